@@ -1,0 +1,5 @@
+"""`python -m paddlekit`."""
+
+from paddlekit.cli import main
+
+raise SystemExit(main())

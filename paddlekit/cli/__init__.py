@@ -1,0 +1,44 @@
+"""The `paddlekit` command: options in, public calls out."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+import click
+
+from paddlekit.cli import commands, train
+from paddlekit.errors import PaddlekitError
+from paddlekit.version import __version__
+
+MISTAKE, INTERRUPTED = 2, 130
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, "-v", "--version", prog_name="paddlekit")
+def paddlekit() -> None:
+    """From a folder of labelled images to a deployed model. Try `paddlekit demo`."""
+
+
+for _command in (train.train, *commands.ALL):
+    paddlekit.add_command(_command)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        paddlekit.main(list(arguments) or ["--help"], "paddlekit", standalone_mode=False)
+    except click.Abort:
+        return INTERRUPTED
+    except click.ClickException as error:
+        return _complain(error.format_message())
+    except (PaddlekitError, OSError) as error:
+        if "PADDLEKIT_TRACEBACK" in os.environ:
+            raise
+        return _complain(str(error))
+    return 0
+
+
+def _complain(message: str) -> int:
+    click.echo(f"paddlekit: error: {' '.join(message.split())}", err=True)
+    return MISTAKE

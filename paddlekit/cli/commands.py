@@ -1,0 +1,130 @@
+"""The commands other than `train`. Each imports what it needs late, so that --help is quick."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from paddlekit.cli.options import (
+    COUNT,
+    PATH,
+    Report,
+    devices_option,
+    numbers,
+    reports,
+    summary,
+    table,
+)
+from paddlekit.errors import DataError
+
+
+@click.command()
+@click.option("--task", type=click.Choice(["cls"]), default="cls", show_default=True)
+@click.option("--save-dir", type=PATH, default="paddlekit_demo", show_default=True)
+@reports
+def demo(task: str, save_dir: Path) -> Report:
+    """Train, export and predict on generated data. Needs no network."""
+    from paddlekit.recipes.demo import run_demo
+
+    return summary(run_demo(save_dir))
+
+
+@click.command()
+@click.argument("model", type=PATH)
+@click.argument("data", type=PATH)
+@click.option(
+    "--split", type=click.Choice(["train", "val", "test", "all"]), default="val", show_default=True
+)
+@click.option("--batch-size", type=COUNT, default=16, show_default=True)
+@devices_option
+@reports
+def evaluate(model: Path, data: Path, split: str, batch_size: int, devices: Any) -> Report:
+    """Score a checkpoint or an export on DATA."""
+    from paddlekit.recipes.evaluation import evaluate_folder
+
+    metrics, details = evaluate_folder(model, data, split, batch_size, devices)
+    columns = ["labels", "precision", "recall", "f1", "support"]
+    rows = [list(row) for row in zip(*(details[column] for column in columns), strict=True)]
+    return Report(metrics, [*table([["class", *columns[1:]], *rows]), "", *summary(metrics).lines])
+
+
+@click.command()
+@click.argument("model", type=PATH)
+@click.argument("sources", type=PATH, nargs=-1, required=True)
+@click.option("--topk", type=COUNT, default=1, show_default=True)
+@click.option("--save-dir", type=PATH, help="Write pictures and predictions.json here.")
+@devices_option
+@reports
+def predict(
+    model: Path, sources: tuple[Path, ...], topk: int, save_dir: Path | None, devices: Any
+) -> Report:
+    """Predict images, or folders of them."""
+    from paddlekit.loading import load_model
+    from paddlekit.recipes import prediction
+    from paddlekit.utils import atomic, logging
+
+    if save_dir:
+        atomic.check_folder_path(save_dir)
+    paths, records = prediction.list_images(sources), []
+    with logging.progress_bar(len(paths), "Predicting") as bar:
+        for record in prediction.predict_files(load_model(model), paths, topk, devices):
+            records.append(record)
+            bar.update()
+    if save_dir:
+        prediction.save_results(records, save_dir)
+    rows = [
+        [r["image"], p["category"], p["score"]] for r in records for p in r.get("predictions", ())
+    ]
+    errors = [record["error"] for record in records if "error" in record]
+    failure = DataError(f"{len(errors)} of {len(paths)} images failed. {' '.join(errors[:5])}")
+    return Report(records, table(rows), failure if errors else None)
+
+
+@click.command()
+@click.argument("model", type=PATH)
+@click.option(
+    "--format", "kind", type=click.Choice(["paddle", "onnx"]), default="onnx", show_default=True
+)
+@click.option("--save-dir", type=PATH, required=True)
+@click.option("--opset", type=int, default=17, show_default=True, help="For ONNX.")
+@click.option("--fixed-input-shape", callback=numbers, help="WIDTH,HEIGHT. By default any size.")
+@reports
+def export(
+    model: Path, kind: str, save_dir: Path, opset: int, fixed_input_shape: list[int] | None
+) -> Report:
+    """Write a deployment folder, and check it against the model."""
+    from paddlekit.loading import load_model
+
+    loaded = load_model(model, fixed_input_shape)
+    if kind == "onnx":
+        loaded.export_onnx_model(save_dir, opset_version=opset)
+    else:
+        loaded.export_inference_model(save_dir)
+    return summary({"format": kind, "save_dir": str(save_dir)})
+
+
+@click.command()
+@reports
+def models() -> Report:
+    """List the models and their pretrained weights."""
+    from paddlekit.models.zoo import model_classes
+
+    records: list[dict[str, Any]] = [
+        {
+            "name": name,
+            "model_type": model.model_type,
+            "weights": [
+                {"name": key, "source": weights.repository, "licence": weights.licence}
+                for key, weights in model.weights.items()
+            ],
+        }
+        for name, model in model_classes().items()
+    ]
+    rows = [["model", "type", "pretrained weights"]]
+    for record in records:
+        offered = ["{name} ({source}, {licence})".format(**entry) for entry in record["weights"]]
+        rows.append([record["name"], record["model_type"], ", ".join(offered) or "none"])
+    return Report(records, table(rows))
+
+
+ALL = (demo, evaluate, predict, export, models)

@@ -1,0 +1,70 @@
+"""Options and output that several commands share."""
+
+import contextlib
+import functools
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+PATH = click.Path(path_type=Path)
+COUNT = click.IntRange(min=1)
+
+
+class Report(NamedTuple):
+    """What a command found: `data` for --json, `lines` for a person, and any late failure."""
+
+    data: Any
+    lines: list[str]
+    error: Exception | None = None
+
+
+def reports(command: Callable[..., Report]) -> Callable[..., None]:
+    """Add --json, and keep stdout for the command's report alone."""
+
+    @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+    @functools.wraps(command)
+    def run(as_json: bool, **options: Any) -> None:
+        with contextlib.redirect_stdout(sys.stderr):
+            report = command(**options)
+        encoding = sys.stdout.encoding or "utf-8"
+        for line in [json.dumps(report.data)] if as_json else report.lines:
+            click.echo(line.encode(encoding, "backslashreplace").decode(encoding))
+        if report.error:
+            raise report.error
+
+    return run
+
+
+def table(rows: list[list[Any]]) -> list[str]:
+    cells = [[f"{v:.4f}" if isinstance(v, float) else str(v) for v in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def summary(values: dict[str, Any]) -> Report:
+    return Report(values, table([list(pair) for pair in values.items()]))
+
+
+def numbers(context: click.Context, option: click.Parameter, text: str | None) -> list[int] | None:
+    """'30,60' or '[30, 60]' as a list."""
+    if text is None:
+        return None
+    try:
+        return [int(part) for part in text.strip("[]").split(",") if part.strip()]
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not whole numbers with commas between.") from None
+
+
+def _devices(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+    if text is None or text.isalpha():
+        return text
+    return int(text) if text.isdecimal() else numbers(context, option, text)
+
+
+devices_option = click.option(
+    "--devices", callback=_devices, help="auto, cpu, a count, or GPU ids such as 0,1 or [2]."
+)

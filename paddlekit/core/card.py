@@ -1,0 +1,179 @@
+"""The ModelCard, which alone reads and writes model.yml."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from paddlekit.errors import DataError, ModelError
+from paddlekit.utils.plain import to_plain
+from paddlekit.utils.text import read_text
+from paddlekit.version import __version__
+
+FILE_NAME = "model.yml"
+FORMAT_VERSION = 1
+MAX_BYTES = 16 << 20
+MAX_NESTING = 32
+
+
+@dataclass
+class ModelCard:
+    """Everything about a model but its weights. docs/model-folders.md describes the file."""
+
+    model: str
+    model_type: str
+    num_classes: int
+    init_params: dict[str, Any] = field(default_factory=dict)
+    labels: list[str] | None = None
+    transforms: list[dict[str, Any]] | None = None
+    to_rgb: bool = True
+    status: str = "Normal"
+    completed_epochs: int = 0
+    eval_metrics: dict[str, float] = field(default_factory=dict)
+    fixed_input_shape: list[int] | None = None
+    input_channel: int = 3
+    variant: dict[str, Any] = field(default_factory=dict)
+    custom_class: bool = False
+    recipe: dict[str, Any] = field(default_factory=dict)
+    export: dict[str, Any] = field(default_factory=dict)
+    inputs_outputs: dict[str, Any] = field(default_factory=dict)
+    format_version: int = FORMAT_VERSION  # 0 for a file that PaddleX wrote
+
+    @property
+    def kind(self) -> str:
+        """'checkpoint', 'paddle' or 'onnx'."""
+        return self.export.get("format", "checkpoint")
+
+    def to_dict(self) -> dict[str, Any]:
+        optional = {
+            "Transforms": self.transforms,
+            "_ModelInputsOutputs": self.inputs_outputs,
+            "variant": self.variant,
+            "custom_class": self.custom_class,
+            "recipe": self.recipe,
+            "export": self.export,
+        }
+        return to_plain(
+            {
+                "format_version": FORMAT_VERSION,
+                "version": __version__,
+                "Model": self.model,
+                "status": self.status,
+                "completed_epochs": self.completed_epochs,
+                "_init_params": self.init_params,
+                "_Attributes": {
+                    "model_type": self.model_type,
+                    "num_classes": self.num_classes,
+                    "labels": self.labels,
+                    "input_channel": self.input_channel,
+                    "fixed_input_shape": self.fixed_input_shape,
+                    "eval_metrics": self.eval_metrics,
+                },
+                "TransformsMode": "RGB" if self.to_rgb else "BGR",
+                **{key: value for key, value in optional.items() if value},
+            }
+        )
+
+    def write(self, folder: Path) -> None:
+        text = yaml.safe_dump(self.to_dict(), allow_unicode=True, sort_keys=False)
+        (folder / FILE_NAME).write_text(text, encoding="utf-8")
+
+    @classmethod
+    def read(cls, folder: Path) -> "ModelCard":
+        path = folder / FILE_NAME
+        try:
+            return cls._from_dict(_parse(read_text(path, MAX_BYTES)), path)
+        except DataError as error:
+            raise ModelError(str(error)) from error
+        except (yaml.YAMLError, ValueError) as error:
+            reason = " ".join(str(error).split())
+            raise ModelError(f"{path} is damaged: {reason}. Restore it or save again.") from error
+
+    @classmethod
+    def _from_dict(cls, data: Any, path: Path) -> "ModelCard":
+        version = _entry(data, "format_version", int, 0)
+        if version > FORMAT_VERSION:
+            raise ModelError(
+                f"{path} has format_version {version}, written by paddlekit {data.get('version')}. "
+                f"This paddlekit {__version__} reads up to {FORMAT_VERSION}; upgrade it."
+            )
+        attributes = _entry(data, "_Attributes", dict)
+        init_params = _entry(data, "_init_params", dict, {})
+        card = cls(
+            model=_entry(data, "Model", str),
+            model_type=_entry(attributes, "model_type", str),
+            num_classes=_entry(attributes, "num_classes", int),
+            init_params=init_params,
+            labels=_entry(attributes, "labels", list, None),
+            transforms=_entry(data, "Transforms", list, None),
+            to_rgb={"RGB": True, "BGR": False}.get(_entry(data, "TransformsMode", str, "RGB")),  # type: ignore[arg-type]
+            status=_entry(data, "status", str),
+            completed_epochs=_entry(data, "completed_epochs", int, 0),
+            eval_metrics=_entry(attributes, "eval_metrics", dict, {}),
+            fixed_input_shape=_entry(attributes, "fixed_input_shape", list, None),
+            input_channel=_entry(
+                attributes, "input_channel", int, _entry(init_params, "input_channel", int, 3)
+            ),
+            variant=_entry(data, "variant", dict, {}),
+            custom_class=_entry(data, "custom_class", bool, False),
+            recipe=_entry(data, "recipe", dict, {}),
+            export=_entry(data, "export", dict, {}),
+            inputs_outputs=_entry(data, "_ModelInputsOutputs", dict, {}),
+            format_version=version,
+        )
+        card._check()
+        return card
+
+    def _check(self) -> None:
+        if self.to_rgb is None:
+            raise ValueError("TransformsMode must be RGB or BGR")
+        if self.labels is not None:
+            if not all(isinstance(label, str) for label in self.labels):
+                raise ValueError("labels must be text; put quotes around names like 1 or no")
+            if len(self.labels) != self.num_classes:
+                raise ValueError(f"it has {len(self.labels)} labels for {self.num_classes} classes")
+        if self.kind not in ("checkpoint", "paddle", "onnx"):
+            raise ValueError(f"the export format {self.kind!r} is unknown")
+        if self.kind != "checkpoint" and not is_file_name(_entry(self.export, "file", str)):
+            raise ValueError("export's file must be a name inside the folder")
+
+
+def is_file_name(name: str) -> bool:
+    return name not in ("", ".", "..") and not set(name) & set("/\\:\0")
+
+
+def _entry(mapping: Any, key: str, kind: type, default: Any = ...) -> Any:
+    if not isinstance(mapping, dict):
+        raise ValueError("it is not a mapping of keys to values")
+    value = mapping.get(key)
+    if value is None and default is not ...:
+        return default
+    if not isinstance(value, kind):
+        raise ValueError(f"{key} is missing or not of type {kind.__name__}")
+    return value
+
+
+class _Loader(yaml.SafeLoader):
+    """Plain YAML, and the tuples that PaddleX wrote."""
+
+
+_Loader.add_constructor("tag:yaml.org,2002:python/tuple", yaml.SafeLoader.construct_yaml_seq)
+
+
+def _parse(text: str) -> Any:
+    """Load `text`, refusing first whatever is too deep or grows too large through aliases."""
+    sizes: dict[str | None, int] = {}
+    open_nodes: list[tuple[str | None, int]] = []
+    count = 0
+    for event in yaml.parse(text, _Loader):
+        count += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_nodes.append((event.anchor, count))
+            sizes[event.anchor] = MAX_BYTES  # an alias to an open node is a cycle
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = open_nodes.pop()
+            sizes[anchor] = count - start
+        if len(open_nodes) > MAX_NESTING or count > MAX_BYTES:
+            raise ValueError(f"it nests over {MAX_NESTING} deep, or its aliases expand too far")
+    return yaml.load(text, _Loader)

@@ -1,0 +1,97 @@
+"""A model folder: which files are in it, how it is opened, and how it is replaced."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from paddlekit.core.card import FILE_NAME as CARD
+from paddlekit.core.card import ModelCard
+from paddlekit.errors import ModelError, UsageError
+from paddlekit.utils import atomic
+
+SUCCESS = ".success"
+WEIGHTS = "model.pdparams"
+OPTIMIZER = "model.pdopt"
+EVAL_DETAILS = "eval_details.json"
+TRAIN_STATE = "train_state.json"
+PROGRAM = "model.json"
+PROGRAM_WEIGHTS = "model.pdiparams"
+BEST_MODEL = "best_model"
+
+CHECKPOINT_FILES = frozenset({CARD, SUCCESS, WEIGHTS, OPTIMIZER, EVAL_DETAILS, TRAIN_STATE})
+
+_KIND_NAMES = {"checkpoint": "a checkpoint", "paddle": "a Paddle export", "onnx": "an ONNX export"}
+
+
+def _needed_files(card: ModelCard) -> list[str]:
+    if card.kind == "checkpoint":
+        return [WEIGHTS]
+    return [card.export["file"], *([PROGRAM_WEIGHTS] if card.kind == "paddle" else [])]
+
+
+def open_model_folder(model_dir: atomic.PathLike) -> tuple[Path, ModelCard]:
+    """The folder and its card, once the files that it needs are known to be there."""
+    if not isinstance(model_dir, str | os.PathLike):
+        raise UsageError(f"A model folder is a path, not a {type(model_dir).__name__}.")
+    folder = Path(model_dir)
+    if not (folder / CARD).is_file():
+        raise ModelError(f"{folder} is not a model folder: {_why_not(folder)}")
+    card = ModelCard.read(folder)
+    if card.format_version == 0:
+        raise ModelError(
+            f"{folder} was written by PaddleX, whose model folders this version can't open. "
+            "Train it again with paddlekit."
+        )
+    # `.success` isn't asked for: copying with `*` drops hidden files from a whole folder.
+    for name in _needed_files(card):
+        if not (folder / name).is_file():
+            raise ModelError(f"{folder / name} is missing. Copy the whole model folder.")
+    return folder, card
+
+
+def _why_not(folder: Path) -> str:
+    if not folder.exists():
+        return "it does not exist. Check the path."
+    if folder.is_file():
+        return f"it is a file. Give the folder that holds {CARD}."
+    inside = sorted(card.parent for card in folder.glob(f"*/{CARD}"))
+    if not inside:
+        return f"it has no {CARD}. Give a folder that training or export wrote."
+    best = folder / BEST_MODEL
+    return f"it has no {CARD}. Did you mean {best if best in inside else inside[-1]}?"
+
+
+def replaceable_files(target: Path, kind: str) -> frozenset[str]:
+    """Our earlier files in `target`. Refuses a path where a model of this kind can't go."""
+    atomic.check_folder_path(target)
+    if not (target / CARD).exists():
+        return frozenset()
+    try:
+        old = ModelCard.read(target)
+    except ModelError as error:
+        raise UsageError(f"{target / CARD} would be overwritten. Choose another folder.") from error
+    if old.kind != kind or old.format_version == 0:
+        held = _KIND_NAMES[old.kind] if old.format_version else "a PaddleX model"
+        raise UsageError(
+            f"{target} holds {held}, which {_KIND_NAMES[kind]} would destroy. "
+            "Choose another folder."
+        )
+    if kind == "checkpoint":
+        return CHECKPOINT_FILES
+    return frozenset({CARD, SUCCESS, *_needed_files(old)})
+
+
+@contextlib.contextmanager
+def writing_model_folder(target: Path, card: ModelCard) -> Iterator[Path]:
+    """Yield a folder to fill. It appears at `target`, with `card`, once the block succeeds."""
+    try:
+        with atomic.staged_folder(target, replaceable_files(target, card.kind)) as staging:
+            yield staging
+            card.write(staging)
+            (staging / SUCCESS).touch()
+    except OSError as error:
+        raise ModelError(
+            f"Can't write {target}: {error.strerror or error}. Free some space or choose another "
+            "folder. Models saved earlier are whole."
+        ) from error

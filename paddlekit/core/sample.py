@@ -1,0 +1,79 @@
+"""One image with its targets, and a batch of them."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+IGNORE_LABEL = 255
+
+
+@dataclass(frozen=True)
+class Instances:
+    """The objects in an image. All fields index together; no objects is an ordinary value.
+
+    Boxes are float32 (x1, y1, x2, y2) on pixel edges, so a box around pixel 0 is (0, 0, 1, 1).
+    Masks are uint8, [N, H, W].
+    """
+
+    boxes: np.ndarray
+    classes: np.ndarray
+    masks: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        count = len(self.classes)
+        if self.boxes.shape != (count, 4) or (self.masks is not None and len(self.masks) != count):
+            raise ValueError(f"Instances needs one box, and one mask if any, for {count} classes")
+
+    def __len__(self) -> int:
+        return len(self.classes)
+
+    def __getitem__(self, index: Any) -> "Instances":
+        masks = None if self.masks is None else self.masks[index]
+        return Instances(self.boxes[index], self.classes[index], masks)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """An HWC image and its targets. Transforms return a new one and never write to its arrays.
+
+    `source_size` is the decoded (width, height). `from_source` is the 3x3 matrix that takes a
+    point of that image to this one, which is all that is needed to undo the geometry.
+    """
+
+    image: np.ndarray
+    name: str
+    source_size: tuple[int, int]
+    label: int | None = None
+    instances: Instances | None = None
+    label_map: np.ndarray | None = None
+    from_source: np.ndarray = field(default_factory=lambda: np.eye(3))
+
+    @classmethod
+    def of(cls, image: np.ndarray, name: str = "an array", **targets: Any) -> "Sample":
+        return cls(image, name, (image.shape[1], image.shape[0]), **targets)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.image.shape[1], self.image.shape[0]
+
+    def with_image(self, image: np.ndarray) -> "Sample":
+        return replace(self, image=image)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Float32 NCHW images, the samples that they came from, and the arrays that a loss needs."""
+
+    images: np.ndarray
+    samples: list[Sample]
+    targets: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+def stack_images(samples: list[Sample]) -> np.ndarray:
+    """NCHW, with smaller images padded right and bottom with zeros."""
+    height, width, channels = np.max([sample.image.shape for sample in samples], axis=0)
+    images = np.zeros((len(samples), channels, height, width), np.float32)
+    for slot, sample in zip(images, samples, strict=True):
+        slot[:, : sample.size[1], : sample.size[0]] = sample.image.transpose(2, 0, 1)
+    return images

@@ -1,0 +1,117 @@
+"""What all datasets have in common."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from paddlekit.core.images import check_image
+from paddlekit.core.sample import Sample
+from paddlekit.errors import DataError, UsageError
+from paddlekit.transforms.base import Chain, global_rng
+from paddlekit.utils import checks, cpu, logging
+from paddlekit.utils.threads import prefetch
+
+
+class Dataset:
+    """Labelled images and how to load them. Each entry of `file_list` starts with the image."""
+
+    model_type: str
+
+    def __init__(
+        self,
+        file_list: list[list[Any]],
+        labels: list[str],
+        transforms: Chain | None,
+        num_workers: int | str,
+        buffer_size: int,
+        parallel_method: str,
+        shuffle: bool,
+    ) -> None:
+        if not isinstance(transforms, Chain):
+            raise UsageError(f"A dataset needs transforms=Compose([...]), not {transforms!r}.")
+        self.file_list, self.labels, self.transforms = file_list, labels, transforms
+        if num_workers == "auto":
+            num_workers = min(8, max(1, cpu.usable_cores() // 2))
+        self.num_workers = checks.whole_number("num_workers", num_workers, 0)
+        self.buffer_size = checks.whole_number("buffer_size", buffer_size)
+        # Both mean threads: OpenCV and NumPy release the GIL, and threads need no main guard.
+        self.parallel_method = checks.one_of(
+            "parallel_method", parallel_method, ("process", "thread")
+        )
+        self.shuffle = shuffle
+        self._limit: int | None = None
+
+    @property
+    def num_samples(self) -> int:
+        return len(self.file_list[: self._limit]) if self._limit else len(self.file_list)
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+    def set_num_samples(self, num_samples: int) -> None:
+        """Use only this many samples a pass: the first ones, or random ones if shuffling."""
+        self._limit = checks.whole_number("num_samples", num_samples)
+
+    def targets(self, index: int) -> dict[str, Any]:
+        """The fields of the Sample for `file_list[index]`, other than the image."""
+        raise NotImplementedError
+
+    def with_labels(self, labels: Sequence[str]) -> "Dataset":
+        """This dataset with its class ids changed, by name, to positions in `labels`."""
+        raise NotImplementedError
+
+    def load(self, index: int, transforms: Chain, rng: np.random.Generator) -> Sample:
+        return transforms.load(self.file_list[index][0], rng, **self.targets(index))
+
+    def order(self, rng: np.random.Generator) -> np.ndarray:
+        """The indices of one pass."""
+        count = len(self.file_list)
+        return (rng.permutation(count) if self.shuffle else np.arange(count))[: self.num_samples]
+
+    def batches_ahead(self, batch_size: int) -> int:
+        return max(self.num_workers + 1, self.buffer_size // batch_size)
+
+    def generator(
+        self, batch_size: int = 1, drop_last: bool = True
+    ) -> Callable[[], Iterator[list[tuple[Any, ...]]]]:
+        """A function that starts a pass, which gives lists of what the transforms return."""
+        size = checks.whole_number("batch_size", batch_size)
+        chain: Any = self.transforms
+
+        def one_pass() -> Iterator[list[tuple[Any, ...]]]:
+            rng = global_rng()
+            order, seed = self.order(rng), int(rng.integers(2**63))
+
+            def load(start: int) -> list[tuple[Any, ...]]:
+                return [
+                    chain.as_tuple(self.load(index, chain, np.random.default_rng([seed, index])))
+                    for index in order[start : start + size]
+                ]
+
+            starts = range(0, len(order) - (size - 1 if drop_last else 0), size)
+            return prefetch(load, starts, self.num_workers, self.batches_ahead(size))
+
+        return one_pass
+
+    def check_images(self) -> None:
+        """Name the missing and damaged images now, so that none stops a later epoch."""
+
+        def problem(entry: list[Any]) -> str | None:
+            try:
+                check_image(entry[0])
+            except DataError as error:
+                return str(error)
+            return None
+
+        entries = self.file_list if self.shuffle else self.file_list[: self.num_samples]
+        workers, problems = cpu.usable_cores(), []
+        with logging.progress_bar(len(entries), "Checking images") as bar:
+            for found in prefetch(problem, entries, workers, 16 * workers):
+                problems += [found] if found else []
+                bar.update()
+        if problems:
+            raise DataError(
+                f"{len(problems)} of {len(entries)} images can't be used. "
+                + checks.first_few(problems, 10, " ")
+            )

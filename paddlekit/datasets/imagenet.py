@@ -1,0 +1,111 @@
+"""Classification data: a list of images with class ids."""
+
+import copy
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from paddlekit.datasets.base import Dataset
+from paddlekit.datasets.lists import find_listed_file, read_labels
+from paddlekit.errors import DataError
+from paddlekit.transforms.base import Chain
+from paddlekit.utils import checks
+from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.text import numbered_lines
+
+Entry = tuple[Path, int]
+
+
+def read_list(data_dir: Path, file_list: Path, class_count: int | None) -> list[Entry]:
+    """Lines of `path class_id`. The id is the last word, so paths may hold spaces."""
+    entries, missing = [], []
+    for number, line in numbered_lines(file_list):
+        *written, class_id = line.rsplit(maxsplit=1)
+        if not written or not class_id.isdecimal() or len(class_id) > 9:
+            raise DataError(
+                f"{file_list}, line {number}: expected an image path, a space and a class id "
+                f"from 0, but found {line[:200]!r}."
+            )
+        if class_count is not None and int(class_id) >= class_count:
+            raise DataError(
+                f"{file_list}, line {number}: class id {class_id} is not in the label list, whose "
+                f"{class_count} names have the ids 0 to {class_count - 1}."
+            )
+        if path := find_listed_file(data_dir, written[0]):
+            entries.append((path, int(class_id)))
+        else:
+            missing.append(f"{written[0]} (line {number})")
+    if missing:
+        raise DataError(
+            f"{file_list} names images that are not in {data_dir}: {checks.first_few(missing)}. "
+            "Restore them or remove their lines."
+        )
+    if not entries:
+        raise DataError(f"{file_list} is empty. Write `path class_id` on a line for each image.")
+    return entries
+
+
+class ClassificationDataset(Dataset):
+    """Images with one class each, given as (path, class id) pairs."""
+
+    model_type = "classifier"
+
+    def __init__(
+        self,
+        entries: Sequence[Entry],
+        labels: Sequence[str],
+        transforms: Chain | None,
+        num_workers: int | str = "auto",
+        buffer_size: int = 8,
+        parallel_method: str = "thread",
+        shuffle: bool = False,
+    ) -> None:
+        file_list = [[str(path), class_id] for path, class_id in entries]
+        super().__init__(
+            file_list, list(labels), transforms, num_workers, buffer_size, parallel_method, shuffle
+        )
+
+    def targets(self, index: int) -> dict[str, Any]:
+        return {"label": self.file_list[index][1]}
+
+    def with_labels(self, labels: Sequence[str]) -> Dataset:
+        if list(labels) == self.labels:
+            return self
+        ids = {name: index for index, name in enumerate(labels)}
+        unknown = {
+            self.labels[old]: path for path, old in self.file_list if self.labels[old] not in ids
+        }
+        if unknown:
+            raise DataError(
+                f"The model has no class {checks.first_few(map(repr, unknown))} (as in "
+                f"{next(iter(unknown.values()))}). Its classes are {checks.first_few(labels, 20)}."
+            )
+        renumbered = copy.copy(self)
+        renumbered.labels = list(labels)
+        renumbered.file_list = [[path, ids[self.labels[old]]] for path, old in self.file_list]
+        return renumbered
+
+
+class ImageNet(ClassificationDataset):
+    """PaddleX's classification dataset.
+
+    Each line of `file_list` is an image path, relative to `data_dir`, and a class id from 0.
+    `label_list` has one class name a line.
+    """
+
+    def __init__(
+        self,
+        data_dir: PathLike,
+        file_list: PathLike,
+        label_list: PathLike,
+        transforms: Chain | None = None,
+        num_workers: int | str = "auto",
+        buffer_size: int = 8,
+        parallel_method: str = "process",
+        shuffle: bool = False,
+    ) -> None:
+        labels = read_labels(Path(label_list))
+        entries = read_list(Path(data_dir), Path(file_list), len(labels))
+        super().__init__(
+            entries, labels, transforms, num_workers, buffer_size, parallel_method, shuffle
+        )

@@ -1,0 +1,51 @@
+"""Training batches whose content depends only on the seed, the epoch and the position in it."""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+
+import numpy as np
+
+from paddlekit.core.sample import Batch, Sample
+from paddlekit.datasets.base import Dataset
+from paddlekit.transforms.base import Chain
+from paddlekit.utils.threads import prefetch
+
+_ORDER, _SAMPLE, _BATCH = range(3)  # keep the random streams apart
+
+
+@dataclass(frozen=True)
+class TrainLoader:
+    """This rank's share of each batch of `batch_size`. A short last batch is dropped."""
+
+    dataset: Dataset
+    transforms: Chain
+    collate: Callable[[list[Sample], np.random.Generator], Batch]
+    batch_size: int
+    seed: int = 0
+    rank: int = 0
+    world_size: int = 1
+
+    def __len__(self) -> int:
+        return self.dataset.num_samples // self.batch_size
+
+    def __iter__(self) -> Generator[Batch, None, None]:
+        return self.batches(0)
+
+    def batches(self, epoch: int, start: int = 0) -> Generator[Batch, None, None]:
+        """The batches of `epoch` from number `start` on, read ahead on threads."""
+
+        def rng(stream: int, *keys: int) -> np.random.Generator:
+            return np.random.default_rng([self.seed, stream, epoch, *keys])
+
+        order = self.dataset.order(rng(_ORDER))
+
+        def load(number: int) -> Batch:
+            whole = order[number * self.batch_size : (number + 1) * self.batch_size]
+            samples = [
+                self.dataset.load(index, self.transforms, rng(_SAMPLE, index))
+                for index in whole[self.rank :: self.world_size]
+            ]
+            return self.collate(samples, rng(_BATCH, number, self.rank))
+
+        ahead = self.dataset.batches_ahead(self.batch_size)
+        return prefetch(load, range(start, len(self)), self.dataset.num_workers, ahead)

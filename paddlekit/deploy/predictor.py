@@ -1,0 +1,58 @@
+"""PaddleX's Predictor, for any model folder."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from paddlekit.core.folder import open_model_folder
+from paddlekit.core.images import ImageSource
+from paddlekit.deploy.runners import RunnerOptions, open_runner
+from paddlekit.inference.pipeline import Pipeline
+from paddlekit.inference.tasks import task_for
+from paddlekit.transforms.base import Chain
+from paddlekit.utils import checks
+from paddlekit.utils.atomic import PathLike
+
+
+class Predictor:
+    """Opens an ONNX export, a Paddle export or a checkpoint. Any thread may call it.
+
+    With `use_gpu` and no GPU it runs on the CPU and says so once. `mkl_thread_num` is an upper
+    limit on an export's CPU threads, and `use_mkl` chooses oneDNN for a Paddle export.
+    """
+
+    def __init__(
+        self,
+        model_dir: PathLike,
+        use_gpu: bool = True,
+        gpu_id: int = 0,
+        use_mkl: bool = True,
+        mkl_thread_num: int = 4,
+        use_trt: bool = False,
+        use_glog: bool = False,
+        memory_optimize: bool = True,
+        max_trt_batch_size: int = 1,
+    ) -> None:
+        folder, card = open_model_folder(model_dir)
+        task_for(card.model_type)
+        options = RunnerOptions(
+            gpu_id=checks.whole_number("gpu_id", gpu_id, 0) if use_gpu else None,
+            threads=checks.whole_number("mkl_thread_num", mkl_thread_num),
+            use_onednn=use_mkl,
+            use_trt=use_trt,
+            max_trt_batch_size=max_trt_batch_size,
+            use_glog=use_glog,
+            memory_optimize=memory_optimize,
+        )
+        self._pipeline = Pipeline(card, open_runner(folder, card, options))
+        self.model_name, self.model_type = card.model, card.model_type
+        self.labels, self.num_classes = card.labels, card.num_classes
+
+    def predict(self, image: ImageSource, topk: int = 1, transforms: Chain | None = None) -> Any:
+        """The prediction for a path, encoded bytes or a BGR array."""
+        return self.batch_predict([image], topk, transforms)[0]
+
+    def batch_predict(
+        self, image_list: Sequence[ImageSource], topk: int = 1, transforms: Chain | None = None
+    ) -> list[Any]:
+        """What `predict` gives, for each image. `transforms` apply to this call alone."""
+        return self._pipeline.predict(image_list, transforms, topk=topk)

@@ -1,0 +1,105 @@
+"""A checkpoint folder's content, read and written whole."""
+
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from paddlekit.core import folder as files
+from paddlekit.core.card import ModelCard
+from paddlekit.errors import ModelError
+from paddlekit.weights import pickles
+from paddlekit.weights.state import State, read_state
+
+
+@dataclass
+class Progress:
+    """Where a run stands. With all of an epoch's steps done, its evaluation is still to come."""
+
+    run_id: str
+    epoch: int = 0  # completed
+    step: int = 0  # taken or skipped, in the whole run
+    step_in_epoch: int = 0
+    updates_in_epoch: int = 0
+    best_score: float | None = None
+    best_epoch: int | None = None
+
+    @property
+    def position(self) -> tuple[int, int]:
+        return self.epoch, self.step_in_epoch
+
+
+@dataclass
+class TrainState:
+    """train_state.json: all that resuming needs besides arrays."""
+
+    progress: Progress
+    num_samples: int = 0
+    steps_per_epoch: int = 0
+    settings: dict[str, Any] = field(default_factory=dict)
+    updater: dict[str, Any] = field(default_factory=dict)
+    hooks: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "TrainState":
+        return cls(**{**data, "progress": Progress(**data["progress"])})
+
+    @classmethod
+    def read(cls, folder: Path) -> "TrainState | None":
+        path = folder / files.TRAIN_STATE
+        if not path.is_file():
+            return None
+        try:
+            return cls.from_dict(json.loads(path.read_bytes()))
+        except (ValueError, TypeError, KeyError, RecursionError) as error:
+            raise ModelError(f"{path} is damaged ({error}). Resume from another folder.") from error
+
+
+@dataclass
+class Checkpoint:
+    """`weights` are the ones to predict with: the average, if one is kept.
+
+    `optimizer` is model.pdopt. With an average, it also holds the trained weights.
+    """
+
+    card: ModelCard
+    weights: State
+    optimizer: dict[str, Any] | None = None
+    state: TrainState | None = None
+    eval_details: dict[str, Any] | None = None
+
+    def write(self, target: Path) -> None:
+        with files.writing_model_folder(target, self.card) as staging:
+            pickles.write(staging / files.WEIGHTS, self.weights)
+            if self.optimizer is not None:
+                pickles.write(staging / files.OPTIMIZER, self.optimizer)
+            state = self.state and dataclasses.asdict(self.state)
+            for name, content in (
+                (files.TRAIN_STATE, state),
+                (files.EVAL_DETAILS, self.eval_details),
+            ):
+                if content is not None:
+                    (staging / name).write_text(json.dumps(content), encoding="utf-8")
+
+    @classmethod
+    def read(cls, path: Path) -> "Checkpoint":
+        folder, card = files.open_model_folder(path)
+        if card.kind != "checkpoint":
+            raise ModelError(f"{folder} is an export. Give a checkpoint, such as best_model.")
+        optimizer = None
+        if (folder / files.OPTIMIZER).is_file():
+            optimizer = pickles.read(folder / files.OPTIMIZER)
+            if not isinstance(optimizer, dict) or not {"type", "slots"} <= set(optimizer):
+                raise ModelError(f"{folder / files.OPTIMIZER} is not paddlekit's. Move it away.")
+        return cls(card, read_state(folder / files.WEIGHTS), optimizer, TrainState.read(folder))
+
+    def to_plain(self) -> dict[str, Any]:
+        """For the other ranks, which may not see this disk."""
+        state = self.state and dataclasses.asdict(self.state)
+        return {**vars(self), "card": vars(self.card), "state": state}
+
+    @classmethod
+    def from_plain(cls, data: dict[str, Any]) -> "Checkpoint":
+        state = data["state"] and TrainState.from_dict(data["state"])
+        return cls(**{**data, "card": ModelCard(**data["card"]), "state": state})

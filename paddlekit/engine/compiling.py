@@ -1,0 +1,46 @@
+"""Decides between eager and compiled programs, and proves the compiled ones before training."""
+
+import contextlib
+from typing import TYPE_CHECKING
+
+from paddlekit.datasets.loader import TrainLoader
+from paddlekit.engine.settings import TrainSettings
+from paddlekit.engine.updates import Updater
+from paddlekit.errors import TrainingError
+from paddlekit.nn.programs import Programs, device_of
+from paddlekit.utils import logging
+
+if TYPE_CHECKING:
+    from paddlekit.models.base import BaseAPI
+
+
+def compiles_by_default(device: str) -> bool:
+    """On a CPU compiling gains nothing, and loses the tuned convolution."""
+    return device != "cpu"
+
+
+def choose_programs(
+    model: "BaseAPI", settings: TrainSettings, updater: Updater, loader: TrainLoader
+) -> Programs:
+    """Gives `updater` its train program, and returns both programs."""
+    eager, is_auto = model.build_program(compile=False), settings.compile == "auto"
+    if not (compiles_by_default(device_of(model.net)) if is_auto else settings.compile):
+        return eager
+    with contextlib.closing(loader.batches(0)) as batches:
+        batch = next(batches)
+    try:
+        compiled = model.build_program(compile=True)
+        updater.program = compiled.train
+        updater.try_out(batch)
+        compiled.test(batch.images)
+    except Exception as error:
+        updater.program = eager.train
+        updater.try_out(batch)  # if this fails too, compiling is not to blame
+        reason = " ".join(str(error).split())[-300:]
+        if not is_auto:
+            raise TrainingError(
+                f"The network can't be compiled; use compile=False. Paddle said: {reason}"
+            ) from error
+        logging.warning(f"The network can't be compiled, so it runs eagerly. Paddle said: {reason}")
+        return eager
+    return compiled

@@ -1,0 +1,45 @@
+"""Progress for a person: a bar on a terminal, and plain lines anywhere else."""
+
+import datetime
+import time
+from typing import TYPE_CHECKING, Any
+
+from paddlekit.engine.hooks import Hook
+from paddlekit.utils import logging
+
+if TYPE_CHECKING:
+    from paddlekit.engine.trainer import Trainer
+
+
+def _listed(values: dict[str, float]) -> str:
+    return ", ".join(f"{name}={value:.4g}" for name, value in values.items())
+
+
+class ConsoleLog(Hook):
+    def before_train(self, trainer: "Trainer") -> None:
+        self._started, self._first_step = time.monotonic(), trainer.progress.step
+        self._bar = logging.progress_bar(trainer.total_steps, "Training", self._first_step)
+
+    def after_step(self, trainer: "Trainer", values: dict[str, float]) -> None:
+        progress = trainer.progress
+        epoch = f"Epoch={progress.epoch + 1}/{trainer.settings.num_epochs}"
+        if not self._bar.disable:
+            self._bar.set_description(epoch, refresh=False)
+            self._bar.set_postfix_str(f"loss={values['loss']:.4g}", refresh=False)
+            self._bar.update(progress.step - self._bar.n)
+        elif progress.step % trainer.settings.log_interval_steps == 0:
+            each = (time.monotonic() - self._started) / (progress.step - self._first_step)
+            left = datetime.timedelta(seconds=round(each * (trainer.total_steps - progress.step)))
+            logging.info(
+                f"[TRAIN] {epoch}, Step={progress.step_in_epoch}/{trainer.steps_per_epoch}, "
+                f"{_listed(values)}, time_each_step={each:.2f}s, eta={left}"
+            )
+
+    def after_evaluation(
+        self, trainer: "Trainer", metrics: dict[str, float], details: dict[str, Any]
+    ) -> None:
+        values = _listed({**metrics, "loss": details["loss"]})
+        logging.info(f"[EVAL] Epoch={trainer.progress.epoch}, {values}")
+
+    def after_train(self, trainer: "Trainer") -> None:
+        self._bar.close()

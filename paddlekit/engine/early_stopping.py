@@ -1,0 +1,51 @@
+"""Ends training when the score has stopped improving."""
+
+from typing import TYPE_CHECKING, Any
+
+from paddlekit.engine.hooks import Hook
+from paddlekit.utils import logging
+
+if TYPE_CHECKING:
+    from paddlekit.engine.trainer import Trainer
+
+
+class EarlyStopping(Hook):
+    """PaddleX's rule: stop after `patience` evaluations in a row without a gain.
+
+    A gain is a rise of at least `threshold` on the record or on the previous evaluation.
+    """
+
+    def __init__(self, patience: int, threshold: float) -> None:
+        self.patience, self.threshold = patience, threshold
+        self.record: float | None = None
+        self.previous: float | None = None
+        self.stale = 0
+
+    def observe(self, score: float) -> None:
+        def gains_on(earlier: float | None) -> bool:
+            return earlier is None or (score > earlier and score - earlier >= self.threshold)
+
+        sets_record = gains_on(self.record)
+        self.stale = 0 if sets_record or gains_on(self.previous) else self.stale + 1
+        self.record = score if sets_record else self.record
+        self.previous = score
+
+    def before_train(self, trainer: "Trainer") -> None:
+        self._stop_if_stale(trainer)
+
+    def after_evaluation(
+        self, trainer: "Trainer", metrics: dict[str, float], details: dict[str, Any]
+    ) -> None:
+        self.observe(next(iter(metrics.values())))
+        self._stop_if_stale(trainer)
+
+    def _stop_if_stale(self, trainer: "Trainer") -> None:
+        if self.stale >= self.patience:
+            logging.info(f"Stopping early: no gain in the last {self.stale} evaluations.")
+            trainer.request_stop()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"record": self.record, "previous": self.previous, "stale": self.stale}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.record, self.previous, self.stale = state["record"], state["previous"], state["stale"]

@@ -1,0 +1,75 @@
+"""metrics.csv and curves.png: one row for each epoch."""
+
+import csv
+import io
+import time
+from typing import TYPE_CHECKING, Any
+
+from paddlekit.engine.hooks import Hook
+from paddlekit.engine.run_folder import CURVES_FILE, METRICS_FILE
+from paddlekit.utils import atomic
+from paddlekit.viz.curves import draw_curves
+
+if TYPE_CHECKING:
+    from paddlekit.engine.trainer import Trainer
+
+_SECONDS_BETWEEN_PICTURES = 60
+
+
+class History(Hook):
+    """The rows are part of its state, so a resumed run neither repeats nor loses one."""
+
+    def __init__(self) -> None:
+        self._rows: list[dict[str, float]] = []
+        self._sums: dict[str, float] = {}
+        self._steps = 0
+        self._rate = 0.0
+        self._scores: dict[str, float] = {}
+        self._drawn_at = time.monotonic()
+
+    def after_step(self, trainer: "Trainer", values: dict[str, float]) -> None:
+        self._steps, self._rate = self._steps + 1, values["lr"]
+        for name, value in values.items():
+            if name != "lr":
+                self._sums[name] = self._sums.get(name, 0.0) + value
+
+    def after_evaluation(
+        self, trainer: "Trainer", metrics: dict[str, float], details: dict[str, Any]
+    ) -> None:
+        self._scores = {"loss": details["loss"], **metrics}
+
+    def after_epoch(self, trainer: "Trainer") -> None:
+        self._rows.append(
+            {
+                "epoch": trainer.progress.epoch,
+                "step": trainer.progress.step,
+                "lr": self._rate,
+                **{f"train_{name}": total / self._steps for name, total in self._sums.items()},
+                **{f"val_{name}": score for name, score in self._scores.items()},
+            }
+        )
+        self._sums, self._steps, self._scores = {}, 0, {}
+        self._write(trainer, draw=time.monotonic() - self._drawn_at > _SECONDS_BETWEEN_PICTURES)
+
+    def after_train(self, trainer: "Trainer") -> None:
+        if self._rows:
+            self._write(trainer, draw=True)
+
+    def _write(self, trainer: "Trainer", draw: bool) -> None:
+        table = io.StringIO()
+        writer = csv.DictWriter(
+            table, list(dict.fromkeys(key for row in self._rows for key in row))
+        )
+        writer.writeheader()
+        writer.writerows(self._rows)
+        atomic.write_file(trainer.save_dir / METRICS_FILE, table.getvalue().encode())
+        if draw:
+            atomic.write_file(trainer.save_dir / CURVES_FILE, draw_curves(self._rows))
+            self._drawn_at = time.monotonic()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rows": self._rows, "sums": self._sums, "steps": self._steps, "rate": self._rate}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._rows, self._sums = list(state["rows"]), dict(state["sums"])
+        self._steps, self._rate = state["steps"], state["rate"]

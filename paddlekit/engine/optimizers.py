@@ -1,0 +1,116 @@
+"""Optimizers by name or from the user, with state that is keyed by the parameters' own names."""
+
+from typing import Any
+
+import paddle
+from paddle import nn
+from paddle.optimizer import Optimizer
+from paddle.optimizer.lr import LRScheduler
+
+from paddlekit.engine.schedules import Schedule
+from paddlekit.engine.settings import TrainSettings
+from paddlekit.errors import ModelError, UsageError
+from paddlekit.utils import checks, logging
+from paddlekit.utils.plain import to_plain
+from paddlekit.weights.state import assign
+
+MOMENTUM = 0.9
+
+
+def _by_name(settings: TrainSettings, parameters: list[Any]) -> Optimizer:
+    common = {"learning_rate": settings.learning_rate, "parameters": parameters}
+    if settings.optimizer == "adamw":
+        decayed = {parameter.name for parameter in parameters if parameter.ndim > 1}
+        return paddle.optimizer.AdamW(
+            **common, weight_decay=settings.weight_decay, apply_decay_param_fun=decayed.__contains__
+        )
+    kind, options = {
+        "momentum": (paddle.optimizer.Momentum, {"momentum": MOMENTUM}),
+        "sgd": (paddle.optimizer.SGD, {}),
+        "adam": (paddle.optimizer.Adam, {}),
+        "rmsprop": (paddle.optimizer.RMSProp, {}),
+    }[settings.optimizer]
+    return kind(**common, **options, weight_decay=settings.weight_decay or None)
+
+
+def _from_user(given: Any, parameters: dict[str, Any]) -> Optimizer:
+    if callable(given) and not isinstance(given, type):
+        given = given(list(parameters.values()))
+    if not isinstance(given, Optimizer):
+        raise UsageError(
+            "optimizer must be a name, a paddle.optimizer instance, or a function that makes one "
+            f"from a list of parameters, not {given!r}."
+        )
+    groups = [g["params"] if isinstance(g, dict) else [g] for g in given._parameter_list]
+    held = {id(parameter) for group in groups for parameter in group}
+    left_out = [name for name, parameter in parameters.items() if id(parameter) not in held]
+    if len(left_out) == len(parameters):
+        raise UsageError(
+            "The optimizer holds none of this model's parameters, so nothing would be trained. "
+            "Build it with parameters=model.net.parameters()."
+        )
+    if left_out:
+        logging.warning(f"The optimizer leaves these untrained: {checks.first_few(left_out)}.")
+    return given
+
+
+class ScheduledOptimizer:
+    """A named optimizer follows `schedule`. A user's keeps its own rate or scheduler."""
+
+    def __init__(self, network: nn.Layer, settings: TrainSettings, schedule: Schedule) -> None:
+        self.parameters = {n: p for n, p in network.named_parameters() if not p.stop_gradient}
+        if not self.parameters:
+            raise UsageError("Every parameter is frozen. Leave some out of freeze=.")
+        self._schedule = schedule if isinstance(settings.optimizer, str) else None
+        if self._schedule:
+            self.inner = _by_name(settings, list(self.parameters.values()))
+        else:
+            self.inner = _from_user(settings.optimizer, self.parameters)
+        rate = self.inner._learning_rate
+        self._scheduler = rate if isinstance(rate, LRScheduler) else None
+
+    def step(self, step: int) -> float:
+        """Update the parameters, and return the rate that was used."""
+        if self._schedule:
+            self.inner.set_lr(self._schedule.rate(step))
+        rate = self.inner.get_lr()
+        self.inner.step()
+        # ReduceOnPlateau needs a metric, so the user's own hook steps it.
+        if self._scheduler and not isinstance(self._scheduler, paddle.optimizer.lr.ReduceOnPlateau):
+            self._scheduler.step()
+        return float(rate)
+
+    def state_dict(self) -> dict[str, Any]:
+        # Paddle keys this by generated names, which differ for a second model in one process.
+        slots: dict[str, dict[str, Any]] = {}
+        for slot, tensors in self.inner._accumulators.items():
+            for name, parameter in self.parameters.items():
+                if parameter.name in tensors:
+                    slots.setdefault(name, {})[slot] = tensors[parameter.name].numpy()
+        return {
+            "type": type(self.inner).__name__,
+            "slots": slots,
+            "scheduler": to_plain(self._scheduler.state_dict()) if self._scheduler else None,
+            "rate": float(self.inner.get_lr()),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["type"] != type(self.inner).__name__:
+            logging.warning(f"That run used {state['type']}, so the new optimizer starts fresh.")
+            return
+        slots = {name: saved for name, saved in state["slots"].items() if name in self.parameters}
+        block = paddle.base.framework.default_main_program().global_block()
+        self.inner._create_accumulators(block, [self.parameters[name] for name in slots])
+        for name, saved in slots.items():
+            for slot, array in saved.items():
+                tensor = self.inner._accumulators[slot].get(self.parameters[name].name)
+                if tensor is None or tensor.shape != list(array.shape):
+                    raise ModelError(
+                        f"The stored optimizer state {slot} of {name} does not fit. "
+                        "Resume with the optimizer and options of that run."
+                    )
+                assign(tensor, array)
+        if self._scheduler and state["scheduler"]:
+            self._scheduler.set_state_dict(state["scheduler"])
+        elif not self._scheduler and not self._schedule:
+            self.inner.set_lr(state["rate"])  # a hook may have changed it

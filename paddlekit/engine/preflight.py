@@ -1,0 +1,120 @@
+"""Checks and adjustments before the first step, so that no mistake costs an epoch."""
+
+import dataclasses
+import secrets
+import uuid
+from pathlib import Path
+
+from paddlekit.core.card import ModelCard
+from paddlekit.datasets.base import Dataset
+from paddlekit.engine.checkpoint import Checkpoint, Progress
+from paddlekit.engine.settings import TrainSettings
+from paddlekit.errors import ModelError, UsageError
+from paddlekit.transforms.base import step_name
+from paddlekit.transforms.shared import Normalize
+from paddlekit.utils import checks, logging
+from paddlekit.weights.pretrained import Weights
+
+
+def new_seed() -> int:
+    return secrets.randbelow(2**31)
+
+
+def fit_batch_size(settings: TrainSettings, samples: int, ranks: int) -> None:
+    size = settings.train_batch_size
+    if samples < ranks:
+        raise UsageError(f"{samples} images can't be shared by {ranks} ranks. Use fewer devices.")
+    if size > samples:
+        settings.train_batch_size = samples - samples % ranks
+        logging.warning(
+            f"There are only {samples} training images, so the batch size is "
+            f"{settings.train_batch_size} instead of {size}."
+        )
+    elif size % ranks:
+        raise UsageError(
+            f"train_batch_size is the total over {ranks} devices and must be divisible by {ranks}. "
+            f"Use {size + -size % ranks} instead of {size}."
+        )
+
+
+def drop_gpu_options(settings: TrainSettings) -> None:
+    for name in ("amp", "sync_bn"):
+        if getattr(settings, name):
+            logging.warning(f"{name} needs a GPU, so it is off.")
+            setattr(settings, name, False)
+
+
+def _normalisations(dataset: Dataset) -> list[tuple[list[float], list[float]]]:
+    return [(s.mean, s.std) for s in dataset.transforms.transforms if isinstance(s, Normalize)]
+
+
+def warn_of_likely_mistakes(
+    train: Dataset, val: Dataset | None, settings: TrainSettings, weights: Weights | None
+) -> None:
+    """Each of these trains without an error and gives a poor model."""
+    if not train.shuffle:
+        logging.warning("The training set is read in list order. Build it with shuffle=True.")
+    if weights and _normalisations(train) != [(list(weights.mean), list(weights.std))]:
+        logging.warning(
+            f"The pretrained weights expect Normalize(mean={list(weights.mean)}, "
+            f"std={list(weights.std)}), which the training transforms don't have."
+        )
+    if settings.warmup == "constant" and settings.warmup_steps and not settings.warmup_start_lr:
+        logging.warning("A constant warm-up at warmup_start_lr=0 learns nothing. Set that rate.")
+    if val is None:
+        if settings.early_stop:
+            raise UsageError("early_stop needs an eval_dataset.")
+        logging.warning("Without an eval_dataset there is no best_model, and no stored transforms.")
+        return
+    if _normalisations(train) != _normalisations(val):
+        logging.warning("The training and evaluation transforms normalise differently.")
+    names = map(step_name, val.transforms.transforms)
+    if random_steps := [name for name in names if name.startswith("Random")]:
+        logging.warning(
+            f"The evaluation transforms, which predict will use too, are random: {random_steps}."
+        )
+
+
+def check_resumable(stored: ModelCard, card: ModelCard, labels: list[str], folder: Path) -> None:
+    arguments = {**stored.init_params, **card.init_params}
+    differences = [
+        f"{name}={stored.init_params[name]!r}, not {value!r}"
+        for name, value in arguments.items()
+        if stored.init_params.get(name, value) != value
+    ]
+    if stored.model != card.model:
+        differences = [f"a {stored.model}, not a {card.model}"]
+    if stored.labels is not None and stored.labels != labels:
+        changed = [
+            f"{a!r}, not {b!r}" for a, b in zip(stored.labels, labels, strict=False) if a != b
+        ]
+        count = f"{len(stored.labels)}, not {len(labels)}"
+        differences.append(f"other labels ({checks.first_few(changed or [count], 3, '; ')})")
+    if differences:
+        raise ModelError(
+            f"Can't resume from {folder}: it has {' and '.join(differences)}. "
+            "To start a new run from its weights, pass it as pretrain_weights."
+        )
+
+
+def starting_point(
+    resumed: Checkpoint | None, settings: TrainSettings, samples: int, steps_per_epoch: int
+) -> Progress:
+    if resumed is None:
+        return Progress(uuid.uuid4().hex)
+    if resumed.optimizer is None:
+        logging.warning("The checkpoint has no model.pdopt, so the optimizer starts fresh.")
+    state, epoch = resumed.state, resumed.card.completed_epochs
+    progress = dataclasses.replace(state.progress) if state else Progress(uuid.uuid4().hex, epoch)
+    if state and (state.num_samples, state.steps_per_epoch) != (samples, steps_per_epoch):
+        logging.warning(
+            f"That run had {state.num_samples} images and {state.steps_per_epoch} steps an epoch, "
+            f"and this has {samples} and {steps_per_epoch}. Epoch {epoch + 1} starts from its top."
+        )
+        progress.step_in_epoch = progress.updates_in_epoch = 0
+    progress.step = epoch * steps_per_epoch + progress.step_in_epoch
+    if epoch >= settings.num_epochs:
+        logging.warning(f"That run has done {epoch} epochs already. Raise the count to go on.")
+    else:
+        logging.info(f"Resuming in epoch {epoch + 1}, after step {progress.step_in_epoch} of it.")
+    return progress

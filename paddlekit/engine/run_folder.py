@@ -1,0 +1,114 @@
+"""The `save_dir` of a run: its lock, its checkpoints, and what earlier runs left in it."""
+
+import contextlib
+import itertools
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+
+from paddlekit.core import folder as files
+from paddlekit.core.card import ModelCard
+from paddlekit.engine.checkpoint import Progress, TrainState
+from paddlekit.errors import ModelError, UsageError
+from paddlekit.utils import atomic, logging
+
+METRICS_FILE, CURVES_FILE, VDL_FOLDER = "metrics.csv", "curves.png", "vdl_log"
+
+_CHECKPOINT_NAME = re.compile(r"(epoch|step)_\d+")
+_LOCK_WAIT_SECONDS = 2  # a killed run's ranks take a moment to go
+
+
+def _progress_in(folder: Path) -> Progress | None:
+    """None unless `folder` is a complete checkpoint."""
+    needed = (files.SUCCESS, files.CARD, files.WEIGHTS)
+    with contextlib.suppress(ModelError):
+        if all((folder / name).is_file() for name in needed) and (state := TrainState.read(folder)):
+            return state.progress
+    return None
+
+
+class RunFolder:
+    def __init__(self, path: atomic.PathLike) -> None:
+        self.path = Path(path)
+        self.best_model = self.path / files.BEST_MODEL
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other runs out. The system frees the lock if this process is killed."""
+        atomic.check_folder_path(self.path)
+        lock = filelock.FileLock(self.path / ".lock", timeout=_LOCK_WAIT_SECONDS)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout as error:
+            raise UsageError(
+                f"Another run is training into {self.path}. Wait for it, or choose another save_dir."
+            ) from error
+        except OSError as error:
+            raise UsageError(
+                f"Can't write to {self.path}: {error.strerror}. Choose another save_dir."
+            ) from error
+        try:
+            atomic.finish_interrupted_writes(self.path, files.CHECKPOINT_FILES)
+            yield
+        finally:
+            lock.release()
+
+    def _numbered(self) -> list[Path]:
+        entries = self.path.iterdir() if self.path.is_dir() else ()
+        return [entry for entry in entries if _CHECKPOINT_NAME.fullmatch(entry.name)]
+
+    def checkpoints(self) -> list[tuple[Progress, Path]]:
+        """The complete epoch and step checkpoints, oldest first."""
+        found = [(progress, f) for f in self._numbered() if (progress := _progress_in(f))]
+        return sorted(found, key=lambda pair: pair[0].position)
+
+    def newest(self) -> Path | None:
+        if checkpoints := self.checkpoints():
+            return checkpoints[-1][1]
+        return self.best_model if _progress_in(self.best_model) else None
+
+    def prepare(self, progress: Progress, resumed: Path | None) -> tuple[float | None, int | None]:
+        """Make room for this run. Returns the score and epoch that `best_model` holds for it."""
+
+        def of_this_run(folder: Path) -> Progress | None:
+            found = _progress_in(folder)
+            return found if found and found.run_id == progress.run_id else None
+
+        earlier_best = resumed and resumed.resolve().parent / files.BEST_MODEL
+        in_the_way = [
+            folder
+            for folder in self._numbered()
+            if not (found := of_this_run(folder)) or found.position > progress.position
+        ]
+        if not of_this_run(self.best_model):
+            in_the_way.append(self.best_model)
+        if not any(map(of_this_run, (self.best_model, *self._numbered()))):
+            in_the_way += [self.path / name for name in (METRICS_FILE, CURVES_FILE, VDL_FOLDER)]
+        self._set_aside([path for path in in_the_way if path.exists() or path.is_symlink()])
+
+        if earlier_best and not self.best_model.exists() and of_this_run(earlier_best):
+            with files.writing_model_folder(self.best_model, ModelCard.read(earlier_best)) as copy:
+                for name in files.CHECKPOINT_FILES:
+                    if (earlier_best / name).is_file():
+                        shutil.copyfile(earlier_best / name, copy / name)
+        best = of_this_run(self.best_model)
+        return (best.best_score, best.best_epoch) if best else (None, None)
+
+    def _set_aside(self, paths: list[Path]) -> None:
+        if not paths:
+            return
+        names = (self.path / f"previous_run_{number}" for number in itertools.count(1))
+        archive = next(name for name in names if not name.exists())
+        archive.mkdir()
+        for path in paths:
+            path.rename(archive / path.name)
+        logging.warning(f"{self.path} held earlier results. They are now in {archive}.")
+
+    def keep_newest(self, count: int, run_id: str) -> None:
+        ours = [folder for progress, folder in self.checkpoints() if progress.run_id == run_id]
+        for folder in ours[:-count]:
+            atomic.remove_folder(folder, files.CHECKPOINT_FILES)

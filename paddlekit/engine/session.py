@@ -1,0 +1,205 @@
+"""One call of `train()`: settle the arguments, prepare, then run here or on several ranks."""
+
+import contextlib
+import functools
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import paddle
+
+from paddlekit.datasets.base import Dataset
+from paddlekit.engine import freezing, preflight
+from paddlekit.engine.checkpoint import Checkpoint, Progress
+from paddlekit.engine.group import Group
+from paddlekit.engine.hooks import hook_names
+from paddlekit.engine.run_folder import RunFolder
+from paddlekit.engine.schedules import Schedule
+from paddlekit.engine.settings import TrainSettings, merge_settings, training_defaults
+from paddlekit.engine.trainer import Trainer, TrainJob
+from paddlekit.errors import UsageError
+from paddlekit.inference.pipeline import check_class_count, check_dataset
+from paddlekit.nn.programs import on_device
+from paddlekit.parallel.devices import resolve_devices
+from paddlekit.parallel.supervisor import run_ranks
+from paddlekit.parallel.watchdog import Watchdog
+from paddlekit.parallel.worker import Rank
+from paddlekit.utils import atomic, cpu, logging, stack
+from paddlekit.utils.signals import StopSignals
+from paddlekit.weights.state import load_state, state_of
+
+if TYPE_CHECKING:
+    from paddlekit.models.base import BaseAPI
+
+LATEST = "latest"
+_STDERR = 2
+
+
+def train(
+    model: "BaseAPI", train_set: Dataset, val_set: Dataset | None, given: dict[str, Any]
+) -> None:
+    group, defaults = Group.join(), training_defaults(type(model))
+    save_dir = merge_settings(defaults, {}, given).save_dir
+    atomic.check_folder_path(Path(save_dir))
+    val_set = _check_datasets(model, train_set, val_set)
+    folder, signals = RunFolder(save_dir), StopSignals()
+    with contextlib.ExitStack() as cleanup:
+        group.on_main(lambda: cleanup.enter_context(folder.locked()))
+        resumed_path, resumed = _read_resumed(given.get("resume_checkpoint"), folder, group)
+        stored = resumed.state.settings if resumed and resumed.state else {}
+        settings = merge_settings(defaults, stored, given)
+        if resumed and resumed_path:
+            preflight.check_resumable(resumed.card, model.card, train_set.labels, resumed_path)
+        check_class_count(train_set, model.card)
+        devices = _devices(settings, group)
+        job = _prepare(model, train_set, val_set, settings, resumed, devices, group, given)
+        del resumed
+        best = group.on_main(lambda: folder.prepare(job.progress, resumed_path))
+        job.progress.best_score, job.progress.best_epoch = best
+        with signals:
+            if len(devices) > 1 and group.world_size == 1:
+                last, interrupted = _run_on_ranks(job, devices, signals)
+            else:
+                last, interrupted = _run_here(job, group, devices[group.rank], signals)
+        model.adopt(last)
+    if interrupted or signals.received:
+        logging.warning(
+            f"Interrupted. resume_checkpoint='{LATEST}' (or --resume) continues the run."
+        )
+        signals.deliver()
+    if last.state and last.state.progress.best_score is not None:
+        progress = last.state.progress
+        logging.info(
+            f"{folder.best_model} is epoch {progress.best_epoch}, at {progress.best_score:.4f}."
+        )
+
+
+def _check_datasets(
+    model: "BaseAPI", train_set: Dataset, val_set: Dataset | None
+) -> Dataset | None:
+    check_dataset(train_set, model.card, "train_dataset")
+    model.arrange_transforms(train_set.transforms, "train")
+    if val_set is None:
+        return None
+    check_dataset(val_set, model.card, "eval_dataset")
+    model.arrange_transforms(val_set.transforms, "eval")
+    return val_set.with_labels(train_set.labels)
+
+
+def find_checkpoint(request: Any, folder: RunFolder) -> Path | None:
+    """`request` is 'latest', a checkpoint folder, or another run's save_dir."""
+    if not isinstance(request, str | os.PathLike):
+        raise UsageError(f"resume_checkpoint must be a folder or {LATEST!r}, not {request!r}.")
+    return folder.newest() if request == LATEST else RunFolder(request).newest() or Path(request)
+
+
+def _read_resumed(
+    request: Any, folder: RunFolder, group: Group
+) -> tuple[Path | None, Checkpoint | None]:
+    def read() -> tuple[str, dict[str, Any]] | None:
+        path = find_checkpoint(request, folder)
+        if path is None:
+            logging.warning(f"{folder.path} has no checkpoint to resume, so training starts anew.")
+            return None
+        return str(path), Checkpoint.read(path).to_plain()
+
+    found = None if request is None else group.on_main(read)
+    return (Path(found[0]), Checkpoint.from_plain(found[1])) if found else (None, None)
+
+
+def _devices(settings: TrainSettings, group: Group) -> list[str]:
+    if group.world_size > 1:
+        return [paddle.get_device()] * group.world_size  # the launcher has decided
+    return resolve_devices(settings.devices, stack.gpu_count())
+
+
+def _prepare(
+    model: "BaseAPI",
+    train_set: Dataset,
+    val_set: Dataset | None,
+    settings: TrainSettings,
+    resumed: Checkpoint | None,
+    devices: list[str],
+    group: Group,
+    given: dict[str, Any],
+) -> TrainJob:
+    if settings.seed is None:
+        settings.seed = group.share(preflight.new_seed())
+    if devices[0] == "cpu":
+        preflight.drop_gpu_options(settings)
+    preflight.fit_batch_size(settings, len(train_set), len(devices))
+    batches = len(train_set) // settings.train_batch_size
+    schedule = Schedule.fitted(settings, -(-batches // settings.accumulate_steps))
+    source = settings.pretrain_weights
+    if resumed or (model.has_weights and "pretrain_weights" not in given):
+        source = None
+    preflight.warn_of_likely_mistakes(train_set, val_set, settings, model.published_weights(source))
+    for dataset in (train_set, val_set):
+        if dataset is not None:
+            group.on_main(dataset.check_images)
+    if resumed:
+        model.adopt(resumed)
+    else:
+        group.on_main(lambda: model.net_initialize(source, seed=settings.seed))
+        if group.world_size > 1:
+            variant, state = group.on_main(lambda: (model.card.variant, state_of(model.net)))
+            model.set_variant(variant)
+            load_state(model.net, state, "Rank 0's network")
+    freezing.check_prefixes(model.net, settings.freeze)
+    if model.card.labels not in (None, train_set.labels):
+        logging.warning("The model was trained on other labels, and now learns this dataset's.")
+    model.card.labels = list(train_set.labels)
+    if val_set is not None:
+        model.test_transforms = val_set.transforms
+    start = preflight.starting_point(resumed, settings, len(train_set), schedule.steps_per_epoch)
+    progress = Progress(**group.share(vars(start)))
+    return TrainJob(model, settings, train_set, val_set, schedule, progress, resumed)
+
+
+def _run(job: TrainJob, group: Group, device: str, signals: StopSignals) -> tuple[Checkpoint, bool]:
+    model, settings = job.model, job.settings
+    model.move_to(device)
+    freeze_bn = settings.freeze_bn or model.frozen_bn
+    sync_bn = settings.sync_bn and group.world_size > 1
+    with (
+        on_device(device),
+        cpu.reusing_freed_memory(),
+        freezing.adjusted(model.net, settings.freeze, freeze_bn, sync_bn),
+        contextlib.ExitStack() as cleanup,
+    ):
+        cleanup.callback(paddle.set_rng_state, paddle.get_rng_state())
+        trainer = Trainer(job, group, signals)
+        return trainer.run(), trainer.interrupted
+
+
+def _run_here(
+    job: TrainJob, group: Group, device: str, signals: StopSignals
+) -> tuple[Checkpoint, bool]:
+    if group.world_size == 1:
+        return _run(job, group, device, signals)
+    # No supervisor of ours is watching: a stuck rank must end itself, for the launcher to notice.
+    group.watchdog = Watchdog(job.settings.rank_timeout, _STDERR)
+    try:
+        last, interrupted = _run(job, group, device, signals)
+        return Checkpoint.from_plain(group.on_main(last.to_plain)), interrupted
+    finally:
+        group.watchdog.stop()
+
+
+def _run_as_rank(job: TrainJob, rank: Rank) -> tuple[Checkpoint, bool] | None:
+    outcome = _run(job, Group.join(rank.watchdog), rank.device, rank.signals)
+    return outcome if rank.index == 0 else None
+
+
+def _run_on_ranks(
+    job: TrainJob, devices: list[str], signals: StopSignals
+) -> tuple[Checkpoint, bool]:
+    logging.info(f"Starting {len(devices)} ranks on {', '.join(dict.fromkeys(devices))}.")
+    work = functools.partial(_run_as_rank, job)
+    outcome = run_ranks(work, devices, job.settings.rank_timeout, signals)[0]
+    assert outcome is not None and outcome[0].state is not None
+    # The ranks ran copies of the caller's hooks.
+    callbacks = list(job.settings.callbacks)
+    for name, hook in zip(hook_names(callbacks), callbacks, strict=True):
+        hook.load_state_dict(outcome[0].state.hooks[name])
+    return outcome

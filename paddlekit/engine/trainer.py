@@ -1,0 +1,273 @@
+"""The training loop of one rank."""
+
+import contextlib
+import copy
+import dataclasses
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from paddlekit.datasets.base import Dataset
+from paddlekit.engine.averaging import WeightAverage
+from paddlekit.engine.checkpoint import Checkpoint, Progress, TrainState
+from paddlekit.engine.compiling import choose_programs
+from paddlekit.engine.console import ConsoleLog
+from paddlekit.engine.early_stopping import EarlyStopping
+from paddlekit.engine.group import Group
+from paddlekit.engine.history import History
+from paddlekit.engine.hooks import Hook, hook_names
+from paddlekit.engine.optimizers import ScheduledOptimizer
+from paddlekit.engine.run_folder import RunFolder
+from paddlekit.engine.schedules import Schedule
+from paddlekit.engine.settings import TrainSettings
+from paddlekit.engine.updates import Updater
+from paddlekit.engine.visual_log import VisualLog
+from paddlekit.errors import TrainingError, UsageError
+from paddlekit.inference.pipeline import Pipeline, summarise
+from paddlekit.parallel.watchdog import STARTUP_SECONDS
+from paddlekit.utils import logging
+from paddlekit.utils.plain import to_plain
+from paddlekit.utils.signals import StopSignals
+from paddlekit.weights.state import load_state, state_of
+
+if TYPE_CHECKING:
+    from paddlekit.models.base import BaseAPI
+
+
+@dataclass
+class TrainJob:
+    """A checked run, ready to start here or to be handed to other processes."""
+
+    model: "BaseAPI"
+    settings: TrainSettings
+    train_dataset: Dataset
+    eval_dataset: Dataset | None
+    schedule: Schedule
+    progress: Progress
+    resumed: Checkpoint | None
+
+
+class Trainer:
+    """What hooks see: `model`, `settings`, `progress`, `optimizer`, `rank` and `request_stop`."""
+
+    def __init__(self, job: TrainJob, group: Group, signals: StopSignals) -> None:
+        self.model, self.settings, self.progress = job.model, job.settings, job.progress
+        self.eval_dataset = job.eval_dataset
+        self.rank, self.world_size = group.rank, group.world_size
+        self.save_dir = Path(self.settings.save_dir)
+        self.steps_per_epoch = job.schedule.steps_per_epoch
+        self.total_steps = self.steps_per_epoch * self.settings.num_epochs
+        self.interrupted = False
+        self._group, self._signals, self._folder = group, signals, RunFolder(self.save_dir)
+        self._stop_requested = False
+        self._saved_position = self.progress.position
+        self._scores: tuple[dict[str, float], dict[str, Any]] | None = None
+
+        model, settings = self.model, self.settings
+        self._loader = model.build_train_data_loader(
+            job.train_dataset,
+            settings.train_batch_size,
+            seed=settings.seed or 0,
+            rank=self.rank,
+            world_size=self.world_size,
+            settings=settings,
+        )
+        self._programs = model.build_program(compile=False)
+        optimizer = ScheduledOptimizer(model.net, settings, job.schedule)
+        self.optimizer = optimizer.inner
+        self._updater = Updater(self._programs.train, model.loss, optimizer, settings, group)
+        self._average = WeightAverage(model.net, settings.ema_decay) if settings.use_ema else None
+        self._hooks = self._make_hooks()
+        if job.resumed is not None:
+            self._resume(job.resumed)
+            job.resumed = None  # frees its arrays
+
+    def request_stop(self) -> None:
+        """End the run on all ranks, with a checkpoint, after the present step or epoch."""
+        self._stop_requested = True
+
+    def run(self) -> Checkpoint:
+        """Train to the end, or until stopped. Returns the last state, which the network holds."""
+        self._group.watchdog.tick(STARTUP_SECONDS)
+        self._programs = choose_programs(self.model, self.settings, self._updater, self._loader)
+        with contextlib.ExitStack() as cleanup:
+            for hook in self._hooks.values():
+                hook.before_train(self)
+                cleanup.callback(self._end_hook, hook)
+            self._hook_states()  # a state that can't be stored fails now, not an epoch later
+            self._group.meet_after_startup()
+            while not self._should_stop() and self.progress.epoch < self.settings.num_epochs:
+                self._train_epoch()
+                if not self._should_stop():
+                    self._end_epoch()
+            self._save_step()
+            self._group.watchdog.tick()
+        self._updater.clear_gradients()
+        last = self._checkpoint()
+        load_state(self.model.net, last.weights, "The trained network")
+        return last
+
+    def _make_hooks(self) -> dict[str, Hook]:
+        settings = self.settings
+        hooks: list[Hook] = [ConsoleLog(), History()]
+        if settings.use_vdl:
+            hooks.append(VisualLog())
+        if settings.early_stop:
+            hooks.append(EarlyStopping(settings.early_stop_patience, settings.early_stop_threshold))
+        hooks = [*settings.callbacks, *hooks]
+        named = zip(hook_names(hooks), hooks, strict=True)
+        return {name: hook for name, hook in named if self._group.is_main or hook.every_rank}
+
+    def _call(self, event: str, *arguments: Any) -> None:
+        for hook in self._hooks.values():
+            getattr(hook, event)(self, *arguments)
+
+    def _end_hook(self, hook: Hook) -> None:
+        try:
+            hook.after_train(self)
+        except OSError as error:  # a full disk here must not hide the error that ended the run
+            logging.warning(f"{type(hook).__name__} could not finish writing: {error}")
+
+    def _should_stop(self) -> bool:
+        """Whether any rank was asked to stop. All ranks must call this together."""
+        signalled, asked = self._group.total([bool(self._signals.received), self._stop_requested])
+        self.interrupted = bool(signalled)
+        return bool(signalled or asked)
+
+    def _train_epoch(self) -> None:
+        progress, settings = self.progress, self.settings
+        start = progress.step_in_epoch * settings.accumulate_steps
+        with contextlib.closing(self._loader.batches(progress.epoch, start)) as loaded:
+            while batches := list(itertools.islice(loaded, settings.accumulate_steps)):
+                values = self._updater.update(batches, progress.step)
+                if values is not None and self._average:
+                    self._average.update(progress.step)
+                progress.step += 1
+                progress.step_in_epoch += 1
+                self._scores = None
+                if values is not None:
+                    progress.updates_in_epoch += 1
+                    self._call("after_step", values)
+                if self._should_stop():
+                    return
+                if (
+                    settings.save_interval_steps
+                    and not progress.step % settings.save_interval_steps
+                ):
+                    self._save_step()
+
+    def _end_epoch(self) -> None:
+        progress, settings = self.progress, self.settings
+        epoch = progress.epoch + 1
+        if not progress.updates_in_epoch and self._updater.loss_scale == 1:
+            raise TrainingError(
+                f"Every update of epoch {epoch} was skipped as not finite. Lower learning_rate, "
+                "or check the images named above and the transforms."
+            )
+        is_due = epoch % settings.save_interval_epochs == 0 or epoch == settings.num_epochs
+        try:
+            self._scores = self._evaluate() if is_due else None
+        except Exception:
+            self._save_step()  # so that a faulty evaluation does not cost the epoch
+            raise
+        if self.interrupted:
+            return
+        progress.epoch, progress.step_in_epoch, progress.updates_in_epoch = epoch, 0, 0
+        is_best = False
+        if self._scores:
+            score = next(iter(self._scores[0].values()))
+            is_best = progress.best_score is None or score > progress.best_score
+            if is_best:
+                progress.best_score, progress.best_epoch = score, epoch
+            with self._scored_weights():
+                self._call("after_evaluation", *self._scores)
+        self._call("after_epoch")
+        if self._should_stop() or is_due:
+            self._save(f"epoch_{epoch}", as_best=is_best)
+
+    @contextlib.contextmanager
+    def _scored_weights(self) -> Iterator[None]:
+        with self._average.applied() if self._average else contextlib.nullcontext():
+            yield
+
+    def _evaluate(self) -> tuple[dict[str, float], dict[str, Any]] | None:
+        """Each rank scores its share with rank 0's BatchNorm statistics. None if interrupted."""
+        dataset, group = self.eval_dataset, self._group
+        if dataset is None:
+            return None
+        pipeline = Pipeline(self.model.card, self._programs.test.run)
+        batch_size, scored = self.settings.train_batch_size // self.world_size, []
+        with self._scored_weights():
+            tensors = self.model.net.state_dict().values()
+            group.copy_from_main([tensor for tensor in tensors if tensor.stop_gradient])
+            for rows in pipeline.score(dataset, batch_size, self.rank, self.world_size):
+                scored += rows
+                group.watchdog.tick()
+                if self._signals.received:
+                    break
+        self._should_stop()
+        if self.interrupted:
+            return None
+        return summarise(dataset, [row for share in group.gather(scored) for row in share])
+
+    def _save_step(self) -> None:
+        if self.progress.position != self._saved_position:
+            self._save(f"step_{self.progress.step}")
+
+    def _save(self, name: str, as_best: bool = False) -> None:
+        self._saved_position = self.progress.position
+        if not self._group.is_main:
+            return
+        checkpoint = self._checkpoint()
+        # best_model first: after a kill between the two, the epoch is done again and finds it.
+        for target in [self._folder.best_model] * as_best + [self.save_dir / name]:
+            checkpoint.write(target)
+            self._group.watchdog.tick()
+        logging.info(f"Saved {self.save_dir / name}{', the best so far' * as_best}.")
+        if self.settings.keep_checkpoints:
+            self._folder.keep_newest(self.settings.keep_checkpoints, self.progress.run_id)
+
+    def _checkpoint(self) -> Checkpoint:
+        metrics, details = self._scores or ({}, None)
+        card = dataclasses.replace(
+            self.model.card,
+            completed_epochs=self.progress.epoch,
+            eval_metrics=dict(itertools.islice(metrics.items(), 1)),
+        )
+        weights = trained = state_of(self.model.net)
+        optimizer = self._updater.optimizer.state_dict() if self.settings.save_optimizer else None
+        if self._average:
+            weights = {**trained, **self._average.state_dict()}
+            optimizer = optimizer and {**optimizer, "trained_weights": trained}
+        state = TrainState(
+            copy.copy(self.progress),
+            len(self._loader.dataset),
+            self.steps_per_epoch,
+            self.settings.to_record(),
+            self._updater.state_dict(),
+            self._hook_states(),
+        )
+        return Checkpoint(card, weights, optimizer, state, details)
+
+    def _hook_states(self) -> dict[str, Any]:
+        states = {}
+        for name, hook in self._hooks.items():
+            try:
+                states[name] = to_plain(hook.state_dict())
+            except TypeError as error:
+                raise UsageError(f"{name}.state_dict() must give plain data: {error}.") from error
+        return states
+
+    def _resume(self, checkpoint: Checkpoint) -> None:
+        """The network, and so the average, already hold the checkpoint's weights."""
+        if checkpoint.optimizer is not None:
+            self._updater.optimizer.load_state_dict(checkpoint.optimizer)
+            if trained := checkpoint.optimizer.get("trained_weights"):
+                load_state(self.model.net, trained, "model.pdopt")
+        if checkpoint.state is not None:
+            self._updater.load_state_dict(checkpoint.state.updater)
+            for name, hook in self._hooks.items():
+                if name in checkpoint.state.hooks:
+                    hook.load_state_dict(checkpoint.state.hooks[name])

@@ -1,0 +1,148 @@
+"""One update: forward, backward, gradient exchange, the non-finite guard, clipping, the step."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import paddle
+
+from paddlekit.core.sample import Batch
+from paddlekit.engine.freezing import running_statistics
+from paddlekit.engine.group import Group
+from paddlekit.engine.optimizers import ScheduledOptimizer
+from paddlekit.engine.settings import TrainSettings
+from paddlekit.errors import TrainingError, UsageError
+from paddlekit.nn.programs import Program
+from paddlekit.utils import checks, logging
+
+Loss = Callable[[Any, Batch], dict[str, paddle.Tensor]]
+
+MAX_SKIPS_IN_A_ROW = 5
+_FIRST_LOSS_SCALE, _STEPS_TO_GROW_SCALE = 2.0**15, 2000
+
+
+class Updater:
+    def __init__(
+        self,
+        program: Program,
+        loss: Loss,
+        optimizer: ScheduledOptimizer,
+        settings: TrainSettings,
+        group: Group,
+    ) -> None:
+        self.program, self.optimizer = program, optimizer
+        self._loss, self._settings, self._group = loss, settings, group
+        self._parameters = list(optimizer.parameters.values())
+        self._statistics = running_statistics(program.layer)
+        # Float16 gradients underflow unless the loss is scaled up. The scale adapts.
+        self.loss_scale = _FIRST_LOSS_SCALE if settings.amp else 1.0
+        self._steps_at_scale = self._skips_in_a_row = 0
+
+    def update(self, batches: Sequence[Batch], step: int) -> dict[str, float] | None:
+        """Learn from `batches` together. Returns the logged values, or None if it was skipped."""
+        # Seeding each step makes dropout repeat on resume without storing a generator.
+        seeds = np.random.SeedSequence([self._settings.seed or 0, step, self._group.rank])
+        paddle.seed(int(seeds.generate_state(1)[0]) or 1)
+        before = self._flat_statistics()
+        local = self._backward(batches)
+        is_bad = not all(map(math.isfinite, local.values())) or not self._statistics_are_finite()
+        bad_ranks, *sums = self._group.total([is_bad, *local.values()])
+        self._group.average_gradients(self._parameters)
+        norm = self._gradient_norm() / self.loss_scale
+        if bad_ranks or not math.isfinite(norm):
+            self._restore(before)
+            self._skip(batches if is_bad or not bad_ranks else [], loss_was_finite=not bad_ranks)
+            return None
+        limit = self._settings.clip_grad_norm or math.inf
+        self._scale_gradients((limit / norm if norm > limit else 1.0) / self.loss_scale)
+        rate = self.optimizer.step(step)
+        self._count_good_step()
+        means = (total / self._group.world_size for total in sums)
+        return {**dict(zip(local, means, strict=True)), "lr": rate}
+
+    def try_out(self, batch: Batch) -> None:
+        """Run forward and backward, and leave the network as it was."""
+        before = self._flat_statistics()
+        try:
+            self._backward([batch])
+        finally:
+            self._restore(before)
+            self.clear_gradients()
+
+    def clear_gradients(self) -> None:
+        for parameter in self._parameters:
+            parameter.clear_gradient(False)
+
+    def _backward(self, batches: Sequence[Batch]) -> dict[str, float]:
+        self.clear_gradients()
+        means: dict[str, float] = {}
+        for batch in batches:
+            with paddle.amp.auto_cast(enable=self._settings.amp):
+                values = self._loss(self.program(batch.images), batch)
+            if not isinstance(values, dict) or not paddle.is_tensor(values.get("loss")):
+                raise UsageError("A model's loss() must return a dict with a tensor under 'loss'.")
+            (values["loss"] * (self.loss_scale / len(batches))).backward()
+            for name, value in values.items():
+                number = value.item() if paddle.is_tensor(value) else float(value)
+                means[name] = means.get(name, 0.0) + number / len(batches)
+        return means
+
+    def _gradients(self) -> list[paddle.Tensor]:
+        return [p.grad for p in self._parameters if p.grad is not None]
+
+    def _gradient_norm(self) -> float:
+        squares = [paddle._C_ops.squared_l2_norm(gradient) for gradient in self._gradients()]
+        return math.sqrt(paddle.add_n(squares).item()) if squares else 0.0
+
+    def _scale_gradients(self, factor: float) -> None:
+        if factor != 1:
+            for gradient in self._gradients():
+                gradient.scale_(factor)
+
+    def _flat_statistics(self) -> paddle.Tensor | None:
+        return paddle.concat(self._statistics) if self._statistics else None
+
+    def _statistics_are_finite(self) -> bool:
+        # ReLU turns NaN into 0, so a finite loss does not show that BatchNorm was spared.
+        flat = self._flat_statistics()
+        return flat is None or bool(paddle.isfinite(flat).all().item())
+
+    def _restore(self, flat: paddle.Tensor | None) -> None:
+        if flat is not None:
+            pieces = paddle.split(flat, [tensor.shape[0] for tensor in self._statistics])
+            for tensor, piece in zip(self._statistics, pieces, strict=True):
+                tensor.set_value(piece.numpy())
+
+    def _skip(self, batches: Sequence[Batch], loss_was_finite: bool) -> None:
+        if loss_was_finite and self.loss_scale > 1:
+            self.loss_scale, self._steps_at_scale = self.loss_scale / 2, 0
+            return
+        mine = [sample.name for batch in batches for sample in batch.samples]
+        names = checks.first_few((name for part in self._group.gather(mine) for name in part), 64)
+        what = "A gradient" if loss_was_finite else "The loss or a BatchNorm statistic"
+        self._skips_in_a_row += 1
+        if self._skips_in_a_row >= MAX_SKIPS_IN_A_ROW:
+            raise TrainingError(
+                f"{what} was not finite {MAX_SKIPS_IN_A_ROW} times in a row, last on {names}. "
+                "Lower learning_rate, or check those images and the transforms."
+            )
+        logging.warning(f"{what} is not finite, so this update is skipped. The images: {names}")
+
+    def _count_good_step(self) -> None:
+        self._skips_in_a_row = 0
+        self._steps_at_scale += 1
+        if self._settings.amp and self._steps_at_scale >= _STEPS_TO_GROW_SCALE:
+            self.loss_scale, self._steps_at_scale = self.loss_scale * 2, 0
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "loss_scale": self.loss_scale,
+            "steps_at_scale": self._steps_at_scale,
+            "skips_in_a_row": self._skips_in_a_row,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._skips_in_a_row = state["skips_in_a_row"]
+        if self._settings.amp:
+            self.loss_scale, self._steps_at_scale = state["loss_scale"], state["steps_at_scale"]

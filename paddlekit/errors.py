@@ -1,0 +1,29 @@
+"""The exceptions that paddlekit raises. Each message names the cause and the cure."""
+
+
+class PaddlekitError(Exception):
+    """Base of all the others. The command line prints these as one line."""
+
+
+class UsageError(PaddlekitError, ValueError):
+    """An argument is wrong."""
+
+
+class DataError(PaddlekitError, ValueError):
+    """An image, list or dataset folder can't be used."""
+
+
+class ModelError(PaddlekitError):
+    """A model folder or weights file can't be used."""
+
+
+class TrainingError(PaddlekitError):
+    """Training could not go on. Checkpoints already written are whole."""
+
+
+class ExportError(PaddlekitError):
+    """An export failed or gave other numbers than the network. Nothing was written."""
+
+
+class MissingDependencyError(PaddlekitError, ImportError):
+    """This call needs an extra that is not installed."""

@@ -1,0 +1,140 @@
+"""Paddle and ONNX exports of a live network, or of an earlier Paddle export."""
+
+import contextlib
+import dataclasses
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import paddle
+
+from paddlekit.core import folder as files
+from paddlekit.core.card import ModelCard, is_file_name
+from paddlekit.deploy.runners import OnnxRunner, PaddleRunner, RunnerOptions
+from paddlekit.errors import ExportError, ModelError, UsageError
+from paddlekit.export import onnx_converter
+from paddlekit.export.verify import other_size, probe_batch, usual_size, verify
+from paddlekit.inference.pipeline import Pipeline
+from paddlekit.inference.tasks import task_for
+from paddlekit.nn.programs import Decoded, image_spec, in_mode
+from paddlekit.transforms.registry import USERS_STEP
+from paddlekit.utils import atomic, checks, logging
+
+WriteProgram = Callable[[Path, ModelCard], None]
+
+
+def tracing(layer: Decoded) -> WriteProgram:
+    """A program writer for a live network."""
+
+    def write(folder: Path, card: ModelCard) -> None:
+        spec = image_spec(card.input_channel, card.fixed_input_shape)
+        try:
+            with in_mode(layer, training=False):
+                paddle.jit.to_static(layer, input_spec=spec, full_graph=True, backend=None)
+                paddle.jit.save(layer, str(folder / Path(files.PROGRAM).stem))
+        except Exception as error:
+            reason = str(error).strip().rsplit("\n", 1)[-1].strip()
+            raise ExportError(
+                f"Paddle can't trace this network, so nothing was written. Its forward must use "
+                f"only Paddle's operators. The error: {reason}"
+            ) from error
+        (folder / f"{files.PROGRAM_WEIGHTS}.info").unlink(missing_ok=True)
+
+    return write
+
+
+def copying(source: Path, program: str) -> WriteProgram:
+    """A program writer for an earlier Paddle export."""
+
+    def write(folder: Path, card: ModelCard) -> None:
+        shutil.copyfile(source / program, folder / files.PROGRAM)
+        shutil.copyfile(source / files.PROGRAM_WEIGHTS, folder / files.PROGRAM_WEIGHTS)
+
+    return write
+
+
+@dataclasses.dataclass(frozen=True)
+class Exporter:
+    """Whatever it writes has been run against `reference` first."""
+
+    reference: Pipeline
+    write_program: WriteProgram
+
+    def to_paddle(self, save_dir: atomic.PathLike) -> None:
+        card, size = self._plan("paddle", files.PROGRAM)
+        with self._writing(Path(save_dir), card) as staging:
+            self.write_program(staging, card)
+            self._prove(card, size, lambda: PaddleRunner(staging, RunnerOptions()))
+
+    def to_onnx(self, save_dir: atomic.PathLike, name: str | None, opset: int) -> None:
+        name = "model.onnx" if name is None else name
+        if not isinstance(name, str) or not is_file_name(name):
+            raise UsageError(f"onnx_name must be a file name without a folder, not {name!r}.")
+        name = name if name.endswith(".onnx") else f"{name}.onnx"
+        card, size = self._plan("onnx", name)
+        with self._writing(Path(save_dir), card) as staging:
+            self._write_onnx(staging / name, card, size, opset)
+
+    def to_onnx_file(self, save_file: atomic.PathLike, opset: int) -> None:
+        target = Path(save_file)
+        if target.is_dir() or (target.exists() and target.suffix != ".onnx"):
+            raise UsageError(f"{target} exists and is not an .onnx file. Choose another name.")
+        card, size = self._plan("onnx", target.name)
+        with tempfile.TemporaryDirectory(prefix="paddlekit-") as scratch:
+            self._write_onnx(Path(scratch, "model.onnx"), card, size, opset)
+            atomic.write_file(target, Path(scratch, "model.onnx").read_bytes())
+        logging.info(f"Exported and checked {target}.")
+
+    def _write_onnx(self, path: Path, card: ModelCard, size: tuple[int, int], opset: int) -> None:
+        opset = checks.whole_number("opset_version", opset, 7)
+        with tempfile.TemporaryDirectory(prefix="paddlekit-") as scratch:
+            self.write_program(Path(scratch), card)
+            card.export["opset"] = onnx_converter.convert(Path(scratch, files.PROGRAM), path, opset)
+        self._prove(card, size, lambda: OnnxRunner(path, RunnerOptions()))
+
+    def _plan(self, kind: str, file: str) -> tuple[ModelCard, tuple[int, int]]:
+        """The export's card, and the input size to check it at."""
+        card = dataclasses.replace(
+            self.reference.card, status="Infer", export={"format": kind, "file": file}
+        )
+        size = usual_size(self.reference)
+        if card.fixed_input_shape and card.fixed_input_shape != list(size):
+            raise UsageError(
+                f"fixed_input_shape is {card.fixed_input_shape}, but the model's transforms give "
+                f"{list(size)}, so the export could predict nothing. Make them agree."
+            )
+        if not card.fixed_input_shape:
+            try:
+                self.reference.runner(probe_batch(1, other_size(size), card.input_channel))
+            except (ValueError, RuntimeError):
+                logging.info(f"The network takes only {list(size)}, so the export has that size.")
+                card.fixed_input_shape = list(size)
+        return card, size
+
+    def _prove(
+        self,
+        card: ModelCard,
+        size: tuple[int, int],
+        open_runner: Callable[[], OnnxRunner | PaddleRunner],
+    ) -> None:
+        try:
+            runner = open_runner()
+        except ModelError as error:
+            raise ExportError(
+                f"The export does not load, so nothing was written: {error}"
+            ) from error
+        verify(card, size, self.reference.runner, runner)
+        keys = task_for(card.model_type).output_names
+        card.inputs_outputs = {
+            "test_inputs": [["image", runner.input_name]],
+            "test_outputs": [list(pair) for pair in zip(keys, runner.output_names, strict=True)],
+        }
+
+    @contextlib.contextmanager
+    def _writing(self, target: Path, card: ModelCard) -> Iterator[Path]:
+        with files.writing_model_folder(target, card) as staging:
+            yield staging
+        logging.info(f"Exported and checked {target}.")
+        if not card.transforms or any(USERS_STEP in entry for entry in card.transforms):
+            logging.warning(f"{target} lacks some or all transforms; pass transforms= to predict.")

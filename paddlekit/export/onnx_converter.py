@@ -1,0 +1,100 @@
+"""Converts a saved Paddle program to ONNX.
+
+paddle2onnx aborts its process on failure, so `convert` runs `main` in another one.
+"""
+
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from paddlekit.core import folder as files
+from paddlekit.errors import ExportError
+from paddlekit.utils import logging, stack
+from paddlekit.utils.interpreter import python_command
+
+# Paddle 3.3 stores these operators' float attributes as doubles, which paddle2onnx 2.1 reads as
+# garbage, often without an error.
+DOUBLE_ATTRIBUTE_OPERATORS = frozenset(
+    f"1.{name}"
+    for name in (
+        "leaky_relu",
+        "group_norm",
+        "nearest_interp",
+        "bilinear_interp",
+        "pad3d",
+        "softplus",
+    )
+)
+
+
+def _narrow_doubles(node: Any, in_attributes: bool = False) -> None:
+    if isinstance(node, list):
+        for item in node:
+            _narrow_doubles(item, in_attributes)
+    elif isinstance(node, dict):
+        kind = node.get("#")
+        if in_attributes and kind == "0.a_f64":
+            node["#"] = "0.a_f32"
+        is_affected = isinstance(kind, str) and kind in DOUBLE_ATTRIBUTE_OPERATORS
+        for key, item in node.items():
+            _narrow_doubles(item, in_attributes or (is_affected and key == "A"))
+
+
+def convert(program: Path, target: Path, opset: int) -> int:
+    """Write `target` from `program` and the weights beside it. Returns the opset used."""
+    stack.require("paddle2onnx")
+    graph = json.loads(program.read_bytes())
+    _narrow_doubles(graph)
+    with tempfile.TemporaryDirectory(prefix="paddlekit-") as scratch:
+        # Paddle rejects the narrowed program, so it exists only here.
+        narrowed, used = Path(scratch, files.PROGRAM), Path(scratch, "opset")
+        narrowed.write_text(json.dumps(graph))
+        weights = program.absolute().with_name(files.PROGRAM_WEIGHTS)
+        command = python_command(__name__, narrowed, weights, target.absolute(), opset, used)
+        done = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", cwd=scratch, check=False
+        )
+        if done.returncode or not used.exists():
+            lines = (done.stdout + done.stderr).strip().splitlines()
+            reasons = [line for line in lines if "ERROR" in line] or lines
+            raise ExportError(
+                f"paddle2onnx can't convert this network at opset {opset}, so nothing was written. "
+                f"Try the Paddle export. It said: {' '.join(reasons[-4:])[-600:]}"
+            )
+        used_opset = int(used.read_text())
+    if used_opset != opset:
+        logging.warning(f"This network needs opset {used_opset}, so that replaces opset {opset}.")
+    return used_opset
+
+
+def _input_names(graph: Any) -> set[str]:
+    names = {output.name for output in graph.output}
+    for node in graph.node:
+        names.update(node.input)
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                names |= _input_names(attribute.g)
+    return names
+
+
+def main(program: str, weights: str, target: str, opset: str, opset_file: str) -> None:
+    import onnx
+    import paddle2onnx
+
+    # With any optimize_tool but None, paddle2onnx installs packages with pip.
+    paddle2onnx.export(program, weights, target, opset_version=int(opset), optimize_tool=None)
+    model = onnx.load(target, format="protobuf")
+    # ONNX Runtime would print a warning for each constant that nothing reads.
+    used = _input_names(model.graph)
+    for constants, name_of in (
+        (model.graph.initializer, lambda tensor: tensor.name),
+        (model.graph.node, lambda node: node.output[0] if node.op_type == "Constant" else None),
+    ):
+        for index in reversed(range(len(constants))):
+            name = name_of(constants[index])
+            if name is not None and name not in used:
+                del constants[index]
+    onnx.save(model, target, format="protobuf")
+    Path(opset_file).write_text(str(next(o.version for o in model.opset_import if not o.domain)))

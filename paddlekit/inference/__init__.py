@@ -1,0 +1,1 @@
+"""The one prediction path, whichever runner holds the network."""

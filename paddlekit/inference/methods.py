@@ -1,0 +1,126 @@
+"""`predict`, `evaluate` and the exports as users call them, for live and exported models alike."""
+
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from paddlekit.core.card import ModelCard
+from paddlekit.core.images import ImageSource
+from paddlekit.datasets.base import Dataset
+from paddlekit.inference.pipeline import Pipeline, Scored, summarise
+from paddlekit.parallel.devices import Devices, is_writer, resolve_devices
+from paddlekit.parallel.supervisor import run_ranks
+from paddlekit.parallel.worker import Rank
+from paddlekit.transforms.base import Chain
+from paddlekit.utils import logging, stack
+from paddlekit.utils.atomic import PathLike
+
+if TYPE_CHECKING:
+    from paddlekit.export.exporter import Exporter
+
+
+class Predicts:
+    """Something with a card that can give a pipeline."""
+
+    card: ModelCard
+
+    def pipeline(self, device: str | None = None) -> Pipeline:
+        """The prediction path, on `device` or where the network already is."""
+        raise NotImplementedError
+
+    @property
+    def labels(self) -> list[str] | None:
+        return self.card.labels
+
+    @property
+    def num_classes(self) -> int:
+        return self.card.num_classes
+
+    @property
+    def status(self) -> str:
+        return self.card.status
+
+    def _evaluate(
+        self, dataset: Dataset, batch_size: int, devices: Devices | None
+    ) -> tuple[dict[str, float], dict[str, Any]]:
+        places = places_for(devices)
+        pipeline = self.pipeline(places[0] if len(places) == 1 else None)
+        dataset = pipeline.matched(dataset)
+        scored: list[Scored] = []
+        if len(places) > 1:
+            shares = run_ranks(functools.partial(_score_share, self, dataset, batch_size), places)
+            scored = [row for share in shares for row in share]
+        else:
+            with logging.progress_bar(len(dataset), "Evaluating") as bar:
+                for rows in pipeline.score(dataset, batch_size):
+                    scored += rows
+                    bar.update(len(rows))
+        return summarise(dataset, scored)
+
+
+def places_for(devices: Devices | None) -> list[str]:
+    """The devices asked for; none for 'where the model is'."""
+    if devices is None:
+        return []
+    return resolve_devices(devices, stack.gpu_count() if stack.is_installed("paddle") else 0)
+
+
+def _score_share(model: Predicts, dataset: Dataset, batch_size: int, rank: Rank) -> list[Scored]:
+    scored = []
+    for rows in model.pipeline(rank.device).score(dataset, batch_size, rank.index, rank.world_size):
+        scored += rows
+        rank.watchdog.tick()
+    return scored
+
+
+class Exports:
+    """Every export is run against the model, and nothing is written if they differ."""
+
+    def exporter(self) -> "Exporter":
+        raise NotImplementedError
+
+    def export_inference_model(self, save_dir: PathLike) -> None:
+        """Write a folder for Paddle Inference."""
+        if is_writer():
+            self.exporter().to_paddle(save_dir)
+
+    def export_onnx_model(
+        self, save_dir: PathLike, onnx_name: str | None = None, *, opset_version: int = 17
+    ) -> None:
+        """Write a folder with model.yml and `onnx_name` (model.onnx), which needs no Paddle."""
+        if is_writer():
+            self.exporter().to_onnx(save_dir, onnx_name, opset_version)
+
+
+class Classifies(Predicts):
+    """PaddleX's methods of a classifier. An image is a path, encoded bytes or a BGR array."""
+
+    def predict(
+        self, img_file: ImageSource, transforms: Chain | None = None, topk: int = 1
+    ) -> list[dict[str, Any]]:
+        """The `topk` best classes, each as {category_id, category, score}."""
+        return self.batch_predict([img_file], transforms, topk)[0]
+
+    def batch_predict(
+        self, img_file_list: Sequence[ImageSource], transforms: Chain | None = None, topk: int = 1
+    ) -> list[list[dict[str, Any]]]:
+        """What `predict` gives, for each image."""
+        return self.pipeline().predict(img_file_list, transforms, topk=topk)
+
+    def evaluate(
+        self,
+        eval_dataset: Dataset,
+        batch_size: int = 1,
+        epoch_id: int | None = None,
+        return_details: bool = False,
+        *,
+        devices: Devices | None = None,
+    ) -> Any:
+        """Top-1 and top-k accuracy; with `return_details`, a pair of those and the details.
+
+        Classes are matched to the model's by name. `devices` shares the work between processes.
+        """
+        epoch = "" if epoch_id is None else f" after epoch {epoch_id}"
+        logging.debug(f"Evaluating {self.card.model}{epoch}.")
+        metrics, details = self._evaluate(eval_dataset, batch_size, devices)
+        return (metrics, details) if return_details else metrics

@@ -1,0 +1,138 @@
+"""Image, transforms, runner, post-processing: `predict`, `evaluate` and the Predictor share it."""
+
+import collections
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from paddlekit.core.card import ModelCard
+from paddlekit.core.images import ImageSource
+from paddlekit.core.sample import Sample, stack_images
+from paddlekit.datasets.base import Dataset
+from paddlekit.errors import ModelError, UsageError
+from paddlekit.inference.tasks import Outputs, task_for
+from paddlekit.transforms.base import Chain, global_rng
+from paddlekit.transforms.registry import arranged_copy, build_transforms
+from paddlekit.utils import checks
+from paddlekit.utils.threads import prefetch
+
+Runner = Callable[[np.ndarray], Outputs]
+Scored = tuple[int, Any, Any]  # the sample's index, its truth and its prediction
+
+PREDICT_BATCH = 16
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """`default_transforms` stand in for the card's where those hold a user's own code."""
+
+    card: ModelCard
+    runner: Runner
+    default_transforms: Chain | None = None
+
+    def arranged(self, transforms: Chain | None, mode: str) -> Chain:
+        card = self.card
+        if transforms is None:
+            transforms = self.default_transforms
+        if transforms is None:
+            if not card.transforms:
+                raise UsageError(
+                    "This model stores no transforms, because it was not trained with an "
+                    "eval_dataset. Pass them with transforms=."
+                )
+            transforms = build_transforms(card.model_type, card.transforms, card.to_rgb)
+        return arranged_copy(card.model_type, card.model, transforms, mode, card.input_channel)
+
+    def predict(
+        self, images: Sequence[ImageSource], transforms: Chain | None, **options: Any
+    ) -> list[Any]:
+        if not isinstance(images, list | tuple) and getattr(images, "ndim", 0) != 4:
+            raise UsageError(
+                f"batch_predict takes a list of images, not a {type(images).__name__}."
+            )
+        chain, task = self.arranged(transforms, "test"), task_for(self.card.model_type)
+        labels = self.card.labels or [str(index) for index in range(self.card.num_classes)]
+        results, rng = [], global_rng()
+        for start in range(0, len(images), PREDICT_BATCH):
+            samples = [chain.load(image, rng) for image in images[start : start + PREDICT_BATCH]]
+            for outputs, sample in zip(self.run(samples), samples, strict=True):
+                results.append(task.result(outputs, sample, labels, **options))
+        return results
+
+    def run(self, samples: list[Sample]) -> list[Outputs]:
+        """Each sample's outputs. Padding would change them, so only equal sizes share a batch."""
+        by_shape = collections.defaultdict(list)
+        for position, sample in enumerate(samples):
+            self._check_shape(sample)
+            by_shape[sample.image.shape].append(position)
+        found = {}
+        for positions in by_shape.values():
+            outputs = self.runner(stack_images([samples[position] for position in positions]))
+            for row, position in enumerate(positions):
+                found[position] = [output[row] for output in outputs]
+                if any(np.isnan(output).any() for output in found[position]):
+                    raise ModelError(
+                        f"The network gives NaN for {samples[position].name}. Check the "
+                        "transforms; if they are right, training diverged and needs a lower rate."
+                    )
+        return [found[position] for position in range(len(samples))]
+
+    def _check_shape(self, sample: Sample) -> None:
+        fixed, channels = self.card.fixed_input_shape, self.card.input_channel
+        if sample.image.shape[2] != channels or (fixed and list(sample.size) != fixed):
+            wanted = f"({fixed[1]}, {fixed[0]}, {channels})" if fixed else f"(H, W, {channels})"
+            raise UsageError(
+                f"The transforms turn {sample.name} into shape {sample.image.shape}, but the "
+                f"model takes {wanted}. Change the transforms."
+            )
+
+    def matched(self, dataset: Dataset) -> Dataset:
+        """`dataset` with the model's class ids."""
+        check_dataset(dataset, self.card, "eval_dataset")
+        if self.card.labels is not None:
+            return dataset.with_labels(self.card.labels)
+        check_class_count(dataset, self.card)
+        return dataset
+
+    def score(
+        self, dataset: Dataset, batch_size: int, rank: int = 0, world_size: int = 1
+    ) -> Iterator[list[Scored]]:
+        """Predict this rank's share of a `matched` dataset, a batch at a time."""
+        size = checks.whole_number("batch_size", batch_size)
+        chain, task = self.arranged(dataset.transforms, "eval"), task_for(self.card.model_type)
+        mine = dataset.order(np.random.default_rng(0)).tolist()[rank::world_size]
+        batches = [mine[start : start + size] for start in range(0, len(mine), size)]
+
+        def load(indices: list[int]) -> list[Sample]:
+            return [dataset.load(index, chain, np.random.default_rng(index)) for index in indices]
+
+        loaded = prefetch(load, batches, dataset.num_workers, dataset.batches_ahead(size))
+        for indices, samples in zip(batches, loaded, strict=True):
+            rows = zip(indices, self.run(samples), samples, strict=True)
+            yield [(index, *task.to_score(outputs, sample)) for index, outputs, sample in rows]
+
+
+def summarise(dataset: Dataset, scored: list[Scored]) -> tuple[dict[str, float], dict[str, Any]]:
+    """Metrics and details, in the dataset's order however the work was shared."""
+    metric = task_for(dataset.model_type).new_metric(dataset.labels)
+    for _, truth, prediction in sorted(scored, key=lambda row: row[0]):
+        metric.update(truth, prediction)
+    return metric.compute()
+
+
+def check_dataset(dataset: Any, card: ModelCard, name: str) -> None:
+    if not isinstance(dataset, Dataset) or dataset.model_type != card.model_type:
+        raise UsageError(
+            f"{name} must be a dataset from paddlekit.datasets for a {card.model_type}, not a "
+            f"{type(dataset).__name__}. To train on a folder, call paddlekit.train(folder)."
+        )
+
+
+def check_class_count(dataset: Dataset, card: ModelCard) -> None:
+    if len(dataset.labels) != card.num_classes:
+        raise UsageError(
+            f"The model has num_classes={card.num_classes}, but the dataset has "
+            f"{len(dataset.labels)} labels. Build {card.model}(num_classes={len(dataset.labels)})."
+        )

@@ -1,0 +1,1 @@
+"""Scores. Each metric has update, compute and reset."""

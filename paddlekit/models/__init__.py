@@ -1,0 +1,9 @@
+"""The models. A new family takes one file, and one import line here."""
+
+from paddlekit.utils.stack import import_paddle
+
+import_paddle()
+
+from paddlekit.models import mobilenet_v2, mobilenet_v3, resnet  # noqa: E402
+
+__all__ = ["mobilenet_v2", "mobilenet_v3", "resnet"]

@@ -1,0 +1,284 @@
+"""BaseAPI: a facade over a network and its ModelCard."""
+
+import copy
+import dataclasses
+import functools
+import inspect
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import paddle
+from paddle import nn
+
+from paddlekit.core.card import ModelCard
+from paddlekit.core.sample import Batch, Sample
+from paddlekit.datasets.base import Dataset
+from paddlekit.datasets.loader import TrainLoader
+from paddlekit.engine import session
+from paddlekit.engine.checkpoint import Checkpoint
+from paddlekit.engine.settings import TrainSettings
+from paddlekit.errors import UsageError
+from paddlekit.export.exporter import Exporter, tracing
+from paddlekit.inference.methods import Exports, Predicts
+from paddlekit.inference.pipeline import Pipeline
+from paddlekit.models import initial_weights
+from paddlekit.nn.layers import use_tuned_convolutions
+from paddlekit.nn.programs import Decoded, Program, Programs, device_of, image_spec
+from paddlekit.parallel.devices import is_writer
+from paddlekit.transforms.base import Chain
+from paddlekit.transforms.registry import arranged_copy, describe_transforms
+from paddlekit.utils import checks
+from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.plain import to_plain
+from paddlekit.weights.pretrained import Weights
+from paddlekit.weights.state import State, fingerprint, load_state, state_of
+
+
+class BaseAPI(Predicts, Exports):
+    """A task's base class gives `collate`, `loss` and `decode`. A model gives `build_net`.
+
+    The constructor's arguments are stored in model.yml, so they must be plain data.
+    """
+
+    model_type: ClassVar[str]
+    weights: ClassVar[Mapping[str, Weights]] = {}
+    """Published weights, by the name that `pretrain_weights` takes."""
+
+    _init_params: dict[str, Any]
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> "BaseAPI":
+        model = super().__new__(cls)
+        model._init_params = _bound_arguments(cls, arguments, keywords)
+        return model
+
+    def __init__(self, num_classes: int, input_channel: int = 3) -> None:
+        self.card = ModelCard(
+            model=type(self).__name__,
+            model_type=self.model_type,
+            num_classes=checks.whole_number("num_classes", num_classes),
+            input_channel=checks.whole_number("input_channel", input_channel),
+            init_params=self._init_params,
+            custom_class=not type(self).__module__.startswith("paddlekit."),
+        )
+        self.frozen_bn = False
+        self._net: nn.Layer | None = None
+        self._random_fingerprint: int | None = None
+        self._test_transforms: Chain | None = None
+        self._trained: tuple[int, Checkpoint] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_trained": None}  # ranks have no use for it, and it is large
+
+    # What a task or a model defines.
+
+    def build_net(self) -> nn.Layer:
+        """A new network, whose `forward` takes float32 NCHW images and gives raw outputs."""
+        raise NotImplementedError(f"{type(self).__name__} must define build_net()")
+
+    def collate(
+        self, samples: list[Sample], rng: np.random.Generator, settings: TrainSettings | None
+    ) -> Batch:
+        """A training batch with its targets. Runs on the loader's threads, without Paddle."""
+        raise NotImplementedError
+
+    def loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
+        """The total under 'loss', and other scalars to log. Always runs eagerly."""
+        raise NotImplementedError
+
+    def decode(self, outputs: Any) -> list[paddle.Tensor]:
+        """The tensors that an export gives."""
+        raise NotImplementedError
+
+    def variant_of(self, state: State) -> dict[str, Any]:
+        """Which form of the network these weights are for, if it has several."""
+        return {}
+
+    def set_variant(self, variant: dict[str, Any]) -> None:
+        """Give the network that form, in place."""
+        self.card.variant = dict(variant)
+
+    def convert_state(self, state: State) -> State:
+        """`state` under this network's names, if it has another layout that the model knows."""
+        return state
+
+    # The network and its card.
+
+    @property
+    def net(self) -> nn.Layer:
+        """The network. It is built on first use."""
+        if self._net is None:
+            self._net = self.build_net()
+            if not isinstance(self._net, nn.Layer):
+                raise UsageError(f"build_net() must return a paddle.nn.Layer, not {self._net!r}.")
+            use_tuned_convolutions(self._net)
+            self._random_fingerprint = fingerprint(self._net)
+        return self._net
+
+    @property
+    def is_built(self) -> bool:
+        return self._net is not None
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether the network holds anything but the random values that it was built with."""
+        if self._net is None:
+            return False
+        return (
+            self._random_fingerprint is None or fingerprint(self._net) != self._random_fingerprint
+        )
+
+    def mark_weights_chosen(self) -> None:
+        """Keep the present weights, even if random, when `train` is not told what to load."""
+        self._net, self._random_fingerprint = self.net, None
+
+    @property
+    def completed_epochs(self) -> int:
+        return self.card.completed_epochs
+
+    @property
+    def test_transforms(self) -> Chain | None:
+        """What `predict` uses by default. Training sets it to the evaluation set's."""
+        if self._test_transforms is None and self.card.transforms:
+            return self.pipeline().arranged(None, "test")
+        return self._test_transforms
+
+    @test_transforms.setter
+    def test_transforms(self, transforms: Chain) -> None:
+        self._test_transforms = self.arrange_transforms(transforms, "test")
+        self.card.transforms = describe_transforms(self.model_type, transforms)
+        self.card.to_rgb = transforms.to_rgb
+
+    def get_model_info(self) -> dict[str, Any]:
+        """What model.yml would hold."""
+        return self.card.to_dict()
+
+    def move_to(self, device: str) -> None:
+        if device_of(self.net) != device:
+            self.net.to(device=device)
+
+    def adopt(self, checkpoint: Checkpoint, source: object = "The checkpoint") -> None:
+        """Take a checkpoint's weights, and what its card says of training."""
+        stored = checkpoint.card
+        self.set_variant(stored.variant)
+        load_state(self.net, checkpoint.weights, source)
+        for name in ("labels", "completed_epochs", "eval_metrics", "transforms", "to_rgb"):
+            setattr(self.card, name, copy.deepcopy(getattr(stored, name)))
+        self.mark_weights_chosen()
+        self._trained = fingerprint(self.net), dataclasses.replace(checkpoint, weights={})
+
+    # Training.
+
+    def published_weights(self, name: object) -> Weights | None:
+        return self.weights.get(name.upper()) if isinstance(name, str) else None
+
+    def net_initialize(
+        self,
+        pretrain_weights: PathLike | None = None,
+        fuse_bn: bool = False,
+        *,
+        seed: int | None = None,
+    ) -> None:
+        """Load published weights by name, a weights file or a checkpoint folder.
+
+        `seed` decides the values that are not loaded. With `fuse_bn`, BatchNorm layers keep their
+        statistics, scale and shift in later training.
+        """
+        initial_weights.initialise(self, pretrain_weights, seed)
+        self.frozen_bn = self.frozen_bn or fuse_bn
+
+    def build_program(self, compile: bool = True) -> Programs:
+        """The train and test programs. Compiled ones take any batch and image size."""
+        spec = image_spec(self.card.input_channel, self.card.fixed_input_shape) if compile else None
+        return Programs(
+            Program(Decoded(self.net), True, spec),
+            Program(Decoded(self.net, self.decode), False, spec),
+        )
+
+    def arrange_transforms(self, transforms: Chain, mode: str = "train") -> Chain:
+        """A copy of `transforms`, arranged for this model."""
+        card = self.card
+        return arranged_copy(card.model_type, card.model, transforms, mode, card.input_channel)
+
+    def build_train_data_loader(
+        self,
+        dataset: Dataset,
+        batch_size: int,
+        *,
+        seed: int = 0,
+        rank: int = 0,
+        world_size: int = 1,
+        settings: TrainSettings | None = None,
+    ) -> TrainLoader:
+        """An iterable of this rank's share of each batch."""
+        transforms = self.arrange_transforms(dataset.transforms, "train")
+        collate = functools.partial(self.collate, settings=settings)
+        return TrainLoader(dataset, transforms, collate, batch_size, seed, rank, world_size)
+
+    def train_loop(
+        self,
+        num_epochs: int,
+        train_dataset: Dataset,
+        train_batch_size: int | None = None,
+        eval_dataset: Dataset | None = None,
+        **settings: Any,
+    ) -> None:
+        """Run training. `settings` are any other arguments of the task's `train`."""
+        size = {} if train_batch_size is None else {"train_batch_size": train_batch_size}
+        session.train(
+            self, train_dataset, eval_dataset, {"num_epochs": num_epochs, **size, **settings}
+        )
+
+    # Prediction, saving and export.
+
+    def pipeline(self, device: str | None = None) -> Pipeline:
+        if device is not None:
+            self.move_to(device)
+        program = Program(Decoded(self.net, self.decode), training=False)
+        return Pipeline(self.card, program.run, self._test_transforms)
+
+    def save_model(self, save_dir: PathLike) -> None:
+        """Write a checkpoint folder. Straight after training it can be resumed exactly."""
+        checkpoint = Checkpoint(self.card, state_of(self.net))
+        if self._trained and self._trained[0] == fingerprint(self.net):
+            checkpoint = dataclasses.replace(
+                self._trained[1], card=self.card, weights=checkpoint.weights
+            )
+        if is_writer():
+            checkpoint.write(Path(save_dir))
+
+    def exporter(self) -> Exporter:
+        # Exports are checked on the CPU, where a GPU's TF32 products would look like a fault.
+        network = self.net if device_of(self.net) == "cpu" else copy.deepcopy(self.net).to("cpu")
+        reference = Program(Decoded(network, self.decode), training=False)
+        return Exporter(
+            Pipeline(self.card, reference.run, self._test_transforms),
+            tracing(Decoded(network, self.decode)),
+        )
+
+
+def _bound_arguments(
+    cls: type, arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> dict[str, Any]:
+    signature = inspect.signature(
+        vars(next(b for b in cls.__mro__ if "__init__" in vars(b)))["__init__"]
+    )
+    bound = signature.bind_partial(None, *arguments, **keywords)
+    bound.apply_defaults()
+    named = {}
+    for name, value in list(bound.arguments.items())[1:]:
+        kind = signature.parameters[name].kind
+        if kind is inspect.Parameter.VAR_POSITIONAL and value:
+            raise UsageError(
+                f"Pass {cls.__name__}'s arguments by name, so that they can be stored."
+            )
+        if kind is not inspect.Parameter.VAR_POSITIONAL:
+            named.update(value if kind is inspect.Parameter.VAR_KEYWORD else {name: value})
+    try:
+        return to_plain(named)
+    except TypeError as error:
+        raise UsageError(
+            f"{cls.__name__}'s arguments are stored in model.yml, but {error}. "
+            "Make such objects inside build_net()."
+        ) from error

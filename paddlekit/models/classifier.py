@@ -1,0 +1,126 @@
+"""What all classifiers share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle.nn import functional
+
+from paddlekit.core.sample import Batch, Sample, stack_images
+from paddlekit.datasets.base import Dataset
+from paddlekit.engine.hooks import Hook
+from paddlekit.engine.settings import TrainSettings, training_signature
+from paddlekit.errors import DataError, UsageError
+from paddlekit.inference.methods import Classifies
+from paddlekit.metrics.classification import TOP_K, ranked_classes
+from paddlekit.models.base import BaseAPI
+from paddlekit.parallel.devices import Devices
+from paddlekit.transforms.mixing import mix_batch
+from paddlekit.utils.atomic import PathLike
+
+
+class BaseClassifier(BaseAPI, Classifies):
+    """Subclass it with a `build_net` whose network gives [N, num_classes] logits."""
+
+    model_type = "classifier"
+
+    def __init__(self, num_classes: int = 1000, input_channel: int = 3) -> None:
+        super().__init__(num_classes, input_channel)
+
+    @training_signature
+    def train(
+        self,
+        num_epochs: int,
+        train_dataset: Dataset,
+        train_batch_size: int = 64,
+        eval_dataset: Dataset | None = None,
+        save_interval_epochs: int = 1,
+        log_interval_steps: int = 2,
+        save_dir: PathLike = "output",
+        pretrain_weights: PathLike | None = "IMAGENET",
+        optimizer: Any = None,
+        learning_rate: float = 0.025,
+        warmup_steps: int = 0,
+        warmup_start_lr: float = 0.0,
+        lr_decay_epochs: Sequence[float] = [30, 60, 90],
+        lr_decay_gamma: float = 0.1,
+        use_vdl: bool = False,
+        sensitivities_file: PathLike | None = None,
+        eval_metric_loss: float = 0.05,
+        early_stop: bool = False,
+        early_stop_patience: int = 5,
+        resume_checkpoint: PathLike | None = None,
+        *,
+        seed: int | None = None,
+        devices: Devices = "auto",
+        compile: bool | str = "auto",
+        amp: bool = False,
+        sync_bn: bool = False,
+        rank_timeout: float = 600.0,
+        lr_schedule: str = "piecewise",
+        lr_decay_power: float = 0.9,
+        warmup: str = "linear",
+        weight_decay: float = 1e-4,
+        clip_grad_norm: float | None = None,
+        accumulate_steps: int = 1,
+        freeze: str | Sequence[str] = (),
+        freeze_bn: bool = False,
+        use_ema: bool = False,
+        ema_decay: float = 0.9998,
+        early_stop_threshold: float = 1e-4,
+        save_interval_steps: int | None = None,
+        keep_checkpoints: int | None = None,
+        save_optimizer: bool = True,
+        callbacks: Sequence[Hook] = (),
+        label_smoothing: float = 0.0,
+        mixup_alpha: float = 0.0,
+        cutmix_alpha: float = 0.0,
+    ) -> None:
+        """Train, writing `epoch_N/` and `best_model/` under `save_dir`.
+
+        A model that already has weights keeps them unless `pretrain_weights` is passed. With
+        `resume_checkpoint`, arguments that are not passed are those of the resumed run.
+        docs/training.md explains each argument.
+        """
+
+    def collate(
+        self, samples: list[Sample], rng: np.random.Generator, settings: TrainSettings | None
+    ) -> Batch:
+        """The targets are `label`, the class ids, and `distribution`, what the loss aims at."""
+        for sample in samples:
+            if sample.label not in range(self.num_classes):
+                raise DataError(
+                    f"{sample.name} has the label {sample.label!r} after the transforms, which is "
+                    f"not a class id below {self.num_classes}."
+                )
+        images, labels = stack_images(samples), np.array([s.label for s in samples], np.int64)
+        smoothing = settings.label_smoothing if settings else 0.0
+        distribution = np.full((len(samples), self.num_classes), smoothing / self.num_classes)
+        distribution[np.arange(len(samples)), labels] += 1 - smoothing
+        if settings and (settings.mixup_alpha or settings.cutmix_alpha):
+            images, distribution = mix_batch(
+                images, distribution, settings.mixup_alpha, settings.cutmix_alpha, rng
+            )
+        targets = {"label": labels, "distribution": distribution.astype(np.float32)}
+        return Batch(images, samples, targets)
+
+    def loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
+        distribution = batch.targets["distribution"]
+        if not paddle.is_tensor(outputs) or outputs.shape != list(distribution.shape):
+            raise UsageError(
+                f"The network must give logits of shape {list(distribution.shape)} for this "
+                f"batch, not {getattr(outputs, 'shape', type(outputs).__name__)}."
+            )
+        logits = outputs.astype("float32")
+        surprise = -functional.log_softmax(logits) * paddle.to_tensor(distribution)
+        k = min(TOP_K, self.num_classes)
+        hits = ranked_classes(logits.numpy())[:, :k] == distribution.argmax(axis=1)[:, None]
+        return {
+            "loss": surprise.sum() / len(distribution),
+            "acc1": hits[:, 0].mean(),
+            f"acc{k}": hits.any(axis=1).mean(),
+        }
+
+    def decode(self, outputs: Any) -> list[paddle.Tensor]:
+        return [functional.softmax(outputs)]

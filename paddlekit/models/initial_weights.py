@@ -1,0 +1,81 @@
+"""Gives a model the weights that it starts training from."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import paddle
+
+from paddlekit.core import folder as files
+from paddlekit.errors import ModelError, UsageError
+from paddlekit.utils import checks, logging
+from paddlekit.weights.state import State, assign, load_state, read_state
+
+if TYPE_CHECKING:
+    from paddlekit.models.base import BaseAPI
+
+_PUBLISHED_NAMES = ("IMAGENET", "COCO", "CITYSCAPES", "BAIDU10W")
+
+
+def initialise(model: "BaseAPI", source: object, seed: int | None) -> None:
+    state, name = (None, "") if source is None else _read(model, source)
+    if seed is not None and not model.has_weights:
+        _draw_again(model, seed)
+    if state is not None:
+        earlier_variant = model.card.variant
+        model.set_variant(model.variant_of(state))
+        try:
+            load_state(model.net, state, name, head=_head_names(model))
+        except ModelError:
+            model.set_variant(earlier_variant)
+            raise
+        model.card.completed_epochs, model.card.eval_metrics = 0, {}
+        logging.info(f"Loaded {name}.")
+    model.mark_weights_chosen()
+
+
+def _draw_again(model: "BaseAPI", seed: int) -> None:
+    earlier = paddle.get_rng_state()
+    paddle.seed(seed % 2**31 + 1)  # to Paddle, 0 means unseeded
+    try:
+        if not model.is_built:
+            model.net  # noqa: B018 - builds it
+            return
+        # Copied in, because a user's optimizer may already hold the parameters.
+        fresh = model.build_net().state_dict()
+        for name, tensor in model.net.state_dict().items():
+            assign(tensor, fresh[name].numpy())
+    finally:
+        paddle.set_rng_state(earlier)
+
+
+def _head_names(model: "BaseAPI") -> list[str]:
+    """The tensors of the last layer that has a place for each class."""
+    tensors = model.net.state_dict()
+    sized = [name for name, tensor in tensors.items() if model.num_classes in tensor.shape]
+    layer = sized[-1].rpartition(".")[0] if sized else None
+    return [name for name in tensors if name.rpartition(".")[0] == layer]
+
+
+def _read(model: "BaseAPI", source: object) -> tuple[State, str]:
+    if weights := model.published_weights(source):
+        return weights.load(), weights.repository
+    if not isinstance(source, str | os.PathLike):
+        raise UsageError(f"pretrain_weights must be a name, a path or None, not {source!r}.")
+    path = Path(source)
+    if isinstance(source, str) and source.upper() in _PUBLISHED_NAMES and not path.is_file():
+        raise ModelError(
+            f"This version has no {source} weights for {model.card.model}. ResNet18 and ResNet50 "
+            "have IMAGENET weights. Use one of them, give a weights file or checkpoint folder, or "
+            "train from scratch with pretrain_weights=None (--pretrain-weights none)."
+        )
+    if not path.exists():
+        raise ModelError(
+            f"pretrain_weights {path} does not exist.{checks.did_you_mean(str(source), model.weights)}"
+            " Check the path."
+        )
+    if path.is_dir():
+        if files.open_model_folder(path)[1].kind != "checkpoint":
+            raise ModelError(f"{path} is an export. Give a checkpoint, such as best_model.")
+        path /= files.WEIGHTS
+    return model.convert_state(read_state(path)), str(path)

@@ -1,0 +1,37 @@
+"""MobileNetV2 (Sandler et al., 2018). As in Paddle's checkpoints, the first block also expands."""
+
+from paddle import nn
+from paddle.nn.functional import relu6
+
+from paddlekit.models.classifier import BaseClassifier
+from paddlekit.nn.backbone import Backbone, ClassifierNetwork
+from paddlekit.nn.layers import ConvNorm, InvertedResidual
+
+# Expansion, channels, blocks, and the first block's stride.
+_STAGES = (
+    (1, 16, 1, 1),
+    (6, 24, 2, 2),
+    (6, 32, 3, 2),
+    (6, 64, 4, 2),
+    (6, 96, 3, 1),
+    (6, 160, 3, 2),
+    (6, 320, 1, 1),
+)
+_STEM_WIDTH, _NECK_WIDTH = 32, 1280
+
+
+def mobilenet_v2_backbone(input_channel: int = 3) -> Backbone:
+    stem = ConvNorm(input_channel, _STEM_WIDTH, 3, 2, activation=relu6)
+    blocks, channels = [], _STEM_WIDTH
+    for expansion, width, count, first_stride in _STAGES:
+        for stride in [first_stride] + [1] * (count - 1):
+            blocks.append(InvertedResidual(channels, channels * expansion, width, 3, stride, relu6))
+            channels = width
+    return Backbone(stem, 2, blocks)
+
+
+class MobileNetV2(BaseClassifier):
+    def build_net(self) -> nn.Layer:
+        backbone = mobilenet_v2_backbone(self.card.input_channel)
+        neck = ConvNorm(backbone.channels[-1], _NECK_WIDTH, 1, activation=relu6)
+        return ClassifierNetwork(backbone, _NECK_WIDTH, self.num_classes, neck)

@@ -1,0 +1,72 @@
+"""MobileNetV3 (Howard et al., 2019), in the form of Paddle's checkpoints."""
+
+from typing import ClassVar
+
+from paddle import nn
+from paddle.nn.functional import hardswish, relu
+
+from paddlekit.models.classifier import BaseClassifier
+from paddlekit.nn.backbone import Backbone, ClassifierNetwork
+from paddlekit.nn.layers import Conv2D, ConvNorm, InvertedResidual
+
+# Hidden channels, output channels, kernel, stride, activation, squeeze-and-excite.
+_BLOCKS = {
+    "small": (
+        (16, 16, 3, 2, relu, True),
+        (72, 24, 3, 2, relu, False),
+        (88, 24, 3, 1, relu, False),
+        (96, 40, 5, 2, hardswish, True),
+        *[(240, 40, 5, 1, hardswish, True)] * 2,
+        (120, 48, 5, 1, hardswish, True),
+        (144, 48, 5, 1, hardswish, True),
+        (288, 96, 5, 2, hardswish, True),
+        *[(576, 96, 5, 1, hardswish, True)] * 2,
+    ),
+    "large": (
+        (16, 16, 3, 1, relu, False),
+        (64, 24, 3, 2, relu, False),
+        (72, 24, 3, 1, relu, False),
+        (72, 40, 5, 2, relu, True),
+        *[(120, 40, 5, 1, relu, True)] * 2,
+        (240, 80, 3, 2, hardswish, False),
+        (200, 80, 3, 1, hardswish, False),
+        *[(184, 80, 3, 1, hardswish, False)] * 2,
+        (480, 112, 3, 1, hardswish, True),
+        (672, 112, 3, 1, hardswish, True),
+        (672, 160, 5, 2, hardswish, True),
+        *[(960, 160, 5, 1, hardswish, True)] * 2,
+    ),
+}
+_STEM_WIDTH, _NECK_EXPANSION, _EMBEDDING_WIDTH, _DROPOUT = 16, 6, 1280, 0.2
+
+
+def mobilenet_v3_backbone(size: str, input_channel: int = 3) -> Backbone:
+    stem = ConvNorm(input_channel, _STEM_WIDTH, 3, 2, activation=hardswish)
+    blocks, channels = [], _STEM_WIDTH
+    for row in _BLOCKS[size]:
+        blocks.append(InvertedResidual(channels, *row))
+        channels = blocks[-1].out_channels
+    return Backbone(stem, 2, blocks)
+
+
+class _MobileNetV3(BaseClassifier):
+    size: ClassVar[str]
+
+    def build_net(self) -> nn.Layer:
+        backbone = mobilenet_v3_backbone(self.size, self.card.input_channel)
+        width = backbone.channels[-1] * _NECK_EXPANSION
+        neck = ConvNorm(backbone.channels[-1], width, 1, activation=hardswish)
+        embedding = nn.Sequential(
+            Conv2D(width, _EMBEDDING_WIDTH, 1, bias_attr=False),
+            nn.Hardswish(),
+            nn.Dropout(_DROPOUT, mode="downscale_in_infer"),
+        )
+        return ClassifierNetwork(backbone, _EMBEDDING_WIDTH, self.num_classes, neck, embedding)
+
+
+class MobileNetV3_small(_MobileNetV3):
+    size = "small"
+
+
+class MobileNetV3_large(_MobileNetV3):
+    size = "large"

@@ -1,0 +1,128 @@
+"""ResNet (He et al., 2015), with the stride in each block's 3x3 convolution."""
+
+import re
+from typing import Any, ClassVar
+
+import paddle
+from paddle import nn
+from paddle.nn.functional import relu
+
+from paddlekit.errors import ModelError
+from paddlekit.models.classifier import BaseClassifier
+from paddlekit.nn.backbone import Backbone, ClassifierNetwork
+from paddlekit.nn.layers import ConvNorm
+from paddlekit.nn.programs import device_of, on_device
+from paddlekit.weights.pretrained import Weights
+from paddlekit.weights.state import State
+
+_BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
+_STEM_WIDTH = 64
+
+
+class ResidualBlock(nn.Layer):
+    def __init__(
+        self, in_channels: int, width: int, stride: int, bottleneck: bool, project: bool
+    ) -> None:
+        super().__init__()
+        self.stride, self.out_channels = stride, width * 4 if bottleneck else width
+        if bottleneck:
+            self.convs = nn.Sequential(
+                ConvNorm(in_channels, width, 1, activation=relu),
+                ConvNorm(width, width, 3, stride, activation=relu),
+                ConvNorm(width, self.out_channels, 1),
+            )
+        else:
+            self.convs = nn.Sequential(
+                ConvNorm(in_channels, width, 3, stride, activation=relu), ConvNorm(width, width, 3)
+            )
+        self.shortcut = (
+            ConvNorm(in_channels, self.out_channels, 1, stride) if project else nn.Identity()
+        )
+
+    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
+        return relu(self.convs(x) + self.shortcut(x))
+
+
+def resnet_backbone(depth: int, input_channel: int = 3) -> Backbone:
+    stem = nn.Sequential(
+        ConvNorm(input_channel, _STEM_WIDTH, 7, 2, activation=relu), nn.MaxPool2D(3, 2, padding=1)
+    )
+    blocks, channels = [], _STEM_WIDTH
+    for stage, count in enumerate(_BLOCKS[depth]):
+        for position in range(count):
+            stride = 2 if stage and not position else 1
+            width = _STEM_WIDTH << stage
+            blocks.append(ResidualBlock(channels, width, stride, depth >= 50, project=not position))
+            channels = blocks[-1].out_channels
+    return Backbone(stem, 4, blocks)
+
+
+def _from_torch(state: State) -> State:
+    """The names and layouts of timm and torchvision, as ours."""
+    kinds = {"conv": "conv", "bn": "norm"}
+    renamed = {}
+    for name, array in state.items():
+        if name.endswith("num_batches_tracked"):
+            continue
+        name = re.sub(r"^(conv|bn)1\.", lambda m: f"backbone.stem.0.{kinds[m[1]]}.", name)
+        name = re.sub(r"^layer(\d)\.", lambda m: f"backbone.stages.{int(m[1]) - 1}.", name)
+        name = re.sub(
+            r"\.(conv|bn)(\d)\.", lambda m: f".convs.{int(m[2]) - 1}.{kinds[m[1]]}.", name
+        )
+        name = name.replace("downsample.0", "shortcut.conv").replace(
+            "downsample.1", "shortcut.norm"
+        )
+        name = name.replace("running_mean", "_mean").replace("running_var", "_variance")
+        renamed[re.sub(r"^fc\.", "head.", name)] = array.T if name == "fc.weight" else array
+    return renamed
+
+
+class _ResNet(BaseClassifier):
+    depth: ClassVar[int]
+
+    def build_net(self) -> nn.Layer:
+        backbone = resnet_backbone(self.depth, self.card.input_channel)
+        return ClassifierNetwork(backbone, backbone.channels[-1], self.num_classes)
+
+    def convert_state(self, state: State) -> State:
+        return _from_torch(state) if "bn1.running_mean" in state else state
+
+
+class _BasicResNet(_ResNet):
+    """Paddle's checkpoints have a projection in the first block's shortcut, and timm's don't."""
+
+    def __init__(self, num_classes: int = 1000, input_channel: int = 3) -> None:
+        super().__init__(num_classes, input_channel)
+        self.card.variant = {"first_shortcut": "projection"}
+
+    def variant_of(self, state: State) -> dict[str, Any]:
+        projects = "backbone.stages.0.0.shortcut.conv.weight" in state
+        return {"first_shortcut": "projection" if projects else "identity"}
+
+    def set_variant(self, variant: dict[str, Any]) -> None:
+        if variant.get("first_shortcut") not in ("projection", "identity"):
+            raise ModelError(f"model.yml has the unknown variant {variant}. Restore the file.")
+        if variant != self.card.variant:
+            projects = variant["first_shortcut"] == "projection"
+            with on_device(device_of(self.net)):
+                shortcut = ConvNorm(_STEM_WIDTH, _STEM_WIDTH, 1) if projects else nn.Identity()
+            self.net.backbone.stages[0][0].shortcut = shortcut
+        super().set_variant(variant)
+
+
+class ResNet18(_BasicResNet):
+    depth = 18
+    weights: ClassVar = {"IMAGENET": Weights("timm/resnet18.a1_in1k", "Apache-2.0", _from_torch)}
+
+
+class ResNet34(_BasicResNet):
+    depth = 34
+
+
+class ResNet50(_ResNet):
+    depth = 50
+    weights: ClassVar = {"IMAGENET": Weights("timm/resnet50.a1_in1k", "Apache-2.0", _from_torch)}
+
+
+class ResNet101(_ResNet):
+    depth = 101

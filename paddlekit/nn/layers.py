@@ -1,0 +1,124 @@
+"""Building blocks that the model families share."""
+
+from collections.abc import Callable
+
+import paddle
+from paddle import nn
+from paddle.nn import functional
+
+from paddlekit.nn import onednn
+
+Activation = Callable[[paddle.Tensor], paddle.Tensor]
+
+
+class Conv2D(nn.Conv2D):
+    """Paddle's layer, faster on a CPU in eager mode. Compiled programs get Paddle's operator."""
+
+    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
+        if paddle.in_dynamic_mode():
+            return self._tuned_forward(x)
+        return nn.Conv2D.forward(self, x)
+
+    def _tuned_forward(self, x: paddle.Tensor) -> paddle.Tensor:
+        padding = self._updated_padding
+        is_plain = (
+            self._padding_mode == "zeros"
+            and self._padding_algorithm == "EXPLICIT"
+            and self._data_format == "NCHW"
+            and len(padding) == 2
+        )
+        if not is_plain or not x.place.is_cpu_place():
+            return nn.Conv2D.forward(self, x)
+        geometry = onednn.Geometry(
+            tuple(self._stride), tuple(padding), tuple(self._dilation), self._groups
+        )
+        y = onednn.conv2d(x, self.weight, geometry)
+        if y is None:
+            y = functional.conv2d(x, self.weight, None, *geometry)
+        # Paddle's layer adds the bias as [1, C, 1, 1], which takes a far slower path.
+        return y if self.bias is None else y + self.bias.reshape([-1, 1, 1])
+
+
+def use_tuned_convolutions(network: nn.Layer) -> None:
+    """Give a user's network the fast convolution. Its parameters and results stay the same."""
+    for layer in network.sublayers(include_self=True):
+        if type(layer) is nn.Conv2D:
+            layer.__class__ = Conv2D
+
+
+class ConvNorm(nn.Layer):
+    """Convolution with 'same' padding, BatchNorm and an optional activation."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int,
+        stride: int = 1,
+        *,
+        groups: int = 1,
+        activation: Activation | None = None,
+    ) -> None:
+        super().__init__()
+        self.conv = Conv2D(
+            in_channels,
+            out_channels,
+            kernel_size,
+            stride,
+            padding=kernel_size // 2,
+            groups=groups,
+            bias_attr=False,
+        )
+        self.norm = nn.BatchNorm2D(out_channels)
+        self.activation = activation
+
+    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
+        x = self.norm(self.conv(x))
+        return x if self.activation is None else self.activation(x)
+
+
+def global_average(x: paddle.Tensor) -> paddle.Tensor:
+    """[N, C, H, W] to [N, C, 1, 1]. Pooling is much faster than `mean` on a CPU."""
+    return functional.adaptive_avg_pool2d(x, 1)
+
+
+class SqueezeExcite(nn.Layer):
+    """Channel attention, with the gate slope of Paddle's MobileNetV3 checkpoints."""
+
+    def __init__(self, channels: int, reduction: int = 4) -> None:
+        super().__init__()
+        self.reduce = Conv2D(channels, channels // reduction, 1)
+        self.expand = Conv2D(channels // reduction, channels, 1)
+
+    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
+        gate = self.expand(functional.relu(self.reduce(global_average(x))))
+        return x * functional.hardsigmoid(gate, slope=0.2, offset=0.5)
+
+
+class InvertedResidual(nn.Layer):
+    """The MobileNet block: widen, filter each channel, narrow."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        out_channels: int,
+        kernel_size: int,
+        stride: int,
+        activation: Activation,
+        squeeze: bool = False,
+    ) -> None:
+        super().__init__()
+        hidden = hidden_channels
+        self.expand = ConvNorm(in_channels, hidden, 1, activation=activation)
+        self.depthwise = ConvNorm(
+            hidden, hidden, kernel_size, stride, groups=hidden, activation=activation
+        )
+        self.attention = SqueezeExcite(hidden) if squeeze else nn.Identity()
+        self.project = ConvNorm(hidden, out_channels, 1)
+        self.stride, self.out_channels = stride, out_channels
+        self.residual = stride == 1 and in_channels == out_channels
+
+    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
+        y = self.project(self.attention(self.depthwise(self.expand(x))))
+        return x + y if self.residual else y

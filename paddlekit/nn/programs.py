@@ -1,0 +1,102 @@
+"""A network as a train or test program, eager or compiled."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import paddle
+from paddle import nn
+
+from paddlekit.utils import cpu
+from paddlekit.utils.threads import on_steady_thread
+
+
+class Decoded(nn.Layer):
+    """A network followed by `decode`, with the one-argument `forward` that tracing needs."""
+
+    def __init__(self, network: nn.Layer, decode: Callable[[Any], Any] | None = None) -> None:
+        super().__init__()
+        self.network = network
+        self.decode = decode
+
+    def forward(self, image: paddle.Tensor) -> Any:
+        outputs = self.network(image)
+        return outputs if self.decode is None else self.decode(outputs)
+
+
+def image_spec(channels: int, fixed_shape: list[int] | None) -> list[Any]:
+    """Free batch and image sizes, so that a new shape is not traced again."""
+    width, height = fixed_shape or (None, None)
+    return [paddle.static.InputSpec([None, channels, height, width], "float32", "image")]
+
+
+def use_all_cores() -> None:
+    """Paddle starts with one thread. The setting is per calling thread."""
+    if cpu.tuning_enabled():
+        paddle.base.core.set_num_threads(cpu.usable_cores())
+
+
+@contextlib.contextmanager
+def in_mode(layer: nn.Layer, training: bool) -> Iterator[None]:
+    """Put every sublayer in one mode, then each back in its own."""
+    modes = [(sublayer, sublayer.training) for sublayer in layer.sublayers(include_self=True)]
+    changed = [sublayer for sublayer, mode in modes if mode != training]
+    tracer = paddle.base.framework._dygraph_tracer()
+    tracer_mode, tracer._train_mode = tracer._train_mode, training
+    for sublayer in changed:
+        sublayer.training = training
+    try:
+        yield
+    finally:
+        tracer._train_mode = tracer_mode
+        for sublayer in changed:
+            sublayer.training = not training
+
+
+@contextlib.contextmanager
+def on_device(device: str) -> Iterator[None]:
+    """Make new tensors on `device`."""
+    previous = paddle.get_device()
+    if previous != device:
+        paddle.set_device(device)
+    try:
+        yield
+    finally:
+        if previous != device:
+            paddle.set_device(previous)
+
+
+def device_of(network: nn.Layer) -> str:
+    place = next((parameter.place for parameter in network.parameters()), None)
+    return f"gpu:{place.gpu_device_id()}" if place is not None and place.is_gpu_place() else "cpu"
+
+
+class Program:
+    """Call it with an NCHW batch. It shares the network's parameters."""
+
+    def __init__(self, layer: Decoded, training: bool, input_spec: list[Any] | None = None) -> None:
+        """With an `input_spec`, the layer is compiled."""
+        self.layer, self.training, self.compiled = layer, training, input_spec is not None
+        if self.compiled:
+            paddle.jit.to_static(layer, input_spec=input_spec, full_graph=True, backend=None)
+
+    def __call__(self, images: Any) -> Any:
+        use_all_cores()
+        with (
+            on_device(device_of(self.layer)),
+            in_mode(self.layer, self.training),
+            paddle.set_grad_enabled(self.training),
+        ):
+            return self.layer(images if paddle.is_tensor(images) else paddle.to_tensor(images))
+
+    def run(self, images: np.ndarray) -> list[np.ndarray]:
+        """As a runner for the prediction pipeline."""
+        return on_steady_thread(lambda: [output.numpy() for output in self(images)])
+
+
+class Programs(NamedTuple):
+    """`train` gives the raw outputs that the loss takes. `test` gives what an export gives."""
+
+    train: Program
+    test: Program

@@ -1,0 +1,107 @@
+"""The life of one rank: load the job, run it, report, and wait to be ended."""
+
+import contextlib
+import ctypes
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from paddlekit.parallel import handover
+from paddlekit.parallel.watchdog import STARTUP_SECONDS, Watchdog
+from paddlekit.utils import logging
+from paddlekit.utils.signals import StopSignals
+
+WORKER_VARIABLE = "PADDLEKIT_WORKER"
+_PR_SET_PDEATHSIG = 1
+
+
+@dataclass(frozen=True)
+class Rank:
+    """What a job is told about the process that runs it."""
+
+    index: int
+    world_size: int
+    device: str
+    watchdog: Watchdog
+    signals: StopSignals
+
+
+@dataclass(frozen=True)
+class Failure:
+    time: float
+    trace: str
+    error: bytes | None  # pickled, if it could be
+    while_loading: bool
+
+
+def report_path(folder: Path, rank: int) -> Path:
+    return folder / f"report-{rank}"
+
+
+def stack_path(folder: Path, rank: int) -> Path:
+    return folder / f"stack-{rank}"
+
+
+def _die_with_parent() -> threading.Thread:
+    if sys.platform == "linux":  # works even while native code holds the GIL
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    # Only the parent holds the other end of stdin. The job itself must not read from it.
+    lifeline = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+    def watch() -> None:
+        os.read(lifeline, 1)
+        os._exit(0)
+
+    thread = threading.Thread(target=watch, daemon=True)
+    thread.start()
+    return thread
+
+
+def _failure(error: BaseException, while_loading: bool) -> Failure:
+    pickled = None
+    with contextlib.suppress(Exception):
+        pickled = handover.dumps(error)
+    return Failure(time.time(), "".join(traceback.format_exception(error)), pickled, while_loading)
+
+
+def main(
+    folder_name: str, rank: str, world_size: str, device: str, timeout: str, level: str
+) -> None:
+    lifeline, folder, index = _die_with_parent(), Path(folder_name), int(rank)
+    logging.set_level(int(level))
+    with StopSignals() as signals, stack_path(folder, index).open("w") as stack:
+        watchdog = Watchdog(float(timeout), stack.fileno())
+        watchdog.tick(STARTUP_SECONDS)
+        job: Any = None
+        try:
+            job = pickle.loads(_take_job(folder, index))
+            report = handover.dumps(job(Rank(index, int(world_size), device, watchdog, signals)))
+        except BaseException as error:  # noqa: BLE001 - the parent raises it
+            report = pickle.dumps(_failure(error, while_loading=job is None))
+        watchdog.stop()
+        sys.stdout.flush()
+        unfinished = report_path(folder, index).with_suffix(".tmp")
+        unfinished.write_bytes(report)
+        unfinished.rename(report_path(folder, index))
+        # Leaving now would break the peers' connections and bury this report under their errors.
+        lifeline.join()
+
+
+def job_path(folder: Path, rank: int) -> Path:
+    return folder / f"job-{rank}"
+
+
+def _take_job(folder: Path, rank: int) -> bytes:
+    # The job holds the weights. Deleting it now leaves nothing large if the parent is killed.
+    path = job_path(folder, rank)
+    job = path.read_bytes()
+    path.unlink()
+    return job

@@ -1,0 +1,39 @@
+"""Scores any model folder on a dataset folder. An ONNX export needs no Paddle."""
+
+from typing import Any
+
+from paddlekit.datasets.imagenet import ClassificationDataset
+from paddlekit.datasets.layouts import read_folder
+from paddlekit.errors import DataError
+from paddlekit.loading import load_model
+from paddlekit.parallel.devices import Devices
+from paddlekit.utils import logging
+from paddlekit.utils.atomic import PathLike
+
+
+def evaluate_folder(
+    model_dir: PathLike, data: PathLike, split: str, batch_size: int, devices: Devices | None
+) -> tuple[dict[str, float], dict[str, Any]]:
+    """Metrics and details on `split`, or on 'all' splits together.
+
+    Where training drew its val split in memory, the same split is drawn again.
+    """
+    model, found = load_model(model_dir), read_folder(data)
+    if split == "all":
+        entries = [entry for part in found.splits.values() for entry in part]
+    else:
+        recipe = model.card.recipe
+        found = found.with_val_split(recipe.get("split_seed", 0))
+        if split not in found.splits:
+            raise DataError(
+                f"{found.root} has no {split} split. Use --split {' or '.join(found.splits)}."
+            )
+        if found.split_digest and found.split_digest != recipe.get("split_digest"):
+            logging.warning(
+                f"{found.root} has no val split and is not what this model was trained on, so a "
+                "new split is drawn. Use --split all to score every image."
+            )
+        entries = found.splits[split]
+    dataset = ClassificationDataset(entries, found.labels, model.pipeline().arranged(None, "eval"))
+    logging.info(f"Evaluating {model.card.model} on {len(dataset)} images ({split}).")
+    return model.evaluate(dataset, batch_size, return_details=True, devices=devices)

@@ -1,0 +1,99 @@
+"""Transforms to and from their entries in model.yml, for each type of model."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from paddlekit.errors import ModelError, UsageError
+from paddlekit.transforms import classification
+from paddlekit.transforms.base import Arrange, Chain, Transform, step_name
+from paddlekit.utils import checks
+
+USERS_STEP = "Custom"  # stands in model.yml for code, which is never stored
+
+
+class _Family(NamedTuple):
+    compose: type[Chain]
+    arrange: type[Arrange]
+    steps: Sequence[type[Transform]]
+    module: str
+
+
+_FAMILIES = {
+    "classifier": _Family(
+        classification.Compose,
+        classification.ArrangeClassifier,
+        classification.STEPS,
+        "paddlekit.cls.transforms",
+    ),
+}
+
+
+def _family(model_type: str) -> _Family:
+    return _FAMILIES[checks.one_of("model_type", model_type, _FAMILIES)]
+
+
+def describe_transforms(model_type: str, transforms: Chain) -> list[dict[str, Any]]:
+    """The entries for model.yml. A user's own step is recorded by name only."""
+    known = _family(model_type).steps
+    return [
+        {step_name(step): step.arguments()}
+        if isinstance(step, Transform) and type(step) in known
+        else {USERS_STEP: {"name": step_name(step)}}
+        for step in transforms.transforms
+        if not isinstance(step, Arrange)
+    ]
+
+
+def build_transforms(
+    model_type: str, transforms_info: Sequence[dict[str, Any]], to_rgb: bool = True
+) -> Chain:
+    """A `Compose` from the `Transforms` entries of a model.yml."""
+    family = _family(model_type)
+    known = {step.__name__: step for step in (*family.steps, family.arrange)}
+    steps = []
+    for entry in transforms_info:
+        if not isinstance(entry, dict) or len(entry) != 1:
+            raise ModelError(f"A transform's entry must be {{name: arguments}}, not {entry!r}.")
+        ((name, arguments),) = entry.items()
+        if name == USERS_STEP:
+            raise ModelError(
+                f"This model was evaluated with a step of your own ({arguments}), and model.yml "
+                "stores no code. Pass the same transforms with transforms=."
+            )
+        try:
+            steps.append(known[checks.one_of("A transform", name, known)](**(arguments or {})))
+        except (TypeError, UsageError) as error:
+            raise ModelError(f"The transform entry {entry!r} is wrong: {error}") from error
+    chain = family.compose(steps)
+    chain.to_rgb = to_rgb
+    return chain
+
+
+def arrange_transforms(
+    model_type: str, class_name: str, transforms: Chain, mode: str = "train", input_channel: int = 3
+) -> None:
+    """End `transforms`, in place, with the Arrange step for this type of model and mode."""
+    family = _checked_family(model_type, transforms, class_name)
+    steps = [step for step in transforms.transforms if not isinstance(step, Arrange)]
+    transforms.transforms = [*steps, family.arrange(mode)]
+    transforms.input_channel = input_channel
+
+
+def arranged_copy(
+    model_type: str, class_name: str, transforms: Chain, mode: str, input_channel: int
+) -> Chain:
+    """As `arrange_transforms`, leaving the caller's object as it is."""
+    _checked_family(model_type, transforms, class_name)
+    duplicate = transforms.copy()
+    arrange_transforms(model_type, class_name, duplicate, mode, input_channel)
+    return duplicate
+
+
+def _checked_family(model_type: str, transforms: Any, class_name: str) -> _Family:
+    family = _family(model_type)
+    if not isinstance(transforms, family.compose):
+        raise UsageError(
+            f"{class_name} needs transforms made with {family.module}.Compose([...]), "
+            f"not a {type(transforms).__name__}."
+        )
+    return family

@@ -1,0 +1,152 @@
+"""The steps that several tasks have. Each task's module gives them its own defaults."""
+
+import math
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from paddlekit.core.sample import Sample
+from paddlekit.errors import UsageError
+from paddlekit.transforms import geometry
+from paddlekit.transforms.base import Transform
+from paddlekit.utils import checks
+
+_RGB_TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
+
+
+def _numbers(name: str, values: Sequence[float]) -> list[float]:
+    if not isinstance(values, list | tuple | np.ndarray) or len(values) == 0:
+        raise UsageError(f"{name} must be a list with a number for each channel, not {values!r}.")
+    return [checks.number(name, value, -math.inf) for value in values]
+
+
+class Normalize(Transform):
+    """Scale min_val..max_val to 0..1, subtract the mean, divide by the standard deviation."""
+
+    def __init__(
+        self,
+        mean: Sequence[float],
+        std: Sequence[float],
+        min_val: Sequence[float],
+        max_val: Sequence[float],
+    ) -> None:
+        self.mean, self.std = _numbers("mean", mean), _numbers("std", std)
+        self.min_val, self.max_val = _numbers("min_val", min_val), _numbers("max_val", max_val)
+        if 0 in self.std or any(hi <= lo for lo, hi in zip(min_val, max_val, strict=False)):
+            raise UsageError("Normalize needs a std other than 0, and max_val above min_val.")
+        self.white_level = max(self.max_val)
+
+    def _per_channel(self, name: str, channels: int) -> np.ndarray:
+        values = getattr(self, name)
+        if len(values) == channels:
+            return np.array(values)
+        if len(set(values)) == 1:
+            return np.full(channels, values[0])
+        raise UsageError(f"Normalize has {len(values)} values of {name} for {channels} channels.")
+
+    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        height, width, channels = sample.image.shape
+        mean, std, low, high = (
+            self._per_channel(name, channels) for name in ("mean", "std", "min_val", "max_val")
+        )
+        scale = 1 / ((high - low) * std)
+        shift = -low * scale - mean / std
+        # Whole rows at once: NumPy is slow when it broadcasts over a last axis of 3.
+        rows = geometry.as_float(sample.image).reshape(height, -1)
+        rows = rows * np.tile(scale.astype(np.float32), width)
+        rows += np.tile(shift.astype(np.float32), width)
+        return sample.with_image(rows.reshape(height, width, channels))
+
+
+class ResizeByShort(Transform):
+    """Scale the short side to `short_size`, or the long one to a positive `max_size` if less."""
+
+    def __init__(self, short_size: int, max_size: int) -> None:
+        self.short_size = checks.whole_number("short_size", short_size)
+        self.max_size = checks.whole_number("max_size", max_size, -1)
+
+    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        scale = self.short_size / min(sample.size)
+        if 0 < self.max_size < round(scale * max(sample.size)):
+            scale = self.max_size / max(sample.size)
+        width, height = (max(1, round(side * scale)) for side in sample.size)
+        return geometry.resize(sample, (width, height))
+
+
+class RandomFlip(Transform):
+    """Mirror the image with probability `prob`."""
+
+    horizontal: bool
+
+    def __init__(self, prob: float) -> None:
+        self.prob = checks.number("prob", prob, 0, 1)
+
+    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        return geometry.flip(sample, self.horizontal) if rng.random() < self.prob else sample
+
+
+class RandomDistort(Transform):
+    """Change brightness, contrast, saturation and hue (in degrees), in a random order.
+
+    Values are not clipped. Saturation and hue apply only to images of three channels.
+    """
+
+    def __init__(
+        self,
+        brightness_range: float,
+        brightness_prob: float,
+        contrast_range: float,
+        contrast_prob: float,
+        saturation_range: float,
+        saturation_prob: float,
+        hue_range: float,
+        hue_prob: float,
+    ) -> None:
+        self.brightness_range = checks.number("brightness_range", brightness_range)
+        self.brightness_prob = checks.number("brightness_prob", brightness_prob, 0, 1)
+        self.contrast_range = checks.number("contrast_range", contrast_range)
+        self.contrast_prob = checks.number("contrast_prob", contrast_prob, 0, 1)
+        self.saturation_range = checks.number("saturation_range", saturation_range)
+        self.saturation_prob = checks.number("saturation_prob", saturation_prob, 0, 1)
+        self.hue_range = checks.number("hue_range", hue_range)
+        self.hue_prob = checks.number("hue_prob", hue_prob, 0, 1)
+
+    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        changes = [
+            (_brighten, self.brightness_range, self.brightness_prob),
+            (_add_contrast, self.contrast_range, self.contrast_prob),
+            (_saturate, self.saturation_range, self.saturation_prob),
+            (_turn_hue, self.hue_range, self.hue_prob),
+        ][: 4 if sample.image.shape[2] == 3 else 2]
+        image = geometry.as_float(sample.image)
+        for index in rng.permutation(len(changes)):
+            change, reach, prob = changes[index]
+            if rng.random() < prob:
+                image = change(image, rng.uniform(-reach, reach))
+        return sample.with_image(image)
+
+
+def _brighten(image: np.ndarray, amount: float) -> np.ndarray:
+    return image * (1 + amount)
+
+
+def _add_contrast(image: np.ndarray, amount: float) -> np.ndarray:
+    return image * (1 + amount) - amount * float(image.mean())
+
+
+def _mix_chroma(image: np.ndarray, chroma: Sequence[Sequence[float]]) -> np.ndarray:
+    """Apply a 2x2 matrix to I and Q, leaving the BT.601 grey level as it is."""
+    in_yiq = np.eye(3)
+    in_yiq[1:, 1:] = chroma
+    matrix = np.linalg.inv(_RGB_TO_YIQ) @ in_yiq @ _RGB_TO_YIQ
+    return cv2.transform(image, matrix)
+
+
+def _saturate(image: np.ndarray, amount: float) -> np.ndarray:
+    return _mix_chroma(image, [[1 + amount, 0], [0, 1 + amount]])
+
+
+def _turn_hue(image: np.ndarray, degrees: float) -> np.ndarray:
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    return _mix_chroma(image, [[cos, -sin], [sin, cos]])

@@ -1,0 +1,104 @@
+"""What this machine's CPU offers, and the process-wide settings that make Paddle fast on it."""
+
+import contextlib
+import ctypes
+import functools
+import math
+import os
+import platform
+from collections.abc import Iterator
+from pathlib import Path
+
+OFF_SWITCH = "PADDLEKIT_TUNE_CPU"
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "CPU_NUM")
+
+
+def tuning_enabled() -> bool:
+    return os.environ.get(OFF_SWITCH, "1").lower() not in ("0", "false", "off", "no")
+
+
+def requested_threads() -> int | None:
+    """The thread count that the user set, if any."""
+    for name in THREAD_VARIABLES:
+        value = os.environ.get(name, "").split(",")[0].strip()
+        if value.isdecimal() and int(value) > 0:
+            return int(value)
+    return None
+
+
+def usable_cores() -> int:
+    """The user's thread setting, or else the cores that affinity and container limits leave."""
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
+    else:
+        cores = os.cpu_count() or 1
+    return requested_threads() or min(cores, _own_quota() or cores)
+
+
+@functools.cache
+def _own_quota() -> int | None:
+    return container_quota(Path("/sys/fs/cgroup"), _read(Path("/proc/self/cgroup")))
+
+
+def container_quota(root: Path, membership: str) -> int | None:
+    """The tightest CPU quota, in cores, on the way up from the cgroups in `membership`."""
+    folders = {root, root / "cpu"}
+    for line in membership.splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or "cpu" in controllers.split(","):
+            base, group = root / "cpu" if controllers else root, Path(path.lstrip("/"))
+            folders.update(base / part for part in (group, *group.parents))
+    quotas = []
+    for folder in folders:
+        version_1 = f"{_read(folder / 'cpu.cfs_quota_us')} {_read(folder / 'cpu.cfs_period_us')}"
+        fields = (_read(folder / "cpu.max") or version_1).split()
+        if len(fields) == 2 and all(field.isdecimal() and int(field) for field in fields):
+            quotas.append(math.ceil(int(fields[0]) / int(fields[1])))
+    return min(quotas, default=None)
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
+
+
+@functools.cache
+def features() -> frozenset[str]:
+    """The first core's vendor and instruction sets, as words. Empty outside Linux."""
+    return frozenset(_read(Path("/proc/cpuinfo")).split("\n\n")[0].split())
+
+
+def choose_mkl_kernel() -> None:
+    """Paddle's MKL takes a generic kernel on AMD unless told, before its first use, to use AVX2."""
+    if tuning_enabled() and {"AuthenticAMD", "avx2", "fma"} <= features():
+        os.environ.setdefault("MKL_DEBUG_CPU_TYPE", "5")
+
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+_GLIBC_MMAP_MAX, _GLIBC_LARGEST_THRESHOLD = 65536, 32 << 20
+
+
+@contextlib.contextmanager
+def reusing_freed_memory() -> Iterator[None]:
+    """Keep freed tensors in the heap.
+
+    Paddle takes CPU tensors straight from malloc. glibc returns large blocks to the kernel when
+    they are freed, so every training step would fault all its activations in afresh.
+    """
+    user_tuned = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
+    if user_tuned or not tuning_enabled() or platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    try:
+        yield
+    finally:
+        # glibc stops adapting once it is tuned, so leave the values that it would adapt to.
+        libc.mallopt(_M_MMAP_MAX, _GLIBC_MMAP_MAX)
+        libc.mallopt(_M_MMAP_THRESHOLD, _GLIBC_LARGEST_THRESHOLD)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2 * _GLIBC_LARGEST_THRESHOLD)
+        libc.malloc_trim(0)

@@ -1,0 +1,59 @@
+"""Messages and progress bars. All go to stderr, at the level that `paddlekit.log_level` sets."""
+
+import os
+import sys
+import time
+
+from tqdm import tqdm
+
+ERROR, WARNING, INFO, DEBUG = range(4)
+TERMINAL_VARIABLE = "PADDLEKIT_TERMINAL"  # set for a rank whose stderr is relayed to a terminal
+
+_said: set[str] = set()
+
+
+def level() -> int:
+    return sys.modules["paddlekit"].log_level
+
+
+def set_level(value: int) -> None:
+    vars(sys.modules["paddlekit"])["log_level"] = value
+
+
+def on_terminal() -> bool:
+    return TERMINAL_VARIABLE in os.environ or bool(sys.stderr and sys.stderr.isatty())
+
+
+def _write(message_level: int, name: str, message: str, use_color: bool) -> None:
+    if level() < message_level or sys.stderr is None:
+        return
+    line = f"{time.strftime('%H:%M:%S')} [{name}] {message}"
+    if use_color and on_terminal() and "NO_COLOR" not in os.environ:
+        line = f"\033[33m{line}\033[0m"
+    tqdm.write(line, file=sys.stderr)
+
+
+def debug(message: str = "", use_color: bool = False) -> None:
+    _write(DEBUG, "DEBUG", message, use_color)
+
+
+def info(message: str = "", use_color: bool = False) -> None:
+    _write(INFO, "INFO", message, use_color)
+
+
+def warning(message: str = "", use_color: bool = True) -> None:
+    _write(WARNING, "WARNING", message, use_color)
+
+
+def warning_once(message: str) -> None:
+    if message not in _said:
+        _said.add(message)
+        warning(message)
+
+
+def progress_bar(total: int, description: str, done: int = 0) -> tqdm:
+    """A bar with an ETA on a terminal. Elsewhere it prints nothing."""
+    shown = on_terminal() and level() >= INFO
+    return tqdm(
+        total=total, initial=done, desc=description, leave=False, file=sys.stderr, disable=not shown
+    )

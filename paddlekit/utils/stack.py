@@ -1,0 +1,54 @@
+"""The first import of Paddle and of ONNX Runtime, each after the settings that must precede it."""
+
+import functools
+import importlib.util
+import os
+import warnings
+from typing import Any
+
+from paddlekit.errors import MissingDependencyError
+from paddlekit.utils import cpu
+
+_INSTALL = (
+    'In a paddlekit checkout, run: pip install ".[cpu]" (the README has the command for GPUs). '
+    "An ONNX export predicts without it."
+)
+
+
+def is_installed(package: str) -> bool:
+    return importlib.util.find_spec(package) is not None
+
+
+def require(package: str) -> None:
+    """Say what to install if `package`, a part of the training extras, is absent."""
+    if not is_installed(package):
+        raise MissingDependencyError(f"This needs {package}, which is not installed. {_INSTALL}")
+
+
+@functools.cache
+def import_paddle() -> Any:
+    require("paddle")
+    os.environ.setdefault("GLOG_minloglevel", "2")
+    cpu.choose_mkl_kernel()
+    for noise in ("No ccache found", "When training, we now always track"):
+        warnings.filterwarnings("ignore", message=noise)
+    import paddle
+
+    if int(paddle.__version__.split(".")[0]) in (1, 2):
+        raise MissingDependencyError(
+            f"This needs Paddle 3.2.2 or later, and {paddle.__version__} is installed. {_INSTALL}"
+        )
+    return paddle
+
+
+def import_onnxruntime() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    return onnxruntime
+
+
+def gpu_count() -> int:
+    """The GPUs that Paddle can use."""
+    paddle = import_paddle()
+    return paddle.device.cuda.device_count() if paddle.device.is_compiled_with_cuda() else 0

@@ -1,0 +1,35 @@
+"""A picture of a run's losses, metrics and learning rate."""
+
+import io
+from collections.abc import Sequence
+
+_COLUMNS = 4
+
+
+def draw_curves(rows: Sequence[dict[str, float]]) -> bytes:
+    """A PNG with one panel for each quantity in the rows of metrics.csv."""
+    # Not pyplot, which would choose a backend for the user's whole process.
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
+    panels: dict[str, list[str]] = {}
+    for key in dict.fromkeys(key for row in rows for key in row):
+        if key not in ("epoch", "step"):
+            panels.setdefault(key.removeprefix("train_").removeprefix("val_"), []).append(key)
+    columns, lines = min(_COLUMNS, len(panels)), -(-len(panels) // _COLUMNS)
+    figure = Figure(figsize=(3.4 * columns, 2.9 * lines), dpi=90)
+    figure.subplots_adjust(0.06, 0.18 / lines, 0.98, 1 - 0.12 / lines, wspace=0.28, hspace=0.5)
+    for number, (title, keys) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(lines, columns, number)
+        for key in keys:
+            points = [(row["epoch"], row[key]) for row in rows if key in row]
+            axes.plot(*zip(*points, strict=True), marker=".", label=key.split("_")[0])
+        axes.set_title(title, parse_math=False)
+        axes.set_xlabel("epoch")
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        axes.grid(alpha=0.3)
+        if keys != [title]:
+            axes.legend()
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png")
+    return picture.getvalue()

@@ -1,0 +1,47 @@
+"""Finds an installed font that can draw a label, in any script."""
+
+import contextlib
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+from PIL import ImageFont
+
+_FOLDERS = (
+    "/usr/share/fonts",
+    "/usr/local/share/fonts",
+    "~/.local/share/fonts",
+    "~/.fonts",
+    "/System/Library/Fonts",
+    "/Library/Fonts",
+    os.environ.get("WINDIR", "C:/Windows") + "/Fonts",
+)
+_NEVER_ASSIGNED = "\U0010ffff"
+
+
+@functools.cache
+def _installed() -> list[Path]:
+    paths = (
+        p for folder in _FOLDERS for p in Path(os.path.expanduser(folder)).rglob("*.[to]t[fc]")
+    )
+    return sorted(paths, key=lambda path: ("Sans" not in path.name, len(path.name), path))
+
+
+def _can_draw(font: Any, text: str) -> bool:
+    missing = bytes(font.getmask(_NEVER_ASSIGNED))
+    return all(bytes(font.getmask(letter)) != missing for letter in set(text) if letter.strip())
+
+
+@functools.lru_cache(1024)
+def font_for(text: str, size: int) -> Any | None:
+    """None if no installed font has all of its letters."""
+    default = ImageFont.load_default(size)
+    if _can_draw(default, text):
+        return default
+    for path in _installed():
+        with contextlib.suppress(OSError):
+            font = ImageFont.truetype(path, size)
+            if _can_draw(font, text):
+                return font
+    return None

@@ -1,0 +1,119 @@
+"""Reads Paddle's pickled state dicts without running anything from them.
+
+Not even NumPy's constructors are exposed: arrays are unpickled as inert records and then built
+from their bytes.
+"""
+
+import codecs
+import collections
+import io
+import pickle
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from paddlekit.errors import ModelError
+
+MAX_NESTING = 32
+
+
+class _DType:
+    def __init__(self, code: str, *flags: Any) -> None:
+        self.code, self.byte_order = code, "="
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.byte_order = state[1]
+
+    def real(self) -> np.dtype:
+        dtype = np.dtype(str(self.code))
+        if dtype.kind not in "biuf":
+            raise pickle.UnpicklingError(f"it holds an array of {dtype}, not of numbers")
+        return dtype.newbyteorder(self.byte_order)
+
+
+class _Array:
+    def __init__(self, *ignored: Any) -> None:
+        self.state: tuple[Any, ...] = ()
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.state = state[-4:]
+
+    def real(self) -> np.ndarray:
+        shape, dtype, fortran, data = self.state
+        data = data.encode("latin1") if isinstance(data, str) else data
+        return np.frombuffer(data, dtype.real()).reshape(shape, order="F" if fortran else "C")
+
+
+def _array_from_buffer(data: Any, dtype: _DType, shape: Any, order: str = "C") -> _Array:
+    array = _Array()
+    array.state = (shape, dtype, order == "F", data)
+    return array
+
+
+def _latin1_bytes(text: str, encoding: str) -> bytes:
+    return codecs.latin_1_encode(text)[0]  # how protocol 2 spells bytes
+
+
+_ALLOWED: dict[tuple[str, str], Any] = {
+    ("collections", "OrderedDict"): collections.OrderedDict,
+    ("builtins", "tuple"): tuple,
+    ("__builtin__", "tuple"): tuple,
+    ("_codecs", "encode"): _latin1_bytes,
+    ("numpy", "dtype"): _DType,
+    ("numpy", "ndarray"): _Array,
+}
+for _core in ("numpy.core", "numpy._core"):
+    _ALLOWED[f"{_core}.multiarray", "_reconstruct"] = _Array
+    _ALLOWED[f"{_core}.numeric", "_frombuffer"] = _array_from_buffer
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) not in _ALLOWED:
+            raise pickle.UnpicklingError(f"it asks to run {module}.{name}, which is not allowed")
+        allowed = _ALLOWED[module, name]
+        # A fresh function each time, because a pickle can set attributes on what it is given.
+        return lambda *arguments: allowed(*arguments)
+
+
+def _realise(value: Any, depth: int, done: dict[int, Any]) -> Any:
+    if depth > MAX_NESTING:
+        raise pickle.UnpicklingError(f"it nests over {MAX_NESTING} deep")
+    if not isinstance(value, _Array | dict | list | tuple):
+        return value
+    if id(value) not in done:
+        if isinstance(value, _Array):
+            done[id(value)] = value.real()
+        elif isinstance(value, dict):
+            done[id(value)] = {key: _realise(item, depth + 1, done) for key, item in value.items()}
+        else:
+            done[id(value)] = type(value)(_realise(item, depth + 1, done) for item in value)
+    return done[id(value)]
+
+
+def _load(stream: IO[bytes]) -> Any:
+    return _realise(_Unpickler(stream, encoding="latin1").load(), 0, {})
+
+
+def loads(data: bytes) -> Any:
+    """Plain data and read-only numeric arrays."""
+    return _load(io.BytesIO(data))
+
+
+def read(path: Path) -> Any:
+    try:
+        with path.open("rb") as stream:
+            return _load(stream)
+    except OSError as error:
+        raise ModelError(f"Can't read {path}: {error.strerror}. Check the path.") from error
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise ModelError(
+            f"{path} is damaged or is not a Paddle state dict: {error or type(error).__name__}. "
+            "Copy or save it again."
+        ) from error
+
+
+def write(path: Path, value: Any) -> None:
+    with path.open("wb") as stream:
+        pickle.dump(value, stream, protocol=4)

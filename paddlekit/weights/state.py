@@ -1,0 +1,95 @@
+"""State dicts as NumPy arrays: reading them, and putting them into a network strictly."""
+
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from paddlekit.errors import ModelError
+from paddlekit.utils import checks, logging
+from paddlekit.weights import pickles
+
+State = dict[str, np.ndarray]
+
+_NAME_TABLE = "StructuredToParameterName@@"
+
+
+def read_state(path: Path) -> State:
+    """A .safetensors file, or what `paddle.save(layer.state_dict(), path)` wrote."""
+    if path.suffix == ".safetensors":
+        from safetensors import SafetensorError, numpy
+
+        try:
+            return numpy.load_file(path)
+        except (SafetensorError, OSError, TypeError) as error:
+            raise ModelError(
+                f"{path} can't be read: {error}. Download or save it again."
+            ) from error
+    content = pickles.read(path)
+    if isinstance(content, dict):
+        state = {
+            str(name): value[1] if isinstance(value, tuple) and len(value) == 2 else value
+            for name, value in content.items()
+            if name != _NAME_TABLE
+        }
+        if all(isinstance(value, np.ndarray) for value in state.values()):
+            return state
+    raise ModelError(
+        f"{path} is not a state dict. Save it with paddle.save(net.state_dict(), ...)."
+    )
+
+
+def state_of(network: Any) -> State:
+    return {name: tensor.numpy() for name, tensor in network.state_dict().items()}
+
+
+def fingerprint(network: Any) -> int:
+    """Changes when any weight does."""
+    checksum = 0
+    for tensor in network.state_dict().values():
+        checksum = zlib.crc32(np.ascontiguousarray(tensor.numpy()).data, checksum)
+    return checksum
+
+
+def load_state(network: Any, state: State, source: object, head: Sequence[str] = ()) -> None:
+    """Set every tensor of `network`, or none. Paddle's own loader skips misfits with a warning.
+
+    Only tensors named in `head` may be absent or of another size, and they then keep their values.
+    """
+    tensors = network.state_dict()
+    misfits = [
+        name
+        for name, tensor in tensors.items()
+        if name not in state or list(state[name].shape) != list(tensor.shape)
+    ]
+    problems = [
+        f"{name} is {list(state[name].shape)}, not {tensors[name].shape}"
+        if name in state
+        else f"{name} is missing"
+        for name in misfits
+        if name not in head
+    ]
+    problems += [f"{name} has no place" for name in state if name not in tensors]
+    if problems:
+        raise ModelError(
+            f"{source} does not fit this network ({len(tensors) - len(misfits)} of {len(tensors)} "
+            f"tensors do): {checks.first_few(problems, 3, '; ')}. "
+            "Use weights of the same model and input_channel."
+        )
+    if broken := [name for name, array in state.items() if not np.isfinite(array).all()]:
+        raise ModelError(
+            f"{source} has NaN or infinite values in {checks.first_few(broken, 3)}. "
+            "Use an earlier checkpoint."
+        )
+    if misfits:
+        logging.info(f"{source} has a head for other classes, so the head starts fresh.")
+    for name, tensor in tensors.items():
+        if not (misfits and name in head):
+            assign(tensor, state[name])
+
+
+def assign(tensor: Any, array: np.ndarray) -> None:
+    dtype = tensor.dtype.name.lower().replace("fp", "float")
+    tensor.set_value(np.array(array, dtype, order="C"))
