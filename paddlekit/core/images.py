@@ -12,7 +12,26 @@ from paddlekit.utils import atomic, logging
 ImageSource = str | os.PathLike[str] | bytes | bytearray | memoryview | np.ndarray
 
 SUFFIXES = frozenset(
-    [".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".pbm", ".pgm", ".ppm", ".pnm", ".jp2", ".gif", ".avif", ".heic", ".heif"]  # the last two can't be decoded, but should be named, not passed over
+    [
+        ".jpg",
+        ".jpeg",
+        ".jpe",
+        ".jfif",
+        ".png",
+        ".bmp",
+        ".webp",
+        ".tif",
+        ".tiff",
+        ".pbm",
+        ".pgm",
+        ".ppm",
+        ".pnm",
+        ".jp2",
+        ".gif",
+        ".avif",
+        ".heic",
+        ".heif",
+    ]  # the last two can't be decoded, but should be named, not passed over
 )
 MAX_FILE_BYTES = 2**31 - 1
 MAX_PIXELS = 2**30  # OpenCV checks this against the header, before it allocates
@@ -70,7 +89,7 @@ def _checked_array(image: np.ndarray) -> np.ndarray:
     if image.ndim not in (2, 3) or image.size == 0 or image.dtype.kind not in "uif":
         raise DataError(
             f"An image array must hold numbers as (height, width, channels), not {image.dtype} "
-            f"with shape {image.shape}. Pass an encoded file as bytes, and several images as a list."
+            f"with shape {image.shape}. Pass an encoded file as bytes, and a batch as a list."
         )
     if image.dtype.kind == "f" and 0 < image.max() <= 1:
         logging.warning_once(

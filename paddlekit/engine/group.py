@@ -1,5 +1,7 @@
 """The ranks of one run, joined by Paddle's collectives: NCCL on GPUs, gloo on CPUs."""
 
+import contextlib
+import io
 import os
 import pickle
 from collections.abc import Callable, Sequence
@@ -35,7 +37,8 @@ class Group:
         if not distributed.is_initialized():
             if not stack.gpu_count():
                 os.environ["PADDLE_DISTRI_BACKEND"] = "gloo"
-            distributed.init_parallel_env()
+            with contextlib.redirect_stderr(io.StringIO()):  # it lists Paddle's own flags
+                distributed.init_parallel_env()
         group = cls(distributed.get_rank(), distributed.get_world_size(), watchdog)
         group.watchdog.tick(STARTUP_SECONDS)
         return group
@@ -104,7 +107,7 @@ class Group:
             for tensor, array in zip(tensors, arrays, strict=True):
                 tensor.set_value(np.array(array))
 
-    def average_gradients(self, parameters: Sequence[Any]) -> None:
+    def sum_gradients(self, parameters: Sequence[Any]) -> None:
         """One exchange of one flat buffer.
 
         A rank that did not use a parameter adds zeros, so ranks stay equal whichever branches
@@ -121,7 +124,8 @@ class Group:
         ]
         flat = paddle.concat([*pieces, used])
         self.sum_in_place(flat)
-        *pieces, used = paddle.split(flat.scale_(1 / self.world_size), [*sizes, len(sizes)])
-        for parameter, piece, share in zip(parameters, pieces, used.numpy(), strict=True):
-            if share:
-                parameter.grad = piece.reshape(parameter.shape)
+        users, start = flat[-len(sizes) :].numpy(), 0
+        for parameter, size, count in zip(parameters, sizes, users, strict=True):
+            if count:
+                parameter.grad = flat._slice(start, start + size).reshape(parameter.shape)
+            start += size

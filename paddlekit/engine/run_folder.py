@@ -45,7 +45,7 @@ class RunFolder:
             lock.acquire()
         except filelock.Timeout as error:
             raise UsageError(
-                f"Another run is training into {self.path}. Wait for it, or choose another save_dir."
+                f"Another run is training into {self.path}. Wait, or choose another save_dir."
             ) from error
         except OSError as error:
             raise UsageError(

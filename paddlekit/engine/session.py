@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import cv2
 import paddle
 
 from paddlekit.datasets.base import Dataset
@@ -168,6 +169,9 @@ def _run(job: TrainJob, group: Group, device: str, signals: StopSignals) -> tupl
         contextlib.ExitStack() as cleanup,
     ):
         cleanup.callback(paddle.set_rng_state, paddle.get_rng_state())
+        # The loader has its own threads, and OpenCV's would take cores from the network.
+        cleanup.callback(cv2.setNumThreads, cv2.getNumThreads())
+        cv2.setNumThreads(1)
         trainer = Trainer(job, group, signals)
         return trainer.run(), trainer.interrupted
 

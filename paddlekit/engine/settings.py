@@ -22,11 +22,35 @@ WARMUPS = ("linear", "constant")
 OPTIMIZERS = ("momentum", "sgd", "adam", "adamw", "rmsprop")
 USERS_OPTIMIZER = "custom"
 
-_COUNTS = ["num_epochs", "train_batch_size", "save_interval_epochs", "log_interval_steps", "early_stop_patience", "accumulate_steps"]
-_AMOUNTS = ["learning_rate", "warmup_start_lr", "lr_decay_gamma", "lr_decay_power", "weight_decay", "early_stop_threshold", "mixup_alpha", "cutmix_alpha"]
+_COUNTS = [
+    "num_epochs",
+    "train_batch_size",
+    "save_interval_epochs",
+    "log_interval_steps",
+    "early_stop_patience",
+    "accumulate_steps",
+]
+_AMOUNTS = [
+    "learning_rate",
+    "warmup_start_lr",
+    "lr_decay_gamma",
+    "lr_decay_power",
+    "weight_decay",
+    "early_stop_threshold",
+    "mixup_alpha",
+    "cutmix_alpha",
+]
 _SWITCHES = ["use_vdl", "early_stop", "freeze_bn", "sync_bn", "use_ema", "amp", "save_optimizer"]
 # These describe one invocation. A resumed run takes all the others from its checkpoint.
-_NOT_INHERITED = ["num_epochs", "save_dir", "pretrain_weights", "resume_checkpoint", "sensitivities_file", "devices", "callbacks"]
+_NOT_INHERITED = [
+    "num_epochs",
+    "save_dir",
+    "pretrain_weights",
+    "resume_checkpoint",
+    "sensitivities_file",
+    "devices",
+    "callbacks",
+]
 
 
 @dataclass

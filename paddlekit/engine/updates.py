@@ -48,7 +48,7 @@ class Updater:
         local = self._backward(batches)
         is_bad = not all(map(math.isfinite, local.values())) or not self._statistics_are_finite()
         bad_ranks, *sums = self._group.total([is_bad, *local.values()])
-        self._group.average_gradients(self._parameters)
+        self._group.sum_gradients(self._parameters)
         norm = self._gradient_norm() / self.loss_scale
         if bad_ranks or not math.isfinite(norm):
             self._restore(before)
@@ -77,12 +77,13 @@ class Updater:
     def _backward(self, batches: Sequence[Batch]) -> dict[str, float]:
         self.clear_gradients()
         means: dict[str, float] = {}
+        share = self.loss_scale / (len(batches) * self._group.world_size)
         for batch in batches:
             with paddle.amp.auto_cast(enable=self._settings.amp):
                 values = self._loss(self.program(batch.images), batch)
             if not isinstance(values, dict) or not paddle.is_tensor(values.get("loss")):
                 raise UsageError("A model's loss() must return a dict with a tensor under 'loss'.")
-            (values["loss"] * (self.loss_scale / len(batches))).backward()
+            (values["loss"] * share).backward()
             for name, value in values.items():
                 number = value.item() if paddle.is_tensor(value) else float(value)
                 means[name] = means.get(name, 0.0) + number / len(batches)

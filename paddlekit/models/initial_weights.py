@@ -70,10 +70,8 @@ def _read(model: "BaseAPI", source: object) -> tuple[State, str]:
             "train from scratch with pretrain_weights=None (--pretrain-weights none)."
         )
     if not path.exists():
-        raise ModelError(
-            f"pretrain_weights {path} does not exist.{checks.did_you_mean(str(source), model.weights)}"
-            " Check the path."
-        )
+        hint = checks.did_you_mean(str(source), model.weights) or " Check the path."
+        raise ModelError(f"pretrain_weights {path} does not exist.{hint}")
     if path.is_dir():
         if files.open_model_folder(path)[1].kind != "checkpoint":
             raise ModelError(f"{path} is an export. Give a checkpoint, such as best_model.")

@@ -33,7 +33,7 @@ def image_spec(channels: int, fixed_shape: list[int] | None) -> list[Any]:
 
 def use_all_cores() -> None:
     """Paddle starts with one thread. The setting is per calling thread."""
-    if cpu.tuning_enabled():
+    if cpu.tuning_enabled() or cpu.requested_threads():
         paddle.base.core.set_num_threads(cpu.usable_cores())
 
 

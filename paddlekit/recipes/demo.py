@@ -22,8 +22,11 @@ def run_demo(save_dir: Path) -> dict[str, object]:
     logging.info(f"Generated pictures of shapes in {data}.")
     model = train(
         data,
-        "MobileNetV3_small",
-        epochs=10,
+        "ResNet18",
+        epochs=8,
+        image_size=48,
+        learning_rate=1e-3,
+        save_interval_epochs=2,
         batch_size=16,
         devices=1,
         save_dir=save_dir,

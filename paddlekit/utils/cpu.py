@@ -6,21 +6,37 @@ import functools
 import math
 import os
 import platform
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 OFF_SWITCH = "PADDLEKIT_TUNE_CPU"
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "CPU_NUM")
+OMP = "OMP_NUM_THREADS"
+THREAD_VARIABLES = (OMP, "MKL_NUM_THREADS", "CPU_NUM")
 
 
 def tuning_enabled() -> bool:
     return os.environ.get(OFF_SWITCH, "1").lower() not in ("0", "false", "off", "no")
 
 
+_before_paddle: dict[str, str | None] = {}
+
+
+def users_omp_setting() -> str | None:
+    """Importing Paddle sets OMP_NUM_THREADS to 1, which must not pass for the user's choice."""
+    value = os.environ.get(OMP)
+    if "paddle" not in sys.modules:
+        _before_paddle[OMP] = value
+    if value != "1" or _before_paddle.get(OMP) == "1":
+        return value
+    return value if f"{OMP}=1" in _read(Path("/proc/self/environ")).split("\0") else None
+
+
 def requested_threads() -> int | None:
     """The thread count that the user set, if any."""
     for name in THREAD_VARIABLES:
-        value = os.environ.get(name, "").split(",")[0].strip()
+        value = (users_omp_setting() if name == OMP else os.environ.get(name)) or ""
+        value = value.split(",")[0].strip()
         if value.isdecimal() and int(value) > 0:
             return int(value)
     return None
@@ -59,7 +75,7 @@ def container_quota(root: Path, membership: str) -> int | None:
 
 def _read(path: Path) -> str:
     try:
-        return path.read_text()
+        return path.read_text(errors="replace")
     except OSError:
         return ""
 

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import logging
 import os
 import warnings
 from typing import Any
@@ -32,7 +33,18 @@ def import_paddle() -> Any:
     cpu.choose_mkl_kernel()
     for noise in ("No ccache found", "When training, we now always track"):
         warnings.filterwarnings("ignore", message=noise)
-    import paddle
+    # Paddle sets this variable for every child process too, and scolds anyone who set it above 1.
+    users_setting = cpu.users_omp_setting()
+    os.environ[cpu.OMP] = "1"
+    # It also turns on INFO messages from every library, and so disables the user's basicConfig.
+    level, handlers = logging.root.level, list(logging.root.handlers)
+    try:
+        import paddle
+    finally:
+        logging.root.setLevel(level)
+        logging.root.handlers[:] = handlers
+        del os.environ[cpu.OMP]
+        os.environ.update({cpu.OMP: users_setting} if users_setting else {})
 
     if int(paddle.__version__.split(".")[0]) in (1, 2):
         raise MissingDependencyError(

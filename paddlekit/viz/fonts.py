@@ -22,9 +22,7 @@ _NEVER_ASSIGNED = "\U0010ffff"
 
 @functools.cache
 def _installed() -> list[Path]:
-    paths = (
-        p for folder in _FOLDERS for p in Path(os.path.expanduser(folder)).rglob("*.[to]t[fc]")
-    )
+    paths = (p for folder in _FOLDERS for p in Path(folder).expanduser().rglob("*.[to]t[fc]"))
     return sorted(paths, key=lambda path: ("Sans" not in path.name, len(path.name), path))
 
 
