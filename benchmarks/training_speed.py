@@ -133,7 +133,9 @@ def main() -> None:
     if options.child:
         model, setup, data = options.child
         is_plain = setup == "plain"
-        rates = plain_loop(model) if is_plain else our_training(model, setup, Path(data), options.steps)
+        rates = (
+            plain_loop(model) if is_plain else our_training(model, setup, Path(data), options.steps)
+        )
         print(json.dumps(rates))
         return
     print(f"| Model | Setup | Images/s, whole call | Times {options.setups[0]} |", end="")

@@ -158,7 +158,11 @@ class _Loader(yaml.SafeLoader):
     """Plain YAML, and the tuples that PaddleX wrote."""
 
 
-_Loader.add_constructor("tag:yaml.org,2002:python/tuple", yaml.SafeLoader.construct_yaml_seq)
+def _tuple_as_list(loader: _Loader, node: Any) -> list[Any]:
+    return loader.construct_sequence(node, deep=True)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _tuple_as_list)
 
 
 def _parse(text: str) -> Any:

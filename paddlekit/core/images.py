@@ -11,28 +11,9 @@ from paddlekit.utils import atomic, logging
 
 ImageSource = str | os.PathLike[str] | bytes | bytearray | memoryview | np.ndarray
 
-SUFFIXES = frozenset(
-    [
-        ".jpg",
-        ".jpeg",
-        ".jpe",
-        ".jfif",
-        ".png",
-        ".bmp",
-        ".webp",
-        ".tif",
-        ".tiff",
-        ".pbm",
-        ".pgm",
-        ".ppm",
-        ".pnm",
-        ".jp2",
-        ".gif",
-        ".avif",
-        ".heic",
-        ".heif",
-    ]  # the last two can't be decoded, but should be named, not passed over
-)
+# HEIC can't be decoded, but such a file should be named in an error and not passed over.
+_FORMATS = "jpg jpeg jpe jfif png bmp webp tif tiff pbm pgm ppm pnm jp2 gif avif heic heif"
+SUFFIXES = frozenset(f".{name}" for name in _FORMATS.split())
 MAX_FILE_BYTES = 2**31 - 1
 MAX_PIXELS = 2**30  # OpenCV checks this against the header, before it allocates
 

@@ -90,7 +90,8 @@ class Group:
         if self.world_size == 1:
             return work()
         if not self.is_main:
-            failure, result = self.share((None, None))
+            outcome: Any = self.share(None)
+            failure, result = outcome
             if failure is not None:
                 raise errors.TrainingError(f"Rank 0 failed: {failure}")
             return result

@@ -98,8 +98,9 @@ class Updater:
 
     def _scale_gradients(self, factor: float) -> None:
         if factor != 1:
-            for gradient in self._gradients():
-                gradient.scale_(factor)
+            with paddle.no_grad():
+                for gradient in self._gradients():
+                    gradient.scale_(factor)
 
     def _flat_statistics(self) -> paddle.Tensor | None:
         return paddle.concat(self._statistics) if self._statistics else None

@@ -266,7 +266,7 @@ def _bound_arguments(
     )
     bound = signature.bind_partial(None, *arguments, **keywords)
     bound.apply_defaults()
-    named = {}
+    named: dict[str, Any] = {}
     for name, value in list(bound.arguments.items())[1:]:
         kind = signature.parameters[name].kind
         if kind is inspect.Parameter.VAR_POSITIONAL and value:

@@ -102,8 +102,8 @@ class BaseClassifier(BaseAPI, Classifies):
             images, distribution = mix_batch(
                 images, distribution, settings.mixup_alpha, settings.cutmix_alpha, rng
             )
-        targets = {"label": labels, "distribution": distribution.astype(np.float32)}
-        return Batch(images, samples, targets)
+        distribution = distribution.astype(np.float32)
+        return Batch(images, samples, {"label": labels, "distribution": distribution})
 
     def loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
         distribution = batch.targets["distribution"]

@@ -83,6 +83,7 @@ def main(
         job: Any = None
         try:
             job = pickle.loads(_take_job(folder, index))
+            signals.rearm()
             report = handover.dumps(job(Rank(index, int(world_size), device, watchdog, signals)))
         except BaseException as error:  # noqa: BLE001 - the parent raises it
             report = pickle.dumps(_failure(error, while_loading=job is None))

@@ -20,6 +20,11 @@ class StopSignals:
                     self._previous[number] = signal.signal(number, self._note)
         return self
 
+    def rearm(self) -> None:
+        """Importing Paddle replaces the SIGTERM handler behind Python's back."""
+        for number in self._previous:
+            signal.signal(number, self._note)
+
     def __exit__(self, *exception: object) -> None:
         while self._previous:
             signal.signal(*self._previous.popitem())

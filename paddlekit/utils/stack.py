@@ -14,6 +14,7 @@ _INSTALL = (
     'In a paddlekit checkout, run: pip install ".[cpu]" (the README has the command for GPUs). '
     "An ONNX export predicts without it."
 )
+_NOISE = ("No ccache found", "When training, we now always track", "Tensor do not have 'place'")
 
 
 def is_installed(package: str) -> bool:
@@ -31,7 +32,7 @@ def import_paddle() -> Any:
     require("paddle")
     os.environ.setdefault("GLOG_minloglevel", "2")
     cpu.choose_mkl_kernel()
-    for noise in ("No ccache found", "When training, we now always track"):
+    for noise in _NOISE:
         warnings.filterwarnings("ignore", message=noise)
     # Paddle sets this variable for every child process too, and scolds anyone who set it above 1.
     users_setting = cpu.users_omp_setting()

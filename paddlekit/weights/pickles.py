@@ -29,7 +29,7 @@ class _DType:
         dtype = np.dtype(str(self.code))
         if dtype.kind not in "biuf":
             raise pickle.UnpicklingError(f"it holds an array of {dtype}, not of numbers")
-        return dtype.newbyteorder(self.byte_order)
+        return dtype.newbyteorder(">" if self.byte_order == ">" else "<")
 
 
 class _Array:

@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+
+.PHONY: demo test test-slow lint
+
+# uv installs many times faster than pip. Without bytecode, each `import paddle` takes 10 s.
+$(READY): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+	$(BIN)/uv pip install --quiet --system-certs --compile-bytecode --python $(BIN)/python -e ".[cpu,dev]" \
+		|| $(BIN)/python -m pip install --quiet -e ".[cpu,dev]"
+	touch $@
+
+demo: $(READY)
+	$(BIN)/paddlekit demo
+
+test: $(READY)
+	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+test-slow: $(READY)
+	$(BIN)/python -m pytest -m slow
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports

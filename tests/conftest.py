@@ -1,0 +1,31 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from paddlekit.datasets.generated import generate_shapes
+from paddlekit.utils import logging
+
+# Test processes run side by side, and spinning OpenMP threads would starve each other.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """Real datasets and PaddleX's own outputs, kept in a folder `shared` beside the checkout."""
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not (folder / "data").is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"No reference data in {folder}")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """24 training and 15 validation images of three classes. Tests must not change them."""
+    return generate_shapes(tmp_path_factory.mktemp("shapes"), train=8, val=5, side=40)
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    logging._said.clear()

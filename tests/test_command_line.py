@@ -1,0 +1,85 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import TESTS, run_script, script_environment, snapshot
+
+from paddlekit.cli import main
+
+
+@pytest.fixture
+def command(capsys):
+    def run(*arguments):
+        assert main([*map(str, arguments), "--json"]) == 0, capsys.readouterr().err
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def test_from_class_folders_to_predictions(command, shapes):
+    data = shutil.copytree(shapes, Path("my 照片"), ignore=shutil.ignore_patterns("*.txt"))
+    before = snapshot(data)
+    options = ["--model", "mobilenetv3_small", "--pretrain-weights", "none", "--image-size", 32]
+    command("train", data, *options, "--epochs", 1, "--seed", 3)
+    trained = command("train", data, "--epochs", 2, "--resume")
+    assert snapshot(data) == before and Path("output/epoch_2").is_dir()
+    scores = command("evaluate", "output/best_model", data)
+    assert scores == {"acc1": trained["acc1"], "acc3": 1.0}
+    command("export", "output/best_model", "--format", "onnx", "--save-dir", "onnx")
+    assert command("evaluate", "onnx", data) == scores
+    records = command("predict", "onnx", data / "cross", "--save-dir", "drawn")
+    assert len(records) == len(list(Path("drawn").glob("*.jpg"))) == 13
+    sharded = command("predict", "onnx", data / "cross", "--devices", 2)
+    for ours, theirs in zip(sharded, records, strict=True):
+        assert ours["image"] == theirs["image"]
+        assert ours["predictions"][0] == pytest.approx(theirs["predictions"][0], abs=1e-5)
+
+
+def test_models(command):
+    listed = {record["name"]: record for record in command("models")}
+    assert listed["ResNet18"]["weights"][0]["source"] == "timm/resnet18.a1_in1k"
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("train nowhere", "does not exist"),
+        ("train {data} --model ResNet81", "Did you mean"),
+        ("train {data} --epochs 0", "--epochs"),
+        ("train {data} --save-dir {data}/out", "inside the dataset"),
+        ("evaluate nowhere {data}", "not a model folder"),
+        ("trian", "No such command"),
+    ],
+)
+def test_a_mistake_is_one_line_and_status_2(line, words, shapes, capsys):
+    assert main(line.format(data=shapes).split()) == 2
+    output = capsys.readouterr()
+    assert not output.out and output.err.count("\n") == 1 and words in output.err
+
+
+def test_help_loads_nothing_heavy():
+    code = "import sys, paddlekit.cli\npaddlekit.cli.main(['--help'])\nprint(*sys.modules)"
+    assert not {"paddle", "cv2", "numpy", "onnxruntime"} & set(run_script(code).split())
+
+
+def test_demo_needs_no_network():
+    done = subprocess.run(
+        [sys.executable, "-m", "paddlekit", "demo", "--json"],
+        env=script_environment(HF_HUB_OFFLINE="1", HF_HOME="empty"),
+        capture_output=True,
+        check=True,
+    )
+    report = json.loads(done.stdout)
+    assert report["acc1"] > 0.7
+    assert all(Path(report[key]).exists() for key in ("best_model", "onnx", "picture"))
+
+
+@pytest.mark.parametrize(
+    "name", ["own_network.py", pytest.param("classification.py", marks=pytest.mark.slow)]
+)
+def test_tutorials(name):
+    output = run_script((TESTS.parent / "tutorials" / name).read_text())
+    assert "'category': 'triangle'" in output

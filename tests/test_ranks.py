@@ -1,0 +1,213 @@
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from support import (
+    Recorder,
+    Smooth,
+    Tiny,
+    distance,
+    fit,
+    nn,
+    paddle,
+    script_environment,
+    shape_set,
+    weights,
+)
+
+import paddlekit as pdx
+from paddlekit.errors import TrainingError, UsageError
+from paddlekit.parallel.devices import resolve_devices
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_two_ranks_of_b_equal_one_of_2b(compile, shapes):
+    one, two = Recorder(), Recorder()
+    alone = fit(Smooth, shapes, callbacks=[one], save_dir="alone")
+    together = fit(Smooth, shapes, callbacks=[two], devices=2, compile=compile)
+    assert distance(alone, together) < 1e-5
+    assert distance(together, "output/epoch_2") == 0
+    assert two.column("loss") == pytest.approx(one.column("loss"), abs=1e-5)
+
+
+def test_users_optimizer_reaches_the_ranks(shapes):
+    def run(devices):
+        model = Smooth(3)
+        optimizer = paddle.optimizer.Momentum(0.05, parameters=model.net.parameters())
+        return fit(model, shapes, optimizer=optimizer, devices=devices)
+
+    assert distance(run(1), run(2)) < 1e-5
+
+
+def test_sharded_evaluation_of_an_odd_set_uses_rank_0s_statistics(shapes):
+    class Details(pdx.Hook):
+        def after_evaluation(self, trainer, metrics, details):
+            np.save("scores.npy", details["pred_scores"])
+
+    model, val = fit(Tiny, shapes, 1, devices=2, callbacks=[Details()]), shape_set(shapes, "val")
+    assert len(val) % 2
+    metrics, details = model.evaluate(val, return_details=True)
+    np.testing.assert_allclose(np.load("scores.npy"), details["pred_scores"], atol=1e-6)
+    sharded, sharded_details = model.evaluate(val, 4, return_details=True, devices=2)
+    assert sharded == metrics and sharded_details["true_labels"] == details["true_labels"]
+    np.testing.assert_allclose(sharded_details["pred_scores"], details["pred_scores"], atol=1e-6)
+
+
+class Branching(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.always, self.sometimes, self.never = (nn.Linear(3, 3) for _ in range(3))
+
+    def forward(self, image):
+        logits = self.always(image.mean([2, 3]))
+        return self.sometimes(logits) if os.environ.get("PADDLE_TRAINER_ID") == "1" else logits
+
+
+class Branched(pdx.cls.BaseClassifier):
+    def build_net(self):
+        return Branching()
+
+
+class DumpWeights(pdx.Hook):
+    every_rank = True
+
+    def after_train(self, trainer):
+        np.savez(f"rank_{trainer.rank}.npz", **weights(trainer.model))
+
+
+def test_ranks_stay_equal_when_a_branch_runs_on_one(shapes):
+    model = Branched(3)
+    model.net_initialize(seed=0)
+    before = weights(model)
+    fit(model, shapes, devices=2, callbacks=[DumpWeights()])
+    first, second = np.load("rank_0.npz"), np.load("rank_1.npz")
+    assert all((first[name] == second[name]).all() for name in before)
+    assert (first["sometimes.weight"] != before["sometimes.weight"]).all()
+    assert (first["never.weight"] == before["never.weight"]).all()
+
+
+class Sabotage(pdx.Hook):
+    every_rank = True
+
+    def __init__(self, how):
+        self.how = how
+
+    def after_step(self, trainer, values):
+        if trainer.rank == 1 and trainer.progress.step == 5:
+            if self.how == "raise":
+                raise LookupError("the first error")
+            os.kill(os.getpid(), signal.SIGKILL) if self.how == "die" else time.sleep(3600)
+
+
+@pytest.mark.parametrize(
+    ("how", "error", "words"),
+    [
+        ("raise", LookupError, "the first error"),
+        ("die", TrainingError, "Rank 1 was killed by SIGKILL"),
+        ("hang", TrainingError, "Rank 1 made no progress for 6 s"),
+    ],
+)
+def test_one_failing_rank_stops_all(how, error, words, shapes):
+    with pytest.raises(error, match=words):
+        fit(Smooth, shapes, devices=2, rank_timeout=6, callbacks=[Sabotage(how)])
+    assert not psutil.Process().children()
+    assert pdx.load_model("output/epoch_1").completed_epochs == 1
+
+
+def test_what_cannot_be_handed_over_names_the_launcher(shapes):
+    hook = pdx.Hook()
+    hook.lock = threading.Lock()
+    with pytest.raises(UsageError, match=r"paddle\.distributed\.launch"):
+        fit(Smooth, shapes, devices=2, callbacks=[hook])
+
+
+@pytest.mark.parametrize(
+    ("devices", "gpus", "places"),
+    [
+        ("auto", 0, ["cpu"]),
+        ("auto", 2, ["gpu:0", "gpu:1"]),
+        ("cpu", 2, ["cpu"]),
+        (2, 0, ["cpu", "cpu"]),
+        (1, 4, ["gpu:0"]),
+        ([3, 1], 4, ["gpu:3", "gpu:1"]),
+    ],
+)
+def test_devices(devices, gpus, places):
+    assert resolve_devices(devices, gpus) == places
+
+
+LAUNCHED = """
+import os, sys
+from support import Smooth, fit
+fit(Smooth, sys.argv[1], save_dir=f"launched_{os.environ['PADDLE_TRAINER_ID']}")
+"""
+
+
+def launch(shapes, *options, prefix=(), interface="lo"):
+    Path("script.py").write_text(LAUNCHED)
+    launcher = [*prefix, sys.executable, "-m", "paddle.distributed.launch", *options]
+    environment = script_environment(GLOO_SOCKET_IFNAME=interface)
+    return subprocess.Popen([*launcher, "script.py", shapes], env=environment)
+
+
+def assert_launched_run_is_right(processes, shapes):
+    try:
+        assert [process.wait(240) for process in processes] == [0] * len(processes)
+    finally:
+        for process in processes:
+            process.terminate()
+    assert distance("launched_0/epoch_2", fit(Smooth, shapes)) < 1e-5
+    assert not Path("launched_1").exists()
+
+
+def test_under_the_launcher(shapes):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        master = f"127.0.0.1:{probe.getsockname()[1]}"
+    process = launch(shapes, "--nproc_per_node", "2", "--host", "127.0.0.1", "--master", master)
+    assert_launched_run_is_right([process], shapes)
+
+
+@pytest.fixture
+def two_hosts():
+    """Two network namespaces joined by a cable, and to nothing else."""
+    hosts = {f"paddlekit-{os.getpid()}-{n}": f"10.99.0.{n}" for n in (1, 2)}
+
+    def ip(line):
+        subprocess.run(["ip", *line.split()], check=True)
+
+    try:
+        for name in hosts:
+            ip(f"netns add {name}")
+        ip("link add cable netns {} type veth peer name cable netns {}".format(*hosts))
+        for name, address in hosts.items():
+            for line in (f"addr add {address}/24 dev cable", "link set cable up", "link set lo up"):
+                ip(f"-n {name} {line}")
+        yield hosts
+    finally:
+        for name in hosts:
+            subprocess.run(["ip", "netns", "delete", name], check=False)
+
+
+@pytest.mark.slow
+def test_two_nodes(two_hosts, shapes):
+    master = f"{next(iter(two_hosts.values()))}:6170"
+    processes = [
+        launch(
+            shapes,
+            *("--nnodes", "2", "--nproc_per_node", "1", "--master", master, "--host", address),
+            *("--rank", str(rank), "--log_dir", f"log_{rank}"),
+            prefix=("ip", "netns", "exec", name),
+            interface="cable",
+        )
+        for rank, (name, address) in enumerate(two_hosts.items())
+    ]
+    assert_launched_run_is_right(processes, shapes)
