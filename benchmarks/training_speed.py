@@ -34,6 +34,7 @@ SETUPS: dict[str, tuple[dict, dict[str, str]]] = {
     "two-ranks": ({"devices": 2}, {}),
     "compiled": ({"devices": 1, "compile": True}, {}),
 }
+COMPARED_WITH = {"default": "plain", "two-ranks": "one-thread", "compiled": "default"}
 
 
 def plain_loop(model: str) -> dict[str, float]:
@@ -125,9 +126,9 @@ def measure(model: str, setup: str, data: str, steps: int) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", default=["ResNet18", "MobileNetV2"])
-    parser.add_argument("--setups", nargs="+", default=["plain", "default"], choices=SETUPS)
+    parser.add_argument("--setups", nargs="+", default=list(SETUPS)[:4], choices=SETUPS)
     parser.add_argument("--steps", type=int, default=64)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
@@ -138,8 +139,8 @@ def main() -> None:
         )
         print(json.dumps(rates))
         return
-    print(f"| Model | Setup | Images/s, whole call | Times {options.setups[0]} |", end="")
-    print(" Images/s, steady | Times | Peak GB |\n|---|---|---|---|---|---|---|")
+    print("| Model | Setup | Against | Images/s, whole call | Times | Steady | Times | Peak GB |")
+    print("|---" * 8 + "|")
     with tempfile.TemporaryDirectory() as data:
         write_photos(Path(data), BATCH * options.steps)
         for model in options.models:
@@ -148,11 +149,12 @@ def main() -> None:
                 for _ in range(options.rounds)
             ]
             for setup in options.setups:
-                cells = [model, setup]
+                other = COMPARED_WITH[setup] if COMPARED_WITH.get(setup) in options.setups else ""
+                cells = [model, setup, other]
                 for key in ("whole", "steady"):
-                    ratios = [row[setup][key] / row[options.setups[0]][key] for row in rounds]
+                    ratios = [row[setup][key] / row[other or setup][key] for row in rounds]
                     cells.append(f"{statistics.median(row[setup][key] for row in rounds):.1f}")
-                    cells.append(f"{statistics.median(ratios):.2f}")
+                    cells.append(f"{statistics.median(ratios):.2f}" if other else "")
                 cells.append(f"{max(row[setup]['gigabytes'] for row in rounds):.2f}")
                 print(f"| {' | '.join(cells)} |", flush=True)
 

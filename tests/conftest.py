@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -29,3 +31,19 @@ def shapes(tmp_path_factory):
 def _isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     logging._said.clear()
+
+
+@pytest.fixture(scope="session")
+def peer(request):
+    """Installs other projects' packages, apart from ours, and gives the folder that holds them."""
+
+    def install(name, *groups):
+        folder = request.config.cache.mkdir(f"peer-{name}")
+        if not (folder / "installed").exists():
+            for group in groups:
+                pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", folder]
+                subprocess.run([*pip, *group.split()], check=True)
+            (folder / "installed").touch()
+        return folder
+
+    return install
