@@ -9,6 +9,10 @@ class UsageError(PaddlekitError, ValueError):
     """An argument is wrong."""
 
 
+class UnknownArgumentError(UsageError, TypeError):
+    """This model has no such argument."""
+
+
 class DataError(PaddlekitError, ValueError):
     """An image, list or dataset folder can't be used."""
 

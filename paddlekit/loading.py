@@ -8,9 +8,10 @@ from paddlekit.core.card import ModelCard
 from paddlekit.core.folder import open_model_folder
 from paddlekit.deploy.runners import RunnerOptions, open_runner
 from paddlekit.errors import UsageError
-from paddlekit.inference.methods import Classifies, Exports
+from paddlekit.inference.methods import Classifies, Detects, Exports, Predicts
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.tasks import task_for
+from paddlekit.transforms.detection import with_fixed_shape
 from paddlekit.utils import checks
 from paddlekit.utils.atomic import PathLike
 
@@ -18,13 +19,12 @@ if TYPE_CHECKING:
     from paddlekit.export.exporter import Exporter
 
 
-class ExportedClassifier(Classifies, Exports):
+class ExportedModel(Predicts, Exports):
     """An export that predicts and evaluates as the trained model does."""
-
-    model_type = "classifier"
 
     def __init__(self, folder: Path, card: ModelCard) -> None:
         self.card, self._folder = card, folder.absolute()
+        self.model_type = card.model_type
         self._pipelines: dict[str, Pipeline] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -55,23 +55,37 @@ class ExportedClassifier(Classifies, Exports):
         return Exporter(self.pipeline("cpu"), copying(self._folder, self.card.export["file"]))
 
 
+class ExportedClassifier(ExportedModel, Classifies):
+    pass
+
+
+class ExportedDetector(ExportedModel, Detects):
+    pass
+
+
+_EXPORTED = {"classifier": ExportedClassifier, "detector": ExportedDetector}
+
+
 def load_model(model_dir: PathLike, fixed_input_shape: Sequence[int] | None = None) -> Any:
     """Open any model folder. A checkpoint gives a model that can be trained further.
 
     `fixed_input_shape`, as [width, height], is the only size that its exports will then take.
+    A detector's transforms are changed to give that size.
     """
     folder, card = open_model_folder(model_dir)
-    task_for(card.model_type)
+    task_for(card)
     if fixed_input_shape is not None:
         if not isinstance(fixed_input_shape, list | tuple) or len(fixed_input_shape) != 2:
             raise UsageError(
                 f"fixed_input_shape must be [width, height], not {fixed_input_shape!r}."
             )
         card.fixed_input_shape = [checks.whole_number("A side", side) for side in fixed_input_shape]
+        if card.model_type == "detector" and card.transforms:
+            card.transforms = with_fixed_shape(card.transforms, card.fixed_input_shape)
     if card.kind == "checkpoint":
         from paddlekit.models.zoo import load_checkpoint
 
         return load_checkpoint(folder, card)
-    model = ExportedClassifier(folder, card)
+    model = _EXPORTED[card.model_type](folder, card)
     model.pipeline()  # a damaged file fails here, not at the first prediction
     return model

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from paddlekit.datasets.generated import generate_shapes
+from paddlekit.datasets.generated import generate_scenes, generate_shapes
 from paddlekit.utils import logging
 
 # Test processes run side by side, and spinning OpenMP threads would starve each other.
@@ -47,3 +47,9 @@ def peer(request):
         return folder
 
     return install
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """A VOC set of 8 training and 5 validation images. The fourth of each has no objects."""
+    return generate_scenes(tmp_path_factory.mktemp("scenes"), train=8, val=5, side=64)

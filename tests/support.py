@@ -59,7 +59,9 @@ def fit(model, root, epochs=2, train_set=None, **settings):
     """Train on the generated shapes, three steps to an epoch."""
     if isinstance(model, type):
         model = model(3)
-    usual = {"train_batch_size": 8, "seed": 1, "eval_dataset": shape_set(root, "val")}
+    usual = {"train_batch_size": 8, "seed": 1}
+    if "eval_dataset" not in settings:
+        usual["eval_dataset"] = shape_set(root, "val")
     if not model.has_weights:
         usual["pretrain_weights"] = None
     model.train(epochs, train_set or shape_set(root, "train"), **{**usual, **settings})

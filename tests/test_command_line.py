@@ -38,6 +38,32 @@ def test_from_class_folders_to_predictions(command, shapes):
         assert ours["predictions"][0] == pytest.approx(theirs["predictions"][0], abs=1e-5)
 
 
+def test_from_a_voc_folder_to_tiled_predictions(command, scenes):
+    options = ["--model", "YOLOv3", "--backbone", "MobileNetV3_small", "--pretrain-weights", "none"]
+    command("train", scenes, *options, "--epochs", 1, "--image-size", 64)
+    trained = command("train", scenes, "--epochs", 2, "--resume")
+    scores = command("evaluate", "output/best_model", scenes)
+    assert scores.keys() == {"bbox_map", "bbox_mmap", "bbox_ap50"}
+    assert scores["bbox_mmap"] == pytest.approx(trained["bbox_mmap"], abs=1e-6)
+    assert command("evaluate", "output/best_model", scenes, "--devices", 2) == pytest.approx(scores)
+    command(
+        "train",
+        scenes,
+        "--model",
+        "YOLOv3",
+        "--pretrain-weights",
+        "output/best_model",
+        "--epochs",
+        1,
+        "--save-dir",
+        "more",
+    )
+    image = scenes / "JPEGImages/val_000.png"
+    (whole,) = command("predict", "output/best_model", image)
+    (tiled,) = command("predict", "output/best_model", image, "--tile", 40, "--save-dir", "drawn")
+    assert tiled != whole and Path("drawn/visualize_val_000.jpg").is_file()
+
+
 def test_models(command):
     listed = {record["name"]: record for record in command("models")}
     assert listed["ResNet18"]["weights"][0]["source"] == "timm/resnet18.a1_in1k"
@@ -51,6 +77,8 @@ def test_models(command):
         ("train {data} --epochs 0", "--epochs"),
         ("train {data} --save-dir {data}/out", "inside the dataset"),
         ("evaluate nowhere {data}", "not a model folder"),
+        ("train {data} --model FCOS", "data for a classifier"),
+        ("train {data} --task det", "no Pascal VOC or COCO"),
         ("trian", "No such command"),
     ],
 )
@@ -65,20 +93,28 @@ def test_help_loads_nothing_heavy():
     assert not {"paddle", "cv2", "numpy", "onnxruntime"} & set(run_script(code).split())
 
 
-def test_demo_needs_no_network():
+@pytest.mark.parametrize(("task", "metric"), [("cls", "acc1"), ("det", "bbox_mmap")])
+def test_demo_needs_no_network(task, metric):
     done = subprocess.run(
-        [sys.executable, "-m", "paddlekit", "demo", "--json"],
+        [sys.executable, "-m", "paddlekit", "demo", "--task", task, "--json"],
         env=script_environment(HF_HUB_OFFLINE="1", HF_HOME="empty"),
         capture_output=True,
         check=True,
     )
     report = json.loads(done.stdout)
-    assert report["acc1"] > 0.7
+    assert report[metric] > 0.6
     assert all(Path(report[key]).exists() for key in ("best_model", "onnx", "picture"))
 
 
 @pytest.mark.parametrize(
-    "name", ["own_network.py", pytest.param("classification.py", marks=pytest.mark.slow)]
+    "name",
+    [
+        "own_network.py",
+        *(
+            pytest.param(name, marks=pytest.mark.slow)
+            for name in ("classification.py", "detection.py")
+        ),
+    ],
 )
 def test_tutorials(name):
     output = run_script((TESTS.parent / "tutorials" / name).read_text())

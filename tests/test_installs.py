@@ -31,6 +31,6 @@ def test_demo_runs_and_its_export_needs_no_paddle(source):
     report = json.loads(run(install("full", f"paddlekit[cpu] @ {address}"), "demo", "--json"))
     bare = install("bare", f"paddlekit @ {address}")
     assert not list(Path("bare").glob("lib/*/site-packages/paddle"))
-    data = Path(report["onnx"]).with_name("sample_data")
+    data = Path(report["onnx"]).with_name("sample_cls")
     scores = json.loads(run(bare, "evaluate", report["onnx"], data, "--json"))
     assert scores["acc1"] == report["acc1"] > 0.7

@@ -11,6 +11,8 @@ import paddlekit as pdx
 
 DIFFERENCES = {("converter.export_onnx_model", "opset_version"): 17}
 COMPLETE = ("cls.transforms.", "datasets.ImageNet", "deploy.", "converter.", "load_model")
+COMPLETE += ("det.transforms.", "datasets.VOCDetection", "datasets.CocoDetection", "det.visualize")
+COMPLETE += ("det.draw_pr_curve", "det.coco_error_analysis", "det.paste_objects")
 
 
 def evaluated(source):
@@ -42,4 +44,4 @@ def test_signatures(reference):
         if positional != expected:
             wrong.append((name, positional, expected))
     assert not wrong
-    assert checked > 60
+    assert checked > 100

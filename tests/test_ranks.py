@@ -122,6 +122,22 @@ def test_one_failing_rank_stops_all(how, error, words, shapes):
     assert pdx.load_model("output/epoch_1").completed_epochs == 1
 
 
+@pytest.mark.parametrize(
+    ("settings", "ranks"),
+    [({}, 2), ({"epochs": 2}, 1), ({"train_batch_size": 8}, 1), ({"callbacks": [Recorder()]}, 1)],
+)
+def test_auto_takes_two_cpu_ranks_for_long_runs_of_our_own_code(
+    settings, ranks, shapes, monkeypatch
+):
+    def stop(model, train_set, val_set, settings, resumed, devices, *rest):
+        raise InterruptedError(len(devices))
+
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    monkeypatch.setattr("paddlekit.engine.session._prepare", stop)
+    with pytest.raises(InterruptedError, match=str(ranks)):
+        fit(pdx.cls.ResNet18, shapes, **{"epochs": 500, "train_batch_size": 16, **settings})
+
+
 def test_what_cannot_be_handed_over_names_the_launcher(shapes):
     hook = pdx.Hook()
     hook.lock = threading.Lock()

@@ -19,14 +19,14 @@ from paddlekit.errors import DataError
 
 
 @click.command()
-@click.option("--task", type=click.Choice(["cls"]), default="cls", show_default=True)
+@click.option("--task", type=click.Choice(["cls", "det"]), default="cls", show_default=True)
 @click.option("--save-dir", type=PATH, default="paddlekit_demo", show_default=True)
 @reports
 def demo(task: str, save_dir: Path) -> Report:
     """Train, export and predict on generated data. Needs no network."""
     from paddlekit.recipes.demo import run_demo
 
-    return summary(run_demo(save_dir))
+    return summary(run_demo(task, save_dir))
 
 
 @click.command()
@@ -43,20 +43,33 @@ def evaluate(model: Path, data: Path, split: str, batch_size: int, devices: Any)
     from paddlekit.recipes.evaluation import evaluate_folder
 
     metrics, details = evaluate_folder(model, data, split, batch_size, devices)
-    columns = ["labels", "precision", "recall", "f1", "support"]
+    columns = [c for c in ("labels", "ap", "precision", "recall", "f1", "support") if c in details]
     rows = [list(row) for row in zip(*(details[column] for column in columns), strict=True)]
-    return Report(metrics, [*table([["class", *columns[1:]], *rows]), "", *summary(metrics).lines])
+    totals = {**metrics, **{key: details[key] for key in ["score_threshold"] if key in details}}
+    return Report(metrics, [*table([["class", *columns[1:]], *rows]), "", *summary(totals).lines])
 
 
 @click.command()
 @click.argument("model", type=PATH)
 @click.argument("sources", type=PATH, nargs=-1, required=True)
-@click.option("--topk", type=COUNT, default=1, show_default=True)
+@click.option("--topk", type=COUNT, default=1, show_default=True, help="For classifiers.")
+@click.option(
+    "--score-threshold",
+    type=click.FloatRange(0, 1),
+    help="Leave out lower scores. By default --json has all, and the rest uses the best F1's.",
+)
+@click.option("--tile", type=click.IntRange(32), help="Detect in overlapping tiles of this side.")
 @click.option("--save-dir", type=PATH, help="Write pictures and predictions.json here.")
 @devices_option
 @reports
 def predict(
-    model: Path, sources: tuple[Path, ...], topk: int, save_dir: Path | None, devices: Any
+    model: Path,
+    sources: tuple[Path, ...],
+    topk: int,
+    score_threshold: float | None,
+    tile: int | None,
+    save_dir: Path | None,
+    devices: Any,
 ) -> Report:
     """Predict images, or folders of them."""
     from paddlekit.loading import load_model
@@ -66,14 +79,20 @@ def predict(
     if save_dir:
         atomic.check_folder_path(save_dir)
     paths, records = prediction.list_images(sources), []
+    loaded, options = load_model(model), prediction.Options(topk, score_threshold or 0, tile)
+    if score_threshold is not None:
+        loaded.card.score_threshold = score_threshold
     with logging.progress_bar(len(paths), "Predicting") as bar:
-        for record in prediction.predict_files(load_model(model), paths, topk, devices):
+        for record in prediction.predict_files(loaded, paths, options, devices):
             records.append(record)
             bar.update()
     if save_dir:
-        prediction.save_results(records, save_dir)
+        prediction.save_results(records, loaded.pipeline().task, save_dir)
     rows = [
-        [r["image"], p["category"], p["score"]] for r in records for p in r.get("predictions", ())
+        [record["image"], found["category"], found["score"], *map(round, found.get("bbox", ()))]
+        for record in records
+        for found in record.get("predictions", ())
+        if found["score"] >= (loaded.card.score_threshold or 0)
     ]
     errors = [record["error"] for record in records if "error" in record]
     failure = DataError(f"{len(errors)} of {len(paths)} images failed. {' '.join(errors[:5])}")
@@ -123,7 +142,8 @@ def models() -> Report:
     rows = [["model", "type", "pretrained weights"]]
     for record in records:
         offered = ["{name} ({source}, {licence})".format(**entry) for entry in record["weights"]]
-        rows.append([record["name"], record["model_type"], ", ".join(offered) or "none"])
+        first, *others = offered or ["none"]
+        rows += [[record["name"], record["model_type"], first], *(["", "", o] for o in others)]
     return Report(records, table(rows))
 
 

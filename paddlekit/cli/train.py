@@ -10,7 +10,7 @@ from paddlekit.cli.options import COUNT, PATH, Report, devices_option, numbers, 
 
 # Each is the argument of `train()` with the same name. Left out, the recipe decides.
 _SETTINGS: dict[str, tuple[Any, str]] = {
-    "pretrain-weights": (str, "IMAGENET, a weights file, a checkpoint folder, or none."),
+    "pretrain-weights": (str, "IMAGENET, COCO, a weights file, a checkpoint folder, or none."),
     "optimizer": (str, "momentum, sgd, adam, adamw or rmsprop."),
     "learning-rate": (float, "The peak rate."),
     "lr-schedule": (str, "piecewise, cosine, polynomial, exponential or constant."),
@@ -30,6 +30,7 @@ _SETTINGS: dict[str, tuple[Any, str]] = {
     "label-smoothing": (float, "From 0 to 1."),
     "mixup-alpha": (float, "Above 0, blend images."),
     "cutmix-alpha": (float, "Above 0, paste patches between images."),
+    "metric": (str, "VOC or COCO: the score that picks a detector's best model."),
     "early-stop": (bool, "Stop when the score no longer improves."),
     "early-stop-patience": (COUNT, "Evaluations without a gain before stopping."),
     "early-stop-threshold": (float, "The least rise that counts as a gain."),
@@ -63,9 +64,13 @@ def _settings_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 @click.command()
 @click.argument("data", type=PATH)
-@click.option("--model", help="A name from `paddlekit models`.")
+@click.option("--model", help="A name from `paddlekit models`, or PicoDet-S, -M or -L.")
+@click.option("--task", type=click.Choice(["cls", "det"]), help="By default, what DATA is for.")
+@click.option("--backbone", help="For a detector, such as ResNet50.")
 @click.option("--epochs", type=COUNT, help="Passes over the data.")
-@click.option("--image-size", type=COUNT, help="The side of the network's input, in pixels.")
+@click.option(
+    "--image-size", type=COUNT, help="In pixels: a square's side, or for boxes the long side."
+)
 @click.option("--batch-size", type=COUNT, help="The total over all devices.")
 @devices_option
 @click.option("--seed", type=int, help="Decides the split, the order and all else random. [0]")

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from paddlekit.cls import transforms
+from paddlekit.utils.lazy import lazy_names
 
 if TYPE_CHECKING:
     from paddlekit.models.classifier import BaseClassifier
@@ -23,23 +24,11 @@ if TYPE_CHECKING:
     ]
 
 
-def _classes() -> dict[str, type]:
+def _classes() -> dict[str, Any]:
     from paddlekit.models.classifier import BaseClassifier
     from paddlekit.models.zoo import model_classes
 
     return {"BaseClassifier": BaseClassifier, **model_classes("classifier")}
 
 
-def __getattr__(name: str) -> Any:
-    from paddlekit.utils.checks import did_you_mean
-
-    if name == "__all__":
-        return __dir__()
-    classes = {} if name.startswith("_") else _classes()
-    if name not in classes:
-        raise AttributeError(f"paddlekit.cls has no {name!r}.{did_you_mean(name, classes)}")
-    return classes[name]
-
-
-def __dir__() -> list[str]:
-    return [*_classes(), "transforms"]
+__getattr__, __dir__ = lazy_names(__name__, _classes, [transforms])

@@ -34,6 +34,9 @@ class ModelCard:
     fixed_input_shape: list[int] | None = None
     input_channel: int = 3
     variant: dict[str, Any] = field(default_factory=dict)
+    postprocess: dict[str, Any] = field(default_factory=dict)
+    metric: str | None = None
+    score_threshold: float | None = None  # the one with the best F1 in the last evaluation
     custom_class: bool = False
     recipe: dict[str, Any] = field(default_factory=dict)
     export: dict[str, Any] = field(default_factory=dict)
@@ -45,11 +48,18 @@ class ModelCard:
         """'checkpoint', 'paddle' or 'onnx'."""
         return self.export.get("format", "checkpoint")
 
+    @property
+    def class_names(self) -> list[str]:
+        return self.labels or [str(index) for index in range(self.num_classes)]
+
     def to_dict(self) -> dict[str, Any]:
         optional = {
             "Transforms": self.transforms,
             "_ModelInputsOutputs": self.inputs_outputs,
             "variant": self.variant,
+            "postprocess": self.postprocess,
+            "metric": self.metric,
+            "score_threshold": self.score_threshold,
             "custom_class": self.custom_class,
             "recipe": self.recipe,
             "export": self.export,
@@ -116,6 +126,9 @@ class ModelCard:
                 attributes, "input_channel", int, _entry(init_params, "input_channel", int, 3)
             ),
             variant=_entry(data, "variant", dict, {}),
+            postprocess=_entry(data, "postprocess", dict, {}),
+            metric=_entry(data, "metric", str, None),
+            score_threshold=_entry(data, "score_threshold", float, None),
             custom_class=_entry(data, "custom_class", bool, False),
             recipe=_entry(data, "recipe", dict, {}),
             export=_entry(data, "export", dict, {}),

@@ -1,10 +1,14 @@
 """The one decoder for training and prediction. Python opens the file and OpenCV gets bytes."""
 
+import contextlib
 import os
+import warnings
+from collections.abc import Collection
 from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from paddlekit.errors import DataError, UsageError
 from paddlekit.utils import atomic, logging
@@ -18,6 +22,7 @@ MAX_FILE_BYTES = 2**31 - 1
 MAX_PIXELS = 2**30  # OpenCV checks this against the header, before it allocates
 
 _UPRIGHT_COLOUR = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
+_ORIENTATION_TAG = 0x0112
 
 
 def source_name(source: ImageSource) -> str:
@@ -32,14 +37,18 @@ def is_junk(path: Path) -> bool:
 
 
 def find_images(folder: Path) -> list[Path]:
-    """All images below `folder`, in the same order on every system. Links are followed once."""
+    return find_files(folder, SUFFIXES)
+
+
+def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """All such files below `folder`, in the same order on every system. Links are followed once."""
     found, seen = [], set()
     for root, folders, files in os.walk(folder, followlinks=True):
         real = Path(root).resolve()
         folders[:] = [] if real in seen else sorted(f for f in folders if not is_junk(Path(f)))
         if real not in seen:
             paths = (Path(root, name) for name in files)
-            found += [p for p in paths if p.suffix.lower() in SUFFIXES and not is_junk(p)]
+            found += [p for p in paths if p.suffix.lower() in suffixes and not is_junk(p)]
         seen.add(real)
     return sorted(found, key=Path.as_posix)
 
@@ -60,6 +69,20 @@ def read_image(source: ImageSource, channels: int = 3) -> np.ndarray:
 def check_image(path: str) -> None:
     """Raise DataError if `path` is missing or damaged. Several times faster than reading it."""
     _decode(path, cv2.IMREAD_UNCHANGED, jpeg_flags=cv2.IMREAD_REDUCED_GRAYSCALE_8)
+
+
+def size_and_orientation(path: Path) -> tuple[tuple[int, int], int]:
+    """The (width, height) that `read_image` gives, and the EXIF orientation that it applies."""
+    orientation = 1
+    with contextlib.suppress(Exception), warnings.catch_warnings():  # the decoder names any fault
+        warnings.simplefilter("ignore")
+        with Image.open(path) as header:
+            if header.format != "PNG" or "exif" in header.info:  # else it would decode the file
+                orientation = header.getexif().get(_ORIENTATION_TAG, 1)
+            if orientation == 1:
+                return header.size, 1
+    height, width = read_image(path).shape[:2]
+    return (width, height), orientation
 
 
 def write_image(path: Path, image: np.ndarray) -> None:

@@ -13,12 +13,31 @@ class Instances:
     """The objects in an image. All fields index together; no objects is an ordinary value.
 
     Boxes are float32 (x1, y1, x2, y2) on pixel edges, so a box around pixel 0 is (0, 0, 1, 1).
-    Masks are uint8, [N, H, W].
+    Masks are uint8, [N, H, W]. `weights` are each object's share in a blend; None means all 1.
     """
 
     boxes: np.ndarray
     classes: np.ndarray
     masks: np.ndarray | None = None
+    weights: np.ndarray | None = None
+
+    @classmethod
+    def none(cls) -> "Instances":
+        return cls(np.zeros((0, 4), np.float32), np.zeros(0, np.int64))
+
+    @classmethod
+    def joined(cls, parts: "list[Instances]") -> "Instances":
+        masks = [part.masks for part in parts if part.masks is not None]
+        return cls(
+            np.concatenate([part.boxes for part in parts]),
+            np.concatenate([part.classes for part in parts]),
+            np.concatenate(masks) if masks else None,
+            np.concatenate([part.shares for part in parts]),
+        )
+
+    @property
+    def shares(self) -> np.ndarray:
+        return np.ones(len(self), np.float32) if self.weights is None else self.weights
 
     def __post_init__(self) -> None:
         count = len(self.classes)
@@ -30,7 +49,7 @@ class Instances:
 
     def __getitem__(self, index: Any) -> "Instances":
         masks = None if self.masks is None else self.masks[index]
-        return Instances(self.boxes[index], self.classes[index], masks)
+        return Instances(self.boxes[index], self.classes[index], masks, self.shares[index])
 
 
 @dataclass(frozen=True)
@@ -57,6 +76,10 @@ class Sample:
     def size(self) -> tuple[int, int]:
         return self.image.shape[1], self.image.shape[0]
 
+    @property
+    def objects(self) -> Instances:
+        return Instances.none() if self.instances is None else self.instances
+
     def with_image(self, image: np.ndarray) -> "Sample":
         return replace(self, image=image)
 
@@ -68,6 +91,7 @@ class Batch:
     images: np.ndarray
     samples: list[Sample]
     targets: dict[str, np.ndarray] = field(default_factory=dict)
+    epoch: int = 0  # completed epochs; 0 outside training
 
 
 def stack_images(samples: list[Sample]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What all datasets have in common."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from paddlekit.core.images import check_image
 from paddlekit.core.sample import Sample
 from paddlekit.errors import DataError, UsageError
-from paddlekit.transforms.base import Chain, global_rng
+from paddlekit.transforms.base import Chain, TrainingContext, global_rng
 from paddlekit.utils import checks, cpu, logging
 from paddlekit.utils.threads import prefetch
 
@@ -17,6 +18,7 @@ class Dataset:
     """Labelled images and how to load them. Each entry of `file_list` starts with the image."""
 
     model_type: str
+    default_metric: str | None = None
 
     def __init__(
         self,
@@ -61,8 +63,19 @@ class Dataset:
         """This dataset with its class ids changed, by name, to positions in `labels`."""
         raise NotImplementedError
 
-    def load(self, index: int, transforms: Chain, rng: np.random.Generator) -> Sample:
-        return transforms.load(self.file_list[index][0], rng, **self.targets(index))
+    def check_trainable(self) -> None:
+        """Raise DataError if training on it could teach nothing."""
+
+    def load(
+        self, index: int, transforms: Chain, rng: np.random.Generator, epoch: int | None = None
+    ) -> Sample:
+        """`epoch`, from 1, is given in training, where transforms may mix in other samples."""
+        context = None if epoch is None else TrainingContext(epoch, self._draw)
+        return transforms.load(self.file_list[index][0], rng, context, **self.targets(index))
+
+    def _draw(self, rng: np.random.Generator) -> tuple[str, dict[str, Any]]:
+        index = int(rng.integers(len(self.file_list) if self.shuffle else self.num_samples))
+        return self.file_list[index][0], self.targets(index)
 
     def order(self, rng: np.random.Generator) -> np.ndarray:
         """The indices of one pass."""
@@ -78,16 +91,16 @@ class Dataset:
         """A function that starts a pass, which gives lists of what the transforms return."""
         size = checks.whole_number("batch_size", batch_size)
         chain: Any = self.transforms
+        epochs = itertools.count(1)
 
         def one_pass() -> Iterator[list[tuple[Any, ...]]]:
-            rng = global_rng()
+            rng, epoch = global_rng(), next(epochs)
             order, seed = self.order(rng), int(rng.integers(2**63))
 
             def load(start: int) -> list[tuple[Any, ...]]:
-                return [
-                    chain.as_tuple(self.load(index, chain, np.random.default_rng([seed, index])))
-                    for index in order[start : start + size]
-                ]
+                own = np.random.default_rng([seed, start])
+                samples = [self.load(i, chain, own, epoch) for i in order[start : start + size]]
+                return list(map(chain.as_tuple, chain.finish_batch(samples, own)))
 
             starts = range(0, len(order) - (size - 1 if drop_last else 0), size)
             return prefetch(load, starts, self.num_workers, self.batches_ahead(size))

@@ -9,7 +9,7 @@ from paddlekit.datasets.base import Dataset
 from paddlekit.datasets.lists import find_listed_file, read_labels
 from paddlekit.errors import DataError
 from paddlekit.transforms.base import Chain
-from paddlekit.utils import checks
+from paddlekit.utils import checks, logging
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.text import numbered_lines
 
@@ -67,6 +67,11 @@ class ClassificationDataset(Dataset):
 
     def targets(self, index: int) -> dict[str, Any]:
         return {"label": self.file_list[index][1]}
+
+    def check_trainable(self) -> None:
+        present = {class_id for _, class_id in self.file_list}
+        if absent := [name for index, name in enumerate(self.labels) if index not in present]:
+            logging.warning(f"These classes have no training images: {checks.first_few(absent)}.")
 
     def with_labels(self, labels: Sequence[str]) -> Dataset:
         if list(labels) == self.labels:

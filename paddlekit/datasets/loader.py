@@ -1,7 +1,7 @@
 """Training batches whose content depends only on the seed, the epoch and the position in it."""
 
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from paddlekit.datasets.base import Dataset
 from paddlekit.transforms.base import Chain
 from paddlekit.utils.threads import prefetch
 
-_ORDER, _SAMPLE, _BATCH = range(3)  # keep the random streams apart
+_ORDER, _SAMPLE, _BATCH, _SHAPE = range(4)  # keep the random streams apart
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,12 @@ class TrainLoader:
         def load(number: int) -> Batch:
             whole = order[number * self.batch_size : (number + 1) * self.batch_size]
             samples = [
-                self.dataset.load(index, self.transforms, rng(_SAMPLE, index))
+                self.dataset.load(index, self.transforms, rng(_SAMPLE, index), epoch + 1)
                 for index in whole[self.rank :: self.world_size]
             ]
-            return self.collate(samples, rng(_BATCH, number, self.rank))
+            # Every rank draws the same size for a batch, so that none waits for a larger one.
+            samples = self.transforms.finish_batch(samples, rng(_SHAPE, number))
+            return replace(self.collate(samples, rng(_BATCH, number, self.rank)), epoch=epoch)
 
         ahead = self.dataset.batches_ahead(self.batch_size)
         return prefetch(load, range(start, len(self)), self.dataset.num_workers, ahead)

@@ -8,6 +8,7 @@ from paddlekit.core.images import ImageSource
 from paddlekit.deploy.runners import RunnerOptions, open_runner
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.tasks import task_for
+from paddlekit.inference.tiling import predict_tiled
 from paddlekit.transforms.base import Chain
 from paddlekit.utils import checks
 from paddlekit.utils.atomic import PathLike
@@ -33,7 +34,7 @@ class Predictor:
         max_trt_batch_size: int = 1,
     ) -> None:
         folder, card = open_model_folder(model_dir)
-        task_for(card.model_type)
+        task_for(card)
         options = RunnerOptions(
             gpu_id=checks.whole_number("gpu_id", gpu_id, 0) if use_gpu else None,
             threads=checks.whole_number("mkl_thread_num", mkl_thread_num),
@@ -56,3 +57,14 @@ class Predictor:
     ) -> list[Any]:
         """What `predict` gives, for each image. `transforms` apply to this call alone."""
         return self._pipeline.predict(image_list, transforms, topk=topk)
+
+    def overlap_tile_predict(
+        self,
+        image: ImageSource,
+        tile_size: int | Sequence[int] = [512, 512],
+        pad_size: int | Sequence[int] = [64, 64],
+        batch_size: int = 8,
+        transforms: Chain | None = None,
+    ) -> Any:
+        """For a detector: as `predict`, from each tile with its margin and the whole image."""
+        return predict_tiled(self._pipeline, image, tile_size, pad_size, batch_size, transforms)

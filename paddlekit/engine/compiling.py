@@ -7,7 +7,7 @@ from paddlekit.datasets.loader import TrainLoader
 from paddlekit.engine.settings import TrainSettings
 from paddlekit.engine.updates import Updater
 from paddlekit.errors import TrainingError
-from paddlekit.nn.programs import Programs, device_of
+from paddlekit.nn.programs import Program, device_of
 from paddlekit.utils import logging
 
 if TYPE_CHECKING:
@@ -19,20 +19,21 @@ def compiles_by_default(device: str) -> bool:
     return device != "cpu"
 
 
-def choose_programs(
+def choose_program(
     model: "BaseAPI", settings: TrainSettings, updater: Updater, loader: TrainLoader
-) -> Programs:
-    """Gives `updater` its train program, and returns both programs."""
+) -> Program:
+    """Gives `updater` its train program, and returns the one to validate with."""
     eager, is_auto = model.build_program(compile=False), settings.compile == "auto"
     if not (compiles_by_default(device_of(model.net)) if is_auto else settings.compile):
-        return eager
+        return eager.test.raw_for_testing()
     with contextlib.closing(loader.batches(0)) as batches:
         batch = next(batches)
     try:
         compiled = model.build_program(compile=True)
         updater.program = compiled.train
         updater.try_out(batch)
-        compiled.test(batch.images)
+        validating = compiled.test.raw_for_testing()
+        validating(batch.images)
     except Exception as error:
         updater.program = eager.train
         updater.try_out(batch)  # if this fails too, compiling is not to blame
@@ -42,5 +43,5 @@ def choose_programs(
                 f"The network can't be compiled; use compile=False. Paddle said: {reason}"
             ) from error
         logging.warning(f"The network can't be compiled, so it runs eagerly. Paddle said: {reason}")
-        return eager
-    return compiled
+        return eager.test.raw_for_testing()
+    return validating

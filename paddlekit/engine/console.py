@@ -38,7 +38,7 @@ class ConsoleLog(Hook):
     def after_evaluation(
         self, trainer: "Trainer", metrics: dict[str, float], details: dict[str, Any]
     ) -> None:
-        values = _listed({**metrics, "loss": details["loss"]})
+        values = _listed({**metrics, **details.get("summary", {}), "loss": details["loss"]})
         logging.info(f"[EVAL] Epoch={trainer.progress.epoch}, {values}")
 
     def after_train(self, trainer: "Trainer") -> None:

@@ -36,7 +36,7 @@ class History(Hook):
     def after_evaluation(
         self, trainer: "Trainer", metrics: dict[str, float], details: dict[str, Any]
     ) -> None:
-        self._scores = {"loss": details["loss"], **metrics}
+        self._scores = {"loss": details["loss"], **metrics, **details.get("summary", {})}
 
     def after_epoch(self, trainer: "Trainer") -> None:
         self._rows.append(

@@ -1,23 +1,68 @@
 """Checks and adjustments before the first step, so that no mistake costs an epoch."""
 
 import dataclasses
+import os
 import secrets
+import sys
 import uuid
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from paddlekit.core.card import ModelCard
 from paddlekit.datasets.base import Dataset
 from paddlekit.engine.checkpoint import Checkpoint, Progress
 from paddlekit.engine.settings import TrainSettings
 from paddlekit.errors import ModelError, UsageError
+from paddlekit.parallel.worker import WORKER_VARIABLE
 from paddlekit.transforms.base import step_name
 from paddlekit.transforms.shared import Normalize
-from paddlekit.utils import checks, logging
+from paddlekit.utils import checks, cpu, logging
 from paddlekit.weights.pretrained import Weights
+
+if TYPE_CHECKING:
+    from paddlekit.models.base import BaseAPI
+
+_LEAST_BATCH_FOR_RANKS = 16  # leaves BatchNorm eight images
+_LEAST_IMAGES_FOR_RANKS = 4000  # repays the ranks' start-up
 
 
 def new_seed() -> int:
     return secrets.randbelow(2**31)
+
+
+def gains_from_ranks(
+    model: "BaseAPI", settings: TrainSettings, train: Dataset, val: Dataset | None
+) -> bool:
+    """Whether two CPU ranks would be faster than threads, and the user could not tell otherwise.
+
+    A rule and not a timing, so that a resumed run chooses as the first one did.
+    """
+    steps = [step for data in (train, val) if data for step in data.transforms.transforms]
+    parts = [model, train, val or train, *steps, *settings.callbacks]
+    # A user's code may count on running in the user's process.
+    is_all_ours = all(type(part).__module__.startswith("paddlekit.") for part in parts)
+    size = settings.train_batch_size
+    return (
+        is_all_ours
+        and isinstance(settings.optimizer, str)
+        and sys.platform == "linux"
+        and WORKER_VARIABLE not in os.environ
+        and cpu.tuning_enabled()
+        and cpu.usable_cores() % 2 == 0
+        and size % 2 == 0
+        and _LEAST_BATCH_FOR_RANKS <= size <= len(train)
+        and len(train) * settings.num_epochs >= _LEAST_IMAGES_FOR_RANKS
+    )
+
+
+def choose_metric(settings: TrainSettings, train: Dataset, resumed: Checkpoint | None) -> None:
+    earlier = resumed.card.metric if resumed else None
+    settings.metric = settings.metric or earlier or train.default_metric
+    if earlier not in (None, settings.metric):
+        raise UsageError(
+            f"That run's best score is by the {earlier} metric, which can't be compared with "
+            f"{settings.metric}'s. Leave metric out."
+        )
 
 
 def fit_batch_size(settings: TrainSettings, samples: int, ranks: int) -> None:

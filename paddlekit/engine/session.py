@@ -52,7 +52,9 @@ def train(
         if resumed and resumed_path:
             preflight.check_resumable(resumed.card, model.card, train_set.labels, resumed_path)
         check_class_count(train_set, model.card)
-        devices = _devices(settings, group)
+        devices = _devices(
+            settings, group, preflight.gains_from_ranks(model, settings, train_set, val_set)
+        )
         job = _prepare(model, train_set, val_set, settings, resumed, devices, group, given)
         del resumed
         best = group.on_main(lambda: folder.prepare(job.progress, resumed_path))
@@ -79,6 +81,7 @@ def _check_datasets(
     model: "BaseAPI", train_set: Dataset, val_set: Dataset | None
 ) -> Dataset | None:
     check_dataset(train_set, model.card, "train_dataset")
+    train_set.check_trainable()
     model.arrange_transforms(train_set.transforms, "train")
     if val_set is None:
         return None
@@ -108,10 +111,15 @@ def _read_resumed(
     return (Path(found[0]), Checkpoint.from_plain(found[1])) if found else (None, None)
 
 
-def _devices(settings: TrainSettings, group: Group) -> list[str]:
+def _devices(settings: TrainSettings, group: Group, gains_from_ranks: bool) -> list[str]:
     if group.world_size > 1:
         return [paddle.get_device()] * group.world_size  # the launcher has decided
-    return resolve_devices(settings.devices, stack.gpu_count())
+    devices = resolve_devices(settings.devices, stack.gpu_count())
+    return (
+        devices * 2
+        if (settings.devices, devices) == ("auto", ["cpu"]) and gains_from_ranks
+        else devices
+    )
 
 
 def _prepare(
@@ -126,6 +134,7 @@ def _prepare(
 ) -> TrainJob:
     if settings.seed is None:
         settings.seed = group.share(preflight.new_seed())
+    preflight.choose_metric(settings, train_set, resumed)
     if devices[0] == "cpu":
         preflight.drop_gpu_options(settings)
     preflight.fit_batch_size(settings, len(train_set), len(devices))
@@ -149,7 +158,7 @@ def _prepare(
     freezing.check_prefixes(model.net, settings.freeze)
     if model.card.labels not in (None, train_set.labels):
         logging.warning("The model was trained on other labels, and now learns this dataset's.")
-    model.card.labels = list(train_set.labels)
+    model.card.labels, model.card.metric = list(train_set.labels), settings.metric
     if val_set is not None:
         model.test_transforms = val_set.transforms
     start = preflight.starting_point(resumed, settings, len(train_set), schedule.steps_per_epoch)

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 from paddlekit.engine.hooks import Hook
-from paddlekit.errors import UsageError
+from paddlekit.errors import UnknownArgumentError, UsageError
+from paddlekit.metrics.detection import METRIC_KEYS
 from paddlekit.parallel.devices import Devices
 from paddlekit.utils import checks
 from paddlekit.utils.atomic import PathLike
@@ -99,6 +100,7 @@ class TrainSettings:
     label_smoothing: float = 0.0  # these three only classifiers have
     mixup_alpha: float = 0.0
     cutmix_alpha: float = 0.0
+    metric: str | None = None  # for detectors
 
     def __post_init__(self) -> None:
         self._check_each(_COUNTS, checks.whole_number)
@@ -111,6 +113,7 @@ class TrainSettings:
         self._check_set(["clip_grad_norm"], checks.number, 1e-12)
         self._check_each(["lr_schedule"], checks.one_of, SCHEDULES)
         self._check_each(["warmup"], checks.one_of, WARMUPS)
+        self._check_set(["metric"], checks.one_of, METRIC_KEYS)
         for name in _SWITCHES:
             if getattr(self, name) not in (True, False):
                 raise UsageError(f"{name} must be True or False, not {getattr(self, name)!r}.")
@@ -164,13 +167,43 @@ def merge_settings(
     if inherited.get("optimizer") == USERS_OPTIMIZER and "optimizer" not in given:
         raise UsageError("That run used an optimizer of your own. Pass it again with optimizer=.")
     merged = {**defaults, **inherited, **given}
+    if given.get("lr_decay_epochs") and "lr_schedule" not in {**inherited, **given}:
+        merged["lr_schedule"] = "piecewise"
     return TrainSettings(**{name: merged[name] for name in names if name in merged})
 
 
 def _refuse_unknown(given: dict[str, Any], names: Sequence[str]) -> None:
     for name in given:
         if name not in names:
-            raise TypeError(f"train() has no argument {name!r}.{checks.did_you_mean(name, names)}")
+            hint = checks.did_you_mean(name, names)
+            raise UnknownArgumentError(f"This model's train() has no argument {name!r}.{hint}")
+
+
+def _controls(
+    *,
+    seed: int | None = None,
+    devices: Devices = "auto",
+    compile: bool | str = "auto",
+    amp: bool = False,
+    sync_bn: bool = False,
+    rank_timeout: float = 600.0,
+    lr_schedule: str = "piecewise",
+    lr_decay_power: float = 0.9,
+    warmup: str = "linear",
+    weight_decay: float = 1e-4,
+    clip_grad_norm: float | None = None,
+    accumulate_steps: int = 1,
+    freeze: str | Sequence[str] = (),
+    freeze_bn: bool = False,
+    use_ema: bool = False,
+    ema_decay: float = 0.9998,
+    early_stop_threshold: float = 1e-4,
+    save_interval_steps: int | None = None,
+    keep_checkpoints: int | None = None,
+    save_optimizer: bool = True,
+    callbacks: Sequence[Hook] = (),
+) -> None:
+    """What `**controls` stands for in every `train`, unless that gives its own default."""
 
 
 def training_signature(declaration: Method) -> Method:
@@ -179,7 +212,9 @@ def training_signature(declaration: Method) -> Method:
     Only the arguments that the caller really passed go on to `train_loop`, so that the others can
     come from a resumed checkpoint, and so that a default never overwrites trained weights.
     """
-    signature = inspect.signature(declaration)
+    own = inspect.signature(declaration).parameters
+    shared = [p for p in inspect.signature(_controls).parameters.values() if p.name not in own]
+    signature = inspect.Signature([*(p for p in own.values() if p.name != "controls"), *shared])
 
     @functools.wraps(declaration)
     def train(self: Any, *arguments: Any, **keywords: Any) -> None:
@@ -188,6 +223,7 @@ def training_signature(declaration: Method) -> Method:
         del given["self"]
         self.train_loop(**given)
 
+    vars(train)["__signature__"] = signature
     vars(train)["defaults"] = {
         name: parameter.default
         for name, parameter in signature.parameters.items()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from paddlekit.datasets.base import Dataset
 from paddlekit.engine.averaging import WeightAverage
 from paddlekit.engine.checkpoint import Checkpoint, Progress, TrainState
-from paddlekit.engine.compiling import choose_programs
+from paddlekit.engine.compiling import choose_program
 from paddlekit.engine.console import ConsoleLog
 from paddlekit.engine.early_stopping import EarlyStopping
 from paddlekit.engine.group import Group
@@ -23,9 +23,9 @@ from paddlekit.engine.run_folder import RunFolder
 from paddlekit.engine.schedules import Schedule
 from paddlekit.engine.settings import TrainSettings
 from paddlekit.engine.updates import Updater
+from paddlekit.engine.validation import Validation
 from paddlekit.engine.visual_log import VisualLog
 from paddlekit.errors import TrainingError, UsageError
-from paddlekit.inference.pipeline import Pipeline, summarise
 from paddlekit.parallel.watchdog import STARTUP_SECONDS
 from paddlekit.utils import logging
 from paddlekit.utils.plain import to_plain
@@ -74,10 +74,10 @@ class Trainer:
             world_size=self.world_size,
             settings=settings,
         )
-        self._programs = model.build_program(compile=False)
+        program, self._validating = model.build_program(compile=False)
         optimizer = ScheduledOptimizer(model.net, settings, job.schedule)
         self.optimizer = optimizer.inner
-        self._updater = Updater(self._programs.train, model.loss, optimizer, settings, group)
+        self._updater = Updater(program, model.loss, optimizer, settings, group)
         self._average = WeightAverage(model.net, settings.ema_decay) if settings.use_ema else None
         self._hooks = self._make_hooks()
         if job.resumed is not None:
@@ -91,7 +91,7 @@ class Trainer:
     def run(self) -> Checkpoint:
         """Train to the end, or until stopped. Returns the last state, which the network holds."""
         self._group.watchdog.tick(STARTUP_SECONDS)
-        self._programs = choose_programs(self.model, self.settings, self._updater, self._loader)
+        self._validating = choose_program(self.model, self.settings, self._updater, self._loader)
         with contextlib.ExitStack() as cleanup:
             for hook in self._hooks.values():
                 hook.before_train(self)
@@ -197,7 +197,8 @@ class Trainer:
         dataset, group = self.eval_dataset, self._group
         if dataset is None:
             return None
-        pipeline = Pipeline(self.model.card, self._programs.test.run)
+        model, program = self.model, self._validating
+        pipeline = Validation(model.card, program.run, model=model, program=program)
         batch_size, scored = self.settings.train_batch_size // self.world_size, []
         with self._scored_weights():
             tensors = self.model.net.state_dict().values()
@@ -210,7 +211,11 @@ class Trainer:
         self._should_stop()
         if self.interrupted:
             return None
-        return summarise(dataset, [row for share in group.gather(scored) for row in share])
+        (loss,) = group.total([sum(pipeline.losses) / len(dataset)])
+        scored = [row for share in group.gather(scored) for row in share]
+        metrics, details = pipeline.summarise(dataset, scored)
+        model.card.score_threshold = details.get("score_threshold")
+        return metrics, {**details, "loss": loss}
 
     def _save_step(self) -> None:
         if self.progress.position != self._saved_position:

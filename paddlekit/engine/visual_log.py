@@ -10,7 +10,7 @@ import numpy as np
 from paddlekit.engine.hooks import Hook
 from paddlekit.engine.run_folder import VDL_FOLDER
 from paddlekit.utils import stack
-from paddlekit.viz.predictions import draw_classification, grid
+from paddlekit.viz.predictions import grid
 
 if TYPE_CHECKING:
     from paddlekit.engine.trainer import Trainer
@@ -59,12 +59,15 @@ class VisualLog(Hook):
         self, trainer: "Trainer", metrics: dict[str, float], details: dict[str, Any]
     ) -> None:
         epoch, dataset = trainer.progress.epoch, trainer.eval_dataset
-        self._add_scalars(EVAL_TAG, {**metrics, "loss": details["loss"]}, epoch)
+        self._add_scalars(
+            EVAL_TAG, {**metrics, **details.get("summary", {}), "loss": details["loss"]}, epoch
+        )
         if dataset is not None:
             chosen = np.unique(np.linspace(0, len(dataset) - 1, _SAMPLES).astype(int))
             paths = [dataset.file_list[index][0] for index in chosen]
-            results = trainer.model.pipeline().predict(paths, None, topk=1)
-            picture = grid(list(map(draw_classification, paths, results)))
+            pipeline = trainer.model.pipeline()
+            pairs = zip(paths, pipeline.predict(paths, None, topk=1), strict=True)
+            picture = grid([pipeline.task.draw(*pair, thumbnail=True) for pair in pairs])
             self._writer.add_image(SAMPLES_TAG, picture[..., ::-1], epoch)
 
     def after_train(self, trainer: "Trainer") -> None:

@@ -125,7 +125,7 @@ class Exporter:
                 f"The export does not load, so nothing was written: {error}"
             ) from error
         verify(card, size, self.reference.runner, runner)
-        keys = task_for(card.model_type).output_names
+        keys = task_for(card).output_names
         card.inputs_outputs = {
             "test_inputs": [["image", runner.input_name]],
             "test_outputs": [list(pair) for pair in zip(keys, runner.output_names, strict=True)],

@@ -55,7 +55,7 @@ def _probe_batches(card: ModelCard, size: tuple[int, int]) -> Iterator[np.ndarra
 
 def verify(card: ModelCard, size: tuple[int, int], reference: Runner, exported: Runner) -> None:
     """Raise ExportError unless both give the same outputs."""
-    task = task_for(card.model_type)
+    task = task_for(card)
     for images in _probe_batches(card, size):
         expected = reference(images)
         if not all(np.isfinite(output).all() for output in expected):
@@ -67,7 +67,11 @@ def verify(card: ModelCard, size: tuple[int, int], reference: Runner, exported: 
                 f"The export fails on an input of shape {images.shape}, so nothing was written. "
                 f"If the network takes one size only, set fixed_input_shape. The error: {error}"
             ) from error
-        if difference := task.mismatch(expected, actual):
+        wanted, got = ([array.shape for array in outputs] for outputs in (expected, actual))
+        difference = (
+            f"{got} instead of {wanted}" if got != wanted else task.mismatch(expected, actual)
+        )
+        if difference:
             raise ExportError(
                 f"On an input of shape {images.shape} the export gives {difference}, so nothing "
                 "was written. A layer does not convert correctly; try the other export format."

@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING, Any
 from paddlekit.core.card import ModelCard
 from paddlekit.core.images import ImageSource
 from paddlekit.datasets.base import Dataset
-from paddlekit.inference.pipeline import Pipeline, Scored, summarise
+from paddlekit.inference.pipeline import Pipeline
+from paddlekit.inference.tasks import Scored
+from paddlekit.inference.tiling import predict_tiled
+from paddlekit.metrics.detection import METRIC_KEYS
 from paddlekit.parallel.devices import Devices, is_writer, resolve_devices
 from paddlekit.parallel.supervisor import run_ranks
 from paddlekit.parallel.worker import Rank
 from paddlekit.transforms.base import Chain
-from paddlekit.utils import logging, stack
+from paddlekit.utils import checks, logging, stack
 from paddlekit.utils.atomic import PathLike
 
 if TYPE_CHECKING:
@@ -41,8 +44,14 @@ class Predicts:
         return self.card.status
 
     def _evaluate(
-        self, dataset: Dataset, batch_size: int, devices: Devices | None
+        self,
+        dataset: Dataset,
+        batch_size: int,
+        epoch: int | None,
+        devices: Devices | None,
+        **options: Any,
     ) -> tuple[dict[str, float], dict[str, Any]]:
+        logging.debug(f"Evaluating {self.card.model}{f' after epoch {epoch}' if epoch else ''}.")
         places = places_for(devices)
         pipeline = self.pipeline(places[0] if len(places) == 1 else None)
         dataset = pipeline.matched(dataset)
@@ -55,7 +64,7 @@ class Predicts:
                 for rows in pipeline.score(dataset, batch_size):
                     scored += rows
                     bar.update(len(rows))
-        return summarise(dataset, scored)
+        return pipeline.summarise(dataset, scored, **options)
 
 
 def places_for(devices: Devices | None) -> list[str]:
@@ -120,7 +129,53 @@ class Classifies(Predicts):
 
         Classes are matched to the model's by name. `devices` shares the work between processes.
         """
-        epoch = "" if epoch_id is None else f" after epoch {epoch_id}"
-        logging.debug(f"Evaluating {self.card.model}{epoch}.")
-        metrics, details = self._evaluate(eval_dataset, batch_size, devices)
+        metrics, details = self._evaluate(eval_dataset, batch_size, epoch_id, devices)
+        return (metrics, details) if return_details else metrics
+
+
+class Detects(Predicts):
+    """PaddleX's methods of a detector. An image is a path, encoded bytes or a BGR array."""
+
+    def predict(
+        self, img_file: ImageSource, transforms: Chain | None = None
+    ) -> list[dict[str, Any]]:
+        """Objects, best first, as {category_id, bbox, score, category}; bbox is [x, y, w, h]."""
+        return self.batch_predict([img_file], transforms)[0]
+
+    def batch_predict(
+        self, img_file_list: Sequence[ImageSource], transforms: Chain | None = None
+    ) -> list[list[dict[str, Any]]]:
+        """What `predict` gives, for each image."""
+        return self.pipeline().predict(img_file_list, transforms)
+
+    def overlap_tile_predict(
+        self,
+        img_file: ImageSource,
+        tile_size: int | Sequence[int] = [512, 512],
+        pad_size: int | Sequence[int] = [64, 64],
+        batch_size: int = 8,
+        transforms: Chain | None = None,
+    ) -> list[dict[str, Any]]:
+        """As `predict`, from each tile with its margin, and from the whole image."""
+        return predict_tiled(self.pipeline(), img_file, tile_size, pad_size, batch_size, transforms)
+
+    def evaluate(
+        self,
+        eval_dataset: Dataset,
+        batch_size: int = 1,
+        epoch_id: int | None = None,
+        metric: str | None = None,
+        return_details: bool = False,
+        *,
+        devices: Devices | None = None,
+    ) -> Any:
+        """`bbox_map` (0 to 100) for metric 'VOC', or `bbox_mmap` (0 to 1) for 'COCO'.
+
+        By default the metric is that of training, or else of the dataset's format. With
+        `return_details`, gives a pair of that and the details.
+        """
+        metric = metric and checks.one_of("metric", metric, METRIC_KEYS)
+        metrics, details = self._evaluate(
+            eval_dataset, batch_size, epoch_id, devices, metric=metric
+        )
         return (metrics, details) if return_details else metrics

@@ -12,14 +12,13 @@ from paddlekit.core.images import ImageSource
 from paddlekit.core.sample import Sample, stack_images
 from paddlekit.datasets.base import Dataset
 from paddlekit.errors import ModelError, UsageError
-from paddlekit.inference.tasks import Outputs, task_for
+from paddlekit.inference.tasks import Outputs, Scored, Task, task_for
 from paddlekit.transforms.base import Chain, global_rng
 from paddlekit.transforms.registry import arranged_copy, build_transforms
 from paddlekit.utils import checks
 from paddlekit.utils.threads import prefetch
 
 Runner = Callable[[np.ndarray], Outputs]
-Scored = tuple[int, Any, Any]  # the sample's index, its truth and its prediction
 
 PREDICT_BATCH = 16
 
@@ -31,6 +30,10 @@ class Pipeline:
     card: ModelCard
     runner: Runner
     default_transforms: Chain | None = None
+
+    @property
+    def task(self) -> Task:
+        return task_for(self.card)
 
     def arranged(self, transforms: Chain | None, mode: str) -> Chain:
         card = self.card
@@ -52,13 +55,12 @@ class Pipeline:
             raise UsageError(
                 f"batch_predict takes a list of images, not a {type(images).__name__}."
             )
-        chain, task = self.arranged(transforms, "test"), task_for(self.card.model_type)
-        labels = self.card.labels or [str(index) for index in range(self.card.num_classes)]
+        chain, task = self.arranged(transforms, "test"), self.task
         results, rng = [], global_rng()
         for start in range(0, len(images), PREDICT_BATCH):
             samples = [chain.load(image, rng) for image in images[start : start + PREDICT_BATCH]]
             for outputs, sample in zip(self.run(samples), samples, strict=True):
-                results.append(task.result(outputs, sample, labels, **options))
+                results.append(task.result(outputs, sample, **options))
         return results
 
     def run(self, samples: list[Sample]) -> list[Outputs]:
@@ -69,7 +71,7 @@ class Pipeline:
             by_shape[sample.image.shape].append(position)
         found = {}
         for positions in by_shape.values():
-            outputs = self.runner(stack_images([samples[position] for position in positions]))
+            outputs = self.run_batch([samples[position] for position in positions])
             for row, position in enumerate(positions):
                 found[position] = [output[row] for output in outputs]
                 if any(np.isnan(output).any() for output in found[position]):
@@ -78,6 +80,9 @@ class Pipeline:
                         "transforms; if they are right, training diverged and needs a lower rate."
                     )
         return [found[position] for position in range(len(samples))]
+
+    def run_batch(self, samples: list[Sample]) -> Outputs:
+        return self.runner(stack_images(samples))
 
     def _check_shape(self, sample: Sample) -> None:
         fixed, channels = self.card.fixed_input_shape, self.card.input_channel
@@ -101,7 +106,7 @@ class Pipeline:
     ) -> Iterator[list[Scored]]:
         """Predict this rank's share of a `matched` dataset, a batch at a time."""
         size = checks.whole_number("batch_size", batch_size)
-        chain, task = self.arranged(dataset.transforms, "eval"), task_for(self.card.model_type)
+        chain, task = self.arranged(dataset.transforms, "eval"), self.task
         mine = dataset.order(np.random.default_rng(0)).tolist()[rank::world_size]
         batches = [mine[start : start + size] for start in range(0, len(mine), size)]
 
@@ -111,15 +116,13 @@ class Pipeline:
         loaded = prefetch(load, batches, dataset.num_workers, dataset.batches_ahead(size))
         for indices, samples in zip(batches, loaded, strict=True):
             rows = zip(indices, self.run(samples), samples, strict=True)
-            yield [(index, *task.to_score(outputs, sample)) for index, outputs, sample in rows]
+            yield [(index, task.to_score(outputs, sample)) for index, outputs, sample in rows]
 
-
-def summarise(dataset: Dataset, scored: list[Scored]) -> tuple[dict[str, float], dict[str, Any]]:
-    """Metrics and details, in the dataset's order however the work was shared."""
-    metric = task_for(dataset.model_type).new_metric(dataset.labels)
-    for _, truth, prediction in sorted(scored, key=lambda row: row[0]):
-        metric.update(truth, prediction)
-    return metric.compute()
+    def summarise(
+        self, dataset: Dataset, scored: list[Scored], **options: Any
+    ) -> tuple[dict[str, float], dict[str, Any]]:
+        """Metrics and details, in the dataset's order however the work was shared."""
+        return self.task.summarise(dataset, sorted(scored, key=lambda row: row[0]), **options)
 
 
 def check_dataset(dataset: Any, card: ModelCard, name: str) -> None:

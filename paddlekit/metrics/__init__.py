@@ -1,1 +1,1 @@
-"""Scores. Each metric has update, compute and reset."""
+"""Scores, from truth and predictions as plain data."""

@@ -4,6 +4,6 @@ from paddlekit.utils.stack import import_paddle
 
 import_paddle()
 
-from paddlekit.models import mobilenet_v2, mobilenet_v3, resnet  # noqa: E402
+from paddlekit.models import fcos, mobilenet_v2, mobilenet_v3, picodet, resnet, yolo  # noqa: E402
 
-__all__ = ["mobilenet_v2", "mobilenet_v3", "resnet"]
+__all__ = ["fcos", "mobilenet_v2", "mobilenet_v3", "picodet", "resnet", "yolo"]

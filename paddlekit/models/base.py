@@ -35,6 +35,9 @@ from paddlekit.utils.plain import to_plain
 from paddlekit.weights.pretrained import Weights
 from paddlekit.weights.state import State, fingerprint, load_state, state_of
 
+_LEARNED = ["labels", "transforms", "to_rgb", "completed_epochs"]
+_LEARNED += ["metric", "eval_metrics", "score_threshold"]
+
 
 class BaseAPI(Predicts, Exports):
     """A task's base class gives `collate`, `loss` and `decode`. A model gives `build_net`.
@@ -103,6 +106,16 @@ class BaseAPI(Predicts, Exports):
         """`state` under this network's names, if it has another layout that the model knows."""
         return state
 
+    def head_names(self) -> list[str]:
+        """The tensors that start fresh when pretrained weights are for other classes."""
+        tensors = self.net.state_dict()
+        sized = [name for name, tensor in tensors.items() if self.num_classes in tensor.shape]
+        layer = sized[-1].rpartition(".")[0] if sized else None
+        return [name for name in tensors if name.rpartition(".")[0] == layer]
+
+    def load_pretrained(self, state: State, source: str) -> None:
+        load_state(self.net, state, source, head=self.head_names())
+
     # The network and its card.
 
     @property
@@ -163,7 +176,7 @@ class BaseAPI(Predicts, Exports):
         stored = checkpoint.card
         self.set_variant(stored.variant)
         load_state(self.net, checkpoint.weights, source)
-        for name in ("labels", "completed_epochs", "eval_metrics", "transforms", "to_rgb"):
+        for name in _LEARNED:
             setattr(self.card, name, copy.deepcopy(getattr(stored, name)))
         self.mark_weights_chosen()
         self._trained = fingerprint(self.net), dataclasses.replace(checkpoint, weights={})

@@ -9,13 +9,11 @@ from paddle.nn import functional
 
 from paddlekit.core.sample import Batch, Sample, stack_images
 from paddlekit.datasets.base import Dataset
-from paddlekit.engine.hooks import Hook
 from paddlekit.engine.settings import TrainSettings, training_signature
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.methods import Classifies
 from paddlekit.metrics.classification import TOP_K, ranked_classes
 from paddlekit.models.base import BaseAPI
-from paddlekit.parallel.devices import Devices
 from paddlekit.transforms.mixing import mix_batch
 from paddlekit.utils.atomic import PathLike
 
@@ -52,36 +50,16 @@ class BaseClassifier(BaseAPI, Classifies):
         early_stop_patience: int = 5,
         resume_checkpoint: PathLike | None = None,
         *,
-        seed: int | None = None,
-        devices: Devices = "auto",
-        compile: bool | str = "auto",
-        amp: bool = False,
-        sync_bn: bool = False,
-        rank_timeout: float = 600.0,
-        lr_schedule: str = "piecewise",
-        lr_decay_power: float = 0.9,
-        warmup: str = "linear",
-        weight_decay: float = 1e-4,
-        clip_grad_norm: float | None = None,
-        accumulate_steps: int = 1,
-        freeze: str | Sequence[str] = (),
-        freeze_bn: bool = False,
-        use_ema: bool = False,
-        ema_decay: float = 0.9998,
-        early_stop_threshold: float = 1e-4,
-        save_interval_steps: int | None = None,
-        keep_checkpoints: int | None = None,
-        save_optimizer: bool = True,
-        callbacks: Sequence[Hook] = (),
         label_smoothing: float = 0.0,
         mixup_alpha: float = 0.0,
         cutmix_alpha: float = 0.0,
+        **controls: Any,
     ) -> None:
         """Train, writing `epoch_N/` and `best_model/` under `save_dir`.
 
         A model that already has weights keeps them unless `pretrain_weights` is passed. With
         `resume_checkpoint`, arguments that are not passed are those of the resumed run.
-        docs/training.md explains each argument.
+        docs/training.md explains each argument, and the `controls`.
         """
 
     def collate(

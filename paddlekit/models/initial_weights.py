@@ -9,7 +9,7 @@ import paddle
 from paddlekit.core import folder as files
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.utils import checks, logging
-from paddlekit.weights.state import State, assign, load_state, read_state
+from paddlekit.weights.state import State, assign, read_state
 
 if TYPE_CHECKING:
     from paddlekit.models.base import BaseAPI
@@ -25,7 +25,7 @@ def initialise(model: "BaseAPI", source: object, seed: int | None) -> None:
         earlier_variant = model.card.variant
         model.set_variant(model.variant_of(state))
         try:
-            load_state(model.net, state, name, head=_head_names(model))
+            model.load_pretrained(state, name)
         except ModelError:
             model.set_variant(earlier_variant)
             raise
@@ -49,28 +49,21 @@ def _draw_again(model: "BaseAPI", seed: int) -> None:
         paddle.set_rng_state(earlier)
 
 
-def _head_names(model: "BaseAPI") -> list[str]:
-    """The tensors of the last layer that has a place for each class."""
-    tensors = model.net.state_dict()
-    sized = [name for name, tensor in tensors.items() if model.num_classes in tensor.shape]
-    layer = sized[-1].rpartition(".")[0] if sized else None
-    return [name for name in tensors if name.rpartition(".")[0] == layer]
-
-
 def _read(model: "BaseAPI", source: object) -> tuple[State, str]:
     if weights := model.published_weights(source):
-        return weights.load(), weights.repository
+        return model.convert_state(weights.load()), weights.repository
     if not isinstance(source, str | os.PathLike):
         raise UsageError(f"pretrain_weights must be a name, a path or None, not {source!r}.")
     path = Path(source)
     if isinstance(source, str) and source.upper() in _PUBLISHED_NAMES and not path.is_file():
         raise ModelError(
-            f"This version has no {source} weights for {model.card.model}. ResNet18 and ResNet50 "
-            "have IMAGENET weights. Use one of them, give a weights file or checkpoint folder, or "
-            "train from scratch with pretrain_weights=None (--pretrain-weights none)."
+            f"This version has no {source} weights for this {model.card.model}. It has: "
+            f"{', '.join(model.weights) or 'none'}. See `paddlekit models`, give a weights file or "
+            "checkpoint folder, or train from scratch with pretrain_weights=None "
+            "(--pretrain-weights none)."
         )
     if not path.exists():
-        hint = checks.did_you_mean(str(source), model.weights) or " Check the path."
+        hint = checks.did_you_mean(str(source), _PUBLISHED_NAMES) or " Check the path."
         raise ModelError(f"pretrain_weights {path} does not exist.{hint}")
     if path.is_dir():
         if files.open_model_folder(path)[1].kind != "checkpoint":

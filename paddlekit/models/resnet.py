@@ -1,6 +1,7 @@
 """ResNet (He et al., 2015), with the stride in each block's 3x3 convolution."""
 
 import re
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import paddle
@@ -10,7 +11,7 @@ from paddle.nn.functional import relu
 from paddlekit.errors import ModelError
 from paddlekit.models.classifier import BaseClassifier
 from paddlekit.nn.backbone import Backbone, ClassifierNetwork
-from paddlekit.nn.layers import ConvNorm
+from paddlekit.nn.layers import ConvNorm, DeformableConv
 from paddlekit.nn.programs import device_of, on_device
 from paddlekit.weights.pretrained import Weights
 from paddlekit.weights.state import State
@@ -18,10 +19,18 @@ from paddlekit.weights.state import State
 _BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
 _STEM_WIDTH = 64
 
+PADDLES_VARIANT = {"first_shortcut": "projection"}
+
+
+def _projection(in_channels: int, out_channels: int, stride: int, pooled: bool) -> nn.Layer:
+    if not pooled or stride == 1:
+        return ConvNorm(in_channels, out_channels, 1, stride)
+    return nn.Sequential(nn.AvgPool2D(2, 2, ceil_mode=True), ConvNorm(in_channels, out_channels, 1))
+
 
 class ResidualBlock(nn.Layer):
     def __init__(
-        self, in_channels: int, width: int, stride: int, bottleneck: bool, project: bool
+        self, in_channels: int, width: int, stride: int, bottleneck: bool, deformable: bool
     ) -> None:
         super().__init__()
         self.stride, self.out_channels = stride, width * 4 if bottleneck else width
@@ -35,29 +44,57 @@ class ResidualBlock(nn.Layer):
             self.convs = nn.Sequential(
                 ConvNorm(in_channels, width, 3, stride, activation=relu), ConvNorm(width, width, 3)
             )
-        self.shortcut = (
-            ConvNorm(in_channels, self.out_channels, 1, stride) if project else nn.Identity()
-        )
+        if deformable:
+            self.convs[1].conv = DeformableConv(width, width, self.convs[1].stride)
+        self.shortcut = nn.Identity()
 
     def forward(self, x: paddle.Tensor) -> paddle.Tensor:
         return relu(self.convs(x) + self.shortcut(x))
 
 
-def resnet_backbone(depth: int, input_channel: int = 3) -> Backbone:
+def resnet_backbone(
+    depth: int, input_channel: int = 3, tweaked: bool = False, deformable_stages: Sequence[int] = ()
+) -> Backbone:
+    """`tweaked` is Paddle's `_vd` (He et al., 2018): a deeper stem, and shortcuts that pool."""
+    half = _STEM_WIDTH // 2
+    shapes = [(input_channel, _STEM_WIDTH, 7, 2)]
+    if tweaked:
+        shapes = [(input_channel, half, 3, 2), (half, half, 3, 1), (half, _STEM_WIDTH, 3, 1)]
     stem = nn.Sequential(
-        ConvNorm(input_channel, _STEM_WIDTH, 7, 2, activation=relu), nn.MaxPool2D(3, 2, padding=1)
+        *(ConvNorm(*shape, activation=relu) for shape in shapes), nn.MaxPool2D(3, 2, 1)
     )
     blocks, channels = [], _STEM_WIDTH
     for stage, count in enumerate(_BLOCKS[depth]):
         for position in range(count):
-            stride = 2 if stage and not position else 1
-            width = _STEM_WIDTH << stage
-            blocks.append(ResidualBlock(channels, width, stride, depth >= 50, project=not position))
-            channels = blocks[-1].out_channels
+            stride, width = 2 if stage and not position else 1, _STEM_WIDTH << stage
+            block = ResidualBlock(channels, width, stride, depth >= 50, stage in deformable_stages)
+            if not position:
+                block.shortcut = _projection(channels, block.out_channels, stride, tweaked)
+            blocks.append(block)
+            channels = block.out_channels
     return Backbone(stem, 4, blocks)
 
 
-def _from_torch(state: State) -> State:
+def variant_of(state: State) -> dict[str, Any]:
+    """Paddle's ResNet18 and 34 have a projection in the first block's shortcut; timm's don't."""
+    projects = "backbone.stages.0.0.shortcut.conv.weight" in state
+    return {"first_shortcut": "projection" if projects else "identity"}
+
+
+def set_variant(backbone: Backbone, variant: dict[str, Any]) -> None:
+    if variant.get("first_shortcut") not in ("projection", "identity"):
+        raise ModelError(f"model.yml has the unknown variant {variant}. Restore the file.")
+    block, projects = backbone.stages[0][0], variant["first_shortcut"] == "projection"
+    if projects == isinstance(block.shortcut, nn.Identity):
+        with on_device(device_of(backbone)):
+            block.shortcut = ConvNorm(_STEM_WIDTH, _STEM_WIDTH, 1) if projects else nn.Identity()
+
+
+def is_torch(state: State) -> bool:
+    return "bn1.running_mean" in state
+
+
+def from_torch(state: State) -> State:
     """The names and layouts of timm and torchvision, as ours."""
     kinds = {"conv": "conv", "bn": "norm"}
     renamed = {}
@@ -85,34 +122,25 @@ class _ResNet(BaseClassifier):
         return ClassifierNetwork(backbone, backbone.channels[-1], self.num_classes)
 
     def convert_state(self, state: State) -> State:
-        return _from_torch(state) if "bn1.running_mean" in state else state
+        return from_torch(state) if is_torch(state) else state
 
 
 class _BasicResNet(_ResNet):
-    """Paddle's checkpoints have a projection in the first block's shortcut, and timm's don't."""
-
     def __init__(self, num_classes: int = 1000, input_channel: int = 3) -> None:
         super().__init__(num_classes, input_channel)
-        self.card.variant = {"first_shortcut": "projection"}
+        self.card.variant = dict(PADDLES_VARIANT)
 
     def variant_of(self, state: State) -> dict[str, Any]:
-        projects = "backbone.stages.0.0.shortcut.conv.weight" in state
-        return {"first_shortcut": "projection" if projects else "identity"}
+        return variant_of(state)
 
     def set_variant(self, variant: dict[str, Any]) -> None:
-        if variant.get("first_shortcut") not in ("projection", "identity"):
-            raise ModelError(f"model.yml has the unknown variant {variant}. Restore the file.")
-        if variant != self.card.variant:
-            projects = variant["first_shortcut"] == "projection"
-            with on_device(device_of(self.net)):
-                shortcut = ConvNorm(_STEM_WIDTH, _STEM_WIDTH, 1) if projects else nn.Identity()
-            self.net.backbone.stages[0][0].shortcut = shortcut
+        set_variant(self.net.backbone, variant)
         super().set_variant(variant)
 
 
 class ResNet18(_BasicResNet):
     depth = 18
-    weights: ClassVar = {"IMAGENET": Weights("timm/resnet18.a1_in1k", "Apache-2.0", _from_torch)}
+    weights: ClassVar = {"IMAGENET": Weights("timm/resnet18.a1_in1k", "Apache-2.0", from_torch)}
 
 
 class ResNet34(_BasicResNet):
@@ -121,7 +149,7 @@ class ResNet34(_BasicResNet):
 
 class ResNet50(_ResNet):
     depth = 50
-    weights: ClassVar = {"IMAGENET": Weights("timm/resnet50.a1_in1k", "Apache-2.0", _from_torch)}
+    weights: ClassVar = {"IMAGENET": Weights("timm/resnet50.a1_in1k", "Apache-2.0", from_torch)}
 
 
 class ResNet101(_ResNet):

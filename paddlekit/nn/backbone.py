@@ -1,5 +1,8 @@
 """The shape that every backbone has, so that any of them serves any head."""
 
+import collections
+import itertools
+import math
 from collections.abc import Sequence
 
 import paddle
@@ -15,18 +18,22 @@ class Backbone(nn.Layer):
     describe the maps that `forward` returns, finest first.
     """
 
-    def __init__(self, stem: nn.Layer, stem_stride: int, blocks: Sequence[nn.Layer]) -> None:
+    def __init__(
+        self,
+        stem: nn.Layer,
+        stem_stride: int,
+        blocks: Sequence[nn.Layer],
+        stage_lengths: Sequence[int] | None = None,
+    ) -> None:
+        """`stage_lengths` makes the maps come from other blocks than each stride's last."""
         super().__init__()
         self.stem = stem
-        stages: list[list[nn.Layer]] = []
-        self.strides: list[int] = []
-        stride = stem_stride
-        for block in blocks:
-            stride *= block.stride
-            if stride not in self.strides:
-                self.strides.append(stride)
-                stages.append([])
-            stages[-1].append(block)
+        strides = [
+            stem_stride * math.prod(b.stride for b in blocks[: n + 1]) for n in range(len(blocks))
+        ]
+        ends = list(itertools.accumulate(stage_lengths or collections.Counter(strides).values()))
+        stages = [blocks[start:end] for start, end in itertools.pairwise([0, *ends])]
+        self.strides: list[int] = [strides[end - 1] for end in ends]
         self.stages = nn.LayerList([nn.Sequential(*stage) for stage in stages])
         self.channels: list[int] = [stage[-1].out_channels for stage in stages]
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import paddle
 from paddle import nn
 from paddle.nn import functional
+from paddle.vision.ops import deform_conv2d
 
 from paddlekit.nn import onednn
 
@@ -46,6 +47,27 @@ def use_tuned_convolutions(network: nn.Layer) -> None:
             layer.__class__ = Conv2D
 
 
+def leaky_relu(x: paddle.Tensor) -> paddle.Tensor:
+    return functional.leaky_relu(x, 0.1)
+
+
+class DeformableConv(nn.Layer):
+    """A 3x3 convolution that learns where to sample, and how much (Zhu et al., 2019)."""
+
+    def __init__(self, in_channels: int, out_channels: int, stride: int) -> None:
+        super().__init__()
+        self.stride = stride
+        shape = [out_channels, in_channels, 3, 3]
+        self.weight = self.create_parameter(shape, nn.initializer.KaimingNormal())
+        self.offsets = Conv2D(in_channels, 27, 3, stride, 1, weight_attr=nn.initializer.Constant())
+
+    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
+        shifts, gates = paddle.split(self.offsets(x), [18, 9], axis=1)
+        return deform_conv2d(
+            x, shifts, self.weight, None, self.stride, 1, mask=functional.sigmoid(gates)
+        )
+
+
 class ConvNorm(nn.Layer):
     """Convolution with 'same' padding, BatchNorm and an optional activation."""
 
@@ -70,7 +92,7 @@ class ConvNorm(nn.Layer):
             bias_attr=False,
         )
         self.norm = nn.BatchNorm2D(out_channels)
-        self.activation = activation
+        self.activation, self.stride, self.out_channels = activation, stride, out_channels
 
     def forward(self, x: paddle.Tensor) -> paddle.Tensor:
         x = self.norm(self.conv(x))
@@ -83,16 +105,41 @@ def global_average(x: paddle.Tensor) -> paddle.Tensor:
 
 
 class SqueezeExcite(nn.Layer):
-    """Channel attention, with the gate slope of Paddle's MobileNetV3 checkpoints."""
+    """Channel attention. The gate's default slope is that of Paddle's MobileNetV3 checkpoints."""
 
-    def __init__(self, channels: int, reduction: int = 4) -> None:
+    def __init__(self, channels: int, reduction: int = 4, slope: float = 0.2) -> None:
         super().__init__()
+        self.slope = slope
         self.reduce = Conv2D(channels, channels // reduction, 1)
         self.expand = Conv2D(channels // reduction, channels, 1)
 
     def forward(self, x: paddle.Tensor) -> paddle.Tensor:
         gate = self.expand(functional.relu(self.reduce(global_average(x))))
-        return x * functional.hardsigmoid(gate, slope=0.2, offset=0.5)
+        return x * functional.hardsigmoid(gate, slope=self.slope, offset=0.5)
+
+
+class SeparableConv(nn.Layer):
+    """Filter each channel, then mix them."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int,
+        stride: int,
+        activation: Activation,
+        squeeze: bool = False,
+    ) -> None:
+        super().__init__()
+        self.depthwise = ConvNorm(
+            in_channels, in_channels, kernel_size, stride, groups=in_channels, activation=activation
+        )
+        self.attention = SqueezeExcite(in_channels, slope=1 / 6) if squeeze else nn.Identity()
+        self.pointwise = ConvNorm(in_channels, out_channels, 1, activation=activation)
+        self.stride, self.out_channels = stride, out_channels
+
+    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
+        return self.pointwise(self.attention(self.depthwise(x)))
 
 
 class InvertedResidual(nn.Layer):

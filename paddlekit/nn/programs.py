@@ -78,6 +78,7 @@ class Program:
     def __init__(self, layer: Decoded, training: bool, input_spec: list[Any] | None = None) -> None:
         """With an `input_spec`, the layer is compiled."""
         self.layer, self.training, self.compiled = layer, training, input_spec is not None
+        self._input_spec = input_spec
         if self.compiled:
             paddle.jit.to_static(layer, input_spec=input_spec, full_graph=True, backend=None)
 
@@ -89,6 +90,10 @@ class Program:
             paddle.set_grad_enabled(self.training),
         ):
             return self.layer(images if paddle.is_tensor(images) else paddle.to_tensor(images))
+
+    def raw_for_testing(self) -> "Program":
+        """The same network in test mode, with the outputs that a loss takes."""
+        return Program(Decoded(self.layer.network), False, self._input_spec)
 
     def run(self, images: np.ndarray) -> list[np.ndarray]:
         """As a runner for the prediction pipeline."""

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from paddlekit.datasets.imagenet import ClassificationDataset
 from paddlekit.datasets.layouts import read_folder
 from paddlekit.errors import DataError
 from paddlekit.loading import load_model
@@ -14,11 +13,12 @@ from paddlekit.utils.atomic import PathLike
 def evaluate_folder(
     model_dir: PathLike, data: PathLike, split: str, batch_size: int, devices: Devices | None
 ) -> tuple[dict[str, float], dict[str, Any]]:
-    """Metrics and details on `split`, or on 'all' splits together.
+    """All metrics, and the details on `split`, or on 'all' splits together.
 
     Where training drew its val split in memory, the same split is drawn again.
     """
-    model, found = load_model(model_dir), read_folder(data)
+    model = load_model(model_dir)
+    found = read_folder(data, model.model_type)
     if split == "all":
         entries = [entry for part in found.splits.values() for entry in part]
     else:
@@ -34,6 +34,7 @@ def evaluate_folder(
                 "new split is drawn. Use --split all to score every image."
             )
         entries = found.splits[split]
-    dataset = ClassificationDataset(entries, found.labels, model.pipeline().arranged(None, "eval"))
+    dataset = found.dataset(entries, model.pipeline().arranged(None, "eval"))
     logging.info(f"Evaluating {model.card.model} on {len(dataset)} images ({split}).")
-    return model.evaluate(dataset, batch_size, return_details=True, devices=devices)
+    metrics, details = model.evaluate(dataset, batch_size, return_details=True, devices=devices)
+    return {**metrics, **details.get("summary", {})}, details

@@ -6,20 +6,26 @@ from typing import Any
 
 from paddlekit.core.card import ModelCard
 from paddlekit.core.folder import open_model_folder
-from paddlekit.datasets.imagenet import ClassificationDataset
-from paddlekit.datasets.layouts import ClassificationData, read_folder
+from paddlekit.datasets.folder_data import FolderData
+from paddlekit.datasets.layouts import read_folder
 from paddlekit.engine.checkpoint import Checkpoint
 from paddlekit.engine.group import Group
 from paddlekit.engine.run_folder import RunFolder
 from paddlekit.engine.session import LATEST, find_checkpoint
 from paddlekit.errors import DataError, ModelError, UsageError
-from paddlekit.models.classifier import BaseClassifier
+from paddlekit.models.base import BaseAPI
+from paddlekit.models.picodet import SIZES, PicoDet
 from paddlekit.models.zoo import model_classes
 from paddlekit.parallel.devices import Devices, resolve_devices
-from paddlekit.recipes import classification as recipe
+from paddlekit.recipes.classification import ClassificationRecipe
+from paddlekit.recipes.detection import DetectionRecipe
+from paddlekit.recipes.recipe import SMALLEST_SIZE, Recipe
 from paddlekit.utils import checks, logging, stack
 from paddlekit.utils.atomic import PathLike
 
+_TASKS = {"cls": "classifier", "det": "detector"}
+_RECIPES = {"classifier": ClassificationRecipe, "detector": DetectionRecipe}
+_SIZED_MODELS = {f"PicoDet-{size}": (PicoDet, {"size": size}) for size in SIZES}
 _OWN_NAMES = {
     "num_epochs": "epochs",
     "train_batch_size": "batch_size",
@@ -31,8 +37,10 @@ _OWN_NAMES = {
 
 def train(
     data: PathLike,
-    model: str | type[BaseClassifier] | None = None,
+    model: str | type[BaseAPI] | BaseAPI | None = None,
     *,
+    task: str | None = None,
+    backbone: str | None = None,
     epochs: int | None = None,
     image_size: int | None = None,
     batch_size: int | None = None,
@@ -41,12 +49,13 @@ def train(
     resume: bool | PathLike = False,
     save_dir: PathLike = "output",
     **settings: Any,
-) -> BaseClassifier:
-    """Train on class folders or PaddleX list files, and return the best model.
+) -> Any:
+    """Train on a folder of labelled images, and return the best model.
 
-    Whatever is left at None is chosen for the data and the device, or taken from the resumed run.
-    `resume` is a checkpoint folder, or True for the newest in `save_dir`. `settings` are further
-    arguments of a model's `train`, and override the recipe's.
+    `model` is a name, a class or a model that you built. `task` is 'cls' or 'det'. Whatever is
+    left at None is chosen for the data and the device, or taken from the resumed run. `resume` is
+    a checkpoint folder, or True for the newest in `save_dir`. `settings` are further arguments of
+    a model's `train`, and override the recipe's.
     """
     for name in _OWN_NAMES.keys() & settings.keys():
         raise UsageError(f"paddlekit.train calls {name} `{_OWN_NAMES[name]}`.")
@@ -54,63 +63,47 @@ def train(
     request = LATEST if resume is True else resume or None
     earlier = group.on_main(lambda: _earlier_choices(request, save_dir))
     split_seed = earlier.get("split_seed", checks.whole_number("seed", seed or 0, 0))
-    found = _read_data(data, save_dir, split_seed)
+    model_type = task and _TASKS[checks.one_of("task", task, _TASKS)]
+    found = _read_data(data, model_type or earlier.get("model_type"), save_dir, split_seed)
     if earlier and earlier.get("split_digest") != found.split_digest:
-        logging.warning(
-            f"{found.root} has changed, so val may now hold images that were trained on."
-        )
+        logging.warning(f"{found.root} has changed, so val may hold images that were trained on.")
 
     places = resolve_devices(devices, stack.gpu_count())
-    kind, images = places[0].partition(":")[0], len(found.splits["train"])
     ranks = group.world_size if group.world_size > 1 else len(places)
-    network = _model_class(model or earlier.get("model") or recipe.choose_model(images, kind))(
-        num_classes=len(found.labels)
-    )
+    recipe = _RECIPES[found.model_type](found, places[0].partition(":")[0])
     if image_size is None:
-        image_size = earlier.get("image_size") or recipe.choose_image_size(
-            found.splits["train"], kind
-        )
-    image_size = checks.whole_number("image_size", image_size, recipe.SMALLEST_SIZE)
+        image_size = earlier.get("image_size") or recipe.image_size()
+    size = checks.whole_number("image_size", image_size, SMALLEST_SIZE)
+    weights = settings.get("pretrain_weights", "IMAGENET")
+    network = _build(recipe, model or earlier.get("model"), earlier, size, backbone, weights)
     if earlier:
         epochs = earlier["epochs"] if epochs is None else epochs
         given = {"train_batch_size": batch_size, "seed": seed}
         chosen = {name: value for name, value in given.items() if value is not None}
     else:
-        if batch_size is None:
-            batch_size = recipe.choose_batch_size(images, ranks)
-        per_step = checks.whole_number("batch_size", batch_size) * checks.whole_number(
-            "accumulate_steps", settings.get("accumulate_steps", 1)
-        )
-        steps = max(1, images // per_step)
-        epochs = recipe.choose_epochs(steps, kind) if epochs is None else epochs
-        published = network.published_weights(settings.get("pretrain_weights", "IMAGENET"))
-        chosen = recipe.choose_settings(
-            steps,
-            checks.whole_number("epochs", epochs),
-            per_step,
-            kind,
-            published is not None,
-            settings.get("optimizer"),
-        )
+        batch_size = recipe.batch_size(ranks) if batch_size is None else batch_size
+        per_step = checks.whole_number("accumulate_steps", settings.get("accumulate_steps", 1))
+        per_step *= checks.whole_number("batch_size", batch_size)
+        steps = max(1, recipe.images // per_step)
+        epochs = recipe.epochs(steps) if epochs is None else checks.whole_number("epochs", epochs)
+        published = network.published_weights(weights) is not None
+        chosen = recipe.settings(steps, epochs, per_step, published, settings.get("optimizer"))
         chosen.update(train_batch_size=batch_size, seed=split_seed)
     chosen.update(settings)
     network.card.recipe = {
         "model": network.card.model,
-        "image_size": image_size,
+        "image_size": size,
         "epochs": epochs,
         "split_seed": split_seed,
         "split_digest": found.split_digest,
     }
     if group.is_main:
-        _report(found, network.card, chosen, f"{ranks} x {kind}")
+        _report(recipe, network.card, chosen)
 
-    train_transforms = recipe.train_transforms(image_size)
     network.train(
         epochs,
-        ClassificationDataset(found.splits["train"], found.labels, train_transforms, shuffle=True),
-        eval_dataset=ClassificationDataset(
-            found.splits["val"], found.labels, recipe.eval_transforms(image_size)
-        ),
+        found.dataset(found.splits["train"], recipe.train_transforms(size), shuffle=True),
+        eval_dataset=found.dataset(found.splits["val"], recipe.eval_transforms(size)),
         save_dir=save_dir,
         devices=devices,
         resume_checkpoint=request,
@@ -122,55 +115,75 @@ def train(
     return network
 
 
-def _model_class(model: Any) -> Any:
-    if inspect.isclass(model) and issubclass(model, BaseClassifier):
+def _build(
+    recipe: Recipe,
+    model: Any,
+    earlier: dict[str, Any],
+    size: int,
+    backbone: str | None,
+    weights: Any,
+) -> Any:
+    found, arguments = recipe.data, dict[str, Any]()
+    if not isinstance(model, BaseAPI) and not (
+        inspect.isclass(model) and issubclass(model, BaseAPI)
+    ):
+        choices = {**{name: (kind, {}) for name, kind in model_classes().items()}, **_SIZED_MODELS}
+        model, arguments = choices[checks.one_of("model", model or recipe.model_name(), choices)]
+    name = model.card.model if isinstance(model, BaseAPI) else model.__name__
+    if model.model_type != found.model_type:
+        raise UsageError(
+            f"{name} is a {model.model_type}, but {found.root} was read as data for a "
+            f"{found.model_type} ({found.layout}). Choose another model, or set the task."
+        )
+    if isinstance(model, BaseAPI):
+        if backbone is not None:
+            raise UsageError(f"That {name} has its backbone already. Leave backbone out.")
         return model
-    classes = model_classes("classifier")
-    return classes[checks.one_of("model", model, classes)]
+    if earlier.get("model") == name:
+        usual = {**earlier["init_params"], **({"backbone": backbone} if backbone else {})}
+    else:
+        usual = recipe.model_arguments(name, size, backbone, weights)
+    return model(**{**usual, **arguments, "num_classes": len(found.labels)})
 
 
 def _earlier_choices(request: PathLike | None, save_dir: PathLike) -> dict[str, Any]:
     folder = None if request is None else find_checkpoint(request, RunFolder(save_dir))
     if folder is None:
         return {}
-    choices = open_model_folder(folder)[1].recipe
-    if not {"model", "image_size", "epochs", "split_seed"} <= choices.keys():
+    card = open_model_folder(folder)[1]
+    if not {"model", "image_size", "epochs", "split_seed"} <= card.recipe.keys():
         raise ModelError(
             f"{folder} was trained by a script with transforms of its own. Resume it there, with "
             "resume_checkpoint=, or start a new run with it as pretrain_weights."
         )
-    return choices
+    return {**card.recipe, "model_type": card.model_type, "init_params": card.init_params}
 
 
-def _read_data(data: PathLike, save_dir: PathLike, seed: int) -> ClassificationData:
+def _read_data(data: PathLike, model_type: str | None, save_dir: PathLike, seed: int) -> FolderData:
     if Path(save_dir).resolve().is_relative_to(Path(data).resolve()):
         raise UsageError(
             f"save_dir {save_dir} is inside the dataset {data}, which is never written to. "
             "Choose one outside it."
         )
-    found = read_folder(data).with_val_split(seed)
+    found = read_folder(data, model_type).with_val_split(seed)
     if "train" not in found.splits:
         raise DataError(f"{found.root} has no train split. Add a train folder or train_list.txt.")
-    present = {class_id for _, class_id in found.splits["train"]}
-    if len(present) < 2:
-        raise DataError(
-            f"{found.root} has images of only one class. A classifier needs two or more."
-        )
+    if found.model_type == "classifier" and len({label for _, label in found.splits["train"]}) < 2:
+        raise DataError(f"{found.root} has images of only one class. A classifier needs two.")
     if "val" not in found.splits:
         raise DataError(f"{found.root} has too few images to hold any out. Add more to each class.")
-    if absent := [name for index, name in enumerate(found.labels) if index not in present]:
-        logging.warning(f"These classes have no training images: {checks.first_few(absent)}.")
     return found
 
 
-def _report(
-    found: ClassificationData, card: ModelCard, chosen: dict[str, Any], devices: str
-) -> None:
+def _report(recipe: Recipe, card: ModelCard, chosen: dict[str, Any]) -> None:
+    found = recipe.data
     counts = ", ".join(f"{len(found.splits[split])} {split}" for split in ("train", "val"))
     drawn = f" (val held out with seed {card.recipe['split_seed']})" if found.split_digest else ""
     logging.info(f"Data: {found.layout}, {len(found.labels)} classes, {counts} images{drawn}.")
     size, epochs = card.recipe["image_size"], card.recipe["epochs"]
-    logging.info(f"Model: {card.model} at {size} px, {epochs} epochs on {devices}.")
-    logging.info("Transforms: random crops and flips for training, the central square otherwise.")
+    arguments = ", ".join(f"{name}={value!r}" for name, value in card.init_params.items())
+    logging.info(f"Model: {card.model}({arguments}).")
+    logging.info(f"Run: {epochs} epochs at {size} px, on {recipe.kind.upper()}.")
+    logging.info(f"Transforms: {recipe.transforms_in_words}.")
     if chosen:
         logging.info(f"Settings: {', '.join(f'{name}={value}' for name, value in chosen.items())}.")

@@ -1,4 +1,4 @@
-"""Image transforms. `paddlekit.cls.transforms` has the names for classification."""
+"""Image transforms. Each task has its names in `paddlekit.<task>.transforms`."""
 
 from paddlekit.transforms.base import Transform
 from paddlekit.transforms.registry import arrange_transforms, build_transforms

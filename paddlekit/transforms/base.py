@@ -2,12 +2,12 @@
 
 import contextlib
 import copy
+import functools
 import inspect
 import random
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,6 +46,37 @@ class Arrange(Transform):
         return sample
 
 
+class Mixing(Transform):
+    """Combines several training samples. Outside training it does nothing."""
+
+    last_epoch: int | None = None
+    """The last epoch, from 1, in which it acts. None for all."""
+
+    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        return sample
+
+    def mix(self, sample: Sample, draw: Callable[[], Sample], rng: np.random.Generator) -> Sample:
+        """`draw()` gives a random sample that has been through the steps before this one."""
+        raise NotImplementedError
+
+
+class BatchStep(Transform):
+    """Acts on a whole training batch, after all other steps."""
+
+    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        return sample
+
+    def apply_to_batch(self, samples: list[Sample], rng: np.random.Generator) -> list[Sample]:
+        return samples
+
+
+class TrainingContext(NamedTuple):
+    """What mixing needs: the epoch, from 1, and a way to draw an image with its targets."""
+
+    epoch: int
+    draw: Callable[[np.random.Generator], tuple[ImageSource, dict[str, Any]]]
+
+
 Step = Transform | Callable[..., Any]
 
 
@@ -72,8 +103,23 @@ class Chain:
         duplicate.transforms = list(self.transforms)
         return duplicate
 
-    def load(self, source: ImageSource, rng: np.random.Generator, **targets: Any) -> Sample:
+    def load(
+        self,
+        source: ImageSource,
+        rng: np.random.Generator,
+        context: TrainingContext | None = None,
+        **targets: Any,
+    ) -> Sample:
         """Decode `source` and transform it with its targets."""
+        return self._run(self._decode(source, targets), self.transforms, rng, context)
+
+    def finish_batch(self, samples: list[Sample], rng: np.random.Generator) -> list[Sample]:
+        for step in self.transforms:
+            if isinstance(step, BatchStep):
+                samples = step.apply_to_batch(samples, rng)
+        return samples
+
+    def _decode(self, source: ImageSource, targets: dict[str, Any]) -> Sample:
         image = read_image(source, self.input_channel)
         if self.to_rgb and self.input_channel == 3:
             image = image[..., ::-1]
@@ -83,10 +129,25 @@ class Chain:
                 "set Normalize's max_val."
             )
             image = image.astype(np.float32) / 257
-        sample = Sample.of(image, source_name(source), **targets)
-        for step in self.transforms:
+        return Sample.of(image, source_name(source), **targets)
+
+    def _run(
+        self,
+        sample: Sample,
+        steps: list[Step],
+        rng: np.random.Generator,
+        context: TrainingContext | None,
+    ) -> Sample:
+        def draw(count: int) -> Sample:
+            assert context is not None
+            return self._run(self._decode(*context.draw(rng)), steps[:count], rng, context)
+
+        for position, step in enumerate(steps):
             try:
-                sample = self._run_step(step, sample, rng)
+                if not isinstance(step, Mixing):
+                    sample = self._run_step(step, sample, rng)
+                elif context and (step.last_epoch is None or context.epoch <= step.last_epoch):
+                    sample = step.mix(sample, functools.partial(draw, position), rng)
             except Exception as error:
                 _add_context(error, f"in {step_name(step)}, on {sample.name}")
                 raise
@@ -99,7 +160,12 @@ class Chain:
     def _run_step(self, step: Step, sample: Sample, rng: np.random.Generator) -> Sample:
         if isinstance(step, Transform) and not _has_users_call(step):
             return step.apply(sample, rng)
-        return _call_users_step(step, sample, rng)
+        with _seeded_globals(rng):
+            return self._call_users_step(step, sample)
+
+    def _call_users_step(self, step: Any, sample: Sample) -> Sample:
+        """Run a step that is written in the task's calling convention."""
+        raise NotImplementedError
 
 
 def step_name(step: Step) -> str:
@@ -150,24 +216,22 @@ def _seeded_globals(rng: np.random.Generator) -> Iterator[None]:
             np.random.set_state(numpy_state)
 
 
-def _takes_label(step: Callable[..., Any]) -> bool:
+def takes_targets(step: Callable[..., Any], second_name: str) -> bool:
+    """Whether a user's step wants more than the image, as PaddleX's steps did."""
     try:
         parameters = list(inspect.signature(step).parameters.values())
     except ValueError:  # built-in functions have no signature
         return False
     if len(parameters) < 2 or parameters[1].kind is not parameters[1].POSITIONAL_OR_KEYWORD:
         return False
-    return parameters[1].name == "label" or parameters[1].default is parameters[1].empty
+    return parameters[1].name == second_name or parameters[1].default is parameters[1].empty
 
 
-def _call_users_step(step: Any, sample: Sample, rng: np.random.Generator) -> Sample:
-    """Run `step(image)` or PaddleX's `step(image, label)`, on a float32 copy."""
-    image = np.array(sample.image, np.float32, order="C")
-    with _seeded_globals(rng):
-        result = step(image, sample.label) if _takes_label(step) else step(image)
+def call_on_copy(step: Any, sample: Sample, *targets: Any) -> tuple[np.ndarray, list[Any]]:
+    """Run a user's step on a float32 copy. Gives its image, and whatever else it returned."""
+    result = step(np.array(sample.image, np.float32, order="C"), *targets)
     image, *rest = result if isinstance(result, tuple) and result else (result,)
     if not isinstance(image, np.ndarray) or image.ndim not in (2, 3) or image.size == 0:
         found = image.shape if isinstance(image, np.ndarray) else type(image).__name__
-        raise UsageError(f"A step must return an HWC array or (array, label), not {found}.")
-    image = image.reshape(*image.shape[:2], -1)
-    return replace(sample, image=image, label=rest[0] if rest else sample.label)
+        raise UsageError(f"A step must return an HWC array, alone or first, not {found}.")
+    return image.reshape(*image.shape[:2], -1), rest

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,16 @@ from paddlekit.core.images import ImageSource
 from paddlekit.core.sample import Sample
 from paddlekit.errors import DataError, UsageError
 from paddlekit.transforms import geometry, shared
-from paddlekit.transforms.base import MODES, Arrange, Chain, Step, Transform, global_rng
+from paddlekit.transforms.base import (
+    MODES,
+    Arrange,
+    Chain,
+    Step,
+    Transform,
+    call_on_copy,
+    global_rng,
+    takes_targets,
+)
 from paddlekit.utils import checks
 
 
@@ -37,6 +47,10 @@ class Compose(Chain):
     def __call__(self, im_file: ImageSource, label: int | None = None) -> tuple[Any, ...]:
         return self.as_tuple(self.load(im_file, global_rng(), label=label))
 
+    def _call_users_step(self, step: Any, sample: Sample) -> Sample:
+        image, rest = call_on_copy(step, sample, *[sample.label] * takes_targets(step, "label"))
+        return replace(sample, image=image, label=rest[0] if rest else sample.label)
+
     def as_tuple(self, sample: Sample) -> tuple[Any, ...]:
         last = self.transforms[-1]
         return (
@@ -52,15 +66,8 @@ class ArrangeClassifier(Arrange, ClsTransform):
         return (image, label) if self.mode in ("train", "eval") else (image,)
 
 
-class Normalize(shared.Normalize, ClsTransform):
-    def __init__(
-        self,
-        mean: Sequence[float] = [0.485, 0.456, 0.406],
-        std: Sequence[float] = [0.229, 0.224, 0.225],
-        min_val: Sequence[float] = [0, 0, 0],
-        max_val: Sequence[float] = [255.0, 255.0, 255.0],
-    ) -> None:
-        super().__init__(mean, std, min_val, max_val)
+class Normalize(shared.ImageNetNormalize, ClsTransform):
+    pass
 
 
 class ResizeByShort(shared.ResizeByShort, ClsTransform):
@@ -71,15 +78,9 @@ class ResizeByShort(shared.ResizeByShort, ClsTransform):
 class RandomHorizontalFlip(shared.RandomFlip, ClsTransform):
     horizontal = True
 
-    def __init__(self, prob: float = 0.5) -> None:
-        super().__init__(prob)
-
 
 class RandomVerticalFlip(shared.RandomFlip, ClsTransform):
     horizontal = False
-
-    def __init__(self, prob: float = 0.5) -> None:
-        super().__init__(prob)
 
 
 class RandomDistort(shared.RandomDistort, ClsTransform):
@@ -170,14 +171,13 @@ class ComposedClsTransforms(Compose):
         self,
         mode: str,
         crop_size: int | Sequence[int] = [224, 224],
-        mean: Sequence[float] = [0.485, 0.456, 0.406],
-        std: Sequence[float] = [0.229, 0.224, 0.225],
+        mean: Sequence[float] = shared.IMAGENET_MEAN,
+        std: Sequence[float] = shared.IMAGENET_STD,
         random_horizontal_flip: bool = True,
     ) -> None:
-        sides = list(crop_size) if isinstance(crop_size, list | tuple) else [crop_size] * 2
-        if len(sides) != 2 or sides[0] != sides[1]:
+        side, other_side = checks.size_pair("crop_size", crop_size)
+        if side != other_side:
             raise UsageError(f"crop_size must be square, such as [224, 224], not {crop_size!r}.")
-        side = checks.whole_number("crop_size", sides[0])
         steps: list[Step]
         if checks.one_of("mode", mode, MODES) == "train":
             steps = [RandomHorizontalFlip()] if random_horizontal_flip else []
@@ -188,6 +188,7 @@ class ComposedClsTransforms(Compose):
 
 
 STEPS: tuple[type[Transform], ...] = (
+    ArrangeClassifier,
     CenterCrop,
     Normalize,
     RandomCrop,

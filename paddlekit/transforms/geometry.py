@@ -1,16 +1,26 @@
 """Geometric operations. Each moves the image and all targets, and records how to undo it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import cv2
 import numpy as np
 
 from paddlekit.core.images import MAX_PIXELS
-from paddlekit.core.sample import IGNORE_LABEL, Instances, Sample
-from paddlekit.errors import DataError
+from paddlekit.core.sample import IGNORE_LABEL, Sample
+from paddlekit.errors import DataError, UsageError
 
 Size = tuple[int, int]  # width, height
+
+_INTERPOLATIONS = ("NEAREST", "LINEAR", "CUBIC", "AREA", "LANCZOS4")
+INTERPOLATION_NAMES = (*_INTERPOLATIONS, "RANDOM")
+
+
+def interpolation(name: str, rng: np.random.Generator) -> int:
+    """OpenCV's flag."""
+    name = _INTERPOLATIONS[rng.integers(len(_INTERPOLATIONS))] if name == "RANDOM" else name
+    # The plain NEAREST takes each block's corner, which shifts the picture against its boxes.
+    return cv2.INTER_NEAREST_EXACT if name == "NEAREST" else getattr(cv2, f"INTER_{name}")
 
 
 def _affine(scale_x: float, scale_y: float, shift_x: float = 0, shift_y: float = 0) -> np.ndarray:
@@ -41,7 +51,7 @@ def _moved(
             masks = np.array([move_plane(mask, 0) for mask in masks], np.uint8)
             masks = masks.reshape(-1, height, width)
         has_area = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
-        instances = Instances(boxes, instances.classes, masks)[has_area]
+        instances = replace(instances, boxes=boxes, masks=masks)[has_area]
     return replace(
         sample,
         image=image.reshape(height, width, -1),
@@ -56,13 +66,13 @@ def as_float(image: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(image, np.float32)
 
 
-def resize(sample: Sample, size: Size, interpolation: int = cv2.INTER_LINEAR) -> Sample:
+def resize(sample: Sample, size: Size, method: int = cv2.INTER_LINEAR) -> Sample:
     if size[0] * size[1] > MAX_PIXELS // 4:
         raise DataError(
             f"Resizing {sample.size} to {size} is over the limit of {MAX_PIXELS // 4:,} pixels. "
             "Crop the image, or set max_size."
         )
-    image = cv2.resize(as_float(sample.image), size, interpolation=interpolation)
+    image = cv2.resize(as_float(sample.image), size, interpolation=method)
     matrix = _affine(size[0] / sample.size[0], size[1] / sample.size[1])
     return _moved(sample, image, matrix, lambda plane, fill: _warp(plane, matrix, size, fill))
 
@@ -70,6 +80,30 @@ def resize(sample: Sample, size: Size, interpolation: int = cv2.INTER_LINEAR) ->
 def crop(sample: Sample, left: int, top: int, size: Size) -> Sample:
     window = np.s_[top : top + size[1], left : left + size[0]]
     return _moved(sample, sample.image[window], _affine(1, 1, -left, -top), lambda p, _: p[window])
+
+
+def place(sample: Sample, left: int, top: int, size: Size, fill: Sequence[float] = (0,)) -> Sample:
+    """Put the image at (left, top) on a canvas of `size`. What falls outside is cut off."""
+    x1, y1 = max(left, 0), max(top, 0)
+    x2 = max(x1, min(left + sample.size[0], size[0]))
+    y2 = max(y1, min(top + sample.size[1], size[1]))
+
+    def on_canvas(plane: np.ndarray, value: Sequence[float] | int) -> np.ndarray:
+        canvas = np.empty((size[1], size[0], *plane.shape[2:]), plane.dtype)
+        canvas.reshape(size[1], -1)[:] = np.resize(value, canvas[0].size)
+        canvas[y1:y2, x1:x2] = plane[y1 - top : y2 - top, x1 - left : x2 - left]
+        return canvas
+
+    channels = sample.image.shape[2]
+    colour = fill if len(fill) == channels else [float(np.mean(fill))]
+    return _moved(
+        sample, on_canvas(as_float(sample.image), colour), _affine(1, 1, left, top), on_canvas
+    )
+
+
+def scale(sample: Sample, factor: float, method: int = cv2.INTER_LINEAR) -> Sample:
+    width, height = (max(1, round(side * factor)) for side in sample.size)
+    return resize(sample, (width, height), method)
 
 
 def flip(sample: Sample, horizontal: bool) -> Sample:
@@ -95,11 +129,20 @@ def _warp(plane: np.ndarray, matrix: np.ndarray, size: Size, fill: int) -> np.nd
     )
 
 
+def _to_source(sample: Sample) -> np.ndarray:
+    if np.isnan(sample.from_source).any():
+        raise UsageError(
+            "A step of your own moved the image, so results can't be mapped back to it. For "
+            "evaluation and prediction, resize and pad with paddlekit's transforms."
+        )
+    return np.linalg.inv(sample.from_source)
+
+
 def boxes_to_source(sample: Sample, boxes: np.ndarray) -> np.ndarray:
     """Boxes on the transformed image, in the pixels of the decoded one."""
-    return map_boxes(boxes, np.linalg.inv(sample.from_source), sample.source_size)
+    return map_boxes(boxes, _to_source(sample), sample.source_size)
 
 
 def plane_to_source(sample: Sample, plane: np.ndarray, fill: int = 0) -> np.ndarray:
     """A mask or label map on the transformed image, at the size of the decoded one."""
-    return _warp(plane, np.linalg.inv(sample.from_source), sample.source_size, fill)
+    return _warp(plane, _to_source(sample), sample.source_size, fill)

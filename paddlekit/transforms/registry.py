@@ -1,10 +1,10 @@
 """Transforms to and from their entries in model.yml, for each type of model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from paddlekit.errors import ModelError, UsageError
-from paddlekit.transforms import classification
+from paddlekit.transforms import classification, detection, detection_calls
 from paddlekit.transforms.base import Arrange, Chain, Transform, step_name
 from paddlekit.utils import checks
 
@@ -13,7 +13,7 @@ USERS_STEP = "Custom"  # stands in model.yml for code, which is never stored
 
 class _Family(NamedTuple):
     compose: type[Chain]
-    arrange: type[Arrange]
+    arrange: Callable[[str, str], Arrange]  # from the name of the model's class, and the mode
     steps: Sequence[type[Transform]]
     module: str
 
@@ -21,9 +21,15 @@ class _Family(NamedTuple):
 _FAMILIES = {
     "classifier": _Family(
         classification.Compose,
-        classification.ArrangeClassifier,
+        lambda class_name, mode: classification.ArrangeClassifier(mode),
         classification.STEPS,
         "paddlekit.cls.transforms",
+    ),
+    "detector": _Family(
+        detection_calls.Compose,
+        detection_calls.arrange_step,
+        detection.STEPS,
+        "paddlekit.det.transforms",
     ),
 }
 
@@ -49,7 +55,7 @@ def build_transforms(
 ) -> Chain:
     """A `Compose` from the `Transforms` entries of a model.yml."""
     family = _family(model_type)
-    known = {step.__name__: step for step in (*family.steps, family.arrange)}
+    known = {step.__name__: step for step in family.steps}
     steps = []
     for entry in transforms_info:
         if not isinstance(entry, dict) or len(entry) != 1:
@@ -75,7 +81,7 @@ def arrange_transforms(
     """End `transforms`, in place, with the Arrange step for this type of model and mode."""
     family = _checked_family(model_type, transforms, class_name)
     steps = [step for step in transforms.transforms if not isinstance(step, Arrange)]
-    transforms.transforms = [*steps, family.arrange(mode)]
+    transforms.transforms = [*steps, family.arrange(class_name, mode)]
     transforms.input_channel = input_channel
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import cv2
 import numpy as np
@@ -12,10 +13,11 @@ from paddlekit.transforms import geometry
 from paddlekit.transforms.base import Transform
 from paddlekit.utils import checks
 
+IMAGENET_MEAN, IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 _RGB_TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
 
 
-def _numbers(name: str, values: Sequence[float]) -> list[float]:
+def per_channel(name: str, values: Sequence[float]) -> list[float]:
     if not isinstance(values, list | tuple | np.ndarray) or len(values) == 0:
         raise UsageError(f"{name} must be a list with a number for each channel, not {values!r}.")
     return [checks.number(name, value, -math.inf) for value in values]
@@ -31,13 +33,16 @@ class Normalize(Transform):
         min_val: Sequence[float],
         max_val: Sequence[float],
     ) -> None:
-        self.mean, self.std = _numbers("mean", mean), _numbers("std", std)
-        self.min_val, self.max_val = _numbers("min_val", min_val), _numbers("max_val", max_val)
+        self.mean, self.std = per_channel("mean", mean), per_channel("std", std)
+        self.min_val, self.max_val = (
+            per_channel("min_val", min_val),
+            per_channel("max_val", max_val),
+        )
         if 0 in self.std or any(hi <= lo for lo, hi in zip(min_val, max_val, strict=False)):
             raise UsageError("Normalize needs a std other than 0, and max_val above min_val.")
         self.white_level = max(self.max_val)
 
-    def _per_channel(self, name: str, channels: int) -> np.ndarray:
+    def _values(self, name: str, channels: int) -> np.ndarray:
         values = getattr(self, name)
         if len(values) == channels:
             return np.array(values)
@@ -48,7 +53,7 @@ class Normalize(Transform):
     def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
         height, width, channels = sample.image.shape
         mean, std, low, high = (
-            self._per_channel(name, channels) for name in ("mean", "std", "min_val", "max_val")
+            self._values(name, channels) for name in ("mean", "std", "min_val", "max_val")
         )
         scale = 1 / ((high - low) * std)
         shift = -low * scale - mean / std
@@ -59,19 +64,49 @@ class Normalize(Transform):
         return sample.with_image(rows.reshape(height, width, channels))
 
 
-class ResizeByShort(Transform):
-    """Scale the short side to `short_size`, or the long one to a positive `max_size` if less."""
+class ImageNetNormalize(Normalize):
+    """With the defaults of classification and detection."""
 
-    def __init__(self, short_size: int, max_size: int) -> None:
-        self.short_size = checks.whole_number("short_size", short_size)
+    def __init__(
+        self,
+        mean: Sequence[float] = IMAGENET_MEAN,
+        std: Sequence[float] = IMAGENET_STD,
+        min_val: Sequence[float] = [0, 0, 0],
+        max_val: Sequence[float] = [255.0, 255.0, 255.0],
+    ) -> None:
+        super().__init__(mean, std, min_val, max_val)
+
+
+class ResizeByShort(Transform):
+    """Scale the short side to `short_size`, or the long one to a positive `max_size` if less.
+
+    From a list of short sizes, one is drawn.
+    """
+
+    def __init__(self, short_size: int | Sequence[int], max_size: int) -> None:
+        self.short_size: Any = (
+            [checks.whole_number("short_size", size) for size in short_size]
+            if isinstance(short_size, list | tuple) and short_size
+            else checks.whole_number("short_size", short_size)
+        )
         self.max_size = checks.whole_number("max_size", max_size, -1)
 
     def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        scale = self.short_size / min(sample.size)
-        if 0 < self.max_size < round(scale * max(sample.size)):
-            scale = self.max_size / max(sample.size)
-        width, height = (max(1, round(side * scale)) for side in sample.size)
-        return geometry.resize(sample, (width, height))
+        is_list = isinstance(self.short_size, list)
+        factor = (rng.choice(self.short_size) if is_list else self.short_size) / min(sample.size)
+        if 0 < self.max_size < round(factor * max(sample.size)):
+            factor = self.max_size / max(sample.size)
+        return geometry.scale(sample, factor)
+
+
+class ResizeByLong(Transform):
+    """Scale the long side to `long_size`."""
+
+    def __init__(self, long_size: int) -> None:
+        self.long_size = checks.whole_number("long_size", long_size)
+
+    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        return geometry.scale(sample, self.long_size / max(sample.size))
 
 
 class RandomFlip(Transform):
@@ -79,7 +114,7 @@ class RandomFlip(Transform):
 
     horizontal: bool
 
-    def __init__(self, prob: float) -> None:
+    def __init__(self, prob: float = 0.5) -> None:
         self.prob = checks.number("prob", prob, 0, 1)
 
     def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
@@ -94,14 +129,14 @@ class RandomDistort(Transform):
 
     def __init__(
         self,
-        brightness_range: float,
-        brightness_prob: float,
-        contrast_range: float,
-        contrast_prob: float,
-        saturation_range: float,
-        saturation_prob: float,
-        hue_range: float,
-        hue_prob: float,
+        brightness_range: float = 0.5,
+        brightness_prob: float = 0.5,
+        contrast_range: float = 0.5,
+        contrast_prob: float = 0.5,
+        saturation_range: float = 0.5,
+        saturation_prob: float = 0.5,
+        hue_range: float = 18,
+        hue_prob: float = 0.5,
     ) -> None:
         self.brightness_range = checks.number("brightness_range", brightness_range)
         self.brightness_prob = checks.number("brightness_prob", brightness_prob, 0, 1)

@@ -23,6 +23,14 @@ def number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> f
     return float(value)
 
 
+def size_pair(name: str, value: Any, minimum: int = 1) -> list[int]:
+    """[width, height], from that or from one number for both."""
+    sides = list(value) if isinstance(value, list | tuple) else [value] * 2
+    if len(sides) != 2:
+        raise UsageError(f"{name} must be a number or [width, height], not {value!r}.")
+    return [whole_number(name, side, minimum) for side in sides]
+
+
 def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     """The choice that `value` spells, in any case."""
     for choice in choices:

@@ -2,8 +2,10 @@
 
 import codecs
 import contextlib
+import json
 import re
 from pathlib import Path
+from typing import Any
 
 from paddlekit.errors import DataError
 from paddlekit.utils import logging
@@ -54,6 +56,16 @@ def _candidates(data: bytes) -> list[str]:
     runs = re.findall(rb"[\x80-\xff]+", data)
     mostly_alone = 2 * sum(len(run) == 1 for run in runs) > len(runs)
     return ["utf-8", *(("cp1252", "gb18030") if mostly_alone else ("gb18030", "cp1252"))]
+
+
+def read_json(path: Path) -> Any:
+    text = read_text(path)
+    try:
+        return json.loads(text)
+    except RecursionError as error:
+        raise DataError(f"{path} nests hundreds of levels deep. Is it the right file?") from error
+    except ValueError as error:
+        raise DataError(f"{path} is not valid JSON: {error}. Repair or export it again.") from error
 
 
 def numbered_lines(path: Path) -> list[tuple[int, str]]:

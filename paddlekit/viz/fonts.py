@@ -8,6 +8,8 @@ from typing import Any
 
 from PIL import ImageFont
 
+from paddlekit.utils import logging
+
 _FOLDERS = (
     "/usr/share/fonts",
     "/usr/local/share/fonts",
@@ -17,6 +19,7 @@ _FOLDERS = (
     "/Library/Fonts",
     os.environ.get("WINDIR", "C:/Windows") + "/Fonts",
 )
+_ANY_SIZE = 16
 _NEVER_ASSIGNED = "\U0010ffff"
 
 
@@ -43,3 +46,21 @@ def font_for(text: str, size: int) -> Any | None:
             if _can_draw(font, text):
                 return font
     return None
+
+
+def drawable_name(label: str, stand_in: str) -> str:
+    """`label` on one line, or `stand_in` if no font has its letters."""
+    name = " ".join(label.split())
+    if font_for(f"{name} 0.123456789", _ANY_SIZE) is None:
+        logging.warning_once(
+            "No installed font can draw some labels, so pictures show their class ids. "
+            "Install one for their script, such as Noto Sans CJK."
+        )
+        return stand_in
+    return name
+
+
+def font_file_for(text: str) -> str | None:
+    """The file of a font for `text`, if the usual one will not do."""
+    path = getattr(font_for(text, _ANY_SIZE), "path", None)
+    return os.fspath(path) if isinstance(path, str | Path) else None

@@ -8,13 +8,12 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from paddlekit.core.images import ImageSource, read_image
-from paddlekit.utils import logging
-from paddlekit.viz.fonts import font_for
+from paddlekit.viz.fonts import drawable_name, font_for
 
 _WIDTH, _FONT_SIZE, _LINE_HEIGHT, _BACKGROUND = 256, 16, 24, 32
 
 
-def _displayable(source: ImageSource) -> np.ndarray:
+def displayable(source: ImageSource) -> np.ndarray:
     image = read_image(source)
     if image.dtype != np.uint8:
         image = cv2.normalize(image.astype(np.float32), None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
@@ -22,13 +21,7 @@ def _displayable(source: ImageSource) -> np.ndarray:
 
 
 def _caption(entry: dict[str, Any], width: int) -> np.ndarray:
-    name = " ".join(entry["category"].split())
-    if font_for(name, _FONT_SIZE) is None:
-        logging.warning_once(
-            "No installed font can draw some labels, so pictures show their class ids. "
-            "Install one for their script, such as Noto Sans CJK."
-        )
-        name = f"class {entry['category_id']}"
+    name = drawable_name(entry["category"], f"class {entry['category_id']}")
     strip = Image.new("RGB", (width, _LINE_HEIGHT), (_BACKGROUND,) * 3)
     pen = ImageDraw.Draw(strip)
     pen.text((4, 2), f"{entry['score']:.0%}", "white", font_for("0%", _FONT_SIZE))
@@ -38,7 +31,7 @@ def _caption(entry: dict[str, Any], width: int) -> np.ndarray:
 
 def draw_classification(source: ImageSource, result: Sequence[dict[str, Any]]) -> np.ndarray:
     """A BGR thumbnail with a line under it for each predicted class."""
-    image = _displayable(source)
+    image = displayable(source)
     scale = _WIDTH / max(image.shape[:2])
     size = [max(1, round(side * scale)) for side in image.shape[1::-1]]
     thumbnail = _padded(cv2.resize(image, size, interpolation=cv2.INTER_AREA), _WIDTH, _WIDTH)

@@ -14,7 +14,10 @@ CACHE_VARIABLE = "PADDLEKIT_HOME"
 
 @dataclass(frozen=True)
 class Weights:
-    """A file on the Hugging Face Hub, what it expects as input, and how its names map to ours."""
+    """A published file, what it expects as input, and how its names map to ours.
+
+    It is on the Hugging Face Hub, unless it has a `host`, from which the user fetches it.
+    """
 
     repository: str
     licence: str
@@ -23,9 +26,12 @@ class Weights:
     colour_order: str = "RGB"
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    host: str | None = None
 
     @property
     def address(self) -> str:
+        if self.host:
+            return f"{self.host}/{self.file}"
         return f"https://huggingface.co/{self.repository}/resolve/main/{self.file}"
 
     @property
@@ -38,6 +44,11 @@ class Weights:
         """The file on disk. No request is made if it is there already."""
         if self.manual_path.is_file():
             return self.manual_path
+        if self.host:
+            raise ModelError(
+                f"This version does not download from {self.repository}. Fetch {self.address} and "
+                f"put it at {self.manual_path}, or pass its path as pretrain_weights."
+            )
         stack.require("huggingface_hub")
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         import huggingface_hub

@@ -1,0 +1,116 @@
+"""One image's boxes, and the repairs that every reader of boxes makes."""
+
+import collections
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from paddlekit.core.images import size_and_orientation
+from paddlekit.errors import DataError
+from paddlekit.utils import checks, logging
+
+Size = tuple[int, int]
+
+
+class Object(NamedTuple):
+    name: str
+    box: tuple[float, ...]  # x1, y1, x2, y2 on pixel edges
+    crowd: bool = False
+    difficult: bool = False
+    area: float | None = None  # the mask's, where the file gives one
+
+
+@dataclass(frozen=True)
+class Annotation:
+    """Classes go by name, so that no file's numbering can be taken for another's."""
+
+    size: Size
+    objects: list[Object] = field(default_factory=list)
+    image_id: int | str | None = None
+
+
+class Repairs:
+    """Collects what a reader changed, for one warning of each kind."""
+
+    def __init__(self) -> None:
+        self._places: dict[str, dict[str, None]] = collections.defaultdict(dict)
+
+    def note(self, action: str, place: object) -> None:
+        self._places[action][str(place)] = None
+
+    def report(self) -> None:
+        for action, places in self._places.items():
+            logging.warning(f"{action}: {checks.first_few(places)}.")
+
+
+def finite_numbers(values: Sequence[Any], what: str, place: object) -> list[float]:
+    try:
+        numbers = [float(value) for value in values]
+    except (TypeError, ValueError, OverflowError):
+        numbers = []
+    if len(numbers) != 4 or not all(map(math.isfinite, numbers)):
+        raise DataError(f"{place}: {what} must be four numbers like 48.5, not {values!r:.200}.")
+    return numbers
+
+
+def _upright(box: np.ndarray, orientation: int, size: Size) -> np.ndarray:
+    """A box on the stored pixels of an image with EXIF orientation 5 to 8, on the upright one."""
+    corners = box.reshape(2, 2)[:, ::-1]
+    mirrored = orientation in (6, 7), orientation in (7, 8)
+    return np.sort(np.where(mirrored, size - corners, corners), axis=0).ravel()
+
+
+def annotate(
+    image: Path,
+    declared: Size | None,
+    objects: Sequence[Object],
+    place: object,
+    repairs: Repairs,
+    *,
+    last_pixel: bool = False,
+    image_id: int | str | None = None,
+) -> Annotation:
+    """Sort, clip and drop boxes against the image's real size.
+
+    With `last_pixel`, as in VOC, a box's far corner names the last pixel inside it.
+    """
+    size, orientation = size_and_orientation(image)
+    is_turned = orientation in (5, 6, 7, 8) and declared == size[::-1] != size
+    if is_turned:
+        repairs.note("Turned boxes that were drawn without the image's EXIF rotation", place)
+    elif declared and declared != size:
+        repairs.note(
+            "The stated size is not the image's, so check the boxes. Using the image's",
+            f"{place} ({declared[0]}x{declared[1]}, not {size[0]}x{size[1]})",
+        )
+    kept = []
+    for item in objects:
+        box = np.sort(np.reshape(item.box, (2, 2)), axis=0).ravel()
+        if tuple(box) != tuple(item.box):
+            repairs.note("Sorted swapped corners", place)
+        has_area = (box[2:] > box[:2]).all()
+        box[2:] += last_pixel
+        box = _upright(box, orientation, size) if is_turned else box
+        clipped = box.clip(0, size * 2)
+        if not has_area or not (clipped[2:] - clipped[:2] > 1e-2).all():
+            repairs.note("Dropped boxes with no area in the image", place)
+            continue
+        if np.abs(clipped - box).max() > 1:  # tools differ by a pixel on where an image ends
+            repairs.note("Clipped boxes to the image", place)
+        kept.append(item._replace(box=tuple(clipped.tolist())))
+    return Annotation(size, kept, image_id)
+
+
+def check_classes(objects: Sequence[Object], labels: Sequence[str], place: object) -> None:
+    """Dropping an unknown class would teach the model that its objects are background."""
+    for item in objects:
+        if item.name not in labels:
+            raise DataError(
+                f"{place} has the class {item.name!r}, which is not among the labels "
+                f"({checks.first_few(labels, 20)}).{checks.did_you_mean(item.name, labels)} "
+                "Correct it, or add it to them."
+            )

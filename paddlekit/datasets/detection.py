@@ -1,0 +1,139 @@
+"""What all datasets of boxes share."""
+
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from paddlekit.core.images import find_images, size_and_orientation
+from paddlekit.core.sample import Instances
+from paddlekit.datasets.annotations import Annotation, check_classes
+from paddlekit.datasets.base import Dataset
+from paddlekit.errors import DataError
+from paddlekit.transforms.base import Chain
+from paddlekit.utils import checks, logging
+from paddlekit.utils.atomic import PathLike
+
+Entry = tuple[Path, Annotation]
+
+
+class DetectionDataset(Dataset):
+    """Images with their Annotations. One without objects is background, and is kept."""
+
+    model_type = "detector"
+    default_metric = "COCO"
+
+    def __init__(
+        self,
+        entries: Sequence[Entry],
+        labels: Sequence[str],
+        transforms: Chain | None,
+        num_workers: int | str = "auto",
+        buffer_size: int = 16,
+        parallel_method: str = "thread",
+        shuffle: bool = False,
+        *,
+        category_ids: Mapping[str, int] | None = None,
+    ) -> None:
+        """`category_ids` are the file's own, in which results are written."""
+        if len(set(labels)) < len(labels):
+            repeated = {name for name in labels if labels.count(name) > 1}
+            raise DataError(f"The labels repeat {checks.first_few(repeated)}. List each once.")
+        file_list = [[str(path), annotation] for path, annotation in entries]
+        super().__init__(
+            file_list, list(labels), transforms, num_workers, buffer_size, parallel_method, shuffle
+        )
+        self._own_ids = dict(category_ids or {name: n for n, name in enumerate(labels, 1)})
+
+    @property
+    def category_ids(self) -> list[int]:
+        """The id of each label. Those that the file lacks get numbers after its last."""
+        spare = max(self._own_ids.values(), default=0) + 1
+        return [self._own_ids.get(name, spare + n) for n, name in enumerate(self.labels)]
+
+    def targets(self, index: int) -> dict[str, Any]:
+        objects = [item for item in self.file_list[index][1].objects if not item.crowd]
+        boxes = np.array([item.box for item in objects], np.float32).reshape(-1, 4)
+        classes = np.array([self.labels.index(item.name) for item in objects], np.int64)
+        return {"instances": Instances(boxes, classes)}
+
+    def with_labels(self, labels: Sequence[str]) -> Dataset:
+        if list(labels) == self.labels:
+            return self
+        for path, annotation in self.file_list:
+            check_classes(annotation.objects, labels, path)
+        renumbered = copy.copy(self)
+        renumbered.labels = list(labels)
+        return renumbered
+
+    def check_trainable(self) -> None:
+        present = {
+            o.name for _, annotation in self.file_list for o in annotation.objects if not o.crowd
+        }
+        if not present:
+            has_crowds = any(annotation.objects for _, annotation in self.file_list)
+            raise DataError(
+                "Every box of the training set is marked iscrowd, and crowds are not trained on. "
+                "Set iscrowd to 0 for single objects."
+                if has_crowds
+                else "The training set has no boxes. Check its annotations."
+            )
+        if absent := [name for name in self.labels if name not in present]:
+            logging.warning(f"These classes have no training boxes: {checks.first_few(absent)}.")
+
+    def add_negative_samples(self, image_dir: PathLike) -> None:
+        """Add the images below `image_dir` as background."""
+        known = {Path(entry[0]).resolve() for entry in self.file_list}
+        paths = find_images(Path(image_dir))
+        if not paths:
+            raise DataError(f"{image_dir} holds no images. Check the path.")
+        new = [path for path in paths if path.resolve() not in known]
+        if len(new) < len(paths):
+            logging.warning(
+                f"{len(paths) - len(new)} images in {image_dir} are in the set already."
+            )
+        added = [[str(path), Annotation(size_and_orientation(path)[0])] for path in new]
+        self.file_list = [*self.file_list, *added]
+
+    def image_ids(self) -> list[int | str]:
+        """The file's own id for each image, or a new number where it has none to itself."""
+        own = [annotation.image_id for _, annotation in self.file_list]
+        spare = max((value for value in own if isinstance(value, int)), default=-1) + 1
+        ids: dict[int | str, None] = {}
+        for position, value in enumerate(own):
+            ids[spare + position if value is None or value in ids else value] = None
+        return list(ids)
+
+    def to_coco(self, indices: Iterable[int] | None = None) -> dict[str, Any]:
+        """The truth in COCO's form, with `difficult` beside `iscrowd`."""
+        category_ids = dict(zip(self.labels, self.category_ids, strict=True))
+        image_ids, images = self.image_ids(), []
+        annotations: list[dict[str, Any]] = []
+        for index in range(len(self.file_list)) if indices is None else indices:
+            (path, annotation), image_id = self.file_list[index], image_ids[index]
+            width, height = annotation.size
+            images.append({"id": image_id, "file_name": path, "width": width, "height": height})
+            for item in annotation.objects:
+                x1, y1, x2, y2 = item.box
+                annotations.append(
+                    {
+                        "id": len(annotations) + 1,
+                        "image_id": image_id,
+                        "category_id": category_ids[item.name],
+                        "bbox": [x1, y1, x2 - x1, y2 - y1],
+                        "area": item.area or (x2 - x1) * (y2 - y1),
+                        "iscrowd": int(item.crowd),
+                        "difficult": int(item.difficult),
+                    }
+                )
+        categories = [{"id": number, "name": name} for name, number in category_ids.items()]
+        return {"images": images, "annotations": annotations, "categories": categories}
+
+    @property
+    def coco_gt(self) -> Any:
+        """The truth as an object with pycocotools' COCO interface."""
+        from faster_coco_eval import COCO
+
+        return COCO(self.to_coco())

@@ -1,0 +1,107 @@
+"""What a dataset folder holds, for any task, and the split that is drawn where it has none."""
+
+import collections
+import dataclasses
+import hashlib
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+from typing import Any
+
+from paddlekit.datasets.base import Dataset
+from paddlekit.datasets.detection import DetectionDataset
+from paddlekit.datasets.imagenet import ClassificationDataset
+from paddlekit.datasets.lists import clean_label, read_labels
+from paddlekit.errors import DataError
+from paddlekit.transforms.base import Chain
+
+VAL_SHARE = 0.2
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+Entry = tuple[Path, Any]  # an image, and its class id or Annotation
+
+
+@dataclasses.dataclass(frozen=True)
+class FolderData:
+    """`split_digest` is set if the val split was drawn from train."""
+
+    root: Path
+    layout: str
+    model_type: str
+    labels: list[str]
+    splits: dict[str, list[Entry]]
+    split_digest: str | None = None
+
+    def dataset(
+        self, entries: Sequence[Entry], transforms: Chain, shuffle: bool = False
+    ) -> Dataset:
+        kind = DetectionDataset if self.model_type == "detector" else ClassificationDataset
+        return kind(entries, self.labels, transforms, shuffle=shuffle)
+
+    def _strata(self) -> list[Hashable]:
+        """For each training image, its class, or the rarest one in it."""
+        targets = [target for _, target in self.splits["train"]]
+        if self.model_type == "classifier":
+            return targets
+        classes = [sorted({item.name for item in target.objects}) for target in targets]
+        counts = collections.Counter(name for names in classes for name in names)
+        return [min(names, key=counts.__getitem__, default=None) for names in classes]
+
+    def with_val_split(self, seed: int) -> "FolderData":
+        """Where there is no val split, hold out a share of each class, chosen by `seed`."""
+        if "val" in self.splits or "train" not in self.splits:
+            return self
+
+        def lot(path: Path) -> bytes:
+            # By name within the folder, so that the split survives a move to another machine.
+            name = path.relative_to(self.root) if path.is_relative_to(self.root) else path
+            text = f"{seed}/{clean_label(name.as_posix())}"
+            return hashlib.sha256(text.encode(errors="surrogateescape")).digest()
+
+        train = self.splits["train"]
+        lots = {path: lot(path) for path, _ in train}
+        by_stratum = collections.defaultdict(set)
+        for (path, _), stratum in zip(train, self._strata(), strict=True):
+            by_stratum[stratum].add(path)
+        held_out = set()
+        for paths in by_stratum.values():
+            count = min(len(paths) - 1, max(1, round(VAL_SHARE * len(paths))))
+            held_out.update(sorted(paths, key=lots.__getitem__)[:count])
+        splits = {**self.splits, "train": [entry for entry in train if entry[0] not in held_out]}
+        if held_out:
+            splits["val"] = [entry for entry in train if entry[0] in held_out]
+        digest = hashlib.sha256(b"".join(sorted(lots.values()))).hexdigest()[:16]
+        return dataclasses.replace(self, splits=splits, split_digest=digest)
+
+
+def by_split(names: dict[Path, str]) -> dict[str, Path]:
+    """The paths whose names are those of splits."""
+    found: dict[str, Path] = {}
+    for path, name in names.items():
+        if name in SPLIT_NAMES and found.setdefault(SPLIT_NAMES[name], path) != path:
+            raise DataError(
+                f"{found[SPLIT_NAMES[name]]} and {path} could both be the {SPLIT_NAMES[name]} "
+                "split. Rename one of them."
+            )
+    return found
+
+
+def _text_files(root: Path) -> list[Path]:
+    return sorted(p for p in root.iterdir() if p.suffix.lower() == ".txt" and p.is_file())
+
+
+def list_files(root: Path) -> dict[str, Path]:
+    """Each split's list in `root`. Splitting tools write empty ones for splits that aren't used."""
+    lists = by_split({path: path.stem.lower().removesuffix("_list") for path in _text_files(root)})
+    return {split: path for split, path in lists.items() if split == "train" or path.stat().st_size}
+
+
+def listed_labels(root: Path) -> list[str] | None:
+    for name in ("labels.txt", "label_list.txt", "classes.txt"):
+        for path in _text_files(root):
+            if path.name.lower() == name:
+                return read_labels(path)
+    return None

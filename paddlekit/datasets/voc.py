@@ -1,0 +1,140 @@
+"""Pascal VOC: an XML file for each image."""
+
+import contextlib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+from paddlekit.datasets.annotations import (
+    Object,
+    Repairs,
+    Size,
+    annotate,
+    check_classes,
+    finite_numbers,
+)
+from paddlekit.datasets.detection import DetectionDataset, Entry
+from paddlekit.datasets.lists import clean_label, read_labels, read_pairs
+from paddlekit.errors import DataError
+from paddlekit.transforms.base import Chain
+from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.text import read_text
+
+MAX_XML_BYTES = 64 << 20
+
+_FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
+
+
+class VocFile(NamedTuple):
+    image_name: str
+    size: Size | None
+    objects: list[Object]
+
+
+def _tag(element: ElementTree.Element) -> str:
+    return element.tag.rpartition("}")[2].lower()
+
+
+def _children(element: ElementTree.Element, tag: str) -> list[ElementTree.Element]:
+    return [child for child in element if _tag(child) == tag]
+
+
+def _text(element: ElementTree.Element, *tags: str) -> str:
+    for tag in tags:
+        if not (found := _children(element, tag)):
+            return ""
+        element = found[0]
+    return (element.text or "").strip()
+
+
+def parse_xml(path: Path) -> VocFile:
+    # The declaration goes, because editors change a file's encoding and leave it as it was.
+    text = re.sub(r"^\s*<\?xml[^>]*\?>", "", read_text(path, MAX_XML_BYTES))
+    if "<!ENTITY" in text:
+        raise DataError(f"{path} defines XML entities, which are never expanded. Remove them.")
+    try:
+        root = ElementTree.fromstring(text)
+    except ElementTree.ParseError as error:
+        raise DataError(
+            f"{path} is not valid XML: {error}. Repair it or label it again."
+        ) from error
+    found = _children(root, "object")
+    if _tag(root) != "annotation" or len(found) < sum(_tag(e) == "object" for e in root.iter()):
+        raise DataError(f"{path} is not Pascal VOC: <object> must stand directly in <annotation>.")
+    width = height = 0
+    with contextlib.suppress(ValueError, OverflowError):
+        width, height = (round(float(_text(root, "size", tag))) for tag in ("width", "height"))
+    objects = []
+    for number, element in enumerate(found, 1):
+        place, name = f"{path}, object {number}", clean_label(_text(element, "name"))
+        corners = [_text(element, "bndbox", tag) for tag in ("xmin", "ymin", "xmax", "ymax")]
+        difficult = _text(element, "difficult").lower()
+        if not name or difficult not in _FLAGS or len(_children(element, "bndbox")) > 1:
+            raise DataError(f"{place} needs a <name>, one <bndbox>, and <difficult> as 0 or 1.")
+        box = finite_numbers(corners, "<bndbox>'s xmin, ymin, xmax and ymax", place)
+        objects.append(Object(name, tuple(box), difficult=_FLAGS[difficult]))
+    return VocFile(_text(root, "filename"), (width, height) if width and height else None, objects)
+
+
+def voc_xml(image_name: str, size: tuple[int, int], objects: Sequence[Object]) -> bytes:
+    def add(parent: ElementTree.Element, **fields: object) -> None:
+        for tag, value in fields.items():
+            ElementTree.SubElement(parent, tag).text = str(value)
+
+    root = ElementTree.Element("annotation")
+    add(root, filename=image_name)
+    add(ElementTree.SubElement(root, "size"), width=size[0], height=size[1], depth=3)
+    for item in objects:
+        element, (x1, y1, x2, y2) = ElementTree.SubElement(root, "object"), item.box
+        add(element, name=item.name, difficult=int(item.difficult))
+        corners = {"xmin": x1, "ymin": y1, "xmax": x2 - 1, "ymax": y2 - 1}
+        add(ElementTree.SubElement(element, "bndbox"), **{k: f"{v:g}" for k, v in corners.items()})
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, "utf-8")
+
+
+def read_annotations(
+    pairs: Sequence[tuple[Path, Path]], labels: Sequence[str] | None, by_stem: bool = False
+) -> list[Entry]:
+    """Read (image, XML) pairs. With `by_stem`, say where an XML names another image."""
+    entries, repairs = [], Repairs()
+    for image, xml in pairs:
+        content = parse_xml(xml)
+        if labels is not None:
+            check_classes(content.objects, labels, xml)
+        named = Path(content.image_name.replace("\\", "/"))
+        if by_stem and named.name and image.stem not in (named.stem, named.name):
+            repairs.note("These name another image, but belong to the one with their own name", xml)
+        annotation = annotate(image, content.size, content.objects, xml, repairs, last_pixel=True)
+        entries.append((image, annotation))
+    repairs.report()
+    return entries
+
+
+class VOCDetection(DetectionDataset):
+    """PaddleX's VOC dataset.
+
+    Each line of `file_list` is an image and its XML file, relative to `data_dir`. `label_list`
+    has one class name a line.
+    """
+
+    default_metric = "VOC"
+
+    def __init__(
+        self,
+        data_dir: PathLike,
+        file_list: PathLike,
+        label_list: PathLike,
+        transforms: Chain | None = None,
+        num_workers: int | str = "auto",
+        buffer_size: int = 100,
+        parallel_method: str = "process",
+        shuffle: bool = False,
+    ) -> None:
+        labels = read_labels(Path(label_list))
+        entries = read_annotations(read_pairs(Path(data_dir), Path(file_list)), labels)
+        super().__init__(
+            entries, labels, transforms, num_workers, buffer_size, parallel_method, shuffle
+        )

@@ -1,0 +1,109 @@
+"""PaddleX's functions that picture a detector's results."""
+
+import os
+import re
+import time
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from paddlekit.core.images import ImageSource, write_image
+from paddlekit.datasets.coco import is_coco
+from paddlekit.errors import DataError, UsageError
+from paddlekit.metrics.coco import AREAS, Results, Truth, error_curves, precision_curves
+from paddlekit.utils import atomic, checks, logging
+from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.text import read_json
+from paddlekit.viz.detections import draw_detections
+from paddlekit.viz.precision import draw_error_curves, draw_precision_curves
+
+_WRITABLE = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+
+
+def visualize(
+    image: ImageSource,
+    result: Sequence[dict[str, Any]],
+    threshold: float = 0.5,
+    save_dir: PathLike | None = "./",
+    color: Sequence[Sequence[int]] | None = None,
+) -> np.ndarray | None:
+    """Write `visualize_<name>` in `save_dir`, or return the BGR picture if that is None.
+
+    `color` has a BGR triple for each class.
+    """
+    if not all(isinstance(entry, dict) and "bbox" in entry for entry in result):
+        raise UsageError("result must be what a detector's predict() gives for one image.")
+    count = max((entry["category_id"] for entry in result), default=0) + 1
+    if color is not None and (np.shape(color)[1:] != (3,) or len(color) < count):
+        raise UsageError(f"color must have a BGR triple for each of at least {count} classes.")
+    picture = draw_detections(image, result, checks.number("threshold", threshold), color)
+    if save_dir is None:
+        return picture
+    name = Path(image if isinstance(image, str | os.PathLike) else f"{time.time_ns()}.jpg")
+    ending = "" if name.suffix.lower() in _WRITABLE else ".jpg"
+    target = Path(save_dir, f"visualize_{name.name}{ending}")
+    write_image(target, picture)
+    logging.info(f"Drew {target}.")
+    return None
+
+
+def _inputs(
+    file: PathLike | None, gt: Truth | None, boxes: Results | None, masks: Results | None
+) -> tuple[Truth, dict[str, Results]]:
+    if file is not None:
+        details = read_json(Path(file))
+        if not isinstance(details, dict) or not is_coco(details.get("gt")):
+            raise DataError(f"{file} is not a detector's eval_details.json. Check the path.")
+        gt, boxes, masks = details["gt"], details.get("bbox"), details.get("mask")
+    results = {
+        kind: found for kind, found in (("bbox", boxes), ("segm", masks)) if found is not None
+    }
+    if gt is None or not is_coco(gt) or not results:
+        raise UsageError("Give eval_details_file, or gt and pred_bbox from evaluate()'s details.")
+    if all(record.get("iscrowd") for record in gt["annotations"]):
+        raise DataError("The truth has no boxes, so there is no recall to plot.")
+    images = {image["id"] for image in gt["images"]}
+    if any(record.get("image_id") not in images for found in results.values() for record in found):
+        raise DataError("The results name images that gt lacks. Take both from one evaluation.")
+    return gt, results
+
+
+def draw_pr_curve(
+    eval_details_file: PathLike | None = None,
+    gt: Truth | None = None,
+    pred_bbox: Results | None = None,
+    pred_mask: Results | None = None,
+    iou_thresh: float = 0.5,
+    save_dir: PathLike = "./",
+) -> None:
+    """Write `bbox_pr_curve(iou-0.5).png`: precision against recall, for each class."""
+    truth, results = _inputs(eval_details_file, gt, pred_bbox, pred_mask)
+    for kind, found in results.items():
+        curves = precision_curves(truth, found, kind, checks.number("iou_thresh", iou_thresh, 0, 1))
+        picture = draw_precision_curves(curves, f"{kind} AP at IoU {iou_thresh}")
+        atomic.write_file(Path(save_dir, f"{kind}_pr_curve(iou-{iou_thresh}).png"), picture)
+
+
+def coco_error_analysis(
+    eval_details_file: PathLike | None = None,
+    gt: Truth | None = None,
+    pred_bbox: Results | None = None,
+    pred_mask: Results | None = None,
+    save_dir: PathLike = "./output",
+) -> None:
+    """Plot in `save_dir`/bbox what each kind of error costs, for each class and for all."""
+    truth, results = _inputs(eval_details_file, gt, pred_bbox, pred_mask)
+    for kind, found in results.items():
+        curves = error_curves(truth, found, kind)
+        for number, (label, steps) in enumerate(curves.items()):
+            name = re.sub(r"[^\w-]", "_", label)[:60]
+            picture = draw_error_curves(steps, AREAS, label, f"class {number}")
+            atomic.write_file(Path(save_dir, kind, f"{kind}-{number}-{name}.png"), picture)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # a size of object that no class has stays NaN
+            mean = np.nanmean(list(curves.values()), axis=0)
+        picture = draw_error_curves(mean, AREAS, "all classes", "")
+        atomic.write_file(Path(save_dir, kind, f"{kind}-allclass.png"), picture)

@@ -1,0 +1,31 @@
+"""Evaluation during training, which also measures the loss on the validation set."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+import paddle
+
+from paddlekit.core.sample import Sample
+from paddlekit.inference.pipeline import Pipeline
+from paddlekit.inference.tasks import Outputs
+from paddlekit.nn.programs import Program
+
+if TYPE_CHECKING:
+    from paddlekit.models.base import BaseAPI
+
+
+@dataclass(frozen=True, kw_only=True)
+class Validation(Pipeline):
+    """One pass of `program`, which gives raw outputs, serves both the loss and the predictions."""
+
+    model: "BaseAPI"
+    program: Program
+    losses: list[float] = field(default_factory=list)  # one for each image
+
+    def run_batch(self, samples: list[Sample]) -> Outputs:
+        batch = self.model.collate(samples, np.random.default_rng(0), None)
+        with paddle.no_grad():
+            outputs = self.program(batch.images)
+            self.losses.extend([self.model.loss(outputs, batch)["loss"].item()] * len(samples))
+            return [output.numpy() for output in self.model.decode(outputs)]

@@ -1,0 +1,94 @@
+"""Detection in an image too large to shrink: tile by tile, with a margin around each."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from paddlekit.core import boxes as box_ops
+from paddlekit.core.images import ImageSource, read_image
+from paddlekit.errors import UsageError
+from paddlekit.inference.detection import Detection, as_results
+from paddlekit.inference.nms import Detections, greedy
+from paddlekit.inference.pipeline import Pipeline
+from paddlekit.transforms.base import Chain, global_rng
+from paddlekit.utils import checks
+
+_EDGE_SHARE = 0.01  # of a window: a box this near an inner edge counts as cut by it
+_COVERED, _TOUCHING = 0.6, 0.2  # shares of a cut box's area
+_WEAKER = 0.5  # a box with less than this share of another's score does not speak for it
+
+
+def _windows(size: np.ndarray, tile: np.ndarray, margin: np.ndarray) -> list[np.ndarray]:
+    """All have one size, so that objects have one scale. Those at the border move inwards."""
+    extent = np.minimum(tile + 2 * margin, size)
+    starts = [
+        np.unique(
+            np.clip(np.arange(0, size[axis], tile[axis]) - margin[axis], 0, (size - extent)[axis])
+        )
+        for axis in (0, 1)
+    ]
+    return [np.array([x, y, x + extent[0], y + extent[1]]) for x, y in itertools.product(*starts)]
+
+
+def _mend(pieces: Detections, whole: Detections) -> Detections:
+    """Drop cut boxes whose object was also seen whole, and join the others' parts."""
+    joined = Detections(*(field.copy() for field in pieces))
+    is_kept = np.zeros(len(pieces.scores), bool)
+    for index, (box, number, score) in enumerate(zip(*pieces, strict=True)):
+        area = box_ops.areas(box)
+        covers = box_ops.intersections(box, whole.boxes) > _COVERED * area
+        if (covers & (whole.classes == number) & (whole.scores > _WEAKER * score)).any():
+            continue
+        touches = box_ops.intersections(box, joined.boxes) > _TOUCHING * area
+        partners = np.flatnonzero(is_kept & touches & (joined.classes == number))
+        if not len(partners):
+            is_kept[index] = True
+        elif score > _WEAKER * joined.scores[partners[0]]:
+            other = joined.boxes[partners[0]]
+            other[:2], other[2:] = np.minimum(other, box)[:2], np.maximum(other, box)[2:]
+    return joined.take(is_kept)
+
+
+def predict_tiled(
+    pipeline: Pipeline,
+    source: ImageSource,
+    tile_size: int | Sequence[int],
+    pad_size: int | Sequence[int],
+    batch_size: int,
+    transforms: Chain | None,
+) -> list[dict[str, Any]]:
+    task, rng = pipeline.task, global_rng()
+    if not isinstance(task, Detection):
+        raise UsageError(f"Tiled prediction is for detectors, not a {pipeline.card.model_type}.")
+    tile = np.array(checks.size_pair("tile_size", tile_size, 16))
+    margin = np.array(checks.size_pair("pad_size", pad_size, 0))
+    count, chain = (
+        checks.whole_number("batch_size", batch_size),
+        pipeline.arranged(transforms, "test"),
+    )
+    image = read_image(source, pipeline.card.input_channel)
+    frame = np.array([0, 0, *image.shape[1::-1]])
+    windows = _windows(frame[2:], tile, margin)
+    if len(windows) > 1:
+        windows.append(frame)  # for objects larger than a tile
+    whole, pieces = [], []
+    for start in range(0, len(windows), count):
+        batch = windows[start : start + count]
+        samples = [chain.load(image[y1:y2, x1:x2], rng) for x1, y1, x2, y2 in batch]
+        for window, sample, outputs in zip(batch, samples, pipeline.run(samples), strict=True):
+            found = task.detections(outputs, sample)
+            found = found._replace(boxes=found.boxes + np.tile(window[:2], 2))
+            is_near = np.abs(found.boxes - window) < 1 + _EDGE_SHARE * np.tile(
+                sample.source_size, 2
+            )
+            is_cut = (is_near & (window != frame)).any(axis=1)
+            whole.append(found.take(~is_cut))
+            pieces.append(found.take(is_cut))
+    found = Detections.joined(whole)
+    if len(windows) > 1:
+        found = greedy(found, task.suppress.iou_threshold)
+        found = Detections.joined([found, _mend(Detections.joined(pieces), found)])
+        found = greedy(found, task.suppress.iou_threshold)
+    return as_results(found, pipeline.card.class_names)

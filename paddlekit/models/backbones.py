@@ -1,0 +1,47 @@
+"""The backbones that any detector can take, by PaddleX's names."""
+
+from collections.abc import Callable
+from functools import partial
+
+from paddlekit.errors import UsageError
+from paddlekit.models import resnet
+from paddlekit.models.darknet import darknet_backbone
+from paddlekit.models.lcnet import lcnet_backbone
+from paddlekit.models.mobilenet_v1 import mobilenet_v1_backbone
+from paddlekit.models.mobilenet_v2 import mobilenet_v2_backbone
+from paddlekit.models.mobilenet_v3 import mobilenet_v3_backbone
+from paddlekit.nn.backbone import Backbone
+from paddlekit.weights.pretrained import Weights
+
+BACKBONES: dict[str, Callable[..., Backbone]] = {
+    **{f"ResNet{depth}": partial(resnet.resnet_backbone, depth) for depth in (18, 34, 50, 101)},
+    "ResNet50_vd": partial(resnet.resnet_backbone, 50, tweaked=True),
+    "ResNet50_vd_ssld": partial(resnet.resnet_backbone, 50, tweaked=True),
+    "ResNet101_vd": partial(resnet.resnet_backbone, 101, tweaked=True),
+    "DarkNet53": darknet_backbone,
+    "MobileNetV1": mobilenet_v1_backbone,
+    "MobileNetV2": mobilenet_v2_backbone,
+    "MobileNetV3_small": partial(mobilenet_v3_backbone, "small"),
+    "MobileNetV3_large": partial(mobilenet_v3_backbone, "large"),
+    **{f"PPLCNet_x{scale}": partial(lcnet_backbone, scale) for scale in (0.75, 1.0, 1.5, 2.0)},
+}
+
+IMAGENET_WEIGHTS: dict[str, Weights] = {
+    f"IMAGENET for {model.__name__}": model.weights["IMAGENET"]
+    for model in (resnet.ResNet18, resnet.ResNet50)
+}
+
+
+def build_backbone(name: str, input_channel: int, deformable: bool = False) -> Backbone:
+    """With `deformable`, a ResNet's last stage learns where to sample."""
+    if not deformable:
+        return BACKBONES[name](input_channel)
+    check_deformable(name)
+    return BACKBONES[name](input_channel, deformable_stages=[3])
+
+
+def check_deformable(name: str) -> None:
+    if not name.startswith("ResNet"):
+        raise UsageError(
+            f"Only ResNets have deformable layers. With {name}, set with_dcn_v2=False."
+        )

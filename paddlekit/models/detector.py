@@ -1,0 +1,161 @@
+"""What all detectors share."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from paddlekit.core.sample import Batch, Instances, Sample, stack_images
+from paddlekit.datasets.base import Dataset
+from paddlekit.engine.settings import training_signature
+from paddlekit.errors import DataError
+from paddlekit.inference.methods import Detects
+from paddlekit.inference.nms import Suppression
+from paddlekit.models import resnet
+from paddlekit.models.backbones import BACKBONES, IMAGENET_WEIGHTS
+from paddlekit.models.base import BaseAPI
+from paddlekit.transforms.assignment import Grid
+from paddlekit.utils import checks, logging
+from paddlekit.utils.atomic import PathLike
+from paddlekit.weights import paddledet
+from paddlekit.weights.pretrained import Weights
+from paddlekit.weights.state import State, load_state, state_of
+
+Targets = dict[str, np.ndarray]
+
+_GREEDY = Suppression("greedy", 0.05, 1000, 100, 0.6)
+
+
+class BaseDetector(BaseAPI, Detects):
+    """A subclass gives `strides`, `build_net`, `assign`, `loss` and `decode`.
+
+    `decode` gives [N, cells, 4] boxes in the input's pixels and [N, cells, classes] scores.
+    """
+
+    model_type = "detector"
+    weights: ClassVar[Mapping[str, Weights]] = IMAGENET_WEIGHTS
+    strides: Sequence[int]
+    cells_have: Sequence[int] | None = None
+    """How many outputs a cell has on each level, if not one."""
+
+    def __init__(
+        self,
+        num_classes: int = 80,
+        backbone: str | None = None,
+        suppression: Suppression = _GREEDY,
+        input_channel: int = 3,
+    ) -> None:
+        super().__init__(num_classes, input_channel)
+        self.backbone = "" if backbone is None else checks.one_of("backbone", backbone, BACKBONES)
+        self.card.postprocess = dataclasses.asdict(suppression)
+        if self.backbone in ("ResNet18", "ResNet34"):
+            self.card.variant = dict(resnet.PADDLES_VARIANT)
+
+    @training_signature
+    def train(
+        self,
+        num_epochs: int,
+        train_dataset: Dataset,
+        train_batch_size: int = 8,
+        eval_dataset: Dataset | None = None,
+        save_interval_epochs: int = 1,
+        log_interval_steps: int = 2,
+        save_dir: PathLike = "output",
+        pretrain_weights: PathLike | None = "IMAGENET",
+        optimizer: Any = None,
+        learning_rate: float = 0.005,
+        warmup_steps: int = 100,
+        warmup_start_lr: float = 0.0,
+        lr_decay_epochs: Sequence[float] = [],
+        lr_decay_gamma: float = 0.1,
+        metric: str | None = None,
+        use_vdl: bool = False,
+        sensitivities_file: PathLike | None = None,
+        eval_metric_loss: float = 0.05,
+        early_stop: bool = False,
+        early_stop_patience: int = 5,
+        resume_checkpoint: PathLike | None = None,
+        *,
+        lr_schedule: str = "cosine",
+        clip_grad_norm: float | None = 10.0,
+        **controls: Any,
+    ) -> None:
+        """Train, writing `epoch_N/` and `best_model/` under `save_dir`.
+
+        `metric` is 'VOC' or 'COCO', by default that of the training set's format.
+        docs/training.md explains the other arguments, and the `controls`.
+        """
+
+    # Targets.
+
+    def assign(self, objects: Instances, grid: Grid) -> Targets:
+        """One image's matched `slots`, the number of the object that each learns under `objects`,
+        and any other arrays with a row for each slot."""
+        raise NotImplementedError
+
+    def grid_of(self, images: np.ndarray) -> Grid:
+        return Grid((images.shape[3], images.shape[2]), self.strides)
+
+    def collate(self, samples: list[Sample], rng: np.random.Generator, settings: Any) -> Batch:
+        for sample in samples:
+            classes = sample.objects.classes
+            if len(classes) and not 0 <= classes.min() <= classes.max() < self.num_classes:
+                raise DataError(
+                    f"{sample.name} has the classes {classes.tolist()} after the transforms, "
+                    f"which are not all ids below {self.num_classes}."
+                )
+        images = stack_images(samples)
+        grid = self.grid_of(images)
+        parts = [self.assign(sample.objects, grid) for sample in samples]
+        return Batch(images, samples, self.join_targets(parts, samples, grid))
+
+    def join_targets(self, parts: list[Targets], samples: list[Sample], grid: Grid) -> Targets:
+        """Number slots through the batch, and add their `boxes`, `classes` and `weights`.
+
+        A batch without objects gets one row of weight 0, so that it runs the same code as any.
+        """
+        each = int(np.dot(grid.counts, self.cells_have or [1] * len(grid.counts)))
+        matched = Instances.joined(
+            [s.objects[p["objects"]] for s, p in zip(samples, parts, strict=True)]
+        )
+        targets = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+        targets.update(
+            slots=np.concatenate([part["slots"] + n * each for n, part in enumerate(parts)]),
+            boxes=matched.boxes,
+            classes=matched.classes,
+            weights=matched.shares,
+        )
+        if len(matched):
+            return targets
+        return {key: np.zeros((1, *array.shape[1:]), array.dtype) for key, array in targets.items()}
+
+    # Weights.
+
+    def published_weights(self, name: object) -> Weights | None:
+        return self.weights.get(f"{str(name).upper()} for {self.backbone}")
+
+    def convert_state(self, state: State) -> State:
+        if paddledet.is_official(state):
+            return paddledet.from_official(state, self.net.backbone)
+        return resnet.from_torch(state) if resnet.is_torch(state) else state
+
+    def variant_of(self, state: State) -> dict[str, Any]:
+        return resnet.variant_of(state) if self.card.variant else {}
+
+    def set_variant(self, variant: dict[str, Any]) -> None:
+        if self.card.variant:
+            resnet.set_variant(self.net.backbone, variant)
+        super().set_variant(variant)
+
+    def load_pretrained(self, state: State, source: str) -> None:
+        """A classifier's weights, or a backbone's, go into the backbone alone."""
+        inner = {
+            n.removeprefix("backbone."): a for n, a in state.items() if n.startswith("backbone.")
+        }
+        if not inner or (len(inner) < len(state) and "head.weight" not in state):
+            super().load_pretrained(state, source)
+            return
+        offsets = {n: a for n, a in state_of(self.net.backbone).items() if ".offsets." in n}
+        load_state(self.net.backbone, {**offsets, **inner}, source)
+        logging.info(f"{source} gives the backbone. The neck and the head are not pretrained.")

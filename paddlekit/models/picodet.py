@@ -1,0 +1,199 @@
+"""PP-PicoDet (Yu et al., 2021), in its second form: LCNet, LC-PAN and a task-aligned head."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import paddle
+from paddle import nn
+from paddle.nn import functional
+from paddle.nn.functional import hardswish
+
+from paddlekit.core.sample import Batch, Instances
+from paddlekit.inference.nms import Suppression
+from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone
+from paddlekit.models.detector import BaseDetector, Targets
+from paddlekit.nn import detection, losses
+from paddlekit.nn.layers import ConvNorm, SeparableConv, global_average
+from paddlekit.transforms.assignment import Grid, match_adaptively, match_aligned, sides_from
+from paddlekit.utils import checks
+from paddlekit.weights.paddledet import coco_weights
+
+# The backbone, the neck's width and the head's depth.
+SIZES = {
+    "S": ("PPLCNet_x0.75", 96, 2),
+    "M": ("PPLCNet_x1.5", 128, 4),
+    "L": ("PPLCNet_x2.0", 160, 4),
+}
+_BINS = 8  # a distance is a distribution over 0 to 7 cells
+_BOX_WEIGHT, _BIN_WEIGHT, _BACKGROUND_WEIGHT = 2.5, 0.5, 0.75
+
+
+def _separable(in_channels: int, out_channels: int, stride: int = 1) -> nn.Layer:
+    return SeparableConv(in_channels, out_channels, 5, stride, hardswish)
+
+
+class PathAggregation(nn.Layer):
+    """Three levels go down and up again, and give a fourth at stride 64."""
+
+    def __init__(self, in_channels: Sequence[int], width: int) -> None:
+        super().__init__()
+
+        def merger() -> nn.Layer:
+            return nn.Sequential(_separable(2 * width, 2 * width), _separable(2 * width, width))
+
+        self.laterals = nn.LayerList(
+            [ConvNorm(c, width, 1, activation=hardswish) for c in in_channels]
+        )
+        self.top_down = nn.LayerList([merger(), merger()])
+        self.downsamples = nn.LayerList([_separable(width, width, 2) for _ in range(2)])
+        self.bottom_up = nn.LayerList([merger(), merger()])
+        self.top_from_input = _separable(width, width, 2)
+        self.top_from_output = _separable(width, width, 2)
+
+    def forward(self, features: list[paddle.Tensor]) -> list[paddle.Tensor]:
+        inner = [self.laterals[number](features[number - 3]) for number in range(3)]
+        for step, number in enumerate((1, 0)):
+            coarser = detection.upsample_to(inner[number + 1], inner[number])
+            inner[number] = self.top_down[step](paddle.concat([coarser, inner[number]], axis=1))
+        levels = [inner[0]]
+        for step in range(2):
+            finer = self.downsamples[step](levels[-1])
+            levels.append(self.bottom_up[step](paddle.concat([finer, inner[step + 1]], axis=1)))
+        levels.append(self.top_from_input(inner[2]) + self.top_from_output(levels[-1]))
+        return levels
+
+
+class _LevelHead(nn.Layer):
+    """Its channels are the bins of four distances, a quality, then the classes."""
+
+    def __init__(self, width: int, depth: int, num_classes: int) -> None:
+        super().__init__()
+        self.tower = nn.Sequential(*(_separable(width, width) for _ in range(depth)))
+        self.gate = detection.output_conv(width, width, 1)
+        self.gated = ConvNorm(width, width, 1, activation=hardswish)
+        self.classes = detection.output_conv(width, num_classes, 1, detection.RARE)
+        self.sides = detection.output_conv(width, 4 * _BINS, 1)
+        self.quality = nn.Sequential(ConvNorm(width, 1, 5, activation=hardswish), ConvNorm(1, 1, 1))
+
+    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
+        x = self.tower(x)
+        gated = self.gated(x * functional.sigmoid(self.gate(global_average(x))))
+        return paddle.concat([self.sides(gated), self.quality(x), self.classes(gated)], axis=1)
+
+
+class PicoHead(nn.Layer):
+    def __init__(self, width: int, depth: int, num_classes: int) -> None:
+        super().__init__()
+        self.levels = nn.LayerList([_LevelHead(width, depth, num_classes) for _ in range(4)])
+
+    def forward(self, levels: list[paddle.Tensor]) -> list[paddle.Tensor]:
+        return [head(levels[number]) for number, head in enumerate(self.levels)]
+
+
+class PicoDet(BaseDetector):
+    """`size` is 'S', 'M' or 'L'. `backbone` replaces that size's LCNet.
+
+    Cells are matched to boxes by position (ATSS) for `static_assigner_epoch` epochs, and from then
+    on by what they predict.
+    """
+
+    strides = (8, 16, 32, 64)
+    weights: ClassVar = {
+        **IMAGENET_WEIGHTS,
+        **{
+            f"COCO for {backbone}": coco_weights(f"picodet_{size.lower()}_416_coco_lcnet")
+            for size, (backbone, _, _) in SIZES.items()
+        },
+    }
+
+    def __init__(
+        self,
+        num_classes: int = 80,
+        size: str = "S",
+        *,
+        backbone: str | None = None,
+        static_assigner_epoch: int = 100,
+        nms_score_threshold: float = 0.025,
+        nms_topk: int = 1000,
+        nms_keep_topk: int = 100,
+        nms_iou_threshold: float = 0.6,
+        input_channel: int = 3,
+    ) -> None:
+        usual, self._width, self._depth = SIZES[checks.one_of("size", size, SIZES)]
+        nms = Suppression.checked(
+            "greedy", nms_score_threshold, nms_topk, nms_keep_topk, nms_iou_threshold
+        )
+        super().__init__(num_classes, backbone or usual, nms, input_channel)
+        self._static_epochs = checks.whole_number("static_assigner_epoch", static_assigner_epoch, 0)
+
+    def build_net(self) -> nn.Layer:
+        backbone = build_backbone(self.backbone, self.card.input_channel)
+        neck = PathAggregation(backbone.channels[-3:], self._width)
+        head = PicoHead(self._width, self._depth, self.num_classes)
+        return detection.DetectorNetwork(backbone, neck, head)
+
+    def head_names(self) -> list[str]:
+        return [name for name in self.net.state_dict() if ".classes." in name]
+
+    def assign(self, objects: Instances, grid: Grid) -> Targets:
+        slots, chosen = match_adaptively(objects.boxes, grid)
+        return {"slots": slots, "objects": chosen}
+
+    def _aligned_targets(self, outputs: Any, batch: Batch, grid: Grid) -> Targets:
+        with paddle.no_grad():
+            boxes, scores = (t.numpy() for t in self.decode([o.astype("float32") for o in outputs]))
+        parts = []
+        for sample, own_boxes, own_scores in zip(batch.samples, boxes, scores, strict=True):
+            objects = sample.objects
+            matches, merit = match_aligned(
+                objects.boxes, grid, own_boxes, own_scores.T[objects.classes]
+            )
+            parts.append({"slots": matches.slots, "objects": matches.boxes, "merit": merit})
+        return self.join_targets(parts, batch.samples, grid)
+
+    def loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
+        grid, targets = self.grid_of(batch.images), batch.targets
+        if batch.epoch >= self._static_epochs:
+            targets = self._aligned_targets(outputs, batch, grid)
+        slots, own = targets["slots"], targets["slots"] % len(grid.points)
+        wanted = sides_from(grid.points[own], targets["boxes"]) / grid.cell_strides[own, None]
+        cells = detection.by_cell(outputs).astype("float32")
+        bins, quality, logits = cells.split([4 * _BINS, 1, self.num_classes], axis=2)
+
+        log_bins = functional.log_softmax(losses.rows_at(bins, slots).reshape([-1, 4, _BINS]))
+        sides = (log_bins.exp() * losses.tensor(np.arange(_BINS))).sum(axis=2)
+        outward = np.array([-1, -1, 1, 1])
+        iou, fit = losses.overlaps(sides * losses.tensor(outward), losses.tensor(wanted * outward))
+        merit = targets.get("merit", iou.numpy()) * targets["weights"]
+        total = max(1.0, float(merit.sum()))
+        nearness = (1 - np.abs(wanted.clip(0, _BINS - 1.01)[..., None] - np.arange(_BINS))).clip(0)
+
+        # Varifocal loss (Zhang et al., 2021): a matched cell's score learns how good its box is.
+        aim, is_matched = np.zeros((2, *logits.shape), np.float32)
+        aim.reshape(-1, self.num_classes)[slots, targets["classes"]] = merit
+        is_matched.reshape(-1, self.num_classes)[slots, targets["classes"]] = targets["weights"] > 0
+        log_scores = (functional.log_sigmoid(logits) + functional.log_sigmoid(quality)) / 2
+        scores = log_scores.exp()
+        emphasis = np.where(is_matched, 1, _BACKGROUND_WEIGHT * scores.numpy() ** 2) / total
+        likelihood = log_scores * losses.tensor(aim * emphasis)
+        likelihood += paddle.log(1 + 1e-6 - scores) * losses.tensor((1 - aim) * emphasis)
+        return losses.with_total(
+            loss_cls=-likelihood.sum(),
+            loss_bbox=((1 - fit) * losses.tensor(merit * _BOX_WEIGHT / total)).sum(),
+            loss_dfl=-(log_bins * losses.tensor(nearness * merit[:, None, None])).sum()
+            * (_BIN_WEIGHT / 4 / total),
+        )
+
+    def decode(self, outputs: Any) -> list[paddle.Tensor]:
+        boxes, scores = [], []
+        distances = paddle.arange(_BINS).astype("float32").reshape([_BINS, 1, 1])
+        for number, level in enumerate(outputs):
+            bins, quality, classes = paddle.split(level, [4 * _BINS, 1, self.num_classes], axis=1)
+            bins = bins.reshape([0, 4, _BINS, level.shape[2], level.shape[3]])
+            sides = (functional.softmax(bins, axis=2) * distances).sum(axis=2)
+            boxes.append(detection.boxes_around(sides, self.strides[number]))
+            scores.append(
+                detection.sigmoid_power(classes, 0.5) * detection.sigmoid_power(quality, 0.5)
+            )
+        return [detection.by_cell(boxes), detection.by_cell(scores)]

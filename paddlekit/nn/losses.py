@@ -1,0 +1,46 @@
+"""Pieces of detectors' losses."""
+
+import numpy as np
+import paddle
+from paddle.nn import functional
+
+_TINY = 1e-7
+
+
+def tensor(array: np.ndarray) -> paddle.Tensor:
+    return paddle.to_tensor(np.ascontiguousarray(array, np.float32))
+
+
+def rows_at(values: paddle.Tensor, slots: np.ndarray) -> paddle.Tensor:
+    """Of [N, cells, channels], the rows with these numbers, counted through the batch."""
+    return paddle.gather(values.reshape([-1, values.shape[2]]), paddle.to_tensor(slots))
+
+
+def cross_entropy(logits: paddle.Tensor, targets: paddle.Tensor) -> paddle.Tensor:
+    """Binary, for each element. Much faster on a CPU than Paddle's operator."""
+    return functional.softplus(logits) - logits * targets
+
+
+def focal_loss(logits: paddle.Tensor, is_true: paddle.Tensor) -> paddle.Tensor:
+    """Lin et al. (2017) with alpha 0.25 and gamma 2, summed."""
+    wrongness = logits * (1 - 2 * is_true)
+    miss = functional.sigmoid(wrongness)
+    return (functional.softplus(wrongness) * miss * miss * (0.75 - 0.5 * is_true)).sum()
+
+
+def overlaps(found: paddle.Tensor, wanted: paddle.Tensor) -> tuple[paddle.Tensor, paddle.Tensor]:
+    """The IoU and the generalised IoU of each pair of rows."""
+
+    def area(low: paddle.Tensor, high: paddle.Tensor) -> paddle.Tensor:
+        width, height = functional.relu(high - low).unbind(axis=1)
+        return width * height
+
+    (low, high), (true_low, true_high) = found.split(2, axis=1), wanted.split(2, axis=1)
+    shared = area(paddle.maximum(low, true_low), paddle.minimum(high, true_high))
+    union = area(low, high) + area(true_low, true_high) - shared + _TINY
+    hull = area(paddle.minimum(low, true_low), paddle.maximum(high, true_high)) + _TINY
+    return shared / union, shared / union - (hull - union) / hull
+
+
+def with_total(**parts: paddle.Tensor) -> dict[str, paddle.Tensor]:
+    return {"loss": paddle.add_n(list(parts.values())), **parts}

@@ -1,0 +1,84 @@
+"""What a task's recipe decides, and the choices that all tasks make alike."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from paddlekit.datasets.folder_data import FolderData
+from paddlekit.transforms.base import Chain
+
+SMALLEST_SIZE = 32
+
+_WARMUP_SHARE = 0.1
+_EARLY_LAYERS = ("backbone.stem", "backbone.stages.0")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`kind` is 'cpu' or 'gpu', and the tables are keyed by it."""
+
+    data: FolderData
+    kind: str
+
+    batch_for_a_rank: ClassVar[Mapping[str, int]]
+    steps_wanted: ClassVar[Mapping[str, int]]
+    epoch_range: ClassVar[Mapping[str, tuple[int, int]]]
+    rate_at_batch: ClassVar[tuple[float, int]]
+    extra_settings: ClassVar[Mapping[str, Any]]
+    transforms_in_words: ClassVar[str]
+
+    @property
+    def images(self) -> int:
+        return len(self.data.splits["train"])
+
+    def model_name(self) -> str:
+        raise NotImplementedError
+
+    def model_arguments(self, name: str, size: int, backbone: str | None, weights: Any) -> dict:
+        """The constructor's arguments, other than num_classes. `weights` is `pretrain_weights`."""
+        raise NotImplementedError
+
+    def image_size(self) -> int:
+        raise NotImplementedError
+
+    def train_transforms(self, size: int) -> Chain:
+        raise NotImplementedError
+
+    def eval_transforms(self, size: int) -> Chain:
+        raise NotImplementedError
+
+    def batch_size(self, ranks: int) -> int:
+        """Small sets get small batches, so that an epoch still has several updates."""
+        most = self.batch_for_a_rank[self.kind] * ranks
+        wanted = min(most, max(8, self.images // 8 // 8 * 8), self.images)
+        return max(ranks, wanted - wanted % ranks)
+
+    def epochs(self, steps_per_epoch: int) -> int:
+        wanted = math.ceil(self.steps_wanted[self.kind] / steps_per_epoch)
+        return int(np.clip(wanted, *self.epoch_range[self.kind]))
+
+    def settings(
+        self, steps_per_epoch: int, epochs: int, batch_size: int, published: bool, optimizer: Any
+    ) -> dict[str, Any]:
+        """Arguments for `train`. The rate and decay suit the `optimizer` that was asked for."""
+        rate, decay = self.rate_at_batch[0] * math.sqrt(batch_size / self.rate_at_batch[1]), 0.01
+        if isinstance(optimizer, str) and optimizer.lower() != "adamw":
+            rate *= {"momentum": 10, "sgd": 50}.get(optimizer.lower(), 0.3)
+            decay = 1e-4
+        return {
+            "optimizer": "adamw",
+            "learning_rate": float(f"{rate:.2g}"),
+            "weight_decay": decay,
+            "lr_schedule": "cosine",
+            "warmup_steps": int(_WARMUP_SHARE * steps_per_epoch * epochs),
+            "warmup_start_lr": float(f"{rate / 25:.2g}"),
+            # Published first layers suit most photos, and their backward pass is dear on a CPU.
+            "freeze": _EARLY_LAYERS if published and self.kind == "cpu" else (),
+            "amp": self.kind == "gpu",
+            "use_vdl": True,
+            "log_interval_steps": min(50, max(1, steps_per_epoch // 4)),
+            **self.extra_settings,
+        }

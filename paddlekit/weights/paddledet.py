@@ -1,0 +1,137 @@
+"""PaddleDetection's checkpoints: where they are published, and their tensors under our names."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from paddlekit.weights.pretrained import Weights
+from paddlekit.weights.state import State
+
+Rules = Sequence[tuple[str, str | Callable[[re.Match[str]], str]]]
+
+_HOST = "https://paddledet.bj.bcebos.com/models"
+_YOLO_BLOCK = {"conv0": 0, "conv1": 1, "conv2": 3, "spp": 4, "conv3": 5, "route": 7}
+_MOBILENET_V1_BLOCKS = ["2_1", "2_2", "3_1", "3_2", "4_1", "4_2"]
+_MOBILENET_V1_BLOCKS += [f"5_{number}" for number in range(1, 7)] + ["6"]
+
+# A constant, and layers that PicoDet's head inherits and never runs.
+_UNUSED = r"head\.(distribution_project|p\d_feat|gfl_head_)"
+
+_LAYERS: Rules = (
+    (r"\.(_?batch_norm|bn)\.", ".norm."),
+    (r"\._conv\.", ".conv."),
+    (r"\.(_depthwise_conv|dw_conv|bottleneck_conv)\.", ".depthwise."),
+    (r"\.(_pointwise_conv|pw_conv)\.", ".pointwise."),
+    (r"\.(mid_)?se\.conv1\.", ".attention.reduce."),
+    (r"\.(mid_)?se\.conv2\.", ".attention.expand."),
+    (r"\.expand_conv\.", ".expand."),
+    (r"\.linear_conv\.", ".project."),
+    (r"\.dwconv\.", ".depthwise.conv."),
+    (r"\.bn1\.", ".depthwise.norm."),
+    (r"\.pwconv\.", ".pointwise.conv."),
+    (r"\.bn2\.", ".pointwise.norm."),
+)
+
+_YOLO: Rules = (
+    (
+        r"^neck\.yolo_block\.(\d)\.conv_module\.(\w+)\.",
+        lambda m: f"neck.blocks.{m[1]}.{_YOLO_BLOCK.get(m[2], m[2])}.",
+    ),
+    (r"^neck\.yolo_block\.(\d)\.tip\.", r"neck.tips.\1."),
+    (r"^neck\.yolo_transition\.", "neck.transitions."),
+    (r"^(neck\.(blocks\.\d|tips)\.\d)\.conv\.(conv|norm)\.", r"\1.\3."),
+    (r"^yolo_head\.yolo_output\.", "head.outputs."),
+)
+
+_FCOS: Rules = (
+    (r"^neck\.fpn_inner_res(\d)_sum(_lateral)?\.", lambda m: f"neck.laterals.{int(m[1]) - 3}."),
+    (r"^neck\.fpn_res(\d)_sum\.", lambda m: f"neck.outputs.{int(m[1]) - 3}."),
+    (r"^neck\.fpn_([67])\.", lambda m: f"neck.extras.{int(m[1]) - 6}."),
+    (r"^fcos_head\.fcos_feat\.fcos_head_cls_tower_conv_", "head.class_tower."),
+    (r"^fcos_head\.fcos_feat\.fcos_head_reg_tower_conv_", "head.box_tower."),
+    (r"^fcos_head\.fcos_head_cls\.", "head.classes."),
+    (r"^fcos_head\.fcos_head_reg\.", "head.sides."),
+    (r"^fcos_head\.fcos_head_centerness\.", "head.centerness."),
+    (r"^fcos_head\.p(\d)_feat\.scale_reg", lambda m: f"head.scales.{int(m[1]) - 3}"),
+)
+
+_PICODET: Rules = (
+    (r"^neck\.conv_t\.convs\.", "neck.laterals."),
+    (r"^neck\.(top_down|bottom_up)_blocks\.", r"neck.\1."),
+    (r"^neck\.first_top_conv\.", "neck.top_from_input."),
+    (r"^neck\.second_top_conv\.", "neck.top_from_output."),
+    (r"^head\.conv_feat\.cls_conv_dw(\d)\.(\d)\.", r"head.levels.\1.tower.\2.depthwise."),
+    (r"^head\.conv_feat\.cls_conv_pw(\d)\.(\d)\.", r"head.levels.\1.tower.\2.pointwise."),
+    (r"^head\.conv_feat\.se\.(\d)\.fc\.", r"head.levels.\1.gate."),
+    (r"^head\.conv_feat\.se\.(\d)\.conv\.", r"head.levels.\1.gated."),
+    (r"^head\.head_cls(?:_list\.)?(\d)\.", r"head.levels.\1.classes."),
+    (r"^head\.head_reg(?:_list\.)?(\d)\.", r"head.levels.\1.sides."),
+    (r"^head\.cls_align\.(\d)\.depthwise\.", r"head.levels.\1.quality.0."),
+    (r"^head\.cls_align\.(\d)\.pointwise\.", r"head.levels.\1.quality.1."),
+)
+
+
+def _resnet_block(match: re.Match[str]) -> str:
+    # Blocks go a, b, c; or a, b1, b2 in long stages.
+    position = int(match[3]) if match[3] else ord(match[2]) - ord("a")
+    return f"backbone.stages.{int(match[1]) - 2}.{position}."
+
+
+_RESNET: Rules = (
+    (r"^backbone\.conv1\.conv1(?:_(\d))?\.", lambda m: f"backbone.stem.{int(m[1] or 1) - 1}."),
+    (r"^backbone\.res(\d)\.res\d([a-z])(\d*)\.", _resnet_block),
+    (r"\.branch2([abc])\.", lambda m: f".convs.{'abc'.index(m[1])}."),
+    (r"\.short\.conv\.(conv|norm)\.", r".shortcut.1.\1."),
+    (r"\.short\.", ".shortcut."),
+    (r"\.conv_offset\.", ".conv.offsets."),
+)
+
+_DARKNET: Rules = (
+    (r"^backbone\.conv0\.", "backbone.stem."),
+    (r"^backbone\.downsample0\.conv_bn_layer\.", "backbone.stages.0.0."),
+    (
+        r"^backbone\.stage\.(\d)\.downsample\.conv_bn_layer\.",
+        lambda m: f"backbone.stages.{int(m[1]) + 1}.0.",
+    ),
+    (
+        r"^backbone\.stage\.(\d)\.(?:basicblock|stage\.\d\.)(\d)\.conv([12])\.",
+        lambda m: f"backbone.stages.{m[1]}.{int(m[2]) + 1}.{'narrow' if m[3] == '1' else 'widen'}.",
+    ),
+)
+
+
+def _mobile_rules(backbone: Any) -> Rules:
+    """The MobileNets and LCNet. Some number their blocks straight through."""
+    blocks = [
+        f"backbone.stages.{stage}.{position}."
+        for stage, layers in enumerate(backbone.stages)
+        for position in range(len(layers))
+    ]
+    by_v1_name = dict(zip(_MOBILENET_V1_BLOCKS, blocks, strict=False))
+    by_v3_name = {str(number): block for number, block in enumerate(blocks, 2)}
+    return (
+        (r"^backbone\.conv1\.", "backbone.stem."),
+        (r"^backbone\.blocks(\d)\.", lambda m: f"backbone.stages.{int(m[1]) - 2}."),
+        (r"^backbone\.conv(\w+)\.(?=_)", lambda m: by_v1_name.get(m[1], m[0])),
+        (r"^backbone\.conv(\d+)\.", lambda m: by_v3_name.get(m[1], m[0])),
+    )
+
+
+def is_official(state: State) -> bool:
+    return any(name.startswith(("backbone.conv0.", "backbone.conv1.")) for name in state)
+
+
+def from_official(state: State, backbone: Any) -> State:
+    """Names that no rule knows stay as they are, for the strict loader to report."""
+    rules = [*_RESNET, *_DARKNET, *_mobile_rules(backbone), *_LAYERS, *_YOLO, *_FCOS, *_PICODET]
+    renamed = {}
+    for name, array in state.items():
+        if not re.match(_UNUSED, name):
+            for pattern, replacement in rules:
+                name = re.sub(pattern, replacement, name)
+            renamed[name] = array
+    return renamed
+
+
+def coco_weights(name: str) -> Weights:
+    return Weights("PaddleDetection", "Apache-2.0", dict, f"{name}.pdparams", host=_HOST)

@@ -1,0 +1,62 @@
+"""Detectors learn real boxes, and their trained weights survive export."""
+
+import time
+
+import numpy as np
+import pytest
+from det_support import assert_same_objects
+
+import paddlekit as pdx
+from paddlekit.det import transforms as T
+
+pytestmark = pytest.mark.slow
+
+SIZE = 160
+
+
+def build(name, dataset):
+    """The model, and its steps. All but PicoDet start from ImageNet."""
+    if name == "PicoDet":
+        return pdx.det.PicoDet(3, static_assigner_epoch=60), 120
+    if name == "FCOS":
+        return pdx.det.FCOS(3, "ResNet18", fpn_channels=64, head_convs=2), 60
+    anchors = pdx.det.cluster_anchors(dataset, 9, SIZE)
+    options = {"anchors": anchors, "neck_channels": 128, "train_random_shapes": None}
+    return getattr(pdx.det, name)(3, "ResNet18", **options), 80
+
+
+@pytest.mark.parametrize("name", ["YOLOv3", "PPYOLO", "FCOS", "PicoDet"])
+def test_overfits_8_real_images(name, reference):
+    root, chain = reference / "data/bccd_det", T.Compose([T.ResizeByLong(SIZE), T.Normalize()])
+    dataset = pdx.datasets.VOCDetection(root, root / "train_list.txt", root / "labels.txt", chain)
+    dataset.set_num_samples(8)
+    (model, epochs), started = build(name, dataset), time.monotonic()
+    is_pretrained = name != "PicoDet"
+    model.train(
+        epochs,
+        dataset,
+        4,
+        dataset,
+        save_interval_epochs=epochs,
+        log_interval_steps=40,
+        pretrain_weights="IMAGENET" if is_pretrained else None,
+        freeze=["backbone.stem", "backbone.stages.0"] if is_pretrained else (),
+        optimizer="adamw",
+        learning_rate=2e-3 if is_pretrained else 5e-3,
+        lr_schedule="cosine",
+        warmup_steps=10,
+        seed=0,
+    )
+    score = model.evaluate(dataset, 4, return_details=True)[1]["coco"]["AP50"]
+    print(f"{name}: AP50 {score:.3f} after {2 * epochs} steps, {time.monotonic() - started:.0f} s")
+    assert score >= 0.9
+
+    images = [dataset.file_list[0][0], np.zeros((333, 517, 3), np.uint8), dataset.file_list[1][0]]
+    model.card.postprocess["score_threshold"] = 0.3
+    expected = model.batch_predict(images)
+    assert len(expected[0]) > 5
+    model.export_inference_model("paddle")
+    model.export_onnx_model("onnx")
+    for kind in ("paddle", "onnx"):
+        for found, wanted in zip(pdx.load_model(kind).batch_predict(images), expected, strict=True):
+            assert_same_objects(found, wanted)
