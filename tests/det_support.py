@@ -51,4 +51,4 @@ def assert_same_objects(found, expected):
     table = np.array([[e["category_id"], e["score"] * 100, *e["bbox"]] for e in found])
     for entry in expected:
         row = [entry["category_id"], entry["score"] * 100, *entry["bbox"]]
-        assert np.abs(table - row).max(axis=1).min() < 0.05
+        assert np.abs(table - row).max(axis=1).min() < 0.05, (row, table)

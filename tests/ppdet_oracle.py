@@ -9,13 +9,13 @@ from unittest.mock import MagicMock
 import numpy as np
 from det_support import calibrate, paddle
 
-for absent in ("pkg_resources", "pycocotools", "shapely", "terminaltables", "typeguard"):
+for absent in ("pkg_resources", "pycocotools", "shapely", "terminaltables"):
     for part in ("", ".mask", ".coco", ".cocoeval", ".geometry"):
         sys.modules[absent + part] = MagicMock()
-sys.modules["typeguard"] = None
 
 from ppdet import modeling as M  # noqa: E402
 from ppdet.modeling.layers import YOLOBox  # noqa: E402
+from ppdet.modeling.losses.varifocal_loss import VarifocalLoss  # noqa: E402
 
 CLASSES = 5
 
@@ -51,7 +51,14 @@ def picodet(scale, width, depth):
     neck = M.LCPAN(channels, width, num_features=4, spatial_scales=[1 / 8, 1 / 16, 1 / 32])
     tower = M.PicoFeat(width, width, 4, depth, share_cls_reg=True, use_se=True)
     head = M.PicoHeadV2(
-        tower, None, CLASSES, [8, 16, 32, 64], reg_max=7, feat_in_chan=width, cell_offset=0.5
+        tower,
+        None,
+        CLASSES,
+        [8, 16, 32, 64],
+        loss_class=VarifocalLoss(use_sigmoid=False),
+        reg_max=7,
+        feat_in_chan=width,
+        cell_offset=0.5,
     )
     parts = {"backbone": backbone, "neck": neck, "head": head}
     return parts, lambda outputs, size: (outputs[1], outputs[0].transpose([0, 2, 1]))

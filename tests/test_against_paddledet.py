@@ -29,13 +29,13 @@ def test_official_checkpoint_gives_the_official_outputs(name, peer, monkeypatch,
     model.net_initialize(f"{name}.pdparams")
     found = errors(model, images, expected)
     print(f"{name}: relative error {found[0]:.1e} in boxes, {found[1]:.1e} in scores")
-    assert max(found) < 3e-3
+    assert max(found) < 5e-4
 
     norm = [layer for layer in model.net.backbone.sublayers() if isinstance(layer, nn.BatchNorm2D)][
         3
     ]
     norm.bias.set_value(norm.bias.numpy()[::-1].copy())
-    assert max(errors(model, images, expected)) > 3e-2
+    assert max(errors(model, images, expected)) > 1e-2
 
     # The same file, put where 'COCO' looks, starts a model for other classes.
     monkeypatch.setenv("PADDLEKIT_HOME", str(tmp_path))

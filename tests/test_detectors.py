@@ -11,7 +11,6 @@ import paddlekit as pdx
 from paddlekit.core.sample import Instances, Sample
 from paddlekit.det import transforms as T
 from paddlekit.errors import ModelError, UsageError
-from paddlekit.export.verify import probe_batch
 from paddlekit.models.backbones import BACKBONES
 from paddlekit.models.zoo import model_classes
 
@@ -87,24 +86,24 @@ def test_each_batch_takes_one_of_the_random_shapes(scenes):
     assert {batch.images.shape[2:] for batch in loader} == {(64, 64), (96, 96)}
 
 
-def lively(name, **changes):
+def lively(name, scenes):
     """Random weights whose scores differ from cell to cell."""
-    model, rng = small(name, **changes), np.random.default_rng(0)
+    model, rng = small(name), np.random.default_rng(0)
     model.net_initialize(seed=1)
     for key, tensor in model.net.state_dict().items():
         if ".offsets." in key or (key.startswith("head.") and tensor.ndim == 4):
             spread = (0.3 if ".offsets." in key else 1) / np.sqrt(np.prod(tensor.shape[1:]))
             tensor.set_value(rng.normal(0, spread, tensor.shape).astype(np.float32))
     model.net.eval()
-    images = paddle.to_tensor(probe_batch(6, (128, 128), 3))
-    calibrate(model.net, lambda: model.net(images))
     model.test_transforms = T.Compose([T.ResizeByLong(131), T.Normalize()])
+    images = [model.test_transforms(path)[0] for path in sorted((scenes / "JPEGImages").iterdir())]
+    calibrate(model.net, lambda: model.net(paddle.to_tensor(np.stack(images))))
     return model
 
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_live_paddle_and_onnx_agree_on_many_one_and_no_objects(name, scenes):
-    model, images = lively(name), sorted((scenes / "JPEGImages").iterdir())
+    model, images = lively(name, scenes), sorted((scenes / "JPEGImages").iterdir())
     # Choose images and a threshold that give those three cases.
     scores = [[entry["score"] for entry in result] for result in model.batch_predict(images)]
     one = max(
@@ -129,7 +128,7 @@ def test_live_paddle_and_onnx_agree_on_many_one_and_no_objects(name, scenes):
 
 
 def test_metrics_ignore_batch_size_and_follow_the_metric(scenes):
-    model, val = lively("FCOS"), voc_set(scenes, "val")
+    model, val = lively("FCOS", scenes), voc_set(scenes, "val")
     metrics, details = model.evaluate(val, return_details=True)
     assert list(metrics) == ["bbox_map"] and len(details["bbox"]) > 50
     for size in (2, 5):
@@ -140,8 +139,8 @@ def test_metrics_ignore_batch_size_and_follow_the_metric(scenes):
         )
 
 
-def test_fixed_input_shape():
-    lively("FCOS").save_model("saved")
+def test_fixed_input_shape(scenes):
+    lively("FCOS", scenes).save_model("saved")
     pdx.load_model("saved", [96, 64]).export_inference_model("fixed")
     for shape in ((50, 300, 3), (300, 50, 3)):
         result = pdx.load_model("fixed").predict(np.full(shape, 99, np.uint8))
