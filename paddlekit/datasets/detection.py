@@ -41,6 +41,8 @@ class DetectionDataset(Dataset):
         if len(set(labels)) < len(labels):
             repeated = {name for name in labels if labels.count(name) > 1}
             raise DataError(f"The labels repeat {checks.first_few(repeated)}. List each once.")
+        for path, annotation in entries:
+            check_classes(annotation.objects, labels, path)
         file_list = [[str(path), annotation] for path, annotation in entries]
         super().__init__(
             file_list, list(labels), transforms, num_workers, buffer_size, parallel_method, shuffle

@@ -178,7 +178,8 @@ def _from_coco(root: Path, files: list[Path], images: dict[str, list[Path]]) -> 
         try:
             content = read_json(path)
         except DataError:
-            if _split_of(root, path, with_name=True) or "annotation" in str(path).lower():
+            is_annotation = "annotation" in path.relative_to(root).as_posix().lower()
+            if is_annotation or _split_of(root, path, with_name=True):
                 raise
             continue  # some other program's file
         if is_coco(content):
