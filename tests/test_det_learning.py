@@ -17,9 +17,9 @@ SIZE = 160
 def build(name, dataset):
     """The model, and its steps. All but PicoDet start from ImageNet."""
     if name == "PicoDet":
-        return pdx.det.PicoDet(3, static_assigner_epoch=60), 120
+        return pdx.det.PicoDet(3, static_assigner_epoch=100), 220
     if name == "FCOS":
-        return pdx.det.FCOS(3, "ResNet18", fpn_channels=64, head_convs=2), 60
+        return pdx.det.FCOS(3, "ResNet18", fpn_channels=64, head_convs=2), 80
     anchors = pdx.det.cluster_anchors(dataset, 9, SIZE)
     options = {"anchors": anchors, "neck_channels": 128, "train_random_shapes": None}
     return getattr(pdx.det, name)(3, "ResNet18", **options), 80
@@ -47,9 +47,10 @@ def test_overfits_8_real_images(name, reference):
         warmup_steps=10,
         seed=0,
     )
-    score = model.evaluate(dataset, 4, return_details=True)[1]["coco"]["AP50"]
+    details = model.evaluate(dataset, 4, return_details=True)[1]
+    score = details["coco"]["AP50"]
     print(f"{name}: AP50 {score:.3f} after {2 * epochs} steps, {time.monotonic() - started:.0f} s")
-    assert score >= 0.9
+    assert score >= 0.9, (details["ap"], details["support"])
 
     images = [dataset.file_list[0][0], np.zeros((333, 517, 3), np.uint8), dataset.file_list[1][0]]
     model.card.postprocess["score_threshold"] = 0.3

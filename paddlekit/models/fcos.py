@@ -21,6 +21,7 @@ from paddlekit.weights.paddledet import coco_weights
 
 _STRIDES = (8, 16, 32, 64, 128)
 _NORM_GROUPS = 32
+_CELLS_FOR_A_BOX = 9
 _FIRST_SIDE = 2.0  # in cells; above 0, or the ReLU would start with no gradient
 _LEAST_CENTERNESS = 0.1  # for a box that is thinner than a cell
 
@@ -139,23 +140,32 @@ class FCOS(BaseDetector):
         )
         pairs = np.sort(sides.reshape(-1, 2, 2), axis=1).clip(1e-6)
         centerness = np.sqrt((pairs[:, 0] / pairs[:, 1]).prod(axis=1)).clip(_LEAST_CENTERNESS)
-        return {"slots": slots, "objects": chosen, "sides": sides, "centerness": centerness}
+        # Every object counts the same, though a small one has fewer cells.
+        boost = _CELLS_FOR_A_BOX / np.bincount(chosen)[chosen]
+        return {
+            "slots": slots,
+            "objects": chosen,
+            "sides": sides,
+            "centerness": centerness,
+            "boost": boost,
+        }
 
     def loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
         targets = batch.targets
-        slots, weights, centerness = targets["slots"], targets["weights"], targets["centerness"]
+        slots, centerness = targets["slots"], targets["centerness"]
+        weights = targets["weights"] * targets["boost"]
         cells = detection.by_cell(outputs).astype("float32")
         geometry, logits = cells.split([5, self.num_classes], axis=2)
         sides, centre_logits = losses.rows_at(geometry, slots).split([4, 1], axis=1)
-        is_true = np.zeros(logits.shape, np.float32)
-        is_true.reshape(-1, self.num_classes)[slots, targets["classes"]] = weights > 0
+        true_weights = np.zeros(logits.shape, np.float32)
+        true_weights.reshape(-1, self.num_classes)[slots, targets["classes"]] = weights
 
         outward, count = losses.tensor(np.array([-1, -1, 1, 1])), max(1.0, float(weights.sum()))
         _, fit = losses.overlaps(sides * outward, losses.tensor(targets["sides"]) * outward)
         emphasis = weights * centerness / max(float(weights @ centerness), 1e-6)
         centring = losses.cross_entropy(centre_logits.flatten(), losses.tensor(centerness))
         return losses.with_total(
-            loss_cls=losses.focal_loss(logits, losses.tensor(is_true)) / count,
+            loss_cls=losses.focal_loss(logits, true_weights) / count,
             loss_bbox=((1 - fit) * losses.tensor(emphasis)).sum(),
             loss_centerness=(centring * losses.tensor(weights / count)).sum(),
         )

@@ -21,11 +21,17 @@ def cross_entropy(logits: paddle.Tensor, targets: paddle.Tensor) -> paddle.Tenso
     return functional.softplus(logits) - logits * targets
 
 
-def focal_loss(logits: paddle.Tensor, is_true: paddle.Tensor) -> paddle.Tensor:
-    """Lin et al. (2017) with alpha 0.25 and gamma 2, summed."""
-    wrongness = logits * (1 - 2 * is_true)
+def focal_loss(logits: paddle.Tensor, true_weights: np.ndarray) -> paddle.Tensor:
+    """Lin et al. (2017) with alpha 0.25 and gamma 2, summed. A weight of 0 means false."""
+    is_true = true_weights > 0
+    wrongness = logits * tensor(1 - 2 * is_true)
     miss = functional.sigmoid(wrongness)
-    return (functional.softplus(wrongness) * miss * miss * (0.75 - 0.5 * is_true)).sum()
+    return (
+        functional.softplus(wrongness)
+        * miss
+        * miss
+        * tensor(np.where(is_true, 0.25 * true_weights, 0.75))
+    ).sum()
 
 
 def overlaps(found: paddle.Tensor, wanted: paddle.Tensor) -> tuple[paddle.Tensor, paddle.Tensor]:

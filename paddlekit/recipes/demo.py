@@ -15,8 +15,21 @@ from paddlekit.viz.predictions import grid
 _PICTURES = 12
 _GENERATORS = {"cls": generate_shapes, "det": generate_scenes}
 _SETTINGS: dict[str, dict[str, Any]] = {
-    "cls": {"model": "ResNet18", "epochs": 8, "image_size": 48, "batch_size": 16},
-    "det": {"model": "FCOS", "epochs": 6, "image_size": 96, "batch_size": 4},
+    "cls": {
+        "model": "ResNet18",
+        "epochs": 8,
+        "image_size": 48,
+        "batch_size": 16,
+        "learning_rate": 1e-3,
+    },
+    "det": {
+        "model": "FCOS",
+        "backbone": "MobileNetV3_small",
+        "epochs": 14,
+        "image_size": 96,
+        "batch_size": 8,
+        "learning_rate": 4e-3,
+    },
 }
 
 
@@ -28,7 +41,6 @@ def run_demo(task: str, save_dir: Path) -> dict[str, object]:
     logging.info(f"Generated pictures of shapes in {data}.")
     model = train(
         data,
-        learning_rate=1e-3,
         save_interval_epochs=2,
         devices=1,
         save_dir=save_dir,

@@ -26,7 +26,7 @@ class DetectionRecipe(Recipe):
     batch_for_a_rank: ClassVar = {"cpu": 4, "gpu": 8}
     steps_wanted: ClassVar = {"cpu": 900, "gpu": 4000}
     epoch_range: ClassVar = {"cpu": (6, 100), "gpu": (24, 200)}
-    rate_at_batch = 1e-3, 4
+    rate_at_batch = 2e-3, 4
     extra_settings: ClassVar = {"clip_grad_norm": 10.0, "metric": "COCO", "save_interval_epochs": 1}
     transforms_in_words = "flips and several scales for training; the aspect ratio is kept"
 
@@ -70,6 +70,10 @@ class DetectionRecipe(Recipe):
                 fpn_channels=64, head_convs=2, levels=3 if size <= _LARGEST_SIZE_FOR_3_LEVELS else 5
             )
         return chosen
+
+    def rate_share(self, weights: Any) -> float:
+        """A whole detector's weights need only adjusting, and the full rate would erase them."""
+        return 1.0 if weights is None or str(weights).upper() == "IMAGENET" else 0.25
 
     def _small_share(self) -> float:
         """The side of an object at the first decile, as a share of its image's long side."""

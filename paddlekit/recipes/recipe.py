@@ -50,6 +50,9 @@ class Recipe:
     def eval_transforms(self, size: int) -> Chain:
         raise NotImplementedError
 
+    def rate_share(self, weights: Any) -> float:
+        return 1.0
+
     def batch_size(self, ranks: int) -> int:
         """Small sets get small batches, so that an epoch still has several updates."""
         most = self.batch_for_a_rank[self.kind] * ranks
@@ -61,10 +64,17 @@ class Recipe:
         return int(np.clip(wanted, *self.epoch_range[self.kind]))
 
     def settings(
-        self, steps_per_epoch: int, epochs: int, batch_size: int, published: bool, optimizer: Any
+        self,
+        steps_per_epoch: int,
+        epochs: int,
+        batch_size: int,
+        published: bool,
+        given: dict[str, Any],
     ) -> dict[str, Any]:
-        """Arguments for `train`. The rate and decay suit the `optimizer` that was asked for."""
+        """Arguments for `train`. The rate and decay suit those that the user has `given`."""
         rate, decay = self.rate_at_batch[0] * math.sqrt(batch_size / self.rate_at_batch[1]), 0.01
+        rate *= self.rate_share(given.get("pretrain_weights", "IMAGENET"))
+        optimizer = given.get("optimizer")
         if isinstance(optimizer, str) and optimizer.lower() != "adamw":
             rate *= {"momentum": 10, "sgd": 50}.get(optimizer.lower(), 0.3)
             decay = 1e-4

@@ -87,7 +87,7 @@ def train(
         steps = max(1, recipe.images // per_step)
         epochs = recipe.epochs(steps) if epochs is None else checks.whole_number("epochs", epochs)
         published = network.published_weights(weights) is not None
-        chosen = recipe.settings(steps, epochs, per_step, published, settings.get("optimizer"))
+        chosen = recipe.settings(steps, epochs, per_step, published, settings)
         chosen.update(train_batch_size=batch_size, seed=split_seed)
     chosen.update(settings)
     network.card.recipe = {
