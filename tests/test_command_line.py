@@ -8,6 +8,7 @@ import pytest
 from support import TESTS, run_script, script_environment, snapshot
 
 from paddlekit.cli import main
+from paddlekit.cli.options import table
 
 
 @pytest.fixture
@@ -86,6 +87,10 @@ def test_a_mistake_is_one_line_and_status_2(line, words, shapes, capsys):
     assert main(line.format(data=shapes).split()) == 2
     output = capsys.readouterr()
     assert not output.out and output.err.count("\n") == 1 and words in output.err
+
+
+def test_tables_keep_text_as_text():
+    assert table([["\x1b[2J猫", 0.5]]) == ["\\x1b[2J猫  0.5000"]
 
 
 def test_help_loads_nothing_heavy():

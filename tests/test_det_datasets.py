@@ -157,6 +157,8 @@ def test_a_coco_box_can_come_from_its_polygon():
     ("changes", "words"),
     [
         ({"iscrowd": 1}, "Every box.*iscrowd"),
+        ({"bbox": [0.1, 0.2, 0.5, 0.5]}, "shares from 0 to 1"),
+        ({"names": {1: None}}, "category 1 has no name"),
         ({"category_id": 9}, "category_id 9"),
         ({"image_id": 9}, "image ids that it lacks"),
         ({"bbox": [1, 2, 3]}, "four numbers"),

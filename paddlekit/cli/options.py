@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -39,8 +40,14 @@ def reports(command: Callable[..., Report]) -> Callable[..., None]:
     return run
 
 
+def _cell(value: Any) -> str:
+    """Control characters in a label or a file's name are spelt out, so that no terminal acts."""
+    text = f"{value:.4f}" if isinstance(value, float) else str(value)
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
 def table(rows: list[list[Any]]) -> list[str]:
-    cells = [[f"{v:.4f}" if isinstance(v, float) else str(v) for v in row] for row in rows]
+    cells = [list(map(_cell, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 

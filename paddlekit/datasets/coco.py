@@ -47,6 +47,13 @@ def _by_id(records: list[Any], kind: str) -> dict[int | str, Any]:
     return found
 
 
+def _name(category: dict[str, Any]) -> str:
+    name = "" if category["name"] is None else str(category["name"]).strip("\0").strip()
+    if not name:
+        raise ValueError(f"category {category['id']} has no name")
+    return clean_label(name)
+
+
 def _box(record: dict[str, Any], place: str) -> tuple[float, ...]:
     polygons = record.get("segmentation")
     if not record.get("bbox") and polygons and isinstance(polygons, list):
@@ -78,7 +85,7 @@ def _objects(content: dict[str, Any], names: dict[Any, str], path: Path) -> dict
 
 def _read(content: Any, path: Path, locate: Callable[[str], Path | None]) -> CocoFile:
     categories = _by_id(content["categories"], "categories")
-    names = {key: clean_label(str(record["name"]).strip()) for key, record in categories.items()}
+    names = {key: _name(record) for key, record in categories.items()}
     images, objects = _by_id(content["images"], "images"), _objects(content, names, path)
     if orphans := objects.keys() - images.keys():
         raise ValueError(f"annotations name image ids that it lacks: {checks.first_few(orphans)}")

@@ -82,6 +82,13 @@ class DetectionDataset(Dataset):
                 if has_crowds
                 else "The training set has no boxes. Check its annotations."
             )
+        if all(
+            max(item.box) <= 2 for _, annotation in self.file_list for item in annotation.objects
+        ):
+            raise DataError(
+                "Every box lies in the image's first pixels, as shares from 0 to 1 would. "
+                "Write them in pixels."
+            )
         if absent := [name for name in self.labels if name not in present]:
             logging.warning(f"These classes have no training boxes: {checks.first_few(absent)}.")
 
