@@ -13,7 +13,12 @@ _YOLO = {"anchors": ANCHORS, "neck_channels": 32, "train_random_shapes": [64, 96
 SMALL = {
     "YOLOv3": {"backbone": "PPLCNet_x0.75", **_YOLO},
     "PPYOLO": {"backbone": "ResNet18", **_YOLO},
-    "FCOS": {"backbone": "PPLCNet_x0.75", "fpn_channels": 32, "head_convs": 1},
+    "FCOS": {
+        "backbone": "PPLCNet_x0.75",
+        "fpn_channels": 32,
+        "head_convs": 1,
+        "nms_score_threshold": 0.05,
+    },
     "PicoDet": {"static_assigner_epoch": 1},
 }
 

@@ -59,7 +59,8 @@ def test_from_a_voc_folder_to_tiled_predictions(command, scenes):
         "--save-dir",
         "more",
     )
-    image = scenes / "JPEGImages/val_000.png"
+    image, card = scenes / "JPEGImages/val_000.png", Path("output/best_model/model.yml")
+    card.write_text(card.read_text().replace("score_threshold: 0.01", "score_threshold: 0.0"))
     (whole,) = command("predict", "output/best_model", image)
     (tiled,) = command("predict", "output/best_model", image, "--tile", 40, "--save-dir", "drawn")
     assert tiled != whole and Path("drawn/visualize_val_000.jpg").is_file()

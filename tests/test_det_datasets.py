@@ -123,7 +123,9 @@ def coco(names=None, file="a.jpg", **changes):
     names = names or {1: "cat", 7: "dog"}
     return {
         "images": [{"id": 42, "file_name": file, "width": 60, "height": 40}],
-        "categories": [{"id": number, "name": name} for number, name in names.items()],
+        "categories": [
+            {"id": number, "name": name, "supercategory": "pet"} for number, name in names.items()
+        ],
         "annotations": [
             {"id": 0, "image_id": 42, "category_id": number, "bbox": [1, 2, 9, 8], **changes}
             for number in names
@@ -141,6 +143,7 @@ def test_coco_classes_match_by_name_and_keep_their_files_ids():
     matched = val.with_labels(train.labels)
     assert matched.targets(0)["instances"].classes.tolist() == [1, 0]
     assert (matched.category_ids, matched.image_ids()) == ([1, 0], [42])
+    assert matched.to_coco()["categories"][0] == {"id": 1, "name": "cat", "supercategory": "pet"}
     assert len(train.coco_gt.getAnnIds(imgIds=[42])) == 2
     with pytest.raises(DataError, match="class 'dog'"):
         val.with_labels(["cat"])

@@ -23,7 +23,7 @@ def install(name, requirement):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_demo_runs_and_its_export_needs_no_paddle(source):
-    address = f"git+{TESTS.parent.as_uri()}"
+    address = f"git+file://localhost{TESTS.parent}"  # older pip wants the host
     if source == "wheel":
         run("git", "clone", "--quiet", TESTS.parent, "clone")
         run(sys.executable, "-m", "build", "--outdir", "dist", "clone")

@@ -11,9 +11,11 @@ from support import distance, run_script, start_script
 
 EPOCHS = 12
 TRAIN = f"""
-import sys, time
+import signal, sys, time
 from pathlib import Path
 from support import Tiny, fit, pdx
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` turns it off
 
 class Pace(pdx.Hook):
     def after_step(self, trainer, values):

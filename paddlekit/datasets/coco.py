@@ -22,6 +22,7 @@ _FLAGS = {None: False, 0: False, "0": False, 1: True, "1": True}
 class CocoFile(NamedTuple):
     entries: list[Entry]
     category_ids: dict[str, int]  # by name, in the file's order
+    supercategories: dict[str, Any]
 
 
 def is_coco(content: Any) -> bool:
@@ -103,7 +104,10 @@ def _read(content: Any, path: Path, locate: Callable[[str], Path | None]) -> Coc
         entries.append((file, annotate(file, size, objects[key], place, repairs, image_id=key)))
     repairs.report()
     # Roboflow adds a parent category, which may have its child's name. The child comes later.
-    return CocoFile(entries, {name: int(key) for key, name in names.items()})
+    ids = {name: int(key) for key, name in names.items()}
+    return CocoFile(
+        entries, ids, {name: categories[ids[name]].get("supercategory") for name in ids}
+    )
 
 
 def read_coco(path: Path, locate: Callable[[str], Path | None], content: Any = None) -> CocoFile:
@@ -137,8 +141,9 @@ class CocoDetection(DetectionDataset):
         parallel_method: str = "process",
         shuffle: bool = False,
     ) -> None:
-        entries, ids = read_coco(
+        entries, ids, families = read_coco(
             Path(ann_file), lambda name: find_listed_file(Path(data_dir), name)
         )
         loading = num_workers, buffer_size, parallel_method, shuffle
         super().__init__(entries, list(ids), transforms, *loading, category_ids=ids)
+        self._supercategories = {name: str(family) for name, family in families.items() if family}

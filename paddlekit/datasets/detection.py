@@ -48,6 +48,7 @@ class DetectionDataset(Dataset):
             file_list, list(labels), transforms, num_workers, buffer_size, parallel_method, shuffle
         )
         self._own_ids = dict(category_ids or {name: n for n, name in enumerate(labels, 1)})
+        self._supercategories: dict[str, str] = {}
 
     @property
     def category_ids(self) -> list[int]:
@@ -137,7 +138,10 @@ class DetectionDataset(Dataset):
                         "difficult": int(item.difficult),
                     }
                 )
-        categories = [{"id": number, "name": name} for name, number in category_ids.items()]
+        categories = [
+            {"id": number, "name": name, "supercategory": self._supercategories.get(name, name)}
+            for name, number in category_ids.items()
+        ]
         return {"images": images, "annotations": annotations, "categories": categories}
 
     @property

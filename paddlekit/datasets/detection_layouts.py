@@ -195,6 +195,6 @@ def _from_coco(root: Path, files: list[Path], images: dict[str, list[Path]]) -> 
     for split, path in by_split({path: name or "train" for path, name in names.items()}).items():
         if split == "train" or contents[path]["images"]:
             locate = functools.partial(_locate, root, path, images)
-            splits[split], ids = read_coco(path, locate, contents.pop(path))
+            splits[split], ids, _ = read_coco(path, locate, contents.pop(path))
             labels = list(ids) if split == "train" or not labels else labels
     return _checked(root, "COCO", labels, splits)

@@ -80,6 +80,9 @@ def predict_tiled(
         for window, sample, outputs in zip(batch, samples, pipeline.run(samples), strict=True):
             found = task.detections(outputs, sample)
             found = found._replace(boxes=found.boxes + np.tile(window[:2], 2))
+            if window is frame:
+                # Shrunk so far, the image shows smaller objects at a scale that was never learned.
+                found = found.take((box_ops.sizes(found.boxes) > tile / 2 + margin).any(axis=1))
             is_near = np.abs(found.boxes - window) < 1 + _EDGE_SHARE * np.tile(
                 sample.source_size, 2
             )

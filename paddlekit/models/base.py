@@ -49,7 +49,13 @@ class BaseAPI(Predicts, Exports):
     weights: ClassVar[Mapping[str, Weights]] = {}
     """Published weights, by the name that `pretrain_weights` takes."""
 
+    __signature__: ClassVar[inspect.Signature]
     _init_params: dict[str, Any]
+
+    def __init_subclass__(cls) -> None:
+        # Else some Pythons' help() and inspect would show the arguments of __new__.
+        parameters = list(inspect.signature(cls.__init__).parameters.values())
+        cls.__signature__ = inspect.Signature(parameters[1:])
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> "BaseAPI":
         model = super().__new__(cls)
@@ -272,15 +278,13 @@ class BaseAPI(Predicts, Exports):
 
 
 def _bound_arguments(
-    cls: type, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    cls: type[BaseAPI], arguments: tuple[Any, ...], keywords: dict[str, Any]
 ) -> dict[str, Any]:
-    signature = inspect.signature(
-        vars(next(b for b in cls.__mro__ if "__init__" in vars(b)))["__init__"]
-    )
-    bound = signature.bind_partial(None, *arguments, **keywords)
+    signature = cls.__signature__
+    bound = signature.bind_partial(*arguments, **keywords)
     bound.apply_defaults()
     named: dict[str, Any] = {}
-    for name, value in list(bound.arguments.items())[1:]:
+    for name, value in bound.arguments.items():
         kind = signature.parameters[name].kind
         if kind is inspect.Parameter.VAR_POSITIONAL and value:
             raise UsageError(

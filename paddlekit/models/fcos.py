@@ -108,7 +108,7 @@ class FCOS(BaseDetector):
         levels: int = 5,
         fpn_channels: int = 256,
         head_convs: int = 4,
-        nms_score_threshold: float = 0.05,
+        nms_score_threshold: float = 0.2,
         nms_topk: int = 1000,
         nms_keep_topk: int = 100,
         nms_iou_threshold: float = 0.6,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import paddle
 from paddle import nn
 from paddle.nn import functional
@@ -63,9 +64,28 @@ class DeformableConv(nn.Layer):
 
     def forward(self, x: paddle.Tensor) -> paddle.Tensor:
         shifts, gates = paddle.split(self.offsets(x), [18, 9], axis=1)
-        return deform_conv2d(
-            x, shifts, self.weight, None, self.stride, 1, mask=functional.sigmoid(gates)
-        )
+        gates = functional.sigmoid(gates)
+        if self.training or paddle.in_dynamic_mode():
+            return deform_conv2d(x, shifts, self.weight, None, self.stride, 1, mask=gates)
+        return self._by_sampling(x, shifts, gates)
+
+    def _by_sampling(
+        self, x: paddle.Tensor, shifts: paddle.Tensor, gates: paddle.Tensor
+    ) -> paddle.Tensor:
+        """The same for exports: ONNX's own operator needs opset 19, and few runtimes have it."""
+        rows, columns = shifts.shape[2], shifts.shape[3]
+        down, right = paddle.unbind(shifts.reshape([0, 9, 2, rows, columns]), axis=2)
+        taps = np.indices((3, 3), np.float32).reshape(2, 9, 1, 1) - 1
+        row = paddle.arange(rows).astype("float32").unsqueeze(1) * self.stride
+        column = paddle.arange(columns).astype("float32") * self.stride
+        places = [right + column + paddle.assign(taps[1]), down + row + paddle.assign(taps[0])]
+        size = paddle.flip(paddle.shape(x)[2:], 0).astype("float32")
+        grid = (paddle.stack(places, axis=-1).flatten(1, 2) * 2 + 1) / size - 1
+        sampled = functional.grid_sample(x, grid, align_corners=False) * gates.flatten(
+            1, 2
+        ).unsqueeze(1)
+        filters = self.weight.reshape([self.weight.shape[0], -1, 1, 1])
+        return functional.conv2d(sampled.reshape([0, filters.shape[1], rows, columns]), filters)
 
 
 class ConvNorm(nn.Layer):

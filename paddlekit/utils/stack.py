@@ -14,7 +14,12 @@ _INSTALL = (
     'In a paddlekit checkout, run: pip install ".[cpu]" (the README has the command for GPUs). '
     "An ONNX export predicts without it."
 )
-_NOISE = ("No ccache found", "When training, we now always track", "Tensor do not have 'place'")
+_NOISE = (
+    "No ccache found",
+    "When training, we now always track",
+    "(Tensor|Value) do not have 'place'",
+    r"\s*Non compatible API",
+)
 
 
 def is_installed(package: str) -> bool:
