@@ -1,6 +1,6 @@
-"""Training speed and memory on this CPU, at batch 16 and 128 px, on generated JPEGs.
+"""Training speed and memory on this CPU, at 128 px, on generated JPEGs.
 
-    python benchmarks/training_speed.py [--models ...] [--setups ...] [--steps N] [--rounds N]
+    python benchmarks/training_speed.py [--models ...] [--setups ...] [--batch N] [--steps N]
 
 Each setup runs in a process of its own, in turn, and the table gives medians over the rounds.
 Run it on an idle machine.
@@ -18,7 +18,7 @@ from pathlib import Path
 
 import psutil
 
-BATCH, SIZE, CLASSES = 16, 128, 3
+SIZE, CLASSES = 128, 3
 CORES = psutil.cpu_count() or 1
 PLAIN_STEPS, WARM_UP_STEPS = 12, 2
 PLAIN_NAMES = {
@@ -37,25 +37,25 @@ SETUPS: dict[str, tuple[dict, dict[str, str]]] = {
 COMPARED_WITH = {"default": "plain", "two-ranks": "one-thread", "compiled": "default"}
 
 
-def plain_loop(model: str) -> dict[str, float]:
+def plain_loop(model: str, batch: int) -> dict[str, float]:
     """Paddle's own network on ready tensors: no loading, logging or saving."""
     import paddle
 
     paddle.base.core.set_num_threads(CORES)
     network = getattr(paddle.vision.models, PLAIN_NAMES[model])(num_classes=CLASSES)
     optimizer = paddle.optimizer.Momentum(0.01, parameters=network.parameters(), weight_decay=1e-4)
-    images, labels = paddle.randn([BATCH, 3, SIZE, SIZE]), paddle.randint(0, CLASSES, [BATCH])
+    images, labels = paddle.randn([batch, 3, SIZE, SIZE]), paddle.randint(0, CLASSES, [batch])
     ends = []
     for _ in range(WARM_UP_STEPS + PLAIN_STEPS):
         paddle.nn.functional.cross_entropy(network(images), labels).backward()
         optimizer.step()
         optimizer.clear_grad()
         ends.append(time.perf_counter())
-    rate = BATCH * PLAIN_STEPS / (ends[-1] - ends[WARM_UP_STEPS - 1])
+    rate = batch * PLAIN_STEPS / (ends[-1] - ends[WARM_UP_STEPS - 1])
     return {"whole": rate, "steady": rate}
 
 
-def our_training(model: str, setup: str, data: Path, steps: int) -> dict[str, float]:
+def our_training(model: str, setup: str, data: Path, batch: int, steps: int) -> dict[str, float]:
     import paddlekit as pdx
     from paddlekit.cls import transforms
 
@@ -83,7 +83,7 @@ def our_training(model: str, setup: str, data: Path, steps: int) -> dict[str, fl
         network.train(
             1,
             dataset,
-            BATCH,
+            batch,
             save_dir=save_dir,
             pretrain_weights=None,
             learning_rate=0.01,
@@ -91,8 +91,8 @@ def our_training(model: str, setup: str, data: Path, steps: int) -> dict[str, fl
             **SETUPS[setup][0],
         )
         seconds = time.perf_counter() - started
-    steady = BATCH * (steps - WARM_UP_STEPS) / (clock.ends[-1] - clock.ends[WARM_UP_STEPS - 1])
-    return {"whole": BATCH * steps / seconds, "steady": steady}
+    steady = batch * (steps - WARM_UP_STEPS) / (clock.ends[-1] - clock.ends[WARM_UP_STEPS - 1])
+    return {"whole": batch * steps / seconds, "steady": steady}
 
 
 def write_photos(folder: Path, count: int) -> None:
@@ -108,9 +108,10 @@ def write_photos(folder: Path, count: int) -> None:
     (folder / "labels.txt").write_text("\n".join(SHAPES))
 
 
-def measure(model: str, setup: str, data: str, steps: int) -> dict[str, float]:
+def measure(model: str, setup: str, data: str, batch: int, steps: int) -> dict[str, float]:
     """Rates, and the peak of the memory that the process and its ranks hold together."""
-    command = [sys.executable, __file__, "--child", model, setup, data, "--steps", str(steps)]
+    command = [sys.executable, __file__, "--child", model, setup, data, f"--steps={steps}"]
+    command.append(f"--batch={batch}")
     environment = {**os.environ, "PYTHONWARNINGS": "ignore", **SETUPS[setup][1]}
     peak = 0
     with psutil.Popen(command, env=environment, stdout=subprocess.PIPE) as child:
@@ -127,6 +128,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", default=["ResNet18", "MobileNetV2"])
     parser.add_argument("--setups", nargs="+", default=list(SETUPS)[:4], choices=SETUPS)
+    parser.add_argument("--batch", type=int, default=16)
     parser.add_argument("--steps", type=int, default=64)
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
@@ -135,17 +137,22 @@ def main() -> None:
         model, setup, data = options.child
         is_plain = setup == "plain"
         rates = (
-            plain_loop(model) if is_plain else our_training(model, setup, Path(data), options.steps)
+            plain_loop(model, options.batch)
+            if is_plain
+            else our_training(model, setup, Path(data), options.batch, options.steps)
         )
         print(json.dumps(rates))
         return
     print("| Model | Setup | Against | Images/s, whole call | Times | Steady | Times | Peak GB |")
     print("|---" * 8 + "|")
     with tempfile.TemporaryDirectory() as data:
-        write_photos(Path(data), BATCH * options.steps)
+        write_photos(Path(data), options.batch * options.steps)
         for model in options.models:
             rounds = [
-                {setup: measure(model, setup, data, options.steps) for setup in options.setups}
+                {
+                    setup: measure(model, setup, data, options.batch, options.steps)
+                    for setup in options.setups
+                }
                 for _ in range(options.rounds)
             ]
             for setup in options.setups:
