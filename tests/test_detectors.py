@@ -12,7 +12,9 @@ from paddlekit.core.sample import Instances, Sample
 from paddlekit.det import transforms as T
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.models.backbones import BACKBONES
+from paddlekit.models.yolo_network import DropBlock
 from paddlekit.models.zoo import model_classes
+from paddlekit.nn.programs import Decoded, Program, image_spec
 
 FAMILIES = list(model_classes("detector"))
 
@@ -48,6 +50,13 @@ def test_a_compiled_step_equals_an_eager_one(name, scenes):
     model = fit_detector(small(name, **changes), scenes, callbacks=[compiled], compile=True)
     assert_finite(compiled, model, 2)
     assert compiled.steps[0] == pytest.approx(eager.steps[0], rel=1e-3)
+
+
+def test_drop_block_compiles_and_acts_only_in_training():
+    spec, ones = image_spec(8, None), np.ones((2, 8, 30, 41), np.float32)
+    dropped = Program(Decoded(DropBlock()), True, spec)(ones).numpy()
+    assert 0.05 < (dropped == 0).mean() < 0.15 and dropped.mean() == pytest.approx(1, abs=1e-3)
+    assert (Program(Decoded(DropBlock()), False)(ones).numpy() == 1).all()
 
 
 class KeepWeights(Recorder):

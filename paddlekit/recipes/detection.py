@@ -44,7 +44,8 @@ class DetectionRecipe(Recipe):
         is_yolo = name in ("YOLOv3", "PPYOLO")
         if is_yolo:
             chosen["train_random_shapes"] = None
-        if weights is not None and Path(weights).is_dir():
+        is_name = str(weights).upper() in ("IMAGENET", "COCO")  # a data folder may be called that
+        if weights is not None and not is_name and Path(weights).is_dir():
             card = open_model_folder(weights)[1]
             if card.model == name:
                 return {
