@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from paddlekit.datasets.generated import generate_scenes, generate_shapes
+from paddlekit.datasets.generated import generate_instances, generate_scenes, generate_shapes
 from paddlekit.utils import logging
 
 # Test processes run side by side, and spinning OpenMP threads would starve each other.
@@ -53,3 +53,9 @@ def peer(request):
 def scenes(tmp_path_factory):
     """A VOC set of 8 training and 5 validation images. The fourth of each has no objects."""
     return generate_scenes(tmp_path_factory.mktemp("scenes"), train=8, val=5, side=64)
+
+
+@pytest.fixture(scope="session")
+def instances(tmp_path_factory):
+    """The same scenes, as COCO with masks."""
+    return generate_instances(tmp_path_factory.mktemp("instances"), train=8, val=5, side=64)

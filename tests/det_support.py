@@ -10,7 +10,24 @@ from paddlekit.det import transforms as T
 
 ANCHORS = [[6, 6], [9, 9], [12, 12], [15, 15], [18, 18], [21, 21], [26, 26], [32, 32], [48, 48]]
 _YOLO = {"anchors": ANCHORS, "neck_channels": 32, "train_random_shapes": [64, 96]}
+_RCNN = {
+    "backbone": "PPLCNet_x0.75",
+    "anchor_sizes": [12, 18, 26, 40, 60],
+    "fpn_num_channels": 16,
+    "box_head_channels": 32,
+    "regions_per_image": 16,
+    "train_proposals": 50,
+    "test_post_nms_top_n": 40,
+}
 SMALL = {
+    "FasterRCNN": _RCNN,
+    "MaskRCNN": {**_RCNN, "mask_head_channels": 8, "mask_head_convs": 1},
+    "SOLOv2": {
+        "backbone": "PPLCNet_x0.75",
+        "preset": "light",
+        "num_grids": [8, 6, 4, 3, 2],
+        "scale_ranges": [[1, 20], [14, 30], [24, 50], [40, 80], [60, 200]],
+    },
     "YOLOv3": {"backbone": "PPLCNet_x0.75", **_YOLO},
     "PPYOLO": {"backbone": "ResNet18", **_YOLO},
     "FCOS": {
@@ -24,19 +41,22 @@ SMALL = {
 
 
 def small(name, **changes):
-    return getattr(pdx.det, name)(3, **{**SMALL[name], **changes})
+    return getattr(pdx.det, name)(3 + name.endswith("RCNN"), **{**SMALL[name], **changes})
 
 
-def voc_set(root, split, *steps):
+def scene_set(root, split, *steps):
     chain = T.Compose([*steps, T.Normalize()])
+    if Path(root, f"{split}.json").exists():
+        files = Path(root, "JPEGImages"), Path(root, f"{split}.json")
+        return pdx.datasets.CocoDetection(*files, chain, shuffle=split == "train")
     lists = Path(root, f"{split}_list.txt"), Path(root, "labels.txt")
     return pdx.datasets.VOCDetection(root, *lists, chain, shuffle=split == "train")
 
 
 def fit_detector(model, root, epochs=1, train_set=None, **settings):
     usual = {"train_batch_size": 4, "warmup_steps": 0, "save_optimizer": False}
-    usual["eval_dataset"] = voc_set(root, "val")
-    return fit(model, root, epochs, train_set or voc_set(root, "train"), **{**usual, **settings})
+    usual["eval_dataset"] = scene_set(root, "val")
+    return fit(model, root, epochs, train_set or scene_set(root, "train"), **{**usual, **settings})
 
 
 def calibrate(network, run):
@@ -56,4 +76,29 @@ def assert_same_objects(found, expected):
     table = np.array([[e["category_id"], e["score"] * 100, *e["bbox"]] for e in found])
     for entry in expected:
         row = [entry["category_id"], entry["score"] * 100, *entry["bbox"]]
-        assert np.abs(table - row).max(axis=1).min() < 0.05, (row, table)
+        gaps = np.abs(table - row).max(axis=1)
+        assert gaps.min() < 0.05, (row, table)
+        if "mask" in entry:
+            assert mask_iou(entry["mask"], found[gaps.argmin()]["mask"]) >= 0.99
+
+
+def mask_iou(first, second):
+    either = np.logical_or(first, second).sum()
+    return np.logical_and(first, second).sum() / either if either else 1.0
+
+
+def lively(name, root, **changes):
+    """Random weights whose scores differ from cell to cell."""
+    model, rng = small(name, **changes), np.random.default_rng(0)
+    model.net_initialize(seed=1)
+    heads = "head.", "proposer.", "box_head.classes", "mask_head.logits"
+    for key, tensor in model.net.state_dict().items():
+        if ".offsets." in key or (key.startswith(heads) and tensor.ndim > 1):
+            inputs = np.prod(tensor.shape[1:]) if tensor.ndim == 4 else tensor.shape[0]
+            spread = (0.3 if ".offsets." in key or ".deltas." in key else 1) / np.sqrt(inputs)
+            tensor.set_value(rng.normal(0, spread, tensor.shape).astype(np.float32))
+    model.net.eval()
+    model.test_transforms = T.Compose([T.ResizeByLong(131), T.Normalize()])
+    images = [model.test_transforms(path)[0] for path in sorted((root / "JPEGImages").iterdir())]
+    calibrate(model.net, lambda: model.decode(model.net(paddle.to_tensor(np.stack(images)))))
+    return model

@@ -14,7 +14,8 @@ for absent in ("pkg_resources", "pycocotools", "shapely", "terminaltables"):
         sys.modules[absent + part] = MagicMock()
 
 from ppdet import modeling as M  # noqa: E402
-from ppdet.modeling.layers import YOLOBox  # noqa: E402
+from ppdet.modeling.heads.solov2_head import SOLOv2MaskHead  # noqa: E402
+from ppdet.modeling.layers import MaskMatrixNMS, MultiClassNMS, RCNNBox, YOLOBox  # noqa: E402
 from ppdet.modeling.losses.varifocal_loss import VarifocalLoss  # noqa: E402
 
 CLASSES = 5
@@ -81,24 +82,120 @@ BUILDERS = {
 }
 
 
+def rcnn(backbone, has_masks, **options):
+    has_fpn, strides = backbone != "C4", [4, 8, 16, 32, 64]
+    sizes, scales = [32, 64, 128, 256, 512], [1 / stride for stride in strides[:4]]
+    if backbone == "HRNet":
+        parts = {"backbone": M.HRNet(18, freeze_norm=False), "neck": M.HRFPN()}
+    elif has_fpn:
+        body = M.ResNet(50, freeze_norm=False, **options)
+        parts = {"backbone": body, "neck": M.FPN([256, 512, 1024, 2048], 256, scales)}
+    else:
+        parts = {"backbone": M.ResNet(50, return_idx=[2], num_stages=3, freeze_norm=False)}
+    anchors = {"anchor_sizes": [[size] for size in sizes], "strides": strides}
+    proposals = {"min_size": 0.0, "nms_thresh": 0.7, "pre_nms_top_n": 1000, "post_nms_top_n": 30}
+    pooling = {"aligned": True, "spatial_scale": scales if has_fpn else 1 / 16}
+    parts["rpn_head"] = M.RPNHead(
+        anchors if has_fpn else {"anchor_sizes": sizes, "strides": [16]},
+        test_proposal={**proposals, "pre_nms_top_n": 1000 if has_fpn else 6000},
+        in_channel=256 if has_fpn else 1024,
+    )
+    parts["bbox_head"] = M.BBoxHead(
+        M.TwoFCHead() if has_fpn else M.Res5Head(),
+        1024 if has_fpn else 2048,
+        {**pooling, "resolution": 7 if has_fpn else 14},
+        with_pool=not has_fpn,
+        num_classes=CLASSES,
+    )
+    if has_masks:
+        layers = M.MaskFeat() if has_fpn else M.MaskFeat(2048, num_convs=0)
+        parts["mask_head"] = M.MaskHead(layers, pooling, None, CLASSES, not has_fpn)
+
+    def run(images):
+        size = paddle.to_tensor([images.shape[2:]], "float32")
+        maps = parts["backbone"]({"image": images})
+        maps = parts["neck"](maps) if has_fpn else maps
+        rois, counts, _ = parts["rpn_head"](maps, {"im_shape": size})
+        predictions, shared = parts["bbox_head"](maps, rois, counts, None)
+        nms = MultiClassNMS(keep_top_k=20, nms_threshold=0.5)
+        finish = M.BBoxPostProcess(CLASSES, RCNNBox(num_classes=CLASSES), nms)
+        found, count, _ = finish(predictions, (rois, counts), size, paddle.ones_like(size))
+        if not has_masks:
+            return {"found": found}
+        masks = parts["mask_head"](maps, found, count, {"scale_factor": 1}, feat_func=shared)
+        return {"found": found, "masks": masks}
+
+    return parts, run
+
+
+def solov2():
+    parts = {
+        "backbone": M.ResNet(50, freeze_norm=False),
+        "neck": M.FPN([256, 512, 1024, 2048], 256),
+        "solov2_head": M.SOLOv2Head(CLASSES, seg_feat_channels=512, mask_nms=MaskMatrixNMS()),
+        "mask_head": SOLOv2MaskHead(),
+    }
+
+    def run(images):
+        head, maps = parts["solov2_head"], parts["neck"](parts["backbone"]({"image": images}))
+        peaks, kernels = head(maps)
+        return {
+            "peaks": paddle.concat([level.reshape([-1, CLASSES]) for level in peaks]),
+            "kernels": paddle.concat([level[0].flatten(1).T for level in kernels]),
+            "features": parts["mask_head"](maps)[0],
+        }
+
+    return parts, run
+
+
+def one_stage(name):
+    parts, decode = BUILDERS[name]()
+    backbone, neck, head = parts.values()
+
+    def run(images):
+        size = paddle.to_tensor([images.shape[2:]] * len(images), "float32")
+        outputs = decode(head(neck(backbone({"image": images}))), size)
+        return dict(zip(("boxes", "scores"), outputs, strict=True))
+
+    return parts, run
+
+
+OTHERS = {
+    "MaskRCNN FPN": lambda: rcnn("ResNet", True),
+    "MaskRCNN C4": lambda: rcnn("C4", True),
+    "FasterRCNN HRNet": lambda: rcnn("HRNet", False),
+    "FasterRCNN DCN": lambda: rcnn("ResNet", False, variant="d", dcn_v2_stages=[1, 2, 3]),
+    "SOLOv2": solov2,
+}
+
+
+def allow_old_shapes():
+    """The package predates tensors of no dimension."""
+    concat = paddle.concat
+    paddle.concat = lambda parts, *rest, **named: concat(
+        [part.reshape([1]) if part.ndim == 0 else part for part in parts], *rest, **named
+    )
+    paddle.Tensor.__int__ = paddle.Tensor.__index__ = lambda tensor: int(tensor.item())
+
+
 def record(name):
     paddle.seed(1)
-    parts, decode = BUILDERS[name]()
+    if name in OTHERS:
+        allow_old_shapes()
+    parts, run = OTHERS[name]() if name in OTHERS else one_stage(name)
     network = paddle.nn.LayerDict(parts)
     network.eval()
-    backbone, neck, head = parts.values()
     rng = np.random.default_rng(0)
     for key, parameter in network.named_parameters():
         if parameter.ndim == 1 or "offset" in key:  # else swapping two of them would not show
             noise = rng.normal(0, 0.1 if parameter.ndim == 1 else 0.01, parameter.shape)
             parameter.set_value(parameter.numpy() + noise.astype("float32"))
     images = paddle.to_tensor(np.load("images.npy"))
-    calibrate(network, lambda: head(neck(backbone({"image": images}))))
-    size = paddle.to_tensor([images.shape[2:]] * len(images), "float32")
+    calibrate(network, lambda: run(images))
     with paddle.no_grad():
-        boxes, scores = decode(head(neck(backbone({"image": images}))), size)
+        outputs = run(images)
     paddle.save(network.state_dict(), f"{name}.pdparams")
-    np.savez(f"{name}.npz", boxes=boxes.numpy(), scores=scores.numpy())
+    np.savez(f"{name}.npz", **{key: value.numpy() for key, value in outputs.items()})
 
 
 for name in sys.argv[1:]:

@@ -133,3 +133,9 @@ def run_script(code, *arguments, **environment):
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def plant_change(network):
+    """A fault that a comparison must notice."""
+    norm = [layer for layer in network.sublayers() if isinstance(layer, nn.BatchNorm2D)][3]
+    norm.bias.set_value(norm.bias.numpy()[::-1].copy())

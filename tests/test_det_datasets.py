@@ -5,7 +5,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from det_support import voc_set
+from det_support import scene_set
 from PIL import Image
 
 import paddlekit as pdx
@@ -174,7 +174,7 @@ def test_bad_coco(changes, words):
 
 
 def test_negative_samples(scenes):
-    dataset = voc_set(scenes, "val")
+    dataset = scene_set(scenes, "val")
     put("empty/a.png", "empty/b.png")
     dataset.add_negative_samples("empty")
     assert len(dataset) == len(set(dataset.image_ids())) == 7

@@ -2,16 +2,59 @@
 
 import time
 
+import cv2
 import numpy as np
 import pytest
 from det_support import assert_same_objects
 
 import paddlekit as pdx
 from paddlekit.det import transforms as T
+from paddlekit.recipes.detector_arguments import FITTERS, Job
 
 pytestmark = pytest.mark.slow
 
 SIZE = 160
+
+
+def assert_exports_agree(model, images):
+    """At two sizes, and on a last image with no objects."""
+    expected = model.batch_predict(images)
+    assert expected[0] and expected[1] and not expected[-1]
+    model.export_inference_model("paddle")
+    model.export_onnx_model("onnx")
+    for kind in ("paddle", "onnx"):
+        for found, wanted in zip(pdx.load_model(kind).batch_predict(images), expected, strict=True):
+            assert_same_objects(found, wanted)
+
+
+@pytest.mark.parametrize("name", ["FasterRCNN", "MaskRCNN", "SOLOv2"])
+def test_overfits_8_real_images_with_masks(name, reference):
+    root, chain = reference / "data/nuclei_ins", T.Compose([T.ResizeByLong(256), T.Normalize()])
+    dataset = pdx.datasets.CocoDetection(root / "JPEGImages", root / "train.json", chain)
+    dataset.file_list = dataset.file_list[:8]
+    arguments = FITTERS[name](Job(dataset, 256, "ResNet18", is_light=True))
+    model = getattr(pdx.det, name)(1 + name.endswith("RCNN"), "ResNet18", **arguments)
+    model.train(
+        50,
+        dataset,
+        2,
+        dataset,
+        save_interval_epochs=50,
+        log_interval_steps=40,
+        freeze=["backbone.stem", "backbone.stages.0"],
+        optimizer="adamw",
+        learning_rate=2e-3,
+        lr_schedule="cosine",
+        warmup_steps=10,
+        warmup_start_lr=0,
+        seed=0,
+    )
+    summary = model.evaluate(dataset, 4, return_details=True)[1]["summary"]
+    print(f"{name}: {summary}")
+    assert summary["segm_ap50" if model.has_masks else "bbox_ap50"] >= 0.9
+    model.card.postprocess["score_threshold"] = 0.3
+    first = cv2.imread(dataset.file_list[0][0])
+    assert_exports_agree(model, [first, first[:171], np.zeros((333, 517, 3), np.uint8)])
 
 
 def build(name, dataset):

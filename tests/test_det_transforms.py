@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 import yaml
-from det_support import ANCHORS, voc_set
+from det_support import ANCHORS, scene_set
 
 import paddlekit as pdx
 from paddlekit.core.sample import Instances
@@ -126,7 +126,7 @@ def test_presets_survive_yaml_and_take_background(scenes):
     ):
         entries = yaml.safe_load(yaml.safe_dump(describe_transforms("detector", preset)))
         dataset, rebuilt = (
-            voc_set(scenes, "train"),
+            scene_set(scenes, "train"),
             pdx.transforms.build_transforms("detector", entries),
         )
         for index in range(4):

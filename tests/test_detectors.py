@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from det_support import SMALL, assert_same_objects, calibrate, fit_detector, small, voc_set
+from det_support import SMALL, assert_same_objects, fit_detector, lively, scene_set, small
 from support import Recorder, StopAt, distance, paddle, weights
 
 import paddlekit as pdx
@@ -19,6 +19,13 @@ from paddlekit.nn.programs import Decoded, Program, image_spec
 FAMILIES = list(model_classes("detector"))
 
 
+@pytest.fixture
+def scenes(request, scenes, instances):
+    """With masks, for a family that learns them."""
+    name = getattr(request.node, "callspec", None) and request.node.callspec.params.get("name")
+    return instances if name in FAMILIES and getattr(pdx.det, name).has_masks else scenes
+
+
 def assert_finite(recorder, model, steps):
     assert len(recorder.steps) == steps
     assert all(np.isfinite(list(values.values())).all() for values in recorder.steps)
@@ -31,14 +38,15 @@ def test_every_family_has_a_small_form():
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_eager_steps_also_on_background_and_a_reload(name, scenes):
-    train_set, recorder = voc_set(scenes, "train"), Recorder()
+    train_set, recorder = scene_set(scenes, "train"), Recorder()
     train_set.file_list, train_set.shuffle = [train_set.file_list[i] for i in (0, 1, 3, 3)], False
     model = fit_detector(
         small(name), scenes, 2, train_set, train_batch_size=2, callbacks=[recorder]
     )
     assert_finite(recorder, model, 4)
     loaded, image = pdx.load_model("output/epoch_2"), scenes / "JPEGImages/val_000.png"
-    assert distance(model, loaded) == 0 and loaded.predict(image) == model.predict(image)
+    assert distance(model, loaded) == 0
+    np.testing.assert_equal(loaded.predict(image), model.predict(image))
     assert "val_loss" in Path("output/metrics.csv").read_text()
 
 
@@ -71,7 +79,7 @@ class KeepWeights(Recorder):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_two_ranks_of_which_one_has_no_boxes(name, scenes):
-    train_set, recorder = voc_set(scenes, "train"), KeepWeights()
+    train_set, recorder = scene_set(scenes, "train"), KeepWeights()
     train_set.file_list, train_set.shuffle = [train_set.file_list[i] for i in (0, 3, 2, 3)], False
     model = fit_detector(small(name), scenes, 2, train_set, devices=2, callbacks=[recorder])
     assert_finite(recorder, model, 2)
@@ -80,7 +88,9 @@ def test_two_ranks_of_which_one_has_no_boxes(name, scenes):
 
 def test_resume_is_exact_with_mixing_and_multi_scale(scenes):
     def run(**settings):
-        train_set = voc_set(scenes, "train", T.Mosaic(mosaic_epoch=1), T.MixupImage(mixup_epoch=2))
+        train_set = scene_set(
+            scenes, "train", T.Mosaic(mosaic_epoch=1), T.MixupImage(mixup_epoch=2)
+        )
         return fit_detector(small("YOLOv3"), scenes, 2, train_set, save_optimizer=True, **settings)
 
     whole = run(save_dir="whole")
@@ -91,26 +101,11 @@ def test_resume_is_exact_with_mixing_and_multi_scale(scenes):
 
 
 def test_each_batch_takes_one_of_the_random_shapes(scenes):
-    loader = small("YOLOv3").build_train_data_loader(voc_set(scenes, "train"), 1)
+    loader = small("YOLOv3").build_train_data_loader(scene_set(scenes, "train"), 1)
     assert {batch.images.shape[2:] for batch in loader} == {(64, 64), (96, 96)}
 
 
-def lively(name, scenes):
-    """Random weights whose scores differ from cell to cell."""
-    model, rng = small(name), np.random.default_rng(0)
-    model.net_initialize(seed=1)
-    for key, tensor in model.net.state_dict().items():
-        if ".offsets." in key or (key.startswith("head.") and tensor.ndim == 4):
-            spread = (0.3 if ".offsets." in key else 1) / np.sqrt(np.prod(tensor.shape[1:]))
-            tensor.set_value(rng.normal(0, spread, tensor.shape).astype(np.float32))
-    model.net.eval()
-    model.test_transforms = T.Compose([T.ResizeByLong(131), T.Normalize()])
-    images = [model.test_transforms(path)[0] for path in sorted((scenes / "JPEGImages").iterdir())]
-    calibrate(model.net, lambda: model.net(paddle.to_tensor(np.stack(images))))
-    return model
-
-
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", [name for name in FAMILIES if name != "SOLOv2"])
 def test_live_paddle_and_onnx_agree_on_many_one_and_no_objects(name, scenes):
     model, images = lively(name, scenes), sorted((scenes / "JPEGImages").iterdir())
     # Choose images and a threshold that give those three cases.
@@ -137,7 +132,7 @@ def test_live_paddle_and_onnx_agree_on_many_one_and_no_objects(name, scenes):
 
 
 def test_metrics_ignore_batch_size_and_follow_the_metric(scenes):
-    model, val = lively("FCOS", scenes), voc_set(scenes, "val")
+    model, val = lively("FCOS", scenes), scene_set(scenes, "val")
     metrics, details = model.evaluate(val, return_details=True)
     assert list(metrics) == ["bbox_map"] and len(details["bbox"]) > 50
     for size in (2, 5):

@@ -13,6 +13,7 @@ DIFFERENCES = {("converter.export_onnx_model", "opset_version"): 17}
 COMPLETE = ("cls.transforms.", "datasets.ImageNet", "deploy.", "converter.", "load_model")
 COMPLETE += ("det.transforms.", "datasets.VOCDetection", "datasets.CocoDetection", "det.visualize")
 COMPLETE += ("det.draw_pr_curve", "det.coco_error_analysis", "det.paste_objects")
+COMPLETE += ("det.FasterRCNN.train", "det.MaskRCNN.train")
 
 
 def evaluated(source):

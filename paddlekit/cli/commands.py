@@ -19,7 +19,7 @@ from paddlekit.errors import DataError
 
 
 @click.command()
-@click.option("--task", type=click.Choice(["cls", "det"]), default="cls", show_default=True)
+@click.option("--task", type=click.Choice(["cls", "det", "ins"]), default="cls", show_default=True)
 @click.option("--save-dir", type=PATH, default="paddlekit_demo", show_default=True)
 @reports
 def demo(task: str, save_dir: Path) -> Report:
@@ -36,14 +36,26 @@ def demo(task: str, save_dir: Path) -> Report:
     "--split", type=click.Choice(["train", "val", "test", "all"]), default="val", show_default=True
 )
 @click.option("--batch-size", type=COUNT, default=16, show_default=True)
+@click.option("--save-dir", type=PATH, help="Write the details here, and results as COCO JSON.")
 @devices_option
 @reports
-def evaluate(model: Path, data: Path, split: str, batch_size: int, devices: Any) -> Report:
+def evaluate(
+    model: Path, data: Path, split: str, batch_size: int, save_dir: Path | None, devices: Any
+) -> Report:
     """Score a checkpoint or an export on DATA."""
-    from paddlekit.recipes.evaluation import evaluate_folder
+    from paddlekit.recipes.evaluation import evaluate_folder, save_details
+    from paddlekit.utils import atomic
 
+    if save_dir:
+        atomic.check_folder_path(save_dir)
     metrics, details = evaluate_folder(model, data, split, batch_size, devices)
-    columns = [c for c in ("labels", "ap", "precision", "recall", "f1", "support") if c in details]
+    if save_dir:
+        save_details(details, save_dir)
+    columns = [
+        c
+        for c in ("labels", "ap", "segm_ap", "precision", "recall", "f1", "support")
+        if c in details
+    ]
     rows = [list(row) for row in zip(*(details[column] for column in columns), strict=True)]
     totals = {**metrics, **{key: details[key] for key in ["score_threshold"] if key in details}}
     return Report(metrics, [*table([["class", *columns[1:]], *rows]), "", *summary(totals).lines])

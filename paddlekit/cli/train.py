@@ -65,7 +65,9 @@ def _settings_options(command: Callable[..., Any]) -> Callable[..., Any]:
 @click.command()
 @click.argument("data", type=PATH)
 @click.option("--model", help="A name from `paddlekit models`, or PicoDet-S, -M or -L.")
-@click.option("--task", type=click.Choice(["cls", "det"]), help="By default, what DATA is for.")
+@click.option(
+    "--task", type=click.Choice(["cls", "det", "ins"]), help="By default, what DATA is for."
+)
 @click.option("--backbone", help="For a detector, such as ResNet50.")
 @click.option("--epochs", type=COUNT, help="Passes over the data.")
 @click.option(
@@ -84,6 +86,7 @@ def train(
 ) -> Report:
     """Train on DATA. Whatever is not given is chosen for the data and the device."""
     from paddlekit.recipes import training
+    from paddlekit.recipes.evaluation import stored_summary
 
     given = {name: value for name, value in options.items() if value not in (None, ())}
     if str(given.get("pretrain_weights")).lower() == "none" and "pretrain_weights" in given:
@@ -92,4 +95,4 @@ def train(
         given["freeze"] = ()
     model = training.train(data, save_dir=save_dir, resume=resume_checkpoint or resume, **given)
     best = {"best_model": str(save_dir / "best_model"), "best_epoch": model.completed_epochs}
-    return summary({**model.card.eval_metrics, **best})
+    return summary({**model.card.eval_metrics, **stored_summary(save_dir / "best_model"), **best})

@@ -29,6 +29,25 @@ def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return shared / np.maximum(areas(first) + areas(second) - shared, _TINY)
 
 
+def complete_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Zheng et al. (2020): the IoU, less for centres that lie apart and shapes that differ."""
+    overlap = iou(first, second)
+    hull = np.maximum(first, second)[..., 2:] - np.minimum(first, second)[..., :2]
+    apart = np.square(centres(first) - centres(second)).sum(-1) / (np.square(hull).sum(-1) + _TINY)
+    angles = [np.arctan2(sizes(boxes)[..., 0], sizes(boxes)[..., 1]) for boxes in (first, second)]
+    unlike = np.square((angles[0] - angles[1]) * 2 / np.pi)
+    return overlap - apart - unlike * unlike / (1 - overlap + unlike + _TINY)
+
+
+def affine(scale_x: float, scale_y: float, shift_x: float = 0, shift_y: float = 0) -> np.ndarray:
+    return np.array([[scale_x, 0, shift_x], [0, scale_y, shift_y], [0, 0, 1]], np.float64)
+
+
+def corners(boxes: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """[boxes, 4, 2]: where a 3x3 `matrix` takes their corners."""
+    return boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2) @ matrix[:2, :2].T + matrix[:2, 2]
+
+
 def shape_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The IoU of all pairs of (width, height), as if they had one centre."""
     shared = np.minimum(first[:, None], second).prod(axis=2)

@@ -35,6 +35,7 @@ class ModelCard:
     input_channel: int = 3
     variant: dict[str, Any] = field(default_factory=dict)
     postprocess: dict[str, Any] = field(default_factory=dict)
+    decoding: str | None = None  # for a detector whose outputs are not a box for each cell
     metric: str | None = None
     score_threshold: float | None = None  # the one with the best F1 in the last evaluation
     custom_class: bool = False
@@ -52,12 +53,31 @@ class ModelCard:
     def class_names(self) -> list[str]:
         return self.labels or [str(index) for index in range(self.num_classes)]
 
+    @property
+    def has_regions(self) -> bool:
+        """An R-CNN's graph takes one image at a time, and its class 0 is the background."""
+        return self.decoding in ("regions", "masked_regions")
+
+    @property
+    def first_class(self) -> int:
+        return int(self.has_regions)
+
+    @property
+    def dataset_labels(self) -> list[str] | None:
+        """The labels as a dataset has them, without an R-CNN's background."""
+        return None if self.labels is None else self.labels[self.first_class :]
+
+    @dataset_labels.setter
+    def dataset_labels(self, labels: list[str]) -> None:
+        self.labels = ["background"] * self.first_class + list(labels)
+
     def to_dict(self) -> dict[str, Any]:
         optional = {
             "Transforms": self.transforms,
             "_ModelInputsOutputs": self.inputs_outputs,
             "variant": self.variant,
             "postprocess": self.postprocess,
+            "decoding": self.decoding,
             "metric": self.metric,
             "score_threshold": self.score_threshold,
             "custom_class": self.custom_class,
@@ -127,6 +147,7 @@ class ModelCard:
             ),
             variant=_entry(data, "variant", dict, {}),
             postprocess=_entry(data, "postprocess", dict, {}),
+            decoding=_entry(data, "decoding", str, None),
             metric=_entry(data, "metric", str, None),
             score_threshold=_entry(data, "score_threshold", float, None),
             custom_class=_entry(data, "custom_class", bool, False),

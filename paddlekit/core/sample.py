@@ -13,7 +13,8 @@ class Instances:
     """The objects in an image. All fields index together; no objects is an ordinary value.
 
     Boxes are float32 (x1, y1, x2, y2) on pixel edges, so a box around pixel 0 is (0, 0, 1, 1).
-    Masks are uint8, [N, H, W]. `weights` are each object's share in a blend; None means all 1.
+    Masks are an array of compact `Mask`s, as datasets give them, or uint8 [N, H, W].
+    `weights` are each object's share in a blend; None means all 1.
     """
 
     boxes: np.ndarray

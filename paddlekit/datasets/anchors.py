@@ -12,16 +12,8 @@ from paddlekit.utils import checks, logging
 _MOST_BOXES, _ROUNDS = 50_000, 100
 
 
-def cluster_anchors(
-    dataset: DetectionDataset, num_anchors: int = 9, image_size: int | Sequence[int] = 608
-) -> list[list[int]]:
-    """[width, height] pairs, smallest first, by k-means with IoU as the likeness.
-
-    `image_size` is the long side, or the [width, height] that images are stretched to.
-    """
-    if not isinstance(dataset, DetectionDataset):
-        raise UsageError(f"Anchors need a dataset of boxes, not a {type(dataset).__name__}.")
-    count = checks.whole_number("num_anchors", num_anchors)
+def object_shapes(dataset: DetectionDataset, image_size: int | Sequence[int]) -> np.ndarray:
+    """The (width, height) of every box, once the images have that size."""
     target, keeps_ratio = (
         np.array(checks.size_pair("image_size", image_size)),
         np.ndim(image_size) == 0,
@@ -34,6 +26,20 @@ def cluster_anchors(
     shapes = np.concatenate(parts)
     if not len(shapes):
         raise DataError("The dataset has no boxes to fit anchors to. Check its annotations.")
+    return shapes
+
+
+def cluster_anchors(
+    dataset: DetectionDataset, num_anchors: int = 9, image_size: int | Sequence[int] = 608
+) -> list[list[int]]:
+    """[width, height] pairs, smallest first, by k-means with IoU as the likeness.
+
+    `image_size` is the long side, or the [width, height] that images are stretched to.
+    """
+    if not isinstance(dataset, DetectionDataset):
+        raise UsageError(f"Anchors need a dataset of boxes, not a {type(dataset).__name__}.")
+    count = checks.whole_number("num_anchors", num_anchors)
+    shapes = object_shapes(dataset, image_size)
     shapes = shapes[np.argsort(shapes.prod(axis=1))][:: -(-len(shapes) // _MOST_BOXES)]
     # Evenly spread in log-area, so that a rare size gets an anchor too. No seed is needed.
     areas = shapes.prod(axis=1)

@@ -22,6 +22,7 @@ class Object(NamedTuple):
     crowd: bool = False
     difficult: bool = False
     area: float | None = None  # the mask's, where the file gives one
+    segmentation: Any = None  # as the file has it, until a model asks for masks
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Annotation:
     size: Size
     objects: list[Object] = field(default_factory=list)
     image_id: int | str | None = None
+    turned_by: int | None = None  # the EXIF orientation that the file's coordinates lack
 
 
 class Repairs:
@@ -102,7 +104,7 @@ def annotate(
         if np.abs(clipped - box).max() > 1:  # tools differ by a pixel on where an image ends
             repairs.note("Clipped boxes to the image", place)
         kept.append(item._replace(box=tuple(clipped.tolist())))
-    return Annotation(size, kept, image_id)
+    return Annotation(size, kept, image_id, orientation if is_turned else None)
 
 
 def check_classes(objects: Sequence[Object], labels: Sequence[str], place: object) -> None:

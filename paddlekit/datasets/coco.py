@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from paddlekit.core.runs import Runs
 from paddlekit.datasets.annotations import Object, Repairs, annotate, finite_numbers
 from paddlekit.datasets.detection import DetectionDataset, Entry
 from paddlekit.datasets.lists import clean_label, find_listed_file
@@ -60,6 +61,8 @@ def _box(record: dict[str, Any], place: str) -> tuple[float, ...]:
     if not record.get("bbox") and polygons and isinstance(polygons, list):
         points = np.concatenate([np.reshape(polygon, (-1, 2)) for polygon in polygons])
         return tuple(finite_numbers([*points.min(axis=0), *points.max(axis=0)], "Its box", place))
+    if not record.get("bbox") and isinstance(polygons, dict):
+        return tuple(Runs.of_coco(polygons).patch().box.tolist())
     x, y, width, height = finite_numbers(record.get("bbox", ()), "bbox", place)
     return x, y, x + width, y + height
 
@@ -79,6 +82,7 @@ def _objects(content: dict[str, Any], names: dict[Any, str], path: Path) -> dict
                 crowd=_FLAGS[record.get("iscrowd")],
                 difficult=_FLAGS.get(record.get("difficult"), False),
                 area=float(record.get("area") or 0) or None,
+                segmentation=record.get("segmentation"),
             )
         )
     return objects

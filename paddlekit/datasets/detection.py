@@ -1,18 +1,21 @@
 """What all datasets of boxes share."""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from paddlekit.core.images import find_images, size_and_orientation
+from paddlekit.core.masks import Mask, mask_array
 from paddlekit.core.sample import Instances
-from paddlekit.datasets.annotations import Annotation, check_classes
+from paddlekit.datasets.annotations import Annotation, Repairs, check_classes
 from paddlekit.datasets.base import Dataset
+from paddlekit.datasets.instance_masks import with_read_masks
 from paddlekit.errors import DataError
 from paddlekit.transforms.base import Chain
+from paddlekit.transforms.detection_calls import ArrangeMaskRCNN
 from paddlekit.utils import checks, logging
 from paddlekit.utils.atomic import PathLike
 
@@ -24,6 +27,7 @@ class DetectionDataset(Dataset):
 
     model_type = "detector"
     default_metric = "COCO"
+    _gives_masks = False
 
     def __init__(
         self,
@@ -60,7 +64,29 @@ class DetectionDataset(Dataset):
         objects = [item for item in self.file_list[index][1].objects if not item.crowd]
         boxes = np.array([item.box for item in objects], np.float32).reshape(-1, 4)
         classes = np.array([self.labels.index(item.name) for item in objects], np.int64)
-        return {"instances": Instances(boxes, classes)}
+        masks = mask_array(Mask(o.segmentation) for o in objects) if self._gives_masks else None
+        return {"instances": Instances(boxes, classes, masks)}
+
+    def with_masks(self) -> "DetectionDataset":
+        """A copy whose objects have masks. Only now are they read, so boxes never pay for them."""
+        if self._gives_masks:
+            return self
+        masked, repairs = copy.copy(self), Repairs()
+        masked.file_list, masked._gives_masks = [], True
+        with logging.progress_bar(len(self.file_list), "Reading masks") as bar:
+            for path, annotation in self.file_list:
+                masked.file_list.append([path, with_read_masks(annotation, path, repairs)])
+                bar.update()
+        repairs.report()
+        return masked
+
+    def generator(
+        self, batch_size: int = 1, drop_last: bool = True
+    ) -> Callable[[], Iterator[list[tuple[Any, ...]]]]:
+        wants_masks = isinstance(self.transforms.transforms[-1], ArrangeMaskRCNN)
+        has_masks = any(o.segmentation for _, entry in self.file_list for o in entry.objects)
+        source = self.with_masks() if wants_masks and has_masks else self
+        return Dataset.generator(source, batch_size, drop_last)
 
     def with_labels(self, labels: Sequence[str]) -> Dataset:
         if list(labels) == self.labels:
@@ -116,7 +142,9 @@ class DetectionDataset(Dataset):
             ids[spare + position if value is None or value in ids else value] = None
         return list(ids)
 
-    def to_coco(self, indices: Iterable[int] | None = None) -> dict[str, Any]:
+    def to_coco(
+        self, indices: Iterable[int] | None = None, with_written_masks: bool = False
+    ) -> dict[str, Any]:
         """The truth in COCO's form, with `difficult` beside `iscrowd`."""
         category_ids = dict(zip(self.labels, self.category_ids, strict=True))
         image_ids, images = self.image_ids(), []
@@ -138,6 +166,10 @@ class DetectionDataset(Dataset):
                         "difficult": int(item.difficult),
                     }
                 )
+                if self._gives_masks:
+                    annotations[-1]["segmentation"] = item.segmentation.to_coco()
+                elif with_written_masks and item.segmentation and not annotation.turned_by:
+                    annotations[-1]["segmentation"] = item.segmentation
         categories = [
             {"id": number, "name": name, "supercategory": self._supercategories.get(name, name)}
             for name, number in category_ids.items()
@@ -149,4 +181,4 @@ class DetectionDataset(Dataset):
         """The truth as an object with pycocotools' COCO interface."""
         from faster_coco_eval import COCO
 
-        return COCO(self.to_coco())
+        return COCO(self.to_coco(with_written_masks=True))

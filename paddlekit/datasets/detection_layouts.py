@@ -1,6 +1,7 @@
 """Finds the VOC or COCO annotations in a folder, with their images and splits."""
 
 import collections
+import dataclasses
 import functools
 import itertools
 import operator
@@ -191,10 +192,11 @@ def _from_coco(root: Path, files: list[Path], images: dict[str, list[Path]]) -> 
         if unused := [path for path, name in names.items() if name is None]:
             logging.warning(f"Not using {checks.first_few(unused)}: not named after a split.")
         names = {path: name for path, name in names.items() if name}
-    splits, labels = {}, list[str]()
+    splits, labels, category_ids = {}, list[str](), {}
     for split, path in by_split({path: name or "train" for path, name in names.items()}).items():
         if split == "train" or contents[path]["images"]:
             locate = functools.partial(_locate, root, path, images)
             splits[split], ids, _ = read_coco(path, locate, contents.pop(path))
+            category_ids[split] = ids
             labels = list(ids) if split == "train" or not labels else labels
-    return _checked(root, "COCO", labels, splits)
+    return dataclasses.replace(_checked(root, "COCO", labels, splits), category_ids=category_ids)

@@ -34,12 +34,21 @@ class FolderData:
     labels: list[str]
     splits: dict[str, list[Entry]]
     split_digest: str | None = None
+    category_ids: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)  # by split
 
     def dataset(
-        self, entries: Sequence[Entry], transforms: Chain, shuffle: bool = False
+        self,
+        entries: Sequence[Entry],
+        transforms: Chain,
+        shuffle: bool = False,
+        split: str = "train",
     ) -> Dataset:
-        kind = DetectionDataset if self.model_type == "detector" else ClassificationDataset
-        return kind(entries, self.labels, transforms, shuffle=shuffle)
+        if self.model_type == "detector":
+            ids = self.category_ids.get(split) or self.category_ids.get("train")
+            return DetectionDataset(
+                entries, self.labels, transforms, shuffle=shuffle, category_ids=ids
+            )
+        return ClassificationDataset(entries, self.labels, transforms, shuffle=shuffle)
 
     def _strata(self) -> list[Hashable]:
         """For each training image, its class, or the rarest one in it."""

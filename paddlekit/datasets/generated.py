@@ -1,11 +1,13 @@
 """Generated pictures of shapes, for the demo and the tutorials."""
 
+import json
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 from paddlekit.core.images import write_image
+from paddlekit.core.runs import Patch, Runs
 from paddlekit.datasets.annotations import Object
 from paddlekit.datasets.voc import voc_xml
 from paddlekit.errors import UsageError
@@ -13,6 +15,7 @@ from paddlekit.utils import atomic
 from paddlekit.utils.atomic import PathLike
 
 SHAPES = ("circle", "cross", "triangle")
+_COUNTS = (3, 1, 4, 0, 2, 3, 4, 2)  # of shapes in a scene
 _NOTE = "GENERATED.md"
 
 
@@ -72,11 +75,14 @@ def draw_scene(side: int, count: int, rng: np.random.Generator) -> tuple[np.ndar
     for quarter in rng.permutation(4)[:count]:
         shape, layer = SHAPES[rng.integers(len(SHAPES))], np.zeros((half, half, 3), np.uint8)
         _paint(layer, shape, rng)
-        x, y, width, height = cv2.boundingRect((layer.max(axis=2) > 64).astype(np.uint8))
+        pixels = (layer.max(axis=2) > 64).astype(np.uint8)
+        x, y, width, height = cv2.boundingRect(pixels)
         left, top = int(quarter % 2 * half), int(quarter // 2 * half)
         window = image[top : top + half, left : left + half]
         np.maximum(window, layer, out=window)
-        objects.append(Object(shape, (left + x, top + y, left + x + width, top + y + height)))
+        box = left + x, top + y, left + x + width, top + y + height
+        mask = Runs.of_patch(Patch(left, top, pixels), (side, side))
+        objects.append(Object(shape, box, segmentation=mask))
     return image, objects
 
 
@@ -86,7 +92,7 @@ def generate_scenes(folder: PathLike, train: int = 160, val: int = 24, side: int
     for split, count in (("train", train), ("val", val)):
         lines = []
         for number in range(count):
-            image, objects = draw_scene(side, (3, 1, 4, 0, 2, 3, 4, 2)[number % 8], rng)
+            image, objects = draw_scene(side, _COUNTS[number % 8], rng)
             photo, xml = (
                 f"JPEGImages/{split}_{number:03}.png",
                 f"Annotations/{split}_{number:03}.xml",
@@ -95,4 +101,32 @@ def generate_scenes(folder: PathLike, train: int = 160, val: int = 24, side: int
             atomic.write_file(root / xml, voc_xml(Path(photo).name, (side, side), objects))
             lines.append(f"{photo} {xml}\n")
         atomic.write_file(root / f"{split}_list.txt", "".join(lines).encode())
+    return root
+
+
+def generate_instances(folder: PathLike, train: int = 160, val: int = 24, side: int = 96) -> Path:
+    """Write the same scenes as a COCO dataset with masks."""
+    root, rng = _start(folder), np.random.default_rng(0)
+    for split, count in (("train", train), ("val", val)):
+        images, annotations = [], list[dict]()
+        for number in range(count):
+            image, objects = draw_scene(side, _COUNTS[number % 8], rng)
+            name = f"{split}_{number:03}.png"
+            write_image(root / "JPEGImages" / name, image)
+            images.append({"id": number, "file_name": name, "width": side, "height": side})
+            for item in objects:
+                x1, y1, x2, y2 = item.box
+                record = {"id": len(annotations) + 1, "image_id": number, "iscrowd": 0}
+                annotations.append(
+                    {
+                        **record,
+                        "category_id": SHAPES.index(item.name) + 1,
+                        "bbox": [x1, y1, x2 - x1, y2 - y1],
+                        "area": item.segmentation.area,
+                        "segmentation": item.segmentation.to_coco(),
+                    }
+                )
+        categories = [{"id": number, "name": name} for number, name in enumerate(SHAPES, 1)]
+        content = {"images": images, "annotations": annotations, "categories": categories}
+        atomic.write_file(root / f"{split}.json", json.dumps(content).encode())
     return root

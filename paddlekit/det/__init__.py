@@ -1,4 +1,4 @@
-"""Object detection. Only the models need Paddle, which they load on first use."""
+"""Detection and instance segmentation. Only the models load Paddle, on first use."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -12,13 +12,18 @@ if TYPE_CHECKING:
     from paddlekit.models.detector import BaseDetector
     from paddlekit.models.fcos import FCOS
     from paddlekit.models.picodet import PicoDet
+    from paddlekit.models.rcnn import FasterRCNN, MaskRCNN
+    from paddlekit.models.solov2 import SOLOv2
     from paddlekit.models.yolo import PPYOLO, YOLOv3
 
     __all__ = [
         "FCOS",
         "PPYOLO",
         "BaseDetector",
+        "FasterRCNN",
+        "MaskRCNN",
         "PicoDet",
+        "SOLOv2",
         "YOLOv3",
         "cluster_anchors",
         "coco_error_analysis",

@@ -129,11 +129,9 @@ def check_resumable(stored: ModelCard, card: ModelCard, labels: list[str], folde
     ]
     if stored.model != card.model:
         differences = [f"a {stored.model}, not a {card.model}"]
-    if stored.labels is not None and stored.labels != labels:
-        changed = [
-            f"{a!r}, not {b!r}" for a, b in zip(stored.labels, labels, strict=False) if a != b
-        ]
-        count = f"{len(stored.labels)}, not {len(labels)}"
+    if (earlier := stored.dataset_labels) is not None and earlier != labels:
+        changed = [f"{a!r}, not {b!r}" for a, b in zip(earlier, labels, strict=False) if a != b]
+        count = f"{len(earlier)}, not {len(labels)}"
         differences.append(f"other labels ({checks.first_few(changed or [count], 3, '; ')})")
     if differences:
         raise ModelError(

@@ -20,6 +20,7 @@ from paddlekit.engine.settings import TrainSettings, merge_settings, training_de
 from paddlekit.engine.trainer import Trainer, TrainJob
 from paddlekit.errors import UsageError
 from paddlekit.inference.pipeline import check_class_count, check_dataset
+from paddlekit.inference.tasks import task_for
 from paddlekit.nn.programs import on_device
 from paddlekit.parallel.devices import resolve_devices
 from paddlekit.parallel.supervisor import run_ranks
@@ -42,7 +43,7 @@ def train(
     group, defaults = Group.join(), training_defaults(type(model))
     save_dir = merge_settings(defaults, {}, given).save_dir
     atomic.check_folder_path(Path(save_dir))
-    val_set = _check_datasets(model, train_set, val_set)
+    train_set, val_set = _check_datasets(model, train_set, val_set)
     folder, signals = RunFolder(save_dir), StopSignals()
     with contextlib.ExitStack() as cleanup:
         group.on_main(lambda: cleanup.enter_context(folder.locked()))
@@ -79,15 +80,17 @@ def train(
 
 def _check_datasets(
     model: "BaseAPI", train_set: Dataset, val_set: Dataset | None
-) -> Dataset | None:
+) -> tuple[Dataset, Dataset | None]:
     check_dataset(train_set, model.card, "train_dataset")
+    task = task_for(model.card)
+    train_set = task.prepared(train_set)
     train_set.check_trainable()
     model.arrange_transforms(train_set.transforms, "train")
     if val_set is None:
-        return None
+        return train_set, None
     check_dataset(val_set, model.card, "eval_dataset")
     model.arrange_transforms(val_set.transforms, "eval")
-    return val_set.with_labels(train_set.labels)
+    return train_set, task.prepared(val_set.with_labels(train_set.labels))
 
 
 def find_checkpoint(request: Any, folder: RunFolder) -> Path | None:
@@ -143,6 +146,8 @@ def _prepare(
     source = settings.pretrain_weights
     if resumed or (model.has_weights and "pretrain_weights" not in given):
         source = None
+    if settings.freeze_bn is None:  # statistics are worth keeping only if they were learned
+        settings.freeze_bn = source is not None or model.has_weights
     preflight.warn_of_likely_mistakes(train_set, val_set, settings, model.published_weights(source))
     for dataset in (train_set, val_set):
         if dataset is not None:
@@ -156,9 +161,9 @@ def _prepare(
             model.set_variant(variant)
             load_state(model.net, state, "Rank 0's network")
     freezing.check_prefixes(model.net, settings.freeze)
-    if model.card.labels not in (None, train_set.labels):
+    if model.card.dataset_labels not in (None, train_set.labels):
         logging.warning("The model was trained on other labels, and now learns this dataset's.")
-    model.card.labels, model.card.metric = list(train_set.labels), settings.metric
+    model.card.dataset_labels, model.card.metric = list(train_set.labels), settings.metric
     if val_set is not None:
         model.test_transforms = val_set.transforms
     start = preflight.starting_point(resumed, settings, len(train_set), schedule.steps_per_epoch)

@@ -41,7 +41,7 @@ _AMOUNTS = [
     "mixup_alpha",
     "cutmix_alpha",
 ]
-_SWITCHES = ["use_vdl", "early_stop", "freeze_bn", "sync_bn", "use_ema", "amp", "save_optimizer"]
+_SWITCHES = ["use_vdl", "early_stop", "sync_bn", "use_ema", "amp", "save_optimizer"]
 # These describe one invocation. A resumed run takes all the others from its checkpoint.
 _NOT_INHERITED = [
     "num_epochs",
@@ -89,7 +89,7 @@ class TrainSettings:
     clip_grad_norm: float | None
     accumulate_steps: int
     freeze: str | Sequence[str]
-    freeze_bn: bool
+    freeze_bn: bool | None
     use_ema: bool
     ema_decay: float
     early_stop_threshold: float
@@ -114,7 +114,7 @@ class TrainSettings:
         self._check_each(["lr_schedule"], checks.one_of, SCHEDULES)
         self._check_each(["warmup"], checks.one_of, WARMUPS)
         self._check_set(["metric"], checks.one_of, METRIC_KEYS)
-        for name in _SWITCHES:
+        for name in _SWITCHES + ["freeze_bn"] * (self.freeze_bn is not None):
             if getattr(self, name) not in (True, False):
                 raise UsageError(f"{name} must be True or False, not {getattr(self, name)!r}.")
         if self.compile not in ("auto", True, False):

@@ -79,7 +79,7 @@ class Updater:
         means: dict[str, float] = {}
         share = self.loss_scale / (len(batches) * self._group.world_size)
         for batch in batches:
-            with paddle.amp.auto_cast(enable=self._settings.amp):
+            with self.program.active(), paddle.amp.auto_cast(enable=self._settings.amp):
                 values = self._loss(self.program(batch.images), batch)
             if not isinstance(values, dict) or not paddle.is_tensor(values.get("loss")):
                 raise UsageError("A model's loss() must return a dict with a tensor under 'loss'.")

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
-import paddle
 
 from paddlekit.core.sample import Sample
 from paddlekit.inference.pipeline import Pipeline
@@ -25,7 +24,7 @@ class Validation(Pipeline):
 
     def run_batch(self, samples: list[Sample]) -> Outputs:
         batch = self.model.collate(samples, np.random.default_rng(0), None)
-        with paddle.no_grad():
+        with self.program.active():
             outputs = self.program(batch.images)
             self.losses.extend([self.model.loss(outputs, batch)["loss"].item()] * len(samples))
             return [output.numpy() for output in self.model.decode(outputs)]

@@ -66,7 +66,7 @@ class VisualLog(Hook):
             chosen = np.unique(np.linspace(0, len(dataset) - 1, _SAMPLES).astype(int))
             paths = [dataset.file_list[index][0] for index in chosen]
             pipeline = trainer.model.pipeline()
-            pairs = zip(paths, pipeline.predict(paths, None, topk=1), strict=True)
+            pairs = zip(paths, pipeline.predict(paths, None, topk=1, compact=True), strict=True)
             picture = grid([pipeline.task.draw(*pair, thumbnail=True) for pair in pairs])
             self._writer.add_image(SAMPLES_TAG, picture[..., ::-1], epoch)
 

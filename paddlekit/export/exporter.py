@@ -28,7 +28,9 @@ def tracing(layer: Decoded) -> WriteProgram:
     """A program writer for a live network."""
 
     def write(folder: Path, card: ModelCard) -> None:
-        spec = image_spec(card.input_channel, card.fixed_input_shape)
+        spec = image_spec(
+            card.input_channel, card.fixed_input_shape, 1 if card.has_regions else None
+        )
         try:
             with in_mode(layer, training=False):
                 paddle.jit.to_static(layer, input_spec=spec, full_graph=True, backend=None)

@@ -50,7 +50,7 @@ def _probe_batches(card: ModelCard, size: tuple[int, int]) -> Iterator[np.ndarra
     # The first size comes again at the end: some faults show only after the size has changed.
     second = size if card.fixed_input_shape else other_size(size)
     for count, batch_size in ((1, size), (2, second), (3, size)):
-        yield probe_batch(count, batch_size, card.input_channel)
+        yield probe_batch(1 if card.has_regions else count, batch_size, card.input_channel)
 
 
 def verify(card: ModelCard, size: tuple[int, int], reference: Runner, exported: Runner) -> None:
@@ -68,9 +68,9 @@ def verify(card: ModelCard, size: tuple[int, int], reference: Runner, exported: 
                 f"If the network takes one size only, set fixed_input_shape. The error: {error}"
             ) from error
         wanted, got = ([array.shape for array in outputs] for outputs in (expected, actual))
-        difference = (
-            f"{got} instead of {wanted}" if got != wanted else task.mismatch(expected, actual)
-        )
+        fixed = 2 if card.has_regions else 0  # the number of candidates may differ
+        is_alike = [shape[fixed:] for shape in got] == [shape[fixed:] for shape in wanted]
+        difference = task.mismatch(expected, actual) if is_alike else f"{got} instead of {wanted}"
         if difference:
             raise ExportError(
                 f"On an input of shape {images.shape} the export gives {difference}, so nothing "

@@ -20,6 +20,9 @@ class Classification:
     def __init__(self, card: ModelCard) -> None:
         self._labels = card.class_names
 
+    def prepared(self, dataset: Any) -> Any:
+        return dataset
+
     def result(self, outputs: list[np.ndarray], sample: Sample, **options: Any) -> Any:
         scores, labels = outputs[0], self._labels
         if scores.shape != (len(labels),):

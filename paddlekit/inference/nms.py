@@ -1,6 +1,7 @@
 """Non-maximum suppression. It runs outside the graph, so that all runners agree."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,32 +10,53 @@ from paddlekit.core import boxes as box_ops
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.utils import checks
 
+Overlap = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
 
 class Detections(NamedTuple):
     boxes: np.ndarray
     classes: np.ndarray
     scores: np.ndarray
+    masks: np.ndarray | None = None  # of Mask objects
 
     def take(self, index: Any) -> "Detections":
-        return Detections(*(field[index] for field in self))
+        masks = None if self.masks is None else self.masks[index]
+        return Detections(self.boxes[index], self.classes[index], self.scores[index], masks)
 
     def best_first(self) -> "Detections":
         return self.take(np.argsort(-self.scores, kind="stable"))
 
     @classmethod
     def joined(cls, parts: "list[Detections]") -> "Detections":
-        return cls(*map(np.concatenate, zip(*parts, strict=True))).best_first()
+        fields = (field for field in zip(*parts, strict=True) if field[0] is not None)
+        return cls(*map(np.concatenate, fields)).best_first()
 
 
-def greedy(found: Detections, iou_threshold: float, limit: int = -1) -> Detections:
+def greedy(
+    found: Detections, iou_threshold: float, limit: int = -1, overlap: Overlap = box_ops.iou
+) -> Detections:
     """Of `found`, best first, drop each box that overlaps a kept one of its class."""
     remaining, kept = np.arange(len(found.scores)), list[int]()
     while len(remaining) and len(kept) != limit:
         best, others = remaining[0], remaining[1:]
         kept.append(best)
-        overlaps = box_ops.iou(found.boxes[best], found.boxes[others]) > iou_threshold
+        overlaps = overlap(found.boxes[best], found.boxes[others]) > iou_threshold
         remaining = others[~(overlaps & (found.classes[others] == found.classes[best]))]
     return found.take(np.array(kept, np.int64))
+
+
+def softened(found: Detections, sigma: float, score_threshold: float, limit: int) -> Detections:
+    """Soft-NMS (Bodla et al., 2017), Gaussian: a kept box lowers its neighbours' scores."""
+    remaining, kept, scores = np.arange(len(found.scores)), list[int](), found.scores.copy()
+    while len(remaining) and len(kept) != limit:
+        kept.append(best := remaining[scores[remaining].argmax()])
+        others = remaining[remaining != best]
+        overlaps = box_ops.iou(found.boxes[best], found.boxes[others])
+        scores[others] *= np.exp(
+            -(overlaps**2) * (found.classes[others] == found.classes[best]) / sigma
+        )
+        remaining = others[scores[others] > score_threshold]
+    return found._replace(scores=scores).take(np.array(kept, np.int64))
 
 
 def decayed(found: Detections) -> Detections:
@@ -57,30 +79,46 @@ class Suppression:
     topk: int
     keep_topk: int
     iou_threshold: float
+    sigma: float | None = None  # the width of a Gaussian decay
 
     @classmethod
     def checked(
-        cls, method: str, score_threshold: float, topk: int, keep_topk: int, iou_threshold: float
+        cls,
+        method: str,
+        score_threshold: float,
+        topk: int,
+        keep_topk: int,
+        iou_threshold: float,
+        sigma: float | None = None,
     ) -> "Suppression":
         return cls(
-            checks.one_of("method", method, ("greedy", "matrix")),
+            checks.one_of("method", method, ("greedy", "matrix", "soft", "ciou")),
             checks.number("nms_score_threshold", score_threshold, 0, 1),
             checks.whole_number("nms_topk", topk, -1),
             checks.whole_number("nms_keep_topk", keep_topk, -1),
             checks.number("nms_iou_threshold", iou_threshold, 0, 1),
+            checks.number("sigma", sigma, 1e-6) if sigma is not None or method == "soft" else None,
         )
 
     @classmethod
     def stored(cls, values: dict[str, Any]) -> "Suppression":
         try:
-            return cls.checked(**values)
+            return cls.checked(
+                **{k: v for k, v in values.items() if k not in ("grids", "least_areas")}
+            )
         except (TypeError, UsageError) as error:
             raise ModelError(f"model.yml's postprocess is wrong: {error}") from error
 
-    def __call__(self, boxes: np.ndarray, scores: np.ndarray) -> Detections:
+    def to_dict(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if value is not None}
+
+    def __call__(
+        self, boxes: np.ndarray, scores: np.ndarray, masks: np.ndarray | None = None
+    ) -> Detections:
         """From [cells, 4] boxes and [cells, classes] scores."""
         cells, classes = np.nonzero(scores > self.score_threshold)
-        found = Detections(boxes[cells], classes, scores[cells, classes]).best_first()
+        masks = None if masks is None else masks[cells]
+        found = Detections(boxes[cells], classes, scores[cells, classes], masks).best_first()
         if self.topk >= 0:
             by_class = np.argsort(found.classes, kind="stable")
             grouped = found.classes[by_class]
@@ -88,6 +126,11 @@ class Suppression:
             found = found.take(np.sort(by_class[ranks < self.topk]))
         if self.method == "greedy":
             return greedy(found, self.iou_threshold, self.keep_topk)
+        if self.method == "ciou":
+            return greedy(found, self.iou_threshold, self.keep_topk, box_ops.complete_iou)
+        if self.method == "soft":
+            assert self.sigma is not None
+            return softened(found, self.sigma, self.score_threshold, self.keep_topk)
         found = decayed(found)
         passing = np.flatnonzero(found.scores > self.score_threshold)
         return found.take(passing[: self.keep_topk] if self.keep_topk >= 0 else passing)

@@ -65,10 +65,10 @@ class Pipeline:
 
     def run(self, samples: list[Sample]) -> list[Outputs]:
         """Each sample's outputs. Padding would change them, so only equal sizes share a batch."""
-        by_shape = collections.defaultdict(list)
+        by_shape: dict[object, list[int]] = collections.defaultdict(list)
         for position, sample in enumerate(samples):
             self._check_shape(sample)
-            by_shape[sample.image.shape].append(position)
+            by_shape[position if self.card.has_regions else sample.image.shape].append(position)
         found = {}
         for positions in by_shape.values():
             outputs = self.run_batch([samples[position] for position in positions])
@@ -96,8 +96,9 @@ class Pipeline:
     def matched(self, dataset: Dataset) -> Dataset:
         """`dataset` with the model's class ids."""
         check_dataset(dataset, self.card, "eval_dataset")
-        if self.card.labels is not None:
-            return dataset.with_labels(self.card.labels)
+        dataset = self.task.prepared(dataset)
+        if self.card.dataset_labels is not None:
+            return dataset.with_labels(self.card.dataset_labels)
         check_class_count(dataset, self.card)
         return dataset
 
@@ -113,7 +114,7 @@ class Pipeline:
         def load(indices: list[int]) -> list[Sample]:
             return [dataset.load(index, chain, np.random.default_rng(index)) for index in indices]
 
-        loaded = prefetch(load, batches, dataset.num_workers, dataset.batches_ahead(size))
+        loaded = prefetch(load, batches, dataset.num_workers, dataset.num_workers + 1)
         for indices, samples in zip(batches, loaded, strict=True):
             rows = zip(indices, self.run(samples), samples, strict=True)
             yield [(index, task.to_score(outputs, sample)) for index, outputs, sample in rows]
@@ -134,8 +135,9 @@ def check_dataset(dataset: Any, card: ModelCard, name: str) -> None:
 
 
 def check_class_count(dataset: Dataset, card: ModelCard) -> None:
-    if len(dataset.labels) != card.num_classes:
+    if (wanted := len(dataset.labels) + card.first_class) != card.num_classes:
+        note = ", and an R-CNN counts the background too" * card.first_class
         raise UsageError(
             f"The model has num_classes={card.num_classes}, but the dataset has "
-            f"{len(dataset.labels)} labels. Build {card.model}(num_classes={len(dataset.labels)})."
+            f"{len(dataset.labels)} labels{note}. Build {card.model}(num_classes={wanted})."
         )

@@ -11,6 +11,8 @@ from paddlekit.core.sample import Sample
 from paddlekit.errors import ModelError
 from paddlekit.inference.classification import Classification
 from paddlekit.inference.detection import Detection
+from paddlekit.inference.dynamic_masks import DynamicMasks
+from paddlekit.inference.instances import MaskedRegions, RegionDetection
 
 Outputs = list[np.ndarray]  # the network's outputs, for a batch or for one image
 Scored = tuple[int, Any]  # a sample's index, and what `to_score` gave for it
@@ -18,6 +20,9 @@ Scored = tuple[int, Any]  # a sample's index, and what `to_score` gave for it
 
 class Task(Protocol):
     output_names: Sequence[str]
+
+    def prepared(self, dataset: Any) -> Any:
+        """`dataset`, or a copy that gives the targets which this task needs."""
 
     def result(self, outputs: Outputs, sample: Sample, **options: Any) -> Any:
         """One image's prediction, in PaddleX's form."""
@@ -40,10 +45,14 @@ class Task(Protocol):
 _TASKS: dict[str, Callable[[ModelCard], Task]] = {
     "classifier": Classification,
     "detector": Detection,
+    "regions": RegionDetection,
+    "masked_regions": MaskedRegions,
+    "dynamic_masks": DynamicMasks,
 }
 
 
 def task_for(card: ModelCard) -> Task:
-    if card.model_type not in _TASKS:
-        raise ModelError(f"This version has no models of type {card.model_type!r}. Upgrade it.")
-    return _TASKS[card.model_type](card)
+    for kind in (card.model_type, card.decoding or card.model_type):
+        if kind not in _TASKS:
+            raise ModelError(f"This version has no models of type {kind!r}. Upgrade it.")
+    return _TASKS[kind](card)

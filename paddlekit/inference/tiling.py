@@ -8,8 +8,9 @@ import numpy as np
 
 from paddlekit.core import boxes as box_ops
 from paddlekit.core.images import ImageSource, read_image
+from paddlekit.core.masks import mask_array
 from paddlekit.errors import UsageError
-from paddlekit.inference.detection import Detection, as_results
+from paddlekit.inference.detection import Detection
 from paddlekit.inference.nms import Detections, greedy
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.transforms.base import Chain, global_rng
@@ -32,11 +33,11 @@ def _windows(size: np.ndarray, tile: np.ndarray, margin: np.ndarray) -> list[np.
     return [np.array([x, y, x + extent[0], y + extent[1]]) for x, y in itertools.product(*starts)]
 
 
-def _mend(pieces: Detections, whole: Detections) -> Detections:
+def _mend(pieces: Detections, whole: Detections, size: tuple[int, int]) -> Detections:
     """Drop cut boxes whose object was also seen whole, and join the others' parts."""
-    joined = Detections(*(field.copy() for field in pieces))
+    joined = pieces.take(np.arange(len(pieces.scores)))
     is_kept = np.zeros(len(pieces.scores), bool)
-    for index, (box, number, score) in enumerate(zip(*pieces, strict=True)):
+    for index, (box, number, score) in enumerate(zip(*pieces[:3], strict=True)):
         area = box_ops.areas(box)
         covers = box_ops.intersections(box, whole.boxes) > _COVERED * area
         if (covers & (whole.classes == number) & (whole.scores > _WEAKER * score)).any():
@@ -48,6 +49,8 @@ def _mend(pieces: Detections, whole: Detections) -> Detections:
         elif score > _WEAKER * joined.scores[partners[0]]:
             other = joined.boxes[partners[0]]
             other[:2], other[2:] = np.minimum(other, box)[:2], np.maximum(other, box)[2:]
+            if (masks := joined.masks) is not None:
+                masks[partners[0]] = masks[partners[0]].joined(masks[index], size)
     return joined.take(is_kept)
 
 
@@ -58,6 +61,7 @@ def predict_tiled(
     pad_size: int | Sequence[int],
     batch_size: int,
     transforms: Chain | None,
+    compact: bool = False,
 ) -> list[dict[str, Any]]:
     task, rng = pipeline.task, global_rng()
     if not isinstance(task, Detection):
@@ -69,7 +73,8 @@ def predict_tiled(
         pipeline.arranged(transforms, "test"),
     )
     image = read_image(source, pipeline.card.input_channel)
-    frame = np.array([0, 0, *image.shape[1::-1]])
+    size = image.shape[1], image.shape[0]
+    frame = np.array([0, 0, *size])
     windows = _windows(frame[2:], tile, margin)
     if len(windows) > 1:
         windows.append(frame)  # for objects larger than a tile
@@ -80,6 +85,10 @@ def predict_tiled(
         for window, sample, outputs in zip(batch, samples, pipeline.run(samples), strict=True):
             found = task.detections(outputs, sample)
             found = found._replace(boxes=found.boxes + np.tile(window[:2], 2))
+            if found.masks is not None:
+                shift, tile_frame = box_ops.affine(1, 1, *window[:2]), (0, 0, *sample.source_size)
+                masks = (mask.cut(tile_frame, True).moved(shift) for mask in found.masks)
+                found = found._replace(masks=mask_array(masks))
             if window is frame:
                 # Shrunk so far, the image shows smaller objects at a scale that was never learned.
                 found = found.take((box_ops.sizes(found.boxes) > tile / 2 + margin).any(axis=1))
@@ -92,6 +101,6 @@ def predict_tiled(
     found = Detections.joined(whole)
     if len(windows) > 1:
         found = greedy(found, task.suppress.iou_threshold)
-        found = Detections.joined([found, _mend(Detections.joined(pieces), found)])
+        found = Detections.joined([found, _mend(Detections.joined(pieces), found, size)])
         found = greedy(found, task.suppress.iou_threshold)
-    return as_results(found, pipeline.card.class_names)
+    return task.as_results(found, size, compact)

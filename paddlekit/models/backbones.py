@@ -1,11 +1,12 @@
 """The backbones that any detector can take, by PaddleX's names."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from paddlekit.errors import UsageError
 from paddlekit.models import resnet
 from paddlekit.models.darknet import darknet_backbone
+from paddlekit.models.hrnet import HRNetBackbone
 from paddlekit.models.lcnet import lcnet_backbone
 from paddlekit.models.mobilenet_v1 import mobilenet_v1_backbone
 from paddlekit.models.mobilenet_v2 import mobilenet_v2_backbone
@@ -19,6 +20,7 @@ BACKBONES: dict[str, Callable[..., Backbone]] = {
     "ResNet50_vd_ssld": partial(resnet.resnet_backbone, 50, tweaked=True),
     "ResNet101_vd": partial(resnet.resnet_backbone, 101, tweaked=True),
     "DarkNet53": darknet_backbone,
+    "HRNet_W18": partial(HRNetBackbone, 18),
     "MobileNetV1": mobilenet_v1_backbone,
     "MobileNetV2": mobilenet_v2_backbone,
     "MobileNetV3_small": partial(mobilenet_v3_backbone, "small"),
@@ -32,16 +34,13 @@ IMAGENET_WEIGHTS: dict[str, Weights] = {
 }
 
 
-def build_backbone(name: str, input_channel: int, deformable: bool = False) -> Backbone:
-    """With `deformable`, a ResNet's last stage learns where to sample."""
+def build_backbone(name: str, input_channel: int, deformable: Sequence[int] = ()) -> Backbone:
+    """A ResNet's `deformable` stages, counted from 0, learn where to sample."""
     if not deformable:
         return BACKBONES[name](input_channel)
-    check_deformable(name)
-    return BACKBONES[name](input_channel, deformable_stages=[3])
+    return BACKBONES[name](input_channel, deformable_stages=deformable)
 
 
-def check_deformable(name: str) -> None:
+def check_deformable(name: str, option: str = "with_dcn_v2") -> None:
     if not name.startswith("ResNet"):
-        raise UsageError(
-            f"Only ResNets have deformable layers. With {name}, set with_dcn_v2=False."
-        )
+        raise UsageError(f"Only ResNets have deformable layers. With {name}, set {option}=False.")

@@ -209,7 +209,8 @@ class BaseAPI(Predicts, Exports):
 
     def build_program(self, compile: bool = True) -> Programs:
         """The train and test programs. Compiled ones take any batch and image size."""
-        spec = image_spec(self.card.input_channel, self.card.fixed_input_shape) if compile else None
+        shape = self.card.input_channel, self.card.fixed_input_shape
+        spec = image_spec(*shape) if compile else None
         return Programs(
             Program(Decoded(self.net), True, spec),
             Program(Decoded(self.net, self.decode), False, spec),
@@ -269,11 +270,14 @@ class BaseAPI(Predicts, Exports):
 
     def exporter(self) -> Exporter:
         # Exports are checked on the CPU, where a GPU's TF32 products would look like a fault.
-        network = self.net if device_of(self.net) == "cpu" else copy.deepcopy(self.net).to("cpu")
-        reference = Program(Decoded(network, self.decode), training=False)
+        model = self
+        if device_of(self.net) != "cpu":
+            model = copy.copy(self)  # its `decode` may run layers too
+            model._net = copy.deepcopy(self.net).to("cpu")
+        reference = Program(Decoded(model.net, model.decode), training=False)
         return Exporter(
             Pipeline(self.card, reference.run, self._test_transforms),
-            tracing(Decoded(network, self.decode)),
+            tracing(Decoded(model.net, model.decode)),
         )
 
 

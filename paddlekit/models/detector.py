@@ -1,6 +1,5 @@
 """What all detectors share."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -8,10 +7,12 @@ import numpy as np
 
 from paddlekit.core.sample import Batch, Instances, Sample, stack_images
 from paddlekit.datasets.base import Dataset
+from paddlekit.datasets.loader import TrainLoader
 from paddlekit.engine.settings import training_signature
 from paddlekit.errors import DataError
 from paddlekit.inference.methods import Detects
 from paddlekit.inference.nms import Suppression
+from paddlekit.inference.tasks import task_for
 from paddlekit.models import resnet
 from paddlekit.models.backbones import BACKBONES, IMAGENET_WEIGHTS
 from paddlekit.models.base import BaseAPI
@@ -38,6 +39,7 @@ class BaseDetector(BaseAPI, Detects):
     strides: Sequence[int]
     cells_have: Sequence[int] | None = None
     """How many outputs a cell has on each level, if not one."""
+    has_masks: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -48,7 +50,7 @@ class BaseDetector(BaseAPI, Detects):
     ) -> None:
         super().__init__(num_classes, input_channel)
         self.backbone = "" if backbone is None else checks.one_of("backbone", backbone, BACKBONES)
-        self.card.postprocess = dataclasses.asdict(suppression)
+        self.card.postprocess = suppression.to_dict()
         if self.backbone in ("ResNet18", "ResNet34"):
             self.card.variant = dict(resnet.PADDLES_VARIANT)
 
@@ -87,6 +89,13 @@ class BaseDetector(BaseAPI, Detects):
         docs/training.md explains the other arguments, and the `controls`.
         """
 
+    def build_train_data_loader(
+        self, dataset: Dataset, batch_size: int, **options: Any
+    ) -> TrainLoader:
+        return super().build_train_data_loader(
+            task_for(self.card).prepared(dataset), batch_size, **options
+        )
+
     # Targets.
 
     def assign(self, objects: Instances, grid: Grid) -> Targets:
@@ -97,14 +106,20 @@ class BaseDetector(BaseAPI, Detects):
     def grid_of(self, images: np.ndarray) -> Grid:
         return Grid((images.shape[3], images.shape[2]), self.strides)
 
-    def collate(self, samples: list[Sample], rng: np.random.Generator, settings: Any) -> Batch:
+    def check_samples(self, samples: list[Sample]) -> None:
+        count = self.num_classes - self.card.first_class
         for sample in samples:
             classes = sample.objects.classes
-            if len(classes) and not 0 <= classes.min() <= classes.max() < self.num_classes:
+            if self.has_masks and len(classes) and sample.objects.masks is None:
+                raise DataError(f"{sample.name} has no masks after the transforms. Keep them.")
+            if len(classes) and not 0 <= classes.min() <= classes.max() < count:
                 raise DataError(
                     f"{sample.name} has the classes {classes.tolist()} after the transforms, "
-                    f"which are not all ids below {self.num_classes}."
+                    f"which are not all ids below {count}."
                 )
+
+    def collate(self, samples: list[Sample], rng: np.random.Generator, settings: Any) -> Batch:
+        self.check_samples(samples)
         images = stack_images(samples)
         grid = self.grid_of(images)
         parts = [self.assign(sample.objects, grid) for sample in samples]

@@ -1,6 +1,5 @@
 """FCOS (Tian et al., 2019), with centre sampling and the generalised IoU loss."""
 
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,7 +13,8 @@ from paddlekit.inference.nms import Suppression
 from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone
 from paddlekit.models.detector import BaseDetector, Targets
 from paddlekit.nn import detection, losses
-from paddlekit.nn.layers import Conv2D
+from paddlekit.nn.layers import GroupNormConv
+from paddlekit.nn.pyramids import FeaturePyramid
 from paddlekit.transforms.assignment import Grid, match_centres, sides_from
 from paddlekit.utils import checks
 from paddlekit.weights.paddledet import coco_weights
@@ -26,53 +26,13 @@ _FIRST_SIDE = 2.0  # in cells; above 0, or the ReLU would start with no gradient
 _LEAST_CENTERNESS = 0.1  # for a box that is thinner than a cell
 
 
-class FeaturePyramid(nn.Layer):
-    """Lin et al. (2017). Extra levels come from the coarsest output."""
-
-    def __init__(self, in_channels: Sequence[int], width: int, extra_levels: int) -> None:
-        super().__init__()
-        start = {
-            "weight_attr": nn.initializer.KaimingUniform(
-                nonlinearity="leaky_relu", negative_slope=1
-            )
-        }
-        self.laterals = nn.LayerList(
-            [Conv2D(channels, width, 1, **start) for channels in in_channels]
-        )
-        self.outputs = nn.LayerList([Conv2D(width, width, 3, 1, 1, **start) for _ in in_channels])
-        self.extras = nn.LayerList(
-            [Conv2D(width, width, 3, 2, 1, **start) for _ in range(extra_levels)]
-        )
-
-    def forward(self, features: list[paddle.Tensor]) -> list[paddle.Tensor]:
-        merged = self.laterals[-1](features[-1])
-        levels = [self.outputs[-1](merged)]
-        for back in range(2, len(self.laterals) + 1):
-            finer = self.laterals[-back](features[-back])
-            merged = finer + detection.upsample_to(merged, finer)
-            levels.insert(0, self.outputs[-back](merged))
-        for number, extra in enumerate(self.extras):
-            levels.append(extra(relu(levels[-1]) if number else levels[-1]))
-        return levels
-
-
-class _TowerStep(nn.Layer):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.conv = Conv2D(width, width, 3, padding=1, weight_attr=nn.initializer.Normal(std=0.01))
-        self.norm = nn.GroupNorm(min(_NORM_GROUPS, width // 8), width)
-
-    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
-        return relu(self.norm(self.conv(x)))
-
-
 class FCOSHead(nn.Layer):
     """One head for all levels. Its channels are four distances, centerness, then the classes."""
 
     def __init__(self, width: int, depth: int, levels: int, num_classes: int) -> None:
         super().__init__()
-        self.class_tower = nn.Sequential(*(_TowerStep(width) for _ in range(depth)))
-        self.box_tower = nn.Sequential(*(_TowerStep(width) for _ in range(depth)))
+        self.class_tower = nn.Sequential(*(GroupNormConv(width, width) for _ in range(depth)))
+        self.box_tower = nn.Sequential(*(GroupNormConv(width, width) for _ in range(depth)))
         self.classes = detection.output_conv(width, num_classes, 3, detection.RARE)
         self.sides = detection.output_conv(width, 4, 3, _FIRST_SIDE)
         self.centerness = detection.output_conv(width, 1, 3)

@@ -140,7 +140,7 @@ class YOLOv3(BaseDetector):
         """As BaseDetector's, with PaddleX's defaults for YOLO."""
 
     def build_net(self) -> nn.Layer:
-        backbone = build_backbone(self.backbone, self.card.input_channel, self._deformable)
+        backbone = build_backbone(self.backbone, self.card.input_channel, [3] * self._deformable)
         neck = YoloNeck(backbone.channels[-len(self.strides) :], self._neck)
         counts = [len(mask) for mask in self.anchor_masks]
         head = YoloHead(neck.channels, counts, self.num_classes, self._coding.iou_aware)

@@ -119,6 +119,33 @@ class ConvNorm(nn.Layer):
         return x if self.activation is None else self.activation(x)
 
 
+class GroupNormConv(nn.Layer):
+    """Convolution, GroupNorm and ReLU, for heads that several levels share."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int = 3,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        start = {
+            "weight_attr": nn.initializer.Normal(std=0.01),
+            "bias_attr": None if bias else False,
+        }
+        self.conv = Conv2D(in_channels, out_channels, kernel_size, 1, kernel_size // 2, **start)
+        self.norm = nn.GroupNorm(min(32, out_channels // 8), out_channels)
+
+    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
+        return functional.relu(self.norm(self.conv(x)))
+
+
+def resized_to(x: paddle.Tensor, other: paddle.Tensor) -> paddle.Tensor:
+    """Bilinearly, to the rows and columns of `other`."""
+    return functional.interpolate(x, size=[other.shape[2], other.shape[3]], mode="bilinear")
+
+
 def global_average(x: paddle.Tensor) -> paddle.Tensor:
     """[N, C, H, W] to [N, C, 1, 1]. Pooling is much faster than `mean` on a CPU."""
     return functional.adaptive_avg_pool2d(x, 1)

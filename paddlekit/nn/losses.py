@@ -21,16 +21,18 @@ def cross_entropy(logits: paddle.Tensor, targets: paddle.Tensor) -> paddle.Tenso
     return functional.softplus(logits) - logits * targets
 
 
-def focal_loss(logits: paddle.Tensor, true_weights: np.ndarray) -> paddle.Tensor:
-    """Lin et al. (2017) with alpha 0.25 and gamma 2, summed. A weight of 0 means false."""
+def focal_loss(
+    logits: paddle.Tensor, true_weights: np.ndarray, alpha: float = 0.25, gamma: float = 2
+) -> paddle.Tensor:
+    """Lin et al. (2017), summed. A weight of 0 means false."""
     is_true = true_weights > 0
     wrongness = logits * tensor(1 - 2 * is_true)
     miss = functional.sigmoid(wrongness)
+    easing = miss * miss if gamma == 2 else (miss + _TINY).pow(gamma)
     return (
         functional.softplus(wrongness)
-        * miss
-        * miss
-        * tensor(np.where(is_true, 0.25 * true_weights, 0.75))
+        * easing
+        * tensor(np.where(is_true, alpha * true_weights, 1 - alpha))
     ).sum()
 
 
@@ -46,6 +48,18 @@ def overlaps(found: paddle.Tensor, wanted: paddle.Tensor) -> tuple[paddle.Tensor
     union = area(low, high) + area(true_low, true_high) - shared + _TINY
     hull = area(paddle.minimum(low, true_low), paddle.maximum(high, true_high)) + _TINY
     return shared / union, shared / union - (hull - union) / hull
+
+
+def complete_iou(found: paddle.Tensor, wanted: paddle.Tensor) -> paddle.Tensor:
+    """As `core.boxes.complete_iou`, for each pair of rows."""
+    overlap = overlaps(found, wanted)[0]
+    (low, high), (true_low, true_high) = found.split(2, axis=1), wanted.split(2, axis=1)
+    hull = paddle.maximum(high, true_high) - paddle.minimum(low, true_low)
+    gap = (low + high - true_low - true_high) / 2
+    apart = (gap * gap).sum(axis=1) / ((hull * hull).sum(axis=1) + _TINY)
+    angles = [paddle.atan(s[:, 0] / (s[:, 1] + _TINY)) for s in (high - low, true_high - true_low)]
+    unlike = ((angles[0] - angles[1]) * (2 / np.pi)).square()
+    return overlap - apart - unlike * (unlike / (1 - overlap + unlike + _TINY)).detach()
 
 
 def with_total(**parts: paddle.Tensor) -> dict[str, paddle.Tensor]:

@@ -25,10 +25,10 @@ class Decoded(nn.Layer):
         return outputs if self.decode is None else self.decode(outputs)
 
 
-def image_spec(channels: int, fixed_shape: list[int] | None) -> list[Any]:
+def image_spec(channels: int, fixed_shape: list[int] | None, batch: int | None = None) -> list[Any]:
     """Free batch and image sizes, so that a new shape is not traced again."""
     width, height = fixed_shape or (None, None)
-    return [paddle.static.InputSpec([None, channels, height, width], "float32", "image")]
+    return [paddle.static.InputSpec([batch, channels, height, width], "float32", "image")]
 
 
 def use_all_cores() -> None:
@@ -82,13 +82,19 @@ class Program:
         if self.compiled:
             paddle.jit.to_static(layer, input_spec=input_spec, full_graph=True, backend=None)
 
-    def __call__(self, images: Any) -> Any:
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        """Its device and mode, also for layers that a loss runs, such as an R-CNN's heads."""
         use_all_cores()
         with (
             on_device(device_of(self.layer)),
             in_mode(self.layer, self.training),
             paddle.set_grad_enabled(self.training),
         ):
+            yield
+
+    def __call__(self, images: Any) -> Any:
+        with self.active():
             return self.layer(images if paddle.is_tensor(images) else paddle.to_tensor(images))
 
     def raw_for_testing(self) -> "Program":

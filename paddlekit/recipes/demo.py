@@ -5,7 +5,7 @@ from typing import Any
 
 from paddlekit.core.folder import BEST_MODEL, replaceable_files
 from paddlekit.core.images import write_image
-from paddlekit.datasets.generated import generate_scenes, generate_shapes
+from paddlekit.datasets.generated import generate_instances, generate_scenes, generate_shapes
 from paddlekit.datasets.layouts import read_folder
 from paddlekit.deploy import Predictor
 from paddlekit.recipes.training import train
@@ -13,7 +13,7 @@ from paddlekit.utils import logging
 from paddlekit.viz.predictions import grid
 
 _PICTURES = 12
-_GENERATORS = {"cls": generate_shapes, "det": generate_scenes}
+_GENERATORS = {"cls": generate_shapes, "det": generate_scenes, "ins": generate_instances}
 _SETTINGS: dict[str, dict[str, Any]] = {
     "cls": {
         "model": "ResNet18",
@@ -26,6 +26,14 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         "model": "FCOS",
         "backbone": "MobileNetV3_small",
         "epochs": 14,
+        "image_size": 96,
+        "batch_size": 8,
+        "learning_rate": 4e-3,
+    },
+    "ins": {
+        "model": "SOLOv2",
+        "backbone": "MobileNetV3_small",
+        "epochs": 12,
         "image_size": 96,
         "batch_size": 8,
         "learning_rate": 4e-3,

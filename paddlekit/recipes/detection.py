@@ -1,24 +1,22 @@
 """The choices made for a detection folder."""
 
 import math
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
 from paddlekit.core import boxes as box_ops
-from paddlekit.core.folder import open_model_folder
-from paddlekit.datasets.anchors import cluster_anchors
 from paddlekit.datasets.detection import DetectionDataset
 from paddlekit.det import transforms
-from paddlekit.recipes.recipe import Recipe
+from paddlekit.recipes.detector_arguments import FITTERS, Job
+from paddlekit.recipes.recipe import Recipe, card_of
 from paddlekit.transforms.base import Chain
 from paddlekit.utils import logging
 
 _SIZE_RANGE = {"cpu": (320, 512), "gpu": (640, 1024)}
 _SMALL_OBJECT = 16  # the side in pixels that all but the smallest tenth of objects should keep
 _TOO_SMALL = 6
-_LARGEST_SIZE_FOR_3_LEVELS = 512
+_MOST_ENLARGEMENT = 1.5
 _SCALES = (0.8, 0.9, 1.0, 1.1)
 
 
@@ -41,12 +39,9 @@ class DetectionRecipe(Recipe):
                 "to find. Raise the image size, or train on tiles cut from the images."
             )
         chosen: dict[str, Any] = {} if backbone is None else {"backbone": backbone}
-        is_yolo = name in ("YOLOv3", "PPYOLO")
-        if is_yolo:
+        if name in ("YOLOv3", "PPYOLO"):
             chosen["train_random_shapes"] = None
-        is_name = str(weights).upper() in ("IMAGENET", "COCO")  # a data folder may be called that
-        if weights is not None and not is_name and Path(weights).is_dir():
-            card = open_model_folder(weights)[1]
+        if card := card_of(weights):
             if card.model == name:
                 return {
                     k: v for k, v in {**card.init_params, **chosen}.items() if k != "num_classes"
@@ -55,22 +50,14 @@ class DetectionRecipe(Recipe):
                 chosen.setdefault("backbone", card.model)
         elif weights is not None and str(weights).upper() != "IMAGENET":
             return chosen
+        if name not in FITTERS:
+            return chosen
         is_light = self.kind == "cpu"
-        if is_yolo or name == "FCOS":
-            chosen.setdefault("backbone", "ResNet18" if is_light else "ResNet50")
-        if is_yolo:
-            dataset = DetectionDataset(
-                self.data.splits["train"], self.data.labels, self.eval_transforms(size)
-            )
-            chosen.update(anchors=cluster_anchors(dataset, 9, size), anchor_iou_threshold=0.6)
-            chosen.update({"neck_channels": 128} if is_light else {})
-        if name == "PPYOLO":
-            chosen["with_dcn_v2"] = not is_light and chosen["backbone"].startswith("ResNet")
-        if name == "FCOS" and is_light:
-            chosen.update(
-                fpn_channels=64, head_convs=2, levels=3 if size <= _LARGEST_SIZE_FOR_3_LEVELS else 5
-            )
-        return chosen
+        chosen.setdefault("backbone", "ResNet18" if is_light else "ResNet50")
+        dataset = DetectionDataset(
+            self.data.splits["train"], self.data.labels, self.eval_transforms(size)
+        )
+        return {**chosen, **FITTERS[name](Job(dataset, size, chosen["backbone"], is_light))}
 
     def rate_share(self, weights: Any) -> float:
         """A whole detector's weights need only adjusting, and the full rate would erase them."""
@@ -104,3 +91,23 @@ class DetectionRecipe(Recipe):
 
     def eval_transforms(self, size: int) -> Chain:
         return transforms.Compose([transforms.ResizeByLong(size), transforms.Normalize()])
+
+
+class InstanceRecipe(DetectionRecipe):
+    """For models with masks."""
+
+    batch_for_a_rank: ClassVar = {"cpu": 2, "gpu": 4}
+    rate_at_batch = 1e-3, 2
+
+    def model_name(self) -> str:
+        return "MaskRCNN"
+
+    def image_size(self) -> int:
+        """A mask needs more pixels than a box, so small objects may be enlarged."""
+        long_side = np.median([max(annotation.size) for _, annotation in self.data.splits["train"]])
+        wanted = min(
+            _SMALL_OBJECT / self._small_share(),
+            long_side * _MOST_ENLARGEMENT,
+            _SIZE_RANGE[self.kind][1],
+        )
+        return max(super().image_size(), round(wanted / 32) * 32)

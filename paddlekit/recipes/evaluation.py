@@ -1,13 +1,18 @@
 """Scores any model folder on a dataset folder. An ONNX export needs no Paddle."""
 
+import json
+from pathlib import Path
 from typing import Any
 
+from paddlekit.core.folder import EVAL_DETAILS
 from paddlekit.datasets.layouts import read_folder
 from paddlekit.errors import DataError
 from paddlekit.loading import load_model
 from paddlekit.parallel.devices import Devices
-from paddlekit.utils import logging
+from paddlekit.utils import atomic, logging
 from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.plain import to_plain
+from paddlekit.utils.text import read_json
 
 
 def evaluate_folder(
@@ -34,7 +39,25 @@ def evaluate_folder(
                 "new split is drawn. Use --split all to score every image."
             )
         entries = found.splits[split]
-    dataset = found.dataset(entries, model.pipeline().arranged(None, "eval"))
+    dataset = found.dataset(entries, model.pipeline().arranged(None, "eval"), split=split)
     logging.info(f"Evaluating {model.card.model} on {len(dataset)} images ({split}).")
     metrics, details = model.evaluate(dataset, batch_size, return_details=True, devices=devices)
     return {**metrics, **details.get("summary", {})}, details
+
+
+def stored_summary(checkpoint: Path) -> dict[str, float]:
+    """The scores that training stored beside its first metric."""
+    path = checkpoint / EVAL_DETAILS
+    return read_json(path).get("summary", {}) if path.is_file() else {}
+
+
+def save_details(details: dict[str, Any], save_dir: Path) -> None:
+    """Write the details, and a detector's results as the JSON files that COCO's tools read."""
+    parts = {
+        EVAL_DETAILS: details,
+        "bbox.json": details.get("bbox"),
+        "segm.json": details.get("mask"),
+    }
+    for name, content in parts.items():
+        if content is not None:
+            atomic.write_file(save_dir / name, json.dumps(to_plain(content)).encode())

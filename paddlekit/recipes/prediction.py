@@ -61,9 +61,13 @@ def _predict(pipeline: Pipeline, paths: list[Path], options: Options) -> Iterato
         try:
             if side := options.tile:
                 tile, margin = side - side // 8 * 2, side // 8
-                results = [predict_tiled(pipeline, batch[0], tile, margin, _TILES_AT_ONCE, None)]
+                results = [
+                    predict_tiled(
+                        pipeline, batch[0], tile, margin, _TILES_AT_ONCE, None, compact=True
+                    )
+                ]
             else:
-                results = pipeline.predict(batch, None, topk=options.topk)
+                results = pipeline.predict(batch, None, topk=options.topk, compact=True)
         except DataError as error:
             if len(batch) == 1:
                 yield {"image": str(batch[0]), "error": str(error)}

@@ -3,10 +3,13 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
+from paddlekit.core.card import ModelCard
+from paddlekit.core.folder import open_model_folder
 from paddlekit.datasets.folder_data import FolderData
 from paddlekit.transforms.base import Chain
 
@@ -14,6 +17,13 @@ SMALLEST_SIZE = 32
 
 _WARMUP_SHARE = 0.1
 _EARLY_LAYERS = ("backbone.stem", "backbone.stages.0")
+
+
+def card_of(weights: Any) -> ModelCard | None:
+    """The card of `pretrain_weights`, if those are a model folder."""
+    is_name = str(weights).upper() in ("IMAGENET", "COCO", "CITYSCAPES")  # or a data folder's
+    is_folder = isinstance(weights, str | Path) and not is_name and Path(weights).is_dir()
+    return open_model_folder(weights)[1] if is_folder else None
 
 
 @dataclass(frozen=True)

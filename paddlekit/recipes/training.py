@@ -7,6 +7,7 @@ from typing import Any
 from paddlekit.core.card import ModelCard
 from paddlekit.core.folder import open_model_folder
 from paddlekit.datasets.folder_data import FolderData
+from paddlekit.datasets.instance_masks import mask_counts
 from paddlekit.datasets.layouts import read_folder
 from paddlekit.engine.checkpoint import Checkpoint
 from paddlekit.engine.group import Group
@@ -15,15 +16,16 @@ from paddlekit.engine.session import LATEST, find_checkpoint
 from paddlekit.errors import DataError, ModelError, UsageError
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.picodet import SIZES, PicoDet
+from paddlekit.models.rcnn import FasterRCNN
 from paddlekit.models.zoo import model_classes
 from paddlekit.parallel.devices import Devices, resolve_devices
 from paddlekit.recipes.classification import ClassificationRecipe
-from paddlekit.recipes.detection import DetectionRecipe
-from paddlekit.recipes.recipe import SMALLEST_SIZE, Recipe
+from paddlekit.recipes.detection import DetectionRecipe, InstanceRecipe
+from paddlekit.recipes.recipe import SMALLEST_SIZE, Recipe, card_of
 from paddlekit.utils import checks, logging, stack
 from paddlekit.utils.atomic import PathLike
 
-_TASKS = {"cls": "classifier", "det": "detector"}
+_TASKS = {"cls": "classifier", "det": "detector", "ins": "detector"}
 _RECIPES = {"classifier": ClassificationRecipe, "detector": DetectionRecipe}
 _SIZED_MODELS = {f"PicoDet-{size}": (PicoDet, {"size": size}) for size in SIZES}
 _OWN_NAMES = {
@@ -52,7 +54,7 @@ def train(
 ) -> Any:
     """Train on a folder of labelled images, and return the best model.
 
-    `model` is a name, a class or a model that you built. `task` is 'cls' or 'det'. Whatever is
+    `model` is a name, a class or a model that you built. `task` is 'cls', 'det' or 'ins'. What is
     left at None is chosen for the data and the device, or taken from the resumed run. `resume` is
     a checkpoint folder, or True for the newest in `save_dir`. `settings` are further arguments of
     a model's `train`, and override the recipe's.
@@ -63,19 +65,22 @@ def train(
     request = LATEST if resume is True else resume or None
     earlier = group.on_main(lambda: _earlier_choices(request, save_dir))
     split_seed = earlier.get("split_seed", checks.whole_number("seed", seed or 0, 0))
-    model_type = task and _TASKS[checks.one_of("task", task, _TASKS)]
+    task = task and checks.one_of("task", task, _TASKS)
+    model_type = task and _TASKS[task]
     found = _read_data(data, model_type or earlier.get("model_type"), save_dir, split_seed)
     if earlier and earlier.get("split_digest") != found.split_digest:
         logging.warning(f"{found.root} has changed, so val may hold images that were trained on.")
 
     places = resolve_devices(devices, stack.gpu_count())
     ranks = group.world_size if group.world_size > 1 else len(places)
-    recipe = _RECIPES[found.model_type](found, places[0].partition(":")[0])
+    weights, model = settings.get("pretrain_weights", "IMAGENET"), model or earlier.get("model")
+    if not (model or task) and (card := card_of(weights)) and card.model_type == "detector":
+        model = card.model
+    recipe = _recipe_class(found, task, model)(found, places[0].partition(":")[0])
     if image_size is None:
         image_size = earlier.get("image_size") or recipe.image_size()
     size = checks.whole_number("image_size", image_size, SMALLEST_SIZE)
-    weights = settings.get("pretrain_weights", "IMAGENET")
-    network = _build(recipe, model or earlier.get("model"), earlier, size, backbone, weights)
+    network = _build(recipe, model, earlier, size, backbone, weights)
     if earlier:
         epochs = earlier["epochs"] if epochs is None else epochs
         given = {"train_batch_size": batch_size, "seed": seed}
@@ -103,7 +108,7 @@ def train(
     network.train(
         epochs,
         found.dataset(found.splits["train"], recipe.train_transforms(size), shuffle=True),
-        eval_dataset=found.dataset(found.splits["val"], recipe.eval_transforms(size)),
+        eval_dataset=found.dataset(found.splits["val"], recipe.eval_transforms(size), split="val"),
         save_dir=save_dir,
         devices=devices,
         resume_checkpoint=request,
@@ -115,6 +120,44 @@ def train(
     return network
 
 
+def _resolved(model: Any) -> tuple[Any, dict[str, Any]]:
+    """A model or its class, and the arguments that its name implies."""
+    if isinstance(model, BaseAPI) or (inspect.isclass(model) and issubclass(model, BaseAPI)):
+        return model, {}
+    choices = {**{name: (kind, {}) for name, kind in model_classes().items()}, **_SIZED_MODELS}
+    return choices[checks.one_of("model", model, choices)]
+
+
+def _recipe_class(found: FolderData, task: str | None, model: Any) -> type[Recipe]:
+    """Boxes or masks: the model decides, else the task, else whether the objects have masks."""
+    if found.model_type != "detector":
+        return _RECIPES[found.model_type]
+    if model:
+        learns_masks = getattr(_resolved(model)[0], "has_masks", False)
+        if task and learns_masks != (task == "ins"):
+            raise UsageError(
+                f"That model {'gives' if learns_masks else 'has no'} masks, so it can't do "
+                f"the task {task!r}. Leave out one of the two."
+            )
+    elif task:
+        learns_masks = task == "ins"
+    else:
+        splits = (found.splits[split] for split in ("train", "val"))
+        masked, bare = mask_counts(
+            [o for part in splits for _, entry in part for o in entry.objects]
+        )
+        learns_masks = masked > 0 and not bare
+        if masked and bare:
+            logging.warning(
+                f"{bare} of {masked + bare} objects have no mask, so only boxes are learned."
+            )
+        elif masked:
+            logging.info(
+                "The objects have masks, so those are learned. --task det learns boxes alone."
+            )
+    return InstanceRecipe if learns_masks else DetectionRecipe
+
+
 def _build(
     recipe: Recipe,
     model: Any,
@@ -123,12 +166,7 @@ def _build(
     backbone: str | None,
     weights: Any,
 ) -> Any:
-    found, arguments = recipe.data, dict[str, Any]()
-    if not isinstance(model, BaseAPI) and not (
-        inspect.isclass(model) and issubclass(model, BaseAPI)
-    ):
-        choices = {**{name: (kind, {}) for name, kind in model_classes().items()}, **_SIZED_MODELS}
-        model, arguments = choices[checks.one_of("model", model or recipe.model_name(), choices)]
+    found, (model, arguments) = recipe.data, _resolved(model or recipe.model_name())
     name = model.card.model if isinstance(model, BaseAPI) else model.__name__
     if model.model_type != found.model_type:
         raise UsageError(
@@ -143,7 +181,8 @@ def _build(
         usual = {**earlier["init_params"], **({"backbone": backbone} if backbone else {})}
     else:
         usual = recipe.model_arguments(name, size, backbone, weights)
-    return model(**{**usual, **arguments, "num_classes": len(found.labels)})
+    counts_background = issubclass(model, FasterRCNN)
+    return model(**{**usual, **arguments, "num_classes": len(found.labels) + counts_background})
 
 
 def _earlier_choices(request: PathLike | None, save_dir: PathLike) -> dict[str, Any]:

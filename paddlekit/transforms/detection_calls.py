@@ -3,6 +3,7 @@
 Its boxes name the last pixel inside, where ours lie on the edge after it.
 """
 
+import copy
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 
 from paddlekit.core import boxes as box_ops
 from paddlekit.core.images import ImageSource
+from paddlekit.core.masks import Mask, compact, mask_array
+from paddlekit.core.runs import Runs
 from paddlekit.core.sample import Instances, Sample
 from paddlekit.errors import UsageError
 from paddlekit.transforms import geometry
@@ -28,6 +31,15 @@ _TO_EDGES = np.array([0, 0, 1, 1], np.float32)
 YOLO_BOX_SLOTS = 50  # in the tuples of direct calls only; training has no limit
 
 
+def _masks(outlines: Any, count: int, boxes: np.ndarray) -> np.ndarray | None:
+    """None unless `gt_poly` has a list of polygons for each object."""
+    if outlines is None or len(outlines) != count or not all(isinstance(o, list) for o in outlines):
+        return None
+    width, height = (np.ceil(boxes[:, 2:].max(axis=0, initial=1)).astype(int) + 1).tolist()
+    flat = ([np.ravel(p).astype(float).tolist() for p in o if np.size(p) >= 6] for o in outlines)
+    return mask_array(Mask(Runs.of_polygons(polygons, (width, height))) for polygons in flat)
+
+
 def _instances(label_info: Info | None) -> Instances | None:
     if label_info is None:
         return None
@@ -36,7 +48,7 @@ def _instances(label_info: Info | None) -> Instances | None:
     weights = np.array(label_info.get("gt_score", np.ones(len(classes))), np.float32).ravel()
     if not len(boxes) == len(classes) == len(weights):
         raise UsageError("label_info must have as many gt_class and gt_score as gt_bbox.")
-    return Instances(boxes, classes, weights=weights)
+    return Instances(boxes, classes, _masks(label_info.get("gt_poly"), len(boxes), boxes), weights)
 
 
 def _infos(sample: Sample, im_info: Info | None = None) -> tuple[Info, Info | None]:
@@ -46,8 +58,11 @@ def _infos(sample: Sample, im_info: Info | None = None) -> tuple[Info, Info | No
     info["im_resize_info"] = np.array([*sample.size[::-1], factor], np.float32)
     if sample.instances is None:
         return info, None
-    objects = sample.instances
+    objects, outlines = sample.instances, {}
+    if objects.masks is not None:
+        outlines["gt_poly"] = [mask.polygons(sample.size) for mask in compact(objects.masks)]
     return info, {
+        **outlines,
         "gt_bbox": objects.boxes - _TO_EDGES,
         "gt_class": objects.classes.astype(np.int32)[:, None],
         "gt_score": objects.shares[:, None].copy(),
@@ -89,7 +104,9 @@ class Compose(Chain):
 
     def _call_users_step(self, step: Any, sample: Sample) -> Sample:
         with_targets = takes_targets(step, "im_info")
-        image, rest = call_on_copy(step, sample, *(_infos(sample) if with_targets else ()))
+        infos = _infos(sample) if with_targets else ({}, None)
+        outlines = copy.deepcopy((infos[1] or {}).get("gt_poly"))
+        image, rest = call_on_copy(step, sample, *(infos if with_targets else ()))
         instances = _instances(rest[1]) if len(rest) > 1 else None
         is_resized = image.shape[:2] != sample.image.shape[:2]
         if instances is None:
@@ -103,6 +120,15 @@ class Compose(Chain):
             before = sample.objects.boxes
             same_count = len(before) == len(instances)
             has_moved = is_resized or (same_count and not np.allclose(before, instances.boxes))
+            if outlines is not None:
+                is_same = repr(rest[1].get("gt_poly")) == repr(outlines)
+                if instances.masks is None or (is_same and has_moved and len(instances)):
+                    raise UsageError(
+                        "A step that moves or drops boxes must do the same to their masks, which "
+                        "are in label_info['gt_poly']."
+                    )
+                if is_same:  # polygons would lose the holes
+                    instances = replace(instances, masks=sample.objects.masks)
             instances = instances[(box_ops.sizes(instances.boxes) > 0).all(axis=1)]
         matrix = np.full((3, 3), np.nan) if has_moved else sample.from_source
         return replace(sample, image=image, instances=instances, from_source=matrix)
@@ -159,14 +185,22 @@ class ArrangeFasterRCNN(_ArrangeDetector):
 
 
 class ArrangeMaskRCNN(ArrangeFasterRCNN):
-    """As ArrangeFasterRCNN, without the truth for 'eval'. Datasets carry no masks yet."""
+    """As ArrangeFasterRCNN, with each object's polygons for 'train', and no truth for 'eval'."""
 
     def _rest(self, sample: Sample, info: Info, labels: Info) -> tuple[Any, ...]:
-        if self.mode == "train":
-            raise UsageError("This version has no instance masks to arrange for training.")
-        return super()._rest(sample, info, labels)[:3]
+        rest = super()._rest(sample, info, labels)
+        if self.mode != "train":
+            return rest[:3]
+        if len(sample.objects) and "gt_poly" not in labels:
+            raise UsageError("ArrangeMaskRCNN needs label_info['gt_poly'] for 'train'.")
+        outlines = labels.get("gt_poly", [])
+        return *rest, [[np.reshape(polygon, (-1, 2)) for polygon in each] for each in outlines]
 
 
 def arrange_step(class_name: str, mode: str) -> Arrange:
-    by_model = {"FasterRCNN": ArrangeFasterRCNN, "MaskRCNN": ArrangeMaskRCNN}
+    by_model = {
+        "FasterRCNN": ArrangeFasterRCNN,
+        "MaskRCNN": ArrangeMaskRCNN,
+        "SOLOv2": ArrangeMaskRCNN,
+    }
     return by_model.get(class_name, ArrangeYOLOv3)(mode)

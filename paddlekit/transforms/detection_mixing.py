@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from paddlekit.core import boxes as box_ops
+from paddlekit.core.masks import compact, mask_array
 from paddlekit.core.sample import Instances, Sample
 from paddlekit.errors import UsageError
 from paddlekit.transforms import geometry
@@ -86,6 +87,9 @@ class Cutmix(Mixing, DetTransform):
         image = np.array(sample.image, np.float32)
         image[y1:y2, x1:x2] = patch.image[y1:y2, x1:x2]
         kept = sample.objects[1 - _visible_shares(sample.objects, hole) >= _LEAST_VISIBLE]
+        if kept.masks is not None:
+            covered = (mask.cut(hole, keep_inside=False) for mask in compact(kept.masks))
+            kept = replace(kept, masks=mask_array(covered))
         return replace(sample, image=image, instances=Instances.joined([kept, patch.objects]))
 
 

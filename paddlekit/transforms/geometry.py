@@ -6,7 +6,9 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
+from paddlekit.core.boxes import affine, corners
 from paddlekit.core.images import MAX_PIXELS
+from paddlekit.core.masks import mask_array, on_centres
 from paddlekit.core.sample import IGNORE_LABEL, Sample
 from paddlekit.errors import DataError, UsageError
 
@@ -23,16 +25,10 @@ def interpolation(name: str, rng: np.random.Generator) -> int:
     return cv2.INTER_NEAREST_EXACT if name == "NEAREST" else getattr(cv2, f"INTER_{name}")
 
 
-def _affine(scale_x: float, scale_y: float, shift_x: float = 0, shift_y: float = 0) -> np.ndarray:
-    return np.array([[scale_x, 0, shift_x], [0, scale_y, shift_y], [0, 0, 1]], np.float64)
-
-
 def map_boxes(boxes: np.ndarray, matrix: np.ndarray, size: Size) -> np.ndarray:
     """The boxes around the mapped corners of `boxes`, clipped to `size`."""
-    corners = (
-        boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2) @ matrix[:2, :2].T + matrix[:2, 2]
-    )
-    mapped = np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)
+    points = corners(boxes, matrix)
+    mapped = np.concatenate([points.min(axis=1), points.max(axis=1)], axis=1)
     return mapped.clip(0, size * 2).astype(np.float32)
 
 
@@ -47,7 +43,13 @@ def _moved(
     instances, label_map = sample.instances, sample.label_map
     if instances is not None:
         boxes, masks = map_boxes(instances.boxes, matrix, (width, height)), instances.masks
-        if masks is not None:
+        if masks is not None and masks.dtype == object:
+            masks = mask_array(mask.moved(matrix, (width, height)) for mask in masks)
+            reach = corners(instances.boxes, matrix)
+            is_cut = ((reach < -1) | (reach > (width + 1, height + 1))).any(axis=(1, 2))
+            for number in np.flatnonzero(is_cut):  # what is left may not fill the clipped box
+                boxes[number] = masks[number].patch((width, height)).box
+        elif masks is not None:
             masks = np.array([move_plane(mask, 0) for mask in masks], np.uint8)
             masks = masks.reshape(-1, height, width)
         has_area = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
@@ -73,13 +75,13 @@ def resize(sample: Sample, size: Size, method: int = cv2.INTER_LINEAR) -> Sample
             "Crop the image, or set max_size."
         )
     image = cv2.resize(as_float(sample.image), size, interpolation=method)
-    matrix = _affine(size[0] / sample.size[0], size[1] / sample.size[1])
+    matrix = affine(size[0] / sample.size[0], size[1] / sample.size[1])
     return _moved(sample, image, matrix, lambda plane, fill: _warp(plane, matrix, size, fill))
 
 
 def crop(sample: Sample, left: int, top: int, size: Size) -> Sample:
     window = np.s_[top : top + size[1], left : left + size[0]]
-    return _moved(sample, sample.image[window], _affine(1, 1, -left, -top), lambda p, _: p[window])
+    return _moved(sample, sample.image[window], affine(1, 1, -left, -top), lambda p, _: p[window])
 
 
 def place(sample: Sample, left: int, top: int, size: Size, fill: Sequence[float] = (0,)) -> Sample:
@@ -97,7 +99,7 @@ def place(sample: Sample, left: int, top: int, size: Size, fill: Sequence[float]
     channels = sample.image.shape[2]
     colour = fill if len(fill) == channels else [float(np.mean(fill))]
     return _moved(
-        sample, on_canvas(as_float(sample.image), colour), _affine(1, 1, left, top), on_canvas
+        sample, on_canvas(as_float(sample.image), colour), affine(1, 1, left, top), on_canvas
     )
 
 
@@ -108,7 +110,7 @@ def scale(sample: Sample, factor: float, method: int = cv2.INTER_LINEAR) -> Samp
 
 def flip(sample: Sample, horizontal: bool) -> Sample:
     width, height = sample.size
-    axis, matrix = (1, _affine(-1, 1, width, 0)) if horizontal else (0, _affine(1, -1, 0, height))
+    axis, matrix = (1, affine(-1, 1, width, 0)) if horizontal else (0, affine(1, -1, 0, height))
     return _moved(sample, np.flip(sample.image, axis), matrix, lambda p, _: np.flip(p, axis))
 
 
@@ -122,14 +124,17 @@ def rotate(sample: Sample, degrees: float) -> Sample:
 
 
 def _warp(plane: np.ndarray, matrix: np.ndarray, size: Size, fill: int) -> np.ndarray:
-    # Our matrices map pixel edges; OpenCV's map pixel centres.
-    on_centres = _affine(1, 1, -0.5, -0.5) @ matrix @ _affine(1, 1, 0.5, 0.5)
     return cv2.warpAffine(
-        np.ascontiguousarray(plane), on_centres[:2], size, flags=cv2.INTER_NEAREST, borderValue=fill
+        np.ascontiguousarray(plane),
+        on_centres(matrix),
+        size,
+        flags=cv2.INTER_NEAREST,
+        borderValue=fill,
     )
 
 
-def _to_source(sample: Sample) -> np.ndarray:
+def to_source(sample: Sample) -> np.ndarray:
+    """The matrix that undoes its geometry."""
     if np.isnan(sample.from_source).any():
         raise UsageError(
             "A step of your own moved the image, so results can't be mapped back to it. For "
@@ -140,9 +145,9 @@ def _to_source(sample: Sample) -> np.ndarray:
 
 def boxes_to_source(sample: Sample, boxes: np.ndarray) -> np.ndarray:
     """Boxes on the transformed image, in the pixels of the decoded one."""
-    return map_boxes(boxes, _to_source(sample), sample.source_size)
+    return map_boxes(boxes, to_source(sample), sample.source_size)
 
 
 def plane_to_source(sample: Sample, plane: np.ndarray, fill: int = 0) -> np.ndarray:
     """A mask or label map on the transformed image, at the size of the decoded one."""
-    return _warp(plane, _to_source(sample), sample.source_size, fill)
+    return _warp(plane, to_source(sample), sample.source_size, fill)

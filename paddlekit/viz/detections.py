@@ -1,4 +1,4 @@
-"""Draws boxes on their image."""
+"""Draws boxes and masks on their image."""
 
 import colorsys
 from collections.abc import Sequence
@@ -8,16 +8,35 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
+from paddlekit.core.boxes import affine
 from paddlekit.core.images import ImageSource
+from paddlekit.core.masks import Mask
+from paddlekit.core.runs import Patch, Runs
+from paddlekit.errors import UsageError
 from paddlekit.viz.fonts import drawable_name, font_for
 from paddlekit.viz.predictions import displayable
 
+_TINT = 0.4
 _GOLDEN_RATIO = 0.618  # steps of hue that keep any number of classes apart
 
 
-def _colour(number: int) -> tuple[int, ...]:
+def class_colour(number: int) -> tuple[int, ...]:
     rgb = colorsys.hsv_to_rgb(number * _GOLDEN_RATIO % 1, 0.85, 1)
     return tuple(round(255 * value) for value in reversed(rgb))
+
+
+def _tint(canvas: np.ndarray, mask: Any, shape: tuple[int, ...], colour: tuple[int, ...]) -> None:
+    """`mask` is an array or COCO's RLE, for an image of `shape`."""
+    runs = Runs.of_coco(mask) if isinstance(mask, dict) else None
+    if (runs.size[::-1] if runs else np.shape(mask)) != shape:
+        raise UsageError("The masks are not the size of this image. Draw them on their own one.")
+    size = canvas.shape[1], canvas.shape[0]
+    source = Mask(runs or Patch(0, 0, np.asarray(mask) > 0).trimmed())
+    patch = source.moved(affine(size[0] / shape[1], size[1] / shape[0])).patch(size)
+    if patch.pixels.size:
+        window, inside = canvas[patch.window], patch.pixels > 0
+        window[inside] = window[inside] * (1 - _TINT) + np.multiply(colour, _TINT)
+        window[inside & (cv2.erode(patch.pixels, None, borderValue=0) == 0)] = colour
 
 
 def draw_detections(
@@ -31,11 +50,20 @@ def draw_detections(
     image = displayable(source)
     scale = 1.0 if long_side is None else long_side / max(image.shape[:2])
     size = [max(1, round(side * scale)) for side in image.shape[1::-1]]
-    picture = Image.fromarray(cv2.resize(image, size, interpolation=cv2.INTER_AREA))
-    pen, shown = ImageDraw.Draw(picture), [e for e in result if e["score"] >= threshold]
-    for entry in sorted(shown, key=lambda entry: entry["score"]):
+    shown = sorted((e for e in result if e["score"] >= threshold), key=lambda e: e["score"])
+    palette = {
+        n: class_colour(n) if colours is None else tuple(map(int, colours[n]))
+        for n in {entry["category_id"] for entry in shown}
+    }
+    canvas = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+    for entry in shown:
+        if "mask" in entry:
+            _tint(canvas, entry["mask"], image.shape[:2], palette[entry["category_id"]])
+    picture = Image.fromarray(canvas)
+    pen = ImageDraw.Draw(picture)
+    for entry in shown:
         number, (x, y, width, height) = entry["category_id"], np.multiply(entry["bbox"], scale)
-        colour = _colour(number) if colours is None else tuple(map(int, colours[number]))
+        colour = palette[number]
         font_size = int(np.clip(min(max(size) / 40, width / 4), 10, 48))
         corners = x, y, x + max(0, width - 1), y + max(0, height - 1)
         pen.rectangle(corners, outline=colour, width=max(1, font_size // 7))

@@ -1,13 +1,13 @@
 """PaddleDetection's checkpoints: where they are published, and their tensors under our names."""
 
 import re
-from collections.abc import Callable, Sequence
 from typing import Any
 
-from paddlekit.weights.pretrained import Weights
-from paddlekit.weights.state import State
+import numpy as np
 
-Rules = Sequence[tuple[str, str | Callable[[re.Match[str]], str]]]
+from paddlekit.weights.pretrained import Weights
+from paddlekit.weights.renaming import HRNET, Rules, renamed
+from paddlekit.weights.state import State
 
 _HOST = "https://paddledet.bj.bcebos.com/models"
 _YOLO_BLOCK = {"conv0": 0, "conv1": 1, "conv2": 3, "spp": 4, "conv3": 5, "route": 7}
@@ -44,8 +44,6 @@ _YOLO: Rules = (
 )
 
 _FCOS: Rules = (
-    (r"^neck\.fpn_inner_res(\d)_sum(_lateral)?\.", lambda m: f"neck.laterals.{int(m[1]) - 3}."),
-    (r"^neck\.fpn_res(\d)_sum\.", lambda m: f"neck.outputs.{int(m[1]) - 3}."),
     (r"^neck\.fpn_([67])\.", lambda m: f"neck.extras.{int(m[1]) - 6}."),
     (r"^fcos_head\.fcos_feat\.fcos_head_cls_tower_conv_", "head.class_tower."),
     (r"^fcos_head\.fcos_feat\.fcos_head_reg_tower_conv_", "head.box_tower."),
@@ -69,6 +67,43 @@ _PICODET: Rules = (
     (r"^head\.cls_align\.(\d)\.depthwise\.", r"head.levels.\1.quality.0."),
     (r"^head\.cls_align\.(\d)\.pointwise\.", r"head.levels.\1.quality.1."),
 )
+
+
+_RCNN: Rules = (
+    (r"^rpn_head\.rpn_feat\.rpn_conv\.", "proposer.conv."),
+    (r"^rpn_head\.rpn_rois_score\.", "proposer.logits."),
+    (r"^rpn_head\.rpn_rois_delta\.", "proposer.deltas."),
+    (r"^bbox_head\.head\.res5\.", "backbone.res5."),
+    (r"^bbox_head\.head\.fc([67])\.", lambda m: f"box_head.hidden.{int(m[1]) - 6}.0."),
+    (r"^bbox_head\.bbox_score\.", "box_head.classes."),
+    (r"^bbox_head\.bbox_delta\.", "box_head.deltas."),
+    (
+        r"^mask_head\.head\.upsample\.mask_inter_feat_(\d)\.",
+        lambda m: f"mask_head.convs.{int(m[1]) - 1}.",
+    ),
+    (r"^mask_head\.head\.upsample\.conv5_mask\.", "mask_head.quarters."),
+    (r"^mask_head\.mask_fcn_logits\.", "mask_head.logits."),
+    (r"^neck\.fpn_conv_(\d)\.", r"neck.outputs.\1."),
+)
+_SOLO: Rules = (
+    (r"^solov2_head\.bbox_head\.kernel_convs\.", "head.kernel_tower."),
+    (r"^solov2_head\.bbox_head\.cate_convs\.", "head.class_tower."),
+    (r"^solov2_head\.(bbox_head\.)?solo_kernel\.", "head.kernels."),
+    (r"^solov2_head\.(bbox_head\.)?solo_cate\.", "head.classes."),
+    (r"^mask_head\.conv_pre_feat(\d)\.[\w.]+\.conv(\d)\.", r"head.features.levels.\1.\2."),
+    (r"^mask_head\.(mask_feat_head\.conv_pred\.0|conv_pred)\.", "head.features.output."),
+)
+
+
+def _pyramid_rules(state: State) -> Rules:
+    first = 2 if "neck.fpn_res2_sum.weight" in state else 3
+    return (
+        (
+            r"^neck\.fpn_inner_res(\d)_sum(_lateral)?\.",
+            lambda m: f"neck.laterals.{int(m[1]) - first}.",
+        ),
+        (r"^neck\.fpn_res(\d)_sum\.", lambda m: f"neck.outputs.{int(m[1]) - first}."),
+    )
 
 
 def _resnet_block(match: re.Match[str]) -> str:
@@ -105,7 +140,7 @@ def _mobile_rules(backbone: Any) -> Rules:
     blocks = [
         f"backbone.stages.{stage}.{position}."
         for stage, layers in enumerate(backbone.stages)
-        for position in range(len(layers))
+        for position in range(len(list(layers.children())))
     ]
     by_v1_name = dict(zip(_MOBILENET_V1_BLOCKS, blocks, strict=False))
     by_v3_name = {str(number): block for number, block in enumerate(blocks, 2)}
@@ -118,19 +153,22 @@ def _mobile_rules(backbone: Any) -> Rules:
 
 
 def is_official(state: State) -> bool:
-    return any(name.startswith(("backbone.conv0.", "backbone.conv1.")) for name in state)
+    return any(
+        name.startswith(("backbone.conv0.", "backbone.conv1.", "backbone.conv_layer1_1."))
+        for name in state
+    )
 
 
 def from_official(state: State, backbone: Any) -> State:
     """Names that no rule knows stay as they are, for the strict loader to report."""
-    rules = [*_RESNET, *_DARKNET, *_mobile_rules(backbone), *_LAYERS, *_YOLO, *_FCOS, *_PICODET]
-    renamed = {}
-    for name, array in state.items():
-        if not re.match(_UNUSED, name):
-            for pattern, replacement in rules:
-                name = re.sub(pattern, replacement, name)
-            renamed[name] = array
-    return renamed
+    rules = [*_RCNN, *_SOLO, *HRNET, *_RESNET, *_DARKNET, *_mobile_rules(backbone), *_LAYERS]
+    rules += [*_pyramid_rules(state), *_YOLO, *_FCOS, *_PICODET]
+    ours = renamed(state, rules, _UNUSED)
+    weight, bias = (f"mask_head.quarters.{part}" for part in ("weight", "bias"))
+    if weight in ours and bias in ours:  # stored as a transposed convolution
+        ours[weight] = ours[weight].reshape(len(ours[weight]), -1).T[..., None, None]
+        ours[bias] = np.repeat(ours[bias], 4)
+    return ours
 
 
 def coco_weights(name: str) -> Weights:

@@ -1,0 +1,390 @@
+"""Faster R-CNN and Mask R-CNN, with PaddleX's options and PaddleDetection's layers."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import paddle
+from paddle import nn
+from paddle.nn import functional
+
+from paddlekit.core.sample import Batch, Sample, stack_images
+from paddlekit.datasets.base import Dataset
+from paddlekit.engine.settings import training_signature
+from paddlekit.errors import UsageError
+from paddlekit.inference.nms import Suppression
+from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone, check_deformable
+from paddlekit.models.detector import BaseDetector
+from paddlekit.models.rcnn_losses import RegionLosses
+from paddlekit.models.rcnn_network import DELTA_UNITS, FirstStage, RegionNetwork
+from paddlekit.nn import regions
+from paddlekit.nn.pyramids import FIVE_STRIDES, FivePyramid, HighResolutionPyramid
+from paddlekit.transforms.region_targets import anchor_shapes, box_deltas, pick_anchors
+from paddlekit.utils import checks, logging
+from paddlekit.utils.atomic import PathLike
+from paddlekit.weights.paddledet import coco_weights
+from paddlekit.weights.pretrained import Weights
+
+_SUPPRESSIONS = {
+    "MultiClassNMS": "greedy",
+    "MultiClassSoftNMS": "soft",
+    "MultiClassCiouNMS": "ciou",
+}
+_MOST_CANDIDATES, _MOST_MASKS = 4000, 1000
+# The graph gives this many whatever their scores, so that an export's check has rows to compare.
+_LEAST_CANDIDATES, _LEAST_MASKS = 200, 12
+_SPARE_MASKS = 20  # for boxes that prove to lie in the padding
+_PROPOSALS_PER_LEVEL, _FLAT_FACTOR = 1000, 6  # one level without a pyramid needs more
+
+
+def _positive_numbers(name: str, values: Sequence[float]) -> list[float]:
+    if not isinstance(values, list | tuple) or not values:
+        raise UsageError(f"{name} must be a list of numbers, not {values!r}.")
+    return [checks.number(name, value, 1e-3) for value in values]
+
+
+def _coco(files: dict[str, str]) -> dict[str, Weights]:
+    return {f"COCO for {form}": coco_weights(f"{name}_coco") for form, name in files.items()}
+
+
+class FasterRCNN(BaseDetector):
+    """`num_classes` counts the background, which is class 0.
+
+    Fewer `fpn_num_channels`, `box_head_channels`, `regions_per_image` (sampled in training) and
+    `train_proposals` make it several times as fast.
+    """
+
+    weights: ClassVar = {
+        **IMAGENET_WEIGHTS,
+        **_coco(
+            {
+                "ResNet34": "faster_rcnn_r34_fpn_1x",
+                "ResNet50": "faster_rcnn_r50_fpn_2x",
+                "ResNet50_vd": "faster_rcnn_r50_vd_fpn_2x",
+                "ResNet50_vd_ssld": "faster_rcnn_r50_vd_fpn_ssld_2x",
+                "ResNet101": "faster_rcnn_r101_fpn_2x",
+                "ResNet101_vd": "faster_rcnn_r101_vd_fpn_2x",
+                "HRNet_W18": "faster_rcnn_hrnetv2p_w18_2x",
+                "ResNet50 without FPN": "faster_rcnn_r50_1x",
+                "ResNet101 without FPN": "faster_rcnn_r101_1x",
+                "ResNet50 with DCN": "faster_rcnn_dcn_r50_fpn_1x",
+                "ResNet50_vd with DCN": "faster_rcnn_dcn_r50_vd_fpn_2x",
+                "ResNet101_vd with DCN": "faster_rcnn_dcn_r101_vd_fpn_1x",
+            }
+        ),
+    }
+    _mask_shape: tuple[int, int] | None = None
+
+    def __init__(
+        self,
+        num_classes: int = 81,
+        backbone: str = "ResNet50",
+        with_fpn: bool = True,
+        aspect_ratios: Sequence[float] = [0.5, 1.0, 2.0],
+        anchor_sizes: Sequence[float] = [32, 64, 128, 256, 512],
+        with_dcn: bool = False,
+        rpn_cls_loss: str = "SigmoidCrossEntropy",
+        rpn_focal_loss_alpha: float = 0.25,
+        rpn_focal_loss_gamma: float = 2,
+        rcnn_bbox_loss: str = "SmoothL1Loss",
+        rcnn_nms: str = "MultiClassNMS",
+        keep_top_k: int = 100,
+        nms_threshold: float = 0.5,
+        score_threshold: float = 0.05,
+        softnms_sigma: float = 0.5,
+        bbox_assigner: str = "BBoxAssigner",
+        fpn_num_channels: int = 256,
+        input_channel: int = 3,
+        rpn_batch_size_per_im: int = 256,
+        rpn_fg_fraction: float = 0.5,
+        test_pre_nms_top_n: int | None = None,
+        test_post_nms_top_n: int = 1000,
+        *,
+        box_head_channels: int = 1024,
+        regions_per_image: int = 512,
+        train_proposals: int = 2000,
+    ) -> None:
+        method = _SUPPRESSIONS[checks.one_of("rcnn_nms", rcnn_nms, _SUPPRESSIONS)]
+        nms = Suppression.checked(
+            method,
+            checks.number("score_threshold", score_threshold, 0, 1),
+            -1,
+            checks.whole_number("keep_top_k", keep_top_k, -1),
+            checks.number("nms_threshold", nms_threshold, 0, 1),
+            checks.number("softnms_sigma", softnms_sigma, 1e-6) if method == "soft" else None,
+        )
+        if num_classes == 1:
+            raise UsageError("An R-CNN's num_classes counts the background, so one class makes 2.")
+        super().__init__(num_classes, backbone, nms, input_channel)
+        self.card.decoding = "regions"
+        self.with_fpn, self.with_dcn = bool(with_fpn), bool(with_dcn)
+        if self.backbone.startswith("HRNet") and not with_fpn:
+            logging.warning("HRNet's maps need their pyramid, so with_fpn is on.")
+            self.with_fpn = True
+        if with_dcn:
+            check_deformable(self.backbone, "with_dcn")
+        self.strides = FIVE_STRIDES if self.with_fpn else (16,)
+        self._shapes = self._anchor_shapes(anchor_sizes, aspect_ratios)
+        self._width = checks.whole_number("fpn_num_channels", fpn_num_channels)
+        self._box_width = checks.whole_number("box_head_channels", box_head_channels)
+        self._anchors_learned = (
+            checks.whole_number("rpn_batch_size_per_im", rpn_batch_size_per_im, 2),
+            checks.number("rpn_fg_fraction", rpn_fg_fraction, 0, 1),
+        )
+        factor = 1 if self.with_fpn else _FLAT_FACTOR
+        before = _PROPOSALS_PER_LEVEL * factor if test_pre_nms_top_n is None else test_pre_nms_top_n
+        self._proposals = (
+            checks.whole_number("test_pre_nms_top_n", before),
+            checks.whole_number("test_post_nms_top_n", test_post_nms_top_n),
+        )
+        focal = (
+            checks.number("rpn_focal_loss_alpha", rpn_focal_loss_alpha, 0, 1),
+            checks.number("rpn_focal_loss_gamma", rpn_focal_loss_gamma),
+        )
+        objectness = checks.one_of(
+            "rpn_cls_loss", rpn_cls_loss, ("SigmoidCrossEntropy", "SigmoidFocalLoss")
+        )
+        fit = checks.one_of("rcnn_bbox_loss", rcnn_bbox_loss, ("SmoothL1Loss", "CIoULoss"))
+        sampler = checks.one_of(
+            "bbox_assigner", bbox_assigner, ("BBoxAssigner", "LibraBBoxAssigner")
+        )
+        count = checks.whole_number("train_proposals", train_proposals)
+        self._losses = RegionLosses(
+            focal=focal if objectness == "SigmoidFocalLoss" else None,
+            uses_ciou=fit == "CIoULoss",
+            balanced=sampler == "LibraBBoxAssigner",
+            regions_per_image=checks.whole_number("regions_per_image", regions_per_image, 4),
+            proposals=(count * factor, count),
+        )
+
+    def _anchor_shapes(self, sizes: Sequence[float], ratios: Sequence[float]) -> list[np.ndarray]:
+        sizes = _positive_numbers("anchor_sizes", sizes)
+        ratios = _positive_numbers("aspect_ratios", ratios)
+        if not self.with_fpn:
+            return [anchor_shapes(sizes, ratios)]
+        if len(sizes) != len(self.strides):
+            sizes = [sizes[0] * 2**level for level in range(len(self.strides))]
+            logging.warning(f"With FPN each of five levels has one anchor size. Using {sizes}.")
+        return [anchor_shapes([size], ratios) for size in sorted(sizes)]
+
+    @training_signature
+    def train(  # type: ignore[override]
+        self,
+        num_epochs: int,
+        train_dataset: Dataset,
+        train_batch_size: int = 2,
+        eval_dataset: Dataset | None = None,
+        save_interval_epochs: int = 1,
+        log_interval_steps: int = 2,
+        save_dir: PathLike = "output",
+        pretrain_weights: PathLike | None = "IMAGENET",
+        optimizer: Any = None,
+        learning_rate: float = 0.0025,
+        warmup_steps: int = 500,
+        warmup_start_lr: float = 1.0 / 1200,
+        lr_decay_epochs: Sequence[float] = [8, 11],
+        lr_decay_gamma: float = 0.1,
+        metric: str | None = None,
+        use_vdl: bool = False,
+        early_stop: bool = False,
+        early_stop_patience: int = 5,
+        resume_checkpoint: PathLike | None = None,
+        sensitivities_file: PathLike | None = None,
+        eval_metric_loss: float = 0.05,
+        *,
+        freeze_bn: bool | None = None,
+        **controls: Any,
+    ) -> None:
+        """As `BaseDetector.train`. BatchNorm is frozen by default, unless weights start random."""
+
+    def build_net(self) -> nn.Layer:
+        stages = ((1, 2, 3) if self.with_fpn else (1, 2)) if self.with_dcn else ()
+        backbone = build_backbone(self.backbone, self.card.input_channel, stages)
+        pyramid = HighResolutionPyramid if self.backbone.startswith("HRNet") else FivePyramid
+        neck = pyramid(backbone.channels, self._width) if self.with_fpn else None
+        heads = self._box_width, self._mask_shape, self.num_classes - 1
+        return RegionNetwork(backbone, neck, self._width, self._shapes, *heads)
+
+    def published_weights(self, name: object) -> Weights | None:
+        if str(name).upper() != "COCO":
+            return super().published_weights(name)
+        form = self.backbone + " with DCN" * self.with_dcn + " without FPN" * (not self.with_fpn)
+        return self.weights.get(f"COCO for {form}")
+
+    def head_names(self) -> list[str]:
+        layers = ["box_head.classes", "box_head.deltas", "mask_head.logits"]
+        return [f"{layer}.{part}" for layer in layers for part in ("weight", "bias")]
+
+    def collate(self, samples: list[Sample], rng: np.random.Generator, settings: Any) -> Batch:
+        self.check_samples(samples)
+        images, rows = stack_images(samples), []
+        grid = self.grid_of(images)
+        for number, sample in enumerate(samples):
+            picks = pick_anchors(
+                sample.objects.boxes, grid, self._shapes, *self._anchors_learned, rng
+            )
+            objects, others = sample.objects[picks.objects], len(picks.slots) - len(picks.objects)
+            deltas = box_deltas(picks.boxes[: len(objects)], objects.boxes)
+            rows.append(
+                {
+                    "slots": picks.slots + number * sum(grid.counts) * len(self._shapes[0]),
+                    "is_object": np.arange(len(picks.slots)) < len(objects),
+                    "weights": np.append(objects.shares, np.ones(others)),
+                    "deltas": np.pad(deltas, ((0, others), (0, 0))),
+                }
+            )
+        targets = {key: np.concatenate([row[key] for row in rows]) for key in rows[0]}
+        return Batch(images, samples, {**targets, "seed": rng.integers(2**63, size=1)})
+
+    def loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
+        return self._losses(self.net, FirstStage.of(outputs), batch)
+
+    def _candidates(self, stage: FirstStage, most: int) -> list[paddle.Tensor]:
+        """Boxes, scores and classes, best first, before suppression."""
+        count = self.num_classes - 1
+        proposals = self.net.proposals(stage, 0, *self._proposals)
+        logits, deltas = self.net.classify(self.net.pooled(stage.levels, proposals))
+        scores = paddle.split(functional.softmax(logits), [count, 1], axis=1)[0]
+        region_numbers = paddle.cumsum(paddle.ones_like(scores), 0).flatten() - 1
+        classes = paddle.cumsum(paddle.ones_like(scores), 1).flatten() - 1
+        scores = scores.flatten()
+        rows = regions.best(scores, most)
+        is_likely = paddle.gather(scores, rows) > self.card.postprocess["score_threshold"]
+        rows = paddle.gather(rows, regions.passing(is_likely, _LEAST_CANDIDATES))
+        starts = paddle.gather(proposals, paddle.gather(region_numbers, rows).astype("int64"))
+        boxes = regions.moved_boxes(
+            starts, paddle.gather(deltas, rows) * regions.constant(DELTA_UNITS)
+        )
+        return [
+            regions.clipped(boxes, stage.size),
+            paddle.gather(scores, rows),
+            paddle.gather(classes, rows),
+        ]
+
+    def _by_class(self, scores: paddle.Tensor, classes: paddle.Tensor) -> paddle.Tensor:
+        """[1, candidates, classes], with 0 for all but a candidate's own class."""
+        distances = (classes.unsqueeze(1) - regions.constant(range(self.num_classes - 1))).abs()
+        return ((distances < 0.5).astype("float32") * scores.unsqueeze(1)).unsqueeze(0)
+
+    def decode(self, outputs: Any) -> list[paddle.Tensor]:
+        boxes, scores, classes = self._candidates(FirstStage.of(outputs), _MOST_CANDIDATES)
+        return [boxes.unsqueeze(0), self._by_class(scores, classes)]
+
+
+class MaskRCNN(FasterRCNN):
+    """Faster R-CNN with a mask for each box. It needs a COCO dataset with masks.
+
+    `mask_head_convs` is by default 4 with FPN and 0 without.
+    """
+
+    weights: ClassVar = {
+        **IMAGENET_WEIGHTS,
+        **_coco(
+            {
+                "ResNet50": "mask_rcnn_r50_fpn_2x",
+                "ResNet50_vd": "mask_rcnn_r50_vd_fpn_2x",
+                "ResNet50_vd_ssld": "mask_rcnn_r50_vd_fpn_ssld_2x",
+                "ResNet101": "mask_rcnn_r101_fpn_1x",
+                "ResNet101_vd": "mask_rcnn_r101_vd_fpn_1x",
+                "ResNet50 without FPN": "mask_rcnn_r50_2x",
+                "ResNet50 with DCN": "mask_rcnn_dcn_r50_fpn_1x",
+                "ResNet50_vd with DCN": "mask_rcnn_dcn_r50_vd_fpn_2x",
+                "ResNet101_vd with DCN": "mask_rcnn_dcn_r101_vd_fpn_1x",
+            }
+        ),
+    }
+    has_masks = True
+
+    def __init__(
+        self,
+        num_classes: int = 81,
+        backbone: str = "ResNet50",
+        with_fpn: bool = True,
+        aspect_ratios: Sequence[float] = [0.5, 1.0, 2.0],
+        anchor_sizes: Sequence[float] = [32, 64, 128, 256, 512],
+        with_dcn: bool = False,
+        rpn_cls_loss: str = "SigmoidCrossEntropy",
+        rpn_focal_loss_alpha: float = 0.25,
+        rpn_focal_loss_gamma: float = 2,
+        rcnn_bbox_loss: str = "SmoothL1Loss",
+        rcnn_nms: str = "MultiClassNMS",
+        keep_top_k: int = 100,
+        nms_threshold: float = 0.5,
+        score_threshold: float = 0.05,
+        softnms_sigma: float = 0.5,
+        bbox_assigner: str = "BBoxAssigner",
+        fpn_num_channels: int = 256,
+        input_channel: int = 3,
+        rpn_batch_size_per_im: int = 256,
+        rpn_fg_fraction: float = 0.5,
+        test_pre_nms_top_n: int | None = None,
+        test_post_nms_top_n: int = 1000,
+        *,
+        box_head_channels: int = 1024,
+        regions_per_image: int = 512,
+        train_proposals: int = 2000,
+        mask_head_channels: int = 256,
+        mask_head_convs: int | None = None,
+    ) -> None:
+        given = locals()
+        super().__init__(**{name: given[name] for name in FasterRCNN.__signature__.parameters})
+        self.card.decoding = "masked_regions"
+        depth = 4 * self.with_fpn if mask_head_convs is None else mask_head_convs
+        self._mask_shape = (
+            checks.whole_number("mask_head_channels", mask_head_channels),
+            checks.whole_number("mask_head_convs", depth, 0),
+        )
+
+    @training_signature
+    def train(  # type: ignore[override]
+        self,
+        num_epochs: int,
+        train_dataset: Dataset,
+        train_batch_size: int = 1,
+        eval_dataset: Dataset | None = None,
+        save_interval_epochs: int = 1,
+        log_interval_steps: int = 2,
+        save_dir: PathLike = "output",
+        pretrain_weights: PathLike | None = "IMAGENET",
+        optimizer: Any = None,
+        learning_rate: float = 1.0 / 800,
+        warmup_steps: int = 500,
+        warmup_start_lr: float = 1.0 / 2400,
+        lr_decay_epochs: Sequence[float] = [8, 11],
+        lr_decay_gamma: float = 0.1,
+        metric: str | None = None,
+        use_vdl: bool = False,
+        early_stop: bool = False,
+        early_stop_patience: int = 5,
+        resume_checkpoint: PathLike | None = None,
+        *,
+        sensitivities_file: PathLike | None = None,
+        eval_metric_loss: float = 0.05,
+        freeze_bn: bool | None = None,
+        **controls: Any,
+    ) -> None:
+        """As `FasterRCNN.train`. The best model is that with the best score for boxes."""
+
+    def decode(self, outputs: Any) -> list[paddle.Tensor]:
+        stage, settings = FirstStage.of(outputs), self.card.postprocess
+        is_greedy = settings["method"] == "greedy"
+        boxes, scores, classes = self._candidates(
+            stage, _MOST_CANDIDATES if is_greedy else _MOST_MASKS
+        )
+        rows = regions.passing(scores > settings["score_threshold"], _LEAST_MASKS)
+        if is_greedy:  # spares the masks of boxes that the final suppression would drop
+            apart = boxes + classes.unsqueeze(1) * (stage.size.max() + 1)
+            rows = regions.survivors(apart, settings["iou_threshold"], _MOST_CANDIDATES)
+            most = (
+                _MOST_MASKS if settings["keep_topk"] < 0 else settings["keep_topk"] + _SPARE_MASKS
+            )
+            is_likely = paddle.gather(scores, rows) > settings["score_threshold"]
+            rows = paddle.gather(rows, regions.passing(is_likely, _LEAST_MASKS))[:most]
+        boxes, scores, classes = (
+            paddle.gather(boxes, rows),
+            paddle.gather(scores, rows),
+            paddle.gather(classes, rows),
+        )
+        logits = self.net.masks(self.net.pooled(stage.levels, boxes, True), classes.astype("int64"))
+        masks = functional.sigmoid(logits).unsqueeze(0)
+        return [boxes.unsqueeze(0), self._by_class(scores, classes), masks]

@@ -1,0 +1,219 @@
+"""SOLOv2 (Wang et al., 2020): each cell of a grid predicts a class, and a kernel for its mask."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import paddle
+from paddle import nn
+from paddle.nn import functional
+
+from paddlekit.core.sample import Batch, Sample, stack_images
+from paddlekit.errors import UsageError
+from paddlekit.inference.nms import Suppression
+from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone
+from paddlekit.models.detector import BaseDetector
+from paddlekit.nn import detection, losses
+from paddlekit.nn.layers import GroupNormConv, resized_to
+from paddlekit.nn.pyramids import FIVE_STRIDES, FivePyramid
+from paddlekit.transforms.grid_targets import grid_targets
+from paddlekit.utils import checks
+from paddlekit.weights.paddledet import coco_weights
+
+Maps = list[paddle.Tensor]
+_MASK_WEIGHT, _DICE_FLOOR = 3.0, 2e-3
+_MOST_CELLS = 400  # of an image, whose masks are learned in one step; bounds the memory
+_LEAST_AREAS = (8, 8, 16, 32, 32)  # of a mask, in cells, at the standard scale ranges
+_STANDARD_FINEST_RANGE = 96
+
+
+class _Widths(NamedTuple):
+    pyramid: int
+    tower: int
+    tower_convs: int
+    branch: int
+    kernel: int
+
+
+_PRESETS = {"standard": _Widths(256, 512, 4, 128, 256), "light": _Widths(64, 64, 2, 32, 32)}
+
+
+def _places(level: paddle.Tensor) -> paddle.Tensor:
+    """[N, 2, rows, columns]: x and y from -1 to 1."""
+    blank = paddle.zeros_like(level[:, :1])
+    spans = [n * 2 / n.max().clip(min=1.0) - 1 for n in detection.cell_numbers(level)]
+    return paddle.concat([blank + span.astype(level.dtype) for span in spans], axis=1)
+
+
+def _on_grid(x: paddle.Tensor, side: int) -> paddle.Tensor:
+    return functional.interpolate(x, size=[side, side], mode="bilinear")
+
+
+class _MaskFeatures(nn.Layer):
+    """Merges four levels at stride 4."""
+
+    def __init__(self, widths: _Widths) -> None:
+        super().__init__()
+        self.levels = nn.LayerList()
+        for number in range(4):
+            inputs = [widths.pyramid + 2 * (number == 3)] + [widths.branch] * (number - 1)
+            self.levels.append(
+                nn.LayerList([GroupNormConv(n, widths.branch, bias=False) for n in inputs])
+            )
+        self.output = GroupNormConv(widths.branch, widths.kernel, 1, bias=False)
+
+    def forward(self, levels: Maps) -> paddle.Tensor:
+        halfway = []
+        for number in range(1, 4):
+            x = levels[number]
+            if number == 3:
+                x = paddle.concat([x, _places(x)], axis=1)
+            for step, conv in enumerate(self.levels[number]):
+                x = conv(resized_to(x, levels[number - step]) if step else x)
+            halfway.append(x)
+        finest = self.levels[0][0](levels[0])
+        return self.output(finest + resized_to(halfway[0] + halfway[1] + halfway[2], finest))
+
+
+class _SOLOHead(nn.Layer):
+    """Gives [N, cells, classes] logits, [N, cells, width] kernels, and the mask features."""
+
+    def __init__(self, widths: _Widths, grids: Sequence[int], num_classes: int) -> None:
+        super().__init__()
+        self.grids = list(grids)
+
+        def tower(in_channels: int) -> nn.Layer:
+            inputs = [in_channels] + [widths.tower] * (widths.tower_convs - 1)
+            return nn.Sequential(*(GroupNormConv(n, widths.tower, bias=False) for n in inputs))
+
+        self.class_tower, self.kernel_tower = tower(widths.pyramid), tower(widths.pyramid + 2)
+        self.classes = detection.output_conv(widths.tower, num_classes, 3, detection.RARE)
+        self.kernels = detection.output_conv(widths.tower, widths.kernel, 3)
+        self.features = _MaskFeatures(widths)
+
+    def forward(self, levels: Maps) -> Maps:
+        sources = [resized_to(levels[0], levels[1]), *levels[1:4], resized_to(levels[4], levels[3])]
+        logits, kernels = [], []
+        for number, source in enumerate(sources):
+            cells, places = (_on_grid(x, self.grids[number]) for x in (source, _places(source)))
+            logits.append(self.classes(self.class_tower(cells)))
+            kernels.append(self.kernels(self.kernel_tower(paddle.concat([cells, places], axis=1))))
+        return [detection.by_cell(logits), detection.by_cell(kernels), self.features(levels)]
+
+
+class SOLOv2(BaseDetector):
+    """Instance segmentation without boxes; a result's box is its mask's extent.
+
+    The 'standard' `preset` is that of PaddleDetection's checkpoint, and 'light' suits a CPU.
+    Each of five levels has a grid of `num_grids` cells a side, for objects whose size (the root of
+    the box's area, in input pixels) is in its one of `scale_ranges`.
+    """
+
+    weights: ClassVar = {
+        **IMAGENET_WEIGHTS,
+        "COCO for ResNet50": coco_weights("solov2_r50_fpn_3x_coco"),
+    }
+    strides, has_masks = FIVE_STRIDES, True
+
+    def __init__(
+        self,
+        num_classes: int = 80,
+        backbone: str = "ResNet50",
+        *,
+        preset: str = "standard",
+        num_grids: Sequence[int] = [40, 36, 24, 16, 12],
+        scale_ranges: Sequence[Sequence[float]] = [
+            [1, 96],
+            [48, 192],
+            [96, 384],
+            [192, 768],
+            [384, 2048],
+        ],
+        nms_score_threshold: float = 0.1,
+        nms_topk: int = 500,
+        nms_keep_topk: int = 100,
+        nms_sigma: float = 0.5,
+        input_channel: int = 3,
+    ) -> None:
+        sigma = checks.number("nms_sigma", nms_sigma, 1e-6)
+        nms = Suppression.checked(
+            "matrix", nms_score_threshold, nms_topk, nms_keep_topk, 0.5, sigma
+        )
+        super().__init__(num_classes, backbone, nms, input_channel)
+        self._widths = _PRESETS[checks.one_of("preset", preset, _PRESETS)]
+        try:
+            self._grids = [checks.whole_number("num_grids", side) for side in num_grids]
+            ranges = np.array(scale_ranges, float).reshape(len(self.strides), 2)
+            is_valid = len(self._grids) == len(ranges) and (ranges[1:, 0] <= ranges[:-1, 1]).all()
+        except (TypeError, ValueError):
+            is_valid = False
+        if not is_valid or not (ranges[:, 0] < ranges[:, 1]).all():
+            raise UsageError(
+                "SOLOv2 takes five whole num_grids, and five scale_ranges as [least, most] with no "
+                "gap between them."
+            )
+        self._ranges = ranges.tolist()
+        share = min(1.0, self._ranges[0][1] / _STANDARD_FINEST_RANGE) ** 2
+        self.card.decoding = "dynamic_masks"
+        self.card.postprocess.update(
+            grids=self._grids, least_areas=[int(a * share) for a in _LEAST_AREAS]
+        )
+
+    def build_net(self) -> nn.Layer:
+        backbone = build_backbone(self.backbone, self.card.input_channel)
+        neck = FivePyramid(backbone.channels, self._widths.pyramid)
+        head = _SOLOHead(self._widths, self._grids, self.num_classes)
+        return detection.DetectorNetwork(backbone, neck, head)
+
+    def head_names(self) -> list[str]:
+        return ["head.classes.weight", "head.classes.bias"]
+
+    def collate(self, samples: list[Sample], rng: np.random.Generator, settings: Any) -> Batch:
+        self.check_samples(samples)
+        images, targets = stack_images(samples), {}
+        wanted = np.zeros(
+            (len(samples), np.square(self._grids).sum(), self.num_classes), np.float32
+        )
+        for number, sample in enumerate(samples):
+            objects, size = sample.objects, self.grid_of(images).size
+            cells, owners, masks = grid_targets(objects, size, self._grids, self._ranges)
+            wanted[number, cells, objects.classes[owners]] = objects.shares[owners]
+            learned = rng.permutation(len(cells))[:_MOST_CELLS]
+            targets[f"cells_{number}"], targets[f"owners_{number}"] = (
+                cells[learned],
+                owners[learned],
+            )
+            targets[f"masks_{number}"] = masks
+        return Batch(images, samples, {**targets, "classes": wanted})
+
+    def loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
+        logits, kernels, features = (output.astype("float32") for output in outputs)
+        misses, total = [kernels[0, 0, 0] * features[0, 0, 0, 0] * 0], 0.0
+        for number, (own, shared) in enumerate(
+            zip(kernels.unbind(), features.unbind(), strict=True)
+        ):
+            cells, owners, masks = (
+                batch.targets[f"{k}_{number}"] for k in ("cells", "owners", "masks")
+            )
+            if not len(cells):
+                continue
+            with paddle.amp.auto_cast(enable=False):  # sums over a whole map overflow float16
+                found = functional.sigmoid(
+                    paddle.gather(own, paddle.to_tensor(cells)) @ shared.flatten(1)
+                )
+            wanted = masks[owners].reshape(len(cells), -1) / np.float32(255)
+            sizes = (found * found).sum(axis=1) + losses.tensor(
+                np.square(wanted).sum(axis=1) + _DICE_FLOOR
+            )
+            dice = 2 * (found * losses.tensor(wanted)).sum(axis=1) / sizes
+            weights = batch.samples[number].objects.shares[owners]
+            misses.append(((1 - dice) * losses.tensor(weights)).sum())
+            total += float(weights.sum())
+        classes = batch.targets["classes"]
+        return losses.with_total(
+            loss_cls=losses.focal_loss(logits, classes) / (float(classes.sum()) + 1),
+            loss_mask=paddle.add_n(misses) * (_MASK_WEIGHT / max(total, 1.0)),
+        )
+
+    def decode(self, outputs: Any) -> list[paddle.Tensor]:
+        return [functional.sigmoid(outputs[0]), outputs[1], outputs[2]]

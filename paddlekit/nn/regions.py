@@ -1,0 +1,94 @@
+"""Choosing and pooling boxes inside a graph, for one image.
+
+Paddle's own operators for this don't convert to ONNX, so these use only ones that do. No tensor
+here is ever empty, because the runtimes differ on those.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import paddle
+from paddle.vision.ops import roi_align
+
+_LARGEST_GROWTH = math.log(1000 / 16)
+_FIRST_POOLED_SIDE = 112  # a box below it is pooled from the finest level
+
+
+def constant(values: object, dtype: str = "float32") -> paddle.Tensor:
+    return paddle.assign(np.array(values, dtype))
+
+
+def _length(values: paddle.Tensor) -> paddle.Tensor:
+    return paddle.shape(values)[:1].astype("int64")
+
+
+def best(scores: paddle.Tensor, limit: int) -> paddle.Tensor:
+    """The positions of up to `limit` of the highest scores, best first."""
+    count = paddle.minimum(_length(scores), constant([limit], "int64"))
+    return paddle.topk(scores, count.item() if paddle.in_dynamic_mode() else count)[1]
+
+
+def passing(is_good: paddle.Tensor, at_least: int) -> paddle.Tensor:
+    """The positions of the good ones, and of the first `at_least` whether good or not."""
+    is_early = paddle.cumsum(paddle.ones_like(is_good, "float32"), 0) <= at_least
+    return paddle.nonzero(paddle.logical_or(is_good, is_early)).flatten()
+
+
+def moved_boxes(boxes: paddle.Tensor, deltas: paddle.Tensor) -> paddle.Tensor:
+    """The inverse of `region_targets.box_deltas`."""
+    (low, high), (shift, growth) = paddle.split(boxes, 2, axis=1), paddle.split(deltas, 2, axis=1)
+    centre = (low + high) * 0.5 + shift * (high - low)
+    half = paddle.exp(growth.clip(-10.0, _LARGEST_GROWTH)) * (high - low) * 0.5
+    return paddle.concat([centre - half, centre + half], axis=1)
+
+
+def clipped(boxes: paddle.Tensor, size: paddle.Tensor) -> paddle.Tensor:
+    """`size` is the image's [width, height]."""
+    return paddle.minimum(paddle.nn.functional.relu(boxes), paddle.concat([size, size]))
+
+
+def sides_of(boxes: paddle.Tensor) -> tuple[paddle.Tensor, paddle.Tensor]:
+    return boxes[:, 2] - boxes[:, 0], boxes[:, 3] - boxes[:, 1]
+
+
+def survivors(boxes: paddle.Tensor, iou_threshold: float, most: int) -> paddle.Tensor:
+    """Greedy NMS on up to `most` boxes that come best first. Gives positions, in that order."""
+    # Ranks stand in for the scores: they never tie, and each tells its box's position.
+    ranks = (most + 1) - paddle.cumsum(paddle.ones_like(boxes[:, 0]), 0)
+    kept = paddle._C_ops.multiclass_nms3(
+        boxes.unsqueeze(0),
+        ranks.reshape([1, 1, -1]),
+        None,
+        0.0,
+        most,
+        most,
+        iou_threshold,
+        True,
+        1.0,
+        -1,
+    )[0]
+    ranks = kept.reshape([-1, 6])[:, 1]
+    return (most - paddle.gather(ranks, best(ranks, most))).astype("int64")
+
+
+def pooled(
+    levels: Sequence[paddle.Tensor], strides: Sequence[int], boxes: paddle.Tensor, side: int
+) -> paddle.Tensor:
+    """[boxes, channels, side, side] by RoIAlign, each box from the level that suits its size."""
+    if len(levels) == 1:
+        return roi_align(levels[0], boxes, _length(boxes).astype("int32"), side, 1 / strides[0], 0)
+    width, height = sides_of(boxes)
+    bounds = constant([(_FIRST_POOLED_SIDE << n) ** 2 for n in range(len(levels) - 1)])
+    chosen = ((width * height).unsqueeze(1) >= bounds).astype("float32").sum(axis=1)
+    # Each level also pools a spare box, so that none is left with nothing.
+    padded = paddle.concat([boxes, constant([[0, 0, 1, 1]])])
+    parts, places, start = [], paddle.zeros_like(chosen), constant([0])
+    for number, level in enumerate(levels):
+        is_mine = ((chosen - number).abs() < 0.5).astype("float32")
+        rows = paddle.nonzero(paddle.concat([is_mine, constant([1])])).flatten()
+        mine, count = paddle.gather(padded, rows), _length(rows)
+        parts.append(roi_align(level, mine, count.astype("int32"), side, 1 / strides[number], 0))
+        places = places + is_mine * (paddle.cumsum(is_mine, 0) - 1 + start)
+        start = start + count.astype("float32")
+    return paddle.gather(paddle.concat(parts), places.astype("int64"))

@@ -1,0 +1,49 @@
+"""Rules that give another library's tensors our names, and those that Paddle's libraries share."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from paddlekit.weights.state import State
+
+Rules = Sequence[tuple[str, str | Callable[[re.Match[str]], str]]]
+
+
+def renamed(state: State, rules: Rules, unused: str) -> State:
+    """Each rule acts in turn. Tensors whose names match `unused` are left out."""
+    result = {}
+    for name, array in state.items():
+        if not re.match(unused, name):
+            for pattern, replacement in rules:
+                name = re.sub(pattern, replacement, name)
+            result[name] = array
+    return result
+
+
+def from_zero(template: str) -> Callable[[re.Match[str]], str]:
+    """Fills `template` with a match's numbers, each less by one."""
+    return lambda match: template.format(*(int(number) - 1 for number in match.groups()))
+
+
+_EXCHANGE = r"^backbone\.st\d\.stage_st(\d)_(\d)\."
+_OUR_EXCHANGE = "backbone.stages.{}.exchanges.{}."
+HRNET: Rules = (
+    (r"^backbone\.conv_layer1_(\d)\.", from_zero("backbone.stem.{}.")),
+    (r"^backbone\.la1\.\w+_layer2_(\d)\.conv_down\.", from_zero("backbone.stages.0.{}.shortcut.")),
+    (r"^backbone\.la1\.\w+_layer2_(\d)\.conv(\d)\.", from_zero("backbone.stages.0.{}.convs.{}.")),
+    (
+        r"^backbone\.tr(\d)\.transition_tr\d_layer_(\d)\.",
+        lambda m: f"backbone.stages.{m[1]}.entries.{int(m[2]) - 1}.",
+    ),
+    (
+        _EXCHANGE + r"branches_func\.\w+_branch_layer_(\d)_(\d)\.conv(\d)\.",
+        from_zero(_OUR_EXCHANGE + "branches.{}.{}.convs.{}."),
+    ),
+    (
+        _EXCHANGE + r"fuse_func\.\w+_layer_(\d)_(\d)_(\d)\.",
+        from_zero(_OUR_EXCHANGE + "links.{}_from_{}.{}."),
+    ),
+    (
+        _EXCHANGE + r"fuse_func\.\w+_layer_(\d)_(\d)\.",
+        from_zero(_OUR_EXCHANGE + "links.{}_from_{}."),
+    ),
+)
