@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from paddlekit.version import __version__
 
 if TYPE_CHECKING:
-    from paddlekit import cls, converter, datasets, deploy, det, errors, transforms, utils
+    from paddlekit import cls, converter, datasets, deploy, det, errors, seg, transforms, utils
     from paddlekit.engine.hooks import Hook
     from paddlekit.loading import load_model
     from paddlekit.models.base import BaseAPI
@@ -27,6 +27,7 @@ __all__ = [
     "errors",
     "load_model",
     "log_level",
+    "seg",
     "train",
     "transforms",
     "utils",

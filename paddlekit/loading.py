@@ -8,10 +8,10 @@ from paddlekit.core.card import ModelCard
 from paddlekit.core.folder import open_model_folder
 from paddlekit.deploy.runners import RunnerOptions, open_runner
 from paddlekit.errors import UsageError
-from paddlekit.inference.methods import Classifies, Detects, Exports, Predicts
+from paddlekit.inference.methods import Classifies, Detects, Exports, Predicts, Segments
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.tasks import task_for
-from paddlekit.transforms.detection import with_fixed_shape
+from paddlekit.transforms.registry import with_fixed_shape
 from paddlekit.utils import checks
 from paddlekit.utils.atomic import PathLike
 
@@ -63,14 +63,22 @@ class ExportedDetector(ExportedModel, Detects):
     pass
 
 
-_EXPORTED = {"classifier": ExportedClassifier, "detector": ExportedDetector}
+class ExportedSegmenter(ExportedModel, Segments):
+    pass
+
+
+_EXPORTED = {
+    "classifier": ExportedClassifier,
+    "detector": ExportedDetector,
+    "segmenter": ExportedSegmenter,
+}
 
 
 def load_model(model_dir: PathLike, fixed_input_shape: Sequence[int] | None = None) -> Any:
     """Open any model folder. A checkpoint gives a model that can be trained further.
 
     `fixed_input_shape`, as [width, height], is the only size that its exports will then take.
-    A detector's transforms are changed to give that size.
+    A detector's or segmenter's transforms are changed to give that size.
     """
     folder, card = open_model_folder(model_dir)
     task_for(card)
@@ -80,8 +88,10 @@ def load_model(model_dir: PathLike, fixed_input_shape: Sequence[int] | None = No
                 f"fixed_input_shape must be [width, height], not {fixed_input_shape!r}."
             )
         card.fixed_input_shape = [checks.whole_number("A side", side) for side in fixed_input_shape]
-        if card.model_type == "detector" and card.transforms:
-            card.transforms = with_fixed_shape(card.transforms, card.fixed_input_shape)
+        if card.model_type != "classifier" and card.transforms:
+            card.transforms = with_fixed_shape(
+                card.model_type, card.transforms, card.fixed_input_shape
+            )
     if card.kind == "checkpoint":
         from paddlekit.models.zoo import load_checkpoint
 

@@ -5,7 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from paddlekit.datasets.generated import generate_instances, generate_scenes, generate_shapes
+from paddlekit.datasets.generated import (
+    generate_instances,
+    generate_label_maps,
+    generate_scenes,
+    generate_shapes,
+)
 from paddlekit.utils import logging
 
 # Test processes run side by side, and spinning OpenMP threads would starve each other.
@@ -59,3 +64,9 @@ def scenes(tmp_path_factory):
 def instances(tmp_path_factory):
     """The same scenes, as COCO with masks."""
     return generate_instances(tmp_path_factory.mktemp("instances"), train=8, val=5, side=64)
+
+
+@pytest.fixture(scope="session")
+def label_maps(tmp_path_factory):
+    """The same scenes, each with a mask of four classes."""
+    return generate_label_maps(tmp_path_factory.mktemp("label_maps"), train=8, val=5, side=64)

@@ -70,6 +70,21 @@ def calibrate(network, run):
         layer._momentum, layer._use_global_stats, layer.training = 0.9, None, False
 
 
+def roughen(network):
+    """Random weights fit for comparing two implementations.
+
+    Vectors get noise, or else swapping two would not show. BatchNorm's shifts are raised, as a deep
+    random network that is centred on its ReLUs' kinks multiplies rounding errors by thousands.
+    """
+    rng, kinds = np.random.default_rng(0), (nn.BatchNorm, nn.BatchNorm2D)
+    shifts = {id(layer.bias) for layer in network.sublayers() if isinstance(layer, kinds)}
+    for key, parameter in network.named_parameters():
+        if parameter.ndim == 1 or "offset" in key:
+            spread = 0.1 if parameter.ndim == 1 else 0.003
+            noise = rng.normal(1.0 * (id(parameter) in shifts), spread, parameter.shape)
+            parameter.set_value(parameter.numpy() + noise.astype("float32"))
+
+
 def assert_same_objects(found, expected):
     """Near-equal scores may swap places, so each object is looked for among all."""
     assert len(found) == len(expected)
@@ -100,5 +115,11 @@ def lively(name, root, **changes):
     model.net.eval()
     model.test_transforms = T.Compose([T.ResizeByLong(131), T.Normalize()])
     images = [model.test_transforms(path)[0] for path in sorted((root / "JPEGImages").iterdir())]
-    calibrate(model.net, lambda: model.decode(model.net(paddle.to_tensor(np.stack(images)))))
+
+    def run():
+        size, *maps = model.net(paddle.to_tensor(np.stack(images)))
+        if model.card.has_regions:  # whose heads may hold BatchNorm, and take one image
+            model.decode([size, *(level[:1] for level in maps)])
+
+    calibrate(model.net, run)
     return model

@@ -7,7 +7,7 @@ import sys
 from unittest.mock import MagicMock
 
 import numpy as np
-from det_support import calibrate, paddle
+from det_support import calibrate, paddle, roughen
 
 for absent in ("pkg_resources", "pycocotools", "shapely", "terminaltables"):
     for part in ("", ".mask", ".coco", ".cocoeval", ".geometry"):
@@ -185,11 +185,7 @@ def record(name):
     parts, run = OTHERS[name]() if name in OTHERS else one_stage(name)
     network = paddle.nn.LayerDict(parts)
     network.eval()
-    rng = np.random.default_rng(0)
-    for key, parameter in network.named_parameters():
-        if parameter.ndim == 1 or "offset" in key:  # else swapping two of them would not show
-            noise = rng.normal(0, 0.1 if parameter.ndim == 1 else 0.01, parameter.shape)
-            parameter.set_value(parameter.numpy() + noise.astype("float32"))
+    roughen(network)
     images = paddle.to_tensor(np.load("images.npy"))
     calibrate(network, lambda: run(images))
     with paddle.no_grad():

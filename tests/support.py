@@ -139,3 +139,19 @@ def plant_change(network):
     """A fault that a comparison must notice."""
     norm = [layer for layer in network.sublayers() if isinstance(layer, nn.BatchNorm2D)][3]
     norm.bias.set_value(norm.bias.numpy()[::-1].copy())
+
+
+class KeepWeights(Recorder):
+    every_rank = True
+
+    def after_train(self, trainer):
+        parameters = [
+            p.numpy().ravel() for p in trainer.model.net.parameters() if not p.stop_gradient
+        ]
+        np.save(f"rank_{trainer.rank}.npy", np.concatenate(parameters))
+
+
+def assert_finite(recorder, model, steps):
+    assert len(recorder.steps) == steps
+    assert all(np.isfinite(list(values.values())).all() for values in recorder.steps)
+    assert all(np.isfinite(array).all() for array in weights(model).values())

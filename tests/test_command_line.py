@@ -99,7 +99,14 @@ def test_help_loads_nothing_heavy():
     assert not {"paddle", "cv2", "numpy", "onnxruntime"} & set(run_script(code).split())
 
 
-@pytest.mark.parametrize(("task", "metric"), [("cls", "acc1"), ("det", "bbox_mmap")])
+@pytest.mark.parametrize(
+    ("task", "metric"),
+    [
+        ("cls", "acc1"),
+        ("seg", "miou"),
+        *(pytest.param(task, "bbox_mmap", marks=pytest.mark.slow) for task in ("det", "ins")),
+    ],
+)
 def test_demo_needs_no_network(task, metric):
     done = subprocess.run(
         [sys.executable, "-m", "paddlekit", "demo", "--task", task, "--json"],
@@ -118,10 +125,10 @@ def test_demo_needs_no_network(task, metric):
         "own_network.py",
         *(
             pytest.param(name, marks=pytest.mark.slow)
-            for name in ("classification.py", "detection.py")
+            for name in ("classification.py", "detection.py", "instances.py", "segmentation.py")
         ),
     ],
 )
 def test_tutorials(name):
     output = run_script((TESTS.parent / "tutorials" / name).read_text())
-    assert "'category': 'triangle'" in output
+    assert "'triangle'" in output

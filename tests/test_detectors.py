@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from det_support import SMALL, assert_same_objects, fit_detector, lively, scene_set, small
-from support import Recorder, StopAt, distance, paddle, weights
+from support import KeepWeights, Recorder, StopAt, assert_finite, distance, paddle, weights
 
 import paddlekit as pdx
 from paddlekit.core.sample import Instances, Sample
@@ -24,12 +24,6 @@ def scenes(request, scenes, instances):
     """With masks, for a family that learns them."""
     name = getattr(request.node, "callspec", None) and request.node.callspec.params.get("name")
     return instances if name in FAMILIES and getattr(pdx.det, name).has_masks else scenes
-
-
-def assert_finite(recorder, model, steps):
-    assert len(recorder.steps) == steps
-    assert all(np.isfinite(list(values.values())).all() for values in recorder.steps)
-    assert all(np.isfinite(array).all() for array in weights(model).values())
 
 
 def test_every_family_has_a_small_form():
@@ -65,16 +59,6 @@ def test_drop_block_compiles_and_acts_only_in_training():
     dropped = Program(Decoded(DropBlock()), True, spec)(ones).numpy()
     assert 0.05 < (dropped == 0).mean() < 0.15 and dropped.mean() == pytest.approx(1, abs=1e-3)
     assert (Program(Decoded(DropBlock()), False)(ones).numpy() == 1).all()
-
-
-class KeepWeights(Recorder):
-    every_rank = True
-
-    def after_train(self, trainer):
-        parameters = [
-            p.numpy().ravel() for p in trainer.model.net.parameters() if not p.stop_gradient
-        ]
-        np.save(f"rank_{trainer.rank}.npy", np.concatenate(parameters))
 
 
 @pytest.mark.parametrize("name", FAMILIES)

@@ -10,8 +10,7 @@ from support import Tiny, distance, fit, paddle, snapshot
 
 import paddlekit as pdx
 from paddlekit.errors import ModelError, UsageError
-from paddlekit.utils import atomic
-from paddlekit.weights import pickles
+from paddlekit.utils import atomic, pickles
 from paddlekit.weights.state import read_state
 
 

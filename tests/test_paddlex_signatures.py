@@ -14,6 +14,13 @@ COMPLETE = ("cls.transforms.", "datasets.ImageNet", "deploy.", "converter.", "lo
 COMPLETE += ("det.transforms.", "datasets.VOCDetection", "datasets.CocoDetection", "det.visualize")
 COMPLETE += ("det.draw_pr_curve", "det.coco_error_analysis", "det.paste_objects")
 COMPLETE += ("det.FasterRCNN.train", "det.MaskRCNN.train")
+COMPLETE += (
+    "seg.transforms.",
+    "seg.visualize",
+    "datasets.Seg",
+    "datasets.ChangeDet",
+    "datasets.analysis",
+)
 
 
 def evaluated(source):

@@ -8,6 +8,7 @@ import click
 from paddlekit.cli.options import (
     COUNT,
     PATH,
+    TASKS,
     Report,
     devices_option,
     numbers,
@@ -19,7 +20,7 @@ from paddlekit.errors import DataError
 
 
 @click.command()
-@click.option("--task", type=click.Choice(["cls", "det", "ins"]), default="cls", show_default=True)
+@click.option("--task", type=click.Choice(TASKS), default="cls", show_default=True)
 @click.option("--save-dir", type=PATH, default="paddlekit_demo", show_default=True)
 @reports
 def demo(task: str, save_dir: Path) -> Report:
@@ -53,11 +54,12 @@ def evaluate(
         save_details(details, save_dir)
     columns = [
         c
-        for c in ("labels", "ap", "segm_ap", "precision", "recall", "f1", "support")
+        for c in ("labels", "iou", "ap", "segm_ap", "precision", "recall", "f1", "support")
         if c in details
     ]
     rows = [list(row) for row in zip(*(details[column] for column in columns), strict=True)]
-    totals = {**metrics, **{key: details[key] for key in ["score_threshold"] if key in details}}
+    totals = {key: value for key, value in metrics.items() if not isinstance(value, list)}
+    totals.update({key: details[key] for key in ["score_threshold"] if key in details})
     return Report(metrics, [*table([["class", *columns[1:]], *rows]), "", *summary(totals).lines])
 
 
@@ -70,8 +72,8 @@ def evaluate(
     type=click.FloatRange(0, 1),
     help="Leave out lower scores. By default --json has all, and the rest uses the best F1's.",
 )
-@click.option("--tile", type=click.IntRange(32), help="Detect in overlapping tiles of this side.")
-@click.option("--save-dir", type=PATH, help="Write pictures and predictions.json here.")
+@click.option("--tile", type=click.IntRange(32), help="Predict in overlapping tiles of this side.")
+@click.option("--save-dir", type=PATH, help="Write pictures, label maps and predictions.json.")
 @devices_option
 @reports
 def predict(
@@ -91,7 +93,9 @@ def predict(
     if save_dir:
         atomic.check_folder_path(save_dir)
     paths, records = prediction.list_images(sources), []
-    loaded, options = load_model(model), prediction.Options(topk, score_threshold or 0, tile)
+    loaded = load_model(model)
+    tile = tile or loaded.card.recipe.get("tile")
+    options = prediction.Options(topk, score_threshold or 0, tile, save_dir)
     if score_threshold is not None:
         loaded.card.score_threshold = score_threshold
     with logging.progress_bar(len(paths), "Predicting") as bar:
@@ -99,12 +103,13 @@ def predict(
             records.append(record)
             bar.update()
     if save_dir:
-        prediction.save_results(records, loaded.pipeline().task, save_dir)
+        prediction.save_records(records, save_dir)
     rows = [
-        [record["image"], found["category"], found["score"], *map(round, found.get("bbox", ()))]
+        [record["image"], found["category"], found.get("score", found.get("share"))]
+        + [round(side) for side in found.get("bbox", ())]
         for record in records
         for found in record.get("predictions", ())
-        if found["score"] >= (loaded.card.score_threshold or 0)
+        if found.get("score", 1) >= (loaded.card.score_threshold or 0)
     ]
     errors = [record["error"] for record in records if "error" in record]
     failure = DataError(f"{len(errors)} of {len(paths)} images failed. {' '.join(errors[:5])}")

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import click
 
 PATH = click.Path(path_type=Path)
+TASKS = ("cls", "det", "ins", "seg")
 COUNT = click.IntRange(min=1)
 
 

@@ -6,11 +6,20 @@ from typing import Any
 
 import click
 
-from paddlekit.cli.options import COUNT, PATH, Report, devices_option, numbers, reports, summary
+from paddlekit.cli.options import (
+    COUNT,
+    PATH,
+    TASKS,
+    Report,
+    devices_option,
+    numbers,
+    reports,
+    summary,
+)
 
 # Each is the argument of `train()` with the same name. Left out, the recipe decides.
 _SETTINGS: dict[str, tuple[Any, str]] = {
-    "pretrain-weights": (str, "IMAGENET, COCO, a weights file, a checkpoint folder, or none."),
+    "pretrain-weights": (str, "IMAGENET, COCO, CITYSCAPES, a file, a checkpoint folder, or none."),
     "optimizer": (str, "momentum, sgd, adam, adamw or rmsprop."),
     "learning-rate": (float, "The peak rate."),
     "lr-schedule": (str, "piecewise, cosine, polynomial, exponential or constant."),
@@ -65,14 +74,14 @@ def _settings_options(command: Callable[..., Any]) -> Callable[..., Any]:
 @click.command()
 @click.argument("data", type=PATH)
 @click.option("--model", help="A name from `paddlekit models`, or PicoDet-S, -M or -L.")
-@click.option(
-    "--task", type=click.Choice(["cls", "det", "ins"]), help="By default, what DATA is for."
-)
-@click.option("--backbone", help="For a detector, such as ResNet50.")
+@click.option("--task", type=click.Choice(TASKS), help="By default, what DATA is for.")
+@click.option("--backbone", help="For a detector or segmenter, such as ResNet50.")
 @click.option("--epochs", type=COUNT, help="Passes over the data.")
 @click.option(
-    "--image-size", type=COUNT, help="In pixels: a square's side, or for boxes the long side."
+    "--image-size", type=COUNT, help="In pixels: a crop's side, or for boxes the long side."
 )
+@click.option("--tile", type=COUNT, help="For a segmenter: cut images to this side, unscaled.")
+@click.option("--upright/--no-upright", default=None, help="Turn images by their EXIF tags. [on]")
 @click.option("--batch-size", type=COUNT, help="The total over all devices.")
 @devices_option
 @click.option("--seed", type=int, help="Decides the split, the order and all else random. [0]")

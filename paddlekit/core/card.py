@@ -6,6 +6,8 @@ from typing import Any
 
 import yaml
 
+from paddlekit.core.images import BAND_ORDERS
+from paddlekit.core.pixels import Pixels
 from paddlekit.errors import DataError, ModelError
 from paddlekit.utils.plain import to_plain
 from paddlekit.utils.text import read_text
@@ -33,6 +35,10 @@ class ModelCard:
     eval_metrics: dict[str, float] = field(default_factory=dict)
     fixed_input_shape: list[int] | None = None
     input_channel: int = 3
+    pixel_type: str | None = None
+    pixel_range: list[float] | None = None
+    band_order: str = "usual"
+    upright: bool = True  # whether images are turned by their EXIF tag
     variant: dict[str, Any] = field(default_factory=dict)
     postprocess: dict[str, Any] = field(default_factory=dict)
     decoding: str | None = None  # for a detector whose outputs are not a box for each cell
@@ -52,6 +58,15 @@ class ModelCard:
     @property
     def class_names(self) -> list[str]:
         return self.labels or [str(index) for index in range(self.num_classes)]
+
+    @property
+    def pixels(self) -> Pixels | None:
+        is_known = self.pixel_type and self.pixel_range
+        return Pixels(self.pixel_type, *self.pixel_range) if is_known else None  # type: ignore[arg-type,misc]
+
+    @pixels.setter
+    def pixels(self, pixels: Pixels) -> None:
+        self.pixel_type, self.pixel_range = pixels.type, [pixels.low, pixels.high]
 
     @property
     def has_regions(self) -> bool:
@@ -97,6 +112,10 @@ class ModelCard:
                     "num_classes": self.num_classes,
                     "labels": self.labels,
                     "input_channel": self.input_channel,
+                    "pixel_type": self.pixel_type,
+                    "pixel_range": self.pixel_range,
+                    "band_order": self.band_order,
+                    "upright": self.upright,
                     "fixed_input_shape": self.fixed_input_shape,
                     "eval_metrics": self.eval_metrics,
                 },
@@ -130,6 +149,8 @@ class ModelCard:
             )
         attributes = _entry(data, "_Attributes", dict)
         init_params = _entry(data, "_init_params", dict, {})
+        channels = _entry(attributes, "input_channel", int, None)
+        channels = channels or _entry(init_params, "input_channel", int, 3)
         card = cls(
             model=_entry(data, "Model", str),
             model_type=_entry(attributes, "model_type", str),
@@ -142,9 +163,14 @@ class ModelCard:
             completed_epochs=_entry(data, "completed_epochs", int, 0),
             eval_metrics=_entry(attributes, "eval_metrics", dict, {}),
             fixed_input_shape=_entry(attributes, "fixed_input_shape", list, None),
-            input_channel=_entry(
-                attributes, "input_channel", int, _entry(init_params, "input_channel", int, 3)
+            input_channel=channels,
+            pixel_type=_entry(attributes, "pixel_type", str, None),
+            pixel_range=_entry(attributes, "pixel_range", list, None),
+            # Files without this key come from when OpenCV read all TIFFs.
+            band_order=_entry(
+                attributes, "band_order", str, "opencv" if channels == 4 else "usual"
             ),
+            upright=_entry(attributes, "upright", bool, True),
             variant=_entry(data, "variant", dict, {}),
             postprocess=_entry(data, "postprocess", dict, {}),
             decoding=_entry(data, "decoding", str, None),
@@ -167,6 +193,11 @@ class ModelCard:
                 raise ValueError("labels must be text; put quotes around names like 1 or no")
             if len(self.labels) != self.num_classes:
                 raise ValueError(f"it has {len(self.labels)} labels for {self.num_classes} classes")
+        if self.band_order not in BAND_ORDERS:
+            raise ValueError(f"band_order must be one of {', '.join(BAND_ORDERS)}")
+        ends = self.pixel_range or [0, 0]
+        if len(ends) != 2 or not all(isinstance(end, int | float) for end in ends):
+            raise ValueError("pixel_range must be two numbers")
         if self.kind not in ("checkpoint", "paddle", "onnx"):
             raise ValueError(f"the export format {self.kind!r} is unknown")
         if self.kind != "checkpoint" and not is_file_name(_entry(self.export, "file", str)):

@@ -1,74 +1,96 @@
-"""The one decoder for training and prediction. Python opens the file and OpenCV gets bytes."""
+"""The one decoder for training and prediction. Python opens the file and the codec gets bytes."""
 
 import contextlib
 import os
 import warnings
-from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 from PIL import Image
 
+from paddlekit.core import rasters
+from paddlekit.core.files import find_files
+from paddlekit.core.rasters import MAX_PIXELS
 from paddlekit.errors import DataError, UsageError
-from paddlekit.utils import atomic, logging
+from paddlekit.utils import atomic
 
-ImageSource = str | os.PathLike[str] | bytes | bytearray | memoryview | np.ndarray
+_OneImage = str | os.PathLike[str] | bytes | bytearray | memoryview | np.ndarray
+ImageSource = _OneImage | tuple[_OneImage, ...]
+"""A tuple is several images of one place, whose channels are stacked."""
 
 # HEIC can't be decoded, but such a file should be named in an error and not passed over.
 _FORMATS = "jpg jpeg jpe jfif png bmp webp tif tiff pbm pgm ppm pnm jp2 gif avif heic heif"
 SUFFIXES = frozenset(f".{name}" for name in _FORMATS.split())
+RASTER_SUFFIXES = frozenset({".tif", ".tiff", ".npy"})
 MAX_FILE_BYTES = 2**31 - 1
-MAX_PIXELS = 2**30  # OpenCV checks this against the header, before it allocates
 
-_UPRIGHT_COLOUR = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
+# For each `band_order` in model.yml, the band counts at which a TIFF's first three are reversed.
+BAND_ORDERS = {"usual": (3,), "opencv": (3, 4), "file": ()}
+
+_COLOUR = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
+_JPEG = b"\xff\xd8"
 _ORIENTATION_TAG = 0x0112
+
+
+class Reading(NamedTuple):
+    """How to decode. With `channels` of None, photos give 3 and rasters all that they have."""
+
+    channels: int | None = 3
+    upright: bool = True
+    band_order: str = "usual"
 
 
 def source_name(source: ImageSource) -> str:
     if isinstance(source, str | os.PathLike):
         return os.fspath(source)
+    if isinstance(source, tuple):
+        return " with ".join(map(source_name, source))
     return "the image array" if isinstance(source, np.ndarray) else "the image bytes"
 
 
-def is_junk(path: Path) -> bool:
-    """Whether an operating system, an archiver or an editor left this behind."""
-    return path.name.startswith(".") or path.name in ("__MACOSX", "__pycache__", "@eaDir")
+def only_images(paths: list[Path]) -> list[Path]:
+    """Beside photos, .npy files are more likely some program's features than images."""
+    photos = [path for path in paths if path.suffix.lower() in SUFFIXES]
+    folders = {path.parent for path in photos}
+    arrays = [p for p in paths if p.suffix.lower() == ".npy" and p.parent not in folders]
+    return sorted([*photos, *arrays], key=Path.as_posix)
 
 
 def find_images(folder: Path) -> list[Path]:
-    return find_files(folder, SUFFIXES)
+    return only_images(find_files(folder, {*SUFFIXES, ".npy"}))
 
 
-def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    """All such files below `folder`, in the same order on every system. Links are followed once."""
-    found, seen = [], set()
-    for root, folders, files in os.walk(folder, followlinks=True):
-        real = Path(root).resolve()
-        folders[:] = [] if real in seen else sorted(f for f in folders if not is_junk(Path(f)))
-        if real not in seen:
-            paths = (Path(root, name) for name in files)
-            found += [p for p in paths if p.suffix.lower() in suffixes and not is_junk(p)]
-        seen.add(real)
-    return sorted(found, key=Path.as_posix)
+def read_image(source: ImageSource, reading: Reading | int = 3) -> np.ndarray:
+    """An HWC image at the depth it was stored in: BGR if of 3 channels, else in the file's order.
 
-
-def read_image(source: ImageSource, channels: int = 3) -> np.ndarray:
-    """An upright HWC image with `channels` channels (BGR if 3), at the depth it was stored in."""
+    A number stands for a Reading with so many channels.
+    """
+    reading = reading if isinstance(reading, Reading) else Reading(reading)
+    name = source_name(source)
+    if isinstance(source, tuple):
+        return _stacked(source, reading)
     if isinstance(source, np.ndarray):
-        image = _checked_array(source)
+        image, is_photo = _checked_array(source), True
     else:
-        image = _decode(source, _UPRIGHT_COLOUR if channels in (1, 3) else cv2.IMREAD_UNCHANGED)
+        image, is_photo = _decode(read_bytes(source), name, reading)
     if image.dtype not in (np.uint8, np.uint16):
         image = image.astype(np.float32, copy=False)
         if not np.isfinite(image).all():
-            raise DataError(f"{source_name(source)} holds NaN or infinite values. Replace them.")
-    return _with_channels(image, channels, source_name(source))
+            raise DataError(f"{name} holds NaN or infinite values. Replace them.")
+    image = image.reshape(*image.shape[:2], -1)
+    return _with_channels(image, reading.channels or image.shape[2], is_photo, name)
 
 
-def check_image(path: str) -> None:
-    """Raise DataError if `path` is missing or damaged. Several times faster than reading it."""
-    _decode(path, cv2.IMREAD_UNCHANGED, jpeg_flags=cv2.IMREAD_REDUCED_GRAYSCALE_8)
+def check_image(source: ImageSource, reading: Reading | int = 3) -> np.ndarray:
+    """Raise DataError if it can't be read so. Gives its pixels; of a JPEG, a quick few."""
+    channels = reading.channels if isinstance(reading, Reading) else reading
+    if isinstance(source, str | os.PathLike) and channels in (1, 3):
+        data = read_bytes(source)
+        if data.startswith(_JPEG):
+            return decode_photo(data, source_name(source), cv2.IMREAD_REDUCED_GRAYSCALE_8)
+    return read_image(source, reading)
 
 
 def size_and_orientation(path: Path) -> tuple[tuple[int, int], int]:
@@ -76,17 +98,45 @@ def size_and_orientation(path: Path) -> tuple[tuple[int, int], int]:
     orientation = 1
     with contextlib.suppress(Exception), warnings.catch_warnings():  # the decoder names any fault
         warnings.simplefilter("ignore")
+        if path.suffix.lower() in RASTER_SUFFIXES:
+            data = read_bytes(path)
+            raster = rasters.read_tiff(data, str(path)) if rasters.is_tiff(data) else None
+            if raster is not None:
+                upright = turned_upright(raster.pixels, raster.orientation)
+                return (upright.shape[1], upright.shape[0]), raster.orientation
         with Image.open(path) as header:
             if header.format != "PNG" or "exif" in header.info:  # else it would decode the file
                 orientation = header.getexif().get(_ORIENTATION_TAG, 1)
             if orientation == 1:
                 return header.size, 1
-    height, width = read_image(path).shape[:2]
-    return (width, height), orientation
+    height, width = read_image(path, Reading(None)).shape[:2]
+    return (width, height), orientation if orientation in range(1, 9) else 1
+
+
+def turned_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """What a viewer shows of stored pixels with this EXIF orientation."""
+    pixels = pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels
+    axes = [axis for axis, when in ((0, (3, 4, 7, 8)), (1, (2, 3, 6, 7))) if orientation in when]
+    return np.flip(pixels, tuple(axes))
 
 
 def write_image(path: Path, image: np.ndarray) -> None:
     atomic.write_file(path, cv2.imencode(path.suffix, image)[1].tobytes())
+
+
+def _stacked(sources: tuple[_OneImage, ...], reading: Reading) -> np.ndarray:
+    name, total = source_name(sources), reading.channels
+    if not sources or (total and total % len(sources)):
+        raise DataError(
+            f"{name} can't be stacked into {total} channels. Build the model with an "
+            "input_channel that counts the channels of all of them."
+        )
+    each = reading._replace(channels=total and total // len(sources))
+    images = [read_image(source, each) for source in sources]
+    if len({(image.shape, image.dtype) for image in images}) > 1:
+        found = " and ".join(f"{image.shape} {image.dtype}" for image in images)
+        raise DataError(f"{name} can't be stacked: they are {found}. Make them alike.")
+    return np.concatenate(images, axis=2)
 
 
 def _checked_array(image: np.ndarray) -> np.ndarray:
@@ -95,30 +145,49 @@ def _checked_array(image: np.ndarray) -> np.ndarray:
             f"An image array must hold numbers as (height, width, channels), not {image.dtype} "
             f"with shape {image.shape}. Pass an encoded file as bytes, and a batch as a list."
         )
-    if image.dtype.kind == "f" and 0 < image.max() <= 1:
-        logging.warning_once(
-            "An image array has no value over 1. Pixels are taken as 0 to 255 unless "
-            "Normalize's max_val says otherwise, so it may need multiplying by 255."
-        )
     return image
 
 
-def _with_channels(image: np.ndarray, channels: int, name: str) -> np.ndarray:
-    image = image.reshape(*image.shape[:2], -1)
+def _with_channels(image: np.ndarray, channels: int, is_photo: bool, name: str) -> np.ndarray:
+    """Only a photo's alpha or colour may be dropped, never a raster's band."""
     found = image.shape[2]
     if found == channels:
         return image
-    if channels == 3 and found in (1, 4):
+    if channels == 3 and (found == 1 or (found == 4 and is_photo)):
         return np.repeat(image, 3, axis=2) if found == 1 else image[..., :3]
-    if channels == 1 and found in (3, 4):
+    if channels == 1 and found in (3, 4) and is_photo:
         return cv2.cvtColor(np.ascontiguousarray(image[..., :3]), cv2.COLOR_BGR2GRAY)[..., None]
     raise DataError(
-        f"{name} has shape {image.shape}, but the model takes (height, width, {channels}). "
-        "Reorder its axes, or build the model with the matching input_channel."
+        f"{name} has {found} channels, as shape {image.shape}, but the model takes {channels}. "
+        f"Give (height, width, {channels}), or build the model with input_channel={found}."
     )
 
 
-def _read_bytes(source: ImageSource) -> bytes:
+def _decode(data: bytes, name: str, reading: Reading) -> tuple[np.ndarray, bool]:
+    """The pixels, and whether they are a photo's."""
+    if rasters.is_npy(data):
+        return rasters.read_npy(data, name, reading.channels).pixels, False
+    if rasters.is_tiff(data) and (raster := rasters.read_tiff(data, name)) is not None:
+        image = _from_tiff(raster, reading)
+        return image, image.shape[2] == 3
+    if reading.channels not in (None, 1, 3):
+        return decode_photo(data, name, cv2.IMREAD_UNCHANGED), True
+    turning = 0 if reading.upright else cv2.IMREAD_IGNORE_ORIENTATION
+    return decode_photo(data, name, _COLOUR | turning), True
+
+
+def _from_tiff(raster: rasters.Raster, reading: Reading) -> np.ndarray:
+    image = turned_upright(raster.pixels, raster.orientation if reading.upright else 1)
+    if raster.palette is not None and image.shape[2] == 1:
+        image = raster.palette[image[..., 0]]
+    if raster.has_alpha and reading.channels != image.shape[2]:
+        image = image[..., :-1]
+    if image.shape[2] in BAND_ORDERS[reading.band_order]:
+        return image[..., ::-1] if image.shape[2] == 3 else image[..., [2, 1, 0, 3]]
+    return image
+
+
+def read_bytes(source: ImageSource) -> bytes:
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source)
     if not isinstance(source, str | os.PathLike):
@@ -138,14 +207,12 @@ def _read_bytes(source: ImageSource) -> bytes:
         raise DataError(f"Can't read the image {path}: {reason}. Check the path.") from error
 
 
-def _decode(source: ImageSource, flags: int, jpeg_flags: int | None = None) -> np.ndarray:
-    data, name = _read_bytes(source), source_name(source)
+def decode_photo(data: bytes, name: str, flags: int) -> np.ndarray:
+    """OpenCV checks MAX_PIXELS against the header, before it allocates."""
     if not data:
         raise DataError(f"{name} is empty. Replace it or leave it out.")
-    if data.startswith(b"\xff\xd8"):
-        flags = flags if jpeg_flags is None else jpeg_flags
-        if _jpeg_is_cut_short(data):  # the codec would fill the rest with grey
-            raise DataError(f"{name} is a truncated JPEG. Replace it or leave it out.")
+    if data.startswith(_JPEG) and _jpeg_is_cut_short(data):  # the rest would be filled with grey
+        raise DataError(f"{name} is a truncated JPEG. Replace it or leave it out.")
     try:
         image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     except cv2.error as error:
@@ -153,7 +220,9 @@ def _decode(source: ImageSource, flags: int, jpeg_flags: int | None = None) -> n
             f"{name} is damaged, or over the limit of {MAX_PIXELS:,} pixels. Replace or shrink it."
         ) from error
     if image is None:
-        raise DataError(f"{name} is damaged or not an image that we read. Save it as JPEG or PNG.")
+        raise DataError(
+            f"{name} is damaged or not an image that we read. Save it as JPEG, PNG or TIFF."
+        )
     return image
 
 

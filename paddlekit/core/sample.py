@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from paddlekit.errors import DataError
+
 IGNORE_LABEL = 255
 
 
@@ -68,10 +70,17 @@ class Sample:
     instances: Instances | None = None
     label_map: np.ndarray | None = None
     from_source: np.ndarray = field(default_factory=lambda: np.eye(3))
+    source_label_map: np.ndarray | None = None  # what a segmenter is scored against
 
     @classmethod
     def of(cls, image: np.ndarray, name: str = "an array", **targets: Any) -> "Sample":
-        return cls(image, name, (image.shape[1], image.shape[0]), **targets)
+        size, label_map = (image.shape[1], image.shape[0]), targets.get("label_map")
+        if label_map is not None and label_map.shape != image.shape[:2]:
+            raise DataError(
+                f"{name} has shape {image.shape[:2]}, but its mask {label_map.shape}. "
+                "Give them one size."
+            )
+        return cls(image, name, size, source_label_map=label_map, **targets)
 
     @property
     def size(self) -> tuple[int, int]:

@@ -1,8 +1,20 @@
 """Datasets: one reader per format, and the loader that they share."""
 
+from paddlekit.datasets import analysis
+from paddlekit.datasets.analysis import Seg
 from paddlekit.datasets.base import Dataset
 from paddlekit.datasets.coco import CocoDetection
 from paddlekit.datasets.imagenet import ImageNet
+from paddlekit.datasets.segmentation import ChangeDetDataset, SegDataset
 from paddlekit.datasets.voc import VOCDetection
 
-__all__ = ["CocoDetection", "Dataset", "ImageNet", "VOCDetection"]
+__all__ = [
+    "ChangeDetDataset",
+    "CocoDetection",
+    "Dataset",
+    "ImageNet",
+    "Seg",
+    "SegDataset",
+    "VOCDetection",
+    "analysis",
+]

@@ -3,7 +3,7 @@
 import collections
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,6 +33,7 @@ class Annotation:
     objects: list[Object] = field(default_factory=list)
     image_id: int | str | None = None
     turned_by: int | None = None  # the EXIF orientation that the file's coordinates lack
+    as_stored: "Annotation | None" = None  # for transforms that ignore the image's EXIF tag
 
 
 class Repairs:
@@ -81,6 +82,23 @@ def annotate(
     With `last_pixel`, as in VOC, a box's far corner names the last pixel inside it.
     """
     size, orientation = size_and_orientation(image)
+    upright = _fitted(size, orientation, declared, objects, place, repairs, last_pixel, image_id)
+    if orientation < 5:
+        return upright
+    stored = _fitted(size[::-1], 1, declared, objects, place, Repairs(), last_pixel, image_id)
+    return replace(upright, as_stored=stored)
+
+
+def _fitted(
+    size: Size,
+    orientation: int,
+    declared: Size | None,
+    objects: Sequence[Object],
+    place: object,
+    repairs: Repairs,
+    last_pixel: bool,
+    image_id: int | str | None,
+) -> Annotation:
     is_turned = orientation in (5, 6, 7, 8) and declared == size[::-1] != size
     if is_turned:
         repairs.note("Turned boxes that were drawn without the image's EXIF rotation", place)

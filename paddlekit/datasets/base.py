@@ -1,12 +1,14 @@
 """What all datasets have in common."""
 
 import itertools
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from paddlekit.core.images import check_image
+from paddlekit.core.images import ImageSource, check_image, source_name
+from paddlekit.core.pixels import Pixels
 from paddlekit.core.sample import Sample
 from paddlekit.errors import DataError, UsageError
 from paddlekit.transforms.base import Chain, TrainingContext, global_rng
@@ -63,6 +65,13 @@ class Dataset:
         """This dataset with its class ids changed, by name, to positions in `labels`."""
         raise NotImplementedError
 
+    def matched_to(self, training: "Dataset") -> "Dataset":
+        """This dataset, with its annotations read as those of `training` are."""
+        return self.with_labels(training.labels)
+
+    def image(self, index: int) -> ImageSource:
+        return self.file_list[index][0]
+
     def check_trainable(self) -> None:
         """Raise DataError if training on it could teach nothing."""
 
@@ -107,24 +116,35 @@ class Dataset:
 
         return one_pass
 
-    def check_images(self) -> None:
-        """Name the missing and damaged images now, so that none stops a later epoch."""
+    def check_images(self, transforms: Chain | None = None) -> Pixels:
+        """Name the images that `transforms` can't take now, so that none stops a later epoch."""
+        chain = transforms or self.transforms
+        reading = chain.reading if chain.has_model else chain.reading._replace(channels=None)
 
-        def problem(entry: list[Any]) -> str | None:
+        def measure(image: ImageSource) -> Pixels | DataError:
             try:
-                check_image(entry[0])
+                return Pixels.of(check_image(image, reading))
             except DataError as error:
-                return str(error)
-            return None
+                return error
 
         entries = self.file_list if self.shuffle else self.file_list[: self.num_samples]
-        workers, problems = cpu.usable_cores(), []
-        with logging.progress_bar(len(entries), "Checking images") as bar:
-            for found in prefetch(problem, entries, workers, 16 * workers):
-                problems += [found] if found else []
+        images = list(dict.fromkeys(entry[0] for entry in entries))
+        workers, problems, measured = cpu.usable_cores(), [], {}
+        with logging.progress_bar(len(images), "Checking images") as bar:
+            results = prefetch(measure, images, workers, 16 * workers)
+            for image, found in zip(images, results, strict=True):
+                if isinstance(found, DataError):
+                    problems.append(str(found))
+                else:
+                    measured[source_name(image)] = found
                 bar.update()
         if problems:
             raise DataError(
-                f"{len(problems)} of {len(entries)} images can't be used. "
+                f"{len(problems)} of {len(images)} images can't be used. "
                 + checks.first_few(problems, 10, " ")
             )
+        commonest = statistics.mode(pixels.type for pixels in measured.values())
+        usual = Pixels.spanning(p for p in measured.values() if p.type == commonest)
+        for name, pixels in measured.items():
+            chain.check_pixels(chain.pixels or usual, pixels, name)
+        return usual

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from paddlekit.core.images import SUFFIXES, find_images, is_junk
+from paddlekit.core.files import is_junk
+from paddlekit.core.images import SUFFIXES, find_images
 from paddlekit.datasets.folder_data import FolderData, by_split, list_files, listed_labels
 from paddlekit.datasets.imagenet import read_list
 from paddlekit.datasets.lists import clean_label
@@ -83,8 +84,9 @@ def _images_by_class(folder: Path) -> dict[str, list[Path]]:
     names = {subfolder.name.lower() for subfolder in subfolders}
     if len(names & _OTHER_TASKS_FOLDERS) >= min(2, len(names)) > 0 or "jpegimages" in names:
         raise DataError(
-            f"{folder} looks like detection or segmentation data. For boxes, this version reads "
-            "Pascal VOC and COCO. For a classifier, give each class a folder of its images."
+            f"{folder} looks like detection or segmentation data, but has no Pascal VOC, "
+            "COCO or masks under the images' names. For a classifier, give each class a folder of "
+            "its images."
         )
     loose = [p.name for p in folder.iterdir() if p.suffix.lower() in SUFFIXES and not is_junk(p)]
     if loose and subfolders:

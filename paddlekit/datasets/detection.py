@@ -47,7 +47,8 @@ class DetectionDataset(Dataset):
             raise DataError(f"The labels repeat {checks.first_few(repeated)}. List each once.")
         for path, annotation in entries:
             check_classes(annotation.objects, labels, path)
-        file_list = [[str(path), annotation] for path, annotation in entries]
+        upright = getattr(transforms, "upright", True)
+        file_list = [[str(p), a if upright else a.as_stored or a] for p, a in entries]
         super().__init__(
             file_list, list(labels), transforms, num_workers, buffer_size, parallel_method, shuffle
         )

@@ -3,17 +3,14 @@
 import collections
 import dataclasses
 import functools
-import itertools
-import operator
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
-from paddlekit.core.images import SUFFIXES, find_files
+from paddlekit.core.files import find_files
+from paddlekit.core.images import SUFFIXES, only_images
 from paddlekit.datasets.annotations import check_classes
 from paddlekit.datasets.coco import is_coco, read_coco
 from paddlekit.datasets.folder_data import (
-    SPLIT_NAMES,
     Entry,
     FolderData,
     by_split,
@@ -21,12 +18,11 @@ from paddlekit.datasets.folder_data import (
     listed_labels,
 )
 from paddlekit.datasets.lists import clean_label, find_listed_file, read_pairs
+from paddlekit.datasets.pairing import Pairs, closest, shared_start, split_of, split_pairs
 from paddlekit.datasets.voc import read_annotations
 from paddlekit.errors import DataError
 from paddlekit.utils import checks, logging
 from paddlekit.utils.text import numbered_lines, read_json
-
-Pairs = list[tuple[Path, Path]]
 
 _COCO_DEPTH = 3
 _OTHER_COCO_FILES = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
@@ -41,14 +37,13 @@ def read_detection(root: Path) -> FolderData | None:
         return _from_voc(root, "VOC with PaddleX list files", pairs, by_stem=False)
     if any(re.search(r"\.\w+[\"']?\s+\d+$", line) for line in lines):
         return None  # the lists give class ids
-    files = find_files(root, {*SUFFIXES, ".xml", ".json"})
+    files = find_files(root, {*SUFFIXES, ".npy", ".xml", ".json"})
     images = collections.defaultdict(list)
-    for path in files:
-        if path.suffix.lower() in SUFFIXES:
-            images[clean_label(path.stem)].append(path)
+    for path in only_images(files):
+        images[clean_label(path.stem)].append(path)
     xml_files = [path for path in files if path.suffix.lower() == ".xml"]
     if any(clean_label(path.stem) in images for path in xml_files):
-        pairs = _voc_splits(root, lists, _pair_by_stem(root, xml_files, images))
+        pairs = split_pairs(root, "Main", lists, _pair_by_stem(root, xml_files, images))
         return _from_voc(root, "VOC", pairs, by_stem=True)
     json_files = [
         path
@@ -61,34 +56,6 @@ def read_detection(root: Path) -> FolderData | None:
     return _from_coco(root, json_files, images)
 
 
-def _split_in(words: Iterable[str]) -> str | None:
-    return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)
-
-
-def _split_of(root: Path, path: Path, with_name: bool = False) -> str | None:
-    """From folders such as `valid` or `train2017`, or names such as `instances_val.json`."""
-    *folders, name = (part.lower() for part in path.relative_to(root).parts)
-    words = re.findall(r"[a-z]+", name) if with_name else []
-    return _split_in([*words, *(folder.rstrip("0123456789_") for folder in reversed(folders))])
-
-
-def _shared_start(first: Iterable[str], second: Iterable[str]) -> int:
-    return sum(itertools.takewhile(bool, map(operator.eq, first, second)))
-
-
-def _closest(root: Path, source: Path, split: str | None, candidates: list[Path]) -> Path:
-    """Of images with one name, that in the same split and nearest to `source`."""
-
-    def closeness(image: Path) -> tuple[bool, int, bool]:
-        shared = _shared_start(source.parent.parts, image.parent.parts)
-        return _split_of(root, image) == split, shared, source.parent.name == image.parent.name
-
-    best, *others = sorted(candidates, key=closeness, reverse=True)
-    if others and closeness(others[0]) == closeness(best):
-        raise DataError(f"{source} could mean {best} or {others[0]}. Move one of them away.")
-    return best
-
-
 def _pair_by_stem(root: Path, xml_files: list[Path], images: dict[str, list[Path]]) -> Pairs:
     pairs, lone = [], []
     for xml in xml_files:
@@ -99,7 +66,7 @@ def _pair_by_stem(root: Path, xml_files: list[Path], images: dict[str, list[Path
             if not image.parent.name.lower().startswith("segmentation")
         ]
         if candidates:
-            pairs.append((_closest(root, xml, _split_of(root, xml), candidates), xml))
+            pairs.append((closest(root, xml, split_of(root, xml), candidates), xml))
         else:
             lone.append(xml)
     if lone:
@@ -116,28 +83,6 @@ def _pair_by_stem(root: Path, xml_files: list[Path], images: dict[str, list[Path
             "background, give it an XML file with no objects."
         )
     return pairs
-
-
-def _voc_splits(root: Path, lists: dict[str, Path], pairs: Pairs) -> dict[str, Pairs]:
-    """By the names in ImageSets/Main or in lists; else by folder; else all for training."""
-    if image_sets := sorted(root.glob("ImageSets/Main/*.txt")):
-        lists = by_split({path: path.stem.lower() for path in image_sets})
-        if "train" not in lists and (root / "ImageSets/Main/trainval.txt").is_file():
-            lists = {**lists, "train": root / "ImageSets/Main/trainval.txt"}
-            lists.pop("val", None)
-    splits = collections.defaultdict(list)
-    if not lists:
-        for image, xml in pairs:
-            splits[_split_of(root, xml) or _split_of(root, image) or "train"].append((image, xml))
-    by_name = {key: pair for pair in pairs for key in (pair[0].stem, pair[0].name)}
-    by_name.update({pair[0].relative_to(root).as_posix(): pair for pair in pairs})
-    for split, path in lists.items():
-        for number, line in numbered_lines(path):
-            name = line.replace("\\", "/")
-            if not (pair := by_name.get(name) or by_name.get(name.rpartition("/")[2])):
-                raise DataError(f"{path}, line {number}: {line!r:.200} has no image with XML.")
-            splits[split].append(pair)
-    return dict(splits)
 
 
 def _from_voc(root: Path, layout: str, pairs: dict[str, Pairs], by_stem: bool) -> FolderData:
@@ -164,12 +109,12 @@ def _locate(root: Path, source: Path, images: dict[str, list[Path]], written: st
 
     def shared_tail(image: Path) -> int:
         theirs = clean_label(image.as_posix()).split("/")
-        return _shared_start(parts[::-1], theirs[::-1])
+        return shared_start(parts[::-1], theirs[::-1])
 
     named = images.get(Path(parts[-1]).stem, [])
     if longest := max(map(shared_tail, named), default=0):
         candidates = [image for image in named if shared_tail(image) == longest]
-        return _closest(root, source, _split_of(root, source, with_name=True), candidates)
+        return closest(root, source, split_of(root, source, with_name=True), candidates)
     return find_listed_file(source.parent, written)
 
 
@@ -180,14 +125,14 @@ def _from_coco(root: Path, files: list[Path], images: dict[str, list[Path]]) -> 
             content = read_json(path)
         except DataError:
             is_annotation = "annotation" in path.relative_to(root).as_posix().lower()
-            if is_annotation or _split_of(root, path, with_name=True):
+            if is_annotation or split_of(root, path, with_name=True):
                 raise
             continue  # some other program's file
         if is_coco(content):
             contents[path] = content
     if not contents:
         return None
-    names = {path: _split_of(root, path, with_name=True) for path in contents}
+    names = {path: split_of(root, path, with_name=True) for path in contents}
     if "train" in names.values():  # splitting tools leave the whole set's file beside their own
         if unused := [path for path, name in names.items() if name is None]:
             logging.warning(f"Not using {checks.first_few(unused)}: not named after a split.")

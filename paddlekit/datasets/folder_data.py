@@ -11,6 +11,7 @@ from paddlekit.datasets.base import Dataset
 from paddlekit.datasets.detection import DetectionDataset
 from paddlekit.datasets.imagenet import ClassificationDataset
 from paddlekit.datasets.lists import clean_label, read_labels
+from paddlekit.datasets.segmentation import SegmentationDataset, first_path
 from paddlekit.errors import DataError
 from paddlekit.transforms.base import Chain
 
@@ -21,7 +22,7 @@ SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 
-Entry = tuple[Path, Any]  # an image, and its class id or Annotation
+Entry = tuple[Any, Any]  # an image or a pair, and its class id, Annotation or mask
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,12 +43,16 @@ class FolderData:
         transforms: Chain,
         shuffle: bool = False,
         split: str = "train",
+        tile: int | None = None,
     ) -> Dataset:
         if self.model_type == "detector":
             ids = self.category_ids.get(split) or self.category_ids.get("train")
             return DetectionDataset(
                 entries, self.labels, transforms, shuffle=shuffle, category_ids=ids
             )
+        if self.model_type == "segmenter":
+            whole = SegmentationDataset(entries, self.labels, transforms, shuffle=shuffle)
+            return whole if tile is None else whole.in_tiles(tile)
         return ClassificationDataset(entries, self.labels, transforms, shuffle=shuffle)
 
     def _strata(self) -> list[Hashable]:
@@ -55,7 +60,10 @@ class FolderData:
         targets = [target for _, target in self.splits["train"]]
         if self.model_type == "classifier":
             return targets
-        classes = [sorted({item.name for item in target.objects}) for target in targets]
+        classes = [
+            sorted({o.name for o in t.objects} if self.model_type == "detector" else set(t.ids))
+            for t in targets
+        ]
         counts = collections.Counter(name for names in classes for name in names)
         return [min(names, key=counts.__getitem__, default=None) for names in classes]
 
@@ -64,7 +72,8 @@ class FolderData:
         if "val" in self.splits or "train" not in self.splits:
             return self
 
-        def lot(path: Path) -> bytes:
+        def lot(image: Any) -> bytes:
+            path = first_path(image)
             # By name within the folder, so that the split survives a move to another machine.
             name = path.relative_to(self.root) if path.is_relative_to(self.root) else path
             text = f"{seed}/{clean_label(name.as_posix())}"

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from paddlekit.core import boxes as box_ops
+from paddlekit.core.images import turned_upright
 from paddlekit.core.runs import Patch, Runs, Size
 from paddlekit.datasets.annotations import Annotation, Object, Repairs
 from paddlekit.errors import DataError
@@ -39,8 +40,7 @@ def _runs(written: Any, size: Size) -> Runs:
 
 
 def _upright(runs: Runs, orientation: int) -> Runs:
-    mirrored = [axis for axis, when in ((1, (6, 7)), (0, (7, 8))) if orientation in when]
-    plane = np.flip(runs.patch().dense(runs.size).T, tuple(mirrored))
+    plane = turned_upright(runs.patch().dense(runs.size), orientation)
     return Runs.of_patch(Patch(0, 0, plane).trimmed(), runs.size[::-1])
 
 

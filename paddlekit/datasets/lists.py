@@ -44,28 +44,40 @@ def find_listed_file(root: Path, written: str) -> Path | None:
     return None
 
 
-def read_pairs(root: Path, file_list: Path) -> list[tuple[Path, Path]]:
-    """Lines of two paths, either of which may hold spaces: split where both files exist."""
-    pairs, missing = [], []
+def splits_into_files(root: Path, line: str, count: int) -> list[list[Path]]:
+    """Each way to read `line` as `count` existing files, whose names may hold spaces."""
+    if count == 1:
+        return [[path]] if (path := find_listed_file(root, line)) else []
+    return [
+        [first, *rest]
+        for gap in re.finditer(r"\s+", line[:_LONGEST_LINE])
+        if (first := find_listed_file(root, line[: gap.start()]))
+        for rest in splits_into_files(root, line[gap.end() :], count - 1)
+    ]
+
+
+def read_rows(root: Path, file_list: Path, count: int) -> list[list[Path]]:
+    """Lines of `count` paths: images, and then their annotation."""
+    rows, missing = [], []
+    wanted = f"{'an image and its' if count == 2 else 'two images and their'} annotation"
     for number, line in numbered_lines(file_list):
-        gaps = list(re.finditer(r"\s+", line[:_LONGEST_LINE]))
-        halves = (
-            (find_listed_file(root, line[: gap.start()]), find_listed_file(root, line[gap.end() :]))
-            for gap in gaps
-        )
-        found = [(image, other) for image, other in halves if image and other]
+        found = splits_into_files(root, line, count)
         if len(found) > 1:
             raise DataError(
-                f"{file_list}, line {number} can be split into two existing files in more than "
+                f"{file_list}, line {number} can be split into existing files in more than "
                 "one way. Rename them without spaces."
             )
-        pairs += found
+        rows += found
         missing += [] if found else [f"{line[:200]!r} (line {number})"]
     if missing:
         raise DataError(
-            f"Each line of {file_list} must name an image and its annotation in {root}. These "
+            f"Each line of {file_list} must name {wanted} in {root}. These "
             f"don't: {checks.first_few(missing)}. Restore the files or remove the lines."
         )
-    if not pairs:
-        raise DataError(f"{file_list} is empty. Write an image and its annotation on each line.")
-    return pairs
+    if not rows:
+        raise DataError(f"{file_list} is empty. Write {wanted} on each line.")
+    return rows
+
+
+def read_pairs(root: Path, file_list: Path) -> list[tuple[Path, Path]]:
+    return [(image, annotation) for image, annotation in read_rows(root, file_list, 2)]

@@ -65,6 +65,10 @@ class Predictor:
         pad_size: int | Sequence[int] = [64, 64],
         batch_size: int = 8,
         transforms: Chain | None = None,
+        *,
+        score_map: bool = True,
     ) -> Any:
-        """For a detector: as `predict`, from each tile with its margin and the whole image."""
-        return predict_tiled(self._pipeline, image, tile_size, pad_size, batch_size, transforms)
+        """As `predict`, from each tile with its margin. `score_map` is for segmenters."""
+        compact = not score_map and self.model_type == "segmenter"
+        tiling = tile_size, pad_size, batch_size, transforms
+        return predict_tiled(self._pipeline, image, *tiling, compact=compact)

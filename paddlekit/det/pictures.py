@@ -1,8 +1,6 @@
 """PaddleX's functions that picture a detector's results."""
 
-import os
 import re
-import time
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,17 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.core.images import ImageSource, write_image
+from paddlekit.core.images import ImageSource
 from paddlekit.datasets.coco import is_coco
 from paddlekit.errors import DataError, UsageError
 from paddlekit.metrics.coco import AREAS, Results, Truth, error_curves, precision_curves
-from paddlekit.utils import atomic, checks, logging
+from paddlekit.utils import atomic, checks
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.text import read_json
 from paddlekit.viz.detections import draw_detections
 from paddlekit.viz.precision import draw_error_curves, draw_precision_curves
-
-_WRITABLE = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+from paddlekit.viz.predictions import save_picture
 
 
 def visualize(
@@ -42,11 +39,7 @@ def visualize(
     picture = draw_detections(image, result, checks.number("threshold", threshold), color)
     if save_dir is None:
         return picture
-    name = Path(image if isinstance(image, str | os.PathLike) else f"{time.time_ns()}.jpg")
-    ending = "" if name.suffix.lower() in _WRITABLE else ".jpg"
-    target = Path(save_dir, f"visualize_{name.name}{ending}")
-    write_image(target, picture)
-    logging.info(f"Drew {target}.")
+    save_picture(picture, image, save_dir)
     return None
 
 

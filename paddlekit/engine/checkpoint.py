@@ -9,7 +9,7 @@ from typing import Any
 from paddlekit.core import folder as files
 from paddlekit.core.card import ModelCard
 from paddlekit.errors import ModelError
-from paddlekit.weights import pickles
+from paddlekit.utils import pickles
 from paddlekit.weights.state import State, read_state
 
 

@@ -14,8 +14,7 @@ from paddle import distributed
 from paddlekit import errors
 from paddlekit.parallel.devices import launcher_world_size
 from paddlekit.parallel.watchdog import DEFAULT_TIMEOUT, STARTUP_SECONDS, Watchdog
-from paddlekit.utils import stack
-from paddlekit.weights import pickles
+from paddlekit.utils import pickles, stack
 
 Result = TypeVar("Result")
 

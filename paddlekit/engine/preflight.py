@@ -99,7 +99,12 @@ def warn_of_likely_mistakes(
     """Each of these trains without an error and gives a poor model."""
     if not train.shuffle:
         logging.warning("The training set is read in list order. Build it with shuffle=True.")
-    if weights and _normalisations(train) != [(list(weights.mean), list(weights.std))]:
+    is_deep = any((getattr(s, "white_level", 0) or 255) != 255 for s in train.transforms.transforms)
+    if (
+        weights
+        and not is_deep
+        and _normalisations(train) != [(list(weights.mean), list(weights.std))]
+    ):
         logging.warning(
             f"The pretrained weights expect Normalize(mean={list(weights.mean)}, "
             f"std={list(weights.std)}), which the training transforms don't have."

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import cv2
 import paddle
 
+from paddlekit.core.pixels import Pixels
 from paddlekit.datasets.base import Dataset
 from paddlekit.engine import freezing, preflight
 from paddlekit.engine.checkpoint import Checkpoint, Progress
@@ -90,7 +91,7 @@ def _check_datasets(
         return train_set, None
     check_dataset(val_set, model.card, "eval_dataset")
     model.arrange_transforms(val_set.transforms, "eval")
-    return train_set, task.prepared(val_set.with_labels(train_set.labels))
+    return train_set, task.prepared(val_set).matched_to(train_set)
 
 
 def find_checkpoint(request: Any, folder: RunFolder) -> Path | None:
@@ -148,14 +149,15 @@ def _prepare(
         source = None
     if settings.freeze_bn is None:  # statistics are worth keeping only if they were learned
         settings.freeze_bn = source is not None or model.has_weights
-    preflight.warn_of_likely_mistakes(train_set, val_set, settings, model.published_weights(source))
-    for dataset in (train_set, val_set):
-        if dataset is not None:
-            group.on_main(dataset.check_images)
+    is_fixed = not model.adapts_to_normalisation and model.card.input_channel == 3
+    published = model.published_weights(source) if is_fixed else None
+    preflight.warn_of_likely_mistakes(train_set, val_set, settings, published)
+    pixels = Pixels._make(group.on_main(lambda: list(_check_images(model, train_set, val_set))))
     if resumed:
         model.adopt(resumed)
     else:
         group.on_main(lambda: model.net_initialize(source, seed=settings.seed))
+        group.on_main(lambda: model.fit_inputs(train_set.transforms))
         if group.world_size > 1:
             variant, state = group.on_main(lambda: (model.card.variant, state_of(model.net)))
             model.set_variant(variant)
@@ -164,11 +166,21 @@ def _prepare(
     if model.card.dataset_labels not in (None, train_set.labels):
         logging.warning("The model was trained on other labels, and now learns this dataset's.")
     model.card.dataset_labels, model.card.metric = list(train_set.labels), settings.metric
+    model.card.pixels = pixels
     if val_set is not None:
         model.test_transforms = val_set.transforms
     start = preflight.starting_point(resumed, settings, len(train_set), schedule.steps_per_epoch)
     progress = Progress(**group.share(vars(start)))
     return TrainJob(model, settings, train_set, val_set, schedule, progress, resumed)
+
+
+def _check_images(model: "BaseAPI", train_set: Dataset, val_set: Dataset | None) -> Pixels:
+    pixels = train_set.check_images(model.arrange_transforms(train_set.transforms, "train"))
+    if val_set is not None:
+        transforms = model.arrange_transforms(val_set.transforms, "eval")
+        transforms.pixels = pixels
+        val_set.check_images(transforms)
+    return pixels
 
 
 def _run(job: TrainJob, group: Group, device: str, signals: StopSignals) -> tuple[Checkpoint, bool]:

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from paddlekit.datasets.base import Dataset
 from paddlekit.engine.averaging import WeightAverage
 from paddlekit.engine.checkpoint import Checkpoint, Progress, TrainState
@@ -215,6 +217,7 @@ class Trainer:
         scored = [row for share in group.gather(scored) for row in share]
         metrics, details = pipeline.summarise(dataset, scored)
         model.card.score_threshold = details.get("score_threshold")
+        metrics = {name: value for name, value in metrics.items() if np.ndim(value) == 0}
         return metrics, {**details, "loss": loss}
 
     def _save_step(self) -> None:

@@ -64,7 +64,7 @@ class VisualLog(Hook):
         )
         if dataset is not None:
             chosen = np.unique(np.linspace(0, len(dataset) - 1, _SAMPLES).astype(int))
-            paths = [dataset.file_list[index][0] for index in chosen]
+            paths = [dataset.image(index) for index in chosen]
             pipeline = trainer.model.pipeline()
             pairs = zip(paths, pipeline.predict(paths, None, topk=1, compact=True), strict=True)
             picture = grid([pipeline.task.draw(*pair, thumbnail=True) for pair in pairs])

@@ -1,5 +1,6 @@
 """Runs an export beside the network that it came from."""
 
+import functools
 from collections.abc import Iterator
 
 import cv2
@@ -9,6 +10,7 @@ from paddlekit.core.card import ModelCard
 from paddlekit.errors import ExportError
 from paddlekit.inference.pipeline import Pipeline, Runner
 from paddlekit.inference.tasks import task_for
+from paddlekit.transforms.geometry import by_bands
 from paddlekit.transforms.registry import USERS_STEP
 
 _USUAL_SIDE = 224
@@ -17,9 +19,9 @@ _SIZE_CHANGE = (37, 18)  # one odd side, and not a square
 
 def _texture(rng: np.random.Generator, width: int, height: int, channels: int) -> np.ndarray:
     """Noise at several scales, 0 to 255. White noise alone would average out in a network."""
+    enlarge = functools.partial(cv2.resize, dsize=(width, height))
     layers = [
-        cv2.resize(rng.random((side, side, channels), np.float32), (width, height))
-        for side in (2, 6, 24, 96)
+        by_bands(rng.random((side, side, channels), np.float32), enlarge) for side in (2, 6, 24, 96)
     ]
     return (np.mean(layers, axis=0).reshape(height, width, channels) * 510 - 127).clip(0, 255)
 
@@ -33,7 +35,11 @@ def usual_size(reference: Pipeline) -> tuple[int, int]:
         return width, height
     rng = np.random.default_rng(0)
     photo = _texture(rng, 1024, 768, card.input_channel)
-    return reference.arranged(None, "test").load(photo, rng).size
+    chain = reference.arranged(None, "test")
+    chain.pixels = None
+    width, height = chain.load(photo, rng).size
+    takes_any_size = card.model_type == "segmenter" and (width, height) == photo.shape[1::-1]
+    return (_USUAL_SIDE,) * 2 if takes_any_size and not card.fixed_input_shape else (width, height)
 
 
 def other_size(size: tuple[int, int]) -> tuple[int, int]:

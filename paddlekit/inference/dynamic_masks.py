@@ -74,8 +74,10 @@ class DynamicMasks(WithMasks):
 
     def mismatch(self, expected: list[np.ndarray], actual: list[np.ndarray]) -> str | None:
         for name, wanted, got in zip(self.output_names[1:], expected[1:], actual[1:], strict=True):
-            if not (error := np.abs(wanted - got).max()) <= 2e-3 * np.ptp(wanted) + 1e-6:
-                return f"{name} that are off by {error:.2g}"
+            axes = (0, 1) if name == "kernels" else (0, 2, 3)  # channels have scales of their own
+            errors, sizes = np.abs(wanted - got).max(axis=axes), np.abs(wanted).max(axis=axes)
+            if not (errors <= 3e-3 * np.maximum(sizes, np.median(sizes)) + 1e-6).all():
+                return f"{name} that are off by {errors.max():.2g}"
         return score_mismatch(expected[0], actual[0])
 
 

@@ -179,3 +179,47 @@ class Detects(Predicts):
             eval_dataset, batch_size, epoch_id, devices, metric=metric
         )
         return (metrics, details) if return_details else metrics
+
+
+class Segments(Predicts):
+    """PaddleX's methods of a segmenter. An image is a path, encoded bytes or a BGR array."""
+
+    def predict(self, img_file: ImageSource, transforms: Chain | None = None) -> dict[str, Any]:
+        """`label_map`, uint8 (H, W), and `score_map`, float32 (H, W, classes), at source size."""
+        return self.batch_predict([img_file], transforms)[0]
+
+    def batch_predict(
+        self, img_file_list: Sequence[ImageSource], transforms: Chain | None = None
+    ) -> list[dict[str, Any]]:
+        """What `predict` gives, for each image."""
+        return self.pipeline().predict(img_file_list, transforms)
+
+    def overlap_tile_predict(
+        self,
+        img_file: ImageSource,
+        tile_size: int | Sequence[int] = [512, 512],
+        pad_size: int | Sequence[int] = [64, 64],
+        batch_size: int = 32,
+        transforms: Chain | None = None,
+        *,
+        score_map: bool = True,
+    ) -> dict[str, Any]:
+        """As `predict`, tile by tile. Without `score_map`, it holds only image and labels."""
+        tiling = tile_size, pad_size, batch_size, transforms
+        return predict_tiled(self.pipeline(), img_file, *tiling, compact=not score_map)
+
+    def evaluate(
+        self,
+        eval_dataset: Dataset,
+        batch_size: int = 1,
+        epoch_id: int | None = None,
+        return_details: bool = False,
+        *,
+        devices: Devices | None = None,
+    ) -> Any:
+        """miou, category_iou, oacc, category_acc, kappa and category_F1-score, at source size.
+
+        With `return_details`, gives a pair of those and the details.
+        """
+        metrics, details = self._evaluate(eval_dataset, batch_size, epoch_id, devices)
+        return (metrics, details) if return_details else metrics

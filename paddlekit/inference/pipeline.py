@@ -1,7 +1,8 @@
 """Image, transforms, runner, post-processing: `predict`, `evaluate` and the Predictor share it."""
 
 import collections
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,7 @@ from paddlekit.utils.threads import prefetch
 Runner = Callable[[np.ndarray], Outputs]
 
 PREDICT_BATCH = 16
+_PIXELS_AT_ONCE = 2**20  # for a segmenter, whose maps are as large as its input
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,8 @@ class Pipeline:
                     "eval_dataset. Pass them with transforms=."
                 )
             transforms = build_transforms(card.model_type, card.transforms, card.to_rgb)
-        return arranged_copy(card.model_type, card.model, transforms, mode, card.input_channel)
+            transforms.upright = card.upright
+        return arranged_copy(card, transforms, mode)
 
     def predict(
         self, images: Sequence[ImageSource], transforms: Chain | None, **options: Any
@@ -70,7 +73,7 @@ class Pipeline:
             self._check_shape(sample)
             by_shape[position if self.card.has_regions else sample.image.shape].append(position)
         found = {}
-        for positions in by_shape.values():
+        for positions in self._batches(by_shape.values(), samples):
             outputs = self.run_batch([samples[position] for position in positions])
             for row, position in enumerate(positions):
                 found[position] = [output[row] for output in outputs]
@@ -80,6 +83,13 @@ class Pipeline:
                         "transforms; if they are right, training diverged and needs a lower rate."
                     )
         return [found[position] for position in range(len(samples))]
+
+    def _batches(self, groups: Iterable[list[int]], samples: list[Sample]) -> Iterator[list[int]]:
+        for group in groups:
+            count = len(group)
+            if self.card.model_type == "segmenter":
+                count = max(1, _PIXELS_AT_ONCE // math.prod(samples[group[0]].size))
+            yield from (group[start : start + count] for start in range(0, len(group), count))
 
     def run_batch(self, samples: list[Sample]) -> Outputs:
         return self.runner(stack_images(samples))

@@ -13,6 +13,7 @@ from paddlekit.inference.classification import Classification
 from paddlekit.inference.detection import Detection
 from paddlekit.inference.dynamic_masks import DynamicMasks
 from paddlekit.inference.instances import MaskedRegions, RegionDetection
+from paddlekit.inference.segmentation import Segmentation
 
 Outputs = list[np.ndarray]  # the network's outputs, for a batch or for one image
 Scored = tuple[int, Any]  # a sample's index, and what `to_score` gave for it
@@ -45,6 +46,7 @@ class Task(Protocol):
 _TASKS: dict[str, Callable[[ModelCard], Task]] = {
     "classifier": Classification,
     "detector": Detection,
+    "segmenter": Segmentation,
     "regions": RegionDetection,
     "masked_regions": MaskedRegions,
     "dynamic_masks": DynamicMasks,

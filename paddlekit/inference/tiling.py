@@ -1,18 +1,20 @@
-"""Detection in an image too large to shrink: tile by tile, with a margin around each."""
+"""Prediction in an image too large to shrink: tile by tile, with a margin around each."""
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from paddlekit.core import boxes as box_ops
-from paddlekit.core.images import ImageSource, read_image
+from paddlekit.core.images import ImageSource, read_image, source_name
 from paddlekit.core.masks import mask_array
+from paddlekit.core.pixels import Pixels
 from paddlekit.errors import UsageError
 from paddlekit.inference.detection import Detection
 from paddlekit.inference.nms import Detections, greedy
 from paddlekit.inference.pipeline import Pipeline
+from paddlekit.inference.tiled_maps import segment_tiled
 from paddlekit.transforms.base import Chain, global_rng
 from paddlekit.utils import checks
 
@@ -62,17 +64,33 @@ def predict_tiled(
     batch_size: int,
     transforms: Chain | None,
     compact: bool = False,
-) -> list[dict[str, Any]]:
-    task, rng = pipeline.task, global_rng()
-    if not isinstance(task, Detection):
-        raise UsageError(f"Tiled prediction is for detectors, not a {pipeline.card.model_type}.")
+) -> Any:
+    """If `compact`, masks are COCO's RLE, and a segmenter gives no score map."""
+    if pipeline.card.model_type == "classifier":
+        raise UsageError("Tiled prediction is for detectors and segmenters, not a classifier.")
     tile = np.array(checks.size_pair("tile_size", tile_size, 16))
     margin = np.array(checks.size_pair("pad_size", pad_size, 0))
     count, chain = (
         checks.whole_number("batch_size", batch_size),
         pipeline.arranged(transforms, "test"),
     )
-    image = read_image(source, pipeline.card.input_channel)
+    image = read_image(source, chain.reading)
+    if chain.pixels is not None:  # for the whole image, under its name
+        chain.check_pixels(chain.pixels, Pixels.of(image), source_name(source))
+    by_tiles = _detect if isinstance(pipeline.task, Detection) else segment_tiled
+    return by_tiles(pipeline, image, chain, tile, margin, count, compact)
+
+
+def _detect(
+    pipeline: Pipeline,
+    image: np.ndarray,
+    chain: Chain,
+    tile: np.ndarray,
+    margin: np.ndarray,
+    count: int,
+    compact: bool,
+) -> Any:
+    task, rng = cast(Detection, pipeline.task), global_rng()
     size = image.shape[1], image.shape[0]
     frame = np.array([0, 0, *size])
     windows = _windows(frame[2:], tile, margin)

@@ -23,6 +23,7 @@ from paddlekit.errors import UsageError
 from paddlekit.export.exporter import Exporter, tracing
 from paddlekit.inference.methods import Exports, Predicts
 from paddlekit.inference.pipeline import Pipeline
+from paddlekit.inference.tasks import task_for
 from paddlekit.models import initial_weights
 from paddlekit.nn.layers import use_tuned_convolutions
 from paddlekit.nn.programs import Decoded, Program, Programs, device_of, image_spec
@@ -32,11 +33,13 @@ from paddlekit.transforms.registry import arranged_copy, describe_transforms
 from paddlekit.utils import checks
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.plain import to_plain
+from paddlekit.weights.first_layer import InputForm, with_channels
 from paddlekit.weights.pretrained import Weights
 from paddlekit.weights.state import State, fingerprint, load_state, state_of
 
 _LEARNED = ["labels", "transforms", "to_rgb", "completed_epochs"]
 _LEARNED += ["metric", "eval_metrics", "score_threshold"]
+_LEARNED += ["pixel_type", "pixel_range", "band_order", "upright"]
 
 
 class BaseAPI(Predicts, Exports):
@@ -48,6 +51,8 @@ class BaseAPI(Predicts, Exports):
     model_type: ClassVar[str]
     weights: ClassVar[Mapping[str, Weights]] = {}
     """Published weights, by the name that `pretrain_weights` takes."""
+
+    adapts_to_normalisation: ClassVar[bool] = False
 
     __signature__: ClassVar[inspect.Signature]
     _init_params: dict[str, Any]
@@ -120,7 +125,13 @@ class BaseAPI(Predicts, Exports):
         return [name for name in tensors if name.rpartition(".")[0] == layer]
 
     def load_pretrained(self, state: State, source: str) -> None:
-        load_state(self.net, state, source, head=self.head_names())
+        load_state(self.net, with_channels(state, self.net, source), source, self.head_names())
+
+    def note_input_form(self, form: InputForm | None) -> None:
+        """Told what the weights just loaded were trained on, if that is known."""
+
+    def fit_inputs(self, transforms: Chain) -> None:
+        """Called before a new run, with the transforms that it will train with."""
 
     # The network and its card.
 
@@ -167,7 +178,7 @@ class BaseAPI(Predicts, Exports):
     def test_transforms(self, transforms: Chain) -> None:
         self._test_transforms = self.arrange_transforms(transforms, "test")
         self.card.transforms = describe_transforms(self.model_type, transforms)
-        self.card.to_rgb = transforms.to_rgb
+        self.card.to_rgb, self.card.upright = transforms.to_rgb, transforms.upright
 
     def get_model_info(self) -> dict[str, Any]:
         """What model.yml would hold."""
@@ -218,8 +229,7 @@ class BaseAPI(Predicts, Exports):
 
     def arrange_transforms(self, transforms: Chain, mode: str = "train") -> Chain:
         """A copy of `transforms`, arranged for this model."""
-        card = self.card
-        return arranged_copy(card.model_type, card.model, transforms, mode, card.input_channel)
+        return arranged_copy(self.card, transforms, mode)
 
     def build_train_data_loader(
         self,
@@ -232,6 +242,7 @@ class BaseAPI(Predicts, Exports):
         settings: TrainSettings | None = None,
     ) -> TrainLoader:
         """An iterable of this rank's share of each batch."""
+        dataset = task_for(self.card).prepared(dataset)
         transforms = self.arrange_transforms(dataset.transforms, "train")
         collate = functools.partial(self.collate, settings=settings)
         return TrainLoader(dataset, transforms, collate, batch_size, seed, rank, world_size)

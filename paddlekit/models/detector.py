@@ -1,41 +1,34 @@
 """What all detectors share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
 from paddlekit.core.sample import Batch, Instances, Sample, stack_images
 from paddlekit.datasets.base import Dataset
-from paddlekit.datasets.loader import TrainLoader
 from paddlekit.engine.settings import training_signature
 from paddlekit.errors import DataError
 from paddlekit.inference.methods import Detects
 from paddlekit.inference.nms import Suppression
-from paddlekit.inference.tasks import task_for
-from paddlekit.models import resnet
-from paddlekit.models.backbones import BACKBONES, IMAGENET_WEIGHTS
-from paddlekit.models.base import BaseAPI
+from paddlekit.models.on_backbone import OnBackbone
 from paddlekit.transforms.assignment import Grid
-from paddlekit.utils import checks, logging
 from paddlekit.utils.atomic import PathLike
 from paddlekit.weights import paddledet
-from paddlekit.weights.pretrained import Weights
-from paddlekit.weights.state import State, load_state, state_of
+from paddlekit.weights.state import State
 
 Targets = dict[str, np.ndarray]
 
 _GREEDY = Suppression("greedy", 0.05, 1000, 100, 0.6)
 
 
-class BaseDetector(BaseAPI, Detects):
+class BaseDetector(OnBackbone, Detects):
     """A subclass gives `strides`, `build_net`, `assign`, `loss` and `decode`.
 
     `decode` gives [N, cells, 4] boxes in the input's pixels and [N, cells, classes] scores.
     """
 
     model_type = "detector"
-    weights: ClassVar[Mapping[str, Weights]] = IMAGENET_WEIGHTS
     strides: Sequence[int]
     cells_have: Sequence[int] | None = None
     """How many outputs a cell has on each level, if not one."""
@@ -49,10 +42,9 @@ class BaseDetector(BaseAPI, Detects):
         input_channel: int = 3,
     ) -> None:
         super().__init__(num_classes, input_channel)
-        self.backbone = "" if backbone is None else checks.one_of("backbone", backbone, BACKBONES)
         self.card.postprocess = suppression.to_dict()
-        if self.backbone in ("ResNet18", "ResNet34"):
-            self.card.variant = dict(resnet.PADDLES_VARIANT)
+        if backbone is not None:
+            self.choose_backbone(backbone)
 
     @training_signature
     def train(
@@ -88,13 +80,6 @@ class BaseDetector(BaseAPI, Detects):
         `metric` is 'VOC' or 'COCO', by default that of the training set's format.
         docs/training.md explains the other arguments, and the `controls`.
         """
-
-    def build_train_data_loader(
-        self, dataset: Dataset, batch_size: int, **options: Any
-    ) -> TrainLoader:
-        return super().build_train_data_loader(
-            task_for(self.card).prepared(dataset), batch_size, **options
-        )
 
     # Targets.
 
@@ -147,30 +132,7 @@ class BaseDetector(BaseAPI, Detects):
 
     # Weights.
 
-    def published_weights(self, name: object) -> Weights | None:
-        return self.weights.get(f"{str(name).upper()} for {self.backbone}")
-
     def convert_state(self, state: State) -> State:
         if paddledet.is_official(state):
             return paddledet.from_official(state, self.net.backbone)
-        return resnet.from_torch(state) if resnet.is_torch(state) else state
-
-    def variant_of(self, state: State) -> dict[str, Any]:
-        return resnet.variant_of(state) if self.card.variant else {}
-
-    def set_variant(self, variant: dict[str, Any]) -> None:
-        if self.card.variant:
-            resnet.set_variant(self.net.backbone, variant)
-        super().set_variant(variant)
-
-    def load_pretrained(self, state: State, source: str) -> None:
-        """A classifier's weights, or a backbone's, go into the backbone alone."""
-        inner = {
-            n.removeprefix("backbone."): a for n, a in state.items() if n.startswith("backbone.")
-        }
-        if not inner or (len(inner) < len(state) and "head.weight" not in state):
-            super().load_pretrained(state, source)
-            return
-        offsets = {n: a for n, a in state_of(self.net.backbone).items() if ".offsets." in n}
-        load_state(self.net.backbone, {**offsets, **inner}, source)
-        logging.info(f"{source} gives the backbone. The neck and the head are not pretrained.")
+        return super().convert_state(state)

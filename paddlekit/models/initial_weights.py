@@ -2,13 +2,18 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import paddle
 
 from paddlekit.core import folder as files
 from paddlekit.errors import ModelError, UsageError
+from paddlekit.transforms.segmentation import HALF
+from paddlekit.transforms.shared import IMAGENET_MEAN, IMAGENET_STD
 from paddlekit.utils import checks, logging
+from paddlekit.weights import paddleseg
+from paddlekit.weights.first_layer import InputForm
 from paddlekit.weights.state import State, assign, read_state
 
 if TYPE_CHECKING:
@@ -18,7 +23,7 @@ _PUBLISHED_NAMES = ("IMAGENET", "COCO", "CITYSCAPES", "BAIDU10W")
 
 
 def initialise(model: "BaseAPI", source: object, seed: int | None) -> None:
-    state, name = (None, "") if source is None else _read(model, source)
+    state, name, form = (None, "", None) if source is None else _read(model, source)
     if seed is not None and not model.has_weights:
         _draw_again(model, seed)
     if state is not None:
@@ -30,6 +35,7 @@ def initialise(model: "BaseAPI", source: object, seed: int | None) -> None:
             model.set_variant(earlier_variant)
             raise
         model.card.completed_epochs, model.card.eval_metrics = 0, {}
+        model.note_input_form(form)
         logging.info(f"Loaded {name}.")
     model.mark_weights_chosen()
 
@@ -49,9 +55,10 @@ def _draw_again(model: "BaseAPI", seed: int) -> None:
         paddle.set_rng_state(earlier)
 
 
-def _read(model: "BaseAPI", source: object) -> tuple[State, str]:
+def _read(model: "BaseAPI", source: object) -> tuple[State, str, InputForm | None]:
     if weights := model.published_weights(source):
-        return model.convert_state(weights.load()), weights.repository
+        form = InputForm(weights.colour_order == "RGB", weights.mean, weights.std)
+        return model.convert_state(weights.load()), weights.repository, form
     if not isinstance(source, str | os.PathLike):
         raise UsageError(f"pretrain_weights must be a name, a path or None, not {source!r}.")
     path = Path(source)
@@ -65,8 +72,33 @@ def _read(model: "BaseAPI", source: object) -> tuple[State, str]:
     if not path.exists():
         hint = checks.did_you_mean(str(source), _PUBLISHED_NAMES) or " Check the path."
         raise ModelError(f"pretrain_weights {path} does not exist.{hint}")
-    if path.is_dir():
-        if files.open_model_folder(path)[1].kind != "checkpoint":
-            raise ModelError(f"{path} is an export. Give a checkpoint, such as best_model.")
-        path /= files.WEIGHTS
-    return model.convert_state(read_state(path)), str(path)
+    if not path.is_dir():
+        state = read_state(path)
+        return model.convert_state(state), str(path), _form_of_file(state)
+    card = files.open_model_folder(path)[1]
+    if card.kind != "checkpoint":
+        raise ModelError(f"{path} is an export. Give a checkpoint, such as best_model.")
+    path /= files.WEIGHTS
+    return model.convert_state(read_state(path)), str(path), form_of(card.transforms, card.to_rgb)
+
+
+def _form_of_file(state: State) -> InputForm | None:
+    """Other libraries' files say nothing, but each library has its habit."""
+    if paddleseg.is_official(state):
+        return InputForm(True, HALF, HALF)
+    is_our_segmenter = any(name.startswith(("classes.", "head.classes.")) for name in state)
+    return None if is_our_segmenter else InputForm(True, IMAGENET_MEAN, IMAGENET_STD)
+
+
+def form_of(entries: list[dict[str, Any]] | None, is_rgb: bool) -> InputForm | None:
+    """From transforms as model.yml lists them. Other ranges than 0..255 have no fixed meaning."""
+    if not entries:
+        return None
+    found = [entry["Normalize"] for entry in entries if entry.get("Normalize")]
+    if (
+        len(found) != 1
+        or set(found[0].get("max_val", [255])) != {255}
+        or any(found[0].get("min_val", ()))
+    ):
+        return InputForm(is_rgb, (), ())
+    return InputForm(is_rgb, *(np.resize(found[0][key], 3).tolist() for key in ("mean", "std")))

@@ -20,10 +20,11 @@ _STAGES = (
 _STEM_WIDTH, _NECK_WIDTH = 32, 1280
 
 
-def mobilenet_v2_backbone(input_channel: int = 3) -> Backbone:
-    stem = ConvNorm(input_channel, _STEM_WIDTH, 3, 2, activation=relu6)
-    blocks, channels = [], _STEM_WIDTH
-    for expansion, width, count, first_stride in _STAGES:
+def mobilenet_v2_backbone(input_channel: int = 3, scale: float = 1.0) -> Backbone:
+    blocks, channels = [], int(_STEM_WIDTH * scale)
+    stem = ConvNorm(input_channel, channels, 3, 2, activation=relu6)
+    for expansion, full_width, count, first_stride in _STAGES:
+        width = int(full_width * scale)
         for stride in [first_stride] + [1] * (count - 1):
             blocks.append(InvertedResidual(channels, channels * expansion, width, 3, stride, relu6))
             channels = width

@@ -16,7 +16,7 @@ from paddlekit.models.detector import BaseDetector
 from paddlekit.nn import detection, losses
 from paddlekit.nn.layers import GroupNormConv, resized_to
 from paddlekit.nn.pyramids import FIVE_STRIDES, FivePyramid
-from paddlekit.transforms.grid_targets import grid_targets
+from paddlekit.transforms.grid_targets import MASK_STRIDE, grid_targets
 from paddlekit.utils import checks
 from paddlekit.weights.paddledet import coco_weights
 
@@ -25,6 +25,7 @@ _MASK_WEIGHT, _DICE_FLOOR = 3.0, 2e-3
 _MOST_CELLS = 400  # of an image, whose masks are learned in one step; bounds the memory
 _LEAST_AREAS = (8, 8, 16, 32, 32)  # of a mask, in cells, at the standard scale ranges
 _STANDARD_FINEST_RANGE = 96
+_STEEPEST = 8.0  # the most that a logit falls at one object's size from its cell
 
 
 class _Widths(NamedTuple):
@@ -33,9 +34,17 @@ class _Widths(NamedTuple):
     tower_convs: int
     branch: int
     kernel: int
+    is_local: bool
 
 
-_PRESETS = {"standard": _Widths(256, 512, 4, 128, 256), "light": _Widths(64, 64, 2, 32, 32)}
+_PRESETS = {
+    "standard": _Widths(256, 512, 4, 128, 256, False),
+    "light": _Widths(64, 64, 2, 32, 32, True),
+}
+
+
+def _conv(in_channels: int, out_channels: int, kernel_size: int = 3) -> nn.Layer:
+    return GroupNormConv(in_channels, out_channels, kernel_size, bias=False, least_group=4)
 
 
 def _places(level: paddle.Tensor) -> paddle.Tensor:
@@ -49,6 +58,30 @@ def _on_grid(x: paddle.Tensor, side: int) -> paddle.Tensor:
     return functional.interpolate(x, size=[side, side], mode="bilinear")
 
 
+def _with_distance(
+    kernels: Maps, features: paddle.Tensor, reaches: Sequence[float]
+) -> tuple[Maps, paddle.Tensor]:
+    """Adds channels whose product is minus the squared distance from a kernel's cell.
+
+    Each kernel's last channel says how steeply. Without this, telling small neighbours apart takes
+    tens of thousands of steps to learn. `reaches` are the levels' object sizes in feature cells.
+    """
+    features = features.astype("float32")
+    x, y = (n.astype("float32") + 0.5 for n in detection.cell_numbers(features))
+    blank, extent = paddle.zeros_like(features[:, :1]), (x.max() + 0.5, y.max() + 0.5)
+    x, y = blank + x - extent[0] / 2, blank + y - extent[1] / 2
+    widened = []
+    for number, level in enumerate(kernels):
+        own, last = paddle.split(level.astype("float32"), [level.shape[1] - 1, 1], axis=1)
+        steep = functional.sigmoid(last) * (_STEEPEST / reaches[number] ** 2)
+        column, row = (n.astype("float32") + 0.5 for n in detection.cell_numbers(level))
+        u = (column / (column.max() + 0.5) - 0.5) * extent[0]
+        v = (row / (row.max() + 0.5) - 0.5) * extent[1]
+        terms = [steep * u * 2, steep * v * 2, -steep, -steep * (u * u + v * v)]
+        widened.append(paddle.concat([own, *terms], axis=1))
+    return widened, paddle.concat([features, x, y, x * x + y * y, blank + 1], axis=1)
+
+
 class _MaskFeatures(nn.Layer):
     """Merges four levels at stride 4."""
 
@@ -57,10 +90,8 @@ class _MaskFeatures(nn.Layer):
         self.levels = nn.LayerList()
         for number in range(4):
             inputs = [widths.pyramid + 2 * (number == 3)] + [widths.branch] * (number - 1)
-            self.levels.append(
-                nn.LayerList([GroupNormConv(n, widths.branch, bias=False) for n in inputs])
-            )
-        self.output = GroupNormConv(widths.branch, widths.kernel, 1, bias=False)
+            self.levels.append(nn.LayerList([_conv(n, widths.branch) for n in inputs]))
+        self.output = _conv(widths.branch, widths.kernel, 1)
 
     def forward(self, levels: Maps) -> paddle.Tensor:
         halfway = []
@@ -78,17 +109,20 @@ class _MaskFeatures(nn.Layer):
 class _SOLOHead(nn.Layer):
     """Gives [N, cells, classes] logits, [N, cells, width] kernels, and the mask features."""
 
-    def __init__(self, widths: _Widths, grids: Sequence[int], num_classes: int) -> None:
+    def __init__(
+        self, widths: _Widths, grids: Sequence[int], largest: Sequence[float], num_classes: int
+    ) -> None:
         super().__init__()
         self.grids = list(grids)
+        self.reaches = [size / MASK_STRIDE for size in largest] if widths.is_local else None
 
         def tower(in_channels: int) -> nn.Layer:
             inputs = [in_channels] + [widths.tower] * (widths.tower_convs - 1)
-            return nn.Sequential(*(GroupNormConv(n, widths.tower, bias=False) for n in inputs))
+            return nn.Sequential(*(_conv(n, widths.tower) for n in inputs))
 
         self.class_tower, self.kernel_tower = tower(widths.pyramid), tower(widths.pyramid + 2)
         self.classes = detection.output_conv(widths.tower, num_classes, 3, detection.RARE)
-        self.kernels = detection.output_conv(widths.tower, widths.kernel, 3)
+        self.kernels = detection.output_conv(widths.tower, widths.kernel + widths.is_local, 3)
         self.features = _MaskFeatures(widths)
 
     def forward(self, levels: Maps) -> Maps:
@@ -98,7 +132,10 @@ class _SOLOHead(nn.Layer):
             cells, places = (_on_grid(x, self.grids[number]) for x in (source, _places(source)))
             logits.append(self.classes(self.class_tower(cells)))
             kernels.append(self.kernels(self.kernel_tower(paddle.concat([cells, places], axis=1))))
-        return [detection.by_cell(logits), detection.by_cell(kernels), self.features(levels)]
+        features = self.features(levels)
+        if self.reaches is not None:
+            kernels, features = _with_distance(kernels, features, self.reaches)
+        return [detection.by_cell(logits), detection.by_cell(kernels), features]
 
 
 class SOLOv2(BaseDetector):
@@ -162,7 +199,9 @@ class SOLOv2(BaseDetector):
     def build_net(self) -> nn.Layer:
         backbone = build_backbone(self.backbone, self.card.input_channel)
         neck = FivePyramid(backbone.channels, self._widths.pyramid)
-        head = _SOLOHead(self._widths, self._grids, self.num_classes)
+        head = _SOLOHead(
+            self._widths, self._grids, [most for _, most in self._ranges], self.num_classes
+        )
         return detection.DetectorNetwork(backbone, neck, head)
 
     def head_names(self) -> list[str]:

@@ -100,6 +100,8 @@ class ConvNorm(nn.Layer):
         *,
         groups: int = 1,
         activation: Activation | None = None,
+        dilation: int = 1,
+        epsilon: float = 1e-5,
     ) -> None:
         super().__init__()
         self.conv = Conv2D(
@@ -107,11 +109,12 @@ class ConvNorm(nn.Layer):
             out_channels,
             kernel_size,
             stride,
-            padding=kernel_size // 2,
+            padding=kernel_size // 2 * dilation,
+            dilation=dilation,
             groups=groups,
             bias_attr=False,
         )
-        self.norm = nn.BatchNorm2D(out_channels)
+        self.norm = nn.BatchNorm2D(out_channels, epsilon=epsilon)
         self.activation, self.stride, self.out_channels = activation, stride, out_channels
 
     def forward(self, x: paddle.Tensor) -> paddle.Tensor:
@@ -128,6 +131,7 @@ class GroupNormConv(nn.Layer):
         out_channels: int,
         kernel_size: int = 3,
         bias: bool = True,
+        least_group: int = 8,
     ) -> None:
         super().__init__()
         start = {
@@ -135,7 +139,7 @@ class GroupNormConv(nn.Layer):
             "bias_attr": None if bias else False,
         }
         self.conv = Conv2D(in_channels, out_channels, kernel_size, 1, kernel_size // 2, **start)
-        self.norm = nn.GroupNorm(min(32, out_channels // 8), out_channels)
+        self.norm = nn.GroupNorm(min(32, out_channels // least_group), out_channels)
 
     def forward(self, x: paddle.Tensor) -> paddle.Tensor:
         return functional.relu(self.norm(self.conv(x)))
@@ -149,6 +153,14 @@ def resized_to(x: paddle.Tensor, other: paddle.Tensor) -> paddle.Tensor:
 def global_average(x: paddle.Tensor) -> paddle.Tensor:
     """[N, C, H, W] to [N, C, 1, 1]. Pooling is much faster than `mean` on a CPU."""
     return functional.adaptive_avg_pool2d(x, 1)
+
+
+def pad_as_tensorflow(network: nn.Layer) -> None:
+    """As in some of PaddleSeg's networks, strided convolutions pad right and bottom first."""
+    for layer in network.sublayers(include_self=True):
+        if isinstance(layer, nn.Conv2D) and layer._stride[0] > 1:
+            layer._padding, layer._padding_algorithm = "SAME", "SAME"
+            layer._updated_padding = [0, 0]
 
 
 class SqueezeExcite(nn.Layer):

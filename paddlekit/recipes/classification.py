@@ -30,7 +30,9 @@ class ClassificationRecipe(Recipe):
 
     def model_arguments(self, name: str, size: int, backbone: str | None, weights: Any) -> dict:
         if backbone is not None:
-            raise UsageError("backbone is for detectors. Choose a classifier with model.")
+            raise UsageError(
+                "backbone is for detectors and segmenters. Choose a classifier with model."
+            )
         return {}
 
     def image_size(self) -> int:
@@ -41,12 +43,14 @@ class ClassificationRecipe(Recipe):
 
     def train_transforms(self, size: int) -> Chain:
         crop = transforms.RandomCrop(size, lower_scale=0.5)
-        return transforms.Compose([crop, transforms.RandomHorizontalFlip(), transforms.Normalize()])
+        return transforms.Compose(
+            [crop, transforms.RandomHorizontalFlip(), transforms.Normalize(**self.rgb_bands())]
+        )
 
     def eval_transforms(self, size: int) -> Chain:
         steps = [
             transforms.ResizeByShort(size),
             transforms.CenterCrop(size),
-            transforms.Normalize(),
+            transforms.Normalize(**self.rgb_bands()),
         ]
         return transforms.Compose(steps)

@@ -5,7 +5,7 @@ from typing import Any
 
 from paddlekit.core.folder import BEST_MODEL, replaceable_files
 from paddlekit.core.images import write_image
-from paddlekit.datasets.generated import generate_instances, generate_scenes, generate_shapes
+from paddlekit.datasets import generated
 from paddlekit.datasets.layouts import read_folder
 from paddlekit.deploy import Predictor
 from paddlekit.recipes.training import train
@@ -13,7 +13,12 @@ from paddlekit.utils import logging
 from paddlekit.viz.predictions import grid
 
 _PICTURES = 12
-_GENERATORS = {"cls": generate_shapes, "det": generate_scenes, "ins": generate_instances}
+_GENERATORS = {
+    "cls": generated.generate_shapes,
+    "det": generated.generate_scenes,
+    "ins": generated.generate_instances,
+    "seg": generated.generate_label_maps,
+}
 _SETTINGS: dict[str, dict[str, Any]] = {
     "cls": {
         "model": "ResNet18",
@@ -37,6 +42,14 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         "image_size": 96,
         "batch_size": 8,
         "learning_rate": 4e-3,
+    },
+    "seg": {
+        "model": "DeepLabv3p",
+        "backbone": "MobileNetV3_small",
+        "epochs": 8,
+        "image_size": 96,
+        "batch_size": 8,
+        "learning_rate": 5e-3,
     },
 }
 

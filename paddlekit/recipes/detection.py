@@ -84,13 +84,15 @@ class DetectionRecipe(Recipe):
             [
                 transforms.ResizeByLong(size),
                 transforms.RandomHorizontalFlip(),
-                transforms.Normalize(),
+                transforms.Normalize(**self.rgb_bands()),
                 transforms.BatchRandomShape(sides, "LINEAR", keep_ratio=True),
             ]
         )
 
     def eval_transforms(self, size: int) -> Chain:
-        return transforms.Compose([transforms.ResizeByLong(size), transforms.Normalize()])
+        return transforms.Compose(
+            [transforms.ResizeByLong(size), transforms.Normalize(**self.rgb_bands())]
+        )
 
 
 class InstanceRecipe(DetectionRecipe):

@@ -39,10 +39,11 @@ def evaluate_folder(
                 "new split is drawn. Use --split all to score every image."
             )
         entries = found.splits[split]
-    dataset = found.dataset(entries, model.pipeline().arranged(None, "eval"), split=split)
+    transforms, tile = model.pipeline().arranged(None, "eval"), model.card.recipe.get("tile")
+    dataset = found.dataset(entries, transforms, split=split, tile=tile)
     logging.info(f"Evaluating {model.card.model} on {len(dataset)} images ({split}).")
     metrics, details = model.evaluate(dataset, batch_size, return_details=True, devices=devices)
-    return {**metrics, **details.get("summary", {})}, details
+    return to_plain({**metrics, **details.get("summary", {})}), details
 
 
 def stored_summary(checkpoint: Path) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""Predicts files and folders, on one device or several."""
+"""Predicts files and folders, on one device or several, and saves pictures as it goes."""
 
 import functools
 import json
@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from paddlekit.core.images import find_images, write_image
+from paddlekit.core.images import Reading, find_images, read_image, write_image
+from paddlekit.core.label_maps import write_label_map
 from paddlekit.errors import DataError
 from paddlekit.inference.methods import Predicts, places_for
 from paddlekit.inference.pipeline import PREDICT_BATCH, Pipeline
-from paddlekit.inference.tasks import Task
+from paddlekit.inference.segmentation import Segmentation
 from paddlekit.inference.tiling import predict_tiled
 from paddlekit.parallel.devices import Devices
 from paddlekit.parallel.supervisor import run_ranks
@@ -21,12 +22,19 @@ Record = dict[str, Any]  # `image`, and either `predictions` or `error`
 
 RESULTS_FILE = "predictions.json"
 _TILES_AT_ONCE = 8
+_PICTURE, _LABEL_MAP = "visualize_{}.jpg", "labels_{}.png"
 
 
 class Options(NamedTuple):
     topk: int = 1
     score_threshold: float = 0.0
     tile: int | None = None
+    save_dir: Path | None = None
+
+
+class _Job(NamedTuple):
+    path: Path
+    stem: str  # of the files that are written for it
 
 
 def list_images(sources: Sequence[Path]) -> list[Path]:
@@ -41,69 +49,84 @@ def list_images(sources: Sequence[Path]) -> list[Path]:
     return paths
 
 
+def _jobs(paths: list[Path], save_dir: Path | None) -> list[_Job]:
+    """Images of one name get numbers, and no picture takes the place of an input."""
+    sources, taken, jobs = {path.resolve() for path in paths}, set(), []
+    for path in paths:
+        stem, number = path.stem[:200], 1
+        while save_dir and (
+            stem.lower() in taken
+            or any((save_dir / n.format(stem)).resolve() in sources for n in (_PICTURE, _LABEL_MAP))
+        ):
+            number += 1
+            stem = f"{path.stem[:200]}_{number}"
+        taken.add(stem.lower())
+        jobs.append(_Job(path, stem))
+    return jobs
+
+
 def predict_files(
     model: Predicts, paths: list[Path], options: Options, devices: Devices | None
 ) -> Iterator[Record]:
     """A record for each path, in order. One bad file does not stop the others."""
-    places = places_for(devices)
+    places, jobs = places_for(devices), _jobs(paths, options.save_dir)
     if len(places) < 2:
-        yield from _predict(model.pipeline(*places), paths, options)
+        yield from _predict(model.pipeline(*places), jobs, options)
         return
-    shares = run_ranks(functools.partial(_predict_share, model, paths, options), places)
+    shares = run_ranks(functools.partial(_predict_share, model, jobs, options), places)
     for position in range(len(paths)):
         yield shares[position % len(shares)][position // len(shares)]
 
 
-def _predict(pipeline: Pipeline, paths: list[Path], options: Options) -> Iterator[Record]:
-    count = 1 if options.tile else PREDICT_BATCH
-    for start in range(0, len(paths), count):
-        batch = paths[start : start + count]
+def _results(pipeline: Pipeline, paths: list[Path], options: Options) -> list[Any]:
+    if side := options.tile:
+        tiling = side - side // 8 * 2, side // 8, _TILES_AT_ONCE
+        return [predict_tiled(pipeline, path, *tiling, None, compact=True) for path in paths]
+    return pipeline.predict(paths, None, topk=options.topk, compact=True)
+
+
+def _predict(pipeline: Pipeline, jobs: list[_Job], options: Options) -> Iterator[Record]:
+    count = 1 if options.tile or pipeline.card.model_type == "segmenter" else PREDICT_BATCH
+    for start in range(0, len(jobs), count):
+        batch = jobs[start : start + count]
         try:
-            if side := options.tile:
-                tile, margin = side - side // 8 * 2, side // 8
-                results = [
-                    predict_tiled(
-                        pipeline, batch[0], tile, margin, _TILES_AT_ONCE, None, compact=True
-                    )
-                ]
-            else:
-                results = pipeline.predict(batch, None, topk=options.topk, compact=True)
+            results = _results(pipeline, [job.path for job in batch], options)
         except DataError as error:
             if len(batch) == 1:
-                yield {"image": str(batch[0]), "error": str(error)}
+                yield {"image": str(batch[0].path), "error": str(error)}
             else:
-                for path in batch:
-                    yield from _predict(pipeline, [path], options)
+                for job in batch:
+                    yield from _predict(pipeline, [job], options)
         else:
-            for path, result in zip(batch, results, strict=True):
-                kept = [entry for entry in result if entry["score"] >= options.score_threshold]
-                yield {"image": str(path), "predictions": kept}
+            for job, result in zip(batch, results, strict=True):
+                yield _recorded(pipeline, job, result, options)
 
 
-def _predict_share(
-    model: Predicts, paths: list[Path], options: Options, rank: Rank
-) -> list[Record]:
-    records = []
-    for record in _predict(
-        model.pipeline(rank.device), paths[rank.index :: rank.world_size], options
-    ):
+def _recorded(pipeline: Pipeline, job: _Job, result: Any, options: Options) -> Record:
+    task, record = pipeline.task, dict[str, Any](image=str(job.path))
+    if isinstance(task, Segmentation):
+        record["predictions"] = task.listed(result)
+        if options.save_dir:
+            target = options.save_dir / _LABEL_MAP.format(job.stem)
+            write_label_map(target, result["label_map"])
+            record["label_map"] = str(target)
+    else:
+        result = record["predictions"] = [
+            e for e in result if e["score"] >= options.score_threshold
+        ]
+    if options.save_dir:
+        image = read_image(job.path, Reading(None, pipeline.card.upright))
+        write_image(options.save_dir / _PICTURE.format(job.stem), task.draw(image, result))
+    return record
+
+
+def _predict_share(model: Predicts, jobs: list[_Job], options: Options, rank: Rank) -> list[Record]:
+    records, share = [], jobs[rank.index :: rank.world_size]
+    for record in _predict(model.pipeline(rank.device), share, options):
         records.append(record)
         rank.watchdog.tick()
     return records
 
 
-def save_results(records: list[Record], task: Task, save_dir: Path) -> None:
-    """Write predictions.json, and a picture `visualize_<name>.jpg` for each image."""
+def save_records(records: list[Record], save_dir: Path) -> None:
     atomic.write_file(save_dir / RESULTS_FILE, json.dumps(records, indent=1).encode())
-    sources = {Path(record["image"]).resolve() for record in records}
-    taken: set[str] = set()
-    for record in records:
-        if "predictions" not in record:
-            continue
-        stem, number = f"visualize_{Path(record['image']).stem[:200]}", 1
-        name = f"{stem}.jpg"
-        while name.lower() in taken or (save_dir / name).resolve() in sources:
-            number += 1
-            name = f"{stem}_{number}.jpg"
-        taken.add(name.lower())
-        write_image(save_dir / name, task.draw(record["image"], record["predictions"]))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -28,10 +28,11 @@ def card_of(weights: Any) -> ModelCard | None:
 
 @dataclass(frozen=True)
 class Recipe:
-    """`kind` is 'cpu' or 'gpu', and the tables are keyed by it."""
+    """`kind` is 'cpu' or 'gpu', and the tables are keyed by it. `bands` is empty for photos."""
 
     data: FolderData
     kind: str
+    bands: Mapping[str, Any] = field(default_factory=dict)
 
     batch_for_a_rank: ClassVar[Mapping[str, int]]
     steps_wanted: ClassVar[Mapping[str, int]]
@@ -43,6 +44,18 @@ class Recipe:
     @property
     def images(self) -> int:
         return len(self.data.splits["train"])
+
+    @property
+    def channels(self) -> int:
+        return len(self.bands["mean"]) if self.bands else 3
+
+    def rgb_bands(self) -> dict[str, Any]:
+        """Normalize's arguments, for tasks whose transforms turn three channels to RGB."""
+        return {key: value[:: -1 if self.channels == 3 else 1] for key, value in self.bands.items()}
+
+    def tile_size(self) -> int | None:
+        """The side of the parts that the images are cut into, if they are."""
+        return None
 
     def model_name(self) -> str:
         raise NotImplementedError
@@ -96,7 +109,7 @@ class Recipe:
             "warmup_steps": int(_WARMUP_SHARE * steps_per_epoch * epochs),
             "warmup_start_lr": float(f"{rate / 25:.2g}"),
             # Published first layers suit most photos, and their backward pass is dear on a CPU.
-            "freeze": _EARLY_LAYERS if published and self.kind == "cpu" else (),
+            "freeze": _EARLY_LAYERS if published and self.kind == "cpu" and not self.bands else (),
             "amp": self.kind == "gpu",
             "use_vdl": True,
             "log_interval_steps": min(50, max(1, steps_per_epoch // 4)),

@@ -1,11 +1,13 @@
 """`paddlekit.train`: a folder of labelled images in, the best model out."""
 
+import dataclasses
 import inspect
 from pathlib import Path
 from typing import Any
 
 from paddlekit.core.card import ModelCard
 from paddlekit.core.folder import open_model_folder
+from paddlekit.datasets.base import Dataset
 from paddlekit.datasets.folder_data import FolderData
 from paddlekit.datasets.instance_masks import mask_counts
 from paddlekit.datasets.layouts import read_folder
@@ -19,14 +21,21 @@ from paddlekit.models.picodet import SIZES, PicoDet
 from paddlekit.models.rcnn import FasterRCNN
 from paddlekit.models.zoo import model_classes
 from paddlekit.parallel.devices import Devices, resolve_devices
+from paddlekit.recipes.bands import measure_bands
 from paddlekit.recipes.classification import ClassificationRecipe
 from paddlekit.recipes.detection import DetectionRecipe, InstanceRecipe
 from paddlekit.recipes.recipe import SMALLEST_SIZE, Recipe, card_of
+from paddlekit.recipes.segmentation import SegmentationRecipe
+from paddlekit.transforms.base import Chain
 from paddlekit.utils import checks, logging, stack
 from paddlekit.utils.atomic import PathLike
 
-_TASKS = {"cls": "classifier", "det": "detector", "ins": "detector"}
-_RECIPES = {"classifier": ClassificationRecipe, "detector": DetectionRecipe}
+_TASKS = {"cls": "classifier", "det": "detector", "ins": "detector", "seg": "segmenter"}
+_RECIPES = {
+    "classifier": ClassificationRecipe,
+    "detector": DetectionRecipe,
+    "segmenter": SegmentationRecipe,
+}
 _SIZED_MODELS = {f"PicoDet-{size}": (PicoDet, {"size": size}) for size in SIZES}
 _OWN_NAMES = {
     "num_epochs": "epochs",
@@ -50,14 +59,17 @@ def train(
     seed: int | None = None,
     resume: bool | PathLike = False,
     save_dir: PathLike = "output",
+    tile: int | None = None,
+    upright: bool | None = None,
     **settings: Any,
 ) -> Any:
     """Train on a folder of labelled images, and return the best model.
 
-    `model` is a name, a class or a model that you built. `task` is 'cls', 'det' or 'ins'. What is
-    left at None is chosen for the data and the device, or taken from the resumed run. `resume` is
-    a checkpoint folder, or True for the newest in `save_dir`. `settings` are further arguments of
-    a model's `train`, and override the recipe's.
+    `model` is a name, a class or a model that you built. `task` is 'cls', 'det', 'ins' or 'seg'.
+    What is left at None is chosen for the data and the device, or taken from the resumed run.
+    `resume` is a checkpoint folder, or True for the newest in `save_dir`. For a segmenter, `tile`
+    cuts images into parts of that side instead of shrinking them. `upright=False` ignores EXIF
+    tags. `settings` are further arguments of a model's `train`, and override the recipe's.
     """
     for name in _OWN_NAMES.keys() & settings.keys():
         raise UsageError(f"paddlekit.train calls {name} `{_OWN_NAMES[name]}`.")
@@ -66,7 +78,7 @@ def train(
     earlier = group.on_main(lambda: _earlier_choices(request, save_dir))
     split_seed = earlier.get("split_seed", checks.whole_number("seed", seed or 0, 0))
     task = task and checks.one_of("task", task, _TASKS)
-    model_type = task and _TASKS[task]
+    model_type = _TASKS[task] if task else _segmenter_type(model)
     found = _read_data(data, model_type or earlier.get("model_type"), save_dir, split_seed)
     if earlier and earlier.get("split_digest") != found.split_digest:
         logging.warning(f"{found.root} has changed, so val may hold images that were trained on.")
@@ -74,9 +86,19 @@ def train(
     places = resolve_devices(devices, stack.gpu_count())
     ranks = group.world_size if group.world_size > 1 else len(places)
     weights, model = settings.get("pretrain_weights", "IMAGENET"), model or earlier.get("model")
-    if not (model or task) and (card := card_of(weights)) and card.model_type == "detector":
+    if (
+        not (model or task)
+        and (card := card_of(weights))
+        and card.model_type == found.model_type != "classifier"
+    ):
         model = card.model
-    recipe = _recipe_class(found, task, model)(found, places[0].partition(":")[0])
+    bands = earlier.get("bands", {}) if earlier else _bands_for(model, found)
+    recipe = _recipe_class(found, task, model)(found, places[0].partition(":")[0], bands)
+    if (tile := earlier.get("tile") if tile is None else tile) is not None:
+        if not isinstance(recipe, SegmentationRecipe):
+            raise UsageError(f"tile is for segmenters, and {found.root} is a {found.model_type}'s.")
+        recipe = dataclasses.replace(recipe, tile=checks.whole_number("tile", tile, SMALLEST_SIZE))
+    upright = earlier.get("upright", True) if upright is None else upright
     if image_size is None:
         image_size = earlier.get("image_size") or recipe.image_size()
     size = checks.whole_number("image_size", image_size, SMALLEST_SIZE)
@@ -101,14 +123,21 @@ def train(
         "epochs": epochs,
         "split_seed": split_seed,
         "split_digest": found.split_digest,
+        **{k: v for k, v in {"bands": dict(bands), "tile": recipe.tile_size()}.items() if v},
     }
     if group.is_main:
         _report(recipe, network.card, chosen)
 
+    def dataset(split: str, transforms: Chain) -> Dataset:
+        transforms.upright = upright
+        return found.dataset(
+            found.splits[split], transforms, split == "train", split, recipe.tile_size()
+        )
+
     network.train(
         epochs,
-        found.dataset(found.splits["train"], recipe.train_transforms(size), shuffle=True),
-        eval_dataset=found.dataset(found.splits["val"], recipe.eval_transforms(size), split="val"),
+        dataset("train", recipe.train_transforms(size)),
+        eval_dataset=dataset("val", recipe.eval_transforms(size)),
         save_dir=save_dir,
         devices=devices,
         resume_checkpoint=request,
@@ -126,6 +155,16 @@ def _resolved(model: Any) -> tuple[Any, dict[str, Any]]:
         return model, {}
     choices = {**{name: (kind, {}) for name, kind in model_classes().items()}, **_SIZED_MODELS}
     return choices[checks.one_of("model", model, choices)]
+
+
+def _segmenter_type(model: Any) -> str | None:
+    """VOC has boxes and masks side by side, so a segmenter must ask for the masks."""
+    return "segmenter" if model and _resolved(model)[0].model_type == "segmenter" else None
+
+
+def _bands_for(model: Any, found: FolderData) -> dict[str, Any]:
+    sources = [image for image, _ in found.splits["train"]]
+    return measure_bands(sources, model.card.input_channel if isinstance(model, BaseAPI) else None)
 
 
 def _recipe_class(found: FolderData, task: str | None, model: Any) -> type[Recipe]:
@@ -181,6 +220,8 @@ def _build(
         usual = {**earlier["init_params"], **({"backbone": backbone} if backbone else {})}
     else:
         usual = recipe.model_arguments(name, size, backbone, weights)
+        if recipe.channels != usual.get("input_channel", 3):
+            usual["input_channel"] = recipe.channels
     counts_background = issubclass(model, FasterRCNN)
     return model(**{**usual, **arguments, "num_classes": len(found.labels) + counts_background})
 
@@ -195,7 +236,10 @@ def _earlier_choices(request: PathLike | None, save_dir: PathLike) -> dict[str, 
             f"{folder} was trained by a script with transforms of its own. Resume it there, with "
             "resume_checkpoint=, or start a new run with it as pretrain_weights."
         )
-    return {**card.recipe, "model_type": card.model_type, "init_params": card.init_params}
+    return {
+        **card.recipe,
+        **{k: getattr(card, k) for k in ("model_type", "init_params", "upright")},
+    }
 
 
 def _read_data(data: PathLike, model_type: str | None, save_dir: PathLike, seed: int) -> FolderData:
@@ -224,5 +268,9 @@ def _report(recipe: Recipe, card: ModelCard, chosen: dict[str, Any]) -> None:
     logging.info(f"Model: {card.model}({arguments}).")
     logging.info(f"Run: {epochs} epochs at {size} px, on {recipe.kind.upper()}.")
     logging.info(f"Transforms: {recipe.transforms_in_words}.")
+    if recipe.bands:
+        logging.info(f"Bands: {recipe.channels}, each normalised by its own mean and deviation.")
+    if tile := recipe.tile_size():
+        logging.info(f"Tiles: the images are cut into {recipe.images} parts of up to {tile} px.")
     if chosen:
         logging.info(f"Settings: {', '.join(f'{name}={value}' for name, value in chosen.items())}.")

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from paddlekit.core.images import ImageSource, read_image, source_name
+from paddlekit.core.images import ImageSource, Reading, read_image, source_name
+from paddlekit.core.pixels import Pixels
 from paddlekit.core.sample import Sample
 from paddlekit.errors import PaddlekitError, UsageError
 from paddlekit.utils import checks, logging
@@ -89,10 +90,19 @@ class Chain:
     """Decodes an image and runs steps on it. Each task's `Compose` adds its calling convention."""
 
     to_rgb = True
+    band_order = "usual"
+    pixels: Pixels | None = None
+    """Those that the model was trained on. Images on another scale are refused."""
 
-    def __init__(self, transforms: Sequence[Step]) -> None:
+    def __init__(self, transforms: Sequence[Step], *, upright: bool = True) -> None:
+        """Without `upright`, EXIF tags are ignored, as some labelling tools ignore them."""
         self.transforms = _checked_steps(transforms)
-        self.input_channel = 3
+        self.input_channel, self.upright = 3, bool(upright)
+        self.has_model = False
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.input_channel, self.upright, self.band_order)
 
     def add_augmenters(self, augmenters: Sequence[Step]) -> None:
         """Put `augmenters` before the present steps."""
@@ -120,16 +130,36 @@ class Chain:
         return samples
 
     def _decode(self, source: ImageSource, targets: dict[str, Any]) -> Sample:
-        image = read_image(source, self.input_channel)
-        if self.to_rgb and self.input_channel == 3:
+        image, name = self._read(source), source_name(source)
+        if self.to_rgb and image.shape[2] == 3:
             image = image[..., ::-1]
+        if self.pixels is not None and image.dtype.name != self.pixels.type:
+            self.check_pixels(self.pixels, Pixels.of(image), name)
+        if image.dtype.kind == "f" and self._expects_8_bits() and 0 < image.max() <= 1:
+            logging.warning_once(
+                "An image has no value over 1. Pixels are taken as 0 to 255 unless Normalize's "
+                "max_val says otherwise, so it may need multiplying by 255."
+            )
         if image.dtype == np.uint16 and self._expects_8_bits():
             logging.warning_once(
                 "16-bit images are scaled from 0..65535 to 0..255. To keep their own range, "
                 "set Normalize's max_val."
             )
             image = image.astype(np.float32) / 257
-        return Sample.of(image, source_name(source), **targets)
+        return Sample.of(image, name, **targets)
+
+    def _read(self, source: ImageSource) -> np.ndarray:
+        if self.has_model or self.input_channel != 3:
+            return read_image(source, self.reading)
+        # Until a model says how many channels it takes, a raster keeps all its bands.
+        image = read_image(source, self.reading._replace(channels=None))
+        is_photo = image.shape[2] == 1 or (image.shape[2] == 4 and isinstance(source, np.ndarray))
+        return read_image(image, 3) if is_photo and self.to_rgb else image
+
+    def check_pixels(self, usual: Pixels, found: Pixels, name: str) -> None:
+        is_rescaled = {usual.type, found.type} == {"uint8", "uint16"} and self._expects_8_bits()
+        if not is_rescaled:
+            usual.check(found, name)
 
     def _run(
         self,
@@ -154,8 +184,7 @@ class Chain:
         return sample
 
     def _expects_8_bits(self) -> bool:
-        levels = (getattr(step, "white_level", None) for step in self.transforms)
-        return any(level == 255 for level in levels)
+        return {getattr(step, "white_level", None) for step in self.transforms} - {None} == {255}
 
     def _run_step(self, step: Step, sample: Sample, rng: np.random.Generator) -> Sample:
         if isinstance(step, Transform) and not _has_users_call(step):

@@ -264,14 +264,3 @@ STEPS: tuple[type[Transform], ...] = (
     ResizeByLong,
     ResizeByShort,
 )
-
-
-def with_fixed_shape(entries: list[dict], shape: list[int]) -> list[dict]:
-    """model.yml's transforms, changed so that every image comes out as `shape`."""
-    sizing = {"Resize", "ResizeByShort", "ResizeByLong", "Padding"}
-    old = next(
-        (entry["Resize"] or {} for entry in entries if "Resize" in entry), {"keep_ratio": True}
-    )
-    others = [entry for entry in entries if not sizing & set(entry)]
-    resize = {"Resize": {**old, "target_size": list(shape)}}
-    return [resize, *others, {"Padding": {"target_size": list(shape)}}]

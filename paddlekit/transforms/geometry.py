@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 
 from paddlekit.core.boxes import affine, corners
-from paddlekit.core.images import MAX_PIXELS
 from paddlekit.core.masks import mask_array, on_centres
+from paddlekit.core.rasters import MAX_PIXELS
 from paddlekit.core.sample import IGNORE_LABEL, Sample
 from paddlekit.errors import DataError, UsageError
 
@@ -37,6 +37,7 @@ def _moved(
     image: np.ndarray,
     matrix: np.ndarray,
     move_plane: Callable[[np.ndarray, int], np.ndarray],
+    label_fill: int = IGNORE_LABEL,
 ) -> Sample:
     """`move_plane(plane, fill)` does to a mask or label map what was done to the image."""
     height, width = image.shape[:2]
@@ -58,7 +59,7 @@ def _moved(
         sample,
         image=image.reshape(height, width, -1),
         instances=instances,
-        label_map=None if label_map is None else move_plane(label_map, IGNORE_LABEL),
+        label_map=None if label_map is None else move_plane(label_map, label_fill),
         from_source=matrix @ sample.from_source,
     )
 
@@ -68,14 +69,28 @@ def as_float(image: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(image, np.float32)
 
 
+def by_bands(image: np.ndarray, work: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Many of OpenCV's functions take at most four channels."""
+    if image.shape[2] <= 4:
+        return work(as_float(image))
+    parts = [work(as_float(image[..., n : n + 4])) for n in range(0, image.shape[2], 4)]
+    return np.dstack(parts)
+
+
+def fill_colour(fill: Sequence[float], channels: int) -> Sequence[float]:
+    return fill if len(fill) == channels else [float(np.mean(fill))] * channels
+
+
 def resize(sample: Sample, size: Size, method: int = cv2.INTER_LINEAR) -> Sample:
     if size[0] * size[1] > MAX_PIXELS // 4:
         raise DataError(
             f"Resizing {sample.size} to {size} is over the limit of {MAX_PIXELS // 4:,} pixels. "
             "Crop the image, or set max_size."
         )
-    image = cv2.resize(as_float(sample.image), size, interpolation=method)
+    image = by_bands(sample.image, lambda part: cv2.resize(part, size, interpolation=method))
     matrix = affine(size[0] / sample.size[0], size[1] / sample.size[1])
+    if method == cv2.INTER_NEAREST:  # labels must come from the very pixels that were kept
+        return _moved(sample, image, matrix, lambda p, _: cv2.resize(p, size, interpolation=method))
     return _moved(sample, image, matrix, lambda plane, fill: _warp(plane, matrix, size, fill))
 
 
@@ -84,7 +99,14 @@ def crop(sample: Sample, left: int, top: int, size: Size) -> Sample:
     return _moved(sample, sample.image[window], affine(1, 1, -left, -top), lambda p, _: p[window])
 
 
-def place(sample: Sample, left: int, top: int, size: Size, fill: Sequence[float] = (0,)) -> Sample:
+def place(
+    sample: Sample,
+    left: int,
+    top: int,
+    size: Size,
+    fill: Sequence[float] = (0,),
+    label_fill: int = IGNORE_LABEL,
+) -> Sample:
     """Put the image at (left, top) on a canvas of `size`. What falls outside is cut off."""
     x1, y1 = max(left, 0), max(top, 0)
     x2 = max(x1, min(left + sample.size[0], size[0]))
@@ -96,11 +118,8 @@ def place(sample: Sample, left: int, top: int, size: Size, fill: Sequence[float]
         canvas[y1:y2, x1:x2] = plane[y1 - top : y2 - top, x1 - left : x2 - left]
         return canvas
 
-    channels = sample.image.shape[2]
-    colour = fill if len(fill) == channels else [float(np.mean(fill))]
-    return _moved(
-        sample, on_canvas(as_float(sample.image), colour), affine(1, 1, left, top), on_canvas
-    )
+    image = on_canvas(as_float(sample.image), fill_colour(fill, sample.image.shape[2]))
+    return _moved(sample, image, affine(1, 1, left, top), on_canvas, label_fill)
 
 
 def scale(sample: Sample, factor: float, method: int = cv2.INTER_LINEAR) -> Sample:
@@ -119,8 +138,25 @@ def rotate(sample: Sample, degrees: float) -> Sample:
     size = sample.size
     matrix = np.eye(3)
     matrix[:2] = cv2.getRotationMatrix2D((size[0] / 2, size[1] / 2), degrees, 1)
-    image = _warp(as_float(sample.image), matrix, size, 0)
+    image = by_bands(sample.image, lambda part: _warp(part, matrix, size, 0))
     return _moved(sample, image, matrix, lambda plane, fill: _warp(plane, matrix, size, fill))
+
+
+def rotate_whole(sample: Sample, degrees: float, fill: Sequence[float], label_fill: int) -> Sample:
+    """Turn anticlockwise on a canvas that grows to hold it all."""
+    matrix = np.eye(3)
+    matrix[:2] = cv2.getRotationMatrix2D((0, 0), degrees, 1)
+    reach = corners(np.array([[0, 0, *sample.size]]), matrix)[0]
+    matrix[:2, 2] = -reach.min(axis=0)
+    width, height = np.ceil(np.ptp(reach, axis=0) - 1e-6).astype(int).tolist()
+    size, colour = (width, height), np.array(fill_colour(fill, sample.image.shape[2]), np.float32)
+    turned = by_bands(sample.image - colour, lambda p: cv2.warpAffine(p, on_centres(matrix), size))
+    image = turned.reshape(height, width, -1) + colour
+    return _moved(sample, image, matrix, lambda p, v: _warp(p, matrix, size, v), label_fill)
+
+
+def transpose(sample: Sample) -> Sample:
+    return _moved(sample, sample.image.swapaxes(0, 1), np.eye(3)[[1, 0, 2]], lambda p, _: p.T)
 
 
 def _warp(plane: np.ndarray, matrix: np.ndarray, size: Size, fill: int) -> np.ndarray:

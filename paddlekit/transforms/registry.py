@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from paddlekit.core.card import ModelCard
 from paddlekit.errors import ModelError, UsageError
-from paddlekit.transforms import classification, detection, detection_calls
+from paddlekit.transforms import classification, detection, detection_calls, segmentation
 from paddlekit.transforms.base import Arrange, Chain, Transform, step_name
 from paddlekit.utils import checks
 
@@ -30,6 +31,12 @@ _FAMILIES = {
         detection_calls.arrange_step,
         detection.STEPS,
         "paddlekit.det.transforms",
+    ),
+    "segmenter": _Family(
+        segmentation.Compose,
+        lambda class_name, mode: segmentation.ArrangeSegmenter(mode),
+        segmentation.STEPS,
+        "paddlekit.seg.transforms",
     ),
 }
 
@@ -82,17 +89,29 @@ def arrange_transforms(
     family = _checked_family(model_type, transforms, class_name)
     steps = [step for step in transforms.transforms if not isinstance(step, Arrange)]
     transforms.transforms = [*steps, family.arrange(class_name, mode)]
-    transforms.input_channel = input_channel
+    transforms.input_channel, transforms.has_model = input_channel, True
 
 
-def arranged_copy(
-    model_type: str, class_name: str, transforms: Chain, mode: str, input_channel: int
-) -> Chain:
+def arranged_copy(card: ModelCard, transforms: Chain, mode: str) -> Chain:
     """As `arrange_transforms`, leaving the caller's object as it is."""
-    _checked_family(model_type, transforms, class_name)
+    _checked_family(card.model_type, transforms, card.model)
     duplicate = transforms.copy()
-    arrange_transforms(model_type, class_name, duplicate, mode, input_channel)
+    arrange_transforms(card.model_type, card.model, duplicate, mode, card.input_channel)
+    duplicate.band_order = card.band_order
+    duplicate.pixels = None if mode == "train" else card.pixels
     return duplicate
+
+
+def with_fixed_shape(model_type: str, entries: list[dict], shape: list[int]) -> list[dict]:
+    """A detector's or segmenter's transforms, changed so that every image comes out as `shape`."""
+    sizing = {"Resize", "ResizeByShort", "ResizeByLong", "Padding"}
+    old = next(
+        (entry["Resize"] or {} for entry in entries if "Resize" in entry), {"keep_ratio": True}
+    )
+    others = [entry for entry in entries if not sizing & set(entry)]
+    zeros = {"im_padding_value": [0.0]} if model_type == "segmenter" else {}
+    resize = {"Resize": {**old, "target_size": list(shape)}}
+    return [resize, *others, {"Padding": {"target_size": list(shape), **zeros}}]
 
 
 def _checked_family(model_type: str, transforms: Any, class_name: str) -> _Family:

@@ -23,6 +23,19 @@ def per_channel(name: str, values: Sequence[float]) -> list[float]:
     return [checks.number(name, value, -math.inf) for value in values]
 
 
+def for_channels(step: Transform, name: str, channels: int) -> np.ndarray:
+    """A step's list of values. Equal ones serve any number of channels."""
+    values = getattr(step, name)
+    if len(values) == channels:
+        return np.array(values)
+    if len(set(values)) == 1:
+        return np.full(channels, values[0])
+    raise UsageError(
+        f"{type(step).__name__} has {len(values)} values of {name} for {channels} channels. "
+        "Give one for each."
+    )
+
+
 class Normalize(Transform):
     """Scale min_val..max_val to 0..1, subtract the mean, divide by the standard deviation."""
 
@@ -42,18 +55,10 @@ class Normalize(Transform):
             raise UsageError("Normalize needs a std other than 0, and max_val above min_val.")
         self.white_level = max(self.max_val)
 
-    def _values(self, name: str, channels: int) -> np.ndarray:
-        values = getattr(self, name)
-        if len(values) == channels:
-            return np.array(values)
-        if len(set(values)) == 1:
-            return np.full(channels, values[0])
-        raise UsageError(f"Normalize has {len(values)} values of {name} for {channels} channels.")
-
     def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
         height, width, channels = sample.image.shape
         mean, std, low, high = (
-            self._values(name, channels) for name in ("mean", "std", "min_val", "max_val")
+            for_channels(self, name, channels) for name in ("mean", "std", "min_val", "max_val")
         )
         scale = 1 / ((high - low) * std)
         shift = -low * scale - mean / std
@@ -83,6 +88,8 @@ class ResizeByShort(Transform):
     From a list of short sizes, one is drawn.
     """
 
+    method = cv2.INTER_LINEAR
+
     def __init__(self, short_size: int | Sequence[int], max_size: int) -> None:
         self.short_size: Any = (
             [checks.whole_number("short_size", size) for size in short_size]
@@ -96,7 +103,7 @@ class ResizeByShort(Transform):
         factor = (rng.choice(self.short_size) if is_list else self.short_size) / min(sample.size)
         if 0 < self.max_size < round(factor * max(sample.size)):
             factor = self.max_size / max(sample.size)
-        return geometry.scale(sample, factor)
+        return geometry.scale(sample, factor, self.method)
 
 
 class ResizeByLong(Transform):
@@ -121,11 +128,25 @@ class RandomFlip(Transform):
         return geometry.flip(sample, self.horizontal) if rng.random() < self.prob else sample
 
 
+class RandomQuarterTurn(Transform):
+    """Turn by none to three right angles, for images that have no up."""
+
+    def __init__(self) -> None:
+        pass
+
+    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        for _ in range(rng.integers(4)):
+            sample = geometry.flip(geometry.transpose(sample), horizontal=True)
+        return sample
+
+
 class RandomDistort(Transform):
     """Change brightness, contrast, saturation and hue (in degrees), in a random order.
 
     Values are not clipped. Saturation and hue apply only to images of three channels.
     """
+
+    takes_bgr = False
 
     def __init__(
         self,
@@ -154,12 +175,13 @@ class RandomDistort(Transform):
             (_saturate, self.saturation_range, self.saturation_prob),
             (_turn_hue, self.hue_range, self.hue_prob),
         ][: 4 if sample.image.shape[2] == 3 else 2]
-        image = geometry.as_float(sample.image)
+        order = -1 if self.takes_bgr else 1
+        image = geometry.as_float(sample.image[..., ::order])
         for index in rng.permutation(len(changes)):
             change, reach, prob = changes[index]
             if rng.random() < prob:
                 image = change(image, rng.uniform(-reach, reach))
-        return sample.with_image(image)
+        return sample.with_image(image[..., ::order])
 
 
 def _brighten(image: np.ndarray, amount: float) -> np.ndarray:

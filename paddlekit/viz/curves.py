@@ -1,4 +1,4 @@
-"""A picture of a run's losses, metrics and learning rate."""
+"""Plots of a run's losses, metrics and learning rate, and of a band's values."""
 
 import io
 from collections.abc import Sequence
@@ -30,6 +30,17 @@ def draw_curves(rows: Sequence[dict[str, float]]) -> bytes:
         axes.grid(alpha=0.3)
         if keys != [title]:
             axes.legend()
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png")
+    return picture.getvalue()
+
+
+def draw_histogram(values: Sequence[float], counts: Sequence[int], title: str) -> bytes:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(5, 3), dpi=90, layout="tight")
+    axes = figure.add_subplot(title=title, xlabel="value", ylabel="pixels")
+    axes.hist(values, bins=min(128, len(values)), weights=counts)
     picture = io.BytesIO()
     figure.savefig(picture, format="png")
     return picture.getvalue()

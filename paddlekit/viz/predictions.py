@@ -1,23 +1,41 @@
 """Draws predictions on their images."""
 
+import os
+import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
-from paddlekit.core.images import ImageSource, read_image
+from paddlekit.core.images import ImageSource, Reading, read_image, write_image
+from paddlekit.utils import logging
+from paddlekit.utils.atomic import PathLike
 from paddlekit.viz.fonts import drawable_name, font_for
 
+_WRITABLE = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 _WIDTH, _FONT_SIZE, _LINE_HEIGHT, _BACKGROUND = 256, 16, 24, 32
+_DARKEST_PERCENT = 0.5  # of a deep image, shown as black; as many are shown as white
 
 
-def displayable(source: ImageSource) -> np.ndarray:
-    image = read_image(source)
-    if image.dtype != np.uint8:
-        image = cv2.normalize(image.astype(np.float32), None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
-    return np.ascontiguousarray(image)
+def displayable(source: ImageSource, shape: tuple[int, ...] | None = None) -> np.ndarray:
+    """8-bit BGR, from the first three bands. `shape` tells if a result ignored the EXIF turn."""
+    source = source[-1] if isinstance(source, tuple) else source
+    image = read_image(source, Reading(None))
+    if shape not in (None, image.shape[:2]):
+        image = read_image(source, Reading(None, upright=False))
+    image = image[..., :3] if image.shape[2] >= 3 else image[..., :1].repeat(3, axis=2)
+    if image.dtype == np.uint8:
+        return np.ascontiguousarray(image)
+    step = max(1, max(image.shape[:2]) // _WIDTH)
+    low, high = np.percentile(image[::step, ::step], [_DARKEST_PERCENT, 100 - _DARKEST_PERCENT])
+    if image.dtype.kind == "f" and low >= 0 and 1 < high <= 255:  # a photo, as floats
+        low, high = 0, 255
+    scale = 255 / ((high - low) or 1)
+    image = np.ascontiguousarray(image)
+    return cv2.addWeighted(image, scale, image, 0, -low * scale, dtype=cv2.CV_8U)
 
 
 def _caption(entry: dict[str, Any], width: int) -> np.ndarray:
@@ -43,6 +61,16 @@ def _padded(image: np.ndarray, width: int, height: int) -> np.ndarray:
     top, left = (height - image.shape[0]) // 2, (width - image.shape[1]) // 2
     canvas[top : top + image.shape[0], left : left + image.shape[1]] = image
     return canvas
+
+
+def save_picture(picture: np.ndarray, source: ImageSource, save_dir: PathLike) -> None:
+    """Write `visualize_<name>`, as PaddleX's `visualize` functions do."""
+    source = source[-1] if isinstance(source, tuple) else source
+    name = Path(source if isinstance(source, str | os.PathLike) else f"{time.time_ns()}.jpg")
+    ending = "" if name.suffix.lower() in _WRITABLE else ".jpg"
+    target = Path(save_dir, f"visualize_{name.name}{ending}")
+    write_image(target, picture)
+    logging.info(f"Drew {target}.")
 
 
 def grid(pictures: Sequence[np.ndarray], columns: int = 4) -> np.ndarray:

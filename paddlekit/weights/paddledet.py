@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from paddlekit.weights.pretrained import Weights
-from paddlekit.weights.renaming import HRNET, Rules, renamed
+from paddlekit.weights.renaming import HRNET, Rules, block_names, renamed
 from paddlekit.weights.state import State
 
 _HOST = "https://paddledet.bj.bcebos.com/models"
@@ -137,11 +137,7 @@ _DARKNET: Rules = (
 
 def _mobile_rules(backbone: Any) -> Rules:
     """The MobileNets and LCNet. Some number their blocks straight through."""
-    blocks = [
-        f"backbone.stages.{stage}.{position}."
-        for stage, layers in enumerate(backbone.stages)
-        for position in range(len(list(layers.children())))
-    ]
+    blocks = block_names(backbone)
     by_v1_name = dict(zip(_MOBILENET_V1_BLOCKS, blocks, strict=False))
     by_v3_name = {str(number): block for number, block in enumerate(blocks, 2)}
     return (

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from paddlekit.weights.state import State
 
@@ -22,6 +23,25 @@ def renamed(state: State, rules: Rules, unused: str) -> State:
 def from_zero(template: str) -> Callable[[re.Match[str]], str]:
     """Fills `template` with a match's numbers, each less by one."""
     return lambda match: template.format(*(int(number) - 1 for number in match.groups()))
+
+
+def block_names(backbone: Any) -> list[str]:
+    """Our prefix for each block, for libraries that number theirs straight through."""
+    return [
+        f"backbone.stages.{stage}.{position}."
+        for stage, layers in enumerate(backbone.stages)
+        for position in range(len(list(layers.children())))
+    ]
+
+
+def without_biases(state: State) -> State:
+    """Before a BatchNorm, a convolution's bias only shifts the mean."""
+    state = dict(state)
+    for bias in [name for name in state if name.endswith(".conv.bias")]:
+        mean = f"{bias.removesuffix('conv.bias')}norm._mean"
+        if mean in state and state[mean].shape == state[bias].shape:
+            state[mean] = state[mean] - state.pop(bias)
+    return state
 
 
 _EXCHANGE = r"^backbone\.st\d\.stage_st(\d)_(\d)\."

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from paddlekit.errors import ModelError
-from paddlekit.utils import checks, logging
-from paddlekit.weights import pickles
+from paddlekit.utils import checks, logging, pickles
 
 State = dict[str, np.ndarray]
 

@@ -1,0 +1,44 @@
+"""PaddleX's scores for label maps, all of which follow from a confusion matrix of pixels."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+_PIXELS_AT_ONCE = 2**20
+
+
+def pixel_pairs(truth: np.ndarray, found: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The flat places in a confusion matrix that are not 0, and their values."""
+    totals, rows = np.zeros(count * count, np.int64), max(1, _PIXELS_AT_ONCE // truth.shape[1])
+    for top in range(0, len(truth), rows):
+        places = truth[top : top + rows].astype(np.int32) * count + found[top : top + rows]
+        totals += np.bincount(places.ravel(), minlength=len(totals))[: len(totals)]  # not 255's
+    return np.flatnonzero(totals), totals[totals > 0]
+
+
+def score_pixels(
+    confusion: np.ndarray, labels: Sequence[str]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Rows are the truth. `category_acc` is precision, and an absent class scores 0."""
+    right, support, predicted = confusion.diagonal(), confusion.sum(1), confusion.sum(0)
+    total = max(1, int(support.sum()))
+    iou, precision = right / (support + predicted - right).clip(1), right / predicted.clip(1)
+    f1, accuracy = 2 * right / (support + predicted).clip(1), float(right.sum() / total)
+    chance = float((support / total) @ (predicted / total))
+    metrics: dict[str, Any] = OrderedDict(miou=float(iou.mean()), category_iou=iou, oacc=accuracy)
+    metrics["category_acc"] = precision
+    metrics["kappa"] = (accuracy - chance) / (1 - chance) if chance < 1 else 0.0
+    metrics["category_F1-score"] = f1
+    details = {
+        "confusion_matrix": confusion.tolist(),
+        "labels": list(labels),
+        "iou": iou.tolist(),
+        "precision": precision.tolist(),
+        "recall": (right / support.clip(1)).tolist(),
+        "f1": f1.tolist(),
+        "support": support.tolist(),
+        "summary": {key: metrics[key] for key in ("miou", "oacc", "kappa")},
+    }
+    return metrics, details

@@ -1,0 +1,54 @@
+"""What detectors and segmenters share: a backbone by name, which a classifier's weights fill."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from paddlekit.models import resnet
+from paddlekit.models.backbones import BACKBONES, IMAGENET_WEIGHTS
+from paddlekit.models.base import BaseAPI
+from paddlekit.utils import checks, logging
+from paddlekit.weights.first_layer import with_channels
+from paddlekit.weights.pretrained import Weights
+from paddlekit.weights.state import State, load_state, state_of
+
+
+def backbone_part(state: State) -> State:
+    """The backbone's tensors, if `state` is a classifier's or a backbone's. Else nothing."""
+    inner = {n.removeprefix("backbone."): a for n, a in state.items() if n.startswith("backbone.")}
+    return inner if len(inner) == len(state) or "head.weight" in state else {}
+
+
+class OnBackbone(BaseAPI):
+    weights: ClassVar[Mapping[str, Weights]] = IMAGENET_WEIGHTS
+    backbone = ""
+
+    def choose_backbone(self, name: str) -> None:
+        self.backbone = checks.one_of("backbone", name, BACKBONES)
+        if self.backbone in ("ResNet18", "ResNet34"):
+            self.card.variant = dict(resnet.PADDLES_VARIANT)
+
+    def published_weights(self, name: object) -> Weights | None:
+        for_backbone = self.weights.get(f"{str(name).upper()} for {self.backbone}")
+        return for_backbone or super().published_weights(name)
+
+    def convert_state(self, state: State) -> State:
+        return resnet.from_torch(state) if resnet.is_torch(state) else state
+
+    def variant_of(self, state: State) -> dict[str, Any]:
+        return resnet.variant_of(state) if self.card.variant else {}
+
+    def set_variant(self, variant: dict[str, Any]) -> None:
+        if self.card.variant:
+            resnet.set_variant(self.net.backbone, variant)
+        super().set_variant(variant)
+
+    def load_pretrained(self, state: State, source: str) -> None:
+        """A classifier's weights, or a backbone's, go into the backbone alone."""
+        inner = backbone_part(state)
+        if not inner or not hasattr(self.net, "backbone"):
+            super().load_pretrained(state, source)
+            return
+        backbone = self.net.backbone
+        offsets = {n: a for n, a in state_of(backbone).items() if ".offsets." in n}
+        load_state(backbone, {**offsets, **with_channels(inner, backbone, source)}, source)
+        logging.info(f"{source} gives the backbone. The layers after it are not pretrained.")

@@ -1,0 +1,78 @@
+"""A segmenter's losses, and the targets that they take."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle.nn import functional
+
+from paddlekit.core.sample import IGNORE_LABEL
+from paddlekit.errors import UsageError
+from paddlekit.nn.losses import cross_entropy, tensor
+from paddlekit.utils import checks
+
+DYNAMIC = "dynamic"
+
+
+@dataclass(frozen=True)
+class PixelLoss:
+    """Cross-entropy; or for two classes the binary one, Dice, or their sum."""
+
+    num_classes: int
+    use_bce: bool
+    use_dice: bool
+    class_weight: Sequence[float] | str | None
+    ignore_index: int
+
+    @classmethod
+    def checked(
+        cls, num_classes: int, use_bce: bool, use_dice: bool, class_weight: Any, ignore_index: int
+    ) -> "PixelLoss":
+        if (use_bce or use_dice) and num_classes > 2:
+            raise UsageError(f"BCE and Dice are for two classes, and num_classes is {num_classes}.")
+        if isinstance(class_weight, str):
+            class_weight = checks.one_of("class_weight", class_weight, [DYNAMIC])
+        elif class_weight is not None:
+            if np.shape(class_weight) != (num_classes,) or not any(class_weight):
+                raise UsageError(
+                    f"class_weight must be {DYNAMIC!r} or {num_classes} numbers, not "
+                    f"{class_weight!r}."
+                )
+            class_weight = [checks.number("class_weight", weight) for weight in class_weight]
+        ignore_index = checks.whole_number("ignore_index", ignore_index, -(2**31))
+        return cls(num_classes, bool(use_bce), bool(use_dice), class_weight, ignore_index)
+
+    def targets(self, labels: np.ndarray) -> dict[str, np.ndarray]:
+        """For [N, H, W] ids: `label`, which are `valid`, and each one's `weight` in the mean."""
+        valid = (labels != IGNORE_LABEL) & (labels.astype(np.int64) != self.ignore_index)
+        counts, weights = np.bincount(labels[valid], minlength=self.num_classes), self.class_weight
+        if weights == DYNAMIC:  # each class that is present then weighs the same in all
+            by_class = 1 / (counts.clip(1) * max(1, np.count_nonzero(counts)))
+        else:
+            by_class = np.array(weights or [1.0] * self.num_classes) / max(1, counts.sum())
+        label = np.where(valid, labels, 0).astype(np.int64)
+        return {
+            "label": label,
+            "valid": valid,
+            "weight": by_class.astype(np.float32)[label] * valid,
+        }
+
+    def __call__(self, logits: paddle.Tensor, targets: dict[str, np.ndarray]) -> paddle.Tensor:
+        logits, weight = logits.astype("float32"), tensor(targets["weight"])
+        if not self.use_bce and not self.use_dice:
+            by_pixel = logits.transpose([0, 2, 3, 1]).reshape([-1, self.num_classes])
+            label = paddle.to_tensor(targets["label"].ravel())
+            surprise = functional.cross_entropy(by_pixel, label, reduction="none")
+            return (surprise.flatten() * weight.flatten()).sum()
+        # The softmax of two logits is the sigmoid of their difference.
+        background, foreground = paddle.unbind(logits, axis=1)
+        odds, truth, parts = foreground - background, tensor(targets["label"]), []
+        if self.use_bce:
+            parts.append((cross_entropy(odds, truth) * weight).sum())
+        if self.use_dice:
+            found = functional.sigmoid(odds) * tensor(targets["valid"])
+            # The 1 gives a batch without foreground a gradient too.
+            parts.append(1 - (2 * (found * truth).sum() + 1) / (found.sum() + truth.sum() + 1))
+        return paddle.add_n(parts)

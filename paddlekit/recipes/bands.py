@@ -1,0 +1,38 @@
+"""Measures a dataset's bands, to normalise images that are not 8-bit photos."""
+
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from paddlekit.core.images import ImageSource, Reading, read_image
+from paddlekit.errors import DataError
+
+_IMAGES_MEASURED, _SIDE_MEASURED = 32, 128
+_FULL_SCALE = {"uint8": 255.0, "uint16": 65535.0, "float32": 1.0}
+
+
+def measure_bands(sources: Sequence[ImageSource], channels: int | None) -> dict[str, Any]:
+    """Normalize's arguments, in `read_image`'s order of bands. Empty for photos."""
+    images = []
+    for source in sources[:: max(1, len(sources) // _IMAGES_MEASURED)]:
+        try:
+            image = read_image(source, Reading(channels))
+        except DataError:
+            continue  # the check before training names them all at once
+        step = max(1, max(image.shape[:2]) // _SIDE_MEASURED)
+        images.append(image[::step, ::step].reshape(-1, image.shape[2]))
+    are_photos = all(image.shape[1] in (1, 3) for image in images) and channels != 1
+    if not images or (are_photos and any(image.dtype == np.uint8 for image in images)):
+        return {}
+    bands, kind = statistics.mode((image.shape[1], image.dtype.name) for image in images)
+    values = np.concatenate([i for i in images if (i.shape[1], i.dtype.name) == (bands, kind)])
+    shares = values.astype(np.float64) / _FULL_SCALE[kind]
+    mean, std = shares.mean(axis=0).tolist(), shares.std(axis=0).tolist()
+    return {
+        "mean": [float(f"{value:.7g}") for value in mean],
+        "std": [float(f"{value or 1:.7g}") for value in std],
+        "min_val": [0.0] * bands,
+        "max_val": [_FULL_SCALE[kind]] * bands,
+    }

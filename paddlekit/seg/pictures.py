@@ -1,0 +1,48 @@
+"""PaddleX's function that pictures a segmenter's result."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from paddlekit.core.images import ImageSource
+from paddlekit.errors import UsageError
+from paddlekit.utils import checks
+from paddlekit.utils.atomic import PathLike
+from paddlekit.viz.label_maps import draw_label_map
+from paddlekit.viz.predictions import save_picture
+
+
+def visualize(
+    image: ImageSource,
+    result: Mapping[str, Any],
+    weight: float = 0.6,
+    save_dir: PathLike | None = "./",
+    color: Sequence[Any] | None = None,
+    *,
+    labels: Sequence[str] | None = None,
+    legend: bool = True,
+) -> np.ndarray | None:
+    """Write `visualize_<name>` in `save_dir`, or return the BGR picture if that is None.
+
+    `weight` is the photo's share. `color` has a BGR triple for each class, nested or flat. The
+    legend names classes by `labels`, or as the model that gave `result` does.
+    """
+    if not isinstance(result, Mapping) or np.ndim(result.get("label_map", ())) != 2:
+        raise UsageError("result must be what a segmenter's predict() gives for one image.")
+    label_map = np.asarray(result["label_map"], np.uint8)
+    colours = None if color is None else np.ravel(color)
+    if colours is not None and (len(colours) % 3 or not len(colours) or np.any(colours // 256)):
+        raise UsageError("color must have a BGR triple, from 0 to 255, for each class.")
+    names = labels or getattr(result, "labels", None) or [str(number) for number in range(255)]
+    picture = draw_label_map(
+        image,
+        label_map,
+        names if legend else None,
+        checks.number("weight", weight, 0, 1),
+        None if colours is None else colours.reshape(-1, 3),
+    )
+    if save_dir is None:
+        return picture
+    save_picture(picture, image, save_dir)
+    return None

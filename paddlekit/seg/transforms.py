@@ -1,0 +1,45 @@
+"""Transforms for semantic segmentation."""
+
+from paddlekit.transforms.segmentation import (
+    Clip,
+    ComposedSegTransforms,
+    Normalize,
+    Padding,
+    RandomBlur,
+    RandomDistort,
+    RandomHorizontalFlip,
+    RandomPaddingCrop,
+    RandomQuarterTurn,
+    RandomRotate,
+    RandomScaleAspect,
+    RandomVerticalFlip,
+    Resize,
+    ResizeByLong,
+    ResizeByShort,
+    ResizeRangeScaling,
+    ResizeStepScaling,
+)
+from paddlekit.transforms.segmentation_calls import ArrangeSegmenter, Compose, SegTransform
+
+__all__ = [
+    "ArrangeSegmenter",
+    "Clip",
+    "Compose",
+    "ComposedSegTransforms",
+    "Normalize",
+    "Padding",
+    "RandomBlur",
+    "RandomDistort",
+    "RandomHorizontalFlip",
+    "RandomPaddingCrop",
+    "RandomQuarterTurn",
+    "RandomRotate",
+    "RandomScaleAspect",
+    "RandomVerticalFlip",
+    "Resize",
+    "ResizeByLong",
+    "ResizeByShort",
+    "ResizeRangeScaling",
+    "ResizeStepScaling",
+    "SegTransform",
+]

@@ -1,0 +1,55 @@
+"""Fits a network's first convolution to other inputs than its weights were trained on."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from paddle import nn
+
+from paddlekit.utils import logging
+from paddlekit.weights.state import State, assign
+
+
+class InputForm(NamedTuple):
+    """How 8-bit colour reaches a network. `mean` and `std` are in its own channel order.
+
+    They are empty for deeper images, whose values are taken as standardised already.
+    """
+
+    is_rgb: bool
+    mean: Sequence[float]
+    std: Sequence[float]
+
+
+def _first_convolution(network: Any) -> tuple[str, Any]:
+    layers = ((n, layer) for n, layer in network.named_sublayers() if isinstance(layer, nn.Conv2D))
+    return next(layers, ("", None))
+
+
+def with_channels(state: State, network: Any, source: object) -> State:
+    """Spread three channels' filters over the network's, so that a grey image gives the same."""
+    name, layer = _first_convolution(network)
+    filters = state.get(f"{name}.weight")
+    if filters is None or filters.ndim != 4 or filters.shape[1] != 3 or layer.weight.shape[1] == 3:
+        return state
+    count = layer.weight.shape[1]
+    colours = np.arange(count) % 3
+    spread = filters[:, colours] / np.bincount(colours)[colours, None, None].astype(np.float32)
+    spread += filters[:, count:].sum(axis=1, keepdims=True) / count
+    logging.info(f"The first layer of {source} is adapted from 3 channels to {count}.")
+    return {**state, f"{name}.weight": spread}
+
+
+def change_form(network: Any, old: InputForm, new: InputForm) -> None:
+    """Make the outputs for `new` inputs what they were for `old` ones, padded borders aside."""
+    name, layer = _first_convolution(network)
+    order = 1 if old.is_rgb == new.is_rgb else -1
+    filters = layer.weight.numpy()[:, ::order].astype(np.float64)
+    norm = dict(network.named_sublayers()).get(f"{name.removesuffix('conv')}norm")
+    if not (old.mean and new.mean and isinstance(norm, nn.BatchNorm2D)):
+        assign(layer.weight, filters)
+        return
+    mean, std = np.array(old.mean)[::order], np.array(old.std)[::order]
+    shift = np.einsum("oihw,i->o", filters, (np.array(new.mean) - mean) / std)
+    assign(layer.weight, filters * (np.array(new.std) / std)[:, None, None])
+    assign(norm._mean, norm._mean.numpy() - shift)
