@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow lint models parity
 
 # uv installs many times faster than pip. Without bytecode, each `import paddle` takes 10 s.
 $(READY): pyproject.toml
@@ -26,3 +26,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+models: $(READY)
+	$(BIN)/python -c "from paddlekit.models import catalogue; catalogue.main('docs/models.md')"
+
+parity: $(READY)
+	$(BIN)/python -m pytest -m parity -n 2 -rP

@@ -24,9 +24,11 @@ __all__ = [
     "datasets",
     "deploy",
     "det",
+    "env_info",
     "errors",
     "load_model",
     "log_level",
+    "pretrain_dir",
     "seg",
     "train",
     "transforms",
@@ -35,6 +37,12 @@ __all__ = [
 
 log_level = 2
 """0 errors only, 1 warnings, 2 progress, 3 debugging."""
+
+pretrain_dir: str | None = None
+"""A folder for downloaded weights, instead of the user's cache."""
+
+env_info: dict[str, Any]
+"""`place` is 'cpu' or 'cuda', and `num` the count of such devices."""
 
 _HOMES = {
     "BaseAPI": "models.base",
@@ -47,6 +55,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(importlib.import_module(f"paddlekit.{_HOMES[name]}"), name)
+    if name == "env_info":
+        return importlib.import_module("paddlekit.utils.stack").env_info()
     if name in __all__:
         return importlib.import_module(f"paddlekit.{name}")
     raise AttributeError(f"module 'paddlekit' has no attribute {name!r}")

@@ -21,6 +21,10 @@ class ModelError(PaddlekitError):
     """A model folder or weights file can't be used."""
 
 
+class DownloadError(ModelError):
+    """A file could not be fetched. What had arrived is kept, for the next try."""
+
+
 class TrainingError(PaddlekitError):
     """Training could not go on. Checkpoints already written are whole."""
 

@@ -50,8 +50,10 @@ class ExportedModel(Predicts, Exports):
             raise UsageError(
                 f"{self._folder} is an ONNX export. Export from its checkpoint instead."
             )
-        from paddlekit.export.exporter import Exporter, copying
+        from paddlekit.export.exporter import Exporter, copying, copying_paddlex
 
+        if self.card.kind == "paddlex":
+            return Exporter(self.pipeline("cpu"), copying_paddlex(self._folder))
         return Exporter(self.pipeline("cpu"), copying(self._folder, self.card.export["file"]))
 
 
@@ -86,6 +88,10 @@ def load_model(model_dir: PathLike, fixed_input_shape: Sequence[int] | None = No
         if not isinstance(fixed_input_shape, list | tuple) or len(fixed_input_shape) != 2:
             raise UsageError(
                 f"fixed_input_shape must be [width, height], not {fixed_input_shape!r}."
+            )
+        if card.kind == "paddlex" and card.fixed_input_shape not in (None, list(fixed_input_shape)):
+            raise UsageError(
+                f"{folder} was exported for {card.fixed_input_shape}, and takes no other."
             )
         card.fixed_input_shape = [checks.whole_number("A side", side) for side in fixed_input_shape]
         if card.model_type != "classifier" and card.transforms:

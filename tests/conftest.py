@@ -1,9 +1,12 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
+from server_support import serving
 
 from paddlekit.datasets.generated import (
     generate_instances,
@@ -32,9 +35,28 @@ def shapes(tmp_path_factory):
     return generate_shapes(tmp_path_factory.mktemp("shapes"), train=8, val=5, side=40)
 
 
+@pytest.fixture(scope="session")
+def dead_end(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("nothing")) as server:
+        yield server
+
+
+@pytest.fixture
+def mirror(tmp_path, monkeypatch):
+    """A server that stands in for the publishers' hosts, and an empty cache."""
+    with serving(tmp_path / "mirror") as server:
+        server.root.mkdir()
+        monkeypatch.setenv("PADDLEKIT_MIRROR", server.url)
+        monkeypatch.setenv("PADDLEKIT_HOME", str(tmp_path / "home"))
+        yield server
+    for folder in ("mirror", "home"):  # all the zoo's weights would fill a disk
+        shutil.rmtree(tmp_path / folder, ignore_errors=True)
+
+
 @pytest.fixture(autouse=True)
-def _isolated(tmp_path, monkeypatch):
+def _isolated(tmp_path, monkeypatch, dead_end):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PADDLEKIT_MIRROR", dead_end.url)  # no test may reach Paddle's hosts
     logging._said.clear()
 
 
@@ -44,8 +66,8 @@ def peer(request):
 
     def install(name, *groups):
         folder = request.config.cache.mkdir(f"peer-{name}")
-        if not (folder / "installed").exists():
-            for group in groups:
+        with FileLock(folder / "lock"):
+            for group in () if (folder / "installed").exists() else groups:
                 pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", folder]
                 subprocess.run([*pip, *group.split()], check=True)
             (folder / "installed").touch()

@@ -1,5 +1,6 @@
 """What the tests of detectors share."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,10 @@ from support import fit, nn, paddle
 
 import paddlekit as pdx
 from paddlekit.det import transforms as T
+from paddlekit.models.backbones import BACKBONES
 
+# The others are these under another name, or deeper.
+UNLIKE_BACKBONES = [name for name in BACKBONES if not re.search(r"ssld|[126]01|161|65|B[24]", name)]
 ANCHORS = [[6, 6], [9, 9], [12, 12], [15, 15], [18, 18], [21, 21], [26, 26], [32, 32], [48, 48]]
 _YOLO = {"anchors": ANCHORS, "neck_channels": 32, "train_random_shapes": [64, 96]}
 _RCNN = {
@@ -61,13 +65,16 @@ def fit_detector(model, root, epochs=1, train_set=None, **settings):
 
 def calibrate(network, run):
     """Give BatchNorm the statistics of one batch, so that random weights give outputs near 1."""
-    norms = [layer for layer in network.sublayers() if isinstance(layer, nn.BatchNorm2D)]
+    norms = [
+        layer for layer in network.sublayers() if isinstance(layer, nn.BatchNorm | nn.BatchNorm2D)
+    ]
     for layer in norms:
         layer._momentum, layer._use_global_stats, layer.training = 0.0, False, True
     with paddle.no_grad():
         run()
     for layer in norms:
-        layer._momentum, layer._use_global_stats, layer.training = 0.9, None, False
+        usual = False if isinstance(layer, nn.BatchNorm) else None
+        layer._momentum, layer._use_global_stats, layer.training = 0.9, usual, False
 
 
 def roughen(network):

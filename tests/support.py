@@ -137,7 +137,9 @@ def snapshot(folder):
 
 def plant_change(network):
     """A fault that a comparison must notice."""
-    norm = [layer for layer in network.sublayers() if isinstance(layer, nn.BatchNorm2D)][3]
+    layers = network.sublayers()
+    norms = [layer for layer in layers if isinstance(layer, nn.BatchNorm2D | nn.LayerNorm)]
+    norm = (norms or [layer for layer in layers if isinstance(layer, nn.Conv2D)])[3]
     norm.bias.set_value(norm.bias.numpy()[::-1].copy())
 
 

@@ -2,59 +2,41 @@
 
 import numpy as np
 import pytest
-from support import TESTS, plant_change, run_script, weights
+from parity_support import TOLERANCE, publish, relative_error, run_official
+from support import plant_change, weights
 
 import paddlekit as pdx
-from paddlekit.errors import ModelError
+from paddlekit.models.zoo import model_classes
 
-QUICK = ["YOLOv3 MobileNetV1", "PPYOLO ResNet50_vd_ssld", "FCOS ResNet50", "PicoDet S"]
-SLOW = ["YOLOv3 MobileNetV3_large", "YOLOv3 DarkNet53", "YOLOv3 ResNet34", "PicoDet M", "PicoDet L"]
+pytestmark = pytest.mark.parity
+
+QUICK = ["YOLOv3 MobileNetV1", "FCOS ResNet50", "PicoDet PPLCNet_x0.75", "MaskRCNN ResNet50"]
+FORMS = [
+    f"{name} {key.removeprefix('COCO for ')}"
+    for name, model in model_classes("detector").items()
+    for key in model.weights
+    if key.startswith("COCO")
+]
 
 
-def run_official(name, peer, shape):
-    packages = peer("paddledet", "--no-deps paddledet==2.6.0")
-    images = np.random.default_rng(0).normal(size=shape).astype(np.float32)
-    np.save("images.npy", images)
-    run_script((TESTS / "ppdet_oracle.py").read_text(), name, PYTHONPATH=f"{TESTS}:{packages}")
-    return images
+def build(form, classes):
+    family, backbone, *_ = form.split()
+    if family == "PicoDet":
+        return pdx.det.PicoDet(classes, {"0.75": "S", "1.5": "M", "2.0": "L"}[backbone[9:]])
+    if not family.endswith("RCNN"):
+        return getattr(pdx.det, family)(classes, backbone)
+    options = {"with_dcn": "DCN" in form, "keep_top_k": 20, "test_post_nms_top_n": 30}
+    return getattr(pdx.det, family)(classes + 1, backbone, "without" not in form, **options)
 
 
-def errors(model, images, expected):
+def cell_error(model, images, expected):
     boxes, scores = model.pipeline().runner(images)
     sides = np.abs(expected["boxes"][..., 2:] - expected["boxes"][..., :2]).max(axis=2)
     box_error = np.abs(boxes - expected["boxes"]).max(axis=2) / np.maximum(sides, 8)
-    return box_error.max(), np.abs(np.log((scores + 1e-4) / (expected["scores"] + 1e-4))).max()
+    return max(box_error.max(), relative_error(scores, expected["scores"]))
 
 
-@pytest.mark.parametrize("name", [*QUICK, *(pytest.param(n, marks=pytest.mark.slow) for n in SLOW)])
-def test_official_checkpoint_gives_the_official_outputs(name, peer, monkeypatch, tmp_path):
-    images = run_official(name, peer, (2, 3, 128, 192))
-    family, form = name.split()
-    model, expected = getattr(pdx.det, family)(5, form), np.load(f"{name}.npz")
-    model.net_initialize(f"{name}.pdparams")
-    found = errors(model, images, expected)
-    print(f"{name}: relative error {found[0]:.1e} in boxes, {found[1]:.1e} in scores")
-    assert max(found) < 5e-4
-
-    plant_change(model.net.backbone)
-    assert max(errors(model, images, expected)) > 1e-2
-
-    # The same file, put where 'COCO' looks, starts a model for other classes.
-    monkeypatch.setenv("PADDLEKIT_HOME", str(tmp_path))
-    other = getattr(pdx.det, family)(2, form)
-    place = other.published_weights("COCO").manual_path
-    with pytest.raises(ModelError, match=f"Fetch https://.* and put it at {place}"):
-        other.net_initialize("COCO")
-    place.parent.mkdir(parents=True)
-    (tmp_path / f"{name}.pdparams").rename(place)
-    other.net_initialize("COCO")
-    place.unlink()
-    ours, theirs = weights(other), weights(model)
-    differing = {key for key in ours if not np.array_equal(ours[key], theirs[key])}
-    assert len(differing - set(other.head_names())) == 1  # the planted change
-
-
-def region_errors(model, images, expected):
+def region_error(model, images, expected):
     """For each official result, how far our nearest candidate is: box, score and mask."""
     boxes, scores, *masks = (output[0] for output in model.pipeline().runner(images))
     kept = model.pipeline().task.suppress(boxes, scores, np.arange(len(boxes)))
@@ -70,52 +52,34 @@ def region_errors(model, images, expected):
     return np.max(gaps)
 
 
-@pytest.mark.parametrize(
-    ("name", "options"),
-    [
-        ("MaskRCNN FPN", {}),
-        pytest.param("MaskRCNN C4", {"with_fpn": False}, marks=pytest.mark.slow),
-        pytest.param("FasterRCNN HRNet", {"backbone": "HRNet_W18"}, marks=pytest.mark.slow),
-        pytest.param(
-            "FasterRCNN DCN", {"backbone": "ResNet50_vd", "with_dcn": True}, marks=pytest.mark.slow
-        ),
-    ],
-)
-def test_official_rcnn_gives_the_official_objects(name, options, peer):
-    images, build = run_official(name, peer, (1, 3, 256, 320)), getattr(pdx.det, name.split()[0])
-    model, expected = (
-        build(6, keep_top_k=20, test_post_nms_top_n=30, **options),
-        np.load(f"{name}.npz"),
+def solo_error(model, images, expected):
+    scores, kernels, features = (output[0] for output in model.pipeline().runner(images))
+    peaks = model.pipeline().task._peaks(scores)[0]
+    both = (peaks > 0) & (expected["peaks"] > 0)
+    assert both.sum() > 100
+    return max(
+        relative_error(kernels, expected["kernels"]),
+        relative_error(features, expected["features"]),
+        np.abs(peaks[both] / expected["peaks"][both] - 1).max(),
+        ((peaks > 0) != (expected["peaks"] > 0)).mean() > 0.01,  # neighbours may tie
     )
-    model.net_initialize(f"{name}.pdparams")
-    error = region_errors(model, images, expected)
-    print(f"{name}: error {error:.1e}")
-    assert error < 2e-3 and model.published_weights("COCO")
+
+
+@pytest.mark.parametrize(
+    "form", [pytest.param(f, marks=[] if f in QUICK else pytest.mark.slow) for f in FORMS]
+)
+def test_official_checkpoint_gives_the_official_outputs(form, peer, mirror):
+    measure = region_error if "RCNN" in form else solo_error if "SOLO" in form else cell_error
+    shape = (1, 3, 256, 320) if "RCNN" in form else (2 - ("SOLO" in form), 3, 128, 192)
+    (images, expected), model = run_official("paddledet", form, shape, peer), build(form, 5)
+    publish(model.published_weights("COCO"), mirror)
+    model.net_initialize("COCO")
+    print(f"{form}: error {(error := measure(model, images, expected)):.1e}")
+    assert error < TOLERANCE
+
+    other = build(form, 2)
+    other.net_initialize("COCO")
+    ours, theirs = weights(other), weights(model)
+    assert all((ours[key] == theirs[key]).all() for key in ours.keys() - other.head_names())
     plant_change(model.net.backbone)
-    assert region_errors(model, images, expected) > 2e-2
-
-    other = build(3, **options)
-    other.net_initialize(f"{name}.pdparams")
-    assert (weights(other)["proposer.conv.weight"] == weights(model)["proposer.conv.weight"]).all()
-
-
-def test_official_solov2_gives_the_official_outputs(peer):
-    images, model = run_official("SOLOv2", peer, (1, 3, 128, 192)), pdx.det.SOLOv2(5)
-    model.net_initialize("SOLOv2.pdparams")
-    expected = np.load("SOLOv2.npz")
-
-    def error():
-        scores, kernels, features = (output[0] for output in model.pipeline().runner(images))
-        ours = {"kernels": kernels, "features": features}
-        peaks = model.pipeline().task._peaks(scores)[0]
-        both = (peaks > 0) & (expected["peaks"] > 0)
-        return max(
-            *(np.abs(ours[key] - expected[key]).max() / expected[key].std() for key in ours),
-            np.abs(peaks[both] / expected["peaks"][both] - 1).max(),
-            ((peaks > 0) != (expected["peaks"] > 0)).mean(),
-        )
-
-    print(f"SOLOv2: error {error():.1e}")
-    assert error() < 2e-3
-    plant_change(model.net.backbone)
-    assert error() > 2e-2
+    assert measure(model, images, expected) > 10 * TOLERANCE and len(mirror.requests) == 1

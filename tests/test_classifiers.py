@@ -4,33 +4,13 @@ import huggingface_hub
 import numpy as np
 import pytest
 from sklearn import metrics as sklearn_metrics
-from support import Recorder, Tiny, distance, fit, paddle, shape_set, weights
+from support import Smooth, Tiny, distance, fit, paddle, shape_set, weights
 
 import paddlekit as pdx
 from paddlekit.cls import transforms as T
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.metrics.classification import ClassificationMetric
-from paddlekit.models.zoo import model_classes
 from paddlekit.weights.pretrained import Weights
-
-
-@pytest.mark.parametrize("name", model_classes("classifier"))
-def test_every_classifier_trains_reloads_and_predicts(name, shapes):
-    train_set, recorder = shape_set(shapes, "train", T.ResizeByShort(32)), Recorder()
-    train_set.set_num_samples(8)
-    model = fit(
-        getattr(pdx.cls, name), shapes, 1, train_set, callbacks=[recorder], save_optimizer=False
-    )
-    assert np.isfinite(recorder.column("loss")).tolist() == [True]
-    image = shapes / "cross/val_000.png"
-    result = model.predict(image, topk=5)
-    assert result == pdx.load_model("output/best_model").predict(image, topk=5)
-    assert sum(entry["score"] for entry in result) == pytest.approx(1, abs=1e-5)
-    backbone = model.net.backbone
-    maps = backbone(paddle.ones([1, 3, 64, 64]))
-    assert [(m.shape[1], 64 // m.shape[2]) for m in maps] == list(
-        zip(backbone.channels, backbone.strides, strict=True)
-    )
 
 
 @pytest.mark.parametrize(
@@ -59,7 +39,7 @@ def test_imagenet_weights_know_shoes(name, reference):
 
 
 def test_weights_on_disk_need_no_request(monkeypatch, tmp_path):
-    def refuse(*arguments):
+    def refuse(*arguments, **named):
         raise OSError("no network")
 
     cached = pdx.cls.ResNet18.weights["IMAGENET"]
@@ -81,7 +61,7 @@ def test_only_a_head_of_another_size_is_skipped(capsys):
     model.net_initialize("five")
     assert (weights(model)["0.weight"] == weights("five")["0.weight"]).all()
     assert "head starts fresh" in capsys.readouterr().err
-    for other in (Tiny(5, input_channel=1), pdx.cls.MobileNetV2(5)):
+    for other in (Smooth(5), pdx.cls.MobileNetV2(5)):
         with pytest.raises(ModelError, match="does not fit"):
             other.net_initialize("five")
 

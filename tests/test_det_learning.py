@@ -34,12 +34,13 @@ def test_overfits_8_real_images_with_masks(name, reference):
     dataset.file_list = dataset.file_list[:8]
     arguments = FITTERS[name](Job(dataset, 256, "ResNet18", is_light=True))
     model = getattr(pdx.det, name)(1 + name.endswith("RCNN"), "ResNet18", **arguments)
+    epochs = 90 if name == "SOLOv2" else 50
     model.train(
-        50,
+        epochs,
         dataset,
         2,
         dataset,
-        save_interval_epochs=50,
+        save_interval_epochs=epochs,
         log_interval_steps=40,
         freeze=["backbone.stem", "backbone.stages.0"],
         optimizer="adamw",

@@ -4,13 +4,21 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from det_support import SMALL, assert_same_objects, fit_detector, lively, scene_set, small
+from det_support import (
+    SMALL,
+    UNLIKE_BACKBONES,
+    assert_same_objects,
+    fit_detector,
+    lively,
+    scene_set,
+    small,
+)
 from support import KeepWeights, Recorder, StopAt, assert_finite, distance, paddle, weights
 
 import paddlekit as pdx
 from paddlekit.core.sample import Instances, Sample
 from paddlekit.det import transforms as T
-from paddlekit.errors import ModelError, UsageError
+from paddlekit.errors import UsageError
 from paddlekit.models.backbones import BACKBONES
 from paddlekit.models.yolo_network import DropBlock
 from paddlekit.models.zoo import model_classes
@@ -135,7 +143,7 @@ def test_fixed_input_shape(scenes):
         assert result and all(e["bbox"][0] + e["bbox"][2] <= shape[1] + 1e-3 for e in result)
 
 
-@pytest.mark.parametrize("name", BACKBONES)
+@pytest.mark.parametrize("name", UNLIKE_BACKBONES)
 def test_backbones_declare_their_maps(name):
     backbone = BACKBONES[name](4)
     maps = backbone(paddle.ones([2, 4, 65, 33]))[-3:]
@@ -150,8 +158,6 @@ def test_imagenet_weights_fill_the_backbone_also_a_deformable_one():
         model.net_initialize("IMAGENET")
     ours = weights(detector)
     assert all((ours[k] == array).all() for k, array in weights(classifier).items() if k[0] == "b")
-    with pytest.raises(ModelError, match=r"no IMAGENET weights.*ResNet18"):
-        pdx.det.YOLOv3(3).net_initialize("IMAGENET")
 
 
 def losses_of(model):

@@ -1,4 +1,4 @@
-"""Every PaddleX name that paddlekit has keeps its parameters, their order and their defaults."""
+"""PaddleX's names keep their parameters, order and defaults. docs/migrating.md has the rest."""
 
 import ast
 import functools
@@ -10,17 +10,7 @@ import re
 import paddlekit as pdx
 
 DIFFERENCES = {("converter.export_onnx_model", "opset_version"): 17}
-COMPLETE = ("cls.transforms.", "datasets.ImageNet", "deploy.", "converter.", "load_model")
-COMPLETE += ("det.transforms.", "datasets.VOCDetection", "datasets.CocoDetection", "det.visualize")
-COMPLETE += ("det.draw_pr_curve", "det.coco_error_analysis", "det.paste_objects")
-COMPLETE += ("det.FasterRCNN.train", "det.MaskRCNN.train")
-COMPLETE += (
-    "seg.transforms.",
-    "seg.visualize",
-    "datasets.Seg",
-    "datasets.ChangeDet",
-    "datasets.analysis",
-)
+ABSENT = r".*export_quant_model|slim\.|interpret\.|tools\.|datasets\.EasyData"
 
 
 def evaluated(source):
@@ -38,7 +28,7 @@ def test_signatures(reference):
         try:
             ours = inspect.signature(functools.reduce(getattr, name.split("."), pdx))
         except AttributeError:
-            wrong += [name] if name.startswith(COMPLETE) else []
+            wrong += [] if re.match(ABSENT, name) else [name]
             continue
         positional = [
             (p.name, p.default)
@@ -52,4 +42,4 @@ def test_signatures(reference):
         if positional != expected:
             wrong.append((name, positional, expected))
     assert not wrong
-    assert checked > 100
+    assert checked > 300

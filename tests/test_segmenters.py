@@ -6,6 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+from det_support import UNLIKE_BACKBONES
 from seg_support import SMALL, Local, assert_same_maps, fit_segmenter, lively, map_set, small
 from sklearn import metrics as scikit
 from support import KeepWeights, Recorder, StopAt, assert_finite, distance, nn, paddle, weights
@@ -181,7 +182,7 @@ def test_each_deeplab_switch_changes_the_network(option):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in BACKBONES if not name.startswith("HRNet") and "101" not in name]
+    "name", [name for name in UNLIKE_BACKBONES if not name.startswith("HRNet")]
 )
 def test_any_backbone_dilates(name):
     backbone = BACKBONES[name](3)

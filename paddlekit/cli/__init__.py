@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import click
 
 from paddlekit.cli import commands, train
+from paddlekit.cli.paddlex import is_paddlex_call, paddlex_flags
 from paddlekit.errors import PaddlekitError
 from paddlekit.version import __version__
 
@@ -27,7 +28,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        paddlekit.main(list(arguments) or ["--help"], "paddlekit", standalone_mode=False)
+        command = paddlex_flags if arguments and is_paddlex_call(arguments) else paddlekit
+        command.main(list(arguments) or ["--help"], "paddlekit", standalone_mode=False)
     except click.Abort:
         return INTERRUPTED
     except click.ClickException as error:

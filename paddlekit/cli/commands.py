@@ -142,26 +142,13 @@ def export(
 @click.command()
 @reports
 def models() -> Report:
-    """List the models and their pretrained weights."""
-    from paddlekit.models.zoo import model_classes
+    """List the models, with their sizes and pretrained weights."""
+    from paddlekit.models import catalogue
 
-    records: list[dict[str, Any]] = [
-        {
-            "name": name,
-            "model_type": model.model_type,
-            "weights": [
-                {"name": key, "source": weights.repository, "licence": weights.licence}
-                for key, weights in model.weights.items()
-            ],
-        }
-        for name, model in model_classes().items()
-    ]
-    rows = [["model", "type", "pretrained weights"]]
-    for record in records:
-        offered = ["{name} ({source}, {licence})".format(**entry) for entry in record["weights"]]
-        first, *others = offered or ["none"]
-        rows += [[record["name"], record["model_type"], first], *(["", "", o] for o in others)]
-    return Report(records, table(rows))
+    own, backbones = map(table, catalogue.tables())
+    return Report(
+        catalogue.records(), [*own, "", "Backbones, for detectors and segmenters:", *backbones]
+    )
 
 
 ALL = (demo, evaluate, predict, export, models)

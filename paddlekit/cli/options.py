@@ -62,7 +62,7 @@ def numbers(context: click.Context, option: click.Parameter, text: str | None) -
     if text is None:
         return None
     try:
-        return [int(part) for part in text.strip("[]").split(",") if part.strip()]
+        return [int(part) for part in text.strip("[]() ").split(",") if part.strip()]
     except ValueError:
         raise click.BadParameter(f"{text!r} is not whole numbers with commas between.") from None
 

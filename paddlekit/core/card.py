@@ -52,7 +52,9 @@ class ModelCard:
 
     @property
     def kind(self) -> str:
-        """'checkpoint', 'paddle' or 'onnx'."""
+        """'checkpoint', 'paddle', 'onnx', or 'paddlex' for an export of PaddleX 1.3's."""
+        if self.format_version == 0:
+            return "paddlex" if self.status in ("Infer", "Quant") else "checkpoint"
         return self.export.get("format", "checkpoint")
 
     @property
@@ -75,7 +77,11 @@ class ModelCard:
 
     @property
     def first_class(self) -> int:
-        return int(self.has_regions)
+        return int(self.has_regions or self.decoding == "paddlex_regions")
+
+    @property
+    def takes_one_image(self) -> bool:
+        return self.has_regions or self.decoding in ("paddlex_regions", "paddlex_boxes")
 
     @property
     def dataset_labels(self) -> list[str] | None:
@@ -182,8 +188,26 @@ class ModelCard:
             inputs_outputs=_entry(data, "_ModelInputsOutputs", dict, {}),
             format_version=version,
         )
+        if version == 0:
+            card._complete_paddlex()
         card._check()
         return card
+
+    def _complete_paddlex(self) -> None:
+        """Add what PaddleX knew from the model's class."""
+        self.labels = self.labels or None
+        if self.model_type == "segmenter":
+            self.band_order = "file"  # it read rasters with GDAL
+            self.postprocess = {"ignore_index": self.init_params.get("ignore_index", 255)}
+            self.num_classes = max(2, self.num_classes)
+        elif self.model_type == "detector":
+            self.metric = (
+                "VOC" if "bbox_map" in self.eval_metrics else "COCO" if self.eval_metrics else None
+            )
+            if self.kind == "paddlex":
+                self.decoding = (
+                    "paddlex_regions" if self.model.endswith("RCNN") else "paddlex_boxes"
+                )
 
     def _check(self) -> None:
         if self.to_rgb is None:
@@ -198,9 +222,9 @@ class ModelCard:
         ends = self.pixel_range or [0, 0]
         if len(ends) != 2 or not all(isinstance(end, int | float) for end in ends):
             raise ValueError("pixel_range must be two numbers")
-        if self.kind not in ("checkpoint", "paddle", "onnx"):
+        if self.format_version and self.kind not in ("checkpoint", "paddle", "onnx"):
             raise ValueError(f"the export format {self.kind!r} is unknown")
-        if self.kind != "checkpoint" and not is_file_name(_entry(self.export, "file", str)):
+        if self.kind in ("paddle", "onnx") and not is_file_name(_entry(self.export, "file", str)):
             raise ValueError("export's file must be a name inside the folder")
 
 

@@ -17,6 +17,7 @@ EVAL_DETAILS = "eval_details.json"
 TRAIN_STATE = "train_state.json"
 PROGRAM = "model.json"
 PROGRAM_WEIGHTS = "model.pdiparams"
+PADDLEX_PROGRAM, PADDLEX_WEIGHTS = "__model__", "__params__"
 BEST_MODEL = "best_model"
 
 CHECKPOINT_FILES = frozenset({CARD, SUCCESS, WEIGHTS, OPTIMIZER, EVAL_DETAILS, TRAIN_STATE})
@@ -27,6 +28,8 @@ _KIND_NAMES = {"checkpoint": "a checkpoint", "paddle": "a Paddle export", "onnx"
 def _needed_files(card: ModelCard) -> list[str]:
     if card.kind == "checkpoint":
         return [WEIGHTS]
+    if card.kind == "paddlex":
+        return [PADDLEX_PROGRAM, PADDLEX_WEIGHTS]
     return [card.export["file"], *([PROGRAM_WEIGHTS] if card.kind == "paddle" else [])]
 
 
@@ -38,11 +41,6 @@ def open_model_folder(model_dir: atomic.PathLike) -> tuple[Path, ModelCard]:
     if not (folder / CARD).is_file():
         raise ModelError(f"{folder} is not a model folder: {_why_not(folder)}")
     card = ModelCard.read(folder)
-    if card.format_version == 0:
-        raise ModelError(
-            f"{folder} was written by PaddleX, whose model folders this version can't open. "
-            "Train it again with paddlekit."
-        )
     # `.success` isn't asked for: copying with `*` drops hidden files from a whole folder.
     for name in _needed_files(card):
         if not (folder / name).is_file():

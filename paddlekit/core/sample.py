@@ -70,6 +70,7 @@ class Sample:
     instances: Instances | None = None
     label_map: np.ndarray | None = None
     from_source: np.ndarray = field(default_factory=lambda: np.eye(3))
+    scale: float = 1.0  # the factor that resizing was asked for, before sides were rounded
     source_label_map: np.ndarray | None = None  # what a segmenter is scored against
 
     @classmethod

@@ -1,6 +1,6 @@
 """The runtimes that hold a network: ONNX Runtime, Paddle Inference, or live Paddle."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -86,15 +86,20 @@ class OnnxRunner:
 
 class PaddleRunner:
     def __init__(self, folder: Path, options: RunnerOptions, program: str = files.PROGRAM) -> None:
+        is_paddlex = program == files.PADDLEX_PROGRAM
+        weights = files.PADDLEX_WEIGHTS if is_paddlex else files.PROGRAM_WEIGHTS
         inference = stack.import_paddle().inference
         gpu_id = _paddle_gpu(options)
+        # The old format's oneDNN passes fail without the faulty ones, and pool wrongly with them.
+        options = replace(options, use_onednn=False) if is_paddlex else options
         try:
-            config = inference.Config(str(folder / program), str(folder / files.PROGRAM_WEIGHTS))
+            config = inference.Config(str(folder / program), str(folder / weights))
             self._configure(config, options, gpu_id)
             self._predictor = on_steady_thread(lambda: inference.create_predictor(config))
         except (RuntimeError, ValueError, OSError, MemoryError, IndexError) as error:
             raise _unreadable(folder, error) from error
-        self.input_name = self._predictor.get_input_names()[0]
+        self._input_names = self._predictor.get_input_names()
+        self.input_name = self._input_names[0]
         self.output_names = self._predictor.get_output_names()
 
     @staticmethod
@@ -116,9 +121,10 @@ class PaddleRunner:
         for name in FAULTY_PASSES:
             config.delete_pass(name)
 
-    def __call__(self, images: np.ndarray) -> Outputs:
+    def __call__(self, *inputs: np.ndarray) -> Outputs:
         def run() -> Outputs:
-            self._predictor.get_input_handle(self.input_name).copy_from_cpu(images)
+            for name, array in zip(self._input_names, inputs, strict=True):
+                self._predictor.get_input_handle(name).copy_from_cpu(array)
             self._predictor.run()
             return [self._predictor.get_output_handle(n).copy_to_cpu() for n in self.output_names]
 
@@ -131,6 +137,8 @@ def open_runner(folder: Path, card: ModelCard, options: RunnerOptions) -> Runner
         return OnnxRunner(folder / card.export["file"], options)
     if card.kind == "paddle":
         return PaddleRunner(folder, options, card.export["file"])
+    if card.kind == "paddlex":
+        return PaddleRunner(folder, options, files.PADDLEX_PROGRAM)
     gpu_id = _paddle_gpu(options)
     from paddlekit.models.zoo import load_checkpoint
 

@@ -10,6 +10,7 @@ from paddlekit.core import folder as files
 from paddlekit.core.card import ModelCard
 from paddlekit.errors import ModelError
 from paddlekit.utils import pickles
+from paddlekit.weights.paddlex import check_loadable
 from paddlekit.weights.state import State, read_state
 
 
@@ -88,7 +89,9 @@ class Checkpoint:
         if card.kind != "checkpoint":
             raise ModelError(f"{folder} is an export. Give a checkpoint, such as best_model.")
         optimizer = None
-        if (folder / files.OPTIMIZER).is_file():
+        if card.format_version == 0:
+            check_loadable(card, folder)
+        elif (folder / files.OPTIMIZER).is_file():
             optimizer = pickles.read(folder / files.OPTIMIZER)
             if not isinstance(optimizer, dict) or not {"type", "slots"} <= set(optimizer):
                 raise ModelError(f"{folder / files.OPTIMIZER} is not paddlekit's. Move it away.")

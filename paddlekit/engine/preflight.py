@@ -151,7 +151,7 @@ def starting_point(
     if resumed is None:
         return Progress(uuid.uuid4().hex)
     if resumed.optimizer is None:
-        logging.warning("The checkpoint has no model.pdopt, so the optimizer starts fresh.")
+        logging.warning("The checkpoint has no model.pdopt of ours, so the optimizer starts fresh.")
     state, epoch = resumed.state, resumed.card.completed_epochs
     progress = dataclasses.replace(state.progress) if state else Progress(uuid.uuid4().hex, epoch)
     if state and (state.num_samples, state.steps_per_epoch) != (samples, steps_per_epoch):

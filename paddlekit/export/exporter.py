@@ -10,7 +10,7 @@ from pathlib import Path
 import paddle
 
 from paddlekit.core import folder as files
-from paddlekit.core.card import ModelCard, is_file_name
+from paddlekit.core.card import FORMAT_VERSION, ModelCard, is_file_name
 from paddlekit.deploy.runners import OnnxRunner, PaddleRunner, RunnerOptions
 from paddlekit.errors import ExportError, ModelError, UsageError
 from paddlekit.export import onnx_converter
@@ -52,6 +52,21 @@ def copying(source: Path, program: str) -> WriteProgram:
     def write(folder: Path, card: ModelCard) -> None:
         shutil.copyfile(source / program, folder / files.PROGRAM)
         shutil.copyfile(source / files.PROGRAM_WEIGHTS, folder / files.PROGRAM_WEIGHTS)
+
+    return write
+
+
+def copying_paddlex(source: Path) -> WriteProgram:
+    """A program writer for PaddleX 1.3's export, whose old format paddle2onnx can translate."""
+
+    def write(folder: Path, card: ModelCard) -> None:
+        if card.kind != "onnx" or card.model_type != "classifier":
+            raise UsageError(
+                f"{source} is PaddleX 1.3's export, and predicts as it is. Of those, only "
+                "classifiers convert, and only to ONNX."
+            )
+        shutil.copyfile(source / files.PADDLEX_PROGRAM, folder / onnx_converter.OLD_PROGRAM)
+        shutil.copyfile(source / files.PADDLEX_WEIGHTS, folder / files.PROGRAM_WEIGHTS)
 
     return write
 
@@ -98,7 +113,10 @@ class Exporter:
     def _plan(self, kind: str, file: str) -> tuple[ModelCard, tuple[int, int]]:
         """The export's card, and the input size to check it at."""
         card = dataclasses.replace(
-            self.reference.card, status="Infer", export={"format": kind, "file": file}
+            self.reference.card,
+            status="Infer",
+            export={"format": kind, "file": file},
+            format_version=FORMAT_VERSION,
         )
         size = usual_size(self.reference)
         if card.fixed_input_shape and card.fixed_input_shape != list(size):

@@ -14,6 +14,8 @@ from paddlekit.errors import ExportError
 from paddlekit.utils import logging, stack
 from paddlekit.utils.interpreter import python_command
 
+OLD_PROGRAM = "model.pdmodel"  # in the format of Paddle 1 and 2
+
 # Paddle 3.3 stores these operators' float attributes as doubles, which paddle2onnx 2.1 reads as
 # garbage, often without an error.
 DOUBLE_ATTRIBUTE_OPERATORS = frozenset(
@@ -45,12 +47,15 @@ def _narrow_doubles(node: Any, in_attributes: bool = False) -> None:
 def convert(program: Path, target: Path, opset: int) -> int:
     """Write `target` from `program` and the weights beside it. Returns the opset used."""
     stack.require("paddle2onnx")
-    graph = json.loads(program.read_bytes())
-    _narrow_doubles(graph)
     with tempfile.TemporaryDirectory(prefix="paddlekit-") as scratch:
         # Paddle rejects the narrowed program, so it exists only here.
         narrowed, used = Path(scratch, files.PROGRAM), Path(scratch, "opset")
-        narrowed.write_text(json.dumps(graph))
+        if program.exists():
+            graph = json.loads(program.read_bytes())
+            _narrow_doubles(graph)
+            narrowed.write_text(json.dumps(graph))
+        else:
+            narrowed = program.absolute().with_name(OLD_PROGRAM)
         weights = program.absolute().with_name(files.PROGRAM_WEIGHTS)
         command = python_command(__name__, narrowed, weights, target.absolute(), opset, used)
         done = subprocess.run(

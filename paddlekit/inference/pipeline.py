@@ -13,13 +13,14 @@ from paddlekit.core.images import ImageSource
 from paddlekit.core.sample import Sample, stack_images
 from paddlekit.datasets.base import Dataset
 from paddlekit.errors import ModelError, UsageError
+from paddlekit.inference.paddlex import size_inputs
 from paddlekit.inference.tasks import Outputs, Scored, Task, task_for
 from paddlekit.transforms.base import Chain, global_rng
 from paddlekit.transforms.registry import arranged_copy, build_transforms
 from paddlekit.utils import checks
 from paddlekit.utils.threads import prefetch
 
-Runner = Callable[[np.ndarray], Outputs]
+Runner = Callable[..., Outputs]  # takes NCHW images; one of PaddleX's detectors also their sizes
 
 PREDICT_BATCH = 16
 _PIXELS_AT_ONCE = 2**20  # for a segmenter, whose maps are as large as its input
@@ -71,7 +72,7 @@ class Pipeline:
         by_shape: dict[object, list[int]] = collections.defaultdict(list)
         for position, sample in enumerate(samples):
             self._check_shape(sample)
-            by_shape[position if self.card.has_regions else sample.image.shape].append(position)
+            by_shape[position if self.card.takes_one_image else sample.image.shape].append(position)
         found = {}
         for positions in self._batches(by_shape.values(), samples):
             outputs = self.run_batch([samples[position] for position in positions])
@@ -92,6 +93,9 @@ class Pipeline:
             yield from (group[start : start + count] for start in range(0, len(group), count))
 
     def run_batch(self, samples: list[Sample]) -> Outputs:
+        if self.card.kind == "paddlex" and self.card.model_type == "detector":
+            outputs = self.runner(stack_images(samples), *size_inputs(self.card, samples[0]))
+            return [output[None] for output in outputs]
         return self.runner(stack_images(samples))
 
     def _check_shape(self, sample: Sample) -> None:

@@ -13,6 +13,7 @@ from paddlekit.inference.classification import Classification
 from paddlekit.inference.detection import Detection
 from paddlekit.inference.dynamic_masks import DynamicMasks
 from paddlekit.inference.instances import MaskedRegions, RegionDetection
+from paddlekit.inference.paddlex import paddlex_task
 from paddlekit.inference.segmentation import Segmentation
 
 Outputs = list[np.ndarray]  # the network's outputs, for a batch or for one image
@@ -50,6 +51,8 @@ _TASKS: dict[str, Callable[[ModelCard], Task]] = {
     "regions": RegionDetection,
     "masked_regions": MaskedRegions,
     "dynamic_masks": DynamicMasks,
+    "paddlex_boxes": paddlex_task,
+    "paddlex_regions": paddlex_task,
 }
 
 

@@ -4,43 +4,75 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from paddlekit.errors import UsageError
-from paddlekit.models import resnet
-from paddlekit.models.darknet import darknet_backbone
-from paddlekit.models.hrnet import HRNetBackbone
-from paddlekit.models.lcnet import lcnet_backbone
-from paddlekit.models.mobilenet_v1 import mobilenet_v1_backbone
-from paddlekit.models.mobilenet_v2 import mobilenet_v2_backbone
-from paddlekit.models.mobilenet_v3 import mobilenet_v3_backbone
-from paddlekit.models.stdc import stdc_backbone
-from paddlekit.models.xception import xception_backbone
+from paddlekit.models import (
+    alexnet,
+    darknet,
+    densenet,
+    hgnet,
+    hrnet,
+    lcnet,
+    mobilenet_v1,
+    mobilenet_v2,
+    mobilenet_v3,
+    resnet,
+    shufflenet,
+    stdc,
+    xception,
+)
 from paddlekit.nn.backbone import Backbone
 from paddlekit.weights.pretrained import Weights
 
 BACKBONES: dict[str, Callable[..., Backbone]] = {
-    **{f"ResNet{depth}": partial(resnet.resnet_backbone, depth) for depth in (18, 34, 50, 101)},
-    "ResNet50_vd": partial(resnet.resnet_backbone, 50, tweaked=True),
-    "ResNet50_vd_ssld": partial(resnet.resnet_backbone, 50, tweaked=True),
-    "ResNet101_vd": partial(resnet.resnet_backbone, 101, tweaked=True),
-    "DarkNet53": darknet_backbone,
-    "HRNet_W18": partial(HRNetBackbone, 18),
-    "MobileNetV1": mobilenet_v1_backbone,
-    "MobileNetV2": mobilenet_v2_backbone,
+    **{name: partial(resnet.named_backbone, name) for name in resnet.WEIGHTS},
+    "AlexNet": alexnet.alexnet_backbone,
+    "DarkNet53": darknet.darknet_backbone,
+    **{name: partial(densenet.densenet_backbone, int(name[-3:])) for name in densenet.WEIGHTS},
+    "HRNet_W18": partial(hrnet.HRNetBackbone, 18),
+    "MobileNetV1": mobilenet_v1.mobilenet_v1_backbone,
     **{
-        f"MobileNetV2_x{scale}": partial(mobilenet_v2_backbone, scale=scale)
-        for scale in (0.25, 0.5, 1.0, 1.5, 2.0)
+        name: partial(mobilenet_v2.mobilenet_v2_backbone, scale=float(name.partition("_x")[2] or 1))
+        for name in mobilenet_v2.WEIGHTS
     },
-    "MobileNetV3_large_x1_0_ssld": partial(mobilenet_v3_backbone, "large"),
-    "MobileNetV3_small": partial(mobilenet_v3_backbone, "small"),
-    "MobileNetV3_large": partial(mobilenet_v3_backbone, "large"),
-    **{f"PPLCNet_x{scale}": partial(lcnet_backbone, scale) for scale in (0.75, 1.0, 1.5, 2.0)},
-    "STDC1": partial(stdc_backbone, (2, 2, 2)),
-    "STDC2": partial(stdc_backbone, (4, 5, 3)),
-    **{f"Xception{depth}": partial(xception_backbone, depth) for depth in (41, 65)},
+    **{
+        name: partial(mobilenet_v3.mobilenet_v3_backbone, name.split("_")[1])
+        for name in mobilenet_v3.WEIGHTS
+    },
+    **{name: partial(hgnet.hgnet_backbone, name[-2:]) for name in hgnet.WEIGHTS},
+    **{
+        name: partial(lcnet.lcnet_backbone, float(name.partition("_x")[2]))
+        for name in lcnet.WEIGHTS
+    },
+    "ShuffleNetV2": shufflenet.shufflenet_backbone,
+    "STDC1": partial(stdc.stdc_backbone, (2, 2, 2)),
+    "STDC2": partial(stdc.stdc_backbone, (4, 5, 3)),
+    **{name: partial(xception.xception_backbone, int(name[-2:])) for name in xception.WEIGHTS},
 }
 
-IMAGENET_WEIGHTS: dict[str, Weights] = {
-    f"IMAGENET for {model.__name__}": model.weights["IMAGENET"]
-    for model in (resnet.ResNet18, resnet.ResNet50)
+_FAMILIES = (
+    resnet,
+    alexnet,
+    darknet,
+    densenet,
+    hrnet,
+    mobilenet_v1,
+    mobilenet_v2,
+    mobilenet_v3,
+    hgnet,
+    lcnet,
+    shufflenet,
+    stdc,
+    xception,
+)
+ALL_WEIGHTS: dict[str, Weights] = {
+    **{
+        f"IMAGENET for {name}": record
+        for family in _FAMILIES
+        for name, record in family.WEIGHTS.items()
+    },
+    **{f"PADDLECLAS for {name}": record for name, record in resnet.SECOND_SOURCE.items()},
+}
+IMAGENET_WEIGHTS = {
+    key: record for key, record in ALL_WEIGHTS.items() if key.split()[-1] in BACKBONES
 }
 
 

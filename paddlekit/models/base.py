@@ -34,6 +34,7 @@ from paddlekit.utils import checks
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.plain import to_plain
 from paddlekit.weights.first_layer import InputForm, with_channels
+from paddlekit.weights.paddlex import from_paddlex
 from paddlekit.weights.pretrained import Weights
 from paddlekit.weights.state import State, fingerprint, load_state, state_of
 
@@ -52,6 +53,11 @@ class BaseAPI(Predicts, Exports):
     weights: ClassVar[Mapping[str, Weights]] = {}
     """Published weights, by the name that `pretrain_weights` takes."""
 
+    stand_ins: ClassVar[Mapping[str, str]] = {}
+    """For PaddleX's weights that have no checkpoint today, the name of the nearest that has."""
+    rate_share: ClassVar[float] = 1.0
+    """Of the recipe's learning rate. Networks without BatchNorm take less."""
+    backbone = ""
     adapts_to_normalisation: ClassVar[bool] = False
 
     __signature__: ClassVar[inspect.Signature]
@@ -191,8 +197,11 @@ class BaseAPI(Predicts, Exports):
     def adopt(self, checkpoint: Checkpoint, source: object = "The checkpoint") -> None:
         """Take a checkpoint's weights, and what its card says of training."""
         stored = checkpoint.card
-        self.set_variant(stored.variant)
-        load_state(self.net, checkpoint.weights, source)
+        if stored.format_version == 0:
+            load_state(self.net, from_paddlex(checkpoint.weights, stored, self.net, source), source)
+        else:
+            self.set_variant(stored.variant)
+            load_state(self.net, checkpoint.weights, source)
         for name in _LEARNED:
             setattr(self.card, name, copy.deepcopy(getattr(stored, name)))
         self.mark_weights_chosen()
@@ -201,7 +210,10 @@ class BaseAPI(Predicts, Exports):
     # Training.
 
     def published_weights(self, name: object) -> Weights | None:
-        return self.weights.get(name.upper()) if isinstance(name, str) else None
+        if not isinstance(name, str):
+            return None
+        key = self.stand_ins.get(name.upper(), name.upper())
+        return self.weights.get(f"{key} for {self.backbone}") or self.weights.get(key)
 
     def net_initialize(
         self,

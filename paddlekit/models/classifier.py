@@ -1,6 +1,6 @@
 """What all classifiers share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,19 +16,17 @@ from paddlekit.metrics.classification import TOP_K, ranked_classes
 from paddlekit.models.base import BaseAPI
 from paddlekit.transforms.mixing import mix_batch
 from paddlekit.utils.atomic import PathLike
+from paddlekit.weights import paddleclas
+from paddlekit.weights.pretrained import Weights
+from paddlekit.weights.state import State
 
 
-class BaseClassifier(BaseAPI, Classifies):
-    """Subclass it with a `build_net` whose network gives [N, num_classes] logits."""
-
-    model_type = "classifier"
-
-    def __init__(self, num_classes: int = 1000, input_channel: int = 3) -> None:
-        super().__init__(num_classes, input_channel)
+def classifier_training(weights: str) -> Any:
+    """PaddleX's `train`, whose default weights differ by model."""
 
     @training_signature
     def train(
-        self,
+        self: Any,
         num_epochs: int,
         train_dataset: Dataset,
         train_batch_size: int = 64,
@@ -36,7 +34,7 @@ class BaseClassifier(BaseAPI, Classifies):
         save_interval_epochs: int = 1,
         log_interval_steps: int = 2,
         save_dir: PathLike = "output",
-        pretrain_weights: PathLike | None = "IMAGENET",
+        pretrain_weights: PathLike | None = weights,
         optimizer: Any = None,
         learning_rate: float = 0.025,
         warmup_steps: int = 0,
@@ -61,6 +59,19 @@ class BaseClassifier(BaseAPI, Classifies):
         `resume_checkpoint`, arguments that are not passed are those of the resumed run.
         docs/training.md explains each argument, and the `controls`.
         """
+
+    return train
+
+
+class BaseClassifier(BaseAPI, Classifies):
+    """Subclass it with a `build_net` whose network gives [N, num_classes] logits."""
+
+    model_type = "classifier"
+
+    def __init__(self, num_classes: int = 1000, input_channel: int = 3) -> None:
+        super().__init__(num_classes, input_channel)
+
+    train = classifier_training("IMAGENET")
 
     def collate(
         self, samples: list[Sample], rng: np.random.Generator, settings: TrainSettings | None
@@ -102,3 +113,19 @@ class BaseClassifier(BaseAPI, Classifies):
 
     def decode(self, outputs: Any) -> list[paddle.Tensor]:
         return [functional.softmax(outputs)]
+
+
+class ZooClassifier(BaseClassifier):
+    """One of ours: its `backbone` serves other tasks too, and PaddleClas has its weights."""
+
+    def __init_subclass__(cls, backbone: str = "", weights: Mapping[str, Weights] = {}) -> None:
+        """Given the family's table of weights by backbone, a class finds its own."""
+        super().__init_subclass__()
+        if backbone or weights:
+            cls.backbone = backbone or cls.__name__
+            cls.weights = {"IMAGENET": weights[cls.backbone], **vars(cls).get("weights", {})}
+
+    def convert_state(self, state: State) -> State:
+        if paddleclas.is_official(state):
+            return paddleclas.from_official(state, self.backbone, self.net.backbone)
+        return state

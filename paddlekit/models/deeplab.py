@@ -53,10 +53,12 @@ class _DeepLab(nn.Layer):
         width: int,
         separable_decoder: bool | None,
         classes: int,
+        align_corners: bool,
     ) -> None:
         """Without a decoder, `separable_decoder` is None."""
         super().__init__()
         self.backbone, self.pyramid = backbone, nn.Identity() if pyramid is None else pyramid
+        self.align_corners = align_corners
         self.fine_level = None if separable_decoder is None else backbone.strides.index(4)
         channels = backbone.channels[-1] if pyramid is None else width
         if separable_decoder is not None:
@@ -71,24 +73,27 @@ class _DeepLab(nn.Layer):
         x = self.pyramid(maps[-1])
         if self.fine_level is not None:
             detail = self.detail(maps[self.fine_level])
-            x = self.refine(paddle.concat([resized_to(x, detail), detail], axis=1))
-        return resized_to(self.classes(x), image)
+            x = self.refine(
+                paddle.concat([resized_to(x, detail, self.align_corners), detail], axis=1)
+            )
+        return resized_to(self.classes(x), image, self.align_corners)
 
 
 class DeepLabv3p(BaseSegmenter):
     """`output_stride` is 8, 16 or 32. `head_channels` is the width after the backbone.
 
     With `pooling_crop_size`, the image-level branch averages over so many pixels around each place,
-    so that a large image is seen as the training crops were.
+    so that a large image is seen as the training crops were. The ResNet101_vd checkpoint was
+    trained with `align_corners`, at output stride 8 like ResNet50_vd's.
     """
 
     weights: ClassVar = {
         **IMAGENET_WEIGHTS,
         "CITYSCAPES for ResNet50_vd": cityscapes_weights(
-            "deeplabv3p_resnet50_os8_cityscapes_1024x512_80k"
+            "deeplabv3p_resnet50_os8_cityscapes_1024x512_80k", 80.36
         ),
         "CITYSCAPES for ResNet101_vd": cityscapes_weights(
-            "deeplabv3p_resnet101_os8_cityscapes_769x769_80k"
+            "deeplabv3p_resnet101_os8_cityscapes_769x769_80k", 81.53
         ),
     }
 
@@ -109,6 +114,7 @@ class DeepLabv3p(BaseSegmenter):
         input_channel: int = 3,
         *,
         head_channels: int = 256,
+        align_corners: bool = False,
     ) -> None:
         losses = use_bce_loss, use_dice_loss, class_weight, ignore_index
         super().__init__(num_classes, *losses, input_channel)
@@ -119,7 +125,7 @@ class DeepLabv3p(BaseSegmenter):
         self._separable_pyramid = bool(aspp_with_sep_conv) if encoder_with_aspp else None
         self._separable_decoder = bool(decoder_use_sep_conv) if enable_decoder else None
         self._width = checks.whole_number("head_channels", head_channels)
-        crop = pooling_crop_size
+        crop, self._aligned = pooling_crop_size, bool(align_corners)
         self._crop = None if crop is None else checks.size_pair("pooling_crop_size", crop)
 
     def build_net(self) -> nn.Layer:
@@ -128,4 +134,6 @@ class DeepLabv3p(BaseSegmenter):
         if (is_separable := self._separable_pyramid) is not None:
             channels = backbone.channels[-1]
             pyramid = _AtrousPyramid(channels, self._width, self._stride, is_separable, self._crop)
-        return _DeepLab(backbone, pyramid, self._width, self._separable_decoder, self.num_classes)
+        return _DeepLab(
+            backbone, pyramid, self._width, self._separable_decoder, self.num_classes, self._aligned
+        )

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import paddle
 from paddle import nn
-from paddle.nn.functional import interpolate, relu
+from paddle.nn.functional import relu
 
 from paddlekit.errors import UsageError
 from paddlekit.models.segmenter import (
@@ -58,10 +58,10 @@ class _FastSCNN(nn.Layer):
     def forward(self, image: paddle.Tensor) -> Maps:
         fine = self.detail(image)
         coarse = self.context(fine)
-        size, views = [coarse.shape[2], coarse.shape[3]], []
+        views = []
         for number, layer in enumerate(self.binned):
             binned = layer(binned_average(coarse, _BINS[number]))
-            views.append(interpolate(binned, size=size, mode="bilinear", align_corners=True))
+            views.append(resized_to(binned, coarse, align_corners=True))
         coarse = self.merge(paddle.concat([coarse, *views[::-1]], axis=1))
         fused = relu(self.from_context(resized_to(coarse, fine)) + self.from_detail(fine))
         logits, sources = [self.classes(self.refine(fused))], [fine, coarse]
@@ -73,7 +73,10 @@ class _FastSCNN(nn.Layer):
 class FastSCNN(BaseSegmenter):
     """`multi_loss_weight` weighs the loss, and those of heads on the fine and the coarse branch."""
 
-    weights: ClassVar = {"CITYSCAPES": cityscapes_weights("fastscnn_cityscapes_1024x1024_160k")}
+    weights: ClassVar = {
+        "CITYSCAPES": cityscapes_weights("fastscnn_cityscapes_1024x1024_160k", 69.31)
+    }
+    stand_ins: ClassVar = {"COCO": "CITYSCAPES", "IMAGENET": "CITYSCAPES"}
 
     def __init__(
         self,

@@ -57,7 +57,7 @@ class FCOS(BaseDetector):
 
     weights: ClassVar = {
         **IMAGENET_WEIGHTS,
-        "COCO for ResNet50": coco_weights("fcos_r50_fpn_multiscale_2x_coco"),
+        "COCO for ResNet50": coco_weights("fcos_r50_fpn_multiscale_2x_coco", 41.8),
     }
 
     def __init__(

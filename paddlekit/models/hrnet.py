@@ -1,14 +1,18 @@
 """HRNet (Wang et al., 2019): branches at strides 4 to 32 run side by side and exchange maps."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import paddle
 from paddle import nn
 from paddle.nn.functional import relu
 
+from paddlekit.models.classifier import ZooClassifier
 from paddlekit.models.resnet import ResidualBlock
+from paddlekit.nn.backbone import ClassifierNetwork
 from paddlekit.nn.detection import upsample_to
-from paddlekit.nn.layers import ConvNorm
+from paddlekit.nn.layers import ConvNorm, global_average
+from paddlekit.weights.paddleclas import imagenet_weights
 
 Maps = list[paddle.Tensor]
 Enlarge = Callable[[paddle.Tensor, paddle.Tensor], paddle.Tensor]
@@ -100,3 +104,40 @@ class HRNetBackbone(nn.Layer):
         for number in range(1, len(self.stages)):
             maps = self.stages[number](maps)
         return maps
+
+
+WEIGHTS = {
+    "HRNet_W18": imagenet_weights("HRNet_W18_C", 76.92, is_legendary=True),
+    "HRNet_W30": imagenet_weights("HRNet_W30_C", 78.04, is_legendary=True),
+    "HRNet_W32": imagenet_weights("HRNet_W32_C", 78.28, is_legendary=True),
+    "HRNet_W40": imagenet_weights("HRNet_W40_C", 78.77, is_legendary=True),
+    "HRNet_W44": imagenet_weights("HRNet_W44_C", 79.0, is_legendary=True),
+    "HRNet_W48": imagenet_weights("HRNet_W48_C", 78.95, is_legendary=True),
+    "HRNet_W64": imagenet_weights("HRNet_W64_C", 79.3, is_legendary=True),
+}
+
+
+class _HRNetClassifier(ClassifierNetwork):
+    """Widens each branch, and adds each to the next coarser one."""
+
+    def __init__(self, backbone: Any, num_classes: int) -> None:
+        super().__init__(backbone, 2048, num_classes, ConvNorm(1024, 2048, 1, activation=relu))
+        self.widen = nn.LayerList()
+        for number, channels in enumerate(backbone.channels):
+            self.widen.append(ResidualBlock(channels, 32 << number, 1, True, False))
+            self.widen[number].shortcut = ConvNorm(channels, 128 << number, 1)
+        self.descend = nn.LayerList(
+            ConvNorm(128 << n, 256 << n, 3, 2, activation=relu) for n in range(3)
+        )
+
+    def forward(self, image: paddle.Tensor) -> paddle.Tensor:
+        maps = [self.widen[number](x) for number, x in enumerate(self.backbone(image))]
+        x = maps[0]
+        for number, descend in enumerate(self.descend):
+            x = descend(x) + maps[number + 1]
+        return self.head(global_average(self.neck(x)).flatten(1))
+
+
+class HRNet_W18(ZooClassifier, weights=WEIGHTS):
+    def build_net(self) -> nn.Layer:
+        return _HRNetClassifier(HRNetBackbone(18, self.card.input_channel), self.num_classes)

@@ -7,7 +7,7 @@ from paddle import nn
 from paddle.nn.functional import relu
 
 from paddlekit.errors import UsageError
-from paddlekit.models.backbones import IMAGENET_WEIGHTS
+from paddlekit.models.backbones import ALL_WEIGHTS
 from paddlekit.models.hrnet import SMALL, HRNetBackbone
 from paddlekit.models.segmenter import BaseSegmenter, ClassWeight, class_layer, segmenter_training
 from paddlekit.nn.layers import ConvNorm, pad_as_tensorflow, resized_to
@@ -33,12 +33,12 @@ class HRNet(BaseSegmenter):
     """`width` is 18, 30, 32, 40, 44, 48, 60, 64 or '18_small_v1'."""
 
     weights: ClassVar = {
-        **{name: record for name, record in IMAGENET_WEIGHTS.items() if "HRNet" in name},
+        **{name: record for name, record in ALL_WEIGHTS.items() if "HRNet" in name},
         **{
             f"CITYSCAPES for HRNet_W{width}": cityscapes_weights(
-                f"fcn_hrnetw{width}_cityscapes_1024x512_80k"
+                f"fcn_hrnetw{width}_cityscapes_1024x512_80k", miou
             )
-            for width in (18, 48)
+            for width, miou in ((18, 78.97), (48, 80.7))
         },
     }
 

@@ -14,12 +14,12 @@ from paddlekit.transforms.shared import IMAGENET_MEAN, IMAGENET_STD
 from paddlekit.utils import checks, logging
 from paddlekit.weights import paddleseg
 from paddlekit.weights.first_layer import InputForm
-from paddlekit.weights.state import State, assign, read_state
+from paddlekit.weights.state import State, assign, read_state, state_of
 
 if TYPE_CHECKING:
     from paddlekit.models.base import BaseAPI
 
-_PUBLISHED_NAMES = ("IMAGENET", "COCO", "CITYSCAPES", "BAIDU10W")
+_PUBLISHED_NAMES = ("IMAGENET", "COCO", "CITYSCAPES", "BAIDU10W", "PADDLECLAS")
 
 
 def initialise(model: "BaseAPI", source: object, seed: int | None) -> None:
@@ -58,15 +58,21 @@ def _draw_again(model: "BaseAPI", seed: int) -> None:
 def _read(model: "BaseAPI", source: object) -> tuple[State, str, InputForm | None]:
     if weights := model.published_weights(source):
         form = InputForm(weights.colour_order == "RGB", weights.mean, weights.std)
-        return model.convert_state(weights.load()), weights.repository, form
+        if (stand_in := model.stand_ins.get(str(source).upper())) is not None:
+            logging.warning(
+                f"{model.card.model} has no {source} weights today, so it takes the nearest: "
+                f"{stand_in}."
+            )
+        return model.convert_state(weights.load()), weights.name, form
     if not isinstance(source, str | os.PathLike):
         raise UsageError(f"pretrain_weights must be a name, a path or None, not {source!r}.")
     path = Path(source)
     if isinstance(source, str) and source.upper() in _PUBLISHED_NAMES and not path.is_file():
         raise ModelError(
-            f"This version has no {source} weights for this {model.card.model}. It has: "
-            f"{', '.join(model.weights) or 'none'}. See `paddlekit models`, give a weights file or "
-            "checkpoint folder, or train from scratch with pretrain_weights=None "
+            f"This {model.card.model} has no {source} weights. {_offers(model, source.upper())} "
+            "See "
+            "`paddlekit models`, give a weights file or checkpoint folder, or train from scratch "
+            "with pretrain_weights=None "
             "(--pretrain-weights none)."
         )
     if not path.exists():
@@ -79,7 +85,19 @@ def _read(model: "BaseAPI", source: object) -> tuple[State, str, InputForm | Non
     if card.kind != "checkpoint":
         raise ModelError(f"{path} is an export. Give a checkpoint, such as best_model.")
     path /= files.WEIGHTS
-    return model.convert_state(read_state(path)), str(path), form_of(card.transforms, card.to_rgb)
+    state = read_state(path)
+    if card.format_version == 0:
+        from paddlekit.models import zoo  # which needs this module first
+
+        state = state_of(zoo.load_checkpoint(path.parent, card).net)
+    return model.convert_state(state), str(path), form_of(card.transforms, card.to_rgb)
+
+
+def _offers(model: "BaseAPI", wanted: str) -> str:
+    usable = [name for name in _PUBLISHED_NAMES if model.published_weights(name)]
+    forms = [key.partition(" for ")[2] for key in model.weights if key.startswith(f"{wanted} for ")]
+    others = f" {wanted} exists for {', '.join(forms)}." if forms else ""
+    return f"As built, it has {', '.join(usable) or 'none'}.{others}"
 
 
 def _form_of_file(state: State) -> InputForm | None:

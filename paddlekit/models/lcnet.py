@@ -1,9 +1,15 @@
 """PP-LCNet (Cui et al., 2021)."""
 
+from typing import ClassVar
+
+from paddle import nn
 from paddle.nn.functional import hardswish
 
-from paddlekit.nn.backbone import Backbone
+from paddlekit.models.classifier import ZooClassifier
+from paddlekit.nn.backbone import Backbone, ClassifierNetwork, wide_embedding
 from paddlekit.nn.layers import ConvNorm, SeparableConv
+from paddlekit.utils import checks
+from paddlekit.weights.paddleclas import imagenet_weights
 
 # Channels, kernel, stride, squeeze-and-excite.
 _BLOCKS = (
@@ -32,3 +38,29 @@ def lcnet_backbone(scale: float, input_channel: int = 3) -> Backbone:
         )
         channels = scaled(width)
     return Backbone(stem, 2, blocks)
+
+
+WEIGHTS = {
+    "PPLCNet_x0.75": imagenet_weights("PPLCNet_x0_75", 68.18, is_legendary=True),
+    "PPLCNet_x1.0": imagenet_weights("PPLCNet_x1_0", 71.32, is_legendary=True),
+    "PPLCNet_x1.5": imagenet_weights("PPLCNet_x1_5", 73.71, is_legendary=True),
+    "PPLCNet_x2.0": imagenet_weights("PPLCNet_x2_0", 75.18, is_legendary=True),
+}
+
+
+class PPLCNet(ZooClassifier):
+    """`scale` is 0.75, 1.0, 1.5 or 2.0."""
+
+    weights: ClassVar = {f"IMAGENET for {name}": record for name, record in WEIGHTS.items()}
+
+    def __init__(
+        self, num_classes: int = 1000, input_channel: int = 3, *, scale: float = 1.0
+    ) -> None:
+        super().__init__(num_classes, input_channel)
+        self._scale = checks.number("scale", scale)
+        self.backbone = checks.one_of("The form", f"PPLCNet_x{self._scale}", WEIGHTS)
+
+    def build_net(self) -> nn.Layer:
+        backbone = lcnet_backbone(self._scale, self.card.input_channel)
+        embedding = wide_embedding(backbone.channels[-1], 1280)
+        return ClassifierNetwork(backbone, 1280, self.num_classes, embedding=embedding)

@@ -72,9 +72,9 @@ class PPLiteSeg(BaseSegmenter):
         **IMAGENET_WEIGHTS,
         **{
             f"CITYSCAPES for STDC{size}": cityscapes_weights(
-                f"pp_liteseg_stdc{size}_cityscapes_1024x512_scale1.0_160k", _HOST
+                f"pp_liteseg_stdc{size}_cityscapes_1024x512_scale1.0_160k", miou, host=_HOST
             )
-            for size in (1, 2)
+            for size, miou in ((1, 77.04), (2, 79.04))
         },
     }
     loss_weights = (1.0, 1.0, 1.0)

@@ -1,9 +1,12 @@
 """MobileNetV1 (Howard et al., 2017)."""
 
+from paddle import nn
 from paddle.nn.functional import relu
 
-from paddlekit.nn.backbone import Backbone
+from paddlekit.models.classifier import ZooClassifier
+from paddlekit.nn.backbone import Backbone, ClassifierNetwork
 from paddlekit.nn.layers import ConvNorm, SeparableConv
+from paddlekit.weights.paddleclas import imagenet_weights
 
 # Channels and stride.
 _BLOCKS = [(64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2)]
@@ -20,3 +23,12 @@ def mobilenet_v1_backbone(input_channel: int = 3) -> Backbone:
         blocks.append(SeparableConv(channels, width, 3, stride, relu))
         channels = width
     return Backbone(stem, 2, blocks, _STAGE_LENGTHS)
+
+
+WEIGHTS = {"MobileNetV1": imagenet_weights("MobileNetV1", 70.99, is_legendary=True)}
+
+
+class MobileNetV1(ZooClassifier, weights=WEIGHTS):
+    def build_net(self) -> nn.Layer:
+        backbone = mobilenet_v1_backbone(self.card.input_channel)
+        return ClassifierNetwork(backbone, backbone.channels[-1], self.num_classes)

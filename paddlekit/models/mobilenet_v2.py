@@ -3,9 +3,10 @@
 from paddle import nn
 from paddle.nn.functional import relu6
 
-from paddlekit.models.classifier import BaseClassifier
+from paddlekit.models.classifier import ZooClassifier
 from paddlekit.nn.backbone import Backbone, ClassifierNetwork
 from paddlekit.nn.layers import ConvNorm, InvertedResidual
+from paddlekit.weights.paddleclas import imagenet_weights
 
 # Expansion, channels, blocks, and the first block's stride.
 _STAGES = (
@@ -31,7 +32,17 @@ def mobilenet_v2_backbone(input_channel: int = 3, scale: float = 1.0) -> Backbon
     return Backbone(stem, 2, blocks)
 
 
-class MobileNetV2(BaseClassifier):
+WEIGHTS = {
+    "MobileNetV2": imagenet_weights("MobileNetV2", 72.15),
+    "MobileNetV2_x0.25": imagenet_weights("MobileNetV2_x0_25", 53.21),
+    "MobileNetV2_x0.5": imagenet_weights("MobileNetV2_x0_5", 65.03),
+    "MobileNetV2_x1.5": imagenet_weights("MobileNetV2_x1_5", 74.12),
+    "MobileNetV2_x2.0": imagenet_weights("MobileNetV2_x2_0", 75.23),
+}
+WEIGHTS["MobileNetV2_x1.0"] = WEIGHTS["MobileNetV2"]
+
+
+class MobileNetV2(ZooClassifier, weights=WEIGHTS):
     def build_net(self) -> nn.Layer:
         backbone = mobilenet_v2_backbone(self.card.input_channel)
         neck = ConvNorm(backbone.channels[-1], _NECK_WIDTH, 1, activation=relu6)

@@ -5,9 +5,10 @@ from typing import ClassVar
 from paddle import nn
 from paddle.nn.functional import hardswish, relu
 
-from paddlekit.models.classifier import BaseClassifier
-from paddlekit.nn.backbone import Backbone, ClassifierNetwork
-from paddlekit.nn.layers import Conv2D, ConvNorm, InvertedResidual
+from paddlekit.models.classifier import ZooClassifier
+from paddlekit.nn.backbone import Backbone, ClassifierNetwork, wide_embedding
+from paddlekit.nn.layers import ConvNorm, InvertedResidual
+from paddlekit.weights.paddleclas import imagenet_weights
 
 # Hidden channels, output channels, kernel, stride, activation, squeeze-and-excite.
 _BLOCKS = {
@@ -37,7 +38,7 @@ _BLOCKS = {
         *[(960, 160, 5, 1, hardswish, True)] * 2,
     ),
 }
-_STEM_WIDTH, _NECK_EXPANSION, _EMBEDDING_WIDTH, _DROPOUT = 16, 6, 1280, 0.2
+_STEM_WIDTH, _NECK_EXPANSION, _EMBEDDING_WIDTH = 16, 6, 1280
 
 
 def mobilenet_v3_backbone(size: str, input_channel: int = 3) -> Backbone:
@@ -49,24 +50,41 @@ def mobilenet_v3_backbone(size: str, input_channel: int = 3) -> Backbone:
     return Backbone(stem, 2, blocks)
 
 
-class _MobileNetV3(BaseClassifier):
+class _MobileNetV3(ZooClassifier):
     size: ClassVar[str]
 
     def build_net(self) -> nn.Layer:
         backbone = mobilenet_v3_backbone(self.size, self.card.input_channel)
         width = backbone.channels[-1] * _NECK_EXPANSION
         neck = ConvNorm(backbone.channels[-1], width, 1, activation=hardswish)
-        embedding = nn.Sequential(
-            Conv2D(width, _EMBEDDING_WIDTH, 1, bias_attr=False),
-            nn.Hardswish(),
-            nn.Dropout(_DROPOUT, mode="downscale_in_infer"),
-        )
+        embedding = wide_embedding(width, _EMBEDDING_WIDTH)
         return ClassifierNetwork(backbone, _EMBEDDING_WIDTH, self.num_classes, neck, embedding)
 
 
-class MobileNetV3_small(_MobileNetV3):
+WEIGHTS = {
+    "MobileNetV3_small": imagenet_weights("MobileNetV3_small_x1_0", 68.24, is_legendary=True),
+    "MobileNetV3_large": imagenet_weights("MobileNetV3_large_x1_0", 75.32, is_legendary=True),
+    "MobileNetV3_small_ssld": imagenet_weights(
+        "MobileNetV3_small_x1_0_ssld", 71.29, is_legendary=True
+    ),
+    "MobileNetV3_large_ssld": imagenet_weights(
+        "MobileNetV3_large_x1_0_ssld", 78.96, is_legendary=True
+    ),
+}
+WEIGHTS["MobileNetV3_large_x1_0_ssld"] = WEIGHTS["MobileNetV3_large_ssld"]
+
+
+class MobileNetV3_small(_MobileNetV3, weights=WEIGHTS):
     size = "small"
 
 
-class MobileNetV3_large(_MobileNetV3):
+class MobileNetV3_large(_MobileNetV3, weights=WEIGHTS):
+    size = "large"
+
+
+class MobileNetV3_small_ssld(_MobileNetV3, weights=WEIGHTS):
+    size = "small"
+
+
+class MobileNetV3_large_ssld(_MobileNetV3, weights=WEIGHTS):
     size = "large"

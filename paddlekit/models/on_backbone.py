@@ -7,6 +7,7 @@ from paddlekit.models import resnet
 from paddlekit.models.backbones import BACKBONES, IMAGENET_WEIGHTS
 from paddlekit.models.base import BaseAPI
 from paddlekit.utils import checks, logging
+from paddlekit.weights import paddleclas, paddleseg
 from paddlekit.weights.first_layer import with_channels
 from paddlekit.weights.pretrained import Weights
 from paddlekit.weights.state import State, load_state, state_of
@@ -20,19 +21,20 @@ def backbone_part(state: State) -> State:
 
 class OnBackbone(BaseAPI):
     weights: ClassVar[Mapping[str, Weights]] = IMAGENET_WEIGHTS
-    backbone = ""
 
     def choose_backbone(self, name: str) -> None:
         self.backbone = checks.one_of("backbone", name, BACKBONES)
         if self.backbone in ("ResNet18", "ResNet34"):
             self.card.variant = dict(resnet.PADDLES_VARIANT)
 
-    def published_weights(self, name: object) -> Weights | None:
-        for_backbone = self.weights.get(f"{str(name).upper()} for {self.backbone}")
-        return for_backbone or super().published_weights(name)
-
     def convert_state(self, state: State) -> State:
-        return resnet.from_torch(state) if resnet.is_torch(state) else state
+        if resnet.is_torch(state):
+            return resnet.from_torch(state)
+        if self.backbone and paddleclas.is_official(state):
+            return paddleclas.from_official(state, self.backbone, self.net.backbone)
+        if self.backbone and paddleseg.is_stdc(state):
+            return paddleseg.from_stdc(state, self.net.backbone)
+        return state
 
     def variant_of(self, state: State) -> dict[str, Any]:
         return resnet.variant_of(state) if self.card.variant else {}

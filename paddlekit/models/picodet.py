@@ -91,6 +91,9 @@ class PicoHead(nn.Layer):
         return [head(levels[number]) for number, head in enumerate(self.levels)]
 
 
+_PUBLISHED_AP = {"S": 32.5, "M": 37.5, "L": 39.4}
+
+
 class PicoDet(BaseDetector):
     """`size` is 'S', 'M' or 'L'. `backbone` replaces that size's LCNet.
 
@@ -102,7 +105,9 @@ class PicoDet(BaseDetector):
     weights: ClassVar = {
         **IMAGENET_WEIGHTS,
         **{
-            f"COCO for {backbone}": coco_weights(f"picodet_{size.lower()}_416_coco_lcnet")
+            f"COCO for {backbone}": coco_weights(
+                f"picodet_{size.lower()}_416_coco_lcnet", _PUBLISHED_AP[size]
+            )
             for size, (backbone, _, _) in SIZES.items()
         },
     }

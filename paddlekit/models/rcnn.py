@@ -43,8 +43,10 @@ def _positive_numbers(name: str, values: Sequence[float]) -> list[float]:
     return [checks.number(name, value, 1e-3) for value in values]
 
 
-def _coco(files: dict[str, str]) -> dict[str, Weights]:
-    return {f"COCO for {form}": coco_weights(f"{name}_coco") for form, name in files.items()}
+def _coco(files: dict[str, tuple[str, float]]) -> dict[str, Weights]:
+    return {
+        f"COCO for {form}": coco_weights(f"{name}_coco", ap) for form, (name, ap) in files.items()
+    }
 
 
 class FasterRCNN(BaseDetector):
@@ -58,18 +60,18 @@ class FasterRCNN(BaseDetector):
         **IMAGENET_WEIGHTS,
         **_coco(
             {
-                "ResNet34": "faster_rcnn_r34_fpn_1x",
-                "ResNet50": "faster_rcnn_r50_fpn_2x",
-                "ResNet50_vd": "faster_rcnn_r50_vd_fpn_2x",
-                "ResNet50_vd_ssld": "faster_rcnn_r50_vd_fpn_ssld_2x",
-                "ResNet101": "faster_rcnn_r101_fpn_2x",
-                "ResNet101_vd": "faster_rcnn_r101_vd_fpn_2x",
-                "HRNet_W18": "faster_rcnn_hrnetv2p_w18_2x",
-                "ResNet50 without FPN": "faster_rcnn_r50_1x",
-                "ResNet101 without FPN": "faster_rcnn_r101_1x",
-                "ResNet50 with DCN": "faster_rcnn_dcn_r50_fpn_1x",
-                "ResNet50_vd with DCN": "faster_rcnn_dcn_r50_vd_fpn_2x",
-                "ResNet101_vd with DCN": "faster_rcnn_dcn_r101_vd_fpn_1x",
+                "ResNet34": ("faster_rcnn_r34_fpn_1x", 37.8),
+                "ResNet50": ("faster_rcnn_r50_fpn_2x", 40.0),
+                "ResNet50_vd": ("faster_rcnn_r50_vd_fpn_2x", 40.8),
+                "ResNet50_vd_ssld": ("faster_rcnn_r50_vd_fpn_ssld_2x", 42.3),
+                "ResNet101": ("faster_rcnn_r101_fpn_2x", 41.4),
+                "ResNet101_vd": ("faster_rcnn_r101_vd_fpn_2x", 43.0),
+                "HRNet_W18": ("faster_rcnn_hrnetv2p_w18_2x", 39.0),
+                "ResNet50 without FPN": ("faster_rcnn_r50_1x", 36.7),
+                "ResNet101 without FPN": ("faster_rcnn_r101_1x", 39.0),
+                "ResNet50 with DCN": ("faster_rcnn_dcn_r50_fpn_1x", 42.1),
+                "ResNet50_vd with DCN": ("faster_rcnn_dcn_r50_vd_fpn_2x", 43.7),
+                "ResNet101_vd with DCN": ("faster_rcnn_dcn_r101_vd_fpn_1x", 45.1),
             }
         ),
     }
@@ -281,15 +283,15 @@ class MaskRCNN(FasterRCNN):
         **IMAGENET_WEIGHTS,
         **_coco(
             {
-                "ResNet50": "mask_rcnn_r50_fpn_2x",
-                "ResNet50_vd": "mask_rcnn_r50_vd_fpn_2x",
-                "ResNet50_vd_ssld": "mask_rcnn_r50_vd_fpn_ssld_2x",
-                "ResNet101": "mask_rcnn_r101_fpn_1x",
-                "ResNet101_vd": "mask_rcnn_r101_vd_fpn_1x",
-                "ResNet50 without FPN": "mask_rcnn_r50_2x",
-                "ResNet50 with DCN": "mask_rcnn_dcn_r50_fpn_1x",
-                "ResNet50_vd with DCN": "mask_rcnn_dcn_r50_vd_fpn_2x",
-                "ResNet101_vd with DCN": "mask_rcnn_dcn_r101_vd_fpn_1x",
+                "ResNet50": ("mask_rcnn_r50_fpn_2x", 36.7),
+                "ResNet50_vd": ("mask_rcnn_r50_vd_fpn_2x", 37.5),
+                "ResNet50_vd_ssld": ("mask_rcnn_r50_vd_fpn_ssld_2x", 38.9),
+                "ResNet101": ("mask_rcnn_r101_fpn_1x", 36.6),
+                "ResNet101_vd": ("mask_rcnn_r101_vd_fpn_1x", 38.1),
+                "ResNet50 without FPN": ("mask_rcnn_r50_2x", 34.5),
+                "ResNet50 with DCN": ("mask_rcnn_dcn_r50_fpn_1x", 38.4),
+                "ResNet50_vd with DCN": ("mask_rcnn_dcn_r50_vd_fpn_2x", 39.8),
+                "ResNet101_vd with DCN": ("mask_rcnn_dcn_r101_vd_fpn_1x", 40.6),
             }
         ),
     }

@@ -9,10 +9,11 @@ from paddle import nn
 from paddle.nn.functional import relu
 
 from paddlekit.errors import ModelError
-from paddlekit.models.classifier import BaseClassifier
+from paddlekit.models.classifier import ZooClassifier, classifier_training
 from paddlekit.nn.backbone import Backbone, ClassifierNetwork
 from paddlekit.nn.layers import ConvNorm, DeformableConv
 from paddlekit.nn.programs import device_of, on_device
+from paddlekit.weights.paddleclas import imagenet_weights
 from paddlekit.weights.pretrained import Weights
 from paddlekit.weights.state import State
 
@@ -114,15 +115,35 @@ def from_torch(state: State) -> State:
     return renamed
 
 
-class _ResNet(BaseClassifier):
-    depth: ClassVar[int]
+# timm's training recipe gives better weights than PaddleClas's, which remain as a second source.
+SECOND_SOURCE = {
+    "ResNet18": imagenet_weights("ResNet18", 70.98, is_legendary=True),
+    "ResNet50": imagenet_weights("ResNet50", 76.5, is_legendary=True),
+}
+WEIGHTS = {
+    "ResNet18": Weights("timm/resnet18.a1_in1k", "Apache-2.0", from_torch, accuracy="top-1 71.49"),
+    "ResNet50": Weights("timm/resnet50.a1_in1k", "Apache-2.0", from_torch, accuracy="top-1 80.38"),
+    "ResNet34": imagenet_weights("ResNet34", 74.57, is_legendary=True),
+    "ResNet101": imagenet_weights("ResNet101", 77.56, is_legendary=True),
+    "ResNet50_vd": imagenet_weights("ResNet50_vd", 79.12, is_legendary=True),
+    "ResNet101_vd": imagenet_weights("ResNet101_vd", 80.17, is_legendary=True),
+    "ResNet50_vd_ssld": imagenet_weights("ResNet50_vd_ssld", 83.0, is_legendary=True),
+    "ResNet101_vd_ssld": imagenet_weights("ResNet101_vd_ssld", 83.73, is_legendary=True),
+}
 
+
+def named_backbone(name: str, input_channel: int = 3, **options: Any) -> Backbone:
+    depth = int(name.removeprefix("ResNet").partition("_")[0])
+    return resnet_backbone(depth, input_channel, "_vd" in name, **options)
+
+
+class _ResNet(ZooClassifier):
     def build_net(self) -> nn.Layer:
-        backbone = resnet_backbone(self.depth, self.card.input_channel)
+        backbone = named_backbone(self.backbone, self.card.input_channel)
         return ClassifierNetwork(backbone, backbone.channels[-1], self.num_classes)
 
     def convert_state(self, state: State) -> State:
-        return from_torch(state) if is_torch(state) else state
+        return from_torch(state) if is_torch(state) else super().convert_state(state)
 
 
 class _BasicResNet(_ResNet):
@@ -138,19 +159,35 @@ class _BasicResNet(_ResNet):
         super().set_variant(variant)
 
 
-class ResNet18(_BasicResNet):
-    depth = 18
-    weights: ClassVar = {"IMAGENET": Weights("timm/resnet18.a1_in1k", "Apache-2.0", from_torch)}
+class ResNet18(_BasicResNet, weights=WEIGHTS):
+    weights: ClassVar = {"PADDLECLAS": SECOND_SOURCE["ResNet18"]}
 
 
-class ResNet34(_BasicResNet):
-    depth = 34
+class ResNet34(_BasicResNet, weights=WEIGHTS):
+    pass
 
 
-class ResNet50(_ResNet):
-    depth = 50
-    weights: ClassVar = {"IMAGENET": Weights("timm/resnet50.a1_in1k", "Apache-2.0", from_torch)}
+class ResNet50(_ResNet, weights=WEIGHTS):
+    weights: ClassVar = {"PADDLECLAS": SECOND_SOURCE["ResNet50"]}
 
 
-class ResNet101(_ResNet):
-    depth = 101
+class ResNet101(_ResNet, weights=WEIGHTS):
+    pass
+
+
+class ResNet50_vd(_ResNet, weights=WEIGHTS):
+    weights: ClassVar = {"IMAGENET_SSLD": WEIGHTS["ResNet50_vd_ssld"]}
+    stand_ins: ClassVar = {"BAIDU10W": "IMAGENET_SSLD"}
+    train = classifier_training("BAIDU10W")
+
+
+class ResNet101_vd(_ResNet, weights=WEIGHTS):
+    pass
+
+
+class ResNet50_vd_ssld(_ResNet, weights=WEIGHTS):
+    pass
+
+
+class ResNet101_vd_ssld(_ResNet, weights=WEIGHTS):
+    pass

@@ -58,6 +58,11 @@ def _on_grid(x: paddle.Tensor, side: int) -> paddle.Tensor:
     return functional.interpolate(x, size=[side, side], mode="bilinear")
 
 
+def _centres(level: paddle.Tensor) -> Maps:
+    x, y = detection.cell_numbers(level)
+    return [x.astype("float32") + 0.5, y.astype("float32") + 0.5]
+
+
 def _with_distance(
     kernels: Maps, features: paddle.Tensor, reaches: Sequence[float]
 ) -> tuple[Maps, paddle.Tensor]:
@@ -67,14 +72,14 @@ def _with_distance(
     tens of thousands of steps to learn. `reaches` are the levels' object sizes in feature cells.
     """
     features = features.astype("float32")
-    x, y = (n.astype("float32") + 0.5 for n in detection.cell_numbers(features))
+    x, y = _centres(features)
     blank, extent = paddle.zeros_like(features[:, :1]), (x.max() + 0.5, y.max() + 0.5)
     x, y = blank + x - extent[0] / 2, blank + y - extent[1] / 2
     widened = []
     for number, level in enumerate(kernels):
         own, last = paddle.split(level.astype("float32"), [level.shape[1] - 1, 1], axis=1)
         steep = functional.sigmoid(last) * (_STEEPEST / reaches[number] ** 2)
-        column, row = (n.astype("float32") + 0.5 for n in detection.cell_numbers(level))
+        column, row = _centres(level)
         u = (column / (column.max() + 0.5) - 0.5) * extent[0]
         v = (row / (row.max() + 0.5) - 0.5) * extent[1]
         terms = [steep * u * 2, steep * v * 2, -steep, -steep * (u * u + v * v)]
@@ -148,7 +153,7 @@ class SOLOv2(BaseDetector):
 
     weights: ClassVar = {
         **IMAGENET_WEIGHTS,
-        "COCO for ResNet50": coco_weights("solov2_r50_fpn_3x_coco"),
+        "COCO for ResNet50": coco_weights("solov2_r50_fpn_3x_coco", 38.0),
     }
     strides, has_masks = FIVE_STRIDES, True
 

@@ -8,6 +8,7 @@ from paddle.nn.functional import relu
 
 from paddlekit.nn.backbone import Backbone
 from paddlekit.nn.layers import ConvNorm
+from paddlekit.weights.paddleseg import stdc_weights
 
 
 class _JoiningBlock(nn.Layer):
@@ -38,3 +39,6 @@ def stdc_backbone(counts: Sequence[int], input_channel: int = 3) -> Backbone:
         for stride in [2] + [1] * (count - 1):
             blocks.append(_JoiningBlock(blocks[-1].out_channels, 256 << stage, stride))
     return Backbone(stem, 2, blocks)
+
+
+WEIGHTS = {"STDC1": stdc_weights(1), "STDC2": stdc_weights(2)}

@@ -43,7 +43,8 @@ class _UNet(nn.Layer):
 class UNet(BaseSegmenter):
     """`upsample_mode` is 'bilinear' or 'deconv'. `width` is the first level's channels."""
 
-    weights: ClassVar = {"CITYSCAPES": cityscapes_weights("unet_cityscapes_1024x512_160k")}
+    weights: ClassVar = {"CITYSCAPES": cityscapes_weights("unet_cityscapes_1024x512_160k", 65.0)}
+    stand_ins: ClassVar = {"COCO": "CITYSCAPES", "IMAGENET": "CITYSCAPES"}
 
     def __init__(
         self,

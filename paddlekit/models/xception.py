@@ -6,8 +6,10 @@ import paddle
 from paddle import nn
 from paddle.nn.functional import relu
 
-from paddlekit.nn.backbone import Backbone
+from paddlekit.models.classifier import ZooClassifier
+from paddlekit.nn.backbone import Backbone, ClassifierNetwork
 from paddlekit.nn.layers import ConvNorm
+from paddlekit.weights.paddleclas import imagenet_weights
 
 _MIDDLE_BLOCKS, _MIDDLE_WIDTH, _EPSILON = {41: 8, 65: 16}, 728, 1e-3
 
@@ -48,3 +50,24 @@ def xception_backbone(depth: int, input_channel: int = 3) -> Backbone:
     blocks += [_Block([_MIDDLE_WIDTH] * 4, 1) for _ in range(_MIDDLE_BLOCKS[depth])]
     blocks += [_Block([_MIDDLE_WIDTH, _MIDDLE_WIDTH, 1024, 1024], 2)]
     return Backbone(stem, 2, [*blocks, _Block([1024, 1536, 1536, 2048], 1, is_last=True)])
+
+
+WEIGHTS = {
+    "Xception41": imagenet_weights("Xception41_deeplab", 79.55),
+    "Xception65": imagenet_weights("Xception65_deeplab", 80.32),
+}
+
+
+class _Xception(ZooClassifier):
+    def build_net(self) -> nn.Layer:
+        backbone = xception_backbone(int(self.backbone[-2:]), self.card.input_channel)
+        dropout = nn.Dropout(0.5, mode="downscale_in_infer")
+        return ClassifierNetwork(backbone, backbone.channels[-1], self.num_classes, dropout)
+
+
+class Xception41(_Xception, weights=WEIGHTS):
+    pass
+
+
+class Xception65(_Xception, weights=WEIGHTS):
+    pass

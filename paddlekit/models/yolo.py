@@ -65,10 +65,10 @@ class YOLOv3(BaseDetector):
 
     weights: ClassVar = {
         **IMAGENET_WEIGHTS,
-        "COCO for DarkNet53": coco_weights("yolov3_darknet53_270e_coco"),
-        "COCO for ResNet34": coco_weights("yolov3_r34_270e_coco"),
-        "COCO for MobileNetV1": coco_weights("yolov3_mobilenet_v1_270e_coco"),
-        "COCO for MobileNetV3_large": coco_weights("yolov3_mobilenet_v3_large_270e_coco"),
+        "COCO for DarkNet53": coco_weights("yolov3_darknet53_270e_coco", 39.0),
+        "COCO for ResNet34": coco_weights("yolov3_r34_270e_coco", 36.2),
+        "COCO for MobileNetV1": coco_weights("yolov3_mobilenet_v1_270e_coco", 29.4),
+        "COCO for MobileNetV3_large": coco_weights("yolov3_mobilenet_v3_large_270e_coco", 31.4),
     }
 
     def __init__(
@@ -183,7 +183,7 @@ class PPYOLO(YOLOv3):
 
     weights: ClassVar = {
         **IMAGENET_WEIGHTS,
-        "COCO for ResNet50_vd_ssld": coco_weights("ppyolo_r50vd_dcn_2x_coco"),
+        "COCO for ResNet50_vd_ssld": coco_weights("ppyolo_r50vd_dcn_2x_coco", 45.3),
     }
 
     def __init__(

@@ -10,6 +10,7 @@ from paddlekit.core.card import ModelCard
 from paddlekit.engine.checkpoint import Checkpoint
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.models.base import BaseAPI
+from paddlekit.weights.paddlex import check_loadable
 from paddlekit.weights.state import read_state
 
 
@@ -59,6 +60,8 @@ def _class_for(card: ModelCard, folder: Path) -> type[BaseAPI]:
 
 
 def load_checkpoint(folder: Path, card: ModelCard) -> BaseAPI:
+    if card.format_version == 0:
+        check_loadable(card, folder)
     try:
         model = _class_for(card, folder)(**card.init_params)
     except (TypeError, UsageError) as error:
@@ -68,5 +71,6 @@ def load_checkpoint(folder: Path, card: ModelCard) -> BaseAPI:
             f"{folder / files.CARD} gives two values of num_classes. Restore the file."
         )
     model.adopt(Checkpoint(card, read_state(folder / files.WEIGHTS)), folder / files.WEIGHTS)
-    model.card.recipe, model.card.fixed_input_shape = card.recipe, card.fixed_input_shape
+    model.card.recipe = card.recipe
+    model.card.fixed_input_shape = card.fixed_input_shape or model.card.fixed_input_shape
     return model

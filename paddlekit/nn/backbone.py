@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import paddle
 from paddle import nn
 
-from paddlekit.nn.layers import global_average
+from paddlekit.nn.layers import Conv2D, global_average
 
 
 class Backbone(nn.Layer):
@@ -44,6 +44,30 @@ class Backbone(nn.Layer):
             x = stage(x)
             features.append(x)
         return features
+
+
+def wide_embedding(in_channels: int, width: int) -> nn.Layer:
+    """The layer after pooling in MobileNetV3 and PP-LCNet."""
+    dropout = nn.Dropout(0.2, mode="downscale_in_infer")
+    return nn.Sequential(Conv2D(in_channels, width, 1, bias_attr=False), nn.Hardswish(), dropout)
+
+
+def as_block(layer: nn.Layer, stride: int, out_channels: int) -> nn.Layer:
+    layer.stride, layer.out_channels = stride, out_channels
+    return layer
+
+
+class Downsampling(nn.Layer):
+    """A pooling layer as a block."""
+
+    stride = 2
+
+    def __init__(self, pool: nn.Layer, channels: int) -> None:
+        super().__init__()
+        self.pool, self.out_channels = pool, channels
+
+    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
+        return self.pool(x)
 
 
 class ClassifierNetwork(nn.Layer):

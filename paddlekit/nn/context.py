@@ -6,6 +6,7 @@ import paddle
 from paddle import nn
 from paddle.nn.functional import relu
 
+from paddlekit.nn.backbone import as_block
 from paddlekit.nn.layers import ConvNorm, global_average
 
 
@@ -47,8 +48,7 @@ def separable(in_channels: int, out_channels: int, stride: int = 1, dilation: in
     """With no activation between its two convolutions."""
     depthwise = ConvNorm(in_channels, in_channels, 3, stride, groups=in_channels, dilation=dilation)
     layer = nn.Sequential(depthwise, ConvNorm(in_channels, out_channels, 1, activation=relu))
-    layer.stride, layer.out_channels = stride, out_channels
-    return layer
+    return as_block(layer, stride, out_channels)
 
 
 def dilate(backbone: nn.Layer, output_stride: int, last_grid: Sequence[int] = ()) -> None:

@@ -109,7 +109,7 @@ class ConvNorm(nn.Layer):
             out_channels,
             kernel_size,
             stride,
-            padding=kernel_size // 2 * dilation,
+            padding=(kernel_size - 1) // 2 * dilation,
             dilation=dilation,
             groups=groups,
             bias_attr=False,
@@ -145,9 +145,12 @@ class GroupNormConv(nn.Layer):
         return functional.relu(self.norm(self.conv(x)))
 
 
-def resized_to(x: paddle.Tensor, other: paddle.Tensor) -> paddle.Tensor:
+def resized_to(
+    x: paddle.Tensor, other: paddle.Tensor, align_corners: bool = False
+) -> paddle.Tensor:
     """Bilinearly, to the rows and columns of `other`."""
-    return functional.interpolate(x, size=[other.shape[2], other.shape[3]], mode="bilinear")
+    size = [other.shape[2], other.shape[3]]
+    return functional.interpolate(x, size=size, mode="bilinear", align_corners=align_corners)
 
 
 def global_average(x: paddle.Tensor) -> paddle.Tensor:

@@ -33,7 +33,7 @@ class ClassificationRecipe(Recipe):
             raise UsageError(
                 "backbone is for detectors and segmenters. Choose a classifier with model."
             )
-        return {}
+        return {"input_shape": [size, size]} if name == "AlexNet" else {}
 
     def image_size(self) -> int:
         """No larger than the images are, but large enough for a network of stride 32."""

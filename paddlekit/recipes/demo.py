@@ -8,6 +8,7 @@ from paddlekit.core.images import write_image
 from paddlekit.datasets import generated
 from paddlekit.datasets.layouts import read_folder
 from paddlekit.deploy import Predictor
+from paddlekit.models.unet import UNet
 from paddlekit.recipes.training import train
 from paddlekit.utils import logging
 from paddlekit.viz.predictions import grid
@@ -44,12 +45,10 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         "learning_rate": 4e-3,
     },
     "seg": {
-        "model": "DeepLabv3p",
-        "backbone": "MobileNetV3_small",
         "epochs": 8,
         "image_size": 96,
         "batch_size": 8,
-        "learning_rate": 5e-3,
+        "learning_rate": 1e-2,
     },
 }
 
@@ -60,6 +59,7 @@ def run_demo(task: str, save_dir: Path) -> dict[str, object]:
     replaceable_files(onnx, "onnx")
     data = _GENERATORS[task](save_dir / f"sample_{task}")
     logging.info(f"Generated pictures of shapes in {data}.")
+    own = {"model": UNet(4, class_weight=[1, 3, 3, 3], width=8)} if task == "seg" else {}
     model = train(
         data,
         save_interval_epochs=2,
@@ -68,7 +68,7 @@ def run_demo(task: str, save_dir: Path) -> dict[str, object]:
         pretrain_weights=None,
         keep_checkpoints=1,
         log_interval_steps=12,
-        **_SETTINGS[task],
+        **{**_SETTINGS[task], **own},
     )
     model.export_onnx_model(onnx)
     paths = [path for path, _ in read_folder(data).splits["val"][:_PICTURES]]

@@ -9,7 +9,7 @@ from paddlekit.core import boxes as box_ops
 from paddlekit.datasets.detection import DetectionDataset
 from paddlekit.det import transforms
 from paddlekit.recipes.detector_arguments import FITTERS, Job
-from paddlekit.recipes.recipe import Recipe, card_of
+from paddlekit.recipes.recipe import Recipe, backbone_of, card_of, is_for_backbone
 from paddlekit.transforms.base import Chain
 from paddlekit.utils import logging
 
@@ -47,8 +47,8 @@ class DetectionRecipe(Recipe):
                     k: v for k, v in {**card.init_params, **chosen}.items() if k != "num_classes"
                 }
             if card.model_type == "classifier":
-                chosen.setdefault("backbone", card.model)
-        elif weights is not None and str(weights).upper() != "IMAGENET":
+                chosen.setdefault("backbone", backbone_of(card))
+        elif not is_for_backbone(weights):
             return chosen
         if name not in FITTERS:
             return chosen
@@ -61,7 +61,7 @@ class DetectionRecipe(Recipe):
 
     def rate_share(self, weights: Any) -> float:
         """A whole detector's weights need only adjusting, and the full rate would erase them."""
-        return 1.0 if weights is None or str(weights).upper() == "IMAGENET" else 0.25
+        return 1.0 if is_for_backbone(weights) else 0.25
 
     def _small_share(self) -> float:
         """The side of an object at the first decile, as a share of its image's long side."""

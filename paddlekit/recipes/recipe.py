@@ -11,6 +11,8 @@ import numpy as np
 from paddlekit.core.card import ModelCard
 from paddlekit.core.folder import open_model_folder
 from paddlekit.datasets.folder_data import FolderData
+from paddlekit.models.base import BaseAPI
+from paddlekit.models.zoo import model_classes
 from paddlekit.transforms.base import Chain
 
 SMALLEST_SIZE = 32
@@ -26,6 +28,17 @@ def card_of(weights: Any) -> ModelCard | None:
     return open_model_folder(weights)[1] if is_folder else None
 
 
+def is_for_backbone(weights: Any) -> bool:
+    """Whether `pretrain_weights` leaves the shape of the layers after the backbone free."""
+    return weights is None or str(weights).upper() in ("IMAGENET", "PADDLECLAS")
+
+
+def backbone_of(card: ModelCard) -> str:
+    """The name under which other tasks know a classifier's backbone."""
+    known = model_classes().get(card.model)
+    return (known(**card.init_params).backbone if known else "") or card.model
+
+
 @dataclass(frozen=True)
 class Recipe:
     """`kind` is 'cpu' or 'gpu', and the tables are keyed by it. `bands` is empty for photos."""
@@ -33,6 +46,7 @@ class Recipe:
     data: FolderData
     kind: str
     bands: Mapping[str, Any] = field(default_factory=dict)
+    colours: Mapping[str, Any] = field(default_factory=dict)  # Normalize's, if not ImageNet's
 
     batch_for_a_rank: ClassVar[Mapping[str, int]]
     steps_wanted: ClassVar[Mapping[str, int]]
@@ -51,7 +65,8 @@ class Recipe:
 
     def rgb_bands(self) -> dict[str, Any]:
         """Normalize's arguments, for tasks whose transforms turn three channels to RGB."""
-        return {key: value[:: -1 if self.channels == 3 else 1] for key, value in self.bands.items()}
+        order = -1 if self.channels == 3 else 1
+        return {key: value[::order] for key, value in self.bands.items()} or dict(self.colours)
 
     def tile_size(self) -> int | None:
         """The side of the parts that the images are cut into, if they are."""
@@ -91,12 +106,18 @@ class Recipe:
         steps_per_epoch: int,
         epochs: int,
         batch_size: int,
-        published: bool,
+        network: BaseAPI,
         given: dict[str, Any],
     ) -> dict[str, Any]:
         """Arguments for `train`. The rate and decay suit those that the user has `given`."""
         rate, decay = self.rate_at_batch[0] * math.sqrt(batch_size / self.rate_at_batch[1]), 0.01
-        rate *= self.rate_share(given.get("pretrain_weights", "IMAGENET"))
+        weights = given.get("pretrain_weights", "IMAGENET")
+        rate *= self.rate_share(weights) * network.rate_share
+        early: tuple[str, ...] = ()
+        # Published first layers suit most photos, and their backward pass is dear on a CPU.
+        if network.published_weights(weights) and self.kind == "cpu" and not self.bands:
+            names = [name for name, _ in network.net.named_parameters()]
+            early = tuple(p for p in _EARLY_LAYERS if any(name.startswith(p) for name in names))
         optimizer = given.get("optimizer")
         if isinstance(optimizer, str) and optimizer.lower() != "adamw":
             rate *= {"momentum": 10, "sgd": 50}.get(optimizer.lower(), 0.3)
@@ -108,8 +129,7 @@ class Recipe:
             "lr_schedule": "cosine",
             "warmup_steps": int(_WARMUP_SHARE * steps_per_epoch * epochs),
             "warmup_start_lr": float(f"{rate / 25:.2g}"),
-            # Published first layers suit most photos, and their backward pass is dear on a CPU.
-            "freeze": _EARLY_LAYERS if published and self.kind == "cpu" and not self.bands else (),
+            "freeze": early,
             "amp": self.kind == "gpu",
             "use_vdl": True,
             "log_interval_steps": min(50, max(1, steps_per_epoch // 4)),

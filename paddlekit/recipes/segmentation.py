@@ -9,7 +9,7 @@ import numpy as np
 from paddlekit.core.images import RASTER_SUFFIXES
 from paddlekit.datasets.segmentation import first_path
 from paddlekit.errors import UsageError
-from paddlekit.recipes.recipe import Recipe, card_of
+from paddlekit.recipes.recipe import Recipe, backbone_of, card_of, is_for_backbone
 from paddlekit.seg import transforms
 from paddlekit.transforms.base import Chain, Step
 from paddlekit.transforms.shared import IMAGENET_MEAN, IMAGENET_STD
@@ -64,8 +64,8 @@ class SegmentationRecipe(Recipe):
             return {**inherited, **chosen}
         if name in ("DeepLabv3p", "PPLiteSeg"):
             if card and card.model_type == "classifier":
-                chosen.setdefault("backbone", card.model)
-            elif weights is not None and str(weights).upper() != "IMAGENET":
+                chosen.setdefault("backbone", backbone_of(card))
+            elif not is_for_backbone(weights):
                 return {"backbone": "ResNet50_vd", **chosen} if name == "DeepLabv3p" else chosen
             chosen.setdefault("backbone", "ResNet18" if self.kind == "cpu" else "ResNet50")
         if name == "DeepLabv3p" and self.kind == "cpu":

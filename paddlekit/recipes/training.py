@@ -1,6 +1,7 @@
 """`paddlekit.train`: a folder of labelled images in, the best model out."""
 
 import dataclasses
+import functools
 import inspect
 from pathlib import Path
 from typing import Any
@@ -24,11 +25,14 @@ from paddlekit.parallel.devices import Devices, resolve_devices
 from paddlekit.recipes.bands import measure_bands
 from paddlekit.recipes.classification import ClassificationRecipe
 from paddlekit.recipes.detection import DetectionRecipe, InstanceRecipe
+from paddlekit.recipes.fallback import RESNETS, first_reachable
 from paddlekit.recipes.recipe import SMALLEST_SIZE, Recipe, card_of
 from paddlekit.recipes.segmentation import SegmentationRecipe
 from paddlekit.transforms.base import Chain
+from paddlekit.transforms.shared import IMAGENET_MEAN
 from paddlekit.utils import checks, logging, stack
 from paddlekit.utils.atomic import PathLike
+from paddlekit.weights.pretrained import Weights
 
 _TASKS = {"cls": "classifier", "det": "detector", "ins": "detector", "seg": "segmenter"}
 _RECIPES = {
@@ -102,7 +106,23 @@ def train(
     if image_size is None:
         image_size = earlier.get("image_size") or recipe.image_size()
     size = checks.whole_number("image_size", image_size, SMALLEST_SIZE)
-    network = _build(recipe, model, earlier, size, backbone, weights)
+
+    @functools.cache
+    def build(other: str | None) -> Any:
+        if recipe.data.model_type == "classifier":
+            return _build(recipe, other or model, earlier, size, backbone, weights)
+        return _build(recipe, model, earlier, size, other or backbone, weights)
+
+    network = build(None)
+    if not earlier and "pretrain_weights" not in settings and not network.has_weights:
+        is_named = model if found.model_type == "classifier" else backbone or network is model
+        others = RESNETS if network.backbone in RESNETS and not is_named else ()
+        other, weights = group.on_main(lambda: list(first_reachable(build, others)))
+        network, settings = build(other), {**settings, "pretrain_weights": weights}
+    colours = (
+        earlier.get("colours", {}) if earlier else _colours(network.published_weights(weights))
+    )
+    recipe = dataclasses.replace(recipe, colours=colours)
     if earlier:
         epochs = earlier["epochs"] if epochs is None else epochs
         given = {"train_batch_size": batch_size, "seed": seed}
@@ -113,8 +133,7 @@ def train(
         per_step *= checks.whole_number("batch_size", batch_size)
         steps = max(1, recipe.images // per_step)
         epochs = recipe.epochs(steps) if epochs is None else checks.whole_number("epochs", epochs)
-        published = network.published_weights(weights) is not None
-        chosen = recipe.settings(steps, epochs, per_step, published, settings)
+        chosen = recipe.settings(steps, epochs, per_step, network, settings)
         chosen.update(train_batch_size=batch_size, seed=split_seed)
     chosen.update(settings)
     network.card.recipe = {
@@ -123,7 +142,15 @@ def train(
         "epochs": epochs,
         "split_seed": split_seed,
         "split_digest": found.split_digest,
-        **{k: v for k, v in {"bands": dict(bands), "tile": recipe.tile_size()}.items() if v},
+        **{
+            k: v
+            for k, v in {
+                "bands": dict(bands),
+                "colours": colours,
+                "tile": recipe.tile_size(),
+            }.items()
+            if v
+        },
     }
     if group.is_main:
         _report(recipe, network.card, chosen)
@@ -160,6 +187,12 @@ def _resolved(model: Any) -> tuple[Any, dict[str, Any]]:
 def _segmenter_type(model: Any) -> str | None:
     """VOC has boxes and masks side by side, so a segmenter must ask for the masks."""
     return "segmenter" if model and _resolved(model)[0].model_type == "segmenter" else None
+
+
+def _colours(published: Weights | None) -> dict[str, Any]:
+    if published is None or list(published.mean) == IMAGENET_MEAN:
+        return {}
+    return {"mean": list(published.mean), "std": list(published.std)}
 
 
 def _bands_for(model: Any, found: FolderData) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from paddlekit.core.images import ImageSource, Reading, read_image, source_name
 from paddlekit.core.pixels import Pixels
 from paddlekit.core.sample import Sample
 from paddlekit.errors import PaddlekitError, UsageError
+from paddlekit.transforms.augmenters import augment, is_augmenter
 from paddlekit.utils import checks, logging
 from paddlekit.utils.plain import to_plain
 
@@ -190,7 +191,9 @@ class Chain:
         if isinstance(step, Transform) and not _has_users_call(step):
             return step.apply(sample, rng)
         with _seeded_globals(rng):
-            return self._call_users_step(step, sample)
+            return (
+                augment(step, sample) if is_augmenter(step) else self._call_users_step(step, sample)
+            )
 
     def _call_users_step(self, step: Any, sample: Sample) -> Sample:
         """Run a step that is written in the task's calling convention."""
@@ -207,7 +210,7 @@ def _checked_steps(steps: Sequence[Step]) -> list[Step]:
     for step in steps:
         if isinstance(step, type):
             raise UsageError(f"{step.__name__} is a class. Write {step.__name__}() to make a step.")
-        if not isinstance(step, Transform) and not callable(step):
+        if not isinstance(step, Transform) and not callable(step) and not is_augmenter(step):
             raise UsageError(f"{step!r} is neither a transform nor a function of an image.")
     return list(steps)
 

@@ -124,7 +124,7 @@ def place(
 
 def scale(sample: Sample, factor: float, method: int = cv2.INTER_LINEAR) -> Sample:
     width, height = (max(1, round(side * factor)) for side in sample.size)
-    return resize(sample, (width, height), method)
+    return replace(resize(sample, (width, height), method), scale=sample.scale * factor)
 
 
 def flip(sample: Sample, horizontal: bool) -> Sample:

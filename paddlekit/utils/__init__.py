@@ -1,1 +1,38 @@
-"""Helpers that know nothing of models or images."""
+"""Small helpers that know nothing of models, and PaddleX's public ones."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from paddlekit.utils import logging
+    from paddlekit.utils.archives import decompress, download_and_decompress
+    from paddlekit.utils.downloads import download
+
+__all__ = [
+    "decompress",
+    "download",
+    "download_and_decompress",
+    "logging",
+    "path_normalization",
+    "seconds_to_hms",
+]
+
+_HOMES = {"decompress": "archives", "download_and_decompress": "archives", "download": "downloads"}
+
+
+def seconds_to_hms(seconds: float) -> str:
+    minutes, rest = divmod(int(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60}:{rest}"
+
+
+def path_normalization(path: str | os.PathLike[str]) -> str:
+    """`path` with this system's separators."""
+    return os.fspath(path).replace("\\", "/").replace("/", os.sep)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'paddlekit.utils' has no attribute {name!r}")
+    module = importlib.import_module(f"{__name__}.{_HOMES.get(name, name)}")
+    return getattr(module, name) if name in _HOMES else module

@@ -6,6 +6,8 @@ import time
 
 from tqdm import tqdm
 
+from paddlekit.errors import PaddlekitError
+
 ERROR, WARNING, INFO, DEBUG = range(4)
 TERMINAL_VARIABLE = "PADDLEKIT_TERMINAL"  # set for a rank whose stderr is relayed to a terminal
 
@@ -43,6 +45,13 @@ def info(message: str = "", use_color: bool = False) -> None:
 
 def warning(message: str = "", use_color: bool = True) -> None:
     _write(WARNING, "WARNING", message, use_color)
+
+
+def error(message: str = "", use_color: bool = True, exit: bool = True) -> None:
+    """With `exit`, raises where PaddleX ended the process."""
+    _write(ERROR, "ERROR", message, use_color)
+    if exit:
+        raise PaddlekitError(message)
 
 
 def warning_once(message: str) -> None:

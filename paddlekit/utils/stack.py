@@ -70,3 +70,9 @@ def gpu_count() -> int:
     """The GPUs that Paddle can use."""
     paddle = import_paddle()
     return paddle.device.cuda.device_count() if paddle.device.is_compiled_with_cuda() else 0
+
+
+@functools.cache
+def env_info() -> dict[str, Any]:
+    gpus = gpu_count() if is_installed("paddle") else 0
+    return {"place": "cuda" if gpus else "cpu", "num": gpus or 1}

@@ -50,7 +50,8 @@ def draw_detections(
     image = displayable(source)
     scale = 1.0 if long_side is None else long_side / max(image.shape[:2])
     size = [max(1, round(side * scale)) for side in image.shape[1::-1]]
-    shown = sorted((e for e in result if e["score"] >= threshold), key=lambda e: e["score"])
+    shown = [entry for entry in result if entry.get("score", 1) >= threshold]  # truth has none
+    shown.sort(key=lambda entry: entry.get("score", 1))
     palette = {
         n: class_colour(n) if colours is None else tuple(map(int, colours[n]))
         for n in {entry["category_id"] for entry in shown}
@@ -67,7 +68,8 @@ def draw_detections(
         font_size = int(np.clip(min(max(size) / 40, width / 4), 10, 48))
         corners = x, y, x + max(0, width - 1), y + max(0, height - 1)
         pen.rectangle(corners, outline=colour, width=max(1, font_size // 7))
-        text = f"{drawable_name(entry['category'], f'class {number}')} {entry['score']:.2f}"
+        text = drawable_name(entry["category"], f"class {number}")
+        text += f" {entry['score']:.2f}" if "score" in entry else ""
         font = font_for(text, font_size)
         _, _, text_width, text_height = pen.textbbox((0, 0), text, font)
         left, top = max(0, min(x, size[0] - text_width - 4)), max(0, y - text_height - 2)

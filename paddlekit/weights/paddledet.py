@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from paddlekit.weights.pretrained import Weights
-from paddlekit.weights.renaming import HRNET, Rules, block_names, renamed
+from paddlekit.weights.renaming import HRNET, MOBILE_LAYERS, Rules, block_names, renamed
 from paddlekit.weights.state import State
 
 _HOST = "https://paddledet.bj.bcebos.com/models"
@@ -16,21 +16,6 @@ _MOBILENET_V1_BLOCKS += [f"5_{number}" for number in range(1, 7)] + ["6"]
 
 # A constant, and layers that PicoDet's head inherits and never runs.
 _UNUSED = r"head\.(distribution_project|p\d_feat|gfl_head_)"
-
-_LAYERS: Rules = (
-    (r"\.(_?batch_norm|bn)\.", ".norm."),
-    (r"\._conv\.", ".conv."),
-    (r"\.(_depthwise_conv|dw_conv|bottleneck_conv)\.", ".depthwise."),
-    (r"\.(_pointwise_conv|pw_conv)\.", ".pointwise."),
-    (r"\.(mid_)?se\.conv1\.", ".attention.reduce."),
-    (r"\.(mid_)?se\.conv2\.", ".attention.expand."),
-    (r"\.expand_conv\.", ".expand."),
-    (r"\.linear_conv\.", ".project."),
-    (r"\.dwconv\.", ".depthwise.conv."),
-    (r"\.bn1\.", ".depthwise.norm."),
-    (r"\.pwconv\.", ".pointwise.conv."),
-    (r"\.bn2\.", ".pointwise.norm."),
-)
 
 _YOLO: Rules = (
     (
@@ -157,7 +142,7 @@ def is_official(state: State) -> bool:
 
 def from_official(state: State, backbone: Any) -> State:
     """Names that no rule knows stay as they are, for the strict loader to report."""
-    rules = [*_RCNN, *_SOLO, *HRNET, *_RESNET, *_DARKNET, *_mobile_rules(backbone), *_LAYERS]
+    rules = [*_RCNN, *_SOLO, *HRNET, *_RESNET, *_DARKNET, *_mobile_rules(backbone), *MOBILE_LAYERS]
     rules += [*_pyramid_rules(state), *_YOLO, *_FCOS, *_PICODET]
     ours = renamed(state, rules, _UNUSED)
     weight, bias = (f"mask_head.quarters.{part}" for part in ("weight", "bias"))
@@ -167,5 +152,7 @@ def from_official(state: State, backbone: Any) -> State:
     return ours
 
 
-def coco_weights(name: str) -> Weights:
-    return Weights("PaddleDetection", "Apache-2.0", dict, f"{name}.pdparams", host=_HOST)
+def coco_weights(name: str, ap: float | None = None) -> Weights:
+    kind = "mask" if name.startswith(("mask_", "solo")) else "box"
+    file, accuracy = f"{name}.pdparams", None if ap is None else f"{kind} AP {ap}"
+    return Weights("PaddleDetection", "Apache-2.0", dict, file, host=_HOST, accuracy=accuracy)

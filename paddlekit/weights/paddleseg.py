@@ -97,7 +97,23 @@ def from_official(state: State, network: Any) -> State:
     return ours
 
 
-def cityscapes_weights(name: str, host: str = _HOST) -> Weights:
-    half = (0.5, 0.5, 0.5)
+def cityscapes_weights(name: str, miou: float | None = None, host: str = _HOST) -> Weights:
+    half, accuracy = (0.5, 0.5, 0.5), None if miou is None else f"mIoU {miou}"
     file = f"{name}/model.pdparams"
-    return Weights("PaddleSeg", "Apache-2.0", dict, file, mean=half, std=half, host=host)
+    return Weights("PaddleSeg", "Apache-2.0", dict, file, "RGB", half, half, host, accuracy)
+
+
+def stdc_weights(size: int) -> Weights:
+    return Weights(
+        "PaddleSeg", "Apache-2.0", dict, f"PP_STDCNet{size}.tar.gz", host=_HOST.rpartition("/")[0]
+    )
+
+
+def is_stdc(state: State) -> bool:
+    return "features.2.avd_layer.0.weight" in state
+
+
+def from_stdc(state: State, backbone: Any) -> State:
+    """The backbone alone, without the layers that classified ImageNet."""
+    features = {f"backbone.{n}": array for n, array in state.items() if n.startswith("features.")}
+    return renamed(features, stdc_rules(backbone))

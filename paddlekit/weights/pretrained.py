@@ -1,22 +1,33 @@
 """Records of published weights, and their download into the user's cache."""
 
 import os
+import shutil
+import sys
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from paddlekit.errors import ModelError
-from paddlekit.utils import logging, stack
+from paddlekit.errors import DownloadError, ModelError
+from paddlekit.utils import archives, downloads, logging, stack
 from paddlekit.weights.state import State, read_state
 
 CACHE_VARIABLE = "PADDLEKIT_HOME"
+_ARCHIVED_FILE = "model.pdparams"
+
+
+def _chosen_folder() -> Path | None:
+    if own := getattr(sys.modules["paddlekit"], "pretrain_dir", None):
+        return Path(own).expanduser()
+    home = os.environ.get(CACHE_VARIABLE)
+    return Path(home, "weights").expanduser() if home else None
 
 
 @dataclass(frozen=True)
 class Weights:
     """A published file, what it expects as input, and how its names map to ours.
 
-    It is on the Hugging Face Hub, unless it has a `host`, from which the user fetches it.
+    It is on the Hugging Face Hub, unless it has a `host`. `accuracy` is its publisher's figure.
     """
 
     repository: str
@@ -27,6 +38,11 @@ class Weights:
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     host: str | None = None
+    accuracy: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.repository}'s {self.file}" if self.host else self.repository
 
     @property
     def address(self) -> str:
@@ -37,33 +53,52 @@ class Weights:
     @property
     def manual_path(self) -> Path:
         """Where someone without a network puts the file."""
-        home = os.environ.get(CACHE_VARIABLE) or Path.home() / ".cache" / "paddlekit"
-        return Path(home, "weights", self.repository, self.file)
+        folder = _chosen_folder() or Path.home() / ".cache" / "paddlekit" / "weights"
+        return folder / self.repository / self.file
 
     def fetch(self) -> Path:
         """The file on disk. No request is made if it is there already."""
         if self.manual_path.is_file():
             return self.manual_path
-        if self.host:
-            raise ModelError(
-                f"This version does not download from {self.repository}. Fetch {self.address} and "
-                f"put it at {self.manual_path}, or pass its path as pretrain_weights."
-            )
+        try:
+            if self.host is None:
+                return self._from_hub()
+            logging.info(f"Downloading {self.name} (licence {self.licence}).")
+            return downloads.fetch(downloads.mirrored(self.address), self.manual_path, self._read)
+        except (DownloadError, OSError) as error:
+            raise DownloadError(
+                f"{error} Fetch {self.address} elsewhere and put it at {self.manual_path}."
+            ) from error
+
+    def _from_hub(self) -> Path:
         stack.require("huggingface_hub")
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         import huggingface_hub
 
-        cached = huggingface_hub.try_to_load_from_cache(self.repository, self.file)
-        if isinstance(cached, str):
-            return Path(cached)
-        logging.info(f"Downloading {self.repository} (licence {self.licence}).")
+        own = (folder := _chosen_folder()) and folder / "hub"
+        for cache in (own, None):
+            cached = huggingface_hub.try_to_load_from_cache(self.repository, self.file, cache)
+            if isinstance(cached, str):
+                return Path(cached)
+        if downloads.is_offline():
+            raise DownloadError("Downloads are switched off.")
+        logging.info(f"Downloading {self.name} (licence {self.licence}).")
         try:
-            return Path(huggingface_hub.hf_hub_download(self.repository, self.file))
+            return Path(huggingface_hub.hf_hub_download(self.repository, self.file, cache_dir=own))
         except Exception as error:  # the hub's HTTP client, and so its errors, vary by version
-            raise ModelError(
-                f"Can't download the pretrained weights ({type(error).__name__}). Fetch "
-                f"{self.address} elsewhere and put it at {self.manual_path}."
-            ) from error
+            raise DownloadError(f"Can't download {self.name} ({type(error).__name__}).") from error
+
+    def _read(self, path: Path) -> State:
+        if not self.file.endswith(".tar.gz"):
+            return read_state(path)
+        with archives.members_of(path) as members, tempfile.TemporaryDirectory() as scratch:
+            for member in members:
+                is_wanted = member.name.rpartition("/")[2] == _ARCHIVED_FILE
+                if is_wanted and member.open and (source := member.open()):
+                    with Path(scratch, _ARCHIVED_FILE).open("wb") as file:
+                        shutil.copyfileobj(source, file)
+                    return read_state(Path(scratch, _ARCHIVED_FILE))
+        raise ModelError(f"{path} holds no {_ARCHIVED_FILE}. Fetch it again.")
 
     def load(self) -> State:
-        return self.convert(read_state(self.fetch()))
+        return self.convert(self._read(self.fetch()))

@@ -9,11 +9,11 @@ from paddlekit.weights.state import State
 Rules = Sequence[tuple[str, str | Callable[[re.Match[str]], str]]]
 
 
-def renamed(state: State, rules: Rules, unused: str) -> State:
+def renamed(state: State, rules: Rules, unused: str | None = None) -> State:
     """Each rule acts in turn. Tensors whose names match `unused` are left out."""
     result = {}
     for name, array in state.items():
-        if not re.match(unused, name):
+        if unused is None or not re.match(unused, name):
             for pattern, replacement in rules:
                 name = re.sub(pattern, replacement, name)
             result[name] = array
@@ -43,6 +43,21 @@ def without_biases(state: State) -> State:
             state[mean] = state[mean] - state.pop(bias)
     return state
 
+
+MOBILE_LAYERS: Rules = (
+    (r"\.(_?batch_norm|_?bn)\.", ".norm."),
+    (r"\._conv\.", ".conv."),
+    (r"\.(_depthwise_conv|dw_conv|bottleneck_conv)\.", ".depthwise."),
+    (r"\.(_pointwise_conv|pw_conv)\.", ".pointwise."),
+    (r"\.(mid_)?se\.conv1\.", ".attention.reduce."),
+    (r"\.(mid_)?se\.conv2\.", ".attention.expand."),
+    (r"\.expand_conv\.", ".expand."),
+    (r"\.linear_conv\.", ".project."),
+    (r"\.dwconv\.", ".depthwise.conv."),
+    (r"\.bn1\.", ".depthwise.norm."),
+    (r"\.pwconv\.", ".pointwise.conv."),
+    (r"\.bn2\.", ".pointwise.norm."),
+)
 
 _EXCHANGE = r"^backbone\.st\d\.stage_st(\d)_(\d)\."
 _OUR_EXCHANGE = "backbone.stages.{}.exchanges.{}."

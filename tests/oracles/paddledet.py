@@ -3,11 +3,12 @@
 The constructors' values are those of PaddleDetection's published configs.
 """
 
+import re
 import sys
 from unittest.mock import MagicMock
 
-import numpy as np
-from det_support import calibrate, paddle, roughen
+from parity_support import record
+from support import paddle
 
 for absent in ("pkg_resources", "pycocotools", "shapely", "terminaltables"):
     for part in ("", ".mask", ".coco", ".cocoeval", ".geometry"):
@@ -76,22 +77,25 @@ BUILDERS = {
     "YOLOv3 ResNet34": lambda: yolo(resnet(34)),
     "PPYOLO ResNet50_vd_ssld": lambda: yolo(resnet(50, variant="d", dcn_v2_stages=[3]), True),
     "FCOS ResNet50": fcos,
-    "PicoDet S": lambda: picodet(0.75, 96, 2),
-    "PicoDet M": lambda: picodet(1.5, 128, 4),
-    "PicoDet L": lambda: picodet(2.0, 160, 4),
+    "PicoDet PPLCNet_x0.75": lambda: picodet(0.75, 96, 2),
+    "PicoDet PPLCNet_x1.5": lambda: picodet(1.5, 128, 4),
+    "PicoDet PPLCNet_x2.0": lambda: picodet(2.0, 160, 4),
 }
 
 
-def rcnn(backbone, has_masks, **options):
-    has_fpn, strides = backbone != "C4", [4, 8, 16, 32, 64]
+def rcnn(name):
+    has_masks, has_fpn, backbone = "Mask" in name, "without FPN" not in name, name.split()[1]
+    depth, strides = int(re.search(r"\d+", backbone)[0]), [4, 8, 16, 32, 64]
+    options = {"variant": "d" if "_vd" in name else "b", "freeze_norm": False}
+    options["dcn_v2_stages"] = [1, 2, 3] if "DCN" in name else [-1]
     sizes, scales = [32, 64, 128, 256, 512], [1 / stride for stride in strides[:4]]
-    if backbone == "HRNet":
+    if backbone == "HRNet_W18":
         parts = {"backbone": M.HRNet(18, freeze_norm=False), "neck": M.HRFPN()}
     elif has_fpn:
-        body = M.ResNet(50, freeze_norm=False, **options)
-        parts = {"backbone": body, "neck": M.FPN([256, 512, 1024, 2048], 256, scales)}
+        body = M.ResNet(depth, **options)
+        parts = {"backbone": body, "neck": M.FPN([s.channels for s in body.out_shape], 256, scales)}
     else:
-        parts = {"backbone": M.ResNet(50, return_idx=[2], num_stages=3, freeze_norm=False)}
+        parts = {"backbone": M.ResNet(depth, return_idx=[2], num_stages=3, **options)}
     anchors = {"anchor_sizes": [[size] for size in sizes], "strides": strides}
     proposals = {"min_size": 0.0, "nms_thresh": 0.7, "pre_nms_top_n": 1000, "post_nms_top_n": 30}
     pooling = {"aligned": True, "spatial_scale": scales if has_fpn else 1 / 16}
@@ -160,15 +164,6 @@ def one_stage(name):
     return parts, run
 
 
-OTHERS = {
-    "MaskRCNN FPN": lambda: rcnn("ResNet", True),
-    "MaskRCNN C4": lambda: rcnn("C4", True),
-    "FasterRCNN HRNet": lambda: rcnn("HRNet", False),
-    "FasterRCNN DCN": lambda: rcnn("ResNet", False, variant="d", dcn_v2_stages=[1, 2, 3]),
-    "SOLOv2": solov2,
-}
-
-
 def allow_old_shapes():
     """The package predates tensors of no dimension."""
     concat = paddle.concat
@@ -178,21 +173,9 @@ def allow_old_shapes():
     paddle.Tensor.__int__ = paddle.Tensor.__index__ = lambda tensor: int(tensor.item())
 
 
-def record(name):
-    paddle.seed(1)
-    if name in OTHERS:
-        allow_old_shapes()
-    parts, run = OTHERS[name]() if name in OTHERS else one_stage(name)
-    network = paddle.nn.LayerDict(parts)
-    network.eval()
-    roughen(network)
-    images = paddle.to_tensor(np.load("images.npy"))
-    calibrate(network, lambda: run(images))
-    with paddle.no_grad():
-        outputs = run(images)
-    paddle.save(network.state_dict(), f"{name}.pdparams")
-    np.savez(f"{name}.npz", **{key: value.numpy() for key, value in outputs.items()})
-
-
-for name in sys.argv[1:]:
-    record(name)
+name = sys.argv[1]
+if name not in BUILDERS:
+    allow_old_shapes()
+paddle.seed(1)
+parts, run = one_stage(name) if name in BUILDERS else solov2() if "SOLO" in name else rcnn(name)
+record(paddle.nn.LayerDict(parts), run)

@@ -1,0 +1,43 @@
+"""PaddleX's command line, in which a flag chooses the action."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from paddlekit.cli.options import PATH, numbers
+
+_ACTIONS = {
+    "export_inference": ("-e", "model_dir", "save_dir"),
+    "export_onnx": ("-eo", "model_dir", "save_dir"),
+}
+
+
+def is_paddlex_call(arguments: Sequence[str]) -> bool:
+    flags = {flag for name, (short, *_) in _ACTIONS.items() for flag in (f"--{name}", short)}
+    return arguments[0].startswith("-") and bool(flags & set(arguments))
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("--export_inference", "-e", is_flag=True, help="Export for Paddle Inference.")
+@click.option("--export_onnx", "-eo", is_flag=True, help="Export paddle2onnx_model.onnx.")
+@click.option("--model_dir", "-m", type=PATH)
+@click.option("--save_dir", "-s", type=PATH)
+@click.option("--fixed_input_shape", "-fs", callback=numbers, help="[WIDTH,HEIGHT]")
+@click.option("--onnx_opset", "-oo", type=int, default=17, show_default=True)
+def paddlex_flags(**options: Any) -> None:
+    """PaddleX 1.3's flags."""
+    action, *others = (name for name in _ACTIONS if options[name])
+    if others:
+        raise click.UsageError(f"Give only one of --{action} and --{others[0]}.")
+    if missing := [n for n in _ACTIONS[action][1:] if options[n] is None]:
+        raise click.UsageError(f"--{action} needs --{' and --'.join(missing)}.")
+    from paddlekit.loading import load_model
+
+    model = load_model(options["model_dir"], options["fixed_input_shape"])
+    if action == "export_inference":
+        model.export_inference_model(options["save_dir"])
+    else:
+        model.export_onnx_model(
+            options["save_dir"], "paddle2onnx_model.onnx", opset_version=options["onnx_opset"]
+        )

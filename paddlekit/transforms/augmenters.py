@@ -1,0 +1,59 @@
+"""Runs imgaug's augmenters, known by their `augment` method, as steps."""
+
+import inspect
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from paddlekit.core.sample import Sample
+from paddlekit.errors import UsageError
+
+_LARGEST_NORMALISED = 5
+
+
+def is_augmenter(step: object) -> bool:
+    return callable(getattr(step, "augment", None))
+
+
+def _accepts(step: Any, name: str) -> bool:
+    parameters = inspect.signature(step.augment).parameters
+    return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+
+def augment(step: Any, sample: Sample) -> Sample:
+    """PaddleX gave it only the image, so that one which moved pixels left the labels behind."""
+    is_normalised = sample.image.min() < 0 and np.abs(sample.image).max() < _LARGEST_NORMALISED
+    if is_normalised or sample.image.dtype == np.uint16:
+        raise UsageError("An imgaug augmenter takes 8-bit pixels. Put it before Normalize.")
+    image, targets = np.rint(sample.image).clip(0, 255).astype(np.uint8), {}
+    if sample.label_map is not None:
+        targets = {"segmentation_maps": sample.label_map[None, ..., None].astype(np.int32) + 1}
+    elif len(sample.objects):
+        targets = {"bounding_boxes": sample.objects.boxes[None].copy()}
+    targets = {name: value for name, value in targets.items() if _accepts(step, name)}
+    if hasattr(step, "seed_"):
+        step.seed_(np.random.randint(2**31 - 1))
+    result = step.augment(image=image, **targets)
+    image, moved = result if targets and isinstance(result, tuple) else (result, None)
+    changed = sample.with_image(np.asarray(image, np.float32).reshape(*np.shape(image)[:2], -1))
+    has_moved = changed.size != sample.size
+    if moved is not None and sample.label_map is not None:
+        # Ids went in one higher, so the zeros that it fills with come out as 255.
+        label_map = (np.asarray(moved[0])[..., 0] - 1).astype(np.uint8)
+        has_moved = has_moved or bool((label_map != sample.label_map).any())
+        changed = replace(changed, label_map=label_map)
+    elif moved is not None:
+        boxes = np.asarray(moved[0], np.float32).clip(0, changed.size * 2)
+        if boxes.shape != sample.objects.boxes.shape or (
+            (has_moved := has_moved or not np.allclose(boxes, sample.objects.boxes, atol=0.01))
+            and sample.objects.masks is not None
+        ):
+            raise UsageError(
+                "An imgaug augmenter may not drop boxes, or move those that have masks."
+            )
+        instances = replace(sample.objects, boxes=boxes.astype(np.float32))
+        changed = replace(changed, instances=instances[(boxes[:, 2:] > boxes[:, :2]).all(axis=1)])
+    elif has_moved and (sample.label_map is not None or len(sample.objects)):
+        raise UsageError("This augmenter changes the image's size, and can't move the labels.")
+    return replace(changed, from_source=np.full((3, 3), np.nan)) if has_moved else changed

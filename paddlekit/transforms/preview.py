@@ -1,0 +1,32 @@
+"""Shows, in VisualDL, what each step makes of a dataset's images."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from paddlekit.transforms.base import Arrange, global_rng, step_name
+from paddlekit.utils import atomic, checks, logging, stack
+from paddlekit.utils.atomic import PathLike
+from paddlekit.viz.samples import draw_sample
+
+
+def visualize(dataset: Any, img_count: int = 3, save_dir: PathLike = "vdl_output") -> None:
+    """Log `img_count` images with their labels, after each step, in `save_dir`/image_transforms."""
+    stack.require("visualdl")
+    from visualdl import LogWriter
+
+    folder, rng = Path(save_dir, "image_transforms"), global_rng()
+    atomic.check_folder_path(folder)
+    steps = [step for step in dataset.transforms.transforms if not isinstance(step, Arrange)]
+    indices = dataset.order(rng)[: checks.whole_number("img_count", img_count)]
+    with contextlib.closing(LogWriter(str(folder))) as writer:
+        for number, index in enumerate(indices):
+            seed, chain = int(rng.integers(2**31)), dataset.transforms.copy()
+            for count, name in enumerate(["source", *map(step_name, steps)]):
+                chain.transforms = steps[:count]  # one seed, so that earlier steps draw alike
+                sample = dataset.load(index, chain, np.random.default_rng(seed), 1)
+                picture = draw_sample(sample, dataset.labels, chain.to_rgb)
+                writer.add_image(f"{count}. {name}", picture[..., ::-1], number)
+    logging.info(f"Wrote {folder}. Show it with: visualdl --logdir {folder} --disable-telemetry")

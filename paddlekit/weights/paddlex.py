@@ -1,0 +1,57 @@
+"""PaddleX 1.3's training checkpoints, for the models whose network is the same as ours."""
+
+import re
+import shlex
+from pathlib import Path
+from typing import Any
+
+from paddlekit.core.card import ModelCard
+from paddlekit.errors import ModelError
+from paddlekit.weights.state import State
+
+# PaddleX's other networks align their maps or boxes in other ways than today's.
+_SAME = re.compile(r"(ResNet|MobileNet|DarkNet|DenseNet|ShuffleNet|Xception|AlexNet|YOLOv3)\w*")
+_STATISTICS = {"._mean": ("mean",), "._variance": ("variance", "var")}
+
+
+def check_loadable(card: ModelCard, folder: Path) -> None:
+    if card.status == "Normal" and _SAME.fullmatch(card.model):
+        return
+    places = [
+        shlex.quote(f"--{key}_dir={folder}{end}")
+        for key, end in (("model", ""), ("save", "_exported"))
+    ]
+    raise ModelError(
+        f"{folder} is a PaddleX 1.3 checkpoint of a "
+        f"{'pruned ' * (card.status == 'Prune')}{card.model}, "
+        "whose network differs from ours. Its export opens here. With PaddleX 1.3, run: "
+        f"paddlex --export_inference {' '.join(places)}"
+    )
+
+
+def from_paddlex(state: State, card: ModelCard, network: Any, source: object) -> State:
+    """Its names follow no one rule, but its tensors are in the order of their use."""
+    ours = _in_paddlex_order(list(network.state_dict()), card)
+    if len(ours) != len(state) or not all(map(_is_same_kind, ours, state)):
+        raise ModelError(
+            f"{source} does not have the {len(ours)} tensors of PaddleX's {card.model}, in its "
+            "order. Restore the file, or export it with PaddleX 1.3."
+        )
+    return dict(zip(ours, state.values(), strict=True))
+
+
+def _is_same_kind(ours: str, theirs: str) -> bool:
+    endings = _STATISTICS.get(ours[ours.rindex(".") :])
+    return endings is None or theirs.endswith(endings)
+
+
+def _in_paddlex_order(names: list[str], card: ModelCard) -> list[str]:
+    """A YOLO's neck goes level by level there, and all its outputs come last."""
+
+    def place(name: str) -> tuple[int, ...]:
+        part = re.match(r"neck\.(blocks|tips|transitions)\.(\d)", name)
+        if part is None:
+            return (0,) if name.startswith("backbone.") else (2,)
+        return 1, int(part[2]), ("blocks", "tips", "transitions").index(part[1])
+
+    return sorted(names, key=place) if card.model_type == "detector" else names

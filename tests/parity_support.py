@@ -1,0 +1,51 @@
+"""Both sides of a comparison with an official network."""
+
+import shutil
+import tarfile
+from pathlib import Path
+
+import numpy as np
+from det_support import calibrate, roughen
+from support import TESTS, paddle, run_script
+
+VERSIONS = {"paddleclas": "2.6.0", "paddledet": "2.6.0", "paddleseg": "2.8.0"}
+TOLERANCE = 1e-4
+
+
+def record(network, run):
+    """In the oracle's process: save calibrated random weights, and what they give."""
+    images = paddle.to_tensor(np.load("images.npy"))
+    network.eval()
+    roughen(network)
+    calibrate(network, lambda: run(images))
+    with paddle.no_grad():
+        outputs = run(images)
+    paddle.save(network.state_dict(), "model.pdparams")
+    np.savez("outputs.npz", **{key: value.numpy() for key, value in outputs.items()})
+
+
+def run_official(package, name, shape, peer):
+    packages = peer(package, f"--no-deps {package}=={VERSIONS[package]}")
+    images = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    np.save("images.npy", images)
+    run_script(
+        (TESTS / f"oracles/{package}.py").read_text(), name, PYTHONPATH=f"{TESTS}:{packages}"
+    )
+    return images, np.load("outputs.npz")
+
+
+def publish(weights, mirror):
+    """Serve the oracle's file where the official one is."""
+    target = mirror.root / weights.address.partition("://")[2]
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if target.name.endswith(".tar.gz"):
+        with tarfile.open(target, "w:gz", compresslevel=1) as archive:
+            archive.add("model.pdparams", "folder/model.pdparams")
+        Path("model.pdparams").unlink()
+    else:
+        shutil.move("model.pdparams", target)
+
+
+def relative_error(found, expected):
+    """Against how far the outputs vary, so that a large constant hides nothing."""
+    return np.abs(found - expected).max() / np.ptp(expected)

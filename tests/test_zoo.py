@@ -1,0 +1,114 @@
+"""The contract that every model keeps, and the list of them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import det_support
+import numpy as np
+import pytest
+import seg_support
+from support import TESTS, Recorder, assert_finite, distance, fit, paddle, shape_set
+
+import paddlekit as pdx
+from paddlekit.cli import main
+from paddlekit.cls import transforms as T
+from paddlekit.models import catalogue
+from paddlekit.models.zoo import model_classes
+
+# One of each family. The detectors and segmenters also keep it in their own tests.
+QUICK = {
+    "AlexNet",
+    "DarkNet53",
+    "DenseNet121",
+    "HRNet_W18",
+    "MobileNetV1",
+    "MobileNetV2",
+    "PPLCNet",
+}
+QUICK |= {"MobileNetV3_small", "PPHGNetV2", "ResNet18", "ShuffleNetV2", "ViT_B16", "Xception41"}
+
+
+def trained_for_a_step(name, request, settings):
+    kind = model_classes()[name]
+    if kind.model_type == "classifier":
+        root, side = request.getfixturevalue("shapes"), 64 if name == "AlexNet" else 32
+        model = kind(3, [side, side]) if name == "AlexNet" else kind(3)
+        dataset = shape_set(root, "val", T.ResizeByShort(side))
+    elif kind.model_type == "detector":
+        root, model = request.getfixturevalue("instances"), det_support.small(name)
+        dataset = det_support.scene_set(root, "val")
+    else:
+        root, model = request.getfixturevalue("label_maps"), seg_support.small(name)
+        dataset = seg_support.map_set(root, "val")
+    dataset.set_num_samples(4)
+    fit(
+        model,
+        root,
+        1,
+        dataset,
+        eval_dataset=dataset,
+        train_batch_size=4,
+        learning_rate=1e-4,
+        **settings,
+    )
+    return model, dataset.file_list[0][0]
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[] if n in QUICK else pytest.mark.slow) for n in model_classes()]
+)
+def test_builds_steps_saves_loads_and_exports(name, request):
+    recorder = Recorder()
+    model, image = trained_for_a_step(
+        name, request, {"callbacks": [recorder], "save_optimizer": False}
+    )
+    assert_finite(recorder, model, 1)
+    loaded = pdx.load_model("output/best_model")
+    assert distance(loaded, model) == 0
+    np.testing.assert_equal(loaded.predict(image), model.predict(image))
+
+    images = np.random.default_rng(0).normal(size=(4, *model.test_transforms(image)[0].shape))
+    if model.model_type == "classifier":  # after one step, BatchNorm lets deep networks saturate
+        model.net.eval()
+        det_support.calibrate(model.net, lambda: model.net(paddle.to_tensor(images, "float32")))
+    is_thorough = request.config.getoption("markexpr") != "not slow"
+    model.export_onnx_model("onnx")
+    if is_thorough:
+        model.export_inference_model("paddle")
+    batch, pipeline = images[:1].astype(np.float32), model.pipeline()
+    for kind in ["onnx"] + ["paddle"] * is_thorough:
+        outputs = pdx.load_model(kind).pipeline().runner(batch)
+        assert pipeline.task.mismatch(pipeline.runner(batch), outputs) is None
+    for folder in ("output", "onnx", "paddle"):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def test_the_list_has_every_model_and_the_page_is_current(capsys):
+    assert main(["models", "--json"]) == 0
+    records = {record["name"]: record for record in json.loads(capsys.readouterr().out)}
+    assert records.keys() == model_classes().keys()
+    assert all(r["flops"] > r["parameters"] > 0 and r["weights"] for r in records.values())
+    assert Path(TESTS.parent, "docs/models.md").read_text() == catalogue.page()
+    # The paper's multiply-adds; and torchvision's parameters, with Paddle's projection.
+    assert records["ResNet34"]["flops"] == pytest.approx(3.6e9, rel=0.03)
+    assert records["ResNet34"]["parameters"] == 21_797_672 + 64 * 64 + 2 * 64
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=[] if n == "FastSCNN" else pytest.mark.slow) for n in model_classes()],
+)
+def test_stored_sizes_are_the_networks(name):
+    assert (
+        catalogue.measure(model_classes()[name])
+        == json.loads(catalogue.SIZES_FILE.read_text())[name]
+    )
+
+
+def test_alexnet_takes_its_weights_at_another_size():
+    published, smaller = pdx.cls.AlexNet(3, [224, 224]), pdx.cls.AlexNet(3, [96, 128])
+    published.save_model("saved")
+    smaller.net_initialize("saved")
+    sums = [model.net.hidden[0][1].weight.numpy().sum(axis=0) for model in (published, smaller)]
+    np.testing.assert_allclose(*sums, atol=1e-3)
