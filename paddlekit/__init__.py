@@ -9,10 +9,22 @@ from typing import TYPE_CHECKING, Any
 from paddlekit.version import __version__
 
 if TYPE_CHECKING:
-    from paddlekit import cls, converter, datasets, deploy, det, errors, seg, transforms, utils
+    from paddlekit import (
+        cls,
+        converter,
+        datasets,
+        deploy,
+        det,
+        errors,
+        seg,
+        slim,
+        transforms,
+        utils,
+    )
     from paddlekit.engine.hooks import Hook
     from paddlekit.loading import load_model
     from paddlekit.models.base import BaseAPI
+    from paddlekit.recipes.pruning import prune
     from paddlekit.recipes.training import train
 
 __all__ = [
@@ -29,7 +41,9 @@ __all__ = [
     "load_model",
     "log_level",
     "pretrain_dir",
+    "prune",
     "seg",
+    "slim",
     "train",
     "transforms",
     "utils",
@@ -48,6 +62,7 @@ _HOMES = {
     "BaseAPI": "models.base",
     "Hook": "engine.hooks",
     "load_model": "loading",
+    "prune": "recipes.pruning",
     "train": "recipes.training",
 }
 

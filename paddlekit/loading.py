@@ -1,5 +1,7 @@
 """`load_model`, for checkpoints and exports alike."""
 
+import copy
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -33,8 +35,7 @@ class ExportedModel(Predicts, Exports):
     def pipeline(self, device: str | None = None) -> Pipeline:
         device = device or "auto"
         if device not in self._pipelines:
-            gpu_id = None if device == "cpu" else int(device.partition(":")[2] or 0)
-            options = RunnerOptions(gpu_id, gpu_expected=device != "auto")
+            options = RunnerOptions.on(device)
             self._pipelines[device] = Pipeline(
                 self.card, open_runner(self._folder, self.card, options)
             )
@@ -44,6 +45,13 @@ class ExportedModel(Predicts, Exports):
         raise UsageError(
             f"{self._folder} is an export. To train, load a checkpoint like best_model."
         )
+
+    def write_float_onnx(self, folder: Path) -> ModelCard:
+        if self.card.kind != "onnx":
+            return super().write_float_onnx(folder)
+        folder.mkdir()
+        shutil.copyfile(self._folder / self.card.export["file"], folder / self.card.export["file"])
+        return copy.deepcopy(self.card)
 
     def exporter(self) -> "Exporter":
         if self.card.kind == "onnx":

@@ -86,7 +86,7 @@ def roughen(network):
     rng, kinds = np.random.default_rng(0), (nn.BatchNorm, nn.BatchNorm2D)
     shifts = {id(layer.bias) for layer in network.sublayers() if isinstance(layer, kinds)}
     for key, parameter in network.named_parameters():
-        if parameter.ndim == 1 or "offset" in key:
+        if (parameter.ndim == 1 or "offset" in key) and not key.endswith("._scale"):  # a constant
             spread = 0.1 if parameter.ndim == 1 else 0.003
             noise = rng.normal(1.0 * (id(parameter) in shifts), spread, parameter.shape)
             parameter.set_value(parameter.numpy() + noise.astype("float32"))

@@ -34,7 +34,9 @@ def assert_same_result(found, expected):
     elif expected and "bbox" in expected[0]:
         assert_same_objects(found, expected)
     else:
-        assert expected and found == [pytest.approx(entry, rel=1e-3) for entry in expected]
+        assert expected and [e["category"] for e in found] == [e["category"] for e in expected]
+        scores = [entry["score"] for entry in expected]
+        assert [entry["score"] for entry in found] == pytest.approx(scores, rel=1e-3)
 
 
 @pytest.mark.parametrize("name", ["cls_MobileNetV2", "seg_FastSCNN"])

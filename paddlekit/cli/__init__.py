@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import click
 
-from paddlekit.cli import commands, train
+from paddlekit.cli import commands, compress, deploy, train
 from paddlekit.cli.paddlex import is_paddlex_call, paddlex_flags
 from paddlekit.errors import PaddlekitError
 from paddlekit.version import __version__
@@ -20,7 +20,15 @@ def paddlekit() -> None:
     """From a folder of labelled images to a deployed model. Try `paddlekit demo`."""
 
 
-for _command in (train.train, *commands.ALL):
+for _command in (
+    train.train,
+    *commands.ALL,
+    compress.export,
+    compress.prune,
+    deploy.predict,
+    deploy.benchmark,
+    deploy.serve,
+):
     paddlekit.add_command(_command)
 
 

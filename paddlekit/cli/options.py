@@ -2,14 +2,15 @@
 
 import contextlib
 import functools
-import json
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
+
+from paddlekit.utils.streams import json_pieces
 
 PATH = click.Path(path_type=Path)
 TASKS = ("cls", "det", "ins", "seg")
@@ -17,10 +18,13 @@ COUNT = click.IntRange(min=1)
 
 
 class Report(NamedTuple):
-    """What a command found: `data` for --json, `lines` for a person, and any late failure."""
+    """What a command found: `data` for --json, `lines` for a person, and any late failure.
+
+    Both may be iterators, which are printed as they come. Only one of them is read.
+    """
 
     data: Any
-    lines: list[str]
+    lines: Iterable[str]
     error: Exception | None = None
 
 
@@ -30,11 +34,15 @@ def reports(command: Callable[..., Report]) -> Callable[..., None]:
     @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
     @functools.wraps(command)
     def run(as_json: bool, **options: Any) -> None:
+        output, encoding = sys.stdout, sys.stdout.encoding or "utf-8"
         with contextlib.redirect_stdout(sys.stderr):
             report = command(**options)
-        encoding = sys.stdout.encoding or "utf-8"
-        for line in [json.dumps(report.data)] if as_json else report.lines:
-            click.echo(line.encode(encoding, "backslashreplace").decode(encoding))
+            for text in (
+                json_pieces(report.data) if as_json else (f"{line}\n" for line in report.lines)
+            ):
+                click.echo(
+                    text.encode(encoding, "backslashreplace").decode(encoding), output, nl=False
+                )
         if report.error:
             raise report.error
 

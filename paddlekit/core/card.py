@@ -46,6 +46,8 @@ class ModelCard:
     score_threshold: float | None = None  # the one with the best F1 in the last evaluation
     custom_class: bool = False
     recipe: dict[str, Any] = field(default_factory=dict)
+    pruning: dict[str, Any] = field(default_factory=dict)
+    quantization: dict[str, Any] = field(default_factory=dict)
     export: dict[str, Any] = field(default_factory=dict)
     inputs_outputs: dict[str, Any] = field(default_factory=dict)
     format_version: int = FORMAT_VERSION  # 0 for a file that PaddleX wrote
@@ -103,6 +105,8 @@ class ModelCard:
             "score_threshold": self.score_threshold,
             "custom_class": self.custom_class,
             "recipe": self.recipe,
+            "pruning": self.pruning,
+            "quantization": self.quantization,
             "export": self.export,
         }
         return to_plain(
@@ -184,6 +188,8 @@ class ModelCard:
             score_threshold=_entry(data, "score_threshold", float, None),
             custom_class=_entry(data, "custom_class", bool, False),
             recipe=_entry(data, "recipe", dict, {}),
+            pruning=_entry(data, "pruning", dict, {}),
+            quantization=_entry(data, "quantization", dict, {}),
             export=_entry(data, "export", dict, {}),
             inputs_outputs=_entry(data, "_ModelInputsOutputs", dict, {}),
             format_version=version,

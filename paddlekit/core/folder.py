@@ -25,7 +25,7 @@ CHECKPOINT_FILES = frozenset({CARD, SUCCESS, WEIGHTS, OPTIMIZER, EVAL_DETAILS, T
 _KIND_NAMES = {"checkpoint": "a checkpoint", "paddle": "a Paddle export", "onnx": "an ONNX export"}
 
 
-def _needed_files(card: ModelCard) -> list[str]:
+def needed_files(card: ModelCard) -> list[str]:
     if card.kind == "checkpoint":
         return [WEIGHTS]
     if card.kind == "paddlex":
@@ -42,7 +42,7 @@ def open_model_folder(model_dir: atomic.PathLike) -> tuple[Path, ModelCard]:
         raise ModelError(f"{folder} is not a model folder: {_why_not(folder)}")
     card = ModelCard.read(folder)
     # `.success` isn't asked for: copying with `*` drops hidden files from a whole folder.
-    for name in _needed_files(card):
+    for name in needed_files(card):
         if not (folder / name).is_file():
             raise ModelError(f"{folder / name} is missing. Copy the whole model folder.")
     return folder, card
@@ -77,7 +77,7 @@ def replaceable_files(target: Path, kind: str) -> frozenset[str]:
         )
     if kind == "checkpoint":
         return CHECKPOINT_FILES
-    return frozenset({CARD, SUCCESS, *_needed_files(old)})
+    return frozenset({CARD, SUCCESS, *needed_files(old)})
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """The one decoder for training and prediction. Python opens the file and the codec gets bytes."""
 
 import contextlib
+import io
 import os
 import warnings
 from pathlib import Path
@@ -236,3 +237,16 @@ def _jpeg_is_cut_short(data: bytes) -> bool:
         length = int.from_bytes(data[position + 2 : position + 4], "big")
         position += 1 if marker == 0xFF else 2 + length
     return data.find(b"\xff\xd9", position) < 0
+
+
+def stated_shape(data: bytes) -> tuple[int, ...] | None:
+    """The sides, and any bands, that a file's header states. Nothing is decoded."""
+    with contextlib.suppress(Exception), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        if rasters.is_npy(data) or rasters.is_tiff(data):
+            return rasters.stated_shape(data)
+        try:
+            return Image.open(io.BytesIO(data)).size
+        except Image.DecompressionBombError:
+            return MAX_PIXELS, MAX_PIXELS
+    return None

@@ -98,11 +98,15 @@ def _as_codes(raster: rasters.Raster, name: str) -> MaskFile:
 
 
 def write_label_map(path: Path, label_map: np.ndarray) -> None:
+    atomic.write_file(path, palette_png(label_map))
+
+
+def palette_png(label_map: np.ndarray) -> bytes:
     """A PNG whose values are the class ids, and whose palette is Pascal VOC's."""
     image, content = Image.fromarray(np.asarray(label_map, np.uint8)), io.BytesIO()
     image.putpalette(VOC_COLOURS.tobytes())
     image.save(content, "PNG")
-    atomic.write_file(path, content.getvalue())
+    return content.getvalue()
 
 
 def class_pixels(label_map: np.ndarray) -> np.ndarray:

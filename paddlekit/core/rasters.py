@@ -56,13 +56,29 @@ def _native(pixels: np.ndarray) -> np.ndarray:
     return pixels.astype(dtype, copy=False)
 
 
+def _npy_header(stream: io.BytesIO) -> Any:
+    layout = np.lib.format
+    is_first_version = layout.read_magic(stream)[0] == 1
+    return (layout.read_array_header_1_0 if is_first_version else layout.read_array_header_2_0)(
+        stream
+    )
+
+
+def stated_shape(data: bytes) -> tuple[int, ...]:
+    """In any order. A TIFF's separate pages count as one more axis."""
+    if is_npy(data):
+        return _npy_header(io.BytesIO(data))[0]
+    import tifffile
+
+    with tifffile.TiffFile(io.BytesIO(data)) as file:
+        return (len(file.series), *file.series[0].shape)
+
+
 def read_npy(data: bytes, name: str, bands: int | None = None) -> Raster:
     """Bands come last, unless only the first axis has their number, or is far the shortest."""
-    stream, layout = io.BytesIO(data), np.lib.format
+    stream = io.BytesIO(data)
     try:
-        is_first_version = layout.read_magic(stream)[0] == 1
-        read = layout.read_array_header_1_0 if is_first_version else layout.read_array_header_2_0
-        shape, fortran, dtype = read(stream)
+        shape, fortran, dtype = _npy_header(stream)
         shape = (*shape, 1) if len(shape) == 2 else shape
         are_first = (
             len(shape) == 3

@@ -5,7 +5,8 @@ from typing import Any
 
 from paddlekit.core.folder import open_model_folder
 from paddlekit.core.images import ImageSource
-from paddlekit.deploy.runners import RunnerOptions, open_runner
+from paddlekit.deploy.backends import open_backend
+from paddlekit.deploy.runners import RunnerOptions
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.tasks import task_for
 from paddlekit.inference.tiling import predict_tiled
@@ -19,6 +20,7 @@ class Predictor:
 
     With `use_gpu` and no GPU it runs on the CPU and says so once. `mkl_thread_num` is an upper
     limit on an export's CPU threads, and `use_mkl` chooses oneDNN for a Paddle export.
+    `backend` is 'paddle', 'onnxruntime' or 'openvino'. Another kind of folder is converted.
     """
 
     def __init__(
@@ -32,6 +34,8 @@ class Predictor:
         use_glog: bool = False,
         memory_optimize: bool = True,
         max_trt_batch_size: int = 1,
+        *,
+        backend: str | None = None,
     ) -> None:
         folder, card = open_model_folder(model_dir)
         task_for(card)
@@ -44,7 +48,7 @@ class Predictor:
             use_glog=use_glog,
             memory_optimize=memory_optimize,
         )
-        self._pipeline = Pipeline(card, open_runner(folder, card, options))
+        self._pipeline = Pipeline(card, open_backend(folder, card, backend, options))
         self.model_name, self.model_type = card.model, card.model_type
         self.labels, self.num_classes = card.labels, card.num_classes
 

@@ -1,5 +1,6 @@
-"""The runtimes that hold a network: ONNX Runtime, Paddle Inference, or live Paddle."""
+"""The runtimes that hold a network: ONNX Runtime, OpenVINO, Paddle Inference or live Paddle."""
 
+import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from paddlekit.utils.threads import on_steady_thread
 # With these, Paddle 3.3 crashes on LeakyReLU, rejects `interpolate`, and pools wrongly once the
 # input size has changed.
 FAULTY_PASSES = ("onednn_placement_pass", "conv_activation_onednn_fuse_pass")
+_GPU_PROVIDERS = [f"{name}ExecutionProvider" for name in ("CUDA", "MIGraphX", "ROCM", "Dml")]
 _SHAPES_CACHED = 8
 _GPU_POOL_MEGABYTES = 100
 
@@ -31,6 +33,12 @@ class RunnerOptions:
     max_trt_batch_size: int = 1
     use_glog: bool = False
     memory_optimize: bool = True
+
+    @classmethod
+    def on(cls, device: str) -> "RunnerOptions":
+        """`device` is 'cpu', 'gpu:N', or 'auto' for a GPU if there is one."""
+        gpu_id = None if device == "cpu" else int(device.partition(":")[2] or 0)
+        return cls(gpu_id, gpu_expected=device != "auto")
 
     @property
     def thread_count(self) -> int:
@@ -64,7 +72,7 @@ class OnnxRunner:
         settings.intra_op_num_threads = options.thread_count
         settings.log_severity_level = 2 if options.use_glog else 3
         settings.enable_mem_reuse = options.memory_optimize
-        wanted = ["TensorrtExecutionProvider"] * options.use_trt + ["CUDAExecutionProvider"]
+        wanted = ["TensorrtExecutionProvider"] * options.use_trt + _GPU_PROVIDERS
         providers = [
             (name, {"device_id": options.gpu_id})
             for name in wanted
@@ -82,6 +90,25 @@ class OnnxRunner:
 
     def __call__(self, images: np.ndarray) -> Outputs:
         return self._session.run(None, {self.input_name: images})
+
+
+class OpenVinoRunner:
+    """On the CPU, in float32: by default OpenVINO takes bfloat16 where the processor has it."""
+
+    def __init__(self, path: Path, options: RunnerOptions) -> None:
+        core, self._lock = stack.import_openvino().Core(), threading.Lock()
+        settings = {
+            "INFERENCE_PRECISION_HINT": "f32",
+            "INFERENCE_NUM_THREADS": options.thread_count,
+        }
+        try:
+            self._request = core.compile_model(str(path), "CPU", settings).create_infer_request()
+        except RuntimeError as error:
+            raise _unreadable(path, error) from error
+
+    def __call__(self, images: np.ndarray) -> Outputs:
+        with self._lock:
+            return list(self._request.infer([images]).to_tuple())
 
 
 class PaddleRunner:

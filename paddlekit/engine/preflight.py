@@ -6,7 +6,7 @@ import secrets
 import sys
 import uuid
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from paddlekit.core.card import ModelCard
 from paddlekit.datasets.base import Dataset
@@ -38,7 +38,7 @@ def gains_from_ranks(
     A rule and not a timing, so that a resumed run chooses as the first one did.
     """
     steps = [step for data in (train, val) if data for step in data.transforms.transforms]
-    parts = [model, train, val or train, *steps, *settings.callbacks]
+    parts = [model, train, val or train, settings.teacher or model, *steps, *settings.callbacks]
     # A user's code may count on running in the user's process.
     is_all_ours = all(type(part).__module__.startswith("paddlekit.") for part in parts)
     size = settings.train_batch_size
@@ -53,6 +53,20 @@ def gains_from_ranks(
         and _LEAST_BATCH_FOR_RANKS <= size <= len(train)
         and len(train) * settings.num_epochs >= _LEAST_IMAGES_FOR_RANKS
     )
+
+
+def check_teacher(teacher: Any, model: "BaseAPI", train: Dataset) -> None:
+    if teacher is None:
+        return
+    card = teacher.card if hasattr(teacher, "build_program") and teacher is not model else None
+    is_alike = card and (card.model_type, card.num_classes) == (model.model_type, model.num_classes)
+    if not card or not is_alike or card.dataset_labels not in (None, train.labels):
+        raise UsageError("teacher must be another live model, for the same task and labels.")
+    if model.model_type == "detector" and (card.model, card.init_params) != (
+        model.card.model,
+        model.card.init_params,
+    ):
+        raise UsageError("A detector's teacher must be built with the same arguments.")
 
 
 def choose_metric(settings: TrainSettings, train: Dataset, resumed: Checkpoint | None) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import cv2
 import paddle
 
+from paddlekit.core.card import ModelCard
 from paddlekit.core.pixels import Pixels
 from paddlekit.datasets.base import Dataset
 from paddlekit.engine import freezing, preflight
@@ -27,6 +28,8 @@ from paddlekit.parallel.devices import resolve_devices
 from paddlekit.parallel.supervisor import run_ranks
 from paddlekit.parallel.watchdog import Watchdog
 from paddlekit.parallel.worker import Rank
+from paddlekit.pruning.routes import prune_by_sensitivities
+from paddlekit.transforms.base import Chain
 from paddlekit.utils import atomic, cpu, logging, stack
 from paddlekit.utils.signals import StopSignals
 from paddlekit.weights.state import load_state, state_of
@@ -138,6 +141,7 @@ def _prepare(
 ) -> TrainJob:
     if settings.seed is None:
         settings.seed = group.share(preflight.new_seed())
+    preflight.check_teacher(settings.teacher, model, train_set)
     preflight.choose_metric(settings, train_set, resumed)
     if devices[0] == "cpu":
         preflight.drop_gpu_options(settings)
@@ -158,9 +162,13 @@ def _prepare(
     else:
         group.on_main(lambda: model.net_initialize(source, seed=settings.seed))
         group.on_main(lambda: model.fit_inputs(train_set.transforms))
+        if settings.sensitivities_file is not None:
+            group.on_main(lambda: _prune(model, settings, (val_set or train_set).transforms))
         if group.world_size > 1:
-            variant, state = group.on_main(lambda: (model.card.variant, state_of(model.net)))
-            model.set_variant(variant)
+            fields, state = group.on_main(lambda: (vars(model.card), state_of(model.net)))
+            model.set_variant(fields["variant"])
+            if fields["status"] == "Prune":
+                model.narrow_to(state, ModelCard(**fields))
             load_state(model.net, state, "Rank 0's network")
     freezing.check_prefixes(model.net, settings.freeze)
     if model.card.dataset_labels not in (None, train_set.labels):
@@ -172,6 +180,16 @@ def _prepare(
     start = preflight.starting_point(resumed, settings, len(train_set), schedule.steps_per_epoch)
     progress = Progress(**group.share(vars(start)))
     return TrainJob(model, settings, train_set, val_set, schedule, progress, resumed)
+
+
+def _prune(model: "BaseAPI", settings: TrainSettings, transforms: Chain) -> None:
+    if isinstance(settings.optimizer, paddle.optimizer.Optimizer):
+        raise UsageError(
+            "Pruning replaces the parameters that this optimizer holds. Pass its name, or a "
+            "function that makes it from a list of parameters."
+        )
+    source, limit = settings.sensitivities_file, settings.eval_metric_loss
+    prune_by_sensitivities(model, model.channels(transforms), source, limit)
 
 
 def _check_images(model: "BaseAPI", train_set: Dataset, val_set: Dataset | None) -> Pixels:

@@ -51,6 +51,7 @@ _NOT_INHERITED = [
     "sensitivities_file",
     "devices",
     "callbacks",
+    "teacher",
 ]
 
 
@@ -97,6 +98,7 @@ class TrainSettings:
     keep_checkpoints: int | None
     save_optimizer: bool
     callbacks: Sequence[Hook]
+    teacher: Any = None
     label_smoothing: float = 0.0  # these three only classifiers have
     mixup_alpha: float = 0.0
     cutmix_alpha: float = 0.0
@@ -132,7 +134,9 @@ class TrainSettings:
         if not all(isinstance(hook, Hook) for hook in self.callbacks):
             raise UsageError("callbacks must be instances of subclasses of paddlekit.Hook.")
         if self.sensitivities_file is not None:
-            raise UsageError("This version can't prune. Leave sensitivities_file at None.")
+            self._check_each(["eval_metric_loss"], checks.number, 0, 1)
+            if not isinstance(self.sensitivities_file, str | os.PathLike):
+                raise UsageError("sensitivities_file must be a path, 'DEFAULT' or None.")
 
     def _check_each(self, names: Sequence[str], check: Callable[..., Any], *limits: Any) -> None:
         for name in names:
@@ -202,6 +206,7 @@ def _controls(
     keep_checkpoints: int | None = None,
     save_optimizer: bool = True,
     callbacks: Sequence[Hook] = (),
+    teacher: Any = None,
 ) -> None:
     """What `**controls` stands for in every `train`, unless that gives its own default."""
 

@@ -16,6 +16,7 @@ from paddlekit.engine.averaging import WeightAverage
 from paddlekit.engine.checkpoint import Checkpoint, Progress, TrainState
 from paddlekit.engine.compiling import choose_program
 from paddlekit.engine.console import ConsoleLog
+from paddlekit.engine.distillation import with_teacher
 from paddlekit.engine.early_stopping import EarlyStopping
 from paddlekit.engine.group import Group
 from paddlekit.engine.history import History
@@ -79,7 +80,8 @@ class Trainer:
         program, self._validating = model.build_program(compile=False)
         optimizer = ScheduledOptimizer(model.net, settings, job.schedule)
         self.optimizer = optimizer.inner
-        self._updater = Updater(program, model.loss, optimizer, settings, group)
+        loss = model.loss if settings.teacher is None else with_teacher(model, settings.teacher)
+        self._updater = Updater(program, loss, optimizer, settings, group)
         self._average = WeightAverage(model.net, settings.ema_decay) if settings.use_ema else None
         self._hooks = self._make_hooks()
         if job.resumed is not None:

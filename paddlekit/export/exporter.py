@@ -14,8 +14,9 @@ from paddlekit.core.card import FORMAT_VERSION, ModelCard, is_file_name
 from paddlekit.deploy.runners import OnnxRunner, PaddleRunner, RunnerOptions
 from paddlekit.errors import ExportError, ModelError, UsageError
 from paddlekit.export import onnx_converter
-from paddlekit.export.verify import other_size, probe_batch, usual_size, verify
+from paddlekit.export.verify import verify
 from paddlekit.inference.pipeline import Pipeline
+from paddlekit.inference.probes import other_size, probe_batch, usual_size
 from paddlekit.inference.tasks import task_for
 from paddlekit.nn.programs import Decoded, image_spec, in_mode
 from paddlekit.transforms.registry import USERS_STEP

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from paddlekit.core.card import ModelCard
@@ -99,6 +100,37 @@ class Exports:
         """Write a folder with model.yml and `onnx_name` (model.onnx), which needs no Paddle."""
         if is_writer():
             self.exporter().to_onnx(save_dir, onnx_name, opset_version)
+
+    def write_float_onnx(self, folder: Path) -> ModelCard:
+        """An ONNX export for another tool to start from."""
+        with logging.at_most(logging.WARNING):
+            self.exporter().to_onnx(folder, None, 17)
+        return ModelCard.read(folder)
+
+    def export_quant_model(
+        self,
+        dataset: Dataset,
+        save_dir: PathLike,
+        batch_size: int = 1,
+        batch_num: int = 10,
+        cache_dir: PathLike = "./temp",
+        *,
+        eval_dataset: Dataset | None = None,
+        max_drop: float = 1.0,
+    ) -> dict[str, Any]:
+        """Write an int8 ONNX folder, and return its metric, size and latency before and after.
+
+        It calibrates on `batch_size * batch_num` images of `dataset`, and measures on the others,
+        or on `eval_dataset`. If it can't stay within `max_drop` points, nothing is written.
+        `cache_dir` is not used.
+        """
+        from paddlekit.export.int8 import export_int8
+
+        count = checks.whole_number("batch_size", batch_size)
+        count *= checks.whole_number("batch_num", batch_num)
+        if not is_writer():
+            return {}
+        return export_int8(self, dataset, eval_dataset, count, max_drop, Path(save_dir))
 
 
 class Classifies(Predicts):

@@ -16,7 +16,7 @@ from paddlekit.errors import ModelError, UsageError
 from paddlekit.inference.paddlex import size_inputs
 from paddlekit.inference.tasks import Outputs, Scored, Task, task_for
 from paddlekit.transforms.base import Chain, global_rng
-from paddlekit.transforms.registry import arranged_copy, build_transforms
+from paddlekit.transforms.registry import USERS_STEP, arranged_copy, build_transforms
 from paddlekit.utils import checks
 from paddlekit.utils.threads import prefetch
 
@@ -37,6 +37,12 @@ class Pipeline:
     @property
     def task(self) -> Task:
         return task_for(self.card)
+
+    @property
+    def has_transforms(self) -> bool:
+        entries = self.card.transforms
+        is_stored = bool(entries) and not any(USERS_STEP in entry for entry in entries or ())
+        return is_stored or self.default_transforms is not None
 
     def arranged(self, transforms: Chain | None, mode: str) -> Chain:
         card = self.card

@@ -23,11 +23,15 @@ from paddlekit.errors import UsageError
 from paddlekit.export.exporter import Exporter, tracing
 from paddlekit.inference.methods import Exports, Predicts
 from paddlekit.inference.pipeline import Pipeline
+from paddlekit.inference.probes import usual_size
 from paddlekit.inference.tasks import task_for
 from paddlekit.models import initial_weights
 from paddlekit.nn.layers import use_tuned_convolutions
+from paddlekit.nn.losses import relative_gap
 from paddlekit.nn.programs import Decoded, Program, Programs, device_of, image_spec
+from paddlekit.nn.resizing import narrow_to
 from paddlekit.parallel.devices import is_writer
+from paddlekit.pruning.channels import Channels
 from paddlekit.transforms.base import Chain
 from paddlekit.transforms.registry import arranged_copy, describe_transforms
 from paddlekit.utils import checks
@@ -111,6 +115,10 @@ class BaseAPI(Predicts, Exports):
         """The tensors that an export gives."""
         raise NotImplementedError
 
+    def imitation_loss(self, outputs: Any, teachers: Any) -> paddle.Tensor:
+        """How far the raw outputs are from those of a teacher."""
+        return relative_gap(outputs, teachers)
+
     def variant_of(self, state: State) -> dict[str, Any]:
         """Which form of the network these weights are for, if it has several."""
         return {}
@@ -190,6 +198,28 @@ class BaseAPI(Predicts, Exports):
         """What model.yml would hold."""
         return self.card.to_dict()
 
+    def channels(self, transforms: Chain | None = None) -> Channels:
+        """What can be pruned, with the work counted at the size that the transforms give."""
+        return Channels.of(
+            self,
+            usual_size(
+                Pipeline(self.card, self.pipeline().runner, transforms or self._test_transforms)
+            ),
+        )
+
+    def narrow_to(self, state: State, card: ModelCard) -> None:
+        """Take the shapes of a pruned model's weights. A head keeps its own classes."""
+        shapes, tensors = (
+            {name: list(array.shape) for name, array in state.items()},
+            self.net.state_dict(),
+        )
+        for name in self.head_names() if card.num_classes != self.num_classes else ():
+            if name in shapes and name in tensors:
+                made = -1 if len(shapes[name]) == 2 else 0
+                shapes[name][made] = tensors[name].shape[made]
+        narrow_to(self.net, shapes)
+        self.card.status, self.card.pruning = "Prune", dict(card.pruning)
+
     def move_to(self, device: str) -> None:
         if device_of(self.net) != device:
             self.net.to(device=device)
@@ -201,6 +231,8 @@ class BaseAPI(Predicts, Exports):
             load_state(self.net, from_paddlex(checkpoint.weights, stored, self.net, source), source)
         else:
             self.set_variant(stored.variant)
+            if stored.status == "Prune":
+                self.narrow_to(checkpoint.weights, stored)
             load_state(self.net, checkpoint.weights, source)
         for name in _LEARNED:
             setattr(self.card, name, copy.deepcopy(getattr(stored, name)))

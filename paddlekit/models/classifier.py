@@ -14,11 +14,14 @@ from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.methods import Classifies
 from paddlekit.metrics.classification import TOP_K, ranked_classes
 from paddlekit.models.base import BaseAPI
+from paddlekit.nn.losses import divergence
 from paddlekit.transforms.mixing import mix_batch
 from paddlekit.utils.atomic import PathLike
 from paddlekit.weights import paddleclas
 from paddlekit.weights.pretrained import Weights
 from paddlekit.weights.state import State
+
+_TEMPERATURE = 4
 
 
 def classifier_training(weights: str) -> Any:
@@ -110,6 +113,9 @@ class BaseClassifier(BaseAPI, Classifies):
             "acc1": hits[:, 0].mean(),
             f"acc{k}": hits.any(axis=1).mean(),
         }
+
+    def imitation_loss(self, outputs: Any, teachers: Any) -> paddle.Tensor:
+        return divergence(outputs, teachers, _TEMPERATURE)
 
     def decode(self, outputs: Any) -> list[paddle.Tensor]:
         return [functional.softmax(outputs)]

@@ -8,6 +8,7 @@ import numpy as np
 import paddle
 
 from paddlekit.core import folder as files
+from paddlekit.core.card import ModelCard
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.transforms.segmentation import HALF
 from paddlekit.transforms.shared import IMAGENET_MEAN, IMAGENET_STD
@@ -30,6 +31,8 @@ def initialise(model: "BaseAPI", source: object, seed: int | None) -> None:
         earlier_variant = model.card.variant
         model.set_variant(model.variant_of(state))
         try:
+            if (card := _pruned_card(model, source)) is not None:
+                model.narrow_to(state, card)
             model.load_pretrained(state, name)
         except ModelError:
             model.set_variant(earlier_variant)
@@ -38,6 +41,16 @@ def initialise(model: "BaseAPI", source: object, seed: int | None) -> None:
         model.note_input_form(form)
         logging.info(f"Loaded {name}.")
     model.mark_weights_chosen()
+
+
+def _pruned_card(model: "BaseAPI", source: object) -> ModelCard | None:
+    is_path = isinstance(source, str | os.PathLike) and not model.published_weights(source)
+    if not is_path or not Path(str(source)).is_dir():
+        return None
+    card = files.open_model_folder(str(source))[1]
+    if card.status == "Prune" and card.model != model.card.model:
+        raise ModelError(f"{source} is pruned, so it can start only another {card.model}.")
+    return card if card.status == "Prune" else None
 
 
 def _draw_again(model: "BaseAPI", seed: int) -> None:

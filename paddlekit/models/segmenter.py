@@ -16,6 +16,7 @@ from paddlekit.inference.methods import Segments
 from paddlekit.models.initial_weights import form_of
 from paddlekit.models.on_backbone import OnBackbone, backbone_part
 from paddlekit.nn.layers import Conv2D, ConvNorm
+from paddlekit.nn.losses import divergence
 from paddlekit.nn.pixel_losses import PixelLoss
 from paddlekit.transforms.base import Chain
 from paddlekit.transforms.registry import describe_transforms
@@ -148,6 +149,9 @@ class BaseSegmenter(OnBackbone, Segments):
         if not others:
             return {"loss": main}
         return {"loss": paddle.add_n([main, *others]), "loss_aux": paddle.add_n(others)}
+
+    def imitation_loss(self, outputs: Any, teachers: Any) -> paddle.Tensor:
+        return divergence(_as_list(outputs)[0], _as_list(teachers)[0], 1)
 
     def decode(self, outputs: Any) -> Maps:
         return [functional.softmax(_as_list(outputs)[0], axis=1)]

@@ -1,10 +1,10 @@
-"""Pieces of detectors' losses."""
+"""Pieces of losses."""
 
 import numpy as np
 import paddle
 from paddle.nn import functional
 
-_TINY = 1e-7
+_TINY, _LEAST_VARIANCE = 1e-7, 1e-2
 
 
 def tensor(array: np.ndarray) -> paddle.Tensor:
@@ -64,3 +64,23 @@ def complete_iou(found: paddle.Tensor, wanted: paddle.Tensor) -> paddle.Tensor:
 
 def with_total(**parts: paddle.Tensor) -> dict[str, paddle.Tensor]:
     return {"loss": paddle.add_n(list(parts.values())), **parts}
+
+
+def divergence(logits: paddle.Tensor, teachers: paddle.Tensor, temperature: float) -> paddle.Tensor:
+    """Hinton et al. (2015), for classes on axis 1."""
+    own, wanted = (
+        functional.log_softmax(x.astype("float32") / temperature, 1) for x in (logits, teachers)
+    )
+    return (wanted.exp() * (wanted - own)).mean() * (logits.shape[1] * temperature**2)
+
+
+def relative_gap(outputs: object, teachers: object) -> paddle.Tensor:
+    """The mean squared difference, as a share of the variance within each channel."""
+    gaps = []
+    for own, wanted in zip(*map(paddle.utils.flatten, (outputs, teachers)), strict=True):
+        if not own.stop_gradient and own.shape == wanted.shape:  # an R-CNN's maps may be pruned
+            own, wanted = own.astype("float32"), wanted.astype("float32")
+            axes = [0, 2, 3] if wanted.ndim == 4 else list(range(wanted.ndim - 1))
+            spread = (wanted - wanted.mean(axes, keepdim=True)).square().mean()
+            gaps.append((own - wanted).square().mean() / (spread + _LEAST_VARIANCE))
+    return paddle.add_n(gaps) / len(gaps)

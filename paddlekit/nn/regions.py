@@ -30,8 +30,9 @@ def best(scores: paddle.Tensor, limit: int) -> paddle.Tensor:
 
 
 def passing(is_good: paddle.Tensor, at_least: int) -> paddle.Tensor:
-    """The positions of the good ones, and of the first `at_least` whether good or not."""
-    is_early = paddle.cumsum(paddle.ones_like(is_good, "float32"), 0) <= at_least
+    """The positions of the good ones, and of the first others if that leaves under `at_least`."""
+    good = is_good.astype("float32")
+    is_early = paddle.cumsum(1 - good, 0) + good.sum() <= at_least
     return paddle.nonzero(paddle.logical_or(is_good, is_early)).flatten()
 
 

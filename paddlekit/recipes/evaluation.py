@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from paddlekit.core.folder import EVAL_DETAILS
+from paddlekit.datasets.base import Dataset
+from paddlekit.datasets.folder_data import FolderData
 from paddlekit.datasets.layouts import read_folder
 from paddlekit.errors import DataError
 from paddlekit.loading import load_model
@@ -23,7 +25,26 @@ def evaluate_folder(
     Where training drew its val split in memory, the same split is drawn again.
     """
     model = load_model(model_dir)
+    dataset = split_for(model, read_folder(data, model.model_type), split)
+    logging.info(f"Evaluating {model.card.model} on {len(dataset)} images ({split}).")
+    metrics, details = model.evaluate(dataset, batch_size, return_details=True, devices=devices)
+    return to_plain({**metrics, **details.get("summary", {})}), details
+
+
+def quantize_folder(
+    model: Any, data: PathLike, save_dir: Path, images: int, max_drop: float
+) -> dict[str, Any]:
+    """Calibrates on the train split, and measures on val."""
     found = read_folder(data, model.model_type)
+    first = "train" if "train" in found.splits else "val"
+    calibration, val = (split_for(model, found, split) for split in (first, "val"))
+    return model.export_quant_model(
+        calibration, save_dir, 1, images, eval_dataset=val, max_drop=max_drop
+    )
+
+
+def split_for(model: Any, found: FolderData, split: str) -> Dataset:
+    """With the model's own transforms."""
     if split == "all":
         entries = [entry for part in found.splits.values() for entry in part]
     else:
@@ -40,10 +61,7 @@ def evaluate_folder(
             )
         entries = found.splits[split]
     transforms, tile = model.pipeline().arranged(None, "eval"), model.card.recipe.get("tile")
-    dataset = found.dataset(entries, transforms, split=split, tile=tile)
-    logging.info(f"Evaluating {model.card.model} on {len(dataset)} images ({split}).")
-    metrics, details = model.evaluate(dataset, batch_size, return_details=True, devices=devices)
-    return to_plain({**metrics, **details.get("summary", {})}), details
+    return found.dataset(entries, transforms, split=split, tile=tile)
 
 
 def stored_summary(checkpoint: Path) -> dict[str, float]:

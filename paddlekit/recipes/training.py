@@ -83,7 +83,7 @@ def train(
     split_seed = earlier.get("split_seed", checks.whole_number("seed", seed or 0, 0))
     task = task and checks.one_of("task", task, _TASKS)
     model_type = _TASKS[task] if task else _segmenter_type(model)
-    found = _read_data(data, model_type or earlier.get("model_type"), save_dir, split_seed)
+    found = read_data(data, model_type or earlier.get("model_type"), save_dir, split_seed)
     if earlier and earlier.get("split_digest") != found.split_digest:
         logging.warning(f"{found.root} has changed, so val may hold images that were trained on.")
 
@@ -97,7 +97,7 @@ def train(
     ):
         model = card.model
     bands = earlier.get("bands", {}) if earlier else _bands_for(model, found)
-    recipe = _recipe_class(found, task, model)(found, places[0].partition(":")[0], bands)
+    recipe = recipe_class(found, task, model)(found, places[0].partition(":")[0], bands)
     if (tile := earlier.get("tile") if tile is None else tile) is not None:
         if not isinstance(recipe, SegmentationRecipe):
             raise UsageError(f"tile is for segmenters, and {found.root} is a {found.model_type}'s.")
@@ -200,7 +200,7 @@ def _bands_for(model: Any, found: FolderData) -> dict[str, Any]:
     return measure_bands(sources, model.card.input_channel if isinstance(model, BaseAPI) else None)
 
 
-def _recipe_class(found: FolderData, task: str | None, model: Any) -> type[Recipe]:
+def recipe_class(found: FolderData, task: str | None, model: Any) -> type[Recipe]:
     """Boxes or masks: the model decides, else the task, else whether the objects have masks."""
     if found.model_type != "detector":
         return _RECIPES[found.model_type]
@@ -275,7 +275,7 @@ def _earlier_choices(request: PathLike | None, save_dir: PathLike) -> dict[str, 
     }
 
 
-def _read_data(data: PathLike, model_type: str | None, save_dir: PathLike, seed: int) -> FolderData:
+def read_data(data: PathLike, model_type: str | None, save_dir: PathLike, seed: int) -> FolderData:
     if Path(save_dir).resolve().is_relative_to(Path(data).resolve()):
         raise UsageError(
             f"save_dir {save_dir} is inside the dataset {data}, which is never written to. "

@@ -44,13 +44,20 @@ def _flush(path: Path) -> None:
 
 
 def write_file(path: Path, content: bytes) -> None:
+    with staged_file(path) as temporary:
+        temporary.write_bytes(content)
+
+
+@contextlib.contextmanager
+def staged_file(path: Path, suffix: str = "") -> Iterator[Path]:
+    """Yield a name to write to. The file appears at `path` when the block ends without an error."""
     check_folder_path(path.parent)
     if path.is_dir():
         raise UsageError(f"{path} is a folder. Give the name of a file.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(_hidden_name(path))
+    temporary = path.with_name(_hidden_name(path) + suffix)
     try:
-        temporary.write_bytes(content)
+        yield temporary
         _flush(temporary)
         temporary.replace(path)
     finally:

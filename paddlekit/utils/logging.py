@@ -1,8 +1,10 @@
 """Messages and progress bars. All go to stderr, at the level that `paddlekit.log_level` sets."""
 
+import contextlib
 import os
 import sys
 import time
+from collections.abc import Iterator
 
 from tqdm import tqdm
 
@@ -20,6 +22,16 @@ def level() -> int:
 
 def set_level(value: int) -> None:
     vars(sys.modules["paddlekit"])["log_level"] = value
+
+
+@contextlib.contextmanager
+def at_most(value: int) -> Iterator[None]:
+    before = level()
+    set_level(min(before, value))
+    try:
+        yield
+    finally:
+        set_level(before)
 
 
 def on_terminal() -> bool:

@@ -32,6 +32,13 @@ def require(package: str) -> None:
         raise MissingDependencyError(f"This needs {package}, which is not installed. {_INSTALL}")
 
 
+def require_extra(extra: str, *packages: str) -> None:
+    if missing := [package for package in packages if not is_installed(package)]:
+        raise MissingDependencyError(
+            f'This needs {missing[0]}. In a paddlekit checkout, run: pip install ".[{extra}]"'
+        )
+
+
 @functools.cache
 def import_paddle() -> Any:
     require("paddle")
@@ -64,6 +71,14 @@ def import_onnxruntime() -> Any:
     import onnxruntime
 
     return onnxruntime
+
+
+def import_openvino() -> Any:
+    require_extra("openvino", "openvino")
+    os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+    import openvino
+
+    return openvino
 
 
 def gpu_count() -> int:

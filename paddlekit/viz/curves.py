@@ -1,7 +1,8 @@
-"""Plots of a run's losses, metrics and learning rate, and of a band's values."""
+"""Plots of a run's losses, metrics and learning rate, and simple ones of other numbers."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 _COLUMNS = 4
 
@@ -35,12 +36,21 @@ def draw_curves(rows: Sequence[dict[str, float]]) -> bytes:
     return picture.getvalue()
 
 
-def draw_histogram(values: Sequence[float], counts: Sequence[int], title: str) -> bytes:
+def _one_panel(draw: Callable[[Any], object], **labels: Any) -> bytes:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(5, 3), dpi=90, layout="tight")
-    axes = figure.add_subplot(title=title, xlabel="value", ylabel="pixels")
-    axes.hist(values, bins=min(128, len(values)), weights=counts)
-    picture = io.BytesIO()
+    figure, picture = Figure(figsize=(6, 4), dpi=90, layout="tight"), io.BytesIO()
+    draw(figure.add_subplot(**labels))
     figure.savefig(picture, format="png")
     return picture.getvalue()
+
+
+def draw_histogram(values: Sequence[float], counts: Sequence[int], title: str) -> bytes:
+    bins = min(128, len(values))
+    return _one_panel(
+        lambda axes: axes.hist(values, bins, weights=counts), title=title, ylabel="pixels"
+    )
+
+
+def draw_line(x: Sequence[float], y: Sequence[float], x_label: str, y_label: str) -> bytes:
+    return _one_panel(lambda axes: axes.plot(x, y, marker="."), xlabel=x_label, ylabel=y_label)

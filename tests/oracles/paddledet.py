@@ -83,6 +83,21 @@ BUILDERS = {
 }
 
 
+def tame(layer, spread):
+    """On its first call, scale a last layer, so that no score saturates and no box collapses."""
+
+    def once(layer, inputs, output):
+        hook.remove()
+        axes = [axis for axis in range(output.ndim) if axis != 1]
+        mean = output.mean(axes, keepdim=True)
+        factor = spread / (output - mean).std()
+        layer.weight.set_value(layer.weight * factor)
+        layer.bias.set_value((layer.bias - mean.flatten()) * factor)
+        return (output - mean) * factor
+
+    hook = layer.register_forward_post_hook(once)
+
+
 def rcnn(name):
     has_masks, has_fpn, backbone = "Mask" in name, "without FPN" not in name, name.split()[1]
     depth, strides = int(re.search(r"\d+", backbone)[0]), [4, 8, 16, 32, 64]
@@ -114,6 +129,11 @@ def rcnn(name):
     if has_masks:
         layers = M.MaskFeat() if has_fpn else M.MaskFeat(2048, num_convs=0)
         parts["mask_head"] = M.MaskHead(layers, pooling, None, CLASSES, not has_fpn)
+        tame(parts["mask_head"].mask_fcn_logits, 1.0)
+    tame(parts["rpn_head"].rpn_rois_score, 1.0)
+    tame(parts["rpn_head"].rpn_rois_delta, 0.1)
+    tame(parts["bbox_head"].bbox_score, 1.0)
+    tame(parts["bbox_head"].bbox_delta, 0.5)
 
     def run(images):
         size = paddle.to_tensor([images.shape[2:]], "float32")

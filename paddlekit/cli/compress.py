@@ -1,0 +1,97 @@
+"""`paddlekit export` and `paddlekit prune`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from paddlekit.cli.options import (
+    COUNT,
+    PATH,
+    Report,
+    devices_option,
+    numbers,
+    reports,
+    summary,
+    table,
+)
+
+
+def _before_and_after(pairs: dict[str, Any]) -> list[str]:
+    return table([["", "before", "after"], *([name, *pair] for name, pair in pairs.items())])
+
+
+@click.command()
+@click.argument("model", type=PATH)
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(["paddle", "onnx", "int8"]),
+    default="onnx",
+    show_default=True,
+)
+@click.option("--save-dir", type=PATH, required=True)
+@click.option("--opset", type=int, default=17, show_default=True, help="For ONNX.")
+@click.option("--fixed-input-shape", callback=numbers, help="WIDTH,HEIGHT. By default any size.")
+@click.option("--data", type=PATH, help="For int8: calibrates on its train split, measures on val.")
+@click.option("--calibration-images", type=COUNT, default=64, show_default=True)
+@click.option(
+    "--max-drop",
+    type=click.FloatRange(0, 100),
+    default=1.0,
+    show_default=True,
+    help="The points that int8 may cost.",
+)
+@reports
+def export(model: Path, kind: str, save_dir: Path, data: Path | None, **options: Any) -> Report:
+    """Write a deployment folder, and check it against the model."""
+    if (kind == "int8") != (data is not None):
+        raise click.UsageError("--format int8 and --data go together.")
+    from paddlekit.loading import load_model
+    from paddlekit.recipes.evaluation import quantize_folder
+
+    loaded = load_model(model, options["fixed_input_shape"])
+    done = {"format": kind, "save_dir": str(save_dir)}
+    if data is not None:
+        found = quantize_folder(
+            loaded, data, save_dir, options["calibration_images"], options["max_drop"]
+        )
+        pairs = {**found["metrics"], **{key: found[key] for key in ("bytes", "latency_ms")}}
+        return Report({**done, **found}, _before_and_after(pairs))
+    if kind == "onnx":
+        loaded.export_onnx_model(save_dir, opset_version=options["opset"])
+    else:
+        loaded.export_inference_model(save_dir)
+    return summary(done)
+
+
+@click.command()
+@click.argument("model", type=PATH)
+@click.argument("data", type=PATH)
+@click.option(
+    "--flops",
+    type=click.FloatRange(0.01, 0.99),
+    default=0.5,
+    show_default=True,
+    help="The share to keep.",
+)
+@click.option("--save-dir", type=PATH, default="pruned", show_default=True)
+@click.option("--epochs", type=COUNT, help="Of fine-tuning. By default as many as trained MODEL.")
+@click.option("--batch-size", type=COUNT)
+@click.option("--learning-rate", type=float)
+@click.option("--seed", type=click.IntRange(0))
+@devices_option
+@reports
+def prune(model: Path, data: Path, save_dir: Path, **options: Any) -> Report:
+    """Prune a checkpoint to a share of its FLOPs, and fine-tune it on DATA."""
+    from paddlekit.recipes import pruning
+
+    given = {name: value for name, value in options.items() if value is not None}
+    card = pruning.prune(model, data, save_dir=save_dir, **given).card
+    pairs = {
+        key: [value, card.eval_metrics[key]]
+        for key, value in card.pruning["original_metrics"].items()
+    }
+    pairs.update(flops=card.pruning["flops"], parameters=card.pruning["parameters"])
+    best = str(save_dir / "best_model")
+    return Report({**pairs, "best_model": best}, [*_before_and_after(pairs), f"best_model  {best}"])

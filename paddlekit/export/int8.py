@@ -1,0 +1,198 @@
+"""The int8 export, which measures what it costs and holds that within a budget."""
+
+import copy
+import dataclasses
+import shutil
+import tempfile
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from paddlekit.core import folder as files
+from paddlekit.core.card import ModelCard
+from paddlekit.core.sample import stack_images
+from paddlekit.datasets.base import Dataset
+from paddlekit.deploy.runners import OnnxRunner, RunnerOptions
+from paddlekit.deploy.timing import median_seconds
+from paddlekit.errors import DataError, ExportError, UsageError
+from paddlekit.export.quantizer import SCHEMES, Quantizer, Scheme
+from paddlekit.inference.pipeline import Pipeline
+from paddlekit.utils import checks, logging
+
+_LEAST_INT8_SHARE = 0.5  # of the weights; with less it would be an int8 model only in name
+_SMALL_LAST_LAYERS = 0.05
+_MOST_PARTS, _PROBE_IMAGES = 16, 6
+
+
+class _Trial(NamedTuple):
+    path: Path
+    layers: Collection[str]
+    scheme: Scheme
+    metrics: dict[str, float]
+    drop: float
+
+
+def _apart(dataset: Dataset, count: int, eval_dataset: Dataset | None) -> tuple[list[int], Dataset]:
+    """The samples to calibrate on, and a dataset that has none of their images."""
+    source = eval_dataset or dataset
+    shares_images = {e[0] for e in source.file_list} & {e[0] for e in dataset.file_list}
+    count = min(count, len(dataset) // 2 if shares_images else len(dataset))
+    chosen = np.random.default_rng(0).permutation(len(dataset))[:count].tolist()
+    used, rest = {dataset.file_list[index][0] for index in chosen}, copy.copy(source)
+    rest.file_list = [entry for entry in source.file_list if entry[0] not in used]
+    if not chosen or not rest.file_list:
+        raise DataError("int8 needs images to calibrate on, and others to measure on. Add some.")
+    return chosen, rest
+
+
+class _Search:
+    def __init__(
+        self, floating: Pipeline, source: Path, images: list[np.ndarray], dataset: Dataset
+    ) -> None:
+        self._floating, self._images, self._dataset = floating, images, dataset
+        self._scratch, self._count = source.parent, 0
+        self.quantizer, self.before = Quantizer(source, source.parent), self._metrics(floating)
+
+    def _metrics(self, pipeline: Pipeline) -> dict[str, float]:
+        """The first metric, and that of masks if there is one."""
+        scored = [row for rows in pipeline.score(self._dataset, 1) for row in rows]
+        metrics = pipeline.summarise(self._dataset, scored)[0]
+        return {k: v for n, (k, v) in enumerate(metrics.items()) if not n or k.startswith("segm")}
+
+    def attempt(self, layers: Collection[str], scheme: Scheme) -> _Trial:
+        self._count += 1
+        path = self._scratch / f"{self._count}.onnx"
+        self.quantizer.write(path, layers, self._images, scheme)
+        runner = OnnxRunner(path, RunnerOptions())
+        after = self._metrics(dataclasses.replace(self._floating, runner=runner))
+        # PaddleX gives VOC's mAP in points already.
+        drop = max((v - after[k]) * (1 if k == "bbox_map" else 100) for k, v in self.before.items())
+        floats = len(self.quantizer.layers) - len(layers)
+        logging.info(f"With {scheme} and {floats} layers in float: {drop:.2f} points lost.")
+        return _Trial(path, layers, scheme, after, drop)
+
+    def int8_share(self, layers: Collection[str]) -> float:
+        sizes = self.quantizer.layers
+        return sum(sizes[name] for name in layers) / sum(sizes.values())
+
+    def _by_harm(self, layers: list[str], scheme: Scheme) -> list[list[str]]:
+        """Runs of layers, by how far the outputs move when only they are quantized. Worst first."""
+        images, path = self._images[:_PROBE_IMAGES], self._scratch / "part.onnx"
+        expected = [self._floating.runner(image) for image in images]
+
+        def harm(part: list[str]) -> float:
+            self.quantizer.write(path, part, images, scheme)
+            runner = OnnxRunner(path, RunnerOptions())
+            return sum(map(self._distance, expected, map(runner, images)))
+
+        logging.info("Finding the layers that int8 harms most.")
+        parts = np.array_split(np.array(layers), min(_MOST_PARTS, len(layers)))
+        return sorted((part.tolist() for part in parts), key=harm, reverse=True)
+
+    def _distance(self, expected: list[np.ndarray], actual: list[np.ndarray]) -> float:
+        if self._floating.card.has_regions:  # whose candidates differ, so only scores compare
+            best = [np.sort(outputs[1].max(axis=2).ravel())[::-1] for outputs in (expected, actual)]
+            count = min(map(len, best))
+            expected, actual = [best[0][:count]], [best[1][:count]]
+        pairs = zip(expected, actual, strict=True)
+        return sum(float(np.square(a - b).mean() / (a.var() + 1e-12)) for a, b in pairs)
+
+    def within(self, max_drop: float) -> _Trial:
+        layers, last = list(self.quantizer.layers), self.quantizer.last_layers
+        if not layers:
+            raise ExportError("This network has no convolution or linear layer to quantize.")
+        if self.int8_share(last) < _SMALL_LAST_LAYERS:
+            layers = [name for name in layers if name not in last]
+        trials = []
+        for scheme in SCHEMES:
+            trials.append(self.attempt(layers, scheme))
+            if trials[-1].drop <= max_drop:
+                return trials[-1]
+        scheme, tried = min(trials, key=lambda trial: trial.drop).scheme, 0
+        floats = 0
+        for part in self._by_harm(layers, scheme):
+            rest = [name for name in layers if name not in part]
+            if self.int8_share(rest) >= _LEAST_INT8_SHARE:
+                layers, floats = rest, floats + 1
+            if floats > tried and floats & (floats - 1) == 0:  # after 1, 2, 4 and 8 parts
+                trials.append(self.attempt(layers, scheme))
+                tried = floats
+                if trials[-1].drop <= max_drop:
+                    return trials[-1]
+        trials += [self.attempt(layers, scheme)] if floats > tried else []
+        best = min(trials, key=lambda trial: trial.drop)
+        if best.drop > max_drop:
+            raise ExportError(
+                f"int8 costs at least {best.drop:.2f} points here, over max_drop={max_drop:g}, "
+                "even "
+                "with the most sensitive layers in float, so nothing was written. Calibrate on "
+                "more "
+                "images, raise max_drop, or export in float."
+            )
+        return best
+
+
+def export_int8(
+    model: Any,
+    dataset: Dataset,
+    eval_dataset: Dataset | None,
+    count: int,
+    max_drop: float,
+    target: Path,
+) -> dict[str, Any]:
+    max_drop, reference = checks.number("max_drop", max_drop, 0, 100), model.pipeline()
+    if reference.card.status == "Quant":
+        raise UsageError("This model is int8 already. Quantize its float original instead.")
+    if files.replaceable_files(target, "onnx") and ModelCard.read(target).status != "Quant":
+        raise UsageError(
+            f"{target} holds a float export, which would be lost. Choose another folder."
+        )
+    matched = reference.matched(dataset)
+    chosen, held_out = _apart(matched, count, eval_dataset and reference.matched(eval_dataset))
+    # The model's own transforms, if it has any: `dataset` may be a training set, with random ones.
+    transforms = None if reference.has_transforms else held_out.transforms
+    chain = held_out.transforms = reference.arranged(transforms, "eval")
+    rng = np.random.default_rng(0)
+    images = [stack_images([matched.load(index, chain, rng)]) for index in chosen]
+    with tempfile.TemporaryDirectory(prefix="paddlekit-") as scratch:
+        card = model.write_float_onnx(Path(scratch, "float"))
+        source = Path(scratch, "float", card.export["file"])
+        floating = Pipeline(card, OnnxRunner(source, RunnerOptions()))
+        search = _Search(floating, source, images, held_out)
+        if min(search.before.values()) <= 0:
+            logging.warning("The float model scores 0 here, so this measurement says nothing.")
+        found = search.within(max_drop)
+        runners = floating.runner, OnnxRunner(found.path, RunnerOptions())
+        report = {
+            "metrics": {key: [value, found.metrics[key]] for key, value in search.before.items()},
+            "drop": found.drop,
+            "max_drop": max_drop,
+            "bytes": [path.stat().st_size for path in (source, found.path)],
+            "latency_ms": [
+                round(1000 * s, 3) for s in median_seconds([(r, images[0]) for r in runners])
+            ],
+            "scheme": str(found.scheme),
+            "int8_share": round(search.int8_share(found.layers), 4),
+            "calibration_images": len(images),
+            "evaluation_images": len(held_out),
+        }
+        card.status, card.quantization, card.export["file"] = "Quant", report, "model.onnx"
+        card.eval_metrics = dict([next(iter(found.metrics.items()))])
+        with files.writing_model_folder(target, card) as staging:
+            shutil.copyfile(found.path, staging / "model.onnx")
+    _announce(report, target)
+    return report
+
+
+def _announce(report: dict[str, Any], target: Path) -> None:
+    scores = ", ".join(f"{key} {a:.4f} to {b:.4f}" for key, (a, b) in report["metrics"].items())
+    (large, small), (before, after) = report["bytes"], report["latency_ms"]
+    logging.info(
+        f"Exported {target}: {scores} on {report['evaluation_images']} images, {large / 1e6:.2f} "
+        "to "
+        f"{small / 1e6:.2f} MB, {before:.1f} to {after:.1f} ms."
+    )
+    if after > before:
+        logging.warning(f"On this machine int8 is slower than float, by {after / before - 1:.0%}.")

@@ -1,0 +1,111 @@
+"""Chooses the channels whose loss costs the least for the work that it saves."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import paddle
+
+from paddlekit.core.sample import Batch
+from paddlekit.errors import TrainingError, UsageError
+from paddlekit.pruning.channels import Channels, step_of
+from paddlekit.utils import logging
+
+if TYPE_CHECKING:
+    from paddlekit.models.base import BaseAPI
+
+_ROUNDS, _BATCHES_A_ROUND, _CALIBRATION_BATCHES = 4, 4, 12
+_LEAST_SHARE = 0.25  # of each group
+
+
+def _least(count: int) -> int:
+    step = step_of(count)
+    return -(-round(count * _LEAST_SHARE) // step) * step
+
+
+def check_reachable(channels: Channels, share: float, name: str) -> None:
+    parts = [ids[_least(len(ids)) :] for ids in channels.groups.values()]
+    removed = np.concatenate([np.zeros(0, int), *parts])
+    if (floor := channels.flops(removed) / channels.flops(removed[:0])) > share:
+        raise UsageError(
+            f"This {name} can't be pruned below {np.ceil(floor * 100):.0f}% of its FLOPs: the rest "
+            "lies in layers whose channels are fixed, or is the quarter that each layer keeps. "
+            "Ask for more, or train a smaller model."
+        )
+
+
+def _importance(model: "BaseAPI", channels: Channels, batches: Iterable[Batch]) -> np.ndarray:
+    """The squared change in the loss if a channel were lost, to first order (Molchanov, 2019)."""
+    program, tensors = model.build_program(compile=False).train, model.net.state_dict()
+    totals = np.zeros(channels.count)
+    for batch in batches:
+        with program.active():
+            model.loss(program(batch.images), batch)["loss"].backward()
+        changes = np.zeros(channels.count)
+        for name, axis in channels.inputs:
+            if (gradient := tensors[name].grad) is not None:
+                products = np.moveaxis(tensors[name].numpy() * gradient.numpy(), axis, 0)
+                sums = products.reshape(len(products), -1).sum(axis=1)
+                changes += np.bincount(channels.slots[name, axis], sums, channels.count)
+        model.net.clear_gradients(False)
+        if not np.isfinite(changes).all():
+            raise TrainingError(f"The loss is not finite on {batch.samples[0].name}'s batch.")
+        totals += np.square(changes)
+    return totals
+
+
+def _remove_more(
+    channels: Channels, removed: np.ndarray, importance: np.ndarray, goal: float
+) -> np.ndarray:
+    """Take whole registers' worth from one group at a time."""
+    ranked = {
+        name: sorted(np.setdiff1d(ids, removed), key=importance.__getitem__)
+        for name, ids in channels.groups.items()
+    }
+    while (excess := channels.flops(removed) - goal) > 0:
+        costs, offers = channels.costs(removed), []
+        for name, ids in ranked.items():
+            whole = len(channels.groups[name])
+            offered = ids[: len(ids) % step_of(whole) or step_of(whole)]
+            if len(ids) - len(offered) >= _least(whole) and (saving := costs[offered].sum()):
+                offers.append((importance[offered].sum() / min(saving, excess), name, offered))
+        if not offers:
+            break
+        _, name, offered = min(offers)
+        removed, ranked[name] = np.append(removed, offered), ranked[name][len(offered) :]
+    return removed
+
+
+def choose(
+    model: "BaseAPI", channels: Channels, share: float, batches: Iterator[Batch]
+) -> np.ndarray:
+    """In rounds, since a channel matters more once those like it are gone."""
+    removed = np.zeros(0, int)
+    whole = channels.flops(removed)
+    with logging.progress_bar(_ROUNDS, "Ranking channels") as bar:
+        for number in range(1, _ROUNDS + 1):
+            with channels.masked(model.net, removed):
+                importance = _importance(
+                    model, channels, itertools.islice(batches, _BATCHES_A_ROUND)
+                )
+            removed = _remove_more(
+                channels, removed, importance, whole * share ** (number / _ROUNDS)
+            )
+            bar.update()
+    return removed
+
+
+def estimate_statistics(model: "BaseAPI", batches: Iterator[Batch]) -> None:
+    """Give BatchNorm the plain mean of some batches' statistics."""
+    norms = [layer for layer in model.net.sublayers() if hasattr(layer, "_variance")]
+    program, momenta = model.build_program(compile=False).train, [n._momentum for n in norms]
+    try:
+        for seen, batch in enumerate(itertools.islice(batches, _CALIBRATION_BATCHES * bool(norms))):
+            for norm in norms:
+                norm._momentum = seen / (seen + 1)
+            with program.active(), paddle.no_grad():
+                model.loss(program.layer(paddle.to_tensor(batch.images)), batch)
+    finally:
+        for norm, momentum in zip(norms, momenta, strict=True):
+            norm._momentum = momentum

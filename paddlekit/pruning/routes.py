@@ -1,0 +1,47 @@
+"""The two ways to prune a model in place: to a share of its FLOPs, or by sensitivities."""
+
+import contextlib
+import itertools
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+from paddlekit.core.sample import Batch
+from paddlekit.datasets.loader import TrainLoader
+from paddlekit.errors import UsageError
+from paddlekit.pruning import ranking, sensitivity
+from paddlekit.pruning.channels import Channels
+from paddlekit.pruning.cutting import cut
+from paddlekit.utils import cpu, logging
+from paddlekit.weights.state import load_state, state_of
+
+if TYPE_CHECKING:
+    from paddlekit.models.base import BaseAPI
+
+
+def _endless(loader: TrainLoader) -> Generator[Batch, None, None]:
+    for epoch in itertools.count():
+        yield from loader.batches(epoch)
+
+
+def prune_to_share(model: "BaseAPI", channels: Channels, loader: TrainLoader, share: float) -> None:
+    ranking.check_reachable(channels, share, model.card.model)
+    with contextlib.closing(_endless(loader)) as batches, cpu.reusing_freed_memory():
+        before = state_of(model.net)
+        try:
+            removed = ranking.choose(model, channels, share, batches)
+        finally:
+            load_state(model.net, before, "The network")  # ranking has moved BatchNorm's statistics
+        cut(model, channels, removed)
+        ranking.estimate_statistics(model, batches)
+
+
+def prune_by_sensitivities(model: "BaseAPI", channels: Channels, source: Any, limit: float) -> None:
+    if not channels.groups:
+        raise UsageError(f"This {model.card.model} has no channels that can be pruned.")
+    curves = sensitivity.read_sensitivities(source, channels)
+    if unmeasured := len(channels.groups) - len(curves):
+        logging.warning(f"{source} is unfinished, so {unmeasured} groups of channels stay whole.")
+    removed = sensitivity.within_loss(channels, state_of(model.net), curves, limit)
+    if not len(removed):
+        raise UsageError(f"Nothing can be pruned within eval_metric_loss={limit}. Raise it.")
+    cut(model, channels, removed)

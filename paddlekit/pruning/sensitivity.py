@@ -1,0 +1,104 @@
+"""PaddleX's way to prune: measure what each group's loss costs, and cut each up to a limit."""
+
+import pickle
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from paddlekit.errors import ModelError, UsageError
+from paddlekit.pruning.channels import Channels, step_of
+from paddlekit.utils import atomic, checks, logging, pickles
+from paddlekit.weights.state import State, fingerprint, state_of
+
+if TYPE_CHECKING:
+    from paddlekit.models.base import BaseAPI
+
+Sensitivities = dict[str, dict[float, float]]
+
+DEFAULT = "DEFAULT"
+RATIOS = [tenths / 10 for tenths in range(1, 10)]
+_DEFAULT_LOSS_AT_RATIO = 1 / 6  # so the usual limit of 0.05 takes 30%
+
+
+def weakest(channels: Channels, state: State, group: str, ratio: float) -> np.ndarray:
+    """About that share of a group, by its filters' norms. What stays is whole registers' worth."""
+    ids, step = channels.groups[group], step_of(len(channels.groups[group]))
+    kept = min(len(ids), max(1, round(len(ids) * (1 - ratio) / step)) * step) if ratio else len(ids)
+    return ids[np.argsort(channels.filter_norms(state, group), kind="stable")[: len(ids) - kept]]
+
+
+def read_sensitivities(source: Any, channels: Channels) -> Sensitivities:
+    if source == DEFAULT:
+        logging.warning(
+            "PaddleX's published sensitivities are for other weights, so 'DEFAULT' cuts all layers "
+            "alike. slim.prune.analysis measures your own model's."
+        )
+        curve = {ratio: ratio * _DEFAULT_LOSS_AT_RATIO - 1e-9 for ratio in RATIOS[:5]}
+        return dict.fromkeys(channels.groups, curve)
+    content = pickles.read(Path(source))
+    try:
+        found = {
+            str(k): {float(r): float(loss) for r, loss in v.items()} for k, v in content.items()
+        }
+    except (AttributeError, TypeError, ValueError) as error:
+        raise ModelError(f"{source} is not a file of sensitivities. Run the analysis.") from error
+    if unknown := found.keys() - channels.groups.keys():
+        raise ModelError(
+            f"{source} is for another network, or from PaddleX: it names "
+            f"{checks.first_few(sorted(unknown), 2)}. "
+            "Run slim.prune.analysis on this model, with a new file."
+        )
+    return found
+
+
+def within_loss(
+    channels: Channels,
+    state: State,
+    sensitivities: Mapping[str, Mapping[float, float]],
+    limit: float,
+) -> np.ndarray:
+    """Each group loses the highest ratio up to which the metric's loss stays within `limit`."""
+    parts = [np.zeros(0, int)]
+    for group, curve in sensitivities.items():
+        too_high = min((ratio for ratio, loss in curve.items() if loss > limit), default=1)
+        parts.append(
+            weakest(channels, state, group, max((r for r in curve if r < too_high), default=0))
+        )
+    return np.concatenate(parts)
+
+
+def analyse(
+    model: "BaseAPI", channels: Channels, dataset: Any, batch_size: int, path: Path
+) -> Sensitivities:
+    """Saved after each measurement, so that a second call goes on where the first stopped."""
+
+    def score() -> float:
+        return float(next(iter(model._evaluate(dataset, batch_size, None, None)[0].values())))
+
+    if not channels.groups:
+        raise UsageError(f"This {model.card.model} has no channels that can be pruned.")
+    stamp, identity = path.with_name(f"{path.name}.id"), f"{fingerprint(model.net):08x}"
+    found = read_sensitivities(path, channels) if path.exists() else {}
+    if found and stamp.exists() and stamp.read_text() != identity:
+        raise ModelError(f"{path} was measured on other weights. Choose a new file.")
+    missing = [(g, r) for g in channels.groups for r in RATIOS if r not in found.get(g, ())]
+    if missing and not (whole := score()) > 0:
+        raise UsageError(
+            "The model scores 0 on this dataset, so no loss can be measured. Train it."
+        )
+    atomic.write_file(stamp, identity.encode())
+    state, total, known = state_of(model.net), len(channels.groups) * len(RATIOS), {}
+    with logging.progress_bar(total, "Sensitivities", total - len(missing)) as bar:
+        for number, (group, ratio) in enumerate(missing, total - len(missing) + 1):
+            removed = weakest(channels, state, group, ratio)
+            if (key := (group, len(removed))) not in known:  # ratios may round to one count
+                with channels.masked(model.net, removed):
+                    known[key] = (whole - score()) / whole if len(removed) else 0.0
+            found.setdefault(group, {})[ratio] = known[key]
+            atomic.write_file(path, pickle.dumps(found, 2))
+            bar.update()
+            if bar.disable and ratio == RATIOS[-1]:
+                logging.info(f"Sensitivities: {number} of {total}, up to {group}.")
+    return found

@@ -1,0 +1,37 @@
+"""PaddleX's pruning and quantization."""
+
+from typing import Any
+
+from paddlekit.datasets.base import Dataset
+from paddlekit.errors import UsageError
+from paddlekit.inference.methods import Exports
+from paddlekit.slim import prune
+from paddlekit.slim.prune import cal_params_sensitivities, visualize
+from paddlekit.utils.atomic import PathLike
+
+__all__ = ["cal_params_sensitivities", "export_quant_model", "prune", "visualize"]
+
+
+def export_quant_model(
+    model: Exports,
+    test_dataset: Dataset,
+    batch_size: int = 1,
+    batch_num: int = 10,
+    save_dir: PathLike = "./quant_model",
+    cache_dir: PathLike = "./temp",
+    *,
+    eval_dataset: Dataset | None = None,
+    max_drop: float = 1.0,
+) -> dict[str, Any]:
+    """The model's own `export_quant_model`, with the arguments in another order."""
+    if not isinstance(model, Exports):
+        raise UsageError(f"model must be a model, as from load_model(), not {model!r}.")
+    return model.export_quant_model(
+        test_dataset,
+        save_dir,
+        batch_size,
+        batch_num,
+        cache_dir,
+        eval_dataset=eval_dataset,
+        max_drop=max_drop,
+    )

@@ -1,0 +1,62 @@
+"""PaddleX's sensitivity analysis."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from paddlekit.datasets.base import Dataset
+from paddlekit.errors import UsageError
+from paddlekit.models.base import BaseAPI
+from paddlekit.pruning import sensitivity
+from paddlekit.utils import atomic, logging
+from paddlekit.utils.atomic import PathLike
+from paddlekit.viz.curves import draw_line
+from paddlekit.weights.state import state_of
+
+
+def _live(model: Any) -> BaseAPI:
+    if not isinstance(model, BaseAPI):
+        raise UsageError("Only a live model can be pruned. Load a checkpoint, such as best_model.")
+    return model
+
+
+def analysis(
+    model: BaseAPI,
+    dataset: Dataset,
+    batch_size: int = 8,
+    save_file: PathLike = "./model.sensi.data",
+) -> sensitivity.Sensitivities:
+    """For each group of channels and each ratio cut from it, the share of the metric that is lost.
+
+    It is saved as it goes, and a second call with the same file finishes the first.
+    """
+    channels = _live(model).channels(model.pipeline().matched(dataset).transforms)
+    return sensitivity.analyse(model, channels, dataset, batch_size, Path(save_file))
+
+
+def cal_params_sensitivities(
+    model: BaseAPI, save_file: PathLike, eval_dataset: Dataset, batch_size: int = 8
+) -> sensitivity.Sensitivities:
+    """`analysis`, under its earlier name."""
+    return analysis(model, eval_dataset, batch_size, save_file)
+
+
+def visualize(model: BaseAPI, sensitivities_file: PathLike, save_dir: PathLike = "./") -> None:
+    """Plot the share of the model's size that each `eval_metric_loss` would remove."""
+    channels, state = _live(model).channels(), state_of(model.net)
+    curves, limits = (
+        sensitivity.read_sensitivities(sensitivities_file, channels),
+        np.arange(1, 101) / 100,
+    )
+    whole = channels.size(np.zeros(0, int))
+    shares = [
+        1 - channels.size(sensitivity.within_loss(channels, state, curves, x)) / whole
+        for x in limits
+    ]
+    points = [list(map(float, shares)), limits.tolist()]
+    picture = draw_line(points[0], points[1], "share of the size removed", "eval_metric_loss")
+    atomic.write_file(Path(save_dir, "sensitivities.png"), picture)
+    atomic.write_file(Path(save_dir, "sensitivities_xy.pkl"), pickle.dumps(points, 2))
+    logging.info(f"Drew {Path(save_dir, 'sensitivities.png')}.")

@@ -1,0 +1,23 @@
+"""JSON that is written as its items come."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from paddlekit.errors import PaddlekitError
+
+
+def json_pieces(value: Any) -> Iterator[str]:
+    """An iterator becomes a list, which is closed even if one of our errors ends it."""
+    if not isinstance(value, Iterator):
+        yield f"{json.dumps(value)}\n"
+        return
+    opening = "["
+    try:
+        for item in value:
+            yield opening + json.dumps(item)
+            opening = ",\n"
+    except PaddlekitError:
+        yield "" if opening == "[" else "]\n"
+        raise
+    yield "[]\n" if opening == "[" else "]\n"
