@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         errors,
         seg,
         slim,
+        tools,
         transforms,
         utils,
     )
@@ -44,6 +45,7 @@ __all__ = [
     "prune",
     "seg",
     "slim",
+    "tools",
     "train",
     "transforms",
     "utils",

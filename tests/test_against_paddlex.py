@@ -81,11 +81,11 @@ def test_a_checkpoint_of_another_network_gives_the_command(stored):
         pdx.load_model("my run")
 
 
-SAME = ["ResNet18", "ResNet50", "ResNet50_vd", "DarkNet53", "MobileNetV1", "MobileNetV2", "AlexNet"]
-SAME += ["MobileNetV3_small", "MobileNetV3_large_ssld", "Xception41", "DenseNet121", "ShuffleNetV2"]
+SAME = ["ResNet18", "ResNet50", "ResNet50_vd", "DarkNet53", "MobileNetV1", "MobileNetV2"]
+SAME += ["MobileNetV3_small", "MobileNetV3_large_ssld", "DenseNet121", "ShuffleNetV2"]
 SAME += [f"YOLOv3 {name}" for name in ("MobileNetV1", "MobileNetV3_large", "ResNet34", "DarkNet53")]
 OTHERS = ["HRNet_W18", "PPYOLO ResNet50_vd_ssld", "FasterRCNN FPN", "FasterRCNN C4", "MaskRCNN FPN"]
-OTHERS += ["MaskRCNN C4", "UNet", "DeepLabv3p", "HRNet"]
+OTHERS += ["MaskRCNN C4", "UNet", "DeepLabv3p", "HRNet", "AlexNet", "Xception41"]
 
 
 @pytest.mark.slow

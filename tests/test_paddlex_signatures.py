@@ -10,7 +10,7 @@ import re
 import paddlekit as pdx
 
 DIFFERENCES = {("converter.export_onnx_model", "opset_version"): 17}
-ABSENT = r"interpret\.|tools\.|datasets\.EasyData"
+ABSENT = r"interpret\."
 
 
 def evaluated(source):

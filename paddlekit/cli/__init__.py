@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import click
 
-from paddlekit.cli import commands, compress, deploy, train
+from paddlekit.cli import commands, compress, data, deploy, train
 from paddlekit.cli.paddlex import is_paddlex_call, paddlex_flags
 from paddlekit.errors import PaddlekitError
 from paddlekit.version import __version__
@@ -23,6 +23,7 @@ def paddlekit() -> None:
 for _command in (
     train.train,
     *commands.ALL,
+    *data.ALL,
     compress.export,
     compress.prune,
     deploy.predict,

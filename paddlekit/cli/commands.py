@@ -11,6 +11,7 @@ from paddlekit.cli.options import (
     TASKS,
     Report,
     devices_option,
+    format_option,
     reports,
     summary,
     table,
@@ -36,10 +37,17 @@ def demo(task: str, save_dir: Path) -> Report:
 )
 @click.option("--batch-size", type=COUNT, default=16, show_default=True)
 @click.option("--save-dir", type=PATH, help="Write the details here, and results as COCO JSON.")
+@format_option
 @devices_option
 @reports
 def evaluate(
-    model: Path, data: Path, split: str, batch_size: int, save_dir: Path | None, devices: Any
+    model: Path,
+    data: Path,
+    split: str,
+    batch_size: int,
+    save_dir: Path | None,
+    devices: Any,
+    format: str | None,
 ) -> Report:
     """Score a checkpoint or an export on DATA."""
     from paddlekit.recipes.evaluation import evaluate_folder, save_details
@@ -47,7 +55,7 @@ def evaluate(
 
     if save_dir:
         atomic.check_folder_path(save_dir)
-    metrics, details = evaluate_folder(model, data, split, batch_size, devices)
+    metrics, details = evaluate_folder(model, data, split, batch_size, devices, format)
     if save_dir:
         save_details(details, save_dir)
     columns = [

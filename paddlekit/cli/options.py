@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import click
 
+from paddlekit.utils.names import FORMATS
 from paddlekit.utils.streams import json_pieces
 
 PATH = click.Path(path_type=Path)
@@ -83,4 +84,10 @@ def _devices(context: click.Context, option: click.Parameter, text: str | None) 
 
 devices_option = click.option(
     "--devices", callback=_devices, help="auto, cpu, a count, or GPU ids such as 0,1 or [2]."
+)
+task_option = click.option("--task", type=click.Choice(TASKS), help="By default, what DATA is for.")
+format_option = click.option(
+    "--format",
+    type=click.Choice(FORMATS, case_sensitive=False),
+    help="DATA's format, where it can be read in two ways.",
 )

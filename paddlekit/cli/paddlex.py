@@ -10,6 +10,8 @@ from paddlekit.cli.options import PATH, numbers
 _ACTIONS = {
     "export_inference": ("-e", "model_dir", "save_dir"),
     "export_onnx": ("-eo", "model_dir", "save_dir"),
+    "data_conversion": ("-dc", "source", "to", "pics", "annotations", "save_dir"),
+    "split_dataset": ("-sd", "dataset_dir", "format", "val_value"),
 }
 
 
@@ -21,6 +23,17 @@ def is_paddlex_call(arguments: Sequence[str]) -> bool:
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
 @click.option("--export_inference", "-e", is_flag=True, help="Export for Paddle Inference.")
 @click.option("--export_onnx", "-eo", is_flag=True, help="Export paddle2onnx_model.onnx.")
+@click.option("--data_conversion", "-dc", is_flag=True, help="Convert a tool's annotations.")
+@click.option("--split_dataset", "-sd", is_flag=True, help="Write train, val and test lists.")
+@click.option("--source", "-se", help="labelme, jingling or easydata.")
+@click.option("--to", "-to", help="ImageNet, PascalVOC, MSCOCO or SEG.")
+@click.option("--pics", "-p", type=PATH)
+@click.option("--annotations", "-a", type=PATH)
+@click.option("--format", "-f", help="ImageNet, VOC, COCO or Seg.")
+@click.option("--dataset_dir", "-dd", type=PATH)
+@click.option("--val_value", "-vv", type=float)
+@click.option("--test_value", "-tv", type=float, default=0.0)
+@click.option("--overwrite", is_flag=True, help="Replace an earlier split.")
 @click.option("--model_dir", "-m", type=PATH)
 @click.option("--save_dir", "-s", type=PATH)
 @click.option("--fixed_input_shape", "-fs", callback=numbers, help="[WIDTH,HEIGHT]")
@@ -32,6 +45,23 @@ def paddlex_flags(**options: Any) -> None:
         raise click.UsageError(f"Give only one of --{action} and --{others[0]}.")
     if missing := [n for n in _ACTIONS[action][1:] if options[n] is None]:
         raise click.UsageError(f"--{action} needs --{' and --'.join(missing)}.")
+    given = [options[name] for name in _ACTIONS[action][1:]]
+    if action == "data_conversion":
+        from paddlekit.tools import dataset_conversion
+
+        dataset_conversion(*given)
+    elif action == "split_dataset":
+        from paddlekit.tools import dataset_split
+
+        folder, kind, val = given
+        dataset_split(
+            folder, kind, val, options["test_value"], folder, overwrite=options["overwrite"]
+        )
+    else:
+        _export(action, options)
+
+
+def _export(action: str, options: dict[str, Any]) -> None:
     from paddlekit.loading import load_model
 
     model = load_model(options["model_dir"], options["fixed_input_shape"])

@@ -9,12 +9,13 @@ import click
 from paddlekit.cli.options import (
     COUNT,
     PATH,
-    TASKS,
     Report,
     devices_option,
+    format_option,
     numbers,
     reports,
     summary,
+    task_option,
 )
 
 # Each is the argument of `train()` with the same name. Left out, the recipe decides.
@@ -74,7 +75,8 @@ def _settings_options(command: Callable[..., Any]) -> Callable[..., Any]:
 @click.command()
 @click.argument("data", type=PATH)
 @click.option("--model", help="A name from `paddlekit models`, or PicoDet-S, -M or -L.")
-@click.option("--task", type=click.Choice(TASKS), help="By default, what DATA is for.")
+@task_option
+@format_option
 @click.option("--backbone", help="For a detector or segmenter, such as ResNet50.")
 @click.option("--epochs", type=COUNT, help="Passes over the data.")
 @click.option(

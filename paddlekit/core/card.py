@@ -9,6 +9,7 @@ import yaml
 from paddlekit.core.images import BAND_ORDERS
 from paddlekit.core.pixels import Pixels
 from paddlekit.errors import DataError, ModelError
+from paddlekit.utils.markup import load_yaml
 from paddlekit.utils.plain import to_plain
 from paddlekit.utils.text import read_text
 from paddlekit.version import __version__
@@ -16,7 +17,6 @@ from paddlekit.version import __version__
 FILE_NAME = "model.yml"
 FORMAT_VERSION = 1
 MAX_BYTES = 16 << 20
-MAX_NESTING = 32
 
 
 @dataclass
@@ -142,7 +142,7 @@ class ModelCard:
     def read(cls, folder: Path) -> "ModelCard":
         path = folder / FILE_NAME
         try:
-            return cls._from_dict(_parse(read_text(path, MAX_BYTES)), path)
+            return cls._from_dict(load_yaml(read_text(path, MAX_BYTES), _Loader), path)
         except DataError as error:
             raise ModelError(str(error)) from error
         except (yaml.YAMLError, ValueError) as error:
@@ -214,6 +214,11 @@ class ModelCard:
                 self.decoding = (
                     "paddlex_regions" if self.model.endswith("RCNN") else "paddlex_boxes"
                 )
+            else:
+                usual = {"score_threshold": 0.01, "topk": 1000, "keep_topk": 100}
+                self.postprocess = {"method": "greedy"}
+                for key, value in {**usual, "iou_threshold": 0.45}.items():
+                    self.postprocess[key] = self.init_params.get(f"nms_{key}", value)
 
     def _check(self) -> None:
         if self.to_rgb is None:
@@ -258,21 +263,3 @@ def _tuple_as_list(loader: _Loader, node: Any) -> list[Any]:
 
 
 _Loader.add_constructor("tag:yaml.org,2002:python/tuple", _tuple_as_list)
-
-
-def _parse(text: str) -> Any:
-    """Load `text`, refusing first whatever is too deep or grows too large through aliases."""
-    sizes: dict[str | None, int] = {}
-    open_nodes: list[tuple[str | None, int]] = []
-    count = 0
-    for event in yaml.parse(text, _Loader):
-        count += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
-        if isinstance(event, yaml.CollectionStartEvent):
-            open_nodes.append((event.anchor, count))
-            sizes[event.anchor] = MAX_BYTES  # an alias to an open node is a cycle
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = open_nodes.pop()
-            sizes[anchor] = count - start
-        if len(open_nodes) > MAX_NESTING or count > MAX_BYTES:
-            raise ValueError(f"it nests over {MAX_NESTING} deep, or its aliases expand too far")
-    return yaml.load(text, _Loader)

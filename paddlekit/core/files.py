@@ -4,9 +4,14 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
+_SYSTEM_FOLDERS = frozenset(
+    {"__macosx", "__pycache__", "@eadir", "#recycle", "$recycle.bin", "lost+found"}
+    | {"system volume information", "paxheader", "paxheaders"}
+)
+
 
 def is_junk(path: Path) -> bool:
-    return path.name.startswith(".") or path.name in ("__MACOSX", "__pycache__", "@eaDir")
+    return path.name.startswith((".", "~$")) or path.name.lower() in _SYSTEM_FOLDERS
 
 
 def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:

@@ -65,6 +65,14 @@ class Runs(NamedTuple):
         return cls.of_coco(coco.merge(coco.frPyObjects(list(polygons), size[1], size[0])))
 
     @classmethod
+    def union(cls, parts: Sequence["Runs"], size: Size) -> "Runs":
+        from faster_coco_eval.core import mask as coco
+
+        if not parts:
+            return cls.of_polygons([], size)
+        return cls.of_coco(coco.merge([part.to_coco() for part in parts]))
+
+    @classmethod
     def of_coco(cls, rle: dict[str, Any]) -> "Runs":
         """From either form of RLE. Raises ValueError for runs that would overrun their image."""
         (height, width), counts = map(int, rle["size"]), rle["counts"]

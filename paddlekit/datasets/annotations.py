@@ -2,7 +2,7 @@
 
 import collections
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,10 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from paddlekit.core.images import size_and_orientation
+from paddlekit.datasets import problems
 from paddlekit.errors import DataError
-from paddlekit.utils import checks, logging
+from paddlekit.utils import checks
 
 Size = tuple[int, int]
+
+_LEAST = 1e-2  # pixels, as a box's side
 
 
 class Object(NamedTuple):
@@ -34,6 +37,7 @@ class Annotation:
     image_id: int | str | None = None
     turned_by: int | None = None  # the EXIF orientation that the file's coordinates lack
     as_stored: "Annotation | None" = None  # for transforms that ignore the image's EXIF tag
+    source: Path | None = field(default=None, compare=False)
 
 
 class Repairs:
@@ -47,7 +51,7 @@ class Repairs:
 
     def report(self) -> None:
         for action, places in self._places.items():
-            logging.warning(f"{action}: {checks.first_few(places)}.")
+            problems.notice(action, places)
 
 
 def finite_numbers(values: Sequence[Any], what: str, place: object) -> list[float]:
@@ -76,17 +80,19 @@ def annotate(
     *,
     last_pixel: bool = False,
     image_id: int | str | None = None,
+    source: Path | None = None,
 ) -> Annotation:
     """Sort, clip and drop boxes against the image's real size.
 
     With `last_pixel`, as in VOC, a box's far corner names the last pixel inside it.
     """
     size, orientation = size_and_orientation(image)
-    upright = _fitted(size, orientation, declared, objects, place, repairs, last_pixel, image_id)
+    kept, turned_by = _fitted(size, orientation, declared, objects, place, repairs, last_pixel)
+    upright = Annotation(size, kept, image_id, turned_by, source=source)
     if orientation < 5:
         return upright
-    stored = _fitted(size[::-1], 1, declared, objects, place, Repairs(), last_pixel, image_id)
-    return replace(upright, as_stored=stored)
+    stored, _ = _fitted(size[::-1], 1, declared, objects, place, Repairs(), last_pixel)
+    return replace(upright, as_stored=Annotation(size[::-1], stored, image_id, source=source))
 
 
 def _fitted(
@@ -97,8 +103,7 @@ def _fitted(
     place: object,
     repairs: Repairs,
     last_pixel: bool,
-    image_id: int | str | None,
-) -> Annotation:
+) -> tuple[list[Object], int | None]:
     is_turned = orientation in (5, 6, 7, 8) and declared == size[::-1] != size
     if is_turned:
         repairs.note("Turned boxes that were drawn without the image's EXIF rotation", place)
@@ -107,8 +112,13 @@ def _fitted(
             "The stated size is not the image's, so check the boxes. Using the image's",
             f"{place} ({declared[0]}x{declared[1]}, not {size[0]}x{size[1]})",
         )
-    kept = []
+    kept, (width, height), is_direct = [], size, not (is_turned or last_pixel)
     for item in objects:
+        x1, y1, x2, y2 = item.box
+        if is_direct and 0 <= x1 < x2 - _LEAST and 0 <= y1 < y2 - _LEAST:  # noqa: SIM102
+            if x2 <= width and y2 <= height:  # nearly all, and without NumPy 30 times as fast
+                kept.append(item)
+                continue
         box = np.sort(np.reshape(item.box, (2, 2)), axis=0).ravel()
         if tuple(box) != tuple(item.box):
             repairs.note("Sorted swapped corners", place)
@@ -116,16 +126,16 @@ def _fitted(
         box[2:] += last_pixel
         box = _upright(box, orientation, size) if is_turned else box
         clipped = box.clip(0, size * 2)
-        if not has_area or not (clipped[2:] - clipped[:2] > 1e-2).all():
+        if not has_area or not (clipped[2:] - clipped[:2] > _LEAST).all():
             repairs.note("Dropped boxes with no area in the image", place)
             continue
         if np.abs(clipped - box).max() > 1:  # tools differ by a pixel on where an image ends
             repairs.note("Clipped boxes to the image", place)
         kept.append(item._replace(box=tuple(clipped.tolist())))
-    return Annotation(size, kept, image_id, orientation if is_turned else None)
+    return kept, orientation if is_turned else None
 
 
-def check_classes(objects: Sequence[Object], labels: Sequence[str], place: object) -> None:
+def check_classes(objects: Sequence[Object], labels: Collection[str], place: object) -> None:
     """Dropping an unknown class would teach the model that its objects are background."""
     for item in objects:
         if item.name not in labels:

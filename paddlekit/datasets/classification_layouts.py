@@ -4,6 +4,7 @@ from pathlib import Path
 
 from paddlekit.core.files import is_junk
 from paddlekit.core.images import SUFFIXES, find_images
+from paddlekit.datasets import problems
 from paddlekit.datasets.folder_data import FolderData, by_split, list_files, listed_labels
 from paddlekit.datasets.imagenet import read_list
 from paddlekit.datasets.lists import clean_label
@@ -21,9 +22,9 @@ _OTHER_TASKS_FOLDERS = {
 }
 
 
-def read_classification(root: Path) -> FolderData:
+def read_classification(root: Path, use_lists: bool = True) -> FolderData:
     """Read PaddleX list files, split folders of class folders, or plain class folders."""
-    if lists := list_files(root):
+    if use_lists and (lists := list_files(root)):
         return _from_lists(root, lists)
     folders = _subfolders(root)
     split_folders = by_split({folder: folder.name.lower() for folder in folders})
@@ -35,7 +36,7 @@ def read_classification(root: Path) -> FolderData:
             logging.warning(f"Not using {checks.first_few(others)} in {root}: not a split's name.")
         return _from_folders(root, "split folders of class folders", split_folders)
     if len(folders) == 1 and _subfolders(folders[0]):
-        return read_classification(folders[0])  # as an archive unpacks
+        return read_classification(folders[0], use_lists)  # as an archive unpacks
     return _from_folders(root, "class folders", {"train": root})
 
 
@@ -48,7 +49,7 @@ def _from_lists(root: Path, lists: dict[str, Path]) -> FolderData:
     if labels is None:
         raise DataError(f"{root} has list files but no labels.txt. Add it, one class name a line.")
     splits = {split: read_list(root, path, len(labels)) for split, path in lists.items()}
-    return FolderData(root, "PaddleX list files", "classifier", labels, splits)
+    return FolderData(root, "PaddleX list files", "classifier", labels, splits, format="lists")
 
 
 def _from_folders(root: Path, layout: str, folders: dict[str, Path]) -> FolderData:
@@ -76,7 +77,7 @@ def _from_folders(root: Path, layout: str, folders: dict[str, Path]) -> FolderDa
         for split, by_class in images.items()
         if by_class
     }
-    return FolderData(root, layout, "classifier", labels, splits)
+    return FolderData(root, layout, "classifier", labels, splits, format="folders")
 
 
 def _images_by_class(folder: Path) -> dict[str, list[Path]]:
@@ -84,15 +85,14 @@ def _images_by_class(folder: Path) -> dict[str, list[Path]]:
     names = {subfolder.name.lower() for subfolder in subfolders}
     if len(names & _OTHER_TASKS_FOLDERS) >= min(2, len(names)) > 0 or "jpegimages" in names:
         raise DataError(
-            f"{folder} looks like detection or segmentation data, but has no Pascal VOC, "
-            "COCO or masks under the images' names. For a classifier, give each class a folder of "
+            f"{folder} looks like detection or segmentation data, but has no annotations "
+            "that we know, nor masks under the images' names. For a classifier, give each class a "
+            "folder of "
             "its images."
         )
-    loose = [p.name for p in folder.iterdir() if p.suffix.lower() in SUFFIXES and not is_junk(p)]
-    if loose and subfolders:
-        logging.warning(
-            f"Not using images in {folder} that are in no class: {checks.first_few(loose)}"
-        )
+    loose = [p for p in folder.iterdir() if p.suffix.lower() in SUFFIXES and not is_junk(p)]
+    if subfolders:
+        problems.notice("Not using images that are in no class", sorted(loose))
     by_class: dict[str, list[Path]] = {}
     for subfolder in subfolders:
         if paths := find_images(subfolder):

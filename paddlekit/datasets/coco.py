@@ -1,13 +1,19 @@
 """COCO: one JSON file for a whole split."""
 
 import collections
-from collections.abc import Callable
+import contextlib
+import functools
+import gc
+import math
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from paddlekit.core.runs import Runs
+from paddlekit.datasets import problems
 from paddlekit.datasets.annotations import Object, Repairs, annotate, finite_numbers
 from paddlekit.datasets.detection import DetectionDataset, Entry
 from paddlekit.datasets.lists import clean_label, find_listed_file
@@ -15,9 +21,28 @@ from paddlekit.errors import DataError
 from paddlekit.transforms.base import Chain
 from paddlekit.utils import checks
 from paddlekit.utils.atomic import PathLike
-from paddlekit.utils.text import read_json
+from paddlekit.utils.text import parse_json, read_text
 
 _FLAGS = {None: False, 0: False, "0": False, 1: True, "1": True}
+
+
+class _Record(msgspec.Struct, gc=False):
+    """An annotation. Tools write its values in many types, which are judged later."""
+
+    image_id: Any
+    category_id: Any
+    id: Any = None
+    bbox: Any = None
+    area: Any = 0
+    iscrowd: Any = None
+    difficult: Any = None
+    segmentation: Any = None
+
+
+class CocoContent(msgspec.Struct):
+    images: list[Any]
+    annotations: list[_Record]
+    categories: list[Any]
 
 
 class CocoFile(NamedTuple):
@@ -56,56 +81,80 @@ def _name(category: dict[str, Any]) -> str:
     return clean_label(name)
 
 
-def _box(record: dict[str, Any], place: str) -> tuple[float, ...]:
-    polygons = record.get("segmentation")
-    if not record.get("bbox") and polygons and isinstance(polygons, list):
+def _box(record: _Record, place: str) -> tuple[float, ...]:
+    polygons = record.segmentation
+    if not record.bbox and polygons and isinstance(polygons, list):
         points = np.concatenate([np.reshape(polygon, (-1, 2)) for polygon in polygons])
         return tuple(finite_numbers([*points.min(axis=0), *points.max(axis=0)], "Its box", place))
-    if not record.get("bbox") and isinstance(polygons, dict):
-        return tuple(Runs.of_coco(polygons).patch().box.tolist())
-    x, y, width, height = finite_numbers(record.get("bbox", ()), "bbox", place)
+    if not record.bbox and isinstance(polygons, dict):
+        return tuple(map(float, Runs.of_coco(polygons).patch().box))
+    x, y, width, height = finite_numbers(record.bbox or (), "bbox", place)
     return x, y, x + width, y + height
 
 
-def _objects(content: dict[str, Any], names: dict[Any, str], path: Path) -> dict[Any, list[Object]]:
-    objects = collections.defaultdict(list)
-    for number, record in enumerate(content["annotations"], 1):
-        place = f"{path}, annotation {record.get('id', number)}"
-        if _identity(record["category_id"]) not in names:
-            raise DataError(f"{place} has category_id {record['category_id']}. Add that category.")
-        if record.get("iscrowd") not in _FLAGS:
-            raise DataError(f"{place}: iscrowd must be 0 or 1, not {record['iscrowd']!r}.")
-        objects[_identity(record["image_id"])].append(
-            Object(
-                names[_identity(record["category_id"])],
-                _box(record, place),
-                crowd=_FLAGS[record.get("iscrowd")],
-                difficult=_FLAGS.get(record.get("difficult"), False),
-                area=float(record.get("area") or 0) or None,
-                segmentation=record.get("segmentation"),
-            )
-        )
+def _object(record: _Record, names: dict[Any, str], place: str) -> Object:
+    if _identity(record.category_id) not in names:
+        raise DataError(f"{place} has category_id {record.category_id}. Add that category.")
+    if record.iscrowd not in _FLAGS:
+        raise DataError(f"{place}: iscrowd must be 0 or 1, not {record.iscrowd!r}.")
+    return Object(
+        names[_identity(record.category_id)],
+        _box(record, place),
+        crowd=_FLAGS[record.iscrowd],
+        difficult=_FLAGS.get(record.difficult, False),
+        area=float(record.area or 0) or None,
+        segmentation=record.segmentation,
+    )
+
+
+def _objects(records: list[_Record], names: dict[Any, str], path: Path) -> dict[Any, list[Object]]:
+    """Empties `records` as it goes, so that a large file is never held twice."""
+    objects, total = collections.defaultdict(list), len(records)
+    records.reverse()
+    while records:
+        record = records.pop()
+        try:  # the usual record, without a call
+            x, y, width, height = record.bbox
+            box = x + 0.0, y + 0.0, x + width + 0.0, y + height + 0.0
+            if not -math.inf < box[2] + box[3] < math.inf:
+                raise ValueError
+            flags = _FLAGS[record.iscrowd], _FLAGS[record.difficult]
+            area = record.area + 0.0 or None
+            fields = names[record.category_id], box, *flags, area, record.segmentation
+            item = tuple.__new__(Object, fields)
+        except (TypeError, ValueError, KeyError, OverflowError):
+            number = total - len(records) if record.id is None else record.id
+            item = _object(record, names, f"{path}, annotation {number}")
+        key = record.image_id
+        objects[key if type(key) is int else _identity(key)].append(item)
     return objects
 
 
-def _read(content: Any, path: Path, locate: Callable[[str], Path | None]) -> CocoFile:
-    categories = _by_id(content["categories"], "categories")
+def _read(content: CocoContent, path: Path, locate: Callable[[str], Path | None]) -> CocoFile:
+    categories = _by_id(content.categories, "categories")
     names = {key: _name(record) for key, record in categories.items()}
-    images, objects = _by_id(content["images"], "images"), _objects(content, names, path)
+    images, objects = _by_id(content.images, "images"), _objects(content.annotations, names, path)
     if orphans := objects.keys() - images.keys():
         raise ValueError(f"annotations name image ids that it lacks: {checks.first_few(orphans)}")
     files = {key: locate(str(record["file_name"])) for key, record in images.items()}
     if missing := [images[key]["file_name"] for key, file in files.items() if file is None]:
-        raise DataError(
+        problems.refuse_missing(
             f"{path} names images that can't be found: {checks.first_few(missing)}. Check the "
-            "image folder, or remove them from the file."
+            "image folder, or remove them from the file.",
+            path,
+            missing,
         )
     entries, repairs = [], Repairs()
     for key, file in files.items():
-        assert file is not None
+        if file is None:
+            continue
         width, height = (round(float(images[key].get(side) or 0)) for side in ("width", "height"))
         size, place = (width, height) if width and height else None, f"{file.name} in {path}"
-        entries.append((file, annotate(file, size, objects[key], place, repairs, image_id=key)))
+        with problems.reading(file):
+            own = objects.pop(key, [])
+            entries.append(
+                (file, annotate(file, size, own, place, repairs, image_id=key, source=path))
+            )
     repairs.report()
     # Roboflow adds a parent category, which may have its child's name. The child comes later.
     ids = {name: int(key) for key, name in names.items()}
@@ -114,18 +163,44 @@ def _read(content: Any, path: Path, locate: Callable[[str], Path | None]) -> Coc
     )
 
 
-def read_coco(path: Path, locate: Callable[[str], Path | None], content: Any = None) -> CocoFile:
-    """`locate` finds the image that a `file_name` means. `content` spares parsing `path` again."""
-    content = read_json(path) if content is None else content
-    if not is_coco(content) or not content["images"] or not content["categories"]:
-        raise DataError(
-            f"{path} is not COCO: it needs images, annotations and categories as lists."
-        )
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """Python's collector would search millions of new objects for cycles, again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
     try:
-        return _read(content, path, locate)
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def parse_coco(text: str, path: Path) -> CocoContent | None:
+    """None for JSON of another kind."""
+    with _uncollected(), contextlib.suppress(ValueError, RecursionError, msgspec.DecodeError):
+        return msgspec.json.decode(text, type=CocoContent)
+    content = parse_json(text, path)  # Python's reader takes NaN, and names the place of a fault
+    try:
+        return msgspec.convert(content, CocoContent) if is_coco(content) else None
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise DataError(f"{path} is not valid COCO: {error}. Repair or export it again.") from error
+
+
+def read_coco(
+    path: Path, locate: Callable[[str], Path | None], content: CocoContent | None = None
+) -> CocoFile:
+    """`locate` finds the image that a `file_name` means. `content` spares parsing, and is spent."""
+    try:
+        with _uncollected():
+            content = content or parse_coco(read_text(path), path)
+            if content is None or not content.images or not content.categories:
+                raise DataError(
+                    f"{path} is not COCO: it needs images, annotations and categories as lists."
+                )
+            return _read(content, path, locate)
     except DataError:
         raise
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         reason = f"a record has no {error}" if isinstance(error, KeyError) else error
         raise DataError(
             f"{path} is not valid COCO: {reason}. Repair or export it again."
@@ -145,9 +220,8 @@ class CocoDetection(DetectionDataset):
         parallel_method: str = "process",
         shuffle: bool = False,
     ) -> None:
-        entries, ids, families = read_coco(
-            Path(ann_file), lambda name: find_listed_file(Path(data_dir), name)
-        )
+        locate = functools.partial(find_listed_file, Path(data_dir))
+        entries, ids, families = read_coco(Path(ann_file), locate)
         loading = num_workers, buffer_size, parallel_method, shuffle
         super().__init__(entries, list(ids), transforms, *loading, category_ids=ids)
         self._supercategories = {name: str(family) for name, family in families.items() if family}

@@ -45,8 +45,9 @@ class DetectionDataset(Dataset):
         if len(set(labels)) < len(labels):
             repeated = {name for name in labels if labels.count(name) > 1}
             raise DataError(f"The labels repeat {checks.first_few(repeated)}. List each once.")
+        known = dict.fromkeys(labels)
         for path, annotation in entries:
-            check_classes(annotation.objects, labels, path)
+            check_classes(annotation.objects, known, path)
         upright = getattr(transforms, "upright", True)
         file_list = [[str(p), a if upright else a.as_stored or a] for p, a in entries]
         super().__init__(

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import hashlib
+import re
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,7 @@ class FolderData:
     splits: dict[str, list[Entry]]
     split_digest: str | None = None
     category_ids: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)  # by split
+    format: str = ""  # a key of layouts.FORMATS
 
     def dataset(
         self,
@@ -55,9 +57,33 @@ class FolderData:
             return whole if tile is None else whole.in_tiles(tile)
         return ClassificationDataset(entries, self.labels, transforms, shuffle=shuffle)
 
-    def _strata(self) -> list[Hashable]:
-        """For each training image, its class, or the rarest one in it."""
-        targets = [target for _, target in self.splits["train"]]
+    @property
+    def entries(self) -> list[Entry]:
+        return [entry for part in self.splits.values() for entry in part]
+
+    @property
+    def is_split(self) -> bool:
+        """Whether anything says which images are for training."""
+        if list(self.splits) != ["train"] or list_files(self.root):
+            return True
+        return any(
+            word in SPLIT_NAMES
+            for image, target in self.splits["train"][:1]
+            for path in (first_path(image).parent, getattr(target, "source", None) or self.root)
+            if path.is_relative_to(self.root)
+            for word in re.findall("[a-z]+", path.relative_to(self.root).as_posix().lower())
+        )
+
+    def lot(self, image: Any, seed: int) -> bytes:
+        """By name within the folder, so that a split survives a move to another machine."""
+        path = first_path(image)
+        name = path.relative_to(self.root) if path.is_relative_to(self.root) else path
+        text = f"{seed}/{clean_label(name.as_posix())}"
+        return hashlib.sha256(text.encode(errors="surrogateescape")).digest()
+
+    def strata(self, entries: Sequence[Entry]) -> list[Hashable]:
+        """For each image, its class, or the rarest one in it."""
+        targets = [target for _, target in entries]
         if self.model_type == "classifier":
             return targets
         classes = [
@@ -72,17 +98,10 @@ class FolderData:
         if "val" in self.splits or "train" not in self.splits:
             return self
 
-        def lot(image: Any) -> bytes:
-            path = first_path(image)
-            # By name within the folder, so that the split survives a move to another machine.
-            name = path.relative_to(self.root) if path.is_relative_to(self.root) else path
-            text = f"{seed}/{clean_label(name.as_posix())}"
-            return hashlib.sha256(text.encode(errors="surrogateescape")).digest()
-
         train = self.splits["train"]
-        lots = {path: lot(path) for path, _ in train}
+        lots = {path: self.lot(path, seed) for path, _ in train}
         by_stratum = collections.defaultdict(set)
-        for (path, _), stratum in zip(train, self._strata(), strict=True):
+        for (path, _), stratum in zip(train, self.strata(train), strict=True):
             by_stratum[stratum].add(path)
         held_out = set()
         for paths in by_stratum.values():

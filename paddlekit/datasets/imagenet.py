@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from paddlekit.datasets import problems
 from paddlekit.datasets.base import Dataset
 from paddlekit.datasets.lists import find_listed_file, read_labels
 from paddlekit.errors import DataError
@@ -36,11 +37,13 @@ def read_list(data_dir: Path, file_list: Path, class_count: int | None) -> list[
         else:
             missing.append(f"{written[0]} (line {number})")
     if missing:
-        raise DataError(
+        problems.refuse_missing(
             f"{file_list} names images that are not in {data_dir}: {checks.first_few(missing)}. "
-            "Restore them or remove their lines."
+            "Restore them or remove their lines.",
+            file_list,
+            missing,
         )
-    if not entries:
+    elif not entries:
         raise DataError(f"{file_list} is empty. Write `path class_id` on a line for each image.")
     return entries
 

@@ -1,19 +1,44 @@
-"""Works out which task a dataset folder is for, and reads it."""
+"""Works out which format and task a dataset folder is for, and reads it."""
 
+import contextlib
+import dataclasses
+import re
 from pathlib import Path
 
 from paddlekit.core.files import is_junk
 from paddlekit.datasets.classification_layouts import read_classification
-from paddlekit.datasets.detection_layouts import read_detection
+from paddlekit.datasets.detection_layouts import from_coco, from_voc
+from paddlekit.datasets.drawn.reading import FOR_EACH_IMAGE, NoTagsError, from_tool
 from paddlekit.datasets.folder_data import SPLIT_NAMES, FolderData
-from paddlekit.datasets.segmentation_layouts import read_segmentation
+from paddlekit.datasets.painting import as_label_maps
+from paddlekit.datasets.recognition import Files, find_formats
+from paddlekit.datasets.segmentation_layouts import has_masks, read_segmentation
+from paddlekit.datasets.survey import Survey
+from paddlekit.datasets.yolo import from_yolo
 from paddlekit.errors import DataError
+from paddlekit.utils import checks, logging
 from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.names import FORMATS
+
+_TASKS = {"cls": "classifier", "det": "detector", "ins": "detector", "seg": "segmenter"}
+
+_WITHOUT_TAGS = ("voc", "coco", "yolo")
+_PER_IMAGE = ("voc", "yolo", *FOR_EACH_IMAGE)
 
 
-def read_folder(data_dir: PathLike, model_type: str | None = None) -> FolderData:
-    """Without a `model_type`, boxes mean detection, and else masks mean segmentation."""
-    root = Path(data_dir)
+class MissingFormatError(DataError):
+    """The folder is not in the format that was asked for."""
+
+
+def model_type_of(task: str | None) -> str | None:
+    return _TASKS[checks.one_of("task", task, _TASKS)] if task else None
+
+
+def read_folder(
+    data_dir: PathLike, model_type: str | None = None, format: str | None = None
+) -> FolderData:
+    """Without a `model_type`, shapes mean detection, and else masks mean segmentation."""
+    root, format = Path(data_dir), format and checks.one_of("format", format.lower(), FORMATS)
     if not root.is_dir():
         problem = "is a file" if root.exists() else "does not exist"
         raise DataError(f"{root} {problem}. Give the folder that holds the dataset.")
@@ -21,15 +46,81 @@ def read_folder(data_dir: PathLike, model_type: str | None = None) -> FolderData
     if len(entries) == 1 and entries[0].is_dir() and entries[0].name.lower() not in SPLIT_NAMES:
         inside = entries[0].iterdir()
         if any(entry.is_dir() and not is_junk(entry) for entry in inside):
-            return read_folder(entries[0], model_type)  # as an archive unpacks
-    if model_type in (None, "detector") and (found := read_detection(root)):
+            return read_folder(entries[0], model_type, format)  # as an archive unpacks
+    found = _read(root, model_type, format)
+    if model_type not in (None, found.model_type):
+        raise DataError(f"{root}, read as {found.layout}, has no labels for a {model_type}.")
+    return found
+
+
+def _read(root: Path, model_type: str | None, format: str | None) -> FolderData:
+    if format in ("folders", "lists"):
+        return read_classification(root, use_lists=format == "lists")
+    wants_masks = format == "masks" or (model_type == "segmenter" and not format)
+    if wants_masks and (found := read_segmentation(root, is_asked=True)):
         return found
+    survey = Survey(root)
+    formats, faults = _candidates(survey, model_type, format)
+    # Without the faulty file, a split or all labels may be missing.
+    if (
+        faults
+        and model_type != "classifier"
+        and (format or next(iter(formats), "")) not in _PER_IMAGE
+    ):
+        raise faults[0]
+    if format and format in formats:
+        return _as_format(survey, format, formats[format], model_type)
+    if format:
+        others = f" It has {', '.join(formats)}." if formats else ""
+        raise MissingFormatError(f"{root} has no annotations in the format {format}.{others}")
+    if formats:
+        first, *rest = formats
+        if rest:
+            logging.warning(
+                f"{root} can be read as {first} or as {' or '.join(rest)}. Using {first}; "
+                "--format decides."
+            )
+        if model_type is None and not survey.lists_end_in(".xml") and has_masks(survey):
+            logging.warning(f"{root} has masks too. Using its {first} objects; --task seg decides.")
+        with contextlib.suppress(NoTagsError):  # images with shapes may lie in class folders
+            return _as_format(survey, first, formats[first], model_type)
     if model_type == "detector":
-        raise DataError(f"{root} has no Pascal VOC or COCO annotations. Check the path.")
-    if model_type != "classifier" and (found := read_segmentation(root, model_type is not None)):
+        raise DataError(
+            f"{root} has no Pascal VOC or COCO annotations, nor YOLO's or a labelling tool's. "
+            "Check the path."
+        )
+    if model_type is None and (found := read_segmentation(root)):
         return found
     if model_type == "segmenter":
         raise DataError(
             f"{root} has no masks. Put them in a folder `masks`, under their images' names."
         )
     return read_classification(root)
+
+
+def _candidates(
+    survey: Survey, model_type: str | None, format: str | None
+) -> tuple[dict[str, Files], list[DataError]]:
+    """List files that name annotations or class ids settle the format."""
+    if format in (None, "voc") and model_type != "classifier" and survey.lists_end_in(".xml"):
+        return {"voc": {}}, []
+    if not format and any(re.search(r"\.\w+[\"']?\s+\d+$", line) for line in survey.first_lines):
+        return {}, []
+    formats, faults = find_formats(survey)
+    if model_type == "classifier" and not format:
+        formats = {key: files for key, files in formats.items() if key not in _WITHOUT_TAGS}
+    return formats, faults
+
+
+def _as_format(survey: Survey, key: str, files: Files, model_type: str | None) -> FolderData:
+    if key == "voc":
+        found = from_voc(survey, list(files))
+    elif key == "coco":
+        found = from_coco(survey, files)
+    elif key == "yolo":
+        found = from_yolo(survey, list(files))
+    else:
+        found = from_tool(survey, key, files, model_type)
+    if model_type == "segmenter" and found.model_type == "detector":
+        found = as_label_maps(found)
+    return dataclasses.replace(found, format=key)

@@ -1,11 +1,13 @@
 """PaddleX's list files and label lists, as editors on any system save them."""
 
 import collections
+import functools
 import os
 import re
 import unicodedata
 from pathlib import Path
 
+from paddlekit.datasets import problems
 from paddlekit.errors import DataError
 from paddlekit.utils import checks, logging
 from paddlekit.utils.text import numbered_lines
@@ -31,17 +33,33 @@ def read_labels(path: Path) -> list[str]:
 
 
 def find_listed_file(root: Path, written: str) -> Path | None:
-    """The file that a list means by `written`, allowing for quotes and Windows separators."""
-    portable = written.strip("\"'").replace("\\", "/")
-    for spelling in (
-        written,
-        portable,
-        *(unicodedata.normalize(f, portable) for f in ("NFC", "NFD")),
-    ):
-        # Unlike Path.is_file, this gives False for a name that is too long.
-        if os.path.isfile(root / spelling):  # noqa: PTH113
-            return root / spelling
-    return None
+    """The file that a list means by `written`, allowing for quotes and Windows' ways."""
+    # Unlike Path.is_file, this gives False for a name that is too long.
+    if os.path.isfile(path := root / written):  # noqa: PTH113
+        return path
+    portable = Path(written.strip("\"'").replace("\\", "/"))
+    path = root
+    for part in portable.parts:
+        if not os.path.lexists(path / part):
+            try:
+                (part,) = _spellings(path, path.stat().st_mtime_ns).get(folded(part), [])
+            except (OSError, ValueError):
+                return None
+        path /= part
+    return path if path.is_file() else None
+
+
+def folded(name: str) -> str:
+    """Windows and macOS take names that differ in case or composition for one."""
+    return clean_label(name).casefold()
+
+
+@functools.lru_cache(64)
+def _spellings(folder: Path, changed: int) -> dict[str, list[str]]:
+    names = collections.defaultdict(list)
+    for entry in folder.iterdir():
+        names[folded(entry.name)].append(entry.name)
+    return names
 
 
 def splits_into_files(root: Path, line: str, count: int) -> list[list[Path]]:
@@ -70,11 +88,13 @@ def read_rows(root: Path, file_list: Path, count: int) -> list[list[Path]]:
         rows += found
         missing += [] if found else [f"{line[:200]!r} (line {number})"]
     if missing:
-        raise DataError(
+        problems.refuse_missing(
             f"Each line of {file_list} must name {wanted} in {root}. These "
-            f"don't: {checks.first_few(missing)}. Restore the files or remove the lines."
+            f"don't: {checks.first_few(missing)}. Restore the files or remove the lines.",
+            file_list,
+            missing,
         )
-    if not rows:
+    elif not rows:
         raise DataError(f"{file_list} is empty. Write {wanted} on each line.")
     return rows
 

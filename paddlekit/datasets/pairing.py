@@ -3,15 +3,19 @@
 import collections
 import itertools
 import operator
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from paddlekit.datasets import problems
 from paddlekit.datasets.folder_data import SPLIT_NAMES, by_split
 from paddlekit.errors import DataError
 from paddlekit.utils.text import numbered_lines
 
 Pairs = list[tuple[Path, Path]]
+
+_DEEPEST = 64
 
 
 def _split_in(words: Iterable[str]) -> str | None:
@@ -20,6 +24,8 @@ def _split_in(words: Iterable[str]) -> str | None:
 
 def split_of(root: Path, path: Path, with_name: bool = False) -> str | None:
     """From folders such as `valid` or `train2017`, or names such as `instances_val.json`."""
+    if not path.is_relative_to(root):
+        return None
     *folders, name = (part.lower() for part in path.relative_to(root).parts)
     words = re.findall(r"[a-z]+", name) if with_name else []
     return _split_in([*words, *(folder.rstrip("0123456789_") for folder in reversed(folders))])
@@ -58,11 +64,14 @@ def split_pairs(
                 (image, annotation)
             )
     by_name = {key: pair for pair in pairs for key in (pair[0].stem, pair[0].name)}
-    by_name.update({pair[0].relative_to(root).as_posix(): pair for pair in pairs})
+    by_name.update({Path(os.path.relpath(pair[0], root)).as_posix(): pair for pair in pairs})
     for split, path in lists.items():
         for number, line in numbered_lines(path):
-            name = line.replace("\\", "/")
-            if not (pair := by_name.get(name) or by_name.get(name.rpartition("/")[2])):
-                raise DataError(f"{path}, line {number}: {line!r:.200} is no labelled image.")
-            splits[split].append(pair)
+            parts = line.replace("\\", "/").split("/")[-_DEEPEST:]
+            tails = ("/".join(parts[start:]) for start in range(len(parts)))
+            if pair := next(filter(None, map(by_name.get, tails)), None):
+                splits[split].append(pair)
+            else:
+                message = f"{path}, line {number}: {line!r:.200} is no labelled image."
+                problems.refuse(message, {path: message})
     return dict(splits)

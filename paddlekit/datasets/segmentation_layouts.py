@@ -8,12 +8,14 @@ import numpy as np
 
 from paddlekit.core.images import SUFFIXES, find_images
 from paddlekit.core.sample import IGNORE_LABEL
+from paddlekit.datasets import problems
 from paddlekit.datasets.colour_tables import find_colour_table
 from paddlekit.datasets.folder_data import SPLIT_NAMES, FolderData, list_files, listed_labels
 from paddlekit.datasets.lists import clean_label, read_rows, splits_into_files
 from paddlekit.datasets.mask_coding import Coding, decode_masks
 from paddlekit.datasets.pairing import Pairs, closest, split_of, split_pairs
 from paddlekit.datasets.segmentation import entries_of
+from paddlekit.datasets.survey import Survey
 from paddlekit.errors import DataError
 from paddlekit.utils import checks, logging
 from paddlekit.utils.text import numbered_lines
@@ -48,6 +50,14 @@ def read_segmentation(root: Path, is_asked: bool = False) -> FolderData | None:
         for split, part in splits.items()
     }
     return _from_rows(root, "images with masks", rows)
+
+
+def has_masks(survey: Survey) -> bool:
+    """Whether images in a folder for masks have the names of others."""
+    folders = {image.parent for image in survey.images}
+    homes = {f for f in folders if f != survey.root and _MASK_FOLDER.fullmatch(f.name.lower())}
+    masks = (image for image in survey.images if image.parent in homes)
+    return any(len(survey.images_named(mask.stem)) > 1 for mask in masks)
 
 
 def _columns(root: Path, line: str) -> int | None:
@@ -92,13 +102,11 @@ def _pair_by_stem(root: Path, is_asked: bool) -> Pairs:
             lone.append(mask)
     if not pairs or not (is_asked or _is_convincing(pairs, len(lone), folders)):
         return []
-    if lone:
-        logging.warning(f"Not using masks with no image of their name: {checks.first_few(lone)}.")
+    problems.notice("Not using masks with no image of their name", lone)
     paired = {image for image, _ in pairs}
     homes = {image.parent for image in paired}
     unpaired = {p for same in images.values() for p in same if p.parent in homes} - paired
-    if unpaired:
-        logging.warning(f"Not using images without a mask: {checks.first_few(sorted(unpaired))}.")
+    problems.notice("Not using images without a mask", sorted(unpaired))
     return pairs
 
 
@@ -139,4 +147,4 @@ def _from_rows(root: Path, layout: str, rows: dict[str, list[list[Path]]]) -> Fo
     coding = coding if coding.labels else _named_by_value(coding)
     masks = iter(coding.masks)
     splits = {split: entries_of(part, [next(masks) for _ in part]) for split, part in rows.items()}
-    return FolderData(root, layout, "segmenter", coding.labels or [], splits)
+    return FolderData(root, layout, "segmenter", coding.labels or [], splits, format="masks")

@@ -1,12 +1,12 @@
 """Pascal VOC: an XML file for each image."""
 
 import contextlib
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
+from paddlekit.datasets import problems
 from paddlekit.datasets.annotations import (
     Object,
     Repairs,
@@ -20,7 +20,7 @@ from paddlekit.datasets.lists import clean_label, read_labels, read_pairs
 from paddlekit.errors import DataError
 from paddlekit.transforms.base import Chain
 from paddlekit.utils.atomic import PathLike
-from paddlekit.utils.text import read_text
+from paddlekit.utils.markup import read_xml
 
 MAX_XML_BYTES = 64 << 20
 
@@ -50,16 +50,7 @@ def _text(element: ElementTree.Element, *tags: str) -> str:
 
 
 def parse_xml(path: Path) -> VocFile:
-    # The declaration goes, because editors change a file's encoding and leave it as it was.
-    text = re.sub(r"^\s*<\?xml[^>]*\?>", "", read_text(path, MAX_XML_BYTES))
-    if "<!ENTITY" in text:
-        raise DataError(f"{path} defines XML entities, which are never expanded. Remove them.")
-    try:
-        root = ElementTree.fromstring(text)
-    except ElementTree.ParseError as error:
-        raise DataError(
-            f"{path} is not valid XML: {error}. Repair it or label it again."
-        ) from error
+    root = read_xml(path, MAX_XML_BYTES)
     found = _children(root, "object")
     if _tag(root) != "annotation" or len(found) < sum(_tag(e) == "object" for e in root.iter()):
         raise DataError(f"{path} is not Pascal VOC: <object> must stand directly in <annotation>.")
@@ -90,7 +81,10 @@ def voc_xml(image_name: str, size: tuple[int, int], objects: Sequence[Object]) -
         element, (x1, y1, x2, y2) = ElementTree.SubElement(root, "object"), item.box
         add(element, name=item.name, difficult=int(item.difficult))
         corners = {"xmin": x1, "ymin": y1, "xmax": x2 - 1, "ymax": y2 - 1}
-        add(ElementTree.SubElement(element, "bndbox"), **{k: f"{v:g}" for k, v in corners.items()})
+        add(
+            ElementTree.SubElement(element, "bndbox"),
+            **{k: f"{v:.10g}" for k, v in corners.items()},
+        )
     ElementTree.indent(root)
     return ElementTree.tostring(root, "utf-8")
 
@@ -101,14 +95,19 @@ def read_annotations(
     """Read (image, XML) pairs. With `by_stem`, say where an XML names another image."""
     entries, repairs = [], Repairs()
     for image, xml in pairs:
-        content = parse_xml(xml)
-        if labels is not None:
-            check_classes(content.objects, labels, xml)
-        named = Path(content.image_name.replace("\\", "/"))
-        if by_stem and named.name and image.stem not in (named.stem, named.name):
-            repairs.note("These name another image, but belong to the one with their own name", xml)
-        annotation = annotate(image, content.size, content.objects, xml, repairs, last_pixel=True)
-        entries.append((image, annotation))
+        with problems.reading(xml):
+            content = parse_xml(xml)
+            if labels is not None:
+                check_classes(content.objects, labels, xml)
+            named = Path(content.image_name.replace("\\", "/"))
+            if by_stem and named.name and image.stem not in (named.stem, named.name):
+                repairs.note(
+                    "These name another image, but belong to the one with their own name", xml
+                )
+            annotation = annotate(
+                image, content.size, content.objects, xml, repairs, last_pixel=True, source=xml
+            )
+            entries.append((image, annotation))
     repairs.report()
     return entries
 

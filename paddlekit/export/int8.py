@@ -126,10 +126,8 @@ class _Search:
         if best.drop > max_drop:
             raise ExportError(
                 f"int8 costs at least {best.drop:.2f} points here, over max_drop={max_drop:g}, "
-                "even "
-                "with the most sensitive layers in float, so nothing was written. Calibrate on "
-                "more "
-                "images, raise max_drop, or export in float."
+                "even with the most sensitive layers in float, so nothing was written. Calibrate "
+                "on more images, raise max_drop, or export in float."
             )
         return best
 

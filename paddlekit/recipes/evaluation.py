@@ -1,5 +1,6 @@
 """Scores any model folder on a dataset folder. An ONNX export needs no Paddle."""
 
+import contextlib
 import json
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from paddlekit.core.folder import EVAL_DETAILS
 from paddlekit.datasets.base import Dataset
 from paddlekit.datasets.folder_data import FolderData
-from paddlekit.datasets.layouts import read_folder
+from paddlekit.datasets.layouts import MissingFormatError, read_folder
 from paddlekit.errors import DataError
 from paddlekit.loading import load_model
 from paddlekit.parallel.devices import Devices
@@ -18,14 +19,19 @@ from paddlekit.utils.text import read_json
 
 
 def evaluate_folder(
-    model_dir: PathLike, data: PathLike, split: str, batch_size: int, devices: Devices | None
+    model_dir: PathLike,
+    data: PathLike,
+    split: str,
+    batch_size: int,
+    devices: Devices | None,
+    format: str | None = None,
 ) -> tuple[dict[str, float], dict[str, Any]]:
     """All metrics, and the details on `split`, or on 'all' splits together.
 
     Where training drew its val split in memory, the same split is drawn again.
     """
     model = load_model(model_dir)
-    dataset = split_for(model, read_folder(data, model.model_type), split)
+    dataset = split_for(model, read_for(model, data, format), split)
     logging.info(f"Evaluating {model.card.model} on {len(dataset)} images ({split}).")
     metrics, details = model.evaluate(dataset, batch_size, return_details=True, devices=devices)
     return to_plain({**metrics, **details.get("summary", {})}), details
@@ -35,7 +41,7 @@ def quantize_folder(
     model: Any, data: PathLike, save_dir: Path, images: int, max_drop: float
 ) -> dict[str, Any]:
     """Calibrates on the train split, and measures on val."""
-    found = read_folder(data, model.model_type)
+    found = read_for(model, data)
     first = "train" if "train" in found.splits else "val"
     calibration, val = (split_for(model, found, split) for split in (first, "val"))
     return model.export_quant_model(
@@ -43,10 +49,18 @@ def quantize_folder(
     )
 
 
+def read_for(model: Any, data: PathLike, format: str | None = None) -> FolderData:
+    """In the format that training was told to read, unless this folder lacks it."""
+    if not format and (trained_on := model.card.recipe.get("format")):
+        with contextlib.suppress(MissingFormatError):
+            return read_folder(data, model.model_type, trained_on)
+    return read_folder(data, model.model_type, format)
+
+
 def split_for(model: Any, found: FolderData, split: str) -> Dataset:
     """With the model's own transforms."""
     if split == "all":
-        entries = [entry for part in found.splits.values() for entry in part]
+        entries = found.entries
     else:
         recipe = model.card.recipe
         found = found.with_val_split(recipe.get("split_seed", 0))

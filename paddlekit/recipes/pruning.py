@@ -60,7 +60,9 @@ def prune(
         )
     channels, stored = model.channels(), model.card.recipe
     check_reachable(channels, share, model.card.model)
-    found = read_data(data, model.model_type, save_dir, stored.get("split_seed", 0))
+    found = read_data(
+        data, model.model_type, save_dir, stored.get("split_seed", 0), stored.get("format")
+    )
     places = resolve_devices(devices, stack.gpu_count())
     recipe = recipe_class(found, None, model)(
         found, places[0].partition(":")[0], stored.get("bands", {}), stored.get("colours", {})

@@ -9,14 +9,16 @@ from typing import Any
 from paddlekit.core.card import ModelCard
 from paddlekit.core.folder import open_model_folder
 from paddlekit.datasets.base import Dataset
+from paddlekit.datasets.checking import check_splits
 from paddlekit.datasets.folder_data import FolderData
 from paddlekit.datasets.instance_masks import mask_counts
-from paddlekit.datasets.layouts import read_folder
+from paddlekit.datasets.layouts import model_type_of, read_folder
+from paddlekit.datasets.leaks import report_leaks
 from paddlekit.engine.checkpoint import Checkpoint
 from paddlekit.engine.group import Group
 from paddlekit.engine.run_folder import RunFolder
 from paddlekit.engine.session import LATEST, find_checkpoint
-from paddlekit.errors import DataError, ModelError, UsageError
+from paddlekit.errors import ModelError, UsageError
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.picodet import SIZES, PicoDet
 from paddlekit.models.rcnn import FasterRCNN
@@ -34,7 +36,6 @@ from paddlekit.utils import checks, logging, stack
 from paddlekit.utils.atomic import PathLike
 from paddlekit.weights.pretrained import Weights
 
-_TASKS = {"cls": "classifier", "det": "detector", "ins": "detector", "seg": "segmenter"}
 _RECIPES = {
     "classifier": ClassificationRecipe,
     "detector": DetectionRecipe,
@@ -65,6 +66,7 @@ def train(
     save_dir: PathLike = "output",
     tile: int | None = None,
     upright: bool | None = None,
+    format: str | None = None,
     **settings: Any,
 ) -> Any:
     """Train on a folder of labelled images, and return the best model.
@@ -73,7 +75,8 @@ def train(
     What is left at None is chosen for the data and the device, or taken from the resumed run.
     `resume` is a checkpoint folder, or True for the newest in `save_dir`. For a segmenter, `tile`
     cuts images into parts of that side instead of shrinking them. `upright=False` ignores EXIF
-    tags. `settings` are further arguments of a model's `train`, and override the recipe's.
+    tags. `format` is for data that can be read in two ways.
+    `settings` are further arguments of a model's `train`, and override the recipe's.
     """
     for name in _OWN_NAMES.keys() & settings.keys():
         raise UsageError(f"paddlekit.train calls {name} `{_OWN_NAMES[name]}`.")
@@ -81,9 +84,14 @@ def train(
     request = LATEST if resume is True else resume or None
     earlier = group.on_main(lambda: _earlier_choices(request, save_dir))
     split_seed = earlier.get("split_seed", checks.whole_number("seed", seed or 0, 0))
-    task = task and checks.one_of("task", task, _TASKS)
-    model_type = _TASKS[task] if task else _segmenter_type(model)
-    found = read_data(data, model_type or earlier.get("model_type"), save_dir, split_seed)
+    model_type = model_type_of(task) or _segmenter_type(model) or earlier.get("model_type")
+    format = format or earlier.get("format")
+    found = read_data(data, model_type, save_dir, split_seed, format)
+    is_classifier = model and _resolved(model)[0].model_type == "classifier"
+    has_shapes = found.model_type == "detector" and found.format not in ("voc", "coco")
+    if is_classifier and has_shapes and not (model_type or format):  # as in class folders
+        found = read_data(data, "classifier", save_dir, split_seed)
+    report_leaks(found)
     if earlier and earlier.get("split_digest") != found.split_digest:
         logging.warning(f"{found.root} has changed, so val may hold images that were trained on.")
 
@@ -148,6 +156,7 @@ def train(
                 "bands": dict(bands),
                 "colours": colours,
                 "tile": recipe.tile_size(),
+                "format": format,
             }.items()
             if v
         },
@@ -225,7 +234,8 @@ def recipe_class(found: FolderData, task: str | None, model: Any) -> type[Recipe
             )
         elif masked:
             logging.info(
-                "The objects have masks, so those are learned. --task det learns boxes alone."
+                "The objects have masks, so those are learned. --task det learns boxes alone, "
+                "and --task seg label maps."
             )
     return InstanceRecipe if learns_masks else DetectionRecipe
 
@@ -275,19 +285,16 @@ def _earlier_choices(request: PathLike | None, save_dir: PathLike) -> dict[str, 
     }
 
 
-def read_data(data: PathLike, model_type: str | None, save_dir: PathLike, seed: int) -> FolderData:
+def read_data(
+    data: PathLike, model_type: str | None, save_dir: PathLike, seed: int, format: str | None = None
+) -> FolderData:
     if Path(save_dir).resolve().is_relative_to(Path(data).resolve()):
         raise UsageError(
             f"save_dir {save_dir} is inside the dataset {data}, which is never written to. "
             "Choose one outside it."
         )
-    found = read_folder(data, model_type).with_val_split(seed)
-    if "train" not in found.splits:
-        raise DataError(f"{found.root} has no train split. Add a train folder or train_list.txt.")
-    if found.model_type == "classifier" and len({label for _, label in found.splits["train"]}) < 2:
-        raise DataError(f"{found.root} has images of only one class. A classifier needs two.")
-    if "val" not in found.splits:
-        raise DataError(f"{found.root} has too few images to hold any out. Add more to each class.")
+    found = read_folder(data, model_type, format).with_val_split(seed)
+    check_splits(found)
     return found
 
 

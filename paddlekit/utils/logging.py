@@ -1,10 +1,11 @@
 """Messages and progress bars. All go to stderr, at the level that `paddlekit.log_level` sets."""
 
 import contextlib
+import contextvars
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from tqdm import tqdm
 
@@ -14,6 +15,10 @@ ERROR, WARNING, INFO, DEBUG = range(4)
 TERMINAL_VARIABLE = "PADDLEKIT_TERMINAL"  # set for a rank whose stderr is relayed to a terminal
 
 _said: set[str] = set()
+listener: contextvars.ContextVar[Callable[[str], object] | None] = contextvars.ContextVar(
+    "listener", default=None
+)
+"""While one is set, it gets the warnings instead of stderr."""
 
 
 def level() -> int:
@@ -56,7 +61,10 @@ def info(message: str = "", use_color: bool = False) -> None:
 
 
 def warning(message: str = "", use_color: bool = True) -> None:
-    _write(WARNING, "WARNING", message, use_color)
+    if heard := listener.get():
+        heard(message)
+    else:
+        _write(WARNING, "WARNING", message, use_color)
 
 
 def error(message: str = "", use_color: bool = True, exit: bool = True) -> None:
@@ -66,9 +74,12 @@ def error(message: str = "", use_color: bool = True, exit: bool = True) -> None:
         raise PaddlekitError(message)
 
 
-def warning_once(message: str) -> None:
-    if message not in _said:
-        _said.add(message)
+def warning_once(message: str, kind: str = "") -> None:
+    """Once for each `kind`, or without one for each message."""
+    if listener.get():
+        warning(message)
+    elif (kind or message) not in _said:
+        _said.add(kind or message)
         warning(message)
 
 

@@ -9,8 +9,9 @@ from paddlekit.core.card import ModelCard
 from paddlekit.errors import ModelError
 from paddlekit.weights.state import State
 
-# PaddleX's other networks align their maps or boxes in other ways than today's.
-_SAME = re.compile(r"(ResNet|MobileNet|DarkNet|DenseNet|ShuffleNet|Xception|AlexNet|YOLOv3)\w*")
+# PaddleX's other networks align their maps or boxes, or scale dropout, in other ways than today's.
+_SAME = re.compile(r"(ResNet|MobileNet|DarkNet|DenseNet|ShuffleNet|YOLOv3)\w*")
+_YOLO_PARTS = ("blocks", "tips", "outputs", "transitions")
 _STATISTICS = {"._mean": ("mean",), "._variance": ("variance", "var")}
 
 
@@ -46,12 +47,10 @@ def _is_same_kind(ours: str, theirs: str) -> bool:
 
 
 def _in_paddlex_order(names: list[str], card: ModelCard) -> list[str]:
-    """A YOLO's neck goes level by level there, and all its outputs come last."""
+    """A YOLO's neck and head go level by level there."""
 
     def place(name: str) -> tuple[int, ...]:
-        part = re.match(r"neck\.(blocks|tips|transitions)\.(\d)", name)
-        if part is None:
-            return (0,) if name.startswith("backbone.") else (2,)
-        return 1, int(part[2]), ("blocks", "tips", "transitions").index(part[1])
+        part = re.match(rf"(?:neck|head)\.({'|'.join(_YOLO_PARTS)})\.(\d)", name)
+        return (1, int(part[2]), _YOLO_PARTS.index(part[1])) if part else (0,)
 
     return sorted(names, key=place) if card.model_type == "detector" else names

@@ -10,17 +10,16 @@ from pathlib import Path
 
 from paddlekit.errors import DownloadError, ModelError
 from paddlekit.utils import archives, downloads, logging, stack
+from paddlekit.utils.home import CACHE_VARIABLE, cache_folder
 from paddlekit.weights.state import State, read_state
 
-CACHE_VARIABLE = "PADDLEKIT_HOME"
 _ARCHIVED_FILE = "model.pdparams"
 
 
 def _chosen_folder() -> Path | None:
     if own := getattr(sys.modules["paddlekit"], "pretrain_dir", None):
         return Path(own).expanduser()
-    home = os.environ.get(CACHE_VARIABLE)
-    return Path(home, "weights").expanduser() if home else None
+    return cache_folder("weights") if os.environ.get(CACHE_VARIABLE) else None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,100 @@
+"""What is wrong with a dataset. Training hears a summary; `paddlekit check` gets every file."""
+
+import contextlib
+import contextvars
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from paddlekit.errors import DataError
+from paddlekit.utils import checks, logging
+
+ERROR, WARNING = "error", "warning"
+_LONGEST_PATH = 4096
+
+
+class Problem(NamedTuple):
+    """An error stops training. A warning says what is done instead."""
+
+    file: str
+    severity: str
+    message: str
+
+
+class Findings:
+    def __init__(self, root: Path) -> None:
+        self.root, self.problems = root, dict[Problem, None]()
+
+    def add(self, place: object, severity: str, message: str) -> None:
+        self.problems[Problem(self._file_in(str(place)), severity, message)] = None
+
+    def _file_in(self, text: str) -> str:
+        """The first path below the root that `text` names."""
+        if os.path.lexists(text):
+            return text
+        start = max(0, text.find(str(self.root))) if self.root.name else 0
+        rest = text[start : start + _LONGEST_PATH]
+        ends = [match.start() for match in re.finditer(r"[ ,.:;)]|$", rest)]
+        found = (rest[:end] for end in reversed(ends) if os.path.lexists(rest[:end]))
+        return next(found, str(self.root))
+
+
+_findings: contextvars.ContextVar[Findings | None] = contextvars.ContextVar("found", default=None)
+
+
+@contextlib.contextmanager
+def collected(root: Path) -> Iterator[Findings]:
+    """Within the block, readers go on past a bad file, and warnings are kept and not shown."""
+    findings = Findings(root)
+    token = _findings.set(findings)
+    heard = logging.listener.set(lambda message: findings.add(message, WARNING, message))
+    try:
+        yield findings
+    finally:
+        _findings.reset(token)
+        logging.listener.reset(heard)
+
+
+def notice(action: str, places: Iterable[object], advice: str = "") -> None:
+    """One warning for all the `places`, if there are any."""
+    places, findings = list(places), _findings.get()
+    if findings is None and places:
+        logging.warning(f"{action}: {checks.first_few(places)}. {advice}".strip())
+    for place in places if findings else ():
+        assert findings is not None
+        findings.add(place, WARNING, f"{action}: {place}. {advice}".strip())
+
+
+def refuse(summary: str, by_file: Mapping[Path, str]) -> None:
+    """Raise `summary`, or where problems are collected, keep the message for each file."""
+    if (findings := _findings.get()) is None:
+        raise DataError(summary)
+    for path, message in by_file.items():
+        findings.problems[Problem(str(path), ERROR, message)] = None
+
+
+def refuse_missing(summary: str, source: Path, names: Iterable[str]) -> None:
+    if (findings := _findings.get()) is None:
+        raise DataError(summary)
+    for name in names:
+        message = f"{source} names {name}, which can't be found. Restore it, or remove it there."
+        findings.add(source, ERROR, message)
+
+
+@contextlib.contextmanager
+def reading(path: Path, kind: str = "") -> Iterator[None]:
+    """Around the work on one file. With a `kind`, a wrong structure is a DataError too."""
+    try:
+        yield
+    except DataError as error:
+        if (findings := _findings.get()) is None:
+            raise
+        findings.add(str(error) if str(findings.root) in str(error) else path, ERROR, str(error))
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        if not kind:
+            raise
+        reason = f"a record has no {error}" if isinstance(error, KeyError) else str(error)[:200]
+        message = f"{path} is not valid {kind}: {reason}. Repair or export it again."
+        refuse(message, {path: message})
