@@ -124,8 +124,9 @@ def test_demo_needs_no_network(task, metric):
     [
         "own_network.py",
         *(
-            pytest.param(name, marks=pytest.mark.slow)
-            for name in ("classification.py", "detection.py", "instances.py", "segmentation.py")
+            pytest.param(path.name, marks=pytest.mark.slow)
+            for path in sorted((TESTS.parent / "tutorials").glob("*.py"))
+            if path.stem != "own_network"
         ),
     ],
 )

@@ -10,7 +10,6 @@ import re
 import paddlekit as pdx
 
 DIFFERENCES = {("converter.export_onnx_model", "opset_version"): 17}
-ABSENT = r"interpret\."
 
 
 def evaluated(source):
@@ -28,7 +27,7 @@ def test_signatures(reference):
         try:
             ours = inspect.signature(functools.reduce(getattr, name.split("."), pdx))
         except AttributeError:
-            wrong += [] if re.match(ABSENT, name) else [name]
+            wrong.append(name)
             continue
         positional = [
             (p.name, p.default)

@@ -1,13 +1,16 @@
 """Fine-tune ResNet18 as a PaddleX script would, export it, and predict from the export.
 
-It runs on generated pictures. For your own, point `data` at a folder with the same three lists.
+python classification.py [DATA], a folder with PaddleX's lists. By default on generated pictures.
 """
+
+import sys
+from pathlib import Path
 
 import paddlekit as pdx
 from paddlekit.cls import transforms
 from paddlekit.datasets.generated import generate_shapes
 
-data = generate_shapes("output/shapes")
+data = Path(sys.argv[1]) if len(sys.argv) > 1 else generate_shapes("output/shapes")
 
 train_transforms = transforms.Compose(
     [
@@ -43,4 +46,4 @@ model.train(
 
 pdx.load_model("output/resnet18/best_model").export_onnx_model("output/resnet18_onnx")
 predictor = pdx.deploy.Predictor("output/resnet18_onnx", use_gpu=False)
-print(predictor.predict(data / "triangle/val_000.png"))
+print(predictor.predict(eval_dataset.file_list[-1][0], topk=3))

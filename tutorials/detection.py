@@ -1,13 +1,16 @@
 """Train YOLOv3 as a PaddleX script would, with anchors that fit the data, and draw a result.
 
-It runs on generated pictures. For your own, point `data` at a VOC folder with the same lists.
+python detection.py [DATA], a VOC folder with PaddleX's lists. By default on generated pictures.
 """
+
+import sys
+from pathlib import Path
 
 import paddlekit as pdx
 from paddlekit.datasets.generated import generate_scenes
 from paddlekit.det import transforms
 
-data = generate_scenes("output/scenes")
+data = Path(sys.argv[1]) if len(sys.argv) > 1 else generate_scenes("output/scenes")
 
 train_transforms = transforms.Compose(
     [
@@ -44,7 +47,7 @@ model.train(
     save_dir="output/yolov3",
 )
 
-image = data / "JPEGImages/val_001.png"
+image = eval_dataset.file_list[1][0]
 result = pdx.load_model("output/yolov3/best_model").predict(image)
 print(result[0])
 pdx.det.visualize(image, result, threshold=0.2, save_dir="output/yolov3")

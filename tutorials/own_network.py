@@ -1,4 +1,9 @@
-"""Train and export a network of your own, with a hook that joins the training loop."""
+"""Train and export a network of your own, with a hook that joins the training loop.
+
+python own_network.py [DATA]. Without a folder, it runs on generated pictures.
+"""
+
+import sys
 
 from paddle import nn
 
@@ -28,7 +33,7 @@ class StopWhenPerfect(pdx.Hook):
             trainer.request_stop()
 
 
-data = generate_shapes("output/shapes")
+data = sys.argv[1] if len(sys.argv) > 1 else generate_shapes("output/shapes")
 model = pdx.train(
     data,
     SmallNet,
@@ -43,4 +48,4 @@ model = pdx.train(
 # The export needs neither this class nor Paddle.
 model.export_onnx_model("output/small_net_onnx")
 predictor = pdx.deploy.Predictor("output/small_net_onnx", use_gpu=False)
-print(predictor.predict(data / "triangle/val_000.png"))
+print(predictor.predict(pdx.datasets.load(data, "val").file_list[-1][0]))

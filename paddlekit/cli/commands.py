@@ -37,6 +37,7 @@ def demo(task: str, save_dir: Path) -> Report:
 )
 @click.option("--batch-size", type=COUNT, default=16, show_default=True)
 @click.option("--save-dir", type=PATH, help="Write the details here, and results as COCO JSON.")
+@click.option("--report", is_flag=True, help="Write report.html, here or in --save-dir.")
 @format_option
 @devices_option
 @reports
@@ -48,25 +49,22 @@ def evaluate(
     save_dir: Path | None,
     devices: Any,
     format: str | None,
+    report: bool,
 ) -> Report:
     """Score a checkpoint or an export on DATA."""
     from paddlekit.recipes.evaluation import evaluate_folder, save_details
+    from paddlekit.recipes.report import class_table
     from paddlekit.utils import atomic
 
+    page = (save_dir or Path()) / "report.html" if report else None
     if save_dir:
         atomic.check_folder_path(save_dir)
-    metrics, details = evaluate_folder(model, data, split, batch_size, devices, format)
+    metrics, details = evaluate_folder(model, data, split, batch_size, devices, format, page)
     if save_dir:
         save_details(details, save_dir)
-    columns = [
-        c
-        for c in ("labels", "iou", "ap", "segm_ap", "precision", "recall", "f1", "support")
-        if c in details
-    ]
-    rows = [list(row) for row in zip(*(details[column] for column in columns), strict=True)]
     totals = {key: value for key, value in metrics.items() if not isinstance(value, list)}
     totals.update({key: details[key] for key in ["score_threshold"] if key in details})
-    return Report(metrics, [*table([["class", *columns[1:]], *rows]), "", *summary(totals).lines])
+    return Report(metrics, [*table(class_table(details)), "", *summary(totals).lines])
 
 
 @click.command()

@@ -104,6 +104,10 @@ class Segmentation:
         for _, (places, pixels) in scored:
             confusion[places] += pixels
         metrics, details = score_pixels(confusion.reshape(count, count), dataset.labels)
+        details["image_accuracy"] = [
+            float(pixels[places % (count + 1) == 0].sum() / pixels.sum()) if len(places) else 1.0
+            for _, (places, pixels) in scored
+        ]
         if absent := [
             name for name, n in zip(dataset.labels, details["support"], strict=True) if not n
         ]:

@@ -12,10 +12,12 @@ from paddlekit.datasets.layouts import MissingFormatError, read_folder
 from paddlekit.errors import DataError
 from paddlekit.loading import load_model
 from paddlekit.parallel.devices import Devices
+from paddlekit.recipes.report import save_report
 from paddlekit.utils import atomic, logging
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.plain import to_plain
 from paddlekit.utils.text import read_json
+from paddlekit.viz.pages import check_page_path
 
 
 def evaluate_folder(
@@ -25,16 +27,23 @@ def evaluate_folder(
     batch_size: int,
     devices: Devices | None,
     format: str | None = None,
+    report: Path | None = None,
 ) -> tuple[dict[str, float], dict[str, Any]]:
     """All metrics, and the details on `split`, or on 'all' splits together.
 
     Where training drew its val split in memory, the same split is drawn again.
     """
+    if report:
+        check_page_path(report)
     model = load_model(model_dir)
     dataset = split_for(model, read_for(model, data, format), split)
     logging.info(f"Evaluating {model.card.model} on {len(dataset)} images ({split}).")
     metrics, details = model.evaluate(dataset, batch_size, return_details=True, devices=devices)
-    return to_plain({**metrics, **details.get("summary", {})}), details
+    metrics = to_plain({**metrics, **details.get("summary", {})})
+    if report:
+        save_report(report, model, dataset, metrics, details, Path(model_dir).parent / "curves.png")
+        logging.info(f"Wrote {report}.")
+    return metrics, details
 
 
 def quantize_folder(

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from paddlekit.core.card import ModelCard
-from paddlekit.core.folder import open_model_folder
+from paddlekit.core.folder import EVAL_DETAILS, open_model_folder
 from paddlekit.datasets.base import Dataset
 from paddlekit.datasets.checking import check_splits
 from paddlekit.datasets.folder_data import FolderData
@@ -16,9 +16,9 @@ from paddlekit.datasets.layouts import model_type_of, read_folder
 from paddlekit.datasets.leaks import report_leaks
 from paddlekit.engine.checkpoint import Checkpoint
 from paddlekit.engine.group import Group
-from paddlekit.engine.run_folder import RunFolder
+from paddlekit.engine.run_folder import CURVES_FILE, REPORT_FILE, RunFolder
 from paddlekit.engine.session import LATEST, find_checkpoint
-from paddlekit.errors import ModelError, UsageError
+from paddlekit.errors import ModelError, PaddlekitError, UsageError
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.picodet import SIZES, PicoDet
 from paddlekit.models.rcnn import FasterRCNN
@@ -29,11 +29,13 @@ from paddlekit.recipes.classification import ClassificationRecipe
 from paddlekit.recipes.detection import DetectionRecipe, InstanceRecipe
 from paddlekit.recipes.fallback import RESNETS, first_reachable
 from paddlekit.recipes.recipe import SMALLEST_SIZE, Recipe, card_of
+from paddlekit.recipes.report import save_report
 from paddlekit.recipes.segmentation import SegmentationRecipe
 from paddlekit.transforms.base import Chain
 from paddlekit.transforms.shared import IMAGENET_MEAN
 from paddlekit.utils import checks, logging, stack
 from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.text import read_json
 from paddlekit.weights.pretrained import Weights
 
 _RECIPES = {
@@ -170,10 +172,11 @@ def train(
             found.splits[split], transforms, split == "train", split, recipe.tile_size()
         )
 
+    val_set = dataset("val", recipe.eval_transforms(size))
     network.train(
         epochs,
         dataset("train", recipe.train_transforms(size)),
-        eval_dataset=dataset("val", recipe.eval_transforms(size)),
+        eval_dataset=val_set,
         save_dir=save_dir,
         devices=devices,
         resume_checkpoint=request,
@@ -182,7 +185,22 @@ def train(
     best = RunFolder(save_dir).best_model
     if stored := group.on_main(lambda: best.exists() and Checkpoint.read(best).to_plain()):
         network.adopt(Checkpoint.from_plain(stored))
+        if group.is_main:
+            _save_report(network, val_set, best)
     return network
+
+
+def _save_report(network: Any, val_set: Dataset, best: Path) -> None:
+    """From the evaluation that training stored. The model is saved, so a fault is no error."""
+    page, curves = best.with_name(REPORT_FILE), best.with_name(CURVES_FILE)
+    try:
+        details = read_json(best / EVAL_DETAILS)
+        metrics = {**network.card.eval_metrics, **details.get("summary", {})}
+        save_report(page, network, val_set, metrics, details, curves)
+    except (PaddlekitError, OSError, LookupError) as error:  # a resumed run's data may differ
+        logging.warning(f"No {page} was written ({error}). Use `paddlekit evaluate --report`.")
+    else:
+        logging.info(f"{page} shows the scores and the worst mistakes.")
 
 
 def _resolved(model: Any) -> tuple[Any, dict[str, Any]]:

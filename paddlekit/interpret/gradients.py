@@ -1,0 +1,54 @@
+"""Grad-CAM (Selvaraju et al., 2017): a feature map, weighed by the class's gradient."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+
+from paddlekit.core.images import ImageSource
+from paddlekit.errors import UsageError
+from paddlekit.interpret.subject import Explanation, Subject
+from paddlekit.utils import checks
+from paddlekit.utils.atomic import PathLike
+
+
+def grad_cam(
+    img_file: ImageSource,
+    model: Any,
+    save_dir: PathLike = "./",
+    *,
+    category_id: int | None = None,
+    layer: str | None = None,
+) -> Explanation:
+    """Explain the best class, or `category_id`, in `<stem>_gradcam.png`. It needs a checkpoint.
+
+    `layer` is a name from `model.net.named_sublayers()`; by default the last that gives a map.
+    """
+    subject = Subject(img_file, model, category_id)
+    if model.card.kind != "checkpoint":
+        raise UsageError("An export has no gradients. Use its checkpoint, or lime().")
+    import paddle
+
+    from paddlekit.nn.programs import Decoded, Program
+
+    layers, maps = dict(model.net.named_sublayers()), []
+    chosen = [layers[checks.one_of("layer", layer, layers)]] if layer else layers.values()
+
+    def keep(layer: Any, inputs: Any, output: Any) -> None:
+        if paddle.is_tensor(output) and output.ndim == 4 and max(output.shape[2:]) > 1:
+            maps.append(output)
+
+    hooks = [sublayer.register_forward_post_hook(keep) for sublayer in chosen]
+    try:
+        with Program(Decoded(model.net), training=False).active(), paddle.set_grad_enabled(True):
+            image = paddle.to_tensor(subject.image.transpose(2, 0, 1)[None], stop_gradient=False)
+            logit = model.net(image)[0, subject.category_id]
+            if not maps:
+                raise UsageError(f"{layer or 'No layer'} gives no feature map. Name another layer.")
+            (gradient,) = paddle.grad(logit, maps[-1])
+    finally:
+        for hook in hooks:
+            hook.remove()
+    weighed = gradient.numpy()[0].mean(axis=(1, 2), keepdims=True) * maps[-1].numpy()[0]
+    heat = cv2.resize(np.maximum(weighed.sum(axis=0), 0), subject.image.shape[1::-1])
+    return subject.explained(heat, save_dir, "gradcam")

@@ -1,0 +1,94 @@
+"""NormLIME (Ahern et al., 2019): LIME, weighed by what matters to the class in a whole dataset."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from paddlekit.core.images import ImageSource
+from paddlekit.datasets.base import Dataset
+from paddlekit.errors import DataError
+from paddlekit.inference.pipeline import check_dataset
+from paddlekit.interpret.subject import Explanation, Subject
+from paddlekit.interpret.surrogate import clusters, region_weights, superpixels
+from paddlekit.utils import atomic, logging
+from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.text import read_json
+
+_KINDS = 32
+
+
+def _looks(image: np.ndarray, regions: np.ndarray) -> np.ndarray:
+    """For each region, its mean colour, its contrast, and its edges across and down."""
+    grey = image.mean(axis=2)
+    edges = np.abs(np.stack(np.gradient(grey), axis=2))
+    inside = (regions == number for number in range(regions.max() + 1))
+    return np.array(
+        [[*image[i].mean(axis=0), grey[i].std(), *edges[i].mean(axis=0)] for i in inside]
+    )
+
+
+def _survey(model: Any, dataset: Dataset, samples: int, batch: int) -> dict[str, Any]:
+    """Regions that look alike are of one kind. Each class gets a weight for each kind."""
+    looks, shares, classes = [], [], []
+    for index in range(len(dataset)):
+        logging.info(f"NormLIME: image {index + 1} of {len(dataset)}.")
+        subject = Subject(dataset.image(index), model)
+        regions = superpixels(subject.image)
+        weights = region_weights(subject, regions, samples, batch).clip(0)
+        looks.append(_looks(subject.image, regions))
+        shares.append(weights**2 / max(weights.sum(), 1e-12))
+        classes += [subject.category_id] * len(weights)
+    points = np.concatenate(looks)
+    ranks = points.sum(axis=1).argsort().argsort()
+    kinds, centres = clusters(points, ranks * min(_KINDS, len(points)) // len(points))
+    sums, counts = np.zeros((2, model.num_classes, len(centres)))
+    places = np.array(classes), kinds
+    np.add.at(sums, places, np.concatenate(shares))
+    np.add.at(counts, places, 1)
+    return {"centres": centres.tolist(), "weights": (sums / counts.clip(1)).tolist()}
+
+
+def normlime(
+    img_file: ImageSource,
+    model: Any,
+    dataset: Dataset | None = None,
+    num_samples: int = 3000,
+    batch_size: int = 50,
+    save_dir: PathLike = "./",
+    normlime_weights_file: PathLike | None = None,
+    *,
+    category_id: int | None = None,
+) -> Explanation:
+    """As `lime`, in `<stem>_normlime_s<num_samples>.png`. It first explains all of `dataset`.
+
+    That work is kept as JSON in `normlime_weights_file`, below `save_dir`, and used again.
+    """
+    subject = Subject(img_file, model, category_id)
+    path = None if normlime_weights_file is None else Path(save_dir, normlime_weights_file)
+    if path and path.exists():
+        stored = read_json(path)
+    else:
+        check_dataset(dataset, model.card, "dataset")
+        assert dataset is not None
+        stored = _survey(model, dataset, num_samples, batch_size)
+        if path:
+            atomic.write_file(path, json.dumps(stored).encode())
+    regions = superpixels(subject.image)
+    looks = _looks(subject.image, regions)
+    try:
+        centres = np.array(stored["centres"], float).reshape(-1, looks.shape[1])
+        weights = np.array(stored["weights"], float).reshape(model.num_classes, len(centres))
+    except (KeyError, TypeError, ValueError) as error:
+        raise DataError(
+            f"{path} holds no NormLIME weights of this model. Name a new file."
+        ) from error
+    if not weights[subject.category_id].any():
+        raise DataError(
+            f"No image of the dataset is taken for class {subject.category_id}. Add some."
+        )
+    kinds = np.linalg.norm(looks[:, None] - centres, axis=2).argmin(axis=1)
+    own = region_weights(subject, regions, num_samples, batch_size)
+    heat = (own * weights[subject.category_id, kinds])[regions]
+    return subject.explained(heat, save_dir, f"normlime_s{num_samples}")
