@@ -103,7 +103,7 @@ def test_help_loads_nothing_heavy():
     ("task", "metric"),
     [
         ("cls", "acc1"),
-        ("seg", "miou"),
+        pytest.param("seg", "miou", marks=pytest.mark.slow),
         *(pytest.param(task, "bbox_mmap", marks=pytest.mark.slow) for task in ("det", "ins")),
     ],
 )

@@ -163,3 +163,10 @@ def test_a_damaged_export_is_named(kind, file, exported):
         Path("copy", path.name).write_bytes(path.read_bytes()[: 99 if path.name == file else None])
     with pytest.raises(ModelError, match="can't be loaded"):
         pdx.load_model("copy")
+
+
+def test_a_very_sure_classifier_exports(shapes):
+    model = fit(Tiny, shapes, 1)
+    model.net[7].bias.set_value(np.array([100, 0, -100], np.float32))
+    model.export_onnx_model("onnx")
+    assert pdx.load_model("onnx").predict(shapes / "cross/val_000.png")[0]["score"] == 1

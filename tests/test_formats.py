@@ -205,6 +205,13 @@ def test_data_yaml_decides_the_splits_and_keeps_names_as_text(capsys):
     assert boxes("data")["c"] == [] and "c.png" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("end", ["\r", "\r\n"])
+def test_data_yaml_with_other_line_ends(end):
+    one_image("yolo")
+    write("data/data.yaml", end.join(["train: .", "names:", "  - x", "  - y"]))
+    assert read_folder("data").labels == ["x", "y"]
+
+
 def test_names_in_another_case_of_letters():
     one_image("voc", "data", "JPEGImages", "Annotations")
     write("data/train_list.txt", "jpegimages\\A.PNG annotations\\A.xml")

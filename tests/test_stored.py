@@ -13,12 +13,17 @@ from paddlekit.models.zoo import model_classes
 
 STORED = TESTS / "stored/format-1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
+LAYOUTS = {**EXPECTED["layouts"], **json.loads((STORED / "more_layouts.json").read_text())}
 IMAGE = (np.arange(30 * 40 * 3) % 251).astype(np.uint8).reshape(30, 40, 3)
 
 
 def layout(model):
     shapes = sorted((name, list(tensor.shape)) for name, tensor in model.net.state_dict().items())
     return hashlib.sha256(json.dumps(shapes).encode()).hexdigest()[:16]
+
+
+def usual(name):
+    return model_classes()[name](**({"input_shape": [224, 224]} if name == "AlexNet" else {}))
 
 
 @pytest.mark.parametrize("kind", ["checkpoint", "onnx"])
@@ -32,9 +37,11 @@ def test_a_run_resumes_as_it_did(shapes):
     assert weights(model)["7.bias"] == pytest.approx(EXPECTED["bias_after_epoch_2"], abs=1e-3)
 
 
-@pytest.mark.parametrize("name", EXPECTED["layouts"])
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=pytest.mark.slow if "101" in n else []) for n in LAYOUTS]
+)
 def test_tensors_keep_their_names_and_shapes(name):
-    assert layout(model_classes()[name]()) == EXPECTED["layouts"][name]
+    assert layout(usual(name)) == LAYOUTS[name] and LAYOUTS.keys() == model_classes().keys()
 
 
 def test_a_detectors_card_rebuilds_it():

@@ -34,7 +34,7 @@ def trained_for_a_step(name, request, settings):
     if kind.model_type == "classifier":
         root, side = request.getfixturevalue("shapes"), 64 if name == "AlexNet" else 32
         model = kind(3, [side, side]) if name == "AlexNet" else kind(3)
-        dataset = shape_set(root, "val", T.ResizeByShort(side))
+        dataset = shape_set(root, "val", T.ResizeByShort(side), T.CenterCrop(side))
     elif kind.model_type == "detector":
         root, model = request.getfixturevalue("instances"), det_support.small(name)
         dataset = det_support.scene_set(root, "val")
@@ -71,6 +71,7 @@ def test_builds_steps_saves_loads_and_exports(name, request):
     images = np.random.default_rng(0).normal(size=(4, *model.test_transforms(image)[0].shape))
     if model.model_type == "classifier":  # after one step, BatchNorm lets deep networks saturate
         model.net.eval()
+        det_support.roughen(model.net)
         det_support.calibrate(model.net, lambda: model.net(paddle.to_tensor(images, "float32")))
     is_thorough = request.config.getoption("markexpr") != "not slow"
     model.export_onnx_model("onnx")

@@ -55,6 +55,8 @@ def source_name(source: ImageSource) -> str:
 def only_images(paths: list[Path]) -> list[Path]:
     """Beside photos, .npy files are more likely some program's features than images."""
     photos = [path for path in paths if path.suffix.lower() in SUFFIXES]
+    if not any(str(path).lower().endswith(".npy") for path in paths):
+        return sorted(photos, key=Path.as_posix)
     folders = {path.parent for path in photos}
     arrays = [p for p in paths if p.suffix.lower() == ".npy" and p.parent not in folders]
     return sorted([*photos, *arrays], key=Path.as_posix)

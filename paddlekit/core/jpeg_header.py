@@ -9,8 +9,11 @@ _HEAD_BYTES = 4096
 def plain_jpeg_size(path: str | os.PathLike[str]) -> tuple[int, int] | None:
     """None for any other file, and for a JPEG with EXIF or XMP, which may turn it."""
     try:
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-            head = file.read(_HEAD_BYTES)
+        descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        try:
+            head = os.read(descriptor, _HEAD_BYTES)
+        finally:
+            os.close(descriptor)
     except (OSError, ValueError):
         return None
     at, size = 2 if head.startswith(b"\xff\xd8") else len(head), None

@@ -148,13 +148,19 @@ def _read(content: CocoContent, path: Path, locate: Callable[[str], Path | None]
     for key, file in files.items():
         if file is None:
             continue
-        width, height = (round(float(images[key].get(side) or 0)) for side in ("width", "height"))
+        record = images[key]
+        width, height = (
+            round(float(record.get("width") or 0)),
+            round(float(record.get("height") or 0)),
+        )
         size, place = (width, height) if width and height else None, f"{file.name} in {path}"
-        with problems.reading(file):
+        try:
             own = objects.pop(key, [])
             entries.append(
                 (file, annotate(file, size, own, place, repairs, image_id=key, source=path))
             )
+        except DataError as error:
+            problems.refuse(str(error), {file: str(error)})
     repairs.report()
     # Roboflow adds a parent category, which may have its child's name. The child comes later.
     ids = {name: int(key) for key, name in names.items()}

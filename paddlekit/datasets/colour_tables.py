@@ -52,7 +52,7 @@ def find_colour_table(
     path = next((p for p in sorted(root.glob("*.*")) if p.name.lower() in TABLE_NAMES), None)
     if path is None:
         return labels, None
-    rows, lines = [], [pair for pair in numbered_lines(path) if not pair[1].startswith("#")]
+    rows, lines = [], [pair for pair in numbered_lines(path) if pair[1].strip(",;")[:1] not in "#"]
     for number, line in lines:
         text = line[:_LONGEST_LINE].replace('"', "")
         match = next(filter(None, (row.fullmatch(text) for row in _ROWS)), None)

@@ -127,7 +127,7 @@ def by_split(names: dict[Path, str]) -> dict[str, Path]:
 
 
 def _text_files(root: Path) -> list[Path]:
-    return sorted(p for p in root.iterdir() if p.suffix.lower() == ".txt" and p.is_file())
+    return sorted(p for p in root.glob("*.[tT][xX][tT]") if p.is_file())
 
 
 def list_files(root: Path) -> dict[str, Path]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import re
 from pathlib import Path
 
@@ -42,7 +43,7 @@ def read_folder(
     if not root.is_dir():
         problem = "is a file" if root.exists() else "does not exist"
         raise DataError(f"{root} {problem}. Give the folder that holds the dataset.")
-    entries = [entry for entry in root.iterdir() if not is_junk(entry)]
+    entries = list(itertools.islice((e for e in root.iterdir() if not is_junk(e)), 2))
     if len(entries) == 1 and entries[0].is_dir() and entries[0].name.lower() not in SPLIT_NAMES:
         inside = entries[0].iterdir()
         if any(entry.is_dir() and not is_junk(entry) for entry in inside):

@@ -1,6 +1,7 @@
 """PaddleX's list files and label lists, as editors on any system save them."""
 
 import collections
+import contextlib
 import functools
 import os
 import re
@@ -51,6 +52,9 @@ def find_listed_file(root: Path, written: str) -> Path | None:
 
 def folded(name: str) -> str:
     """Windows and macOS take names that differ in case or composition for one."""
+    if not name.isascii():
+        with contextlib.suppress(UnicodeError):  # under an ASCII locale, names come undecoded
+            name = name.encode(errors="surrogateescape").decode()
     return clean_label(name).casefold()
 
 

@@ -54,9 +54,9 @@ def read_segmentation(root: Path, is_asked: bool = False) -> FolderData | None:
 
 def has_masks(survey: Survey) -> bool:
     """Whether images in a folder for masks have the names of others."""
-    folders = {image.parent for image in survey.images}
-    homes = {f for f in folders if f != survey.root and _MASK_FOLDER.fullmatch(f.name.lower())}
-    masks = (image for image in survey.images if image.parent in homes)
+    homes = {name for image in survey.images for name in image.parts[-2:-1]}
+    homes = {name for name in homes if _MASK_FOLDER.fullmatch(name.lower())} - {survey.root.name}
+    masks = (image for image in survey.images if homes.intersection(image.parts[-2:-1]))
     return any(len(survey.images_named(mask.stem)) > 1 for mask in masks)
 
 

@@ -29,7 +29,7 @@ class Survey:
             self._by_stem[folded(path.stem)].append(path)
 
     def files(self, *suffixes: str) -> list[Path]:
-        return [path for path in self._files if path.suffix.lower() in suffixes]
+        return [path for path in self._files if str(path).lower().endswith(suffixes)]
 
     def lists_end_in(self, suffix: str) -> bool:
         return any(line.lower().rstrip("\"'").endswith(suffix) for line in self.first_lines)
@@ -71,7 +71,8 @@ class Survey:
         def shared_tail(image: Path) -> int:
             return shared_start(parts[::-1], folded(image.as_posix()).split("/")[::-1])
 
-        named = self.images_named(Path(written.replace("\\", "/")).stem)
+        name = written.replace("\\", "/").rpartition("/")[2]
+        named = self.images_named(name.rpartition(".")[0] or name)
         if len(named) == 1 and folded(named[0].name) == parts[-1]:
             return named[0]
         if longest := max(map(shared_tail, named), default=0):

@@ -47,13 +47,14 @@ def _settings(survey: Survey) -> tuple[Path | None, dict[str, Any]]:
     found = {}
     for path in survey.files(".yaml", ".yml"):
         text = read_text(path, MAX_YAML_BYTES)
-        if re.search(r"(?im)(^|[{,])[ \t]*[\"']?names[\"']?[ \t]*:", text):
+        if re.search(r"(?im)(^|[\r{,])[ \t]*[\"']?names[\"']?[ \t]*:", text):
             try:
                 # Every value stays text, so classes such as `no` and `010` keep their names.
                 content = load_yaml(text, yaml.BaseLoader)
                 found[path] = {key.lower(): value for key, value in content.items()}
             except (yaml.YAMLError, ValueError, AttributeError) as error:
-                raise DataError(f"{path} is not valid YAML: {error}. Repair it.") from error
+                reason = " ".join(str(error).split())
+                raise DataError(f"{path} is not valid YAML: {reason}. Repair it.") from error
     usual = [path for path in found if path.stem.lower() in ("data", "dataset")]
     if not found:
         return None, {}

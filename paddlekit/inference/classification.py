@@ -48,7 +48,8 @@ class Classification:
 
     def mismatch(self, expected: list[np.ndarray], actual: list[np.ndarray]) -> str | None:
         # Probabilities near 0, 1 or uniform would hide a wrong network; their logs don't.
-        wanted, got = (np.log(out[0].astype(np.float64).clip(1e-30)) for out in (expected, actual))
+        # Paddle's softmax stops at e^-64, and other runtimes go lower.
+        wanted, got = (np.log(out[0].astype(np.float64).clip(1e-26)) for out in (expected, actual))
         error, allowed = np.abs(wanted - got).max(), 1e-3 * np.ptp(wanted) + 1e-5
         if error <= allowed:
             return None
