@@ -179,6 +179,15 @@ def test_wrong_cvat(content, reason):
         read_folder("data")
 
 
+def test_a_shape_of_an_unknown_kind_is_never_dropped():
+    source = one_image("labelme")
+    write(source, source.read_text().replace("rectangle", " RECTANGLE"))
+    assert boxes("data") == EXPECTED
+    write(source, source.read_text().replace("RECTANGLE", "cuboid"))
+    with pytest.raises(DataError, match="'cuboid' is no shape that we know"):
+        read_folder("data")
+
+
 def test_an_image_past_the_limit_is_refused_from_its_header():
     one_image("yolo")
     Path("data/a.png").unlink()
@@ -228,14 +237,24 @@ def test_two_formats_name_the_option(capsys):
         read_folder("data", format="coco")
 
 
-def test_class_folders_stay_so_with_captions_and_other_files():
+def test_class_folders_stay_so_with_captions_and_other_files(capsys):
     for name in ("cat/a", "dog/b"):
         photo(f"data/{name}.png")
         write(f"data/{name}.txt", "1 animal on 2 chairs")
         write(f"data/{name}.png.json", {"title": "a photo"})
     assert read_folder("data").format == "folders"
     write("data/cat/a.json", FILES["labelme"][1])
+    write("data/dog/b.json", FILES["labelme"][1])
     assert read_folder("data", "classifier").labels == ["cat", "dog"]
+    assert read_folder("data").format == "labelme" and "--format folders" in capsys.readouterr().err
+
+
+def test_a_file_that_names_another_image_goes_with_its_own(capsys):
+    photo("data/69.jpg")
+    photo("data/70.jpg")
+    write("data/70.json", {**FILES["labelme"][1], "imagePath": "69.jpg"})
+    assert boxes("data") == {"70": EXPECTED["a"]}
+    assert re.search(r"name another image.*70\.json", capsys.readouterr().err)
 
 
 def test_cvat_masks_groups_turns_and_subsets():
@@ -279,6 +298,7 @@ def test_labelme_gives_what_its_converters_give(real):
         assert [o.name for o in ours.objects] == [o.name for o in theirs[image.stem].objects]
         assert all(map(np.array_equal, masks(ours), masks(theirs[image.stem])))
 
+    assert len(pdx.datasets.load(root / "instance_segmentation", "val")) == 1
     maps = pdx.datasets.load(root / "semantic_segmentation", task="seg")
     assert len(maps) == 3 and maps.labels[:2] == ["_background_", "aeroplane"]
     for image, _ in maps.file_list:

@@ -59,7 +59,7 @@ def _spread(values: Any) -> dict[str, float] | None:
     return dict(
         zip(
             ("min", "median", "max"),
-            np.percentile(values, [0, 50, 100]).round(1).tolist(),
+            np.percentile(values, [0, 50, 100]).round().astype(int).tolist(),
             strict=True,
         )
     )

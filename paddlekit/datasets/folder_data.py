@@ -67,7 +67,7 @@ class FolderData:
         if list(self.splits) != ["train"] or list_files(self.root):
             return True
         return any(
-            word in SPLIT_NAMES
+            SPLIT_NAMES.get(word) == "train"
             for image, target in self.splits["train"][:1]
             for path in (first_path(image).parent, getattr(target, "source", None) or self.root)
             if path.is_relative_to(self.root)
@@ -107,6 +107,11 @@ class FolderData:
         for paths in by_stratum.values():
             count = min(len(paths) - 1, max(1, round(VAL_SHARE * len(paths))))
             held_out.update(sorted(paths, key=lots.__getitem__)[:count])
+        if not held_out and len(lots) > 1 and self.model_type != "classifier":
+            # Each image has a rarest class of its own, but they may share the others.
+            held_out = set(
+                sorted(lots, key=lots.__getitem__)[: max(1, round(VAL_SHARE * len(lots)))]
+            )
         splits = {**self.splits, "train": [entry for entry in train if entry[0] not in held_out]}
         if held_out:
             splits["val"] = [entry for entry in train if entry[0] in held_out]

@@ -75,14 +75,8 @@ def _read(root: Path, model_type: str | None, format: str | None) -> FolderData:
         others = f" It has {', '.join(formats)}." if formats else ""
         raise MissingFormatError(f"{root} has no annotations in the format {format}.{others}")
     if formats:
-        first, *rest = formats
-        if rest:
-            logging.warning(
-                f"{root} can be read as {first} or as {' or '.join(rest)}. Using {first}; "
-                "--format decides."
-            )
-        if model_type is None and not survey.lists_end_in(".xml") and has_masks(survey):
-            logging.warning(f"{root} has masks too. Using its {first} objects; --task seg decides.")
+        first = next(iter(formats))
+        _name_other_readings(survey, formats, model_type)
         with contextlib.suppress(NoTagsError):  # images with shapes may lie in class folders
             return _as_format(survey, first, formats[first], model_type)
     if model_type == "detector":
@@ -97,6 +91,26 @@ def _read(root: Path, model_type: str | None, format: str | None) -> FolderData:
             f"{root} has no masks. Put them in a folder `masks`, under their images' names."
         )
     return read_classification(root)
+
+
+def _name_other_readings(survey: Survey, formats: dict[str, Files], model_type: str | None) -> None:
+    root, (first, *rest) = survey.root, formats
+    if rest:
+        logging.warning(
+            f"{root} can be read as {first} or as {' or '.join(rest)}. Using {first}; "
+            "--format decides."
+        )
+    if model_type or survey.lists:
+        return
+    if has_masks(survey):
+        logging.warning(f"{root} has masks too. Using its {first} objects; --task seg decides.")
+    homes = {path.parent for path in formats[first] if path.parent.parent == root}
+    homes = {home for home in homes if home.name.lower() not in SPLIT_NAMES}
+    if len(homes) > 1 and homes <= {image.parent for image in survey.images}:
+        logging.warning(
+            f"{root} could also be class folders. Using its {first} labels; --format folders "
+            "decides."
+        )
 
 
 def _candidates(

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from paddlekit.datasets import yolo
+from paddlekit.datasets import problems, yolo
 from paddlekit.datasets.coco import parse_coco
 from paddlekit.datasets.drawn import cvat
 from paddlekit.datasets.drawn.reading import FOR_ALL_IMAGES, FOR_EACH_IMAGE
@@ -20,7 +20,7 @@ Files = dict[Path, Any]  # with the content of a file for all images
 _PREFERENCE = ("voc", "coco", "yolo", *FOR_EACH_IMAGE, *FOR_ALL_IMAGES)
 _DEPTH = 3  # of a file for all images
 _OTHER_COCO_FILES = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
-_ANNOTATION_NAME = re.compile("annotation|coco|via_|project-|export")
+_EXPORT_NAME = re.compile("coco|via_|project-|export")
 _SAMPLED = 20
 
 
@@ -42,10 +42,11 @@ def find_formats(survey: Survey) -> tuple[dict[str, Files], list[DataError]]:
         try:
             key, content = _kind_of(path)
         except DataError as error:
-            if _ANNOTATION_NAME.search(name.as_posix().lower()) or split_of(
-                survey.root, path, True
-            ):
+            is_split = path.suffix.lower() == ".json" and split_of(survey.root, path, True)
+            if is_split or "annotation" in name.as_posix().lower():
                 faults.append(error)
+            elif _EXPORT_NAME.search(name.as_posix().lower()):
+                problems.notice("Not using files that can't be parsed", [path])
             continue  # else some other program's file
         if key:
             found.setdefault(key, {})[path] = content

@@ -28,7 +28,7 @@ def tables(facts: dict[str, Any]) -> list[list[list[Any]]]:
     counts = [["images", *(split["images"] for split in splits.values())]]
     counts += [[name, *(s["classes"][name] for s in splits.values())] for name in facts["labels"]]
     found = [[["", *splits], *counts]] if splits else []
-    return [*found, [["pixels", "min", "median", "max"], *sizes]] if sizes else found
+    return [*found, [["in pixels", "min", "median", "max"], *sizes]] if sizes else found
 
 
 def _samples(found: FolderData) -> list[Entry]:

@@ -35,7 +35,8 @@ def read(content: dict[str, Any], image: Path, source: Path) -> Drawing:
     flags = content.get("flags") or {}
     drawing.tags = [shapes.class_name(name) for name, is_set in flags.items() if is_set is True]
     for shape in content["shapes"]:
-        name, points, kind = shape["label"], shape["points"], shape.get("shape_type") or "polygon"
+        name, points = shape["label"], shape["points"]
+        kind = (shape.get("shape_type") or "polygon").strip().lower()
         if kind in ("polygon", "rotation", "oriented_rectangle"):
             item = shapes.polygon(name, points)
         elif kind == "rectangle":
@@ -46,9 +47,11 @@ def read(content: dict[str, Any], image: Path, source: Path) -> Drawing:
             pixels = read_image(base64.b64decode(shape["mask"]), 1)[..., 0]
             left, top = map(int, shapes.rectangle(name, points).box[:2])
             item = shapes.bitmap(name, left, top, pixels, size_and_orientation(image)[0])
-        else:
-            drawing.left_out.add(str(kind))
+        elif kind in ("point", "points", "line", "linestrip"):
+            drawing.left_out.add(kind)
             continue
+        else:  # leaving it out would teach the model that it is background
+            raise ValueError(f"{kind!r} is no shape that we know")
         group = shape.get("group_id")
         is_difficult = shape.get("difficult") is True
         drawing.add(item._replace(difficult=is_difficult), None if group is None else str(group))

@@ -33,10 +33,11 @@ class Drawing:
 
 
 def class_name(value: Any) -> str:
-    if not isinstance(value, str | int) or not str(value).strip():
+    name = str(value).strip("\0").strip()
+    if not isinstance(value, str | int) or not name:
         raise ValueError(f"a class's name is {value!r:.50}")
-    str(value).encode()  # JSON can spell half a character
-    return clean_label(str(value).strip())
+    name.encode()  # JSON can spell half a character
+    return clean_label(name)
 
 
 def stated_size(width: Any, height: Any) -> Size | None:
