@@ -68,7 +68,7 @@ def test_builds_steps_saves_loads_and_exports(name, request):
     assert distance(loaded, model) == 0
     np.testing.assert_equal(loaded.predict(image), model.predict(image))
 
-    images = np.random.default_rng(0).normal(size=(4, *model.test_transforms(image)[0].shape))
+    images = np.random.default_rng(0).normal(size=(24, *model.test_transforms(image)[0].shape))
     if model.model_type == "classifier":  # after one step, BatchNorm lets deep networks saturate
         model.net.eval()
         det_support.roughen(model.net)
