@@ -57,7 +57,7 @@ def test_backends_that_do_not_apply(saved):
 def test_openvino_runs_other_tasks(name, scenes, label_maps):
     is_detector, image = name in det_support.SMALL, scenes / "JPEGImages/val_000.png"
     model = (
-        det_support.lively(name, scenes)
+        det_support.lively(name, scenes, nms_score_threshold=0.001, nms_keep_topk=10)
         if is_detector
         else seg_support.lively(seg_support.small(name), label_maps)
     )
@@ -67,6 +67,7 @@ def test_openvino_runs_other_tasks(name, scenes, label_maps):
         model.predict(image),
     )
     if is_detector:
+        assert len(found) == len(expected) > 0
         assert found[0]["bbox"] == pytest.approx(expected[0]["bbox"], abs=0.05)
     else:
         seg_support.assert_same_maps(found, expected)

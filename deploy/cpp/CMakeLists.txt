@@ -15,3 +15,7 @@ foreach(name opencv_core opencv_imgproc opencv_imgcodecs yaml-cpp)
   target_link_libraries(predict PRIVATE ${${name}_LIBRARY})
 endforeach()
 target_link_libraries(predict PRIVATE ${ORT_LIBRARY})
+if(ONNXRUNTIME_ROOT)
+  # conda-forge's build needs the newer C++ library that lies beside it.
+  target_link_directories(predict PRIVATE ${ONNXRUNTIME_ROOT}/lib)
+endif()
