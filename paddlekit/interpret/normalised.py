@@ -22,7 +22,7 @@ _KINDS = 32
 def _looks(image: np.ndarray, regions: np.ndarray) -> np.ndarray:
     """For each region, its mean colour, its contrast, and its edges across and down."""
     grey = image.mean(axis=2)
-    edges = np.abs(np.stack(np.gradient(grey), axis=2))
+    edges = np.abs(np.stack([np.gradient(grey, axis=axis) for axis in (0, 1)], axis=2))
     inside = (regions == number for number in range(regions.max() + 1))
     return np.array(
         [[*image[i].mean(axis=0), grey[i].std(), *edges[i].mean(axis=0)] for i in inside]

@@ -103,7 +103,7 @@ def score_detections(
 
     statistics, coco_ap = coco_scores(truth, results)
     summary = {
-        "bbox_map": float(voc_ap.sum() / max(1, np.count_nonzero(support))),
+        "bbox_map": float(voc_ap.sum() / max(1, int(np.count_nonzero(support)))),
         "bbox_mmap": max(0.0, statistics["AP"]),
         "bbox_ap50": max(0.0, statistics["AP50"]),
     }
