@@ -101,7 +101,9 @@ def assert_same_objects(found, expected):
         gaps = np.abs(table - row).max(axis=1)
         assert gaps.min() < 0.05, (row, table)
         if "mask" in entry:
-            assert mask_iou(entry["mask"], found[gaps.argmin()]["mask"]) >= 0.99
+            pair = entry["mask"], found[gaps.argmin()]["mask"]
+            # In a mask of under 100 pixels, one that rounds the other way is over 1%.
+            assert mask_iou(*pair) >= 0.99 or np.not_equal(*pair).sum() == 1
 
 
 def mask_iou(first, second):
