@@ -12,6 +12,8 @@ from paddlekit.utils import checks
 
 Overlap = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
+_BLOCK = 128  # boxes compared at once; one at a time, NumPy's overhead would be most of the work
+
 
 class Detections(NamedTuple):
     boxes: np.ndarray
@@ -36,13 +38,23 @@ def greedy(
     found: Detections, iou_threshold: float, limit: int = -1, overlap: Overlap = box_ops.iou
 ) -> Detections:
     """Of `found`, best first, drop each box that overlaps a kept one of its class."""
-    remaining, kept = np.arange(len(found.scores)), list[int]()
-    while len(remaining) and len(kept) != limit:
-        best, others = remaining[0], remaining[1:]
-        kept.append(best)
-        overlaps = overlap(found.boxes[best], found.boxes[others]) > iou_threshold
-        remaining = others[~(overlaps & (found.classes[others] == found.classes[best]))]
-    return found.take(np.array(kept, np.int64))
+    boxes, classes, kept = found.boxes, found.classes, list[int]()
+
+    def spares(better: Any, worse: np.ndarray) -> np.ndarray:
+        overlaps = overlap(boxes[better, None], boxes[worse]) > iou_threshold
+        return ~(overlaps & (classes[better, None] == classes[worse]))
+
+    for start in range(0, len(boxes), _BLOCK):
+        if 0 <= limit <= len(kept):
+            break
+        block = np.arange(start, min(start + _BLOCK, len(boxes)))
+        block = block[spares(kept, block).all(axis=0)]
+        is_left, spared = np.ones(len(block), bool), spares(block, block)
+        for position, index in enumerate(block.tolist()):
+            if is_left[position]:
+                kept.append(index)
+                is_left &= spared[position]
+    return found.take(np.array(kept[:limit] if limit >= 0 else kept, np.int64))
 
 
 def softened(found: Detections, sigma: float, score_threshold: float, limit: int) -> Detections:

@@ -26,6 +26,7 @@ from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.probes import usual_size
 from paddlekit.inference.tasks import task_for
 from paddlekit.models import initial_weights
+from paddlekit.nn.fusing import Prepared
 from paddlekit.nn.layers import use_tuned_convolutions
 from paddlekit.nn.losses import relative_gap
 from paddlekit.nn.programs import Decoded, Program, Programs, device_of, image_spec
@@ -66,6 +67,7 @@ class BaseAPI(Predicts, Exports):
 
     __signature__: ClassVar[inspect.Signature]
     _init_params: dict[str, Any]
+    _prepared: Prepared | None = None
 
     def __init_subclass__(cls) -> None:
         # Else some Pythons' help() and inspect would show the arguments of __new__.
@@ -93,6 +95,7 @@ class BaseAPI(Predicts, Exports):
         self._trained: tuple[int, Checkpoint] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
+        self._prepared = None  # a shallow copy shares the network
         return {**vars(self), "_trained": None}  # ranks have no use for it, and it is large
 
     # What a task or a model defines.
@@ -152,6 +155,7 @@ class BaseAPI(Predicts, Exports):
     @property
     def net(self) -> nn.Layer:
         """The network. It is built on first use."""
+        self._prepared = None  # whoever holds it can change its weights at any time
         if self._net is None:
             self._net = self.build_net()
             if not isinstance(self._net, nn.Layer):
@@ -159,6 +163,10 @@ class BaseAPI(Predicts, Exports):
             use_tuned_convolutions(self._net)
             self._random_fingerprint = fingerprint(self._net)
         return self._net
+
+    def _seal(self) -> None:
+        """Declare that nobody holds the network. Prediction is faster until `net` is next read."""
+        self._prepared = {}
 
     @property
     def is_built(self) -> bool:
@@ -221,7 +229,7 @@ class BaseAPI(Predicts, Exports):
         self.card.status, self.card.pruning = "Prune", dict(card.pruning)
 
     def move_to(self, device: str) -> None:
-        if device_of(self.net) != device:
+        if self._net is None or device_of(self._net) != device:
             self.net.to(device=device)
 
     def adopt(self, checkpoint: Checkpoint, source: object = "The checkpoint") -> None:
@@ -310,8 +318,11 @@ class BaseAPI(Predicts, Exports):
     def pipeline(self, device: str | None = None) -> Pipeline:
         if device is not None:
             self.move_to(device)
-        program = Program(Decoded(self.net, self.decode), training=False)
-        return Pipeline(self.card, program.run, self._test_transforms)
+        network = self.net if self._net is None else self._net
+        program = Program(Decoded(network, self.decode), training=False)
+        return Pipeline(
+            self.card, lambda images: program.run(images, self._prepared), self._test_transforms
+        )
 
     def save_model(self, save_dir: PathLike) -> None:
         """Write a checkpoint folder. Straight after training it can be resumed exactly."""

@@ -11,7 +11,7 @@ from paddlekit.errors import UsageError
 from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone
 from paddlekit.models.segmenter import BaseSegmenter, ClassWeight, class_layer
 from paddlekit.nn.context import dilate, local_average, separable
-from paddlekit.nn.layers import ConvNorm, global_average, resized_to
+from paddlekit.nn.layers import ConvNorm, Series, global_average, resized_to
 from paddlekit.utils import checks
 from paddlekit.weights.paddleseg import cityscapes_weights
 
@@ -65,7 +65,7 @@ class _DeepLab(nn.Layer):
             fine = backbone.channels[self.fine_level]
             self.detail = ConvNorm(fine, _DETAIL_WIDTH, 1, activation=relu)
             inputs, channels = (channels + _DETAIL_WIDTH, width), width
-            self.refine = nn.Sequential(*(_wide(n, width, separable_decoder) for n in inputs))
+            self.refine = Series(*(_wide(n, width, separable_decoder) for n in inputs))
         self.classes = class_layer(channels, classes)
 
     def forward(self, image: paddle.Tensor) -> paddle.Tensor:

@@ -11,7 +11,8 @@ from paddle.nn.functional import relu
 from paddlekit.errors import ModelError
 from paddlekit.models.classifier import ZooClassifier, classifier_training
 from paddlekit.nn.backbone import Backbone, ClassifierNetwork
-from paddlekit.nn.layers import ConvNorm, DeformableConv
+from paddlekit.nn.fusing import Map, run
+from paddlekit.nn.layers import ConvNorm, DeformableConv, run_and_add
 from paddlekit.nn.programs import device_of, on_device
 from paddlekit.weights.paddleclas import imagenet_weights
 from paddlekit.weights.pretrained import Weights
@@ -51,6 +52,9 @@ class ResidualBlock(nn.Layer):
 
     def forward(self, x: paddle.Tensor) -> paddle.Tensor:
         return relu(self.convs(x) + self.shortcut(x))
+
+    def fused(self, x: Map) -> Map:
+        return run_and_add(self.convs, x, run(self.shortcut, x), relu)
 
 
 def resnet_backbone(

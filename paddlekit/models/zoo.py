@@ -73,4 +73,6 @@ def load_checkpoint(folder: Path, card: ModelCard) -> BaseAPI:
     model.adopt(Checkpoint(card, read_state(folder / files.WEIGHTS)), folder / files.WEIGHTS)
     model.card.recipe = card.recipe
     model.card.fixed_input_shape = card.fixed_input_shape or model.card.fixed_input_shape
+    if not card.custom_class:  # whose `build_net` may have kept its layers
+        model._seal()
     return model

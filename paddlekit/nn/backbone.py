@@ -8,6 +8,8 @@ from collections.abc import Sequence
 import paddle
 from paddle import nn
 
+from paddlekit.nn import fusing, kernels
+from paddlekit.nn.fusing import Map, run
 from paddlekit.nn.layers import Conv2D, global_average
 
 
@@ -38,12 +40,20 @@ class Backbone(nn.Layer):
         self.channels: list[int] = [stage[-1].out_channels for stage in stages]
 
     def forward(self, image: paddle.Tensor) -> list[paddle.Tensor]:
+        if paddle.in_dynamic_mode() and fusing.applies(image):
+            return fusing.tensors_of(self.fused(Map(image)))
         x = self.stem(image)
         features = []
         for stage in self.stages:
             x = stage(x)
             features.append(x)
         return features
+
+    def fused(self, image: Map) -> list[Map]:
+        features = [run(self.stem, image)]
+        for stage in self.stages:
+            features.append(run(stage, features[-1]))
+        return features[1:]
 
 
 def wide_embedding(in_channels: int, width: int) -> nn.Layer:
@@ -89,5 +99,9 @@ class ClassifierNetwork(nn.Layer):
         self.head = nn.Linear(width, num_classes, weight_attr=small)
 
     def forward(self, image: paddle.Tensor) -> paddle.Tensor:
+        if paddle.in_dynamic_mode() and fusing.applies(image):
+            features = run(self.neck, run(self.backbone, Map(image))[-1])
+            embedded = run(self.embedding, Map(last=kernels.average(features.last)))
+            return self.head(embedded.first.flatten(1))
         pooled = global_average(self.neck(self.backbone(image)[-1]))
         return self.head(self.embedding(pooled).flatten(1))

@@ -7,7 +7,7 @@ from paddle import nn
 from paddle.nn.functional import relu
 
 from paddlekit.nn.backbone import as_block
-from paddlekit.nn.layers import ConvNorm, global_average
+from paddlekit.nn.layers import ConvNorm, Series, global_average
 
 
 def _averaged(x: paddle.Tensor, rows: paddle.Tensor, columns: paddle.Tensor) -> paddle.Tensor:
@@ -47,7 +47,7 @@ def local_average(x: paddle.Tensor, window: Sequence[int]) -> paddle.Tensor:
 def separable(in_channels: int, out_channels: int, stride: int = 1, dilation: int = 1) -> nn.Layer:
     """With no activation between its two convolutions."""
     depthwise = ConvNorm(in_channels, in_channels, 3, stride, groups=in_channels, dilation=dilation)
-    layer = nn.Sequential(depthwise, ConvNorm(in_channels, out_channels, 1, activation=relu))
+    layer = Series(depthwise, ConvNorm(in_channels, out_channels, 1, activation=relu))
     return as_block(layer, stride, out_channels)
 
 

@@ -1,6 +1,7 @@
 """Building blocks that the model families share."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import paddle
@@ -8,7 +9,8 @@ from paddle import nn
 from paddle.nn import functional
 from paddle.vision.ops import deform_conv2d
 
-from paddlekit.nn import onednn
+from paddlekit.nn import fusing, kernels
+from paddlekit.nn.fusing import Map, run
 
 Activation = Callable[[paddle.Tensor], paddle.Tensor]
 
@@ -17,28 +19,13 @@ class Conv2D(nn.Conv2D):
     """Paddle's layer, faster on a CPU in eager mode. Compiled programs get Paddle's operator."""
 
     def forward(self, x: paddle.Tensor) -> paddle.Tensor:
-        if paddle.in_dynamic_mode():
-            return self._tuned_forward(x)
+        if paddle.in_dynamic_mode() and fusing.applies(x):
+            return self.fused(Map(x)).first
         return nn.Conv2D.forward(self, x)
 
-    def _tuned_forward(self, x: paddle.Tensor) -> paddle.Tensor:
-        padding = self._updated_padding
-        is_plain = (
-            self._padding_mode == "zeros"
-            and self._padding_algorithm == "EXPLICIT"
-            and self._data_format == "NCHW"
-            and len(padding) == 2
-        )
-        if not is_plain or not x.place.is_cpu_place():
-            return nn.Conv2D.forward(self, x)
-        geometry = onednn.Geometry(
-            tuple(self._stride), tuple(padding), tuple(self._dilation), self._groups
-        )
-        y = onednn.conv2d(x, self.weight, geometry)
-        if y is None:
-            y = functional.conv2d(x, self.weight, None, *geometry)
-        # Paddle's layer adds the bias as [1, C, 1, 1], which takes a far slower path.
-        return y if self.bias is None else y + self.bias.reshape([-1, 1, 1])
+    def fused(self, x: Map) -> Map:
+        found = fusing.convolve(self, x) if self._data_format == "NCHW" else None
+        return found or Map(nn.Conv2D.forward(self, x.first))
 
 
 def use_tuned_convolutions(network: nn.Layer) -> None:
@@ -48,8 +35,32 @@ def use_tuned_convolutions(network: nn.Layer) -> None:
             layer.__class__ = Conv2D
 
 
+class Series(nn.Sequential):
+    """Its layers hand on their maps with the channels last, where that is faster."""
+
+    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
+        if paddle.in_dynamic_mode() and fusing.applies(x):
+            return self.fused(Map(x)).first
+        return nn.Sequential.forward(self, x)
+
+    def fused(self, x: Map) -> Map:
+        for layer in self._sub_layers.values():
+            x = run(layer, x)
+        return x
+
+
 def leaky_relu(x: paddle.Tensor) -> paddle.Tensor:
     return functional.leaky_relu(x, 0.1)
+
+
+_KERNELS: dict[Activation | None, Any] = {
+    None: None,
+    functional.relu: kernels.RELU,
+    functional.relu6: kernels.RELU6,
+    functional.hardswish: kernels.HARDSWISH,
+    functional.silu: kernels.SWISH,
+    leaky_relu: kernels.LEAKY_RELU,
+}
 
 
 class DeformableConv(nn.Layer):
@@ -118,8 +129,33 @@ class ConvNorm(nn.Layer):
         self.activation, self.stride, self.out_channels = activation, stride, out_channels
 
     def forward(self, x: paddle.Tensor) -> paddle.Tensor:
+        if paddle.in_dynamic_mode() and fusing.applies(x):
+            return self.fused(Map(x)).first
         x = self.norm(self.conv(x))
         return x if self.activation is None else self.activation(x)
+
+    def fused(self, x: Map, residual: Map | None = None, then: Activation | None = None) -> Map:
+        """A layer with no activation of its own may add a `residual`, and `then` apply one."""
+        conv, norm, activation = self.conv, self.norm, self.activation or then
+        is_usual = type(conv) is Conv2D and type(norm) is nn.BatchNorm2D and activation in _KERNELS
+        is_usual = is_usual and fusing.is_plain(conv) and fusing.is_plain(norm)
+        if is_usual and (found := fusing.convolve(conv, x, norm, residual, _KERNELS[activation])):
+            return found
+        y = run(norm, run(conv, x)).first
+        y = y if residual is None else y + residual.first
+        return Map(y if activation is None else activation(y))
+
+
+def run_and_add(layer: nn.Layer, x: Map, residual: Map, then: Activation | None = None) -> Map:
+    """`then(layer(x) + residual)`, in one pass if the layer ends in a bare ConvNorm."""
+    if type(layer) is nn.Sequential and fusing.is_plain(layer):
+        *early, layer = layer._sub_layers.values()
+        for child in early:
+            x = run(child, x)
+    if type(layer) is ConvNorm and layer.activation is None and fusing.is_plain(layer):
+        return layer.fused(x, residual, then)
+    total = run(layer, x) + residual
+    return total if then is None else total.through(then)
 
 
 class GroupNormConv(nn.Layer):
@@ -177,7 +213,15 @@ class SqueezeExcite(nn.Layer):
 
     def forward(self, x: paddle.Tensor) -> paddle.Tensor:
         gate = self.expand(functional.relu(self.reduce(global_average(x))))
-        return x * functional.hardsigmoid(gate, slope=self.slope, offset=0.5)
+        return x * self._squashed(gate)
+
+    def fused(self, x: Map) -> Map:
+        reduced = run(self.reduce, Map(last=kernels.average(x.last))).through(functional.relu)
+        gate = run(self.expand, reduced).through(self._squashed)
+        return Map(last=kernels.gated(x.last, gate.last))
+
+    def _squashed(self, gate: paddle.Tensor) -> paddle.Tensor:
+        return functional.hardsigmoid(gate, slope=self.slope, offset=0.5)
 
 
 class SeparableConv(nn.Layer):
@@ -202,6 +246,9 @@ class SeparableConv(nn.Layer):
 
     def forward(self, x: paddle.Tensor) -> paddle.Tensor:
         return self.pointwise(self.attention(self.depthwise(x)))
+
+    def fused(self, x: Map) -> Map:
+        return run(self.pointwise, run(self.attention, run(self.depthwise, x)))
 
 
 class InvertedResidual(nn.Layer):
@@ -231,3 +278,7 @@ class InvertedResidual(nn.Layer):
     def forward(self, x: paddle.Tensor) -> paddle.Tensor:
         y = self.project(self.attention(self.depthwise(self.expand(x))))
         return x + y if self.residual else y
+
+    def fused(self, x: Map) -> Map:
+        y = run(self.attention, run(self.depthwise, run(self.expand, x)))
+        return run_and_add(self.project, y, x) if self.residual else run(self.project, y)

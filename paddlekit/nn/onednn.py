@@ -1,47 +1,74 @@
-"""Convolution, forward and backward, through the oneDNN library that Paddle's wheel ships.
-
-Paddle's eager CPU operator is many times slower for depthwise filters, and about twice as slow
-for dense ones where AVX-512 is present. `conv2d` returns None wherever this kernel does not
-apply, and the caller then uses Paddle's operator.
-"""
+"""A binding to the oneDNN library that Paddle's wheel ships."""
 
 import ctypes
 import functools
+import itertools
 import math
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import paddle
 
-from paddlekit.utils import cpu, logging
-
-PLANS_KEPT = 512  # one per layer shape; multi-scale training meets a few hundred
+PLANS_KEPT = 512  # one for each layer shape; multi-scale training meets a few hundred
 
 _LIBRARY_NAMES = ("libdnnl.so.3", "libdnnl.3.dylib", "mkldnn.dll", "dnnl.dll")
 _Handle = ctypes.c_void_p
+_CPU = paddle.CPUPlace()
 
 # Enumerators of oneDNN 3's C interface.
-_CPU_ENGINE = _IN_ORDER = _ANY_LAYOUT = _DIRECT = 1
-_FLOAT32, _FORWARD_TRAINING, _QUERY_ARGUMENT_LAYOUT = 3, 64, 255
-_SRC, _DST, _WEIGHTS, _DIFF_SRC, _DIFF_DST, _DIFF_WEIGHTS = 1, 17, 33, 129, 145, 161
+SRC, SRC_1, DST, WEIGHTS, BIAS = 1, 2, 17, 33, 41
+MEAN, VARIANCE, SCALE, SHIFT, WORKSPACE = 49, 50, 51, 52, 64
+DIFF_SRC, DIFF_DST, DIFF_WEIGHTS, DIFF_BIAS, DIFF_SCALE, DIFF_SHIFT = 129, 145, 161, 169, 255, 256
+TRAINING, INFERENCE, BACKWARD = 64, 96, 128
+ADD, MULTIPLY = 0x1FFF0, 0x1FFF1
+_CPU_ENGINE = _IN_ORDER = _ANY_LAYOUT = _OWN_SCRATCHPAD = 1
+_FLOAT32, _SCRATCHPAD, _QUERY_ARGUMENT_LAYOUT, _POST_OP = 3, 80, 255, 32768
 
-# Plans, the stream and the staging buffers are shared, so one call runs at a time.
+# Primitives, the stream and the staging buffers are shared, so one call runs at a time.
 _lock = threading.RLock()
 
-
-class Geometry(NamedTuple):
-    stride: tuple[int, int]
-    padding: tuple[int, int]
-    dilation: tuple[int, int]
-    groups: int
+Shape = tuple[int, ...]
 
 
 class KernelError(RuntimeError):
-    """oneDNN refused a call."""
+    """oneDNN is absent, or refused a call."""
+
+
+class Layout(NamedTuple):
+    """Float32 values in memory. Without `strides`, a primitive may choose them."""
+
+    shape: Shape
+    strides: Shape | None = None
+
+    @classmethod
+    def plain(cls, shape: Sequence[int]) -> "Layout":
+        return cls(tuple(shape), tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+
+    @classmethod
+    def of_nhwc(cls, shape: Sequence[int]) -> "Layout":
+        """oneDNN names the axes in the order NCHW, however they lie."""
+        count, rows, columns, channels = shape
+        strides = rows * columns * channels, 1, columns * channels, channels
+        return cls((count, channels, rows, columns), strides)
+
+    @property
+    def free(self) -> "Layout":
+        return Layout(self.shape)
+
+
+class Elementwise(NamedTuple):
+    algorithm: int
+    alpha: float = 0.0
+    beta: float = 0.0
+
+
+class Binary(NamedTuple):
+    algorithm: int
+    operand: Layout
 
 
 class _Argument(ctypes.Structure):
@@ -56,9 +83,12 @@ class _Library:
             raise KernelError(f"{path} is not oneDNN 3")
         self.c.dnnl_primitive_desc_query_md.restype = _Handle
         self.c.dnnl_memory_desc_get_size.restype = ctypes.c_size_t
+        # Through PyDLL the call keeps the GIL, which a loader's thread would be slow to return.
+        self.point = ctypes.PyDLL(str(path)).dnnl_memory_set_data_handle
+        self.point.argtypes = _Handle, _Handle
         self.engine = self.create("engine_create", _CPU_ENGINE, ctypes.c_size_t(0))
         self.stream = self.create("stream_create", self.engine, _IN_ORDER)
-        self._staging: dict[int, np.ndarray] = {}
+        self._staging: dict[int, tuple[np.ndarray, int]] = {}
 
     def call(self, function: str, *arguments: Any) -> None:
         if status := getattr(self.c, f"dnnl_{function}")(*arguments):
@@ -73,113 +103,188 @@ class _Library:
         for kind, handle in reversed(handles):
             self.call(f"{kind}_destroy", handle)
 
-    def staging_address(self, slot: int, size: int) -> _Handle:
-        """Cache-line aligned room for one tensor in oneDNN's own layout."""
-        if slot not in self._staging or self._staging[slot].size < size + 64:
-            self._staging[slot] = np.zeros(size + 64, np.uint8)
-        address = self._staging[slot].ctypes.data
-        return _Handle(address + -address % 64)
+    def staging_address(self, slot: int, size: int) -> int:
+        """Cache-line aligned room that lasts for one call."""
+        if slot not in self._staging or self._staging[slot][0].size < size + 64:
+            room = np.zeros(size + 64, np.uint8)
+            self._staging[slot] = room, room.ctypes.data + -room.ctypes.data % 64
+        return self._staging[slot][1]
 
 
-class _Pass(NamedTuple):
-    """One primitive, between the reorders from and to Paddle's layout."""
+def library_path() -> Path | None:
+    package = Path(paddle.__file__).parent
+    paths = [package / folder / name for folder in ("libs", "base") for name in _LIBRARY_NAMES]
+    return next((path for path in paths if path.exists()), None)
 
-    steps: list[tuple[_Handle, Any]]
-    tensors: list[_Handle]
-    staged: list[tuple[int, _Handle, int]]  # slot, memory, bytes
+
+@functools.cache
+def _library() -> _Library:
+    if (path := library_path()) is None:
+        raise KernelError("this Paddle build has no oneDNN library")
+    return _Library(path)
+
+
+def empty(shape: Sequence[int]) -> Any:
+    return paddle._C_ops.empty(shape, paddle.float32, _CPU)
+
+
+def dense(tensor: Any) -> Any:
+    # `contiguous` works in place, which would detach the caller's view from its base.
+    return tensor if tensor.is_contiguous() else tensor.clone().contiguous()
+
+
+def view(tensor: Any) -> np.ndarray:
+    """A dense tensor's own memory, flat. It is valid only while the tensor is."""
+    values: Any = ctypes.c_float * math.prod(tensor.shape)
+    return np.frombuffer(values.from_address(tensor.data_ptr()), np.float32)
+
+
+class Operands:
+    """The tensors of a PyLayer, which is called as `apply(operands, operands.trained)`.
+
+    Paddle refuses a gradient for an argument that `paddle.grad` has no use for, but of a list it
+    asks that only of the first member.
+    """
+
+    def __init__(self, *tensors: Any) -> None:
+        self.tensors = [tensor for tensor in tensors if tensor is not None]
+        self.wanted = [not tensor.stop_gradient for tensor in self.tensors]
+        self.trained = list(itertools.compress(self.tensors, self.wanted)) or self.tensors[:1]
+
+
+def only_wanted(gradients: Sequence[Any], wanted: Sequence[bool]) -> tuple[list[Any]]:
+    return (list(itertools.compress(gradients, wanted)),)
 
 
 def _dims(values: Sequence[int]) -> Any:
     return (ctypes.c_int64 * 12)(*values)
 
 
-class _Plan:
-    """The three passes of a convolution of one shape. Frees its handles when it is dropped."""
+class Primitive:
+    """One operation on tensors of fixed shapes. Frees its handles when it is dropped.
+
+    `name` and `arguments` are those of dnnl_<name>_primitive_desc_create. `inputs` and `outputs`
+    give, by role, the layouts of the tensors that a call passes in that order. Those are copied
+    where the primitive wants others. With None, a tensor has whatever layout it wants.
+    """
 
     def __init__(
-        self, library: _Library, image: Sequence[int], weight: Sequence[int], geometry: Geometry
+        self,
+        name: str,
+        arguments: Sequence[Any],
+        inputs: Mapping[int, Layout | None],
+        outputs: Mapping[int, Layout | None],
+        then: Sequence[Elementwise | Binary] = (),
     ) -> None:
-        self._library = library
-        self._handles: list[tuple[str, _Handle]] = []
-        weakref.finalize(self, library.destroy, self._handles).atexit = False
+        """`then` is done to the result before it is stored. Its operands follow the inputs."""
+        with _lock:
+            self._library = _library()
+            self._handles: list[tuple[str, _Handle]] = []
+            weakref.finalize(self, self._library.destroy, self._handles).atexit = False
+            self._tensors: list[_Handle] = []
+            self._staged: list[tuple[_Handle, int]] = []
+            self._packers: dict[int, Primitive] = {}
+            self._description = self._describe(name, arguments, then)
+            operands = {
+                _POST_OP * (number + 1) | SRC_1: None
+                for number, step in enumerate(then)
+                if isinstance(step, Binary)
+            }
+            self._steps = self._plan({**inputs, **operands}, outputs)
 
-        stride, padding, dilation, groups = geometry
-        sides = [
-            (image[2 + i] + 2 * padding[i] - dilation[i] * (weight[2 + i] - 1) - 1) // stride[i] + 1
-            for i in (0, 1)
-        ]
-        if min(sides) < 1:
-            raise KernelError("the image is smaller than the filter")
-        self.output_shape = [image[0], weight[0], *sides]
-        if groups > 1:
-            weight = [groups, weight[0] // groups, *weight[1:]]
-        self._shapes = {
-            **dict.fromkeys((_SRC, _DIFF_SRC), image),
-            **dict.fromkeys((_WEIGHTS, _DIFF_WEIGHTS), weight),
-            **dict.fromkeys((_DST, _DIFF_DST), self.output_shape),
-        }
-        self._x, self._w, self._y = (
-            self._own("memory_desc", "create_with_tag", len(s), _dims(s), _FLOAT32, _ANY_LAYOUT)
-            for s in (image, weight, self.output_shape)
-        )
-        gaps = [step - 1 for step in dilation]
-        self._window = [_dims(values) for values in (stride, gaps, padding, padding)]
-        self._hint = self._describe(
-            "forward", _FORWARD_TRAINING, _DIRECT, self._x, self._w, None, self._y, *self._window
-        )
-        self.forward = self._build_pass(self._hint, _SRC, _WEIGHTS, _DST)
+    def room_for(self, role: int) -> Any:
+        return empty([-(-self._size_of(role) // 4)])
 
-    @functools.cached_property
-    def image_gradient(self) -> _Pass:
-        description = self._describe(
-            "backward_data", _DIRECT, self._x, self._w, self._y, *self._window, self._hint
-        )
-        return self._build_pass(description, _DIFF_DST, _WEIGHTS, _DIFF_SRC)
+    def packed(self, role: int, tensor: Any, layout: Layout) -> Any:
+        """A copy of `tensor` in the layout that this primitive wants."""
+        if role not in self._packers:
+            layouts = [layout, self._wanted(role)]
+            self._packers[role] = Primitive("reorder", layouts, {SRC: None}, {DST: None})
+        self._packers[role](tensor, copy := self.room_for(role))
+        return copy
 
-    @functools.cached_property
-    def weight_gradient(self) -> _Pass:
-        description = self._describe(
-            "backward_weights", _DIRECT, self._x, self._w, None, self._y, *self._window, self._hint
-        )
-        return self._build_pass(description, _SRC, _DIFF_DST, _DIFF_WEIGHTS)
+    def __call__(self, *tensors: Any) -> None:
+        library = self._library
+        with _lock:
+            for memory, tensor in zip(self._tensors, tensors, strict=True):
+                library.point(memory, tensor.data_ptr())
+            for slot, (memory, size) in enumerate(self._staged):
+                library.point(memory, library.staging_address(slot, size))
+            # On a CPU, each call returns when its work is done.
+            for primitive, arguments in self._steps:
+                library.call(
+                    "primitive_execute", primitive, library.stream, len(arguments), arguments
+                )
 
     def _own(self, kind: str, verb: str, *arguments: Any, family: str = "") -> _Handle:
         handle = self._library.create(f"{family}{kind}_{verb}", *arguments)
         self._handles.append((kind, handle))
         return handle
 
-    def _describe(self, direction: str, *arguments: Any) -> _Handle:
-        engine, family = self._library.engine, f"convolution_{direction}_"
-        return self._own("primitive_desc", "create", engine, *arguments, None, family=family)
+    def _as_c(self, value: Any) -> Any:
+        if isinstance(value, Layout):
+            start = len(value.shape), _dims(value.shape), _FLOAT32
+            if value.strides is None:
+                return self._own("memory_desc", "create_with_tag", *start, _ANY_LAYOUT)
+            return self._own("memory_desc", "create_with_strides", *start, _dims(value.strides))
+        if isinstance(value, Primitive):
+            return value._description
+        if isinstance(value, tuple):
+            return _dims(value)
+        return ctypes.c_float(value) if isinstance(value, float) else value
+
+    def _describe(
+        self, name: str, arguments: Sequence[Any], then: Sequence[Elementwise | Binary]
+    ) -> _Handle:
+        library, engine = self._library, self._library.engine
+        attributes, fused = self._own("primitive_attr", "create"), self._own("post_ops", "create")
+        for step in then:
+            kind = "binary" if isinstance(step, Binary) else "eltwise"
+            library.call(f"post_ops_append_{kind}", fused, *map(self._as_c, step))
+        library.call("primitive_attr_set_post_ops", attributes, fused)
+        # The library's own scratchpad belongs to the thread that made the primitive.
+        library.call("primitive_attr_set_scratchpad_mode", attributes, _OWN_SCRATCHPAD)
+        values = list(map(self._as_c, arguments))
+        values = [values[0], engine, values[1], engine] if name == "reorder" else [engine, *values]
+        return self._own("primitive_desc", "create", *values, attributes, family=f"{name}_")
+
+    def _wanted(self, role: int) -> _Handle:
+        query = self._library.c.dnnl_primitive_desc_query_md
+        return _Handle(query(self._description, _QUERY_ARGUMENT_LAYOUT, role))
+
+    def _size_of(self, role: int) -> int:
+        return self._library.c.dnnl_memory_desc_get_size(self._wanted(role))
+
+    def _memory(self, layout: _Handle) -> _Handle:
+        return self._own("memory", "create", layout, self._library.engine, None)
+
+    def _stage(self, role: int) -> _Handle:
+        self._staged.append((self._memory(self._wanted(role)), self._size_of(role)))
+        return self._staged[-1][0]
+
+    def _plan(
+        self, inputs: Mapping[int, Layout | None], outputs: Mapping[int, Layout | None]
+    ) -> list[tuple[_Handle, Any]]:
+        before, after, memories = [], [], {}
+        for role, layout in {**inputs, **outputs}.items():
+            wanted = self._wanted(role)
+            held = wanted if layout is None else self._as_c(layout)
+            tensor = memories[role] = self._memory(held)
+            self._tensors.append(tensor)
+            if self._library.c.dnnl_memory_desc_equal(held, wanted):
+                continue
+            memories[role] = self._stage(role)
+            if role in outputs:
+                after.append(self._reorder(wanted, memories[role], held, tensor))
+            else:
+                before.append(self._reorder(held, tensor, wanted, memories[role]))
+        if self._size_of(_SCRATCHPAD):
+            memories[_SCRATCHPAD] = self._stage(_SCRATCHPAD)
+        return [*before, self._step(self._description, memories), *after]
 
     def _step(self, description: _Handle, memories: dict[int, _Handle]) -> tuple[_Handle, Any]:
         arguments = (_Argument * len(memories))(*(_Argument(*pair) for pair in memories.items()))
         return self._own("primitive", "create", description), arguments
-
-    def _build_pass(self, description: _Handle, *roles: int) -> _Pass:
-        """The last of `roles` is the output."""
-        c, engine = self._library.c, self._library.engine
-        before, after, tensors, staged, memories = [], [], [], [], {}
-        for slot, role in enumerate(roles):
-            shape = self._shapes[role]
-            strides = _dims([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
-            plain = self._own(
-                "memory_desc", "create_with_strides", len(shape), _dims(shape), _FLOAT32, strides
-            )
-            tensor = memories[role] = self._own("memory", "create", plain, engine, None)
-            tensors.append(tensor)
-            wanted = _Handle(
-                c.dnnl_primitive_desc_query_md(description, _QUERY_ARGUMENT_LAYOUT, role)
-            )
-            if c.dnnl_memory_desc_equal(plain, wanted):
-                continue
-            memories[role] = self._own("memory", "create", wanted, engine, None)
-            staged.append((slot, memories[role], c.dnnl_memory_desc_get_size(wanted)))
-            if role == roles[-1]:
-                after.append(self._reorder(wanted, memories[role], plain, tensor))
-            else:
-                before.append(self._reorder(plain, tensor, wanted, memories[role]))
-        return _Pass([*before, self._step(description, memories), *after], tensors, staged)
 
     def _reorder(
         self, layout: _Handle, source: _Handle, new_layout: _Handle, target: _Handle
@@ -188,118 +293,4 @@ class _Plan:
         description = self._own(
             "primitive_desc", "create", layout, engine, new_layout, engine, None, family="reorder_"
         )
-        return self._step(description, {_SRC: source, _DST: target})
-
-    def run(self, work: _Pass, first: Any, second: Any, output_shape: Sequence[int]) -> Any:
-        library = self._library
-        output = paddle.empty(output_shape, "float32")
-        for memory, tensor in zip(work.tensors, (first, second, output), strict=True):
-            library.call("memory_set_data_handle", memory, _Handle(tensor.data_ptr()))
-        for slot, memory, size in work.staged:
-            library.call("memory_set_data_handle", memory, library.staging_address(slot, size))
-        for primitive, arguments in work.steps:
-            library.call("primitive_execute", primitive, library.stream, len(arguments), arguments)
-        library.call("stream_wait", library.stream)
-        return output
-
-
-_plan_for = functools.lru_cache(PLANS_KEPT)(_Plan)
-
-
-def _dense(tensor: Any) -> Any:
-    # `contiguous` works in place, which would detach the caller's view from its base.
-    return tensor if tensor.is_contiguous() else tensor.clone().contiguous()
-
-
-class _Convolution(paddle.autograd.PyLayer):
-    @staticmethod
-    def forward(ctx: Any, image: Any, weight: Any, plan: _Plan) -> Any:
-        ctx.plan, ctx.wanted = plan, (not image.stop_gradient, not weight.stop_gradient)
-        image, weight = _dense(image), _dense(weight)
-        ctx.save_for_backward(image, weight)
-        with _lock:
-            return plan.run(plan.forward, image, weight, plan.output_shape)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Any) -> tuple[Any, Any]:
-        (image, weight), plan, gradient = ctx.saved_tensor(), ctx.plan, _dense(gradient)
-        for_image = for_weight = None
-        with _lock:
-            if ctx.wanted[0]:
-                for_image = plan.run(plan.image_gradient, gradient, weight, image.shape)
-            if ctx.wanted[1]:
-                for_weight = plan.run(plan.weight_gradient, image, gradient, weight.shape)
-        return for_image, for_weight
-
-
-def _convolve(library: _Library, image: Any, weight: Any, geometry: Geometry) -> Any:
-    with _lock:
-        plan = _plan_for(library, tuple(image.shape), tuple(weight.shape), geometry)
-    return _Convolution.apply(image, weight, plan)
-
-
-def _check_against_paddle(library: _Library) -> None:
-    rng = np.random.default_rng(0)
-    for groups, stride in ((1, 1), (12, 2)):
-        geometry = Geometry((stride, stride), (1, 1), (1, 1), groups)
-        inputs = [
-            paddle.to_tensor(rng.standard_normal(shape), "float32", "cpu", stop_gradient=False)
-            for shape in ((2, 12, 9, 7), (12, 12 // groups, 3, 3))
-        ]
-        with paddle.enable_grad():
-            native = paddle.nn.functional.conv2d(*inputs, None, *geometry)
-            ours = _convolve(library, inputs[0], inputs[1], geometry)
-            expected, actual = (
-                [output, *paddle.grad(output, inputs, native.detach())] for output in (native, ours)
-            )
-        for wanted, got in zip(expected, actual, strict=True):
-            if not np.allclose(got.numpy(), wanted.numpy(), rtol=1e-3, atol=1e-3):
-                raise KernelError("its results differ from Paddle's")
-
-
-@functools.cache
-def _load() -> _Library | None:
-    package = Path(paddle.__file__).parent
-    paths = [package / folder / name for folder in ("libs", "base") for name in _LIBRARY_NAMES]
-    path = next((path for path in paths if path.exists()), None)
-    if path is None:
-        logging.debug("This Paddle build has no oneDNN library; using Paddle's convolution.")
-        return None
-    try:
-        library = _Library(path)
-        _check_against_paddle(library)
-    except (OSError, AttributeError, KernelError) as error:
-        logging.warning(
-            f"The fast CPU convolution is off ({error}); using Paddle's, which is slower."
-        )
-        return None
-    return library
-
-
-def _is_faster(weight: Any, geometry: Geometry) -> bool:
-    # A rule, not a timing: a resumed run must choose as the first one did.
-    if geometry.groups > 1:
-        return True
-    return weight.shape[2:] != [1, 1] and "avx512f" in cpu.features()
-
-
-def conv2d(image: Any, weight: Any, geometry: Geometry) -> Any | None:
-    """The convolution without bias, or None if Paddle's own operator should do it."""
-    applies = (
-        cpu.tuning_enabled()
-        and paddle.get_device() == "cpu"
-        and image.place.is_cpu_place()
-        and image.dtype == weight.dtype == paddle.float32
-        and image.ndim == 4
-        and image.shape[0] > 0
-        and image.shape[1] == weight.shape[1] * geometry.groups
-        and _is_faster(weight, geometry)
-    )
-    if not applies:
-        return None
-    with _lock:
-        library = _load()
-    try:
-        return None if library is None else _convolve(library, image, weight, geometry)
-    except KernelError:
-        return None  # Paddle's operator takes the shape, or explains why it can't
+        return self._step(description, {SRC: source, DST: target})

@@ -8,6 +8,7 @@ import numpy as np
 import paddle
 from paddle import nn
 
+from paddlekit.nn import fusing
 from paddlekit.utils import cpu
 from paddlekit.utils.threads import on_steady_thread
 
@@ -37,21 +38,30 @@ def use_all_cores() -> None:
         paddle.base.core.set_num_threads(cpu.usable_cores())
 
 
+def _layers_in(layer: nn.Layer) -> Iterator[nn.Layer]:
+    """`sublayers` takes longer than a small network's prediction."""
+    waiting, seen = [layer], {id(None)}
+    while waiting:
+        if id(layer := waiting.pop()) not in seen:
+            seen.add(id(layer))
+            waiting.extend(reversed(layer._sub_layers.values()))
+            yield layer
+
+
 @contextlib.contextmanager
 def in_mode(layer: nn.Layer, training: bool) -> Iterator[None]:
     """Put every sublayer in one mode, then each back in its own."""
-    modes = [(sublayer, sublayer.training) for sublayer in layer.sublayers(include_self=True)]
-    changed = [sublayer for sublayer, mode in modes if mode != training]
+    changed = [vars(sublayer) for sublayer in _layers_in(layer) if sublayer.training != training]
     tracer = paddle.base.framework._dygraph_tracer()
     tracer_mode, tracer._train_mode = tracer._train_mode, training
-    for sublayer in changed:
-        sublayer.training = training
+    for attributes in changed:
+        attributes["training"] = training
     try:
         yield
     finally:
         tracer._train_mode = tracer_mode
-        for sublayer in changed:
-            sublayer.training = not training
+        for attributes in changed:
+            attributes["training"] = not training
 
 
 @contextlib.contextmanager
@@ -68,7 +78,8 @@ def on_device(device: str) -> Iterator[None]:
 
 
 def device_of(network: nn.Layer) -> str:
-    place = next((parameter.place for parameter in network.parameters()), None)
+    parameters = (p for layer in _layers_in(network) for p in layer._parameters.values())
+    place = next((parameter.place for parameter in parameters if parameter is not None), None)
     return f"gpu:{place.gpu_device_id()}" if place is not None and place.is_gpu_place() else "cpu"
 
 
@@ -101,9 +112,14 @@ class Program:
         """The same network in test mode, with the outputs that a loss takes."""
         return Program(Decoded(self.layer.network), False, self._input_spec)
 
-    def run(self, images: np.ndarray) -> list[np.ndarray]:
-        """As a runner for the prediction pipeline."""
-        return on_steady_thread(lambda: [output.numpy() for output in self(images)])
+    def run(self, images: np.ndarray, prepared: fusing.Prepared | None = None) -> list[np.ndarray]:
+        """As a runner for the prediction pipeline. `prepared` is for weights that can't change."""
+
+        def work() -> list[np.ndarray]:
+            with fusing.constant_weights(prepared):
+                return [output.numpy() for output in self(images)]
+
+        return on_steady_thread(work)
 
 
 class Programs(NamedTuple):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import cv2
 import numpy as np
 
 from paddlekit.core import boxes as box_ops
@@ -47,12 +48,13 @@ class MixupImage(Mixing, DetTransform):
     def mix(self, sample: Sample, draw: Callable[[], Sample], rng: np.random.Generator) -> Sample:
         share, pair = float(rng.beta(self.alpha, self.beta)), (sample, draw())
         size = max(s.size[0] for s in pair), max(s.size[1] for s in pair)
-        first, second = (geometry.place(s, 0, 0, size) for s in pair)
+        first, second = (s if s.size == size else geometry.place(s, 0, 0, size) for s in pair)
         parts = [
             replace(s.objects, weights=s.objects.shares * weight)
             for s, weight in ((first, share), (second, 1 - share))
         ]
-        image = first.image * share + second.image * (1 - share)
+        one, other = (geometry.as_float(s.image).reshape(size[1], -1) for s in (first, second))
+        image = cv2.addWeighted(one, share, other, 1 - share, 0).reshape(first.image.shape)
         return replace(first, image=image, instances=Instances.joined(parts))
 
 

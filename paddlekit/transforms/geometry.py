@@ -66,13 +66,22 @@ def _moved(
 
 def as_float(image: np.ndarray) -> np.ndarray:
     """PaddleX interpolates in float32, so that resizing neither rounds nor clips."""
-    return np.ascontiguousarray(image, np.float32)
+    return np.ascontiguousarray(_forwards(image), np.float32)
+
+
+def _forwards(image: np.ndarray) -> np.ndarray:
+    """NumPy copies a view with reversed channels or columns ten times as slowly as OpenCV."""
+    if image.shape[2:] != (3,) or image.dtype not in (np.uint8, np.float32) or not image.size:
+        return image
+    if image.strides[2] < 0:
+        return cv2.cvtColor(_forwards(image[..., ::-1]), cv2.COLOR_BGR2RGB)
+    return cv2.flip(image[:, ::-1], 1) if image.strides[1] < 0 else image
 
 
 def by_bands(image: np.ndarray, work: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     """Many of OpenCV's functions take at most four channels."""
     if image.shape[2] <= 4:
-        return work(as_float(image))
+        return work(np.asarray(_forwards(image), np.float32))  # a crop need not be copied
     parts = [work(as_float(image[..., n : n + 4])) for n in range(0, image.shape[2], 4)]
     return np.dstack(parts)
 
@@ -87,7 +96,12 @@ def resize(sample: Sample, size: Size, method: int = cv2.INTER_LINEAR) -> Sample
             f"Resizing {sample.size} to {size} is over the limit of {MAX_PIXELS // 4:,} pixels. "
             "Crop the image, or set max_size."
         )
-    image = by_bands(sample.image, lambda part: cv2.resize(part, size, interpolation=method))
+    # Channels are resized apart, so reversing them can wait until there may be fewer pixels.
+    order = -1 if sample.image.strides[2] < 0 else 1
+    image = by_bands(
+        sample.image[..., ::order], lambda p: cv2.resize(p, size, interpolation=method)
+    )
+    image = image.reshape(size[1], size[0], -1)[..., ::order]
     matrix = affine(size[0] / sample.size[0], size[1] / sample.size[1])
     if method == cv2.INTER_NEAREST:  # labels must come from the very pixels that were kept
         return _moved(sample, image, matrix, lambda p, _: cv2.resize(p, size, interpolation=method))
@@ -114,7 +128,9 @@ def place(
 
     def on_canvas(plane: np.ndarray, value: Sequence[float] | int) -> np.ndarray:
         canvas = np.empty((size[1], size[0], *plane.shape[2:]), plane.dtype)
-        canvas.reshape(size[1], -1)[:] = np.resize(value, canvas[0].size)
+        canvas[0] = value
+        canvas[1:y1] = canvas[max(y2, 1) :] = canvas[0]
+        canvas[y1:y2, :x1], canvas[y1:y2, x2:] = canvas[0, :x1], canvas[0, x2:]
         canvas[y1:y2, x1:x2] = plane[y1 - top : y2 - top, x1 - left : x2 - left]
         return canvas
 

@@ -6,8 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-
-from tqdm import tqdm
+from typing import Any
 
 from paddlekit.errors import PaddlekitError
 
@@ -43,13 +42,19 @@ def on_terminal() -> bool:
     return TERMINAL_VARIABLE in os.environ or bool(sys.stderr and sys.stderr.isatty())
 
 
+def _bars() -> Any:
+    from tqdm import tqdm  # not at the top: it would add a tenth to a first prediction
+
+    return tqdm
+
+
 def _write(message_level: int, name: str, message: str, use_color: bool) -> None:
     if level() < message_level or sys.stderr is None:
         return
     line = f"{time.strftime('%H:%M:%S')} [{name}] {message}"
     if use_color and on_terminal() and "NO_COLOR" not in os.environ:
         line = f"\033[33m{line}\033[0m"
-    tqdm.write(line, file=sys.stderr)
+    _bars().write(line, file=sys.stderr)
 
 
 def debug(message: str = "", use_color: bool = False) -> None:
@@ -83,9 +88,9 @@ def warning_once(message: str, kind: str = "") -> None:
         warning(message)
 
 
-def progress_bar(total: int, description: str, done: int = 0) -> tqdm:
+def progress_bar(total: int, description: str, done: int = 0) -> Any:
     """A bar with an ETA on a terminal. Elsewhere it prints nothing."""
     shown = on_terminal() and level() >= INFO
-    return tqdm(
+    return _bars()(
         total=total, initial=done, desc=description, leave=False, file=sys.stderr, disable=not shown
     )
