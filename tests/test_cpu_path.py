@@ -66,6 +66,15 @@ def test_convolution_matches_paddle(seed, kernel_calls):
     assert kernel_calls
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_wide_depthwise_filter(seed):
+    rng = np.random.default_rng(seed)
+    size, stride = int(rng.choice([4, 5, 5, 7])), int(rng.integers(1, 4))
+    padding = int(rng.integers(size // 2, size))
+    image = rng.normal(size=(2, 24, *rng.integers(1, 10, 2)))
+    assert_as_in_float64(Conv2D(24, 24, size, stride, padding, groups=24, bias_attr=False), image)
+
+
 @pytest.mark.parametrize("side", [5, 6, 7])
 def test_filter_that_reaches_past_the_map(side):
     image = np.random.default_rng(0).normal(size=(2, 8, 4, side))

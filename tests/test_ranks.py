@@ -123,16 +123,22 @@ def test_one_failing_rank_stops_all(how, error, words, shapes):
 
 
 @pytest.mark.parametrize(
-    ("settings", "ranks"),
-    [({}, 2), ({"epochs": 2}, 1), ({"train_batch_size": 8}, 1), ({"callbacks": [Recorder()]}, 1)],
+    ("settings", "cores", "ranks"),
+    [
+        ({}, 4, 2),
+        ({}, 2, 1),
+        ({"epochs": 2}, 4, 1),
+        ({"train_batch_size": 8}, 4, 1),
+        ({"callbacks": [Recorder()]}, 4, 1),
+    ],
 )
 def test_auto_takes_two_cpu_ranks_for_long_runs_of_our_own_code(
-    settings, ranks, shapes, monkeypatch
+    settings, cores, ranks, shapes, monkeypatch
 ):
     def stop(model, train_set, val_set, settings, resumed, devices, *rest):
         raise InterruptedError(len(devices))
 
-    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    monkeypatch.setenv("OMP_NUM_THREADS", str(cores))
     monkeypatch.setattr("paddlekit.engine.session._prepare", stop)
     with pytest.raises(InterruptedError, match=str(ranks)):
         fit(pdx.cls.ResNet18, shapes, **{"epochs": 500, "train_batch_size": 16, **settings})

@@ -87,6 +87,16 @@ def test_only_classifiers_are_explained(model):
     assert pdx.interpret.grad_cam("a.png", real).heat.shape == (64, 64)
 
 
+@pytest.mark.parametrize("layer", ["backbone.stages.1.0.shortcut", "backbone.stem.0.conv"])
+def test_grad_cam_sees_inside_fused_blocks(layer, model, monkeypatch):
+    real = pdx.cls.ResNet18(3)
+    real.test_transforms = model.test_transforms
+    fused = pdx.interpret.grad_cam("a.png", real, layer=layer).heat
+    monkeypatch.setenv("PADDLEKIT_TUNE_CPU", "0")
+    plain = pdx.interpret.grad_cam("a.png", real, layer=layer).heat
+    np.testing.assert_allclose(fused, plain, atol=1e-2 * plain.max())
+
+
 def captions(path):
     return [text for text in re.findall("<figcaption>(.*?)<", Path(path).read_text()) if text]
 

@@ -45,7 +45,8 @@ def affine(scale_x: float, scale_y: float, shift_x: float = 0, shift_y: float = 
 
 def corners(boxes: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """[boxes, 4, 2]: where a 3x3 `matrix` takes their corners."""
-    return boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2) @ matrix[:2, :2].T + matrix[:2, 2]
+    points = boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 2)
+    return (points @ matrix[:2, :2].T + matrix[:2, 2]).reshape(-1, 4, 2)
 
 
 def shape_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -22,6 +22,7 @@ from paddlekit.weights.pretrained import Weights
 if TYPE_CHECKING:
     from paddlekit.models.base import BaseAPI
 
+_LEAST_CORES_FOR_RANKS = 4  # on two, the exchange costs more than threads lose
 _LEAST_BATCH_FOR_RANKS = 16  # leaves BatchNorm eight images
 _LEAST_IMAGES_FOR_RANKS = 4000  # repays the ranks' start-up
 
@@ -49,6 +50,7 @@ def gains_from_ranks(
         and WORKER_VARIABLE not in os.environ
         and cpu.tuning_enabled()
         and cpu.usable_cores() % 2 == 0
+        and cpu.usable_cores() >= _LEAST_CORES_FOR_RANKS
         and size % 2 == 0
         and _LEAST_BATCH_FOR_RANKS <= size <= len(train)
         and len(train) * settings.num_epochs >= _LEAST_IMAGES_FOR_RANKS

@@ -49,7 +49,8 @@ class Detection:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The likely rows of the outputs, their boxes on the decoded image, and their scores."""
         self.check_outputs(outputs, outputs[:2][-1])
-        rows = np.flatnonzero(outputs[1].max(axis=1) > self.suppress.score_threshold)
+        passing = np.flatnonzero(outputs[1] > self.suppress.score_threshold)
+        rows = np.unique(passing // outputs[1].shape[1])
         boxes = boxes_to_source(sample, outputs[0][rows])
         has_area = (box_ops.sizes(boxes) > 0).all(axis=1)  # not those that lie in the padding
         return rows[has_area], boxes[has_area], outputs[1][rows[has_area]]

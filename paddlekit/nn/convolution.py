@@ -1,9 +1,10 @@
 """Convolution of NHWC tensors through oneDNN, with gradients or fused with what follows it."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import paddle
 
 from paddlekit.nn import onednn
@@ -27,6 +28,7 @@ from paddlekit.nn.onednn import (
 )
 
 _DIRECT = 1
+_WIDEST_DEPTHWISE = 3  # past this, oneDNN finds a filter's gradient ten times as slowly
 
 
 class Geometry(NamedTuple):
@@ -52,6 +54,7 @@ class Plan:
         self._w = Layout.plain([groups, weight[0] // groups, *weight[1:]] if groups > 1 else weight)
         self._bias = Layout.plain(weight[:1]) if has_bias else None
         self._window = stride, tuple(step - 1 for step in dilation), padding, padding
+        self._image, self._weight, self._geometry = image, weight, geometry
         self._fused: dict[object, Primitive] = {}
 
     def _forward(
@@ -80,13 +83,39 @@ class Plan:
         )
 
     @functools.cached_property
-    def weight_gradient(self) -> Primitive:
+    def weight_gradient(self) -> Callable[..., None]:
+        """Takes the image and the output's gradient, and fills those of the weight and any bias."""
+        (stride, _, dilation, groups), (count, _, _, width) = self._geometry, self._weight
+        is_plain = groups == count == self._image[3] > 1 and dilation == (1, 1) and not self._bias
+        if is_plain and width > _WIDEST_DEPTHWISE >= stride[1]:
+            return self._weight_gradient_in_strips
         return Primitive(
             "convolution_backward_weights",
             [_DIRECT, self._x, self._w.free, self._bias, self._y, *self._window, self.forward],
             {SRC: self._x, DIFF_DST: self._y},
             {DIFF_WEIGHTS: self._w, **({DIFF_BIAS: self._bias} if self._bias else {})},
         )
+
+    def _weight_gradient_in_strips(self, image: Any, gradient: Any, found: Any) -> None:
+        """Each strip of the filter's columns is a narrow filter on a shifted, padded image."""
+        (stride, (top, left), _, _), width = self._geometry, self._weight[3]
+        span = (self.output_shape[2] - 1) * stride[1] + _WIDEST_DEPTHWISE
+        count, rows, columns, channels = self._image
+        shapes = (count, rows + 2 * top, span, channels), (*self._weight[:3], _WIDEST_DEPTHWISE)
+        plan = plan_for(*shapes, self._geometry._replace(padding=(0, 0)), False)
+        shifted, strip = map(onednn.empty, shapes)
+        pixels, moved, whole, part = (
+            onednn.view(tensor).reshape(tensor.shape) for tensor in (image, shifted, found, strip)
+        )
+        moved[:, :top] = moved[:, top + rows :] = 0
+        moved = moved[:, top : top + rows]
+        for start in np.arange(0, width, _WIDEST_DEPTHWISE).clip(max=width - _WIDEST_DEPTHWISE):
+            offset = start - left
+            first, end = (min(max(edge - offset, 0), span) for edge in (0, columns))
+            moved[:, :, :first] = moved[:, :, end:] = 0
+            moved[:, :, first:end] = pixels[:, :, first + offset : end + offset]
+            plan.weight_gradient(shifted, gradient, strip)
+            whole[..., start : start + _WIDEST_DEPTHWISE] = part
 
     def fused(
         self, is_scaled: bool, has_residual: bool, activation: Elementwise | None

@@ -27,8 +27,8 @@ def interpolation(name: str, rng: np.random.Generator) -> int:
 
 def map_boxes(boxes: np.ndarray, matrix: np.ndarray, size: Size) -> np.ndarray:
     """The boxes around the mapped corners of `boxes`, clipped to `size`."""
-    points = corners(boxes, matrix)
-    mapped = np.concatenate([points.min(axis=1), points.max(axis=1)], axis=1)
+    points = np.ascontiguousarray(corners(boxes, matrix).swapaxes(0, 1))  # reduces far faster
+    mapped = np.concatenate([points.min(axis=0), points.max(axis=0)], axis=1)
     return mapped.clip(0, size * 2).astype(np.float32)
 
 
