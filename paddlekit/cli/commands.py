@@ -1,4 +1,4 @@
-"""`demo`, `evaluate` and `models`. Each imports what it needs late, so that --help is quick."""
+"""`demo`, `selftest`, `evaluate` and `models`. Their imports are late, so --help is quick."""
 
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from paddlekit.cli.options import (
     summary,
     table,
 )
+from paddlekit.errors import PaddlekitError
 
 
 @click.command()
@@ -27,6 +28,19 @@ def demo(task: str, save_dir: Path) -> Report:
     from paddlekit.recipes.demo import run_demo
 
     return summary(run_demo(task, save_dir))
+
+
+@click.command()
+@click.option("--cpu", is_flag=True, help="Test what a CPU can do, and ask for no GPU.")
+@reports
+def selftest(cpu: bool) -> Report:
+    """Check a GPU install: train, mixed precision, compile, predict and export."""
+    from paddlekit.recipes.selftest import FAILED, run_selftest
+
+    rows = run_selftest(cpu)
+    failed = ", ".join(row["step"] for row in rows if row["result"] == FAILED)
+    error = PaddlekitError(f"These steps failed: {failed}.") if failed else None
+    return Report(rows, table([list(rows[0]), *(list(row.values()) for row in rows)]), error)
 
 
 @click.command()
@@ -79,4 +93,4 @@ def models() -> Report:
     )
 
 
-ALL = (demo, evaluate, models)
+ALL = (demo, selftest, evaluate, models)

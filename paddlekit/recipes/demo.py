@@ -20,7 +20,7 @@ _GENERATORS = {
     "ins": generated.generate_instances,
     "seg": generated.generate_label_maps,
 }
-_SETTINGS: dict[str, dict[str, Any]] = {
+SETTINGS: dict[str, dict[str, Any]] = {
     "cls": {
         "model": "ResNet18",
         "epochs": 8,
@@ -68,7 +68,7 @@ def run_demo(task: str, save_dir: Path) -> dict[str, object]:
         pretrain_weights=None,
         keep_checkpoints=1,
         log_interval_steps=12,
-        **{**_SETTINGS[task], **own},
+        **{**SETTINGS[task], **own},
     )
     model.export_onnx_model(onnx)
     paths = [path for path, _ in read_folder(data).splits["val"][:_PICTURES]]

@@ -1,0 +1,36 @@
+import json
+
+import pytest
+
+from paddlekit.cli import main
+from paddlekit.recipes import selftest
+from paddlekit.utils import stack
+
+
+def test_a_missing_gpu_is_a_failure(monkeypatch, capsys):
+    monkeypatch.setattr(stack, "gpu_count", lambda: 0)
+    assert main(["selftest"]) == 2
+    assert "sees no GPU" in capsys.readouterr().err
+
+
+def results(capsys):
+    return {row["step"]: row["result"] for row in json.loads(capsys.readouterr().out)}
+
+
+def test_a_network_that_learns_nothing_fails_and_later_steps_still_run(monkeypatch, capsys):
+    idle = {"model": "MobileNetV1", "epochs": 1, "image_size": 32, "learning_rate": 0.0}
+    monkeypatch.setitem(selftest.SETTINGS, "cls", idle)
+    steps = selftest._Steps.__iter__
+    chosen = ("train", "mixed precision", "Paddle export")
+    monkeypatch.setattr(
+        selftest._Steps, "__iter__", lambda s: (p for p in steps(s) if p[0] in chosen)
+    )
+    assert main(["selftest", "--cpu", "--json"]) == 2
+    assert results(capsys) == dict(zip(chosen, ("failed", "skipped", "passed"), strict=True))
+
+
+@pytest.mark.slow
+def test_every_step_that_a_cpu_can_do(capsys):
+    assert main(["selftest", "--cpu", "--json"]) == 0
+    passed = [step for step, result in results(capsys).items() if result == "passed"]
+    assert passed == ["train", "compile", "Paddle export", "ONNX export"]
