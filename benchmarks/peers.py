@@ -1,0 +1,261 @@
+"""paddlekit against PaddleX 1.3 and PyTorch, in turn and on the same work. For an idle Linux CPU.
+
+The peers are installed in --home the first time. The table goes to stdout, and trials to stderr.
+"""
+
+import argparse
+import compileall
+import csv
+import functools
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import environments
+from contenders import CORES, WORKLOADS, Contender, Failure, environment, in_turn, note, run
+from huggingface_hub import hf_hub_download
+
+import paddlekit as pdx
+from paddlekit.nn.flops import multiply_adds
+from paddlekit.utils import stack
+
+ROOT = Path(__file__).resolve().parents[1]
+COMMAND = Path(sys.executable).with_name("paddlekit")
+
+THREADS = {"FLAGS_paddle_num_threads": CORES}
+PADDLEX_CORES = [{"CPU_NUM": CORES}, THREADS, {**THREADS, "FLAGS_use_mkldnn": 1}]
+PADDLEX_LOADING = [
+    {"parallel_method": "thread", "num_workers": max(1, CORES // 2)},
+    {"parallel_method": "thread", "num_workers": CORES},
+    {"parallel_method": "process", "num_workers": CORES},
+]
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": 0, "MALLOC_TRIM_THRESHOLD_": 2**31 - 1}  # as our trainer does
+PYTORCH_CHOICES = [
+    [{"processes": 1}, {"processes": CORES}],
+    [{"workers": 0}, {"workers": 1}],
+    [{"channels_last": True}, {"channels_last": False}],
+    [KEEP_MEMORY, {}],
+]
+# Torchvision's name, and enough epochs for starting and saving to be a small part.
+TRAINED = {
+    "ResNet18": ("resnet18", 1),
+    "MobileNetV2": ("mobilenet_v2", 1),
+    "MobileNetV3_small": ("mobilenet_v3_small", 2),
+}
+# Our options, the column of metrics.csv, and what the peer's recipe has scored before.
+RACES = {
+    "clothing_cls": ("--epochs 5 --image-size 128", "val_acc1", 0.741),
+    "bccd_det": ("--epochs 8 --image-size 320", "val_bbox_mmap", 0.525),
+    "dubai_seg": ("--epochs 6 --image-size 128", "val_miou", 0.609),
+}
+DEFAULT_MODELS = ("clothing_cls", "bccd_det", "nuclei_ins", "dubai_seg")
+
+
+class Row(NamedTuple):
+    work: str
+    ours: float
+    against: str
+    theirs: float
+    target: float | None
+    at_most: bool = False  # whether the target is a largest ratio
+    is_time: bool = False  # whether the ratio is theirs to ours
+
+    def __str__(self) -> str:
+        ratio = self.theirs / self.ours if self.is_time else self.ours / self.theirs
+        target = ""
+        if self.target is not None:
+            is_met = ratio <= self.target if self.at_most else ratio >= self.target
+            target = (
+                f"{'≤' if self.at_most else '≥'} {self.target}{'' if is_met else ', **missed**'}"
+            )
+        cells = self.work, f"{self.ours:.3g}", f"{self.theirs:.3g}, {self.against}", f"{ratio:.2f}"
+        return f"| {' | '.join([*cells, target])} |"
+
+
+class Benchmark:
+    def __init__(self, reference: Path, home: Path, scratch: Path, rounds: int) -> None:
+        self.data, self.scratch, self.rounds = reference / "data", scratch, rounds
+        self.photos = self.data / "clothing_cls"
+        self.image = self.data / "bccd_det/JPEGImages/BloodImage_00001.jpg"  # 640x480
+        script = WORKLOADS / "paddlex_api.py"
+        python = environments.paddlex(home, reference / "paddlex-1.3/requirements.txt")
+        weights = hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
+        self.ours = Contender("paddlekit", [sys.executable, script, "paddlekit"])
+        self.paddlex = Contender("PaddleX", [python, script, "paddlex"])
+        command = [environments.pytorch(home), WORKLOADS / "pytorch.py"]
+        self.pytorch = Contender("PyTorch", command, {"RESNET18_WEIGHTS": weights})
+
+    def values(self, work: str, *entries: tuple[Contender, dict[str, Any]]) -> list[float]:
+        measures = [
+            lambda who=who, given=given: who(work, **given)["value"] for who, given in entries
+        ]
+        return in_turn(self.rounds, *measures)
+
+    def training(self) -> Iterator[Row]:
+        for model, (torch_name, epochs) in TRAINED.items():
+            job = {
+                "folder": self.photos,
+                "model": model,
+                "size": 128,
+                "batch": 16,
+                "epochs": epochs,
+            }
+            torch_job, short = {**job, "model": torch_name}, {"epochs": 1, "images": 128}
+            old = self.paddlex.best(
+                "train", [PADDLEX_CORES, PADDLEX_LOADING[::2]], **{**job, **short}
+            )
+            new = self.pytorch.best(
+                "train", PYTORCH_CHOICES, **{**torch_job, **short, "images": 192}
+            )
+            ours, paddlex, pytorch = self.values(
+                "train",
+                (self.ours, job),
+                (self.paddlex, {**job, **old}),
+                (self.pytorch, {**torch_job, **new}),
+            )
+            yield Row(f"Training {model}, images/s", ours, "PaddleX", paddlex, 2)
+            yield Row("", ours, "PyTorch", pytorch, 1)
+            peak = self.pytorch("matrix_products")["value"]
+            yield Row(
+                "The same in GFLOP/s", ours * training_work(model), "matrix products", peak, None
+            )
+
+    def races(self) -> Iterator[Row]:
+        for name, (options, column, earlier) in RACES.items():
+            folder = self.data / name
+            setting = self.pytorch.best(
+                "reach", PYTORCH_CHOICES[:3], folder=folder, steps=10, **KEEP_MEMORY
+            )
+            peer = self.pytorch("reach", folder=folder, **setting, **KEEP_MEMORY)
+            goal = max(peer["score"], earlier)
+            scores, total = timed_scores(folder, options, column, self.scratch / name)
+            note(f"  {name}: the peer scores {peer['score']:.3f}; ours {scores}, in {total:.0f} s")
+            reached = next((seconds for seconds, score in scores if score >= goal), float("inf"))
+            work = f"Seconds to {goal:.3f} on {name} (ends at {scores[-1][1]:.3f} in {total:.0f} s)"
+            yield Row(work, reached, f"PyTorch ({peer['score']:.3f})", peer["seconds"], 0.7, True)
+
+    def prediction(self) -> Iterator[Row]:
+        for model, target in (("ResNet18", 1.2), ("MobileNetV2", 1.5)):
+            ours, theirs = (
+                {"folder": self.photos, "save_dir": self.scratch / f"{model}{n}"} for n in "01"
+            )
+            self.ours("prepare", model=model, size=224, **ours)
+            self.paddlex("prepare", model=model, size=224, **theirs)
+            threads = [{"use_mkl": True, "mkl_thread_num": count} for count in (CORES, 1)]
+            for work, title, choices, job, least in (
+                ("predictor", "Predictor, {}, ms", [threads], {"count": 100}, target),
+                ("predict", "Checkpoint's `predict`, {}, ms", [PADDLEX_CORES], {"count": 60}, 2),
+                (
+                    "evaluate",
+                    "`evaluate`, {}, images/s",
+                    [PADDLEX_CORES, PADDLEX_LOADING[::2]],
+                    {"count": 128, "size": 224, "batch": 16},
+                    2,
+                ),
+            ):
+                is_time = work != "evaluate"
+                best = self.paddlex.best(work, choices, is_time, **{**theirs, **job, "count": 32})
+                pair = self.values(
+                    work, (self.ours, {**ours, **job}), (self.paddlex, {**theirs, **job, **best})
+                )
+                yield Row(title.format(model), pair[0], "PaddleX", pair[1], least, is_time=is_time)
+
+    def loader(self) -> Iterator[Row]:
+        job = {"folder": self.data / "bccd_det", "batch": 8, "epochs": 1}
+        choices = [PADDLEX_LOADING[1:], [KEEP_MEMORY, {}]]
+        entries = [
+            (who, {**job, **who.best("loader", choices, **job)})
+            for who in (self.ours, self.paddlex)
+        ]
+        ours, theirs = self.values("loader", *entries)
+        yield Row("Detection loader, images/s", ours, "PaddleX", theirs, 2)
+
+    @functools.cache  # noqa: B019  there is one Benchmark
+    def default_export(self, name: str) -> Path:
+        """Of what `paddlekit train` chooses. One epoch gives results enough to post-process."""
+        trained, exported = self.scratch / name, self.scratch / f"{name}_onnx"
+        if name != "bccd_det" or not trained.exists():  # that race has the default model
+            run([COMMAND, "train", self.data / name, "--epochs=1", "--save-dir", trained])
+        run([COMMAND, "export", trained / "best_model", "--format=onnx", "--save-dir", exported])
+        return exported
+
+    def overheads(self) -> Iterator[Row]:
+        for name in DEFAULT_MODELS:
+            command = [sys.executable, WORKLOADS / "around_network.py", self.default_export(name)]
+            times = json.loads(run([*command, self.image])[0])
+            work = f"Outside the network, {times['model']}, ms"
+            yield Row(work, times["value"], "the prediction", times["whole"], 0.2, True)
+
+    def start_up(self) -> Iterator[Row]:
+        compileall.compile_dir(Path(pdx.__file__).parent, quiet=2)  # as installing it would
+        first = "import paddlekit, sys\n"
+        first += "paddlekit.deploy.Predictor(sys.argv[1], False).predict(sys.argv[2])"
+        commands = {
+            "`import paddlekit`": ([sys.executable, "-c", "import paddlekit"], 0.1),
+            "`paddlekit --help`": ([COMMAND, "--help"], 0.2),
+            "First ONNX result": (
+                [sys.executable, "-c", first, self.default_export("clothing_cls"), self.image],
+                0.5,
+            ),
+        }
+        timed = [[sys.executable, "-c", "import paddle"], *(c for c, _ in commands.values())]
+        paddle, *ours = in_turn(7, *(lambda command=command: run(command)[1] for command in timed))
+        for (work, (_, most)), seconds in zip(commands.items(), ours, strict=True):
+            yield Row(f"{work}, s", seconds, "`import paddle`", paddle, most, True)
+
+
+def training_work(model: str) -> float:
+    """GFLOP for an image: two to a multiply-add, in each of three passes."""
+    network, image = getattr(pdx.cls, model)(10).net, stack.import_paddle().zeros([1, 3, 128, 128])
+    return 6 * sum(multiply_adds(network, lambda: network(image)).values()) / 1e9
+
+
+def timed_scores(data: Path, options: str, column: str, save_dir: Path) -> tuple[list, float]:
+    """Each epoch's score with the second at which its checkpoint was there, and the whole time."""
+    command = [COMMAND, "train", data, *options.split(), "--save-dir", save_dir]
+    started, saved, log = time.perf_counter(), [], []
+    with subprocess.Popen(
+        command, env=environment(), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as child:
+        for line in child.stderr:
+            log.append(line)
+            if f"Saved {save_dir / 'epoch_'}" in line:
+                saved.append(round(time.perf_counter() - started, 1))
+    total = time.perf_counter() - started
+    if child.returncode:
+        raise Failure("".join(log[-20:]))
+    with (save_dir / "metrics.csv").open() as file:
+        scores = [round(float(row[column]), 4) for row in csv.DictReader(file)]
+    return list(zip(saved, scores, strict=True)), total
+
+
+PARTS = ("training", "races", "prediction", "overheads", "loader", "start_up")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--rounds", type=int, default=3, help="for all but the races")
+    parser.add_argument("--reference", type=Path, default=ROOT.parent / "shared")
+    parser.add_argument("--home", type=Path, default=ROOT / ".peers")
+    parser.add_argument("--keep", type=Path, help="a new folder in which to leave the models")
+    options = parser.parse_args()
+    if not (options.reference / "data").is_dir():
+        parser.error(f"{options.reference} has no folder `data`. Give its place with --reference.")
+    with tempfile.TemporaryDirectory(prefix="paddlekit-") as scratch:
+        folders = options.reference, options.home, options.keep or Path(scratch)
+        benchmark = Benchmark(*(folder.absolute() for folder in folders), options.rounds)
+        print("| Work | paddlekit | Against | Ratio | Target |\n|---|---|---|---|---|")
+        for part in options.parts:
+            note(part)
+            for row in getattr(benchmark, part)():
+                print(row, flush=True)
+
+
+if __name__ == "__main__":
+    main()
