@@ -15,7 +15,7 @@ from paddlekit.utils import cpu
 
 WORKLOADS = Path(__file__).with_name("workloads")
 CORES = cpu.usable_cores()
-Setting = dict[str, Any]  # upper-case keys go to the environment, and the others to the workload
+Setting = dict[str, Any]  # capitalised keys go to the environment, and the others to the workload
 
 _NO_NETWORK = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "CUDA_VISIBLE_DEVICES": ""}
 _LONGEST_SECONDS = 3600
@@ -57,7 +57,7 @@ class Contender:
     variables: Setting = field(default_factory=dict)
 
     def __call__(self, work: str, **arguments: Any) -> dict[str, Any]:
-        variables = {name: arguments.pop(name) for name in list(arguments) if name.isupper()}
+        variables = {name: arguments.pop(name) for name in list(arguments) if name[0].isupper()}
         command = [*self.command, work, json.dumps(arguments, default=str)]
         output, seconds = run(command, {**self.variables, **variables})
         result = next(line for line in reversed(output.splitlines()) if line.startswith("{"))
@@ -78,7 +78,8 @@ class Contender:
                 try:
                     result = self(work, **arguments, **setting)
                     tried[key] = result.get("trial") or result["value"]
-                except Failure:  # PaddleX crashes on some of its own flags
+                except Failure as error:  # PaddleX crashes on some of its own flags
+                    note("  failed:", str(error).strip().rsplit("\n", 1)[-1])
                     tried[key] = float("inf") if lowest else 0
                 note(f"  {self.name} {work} {key}: {tried[key]:.1f}")
             return -tried[key] if lowest else tried[key]

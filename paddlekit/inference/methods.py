@@ -16,7 +16,7 @@ from paddlekit.parallel.devices import Devices, is_writer, resolve_devices
 from paddlekit.parallel.supervisor import run_ranks
 from paddlekit.parallel.worker import Rank
 from paddlekit.transforms.base import Chain
-from paddlekit.utils import checks, logging, stack
+from paddlekit.utils import checks, cpu, logging, stack
 from paddlekit.utils.atomic import PathLike
 
 if TYPE_CHECKING:
@@ -61,7 +61,10 @@ class Predicts:
             shares = run_ranks(functools.partial(_score_share, self, dataset, batch_size), places)
             scored = [row for share in shares for row in share]
         else:
-            with logging.progress_bar(len(dataset), "Evaluating") as bar:
+            with (
+                cpu.reusing_freed_memory(),
+                logging.progress_bar(len(dataset), "Evaluating") as bar,
+            ):
                 for rows in pipeline.score(dataset, batch_size):
                     scored += rows
                     bar.update(len(rows))

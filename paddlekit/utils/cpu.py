@@ -7,6 +7,7 @@ import math
 import os
 import platform
 import sys
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -94,6 +95,7 @@ def choose_mkl_kernel() -> None:
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 _GLIBC_MMAP_MAX, _GLIBC_LARGEST_THRESHOLD = 65536, 32 << 20
+_reusing = threading.Lock()
 
 
 @contextlib.contextmanager
@@ -101,10 +103,11 @@ def reusing_freed_memory() -> Iterator[None]:
     """Keep freed tensors in the heap.
 
     Paddle takes CPU tensors straight from malloc. glibc returns large blocks to the kernel when
-    they are freed, so every training step would fault all its activations in afresh.
+    they are freed, so every batch would fault all its activations in afresh.
     """
     user_tuned = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
-    if user_tuned or not tuning_enabled() or platform.libc_ver()[0] != "glibc":
+    applies = not user_tuned and tuning_enabled() and platform.libc_ver()[0] == "glibc"
+    if not applies or not _reusing.acquire(blocking=False):  # the outermost use ends it
         yield
         return
     libc = ctypes.CDLL(None)
@@ -118,3 +121,4 @@ def reusing_freed_memory() -> Iterator[None]:
         libc.mallopt(_M_MMAP_THRESHOLD, _GLIBC_LARGEST_THRESHOLD)
         libc.mallopt(_M_TRIM_THRESHOLD, 2 * _GLIBC_LARGEST_THRESHOLD)
         libc.malloc_trim(0)
+        _reusing.release()
