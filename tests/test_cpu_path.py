@@ -257,3 +257,11 @@ def test_paddle_grad_gives_what_backward_does(wanted):
     network(image).sum().backward()
     for gradient, tensor in zip(found, tensors, strict=True):
         assert np.array_equal(gradient.numpy(), tensor.grad.numpy())
+
+
+def test_a_plan_serves_only_its_own_number_of_threads():
+    plan_for, plans = onednn.kept(object), []
+    for count in (3, 1, 3, 1):
+        paddle.base.core.set_num_threads(count)
+        plans.append(plan_for())
+    assert plans[0] is plans[2] and plans[0] is not plans[1]

@@ -133,7 +133,7 @@ class Plan:
         return primitive.packed(WEIGHTS, dense(weight), self._w)
 
 
-plan_for = functools.lru_cache(onednn.PLANS_KEPT)(Plan)
+plan_for = onednn.kept(Plan)
 
 
 def without_idle_taps(image: Shape, weight: Any, geometry: Geometry) -> tuple[Any, Geometry]:

@@ -40,10 +40,8 @@ _IN_PLACE = RELU, LEAKY_RELU, RELU6
 MAX_POOL, MEAN_POOL = 0x1FF, 0x3FF
 _STORED_STATISTICS, _SCALED_AND_SHIFTED, _WITH_RELU = 1, 2 | 4, 8
 
-_kept = functools.lru_cache(onednn.PLANS_KEPT)
 
-
-@_kept
+@onednn.kept
 def _reorder(source: Layout, target: Layout) -> Primitive:
     return Primitive("reorder", [source, target], {SRC: None}, {DST: None})
 
@@ -70,20 +68,20 @@ class Transposition(paddle.autograd.PyLayer):
         return _transposed(gradient, not ctx.to_last)
 
 
-@_kept
+@onednn.kept
 def _binary(algorithm: int, shape: Shape, other: Shape, *then: Elementwise) -> Primitive:
     x, y = Layout.of_nhwc(shape), Layout.of_nhwc(other)
     return Primitive("binary", [algorithm, x, y, x], {SRC: x, SRC_1: y}, {DST: x}, then)
 
 
-@_kept
+@onednn.kept
 def _activation(shape: Shape, kind: Elementwise) -> Primitive:
     x = Layout.of_nhwc(shape)
     arguments = [onednn.TRAINING, kind.algorithm, x, x, kind.alpha, kind.beta]
     return Primitive("eltwise_forward", arguments, {SRC: x}, {DST: x})
 
 
-@_kept
+@onednn.kept
 def _activation_gradient(shape: Shape, kind: Elementwise) -> Primitive:
     x = Layout.of_nhwc(shape)
     arguments = [kind.algorithm, x, x, x, kind.alpha, kind.beta, _activation(shape, kind)]
@@ -113,7 +111,7 @@ class _NormPlan:
         )
 
 
-_norm_plan = _kept(_NormPlan)
+_norm_plan = onednn.kept(_NormPlan)
 
 
 def uses_stored_statistics(norm: Any) -> bool:
@@ -191,7 +189,7 @@ class _PoolPlan:
         )
 
 
-_pool_plan = _kept(_PoolPlan)
+_pool_plan = onednn.kept(_PoolPlan)
 
 
 class _Pooling(paddle.autograd.PyLayer):

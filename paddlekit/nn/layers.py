@@ -24,8 +24,7 @@ class Conv2D(nn.Conv2D):
         return nn.Conv2D.forward(self, x)
 
     def fused(self, x: Map) -> Map:
-        found = fusing.convolve(self, x) if self._data_format == "NCHW" else None
-        return found or Map(nn.Conv2D.forward(self, x.first))
+        return fusing.convolve(self, x) or Map(nn.Conv2D.forward(self, x.first))
 
 
 def use_tuned_convolutions(network: nn.Layer) -> None:

@@ -6,15 +6,14 @@ import itertools
 import math
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import paddle
 
-PLANS_KEPT = 512  # one for each layer shape; multi-scale training meets a few hundred
-
+_PLANS_KEPT = 512  # one for each layer shape; multi-scale training meets a few hundred
 _LIBRARY_NAMES = ("libdnnl.so.3", "libdnnl.3.dylib", "mkldnn.dll", "dnnl.dll")
 _Handle = ctypes.c_void_p
 _CPU = paddle.CPUPlace()
@@ -23,7 +22,7 @@ _CPU = paddle.CPUPlace()
 SRC, SRC_1, DST, WEIGHTS, BIAS = 1, 2, 17, 33, 41
 MEAN, VARIANCE, SCALE, SHIFT, WORKSPACE = 49, 50, 51, 52, 64
 DIFF_SRC, DIFF_DST, DIFF_WEIGHTS, DIFF_BIAS, DIFF_SCALE, DIFF_SHIFT = 129, 145, 161, 169, 255, 256
-TRAINING, INFERENCE, BACKWARD = 64, 96, 128
+TRAINING, BACKWARD = 64, 128
 ADD, MULTIPLY = 0x1FFF0, 0x1FFF1
 _CPU_ENGINE = _IN_ORDER = _ANY_LAYOUT = _OWN_SCRATCHPAD = 1
 _FLOAT32, _SCRATCHPAD, _QUERY_ARGUMENT_LAYOUT, _POST_OP = 3, 80, 255, 32768
@@ -32,6 +31,7 @@ _FLOAT32, _SCRATCHPAD, _QUERY_ARGUMENT_LAYOUT, _POST_OP = 3, 80, 255, 32768
 _lock = threading.RLock()
 
 Shape = tuple[int, ...]
+Plan = TypeVar("Plan")
 
 
 class KernelError(RuntimeError):
@@ -75,6 +75,14 @@ class _Argument(ctypes.Structure):
     _fields_ = (("role", ctypes.c_int), ("memory", _Handle))
 
 
+def _thread_counter(path: Path) -> Callable[[], int]:
+    """From the OpenMP that the library calls: Paddle's, which is loaded first, or its own."""
+    for scope in (paddle.base.libpaddle.__file__, str(path)):
+        if counter := getattr(ctypes.PyDLL(scope), "omp_get_max_threads", None):
+            return counter
+    return lambda: 0
+
+
 class _Library:
     def __init__(self, path: Path) -> None:
         self.c = ctypes.CDLL(str(path))
@@ -86,6 +94,7 @@ class _Library:
         # Through PyDLL the call keeps the GIL, which a loader's thread would be slow to return.
         self.point = ctypes.PyDLL(str(path)).dnnl_memory_set_data_handle
         self.point.argtypes = _Handle, _Handle
+        self.thread_count = _thread_counter(path)
         self.engine = self.create("engine_create", _CPU_ENGINE, ctypes.c_size_t(0))
         self.stream = self.create("stream_create", self.engine, _IN_ORDER)
         self._staging: dict[int, tuple[np.ndarray, int]] = {}
@@ -122,6 +131,12 @@ def _library() -> _Library:
     if (path := library_path()) is None:
         raise KernelError("this Paddle build has no oneDNN library")
     return _Library(path)
+
+
+def kept(make: Callable[..., Plan]) -> Callable[..., Plan]:
+    """Caches plans. A primitive is made for the number of threads that there are then."""
+    cached = functools.lru_cache(_PLANS_KEPT)(lambda threads, *arguments: make(*arguments))
+    return lambda *arguments: cached(_library().thread_count(), *arguments)
 
 
 def empty(shape: Sequence[int]) -> Any:
