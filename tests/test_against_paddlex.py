@@ -17,7 +17,9 @@ from support import TESTS, fit, shape_set
 
 import paddlekit as pdx
 from paddlekit.cli import main
+from paddlekit.core.sample import Sample
 from paddlekit.errors import ModelError, UsageError
+from paddlekit.inference.paddlex import _pasted
 
 
 @pytest.fixture
@@ -52,6 +54,12 @@ def test_stored_exports(name, stored):
     raw = np.load(folder / "raw_io.npz")
     outputs = pdx.load_model(folder / "inference").pipeline().runner(raw["in_image"])
     np.testing.assert_allclose(outputs[-1], raw[f"out_{len(outputs) - 1}"], atol=1e-4)
+
+
+def test_a_box_that_covers_no_pixel_has_an_empty_mask():
+    sample, grid = Sample.of(np.zeros((87, 131, 3))), np.ones((28, 28), np.float32)
+    thin, flat = (_pasted(grid, np.array([5, 85.997, 53, y2]), sample) for y2 in (86.2, 85.85))
+    assert thin.dense(sample.size).any() and not flat.dense(sample.size).any()
 
 
 def test_tuples_in_model_yml(stored):

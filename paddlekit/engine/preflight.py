@@ -22,7 +22,7 @@ from paddlekit.weights.pretrained import Weights
 if TYPE_CHECKING:
     from paddlekit.models.base import BaseAPI
 
-_LEAST_CORES_FOR_RANKS = 4  # on two, the exchange costs more than threads lose
+_LEAST_CORES_FOR_RANKS = 4  # on two, threads are faster
 _LEAST_BATCH_FOR_RANKS = 16  # leaves BatchNorm eight images
 _LEAST_IMAGES_FOR_RANKS = 4000  # repays the ranks' start-up
 

@@ -62,6 +62,7 @@ def _pasted(grid: np.ndarray, box: np.ndarray, sample: Sample) -> Mask:
     reach = box_ops.sizes(box) / 2 * (1 + 2 / len(grid))
     (x1, y1), (x2, y2) = np.add(box_ops.centres(box), [-reach, reach]).astype(int).tolist()
     pixels = cv2.resize(np.pad(grid, 1), (max(1, x2 - x1 + 1), max(1, y2 - y1 + 1))) > 0.5
+    pixels &= x2 >= x1 and y2 >= y1  # a box under a pixel wide or high may cover none
     return Mask(
         Runs.of_patch(Mask(Patch(x1, y1, pixels)).patch(sample.source_size), sample.source_size)
     )
