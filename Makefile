@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-slow lint models parity
+.PHONY: demo test test-slow lint models reference parity benchmark
 
 # uv installs many times faster than pip. Without bytecode, each `import paddle` takes 10 s.
 $(READY): pyproject.toml
@@ -29,6 +29,12 @@ lint: $(READY)
 
 models: $(READY)
 	$(BIN)/python -c "from paddlekit.models import catalogue; catalogue.main('docs/models.md')"
+
+reference: $(READY)
+	$(BIN)/python docs/write_reference.py
+
+benchmark: $(READY)
+	$(BIN)/python benchmarks/peers.py
 
 parity: $(READY)
 	$(BIN)/python -m pytest -m parity -n 2 -rP

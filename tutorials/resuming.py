@@ -1,4 +1,4 @@
-"""Stop a run on two devices halfway, and resume it. Without GPUs, the devices are CPU cores.
+"""Stop a run halfway, and resume it.
 
 python resuming.py [DATA]. Without a folder, it runs on generated pictures.
 """
@@ -18,7 +18,7 @@ class StopHalfway(pdx.Hook):
         trainer.request_stop()
 
 
-run = {"devices": 2, "save_dir": "output/resumed"}
-pdx.train(data, "ResNet18", epochs=2, image_size=48, callbacks=[StopHalfway()], **run)
-model = pdx.train(data, resume=True, **run)  # the model and all settings come from the checkpoint
+save_dir = "output/resumed"
+pdx.train(data, "ResNet18", epochs=2, image_size=48, callbacks=[StopHalfway()], save_dir=save_dir)
+model = pdx.train(data, resume=True, save_dir=save_dir)  # all else comes from the checkpoint
 print(model.labels, model.card.eval_metrics)

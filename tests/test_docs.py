@@ -1,0 +1,89 @@
+"""The manual's snippets run, its links lead somewhere, and its reference is current."""
+
+import re
+import runpy
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from support import TESTS
+
+import paddlekit as pdx
+from paddlekit import cli
+from paddlekit.core.images import find_images, read_image, write_image
+from paddlekit.recipes.recipe import Recipe
+
+ROOT = TESTS.parent
+PAGES = [ROOT / "README.md", ROOT / "deploy/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# These install, build, listen or need other machines, and have tests of their own.
+OTHER_PROGRAMS = ("pip ", "make ", "apt ", "cmake ", "build/", "curl ", "visualdl ", "export ")
+OTHER_PROGRAMS += ("python -m paddle.distributed.launch ", "python benchmarks/peers.py")
+ONLY_PARSED = ("demo", "serve", "selftest")
+
+
+def snippets(page):
+    return re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+@pytest.fixture(scope="module")
+def earlier_run(tmp_path_factory, shapes):
+    """What a reader has after the README's steps."""
+    folder = tmp_path_factory.mktemp("reader")
+    options = {"epochs": 1, "pretrain_weights": None, "save_optimizer": False}
+    pdx.train(shapes, "MobileNetV1", save_dir=folder / "output", **options).export_onnx_model(
+        folder / "exported"
+    )
+    return folder
+
+
+def run_command(line):
+    if line.startswith(OTHER_PROGRAMS):
+        return
+    program, name, *arguments = shlex.split(line, comments=True)
+    assert program == "paddlekit", f"Run {line!r} here, or list it as another program's."
+    if name in ONLY_PARSED:
+        cli.paddlekit.commands[name].make_context(name, arguments)
+    else:
+        assert cli.main([name, *arguments]) == 0, line
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=name_of)
+def test_snippets(page, request, monkeypatch, shapes, scenes, label_maps):
+    monkeypatch.setattr(Recipe, "epochs", lambda self, steps: 1)
+    folders = {"my_photos": shapes, "new_photos": shapes / "circle", "my_masks": label_maps}
+    folders.update(my_boxes=scenes, my_data=scenes if page.stem == "data" else shapes)
+    for name, source in folders.items():
+        shutil.copytree(source, name, ignore=shutil.ignore_patterns("*_list.txt"))
+    for name in ("photo.jpg", "aerial.jpg", "scene.tif"):
+        write_image(Path(name), read_image(find_images(scenes)[0]))
+    code = "".join(text for _, text in snippets(page))
+    if re.search("output/|exported", code) and "paddlekit train" not in code:
+        shutil.copytree(request.getfixturevalue("earlier_run"), ".", dirs_exist_ok=True)
+    names = {"pdx": pdx}
+    for language, text in snippets(page):
+        if language == "python":
+            exec(compile(text, str(page), "exec"), names)
+            continue
+        for line in text.replace("\\\n", " ").splitlines():
+            if line.strip() and not line.startswith("#"):
+                run_command(line)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+def test_reference_is_current():
+    written = runpy.run_path(str(ROOT / "docs/write_reference.py"))["page"]()
+    assert (ROOT / "docs/reference.md").read_text() == written, "Run `make reference`."
