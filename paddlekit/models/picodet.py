@@ -91,6 +91,8 @@ class PicoHead(nn.Layer):
         return [head(levels[number]) for number, head in enumerate(self.levels)]
 
 
+# A small object's first box is far too large. Weighed by that IoU alone, it would never shrink.
+_LEAST_PULL = 0.3
 _PUBLISHED_AP = {"S": 32.5, "M": 37.5, "L": 39.4}
 
 
@@ -172,6 +174,8 @@ class PicoDet(BaseDetector):
         iou, fit = losses.overlaps(sides * losses.tensor(outward), losses.tensor(wanted * outward))
         merit = targets.get("merit", iou.numpy()) * targets["weights"]
         total = max(1.0, float(merit.sum()))
+        pull = np.maximum(merit, _LEAST_PULL * targets["weights"])
+        pull /= max(1.0, float(pull.sum()))
         nearness = (1 - np.abs(wanted.clip(0, _BINS - 1.01)[..., None] - np.arange(_BINS))).clip(0)
 
         # Varifocal loss (Zhang et al., 2021): a matched cell's score learns how good its box is.
@@ -185,9 +189,9 @@ class PicoDet(BaseDetector):
         likelihood += paddle.log(1 + 1e-6 - scores) * losses.tensor((1 - aim) * emphasis)
         return losses.with_total(
             loss_cls=-likelihood.sum(),
-            loss_bbox=((1 - fit) * losses.tensor(merit * _BOX_WEIGHT / total)).sum(),
-            loss_dfl=-(log_bins * losses.tensor(nearness * merit[:, None, None])).sum()
-            * (_BIN_WEIGHT / 4 / total),
+            loss_bbox=((1 - fit) * losses.tensor(pull * _BOX_WEIGHT)).sum(),
+            loss_dfl=-(log_bins * losses.tensor(nearness * pull[:, None, None])).sum()
+            * (_BIN_WEIGHT / 4),
         )
 
     def decode(self, outputs: Any) -> list[paddle.Tensor]:
