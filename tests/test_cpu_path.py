@@ -10,7 +10,7 @@ from paddlekit.core.sample import Sample
 from paddlekit.engine.freezing import adjusted
 from paddlekit.inference import nms
 from paddlekit.models.resnet import ResidualBlock
-from paddlekit.nn import fusing, layers, onednn
+from paddlekit.nn import fusing, layers, onednn, winograd
 from paddlekit.nn.backbone import Backbone
 from paddlekit.nn.layers import Conv2D, ConvNorm
 from paddlekit.transforms import geometry
@@ -73,6 +73,50 @@ def test_wide_depthwise_filter(seed):
     padding = int(rng.integers(size // 2, size))
     image = rng.normal(size=(2, 24, *rng.integers(1, 10, 2)))
     assert_as_in_float64(Conv2D(24, 24, size, stride, padding, groups=24, bias_attr=False), image)
+
+
+@pytest.fixture
+def mixed_rows(monkeypatch):
+    """Winograd's way for every 3x3 convolution that it can do. Lists the calls."""
+    fusing._is_sound()
+    for limit in ("_FEWEST_CHANNELS", "_CHANNELS_FOR_A_ROW", "_FEWEST_USES_OF_A_WEIGHT"):
+        monkeypatch.setattr(winograd, limit, 0)
+    monkeypatch.setattr(winograd, "_MOST_WORK", np.inf)
+    monkeypatch.setattr(winograd, "fastest_plan", onednn.kept(winograd._fastest_plan))
+    calls, call = [], onednn.multiply
+    monkeypatch.setattr(onednn, "multiply", lambda *a: (calls.append(1), call(*a)))
+    return calls
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_mixed_rows_match_paddle(seed, mixed_rows):
+    rng = np.random.default_rng(seed)
+    sizes, dilation = rng.choice([1, 3, 16, 21, 70], 2).tolist(), rng.integers(1, 4, 2).tolist()
+    image = rng.normal(size=(rng.integers(1, 4), sizes[0], rng.integers(3, 20), rng.integers(1, 9)))
+    bias = bool(seed % 2) and None
+    assert_as_in_float64(Conv2D(*sizes, 3, 1, dilation, dilation, bias_attr=bias), image, seed)
+    assert mixed_rows
+
+
+@pytest.mark.parametrize("is_training", [True, False])
+@pytest.mark.parametrize("seed", range(len(ACTIVATIONS)))
+def test_mixed_rows_with_what_follows_them(seed, is_training, mixed_rows):
+    paddle.seed(seed + 1)
+    block = ResidualBlock(13, 13, 1, bottleneck=False, deformable=False)
+    network = Backbone(ConvNorm(3, 13, 3, activation=ACTIVATIONS[seed]), 1, [block])
+    network.train() if is_training else network.eval()
+    assert_as_in_float64(network, np.random.default_rng(seed).normal(size=(2, 3, 7, 6)), seed)
+    assert mixed_rows
+
+
+def test_wide_layers_mix_rows_and_round_little():
+    layer = Conv2D(256, 256, 3, padding=1)
+    image = np.random.default_rng(0).normal(size=(4, 256, 14, 14)).clip(0)
+    geometry = fusing.Geometry((1, 1), (1, 1), (1, 1), 1)
+    assert winograd.pays((4, 14, 14, 256), (256, 256, 3, 3), geometry)
+    wanted = everything_from(copy.deepcopy(layer).to(dtype="float64"), image)
+    for expected, actual in zip(wanted, everything_from(layer, image), strict=True):
+        assert np.abs(actual - expected).max() <= 1e-5 * np.abs(expected).max()
 
 
 @pytest.mark.parametrize("side", [5, 6, 7])

@@ -21,7 +21,6 @@ QUICK = {
     "AlexNet",
     "DarkNet53",
     "DenseNet121",
-    "HRNet_W18",
     "MobileNetV1",
     "MobileNetV2",
     "PPLCNet",

@@ -57,9 +57,10 @@ class Plan:
         self._image, self._weight, self._geometry = image, weight, geometry
         self._fused: dict[object, Primitive] = {}
 
-    def _forward(
+    def forward_for(
         self, weights: Layout | None, then: Sequence[Elementwise | Binary] = ()
     ) -> Primitive:
+        """With None for their layout, the weights are packed. So too for the gradients."""
         shapes = self._x, self._w.free, self._bias, self._y
         return Primitive(
             "convolution_forward",
@@ -71,14 +72,17 @@ class Plan:
 
     @functools.cached_property
     def forward(self) -> Primitive:
-        return self._forward(self._w)
+        return self.forward_for(self._w)
 
     @functools.cached_property
     def image_gradient(self) -> Primitive:
+        return self.image_gradient_for(self._w)
+
+    def image_gradient_for(self, weights: Layout | None) -> Primitive:
         return Primitive(
             "convolution_backward_data",
             [_DIRECT, self._x, self._w.free, self._y, *self._window, self.forward],
-            {DIFF_DST: self._y, WEIGHTS: self._w},
+            {DIFF_DST: self._y, WEIGHTS: weights},
             {DIFF_SRC: self._x},
         )
 
@@ -89,11 +93,14 @@ class Plan:
         is_plain = groups == count == self._image[3] > 1 and dilation == (1, 1) and not self._bias
         if is_plain and width > _WIDEST_DEPTHWISE >= stride[1]:
             return self._weight_gradient_in_strips
+        return self.weight_gradient_for(self._w)
+
+    def weight_gradient_for(self, weights: Layout | None) -> Primitive:
         return Primitive(
             "convolution_backward_weights",
             [_DIRECT, self._x, self._w.free, self._bias, self._y, *self._window, self.forward],
             {SRC: self._x, DIFF_DST: self._y},
-            {DIFF_WEIGHTS: self._w, **({DIFF_BIAS: self._bias} if self._bias else {})},
+            {DIFF_WEIGHTS: weights, **({DIFF_BIAS: self._bias} if self._bias else {})},
         )
 
     def _weight_gradient_in_strips(self, image: Any, gradient: Any, found: Any) -> None:
@@ -126,11 +133,12 @@ class Plan:
             channels = Layout.of_nhwc((1, 1, 1, self.output_shape[3]))
             then = [Binary(onednn.MULTIPLY, channels), Binary(onednn.ADD, channels)] * is_scaled
             then += [Binary(onednn.ADD, self._y)] * has_residual
-            self._fused[key] = self._forward(None, [*then, activation] if activation else then)
+            self._fused[key] = self.forward_for(None, [*then, activation] if activation else then)
         return self._fused[key]
 
     def packed(self, weight: Any, primitive: Primitive) -> Any:
-        return primitive.packed(WEIGHTS, dense(weight), self._w)
+        primitive.packer(WEIGHTS, self._w)(dense(weight), copy := primitive.room_for(WEIGHTS))
+        return copy
 
 
 plan_for = onednn.kept(Plan)

@@ -14,7 +14,7 @@ import numpy as np
 import paddle
 from paddle import nn
 
-from paddlekit.nn import convolution, kernels, onednn
+from paddlekit.nn import convolution, kernels, onednn, winograd
 from paddlekit.nn.convolution import Geometry
 from paddlekit.nn.onednn import Elementwise, KernelError
 from paddlekit.utils import cpu, logging
@@ -134,7 +134,7 @@ def convolve(
     try:
         image, added = x.last, None if residual is None else residual.last
         weight, geometry = convolution.without_idle_taps(image.shape, weight, geometry)
-        plan = convolution.plan_for(
+        plan = winograd.fastest_plan(
             tuple(image.shape), tuple(weight.shape), geometry, bias is not None
         )
     except KernelError:
@@ -175,7 +175,8 @@ def _scale_and_shift(norm: nn.BatchNorm2D) -> list[Any]:
 
 def _check_against_paddle() -> None:
     rng = np.random.default_rng(0)
-    for groups, stride in ((1, 1), (12, 2)):
+    direct = convolution.Plan
+    for kind, groups, stride in ((direct, 1, 1), (direct, 12, 2), (winograd.MixedRows, 1, 1)):
         geometry = Geometry((stride, stride), (1, 1), (1, 1), groups)
         inputs = [
             paddle.to_tensor(rng.standard_normal(shape), "float32", "cpu", stop_gradient=False)
@@ -183,7 +184,7 @@ def _check_against_paddle() -> None:
         ]
         with paddle.enable_grad():
             native = nn.functional.conv2d(*inputs, None, *geometry)
-            plan = convolution.Plan((2, 9, 7, 12), tuple(inputs[1].shape), geometry, False)
+            plan: Any = kind((2, 9, 7, 12), tuple(inputs[1].shape), geometry, False)
             ours = Map(last=convolution.convolve(plan, Map(inputs[0]).last, inputs[1], None)).first
             expected, actual = (
                 [output, *paddle.grad(output, inputs, native.detach())] for output in (native, ours)

@@ -71,6 +71,16 @@ class Binary(NamedTuple):
     operand: Layout
 
 
+class Slice(NamedTuple):
+    """A dense float32 tensor from its value number `start` on. Primitives take it as a tensor."""
+
+    tensor: Any
+    start: int
+
+    def data_ptr(self) -> int:
+        return self.tensor.data_ptr() + 4 * self.start
+
+
 class _Argument(ctypes.Structure):
     _fields_ = (("role", ctypes.c_int), ("memory", _Handle))
 
@@ -94,6 +104,9 @@ class _Library:
         # Through PyDLL the call keeps the GIL, which a loader's thread would be slow to return.
         self.point = ctypes.PyDLL(str(path)).dnnl_memory_set_data_handle
         self.point.argtypes = _Handle, _Handle
+        matrix, size = (_Handle, ctypes.c_int64), ctypes.c_int64
+        factor, form = ctypes.c_float, ctypes.c_char
+        self.c.dnnl_sgemm.argtypes = form, form, *[size] * 3, factor, *matrix * 2, factor, *matrix
         self.thread_count = _thread_counter(path)
         self.engine = self.create("engine_create", _CPU_ENGINE, ctypes.c_size_t(0))
         self.stream = self.create("stream_create", self.engine, _IN_ORDER)
@@ -154,6 +167,16 @@ def view(tensor: Any) -> np.ndarray:
     return np.frombuffer(values.from_address(tensor.data_ptr()), np.float32)
 
 
+def multiply(
+    left: np.ndarray, right: Slice, step: int, product: Slice, product_step: int, width: int
+) -> None:
+    """The rows of `right` and `product` have `width` values, and start their steps apart."""
+    rows, depth = left.shape
+    factors = left.ctypes.data, depth, right.data_ptr(), step
+    result = product.data_ptr(), product_step
+    _library().call("sgemm", b"N", b"N", rows, width, depth, 1.0, *factors, 0.0, *result)
+
+
 class Operands:
     """The tensors of a PyLayer, which is called as `apply(operands, operands.trained)`.
 
@@ -198,7 +221,7 @@ class Primitive:
             weakref.finalize(self, self._library.destroy, self._handles).atexit = False
             self._tensors: list[_Handle] = []
             self._staged: list[tuple[_Handle, int]] = []
-            self._packers: dict[int, Primitive] = {}
+            self._packers: dict[object, Primitive] = {}
             self._description = self._describe(name, arguments, then)
             operands = {
                 _POST_OP * (number + 1) | SRC_1: None
@@ -208,15 +231,17 @@ class Primitive:
             self._steps = self._plan({**inputs, **operands}, outputs)
 
     def room_for(self, role: int) -> Any:
-        return empty([-(-self._size_of(role) // 4)])
+        return empty([self.floats_in(role)])
 
-    def packed(self, role: int, tensor: Any, layout: Layout) -> Any:
-        """A copy of `tensor` in the layout that this primitive wants."""
-        if role not in self._packers:
-            layouts = [layout, self._wanted(role)]
-            self._packers[role] = Primitive("reorder", layouts, {SRC: None}, {DST: None})
-        self._packers[role](tensor, copy := self.room_for(role))
-        return copy
+    def floats_in(self, role: int) -> int:
+        return -(-self._size_of(role) // 4)
+
+    def packer(self, role: int, layout: Layout, backwards: bool = False) -> "Primitive":
+        """Copies from `layout` to the one that this primitive wants."""
+        if (key := (role, layout, backwards)) not in self._packers:
+            layouts = [layout, self._wanted(role)][:: -1 if backwards else 1]
+            self._packers[key] = Primitive("reorder", layouts, {SRC: None}, {DST: None})
+        return self._packers[key]
 
     def __call__(self, *tensors: Any) -> None:
         library = self._library
