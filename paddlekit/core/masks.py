@@ -1,5 +1,6 @@
 """One object's mask, which stays compact through any geometry and is drawn once, when needed."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -17,9 +18,12 @@ class _Cut(NamedTuple):
     keeps_inside: bool
 
 
+_TO_CENTRES, _TO_EDGES = affine(1, 1, -0.5, -0.5), affine(1, 1, 0.5, 0.5)
+
+
 def on_centres(matrix: np.ndarray) -> np.ndarray:
     """Our matrices map pixel edges; OpenCV's map pixel centres."""
-    return (affine(1, 1, -0.5, -0.5) @ matrix @ affine(1, 1, 0.5, 0.5))[:2]
+    return (_TO_CENTRES @ matrix @ _TO_EDGES)[:2]
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +56,7 @@ class Mask:
             reach = corners(patch.box[None], cut.matrix)[0]
             is_inside = (reach > np.add(cut.box[:2], -1e-6)) & (reach < np.add(cut.box[2:], 1e-6))
             cuts += [] if cut.keeps_inside and is_inside.all() else [cut]
-        return patch._replace(pixels=patch.pixels.astype(np.float32)), cuts
+        return Patch(patch.left, patch.top, patch.pixels.astype(np.float32, copy=False)), cuts
 
     def _drawn(self, patch: Patch, cuts: list[_Cut], matrix: np.ndarray, size: Size) -> np.ndarray:
         """On a canvas of `size`, to which `matrix` takes the present image."""
@@ -60,8 +64,8 @@ class Mask:
             return np.zeros(size[::-1], np.float32)
         whole = on_centres(matrix @ self.matrix @ affine(1, 1, patch.left, patch.top))
         plane = cv2.warpAffine(patch.pixels, whole, size, flags=cv2.INTER_LINEAR)
-        columns, rows = np.arange(size[0]) + 0.5, np.arange(size[1])[:, None] + 0.5
         for earlier, (x1, y1, x2, y2), keeps_inside in cuts:
+            columns, rows = np.arange(size[0]) + 0.5, np.arange(size[1])[:, None] + 0.5
             back = earlier @ np.linalg.inv(matrix @ self.matrix)
             x, y = (a * columns + b * rows + c for a, b, c in back[:2])
             plane *= ((x >= x1) & (x < x2) & (y >= y1) & (y < y2)) == keeps_inside
@@ -77,15 +81,21 @@ class Mask:
 
     def patch(self, size: Size) -> Patch:
         """Its pixels, as 0 and 1, on an image of `size`."""
+        return self._loose_patch(size).trimmed()
+
+    def _loose_patch(self, size: Size) -> Patch:
         source, cuts = self._decoded()
         reach = corners(source.box[None] + [-1, -1, 1, 1], self.matrix)[0]
-        left, top = np.floor(reach.min(axis=0)).clip(0, size).astype(int).tolist()
-        right, bottom = np.ceil(reach.max(axis=0)).clip(0, size).astype(int).tolist()
+        # In Python's own numbers: an image may have a hundred masks, and NumPy's calls add up.
+        (left, right), (top, bottom) = (
+            (math.floor(min(max(min(axis), 0), side)), math.ceil(min(max(*axis, 0), side)))
+            for axis, side in zip(reach.T.tolist(), size, strict=True)
+        )
         drawn = self._drawn(source, cuts, affine(1, 1, -left, -top), (right - left, bottom - top))
-        return Patch(left, top, (drawn >= 0.5).view(np.uint8)).trimmed()
+        return Patch(left, top, (drawn >= 0.5).view(np.uint8))
 
     def dense(self, size: Size) -> np.ndarray:
-        return self.patch(size).dense(size)
+        return self._loose_patch(size).dense(size)
 
     def runs(self, size: Size) -> Runs:
         return Runs.of_patch(self.patch(size), size)

@@ -23,8 +23,8 @@ class Patch(NamedTuple):
 
     @property
     def window(self) -> tuple[slice, slice]:
-        x1, y1, x2, y2 = self.box
-        return np.s_[y1:y2, x1:x2]
+        rows, columns = self.pixels.shape
+        return slice(self.top, self.top + rows), slice(self.left, self.left + columns)
 
     def trimmed(self) -> "Patch":
         rows, columns = (np.flatnonzero(self.pixels.any(axis=axis)) for axis in (1, 0))

@@ -8,6 +8,7 @@ import numpy as np
 from paddlekit.core.sample import Sample
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.tasks import Outputs
+from paddlekit.nn import fusing
 from paddlekit.nn.programs import Program
 
 if TYPE_CHECKING:
@@ -21,10 +22,11 @@ class Validation(Pipeline):
     model: "BaseAPI"
     program: Program
     losses: list[float] = field(default_factory=list)  # one for each image
+    prepared: fusing.Prepared = field(default_factory=dict)  # so make a new one after any update
 
     def run_batch(self, samples: list[Sample]) -> Outputs:
         batch = self.model.collate(samples, np.random.default_rng(0), None)
-        with self.program.active():
+        with self.program.active(), fusing.constant_weights(self.prepared):
             outputs = self.program(batch.images)
             self.losses.extend([self.model.loss(outputs, batch)["loss"].item()] * len(samples))
             return [output.numpy() for output in self.model.decode(outputs)]
