@@ -78,9 +78,9 @@ def reach(folder, steps=None, **setting):
 
 
 def matrix_products(side=2048, repeats=12, **setting):
-    """GFLOP/s in float32."""
-    matrix, times = torch.randn(side, side), []
-    for _ in range(repeats):
+    """GFLOP/s in float32, by PyTorch's MKL or NumPy's OpenBLAS. MKL is slow on AMD."""
+    values, times = torch.randn(side, side), []
+    for matrix in [values] * repeats + [values.numpy()] * repeats:
         started = time.perf_counter()
         matrix @ matrix
         times.append(time.perf_counter() - started)
