@@ -99,10 +99,10 @@ def test_sensitive_layers_return_to_float_or_the_export_fails(trained, shapes):
 )
 def test_decoding_stays_in_float(name, instances, label_maps):
     if name in det_support.SMALL:
-        model, dataset = (
-            det_support.lively(name, instances),
-            det_support.scene_set(instances, "train"),
-        )
+        # SOLOv2's random scores end near its usual threshold, where rounding decides.
+        changes = {"nms_score_threshold": 0.01} if name == "SOLOv2" else {}
+        model = det_support.lively(name, instances, **changes)
+        dataset = det_support.scene_set(instances, "train")
     else:
         model = seg_support.lively(seg_support.small(name), label_maps)
         dataset = seg_support.map_set(label_maps, "train")
@@ -115,4 +115,6 @@ def test_decoding_stays_in_float(name, instances, label_maps):
     ]
     assert len(rounded) > 5 and not {"Softmax", "Exp", "Sub", "Div"} & set(rounded)
     assert all(made_by[output.name].op_type != "DequantizeLinear" for output in graph.output)
-    assert pdx.deploy.Predictor("int8").predict(dataset.file_list[0][0])
+    image = dataset.file_list[0][0]
+    assert model.predict(image)
+    assert pdx.deploy.Predictor("int8").predict(image)
