@@ -35,3 +35,11 @@ class ExportError(PaddlekitError):
 
 class MissingDependencyError(PaddlekitError, ImportError):
     """This call needs an extra that is not installed."""
+
+
+class FileInUseError(PaddlekitError, PermissionError):
+    """Another program holds a file that had to be replaced. The old one is whole."""
+
+
+class DeviceMemoryError(TrainingError, MemoryError):
+    """The work does not fit in the device's memory. The model itself is sound."""

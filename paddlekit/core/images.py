@@ -130,6 +130,11 @@ def write_image(path: Path, image: np.ndarray) -> None:
     atomic.write_file(path, cv2.imencode(path.suffix, image)[1].tobytes())
 
 
+def write_picture(path: Path, image: np.ndarray) -> None:
+    """For a person to look at. If a viewer holds the old one, that is only a warning."""
+    atomic.write_unless_held(path, cv2.imencode(path.suffix, image)[1].tobytes())
+
+
 def _stacked(sources: tuple[_OneImage, ...], reading: Reading) -> np.ndarray:
     name, total = source_name(sources), reading.channels
     if not sources or (total and total % len(sources)):

@@ -77,7 +77,9 @@ class Seg:
         atomic.write_file(self.data_dir / f"{self._mode}_infomation.pkl", pickle.dumps(stored, 4))
         for band, histogram in enumerate(histograms if stack.is_installed("matplotlib") else ()):
             picture = draw_histogram(list(histogram), list(histogram.values()), f"channel {band}")
-            atomic.write_file(self.data_dir / f"{self._mode}_channel{band}_distribute.png", picture)
+            atomic.write_unless_held(
+                self.data_dir / f"{self._mode}_channel{band}_distribute.png", picture
+            )
         return found
 
     def cal_clipped_mean_std(

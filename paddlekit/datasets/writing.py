@@ -50,7 +50,7 @@ def _new_folder(target: Path) -> Iterator[Path]:
     try:
         yield staging
         for entry in sorted(staging.iterdir(), key=Path.is_file):
-            entry.rename(target / entry.name)
+            atomic.rename(entry, target / entry.name)
     finally:
         shutil.rmtree(staging)
 

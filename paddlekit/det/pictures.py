@@ -77,7 +77,7 @@ def draw_pr_curve(
     for kind, found in results.items():
         curves = precision_curves(truth, found, kind, checks.number("iou_thresh", iou_thresh, 0, 1))
         picture = draw_precision_curves(curves, f"{kind} AP at IoU {iou_thresh}")
-        atomic.write_file(Path(save_dir, f"{kind}_pr_curve(iou-{iou_thresh}).png"), picture)
+        atomic.write_unless_held(Path(save_dir, f"{kind}_pr_curve(iou-{iou_thresh}).png"), picture)
 
 
 def coco_error_analysis(
@@ -94,9 +94,9 @@ def coco_error_analysis(
         for number, (label, steps) in enumerate(curves.items()):
             name = re.sub(r"[^\w-]", "_", label)[:60]
             picture = draw_error_curves(steps, AREAS, label, f"class {number}")
-            atomic.write_file(Path(save_dir, kind, f"{kind}-{number}-{name}.png"), picture)
+            atomic.write_unless_held(Path(save_dir, kind, f"{kind}-{number}-{name}.png"), picture)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # a size of object that no class has stays NaN
             mean = np.nanmean(list(curves.values()), axis=0)
         picture = draw_error_curves(mean, AREAS, "all classes", "")
-        atomic.write_file(Path(save_dir, kind, f"{kind}-allclass.png"), picture)
+        atomic.write_unless_held(Path(save_dir, kind, f"{kind}-allclass.png"), picture)

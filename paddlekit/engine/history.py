@@ -62,9 +62,9 @@ class History(Hook):
         )
         writer.writeheader()
         writer.writerows(self._rows)
-        atomic.write_file(trainer.save_dir / METRICS_FILE, table.getvalue().encode())
+        atomic.write_unless_held(trainer.save_dir / METRICS_FILE, table.getvalue().encode())
         if draw:
-            atomic.write_file(trainer.save_dir / CURVES_FILE, draw_curves(self._rows))
+            atomic.write_unless_held(trainer.save_dir / CURVES_FILE, draw_curves(self._rows))
             self._drawn_at = time.monotonic()
 
     def state_dict(self) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from paddlekit.core.images import ImageSource, write_image
+from paddlekit.core.images import ImageSource, write_picture
 from paddlekit.errors import UsageError
 from paddlekit.utils import checks, logging
 from paddlekit.utils.atomic import PathLike
@@ -57,7 +57,7 @@ class Subject:
         colours = cv2.applyColorMap((lit * 255).astype(np.uint8), cv2.COLORMAP_INFERNO)
         stem = Path(self.source).stem if isinstance(self.source, str | os.PathLike) else "image"
         path = Path(save_dir, f"{stem}_{ending}.png")
-        write_image(path, np.hstack([photo, cv2.addWeighted(photo, 0.4, colours, 0.6, 0)]))
+        write_picture(path, np.hstack([photo, cv2.addWeighted(photo, 0.4, colours, 0.6, 0)]))
         name = self.pipeline.card.class_names[self.category_id]
         logging.info(f"{path} shows the evidence for {name!r}.")
         return Explanation(self.category_id, name, heat, path)

@@ -15,7 +15,7 @@ from typing import Any
 
 from paddlekit.parallel import handover
 from paddlekit.parallel.watchdog import STARTUP_SECONDS, Watchdog
-from paddlekit.utils import logging
+from paddlekit.utils import atomic, logging
 from paddlekit.utils.signals import StopSignals
 
 WORKER_VARIABLE = "PADDLEKIT_WORKER"
@@ -91,7 +91,7 @@ def main(
         sys.stdout.flush()
         unfinished = report_path(folder, index).with_suffix(".tmp")
         unfinished.write_bytes(report)
-        unfinished.rename(report_path(folder, index))
+        atomic.rename(unfinished, report_path(folder, index))
         # Leaving now would break the peers' connections and bury this report under their errors.
         lifeline.join()
 

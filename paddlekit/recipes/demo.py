@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from paddlekit.core.folder import BEST_MODEL, replaceable_files
-from paddlekit.core.images import write_image
+from paddlekit.core.images import write_picture
 from paddlekit.datasets import generated
 from paddlekit.datasets.layouts import read_folder
 from paddlekit.deploy import Predictor
@@ -73,7 +73,7 @@ def run_demo(task: str, save_dir: Path) -> dict[str, object]:
     model.export_onnx_model(onnx)
     paths = [path for path, _ in read_folder(data).splits["val"][:_PICTURES]]
     pairs = zip(paths, Predictor(onnx, use_gpu=False).batch_predict(paths), strict=True)
-    write_image(
+    write_picture(
         picture, grid([model.pipeline().task.draw(*pair, thumbnail=True) for pair in pairs])
     )
     return {

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from paddlekit.core import videos
 from paddlekit.core.card import ModelCard
 from paddlekit.core.folder import open_model_folder
-from paddlekit.core.images import Reading, find_images, read_image, write_image
+from paddlekit.core.images import Reading, find_images, read_image, write_picture
 from paddlekit.core.label_maps import write_label_map
 from paddlekit.deploy.backends import open_backend
 from paddlekit.deploy.runners import RunnerOptions
@@ -159,7 +159,9 @@ def _recorded(pipeline: Pipeline, job: _Job, result: Any, options: Options) -> R
 def _saved(pipeline: Pipeline, job: _Job, result: Any, options: Options) -> Record:
     if options.save_dir:
         image = read_image(job.path, Reading(None, pipeline.card.upright))
-        write_image(options.save_dir / _PICTURE.format(job.stem), pipeline.task.draw(image, result))
+        write_picture(
+            options.save_dir / _PICTURE.format(job.stem), pipeline.task.draw(image, result)
+        )
     return _recorded(pipeline, job, result, options)
 
 

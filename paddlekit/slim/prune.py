@@ -57,6 +57,6 @@ def visualize(model: BaseAPI, sensitivities_file: PathLike, save_dir: PathLike =
     ]
     points = [list(map(float, shares)), limits.tolist()]
     picture = draw_line(points[0], points[1], "share of the size removed", "eval_metric_loss")
-    atomic.write_file(Path(save_dir, "sensitivities.png"), picture)
+    atomic.write_unless_held(Path(save_dir, "sensitivities.png"), picture)
     atomic.write_file(Path(save_dir, "sensitivities_xy.pkl"), pickle.dumps(points, 2))
     logging.info(f"Drew {Path(save_dir, 'sensitivities.png')}.")

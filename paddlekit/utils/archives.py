@@ -16,7 +16,7 @@ from pathlib import Path, PureWindowsPath
 from typing import IO, NamedTuple
 
 from paddlekit.errors import DataError
-from paddlekit.utils import checks, logging
+from paddlekit.utils import atomic, checks, logging
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.downloads import download
 
@@ -107,7 +107,7 @@ def decompress(fname: PathLike) -> None:
         kept = [t for t, new in staged.items() if os.path.lexists(t) and not _is_same(t, new)]
         for target, new in staged.items():
             if not os.path.lexists(target):
-                new.replace(target)
+                atomic.rename(new, target)
     if kept:
         logging.warning(f"Kept these files, which differ from {path}'s: {checks.first_few(kept)}.")
 

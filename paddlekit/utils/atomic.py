@@ -2,20 +2,51 @@
 
 import contextlib
 import ctypes
+import errno
 import os
 import re
 import shutil
 import sys
+import time
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
+from typing import TypeVar
 
-from paddlekit.errors import UsageError
+from paddlekit.errors import FileInUseError, UsageError
+from paddlekit.utils import logging
 
 PathLike = str | os.PathLike[str]
+Result = TypeVar("Result")
 
 _LEFTOVER = re.compile(r"\.(?P<target>.+)\.(?P<kind>tmp|old)-[0-9a-f]{12}")
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_RETRY_PAUSES = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.0)  # in seconds; a virus scan ends within them
+
+
+def _patiently(action: Callable[[], Result], path: Path) -> Result:
+    """Windows can't rename or delete a file that any program has open, nor the folder around it."""
+    pauses = iter(_RETRY_PAUSES)
+    while True:
+        try:
+            return action()
+        except OSError as error:
+            if not isinstance(error, PermissionError) and error.errno != errno.EBUSY:
+                raise
+            if (pause := next(pauses, None)) is None:
+                raise FileInUseError(
+                    f"{path} is open in another program, or is read-only. Close it there."
+                ) from error
+        time.sleep(pause)
+
+
+def rename(source: Path, target: Path) -> Path:
+    """Move a file or folder. A file at `target` is replaced."""
+    return _patiently(lambda: source.replace(target), target if target.is_file() else source)
+
+
+def _delete(file: Path) -> None:
+    _patiently(lambda: file.unlink(missing_ok=True), file)
 
 
 def _hidden_name(target: Path, kind: str = "tmp") -> str:
@@ -33,7 +64,7 @@ def _flush(path: Path) -> None:
     is_folder = path.is_dir()
     if is_folder and os.name == "nt":
         return  # Windows can't open a folder
-    descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
+    descriptor = _patiently(lambda: os.open(path, os.O_RDONLY if is_folder else os.O_RDWR), path)
     try:
         os.fsync(descriptor)
     except OSError:
@@ -48,6 +79,14 @@ def write_file(path: Path, content: bytes) -> None:
         temporary.write_bytes(content)
 
 
+def write_unless_held(path: Path, content: bytes) -> None:
+    """For pictures, tables and pages, which a person may have open. That must not end the work."""
+    try:
+        write_file(path, content)
+    except FileInUseError as error:
+        logging.warning(f"{error} It was not updated.")
+
+
 @contextlib.contextmanager
 def staged_file(path: Path, suffix: str = "") -> Iterator[Path]:
     """Yield a name to write to. The file appears at `path` when the block ends without an error."""
@@ -59,9 +98,10 @@ def staged_file(path: Path, suffix: str = "") -> Iterator[Path]:
     try:
         yield temporary
         _flush(temporary)
-        temporary.replace(path)
+        rename(temporary, path)
     finally:
-        temporary.unlink(missing_ok=True)
+        with contextlib.suppress(FileInUseError):
+            _delete(temporary)
 
 
 @contextlib.contextmanager
@@ -95,54 +135,76 @@ def staged_folder(target: Path, replaceable: Collection[str]) -> Iterator[Path]:
             for parent in new_parents:
                 parent.rmdir()
         raise
-    if file_by_file:
-        _move_files_in(staging, target, replaceable)
-    elif target.exists():
-        _dissolve(_swap(staging, target), target, replaceable)
-    else:
-        staging.rename(target)
+    try:
+        old = (
+            _move_files_in(staging, target, replaceable) if file_by_file else _swap(staging, target)
+        )
+    except FileInUseError:
+        shutil.rmtree(staging, ignore_errors=True)
+        raise
+    if old is not None:
+        _dissolve(old, target, replaceable)
     _flush(staging.parent)
 
 
-def _move_files_in(staging: Path, target: Path, replaceable: Collection[str]) -> None:
+def _move_files_in(staging: Path, target: Path, replaceable: Collection[str]) -> Path:
+    """Returns the folder that now holds the old files. If one can't move, all are put back."""
+    old = target / _hidden_name(target)
+    old.mkdir()
     # Hidden files are the markers of completeness: they go first and come back last.
-    for name in sorted(replaceable, key=lambda name: not name.startswith(".")):
-        (target / name).unlink(missing_ok=True)
-    for file in sorted(staging.iterdir(), key=lambda file: file.name.startswith(".")):
-        file.replace(target / file.name)
+    leaving = sorted(replaceable, key=lambda name: not name.startswith("."))
+    arriving = sorted(staging.iterdir(), key=lambda file: file.name.startswith("."))
+    moves = [(target / name, old / name) for name in leaving if os.path.lexists(target / name)]
+    with contextlib.ExitStack() as undo:
+        undo.callback(old.rmdir)
+        for source, place in [*moves, *((file, target / file.name) for file in arriving)]:
+            rename(source, place)
+            undo.callback(rename, place, source)
+        undo.pop_all()
     staging.rmdir()
+    return old
 
 
 def _exchange(first: Path, second: Path) -> bool:
-    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    call = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
     paths = (_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second))
-    return rename is not None and rename(*paths, _RENAME_EXCHANGE) == 0
+    return call is not None and call(*paths, _RENAME_EXCHANGE) == 0
 
 
-def _swap(staging: Path, target: Path) -> Path:
-    """Put `staging` in `target`'s place, and return where the old folder now is."""
+def _swap(staging: Path, target: Path) -> Path | None:
+    """Put `staging` in `target`'s place, and return where the old folder, if any, now is."""
+    if not target.exists():
+        rename(staging, target)
+        return None
     if _exchange(staging, target):
         return staging
-    old = target.rename(target.with_name(_hidden_name(target, "old")))
-    staging.rename(target)
+    old = rename(target, target.with_name(_hidden_name(target, "old")))
+    try:
+        rename(staging, target)
+    except OSError:
+        rename(old, target)
+        raise
     return old
 
 
 def _dissolve(folder: Path, heir: Path, ours: Collection[str]) -> None:
     """Delete our files in `folder` and hand the others to `heir`."""
     for entry in list(folder.iterdir()):
-        if entry.name in ours:
-            entry.unlink()
-        elif not os.path.lexists(heir / entry.name):
-            heir.mkdir(exist_ok=True)
-            entry.rename(heir / entry.name)
+        try:
+            if entry.name in ours:
+                _delete(entry)
+            elif not os.path.lexists(heir / entry.name):
+                heir.mkdir(exist_ok=True)
+                rename(entry, heir / entry.name)
+        except FileInUseError as error:
+            logging.warning(f"{error} It stays where it is.")
     with contextlib.suppress(OSError):
         folder.rmdir()
 
 
 def remove_folder(folder: Path, ours: Collection[str]) -> None:
     """Remove our files from `folder` in one step, and the folder if nothing else is in it."""
-    _dissolve(folder.rename(folder.with_name(_hidden_name(folder))), folder, ours)
+    _dissolve(rename(folder, folder.with_name(_hidden_name(folder))), folder, ours)
 
 
 def finish_interrupted_writes(parent: Path, ours: Collection[str]) -> None:
@@ -151,8 +213,8 @@ def finish_interrupted_writes(parent: Path, ours: Collection[str]) -> None:
     for match in sorted(matches, key=lambda match: match["kind"]):
         leftover, target = parent / match[0], parent / match["target"]
         if not leftover.is_dir():
-            leftover.unlink()
+            _delete(leftover)
         elif match["kind"] == "old" and not target.exists():
-            leftover.rename(target)
+            rename(leftover, target)
         else:
             _dissolve(leftover, target, ours)

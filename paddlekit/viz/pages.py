@@ -68,7 +68,7 @@ class Page:
 
     def save(self, path: Path) -> None:
         check_page_path(path)
-        atomic.write_file(path, "\n".join(self._parts).encode(errors="backslashreplace"))
+        atomic.write_unless_held(path, "\n".join(self._parts).encode(errors="backslashreplace"))
 
 
 def check_page_path(path: Path) -> None:

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
-from paddlekit.core.images import ImageSource, Reading, read_image, write_image
+from paddlekit.core.images import ImageSource, Reading, read_image, write_picture
 from paddlekit.utils import logging
 from paddlekit.utils.atomic import PathLike
 from paddlekit.viz.fonts import drawable_name, font_for
@@ -69,7 +69,7 @@ def save_picture(picture: np.ndarray, source: ImageSource, save_dir: PathLike) -
     name = Path(source if isinstance(source, str | os.PathLike) else f"{time.time_ns()}.jpg")
     ending = "" if name.suffix.lower() in _WRITABLE else ".jpg"
     target = Path(save_dir, f"visualize_{name.name}{ending}")
-    write_image(target, picture)
+    write_picture(target, picture)
     logging.info(f"Drew {target}.")
 
 
