@@ -125,8 +125,22 @@ SECOND_SOURCE = {
     "ResNet50": imagenet_weights("ResNet50", 76.5, is_legendary=True),
 }
 WEIGHTS = {
-    "ResNet18": Weights("timm/resnet18.a1_in1k", "Apache-2.0", from_torch, accuracy="top-1 71.49"),
-    "ResNet50": Weights("timm/resnet50.a1_in1k", "Apache-2.0", from_torch, accuracy="top-1 80.38"),
+    "ResNet18": Weights(
+        "timm/resnet18.a1_in1k",
+        "Apache-2.0",
+        from_torch,
+        accuracy="top-1 71.49",
+        revision="491b427b45c94c7fb0e78b5474cc919aff584bbf",
+        sha256="80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
+    ),
+    "ResNet50": Weights(
+        "timm/resnet50.a1_in1k",
+        "Apache-2.0",
+        from_torch,
+        accuracy="top-1 80.38",
+        revision="767268603ca0cb0bfe326fa87277f19c419566ef",
+        sha256="773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
+    ),
     "ResNet34": imagenet_weights("ResNet34", 74.57, is_legendary=True),
     "ResNet101": imagenet_weights("ResNet101", 77.56, is_legendary=True),
     "ResNet50_vd": imagenet_weights("ResNet50_vd", 79.12, is_legendary=True),

@@ -58,7 +58,7 @@ def fetch(url: str, target: Path, check: Callable[[Path], object] | None = None)
         except PaddlekitError as error:
             part.unlink()
             raise DownloadError(f"What {url} sent is not the file: {error}") from error
-        part.replace(target)
+        atomic.rename(part, target)
     return target
 
 
@@ -118,8 +118,8 @@ def _copy(response: Any, file: Any, done: int, name: str) -> None:
         raise OSError(f"the connection closed after {done:,} of {total:,} bytes")
 
 
-def _md5(path: Path) -> str:
-    digest = hashlib.md5(usedforsecurity=False)
+def checksum(path: Path, algorithm: str) -> str:
+    digest = hashlib.new(algorithm, usedforsecurity=False)
     with path.open("rb") as file:
         while chunk := file.read(_CHUNK):
             digest.update(chunk)
@@ -135,7 +135,7 @@ def download(url: str, path: PathLike, md5sum: str | None = None) -> str:
         raise UsageError(f"{url!r} does not end in a file's name.")
 
     def check(file: Path) -> None:
-        if md5sum is not None and (found := _md5(file)) != md5sum.lower():
+        if md5sum is not None and (found := checksum(file, "md5")) != md5sum.lower():
             raise DownloadError(f"{file} has the MD5 sum {found}, not {md5sum}. Move it away.")
 
     target = Path(path, name)

@@ -1,5 +1,7 @@
 """Records of published weights, and their download into the user's cache."""
 
+import functools
+import itertools
 import os
 import shutil
 import sys
@@ -14,6 +16,7 @@ from paddlekit.utils.home import CACHE_VARIABLE, cache_folder
 from paddlekit.weights.state import State, read_state
 
 _ARCHIVED_FILE = "model.pdparams"
+_NEWEST = "main"
 
 
 def _chosen_folder() -> Path | None:
@@ -22,11 +25,18 @@ def _chosen_folder() -> Path | None:
     return cache_folder("weights") if os.environ.get(CACHE_VARIABLE) else None
 
 
+def _is_refusal(error: BaseException) -> bool:
+    """Whether a server answered that it won't give the file. Silence is not worth a second wait."""
+    responses = (getattr(part, "response", None) for part in (error, error.__cause__))
+    return any(getattr(response, "status_code", None) in (403, 404) for response in responses)
+
+
 @dataclass(frozen=True)
 class Weights:
     """A published file, what it expects as input, and how its names map to ours.
 
     It is on the Hugging Face Hub, unless it has a `host`. `accuracy` is its publisher's figure.
+    `revision` is a commit on the Hub. A file with a `sha256` is checked wherever it is found.
     """
 
     repository: str
@@ -38,6 +48,8 @@ class Weights:
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     host: str | None = None
     accuracy: str | None = None
+    revision: str = _NEWEST
+    sha256: str | None = None
 
     @property
     def name(self) -> str:
@@ -47,7 +59,7 @@ class Weights:
     def address(self) -> str:
         if self.host:
             return f"{self.host}/{self.file}"
-        return f"https://huggingface.co/{self.repository}/resolve/main/{self.file}"
+        return f"https://huggingface.co/{self.repository}/resolve/{self.revision}/{self.file}"
 
     @property
     def manual_path(self) -> Path:
@@ -58,12 +70,12 @@ class Weights:
     def fetch(self) -> Path:
         """The file on disk. No request is made if it is there already."""
         if self.manual_path.is_file():
-            return self.manual_path
+            return self._verified(self.manual_path)
         try:
             if self.host is None:
                 return self._from_hub()
             logging.info(f"Downloading {self.name} (licence {self.licence}).")
-            return downloads.fetch(downloads.mirrored(self.address), self.manual_path, self._read)
+            return downloads.fetch(downloads.mirrored(self.address), self.manual_path, self._check)
         except (DownloadError, OSError) as error:
             raise DownloadError(
                 f"{error} Fetch {self.address} elsewhere and put it at {self.manual_path}."
@@ -75,17 +87,49 @@ class Weights:
         import huggingface_hub
 
         own = (folder := _chosen_folder()) and folder / "hub"
-        for cache in (own, None):
-            cached = huggingface_hub.try_to_load_from_cache(self.repository, self.file, cache)
-            if isinstance(cached, str):
+        # The same bytes may be filed under a later commit, in a cache or on a mirror.
+        revisions = (self.revision, _NEWEST) if self.sha256 else (self.revision,)
+        for revision, cache in itertools.product(revisions, (own, None)):
+            cached = huggingface_hub.try_to_load_from_cache(
+                self.repository, self.file, cache, revision
+            )
+            if isinstance(cached, str) and revision == self.revision:
+                return self._verified(Path(cached))
+            if (
+                isinstance(cached, str)
+                and downloads.checksum(Path(cached), "sha256") == self.sha256
+            ):
                 return Path(cached)
         if downloads.is_offline():
             raise DownloadError("Downloads are switched off.")
         logging.info(f"Downloading {self.name} (licence {self.licence}).")
+        download = functools.partial(
+            huggingface_hub.hf_hub_download, self.repository, self.file, cache_dir=own
+        )
         try:
-            return Path(huggingface_hub.hf_hub_download(self.repository, self.file, cache_dir=own))
+            try:
+                path = download(revision=self.revision)
+            except Exception as error:
+                if not (self.sha256 and _is_refusal(error)):
+                    raise
+                path = download(revision=_NEWEST)
         except Exception as error:  # the hub's HTTP client, and so its errors, vary by version
             raise DownloadError(f"Can't download {self.name} ({type(error).__name__}).") from error
+        return self._verified(Path(path))
+
+    def _verified(self, path: Path) -> Path:
+        """A mismatch is no DownloadError, after which the recipe would go on to other weights."""
+        if self.sha256 is None or (found := downloads.checksum(path, "sha256")) == self.sha256:
+            return path
+        # In the Hub's cache `path` is a link, which would only be made again.
+        raise ModelError(
+            f"{path.resolve()} is not the published {self.name}: its SHA-256 is {found}, not "
+            f"{self.sha256}. Delete it and try again, or fetch {self.address} elsewhere and put "
+            f"it at {self.manual_path}. For other weights, give their path as pretrain_weights."
+        )
+
+    def _check(self, path: Path) -> None:
+        self._read(self._verified(path))
 
     def _read(self, path: Path) -> State:
         if not self.file.endswith(".tar.gz"):
