@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from paddlekit.utils import logging
 from paddlekit.weights.pretrained import Weights
 from paddlekit.weights.renaming import HRNET, Rules, block_names, renamed, without_biases
 from paddlekit.weights.state import State
@@ -10,6 +11,8 @@ from paddlekit.weights.state import State
 _HOST = "https://bj.bcebos.com/paddleseg/dygraph/cityscapes"
 _OWN_NAMES = ("encode.", "head.cls.", "head.aspp.", "learning_to_downsample.", "ppseg_head.")
 _UNUSED = r"conv\.|.*\._scale$"  # a second name for UNet's last layer, and a constant
+# In PaddleSeg 2.5, STDC had a layer that it never ran, and a second name for each block.
+_OLD_STDC = re.compile(r"backbone\.(conv_last|x(2|4|8|16|32))\.")
 
 _LAYERS: Rules = (
     (r"\._conv\.", ".conv."),
@@ -90,6 +93,9 @@ def from_official(state: State, network: Any) -> State:
     rules = [*_UNET, *_DEEPLAB, *HRNET, *_FAST_SCNN, *_LITESEG, *_LAYERS]
     if hasattr(network, "backbone"):
         rules += stdc_rules(network.backbone)
+    if old := set(filter(_OLD_STDC.match, state)):
+        logging.info(f"{len(old)} tensors that PaddleSeg's STDC no longer has are left out.")
+        state = {name: array for name, array in state.items() if name not in old}
     ours = without_biases(renamed(state, rules, _UNUSED))
     for name, tensor in network.state_dict().items():
         if name.endswith("classes.bias") and re.sub("bias$", "weight", name) in ours:

@@ -1,5 +1,6 @@
 """PaddleX 1.3's training checkpoints, for the models whose network is the same as ours."""
 
+import math
 import re
 import shlex
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 from paddlekit.core.card import ModelCard
 from paddlekit.errors import ModelError
+from paddlekit.weights.split_tensors import LARGEST_WHOLE
 from paddlekit.weights.state import State
 
 # PaddleX's other networks align their maps or boxes, or scale dropout, in other ways than today's.
@@ -32,7 +34,11 @@ def check_loadable(card: ModelCard, folder: Path) -> None:
 
 def from_paddlex(state: State, card: ModelCard, network: Any, source: object) -> State:
     """Its names follow no one rule, but its tensors are in the order of their use."""
-    ours = _in_paddlex_order(list(network.state_dict()), card)
+    tensors = network.state_dict()
+    ours = _in_paddlex_order(list(tensors), card)
+    are_large = [array.size > LARGEST_WHOLE for array in state.values()]
+    if are_large == sorted(are_large):  # Paddle 2.0 moved the tensors that it split to the end
+        ours.sort(key=lambda name: math.prod(tensors[name].shape) > LARGEST_WHOLE)
     if len(ours) != len(state) or not all(map(_is_same_kind, ours, state)):
         raise ModelError(
             f"{source} does not have the {len(ours)} tensors of PaddleX's {card.model}, in its "

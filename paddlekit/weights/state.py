@@ -9,6 +9,7 @@ import numpy as np
 
 from paddlekit.errors import ModelError
 from paddlekit.utils import checks, logging, pickles
+from paddlekit.weights import split_tensors, surplus
 
 State = dict[str, np.ndarray]
 
@@ -33,6 +34,7 @@ def read_state(path: Path) -> State:
             for name, value in content.items()
             if name != _NAME_TABLE
         }
+        state = split_tensors.joined(state, path)
         if all(isinstance(value, np.ndarray) for value in state.values()):
             return state
     raise ModelError(
@@ -56,6 +58,7 @@ def load_state(network: Any, state: State, source: object, head: Sequence[str] =
     """Set every tensor of `network`, or none. Paddle's own loader skips misfits with a warning.
 
     Only tensors named in `head` may be absent or of another size, and they then keep their values.
+    Only a `PublishedName` may have tensors to spare.
     """
     tensors = network.state_dict()
     misfits = [
@@ -70,17 +73,28 @@ def load_state(network: Any, state: State, source: object, head: Sequence[str] =
         for name in misfits
         if name not in head
     ]
-    problems += [f"{name} has no place" for name in state if name not in tensors]
+    spare = [name for name in state if name not in tensors]
+    may_spare = (
+        isinstance(source, surplus.PublishedName)
+        and tensors.keys() <= state.keys()  # else the spare ones may be a head under other names
+        and surplus.is_harmless(spare, tensors)
+    )
+    problems += [] if may_spare else [f"{name} has no place" for name in spare]
     if problems:
         raise ModelError(
             f"{source} does not fit this network ({len(tensors) - len(misfits)} of {len(tensors)} "
             f"tensors do): {checks.first_few(problems, 3, '; ')}. "
             "Use weights of the same model and input_channel."
         )
-    if broken := [name for name, array in state.items() if not np.isfinite(array).all()]:
+    if broken := [n for n, array in state.items() if n in tensors and not np.isfinite(array).all()]:
         raise ModelError(
             f"{source} has NaN or infinite values in {checks.first_few(broken, 3)}. "
             "Use an earlier checkpoint."
+        )
+    if spare:
+        logging.warning(
+            f"{source} has {len(spare)} tensors that this network has no place for, which are "
+            f"left out: {checks.first_few(spare, 3)}."
         )
     if misfits:
         logging.info(f"{source} has a head for other classes, so the head starts fresh.")
