@@ -2,20 +2,18 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
 import paddle
 
 from paddlekit.core import folder as files
 from paddlekit.core.card import ModelCard
 from paddlekit.errors import ModelError, UsageError
-from paddlekit.transforms.segmentation import HALF
-from paddlekit.transforms.shared import IMAGENET_MEAN, IMAGENET_STD
 from paddlekit.utils import checks, logging
-from paddlekit.weights import paddleseg
 from paddlekit.weights.first_layer import InputForm
+from paddlekit.weights.inputs import IMAGENET_FORM, form_of, form_of_library, form_of_record
 from paddlekit.weights.state import State, assign, read_state, state_of
+from paddlekit.weights.surplus import PublishedName
 
 if TYPE_CHECKING:
     from paddlekit.models.base import BaseAPI
@@ -70,13 +68,13 @@ def _draw_again(model: "BaseAPI", seed: int) -> None:
 
 def _read(model: "BaseAPI", source: object) -> tuple[State, str, InputForm | None]:
     if weights := model.published_weights(source):
-        form = InputForm(weights.colour_order == "RGB", weights.mean, weights.std)
+        form = form_of_record(weights)
         if (stand_in := model.stand_ins.get(str(source).upper())) is not None:
             logging.warning(
                 f"{model.card.model} has no {source} weights today, so it takes the nearest: "
                 f"{stand_in}."
             )
-        return model.convert_state(weights.load()), weights.name, form
+        return model.convert_state(weights.load()), PublishedName(weights.name), form
     if not isinstance(source, str | os.PathLike):
         raise UsageError(f"pretrain_weights must be a name, a path or None, not {source!r}.")
     path = Path(source)
@@ -114,22 +112,6 @@ def _offers(model: "BaseAPI", wanted: str) -> str:
 
 
 def _form_of_file(state: State) -> InputForm | None:
-    """Other libraries' files say nothing, but each library has its habit."""
-    if paddleseg.is_official(state):
-        return InputForm(True, HALF, HALF)
+    """A bare file of ours is taken for a classifier's, unless it is a segmenter's."""
     is_our_segmenter = any(name.startswith(("classes.", "head.classes.")) for name in state)
-    return None if is_our_segmenter else InputForm(True, IMAGENET_MEAN, IMAGENET_STD)
-
-
-def form_of(entries: list[dict[str, Any]] | None, is_rgb: bool) -> InputForm | None:
-    """From transforms as model.yml lists them. Other ranges than 0..255 have no fixed meaning."""
-    if not entries:
-        return None
-    found = [entry["Normalize"] for entry in entries if entry.get("Normalize")]
-    if (
-        len(found) != 1
-        or set(found[0].get("max_val", [255])) != {255}
-        or any(found[0].get("min_val", ()))
-    ):
-        return InputForm(is_rgb, (), ())
-    return InputForm(is_rgb, *(np.resize(found[0][key], 3).tolist() for key in ("mean", "std")))
+    return form_of_library(state) or (None if is_our_segmenter else IMAGENET_FORM)

@@ -45,11 +45,16 @@ def change_form(network: Any, old: InputForm, new: InputForm) -> None:
     name, layer = _first_convolution(network)
     order = 1 if old.is_rgb == new.is_rgb else -1
     filters = layer.weight.numpy()[:, ::order].astype(np.float64)
-    norm = dict(network.named_sublayers()).get(f"{name.removesuffix('conv')}norm")
-    if not (old.mean and new.mean and isinstance(norm, nn.BatchNorm2D)):
+    norm: Any = dict(network.named_sublayers()).get(f"{name.removesuffix('conv')}norm")
+    has_norm = isinstance(norm, nn.BatchNorm2D)
+    can_shift = has_norm or (layer.bias is not None and filters.shape[1] == 3)
+    if not (old.mean and new.mean and can_shift):
         assign(layer.weight, filters)
         return
     mean, std = np.array(old.mean)[::order], np.array(old.std)[::order]
     shift = np.einsum("oihw,i->o", filters, (np.array(new.mean) - mean) / std)
     assign(layer.weight, filters * (np.array(new.std) / std)[:, None, None])
-    assign(norm._mean, norm._mean.numpy() - shift)
+    if has_norm:
+        assign(norm._mean, norm._mean.numpy() - shift)
+    else:
+        assign(layer.bias, layer.bias.numpy() + shift)

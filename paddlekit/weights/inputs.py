@@ -1,0 +1,69 @@
+"""What input weights were trained on: by their record, their model.yml or their library's habit."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from paddlekit.core.folder import open_model_folder
+from paddlekit.errors import ModelError
+from paddlekit.transforms.segmentation import HALF
+from paddlekit.transforms.shared import IMAGENET_MEAN, IMAGENET_STD
+from paddlekit.weights import paddleclas, paddledet, paddleseg
+from paddlekit.weights.first_layer import InputForm
+from paddlekit.weights.pretrained import Weights
+from paddlekit.weights.state import State, read_state
+
+IMAGENET_FORM = InputForm(True, IMAGENET_MEAN, IMAGENET_STD)
+
+_TRANSFORMERS_VIT, _TORCH_RESNET = "vit.layernorm.weight", "bn1.running_mean"
+
+
+def expected_input(model: Any, source: object) -> InputForm | None:
+    """What `model` must be fed with `source` as its `pretrain_weights`, if that is known.
+
+    It is None too for a model that fits its first layer to whatever it is fed.
+    """
+    if model.adapts_to_normalisation or model.card.input_channel != 3:
+        return None
+    if record := model.published_weights(source):
+        return form_of_record(record)
+    if not isinstance(source, str | os.PathLike):
+        return None
+    try:
+        if Path(source).is_dir():
+            card = open_model_folder(source)[1]
+            form = form_of(card.transforms, card.to_rgb)
+            return form if form and form.mean else None
+        # A user's own network may well name its layers as some library does.
+        return None if model.card.custom_class else form_of_library(read_state(Path(source)))
+    except ModelError:
+        return None  # loading them says what is wrong
+
+
+def form_of_record(record: Weights) -> InputForm:
+    return InputForm(record.colour_order == "RGB", list(record.mean), list(record.std))
+
+
+def form_of_library(state: State) -> InputForm | None:
+    """Other libraries' files say nothing, but each library has its habit."""
+    if paddleseg.is_official(state) or _TRANSFORMERS_VIT in state:
+        return InputForm(True, HALF, HALF)
+    tests = paddleclas.is_official, paddledet.is_official, paddleseg.is_stdc
+    is_known = _TORCH_RESNET in state or any(is_theirs(state) for is_theirs in tests)
+    return IMAGENET_FORM if is_known else None
+
+
+def form_of(entries: list[dict[str, Any]] | None, is_rgb: bool) -> InputForm | None:
+    """From transforms as model.yml lists them. Other ranges than 0..255 have no fixed meaning."""
+    if not entries:
+        return None
+    found = [entry["Normalize"] for entry in entries if entry.get("Normalize")]
+    if (
+        len(found) != 1
+        or set(found[0].get("max_val", [255])) != {255}
+        or any(found[0].get("min_val", ()))
+    ):
+        return InputForm(is_rgb, (), ())
+    return InputForm(is_rgb, *(np.resize(found[0][key], 3).tolist() for key in ("mean", "std")))

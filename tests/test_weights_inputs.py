@@ -1,0 +1,77 @@
+"""Pretrained weights get the input that their publishers' configs give them."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import Tiny, paddle, weights
+
+import paddlekit as pdx
+from paddlekit.models.backbones import ALL_WEIGHTS
+from paddlekit.models.zoo import model_classes
+from paddlekit.utils import pickles
+
+IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+HALF = [0.5] * 3, [0.5] * 3
+# All take RGB divided by 255. docs/weights.md names the configs.
+OFFICIAL = {
+    ("timm/resnet18.a1_in1k", "IMAGENET"): IMAGENET,
+    ("timm/resnet50.a1_in1k", "IMAGENET"): IMAGENET,
+    ("google/vit-base-patch16-224", "IMAGENET"): HALF,
+    ("PaddleClas", "IMAGENET"): IMAGENET,
+    ("PaddleClas", "IMAGENET_SSLD"): IMAGENET,
+    ("PaddleClas", "PADDLECLAS"): IMAGENET,
+    ("PaddleDetection", "COCO"): IMAGENET,
+    ("PaddleSeg", "CITYSCAPES"): HALF,
+    ("PaddleSeg", "IMAGENET"): IMAGENET,
+}
+PHOTO = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
+
+
+def test_each_record_has_its_official_values():
+    for table in (ALL_WEIGHTS, *(model.weights for model in model_classes().values())):
+        for name, record in table.items():
+            found = record.colour_order, list(record.mean), list(record.std)
+            assert found == ("RGB", *OFFICIAL[record.repository, name.split()[0]]), record.name
+
+
+@pytest.mark.parametrize("normalisation", [HALF, ([0.1, 0.6, 0.3], [0.9, 0.2, 0.4])])
+@pytest.mark.parametrize("backbone", ["AlexNet", "MobileNetV3_small"])
+def test_a_segmenters_first_layer_gives_what_the_official_input_would(
+    backbone, normalisation, monkeypatch
+):
+    def stem(model, image):
+        model.net.eval()
+        batch = paddle.to_tensor(image.transpose(2, 0, 1)[None].astype(np.float32))
+        return model.net.backbone.stem(batch).numpy()[..., 2:-2, 2:-2]
+
+    monkeypatch.setattr(pdx, "pretrain_dir", "cache")
+    source, model = (pdx.seg.PPLiteSeg(2, backbone) for _ in range(2))
+    path = model.published_weights("IMAGENET").manual_path
+    path.parent.mkdir(parents=True)
+    pickles.write(path, {n: a for n, a in weights(source).items() if n.startswith("backbone.")})
+    chain = pdx.seg.transforms.Compose([pdx.seg.transforms.Normalize(*normalisation)])
+    model.net_initialize("IMAGENET")
+    model.fit_inputs(chain)
+    official = (PHOTO[..., ::-1] / 255 - IMAGENET[0]) / IMAGENET[1]
+    np.testing.assert_allclose(stem(model, chain(PHOTO)[0]), stem(source, official), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("model", "tensor", "expected"),
+    [
+        (pdx.cls.ViT_B16, "vit.layernorm.weight", (True, *HALF)),
+        (pdx.cls.ResNet18, "bn1.running_mean", (True, *IMAGENET)),
+        (pdx.cls.ResNet18, "fc.weight", (True, *IMAGENET)),
+        (pdx.det.FCOS, "backbone.conv1.conv1.conv.weight", (True, *IMAGENET)),
+        (pdx.cls.ResNet18, "head.weight", None),
+        (Tiny, "fc.weight", None),
+        (pdx.seg.PPLiteSeg, "fc.weight", None),
+    ],
+)
+def test_a_file_given_by_path_expects_its_librarys_input(model, tensor, expected):
+    from paddlekit.weights.inputs import expected_input
+
+    pickles.write(Path("file.pdparams"), {tensor: np.ones(3)})
+    assert expected_input(model(3), "file.pdparams") == expected
+    assert expected_input(model(3), "absent.pdparams") is None
