@@ -113,7 +113,7 @@ def test_anchor_targets_follow_the_networks_anchors(seed):
     rng, model = np.random.default_rng(seed), small("FasterRCNN")
     levels = model.net(paddle.ones([1, 3, 101, 117]))[1::3]
     anchors = np.concatenate(
-        [model.net._anchors(n, level).numpy() for n, level in enumerate(levels)]
+        [model.net.anchors(n, level).numpy() for n, level in enumerate(levels)]
     )
     boxes, grid = random_boxes(rng, 6), Grid((117, 101), model.strides)
     picks = region_targets.pick_anchors(boxes, grid, model.net.shapes, 10**6, 0.5, rng)

@@ -117,15 +117,14 @@ class FCOS(BaseDetector):
         cells = detection.by_cell(outputs).astype("float32")
         geometry, logits = cells.split([5, self.num_classes], axis=2)
         sides, centre_logits = losses.rows_at(geometry, slots).split([4, 1], axis=1)
-        true_weights = np.zeros(logits.shape, np.float32)
-        true_weights.reshape(-1, self.num_classes)[slots, targets["classes"]] = weights
+        places = slots * self.num_classes + targets["classes"]
 
         outward, count = losses.tensor(np.array([-1, -1, 1, 1])), max(1.0, float(weights.sum()))
         _, fit = losses.overlaps(sides * outward, losses.tensor(targets["sides"]) * outward)
         emphasis = weights * centerness / max(float(weights @ centerness), 1e-6)
         centring = losses.cross_entropy(centre_logits.flatten(), losses.tensor(centerness))
         return losses.with_total(
-            loss_cls=losses.focal_loss(logits, true_weights) / count,
+            loss_cls=losses.focal_loss(logits, places, weights) / count,
             loss_bbox=((1 - fit) * losses.tensor(emphasis)).sum(),
             loss_centerness=(centring * losses.tensor(weights / count)).sum(),
         )

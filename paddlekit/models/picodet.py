@@ -91,6 +91,14 @@ class PicoHead(nn.Layer):
         return [head(levels[number]) for number, head in enumerate(self.levels)]
 
 
+def _scores(classes: paddle.Tensor, quality: paddle.Tensor) -> paddle.Tensor:
+    return detection.sigmoid_power(classes, 0.5) * detection.sigmoid_power(quality, 0.5)
+
+
+def _log_against(scores: paddle.Tensor) -> paddle.Tensor:
+    return paddle.log(1 + 1e-6 - scores)
+
+
 # A small object's first box is far too large. Weighed by that IoU alone, it would never shrink.
 _LEAST_PULL = 0.3
 _PUBLISHED_AP = {"S": 32.5, "M": 37.5, "L": 39.4}
@@ -147,15 +155,36 @@ class PicoDet(BaseDetector):
         slots, chosen = match_adaptively(objects.boxes, grid)
         return {"slots": slots, "objects": chosen}
 
-    def _aligned_targets(self, outputs: Any, batch: Batch, grid: Grid) -> Targets:
+    def _predictions(self, outputs: Any, classes: list[np.ndarray]) -> tuple[np.ndarray, list]:
+        """[N, cells, 4] boxes, and each image's [classes, cells] scores for the classes given.
+
+        All come from the device in one copy, and the scores of other classes stay there.
+        """
+        count, width = len(classes), outputs[0].shape[1]
+        owners = np.repeat(np.arange(count), [len(own) for own in classes])
+        quality_rows = owners * width + 4 * _BINS
         with paddle.no_grad():
-            boxes, scores = (t.numpy() for t in self.decode([o.astype("float32") for o in outputs]))
+            levels = [level.astype("float32") for level in outputs]
+            boxes = [self._boxes(level[:, : 4 * _BINS], n) for n, level in enumerate(levels)]
+            parts = [paddle.concat([own.flatten(2) for own in boxes], axis=2).flatten(0, 1)]
+            if len(owners):
+                maps = paddle.concat([level.flatten(2) for level in levels], axis=2)
+                class_rows = quality_rows + 1 + np.concatenate(classes)
+                parts.append(
+                    _scores(*(losses.rows_at(maps, r) for r in (class_rows, quality_rows)))
+                )
+            corners, scores = np.split(paddle.concat(parts).numpy(), [4 * count])
+        by_image = [scores[owners == number] for number in range(count)]
+        return corners.reshape(count, 4, -1).transpose(0, 2, 1), by_image
+
+    def _aligned_targets(self, outputs: Any, batch: Batch, grid: Grid) -> Targets:
+        present = [np.unique(sample.objects.classes) for sample in batch.samples]
+        boxes, scores = self._predictions(outputs, present)
         parts = []
-        for sample, own_boxes, own_scores in zip(batch.samples, boxes, scores, strict=True):
+        for number, sample in enumerate(batch.samples):
             objects = sample.objects
-            matches, merit = match_aligned(
-                objects.boxes, grid, own_boxes, own_scores.T[objects.classes]
-            )
+            own_scores = scores[number][np.searchsorted(present[number], objects.classes)]
+            matches, merit = match_aligned(objects.boxes, grid, boxes[number], own_scores)
             parts.append({"slots": matches.slots, "objects": matches.boxes, "merit": merit})
         return self.join_targets(parts, batch.samples, grid)
 
@@ -172,37 +201,38 @@ class PicoDet(BaseDetector):
         sides = (log_bins.exp() * losses.tensor(np.arange(_BINS))).sum(axis=2)
         outward = np.array([-1, -1, 1, 1])
         iou, fit = losses.overlaps(sides * losses.tensor(outward), losses.tensor(wanted * outward))
-        merit = targets.get("merit", iou.numpy()) * targets["weights"]
-        total = max(1.0, float(merit.sum()))
-        pull = np.maximum(merit, _LEAST_PULL * targets["weights"])
-        pull /= max(1.0, float(pull.sum()))
+        weights = losses.tensor(targets["weights"])
+        merit = (losses.tensor(targets["merit"]) if "merit" in targets else iou.detach()) * weights
+        pull = paddle.maximum(merit, _LEAST_PULL * weights)
+        pull = pull / pull.sum().clip(min=1.0)
         nearness = (1 - np.abs(wanted.clip(0, _BINS - 1.01)[..., None] - np.arange(_BINS))).clip(0)
 
         # Varifocal loss (Zhang et al., 2021): a matched cell's score learns how good its box is.
-        aim, is_matched = np.zeros((2, *logits.shape), np.float32)
-        aim.reshape(-1, self.num_classes)[slots, targets["classes"]] = merit
-        is_matched.reshape(-1, self.num_classes)[slots, targets["classes"]] = targets["weights"] > 0
+        places, is_real = slots * self.num_classes + targets["classes"], targets["weights"] > 0
         log_scores = (functional.log_sigmoid(logits) + functional.log_sigmoid(quality)) / 2
         scores = log_scores.exp()
-        emphasis = np.where(is_matched, 1, _BACKGROUND_WEIGHT * scores.numpy() ** 2) / total
-        likelihood = log_scores * losses.tensor(aim * emphasis)
-        likelihood += paddle.log(1 + 1e-6 - scores) * losses.tensor((1 - aim) * emphasis)
+        emphasis = losses.filled(scores, _BACKGROUND_WEIGHT, places[is_real], 0)
+        background = _log_against(scores) * (emphasis * scores.detach() * scores.detach())
+        log_matched = losses.values_at(log_scores, places)
+        matched = log_matched * merit + _log_against(log_matched.exp()) * (1 - merit)
+        likelihood = background.sum() + (matched * losses.tensor(is_real)).sum()
+        spread = (log_bins * losses.tensor(nearness)).sum(axis=[1, 2])
         return losses.with_total(
-            loss_cls=-likelihood.sum(),
-            loss_bbox=((1 - fit) * losses.tensor(pull * _BOX_WEIGHT)).sum(),
-            loss_dfl=-(log_bins * losses.tensor(nearness * pull[:, None, None])).sum()
-            * (_BIN_WEIGHT / 4),
+            loss_cls=-likelihood / merit.sum().clip(min=1.0),
+            loss_bbox=((1 - fit) * pull).sum() * _BOX_WEIGHT,
+            loss_dfl=-(spread * pull).sum() * (_BIN_WEIGHT / 4),
         )
+
+    def _boxes(self, bins: paddle.Tensor, number: int) -> paddle.Tensor:
+        distances = paddle.arange(_BINS).astype("float32").reshape([_BINS, 1, 1])
+        bins = bins.reshape([0, 4, _BINS, bins.shape[2], bins.shape[3]])
+        sides = (functional.softmax(bins, axis=2) * distances).sum(axis=2)
+        return detection.boxes_around(sides, self.strides[number])
 
     def decode(self, outputs: Any) -> list[paddle.Tensor]:
         boxes, scores = [], []
-        distances = paddle.arange(_BINS).astype("float32").reshape([_BINS, 1, 1])
         for number, level in enumerate(outputs):
             bins, quality, classes = paddle.split(level, [4 * _BINS, 1, self.num_classes], axis=1)
-            bins = bins.reshape([0, 4, _BINS, level.shape[2], level.shape[3]])
-            sides = (functional.softmax(bins, axis=2) * distances).sum(axis=2)
-            boxes.append(detection.boxes_around(sides, self.strides[number]))
-            scores.append(
-                detection.sigmoid_power(classes, 0.5) * detection.sigmoid_power(quality, 0.5)
-            )
+            boxes.append(self._boxes(bins, number))
+            scores.append(_scores(classes, quality))
         return [detection.by_cell(boxes), detection.by_cell(scores)]

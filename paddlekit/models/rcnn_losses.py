@@ -9,6 +9,7 @@ from paddle.nn import functional
 from paddlekit.core.masks import compact
 from paddlekit.core.sample import Batch
 from paddlekit.models.rcnn_network import DELTA_UNITS, FirstStage, RegionNetwork
+from paddlekit.models.rcnn_proposals import batch_proposals
 from paddlekit.nn import losses, regions
 from paddlekit.transforms.region_targets import Picks, box_deltas, pick_regions
 
@@ -36,16 +37,14 @@ class RegionLosses:
     proposals: tuple[int, int]  # before and after suppression
 
     def __call__(self, network: RegionNetwork, stage: FirstStage, batch: Batch) -> Losses:
-        rng, count = np.random.default_rng(batch.targets["seed"]), len(batch.samples)
-        picks = []
-        for number, sample in enumerate(batch.samples):
-            with paddle.no_grad():
-                proposals = network.proposals(stage, number, *self.proposals).numpy()
+        rng, picks = np.random.default_rng(batch.targets["seed"]), []
+        size = batch.images.shape[3], batch.images.shape[2]
+        found = batch_proposals(network, stage, size, *self.proposals)
+        for proposals, sample in zip(found, batch.samples, strict=True):
             proposals = proposals[(proposals[:, 2:] > proposals[:, :2]).all(axis=1)]
             boxes, most = sample.objects.boxes, self.regions_per_image
             picks.append(pick_regions(_or_spare(proposals), boxes, most, self.balanced, rng))
-        by_level = [level.astype("float32").split(count) for level in stage.levels[:4]]
-        levels = [[level[number] for level in by_level] for number in range(count)]
+        levels = [level.astype("float32") for level in stage.levels[:4]]
         parts = self._boxes(network, levels, picks, batch)
         if hasattr(network, "mask_head"):
             parts["loss_mask"] = self._masks(network, levels, picks, batch)
@@ -59,7 +58,8 @@ class RegionLosses:
             each = losses.cross_entropy(logits, losses.tensor(is_object))
             objectness = (each * losses.tensor(weights)).sum() / len(slots)
         else:
-            objectness = losses.focal_loss(logits, is_object * weights, *self.focal)
+            places = np.flatnonzero(is_object)
+            objectness = losses.focal_loss(logits, places, weights[places], *self.focal)
             objectness = objectness / max(1, int(is_object.sum()))
         deltas = losses.rows_at(paddle.concat(stage.deltas, axis=1), slots)
         misses = _smooth_l1(deltas, targets["deltas"]) * losses.tensor(is_object * weights)
@@ -68,12 +68,8 @@ class RegionLosses:
     def _boxes(
         self, network: RegionNetwork, levels: list, picks: list[Picks], batch: Batch
     ) -> Losses:
-        pooled = [
-            network.pooled(m, losses.tensor(p.boxes)) for m, p in zip(levels, picks, strict=True)
-        ]
-        logits, deltas = (
-            part.astype("float32") for part in network.classify(paddle.concat(pooled))
-        )
+        pooled = network.pooled_batch(levels, [pick.boxes for pick in picks])
+        logits, deltas = (part.astype("float32") for part in network.classify(pooled))
         background, starts = logits.shape[1] - 1, np.concatenate([p.boxes for p in picks])
         classes, weights = np.full(len(starts), background), np.ones(len(starts))
         goals, first = starts.copy(), 0
@@ -85,8 +81,8 @@ class RegionLosses:
                 objects.boxes,
             )
             first += len(pick.boxes)
-        wanted = np.zeros(logits.shape, np.float32)
-        wanted[np.arange(len(starts)), classes] = weights
+        places = np.arange(len(starts)) * (background + 1) + classes
+        surprise = -losses.values_at(functional.log_softmax(logits), places)
         own = np.arange(len(starts)) * background + classes.clip(max=background - 1)
         deltas = paddle.gather(deltas, paddle.to_tensor(own))
         if self.uses_ciou:
@@ -97,8 +93,7 @@ class RegionLosses:
         else:
             misses = _smooth_l1(deltas, box_deltas(starts, goals) / DELTA_UNITS)
         return {
-            "loss_cls": -(functional.log_softmax(logits) * losses.tensor(wanted)).sum()
-            / len(starts),
+            "loss_cls": (surprise * losses.tensor(weights)).mean(),
             "loss_bbox": (misses * losses.tensor(weights * (classes < background))).mean(),
         }
 
@@ -106,21 +101,22 @@ class RegionLosses:
     def _masks(
         network: RegionNetwork, levels: list, picks: list[Picks], batch: Batch
     ) -> paddle.Tensor:
-        side, pooled, planes, classes, weights = 2 * network.mask_head.side, [], [], [], []
-        for maps, pick, sample in zip(levels, picks, batch.samples, strict=True):
+        side, chosen, planes, classes, weights = 2 * network.mask_head.side, [], [], [], []
+        for pick, sample in zip(picks, batch.samples, strict=True):
             boxes, objects = (
                 _or_spare(pick.boxes[: len(pick.objects)]),
                 sample.objects[pick.objects],
             )
-            pooled.append(network.pooled(maps, losses.tensor(boxes), for_masks=True))
-            planes.append(np.zeros((len(boxes), side, side), np.float32))
+            chosen.append(boxes)
+            planes.append(np.zeros((len(boxes), side, side), bool))
             masks = () if objects.masks is None else compact(objects.masks)
             for number in np.unique(pick.objects):
                 rows = np.flatnonzero(pick.objects == number)
                 planes[-1][rows] = masks[rows[0]].within(boxes[rows], (side, side)) >= 0.5
             classes.append(objects.classes if len(objects) else np.zeros(1, np.int64))
             weights.append(objects.shares if len(objects) else np.zeros(1))
-        logits = network.masks(paddle.concat(pooled), paddle.to_tensor(np.concatenate(classes)))
+        pooled = network.pooled_batch(levels, chosen, for_masks=True)
+        logits = network.masks(pooled, paddle.to_tensor(np.concatenate(classes)))
         each = losses.cross_entropy(logits.astype("float32"), losses.tensor(np.concatenate(planes)))
         shares = np.concatenate(weights)
         return (each.flatten(1).mean(axis=1) * losses.tensor(shares)).sum() / max(

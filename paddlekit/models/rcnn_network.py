@@ -15,7 +15,8 @@ from paddlekit.nn.pyramids import FIVE_STRIDES
 Maps = list[paddle.Tensor]
 DELTA_UNITS = (0.1, 0.1, 0.2, 0.2)
 """What a 1 in the second stage's box output stands for."""
-_BOX_SIDE, _WIDE_SIDE, _PROPOSAL_IOU, _LEAST_SIDE = 7, 14, 0.7, 1.0
+PROPOSAL_IOU, LEAST_SIDE = 0.7, 1.0
+_BOX_SIDE, _WIDE_SIDE = 7, 14
 
 
 class FirstStage(NamedTuple):
@@ -90,7 +91,7 @@ class MaskHead(nn.Layer):
 
 
 class RegionNetwork(nn.Layer):
-    """`forward` is the first stage. The other methods serve one image, whose `levels` they take.
+    """`forward` is the first stage. `proposals` and `pooled` serve one image.
 
     Without a `neck`, proposals come from stride 16 and the last stage runs on each region.
     """
@@ -133,7 +134,7 @@ class RegionNetwork(nn.Layer):
             outputs += [level, *self.proposer(level)]
         return outputs
 
-    def _anchors(self, number: int, level: paddle.Tensor) -> paddle.Tensor:
+    def anchors(self, number: int, level: paddle.Tensor) -> paddle.Tensor:
         x, y = detection.cell_numbers(level)
         places = x.unsqueeze(2) * regions.constant([1, 0, 1, 0])
         places = places + y.unsqueeze(2) * regions.constant([0, 1, 0, 1])
@@ -147,18 +148,26 @@ class RegionNetwork(nn.Layer):
             logits = stage.logits[number][image].detach().astype("float32")
             rows = regions.best(logits, before)
             deltas = paddle.gather(stage.deltas[number][image].detach(), rows).astype("float32")
-            anchors = paddle.gather(self._anchors(number, level), rows)
+            anchors = paddle.gather(self.anchors(number, level), rows)
             boxes = regions.clipped(regions.moved_boxes(anchors, deltas), stage.size)
-            large = regions.passing(paddle.minimum(*regions.sides_of(boxes)) >= _LEAST_SIDE, 1)
-            kept = regions.survivors(paddle.gather(boxes, large), _PROPOSAL_IOU, before)
+            large = regions.passing(paddle.minimum(*regions.sides_of(boxes)) >= LEAST_SIDE, 1)
+            kept = regions.survivors(paddle.gather(boxes, large), PROPOSAL_IOU, before)
             kept = paddle.gather(large, kept)
             found.append(paddle.gather(boxes, kept))
             scores.append(paddle.gather(logits, paddle.gather(rows, kept)))
         return paddle.gather(paddle.concat(found), regions.best(paddle.concat(scores), after))
 
+    def _pooled_side(self, for_masks: bool) -> int:
+        return _WIDE_SIDE if for_masks or self.neck is None else _BOX_SIDE
+
     def pooled(self, levels: Maps, boxes: paddle.Tensor, for_masks: bool = False) -> paddle.Tensor:
-        side = _WIDE_SIDE if for_masks or self.neck is None else _BOX_SIDE
-        return regions.pooled(levels[:4], self.strides, boxes, side)
+        return regions.pooled(levels[:4], self.strides, boxes, self._pooled_side(for_masks))
+
+    def pooled_batch(
+        self, levels: Maps, boxes: Sequence[np.ndarray], for_masks: bool = False
+    ) -> paddle.Tensor:
+        """For training, where the host has chosen each image's `boxes`."""
+        return regions.pooled_batch(levels[:4], self.strides, boxes, self._pooled_side(for_masks))
 
     def classify(self, pooled: paddle.Tensor) -> Maps:
         """[regions, classes + 1] logits, and [regions * classes, 4] deltas."""

@@ -144,8 +144,9 @@ class BaseSegmenter(OnBackbone, Segments):
                 f"The network must give logits of shape {wanted} for this batch, once for each of "
                 f"loss_weights, not {shapes}."
             )
+        targets = self._loss.on_device(batch.targets)
         pairs = zip(heads, self.loss_weights, strict=False)
-        main, *others = (self._loss(logits, batch.targets) * weight for logits, weight in pairs)
+        main, *others = (self._loss(logits, targets) * weight for logits, weight in pairs)
         if not others:
             return {"loss": main}
         return {"loss": paddle.add_n([main, *others]), "loss_aux": paddle.add_n(others)}

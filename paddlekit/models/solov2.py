@@ -215,20 +215,20 @@ class SOLOv2(BaseDetector):
     def collate(self, samples: list[Sample], rng: np.random.Generator, settings: Any) -> Batch:
         self.check_samples(samples)
         images, targets = stack_images(samples), {}
-        wanted = np.zeros(
-            (len(samples), np.square(self._grids).sum(), self.num_classes), np.float32
-        )
+        each, places, weights = sum(side * side for side in self._grids), [], []
         for number, sample in enumerate(samples):
             objects, size = sample.objects, self.grid_of(images).size
             cells, owners, masks = grid_targets(objects, size, self._grids, self._ranges)
-            wanted[number, cells, objects.classes[owners]] = objects.shares[owners]
+            places.append((number * each + cells) * self.num_classes + objects.classes[owners])
+            weights.append(objects.shares[owners])
             learned = rng.permutation(len(cells))[:_MOST_CELLS]
             targets[f"cells_{number}"], targets[f"owners_{number}"] = (
                 cells[learned],
                 owners[learned],
             )
             targets[f"masks_{number}"] = masks
-        return Batch(images, samples, {**targets, "classes": wanted})
+        targets.update(places=np.concatenate(places), weights=np.concatenate(weights))
+        return Batch(images, samples, targets)
 
     def loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
         logits, kernels, features = (output.astype("float32") for output in outputs)
@@ -245,17 +245,19 @@ class SOLOv2(BaseDetector):
                 found = functional.sigmoid(
                     paddle.gather(own, paddle.to_tensor(cells)) @ shared.flatten(1)
                 )
-            wanted = masks[owners].reshape(len(cells), -1) / np.float32(255)
-            sizes = (found * found).sum(axis=1) + losses.tensor(
-                np.square(wanted).sum(axis=1) + _DICE_FLOOR
-            )
-            dice = 2 * (found * losses.tensor(wanted)).sum(axis=1) / sizes
+            # Many cells learn one mask, which travels once.
+            learned, rows = np.unique(owners, return_inverse=True)
+            planes = losses.tensor(masks[learned].reshape(len(learned), -1)) / 255
+            index = paddle.to_tensor(rows.astype(np.int64))
+            true_sizes = paddle.gather((planes * planes).sum(axis=1) + _DICE_FLOOR, index)
+            shared_sizes = (found * paddle.gather(planes, index)).sum(axis=1)
+            dice = 2 * shared_sizes / ((found * found).sum(axis=1) + true_sizes)
             weights = batch.samples[number].objects.shares[owners]
             misses.append(((1 - dice) * losses.tensor(weights)).sum())
             total += float(weights.sum())
-        classes = batch.targets["classes"]
+        places, shares = batch.targets["places"], batch.targets["weights"]
         return losses.with_total(
-            loss_cls=losses.focal_loss(logits, classes) / (float(classes.sum()) + 1),
+            loss_cls=losses.focal_loss(logits, places, shares) / (float(shares.sum()) + 1),
             loss_mask=paddle.add_n(misses) * (_MASK_WEIGHT / max(total, 1.0)),
         )
 

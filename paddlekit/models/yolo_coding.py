@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import paddle
-from paddle.nn.functional import sigmoid
+from paddle.nn.functional import relu, sigmoid
 
 from paddlekit.core import boxes as box_ops
 from paddlekit.core.sample import Batch
@@ -15,7 +15,7 @@ STRIDES = (32, 16, 8)
 _IOU_SHARE = 0.4  # of the exponent in an IoU-aware score
 _IOU_LOSS_WEIGHT = 2.5
 _LARGEST_LOG_SIZE = 8.0  # keeps exp() finite
-_BOXES_AT_ONCE = 64
+_BOXES_AT_ONCE, _LEAST_UNION = 64, 1e-9
 
 
 @dataclass(frozen=True)
@@ -41,17 +41,21 @@ class YoloCoding:
     def _within_cell(self, logits: paddle.Tensor) -> paddle.Tensor:
         return (sigmoid(logits) - 0.5) * self.scale_x_y + 0.5
 
+    def _boxes(self, parts: list[paddle.Tensor], number: int) -> paddle.Tensor:
+        """From a level's fields, split into x, y and the size."""
+        column, row = detection.cell_numbers(parts[0])
+        place = [self._within_cell(parts[0]) + column, self._within_cell(parts[1]) + row]
+        centre = paddle.concat(place, axis=1) * STRIDES[number]
+        anchors = np.array(self.level_anchors[number], np.float32).T.reshape(2, -1, 1, 1)
+        half = paddle.exp(parts[2].clip(max=_LARGEST_LOG_SIZE)) * paddle.assign(anchors / 2)
+        return paddle.concat([centre - half, centre + half], axis=1)
+
     def decode(self, outputs: list[paddle.Tensor]) -> list[paddle.Tensor]:
         boxes, scores = [], []
         for number, level in enumerate(outputs):
             sections = [1, 1, 2, 1, self.num_classes] + [1] * self.iou_aware
             parts = paddle.split(self._fields(level, number), sections, axis=1)
-            column, row = detection.cell_numbers(level)
-            place = [self._within_cell(parts[0]) + column, self._within_cell(parts[1]) + row]
-            centre = paddle.concat(place, axis=1) * STRIDES[number]
-            anchors = np.array(self.level_anchors[number], np.float32).T.reshape(2, -1, 1, 1)
-            half = paddle.exp(parts[2].clip(max=_LARGEST_LOG_SIZE)) * paddle.assign(anchors / 2)
-            boxes.append(paddle.concat([centre - half, centre + half], axis=1))
+            boxes.append(self._boxes(parts, number))
             if self.iou_aware:
                 presence = detection.sigmoid_power(parts[3], 1 - _IOU_SHARE)
                 presence = presence * detection.sigmoid_power(parts[5], _IOU_SHARE)
@@ -60,17 +64,17 @@ class YoloCoding:
             scores.append(presence * sigmoid(parts[4]))
         return [detection.by_cell(boxes), detection.by_cell(scores)]
 
-    def _background(self, outputs: list[paddle.Tensor], batch: Batch) -> np.ndarray:
-        """1 for each output whose box is too far from every object to be excused."""
+    def _background(self, fields: list[paddle.Tensor], batch: Batch) -> paddle.Tensor:
+        """1 for each unmatched output whose box is too far from every object to be excused."""
         with paddle.no_grad():
-            predicted = self.decode(outputs)[0].numpy()
-        nearest = np.zeros(predicted.shape[:2], np.float32)
-        for own, boxes, sample in zip(nearest, predicted, batch.samples, strict=True):
-            truths, boxes = sample.objects.boxes, np.asfortranarray(boxes)
-            for start in range(0, len(truths), _BOXES_AT_ONCE):
-                part = truths[start : start + _BOXES_AT_ONCE, None]
-                np.maximum(own, box_ops.iou(part, boxes).max(axis=0), out=own)
-        return (nearest <= self.ignore_threshold).astype(np.float32).ravel()
+            parts = [level[:, :4].split([1, 1, 2], axis=1) for level in fields]
+            boxes = detection.by_cell([self._boxes(own, n) for n, own in enumerate(parts)])
+        # Paddle broadcasts several times as slowly as NumPy on a CPU.
+        nearest = _nearest_on_host if losses.is_on_host(boxes) else _nearest_on_device
+        overlaps = nearest(boxes, [sample.objects.boxes for sample in batch.samples]).flatten()
+        is_far = (overlaps <= self.ignore_threshold).astype("float32")
+        matched = batch.targets["slots"][batch.targets["weights"] > 0]
+        return is_far * losses.filled(is_far, 1, matched, 0)
 
     def loss(self, outputs: list[paddle.Tensor], batch: Batch) -> dict[str, paddle.Tensor]:
         """Summed over each image and averaged over the batch, which PaddleX's rates assume."""
@@ -84,10 +88,9 @@ class YoloCoding:
         weights = losses.tensor(targets["weights"][:, None] / count)
         emphasis = weights * losses.tensor(targets["emphasis"][:, None])
 
-        background = self._background(outputs, batch)
-        background[slots[targets["weights"] > 0]] = 0
+        background = self._background(fields, batch)
         everywhere = paddle.concat([level[:, 4].flatten(1) for level in fields], axis=1).flatten()
-        false_alarms = losses.cross_entropy(everywhere, 0) * losses.tensor(background / count)
+        false_alarms = losses.cross_entropy(everywhere, 0) * (background / count)
         doubt = min(1 / self.num_classes, 1 / 40) if self.label_smooth else 0.0
         classes = np.full((len(slots), self.num_classes), doubt)
         classes[np.arange(len(slots)), targets["classes"]] = 1 - doubt
@@ -115,6 +118,32 @@ class YoloCoding:
                     losses.cross_entropy(iou_logits[0], iou.detach()) * weights
                 ).sum()
         return losses.with_total(**parts)
+
+
+def _nearest_on_host(predicted: paddle.Tensor, truths: list[np.ndarray]) -> paddle.Tensor:
+    """The best IoU of each of [N, outputs, 4] boxes with an object of its image."""
+    nearest = np.zeros(predicted.shape[:2], np.float32)
+    for best, boxes, own in zip(nearest, predicted.numpy(), truths, strict=True):
+        boxes = np.asfortranarray(boxes)
+        for start in range(0, len(own), _BOXES_AT_ONCE):
+            part = own[start : start + _BOXES_AT_ONCE, None]
+            np.maximum(best, box_ops.iou(part, boxes).max(axis=0), out=best)
+    return losses.tensor(nearest)
+
+
+def _nearest_on_device(predicted: paddle.Tensor, truths: list[np.ndarray]) -> paddle.Tensor:
+    """The same with no copy to the host. Empty boxes, which overlap nothing, fill the batch."""
+    most = max(map(len, truths))
+    padded = np.stack([np.pad(own, ((0, most - len(own)), (0, 0))) for own in truths])
+    left, top, right, bottom = predicted.unsqueeze(1).unbind(axis=3)
+    areas, nearest = (right - left) * (bottom - top), paddle.zeros(predicted.shape[:2], "float32")
+    for start in range(0, most, _BOXES_AT_ONCE):
+        x1, y1, x2, y2 = losses.tensor(padded[:, start : start + _BOXES_AT_ONCE]).split(4, axis=2)
+        width = relu(paddle.minimum(right, x2) - paddle.maximum(left, x1))
+        shared = width * relu(paddle.minimum(bottom, y2) - paddle.maximum(top, y1))
+        union = (areas + (x2 - x1) * (y2 - y1) - shared).clip(min=_LEAST_UNION)
+        nearest = paddle.maximum(nearest, (shared / union).max(axis=1))
+    return nearest
 
 
 def _iou(

@@ -1,4 +1,10 @@
-"""Pieces of losses."""
+"""Pieces of losses.
+
+Only a batch's few matches come from the host. What has a value for every output is made on the
+device, and nothing here reads a tensor back, which would make the host wait for a GPU.
+"""
+
+import math
 
 import numpy as np
 import paddle
@@ -8,12 +14,35 @@ _TINY, _LEAST_VARIANCE = 1e-7, 1e-2
 
 
 def tensor(array: np.ndarray) -> paddle.Tensor:
+    """As float32. Bytes travel as bytes, and are widened on the device."""
+    if array.dtype in (np.bool_, np.uint8):
+        return paddle.to_tensor(np.ascontiguousarray(array).view(np.uint8)).astype("float32")
     return paddle.to_tensor(np.ascontiguousarray(array, np.float32))
+
+
+def is_on_host(values: paddle.Tensor) -> bool:
+    return values.place.is_cpu_place()
 
 
 def rows_at(values: paddle.Tensor, slots: np.ndarray) -> paddle.Tensor:
     """Of [N, cells, channels], the rows with these numbers, counted through the batch."""
     return paddle.gather(values.reshape([-1, values.shape[2]]), paddle.to_tensor(slots))
+
+
+def values_at(values: paddle.Tensor, places: np.ndarray) -> paddle.Tensor:
+    """`places` count through all of its elements."""
+    return paddle.gather(values.flatten(), paddle.to_tensor(places))
+
+
+def filled(like: paddle.Tensor, usual: float, places: np.ndarray, others: object) -> paddle.Tensor:
+    """`usual` in the shape of `like`, but `others` at `places`, which count through all elements.
+
+    No place may come twice: a GPU would write them in any order.
+    """
+    flat = paddle.full([math.prod(like.shape)], usual, "float32")
+    if len(places):
+        flat.scatter_(paddle.to_tensor(places), tensor(np.full(len(places), others)))
+    return flat.reshape(like.shape)
 
 
 def cross_entropy(logits: paddle.Tensor, targets: paddle.Tensor) -> paddle.Tensor:
@@ -22,18 +51,19 @@ def cross_entropy(logits: paddle.Tensor, targets: paddle.Tensor) -> paddle.Tenso
 
 
 def focal_loss(
-    logits: paddle.Tensor, true_weights: np.ndarray, alpha: float = 0.25, gamma: float = 2
+    logits: paddle.Tensor,
+    places: np.ndarray,
+    weights: np.ndarray,
+    alpha: float = 0.25,
+    gamma: float = 2,
 ) -> paddle.Tensor:
-    """Lin et al. (2017), summed. A weight of 0 means false."""
-    is_true = true_weights > 0
-    wrongness = logits * tensor(1 - 2 * is_true)
+    """Lin et al. (2017), summed. True are the `places`, as in `filled`, whose weight is over 0."""
+    places, weights = places[weights > 0], weights[weights > 0]
+    wrongness = logits * filled(logits, 1, places, -1)
     miss = functional.sigmoid(wrongness)
     easing = miss * miss if gamma == 2 else (miss + _TINY).pow(gamma)
-    return (
-        functional.softplus(wrongness)
-        * easing
-        * tensor(np.where(is_true, alpha * true_weights, 1 - alpha))
-    ).sum()
+    balance = filled(logits, 1 - alpha, places, alpha * weights)
+    return (functional.softplus(wrongness) * easing * balance).sum()
 
 
 def overlaps(found: paddle.Tensor, wanted: paddle.Tensor) -> tuple[paddle.Tensor, paddle.Tensor]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import paddle
@@ -14,6 +14,14 @@ from paddlekit.nn.losses import cross_entropy, tensor
 from paddlekit.utils import checks
 
 DYNAMIC = "dynamic"
+
+
+class PixelTargets(NamedTuple):
+    """Each has one number for each pixel of the batch."""
+
+    label: paddle.Tensor
+    valid: paddle.Tensor
+    weight: paddle.Tensor  # in the mean
 
 
 @dataclass(frozen=True)
@@ -45,34 +53,38 @@ class PixelLoss:
         return cls(num_classes, bool(use_bce), bool(use_dice), class_weight, ignore_index)
 
     def targets(self, labels: np.ndarray) -> dict[str, np.ndarray]:
-        """For [N, H, W] ids: `label`, which are `valid`, and each one's `weight` in the mean."""
+        """For [N, H, W] ids: `label`, which are `valid`, and a pixel's weight `by_class`."""
         valid = (labels != IGNORE_LABEL) & (labels.astype(np.int64) != self.ignore_index)
         counts, weights = np.bincount(labels[valid], minlength=self.num_classes), self.class_weight
         if weights == DYNAMIC:  # each class that is present then weighs the same in all
             by_class = 1 / (counts.clip(1) * max(1, np.count_nonzero(counts)))
         else:
             by_class = np.array(weights or [1.0] * self.num_classes) / max(1, counts.sum())
-        label = np.where(valid, labels, 0).astype(np.int64)
-        return {
-            "label": label,
-            "valid": valid,
-            "weight": by_class.astype(np.float32)[label] * valid,
-        }
+        label = np.where(valid, labels, 0).astype(np.uint8)
+        return {"label": label, "valid": valid, "by_class": by_class.astype(np.float32)}
 
-    def __call__(self, logits: paddle.Tensor, targets: dict[str, np.ndarray]) -> paddle.Tensor:
-        logits, weight = logits.astype("float32"), tensor(targets["weight"])
+    def on_device(self, targets: dict[str, np.ndarray]) -> PixelTargets:
+        """Two bytes for each pixel travel, however many heads learn from them."""
+        label = paddle.to_tensor(targets["label"].ravel()).astype("int64")
+        valid, by_class = tensor(targets["valid"].ravel()), targets["by_class"]
+        if (by_class == by_class[0]).all():
+            return PixelTargets(label, valid, valid * float(by_class[0]))
+        return PixelTargets(label, valid, valid * paddle.gather(tensor(by_class), label))
+
+    def __call__(self, logits: paddle.Tensor, targets: PixelTargets) -> paddle.Tensor:
+        logits = logits.astype("float32")
         if not self.use_bce and not self.use_dice:
             by_pixel = logits.transpose([0, 2, 3, 1]).reshape([-1, self.num_classes])
-            label = paddle.to_tensor(targets["label"].ravel())
-            surprise = functional.cross_entropy(by_pixel, label, reduction="none")
-            return (surprise.flatten() * weight.flatten()).sum()
+            surprise = functional.cross_entropy(by_pixel, targets.label, reduction="none")
+            return (surprise.flatten() * targets.weight).sum()
         # The softmax of two logits is the sigmoid of their difference.
         background, foreground = paddle.unbind(logits, axis=1)
-        odds, truth, parts = foreground - background, tensor(targets["label"]), []
+        odds, truth = (foreground - background).flatten(), targets.label.astype("float32")
+        parts = []
         if self.use_bce:
-            parts.append((cross_entropy(odds, truth) * weight).sum())
+            parts.append((cross_entropy(odds, truth) * targets.weight).sum())
         if self.use_dice:
-            found = functional.sigmoid(odds) * tensor(targets["valid"])
+            found = functional.sigmoid(odds) * targets.valid
             # The 1 gives a batch without foreground a gradient too.
             parts.append(1 - (2 * (found * truth).sum() + 1) / (found.sum() + truth.sum() + 1))
         return paddle.add_n(parts)

@@ -1,4 +1,4 @@
-"""Choosing and pooling boxes inside a graph, for one image.
+"""Choosing and pooling boxes inside a graph, for one image unless a function says otherwise.
 
 Paddle's own operators for this don't convert to ONNX, so these use only ones that do. No tensor
 here is ever empty, because the runtimes differ on those.
@@ -10,6 +10,9 @@ from collections.abc import Sequence
 import numpy as np
 import paddle
 from paddle.vision.ops import roi_align
+
+from paddlekit.core import boxes as box_ops
+from paddlekit.deploy.gpu_limits import ANY_NUMBER_OF_BOXES
 
 _LARGEST_GROWTH = math.log(1000 / 16)
 _FIRST_POOLED_SIDE = 112  # a box below it is pooled from the finest level
@@ -25,8 +28,9 @@ def _length(values: paddle.Tensor) -> paddle.Tensor:
 
 def best(scores: paddle.Tensor, limit: int) -> paddle.Tensor:
     """The positions of up to `limit` of the highest scores, best first."""
-    count = paddle.minimum(_length(scores), constant([limit], "int64"))
-    return paddle.topk(scores, count.item() if paddle.in_dynamic_mode() else count)[1]
+    if paddle.in_dynamic_mode():
+        return paddle.topk(scores, min(scores.shape[0], limit))[1]
+    return paddle.topk(scores, paddle.minimum(_length(scores), constant([limit], "int64")))[1]
 
 
 def passing(is_good: paddle.Tensor, at_least: int) -> paddle.Tensor:
@@ -53,24 +57,35 @@ def sides_of(boxes: paddle.Tensor) -> tuple[paddle.Tensor, paddle.Tensor]:
     return boxes[:, 2] - boxes[:, 0], boxes[:, 3] - boxes[:, 1]
 
 
+def suppressed(
+    boxes: paddle.Tensor, scores: paddle.Tensor, iou_threshold: float, before: int, after: int
+) -> paddle.Tensor:
+    """Greedy NMS of [N, count, 4] boxes by [N, classes, count] scores, of which 0 means absent.
+
+    Gives rows of class, score and box, in an order that depends on the device. A GPU demands
+    `after` <= `before` <= count, unless `before` is ANY_NUMBER_OF_BOXES or more.
+    """
+    return paddle._C_ops.multiclass_nms3(
+        boxes, scores, None, 0.0, before, after, iou_threshold, True, 1.0, -1
+    )[0]
+
+
 def survivors(boxes: paddle.Tensor, iou_threshold: float, most: int) -> paddle.Tensor:
     """Greedy NMS on up to `most` boxes that come best first. Gives positions, in that order."""
     # Ranks stand in for the scores: they never tie, and each tells its box's position.
     ranks = (most + 1) - paddle.cumsum(paddle.ones_like(boxes[:, 0]), 0)
-    kept = paddle._C_ops.multiclass_nms3(
-        boxes.unsqueeze(0),
-        ranks.reshape([1, 1, -1]),
-        None,
-        0.0,
-        most,
-        most,
-        iou_threshold,
-        True,
-        1.0,
-        -1,
-    )[0]
+    if paddle.in_dynamic_mode():
+        before = after = min(most, boxes.shape[0])
+    else:  # a program's limits are fixed, and its number of boxes is not
+        before, after = max(most, ANY_NUMBER_OF_BOXES), most
+    kept = suppressed(boxes.unsqueeze(0), ranks.reshape([1, 1, -1]), iou_threshold, before, after)
     ranks = kept.reshape([-1, 6])[:, 1]
     return (most - paddle.gather(ranks, best(ranks, most))).astype("int64")
+
+
+def _level_bounds(count: int) -> list[int]:
+    """The areas from which a box is pooled from each level after the first."""
+    return [(_FIRST_POOLED_SIDE << n) ** 2 for n in range(count - 1)]
 
 
 def pooled(
@@ -80,7 +95,7 @@ def pooled(
     if len(levels) == 1:
         return roi_align(levels[0], boxes, _length(boxes).astype("int32"), side, 1 / strides[0], 0)
     width, height = sides_of(boxes)
-    bounds = constant([(_FIRST_POOLED_SIDE << n) ** 2 for n in range(len(levels) - 1)])
+    bounds = constant(_level_bounds(len(levels)))
     chosen = ((width * height).unsqueeze(1) >= bounds).astype("float32").sum(axis=1)
     # Each level also pools a spare box, so that none is left with nothing.
     padded = paddle.concat([boxes, constant([[0, 0, 1, 1]])])
@@ -93,3 +108,25 @@ def pooled(
         places = places + is_mine * (paddle.cumsum(is_mine, 0) - 1 + start)
         start = start + count.astype("float32")
     return paddle.gather(paddle.concat(parts), places.astype("int64"))
+
+
+def pooled_batch(
+    levels: Sequence[paddle.Tensor], strides: Sequence[int], boxes: Sequence[np.ndarray], side: int
+) -> paddle.Tensor:
+    """As `pooled`, for a batch whose boxes the host has. It does not convert to ONNX.
+
+    On a GPU each RoIAlign makes the host wait, so there is at most one for each level.
+    """
+    joined = np.concatenate(boxes).astype(np.float32)
+    owners = np.repeat(np.arange(len(boxes)), [len(own) for own in boxes])
+    chosen = np.searchsorted(_level_bounds(len(levels)), box_ops.areas(joined), side="right")
+    parts = []
+    for number in np.unique(chosen):
+        mine = paddle.to_tensor(joined[chosen == number])
+        counts = np.bincount(owners[chosen == number], minlength=len(boxes)).astype(np.int32)
+        level = levels[number].astype("float32")  # it has no kernel for float16
+        parts.append(roi_align(level, mine, paddle.to_tensor(counts), side, 1 / strides[number], 0))
+    if len(parts) == 1:
+        return parts[0]
+    places = np.argsort(np.argsort(chosen, kind="stable")).astype(np.int64)
+    return paddle.gather(paddle.concat(parts), paddle.to_tensor(places))
