@@ -41,5 +41,5 @@ class FileInUseError(PaddlekitError, PermissionError):
     """Another program holds a file that had to be replaced. The old one is whole."""
 
 
-class DeviceMemoryError(TrainingError, MemoryError):
+class OutOfMemoryError(PaddlekitError, MemoryError):
     """The work does not fit in the device's memory. The model itself is sound."""

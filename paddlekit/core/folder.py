@@ -7,7 +7,7 @@ from pathlib import Path
 
 from paddlekit.core.card import FILE_NAME as CARD
 from paddlekit.core.card import ModelCard
-from paddlekit.errors import ModelError, UsageError
+from paddlekit.errors import FileInUseError, ModelError, UsageError
 from paddlekit.utils import atomic
 
 SUCCESS = ".success"
@@ -88,6 +88,10 @@ def writing_model_folder(target: Path, card: ModelCard) -> Iterator[Path]:
             yield staging
             card.write(staging)
             (staging / SUCCESS).touch()
+    except FileInUseError as error:
+        raise ModelError(
+            f"Can't write {target}: {error} Models saved earlier are whole."
+        ) from error
     except OSError as error:
         raise ModelError(
             f"Can't write {target}: {error.strerror or error}. Free some space or choose another "

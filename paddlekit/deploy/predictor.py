@@ -11,7 +11,7 @@ from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.tasks import task_for
 from paddlekit.inference.tiling import predict_tiled
 from paddlekit.transforms.base import Chain
-from paddlekit.utils import checks
+from paddlekit.utils import checks, logging
 from paddlekit.utils.atomic import PathLike
 
 
@@ -19,7 +19,8 @@ class Predictor:
     """Opens an ONNX export, a Paddle export or a checkpoint. Any thread may call it.
 
     With `use_gpu` and no GPU it runs on the CPU and says so once. `mkl_thread_num` is an upper
-    limit on an export's CPU threads, and `use_mkl` chooses oneDNN for a Paddle export.
+    limit on an export's CPU threads, and `use_mkl` chooses oneDNN for a Paddle export, where
+    the Paddle build has it.
     `backend` is 'paddle', 'onnxruntime' or 'openvino'. Another kind of folder is converted.
     """
 
@@ -48,7 +49,14 @@ class Predictor:
             use_glog=use_glog,
             memory_optimize=memory_optimize,
         )
-        self._pipeline = Pipeline(card, open_backend(folder, card, backend, options))
+        runner = open_backend(folder, card, backend, options)
+        if use_trt and not getattr(runner, "uses_tensorrt", False):
+            logging.warning(
+                "use_trt does nothing here. TensorRT needs a GPU, and either an ONNX export with "
+                "onnxruntime-gpu and TensorRT installed, or a PaddleX 1.3 export and a Paddle "
+                "built with TensorRT."
+            )
+        self._pipeline = Pipeline(card, runner)
         self.model_name, self.model_type = card.model, card.model_type
         self.labels, self.num_classes = card.labels, card.num_classes
 

@@ -1,6 +1,8 @@
 """The runtimes that hold a network: ONNX Runtime, OpenVINO, Paddle Inference or live Paddle."""
 
+import contextlib
 import threading
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,16 +11,17 @@ import numpy as np
 
 from paddlekit.core import folder as files
 from paddlekit.core.card import ModelCard
-from paddlekit.errors import ModelError, UsageError
+from paddlekit.deploy.gpu_limits import fit_for_gpu
+from paddlekit.errors import ModelError, PaddlekitError, UsageError
 from paddlekit.inference.pipeline import Runner
 from paddlekit.inference.tasks import Outputs
-from paddlekit.utils import cpu, logging, stack
+from paddlekit.utils import builds, cpu, logging, memory, native_paths, stack
 from paddlekit.utils.threads import on_steady_thread
 
 # With these, Paddle 3.3 crashes on LeakyReLU, rejects `interpolate`, and pools wrongly once the
 # input size has changed.
 FAULTY_PASSES = ("onednn_placement_pass", "conv_activation_onednn_fuse_pass")
-_GPU_PROVIDERS = [f"{name}ExecutionProvider" for name in ("CUDA", "MIGraphX", "ROCM", "Dml")]
+_TENSORRT = "TensorrtExecutionProvider"
 _SHAPES_CACHED = 8
 _GPU_POOL_MEGABYTES = 100
 
@@ -45,24 +48,44 @@ class RunnerOptions:
         return min(self.threads or cpu.usable_cores(), cpu.usable_cores())
 
 
-def _gpu_to_use(options: RunnerOptions, available: bool) -> int | None:
-    if options.gpu_id is not None and options.gpu_expected and not available:
+def _note_cpu(options: RunnerOptions, why_not_the_gpu: Callable[[], str | None]) -> None:
+    """A GPU was wanted, and is not used. `why_not_the_gpu` gives None if the machine has none."""
+    if reason := why_not_the_gpu():
+        logging.warning_once(f"Prediction runs on the CPU. {reason}")
+    elif options.gpu_expected:
         logging.warning_once(
             "No GPU is available, so prediction runs on the CPU. use_gpu=False silences this."
         )
-    return options.gpu_id if available else None
 
 
 def _paddle_gpu(options: RunnerOptions) -> int | None:
     count = stack.gpu_count()
     if count and (options.gpu_id or 0) >= count:
         raise UsageError(f"gpu_id is {options.gpu_id}, but only {count} GPUs are visible.")
-    return _gpu_to_use(options, count > 0)
+    if not count and options.gpu_id is not None:
+        _note_cpu(options, builds.why_paddle_has_no_gpu)
+    return options.gpu_id if count else None
 
 
-def _unreadable(path: Path, error: Exception) -> ModelError:
-    reason = " ".join(str(error).split())[-300:]
-    return ModelError(f"{path} can't be loaded: {reason}. Copy or export the model again.")
+def _no_room_for(path: Path) -> str:
+    return (
+        f"There is not enough free memory to load {path}. Close other programs that use the GPU, "
+        "or run on the CPU with use_gpu=False (--devices cpu)."
+    )
+
+
+@contextlib.contextmanager
+def _loading(path: Path) -> Iterator[None]:
+    try:
+        with memory.explained(_no_room_for(path)):
+            yield
+    except PaddlekitError:
+        raise
+    except Exception as error:  # the runtimes' exceptions share no narrower base
+        reason = " ".join(str(error).split())[-300:]
+        raise ModelError(
+            f"{path} can't be loaded: {reason}. Copy or export the model again."
+        ) from error
 
 
 class OnnxRunner:
@@ -72,19 +95,22 @@ class OnnxRunner:
         settings.intra_op_num_threads = options.thread_count
         settings.log_severity_level = 2 if options.use_glog else 3
         settings.enable_mem_reuse = options.memory_optimize
-        wanted = ["TensorrtExecutionProvider"] * options.use_trt + _GPU_PROVIDERS
+        wanted = [_TENSORRT] * options.use_trt + builds.onnx_gpu_providers()
         providers = [
             (name, {"device_id": options.gpu_id})
             for name in wanted
             if options.gpu_id is not None and name in runtime.get_available_providers()
         ]
-        try:
+        if providers and hasattr(runtime, "preload_dlls"):
+            runtime.preload_dlls()  # finds the CUDA libraries that pip installed
+        with _loading(path):
             self._session = runtime.InferenceSession(
                 str(path), settings, providers=[*providers, "CPUExecutionProvider"]
             )
-        except Exception as error:  # its exceptions share no narrower base
-            raise _unreadable(path, error) from error
-        _gpu_to_use(options, len(self._session.get_providers()) > 1)
+        active = self._session.get_providers()
+        self.uses_tensorrt = _TENSORRT in active
+        if options.gpu_id is not None and len(active) == 1:
+            _note_cpu(options, builds.why_onnxruntime_has_no_gpu)
         self.input_name = self._session.get_inputs()[0].name
         self.output_names = [output.name for output in self._session.get_outputs()]
 
@@ -101,10 +127,8 @@ class OpenVinoRunner:
             "INFERENCE_PRECISION_HINT": "f32",
             "INFERENCE_NUM_THREADS": options.thread_count,
         }
-        try:
+        with _loading(path):
             self._request = core.compile_model(str(path), "CPU", settings).create_infer_request()
-        except RuntimeError as error:
-            raise _unreadable(path, error) from error
 
     def __call__(self, images: np.ndarray) -> Outputs:
         with self._lock:
@@ -118,23 +142,31 @@ class PaddleRunner:
         inference = stack.import_paddle().inference
         gpu_id = _paddle_gpu(options)
         # The old format's oneDNN passes fail without the faulty ones, and pool wrongly with them.
-        options = replace(options, use_onednn=False) if is_paddlex else options
-        try:
-            config = inference.Config(str(folder / program), str(folder / weights))
-            self._configure(config, options, gpu_id)
+        use_onednn = options.use_onednn and not is_paddlex and builds.has_onednn()
+        # Paddle Inference hands only programs of the old format to TensorRT.
+        self.uses_tensorrt = (
+            options.use_trt and gpu_id is not None and is_paddlex and builds.has_tensorrt()
+        )
+        options = replace(options, gpu_id=gpu_id, use_onednn=use_onednn, use_trt=self.uses_tensorrt)
+        with _loading(folder), contextlib.ExitStack() as copies:
+            place = copies.enter_context(native_paths.readable(folder, [program, weights]))
+            path = place / program
+            if gpu_id is not None and not is_paddlex:
+                path = copies.enter_context(fit_for_gpu(path))
+            config = inference.Config(str(path), str(place / weights))
+            self._configure(config, options)
             self._predictor = on_steady_thread(lambda: inference.create_predictor(config))
-        except (RuntimeError, ValueError, OSError, MemoryError, IndexError) as error:
-            raise _unreadable(folder, error) from error
+        self._threads = options.thread_count
         self._input_names = self._predictor.get_input_names()
         self.input_name = self._input_names[0]
         self.output_names = self._predictor.get_output_names()
 
     @staticmethod
-    def _configure(config: Any, options: RunnerOptions, gpu_id: int | None) -> None:
+    def _configure(config: Any, options: RunnerOptions) -> None:
         if not options.use_glog:
             config.disable_glog_info()
-        if gpu_id is not None:
-            config.enable_use_gpu(_GPU_POOL_MEGABYTES, gpu_id)
+        if options.gpu_id is not None:
+            config.enable_use_gpu(_GPU_POOL_MEGABYTES, options.gpu_id)
             if options.use_trt:
                 config.enable_tensorrt_engine(max_batch_size=options.max_trt_batch_size)
             return
@@ -143,13 +175,14 @@ class PaddleRunner:
         if options.use_onednn:
             config.enable_mkldnn()
             config.set_mkldnn_cache_capacity(_SHAPES_CACHED)
-        else:
+        elif builds.has_onednn():
             config.disable_mkldnn()
         for name in FAULTY_PASSES:
             config.delete_pass(name)
 
     def __call__(self, *inputs: np.ndarray) -> Outputs:
         def run() -> Outputs:
+            cpu.set_onednn_threads(self._threads)
             for name, array in zip(self._input_names, inputs, strict=True):
                 self._predictor.get_input_handle(name).copy_from_cpu(array)
             self._predictor.run()
@@ -169,5 +202,6 @@ def open_runner(folder: Path, card: ModelCard, options: RunnerOptions) -> Runner
     gpu_id = _paddle_gpu(options)
     from paddlekit.models.zoo import load_checkpoint
 
-    model = load_checkpoint(folder, card)
-    return model.pipeline("cpu" if gpu_id is None else f"gpu:{gpu_id}").runner
+    with memory.explained(_no_room_for(folder)):
+        model = load_checkpoint(folder, card)
+        return model.pipeline("cpu" if gpu_id is None else f"gpu:{gpu_id}").runner

@@ -12,7 +12,7 @@ import paddle
 from paddle import distributed
 
 from paddlekit import errors
-from paddlekit.parallel.devices import launcher_world_size
+from paddlekit.parallel.devices import check_collectives, launcher_world_size
 from paddlekit.parallel.watchdog import DEFAULT_TIMEOUT, STARTUP_SECONDS, Watchdog
 from paddlekit.utils import pickles, stack
 
@@ -34,6 +34,7 @@ class Group:
         if launcher_world_size() == 1:
             return cls()
         if not distributed.is_initialized():
+            check_collectives("gpu" if stack.gpu_count() else "cpu")
             if not stack.gpu_count():
                 os.environ["PADDLE_DISTRI_BACKEND"] = "gloo"
             with contextlib.redirect_stderr(io.StringIO()):  # it lists Paddle's own flags

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -20,7 +19,7 @@ from paddlekit.inference.probes import other_size, probe_batch, usual_size
 from paddlekit.inference.tasks import task_for
 from paddlekit.nn.programs import Decoded, image_spec, in_mode
 from paddlekit.transforms.registry import USERS_STEP
-from paddlekit.utils import atomic, checks, logging
+from paddlekit.utils import atomic, checks, logging, memory, native_paths
 
 WriteProgram = Callable[[Path, ModelCard], None]
 
@@ -33,10 +32,12 @@ def tracing(layer: Decoded) -> WriteProgram:
             card.input_channel, card.fixed_input_shape, 1 if card.has_regions else None
         )
         try:
-            with in_mode(layer, training=False):
+            with in_mode(layer, training=False), native_paths.writable(folder) as place:
                 paddle.jit.to_static(layer, input_spec=spec, full_graph=True, backend=None)
-                paddle.jit.save(layer, str(folder / Path(files.PROGRAM).stem))
+                paddle.jit.save(layer, str(place / Path(files.PROGRAM).stem))
         except Exception as error:
+            if memory.is_out_of_memory(error):
+                raise
             reason = str(error).strip().rsplit("\n", 1)[-1].strip()
             raise ExportError(
                 f"Paddle can't trace this network, so nothing was written. Its forward must use "
@@ -86,6 +87,7 @@ class Exporter:
             self._prove(card, size, lambda: PaddleRunner(staging, RunnerOptions()))
 
     def to_onnx(self, save_dir: atomic.PathLike, name: str | None, opset: int) -> None:
+        onnx_converter.check_available()
         name = "model.onnx" if name is None else name
         if not isinstance(name, str) or not is_file_name(name):
             raise UsageError(f"onnx_name must be a file name without a folder, not {name!r}.")
@@ -99,16 +101,16 @@ class Exporter:
         if target.is_dir() or (target.exists() and target.suffix != ".onnx"):
             raise UsageError(f"{target} exists and is not an .onnx file. Choose another name.")
         card, size = self._plan("onnx", target.name)
-        with tempfile.TemporaryDirectory(prefix="paddlekit-") as scratch:
-            self._write_onnx(Path(scratch, "model.onnx"), card, size, opset)
-            atomic.write_file(target, Path(scratch, "model.onnx").read_bytes())
+        with native_paths.scratch_folder() as scratch:
+            self._write_onnx(scratch / "model.onnx", card, size, opset)
+            atomic.write_file(target, (scratch / "model.onnx").read_bytes())
         logging.info(f"Exported and checked {target}.")
 
     def _write_onnx(self, path: Path, card: ModelCard, size: tuple[int, int], opset: int) -> None:
         opset = checks.whole_number("opset_version", opset, 7)
-        with tempfile.TemporaryDirectory(prefix="paddlekit-") as scratch:
-            self.write_program(Path(scratch), card)
-            card.export["opset"] = onnx_converter.convert(Path(scratch, files.PROGRAM), path, opset)
+        with native_paths.scratch_folder() as scratch:
+            self.write_program(scratch, card)
+            card.export["opset"] = onnx_converter.convert(scratch / files.PROGRAM, path, opset)
         self._prove(card, size, lambda: OnnxRunner(path, RunnerOptions()))
 
     def _plan(self, kind: str, file: str) -> tuple[ModelCard, tuple[int, int]]:

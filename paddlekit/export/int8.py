@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import shutil
-import tempfile
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +18,7 @@ from paddlekit.deploy.timing import median_seconds
 from paddlekit.errors import DataError, ExportError, UsageError
 from paddlekit.export.quantizer import SCHEMES, Quantizer, Scheme
 from paddlekit.inference.pipeline import Pipeline
-from paddlekit.utils import checks, logging
+from paddlekit.utils import checks, logging, native_paths
 
 _LEAST_INT8_SHARE = 0.5  # of the weights; with less it would be an int8 model only in name
 _SMALL_LAST_LAYERS = 0.05
@@ -154,7 +153,7 @@ def export_int8(
     chain = held_out.transforms = reference.arranged(transforms, "eval")
     rng = np.random.default_rng(0)
     images = [stack_images([matched.load(index, chain, rng)]) for index in chosen]
-    with tempfile.TemporaryDirectory(prefix="paddlekit-") as scratch:
+    with native_paths.scratch_folder() as scratch:
         card = model.write_float_onnx(Path(scratch, "float"))
         source = Path(scratch, "float", card.export["file"])
         floating = Pipeline(card, OnnxRunner(source, RunnerOptions()))

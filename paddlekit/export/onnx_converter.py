@@ -4,15 +4,18 @@ paddle2onnx aborts its process on failure, so `convert` runs `main` in another o
 """
 
 import json
+import os
+import signal
 import subprocess
-import tempfile
+import sys
 from pathlib import Path
 from typing import Any
 
 from paddlekit.core import folder as files
-from paddlekit.errors import ExportError
-from paddlekit.utils import logging, stack
+from paddlekit.errors import ExportError, MissingDependencyError
+from paddlekit.utils import atomic, builds, logging
 from paddlekit.utils.interpreter import python_command
+from paddlekit.utils.native_paths import scratch_folder
 
 OLD_PROGRAM = "model.pdmodel"  # in the format of Paddle 1 and 2
 
@@ -44,31 +47,47 @@ def _narrow_doubles(node: Any, in_attributes: bool = False) -> None:
             _narrow_doubles(item, in_attributes or (is_affected and key == "A"))
 
 
+def check_available() -> None:
+    if obstacle := builds.onnx_export_obstacle():
+        raise MissingDependencyError(obstacle)
+
+
 def convert(program: Path, target: Path, opset: int) -> int:
-    """Write `target` from `program` and the weights beside it. Returns the opset used."""
-    stack.require("paddle2onnx")
-    with tempfile.TemporaryDirectory(prefix="paddlekit-") as scratch:
+    """Write `target` from `program` and the weights beside it. Returns the opset used.
+
+    `program` must be in a `scratch_folder`.
+    """
+    check_available()
+    with scratch_folder() as scratch:
         # Paddle rejects the narrowed program, so it exists only here.
-        narrowed, used = Path(scratch, files.PROGRAM), Path(scratch, "opset")
+        narrowed, used = scratch / files.PROGRAM, scratch / "opset"
         if program.exists():
             graph = json.loads(program.read_bytes())
             _narrow_doubles(graph)
-            narrowed.write_text(json.dumps(graph))
+            narrowed.write_bytes(json.dumps(graph).encode())
         else:
             narrowed = program.absolute().with_name(OLD_PROGRAM)
         weights = program.absolute().with_name(files.PROGRAM_WEIGHTS)
         command = python_command(__name__, narrowed, weights, target.absolute(), opset, used)
         done = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", cwd=scratch, check=False
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            cwd=scratch,
+            # Its own temporary files must be where it can open them too.
+            env={**os.environ, "TMPDIR": str(scratch), "PYTHONIOENCODING": "utf-8"},
+            check=False,
         )
-        if done.returncode or not used.exists():
+        if not used.exists():  # which it writes last
             lines = (done.stdout + done.stderr).strip().splitlines()
             reasons = [line for line in lines if "ERROR" in line] or lines
             raise ExportError(
                 f"paddle2onnx can't convert this network at opset {opset}, so nothing was written. "
                 f"Try the Paddle export. It said: {' '.join(reasons[-4:])[-600:]}"
             )
-        used_opset = int(used.read_text())
+        used_opset = int(used.read_bytes())
     if used_opset != opset:
         logging.warning(f"This network needs opset {used_opset}, so that replaces opset {opset}.")
     return used_opset
@@ -102,4 +121,7 @@ def main(program: str, weights: str, target: str, opset: str, opset_file: str) -
             if name is not None and name not in used:
                 del constants[index]
     onnx.save(model, target, format="protobuf")
-    Path(opset_file).write_text(str(next(o.version for o in model.opset_import if not o.domain)))
+    version = next(entry.version for entry in model.opset_import if not entry.domain)
+    atomic.write_file(Path(opset_file), str(version).encode())
+    if sys.platform == "win32":  # where unloading paddle2onnx crashes, which this skips
+        os.kill(os.getpid(), signal.SIGTERM)

@@ -9,6 +9,7 @@ from paddlekit.errors import ExportError
 from paddlekit.inference.pipeline import Runner
 from paddlekit.inference.probes import other_size, probe_batch
 from paddlekit.inference.tasks import task_for
+from paddlekit.utils.memory import is_out_of_memory
 
 
 def _probe_batches(card: ModelCard, size: tuple[int, int]) -> Iterator[np.ndarray]:
@@ -28,6 +29,8 @@ def verify(card: ModelCard, size: tuple[int, int], reference: Runner, exported: 
         try:
             actual = exported(images)
         except Exception as error:
+            if is_out_of_memory(error):
+                raise
             raise ExportError(
                 f"The export fails on an input of shape {images.shape}, so nothing was written. "
                 f"If the network takes one size only, set fixed_input_shape. The error: {error}"

@@ -16,7 +16,7 @@ from paddlekit.parallel.devices import Devices, is_writer, resolve_devices
 from paddlekit.parallel.supervisor import run_ranks
 from paddlekit.parallel.worker import Rank
 from paddlekit.transforms.base import Chain
-from paddlekit.utils import checks, cpu, logging, stack
+from paddlekit.utils import builds, checks, cpu, logging, stack
 from paddlekit.utils.atomic import PathLike
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class Predicts:
         **options: Any,
     ) -> tuple[dict[str, float], dict[str, Any]]:
         logging.debug(f"Evaluating {self.card.model}{f' after epoch {epoch}' if epoch else ''}.")
-        places = places_for(devices)
+        places = places_for(devices, self.card)
         pipeline = self.pipeline(places[0] if len(places) == 1 else None)
         dataset = pipeline.matched(dataset)
         scored: list[Scored] = []
@@ -71,11 +71,17 @@ class Predicts:
         return pipeline.summarise(dataset, scored, **options)
 
 
-def places_for(devices: Devices | None) -> list[str]:
+def places_for(devices: Devices | None, card: ModelCard) -> list[str]:
     """The devices asked for; none for 'where the model is'."""
     if devices is None:
         return []
-    return resolve_devices(devices, stack.gpu_count() if stack.is_installed("paddle") else 0)
+    gpus = stack.gpu_count() if stack.is_installed("paddle") else 0
+    if card.kind == "onnx":  # whose runtime finds GPUs for itself, or says why it can't
+        if builds.onnx_gpu_providers() or isinstance(devices, list | tuple):
+            gpus = gpus or builds.nvidia_gpu_count()
+        elif devices == "auto":
+            gpus = min(gpus or builds.nvidia_gpu_count(), 1)
+    return resolve_devices(devices, gpus)
 
 
 def _score_share(model: Predicts, dataset: Dataset, batch_size: int, rank: Rank) -> list[Scored]:

@@ -12,12 +12,12 @@ from paddlekit.core.card import ModelCard
 from paddlekit.core.images import ImageSource
 from paddlekit.core.sample import Sample, stack_images
 from paddlekit.datasets.base import Dataset
-from paddlekit.errors import ModelError, UsageError
+from paddlekit.errors import ModelError, OutOfMemoryError, UsageError
 from paddlekit.inference.paddlex import size_inputs
 from paddlekit.inference.tasks import Outputs, Scored, Task, task_for
 from paddlekit.transforms.base import Chain, global_rng
 from paddlekit.transforms.registry import USERS_STEP, arranged_copy, build_transforms
-from paddlekit.utils import checks
+from paddlekit.utils import checks, memory
 from paddlekit.utils.threads import prefetch
 
 Runner = Callable[..., Outputs]  # takes NCHW images; one of PaddleX's detectors also their sizes
@@ -81,15 +81,31 @@ class Pipeline:
             by_shape[position if self.card.takes_one_image else sample.image.shape].append(position)
         found = {}
         for positions in self._batches(by_shape.values(), samples):
-            outputs = self.run_batch([samples[position] for position in positions])
-            for row, position in enumerate(positions):
-                found[position] = [output[row] for output in outputs]
-                if any(np.isnan(output).any() for output in found[position]):
+            rows = self._run_within_memory([samples[position] for position in positions])
+            for position, outputs in zip(positions, rows, strict=True):
+                found[position] = outputs
+                if any(np.isnan(output).any() for output in outputs):
                     raise ModelError(
                         f"The network gives NaN for {samples[position].name}. Check the "
                         "transforms; if they are right, training diverged and needs a lower rate."
                     )
         return [found[position] for position in range(len(samples))]
+
+    def _run_within_memory(self, samples: list[Sample]) -> list[Outputs]:
+        """Each sample's outputs. A batch that does not fit runs in halves."""
+        try:
+            outputs = self.run_batch(samples)
+            return [[output[row] for output in outputs] for row in range(len(samples))]
+        except Exception as error:
+            if not memory.is_out_of_memory(error):
+                raise
+            if len(samples) == 1:
+                raise OutOfMemoryError(
+                    "{} does not fit in memory at {}x{}. Predict it in tiles (--tile), or on the "
+                    "CPU (--devices cpu).".format(samples[0].name, *samples[0].size)
+                ) from error
+        half = len(samples) // 2
+        return self._run_within_memory(samples[:half]) + self._run_within_memory(samples[half:])
 
     def _batches(self, groups: Iterable[list[int]], samples: list[Sample]) -> Iterator[list[int]]:
         for group in groups:

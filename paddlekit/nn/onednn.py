@@ -13,6 +13,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import paddle
 
+from paddlekit.utils import cpu
+
 _PLANS_KEPT = 512  # one for each layer shape; multi-scale training meets a few hundred
 _LIBRARY_NAMES = ("libdnnl.so.3", "libdnnl.3.dylib", "mkldnn.dll", "dnnl.dll")
 _Handle = ctypes.c_void_p
@@ -87,6 +89,8 @@ class _Argument(ctypes.Structure):
 
 def _thread_counter(path: Path) -> Callable[[], int]:
     """From the OpenMP that the library calls: Paddle's, which is loaded first, or its own."""
+    if openmp := cpu.microsoft_openmp():
+        return openmp.omp_get_max_threads
     for scope in (paddle.base.libpaddle.__file__, str(path)):
         if counter := getattr(ctypes.PyDLL(scope), "omp_get_max_threads", None):
             return counter

@@ -36,6 +36,7 @@ def use_all_cores() -> None:
     """Paddle starts with one thread. The setting is per calling thread."""
     if cpu.tuning_enabled() or cpu.requested_threads():
         paddle.base.core.set_num_threads(cpu.usable_cores())
+        cpu.set_onednn_threads(cpu.usable_cores())
 
 
 def _layers_in(layer: nn.Layer) -> Iterator[nn.Layer]:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 from paddlekit.errors import UsageError
-from paddlekit.utils import checks
+from paddlekit.utils import builds, checks, logging, stack
 
 Devices = str | int | Sequence[int]
 
@@ -38,3 +38,28 @@ def resolve_devices(devices: Devices, gpus: int) -> list[str]:
         cure = f"Use ids below {gpus}" if gpus else "Give a number of CPU processes, or 'auto'"
         raise UsageError(f"devices asks for GPU {max(ids)}, but {gpus} are visible. {cure}.")
     return [f"gpu:{index}" for index in ids]
+
+
+def training_devices(devices: Devices) -> list[str]:
+    """As `resolve_devices`, for ranks that must exchange gradients."""
+    places = resolve_devices(devices, stack.gpu_count())
+    is_auto = isinstance(devices, str) and devices.lower() == "auto"
+    if is_auto and places == ["cpu"] and (reason := builds.why_paddle_has_no_gpu()):
+        logging.warning_once(f"Training runs on the CPU. {reason}")
+    if len(places) > 1 and is_auto and not builds.has_collectives(places[0]):
+        logging.warning_once(
+            f"This Paddle build has no NCCL, so training uses one of the {len(places)} GPUs."
+        )
+        return places[:1]
+    if len(places) > 1:
+        check_collectives(places[0])
+    return places
+
+
+def check_collectives(device: str) -> None:
+    if not builds.has_collectives(device):
+        library, one = ("gloo", "every core") if device == "cpu" else ("NCCL", "one GPU")
+        raise UsageError(
+            f"Training in several processes needs {library}, which only Paddle's Linux builds "
+            f"have. Run one process with devices=1 (--devices 1), which uses {one}."
+        )

@@ -10,11 +10,11 @@ from paddlekit.datasets.layouts import read_folder
 from paddlekit.deploy import Predictor
 from paddlekit.models.unet import UNet
 from paddlekit.recipes.training import train
-from paddlekit.utils import logging
+from paddlekit.utils import builds, logging
 from paddlekit.viz.predictions import grid
 
 _PICTURES = 12
-_GENERATORS = {
+GENERATORS = {
     "cls": generated.generate_shapes,
     "det": generated.generate_scenes,
     "ins": generated.generate_instances,
@@ -55,9 +55,11 @@ SETTINGS: dict[str, dict[str, Any]] = {
 
 def run_demo(task: str, save_dir: Path) -> dict[str, object]:
     """Returns the score, and where each result is."""
-    onnx, picture = save_dir / "onnx", save_dir / "predictions.png"
-    replaceable_files(onnx, "onnx")
-    data = _GENERATORS[task](save_dir / f"sample_{task}")
+    obstacle = builds.onnx_export_obstacle()
+    kind = "paddle" if obstacle else "onnx"
+    export, picture = save_dir / kind, save_dir / "predictions.png"
+    replaceable_files(export, kind)
+    data = GENERATORS[task](save_dir / f"sample_{task}")
     logging.info(f"Generated pictures of shapes in {data}.")
     own = {"model": UNet(4, class_weight=[1, 3, 3, 3], width=8)} if task == "seg" else {}
     model = train(
@@ -70,15 +72,19 @@ def run_demo(task: str, save_dir: Path) -> dict[str, object]:
         log_interval_steps=12,
         **{**SETTINGS[task], **own},
     )
-    model.export_onnx_model(onnx)
+    if obstacle:
+        logging.warning(obstacle)
+        model.export_inference_model(export)
+    else:
+        model.export_onnx_model(export)
     paths = [path for path, _ in read_folder(data).splits["val"][:_PICTURES]]
-    pairs = zip(paths, Predictor(onnx, use_gpu=False).batch_predict(paths), strict=True)
+    pairs = zip(paths, Predictor(export, use_gpu=False).batch_predict(paths), strict=True)
     write_picture(
         picture, grid([model.pipeline().task.draw(*pair, thumbnail=True) for pair in pairs])
     )
     return {
         **model.card.eval_metrics,
         "best_model": str(save_dir / BEST_MODEL),
-        "onnx": str(onnx),
+        kind: str(export),
         "picture": str(picture),
     }

@@ -84,8 +84,9 @@ def predict_sources(
     """Records come in order. A bad file does not stop the others, and raises at the end."""
     if options.save_dir:
         atomic.check_folder_path(options.save_dir)
-    jobs, places = _jobs(_listed_files(sources), options.save_dir), places_for(devices)
+    jobs = _jobs(_listed_files(sources), options.save_dir)
     folder, card = open_model_folder(model_dir)
+    places = places_for(devices, card)
     if options.score_threshold is not None:
         card.score_threshold = options.score_threshold
     opener = functools.partial(_open, folder, card, backend)

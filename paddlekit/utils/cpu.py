@@ -14,6 +14,7 @@ from pathlib import Path
 OFF_SWITCH = "PADDLEKIT_TUNE_CPU"
 OMP = "OMP_NUM_THREADS"
 THREAD_VARIABLES = (OMP, "MKL_NUM_THREADS", "CPU_NUM")
+_WINDOWS_AVX2 = 40  # PF_AVX2_INSTRUCTIONS_AVAILABLE
 
 
 def tuning_enabled() -> bool:
@@ -83,8 +84,24 @@ def _read(path: Path) -> str:
 
 @functools.cache
 def features() -> frozenset[str]:
-    """The first core's vendor and instruction sets, as words. Empty outside Linux."""
+    """The first core's vendor and instruction sets, as words. Empty on macOS."""
+    if sys.platform == "win32":
+        has_avx2 = ctypes.windll.kernel32.IsProcessorFeaturePresent(_WINDOWS_AVX2)
+        vendor = os.environ.get("PROCESSOR_IDENTIFIER", "").split()[-1:]
+        return frozenset([*vendor, *(("avx2", "fma") if has_avx2 else ())])  # FMA came first
     return frozenset(_read(Path("/proc/cpuinfo")).split("\n\n")[0].split())
+
+
+@functools.cache
+def microsoft_openmp() -> ctypes.PyDLL | None:
+    """On Windows, oneDNN threads through this library, and Paddle sets only Intel's count."""
+    return ctypes.PyDLL("vcomp140.dll") if sys.platform == "win32" else None
+
+
+def set_onednn_threads(count: int) -> None:
+    """Where Paddle's own setting does not reach oneDNN. Paddle must have been imported."""
+    if openmp := microsoft_openmp():
+        openmp.omp_set_num_threads(count)
 
 
 def choose_mkl_kernel() -> None:

@@ -4,16 +4,19 @@ import functools
 import importlib.util
 import logging
 import os
+import platform
+import sys
 import warnings
 from typing import Any
 
 from paddlekit.errors import MissingDependencyError
 from paddlekit.utils import cpu
 
-_INSTALL = (
+INSTALL_ADVICE = (
     'In a paddlekit checkout, run: pip install ".[cpu]" (the README has the command for GPUs). '
     "An ONNX export predicts without it."
 )
+_LAST_PYTHON_WITH_PADDLE = (3, 13)
 _NOISE = (
     "No ccache found",
     "When training, we now always track",
@@ -29,7 +32,9 @@ def is_installed(package: str) -> bool:
 def require(package: str) -> None:
     """Say what to install if `package`, a part of the training extras, is absent."""
     if not is_installed(package):
-        raise MissingDependencyError(f"This needs {package}, which is not installed. {_INSTALL}")
+        raise MissingDependencyError(
+            f"This needs {package}, which is not installed. {INSTALL_ADVICE}"
+        )
 
 
 def require_extra(extra: str, *packages: str) -> None:
@@ -39,9 +44,25 @@ def require_extra(extra: str, *packages: str) -> None:
         )
 
 
+def _require_paddle() -> None:
+    """Where Paddle has no wheel, the extras leave it out, and installing them again is no cure."""
+    if is_installed("paddle"):
+        return
+    if sys.version_info[:2] > _LAST_PYTHON_WITH_PADDLE:
+        where, cure = f"Python {sys.version_info[0]}.{sys.version_info[1]}", "Use Python 3.12"
+    elif (sys.platform, platform.machine()) == ("darwin", "x86_64"):
+        where, cure = "Intel Macs", "Use another machine, or on Apple silicon an arm64 Python"
+    else:
+        return require("paddle")
+    raise MissingDependencyError(
+        f"This needs Paddle, which has no recent wheel for {where}. {cure}. "
+        "An ONNX export predicts here without it."
+    )
+
+
 @functools.cache
 def import_paddle() -> Any:
-    require("paddle")
+    _require_paddle()
     os.environ.setdefault("GLOG_minloglevel", "2")
     cpu.choose_mkl_kernel()
     for noise in _NOISE:
@@ -61,7 +82,8 @@ def import_paddle() -> Any:
 
     if int(paddle.__version__.split(".")[0]) in (1, 2):
         raise MissingDependencyError(
-            f"This needs Paddle 3.2.2 or later, and {paddle.__version__} is installed. {_INSTALL}"
+            f"This needs Paddle 3.1.1 or later, and {paddle.__version__} is installed. "
+            f"{INSTALL_ADVICE}"
         )
     return paddle
 

@@ -1,0 +1,30 @@
+"""Recognises a lack of memory, which each runtime reports in its own way."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+from paddlekit.errors import OutOfMemoryError
+
+_SIGNS = re.compile(
+    r"out of memory|ResourceExhausted|_STATUS_ALLOC_FAILED|Failed to allocate memory"
+    r"|bad.alloc|Available memory of \d+ is smaller",
+    re.IGNORECASE,
+)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or (
+        isinstance(error, Exception) and _SIGNS.search(str(error)) is not None
+    )
+
+
+@contextlib.contextmanager
+def explained(message: str) -> Iterator[None]:
+    """Turn any runtime's lack of memory into an OutOfMemoryError with `message`."""
+    try:
+        yield
+    except Exception as error:
+        if is_out_of_memory(error) and not isinstance(error, OutOfMemoryError):
+            raise OutOfMemoryError(message) from error
+        raise
