@@ -122,26 +122,14 @@ def test_one_failing_rank_stops_all(how, error, words, shapes):
     assert pdx.load_model("output/epoch_1").completed_epochs == 1
 
 
-@pytest.mark.parametrize(
-    ("settings", "cores", "ranks"),
-    [
-        ({}, 4, 2),
-        ({}, 2, 1),
-        ({"epochs": 2}, 4, 1),
-        ({"train_batch_size": 8}, 4, 1),
-        ({"callbacks": [Recorder()]}, 4, 1),
-    ],
-)
-def test_auto_takes_two_cpu_ranks_for_long_runs_of_our_own_code(
-    settings, cores, ranks, shapes, monkeypatch
-):
+def test_auto_takes_threads_however_many_cores_there_are(shapes, monkeypatch):
     def stop(model, train_set, val_set, settings, resumed, devices, *rest):
         raise InterruptedError(len(devices))
 
-    monkeypatch.setenv("OMP_NUM_THREADS", str(cores))
+    monkeypatch.setenv("OMP_NUM_THREADS", "16")
     monkeypatch.setattr("paddlekit.engine.session._prepare", stop)
-    with pytest.raises(InterruptedError, match=str(ranks)):
-        fit(pdx.cls.ResNet18, shapes, **{"epochs": 500, "train_batch_size": 16, **settings})
+    with pytest.raises(InterruptedError, match="1"):
+        fit(pdx.cls.ResNet18, shapes, epochs=500, train_batch_size=16)
 
 
 def test_what_cannot_be_handed_over_names_the_launcher(shapes):

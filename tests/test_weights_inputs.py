@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import Tiny, paddle, weights
+from support import Tiny, fit, paddle, shape_set, weights
 
 import paddlekit as pdx
 from paddlekit.models.backbones import ALL_WEIGHTS
@@ -75,3 +75,18 @@ def test_a_file_given_by_path_expects_its_librarys_input(model, tensor, expected
     pickles.write(Path("file.pdparams"), {tensor: np.ones(3)})
     assert expected_input(model(3), "file.pdparams") == expected
     assert expected_input(model(3), "absent.pdparams") is None
+
+
+def test_the_recipe_and_the_warning_follow_a_checkpoints_input(shapes, capsys):
+    transforms, source = pdx.cls.transforms, Tiny(3)
+    source.test_transforms = transforms.Compose([transforms.Normalize(*HALF)])
+    source.save_model("half")
+    model = pdx.train(shapes, Tiny, epochs=1, image_size=32, pretrain_weights="half")
+    normalize = model.card.transforms[-1]["Normalize"]
+    assert (normalize["mean"], normalize["std"]) == HALF
+    assert "weights expect" not in capsys.readouterr().err
+    in_bgr = shape_set(shapes, "train")
+    in_bgr.transforms.to_rgb = False
+    fit(Tiny, shapes, 1, in_bgr, pretrain_weights="half", save_dir="other")
+    said = capsys.readouterr().err
+    assert "expect Normalize(mean=[0.5, 0.5, 0.5]" in said and "expect RGB" in said

@@ -91,6 +91,10 @@ class Dataset:
         count = len(self.file_list)
         return (rng.permutation(count) if self.shuffle else np.arange(count))[: self.num_samples]
 
+    def unlike_indices(self, count: int) -> list[int]:
+        """`count` samples from end to end, and any that the annotations show to be extreme."""
+        return np.unique(np.linspace(0, self.num_samples - 1, count).astype(int)).tolist()
+
     def batches_ahead(self, batch_size: int) -> int:
         return max(self.num_workers + 1, self.buffer_size // batch_size)
 

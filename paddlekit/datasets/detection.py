@@ -69,6 +69,12 @@ class DetectionDataset(Dataset):
         masks = mask_array(Mask(o.segmentation) for o in objects) if self._gives_masks else None
         return {"instances": Instances(boxes, classes, masks)}
 
+    def unlike_indices(self, count: int) -> list[int]:
+        rows = [(*entry.size, len(entry.objects)) for _, entry in self.file_list]
+        width, height, objects = np.array(rows, float).T
+        measures = np.array([width, height, width / height, height / width, objects])
+        return sorted({*super().unlike_indices(count), *measures.argmax(axis=1).tolist()})
+
     def with_masks(self) -> "DetectionDataset":
         """A copy whose objects have masks. Only now are they read, so boxes never pay for them."""
         if self._gives_masks:

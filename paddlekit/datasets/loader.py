@@ -1,5 +1,7 @@
 """Training batches whose content depends only on the seed, the epoch and the position in it."""
 
+import itertools
+import math
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
 
@@ -11,6 +13,7 @@ from paddlekit.transforms.base import Chain
 from paddlekit.utils.threads import prefetch
 
 _ORDER, _SAMPLE, _BATCH, _SHAPE = range(4)  # keep the random streams apart
+_IMAGES_TRIED = 16
 
 
 @dataclass(frozen=True)
@@ -51,3 +54,20 @@ class TrainLoader:
 
         ahead = self.dataset.batches_ahead(self.batch_size)
         return prefetch(load, range(start, len(self)), self.dataset.num_workers, ahead)
+
+    def largest_batch(self) -> Batch:
+        """This rank's share of a batch that needs as much memory as any, as far as a sample shows.
+
+        Batches are padded, so it holds the widest and the tallest image, and the most crowded.
+        """
+        samples = [
+            self.dataset.load(index, self.transforms, np.random.default_rng(index), 1)
+            for index in self.dataset.unlike_indices(_IMAGES_TRIED)
+        ]
+        measures = (lambda s: s.size[0], lambda s: s.size[1], lambda s: len(s.objects))
+        extremes = itertools.cycle(max(samples, key=measure) for measure in measures)
+        chosen = list(itertools.islice(extremes, self.batch_size // self.world_size))
+        if len(chosen) == 1:
+            chosen = [max(samples, key=lambda sample: math.prod(sample.size))]
+        rng = np.random.default_rng(0)
+        return self.collate(self.transforms.at_largest().finish_batch(chosen, rng), rng)

@@ -9,6 +9,7 @@ from paddlekit.engine.updates import Updater
 from paddlekit.errors import TrainingError
 from paddlekit.nn.programs import Program, device_of
 from paddlekit.utils import logging
+from paddlekit.utils.memory import is_out_of_memory
 
 if TYPE_CHECKING:
     from paddlekit.models.base import BaseAPI
@@ -35,6 +36,8 @@ def choose_program(
         validating = compiled.test.raw_for_testing()
         validating(batch.images)
     except Exception as error:
+        if is_out_of_memory(error):
+            raise
         updater.program = eager.train
         updater.try_out(batch)  # if this fails too, compiling is not to blame
         reason = " ".join(str(error).split())[-300:]

@@ -56,6 +56,10 @@ def adjusted(
         yield
 
 
+def has_batch_norm(network: nn.Layer) -> bool:
+    return any(isinstance(layer, _BATCH_NORMS) for layer in network.sublayers())
+
+
 def running_statistics(network: nn.Layer) -> list[Any]:
     """The tensors that a forward pass in training may change."""
     norms = [layer for layer in network.sublayers() if isinstance(layer, _BATCH_NORMS)]

@@ -1,5 +1,7 @@
 """Optimizers by name or from the user, with state that is keyed by the parameters' own names."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import paddle
@@ -15,6 +17,26 @@ from paddlekit.utils.plain import to_plain
 from paddlekit.weights.state import assign
 
 MOMENTUM = 0.9
+
+
+def backbone_parameters(network: nn.Layer) -> list[Any]:
+    return [p for name, p in network.named_parameters() if name.startswith("backbone.")]
+
+
+@contextlib.contextmanager
+def backbone_rate(network: nn.Layer, factor: float) -> Iterator[None]:
+    """Every Paddle optimizer multiplies its rate by the one that a parameter carries."""
+    parameters = backbone_parameters(network) if factor != 1 else []
+    if factor != 1 and not parameters:
+        raise UsageError("backbone_lr_factor needs a network with a part named 'backbone'.")
+    before = [parameter.optimize_attr for parameter in parameters]
+    for parameter, own in zip(parameters, before, strict=True):
+        parameter.optimize_attr = {**own, "learning_rate": own["learning_rate"] * factor}
+    try:
+        yield
+    finally:
+        for parameter, own in zip(parameters, before, strict=True):
+            parameter.optimize_attr = own
 
 
 def _by_name(settings: TrainSettings, parameters: list[Any]) -> Optimizer:

@@ -1,9 +1,7 @@
 """Checks and adjustments before the first step, so that no mistake costs an epoch."""
 
 import dataclasses
-import os
 import secrets
-import sys
 import uuid
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,48 +11,17 @@ from paddlekit.datasets.base import Dataset
 from paddlekit.engine.checkpoint import Checkpoint, Progress
 from paddlekit.engine.settings import TrainSettings
 from paddlekit.errors import ModelError, UsageError
-from paddlekit.parallel.worker import WORKER_VARIABLE
 from paddlekit.transforms.base import step_name
 from paddlekit.transforms.shared import Normalize
-from paddlekit.utils import checks, cpu, logging
-from paddlekit.weights.pretrained import Weights
+from paddlekit.utils import checks, logging
+from paddlekit.weights.first_layer import InputForm
 
 if TYPE_CHECKING:
     from paddlekit.models.base import BaseAPI
 
-_LEAST_CORES_FOR_RANKS = 4  # on two, threads are faster
-_LEAST_BATCH_FOR_RANKS = 16  # leaves BatchNorm eight images
-_LEAST_IMAGES_FOR_RANKS = 4000  # repays the ranks' start-up
-
 
 def new_seed() -> int:
     return secrets.randbelow(2**31)
-
-
-def gains_from_ranks(
-    model: "BaseAPI", settings: TrainSettings, train: Dataset, val: Dataset | None
-) -> bool:
-    """Whether two CPU ranks would be faster than threads, and the user could not tell otherwise.
-
-    A rule and not a timing, so that a resumed run chooses as the first one did.
-    """
-    steps = [step for data in (train, val) if data for step in data.transforms.transforms]
-    parts = [model, train, val or train, settings.teacher or model, *steps, *settings.callbacks]
-    # A user's code may count on running in the user's process.
-    is_all_ours = all(type(part).__module__.startswith("paddlekit.") for part in parts)
-    size = settings.train_batch_size
-    return (
-        is_all_ours
-        and isinstance(settings.optimizer, str)
-        and sys.platform == "linux"
-        and WORKER_VARIABLE not in os.environ
-        and cpu.tuning_enabled()
-        and cpu.usable_cores() % 2 == 0
-        and cpu.usable_cores() >= _LEAST_CORES_FOR_RANKS
-        and size % 2 == 0
-        and _LEAST_BATCH_FOR_RANKS <= size <= len(train)
-        and len(train) * settings.num_epochs >= _LEAST_IMAGES_FOR_RANKS
-    )
 
 
 def check_teacher(teacher: Any, model: "BaseAPI", train: Dataset) -> None:
@@ -109,22 +76,31 @@ def _normalisations(dataset: Dataset) -> list[tuple[list[float], list[float]]]:
     return [(s.mean, s.std) for s in dataset.transforms.transforms if isinstance(s, Normalize)]
 
 
+def _warn_of_other_input(train: Dataset, expected: InputForm) -> None:
+    mean, std = list(expected.mean), list(expected.std)
+    steps = train.transforms.transforms
+    is_shifted = any(isinstance(step, Normalize) and any(step.min_val) for step in steps)
+    if is_shifted or _normalisations(train) != [(mean, std)]:
+        logging.warning(
+            f"The pretrained weights expect Normalize(mean={mean}, std={std}), which the "
+            "training transforms don't have."
+        )
+    if train.transforms.to_rgb != expected.is_rgb:
+        logging.warning(
+            f"The pretrained weights expect {'RGB' if expected.is_rgb else 'BGR'}, and the "
+            "training transforms give the other order. Change their to_rgb."
+        )
+
+
 def warn_of_likely_mistakes(
-    train: Dataset, val: Dataset | None, settings: TrainSettings, weights: Weights | None
+    train: Dataset, val: Dataset | None, settings: TrainSettings, expected: InputForm | None
 ) -> None:
     """Each of these trains without an error and gives a poor model."""
     if not train.shuffle:
         logging.warning("The training set is read in list order. Build it with shuffle=True.")
     is_deep = any((getattr(s, "white_level", 0) or 255) != 255 for s in train.transforms.transforms)
-    if (
-        weights
-        and not is_deep
-        and _normalisations(train) != [(list(weights.mean), list(weights.std))]
-    ):
-        logging.warning(
-            f"The pretrained weights expect Normalize(mean={list(weights.mean)}, "
-            f"std={list(weights.std)}), which the training transforms don't have."
-        )
+    if expected and not is_deep:
+        _warn_of_other_input(train, expected)
     if settings.warmup == "constant" and settings.warmup_steps and not settings.warmup_start_lr:
         logging.warning("A constant warm-up at warmup_start_lr=0 learns nothing. Set that rate.")
     if val is None:

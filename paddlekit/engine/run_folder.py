@@ -108,7 +108,7 @@ class RunFolder:
         archive = next(name for name in names if not name.exists())
         archive.mkdir()
         for path in paths:
-            path.rename(archive / path.name)
+            atomic.rename(path, archive / path.name)
         logging.warning(f"{self.path} held earlier results. They are now in {archive}.")
 
     def keep_newest(self, count: int, run_id: str) -> None:

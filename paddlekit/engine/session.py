@@ -12,10 +12,11 @@ import paddle
 from paddlekit.core.card import ModelCard
 from paddlekit.core.pixels import Pixels
 from paddlekit.datasets.base import Dataset
-from paddlekit.engine import freezing, preflight
+from paddlekit.engine import freezing, memory, preflight
 from paddlekit.engine.checkpoint import Checkpoint, Progress
 from paddlekit.engine.group import Group
 from paddlekit.engine.hooks import hook_names
+from paddlekit.engine.optimizers import backbone_rate
 from paddlekit.engine.run_folder import RunFolder
 from paddlekit.engine.schedules import Schedule
 from paddlekit.engine.settings import TrainSettings, merge_settings, training_defaults
@@ -24,14 +25,16 @@ from paddlekit.errors import UsageError
 from paddlekit.inference.pipeline import check_class_count, check_dataset
 from paddlekit.inference.tasks import task_for
 from paddlekit.nn.programs import on_device
-from paddlekit.parallel.devices import resolve_devices
+from paddlekit.parallel.devices import training_devices
 from paddlekit.parallel.supervisor import run_ranks
 from paddlekit.parallel.watchdog import Watchdog
 from paddlekit.parallel.worker import Rank
 from paddlekit.pruning.routes import prune_by_sensitivities
 from paddlekit.transforms.base import Chain
-from paddlekit.utils import atomic, cpu, logging, stack
+from paddlekit.utils import atomic, cpu, logging
+from paddlekit.utils.memory import explained
 from paddlekit.utils.signals import StopSignals
+from paddlekit.weights.inputs import expected_input
 from paddlekit.weights.state import load_state, state_of
 
 if TYPE_CHECKING:
@@ -57,18 +60,13 @@ def train(
         if resumed and resumed_path:
             preflight.check_resumable(resumed.card, model.card, train_set.labels, resumed_path)
         check_class_count(train_set, model.card)
-        devices = _devices(
-            settings, group, preflight.gains_from_ranks(model, settings, train_set, val_set)
-        )
+        devices = _devices(settings, group)
         job = _prepare(model, train_set, val_set, settings, resumed, devices, group, given)
         del resumed
         best = group.on_main(lambda: folder.prepare(job.progress, resumed_path))
         job.progress.best_score, job.progress.best_epoch = best
         with signals:
-            if len(devices) > 1 and group.world_size == 1:
-                last, interrupted = _run_on_ranks(job, devices, signals)
-            else:
-                last, interrupted = _run_here(job, group, devices[group.rank], signals)
+            last, interrupted = _run_within_memory(job, group, devices, signals)
         model.adopt(last)
     if interrupted or signals.received:
         logging.warning(
@@ -118,15 +116,10 @@ def _read_resumed(
     return (Path(found[0]), Checkpoint.from_plain(found[1])) if found else (None, None)
 
 
-def _devices(settings: TrainSettings, group: Group, gains_from_ranks: bool) -> list[str]:
+def _devices(settings: TrainSettings, group: Group) -> list[str]:
     if group.world_size > 1:
         return [paddle.get_device()] * group.world_size  # the launcher has decided
-    devices = resolve_devices(settings.devices, stack.gpu_count())
-    return (
-        devices * 2
-        if (settings.devices, devices) == ("auto", ["cpu"]) and gains_from_ranks
-        else devices
-    )
+    return training_devices(settings.devices)
 
 
 def _prepare(
@@ -146,16 +139,15 @@ def _prepare(
     if devices[0] == "cpu":
         preflight.drop_gpu_options(settings)
     preflight.fit_batch_size(settings, len(train_set), len(devices))
-    batches = len(train_set) // settings.train_batch_size
-    schedule = Schedule.fitted(settings, -(-batches // settings.accumulate_steps))
+    schedule = _schedule(settings, train_set)
+    settings.shrink_batch &= resumed is None  # a resumed run's position counts its own batches
     source = settings.pretrain_weights
     if resumed or (model.has_weights and "pretrain_weights" not in given):
         source = None
     if settings.freeze_bn is None:  # statistics are worth keeping only if they were learned
         settings.freeze_bn = source is not None or model.has_weights
-    is_fixed = not model.adapts_to_normalisation and model.card.input_channel == 3
-    published = model.published_weights(source) if is_fixed else None
-    preflight.warn_of_likely_mistakes(train_set, val_set, settings, published)
+    expected = expected_input(model, source) if group.is_main else None
+    preflight.warn_of_likely_mistakes(train_set, val_set, settings, expected)
     pixels = Pixels._make(group.on_main(lambda: list(_check_images(model, train_set, val_set))))
     if resumed:
         model.adopt(resumed)
@@ -171,6 +163,11 @@ def _prepare(
                 model.narrow_to(state, ModelCard(**fields))
             load_state(model.net, state, "Rank 0's network")
     freezing.check_prefixes(model.net, settings.freeze)
+    if settings.train_batch_size == len(devices) > 1 and _learns_batch_norm(model, settings):
+        logging.warning(
+            "Each device gets one image, which is too few for BatchNorm. Use fewer devices, a "
+            "larger batch, sync_bn or freeze_bn."
+        )
     if model.card.dataset_labels not in (None, train_set.labels):
         logging.warning("The model was trained on other labels, and now learns this dataset's.")
     model.card.dataset_labels, model.card.metric = list(train_set.labels), settings.metric
@@ -180,6 +177,11 @@ def _prepare(
     start = preflight.starting_point(resumed, settings, len(train_set), schedule.steps_per_epoch)
     progress = Progress(**group.share(vars(start)))
     return TrainJob(model, settings, train_set, val_set, schedule, progress, resumed)
+
+
+def _schedule(settings: TrainSettings, train_set: Dataset) -> Schedule:
+    batches = len(train_set) // settings.train_batch_size
+    return Schedule.fitted(settings, -(-batches // settings.accumulate_steps))
 
 
 def _prune(model: "BaseAPI", settings: TrainSettings, transforms: Chain) -> None:
@@ -210,6 +212,7 @@ def _run(job: TrainJob, group: Group, device: str, signals: StopSignals) -> tupl
         on_device(device),
         cpu.reusing_freed_memory(),
         freezing.adjusted(model.net, settings.freeze, freeze_bn, sync_bn),
+        backbone_rate(model.net, settings.backbone_lr_factor),
         contextlib.ExitStack() as cleanup,
     ):
         cleanup.callback(paddle.set_rng_state, paddle.get_rng_state())
@@ -218,6 +221,29 @@ def _run(job: TrainJob, group: Group, device: str, signals: StopSignals) -> tupl
         cv2.setNumThreads(1)
         trainer = Trainer(job, group, signals)
         return trainer.run(), trainer.interrupted
+
+
+def _learns_batch_norm(model: "BaseAPI", settings: TrainSettings) -> bool:
+    """From each device's own images."""
+    is_spared = settings.freeze_bn or model.frozen_bn or settings.sync_bn
+    return not is_spared and freezing.has_batch_norm(model.net)
+
+
+def _run_within_memory(
+    job: TrainJob, group: Group, devices: list[str], signals: StopSignals
+) -> tuple[Checkpoint, bool]:
+    while True:
+        try:
+            with explained(memory.advice(job.settings, len(devices))):
+                if len(devices) > 1 and group.world_size == 1:
+                    return _run_on_ranks(job, devices, signals)
+                return _run_here(job, group, devices[group.rank], signals)
+        except memory.BatchTooLargeError:
+            learns_bn = _learns_batch_norm(job.model, job.settings)
+            if (smaller := memory.smaller_batch(job.settings, len(devices), learns_bn)) is None:
+                raise
+        job.settings, job.schedule = smaller, _schedule(smaller, job.train_dataset)
+        memory.release()
 
 
 def _run_here(

@@ -40,8 +40,9 @@ _AMOUNTS = [
     "early_stop_threshold",
     "mixup_alpha",
     "cutmix_alpha",
+    "backbone_lr_factor",
 ]
-_SWITCHES = ["use_vdl", "early_stop", "sync_bn", "use_ema", "amp", "save_optimizer"]
+_SWITCHES = ["use_vdl", "early_stop", "sync_bn", "use_ema", "amp", "save_optimizer", "shrink_batch"]
 # These describe one invocation. A resumed run takes all the others from its checkpoint.
 _NOT_INHERITED = [
     "num_epochs",
@@ -52,6 +53,7 @@ _NOT_INHERITED = [
     "devices",
     "callbacks",
     "teacher",
+    "shrink_batch",
 ]
 
 
@@ -99,6 +101,8 @@ class TrainSettings:
     save_optimizer: bool
     callbacks: Sequence[Hook]
     teacher: Any = None
+    backbone_lr_factor: float = 1.0
+    shrink_batch: bool = False
     label_smoothing: float = 0.0  # these three only classifiers have
     mixup_alpha: float = 0.0
     cutmix_alpha: float = 0.0
@@ -207,6 +211,8 @@ def _controls(
     save_optimizer: bool = True,
     callbacks: Sequence[Hook] = (),
     teacher: Any = None,
+    backbone_lr_factor: float = 1.0,
+    shrink_batch: bool = False,
 ) -> None:
     """What `**controls` stands for in every `train`, unless that gives its own default."""
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from paddlekit.datasets.base import Dataset
+from paddlekit.engine import memory
 from paddlekit.engine.averaging import WeightAverage
 from paddlekit.engine.checkpoint import Checkpoint, Progress, TrainState
 from paddlekit.engine.compiling import choose_program
@@ -23,12 +24,14 @@ from paddlekit.engine.history import History
 from paddlekit.engine.hooks import Hook, hook_names
 from paddlekit.engine.optimizers import ScheduledOptimizer
 from paddlekit.engine.run_folder import RunFolder
+from paddlekit.engine.saving import CheckpointWriter
 from paddlekit.engine.schedules import Schedule
 from paddlekit.engine.settings import TrainSettings
 from paddlekit.engine.updates import Updater
 from paddlekit.engine.validation import Validation
 from paddlekit.engine.visual_log import VisualLog
 from paddlekit.errors import TrainingError, UsageError
+from paddlekit.nn.programs import device_of
 from paddlekit.parallel.watchdog import STARTUP_SECONDS
 from paddlekit.utils import logging
 from paddlekit.utils.plain import to_plain
@@ -63,7 +66,8 @@ class Trainer:
         self.steps_per_epoch = job.schedule.steps_per_epoch
         self.total_steps = self.steps_per_epoch * self.settings.num_epochs
         self.interrupted = False
-        self._group, self._signals, self._folder = group, signals, RunFolder(self.save_dir)
+        self._group, self._signals = group, signals
+        self._checkpoints = CheckpointWriter(RunFolder(self.save_dir), self.settings)
         self._stop_requested = False
         self._saved_position = self.progress.position
         self._scores: tuple[dict[str, float], dict[str, Any]] | None = None
@@ -95,7 +99,12 @@ class Trainer:
     def run(self) -> Checkpoint:
         """Train to the end, or until stopped. Returns the last state, which the network holds."""
         self._group.watchdog.tick(STARTUP_SECONDS)
-        self._validating = choose_program(self.model, self.settings, self._updater, self._loader)
+        with memory.before_learning(self.settings, self._group):
+            self._validating = choose_program(
+                self.model, self.settings, self._updater, self._loader
+            )
+            if memory.tries_largest_batch(device_of(self.model.net)):
+                memory.try_largest_batch(self._updater, self._loader)
         with contextlib.ExitStack() as cleanup:
             for hook in self._hooks.values():
                 hook.before_train(self)
@@ -108,6 +117,7 @@ class Trainer:
                     self._end_epoch()
             self._save_step()
             self._group.watchdog.tick()
+        self._checkpoints.finish()
         self._updater.clear_gradients()
         last = self._checkpoint()
         load_state(self.model.net, last.weights, "The trained network")
@@ -145,7 +155,11 @@ class Trainer:
         start = progress.step_in_epoch * settings.accumulate_steps
         with contextlib.closing(self._loader.batches(progress.epoch, start)) as loaded:
             while batches := list(itertools.islice(loaded, settings.accumulate_steps)):
-                values = self._updater.update(batches, progress.step)
+                # One rank alone can still start again after its first step has failed.
+                is_first = progress.step == 0 and self.world_size == 1
+                guard = memory.before_learning(settings, self._group)
+                with guard if is_first else contextlib.nullcontext():
+                    values = self._updater.update(batches, progress.step)
                 if values is not None and self._average:
                     self._average.update(progress.step)
                 progress.step += 1
@@ -228,16 +242,8 @@ class Trainer:
 
     def _save(self, name: str, as_best: bool = False) -> None:
         self._saved_position = self.progress.position
-        if not self._group.is_main:
-            return
-        checkpoint = self._checkpoint()
-        # best_model first: after a kill between the two, the epoch is done again and finds it.
-        for target in [self._folder.best_model] * as_best + [self.save_dir / name]:
-            checkpoint.write(target)
-            self._group.watchdog.tick()
-        logging.info(f"Saved {self.save_dir / name}{', the best so far' * as_best}.")
-        if self.settings.keep_checkpoints:
-            self._folder.keep_newest(self.settings.keep_checkpoints, self.progress.run_id)
+        if self._group.is_main:
+            self._checkpoints.write(self._checkpoint(), name, as_best, self._group.watchdog.tick)
 
     def _checkpoint(self) -> Checkpoint:
         metrics, details = self._scores or ({}, None)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import paddle
@@ -20,6 +20,17 @@ Loss = Callable[[Any, Batch], dict[str, paddle.Tensor]]
 
 MAX_SKIPS_IN_A_ROW = 5
 _FIRST_LOSS_SCALE, _STEPS_TO_GROW_SCALE = 2.0**15, 2000
+
+
+class _Outcome(NamedTuple):
+    means: dict[str, float]
+    norm: float  # of the gradients, without the loss scale
+    bad_ranks: int  # how many had a loss or a statistic that is not finite
+    is_bad_here: bool
+
+    @property
+    def is_finite(self) -> bool:
+        return not self.bad_ranks and math.isfinite(self.norm)
 
 
 class Updater:
@@ -41,31 +52,64 @@ class Updater:
 
     def update(self, batches: Sequence[Batch], step: int) -> dict[str, float] | None:
         """Learn from `batches` together. Returns the logged values, or None if it was skipped."""
-        # Seeding each step makes dropout repeat on resume without storing a generator.
-        seeds = np.random.SeedSequence([self._settings.seed or 0, step, self._group.rank])
-        paddle.seed(int(seeds.generate_state(1)[0]) or 1)
-        before = self._flat_statistics()
-        local = self._backward(batches)
-        is_bad = not all(map(math.isfinite, local.values())) or not self._statistics_are_finite()
-        bad_ranks, *sums = self._group.total([is_bad, *local.values()])
-        self._group.sum_gradients(self._parameters)
-        norm = self._gradient_norm() / self.loss_scale
-        if bad_ranks or not math.isfinite(norm):
-            self._restore(before)
-            self._skip(batches if is_bad or not bad_ranks else [], loss_was_finite=not bad_ranks)
+        before, mixed = self._flat_statistics(), self._settings.amp
+        outcome = self._attempt(batches, step, before, mixed)
+        # An overflow in the gradients alone is the loss scale's to cure, while it can still fall.
+        if mixed and not outcome.is_finite and (outcome.bad_ranks or self.loss_scale <= 1):
+            outcome = self._without_mixed_precision(batches, step, before) or outcome
+        if not outcome.is_finite:
+            is_blamed = outcome.is_bad_here or not outcome.bad_ranks
+            self._skip(batches if is_blamed else [], loss_was_finite=not outcome.bad_ranks)
             return None
+        norm = outcome.norm
         limit = self._settings.clip_grad_norm or math.inf
         self._scale_gradients((limit / norm if norm > limit else 1.0) / self.loss_scale)
         rate = self.optimizer.step(step)
         self._count_good_step()
-        means = (total / self._group.world_size for total in sums)
-        return {**dict(zip(local, means, strict=True)), "lr": rate}
+        return {**outcome.means, "lr": rate}
+
+    def _attempt(
+        self, batches: Sequence[Batch], step: int, before: paddle.Tensor | None, mixed: bool
+    ) -> _Outcome:
+        """Find all ranks' gradients. Unless they are finite, BatchNorm goes back to `before`."""
+        # Seeding each step makes dropout repeat on resume without storing a generator.
+        seeds = np.random.SeedSequence([self._settings.seed or 0, step, self._group.rank])
+        paddle.seed(int(seeds.generate_state(1)[0]) or 1)
+        scale = self.loss_scale if mixed else 1.0
+        try:
+            local = self._backward(batches, mixed, scale)
+        except MemoryError:
+            self._restore(before)
+            self.clear_gradients()
+            raise
+        is_bad = not all(map(math.isfinite, local.values())) or not self._statistics_are_finite()
+        bad_ranks, *sums = self._group.total([is_bad, *local.values()])
+        self._group.sum_gradients(self._parameters)
+        means = {n: total / self._group.world_size for n, total in zip(local, sums, strict=True)}
+        outcome = _Outcome(means, self._gradient_norm() / scale, int(bad_ranks), is_bad)
+        if not outcome.is_finite:
+            self._restore(before)
+        return outcome
+
+    def _without_mixed_precision(
+        self, batches: Sequence[Batch], step: int, before: paddle.Tensor | None
+    ) -> _Outcome | None:
+        """Try again in float32, and stay there if that helps. Some cards give NaN in float16."""
+        outcome = self._attempt(batches, step, before, mixed=False)
+        if not outcome.is_finite:
+            return None
+        self._settings.amp, self.loss_scale = False, 1.0
+        logging.warning(
+            "This step is not finite in mixed precision, and is in float32. Mixed precision is "
+            "off for the rest of the run."
+        )
+        return outcome
 
     def try_out(self, batch: Batch) -> None:
         """Run forward and backward, and leave the network as it was."""
         before = self._flat_statistics()
         try:
-            self._backward([batch])
+            self._backward([batch], self._settings.amp, self.loss_scale)
         finally:
             self._restore(before)
             self.clear_gradients()
@@ -74,12 +118,12 @@ class Updater:
         for parameter in self._parameters:
             parameter.clear_gradient(False)
 
-    def _backward(self, batches: Sequence[Batch]) -> dict[str, float]:
+    def _backward(self, batches: Sequence[Batch], mixed: bool, scale: float) -> dict[str, float]:
         self.clear_gradients()
         means: dict[str, float] = {}
-        share = self.loss_scale / (len(batches) * self._group.world_size)
+        share = scale / (len(batches) * self._group.world_size)
         for batch in batches:
-            with self.program.active(), paddle.amp.auto_cast(enable=self._settings.amp):
+            with self.program.active(), paddle.amp.auto_cast(enable=mixed):
                 values = self._loss(self.program(batch.images), batch)
             if not isinstance(values, dict) or not paddle.is_tensor(values.get("loss")):
                 raise UsageError("A model's loss() must return a dict with a tensor under 'loss'.")

@@ -10,14 +10,14 @@ from paddlekit.det import transforms as det_steps
 from paddlekit.errors import UsageError
 from paddlekit.loading import load_model
 from paddlekit.models.base import BaseAPI
-from paddlekit.parallel.devices import Devices, resolve_devices
+from paddlekit.parallel.devices import Devices, training_devices
 from paddlekit.pruning.ranking import check_reachable
 from paddlekit.pruning.routes import prune_to_share
 from paddlekit.recipes.recipe import Recipe
 from paddlekit.recipes.segmentation import SegmentationRecipe
 from paddlekit.recipes.training import read_data, recipe_class
 from paddlekit.transforms.base import Chain
-from paddlekit.utils import checks, logging, stack
+from paddlekit.utils import checks, logging
 from paddlekit.utils.atomic import PathLike
 
 _RATE_SHARE = 0.5  # of the recipe's, as the weights need mending and not learning
@@ -63,12 +63,15 @@ def prune(
     found = read_data(
         data, model.model_type, save_dir, stored.get("split_seed", 0), stored.get("format")
     )
-    places = resolve_devices(devices, stack.gpu_count())
+    places = training_devices(devices)
     recipe = recipe_class(found, None, model)(
         found, places[0].partition(":")[0], stored.get("bands", {}), stored.get("colours", {})
     )
     if isinstance(recipe, SegmentationRecipe):
         recipe = dataclasses.replace(recipe, tile=stored.get("tile"))
+    if devices == "auto" and len(places) > 1 and batch_size is None:
+        devices = recipe.gpus_filled(len(places))
+        places = places[:devices]
 
     def dataset(split: str, chain: Chain) -> Dataset:
         entries = found.dataset(
@@ -87,6 +90,7 @@ def prune(
     chosen = recipe.settings(steps, epochs, size, model, {"pretrain_weights": None, **settings})
     chosen["learning_rate"] *= _RATE_SHARE
     chosen.update(freeze_bn=False, metric=model.card.metric, seed=seed)
+    chosen["shrink_batch"] = batch_size is None
     chosen = {key: value for key, value in {**chosen, **settings}.items() if value is not None}
 
     model.move_to(places[0])

@@ -11,6 +11,7 @@ import numpy as np
 from paddlekit.core.card import ModelCard
 from paddlekit.core.folder import open_model_folder
 from paddlekit.datasets.folder_data import FolderData
+from paddlekit.engine.optimizers import backbone_parameters
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.zoo import model_classes
 from paddlekit.transforms.base import Chain
@@ -18,6 +19,9 @@ from paddlekit.transforms.base import Chain
 SMALLEST_SIZE = 32
 
 _WARMUP_SHARE = 0.1
+# SegFormer's AdamW rates: 6e-4 for new layers at a batch of 16, and a tenth for the backbone.
+_GPU_RATE, _GPU_RATE_BATCH, _GPU_BACKBONE_FACTOR = 6e-4, 16, 0.1
+_LEAST_FOR_A_GPU = 8  # images, from which each BatchNorm takes its statistics
 _EARLY_LAYERS = ("backbone.stem", "backbone.stages.0")
 
 
@@ -95,11 +99,40 @@ class Recipe:
         """Small sets get small batches, so that an epoch still has several updates."""
         most = self.batch_for_a_rank[self.kind] * ranks
         wanted = min(most, max(8, self.images // 8 // 8 * 8), self.images)
+        if self.kind == "gpu":
+            wanted = max(wanted, min(self._least_for_a_gpu * ranks, self.images))
         return max(ranks, wanted - wanted % ranks)
+
+    @property
+    def _least_for_a_gpu(self) -> int:
+        return min(_LEAST_FOR_A_GPU, self.batch_for_a_rank["gpu"])
+
+    def gpus_filled(self, available: int) -> int:
+        """How many GPUs get a full share of a batch that is at most an eighth of the images."""
+        return int(np.clip(self.images // 8 // self._least_for_a_gpu, 1, available))
 
     def epochs(self, steps_per_epoch: int) -> int:
         wanted = math.ceil(self.steps_wanted[self.kind] / steps_per_epoch)
         return int(np.clip(wanted, *self.epoch_range[self.kind]))
+
+    def _adamw_rates(
+        self, batch_size: int, network: BaseAPI, given: dict[str, Any]
+    ) -> tuple[float, float]:
+        """The learning rate, and the factor by which the backbone's differs."""
+        weights = given.get("pretrain_weights", "IMAGENET")
+        usual, usual_batch = self.rate_at_batch
+        rate = usual * math.sqrt(batch_size / usual_batch) * network.rate_share
+        if self.kind == "cpu":
+            return rate * self.rate_share(weights), 1.0
+        rate = min(rate, _GPU_RATE * math.sqrt(min(1, batch_size / _GPU_RATE_BATCH)))
+        slows_backbone = (
+            weights is not None
+            and network.rate_share == 1  # any other has a rate that is low throughout
+            and "learning_rate" not in given  # which then holds for every layer
+            and str(given.get("optimizer", "adamw")).lower() == "adamw"
+            and bool(backbone_parameters(network.net))
+        )
+        return rate * self.rate_share(weights), _GPU_BACKBONE_FACTOR if slows_backbone else 1.0
 
     def settings(
         self,
@@ -110,9 +143,8 @@ class Recipe:
         given: dict[str, Any],
     ) -> dict[str, Any]:
         """Arguments for `train`. The rate and decay suit those that the user has `given`."""
-        rate, decay = self.rate_at_batch[0] * math.sqrt(batch_size / self.rate_at_batch[1]), 0.01
         weights = given.get("pretrain_weights", "IMAGENET")
-        rate *= self.rate_share(weights) * network.rate_share
+        (rate, backbone_factor), decay = self._adamw_rates(batch_size, network, given), 0.01
         early: tuple[str, ...] = ()
         # Published first layers suit most photos, and their backward pass is dear on a CPU.
         if network.published_weights(weights) and self.kind == "cpu" and not self.bands:
@@ -125,6 +157,7 @@ class Recipe:
         return {
             "optimizer": "adamw",
             "learning_rate": float(f"{rate:.2g}"),
+            **({"backbone_lr_factor": backbone_factor} if backbone_factor != 1 else {}),
             "weight_decay": decay,
             "lr_schedule": "cosine",
             "warmup_steps": int(_WARMUP_SHARE * steps_per_epoch * epochs),

@@ -23,7 +23,7 @@ from paddlekit.models.base import BaseAPI
 from paddlekit.models.picodet import SIZES, PicoDet
 from paddlekit.models.rcnn import FasterRCNN
 from paddlekit.models.zoo import model_classes
-from paddlekit.parallel.devices import Devices, resolve_devices
+from paddlekit.parallel.devices import Devices, training_devices
 from paddlekit.recipes.bands import measure_bands
 from paddlekit.recipes.classification import ClassificationRecipe
 from paddlekit.recipes.detection import DetectionRecipe, InstanceRecipe
@@ -32,11 +32,10 @@ from paddlekit.recipes.recipe import SMALLEST_SIZE, Recipe, card_of
 from paddlekit.recipes.report import save_report
 from paddlekit.recipes.segmentation import SegmentationRecipe
 from paddlekit.transforms.base import Chain
-from paddlekit.transforms.shared import IMAGENET_MEAN
 from paddlekit.utils import checks, logging, stack
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.text import read_json
-from paddlekit.weights.pretrained import Weights
+from paddlekit.weights.inputs import IMAGENET_FORM, expected_input
 
 _RECIPES = {
     "classifier": ClassificationRecipe,
@@ -97,7 +96,7 @@ def train(
     if earlier and earlier.get("split_digest") != found.split_digest:
         logging.warning(f"{found.root} has changed, so val may hold images that were trained on.")
 
-    places = resolve_devices(devices, stack.gpu_count())
+    places = training_devices(devices) if group.world_size == 1 else [_launched_device()]
     ranks = group.world_size if group.world_size > 1 else len(places)
     weights, model = settings.get("pretrain_weights", "IMAGENET"), model or earlier.get("model")
     if (
@@ -112,6 +111,9 @@ def train(
         if not isinstance(recipe, SegmentationRecipe):
             raise UsageError(f"tile is for segmenters, and {found.root} is a {found.model_type}'s.")
         recipe = dataclasses.replace(recipe, tile=checks.whole_number("tile", tile, SMALLEST_SIZE))
+    gpus_used = None
+    if devices == "auto" and len(places) > 1 and batch_size is None:
+        devices = ranks = gpus_used = _gpus_to_use(recipe, len(places), earlier)
     upright = earlier.get("upright", True) if upright is None else upright
     if image_size is None:
         image_size = earlier.get("image_size") or recipe.image_size()
@@ -130,7 +132,7 @@ def train(
         other, weights = group.on_main(lambda: list(first_reachable(build, others)))
         network, settings = build(other), {**settings, "pretrain_weights": weights}
     colours = (
-        earlier.get("colours", {}) if earlier else _colours(network.published_weights(weights))
+        earlier.get("colours", {}) if earlier else group.on_main(lambda: _colours(network, weights))
     )
     recipe = dataclasses.replace(recipe, colours=colours)
     if earlier:
@@ -138,13 +140,14 @@ def train(
         given = {"train_batch_size": batch_size, "seed": seed}
         chosen = {name: value for name, value in given.items() if value is not None}
     else:
+        may_shrink = batch_size is None
         batch_size = recipe.batch_size(ranks) if batch_size is None else batch_size
         per_step = checks.whole_number("accumulate_steps", settings.get("accumulate_steps", 1))
         per_step *= checks.whole_number("batch_size", batch_size)
         steps = max(1, recipe.images // per_step)
         epochs = recipe.epochs(steps) if epochs is None else checks.whole_number("epochs", epochs)
         chosen = recipe.settings(steps, epochs, per_step, network, settings)
-        chosen.update(train_batch_size=batch_size, seed=split_seed)
+        chosen.update(train_batch_size=batch_size, seed=split_seed, shrink_batch=may_shrink)
     chosen.update(settings)
     network.card.recipe = {
         "model": network.card.model,
@@ -159,6 +162,7 @@ def train(
                 "colours": colours,
                 "tile": recipe.tile_size(),
                 "format": format,
+                "gpus": gpus_used,
             }.items()
             if v
         },
@@ -190,6 +194,18 @@ def train(
     return network
 
 
+def _launched_device() -> str:
+    return "gpu" if stack.gpu_count() else "cpu"
+
+
+def _gpus_to_use(recipe: Recipe, available: int, earlier: dict[str, Any]) -> int:
+    if earlier:  # whose batch was made for the GPUs that it started on
+        return min(earlier.get("gpus", available), available)
+    if (count := recipe.gpus_filled(available)) < available:
+        logging.info(f"{recipe.images} images fill {count} of the {available} GPUs.")
+    return count
+
+
 def _save_report(network: Any, val_set: Dataset, best: Path) -> None:
     """From the evaluation that training stored. The model is saved, so a fault is no error."""
     page, curves = best.with_name(REPORT_FILE), best.with_name(CURVES_FILE)
@@ -216,10 +232,11 @@ def _segmenter_type(model: Any) -> str | None:
     return "segmenter" if model and _resolved(model)[0].model_type == "segmenter" else None
 
 
-def _colours(published: Weights | None) -> dict[str, Any]:
-    if published is None or list(published.mean) == IMAGENET_MEAN:
+def _colours(network: BaseAPI, weights: Any) -> dict[str, Any]:
+    form = expected_input(network, weights)
+    if form is None or form == IMAGENET_FORM or not form.is_rgb:
         return {}
-    return {"mean": list(published.mean), "std": list(published.std)}
+    return {"mean": list(form.mean), "std": list(form.std)}
 
 
 def _bands_for(model: Any, found: FolderData) -> dict[str, Any]:

@@ -71,6 +71,10 @@ class BatchStep(Transform):
     def apply_to_batch(self, samples: list[Sample], rng: np.random.Generator) -> list[Sample]:
         return samples
 
+    def at_largest(self) -> "BatchStep":
+        """This step, held to the largest batch that it can make."""
+        return self
+
 
 class TrainingContext(NamedTuple):
     """What mixing needs: the epoch, from 1, and a way to draw an image with its targets."""
@@ -113,6 +117,14 @@ class Chain:
         duplicate = copy.copy(self)
         duplicate.transforms = list(self.transforms)
         return duplicate
+
+    def at_largest(self) -> "Chain":
+        """A copy whose batch steps always choose their largest size."""
+        largest = self.copy()
+        largest.transforms = [
+            step.at_largest() if isinstance(step, BatchStep) else step for step in self.transforms
+        ]
+        return largest
 
     def load(
         self,

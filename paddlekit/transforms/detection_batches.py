@@ -39,6 +39,9 @@ class BatchRandomShape(BatchStep):
             return [geometry.scale(s, side / max(s.size), method) for s in samples]
         return [geometry.resize(s, (side, side), method) for s in samples]
 
+    def at_largest(self) -> BatchStep:
+        return BatchRandomShape([max(self.random_shapes)], self.interp, keep_ratio=self.keep_ratio)
+
     def __call__(self, batch_data: Rows) -> Rows:
         samples = [Sample.of(row[0].transpose(1, 2, 0)) for row in batch_data]
         resized = self.apply_to_batch(samples, global_rng())

@@ -1,0 +1,53 @@
+"""Writes a run's checkpoints, and goes on while another program holds an earlier one open."""
+
+from collections.abc import Callable
+
+from paddlekit.engine.checkpoint import Checkpoint
+from paddlekit.engine.run_folder import RunFolder
+from paddlekit.engine.settings import TrainSettings
+from paddlekit.errors import FileInUseError, ModelError, TrainingError
+from paddlekit.utils import logging
+
+
+class CheckpointWriter:
+    def __init__(self, folder: RunFolder, settings: TrainSettings) -> None:
+        self._folder, self._keep = folder, settings.keep_checkpoints
+        self._unsaved_best: tuple[str, Checkpoint] | None = None
+
+    def write(
+        self, checkpoint: Checkpoint, name: str, is_best: bool, tick: Callable[[], None]
+    ) -> None:
+        """Save under `name`. `tick` is called after each folder, which may be slow to write."""
+        if is_best:
+            self._unsaved_best = name, checkpoint
+        # best_model first: after a kill between the two, the epoch is done again and finds it.
+        if obstacle := self._write_best():
+            logging.warning(f"{obstacle} It is out of date until the next checkpoint.")
+        tick()
+        checkpoint.write(self._folder.path / name)
+        tick()
+        logging.info(f"Saved {self._folder.path / name}{', the best so far' if is_best else ''}.")
+        if self._keep and checkpoint.state and not self._unsaved_best:
+            try:
+                self._folder.keep_newest(self._keep, checkpoint.state.progress.run_id)
+            except FileInUseError as error:
+                logging.warning(f"{error} It is kept for now.")
+
+    def finish(self) -> None:
+        """Raise if best_model is still out of date, so that nobody takes it for the best."""
+        if (obstacle := self._write_best()) and self._unsaved_best:
+            raise TrainingError(
+                f"{obstacle} Training has ended, but that folder is out of date: the best model "
+                f"is {self._folder.path / self._unsaved_best[0]}."
+            ) from obstacle
+
+    def _write_best(self) -> FileInUseError | None:
+        if self._unsaved_best:
+            try:
+                self._unsaved_best[1].write(self._folder.best_model)
+            except ModelError as error:
+                if isinstance(error.__cause__, FileInUseError):
+                    return error.__cause__
+                raise
+            self._unsaved_best = None
+        return None
