@@ -29,8 +29,25 @@ def test_a_network_that_learns_nothing_fails_and_later_steps_still_run(monkeypat
     assert results(capsys) == dict(zip(chosen, ("failed", "skipped", "passed"), strict=True))
 
 
+def test_a_gpu_trains_predicts_and_exports_every_task(tmp_path):
+    steps = dict(selftest._Steps(tmp_path, 1, selftest.GENERATORS))
+    for prefix in ("", "det: ", "ins: ", "seg: "):
+        assert all(callable(steps[prefix + name]) for name in ("train", "predict", "Paddle export"))
+
+
+def test_an_untrained_default_model_fails(monkeypatch, capsys):
+    train = selftest.train
+    idle = {"epochs": 1, "learning_rate": 0.0, "image_size": 32, "use_vdl": False}
+    monkeypatch.setattr(selftest, "train", lambda data, **given: train(data, **{**given, **idle}))
+    monkeypatch.setattr(selftest._Steps, "_predictions", lambda *_: ())
+    assert main(["selftest", "--cpu", "--task", "seg"]) == 2
+    assert "miou is 0." in capsys.readouterr().out
+
+
 @pytest.mark.slow
 def test_every_step_that_a_cpu_can_do(capsys):
     assert main(["selftest", "--cpu", "--json"]) == 0
     passed = [step for step, result in results(capsys).items() if result == "passed"]
-    assert passed == ["train", "compile", "Paddle export", "ONNX export"]
+    steps = ("train", "Paddle export", "ONNX export")
+    others = [f"{task}: {step}" for task in ("det", "ins", "seg") for step in steps]
+    assert passed == ["train", "compile", "Paddle export", "ONNX export", *others]

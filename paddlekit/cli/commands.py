@@ -32,12 +32,13 @@ def demo(task: str, save_dir: Path) -> Report:
 
 @click.command()
 @click.option("--cpu", is_flag=True, help="Test what a CPU can do, and ask for no GPU.")
+@click.option("--task", type=click.Choice(TASKS), multiple=True, help="By default all of them.")
 @reports
-def selftest(cpu: bool) -> Report:
-    """Check a GPU install: train, mixed precision, compile, predict and export."""
+def selftest(cpu: bool, task: tuple[str, ...]) -> Report:
+    """Check a GPU install: train, predict and export with every task's default model."""
     from paddlekit.recipes.selftest import FAILED, run_selftest
 
-    rows = run_selftest(cpu)
+    rows = run_selftest(cpu, task)
     failed = ", ".join(row["step"] for row in rows if row["result"] == FAILED)
     error = PaddlekitError(f"These steps failed: {failed}.") if failed else None
     return Report(rows, table([list(rows[0]), *(list(row.values()) for row in rows)]), error)

@@ -1,34 +1,39 @@
 """Proves an install from end to end, on generated data and with no network."""
 
+import functools
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 from paddlekit.core.folder import BEST_MODEL
 from paddlekit.core.images import find_images
-from paddlekit.datasets.generated import generate_shapes
 from paddlekit.deploy import Predictor
 from paddlekit.errors import MissingDependencyError, ModelError, TrainingError
 from paddlekit.loading import load_model
 from paddlekit.nn.programs import device_of
-from paddlekit.recipes.demo import SETTINGS
+from paddlekit.recipes.demo import GENERATORS, SETTINGS
+from paddlekit.recipes.evaluation import evaluate_folder
 from paddlekit.recipes.training import train
-from paddlekit.utils import logging, stack
+from paddlekit.utils import builds, logging, stack
 
 PASSED, FAILED, SKIPPED = "passed", "failed", "skipped"
 
 _LEAST_ACCURACY = 0.8  # chance is a third
 _SCORE_TOLERANCE = 0.02  # a GPU multiplies in TF32
+_METRIC_TOLERANCE = 0.03
+# For each other task's default model: its metric, and a score that no untrained one reaches.
+_LEAST_SCORES = {"det": ("bbox_mmap", 0.1), "ins": ("segm_mmap", 0.1), "seg": ("miou", 0.4)}
+_EPOCHS = {"cpu": 8, "gpu": 30}  # a GPU's models are larger, and start from nothing too
 
 
 class _Steps:
     """Each returns what it found, or raises."""
 
-    def __init__(self, folder: Path, gpus: int) -> None:
-        self._folder, self._gpus = folder, gpus
-        self._data = generate_shapes(folder / "data")
+    def __init__(self, folder: Path, gpus: int, tasks: Collection[str]) -> None:
+        self._folder, self._gpus, self._tasks = folder, gpus, tasks
+        self._data = GENERATORS["cls"](folder / "data")
         self._images = find_images(self._data)[::16]
 
     def train(self, name: str, **options: Any) -> str:
@@ -49,8 +54,7 @@ class _Steps:
         source = folder = self._folder / "float" / BEST_MODEL
         if export:
             getattr(load_model(source), export)(folder := self._folder / export)
-        # The ONNX Runtime that we install is for CPUs.
-        use_gpu = bool(self._gpus) and export != "export_onnx_model"
+        use_gpu = self._runs_on_gpu(export)
         wanted, found = (
             Predictor(path, use_gpu=on_gpu).batch_predict(self._images)
             for path, on_gpu in ((source, False), (folder, use_gpu))
@@ -62,21 +66,73 @@ class _Steps:
             raise ModelError(f"{changed} classes differ from the CPU's, and scores by {gap:.2g}.")
         return f"scores within {gap:.1g} of the checkpoint's on the CPU"
 
+    def _runs_on_gpu(self, export: str | None) -> bool:
+        """The ONNX Runtime that we install is for CPUs."""
+        has_runtime = export != "export_onnx_model" or bool(builds.onnx_gpu_providers())
+        return bool(self._gpus) and has_runtime
+
+    def train_default(self, task: str) -> str:
+        """The model, precision and compiling that `paddlekit train` chooses on this device."""
+        model = train(
+            GENERATORS[task](self._folder / f"data_{task}"),
+            task=task,
+            epochs=(epochs := _EPOCHS["gpu" if self._gpus else "cpu"]),
+            learning_rate=1e-3,
+            devices=1 if self._gpus else "cpu",
+            save_dir=self._folder / task,
+            save_interval_epochs=epochs // 2,
+            keep_checkpoints=1,
+            pretrain_weights=None,
+        )
+        (metric, least), score = _LEAST_SCORES[task], self._score(task, BEST_MODEL, on_gpu=False)
+        if score < least:
+            raise TrainingError(f"{metric} is {score:.2f}, and not {least} or more.")
+        return f"{model.card.model} on {model.backbone}, {metric} {score:.2f}"
+
+    def score_again(self, task: str, export: str | None) -> str:
+        """As `predict`, by the task's metric."""
+        if export:
+            checkpoint = load_model(self._folder / task / BEST_MODEL)
+            getattr(checkpoint, export)(self._folder / task / export)
+        found = self._score(task, export or BEST_MODEL, self._runs_on_gpu(export))
+        wanted, metric = self._score(task, BEST_MODEL, on_gpu=False), _LEAST_SCORES[task][0]
+        if not abs(found - wanted) <= _METRIC_TOLERANCE:
+            raise ModelError(f"{metric} is {found:.2f}, and on the CPU {wanted:.2f}.")
+        return f"{metric} within {abs(found - wanted):.1g} of the checkpoint's on the CPU"
+
+    def _score(self, task: str, name: str, on_gpu: bool) -> float:
+        model, data = self._folder / task / name, self._folder / f"data_{task}"
+        metrics = evaluate_folder(model, data, "val", 8, [0] if on_gpu else "cpu")[0]
+        return metrics[_LEAST_SCORES[task][0]]
+
     def __iter__(self) -> Iterator[tuple[str, Callable[[], str] | str]]:
         """Each step's name, with its work or the reason to skip it."""
-        gpus = self._gpus
-        yield "train", lambda: self.train("float")
-        yield "mixed precision", (lambda: self.train("amp", amp=True)) if gpus else "needs a GPU"
-        yield "compile", lambda: self.train("compiled", compile=True, amp=bool(gpus))
-        shared = {"devices": 2, "amp": True, "compile": True, "sync_bn": True}
-        yield "two GPUs", (lambda: self.train("ranks", **shared)) if gpus > 1 else "needs two GPUs"
-        yield "predict", (lambda: self.predict(None)) if gpus else "needs a GPU"
-        yield "Paddle export", lambda: self.predict("export_inference_model")
-        yield "ONNX export", lambda: self.predict("export_onnx_model")
+        gpus, step = self._gpus, functools.partial
+        if "cls" in self._tasks:
+            yield "train", step(self.train, "float")
+            yield "mixed precision", step(self.train, "amp", amp=True) if gpus else "needs a GPU"
+            yield "compile", step(self.train, "compiled", compile=True, amp=bool(gpus))
+            shared = {"devices": 2, "amp": True, "compile": True, "sync_bn": True}
+            has_two = gpus > 1 and builds.has_collectives("gpu")
+            two_gpus = step(self.train, "ranks", **shared)
+            yield "two GPUs", two_gpus if has_two else "needs two GPUs and NCCL"
+            yield from self._predictions("", self.predict)
+        for task in _LEAST_SCORES:
+            if task in self._tasks:
+                yield f"{task}: train", step(self.train_default, task)
+                yield from self._predictions(f"{task}: ", step(self.score_again, task))
+
+    def _predictions(
+        self, prefix: str, check: Callable[[str | None], str]
+    ) -> Iterator[tuple[str, Callable[[], str] | str]]:
+        step, obstacle = functools.partial, builds.onnx_export_obstacle()
+        yield f"{prefix}predict", step(check, None) if self._gpus else "needs a GPU"
+        yield f"{prefix}Paddle export", step(check, "export_inference_model")
+        yield f"{prefix}ONNX export", obstacle or step(check, "export_onnx_model")
 
 
-def run_selftest(on_cpu: bool) -> list[dict[str, Any]]:
-    """A row for each step. A failure does not stop the later ones."""
+def run_selftest(on_cpu: bool, tasks: Collection[str] = ()) -> list[dict[str, Any]]:
+    """A row for each step of `tasks`, or of all. A failure does not stop the later ones."""
     gpus = 0 if on_cpu else stack.gpu_count()
     if not gpus and not on_cpu:
         is_gpu_build = stack.import_paddle().device.is_compiled_with_cuda()
@@ -87,8 +143,8 @@ def run_selftest(on_cpu: bool) -> list[dict[str, Any]]:
         )
         raise MissingDependencyError(f"Paddle sees no GPU. {cure}. --cpu tests without one.")
     rows = []
-    with tempfile.TemporaryDirectory(prefix="paddlekit-") as scratch:
-        for name, work in _Steps(Path(scratch), gpus):
+    with tempfile.TemporaryDirectory(prefix="paddlekit-", ignore_cleanup_errors=True) as scratch:
+        for name, work in _Steps(Path(scratch), gpus, tasks or GENERATORS):
             started = time.perf_counter()
             result, detail = (SKIPPED, work) if isinstance(work, str) else _attempt(name, work)
             seconds = round(time.perf_counter() - started)
