@@ -9,8 +9,8 @@ from support import Smooth, Tiny, fit, head, nn, paddle, run_script, shape_set
 
 import paddlekit as pdx
 from paddlekit.cls import transforms as T
+from paddlekit.deploy import saved_programs
 from paddlekit.errors import ExportError, ModelError, UsageError
-from paddlekit.export import onnx_converter
 
 PHOTO = np.random.default_rng(0).integers(0, 256, (333, 517, 3), np.uint8)
 
@@ -121,11 +121,28 @@ def test_awkward_layers_export_correctly():
 
 @pytest.mark.skipif(paddle.__version__ < "3.3", reason="Paddle 3.2 has no double attributes")
 def test_a_converter_that_writes_wrong_numbers_leaves_nothing(monkeypatch):
-    operators = onnx_converter.DOUBLE_ATTRIBUTE_OPERATORS - {"1.leaky_relu"}
-    monkeypatch.setattr(onnx_converter, "DOUBLE_ATTRIBUTE_OPERATORS", operators)
+    operators = saved_programs.DOUBLE_ATTRIBUTE_OPERATORS - {"leaky_relu"}
+    monkeypatch.setattr(saved_programs, "DOUBLE_ATTRIBUTE_OPERATORS", operators)
     with pytest.raises(ExportError, match="off by"):
         Awkward(3).export_onnx_model("new/onnx")
     assert not list(Path().iterdir())
+
+
+@pytest.mark.skipif(paddle.__version__ < "3.3", reason="Paddle 3.2 has no double attributes")
+def test_a_paddle_export_opens_in_the_older_paddle_that_windows_gets(monkeypatch):
+    model, chain = Awkward(3), T.Compose([T.ResizeByShort(32), T.Normalize()])
+    model.export_inference_model("paddle")
+    program = Path("paddle/model.json")
+    written = program.read_bytes()
+    with saved_programs.fitted(program, "3.1.1") as older:
+        assert b"a_f64" in written and b'"version": 2' in older.read_bytes()
+        assert older.read_bytes().count(b"a_f32") > written.count(b"a_f32")
+    monkeypatch.setattr(paddle, "__version__", "3.1.1")  # this Paddle then upgrades the copy again
+    assert_same(pdx.load_model("paddle").predict(PHOTO, chain, 3), model.predict(PHOTO, chain, 3))
+    assert program.read_bytes() == written
+    program.write_bytes(written.replace(b'"version":4', b'"version":9'))
+    with pytest.raises(ModelError, match="later Paddle"):
+        pdx.load_model("paddle")
 
 
 def test_a_converter_that_fails_leaves_nothing():

@@ -88,7 +88,10 @@ def test_an_exports_limits_suit_any_number_of_boxes(export):
 
 
 def test_an_early_export_gets_such_limits_and_keeps_its_results(export):
-    from paddlekit.deploy.gpu_limits import fit_for_gpu
+    from paddlekit.deploy import saved_programs
+
+    def fit_for_gpu(path):
+        return saved_programs.fitted(path, paddle.__version__, on_gpu=True)
 
     with fit_for_gpu(export / "model.json") as program:
         assert program == export / "model.json"

@@ -11,7 +11,7 @@ import numpy as np
 
 from paddlekit.core import folder as files
 from paddlekit.core.card import ModelCard
-from paddlekit.deploy.gpu_limits import fit_for_gpu
+from paddlekit.deploy import saved_programs
 from paddlekit.errors import ModelError, PaddlekitError, UsageError
 from paddlekit.inference.pipeline import Runner
 from paddlekit.inference.tasks import Outputs
@@ -151,8 +151,9 @@ class PaddleRunner:
         with _loading(folder), contextlib.ExitStack() as copies:
             place = copies.enter_context(native_paths.readable(folder, [program, weights]))
             path = place / program
-            if gpu_id is not None and not is_paddlex:
-                path = copies.enter_context(fit_for_gpu(path))
+            if not is_paddlex:
+                version, on_gpu = stack.import_paddle().__version__, gpu_id is not None
+                path = copies.enter_context(saved_programs.fitted(path, version, on_gpu))
             config = inference.Config(str(path), str(place / weights))
             self._configure(config, options)
             self._predictor = on_steady_thread(lambda: inference.create_predictor(config))

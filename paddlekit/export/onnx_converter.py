@@ -12,39 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from paddlekit.core import folder as files
+from paddlekit.deploy.saved_programs import narrow_doubles
 from paddlekit.errors import ExportError, MissingDependencyError
 from paddlekit.utils import atomic, builds, logging
 from paddlekit.utils.interpreter import python_command
 from paddlekit.utils.native_paths import scratch_folder
 
 OLD_PROGRAM = "model.pdmodel"  # in the format of Paddle 1 and 2
-
-# Paddle 3.3 stores these operators' float attributes as doubles, which paddle2onnx 2.1 reads as
-# garbage, often without an error.
-DOUBLE_ATTRIBUTE_OPERATORS = frozenset(
-    f"1.{name}"
-    for name in (
-        "leaky_relu",
-        "group_norm",
-        "nearest_interp",
-        "bilinear_interp",
-        "pad3d",
-        "softplus",
-    )
-)
-
-
-def _narrow_doubles(node: Any, in_attributes: bool = False) -> None:
-    if isinstance(node, list):
-        for item in node:
-            _narrow_doubles(item, in_attributes)
-    elif isinstance(node, dict):
-        kind = node.get("#")
-        if in_attributes and kind == "0.a_f64":
-            node["#"] = "0.a_f32"
-        is_affected = isinstance(kind, str) and kind in DOUBLE_ATTRIBUTE_OPERATORS
-        for key, item in node.items():
-            _narrow_doubles(item, in_attributes or (is_affected and key == "A"))
 
 
 def check_available() -> None:
@@ -63,7 +37,7 @@ def convert(program: Path, target: Path, opset: int) -> int:
         narrowed, used = scratch / files.PROGRAM, scratch / "opset"
         if program.exists():
             graph = json.loads(program.read_bytes())
-            _narrow_doubles(graph)
+            narrow_doubles(graph)  # which it would read as garbage, often without an error
             narrowed.write_bytes(json.dumps(graph).encode())
         else:
             narrowed = program.absolute().with_name(OLD_PROGRAM)
