@@ -3,24 +3,31 @@
 It runs that commit's code, never the working tree's, and writes only what is not stored yet.
 """
 
+import shutil
 import sys
 import tempfile
 from pathlib import Path
 
-from released import history, interface
-
-PARTS = {interface.FILE: interface.write}
+from released import folders, history, interface, outputs
 
 
 def pin(revision):
     commit = history.git("rev-parse", "--verify", f"{revision}^{{commit}}").decode()[:7]
     folder = history.stored(commit)
-    folder.mkdir(exist_ok=True)
-    for name, write in PARTS.items():
-        if not (folder / name).exists():
-            with tempfile.TemporaryDirectory() as scratch:
-                history.run_in_release(commit, Path(scratch), write, folder)
-            print(f"Wrote {folder / name}")
+    parts = {
+        interface.FILE: (interface.write,),
+        folders.SMALL: (folders.write_small,),
+        outputs.FILE: (outputs.write, folder / folders.SMALL),
+    }
+    for name, (write, *inputs) in parts.items():
+        if (folder / name).exists():
+            continue
+        # Moved into place when whole, as half a part would never be completed.
+        with tempfile.TemporaryDirectory() as scratch:
+            history.run_in_release(commit, Path(scratch), write, Path(scratch), *inputs)
+            folder.mkdir(exist_ok=True)
+            shutil.move(Path(scratch, name), folder / name)
+        print(f"Wrote {folder / name}")
 
 
 if __name__ == "__main__":

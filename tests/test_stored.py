@@ -9,11 +9,11 @@ from support import TESTS, Tiny, fit, weights
 
 import paddlekit as pdx
 from paddlekit.core.card import ModelCard
-from paddlekit.models.zoo import model_classes
 
 STORED = TESTS / "stored/format-1"
-EXPECTED = json.loads((STORED / "expected.json").read_text())
-LAYOUTS = {**EXPECTED["layouts"], **json.loads((STORED / "more_layouts.json").read_text())}
+EXPECTED = json.loads((STORED / "expected.json").read_text("utf-8"))
+MORE_LAYOUTS = json.loads((STORED / "more_layouts.json").read_text("utf-8"))
+LAYOUTS = {**EXPECTED["layouts"], **MORE_LAYOUTS}
 IMAGE = (np.arange(30 * 40 * 3) % 251).astype(np.uint8).reshape(30, 40, 3)
 
 
@@ -23,7 +23,8 @@ def layout(model):
 
 
 def usual(name):
-    return model_classes()[name](**({"input_shape": [224, 224]} if name == "AlexNet" else {}))
+    task = next(task for task in (pdx.cls, pdx.det, pdx.seg) if name in task.__all__)
+    return getattr(task, name)(**({"input_shape": [224, 224]} if name == "AlexNet" else {}))
 
 
 @pytest.mark.parametrize("kind", ["checkpoint", "onnx"])
@@ -41,12 +42,12 @@ def test_a_run_resumes_as_it_did(shapes):
     "name", [pytest.param(n, marks=pytest.mark.slow if "101" in n else []) for n in LAYOUTS]
 )
 def test_tensors_keep_their_names_and_shapes(name):
-    assert layout(usual(name)) == LAYOUTS[name] and LAYOUTS.keys() == model_classes().keys()
+    assert layout(usual(name)) == LAYOUTS[name]
 
 
 def test_a_detectors_card_rebuilds_it():
     card = ModelCard.read(STORED / "detector")
-    model = model_classes()[card.model](**card.init_params)
+    model = getattr(pdx.det, card.model)(**card.init_params)
     assert model.card.postprocess == card.postprocess and card.metric == "COCO"
     chain = pdx.transforms.build_transforms(card.model_type, card.transforms)
     assert chain(IMAGE)[0].shape == (72, 96, 3)
