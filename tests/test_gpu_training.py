@@ -169,6 +169,12 @@ def test_mixed_precision_is_not_blamed_for_a_loss_that_is_never_finite(mixed, sh
     assert "Mixed precision is off" not in capsys.readouterr().err
 
 
+class Halves(Smooth):
+    def build_net(self):
+        *backbone, head = super().build_net()
+        return nn.Sequential(("backbone", nn.Sequential(*backbone)), ("head", head))
+
+
 class Planned(Exception):
     pass
 
@@ -195,7 +201,16 @@ def plan(monkeypatch, tmp_path):
 def test_gpu_rates_are_those_of_published_fine_tunes(data, plan, request):
     given = plan(request.getfixturevalue(data), 8)
     assert 1e-4 <= given["learning_rate"] <= 1e-3
-    assert 2e-5 <= given["learning_rate"] * given["backbone_lr_factor"] <= 1.5e-4
+    assert given["backbone_lr_factor"] == "auto"
+
+
+@pytest.mark.parametrize(("size", "factor"), [(0.3, 0.1), (1, 0.1), (5, 0.5), (40, 1)])
+def test_a_backbone_with_larger_filters_gets_a_larger_rate(size, factor, shapes):
+    model = Halves(3)
+    filters = model.net.backbone[0].weight
+    filters.set_value(np.full(filters.shape, size * np.sqrt(2 / 27), np.float32))
+    fit(model, shapes, 1, backbone_lr_factor="auto")
+    assert stored_settings("output/epoch_1")["backbone_lr_factor"] == factor
 
 
 @pytest.mark.parametrize("options", [{"learning_rate": 1e-4}, {"pretrain_weights": None}])
@@ -216,11 +231,6 @@ def test_gpus_that_were_asked_for_get_enough_images_for_batch_norm(plan):
 
 @pytest.mark.parametrize("optimizer", ["adamw", "momentum"])
 def test_the_backbone_learns_at_its_own_rate(optimizer, shapes):
-    class Halves(Smooth):
-        def build_net(self):
-            *backbone, head = super().build_net()
-            return nn.Sequential(("backbone", nn.Sequential(*backbone)), ("head", head))
-
     def first_step(factor):
         model = Halves(3)
         model.net_initialize(None, seed=0)

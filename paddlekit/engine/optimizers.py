@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import paddle
 from paddle import nn
 from paddle.optimizer import Optimizer
@@ -17,10 +18,23 @@ from paddlekit.utils.plain import to_plain
 from paddlekit.weights.state import assign
 
 MOMENTUM = 0.9
+_PUBLISHED_BACKBONE_FACTOR = 0.1  # as in SegFormer's and Deformable DETR's recipes
 
 
 def backbone_parameters(network: nn.Layer) -> list[Any]:
     return [p for name, p in network.named_parameters() if name.startswith("backbone.")]
+
+
+def fitting_backbone_factor(network: nn.Layer) -> float:
+    """The published factor, raised by as much as the filters exceed He's initial size.
+
+    Adam's steps don't grow with the weights. timm's ResNets have filters of four to six times
+    that size, and barely learn at the rate that suits torchvision's.
+    """
+    filters = [p.numpy() for p in backbone_parameters(network) if p.ndim == 4]
+    sizes = [np.sqrt(np.square(weights).mean() * weights[0].size / 2) for weights in filters]
+    factor = _PUBLISHED_BACKBONE_FACTOR * max(1.0, float(np.median(sizes or [1])))
+    return round(min(factor, 1.0), 2)
 
 
 @contextlib.contextmanager

@@ -16,7 +16,7 @@ from paddlekit.engine import freezing, memory, preflight
 from paddlekit.engine.checkpoint import Checkpoint, Progress
 from paddlekit.engine.group import Group
 from paddlekit.engine.hooks import hook_names
-from paddlekit.engine.optimizers import backbone_rate
+from paddlekit.engine.optimizers import backbone_rate, fitting_backbone_factor
 from paddlekit.engine.run_folder import RunFolder
 from paddlekit.engine.schedules import Schedule
 from paddlekit.engine.settings import TrainSettings, merge_settings, training_defaults
@@ -163,6 +163,9 @@ def _prepare(
                 model.narrow_to(state, ModelCard(**fields))
             load_state(model.net, state, "Rank 0's network")
     freezing.check_prefixes(model.net, settings.freeze)
+    if settings.backbone_lr_factor == "auto":
+        settings.backbone_lr_factor = fitting_backbone_factor(model.net)
+        logging.info(f"The backbone learns at {settings.backbone_lr_factor} of the rate.")
     if settings.train_batch_size == len(devices) > 1 and _learns_batch_norm(model, settings):
         logging.warning(
             "Each device gets one image, which is too few for BatchNorm. Use fewer devices, a "
@@ -212,7 +215,7 @@ def _run(job: TrainJob, group: Group, device: str, signals: StopSignals) -> tupl
         on_device(device),
         cpu.reusing_freed_memory(),
         freezing.adjusted(model.net, settings.freeze, freeze_bn, sync_bn),
-        backbone_rate(model.net, settings.backbone_lr_factor),
+        backbone_rate(model.net, float(settings.backbone_lr_factor)),
         contextlib.ExitStack() as cleanup,
     ):
         cleanup.callback(paddle.set_rng_state, paddle.get_rng_state())

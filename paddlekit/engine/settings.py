@@ -40,7 +40,6 @@ _AMOUNTS = [
     "early_stop_threshold",
     "mixup_alpha",
     "cutmix_alpha",
-    "backbone_lr_factor",
 ]
 _SWITCHES = ["use_vdl", "early_stop", "sync_bn", "use_ema", "amp", "save_optimizer", "shrink_batch"]
 # These describe one invocation. A resumed run takes all the others from its checkpoint.
@@ -101,7 +100,7 @@ class TrainSettings:
     save_optimizer: bool
     callbacks: Sequence[Hook]
     teacher: Any = None
-    backbone_lr_factor: float = 1.0
+    backbone_lr_factor: float | str = 1.0
     shrink_batch: bool = False
     label_smoothing: float = 0.0  # these three only classifiers have
     mixup_alpha: float = 0.0
@@ -123,6 +122,8 @@ class TrainSettings:
         for name in _SWITCHES + ["freeze_bn"] * (self.freeze_bn is not None):
             if getattr(self, name) not in (True, False):
                 raise UsageError(f"{name} must be True or False, not {getattr(self, name)!r}.")
+        if self.backbone_lr_factor != "auto":
+            self._check_each(["backbone_lr_factor"], checks.number)
         if self.compile not in ("auto", True, False):
             raise UsageError(f"compile must be 'auto', True or False, not {self.compile!r}.")
         if self.optimizer is None or isinstance(self.optimizer, str):
@@ -211,7 +212,7 @@ def _controls(
     save_optimizer: bool = True,
     callbacks: Sequence[Hook] = (),
     teacher: Any = None,
-    backbone_lr_factor: float = 1.0,
+    backbone_lr_factor: float | str = 1.0,
     shrink_batch: bool = False,
 ) -> None:
     """What `**controls` stands for in every `train`, unless that gives its own default."""

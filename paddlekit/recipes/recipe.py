@@ -19,8 +19,8 @@ from paddlekit.transforms.base import Chain
 SMALLEST_SIZE = 32
 
 _WARMUP_SHARE = 0.1
-# SegFormer's AdamW rates: 6e-4 for new layers at a batch of 16, and a tenth for the backbone.
-_GPU_RATE, _GPU_RATE_BATCH, _GPU_BACKBONE_FACTOR = 6e-4, 16, 0.1
+# SegFormer's AdamW rate for new layers, with its batch. Larger batches raise it only so far.
+_GPU_RATE, _GPU_RATE_BATCH, _MOST_GPU_RATE = 6e-4, 16, 1e-3
 _LEAST_FOR_A_GPU = 8  # images, from which each BatchNorm takes its statistics
 _EARLY_LAYERS = ("backbone.stem", "backbone.stages.0")
 
@@ -115,24 +115,22 @@ class Recipe:
         wanted = math.ceil(self.steps_wanted[self.kind] / steps_per_epoch)
         return int(np.clip(wanted, *self.epoch_range[self.kind]))
 
-    def _adamw_rates(
-        self, batch_size: int, network: BaseAPI, given: dict[str, Any]
-    ) -> tuple[float, float]:
-        """The learning rate, and the factor by which the backbone's differs."""
-        weights = given.get("pretrain_weights", "IMAGENET")
+    def _adamw_rate(self, batch_size: int, network: BaseAPI, weights: Any) -> float:
         usual, usual_batch = self.rate_at_batch
         rate = usual * math.sqrt(batch_size / usual_batch) * network.rate_share
-        if self.kind == "cpu":
-            return rate * self.rate_share(weights), 1.0
-        rate = min(rate, _GPU_RATE * math.sqrt(min(1, batch_size / _GPU_RATE_BATCH)))
-        slows_backbone = (
-            weights is not None
+        if self.kind == "gpu":
+            rate = min(rate, _GPU_RATE * math.sqrt(batch_size / _GPU_RATE_BATCH), _MOST_GPU_RATE)
+        return rate * self.rate_share(weights)
+
+    def _slows_backbone(self, network: BaseAPI, given: dict[str, Any]) -> bool:
+        return (
+            self.kind == "gpu"
+            and given.get("pretrain_weights", "IMAGENET") is not None
             and network.rate_share == 1  # any other has a rate that is low throughout
             and "learning_rate" not in given  # which then holds for every layer
             and str(given.get("optimizer", "adamw")).lower() == "adamw"
             and bool(backbone_parameters(network.net))
         )
-        return rate * self.rate_share(weights), _GPU_BACKBONE_FACTOR if slows_backbone else 1.0
 
     def settings(
         self,
@@ -144,7 +142,7 @@ class Recipe:
     ) -> dict[str, Any]:
         """Arguments for `train`. The rate and decay suit those that the user has `given`."""
         weights = given.get("pretrain_weights", "IMAGENET")
-        (rate, backbone_factor), decay = self._adamw_rates(batch_size, network, given), 0.01
+        rate, decay = self._adamw_rate(batch_size, network, weights), 0.01
         early: tuple[str, ...] = ()
         # Published first layers suit most photos, and their backward pass is dear on a CPU.
         if network.published_weights(weights) and self.kind == "cpu" and not self.bands:
@@ -157,7 +155,7 @@ class Recipe:
         return {
             "optimizer": "adamw",
             "learning_rate": float(f"{rate:.2g}"),
-            **({"backbone_lr_factor": backbone_factor} if backbone_factor != 1 else {}),
+            **({"backbone_lr_factor": "auto"} if self._slows_backbone(network, given) else {}),
             "weight_decay": decay,
             "lr_schedule": "cosine",
             "warmup_steps": int(_WARMUP_SHARE * steps_per_epoch * epochs),
