@@ -61,7 +61,8 @@ def run_demo(task: str, save_dir: Path) -> dict[str, object]:
     replaceable_files(export, kind)
     data = GENERATORS[task](save_dir / f"sample_{task}")
     logging.info(f"Generated pictures of shapes in {data}.")
-    own = {"model": UNet(4, class_weight=[1, 3, 3, 3], width=8)} if task == "seg" else {}
+    # With milder class weights, some initial weights never learn to tell the shapes apart.
+    own = {"model": UNet(4, class_weight="dynamic", width=8)} if task == "seg" else {}
     model = train(
         data,
         save_interval_epochs=2,

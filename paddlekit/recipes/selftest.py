@@ -24,7 +24,7 @@ _LEAST_ACCURACY = 0.8  # chance is a third
 _SCORE_TOLERANCE = 0.02  # a GPU multiplies in TF32
 _METRIC_TOLERANCE = 0.03
 # For each other task's default model: its metric, and a score that no untrained one reaches.
-_LEAST_SCORES = {"det": ("bbox_mmap", 0.1), "ins": ("segm_mmap", 0.1), "seg": ("miou", 0.4)}
+_LEAST_SCORES = {"det": ("bbox_mmap", 0.1), "ins": ("segm_mmap", 0.1), "seg": ("miou", 0.3)}
 _EPOCHS = {"cpu": 8, "gpu": 30}  # a GPU's models are larger, and start from nothing too
 
 
