@@ -18,7 +18,6 @@ from typing import Any, NamedTuple
 
 import environments
 from contenders import CORES, WORKLOADS, Contender, Failure, environment, in_turn, note, run
-from huggingface_hub import hf_hub_download
 
 import paddlekit as pdx
 from paddlekit.nn.flops import multiply_adds
@@ -84,7 +83,7 @@ class Benchmark:
         self.image = self.data / "bccd_det/JPEGImages/BloodImage_00001.jpg"  # 640x480
         script = WORKLOADS / "paddlex_api.py"
         python = environments.paddlex(home, reference / "paddlex-1.3/requirements.txt")
-        weights = hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
+        weights = str(pdx.cls.ResNet18.weights["IMAGENET"].fetch())
         self.ours = Contender("paddlekit", [sys.executable, script, "paddlekit"])
         self.paddlex = Contender("PaddleX", [python, script, "paddlex"])
         command = [environments.pytorch(home), WORKLOADS / "pytorch.py"]

@@ -14,10 +14,15 @@ from paddlekit.datasets.generated import (
     generate_scenes,
     generate_shapes,
 )
-from paddlekit.utils import logging
+from paddlekit.utils import builds, logging
 
 # Test processes run side by side, and spinning OpenMP threads would starve each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("ranks") and not builds.has_collectives("cpu"):
+        pytest.skip("this Paddle build has no gloo")
 
 
 @pytest.fixture(scope="session")

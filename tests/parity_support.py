@@ -29,7 +29,7 @@ def run_official(package, name, shape, peer):
     images = np.random.default_rng(0).normal(size=shape).astype(np.float32)
     np.save("images.npy", images)
     run_script(
-        (TESTS / f"oracles/{package}.py").read_text(), name, PYTHONPATH=f"{TESTS}:{packages}"
+        (TESTS / f"oracles/{package}.py").read_text("utf-8"), name, PYTHONPATH=f"{TESTS}:{packages}"
     )
     return images, np.load("outputs.npz")
 

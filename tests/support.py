@@ -114,7 +114,7 @@ def script_environment(**changes):
 
 def start_script(code, *arguments, **environment):
     """Run `code` as a plain script with no main guard."""
-    Path("script.py").write_text(code)
+    Path("script.py").write_text(code, "utf-8")
     return subprocess.Popen(
         [sys.executable, "script.py", *map(str, arguments)],
         env=script_environment(**environment),

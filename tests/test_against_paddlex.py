@@ -43,7 +43,10 @@ def assert_same_result(found, expected):
 
 @pytest.mark.parametrize("name", ["cls_MobileNetV2", "seg_FastSCNN"])
 def test_stored_exports(name, stored):
-    folder, expected = stored / name, json.loads((stored / name / "predict.json").read_text())
+    folder, expected = (
+        stored / name,
+        json.loads((stored / name / "predict.json").read_text("utf-8")),
+    )
     found = pdx.deploy.Predictor(folder / "inference").predict(folder / "input.jpg", topk=3)
     if name.startswith("cls"):
         assert_same_result(found, expected)
@@ -76,7 +79,7 @@ def test_its_flags_convert_its_classifier(stored):
     assert main(["--export_onnx", f"--model_dir={folder / 'inference'}", "-s", "onnx"]) == 0
     assert Path("onnx/paddle2onnx_model.onnx").is_file()
     found = pdx.load_model("onnx").predict(folder / "input.jpg", topk=3)
-    assert_same_result(found, json.loads((folder / "predict.json").read_text()))
+    assert_same_result(found, json.loads((folder / "predict.json").read_text("utf-8")))
     with pytest.raises(UsageError, match="only classifiers convert"):
         pdx.load_model(stored / "seg_FastSCNN/inference").export_onnx_model("other")
 
@@ -106,7 +109,7 @@ def test_what_the_original_saves(form, shapes, scenes, instances, label_maps):
     shutil.copyfile(TESTS / "oracles/paddlex.py", "original.py")
     arguments = [shapes, scenes, instances, label_maps, "a.png", *form.split()]
     subprocess.run([python, "original.py", *arguments], check=True, timeout=600)
-    expected = json.loads(Path("result.json").read_text())
+    expected = json.loads(Path("result.json").read_text("utf-8"))
     assert_same_result(pdx.deploy.Predictor("exported").predict("a.png", topk=3), expected)
     if form in OTHERS:
         with pytest.raises(ModelError, match="paddlex --export_inference"):

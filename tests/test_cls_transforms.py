@@ -19,7 +19,7 @@ def run(*steps, image=PHOTO, seed=0):
 
 def test_evaluation_transforms_match_paddlex(reference):
     folder = reference / "paddlex-1.3/models/cls_MobileNetV2"
-    entries = yaml.safe_load((folder / "checkpoint_model.yml").read_text())["Transforms"]
+    entries = yaml.safe_load((folder / "checkpoint_model.yml").read_text("utf-8"))["Transforms"]
     chain = pdx.transforms.build_transforms("classifier", entries)
     pdx.transforms.arrange_transforms("classifier", "MobileNetV2", chain, "test")
     (image,) = chain(folder / "input.jpg")

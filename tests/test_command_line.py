@@ -60,7 +60,9 @@ def test_from_a_voc_folder_to_tiled_predictions(command, scenes):
         "more",
     )
     image, card = scenes / "JPEGImages/val_000.png", Path("output/best_model/model.yml")
-    card.write_text(card.read_text().replace("score_threshold: 0.01", "score_threshold: 0.0"))
+    card.write_text(
+        card.read_text("utf-8").replace("score_threshold: 0.01", "score_threshold: 0.0")
+    )
     (whole,) = command("predict", "output/best_model", image)
     (tiled,) = command("predict", "output/best_model", image, "--tile", 40, "--save-dir", "drawn")
     assert tiled != whole and Path("drawn/visualize_val_000.jpg").is_file()
@@ -131,5 +133,5 @@ def test_demo_needs_no_network(task, metric):
     ],
 )
 def test_tutorials(name):
-    output = run_script((TESTS.parent / "tutorials" / name).read_text())
+    output = run_script((TESTS.parent / "tutorials" / name).read_text("utf-8"))
     assert "'triangle'" in output

@@ -205,7 +205,9 @@ def test_check_passes_sound_data(name, task, request, capsys):
     assert (status, report["task"], report["labels"]) == (0, task, found.labels)
     assert report["splits"]["val"]["images"] == len(found.splits["val"])
     assert not [problem for problem in report["problems"] if problem["severity"] == "error"]
-    assert Path("paddlekit_check.html").read_text().count("<img") == min(24, len(found.entries))
+    assert Path("paddlekit_check.html").read_text("utf-8").count("<img") == min(
+        24, len(found.entries)
+    )
 
 
 def test_check_names_every_bad_file(capsys):
@@ -226,11 +228,11 @@ def test_check_names_every_bad_file(capsys):
     found = {Path(problem["file"]).name: problem["severity"] for problem in report["problems"]}
     expected = {"1.xml": "error", "2.xml": "error", "4.png": "error", "3.xml": "warning"}
     assert found == {**expected, "5.png": "warning", "data": "warning"}
-    assert "<script>" not in Path("paddlekit_check.html").read_text()
+    assert "<script>" not in Path("paddlekit_check.html").read_text("utf-8")
 
     write("mine.html", "mine")
     assert main(["check", "data", "--report", "mine.html"]) == 2
-    assert Path("mine.html").read_text() == "mine"
+    assert Path("mine.html").read_text("utf-8") == "mine"
     status, report = checked(capsys, "nowhere")
     assert status == 2 and "does not exist" in report["problems"][0]["message"]
 
@@ -263,7 +265,7 @@ def test_leaks_are_found_by_check_and_before_training(capsys):
 def test_training_remembers_the_format(capsys):
     uneven("voc")
     pdx.tools.convert_folder("plain", "other", "coco")
-    content = json.loads(Path("other/annotations.json").read_text())
+    content = json.loads(Path("other/annotations.json").read_text("utf-8"))
     write(
         "data/all.json", {**content, "categories": [{"id": 1, "name": "x"}, {"id": 2, "name": "y"}]}
     )

@@ -15,7 +15,7 @@ from paddlekit.metrics.detection import score_detections
 @pytest.mark.parametrize("kind", ["bbox", "segm"])
 def test_coco_scoring_reproduces_pycocotools(kind, reference):
     def load(name):
-        return json.loads((reference / f"data/formats/coco_eval/{name}.json").read_text())
+        return json.loads((reference / f"data/formats/coco_eval/{name}.json").read_text("utf-8"))
 
     truth, results = load("instances_val2014_100"), load(f"instances_val2014_fake{kind}100_results")
     assert coco_scores(truth, results, kind)[0] == pytest.approx(load("expected")[kind], abs=1e-9)

@@ -49,7 +49,7 @@ def test_eager_steps_also_on_background_and_a_reload(name, scenes):
     loaded, image = pdx.load_model("output/epoch_2"), scenes / "JPEGImages/val_000.png"
     assert distance(model, loaded) == 0
     np.testing.assert_equal(loaded.predict(image), model.predict(image))
-    assert "val_loss" in Path("output/metrics.csv").read_text()
+    assert "val_loss" in Path("output/metrics.csv").read_text("utf-8")
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -70,6 +70,7 @@ def test_drop_block_compiles_and_acts_only_in_training():
 
 
 @pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.ranks
 def test_two_ranks_of_which_one_has_no_boxes(name, scenes):
     train_set, recorder = scene_set(scenes, "train"), KeepWeights()
     train_set.file_list, train_set.shuffle = [train_set.file_list[i] for i in (0, 3, 2, 3)], False

@@ -23,7 +23,7 @@ ONLY_PARSED = ("demo", "serve", "selftest")
 
 
 def snippets(page):
-    return re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text(), re.M | re.S)
+    return re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 
 def name_of(page):
@@ -76,14 +76,14 @@ def test_snippets(page, request, monkeypatch, shapes, scenes, label_maps):
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links(page):
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
-            titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
 
 
 def test_reference_is_current():
     written = runpy.run_path(str(ROOT / "docs/write_reference.py"))["page"]()
-    assert (ROOT / "docs/reference.md").read_text() == written, "Run `make reference`."
+    assert (ROOT / "docs/reference.md").read_text("utf-8") == written, "Run `make reference`."

@@ -61,7 +61,7 @@ def test_wrong_files_and_addresses(url, mirror):
     Path("a.bin").write_text("mine")
     with pytest.raises(DownloadError, match="MD5"):
         pdx.utils.download(url, ".", hashlib.md5(CONTENT).hexdigest())
-    assert Path("a.bin").read_text() == "mine"
+    assert Path("a.bin").read_text("utf-8") == "mine"
     with pytest.raises(UsageError, match="http"):
         pdx.utils.download((mirror.root / "a.bin").as_uri(), "other")
 
@@ -141,7 +141,7 @@ def test_unpacks_beside_a_users_files(mirror, capsys):
     Path("here/data").mkdir(parents=True)
     Path("here/data/b.txt").write_text("mine")
     pdx.utils.download_and_decompress(f"{mirror.url}/a.tgz", "here")
-    assert [Path("here/data", n).read_text() for n in ("a.txt", "b.txt", "c")] == [
+    assert [Path("here/data", n).read_text("utf-8") for n in ("a.txt", "b.txt", "c")] == [
         "hi",
         "mine",
         "hi",

@@ -60,7 +60,7 @@ def test_each_format_is_recognised_among_litter(format, folders):
 def test_names_in_any_encoding(format, encoding):
     one_image(format)
     for path in Path("data").glob("*.[xjt]*"):
-        text = path.read_text().replace("cat<", "猫<").replace('"cat"', '"猫"')
+        text = path.read_text("utf-8").replace("cat<", "猫<").replace('"cat"', '"猫"')
         text = text.replace("dog", "狗")
         path.write_bytes(text.replace("cat\n", "猫\n").replace("\n", " \r\n").encode(encoding))
     assert {item[0] for item in boxes("data")["a"]} == {"猫", "狗"}
@@ -181,9 +181,9 @@ def test_wrong_cvat(content, reason):
 
 def test_a_shape_of_an_unknown_kind_is_never_dropped():
     source = one_image("labelme")
-    write(source, source.read_text().replace("rectangle", " RECTANGLE"))
+    write(source, source.read_text("utf-8").replace("rectangle", " RECTANGLE"))
     assert boxes("data") == EXPECTED
-    write(source, source.read_text().replace("RECTANGLE", "cuboid"))
+    write(source, source.read_text("utf-8").replace("RECTANGLE", "cuboid"))
     with pytest.raises(DataError, match="'cuboid' is no shape that we know"):
         read_folder("data")
 
@@ -323,7 +323,7 @@ def test_labelme_flags_embedded_images_and_all_shapes(real, capsys):
 
 def test_cvat_agrees_with_its_other_exports(real):
     root = copied(real / "cvat_voc100")
-    for record in json.loads((root / "coco/instances_default.json").read_text())["images"]:
+    for record in json.loads((root / "coco/instances_default.json").read_text("utf-8"))["images"]:
         blank(root / "images" / record["file_name"], record["width"], record["height"])
     found = boxes(root, format="cvat")
     assert len(found) == 100
@@ -336,7 +336,7 @@ def test_cvat_agrees_with_its_other_exports(real):
 
 @pytest.mark.parametrize("name", ["data", "data_obb", "data_polygons"])
 def test_label_studio(name, real):
-    tasks = json.loads((real / f"label_studio/{name}.json").read_text())
+    tasks = json.loads((real / f"label_studio/{name}.json").read_text("utf-8"))
     write("data/export.json", tasks)
     for task in tasks:
         size = task["annotations"][0]["result"][0]
@@ -364,7 +364,9 @@ def test_label_studio(name, real):
 
 def test_via(real):
     for version, name in (("v1", "unit_test_annotation2"), ("v2", "sherlock_ep01_tracks_FRCNN")):
-        content = json.loads((copied(real / "via" / version, version) / f"{name}.json").read_text())
+        content = json.loads(
+            (copied(real / "via" / version, version) / f"{name}.json").read_text("utf-8")
+        )
         for record in content.values():
             blank(Path(version, record["filename"]), 720, 480)
     found = boxes("v1")["test_pattern_qbist"]
@@ -377,7 +379,7 @@ def test_via(real):
 @pytest.mark.parametrize("name", ["roboflow_coco_boxes/test", "roboflow_coco_polygons/valid"])
 def test_roboflow_coco(name, real):
     folder = copied(real / name, f"data/{Path(name).name}")
-    content = json.loads((folder / "_annotations.coco.json").read_text())
+    content = json.loads((folder / "_annotations.coco.json").read_text("utf-8"))
     for record in content["images"]:
         blank(folder / record["file_name"], record["width"], record["height"])
     objects = [item for _, found in read_folder("data").entries for item in found.objects]
@@ -394,7 +396,7 @@ def test_roboflow_yolo(real):
         "test": 2,
     }
     for _, annotation in found.entries:
-        rows = [line.split() for line in annotation.source.read_text().splitlines()]
+        rows = [line.split() for line in annotation.source.read_text("utf-8").splitlines()]
         assert [o.name for o in annotation.objects] == [["cone", "cube"][int(r[0])] for r in rows]
         assert [bool(o.segmentation) for o in annotation.objects] == [len(r) > 5 for r in rows]
 

@@ -67,7 +67,7 @@ class Improving(Tiny):
 def test_an_open_table_costs_no_epoch_and_no_row(held, shapes, capsys):
     fit(Tiny, shapes, 3, callbacks=[Holder(held, ["metrics.csv"], until=2)])
     assert "metrics.csv is open in another program" in capsys.readouterr().err
-    rows = csv.DictReader(Path("output/metrics.csv").read_text().splitlines())
+    rows = csv.DictReader(Path("output/metrics.csv").read_text("utf-8").splitlines())
     assert [row["epoch"] for row in rows] == ["1", "2", "3"]
     assert not list(Path("output").glob(".*tmp*"))
 

@@ -295,7 +295,10 @@ def test_the_command_line_picks_masks_unless_told_otherwise(instances, capsys):
     card = ModelCard.read(Path("output/best_model"))
     assert card.model == "MaskRCNN" and 8 <= card.init_params["anchor_sizes"][0] <= 20
     run("evaluate", "output/best_model", instances, "--save-dir", "scores")
-    assert json.loads(Path("scores/segm.json").read_text())[0]["segmentation"]["size"] == [64, 64]
+    assert json.loads(Path("scores/segm.json").read_text("utf-8"))[0]["segmentation"]["size"] == [
+        64,
+        64,
+    ]
     records = run(
         "predict", "output/best_model", instances / "JPEGImages/val_000.png", "--save-dir", "drawn"
     )

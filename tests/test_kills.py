@@ -1,5 +1,6 @@
 """Real processes, ended by real signals."""
 
+import os
 import signal
 import time
 from pathlib import Path
@@ -78,11 +79,13 @@ def assert_finishes_as(expected, shapes, ranks):
     run_script(TRAIN, shapes, "output", ranks)
     for name in (f"epoch_{EPOCHS}", "best_model"):
         assert distance(expected / name, f"output/{name}") == 0
-    assert (expected / "metrics.csv").read_text() == Path("output/metrics.csv").read_text()
+    assert (expected / "metrics.csv").read_text("utf-8") == Path("output/metrics.csv").read_text(
+        "utf-8"
+    )
     assert not unfinished_saves() and not list(Path("output").glob("previous_run*/*/model.yml"))
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.ranks)])
 @pytest.mark.parametrize("kills", [3, pytest.param(20, marks=pytest.mark.slow)])
 def test_sigkill_at_random_moments(kills, ranks, shapes, unbroken):
     rng, during_a_save = np.random.default_rng(kills + ranks), 0
@@ -103,7 +106,11 @@ def test_sigkill_at_random_moments(kills, ranks, shapes, unbroken):
     assert_finishes_as(unbroken(ranks), shapes, ranks)
 
 
-@pytest.mark.parametrize(("ranks", "number"), [(1, signal.SIGINT), (2, signal.SIGTERM)])
+@pytest.mark.skipif(os.name == "nt", reason="Windows can't send a signal to one process")
+@pytest.mark.parametrize(
+    ("ranks", "number"),
+    [(1, signal.SIGINT), pytest.param(2, signal.SIGTERM, marks=pytest.mark.ranks)],
+)
 def test_a_stop_signal_saves_first(ranks, number, shapes, unbroken):
     process, children = start_and_reach(5, shapes, ranks)
     process.send_signal(number)

@@ -219,7 +219,7 @@ def test_masks_stay_compact_on_a_large_image():
 def test_mask_scores_are_cocos_published_ones(reference):
     folder = reference / "data/formats/coco_eval"
     truth, results, expected = (
-        json.loads((folder / f"{name}.json").read_text())
+        json.loads((folder / f"{name}.json").read_text("utf-8"))
         for name in ("instances_val2014_100", "instances_val2014_fakesegm100_results", "expected")
     )
     sizes = {image["id"]: (image["width"], image["height"]) for image in truth["images"]}

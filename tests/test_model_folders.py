@@ -29,7 +29,7 @@ def saved(trained):
 def test_layout_is_paddlexs(saved):
     names = {"model.pdparams", "model.pdopt", "model.yml", "eval_details.json", ".success"}
     assert {path.name for path in saved.iterdir()} == {*names, "train_state.json"}
-    card = yaml.safe_load((saved / "model.yml").read_text())
+    card = yaml.safe_load((saved / "model.yml").read_text("utf-8"))
     assert (card["format_version"], card["status"], card["completed_epochs"]) == (1, "Normal", 1)
     assert card["_Attributes"]["labels"] == ["circle", "cross", "triangle"]
     assert card["Transforms"][0] == {"ResizeByShort": {"short_size": 24, "max_size": -1}}
@@ -65,7 +65,7 @@ def test_labels_stay_text():
 )
 def test_bad_cards(change, words, saved):
     card = saved / "model.yml"
-    card.write_text(change(card.read_text()))
+    card.write_text(change(card.read_text("utf-8")))
     with pytest.raises(ModelError, match=words):
         pdx.load_model(saved)
     assert not Path("ran").exists()
@@ -104,7 +104,7 @@ def test_saving_again_keeps_the_users_files(can_exchange, saved, monkeypatch):
     model = Tiny(3)
     model.save_model(saved)
     assert distance(model, saved) == 0
-    assert (saved / "notes.txt").read_text() == "mine"
+    assert (saved / "notes.txt").read_text("utf-8") == "mine"
     assert not (saved / "model.pdopt").exists()
     assert os.listdir() == ["saved"]  # noqa: PTH208
 

@@ -21,7 +21,7 @@ def evaluated(source):
 
 
 def test_signatures(reference):
-    signatures = json.loads((reference / "paddlex-1.3/api.json").read_text())
+    signatures = json.loads((reference / "paddlex-1.3/api.json").read_text("utf-8"))
     wrong, checked = [], 0
     for name, theirs in signatures.items():
         try:

@@ -164,7 +164,7 @@ def test_the_short_route_and_all_that_its_folder_does(shapes, capsys):
     report, model = json.loads(capsys.readouterr().out), pdx.load_model("pruned/best_model")
     assert 0.4 < report["flops"][1] / report["flops"][0] <= 0.6 and len(report["acc1"]) == 2
     assert all(len(array) % 8 == 0 for name, array in weights(model).items() if name[0] in "036")
-    assert "loss_teacher" in Path("pruned/metrics.csv").read_text()
+    assert "loss_teacher" in Path("pruned/metrics.csv").read_text("utf-8")
 
     assert pdx.train(shapes, Wide, epochs=4, resume=True, save_dir="pruned").status == "Prune"
     again = pdx.prune("pruned/epoch_4", shapes, 0.7, save_dir="again", epochs=1)
@@ -239,5 +239,9 @@ def test_paddlexs_route(shapes, monkeypatch):
         distance(pruned, fit(Wide, shapes, save_dir="b", resume_checkpoint="latest", **settings))
         == 0
     )
+
+
+@pytest.mark.ranks
+def test_paddlexs_route_on_two_ranks(shapes):
     on_ranks = fit(Wide, shapes, 1, save_dir="c", sensitivities_file="DEFAULT", devices=2)
     assert weights(on_ranks)["3.weight"].shape == (48, 24, 3, 3)

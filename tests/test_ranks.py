@@ -29,6 +29,7 @@ from paddlekit.parallel.devices import resolve_devices
 
 
 @pytest.mark.parametrize("compile", [False, True])
+@pytest.mark.ranks
 def test_two_ranks_of_b_equal_one_of_2b(compile, shapes):
     one, two = Recorder(), Recorder()
     alone = fit(Smooth, shapes, callbacks=[one], save_dir="alone")
@@ -38,6 +39,7 @@ def test_two_ranks_of_b_equal_one_of_2b(compile, shapes):
     assert two.column("loss") == pytest.approx(one.column("loss"), abs=1e-5)
 
 
+@pytest.mark.ranks
 def test_users_optimizer_reaches_the_ranks(shapes):
     def run(devices):
         model = Smooth(3)
@@ -47,6 +49,7 @@ def test_users_optimizer_reaches_the_ranks(shapes):
     assert distance(run(1), run(2)) < 1e-5
 
 
+@pytest.mark.ranks
 def test_sharded_evaluation_of_an_odd_set_uses_rank_0s_statistics(shapes):
     class Details(pdx.Hook):
         def after_evaluation(self, trainer, metrics, details):
@@ -83,6 +86,7 @@ class DumpWeights(pdx.Hook):
         np.savez(f"rank_{trainer.rank}.npz", **weights(trainer.model))
 
 
+@pytest.mark.ranks
 def test_ranks_stay_equal_when_a_branch_runs_on_one(shapes):
     model = Branched(3)
     model.net_initialize(seed=0)
@@ -115,6 +119,7 @@ class Sabotage(pdx.Hook):
         ("hang", TrainingError, "Rank 1 made no progress for 6 s"),
     ],
 )
+@pytest.mark.ranks
 def test_one_failing_rank_stops_all(how, error, words, shapes):
     with pytest.raises(error, match=words):
         fit(Smooth, shapes, devices=2, rank_timeout=6, callbacks=[Sabotage(how)])
@@ -132,6 +137,7 @@ def test_auto_takes_threads_however_many_cores_there_are(shapes, monkeypatch):
         fit(pdx.cls.ResNet18, shapes, epochs=500, train_batch_size=16)
 
 
+@pytest.mark.ranks
 def test_what_cannot_be_handed_over_names_the_launcher(shapes):
     hook = pdx.Hook()
     hook.lock = threading.Lock()
@@ -178,6 +184,7 @@ def assert_launched_run_is_right(processes, shapes):
     assert not Path("launched_1").exists()
 
 
+@pytest.mark.ranks
 def test_under_the_launcher(shapes):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -208,6 +215,7 @@ def two_hosts():
 
 
 @pytest.mark.slow
+@pytest.mark.ranks
 def test_two_nodes(two_hosts, shapes):
     master = f"{next(iter(two_hosts.values()))}:6170"
     processes = [

@@ -80,7 +80,7 @@ def test_tiffs_of_photos_equal_their_pngs():
 def test_earlier_four_channel_models_keep_opencvs_order():
     tifffile.imwrite("a.tif", DEEP[..., :4])
     Tiny(3, 4).save_model("saved")
-    stored = yaml.safe_load(Path("saved/model.yml").read_text())
+    stored = yaml.safe_load(Path("saved/model.yml").read_text("utf-8"))
     assert (
         ModelCard.read(Path("saved")).band_order
         == stored["_Attributes"].pop("band_order")
@@ -148,7 +148,7 @@ def test_a_class_in_the_last_of_ten_deep_bands_is_learned_and_exported(capsys):
         "data", model, epochs=20, learning_rate=0.02, save_interval_epochs=20, pretrain_weights=None
     )
     model.export_onnx_model("onnx")
-    stored = yaml.safe_load(Path("onnx/model.yml").read_text())["_Attributes"]
+    stored = yaml.safe_load(Path("onnx/model.yml").read_text("utf-8"))["_Attributes"]
     assert [stored[key] for key in ("input_channel", "pixel_type", "pixel_range")] == [
         10,
         "uint16",

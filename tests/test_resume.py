@@ -32,7 +32,9 @@ def test_resumed_run_is_bit_identical(settings, step, shapes):
     fit(Tiny, shapes, 3, resume_checkpoint="latest", callbacks=[pieces], **settings)
     assert distance("whole/epoch_3", "output/epoch_3") == 0
     assert pieces.steps == whole.steps
-    assert Path("output/metrics.csv").read_text() == Path("whole/metrics.csv").read_text()
+    assert Path("output/metrics.csv").read_text("utf-8") == Path("whole/metrics.csv").read_text(
+        "utf-8"
+    )
 
 
 def test_resume_with_every_other_argument_at_its_default(shapes):

@@ -97,7 +97,7 @@ def test_a_video_is_predicted_and_drawn_frame_by_frame(saved, capsys):
     )
     output = capsys.readouterr()
     *records, bad = json.loads(output.out)
-    assert [*records, bad] == json.loads(Path("out/predictions.json").read_text())
+    assert [*records, bad] == json.loads(Path("out/predictions.json").read_text("utf-8"))
     assert "bad.mp4 is damaged" in bad["error"] and "1 of 2" in output.err
     frames = list(Video(Path("影片 1.mp4")).frames())
     assert [r["predictions"] for r in records] == [
@@ -123,7 +123,10 @@ def test_memory_does_not_grow_with_a_videos_length(saved, monkeypatch):
             assert main(["predict", str(saved / "onnx"), "a.mp4", "--topk", "3", "--json"]) == 0
             peaks.append(tracemalloc.get_traced_memory()[1])
             tracemalloc.stop()
-    assert len(json.loads(Path("said.json").read_text())) == 1000 and peaks[2] < peaks[1] + 400_000
+    assert (
+        len(json.loads(Path("said.json").read_text("utf-8"))) == 1000
+        and peaks[2] < peaks[1] + 400_000
+    )
 
 
 def test_the_python_examples(saved, shapes):

@@ -98,7 +98,9 @@ def test_grad_cam_sees_inside_fused_blocks(layer, model, monkeypatch):
 
 
 def captions(path):
-    return [text for text in re.findall("<figcaption>(.*?)<", Path(path).read_text()) if text]
+    return [
+        text for text in re.findall("<figcaption>(.*?)<", Path(path).read_text("utf-8")) if text
+    ]
 
 
 @pytest.fixture

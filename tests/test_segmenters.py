@@ -42,10 +42,11 @@ def test_compiled_steps_equal_eager_ones_and_reload(name, label_maps):
     np.testing.assert_equal(
         pdx.load_model("output/best_model").predict(PHOTO), model.predict(PHOTO)
     )
-    assert "val_miou" in Path("output/metrics.csv").read_text()
+    assert "val_miou" in Path("output/metrics.csv").read_text("utf-8")
 
 
 @pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.ranks
 def test_two_ranks_of_one_image_each(name, label_maps):
     train_set, recorder = map_set(label_maps, "train"), KeepWeights()
     train_set.set_num_samples(4)

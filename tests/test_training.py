@@ -148,7 +148,7 @@ def test_records(shapes):
     def logged(tag):
         return [point.value for point in reader.get_data("scalar", tag.replace("/", "%"))]
 
-    rows = list(csv.DictReader(Path("output/metrics.csv").read_text().splitlines()))
+    rows = list(csv.DictReader(Path("output/metrics.csv").read_text("utf-8").splitlines()))
     assert logged("-Metrics/Training(Step): loss") == pytest.approx(recorder.column("loss"))
     assert logged("-Metrics/Eval(Epoch): loss") == pytest.approx(
         [float(r["val_loss"]) for r in rows]
@@ -218,7 +218,7 @@ def test_a_file_at_save_dir_stays(shapes):
     Path("output").write_text("mine")
     with pytest.raises(UsageError, match="is a file"):
         fit(Smooth, shapes)
-    assert Path("output").read_text() == "mine"
+    assert Path("output").read_text("utf-8") == "mine"
 
 
 @pytest.mark.parametrize(

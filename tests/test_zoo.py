@@ -89,7 +89,7 @@ def test_the_list_has_every_model_and_the_page_is_current(capsys):
     records = {record["name"]: record for record in json.loads(capsys.readouterr().out)}
     assert records.keys() == model_classes().keys()
     assert all(r["flops"] > r["parameters"] > 0 and r["weights"] for r in records.values())
-    assert Path(TESTS.parent, "docs/models.md").read_text() == catalogue.page()
+    assert Path(TESTS.parent, "docs/models.md").read_text("utf-8") == catalogue.page()
     # The paper's multiply-adds; and torchvision's parameters, with Paddle's projection.
     assert records["ResNet34"]["flops"] == pytest.approx(3.6e9, rel=0.03)
     assert records["ResNet34"]["parameters"] == 21_797_672 + 64 * 64 + 2 * 64
@@ -102,7 +102,7 @@ def test_the_list_has_every_model_and_the_page_is_current(capsys):
 def test_stored_sizes_are_the_networks(name):
     assert (
         catalogue.measure(model_classes()[name])
-        == json.loads(catalogue.SIZES_FILE.read_text())[name]
+        == json.loads(catalogue.SIZES_FILE.read_text("utf-8"))[name]
     )
 
 
