@@ -17,6 +17,12 @@ from support import TESTS
 pytestmark = [pytest.mark.slow, pytest.mark.wine]
 
 USER = "张伟"
+# Wine's own OpenMP ignores the thread count. conda-forge's Python brings Microsoft's.
+USE_MICROSOFTS_OPENMP = r"""
+import winreg
+key = winreg.CreateKey(winreg.HKEY_CURRENT_USER, r"Software\Wine\DllOverrides")
+winreg.SetValueEx(key, "vcomp140", 0, winreg.REG_SZ, "native")
+"""
 
 
 class Windows:
@@ -53,6 +59,7 @@ def windows(reference, tmp_path_factory):
     home = tmp_path_factory.mktemp("wine") / USER
     machine = Windows(reference / "probes/windows.sh", home)
     machine.run("install", TESTS.parent, "cpu,serve")
+    machine.run("-c", USE_MICROSOFTS_OPENMP)
     packages = home / "py/Lib/site-packages"
     installed = set(packages.iterdir())
     yield machine
@@ -70,6 +77,16 @@ def test_real_photos_train_export_and_predict(windows, reference):
     assert exported["image"] == "照片.jpg"
     assert exported["predictions"][0] == pytest.approx(live["predictions"][0], abs=1e-3)
     print(trained, exported)
+
+
+def test_onednn_runs_on_every_core(windows):
+    code = (
+        "import ctypes, os, numpy, paddlekit;"
+        "paddlekit.cls.MobileNetV1(2).pipeline().runner(numpy.zeros((1, 3, 32, 32), 'float32'));"
+        "print(ctypes.CDLL('vcomp140.dll').omp_get_max_threads(), os.cpu_count())"
+    )
+    threads, cores = windows.run("-c", code).split()
+    assert threads == cores
 
 
 @pytest.mark.parametrize(
