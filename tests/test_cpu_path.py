@@ -307,5 +307,6 @@ def test_a_plan_serves_only_its_own_number_of_threads():
     plan_for, plans = onednn.kept(object), []
     for count in (3, 1, 3, 1):
         paddle.base.core.set_num_threads(count)
+        cpu.set_onednn_threads(count)
         plans.append(plan_for())
     assert plans[0] is plans[2] and plans[0] is not plans[1]

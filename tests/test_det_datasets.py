@@ -38,7 +38,7 @@ def voc(body, labels="cat\ndog", encoding="utf-8", image="a (2).jpg"):
     put(*{"a (2).jpg"} & {image})
     write_xml("my xml/a (2).xml", body, encoding)
     Path("list.txt").write_text(f"{image} my xml\\a (2).xml\r\n")
-    Path("labels.txt").write_text(labels)
+    Path("labels.txt").write_text(labels, "utf-8")
     return pdx.datasets.VOCDetection(".", "list.txt", "labels.txt", CHAIN)
 
 

@@ -48,7 +48,6 @@ FIRST = {"loss_rpn_cls", "loss_rpn_bbox"}
         (FOCAL, {"rpn_focal_loss_alpha": 0.5}, {"loss_rpn_cls"}),
         (FOCAL, {"rpn_focal_loss_gamma": 1.5}, {"loss_rpn_cls"}),
         ({}, {"rcnn_bbox_loss": "CIoULoss"}, {"loss_bbox"}),
-        ({}, {"bbox_assigner": "LibraBBoxAssigner"}, SECOND),
         ({}, {"regions_per_image": 8}, SECOND),
         ({}, {"rpn_batch_size_per_im": 32}, FIRST),
         ({}, {"rpn_fg_fraction": 0.01}, FIRST),
@@ -64,6 +63,16 @@ def test_each_training_option_acts(base, change, changed, instances):
     assert differing >= changed if len(changed) > 1 else differing == changed
 
 
+def test_libras_assigner_samples_other_regions(instances):
+    usual, libra = (
+        first_losses(small("MaskRCNN", **change), instances)
+        for change in ({}, {"bbox_assigner": "LibraBBoxAssigner"})
+    )
+    # Where there are few objects both keep them all, so only the background must differ.
+    assert usual["loss_cls"] != libra["loss_cls"]
+    assert all(usual[name] == libra[name] for name in FIRST)
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -77,11 +86,13 @@ def test_each_training_option_acts(base, change, changed, instances):
     ],
 )
 def test_each_test_option_acts(change, instances):
-    usual, other = (
-        lively("MaskRCNN", instances, **c).predict(instances / "JPEGImages/val_000.png")
-        for c in ({}, change)
+    # CIoU is far from IoU only for boxes that barely overlap.
+    base = {"nms_threshold": 0.05} if "MultiClassCiouNMS" in change.values() else {}
+    usual, other = (lively("MaskRCNN", instances, **base, **c) for c in ({}, change))
+    assert any(
+        [e["score"] for e in usual.predict(path)] != [e["score"] for e in other.predict(path)]
+        for path in sorted(instances.glob("JPEGImages/val_*"))
     )
-    assert [e["score"] for e in usual] != [e["score"] for e in other]
 
 
 def test_soft_and_ciou_suppression():

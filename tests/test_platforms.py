@@ -1,6 +1,7 @@
 """Other systems, Pythons and builds, each imitated by taking a feature away."""
 
 import json
+import ntpath
 import os
 import subprocess
 import sys
@@ -223,6 +224,15 @@ def test_paths_and_a_user_name_in_chinese(exported, shapes, photo, monkeypatch, 
         assert found[0]["score"] == pytest.approx(model.predict(photo)[0]["score"], abs=0.02)
     assert len(opened) == 4 and all(Path(path).is_relative_to(shared) for path in opened)
     assert not list(shared.iterdir())
+
+
+def test_a_file_on_another_drive_is_listed_by_its_whole_path(monkeypatch):
+    from paddlekit.datasets.lists import listed_path
+
+    assert listed_path(Path("data/a/b.jpg"), Path("data")) == "a/b.jpg"
+    on_windows = ntpath.relpath
+    monkeypatch.setattr(os.path, "relpath", lambda *_: on_windows("C:/b.jpg", "D:/data"))
+    assert listed_path(Path("b.jpg"), Path("data")) == Path("b.jpg").absolute().as_posix()
 
 
 @pytest.mark.skipif(os.name != "nt", reason="only there has oneDNN an OpenMP of its own")

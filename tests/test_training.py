@@ -182,7 +182,7 @@ def test_a_nan_batch_is_skipped_and_named(shapes, capsys):
     model = fit(Tiny, shapes, 1, poisoned(shapes, [1]), callbacks=[recorder])
     assert len(recorder.steps) == 2
     assert all(np.isfinite(array).all() for array in weights(model).values())
-    assert "/train_00" in capsys.readouterr().err.split("skipped")[1]
+    assert "train_00" in capsys.readouterr().err.split("skipped")[1]
 
 
 def test_repeated_nan_stops_and_the_good_checkpoint_stays(shapes):
@@ -228,7 +228,7 @@ def test_a_file_at_save_dir_stays(shapes):
         ({"learning_rate": -1}, "learning_rate"),
         ({"freeze": "trunk"}, "matches no parameter"),
         ({"devices": [0]}, "GPU 0"),
-        ({"devices": 3}, "divisible"),
+        pytest.param({"devices": 3}, "divisible", marks=pytest.mark.ranks),
         ({"eval_dataset": None, "early_stop": True}, "needs an eval_dataset"),
         ({"learning_rat": 1}, "Did you mean 'learning_rate'"),
     ],

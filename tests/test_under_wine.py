@@ -57,10 +57,14 @@ def windows(reference, tmp_path_factory):
     if not shutil.which("wine") or not shutil.which("micromamba"):
         pytest.skip("needs Debian's wine and wine64, and micromamba")
     home = tmp_path_factory.mktemp("wine") / USER
+    packages = home / "py/Lib/site-packages"
     machine = Windows(reference / "probes/windows.sh", home)
     machine.run("install", TESTS.parent, "cpu,serve")
+    # Later ones are built with a Rust that needs a system library which Wine 8 lacks.
+    uv = [Path(sys.executable).with_name("uv"), "pip", "install", "--quiet", "--system-certs"]
+    uv += ["--python-platform", "windows", "--python-version", "3.11", "--target", packages]
+    subprocess.run([*uv, "pydantic==2.6.4", "fastapi==0.110.3"], check=True)
     machine.run("-c", USE_MICROSOFTS_OPENMP)
-    packages = home / "py/Lib/site-packages"
     installed = set(packages.iterdir())
     yield machine
     assert {path.name for path in set(packages.iterdir()) - installed} <= {"__pycache__"}

@@ -33,6 +33,14 @@ def read_labels(path: Path) -> list[str]:
     return labels
 
 
+def listed_path(path: Path, root: Path) -> str:
+    """How a list in `root` names `path`: relatively, unless Windows has it on another drive."""
+    try:
+        return Path(os.path.relpath(path, root)).as_posix()
+    except ValueError:
+        return path.absolute().as_posix()
+
+
 def find_listed_file(root: Path, written: str) -> Path | None:
     """The file that a list means by `written`, allowing for quotes and Windows' ways."""
     # Unlike Path.is_file, this gives False for a name that is too long.

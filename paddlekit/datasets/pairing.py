@@ -3,13 +3,13 @@
 import collections
 import itertools
 import operator
-import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from paddlekit.datasets import problems
 from paddlekit.datasets.folder_data import SPLIT_NAMES, by_split
+from paddlekit.datasets.lists import listed_path
 from paddlekit.errors import DataError
 from paddlekit.utils.text import numbered_lines
 
@@ -64,7 +64,7 @@ def split_pairs(
                 (image, annotation)
             )
     by_name = {key: pair for pair in pairs for key in (pair[0].stem, pair[0].name)}
-    by_name.update({Path(os.path.relpath(pair[0], root)).as_posix(): pair for pair in pairs})
+    by_name.update({listed_path(pair[0], root): pair for pair in pairs})
     for split, path in lists.items():
         for number, line in numbered_lines(path):
             parts = line.replace("\\", "/").split("/")[-_DEEPEST:]

@@ -4,13 +4,13 @@ import collections
 import dataclasses
 import json
 import math
-import os
 from pathlib import Path
 from typing import Any
 
 from paddlekit.datasets.detection_layouts import from_coco
 from paddlekit.datasets.drawn.reading import FOR_EACH_IMAGE
 from paddlekit.datasets.folder_data import Entry, FolderData, list_files, listed_labels
+from paddlekit.datasets.lists import listed_path
 from paddlekit.datasets.pairing import split_of
 from paddlekit.datasets.recognition import find_formats
 from paddlekit.datasets.survey import Survey
@@ -69,7 +69,7 @@ def _line(found: FolderData, entry: Entry) -> str:
         paths.append(target.path)
     elif found.model_type == "detector" and found.format in ("voc", *FOR_EACH_IMAGE):
         paths.append(target.source)
-    words = [Path(os.path.relpath(path, found.root)).as_posix() for path in paths]
+    words = [listed_path(path, found.root) for path in paths]
     return " ".join([*words, str(target)] if found.model_type == "classifier" else words)
 
 

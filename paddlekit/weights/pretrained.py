@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from paddlekit.errors import DownloadError, ModelError
 from paddlekit.utils import archives, downloads, logging, stack
@@ -16,6 +17,7 @@ from paddlekit.utils.home import CACHE_VARIABLE, cache_folder
 from paddlekit.weights.state import State, read_state
 
 _ARCHIVED_FILE = "model.pdparams"
+_LONGEST_TIMEOUT = 2_000_000  # seconds; Windows refuses a socket any more
 _NEWEST = "main"
 
 
@@ -23,6 +25,13 @@ def _chosen_folder() -> Path | None:
     if own := getattr(sys.modules["paddlekit"], "pretrain_dir", None):
         return Path(own).expanduser()
     return cache_folder("weights") if os.environ.get(CACHE_VARIABLE) else None
+
+
+def _fit_to_windows(settings: Any) -> None:
+    """Most accounts there may not make the links of the Hub's cache, and it would warn of that."""
+    settings.HF_HUB_DISABLE_SYMLINKS = True
+    for name in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):  # may be huge, for "never"
+        setattr(settings, name, min(getattr(settings, name), _LONGEST_TIMEOUT))
 
 
 def _is_refusal(error: BaseException) -> bool:
@@ -103,6 +112,8 @@ class Weights:
         if downloads.is_offline():
             raise DownloadError("Downloads are switched off.")
         logging.info(f"Downloading {self.name} (licence {self.licence}).")
+        if sys.platform == "win32":
+            _fit_to_windows(huggingface_hub.constants)
         download = functools.partial(
             huggingface_hub.hf_hub_download, self.repository, self.file, cache_dir=own
         )
