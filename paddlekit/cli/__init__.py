@@ -47,6 +47,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if "PADDLEKIT_TRACEBACK" in os.environ:
             raise
         return _complain(str(error))
+    except MemoryError as error:
+        if "PADDLEKIT_TRACEBACK" in os.environ:
+            raise
+        return _complain(f"Out of memory. Close other programs. {str(error)[-300:]}")
     return 0
 
 

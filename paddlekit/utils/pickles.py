@@ -107,6 +107,11 @@ def read(path: Path) -> Any:
             return _load(stream)
     except OSError as error:
         raise ModelError(f"Can't read {path}: {error.strerror}. Check the path.") from error
+    except MemoryError as error:
+        raise ModelError(
+            f"Reading {path} ({path.stat().st_size / 1e6:.0f} MB) takes more memory than is free. "
+            "Close other programs. If far more than that is free, copy or save it again."
+        ) from error
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise ModelError(
             f"{path} is damaged or is not a Paddle state dict: {error or type(error).__name__}. "
