@@ -29,7 +29,8 @@ def test_lists_as_editors_save_them(encoding, newline):
     lines = newline.join(["猫\\my cat (2).png 0", "", "  狗/b.png\t1  ", ""])
     dataset = listed(lines, f"猫{newline}狗{newline * 2}", encoding)
     assert dataset.labels == ["猫", "狗"]
-    assert dataset.file_list == [["data/猫/my cat (2).png", 0], ["data/狗/b.png", 1]]
+    paths = [str(Path("data", name)) for name in ("猫/my cat (2).png", "狗/b.png")]
+    assert dataset.file_list == [[paths[0], 0], [paths[1], 1]]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import hashlib
 import io
+import os
 import tarfile
 import threading
 import time
@@ -165,7 +166,10 @@ def test_unpacks_beside_a_users_files(mirror, capsys):
 def test_members_that_would_land_outside_are_refused(member, tmp_path):
     Path("here").mkdir()
     Path("elsewhere").mkdir()
-    Path("here/linked").symlink_to(tmp_path / "elsewhere")
+    if member[0] == "linked/x":
+        if os.name == "nt":
+            pytest.skip("most accounts on Windows may not make links")
+        Path("here/linked").symlink_to(tmp_path / "elsewhere")
     name = member[0].format(tmp_path)
     tar_of("here/a.tgz", (name, *member[1:]))
     with zipfile.ZipFile("here/a.zip", "w") as archive:

@@ -88,7 +88,7 @@ def onnx_gpu_providers() -> list[str]:
 
 def why_onnxruntime_has_no_gpu() -> str | None:
     """For a machine that has one. None if it has none."""
-    if not nvidia_gpu_count() and not ("paddle" in sys.modules and stack.gpu_count()):
+    if not nvidia_gpu_count() and not (sys.modules.get("paddle") and stack.gpu_count()):
         return None
     if onnx_gpu_providers():
         return (
