@@ -2,6 +2,7 @@
 
 import csv
 import os
+import shutil
 import time
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from support import Tiny, distance, fit, snapshot
 
 import paddlekit as pdx
 from paddlekit.cli import main
+from paddlekit.core.videos import writing_video
 from paddlekit.errors import ModelError, TrainingError
 from paddlekit.utils import atomic
 
@@ -105,6 +107,44 @@ def test_a_best_model_that_stays_held_is_never_passed_off_as_the_best(held, shap
         1,
         3,
     ]
+
+
+def test_resuming_brings_a_best_model_that_was_held_up_to_date(held, shapes):
+    with pytest.raises(TrainingError, match="out of date"):
+        fit(Improving, shapes, 3, callbacks=[Holder(held, ["best_model/model.yml"])])
+    held.clear()
+    fit(Improving, shapes, 3, callbacks=[], resume_checkpoint="latest")
+    assert distance("output/best_model", "output/epoch_3") == 0
+
+
+def test_a_file_that_stays_held_is_waited_for_once(held, monkeypatch):
+    path, pauses = Path("metrics.csv"), []
+    path.write_bytes(b"old")
+    held[path.name] = np.inf
+    monkeypatch.setattr(time, "sleep", pauses.append)
+    for _ in range(5):
+        atomic.write_unless_held(path, b"new")
+    assert 2 < sum(pauses) < 3 and path.read_bytes() == b"old"
+
+
+def test_split_replaces_all_its_lists_or_none(held, shapes):
+    data = shutil.copytree(shapes, "data")
+    before = snapshot(data)
+    held["data/val_list.txt"] = np.inf
+    assert main(["split", data, "--overwrite", "--seed", "5"]) == 2
+    assert snapshot(data) == before
+    held.clear()
+    assert main(["split", data, "--overwrite", "--seed", "5"]) == 0
+    assert snapshot(data).keys() == before.keys() and snapshot(data) != before
+
+
+def test_an_open_video_is_only_a_warning(held, capsys):
+    Path("drawn.mp4").write_bytes(b"old")
+    held["drawn.mp4"] = np.inf
+    with writing_video(Path("drawn.mp4"), 25) as add:
+        add(np.zeros((32, 32, 3), np.uint8))
+    assert "drawn.mp4 is open" in capsys.readouterr().err
+    assert snapshot(".") == {Path("drawn.mp4"): b"old"}
 
 
 @pytest.mark.parametrize("working_folder", [".", "saved"])

@@ -170,6 +170,13 @@ def test_paddles_cpu_build_is_named(unused_gpu, exported, shapes, capsys):
     pdx.deploy.Predictor(exported / "paddle")
     fit(Tiny, shapes, 1)
     assert capsys.readouterr().err.count("Paddle's CPU build") == 2
+    with pytest.raises(UsageError, match="Paddle's CPU build"):
+        fit(Tiny, shapes, devices=[0])
+
+
+def test_wildcards_that_the_shell_left(shapes, capsys):
+    assert main(["predict", str(ONNX), str(shapes / "circle/val_*"), "--json"]) == 0
+    assert len(json.loads(capsys.readouterr().out)) == 5
 
 
 @pytest.mark.parametrize("folder", ["best_model", "paddle", ONNX])

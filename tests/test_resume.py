@@ -1,5 +1,6 @@
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -106,6 +107,8 @@ def test_two_runs_at_once_cannot_share_a_folder(shapes):
 
 @pytest.fixture
 def small_disk(tmp_path):
+    if sys.platform != "linux":
+        pytest.skip("Mounts a small disk as Linux does")
     disk = tmp_path / "disk"
     disk.mkdir()
     mounted = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "none", disk], check=False)

@@ -8,7 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from paddlekit.errors import DataError
+from paddlekit.errors import DataError, FileInUseError
 from paddlekit.utils import atomic, logging
 
 SUFFIXES = frozenset(
@@ -55,8 +55,15 @@ def writing_video(path: Path, rate: float) -> Iterator[Callable[[np.ndarray], No
             raise DataError(f"OpenCV can't write {path}. Leave out the folder for pictures.")
         writer.write(frame)
 
-    with atomic.staged_file(path, ".mp4") as temporary:
-        try:
-            yield add
-        finally:
-            writer.release()
+    is_complete = False
+    try:
+        with atomic.staged_file(path, ".mp4") as temporary:
+            try:
+                yield add
+                is_complete = True
+            finally:
+                writer.release()
+    except FileInUseError as error:
+        if not is_complete:  # so it is about another file
+            raise
+        logging.warning(f"{error} It was not updated.")

@@ -125,5 +125,4 @@ def write_split(
         raise UsageError(
             f"The split would replace {checks.first_few(taken)}. Pass --overwrite, or move them."
         )
-    for name, content in files.items():
-        atomic.write_file(save_dir / name, content)
+    atomic.write_together(save_dir, files)

@@ -94,12 +94,21 @@ class RunFolder:
         self._set_aside([path for path in in_the_way if path.exists() or path.is_symlink()])
 
         if earlier_best and not self.best_model.exists() and of_this_run(earlier_best):
-            with files.writing_model_folder(self.best_model, ModelCard.read(earlier_best)) as copy:
-                for name in files.CHECKPOINT_FILES:
-                    if (earlier_best / name).is_file():
-                        shutil.copyfile(earlier_best / name, copy / name)
+            self._copy_to_best(earlier_best)
+        # best_model is behind if another program held it when the best epoch was saved.
+        held = of_this_run(self.best_model)
+        if resumed and held and (held.best_epoch or 0) < (progress.best_epoch or 0):
+            best_epoch = resumed.resolve().parent / f"epoch_{progress.best_epoch}"
+            if of_this_run(best_epoch):
+                self._copy_to_best(best_epoch)
         best = of_this_run(self.best_model)
         return (best.best_score, best.best_epoch) if best else (None, None)
+
+    def _copy_to_best(self, source: Path) -> None:
+        with files.writing_model_folder(self.best_model, ModelCard.read(source)) as copy:
+            for name in files.CHECKPOINT_FILES:
+                if (source / name).is_file():
+                    shutil.copyfile(source / name, copy / name)
 
     def _set_aside(self, paths: list[Path]) -> None:
         if not paths:

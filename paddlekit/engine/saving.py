@@ -38,7 +38,7 @@ class CheckpointWriter:
         if (obstacle := self._write_best()) and self._unsaved_best:
             raise TrainingError(
                 f"{obstacle} Training has ended, but that folder is out of date: the best model "
-                f"is {self._folder.path / self._unsaved_best[0]}."
+                f"is {self._folder.path / self._unsaved_best[0]}. Resuming puts it there."
             ) from obstacle
 
     def _write_best(self) -> FileInUseError | None:

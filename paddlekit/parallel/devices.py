@@ -27,13 +27,15 @@ def resolve_devices(devices: Devices, gpus: int) -> list[str]:
         )
         return [f"gpu:{index}" for index in range(gpus * use_gpus)] or ["cpu"]
     if not isinstance(devices, Sequence):
-        count = checks.whole_number("devices", devices)
+        count = checks.whole_number("devices, a count unless it is a list like [0],", devices)
         if not gpus:
             return ["cpu"] * count
         devices = range(count)
     ids = [checks.whole_number("A GPU id", index, 0) for index in devices]
     if not ids or len(set(ids)) < len(ids):
         raise UsageError(f"devices must list each GPU id once, not {ids}.")
+    if not gpus and stack.is_installed("paddle") and (reason := builds.why_paddle_has_no_gpu()):
+        raise UsageError(f"devices asks for GPU {max(ids)}. {reason}")
     if max(ids) >= gpus:
         cure = f"Use ids below {gpus}" if gpus else "Give a number of CPU processes, or 'auto'"
         raise UsageError(f"devices asks for GPU {max(ids)}, but {gpus} are visible. {cure}.")
@@ -44,7 +46,8 @@ def training_devices(devices: Devices) -> list[str]:
     """As `resolve_devices`, for ranks that must exchange gradients."""
     places = resolve_devices(devices, stack.gpu_count())
     is_auto = isinstance(devices, str) and devices.lower() == "auto"
-    if is_auto and places == ["cpu"] and (reason := builds.why_paddle_has_no_gpu()):
+    wants_cpu = isinstance(devices, str) and not is_auto
+    if not wants_cpu and places[0] == "cpu" and (reason := builds.why_paddle_has_no_gpu()):
         logging.warning_once(f"Training runs on the CPU. {reason}")
     if len(places) > 1 and is_auto and not builds.has_collectives(places[0]):
         logging.warning_once(

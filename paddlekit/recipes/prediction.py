@@ -42,9 +42,16 @@ class _Job(NamedTuple):
     stem: str  # of the files that are written for it
 
 
+def _expanded(source: Path) -> list[Path]:
+    """Windows' shells leave wildcards to the program."""
+    if source.exists() or not set("*?") & set(source.name):
+        return [source]
+    return sorted(source.parent.glob(source.name)) or [source]
+
+
 def _listed_files(sources: Sequence[Path]) -> list[Path]:
     paths = []
-    for source in sources:
+    for source in (path for given in sources for path in _expanded(given)):
         if not source.exists():
             raise DataError(f"{source} does not exist. Check the path.")
         found = find_images(source) if source.is_dir() else [source]

@@ -9,7 +9,7 @@ import shutil
 import sys
 import time
 import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,11 +22,12 @@ Result = TypeVar("Result")
 _LEFTOVER = re.compile(r"\.(?P<target>.+)\.(?P<kind>tmp|old)-[0-9a-f]{12}")
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 _RETRY_PAUSES = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.0)  # in seconds; a virus scan ends within them
+_held: set[Path] = set()  # files that stayed open through a whole wait, which is not repeated
 
 
 def _patiently(action: Callable[[], Result], path: Path) -> Result:
     """Windows can't rename or delete a file that any program has open, nor the folder around it."""
-    pauses = iter(_RETRY_PAUSES)
+    pauses = iter(() if path.absolute() in _held else _RETRY_PAUSES)
     while True:
         try:
             return action()
@@ -83,8 +84,27 @@ def write_unless_held(path: Path, content: bytes) -> None:
     """For pictures, tables and pages, which a person may have open. That must not end the work."""
     try:
         write_file(path, content)
+        _held.discard(path.absolute())
     except FileInUseError as error:
+        _held.add(path.absolute())
         logging.warning(f"{error} It was not updated.")
+
+
+def write_together(folder: Path, contents: Mapping[str, bytes]) -> None:
+    """Replace all of these files or none, for those that only make sense as a set."""
+    check_folder_path(folder)
+    for name in contents:
+        if (folder / name).is_dir():
+            raise UsageError(f"{folder / name} is a folder. Move it away.")
+    staging = folder / _hidden_name(folder.absolute())
+    staging.mkdir(parents=True)
+    try:
+        for name, content in contents.items():
+            (staging / name).write_bytes(content)
+            _flush(staging / name)
+        _dissolve(_move_files_in(staging, folder, contents), folder, contents)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
 
 
 @contextlib.contextmanager

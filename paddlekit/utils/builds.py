@@ -33,7 +33,7 @@ def has_tensorrt() -> bool:
 
 def onnx_export_obstacle() -> str | None:
     """Why nothing can be converted to ONNX here, with the cure. None if it can."""
-    cure = "The Paddle export works here."
+    cure = "The Paddle export works here, and so does int8 from an ONNX folder made elsewhere."
     if not stack.is_installed("paddle2onnx"):
         if sys.version_info[:2] > _LAST_PYTHON_WITH_CONVERTER:
             return f"ONNX export needs Python 3.12 or earlier, as paddle2onnx does. {cure}"
