@@ -32,8 +32,7 @@ class Windows:
         self._start = ["sh", script, home]
         tools = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         self._environment = {**os.environ, "PATH": tools, "USER": USER, "LC_ALL": "C.UTF-8"}
-        for name in ("OMP_NUM_THREADS", "PADDLEKIT_MIRROR"):
-            self._environment.pop(name, None)
+        self._environment.pop("PADDLEKIT_MIRROR", None)
 
     def start(self, *arguments):
         # Wine's Python can't write to a plain file, so both streams are pipes.
@@ -85,7 +84,7 @@ def test_real_photos_train_export_and_predict(windows, reference):
 
 def test_onednn_runs_on_every_core(windows):
     code = (
-        "import ctypes, os, numpy, paddlekit;"
+        "import os; os.environ.pop('OMP_NUM_THREADS', None); import ctypes, numpy, paddlekit;"
         "paddlekit.cls.MobileNetV1(2).pipeline().runner(numpy.zeros((1, 3, 32, 32), 'float32'));"
         "print(ctypes.CDLL('vcomp140.dll').omp_get_max_threads(), os.cpu_count())"
     )
