@@ -1,5 +1,6 @@
 """Both sides of a comparison with an official network."""
 
+import os
 import shutil
 import tarfile
 from pathlib import Path
@@ -29,7 +30,9 @@ def run_official(package, name, shape, peer):
     images = np.random.default_rng(0).normal(size=shape).astype(np.float32)
     np.save("images.npy", images)
     run_script(
-        (TESTS / f"oracles/{package}.py").read_text("utf-8"), name, PYTHONPATH=f"{TESTS}:{packages}"
+        (TESTS / f"oracles/{package}.py").read_text("utf-8"),
+        name,
+        PYTHONPATH=f"{TESTS}{os.pathsep}{packages}",
     )
     return images, np.load("outputs.npz")
 

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import huggingface_hub
@@ -48,7 +49,7 @@ def test_weights_on_disk_need_no_request(monkeypatch, tmp_path):
     monkeypatch.setenv("PADDLEKIT_HOME", str(tmp_path))
     assert cached.fetch() == path
     absent = Weights("nobody/nothing", "none", dict)
-    with pytest.raises(ModelError, match=f"put it at {absent.manual_path}"):
+    with pytest.raises(ModelError, match=re.escape(f"put it at {absent.manual_path}")):
         absent.fetch()
     absent.manual_path.parent.mkdir(parents=True)
     absent.manual_path.touch()

@@ -1,5 +1,6 @@
 import dataclasses
 import hashlib
+import os
 import re
 import shutil
 import threading
@@ -54,6 +55,9 @@ def hub(monkeypatch, tmp_path):
     monkeypatch.setattr(constants, "ENDPOINT", url)
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    for name in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
+        monkeypatch.setattr(constants, name, 10)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_SYMLINKS", os.name == "nt", raising=False)
     monkeypatch.setattr(pdx, "pretrain_dir", "own")
     threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
     with server:

@@ -1,5 +1,6 @@
 """Explanations find evidence in a known patch, and reports show the real mistakes."""
 
+import os
 import re
 import shutil
 from pathlib import Path
@@ -106,7 +107,8 @@ def captions(path):
 @pytest.fixture
 def trained(shapes):
     shutil.copytree(shapes, "data", ignore=shutil.ignore_patterns("*.txt"))
-    Path("data/cross").rename("data/<img src=x>")
+    if os.name != "nt":  # where no folder can have such a name
+        Path("data/cross").rename("data/<img src=x>")
     return pdx.train("data", Tiny, epochs=1, image_size=32, pretrain_weights=None)
 
 
