@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-from paddlekit.errors import OutOfMemoryError
+from paddlekit.errors import OutOfMemoryError, PaddlekitError
 
 _SIGNS = re.compile(
     r"out of memory|ResourceExhausted|_STATUS_ALLOC_FAILED|Failed to allocate memory"
@@ -14,9 +14,10 @@ _SIGNS = re.compile(
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError) or (
-        isinstance(error, Exception) and _SIGNS.search(str(error)) is not None
-    )
+    if isinstance(error, MemoryError):
+        return True
+    # Our own messages may only guess at it, as for a rank that was killed.
+    return not isinstance(error, PaddlekitError) and _SIGNS.search(str(error)) is not None
 
 
 @contextlib.contextmanager
