@@ -31,9 +31,10 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 models: $(READY)
-	$(BIN)/python -c "from paddlekit.models import catalogue; catalogue.main('docs/models.md')"
+	$(BIN)/python -c "from paddlekit.workflows import catalogue; catalogue.main('docs/models.md')"
 
 reference: $(READY)
+	$(BIN)/python docs/write_keywords.py
 	$(BIN)/python docs/write_reference.py
 
 benchmark: $(READY)

@@ -23,9 +23,9 @@ print(time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_m
 READERS = {
     "pycocotools": ("from pycocotools.coco import COCO", "COCO(sys.argv[1] + '/all.json')"),
     "CocoDetection": (
-        "from paddlekit.datasets import CocoDetection; from paddlekit.transforms import detection",
+        "from paddlekit.datasets import CocoDetection; from paddlekit.det import transforms",
         "CocoDetection(sys.argv[1], sys.argv[1] + '/all.json', "
-        "detection.Compose([detection.Normalize()]))",
+        "transforms.Compose([transforms.Normalize()]))",
     ),
     "datasets.load": ("from paddlekit.datasets import load", "load(sys.argv[1])"),
 }

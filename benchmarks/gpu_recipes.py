@@ -4,7 +4,7 @@ import argparse
 import tempfile
 
 import paddlekit as pdx
-from paddlekit.recipes import training
+from paddlekit.workflows.plans import planning
 
 
 def main() -> None:
@@ -15,7 +15,7 @@ def main() -> None:
     parser.add_argument("--save-interval-epochs", type=int, default=1)
     parser.add_argument("--learning-rate", type=float, help="One rate for all layers instead.")
     given = {name: value for name, value in vars(parser.parse_args()).items() if value is not None}
-    training.training_devices = lambda devices: ["gpu:0"]  # only the recipe asks this one
+    planning.training_devices = lambda devices: ["gpu:0"]  # only the recipe asks this one
     with tempfile.TemporaryDirectory() as scratch:
         pdx.train(devices="cpu", save_dir=scratch, keep_checkpoints=1, use_vdl=False, **given)
 

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from paddlekit.cli import paddlekit as commands
-from paddlekit.engine.settings import _controls
+from paddlekit.options.settings import DEFAULTS, OPTIONS
 from paddlekit.utils import atomic
 
 PAGE = Path(__file__).with_name("reference.md")
@@ -26,7 +26,7 @@ METHODS = """
     build_program build_train_data_loader arrange_transforms build_net collate loss decode
     before_train after_step after_evaluation after_epoch after_train state_dict load_state_dict
     add_augmenters generator set_num_samples add_negative_samples analysis cal_clipped_mean_std
-    convert
+    convert __call__ counts crops plot save to_rows to_json to_supervision
 """
 OPENING = """# Reference
 
@@ -43,6 +43,9 @@ def signature(function: Any) -> str:
     """Without annotations, which each version of Python spells in its own way."""
     parameters = inspect.signature(getattr(function, "__wrapped__", function)).parameters.values()
     bare = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
+    if own := getattr(function, "defaults", None):  # a `train`, whose options are listed once
+        bare = [p for p in bare if p.kind is not p.KEYWORD_ONLY or own[p.name] != DEFAULTS[p.name]]
+        bare.append(inspect.Parameter("options", inspect.Parameter.VAR_KEYWORD))
     return str(inspect.Signature(bare))
 
 
@@ -54,9 +57,11 @@ def entry(name: str, call: Any, text: str | None, indent: str = "") -> str:
 def methods(kind: type, listed: set[Any]) -> Iterator[str]:
     for name in METHODS.split():
         method = getattr(kind, name, None)
+        if name == "__call__" and not (method and hasattr(kind, "pipeline")):
+            continue  # a transform's is PaddleX's calling convention
         # A subclass's own version is news only if it is called in another way.
         family = next((base for base in kind.__mro__[::-1] if hasattr(base, name)), None)
-        if method and (key := (family, name, signature(method))) not in listed:
+        if callable(method) and (key := (family, name, signature(method))) not in listed:
             listed.add(key)
             yield entry(f".{name}", method, method.__doc__, "  ")
 
@@ -94,18 +99,25 @@ def command_lines(command: click.Command) -> Iterator[str]:
         yield entry(usage, None, f"{option.help or ''} {default}")
 
 
+def option_lines() -> Iterator[str]:
+    for name, option in OPTIONS.items():
+        default = "" if name == "num_epochs" else f"={DEFAULTS[name]!r}"
+        yield entry(f"{name}{default}", None, option.help)
+
+
 def page() -> str:
     lines, listed = [OPENING, "## Commands"], set()
     for name in sorted(commands.commands):
         lines += command_lines(commands.commands[name])
     lines += [
         "",
-        "## Training controls",
+        "## Training options",
         "",
-        "[Training](training.md#controls) explains these.",
+        "`pdx.train` chooses its own values. A model's `train` has these defaults, unless its",
+        "signature gives others. [Training](training.md#controls) says more.",
         "",
     ]
-    lines.append(entry("controls", _controls, _controls.__doc__))
+    lines += option_lines()
     for suffix in MODULES:
         module = importlib.import_module(f"paddlekit{suffix}")
         lines += ["", f"## `pdx{suffix}`", "", *names_in(module, listed)]

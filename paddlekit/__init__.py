@@ -6,6 +6,7 @@ Names resolve on first use, so importing the package loads neither Paddle nor Op
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from paddlekit import moved
 from paddlekit.version import __version__
 
 if TYPE_CHECKING:
@@ -24,15 +25,23 @@ if TYPE_CHECKING:
         utils,
     )
     from paddlekit.engine.hooks import Hook
+    from paddlekit.inference.protocols import Model
+    from paddlekit.inference.result import Result
     from paddlekit.loading import load_model
     from paddlekit.models.base import BaseAPI
-    from paddlekit.recipes.pruning import prune
-    from paddlekit.recipes.training import train
+    from paddlekit.workflows.checking import check
+    from paddlekit.workflows.evaluation import evaluate
+    from paddlekit.workflows.prediction import predict
+    from paddlekit.workflows.pruning import prune
+    from paddlekit.workflows.training import train
 
 __all__ = [
     "BaseAPI",
     "Hook",
+    "Model",
+    "Result",
     "__version__",
+    "check",
     "cls",
     "converter",
     "datasets",
@@ -40,9 +49,11 @@ __all__ = [
     "det",
     "env_info",
     "errors",
+    "evaluate",
     "interpret",
     "load_model",
     "log_level",
+    "predict",
     "pretrain_dir",
     "prune",
     "seg",
@@ -65,20 +76,34 @@ env_info: dict[str, Any]
 _HOMES = {
     "BaseAPI": "models.base",
     "Hook": "engine.hooks",
+    "Model": "inference.protocols",
+    "Result": "inference.result",
+    "check": "workflows.checking",
+    "evaluate": "workflows.evaluation",
     "load_model": "loading",
-    "prune": "recipes.pruning",
-    "train": "recipes.training",
+    "predict": "workflows.prediction",
+    "prune": "workflows.pruning",
+    "train": "workflows.training",
 }
 
+moved.install()
 
-def __getattr__(name: str) -> Any:
+
+def _find(name: str) -> object:
+    if name == "BaseAPI":  # a direct subclass finds its task by `model_type`
+        importlib.import_module("paddlekit.tasks").every()
     if name in _HOMES:
         return getattr(importlib.import_module(f"paddlekit.{_HOMES[name]}"), name)
     if name == "env_info":
         return importlib.import_module("paddlekit.utils.stack").env_info()
     if name in __all__:
         return importlib.import_module(f"paddlekit.{name}")
-    raise AttributeError(f"module 'paddlekit' has no attribute {name!r}")
+    hint = importlib.import_module("paddlekit.utils.checks").did_you_mean(name, __all__)
+    raise AttributeError(f"module 'paddlekit' has no attribute {name!r}.{hint}")
+
+
+if not TYPE_CHECKING:  # which would take any misspelt name for one of these
+    __getattr__ = _find
 
 
 def __dir__() -> list[str]:

@@ -1,12 +1,13 @@
 """PaddleX's converter."""
 
 from paddlekit.errors import UsageError
-from paddlekit.inference.methods import Exports
+from paddlekit.export.methods import Exports
+from paddlekit.inference.protocols import Model
 from paddlekit.parallel.devices import is_writer
 from paddlekit.utils.atomic import PathLike
 
 
-def export_onnx_model(model: Exports, save_file: PathLike, opset_version: int = 17) -> None:
+def export_onnx_model(model: Exports | Model, save_file: PathLike, opset_version: int = 17) -> None:
     """Write one checked .onnx file. For a folder that a Predictor opens, use the model's method."""
     if not isinstance(model, Exports):
         raise UsageError(f"model must be a model, as from load_model(), not {model!r}.")

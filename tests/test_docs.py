@@ -12,7 +12,7 @@ from support import TESTS
 import paddlekit as pdx
 from paddlekit import cli
 from paddlekit.core.images import find_images, read_image, write_image
-from paddlekit.recipes.recipe import Recipe
+from paddlekit.tasks.recipe import Recipe
 
 ROOT = TESTS.parent
 PAGES = [ROOT / "README.md", ROOT / "deploy/README.md", *sorted((ROOT / "docs").glob("*.md"))]

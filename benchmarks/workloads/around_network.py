@@ -10,6 +10,7 @@ import sys
 import time
 
 import paddlekit as pdx
+from paddlekit.inference.pipeline import Query
 
 ROUNDS, WARM_UP = 40, 5
 
@@ -27,7 +28,7 @@ def main(model: str, image: str) -> None:
     timed = dataclasses.replace(pipeline, runner=timed_runner)
     for _ in range(WARM_UP + ROUNDS):
         started = time.perf_counter()
-        timed.predict([image], None, topk=1)
+        timed.predict([image], None, Query(1, None, None, score_map=True))
         whole.append(time.perf_counter() - started)
     around = [total - network for total, network in zip(whole, inside, strict=True)]
     value, total = (1000 * statistics.median(times[WARM_UP:]) for times in (around, whole))

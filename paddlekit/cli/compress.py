@@ -5,16 +5,8 @@ from typing import Any
 
 import click
 
-from paddlekit.cli.options import (
-    COUNT,
-    PATH,
-    Report,
-    devices_option,
-    numbers,
-    reports,
-    summary,
-    table,
-)
+from paddlekit.cli.options import COUNT, PATH, Report, devices_option, numbers, reports, summary
+from paddlekit.utils.tables import table
 
 
 def _before_and_after(pairs: dict[str, Any]) -> list[str]:
@@ -48,7 +40,7 @@ def export(model: Path, kind: str, save_dir: Path, data: Path | None, **options:
     if (kind == "int8") != (data is not None):
         raise click.UsageError("--format int8 and --data go together.")
     from paddlekit.loading import load_model
-    from paddlekit.recipes.evaluation import quantize_folder
+    from paddlekit.workflows.evaluation import quantize_folder
 
     loaded = load_model(model, options["fixed_input_shape"])
     done = {"format": kind, "save_dir": str(save_dir)}
@@ -80,11 +72,12 @@ def export(model: Path, kind: str, save_dir: Path, data: Path | None, **options:
 @click.option("--batch-size", type=COUNT)
 @click.option("--learning-rate", type=float)
 @click.option("--seed", type=click.IntRange(0))
+@click.option("--resume", is_flag=True, help="Go on from the newest checkpoint in --save-dir.")
 @devices_option
 @reports
 def prune(model: Path, data: Path, save_dir: Path, **options: Any) -> Report:
     """Prune a checkpoint to a share of its FLOPs, and fine-tune it on DATA."""
-    from paddlekit.recipes import pruning
+    from paddlekit.workflows import pruning
 
     given = {name: value for name, value in options.items() if value is not None}
     card = pruning.prune(model, data, save_dir=save_dir, **given).card

@@ -1,15 +1,14 @@
 """`check`, `convert` and `split`."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
-from paddlekit.cli.options import PATH, Report, format_option, reports, summary, table, task_option
+from paddlekit.cli.options import PATH, Report, format_option, reports, summary, task_option
 from paddlekit.errors import DataError
-from paddlekit.utils.names import WRITTEN_FORMATS
-
-_MOST_PRINTED = 40
+from paddlekit.tasks import TaskName
+from paddlekit.utils.names import FormatName, WrittenFormatName
 
 
 @click.command()
@@ -18,35 +17,24 @@ _MOST_PRINTED = 40
 @format_option
 @click.option("--report", type=PATH, default="paddlekit_check.html", show_default=True)
 @reports
-def check(data: Path, task: str | None, format: str | None, report: Path) -> Report:
+def check(data: Path, task: TaskName | None, format: FormatName | None, report: Path) -> Report:
     """Count DATA, list its problems, and draw samples on a page."""
-    from paddlekit.datasets.checking import check_folder
-    from paddlekit.datasets.problems import ERROR
-    from paddlekit.recipes.data_page import save_data_page, tables
-    from paddlekit.viz.pages import check_page_path
+    from paddlekit.workflows import checking
 
-    check_page_path(report)
-    checked = check_folder(data, task, format)
-    facts, problems = checked.facts, checked.problems
-    lines = [f"{facts['layout']}, for the task {facts['task']}", ""] if checked.found else []
-    for rows in tables(facts):
-        lines += [*table(rows), ""]
-    lines += table([[f"{p.severity}:", p.message] for p in problems[:_MOST_PRINTED]])
-    errors = [problem.message for problem in problems if problem.severity == ERROR]
-    lines.append(f"Errors: {len(errors)}. Warnings: {len(problems) - len(errors)}.")
-    if data.is_dir():
-        save_data_page(checked, data, report)
-        lines.append(f"Samples and problems: {report}")
+    checked = checking.check(data, task=task, format=format, report=report)
+    errors, page = checked.errors, [f"Samples and problems: {report}"] if data.is_dir() else []
     return Report(
-        {**facts, "problems": [problem._asdict() for problem in problems]},
-        lines,
-        DataError(f"Training would stop. {errors[0]}") if errors else None,
+        {**checked.facts, "problems": [problem._asdict() for problem in checked.problems]},
+        [*checked.lines(), *page],
+        DataError(f"Training would stop. {errors[0].message}") if errors else None,
     )
 
 
 @click.command()
 @click.argument("data", type=PATH)
-@click.option("--to", type=click.Choice(WRITTEN_FORMATS, case_sensitive=False), required=True)
+@click.option(
+    "--to", type=click.Choice(get_args(WrittenFormatName), case_sensitive=False), required=True
+)
 @click.option("--save-dir", type=PATH, required=True, help="A new or empty folder.")
 @task_option
 @format_option

@@ -1,30 +1,36 @@
 """`paddlekit predict`, `benchmark` and `serve`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
 import click
 
-from paddlekit.cli.options import COUNT, PATH, Report, devices_option, reports, table
+from paddlekit.cli.options import COUNT, PATH, Report, devices_option, reports
+from paddlekit.utils.names import Backend
+from paddlekit.utils.tables import table
 
-_BACKENDS = ["paddle", "onnxruntime", "openvino"]
 backend_option = click.option(
-    "--backend", type=click.Choice(_BACKENDS), help="By default the one that the folder is for."
+    "--backend",
+    type=click.Choice(get_args(Backend)),
+    help="By default the one that the folder is for.",
 )
 
 
-def _rows(records: Iterable[dict[str, Any]], threshold: float) -> Iterator[str]:
-    for record in records:
-        name = record["image"] + (f" #{record['frame']}" if "frame" in record else "")
-        yield from table(
-            [
-                [name, found["category"], found.get("score", found.get("share"))]
-                + [round(side) for side in found.get("bbox", ())]
-                for found in record.get("predictions", ())
-                if found.get("score", 1) >= threshold
-            ]
-        )
+class _ShareOrModel(click.FloatRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return value if value == "model" else super().convert(value, param, ctx)
+
+
+def _rows(data: dict[str, Any], shown: Iterable[dict[str, Any]]) -> list[str]:
+    name = data["image"] + (f" #{data['frame']}" if "frame" in data else "")
+    return table(
+        [
+            [name, found["category"], found.get("score", found.get("share"))]
+            + [round(side) for side in found.get("bbox", ())]
+            for found in shown
+        ]
+    )
 
 
 @click.command()
@@ -33,8 +39,9 @@ def _rows(records: Iterable[dict[str, Any]], threshold: float) -> Iterator[str]:
 @click.option("--topk", type=COUNT, default=1, show_default=True, help="For classifiers.")
 @click.option(
     "--score-threshold",
-    type=click.FloatRange(0, 1),
-    help="Leave out lower scores. By default --json has all, and the rest uses the best F1's.",
+    type=_ShareOrModel(0, 1),
+    help="Leave out lower scores; `model` means the model's own thresholds. By default the table "
+    "and pictures use those, and --json has a detector's every box.",
 )
 @click.option("--tile", type=click.IntRange(32), help="Predict in overlapping tiles of this side.")
 @click.option("--save-dir", type=PATH, help="Write pictures, label maps and predictions.json.")
@@ -42,14 +49,21 @@ def _rows(records: Iterable[dict[str, Any]], threshold: float) -> Iterator[str]:
 @devices_option
 @reports
 def predict(
-    model: Path, sources: tuple[Path, ...], score_threshold: float | None, **options: Any
+    model: Path,
+    sources: tuple[Path, ...],
+    score_threshold: float | Literal["model"] | None,
+    **options: Any,
 ) -> Report:
     """Predict images, folders of them, or videos."""
-    from paddlekit.recipes.prediction import Options, predict_sources
+    from paddlekit.inference.pipeline import Query
+    from paddlekit.workflows.records import Options, predict_sources
 
-    chosen = Options(options["topk"], score_threshold, options["tile"], options["save_dir"])
-    card, records = predict_sources(model, sources, chosen, options["backend"], options["devices"])
-    return Report(records, _rows(records, card.score_threshold or 0))
+    query = Query(options["topk"], score_threshold, options["tile"] or "model")
+    chosen = Options(
+        query, "model" if score_threshold is None else score_threshold, options["save_dir"]
+    )
+    records = predict_sources(model, sources, chosen, options["backend"], options["devices"])
+    return Report((r.data for r in records), (line for r in records for line in _rows(*r)))
 
 
 @click.command()
@@ -59,7 +73,7 @@ def predict(
 @reports
 def benchmark(model: Path, image: Path | None, batch_size: int) -> Report:
     """Time MODEL in each runner that is installed, and compare their outputs."""
-    from paddlekit.recipes.benchmark import compare_runners
+    from paddlekit.workflows.benchmark import compare_runners
 
     rows = compare_runners(model, image, batch_size)
     return Report(rows, table([list(rows[0]), *(list(row.values()) for row in rows)]))

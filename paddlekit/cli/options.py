@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import re
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -10,11 +9,12 @@ from typing import Any, NamedTuple
 
 import click
 
+from paddlekit import tasks
 from paddlekit.utils.names import FORMATS
 from paddlekit.utils.streams import json_pieces
+from paddlekit.utils.tables import table
 
 PATH = click.Path(path_type=Path)
-TASKS = ("cls", "det", "ins", "seg")
 COUNT = click.IntRange(min=1)
 
 
@@ -50,20 +50,8 @@ def reports(command: Callable[..., Report]) -> Callable[..., None]:
     return run
 
 
-def _cell(value: Any) -> str:
-    """Control characters in a label or a file's name are spelt out, so that no terminal acts."""
-    text = f"{value:.4f}" if isinstance(value, float) else str(value)
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
-
-
-def table(rows: list[list[Any]]) -> list[str]:
-    cells = [list(map(_cell, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-
-
 def summary(values: dict[str, Any]) -> Report:
-    return Report(values, table([list(pair) for pair in values.items()]))
+    return Report(values, table(list(values.items())))
 
 
 def numbers(context: click.Context, option: click.Parameter, text: str | None) -> list[int] | None:
@@ -76,7 +64,7 @@ def numbers(context: click.Context, option: click.Parameter, text: str | None) -
         raise click.BadParameter(f"{text!r} is not whole numbers with commas between.") from None
 
 
-def _devices(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+def _devices(context: click.Context, option: click.Parameter, text: str | None) -> object:
     if text is None or text.isalpha():
         return text
     return int(text) if text.isdecimal() else numbers(context, option, text)
@@ -85,7 +73,9 @@ def _devices(context: click.Context, option: click.Parameter, text: str | None) 
 devices_option = click.option(
     "--devices", callback=_devices, help="auto, cpu, a count, or GPU ids such as 0,1 or [2]."
 )
-task_option = click.option("--task", type=click.Choice(TASKS), help="By default, what DATA is for.")
+task_option = click.option(
+    "--task", type=click.Choice(tasks.NAMES), help="By default, what DATA is for."
+)
 format_option = click.option(
     "--format",
     type=click.Choice(FORMATS, case_sensitive=False),

@@ -1,8 +1,9 @@
 """`paddlekit train`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import click
 
@@ -17,60 +18,35 @@ from paddlekit.cli.options import (
     summary,
     task_option,
 )
+from paddlekit.options.settings import OPTIONS, TrainSettings
 
-# Each is the argument of `train()` with the same name. Left out, the recipe decides.
-_SETTINGS: dict[str, tuple[Any, str]] = {
-    "pretrain-weights": (str, "IMAGENET, COCO, CITYSCAPES, a file, a checkpoint folder, or none."),
-    "optimizer": (str, "momentum, sgd, adam, adamw or rmsprop."),
-    "learning-rate": (float, "The peak rate."),
-    "backbone-lr-factor": (float, "The backbone's rate, as a multiple of the other layers'."),
-    "lr-schedule": (str, "piecewise, cosine, polynomial, exponential or constant."),
-    "lr-decay-epochs": (list, "Where the piecewise schedule drops, such as 30,60."),
-    "lr-decay-gamma": (float, "The factor of each drop, or of the whole exponential decay."),
-    "lr-decay-power": (float, "The polynomial schedule's power."),
-    "warmup": (str, "linear or constant."),
-    "warmup-steps": (int, "The length of the warm-up."),
-    "warmup-start-lr": (float, "The rate at its start."),
-    "weight-decay": (float, "L2, or decoupled for adamw."),
-    "clip-grad-norm": (float, "The largest norm of all gradients together."),
-    "accumulate-steps": (COUNT, "Batches for each update."),
-    "shrink-batch": (bool, "Halve a batch that does not fit. On unless you chose its size."),
-    "freeze": (tuple, "A prefix of parameter names, or none. May be repeated."),
-    "freeze-bn": (bool, "Keep BatchNorm as it is."),
-    "use-ema": (bool, "Score and save a moving average of the weights."),
-    "ema-decay": (float, "That average's decay."),
-    "label-smoothing": (float, "From 0 to 1."),
-    "mixup-alpha": (float, "Above 0, blend images."),
-    "cutmix-alpha": (float, "Above 0, paste patches between images."),
-    "metric": (str, "VOC or COCO: the score that picks a detector's best model."),
-    "early-stop": (bool, "Stop when the score no longer improves."),
-    "early-stop-patience": (COUNT, "Evaluations without a gain before stopping."),
-    "early-stop-threshold": (float, "The least rise that counts as a gain."),
-    "compile": (bool, "Compile the network. By default only on GPUs."),
-    "amp": (bool, "Mixed precision, on GPUs."),
-    "sync-bn": (bool, "BatchNorm over all GPUs."),
-    "rank-timeout": (float, "Seconds without progress after which all ranks stop."),
-    "save-interval-epochs": (COUNT, "Evaluate and save this often."),
-    "save-interval-steps": (COUNT, "Also save within epochs."),
-    "keep-checkpoints": (COUNT, "Keep only the newest, besides best_model."),
-    "save-optimizer": (bool, "Store the optimizer's state, which exact resuming needs."),
-    "use-vdl": (bool, "Write a VisualDL log."),
-    "log-interval-steps": (COUNT, "Log this often."),
-}
+Command = Callable[..., Any]
 
 
-def _settings_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for name, (kind, text) in reversed(_SETTINGS.items()):
-        if kind is bool:
-            negative = name.removeprefix("use-")
-            option = click.option(f"--{name}/--no-{negative}", default=None, help=text)
-        elif kind is list:
-            option = click.option(f"--{name}", callback=numbers, help=text)
-        elif kind is tuple:
-            option = click.option(f"--{name}", multiple=True, help=text)
-        else:
-            option = click.option(f"--{name}", type=kind, help=text)
-        command = option(command)
+def _flag_type(annotation: Any) -> Any:
+    """The first of a union's members. Choices are text, which the option's own check judges."""
+    while get_origin(annotation) in (Union, UnionType):
+        annotation = get_args(annotation)[0]
+    return str if get_origin(annotation) is Literal else annotation
+
+
+def _flag(name: str, annotation: object, text: str) -> Callable[[Command], Command]:
+    flag, kind = name.replace("_", "-"), _flag_type(annotation)
+    if kind is bool:
+        return click.option(f"--{flag}/--no-{flag.removeprefix('use-')}", default=None, help=text)
+    if kind == Sequence[float]:
+        return click.option(f"--{flag}", callback=numbers, help=text)
+    if kind == Sequence[str]:
+        return click.option(f"--{flag}", multiple=True, help=text)
+    return click.option(f"--{flag}", type=kind, help=text)
+
+
+def _settings_options(command: Command) -> Command:
+    """A flag for each training option. Left out, the recipe decides."""
+    types = get_type_hints(TrainSettings)
+    for name, option in reversed(OPTIONS.items()):
+        if option.has_flag:
+            command = _flag(name, types[name], option.help)(command)
     return command
 
 
@@ -98,8 +74,8 @@ def train(
     data: Path, save_dir: Path, resume: bool, resume_checkpoint: Path | None, **options: Any
 ) -> Report:
     """Train on DATA. Whatever is not given is chosen for the data and the device."""
-    from paddlekit.recipes import training
-    from paddlekit.recipes.evaluation import stored_summary
+    from paddlekit.workflows import training
+    from paddlekit.workflows.evaluation import stored_summary
 
     given = {name: value for name, value in options.items() if value not in (None, ())}
     if str(given.get("pretrain_weights")).lower() == "none" and "pretrain_weights" in given:

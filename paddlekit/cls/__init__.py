@@ -6,22 +6,21 @@ from paddlekit.cls import transforms
 from paddlekit.utils.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from paddlekit.models.alexnet import AlexNet
-    from paddlekit.models.classifier import BaseClassifier
-    from paddlekit.models.darknet import DarkNet53
-    from paddlekit.models.densenet import DenseNet121, DenseNet161, DenseNet201
-    from paddlekit.models.hgnet import PPHGNetV2
-    from paddlekit.models.hrnet import HRNet_W18
-    from paddlekit.models.lcnet import PPLCNet
-    from paddlekit.models.mobilenet_v1 import MobileNetV1
-    from paddlekit.models.mobilenet_v2 import MobileNetV2
-    from paddlekit.models.mobilenet_v3 import (
+    from paddlekit.tasks.cls.families.alexnet import AlexNet
+    from paddlekit.tasks.cls.families.darknet import DarkNet53
+    from paddlekit.tasks.cls.families.densenet import DenseNet121, DenseNet161, DenseNet201
+    from paddlekit.tasks.cls.families.hgnet import PPHGNetV2
+    from paddlekit.tasks.cls.families.hrnet import HRNet_W18
+    from paddlekit.tasks.cls.families.lcnet import PPLCNet
+    from paddlekit.tasks.cls.families.mobilenet_v1 import MobileNetV1
+    from paddlekit.tasks.cls.families.mobilenet_v2 import MobileNetV2
+    from paddlekit.tasks.cls.families.mobilenet_v3 import (
         MobileNetV3_large,
         MobileNetV3_large_ssld,
         MobileNetV3_small,
         MobileNetV3_small_ssld,
     )
-    from paddlekit.models.resnet import (
+    from paddlekit.tasks.cls.families.resnet import (
         ResNet18,
         ResNet34,
         ResNet50,
@@ -31,9 +30,10 @@ if TYPE_CHECKING:
         ResNet101_vd,
         ResNet101_vd_ssld,
     )
-    from paddlekit.models.shufflenet import ShuffleNetV2
-    from paddlekit.models.vit import ViT_B16
-    from paddlekit.models.xception import Xception41, Xception65
+    from paddlekit.tasks.cls.families.shufflenet import ShuffleNetV2
+    from paddlekit.tasks.cls.families.vit import ViT_B16
+    from paddlekit.tasks.cls.families.xception import Xception41, Xception65
+    from paddlekit.tasks.cls.model import BaseClassifier
 
     __all__ = [
         "AlexNet",
@@ -68,10 +68,11 @@ if TYPE_CHECKING:
 
 
 def _classes() -> dict[str, Any]:
-    from paddlekit.models.classifier import BaseClassifier
-    from paddlekit.models.zoo import model_classes
+    from paddlekit.tasks.cls.model import BaseClassifier
+    from paddlekit.tasks.zoo import model_classes
 
-    return {"BaseClassifier": BaseClassifier, **model_classes("classifier")}
+    return {"BaseClassifier": BaseClassifier, **model_classes(BaseClassifier.model_type)}
 
 
-__getattr__, __dir__ = lazy_names(__name__, _classes, [transforms])
+if not TYPE_CHECKING:  # which would take any misspelt name for one of these
+    __getattr__, __dir__ = lazy_names(__name__, _classes, [transforms])

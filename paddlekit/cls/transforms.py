@@ -1,6 +1,6 @@
 """Transforms for classification."""
 
-from paddlekit.transforms.classification import (
+from paddlekit.tasks.cls.transforms import (
     ArrangeClassifier,
     CenterCrop,
     ClsTransform,

@@ -41,9 +41,10 @@ class ModelCard:
     upright: bool = True  # whether images are turned by their EXIF tag
     variant: dict[str, Any] = field(default_factory=dict)
     postprocess: dict[str, Any] = field(default_factory=dict)
-    decoding: str | None = None  # for a detector whose outputs are not a box for each cell
+    decoding: str | None = None  # for a model whose outputs are not its task's usual ones
     metric: str | None = None
     score_threshold: float | None = None  # the one with the best F1 in the last evaluation
+    class_thresholds: list[float] | None = None  # the same for each class that a dataset has
     custom_class: bool = False
     recipe: dict[str, Any] = field(default_factory=dict)
     pruning: dict[str, Any] = field(default_factory=dict)
@@ -51,6 +52,7 @@ class ModelCard:
     export: dict[str, Any] = field(default_factory=dict)
     inputs_outputs: dict[str, Any] = field(default_factory=dict)
     format_version: int = FORMAT_VERSION  # 0 for a file that PaddleX wrote
+    folder: str | None = field(default=None, compare=False)  # where it was read; never stored
 
     @property
     def kind(self) -> str:
@@ -72,28 +74,6 @@ class ModelCard:
     def pixels(self, pixels: Pixels) -> None:
         self.pixel_type, self.pixel_range = pixels.type, [pixels.low, pixels.high]
 
-    @property
-    def has_regions(self) -> bool:
-        """An R-CNN's graph takes one image at a time, and its class 0 is the background."""
-        return self.decoding in ("regions", "masked_regions")
-
-    @property
-    def first_class(self) -> int:
-        return int(self.has_regions or self.decoding == "paddlex_regions")
-
-    @property
-    def takes_one_image(self) -> bool:
-        return self.has_regions or self.decoding in ("paddlex_regions", "paddlex_boxes")
-
-    @property
-    def dataset_labels(self) -> list[str] | None:
-        """The labels as a dataset has them, without an R-CNN's background."""
-        return None if self.labels is None else self.labels[self.first_class :]
-
-    @dataset_labels.setter
-    def dataset_labels(self, labels: list[str]) -> None:
-        self.labels = ["background"] * self.first_class + list(labels)
-
     def to_dict(self) -> dict[str, Any]:
         optional = {
             "Transforms": self.transforms,
@@ -103,6 +83,7 @@ class ModelCard:
             "decoding": self.decoding,
             "metric": self.metric,
             "score_threshold": self.score_threshold,
+            "class_thresholds": self.class_thresholds,
             "custom_class": self.custom_class,
             "recipe": self.recipe,
             "pruning": self.pruning,
@@ -130,7 +111,11 @@ class ModelCard:
                     "eval_metrics": self.eval_metrics,
                 },
                 "TransformsMode": "RGB" if self.to_rgb else "BGR",
-                **{key: value for key, value in optional.items() if value},
+                **{
+                    key: value
+                    for key, value in optional.items()
+                    if value or (value == 0.0 and value is not False)
+                },
             }
         )
 
@@ -186,6 +171,7 @@ class ModelCard:
             decoding=_entry(data, "decoding", str, None),
             metric=_entry(data, "metric", str, None),
             score_threshold=_entry(data, "score_threshold", float, None),
+            class_thresholds=_entry(data, "class_thresholds", list, None),
             custom_class=_entry(data, "custom_class", bool, False),
             recipe=_entry(data, "recipe", dict, {}),
             pruning=_entry(data, "pruning", dict, {}),
@@ -193,32 +179,12 @@ class ModelCard:
             export=_entry(data, "export", dict, {}),
             inputs_outputs=_entry(data, "_ModelInputsOutputs", dict, {}),
             format_version=version,
+            folder=str(path.parent.absolute()),
         )
         if version == 0:
-            card._complete_paddlex()
+            card.labels = card.labels or None
         card._check()
         return card
-
-    def _complete_paddlex(self) -> None:
-        """Add what PaddleX knew from the model's class."""
-        self.labels = self.labels or None
-        if self.model_type == "segmenter":
-            self.band_order = "file"  # it read rasters with GDAL
-            self.postprocess = {"ignore_index": self.init_params.get("ignore_index", 255)}
-            self.num_classes = max(2, self.num_classes)
-        elif self.model_type == "detector":
-            self.metric = (
-                "VOC" if "bbox_map" in self.eval_metrics else "COCO" if self.eval_metrics else None
-            )
-            if self.kind == "paddlex":
-                self.decoding = (
-                    "paddlex_regions" if self.model.endswith("RCNN") else "paddlex_boxes"
-                )
-            else:
-                usual = {"score_threshold": 0.01, "topk": 1000, "keep_topk": 100}
-                self.postprocess = {"method": "greedy"}
-                for key, value in {**usual, "iou_threshold": 0.45}.items():
-                    self.postprocess[key] = self.init_params.get(f"nms_{key}", value)
 
     def _check(self) -> None:
         if self.to_rgb is None:

@@ -5,7 +5,7 @@ import io
 import os
 import warnings
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import cv2
 import numpy as np
@@ -18,7 +18,7 @@ from paddlekit.core.rasters import MAX_PIXELS
 from paddlekit.errors import DataError, UsageError
 from paddlekit.utils import atomic
 
-_OneImage = str | os.PathLike[str] | bytes | bytearray | memoryview | np.ndarray
+_OneImage = str | os.PathLike[str] | bytes | bytearray | memoryview | np.ndarray | Image.Image
 ImageSource = _OneImage | tuple[_OneImage, ...]
 """A tuple is several images of one place, whose channels are stacked."""
 
@@ -49,6 +49,8 @@ def source_name(source: ImageSource) -> str:
         return os.fspath(source)
     if isinstance(source, tuple):
         return " with ".join(map(source_name, source))
+    if isinstance(source, Image.Image):
+        return getattr(source, "filename", "") or "the PIL image"
     return "the image array" if isinstance(source, np.ndarray) else "the image bytes"
 
 
@@ -77,6 +79,8 @@ def read_image(source: ImageSource, reading: Reading | int = 3) -> np.ndarray:
         return _stacked(source, reading)
     if isinstance(source, np.ndarray):
         image, is_photo = _checked_array(source), True
+    elif isinstance(source, Image.Image):
+        image, is_photo = _from_pillow(source, name, reading), True
     else:
         image, is_photo = _decode(read_bytes(source), name, reading)
     if image.dtype not in (np.uint8, np.uint16):
@@ -159,6 +163,21 @@ def _checked_array(image: np.ndarray) -> np.ndarray:
     return image
 
 
+def _from_pillow(image: Image.Image, name: str, reading: Reading) -> np.ndarray:
+    """The pixels that its file would give."""
+    try:
+        if image.mode.startswith(("I", "F")):  # 16 or 32 bits of grey, which `convert` would clip
+            pixels = np.asarray(image, np.uint16 if "16" in image.mode else np.float32)
+        elif reading.channels == 4:
+            pixels = np.asarray(image.convert("RGBA"))[..., [2, 1, 0, 3]]
+        else:
+            pixels = np.asarray(image.convert("RGB"))[..., ::-1]
+        orientation = image.getexif().get(_ORIENTATION_TAG, 1) if reading.upright else 1
+    except (OSError, ValueError) as error:  # Pillow reads a file only now
+        raise DataError(f"{name} can't be read: {error}. Replace it or leave it out.") from error
+    return np.array(turned_upright(_checked_array(pixels), orientation), order="C")
+
+
 def _with_channels(image: np.ndarray, channels: int, is_photo: bool, name: str) -> np.ndarray:
     """Only a photo's alpha or colour may be dropped, never a raster's band."""
     found = image.shape[2]
@@ -203,8 +222,7 @@ def read_bytes(source: ImageSource) -> bytes:
         return bytes(source)
     if not isinstance(source, str | os.PathLike):
         raise UsageError(
-            f"An image is a path, bytes or a BGR array, not a {type(source).__name__}. "
-            "For a PIL image, pass numpy.asarray(image.convert('RGB'))[..., ::-1]."
+            f"An image is a path, bytes, a BGR array or a PIL image, not a {type(source).__name__}."
         )
     path = Path(source)
     try:
@@ -260,3 +278,20 @@ def stated_shape(data: bytes) -> tuple[int, ...] | None:
         except Image.DecompressionBombError:
             return MAX_PIXELS, MAX_PIXELS
     return None
+
+
+def first_path(image: Any) -> Path:
+    """An image's file, or of a stack of images the first's."""
+    return Path(image[0] if isinstance(image, tuple) else image)
+
+
+def own_copy(source: ImageSource) -> ImageSource:
+    """The same image, safe from a caller who goes on to reuse its buffer or close it."""
+    if isinstance(source, tuple):
+        return cast(ImageSource, tuple(map(own_copy, source)))
+    if isinstance(source, np.ndarray):
+        return source.copy()
+    if isinstance(source, Image.Image):
+        with contextlib.suppress(OSError, ValueError):  # reading it names the fault
+            return source.copy()
+    return bytes(source) if isinstance(source, bytearray | memoryview) else source

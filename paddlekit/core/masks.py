@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from paddlekit.core.boxes import affine, corners
-from paddlekit.core.runs import Patch, Runs, Size
+from paddlekit.core.rle import Patch, Runs, Size
 
 
 class _Cut(NamedTuple):

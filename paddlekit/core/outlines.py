@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from paddlekit.core.runs import Patch
+from paddlekit.core.rle import Patch
 
 
 def outline(patch: Patch) -> np.ndarray:

@@ -16,13 +16,14 @@ class Instances:
 
     Boxes are float32 (x1, y1, x2, y2) on pixel edges, so a box around pixel 0 is (0, 0, 1, 1).
     Masks are an array of compact `Mask`s, as datasets give them, or uint8 [N, H, W].
-    `weights` are each object's share in a blend; None means all 1.
+    `weights` are each object's share in a blend; None means all 1. Only predictions have `scores`.
     """
 
     boxes: np.ndarray
     classes: np.ndarray
     masks: np.ndarray | None = None
     weights: np.ndarray | None = None
+    scores: np.ndarray | None = None
 
     @classmethod
     def none(cls) -> "Instances":
@@ -30,29 +31,33 @@ class Instances:
 
     @classmethod
     def joined(cls, parts: "list[Instances]") -> "Instances":
-        masks = [part.masks for part in parts if part.masks is not None]
-        return cls(
-            np.concatenate([part.boxes for part in parts]),
-            np.concatenate([part.classes for part in parts]),
-            np.concatenate(masks) if masks else None,
-            np.concatenate([part.shares for part in parts]),
-        )
+        rows = [{**vars(part), "weights": part.shares} for part in parts]
+        columns = {name: [r[name] for r in rows if r[name] is not None] for name in rows[0]}
+        return cls(**{name: np.concatenate(arrays) for name, arrays in columns.items() if arrays})
 
     @property
     def shares(self) -> np.ndarray:
         return np.ones(len(self), np.float32) if self.weights is None else self.weights
 
+    @property
+    def confidence(self) -> np.ndarray:
+        """The `scores`. The truth is certain."""
+        return np.ones(len(self), np.float32) if self.scores is None else self.scores
+
     def __post_init__(self) -> None:
         count = len(self.classes)
-        if self.boxes.shape != (count, 4) or (self.masks is not None and len(self.masks) != count):
+        has_rows = all(len(array) == count for array in vars(self).values() if array is not None)
+        if self.boxes.shape != (count, 4) or not has_rows:
             raise ValueError(f"Instances needs one box, and one mask if any, for {count} classes")
 
     def __len__(self) -> int:
         return len(self.classes)
 
     def __getitem__(self, index: Any) -> "Instances":
-        masks = None if self.masks is None else self.masks[index]
-        return Instances(self.boxes[index], self.classes[index], masks, self.shares[index])
+        return Instances(**{name: a[index] for name, a in vars(self).items() if a is not None})
+
+    def best_first(self) -> "Instances":
+        return self[np.argsort(-self.confidence, kind="stable")]
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,7 @@ class Sample:
     image: np.ndarray
     name: str
     source_size: tuple[int, int]
-    label: int | None = None
+    label: Any = None  # of the whole image: a class id, or whatever else its task's dataset gives
     instances: Instances | None = None
     label_map: np.ndarray | None = None
     from_source: np.ndarray = field(default_factory=lambda: np.eye(3))
@@ -90,6 +95,13 @@ class Sample:
     @property
     def objects(self) -> Instances:
         return Instances.none() if self.instances is None else self.instances
+
+    def __repr__(self) -> str:
+        facts = [f"image {self.image.shape} {self.image.dtype}"]
+        facts += [] if self.label is None else [f"label {self.label}"]
+        facts += [] if self.instances is None else [f"{len(self.instances)} instances"]
+        facts += [] if self.label_map is None else [f"label_map {self.label_map.shape}"]
+        return f"<Sample of {self.name}: {', '.join(facts)}>"
 
     def with_image(self, image: np.ndarray) -> "Sample":
         return replace(self, image=image)

@@ -47,13 +47,15 @@ class Video:
 @contextlib.contextmanager
 def writing_video(path: Path, rate: float) -> Iterator[Callable[[np.ndarray], None]]:
     """Yield a function that adds a frame to an MP4 file."""
-    writer = cv2.VideoWriter()
+    writer, size = cv2.VideoWriter(), None
 
     def add(frame: np.ndarray) -> None:
-        codec, size = cv2.VideoWriter.fourcc(*"mp4v"), frame.shape[1::-1]
+        nonlocal size
+        codec, size = cv2.VideoWriter.fourcc(*"mp4v"), size or frame.shape[1::-1]
         if not writer.isOpened() and not writer.open(str(temporary.absolute()), codec, rate, size):
             raise DataError(f"OpenCV can't write {path}. Leave out the folder for pictures.")
-        writer.write(frame)
+        # OpenCV drops a frame of another size without a word.
+        writer.write(frame if frame.shape[1::-1] == size else cv2.resize(frame, size))
 
     is_complete = False
     try:

@@ -1,24 +1,12 @@
-"""Datasets: one reader per format, and the loader that they share.
+"""PaddleX's datasets, and `load` for any folder."""
 
-Names resolve on first use, so that a prediction loads no reader.
-"""
-
-import importlib
-import importlib.util
-from typing import TYPE_CHECKING, Any
-
-from paddlekit.utils.checks import did_you_mean
-
-if TYPE_CHECKING:
-    from paddlekit.datasets import analysis
-    from paddlekit.datasets.analysis import Seg
-    from paddlekit.datasets.base import Dataset
-    from paddlekit.datasets.coco import CocoDetection
-    from paddlekit.datasets.easydata import EasyDataCls, EasyDataDet, EasyDataSeg
-    from paddlekit.datasets.imagenet import ImageNet
-    from paddlekit.datasets.loading import load
-    from paddlekit.datasets.segmentation import ChangeDetDataset, SegDataset
-    from paddlekit.datasets.voc import VOCDetection
+from paddlekit.data.dataset import Dataset
+from paddlekit.datasets import analysis, generated
+from paddlekit.datasets.analysis import Seg
+from paddlekit.datasets.loading import load
+from paddlekit.tasks.cls.datasets import EasyDataCls, ImageNet
+from paddlekit.tasks.det.datasets import CocoDetection, EasyDataDet, VOCDetection
+from paddlekit.tasks.seg.datasets import ChangeDetDataset, EasyDataSeg, SegDataset
 
 __all__ = [
     "ChangeDetDataset",
@@ -32,20 +20,6 @@ __all__ = [
     "SegDataset",
     "VOCDetection",
     "analysis",
+    "generated",
     "load",
 ]
-
-_MODULES = "base", "imagenet", "voc", "coco", "segmentation", "easydata", "analysis", "loading"
-
-
-def __getattr__(name: str) -> Any:
-    if name.isidentifier() and importlib.util.find_spec(f"{__name__}.{name}"):
-        return importlib.import_module(f"{__name__}.{name}")
-    for module in _MODULES if name in __all__ else ():
-        if found := vars(importlib.import_module(f"{__name__}.{module}")).get(name):
-            return found
-    raise AttributeError(f"{__name__} has no {name!r}.{did_you_mean(name, __all__)}")
-
-
-def __dir__() -> list[str]:
-    return sorted(__all__)

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from paddlekit.core.images import Reading, read_image
-from paddlekit.datasets.segmentation import SegDataset
 from paddlekit.errors import DataError, ModelError, UsageError
-from paddlekit.transforms.segmentation import Compose, Normalize
+from paddlekit.tasks.seg.datasets import SegDataset
+from paddlekit.tasks.seg.transforms.calls import Compose
+from paddlekit.tasks.seg.transforms.steps import Normalize
 from paddlekit.utils import atomic, logging, pickles, stack
 from paddlekit.utils.atomic import PathLike
 from paddlekit.viz.curves import draw_histogram

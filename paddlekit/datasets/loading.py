@@ -1,28 +1,24 @@
 """`datasets.load`: any dataset folder, as `paddlekit train` reads it."""
 
-from paddlekit.datasets.base import Dataset
-from paddlekit.datasets.layouts import model_type_of, read_folder
+from typing import get_args
+
+from paddlekit.data.dataset import Dataset
 from paddlekit.errors import DataError
-from paddlekit.transforms import classification, detection, segmentation
-from paddlekit.transforms.base import Chain
+from paddlekit.preprocessing.base import Chain
+from paddlekit.tasks import TaskName
+from paddlekit.tasks.reading import read_for_task
 from paddlekit.utils import checks
 from paddlekit.utils.atomic import PathLike
-
-_STEPS = {"classifier": classification, "detector": detection, "segmenter": segmentation}
-
-
-def plain_transforms(model_type: str) -> Chain:
-    steps = _STEPS[model_type]
-    return steps.Compose([steps.Normalize()])
+from paddlekit.utils.names import FormatName, SplitName
 
 
 def load(
     data: PathLike,
-    split: str | None = None,
+    split: SplitName | None = None,
     transforms: Chain | None = None,
     *,
-    task: str | None = None,
-    format: str | None = None,
+    task: TaskName | None = None,
+    format: FormatName | None = None,
     seed: int = 0,
     shuffle: bool = False,
 ) -> Dataset:
@@ -31,12 +27,13 @@ def load(
     Where there is no val split, 'train' and 'val' are those that training draws with `seed`. None
     is the train split as it stands, or all images. `transforms` only normalise by default.
     """
-    found = read_folder(data, model_type_of(task), format)
+    spec, found = read_for_task(data, task, format)
     if split is None:
         split = "train" if "train" in found.splits else "all"
-    elif checks.one_of("split", split, ("train", "val", "test", "all")) != "all":
+    elif checks.one_of("split", split, get_args(SplitName)) != "all":
         found = found.with_val_split(seed)
     if split != "all" and split not in found.splits:
         raise DataError(f"{found.root} has no {split} split, only {' and '.join(found.splits)}.")
-    chain = plain_transforms(found.model_type) if transforms is None else transforms
-    return found.dataset(found.splits.get(split, found.entries), chain, shuffle, split)
+    chain = spec.transforms.plain() if transforms is None else transforms
+    entries = found.splits.get(split, found.entries)
+    return spec.data.dataset(found, entries, chain, split=split, shuffle=shuffle)

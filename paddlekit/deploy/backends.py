@@ -2,53 +2,74 @@
 
 import tempfile
 from pathlib import Path
+from typing import get_args
 
-from paddlekit.core.card import ModelCard
-from paddlekit.deploy.runners import OnnxRunner, OpenVinoRunner, RunnerOptions, open_runner
 from paddlekit.errors import ModelError, UsageError
-from paddlekit.inference.pipeline import Pipeline, Runner
+from paddlekit.inference.pipeline import Pipeline
+from paddlekit.inference.postprocessor import Postprocessor, Runner
 from paddlekit.inference.probes import probe_batch, usual_size
-from paddlekit.utils import checks, logging
+from paddlekit.inference.runners import (
+    OnnxRunner,
+    OpenVinoRunner,
+    RunnerOptions,
+    no_room_for,
+    open_runner,
+    paddle_gpu,
+)
+from paddlekit.loading import load_model, open_folder
+from paddlekit.utils import checks, logging, memory
+from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.names import Backend
 
-BACKENDS = ("paddle", "onnxruntime", "openvino")
+
+def open_pipeline(model_dir: PathLike, backend: str | None, options: RunnerOptions) -> Pipeline:
+    folder, postprocessor = open_folder(model_dir)
+    return Pipeline(postprocessor, open_backend(folder, postprocessor, backend, options))
 
 
 def open_backend(
-    folder: Path, card: ModelCard, backend: str | None, options: RunnerOptions
+    folder: Path, postprocessor: Postprocessor, backend: str | None, options: RunnerOptions
 ) -> Runner:
-    backend = None if backend is None else checks.one_of("backend", backend, BACKENDS)
+    card = postprocessor.card
+    if backend is None:
+        is_live = card.kind == "checkpoint"
+        return _live_runner(folder, options) if is_live else open_runner(folder, card, options)
+    backend = checks.one_of("backend", backend, get_args(Backend))
     if backend == "paddle" and card.kind == "onnx":
         raise UsageError(f"{folder} is an ONNX export. Choose 'onnxruntime' or 'openvino'.")
-    has_program = card.kind in (("paddle", "paddlex") if backend == "paddle" else ("onnx",))
-    if backend is not None and not has_program:
+    if card.kind not in (("paddle", "paddlex") if backend == "paddle" else ("onnx",)):
         with tempfile.TemporaryDirectory(prefix="paddlekit-") as scratch:
-            converted = Path(scratch, "model")
-            return open_backend(converted, convert(folder, converted, backend), backend, options)
+            convert(folder, converted := Path(scratch, "model"), backend)
+            return open_pipeline(converted, backend, options).runner
     if backend != "openvino":
         return open_runner(folder, card, options)
-    runner = OpenVinoRunner(folder / card.export["file"], options)
+    runner = OpenVinoRunner(path := folder / card.export["file"], options)
     if card.status != "Quant":  # int8 runtimes round in their own ways
-        _check(Pipeline(card, OnnxRunner(folder / card.export["file"], RunnerOptions())), runner)
+        _check(Pipeline(postprocessor, OnnxRunner(path, RunnerOptions())), runner)
     return runner
 
 
-def convert(folder: Path, target: Path, backend: str) -> ModelCard:
-    """Export, with the usual check, to what that backend reads."""
-    from paddlekit.loading import load_model
+def _live_runner(folder: Path, options: RunnerOptions) -> Runner:
+    gpu_id = paddle_gpu(options)
+    with memory.explained(no_room_for(folder)):
+        return load_model(folder).pipeline("cpu" if gpu_id is None else f"gpu:{gpu_id}").runner
 
+
+def convert(folder: Path, target: Path, backend: str) -> None:
+    """Export, with the usual check, to what that backend reads."""
     model = load_model(folder)
-    if backend != "paddle":
-        return model.write_float_onnx(target)
     with logging.at_most(logging.WARNING):
-        model.export_inference_model(target)
-    return ModelCard.read(target)
+        if backend == "paddle":
+            model.export_inference_model(target)
+        else:
+            model.export_onnx_model(target)
 
 
 def _check(reference: Pipeline, runner: Runner) -> None:
     """The export was proved in ONNX Runtime, and another runtime may read an operator otherwise."""
     images = probe_batch(1, usual_size(reference), reference.card.input_channel)
     try:
-        difference = reference.task.mismatch(reference.runner(images), runner(images))
+        difference = reference.postprocessor.mismatch(reference.runner(images), runner(images))
     except (RuntimeError, ValueError) as error:
         difference = " ".join(str(error).split())[-200:]
     if difference:

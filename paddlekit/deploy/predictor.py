@@ -3,25 +3,26 @@
 from collections.abc import Sequence
 from typing import Any
 
-from paddlekit.core.folder import open_model_folder
 from paddlekit.core.images import ImageSource
-from paddlekit.deploy.backends import open_backend
-from paddlekit.deploy.runners import RunnerOptions
-from paddlekit.inference.pipeline import Pipeline
-from paddlekit.inference.tasks import task_for
-from paddlekit.inference.tiling import predict_tiled
-from paddlekit.transforms.base import Chain
+from paddlekit.deploy.backends import open_pipeline
+from paddlekit.inference.methods import GivesResults, given
+from paddlekit.inference.pipeline import Pipeline, Query, Tile
+from paddlekit.inference.postprocessor import Threshold
+from paddlekit.inference.runners import RunnerOptions
+from paddlekit.preprocessing.base import Chain
 from paddlekit.utils import checks, logging
 from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.names import Backend
 
 
-class Predictor:
+class Predictor(GivesResults):
     """Opens an ONNX export, a Paddle export or a checkpoint. Any thread may call it.
 
     With `use_gpu` and no GPU it runs on the CPU and says so once. `mkl_thread_num` is an upper
     limit on an export's CPU threads, and `use_mkl` chooses oneDNN for a Paddle export, where
     the Paddle build has it.
     `backend` is 'paddle', 'onnxruntime' or 'openvino'. Another kind of folder is converted.
+    `predictor(image)` gives a Result, and `predict` PaddleX's dictionaries.
     """
 
     def __init__(
@@ -36,10 +37,8 @@ class Predictor:
         memory_optimize: bool = True,
         max_trt_batch_size: int = 1,
         *,
-        backend: str | None = None,
+        backend: Backend | None = None,
     ) -> None:
-        folder, card = open_model_folder(model_dir)
-        task_for(card)
         options = RunnerOptions(
             gpu_id=checks.whole_number("gpu_id", gpu_id, 0) if use_gpu else None,
             threads=checks.whole_number("mkl_thread_num", mkl_thread_num),
@@ -49,26 +48,46 @@ class Predictor:
             use_glog=use_glog,
             memory_optimize=memory_optimize,
         )
-        runner = open_backend(folder, card, backend, options)
-        if use_trt and not getattr(runner, "uses_tensorrt", False):
+        self._pipeline = open_pipeline(model_dir, backend, options)
+        if use_trt and not getattr(self._pipeline.runner, "uses_tensorrt", False):
             logging.warning(
                 "use_trt does nothing here. TensorRT needs a GPU, and either an ONNX export with "
                 "onnxruntime-gpu and TensorRT installed, or a PaddleX 1.3 export and a Paddle "
                 "built with TensorRT."
             )
-        self._pipeline = Pipeline(card, runner)
+        self.card = card = self._pipeline.card
         self.model_name, self.model_type = card.model, card.model_type
         self.labels, self.num_classes = card.labels, card.num_classes
 
-    def predict(self, image: ImageSource, topk: int = 1, transforms: Chain | None = None) -> Any:
-        """The prediction for a path, encoded bytes or a BGR array."""
-        return self.batch_predict([image], topk, transforms)[0]
+    def pipeline(self, device: str | None = None) -> Pipeline:
+        """The prediction path, on the device that the Predictor was made for."""
+        return self._pipeline
+
+    def predict(
+        self,
+        image: ImageSource,
+        topk: int = 1,
+        transforms: Chain | None = None,
+        *,
+        score_threshold: Threshold = None,
+        tile: Tile = None,
+    ) -> Any:
+        """What the model's own `predict` gives for a path, encoded bytes or a BGR array."""
+        options = given(score_threshold=score_threshold, tile=tile)
+        return self.batch_predict([image], topk, transforms, **options)[0]
 
     def batch_predict(
-        self, image_list: Sequence[ImageSource], topk: int = 1, transforms: Chain | None = None
+        self,
+        image_list: Sequence[ImageSource],
+        topk: int = 1,
+        transforms: Chain | None = None,
+        *,
+        score_threshold: Threshold = None,
+        tile: Tile = None,
     ) -> list[Any]:
         """What `predict` gives, for each image. `transforms` apply to this call alone."""
-        return self._pipeline.predict(image_list, transforms, topk=topk)
+        query = Query(topk, score_threshold, tile, score_map=True)
+        return self._pipeline.predict(image_list, transforms, query)
 
     def overlap_tile_predict(
         self,
@@ -79,8 +98,9 @@ class Predictor:
         transforms: Chain | None = None,
         *,
         score_map: bool = True,
+        score_threshold: Threshold = None,
     ) -> Any:
         """As `predict`, from each tile with its margin. `score_map` is for segmenters."""
-        compact = not score_map and self.model_type == "segmenter"
-        tiling = tile_size, pad_size, batch_size, transforms
-        return predict_tiled(self._pipeline, image, *tiling, compact=compact)
+        query = Query(score_threshold=score_threshold, score_map=score_map)
+        result = self._pipeline.tiled(image, tile_size, pad_size, batch_size, query, transforms)
+        return self._pipeline.postprocessor.to_paddlex(result)

@@ -8,25 +8,26 @@ import ipaddress
 import math
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import cv2
 import uvicorn
-from fastapi import Depends, FastAPI, HTTPException, Query, Request
+from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi import Query as Parameter
 from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.security import APIKeyHeader
+from pydantic import Field
 from starlette.requests import ClientDisconnect
 
-from paddlekit.core.folder import open_model_folder
 from paddlekit.core.images import read_image, stated_shape
 from paddlekit.core.label_maps import palette_png
-from paddlekit.deploy.backends import open_backend
-from paddlekit.deploy.runners import RunnerOptions
+from paddlekit.deploy.backends import open_pipeline
 from paddlekit.errors import DataError, UsageError
-from paddlekit.inference.pipeline import Pipeline
-from paddlekit.inference.records import listed, predict_compact
+from paddlekit.inference.pipeline import Pipeline, Query
+from paddlekit.inference.runners import RunnerOptions
 from paddlekit.utils import cpu, logging
 from paddlekit.utils.atomic import PathLike
 from paddlekit.version import __version__
@@ -41,6 +42,7 @@ _BODY = {
     "application/octet-stream": {"schema": _BINARY},
     "multipart/form-data": {"schema": {"type": "object", "properties": {"file": _BINARY}}},
 }
+_Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Limits(NamedTuple):
@@ -96,7 +98,7 @@ def _check_header(data: bytes, limits: Limits) -> None:
 
 
 def _answer(
-    pipeline: Pipeline, data: bytes, limits: Limits, topk: int, least_score: float, draws: bool
+    pipeline: Pipeline, data: bytes, limits: Limits, query: Query, draws: bool
 ) -> dict[str, Any]:
     _check_header(data, limits)
     card, encoded = pipeline.card, dict[str, bytes]()
@@ -108,20 +110,18 @@ def _answer(
         keeps_scale = not any(
             n.startswith("Resize") for entry in card.transforms or () for n in entry
         )
-        is_large = (
-            card.model_type != "classifier" and keeps_scale and height * width > _LARGEST_WHOLE
-        )
-        (result,) = predict_compact(pipeline, [image], topk, _TILE if is_large else None)
+        if pipeline.postprocessor.can_tile and keeps_scale and height * width > _LARGEST_WHOLE:
+            query = replace(query, tile=_TILE)
+        (result,) = pipeline.results([image], query)
     except (DataError, UsageError) as error:
         raise HTTPException(422, str(error)) from error
-    found = listed(pipeline, result, least_score)
-    if card.model_type == "segmenter":
-        encoded["label_map"] = palette_png(result["label_map"])
+    if result.label_map is not None:
+        encoded["label_map"] = palette_png(result.label_map)
     if draws:
-        picture = pipeline.task.draw(image, result if card.model_type == "segmenter" else found)
+        picture = pipeline.postprocessor.select(result, query.topk, "model").plot()
         encoded["picture"] = cv2.imencode(".jpg", picture)[1].tobytes()
     files = {key: base64.b64encode(content).decode() for key, content in encoded.items()}
-    return {"width": width, "height": height, "predictions": found, **files}
+    return {"width": width, "height": height, "predictions": result.to_json(), **files}
 
 
 def create_app(
@@ -130,8 +130,8 @@ def create_app(
     backend: str | None = None,
     limits: Limits | None = None,
 ) -> FastAPI:
-    folder, card = open_model_folder(model_dir)
-    pipeline = Pipeline(card, open_backend(folder, card, backend, RunnerOptions.on("auto")))
+    pipeline = open_pipeline(model_dir, backend, RunnerOptions.on("auto"))
+    card = pipeline.card
     pipeline.arranged(None, "test")  # a model without transforms fails now
     bounds, workers, waiting = limits or Limits(), ThreadPoolExecutor(min(4, cpu.usable_cores())), 0
     # FastAPI's own pages of documentation would load scripts from other sites.
@@ -156,6 +156,7 @@ def create_app(
             "status",
             "input_channel",
             "score_threshold",
+            "class_thresholds",
             "eval_metrics",
         )
         facts = {key: getattr(card, key) for key in shown}
@@ -168,8 +169,8 @@ def create_app(
     )
     async def predict(
         request: Request,
-        topk: Annotated[int, Query(ge=1)] = 1,
-        score_threshold: Annotated[float, Query(ge=0, le=1)] = 0.0,
+        topk: Annotated[int, Parameter(ge=1)] = 1,
+        score_threshold: Annotated[_Share | Literal["model"], Parameter()] = 0.0,
         draw: bool = False,
     ) -> JSONResponse:
         """`predictions` for one image. `label_map` and `picture` are PNG and JPEG, in base64."""
@@ -178,14 +179,9 @@ def create_app(
             raise HTTPException(429, f"{waiting} requests are waiting.", {"Retry-After": "1"})
         waiting += 1
         try:
-            work = (
-                pipeline,
-                await _upload(request, bounds.max_bytes),
-                bounds,
-                topk,
-                score_threshold,
-                draw,
-            )
+            is_set = "score_threshold" in request.query_params  # else the task's usual one holds
+            query = Query(topk, score_threshold if is_set else None)
+            work = pipeline, await _upload(request, bounds.max_bytes), bounds, query, draw
             return JSONResponse(
                 await asyncio.get_running_loop().run_in_executor(workers, _answer, *work)
             )

@@ -2,19 +2,20 @@
 
 from typing import TYPE_CHECKING, Any
 
-from paddlekit.datasets.anchors import cluster_anchors
-from paddlekit.datasets.pasting import paste_objects
 from paddlekit.det import transforms
 from paddlekit.det.pictures import coco_error_analysis, draw_pr_curve, visualize
+from paddlekit.tasks.det.anchors import cluster_anchors
+from paddlekit.tasks.det.pasting import paste_objects
 from paddlekit.utils.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from paddlekit.models.detector import BaseDetector
-    from paddlekit.models.fcos import FCOS
-    from paddlekit.models.picodet import PicoDet
-    from paddlekit.models.rcnn import FasterRCNN, MaskRCNN
-    from paddlekit.models.solov2 import SOLOv2
-    from paddlekit.models.yolo import PPYOLO, YOLOv3
+    from paddlekit.tasks.det.families.fcos import FCOS
+    from paddlekit.tasks.det.families.picodet import PicoDet
+    from paddlekit.tasks.det.families.rcnn import FasterRCNN
+    from paddlekit.tasks.det.families.yolo import PPYOLO, YOLOv3
+    from paddlekit.tasks.det.model import BaseDetector
+    from paddlekit.tasks.ins.families.mask_rcnn import MaskRCNN
+    from paddlekit.tasks.ins.families.solov2 import SOLOv2
 
     __all__ = [
         "FCOS",
@@ -35,14 +36,15 @@ if TYPE_CHECKING:
 
 
 def _classes() -> dict[str, Any]:
-    from paddlekit.models.detector import BaseDetector
-    from paddlekit.models.zoo import model_classes
+    from paddlekit.tasks.det.model import BaseDetector
+    from paddlekit.tasks.zoo import model_classes
 
-    return {"BaseDetector": BaseDetector, **model_classes("detector")}
+    return {"BaseDetector": BaseDetector, **model_classes(BaseDetector.model_type)}
 
 
-__getattr__, __dir__ = lazy_names(
-    __name__,
-    _classes,
-    [cluster_anchors, coco_error_analysis, draw_pr_curve, paste_objects, transforms, visualize],
-)
+if not TYPE_CHECKING:  # which would take any misspelt name for one of these
+    __getattr__, __dir__ = lazy_names(
+        __name__,
+        _classes,
+        [cluster_anchors, coco_error_analysis, draw_pr_curve, paste_objects, transforms, visualize],
+    )

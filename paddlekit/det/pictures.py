@@ -2,45 +2,81 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from paddlekit.core.boxes import from_xywh
 from paddlekit.core.images import ImageSource
-from paddlekit.datasets.coco import is_coco
+from paddlekit.core.masks import Mask, mask_array
+from paddlekit.core.rle import Patch, Runs
+from paddlekit.core.sample import Instances
+from paddlekit.data.formats.coco import is_coco
 from paddlekit.errors import DataError, UsageError
-from paddlekit.metrics.coco import AREAS, Results, Truth, error_curves, precision_curves
-from paddlekit.utils import atomic, checks
+from paddlekit.inference.result import Result
+from paddlekit.tasks.det.coco_metrics import AREAS, Results, Truth, error_curves, precision_curves
+from paddlekit.utils import atomic, checks, logging
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.text import read_json
-from paddlekit.viz.detections import draw_detections
+from paddlekit.viz.detections import draw_objects
 from paddlekit.viz.precision import draw_error_curves, draw_precision_curves
-from paddlekit.viz.predictions import save_picture
+from paddlekit.viz.predictions import displayable, save_picture
 
 
 def visualize(
     image: ImageSource,
-    result: Sequence[dict[str, Any]],
-    threshold: float = 0.5,
+    result: Sequence[Mapping[str, Any]] | Result,
+    threshold: float | None = 0.5,
     save_dir: PathLike | None = "./",
     color: Sequence[Sequence[int]] | None = None,
 ) -> np.ndarray | None:
     """Write `visualize_<name>` in `save_dir`, or return the BGR picture if that is None.
 
-    `color` has a BGR triple for each class.
+    `color` has a BGR triple for each class. A `threshold` of None draws all of `result`, as suits
+    one that the model's own thresholds have filtered.
     """
-    if not all(isinstance(entry, dict) and "bbox" in entry for entry in result):
+    entries = result.to_json() if isinstance(result, Result) else result
+    if not all(isinstance(entry, dict) and "bbox" in entry for entry in entries):
         raise UsageError("result must be what a detector's predict() gives for one image.")
-    count = max((entry["category_id"] for entry in result), default=0) + 1
+    count = max((entry["category_id"] for entry in entries), default=0) + 1
     if color is not None and (np.shape(color)[1:] != (3,) or len(color) < count):
         raise UsageError(f"color must have a BGR triple for each of at least {count} classes.")
-    picture = draw_detections(image, result, checks.number("threshold", threshold), color)
+    least = 0 if threshold is None else checks.number("threshold", threshold)
+    shown = [entry for entry in entries if entry.get("score", 1) >= least]
+    if entries and not shown:
+        logging.warning_once(
+            f"No box reaches threshold={least:g}, so none is drawn. Lower it, or use the model's "
+            "own thresholds with model(image).plot()."
+        )
+    pixels, names = displayable(image), {e["category_id"]: e["category"] for e in shown}
+    picture = draw_objects(pixels, _as_objects(shown, pixels.shape[:2]), names, color)
     if save_dir is None:
         return picture
     save_picture(picture, image, save_dir)
     return None
+
+
+def _as_objects(entries: Sequence[Mapping[str, Any]], shape: tuple[int, ...]) -> Instances:
+    """A user's own dictionaries may lack scores, and masks."""
+    has_scores = all("score" in entry for entry in entries)
+    return Instances(
+        from_xywh([entry["bbox"] for entry in entries]),
+        np.array([entry["category_id"] for entry in entries], np.int64),
+        mask_array(_as_mask(entry.get("mask"), shape) for entry in entries),
+        scores=np.array([entry["score"] for entry in entries], float) if has_scores else None,
+    )
+
+
+def _as_mask(mask: Any, shape: tuple[int, ...]) -> Mask:
+    """From an array or COCO's RLE, for an image of `shape`."""
+    if mask is None:
+        return Mask(Patch(0, 0, np.zeros((0, 0), bool)))
+    runs = Runs.of_coco(mask) if isinstance(mask, dict) else None
+    if (runs.size[::-1] if runs else np.shape(mask)) != shape:
+        raise UsageError("The masks are not the size of this image. Draw them on their own one.")
+    return Mask(runs or Patch(0, 0, np.asarray(mask) > 0).trimmed())
 
 
 def _inputs(

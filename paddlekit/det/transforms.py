@@ -1,6 +1,15 @@
 """Transforms for detection."""
 
-from paddlekit.transforms.detection import (
+from paddlekit.tasks.det.transforms.batches import BatchRandomShape, GenerateYoloTarget
+from paddlekit.tasks.det.transforms.calls import (
+    ArrangeFasterRCNN,
+    ArrangeMaskRCNN,
+    ArrangeYOLOv3,
+    Compose,
+    DetTransform,
+)
+from paddlekit.tasks.det.transforms.mixing import Cutmix, MixupImage, Mosaic
+from paddlekit.tasks.det.transforms.steps import (
     CLAHE,
     ComposedRCNNTransforms,
     ComposedYOLOv3Transforms,
@@ -15,15 +24,6 @@ from paddlekit.transforms.detection import (
     ResizeByLong,
     ResizeByShort,
 )
-from paddlekit.transforms.detection_batches import BatchRandomShape, GenerateYoloTarget
-from paddlekit.transforms.detection_calls import (
-    ArrangeFasterRCNN,
-    ArrangeMaskRCNN,
-    ArrangeYOLOv3,
-    Compose,
-    DetTransform,
-)
-from paddlekit.transforms.detection_mixing import Cutmix, MixupImage, Mosaic
 
 __all__ = [
     "CLAHE",

@@ -1,18 +1,15 @@
 """Decides between eager and compiled programs, and proves the compiled ones before training."""
 
 import contextlib
-from typing import TYPE_CHECKING
 
-from paddlekit.datasets.loader import TrainLoader
-from paddlekit.engine.settings import TrainSettings
+from paddlekit.data.loader import TrainLoader
+from paddlekit.engine.trainable import Trainable
 from paddlekit.engine.updates import Updater
 from paddlekit.errors import TrainingError
 from paddlekit.nn.programs import Program, device_of
+from paddlekit.options.settings import TrainSettings
 from paddlekit.utils import logging
 from paddlekit.utils.memory import is_out_of_memory
-
-if TYPE_CHECKING:
-    from paddlekit.models.base import BaseAPI
 
 
 def compiles_by_default(device: str) -> bool:
@@ -21,7 +18,7 @@ def compiles_by_default(device: str) -> bool:
 
 
 def choose_program(
-    model: "BaseAPI", settings: TrainSettings, updater: Updater, loader: TrainLoader
+    model: Trainable, settings: TrainSettings, updater: Updater, loader: TrainLoader
 ) -> Program:
     """Gives `updater` its train program, and returns the one to validate with."""
     eager, is_auto = model.build_program(compile=False), settings.compile == "auto"

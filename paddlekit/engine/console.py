@@ -2,13 +2,10 @@
 
 import datetime
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from paddlekit.engine.hooks import Hook
+from paddlekit.engine.hooks import Hook, Run
 from paddlekit.utils import logging
-
-if TYPE_CHECKING:
-    from paddlekit.engine.trainer import Trainer
 
 
 def _listed(values: dict[str, float]) -> str:
@@ -16,11 +13,11 @@ def _listed(values: dict[str, float]) -> str:
 
 
 class ConsoleLog(Hook):
-    def before_train(self, trainer: "Trainer") -> None:
+    def before_train(self, trainer: Run) -> None:
         self._started, self._first_step = time.monotonic(), trainer.progress.step
         self._bar = logging.progress_bar(trainer.total_steps, "Training", self._first_step)
 
-    def after_step(self, trainer: "Trainer", values: dict[str, float]) -> None:
+    def after_step(self, trainer: Run, values: dict[str, float]) -> None:
         progress = trainer.progress
         epoch = f"Epoch={progress.epoch + 1}/{trainer.settings.num_epochs}"
         if not self._bar.disable:
@@ -36,10 +33,10 @@ class ConsoleLog(Hook):
             )
 
     def after_evaluation(
-        self, trainer: "Trainer", metrics: dict[str, float], details: dict[str, Any]
+        self, trainer: Run, metrics: dict[str, float], details: dict[str, Any]
     ) -> None:
         values = _listed({**metrics, **details.get("summary", {}), "loss": details["loss"]})
         logging.info(f"[EVAL] Epoch={trainer.progress.epoch}, {values}")
 
-    def after_train(self, trainer: "Trainer") -> None:
+    def after_train(self, trainer: Run) -> None:
         self._bar.close()

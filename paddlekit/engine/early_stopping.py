@@ -1,12 +1,9 @@
 """Ends training when the score has stopped improving."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from paddlekit.engine.hooks import Hook
+from paddlekit.engine.hooks import Hook, Run
 from paddlekit.utils import logging
-
-if TYPE_CHECKING:
-    from paddlekit.engine.trainer import Trainer
 
 
 class EarlyStopping(Hook):
@@ -30,16 +27,16 @@ class EarlyStopping(Hook):
         self.record = score if sets_record else self.record
         self.previous = score
 
-    def before_train(self, trainer: "Trainer") -> None:
+    def before_train(self, trainer: Run) -> None:
         self._stop_if_stale(trainer)
 
     def after_evaluation(
-        self, trainer: "Trainer", metrics: dict[str, float], details: dict[str, Any]
+        self, trainer: Run, metrics: dict[str, float], details: dict[str, Any]
     ) -> None:
-        self.observe(next(iter(metrics.values())))
+        self.observe(trainer.model.postprocessor_class.main_score(metrics)[1])
         self._stop_if_stale(trainer)
 
-    def _stop_if_stale(self, trainer: "Trainer") -> None:
+    def _stop_if_stale(self, trainer: Run) -> None:
         if self.stale >= self.patience:
             logging.info(f"Stopping early: no gain in the last {self.stale} evaluations.")
             trainer.request_stop()

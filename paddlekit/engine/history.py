@@ -3,15 +3,12 @@
 import csv
 import io
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from paddlekit.engine.hooks import Hook
+from paddlekit.engine.hooks import Hook, Run
 from paddlekit.engine.run_folder import CURVES_FILE, METRICS_FILE
 from paddlekit.utils import atomic
 from paddlekit.viz.curves import draw_curves
-
-if TYPE_CHECKING:
-    from paddlekit.engine.trainer import Trainer
 
 _SECONDS_BETWEEN_PICTURES = 60
 
@@ -27,18 +24,18 @@ class History(Hook):
         self._scores: dict[str, float] = {}
         self._drawn_at = time.monotonic()
 
-    def after_step(self, trainer: "Trainer", values: dict[str, float]) -> None:
+    def after_step(self, trainer: Run, values: dict[str, float]) -> None:
         self._steps, self._rate = self._steps + 1, values["lr"]
         for name, value in values.items():
             if name != "lr":
                 self._sums[name] = self._sums.get(name, 0.0) + value
 
     def after_evaluation(
-        self, trainer: "Trainer", metrics: dict[str, float], details: dict[str, Any]
+        self, trainer: Run, metrics: dict[str, float], details: dict[str, Any]
     ) -> None:
         self._scores = {"loss": details["loss"], **metrics, **details.get("summary", {})}
 
-    def after_epoch(self, trainer: "Trainer") -> None:
+    def after_epoch(self, trainer: Run) -> None:
         self._rows.append(
             {
                 "epoch": trainer.progress.epoch,
@@ -51,11 +48,11 @@ class History(Hook):
         self._sums, self._steps, self._scores = {}, 0, {}
         self._write(trainer, draw=time.monotonic() - self._drawn_at > _SECONDS_BETWEEN_PICTURES)
 
-    def after_train(self, trainer: "Trainer") -> None:
+    def after_train(self, trainer: Run) -> None:
         if self._rows:
             self._write(trainer, draw=True)
 
-    def _write(self, trainer: "Trainer", draw: bool) -> None:
+    def _write(self, trainer: Run, draw: bool) -> None:
         table = io.StringIO()
         writer = csv.DictWriter(
             table, list(dict.fromkeys(key for row in self._rows for key in row))

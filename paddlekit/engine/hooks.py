@@ -1,9 +1,33 @@
 """The points at which code can join the training loop."""
 
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from paddlekit.engine.trainer import Trainer
+import paddle
+
+from paddlekit.data.dataset import Dataset
+from paddlekit.engine.checkpoint import Progress
+from paddlekit.engine.trainable import Trainable
+from paddlekit.errors import UsageError
+from paddlekit.options.settings import TrainSettings
+
+
+class Run(Protocol):
+    """What a hook sees of the training loop."""
+
+    model: Trainable
+    settings: TrainSettings
+    progress: Progress
+    optimizer: paddle.optimizer.Optimizer
+    eval_dataset: Dataset | None
+    save_dir: Path
+    rank: int
+    world_size: int
+    steps_per_epoch: int
+    total_steps: int
+
+    def request_stop(self) -> None:
+        """End the run on all ranks, with a checkpoint, after the present step or epoch."""
 
 
 class Hook:
@@ -15,21 +39,21 @@ class Hook:
 
     every_rank = False
 
-    def before_train(self, trainer: "Trainer") -> None:
+    def before_train(self, trainer: Run) -> None:
         """Once, after any resumed state has been loaded."""
 
-    def after_step(self, trainer: "Trainer", values: dict[str, float]) -> None:
+    def after_step(self, trainer: Run, values: dict[str, float]) -> None:
         """After each update, with its losses and `lr`. Not after a skipped one."""
 
     def after_evaluation(
-        self, trainer: "Trainer", metrics: dict[str, float], details: dict[str, Any]
+        self, trainer: Run, metrics: dict[str, float], details: dict[str, Any]
     ) -> None:
         """After each evaluation, while the network holds the weights that were scored."""
 
-    def after_epoch(self, trainer: "Trainer") -> None:
+    def after_epoch(self, trainer: Run) -> None:
         """After each epoch and its evaluation, before its checkpoint is written."""
 
-    def after_train(self, trainer: "Trainer") -> None:
+    def after_train(self, trainer: Run) -> None:
         """Once, however training ends."""
 
     def state_dict(self) -> dict[str, Any]:
@@ -44,3 +68,10 @@ def hook_names(hooks: list[Hook]) -> list[str]:
     names = [type(hook).__name__ for hook in hooks]
     repeats = [names[:position].count(name) for position, name in enumerate(names)]
     return [f"{name}#{n + 1}" if n else name for name, n in zip(names, repeats, strict=True)]
+
+
+def users_hooks(settings: TrainSettings) -> list[Hook]:
+    hooks = [hook for hook in settings.callbacks if isinstance(hook, Hook)]
+    if len(hooks) < len(settings.callbacks):
+        raise UsageError("callbacks must be instances of subclasses of paddlekit.Hook.")
+    return hooks

@@ -11,8 +11,8 @@ from paddle.optimizer import Optimizer
 from paddle.optimizer.lr import LRScheduler
 
 from paddlekit.engine.schedules import Schedule
-from paddlekit.engine.settings import TrainSettings
 from paddlekit.errors import ModelError, UsageError
+from paddlekit.options.settings import TrainSettings
 from paddlekit.utils import checks, logging
 from paddlekit.utils.plain import to_plain
 from paddlekit.weights.state import assign
@@ -65,11 +65,11 @@ def _by_name(settings: TrainSettings, parameters: list[Any]) -> Optimizer:
         "sgd": (paddle.optimizer.SGD, {}),
         "adam": (paddle.optimizer.Adam, {}),
         "rmsprop": (paddle.optimizer.RMSProp, {}),
-    }[settings.optimizer]
+    }[str(settings.optimizer)]
     return kind(**common, **options, weight_decay=settings.weight_decay or None)
 
 
-def _from_user(given: Any, parameters: dict[str, Any]) -> Optimizer:
+def _from_user(given: object, parameters: dict[str, Any]) -> Optimizer:
     if callable(given) and not isinstance(given, type):
         given = given(list(parameters.values()))
     if not isinstance(given, Optimizer):
@@ -97,7 +97,7 @@ class ScheduledOptimizer:
         self.parameters = {n: p for n, p in network.named_parameters() if not p.stop_gradient}
         if not self.parameters:
             raise UsageError("Every parameter is frozen. Leave some out of freeze=.")
-        self._schedule = schedule if isinstance(settings.optimizer, str) else None
+        self._schedule = None if settings.has_users_optimizer else schedule
         if self._schedule:
             self.inner = _by_name(settings, list(self.parameters.values()))
         else:

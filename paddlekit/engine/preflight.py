@@ -3,44 +3,37 @@
 import dataclasses
 import secrets
 import uuid
+from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import cast
 
 from paddlekit.core.card import ModelCard
-from paddlekit.datasets.base import Dataset
-from paddlekit.engine.checkpoint import Checkpoint, Progress
-from paddlekit.engine.settings import TrainSettings
+from paddlekit.data.dataset import Dataset
+from paddlekit.engine.checkpoint import Checkpoint, Progress, TrainState
+from paddlekit.engine.console import ConsoleLog
+from paddlekit.engine.early_stopping import EarlyStopping
+from paddlekit.engine.history import History
+from paddlekit.engine.hooks import hook_names, users_hooks
+from paddlekit.engine.trainable import Trainable
+from paddlekit.engine.visual_log import VisualLog
 from paddlekit.errors import ModelError, UsageError
-from paddlekit.transforms.base import step_name
-from paddlekit.transforms.shared import Normalize
+from paddlekit.options.effects import Circumstances, without_effect
+from paddlekit.options.kinds import DetectionMetric
+from paddlekit.options.settings import TrainSettings
+from paddlekit.preprocessing.base import step_name
+from paddlekit.preprocessing.shared import Normalize
 from paddlekit.utils import checks, logging
 from paddlekit.weights.first_layer import InputForm
-
-if TYPE_CHECKING:
-    from paddlekit.models.base import BaseAPI
 
 
 def new_seed() -> int:
     return secrets.randbelow(2**31)
 
 
-def check_teacher(teacher: Any, model: "BaseAPI", train: Dataset) -> None:
-    if teacher is None:
-        return
-    card = teacher.card if hasattr(teacher, "build_program") and teacher is not model else None
-    is_alike = card and (card.model_type, card.num_classes) == (model.model_type, model.num_classes)
-    if not card or not is_alike or card.dataset_labels not in (None, train.labels):
-        raise UsageError("teacher must be another live model, for the same task and labels.")
-    if model.model_type == "detector" and (card.model, card.init_params) != (
-        model.card.model,
-        model.card.init_params,
-    ):
-        raise UsageError("A detector's teacher must be built with the same arguments.")
-
-
 def choose_metric(settings: TrainSettings, train: Dataset, resumed: Checkpoint | None) -> None:
     earlier = resumed.card.metric if resumed else None
-    settings.metric = settings.metric or earlier or train.default_metric
+    metric = settings.metric or earlier or train.default_metric
+    settings.metric = cast(DetectionMetric | None, metric)
     if earlier not in (None, settings.metric):
         raise UsageError(
             f"That run's best score is by the {earlier} metric, which can't be compared with "
@@ -103,6 +96,8 @@ def warn_of_likely_mistakes(
         _warn_of_other_input(train, expected)
     if settings.warmup == "constant" and settings.warmup_steps and not settings.warmup_start_lr:
         logging.warning("A constant warm-up at warmup_start_lr=0 learns nothing. Set that rate.")
+    if settings.warmup_steps and settings.warmup_start_lr > settings.learning_rate:
+        logging.warning("warmup_start_lr is above learning_rate, so the warm-up cools down.")
     if val is None:
         if settings.early_stop:
             raise UsageError("early_stop needs an eval_dataset.")
@@ -117,7 +112,8 @@ def warn_of_likely_mistakes(
         )
 
 
-def check_resumable(stored: ModelCard, card: ModelCard, labels: list[str], folder: Path) -> None:
+def check_resumable(stored: ModelCard, model: Trainable, labels: list[str], folder: Path) -> None:
+    card = model.card
     arguments = {**stored.init_params, **card.init_params}
     differences = [
         f"{name}={stored.init_params[name]!r}, not {value!r}"
@@ -126,7 +122,8 @@ def check_resumable(stored: ModelCard, card: ModelCard, labels: list[str], folde
     ]
     if stored.model != card.model:
         differences = [f"a {stored.model}, not a {card.model}"]
-    if (earlier := stored.dataset_labels) is not None and earlier != labels:
+    earlier = stored.labels and stored.labels[model.postprocessor_class.first_class :]
+    if earlier and earlier != labels:
         changed = [f"{a!r}, not {b!r}" for a, b in zip(earlier, labels, strict=False) if a != b]
         count = f"{len(earlier)}, not {len(labels)}"
         differences.append(f"other labels ({checks.first_few(changed or [count], 3, '; ')})")
@@ -134,6 +131,22 @@ def check_resumable(stored: ModelCard, card: ModelCard, labels: list[str], folde
         raise ModelError(
             f"Can't resume from {folder}: it has {' and '.join(differences)}. "
             "To start a new run from its weights, pass it as pretrain_weights."
+        )
+
+
+def warn_of_idle_options(
+    settings: TrainSettings, given: Collection[str], circumstances: Circumstances
+) -> None:
+    for name, reason in without_effect(settings, given, circumstances).items():
+        logging.warning(f"{name} has no effect, because {reason}.")
+
+
+def warn_of_dropped_hooks(state: TrainState, settings: TrainSettings) -> None:
+    ours = [hook.__name__ for hook in (ConsoleLog, History, VisualLog, EarlyStopping)]
+    if dropped := sorted(state.hooks.keys() - {*ours, *hook_names(users_hooks(settings))}):
+        logging.warning(
+            f"That run had the callbacks {checks.first_few(dropped)}, and this has not. "
+            "Pass them again with callbacks=."
         )
 
 

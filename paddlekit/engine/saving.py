@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from paddlekit.engine.checkpoint import Checkpoint
 from paddlekit.engine.run_folder import RunFolder
-from paddlekit.engine.settings import TrainSettings
 from paddlekit.errors import FileInUseError, ModelError, TrainingError
+from paddlekit.options.settings import TrainSettings
 from paddlekit.utils import logging
 
 

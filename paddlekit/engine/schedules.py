@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from paddlekit.engine.settings import TrainSettings
+from paddlekit.options.settings import TrainSettings
 from paddlekit.utils import logging
 
 _SHRUNK_WARMUP_SHARE = 0.1

@@ -3,54 +3,66 @@
 import contextlib
 import functools
 import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cv2
 import paddle
 
 from paddlekit.core.card import ModelCard
 from paddlekit.core.pixels import Pixels
-from paddlekit.datasets.base import Dataset
+from paddlekit.data.dataset import Dataset
 from paddlekit.engine import freezing, memory, preflight
 from paddlekit.engine.checkpoint import Checkpoint, Progress
+from paddlekit.engine.distillation import LoadModel, check_teacher, resumed_teacher
 from paddlekit.engine.group import Group
-from paddlekit.engine.hooks import hook_names
+from paddlekit.engine.hooks import hook_names, users_hooks
 from paddlekit.engine.optimizers import backbone_rate, fitting_backbone_factor
 from paddlekit.engine.run_folder import RunFolder
 from paddlekit.engine.schedules import Schedule
-from paddlekit.engine.settings import TrainSettings, merge_settings, training_defaults
+from paddlekit.engine.trainable import Trainable
 from paddlekit.engine.trainer import Trainer, TrainJob
 from paddlekit.errors import UsageError
 from paddlekit.inference.pipeline import check_class_count, check_dataset
-from paddlekit.inference.tasks import task_for
 from paddlekit.nn.programs import on_device
+from paddlekit.options.effects import Circumstances
+from paddlekit.options.settings import TrainSettings, merge_settings
 from paddlekit.parallel.devices import training_devices
 from paddlekit.parallel.supervisor import run_ranks
 from paddlekit.parallel.watchdog import Watchdog
 from paddlekit.parallel.worker import Rank
+from paddlekit.preprocessing.base import Chain
 from paddlekit.pruning.routes import prune_by_sensitivities
-from paddlekit.transforms.base import Chain
 from paddlekit.utils import atomic, cpu, logging
 from paddlekit.utils.memory import explained
 from paddlekit.utils.signals import StopSignals
 from paddlekit.weights.inputs import expected_input
 from paddlekit.weights.state import load_state, state_of
 
-if TYPE_CHECKING:
-    from paddlekit.models.base import BaseAPI
-
 LATEST = "latest"
 _STDERR = 2
 
 
-def train(
-    model: "BaseAPI", train_set: Dataset, val_set: Dataset | None, given: dict[str, Any]
-) -> None:
-    group, defaults = Group.join(), training_defaults(type(model))
-    save_dir = merge_settings(defaults, {}, given).save_dir
+@dataclass(frozen=True)
+class Call:
+    """What `train()` was called with."""
+
+    model: Trainable
+    train_set: Dataset
+    val_set: Dataset | None
+    given: Mapping[str, Any]
+    defaults: Mapping[str, Any]  # for each option that this model takes
+    load_model: LoadModel
+
+
+def train(call: Call) -> None:
+    group, model, defaults, given = Group.join(), call.model, call.defaults, call.given
+    users_hooks(fresh := merge_settings(defaults, {}, given))
+    save_dir = fresh.save_dir
     atomic.check_folder_path(Path(save_dir))
-    train_set, val_set = _check_datasets(model, train_set, val_set)
+    call = _with_checked_datasets(call)
     folder, signals = RunFolder(save_dir), StopSignals()
     with contextlib.ExitStack() as cleanup:
         group.on_main(lambda: cleanup.enter_context(folder.locked()))
@@ -58,16 +70,19 @@ def train(
         stored = resumed.state.settings if resumed and resumed.state else {}
         settings = merge_settings(defaults, stored, given)
         if resumed and resumed_path:
-            preflight.check_resumable(resumed.card, model.card, train_set.labels, resumed_path)
-        check_class_count(train_set, model.card)
+            if resumed.card.format_version == 0:
+                model.postprocessor_class.complete_paddlex_card(resumed.card)
+            preflight.check_resumable(resumed.card, model, call.train_set.labels, resumed_path)
+        check_class_count(call.train_set, model.postprocessor_class(model.card))
         devices = _devices(settings, group)
-        job = _prepare(model, train_set, val_set, settings, resumed, devices, group, given)
+        job = _prepare(call, settings, resumed, devices, group)
         del resumed
         best = group.on_main(lambda: folder.prepare(job.progress, resumed_path))
         job.progress.best_score, job.progress.best_epoch = best
         with signals:
             last, interrupted = _run_within_memory(job, group, devices, signals)
         model.adopt(last)
+        model.card.folder = None  # these weights are new
     if interrupted or signals.received:
         logging.warning(
             f"Interrupted. resume_checkpoint='{LATEST}' (or --resume) continues the run."
@@ -80,22 +95,21 @@ def train(
         )
 
 
-def _check_datasets(
-    model: "BaseAPI", train_set: Dataset, val_set: Dataset | None
-) -> tuple[Dataset, Dataset | None]:
-    check_dataset(train_set, model.card, "train_dataset")
-    task = task_for(model.card)
-    train_set = task.prepared(train_set)
+def _with_checked_datasets(call: Call) -> Call:
+    model, val_set = call.model, call.val_set
+    prepared = model.postprocessor_class(model.card).prepared
+    check_dataset(call.train_set, model.card, "train_dataset")
+    train_set = prepared(call.train_set)
     train_set.check_trainable()
     model.arrange_transforms(train_set.transforms, "train")
-    if val_set is None:
-        return train_set, None
-    check_dataset(val_set, model.card, "eval_dataset")
-    model.arrange_transforms(val_set.transforms, "eval")
-    return train_set, task.prepared(val_set).matched_to(train_set)
+    if val_set is not None:
+        check_dataset(val_set, model.card, "eval_dataset")
+        model.arrange_transforms(val_set.transforms, "eval")
+        val_set = prepared(val_set).matched_to(train_set)
+    return replace(call, train_set=train_set, val_set=val_set)
 
 
-def find_checkpoint(request: Any, folder: RunFolder) -> Path | None:
+def find_checkpoint(request: object, folder: RunFolder) -> Path | None:
     """`request` is 'latest', a checkpoint folder, or another run's save_dir."""
     if not isinstance(request, str | os.PathLike):
         raise UsageError(f"resume_checkpoint must be a folder or {LATEST!r}, not {request!r}.")
@@ -103,7 +117,7 @@ def find_checkpoint(request: Any, folder: RunFolder) -> Path | None:
 
 
 def _read_resumed(
-    request: Any, folder: RunFolder, group: Group
+    request: object, folder: RunFolder, group: Group
 ) -> tuple[Path | None, Checkpoint | None]:
     def read() -> tuple[str, dict[str, Any]] | None:
         path = find_checkpoint(request, folder)
@@ -122,25 +136,31 @@ def _devices(settings: TrainSettings, group: Group) -> list[str]:
     return training_devices(settings.devices)
 
 
+def _teacher(call: Call, settings: TrainSettings, resumed: Checkpoint | None) -> Trainable | None:
+    teacher: object = settings.teacher
+    if resumed and resumed.state and "teacher" not in call.given:
+        teacher = resumed_teacher(resumed.state, call.load_model)
+    return None if teacher is None else check_teacher(teacher, call.model, call.train_set.labels)
+
+
 def _prepare(
-    model: "BaseAPI",
-    train_set: Dataset,
-    val_set: Dataset | None,
+    call: Call,
     settings: TrainSettings,
     resumed: Checkpoint | None,
     devices: list[str],
     group: Group,
-    given: dict[str, Any],
 ) -> TrainJob:
+    model, train_set, val_set, given = call.model, call.train_set, call.val_set, call.given
     if settings.seed is None:
         settings.seed = group.share(preflight.new_seed())
-    preflight.check_teacher(settings.teacher, model, train_set)
+    teacher = _teacher(call, settings, resumed)
+    if resumed and resumed.state and group.is_main:
+        preflight.warn_of_dropped_hooks(resumed.state, settings)
     preflight.choose_metric(settings, train_set, resumed)
     if devices[0] == "cpu":
         preflight.drop_gpu_options(settings)
     preflight.fit_batch_size(settings, len(train_set), len(devices))
     schedule = _schedule(settings, train_set)
-    settings.shrink_batch &= resumed is None  # a resumed run's position counts its own batches
     source = settings.pretrain_weights
     if resumed or (model.has_weights and "pretrain_weights" not in given):
         source = None
@@ -163,6 +183,10 @@ def _prepare(
                 model.narrow_to(state, ModelCard(**fields))
             load_state(model.net, state, "Rank 0's network")
     freezing.check_prefixes(model.net, settings.freeze)
+    has_norm = freezing.has_batch_norm(model.net)
+    circumstances = Circumstances(len(devices), bool(resumed), has_norm, call.defaults)
+    preflight.warn_of_idle_options(settings, given, circumstances)
+    settings.shrink_batch &= resumed is None  # a resumed run's position counts its own batches
     if settings.backbone_lr_factor == "auto":
         settings.backbone_lr_factor = fitting_backbone_factor(model.net)
         logging.info(f"The backbone learns at {settings.backbone_lr_factor} of the rate.")
@@ -171,15 +195,16 @@ def _prepare(
             "Each device gets one image, which is too few for BatchNorm. Use fewer devices, a "
             "larger batch, sync_bn or freeze_bn."
         )
-    if model.card.dataset_labels not in (None, train_set.labels):
+    postprocessor = model.postprocessor_class(model.card)
+    if postprocessor.dataset_labels not in (None, train_set.labels):
         logging.warning("The model was trained on other labels, and now learns this dataset's.")
-    model.card.dataset_labels, model.card.metric = list(train_set.labels), settings.metric
-    model.card.pixels = pixels
+    postprocessor.learn_labels(train_set.labels)
+    model.card.metric, model.card.pixels = settings.metric, pixels
     if val_set is not None:
         model.test_transforms = val_set.transforms
     start = preflight.starting_point(resumed, settings, len(train_set), schedule.steps_per_epoch)
     progress = Progress(**group.share(vars(start)))
-    return TrainJob(model, settings, train_set, val_set, schedule, progress, resumed)
+    return TrainJob(model, settings, train_set, val_set, schedule, progress, resumed, teacher)
 
 
 def _schedule(settings: TrainSettings, train_set: Dataset) -> Schedule:
@@ -187,17 +212,18 @@ def _schedule(settings: TrainSettings, train_set: Dataset) -> Schedule:
     return Schedule.fitted(settings, -(-batches // settings.accumulate_steps))
 
 
-def _prune(model: "BaseAPI", settings: TrainSettings, transforms: Chain) -> None:
+def _prune(model: Trainable, settings: TrainSettings, transforms: Chain) -> None:
     if isinstance(settings.optimizer, paddle.optimizer.Optimizer):
         raise UsageError(
             "Pruning replaces the parameters that this optimizer holds. Pass its name, or a "
             "function that makes it from a list of parameters."
         )
     source, limit = settings.sensitivities_file, settings.eval_metric_loss
+    assert source is not None
     prune_by_sensitivities(model, model.channels(transforms), source, limit)
 
 
-def _check_images(model: "BaseAPI", train_set: Dataset, val_set: Dataset | None) -> Pixels:
+def _check_images(model: Trainable, train_set: Dataset, val_set: Dataset | None) -> Pixels:
     pixels = train_set.check_images(model.arrange_transforms(train_set.transforms, "train"))
     if val_set is not None:
         transforms = model.arrange_transforms(val_set.transforms, "eval")
@@ -226,7 +252,7 @@ def _run(job: TrainJob, group: Group, device: str, signals: StopSignals) -> tupl
         return trainer.run(), trainer.interrupted
 
 
-def _learns_batch_norm(model: "BaseAPI", settings: TrainSettings) -> bool:
+def _learns_batch_norm(model: Trainable, settings: TrainSettings) -> bool:
     """From each device's own images."""
     is_spared = settings.freeze_bn or model.frozen_bn or settings.sync_bn
     return not is_spared and freezing.has_batch_norm(model.net)
@@ -276,7 +302,7 @@ def _run_on_ranks(
     outcome = run_ranks(work, devices, job.settings.rank_timeout, signals)[0]
     assert outcome is not None and outcome[0].state is not None
     # The ranks ran copies of the caller's hooks.
-    callbacks = list(job.settings.callbacks)
+    callbacks = users_hooks(job.settings)
     for name, hook in zip(hook_names(callbacks), callbacks, strict=True):
         hook.load_state_dict(outcome[0].state.hooks[name])
     return outcome

@@ -7,56 +7,55 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from paddlekit.datasets.base import Dataset
+from paddlekit.data.dataset import Dataset
 from paddlekit.engine import memory
 from paddlekit.engine.averaging import WeightAverage
 from paddlekit.engine.checkpoint import Checkpoint, Progress, TrainState
 from paddlekit.engine.compiling import choose_program
 from paddlekit.engine.console import ConsoleLog
-from paddlekit.engine.distillation import with_teacher
+from paddlekit.engine.distillation import teacher_record, with_teacher
 from paddlekit.engine.early_stopping import EarlyStopping
 from paddlekit.engine.group import Group
 from paddlekit.engine.history import History
-from paddlekit.engine.hooks import Hook, hook_names
+from paddlekit.engine.hooks import Hook, hook_names, users_hooks
 from paddlekit.engine.optimizers import ScheduledOptimizer
 from paddlekit.engine.run_folder import RunFolder
 from paddlekit.engine.saving import CheckpointWriter
 from paddlekit.engine.schedules import Schedule
-from paddlekit.engine.settings import TrainSettings
+from paddlekit.engine.trainable import Trainable
 from paddlekit.engine.updates import Updater
 from paddlekit.engine.validation import Validation
 from paddlekit.engine.visual_log import VisualLog
 from paddlekit.errors import TrainingError, UsageError
 from paddlekit.nn.programs import device_of
+from paddlekit.options.settings import TrainSettings
 from paddlekit.parallel.watchdog import STARTUP_SECONDS
 from paddlekit.utils import logging
 from paddlekit.utils.plain import to_plain
 from paddlekit.utils.signals import StopSignals
 from paddlekit.weights.state import load_state, state_of
 
-if TYPE_CHECKING:
-    from paddlekit.models.base import BaseAPI
-
 
 @dataclass
 class TrainJob:
     """A checked run, ready to start here or to be handed to other processes."""
 
-    model: "BaseAPI"
+    model: Trainable
     settings: TrainSettings
     train_dataset: Dataset
     eval_dataset: Dataset | None
     schedule: Schedule
     progress: Progress
     resumed: Checkpoint | None
+    teacher: Trainable | None
 
 
 class Trainer:
-    """What hooks see: `model`, `settings`, `progress`, `optimizer`, `rank` and `request_stop`."""
+    """It is the `Run` that hooks see."""
 
     def __init__(self, job: TrainJob, group: Group, signals: StopSignals) -> None:
         self.model, self.settings, self.progress = job.model, job.settings, job.progress
@@ -84,7 +83,8 @@ class Trainer:
         program, self._validating = model.build_program(compile=False)
         optimizer = ScheduledOptimizer(model.net, settings, job.schedule)
         self.optimizer = optimizer.inner
-        loss = model.loss if settings.teacher is None else with_teacher(model, settings.teacher)
+        loss = model.loss if job.teacher is None else with_teacher(model, job.teacher)
+        self._teacher_record = job.teacher and teacher_record(job.teacher)
         self._updater = Updater(program, loss, optimizer, settings, group)
         self._average = WeightAverage(model.net, settings.ema_decay) if settings.use_ema else None
         self._hooks = self._make_hooks()
@@ -93,7 +93,6 @@ class Trainer:
             job.resumed = None  # frees its arrays
 
     def request_stop(self) -> None:
-        """End the run on all ranks, with a checkpoint, after the present step or epoch."""
         self._stop_requested = True
 
     def run(self) -> Checkpoint:
@@ -130,7 +129,7 @@ class Trainer:
             hooks.append(VisualLog())
         if settings.early_stop:
             hooks.append(EarlyStopping(settings.early_stop_patience, settings.early_stop_threshold))
-        hooks = [*settings.callbacks, *hooks]
+        hooks = [*users_hooks(settings), *hooks]
         named = zip(hook_names(hooks), hooks, strict=True)
         return {name: hook for name, hook in named if self._group.is_main or hook.every_rank}
 
@@ -195,7 +194,7 @@ class Trainer:
         progress.epoch, progress.step_in_epoch, progress.updates_in_epoch = epoch, 0, 0
         is_best = False
         if self._scores:
-            score = next(iter(self._scores[0].values()))
+            score = self.model.postprocessor_class.main_score(self._scores[0])[1]
             is_best = progress.best_score is None or score > progress.best_score
             if is_best:
                 progress.best_score, progress.best_epoch = score, epoch
@@ -216,7 +215,11 @@ class Trainer:
         if dataset is None:
             return None
         model, program = self.model, self._validating
-        pipeline = Validation(model.card, program.run, model=model, program=program)
+        # Thresholds are chosen afresh, since the last epoch's suit other weights.
+        card = dataclasses.replace(model.card, score_threshold=None, class_thresholds=None)
+        pipeline = Validation(
+            model.postprocessor_class(card), program.run, model=model, program=program
+        )
         batch_size, scored = self.settings.train_batch_size // self.world_size, []
         with self._scored_weights():
             tensors = self.model.net.state_dict().values()
@@ -233,6 +236,7 @@ class Trainer:
         scored = [row for share in group.gather(scored) for row in share]
         metrics, details = pipeline.summarise(dataset, scored)
         model.card.score_threshold = details.get("score_threshold")
+        model.card.class_thresholds = details.get("class_thresholds")
         metrics = {name: value for name, value in metrics.items() if np.ndim(value) == 0}
         return metrics, {**details, "loss": loss}
 
@@ -250,7 +254,9 @@ class Trainer:
         card = dataclasses.replace(
             self.model.card,
             completed_epochs=self.progress.epoch,
-            eval_metrics=dict(itertools.islice(metrics.items(), 1)),
+            eval_metrics=dict(
+                [self.model.postprocessor_class.main_score(metrics)] if metrics else []
+            ),
         )
         weights = trained = state_of(self.model.net)
         optimizer = self._updater.optimizer.state_dict() if self.settings.save_optimizer else None
@@ -261,7 +267,7 @@ class Trainer:
             copy.copy(self.progress),
             len(self._loader.dataset),
             self.steps_per_epoch,
-            self.settings.to_record(),
+            to_plain({**self.settings.to_record(), "teacher": self._teacher_record}),
             self._updater.state_dict(),
             self._hook_states(),
         )

@@ -11,9 +11,9 @@ from paddlekit.core.sample import Batch
 from paddlekit.engine.freezing import running_statistics
 from paddlekit.engine.group import Group
 from paddlekit.engine.optimizers import ScheduledOptimizer
-from paddlekit.engine.settings import TrainSettings
 from paddlekit.errors import TrainingError, UsageError
 from paddlekit.nn.programs import Program
+from paddlekit.options.settings import TrainSettings
 from paddlekit.utils import checks, logging
 
 Loss = Callable[[Any, Batch], dict[str, paddle.Tensor]]

@@ -1,25 +1,22 @@
 """Evaluation during training, which also measures the loss on the validation set."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from paddlekit.core.sample import Sample
+from paddlekit.engine.trainable import Trainable
 from paddlekit.inference.pipeline import Pipeline
-from paddlekit.inference.tasks import Outputs
-from paddlekit.nn import fusing
+from paddlekit.inference.postprocessor import Outputs
+from paddlekit.nn.cpu import fusing
 from paddlekit.nn.programs import Program
-
-if TYPE_CHECKING:
-    from paddlekit.models.base import BaseAPI
 
 
 @dataclass(frozen=True, kw_only=True)
 class Validation(Pipeline):
     """One pass of `program`, which gives raw outputs, serves both the loss and the predictions."""
 
-    model: "BaseAPI"
+    model: Trainable
     program: Program
     losses: list[float] = field(default_factory=list)  # one for each image
     prepared: fusing.Prepared = field(default_factory=dict)  # so make a new one after any update

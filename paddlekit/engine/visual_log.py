@@ -3,17 +3,15 @@
 import contextlib
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from paddlekit.engine.hooks import Hook
+from paddlekit.engine.hooks import Hook, Run
 from paddlekit.engine.run_folder import VDL_FOLDER
+from paddlekit.inference.pipeline import Query
 from paddlekit.utils import stack
-from paddlekit.viz.predictions import grid
-
-if TYPE_CHECKING:
-    from paddlekit.engine.trainer import Trainer
+from paddlekit.viz.predictions import THUMBNAIL_SIDE, grid
 
 TRAIN_TAG, EVAL_TAG = "-Metrics/Training(Step): ", "-Metrics/Eval(Epoch): "
 SAMPLES_TAG = "Predictions"
@@ -27,7 +25,7 @@ class VisualLog(Hook):
         self._writer: Any = None
         self._path = Path()
 
-    def before_train(self, trainer: "Trainer") -> None:
+    def before_train(self, trainer: Run) -> None:
         stack.require("visualdl")
         from visualdl import LogWriter
 
@@ -51,12 +49,12 @@ class VisualLog(Hook):
         for name, value in values.items():
             self._writer.add_scalar(tag + name.replace("%", "percent"), float(value), step)
 
-    def after_step(self, trainer: "Trainer", values: dict[str, float]) -> None:
+    def after_step(self, trainer: Run, values: dict[str, float]) -> None:
         if trainer.progress.step % trainer.settings.log_interval_steps == 0:
             self._add_scalars(TRAIN_TAG, values, trainer.progress.step)
 
     def after_evaluation(
-        self, trainer: "Trainer", metrics: dict[str, float], details: dict[str, Any]
+        self, trainer: Run, metrics: dict[str, float], details: dict[str, Any]
     ) -> None:
         epoch, dataset = trainer.progress.epoch, trainer.eval_dataset
         self._add_scalars(
@@ -65,12 +63,11 @@ class VisualLog(Hook):
         if dataset is not None:
             chosen = np.unique(np.linspace(0, len(dataset) - 1, _SAMPLES).astype(int))
             paths = [dataset.image(index) for index in chosen]
-            pipeline = trainer.model.pipeline()
-            pairs = zip(paths, pipeline.predict(paths, None, topk=1, compact=True), strict=True)
-            picture = grid([pipeline.task.draw(*pair, thumbnail=True) for pair in pairs])
+            results = trainer.model.pipeline().results(paths, Query(tile=None))
+            picture = grid([result.plot(THUMBNAIL_SIDE) for result in results])
             self._writer.add_image(SAMPLES_TAG, picture[..., ::-1], epoch)
 
-    def after_train(self, trainer: "Trainer") -> None:
+    def after_train(self, trainer: Run) -> None:
         self._writer.close()
         self._writer, self._saved_bytes = None, self._path.stat().st_size
 

@@ -1,5 +1,1 @@
-"""Writes deployment folders, and proves each by running it."""
-
-from paddlekit.utils.stack import import_paddle
-
-import_paddle()
+"""Writes deployment folders, and proves each by running it. Only tracing needs Paddle."""

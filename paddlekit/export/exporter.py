@@ -6,46 +6,18 @@ import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import paddle
-
 from paddlekit.core import folder as files
 from paddlekit.core.card import FORMAT_VERSION, ModelCard, is_file_name
-from paddlekit.deploy.runners import OnnxRunner, PaddleRunner, RunnerOptions
 from paddlekit.errors import ExportError, ModelError, UsageError
 from paddlekit.export import onnx_converter
 from paddlekit.export.verify import verify
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.probes import other_size, probe_batch, usual_size
-from paddlekit.inference.tasks import task_for
-from paddlekit.nn.programs import Decoded, image_spec, in_mode
-from paddlekit.transforms.registry import USERS_STEP
-from paddlekit.utils import atomic, checks, logging, memory, native_paths
+from paddlekit.inference.runners import OnnxRunner, PaddleRunner, RunnerOptions
+from paddlekit.preprocessing.transform_set import USERS_STEP
+from paddlekit.utils import atomic, checks, logging, native_paths
 
 WriteProgram = Callable[[Path, ModelCard], None]
-
-
-def tracing(layer: Decoded) -> WriteProgram:
-    """A program writer for a live network."""
-
-    def write(folder: Path, card: ModelCard) -> None:
-        spec = image_spec(
-            card.input_channel, card.fixed_input_shape, 1 if card.has_regions else None
-        )
-        try:
-            with in_mode(layer, training=False), native_paths.writable(folder) as place:
-                paddle.jit.to_static(layer, input_spec=spec, full_graph=True, backend=None)
-                paddle.jit.save(layer, str(place / Path(files.PROGRAM).stem))
-        except Exception as error:
-            if memory.is_out_of_memory(error):
-                raise
-            reason = str(error).strip().rsplit("\n", 1)[-1].strip()
-            raise ExportError(
-                f"Paddle can't trace this network, so nothing was written. Its forward must use "
-                f"only Paddle's operators. The error: {reason}"
-            ) from error
-        (folder / f"{files.PROGRAM_WEIGHTS}.info").unlink(missing_ok=True)
-
-    return write
 
 
 def copying(source: Path, program: str) -> WriteProgram:
@@ -58,11 +30,11 @@ def copying(source: Path, program: str) -> WriteProgram:
     return write
 
 
-def copying_paddlex(source: Path) -> WriteProgram:
+def copying_paddlex(source: Path, converts: bool) -> WriteProgram:
     """A program writer for PaddleX 1.3's export, whose old format paddle2onnx can translate."""
 
     def write(folder: Path, card: ModelCard) -> None:
-        if card.kind != "onnx" or card.model_type != "classifier":
+        if card.kind != "onnx" or not converts:
             raise UsageError(
                 f"{source} is PaddleX 1.3's export, and predicts as it is. Of those, only "
                 "classifiers convert, and only to ONNX."
@@ -147,8 +119,8 @@ class Exporter:
             raise ExportError(
                 f"The export does not load, so nothing was written: {error}"
             ) from error
-        verify(card, size, self.reference.runner, runner)
-        keys = task_for(card).output_names
+        verify(self.reference.postprocessor.with_card(card), size, self.reference.runner, runner)
+        keys = self.reference.postprocessor.output_names
         card.inputs_outputs = {
             "test_inputs": [["image", runner.input_name]],
             "test_outputs": [list(pair) for pair in zip(keys, runner.output_names, strict=True)],

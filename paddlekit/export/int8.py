@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import shutil
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,12 +12,12 @@ import numpy as np
 from paddlekit.core import folder as files
 from paddlekit.core.card import ModelCard
 from paddlekit.core.sample import stack_images
-from paddlekit.datasets.base import Dataset
-from paddlekit.deploy.runners import OnnxRunner, RunnerOptions
-from paddlekit.deploy.timing import median_seconds
+from paddlekit.data.dataset import Dataset
 from paddlekit.errors import DataError, ExportError, UsageError
 from paddlekit.export.quantizer import SCHEMES, Quantizer, Scheme
 from paddlekit.inference.pipeline import Pipeline
+from paddlekit.inference.runners import OnnxRunner, RunnerOptions
+from paddlekit.inference.timing import median_seconds
 from paddlekit.utils import checks, logging, native_paths
 
 _LEAST_INT8_SHARE = 0.5  # of the weights; with less it would be an int8 model only in name
@@ -55,10 +55,9 @@ class _Search:
         self.quantizer, self.before = Quantizer(source, source.parent), self._metrics(floating)
 
     def _metrics(self, pipeline: Pipeline) -> dict[str, float]:
-        """The first metric, and that of masks if there is one."""
         scored = [row for rows in pipeline.score(self._dataset, 1) for row in rows]
         metrics = pipeline.summarise(self._dataset, scored)[0]
-        return {k: v for n, (k, v) in enumerate(metrics.items()) if not n or k.startswith("segm")}
+        return {name: metrics[name] for name, _ in pipeline.postprocessor.metrics_in(metrics)}
 
     def attempt(self, layers: Collection[str], scheme: Scheme) -> _Trial:
         self._count += 1
@@ -66,8 +65,8 @@ class _Search:
         self.quantizer.write(path, layers, self._images, scheme)
         runner = OnnxRunner(path, RunnerOptions())
         after = self._metrics(dataclasses.replace(self._floating, runner=runner))
-        # PaddleX gives VOC's mAP in points already.
-        drop = max((v - after[k]) * (1 if k == "bbox_map" else 100) for k, v in self.before.items())
+        guarded = self._floating.postprocessor.metrics_in(after)
+        drop = max((self.before[name] - after[name]) * (100 / best) for name, best in guarded)
         floats = len(self.quantizer.layers) - len(layers)
         logging.info(f"With {scheme} and {floats} layers in float: {drop:.2f} points lost.")
         return _Trial(path, layers, scheme, after, drop)
@@ -91,11 +90,7 @@ class _Search:
         return sorted((part.tolist() for part in parts), key=harm, reverse=True)
 
     def _distance(self, expected: list[np.ndarray], actual: list[np.ndarray]) -> float:
-        if self._floating.card.has_regions:  # whose candidates differ, so only scores compare
-            best = [np.sort(outputs[1].max(axis=2).ravel())[::-1] for outputs in (expected, actual)]
-            count = min(map(len, best))
-            expected, actual = [best[0][:count]], [best[1][:count]]
-        pairs = zip(expected, actual, strict=True)
+        pairs = zip(*self._floating.postprocessor.comparable(expected, actual), strict=True)
         return sum(float(np.square(a - b).mean() / (a.var() + 1e-12)) for a, b in pairs)
 
     def within(self, max_drop: float) -> _Trial:
@@ -132,14 +127,15 @@ class _Search:
 
 
 def export_int8(
-    model: Any,
+    reference: Pipeline,
+    write_float_onnx: Callable[[Path], ModelCard],
     dataset: Dataset,
     eval_dataset: Dataset | None,
     count: int,
     max_drop: float,
     target: Path,
 ) -> dict[str, Any]:
-    max_drop, reference = checks.number("max_drop", max_drop, 0, 100), model.pipeline()
+    max_drop = checks.number("max_drop", max_drop, 0, 100)
     if reference.card.status == "Quant":
         raise UsageError("This model is int8 already. Quantize its float original instead.")
     if files.replaceable_files(target, "onnx") and ModelCard.read(target).status != "Quant":
@@ -154,9 +150,11 @@ def export_int8(
     rng = np.random.default_rng(0)
     images = [stack_images([matched.load(index, chain, rng)]) for index in chosen]
     with native_paths.scratch_folder() as scratch:
-        card = model.write_float_onnx(Path(scratch, "float"))
+        card = write_float_onnx(Path(scratch, "float"))
         source = Path(scratch, "float", card.export["file"])
-        floating = Pipeline(card, OnnxRunner(source, RunnerOptions()))
+        floating = Pipeline(
+            reference.postprocessor.with_card(card), OnnxRunner(source, RunnerOptions())
+        )
         search = _Search(floating, source, images, held_out)
         if min(search.before.values()) <= 0:
             logging.warning("The float model scores 0 here, so this measurement says nothing.")
@@ -176,7 +174,7 @@ def export_int8(
             "evaluation_images": len(held_out),
         }
         card.status, card.quantization, card.export["file"] = "Quant", report, "model.onnx"
-        card.eval_metrics = dict([next(iter(found.metrics.items()))])
+        card.eval_metrics = dict([floating.postprocessor.main_score(found.metrics)])
         with files.writing_model_folder(target, card) as staging:
             shutil.copyfile(found.path, staging / "model.onnx")
     _announce(report, target)

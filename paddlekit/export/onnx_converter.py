@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from paddlekit.core import folder as files
-from paddlekit.deploy.saved_programs import narrow_doubles
 from paddlekit.errors import ExportError, MissingDependencyError
+from paddlekit.inference.saved_programs import narrow_doubles
 from paddlekit.utils import atomic, builds, logging
 from paddlekit.utils.interpreter import python_command
 from paddlekit.utils.native_paths import scratch_folder

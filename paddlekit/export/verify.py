@@ -4,25 +4,27 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from paddlekit.core.card import ModelCard
 from paddlekit.errors import ExportError
-from paddlekit.inference.pipeline import Runner
+from paddlekit.inference.postprocessor import Postprocessor, Runner
 from paddlekit.inference.probes import other_size, probe_batch
-from paddlekit.inference.tasks import task_for
 from paddlekit.utils.memory import is_out_of_memory
 
 
-def _probe_batches(card: ModelCard, size: tuple[int, int]) -> Iterator[np.ndarray]:
+def _probe_batches(postprocessor: Postprocessor, size: tuple[int, int]) -> Iterator[np.ndarray]:
+    card = postprocessor.card
     # The first size comes again at the end: some faults show only after the size has changed.
     second = size if card.fixed_input_shape else other_size(size)
     for count, batch_size in ((1, size), (2, second), (3, size)):
-        yield probe_batch(1 if card.has_regions else count, batch_size, card.input_channel)
+        yield probe_batch(
+            1 if postprocessor.takes_one_image else count, batch_size, card.input_channel
+        )
 
 
-def verify(card: ModelCard, size: tuple[int, int], reference: Runner, exported: Runner) -> None:
+def verify(
+    postprocessor: Postprocessor, size: tuple[int, int], reference: Runner, exported: Runner
+) -> None:
     """Raise ExportError unless both give the same outputs."""
-    task = task_for(card)
-    for images in _probe_batches(card, size):
+    for images in _probe_batches(postprocessor, size):
         expected = reference(images)
         if not all(np.isfinite(output).all() for output in expected):
             raise ExportError("The network itself gives NaN, so nothing was exported. Retrain it.")
@@ -36,9 +38,11 @@ def verify(card: ModelCard, size: tuple[int, int], reference: Runner, exported: 
                 f"If the network takes one size only, set fixed_input_shape. The error: {error}"
             ) from error
         wanted, got = ([array.shape for array in outputs] for outputs in (expected, actual))
-        fixed = 2 if card.has_regions else 0  # the number of candidates may differ
+        fixed = 2 if postprocessor.chooses_candidates else 0  # their number may differ
         is_alike = [shape[fixed:] for shape in got] == [shape[fixed:] for shape in wanted]
-        difference = task.mismatch(expected, actual) if is_alike else f"{got} instead of {wanted}"
+        difference = (
+            postprocessor.mismatch(expected, actual) if is_alike else f"{got} instead of {wanted}"
+        )
         if difference:
             raise ExportError(
                 f"On an input of shape {images.shape} the export gives {difference}, so nothing "

@@ -2,41 +2,67 @@
 
 import collections
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from paddlekit.core.card import ModelCard
-from paddlekit.core.images import ImageSource
-from paddlekit.core.sample import Sample, stack_images
-from paddlekit.datasets.base import Dataset
+from paddlekit.core.images import ImageSource, read_image, source_name
+from paddlekit.core.pixels import Pixels
+from paddlekit.core.sample import Sample
+from paddlekit.data.dataset import Dataset
 from paddlekit.errors import ModelError, OutOfMemoryError, UsageError
-from paddlekit.inference.paddlex import size_inputs
-from paddlekit.inference.tasks import Outputs, Scored, Task, task_for
-from paddlekit.transforms.base import Chain, global_rng
-from paddlekit.transforms.registry import USERS_STEP, arranged_copy, build_transforms
+from paddlekit.inference.postprocessor import (
+    Outputs,
+    Postprocessor,
+    Runner,
+    Scored,
+    Scores,
+    Threshold,
+    Tiles,
+)
+from paddlekit.inference.result import Result, with_source
+from paddlekit.preprocessing.base import Chain, global_rng
+from paddlekit.preprocessing.transform_set import USERS_STEP
 from paddlekit.utils import checks, memory
 from paddlekit.utils.threads import prefetch
 
-Runner = Callable[..., Outputs]  # takes NCHW images; one of PaddleX's detectors also their sizes
+Tile = int | Literal["model"] | None
 
 PREDICT_BATCH = 16
-_PIXELS_AT_ONCE = 2**20  # for a segmenter, whose maps are as large as its input
+_PIXELS_AT_ONCE = 2**20  # for outputs that are as large as the image
+_TILES_AT_ONCE, _MARGINS_IN_A_TILE, _LEAST_TILE = 8, 8, 32
+
+
+@dataclass(frozen=True)
+class Query:
+    """What is asked about each image. 'model' stands for what the model's card says."""
+
+    topk: int = 1
+    score_threshold: Threshold = "model"
+    tile: Tile = "model"
+    score_map: bool = False
+
+    def __post_init__(self) -> None:
+        if self.score_threshold not in (None, "model"):
+            checks.number("score_threshold, if not 'model',", self.score_threshold, 0, 1)
+        if self.tile not in (None, "model"):
+            checks.whole_number("tile, if not 'model',", self.tile, _LEAST_TILE)
 
 
 @dataclass(frozen=True)
 class Pipeline:
     """`default_transforms` stand in for the card's where those hold a user's own code."""
 
-    card: ModelCard
+    postprocessor: Postprocessor
     runner: Runner
     default_transforms: Chain | None = None
 
     @property
-    def task(self) -> Task:
-        return task_for(self.card)
+    def card(self) -> ModelCard:
+        return self.postprocessor.card
 
     @property
     def has_transforms(self) -> bool:
@@ -45,7 +71,7 @@ class Pipeline:
         return is_stored or self.default_transforms is not None
 
     def arranged(self, transforms: Chain | None, mode: str) -> Chain:
-        card = self.card
+        card, known = self.card, self.postprocessor.transforms
         if transforms is None:
             transforms = self.default_transforms
         if transforms is None:
@@ -54,31 +80,86 @@ class Pipeline:
                     "This model stores no transforms, because it was not trained with an "
                     "eval_dataset. Pass them with transforms=."
                 )
-            transforms = build_transforms(card.model_type, card.transforms, card.to_rgb)
+            transforms = known.build(card.transforms, card.to_rgb)
             transforms.upright = card.upright
-        return arranged_copy(card, transforms, mode)
+        return known.arranged_copy(card, transforms, mode)
+
+    def tile_side(self, query: Query) -> int | None:
+        return self.card.recipe.get("tile") if query.tile == "model" else query.tile
+
+    def results(
+        self, images: Sequence[ImageSource], query: Query, transforms: Chain | None = None
+    ) -> Iterator[Result]:
+        chain, postprocessor, rng = (
+            self.arranged(transforms, "test"),
+            self.postprocessor,
+            global_rng(),
+        )
+        if side := self.tile_side(query):
+            margin = side // _MARGINS_IN_A_TILE
+            tiling = side - 2 * margin, margin, _TILES_AT_ONCE
+            yield from (self.tiled(image, *tiling, query, transforms) for image in images)
+            return
+        for start in range(0, len(images), PREDICT_BATCH):
+            batch = images[start : start + PREDICT_BATCH]
+            samples = [chain.load(image, rng) for image in batch]
+            for image, sample, outputs in zip(batch, samples, self.run(samples), strict=True):
+                result = postprocessor.result(outputs, sample, query.score_map)
+                yield self._answer(result, query, image, chain)
+
+    def tiled(
+        self,
+        source: ImageSource,
+        tile_size: int | Sequence[int],
+        pad_size: int | Sequence[int],
+        batch_size: int,
+        query: Query,
+        transforms: Chain | None = None,
+    ) -> Result:
+        """For an image too large to shrink: tile by tile, with a margin around each."""
+        if not self.postprocessor.can_tile:
+            raise UsageError(
+                f"Tiled prediction is for detectors and segmenters, not a {self.card.model_type}."
+            )
+        chain, rng = self.arranged(transforms, "test"), global_rng()
+
+        def run(windows: list[np.ndarray]) -> list[tuple[Outputs, Sample]]:
+            samples = [chain.load(window, rng) for window in windows]
+            return list(zip(self.run(samples), samples, strict=True))
+
+        tiles = Tiles(
+            np.array(checks.size_pair("tile_size", tile_size, 16)),
+            np.array(checks.size_pair("pad_size", pad_size, 0)),
+            checks.whole_number("batch_size", batch_size),
+            run,
+        )
+        image = read_image(source, chain.reading)
+        if chain.pixels is not None:  # for the whole image, under its name
+            chain.check_pixels(chain.pixels, Pixels.of(image), source_name(source))
+        result = self.postprocessor.result_of_tiles(image, tiles, query.score_map)
+        return self._answer(result, query, source, chain)
+
+    def _answer(self, result: Result, query: Query, source: ImageSource, chain: Chain) -> Result:
+        result = self.postprocessor.select(result, query.topk, query.score_threshold)
+        return with_source(result, source, chain.reading)
 
     def predict(
-        self, images: Sequence[ImageSource], transforms: Chain | None, **options: Any
+        self, images: Sequence[ImageSource], transforms: Chain | None, query: Query
     ) -> list[Any]:
+        """What PaddleX's `batch_predict` gives."""
         if not isinstance(images, list | tuple) and getattr(images, "ndim", 0) != 4:
             raise UsageError(
                 f"batch_predict takes a list of images, not a {type(images).__name__}."
             )
-        chain, task = self.arranged(transforms, "test"), self.task
-        results, rng = [], global_rng()
-        for start in range(0, len(images), PREDICT_BATCH):
-            samples = [chain.load(image, rng) for image in images[start : start + PREDICT_BATCH]]
-            for outputs, sample in zip(self.run(samples), samples, strict=True):
-                results.append(task.result(outputs, sample, **options))
-        return results
+        return list(map(self.postprocessor.to_paddlex, self.results(images, query, transforms)))
 
     def run(self, samples: list[Sample]) -> list[Outputs]:
         """Each sample's outputs. Padding would change them, so only equal sizes share a batch."""
         by_shape: dict[object, list[int]] = collections.defaultdict(list)
         for position, sample in enumerate(samples):
             self._check_shape(sample)
-            by_shape[position if self.card.takes_one_image else sample.image.shape].append(position)
+            is_alone = self.postprocessor.takes_one_image
+            by_shape[position if is_alone else sample.image.shape].append(position)
         found = {}
         for positions in self._batches(by_shape.values(), samples):
             rows = self._run_within_memory([samples[position] for position in positions])
@@ -110,15 +191,12 @@ class Pipeline:
     def _batches(self, groups: Iterable[list[int]], samples: list[Sample]) -> Iterator[list[int]]:
         for group in groups:
             count = len(group)
-            if self.card.model_type == "segmenter":
+            if self.postprocessor.gives_maps:
                 count = max(1, _PIXELS_AT_ONCE // math.prod(samples[group[0]].size))
             yield from (group[start : start + count] for start in range(0, len(group), count))
 
     def run_batch(self, samples: list[Sample]) -> Outputs:
-        if self.card.kind == "paddlex" and self.card.model_type == "detector":
-            outputs = self.runner(stack_images(samples), *size_inputs(self.card, samples[0]))
-            return [output[None] for output in outputs]
-        return self.runner(stack_images(samples))
+        return self.postprocessor.run(self.runner, samples)
 
     def _check_shape(self, sample: Sample) -> None:
         fixed, channels = self.card.fixed_input_shape, self.card.input_channel
@@ -132,10 +210,10 @@ class Pipeline:
     def matched(self, dataset: Dataset) -> Dataset:
         """`dataset` with the model's class ids."""
         check_dataset(dataset, self.card, "eval_dataset")
-        dataset = self.task.prepared(dataset)
-        if self.card.dataset_labels is not None:
-            return dataset.with_labels(self.card.dataset_labels)
-        check_class_count(dataset, self.card)
+        dataset = self.postprocessor.prepared(dataset)
+        if (labels := self.postprocessor.dataset_labels) is not None:
+            return dataset.with_labels(labels)
+        check_class_count(dataset, self.postprocessor)
         return dataset
 
     def score(
@@ -143,7 +221,7 @@ class Pipeline:
     ) -> Iterator[list[Scored]]:
         """Predict this rank's share of a `matched` dataset, a batch at a time."""
         size = checks.whole_number("batch_size", batch_size)
-        chain, task = self.arranged(dataset.transforms, "eval"), self.task
+        chain, to_score = self.arranged(dataset.transforms, "eval"), self.postprocessor.to_score
         mine = dataset.order(np.random.default_rng(0)).tolist()[rank::world_size]
         batches = [mine[start : start + size] for start in range(0, len(mine), size)]
 
@@ -153,16 +231,17 @@ class Pipeline:
         loaded = prefetch(load, batches, dataset.num_workers, dataset.num_workers + 1)
         for indices, samples in zip(batches, loaded, strict=True):
             rows = zip(indices, self.run(samples), samples, strict=True)
-            yield [(index, task.to_score(outputs, sample)) for index, outputs, sample in rows]
+            yield [(index, to_score(outputs, sample)) for index, outputs, sample in rows]
 
     def summarise(
-        self, dataset: Dataset, scored: list[Scored], **options: Any
-    ) -> tuple[dict[str, float], dict[str, Any]]:
+        self, dataset: Dataset, scored: list[Scored], metric: str | None = None
+    ) -> Scores:
         """Metrics and details, in the dataset's order however the work was shared."""
-        return self.task.summarise(dataset, sorted(scored, key=lambda row: row[0]), **options)
+        in_order = sorted(scored, key=lambda row: row[0])
+        return self.postprocessor.summarise(dataset, in_order, metric)
 
 
-def check_dataset(dataset: Any, card: ModelCard, name: str) -> None:
+def check_dataset(dataset: object, card: ModelCard, name: str) -> None:
     if not isinstance(dataset, Dataset) or dataset.model_type != card.model_type:
         raise UsageError(
             f"{name} must be a dataset from paddlekit.datasets for a {card.model_type}, not a "
@@ -170,9 +249,10 @@ def check_dataset(dataset: Any, card: ModelCard, name: str) -> None:
         )
 
 
-def check_class_count(dataset: Dataset, card: ModelCard) -> None:
-    if (wanted := len(dataset.labels) + card.first_class) != card.num_classes:
-        note = ", and an R-CNN counts the background too" * card.first_class
+def check_class_count(dataset: Dataset, postprocessor: Postprocessor) -> None:
+    card, background = postprocessor.card, postprocessor.first_class
+    if (wanted := len(dataset.labels) + background) != card.num_classes:
+        note = ", and this model counts the background too" if background else ""
         raise UsageError(
             f"The model has num_classes={card.num_classes}, but the dataset has "
             f"{len(dataset.labels)} labels{note}. Build {card.model}(num_classes={wanted})."

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from paddlekit.inference.pipeline import Pipeline
-from paddlekit.transforms.geometry import by_bands
+from paddlekit.preprocessing.geometry import by_bands
 
 _USUAL_SIDE = 224
 _SIZE_CHANGE = (37, 18)  # one odd side, and not a square
@@ -32,7 +32,7 @@ def usual_size(reference: Pipeline) -> tuple[int, int]:
     chain = reference.arranged(None, "test")
     chain.pixels = None
     width, height = chain.load(photo, rng).size
-    takes_any_size = card.model_type == "segmenter" and (width, height) == photo.shape[1::-1]
+    takes_any_size = reference.postprocessor.gives_maps and (width, height) == photo.shape[1::-1]
     return (_USUAL_SIDE,) * 2 if takes_any_size and not card.fixed_input_shape else (width, height)
 
 

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from paddlekit.core.images import ImageSource
-from paddlekit.datasets.base import Dataset
+from paddlekit.data.dataset import Dataset
 from paddlekit.errors import DataError
 from paddlekit.inference.pipeline import check_dataset
+from paddlekit.inference.protocols import HasPipeline
 from paddlekit.interpret.subject import Explanation, Subject
 from paddlekit.interpret.surrogate import clusters, region_weights, superpixels
 from paddlekit.utils import atomic, logging
@@ -29,7 +30,7 @@ def _looks(image: np.ndarray, regions: np.ndarray) -> np.ndarray:
     )
 
 
-def _survey(model: Any, dataset: Dataset, samples: int, batch: int) -> dict[str, Any]:
+def _survey(model: HasPipeline, dataset: Dataset, samples: int, batch: int) -> dict[str, Any]:
     """Regions that look alike are of one kind. Each class gets a weight for each kind."""
     looks, shares, classes = [], [], []
     for index in range(len(dataset)):
@@ -43,7 +44,7 @@ def _survey(model: Any, dataset: Dataset, samples: int, batch: int) -> dict[str,
     points = np.concatenate(looks)
     ranks = points.sum(axis=1).argsort().argsort()
     kinds, centres = clusters(points, ranks * min(_KINDS, len(points)) // len(points))
-    sums, counts = np.zeros((2, model.num_classes, len(centres)))
+    sums, counts = np.zeros((2, model.card.num_classes, len(centres)))
     places = np.array(classes), kinds
     np.add.at(sums, places, np.concatenate(shares))
     np.add.at(counts, places, 1)
@@ -52,7 +53,7 @@ def _survey(model: Any, dataset: Dataset, samples: int, batch: int) -> dict[str,
 
 def normlime(
     img_file: ImageSource,
-    model: Any,
+    model: HasPipeline,
     dataset: Dataset | None = None,
     num_samples: int = 3000,
     batch_size: int = 50,
@@ -79,7 +80,7 @@ def normlime(
     looks = _looks(subject.image, regions)
     try:
         centres = np.array(stored["centres"], float).reshape(-1, looks.shape[1])
-        weights = np.array(stored["weights"], float).reshape(model.num_classes, len(centres))
+        weights = np.array(stored["weights"], float).reshape(model.card.num_classes, len(centres))
     except (KeyError, TypeError, ValueError) as error:
         raise DataError(
             f"{path} holds no NormLIME weights of this model. Name a new file."

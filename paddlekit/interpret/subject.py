@@ -2,13 +2,15 @@
 
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from paddlekit.core.images import ImageSource, write_picture
 from paddlekit.errors import UsageError
+from paddlekit.inference.protocols import HasPipeline
+from paddlekit.tasks.cls.postprocess import Classification
 from paddlekit.utils import checks, logging
 from paddlekit.utils.atomic import PathLike
 from paddlekit.viz.predictions import displayable
@@ -26,8 +28,12 @@ class Explanation(NamedTuple):
 
 
 class Subject:
-    def __init__(self, source: ImageSource, model: Any, category_id: int | None = None) -> None:
-        if getattr(model, "model_type", None) != "classifier" or not hasattr(model, "pipeline"):
+    def __init__(
+        self, source: ImageSource, model: HasPipeline, category_id: int | None = None
+    ) -> None:
+        if not hasattr(model, "pipeline") or not isinstance(
+            model.pipeline().postprocessor, Classification
+        ):
             raise UsageError("Only classifiers are explained. Pass one from load_model().")
         self.source, self.pipeline = source, model.pipeline()
         self._chain = self.pipeline.arranged(None, "test")

@@ -1,11 +1,10 @@
 """LIME (Ribeiro et al., 2016): hide random regions, and fit a line to the class's score."""
 
-from typing import Any
-
 import cv2
 import numpy as np
 
 from paddlekit.core.images import ImageSource
+from paddlekit.inference.protocols import HasPipeline
 from paddlekit.interpret.subject import Explanation, Subject
 from paddlekit.utils import checks, logging
 from paddlekit.utils.atomic import PathLike
@@ -57,7 +56,7 @@ def region_weights(subject: Subject, regions: np.ndarray, samples: int, batch: i
 
 def lime(
     img_file: ImageSource,
-    model: Any,
+    model: HasPipeline,
     num_samples: int = 3000,
     batch_size: int = 50,
     save_dir: PathLike = "./",

@@ -5,63 +5,74 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import paddle
 from paddle import nn
+from typing_extensions import Self, Unpack
 
+from paddlekit.core import folder as files
 from paddlekit.core.card import ModelCard
 from paddlekit.core.sample import Batch, Sample
-from paddlekit.datasets.base import Dataset
-from paddlekit.datasets.loader import TrainLoader
+from paddlekit.data.dataset import Dataset
+from paddlekit.data.loader import TrainLoader
 from paddlekit.engine import session
 from paddlekit.engine.checkpoint import Checkpoint
-from paddlekit.engine.settings import TrainSettings
-from paddlekit.errors import UsageError
-from paddlekit.export.exporter import Exporter, tracing
-from paddlekit.inference.methods import Exports, Predicts
+from paddlekit.errors import ModelError, UsageError
+from paddlekit.export.exporter import Exporter
+from paddlekit.export.methods import Exports
+from paddlekit.export.tracing import tracing
 from paddlekit.inference.pipeline import Pipeline
+from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.inference.probes import usual_size
-from paddlekit.inference.tasks import task_for
 from paddlekit.models import initial_weights
-from paddlekit.nn.fusing import Prepared
+from paddlekit.models.fitting import Fitting
+from paddlekit.models.subclasses import class_for, is_users
+from paddlekit.models.training_method import training_defaults
+from paddlekit.nn.cpu.fusing import Prepared
 from paddlekit.nn.layers import use_tuned_convolutions
 from paddlekit.nn.losses import relative_gap
 from paddlekit.nn.programs import Decoded, Program, Programs, device_of, image_spec
 from paddlekit.nn.resizing import narrow_to
+from paddlekit.options.keywords import TrainOptions
+from paddlekit.options.settings import TrainSettings
 from paddlekit.parallel.devices import is_writer
+from paddlekit.preprocessing.base import Chain
 from paddlekit.pruning.channels import Channels
-from paddlekit.transforms.base import Chain
-from paddlekit.transforms.registry import arranged_copy, describe_transforms
 from paddlekit.utils import checks
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.plain import to_plain
 from paddlekit.weights.first_layer import InputForm, with_channels
-from paddlekit.weights.paddlex import from_paddlex
+from paddlekit.weights.paddlex import check_loadable, from_paddlex
 from paddlekit.weights.pretrained import Weights
-from paddlekit.weights.state import State, fingerprint, load_state, state_of
+from paddlekit.weights.state import State, fingerprint, load_state, read_state, state_of
 
 _LEARNED = ["labels", "transforms", "to_rgb", "completed_epochs"]
-_LEARNED += ["metric", "eval_metrics", "score_threshold"]
+_LEARNED += ["metric", "eval_metrics", "score_threshold", "class_thresholds"]
 _LEARNED += ["pixel_type", "pixel_range", "band_order", "upright"]
 
 
-class BaseAPI(Predicts, Exports):
+class BaseAPI(Exports):
     """A task's base class gives `collate`, `loss` and `decode`. A model gives `build_net`.
 
     The constructor's arguments are stored in model.yml, so they must be plain data.
     """
 
     model_type: ClassVar[str]
+    postprocessor_class: ClassVar[type[Postprocessor]]
+    """What turns the outputs of `decode` into results and scores."""
     weights: ClassVar[Mapping[str, Weights]] = {}
     """Published weights, by the name that `pretrain_weights` takes."""
 
     stand_ins: ClassVar[Mapping[str, str]] = {}
     """For PaddleX's weights that have no checkpoint today, the name of the nearest that has."""
     rate_share: ClassVar[float] = 1.0
-    """Of the recipe's learning rate. Networks without BatchNorm take less."""
+    """The share of the recipe's learning rate that it takes. Without BatchNorm that is less."""
+    presets: ClassVar[Mapping[str, Mapping[str, object]]] = {}
+    """Other names that `paddlekit.train` knows it by, with the arguments that each implies."""
     backbone = ""
     adapts_to_normalisation: ClassVar[bool] = False
 
@@ -73,8 +84,15 @@ class BaseAPI(Predicts, Exports):
         # Else some Pythons' help() and inspect would show the arguments of __new__.
         parameters = list(inspect.signature(cls.__init__).parameters.values())
         cls.__signature__ = inspect.Signature(parameters[1:])
+        own = vars(cls)
+        if "__init__" in own and "fitted_arguments" not in own:  # its parent's may not suit it
+            cls.fitted_arguments = vars(BaseAPI)["fitted_arguments"]  # type: ignore[method-assign]
+        if "model_type" in own and not hasattr(cls, "postprocessor_class"):
+            for usual in Postprocessor.__subclasses__():
+                if usual.model_type == cls.model_type:
+                    cls.postprocessor_class = usual
 
-    def __new__(cls, *arguments: Any, **keywords: Any) -> "BaseAPI":
+    def __new__(cls, *arguments: object, **keywords: object) -> Self:
         model = super().__new__(cls)
         model._init_params = _bound_arguments(cls, arguments, keywords)
         return model
@@ -86,7 +104,8 @@ class BaseAPI(Predicts, Exports):
             num_classes=checks.whole_number("num_classes", num_classes),
             input_channel=checks.whole_number("input_channel", input_channel),
             init_params=self._init_params,
-            custom_class=not type(self).__module__.startswith("paddlekit."),
+            decoding=self.postprocessor_class.decoding,
+            custom_class=is_users(type(self)),
         )
         self.frozen_bn = False
         self._net: nn.Layer | None = None
@@ -99,6 +118,11 @@ class BaseAPI(Predicts, Exports):
         return {**vars(self), "_trained": None}  # ranks have no use for it, and it is large
 
     # What a task or a model defines.
+
+    @classmethod
+    def fitted_arguments(cls, fitting: Fitting) -> dict[str, Any]:
+        """The constructor's arguments that suit a dataset and a device, for `paddlekit.train`."""
+        return {}
 
     def build_net(self) -> nn.Layer:
         """A new network, whose `forward` takes float32 NCHW images and gives raw outputs."""
@@ -199,7 +223,7 @@ class BaseAPI(Predicts, Exports):
     @test_transforms.setter
     def test_transforms(self, transforms: Chain) -> None:
         self._test_transforms = self.arrange_transforms(transforms, "test")
-        self.card.transforms = describe_transforms(self.model_type, transforms)
+        self.card.transforms = self.postprocessor_class.transforms.describe(transforms)
         self.card.to_rgb, self.card.upright = transforms.to_rgb, transforms.upright
 
     def get_model_info(self) -> dict[str, Any]:
@@ -208,12 +232,8 @@ class BaseAPI(Predicts, Exports):
 
     def channels(self, transforms: Chain | None = None) -> Channels:
         """What can be pruned, with the work counted at the size that the transforms give."""
-        return Channels.of(
-            self,
-            usual_size(
-                Pipeline(self.card, self.pipeline().runner, transforms or self._test_transforms)
-            ),
-        )
+        chosen = transforms or self._test_transforms
+        return Channels.of(self, usual_size(replace(self.pipeline(), default_transforms=chosen)))
 
     def narrow_to(self, state: State, card: ModelCard) -> None:
         """Take the shapes of a pruned model's weights. A head keeps its own classes."""
@@ -244,6 +264,7 @@ class BaseAPI(Predicts, Exports):
             load_state(self.net, checkpoint.weights, source)
         for name in _LEARNED:
             setattr(self.card, name, copy.deepcopy(getattr(stored, name)))
+        self.card.folder = stored.folder
         self.mark_weights_chosen()
         self._trained = fingerprint(self.net), dataclasses.replace(checkpoint, weights={})
 
@@ -267,7 +288,7 @@ class BaseAPI(Predicts, Exports):
         `seed` decides the values that are not loaded. With `fuse_bn`, BatchNorm layers keep their
         statistics, scale and shift in later training.
         """
-        initial_weights.initialise(self, pretrain_weights, seed)
+        initial_weights.initialise(self, pretrain_weights, seed, load=_load_checkpoint)
         self.frozen_bn = self.frozen_bn or fuse_bn
 
     def build_program(self, compile: bool = True) -> Programs:
@@ -281,7 +302,7 @@ class BaseAPI(Predicts, Exports):
 
     def arrange_transforms(self, transforms: Chain, mode: str = "train") -> Chain:
         """A copy of `transforms`, arranged for this model."""
-        return arranged_copy(self.card, transforms, mode)
+        return self.postprocessor_class.transforms.arranged_copy(self.card, transforms, mode)
 
     def build_train_data_loader(
         self,
@@ -294,7 +315,7 @@ class BaseAPI(Predicts, Exports):
         settings: TrainSettings | None = None,
     ) -> TrainLoader:
         """An iterable of this rank's share of each batch."""
-        dataset = task_for(self.card).prepared(dataset)
+        dataset = self.postprocessor_class(self.card).prepared(dataset)
         transforms = self.arrange_transforms(dataset.transforms, "train")
         collate = functools.partial(self.collate, settings=settings)
         return TrainLoader(dataset, transforms, collate, batch_size, seed, rank, world_size)
@@ -305,12 +326,16 @@ class BaseAPI(Predicts, Exports):
         train_dataset: Dataset,
         train_batch_size: int | None = None,
         eval_dataset: Dataset | None = None,
-        **settings: Any,
+        **settings: Unpack[TrainOptions],
     ) -> None:
         """Run training. `settings` are any other arguments of the task's `train`."""
         size = {} if train_batch_size is None else {"train_batch_size": train_batch_size}
+        passed, defaults = (
+            {"num_epochs": num_epochs, **size, **settings},
+            training_defaults(type(self)),
+        )
         session.train(
-            self, train_dataset, eval_dataset, {"num_epochs": num_epochs, **size, **settings}
+            session.Call(self, train_dataset, eval_dataset, passed, defaults, _load_checkpoint)
         )
 
     # Prediction, saving and export.
@@ -321,7 +346,9 @@ class BaseAPI(Predicts, Exports):
         network = self.net if self._net is None else self._net
         program = Program(Decoded(network, self.decode), training=False)
         return Pipeline(
-            self.card, lambda images: program.run(images, self._prepared), self._test_transforms
+            self.postprocessor_class(self.card),
+            lambda images: program.run(images, self._prepared),
+            self._test_transforms,
         )
 
     def save_model(self, save_dir: PathLike) -> None:
@@ -333,6 +360,7 @@ class BaseAPI(Predicts, Exports):
             )
         if is_writer():
             checkpoint.write(Path(save_dir))
+        self.card.folder = str(Path(save_dir).absolute())
 
     def exporter(self) -> Exporter:
         # Exports are checked on the CPU, where a GPU's TF32 products would look like a fault.
@@ -342,13 +370,42 @@ class BaseAPI(Predicts, Exports):
             model._net = copy.deepcopy(self.net).to("cpu")
         reference = Program(Decoded(model.net, model.decode), training=False)
         return Exporter(
-            Pipeline(self.card, reference.run, self._test_transforms),
-            tracing(Decoded(model.net, model.decode)),
+            Pipeline(self.postprocessor_class(self.card), reference.run, self._test_transforms),
+            tracing(Decoded(model.net, model.decode), self.postprocessor_class.takes_one_image),
         )
 
 
+def rebuild(folder: Path, card: ModelCard) -> BaseAPI:
+    """The model that a checkpoint holds. Its class must have been imported."""
+    if card.format_version == 0:
+        check_loadable(card, folder)
+    try:
+        model = class_for(card, BaseAPI, folder)(**card.init_params)
+    except (TypeError, UsageError) as error:
+        raise ModelError(f"{folder / files.CARD} has wrong _init_params: {error}") from error
+    if card.format_version == 0:
+        model.postprocessor_class.complete_paddlex_card(card)
+    if model.num_classes != card.num_classes:
+        raise ModelError(
+            f"{folder / files.CARD} gives two values of num_classes. Restore the file."
+        )
+    model.adopt(Checkpoint(card, read_state(folder / files.WEIGHTS)), folder / files.WEIGHTS)
+    model.card.recipe = card.recipe
+    model.card.fixed_input_shape = card.fixed_input_shape or model.card.fixed_input_shape
+    if not card.custom_class:  # whose `build_net` may have kept its layers
+        model._seal()
+    return model
+
+
+def _load_checkpoint(path: Path) -> BaseAPI:
+    folder, card = files.open_model_folder(path)
+    if card.kind != "checkpoint":
+        raise ModelError(f"{folder} is an export. Give a checkpoint, such as best_model.")
+    return rebuild(folder, card)
+
+
 def _bound_arguments(
-    cls: type[BaseAPI], arguments: tuple[Any, ...], keywords: dict[str, Any]
+    cls: type[BaseAPI], arguments: tuple[object, ...], keywords: dict[str, object]
 ) -> dict[str, Any]:
     signature = cls.__signature__
     bound = signature.bind_partial(*arguments, **keywords)

@@ -1,28 +1,43 @@
 """Gives a model the weights that it starts training from."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any, ClassVar, Protocol
 
 import paddle
 
 from paddlekit.core import folder as files
 from paddlekit.core.card import ModelCard
+from paddlekit.engine.distillation import LoadModel
+from paddlekit.engine.trainable import Trainable
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.utils import checks, logging
 from paddlekit.weights.first_layer import InputForm
 from paddlekit.weights.inputs import IMAGENET_FORM, form_of, form_of_library, form_of_record
+from paddlekit.weights.pretrained import Weights
 from paddlekit.weights.state import State, assign, read_state, state_of
 from paddlekit.weights.surplus import PublishedName
-
-if TYPE_CHECKING:
-    from paddlekit.models.base import BaseAPI
 
 _PUBLISHED_NAMES = ("IMAGENET", "COCO", "CITYSCAPES", "BAIDU10W", "PADDLECLAS")
 
 
-def initialise(model: "BaseAPI", source: object, seed: int | None) -> None:
-    state, name, form = (None, "", None) if source is None else _read(model, source)
+class Initialisable(Trainable, Protocol):
+    weights: ClassVar[Mapping[str, Weights]]
+    stand_ins: ClassVar[Mapping[str, str]]
+
+    @property
+    def is_built(self) -> bool: ...
+    def build_net(self) -> paddle.nn.Layer: ...
+    def published_weights(self, name: object) -> Weights | None: ...
+    def convert_state(self, state: State) -> State: ...
+    def variant_of(self, state: State) -> dict[str, Any]: ...
+    def load_pretrained(self, state: State, source: str) -> None: ...
+    def note_input_form(self, form: InputForm | None) -> None: ...
+
+
+def initialise(model: Initialisable, source: object, seed: int | None, load: LoadModel) -> None:
+    state, name, form = (None, "", None) if source is None else _read(model, source, load)
     if seed is not None and not model.has_weights:
         _draw_again(model, seed)
     if state is not None:
@@ -36,12 +51,13 @@ def initialise(model: "BaseAPI", source: object, seed: int | None) -> None:
             model.set_variant(earlier_variant)
             raise
         model.card.completed_epochs, model.card.eval_metrics = 0, {}
+        model.card.score_threshold = model.card.class_thresholds = None
         model.note_input_form(form)
         logging.info(f"Loaded {name}.")
     model.mark_weights_chosen()
 
 
-def _pruned_card(model: "BaseAPI", source: object) -> ModelCard | None:
+def _pruned_card(model: Initialisable, source: object) -> ModelCard | None:
     is_path = isinstance(source, str | os.PathLike) and not model.published_weights(source)
     if not is_path or not Path(str(source)).is_dir():
         return None
@@ -51,7 +67,7 @@ def _pruned_card(model: "BaseAPI", source: object) -> ModelCard | None:
     return card if card.status == "Prune" else None
 
 
-def _draw_again(model: "BaseAPI", seed: int) -> None:
+def _draw_again(model: Initialisable, seed: int) -> None:
     earlier = paddle.get_rng_state()
     paddle.seed(seed % 2**31 + 1)  # to Paddle, 0 means unseeded
     try:
@@ -66,7 +82,9 @@ def _draw_again(model: "BaseAPI", seed: int) -> None:
         paddle.set_rng_state(earlier)
 
 
-def _read(model: "BaseAPI", source: object) -> tuple[State, str, InputForm | None]:
+def _read(
+    model: Initialisable, source: object, load: LoadModel
+) -> tuple[State, str, InputForm | None]:
     if weights := model.published_weights(source):
         form = form_of_record(weights)
         if (stand_in := model.stand_ins.get(str(source).upper())) is not None:
@@ -97,14 +115,12 @@ def _read(model: "BaseAPI", source: object) -> tuple[State, str, InputForm | Non
         raise ModelError(f"{path} is an export. Give a checkpoint, such as best_model.")
     path /= files.WEIGHTS
     state = read_state(path)
-    if card.format_version == 0:
-        from paddlekit.models import zoo  # which needs this module first
-
-        state = state_of(zoo.load_checkpoint(path.parent, card).net)
+    if card.format_version == 0:  # only its own network shows which tensor is which
+        state = state_of(load(path.parent).net)
     return model.convert_state(state), str(path), form_of(card.transforms, card.to_rgb)
 
 
-def _offers(model: "BaseAPI", wanted: str) -> str:
+def _offers(model: Initialisable, wanted: str) -> str:
     usable = [name for name in _PUBLISHED_NAMES if model.published_weights(name)]
     forms = [key.partition(" for ")[2] for key in model.weights if key.startswith(f"{wanted} for ")]
     others = f" {wanted} exists for {', '.join(forms)}." if forms else ""

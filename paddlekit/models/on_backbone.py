@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from paddlekit.models import resnet
-from paddlekit.models.backbones import BACKBONES, IMAGENET_WEIGHTS
+from paddlekit.models.backbones import BACKBONES, IMAGENET_WEIGHTS, resnet
 from paddlekit.models.base import BaseAPI
 from paddlekit.utils import checks, logging
 from paddlekit.weights import paddleclas, paddleseg

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import paddle
 from paddle import nn
 
-from paddlekit.nn import fusing, kernels
-from paddlekit.nn.fusing import Map, run
+from paddlekit.nn.cpu import fusing, kernels
+from paddlekit.nn.cpu.fusing import Map, run
 from paddlekit.nn.layers import Conv2D, global_average
 
 

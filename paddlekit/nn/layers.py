@@ -9,8 +9,8 @@ from paddle import nn
 from paddle.nn import functional
 from paddle.vision.ops import deform_conv2d
 
-from paddlekit.nn import fusing, kernels
-from paddlekit.nn.fusing import Map, run
+from paddlekit.nn.cpu import fusing, kernels
+from paddlekit.nn.cpu.fusing import Map, run
 
 Activation = Callable[[paddle.Tensor], paddle.Tensor]
 

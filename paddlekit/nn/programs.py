@@ -8,7 +8,7 @@ import numpy as np
 import paddle
 from paddle import nn
 
-from paddlekit.nn import fusing
+from paddlekit.nn.cpu import fusing
 from paddlekit.utils import cpu
 from paddlekit.utils.threads import on_steady_thread
 

@@ -12,7 +12,7 @@ import paddle
 from paddle.vision.ops import roi_align
 
 from paddlekit.core import boxes as box_ops
-from paddlekit.deploy.saved_programs import ANY_NUMBER_OF_BOXES
+from paddlekit.inference.saved_programs import ANY_NUMBER_OF_BOXES
 
 _LARGEST_GROWTH = math.log(1000 / 16)
 _FIRST_POOLED_SIDE = 112  # a box below it is pooled from the finest level

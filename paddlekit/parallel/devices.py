@@ -4,9 +4,8 @@ import os
 from collections.abc import Sequence
 
 from paddlekit.errors import UsageError
+from paddlekit.options.kinds import Devices
 from paddlekit.utils import builds, checks, logging, stack
-
-Devices = str | int | Sequence[int]
 
 
 def launcher_world_size() -> int:

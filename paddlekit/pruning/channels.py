@@ -5,7 +5,6 @@ import contextlib
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import paddle
@@ -13,11 +12,9 @@ import paddle
 from paddlekit.errors import ModelError
 from paddlekit.nn.flops import multiply_adds
 from paddlekit.nn.programs import Decoded, device_of, image_spec, in_mode, on_device
+from paddlekit.pruning.prunable import Prunable
 from paddlekit.pruning.tracing import FIXED, ChannelTracer, Slot
 from paddlekit.weights.state import State, assign
-
-if TYPE_CHECKING:
-    from paddlekit.models.base import BaseAPI
 
 _WIDE_STEP, _NARROW_STEP = 16, 8  # the floats in an AVX-512 and an AVX2 register
 
@@ -43,7 +40,7 @@ class Channels:
     probe: np.ndarray  # an input of the usual size
 
     @classmethod
-    def of(cls, model: "BaseAPI", size: tuple[int, int]) -> "Channels":
+    def of(cls, model: Prunable, size: tuple[int, int]) -> "Channels":
         """For inputs of that (width, height)."""
         tracer, tensors = _traced(model, size), model.net.state_dict()
         slots, made_by = tracer.slots(), collections.defaultdict(list)
@@ -126,13 +123,14 @@ class Channels:
         return norms[self.groups[group]]
 
 
-def _traced(model: "BaseAPI", size: tuple[int, int]) -> ChannelTracer:
+def _traced(model: Prunable, size: tuple[int, int]) -> ChannelTracer:
     """Both programs: some layers run only in training, and some only in `decode`."""
     tracer = ChannelTracer({tensor.name: name for name, tensor in model.net.state_dict().items()})
     spec = image_spec(model.card.input_channel, list(size), 1)
     unseen = {name for name, _ in model.net.named_parameters()}
     # A loss reads the raw outputs too. An R-CNN's takes its maps only through the heads.
-    decode = model.decode if model.card.has_regions else lambda raw: [raw, model.decode(raw)]
+    has_inner_outputs = model.postprocessor_class.chooses_candidates
+    decode = model.decode if has_inner_outputs else lambda raw: [raw, model.decode(raw)]
     for layer, training in ((Decoded(model.net, decode), False), (Decoded(model.net), True)):
         try:
             with on_device(device_of(layer)), in_mode(layer, training):

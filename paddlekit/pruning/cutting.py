@@ -1,7 +1,5 @@
 """Removes channels from a model, and proves the result against a masked copy."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import paddle
 
@@ -9,16 +7,14 @@ from paddlekit.errors import ModelError
 from paddlekit.nn.flops import parameter_count
 from paddlekit.nn.resizing import narrow_to
 from paddlekit.pruning.channels import Channels
+from paddlekit.pruning.prunable import Prunable
 from paddlekit.utils import logging
 from paddlekit.weights.state import load_state, state_of
-
-if TYPE_CHECKING:
-    from paddlekit.models.base import BaseAPI
 
 _TOLERANCE = 1e-3
 
 
-def cut(model: "BaseAPI", channels: Channels, removed: np.ndarray) -> None:
+def cut(model: Prunable, channels: Channels, removed: np.ndarray) -> None:
     """In place. The card gets status Prune, and the sizes before and after."""
     network, whole, none = model.net, state_of(model.net), removed[:0]
     parameters, program = parameter_count(network), model.build_program(compile=False).test
@@ -37,10 +33,12 @@ def cut(model: "BaseAPI", channels: Channels, removed: np.ndarray) -> None:
         narrow_to(network, {name: array.shape for name, array in state.items()})
         load_state(network, state, "The pruned network")
         for wanted, got in zip(expected, outputs(), strict=True):
-            is_inner = model.card.has_regions and wanted.shape != got.shape
+            is_inner = model.postprocessor_class.chooses_candidates and wanted.shape != got.shape
             if not is_inner and not np.abs(wanted - got).max() <= _TOLERANCE * np.abs(wanted).max():
                 raise ValueError("its outputs differ from those of a masked copy")
-        if difference := model.pipeline().task.mismatch(decoded, program.run(channels.probe)):
+        if difference := model.pipeline().postprocessor.mismatch(
+            decoded, program.run(channels.probe)
+        ):
             raise ValueError(f"against a masked copy it gives {difference}")
     except (ValueError, RuntimeError) as error:
         for layer, attributes, tensors in kept:

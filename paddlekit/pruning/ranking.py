@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 import paddle
@@ -10,10 +9,8 @@ import paddle
 from paddlekit.core.sample import Batch
 from paddlekit.errors import TrainingError, UsageError
 from paddlekit.pruning.channels import Channels, step_of
+from paddlekit.pruning.prunable import Prunable
 from paddlekit.utils import logging
-
-if TYPE_CHECKING:
-    from paddlekit.models.base import BaseAPI
 
 _ROUNDS, _BATCHES_A_ROUND, _CALIBRATION_BATCHES = 4, 4, 12
 _LEAST_SHARE = 0.25  # of each group
@@ -35,7 +32,7 @@ def check_reachable(channels: Channels, share: float, name: str) -> None:
         )
 
 
-def _importance(model: "BaseAPI", channels: Channels, batches: Iterable[Batch]) -> np.ndarray:
+def _importance(model: Prunable, channels: Channels, batches: Iterable[Batch]) -> np.ndarray:
     """The squared change in the loss if a channel were lost, to first order (Molchanov, 2019)."""
     program, tensors = model.build_program(compile=False).train, model.net.state_dict()
     totals = np.zeros(channels.count)
@@ -78,7 +75,7 @@ def _remove_more(
 
 
 def choose(
-    model: "BaseAPI", channels: Channels, share: float, batches: Iterator[Batch]
+    model: Prunable, channels: Channels, share: float, batches: Iterator[Batch]
 ) -> np.ndarray:
     """In rounds, since a channel matters more once those like it are gone."""
     removed = np.zeros(0, int)
@@ -96,7 +93,7 @@ def choose(
     return removed
 
 
-def estimate_statistics(model: "BaseAPI", batches: Iterator[Batch]) -> None:
+def estimate_statistics(model: Prunable, batches: Iterator[Batch]) -> None:
     """Give BatchNorm the plain mean of some batches' statistics."""
     norms = [layer for layer in model.net.sublayers() if hasattr(layer, "_variance")]
     program, momenta = model.build_program(compile=False).train, [n._momentum for n in norms]

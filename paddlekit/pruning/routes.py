@@ -3,19 +3,17 @@
 import contextlib
 import itertools
 from collections.abc import Generator
-from typing import TYPE_CHECKING, Any
 
 from paddlekit.core.sample import Batch
-from paddlekit.datasets.loader import TrainLoader
+from paddlekit.data.loader import TrainLoader
 from paddlekit.errors import UsageError
 from paddlekit.pruning import ranking, sensitivity
 from paddlekit.pruning.channels import Channels
 from paddlekit.pruning.cutting import cut
+from paddlekit.pruning.prunable import Prunable
 from paddlekit.utils import cpu, logging
+from paddlekit.utils.atomic import PathLike
 from paddlekit.weights.state import load_state, state_of
-
-if TYPE_CHECKING:
-    from paddlekit.models.base import BaseAPI
 
 
 def _endless(loader: TrainLoader) -> Generator[Batch, None, None]:
@@ -23,7 +21,7 @@ def _endless(loader: TrainLoader) -> Generator[Batch, None, None]:
         yield from loader.batches(epoch)
 
 
-def prune_to_share(model: "BaseAPI", channels: Channels, loader: TrainLoader, share: float) -> None:
+def prune_to_share(model: Prunable, channels: Channels, loader: TrainLoader, share: float) -> None:
     ranking.check_reachable(channels, share, model.card.model)
     with contextlib.closing(_endless(loader)) as batches, cpu.reusing_freed_memory():
         before = state_of(model.net)
@@ -35,7 +33,9 @@ def prune_to_share(model: "BaseAPI", channels: Channels, loader: TrainLoader, sh
         ranking.estimate_statistics(model, batches)
 
 
-def prune_by_sensitivities(model: "BaseAPI", channels: Channels, source: Any, limit: float) -> None:
+def prune_by_sensitivities(
+    model: Prunable, channels: Channels, source: PathLike, limit: float
+) -> None:
     if not channels.groups:
         raise UsageError(f"This {model.card.model} has no channels that can be pruned.")
     curves = sensitivity.read_sensitivities(source, channels)

@@ -3,17 +3,17 @@
 import pickle
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from paddlekit.data.dataset import Dataset
 from paddlekit.errors import ModelError, UsageError
+from paddlekit.inference.methods import run_evaluation
 from paddlekit.pruning.channels import Channels, step_of
+from paddlekit.pruning.prunable import Prunable
 from paddlekit.utils import atomic, checks, logging, pickles
+from paddlekit.utils.atomic import PathLike
 from paddlekit.weights.state import State, fingerprint, state_of
-
-if TYPE_CHECKING:
-    from paddlekit.models.base import BaseAPI
 
 Sensitivities = dict[str, dict[float, float]]
 
@@ -29,7 +29,7 @@ def weakest(channels: Channels, state: State, group: str, ratio: float) -> np.nd
     return ids[np.argsort(channels.filter_norms(state, group), kind="stable")[: len(ids) - kept]]
 
 
-def read_sensitivities(source: Any, channels: Channels) -> Sensitivities:
+def read_sensitivities(source: PathLike, channels: Channels) -> Sensitivities:
     if source == DEFAULT:
         logging.warning(
             "PaddleX's published sensitivities are for other weights, so 'DEFAULT' cuts all layers "
@@ -70,12 +70,13 @@ def within_loss(
 
 
 def analyse(
-    model: "BaseAPI", channels: Channels, dataset: Any, batch_size: int, path: Path
+    model: Prunable, channels: Channels, dataset: Dataset, batch_size: int, path: Path
 ) -> Sensitivities:
     """Saved after each measurement, so that a second call goes on where the first stopped."""
 
     def score() -> float:
-        return float(next(iter(model._evaluate(dataset, batch_size, None, None)[0].values())))
+        metrics = run_evaluation(model, dataset, batch_size)[0]
+        return float(model.postprocessor_class.main_score(metrics)[1])
 
     if not channels.groups:
         raise UsageError(f"This {model.card.model} has no channels that can be pruned.")

@@ -7,12 +7,12 @@ from paddlekit.seg.pictures import visualize
 from paddlekit.utils.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from paddlekit.models.deeplab import DeepLabv3p
-    from paddlekit.models.fast_scnn import FastSCNN
-    from paddlekit.models.hrnet_segmenter import HRNet
-    from paddlekit.models.liteseg import PPLiteSeg
-    from paddlekit.models.segmenter import BaseSegmenter
-    from paddlekit.models.unet import UNet
+    from paddlekit.tasks.seg.families.deeplab import DeepLabv3p
+    from paddlekit.tasks.seg.families.fast_scnn import FastSCNN
+    from paddlekit.tasks.seg.families.hrnet import HRNet
+    from paddlekit.tasks.seg.families.liteseg import PPLiteSeg
+    from paddlekit.tasks.seg.families.unet import UNet
+    from paddlekit.tasks.seg.model import BaseSegmenter
 
     __all__ = [
         "BaseSegmenter",
@@ -27,10 +27,11 @@ if TYPE_CHECKING:
 
 
 def _classes() -> dict[str, Any]:
-    from paddlekit.models.segmenter import BaseSegmenter
-    from paddlekit.models.zoo import model_classes
+    from paddlekit.tasks.seg.model import BaseSegmenter
+    from paddlekit.tasks.zoo import model_classes
 
-    return {"BaseSegmenter": BaseSegmenter, **model_classes("segmenter")}
+    return {"BaseSegmenter": BaseSegmenter, **model_classes(BaseSegmenter.model_type)}
 
 
-__getattr__, __dir__ = lazy_names(__name__, _classes, [transforms, visualize])
+if not TYPE_CHECKING:  # which would take any misspelt name for one of these
+    __getattr__, __dir__ = lazy_names(__name__, _classes, [transforms, visualize])

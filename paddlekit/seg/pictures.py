@@ -7,6 +7,7 @@ import numpy as np
 
 from paddlekit.core.images import ImageSource
 from paddlekit.errors import UsageError
+from paddlekit.inference.result import Result
 from paddlekit.utils import checks
 from paddlekit.utils.atomic import PathLike
 from paddlekit.viz.label_maps import draw_label_map
@@ -15,7 +16,7 @@ from paddlekit.viz.predictions import save_picture
 
 def visualize(
     image: ImageSource,
-    result: Mapping[str, Any],
+    result: Mapping[str, Any] | Result,
     weight: float = 0.6,
     save_dir: PathLike | None = "./",
     color: Sequence[Any] | None = None,
@@ -28,6 +29,8 @@ def visualize(
     `weight` is the photo's share. `color` has a BGR triple for each class, nested or flat. The
     legend names classes by `labels`, or as the model that gave `result` does.
     """
+    if isinstance(result, Result):
+        labels, result = labels or result.names.tolist(), {"label_map": result.label_map}
     if not isinstance(result, Mapping) or np.ndim(result.get("label_map", ())) != 2:
         raise UsageError("result must be what a segmenter's predict() gives for one image.")
     label_map = np.asarray(result["label_map"], np.uint8)

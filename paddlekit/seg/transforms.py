@@ -1,6 +1,7 @@
 """Transforms for semantic segmentation."""
 
-from paddlekit.transforms.segmentation import (
+from paddlekit.tasks.seg.transforms.calls import ArrangeSegmenter, Compose, SegTransform
+from paddlekit.tasks.seg.transforms.steps import (
     Clip,
     ComposedSegTransforms,
     Normalize,
@@ -19,7 +20,6 @@ from paddlekit.transforms.segmentation import (
     ResizeRangeScaling,
     ResizeStepScaling,
 )
-from paddlekit.transforms.segmentation_calls import ArrangeSegmenter, Compose, SegTransform
 
 __all__ = [
     "ArrangeSegmenter",

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from paddlekit.datasets.base import Dataset
+from paddlekit.data.dataset import Dataset
 from paddlekit.errors import UsageError
-from paddlekit.inference.methods import Exports
+from paddlekit.export.methods import Exports
+from paddlekit.inference.protocols import Model
 from paddlekit.slim import prune
 from paddlekit.slim.prune import cal_params_sensitivities, visualize
 from paddlekit.utils.atomic import PathLike
@@ -13,7 +14,7 @@ __all__ = ["cal_params_sensitivities", "export_quant_model", "prune", "visualize
 
 
 def export_quant_model(
-    model: Exports,
+    model: Exports | Model,
     test_dataset: Dataset,
     batch_size: int = 1,
     batch_num: int = 10,

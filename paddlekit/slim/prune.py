@@ -2,12 +2,12 @@
 
 import pickle
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from paddlekit.datasets.base import Dataset
+from paddlekit.data.dataset import Dataset
 from paddlekit.errors import UsageError
+from paddlekit.inference.protocols import Model
 from paddlekit.models.base import BaseAPI
 from paddlekit.pruning import sensitivity
 from paddlekit.utils import atomic, logging
@@ -16,14 +16,14 @@ from paddlekit.viz.curves import draw_line
 from paddlekit.weights.state import state_of
 
 
-def _live(model: Any) -> BaseAPI:
+def _live(model: object) -> BaseAPI:
     if not isinstance(model, BaseAPI):
         raise UsageError("Only a live model can be pruned. Load a checkpoint, such as best_model.")
     return model
 
 
 def analysis(
-    model: BaseAPI,
+    model: BaseAPI | Model,
     dataset: Dataset,
     batch_size: int = 8,
     save_file: PathLike = "./model.sensi.data",
@@ -32,18 +32,21 @@ def analysis(
 
     It is saved as it goes, and a second call with the same file finishes the first.
     """
-    channels = _live(model).channels(model.pipeline().matched(dataset).transforms)
+    model = _live(model)
+    channels = model.channels(model.pipeline().matched(dataset).transforms)
     return sensitivity.analyse(model, channels, dataset, batch_size, Path(save_file))
 
 
 def cal_params_sensitivities(
-    model: BaseAPI, save_file: PathLike, eval_dataset: Dataset, batch_size: int = 8
+    model: BaseAPI | Model, save_file: PathLike, eval_dataset: Dataset, batch_size: int = 8
 ) -> sensitivity.Sensitivities:
     """`analysis`, under its earlier name."""
     return analysis(model, eval_dataset, batch_size, save_file)
 
 
-def visualize(model: BaseAPI, sensitivities_file: PathLike, save_dir: PathLike = "./") -> None:
+def visualize(
+    model: BaseAPI | Model, sensitivities_file: PathLike, save_dir: PathLike = "./"
+) -> None:
     """Plot the share of the model's size that each `eval_metric_loss` would remove."""
     channels, state = _live(model).channels(), state_of(model.net)
     curves, limits = (

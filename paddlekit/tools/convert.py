@@ -1,42 +1,82 @@
 """Converts datasets: any folder, or by PaddleX's functions."""
 
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from paddlekit import tasks
 from paddlekit.core.files import find_files
 from paddlekit.core.images import find_images
-from paddlekit.datasets import problems, writing
-from paddlekit.datasets.drawn.reading import FOR_EACH_IMAGE, assemble, read_own_files
-from paddlekit.datasets.drawn.shapes import box_outline
-from paddlekit.datasets.folder_data import FolderData
-from paddlekit.datasets.layouts import model_type_of, read_folder
-from paddlekit.datasets.lists import folded
+from paddlekit.data import problems
+from paddlekit.data.annotations import Repairs, box_outline
+from paddlekit.data.discovery.layouts import read_folder
+from paddlekit.data.folder_data import FolderData, LabelKind
+from paddlekit.data.formats.class_folders import write_class_folders
+from paddlekit.data.formats.coco import write_coco
+from paddlekit.data.formats.labelling_tools import FOR_EACH_IMAGE, assemble, read_own_files
+from paddlekit.data.formats.masks import write_masks
+from paddlekit.data.formats.voc import write_voc
+from paddlekit.data.formats.writing import Item, items_of, new_folder
+from paddlekit.data.formats.yolo import write_yolo
+from paddlekit.data.lists import folded
 from paddlekit.errors import DataError, UsageError
+from paddlekit.tasks import TaskName
 from paddlekit.utils import checks
 from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.names import FormatName, WrittenFormatName
 
 _TARGETS = {"PascalVOC": "voc", "MSCOCO": "coco", "SEG": "masks", "ImageNet": "folders"}
+
+
+class _Writer(NamedTuple):
+    kind: LabelKind
+    write: Callable[[FolderData, list[Item], Path, Repairs], None]
+
+
+_WRITERS = {
+    "voc": _Writer(LabelKind.OBJECTS, write_voc),
+    "coco": _Writer(LabelKind.OBJECTS, write_coco),
+    "yolo": _Writer(LabelKind.OBJECTS, write_yolo),
+    "masks": _Writer(LabelKind.LABEL_MAP, write_masks),
+    "folders": _Writer(LabelKind.CLASS, write_class_folders),
+}
+
+
+def _write(
+    found: FolderData, writer: _Writer, save_dir: Path, keep_splits: bool = True
+) -> FolderData:
+    """Returns what was written. What the format can't hold is named in warnings."""
+    found, losses = tasks.of_data(found).data.for_writer(found, writer.kind), Repairs()
+    if found.kind is not writer.kind:
+        raise UsageError(
+            f"{found.root} gives {found.kind.value}, and that format holds {writer.kind.value}."
+        )
+    with new_folder(save_dir) as folder:
+        writer.write(found, items_of(found, keep_splits and found.is_split), folder, losses)
+    losses.report()
+    return found
 
 
 def convert_folder(
     data: PathLike,
     save_dir: PathLike,
-    to: str,
+    to: WrittenFormatName,
     *,
-    task: str | None = None,
-    format: str | None = None,
+    task: TaskName | None = None,
+    format: FormatName | None = None,
 ) -> dict[str, Any]:
     """Copy `data` to a new or empty folder, as 'voc', 'coco', 'yolo', 'masks' or 'folders'."""
-    wanted = writing.WRITERS[checks.one_of("to", to, writing.WRITERS)][0]
+    writer = _WRITERS[checks.one_of("to", to, _WRITERS)]
     if Path(save_dir).resolve().is_relative_to(Path(data).resolve()):
         raise UsageError(
             f"{save_dir} is inside {data}, which would then hold all twice. Move it out."
         )
-    found = read_folder(
-        data, model_type_of(task) or (None if wanted == "detector" else wanted), format
-    )
-    found = writing.write(found, to, Path(save_dir))
+    if task:
+        found = tasks.named(task).data.read(data, format)
+    else:  # objects can be made of label maps too, so for them any labels are read
+        found = read_folder(data, None if writer.kind is LabelKind.OBJECTS else writer.kind, format)
+    found = _write(found, writer, Path(save_dir))
     sizes = {"images": len(found.entries), "classes": len(found.labels)}
     return {"from": found.format, "to": to, **sizes, "save_dir": str(save_dir)}
 
@@ -73,9 +113,9 @@ def dataset_conversion(
             f"No image in {pics} has a JSON file of its name in {anns}. Check the paths."
         )
     problems.notice("Not using images without a JSON file", [i for i in images if not images[i]])
-    found = assemble(Path(pics), key, read_own_files(key, pairs), None, writing.WRITERS[target][0])
+    found = assemble(Path(pics), key, read_own_files(key, pairs), None, _WRITERS[target].kind)
     found = _with_box_masks(found) if target == "coco" else found
-    writing.write(found, target, Path(save_dir), keep_splits=False)
+    _write(found, _WRITERS[target], Path(save_dir), keep_splits=False)
 
 
 class _Conversion:

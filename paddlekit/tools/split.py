@@ -2,15 +2,24 @@
 
 from pathlib import Path
 
-from paddlekit.datasets.layouts import model_type_of, read_folder
-from paddlekit.datasets.splitting import draw_split, whole_coco, write_split
+from paddlekit.data.discovery.layouts import read_folder
+from paddlekit.data.folder_data import LabelKind
 from paddlekit.errors import UsageError
+from paddlekit.tasks import TaskName
+from paddlekit.tasks.reading import read_for_task
+from paddlekit.tools.splitting import draw_split, whole_coco, write_split
 from paddlekit.utils import checks, logging
 from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.names import FormatName
 
 Counts = tuple[int, int, int]
 
-_FORMATS = {"imagenet": "folders", "voc": "voc", "coco": "coco", "seg": "masks"}
+_FORMATS: dict[str, FormatName] = {
+    "imagenet": "folders",
+    "voc": "voc",
+    "coco": "coco",
+    "seg": "masks",
+}
 
 
 def split_folder(
@@ -21,16 +30,16 @@ def split_folder(
     seed: int = 0,
     save_dir: PathLike | None = None,
     overwrite: bool = False,
-    task: str | None = None,
-    format: str | None = None,
+    task: TaskName | None = None,
+    format: FormatName | None = None,
     per_class: bool = False,
 ) -> dict[str, int]:
     """Write list files, or COCO files, into `save_dir` or beside the data. No image moves.
 
     Each class gets its share in each split. `per_class` floors the counts class by class.
     """
-    found = read_folder(data, model_type_of(task), format)
-    if found.model_type == "segmenter" and found.format != "masks":
+    found = read_for_task(data, task, format)[1]
+    if found.kind is LabelKind.LABEL_MAP and found.format != "masks":
         found = read_folder(data, None, found.format)
     found = whole_coco(found) if found.format == "coco" else found
     if len(found.splits) > 1 and not (overwrite or save_dir):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.transforms.base import Arrange, global_rng, step_name
+from paddlekit.preprocessing.base import Arrange, global_rng, step_name
 from paddlekit.utils import atomic, checks, logging, stack
 from paddlekit.utils.atomic import PathLike
 from paddlekit.viz.samples import draw_sample

@@ -2,7 +2,7 @@
 
 import importlib
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from paddlekit.utils import logging
@@ -31,8 +31,12 @@ def path_normalization(path: str | os.PathLike[str]) -> str:
     return os.fspath(path).replace("\\", "/").replace("/", os.sep)
 
 
-def __getattr__(name: str) -> Any:
+def _find(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'paddlekit.utils' has no attribute {name!r}")
     module = importlib.import_module(f"{__name__}.{_HOMES.get(name, name)}")
     return getattr(module, name) if name in _HOMES else module
+
+
+if not TYPE_CHECKING:  # which would take any misspelt name for one of these
+    __getattr__ = _find

@@ -80,7 +80,7 @@ def write_file(path: Path, content: bytes) -> None:
         temporary.write_bytes(content)
 
 
-def write_unless_held(path: Path, content: bytes) -> None:
+def write_unless_held(path: Path, content: bytes) -> bool:
     """For pictures, tables and pages, which a person may have open. That must not end the work."""
     try:
         write_file(path, content)
@@ -88,6 +88,8 @@ def write_unless_held(path: Path, content: bytes) -> None:
     except FileInUseError as error:
         _held.add(path.absolute())
         logging.warning(f"{error} It was not updated.")
+        return False
+    return True
 
 
 def write_together(folder: Path, contents: Mapping[str, bytes]) -> None:

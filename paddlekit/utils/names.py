@@ -1,6 +1,8 @@
 """Choices that the command line offers before it imports the code behind them."""
 
-FORMATS: tuple[str, ...] = (
+from typing import Literal, get_args
+
+FormatName = Literal[
     "folders",
     "lists",
     "voc",
@@ -10,6 +12,12 @@ FORMATS: tuple[str, ...] = (
     "labelme",
     "cvat",
     "labelstudio",
-)
-FORMATS += ("via", "easydata", "jingling")
-WRITTEN_FORMATS = ("voc", "coco", "yolo", "masks", "folders")
+    "via",
+    "easydata",
+    "jingling",
+]
+WrittenFormatName = Literal["voc", "coco", "yolo", "masks", "folders"]
+SplitName = Literal["train", "val", "test", "all"]
+Backend = Literal["paddle", "onnxruntime", "openvino"]
+
+FORMATS: tuple[str, ...] = get_args(FormatName)

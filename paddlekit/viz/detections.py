@@ -1,18 +1,16 @@
 """Draws boxes and masks on their image."""
 
 import colorsys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
-from paddlekit.core.boxes import affine
+from paddlekit.core.boxes import affine, to_xywh
 from paddlekit.core.images import ImageSource
-from paddlekit.core.masks import Mask
-from paddlekit.core.runs import Patch, Runs
-from paddlekit.errors import UsageError
+from paddlekit.core.masks import Mask, compact
+from paddlekit.core.sample import Instances
 from paddlekit.viz.fonts import drawable_name, font_for
 from paddlekit.viz.predictions import displayable
 
@@ -25,24 +23,18 @@ def class_colour(number: int) -> tuple[int, ...]:
     return tuple(round(255 * value) for value in reversed(rgb))
 
 
-def _tint(canvas: np.ndarray, mask: Any, shape: tuple[int, ...], colour: tuple[int, ...]) -> None:
-    """`mask` is an array or COCO's RLE, for an image of `shape`."""
-    runs = Runs.of_coco(mask) if isinstance(mask, dict) else None
-    if (runs.size[::-1] if runs else np.shape(mask)) != shape:
-        raise UsageError("The masks are not the size of this image. Draw them on their own one.")
-    size = canvas.shape[1], canvas.shape[0]
-    source = Mask(runs or Patch(0, 0, np.asarray(mask) > 0).trimmed())
-    patch = source.moved(affine(size[0] / shape[1], size[1] / shape[0])).patch(size)
+def _tint(canvas: np.ndarray, mask: Mask, colour: tuple[int, ...]) -> None:
+    patch = mask.patch((canvas.shape[1], canvas.shape[0]))
     if patch.pixels.size:
         window, inside = canvas[patch.window], patch.pixels > 0
         window[inside] = window[inside] * (1 - _TINT) + np.multiply(colour, _TINT)
         window[inside & (cv2.erode(patch.pixels, None, borderValue=0) == 0)] = colour
 
 
-def draw_detections(
+def draw_objects(
     source: ImageSource,
-    result: Sequence[dict[str, Any]],
-    threshold: float,
+    objects: Instances,
+    names: Sequence[str] | Mapping[int, str],
     colours: Sequence[Sequence[int]] | None = None,
     long_side: int | None = None,
 ) -> np.ndarray:
@@ -50,26 +42,26 @@ def draw_detections(
     image = displayable(source)
     scale = 1.0 if long_side is None else long_side / max(image.shape[:2])
     size = [max(1, round(side * scale)) for side in image.shape[1::-1]]
-    shown = [entry for entry in result if entry.get("score", 1) >= threshold]  # truth has none
-    shown.sort(key=lambda entry: entry.get("score", 1))
+    shown = objects[np.argsort(objects.confidence, kind="stable")]  # the best are drawn on top
+    classes = shown.classes.tolist()
     palette = {
-        n: class_colour(n) if colours is None else tuple(map(int, colours[n]))
-        for n in {entry["category_id"] for entry in shown}
+        n: class_colour(n) if colours is None else tuple(map(int, colours[n])) for n in set(classes)
     }
     canvas = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
-    for entry in shown:
-        if "mask" in entry:
-            _tint(canvas, entry["mask"], image.shape[:2], palette[entry["category_id"]])
+    if shown.masks is not None:
+        to_canvas = affine(size[0] / image.shape[1], size[1] / image.shape[0])
+        for mask, number in zip(compact(shown.masks), classes, strict=True):
+            _tint(canvas, mask.moved(to_canvas), palette[number])
     picture = Image.fromarray(canvas)
     pen = ImageDraw.Draw(picture)
-    for entry in shown:
-        number, (x, y, width, height) = entry["category_id"], np.multiply(entry["bbox"], scale)
+    for row, (x, y, width, height) in enumerate((to_xywh(shown.boxes) * scale).tolist()):
+        number = classes[row]
         colour = palette[number]
         font_size = int(np.clip(min(max(size) / 40, width / 4), 10, 48))
         corners = x, y, x + max(0, width - 1), y + max(0, height - 1)
         pen.rectangle(corners, outline=colour, width=max(1, font_size // 7))
-        text = drawable_name(entry["category"], f"class {number}")
-        text += f" {entry['score']:.2f}" if "score" in entry else ""
+        text = drawable_name(names[number], f"class {number}")
+        text += "" if shown.scores is None else f" {shown.scores[row]:.2f}"
         font = font_for(text, font_size)
         _, _, text_width, text_height = pen.textbbox((0, 0), text, font)
         left, top = max(0, min(x, size[0] - text_width - 4)), max(0, y - text_height - 2)

@@ -66,9 +66,12 @@ class Page:
             f'<figure><img alt="" src="{source}"><figcaption>{_text(caption)}</figcaption></figure>'
         )
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path) -> bool:
+        """False if another program holds the earlier page."""
         check_page_path(path)
-        atomic.write_unless_held(path, "\n".join(self._parts).encode(errors="backslashreplace"))
+        return atomic.write_unless_held(
+            path, "\n".join(self._parts).encode(errors="backslashreplace")
+        )
 
 
 def check_page_path(path: Path) -> None:

@@ -2,9 +2,8 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
@@ -15,8 +14,9 @@ from paddlekit.utils import logging
 from paddlekit.utils.atomic import PathLike
 from paddlekit.viz.fonts import drawable_name, font_for
 
-_WRITABLE = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
-_WIDTH, _FONT_SIZE, _LINE_HEIGHT, _BACKGROUND = 256, 16, 24, 32
+PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+THUMBNAIL_SIDE = 256
+_FONT_SIZE, _LINE_HEIGHT, _BACKGROUND = 16, 24, 32
 _DARKEST_PERCENT = 0.5  # of a deep image, shown as black; as many are shown as white
 
 
@@ -29,7 +29,7 @@ def displayable(source: ImageSource, shape: tuple[int, ...] | None = None) -> np
     image = image[..., :3] if image.shape[2] >= 3 else image[..., :1].repeat(3, axis=2)
     if image.dtype == np.uint8:
         return np.ascontiguousarray(image)
-    step = max(1, max(image.shape[:2]) // _WIDTH)
+    step = max(1, max(image.shape[:2]) // THUMBNAIL_SIDE)
     low, high = np.percentile(image[::step, ::step], [_DARKEST_PERCENT, 100 - _DARKEST_PERCENT])
     if image.dtype.kind == "f" and low >= 0 and 1 < high <= 255:  # a photo, as floats
         low, high = 0, 255
@@ -38,22 +38,27 @@ def displayable(source: ImageSource, shape: tuple[int, ...] | None = None) -> np
     return cv2.addWeighted(image, scale, image, 0, -low * scale, dtype=cv2.CV_8U)
 
 
-def _caption(entry: dict[str, Any], width: int) -> np.ndarray:
-    name = drawable_name(entry["category"], f"class {entry['category_id']}")
+def _caption(name: str, score: float, width: int) -> np.ndarray:
     strip = Image.new("RGB", (width, _LINE_HEIGHT), (_BACKGROUND,) * 3)
     pen = ImageDraw.Draw(strip)
-    pen.text((4, 2), f"{entry['score']:.0%}", "white", font_for("0%", _FONT_SIZE))
+    pen.text((4, 2), f"{score:.0%}", "white", font_for("0%", _FONT_SIZE))
     pen.text((52, 2), name, "white", font_for(name, _FONT_SIZE))
     return np.asarray(strip)
 
 
-def draw_classification(source: ImageSource, result: Sequence[dict[str, Any]]) -> np.ndarray:
-    """A BGR thumbnail with a line under it for each predicted class."""
+def draw_classes(
+    source: ImageSource, scores: Mapping[int, float], names: Sequence[str], side: int | None = None
+) -> np.ndarray:
+    """A square BGR thumbnail, with a line under it for each class id in `scores`."""
+    side = side or THUMBNAIL_SIDE
+    lines = [_caption(drawable_name(names[n], f"class {n}"), s, side) for n, s in scores.items()]
+    return np.vstack([_padded(thumbnail(source, side), side, side), *lines])
+
+
+def thumbnail(source: ImageSource, long_side: int) -> np.ndarray:
     image = displayable(source)
-    scale = _WIDTH / max(image.shape[:2])
-    size = [max(1, round(side * scale)) for side in image.shape[1::-1]]
-    thumbnail = _padded(cv2.resize(image, size, interpolation=cv2.INTER_AREA), _WIDTH, _WIDTH)
-    return np.vstack([thumbnail, *(_caption(entry, _WIDTH) for entry in result)])
+    size = [max(1, round(side * long_side / max(image.shape[:2]))) for side in image.shape[1::-1]]
+    return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
 
 
 def _padded(image: np.ndarray, width: int, height: int) -> np.ndarray:
@@ -67,7 +72,7 @@ def save_picture(picture: np.ndarray, source: ImageSource, save_dir: PathLike) -
     """Write `visualize_<name>`, as PaddleX's `visualize` functions do."""
     source = source[-1] if isinstance(source, tuple) else source
     name = Path(source if isinstance(source, str | os.PathLike) else f"{time.time_ns()}.jpg")
-    ending = "" if name.suffix.lower() in _WRITABLE else ".jpg"
+    ending = "" if name.suffix.lower() in PICTURE_SUFFIXES else ".jpg"
     target = Path(save_dir, f"visualize_{name.name}{ending}")
     write_picture(target, picture)
     logging.info(f"Drew {target}.")

@@ -8,8 +8,7 @@ import numpy as np
 
 from paddlekit.core.folder import open_model_folder
 from paddlekit.errors import ModelError
-from paddlekit.transforms.segmentation import HALF
-from paddlekit.transforms.shared import IMAGENET_MEAN, IMAGENET_STD
+from paddlekit.preprocessing.shared import HALF, IMAGENET_MEAN, IMAGENET_STD
 from paddlekit.weights import paddleclas, paddledet, paddleseg
 from paddlekit.weights.first_layer import InputForm
 from paddlekit.weights.pretrained import Weights

@@ -35,7 +35,7 @@ def check_loadable(card: ModelCard, folder: Path) -> None:
 def from_paddlex(state: State, card: ModelCard, network: Any, source: object) -> State:
     """Its names follow no one rule, but its tensors are in the order of their use."""
     tensors = network.state_dict()
-    ours = _in_paddlex_order(list(tensors), card)
+    ours = _in_paddlex_order(list(tensors))
     are_large = [array.size > LARGEST_WHOLE for array in state.values()]
     if are_large == sorted(are_large):  # Paddle 2.0 moved the tensors that it split to the end
         ours.sort(key=lambda name: math.prod(tensors[name].shape) > LARGEST_WHOLE)
@@ -52,11 +52,11 @@ def _is_same_kind(ours: str, theirs: str) -> bool:
     return endings is None or theirs.endswith(endings)
 
 
-def _in_paddlex_order(names: list[str], card: ModelCard) -> list[str]:
-    """A YOLO's neck and head go level by level there."""
+def _in_paddlex_order(names: list[str]) -> list[str]:
+    """A YOLO's neck and head go level by level there. Other tensors keep their order."""
 
     def place(name: str) -> tuple[int, ...]:
         part = re.match(rf"(?:neck|head)\.({'|'.join(_YOLO_PARTS)})\.(\d)", name)
         return (1, int(part[2]), _YOLO_PARTS.index(part[1])) if part else (0,)
 
-    return sorted(names, key=place) if card.model_type == "detector" else names
+    return sorted(names, key=place)

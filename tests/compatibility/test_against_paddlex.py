@@ -19,7 +19,7 @@ import paddlekit as pdx
 from paddlekit.cli import main
 from paddlekit.core.sample import Sample
 from paddlekit.errors import ModelError, UsageError
-from paddlekit.inference.paddlex import _pasted
+from paddlekit.tasks.ins.paddlex_exports import _pasted
 
 
 @pytest.fixture

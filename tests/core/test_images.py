@@ -51,8 +51,19 @@ def test_bad_files_are_named(content, reader, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "source", [PHOTO.transpose(2, 0, 1), PHOTO[:0], PHOTO * np.nan, Image.fromarray(PHOTO)]
+    "source", [PHOTO.transpose(2, 0, 1), PHOTO[:0], PHOTO * np.nan, PHOTO.tolist()]
 )
 def test_bad_objects_are_refused(source):
     with pytest.raises((DataError, UsageError)):
         read_image(source)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "P", "I;16"])
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_pil_image_reads_as_its_file(mode, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    deep = Image.fromarray(PHOTO[..., 0].astype("u2") * 200)
+    (deep if mode == "I;16" else Image.fromarray(PHOTO).convert(mode)).save("a.png", exif=exif)
+    with Image.open("a.png") as image:
+        np.testing.assert_array_equal(read_image(image), read_image("a.png"), strict=True)

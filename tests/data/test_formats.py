@@ -15,8 +15,9 @@ from PIL import Image
 
 import paddlekit as pdx
 from paddlekit.core.images import Reading, read_image, size_and_orientation
-from paddlekit.core.runs import Runs
-from paddlekit.datasets.layouts import read_folder
+from paddlekit.core.rle import Runs
+from paddlekit.data.discovery.layouts import read_folder
+from paddlekit.data.folder_data import LabelKind
 from paddlekit.errors import DataError
 
 
@@ -129,7 +130,7 @@ def test_fuzzed_files_end_in_our_errors(format):
             )
         write(source, text)
         try:
-            found = read_folder("data", rng.choice([None, "segmenter"]))
+            found = read_folder("data", rng.choice([None, LabelKind.LABEL_MAP]))
             assert all(
                 np.isfinite(o.box).all()
                 for _, t in found.entries
@@ -245,7 +246,7 @@ def test_class_folders_stay_so_with_captions_and_other_files(capsys):
     assert read_folder("data").format == "folders"
     write("data/cat/a.json", FILES["labelme"][1])
     write("data/dog/b.json", FILES["labelme"][1])
-    assert read_folder("data", "classifier").labels == ["cat", "dog"]
+    assert read_folder("data", LabelKind.CLASS).labels == ["cat", "dog"]
     assert read_folder("data").format == "labelme" and "--format folders" in capsys.readouterr().err
 
 

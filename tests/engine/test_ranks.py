@@ -128,7 +128,7 @@ def test_one_failing_rank_stops_all(how, error, words, shapes):
 
 
 def test_auto_takes_threads_however_many_cores_there_are(shapes, monkeypatch):
-    def stop(model, train_set, val_set, settings, resumed, devices, *rest):
+    def stop(call, settings, resumed, devices, *rest):
         raise InterruptedError(len(devices))
 
     monkeypatch.setenv("OMP_NUM_THREADS", "16")

@@ -8,7 +8,7 @@ from support import Recorder, Smooth, StopAt, Tiny, distance, fit, paddle, shape
 
 import paddlekit as pdx
 from paddlekit.errors import ModelError, UsageError
-from paddlekit.metrics.classification import ClassificationMetric
+from paddlekit.tasks.cls.metrics import ClassificationMetric
 
 
 def scheduled_adam(parameters):

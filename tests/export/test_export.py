@@ -9,8 +9,8 @@ from support import Smooth, Tiny, fit, head, nn, paddle, run_script, shape_set
 
 import paddlekit as pdx
 from paddlekit.cls import transforms as T
-from paddlekit.deploy import saved_programs
 from paddlekit.errors import ExportError, ModelError, UsageError
+from paddlekit.inference import saved_programs
 
 PHOTO = np.random.default_rng(0).integers(0, 256, (333, 517, 3), np.uint8)
 

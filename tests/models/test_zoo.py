@@ -13,8 +13,8 @@ from support import TESTS, Recorder, assert_finite, distance, fit, paddle, shape
 import paddlekit as pdx
 from paddlekit.cli import main
 from paddlekit.cls import transforms as T
-from paddlekit.models import catalogue
-from paddlekit.models.zoo import model_classes
+from paddlekit.tasks.zoo import model_classes
+from paddlekit.workflows import catalogue
 
 # One of each family. The detectors and segmenters also keep it in their own tests.
 QUICK = {
@@ -79,7 +79,7 @@ def test_builds_steps_saves_loads_and_exports(name, request):
     batch, pipeline = images[:1].astype(np.float32), model.pipeline()
     for kind in ["onnx"] + ["paddle"] * is_thorough:
         outputs = pdx.load_model(kind).pipeline().runner(batch)
-        assert pipeline.task.mismatch(pipeline.runner(batch), outputs) is None
+        assert pipeline.postprocessor.mismatch(pipeline.runner(batch), outputs) is None
     for folder in ("output", "onnx", "paddle"):
         shutil.rmtree(folder, ignore_errors=True)
 

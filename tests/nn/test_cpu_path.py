@@ -6,14 +6,15 @@ from support import nn, paddle, run_script
 
 import paddlekit as pdx
 from paddlekit.core import boxes
-from paddlekit.core.sample import Sample
+from paddlekit.core.sample import Instances, Sample
 from paddlekit.engine.freezing import adjusted
-from paddlekit.inference import nms
-from paddlekit.models.resnet import ResidualBlock
-from paddlekit.nn import fusing, layers, onednn, winograd
+from paddlekit.models.backbones.resnet import ResidualBlock
+from paddlekit.nn import layers
 from paddlekit.nn.backbone import Backbone
+from paddlekit.nn.cpu import fusing, onednn, winograd
 from paddlekit.nn.layers import Conv2D, ConvNorm
-from paddlekit.transforms import geometry
+from paddlekit.preprocessing import geometry
+from paddlekit.tasks.det import nms
 from paddlekit.utils import cpu
 
 ACTIVATIONS = [*layers._KERNELS, nn.functional.sigmoid]
@@ -257,10 +258,10 @@ def test_suppression_in_blocks_is_that_of_one_box_at_a_time(seed):
     rng = np.random.default_rng(seed)
     count, limit = int(rng.choice([0, 1, 128, 129, 700])), int(rng.choice([-1, 0, 5, 150]))
     corners, overlap = rng.uniform(0, 90, (count, 2)), (boxes.iou, boxes.complete_iou)[seed % 2]
-    found = nms.Detections(
+    found = Instances(
         np.hstack([corners, corners + rng.uniform(5, 30, (count, 2))]),
         rng.integers(3, size=count),
-        np.linspace(1, 0, count),
+        scores=np.linspace(1, 0, count),
     )
     kept = []
     for index, (box, number) in enumerate(zip(found.boxes, found.classes, strict=True)):

@@ -10,7 +10,7 @@ from det_support import SMALL, lively
 from gpu_support import MOST_BOXES_ON_GPU, as_on_gpu, batch_for, built, step_of
 from support import paddle
 
-from paddlekit.deploy.runners import PaddleRunner, RunnerOptions
+from paddlekit.inference.runners import PaddleRunner, RunnerOptions
 
 USUAL_LIMITS = {"train_proposals": 2000, "test_post_nms_top_n": 1000}
 
@@ -88,7 +88,7 @@ def test_an_exports_limits_suit_any_number_of_boxes(export):
 
 
 def test_an_early_export_gets_such_limits_and_keeps_its_results(export):
-    from paddlekit.deploy import saved_programs
+    from paddlekit.inference import saved_programs
 
     def fit_for_gpu(path):
         return saved_programs.fitted(path, paddle.__version__, on_gpu=True)

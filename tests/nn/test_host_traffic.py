@@ -6,8 +6,8 @@ from det_support import lively
 from gpu_support import batch_for, built, step_of
 from support import paddle
 
-from paddlekit.models.rcnn_network import FirstStage
 from paddlekit.nn import losses, regions
+from paddlekit.tasks.det.families.rcnn_network import FirstStage
 
 SIDE, COUNTS = 128, [3, 0]
 
@@ -42,7 +42,7 @@ def test_an_rcnn_waits_no_more_often_for_more_images(name, poolings):
 
 @pytest.mark.parametrize(("before", "after"), [(50, 50), (2000, 2000), (600, 20), (5, 40)])
 def test_a_batchs_proposals_are_those_of_each_image(before, after, instances):
-    from paddlekit.models.rcnn_proposals import batch_proposals
+    from paddlekit.tasks.det.families.rcnn_proposals import batch_proposals
 
     model = lively("FasterRCNN", instances)
     stage = FirstStage.of(model.net(paddle.to_tensor(batch_for(model, [0] * 3).images)))

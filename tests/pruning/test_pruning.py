@@ -26,10 +26,10 @@ from support import (
 import paddlekit as pdx
 from paddlekit.cli import main
 from paddlekit.errors import ModelError, UsageError
-from paddlekit.models.zoo import model_classes
-from paddlekit.pruning import ranking
+from paddlekit.pruning import ranking, sensitivity
 from paddlekit.pruning.channels import Channels
 from paddlekit.pruning.cutting import cut
+from paddlekit.tasks.zoo import model_classes
 
 QUICK = ["ResNet18", "PPLCNet", "ShuffleNetV2", "FCOS", "MaskRCNN", "UNet"]
 OTHERS = [
@@ -94,7 +94,7 @@ def test_equals_a_masked_reference_reloads_and_exports(name, request):
     whole = pipeline.runner(images)
     with channels.masked(model.net, removed):
         expected = pipeline.runner(images)
-    assert pipeline.task.mismatch(whole, expected)
+    assert pipeline.postprocessor.mismatch(whole, expected)
     cut(model, channels, removed)
     print(f"{name}: {model.card.pruning}")
     before, after = model.card.pruning["flops"]
@@ -103,7 +103,9 @@ def test_equals_a_masked_reference_reloads_and_exports(name, request):
     np.save("images.npy", images)
     run_script(RELOAD)
     for kind in ("pruned", "onnx"):
-        assert pipeline.task.mismatch(expected, list(np.load(f"{kind}.npz").values())) is None
+        assert (
+            pipeline.postprocessor.mismatch(expected, list(np.load(f"{kind}.npz").values())) is None
+        )
 
 
 def test_predicted_work_is_the_real_work(shapes):
@@ -204,7 +206,7 @@ def test_other_tasks_fine_tune(name, instances, label_maps):
 
 def test_paddlexs_route(shapes, monkeypatch):
     model, val = fit(Wide, shapes, 6), shape_set(shapes, "val")
-    before, calls, real = weights(model), [], Wide._evaluate
+    before, calls, real = weights(model), [], sensitivity.run_evaluation
 
     def interrupted(*arguments):
         calls.append(1)
@@ -213,7 +215,7 @@ def test_paddlexs_route(shapes, monkeypatch):
         return real(*arguments)
 
     whole = pdx.slim.cal_params_sensitivities(model, "whole.data", val)
-    monkeypatch.setattr(Wide, "_evaluate", interrupted)
+    monkeypatch.setattr(sensitivity, "run_evaluation", interrupted)
     with pytest.raises(KeyboardInterrupt):
         pdx.slim.prune.analysis(model, val)
     np.testing.assert_equal(weights(model), before)

@@ -23,13 +23,17 @@ from data_support import (
 from support import Tiny, snapshot
 
 import paddlekit as pdx
+from paddlekit import tasks
 from paddlekit.cli import main
-from paddlekit.core.runs import Patch, Runs
-from paddlekit.datasets.layouts import read_folder
-from paddlekit.datasets.loading import plain_transforms
+from paddlekit.core.rle import Patch, Runs
+from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.errors import DataError, UsageError
 
 NAMES = ["no", "010", "<b>&amp;", "猫 1", "a: 'b' #c"]
+
+
+def plain_transforms(model_type):
+    return tasks.of_model_type(model_type).transforms.plain()
 
 
 def random_coco(seed, with_masks):

@@ -15,9 +15,9 @@ from packaging.specifiers import SpecifierSet
 from support import TESTS, Tiny, fit, paddle, shape_set
 
 import paddlekit as pdx
+from paddlekit import tasks
 from paddlekit.cli import main
 from paddlekit.errors import MissingDependencyError, ModelError, PaddlekitError, UsageError
-from paddlekit.recipes import demo
 from paddlekit.utils import cpu, stack
 
 ONNX = TESTS / "stored/format-1/onnx"
@@ -74,7 +74,7 @@ def test_without_the_converter_the_demo_exports_for_paddle(monkeypatch, capsys):
     without(monkeypatch, "paddle2onnx")
     monkeypatch.setattr("paddlekit.utils.builds._LAST_PYTHON_WITH_CONVERTER", (3, 0))
     quick = {"model": Tiny, "epochs": 1, "image_size": 32, "use_vdl": False}
-    monkeypatch.setitem(demo.SETTINGS, "cls", quick)
+    monkeypatch.setattr(tasks.named("cls").recipe, "demo_arguments", lambda: quick)
     assert main(["demo", "--json"]) == 0
     assert Path(json.loads(capsys.readouterr().out)["paddle"], "model.json").exists()
     assert main(["export", "paddlekit_demo/best_model", "--save-dir", "onnx"]) == 2
@@ -234,7 +234,7 @@ def test_paths_and_a_user_name_in_chinese(exported, shapes, photo, monkeypatch, 
 
 
 def test_a_file_on_another_drive_is_listed_by_its_whole_path(monkeypatch):
-    from paddlekit.datasets.lists import listed_path
+    from paddlekit.data.lists import listed_path
 
     assert listed_path(Path("data/a/b.jpg"), Path("data")) == "a/b.jpg"
     on_windows = ntpath.relpath

@@ -12,7 +12,7 @@ from huggingface_hub import constants, hf_hub_download
 
 import paddlekit as pdx
 from paddlekit.errors import DownloadError, ModelError
-from paddlekit.models.zoo import model_classes
+from paddlekit.tasks.zoo import model_classes
 
 PINNED, LATER = "1" * 40, "2" * 40
 CONTENT = b"the published bytes"

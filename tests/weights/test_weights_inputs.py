@@ -8,7 +8,7 @@ from support import Tiny, fit, paddle, shape_set, weights
 
 import paddlekit as pdx
 from paddlekit.models.backbones import ALL_WEIGHTS
-from paddlekit.models.zoo import model_classes
+from paddlekit.tasks.zoo import model_classes
 from paddlekit.utils import pickles
 
 IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]

@@ -15,7 +15,7 @@ from support import Tiny, paddle
 import paddlekit as pdx
 from paddlekit.cli import main
 from paddlekit.errors import DataError, UsageError
-from paddlekit.recipes.report import _wrong_objects
+from paddlekit.tasks.det.mistakes import wrong_objects
 
 nn = paddle.nn
 
@@ -177,8 +177,9 @@ def test_missed_and_false_objects_are_counted():
     ]
     images = [{"id": number} for number in (1, 2, 3)]
     details = {
-        "gt": {"images": images, "annotations": truth},
+        "gt": {"images": images, "annotations": truth, "categories": [{"id": 1}, {"id": 2}]},
+        "labels": ["a", "b"],
         "bbox": found,
         "score_threshold": 0.5,
     }
-    assert _wrong_objects(details) == [(3, 1, "1 missed, 2 false"), (1, 2, "0 missed, 1 false")]
+    assert wrong_objects(details) == [(3, 1, "1 missed, 2 false"), (1, 2, "0 missed, 1 false")]

@@ -2,9 +2,10 @@ import json
 
 import pytest
 
+from paddlekit import tasks
 from paddlekit.cli import main
-from paddlekit.recipes import selftest
 from paddlekit.utils import stack
+from paddlekit.workflows import selftest
 
 
 def test_a_missing_gpu_is_a_failure(monkeypatch, capsys):
@@ -19,7 +20,7 @@ def results(capsys):
 
 def test_a_network_that_learns_nothing_fails_and_later_steps_still_run(monkeypatch, capsys):
     idle = {"model": "MobileNetV1", "epochs": 1, "image_size": 32, "learning_rate": 0.0}
-    monkeypatch.setitem(selftest.SETTINGS, "cls", idle)
+    monkeypatch.setattr(tasks.named("cls").recipe, "demo_arguments", lambda: idle)
     steps = selftest._Steps.__iter__
     chosen = ("train", "mixed precision", "Paddle export")
     monkeypatch.setattr(
@@ -30,7 +31,7 @@ def test_a_network_that_learns_nothing_fails_and_later_steps_still_run(monkeypat
 
 
 def test_a_gpu_trains_predicts_and_exports_every_task(tmp_path):
-    steps = dict(selftest._Steps(tmp_path, 1, selftest.GENERATORS))
+    steps = dict(selftest._Steps(tmp_path, 1, tasks.every()))
     for prefix in ("", "det: ", "ins: ", "seg: "):
         assert all(callable(steps[prefix + name]) for name in ("train", "predict", "Paddle export"))
 

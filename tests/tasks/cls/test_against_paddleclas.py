@@ -6,8 +6,8 @@ from support import paddle, plant_change
 
 import paddlekit as pdx
 from paddlekit.models.backbones import ALL_WEIGHTS
-from paddlekit.models.hrnet import HRNetBackbone
-from paddlekit.models.zoo import model_classes
+from paddlekit.models.backbones.hrnet import HRNetBackbone
+from paddlekit.tasks.zoo import model_classes
 from paddlekit.weights.state import load_state, state_of
 
 pytestmark = pytest.mark.parity

@@ -10,7 +10,7 @@ from support import Smooth, Tiny, distance, fit, paddle, shape_set, weights
 import paddlekit as pdx
 from paddlekit.cls import transforms as T
 from paddlekit.errors import ModelError, UsageError
-from paddlekit.metrics.classification import ClassificationMetric
+from paddlekit.tasks.cls.metrics import ClassificationMetric
 from paddlekit.weights.pretrained import Weights
 
 

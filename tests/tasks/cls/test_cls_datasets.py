@@ -7,7 +7,7 @@ import pytest
 import paddlekit as pdx
 from paddlekit.cls import transforms as T
 from paddlekit.core.images import write_image
-from paddlekit.datasets.layouts import read_folder
+from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.errors import DataError
 
 

@@ -7,7 +7,7 @@ import yaml
 import paddlekit as pdx
 from paddlekit.cls import transforms as T
 from paddlekit.errors import DataError, ModelError, UsageError
-from paddlekit.transforms.mixing import mix_batch
+from paddlekit.tasks.cls.mixing import mix_batch
 from paddlekit.transforms.registry import describe_transforms
 
 PHOTO = np.random.default_rng(0).integers(0, 256, (33, 51, 3), np.uint8)

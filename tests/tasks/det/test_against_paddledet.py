@@ -6,7 +6,7 @@ from parity_support import TOLERANCE, publish, relative_error, run_official
 from support import plant_change, weights
 
 import paddlekit as pdx
-from paddlekit.models.zoo import model_classes
+from paddlekit.tasks.zoo import model_classes
 
 pytestmark = pytest.mark.parity
 
@@ -39,7 +39,7 @@ def cell_error(model, images, expected):
 def region_error(model, images, expected):
     """For each official result, how far our nearest candidate is: box, score and mask."""
     boxes, scores, *masks = (output[0] for output in model.pipeline().runner(images))
-    kept = model.pipeline().task.suppress(boxes, scores, np.arange(len(boxes)))
+    kept = model.pipeline().postprocessor.suppress(boxes, scores, np.arange(len(boxes)))
     assert len(kept.scores) == len(expected["found"]) == 20
     gaps = []
     for number, (label, score, *box) in enumerate(expected["found"]):
@@ -54,7 +54,7 @@ def region_error(model, images, expected):
 
 def solo_error(model, images, expected):
     scores, kernels, features = (output[0] for output in model.pipeline().runner(images))
-    peaks = model.pipeline().task._peaks(scores)[0]
+    peaks = model.pipeline().postprocessor._peaks(scores)[0]
     both = (peaks > 0) & (expected["peaks"] > 0)
     assert both.sum() > 100
     return max(

@@ -10,7 +10,8 @@ from PIL import Image
 
 import paddlekit as pdx
 from paddlekit.core.images import read_image, write_image
-from paddlekit.datasets.layouts import read_folder
+from paddlekit.data.discovery.layouts import read_folder
+from paddlekit.data.folder_data import LabelKind
 from paddlekit.det import transforms as T
 from paddlekit.errors import DataError
 
@@ -191,7 +192,7 @@ def test_voc_in_split_folders(images, annotations, capsys):
         body = f"<filename>69.jpg</filename>{thing(name)}"
         write_xml(f"data/{annotations.format(split=split)}/{name}.xml", body)
     found = read_folder("data")
-    assert (found.model_type, found.labels) == ("detector", ["cat", "dog"])
+    assert (found.kind, found.labels) == (LabelKind.OBJECTS, ["cat", "dog"])
     assert len(found.splits["train"]) == 2 and "valid" in found.splits["val"][0][0].parts
     assert "name another image" in capsys.readouterr().err
 

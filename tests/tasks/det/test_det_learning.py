@@ -9,7 +9,7 @@ from det_support import assert_same_objects
 
 import paddlekit as pdx
 from paddlekit.det import transforms as T
-from paddlekit.recipes.detector_arguments import FITTERS, Job
+from paddlekit.models.fitting import Fitting
 
 pytestmark = pytest.mark.slow
 
@@ -34,8 +34,9 @@ def test_overfits_8_real_images_with_masks(name, reference):
     root, chain = reference / "data/nuclei_ins", T.Compose([T.ResizeByLong(256), T.Normalize()])
     dataset = pdx.datasets.CocoDetection(root / "JPEGImages", root / "train.json", chain)
     dataset.file_list = dataset.file_list[:8]
-    arguments = FITTERS[name](Job(dataset, 256, "ResNet18", is_light=True))
-    model = getattr(pdx.det, name)(1 + name.endswith("RCNN"), "ResNet18", **arguments)
+    family = getattr(pdx.det, name)
+    arguments = family.fitted_arguments(Fitting(256, True, "ResNet18", True, lambda: dataset))
+    model = family(1 + name.endswith("RCNN"), **arguments)
     epochs = 90 if name == "SOLOv2" else 50
     model.train(
         epochs,

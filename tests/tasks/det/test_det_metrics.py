@@ -7,9 +7,9 @@ from support import paddle
 
 import paddlekit as pdx
 from paddlekit.core.images import read_image, write_image
-from paddlekit.inference.nms import Suppression
-from paddlekit.metrics.coco import coco_scores, error_curves
-from paddlekit.metrics.detection import score_detections
+from paddlekit.tasks.det.coco_metrics import coco_scores, error_curves
+from paddlekit.tasks.det.metrics import score_detections
+from paddlekit.tasks.det.nms import Suppression
 
 
 @pytest.mark.parametrize("kind", ["bbox", "segm"])

@@ -10,8 +10,9 @@ import paddlekit as pdx
 from paddlekit.core.sample import Instances
 from paddlekit.det import transforms as T
 from paddlekit.errors import DataError, UsageError
-from paddlekit.transforms import assignment, geometry
-from paddlekit.transforms.base import TrainingContext
+from paddlekit.preprocessing import geometry
+from paddlekit.preprocessing.base import TrainingContext
+from paddlekit.tasks.det import assignment
 from paddlekit.transforms.registry import describe_transforms
 
 

@@ -20,9 +20,9 @@ from paddlekit.core.sample import Instances, Sample
 from paddlekit.det import transforms as T
 from paddlekit.errors import UsageError
 from paddlekit.models.backbones import BACKBONES
-from paddlekit.models.yolo_network import DropBlock
-from paddlekit.models.zoo import model_classes
 from paddlekit.nn.programs import Decoded, Program, image_spec
+from paddlekit.tasks.det.families.yolo_network import DropBlock
+from paddlekit.tasks.zoo import model_classes
 
 FAMILIES = list(model_classes("detector"))
 

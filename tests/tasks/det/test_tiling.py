@@ -6,8 +6,8 @@ import pytest
 
 from paddlekit.core.card import ModelCard
 from paddlekit.det import transforms as T
-from paddlekit.inference.pipeline import Pipeline
-from paddlekit.inference.tiling import predict_tiled
+from paddlekit.inference.pipeline import Pipeline, Query
+from paddlekit.tasks.det.postprocess import Detection
 
 
 def bright_patches(images):
@@ -31,7 +31,7 @@ def pipeline():
         "iou_threshold": 0.5,
     }
     card = ModelCard("Patches", "detector", 1, postprocess=nms)
-    return Pipeline(card, bright_patches, T.Compose([T.ResizeByLong(128)]))
+    return Pipeline(Detection(card), bright_patches, T.Compose([T.ResizeByLong(128)]))
 
 
 def picture(boxes):
@@ -49,12 +49,12 @@ def test_each_small_object_is_found_once(seed):
         for x in range(0, 2000, 150)
         for y in range(0, 1400, 150)
     ]
-    assert pipeline().predict([picture(boxes)], None) == [[]]
-    found = predict_tiled(pipeline(), picture(boxes), 96, 16, 8, None)
+    assert pipeline().predict([picture(boxes)], None, Query()) == [[]]
+    found = pipeline().tiled(picture(boxes), 96, 16, 8, Query()).to_json()
     assert sorted(entry["bbox"] for entry in found) == sorted(boxes)
 
 
 @pytest.mark.parametrize("box", [[300, 300, 700, 500], [150, 200, 200, 20], [2090, 1490, 10, 10]])
 def test_objects_over_several_tiles_or_at_the_edge(box):
-    (found,) = predict_tiled(pipeline(), picture([box]), 96, 16, 8, None)
+    (found,) = pipeline().tiled(picture([box]), 96, 16, 8, Query()).to_json()
     assert found["bbox"] == pytest.approx(box, abs=17 if box[2] > 500 else 0)

@@ -17,13 +17,13 @@ from paddlekit.core.sample import Instances
 from paddlekit.det import transforms as T
 from paddlekit.errors import DataError, ExportError, UsageError
 from paddlekit.export.verify import verify
-from paddlekit.inference.nms import Suppression
-from paddlekit.inference.pipeline import Pipeline
-from paddlekit.inference.tiling import predict_tiled
+from paddlekit.inference.pipeline import Pipeline, Query
 from paddlekit.nn import losses
-from paddlekit.transforms import region_targets
-from paddlekit.transforms.assignment import Grid
-from paddlekit.transforms.grid_targets import grid_targets
+from paddlekit.tasks.det.assignment import Grid
+from paddlekit.tasks.det.families import rcnn_targets as region_targets
+from paddlekit.tasks.det.nms import Suppression
+from paddlekit.tasks.ins.grid_targets import grid_targets
+from paddlekit.tasks.ins.postprocess import MaskedRegions
 
 
 def first_losses(model, root):
@@ -232,9 +232,9 @@ def test_the_export_check_notices_each_output_even_with_no_objects(name, spoilt,
     def faulty(images):
         return [output * (1.05 if n == spoilt else 1) for n, output in enumerate(runner(images))]
 
-    verify(model.card, (64, 64), runner, runner)
+    verify(model.pipeline().postprocessor, (64, 64), runner, runner)
     with pytest.raises(ExportError, match="does not convert correctly"):
-        verify(model.card, (64, 64), runner, faulty)
+        verify(model.pipeline().postprocessor, (64, 64), runner, faulty)
 
 
 def blob_finder(images):
@@ -250,14 +250,18 @@ def blob_finder(images):
 def test_masks_land_on_the_source_also_from_tiles():
     settings = Suppression("greedy", 0.05, -1, 100, 0.5).to_dict()
     card = ModelCard("MaskRCNN", "detector", 2, postprocess=settings, decoding="masked_regions")
-    pipeline = Pipeline(card, blob_finder, T.Compose([T.Resize([300, 420]), T.Padding(64)]))
+    pipeline = Pipeline(
+        MaskedRegions(card), blob_finder, T.Compose([T.Resize([300, 420]), T.Padding(64)])
+    )
     image, wanted = np.zeros((200, 330), np.uint8), []
     for corners in ([[20, 20], [70, 30], [30, 80]], [[75, 110], [135, 120], [130, 160]]):
         wanted.append(cv2.fillPoly(np.zeros_like(image), [np.array(corners)], 1))
         image += wanted[-1] * 255
     for found in (
-        pipeline.predict([image], None)[0],
-        predict_tiled(pipeline, image, 100, 12, 4, None),
+        pipeline.predict([image], None, Query(score_threshold=None))[0],
+        pipeline.postprocessor.to_paddlex(
+            pipeline.tiled(image, 100, 12, 4, Query(score_threshold=None))
+        ),
     ):
         assert len(found) == 2 and all(e["mask"].dtype == np.uint8 for e in found)
         assert all(max(mask_iou(e["mask"], mask) for e in found) > 0.95 for mask in wanted)

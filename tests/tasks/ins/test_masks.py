@@ -13,11 +13,11 @@ from PIL import Image
 
 import paddlekit as pdx
 from paddlekit.core.masks import Mask
-from paddlekit.core.runs import Patch, Runs
-from paddlekit.datasets.instance_masks import mask_counts
+from paddlekit.core.rle import Patch, Runs
+from paddlekit.data.instance_masks import mask_counts
 from paddlekit.det import transforms as T
 from paddlekit.errors import DataError, UsageError
-from paddlekit.metrics.coco import coco_scores
+from paddlekit.tasks.det.coco_metrics import coco_scores
 
 ELL = [10, 8, 50, 8, 50, 20, 24, 20, 24, 40, 10, 40]
 PIXELS = np.zeros((48, 64), np.uint8)

@@ -5,7 +5,7 @@ from parity_support import TOLERANCE, publish, relative_error, run_official
 from support import plant_change
 
 import paddlekit as pdx
-from paddlekit.models.zoo import model_classes
+from paddlekit.tasks.zoo import model_classes
 
 pytestmark = pytest.mark.parity
 

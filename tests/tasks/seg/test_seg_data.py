@@ -10,8 +10,9 @@ from PIL import Image, ImageOps
 from seg_support import Local, fit_segmenter, map_set, write_set
 
 import paddlekit as pdx
+from paddlekit import tasks
 from paddlekit.core.label_maps import VOC_COLOURS
-from paddlekit.datasets.layouts import read_folder
+from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.errors import DataError
 from paddlekit.seg import transforms as T
 
@@ -32,7 +33,7 @@ def maps(dataset):
 
 def from_folder(root):
     found = read_folder(root)
-    return found.dataset(found.splits["train"], T.Compose([T.Normalize()]))
+    return tasks.named("seg").data.dataset(found, found.splits["train"], T.Compose([T.Normalize()]))
 
 
 FORMS = {

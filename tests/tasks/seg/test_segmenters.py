@@ -15,9 +15,9 @@ import paddlekit as pdx
 from paddlekit.core.sample import Sample
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.models.backbones import BACKBONES
-from paddlekit.models.zoo import model_classes
-from paddlekit.nn.context import binned_average, dilate
 from paddlekit.seg import transforms as T
+from paddlekit.tasks.seg.context import binned_average, dilate
+from paddlekit.tasks.zoo import model_classes
 
 FAMILIES = list(model_classes("segmenter"))
 PHOTO = cv2.resize(np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8), (160, 128))
@@ -109,7 +109,8 @@ def test_restoring_invents_no_class():
     scores[0, :, :2], scores[2, :, 2:4], scores[1, :, 4:] = 1, 1, 1  # class 1 is in the padding
     chain = T.Compose([T.Resize(4), T.Padding([8, 4])])
     sample = chain.load(np.zeros((37, 50, 3), np.uint8), None)
-    result = Local(3).pipeline().task.result([scores], sample)
+    postprocessor = Local(3).pipeline().postprocessor
+    result = postprocessor.to_paddlex(postprocessor.result([scores], sample, score_map=True))
     assert (result["label_map"] == [0] * 25 + [2] * 25).all() and result["label_map"].dtype == "u1"
     assert result["score_map"].shape == (37, 50, 3) and np.allclose(result["score_map"].sum(2), 1)
 

@@ -1,0 +1,1 @@
+"""Works out which format a folder is in."""

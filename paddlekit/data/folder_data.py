@@ -1,0 +1,159 @@
+"""What a dataset folder holds, for any task, and the split that is drawn where it has none."""
+
+import collections
+import dataclasses
+import enum
+import hashlib
+import re
+from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
+from typing import Any
+
+from paddlekit.core.images import first_path
+from paddlekit.data import problems
+from paddlekit.data.annotations import check_classes
+from paddlekit.data.lists import clean_label, read_labels
+from paddlekit.errors import DataError
+
+VAL_SHARE = 0.2
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+Entry = tuple[Any, Any]  # an image or a pair, and its labels in the form that LabelKind gives
+
+
+class LabelKind(enum.Enum):
+    """What a format says of an image. Several tasks may learn from one kind."""
+
+    CLASS = "one class for each image"  # a class id
+    OBJECTS = "objects"  # an Annotation
+    LABEL_MAP = "label maps"  # a mask, with the `ids` that it holds
+
+
+@dataclasses.dataclass(frozen=True)
+class FolderData:
+    """`split_digest` is set if the val split was drawn from train."""
+
+    root: Path
+    layout: str
+    kind: LabelKind
+    labels: list[str]
+    splits: dict[str, list[Entry]]
+    split_digest: str | None = None
+    category_ids: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)  # by split
+    format: str = ""  # one of utils.names.FORMATS
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [entry for part in self.splits.values() for entry in part]
+
+    def with_targets(self, target_of: Callable[[Any, Any], Any]) -> "FolderData":
+        """The same images and splits, with `target_of(image, old_target)` as their labels."""
+        splits = {
+            split: [(image, target_of(image, target)) for image, target in part]
+            for split, part in self.splits.items()
+        }
+        return dataclasses.replace(self, splits=splits)
+
+    @property
+    def is_split(self) -> bool:
+        """Whether anything says which images are for training."""
+        if list(self.splits) != ["train"] or list_files(self.root):
+            return True
+        return any(
+            SPLIT_NAMES.get(word) == "train"
+            for image, target in self.splits["train"][:1]
+            for path in (first_path(image).parent, getattr(target, "source", None) or self.root)
+            if path.is_relative_to(self.root)
+            for word in re.findall("[a-z]+", path.relative_to(self.root).as_posix().lower())
+        )
+
+    def lot(self, image: Any, seed: int) -> bytes:
+        """By name within the folder, so that a split survives a move to another machine."""
+        path = first_path(image)
+        name = path.relative_to(self.root) if path.is_relative_to(self.root) else path
+        text = f"{seed}/{clean_label(name.as_posix())}"
+        return hashlib.sha256(text.encode(errors="surrogateescape")).digest()
+
+    def classes_of(self, target: Any) -> list[Any]:
+        """The classes in one image's labels, each once: names for objects, and else ids."""
+        if self.kind is LabelKind.CLASS:
+            return [target]
+        if self.kind is LabelKind.OBJECTS:
+            return sorted({item.name for item in target.objects})
+        return sorted(set(target.ids))
+
+    def strata(self, entries: Sequence[Entry]) -> list[Hashable]:
+        """For each image, the rarest class in it."""
+        classes = [self.classes_of(target) for _, target in entries]
+        counts = collections.Counter(name for names in classes for name in names)
+        return [min(names, key=counts.__getitem__, default=None) for names in classes]
+
+    def with_val_split(self, seed: int) -> "FolderData":
+        """Where there is no val split, hold out a share of each class, chosen by `seed`."""
+        if "val" in self.splits or "train" not in self.splits:
+            return self
+
+        train = self.splits["train"]
+        lots = {path: self.lot(path, seed) for path, _ in train}
+        by_stratum = collections.defaultdict(set)
+        for (path, _), stratum in zip(train, self.strata(train), strict=True):
+            by_stratum[stratum].add(path)
+        held_out = set()
+        for paths in by_stratum.values():
+            count = min(len(paths) - 1, max(1, round(VAL_SHARE * len(paths))))
+            held_out.update(sorted(paths, key=lots.__getitem__)[:count])
+        if not held_out and len(lots) > 1 and self.kind is not LabelKind.CLASS:
+            # Each image has a rarest class of its own, but they may share the others.
+            held_out = set(
+                sorted(lots, key=lots.__getitem__)[: max(1, round(VAL_SHARE * len(lots)))]
+            )
+        splits = {**self.splits, "train": [entry for entry in train if entry[0] not in held_out]}
+        if held_out:
+            splits["val"] = [entry for entry in train if entry[0] in held_out]
+        digest = hashlib.sha256(b"".join(sorted(lots.values()))).hexdigest()[:16]
+        return dataclasses.replace(self, splits=splits, split_digest=digest)
+
+
+def by_split(names: dict[Path, str]) -> dict[str, Path]:
+    """The paths whose names are those of splits."""
+    found: dict[str, Path] = {}
+    for path, name in names.items():
+        if name in SPLIT_NAMES and found.setdefault(SPLIT_NAMES[name], path) != path:
+            raise DataError(
+                f"{found[SPLIT_NAMES[name]]} and {path} could both be the {SPLIT_NAMES[name]} "
+                "split. Rename one of them."
+            )
+    return found
+
+
+def _text_files(root: Path) -> list[Path]:
+    return sorted(p for p in root.glob("*.[tT][xX][tT]") if p.is_file())
+
+
+def list_files(root: Path) -> dict[str, Path]:
+    """Each split's list in `root`. Splitting tools write empty ones for splits that aren't used."""
+    lists = by_split({path: path.stem.lower().removesuffix("_list") for path in _text_files(root)})
+    return {split: path for split, path in lists.items() if split == "train" or path.stat().st_size}
+
+
+def listed_labels(root: Path) -> list[str] | None:
+    for name in ("labels.txt", "label_list.txt", "classes.txt"):
+        for path in _text_files(root):
+            if path.name.lower() == name:
+                return read_labels(path)
+    return None
+
+
+def with_boxes(
+    root: Path, layout: str, labels: list[str], splits: dict[str, list[Entry]]
+) -> FolderData:
+    if not labels:
+        raise DataError(f"The annotations in {root} have no boxes. Label some objects.")
+    for image, annotation in splits.get("val", ()):
+        with problems.reading(image):
+            check_classes(annotation.objects, labels, f"The annotation of {image}")
+    return FolderData(root, layout, LabelKind.OBJECTS, labels, splits)

@@ -1,0 +1,1 @@
+"""One file for each annotation format, with its reader and any writer."""

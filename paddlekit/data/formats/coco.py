@@ -1,0 +1,265 @@
+"""COCO: one JSON file for a whole split."""
+
+import collections
+import contextlib
+import dataclasses
+import functools
+import gc
+import json
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from paddlekit.core.rle import Runs
+from paddlekit.data import problems
+from paddlekit.data.annotations import Object, Repairs, annotate, finite_numbers
+from paddlekit.data.folder_data import Entry, FolderData, by_split, with_boxes
+from paddlekit.data.formats.writing import Item, mask_runs, plain_polygons, put
+from paddlekit.data.lists import clean_label
+from paddlekit.data.pairing import split_of
+from paddlekit.data.survey import Survey
+from paddlekit.errors import DataError
+from paddlekit.utils import checks
+from paddlekit.utils.text import parse_json, read_text
+
+_FLAGS = {None: False, 0: False, "0": False, 1: True, "1": True}
+
+
+class _Record(msgspec.Struct, gc=False):
+    """An annotation. Tools write its values in many types, which are judged later."""
+
+    image_id: Any
+    category_id: Any
+    id: Any = None
+    bbox: Any = None
+    area: Any = 0
+    iscrowd: Any = None
+    difficult: Any = None
+    segmentation: Any = None
+
+
+class CocoContent(msgspec.Struct):
+    images: list[Any]
+    annotations: list[_Record]
+    categories: list[Any]
+
+
+class CocoFile(NamedTuple):
+    entries: list[Entry]
+    category_ids: dict[str, int]  # by name, in the file's order
+    supercategories: dict[str, Any]
+
+
+def is_coco(content: Any) -> bool:
+    return isinstance(content, dict) and all(
+        isinstance(content.get(key), list) for key in ("images", "annotations", "categories")
+    )
+
+
+def _identity(value: Any) -> int | str:
+    """Tools write one id as 7, 7.0 or "7"."""
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if not isinstance(value, int | str):
+        raise ValueError(f"an id is {value!r:.50}")
+    return int(value) if isinstance(value, str) and value.isdecimal() else value
+
+
+def _by_id(records: list[Any], kind: str) -> dict[int | str, Any]:
+    found: dict[int | str, Any] = {}
+    for record in records:
+        if found.setdefault(_identity(record["id"]), record) != record:
+            raise ValueError(f"two {kind} have the id {record['id']}")
+    return found
+
+
+def _name(category: dict[str, Any]) -> str:
+    name = "" if category["name"] is None else str(category["name"]).strip("\0").strip()
+    if not name:
+        raise ValueError(f"category {category['id']} has no name")
+    return clean_label(name)
+
+
+def _box(record: _Record, place: str) -> tuple[float, ...]:
+    polygons = record.segmentation
+    if not record.bbox and polygons and isinstance(polygons, list):
+        points = np.concatenate([np.reshape(polygon, (-1, 2)) for polygon in polygons])
+        return tuple(finite_numbers([*points.min(axis=0), *points.max(axis=0)], "Its box", place))
+    if not record.bbox and isinstance(polygons, dict):
+        return tuple(map(float, Runs.of_coco(polygons).patch().box))
+    x, y, width, height = finite_numbers(record.bbox or (), "bbox", place)
+    return x, y, x + width, y + height
+
+
+def _object(record: _Record, names: dict[Any, str], place: str) -> Object:
+    if _identity(record.category_id) not in names:
+        raise DataError(f"{place} has category_id {record.category_id}. Add that category.")
+    if record.iscrowd not in _FLAGS:
+        raise DataError(f"{place}: iscrowd must be 0 or 1, not {record.iscrowd!r}.")
+    return Object(
+        names[_identity(record.category_id)],
+        _box(record, place),
+        crowd=_FLAGS[record.iscrowd],
+        difficult=_FLAGS.get(record.difficult, False),
+        area=float(record.area or 0) or None,
+        segmentation=record.segmentation,
+    )
+
+
+def _objects(records: list[_Record], names: dict[Any, str], path: Path) -> dict[Any, list[Object]]:
+    """Empties `records` as it goes, so that a large file is never held twice."""
+    objects, total = collections.defaultdict(list), len(records)
+    records.reverse()
+    while records:
+        record = records.pop()
+        try:  # the usual record, without a call
+            x, y, width, height = record.bbox
+            box = x + 0.0, y + 0.0, x + width + 0.0, y + height + 0.0
+            if not -math.inf < box[2] + box[3] < math.inf:
+                raise ValueError
+            flags = _FLAGS[record.iscrowd], _FLAGS[record.difficult]
+            area = record.area + 0.0 or None
+            fields = names[record.category_id], box, *flags, area, record.segmentation
+            item = tuple.__new__(Object, fields)
+        except (TypeError, ValueError, KeyError, OverflowError):
+            number = total - len(records) if record.id is None else record.id
+            item = _object(record, names, f"{path}, annotation {number}")
+        key = record.image_id
+        objects[key if type(key) is int else _identity(key)].append(item)
+    return objects
+
+
+def _read(content: CocoContent, path: Path, locate: Callable[[str], Path | None]) -> CocoFile:
+    categories = _by_id(content.categories, "categories")
+    names = {key: _name(record) for key, record in categories.items()}
+    images, objects = _by_id(content.images, "images"), _objects(content.annotations, names, path)
+    if orphans := objects.keys() - images.keys():
+        raise ValueError(f"annotations name image ids that it lacks: {checks.first_few(orphans)}")
+    files = {key: locate(str(record["file_name"])) for key, record in images.items()}
+    if missing := [images[key]["file_name"] for key, file in files.items() if file is None]:
+        problems.refuse_missing(
+            f"{path} names images that can't be found: {checks.first_few(missing)}. Check the "
+            "image folder, or remove them from the file.",
+            path,
+            missing,
+        )
+    entries, repairs = [], Repairs()
+    for key, file in files.items():
+        if file is None:
+            continue
+        record = images[key]
+        width, height = (
+            round(float(record.get("width") or 0)),
+            round(float(record.get("height") or 0)),
+        )
+        size, place = (width, height) if width and height else None, f"{file.name} in {path}"
+        try:
+            own = objects.pop(key, [])
+            entries.append(
+                (file, annotate(file, size, own, place, repairs, image_id=key, source=path))
+            )
+        except DataError as error:
+            problems.refuse(str(error), {file: str(error)})
+    repairs.report()
+    # Roboflow adds a parent category, which may have its child's name. The child comes later.
+    ids = {name: int(key) for key, name in names.items()}
+    return CocoFile(
+        entries, ids, {name: categories[ids[name]].get("supercategory") for name in ids}
+    )
+
+
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """Python's collector would search millions of new objects for cycles, again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def parse_coco(text: str, path: Path) -> CocoContent | None:
+    """None for JSON of another kind."""
+    with _uncollected(), contextlib.suppress(ValueError, RecursionError, msgspec.DecodeError):
+        return msgspec.json.decode(text, type=CocoContent)
+    content = parse_json(text, path)  # Python's reader takes NaN, and names the place of a fault
+    try:
+        return msgspec.convert(content, CocoContent) if is_coco(content) else None
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise DataError(f"{path} is not valid COCO: {error}. Repair or export it again.") from error
+
+
+def read_coco(
+    path: Path, locate: Callable[[str], Path | None], content: CocoContent | None = None
+) -> CocoFile:
+    """`locate` finds the image that a `file_name` means. `content` spares parsing, and is spent."""
+    try:
+        with _uncollected():
+            content = content or parse_coco(read_text(path), path)
+            if content is None or not content.images or not content.categories:
+                raise DataError(
+                    f"{path} is not COCO: it needs images, annotations and categories as lists."
+                )
+            return _read(content, path, locate)
+    except DataError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        reason = f"a record has no {error}" if isinstance(error, KeyError) else error
+        raise DataError(
+            f"{path} is not valid COCO: {reason}. Repair or export it again."
+        ) from error
+
+
+def from_coco(survey: Survey, contents: dict[Path, CocoContent]) -> FolderData:
+    names = {path: split_of(survey.root, path, with_name=True) for path in contents}
+    if "train" in names.values():  # splitting tools leave the whole set's file beside their own
+        unused = [path for path, name in names.items() if name is None]
+        problems.notice("Not using files that are not named after a split", unused)
+        names = {path: name for path, name in names.items() if name}
+    splits, labels, category_ids = {}, list[str](), {}
+    for split, path in by_split({path: name or "train" for path, name in names.items()}).items():
+        if split == "train" or contents[path].images:
+            locate = functools.partial(survey.locate, path)
+            splits[split], ids, _ = read_coco(path, locate, contents.pop(path))
+            category_ids[split] = ids
+            labels = list(ids) if split == "train" or not labels else labels
+    found = with_boxes(survey.root, "COCO", labels, splits)
+    return dataclasses.replace(found, category_ids=category_ids)
+
+
+def write_coco(found: FolderData, items: list[Item], folder: Path, losses: Repairs) -> None:
+    own = next(iter(found.category_ids.values()), {})
+    ids = own if own.keys() == set(found.labels) else {n: i for i, n in enumerate(found.labels, 1)}
+    categories = [{"id": ids[name], "name": name, "supercategory": name} for name in found.labels]
+    files: dict[str | None, dict[str, list[Any]]] = collections.defaultdict(
+        lambda: {"images": [], "annotations": [], "categories": categories}
+    )
+    for number, item in enumerate(items, 1):
+        put(folder / "JPEGImages" / item.name, item.image)
+        (width, height), content = item.target.size, files[item.split]
+        content["images"].append(
+            {"id": number, "file_name": str(item.name), "width": width, "height": height}
+        )
+        for one in item.target.objects:
+            x1, y1, x2, y2 = one.box
+            runs = mask_runs(one, item, losses) if one.segmentation else None
+            record = {
+                "id": len(content["annotations"]) + 1,
+                "image_id": number,
+                "category_id": ids[one.name],
+                "bbox": [x1, y1, x2 - x1, y2 - y1],
+                "area": one.area or (runs.area if runs else (x2 - x1) * (y2 - y1)),
+                "iscrowd": int(one.crowd),
+                "segmentation": (plain_polygons(one, item.target) or runs.to_coco())
+                if runs
+                else [],
+            }
+            content["annotations"].append({**record, "difficult": 1} if one.difficult else record)
+    for split, content in files.items():
+        put(folder / f"{split or 'annotations'}.json", json.dumps(content))

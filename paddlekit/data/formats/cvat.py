@@ -1,0 +1,72 @@
+"""CVAT for images 1.1: one XML file for a task or a project."""
+
+from collections.abc import Callable
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from paddlekit.core.images import size_and_orientation
+from paddlekit.core.rasters import MAX_PIXELS
+from paddlekit.data.annotations import Object
+from paddlekit.data.folder_data import SPLIT_NAMES
+from paddlekit.data.formats import shapes
+from paddlekit.data.formats.shapes import Drawing
+from paddlekit.errors import DataError
+
+MAX_BYTES = 1 << 30
+
+
+def is_cvat(root: Element) -> bool:
+    return root.tag == "annotations" and any(e.tag in ("image", "track", "meta") for e in root)
+
+
+def labels(root: Element) -> list[str]:
+    named = root.findall("meta/*/labels/label")
+    return [shapes.class_name(label.findtext("name")) for label in named]
+
+
+def _shape(element: Element, image: Path) -> Object | None:
+    name, degrees = element.attrib["label"], float(element.get("rotation", 0))
+
+    def numbers(*keys: str) -> list[float]:
+        return [float(element.attrib[key]) for key in keys]
+
+    if element.tag == "box":
+        x1, y1, x2, y2 = box = numbers("xtl", "ytl", "xbr", "ybr")
+        return shapes.turned_box(name, box, [(x1 + x2) / 2, (y1 + y2) / 2], degrees)
+    if element.tag == "polygon":
+        points = element.attrib["points"].split(";")
+        return shapes.polygon(name, [point.split(",") for point in points])
+    if element.tag == "ellipse":
+        return shapes.ellipse(name, numbers("cx", "cy"), numbers("rx", "ry"), degrees)
+    if element.tag != "mask":
+        return None
+    left, top, width, height = map(int, numbers("left", "top", "width", "height"))
+    lengths = [int(length) for length in element.attrib["rle"].split(",")]
+    if min(lengths) < 0 or not sum(lengths) == width * height <= MAX_PIXELS:
+        raise ValueError(f"a mask's runs don't add up to {width}x{height} pixels")
+    pixels = np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(height, width)
+    return shapes.bitmap(name, left, top, pixels, size_and_orientation(image)[0])
+
+
+def read(root: Element, source: Path, locate: Callable[..., Path | None]) -> list[Drawing]:
+    if root.find("track") is not None:
+        raise DataError(f"{source} holds a video's tracks. Export it as 'CVAT for images'.")
+    drawings = []
+    for record in root.findall("image"):
+        name = record.attrib["name"]
+        # A video's frames are named without a suffix.
+        if (image := locate(name, f"{name}.png", f"{name}.jpg")) is None:
+            continue
+        size = shapes.stated_size(record.get("width"), record.get("height"))
+        split = SPLIT_NAMES.get(record.get("subset", "").lower())
+        drawings.append(drawing := Drawing(image, source, size, split=split))
+        for element in sorted(record, key=lambda element: int(element.get("z_order", 0))):
+            if element.tag == "tag":
+                drawing.tags.append(shapes.class_name(element.attrib["label"]))
+            elif shape := _shape(element, image):
+                drawing.add(shape, int(element.get("group_id", 0)) or None)
+            else:
+                drawing.left_out.add(element.tag)
+    return drawings

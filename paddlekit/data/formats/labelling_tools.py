@@ -1,0 +1,223 @@
+"""From a labelling tool's files to the kind of labels that is wanted."""
+
+import collections
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from paddlekit.core.rle import Runs
+from paddlekit.data import problems
+from paddlekit.data.annotations import (
+    Annotation,
+    Object,
+    Repairs,
+    annotate,
+    box_outline,
+    check_classes,
+)
+from paddlekit.data.folder_data import Entry, FolderData, LabelKind, listed_labels, with_boxes
+from paddlekit.data.formats import cvat, easydata, jingling, label_studio, labelme, via
+from paddlekit.data.formats.shapes import Drawing
+from paddlekit.data.instance_masks import with_read_masks
+from paddlekit.data.lists import read_labels, read_pairs
+from paddlekit.data.pairing import split_of
+from paddlekit.data.rasterize import BACKGROUNDS, IGNORED, as_label_maps
+from paddlekit.data.survey import Survey
+from paddlekit.errors import DataError
+from paddlekit.utils import checks
+from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.text import read_json
+
+_NOT_OBJECTS = (IGNORED, BACKGROUNDS[0])
+
+IntoSplits = Callable[[Sequence[Entry], Sequence[Drawing]], dict[str, list[Entry]]]
+
+
+class NoTagsError(DataError):
+    """Classes were wanted from files that hold only shapes."""
+
+
+class Tool(NamedTuple):
+    name: str
+    owns: Callable[[Any], bool]
+    read: Callable[..., Any]
+
+
+FOR_EACH_IMAGE = {
+    "labelme": Tool("LabelMe", labelme.is_labelme, labelme.read),
+    "easydata": Tool("EasyData", easydata.is_easydata, easydata.read),
+    "jingling": Tool("JingLing", jingling.is_jingling, jingling.read),
+}
+FOR_ALL_IMAGES = {
+    "cvat": Tool("CVAT", cvat.is_cvat, cvat.read),
+    "labelstudio": Tool("Label Studio", label_studio.is_label_studio, label_studio.read),
+    "via": Tool("VIA", via.is_via, via.read),
+}
+
+
+def read_own_files(key: str, pairs: Sequence[tuple[Path | None, Path]]) -> list[Drawing]:
+    """From (image, JSON) pairs. Without an image, a file may hold it."""
+    tool, drawings, repairs = FOR_EACH_IMAGE[key], [], Repairs()
+    for image, source in pairs:
+        with problems.reading(source, f"{tool.name} JSON"):
+            content = read_json(source)
+            if not tool.owns(content):
+                repairs.note(f"Not using JSON files that are not {tool.name}'s", source)
+                continue
+            named = Path(str(content.get("imagePath") or "").replace("\\", "/"))
+            if image and named.name and named.stem != image.stem:
+                repairs.note(
+                    "These name another image, but belong to the one of their name", source
+                )
+            if (found := image or labelme.embedded_image(content, source)) is None:
+                repairs.note("Not using JSON files with no image of their name", source)
+            elif drawing := tool.read(content, found, source):
+                drawings.append(drawing)
+            else:
+                repairs.note("Not using images that are marked as unlabelled", source)
+    repairs.report()
+    return drawings
+
+
+def _read_common_file(survey: Survey, tool: Tool, source: Path, content: Any) -> list[Drawing]:
+    missing, drawings = list[str](), []
+
+    def locate(*spellings: str) -> Path | None:
+        found = next(filter(None, map(functools.partial(survey.locate, source), spellings)), None)
+        missing.extend([] if found else spellings[:1])
+        return found
+
+    with problems.reading(source, tool.name):
+        drawings = tool.read(content, source, locate)
+    if missing:
+        summary = f"{source} names images that can't be found: {checks.first_few(missing)}."
+        problems.refuse_missing(f"{summary} Put them in {survey.root}.", source, missing)
+    for drawing in drawings:
+        drawing.split = drawing.split or split_of(survey.root, source, with_name=True)
+    return drawings
+
+
+def from_tool(
+    survey: Survey, key: str, files: Mapping[Path, Any], kind: LabelKind | None
+) -> FolderData:
+    """`files` has the content of each file that is for all images."""
+    labels, drawings = listed_labels(survey.root), []
+    if key in FOR_EACH_IMAGE:
+        pairs = [(survey.image_of(path), path) for path in files]
+        drawings = read_own_files(key, pairs)
+        problems.notice(
+            "Not using images without a JSON file",
+            survey.others_beside(image for image, _ in pairs if image),
+            "To train on one as background, save it with no shapes.",
+        )
+    else:
+        declared: list[str] = []
+        for source, content in files.items():
+            drawings += _read_common_file(survey, FOR_ALL_IMAGES[key], source, content)
+            with problems.reading(source, "CVAT"):
+                declared += cvat.labels(content) if key == "cvat" else []
+        labels = list(dict.fromkeys(declared)) or labels
+
+    def into_splits(entries: Sequence[Entry], used: Sequence[Drawing]) -> dict[str, list[Entry]]:
+        return survey.into_splits(entries, [d.source for d in used], [d.split for d in used])
+
+    return assemble(survey.root, key, drawings, labels, kind, into_splits)
+
+
+def assemble(
+    root: Path,
+    key: str,
+    drawings: Sequence[Drawing],
+    labels: list[str] | None,
+    kind: LabelKind | None,
+    into_splits: IntoSplits = lambda entries, _: {"train": list(entries)},
+) -> FolderData:
+    layout = {**FOR_EACH_IMAGE, **FOR_ALL_IMAGES}[key].name
+    drawn = sorted({item.name for drawing in drawings for item, _ in drawing.shapes})
+    tags = sorted({tag for drawing in drawings for tag in drawing.tags})
+    if kind is LabelKind.CLASS or (kind is None and tags and not drawn):
+        names = [name for name in labels or tags if name != IGNORED]
+        entries, used = _tagged(drawings, names)
+        if not entries:
+            raise NoTagsError(f"The {layout} files in {root} give no image a class. Tag them.")
+        return FolderData(root, layout, LabelKind.CLASS, names, into_splits(entries, used))
+    is_painted, repairs, entries, used = kind is LabelKind.LABEL_MAP, Repairs(), [], []
+    names = [n for n in labels or drawn if n not in (_NOT_OBJECTS[: 2 - is_painted])]
+    for drawing in drawings:
+        with problems.reading(drawing.source, layout):
+            entries.append((drawing.image, _annotation(drawing, names, is_painted, repairs)))
+            used.append(drawing)
+    repairs.report()
+    if not is_painted:
+        return with_boxes(root, layout, names, into_splits(entries, used))
+    found = FolderData(root, layout, LabelKind.OBJECTS, names, into_splits(entries, used))
+    return as_label_maps(found, with_outlines=key in ("labelme", "jingling"))
+
+
+def _tagged(drawings: Sequence[Drawing], labels: list[str]) -> tuple[list[Entry], list[Drawing]]:
+    entries, used, untagged = [], [], []
+    for drawing in drawings:
+        tags = sorted(set(drawing.tags))
+        if not tags or IGNORED in tags:
+            untagged.append(drawing.image)
+            continue
+        with problems.reading(drawing.source):
+            if len(tags) > 1:
+                raise DataError(
+                    f"{drawing.source} gives {drawing.image.name} the classes "
+                    f"{checks.first_few(tags)}. A classifier takes one for each image."
+                )
+            check_classes([Object(tags[0], ())], labels, drawing.source)
+            entries.append((drawing.image, labels.index(tags[0])))
+            used.append(drawing)
+    problems.notice("Not using images without a class", untagged)
+    return entries, used
+
+
+def _annotation(
+    drawing: Drawing, labels: list[str], is_painted: bool, repairs: Repairs
+) -> Annotation:
+    place = f"{drawing.image.name} in {drawing.source}"
+    for kind in sorted(drawing.left_out):
+        repairs.note(f"Not using shapes of the kind {kind!r}, which has no area", place)
+    groups = collections.defaultdict(list)
+    for number, (item, group) in enumerate(drawing.shapes):
+        if item.name not in _NOT_OBJECTS:
+            check_classes([item], labels, drawing.source)
+        elif not is_painted:
+            repairs.note(f"Shapes called {item.name} are not objects", place)
+            continue
+        groups[number if group is None or is_painted else (item.name, group)].append(item)
+    objects = [_joined(parts, drawing) for parts in groups.values()]
+    if is_painted and BACKGROUNDS[0] not in labels:
+        objects = [
+            o._replace(name="background") if o.name == BACKGROUNDS[0] else o for o in objects
+        ]
+    return annotate(drawing.image, drawing.size, objects, place, repairs, source=drawing.source)
+
+
+def _joined(parts: list[Object], drawing: Drawing) -> Object:
+    if len(parts) == 1:
+        return parts[0]
+    x1, y1, x2, y2 = zip(*(part.box for part in parts), strict=True)
+    whole = parts[0]._replace(box=(min(x1), min(y1), max(x2), max(y2)))
+    if not any(part.segmentation for part in parts):
+        return whole
+    masks = [part.segmentation or box_outline(part.box) for part in parts]
+    bitmaps = [mask for mask in masks if isinstance(mask, dict)]
+    if not bitmaps:
+        return whole._replace(segmentation=[ring for mask in masks for ring in mask])
+    size = bitmaps[0]["size"][1], bitmaps[0]["size"][0]
+    filled = [part._replace(segmentation=mask) for part, mask in zip(parts, masks, strict=True)]
+    read = with_read_masks(Annotation(size, filled), str(drawing.image), Repairs()).objects
+    return whole._replace(segmentation=Runs.union([o.segmentation for o in read], size).to_coco())
+
+
+def read_easydata_list(
+    kind: LabelKind, data_dir: PathLike, file_list: PathLike, label_list: PathLike
+) -> tuple[list[Entry], list[str]]:
+    """PaddleX's form: each line of `file_list` is an image and its JSON file."""
+    drawings = read_own_files("easydata", read_pairs(Path(data_dir), Path(file_list)))
+    found = assemble(Path(data_dir), "easydata", drawings, read_labels(Path(label_list)), kind)
+    return found.entries, found.labels

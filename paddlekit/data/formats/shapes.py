@@ -1,0 +1,90 @@
+"""What every tool's file is read into."""
+
+import dataclasses
+import math
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from paddlekit.core.rasters import MAX_PIXELS
+from paddlekit.core.rle import Patch, Runs
+from paddlekit.data.annotations import Object, Size
+from paddlekit.data.lists import clean_label
+
+_ELLIPSE_POINTS = 64
+
+
+@dataclasses.dataclass
+class Drawing:
+    """One image's labels. Shapes are in the order of painting; those of a group are one object."""
+
+    image: Path
+    source: Path
+    size: Size | None = None
+    shapes: list[tuple[Object, Hashable]] = dataclasses.field(default_factory=list)
+    tags: list[str] = dataclasses.field(default_factory=list)
+    split: str | None = None
+    left_out: set[str] = dataclasses.field(default_factory=set)  # kinds of shape with no area
+
+    def add(self, shape: Object, group: Hashable = None) -> None:
+        self.shapes.append((shape, group))
+
+
+def class_name(value: Any) -> str:
+    name = str(value).strip("\0").strip()
+    if not isinstance(value, str | int) or not name:
+        raise ValueError(f"a class's name is {value!r:.50}")
+    name.encode()  # JSON can spell half a character
+    return clean_label(name)
+
+
+def stated_size(width: Any, height: Any) -> Size | None:
+    size = round(float(width or 0)), round(float(height or 0))
+    return size if min(size) > 0 else None
+
+
+def _points(values: Any, least: int) -> np.ndarray:
+    points = np.array(values, np.float64).reshape(-1, 2)
+    if len(points) < least or not (np.abs(points) < MAX_PIXELS).all():
+        raise ValueError(f"a shape needs {least} or more points, not {values!r:.100}")
+    return points
+
+
+def rectangle(name: Any, corners: Any) -> Object:
+    """From two opposite corners in any order, or all four."""
+    points = _points(corners, 2)
+    return Object(class_name(name), (*points.min(axis=0).tolist(), *points.max(axis=0).tolist()))
+
+
+def polygon(name: Any, corners: Any) -> Object:
+    points = _points(corners, 1)
+    return rectangle(name, [*points, points[0]])._replace(segmentation=[points.ravel().tolist()])
+
+
+def _turned(points: Any, pivot: Sequence[float], degrees: float) -> np.ndarray:
+    """Clockwise on the screen."""
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    return (_points(points, 1) - pivot) @ np.array([[cos, sin], [-sin, cos]]) + pivot
+
+
+def turned_box(name: Any, box: Sequence[float], pivot: Sequence[float], degrees: float) -> Object:
+    if not degrees % 360:
+        return rectangle(name, box)
+    x1, y1, x2, y2 = box
+    return polygon(name, _turned([x1, y1, x2, y1, x2, y2, x1, y2], pivot, degrees))
+
+
+def ellipse(name: Any, centre: Any, radii: Any, degrees: float = 0) -> Object:
+    angles = np.linspace(0, 2 * np.pi, _ELLIPSE_POINTS, endpoint=False)
+    (middle,), (reach,) = _points(centre, 1), _points(radii, 1)
+    ring = np.stack([np.cos(angles), np.sin(angles)], axis=1) * reach + middle
+    return polygon(name, _turned(ring, middle, degrees))
+
+
+def bitmap(name: Any, left: int, top: int, pixels: np.ndarray, size: Size) -> Object:
+    inside = pixels[max(0, -top) : max(0, size[1] - top), max(0, -left) : max(0, size[0] - left)]
+    patch = Patch(max(0, left), max(0, top), inside != 0).trimmed()
+    mask = Runs.of_patch(patch, size).to_coco()
+    return Object(class_name(name), tuple(map(float, patch.box)), segmentation=mask)

@@ -1,0 +1,93 @@
+"""The VGG Image Annotator, versions 1 and 2: its JSON export, or a saved project."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from paddlekit.data.annotations import Object
+from paddlekit.data.formats import shapes
+from paddlekit.data.formats.shapes import Drawing
+from paddlekit.errors import DataError
+from paddlekit.utils import checks, logging
+
+UNNAMED = "object"
+_CLASS_KEYS = ("class", "label", "category", "type", "object", "name")
+
+
+def _records(content: dict[str, Any]) -> Any:
+    return content.get("_via_img_metadata", content)
+
+
+def is_via(content: Any) -> bool:
+    records = _records(content) if isinstance(content, dict) else None
+    first = next(iter(records.values()), None) if isinstance(records, dict) else None
+    return isinstance(first, dict) and "filename" in first and "regions" in first
+
+
+def _values(value: Any) -> list[Any]:
+    """A checkbox's value is a mapping of the ticked options."""
+    if isinstance(value, dict):
+        return [name for name, is_ticked in value.items() if is_ticked]
+    return [value] if value is not None and str(value).strip() else []
+
+
+def _class_key(attributes: list[dict[str, Any]], source: Path) -> str | None:
+    """VIA's users name their attributes freely. Numbers are counts or tracks, not classes."""
+    filled = {key: v for record in attributes for key, v in record.items() if _values(v)}
+    for usual in _CLASS_KEYS:
+        if key := next((key for key in filled if key.lower() == usual), None):
+            return key
+    keys = [key for key, value in filled.items() if isinstance(value, str | dict)]
+    if len(keys) > 1:
+        raise DataError(
+            f"{source} has the attributes {checks.first_few(keys)}. Rename the one that holds the "
+            "class to `class`."
+        )
+    return keys[0] if keys else None
+
+
+def _shape(name: Any, given: dict[str, Any]) -> Object | None:
+    kind = given["name"]
+    if kind == "rect":
+        x, y, width, height = (float(given[key]) for key in ("x", "y", "width", "height"))
+        return shapes.rectangle(name, [x, y, x + width, y + height])
+    if kind in ("polygon", "polyline"):  # people outline objects with both
+        points = zip(given["all_points_x"], given["all_points_y"], strict=True)
+        return shapes.polygon(name, list(points))
+    if kind not in ("circle", "ellipse"):
+        return None
+    radii = [given["r"]] * 2 if kind == "circle" else [given["rx"], given["ry"]]
+    return shapes.ellipse(
+        name, [given["cx"], given["cy"]], radii, math.degrees(given.get("theta", 0))
+    )
+
+
+def read(content: Any, source: Path, locate: Callable[..., Path | None]) -> list[Drawing]:
+    records = list(_records(content).values())
+    regions = [r["regions"] for r in records]
+    regions = [list(found.values()) if isinstance(found, dict) else found for found in regions]
+    every = [region.get("region_attributes") or {} for found in regions for region in found]
+    key = _class_key(every or [r.get("file_attributes") or {} for r in records], source)
+    drawings, unnamed = [], 0
+    for record, found in zip(records, regions, strict=True):
+        if (image := locate(record["filename"])) is None:
+            continue
+        drawings.append(drawing := Drawing(image, source))
+        if not every:
+            tags = _values((record.get("file_attributes") or {}).get(key))
+            drawing.tags = list(map(shapes.class_name, tags))
+        for region in found:
+            names = _values((region.get("region_attributes") or {}).get(key))
+            if len(names) > 1:
+                raise DataError(
+                    f"{source}: a region of {image.name} has several classes. Keep one."
+                )
+            if shape := _shape(names[0] if names else UNNAMED, region["shape_attributes"]):
+                drawing.add(shape)
+                unnamed += not names
+            else:
+                drawing.left_out.add(str(region["shape_attributes"]["name"]))
+    if unnamed:
+        logging.warning(f"{source} gives {unnamed} regions no class, so they are {UNNAMED!r}.")
+    return drawings

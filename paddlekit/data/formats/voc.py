@@ -1,0 +1,152 @@
+"""Pascal VOC: an XML file for each image."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+import numpy as np
+
+from paddlekit.data import problems
+from paddlekit.data.annotations import (
+    Object,
+    Repairs,
+    Size,
+    annotate,
+    check_classes,
+    finite_numbers,
+)
+from paddlekit.data.folder_data import Entry, FolderData, listed_labels, with_boxes
+from paddlekit.data.formats.writing import Item, write_pairs
+from paddlekit.data.lists import clean_label, read_pairs
+from paddlekit.data.pairing import split_pairs
+from paddlekit.data.survey import Survey
+from paddlekit.errors import DataError
+from paddlekit.utils.markup import read_xml
+
+MAX_XML_BYTES = 64 << 20
+
+_FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
+
+
+class VocFile(NamedTuple):
+    image_name: str
+    size: Size | None
+    objects: list[Object]
+
+
+def _tag(element: ElementTree.Element) -> str:
+    return element.tag.rpartition("}")[2].lower()
+
+
+def _children(element: ElementTree.Element, tag: str) -> list[ElementTree.Element]:
+    return [child for child in element if _tag(child) == tag]
+
+
+def _text(element: ElementTree.Element, *tags: str) -> str:
+    for tag in tags:
+        if not (found := _children(element, tag)):
+            return ""
+        element = found[0]
+    return (element.text or "").strip()
+
+
+def parse_xml(path: Path) -> VocFile:
+    root = read_xml(path, MAX_XML_BYTES)
+    found = _children(root, "object")
+    if _tag(root) != "annotation" or len(found) < sum(_tag(e) == "object" for e in root.iter()):
+        raise DataError(f"{path} is not Pascal VOC: <object> must stand directly in <annotation>.")
+    width = height = 0
+    with contextlib.suppress(ValueError, OverflowError):
+        width, height = (round(float(_text(root, "size", tag))) for tag in ("width", "height"))
+    objects = []
+    for number, element in enumerate(found, 1):
+        place, name = f"{path}, object {number}", clean_label(_text(element, "name"))
+        corners = [_text(element, "bndbox", tag) for tag in ("xmin", "ymin", "xmax", "ymax")]
+        difficult = _text(element, "difficult").lower()
+        if not name or difficult not in _FLAGS or len(_children(element, "bndbox")) > 1:
+            raise DataError(f"{place} needs a <name>, one <bndbox>, and <difficult> as 0 or 1.")
+        box = finite_numbers(corners, "<bndbox>'s xmin, ymin, xmax and ymax", place)
+        objects.append(Object(name, tuple(box), difficult=_FLAGS[difficult]))
+    return VocFile(_text(root, "filename"), (width, height) if width and height else None, objects)
+
+
+def voc_xml(image_name: str, size: tuple[int, int], objects: Sequence[Object]) -> bytes:
+    def add(parent: ElementTree.Element, **fields: object) -> None:
+        for tag, value in fields.items():
+            ElementTree.SubElement(parent, tag).text = str(value)
+
+    root = ElementTree.Element("annotation")
+    add(root, filename=image_name)
+    add(ElementTree.SubElement(root, "size"), width=size[0], height=size[1], depth=3)
+    for item in objects:
+        element, (x1, y1, x2, y2) = ElementTree.SubElement(root, "object"), item.box
+        add(element, name=item.name, difficult=int(item.difficult))
+        corners = {"xmin": x1, "ymin": y1, "xmax": x2 - 1, "ymax": y2 - 1}
+        add(
+            ElementTree.SubElement(element, "bndbox"),
+            **{k: f"{v:.10g}" for k, v in corners.items()},
+        )
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, "utf-8")
+
+
+def read_annotations(
+    pairs: Sequence[tuple[Path, Path]], labels: Sequence[str] | None, by_stem: bool = False
+) -> list[Entry]:
+    """Read (image, XML) pairs. With `by_stem`, say where an XML names another image."""
+    entries, repairs = [], Repairs()
+    for image, xml in pairs:
+        with problems.reading(xml):
+            content = parse_xml(xml)
+            if labels is not None:
+                check_classes(content.objects, labels, xml)
+            named = Path(content.image_name.replace("\\", "/"))
+            if by_stem and named.name and image.stem not in (named.stem, named.name):
+                repairs.note(
+                    "These name another image, but belong to the one with their own name", xml
+                )
+            annotation = annotate(
+                image, content.size, content.objects, xml, repairs, last_pixel=True, source=xml
+            )
+            entries.append((image, annotation))
+    repairs.report()
+    return entries
+
+
+def from_voc(survey: Survey, files: list[Path]) -> FolderData:
+    root, is_listed = survey.root, survey.lists_end_in(".xml")
+    if is_listed:
+        pairs = {split: read_pairs(root, path) for split, path in survey.lists.items()}
+    else:
+        paired = survey.pair(files, "XML")
+        problems.notice(
+            "Not using images without an XML file",
+            survey.others_beside(image for image, _ in paired),
+            "To train on one as background, give it an XML file with no objects.",
+        )
+        pairs = split_pairs(root, "Main", survey.lists, paired)
+    labels = listed_labels(root)
+    splits = {split: read_annotations(part, labels, not is_listed) for split, part in pairs.items()}
+    if labels is None:
+        entries = splits.get("train") or [entry for part in splits.values() for entry in part]
+        labels = sorted({item.name for _, annotation in entries for item in annotation.objects})
+    return with_boxes(root, "VOC with PaddleX list files" if is_listed else "VOC", labels, splits)
+
+
+def write_voc(found: FolderData, items: list[Item], folder: Path, losses: Repairs) -> None:
+    def encode(item: Item) -> bytes:
+        objects = []
+        for one in item.target.objects:
+            if min(np.subtract(one.box[2:], one.box[:2])) <= 1:
+                losses.note("VOC can't hold boxes of one pixel, so those are left out", item.image)
+                continue
+            if one.segmentation:
+                losses.note("VOC holds no masks, so only boxes are written", item.image)
+            if one.crowd:
+                losses.note("VOC has no crowds, so those are marked difficult", item.image)
+            objects.append(one._replace(difficult=one.difficult or one.crowd))
+        return voc_xml(str(item.name), item.target.size, objects)
+
+    write_pairs(items, folder, found.labels, ".xml", encode)

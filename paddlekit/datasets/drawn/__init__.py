@@ -1,1 +1,0 @@
-"""The files of labelling tools, which hold drawn shapes and tags for any task."""

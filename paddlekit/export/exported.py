@@ -1,0 +1,57 @@
+"""What `load_model` gives for an export."""
+
+import copy
+import shutil
+from pathlib import Path
+from typing import NoReturn
+
+from paddlekit.core.card import ModelCard
+from paddlekit.errors import UsageError
+from paddlekit.export.exporter import Exporter, copying, copying_paddlex
+from paddlekit.export.methods import Exports
+from paddlekit.inference.pipeline import Pipeline
+from paddlekit.inference.postprocessor import Postprocessor
+from paddlekit.inference.runners import RunnerOptions, open_runner
+
+
+class ExportedModel(Exports):
+    """An export that predicts and evaluates as the trained model does."""
+
+    def __init__(self, folder: Path, postprocessor: Postprocessor) -> None:
+        self.card, self._folder = postprocessor.card, folder.absolute()
+        self.model_type, self._postprocessor = self.card.model_type, postprocessor
+        self._pipelines: dict[str, Pipeline] = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self._folder, self._postprocessor)
+
+    def pipeline(self, device: str | None = None) -> Pipeline:
+        device = device or "auto"
+        if device not in self._pipelines:
+            options = RunnerOptions.on(device)
+            self._pipelines[device] = Pipeline(
+                self._postprocessor, open_runner(self._folder, self.card, options)
+            )
+        return self._pipelines[device]
+
+    def train(self, *arguments: object, **keywords: object) -> NoReturn:
+        raise UsageError(
+            f"{self._folder} is an export. To train, load a checkpoint like best_model."
+        )
+
+    def write_float_onnx(self, folder: Path) -> ModelCard:
+        if self.card.kind != "onnx":
+            return super().write_float_onnx(folder)
+        folder.mkdir()
+        shutil.copyfile(self._folder / self.card.export["file"], folder / self.card.export["file"])
+        return copy.deepcopy(self.card)
+
+    def exporter(self) -> Exporter:
+        if self.card.kind == "onnx":
+            raise UsageError(
+                f"{self._folder} is an ONNX export. Export from its checkpoint instead."
+            )
+        if self.card.kind == "paddlex":
+            converts = self._postprocessor.paddlex_export_converts
+            return Exporter(self.pipeline("cpu"), copying_paddlex(self._folder, converts))
+        return Exporter(self.pipeline("cpu"), copying(self._folder, self.card.export["file"]))

@@ -1,0 +1,36 @@
+"""Saves a live network as a Paddle program."""
+
+from pathlib import Path
+
+from paddlekit.core import folder as files
+from paddlekit.core.card import ModelCard
+from paddlekit.errors import ExportError
+from paddlekit.export.exporter import WriteProgram
+from paddlekit.nn.programs import Decoded, image_spec, in_mode
+from paddlekit.utils import memory, native_paths
+from paddlekit.utils.stack import import_paddle
+
+paddle = import_paddle()
+
+
+def tracing(layer: Decoded, takes_one_image: bool) -> WriteProgram:
+
+    def write(folder: Path, card: ModelCard) -> None:
+        spec = image_spec(
+            card.input_channel, card.fixed_input_shape, 1 if takes_one_image else None
+        )
+        try:
+            with in_mode(layer, training=False), native_paths.writable(folder) as place:
+                paddle.jit.to_static(layer, input_spec=spec, full_graph=True, backend=None)
+                paddle.jit.save(layer, str(place / Path(files.PROGRAM).stem))
+        except Exception as error:
+            if memory.is_out_of_memory(error):
+                raise
+            reason = str(error).strip().rsplit("\n", 1)[-1].strip()
+            raise ExportError(
+                f"Paddle can't trace this network, so nothing was written. Its forward must use "
+                f"only Paddle's operators. The error: {reason}"
+            ) from error
+        (folder / f"{files.PROGRAM_WEIGHTS}.info").unlink(missing_ok=True)
+
+    return write

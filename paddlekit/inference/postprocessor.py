@@ -1,0 +1,167 @@
+"""What a task must say about its networks' outputs, to predict, score and export with them."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+from typing_extensions import Self
+
+from paddlekit.core.card import ModelCard
+from paddlekit.core.sample import Sample, stack_images
+from paddlekit.data.dataset import Dataset
+from paddlekit.errors import ModelError
+from paddlekit.inference.result import Result
+from paddlekit.preprocessing.transform_set import TransformSet
+
+Outputs = list[np.ndarray]  # the network's outputs, for a batch or for one image
+Runner = Callable[..., Outputs]  # takes NCHW images; one of PaddleX's detectors also their sizes
+Scored = tuple[int, Any]  # a sample's index, and what `to_score` gave for it
+Scores = tuple[dict[str, Any], dict[str, Any]]  # PaddleX's metrics, and the details
+Threshold = float | Literal["model"] | None
+
+_USUAL_THRESHOLD = 0.5  # for a model that was never evaluated
+_SCORE_FLOOR = 1e-3  # runtimes approximate the sigmoid, so lower scores can't be compared by ratio
+
+
+class Metric(NamedTuple):
+    """A score that rises with a model's quality, up to `best`."""
+
+    name: str
+    best: float = 1.0
+
+
+class Tiles(NamedTuple):
+    """How to cut an image. `tile` and `margin` are (width, height)."""
+
+    tile: np.ndarray
+    margin: np.ndarray
+    batch_size: int
+    run: Callable[[list[np.ndarray]], list[tuple[Outputs, Sample]]]
+
+
+class Postprocessor:
+    """One kind of network output, with one model's card. A task has at least one subclass."""
+
+    model_type: ClassVar[str]
+    decoding: ClassVar[str | None] = None
+    """model.yml's name for outputs that are not the usual ones of that `model_type`."""
+    transforms: ClassVar[TransformSet]
+    metrics: ClassVar[Sequence[Metric]]
+    """Of those that an evaluation gives, the first picks the best model, and int8 guards all."""
+    output_names: ClassVar[Sequence[str]]
+    first_class: ClassVar[int] = 0
+    """The id of a dataset's first class. It is 1 where the model counts the background."""
+    takes_one_image: ClassVar[bool] = False
+    chooses_candidates: ClassVar[bool] = False
+    """Whether the graph selects rows, so that their number varies with rounding."""
+    gives_maps: ClassVar[bool] = False
+    """Whether the outputs are as large as the image."""
+    can_tile: ClassVar[bool] = False
+    outputs_differ_by_family: ClassVar[bool] = False
+    """Whether raw outputs compare only between models that were built alike."""
+    paddlex_export_converts: ClassVar[bool] = False
+    """Whether paddle2onnx can translate what PaddleX 1.3 exported for this task."""
+
+    def __init__(self, card: ModelCard) -> None:
+        self.card = card
+
+    # Cards.
+
+    @classmethod
+    def reads(cls, card: ModelCard) -> bool:
+        return (card.model_type, card.decoding) == (cls.model_type, cls.decoding)
+
+    @classmethod
+    def complete_paddlex_card(cls, card: ModelCard) -> None:
+        """Add what PaddleX 1.3 knew from the model's class, and so did not store."""
+
+    @functools.cached_property
+    def names(self) -> np.ndarray:
+        return np.array(self.card.class_names, dtype=object)
+
+    @property
+    def dataset_labels(self) -> list[str] | None:
+        """The labels as a dataset has them, without a background."""
+        return None if self.card.labels is None else self.card.labels[self.first_class :]
+
+    def learn_labels(self, labels: Sequence[str]) -> None:
+        self.card.labels = ["background"] * self.first_class + list(labels)
+
+    # Prediction.
+
+    def run(self, runner: Runner, samples: list[Sample]) -> Outputs:
+        return runner(stack_images(samples))
+
+    def result(self, outputs: Outputs, sample: Sample, score_map: bool = False) -> Result:
+        """All that the outputs say of one image. `score_map` is for tasks that have one."""
+        raise NotImplementedError
+
+    def result_of_tiles(self, image: np.ndarray, tiles: Tiles, score_map: bool) -> Result:
+        """For a task that `can_tile`."""
+        raise NotImplementedError
+
+    def own_thresholds(self) -> np.ndarray:
+        """For each class id, the score from which the model means it."""
+        card, count = self.card, self.card.num_classes - self.first_class
+        common = _USUAL_THRESHOLD if card.score_threshold is None else card.score_threshold
+        own = card.class_thresholds or [common] * count
+        if len(own) != count:
+            raise ModelError(f"model.yml has {len(own)} class_thresholds for {count} classes.")
+        return np.array([common] * self.first_class + own)
+
+    def select(self, result: Result, topk: int, score_threshold: Threshold) -> Result:
+        """The rows that were asked for. `topk` is for classifiers."""
+        if score_threshold is None or result.scores is None:
+            return result
+        if score_threshold == "model":
+            return result[result.scores >= self.own_thresholds()[result.class_ids]]
+        return result[result.scores >= np.float64(score_threshold)]
+
+    def to_paddlex(self, result: Result) -> Any:
+        """What PaddleX's `predict` gives."""
+        return result.to_json()
+
+    # Evaluation.
+
+    def prepared(self, dataset: Any) -> Dataset:
+        """`dataset`, or a copy that gives the targets which this task needs."""
+        return dataset
+
+    def to_score(self, outputs: Outputs, sample: Sample) -> Any:
+        """What `summarise` needs of one image. Small, and made of plain data and arrays."""
+        raise NotImplementedError
+
+    def summarise(self, dataset: Any, scored: list[Scored], metric: str | None = None) -> Scores:
+        """The details may suggest a `score_threshold` and `class_thresholds` for the card."""
+        raise NotImplementedError
+
+    @classmethod
+    def metrics_in(cls, scores: Mapping[str, object]) -> list[Metric]:
+        return [metric for metric in cls.metrics if metric.name in scores]
+
+    @classmethod
+    def main_score(cls, scores: Mapping[str, float]) -> tuple[str, float]:
+        name = cls.metrics_in(scores)[0].name
+        return name, scores[name]
+
+    # Export.
+
+    def mismatch(self, expected: Outputs, actual: Outputs) -> str | None:
+        """How two runners' outputs of equal shapes differ, if by more than rounding."""
+        raise NotImplementedError
+
+    def comparable(self, expected: Outputs, actual: Outputs) -> tuple[Outputs, Outputs]:
+        """The parts of two networks' outputs that can be subtracted."""
+        return expected, actual
+
+    def with_card(self, card: ModelCard) -> Self:
+        return type(self)(card)
+
+
+def score_mismatch(expected: np.ndarray, actual: np.ndarray) -> str | None:
+    # Every score is compared, so an image without objects still proves the whole network.
+    wanted, got = (np.log(out.astype(np.float64) + _SCORE_FLOOR) for out in (expected, actual))
+    if (error := np.abs(wanted - got).max()) <= 1e-3 * np.ptp(wanted) + 5e-4:
+        return None
+    return f"log-scores that are off by {error:.2g}"

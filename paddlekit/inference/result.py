@@ -1,0 +1,200 @@
+"""What a model found in one image."""
+
+import collections
+import os
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from typing_extensions import Self
+
+from paddlekit.core.images import ImageSource, Reading, read_image, source_name, write_image
+from paddlekit.errors import DataError, MissingDependencyError, UsageError
+from paddlekit.utils import checks, stack
+from paddlekit.utils.atomic import PathLike
+from paddlekit.viz.predictions import PICTURE_SUFFIXES
+
+Rows = int | np.integer | slice | str | Sequence[int] | Sequence[bool] | np.ndarray
+
+_NOTEBOOK_SIDE = 640
+_MOST_CLASSES_PRINTED = 8
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result:
+    """A row for each object or class that was found, the best first.
+
+    `class_ids`, `class_names`, `scores`, `boxes` and `masks` are arrays with an item for each row,
+    or None where the task has no such thing. It indexes like them, and by a class's name:
+
+        result = model("photo.jpg")
+        result[result.scores > 0.8].counts()
+        result["helmet"][:3].save("best.jpg")
+    """
+
+    names: np.ndarray
+    """The name of each class that the model knows, by id."""
+    size: tuple[int, int]
+    """The image's width and height."""
+    path: Path | None = None
+    """The image's or video's file, if it has one."""
+    frame: int | None = None
+    """Its number in the video, from 0."""
+    _source: ImageSource | None = None
+    _reading: Reading = Reading(None)  # noqa: RUF009 - immutable
+
+    # What each task's result defines.
+
+    @property
+    def class_ids(self) -> np.ndarray:
+        raise NotImplementedError
+
+    @property
+    def scores(self) -> np.ndarray | None:
+        """From 0 to 1. A label map has none."""
+        return None
+
+    @property
+    def boxes(self) -> np.ndarray | None:
+        """[rows, 4], as x1, y1, x2, y2 on the edges of the image's pixels."""
+        return None
+
+    @property
+    def masks(self) -> np.ndarray | None:
+        """Boolean [rows, height, width]. They are made on each use, so filter large ones first."""
+        return None
+
+    @property
+    def label_map(self) -> np.ndarray | None:
+        """A class id for each pixel, as uint8 [height, width]."""
+        return None
+
+    def _take(self, rows: np.ndarray) -> Self:
+        raise NotImplementedError
+
+    def _columns(self) -> dict[str, list[Any]]:
+        """What `to_rows` gives besides classes, scores and boxes."""
+        return {}
+
+    def plot(self, long_side: int | None = None) -> np.ndarray:
+        """The image with the rows drawn on it, as a BGR array."""
+        raise NotImplementedError
+
+    def to_json(self) -> list[dict[str, Any]]:
+        """The rows as the command line and the server give them, under PaddleX's keys."""
+        raise NotImplementedError
+
+    # What follows from those.
+
+    @property
+    def class_names(self) -> np.ndarray:
+        return self.names[self.class_ids]
+
+    @property
+    def image(self) -> np.ndarray:
+        """The pixels, in BGR if a photo's. A file is read again, so that a result stays small."""
+        if self._source is None:
+            raise UsageError("This result has no image.")
+        pixels = read_image(self._source, self._reading)
+        if pixels.shape[1::-1] != self.size:
+            raise DataError(f"{source_name(self._source)} has changed. Predict it again.")
+        return pixels
+
+    def __len__(self) -> int:
+        return len(self.class_ids)
+
+    def __getitem__(self, rows: Rows) -> Self:
+        if isinstance(rows, str):
+            if rows not in self.names:
+                hint = checks.did_you_mean(rows, self.names)
+                raise UsageError(f"The model has no class {rows!r}.{hint}")
+            rows = self.class_names == rows
+        return self._take(np.atleast_1d(np.arange(len(self))[rows]))
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[row] for row in range(len(self)))
+
+    def __contains__(self, class_name: object) -> bool:
+        return class_name in self.class_names.tolist()
+
+    def counts(self) -> dict[str, int]:
+        """How many rows each class has, the commonest first. For a label map, how many pixels."""
+        return dict(collections.Counter(self.class_names.tolist()).most_common())
+
+    def crops(self, margin: int = 0) -> list[np.ndarray]:
+        """The pixels in each box, with up to `margin` more on every side."""
+        if (boxes := self.boxes) is None:
+            raise UsageError("This result has no boxes to crop. `result.image` is the whole image.")
+        image, margin = self.image, checks.whole_number("margin", margin, 0)
+        starts = (np.floor(boxes[:, :2]) - margin).clip(0, np.subtract(self.size, 1))
+        ends = (np.ceil(boxes[:, 2:]) + margin).clip(starts + 1, self.size)
+        windows = np.hstack([starts, ends]).astype(int).tolist()
+        return [image[y1:y2, x1:x2].copy() for x1, y1, x2, y2 in windows]
+
+    def save(self, path: PathLike | None = None) -> Path:
+        """Write `plot()` to a file, or as `visualize_<name>.jpg` into a folder, by default here."""
+        target = Path(path or ".")
+        if target.is_dir() or not target.suffix:
+            stem = self.path.stem[:80] if self.path else str(time.time_ns())
+            frame = "" if self.frame is None else f"_{self.frame:06}"
+            target /= f"visualize_{stem}{frame}.jpg"
+        if target.suffix.lower() not in PICTURE_SUFFIXES:
+            raise UsageError(f"{target} must end in one of {', '.join(PICTURE_SUFFIXES)}.")
+        if self.path and target.resolve() == self.path.resolve():
+            raise UsageError(f"{target} is the image itself. Choose another name.")
+        write_image(target, self.plot())
+        return target
+
+    def to_rows(self) -> list[dict[str, Any]]:
+        """A flat dictionary for each row, as `csv.DictWriter` and `pandas.DataFrame` take them."""
+        columns = {"class_id": self.class_ids.tolist(), "class_name": self.class_names.tolist()}
+        if self.scores is not None:
+            columns["score"] = self.scores.tolist()
+        if (boxes := self.boxes) is not None:
+            columns.update(zip(("x1", "y1", "x2", "y2"), boxes.T.tolist(), strict=True))
+        columns.update(self._columns())
+        place: dict[str, Any] = {"path": self.path and str(self.path)}
+        if self.frame is not None:
+            place["frame"] = self.frame
+        rows = zip(*columns.values(), strict=True)
+        return [{**place, **dict(zip(columns, row, strict=True))} for row in rows]
+
+    def to_supervision(self) -> Any:
+        """A `supervision.Detections`, or without boxes a `supervision.Classifications`."""
+        if not stack.is_installed("supervision"):
+            raise MissingDependencyError("This needs supervision. Run: pip install supervision")
+        import supervision
+
+        if (boxes := self.boxes) is None:
+            return supervision.Classifications(self.class_ids, self.scores)
+        names = {"class_name": self.class_names.astype(str)}
+        return supervision.Detections(boxes, self.masks, self.scores, self.class_ids, data=names)
+
+    def _findings(self) -> list[str]:
+        return [f"{count} {name}" for name, count in self.counts().items()]
+
+    def __repr__(self) -> str:
+        name = self.path.name if self.path else "an image"
+        frame = "" if self.frame is None else f" #{self.frame}"
+        found = checks.first_few(self._findings(), _MOST_CLASSES_PRINTED) or "nothing"
+        return f"<Result of {name}{frame}, {self.size[0]}x{self.size[1]}: {found}>"
+
+    def _repr_png_(self) -> bytes:
+        """What a notebook shows."""
+        side = _NOTEBOOK_SIDE if max(self.size) > _NOTEBOOK_SIDE else None
+        return cv2.imencode(".png", self.plot(side))[1].tobytes()
+
+
+def with_source(result: Result, source: ImageSource, reading: Reading) -> Result:
+    """`result`, knowing the image that it is about. Of a stack of images, that is the last."""
+    source = source[-1] if isinstance(source, tuple) else source
+    if not isinstance(source, str | os.PathLike):
+        return replace(result, _source=source, _reading=reading._replace(channels=None))
+    path = Path(source)
+    return replace(
+        result, path=path, _source=path.absolute(), _reading=reading._replace(channels=None)
+    )

@@ -1,0 +1,199 @@
+"""The runtimes that hold a network: ONNX Runtime, OpenVINO and Paddle Inference."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from paddlekit.core import folder as files
+from paddlekit.core.card import ModelCard
+from paddlekit.errors import ModelError, PaddlekitError, UsageError
+from paddlekit.inference import saved_programs
+from paddlekit.inference.postprocessor import Outputs, Runner
+from paddlekit.utils import builds, cpu, logging, memory, native_paths, stack
+from paddlekit.utils.threads import on_steady_thread
+
+# With these, Paddle 3.3 crashes on LeakyReLU, rejects `interpolate`, and pools wrongly once the
+# input size has changed.
+FAULTY_PASSES = ("onednn_placement_pass", "conv_activation_onednn_fuse_pass")
+_TENSORRT = "TensorrtExecutionProvider"
+_SHAPES_CACHED = 8
+_GPU_POOL_MEGABYTES = 100
+
+
+@dataclass(frozen=True)
+class RunnerOptions:
+    gpu_id: int | None = None  # None for the CPU
+    gpu_expected: bool = True  # whether to say so if there is none
+    threads: int | None = None
+    use_onednn: bool = True
+    use_trt: bool = False
+    max_trt_batch_size: int = 1
+    use_glog: bool = False
+    memory_optimize: bool = True
+
+    @classmethod
+    def on(cls, device: str) -> "RunnerOptions":
+        """`device` is 'cpu', 'gpu:N', or 'auto' for a GPU if there is one."""
+        gpu_id = None if device == "cpu" else int(device.partition(":")[2] or 0)
+        return cls(gpu_id, gpu_expected=device != "auto")
+
+    @property
+    def thread_count(self) -> int:
+        return min(self.threads or cpu.usable_cores(), cpu.usable_cores())
+
+
+def _note_cpu(options: RunnerOptions, why_not_the_gpu: Callable[[], str | None]) -> None:
+    """A GPU was wanted, and is not used. `why_not_the_gpu` gives None if the machine has none."""
+    if reason := why_not_the_gpu():
+        logging.warning_once(f"Prediction runs on the CPU. {reason}")
+    elif options.gpu_expected:
+        logging.warning_once(
+            "No GPU is available, so prediction runs on the CPU. use_gpu=False silences this."
+        )
+
+
+def paddle_gpu(options: RunnerOptions) -> int | None:
+    count = stack.gpu_count()
+    if count and (options.gpu_id or 0) >= count:
+        raise UsageError(f"gpu_id is {options.gpu_id}, but only {count} GPUs are visible.")
+    if not count and options.gpu_id is not None:
+        _note_cpu(options, builds.why_paddle_has_no_gpu)
+    return options.gpu_id if count else None
+
+
+def no_room_for(path: Path) -> str:
+    return (
+        f"There is not enough free memory to load {path}. Close other programs that use the GPU, "
+        "or run on the CPU with use_gpu=False (--devices cpu)."
+    )
+
+
+@contextlib.contextmanager
+def _loading(path: Path) -> Iterator[None]:
+    try:
+        with memory.explained(no_room_for(path)):
+            yield
+    except PaddlekitError:
+        raise
+    except Exception as error:  # the runtimes' exceptions share no narrower base
+        reason = " ".join(str(error).split())[-300:]
+        raise ModelError(
+            f"{path} can't be loaded: {reason}. Copy or export the model again."
+        ) from error
+
+
+class OnnxRunner:
+    def __init__(self, path: Path, options: RunnerOptions) -> None:
+        runtime = stack.import_onnxruntime()
+        settings = runtime.SessionOptions()
+        settings.intra_op_num_threads = options.thread_count
+        settings.log_severity_level = 2 if options.use_glog else 3
+        settings.enable_mem_reuse = options.memory_optimize
+        wanted = [_TENSORRT] * options.use_trt + builds.onnx_gpu_providers()
+        providers = [
+            (name, {"device_id": options.gpu_id})
+            for name in wanted
+            if options.gpu_id is not None and name in runtime.get_available_providers()
+        ]
+        if providers and hasattr(runtime, "preload_dlls"):
+            runtime.preload_dlls()  # finds the CUDA libraries that pip installed
+        with _loading(path):
+            self._session = runtime.InferenceSession(
+                str(path), settings, providers=[*providers, "CPUExecutionProvider"]
+            )
+        active = self._session.get_providers()
+        self.uses_tensorrt = _TENSORRT in active
+        if options.gpu_id is not None and len(active) == 1:
+            _note_cpu(options, builds.why_onnxruntime_has_no_gpu)
+        self.input_name = self._session.get_inputs()[0].name
+        self.output_names = [output.name for output in self._session.get_outputs()]
+
+    def __call__(self, images: np.ndarray) -> Outputs:
+        return self._session.run(None, {self.input_name: images})
+
+
+class OpenVinoRunner:
+    """On the CPU, in float32: by default OpenVINO takes bfloat16 where the processor has it."""
+
+    def __init__(self, path: Path, options: RunnerOptions) -> None:
+        core, self._lock = stack.import_openvino().Core(), threading.Lock()
+        settings = {
+            "INFERENCE_PRECISION_HINT": "f32",
+            "INFERENCE_NUM_THREADS": options.thread_count,
+        }
+        with _loading(path):
+            self._request = core.compile_model(str(path), "CPU", settings).create_infer_request()
+
+    def __call__(self, images: np.ndarray) -> Outputs:
+        with self._lock:
+            return list(self._request.infer([images]).to_tuple())
+
+
+class PaddleRunner:
+    def __init__(self, folder: Path, options: RunnerOptions, program: str = files.PROGRAM) -> None:
+        is_paddlex = program == files.PADDLEX_PROGRAM
+        weights = files.PADDLEX_WEIGHTS if is_paddlex else files.PROGRAM_WEIGHTS
+        inference = stack.import_paddle().inference
+        gpu_id = paddle_gpu(options)
+        # The old format's oneDNN passes fail without the faulty ones, and pool wrongly with them.
+        use_onednn = options.use_onednn and not is_paddlex and builds.has_onednn()
+        # Paddle Inference hands only programs of the old format to TensorRT.
+        self.uses_tensorrt = (
+            options.use_trt and gpu_id is not None and is_paddlex and builds.has_tensorrt()
+        )
+        options = replace(options, gpu_id=gpu_id, use_onednn=use_onednn, use_trt=self.uses_tensorrt)
+        with _loading(folder), contextlib.ExitStack() as copies:
+            place = copies.enter_context(native_paths.readable(folder, [program, weights]))
+            path = place / program
+            if not is_paddlex:
+                version, on_gpu = stack.import_paddle().__version__, gpu_id is not None
+                path = copies.enter_context(saved_programs.fitted(path, version, on_gpu))
+            config = inference.Config(str(path), str(place / weights))
+            self._configure(config, options)
+            self._predictor = on_steady_thread(lambda: inference.create_predictor(config))
+        self._threads = options.thread_count
+        self._input_names = self._predictor.get_input_names()
+        self.input_name = self._input_names[0]
+        self.output_names = self._predictor.get_output_names()
+
+    @staticmethod
+    def _configure(config: Any, options: RunnerOptions) -> None:
+        if not options.use_glog:
+            config.disable_glog_info()
+        if options.gpu_id is not None:
+            config.enable_use_gpu(_GPU_POOL_MEGABYTES, options.gpu_id)
+            if options.use_trt:
+                config.enable_tensorrt_engine(max_batch_size=options.max_trt_batch_size)
+            return
+        config.disable_gpu()
+        config.set_cpu_math_library_num_threads(options.thread_count)
+        if options.use_onednn:
+            config.enable_mkldnn()
+            config.set_mkldnn_cache_capacity(_SHAPES_CACHED)
+        elif builds.has_onednn():
+            config.disable_mkldnn()
+        for name in FAULTY_PASSES:
+            config.delete_pass(name)
+
+    def __call__(self, *inputs: np.ndarray) -> Outputs:
+        def run() -> Outputs:
+            cpu.set_onednn_threads(self._threads)
+            for name, array in zip(self._input_names, inputs, strict=True):
+                self._predictor.get_input_handle(name).copy_from_cpu(array)
+            self._predictor.run()
+            return [self._predictor.get_output_handle(n).copy_to_cpu() for n in self.output_names]
+
+        return on_steady_thread(run)
+
+
+def open_runner(folder: Path, card: ModelCard, options: RunnerOptions) -> Runner:
+    """The runner that suits the export in `folder`."""
+    if card.kind == "onnx":
+        return OnnxRunner(folder / card.export["file"], options)
+    program = files.PADDLEX_PROGRAM if card.kind == "paddlex" else card.export["file"]
+    return PaddleRunner(folder, options, program)

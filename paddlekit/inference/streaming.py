@@ -1,0 +1,49 @@
+"""Predicts any number of images and videos, holding only a batch of them at a time."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from paddlekit.core import videos
+from paddlekit.core.images import ImageSource
+from paddlekit.errors import DataError
+from paddlekit.inference.pipeline import PREDICT_BATCH, Pipeline, Query
+from paddlekit.inference.result import Result
+
+Item = TypeVar("Item")
+
+
+def is_video(source: ImageSource) -> bool:
+    return isinstance(source, str | os.PathLike) and videos.is_video(Path(source))
+
+
+def frame_results(pipeline: Pipeline, video: videos.Video, query: Query) -> Iterator[Result]:
+    for number, frame in enumerate(video.frames()):
+        for result in pipeline.results([frame], query):
+            yield replace(result, path=video.path, frame=number)
+
+
+def batches_of(
+    pipeline: Pipeline, sources: Iterable[Item], query: Query, image_of: Callable[[Item], Any]
+) -> Iterator[list[Item]]:
+    """In their order. A video is a batch of its own."""
+    is_large = pipeline.tile_side(query) or pipeline.postprocessor.gives_maps
+    for are_videos, run in itertools.groupby(sources, lambda item: is_video(image_of(item))):
+        count = 1 if is_large or are_videos else PREDICT_BATCH
+        while batch := list(itertools.islice(run, count)):
+            yield batch
+
+
+def results_or_errors(
+    pipeline: Pipeline, images: Sequence[ImageSource], query: Query
+) -> list[Result | DataError]:
+    """A bad image does not cost the others their results."""
+    try:
+        return list(pipeline.results(images, query))
+    except DataError as error:
+        if len(images) == 1:
+            return [error]
+    return [found for image in images for found in results_or_errors(pipeline, [image], query)]

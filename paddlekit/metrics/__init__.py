@@ -1,1 +1,0 @@
-"""Scores, from truth and predictions as plain data."""

@@ -1,0 +1,88 @@
+"""The backbones that any detector or segmenter can take, by PaddleX's names."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from paddlekit.errors import UsageError
+from paddlekit.models.backbones import (
+    alexnet,
+    darknet,
+    densenet,
+    hgnet,
+    hrnet,
+    lcnet,
+    mobilenet_v1,
+    mobilenet_v2,
+    mobilenet_v3,
+    resnet,
+    shufflenet,
+    stdc,
+    xception,
+)
+from paddlekit.nn.backbone import Backbone
+from paddlekit.weights.pretrained import Weights
+
+BACKBONES: dict[str, Callable[..., Backbone]] = {
+    **{name: partial(resnet.named_backbone, name) for name in resnet.WEIGHTS},
+    "AlexNet": alexnet.alexnet_backbone,
+    "DarkNet53": darknet.darknet_backbone,
+    **{name: partial(densenet.densenet_backbone, int(name[-3:])) for name in densenet.WEIGHTS},
+    "HRNet_W18": partial(hrnet.HRNetBackbone, 18),
+    "MobileNetV1": mobilenet_v1.mobilenet_v1_backbone,
+    **{
+        name: partial(mobilenet_v2.mobilenet_v2_backbone, scale=float(name.partition("_x")[2] or 1))
+        for name in mobilenet_v2.WEIGHTS
+    },
+    **{
+        name: partial(mobilenet_v3.mobilenet_v3_backbone, name.split("_")[1])
+        for name in mobilenet_v3.WEIGHTS
+    },
+    **{name: partial(hgnet.hgnet_backbone, name[-2:]) for name in hgnet.WEIGHTS},
+    **{
+        name: partial(lcnet.lcnet_backbone, float(name.partition("_x")[2]))
+        for name in lcnet.WEIGHTS
+    },
+    "ShuffleNetV2": shufflenet.shufflenet_backbone,
+    "STDC1": partial(stdc.stdc_backbone, (2, 2, 2)),
+    "STDC2": partial(stdc.stdc_backbone, (4, 5, 3)),
+    **{name: partial(xception.xception_backbone, int(name[-2:])) for name in xception.WEIGHTS},
+}
+
+_FAMILIES = (
+    resnet,
+    alexnet,
+    darknet,
+    densenet,
+    hrnet,
+    mobilenet_v1,
+    mobilenet_v2,
+    mobilenet_v3,
+    hgnet,
+    lcnet,
+    shufflenet,
+    stdc,
+    xception,
+)
+ALL_WEIGHTS: dict[str, Weights] = {
+    **{
+        f"IMAGENET for {name}": record
+        for family in _FAMILIES
+        for name, record in family.WEIGHTS.items()
+    },
+    **{f"PADDLECLAS for {name}": record for name, record in resnet.SECOND_SOURCE.items()},
+}
+IMAGENET_WEIGHTS = {
+    key: record for key, record in ALL_WEIGHTS.items() if key.split()[-1] in BACKBONES
+}
+
+
+def build_backbone(name: str, input_channel: int, deformable: Sequence[int] = ()) -> Backbone:
+    """A ResNet's `deformable` stages, counted from 0, learn where to sample."""
+    if not deformable:
+        return BACKBONES[name](input_channel)
+    return BACKBONES[name](input_channel, deformable_stages=deformable)
+
+
+def check_deformable(name: str, option: str = "with_dcn_v2") -> None:
+    if not name.startswith("ResNet"):
+        raise UsageError(f"Only ResNets have deformable layers. With {name}, set {option}=False.")

@@ -1,0 +1,74 @@
+"""DenseNet (Huang et al., 2017): each layer adds channels to all those before it."""
+
+import paddle
+from paddle import nn
+from paddle.nn.functional import relu
+
+from paddlekit.nn.backbone import Backbone
+from paddlekit.nn.layers import Conv2D, ConvNorm
+from paddlekit.weights.paddleclas import imagenet_weights
+
+# The channels that each layer adds, and the layers in each stage.
+_FORMS = {121: (32, (6, 12, 24, 16)), 161: (48, (6, 12, 36, 24)), 201: (32, (6, 12, 48, 32))}
+
+
+class _NormFirst(nn.Layer):
+    def __init__(self, in_channels: int, out_channels: int, kernel_size: int) -> None:
+        super().__init__()
+        self.norm = nn.BatchNorm2D(in_channels)
+        self.conv = Conv2D(
+            in_channels, out_channels, kernel_size, 1, kernel_size // 2, bias_attr=False
+        )
+
+    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
+        return self.conv(relu(self.norm(x)))
+
+
+class _Growing(nn.Layer):
+    stride = 1
+
+    def __init__(self, channels: int, growth: int) -> None:
+        super().__init__()
+        self.out_channels = channels + growth
+        self.convs = nn.Sequential(
+            _NormFirst(channels, 4 * growth, 1), _NormFirst(4 * growth, growth, 3)
+        )
+
+    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
+        return paddle.concat([x, self.convs(x)], axis=1)
+
+
+class _Transition(nn.Layer):
+    stride = 2
+
+    def __init__(self, channels: int, rounds_up: bool) -> None:
+        super().__init__()
+        self.out_channels = channels // 2
+        self.narrow, self.pool = (
+            _NormFirst(channels, channels // 2, 1),
+            nn.AvgPool2D(2, ceil_mode=rounds_up),
+        )
+
+    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
+        return self.pool(self.narrow(x))
+
+
+def densenet_backbone(depth: int, input_channel: int = 3, rounds_up: bool = True) -> Backbone:
+    """Heads expect odd sizes to round up. The classifier's round down."""
+    growth, counts = _FORMS[depth]
+    stem = nn.Sequential(
+        ConvNorm(input_channel, 2 * growth, 7, 2, activation=relu), nn.MaxPool2D(3, 2, 1)
+    )
+    blocks: list[nn.Layer] = []
+    for count in counts:
+        blocks += [_Transition(blocks[-1].out_channels, rounds_up)] if blocks else []
+        for _ in range(count):
+            blocks.append(_Growing(blocks[-1].out_channels if blocks else 2 * growth, growth))
+    return Backbone(stem, 4, blocks)
+
+
+WEIGHTS = {
+    "DenseNet121": imagenet_weights("DenseNet121", 75.66),
+    "DenseNet161": imagenet_weights("DenseNet161", 78.57),
+    "DenseNet201": imagenet_weights("DenseNet201", 77.63),
+}

@@ -1,0 +1,59 @@
+"""MobileNetV3 (Howard et al., 2019), in the form of Paddle's checkpoints."""
+
+from paddle.nn.functional import hardswish, relu
+
+from paddlekit.nn.backbone import Backbone
+from paddlekit.nn.layers import ConvNorm, InvertedResidual
+from paddlekit.weights.paddleclas import imagenet_weights
+
+# Hidden channels, output channels, kernel, stride, activation, squeeze-and-excite.
+_BLOCKS = {
+    "small": (
+        (16, 16, 3, 2, relu, True),
+        (72, 24, 3, 2, relu, False),
+        (88, 24, 3, 1, relu, False),
+        (96, 40, 5, 2, hardswish, True),
+        *[(240, 40, 5, 1, hardswish, True)] * 2,
+        (120, 48, 5, 1, hardswish, True),
+        (144, 48, 5, 1, hardswish, True),
+        (288, 96, 5, 2, hardswish, True),
+        *[(576, 96, 5, 1, hardswish, True)] * 2,
+    ),
+    "large": (
+        (16, 16, 3, 1, relu, False),
+        (64, 24, 3, 2, relu, False),
+        (72, 24, 3, 1, relu, False),
+        (72, 40, 5, 2, relu, True),
+        *[(120, 40, 5, 1, relu, True)] * 2,
+        (240, 80, 3, 2, hardswish, False),
+        (200, 80, 3, 1, hardswish, False),
+        *[(184, 80, 3, 1, hardswish, False)] * 2,
+        (480, 112, 3, 1, hardswish, True),
+        (672, 112, 3, 1, hardswish, True),
+        (672, 160, 5, 2, hardswish, True),
+        *[(960, 160, 5, 1, hardswish, True)] * 2,
+    ),
+}
+_STEM_WIDTH = 16
+
+
+def mobilenet_v3_backbone(size: str, input_channel: int = 3) -> Backbone:
+    stem = ConvNorm(input_channel, _STEM_WIDTH, 3, 2, activation=hardswish)
+    blocks, channels = [], _STEM_WIDTH
+    for row in _BLOCKS[size]:
+        blocks.append(InvertedResidual(channels, *row))
+        channels = blocks[-1].out_channels
+    return Backbone(stem, 2, blocks)
+
+
+WEIGHTS = {
+    "MobileNetV3_small": imagenet_weights("MobileNetV3_small_x1_0", 68.24, is_legendary=True),
+    "MobileNetV3_large": imagenet_weights("MobileNetV3_large_x1_0", 75.32, is_legendary=True),
+    "MobileNetV3_small_ssld": imagenet_weights(
+        "MobileNetV3_small_x1_0_ssld", 71.29, is_legendary=True
+    ),
+    "MobileNetV3_large_ssld": imagenet_weights(
+        "MobileNetV3_large_x1_0_ssld", 78.96, is_legendary=True
+    ),
+}
+WEIGHTS["MobileNetV3_large_x1_0_ssld"] = WEIGHTS["MobileNetV3_large_ssld"]

@@ -1,0 +1,28 @@
+"""What a family is told when `paddlekit.train` fits its arguments to a dataset."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from paddlekit.data.dataset import Dataset
+
+
+@dataclass(frozen=True)
+class Fitting:
+    image_size: int
+    is_light: bool
+    """Whether it will train on a CPU, and so should be small."""
+    backbone: str | None
+    """The user's choice, or that of the weights."""
+    is_shape_free: bool
+    """False where the pretrained weights fill the layers after the backbone too."""
+    load_dataset: Callable[[], Dataset]
+
+    @functools.cached_property
+    def dataset(self) -> Dataset:
+        """The train split."""
+        return self.load_dataset()
+
+    @property
+    def usual_backbone(self) -> str:
+        return self.backbone or ("ResNet18" if self.is_light else "ResNet50")

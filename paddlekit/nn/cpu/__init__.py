@@ -1,0 +1,1 @@
+"""The tuned CPU kernels: eager layers that run through oneDNN, with their channels last."""

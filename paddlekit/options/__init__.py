@@ -1,0 +1,1 @@
+"""The training options. They load nothing heavy, so that `--help` stays quick."""

@@ -1,0 +1,290 @@
+"""What a transform is, and the chain that runs them."""
+
+import contextlib
+import copy
+import functools
+import inspect
+import random
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from paddlekit.core.images import ImageSource, Reading, read_image, source_name
+from paddlekit.core.pixels import Pixels
+from paddlekit.core.sample import Sample
+from paddlekit.errors import PaddlekitError, UsageError
+from paddlekit.preprocessing.augmenters import augment, is_augmenter
+from paddlekit.utils import checks, logging
+from paddlekit.utils.plain import to_plain
+
+MODES = ("train", "eval", "test", "quant")
+
+
+class Transform:
+    """One step. It takes all its random numbers from `rng`, and moves targets with the image."""
+
+    white_level: float | None = None
+    """The pixel value that this step takes as full scale, if it has an opinion."""
+
+    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        raise NotImplementedError(f"{type(self).__name__} must define apply(sample, rng)")
+
+    def arguments(self) -> dict[str, Any]:
+        """The constructor's arguments, for model.yml."""
+        return {
+            name: to_plain(getattr(self, name)) for name in inspect.signature(type(self)).parameters
+        }
+
+    def __repr__(self) -> str:
+        # A user's subclass need not keep its arguments as attributes.
+        names = [name for name in inspect.signature(type(self)).parameters if hasattr(self, name)]
+        arguments = ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
+        return f"{type(self).__name__}({arguments})"
+
+
+class Arrange(Transform):
+    """Marks the end of a chain. The loader lays out the batch, so only direct calls use it."""
+
+    def __init__(self, mode: str | None = None) -> None:
+        self.mode = checks.one_of("mode", mode, MODES)
+
+    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        return sample
+
+
+class Mixing(Transform):
+    """Combines several training samples. Outside training it does nothing."""
+
+    last_epoch: int | None = None
+    """The last epoch, from 1, in which it acts. None for all."""
+
+    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        return sample
+
+    def mix(self, sample: Sample, draw: Callable[[], Sample], rng: np.random.Generator) -> Sample:
+        """`draw()` gives a random sample that has been through the steps before this one."""
+        raise NotImplementedError
+
+
+class BatchStep(Transform):
+    """Acts on a whole training batch, after all other steps."""
+
+    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        return sample
+
+    def apply_to_batch(self, samples: list[Sample], rng: np.random.Generator) -> list[Sample]:
+        return samples
+
+    def at_largest(self) -> "BatchStep":
+        """This step, held to the largest batch that it can make."""
+        return self
+
+
+class TrainingContext(NamedTuple):
+    """What mixing needs: the epoch, from 1, and a way to draw an image with its targets."""
+
+    epoch: int
+    draw: Callable[[np.random.Generator], tuple[ImageSource, dict[str, Any]]]
+
+
+Step = Transform | Callable[..., Any]
+
+
+def global_rng() -> np.random.Generator:
+    """A generator for direct calls, which `numpy.random.seed` governs as it did in PaddleX."""
+    return np.random.default_rng(np.random.randint(2**31 - 1))
+
+
+class Chain:
+    """Decodes an image and runs steps on it. Each task's `Compose` adds its calling convention."""
+
+    to_rgb = True
+    band_order = "usual"
+    pixels: Pixels | None = None
+    """Those that the model was trained on. Images on another scale are refused."""
+
+    def __init__(self, transforms: Sequence[Step], *, upright: bool = True) -> None:
+        """Without `upright`, EXIF tags are ignored, as some labelling tools ignore them."""
+        self.transforms = _checked_steps(transforms)
+        self.input_channel, self.upright = 3, bool(upright)
+        self.has_model = False
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.transforms!r})"
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.input_channel, self.upright, self.band_order)
+
+    def add_augmenters(self, augmenters: Sequence[Step]) -> None:
+        """Put `augmenters` before the present steps."""
+        self.transforms = _checked_steps(augmenters) + self.transforms
+
+    def copy(self) -> "Chain":
+        duplicate = copy.copy(self)
+        duplicate.transforms = list(self.transforms)
+        return duplicate
+
+    def at_largest(self) -> "Chain":
+        """A copy whose batch steps always choose their largest size."""
+        largest = self.copy()
+        largest.transforms = [
+            step.at_largest() if isinstance(step, BatchStep) else step for step in self.transforms
+        ]
+        return largest
+
+    def load(
+        self,
+        source: ImageSource,
+        rng: np.random.Generator,
+        context: TrainingContext | None = None,
+        **targets: Any,
+    ) -> Sample:
+        """Decode `source` and transform it with its targets."""
+        return self._run(self._decode(source, targets), self.transforms, rng, context)
+
+    def finish_batch(self, samples: list[Sample], rng: np.random.Generator) -> list[Sample]:
+        for step in self.transforms:
+            if isinstance(step, BatchStep):
+                samples = step.apply_to_batch(samples, rng)
+        return samples
+
+    def _decode(self, source: ImageSource, targets: dict[str, Any]) -> Sample:
+        image, name = self._read(source), source_name(source)
+        if self.to_rgb and image.shape[2] == 3:
+            image = image[..., ::-1]
+        if self.pixels is not None and image.dtype.name != self.pixels.type:
+            self.check_pixels(self.pixels, Pixels.of(image), name)
+        if image.dtype.kind == "f" and self._expects_8_bits() and 0 < image.max() <= 1:
+            logging.warning_once(
+                "An image has no value over 1. Pixels are taken as 0 to 255 unless Normalize's "
+                "max_val says otherwise, so it may need multiplying by 255."
+            )
+        if image.dtype == np.uint16 and self._expects_8_bits():
+            logging.warning_once(
+                "16-bit images are scaled from 0..65535 to 0..255. To keep their own range, "
+                "set Normalize's max_val."
+            )
+            image = image.astype(np.float32) / 257
+        return Sample.of(image, name, **targets)
+
+    def _read(self, source: ImageSource) -> np.ndarray:
+        if self.has_model or self.input_channel != 3:
+            return read_image(source, self.reading)
+        # Until a model says how many channels it takes, a raster keeps all its bands.
+        image = read_image(source, self.reading._replace(channels=None))
+        is_photo = image.shape[2] == 1 or (image.shape[2] == 4 and isinstance(source, np.ndarray))
+        return read_image(image, 3) if is_photo and self.to_rgb else image
+
+    def check_pixels(self, usual: Pixels, found: Pixels, name: str) -> None:
+        is_rescaled = {usual.type, found.type} == {"uint8", "uint16"} and self._expects_8_bits()
+        if not is_rescaled:
+            usual.check(found, name)
+
+    def _run(
+        self,
+        sample: Sample,
+        steps: list[Step],
+        rng: np.random.Generator,
+        context: TrainingContext | None,
+    ) -> Sample:
+        def draw(count: int) -> Sample:
+            assert context is not None
+            return self._run(self._decode(*context.draw(rng)), steps[:count], rng, context)
+
+        for position, step in enumerate(steps):
+            try:
+                if not isinstance(step, Mixing):
+                    sample = self._run_step(step, sample, rng)
+                elif context and (step.last_epoch is None or context.epoch <= step.last_epoch):
+                    sample = step.mix(sample, functools.partial(draw, position), rng)
+            except Exception as error:
+                _add_context(error, f"in {step_name(step)}, on {sample.name}")
+                raise
+        return sample
+
+    def _expects_8_bits(self) -> bool:
+        return {getattr(step, "white_level", None) for step in self.transforms} - {None} == {255}
+
+    def _run_step(self, step: Step, sample: Sample, rng: np.random.Generator) -> Sample:
+        if isinstance(step, Transform) and not _has_users_call(step):
+            return step.apply(sample, rng)
+        with _seeded_globals(rng):
+            return (
+                augment(step, sample) if is_augmenter(step) else self._call_users_step(step, sample)
+            )
+
+    def _call_users_step(self, step: Any, sample: Sample) -> Sample:
+        """Run a step that is written in the task's calling convention."""
+        raise NotImplementedError
+
+
+def step_name(step: Step) -> str:
+    return getattr(step, "__name__", type(step).__name__)
+
+
+def _checked_steps(steps: Sequence[Step]) -> list[Step]:
+    if not isinstance(steps, list | tuple) or not steps:
+        raise UsageError(f"Transforms must be a list with at least one step, not {steps!r}.")
+    for step in steps:
+        if isinstance(step, type):
+            raise UsageError(f"{step.__name__} is a class. Write {step.__name__}() to make a step.")
+        if not isinstance(step, Transform) and not callable(step) and not is_augmenter(step):
+            raise UsageError(f"{step!r} is neither a transform nor a function of an image.")
+    return list(steps)
+
+
+def _has_users_call(step: Transform) -> bool:
+    """Whether a subclass does its work in `__call__`, as PaddleX's transforms did."""
+    return callable(step) and not type(step).__call__.__module__.startswith("paddlekit.")
+
+
+def _add_context(error: Exception, context: str) -> None:
+    """Say where it happened, while the caller still gets the very exception that was raised."""
+    if isinstance(error, OSError) and error.strerror:
+        error.strerror = f"{error.strerror} ({context})"
+    elif not error.args or (len(error.args) == 1 and isinstance(error.args[0], str)):
+        error.args = (f"{''.join(error.args)} ({context})".strip(),)
+    if context not in str(error) and not isinstance(error, PaddlekitError):
+        logging.warning(f"{type(error).__name__} {context}")
+
+
+_global_random_lock = threading.RLock()
+
+
+@contextlib.contextmanager
+def _seeded_globals(rng: np.random.Generator) -> Iterator[None]:
+    """Users' steps draw from `random` and `numpy.random`. Tie those to the sample's seed."""
+    seed = int(rng.integers(2**32))
+    with _global_random_lock:
+        python_state, numpy_state = random.getstate(), np.random.get_state()
+        random.seed(seed)
+        np.random.seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
+
+
+def takes_targets(step: Callable[..., Any], second_name: str) -> bool:
+    """Whether a user's step wants more than the image, as PaddleX's steps did."""
+    try:
+        parameters = list(inspect.signature(step).parameters.values())
+    except ValueError:  # built-in functions have no signature
+        return False
+    if len(parameters) < 2 or parameters[1].kind is not parameters[1].POSITIONAL_OR_KEYWORD:
+        return False
+    return parameters[1].name == second_name or parameters[1].default is parameters[1].empty
+
+
+def call_on_copy(step: Any, sample: Sample, *targets: Any) -> tuple[np.ndarray, list[Any]]:
+    """Run a user's step on a float32 copy. Gives its image, and whatever else it returned."""
+    result = step(np.array(sample.image, np.float32, order="C"), *targets)
+    image, *rest = result if isinstance(result, tuple) and result else (result,)
+    if not isinstance(image, np.ndarray) or image.ndim not in (2, 3) or image.size == 0:
+        found = image.shape if isinstance(image, np.ndarray) else type(image).__name__
+        raise UsageError(f"A step must return an HWC array, alone or first, not {found}.")
+    return image.reshape(*image.shape[:2], -1), rest

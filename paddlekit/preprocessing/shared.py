@@ -1,0 +1,210 @@
+"""The steps that several tasks have. Each task's module gives them its own defaults."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+
+from paddlekit.core.sample import Sample
+from paddlekit.errors import UsageError
+from paddlekit.preprocessing import geometry
+from paddlekit.preprocessing.base import Transform
+from paddlekit.utils import checks
+
+HALF = [0.5, 0.5, 0.5]
+IMAGENET_MEAN, IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+_RGB_TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
+
+
+def per_channel(name: str, values: Sequence[float]) -> list[float]:
+    if not isinstance(values, list | tuple | np.ndarray) or len(values) == 0:
+        raise UsageError(f"{name} must be a list with a number for each channel, not {values!r}.")
+    return [checks.number(name, value, -math.inf) for value in values]
+
+
+def for_channels(step: Transform, name: str, channels: int) -> np.ndarray:
+    """A step's list of values. Equal ones serve any number of channels."""
+    values = getattr(step, name)
+    if len(values) == channels:
+        return np.array(values)
+    if len(set(values)) == 1:
+        return np.full(channels, values[0])
+    raise UsageError(
+        f"{type(step).__name__} has {len(values)} values of {name} for {channels} channels. "
+        "Give one for each."
+    )
+
+
+class Normalize(Transform):
+    """Scale min_val..max_val to 0..1, subtract the mean, divide by the standard deviation."""
+
+    def __init__(
+        self,
+        mean: Sequence[float],
+        std: Sequence[float],
+        min_val: Sequence[float],
+        max_val: Sequence[float],
+    ) -> None:
+        self.mean, self.std = per_channel("mean", mean), per_channel("std", std)
+        self.min_val, self.max_val = (
+            per_channel("min_val", min_val),
+            per_channel("max_val", max_val),
+        )
+        if 0 in self.std or any(hi <= lo for lo, hi in zip(min_val, max_val, strict=False)):
+            raise UsageError("Normalize needs a std other than 0, and max_val above min_val.")
+        self.white_level = max(self.max_val)
+
+    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        height, width, channels = sample.image.shape
+        mean, std, low, high = (
+            for_channels(self, name, channels) for name in ("mean", "std", "min_val", "max_val")
+        )
+        scale = 1 / ((high - low) * std)
+        shift = -low * scale - mean / std
+        # Whole rows at once: NumPy is slow when it broadcasts over a last axis of 3.
+        rows = geometry.as_float(sample.image).reshape(height, -1)
+        rows = rows * np.tile(scale.astype(np.float32), width)
+        rows += np.tile(shift.astype(np.float32), width)
+        return sample.with_image(rows.reshape(height, width, channels))
+
+
+class ImageNetNormalize(Normalize):
+    """With the defaults of classification and detection."""
+
+    def __init__(
+        self,
+        mean: Sequence[float] = IMAGENET_MEAN,
+        std: Sequence[float] = IMAGENET_STD,
+        min_val: Sequence[float] = [0, 0, 0],
+        max_val: Sequence[float] = [255.0, 255.0, 255.0],
+    ) -> None:
+        super().__init__(mean, std, min_val, max_val)
+
+
+class ResizeByShort(Transform):
+    """Scale the short side to `short_size`, or the long one to a positive `max_size` if less.
+
+    From a list of short sizes, one is drawn.
+    """
+
+    method = cv2.INTER_LINEAR
+
+    def __init__(self, short_size: int | Sequence[int], max_size: int) -> None:
+        self.short_size: Any = (
+            [checks.whole_number("short_size", size) for size in short_size]
+            if isinstance(short_size, list | tuple) and short_size
+            else checks.whole_number("short_size", short_size)
+        )
+        self.max_size = checks.whole_number("max_size", max_size, -1)
+
+    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        is_list = isinstance(self.short_size, list)
+        factor = (rng.choice(self.short_size) if is_list else self.short_size) / min(sample.size)
+        if 0 < self.max_size < round(factor * max(sample.size)):
+            factor = self.max_size / max(sample.size)
+        return geometry.scale(sample, factor, self.method)
+
+
+class ResizeByLong(Transform):
+    """Scale the long side to `long_size`."""
+
+    def __init__(self, long_size: int) -> None:
+        self.long_size = checks.whole_number("long_size", long_size)
+
+    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        return geometry.scale(sample, self.long_size / max(sample.size))
+
+
+class RandomFlip(Transform):
+    """Mirror the image with probability `prob`."""
+
+    horizontal: bool
+
+    def __init__(self, prob: float = 0.5) -> None:
+        self.prob = checks.number("prob", prob, 0, 1)
+
+    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        return geometry.flip(sample, self.horizontal) if rng.random() < self.prob else sample
+
+
+class RandomQuarterTurn(Transform):
+    """Turn by none to three right angles, for images that have no up."""
+
+    def __init__(self) -> None:
+        pass
+
+    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        for _ in range(rng.integers(4)):
+            sample = geometry.flip(geometry.transpose(sample), horizontal=True)
+        return sample
+
+
+class RandomDistort(Transform):
+    """Change brightness, contrast, saturation and hue (in degrees), in a random order.
+
+    Values are not clipped. Saturation and hue apply only to images of three channels.
+    """
+
+    takes_bgr = False
+
+    def __init__(
+        self,
+        brightness_range: float = 0.5,
+        brightness_prob: float = 0.5,
+        contrast_range: float = 0.5,
+        contrast_prob: float = 0.5,
+        saturation_range: float = 0.5,
+        saturation_prob: float = 0.5,
+        hue_range: float = 18,
+        hue_prob: float = 0.5,
+    ) -> None:
+        self.brightness_range = checks.number("brightness_range", brightness_range)
+        self.brightness_prob = checks.number("brightness_prob", brightness_prob, 0, 1)
+        self.contrast_range = checks.number("contrast_range", contrast_range)
+        self.contrast_prob = checks.number("contrast_prob", contrast_prob, 0, 1)
+        self.saturation_range = checks.number("saturation_range", saturation_range)
+        self.saturation_prob = checks.number("saturation_prob", saturation_prob, 0, 1)
+        self.hue_range = checks.number("hue_range", hue_range)
+        self.hue_prob = checks.number("hue_prob", hue_prob, 0, 1)
+
+    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        changes = [
+            (_brighten, self.brightness_range, self.brightness_prob),
+            (_add_contrast, self.contrast_range, self.contrast_prob),
+            (_saturate, self.saturation_range, self.saturation_prob),
+            (_turn_hue, self.hue_range, self.hue_prob),
+        ][: 4 if sample.image.shape[2] == 3 else 2]
+        order = -1 if self.takes_bgr else 1
+        image = geometry.as_float(sample.image[..., ::order])
+        for index in rng.permutation(len(changes)):
+            change, reach, prob = changes[index]
+            if rng.random() < prob:
+                image = change(image, rng.uniform(-reach, reach))
+        return sample.with_image(image[..., ::order])
+
+
+def _brighten(image: np.ndarray, amount: float) -> np.ndarray:
+    return image * (1 + amount)
+
+
+def _add_contrast(image: np.ndarray, amount: float) -> np.ndarray:
+    return image * (1 + amount) - amount * float(image.mean())
+
+
+def _mix_chroma(image: np.ndarray, chroma: Sequence[Sequence[float]]) -> np.ndarray:
+    """Apply a 2x2 matrix to I and Q, leaving the BT.601 grey level as it is."""
+    in_yiq = np.eye(3)
+    in_yiq[1:, 1:] = chroma
+    matrix = np.linalg.inv(_RGB_TO_YIQ) @ in_yiq @ _RGB_TO_YIQ
+    return cv2.transform(image, matrix)
+
+
+def _saturate(image: np.ndarray, amount: float) -> np.ndarray:
+    return _mix_chroma(image, [[1 + amount, 0], [0, 1 + amount]])
+
+
+def _turn_hue(image: np.ndarray, degrees: float) -> np.ndarray:
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    return _mix_chroma(image, [[cos, -sin], [sin, cos]])

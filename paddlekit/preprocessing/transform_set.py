@@ -1,0 +1,90 @@
+"""A task's transforms, and their entries in model.yml."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from paddlekit.core.card import ModelCard
+from paddlekit.errors import ModelError, UsageError
+from paddlekit.preprocessing.base import Arrange, Chain, Transform, step_name
+from paddlekit.utils import checks
+
+USERS_STEP = "Custom"  # stands in model.yml for code, which is never stored
+
+Entries = list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class TransformSet:
+    compose: type[Chain]
+    arrange_step: Callable[[str, str], Arrange]  # from the model's class name, and the mode
+    steps: Sequence[type[Transform]]
+    module: str  # where users find them
+    normalize: Callable[[], Transform]
+    resizing_to: Callable[[Entries, list[int]], Entries] | None = None
+    """Changes entries so that every image comes out as [width, height]."""
+
+    def plain(self) -> Chain:
+        """Transforms that only normalise."""
+        return self.compose([self.normalize()])
+
+    def describe(self, transforms: Chain) -> Entries:
+        """The entries for model.yml. A user's own step is recorded by name only."""
+        return [
+            {step_name(step): step.arguments()}
+            if isinstance(step, Transform) and type(step) in self.steps
+            else {USERS_STEP: {"name": step_name(step)}}
+            for step in transforms.transforms
+            if not isinstance(step, Arrange)
+        ]
+
+    def build(self, entries: Sequence[dict[str, Any]], to_rgb: bool) -> Chain:
+        known, steps = {step.__name__: step for step in self.steps}, []
+        for entry in entries:
+            if not isinstance(entry, dict) or len(entry) != 1:
+                raise ModelError(f"A transform's entry must be {{name: arguments}}, not {entry!r}.")
+            ((name, arguments),) = entry.items()
+            if name == USERS_STEP:
+                raise ModelError(
+                    f"This model was evaluated with a step of your own ({arguments}), and "
+                    "model.yml stores no code. Pass the same transforms with transforms=."
+                )
+            try:
+                steps.append(known[checks.one_of("A transform", name, known)](**(arguments or {})))
+            except (TypeError, UsageError) as error:
+                raise ModelError(f"The transform entry {entry!r} is wrong: {error}") from error
+        chain = self.compose(steps)
+        chain.to_rgb = to_rgb
+        return chain
+
+    def arrange(self, class_name: str, transforms: Chain, mode: str, input_channel: int) -> None:
+        """End `transforms`, in place, with the Arrange step for this model and mode."""
+        self._check(transforms, class_name)
+        steps = [step for step in transforms.transforms if not isinstance(step, Arrange)]
+        transforms.transforms = [*steps, self.arrange_step(class_name, mode)]
+        transforms.input_channel, transforms.has_model = input_channel, True
+
+    def arranged_copy(self, card: ModelCard, transforms: Chain, mode: str) -> Chain:
+        """As `arrange`, leaving the caller's object as it is."""
+        self._check(transforms, card.model)
+        duplicate = transforms.copy()
+        self.arrange(card.model, duplicate, mode, card.input_channel)
+        duplicate.band_order = card.band_order
+        duplicate.pixels = None if mode == "train" else card.pixels
+        return duplicate
+
+    def _check(self, transforms: object, class_name: str) -> None:
+        if not isinstance(transforms, self.compose):
+            raise UsageError(
+                f"{class_name} needs transforms made with {self.module}.Compose([...]), "
+                f"not a {type(transforms).__name__}."
+            )
+
+
+def letterboxed(entries: Entries, shape: list[int], **padding: object) -> Entries:
+    """`entries`, with a resize and a padding to `shape` in place of their own sizing."""
+    sizing = {"Resize", "ResizeByShort", "ResizeByLong", "Padding"}
+    old = next((e["Resize"] or {} for e in entries if "Resize" in e), {"keep_ratio": True})
+    others = [entry for entry in entries if not sizing & set(entry)]
+    resize = {"Resize": {**old, "target_size": list(shape)}}
+    return [resize, *others, {"Padding": {"target_size": list(shape), **padding}}]

@@ -1,0 +1,22 @@
+"""What pruning needs of a model."""
+
+from typing import Any, ClassVar, Protocol
+
+import paddle
+from paddle import nn
+
+from paddlekit.core.sample import Batch
+from paddlekit.inference.postprocessor import Postprocessor
+from paddlekit.inference.protocols import HasPipeline
+from paddlekit.nn.programs import Programs
+
+
+class Prunable(HasPipeline, Protocol):
+    postprocessor_class: ClassVar[type[Postprocessor]]
+
+    @property
+    def net(self) -> nn.Layer: ...
+    def build_program(self, compile: bool = True) -> Programs: ...
+    def loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]: ...
+    def decode(self, outputs: Any) -> list[paddle.Tensor]: ...
+    def mark_weights_chosen(self) -> None: ...

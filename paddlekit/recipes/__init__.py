@@ -1,1 +1,0 @@
-"""A folder in: chooses the model, transforms and schedule, and runs whole jobs."""

@@ -1,0 +1,52 @@
+"""Folders with one class for each image."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from paddlekit.data.dataset import Dataset
+from paddlekit.data.discovery.layouts import read_folder
+from paddlekit.data.folder_data import Entry, FolderData, LabelKind
+from paddlekit.data.generated import generate_shapes
+from paddlekit.errors import DataError
+from paddlekit.preprocessing.base import Chain
+from paddlekit.tasks.cls.datasets import ClassificationDataset
+from paddlekit.tasks.data import PICTURE_SIDE, TaskData
+from paddlekit.utils.atomic import PathLike
+from paddlekit.viz.predictions import thumbnail
+
+
+class ClassificationData(TaskData):
+    kind = LabelKind.CLASS
+
+    def read_for_model(self, root: PathLike, format: str | None) -> FolderData:
+        """A labelling tool's shapes may lie beside images that are in class folders."""
+        found = read_folder(root, None, format)
+        has_shapes = found.kind is LabelKind.OBJECTS and found.format not in ("voc", "coco")
+        return self.read(root, None) if has_shapes and not format else found
+
+    def dataset(
+        self,
+        found: FolderData,
+        entries: Sequence[Entry],
+        transforms: Chain,
+        *,
+        split: str = "train",
+        shuffle: bool = False,
+        tile: int | None = None,
+    ) -> Dataset:
+        return ClassificationDataset(entries, found.labels, transforms, shuffle=shuffle)
+
+    def generate(self, folder: Path) -> Path:
+        return generate_shapes(folder)
+
+    def check_classes(self, found: FolderData) -> None:
+        if len({label for _, label in found.splits["train"]}) < 2:
+            raise DataError(f"{found.root} has images of only one class. A classifier needs two.")
+
+    def draw_truth(self, dataset: Dataset, index: int) -> np.ndarray:
+        return thumbnail(dataset.image(index), PICTURE_SIDE // 2)
+
+    def caption(self, dataset: Dataset, index: int) -> str:
+        return dataset.labels[dataset.file_list[index][1]]

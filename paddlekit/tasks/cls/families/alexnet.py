@@ -1,0 +1,82 @@
+"""AlexNet as a classifier."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+import paddle
+from paddle import nn
+
+from paddlekit.errors import UsageError
+from paddlekit.models.backbones.alexnet import LAST_WIDTH, WEIGHTS, alexnet_backbone
+from paddlekit.models.fitting import Fitting
+from paddlekit.tasks.cls.model import ZooClassifier
+from paddlekit.utils import checks, logging
+from paddlekit.weights.state import State
+
+LEAST_SIDE = 63
+
+_HIDDEN_WIDTH, _PUBLISHED_CELLS = 4096, 6
+
+
+class _AlexNet(nn.Layer):
+    def __init__(self, input_channel: int, cells: int, num_classes: int) -> None:
+        super().__init__()
+        self.backbone = alexnet_backbone(input_channel, is_padded=False)
+        self.hidden = nn.Sequential(
+            *(
+                nn.Sequential(
+                    nn.Dropout(mode="downscale_in_infer"), nn.Linear(n, _HIDDEN_WIDTH), nn.ReLU()
+                )
+                for n in (cells * LAST_WIDTH, _HIDDEN_WIDTH)
+            )
+        )
+        self.head = nn.Linear(_HIDDEN_WIDTH, num_classes)
+
+    def forward(self, image: paddle.Tensor) -> paddle.Tensor:
+        return self.head(self.hidden(self.backbone(image)[-1].flatten(1)))
+
+
+class AlexNet(ZooClassifier, weights=WEIGHTS):
+    """It takes only images of `input_shape`, as [width, height]."""
+
+    rate_share = 0.03
+
+    def __init__(
+        self,
+        num_classes: int = 1000,
+        input_shape: Sequence[int] | None = None,
+        input_channel: int = 3,
+    ) -> None:
+        super().__init__(num_classes, input_channel)
+        if input_shape is None:
+            raise UsageError("AlexNet needs input_shape, such as [224, 224].")
+        self.card.fixed_input_shape = checks.size_pair("input_shape", input_shape, LEAST_SIDE)
+        self._cells = [(side - LEAST_SIDE) // 32 + 1 for side in self.card.fixed_input_shape]
+
+    @classmethod
+    def fitted_arguments(cls, fitting: Fitting) -> dict[str, Any]:
+        return {"input_shape": [fitting.image_size] * 2}
+
+    def build_net(self) -> nn.Layer:
+        return _AlexNet(self.card.input_channel, self._cells[0] * self._cells[1], self.num_classes)
+
+    def convert_state(self, state: State) -> State:
+        """The first fully connected layer is resampled from the published 224 px."""
+        state, side = dict(super().convert_state(state)), _PUBLISHED_CELLS
+        first = state.get("hidden.0.1.weight")
+        if first is not None and len(first) == LAST_WIDTH * side**2 != LAST_WIDTH * np.prod(
+            self._cells
+        ):
+            logging.info("AlexNet's first fully connected layer is resampled to input_shape.")
+            across, down = (
+                cv2.resize(np.eye(side, dtype="f4"), (side, n), interpolation=cv2.INTER_AREA)
+                for n in self._cells
+            )
+            grid = first.reshape(LAST_WIDTH, side, side, -1)
+            moved = np.einsum(
+                "yi,xj,cijo->cyxo", down / down.sum(0), across / across.sum(0), grid, optimize=True
+            )
+            state["hidden.0.1.weight"] = moved.reshape(-1, first.shape[1])
+        return state

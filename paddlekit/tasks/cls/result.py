@@ -1,0 +1,52 @@
+"""The classes that a model gives a whole image."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from typing_extensions import Self
+
+from paddlekit.errors import ModelError
+from paddlekit.inference.result import Result
+from paddlekit.tasks.cls.metrics import ranked_classes
+from paddlekit.viz.predictions import draw_classes
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ClassResult(Result):
+    all_scores: np.ndarray
+    """The score of every class, by id, whichever rows are kept."""
+    _ids: np.ndarray
+
+    @classmethod
+    def ranked(cls, scores: np.ndarray, names: np.ndarray, size: tuple[int, int]) -> Self:
+        if scores.shape != names.shape:
+            raise ModelError(
+                f"The network gives scores of shape {scores.shape} for {len(names)} labels. "
+                "Its model.yml belongs to another model."
+            )
+        return cls(names=names, size=size, all_scores=scores, _ids=ranked_classes(scores))
+
+    @property
+    def class_ids(self) -> np.ndarray:
+        return self._ids
+
+    @property
+    def scores(self) -> np.ndarray:
+        return self.all_scores[self._ids]
+
+    def _take(self, rows: np.ndarray) -> Self:
+        return replace(self, _ids=self._ids[rows])
+
+    def _findings(self) -> list[str]:
+        return [f"{n} {s:.2f}" for n, s in zip(self.class_names, self.scores, strict=True)]
+
+    def plot(self, long_side: int | None = None) -> np.ndarray:
+        scores = dict(zip(self._ids.tolist(), self.scores.tolist(), strict=True))
+        return draw_classes(self.image, scores, self.names.tolist(), long_side)
+
+    def to_json(self) -> list[dict[str, Any]]:
+        return [
+            {"category_id": number, "category": self.names[number], "score": score}
+            for number, score in zip(self._ids.tolist(), self.scores.tolist(), strict=True)
+        ]

@@ -1,0 +1,34 @@
+"""The parts of classification."""
+
+from typing import TYPE_CHECKING
+
+from paddlekit.tasks.cls.methods import ExportedClassifier
+from paddlekit.tasks.cls.mistakes import wrong_classes
+from paddlekit.tasks.cls.postprocess import Classification
+from paddlekit.tasks.spec import TaskSpec
+
+if TYPE_CHECKING:
+    from paddlekit.tasks.data import TaskData
+    from paddlekit.tasks.recipe import Recipe
+
+
+def _data() -> "TaskData":
+    from paddlekit.tasks.cls.data import ClassificationData
+
+    return ClassificationData()
+
+
+def _recipe() -> "type[Recipe]":
+    from paddlekit.tasks.cls.recipe import ClassificationRecipe
+
+    return ClassificationRecipe
+
+
+SPEC = TaskSpec(
+    name="cls",
+    postprocessors=[Classification],
+    exported_model=ExportedClassifier,
+    mistakes=wrong_classes,
+    load_data=_data,
+    load_recipe=_recipe,
+)

@@ -1,0 +1,210 @@
+"""Transforms for classification, with PaddleX's names, defaults and calling convention."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from paddlekit.core.images import ImageSource
+from paddlekit.core.sample import Sample
+from paddlekit.errors import DataError, UsageError
+from paddlekit.preprocessing import geometry, shared
+from paddlekit.preprocessing.base import (
+    MODES,
+    Arrange,
+    Chain,
+    Step,
+    Transform,
+    call_on_copy,
+    global_rng,
+    takes_targets,
+)
+from paddlekit.preprocessing.transform_set import TransformSet
+from paddlekit.utils import checks
+
+
+def _as_tuple(sample: Sample) -> tuple[Any, ...]:
+    image = geometry.as_float(sample.image)
+    return (image,) if sample.label is None else (image, sample.label)
+
+
+class ClsTransform(Transform):
+    """A step that can also be called as in PaddleX: `step(im, label=None)` gives a tuple."""
+
+    def __call__(self, im: np.ndarray, label: int | None = None) -> tuple[Any, ...]:
+        sample = Sample.of(im.reshape(*im.shape[:2], -1), label=label)
+        return _as_tuple(self.apply(sample, global_rng()))
+
+
+class Compose(Chain):
+    """Decode an image to RGB and run `transforms` on it in order.
+
+    A step may also be your own function of a float32 HWC image. It returns an image, or takes
+    and returns `(image, label)`.
+    """
+
+    def __call__(self, im_file: ImageSource, label: int | None = None) -> tuple[Any, ...]:
+        return self.as_tuple(self.load(im_file, global_rng(), label=label))
+
+    def _call_users_step(self, step: Any, sample: Sample) -> Sample:
+        image, rest = call_on_copy(step, sample, *[sample.label] * takes_targets(step, "label"))
+        return replace(sample, image=image, label=rest[0] if rest else sample.label)
+
+    def as_tuple(self, sample: Sample) -> tuple[Any, ...]:
+        last = self.transforms[-1]
+        return (
+            last(*_as_tuple(sample)) if isinstance(last, ArrangeClassifier) else _as_tuple(sample)
+        )
+
+
+class ArrangeClassifier(Arrange, ClsTransform):
+    """HWC to CHW. Gives `(im, label)` in the train and eval modes, and `(im,)` in the others."""
+
+    def __call__(self, im: np.ndarray, label: int | None = None) -> tuple[Any, ...]:
+        image = np.ascontiguousarray(im.transpose(2, 0, 1), np.float32)
+        return (image, label) if self.mode in ("train", "eval") else (image,)
+
+
+class Normalize(shared.ImageNetNormalize, ClsTransform):
+    pass
+
+
+class ResizeByShort(shared.ResizeByShort, ClsTransform):
+    def __init__(self, short_size: int = 256, max_size: int = -1) -> None:
+        super().__init__(short_size, max_size)
+
+
+class RandomHorizontalFlip(shared.RandomFlip, ClsTransform):
+    horizontal = True
+
+
+class RandomVerticalFlip(shared.RandomFlip, ClsTransform):
+    horizontal = False
+
+
+class RandomDistort(shared.RandomDistort, ClsTransform):
+    def __init__(
+        self,
+        brightness_range: float = 0.9,
+        brightness_prob: float = 0.5,
+        contrast_range: float = 0.9,
+        contrast_prob: float = 0.5,
+        saturation_range: float = 0.9,
+        saturation_prob: float = 0.5,
+        hue_range: float = 18,
+        hue_prob: float = 0.5,
+    ) -> None:
+        super().__init__(
+            brightness_range,
+            brightness_prob,
+            contrast_range,
+            contrast_prob,
+            saturation_range,
+            saturation_prob,
+            hue_range,
+            hue_prob,
+        )
+
+
+class CenterCrop(ClsTransform):
+    """The central square of side `crop_size`."""
+
+    def __init__(self, crop_size: int = 224) -> None:
+        self.crop_size = checks.whole_number("crop_size", crop_size)
+
+    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        side, (width, height) = self.crop_size, sample.size
+        if side > min(width, height):
+            raise DataError(
+                f"A {width}x{height} image is too small for a crop of {side}. "
+                f"Put ResizeByShort({side}) first."
+            )
+        return geometry.crop(sample, (width - side) // 2, (height - side) // 2, (side, side))
+
+
+class RandomCrop(ClsTransform):
+    """A random part, of at least `lower_scale` of the area, resized to a square."""
+
+    def __init__(
+        self,
+        crop_size: int = 224,
+        lower_scale: float = 0.08,
+        lower_ratio: float = 3.0 / 4,
+        upper_ratio: float = 4.0 / 3,
+    ) -> None:
+        self.crop_size = checks.whole_number("crop_size", crop_size)
+        self.lower_scale = checks.number("lower_scale", lower_scale, 0, 1)
+        self.lower_ratio = checks.number("lower_ratio", lower_ratio, 1e-3)
+        self.upper_ratio = checks.number("upper_ratio", upper_ratio, lower_ratio)
+
+    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        width, height = sample.size
+        aspect = rng.uniform(self.lower_ratio, self.upper_ratio)
+        largest = min(width / height / aspect, height / width * aspect)
+        area = width * height * rng.uniform(min(self.lower_scale, largest), largest)
+        part = (
+            min(width, max(1, int(math.sqrt(area * aspect)))),
+            min(height, max(1, int(math.sqrt(area / aspect)))),
+        )
+        left, top = (int(rng.integers(room + 1)) for room in (width - part[0], height - part[1]))
+        return geometry.resize(geometry.crop(sample, left, top, part), (self.crop_size,) * 2)
+
+
+class RandomRotate(ClsTransform):
+    """With probability `prob`, turn by up to `rotate_range` whole degrees either way."""
+
+    def __init__(self, rotate_range: float = 30, prob: float = 0.5) -> None:
+        self.rotate_range = checks.number("rotate_range", rotate_range)
+        self.prob = checks.number("prob", prob, 0, 1)
+
+    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        if rng.random() >= self.prob:
+            return sample
+        return geometry.rotate(sample, int(rng.uniform(-self.rotate_range, self.rotate_range)))
+
+
+class ComposedClsTransforms(Compose):
+    """PaddleX's preset: random crops for mode 'train', and a central crop for the others."""
+
+    def __init__(
+        self,
+        mode: str,
+        crop_size: int | Sequence[int] = [224, 224],
+        mean: Sequence[float] = shared.IMAGENET_MEAN,
+        std: Sequence[float] = shared.IMAGENET_STD,
+        random_horizontal_flip: bool = True,
+    ) -> None:
+        side, other_side = checks.size_pair("crop_size", crop_size)
+        if side != other_side:
+            raise UsageError(f"crop_size must be square, such as [224, 224], not {crop_size!r}.")
+        steps: list[Step]
+        if checks.one_of("mode", mode, MODES) == "train":
+            steps = [RandomHorizontalFlip()] if random_horizontal_flip else []
+            steps.append(RandomCrop(side))
+        else:
+            steps = [ResizeByShort(int(side * 1.14)), CenterCrop(side)]
+        super().__init__([*steps, Normalize(mean, std)])
+
+
+STEPS: tuple[type[Transform], ...] = (
+    ArrangeClassifier,
+    CenterCrop,
+    Normalize,
+    RandomCrop,
+    RandomDistort,
+    RandomHorizontalFlip,
+    RandomRotate,
+    RandomVerticalFlip,
+    ResizeByShort,
+)
+
+
+TRANSFORMS = TransformSet(
+    Compose,
+    lambda class_name, mode: ArrangeClassifier(mode),
+    STEPS,
+    "paddlekit.cls.transforms",
+    Normalize,
+)

@@ -1,0 +1,103 @@
+"""How a task reads, checks and shows a dataset folder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from paddlekit.data.dataset import Dataset
+from paddlekit.data.discovery.layouts import read_folder
+from paddlekit.data.folder_data import Entry, FolderData, LabelKind
+from paddlekit.errors import DataError
+from paddlekit.inference.result import Result
+from paddlekit.preprocessing.base import Chain
+from paddlekit.utils.atomic import PathLike
+
+PICTURE_SIDE = 360
+
+
+class TaskData:
+    kind: ClassVar[LabelKind]
+    checks_each_image: ClassVar[bool] = False
+    """Whether `prepared` can fail on one image's labels, so that `check` tries each alone."""
+
+    # Reading.
+
+    def read(self, root: PathLike, format: str | None) -> FolderData:
+        """For a user who has named this task."""
+        return read_folder(root, self.kind, format)
+
+    def read_for_model(self, root: PathLike, format: str | None) -> FolderData:
+        """For a user who has named only a model, which may be the wrong one for the folder."""
+        return read_folder(root, None, format)
+
+    def claims(self, found: FolderData) -> bool:
+        """Whether this is the task for a folder, if the user names none."""
+        return found.kind is self.kind
+
+    def explain_claim(self, found: FolderData) -> None:
+        """Say why the folder is taken for this task, if it would suit another."""
+
+    def dataset(
+        self,
+        found: FolderData,
+        entries: Sequence[Entry],
+        transforms: Chain,
+        *,
+        split: str = "train",
+        shuffle: bool = False,
+        tile: int | None = None,
+    ) -> Dataset:
+        raise NotImplementedError
+
+    def prepared(self, dataset: Any) -> Dataset:
+        """`dataset` as a model would get it, with all of its labels read."""
+        return dataset
+
+    def generate(self, folder: Path) -> Path:
+        """Write the demo's dataset."""
+        raise NotImplementedError
+
+    # Checking.
+
+    def check_splits(self, found: FolderData) -> None:
+        """What training needs of the splits, once val is drawn."""
+        if "train" not in found.splits:
+            raise DataError(
+                f"{found.root} has no train split. Add a train folder or train_list.txt."
+            )
+        self.check_classes(found)
+        if "val" not in found.splits:
+            raise DataError(
+                f"{found.root} has too few images to hold any out. Add more to each class."
+            )
+
+    def check_classes(self, found: FolderData) -> None:
+        """Raise DataError if the train split has too few classes."""
+
+    def counted_classes(self, found: FolderData, target: Any) -> list[str]:
+        """The names that `check` counts in one image's labels."""
+        return [found.labels[n] for n in found.classes_of(target) if 0 <= n < len(found.labels)]
+
+    def sizes(self, found: FolderData) -> dict[str, np.ndarray]:
+        """Lengths in pixels, whose spread `check` gives."""
+        return {}
+
+    # Showing and converting.
+
+    def draw_truth(self, dataset: Any, index: int) -> np.ndarray:
+        """An image with its labels, as a model gets them."""
+        raise NotImplementedError
+
+    def caption(self, dataset: Any, index: int) -> str:
+        """The labels that `draw_truth` can't draw."""
+        return ""
+
+    def draw_beside_truth(self, result: Result, dataset: Dataset) -> np.ndarray | None:
+        """A prediction in the colours of `draw_truth`. None if words say it better."""
+        return None
+
+    def for_writer(self, found: FolderData, wanted: LabelKind) -> FolderData:
+        """`found`, as a writer of that kind of labels takes it, if it can be made so."""
+        return found

@@ -1,0 +1,81 @@
+"""Folders with a box for each object."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from paddlekit.core import boxes as box_ops
+from paddlekit.core.masks import Mask, mask_array
+from paddlekit.core.rle import Runs
+from paddlekit.core.sample import Instances
+from paddlekit.data.annotations import Annotation, Object
+from paddlekit.data.dataset import Dataset
+from paddlekit.data.folder_data import Entry, FolderData, LabelKind
+from paddlekit.data.generated import generate_scenes
+from paddlekit.data.instance_masks import mask_counts
+from paddlekit.inference.result import Result
+from paddlekit.preprocessing.base import Chain
+from paddlekit.tasks.data import PICTURE_SIDE, TaskData
+from paddlekit.tasks.det.datasets import DetectionDataset
+from paddlekit.tasks.det.result import objects_of
+from paddlekit.utils import logging
+from paddlekit.viz.detections import draw_objects
+
+
+def labelled_objects(found: FolderData) -> list[Object]:
+    """Those that training sees. Test images often have fewer labels."""
+    parts = [part for split, part in found.splits.items() if split != "test"] or [found.entries]
+    return [item for part in parts for _, annotation in part for item in annotation.objects]
+
+
+class DetectionData(TaskData):
+    kind = LabelKind.OBJECTS
+
+    def explain_claim(self, found: FolderData) -> None:
+        masked, bare = mask_counts(labelled_objects(found))
+        if masked:
+            logging.warning(
+                f"{bare} of {masked + bare} objects have no mask, so only boxes are learned."
+            )
+
+    def dataset(
+        self,
+        found: FolderData,
+        entries: Sequence[Entry],
+        transforms: Chain,
+        *,
+        split: str = "train",
+        shuffle: bool = False,
+        tile: int | None = None,
+    ) -> Dataset:
+        ids = found.category_ids.get(split) or found.category_ids.get("train")
+        return DetectionDataset(
+            entries, found.labels, transforms, shuffle=shuffle, category_ids=ids
+        )
+
+    def generate(self, folder: Path) -> Path:
+        return generate_scenes(folder)
+
+    def counted_classes(self, found: FolderData, target: Annotation) -> list[str]:
+        return [item.name for item in target.objects]
+
+    def sizes(self, found: FolderData) -> dict[str, np.ndarray]:
+        boxes = [item.box for _, annotation in found.entries for item in annotation.objects]
+        return {"object_size": np.sqrt(box_ops.areas(np.reshape(boxes, (-1, 4))))}
+
+    def draw_truth(self, dataset: Dataset, index: int) -> np.ndarray:
+        objects = dataset.file_list[index][1].objects  # with the crowds, which targets leave out
+        masks = [Mask(o.segmentation) for o in objects if isinstance(o.segmentation, Runs)]
+        truth = Instances(
+            np.reshape([item.box for item in objects], (-1, 4)),
+            np.array([dataset.labels.index(item.name) for item in objects], np.int64),
+            mask_array(masks) if len(masks) == len(objects) else None,
+        )
+        return draw_objects(dataset.image(index), truth, dataset.labels, long_side=PICTURE_SIDE)
+
+    def draw_beside_truth(self, result: Result, dataset: Dataset) -> np.ndarray:
+        found, background = objects_of(result), len(result.names) - len(dataset.labels)
+        found = replace(found, classes=found.classes - background)
+        return draw_objects(result.image, found, dataset.labels, long_side=PICTURE_SIDE)

@@ -1,0 +1,263 @@
+"""Datasets of boxes: what they share, and PaddleX's classes."""
+
+import copy
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from paddlekit.core.images import find_images, size_and_orientation
+from paddlekit.core.masks import Mask, mask_array
+from paddlekit.core.sample import Instances
+from paddlekit.data.annotations import Annotation, Repairs, check_classes
+from paddlekit.data.dataset import Dataset
+from paddlekit.data.folder_data import LabelKind
+from paddlekit.data.formats.coco import read_coco
+from paddlekit.data.formats.labelling_tools import read_easydata_list
+from paddlekit.data.formats.voc import read_annotations
+from paddlekit.data.instance_masks import with_read_masks
+from paddlekit.data.lists import find_listed_file, read_labels, read_pairs
+from paddlekit.errors import DataError
+from paddlekit.preprocessing.base import Chain
+from paddlekit.tasks.det.transforms.calls import ArrangeMaskRCNN
+from paddlekit.utils import checks, logging
+from paddlekit.utils.atomic import PathLike
+
+Entry = tuple[Path, Annotation]
+
+
+class DetectionDataset(Dataset):
+    """Images with their Annotations. One without objects is background, and is kept."""
+
+    model_type = "detector"
+    default_metric = "COCO"
+    _gives_masks = False
+
+    def __init__(
+        self,
+        entries: Sequence[Entry],
+        labels: Sequence[str],
+        transforms: Chain | None,
+        num_workers: int | str = "auto",
+        buffer_size: int = 16,
+        parallel_method: str = "thread",
+        shuffle: bool = False,
+        *,
+        category_ids: Mapping[str, int] | None = None,
+    ) -> None:
+        """`category_ids` are the file's own, in which results are written."""
+        if len(set(labels)) < len(labels):
+            repeated = {name for name in labels if labels.count(name) > 1}
+            raise DataError(f"The labels repeat {checks.first_few(repeated)}. List each once.")
+        known = dict.fromkeys(labels)
+        for path, annotation in entries:
+            check_classes(annotation.objects, known, path)
+        upright = getattr(transforms, "upright", True)
+        file_list = [[str(p), a if upright else a.as_stored or a] for p, a in entries]
+        super().__init__(
+            file_list, list(labels), transforms, num_workers, buffer_size, parallel_method, shuffle
+        )
+        self._own_ids = dict(category_ids or {name: n for n, name in enumerate(labels, 1)})
+        self._supercategories: dict[str, str] = {}
+
+    @property
+    def category_ids(self) -> list[int]:
+        """The id of each label. Those that the file lacks get numbers after its last."""
+        spare = max(self._own_ids.values(), default=0) + 1
+        return [self._own_ids.get(name, spare + n) for n, name in enumerate(self.labels)]
+
+    def targets(self, index: int) -> dict[str, Any]:
+        objects = [item for item in self.file_list[index][1].objects if not item.crowd]
+        boxes = np.array([item.box for item in objects], np.float32).reshape(-1, 4)
+        classes = np.array([self.labels.index(item.name) for item in objects], np.int64)
+        masks = mask_array(Mask(o.segmentation) for o in objects) if self._gives_masks else None
+        return {"instances": Instances(boxes, classes, masks)}
+
+    def unlike_indices(self, count: int) -> list[int]:
+        rows = [(*entry.size, len(entry.objects)) for _, entry in self.file_list]
+        width, height, objects = np.array(rows, float).T
+        measures = np.array([width, height, width / height, height / width, objects])
+        return sorted({*super().unlike_indices(count), *measures.argmax(axis=1).tolist()})
+
+    def with_masks(self) -> "DetectionDataset":
+        """A copy whose objects have masks. Only now are they read, so boxes never pay for them."""
+        if self._gives_masks:
+            return self
+        masked, repairs = copy.copy(self), Repairs()
+        masked.file_list, masked._gives_masks = [], True
+        with logging.progress_bar(len(self.file_list), "Reading masks") as bar:
+            for path, annotation in self.file_list:
+                masked.file_list.append([path, with_read_masks(annotation, path, repairs)])
+                bar.update()
+        repairs.report()
+        return masked
+
+    def generator(
+        self, batch_size: int = 1, drop_last: bool = True
+    ) -> Callable[[], Iterator[list[tuple[Any, ...]]]]:
+        wants_masks = isinstance(self.transforms.transforms[-1], ArrangeMaskRCNN)
+        has_masks = any(o.segmentation for _, entry in self.file_list for o in entry.objects)
+        source = self.with_masks() if wants_masks and has_masks else self
+        return Dataset.generator(source, batch_size, drop_last)
+
+    def with_labels(self, labels: Sequence[str]) -> Dataset:
+        if list(labels) == self.labels:
+            return self
+        for path, annotation in self.file_list:
+            check_classes(annotation.objects, labels, path)
+        renumbered = copy.copy(self)
+        renumbered.labels = list(labels)
+        return renumbered
+
+    def check_trainable(self) -> None:
+        present = {
+            o.name for _, annotation in self.file_list for o in annotation.objects if not o.crowd
+        }
+        if not present:
+            has_crowds = any(annotation.objects for _, annotation in self.file_list)
+            raise DataError(
+                "Every box of the training set is marked iscrowd, and crowds are not trained on. "
+                "Set iscrowd to 0 for single objects."
+                if has_crowds
+                else "The training set has no boxes. Check its annotations."
+            )
+        if all(
+            max(item.box) <= 2 for _, annotation in self.file_list for item in annotation.objects
+        ):
+            raise DataError(
+                "Every box lies in the image's first pixels, as shares from 0 to 1 would. "
+                "Write them in pixels."
+            )
+        if absent := [name for name in self.labels if name not in present]:
+            logging.warning(f"These classes have no training boxes: {checks.first_few(absent)}.")
+
+    def add_negative_samples(self, image_dir: PathLike) -> None:
+        """Add the images below `image_dir` as background."""
+        known = {Path(entry[0]).resolve() for entry in self.file_list}
+        paths = find_images(Path(image_dir))
+        if not paths:
+            raise DataError(f"{image_dir} holds no images. Check the path.")
+        new = [path for path in paths if path.resolve() not in known]
+        if len(new) < len(paths):
+            logging.warning(
+                f"{len(paths) - len(new)} images in {image_dir} are in the set already."
+            )
+        added = [[str(path), Annotation(size_and_orientation(path)[0])] for path in new]
+        self.file_list = [*self.file_list, *added]
+
+    def image_ids(self) -> list[int | str]:
+        """The file's own id for each image, or a new number where it has none to itself."""
+        own = [annotation.image_id for _, annotation in self.file_list]
+        spare = max((value for value in own if isinstance(value, int)), default=-1) + 1
+        ids: dict[int | str, None] = {}
+        for position, value in enumerate(own):
+            ids[spare + position if value is None or value in ids else value] = None
+        return list(ids)
+
+    def to_coco(
+        self, indices: Iterable[int] | None = None, with_written_masks: bool = False
+    ) -> dict[str, Any]:
+        """The truth in COCO's form, with `difficult` beside `iscrowd`."""
+        category_ids = dict(zip(self.labels, self.category_ids, strict=True))
+        image_ids, images = self.image_ids(), []
+        annotations: list[dict[str, Any]] = []
+        for index in range(len(self.file_list)) if indices is None else indices:
+            (path, annotation), image_id = self.file_list[index], image_ids[index]
+            width, height = annotation.size
+            images.append({"id": image_id, "file_name": path, "width": width, "height": height})
+            for item in annotation.objects:
+                x1, y1, x2, y2 = item.box
+                annotations.append(
+                    {
+                        "id": len(annotations) + 1,
+                        "image_id": image_id,
+                        "category_id": category_ids[item.name],
+                        "bbox": [x1, y1, x2 - x1, y2 - y1],
+                        "area": item.area or (x2 - x1) * (y2 - y1),
+                        "iscrowd": int(item.crowd),
+                        "difficult": int(item.difficult),
+                    }
+                )
+                if self._gives_masks:
+                    annotations[-1]["segmentation"] = item.segmentation.to_coco()
+                elif with_written_masks and item.segmentation and not annotation.turned_by:
+                    annotations[-1]["segmentation"] = item.segmentation
+        categories = [
+            {"id": number, "name": name, "supercategory": self._supercategories.get(name, name)}
+            for name, number in category_ids.items()
+        ]
+        return {"images": images, "annotations": annotations, "categories": categories}
+
+    @property
+    def coco_gt(self) -> Any:
+        """The truth as an object with pycocotools' COCO interface."""
+        from faster_coco_eval import COCO
+
+        return COCO(self.to_coco(with_written_masks=True))
+
+
+class VOCDetection(DetectionDataset):
+    """PaddleX's VOC dataset.
+
+    Each line of `file_list` is an image and its XML file, relative to `data_dir`. `label_list`
+    has one class name a line.
+    """
+
+    default_metric = "VOC"
+
+    def __init__(
+        self,
+        data_dir: PathLike,
+        file_list: PathLike,
+        label_list: PathLike,
+        transforms: Chain | None = None,
+        num_workers: int | str = "auto",
+        buffer_size: int = 100,
+        parallel_method: str = "process",
+        shuffle: bool = False,
+    ) -> None:
+        labels = read_labels(Path(label_list))
+        entries = read_annotations(read_pairs(Path(data_dir), Path(file_list)), labels)
+        super().__init__(
+            entries, labels, transforms, num_workers, buffer_size, parallel_method, shuffle
+        )
+
+
+class CocoDetection(DetectionDataset):
+    """PaddleX's COCO dataset. `file_name`s are relative to `data_dir`; crowds aren't trained on."""
+
+    def __init__(
+        self,
+        data_dir: PathLike,
+        ann_file: PathLike,
+        transforms: Chain | None = None,
+        num_workers: int | str = "auto",
+        buffer_size: int = 100,
+        parallel_method: str = "process",
+        shuffle: bool = False,
+    ) -> None:
+        locate = functools.partial(find_listed_file, Path(data_dir))
+        entries, ids, families = read_coco(Path(ann_file), locate)
+        loading = num_workers, buffer_size, parallel_method, shuffle
+        super().__init__(entries, list(ids), transforms, *loading, category_ids=ids)
+        self._supercategories = {name: str(family) for name, family in families.items() if family}
+
+
+class EasyDataDet(DetectionDataset):
+    """Boxes, with or without masks."""
+
+    def __init__(
+        self,
+        data_dir: PathLike,
+        file_list: PathLike,
+        label_list: PathLike,
+        transforms: Chain | None = None,
+        num_workers: int | str = "auto",
+        buffer_size: int = 100,
+        parallel_method: str = "process",
+        shuffle: bool = False,
+    ) -> None:
+        found = read_easydata_list(LabelKind.OBJECTS, data_dir, file_list, label_list)
+        super().__init__(*found, transforms, num_workers, buffer_size, parallel_method, shuffle)

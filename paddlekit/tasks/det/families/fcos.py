@@ -1,0 +1,150 @@
+"""FCOS (Tian et al., 2019), with centre sampling and the generalised IoU loss."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import paddle
+from paddle import nn
+from paddle.nn.functional import relu
+
+from paddlekit.core.sample import Batch, Instances
+from paddlekit.errors import UsageError
+from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone
+from paddlekit.models.fitting import Fitting
+from paddlekit.nn import detection, losses
+from paddlekit.nn.layers import GroupNormConv
+from paddlekit.nn.pyramids import FeaturePyramid
+from paddlekit.tasks.det.assignment import Grid, match_centres, sides_from
+from paddlekit.tasks.det.model import BaseDetector, Targets
+from paddlekit.tasks.det.nms import Suppression
+from paddlekit.utils import checks
+from paddlekit.weights.paddledet import coco_weights
+
+_STRIDES = (8, 16, 32, 64, 128)
+_LARGEST_SIZE_FOR_3_LEVELS = 512
+_NORM_GROUPS = 32
+_CELLS_FOR_A_BOX = 9
+_FIRST_SIDE = 2.0  # in cells; above 0, or the ReLU would start with no gradient
+_LEAST_CENTERNESS = 0.1  # for a box that is thinner than a cell
+
+
+class FCOSHead(nn.Layer):
+    """One head for all levels. Its channels are four distances, centerness, then the classes."""
+
+    def __init__(self, width: int, depth: int, levels: int, num_classes: int) -> None:
+        super().__init__()
+        self.class_tower = nn.Sequential(*(GroupNormConv(width, width) for _ in range(depth)))
+        self.box_tower = nn.Sequential(*(GroupNormConv(width, width) for _ in range(depth)))
+        self.classes = detection.output_conv(width, num_classes, 3, detection.RARE)
+        self.sides = detection.output_conv(width, 4, 3, _FIRST_SIDE)
+        self.centerness = detection.output_conv(width, 1, 3)
+        one = nn.initializer.Constant(1.0)
+        self.scales = nn.ParameterList([self.create_parameter([1], one) for _ in range(levels)])
+
+    def forward(self, levels: list[paddle.Tensor]) -> list[paddle.Tensor]:
+        outputs = []
+        for number, level in enumerate(levels):
+            shapes, classes = self.box_tower(level), self.classes(self.class_tower(level))
+            sides = relu(self.sides(shapes) * self.scales[number])
+            outputs.append(paddle.concat([sides, self.centerness(shapes), classes], axis=1))
+        return outputs
+
+
+class FCOS(BaseDetector):
+    """The defaults are those of PaddleDetection's checkpoints.
+
+    `levels` is 5 (strides 8 to 128) or 3 (8 to 32). Fewer `fpn_channels` and `head_convs` make it
+    several times as fast. A score is the geometric mean of the class's and the centerness.
+    """
+
+    weights: ClassVar = {
+        **IMAGENET_WEIGHTS,
+        "COCO for ResNet50": coco_weights("fcos_r50_fpn_multiscale_2x_coco", 41.8),
+    }
+
+    def __init__(
+        self,
+        num_classes: int = 80,
+        backbone: str = "ResNet50",
+        *,
+        levels: int = 5,
+        fpn_channels: int = 256,
+        head_convs: int = 4,
+        nms_score_threshold: float = 0.2,
+        nms_topk: int = 1000,
+        nms_keep_topk: int = 100,
+        nms_iou_threshold: float = 0.6,
+        input_channel: int = 3,
+    ) -> None:
+        nms = Suppression.checked(
+            "greedy", nms_score_threshold, nms_topk, nms_keep_topk, nms_iou_threshold
+        )
+        super().__init__(num_classes, backbone, nms, input_channel)
+        self._width = checks.whole_number("fpn_channels", fpn_channels)
+        self._depth = checks.whole_number("head_convs", head_convs)
+        if levels not in (3, 5) or self._width % _NORM_GROUPS:
+            raise UsageError("FCOS takes 3 or 5 levels, and fpn_channels in multiples of 32.")
+        self.strides = _STRIDES[:levels]
+
+    @classmethod
+    def fitted_arguments(cls, fitting: Fitting) -> dict[str, Any]:
+        if not fitting.is_shape_free:
+            return {}
+        levels = 3 if fitting.image_size <= _LARGEST_SIZE_FOR_3_LEVELS else 5
+        light = {"fpn_channels": 64, "head_convs": 2, "levels": levels} if fitting.is_light else {}
+        return {"backbone": fitting.usual_backbone, **light}
+
+    def build_net(self) -> nn.Layer:
+        backbone, levels = build_backbone(self.backbone, self.card.input_channel), len(self.strides)
+        neck = FeaturePyramid(backbone.channels[-3:], self._width, levels - 3)
+        head = FCOSHead(self._width, self._depth, levels, self.num_classes)
+        return detection.DetectorNetwork(backbone, neck, head)
+
+    def head_names(self) -> list[str]:
+        return ["head.classes.weight", "head.classes.bias"]
+
+    def assign(self, objects: Instances, grid: Grid) -> Targets:
+        slots, chosen = match_centres(objects.boxes, grid)
+        sides = (
+            sides_from(grid.points[slots], objects.boxes[chosen]) / grid.cell_strides[slots, None]
+        )
+        pairs = np.sort(sides.reshape(-1, 2, 2), axis=1).clip(1e-6)
+        centerness = np.sqrt((pairs[:, 0] / pairs[:, 1]).prod(axis=1)).clip(_LEAST_CENTERNESS)
+        # Every object counts the same, though a small one has fewer cells.
+        boost = _CELLS_FOR_A_BOX / np.bincount(chosen)[chosen]
+        return {
+            "slots": slots,
+            "objects": chosen,
+            "sides": sides,
+            "centerness": centerness,
+            "boost": boost,
+        }
+
+    def loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
+        targets = batch.targets
+        slots, centerness = targets["slots"], targets["centerness"]
+        weights = targets["weights"] * targets["boost"]
+        cells = detection.by_cell(outputs).astype("float32")
+        geometry, logits = cells.split([5, self.num_classes], axis=2)
+        sides, centre_logits = losses.rows_at(geometry, slots).split([4, 1], axis=1)
+        places = slots * self.num_classes + targets["classes"]
+
+        outward, count = losses.tensor(np.array([-1, -1, 1, 1])), max(1.0, float(weights.sum()))
+        _, fit = losses.overlaps(sides * outward, losses.tensor(targets["sides"]) * outward)
+        emphasis = weights * centerness / max(float(weights @ centerness), 1e-6)
+        centring = losses.cross_entropy(centre_logits.flatten(), losses.tensor(centerness))
+        return losses.with_total(
+            loss_cls=losses.focal_loss(logits, places, weights) / count,
+            loss_bbox=((1 - fit) * losses.tensor(emphasis)).sum(),
+            loss_centerness=(centring * losses.tensor(weights / count)).sum(),
+        )
+
+    def decode(self, outputs: Any) -> list[paddle.Tensor]:
+        boxes, scores = [], []
+        for number, level in enumerate(outputs):
+            sides, centerness, classes = paddle.split(level, [4, 1, self.num_classes], axis=1)
+            boxes.append(detection.boxes_around(sides, self.strides[number]))
+            scores.append(
+                detection.sigmoid_power(classes, 0.5) * detection.sigmoid_power(centerness, 0.5)
+            )
+        return [detection.by_cell(boxes), detection.by_cell(scores)]

@@ -1,0 +1,125 @@
+"""PaddleX's VOC mAP, and what a detector gets right and wrong at an IoU of 0.5."""
+
+import collections
+from collections import OrderedDict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from paddlekit.core import thresholds
+from paddlekit.core.boxes import from_xywh, iou
+from paddlekit.tasks.det.coco_metrics import Results, Truth, coco_scores
+
+METRIC_KEYS = {"VOC": "bbox_map", "COCO": "bbox_mmap"}
+_MATCHING_IOU = 0.5
+
+
+class _Image(NamedTuple):
+    """Predictions come best first. Classes are positions among the categories."""
+
+    true_classes: np.ndarray
+    ignored: np.ndarray
+    classes: np.ndarray
+    scores: np.ndarray
+    overlaps: np.ndarray  # [predictions, truths]
+
+
+def _images(truth: Truth, results: Results) -> Iterator[_Image]:
+    positions = {category["id"]: n for n, category in enumerate(truth["categories"])}
+    known, found = collections.defaultdict(list), collections.defaultdict(list)
+    for record in truth["annotations"]:
+        known[record["image_id"]].append(record)
+    for record in sorted(results, key=lambda record: -record["score"]):
+        found[record["image_id"]].append(record)
+    for image in truth["images"]:
+        truths, guesses = known[image["id"]], found[image["id"]]
+        yield _Image(
+            np.array([positions[r["category_id"]] for r in truths], np.int64),
+            np.array([r.get("difficult") or r.get("iscrowd") for r in truths], bool),
+            np.array([positions[r["category_id"]] for r in guesses], np.int64),
+            np.array([r["score"] for r in guesses], np.float64),
+            iou(
+                from_xywh([r["bbox"] for r in guesses])[:, None],
+                from_xywh([r["bbox"] for r in truths]),
+            ),
+        )
+
+
+def _judge(image: _Image) -> np.ndarray:
+    """Rows of class, score and whether it is a hit. Those on an ignored box are left out."""
+    hits, counted = np.zeros(len(image.classes)), np.ones(len(image.classes), bool)
+    if image.overlaps.size:
+        overlaps = image.overlaps * (image.classes[:, None] == image.true_classes)
+        nearest, matched = overlaps.argmax(axis=1), overlaps.max(axis=1) > _MATCHING_IOU
+        counted = ~(matched & image.ignored[nearest])
+        hits[np.flatnonzero(matched)[np.unique(nearest[matched], return_index=True)[1]]] = 1
+    return np.column_stack([image.classes, image.scores, hits])[counted]
+
+
+def _eleven_point(hits: np.ndarray, support: int) -> float:
+    found = hits.cumsum()
+    precision = found / np.arange(1, len(hits) + 1)
+    return float(np.mean([precision[found * 10 >= support * n].max(initial=0) for n in range(11)]))
+
+
+def _confusion(images: list[_Image], count: int, threshold: float) -> np.ndarray:
+    """Rows are the truth and columns the prediction. The last of each is the background."""
+    matrix = np.zeros((count + 1, count + 1), np.int64)
+    for image in images:
+        free = np.ones(len(image.true_classes), bool)
+        for guess in np.flatnonzero(image.scores >= threshold):
+            overlaps, column = image.overlaps[guess], image.classes[guess]
+            candidates = np.flatnonzero((overlaps > _MATCHING_IOU) & free)
+            if not len(candidates):
+                matrix[count, column] += 1
+                continue
+            nearest = candidates[(overlaps + (image.true_classes == column))[candidates].argmax()]
+            if not image.ignored[nearest]:
+                matrix[image.true_classes[nearest], column] += 1
+                free[nearest] = False
+        np.add.at(matrix[:, count], image.true_classes[free & ~image.ignored], 1)
+    return matrix
+
+
+def score_detections(
+    truth: Truth, results: Results, metric: str
+) -> tuple[dict[str, float], dict[str, Any]]:
+    """The metric that was asked for, and the details. docs/detection.md describes them."""
+    images, count = list(_images(truth, results)), len(truth["categories"])
+    judged = np.concatenate([_judge(image) for image in images])
+    judged = judged[np.argsort(-judged[:, 1], kind="stable")]
+    wanted = np.concatenate([image.true_classes[~image.ignored] for image in images])
+    support = np.bincount(wanted, minlength=count)
+    voc_ap, right, guessed = np.zeros(count), *np.zeros((2, count, len(thresholds.CANDIDATES)))
+    for number in range(count):
+        _, scores, hits = judged[judged[:, 0] == number].T
+        voc_ap[number] = 100 * _eleven_point(hits, support[number]) if support[number] else 0
+        guessed[number], right[number] = thresholds.counts_above(scores, hits)
+    f1 = 2 * right / (guessed + support[:, None]).clip(1)
+    best = thresholds.best_candidate(f1.sum(axis=0))
+
+    statistics, coco_ap = coco_scores(truth, results)
+    summary = {
+        "bbox_map": float(voc_ap.sum() / max(1, int(np.count_nonzero(support)))),
+        "bbox_mmap": max(0.0, statistics["AP"]),
+        "bbox_ap50": max(0.0, statistics["AP50"]),
+    }
+    details = {
+        "gt": truth,
+        "bbox": list(results),
+        "summary": summary,
+        "coco": statistics,
+        "labels": [category["name"] for category in truth["categories"]],
+        "ap": voc_ap.tolist()
+        if metric == "VOC"
+        else [coco_ap[c["id"]] for c in truth["categories"]],
+        "score_threshold": float(thresholds.CANDIDATES[best]),
+        "class_thresholds": thresholds.class_thresholds(f1, support),
+        "precision": (right[:, best] / guessed[:, best].clip(1)).tolist(),
+        "recall": (right[:, best] / support.clip(1)).tolist(),
+        "f1": f1[:, best].tolist(),
+        "support": support.tolist(),
+        "confusion_matrix": _confusion(images, count, thresholds.CANDIDATES[best]).tolist(),
+    }
+    return OrderedDict({METRIC_KEYS[metric]: summary[METRIC_KEYS[metric]]}), details

@@ -1,0 +1,117 @@
+"""What all detectors share."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from paddlekit.core.sample import Batch, Instances, Sample, stack_images
+from paddlekit.errors import DataError
+from paddlekit.inference.postprocessor import Postprocessor
+from paddlekit.models.on_backbone import OnBackbone
+from paddlekit.models.training_method import STEP_DECAY, USUAL_ENDING, training_method
+from paddlekit.options.settings import TrainSettings
+from paddlekit.tasks.det.assignment import Grid
+from paddlekit.tasks.det.methods import Detects
+from paddlekit.tasks.det.nms import Suppression
+from paddlekit.tasks.det.postprocess import Detection
+from paddlekit.weights import paddledet
+from paddlekit.weights.state import State
+
+Targets = dict[str, np.ndarray]
+
+DETECTOR_ORDER = f"{STEP_DECAY} metric {USUAL_ENDING}"
+_GREEDY = Suppression("greedy", 0.05, 1000, 100, 0.6)
+
+
+class BaseDetector(OnBackbone, Detects):
+    """A subclass gives `strides`, `build_net`, `assign`, `loss` and `decode`.
+
+    `decode` gives [N, cells, 4] boxes in the input's pixels and [N, cells, classes] scores.
+    """
+
+    model_type = Detection.model_type
+    postprocessor_class: ClassVar[type[Postprocessor]] = Detection
+    strides: Sequence[int]
+    cells_have: Sequence[int] | None = None
+    """How many outputs a cell has on each level, if not one."""
+    has_masks: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        num_classes: int = 80,
+        backbone: str | None = None,
+        suppression: Suppression = _GREEDY,
+        input_channel: int = 3,
+    ) -> None:
+        super().__init__(num_classes, input_channel)
+        self.card.postprocess = suppression.to_dict()
+        if backbone is not None:
+            self.choose_backbone(backbone)
+
+    train = training_method(
+        DETECTOR_ORDER,
+        train_batch_size=8,
+        learning_rate=0.005,
+        warmup_steps=100,
+        lr_schedule="cosine",
+        clip_grad_norm=10.0,
+    )
+
+    # Targets.
+
+    def assign(self, objects: Instances, grid: Grid) -> Targets:
+        """One image's matched `slots`, the number of the object that each learns under `objects`,
+        and any other arrays with a row for each slot."""
+        raise NotImplementedError
+
+    def grid_of(self, images: np.ndarray) -> Grid:
+        return Grid((images.shape[3], images.shape[2]), self.strides)
+
+    def check_samples(self, samples: list[Sample]) -> None:
+        count = self.num_classes - self.postprocessor_class.first_class
+        for sample in samples:
+            classes = sample.objects.classes
+            if self.has_masks and len(classes) and sample.objects.masks is None:
+                raise DataError(f"{sample.name} has no masks after the transforms. Keep them.")
+            if len(classes) and not 0 <= classes.min() <= classes.max() < count:
+                raise DataError(
+                    f"{sample.name} has the classes {classes.tolist()} after the transforms, "
+                    f"which are not all ids below {count}."
+                )
+
+    def collate(
+        self, samples: list[Sample], rng: np.random.Generator, settings: TrainSettings | None
+    ) -> Batch:
+        self.check_samples(samples)
+        images = stack_images(samples)
+        grid = self.grid_of(images)
+        parts = [self.assign(sample.objects, grid) for sample in samples]
+        return Batch(images, samples, self.join_targets(parts, samples, grid))
+
+    def join_targets(self, parts: list[Targets], samples: list[Sample], grid: Grid) -> Targets:
+        """Number slots through the batch, and add their `boxes`, `classes` and `weights`.
+
+        A batch without objects gets one row of weight 0, so that it runs the same code as any.
+        """
+        each = int(np.dot(grid.counts, self.cells_have or [1] * len(grid.counts)))
+        matched = Instances.joined(
+            [s.objects[p["objects"]] for s, p in zip(samples, parts, strict=True)]
+        )
+        targets = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+        targets.update(
+            slots=np.concatenate([part["slots"] + n * each for n, part in enumerate(parts)]),
+            boxes=matched.boxes,
+            classes=matched.classes,
+            weights=matched.shares,
+        )
+        if len(matched):
+            return targets
+        return {key: np.zeros((1, *array.shape[1:]), array.dtype) for key, array in targets.items()}
+
+    # Weights.
+
+    def convert_state(self, state: State) -> State:
+        if paddledet.is_official(state):
+            return paddledet.from_official(state, self.net.backbone)
+        return super().convert_state(state)

@@ -1,0 +1,74 @@
+"""The objects that a detector or an instance segmenter finds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from typing_extensions import Self
+
+from paddlekit.core import boxes as box_ops
+from paddlekit.core.masks import Mask
+from paddlekit.core.sample import Instances
+from paddlekit.inference.result import Result
+from paddlekit.viz.detections import draw_objects
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ObjectResult(Result):
+    _objects: Instances  # with the model's own class ids, and compact masks
+
+    @property
+    def class_ids(self) -> np.ndarray:
+        return self._objects.classes
+
+    @property
+    def scores(self) -> np.ndarray:
+        return self._objects.confidence
+
+    @property
+    def boxes(self) -> np.ndarray:
+        return self._objects.boxes
+
+    @property
+    def masks(self) -> np.ndarray | None:
+        if self._objects.masks is None:
+            return None
+        planes = np.zeros((len(self), *self.size[::-1]), bool)
+        for plane, mask in zip(planes, self._objects.masks, strict=True):
+            patch = mask.patch(self.size)
+            plane[patch.window] = patch.pixels
+        return planes
+
+    def _take(self, rows: np.ndarray) -> Self:
+        return replace(self, _objects=self._objects[rows])
+
+    def _columns(self) -> dict[str, list[Any]]:
+        if (masks := self._objects.masks) is None:
+            return {}
+        return {"pixels": [int(mask.patch(self.size).pixels.sum()) for mask in masks]}
+
+    def plot(self, long_side: int | None = None) -> np.ndarray:
+        return draw_objects(self.image, self._objects, self.names.tolist(), long_side=long_side)
+
+    def to_json(self) -> list[dict[str, Any]]:
+        return as_dictionaries(self, lambda mask: mask.runs(self.size).to_coco())
+
+
+def objects_of(result: Result) -> Instances:
+    assert isinstance(result, ObjectResult)
+    return result._objects
+
+
+def as_dictionaries(result: Result, encode: Callable[[Mask], object]) -> list[dict[str, Any]]:
+    """PaddleX's keys, with each mask in the form that `encode` gives."""
+    objects = objects_of(result)
+    boxes, scores = box_ops.to_xywh(objects.boxes).tolist(), objects.confidence.tolist()
+    entries = [
+        {"category_id": number, "bbox": box, "score": score, "category": result.names[number]}
+        for number, box, score in zip(objects.classes.tolist(), boxes, scores, strict=True)
+    ]
+    if objects.masks is not None:
+        for entry, mask in zip(entries, objects.masks, strict=True):
+            entry["mask"] = encode(mask)
+    return entries

@@ -1,0 +1,35 @@
+"""The parts of detection."""
+
+from typing import TYPE_CHECKING
+
+from paddlekit.tasks.det.methods import ExportedDetector
+from paddlekit.tasks.det.mistakes import wrong_objects
+from paddlekit.tasks.det.paddlex_exports import PaddlexBoxes, PaddlexRegions
+from paddlekit.tasks.det.postprocess import Detection, RegionDetection
+from paddlekit.tasks.spec import TaskSpec
+
+if TYPE_CHECKING:
+    from paddlekit.tasks.data import TaskData
+    from paddlekit.tasks.recipe import Recipe
+
+
+def _data() -> "TaskData":
+    from paddlekit.tasks.det.data import DetectionData
+
+    return DetectionData()
+
+
+def _recipe() -> "type[Recipe]":
+    from paddlekit.tasks.det.recipe import DetectionRecipe
+
+    return DetectionRecipe
+
+
+SPEC = TaskSpec(
+    name="det",
+    postprocessors=[Detection, RegionDetection, PaddlexBoxes, PaddlexRegions],
+    exported_model=ExportedDetector,
+    mistakes=wrong_objects,
+    load_data=_data,
+    load_recipe=_recipe,
+)

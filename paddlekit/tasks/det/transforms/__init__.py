@@ -1,0 +1,1 @@
+"""Transforms that move boxes and masks with the image."""

@@ -1,0 +1,1 @@
+"""Instance segmentation: detection, with a mask for each object."""

@@ -1,0 +1,99 @@
+"""SOLOv2's post-processing: each likely cell's kernel turns shared features into a mask."""
+
+from typing import Any
+
+import numpy as np
+
+from paddlekit.core.boxes import affine
+from paddlekit.core.card import ModelCard
+from paddlekit.core.masks import Mask, mask_array
+from paddlekit.core.rle import Patch, Runs
+from paddlekit.core.sample import Instances, Sample
+from paddlekit.errors import ModelError
+from paddlekit.inference.postprocessor import score_mismatch
+from paddlekit.preprocessing.geometry import to_source
+from paddlekit.tasks.ins.grid_targets import MASK_STRIDE
+from paddlekit.tasks.ins.postprocess import WithMasks
+
+_LARGEST_LOGIT = 30.0
+_DECAYED_SHARE = 0.5  # of the score threshold, for a score that Matrix NMS has lowered
+
+
+class DynamicMasks(WithMasks):
+    decoding = "dynamic_masks"
+    output_names = ("scores", "kernels", "features")
+
+    def __init__(self, card: ModelCard) -> None:
+        super().__init__(card)
+        self._grids, self._least_areas = (card.postprocess.get(k) for k in ("grids", "least_areas"))
+
+    def _peaks(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Scores that no cell above or to the left beats, and each cell's least mask area."""
+        try:
+            counts = np.square(np.array(self._grids, np.int64))
+            levels = zip(np.split(scores, counts.cumsum()[:-1]), self._grids or (), strict=True)
+            peaks = []
+            for level, side in levels:
+                around = np.pad(level.reshape(side, side, -1), ((1, 0), (1, 0), (0, 0)))
+                rows = np.maximum(around[1:], around[:-1])
+                best = np.maximum(rows[:, 1:], rows[:, :-1]).reshape(level.shape)
+                peaks.append(level * (level == best))
+            return np.concatenate(peaks), np.repeat(np.array(self._least_areas, float), counts)
+        except (TypeError, ValueError) as error:
+            raise ModelError(
+                "model.yml's grids and least_areas don't fit the network. Restore the file."
+            ) from error
+
+    def detections(self, outputs: list[np.ndarray], sample: Sample) -> Instances:
+        self.check_outputs(outputs, outputs[0])
+        (peaks, least_areas), kernels, features = self._peaks(outputs[0]), *outputs[1:]
+        settings = self.suppress
+        cells, classes = np.nonzero(peaks > settings.score_threshold)
+        best = np.argsort(-peaks[cells, classes], kind="stable")
+        best = best if settings.topk < 0 else best[: settings.topk]
+        cells, classes = cells[best], classes[best]
+
+        logits = kernels[cells] @ features.reshape(len(features), -1)
+        chances = 1 / (1 + np.exp(-logits.clip(-_LARGEST_LOGIT)))
+        inside = (logits > 0).astype(np.float32)
+        areas = inside.sum(axis=1)
+        scores = peaks[cells, classes] * np.einsum("ij,ij->i", chances, inside) / areas.clip(1)
+
+        rows = np.flatnonzero(areas > least_areas[cells])
+        rows = rows[np.argsort(-scores[rows], kind="stable")]
+        scores[rows] *= _decay(inside[rows], classes[rows], settings.sigma or 0.5)
+        rows = rows[np.argsort(-scores[rows], kind="stable")]
+        rows = rows[scores[rows] >= settings.score_threshold * _DECAYED_SHARE]
+        rows = rows if settings.keep_topk < 0 else rows[: settings.keep_topk]
+
+        placed = [_on_source(chances[row].reshape(features.shape[1:]), sample) for row in rows]
+        boxes = np.array([box for box, _ in placed], np.float32).reshape(-1, 4)
+        masks = mask_array(mask for _, mask in placed)
+        found = Instances(boxes, classes[rows], masks, scores=scores[rows])
+        return found[boxes[:, 2] > 0]  # not those that lie in the padding
+
+    def mismatch(self, expected: list[np.ndarray], actual: list[np.ndarray]) -> str | None:
+        for name, wanted, got in zip(self.output_names[1:], expected[1:], actual[1:], strict=True):
+            axes = (0, 1) if name == "kernels" else (0, 2, 3)  # channels have scales of their own
+            errors, sizes = np.abs(wanted - got).max(axis=axes), np.abs(wanted).max(axis=axes)
+            if not (errors <= 3e-3 * np.maximum(sizes, np.median(sizes)) + 1e-6).all():
+                return f"{name} that are off by {errors.max():.2g}"
+        return score_mismatch(expected[0], actual[0])
+
+
+def _decay(masks: np.ndarray, classes: np.ndarray, sigma: float) -> Any:
+    """Matrix NMS (Wang et al., 2020), Gaussian, for flat masks that come best first."""
+    shared, areas = masks @ masks.T, masks.sum(axis=1)
+    overlaps = shared / (areas[:, None] + areas - shared).clip(1)
+    squares = np.triu(overlaps * (classes[:, None] == classes), 1) ** 2
+    spared = squares.max(axis=0, initial=0)[:, None]  # a suppressed mask suppresses less
+    return np.exp(-(squares - spared).max(axis=0, initial=0) / sigma)
+
+
+def _on_source(chances: np.ndarray, sample: Sample) -> tuple[np.ndarray, Mask]:
+    x1, y1, x2, y2 = Patch(0, 0, chances > 0.5).trimmed().box
+    # A rim of one cell, so that the outline is interpolated, also at the image's border.
+    around = Patch(x1 - 1, y1 - 1, np.pad(chances, 1, mode="edge")[y1 : y2 + 2, x1 : x2 + 2])
+    matrix = to_source(sample) @ affine(MASK_STRIDE, MASK_STRIDE)
+    patch = Mask(around, matrix).patch(sample.source_size)
+    return patch.box, Mask(Runs.of_patch(patch, sample.source_size))

@@ -1,0 +1,32 @@
+"""The choices made for a folder of objects with masks."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from paddlekit.tasks.det.recipe import SIZE_RANGE, SMALL_OBJECT, DetectionRecipe
+
+_MOST_ENLARGEMENT = 1.5
+
+
+class InstanceRecipe(DetectionRecipe):
+    batch_for_a_rank: ClassVar = {"cpu": 2, "gpu": 4}
+    rate_at_batch = 1e-3, 2
+    selftest_floor = "segm_mmap", 0.1
+
+    @classmethod
+    def demo_arguments(cls) -> dict[str, Any]:
+        return {**super().demo_arguments(), "model": "SOLOv2", "epochs": 12}
+
+    def model_name(self) -> str:
+        return "MaskRCNN"
+
+    def image_size(self) -> int:
+        """A mask needs more pixels than a box, so small objects may be enlarged."""
+        long_side = np.median([max(annotation.size) for _, annotation in self.data.splits["train"]])
+        wanted = min(
+            SMALL_OBJECT / self._small_share(),
+            long_side * _MOST_ENLARGEMENT,
+            SIZE_RANGE[self.kind][1],
+        )
+        return max(super().image_size(), round(wanted / 32) * 32)

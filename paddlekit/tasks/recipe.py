@@ -1,0 +1,236 @@
+"""What a task's recipe decides, and the choices that all tasks make alike."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, ClassVar, Literal, cast
+
+import numpy as np
+
+from paddlekit.core.card import ModelCard
+from paddlekit.core.folder import open_model_folder
+from paddlekit.data.folder_data import FolderData
+from paddlekit.engine.optimizers import backbone_parameters
+from paddlekit.models.base import BaseAPI
+from paddlekit.models.fitting import Fitting
+from paddlekit.models.subclasses import accepts, class_for
+from paddlekit.options.keywords import Settings
+from paddlekit.options.settings import implied_schedule
+from paddlekit.preprocessing.base import Chain
+from paddlekit.utils import checks
+from paddlekit.utils.atomic import PathLike
+
+Pretrained = PathLike | None  # what `pretrain_weights` takes
+DeviceKind = Literal["cpu", "gpu"]
+
+SMALLEST_SIZE = 32
+
+_WARMUP_SHARE, _WARMUP_RISE = 0.1, 25
+# SegFormer's AdamW rate for new layers, with its batch. Larger batches raise it only so far.
+_GPU_RATE, _GPU_RATE_BATCH, _MOST_GPU_RATE = 6e-4, 16, 1e-3
+_LEAST_FOR_A_GPU = 8  # images, from which each BatchNorm takes its statistics
+_EARLY_LAYERS = ("backbone.stem", "backbone.stages.0")
+
+
+def card_of(weights: Pretrained) -> ModelCard | None:
+    """The card of `pretrain_weights`, if those are a model folder."""
+    is_name = str(weights).upper() in ("IMAGENET", "COCO", "CITYSCAPES")  # or a data folder's
+    if isinstance(weights, str | Path) and not is_name and Path(weights).is_dir():
+        return open_model_folder(weights)[1]
+    return None
+
+
+def is_for_backbone(weights: Pretrained) -> bool:
+    """Whether `pretrain_weights` leaves the shape of the layers after the backbone free."""
+    return weights is None or str(weights).upper() in ("IMAGENET", "PADDLECLAS")
+
+
+def backbone_of(card: ModelCard) -> str:
+    """The name under which other tasks know a model's backbone."""
+    if card.custom_class:
+        return card.model
+    return (
+        class_for(card, BaseAPI, Path(card.folder or ""))(**card.init_params).backbone or card.model
+    )
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The tables are keyed by the `kind` of device. `bands` is empty for photos."""
+
+    data: FolderData
+    kind: DeviceKind
+    bands: Mapping[str, Any] = field(default_factory=dict)
+    colours: Mapping[str, Any] = field(default_factory=dict)  # Normalize's, if not ImageNet's
+    tile: int | None = None  # the user's, for a recipe that `trains_on_tiles`
+
+    batch_for_a_rank: ClassVar[Mapping[str, int]]
+    steps_wanted: ClassVar[Mapping[str, int]]
+    epoch_range: ClassVar[Mapping[str, tuple[int, int]]]
+    rate_at_batch: ClassVar[tuple[float, int]]
+    extra_settings: ClassVar[Settings]
+    transforms_in_words: ClassVar[str]
+    published_size: ClassVar[int] = 512
+    """The side at which the list of models counts FLOPs."""
+    trains_on_tiles: ClassVar[bool] = False
+    varies_backbone: ClassVar[bool] = True
+    """Whether another network of the same kind is another backbone, or else another model."""
+    dataset_arguments: ClassVar[Collection[str]] = ("num_classes",)
+    """The model's arguments that are not taken over from the weights of an earlier model."""
+    selftest_floor: ClassVar[tuple[str, float]]
+    """A metric, and a score on the demo's data that no untrained default model reaches."""
+
+    @classmethod
+    def demo_arguments(cls) -> dict[str, Any]:
+        """Arguments of `paddlekit.train` that learn the demo's data in a minute."""
+        raise NotImplementedError
+
+    @classmethod
+    def other_models(cls) -> dict[str, tuple[type[BaseAPI], Mapping[str, object]]]:
+        """Names that mean another class and arguments for this task than they usually do."""
+        return {}
+
+    @property
+    def images(self) -> int:
+        return len(self.data.splits["train"])
+
+    @property
+    def channels(self) -> int:
+        return len(self.bands["mean"]) if self.bands else 3
+
+    def rgb_bands(self) -> dict[str, Any]:
+        """Normalize's arguments, for tasks whose transforms turn three channels to RGB."""
+        order = -1 if self.channels == 3 else 1
+        return {key: value[::order] for key, value in self.bands.items()} or dict(self.colours)
+
+    def tile_size(self) -> int | None:
+        """The side of the parts that the images are cut into, if they are."""
+        return None
+
+    def model_name(self) -> str:
+        raise NotImplementedError
+
+    def model_arguments(
+        self, model: type[BaseAPI], fitting: Fitting, weights: Pretrained
+    ) -> dict[str, Any]:
+        """The constructor's arguments but num_classes. `fitting` has the user's backbone."""
+        card, inherited = card_of(weights), {}
+        if card and card.model == model.__name__:
+            own = self.dataset_arguments
+            inherited = {name: v for name, v in card.init_params.items() if name not in own}
+        backbone = fitting.backbone or inherited.get("backbone")
+        if card and card.model_type != model.model_type and accepts(model, "backbone"):
+            backbone = backbone or backbone_of(card)
+        is_free = card.model != model.__name__ if card else is_for_backbone(weights)
+        fitted = model.fitted_arguments(replace(fitting, backbone=backbone, is_shape_free=is_free))
+        if not inherited:
+            fitted.update(self.arguments_for_data(model))
+        return {**inherited, **fitted, **({"backbone": backbone} if backbone else {})}
+
+    def arguments_for_data(self, model: type[BaseAPI]) -> dict[str, Any]:
+        """Those that every family of the task takes."""
+        return {}
+
+    def check_image_size(self, size: int) -> None:
+        """Warn if the data can't be learned at that size."""
+
+    def image_size(self) -> int:
+        raise NotImplementedError
+
+    def train_transforms(self, size: int) -> Chain:
+        raise NotImplementedError
+
+    def eval_transforms(self, size: int) -> Chain:
+        raise NotImplementedError
+
+    def rate_share(self, network: BaseAPI, weights: Pretrained) -> float:
+        return 1.0
+
+    def batch_size(self, ranks: int) -> int:
+        """Small sets get small batches, so that an epoch still has several updates."""
+        most = self.batch_for_a_rank[self.kind] * ranks
+        wanted = min(most, max(8, self.images // 8 // 8 * 8), self.images)
+        if self.kind == "gpu":
+            wanted = max(wanted, min(self._least_for_a_gpu * ranks, self.images))
+        return max(ranks, wanted - wanted % ranks)
+
+    @property
+    def _least_for_a_gpu(self) -> int:
+        return min(_LEAST_FOR_A_GPU, self.batch_for_a_rank["gpu"])
+
+    def gpus_filled(self, available: int) -> int:
+        """How many GPUs get a full share of a batch that is at most an eighth of the images."""
+        return int(np.clip(self.images // 8 // self._least_for_a_gpu, 1, available))
+
+    def epochs(self, steps_per_epoch: int) -> int:
+        wanted = math.ceil(self.steps_wanted[self.kind] / steps_per_epoch)
+        return int(np.clip(wanted, *self.epoch_range[self.kind]))
+
+    def _adamw_rate(self, batch_size: int, network: BaseAPI, weights: Pretrained) -> float:
+        usual, usual_batch = self.rate_at_batch
+        rate = usual * math.sqrt(batch_size / usual_batch) * network.rate_share
+        if self.kind == "gpu":
+            rate = min(rate, _GPU_RATE * math.sqrt(batch_size / _GPU_RATE_BATCH), _MOST_GPU_RATE)
+        return rate * self.rate_share(network, weights)
+
+    def _slows_backbone(self, network: BaseAPI, given: Settings) -> bool:
+        return (
+            self.kind == "gpu"
+            and given.get("pretrain_weights", "IMAGENET") is not None
+            and network.rate_share == 1  # any other has a rate that is low throughout
+            and "learning_rate" not in given  # which then holds for every layer
+            and str(given.get("optimizer", "adamw")).lower() == "adamw"
+            and bool(backbone_parameters(network.net))
+        )
+
+    def _first_layers(self, network: BaseAPI, weights: Pretrained) -> list[str]:
+        """Published first layers suit most photos, and their backward pass is dear on a CPU."""
+        if not network.published_weights(weights) or self.kind != "cpu" or self.bands:
+            return []
+        names = [name for name, _ in network.net.named_parameters()]
+        return [p for p in _EARLY_LAYERS if any(name.startswith(p) for name in names)]
+
+    def _optimisation(
+        self, steps: int, batch_size: int, network: BaseAPI, given: Settings, share: float
+    ) -> Settings:
+        optimizer = given.get("optimizer", "adamw") or "momentum"
+        if not isinstance(optimizer, str):  # it has a rate and a schedule of its own
+            return {}
+        rate = self._adamw_rate(batch_size, network, given.get("pretrain_weights", "IMAGENET"))
+        if not (is_adamw := optimizer.lower() == "adamw"):
+            rate *= {"momentum": 10, "sgd": 50}.get(optimizer.lower(), 0.3)
+        rate = checks.number("learning_rate", given.get("learning_rate", rate * share))
+        chosen: Settings = {
+            "optimizer": "adamw",
+            "learning_rate": float(f"{rate:.2g}"),
+            "weight_decay": 0.01 if is_adamw else 1e-4,
+            "lr_schedule": implied_schedule(given) or "cosine",
+            "warmup_steps": int(_WARMUP_SHARE * steps),
+        }
+        if given.get("warmup_steps", chosen["warmup_steps"]):
+            chosen["warmup_start_lr"] = float(f"{rate / _WARMUP_RISE:.2g}")
+        if self._slows_backbone(network, given):
+            chosen["backbone_lr_factor"] = "auto"
+        return chosen
+
+    def settings(
+        self,
+        steps_per_epoch: int,
+        epochs: int,
+        batch_size: int,
+        network: BaseAPI,
+        given: Settings,
+        rate_share: float = 1.0,
+    ) -> Settings:
+        """The options that are not `given`, chosen to suit those that are."""
+        steps = steps_per_epoch * epochs
+        chosen: Settings = {
+            **self._optimisation(steps, batch_size, network, given, rate_share),
+            "freeze": self._first_layers(network, given.get("pretrain_weights", "IMAGENET")),
+            "amp": self.kind == "gpu",
+            "use_vdl": True,
+            "log_interval_steps": min(50, max(1, steps_per_epoch // 4)),
+            **self.extra_settings,
+        }
+        return cast(Settings, {name: v for name, v in chosen.items() if name not in given})

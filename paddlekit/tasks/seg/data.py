@@ -1,0 +1,77 @@
+"""Folders with a label map for each image."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from paddlekit.core.sample import IGNORE_LABEL
+from paddlekit.data import problems
+from paddlekit.data.dataset import Dataset
+from paddlekit.data.folder_data import Entry, FolderData, LabelKind
+from paddlekit.data.formats.writing import refuse_pairs
+from paddlekit.data.generated import generate_label_maps
+from paddlekit.data.rasterize import regions_of
+from paddlekit.inference.result import Result
+from paddlekit.preprocessing.base import Chain
+from paddlekit.tasks.data import PICTURE_SIDE, TaskData
+from paddlekit.tasks.seg.datasets import SegmentationDataset
+from paddlekit.tasks.seg.transforms.steps import TRANSFORMS
+from paddlekit.utils.atomic import PathLike
+from paddlekit.viz.label_maps import draw_label_map
+
+
+class SegmentationData(TaskData):
+    kind = LabelKind.LABEL_MAP
+    checks_each_image = True
+
+    def read_for_model(self, root: PathLike, format: str | None) -> FolderData:
+        """VOC has boxes and masks side by side, so a segmenter must ask for the masks."""
+        return self.read(root, format)
+
+    def dataset(
+        self,
+        found: FolderData,
+        entries: Sequence[Entry],
+        transforms: Chain,
+        *,
+        split: str = "train",
+        shuffle: bool = False,
+        tile: int | None = None,
+    ) -> Dataset:
+        whole = SegmentationDataset(entries, found.labels, transforms, shuffle=shuffle)
+        return whole if tile is None else whole.in_tiles(tile)
+
+    def prepared(self, dataset: SegmentationDataset) -> SegmentationDataset:
+        return dataset.for_model(dataset.labels, IGNORE_LABEL)
+
+    def generate(self, folder: Path) -> Path:
+        return generate_label_maps(folder)
+
+    def draw_truth(self, dataset: SegmentationDataset, index: int) -> np.ndarray:
+        image, _, *window = dataset.file_list[index]
+        label_map = dataset.label_map(image)
+        for x1, y1, x2, y2 in window:  # of a tile
+            label_map = label_map[y1:y2, x1:x2]
+        pixels = dataset.image(index)
+        return draw_label_map(pixels, label_map, dataset.labels, long_side=PICTURE_SIDE)
+
+    def draw_beside_truth(self, result: Result, dataset: Dataset) -> np.ndarray:
+        return result.plot(PICTURE_SIDE)
+
+    def for_writer(self, found: FolderData, wanted: LabelKind) -> FolderData:
+        maps = self.prepared(SegmentationDataset(found.entries, found.labels, TRANSFORMS.plain()))
+        if wanted is not LabelKind.OBJECTS:
+            return found.with_targets(
+                lambda image, _: functools.partial(maps.label_map, str(image))
+            )
+        refuse_pairs(found)
+        problems.notice(
+            f"Connected regions are objects, and {found.labels[0]!r} is background", [found.root]
+        )
+        regions = found.with_targets(
+            lambda image, _: regions_of(maps.label_map(str(image)), found.labels)
+        )
+        return replace(regions, kind=wanted, labels=found.labels[1:])

@@ -1,0 +1,314 @@
+"""Images with label maps."""
+
+import copy
+import dataclasses
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from paddlekit.core.images import (
+    ImageSource,
+    Reading,
+    first_path,
+    read_image,
+    size_and_orientation,
+    source_name,
+    turned_upright,
+)
+from paddlekit.core.label_maps import packed
+from paddlekit.core.sample import IGNORE_LABEL, Sample
+from paddlekit.data.annotations import Repairs
+from paddlekit.data.colour_tables import colour_table, find_colour_table
+from paddlekit.data.dataset import Dataset
+from paddlekit.data.folder_data import LabelKind
+from paddlekit.data.formats.labelling_tools import read_easydata_list
+from paddlekit.data.lists import read_labels, read_rows
+from paddlekit.data.mask_coding import decode_masks, entries_of
+from paddlekit.errors import DataError, UsageError
+from paddlekit.preprocessing.base import Chain
+from paddlekit.utils import checks, logging
+from paddlekit.utils.atomic import PathLike
+
+_CACHE_BYTES = 2 << 30
+
+
+class LabelSource(Protocol):
+    """The class `ids` in one image, with the pixel `counts` of each."""
+
+    @property
+    def path(self) -> Path: ...
+    @property
+    def size(self) -> tuple[int, int]: ...
+    @property
+    def ids(self) -> np.ndarray: ...
+    @property
+    def counts(self) -> np.ndarray: ...
+
+    def read(self, ids: np.ndarray) -> np.ndarray:
+        """The label map, with these in place of its own `ids`."""
+
+
+Entry = tuple[Any, LabelSource]  # an image, or a tuple of them
+
+
+class SegmentationDataset(Dataset):
+    """Each entry of `file_list` is an image and its mask's path; of a tile, also its window."""
+
+    model_type = "segmenter"
+
+    def __init__(
+        self,
+        entries: Sequence[Entry],
+        labels: Sequence[str] | None,
+        transforms: Chain | None,
+        num_workers: int | str = "auto",
+        buffer_size: int = 16,
+        parallel_method: str = "thread",
+        shuffle: bool = False,
+    ) -> None:
+        """Without `labels`, the ids are taken as the model's."""
+        images = [tuple(map(str, i)) if isinstance(i, tuple) else str(i) for i, _ in entries]
+        self.masks = {image: mask for image, (_, mask) in zip(images, entries, strict=True)}
+        for image, (_, mask) in zip(images, entries, strict=True):
+            if mask.path != self.masks[image].path:
+                raise DataError(
+                    f"{source_name(image)} has two masks, {mask.path} and "
+                    f"{self.masks[image].path}. Merge them into one."
+                )
+        self.has_names, self.white_is_class = labels is not None, False
+        if labels is None:
+            ids = np.concatenate([mask.ids for mask in self.masks.values()])
+            labels = [str(n) for n in range(ids[ids < IGNORE_LABEL].max(initial=1) + 1)]
+        if len(labels) > IGNORE_LABEL:
+            raise DataError(f"There are {len(labels)} labels, over the limit of {IGNORE_LABEL}.")
+        file_list = [[image, str(self.masks[image].path)] for image in images]
+        super().__init__(
+            file_list, list(labels), transforms, num_workers, buffer_size, parallel_method, shuffle
+        )
+        self.ignore_index = IGNORE_LABEL
+        self._new_ids = np.arange(IGNORE_LABEL + 1)
+        self._turns = self._fit_sizes()
+        self._images_cached = 0
+
+    def _fit_sizes(self) -> dict[Any, int]:
+        """The EXIF orientation by which each mask must be turned to lie on its image."""
+        turns, misfits, repairs = {}, [], Repairs()
+        for image, mask in self.masks.items():
+            size, orientation = size_and_orientation(first_path(image))
+            stored = size[::-1] if orientation > 4 else size
+            if not self.transforms.upright:
+                size = stored
+            elif mask.size == stored != size:
+                turns[image] = orientation
+                repairs.note("Turned masks drawn without the image's EXIF rotation", mask.path)
+            elif orientation != 1 and stored == size:
+                repairs.note(_UNSURE_TURN, source_name(image))
+            if mask.size != size and image not in turns:
+                misfits.append("{} is {}x{}, not {}x{}".format(mask.path, *mask.size, *size))
+        if misfits:
+            raise DataError(
+                f"Masks must have their images' sizes, but {checks.first_few(misfits, 5, '; ')}."
+            )
+        repairs.report()
+        return turns
+
+    def ids_of(self, mask: LabelSource) -> np.ndarray:
+        """What its ids mean here. Ignored pixels are 255."""
+        is_ignored = (mask.ids == self.ignore_index) | (mask.ids < 0)
+        return self._new_ids[np.where(is_ignored, IGNORE_LABEL, mask.ids).clip(max=IGNORE_LABEL)]
+
+    def label_map(self, image: Any) -> np.ndarray:
+        mask = self.masks[image]
+        return turned_upright(mask.read(self.ids_of(mask)), self._turns.get(image, 1))
+
+    def targets(self, index: int) -> dict[str, Any]:
+        return {"label_map": self.label_map(self.file_list[index][0])}
+
+    def class_pixels(self) -> np.ndarray:
+        totals = np.zeros(IGNORE_LABEL + 1, np.int64)
+        for image in dict.fromkeys(entry[0] for entry in self.file_list):
+            np.add.at(totals, self.ids_of(self.masks[image]), self.masks[image].counts)
+        return totals
+
+    def for_model(self, names: Sequence[str], ignore_index: int) -> "SegmentationDataset":
+        """A copy whose every value is known to be a class, or ignored."""
+        fitted = copy.copy(self)
+        fitted.ignore_index = ignore_index
+        fitted.labels = self.labels if self.has_names else list(names)
+        count, wrong = len(fitted.labels), []
+        for image in dict.fromkeys(entry[0] for entry in self.file_list):
+            ids, meant = self.masks[image].ids, fitted.ids_of(self.masks[image])
+            is_stray = ((meant >= count) & (meant < IGNORE_LABEL)) | (np.abs(ids) > IGNORE_LABEL)
+            if len(stray := ids[(is_stray | (ids < -1)) & (ids != ignore_index)]):
+                wrong.append(f"{self.masks[image].path} has {checks.first_few(stray, 3)}")
+        if wrong:
+            raise DataError(
+                f"With {count} classes, mask values must be 0 to {count - 1}, or {ignore_index} to "
+                f"ignore, but {checks.first_few(wrong, 5, '; ')}. Correct the masks, list every "
+                "class (the background too), or set ignore_index. JPEG can't hold class ids."
+            )
+        return fitted
+
+    def with_labels(self, labels: Sequence[str]) -> Dataset:
+        if list(labels) == self.labels:
+            return self
+        renumbered = copy.copy(self)
+        renumbered.labels = list(labels)
+        is_unnamed = list(labels) == [str(number) for number in range(len(labels))]
+        if not self.has_names or (is_unnamed and len(labels) == len(self.labels)):
+            return renumbered.for_model(labels, self.ignore_index)
+        present = self.class_pixels()
+        if unknown := [n for i, n in enumerate(self.labels) if present[i] and n not in labels]:
+            raise DataError(
+                f"The model has no class {checks.first_few(map(repr, unknown))}. Its classes are "
+                f"{checks.first_few(labels, 20)}."
+            )
+        table = np.arange(IGNORE_LABEL + 1)
+        for old, name in enumerate(self.labels):
+            table[old] = list(labels).index(name) if name in labels else IGNORE_LABEL
+        renumbered._new_ids = table[self._new_ids]
+        return renumbered
+
+    def matched_to(self, training: Dataset) -> Dataset:
+        """A small validation set may lack class 1, and so only look black and white."""
+        matched = self
+        if self.white_is_class and isinstance(training, SegmentationDataset):  # noqa: SIM102
+            if not training.white_is_class and training.class_pixels()[IGNORE_LABEL]:
+                logging.warning("The training masks ignore 255, so the validation masks do too.")
+                matched = copy.copy(self)
+                matched._new_ids = np.where(self._new_ids == 1, IGNORE_LABEL, self._new_ids)
+        return matched.with_labels(training.labels)
+
+    def check_trainable(self) -> None:
+        pixels = self.class_pixels()[: len(self.labels)]
+        if np.count_nonzero(pixels) < 2:
+            raise DataError(
+                "The training masks hold fewer than two classes, so there is nothing to learn. "
+                f"Their values must be class ids; {IGNORE_LABEL} is ignored."
+            )
+        absent = [n for i, n in enumerate(self.labels) if not pixels[i] and i != self.ignore_index]
+        if absent:
+            logging.warning(f"These classes have no training pixels: {checks.first_few(absent)}.")
+
+    def in_tiles(self, side: int) -> "SegmentationDataset":
+        """A copy whose samples are even parts of the images, at most `side` wide and high."""
+        tiled = copy.copy(self)
+        tiled.file_list, largest = [], 1
+        for image, path, *_ in self.file_list:
+            size = self.masks[image].size[:: -1 if image in self._turns else 1]
+            largest = max(largest, size[0] * size[1])
+            tiled.file_list += [[image, path, window] for window in tile_windows(size, side)]
+        first = read_image(self.file_list[0][0], Reading(None))
+        tiled._images_cached = max(1, _CACHE_BYTES // (largest * (first[0, 0].nbytes + 1)))
+        vars(tiled).pop("_whole", None)
+        return tiled
+
+    @functools.cached_property
+    def _whole(self) -> Any:
+        """Decoding a large image for each of its tiles would take longer than training."""
+        return functools.lru_cache(self._images_cached)(
+            lambda image, reading: (read_image(image, reading), self.label_map(image))
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_whole"}
+
+    def image(self, index: int) -> ImageSource:
+        image, _, *window = self.file_list[index]
+        if not window:
+            return image
+        x1, y1, x2, y2 = window[0]
+        return self._whole(image, self.transforms.reading._replace(channels=None))[0][y1:y2, x1:x2]
+
+    def load(
+        self, index: int, transforms: Chain, rng: np.random.Generator, epoch: int | None = None
+    ) -> Sample:
+        image, _, *window = self.file_list[index]
+        if not window:
+            return super().load(index, transforms, rng, epoch)
+        x1, y1, x2, y2 = window[0]
+        label_map = self._whole(image, self.transforms.reading._replace(channels=None))[1]
+        sample = transforms.load(self.image(index), rng, label_map=label_map[y1:y2, x1:x2])
+        return dataclasses.replace(sample, name=f"{source_name(image)} at {x1}, {y1}")
+
+
+_UNSURE_TURN = (
+    "These images are flipped by their EXIF tags. If their masks were drawn without that, "
+    "pass upright=False to Compose (--no-upright)"
+)
+
+
+def tile_windows(size: Sequence[int], side: int) -> list[tuple[int, int, int, int]]:
+    edges = [np.linspace(0, n, -(-n // side) + 1).round().astype(int).tolist() for n in size]
+    spans = itertools.product(*map(itertools.pairwise, edges))
+    return [(x1, y1, x2, y2) for (x1, x2), (y1, y2) in spans]
+
+
+class SegDataset(SegmentationDataset):
+    """PaddleX's segmentation dataset. Each line of `file_list` is an image and its mask.
+
+    Masks hold class ids, or colours. `colors` has an RGB triple for each class, as a list or by
+    name; Pascal VOC's need none.
+    """
+
+    _columns = 2
+
+    def __init__(
+        self,
+        data_dir: PathLike,
+        file_list: PathLike,
+        label_list: PathLike | None = None,
+        transforms: Chain | None = None,
+        num_workers: int | str = "auto",
+        buffer_size: int = 100,
+        parallel_method: str = "process",
+        shuffle: bool = False,
+        *,
+        colors: Sequence[Sequence[int]] | Mapping[str, Sequence[int]] | None = None,
+    ) -> None:
+        rows = read_rows(Path(data_dir), Path(file_list), self._columns)
+        labels = None if label_list is None else read_labels(Path(label_list))
+        table = None
+        if isinstance(colors, Mapping):
+            labels, table = colour_table(colors.items(), labels, "colors")
+        elif colors is not None:
+            if np.shape(colors)[1:] != (3,):
+                raise UsageError("colors must have an RGB triple for each class.")
+            table = {int(colour): number for number, colour in enumerate(packed(colors))}
+        else:
+            labels, table = find_colour_table(Path(data_dir), labels)
+        coding = decode_masks([row[-1] for row in rows], labels, table)
+        loading = num_workers, buffer_size, parallel_method, shuffle
+        super().__init__(entries_of(rows, coding.masks), coding.labels, transforms, *loading)
+        self.white_is_class = coding.white_is_class
+
+
+class ChangeDetDataset(SegDataset):
+    """Each line is two images of one place and a mask. Their channels are stacked.
+
+    To predict, give the pair as a tuple.
+    """
+
+    _columns = 3
+
+
+class EasyDataSeg(SegmentationDataset):
+    """Masks. A class `background` is put first, if the labels have none."""
+
+    def __init__(
+        self,
+        data_dir: PathLike,
+        file_list: PathLike,
+        label_list: PathLike,
+        transforms: Chain | None = None,
+        num_workers: int | str = "auto",
+        buffer_size: int = 100,
+        parallel_method: str = "process",
+        shuffle: bool = False,
+    ) -> None:
+        found = read_easydata_list(LabelKind.LABEL_MAP, data_dir, file_list, label_list)
+        super().__init__(*found, transforms, num_workers, buffer_size, parallel_method, shuffle)

@@ -1,0 +1,171 @@
+"""What all semantic segmenters share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle import nn
+from paddle.nn import functional
+
+from paddlekit.core.sample import IGNORE_LABEL, Batch, Sample, stack_images
+from paddlekit.errors import DataError, UsageError
+from paddlekit.inference.protocols import TrainMethod
+from paddlekit.models.on_backbone import OnBackbone, backbone_part
+from paddlekit.models.training_method import USUAL_ENDING, training_method
+from paddlekit.nn.layers import Conv2D, ConvNorm
+from paddlekit.nn.losses import divergence
+from paddlekit.options.settings import TrainSettings
+from paddlekit.preprocessing.base import Chain
+from paddlekit.preprocessing.shared import HALF
+from paddlekit.tasks.seg.losses import PixelLoss
+from paddlekit.tasks.seg.methods import Segments
+from paddlekit.tasks.seg.postprocess import Segmentation
+from paddlekit.utils import checks
+from paddlekit.weights import paddleseg
+from paddlekit.weights.first_layer import InputForm, change_form
+from paddlekit.weights.inputs import form_of
+from paddlekit.weights.state import State, state_of
+
+ClassWeight = Sequence[float] | str | None
+Maps = list[paddle.Tensor]
+
+_PADDLEX_FORM = InputForm(False, HALF, HALF)
+
+
+def class_layer(in_channels: int, num_classes: int, kernel_size: int = 1) -> nn.Layer:
+    start = nn.initializer.Normal(std=0.01)
+    return Conv2D(in_channels, num_classes, kernel_size, 1, kernel_size // 2, weight_attr=start)
+
+
+class PixelHead(nn.Layer):
+    def __init__(self, in_channels: int, width: int, num_classes: int) -> None:
+        super().__init__()
+        self.hidden = ConvNorm(in_channels, width, 3, activation=functional.relu)
+        self.classes = class_layer(width, num_classes)
+
+    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
+        return self.classes(self.hidden(x))
+
+
+def segmenter_training(weights: str, decay: float = 4e-5) -> TrainMethod:
+    """PaddleX's `train`, whose defaults differ by family."""
+    return training_method(
+        f"lr_decay_power {USUAL_ENDING}",
+        train_batch_size=2,
+        pretrain_weights=weights,
+        learning_rate=0.01,
+        lr_schedule="polynomial",
+        weight_decay=decay,
+    )
+
+
+class BaseSegmenter(OnBackbone, Segments):
+    """Subclass it with a `build_net` whose network gives [N, num_classes, H, W] logits.
+
+    It may give a list: those logits, and then auxiliary ones, weighed by `loss_weights`.
+    """
+
+    model_type = Segmentation.model_type
+    postprocessor_class = Segmentation
+    adapts_to_normalisation = True
+    loss_weights: Sequence[float] = (1.0,)
+
+    def __init__(
+        self,
+        num_classes: int = 2,
+        use_bce_loss: bool = False,
+        use_dice_loss: bool = False,
+        class_weight: ClassWeight = None,
+        ignore_index: int = 255,
+        input_channel: int = 3,
+    ) -> None:
+        count = checks.whole_number("num_classes", num_classes)
+        count = 2 if count == 1 and (use_bce_loss or use_dice_loss) else count
+        if not 2 <= count <= IGNORE_LABEL:
+            raise UsageError(
+                f"num_classes counts the background too, and must be 2 to 255, not {count}."
+            )
+        super().__init__(count, input_channel)
+        self._loss = PixelLoss.checked(
+            count, use_bce_loss, use_dice_loss, class_weight, ignore_index
+        )
+        self.card.postprocess, self.card.to_rgb = {"ignore_index": self._loss.ignore_index}, False
+        self._input_form: InputForm | None = None
+
+    train = segmenter_training("IMAGENET")
+
+    def collate(
+        self, samples: list[Sample], rng: np.random.Generator, settings: TrainSettings | None
+    ) -> Batch:
+        images = stack_images(samples)
+        labels = np.full((len(samples), *images.shape[2:]), IGNORE_LABEL, np.uint8)
+        for plane, sample in zip(labels, samples, strict=True):
+            plane[: sample.size[1], : sample.size[0]] = sample.label_map
+            stray = set(plane[(plane >= self.num_classes) & (plane < IGNORE_LABEL)].tolist())
+            if stray := stray - {self._loss.ignore_index}:
+                raise DataError(
+                    f"{sample.name} has the labels {checks.first_few(sorted(stray))} after the "
+                    f"transforms, which are not class ids below {self.num_classes}."
+                )
+        return Batch(images, samples, self._loss.targets(labels))
+
+    def loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
+        heads = _as_list(outputs)
+        wanted = [len(batch.images), self.num_classes, *batch.images.shape[2:]]
+        shapes = [getattr(logits, "shape", None) for logits in heads]
+        if any(shape != wanted for shape in shapes) or len(heads) > len(self.loss_weights):
+            raise UsageError(
+                f"The network must give logits of shape {wanted} for this batch, once for each of "
+                f"loss_weights, not {shapes}."
+            )
+        targets = self._loss.on_device(batch.targets)
+        pairs = zip(heads, self.loss_weights, strict=False)
+        main, *others = (self._loss(logits, targets) * weight for logits, weight in pairs)
+        if not others:
+            return {"loss": main}
+        return {"loss": paddle.add_n([main, *others]), "loss_aux": paddle.add_n(others)}
+
+    def imitation_loss(self, outputs: Any, teachers: Any) -> paddle.Tensor:
+        return divergence(_as_list(outputs)[0], _as_list(teachers)[0], 1)
+
+    def decode(self, outputs: Any) -> Maps:
+        return [functional.softmax(_as_list(outputs)[0], axis=1)]
+
+    # Weights.
+
+    def head_names(self) -> list[str]:
+        own = [name for name in self.net.state_dict() if "classes" in name.split(".")]
+        return own or super().head_names()
+
+    def convert_state(self, state: State) -> State:
+        if paddleseg.is_official(state):
+            return paddleseg.from_official(state, self.net)
+        return super().convert_state(state)
+
+    def load_pretrained(self, state: State, source: str) -> None:
+        """Auxiliary heads serve only training, so either side may lack them."""
+        if not backbone_part(state):
+            own = {n: a for n, a in state_of(self.net).items() if n.startswith("auxiliary.")}
+            kept = {n: a for n, a in state.items() if n in own or not n.startswith("auxiliary.")}
+            state = {**own, **kept}
+        super().load_pretrained(state, source)
+
+    def note_input_form(self, form: InputForm | None) -> None:
+        """Weights for RGB are refitted to what `seg.transforms` give by default."""
+        self._input_form = form
+        if form is not None and form.is_rgb:
+            self._refit(_PADDLEX_FORM)
+
+    def fit_inputs(self, transforms: Chain) -> None:
+        self._refit(form_of(Segmentation.transforms.describe(transforms), transforms.to_rgb))
+
+    def _refit(self, form: InputForm | None) -> None:
+        old = self._input_form or form_of(self.card.transforms, self.card.to_rgb)
+        if old and form and old != form and self.card.input_channel == 3:
+            change_form(self.net, old, form)
+        self._input_form = form
+
+
+def _as_list(outputs: Any) -> Maps:
+    return list(outputs) if isinstance(outputs, list | tuple) else [outputs]

@@ -1,0 +1,124 @@
+"""From a segmenter's probabilities to its results and metrics, at the source's size."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+
+from paddlekit.core.boxes import corners
+from paddlekit.core.card import ModelCard
+from paddlekit.core.masks import on_centres
+from paddlekit.core.sample import IGNORE_LABEL, Sample
+from paddlekit.data.dataset import Dataset
+from paddlekit.errors import ModelError
+from paddlekit.inference.postprocessor import (
+    Metric,
+    Outputs,
+    Postprocessor,
+    Scored,
+    Scores,
+    Tiles,
+    score_mismatch,
+)
+from paddlekit.inference.result import Result
+from paddlekit.preprocessing.geometry import to_source
+from paddlekit.tasks.seg.metrics import pixel_pairs, score_pixels
+from paddlekit.tasks.seg.result import MapResult, maps_of
+from paddlekit.tasks.seg.tiling import fill_from_tiles
+from paddlekit.tasks.seg.transforms.steps import TRANSFORMS
+from paddlekit.utils import checks, logging
+
+
+def _restored(scores: np.ndarray, sample: Sample) -> Iterator[np.ndarray]:
+    """Each class's plane on the decoded image. Blending ids instead would invent classes."""
+    back, size = to_source(sample), sample.source_size
+    x2, y2 = np.rint(corners(np.array([[0, 0, *size]]), sample.from_source)[0, 2]).astype(int)
+    is_inside = 0 < x2 <= sample.size[0] and 0 < y2 <= sample.size[1]
+    is_scaled = is_inside and np.allclose(back, np.diag(back.diagonal()))
+    for plane in scores:
+        if is_scaled:
+            yield plane[:y2, :x2] if (x2, y2) == size else cv2.resize(plane[:y2, :x2], size)
+        else:
+            yield cv2.warpAffine(plane, on_centres(back), size, borderMode=cv2.BORDER_REPLICATE)
+
+
+class Segmented(dict[str, np.ndarray]):
+    """PaddleX's result, which also knows its classes' names, for a legend."""
+
+    labels: Sequence[str] = ()
+
+
+class Segmentation(Postprocessor):
+    model_type = "segmenter"
+    transforms = TRANSFORMS
+    metrics = (Metric("miou"),)
+    output_names = ("logit",)  # PaddleX's name; they are probabilities
+    gives_maps = can_tile = True
+
+    @classmethod
+    def complete_paddlex_card(cls, card: ModelCard) -> None:
+        card.band_order = "file"  # it read rasters with GDAL
+        card.postprocess = {"ignore_index": card.init_params.get("ignore_index", IGNORE_LABEL)}
+        card.num_classes = max(2, card.num_classes)
+
+    def prepared(self, dataset: Any) -> Dataset:
+        ignore_index = self.card.postprocess.get("ignore_index", IGNORE_LABEL)
+        return dataset.for_model(self.card.class_names, ignore_index)
+
+    def result(self, outputs: Outputs, sample: Sample, score_map: bool = False) -> MapResult:
+        """Without the `score_map`, it needs memory for two planes."""
+        scores, count, (width, height) = outputs[-1], self.card.num_classes, sample.source_size
+        if scores.shape != (count, *sample.image.shape[:2]):
+            raise ModelError(
+                f"The network gives scores of shape {scores.shape} for {count} classes and an "
+                f"image of {sample.image.shape[:2]}. Its model.yml belongs to another model."
+            )
+        result = MapResult.blank(self.names, (width, height), score_map)
+        maps, best = maps_of(result), np.full((height, width), -np.inf, np.float32)
+        for number, plane in enumerate(_restored(scores, sample)):
+            # Numbers only rise, so the larger is the later winner.
+            wins = (plane > best).view(np.uint8) * np.uint8(number)
+            np.maximum(result.label_map, wins, out=result.label_map)
+            np.maximum(best, plane, out=best)
+            if score_map:
+                maps["score_map"][..., number] = plane
+        return result
+
+    def result_of_tiles(self, image: np.ndarray, tiles: Tiles, score_map: bool) -> Result:
+        whole = MapResult.blank(self.names, (image.shape[1], image.shape[0]), score_map)
+        fill_from_tiles(whole, image, tiles, functools.partial(self.result, score_map=score_map))
+        return whole
+
+    def to_paddlex(self, result: Result) -> Segmented:
+        maps = Segmented(maps_of(result))
+        maps.labels = self.card.class_names
+        return maps
+
+    def to_score(self, outputs: Outputs, sample: Sample) -> list[np.ndarray]:
+        found = self.result(outputs, sample).label_map
+        assert sample.source_label_map is not None
+        return list(pixel_pairs(sample.source_label_map, found, self.card.num_classes))
+
+    def summarise(self, dataset: Any, scored: list[Scored], metric: str | None = None) -> Scores:
+        count = self.card.num_classes
+        confusion = np.zeros(count * count, np.int64)
+        for _, (places, pixels) in scored:
+            confusion[places] += pixels
+        metrics, details = score_pixels(confusion.reshape(count, count), dataset.labels)
+        details["image_accuracy"] = [
+            float(pixels[places % (count + 1) == 0].sum() / pixels.sum()) if len(places) else 1.0
+            for _, (places, pixels) in scored
+        ]
+        if absent := [
+            name for name, n in zip(dataset.labels, details["support"], strict=True) if not n
+        ]:
+            logging.warning_once(
+                "These classes are in no evaluated mask, and count as 0 in miou: "
+                f"{checks.first_few(absent)}."
+            )
+        return metrics, details
+
+    def mismatch(self, expected: list[np.ndarray], actual: list[np.ndarray]) -> str | None:
+        return score_mismatch(expected[-1], actual[-1])

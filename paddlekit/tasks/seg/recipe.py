@@ -1,0 +1,118 @@
+"""The choices made for a folder of images with masks."""
+
+import functools
+from typing import Any, ClassVar
+
+import numpy as np
+
+from paddlekit.core.images import RASTER_SUFFIXES, first_path
+from paddlekit.data.generated import SHAPES
+from paddlekit.models.base import BaseAPI
+from paddlekit.models.subclasses import accepts
+from paddlekit.options.keywords import Settings
+from paddlekit.preprocessing.base import Chain, Step
+from paddlekit.preprocessing.shared import IMAGENET_MEAN, IMAGENET_STD
+from paddlekit.tasks.recipe import Recipe
+from paddlekit.tasks.seg.families.unet import UNet
+from paddlekit.tasks.seg.transforms.calls import Compose
+from paddlekit.tasks.seg.transforms.steps import (
+    Normalize,
+    RandomHorizontalFlip,
+    RandomPaddingCrop,
+    RandomQuarterTurn,
+    ResizeByLong,
+    ResizeRangeScaling,
+)
+
+_CROP = {"cpu": 160, "gpu": 512}
+_IMAGE_TO_CROP = 2  # a larger photo is shrunk to this many crops' length
+_LARGEST_WHOLE = 1024  # a larger raster is cut into tiles
+_RARE_SHARE = 0.02
+
+
+class SegmentationRecipe(Recipe):
+    """`size` is the side of a training crop. Photos are scaled; rasters keep their pixels."""
+
+    batch_for_a_rank: ClassVar = {"cpu": 8, "gpu": 8}
+    steps_wanted: ClassVar = {"cpu": 600, "gpu": 4000}
+    epoch_range: ClassVar = {"cpu": (6, 100), "gpu": (24, 300)}
+    rate_at_batch = 2e-3, 8
+    extra_settings: ClassVar[Settings] = {"clip_grad_norm": 10.0}
+    transforms_in_words = "random crops and flips for training, and whole images otherwise"
+    trains_on_tiles = True
+    dataset_arguments = "num_classes", "class_weight"
+    selftest_floor = "miou", 0.3
+
+    @functools.cached_property
+    def _sizes(self) -> np.ndarray:
+        return np.array([mask.size for _, mask in self.data.splits["train"]])
+
+    @property
+    def _is_raster(self) -> bool:
+        first = first_path(self.data.splits["train"][0][0])
+        return bool(self.bands or self.tile) or first.suffix.lower() in RASTER_SUFFIXES
+
+    @property
+    def images(self) -> int:
+        side = self.tile_size()
+        return int((-(-self._sizes // side)).prod(axis=1).sum()) if side else len(self._sizes)
+
+    def tile_size(self) -> int | None:
+        is_large = self._is_raster and self._sizes.max() > _LARGEST_WHOLE
+        return self.tile or (_CROP[self.kind] * _IMAGE_TO_CROP if is_large else None)
+
+    def model_name(self) -> str:
+        return "DeepLabv3p"
+
+    @classmethod
+    def demo_arguments(cls) -> dict[str, Any]:
+        # With milder class weights, some initial weights never learn to tell the shapes apart.
+        model = UNet(len(SHAPES) + 1, class_weight="dynamic", width=8)
+        return {
+            "model": model,
+            "epochs": 8,
+            "image_size": 96,
+            "batch_size": 8,
+            "learning_rate": 1e-2,
+        }
+
+    def arguments_for_data(self, model: type[BaseAPI]) -> dict[str, Any]:
+        """Class weights. Without them, a short run never predicts a class of a few pixels."""
+        if not accepts(model, "class_weight"):
+            return {}
+        pixels = np.zeros(len(self.data.labels))
+        for _, mask in self.data.splits["train"]:
+            is_class = (mask.ids >= 0) & (mask.ids < len(pixels))
+            np.add.at(pixels, mask.ids[is_class], mask.counts[is_class])
+        shares = pixels / max(1, pixels.sum())
+        weights = np.sqrt(np.where(pixels > 0, _RARE_SHARE * 5 / shares.clip(1e-3), 1).clip(1))
+        is_rare = (shares > 0) & (shares < _RARE_SHARE)
+        return {"class_weight": weights.round(1).tolist()} if is_rare.any() else {}
+
+    def image_size(self) -> int:
+        short_side = min(np.median(self._sizes.min(axis=1)), self.tile_size() or np.inf)
+        return int(np.clip(short_side // 32 * 32, 32, _CROP[self.kind]))
+
+    def _long_side(self, size: int) -> int | None:
+        """None if the images keep their scale."""
+        sides = self._sizes.max(axis=1)
+        if self._is_raster or sides.max() <= size * _IMAGE_TO_CROP:
+            return None
+        return int(min(np.median(sides), size * _IMAGE_TO_CROP))
+
+    def _normalize(self) -> Normalize:
+        return Normalize(**(self.bands or {"mean": IMAGENET_MEAN[::-1], "std": IMAGENET_STD[::-1]}))
+
+    def train_transforms(self, size: int) -> Chain:
+        normalize, side = self._normalize(), self._long_side(size)
+        steps: list[Step] = [ResizeRangeScaling(side * 4 // 5, side * 5 // 4)] if side else []
+        grey = np.multiply(normalize.mean, normalize.max_val).tolist()
+        steps += [RandomPaddingCrop(size, grey), RandomHorizontalFlip()]
+        # Rasters and square patches are mostly seen from above, and have no up.
+        if self._is_raster or (not side and (self._sizes[:, 0] == self._sizes[:, 1]).all()):
+            steps.append(RandomQuarterTurn())
+        return Compose([*steps, normalize])
+
+    def eval_transforms(self, size: int) -> Chain:
+        side = self._long_side(size)
+        return Compose([*([ResizeByLong(side)] if side else []), self._normalize()])

@@ -1,0 +1,34 @@
+"""The parts of semantic segmentation."""
+
+from typing import TYPE_CHECKING
+
+from paddlekit.tasks.seg.methods import ExportedSegmenter
+from paddlekit.tasks.seg.mistakes import wrong_pixels
+from paddlekit.tasks.seg.postprocess import Segmentation
+from paddlekit.tasks.spec import TaskSpec
+
+if TYPE_CHECKING:
+    from paddlekit.tasks.data import TaskData
+    from paddlekit.tasks.recipe import Recipe
+
+
+def _data() -> "TaskData":
+    from paddlekit.tasks.seg.data import SegmentationData
+
+    return SegmentationData()
+
+
+def _recipe() -> "type[Recipe]":
+    from paddlekit.tasks.seg.recipe import SegmentationRecipe
+
+    return SegmentationRecipe
+
+
+SPEC = TaskSpec(
+    name="seg",
+    postprocessors=[Segmentation],
+    exported_model=ExportedSegmenter,
+    mistakes=wrong_pixels,
+    load_data=_data,
+    load_recipe=_recipe,
+)

@@ -1,0 +1,1 @@
+"""Transforms that move a label map with the image."""

@@ -1,0 +1,118 @@
+"""PaddleX's calling convention for segmentation: `(im, im_info, label)`, with BGR images.
+
+`im_info` lists what was done, as ('resize' or 'padding', (height, width) before it).
+"""
+
+import itertools
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from paddlekit.core.boxes import affine
+from paddlekit.core.images import ImageSource
+from paddlekit.core.label_maps import read_mask_file
+from paddlekit.core.sample import IGNORE_LABEL, Sample
+from paddlekit.errors import DataError, UsageError
+from paddlekit.preprocessing import geometry
+from paddlekit.preprocessing.base import (
+    Arrange,
+    Chain,
+    Transform,
+    call_on_copy,
+    global_rng,
+    takes_targets,
+)
+
+Info = list[tuple[str, tuple[int, int]]]
+
+
+def _label_map(label: Any) -> np.ndarray | None:
+    if label is None:
+        return None
+    ids = label if isinstance(label, np.ndarray) else read_mask_file(label).codes
+    if ids.ndim != 2 or ids.min() < 0 or ids.max() > IGNORE_LABEL or (ids % 1).any():
+        raise DataError("A label must be a (height, width) map of class ids from 0 to 255.")
+    return ids.astype(np.uint8)
+
+
+def _as_tuple(sample: Sample, im_info: Info | None) -> tuple[Any, ...]:
+    info, (width, height), matrix = list(im_info or ()), sample.source_size, sample.from_source
+    if np.allclose(matrix, np.diag(matrix.diagonal())):
+        scaled = round(height * matrix[1, 1]), round(width * matrix[0, 0])
+        info += [("resize", (height, width))] * (scaled != (height, width))
+        info += [("padding", scaled)] * (scaled != sample.image.shape[:2])
+    image, label = geometry.as_float(sample.image), sample.label_map
+    return (image, info) if label is None else (image, info, np.ascontiguousarray(label))
+
+
+def _matrix_of(info: Any, before: tuple[int, ...], after: tuple[int, ...]) -> np.ndarray:
+    """What a user's step says it did. NaN if that does not explain the new size."""
+    entries, matrix = [*(info or ()), ("end", after)], np.eye(3)
+    if tuple(entries[0][1]) != before:
+        return np.full((3, 3), np.nan)
+    for (kind, old), (_, new) in itertools.pairwise(entries):
+        matrix = affine(new[1] / old[1], new[0] / old[0]) @ matrix if kind == "resize" else matrix
+    return matrix
+
+
+class SegTransform(Transform):
+    """A step that can also be called as in PaddleX."""
+
+    def __call__(
+        self, im: np.ndarray, im_info: Info | None = None, label: np.ndarray | None = None
+    ) -> tuple[Any, ...]:
+        sample = Sample.of(im.reshape(*im.shape[:2], -1), label_map=_label_map(label))
+        return _as_tuple(self.apply(sample, global_rng()), im_info)
+
+
+class ArrangeSegmenter(Arrange, SegTransform):
+    """HWC to CHW, with the label in training, and `im_info` where results are mapped back."""
+
+    def __init__(self, mode: str) -> None:
+        super().__init__(mode)
+
+    def __call__(
+        self, im: np.ndarray, im_info: Info | None = None, label: np.ndarray | None = None
+    ) -> tuple[Any, ...]:
+        image = np.ascontiguousarray(im.transpose(2, 0, 1), np.float32)
+        ids = None if label is None else label[None].astype(np.int64)
+        modes = {"train": (image, ids), "eval": (image, im_info, ids), "test": (image, im_info)}
+        return modes.get(self.mode, (image,))
+
+
+class Compose(Chain):
+    """Decode an image, as BGR if it has three channels, and run `transforms` on it in order.
+
+    A step may also be your own function of a float32 HWC image. It returns an image, or takes
+    and returns `(im, im_info, label)`.
+    """
+
+    to_rgb = False
+
+    def __call__(
+        self, im: ImageSource, im_info: Info | None = None, label: Any = None
+    ) -> tuple[Any, ...]:
+        return self.as_tuple(self.load(im, global_rng(), label_map=_label_map(label)), im_info)
+
+    def as_tuple(self, sample: Sample, im_info: Info | None = None) -> tuple[Any, ...]:
+        last, values = self.transforms[-1], _as_tuple(sample, im_info)
+        if not isinstance(last, ArrangeSegmenter):
+            return values
+        label = sample.source_label_map if last.mode == "eval" else sample.label_map
+        return last(values[0], values[1], label)
+
+    def _call_users_step(self, step: Any, sample: Sample) -> Sample:
+        label = sample.label_map
+        targets: list[Any] = [[], None if label is None else label.copy()]
+        image, rest = call_on_copy(step, sample, *targets * takes_targets(step, "im_info"))
+        label = _label_map(rest[1]) if len(rest) > 1 and rest[1] is not None else label
+        if label is not None and label.shape != image.shape[:2]:
+            raise UsageError(
+                "A step that changes the image's size must do the same to the label. Take and "
+                "return (im, im_info, label)."
+            )
+        matrix = _matrix_of(rest[0] if rest else (), sample.image.shape[:2], image.shape[:2])
+        return replace(
+            sample, image=image, label_map=label, from_source=matrix @ sample.from_source
+        )

@@ -1,0 +1,61 @@
+"""All that the rest of paddlekit may ask about a task."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from paddlekit.core.card import ModelCard
+from paddlekit.export.exported import ExportedModel
+from paddlekit.inference.postprocessor import Postprocessor
+from paddlekit.preprocessing.transform_set import TransformSet
+
+if TYPE_CHECKING:
+    from paddlekit.tasks.data import TaskData
+    from paddlekit.tasks.recipe import Recipe
+
+
+class Mistake(NamedTuple):
+    severity: float
+    image_index: int
+    description: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskSpec:
+    """The readers and the recipe load on first use, so that a prediction needs neither."""
+
+    name: str
+    """As `--task` takes it, and as its folder is called."""
+    postprocessors: Sequence[type[Postprocessor]]
+    """One for each kind of output that its models give. They hold its metrics and results."""
+    exported_model: type[ExportedModel]
+    mistakes: Callable[[dict[str, Any]], list[Mistake]]
+    """The images that a model got wrong, from an evaluation's details."""
+    load_data: "Callable[[], TaskData]"
+    load_recipe: "Callable[[], type[Recipe]]"
+
+    @property
+    def model_type(self) -> str:
+        return self.postprocessors[0].model_type
+
+    @property
+    def transforms(self) -> TransformSet:
+        return self.postprocessors[0].transforms
+
+    @property
+    def data(self) -> "TaskData":
+        return self.load_data()
+
+    @property
+    def recipe(self) -> "type[Recipe]":
+        """It needs Paddle."""
+        return self.load_recipe()
+
+    def postprocessor_for(self, card: ModelCard) -> Postprocessor:
+        kind = next(kind for kind in self.postprocessors if kind.reads(card))
+        if card.format_version == 0:
+            kind.complete_paddlex_card(card)
+        return kind(card)
+
+    def __repr__(self) -> str:
+        return f"<task {self.name}>"

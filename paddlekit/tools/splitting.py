@@ -1,0 +1,128 @@
+"""A seeded, stratified split, written as the list files that every reader follows."""
+
+import collections
+import dataclasses
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from paddlekit.data.discovery.recognition import find_formats
+from paddlekit.data.folder_data import Entry, FolderData, LabelKind, list_files, listed_labels
+from paddlekit.data.formats.coco import from_coco
+from paddlekit.data.formats.labelling_tools import FOR_EACH_IMAGE
+from paddlekit.data.formats.writing import lines
+from paddlekit.data.lists import listed_path
+from paddlekit.data.pairing import split_of
+from paddlekit.data.survey import Survey
+from paddlekit.errors import DataError, UsageError
+from paddlekit.utils import atomic, checks
+from paddlekit.utils.text import read_json
+
+
+def draw_split(
+    found: FolderData, val: float, test: float, seed: int, per_class: bool = False
+) -> dict[str, list[Entry]]:
+    """The counts are floored: in all, or for each class."""
+    val, test = checks.number("val", val, 0, 1), checks.number("test", test, 0, 1)
+    if not val or val + test >= 1:
+        raise UsageError(f"val must be above 0, and with test below 1, not {val} and {test}.")
+    entries = list({entry[0]: entry for entry in found.entries}.values())
+    strata = collections.defaultdict(list)
+    for number, stratum in enumerate(found.strata(entries)):
+        strata[stratum].append((found.lot(entries[number][0], seed), number))
+    # Spread each class evenly from 0 to 1. Either end then holds its share of every class.
+    spread = [
+        [((rank + 0.5) / len(members), *member) for rank, member in enumerate(sorted(members))]
+        for members in strata.values()
+    ]
+    places = {}
+    for members in spread if per_class else [sorted(m for part in spread for m in part)]:
+        first, last = (math.floor(len(members) * share + 1e-9) for share in (val, test))
+        names = ["val"] * first + ["train"] * (len(members) - first - last) + ["test"] * last
+        places.update({number: name for (*_, number), name in zip(members, names, strict=True)})
+    splits = {
+        name: [entry for number, entry in enumerate(entries) if places[number] == name]
+        for name in ("train", "val", "test")
+    }
+    if not splits["val"]:
+        raise DataError(f"{found.root} has too few images for a val share of {val}. Raise it.")
+    return splits
+
+
+def whole_coco(found: FolderData) -> FolderData:
+    """An earlier split's files hide the one that they were cut from."""
+    survey = Survey(found.root)
+    files = find_formats(survey)[0]["coco"] if found.is_split else {}
+    whole = {path: c for path, c in files.items() if not split_of(found.root, path, with_name=True)}
+    return (
+        dataclasses.replace(from_coco(survey, whole), format="coco") if len(whole) == 1 else found
+    )
+
+
+def _line(found: FolderData, entry: Entry) -> str:
+    image, target = entry
+    paths = list(image) if isinstance(image, tuple) else [image]
+    if not paths[0].is_relative_to(found.root):
+        raise DataError(f"{found.root} holds its images inside other files. Convert it first.")
+    if found.format == "masks":
+        paths.append(target.path)
+    elif found.kind is LabelKind.OBJECTS and found.format in ("voc", *FOR_EACH_IMAGE):
+        paths.append(target.source)
+    words = [listed_path(path, found.root) for path in paths]
+    return " ".join([*words, str(target)] if found.kind is LabelKind.CLASS else words)
+
+
+def _coco_files(found: FolderData, splits: dict[str, list[Entry]]) -> dict[str, bytes]:
+    """Parts of the one file, with its records as they stand."""
+    source, *others = {annotation.source for _, annotation in found.entries}
+    if others:
+        raise UsageError(
+            f"{source} and {others[0]} are splits already. Give one file of all images."
+        )
+    content, files = read_json(source), {}
+
+    def key(value: Any) -> str:
+        return str(value).removesuffix(".0").lstrip("0")
+
+    for split, part in splits.items():
+        ids = {key(annotation.image_id) for _, annotation in part}
+        own = {
+            name: [record for record in content[name] if key(record[field]) in ids]
+            for name, field in (("images", "id"), ("annotations", "image_id"))
+        }
+        files[f"{split}.json"] = json.dumps({**content, **own}).encode()
+    if any((found.root / name) == source for name in files):
+        raise UsageError(
+            f"{source} would be replaced by a part of itself. Call it annotations.json."
+        )
+    return files
+
+
+def write_split(
+    found: FolderData, splits: dict[str, list[Entry]], save_dir: Path, overwrite: bool
+) -> None:
+    if found.format == "coco":
+        files, earlier = _coco_files(found, splits), {}
+    else:
+        earlier = list_files(save_dir) if save_dir.is_dir() else {}
+        files = {
+            earlier[split].name if split in earlier else f"{split}_list.txt": lines(
+                [_line(found, entry) for entry in part]
+            )
+            for split, part in splits.items()
+        }
+        are_ids = found.labels == list(map(str, range(len(found.labels))))
+        needs_labels = found.kind is LabelKind.CLASS or found.format == "voc" or are_ids
+        if needs_labels and not (save_dir.is_dir() and listed_labels(save_dir) == found.labels):
+            files["labels.txt"] = lines(found.labels)
+    if not splits["test"]:  # an empty file only takes the place of a stale one
+        files = {
+            n: c for n, c in files.items() if n[:4].lower() != "test" or (save_dir / n).exists()
+        }
+    present = [save_dir / name for name in files if (save_dir / name).exists()]
+    if not overwrite and (taken := [p for p in present if p.read_bytes() != files[p.name]]):
+        raise UsageError(
+            f"The split would replace {checks.first_few(taken)}. Pass --overwrite, or move them."
+        )
+    atomic.write_together(save_dir, files)

@@ -1,0 +1,82 @@
+"""Times a model in every runner that is installed, and compares their outputs."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from paddlekit.core import folder as files
+from paddlekit.core.sample import stack_images
+from paddlekit.deploy.backends import convert, open_pipeline
+from paddlekit.errors import PaddlekitError, UsageError
+from paddlekit.inference.pipeline import Pipeline
+from paddlekit.inference.postprocessor import Runner
+from paddlekit.inference.probes import probe_batch, usual_size
+from paddlekit.inference.runners import RunnerOptions
+from paddlekit.inference.timing import median_seconds
+from paddlekit.loading import open_folder
+from paddlekit.utils import logging, stack
+
+_OWN_RUNNERS = {
+    "checkpoint": "live",
+    "paddle": "paddle",
+    "paddlex": "paddle",
+    "onnx": "onnxruntime",
+}
+
+
+def _megabytes(folder: Path) -> float:
+    needed = files.needed_files(files.open_model_folder(folder)[1])
+    return round(sum((folder / name).stat().st_size for name in needed) / 1e6, 2)
+
+
+def _open_all(model_dir: Path, scratch: Path) -> dict[str, tuple[Runner, float]]:
+    """Each runner with its model's size. The folder's own comes first."""
+    folder, card = files.open_model_folder(model_dir)
+    options = RunnerOptions.on("auto")
+    own = open_pipeline(folder, None, options).runner
+    found = {_OWN_RUNNERS[card.kind]: (own, _megabytes(folder))}
+    others = ["paddle"] * (card.kind == "checkpoint") + ["onnxruntime"] * (card.kind != "onnx")
+    for backend in [*others, *["openvino"] * stack.is_installed("openvino")]:
+        source = folder if card.kind == "onnx" else scratch / str(backend == "paddle")
+        try:
+            if not source.exists():
+                convert(folder, source, backend)
+            found[backend] = open_pipeline(source, backend, options).runner, _megabytes(source)
+        except PaddlekitError as error:
+            logging.warning(f"Leaving out {backend}: {error}")
+    return found
+
+
+def compare_runners(model_dir: Path, image: Path | None, batch_size: int) -> list[dict[str, Any]]:
+    """Times are the network's alone. `agreement` is with the first row."""
+    postprocessor = open_folder(model_dir)[1]
+    card = postprocessor.card
+    if card.kind == "paddlex" and postprocessor.takes_one_image:  # and its size beside it
+        raise UsageError(
+            f"{model_dir} is a detector of PaddleX 1.3's, which only one runner takes."
+        )
+    with tempfile.TemporaryDirectory(prefix="paddlekit-") as scratch:
+        found = _open_all(model_dir, Path(scratch))
+    runners = [runner for runner, _ in found.values()]
+    pipeline = Pipeline(postprocessor, runners[0])
+    if image is None:
+        one = probe_batch(1, usual_size(pipeline), card.input_channel)
+    else:
+        one = stack_images([pipeline.arranged(None, "test").load(image, np.random.default_rng(0))])
+    many = one.repeat(1 if postprocessor.takes_one_image else batch_size, axis=0)
+    latencies, batch_times = (
+        median_seconds([(r, images) for r in runners]) for images in (one, many)
+    )
+    expected = runners[0](one)
+    return [
+        {
+            "backend": name,
+            "latency_ms": round(1000 * latencies[number], 2),
+            "images_per_second": round(len(many) / batch_times[number], 1),
+            "size_mb": size,
+            "agreement": postprocessor.mismatch(expected, runner(one)) or "same",
+        }
+        for number, (name, (runner, size)) in enumerate(found.items())
+    ]

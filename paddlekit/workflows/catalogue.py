@@ -1,0 +1,109 @@
+"""The list of models, for `paddlekit models` and docs/models.md.
+
+Building every network takes a minute, so their sizes are measured by `make models` and stored.
+"""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import paddle
+
+from paddlekit.models.backbones import ALL_WEIGHTS
+from paddlekit.models.base import BaseAPI
+from paddlekit.models.on_backbone import OnBackbone
+from paddlekit.models.subclasses import accepts
+from paddlekit.nn.flops import multiply_adds, parameter_count
+from paddlekit.tasks.zoo import model_classes, task_of
+from paddlekit.utils import atomic
+from paddlekit.weights.pretrained import Weights
+
+SIZES_FILE = Path(__file__).with_name("model_sizes.json")
+
+_INTRODUCTION = """# Models
+
+`make models` writes this page, and `paddlekit models` prints the same. Sizes are those of each
+constructor's defaults. FLOPs are the multiply-adds of convolutions and linear layers for one square
+image; an R-CNN's leave out the heads that run on each region. Accuracy is the publisher's own
+figure, on ImageNet, COCO or Cityscapes, at its own input size. [Weights](weights.md)
+says how they load.
+"""
+
+
+def measure(model_class: type[BaseAPI]) -> dict[str, int]:
+    side = task_of(model_class).recipe.published_size
+    takes_shape = accepts(model_class, "input_shape")
+    model = model_class(**{"input_shape": [side, side]} if takes_shape else {})  # type: ignore[arg-type]
+    program = model.build_program(compile=False).test.raw_for_testing()
+    work = multiply_adds(model.net, lambda: program(paddle.zeros([1, 3, side, side])))
+    return {
+        "parameters": parameter_count(model.net),
+        "flops": sum(work.values()),
+        "image_size": side,
+    }
+
+
+def _described(weights: Mapping[str, Weights]) -> list[dict[str, Any]]:
+    fields = ("licence", "address", "accuracy", "colour_order", "mean", "std")
+    return [
+        {"name": name, "source": record.repository, **{key: getattr(record, key) for key in fields}}
+        for name, record in weights.items()
+    ]
+
+
+def records() -> list[dict[str, Any]]:
+    sizes = json.loads(SIZES_FILE.read_text())
+    return [
+        {
+            "name": name,
+            "model_type": model.model_type,
+            **sizes.get(name, {}),
+            "weights": _described(model.weights),
+        }
+        for name, model in model_classes().items()
+    ]
+
+
+def _weight_cells(entry: dict[str, Any], linked: bool) -> list[str]:
+    source = "[{source}]({address})".format(**entry) if linked else entry["source"]
+    return [entry["name"], source, entry["licence"], entry["accuracy"] or ""]
+
+
+def tables(linked: bool = False) -> tuple[list[list[str]], list[list[str]]]:
+    """The models with their own weights, and the weights that any detector or segmenter takes."""
+    columns = ["weights", "publisher", "licence", "accuracy"]
+    models = [["model", "type", "parameters", "GFLOPs", *columns]]
+    for record in records():
+        on_backbones = issubclass(model_classes()[record["name"]], OnBackbone)
+        own = [e for e in record["weights"] if not on_backbones or e["name"] not in ALL_WEIGHTS]
+        flops = f"{record.get('flops', 0) / 1e9:.2f} at {record.get('image_size')}"
+        start = [
+            record["name"],
+            record["model_type"],
+            f"{record.get('parameters', 0) / 1e6:.1f} M",
+            flops,
+        ]
+        if not own:
+            models.append([*start, "a backbone's", "", "", ""])
+        for number, entry in enumerate(own):
+            models.append([*([""] * 4 if number else start), *_weight_cells(entry, linked)])
+    return models, [columns, *(_weight_cells(e, linked) for e in _described(ALL_WEIGHTS))]
+
+
+def page() -> str:
+    def markdown(rows: list[list[str]]) -> str:
+        head, *body = rows
+        return "".join(f"| {' | '.join(row)} |\n" for row in (head, ["---"] * len(head), *body))
+
+    models, backbones = map(markdown, tables(linked=True))
+    note = "Any detector, DeepLabv3p and PPLiteSeg take these as `backbone`. "
+    note += "HRNet's other widths\nare for `seg.HRNet`."
+    return f"{_INTRODUCTION}\n{models}\n## Backbones\n\n{note}\n\n{backbones}"
+
+
+def main(page_path: str) -> None:
+    sizes = {name: measure(model) for name, model in model_classes().items()}
+    lines = ",\n".join(f" {json.dumps(name)}: {json.dumps(size)}" for name, size in sizes.items())
+    atomic.write_file(SIZES_FILE, f"{{\n{lines}\n}}\n".encode())
+    atomic.write_file(Path(page_path), page().encode())

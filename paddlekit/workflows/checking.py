@@ -1,0 +1,172 @@
+"""`paddlekit.check`: a dataset's figures, and all that is wrong with it, without training."""
+
+import collections
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from paddlekit import tasks
+from paddlekit.core.images import ImageSource, Reading, first_path, read_image
+from paddlekit.data import leaks, problems
+from paddlekit.data.folder_data import FolderData
+from paddlekit.data.problems import ERROR
+from paddlekit.errors import DataError
+from paddlekit.tasks import TaskName
+from paddlekit.tasks.reading import read_for_task
+from paddlekit.tasks.spec import TaskSpec
+from paddlekit.utils import checks, cpu, logging
+from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.names import FormatName
+from paddlekit.utils.threads import prefetch
+from paddlekit.viz.pages import check_page_path
+from paddlekit.workflows.reports.checked import Checked
+from paddlekit.workflows.reports.data_page import save_data_page
+
+_RARE = 20  # times fewer than the commonest class
+
+
+def check(
+    data: PathLike,
+    *,
+    task: TaskName | None = None,
+    format: FormatName | None = None,
+    report: PathLike | None = None,
+) -> Checked:
+    """Read every image and label of a folder as training would, and list what is wrong.
+
+    It goes on past a bad file, and raises for none. `report` is a path for an HTML page with drawn
+    samples. For example: `assert not pdx.check("photos").errors`.
+    """
+    root, found = Path(data), None
+    if report:
+        check_page_path(Path(report))
+    if task:
+        tasks.named(task)  # a wrong name is no fault of the data's
+    facts: dict[str, Any] = {"task": task, "format": format, "labels": [], "splits": {}}
+    with problems.collected(root) as findings, problems.reading(root):
+        spec, found = read_for_task(root, task, format)
+        facts.update(_counts(found, spec))
+        found = _with_sound_images(found, facts)
+        if found.entries:
+            _try_datasets(found, spec)
+        _note_imbalance(facts, root)
+    errors_first = sorted(findings.problems, key=lambda problem: problem.severity != ERROR)
+    checked = Checked(root, found, facts, errors_first)
+    if report and root.is_dir():
+        save_data_page(checked, Path(report))
+    return checked
+
+
+def _spread(values: Sequence[float] | np.ndarray) -> dict[str, float] | None:
+    if not len(values):
+        return None
+    return dict(
+        zip(
+            ("min", "median", "max"),
+            np.percentile(values, [0, 50, 100]).round().astype(int).tolist(),
+            strict=True,
+        )
+    )
+
+
+def _counts(found: FolderData, task: TaskSpec) -> dict[str, Any]:
+    splits, is_split, data = {}, found.is_split, task.data
+    for split, part in found.splits.items():
+        counts = collections.Counter(n for _, t in part for n in data.counted_classes(found, t))
+        splits[split if is_split else "all"] = {
+            "images": len(part),
+            "objects": counts.total(),
+            "classes": {name: counts[name] for name in found.labels},
+        }
+    return {
+        "task": task.name,
+        "format": found.format,
+        "layout": found.layout,
+        "labels": found.labels,
+        "splits": splits,
+        **{name: _spread(values) for name, values in data.sizes(found).items()},
+    }
+
+
+def _measure(image: ImageSource) -> tuple[tuple[int, ...], str, np.ndarray] | DataError:
+    try:
+        pixels = read_image(image, Reading(None))
+    except DataError as error:
+        return error
+    step = max(1, min(pixels.shape[:2]) // 512)
+    return (
+        pixels.shape,
+        f"{pixels.shape[2]} x {pixels.dtype}",
+        leaks.thumbnail(pixels[::step, ::step]),
+    )
+
+
+def _with_sound_images(found: FolderData, facts: dict[str, Any]) -> FolderData:
+    images, workers = list(dict.fromkeys(image for image, _ in found.entries)), cpu.usable_cores()
+    shapes, kinds, thumbnails = {}, collections.Counter[str](), {}
+    with logging.progress_bar(len(images), "Checking images") as bar:
+        for image, result in zip(
+            images, prefetch(_measure, images, workers, 4 * workers), strict=True
+        ):
+            if isinstance(result, DataError):
+                problems.refuse(str(result), {first_path(image): str(result)})
+            else:
+                shapes[image], kind, thumbnails[first_path(image)] = result
+                kinds[kind] += 1
+            bar.update()
+    for name, axis in (("image_width", 1), ("image_height", 0)):
+        facts[name] = _spread([shape[axis] for shape in shapes.values()])
+    facts["pixels"] = dict(kinds)
+    if len(kinds) > 1:
+        # Training's own test, for which grey photos and alpha are no other kind.
+        sound = [e for s in ("train", "val") for e in found.splits.get(s, ()) if e[0] in shapes]
+        _check_kinds([image for image, _ in sound], max(kinds, key=kinds.__getitem__))
+    leaks.report_leaks(found, thumbnails)
+    splits = {
+        s: [entry for entry in part if entry[0] in shapes] for s, part in found.splits.items()
+    }
+    return dataclasses.replace(found, splits={s: part for s, part in splits.items() if part})
+
+
+def _check_kinds(images: list[ImageSource], usual: str) -> None:
+    channels, _, pixel_type = usual.split()
+    for image in images:
+        with problems.reading(first_path(image)):
+            pixels = read_image(image, int(channels))
+            if str(pixels.dtype) != pixel_type:
+                raise DataError(
+                    f"{first_path(image)} is {pixels.dtype}, and most images are {pixel_type}. "
+                    "Save them alike."
+                )
+
+
+def _try_datasets(found: FolderData, task: TaskSpec) -> None:
+    """Do as training does, image by image where one can fail, so that all are named."""
+    data, chain = task.data, task.transforms.plain()
+    drawn, sound = found.with_val_split(0), []
+    with problems.reading(found.root):
+        data.check_splits(drawn)
+    for split in ("train", "val"):
+        for entry in drawn.splits.get(split, ()):
+            with problems.reading(first_path(entry[0])), logging.at_most(logging.WARNING):
+                if data.checks_each_image:
+                    data.prepared(data.dataset(found, [entry], chain))
+                if split == "train":
+                    sound.append(entry)
+    if sound:
+        with problems.reading(found.root):
+            data.dataset(found, sound, chain).check_trainable()
+
+
+def _note_imbalance(facts: dict[str, Any], root: Path) -> None:
+    counts = (facts["splits"].get("train") or facts["splits"].get("all") or {}).get("classes", {})
+    most = max(counts.values(), default=0)
+    if rare := [name for name, count in counts.items() if 0 < count * _RARE < most]:
+        logging.warning(
+            f"In {root}, the classes {checks.first_few(rare)} are over {_RARE} times rarer than "
+            "the "
+            "commonest. They are trained on as they are; more examples would help."
+        )

@@ -1,0 +1,147 @@
+"""`paddlekit.evaluate`: scores any model on a dataset folder. An ONNX export needs no Paddle."""
+
+import contextlib
+import copy
+import json
+import os
+from pathlib import Path
+from typing import Any, get_args
+
+from paddlekit import tasks
+from paddlekit.core.folder import EVAL_DETAILS
+from paddlekit.data.dataset import Dataset
+from paddlekit.data.discovery.layouts import MissingFormatError
+from paddlekit.data.folder_data import FolderData
+from paddlekit.errors import DataError, UsageError
+from paddlekit.inference.methods import run_evaluation
+from paddlekit.inference.protocols import HasPipeline, Model
+from paddlekit.loading import load_model
+from paddlekit.options.kinds import Devices
+from paddlekit.utils import atomic, checks, logging
+from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.names import FormatName, SplitName
+from paddlekit.utils.plain import to_plain
+from paddlekit.utils.tables import table
+from paddlekit.utils.text import read_json
+from paddlekit.viz.pages import check_page_path
+from paddlekit.workflows.reports.model_page import class_table, save_report
+
+
+class Evaluation(dict[str, Any]):
+    """The metrics by name. `details` has the scores of each class and image."""
+
+    details: dict[str, Any]
+
+    def lines(self) -> list[str]:
+        totals = {name: value for name, value in self.items() if not isinstance(value, list)}
+        totals.update({k: self.details[k] for k in ["score_threshold"] if k in self.details})
+        return [*table(class_table(self.details)), "", *table(list(totals.items()))]
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines())
+
+
+def as_model(model: PathLike | HasPipeline) -> HasPipeline:
+    if isinstance(model, str | os.PathLike):
+        return load_model(model)
+    if not hasattr(model, "pipeline"):
+        raise UsageError(f"model must be a model, a Predictor or a model's folder, not {model!r}.")
+    return model
+
+
+def evaluate(
+    model: PathLike | HasPipeline,
+    data: PathLike | Dataset,
+    *,
+    split: SplitName = "val",
+    batch_size: int = 16,
+    devices: Devices | None = None,
+    format: FormatName | None = None,
+    report: PathLike | None = None,
+) -> Evaluation:
+    """Score a model, a Predictor or a model's folder on a folder of labelled images.
+
+    It uses the model's own transforms. Where training held out its own val split, the same one is
+    drawn again. `report` is a path for an HTML page.
+    For example: `print(pdx.evaluate("output/best_model", "photos"))`.
+    """
+    if report:
+        check_page_path(Path(report))
+    model, part = as_model(model), checks.one_of("split", split, get_args(SplitName))
+    if isinstance(data, Dataset):
+        dataset, part = copy.copy(data), "all"
+        if model.pipeline().has_transforms:
+            dataset.transforms = model.pipeline().arranged(None, "eval")
+    else:
+        dataset = split_for(model, read_for(model, data, format), part)
+    logging.info(f"Evaluating {model.card.model} on {len(dataset)} images ({part}).")
+    metrics, details = run_evaluation(model, dataset, batch_size, devices)
+    found = Evaluation(to_plain({**metrics, **details.get("summary", {})}))
+    found.details = details
+    if report:
+        curves = Path(model.card.folder).parent / "curves.png" if model.card.folder else None
+        if save_report(Path(report), model, dataset, found, details, curves):
+            logging.info(f"Wrote {report}.")
+    return found
+
+
+def quantize_folder(
+    model: Model, data: PathLike, save_dir: Path, images: int, max_drop: float
+) -> dict[str, Any]:
+    """Calibrates on the train split, and measures on val."""
+    found = read_for(model, data)
+    first = "train" if "train" in found.splits else "val"
+    calibration, val = (split_for(model, found, split) for split in (first, "val"))
+    return model.export_quant_model(
+        calibration, save_dir, 1, images, eval_dataset=val, max_drop=max_drop
+    )
+
+
+def read_for(model: HasPipeline, data: PathLike, format: str | None = None) -> FolderData:
+    """In the format that training was told to read, unless this folder lacks it."""
+    read = tasks.of_card(model.card).data.read
+    if not format and (trained_on := model.card.recipe.get("format")):
+        with contextlib.suppress(MissingFormatError):
+            return read(data, trained_on)
+    return read(data, format)
+
+
+def split_for(model: HasPipeline, found: FolderData, split: str) -> Dataset:
+    """With the model's own transforms."""
+    if split == "all":
+        entries = found.entries
+    else:
+        recipe = model.card.recipe
+        found = found.with_val_split(recipe.get("split_seed", 0))
+        if split not in found.splits:
+            raise DataError(
+                f"{found.root} has no {split} split. Use --split {' or '.join(found.splits)}."
+            )
+        if found.split_digest and found.split_digest != recipe.get("split_digest"):
+            logging.warning(
+                f"{found.root} has no val split and is not what this model was trained on, so a "
+                "new split is drawn. Use --split all to score every image."
+            )
+        entries = found.splits[split]
+    transforms, tile = model.pipeline().arranged(None, "eval"), model.card.recipe.get("tile")
+    return tasks.of_card(model.card).data.dataset(
+        found, entries, transforms, split=split, tile=tile
+    )
+
+
+def stored_summary(checkpoint: Path) -> dict[str, float]:
+    """The scores that training stored beside its first metric."""
+    path = checkpoint / EVAL_DETAILS
+    return read_json(path).get("summary", {}) if path.is_file() else {}
+
+
+def save_details(details: dict[str, Any], save_dir: Path) -> None:
+    """Write the details, and a detector's results as the JSON files that COCO's tools read."""
+    parts = {
+        EVAL_DETAILS: details,
+        "bbox.json": details.get("bbox"),
+        "segm.json": details.get("mask"),
+    }
+    for name, content in parts.items():
+        if content is not None:
+            atomic.write_file(save_dir / name, json.dumps(to_plain(content)).encode())

@@ -1,0 +1,185 @@
+"""Makes the plan of a run. The recipe chooses last, so that its choices suit the others."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import msgspec
+
+from paddlekit.data.bands import measure_bands
+from paddlekit.data.dataset import Dataset
+from paddlekit.data.folder_data import FolderData
+from paddlekit.data.leaks import report_leaks
+from paddlekit.engine.group import Group
+from paddlekit.errors import UsageError
+from paddlekit.models.base import BaseAPI
+from paddlekit.options.keywords import Settings
+from paddlekit.options.kinds import Devices
+from paddlekit.parallel.devices import training_devices
+from paddlekit.preprocessing.base import Chain
+from paddlekit.tasks.recipe import SMALLEST_SIZE, DeviceKind, Pretrained, Recipe
+from paddlekit.tasks.spec import TaskSpec
+from paddlekit.utils import checks, logging, stack
+from paddlekit.weights.inputs import IMAGENET_FORM, expected_input
+from paddlekit.workflows.plans.network_choice import Builder
+from paddlekit.workflows.plans.plan import Choice, Chooser, Plan, Request, RunRecord, choose
+from paddlekit.workflows.plans.resuming import resumed_run
+from paddlekit.workflows.plans.task_choice import choose_task, refuse_saving_inside
+
+
+class Hardware(NamedTuple):
+    kind: DeviceKind
+    ranks: int
+    devices: Devices
+
+
+def hardware_for(request: Request, group: Group) -> Hardware:
+    if group.world_size > 1:  # a launcher has decided
+        return Hardware("gpu" if stack.gpu_count() else "cpu", group.world_size, request.devices)
+    places = training_devices(request.devices)
+    return Hardware("cpu" if places[0] == "cpu" else "gpu", len(places), request.devices)
+
+
+def gpus_to_use(
+    request: Request, hardware: Hardware, recipe: Recipe, earlier: RunRecord | None
+) -> int | None:
+    """How many of several GPUs 'auto' takes. None where that is not the recipe's to say."""
+    if request.devices != "auto" or hardware.ranks < 2 or request.batch_size is not None:
+        return None
+    if earlier:  # whose batch was made for the GPUs that it started on
+        return min(earlier.gpus or hardware.ranks, hardware.ranks)
+    if (count := recipe.gpus_filled(hardware.ranks)) < hardware.ranks:
+        logging.info(f"{recipe.images} images fill {count} of the {hardware.ranks} GPUs.")
+    return count
+
+
+def with_splits(task: TaskSpec, found: FolderData, seed: int) -> FolderData:
+    found = found.with_val_split(seed)
+    task.data.check_splits(found)
+    return found
+
+
+def dataset_for(task: TaskSpec, recipe: Recipe, split: str, transforms: Chain) -> Dataset:
+    found, tile = recipe.data, recipe.tile_size()
+    return task.data.dataset(
+        found, found.splits[split], transforms, split=split, shuffle=split == "train", tile=tile
+    )
+
+
+class Pace(NamedTuple):
+    """How long and in what steps a run learns."""
+
+    epochs: Choice[int]
+    batch_size: Choice[int] | None
+    options: dict[str, Choice[object]]
+
+
+def resumed_pace(request: Request, epochs: int) -> Pace:
+    """Its checkpoint has whatever the user does not change."""
+    batch = None if request.batch_size is None else Choice(request.batch_size, Chooser.USER)
+    seed = {} if request.seed is None else {"seed": request.seed}
+    options = {n: Choice[object](v, Chooser.USER) for n, v in {**request.settings, **seed}.items()}
+    return Pace(choose(request.epochs, epochs, lambda: epochs), batch, options)
+
+
+def new_pace(
+    request: Request,
+    recipe: Recipe,
+    network: BaseAPI,
+    ranks: int,
+    fixed: Settings,
+    rate_share: float = 1.0,
+) -> Pace:
+    """`fixed` are options that the recipe has chosen already."""
+    batch = choose(request.batch_size, None, lambda: recipe.batch_size(ranks))
+    per_step = checks.whole_number("accumulate_steps", request.settings.get("accumulate_steps", 1))
+    per_step *= checks.whole_number("batch_size", batch.value)
+    steps = max(1, recipe.images // per_step)
+    epochs = choose(request.epochs, None, lambda: recipe.epochs(steps))
+    count, known = checks.whole_number("epochs", epochs.value), fixed | request.settings
+    gaps = recipe.settings(steps, count, per_step, network, known, rate_share)
+    recipes = {**gaps, **fixed, "shrink_batch": batch.by is Chooser.RECIPE}
+    options = {name: Choice[object](value, Chooser.RECIPE) for name, value in recipes.items()}
+    options.update({name: Choice(value, Chooser.USER) for name, value in request.settings.items()})
+    options["seed"] = choose(request.seed, None, lambda: 0)
+    return Pace(epochs, batch, options)
+
+
+def _recipe_for(
+    request: Request,
+    earlier: RunRecord | None,
+    task: TaskSpec,
+    found: FolderData,
+    kind: DeviceKind,
+) -> Recipe:
+    tile = earlier.tile if earlier and request.tile is None else request.tile
+    if tile is not None:
+        if not task.recipe.trains_on_tiles:
+            raise UsageError(f"tile is for segmenters, and {found.root} is a {task.model_type}'s.")
+        tile = checks.whole_number("tile", tile, SMALLEST_SIZE)
+    if earlier:
+        return task.recipe(found, kind, earlier.bands, earlier.colours, tile)
+    channels = request.model.card.input_channel if isinstance(request.model, BaseAPI) else None
+    bands = measure_bands([image for image, _ in found.splits["train"]], channels)
+    return task.recipe(found, kind, bands, tile=tile)
+
+
+def _colours(network: BaseAPI, weights: Pretrained) -> dict[str, list[float]]:
+    """Normalize's arguments, if the weights were not trained with ImageNet's."""
+    form = expected_input(network, weights)
+    if form is None or form == IMAGENET_FORM or not form.is_rgb:
+        return {}
+    return {"mean": list(form.mean), "std": list(form.std)}
+
+
+def make_plan(request: Request, group: Group) -> Plan:
+    resumed = resumed_run(request, group)
+    earlier = resumed.record if resumed else None
+    seed = earlier.split_seed if earlier else checks.whole_number("seed", request.seed or 0, 0)
+    format = request.format or (earlier.format if earlier else None)
+
+    refuse_saving_inside(request.data, request.save_dir)
+    task, found, family = choose_task(request, resumed, format)
+    found = with_splits(task, found, seed)
+    report_leaks(found)
+    if earlier and earlier.split_digest != found.split_digest:
+        logging.warning(f"{found.root} has changed, so val may hold images that were trained on.")
+
+    hardware = hardware_for(request, group)
+    recipe = _recipe_for(request, earlier, task, found, hardware.kind)
+    gpus = gpus_to_use(request, hardware, recipe, earlier)
+    wanted = choose(request.image_size, earlier.image_size if earlier else None, recipe.image_size)
+    size = checks.whole_number("image_size", wanted.value, SMALLEST_SIZE)
+    network, weights = Builder(request, resumed, task, recipe, family, size).with_weights(group)
+    if earlier:
+        pace = resumed_pace(request, earlier.epochs)
+    else:
+        colours = group.on_main(lambda: _colours(network, weights or request.weights))
+        recipe = replace(recipe, colours=colours)
+        fixed: Settings = {"pretrain_weights": weights} if weights else {}
+        pace = new_pace(request, recipe, network, gpus or hardware.ranks, fixed)
+
+    record = RunRecord(
+        model=network.card.model,
+        image_size=size,
+        epochs=checks.whole_number("epochs", pace.epochs.value),
+        split_seed=seed,
+        split_digest=found.split_digest,
+        bands=dict(recipe.bands),
+        colours=dict(recipe.colours),
+        tile=recipe.tile_size(),
+        format=format,
+        gpus=gpus,
+    )
+    network.card.recipe = msgspec.to_builtins(record)
+    training, validating = recipe.train_transforms(size), recipe.eval_transforms(size)
+    upright = choose(request.upright, resumed.card.upright if resumed else None, lambda: True)
+    training.upright = validating.upright = upright.value
+    return Plan(
+        task=task,
+        recipe=recipe,
+        network=network,
+        val_set=dataset_for(task, recipe, "val", validating),
+        train_set=dataset_for(task, recipe, "train", training),
+        devices=gpus or hardware.devices,
+        **pace._asdict(),
+    )

@@ -1,0 +1,45 @@
+"""Finds the run that `resume` means."""
+
+from pathlib import Path
+
+import msgspec
+
+from paddlekit.core import folder as files
+from paddlekit.core.card import ModelCard
+from paddlekit.core.folder import open_model_folder
+from paddlekit.engine.group import Group
+from paddlekit.engine.run_folder import RunFolder
+from paddlekit.engine.session import LATEST, find_checkpoint
+from paddlekit.errors import ModelError
+from paddlekit.utils.atomic import PathLike
+from paddlekit.workflows.plans.plan import Request, ResumedRun, RunRecord
+
+
+def resume_request(resume: bool | PathLike) -> PathLike | None:
+    """What `resume_checkpoint` takes."""
+    return LATEST if resume is True else resume or None
+
+
+def resumed_folder(request: Request, group: Group) -> str | None:
+    def find() -> str | None:
+        folder = find_checkpoint(request.resume_from, RunFolder(request.save_dir))
+        return None if folder is None else str(folder)
+
+    return None if request.resume_from is None else group.on_main(find)
+
+
+def resumed_run(request: Request, group: Group) -> ResumedRun | None:
+    if (folder := resumed_folder(request, group)) is None:
+        return None
+    card = ModelCard(**group.on_main(lambda: vars(open_model_folder(folder)[1])))
+    if not card.recipe:
+        raise ModelError(
+            f"{folder} was trained by a script with transforms of its own. Resume it there, with "
+            "resume_checkpoint=, or start a new run with it as pretrain_weights."
+        )
+    try:
+        return ResumedRun(card, msgspec.convert({"split_digest": None, **card.recipe}, RunRecord))
+    except msgspec.ValidationError as error:
+        raise ModelError(
+            f"The recipe in {Path(folder, files.CARD)} is damaged: {error}. Restore the file."
+        ) from error

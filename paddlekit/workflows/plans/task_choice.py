@@ -1,0 +1,91 @@
+"""Chooses the task and the class of model, and reads the data for them."""
+
+import inspect
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from paddlekit import tasks
+from paddlekit.data.discovery.layouts import read_folder
+from paddlekit.data.folder_data import FolderData
+from paddlekit.errors import UsageError
+from paddlekit.models.base import BaseAPI
+from paddlekit.tasks.recipe import card_of
+from paddlekit.tasks.spec import TaskSpec
+from paddlekit.tasks.zoo import model_classes, task_of
+from paddlekit.utils import checks
+from paddlekit.utils.atomic import PathLike
+from paddlekit.workflows.plans.plan import ModelChoice, Request, ResumedRun
+
+
+class Family(NamedTuple):
+    """A model or its class, and the arguments that its name implies."""
+
+    model: type[BaseAPI] | BaseAPI
+    arguments: Mapping[str, object]
+
+    @property
+    def name(self) -> str:
+        return self.model.card.model if isinstance(self.model, BaseAPI) else self.model.__name__
+
+
+def family_of(model: ModelChoice, task: TaskSpec | None) -> Family:
+    if isinstance(model, BaseAPI) or (inspect.isclass(model) and issubclass(model, BaseAPI)):
+        return Family(model, {})
+    known = {name: Family(kind, {}) for name, kind in model_classes().items()}
+    for kind in model_classes().values():
+        known.update({name: Family(kind, preset) for name, preset in kind.presets.items()})
+    if task:
+        known.update({name: Family(*meant) for name, meant in task.recipe.other_models().items()})
+    return known[checks.one_of("model", model, known)]
+
+
+def refuse_saving_inside(data: PathLike, save_dir: PathLike) -> None:
+    if Path(save_dir).resolve().is_relative_to(Path(data).resolve()):
+        raise UsageError(
+            f"save_dir {save_dir} is inside the dataset {data}, which is never written to. "
+            "Choose one outside it."
+        )
+
+
+def _unsaid_task(request: Request, found: FolderData) -> TaskSpec:
+    """That of the data, or of the pretrained model if that learns from the same labels."""
+    task, card = tasks.of_data(found), card_of(request.weights)
+    if card and card.model_type == task.model_type:
+        return tasks.of_card(card)
+    task.data.explain_claim(found)
+    return task
+
+
+def choose_task(
+    request: Request, resumed: ResumedRun | None, format: str | None
+) -> tuple[TaskSpec, FolderData, Family | None]:
+    """The family is None where the recipe is to choose."""
+    task = tasks.named(request.task) if request.task else None
+    model = request.model
+    if resumed:
+        task, model = task or tasks.of_card(resumed.card), model or resumed.record.model
+    family = family_of(model, task) if model else None
+    if task:
+        if family and (own := task_of(family.model)) is not task:
+            raise UsageError(
+                f"{family.name} is a {own.model_type} for the task {own.name!r}, so it can't do "
+                f"the task {task.name!r}. Leave out one of the two."
+            )
+        found = task.data.read(request.data, format)
+    elif family:
+        task = task_of(family.model)
+        found = task.data.read_for_model(request.data, format)
+        if found.kind is not task.data.kind:
+            raise UsageError(
+                f"{family.name} is a {task.model_type}, but {found.root} was read as data for a "
+                f"{tasks.of_data(found).model_type} ({found.layout}). Choose another model, or "
+                "set the task."
+            )
+    else:
+        found = read_folder(request.data, None, format)
+        task = _unsaid_task(request, found)
+    card = None if family else card_of(request.weights)
+    if card and not card.custom_class and tasks.of_card(card) is task:
+        family = family_of(card.model, None)
+    return task, found, family

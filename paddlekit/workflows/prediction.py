@@ -1,0 +1,116 @@
+"""`paddlekit.predict`: a Result for each image or frame of any source, in bounded memory."""
+
+import os
+from collections.abc import Iterable, Iterator, Sized
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from paddlekit.core import videos
+from paddlekit.core.files import find_files
+from paddlekit.core.images import ImageSource, find_images, first_path, own_copy
+from paddlekit.errors import DataError, UsageError
+from paddlekit.inference.pipeline import Pipeline, Query, Tile
+from paddlekit.inference.postprocessor import Threshold
+from paddlekit.inference.protocols import HasPipeline
+from paddlekit.inference.result import Result
+from paddlekit.inference.streaming import batches_of, frame_results, is_video, results_or_errors
+from paddlekit.utils import logging
+from paddlekit.utils.atomic import PathLike
+from paddlekit.workflows.evaluation import as_model
+
+Source = ImageSource | Iterable["Source"]
+
+
+class _Image(NamedTuple):
+    source: ImageSource
+    is_found: bool = False  # in a folder, and so not named by the caller
+
+
+def predict(
+    model: PathLike | HasPipeline,
+    source: Source,
+    *,
+    score_threshold: Threshold = "model",
+    topk: int = 1,
+    tile: Tile = "model",
+) -> Iterator[Result]:
+    """Yield a Result for each image and video frame, in order.
+
+    `model` is a model, a Predictor or a model's folder. `source` is a file, a folder, a pattern, a
+    BGR array, a PIL image, encoded bytes, or any iterable of those. A bad file in a folder is
+    skipped with a warning, and any other raises. The other arguments are those of `model(image)`.
+    For example: `[result.counts() for result in pdx.predict("output/best_model", "line.mp4")]`.
+    """
+    query, pipeline = Query(topk, score_threshold, tile), as_model(model).pipeline()
+    # A model without transforms, or a wrong path, fails now and not at the first `next`.
+    pipeline.arranged(None, "test")
+    stacks = pipeline.card.input_channel not in (1, 3)
+    if isinstance(source, str | os.PathLike):
+        return _results(pipeline, list(_images(source, stacks)), query)
+    if isinstance(source, Sized) or not isinstance(source, Iterable):
+        return _results(pipeline, _images(source, stacks), query)
+    # A camera's frames are answered as they come, and don't wait for a batch to fill.
+    return (r for item in source for r in _results(pipeline, _images(item, stacks), query))
+
+
+def expanded(source: Path) -> list[Path]:
+    """Windows' shells leave wildcards to the program."""
+    if source.exists() or not set("*?") & set(source.name):
+        return [source]
+    return sorted(source.parent.glob(source.name)) or [source]
+
+
+def _images(source: Source, stacks: bool) -> Iterator[_Image]:
+    """`stacks` tells whether a tuple is one sample, as in change detection."""
+    if isinstance(source, str | os.PathLike):
+        for path in expanded(Path(source)):
+            yield from _files(path)
+    elif (
+        (isinstance(source, np.ndarray) and source.ndim != 4)
+        or isinstance(source, bytes | bytearray | memoryview | Image.Image)
+        or (isinstance(source, tuple) and stacks)
+    ):
+        yield _Image(own_copy(source))
+    elif isinstance(source, Iterable):
+        for item in source:
+            yield from _images(item, stacks)
+    else:
+        raise UsageError(
+            "source must be a file, a folder, an array, a PIL image, bytes or a list of those, "
+            f"not {source!r}."
+        )
+
+
+def _files(path: Path) -> list[_Image]:
+    if not path.exists():
+        raise DataError(f"{path} does not exist. Check the path.")
+    if not path.is_dir():
+        return [_Image(path)]
+    if not (found := [*find_images(path), *find_files(path, videos.SUFFIXES)]):
+        raise DataError(f"{path} holds no images or videos. Check the path.")
+    return [_Image(file, is_found=True) for file in sorted(found, key=Path.as_posix)]
+
+
+def _results(pipeline: Pipeline, images: Iterable[_Image], query: Query) -> Iterator[Result]:
+    for batch in batches_of(pipeline, images, query, lambda image: image.source):
+        if is_video(first := batch[0].source):
+            try:
+                yield from frame_results(pipeline, videos.Video(first_path(first)), query)
+            except DataError as error:
+                _skip(batch[0], error)
+            continue
+        found = results_or_errors(pipeline, [image.source for image in batch], query)
+        for image, result in zip(batch, found, strict=True):
+            if isinstance(result, DataError):
+                _skip(image, result)
+            else:
+                yield result
+
+
+def _skip(image: _Image, error: DataError) -> None:
+    if not image.is_found:
+        raise error
+    logging.warning(f"Skipped: {error}")

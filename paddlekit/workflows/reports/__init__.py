@@ -1,0 +1,1 @@
+"""Self-contained pages about a dataset or a model."""

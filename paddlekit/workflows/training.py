@@ -1,0 +1,130 @@
+"""`paddlekit.train`: a folder of labelled images in, the best model out."""
+
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import cast
+
+from typing_extensions import Unpack
+
+from paddlekit.core.folder import EVAL_DETAILS
+from paddlekit.engine.checkpoint import Checkpoint
+from paddlekit.engine.group import Group
+from paddlekit.engine.run_folder import CURVES_FILE, REPORT_FILE, RunFolder
+from paddlekit.errors import PaddlekitError, UsageError
+from paddlekit.inference.protocols import Model
+from paddlekit.options.keywords import Settings
+from paddlekit.options.kinds import Devices
+from paddlekit.tasks import TaskName
+from paddlekit.utils import logging
+from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.names import FormatName
+from paddlekit.utils.text import read_json
+from paddlekit.workflows.plans.plan import Chooser, ModelChoice, Plan, Request
+from paddlekit.workflows.plans.planning import make_plan
+from paddlekit.workflows.plans.resuming import resume_request
+from paddlekit.workflows.reports.model_page import save_report
+
+_OWN_NAMES = {
+    "num_epochs": "epochs",
+    "train_batch_size": "batch_size",
+    "resume_checkpoint": "resume",
+    "train_dataset": "data",
+    "eval_dataset": "data",
+}
+
+
+def train(
+    data: PathLike,
+    model: ModelChoice = None,
+    *,
+    task: TaskName | None = None,
+    backbone: str | None = None,
+    epochs: int | None = None,
+    image_size: int | None = None,
+    batch_size: int | None = None,
+    devices: Devices = "auto",
+    seed: int | None = None,
+    resume: bool | PathLike = False,
+    save_dir: PathLike = "output",
+    tile: int | None = None,
+    upright: bool | None = None,
+    format: FormatName | None = None,
+    **settings: Unpack[Settings],
+) -> Model:
+    """Train on a folder of labelled images, and return the best model.
+
+    `model` is a name, a class or a model that you built. What is left at None is chosen for the
+    data and the device, or taken from the resumed run. `resume` is a checkpoint folder, or True for
+    the newest in `save_dir`. For a segmenter, `tile` cuts images into parts of that side instead of
+    shrinking them. `upright=False` ignores EXIF tags. `format` is for data that can be read in two
+    ways. `settings` are training options, and override the recipe's.
+    For example: `pdx.train("photos", epochs=20, learning_rate=1e-3)`.
+    """
+    check_setting_names(settings)
+    request = Request(
+        data=data,
+        model=model,
+        task=task,
+        backbone=backbone,
+        epochs=epochs,
+        image_size=image_size,
+        batch_size=batch_size,
+        devices=devices,
+        seed=seed,
+        resume_from=resume_request(resume),
+        save_dir=save_dir,
+        tile=tile,
+        upright=upright,
+        format=format,
+        settings=settings,
+    )
+    group = Group.join()
+    plan = make_plan(request, group)
+    if group.is_main:
+        _announce(plan)
+    plan.run(save_dir, request.resume_from)
+    best = RunFolder(save_dir).best_model
+    if stored := group.on_main(lambda: best.exists() and Checkpoint.read(best).to_plain()):
+        plan.network.adopt(Checkpoint.from_plain(stored))
+        if group.is_main:
+            _save_report(plan, best)
+    return cast(Model, plan.network)
+
+
+def check_setting_names(settings: Collection[str]) -> None:
+    for name in _OWN_NAMES.keys() & set(settings):
+        raise UsageError(f"paddlekit.train calls {name} `{_OWN_NAMES[name]}`.")
+
+
+def _announce(plan: Plan) -> None:
+    recipe, found, card = plan.recipe, plan.recipe.data, plan.network.card
+    counts = ", ".join(f"{len(found.splits[split])} {split}" for split in ("train", "val"))
+    drawn = f" (val held out with seed {card.recipe['split_seed']})" if found.split_digest else ""
+    logging.info(f"Data: {found.layout}, {len(found.labels)} classes, {counts} images{drawn}.")
+    logging.info(f"Model: {card.model}({_listed(card.init_params, repr)}).")
+    size = card.recipe["image_size"]
+    logging.info(f"Run: {plan.epochs.value} epochs at {size} px, on {recipe.kind.upper()}.")
+    logging.info(f"Transforms: {recipe.transforms_in_words}.")
+    if recipe.bands:
+        logging.info(f"Bands: {recipe.channels}, each normalised by its own mean and deviation.")
+    if tile := recipe.tile_size():
+        logging.info(f"Tiles: the images are cut into {recipe.images} parts of up to {tile} px.")
+    for chooser in Chooser:
+        if chosen := plan.settings_by(chooser):
+            logging.info(f"Settings from {chooser.value}: {_listed(chosen, str)}.")
+
+
+def _listed(values: Mapping[str, object], spell: Callable[[object], str]) -> str:
+    return ", ".join(f"{name}={spell(value)}" for name, value in values.items())
+
+
+def _save_report(plan: Plan, best: Path) -> None:
+    """From the evaluation that training stored. The model is saved, so a fault is no error."""
+    page, curves = best.with_name(REPORT_FILE), best.with_name(CURVES_FILE)
+    try:
+        details = read_json(best / EVAL_DETAILS)
+        metrics = {**plan.network.card.eval_metrics, **details.get("summary", {})}
+        if save_report(page, plan.network, plan.val_set, metrics, details, curves):
+            logging.info(f"{page} shows the scores and the worst mistakes.")
+    except (PaddlekitError, OSError, LookupError) as error:  # a resumed run's data may differ
+        logging.warning(f"No {page} was written ({error}). Use `paddlekit evaluate --report`.")
