@@ -13,7 +13,6 @@ from PIL import Image
 
 from paddlekit.core import rasters
 from paddlekit.core.files import find_files
-from paddlekit.core.jpeg_header import plain_jpeg_size
 from paddlekit.core.rasters import MAX_PIXELS
 from paddlekit.errors import DataError, UsageError
 from paddlekit.utils import atomic
@@ -103,8 +102,6 @@ def check_image(source: ImageSource, reading: Reading | int = 3) -> np.ndarray:
 
 def size_and_orientation(path: Path) -> tuple[tuple[int, int], int]:
     """The (width, height) that `read_image` gives, and the EXIF orientation that it applies."""
-    if (size := plain_jpeg_size(path)) and size[0] * size[1] <= MAX_PIXELS:
-        return size, 1
     orientation = 1
     with contextlib.suppress(Exception), warnings.catch_warnings():  # the decoder names any fault
         warnings.simplefilter("ignore")
