@@ -9,6 +9,7 @@ import yaml
 from support import Tiny, distance, fit, paddle, snapshot
 
 import paddlekit as pdx
+from paddlekit.core.card import ModelCard
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.utils import atomic, pickles
 from paddlekit.weights.state import read_state
@@ -61,6 +62,11 @@ def test_labels_stay_text():
         (lambda text: text.replace("  - cross\n", ""), "2 labels for 3"),
         (lambda text: text.replace("Model: Tiny", "Model: os.system"), "class of your own"),
         (lambda text: "", "damaged"),
+        (lambda text: text.replace("  - cross\n", "  - no\n"), "put quotes around"),
+        (lambda text: text.replace("upright: true", "upright: 3"), "bool.*upright"),
+        (lambda text: text.replace("Mode: RGB", "Mode: GRB"), "GRB.*TransformsMode"),
+        (lambda text: text.replace("Model: Tiny", "Name: Tiny"), "missing.*Model"),
+        (lambda text: text + "score_threshold: 50", "score_threshold"),
     ],
 )
 def test_bad_cards(change, words, saved):
@@ -126,3 +132,9 @@ def test_an_export_never_replaces_a_checkpoint(saved):
     with pytest.raises(UsageError, match="holds a checkpoint"):
         pdx.load_model(saved).export_inference_model(saved)
     assert snapshot(saved) == before
+
+
+def test_a_threshold_of_zero_is_kept(tmp_path):
+    card = ModelCard("FCOS", "detector", 2, score_threshold=0.0, class_thresholds=[0.0, 0.4])
+    card.write(tmp_path)
+    assert ModelCard.read(tmp_path) == card
