@@ -8,15 +8,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import paddle
-
 from paddlekit.models.backbones import ALL_WEIGHTS
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.on_backbone import OnBackbone
 from paddlekit.models.subclasses import accepts
 from paddlekit.nn.flops import multiply_adds, parameter_count
 from paddlekit.tasks.zoo import model_classes, task_of
-from paddlekit.utils import atomic
+from paddlekit.utils import atomic, stack
 from paddlekit.weights.pretrained import Weights
 
 SIZES_FILE = Path(__file__).with_name("model_sizes.json")
@@ -36,7 +34,9 @@ def measure(model_class: type[BaseAPI]) -> dict[str, int]:
     takes_shape = accepts(model_class, "input_shape")
     model = model_class(**{"input_shape": [side, side]} if takes_shape else {})  # type: ignore[arg-type]
     program = model.build_program(compile=False).test.raw_for_testing()
-    work = multiply_adds(model.net, lambda: program(paddle.zeros([1, 3, side, side])))
+    work = multiply_adds(
+        model.net, lambda: program(stack.import_paddle().zeros([1, 3, side, side]))
+    )
     return {
         "parameters": parameter_count(model.net),
         "flops": sum(work.values()),

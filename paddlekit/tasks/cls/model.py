@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from paddlekit import models  # noqa: F401 - it imports Paddle with our settings, so it comes first
+
+# isort: split
 import numpy as np
 import paddle
 from paddle.nn import functional

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from paddlekit import models  # noqa: F401 - it imports Paddle with our settings, so it comes first
+
+# isort: split
 import numpy as np
 import paddle
 from paddle import nn
@@ -15,10 +18,10 @@ from paddlekit.models.on_backbone import OnBackbone, backbone_part
 from paddlekit.models.training_method import USUAL_ENDING, training_method
 from paddlekit.nn.layers import Conv2D, ConvNorm
 from paddlekit.nn.losses import divergence
+from paddlekit.nn.pixel_losses import PixelLoss
 from paddlekit.options.settings import TrainSettings
 from paddlekit.preprocessing.base import Chain
 from paddlekit.preprocessing.shared import HALF
-from paddlekit.tasks.seg.losses import PixelLoss
 from paddlekit.tasks.seg.methods import Segments
 from paddlekit.tasks.seg.postprocess import Segmentation
 from paddlekit.utils import checks

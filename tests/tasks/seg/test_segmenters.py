@@ -16,7 +16,7 @@ from paddlekit.core.sample import Sample
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.models.backbones import BACKBONES
 from paddlekit.seg import transforms as T
-from paddlekit.tasks.seg.context import binned_average, dilate
+from paddlekit.tasks.seg.families.context import binned_average, dilate
 from paddlekit.tasks.zoo import model_classes
 
 FAMILIES = list(model_classes("segmenter"))

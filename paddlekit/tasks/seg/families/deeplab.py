@@ -11,7 +11,7 @@ from paddlekit.errors import UsageError
 from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone
 from paddlekit.models.fitting import Fitting
 from paddlekit.nn.layers import ConvNorm, Series, global_average, resized_to
-from paddlekit.tasks.seg.context import dilate, local_average, separable
+from paddlekit.tasks.seg.families.context import dilate, local_average, separable
 from paddlekit.tasks.seg.model import BaseSegmenter, ClassWeight, class_layer
 from paddlekit.utils import checks
 from paddlekit.weights.paddleseg import cityscapes_weights

@@ -9,7 +9,7 @@ from paddle.nn.functional import relu
 
 from paddlekit.errors import UsageError
 from paddlekit.nn.layers import ConvNorm, InvertedResidual, pad_as_tensorflow, resized_to
-from paddlekit.tasks.seg.context import binned_average, separable
+from paddlekit.tasks.seg.families.context import binned_average, separable
 from paddlekit.tasks.seg.model import (
     BaseSegmenter,
     ClassWeight,

@@ -10,7 +10,7 @@ from paddle.nn.functional import relu, sigmoid
 from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone
 from paddlekit.models.fitting import Fitting
 from paddlekit.nn.layers import ConvNorm, resized_to
-from paddlekit.tasks.seg.context import binned_average
+from paddlekit.tasks.seg.families.context import binned_average
 from paddlekit.tasks.seg.model import BaseSegmenter, ClassWeight, Maps, PixelHead
 from paddlekit.weights.paddleseg import cityscapes_weights
 
