@@ -24,13 +24,15 @@ TASK_WORDS = {
     for word in (task.name, kind.model_type, kind.decoding)
     if word
 }
+# The same words, as other projects' names: a key of VIA's files, and a format of PaddleX's.
+HOMONYMS = {"data/formats/via.py": {"regions"}, "tools/split.py": {"seg"}}
 
 
 def parsed(path):
     return ast.parse(path.read_text("utf-8"))
 
 
-def task_words_in(tree):
+def task_words_in(tree, words=TASK_WORDS):
     """Lines that hold a task's name, type or decoding as a value. They could only branch on it."""
     exported = [
         node
@@ -41,13 +43,18 @@ def task_words_in(tree):
     return [
         node.lineno
         for node in ast.walk(tree)
-        if isinstance(node, ast.Constant) and node.value in TASK_WORDS and node not in exported
+        if isinstance(node, ast.Constant) and node.value in words and node not in exported
     ]
 
 
 def test_nothing_outside_the_tasks_names_one():
     outside = [path for path in MODULES if not path.is_relative_to(PACKAGE / "tasks")]
-    assert {path: lines for path in outside if (lines := task_words_in(parsed(path)))} == {}
+    found = {
+        name: task_words_in(parsed(path), TASK_WORDS - HOMONYMS.get(name, set()))
+        for path in outside
+        for name in [path.relative_to(PACKAGE).as_posix()]
+    }
+    assert {name: lines for name, lines in found.items() if lines} == {}
 
 
 @pytest.mark.parametrize(

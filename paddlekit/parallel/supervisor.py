@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from paddlekit.errors import TrainingError, UsageError
-from paddlekit.parallel import handover, worker
+from paddlekit.parallel import handover, log_relay, worker
 from paddlekit.parallel.watchdog import DEFAULT_TIMEOUT
 from paddlekit.parallel.worker import Failure, Rank
 from paddlekit.utils import cpu, logging
@@ -59,14 +59,19 @@ def run_ranks(
             ranks.append(_RankProcess(folder, index, devices, ports, timeout))
             cleanup.callback(ranks[-1].end)
         del pickled
-        return _supervise(ranks, signals)
+        log = log_relay.Receiver(folder)
+        cleanup.callback(log.pass_on)
+        return _supervise(ranks, signals, log)
 
 
-def _supervise(ranks: list["_RankProcess"], signals: StopSignals | None) -> list[Any]:
+def _supervise(
+    ranks: list["_RankProcess"], signals: StopSignals | None, log: log_relay.Receiver
+) -> list[Any]:
     reports: dict[int, Any] = {}
     forwarded = False
     while len(reports) < len(ranks):
         time.sleep(_POLL_SECONDS)
+        log.pass_on()
         if signals and signals.received and not forwarded:
             forwarded = True
             for rank in ranks:
@@ -148,10 +153,10 @@ class _RankProcess:
             worker.report_path(folder, index),
             worker.stack_path(folder, index),
         )
-        level = logging.level() if index == 0 else logging.ERROR
+        levels = logging.level() if index == 0 else logging.ERROR, *log_relay.levels()
         self.process = subprocess.Popen(
             python_command(
-                worker.__name__, folder, index, len(devices), devices[index], timeout, level
+                worker.__name__, folder, index, len(devices), devices[index], timeout, *levels
             ),
             env=_environment(index, devices, ports),
             stdin=subprocess.PIPE,

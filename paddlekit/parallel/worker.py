@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from paddlekit.parallel import handover
+from paddlekit.parallel import handover, log_relay
 from paddlekit.parallel.watchdog import STARTUP_SECONDS, Watchdog
 from paddlekit.utils import atomic, logging
 from paddlekit.utils.signals import StopSignals
@@ -73,10 +73,12 @@ def _failure(error: BaseException, while_loading: bool) -> Failure:
 
 
 def main(
-    folder_name: str, rank: str, world_size: str, device: str, timeout: str, level: str
+    folder_name: str, rank: str, world_size: str, device: str, timeout: str, *levels: str
 ) -> None:
     lifeline, folder, index = _die_with_parent(), Path(folder_name), int(rank)
-    logging.set_level(int(level))
+    logging.set_level(int(levels[0]))
+    if index == 0:
+        log_relay.start_sending(folder, int(levels[1]), int(levels[2]))
     with StopSignals() as signals, stack_path(folder, index).open("w") as stack:
         watchdog = Watchdog(float(timeout), stack.fileno())
         watchdog.tick(STARTUP_SECONDS)
