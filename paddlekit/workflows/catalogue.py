@@ -8,16 +8,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from paddlekit import tasks
 from paddlekit.models.backbones import ALL_WEIGHTS
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.on_backbone import OnBackbone
 from paddlekit.models.subclasses import accepts
 from paddlekit.nn.flops import multiply_adds, parameter_count
-from paddlekit.tasks.zoo import model_classes, task_of
+from paddlekit.tasks.zoo import families, model_classes, task_of
 from paddlekit.utils import atomic, stack
 from paddlekit.weights.pretrained import Weights
-
-SIZES_FILE = Path(__file__).with_name("model_sizes.json")
 
 _INTRODUCTION = """# Models
 
@@ -27,6 +26,15 @@ image; an R-CNN's leave out the heads that run on each region. Accuracy is the p
 figure, on ImageNet, COCO or Cityscapes, at its own input size. [Weights](weights.md)
 says how they load.
 """
+
+
+def _sizes_file(task_name: str) -> Path:
+    return Path(tasks.__file__).parent / task_name / "families" / "sizes.json"
+
+
+def stored_sizes() -> dict[str, dict[str, int]]:
+    paths = filter(Path.exists, map(_sizes_file, tasks.NAMES))
+    return {name: size for path in paths for name, size in json.loads(path.read_bytes()).items()}
 
 
 def measure(model_class: type[BaseAPI]) -> dict[str, int]:
@@ -53,7 +61,7 @@ def _described(weights: Mapping[str, Weights]) -> list[dict[str, Any]]:
 
 
 def records() -> list[dict[str, Any]]:
-    sizes = json.loads(SIZES_FILE.read_text())
+    sizes = stored_sizes()
     return [
         {
             "name": name,
@@ -103,7 +111,8 @@ def page() -> str:
 
 
 def main(page_path: str) -> None:
-    sizes = {name: measure(model) for name, model in model_classes().items()}
-    lines = ",\n".join(f" {json.dumps(name)}: {json.dumps(size)}" for name, size in sizes.items())
-    atomic.write_file(SIZES_FILE, f"{{\n{lines}\n}}\n".encode())
+    for task_name in tasks.NAMES:
+        sizes = {name: measure(model) for name, model in families(task_name).items()}
+        lines = ",\n".join(f" {json.dumps(n)}: {json.dumps(size)}" for n, size in sizes.items())
+        atomic.write_file(_sizes_file(task_name), f"{{\n{lines}\n}}\n".encode())
     atomic.write_file(Path(page_path), page().encode())

@@ -34,6 +34,9 @@ def trained_for_a_step(name, request, settings):
         root, side = request.getfixturevalue("shapes"), 64 if name == "AlexNet" else 32
         model = kind(3, [side, side]) if name == "AlexNet" else kind(3)
         dataset = shape_set(root, "val", T.ResizeByShort(side), T.CenterCrop(side))
+    elif kind.model_type == "multilabel_classifier":
+        root, model = request.getfixturevalue("scenes"), kind(3, "ResNet18")
+        dataset = pdx.datasets.load(root, "val", task="multilabel")
     elif kind.model_type == "detector":
         root, model = request.getfixturevalue("instances"), det_support.small(name)
         dataset = det_support.scene_set(root, "val")
@@ -68,7 +71,9 @@ def test_builds_steps_saves_loads_and_exports(name, request):
     np.testing.assert_equal(loaded.predict(image), model.predict(image))
 
     images = np.random.default_rng(0).normal(size=(24, *model.test_transforms(image)[0].shape))
-    if model.model_type == "classifier":  # after one step, BatchNorm lets deep networks saturate
+    if model.model_type.endswith(
+        "classifier"
+    ):  # after one step, BatchNorm lets deep networks saturate
         model.net.eval()
         det_support.roughen(model.net)
         det_support.calibrate(model.net, lambda: model.net(paddle.to_tensor(images, "float32")))
@@ -100,10 +105,7 @@ def test_the_list_has_every_model_and_the_page_is_current(capsys):
     [pytest.param(n, marks=[] if n == "FastSCNN" else pytest.mark.slow) for n in model_classes()],
 )
 def test_stored_sizes_are_the_networks(name):
-    assert (
-        catalogue.measure(model_classes()[name])
-        == json.loads(catalogue.SIZES_FILE.read_text("utf-8"))[name]
-    )
+    assert catalogue.measure(model_classes()[name]) == catalogue.stored_sizes()[name]
 
 
 def test_alexnet_takes_its_weights_at_another_size():
