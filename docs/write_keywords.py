@@ -32,6 +32,7 @@ from paddlekit.utils.atomic import PathLike
 
 def typed_dict(heading: str, text: str, names: list[str]) -> str:
     fields = "".join(f"    {name}: {TrainSettings.__annotations__[name]}\n" for name in names)
+    fields = fields.replace("'", '"')  # as the formatter quotes a Literal's choices
     return f'\n\nclass {heading}:\n    """{text}"""\n\n{fields}'
 
 

@@ -22,7 +22,9 @@ class Circumstances(NamedTuple):
     accepted: Collection[str]  # by this model's `train`
 
 
-def _idle(settings: TrainSettings, run: Circumstances) -> Iterator[tuple[Sequence[str], str]]:
+def _idle(
+    settings: TrainSettings, given: Collection[str], run: Circumstances
+) -> Iterator[tuple[Sequence[str], str]]:
     """Options that would do nothing in this run, with the reason. The first reason is the root."""
     yield [name for name in OPTIONS if name not in run.accepted], "this model does not use it"
     if settings.has_users_optimizer:
@@ -32,7 +34,8 @@ def _idle(settings: TrainSettings, run: Circumstances) -> Iterator[tuple[Sequenc
     if settings.lr_schedule != "piecewise":
         yield ["lr_decay_epochs"], f"{schedule}, and not 'piecewise'"
     elif not any(epoch < settings.num_epochs for epoch in settings.lr_decay_epochs):
-        names = ["lr_schedule", "lr_decay_epochs", "lr_decay_gamma"]
+        cause = "lr_decay_epochs" if "lr_decay_epochs" in given else "lr_schedule"
+        names = [cause, "lr_decay_gamma"]
         yield names, f"no lr_decay_epochs lie within the run's {settings.num_epochs} epochs"
     if settings.lr_schedule not in ("piecewise", "exponential"):
         yield ["lr_decay_gamma"], f"{schedule}, and not 'piecewise' or 'exponential'"
@@ -60,7 +63,7 @@ def without_effect(
 ) -> dict[str, str]:
     """The reason for each. One that is off, empty or zero asks for nothing, and is left out."""
     reasons: dict[str, str] = {}
-    for names, reason in _idle(settings, run):
+    for names, reason in _idle(settings, given, run):
         for name in names:
             if name in given and getattr(settings, name):
                 reasons.setdefault(name, reason)
