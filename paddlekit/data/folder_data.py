@@ -29,6 +29,7 @@ class LabelKind(enum.Enum):
     """What a format says of an image. Several tasks may learn from one kind."""
 
     CLASS = "one class for each image"  # a class id
+    TAGS = "several classes for each image"  # a sorted tuple of class ids, which may be empty
     OBJECTS = "objects"  # an Annotation
     LABEL_MAP = "label maps"  # a mask, with the `ids` that it holds
 
@@ -82,6 +83,8 @@ class FolderData:
         """The classes in one image's labels, each once: names for objects, and else ids."""
         if self.kind is LabelKind.CLASS:
             return [target]
+        if self.kind is LabelKind.TAGS:
+            return list(target)
         if self.kind is LabelKind.OBJECTS:
             return sorted({item.name for item in target.objects})
         return sorted(set(target.ids))

@@ -47,7 +47,7 @@ def _paint(image: np.ndarray, shape: str, rng: np.random.Generator) -> None:
         cv2.polylines(image, bars, False, colour, max(2, side // 16), cv2.LINE_AA)
 
 
-def _start(folder: PathLike, labels: Sequence[str] = SHAPES) -> Path:
+def start_folder(folder: PathLike, labels: Sequence[str] = SHAPES) -> Path:
     root = Path(folder)
     atomic.check_folder_path(root)
     if root.exists() and any(root.iterdir()) and not (root / _NOTE).exists():
@@ -59,7 +59,7 @@ def _start(folder: PathLike, labels: Sequence[str] = SHAPES) -> Path:
 
 def generate_shapes(folder: PathLike, train: int = 64, val: int = 16, side: int = 64) -> Path:
     """Write class folders with PaddleX's list files, `train` and `val` images to a class."""
-    root, rng = _start(folder), np.random.default_rng(0)
+    root, rng = start_folder(folder), np.random.default_rng(0)
     for split, count in (("train", train), ("val", val)):
         lines = []
         for number in range(count):
@@ -90,7 +90,7 @@ def draw_scene(side: int, count: int, rng: np.random.Generator) -> tuple[np.ndar
 
 def generate_scenes(folder: PathLike, train: int = 160, val: int = 24, side: int = 96) -> Path:
     """Write a VOC dataset with PaddleX's list files. Every eighth image is background."""
-    root, rng = _start(folder), np.random.default_rng(0)
+    root, rng = start_folder(folder), np.random.default_rng(0)
     for split, count in (("train", train), ("val", val)):
         lines = []
         for number in range(count):
@@ -108,7 +108,7 @@ def generate_scenes(folder: PathLike, train: int = 160, val: int = 24, side: int
 
 def generate_instances(folder: PathLike, train: int = 160, val: int = 24, side: int = 96) -> Path:
     """Write the same scenes as a COCO dataset with masks."""
-    root, rng = _start(folder), np.random.default_rng(0)
+    root, rng = start_folder(folder), np.random.default_rng(0)
     for split, count in (("train", train), ("val", val)):
         images, annotations = [], list[dict]()
         for number in range(count):
@@ -136,7 +136,7 @@ def generate_instances(folder: PathLike, train: int = 160, val: int = 24, side: 
 
 def generate_label_maps(folder: PathLike, train: int = 160, val: int = 24, side: int = 96) -> Path:
     """Write the same scenes with a mask each, and PaddleX's list files."""
-    root, rng = _start(folder, ("background", *SHAPES)), np.random.default_rng(0)
+    root, rng = start_folder(folder, ("background", *SHAPES)), np.random.default_rng(0)
     for split, count in (("train", train), ("val", val)):
         lines = []
         for number in range(count):

@@ -13,7 +13,19 @@ from paddlekit.data.pairing import Pairs, closest, shared_start, split_of, split
 from paddlekit.errors import DataError
 from paddlekit.utils.text import numbered_lines
 
-_OTHER_SUFFIXES = (".npy", ".xml", ".json", ".txt", ".yaml", ".yml", ".names", ".labels")
+_OTHER_SUFFIXES = (
+    ".npy",
+    ".xml",
+    ".json",
+    ".txt",
+    ".yaml",
+    ".yml",
+    ".names",
+    ".labels",
+    ".csv",
+    ".tsv",
+)
+_LONGEST_NAME = 4096
 
 
 class Survey:
@@ -79,6 +91,16 @@ class Survey:
             candidates = [image for image in named if shared_tail(image) == longest]
             return closest(self.root, source, split_of(self.root, source, True), candidates)
         return find_listed_file(source.parent, written)
+
+    def find_image(self, source: Path, written: str) -> Path | None:
+        """As `locate`, where the name may lack its ending."""
+        if not written or len(written) > _LONGEST_NAME:
+            return None
+        if Path(written).suffix.lower() in (*SUFFIXES, ".npy"):
+            return self.locate(source, written)
+        candidates = self.images_named(written.replace("\\", "/").rpartition("/")[2])
+        suffixes = dict.fromkeys(image.suffix for image in candidates)
+        return next(filter(None, (self.locate(source, written + s) for s in suffixes)), None)
 
     def into_splits(
         self, entries: Sequence[Entry], sources: Sequence[Path], stated: Sequence[str | None] = ()

@@ -20,6 +20,7 @@ _FORMATS: dict[str, FormatName] = {
     "coco": "coco",
     "seg": "masks",
 }
+_NO_TAGS = ("voc", "coco", "yolo", "masks")
 
 
 def split_folder(
@@ -39,7 +40,10 @@ def split_folder(
     Each class gets its share in each split. `per_class` floors the counts class by class.
     """
     found = read_for_task(data, task, format)[1]
-    if found.kind is LabelKind.LABEL_MAP and found.format != "masks":
+    is_painted = found.kind is LabelKind.LABEL_MAP and found.format != "masks"
+    if is_painted or (
+        found.kind is LabelKind.TAGS and found.format in _NO_TAGS
+    ):  # split the source
         found = read_folder(data, None, found.format)
     found = whole_coco(found) if found.format == "coco" else found
     if len(found.splits) > 1 and not (overwrite or save_dir):

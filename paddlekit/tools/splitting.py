@@ -11,6 +11,7 @@ from paddlekit.data.discovery.recognition import find_formats
 from paddlekit.data.folder_data import Entry, FolderData, LabelKind, list_files, listed_labels
 from paddlekit.data.formats.coco import from_coco
 from paddlekit.data.formats.labelling_tools import FOR_EACH_IMAGE
+from paddlekit.data.formats.multi_hot import multi_hot_line
 from paddlekit.data.formats.writing import lines
 from paddlekit.data.lists import listed_path
 from paddlekit.data.pairing import split_of
@@ -70,7 +71,16 @@ def _line(found: FolderData, entry: Entry) -> str:
     elif found.kind is LabelKind.OBJECTS and found.format in ("voc", *FOR_EACH_IMAGE):
         paths.append(target.source)
     words = [listed_path(path, found.root) for path in paths]
-    return " ".join([*words, str(target)] if found.kind is LabelKind.CLASS else words)
+    if _lists_hold_classes(found) and found.kind is LabelKind.TAGS:
+        return multi_hot_line(words[0], target, len(found.labels))
+    return " ".join([*words, str(target)] if _lists_hold_classes(found) else words)
+
+
+def _lists_hold_classes(found: FolderData) -> bool:
+    """Else they only name the images, so that later changes to a table or a tool's files count."""
+    if found.kind is LabelKind.TAGS:
+        return found.format in ("lists", "folders")
+    return found.kind is LabelKind.CLASS and found.format != "table"
 
 
 def _coco_files(found: FolderData, splits: dict[str, list[Entry]]) -> dict[str, bytes]:
@@ -113,7 +123,7 @@ def write_split(
             for split, part in splits.items()
         }
         are_ids = found.labels == list(map(str, range(len(found.labels))))
-        needs_labels = found.kind is LabelKind.CLASS or found.format == "voc" or are_ids
+        needs_labels = _lists_hold_classes(found) or found.format == "voc" or are_ids
         if needs_labels and not (save_dir.is_dir() and listed_labels(save_dir) == found.labels):
             files["labels.txt"] = lines(found.labels)
     if not splits["test"]:  # an empty file only takes the place of a stale one

@@ -5,6 +5,7 @@ from typing import Literal, get_args
 FormatName = Literal[
     "folders",
     "lists",
+    "table",
     "voc",
     "coco",
     "yolo",

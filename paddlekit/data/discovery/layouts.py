@@ -13,16 +13,20 @@ from paddlekit.data.formats.class_folders import read_classification
 from paddlekit.data.formats.coco import from_coco
 from paddlekit.data.formats.labelling_tools import FOR_EACH_IMAGE, NoTagsError, from_tool
 from paddlekit.data.formats.masks import has_masks, read_segmentation
+from paddlekit.data.formats.multi_hot import from_multi_hot, multi_hot_lists
+from paddlekit.data.formats.tag_tables import from_tables, tag_tables
 from paddlekit.data.formats.voc import from_voc
 from paddlekit.data.formats.yolo import from_yolo
 from paddlekit.data.rasterize import as_label_maps
 from paddlekit.data.survey import Survey
+from paddlekit.data.tags import as_classes, as_tags
 from paddlekit.errors import DataError
 from paddlekit.utils import checks, logging
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.names import FORMATS
 
 _WITHOUT_TAGS = ("voc", "coco", "yolo")
+_WHOLE_IMAGE = (None, LabelKind.CLASS, LabelKind.TAGS)
 _PER_IMAGE = ("voc", "yolo", *FOR_EACH_IMAGE)
 
 
@@ -44,18 +48,30 @@ def read_folder(
         if any(entry.is_dir() and not is_junk(entry) for entry in inside):
             return read_folder(entries[0], kind, format)  # as an archive unpacks
     found = _read(root, kind, format)
+    if kind is LabelKind.TAGS:
+        return as_tags(found)
+    if kind is LabelKind.CLASS and found.kind is LabelKind.TAGS:
+        return as_classes(found)
     if kind and found.kind is not kind:
         raise DataError(f"{root}, read as {found.layout}, does not give {kind.value}.")
     return found
 
 
 def _read(root: Path, kind: LabelKind | None, format: str | None) -> FolderData:
-    if format in ("folders", "lists"):
-        return read_classification(root, use_lists=format == "lists")
+    if format == "folders":
+        return read_classification(root, use_lists=False)
     wants_masks = format == "masks" or (kind is LabelKind.LABEL_MAP and not format)
     if wants_masks and (found := read_segmentation(root, is_asked=True)):
         return found
     survey = Survey(root)
+    if format in (None, "lists") and kind in _WHOLE_IMAGE and (lists := multi_hot_lists(survey)):
+        return from_multi_hot(survey, lists)
+    if format == "lists":
+        return read_classification(root)
+    if format == "table":
+        if not (tables := tag_tables(survey, kind)):
+            raise MissingFormatError(f"{root} has no CSV or TSV file that names its images.")
+        return from_tables(survey, tables, kind)
     formats, faults = _candidates(survey, kind, format)
     # Without the faulty file, a split or all labels may be missing.
     if (
@@ -79,13 +95,20 @@ def _read(root: Path, kind: LabelKind | None, format: str | None) -> FolderData:
             f"{root} has no Pascal VOC or COCO annotations, nor YOLO's or a labelling tool's. "
             "Check the path."
         )
-    if kind is None and (found := read_segmentation(root)):
+    if kind is LabelKind.TAGS and (tables := tag_tables(survey, kind)):
+        return from_tables(survey, tables, kind)
+    if kind in (None, LabelKind.TAGS) and (found := read_segmentation(root)):
         return found
     if kind is LabelKind.LABEL_MAP:
         raise DataError(
             f"{root} has no masks. Put them in a folder `masks`, under their images' names."
         )
-    return read_classification(root)
+    try:
+        return read_classification(root)
+    except DataError:
+        if not (tables := tag_tables(survey, kind)):
+            raise
+    return from_tables(survey, tables, kind)
 
 
 def _name_other_readings(survey: Survey, formats: dict[str, Files], kind: LabelKind | None) -> None:

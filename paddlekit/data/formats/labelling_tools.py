@@ -136,6 +136,13 @@ def assemble(
     layout = {**FOR_EACH_IMAGE, **FOR_ALL_IMAGES}[key].name
     drawn = sorted({item.name for drawing in drawings for item, _ in drawing.shapes})
     tags = sorted({tag for drawing in drawings for tag in drawing.tags})
+    has_several = any(len(set(drawing.tags) - {IGNORED}) > 1 for drawing in drawings)
+    if tags and (kind is LabelKind.TAGS or (kind is None and has_several and not drawn)):
+        # A tool's own list of labels has those of shapes too.
+        names = [n for n in labels or tags if n != IGNORED and (n in tags or n not in drawn)]
+        return FolderData(
+            root, layout, LabelKind.TAGS, names, into_splits(*_all_tags(drawings, names))
+        )
     if kind is LabelKind.CLASS or (kind is None and tags and not drawn):
         names = [name for name in labels or tags if name != IGNORED]
         entries, used = _tagged(drawings, names)
@@ -155,6 +162,19 @@ def assemble(
     return as_label_maps(found, with_outlines=key in ("labelme", "jingling"))
 
 
+def _all_tags(drawings: Sequence[Drawing], labels: list[str]) -> tuple[list[Entry], list[Drawing]]:
+    entries, used, ids = [], [], {name: number for number, name in enumerate(labels)}
+    for drawing in (drawing for drawing in drawings if IGNORED not in drawing.tags):
+        with problems.reading(drawing.source):
+            check_classes([Object(tag, ()) for tag in drawing.tags], ids, drawing.source)
+            entries.append((drawing.image, tuple(sorted({ids[tag] for tag in drawing.tags}))))
+            used.append(drawing)
+    problems.notice(
+        "Images without a tag are taken to show no class", [d.image for d in used if not d.tags]
+    )
+    return entries, used
+
+
 def _tagged(drawings: Sequence[Drawing], labels: list[str]) -> tuple[list[Entry], list[Drawing]]:
     entries, used, untagged = [], [], []
     for drawing in drawings:
@@ -166,7 +186,8 @@ def _tagged(drawings: Sequence[Drawing], labels: list[str]) -> tuple[list[Entry]
             if len(tags) > 1:
                 raise DataError(
                     f"{drawing.source} gives {drawing.image.name} the classes "
-                    f"{checks.first_few(tags)}. A classifier takes one for each image."
+                    f"{checks.first_few(tags)}. A classifier takes one for each image, so use "
+                    "--task multilabel."
                 )
             check_classes([Object(tags[0], ())], labels, drawing.source)
             entries.append((drawing.image, labels.index(tags[0])))

@@ -16,7 +16,7 @@ from paddlekit.viz.pages import Page
 
 Details = dict[str, Any]
 
-_COLUMNS = ("labels", "iou", "ap", "segm_ap", "precision", "recall", "f1", "support")
+_COLUMNS = ("labels", "iou", "ap", "segm_ap", "precision", "recall", "f1", "support", "threshold")
 _MOST_MISTAKES, _MOST_IN_MATRIX = 12, 40
 
 
