@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from paddlekit.data.folder_data import FolderData
     from paddlekit.tasks.spec import TaskSpec
 
-TaskName = Literal["cls", "det", "ins", "seg"]
+TaskName = Literal["cls", "det", "ins", "seg", "multilabel"]
 
 NAMES: tuple[str, ...] = get_args(TaskName)
 

@@ -1,0 +1,61 @@
+"""Folders that say which classes each image holds. Any other labels say that too."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from paddlekit.core.images import write_image
+from paddlekit.data.dataset import Dataset
+from paddlekit.data.folder_data import Entry, FolderData, LabelKind
+from paddlekit.data.generated import SHAPES, draw_scene, start_folder
+from paddlekit.preprocessing.base import Chain
+from paddlekit.tasks.data import PICTURE_SIDE, TaskData
+from paddlekit.tasks.multilabel.datasets import MultiLabelDataset
+from paddlekit.utils import atomic, logging
+from paddlekit.utils.atomic import PathLike
+from paddlekit.viz.predictions import thumbnail
+
+_GENERATED = {"train": 240, "valid": 48}
+_SIDE = 64
+
+
+class MultiLabelData(TaskData):
+    kind = LabelKind.TAGS
+
+    def read_for_model(self, root: PathLike, format: str | None) -> FolderData:
+        return self.read(root, format)
+
+    def explain_claim(self, found: FolderData) -> None:
+        logging.info("Images have several classes or none, so the task is multilabel.")
+
+    def dataset(
+        self,
+        found: FolderData,
+        entries: Sequence[Entry],
+        transforms: Chain,
+        *,
+        split: str = "train",
+        shuffle: bool = False,
+        tile: int | None = None,
+    ) -> Dataset:
+        return MultiLabelDataset(entries, found.labels, transforms, shuffle)
+
+    def generate(self, folder: Path) -> Path:
+        """Scenes of up to two shapes, laid out as Roboflow exports them."""
+        root, rng = start_folder(folder), np.random.default_rng(0)
+        for split, count in _GENERATED.items():
+            rows = [",".join(["filename", *SHAPES])]
+            for number in range(count):
+                image, objects = draw_scene(_SIDE, (1, 2, 2, 0, 2, 1)[number % 6], rng)
+                write_image(root / split / (name := f"{split}_{number:03}.png"), image)
+                present = {item.name for item in objects}
+                rows.append(",".join([name, *(str(int(shape in present)) for shape in SHAPES)]))
+            atomic.write_file(root / split / "_classes.csv", "\n".join([*rows, ""]).encode())
+        return root
+
+    def draw_truth(self, dataset: Dataset, index: int) -> np.ndarray:
+        return thumbnail(dataset.image(index), PICTURE_SIDE)
+
+    def caption(self, dataset: Dataset, index: int) -> str:
+        return ", ".join(dataset.labels[tag] for tag in dataset.file_list[index][1]) or "no class"

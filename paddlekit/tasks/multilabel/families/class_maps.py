@@ -1,0 +1,95 @@
+"""A multi-label head that scores each place, after Zhu and Wu's residual attention (2021)."""
+
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle import nn
+from paddle.nn import functional
+
+from paddlekit.core.sample import Batch, Sample, stack_images
+from paddlekit.errors import DataError
+from paddlekit.models.backbones import build_backbone
+from paddlekit.models.fitting import Fitting
+from paddlekit.models.on_backbone import OnBackbone
+from paddlekit.models.training_method import training_method
+from paddlekit.nn import losses
+from paddlekit.nn.backbone import Backbone
+from paddlekit.nn.layers import Conv2D
+from paddlekit.options.settings import TrainSettings
+from paddlekit.tasks.multilabel.methods import GivesTags
+from paddlekit.tasks.multilabel.postprocess import Tagging
+
+_TEMPERATURE = 2
+
+
+class ClassMapNetwork(nn.Layer):
+    """A class's logit is its map's mean plus its peak. A mean alone would drown a small object."""
+
+    def __init__(self, backbone: Backbone, num_classes: int) -> None:
+        super().__init__()
+        self.backbone, start = backbone, nn.initializer.Normal(std=0.01)
+        self.classes = Conv2D(backbone.channels[-1], num_classes, 1, weight_attr=start)
+
+    def forward(self, image: paddle.Tensor) -> paddle.Tensor:
+        places = self.classes(self.backbone(image)[-1]).flatten(2)
+        return places.mean(axis=2) + places.max(axis=2)
+
+
+class MultiLabelClassifier(OnBackbone, GivesTags):
+    """An independent score from 0 to 1 for each class, on any backbone."""
+
+    model_type = Tagging.model_type
+    postprocessor_class = Tagging
+
+    def __init__(
+        self, num_classes: int = 80, backbone: str = "ResNet50", input_channel: int = 3
+    ) -> None:
+        super().__init__(num_classes, input_channel)
+        self.choose_backbone(backbone)
+
+    train = training_method(
+        "",
+        train_batch_size=32,
+        optimizer="adamw",
+        learning_rate=1e-3,
+        lr_schedule="cosine",
+        weight_decay=0.01,
+    )
+
+    @classmethod
+    def fitted_arguments(cls, fitting: Fitting) -> dict[str, Any]:
+        return {"backbone": fitting.usual_backbone}
+
+    def build_net(self) -> nn.Layer:
+        backbone = build_backbone(self.backbone, self.card.input_channel)
+        return ClassMapNetwork(backbone, self.num_classes)
+
+    def head_names(self) -> list[str]:
+        return ["classes.weight", "classes.bias"]
+
+    def collate(
+        self, samples: list[Sample], rng: np.random.Generator, settings: TrainSettings | None
+    ) -> Batch:
+        for sample in samples:
+            if np.shape(sample.label) != (self.num_classes,):
+                raise DataError(
+                    f"{sample.name} has the label {sample.label!r} after the transforms, which is "
+                    f"not 0 or 1 for each of {self.num_classes} classes."
+                )
+        marks = np.array([sample.label for sample in samples], np.float32)
+        return Batch(stack_images(samples), samples, {"marks": marks})
+
+    def loss(self, outputs: paddle.Tensor, batch: Batch) -> dict[str, paddle.Tensor]:
+        marks = losses.tensor(batch.targets["marks"])
+        return {"loss": losses.cross_entropy(outputs.astype("float32"), marks).mean()}
+
+    def imitation_loss(self, outputs: paddle.Tensor, teachers: paddle.Tensor) -> paddle.Tensor:
+        """The divergence of each class's softened score from the teacher's."""
+        own, theirs = (x.astype("float32") / _TEMPERATURE for x in (outputs, teachers))
+        wanted = functional.sigmoid(theirs)
+        gap = losses.cross_entropy(own, wanted) - losses.cross_entropy(theirs, wanted)
+        return gap.mean() * _TEMPERATURE**2
+
+    def decode(self, outputs: paddle.Tensor) -> list[paddle.Tensor]:
+        return [functional.sigmoid(outputs)]

@@ -1,0 +1,56 @@
+"""From a score for each class to the classes that are present, and to the metrics."""
+
+import numpy as np
+
+from paddlekit.core.sample import Sample
+from paddlekit.data.dataset import Dataset
+from paddlekit.inference.postprocessor import (
+    Metric,
+    Outputs,
+    Postprocessor,
+    Scored,
+    Scores,
+    Threshold,
+    score_mismatch,
+)
+from paddlekit.inference.result import Result
+from paddlekit.tasks.cls.result import ClassResult
+from paddlekit.tasks.multilabel.metrics import score_tags
+from paddlekit.tasks.multilabel.transforms import TRANSFORMS
+from paddlekit.utils import checks, logging
+
+
+class Tagging(Postprocessor):
+    model_type = "multilabel_classifier"
+    transforms = TRANSFORMS
+    metrics = (Metric("map"),)
+    output_names = ("predict",)
+
+    def result(self, outputs: Outputs, sample: Sample, score_map: bool = False) -> Result:
+        return ClassResult.ranked(outputs[0], self.names, sample.source_size)
+
+    def select(self, result: Result, topk: int, score_threshold: Threshold) -> Result:
+        """The whole list of classes would be no answer, so every route has a threshold."""
+        return super().select(result, topk, "model" if score_threshold is None else score_threshold)
+
+    def to_score(self, outputs: Outputs, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+        return np.asarray(sample.label, bool), outputs[0]
+
+    def summarise(
+        self, dataset: Dataset, scored: list[Scored], metric: str | None = None
+    ) -> Scores:
+        """F1 is at the model's own thresholds. Training has none yet, and so gets the best."""
+        truth, scores = map(np.stack, zip(*(pair for _, pair in scored), strict=True))
+        if absent := [dataset.labels[n] for n in np.flatnonzero(~truth.any(axis=0))]:
+            logging.warning_once(
+                "These classes are in no evaluated image, and are left out of map and f1: "
+                f"{checks.first_few(absent)}."
+            )
+        own = self.own_thresholds().tolist() if self.card.class_thresholds else None
+        return score_tags(truth, scores, dataset.labels, own)
+
+    def mismatch(self, expected: Outputs, actual: Outputs) -> str | None:
+        # Scores near 1 hide a wrong network as those near 0 do, so both ends are compared.
+        return score_mismatch(expected[0], actual[0]) or score_mismatch(
+            1 - expected[0], 1 - actual[0]
+        )

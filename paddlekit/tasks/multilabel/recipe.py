@@ -1,0 +1,56 @@
+"""The choices made for a folder with several classes for each image."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from paddlekit.core.images import first_path, size_and_orientation
+from paddlekit.models.backbones import BACKBONES
+from paddlekit.models.base import BaseAPI
+from paddlekit.options.keywords import Settings
+from paddlekit.preprocessing.base import Chain
+from paddlekit.tasks.cls.transforms import Compose, Normalize, RandomHorizontalFlip
+from paddlekit.tasks.multilabel.families.class_maps import MultiLabelClassifier
+from paddlekit.tasks.multilabel.transforms import Resize
+from paddlekit.tasks.recipe import Recipe
+
+# Larger than a classifier's, since a class is often a small part of its image.
+_LARGEST_SIZE = {"cpu": 256, "gpu": 448}
+_IMAGES_MEASURED = 32
+
+
+class MultiLabelRecipe(Recipe):
+    batch_for_a_rank: ClassVar = {"cpu": 16, "gpu": 32}
+    steps_wanted: ClassVar = {"cpu": 300, "gpu": 2000}
+    epoch_range: ClassVar = {"cpu": (5, 30), "gpu": (15, 60)}
+    rate_at_batch = 1e-3, 16
+    extra_settings: ClassVar[Settings] = {}
+    transforms_in_words = "whole images stretched to a square, with flips for training"
+    published_size = 224
+    selftest_floor = "map", 0.7  # chance is 0.4
+
+    @classmethod
+    def demo_arguments(cls) -> dict[str, Any]:
+        sizes = {"epochs": 10, "image_size": 64, "batch_size": 16}
+        return {"backbone": "ResNet18", **sizes, "learning_rate": 1e-3}
+
+    @classmethod
+    def other_models(cls) -> dict[str, tuple[type[BaseAPI], Mapping[str, object]]]:
+        """A classifier's name means its backbone."""
+        return {name: (MultiLabelClassifier, {"backbone": name}) for name in BACKBONES}
+
+    def model_name(self) -> str:
+        return MultiLabelClassifier.__name__
+
+    def image_size(self) -> int:
+        """No larger than the images are, but large enough for a network of stride 32."""
+        spread = self.data.splits["train"][:: max(1, self.images // _IMAGES_MEASURED)]
+        side = np.median([max(size_and_orientation(first_path(image))[0]) for image, _ in spread])
+        return int(np.clip(round(side / 32) * 32, 64, _LARGEST_SIZE[self.kind]))
+
+    def train_transforms(self, size: int) -> Chain:
+        return Compose([Resize(size), RandomHorizontalFlip(), Normalize(**self.rgb_bands())])
+
+    def eval_transforms(self, size: int) -> Chain:
+        return Compose([Resize(size), Normalize(**self.rgb_bands())])

@@ -1,0 +1,34 @@
+"""The parts of multi-label classification."""
+
+from typing import TYPE_CHECKING
+
+from paddlekit.tasks.multilabel.methods import ExportedMultiLabelClassifier
+from paddlekit.tasks.multilabel.mistakes import wrong_tags
+from paddlekit.tasks.multilabel.postprocess import Tagging
+from paddlekit.tasks.spec import TaskSpec
+
+if TYPE_CHECKING:
+    from paddlekit.tasks.data import TaskData
+    from paddlekit.tasks.recipe import Recipe
+
+
+def _data() -> "TaskData":
+    from paddlekit.tasks.multilabel.data import MultiLabelData
+
+    return MultiLabelData()
+
+
+def _recipe() -> "type[Recipe]":
+    from paddlekit.tasks.multilabel.recipe import MultiLabelRecipe
+
+    return MultiLabelRecipe
+
+
+SPEC = TaskSpec(
+    name="multilabel",
+    postprocessors=[Tagging],
+    exported_model=ExportedMultiLabelClassifier,
+    mistakes=wrong_tags,
+    load_data=_data,
+    load_recipe=_recipe,
+)
