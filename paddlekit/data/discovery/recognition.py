@@ -1,15 +1,20 @@
-"""Finds every annotation format in a folder, by the files' content."""
+"""Finds every annotation format in a folder, by the files' content, and has each one's reader."""
 
 import contextlib
+import dataclasses
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from paddlekit.data import problems
+from paddlekit.data.folder_data import FolderData, LabelKind
 from paddlekit.data.formats import cvat, yolo
-from paddlekit.data.formats.coco import parse_coco
-from paddlekit.data.formats.labelling_tools import FOR_ALL_IMAGES, FOR_EACH_IMAGE
+from paddlekit.data.formats.coco import from_coco, parse_coco
+from paddlekit.data.formats.labelling_tools import FOR_ALL_IMAGES, FOR_EACH_IMAGE, from_tool
+from paddlekit.data.formats.voc import from_voc
 from paddlekit.data.pairing import split_of
+from paddlekit.data.rasterize import as_label_maps
 from paddlekit.data.survey import Survey
 from paddlekit.errors import DataError
 from paddlekit.utils.markup import read_xml
@@ -17,14 +22,43 @@ from paddlekit.utils.text import parse_json, read_json, read_text
 
 Files = dict[Path, Any]  # with the content of a file for all images
 
-_PREFERENCE = ("voc", "coco", "yolo", *FOR_EACH_IMAGE, *FOR_ALL_IMAGES)
+
+class Reader(NamedTuple):
+    read: Callable[[Survey, Files, LabelKind | None], FolderData]
+    is_per_image: bool
+    has_tags: bool = False  # classes of whole images, beside objects
+
+
+def _tool(key: str) -> Reader:
+    return Reader(
+        lambda survey, files, kind: from_tool(survey, key, files, kind), key in FOR_EACH_IMAGE, True
+    )
+
+
+READERS = {  # the preferred first
+    "voc": Reader(lambda survey, files, _: from_voc(survey, list(files)), True),
+    "coco": Reader(lambda survey, files, _: from_coco(survey, files), False),
+    "yolo": Reader(lambda survey, files, _: yolo.from_yolo(survey, list(files)), True),
+    **{key: _tool(key) for key in (*FOR_EACH_IMAGE, *FOR_ALL_IMAGES)},
+}
+PER_IMAGE = tuple(key for key, reader in READERS.items() if reader.is_per_image)
+
 _DEPTH = 3  # of a file for all images
 _OTHER_COCO_FILES = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
 _EXPORT_NAME = re.compile("coco|via_|project-|export")
 _SAMPLED = 20
 
 
-def find_formats(survey: Survey) -> tuple[dict[str, Files], list[DataError]]:
+def read_as(survey: Survey, key: str, files: Files, kind: LabelKind | None) -> FolderData:
+    found = READERS[key].read(survey, files, kind)
+    if kind is LabelKind.LABEL_MAP and found.kind is LabelKind.OBJECTS:
+        found = as_label_maps(found)
+    return dataclasses.replace(found, format=found.format or key)
+
+
+def find_formats(
+    survey: Survey, kind: LabelKind | None = None, format: str | None = None
+) -> tuple[dict[str, Files], list[DataError]]:
     """Each format's files, the preferred first; and the faults in files that may be another's."""
     found: dict[str, Files] = {}
     faults: list[DataError] = []
@@ -54,7 +88,9 @@ def find_formats(survey: Survey) -> tuple[dict[str, Files], list[DataError]]:
         found["voc"] = dict.fromkeys(p for p in xml_files if p not in found.get("cvat", ()))
     if texts := yolo.label_files(survey):
         found["yolo"] = dict.fromkeys(texts)
-    return {key: found[key] for key in _PREFERENCE if key in found}, faults
+    needs_tags = kind is LabelKind.CLASS and not format
+    usable = (key for key, reader in READERS.items() if reader.has_tags or not needs_tags)
+    return {key: found[key] for key in usable if key in found}, faults
 
 
 def _names_image(survey: Survey, path: Path) -> bool:
