@@ -2,30 +2,75 @@
 
 import codecs
 import contextlib
-import functools
-import itertools
+import contextvars
 import json
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from paddlekit.errors import DataError
+from paddlekit.errors import DataError, UsageError
 from paddlekit.utils import logging
 
 MAX_TEXT_BYTES = 2 << 30
 
-_SMALL_BYTES, _NEIGHBOURS = 1 << 20, 200
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
+_ENCODINGS = (
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "utf-32",
+    "gb18030",
+    "cp1252",
 )
+_BEYOND_ASCII = re.compile(rb"[\x80-\xff][0-9@-\xff]*")
+_CURE = "name the encoding with --encoding, or save the files as UTF-8"
+
+
+@dataclass
+class _Dataset:
+    encoding: str | None
+    examples: dict[str, Path] = field(default_factory=dict)  # a file for each guessed encoding
+
+
+_dataset: contextvars.ContextVar[_Dataset | None] = contextvars.ContextVar("dataset", default=None)
+
+
+@contextlib.contextmanager
+def one_dataset(encoding: str | None) -> Iterator[None]:
+    """The files read inside are in `encoding`. Without one, a warning says if they disagree."""
+    try:
+        dataset = _Dataset(encoding and codecs.lookup(encoding).name)
+        "a".encode(encoding or "utf-8")  # codecs like hex are not for text
+    except (LookupError, TypeError):
+        raise UsageError(f"{encoding!r} is no encoding. Try utf-8, gbk or cp1252.") from None
+    token = _dataset.set(dataset)
+    try:
+        yield
+    finally:  # also after an error, such as an unknown class, which this may explain
+        _dataset.reset(token)
+        if len(dataset.examples) > 1:
+            readings = ", ".join(f"{path} as {name}" for name, path in dataset.examples.items())
+            logging.warning_once(
+                f"The files seem to differ in encoding, so one class may have two names: "
+                f"{readings}. If they are all in one, {_CURE}."
+            )
+
+
+def _encoding_of(data: bytes) -> str | None:
+    # Amid markup, or repeated, a GBK name looks like Windows-1252 to chardet. UTF-16 stays whole.
+    sample = data if b"\0" in data else b" ".join(dict.fromkeys(_BEYOND_ASCII.findall(data)))
+    if not sample:
+        return "utf-8"
+    import chardet  # not at the top: it would add a fifth to a first prediction
+
+    return chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
 
 
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
-    """UTF-8, UTF-16 or UTF-32; else GBK or Windows-1252, with a notice that it is a guess."""
+    """UTF-8, UTF-16, UTF-32, GBK or Windows-1252, with a notice for a guess that is not UTF-8."""
     try:
         if path.stat().st_size > max_bytes:
             raise DataError(
@@ -34,64 +79,27 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise DataError(f"Can't read {path}: {error.strerror}. Check the path.") from error
-    for encoding in ["gb18030"] if _is_gbk_in_disguise(data, path) else _candidates(data):
-        with contextlib.suppress(UnicodeDecodeError):
-            text = data.decode(encoding)
-            if any(chr(code) in text for code in range(9)):
-                break
-            if not encoding.startswith("utf"):
-                logging.warning_once(
-                    f"{path} is not UTF-8 and was read as {encoding}. "
-                    "If its names look wrong, save it, and others like it, as UTF-8.",
-                    kind=f"{encoding} {path.parent} {path.suffix}",
-                )
-            # Files joined with `cat` have byte-order marks inside; DOS tools end with Ctrl-Z.
-            return text.replace("\ufeff", "").rstrip("\x1a")
-    raise DataError(f"{path} is not text in an encoding that we know. Save it as UTF-8.")
-
-
-def _is_gbk_in_disguise(data: bytes, path: Path) -> bool:
-    """GBK's 猫 is also UTF-8's è. An XML declaration tells, or else the files beside it."""
-    if data.isascii() or len(data) > _SMALL_BYTES or not _decodes(data, "utf-8"):
-        return False
-    if re.search(rb"[\xe0-\xff]|[A-Za-z][\x80-\xff]|[\x80-\xff][A-Za-z]", data):
-        return False  # real Chinese in UTF-8, or accents within words
-    return _decodes(data, "gb2312") and (
-        bool(re.match(rb"(?i)\s*<\?xml[^>]*encoding=.gb", data))
-        or _holds_gbk(path.parent, path.suffix, path.parent.stat().st_mtime_ns)
-    )
-
-
-def _decodes(data: bytes, encoding: str) -> bool:
+    dataset = _dataset.get() or _Dataset(None)
+    if not (encoding := dataset.encoding or _encoding_of(data)):
+        raise DataError(f"{path} is not text in an encoding that we know. If it is text, {_CURE}.")
     try:
-        data.decode(encoding)
-    except UnicodeDecodeError:
-        return False
-    return True
+        # Files joined with `cat` have byte-order marks inside; DOS tools end with Ctrl-Z.
+        text = data.decode(encoding).replace("\ufeff", "").rstrip("\x1a")
+    except UnicodeError as error:
+        raise DataError(f"{path} is not {encoding} throughout. To read it, {_CURE}.") from error
+    if not dataset.encoding:
+        _note_guess(dataset, path, encoding.lower().removesuffix("-sig"), text)
+    return text
 
 
-@functools.lru_cache(64)
-def _holds_gbk(folder: Path, suffix: str, changed: int) -> bool:
-    alike = (path for path in sorted(folder.iterdir()) if path.suffix == suffix and path.is_file())
-    for path in itertools.islice(alike, _NEIGHBOURS):
-        data = path.read_bytes() if path.stat().st_size <= _SMALL_BYTES else b""
-        if not _decodes(data, "utf-8") and _candidates(data)[1:2] == ["gb18030"]:
-            return True
-    return False
-
-
-def _candidates(data: bytes) -> list[str]:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return [encoding]
-    if b"\0" in data:
-        return ["utf-16-le" if data[1::2].count(0) > data[::2].count(0) else "utf-16-be"]
-    if data.isascii():
-        return ["utf-8"]
-    # Chinese characters are pairs of high bytes; accented Latin letters mostly stand alone.
-    runs = re.findall(rb"[\x80-\xff]+", data)
-    mostly_alone = 2 * sum(len(run) == 1 for run in runs) > len(runs)
-    return ["utf-8", *(("cp1252", "gb18030") if mostly_alone else ("gb18030", "cp1252"))]
+def _note_guess(dataset: _Dataset, path: Path, encoding: str, text: str) -> None:
+    if not text.isascii():
+        dataset.examples.setdefault(encoding, path)
+    if encoding != "utf-8":
+        logging.warning_once(
+            f"{path} is not UTF-8 and was read as {encoding}. If its names look wrong, {_CURE}.",
+            kind=f"{encoding} {path.parent} {path.suffix}",
+        )
 
 
 def read_json(path: Path) -> Any:

@@ -67,17 +67,6 @@ def test_names_in_any_encoding(format, encoding):
     assert {item[0] for item in boxes("data")["a"]} == {"猫", "狗"}
 
 
-def test_gbk_that_is_also_utf8_follows_the_files_beside_it(capsys):
-    for name, label in (("a", "猫"), ("b", "狗"), ("c", "狗")):
-        photo(f"data/{name}.png")
-        write(f"data/{name}.xml", re.sub("cat|dog", label, FILES["voc"][1]).encode("gbk"))
-    assert read_folder("data").labels == ["狗", "猫"]
-    assert capsys.readouterr().err.count("is not UTF-8") == 1
-    for name in "bc":
-        Path(f"data/{name}.xml").unlink()
-    assert read_folder("data").labels == ["è"]
-
-
 def mutated(content, rng):
     """One value, at any depth, is dropped or made something else."""
     content = parent = copy.deepcopy(content)
