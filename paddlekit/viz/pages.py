@@ -9,6 +9,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from paddlekit.core.outputs import PAGE_MARK
 from paddlekit.errors import UsageError
 from paddlekit.utils import atomic
 
@@ -27,7 +28,6 @@ figure { display: inline-block; vertical-align: top; margin: 0 .6rem .8rem 0; ma
 figcaption { font-size: 13px; width: 0; min-width: 100%; overflow-wrap: anywhere }
 </style>
 """
-_MARK = b'<meta name="generator" content="paddlekit">'
 
 
 def _text(value: Any) -> str:
@@ -78,7 +78,7 @@ def check_page_path(path: Path) -> None:
     """Only a page of ours is replaced."""
     if path.is_file():
         with path.open("rb") as file:
-            if _MARK not in file.read(len(_HEAD)):
+            if PAGE_MARK not in file.read(len(_HEAD)):
                 raise UsageError(f"{path} exists and is not a page of paddlekit's. Move it away.")
 
 

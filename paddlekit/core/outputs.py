@@ -1,0 +1,166 @@
+"""Knows the files that paddlekit wrote, so that none is read as data and no other is replaced.
+
+Each is known by its own name and content. A mark on the folder would not do: people save into
+folders that hold their own files too, and move drawings elsewhere.
+"""
+
+import functools
+import json
+import os
+import re
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+
+from paddlekit.core import folder as files
+from paddlekit.errors import UsageError
+
+RESULTS_FILE = "predictions.json"
+COCO_RESULTS = {"bbox": "bbox.json", "mask": "segm.json"}  # by their keys in the details
+PICTURE, MOVIE, LABEL_MAP = "visualize_{}.jpg", "visualize_{}.mp4", "labels_{}.png"
+PAGE_MARK = b'<meta name="generator" content="paddlekit">'
+RECORD_INDENT = " "  # the first release had none, and did not mark its drawings
+
+_DRAWING = re.compile(r"visualize_(?P<drawn>.+)\.(jpg|mp4)|labels_(?P<map>.+)\.png", re.DOTALL)
+_MARK = b"Predicted by paddlekit"
+MOVIE_MARK = (8 + len(_MARK)).to_bytes(4, "big") + b"free" + _MARK  # a box that players skip
+_PNG_HEADER_BYTES, _HEAD_BYTES, _LONGEST_RECORD = 33, 1 << 14, 1 << 28
+_RECORD = re.compile(
+    rb'\[\r?\n(?P<indent> ?)\{"image": "([^"\\]|\\.)*", "(predictions": \[|error": ")'
+)
+_MODEL_SUFFIXES = (".onnx", ".pdparams", ".pdopt", ".pdiparams")
+
+
+def marked_jpeg(content: bytes) -> bytes:
+    """With a comment after the JFIF segment, which must stay first."""
+    end = 4 + int.from_bytes(content[4:6], "big")
+    comment = b"\xff\xfe" + (2 + len(_MARK)).to_bytes(2, "big") + _MARK
+    return content[:end] + comment + content[end:]
+
+
+def marked_png(content: bytes) -> bytes:
+    body = b"tEXtComment\0" + _MARK
+    chunk = (len(body) - 4).to_bytes(4, "big") + body + zlib.crc32(body).to_bytes(4, "big")
+    return content[:_PNG_HEADER_BYTES] + chunk + content[_PNG_HEADER_BYTES:]
+
+
+def _head(path: Path) -> bytes:
+    if not path.is_file():  # opening a pipe would wait for ever
+        return b""
+    with path.open("rb") as file:
+        return file.read(_HEAD_BYTES)
+
+
+def _has_mark(path: Path) -> bool:
+    if path.suffix != ".mp4":
+        return _MARK in _head(path)[:128]
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - len(MOVIE_MARK)))
+        return file.read() == MOVIE_MARK
+
+
+def drawing_stem(name: str) -> str | None:
+    """What stands for the image in a name like a drawing's."""
+    match = _DRAWING.fullmatch(name)
+    return match and (match["drawn"] or match["map"])
+
+
+@functools.lru_cache(4)
+def _unmarked_drawings(results: Path, changed: int) -> frozenset[str]:
+    """The names of the drawings that the first release wrote with this predictions.json."""
+    if not (first := _RECORD.match(_head(results))) or first["indent"]:
+        return frozenset()
+    names, counts = set(), dict[str, int]()
+    with results.open("rb") as file:
+        for line in iter(lambda: file.readline(_LONGEST_RECORD), b""):
+            record = json.loads(line.rstrip(b",\r\n")) if line.startswith(b"{") else {}
+            if "label_map" in record:
+                names.add(_last_part(record["label_map"]))
+            if "image" in record and not record.get("frame"):
+                stem = Path(_last_part(record["image"])).stem[:200]
+                counts[stem.lower()] = count = counts.get(stem.lower(), 0) + 1
+                form = MOVIE if "frame" in record else PICTURE
+                names.add(form.format(stem if count == 1 else f"{stem}_{count}"))
+    return frozenset(names)
+
+
+def _last_part(written: object) -> str:
+    return re.split(r"[/\\]", str(written))[-1]
+
+
+def _is_drawing(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    if _has_mark(path):
+        return True
+    results = path.with_name(RESULTS_FILE).absolute()
+    return path.name in _unmarked_drawings(results, results.stat().st_mtime_ns)
+
+
+def _is_details(path: Path) -> bool:
+    content = path.read_bytes() if _head(path).startswith(b'{"') else b""
+    return b'"labels": [' in content and b'"support": [' in content
+
+
+def _is_coco_results(path: Path) -> bool:
+    is_alike = _head(path).startswith((b"[]", b'[{"image_id": '))
+    return is_alike and _is_details(path.with_name(files.EVAL_DETAILS))
+
+
+def _is_in_model(path: Path) -> bool:
+    return b"\n_Attributes:" in _head(path.with_name(files.CARD))
+
+
+def _is_in_run(path: Path) -> bool:
+    return _head(path.with_name("metrics.csv")).startswith(b"epoch,step,lr,")
+
+
+_TESTS: dict[str, Callable[[Path], bool]] = {
+    RESULTS_FILE: lambda path: bool(_RECORD.match(_head(path))),
+    files.EVAL_DETAILS: _is_details,
+    **dict.fromkeys(COCO_RESULTS.values(), _is_coco_results),
+    **dict.fromkeys((files.CARD, files.PROGRAM, files.TRAIN_STATE), _is_in_model),
+    **dict.fromkeys(("metrics.csv", "curves.png"), _is_in_run),
+}
+
+
+def is_output(path: Path) -> bool:
+    """Whether predict, evaluate, check, export or training wrote it.
+
+    Only a file with a name like theirs is opened.
+    """
+    name = path.name
+    try:
+        if name in _TESTS:
+            return _TESTS[name](path)
+        if name.endswith(_MODEL_SUFFIXES):
+            return _is_in_model(path)
+        if name.endswith(".html"):
+            return PAGE_MARK in _head(path)
+        return name.startswith("vdlrecords.") or bool(drawing_stem(name) and _is_drawing(path))
+    except (OSError, ValueError, RecursionError):
+        return False
+
+
+def holds_only_outputs(folder: Path) -> bool:
+    """Whether it has files, at any depth, and all but hidden ones are outputs."""
+    has_any = False
+    for root, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        if any(Path(root, name).is_symlink() for name in folders):
+            return False
+        for name in names:
+            if not name.startswith("."):
+                if not is_output(Path(root, name)):
+                    return False
+                has_any = True
+    return has_any
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuse a path at which a file stands that paddlekit did not write."""
+    if os.path.lexists(path) and not is_output(path):
+        raise UsageError(
+            f"{path} exists and paddlekit did not write it, so it is not replaced. Move it, or "
+            "choose another --save-dir."
+        )
