@@ -1,5 +1,6 @@
 """The ModelCard, which alone reads and writes model.yml."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -7,6 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 import yaml
 
+from paddlekit.core import limits
 from paddlekit.core.images import BAND_ORDERS
 from paddlekit.core.pixels import Pixels
 from paddlekit.errors import DataError, ModelError
@@ -79,6 +81,8 @@ class ModelCard:
     quantization: dict[str, Any] = field(default_factory=dict)
     export: dict[str, Any] = field(default_factory=dict)
     inputs_outputs: dict[str, Any] = field(default_factory=dict)
+    trained_on: str | None = None  # digests of the images that trained it: data/splits/memory.py
+    checksums: dict[str, str] = field(default_factory=dict, compare=False)  # by file name
     format_version: int = FORMAT_VERSION  # 0 for a file that PaddleX wrote
     folder: str | None = field(default=None, compare=False)  # where it was read; never stored
 
@@ -128,7 +132,7 @@ class ModelCard:
     def read(cls, folder: Path) -> "ModelCard":
         path = folder / FILE_NAME
         try:
-            return cls._from_dict(load_yaml(read_text(path, MAX_BYTES), _Loader), path)
+            return cls._from_dict(_parsed(read_text(path, MAX_BYTES)), path)
         except DataError as error:
             raise ModelError(str(error)) from error
         except (yaml.YAMLError, ValueError, msgspec.ValidationError) as error:
@@ -174,6 +178,36 @@ class ModelCard:
         file = self.export.get("file")
         if self.kind in ("paddle", "onnx") and not (isinstance(file, str) and is_file_name(file)):
             raise ValueError("export's file must be a name inside the folder")
+        self._check_limits()
+
+    def _check_limits(self) -> None:
+        classes = limits.CLASSES._replace(most=max(limits.CLASSES.most, len(self.labels or ())))
+        limits.check("num_classes", self.num_classes, classes)
+        limits.check("num_classes", self.init_params.get("num_classes"), classes)
+        limits.check("input_channel", self.input_channel, limits.BANDS)
+        limits.check("completed_epochs", self.completed_epochs, limits.EPOCHS)
+        limits.check("fixed_input_shape", self.fixed_input_shape, limits.SIZE)
+        if not self.custom_class:  # whose arguments may mean anything
+            limits.check_all(self.init_params, limits.OF_NETWORKS)
+        for entry in self.transforms or ():
+            for arguments in entry.values():
+                limits.check_all(arguments, limits.OF_TRANSFORMS)
+        limits.check_all(self.postprocess, limits.OF_POSTPROCESSING)
+        limits.check_whole(self.recipe, limits.OF_RECIPES)
+        if self.pixel_range and not self.pixel_range[0] <= self.pixel_range[1]:
+            raise ValueError(f"pixel_range is {self.pixel_range}, and must go from low to high")
+
+    def check_sizes_against(self, shapes: Iterable[Sequence[int]], source: object) -> None:
+        """Refuse layers wider than any in the weights, before memory is taken to build them."""
+        widest = max([limits.USUAL_WIDTH, *(side for shape in shapes for side in shape)])
+        names = ["num_classes", *([] if self.status == "Prune" else limits.LAYER_WIDTHS)]
+        for name in () if self.custom_class else names:
+            # A network may have no output for its background class.
+            if isinstance(size := self.init_params.get(name), int) and size > widest + 1:
+                raise ModelError(
+                    f"{source} has no layer as wide as the {name} of {size} in its {FILE_NAME}. "
+                    "Restore the two files from one model."
+                )
 
 
 _DEFAULTS = {_KEYS.get(name, name): value for name, value in vars(ModelCard("", "", 0)).items()}
@@ -187,8 +221,20 @@ class _Loader(yaml.SafeLoader):
     """Plain YAML, and the tuples that PaddleX wrote."""
 
 
+class _FastLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    """The same through libyaml, as `trained_on` may have megabytes."""
+
+
 def _tuple_as_list(loader: _Loader, node: Any) -> list[Any]:
     return loader.construct_sequence(node, deep=True)
 
 
-_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _tuple_as_list)
+for _loader in (_Loader, _FastLoader):
+    _loader.add_constructor("tag:yaml.org,2002:python/tuple", _tuple_as_list)
+
+
+def _parsed(text: str) -> object:
+    try:
+        return load_yaml(text, _FastLoader)
+    except yaml.YAMLError:  # libyaml refuses some of what PyYAML writes, such as half a character
+        return load_yaml(text, _Loader)

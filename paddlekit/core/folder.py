@@ -1,10 +1,12 @@
 """A model folder: which files are in it, how it is opened, and how it is replaced."""
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from paddlekit.core import checksums
 from paddlekit.core.card import FILE_NAME as CARD
 from paddlekit.core.card import ModelCard
 from paddlekit.errors import FileInUseError, ModelError, UsageError
@@ -22,6 +24,7 @@ BEST_MODEL = "best_model"
 
 CHECKPOINT_FILES = frozenset({CARD, SUCCESS, WEIGHTS, OPTIMIZER, EVAL_DETAILS, TRAIN_STATE})
 
+_WITHOUT_CHECKSUM = {CARD, SUCCESS, EVAL_DETAILS}  # `evaluate` may write the details again
 _KIND_NAMES = {"checkpoint": "a checkpoint", "paddle": "a Paddle export", "onnx": "an ONNX export"}
 
 
@@ -34,7 +37,10 @@ def needed_files(card: ModelCard) -> list[str]:
 
 
 def open_model_folder(model_dir: atomic.PathLike) -> tuple[Path, ModelCard]:
-    """The folder and its card, once the files that it needs are known to be there."""
+    """The folder and its card, once the files that it needs are known to be there.
+
+    Their checksums are left to whoever reads them, as many callers want only the card.
+    """
     if not isinstance(model_dir, str | os.PathLike):
         raise UsageError(f"A model folder is a path, not a {type(model_dir).__name__}.")
     folder = Path(model_dir)
@@ -86,7 +92,9 @@ def writing_model_folder(target: Path, card: ModelCard) -> Iterator[Path]:
     try:
         with atomic.staged_folder(target, replaceable_files(target, card.kind)) as staging:
             yield staging
-            card.write(staging)
+            names = sorted({file.name for file in staging.iterdir()} - _WITHOUT_CHECKSUM)
+            sums = {name: checksums.of_file(staging / name) for name in names}
+            dataclasses.replace(card, checksums=sums).write(staging)
             (staging / SUCCESS).touch()
     except FileInUseError as error:
         raise ModelError(

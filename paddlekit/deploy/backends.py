@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 from typing import get_args
 
+from paddlekit.core import checksums
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.postprocessor import Postprocessor, Runner
@@ -43,7 +44,8 @@ def open_backend(
             return open_pipeline(converted, backend, options).runner
     if backend != "openvino":
         return open_runner(folder, card, options)
-    runner = OpenVinoRunner(path := folder / card.export["file"], options)
+    checksums.verify(path := folder / card.export["file"], card)
+    runner = OpenVinoRunner(path, options)
     if card.status != "Quant":  # int8 runtimes round in their own ways
         _check(Pipeline(postprocessor, OnnxRunner(path, RunnerOptions())), runner)
     return runner

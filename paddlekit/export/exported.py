@@ -1,10 +1,10 @@
 """What `load_model` gives for an export."""
 
 import copy
-import shutil
 from pathlib import Path
 from typing import NoReturn
 
+from paddlekit.core import checksums
 from paddlekit.core.card import ModelCard
 from paddlekit.errors import UsageError
 from paddlekit.export.exporter import Exporter, copying, copying_paddlex
@@ -43,7 +43,8 @@ class ExportedModel(Exports):
         if self.card.kind != "onnx":
             return super().write_float_onnx(folder)
         folder.mkdir()
-        shutil.copyfile(self._folder / self.card.export["file"], folder / self.card.export["file"])
+        name = self.card.export["file"]
+        checksums.copy_verified(self._folder / name, folder / name)
         return copy.deepcopy(self.card)
 
     def exporter(self) -> Exporter:

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from paddlekit.core import checksums
 from paddlekit.core import folder as files
 from paddlekit.core.card import FORMAT_VERSION, ModelCard, is_file_name
 from paddlekit.errors import ExportError, ModelError, UsageError
@@ -24,8 +25,8 @@ def copying(source: Path, program: str) -> WriteProgram:
     """A program writer for an earlier Paddle export."""
 
     def write(folder: Path, card: ModelCard) -> None:
-        shutil.copyfile(source / program, folder / files.PROGRAM)
-        shutil.copyfile(source / files.PROGRAM_WEIGHTS, folder / files.PROGRAM_WEIGHTS)
+        checksums.copy_verified(source / program, folder / files.PROGRAM)
+        checksums.copy_verified(source / files.PROGRAM_WEIGHTS, folder / files.PROGRAM_WEIGHTS)
 
     return write
 

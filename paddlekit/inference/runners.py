@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from paddlekit.core import checksums
 from paddlekit.core import folder as files
 from paddlekit.core.card import ModelCard
 from paddlekit.errors import ModelError, PaddlekitError, UsageError
@@ -193,6 +194,8 @@ class PaddleRunner:
 
 def open_runner(folder: Path, card: ModelCard, options: RunnerOptions) -> Runner:
     """The runner that suits the export in `folder`."""
+    for name in files.needed_files(card):
+        checksums.verify(folder / name, card)
     if card.kind == "onnx":
         return OnnxRunner(folder / card.export["file"], options)
     program = files.PADDLEX_PROGRAM if card.kind == "paddlex" else card.export["file"]

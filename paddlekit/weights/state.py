@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from paddlekit.core import checksums
 from paddlekit.errors import ModelError
 from paddlekit.utils import checks, logging, pickles
 from paddlekit.weights import split_tensors, surplus
@@ -18,6 +19,7 @@ _NAME_TABLE = "StructuredToParameterName@@"
 
 def read_state(path: Path) -> State:
     """A .safetensors file, or what `paddle.save(layer.state_dict(), path)` wrote."""
+    checksums.verify(path)
     if path.suffix == ".safetensors":
         from safetensors import SafetensorError, numpy
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
+from damage_support import drop_checksums
 from support import Tiny, distance, fit, paddle, snapshot
 
 import paddlekit as pdx
@@ -82,6 +83,7 @@ def test_weights_never_run_code(saved):
         def __reduce__(self):
             return os.mkdir, ("ran",)
 
+    drop_checksums(saved)
     for content in (Payload(), np.array([None], object)):
         (saved / "model.pdparams").write_bytes(pickle.dumps({"weight": content}))
         with pytest.raises(ModelError, match=r"model\.pdparams"):

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from damage_support import drop_checksums
 from support import distance, weights
 
 import paddlekit as pdx
@@ -33,6 +34,7 @@ def test_only_a_published_file_may_have_parts_to_spare(source, capsys):
     model = pdx.cls.MobileNetV3_small(3)
     path = place(model, "IMAGENET", {**weights(source), **SPARE})
     source.save_model("saved")
+    drop_checksums("saved")
     Path("saved/model.pdparams").write_bytes(path.read_bytes())
     for own in (path, "saved"):
         with pytest.raises(ModelError, match="has no place"):
