@@ -52,7 +52,7 @@ from paddlekit.weights.state import State, fingerprint, load_state, read_state, 
 
 _LEARNED = ["labels", "transforms", "to_rgb", "completed_epochs"]
 _LEARNED += ["metric", "eval_metrics", "score_threshold", "class_thresholds"]
-_LEARNED += ["pixel_type", "pixel_range", "band_order", "upright"]
+_LEARNED += ["pixel_type", "pixel_range", "band_order", "upright", "trained_on"]
 
 
 class BaseAPI(Exports):
@@ -255,6 +255,7 @@ class BaseAPI(Exports):
     def adopt(self, checkpoint: Checkpoint, source: object = "The checkpoint") -> None:
         """Take a checkpoint's weights, and what its card says of training."""
         stored = checkpoint.card
+        stored.check_sizes_against((array.shape for array in checkpoint.weights.values()), source)
         if stored.format_version == 0:
             load_state(self.net, from_paddlex(checkpoint.weights, stored, self.net, source), source)
         else:
