@@ -1,13 +1,29 @@
 """Finds a user's files, past what operating systems, archivers and editors leave among them."""
 
+import errno
 import os
 from collections.abc import Collection
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from paddlekit.errors import DataError
 
 _SYSTEM_FOLDERS = frozenset(
     {"__macosx", "__pycache__", "@eadir", "#recycle", "$recycle.bin", "lost+found"}
     | {"system volume information", "paxheader", "paxheaders"}
 )
+_WINDOWS_LOOP = 1921  # ERROR_CANT_RESOLVE_FILENAME
+
+
+@dataclass
+class Tree:
+    """The files below a folder, and what the walk passed over."""
+
+    files: list[Path] = field(default_factory=list)
+    hidden: list[Path] = field(default_factory=list)  # files and folders
+    links_up: list[Path] = field(default_factory=list)  # to a folder that holds them
+    dead_links: list[Path] = field(default_factory=list)  # which are among the files too
+    unreadable: list[Path] = field(default_factory=list)
 
 
 def is_junk(path: Path) -> bool:
@@ -18,15 +34,63 @@ def _is_junk_name(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in _SYSTEM_FOLDERS
 
 
+def real(path: Path) -> Path:
+    """As `Path.resolve`, which before Python 3.13 raises for a link that loops."""
+    return Path(os.path.realpath(path))
+
+
+def leads_up(path: Path) -> bool:
+    """Whether it is a link to a folder that holds it."""
+    if not path.is_symlink():
+        return False
+    target = real(path)
+    return any(real(above).is_relative_to(target) for above in path.absolute().parents)
+
+
+def refuse_loop(path: Path) -> None:
+    try:
+        path.stat()
+    except OSError as error:
+        if error.errno == errno.ELOOP or getattr(error, "winerror", 0) == _WINDOWS_LOOP:
+            raise DataError(
+                f"{path} is a link that leads back to itself. Remove it, or point it elsewhere."
+            ) from error
+
+
+def walk(folder: Path) -> Tree:
+    """In the same order on every system. Links are followed, to each folder once and never up."""
+    tree, seen, waiting = Tree(), set(), [folder]
+    while waiting:
+        if (place := real(current := waiting.pop())) not in seen:
+            seen.add(place)
+            waiting += reversed(_add_entries(current, tree))
+    tree.files.sort(key=Path.as_posix)
+    return tree
+
+
+def _add_entries(folder: Path, tree: Tree) -> list[Path]:
+    """Returns the folders that are still to be walked."""
+    try:
+        with os.scandir(folder) as listing:
+            entries = sorted(listing, key=lambda entry: entry.name)
+    except OSError:
+        tree.unreadable.append(folder)
+        return []
+    folders = []
+    for entry in entries:
+        path = folder / entry.name
+        if _is_junk_name(entry.name):
+            tree.hidden += [path] if entry.name.startswith(".") else []
+        elif entry.is_symlink() and not os.path.exists(path):  # noqa: PTH110, as it never raises
+            tree.dead_links.append(path)
+            tree.files.append(path)
+        elif not entry.is_dir():
+            tree.files.append(path)
+        else:
+            (tree.links_up if leads_up(path) else folders).append(path)
+    return folders
+
+
 def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    """All such files below `folder`, in the same order on every system. Links are followed once."""
-    found, seen, endings = [], set(), tuple(suffixes)
-    for root, folders, files in os.walk(folder, followlinks=True):
-        real = Path(root).resolve()
-        folders[:] = [] if real in seen else sorted(f for f in folders if not _is_junk_name(f))
-        if real not in seen:
-            folder = Path(root)
-            names = (n for n in files if n.lower().endswith(endings) and not _is_junk_name(n))
-            found += [folder / name for name in names]
-        seen.add(real)
-    return sorted(found, key=Path.as_posix)
+    endings = tuple(suffixes)
+    return [path for path in walk(folder).files if path.name.lower().endswith(endings)]
