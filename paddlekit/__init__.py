@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from paddlekit import (
         cls,
         converter,
+        cv,
         datasets,
         deploy,
         det,
@@ -44,6 +45,7 @@ __all__ = [
     "check",
     "cls",
     "converter",
+    "cv",
     "datasets",
     "deploy",
     "det",
@@ -98,8 +100,7 @@ def _find(name: str) -> object:
         return importlib.import_module("paddlekit.utils.stack").env_info()
     if name in __all__:
         return importlib.import_module(f"paddlekit.{name}")
-    hint = importlib.import_module("paddlekit.utils.checks").did_you_mean(name, __all__)
-    raise AttributeError(f"module 'paddlekit' has no attribute {name!r}.{hint}")
+    raise importlib.import_module("paddlekit.utils.lazy").no_such_name(__name__, name, __all__)
 
 
 if not TYPE_CHECKING:  # which would take any misspelt name for one of these

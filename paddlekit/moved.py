@@ -1,10 +1,12 @@
-"""Keeps the import paths of released modules working, in scripts and in pickles."""
+"""Keeps our released modules' import paths working, in scripts and pickles, and PaddleX's too."""
 
 import importlib
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+
+from paddlekit.paddlex_names import PATHS, why_absent
 
 MOVED = {
     "core.runs": "core.rle",
@@ -140,6 +142,7 @@ MOVED = {
 """Each old module, with what it became: several modules if it was split, and none if a package."""
 
 _PREFIX = "paddlekit."
+_HEIRS = {**MOVED, **PATHS}
 
 
 class _OldPaths:
@@ -148,7 +151,12 @@ class _OldPaths:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if not name.startswith(_PREFIX) or (heirs := MOVED.get(name.removeprefix(_PREFIX))) is None:
+        if not name.startswith(_PREFIX):
+            return None
+        # `from package import name` discards an AttributeError's words, and then asks here.
+        if reason := why_absent(name):
+            raise ImportError(f"There is no {name}. {reason}", name=name)
+        if (heirs := _HEIRS.get(name.removeprefix(_PREFIX))) is None:
             return None
         return ModuleSpec(name, self, is_package=not heirs)  # type: ignore[arg-type]
 
@@ -156,7 +164,7 @@ class _OldPaths:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        names = MOVED[module.__name__.removeprefix(_PREFIX)].split()
+        names = _HEIRS[module.__name__.removeprefix(_PREFIX)].split()
         heirs = [importlib.import_module(_PREFIX + name) for name in names]
         if len(heirs) == 1:  # the very same object, so that patching one name patches both
             sys.modules[module.__name__] = heirs[0]

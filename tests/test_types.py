@@ -23,12 +23,18 @@ score: float = pdx.cls.ResNet18(3).predict("a.jpg", topk=2)[0]["score"]
 left: float = pdx.det.FCOS(3).predict("a.jpg")[0]["bbox"][0]
 pdx.slim.prune.analysis(pdx.prune("m", "d", resume=True), data)
 print(pdx.evaluate(pdx.deploy.Predictor("m"), "d")["acc1"], pdx.check("d").errors)
+model.fixed_input_shape = [224, 224]
+print(pdx.cv.datasets.load("d", "val", model.eval_transforms), pdx.seg.UNet().ignore_index + 1)
+miou: float = pdx.cv.models.utils.seg_eval.ConfusionMatrix(model.num_classes).mean_iou()[1]
 """
 WRONG = """
 pdx.trian("d")
 pdx.cls.ResNet81(3)
 pdx.det.YOLOv4(3)
 pdx.datasets.Imagenet
+pdx.transforms.Compose
+pdx.cv.models.Unet(2)
+pdx.load_model("m").eval_transform
 pdx.train("d", lerning_rate=1)
 pdx.train("d", task="detection")
 pdx.train("d", optimizer="adamm")

@@ -1,5 +1,6 @@
 """PaddleX's functions that picture a detector's results."""
 
+import math
 import re
 import warnings
 from collections.abc import Mapping, Sequence
@@ -43,7 +44,7 @@ def visualize(
     count = max((entry["category_id"] for entry in entries), default=0) + 1
     if color is not None and (np.shape(color)[1:] != (3,) or len(color) < count):
         raise UsageError(f"color must have a BGR triple for each of at least {count} classes.")
-    least = 0 if threshold is None else checks.number("threshold", threshold)
+    least = -math.inf if threshold is None else checks.number("threshold", threshold, -math.inf)
     shown = [entry for entry in entries if entry.get("score", 1) >= least]
     if entries and not shown:
         logging.warning_once(

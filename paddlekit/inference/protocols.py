@@ -44,6 +44,9 @@ class Model(HasPipeline, Protocol):
     An export can't train or be saved, and has no `net`.
     """
 
+    eval_transforms: Chain | None
+    fixed_input_shape: list[int] | None
+
     @property
     def model_type(self) -> str: ...
     @property
@@ -55,7 +58,19 @@ class Model(HasPipeline, Protocol):
     @property
     def completed_epochs(self) -> int: ...
     @property
+    def model_name(self) -> str: ...
+    @property
+    def input_channel(self) -> int: ...
+    @property
+    def eval_metrics(self) -> dict[str, Any]: ...
+    @property
     def test_transforms(self) -> Chain | None: ...
+    @test_transforms.setter
+    def test_transforms(self, transforms: Chain) -> None: ...
+    @property
+    def ignore_index(self) -> int:
+        """For segmenters."""
+
     @property
     def net(self) -> Any:
         """The `paddle.nn.Layer`."""

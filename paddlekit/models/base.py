@@ -25,6 +25,7 @@ from paddlekit.errors import ModelError, UsageError
 from paddlekit.export.exporter import Exporter
 from paddlekit.export.methods import Exports
 from paddlekit.export.tracing import tracing
+from paddlekit.inference.attributes import Attributes
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.inference.probes import usual_size
@@ -41,6 +42,7 @@ from paddlekit.options.keywords import TrainOptions
 from paddlekit.options.settings import TrainSettings
 from paddlekit.parallel.devices import is_writer
 from paddlekit.preprocessing.base import Chain
+from paddlekit.preprocessing.transform_set import TransformSet
 from paddlekit.pruning.channels import Channels
 from paddlekit.utils import checks
 from paddlekit.utils.atomic import PathLike
@@ -55,7 +57,7 @@ _LEARNED += ["metric", "eval_metrics", "score_threshold", "class_thresholds"]
 _LEARNED += ["pixel_type", "pixel_range", "band_order", "upright", "trained_on"]
 
 
-class BaseAPI(Exports):
+class BaseAPI(Exports, Attributes):
     """A task's base class gives `collate`, `loss` and `decode`. A model gives `build_net`.
 
     The constructor's arguments are stored in model.yml, so they must be plain data.
@@ -110,7 +112,6 @@ class BaseAPI(Exports):
         self.frozen_bn = False
         self._net: nn.Layer | None = None
         self._random_fingerprint: int | None = None
-        self._test_transforms: Chain | None = None
         self._trained: tuple[int, Checkpoint] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -209,26 +210,8 @@ class BaseAPI(Exports):
         """Keep the present weights, even if random, when `train` is not told what to load."""
         self._net, self._random_fingerprint = self.net, None
 
-    @property
-    def completed_epochs(self) -> int:
-        return self.card.completed_epochs
-
-    @property
-    def test_transforms(self) -> Chain | None:
-        """What `predict` uses by default. Training sets it to the evaluation set's."""
-        if self._test_transforms is None and self.card.transforms:
-            return self.pipeline().arranged(None, "test")
-        return self._test_transforms
-
-    @test_transforms.setter
-    def test_transforms(self, transforms: Chain) -> None:
-        self._test_transforms = self.arrange_transforms(transforms, "test")
-        self.card.transforms = self.postprocessor_class.transforms.describe(transforms)
-        self.card.to_rgb, self.card.upright = transforms.to_rgb, transforms.upright
-
-    def get_model_info(self) -> dict[str, Any]:
-        """What model.yml would hold."""
-        return self.card.to_dict()
+    def _transform_set(self) -> TransformSet:
+        return self.postprocessor_class.transforms
 
     def channels(self, transforms: Chain | None = None) -> Channels:
         """What can be pruned, with the work counted at the size that the transforms give."""
@@ -390,6 +373,8 @@ def rebuild(folder: Path, card: ModelCard) -> BaseAPI:
         raise ModelError(
             f"{folder / files.CARD} gives two values of num_classes. Restore the file."
         )
+    # Before the network is built, which may depend on it.
+    model.card.fixed_input_shape = model.card.fixed_input_shape or card.fixed_input_shape
     model.adopt(Checkpoint(card, read_state(folder / files.WEIGHTS)), folder / files.WEIGHTS)
     model.card.recipe = card.recipe
     model.card.fixed_input_shape = card.fixed_input_shape or model.card.fixed_input_shape

@@ -1,7 +1,30 @@
 """Image transforms. Each task has its names in `paddlekit.<task>.transforms`."""
 
+from typing import TYPE_CHECKING, NoReturn
+
+from paddlekit.cls import transforms as cls_transforms
+from paddlekit.det import transforms as det_transforms
 from paddlekit.preprocessing.base import Transform
+from paddlekit.seg import transforms as seg_transforms
 from paddlekit.transforms.preview import visualize
 from paddlekit.transforms.registry import arrange_transforms, build_transforms
+from paddlekit.utils.lazy import no_such_name
 
-__all__ = ["Transform", "arrange_transforms", "build_transforms", "visualize"]
+__all__ = [
+    "Transform",
+    "arrange_transforms",
+    "build_transforms",
+    "cls_transforms",
+    "det_transforms",
+    "seg_transforms",
+    "visualize",
+]
+
+
+def _refuse(name: str) -> NoReturn:
+    """PaddleX 2's scripts look for their transforms here."""
+    raise no_such_name(__name__, name, __all__)
+
+
+if not TYPE_CHECKING:  # which would take any misspelt name for one of these
+    __getattr__ = _refuse

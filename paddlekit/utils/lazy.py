@@ -1,9 +1,16 @@
 """Module attributes that are imported on first use."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from paddlekit.paddlex_names import why_absent
 from paddlekit.utils.checks import did_you_mean
+
+
+def no_such_name(module: str, name: str, present: Iterable[str]) -> AttributeError:
+    """The error, with the nearest name, and with the PaddleX that has this one if any does."""
+    hints = f"{did_you_mean(name, present)} {why_absent(f'{module}.{name}')}".rstrip()
+    return AttributeError(f"module {module!r} has no attribute {name!r}.{hints}")
 
 
 def lazy_names(
@@ -19,7 +26,7 @@ def lazy_names(
             return names()
         loaded = {} if name.startswith("_") else load()
         if name not in loaded:
-            raise AttributeError(f"{module} has no {name!r}.{did_you_mean(name, loaded)}")
+            raise no_such_name(module, name, loaded)
         return loaded[name]
 
     return find, names

@@ -4,16 +4,30 @@ from collections.abc import Sequence
 from typing import Any
 
 from paddlekit.core.images import ImageSource
+from paddlekit.core.sample import IGNORE_LABEL
 from paddlekit.data.dataset import Dataset
 from paddlekit.export.exported import ExportedModel
-from paddlekit.inference.methods import Predicts, given
+from paddlekit.inference.attributes import Attributes
+from paddlekit.inference.methods import given
 from paddlekit.inference.paddlex_forms import PixelMaps
 from paddlekit.inference.pipeline import Query, Tile
 from paddlekit.options.kinds import Devices
 from paddlekit.preprocessing.base import Chain
+from paddlekit.utils import checks
 
 
-class Segments(Predicts):
+class Segments(Attributes):
+    @property
+    def ignore_index(self) -> int:
+        """The label that is neither learned nor scored."""
+        return self.card.postprocess.get("ignore_index", IGNORE_LABEL)
+
+    @ignore_index.setter
+    def ignore_index(self, label: int) -> None:
+        label = checks.whole_number("ignore_index", label, -(2**31))
+        self.card.postprocess["ignore_index"] = label
+        self._replace_argument("ignore_index", label)
+
     def predict(
         self, img_file: ImageSource, transforms: Chain | None = None, *, tile: Tile = None
     ) -> PixelMaps:

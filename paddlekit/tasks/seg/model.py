@@ -1,6 +1,7 @@
 """What all semantic segmenters share."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from paddlekit import models  # noqa: F401 - it imports Paddle with our settings, so it comes first
@@ -90,13 +91,16 @@ class BaseSegmenter(OnBackbone, Segments):
                 f"num_classes counts the background too, and must be 2 to 255, not {count}."
             )
         super().__init__(count, input_channel)
-        self._loss = PixelLoss.checked(
-            count, use_bce_loss, use_dice_loss, class_weight, ignore_index
-        )
-        self.card.postprocess, self.card.to_rgb = {"ignore_index": self._loss.ignore_index}, False
+        loss = PixelLoss.checked(count, use_bce_loss, use_dice_loss, class_weight, ignore_index)
+        self.card.postprocess, self.card.to_rgb = {"ignore_index": loss.ignore_index}, False
+        self._given_loss = loss
         self._input_form: InputForm | None = None
 
     train = segmenter_training("IMAGENET")
+
+    @property
+    def _loss(self) -> PixelLoss:
+        return replace(self._given_loss, ignore_index=self.ignore_index)
 
     def collate(
         self, samples: list[Sample], rng: np.random.Generator, settings: TrainSettings | None
@@ -106,7 +110,7 @@ class BaseSegmenter(OnBackbone, Segments):
         for plane, sample in zip(labels, samples, strict=True):
             plane[: sample.size[1], : sample.size[0]] = sample.label_map
             stray = set(plane[(plane >= self.num_classes) & (plane < IGNORE_LABEL)].tolist())
-            if stray := stray - {self._loss.ignore_index}:
+            if stray := stray - {self.ignore_index}:
                 raise DataError(
                     f"{sample.name} has the labels {checks.first_few(sorted(stray))} after the "
                     f"transforms, which are not class ids below {self.num_classes}."

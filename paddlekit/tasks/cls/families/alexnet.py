@@ -20,6 +20,10 @@ LEAST_SIDE = 63
 _HIDDEN_WIDTH, _PUBLISHED_CELLS = 4096, 6
 
 
+def _cells_of(shape: Sequence[int]) -> list[int]:
+    return [(side - LEAST_SIDE) // 32 + 1 for side in shape]
+
+
 class _AlexNet(nn.Layer):
     def __init__(self, input_channel: int, cells: int, num_classes: int) -> None:
         super().__init__()
@@ -50,10 +54,29 @@ class AlexNet(ZooClassifier, weights=WEIGHTS):
         input_channel: int = 3,
     ) -> None:
         super().__init__(num_classes, input_channel)
-        if input_shape is None:
-            raise UsageError("AlexNet needs input_shape, such as [224, 224].")
-        self.card.fixed_input_shape = checks.size_pair("input_shape", input_shape, LEAST_SIDE)
-        self._cells = [(side - LEAST_SIDE) // 32 + 1 for side in self.card.fixed_input_shape]
+        if input_shape is not None:
+            self.card.fixed_input_shape = checks.size_pair("input_shape", input_shape, LEAST_SIDE)
+
+    def _fix_shape(self, shape: list[int] | None) -> None:
+        """PaddleX's scripts set `fixed_input_shape` after the constructor, in its place."""
+        if shape is not None:
+            checks.size_pair("fixed_input_shape", shape, LEAST_SIDE)
+        if self.is_built and (shape is None or _cells_of(shape) != self._cells):
+            raise UsageError(
+                f"This AlexNet's weights are for {self.fixed_input_shape}. For {shape}, make "
+                "another AlexNet and train it."
+            )
+        self.card.fixed_input_shape = shape
+        self._replace_argument("input_shape", shape)
+
+    @property
+    def _cells(self) -> list[int]:
+        if self.fixed_input_shape is None:
+            raise UsageError(
+                "AlexNet needs the size of its images. Pass input_shape=[224, 224], or set "
+                "model.fixed_input_shape before using it."
+            )
+        return _cells_of(self.fixed_input_shape)
 
     @classmethod
     def fitted_arguments(cls, fitting: Fitting) -> dict[str, Any]:

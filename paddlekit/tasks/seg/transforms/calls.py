@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from paddlekit.core.boxes import affine
-from paddlekit.core.images import ImageSource
+from paddlekit.core.images import ImageSource, Reading, read_image
 from paddlekit.core.label_maps import read_mask_file
 from paddlekit.core.sample import IGNORE_LABEL, Sample
 from paddlekit.errors import DataError, UsageError
@@ -89,6 +89,11 @@ class Compose(Chain):
     """
 
     to_rgb = False
+
+    @staticmethod
+    def read_img(img_path: ImageSource, input_channel: int = 3) -> np.ndarray:
+        """An HWC image, as a model reads it. With the default, a raster keeps all its bands."""
+        return read_image(img_path, Reading(None if input_channel == 3 else input_channel))
 
     def __call__(
         self, im: ImageSource, im_info: Info | None = None, label: Any = None

@@ -1,0 +1,40 @@
+"""PaddleX 1.3's longer paths to the same names. `paddlex_names.PATHS` has the deepest of them."""
+
+from typing import TYPE_CHECKING, Any
+
+from paddlekit import datasets, transforms
+from paddlekit.cv import models
+from paddlekit.transforms import cls_transforms, det_transforms, seg_transforms
+from paddlekit.utils.lazy import no_such_name
+
+if TYPE_CHECKING:
+    from paddlekit.cls import DarkNet53, ResNet50
+    from paddlekit.det import PPYOLO, FasterRCNN, MaskRCNN, YOLOv3
+    from paddlekit.seg import DeepLabv3p, UNet
+
+__all__ = [
+    "PPYOLO",
+    "DarkNet53",
+    "DeepLabv3p",
+    "FasterRCNN",
+    "MaskRCNN",
+    "ResNet50",
+    "UNet",
+    "YOLOv3",
+    "cls_transforms",
+    "datasets",
+    "det_transforms",
+    "models",
+    "seg_transforms",
+    "transforms",
+]
+
+
+def _find(name: str) -> Any:
+    if name not in __all__:
+        raise no_such_name(__name__, name, __all__)
+    return getattr(models, name)
+
+
+if not TYPE_CHECKING:  # which would take any misspelt name for one of these
+    __getattr__ = _find

@@ -1,0 +1,94 @@
+"""The models of all tasks. They load Paddle on first use."""
+
+from typing import TYPE_CHECKING, Any
+
+from paddlekit.cv.models import utils
+from paddlekit.loading import load_model
+from paddlekit.utils.lazy import lazy_names
+
+if TYPE_CHECKING:
+    from paddlekit import slim
+    from paddlekit.cls import (
+        AlexNet,
+        BaseClassifier,
+        DarkNet53,
+        DenseNet121,
+        DenseNet161,
+        DenseNet201,
+        HRNet_W18,
+        MobileNetV1,
+        MobileNetV2,
+        MobileNetV3_large,
+        MobileNetV3_large_ssld,
+        MobileNetV3_small,
+        MobileNetV3_small_ssld,
+        ResNet18,
+        ResNet34,
+        ResNet50,
+        ResNet50_vd,
+        ResNet50_vd_ssld,
+        ResNet101,
+        ResNet101_vd,
+        ResNet101_vd_ssld,
+        ShuffleNetV2,
+        Xception41,
+        Xception65,
+    )
+    from paddlekit.det import PPYOLO, FasterRCNN, MaskRCNN, YOLOv3
+    from paddlekit.models.base import BaseAPI
+    from paddlekit.seg import DeepLabv3p, FastSCNN, HRNet, UNet
+    from paddlekit.slim import prune
+
+    __all__ = [
+        "PPYOLO",
+        "AlexNet",
+        "BaseAPI",
+        "BaseClassifier",
+        "DarkNet53",
+        "DeepLabv3p",
+        "DenseNet121",
+        "DenseNet161",
+        "DenseNet201",
+        "FastSCNN",
+        "FasterRCNN",
+        "HRNet",
+        "HRNet_W18",
+        "MaskRCNN",
+        "MobileNetV1",
+        "MobileNetV2",
+        "MobileNetV3_large",
+        "MobileNetV3_large_ssld",
+        "MobileNetV3_small",
+        "MobileNetV3_small_ssld",
+        "ResNet18",
+        "ResNet34",
+        "ResNet50",
+        "ResNet50_vd",
+        "ResNet50_vd_ssld",
+        "ResNet101",
+        "ResNet101_vd",
+        "ResNet101_vd_ssld",
+        "ShuffleNetV2",
+        "UNet",
+        "Xception41",
+        "Xception65",
+        "YOLOv3",
+        "load_model",
+        "prune",
+        "slim",
+        "utils",
+    ]
+
+
+def _with_paddle() -> dict[str, Any]:
+    from paddlekit import slim
+    from paddlekit.cls import BaseClassifier
+    from paddlekit.models.base import BaseAPI
+    from paddlekit.tasks.zoo import model_classes
+
+    bases = {"BaseAPI": BaseAPI, "BaseClassifier": BaseClassifier}
+    return {**bases, **model_classes(), "prune": slim.prune, "slim": slim}
+
+
+if not TYPE_CHECKING:  # which would take any misspelt name for one of these
+    __getattr__, __dir__ = lazy_names(__name__, _with_paddle, [load_model, utils])

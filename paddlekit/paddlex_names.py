@@ -1,0 +1,79 @@
+"""PaddleX's import paths that are not files here, and its names that are not here at all."""
+
+PATHS = {
+    "cv.datasets": "datasets",
+    "cv.datasets.analysis": "datasets.analysis",
+    "cv.datasets.change_det_dataset": "tasks.seg.datasets",
+    "cv.datasets.coco": "datasets.coco",
+    "cv.datasets.dataset": "data.dataset",
+    "cv.datasets.easydata_cls": "tasks.cls.datasets",
+    "cv.datasets.easydata_det": "tasks.det.datasets",
+    "cv.datasets.easydata_seg": "tasks.seg.datasets",
+    "cv.datasets.imagenet": "datasets.imagenet",
+    "cv.datasets.seg_dataset": "tasks.seg.datasets",
+    "cv.datasets.voc": "datasets.voc",
+    "cv.models.base": "models.base",
+    "cv.models.classifier": "cv.models",
+    "cv.models.deeplabv3p": "tasks.seg.families.deeplab",
+    "cv.models.fast_scnn": "tasks.seg.families.fast_scnn",
+    "cv.models.faster_rcnn": "tasks.det.families.rcnn",
+    "cv.models.hrnet": "tasks.seg.families.hrnet",
+    "cv.models.mask_rcnn": "tasks.ins.families.mask_rcnn",
+    "cv.models.ppyolo": "tasks.det.families.yolo",
+    "cv.models.slim": "slim",
+    "cv.models.slim.prune": "slim.prune",
+    "cv.models.unet": "tasks.seg.families.unet",
+    "cv.models.utils.detection_eval": "det.pictures",
+    "cv.models.yolo_v3": "tasks.det.families.yolo",
+    "cv.transforms": "transforms",
+    "cv.transforms.cls_transforms": "cls.transforms",
+    "cv.transforms.det_transforms": "det.transforms",
+    "cv.transforms.seg_transforms": "seg.transforms",
+}
+"""Each module of PaddleX 1.3's, with the one that holds its public names here."""
+
+_IN_VERSION_2 = {
+    "paddlekit": "visualize_det visualize_seg",
+    "paddlekit.transforms": """
+        ArrangeClassifier ArrangeDetector ArrangeSegmenter BatchRandomResize
+        BatchRandomResizeByShort CenterCrop Compose Decode MixupImage Normalize Padding RandomBlur
+        RandomCrop RandomDistort RandomExpand RandomHorizontalFlip RandomResize RandomResizeByShort
+        RandomScaleAspect RandomVerticalFlip Resize ResizeByLong ResizeByShort
+        batch_operators operators
+    """,
+    "paddlekit.cls": """
+        DenseNet169 DenseNet264 HRNet_W18_C HRNet_W30_C HRNet_W32_C HRNet_W40_C HRNet_W44_C
+        HRNet_W48_C HRNet_W64_C PPLCNet_ssld ResNet152 ResNet152_vd ResNet18_vd ResNet200_vd
+        ResNet34_vd ShuffleNetV2_swish Xception71
+    """,
+    "paddlekit.det": "PPYOLOTiny PPYOLOv2",
+    "paddlekit.seg": "BiSeNetV2 DeepLabV3P",
+    "paddlekit.tools": "YOLOAnchorCluster",
+}
+_IN_VERSION_3 = {
+    "paddlekit": "build_trainer create_model create_pipeline create_predictor",
+    "paddlekit.inference": "create_pipeline create_predictor",
+}
+_LEFT_OUT = {
+    "paddlekit.cv.nets": "PaddleX 1.3's networks are not here; a model's layers are its `net`.",
+    "paddlekit.cv.models.utils.pretrain_weights": (
+        "PaddleX 1.3's weights are not used here; `paddlekit models` lists today's, and "
+        "docs/weights.md says how to fetch them for use offline."
+    ),
+}
+_GUIDE = "See docs/migrating.md."
+
+
+def why_absent(path: str) -> str:
+    """What to tell someone who asks for this dotted name of PaddleX's. Empty for any other name."""
+    if path in _LEFT_OUT:
+        return f"{_LEFT_OUT[path]} {_GUIDE}"
+    module, _, name = path.replace(".cv.transforms.", ".transforms.").rpartition(".")
+    for version, names in ((2, _IN_VERSION_2), (3, _IN_VERSION_3)):
+        if name in names.get(module, "").split():
+            cure = ", where each task has its own: `from paddlekit.det import transforms`"
+            return (
+                f"This script is for PaddleX {version}, which has {name} there. paddlekit follows "
+                f"PaddleX 1.3{cure if module.endswith('.transforms') else ''}. {_GUIDE}"
+            )
+    return ""
