@@ -1,9 +1,16 @@
 """Ways in which files and disks fail. Nothing here needs Paddle."""
 
 import contextlib
+import itertools
+import os
+import pkgutil
 import shutil
+import signal
 from pathlib import Path
+from unittest import mock
 
+import cv2
+import numpy as np
 import pytest
 import yaml
 
@@ -35,7 +42,12 @@ def files_limited_to(size):
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
     try:
-        yield
+        # Python would keep a cut-off bytecode file.
+        with (
+            mock.patch("sys.dont_write_bytecode", True),
+            mock.patch.dict(os.environ, PYTHONDONTWRITEBYTECODE="1"),
+        ):
+            yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
@@ -43,3 +55,51 @@ def files_limited_to(size):
 def all_below(folder):
     """Hidden entries too."""
     return sorted(path.relative_to(folder).as_posix() for path in Path(folder).rglob("*"))
+
+
+def in_child(work, seconds=60):
+    """Run `work` in a fork, and give its exit status: 0 if it gave something true."""
+    if not hasattr(os, "fork"):
+        pytest.skip("this system has no fork")
+    if not (child := os.fork()):
+        status = 1
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(seconds)
+            status = 0 if work() else 1
+        finally:
+            os._exit(status)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+def kill_at(function, call, work):
+    """Run `work` in a fork that is killed at that `call`, from 1, of `function`.
+
+    False if it ended before.
+    """
+
+    def dying():
+        real, calls = pkgutil.resolve_name(function), itertools.count(1)
+
+        def counted(*arguments, **keywords):
+            if next(calls) == call:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return real(*arguments, **keywords)
+
+        with mock.patch(function, counted):
+            work()
+        return True
+
+    status = in_child(dying)
+    assert status in (0, -signal.SIGKILL)
+    return status != 0
+
+
+def write_clip(path, frames, side=48):
+    """Of noise, which does not compress."""
+    rng, codec = np.random.default_rng(0), cv2.VideoWriter.fourcc(*"mp4v")
+    writer = cv2.VideoWriter("unnamed.mp4", codec, 10, (side, side))
+    for _ in range(frames):
+        writer.write(rng.integers(0, 256, (side, side, 3), np.uint8))
+    writer.release()
+    return Path("unnamed.mp4").replace(path)

@@ -1,7 +1,6 @@
 """The runtimes that hold a network: ONNX Runtime, OpenVINO and Paddle Inference."""
 
 import contextlib
-import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +15,7 @@ from paddlekit.errors import ModelError, PaddlekitError, UsageError
 from paddlekit.inference import saved_programs
 from paddlekit.inference.postprocessor import Outputs, Runner
 from paddlekit.utils import builds, cpu, logging, memory, native_paths, stack
-from paddlekit.utils.threads import on_steady_thread
+from paddlekit.utils.threads import ForkSafeLock, between_forks, on_steady_thread
 
 # With these, Paddle 3.3 crashes on LeakyReLU, rejects `interpolate`, and pools wrongly once the
 # input size has changed.
@@ -115,14 +114,15 @@ class OnnxRunner:
         self.output_names = [output.name for output in self._session.get_outputs()]
 
     def __call__(self, images: np.ndarray) -> Outputs:
-        return self._session.run(None, {self.input_name: images})
+        with between_forks():
+            return self._session.run(None, {self.input_name: images})
 
 
 class OpenVinoRunner:
     """On the CPU, in float32: by default OpenVINO takes bfloat16 where the processor has it."""
 
     def __init__(self, path: Path, options: RunnerOptions) -> None:
-        core, self._lock = stack.import_openvino().Core(), threading.Lock()
+        core, self._lock = stack.import_openvino().Core(), ForkSafeLock()
         settings = {
             "INFERENCE_PRECISION_HINT": "f32",
             "INFERENCE_NUM_THREADS": options.thread_count,
@@ -131,7 +131,7 @@ class OpenVinoRunner:
             self._request = core.compile_model(str(path), "CPU", settings).create_infer_request()
 
     def __call__(self, images: np.ndarray) -> Outputs:
-        with self._lock:
+        with between_forks(), self._lock:
             return list(self._request.infer([images]).to_tuple())
 
 

@@ -5,7 +5,6 @@ import copy
 import functools
 import inspect
 import random
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +17,7 @@ from paddlekit.errors import PaddlekitError, UsageError
 from paddlekit.preprocessing.augmenters import augment, is_augmenter
 from paddlekit.utils import checks, logging
 from paddlekit.utils.plain import to_plain
+from paddlekit.utils.threads import ForkSafeLock, between_forks
 
 MODES = ("train", "eval", "test", "quant")
 
@@ -210,7 +210,8 @@ class Chain:
 
     def _run_step(self, step: Step, sample: Sample, rng: np.random.Generator) -> Sample:
         if isinstance(step, Transform) and not _has_users_call(step):
-            return step.apply(sample, rng)
+            with between_forks():  # OpenCV's thread pool has locks
+                return step.apply(sample, rng)
         with _seeded_globals(rng):
             return (
                 augment(step, sample) if is_augmenter(step) else self._call_users_step(step, sample)
@@ -251,7 +252,7 @@ def _add_context(error: Exception, context: str) -> None:
         logging.warning(f"{type(error).__name__} {context}")
 
 
-_global_random_lock = threading.RLock()
+_global_random_lock = ForkSafeLock()
 
 
 @contextlib.contextmanager

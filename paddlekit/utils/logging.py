@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from paddlekit.errors import PaddlekitError
+from paddlekit.utils.threads import between_forks
 
 ERROR, WARNING, INFO, DEBUG = range(4)
 TERMINAL_VARIABLE = "PADDLEKIT_TERMINAL"  # set for a rank whose stderr is relayed to a terminal
@@ -85,7 +86,8 @@ class _Console(logging.Handler):
         line = self.format(record)
         if getattr(record, "use_color", False) and on_terminal() and "NO_COLOR" not in os.environ:
             line = f"\033[33m{line}\033[0m"
-        _bars().write(line, file=sys.stderr)
+        with between_forks():  # tqdm has a lock
+            _bars().write(line, file=sys.stderr)
 
 
 CONSOLE = _Console()

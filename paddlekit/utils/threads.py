@@ -1,10 +1,12 @@
-"""Work on other threads: read-ahead for loaders, and one steady thread for native runtimes."""
+"""Threads: read-ahead for loaders, a steady one for native runtimes, and forks beside them."""
 
 import collections
+import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Generator, Iterable
+import weakref
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -38,7 +40,79 @@ def _compute_thread(process_id: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(1, thread_name_prefix="paddlekit-compute")
 
 
-_compute_lock = threading.Lock()
+class ForkSafeLock:
+    """A reentrant lock that a forked child finds free. The thread that held it is not there."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        _locks.add(self)
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *exception: object) -> None:
+        self._lock.release()
+
+    def free_in_child(self) -> None:
+        if self._lock.acquire(blocking=False):  # it is free, or the forking thread's own
+            self._lock.release()
+        else:
+            self._lock = threading.RLock()
+
+
+class _ForkGate:
+    """Makes a fork wait for native calls, whose own locks nothing could free in the child."""
+
+    def __init__(self) -> None:
+        self._changed, self._forks = threading.Condition(), 0
+        self._depths: dict[int, int] = {}  # by thread
+
+    @contextlib.contextmanager
+    def closed(self) -> Iterator[None]:
+        thread = threading.get_ident()
+        with self._changed:
+            self._changed.wait_for(lambda: thread in self._depths or not self._forks)
+            self._depths[thread] = self._depths.get(thread, 0) + 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                if depth := self._depths.pop(thread) - 1:
+                    self._depths[thread] = depth
+                self._changed.notify_all()
+
+    def before(self) -> None:
+        self._changed.acquire()
+        self._forks += 1
+        # Not for ever: a user's code in such a call may be waiting for this very fork.
+        own = {threading.get_ident()}
+        self._changed.wait_for(lambda: self._depths.keys() <= own, FORK_WAIT_SECONDS)
+
+    def in_parent(self) -> None:
+        self._forks -= 1
+        self._changed.notify_all()
+        self._changed.release()
+
+    def in_child(self) -> None:
+        own = threading.get_ident()
+        self._forks, self._depths = 0, {t: depth for t, depth in self._depths.items() if t == own}
+        self._changed.release()
+        for lock in _locks:
+            lock.free_in_child()
+
+
+FORK_WAIT_SECONDS = 5
+_locks: "weakref.WeakSet[ForkSafeLock]" = weakref.WeakSet()
+_gate, _compute_lock = _ForkGate(), ForkSafeLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_gate.before, after_in_parent=_gate.in_parent, after_in_child=_gate.in_child
+    )
+
+
+def between_forks() -> contextlib.AbstractContextManager[None]:
+    """A block that a fork on another thread waits for. Any number of threads may be in one."""
+    return _gate.closed()
 
 
 def on_steady_thread(work: Callable[[], Result]) -> Result:
@@ -46,7 +120,7 @@ def on_steady_thread(work: Callable[[], Result]) -> Result:
 
     Paddle and OpenMP keep caches for every thread that has called them and never free those.
     """
-    with _compute_lock:
+    with between_forks(), _compute_lock:
         if threading.current_thread() is threading.main_thread():
             return work()
         return _compute_thread(os.getpid()).submit(work).result()

@@ -4,7 +4,6 @@ import ctypes
 import functools
 import itertools
 import math
-import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -14,6 +13,7 @@ import numpy as np
 import paddle
 
 from paddlekit.utils import cpu
+from paddlekit.utils.threads import ForkSafeLock
 
 _PLANS_KEPT = 512  # one for each layer shape; multi-scale training meets a few hundred
 _LIBRARY_NAMES = ("libdnnl.so.3", "libdnnl.3.dylib", "mkldnn.dll", "dnnl.dll")
@@ -30,7 +30,7 @@ _CPU_ENGINE = _IN_ORDER = _ANY_LAYOUT = _OWN_SCRATCHPAD = 1
 _FLOAT32, _SCRATCHPAD, _QUERY_ARGUMENT_LAYOUT, _POST_OP = 3, 80, 255, 32768
 
 # Primitives, the stream and the staging buffers are shared, so one call runs at a time.
-_lock = threading.RLock()
+_lock = ForkSafeLock()
 
 Shape = tuple[int, ...]
 Plan = TypeVar("Plan")
