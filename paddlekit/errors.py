@@ -43,3 +43,7 @@ class FileInUseError(PaddlekitError, PermissionError):
 
 class OutOfMemoryError(PaddlekitError, MemoryError):
     """The work does not fit in the device's memory. The model itself is sound."""
+
+
+class DiskFullError(PaddlekitError, OSError):
+    """A file could not be written for lack of room. Nothing cut short was kept."""

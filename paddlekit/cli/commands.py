@@ -69,12 +69,14 @@ def evaluate(
     report: bool,
 ) -> Report:
     """Score a checkpoint or an export on DATA."""
+    from paddlekit.core import folder, outputs
     from paddlekit.utils import atomic
     from paddlekit.workflows import evaluation
 
     page = (save_dir or Path()) / "report.html" if report else None
     if save_dir:
         atomic.check_folder_path(save_dir)
+        outputs.check_replaceable(save_dir / folder.EVAL_DETAILS)  # now, not after the work
     found = evaluation.evaluate(
         model, data, split=split, batch_size=batch_size, devices=devices, format=format, report=page
     )

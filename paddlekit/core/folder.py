@@ -9,7 +9,7 @@ from pathlib import Path
 from paddlekit.core import checksums
 from paddlekit.core.card import FILE_NAME as CARD
 from paddlekit.core.card import ModelCard
-from paddlekit.errors import FileInUseError, ModelError, UsageError
+from paddlekit.errors import DiskFullError, FileInUseError, ModelError, UsageError
 from paddlekit.utils import atomic
 
 SUCCESS = ".success"
@@ -90,7 +90,9 @@ def replaceable_files(target: Path, kind: str) -> frozenset[str]:
 def writing_model_folder(target: Path, card: ModelCard) -> Iterator[Path]:
     """Yield a folder to fill. It appears at `target`, with `card`, once the block succeeds."""
     try:
-        with atomic.staged_folder(target, replaceable_files(target, card.kind)) as staging:
+        atomic.check_folder_path(target)
+        atomic.finish_interrupted_swap(target.resolve(), {*CHECKPOINT_FILES, *needed_files(card)})
+        with atomic.staged_folder(target, replaceable_files(target, card.kind), CARD) as staging:
             yield staging
             names = sorted({file.name for file in staging.iterdir()} - _WITHOUT_CHECKSUM)
             sums = {name: checksums.of_file(staging / name) for name in names}
@@ -100,6 +102,8 @@ def writing_model_folder(target: Path, card: ModelCard) -> Iterator[Path]:
         raise ModelError(
             f"Can't write {target}: {error} Models saved earlier are whole."
         ) from error
+    except DiskFullError as error:
+        raise ModelError(f"{error} Models saved earlier are whole.") from error
     except OSError as error:
         raise ModelError(
             f"Can't write {target}: {error.strerror or error}. Free some space or choose another "

@@ -1,6 +1,5 @@
 """Opens any model folder in the runtime that is asked for, converting it first if need be."""
 
-import tempfile
 from pathlib import Path
 from typing import get_args
 
@@ -18,7 +17,7 @@ from paddlekit.inference.runners import (
     paddle_gpu,
 )
 from paddlekit.loading import load_model, open_folder
-from paddlekit.utils import checks, logging, memory
+from paddlekit.utils import checks, logging, memory, workspaces
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.names import Backend
 
@@ -39,8 +38,8 @@ def open_backend(
     if backend == "paddle" and card.kind == "onnx":
         raise UsageError(f"{folder} is an ONNX export. Choose 'onnxruntime' or 'openvino'.")
     if card.kind not in (("paddle", "paddlex") if backend == "paddle" else ("onnx",)):
-        with tempfile.TemporaryDirectory(prefix="paddlekit-") as scratch:
-            convert(folder, converted := Path(scratch, "model"), backend)
+        with workspaces.scratch() as scratch:
+            convert(folder, converted := scratch / "model", backend)
             return open_pipeline(converted, backend, options).runner
     if backend != "openvino":
         return open_runner(folder, card, options)

@@ -84,7 +84,8 @@ class Exporter:
         with native_paths.scratch_folder() as scratch:
             self.write_program(scratch, card)
             card.export["opset"] = onnx_converter.convert(scratch / files.PROGRAM, path, opset)
-        self._prove(card, size, lambda: OnnxRunner(path, RunnerOptions()))
+            # In here, since a wrong file may come from a full temporary folder.
+            self._prove(card, size, lambda: OnnxRunner(path, RunnerOptions()))
 
     def _plan(self, kind: str, file: str) -> tuple[ModelCard, tuple[int, int]]:
         """The export's card, and the input size to check it at."""

@@ -8,7 +8,6 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -19,7 +18,7 @@ from paddlekit.errors import TrainingError, UsageError
 from paddlekit.parallel import handover, log_relay, worker
 from paddlekit.parallel.watchdog import DEFAULT_TIMEOUT
 from paddlekit.parallel.worker import Failure, Rank
-from paddlekit.utils import cpu, logging
+from paddlekit.utils import cpu, logging, workspaces
 from paddlekit.utils.interpreter import python_command
 from paddlekit.utils.signals import StopSignals
 
@@ -52,7 +51,7 @@ def run_ranks(
             f"The job can't be handed to other processes: {error}. {handover.LAUNCHER_ADVICE}"
         ) from error
     with contextlib.ExitStack() as cleanup:
-        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="paddlekit-")))
+        folder = cleanup.enter_context(workspaces.scratch())
         ports, ranks = _free_ports(len(devices) + 1), []
         for index in range(len(devices)):
             worker.job_path(folder, index).write_bytes(pickled)

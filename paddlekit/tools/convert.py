@@ -1,6 +1,7 @@
 """Converts datasets: any folder, or by PaddleX's functions."""
 
 import dataclasses
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,12 +18,12 @@ from paddlekit.data.formats.coco import write_coco
 from paddlekit.data.formats.labelling_tools import FOR_EACH_IMAGE, assemble, read_own_files
 from paddlekit.data.formats.masks import write_masks
 from paddlekit.data.formats.voc import write_voc
-from paddlekit.data.formats.writing import Item, items_of, new_folder
+from paddlekit.data.formats.writing import Item, items_of
 from paddlekit.data.formats.yolo import write_yolo
 from paddlekit.data.lists import folded
 from paddlekit.errors import DataError, UsageError
 from paddlekit.tasks import TaskName
-from paddlekit.utils import checks
+from paddlekit.utils import atomic, checks
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.names import FormatName, WrittenFormatName
 
@@ -52,7 +53,7 @@ def _write(
         raise UsageError(
             f"{found.root} gives {found.kind.value}, and that format holds {writer.kind.value}."
         )
-    with new_folder(save_dir) as folder:
+    with atomic.new_folder(save_dir) as folder:
         writer.write(found, items_of(found, keep_splits and found.is_split), folder, losses)
     losses.report()
     return found
@@ -68,7 +69,7 @@ def convert_folder(
 ) -> dict[str, Any]:
     """Copy `data` to a new or empty folder, as 'voc', 'coco', 'yolo', 'masks' or 'folders'."""
     writer = _WRITERS[checks.one_of("to", to, _WRITERS)]
-    if Path(save_dir).resolve().is_relative_to(Path(data).resolve()):
+    if Path(os.path.realpath(save_dir)).is_relative_to(os.path.realpath(data)):
         raise UsageError(
             f"{save_dir} is inside {data}, which would then hold all twice. Move it out."
         )

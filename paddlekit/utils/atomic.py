@@ -3,23 +3,20 @@
 import contextlib
 import ctypes
 import errno
+import functools
 import os
-import re
-import shutil
 import sys
 import time
-import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
 
 from paddlekit.errors import FileInUseError, UsageError
-from paddlekit.utils import logging
+from paddlekit.utils import checks, logging, workspaces
 
 PathLike = str | os.PathLike[str]
 Result = TypeVar("Result")
 
-_LEFTOVER = re.compile(r"\.(?P<target>.+)\.(?P<kind>tmp|old)-[0-9a-f]{12}")
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 _RETRY_PAUSES = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.0)  # in seconds; a virus scan ends within them
 _held: set[Path] = set()  # files that stayed open through a whole wait, which is not repeated
@@ -48,10 +45,6 @@ def rename(source: Path, target: Path) -> Path:
 
 def _delete(file: Path) -> None:
     _patiently(lambda: file.unlink(missing_ok=True), file)
-
-
-def _hidden_name(target: Path, kind: str = "tmp") -> str:
-    return f".{target.name}.{kind}-{uuid.uuid4().hex[:12]}"
 
 
 def check_folder_path(path: Path) -> None:
@@ -98,39 +91,52 @@ def write_together(folder: Path, contents: Mapping[str, bytes]) -> None:
     for name in contents:
         if (folder / name).is_dir():
             raise UsageError(f"{folder / name} is a folder. Move it away.")
-    staging = folder / _hidden_name(folder.absolute())
-    staging.mkdir(parents=True)
-    try:
+    workspaces.clear_abandoned(folder)
+    with workspaces.workspace(folder, folder.absolute()) as staging:
         for name, content in contents.items():
             (staging / name).write_bytes(content)
             _flush(staging / name)
-        _dissolve(_move_files_in(staging, folder, contents), folder, contents)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
+        _move_files_in(staging, folder, contents)
+
+
+@functools.lru_cache(1024)
+def _clear_once(folder: Path) -> None:
+    """Listing a folder for each of its thousands of pictures would take quadratic time."""
+    workspaces.clear_abandoned(folder)
 
 
 @contextlib.contextmanager
-def staged_file(path: Path, suffix: str = "") -> Iterator[Path]:
+def staged_file(path: Path) -> Iterator[Path]:
     """Yield a name to write to. The file appears at `path` when the block ends without an error."""
     check_folder_path(path.parent)
     if path.is_dir():
         raise UsageError(f"{path} is a folder. Give the name of a file.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(_hidden_name(path) + suffix)
-    try:
-        yield temporary
+    _clear_once(path.parent.absolute())
+    with workspaces.workspace(path.parent, path, workspaces.FILE) as staging:
+        yield (temporary := staging / f"new{path.suffix}")
         _flush(temporary)
         rename(temporary, path)
-    finally:
-        with contextlib.suppress(FileInUseError):
-            _delete(temporary)
 
 
 @contextlib.contextmanager
-def staged_folder(target: Path, replaceable: Collection[str]) -> Iterator[Path]:
+def _removing_new_parents(folder: Path) -> Iterator[None]:
+    """If the block fails, remove `folder` and those above it, as far as they are new and empty."""
+    new = [part for part in (folder, *folder.parents) if not part.exists()]
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(OSError):
+            for part in new:
+                part.rmdir()
+        raise
+
+
+@contextlib.contextmanager
+def staged_folder(target: Path, replaceable: Collection[str], index: str = "") -> Iterator[Path]:
     """Yield an empty folder whose files become `target`'s when the block ends without an error.
 
     `replaceable` names the files in `target` that we wrote earlier. Everything else there stays.
+    `index` is the file that tells which those are.
     """
     check_folder_path(target)
     target = target.resolve()
@@ -138,10 +144,10 @@ def staged_folder(target: Path, replaceable: Collection[str]) -> Iterator[Path]:
     file_by_file = target.is_dir() and (
         not replaceable or os.path.ismount(target) or Path.cwd().is_relative_to(target)
     )
-    staging = (target if file_by_file else target.parent) / _hidden_name(target)
-    new_parents = [parent for parent in staging.parents if not parent.exists()]
-    staging.mkdir(parents=True)
-    try:
+    parent = target if file_by_file else target.parent
+    for place in (target, target.parent):
+        workspaces.clear_abandoned(place, target)
+    with _removing_new_parents(parent), workspaces.workspace(parent, target) as staging:
         yield staging
         for file in staging.iterdir():
             if os.path.lexists(target / file.name) and file.name not in replaceable:
@@ -151,40 +157,60 @@ def staged_folder(target: Path, replaceable: Collection[str]) -> Iterator[Path]:
                 )
             _flush(file)
         _flush(staging)
-    except BaseException:
-        shutil.rmtree(staging, ignore_errors=True)
-        with contextlib.suppress(OSError):
-            for parent in new_parents:
-                parent.rmdir()
-        raise
-    try:
-        old = (
-            _move_files_in(staging, target, replaceable) if file_by_file else _swap(staging, target)
+        if file_by_file:
+            _move_files_in(staging, target, replaceable, index)
+        else:
+            with workspaces.locking(target):
+                if old := _swap(staging, target):
+                    _dissolve(old, target, replaceable)
+    _flush(parent)
+
+
+@contextlib.contextmanager
+def new_folder(target: Path) -> Iterator[Path]:
+    """As `staged_folder`, for a whole tree, and for a `target` that is absent or empty."""
+    check_folder_path(target)
+    for place in (target, target.parent):
+        workspaces.clear_abandoned(place, target)
+    if target.exists() and (held := sorted(entry.name for entry in target.iterdir())):
+        raise UsageError(
+            f"{target} is not empty, and nothing is overwritten: it holds "
+            f"{checks.first_few(held, 3)}. Choose a new folder."
         )
-    except FileInUseError:
-        shutil.rmtree(staging, ignore_errors=True)
-        raise
-    if old is not None:
-        _dissolve(old, target, replaceable)
-    _flush(staging.parent)
+    # The user's own folder must stay where it is. A new one can arrive in one step.
+    parent = target if target.exists() else target.parent
+    target.mkdir(parents=True, exist_ok=True)
+    with workspaces.workspace(parent, target) as staging:
+        (witness := staging / ".unfinished").touch()
+        yield staging
+        if not witness.exists():  # a writer of the same target took this one for killed
+            raise UsageError(f"Another run is writing {target}. Choose a new folder.")
+        witness.unlink()
+        if parent != target:
+            target.rmdir()
+            rename(staging, target)
+            return
+        for entry in sorted(staging.iterdir(), key=Path.is_file):
+            rename(entry, target / entry.name)
 
 
-def _move_files_in(staging: Path, target: Path, replaceable: Collection[str]) -> Path:
-    """Returns the folder that now holds the old files. If one can't move, all are put back."""
-    old = target / _hidden_name(target)
-    old.mkdir()
-    # Hidden files are the markers of completeness: they go first and come back last.
-    leaving = sorted(replaceable, key=lambda name: not name.startswith("."))
-    arriving = sorted(staging.iterdir(), key=lambda file: file.name.startswith("."))
-    moves = [(target / name, old / name) for name in leaving if os.path.lexists(target / name)]
-    with contextlib.ExitStack() as undo:
-        undo.callback(old.rmdir)
+def _move_files_in(
+    staging: Path, target: Path, replaceable: Collection[str], index: str = ""
+) -> None:
+    """If one file can't move, all are put back."""
+
+    def turn(name: str) -> tuple[bool, bool]:
+        # Hidden files mark completeness, so they come last. No file is ever without its index.
+        return name.startswith("."), name != index
+
+    leaving = sorted(replaceable, key=turn, reverse=True)
+    arriving = sorted(staging.iterdir(), key=lambda file: turn(file.name))
+    with workspaces.workspace(target, target.absolute()) as old, contextlib.ExitStack() as undo:
+        moves = [(target / name, old / name) for name in leaving if os.path.lexists(target / name)]
         for source, place in [*moves, *((file, target / file.name) for file in arriving)]:
             rename(source, place)
             undo.callback(rename, place, source)
         undo.pop_all()
-    staging.rmdir()
-    return old
 
 
 def _exchange(first: Path, second: Path) -> bool:
@@ -198,9 +224,13 @@ def _swap(staging: Path, target: Path) -> Path | None:
     if not target.exists():
         rename(staging, target)
         return None
-    if _exchange(staging, target):
-        return staging
-    old = rename(target, target.with_name(_hidden_name(target, "old")))
+    old = target.with_name(workspaces.new_name(target, workspaces.REPLACED))
+    if sys.platform == "linux":
+        # The user's files must never stand under a workspace's name, which may be cleared away.
+        if _exchange(rename(staging, old), target):
+            return old
+        rename(old, staging)
+    rename(target, old)
     try:
         rename(staging, target)
     except OSError:
@@ -226,17 +256,27 @@ def _dissolve(folder: Path, heir: Path, ours: Collection[str]) -> None:
 
 def remove_folder(folder: Path, ours: Collection[str]) -> None:
     """Remove our files from `folder` in one step, and the folder if nothing else is in it."""
-    _dissolve(rename(folder, folder.with_name(_hidden_name(folder))), folder, ours)
+    hidden = folder.with_name(workspaces.new_name(folder, workspaces.REMOVED))
+    _dissolve(rename(folder, hidden), folder, ours)
+
+
+def finish_interrupted_swap(target: Path, ours: Collection[str]) -> None:
+    """If a process was killed as it replaced or removed `target`, bring back what is the user's."""
+    for match in workspaces.leftovers(target.parent):
+        leftover = target.with_name(match[0])
+        if match["target"] != workspaces.label_of(target) or not workspaces.is_shared(leftover):
+            continue
+        with workspaces.locking(leftover) as is_free:
+            if is_free is False:
+                continue
+            if match["kind"] == workspaces.REPLACED and not target.exists():
+                rename(leftover, target)
+            else:
+                _dissolve(leftover, target, ours)
 
 
 def finish_interrupted_writes(parent: Path, ours: Collection[str]) -> None:
     """Tidy what a killed process left in `parent`. No other writer may be at work there."""
-    matches = filter(None, (_LEFTOVER.fullmatch(entry.name) for entry in parent.iterdir()))
-    for match in sorted(matches, key=lambda match: match["kind"]):
-        leftover, target = parent / match[0], parent / match["target"]
-        if not leftover.is_dir():
-            _delete(leftover)
-        elif match["kind"] == "old" and not target.exists():
-            rename(leftover, target)
-        else:
-            _dissolve(leftover, target, ours)
+    for name in {match["target"] for match in workspaces.leftovers(parent)} - {None, ".", ".."}:
+        finish_interrupted_swap(parent / name, ours)
+        workspaces.clear_abandoned(parent, parent / name)

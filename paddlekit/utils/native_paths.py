@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from paddlekit.errors import UsageError
+from paddlekit.utils import workspaces
 
 NEEDS_ASCII = sys.platform == "win32"
 _SHARED_FOLDERS = ("PROGRAMDATA", "PUBLIC")  # variables that name folders any user may write in
@@ -28,16 +29,13 @@ def scratch_folder() -> Iterator[Path]:
     """A temporary folder that native libraries can open."""
     parents = [tempfile.gettempdir(), *(os.environ.get(name) for name in _SHARED_FOLDERS)]
     for parent in (name for name in parents if name and is_native(Path(name))):
-        try:
-            # A virus scanner may still hold a file at the end, which must not fail the work.
-            scratch = tempfile.TemporaryDirectory(
-                prefix="paddlekit-", dir=parent, ignore_cleanup_errors=True
-            )
-        except PermissionError:
-            continue
-        with scratch as name:
-            yield Path(name)
-        return
+        with contextlib.ExitStack() as stack:
+            try:
+                scratch = stack.enter_context(workspaces.scratch(Path(parent)))
+            except PermissionError:
+                continue
+            yield scratch
+            return
     raise UsageError(
         f"Paddle can't open the temporary folder {parents[0]}, whose path is not ASCII. Set the "
         "variable TMP to a folder such as C:\\Temp."

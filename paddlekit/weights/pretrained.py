@@ -5,14 +5,13 @@ import itertools
 import os
 import shutil
 import sys
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from paddlekit.errors import DownloadError, ModelError
-from paddlekit.utils import archives, downloads, logging, stack
+from paddlekit.utils import archives, downloads, logging, stack, workspaces
 from paddlekit.utils.home import CACHE_VARIABLE, cache_folder
 from paddlekit.weights.state import State, read_state
 
@@ -145,7 +144,7 @@ class Weights:
     def _read(self, path: Path) -> State:
         if not self.file.endswith(".tar.gz"):
             return read_state(path)
-        with archives.members_of(path) as members, tempfile.TemporaryDirectory() as scratch:
+        with archives.members_of(path) as members, workspaces.scratch() as scratch:
             for member in members:
                 is_wanted = member.name.rpartition("/")[2] == _ARCHIVED_FILE
                 if is_wanted and member.open and (source := member.open()):

@@ -1,6 +1,5 @@
 """Times a model in every runner that is installed, and compares their outputs."""
 
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from paddlekit.inference.probes import probe_batch, usual_size
 from paddlekit.inference.runners import RunnerOptions
 from paddlekit.inference.timing import median_seconds
 from paddlekit.loading import open_folder
-from paddlekit.utils import logging, stack
+from paddlekit.utils import logging, stack, workspaces
 
 _OWN_RUNNERS = {
     "checkpoint": "live",
@@ -57,8 +56,8 @@ def compare_runners(model_dir: Path, image: Path | None, batch_size: int) -> lis
         raise UsageError(
             f"{model_dir} is a detector of PaddleX 1.3's, which only one runner takes."
         )
-    with tempfile.TemporaryDirectory(prefix="paddlekit-") as scratch:
-        found = _open_all(model_dir, Path(scratch))
+    with workspaces.scratch() as scratch:
+        found = _open_all(model_dir, scratch)
     runners = [runner for runner, _ in found.values()]
     pipeline = Pipeline(postprocessor, runners[0])
     if image is None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from paddlekit.core import videos
+from paddlekit.core import outputs, videos
 from paddlekit.core.files import find_files
 from paddlekit.core.images import ImageSource, find_images, first_path, own_copy
 from paddlekit.errors import DataError, UsageError
@@ -89,9 +89,18 @@ def _files(path: Path) -> list[_Image]:
         raise DataError(f"{path} does not exist. Check the path.")
     if not path.is_dir():
         return [_Image(path)]
-    if not (found := [*find_images(path), *find_files(path, videos.SUFFIXES)]):
-        raise DataError(f"{path} holds no images or videos. Check the path.")
-    return [_Image(file, is_found=True) for file in sorted(found, key=Path.as_posix)]
+    return [_Image(file, is_found=True) for file in media_in(path)]
+
+
+def media_in(folder: Path) -> list[Path]:
+    """Its images and videos. What paddlekit drew is left out, unless there is nothing else."""
+    found = [*find_images(folder), *find_files(folder, videos.SUFFIXES)]
+    if not found:
+        raise DataError(f"{folder} holds no images or videos. Check the path.")
+    wanted = [path for path in found if not outputs.is_output(path)] or found
+    if len(wanted) < len(found):
+        logging.info(f"Leaving out {len(found) - len(wanted)} of paddlekit's drawings in {folder}.")
+    return sorted(wanted, key=Path.as_posix)
 
 
 def _results(pipeline: Pipeline, images: Iterable[_Image], query: Query) -> Iterator[Result]:

@@ -3,14 +3,13 @@
 import contextlib
 import functools
 import json
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from paddlekit.core import videos
+from paddlekit.core import outputs, videos
 from paddlekit.core.folder import open_model_folder
-from paddlekit.core.images import find_images, write_picture
-from paddlekit.core.label_maps import write_label_map
 from paddlekit.deploy.backends import open_pipeline
 from paddlekit.errors import DataError
 from paddlekit.inference.methods import places_for
@@ -22,8 +21,9 @@ from paddlekit.inference.streaming import batches_of, frame_results, results_or_
 from paddlekit.options.kinds import Devices
 from paddlekit.parallel.supervisor import run_ranks
 from paddlekit.parallel.worker import Rank
-from paddlekit.utils import atomic, logging
-from paddlekit.workflows.prediction import expanded
+from paddlekit.utils import atomic, logging, workspaces
+from paddlekit.workflows import drawings
+from paddlekit.workflows.prediction import expanded, media_in
 
 
 class Record(NamedTuple):
@@ -31,8 +31,6 @@ class Record(NamedTuple):
     shown: Sequence[dict[str, Any]] = ()  # the predictions for the table
 
 
-RESULTS_FILE = "predictions.json"
-_PICTURE, _MOVIE, _LABEL_MAP = "visualize_{}.jpg", "visualize_{}.mp4", "labels_{}.png"
 _ERRORS_SHOWN = 5
 
 
@@ -48,36 +46,24 @@ class _Job(NamedTuple):
     stem: str  # of the files that are written for it
 
 
-def _listed_files(sources: Sequence[Path]) -> list[Path]:
+def _listed_files(sources: Sequence[Path], save_dir: Path | None) -> list[Path]:
     paths = []
     for source in (path for given in sources for path in expanded(given)):
         if not source.exists():
             raise DataError(f"{source} does not exist. Check the path.")
-        found = find_images(source) if source.is_dir() else [source]
-        if not found:
-            raise DataError(f"{source} holds no images. Give images, a folder of them, or a video.")
-        paths += found
-    return paths
+        paths += media_in(source) if source.is_dir() else [source]
+    if not save_dir:
+        return paths
+    # On a second run, a shell makes `photos/*` name the drawings too.
+    home = os.path.realpath(save_dir)
+    drawn = {p for p in paths if outputs.is_output(p) and os.path.realpath(p.parent) == home}
+    return [path for path in paths if path not in drawn] or paths
 
 
-def _jobs(paths: list[Path], save_dir: Path | None) -> list[_Job]:
-    """Images of one name get numbers, and no picture takes the place of an input."""
-    sources, taken, jobs = {path.resolve() for path in paths}, set(), []
-    numbers: dict[str, int] = {}
-    for path in paths:
-        stem = start = path.stem[:200]
-        while save_dir and (
-            stem.lower() in taken
-            or any(
-                (save_dir / n.format(stem)).resolve() in sources
-                for n in (_PICTURE, _MOVIE, _LABEL_MAP)
-            )
-        ):
-            numbers[start] = numbers.get(start, 1) + 1
-            stem = f"{start}_{numbers[start]}"
-        taken.add(stem.lower())
-        jobs.append(_Job(path, stem))
-    return jobs
+def _jobs(sources: Sequence[Path], save_dir: Path | None) -> list[_Job]:
+    paths = _listed_files(sources, save_dir)
+    stems = drawings.stems_for(paths, save_dir) if save_dir else [""] * len(paths)
+    return list(map(_Job, paths, stems))
 
 
 def predict_sources(
@@ -90,7 +76,9 @@ def predict_sources(
     """Records come in order. A bad file does not stop the others, and raises at the end."""
     if options.save_dir:
         atomic.check_folder_path(options.save_dir)
-    jobs = _jobs(_listed_files(sources), options.save_dir)
+        outputs.check_replaceable(options.save_dir / outputs.RESULTS_FILE)
+        workspaces.clear_abandoned(options.save_dir)
+    jobs = _jobs(sources, options.save_dir)
     folder, card = open_model_folder(model_dir)
     places = places_for(devices, card)
     opener = functools.partial(_open, folder, backend)
@@ -111,11 +99,12 @@ def _reported(records: Iterable[Record], total: int, save_dir: Path | None) -> I
     with contextlib.ExitStack() as stack:
         bar, file = stack.enter_context(logging.progress_bar(total, "Predicting")), None
         if save_dir:
-            path = stack.enter_context(atomic.staged_file(save_dir / RESULTS_FILE))
+            path = stack.enter_context(atomic.staged_file(save_dir / outputs.RESULTS_FILE))
             file = stack.enter_context(path.open("w", encoding="utf-8"))
         for number, record in enumerate(records):
             if file:
-                file.write(f"{',' if number else '['}\n{json.dumps(record.data)}")
+                start = f"{',' if number else '['}\n{outputs.RECORD_INDENT}"
+                file.write(start + json.dumps(record.data))
             errors += [record.data["error"]] if "error" in record.data else []
             bar.update(not record.data.get("frame"))
             yield record
@@ -142,7 +131,7 @@ def _predict(pipeline: Pipeline, jobs: list[_Job], options: Options) -> Iterator
                 continue
             shown = pipeline.postprocessor.select(result, options.query.topk, options.shown)
             if options.save_dir:
-                write_picture(options.save_dir / _PICTURE.format(job.stem), shown.plot())
+                drawings.write_picture(options.save_dir, job.stem, shown.plot())
             yield _record(result, shown, job.stem, options.save_dir)
 
 
@@ -153,8 +142,7 @@ def _failed(job: _Job, error: DataError) -> Record:
 def _record(result: Result, shown: Result, stem: str, save_dir: Path | None) -> Record:
     data: dict[str, Any] = {"image": str(result.path), "predictions": result.to_json()}
     if save_dir and result.label_map is not None:
-        data["label_map"] = str(save_dir / _LABEL_MAP.format(stem))
-        write_label_map(Path(data["label_map"]), result.label_map)
+        data["label_map"] = str(drawings.write_label_map(save_dir, stem, result.label_map))
     if result.frame is not None:
         data["frame"] = result.frame
     return Record(data, data["predictions"] if len(shown) == len(result) else shown.to_json())
@@ -164,13 +152,14 @@ def _predict_video(pipeline: Pipeline, job: _Job, options: Options) -> Iterator[
     video = videos.Video(job.path)
     with contextlib.ExitStack() as stack:
         if options.save_dir:
-            target = options.save_dir / _MOVIE.format(job.stem)
-            add = stack.enter_context(videos.writing_video(target, video.rate))
+            target = options.save_dir / outputs.MOVIE.format(job.stem)
+            add = stack.enter_context(videos.writing_video(target, video.rate, outputs.MOVIE_MARK))
         for result in frame_results(pipeline, video, options.query):
             shown = pipeline.postprocessor.select(result, options.query.topk, options.shown)
             if options.save_dir:
                 add(shown.plot())
-            yield _record(result, shown, f"{job.stem}_{result.frame:06}", options.save_dir)
+            stem = drawings.frame_stem(job.stem, result.frame)
+            yield _record(result, shown, stem, options.save_dir)
 
 
 def _predict_share(

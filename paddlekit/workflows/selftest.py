@@ -1,7 +1,6 @@
 """Proves an install from end to end, on generated data and with no network."""
 
 import functools
-import tempfile
 import time
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
@@ -17,7 +16,7 @@ from paddlekit.nn.programs import device_of
 from paddlekit.tasks import TaskName
 from paddlekit.tasks.cls import spec as classification
 from paddlekit.tasks.spec import TaskSpec
-from paddlekit.utils import builds, logging, stack
+from paddlekit.utils import builds, logging, stack, workspaces
 from paddlekit.workflows.evaluation import evaluate
 from paddlekit.workflows.training import train
 
@@ -146,8 +145,8 @@ def run_selftest(on_cpu: bool, names: Collection[str] = ()) -> list[dict[str, An
         )
         raise MissingDependencyError(f"Paddle sees no GPU. {cure}. --cpu tests without one.")
     rows, chosen = [], [task for task in tasks.every() if not names or task.name in names]
-    with tempfile.TemporaryDirectory(prefix="paddlekit-", ignore_cleanup_errors=True) as scratch:
-        for name, work in _Steps(Path(scratch), gpus, chosen):
+    with workspaces.scratch() as scratch:
+        for name, work in _Steps(scratch, gpus, chosen):
             started = time.perf_counter()
             result, detail = (SKIPPED, work) if isinstance(work, str) else _attempt(name, work)
             seconds = round(time.perf_counter() - started)

@@ -1,12 +1,10 @@
 """What the formats' writers share."""
 
 import collections
-import contextlib
 import dataclasses
 import re
 import shutil
-import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,9 +14,11 @@ from paddlekit.data.folder_data import FolderData
 from paddlekit.data.instance_masks import with_read_masks
 from paddlekit.data.lists import folded
 from paddlekit.errors import DataError, UsageError
-from paddlekit.utils import atomic, checks
+from paddlekit.utils import checks, logging, workspaces
 
 NOT_IN_A_LINE = re.compile("[\x00-\x08\x0a-\x1f\ufeff\ufffe\uffff]")
+_NOT_TEXT = re.compile("[\ud800-\udfff]")  # how Python holds a name's bytes that are not UTF-8
+_LONGEST_STEM = 240  # bytes, of the 255 that a name may have
 
 
 class Item(NamedTuple):
@@ -26,21 +26,6 @@ class Item(NamedTuple):
     image: Path
     name: Path  # whose stem no other has
     target: Any
-
-
-@contextlib.contextmanager
-def new_folder(target: Path) -> Iterator[Path]:
-    atomic.check_folder_path(target)
-    if target.exists() and any(target.iterdir()):
-        raise UsageError(f"{target} is not empty, and nothing is overwritten. Choose a new folder.")
-    target.mkdir(parents=True, exist_ok=True)
-    (staging := target / f".tmp-{uuid.uuid4().hex[:12]}").mkdir()
-    try:
-        yield staging
-        for entry in sorted(staging.iterdir(), key=Path.is_file):
-            atomic.rename(entry, target / entry.name)
-    finally:
-        shutil.rmtree(staging)
 
 
 def put(path: Path, content: Path | bytes | str) -> None:
@@ -62,17 +47,31 @@ def refuse_pairs(found: FolderData) -> None:
         raise UsageError(f"{found.root} has pairs of images, which only lists can hold.")
 
 
+def _portable_stem(image: Path) -> str:
+    """Lists, XML and JSON must be able to name the copy, and a number must fit after it."""
+    stem = _NOT_TEXT.sub(lambda match: f"%{ord(match[0]) & 0xFF:02X}", image.stem)
+    return workspaces.shortened(stem, _LONGEST_STEM)
+
+
 def items_of(found: FolderData, is_split: bool) -> list[Item]:
     refuse_pairs(found)
-    items, taken = [], collections.Counter[str]()
+    items, taken, renamed = [], collections.Counter[str](), []
     for split, part in found.splits.items():
         for image, target in part:
-            name = Path(image.name)
-            while folded(name.stem) in taken:
-                taken[folded(image.stem)] += 1
-                name = Path(f"{image.stem}_{taken[folded(image.stem)]}{image.suffix}")
-            taken[folded(name.stem)] = 1
+            stem = start = _portable_stem(image)
+            while folded(stem) in taken:
+                taken[folded(start)] += 1
+                stem = f"{start}_{taken[folded(start)]}"
+            taken[folded(stem)] = 1
+            name = Path(stem + image.suffix)
             items.append(Item(split if is_split else None, image, name, target))
+            if start != image.stem:
+                renamed.append(f"{image.name!r} is {name}")
+    if renamed:
+        logging.warning(
+            f"Copies have new names where those were too long or not UTF-8: "
+            f"{checks.first_few(renamed, 3)}."
+        )
     return items
 
 

@@ -1,0 +1,60 @@
+"""The files that `paddlekit predict` draws: their names, and the mark that makes them its own."""
+
+import collections
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from paddlekit.core import outputs, videos
+from paddlekit.core.label_maps import palette_png
+from paddlekit.utils import atomic, workspaces
+
+_LONGEST_STEM = 228  # bytes; with a number, a frame and the words around them, a name has 255
+_FRAME = re.compile(r"_\d{6,}$")
+
+
+def frame_stem(stem: str, frame: int | None) -> str:
+    return f"{stem}_{frame:06}"
+
+
+def _others_stems(save_dir: Path, inputs: Sequence[Path]) -> set[str]:
+    """Of the files with names like a drawing's, those that are inputs or the user's."""
+    sources = set(map(os.path.realpath, inputs))
+    return {
+        stem
+        for path in (save_dir.iterdir() if save_dir.is_dir() else ())
+        if (stem := outputs.drawing_stem(path.name.lower()))
+        and (os.path.realpath(path) in sources or not outputs.is_output(path))
+    }
+
+
+def stems_for(inputs: Sequence[Path], save_dir: Path) -> list[str]:
+    """A stem for each input's drawings. It gets a number where they would replace another file."""
+    taken, numbers, stems = _others_stems(save_dir, inputs), collections.Counter[str](), []
+    # A video's label maps are named after its frames, as stills cut from it often are.
+    stills = [*taken, *(path.stem.lower() for path in inputs)]
+    with_frames = {_FRAME.sub("", stem) for stem in stills if _FRAME.search(stem)}
+    for path in inputs:
+        stem = start = workspaces.shortened(path.stem[:200], _LONGEST_STEM)
+        while stem.lower() in taken or (stem.lower() in with_frames and videos.is_video(path)):
+            numbers[start.lower()] += 1
+            stem = f"{start}_{numbers[start.lower()] + 1}"
+        taken.add(stem.lower())
+        stems.append(stem)
+    return stems
+
+
+def write_picture(save_dir: Path, stem: str, picture: np.ndarray) -> None:
+    """If a viewer holds the old one, that is only a warning."""
+    content = outputs.marked_jpeg(cv2.imencode(".jpg", picture)[1].tobytes())
+    atomic.write_unless_held(save_dir / outputs.PICTURE.format(stem), content)
+
+
+def write_label_map(save_dir: Path, stem: str, label_map: np.ndarray) -> Path:
+    path = save_dir / outputs.LABEL_MAP.format(stem)
+    atomic.write_file(path, outputs.marked_png(palette_png(label_map)))
+    return path
