@@ -12,7 +12,7 @@ from support import distance, run_script, start_script
 
 EPOCHS = 12
 TRAIN = f"""
-import signal, sys, time
+import os, signal, sys, time
 from pathlib import Path
 from support import Tiny, fit, pdx
 
@@ -22,6 +22,14 @@ class Pace(pdx.Hook):
     def after_step(self, trainer, values):
         Path(f"reached_{{trainer.progress.step}}").touch()
         time.sleep(0.02)
+        if Path("stall").exists():
+            os.fsync = stall
+
+def stall(descriptor):
+    # Stands still within the next save, so that a kill is sure to fall there.
+    if any(Path("output").glob(".*.tmp-*/model.pdparams")):
+        Path("stalled").touch()
+        time.sleep(600)
 
 fit(Tiny, sys.argv[1], {EPOCHS}, save_dir=sys.argv[2], devices=int(sys.argv[3]), optimizer="adam",
     use_ema=True, use_vdl=True, save_interval_steps=2, keep_checkpoints=2, callbacks=[Pace()],
@@ -92,7 +100,11 @@ def test_sigkill_at_random_moments(kills, ranks, shapes, unbroken):
     for number, step in enumerate(sorted(rng.choice(np.arange(1, 30), kills, replace=False))):
         done = [int(path.name.split("_")[1]) for path in Path().glob("reached_*")]
         process, children = start_and_reach(max(step, max(done, default=0) + 1), shapes, ranks)
-        if number % 3 == 2:
+        if number == 0:
+            Path("stall").touch()
+            wait_for(Path("stalled").exists, process)
+            Path("stall").unlink()
+        elif number % 3 == 2:
             time.sleep(rng.uniform(0, 0.03))
         else:
             wait_for(unfinished_saves, process) if number % 3 == 0 else None
@@ -102,7 +114,7 @@ def test_sigkill_at_random_moments(kills, ranks, shapes, unbroken):
         assert_all_end(children)
         during_a_save += bool(unfinished_saves())
     print(f"{during_a_save} of {kills} kills fell within a save")
-    assert during_a_save or kills < 20
+    assert during_a_save
     assert_finishes_as(unbroken(ranks), shapes, ranks)
 
 
