@@ -107,7 +107,8 @@ class ModelCard:
         self.pixel_type, self.pixel_range = pixels.type, [pixels.low, pixels.high]
 
     def to_dict(self) -> dict[str, Any]:
-        values = {_KEYS.get(name, name): value for name, value in vars(self).items()}
+        # Not vars(): msgspec leaves a field that has its default on the class.
+        values = {_KEYS.get(f.name, f.name): getattr(self, f.name) for f in fields(self)}
         optional = {
             key: values[key]
             for key, default in _DEFAULTS.items()
@@ -149,6 +150,11 @@ class ModelCard:
                 f"{path} has format_version {version}, written by paddlekit "
                 f"{given.get('version')}. This paddlekit {__version__} reads up to "
                 f"{FORMAT_VERSION}; upgrade it."
+            )
+        if version == 0 and str(given.get("version")).startswith("2."):
+            raise ModelError(
+                f"{path} was written by PaddleX {given['version']}, and paddlekit opens only the "
+                "models of PaddleX 1. Train it again here; see docs/migrating.md."
             )
         frame = msgspec.convert({str(key): value for key, value in given.items()}, _Frame)
         inner = {key: frame.attributes.get(key) for key in _ATTRIBUTES}

@@ -1,6 +1,7 @@
 """What `load_model` gives for an export."""
 
 import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -9,12 +10,13 @@ from paddlekit.core.card import ModelCard
 from paddlekit.errors import UsageError
 from paddlekit.export.exporter import Exporter, copying, copying_paddlex
 from paddlekit.export.methods import Exports
+from paddlekit.inference.attributes import Attributes
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.inference.runners import RunnerOptions, open_runner
 
 
-class ExportedModel(Exports):
+class ExportedModel(Exports, Attributes):
     """An export that predicts and evaluates as the trained model does."""
 
     def __init__(self, folder: Path, postprocessor: Postprocessor) -> None:
@@ -23,7 +25,8 @@ class ExportedModel(Exports):
         self._pipelines: dict[str, Pipeline] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
-        return type(self), (self._folder, self._postprocessor)
+        state = {"_test_transforms": self._test_transforms}
+        return type(self), (self._folder, self._postprocessor), state
 
     def pipeline(self, device: str | None = None) -> Pipeline:
         device = device or "auto"
@@ -32,7 +35,7 @@ class ExportedModel(Exports):
             self._pipelines[device] = Pipeline(
                 self._postprocessor, open_runner(self._folder, self.card, options)
             )
-        return self._pipelines[device]
+        return replace(self._pipelines[device], default_transforms=self._test_transforms)
 
     def train(self, *arguments: object, **keywords: object) -> NoReturn:
         raise UsageError(
