@@ -83,7 +83,8 @@ class _Console(logging.Handler):
         is_shown = getattr(record, "is_shown", False) or application_prints(record.levelno)
         if is_shown or sys.stderr is None:
             return
-        line = self.format(record)
+        # A file's name may not be UTF-8, which only the interpreter's own stderr forgives.
+        line = self.format(record).encode(errors="backslashreplace").decode()
         if getattr(record, "use_color", False) and on_terminal() and "NO_COLOR" not in os.environ:
             line = f"\033[33m{line}\033[0m"
         with between_forks():  # tqdm has a lock

@@ -29,24 +29,35 @@ def predict(capsys):
     return run
 
 
+@pytest.fixture
+def check(capsys):
+    """Gives the facts of a dataset without errors."""
+
+    def run(data, report="check.html"):
+        capsys.readouterr()
+        assert main(["check", data, "--report", str(report), "--json"]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
 def photos(*names):
     Path("photos").mkdir()
     return [Path(shutil.copyfile(PHOTO, Path("photos", name))) for name in names]
 
 
 @pytest.mark.parametrize("place", ["drawn", "runs/first", "cross", "."])
-def test_outputs_inside_a_dataset_do_not_change_it(place, shapes, predict):
+def test_outputs_inside_a_dataset_do_not_change_it(place, shapes, predict, check):
     shutil.copytree(shapes, "data", ignore=shutil.ignore_patterns("*.txt", "*.md", "train_*"))
-    before, save_dir = pdx.check("data"), str(Path("data", place))
+    before, save_dir = check("data"), str(Path("data", place))
     predict(SEGMENTER, "data/circle", "--save-dir", save_dir)
     evaluating = ["evaluate", CLASSIFIER, "data", "--split", "all", "--report"]
     assert main([*evaluating, "--save-dir", save_dir]) == 0
-    pdx.check("data", report=Path(save_dir, "check.html"))
+    check("data", Path(save_dir, "check.html"))
     pdx.load_model(STORED / "cls/paddle").export_inference_model(Path(save_dir, "export"))
-    after = pdx.check("data")
-    assert not after.errors
+    after = check("data")
     for fact in ("task", "format", "labels", "splits"):
-        assert after.facts[fact] == before.facts[fact]
+        assert after[fact] == before[fact]
 
 
 @pytest.mark.parametrize("save_dir", ["photos", "photos/drawn"])
@@ -54,8 +65,8 @@ def test_a_second_run_does_the_same(save_dir, predict):
     photos("a.png", "b.png")
     write_clip("photos/c.mp4", 2)
     first, written = predict(SEGMENTER, "photos", "--save-dir", save_dir), all_below("photos")
-    assert [Path(record["image"]).name for record in first] == ["a.png", "b.png", "c.mp4", "c.mp4"]
     assert predict(SEGMENTER, "photos", "--save-dir", save_dir) == first
+    assert [Path(record["image"]).name for record in first] == ["a.png", "b.png", "c.mp4", "c.mp4"]
     Path(save_dir, "predictions.json").unlink()  # as after a kill
     named = sorted(path for path in Path("photos").iterdir() if path.is_file())
     assert predict(SEGMENTER, *named, "--save-dir", save_dir) == first
@@ -155,7 +166,7 @@ def test_odd_names_go_through_predict(stem, predict, capsys):
 
 
 @pytest.mark.parametrize("to", ["voc", "coco", "yolo", "masks"])
-def test_odd_names_go_through_convert(stem, to):
+def test_odd_names_go_through_convert(stem, to, check):
     for folder in ("data/one", "data/two"):
         Path(folder).mkdir(parents=True)
         shutil.copyfile(PHOTO, f"{folder}/{stem}.png")
@@ -163,7 +174,7 @@ def test_odd_names_go_through_convert(stem, to):
         labels = {"imagePath": f"{stem}.png", "imageHeight": 64, "imageWidth": 64}
         Path(f"{folder}/{stem}.json").write_text(json.dumps({**labels, "shapes": [shape]}))
     pdx.tools.convert_folder("data", stem, to, format="labelme")
-    checked = pdx.check(stem)
-    assert sum(split["images"] for split in checked.facts["splits"].values()) == 2
-    assert {"one", "two"} <= set(checked.facts["labels"])
+    checked = check(stem)
+    assert sum(split["images"] for split in checked["splits"].values()) == 2
+    assert {"one", "two"} <= set(checked["labels"])
     assert all(name.encode() for name in all_below(stem))
