@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import cv2
 import numpy as np
 
 from paddlekit.errors import DataError, FileInUseError
-from paddlekit.utils import atomic, logging, workspaces
+from paddlekit.utils import atomic, logging, native_paths, workspaces
 
 SUFFIXES = frozenset(
     f".{name}" for name in ("mp4", "m4v", "mov", "avi", "mkv", "webm", "mpg", "mpeg", "wmv")
@@ -24,12 +23,7 @@ def is_video(path: Path) -> bool:
 
 def _opencv_name(path: Path) -> str | bytes:
     """OpenCV crashes on text that stands for a name that is not UTF-8."""
-    name = str(path.absolute())
-    try:
-        name.encode()
-    except UnicodeEncodeError:
-        return os.fsencode(name)
-    return name
+    return str(path.absolute()) if native_paths.is_utf8(path) else bytes(path.absolute())
 
 
 class Video:

@@ -103,8 +103,9 @@ class OnnxRunner:
         if providers and hasattr(runtime, "preload_dlls"):
             runtime.preload_dlls()  # finds the CUDA libraries that pip installed
         with _loading(path):
+            model = str(path) if native_paths.is_utf8(path) else path.read_bytes()
             self._session = runtime.InferenceSession(
-                str(path), settings, providers=[*providers, "CPUExecutionProvider"]
+                model, settings, providers=[*providers, "CPUExecutionProvider"]
             )
         active = self._session.get_providers()
         self.uses_tensorrt = _TENSORRT in active

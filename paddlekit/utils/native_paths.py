@@ -20,8 +20,17 @@ NEEDS_ASCII = sys.platform == "win32"
 _SHARED_FOLDERS = ("PROGRAMDATA", "PUBLIC")  # variables that name folders any user may write in
 
 
+def is_utf8(path: Path) -> bool:
+    """On Linux a name may hold any bytes, which native libraries refuse or crash on."""
+    try:
+        str(path.absolute()).encode()
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
 def is_native(path: Path) -> bool:
-    return not NEEDS_ASCII or str(path.absolute()).isascii()
+    return str(path.absolute()).isascii() if NEEDS_ASCII else is_utf8(path)
 
 
 @contextlib.contextmanager

@@ -155,7 +155,8 @@ def stem(request):
 
 def test_odd_names_go_through_predict(stem, predict, capsys):
     (photo,), clip = photos(f"{stem}.png"), write_clip(f"{stem}.mp4", 2)
-    records = predict(SEGMENTER, "photos", clip, "--save-dir", stem)
+    model = shutil.copytree(SEGMENTER, Path("models", stem))
+    records = predict(model, "photos", clip, "--save-dir", stem)
     assert [record["image"] for record in records] == [str(photo), str(clip), str(clip)]
     assert json.loads(Path(stem, "predictions.json").read_bytes()) == records
     assert all(Path(record["label_map"]).is_file() for record in records)
