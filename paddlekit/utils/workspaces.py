@@ -120,14 +120,15 @@ def clear_abandoned(parent: Path, target: Path | None = None) -> None:
     """
     for match in leftovers(parent):
         path, is_local = parent / match[0], match["tag"].startswith(_machine())
-        # The first release named no target in a converted dataset.
-        is_superseded = target is not None and (
-            match["target"] == label_of(target) or (not match["target"] and parent == target)
-        )
+        if match[0].startswith(f".{FOLDER}-") and not match["target"]:
+            is_superseded, may_expire = parent == target, False  # the first release's, of convert
+        else:
+            is_superseded = target is not None and match["target"] == label_of(target)
+            may_expire = not match["tag"].isdecimal()  # else it may be a user's date and time
         with contextlib.suppress(OSError), locking(path) as is_free:
-            if is_free is False or is_shared(path):
+            if is_free is False or match["kind"] not in (FOLDER, FILE) or is_shared(path):
                 continue
-            if is_superseded or (is_free and is_local) or _is_quiet(path):
+            if is_superseded or (is_free and is_local) or (may_expire and _is_quiet(path)):
                 _delete(path)
 
 

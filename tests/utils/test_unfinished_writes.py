@@ -61,7 +61,7 @@ def test_a_live_writer_keeps_its_work(scenes, monkeypatch):
 def test_another_machines_work_is_left_for_a_day(scenes):
     from paddlekit.utils import workspaces
 
-    tag = f"{int(workspaces.new_name(None)[-12:], 16) ^ 2**47:012x}"
+    tag = f"{int(workspaces.new_name(None)[-12:-8], 16) ^ 1:04x}abcdef01"
     (theirs := Path(f".theirs.tmp-{tag}")).mkdir()
     pdx.tools.convert_folder(scenes, "first", "voc")
     assert theirs.exists()
@@ -70,7 +70,16 @@ def test_another_machines_work_is_left_for_a_day(scenes):
     assert not theirs.exists()
 
 
-def test_a_killed_export_is_cleared_by_the_next(monkeypatch):
+def test_a_users_hidden_backups_are_never_taken_for_leftovers(scenes):
+    mine = [".env.old-202401011230", ".notes.tmp-202401011230", ".tmp-0123456789ab"]
+    for name in mine:
+        Path(name).write_text("mine")
+        os.utime(name, (0, 0))
+    pdx.tools.convert_folder(scenes, "out", "voc")
+    assert hidden() == mine
+
+
+def test_a_killed_export_is_cleared_by_the_next():
     model = pdx.load_model(STORED / "cls/paddle")
     for name in ("a", "b"):
         assert kill_at("subprocess.run", 1, lambda: model.export_onnx_model(name))  # noqa: B023
