@@ -3,9 +3,11 @@
 import collections
 import contextlib
 import functools
+import itertools
 import os
 import re
 import unicodedata
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from paddlekit.data import problems
@@ -13,7 +15,9 @@ from paddlekit.errors import DataError
 from paddlekit.utils import checks, logging
 from paddlekit.utils.text import numbered_lines
 
-_LONGEST_LINE = 8192
+_LONGEST_LINE, _DEEPEST = 8192, 64
+_TWO_PATHS = re.compile(r"\.[A-Za-z]\w{1,4}[\"']?\s")
+_SPLIT_FOLDER = re.compile(r"(train|val|valid|test)(ing|ation)?")
 
 
 def clean_label(name: str) -> str:
@@ -36,19 +40,51 @@ def read_labels(path: Path) -> list[str]:
 def listed_path(path: Path, root: Path) -> str:
     """How a list in `root` names `path`: relatively, unless Windows has it on another drive."""
     try:
-        return Path(os.path.relpath(path, root)).as_posix()
+        return _as_utf8(Path(os.path.relpath(path, root)).as_posix())
     except ValueError:
-        return path.absolute().as_posix()
+        return _as_utf8(path.absolute().as_posix())
+
+
+def _as_utf8(name: str) -> str:
+    """A byte that is no UTF-8 is written like %E9, so that it can't garble a whole list."""
+    if name.isascii():
+        return name
+    with contextlib.suppress(UnicodeError):  # under an ASCII locale, names come undecoded
+        name = name.encode(errors="surrogateescape").decode(errors="surrogateescape")
+    return re.sub("[\udc80-\udcff]", lambda byte: f"%{ord(byte[0]) & 0xFF:02X}", name)
 
 
 def find_listed_file(root: Path, written: str) -> Path | None:
-    """The file that a list means by `written`, allowing for quotes and Windows' ways."""
+    """The file that a list means by `written`, allowing for quotes and other machines' ways."""
     # Unlike Path.is_file, this gives False for a name that is too long.
     if os.path.isfile(path := root / written):  # noqa: PTH113
         return path
-    portable = Path(written.strip("\"'").replace("\\", "/"))
+    portable = written.strip("\"'").replace("\\", "/")
+    spellings = itertools.chain([Path(portable).parts], _moved_paths(root, portable))
+    return next(filter(None, (_in_any_case(root, parts) for parts in spellings)), None)
+
+
+def _moved_paths(root: Path, written: str) -> Iterator[Sequence[str]]:
+    """The ends of a path that starts outside `root`, the longest first.
+
+    A folder that is merely missing must not lead to another image of the same name. So a split's
+    folder is never cut off, and of a relative path more than the file's name must stay.
+    """
+    parts = [part for part in written.split("/") if part not in ("", ".")]
+    is_absolute = bool(re.match(r"/|~/|[A-Za-z]:/", written))
+    if len(parts) < 2 or _TWO_PATHS.search(written.rpartition("/")[0]):
+        return
+    own_name = folded(root.absolute().name)
+    for start in range(max(1, len(parts) - _DEEPEST), len(parts)):
+        above = folded(parts[start - 1])
+        is_cut_safely = is_absolute or start < len(parts) - 1
+        if above == own_name or (is_cut_safely and not _SPLIT_FOLDER.fullmatch(above)):
+            yield parts[start:]
+
+
+def _in_any_case(root: Path, parts: Sequence[str]) -> Path | None:
     path = root
-    for part in portable.parts:
+    for part in parts:
         if not os.path.lexists(path / part):
             try:
                 (part,) = _spellings(path, path.stat().st_mtime_ns).get(folded(part), [])
@@ -60,10 +96,13 @@ def find_listed_file(root: Path, written: str) -> Path | None:
 
 def folded(name: str) -> str:
     """Windows and macOS take names that differ in case or composition for one."""
-    if not name.isascii():
-        with contextlib.suppress(UnicodeError):  # under an ASCII locale, names come undecoded
-            name = name.encode(errors="surrogateescape").decode()
-    return clean_label(name).casefold()
+    return name.lower() if name.isascii() else clean_label(_as_utf8(name)).casefold()
+
+
+def as_it_looks(name: str) -> str:
+    """The same for names that differ only in case, width, or spaces and marks that don't show."""
+    shown = (c for c in unicodedata.normalize("NFKC", name) if unicodedata.category(c) != "Cf")
+    return " ".join("".join(shown).casefold().split())
 
 
 @functools.lru_cache(64)
@@ -83,6 +122,7 @@ def splits_into_files(root: Path, line: str, count: int) -> list[list[Path]]:
         for gap in re.finditer(r"\s+", line[:_LONGEST_LINE])
         if (first := find_listed_file(root, line[: gap.start()]))
         for rest in splits_into_files(root, line[gap.end() :], count - 1)
+        if first != rest[-1] or line[: gap.start()] == line[gap.end() :]  # not a mask cut short
     ]
 
 
