@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import dataclasses
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,6 +13,7 @@ from paddlekit.errors import DataError
 from paddlekit.utils import checks, logging
 
 ERROR, WARNING = "error", "warning"
+NOT_USING = "Not using "  # how a notice starts if its files are left out
 _LONGEST_PATH = 4096
 
 
@@ -23,9 +25,27 @@ class Problem(NamedTuple):
     message: str
 
 
+@dataclasses.dataclass
+class Unused:
+    """How many of a dataset's files were not used, and how many for each reason."""
+
+    images: int = 0
+    label_files: int = 0
+    reasons: dict[str, int] = dataclasses.field(default_factory=dict)
+
+    def __str__(self) -> str:
+        counts = (
+            f"{count} {noun}{'s' * (count != 1)}"
+            for count, noun in ((self.images, "image"), (self.label_files, "label file"))
+        )
+        reasons = "; ".join(f"{reason}: {count}" for reason, count in self.reasons.items())
+        return f"Not used: {' and '.join(counts)}{f' ({reasons})' if reasons else ''}."
+
+
 class Findings:
     def __init__(self, root: Path) -> None:
         self.root, self.problems = root, dict[Problem, None]()
+        self.unused = Unused()
 
     def add(self, place: object, severity: str, message: str) -> None:
         self.problems[Problem(self._file_in(str(place)), severity, message)] = None
@@ -42,6 +62,9 @@ class Findings:
 
 
 _findings: contextvars.ContextVar[Findings | None] = contextvars.ContextVar("found", default=None)
+_reasons: contextvars.ContextVar[dict[str, str] | None] = contextvars.ContextVar(
+    "reasons", default=None
+)
 
 
 @contextlib.contextmanager
@@ -57,9 +80,35 @@ def collected(root: Path) -> Iterator[Findings]:
         logging.listener.reset(heard)
 
 
+@contextlib.contextmanager
+def reasons_given() -> Iterator[dict[str, str]]:
+    """For each file that a notice within the block leaves out, the words that say why."""
+    reasons: dict[str, str] = {}
+    token = _reasons.set(reasons)
+    try:
+        yield reasons
+    finally:
+        _reasons.reset(token)
+
+
+def errors_so_far() -> list[Problem]:
+    """Those that readers went on past."""
+    findings = _findings.get()
+    return [p for p in findings.problems if p.severity == ERROR] if findings else []
+
+
+def report_unused(unused: Unused) -> None:
+    if findings := _findings.get():
+        findings.unused = unused
+    elif unused.reasons:
+        logging.warning(str(unused))
+
+
 def notice(action: str, places: Iterable[object], advice: str = "") -> None:
     """One warning for all the `places`, if there are any."""
     places, findings = list(places), _findings.get()
+    if action.startswith(NOT_USING) and (reasons := _reasons.get()) is not None:
+        reasons.update(dict.fromkeys(map(str, places), action.removeprefix(NOT_USING)))
     if findings is None and places:
         logging.warning(f"{action}: {checks.first_few(places)}. {advice}".strip())
     for place in places if findings else ():
