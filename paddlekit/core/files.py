@@ -76,7 +76,7 @@ def _add_entries(folder: Path, tree: Tree) -> list[Path]:
     except OSError:
         tree.unreadable.append(folder)
         return []
-    folders = []
+    folders: list[Path] = []
     for entry in entries:
         path = folder / entry.name
         if _is_junk_name(entry.name):

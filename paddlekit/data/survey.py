@@ -1,69 +1,81 @@
 """One walk through a dataset folder, and the questions that the readers ask about its files."""
 
 import collections
+import functools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from paddlekit.core.files import find_files
+from paddlekit.core.files import Tree, walk
 from paddlekit.core.images import SUFFIXES, only_images
+from paddlekit.core.outputs import is_output
 from paddlekit.data import problems
 from paddlekit.data.folder_data import Entry, list_files
 from paddlekit.data.lists import clean_label, find_listed_file, folded, read_pairs
-from paddlekit.data.pairing import Pairs, closest, shared_start, split_of, split_pairs
+from paddlekit.data.pairing import Namesakes, Pairs, split_of, split_pairs
 from paddlekit.errors import DataError
 from paddlekit.utils.text import numbered_lines
 
-_OTHER_SUFFIXES = (
-    ".npy",
-    ".xml",
-    ".json",
-    ".txt",
-    ".yaml",
-    ".yml",
-    ".names",
-    ".labels",
-    ".csv",
-    ".tsv",
-)
+NOT_LISTED = "Not using images that no list names"
+TAKE_IN = "If they were added after `paddlekit split`, run it again with --overwrite."
 _LONGEST_NAME = 4096
 
 
 class Survey:
-    def __init__(self, root: Path) -> None:
-        self.root, self.lists = root, list_files(root)
-        self.first_lines = [
-            line for path in self.lists.values() for _, line in numbered_lines(path)[:1]
-        ]
-        self._files = find_files(root, {*SUFFIXES, *_OTHER_SUFFIXES})
-        self.images = only_images(self._files)
+    def __init__(self, root: Path, tree: Tree | None = None) -> None:
+        self.root, self.tree = root, tree or walk(root)
+        self.outputs: list[Path] = []  # what paddlekit itself wrote is no data
+        self._by_suffix: dict[str, list[Path]] = collections.defaultdict(list)
+        for path in self.tree.files:
+            (self.outputs if is_output(path) else self._by_suffix[path.suffix.lower()]).append(path)
+        self.images = only_images(self.files(*SUFFIXES, ".npy"))
         self._by_stem = collections.defaultdict(list)
         for path in self.images:
             self._by_stem[folded(path.stem)].append(path)
+        self._namesakes: dict[tuple[str, ...], Namesakes] = {}
+
+    @functools.cached_property
+    def lists(self) -> dict[str, Path]:
+        return list_files(self.root)
+
+    @functools.cached_property
+    def first_lines(self) -> list[str]:
+        return [line for path in self.lists.values() for _, line in numbered_lines(path)[:1]]
 
     def files(self, *suffixes: str) -> list[Path]:
-        return [path for path in self._files if str(path).lower().endswith(suffixes)]
+        found = (path for suffix in set(suffixes) for path in self._by_suffix.get(suffix, ()))
+        return sorted(found, key=Path.as_posix)
 
     def lists_end_in(self, suffix: str) -> bool:
         return any(line.lower().rstrip("\"'").endswith(suffix) for line in self.first_lines)
 
-    def images_named(self, stem: str) -> list[Path]:
+    def images_named(self, stem: str) -> Sequence[Path]:
         """In that case of letters if there are such, and else in any."""
         found = self._by_stem.get(folded(stem), [])
-        if len(found) < 2:
-            return found
-        return [p for p in found if clean_label(p.stem) == clean_label(stem)] or found
+        return found if len(found) < 2 else self._named(stem).images
+
+    def _named(self, stem: str) -> Namesakes:
+        if (stem,) not in self._namesakes:
+            found = self._by_stem.get(folded(stem), [])
+            exact = [path for path in found if clean_label(path.stem) == clean_label(stem)]
+            self._namesakes[stem,] = Namesakes(self.root, exact or found)
+        return self._namesakes[stem,]
+
+    def _photos_of(self, stem: str) -> Namesakes:
+        """Some tools write a.jpg.json for a.jpg. VOC keeps masks under the photos' names."""
+        if (stem, "photos") not in self._namesakes:
+            found = self.images_named(stem) or [
+                image for image in self.images_named(Path(stem).stem) if image.name == stem
+            ]
+            photos = [p for p in found if not p.parent.name.lower().startswith("segmentation")]
+            self._namesakes[stem, "photos"] = Namesakes(self.root, photos)
+        return self._namesakes[stem, "photos"]
 
     def image_of(self, annotation: Path) -> Path | None:
-        """The image of an annotation's name. Some tools write a.jpg.json for a.jpg."""
-        stem = annotation.stem
-        candidates = self.images_named(stem) or [
-            image for image in self.images_named(Path(stem).stem) if image.name == stem
-        ]
-        # VOC keeps masks under the photos' names.
-        photos = [p for p in candidates if not p.parent.name.lower().startswith("segmentation")]
-        if len(photos) < 2:
-            return photos[0] if photos else None
-        return closest(self.root, annotation, split_of(self.root, annotation), photos)
+        """The image of an annotation's name."""
+        photos = self._photos_of(annotation.stem)
+        if len(photos.images) < 2:
+            return photos.images[0] if photos.images else None
+        return photos.closest(annotation, split_of(self.root, annotation))
 
     def pair(self, files: Iterable[Path], kind: str) -> Pairs:
         found = {path: self.image_of(path) for path in files}
@@ -78,18 +90,13 @@ class Survey:
 
     def locate(self, source: Path, written: str) -> Path | None:
         """The image that `source` means by a path from another machine."""
-        parts = folded(written).replace("\\", "/").split("/")
-
-        def shared_tail(image: Path) -> int:
-            return shared_start(parts[::-1], folded(image.as_posix()).split("/")[::-1])
-
-        name = written.replace("\\", "/").rpartition("/")[2]
-        named = self.images_named(name.rpartition(".")[0] or name)
-        if len(named) == 1 and folded(named[0].name) == parts[-1]:
+        parts = written.replace("\\", "/").split("/")
+        stem = parts[-1].rpartition(".")[0] or parts[-1]
+        named = self.images_named(stem)
+        if len(named) == 1 and folded(named[0].name) == folded(parts[-1]):
             return named[0]
-        if longest := max(map(shared_tail, named), default=0):
-            candidates = [image for image in named if shared_tail(image) == longest]
-            return closest(self.root, source, split_of(self.root, source, True), candidates)
+        if named and (alike := self._named(stem).ending_like(parts)):
+            return alike.closest(source, split_of(self.root, source, True))
         return find_listed_file(source.parent, written)
 
     def find_image(self, source: Path, written: str) -> Path | None:
@@ -98,8 +105,9 @@ class Survey:
             return None
         if Path(written).suffix.lower() in (*SUFFIXES, ".npy"):
             return self.locate(source, written)
-        candidates = self.images_named(written.replace("\\", "/").rpartition("/")[2])
-        suffixes = dict.fromkeys(image.suffix for image in candidates)
+        stem = written.replace("\\", "/").rpartition("/")[2]
+        named = self.images_named(stem)
+        suffixes = self._named(stem).suffixes if len(named) > 1 else [i.suffix for i in named]
         return next(filter(None, (self.locate(source, written + s) for s in suffixes)), None)
 
     def into_splits(
@@ -129,5 +137,5 @@ class Survey:
             for split, part in pairs.items()
         }
         used = {image for part in found.values() for image, _ in part}
-        problems.notice("Not using images that no list names", sorted(by_image.keys() - used))
+        problems.notice(NOT_LISTED, sorted(by_image.keys() - used), TAKE_IN)
         return found

@@ -16,7 +16,7 @@ from paddlekit.data.folder_data import SPLIT_NAMES, FolderData, LabelKind, list_
 from paddlekit.data.formats.writing import Item, write_pairs
 from paddlekit.data.lists import clean_label, read_rows, splits_into_files
 from paddlekit.data.mask_coding import Coding, decode_masks, entries_of
-from paddlekit.data.pairing import Pairs, closest, split_of, split_pairs
+from paddlekit.data.pairing import Namesakes, Pairs, split_of, split_pairs
 from paddlekit.data.survey import Survey
 from paddlekit.errors import DataError
 from paddlekit.utils import checks, logging
@@ -96,10 +96,11 @@ def _pair_by_stem(root: Path, is_asked: bool) -> Pairs:
             for stem in {path.stem, path.name, _IMAGE_ENDING.sub("", path.stem)}:
                 images[clean_label(stem)].append(path)
     pairs, lone = [], []
+    named = {stem: Namesakes(root, paths) for stem, paths in images.items()}
     for mask in masks:
         stem = clean_label(mask.stem)
-        if candidates := images.get(stem) or images.get(_MASK_ENDING.sub("", stem)):
-            pairs.append((closest(root, mask, split_of(root, mask), candidates), mask))
+        if candidates := named.get(stem) or named.get(_MASK_ENDING.sub("", stem)):
+            pairs.append((candidates.closest(mask, split_of(root, mask)), mask))
         else:
             lone.append(mask)
     if not pairs or not (is_asked or _is_convincing(pairs, len(lone), folders)):
