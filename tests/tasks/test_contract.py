@@ -61,8 +61,9 @@ def test_from_check_to_a_served_export(name, few_images):
     image, sample = dataset.image(0), dataset[0]
     assert sample.name == image and f"{len(dataset)} images" in repr(dataset)
     for parameter, values in model.net.named_parameters():
-        if parameter in model.head_names() and parameter.endswith("bias"):
-            values.set_value(values + 4)  # after two steps, a detector would find nothing
+        # After two steps, a detector would find no object, and its masks would be empty.
+        if parameter.endswith(("classes.bias", "kernels.bias")):
+            values.set_value(values + 4)
     expected = model(image, score_threshold=0)
     assert expected.plot().ndim == 3 and len(expected.to_rows()) == len(expected)
     assert expected._repr_png_().startswith(b"\x89PNG") and Path(image).name in repr(expected)
