@@ -11,8 +11,9 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from paddlekit.core import rasters
+from paddlekit.core import heif, rasters
 from paddlekit.core.files import find_files
+from paddlekit.core.heif import ORIENTATION_TAG
 from paddlekit.core.rasters import MAX_PIXELS
 from paddlekit.errors import DataError, UsageError
 from paddlekit.utils import atomic
@@ -21,7 +22,6 @@ _OneImage = str | os.PathLike[str] | bytes | bytearray | memoryview | np.ndarray
 ImageSource = _OneImage | tuple[_OneImage, ...]
 """A tuple is several images of one place, whose channels are stacked."""
 
-# HEIC can't be decoded, but such a file should be named in an error and not passed over.
 _FORMATS = "jpg jpeg jpe jfif png bmp webp tif tiff pbm pgm ppm pnm jp2 gif avif heic heif"
 SUFFIXES = frozenset(f".{name}" for name in _FORMATS.split())
 RASTER_SUFFIXES = frozenset({".tif", ".tiff", ".npy"})
@@ -32,7 +32,6 @@ BAND_ORDERS = {"usual": (3,), "opencv": (3, 4), "file": ()}
 
 _COLOUR = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
 _JPEG = b"\xff\xd8"
-_ORIENTATION_TAG = 0x0112
 
 
 class Reading(NamedTuple):
@@ -111,9 +110,11 @@ def size_and_orientation(path: Path) -> tuple[tuple[int, int], int]:
             if raster is not None:
                 upright = turned_upright(raster.pixels, raster.orientation)
                 return (upright.shape[1], upright.shape[0]), raster.orientation
+        if path.suffix.lower() in (".heic", ".heif") and heif.is_heic(data := read_bytes(path)):
+            return heif.heic_size(data, str(path)), 1
         with Image.open(path) as header:
             if header.format != "PNG" or "exif" in header.info:  # else it would decode the file
-                orientation = header.getexif().get(_ORIENTATION_TAG, 1)
+                orientation = header.getexif().get(ORIENTATION_TAG, 1)
             if orientation == 1:
                 return header.size, 1
     height, width = read_image(path, Reading(None)).shape[:2]
@@ -169,7 +170,7 @@ def _from_pillow(image: Image.Image, name: str, reading: Reading) -> np.ndarray:
             pixels = np.asarray(image.convert("RGBA"))[..., [2, 1, 0, 3]]
         else:
             pixels = np.asarray(image.convert("RGB"))[..., ::-1]
-        orientation = image.getexif().get(_ORIENTATION_TAG, 1) if reading.upright else 1
+        orientation = image.getexif().get(ORIENTATION_TAG, 1) if reading.upright else 1
     except (OSError, ValueError) as error:  # Pillow reads a file only now
         raise DataError(f"{name} can't be read: {error}. Replace it or leave it out.") from error
     return np.array(turned_upright(_checked_array(pixels), orientation), order="C")
@@ -197,10 +198,24 @@ def _decode(data: bytes, name: str, reading: Reading) -> tuple[np.ndarray, bool]
     if rasters.is_tiff(data) and (raster := rasters.read_tiff(data, name)) is not None:
         image = _from_tiff(raster, reading)
         return image, image.shape[2] == 3
+    if heif.is_heic(data):
+        return _from_heic(heif.read_heic(data, name), reading), True
+    if heif.is_avif(data):
+        flags = _COLOUR if reading.channels in (None, 1, 3) else cv2.IMREAD_UNCHANGED
+        image = decode_photo(data, name, flags | cv2.IMREAD_IGNORE_ORIENTATION)
+        orientation = heif.avif_orientation(data, name) if reading.upright else 1
+        return np.ascontiguousarray(turned_upright(image, orientation)), True
     if reading.channels not in (None, 1, 3):
         return decode_photo(data, name, cv2.IMREAD_UNCHANGED), True
     turning = 0 if reading.upright else cv2.IMREAD_IGNORE_ORIENTATION
     return decode_photo(data, name, _COLOUR | turning), True
+
+
+def _from_heic(pixels: np.ndarray, reading: Reading) -> np.ndarray:
+    pixels = pixels.reshape(*pixels.shape[:2], -1)
+    if reading.channels not in (None, 1, 3):
+        return pixels
+    return pixels[..., [0, 1, 2] if pixels.shape[2] > 2 else [0, 0, 0]]
 
 
 def _from_tiff(raster: rasters.Raster, reading: Reading) -> np.ndarray:
@@ -270,6 +285,8 @@ def stated_shape(data: bytes) -> tuple[int, ...] | None:
         warnings.simplefilter("ignore")
         if rasters.is_npy(data) or rasters.is_tiff(data):
             return rasters.stated_shape(data)
+        if heif.is_heic(data):
+            return heif.heic_size(data, "the image bytes")
         try:
             return Image.open(io.BytesIO(data)).size
         except Image.DecompressionBombError:
