@@ -16,8 +16,10 @@ import numpy as np
 
 from paddlekit.core.rle import Runs
 from paddlekit.data import problems
-from paddlekit.data.annotations import Object, Repairs, annotate, finite_numbers
+from paddlekit.data.annotations import Object, Repairs, annotate, box_outline, finite_numbers
 from paddlekit.data.folder_data import Entry, FolderData, by_split, with_boxes
+from paddlekit.data.formats import shapes
+from paddlekit.data.formats.coco_boxes import Attributes, Record, reconcile_boxes
 from paddlekit.data.formats.writing import Item, mask_runs, plain_polygons, put
 from paddlekit.data.lists import clean_label
 from paddlekit.data.pairing import split_of
@@ -29,22 +31,9 @@ from paddlekit.utils.text import parse_json, read_text
 _FLAGS = {None: False, 0: False, "0": False, 1: True, "1": True}
 
 
-class _Record(msgspec.Struct, gc=False):
-    """An annotation. Tools write its values in many types, which are judged later."""
-
-    image_id: Any
-    category_id: Any
-    id: Any = None
-    bbox: Any = None
-    area: Any = 0
-    iscrowd: Any = None
-    difficult: Any = None
-    segmentation: Any = None
-
-
 class CocoContent(msgspec.Struct):
     images: list[Any]
-    annotations: list[_Record]
+    annotations: list[Record]
     categories: list[Any]
 
 
@@ -84,7 +73,7 @@ def _name(category: dict[str, Any]) -> str:
     return clean_label(name)
 
 
-def _box(record: _Record, place: str) -> tuple[float, ...]:
+def _box(record: Record, place: str) -> tuple[float, ...]:
     polygons = record.segmentation
     if not record.bbox and polygons and isinstance(polygons, list):
         points = np.concatenate([np.reshape(polygon, (-1, 2)) for polygon in polygons])
@@ -95,7 +84,7 @@ def _box(record: _Record, place: str) -> tuple[float, ...]:
     return x, y, x + width, y + height
 
 
-def _object(record: _Record, names: dict[Any, str], place: str) -> Object:
+def _object(record: Record, names: dict[Any, str], place: str) -> Object:
     if _identity(record.category_id) not in names:
         raise DataError(f"{place} has category_id {record.category_id}. Add that category.")
     if record.iscrowd not in _FLAGS:
@@ -110,7 +99,15 @@ def _object(record: _Record, names: dict[Any, str], place: str) -> Object:
     )
 
 
-def _objects(records: list[_Record], names: dict[Any, str], path: Path) -> dict[Any, list[Object]]:
+def _turned(item: Object, degrees: float) -> Object:
+    """CVAT writes a rotated box unturned, with its angle beside it. A mask is turned already."""
+    if not degrees or item.segmentation not in (None, [], box_outline(item.box)):
+        return item
+    turned = shapes.box_turned_in_place(item.name, item.box, degrees)
+    return turned._replace(crowd=item.crowd, difficult=item.difficult, area=item.area)
+
+
+def _objects(records: list[Record], names: dict[Any, str], path: Path) -> dict[Any, list[Object]]:
     """Empties `records` as it goes, so that a large file is never held twice."""
     objects, total = collections.defaultdict(list), len(records)
     records.reverse()
@@ -128,6 +125,8 @@ def _objects(records: list[_Record], names: dict[Any, str], path: Path) -> dict[
         except (TypeError, ValueError, KeyError, OverflowError):
             number = total - len(records) if record.id is None else record.id
             item = _object(record, names, f"{path}, annotation {number}")
+        if type(record.attributes) is Attributes and record.attributes.rotation:
+            item = _turned(item, shapes.stated_rotation(record.attributes.rotation))
         key = record.image_id
         objects[key if type(key) is int else _identity(key)].append(item)
     return objects
@@ -136,7 +135,10 @@ def _objects(records: list[_Record], names: dict[Any, str], path: Path) -> dict[
 def _read(content: CocoContent, path: Path, locate: Callable[[str], Path | None]) -> CocoFile:
     categories = _by_id(content.categories, "categories")
     names = {key: _name(record) for key, record in categories.items()}
-    images, objects = _by_id(content.images, "images"), _objects(content.annotations, names, path)
+    images = _by_id(content.images, "images")
+    sizes = {str(k): shapes.stated_size(r.get("width"), r.get("height")) for k, r in images.items()}
+    reconcile_boxes(content.annotations, sizes, path)
+    objects = _objects(content.annotations, names, path)
     if orphans := objects.keys() - images.keys():
         raise ValueError(f"annotations name image ids that it lacks: {checks.first_few(orphans)}")
     files = {key: locate(str(record["file_name"])) for key, record in images.items()}
@@ -151,12 +153,7 @@ def _read(content: CocoContent, path: Path, locate: Callable[[str], Path | None]
     for key, file in files.items():
         if file is None:
             continue
-        record = images[key]
-        width, height = (
-            round(float(record.get("width") or 0)),
-            round(float(record.get("height") or 0)),
-        )
-        size, place = (width, height) if width and height else None, f"{file.name} in {path}"
+        size, place = sizes[str(key)], f"{file.name} in {path}"
         try:
             own = objects.pop(key, [])
             entries.append(

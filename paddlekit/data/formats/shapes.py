@@ -10,7 +10,7 @@ import numpy as np
 
 from paddlekit.core.rasters import MAX_PIXELS
 from paddlekit.core.rle import Patch, Runs
-from paddlekit.data.annotations import Object, Size
+from paddlekit.data.annotations import Object, Size, box_outline
 from paddlekit.data.lists import clean_label
 
 _ELLIPSE_POINTS = 64
@@ -72,8 +72,20 @@ def _turned(points: Any, pivot: Sequence[float], degrees: float) -> np.ndarray:
 def turned_box(name: Any, box: Sequence[float], pivot: Sequence[float], degrees: float) -> Object:
     if not degrees % 360:
         return rectangle(name, box)
+    return polygon(name, _turned(box_outline(box), pivot, degrees))
+
+
+def box_turned_in_place(name: Any, box: Sequence[float], degrees: float) -> Object:
     x1, y1, x2, y2 = box
-    return polygon(name, _turned([x1, y1, x2, y1, x2, y2, x1, y2], pivot, degrees))
+    return polygon(name, _turned(box_outline(box), [(x1 + x2) / 2, (y1 + y2) / 2], degrees))
+
+
+def stated_rotation(value: Any) -> float:
+    """The degrees in CVAT's attribute. A user's own attribute of that name may hold any text."""
+    try:
+        return float(value) % 360
+    except (TypeError, ValueError):
+        return 0.0
 
 
 def ellipse(name: Any, centre: Any, radii: Any, degrees: float = 0) -> Object:

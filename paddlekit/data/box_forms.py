@@ -1,0 +1,36 @@
+"""The ways to write a box as four numbers, and how well each agrees with the images' sizes."""
+
+import enum
+
+import numpy as np
+
+_SLACK = 0.02  # of the image's side, by which a box may hang over and still fit
+_LEAST_BOXES, _LEAST_MISFITS = 10, 0.2
+
+
+class Form(enum.Enum):
+    CORNERS = "x1 y1 x2 y2"
+    SIZES = "left top width height"
+    CENTRES = "centre-x centre-y width height"
+
+    def corners(self, numbers: np.ndarray) -> np.ndarray:
+        first, second = numbers[..., :2], numbers[..., 2:]
+        if self is Form.CORNERS:
+            return numbers
+        start = first - second / 2 if self is Form.CENTRES else first
+        return np.concatenate([start, start + second], axis=-1)
+
+    def fit(self, shares: np.ndarray) -> float:
+        """Of boxes in shares of their images' sizes, the part that lies inside when read so."""
+        boxes = self.corners(shares)
+        is_inside = ((boxes >= -_SLACK) & (boxes <= 1 + _SLACK)).all(axis=1)
+        return float((is_inside & (boxes[:, 2:] >= boxes[:, :2]).all(axis=1)).mean())
+
+
+def rival_form(shares: np.ndarray, usual: Form) -> Form | None:
+    """The form in which every box fits its image, if many don't in the format's own."""
+    if len(shares) < _LEAST_BOXES or usual.fit(shares) > 1 - _LEAST_MISFITS:
+        return None
+    if len(np.unique(shares, axis=0)) < _LEAST_BOXES:
+        return None
+    return next((form for form in Form if form.fit(shares) == 1), None)
