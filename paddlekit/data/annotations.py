@@ -123,7 +123,8 @@ def _fitted(
         if tuple(box) != tuple(item.box):
             repairs.note("Sorted swapped corners", place)
         has_area = (box[2:] > box[:2]).all()
-        box[2:] += last_pixel
+        if last_pixel and not item.segmentation:  # a rotated box has its true edges
+            box[2:] += 1
         box = _upright(box, orientation, size) if is_turned else box
         clipped = box.clip(0, size * 2)
         if not has_area or not (clipped[2:] - clipped[:2] > _LEAST).all():

@@ -1,6 +1,7 @@
 """Pascal VOC: an XML file for each image."""
 
 import contextlib
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from paddlekit.data.annotations import (
     finite_numbers,
 )
 from paddlekit.data.folder_data import Entry, FolderData, listed_labels, with_boxes
+from paddlekit.data.formats import shapes
 from paddlekit.data.formats.writing import Item, write_pairs
 from paddlekit.data.lists import clean_label, read_pairs
 from paddlekit.data.pairing import split_pairs
@@ -28,6 +30,7 @@ from paddlekit.utils.markup import read_xml
 MAX_XML_BYTES = 64 << 20
 
 _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
+_CORNER_NAMES = ("0123", "1234", ("_left_top", "_right_top", "_right_bottom", "_left_bottom"))
 
 
 class VocFile(NamedTuple):
@@ -52,6 +55,35 @@ def _text(element: ElementTree.Element, *tags: str) -> str:
     return (element.text or "").strip()
 
 
+def _rotated(element: ElementTree.Element, name: str) -> Object | None:
+    """roLabelImg's centre, size and angle, or the four corners that aerial datasets list."""
+    for shape in (child for child in element if _tag(child) in ("robndbox", "polygon", "bndbox")):
+        given = {_tag(child): child.text or "" for child in shape}
+        if "cx" in given:
+            x, y, w, h, angle = (float(given.get(k, "")) for k in ("cx", "cy", "w", "h", "angle"))
+            if not abs(angle) <= 2 * math.pi + 0.01:
+                raise ValueError(f"its <angle> must be in radians, and is {angle:g}")
+            box = x - w / 2, y - h / 2, x + w / 2, y + h / 2
+            return shapes.box_turned_in_place(name, box, math.degrees(angle))
+        for names in _CORNER_NAMES:
+            tags = [axis + corner for corner in names for axis in "xy"]
+            if given.keys() >= set(tags) and "x5" not in given:
+                return shapes.polygon(name, [float(given[tag]) for tag in tags])
+    return None
+
+
+def _shape(element: ElementTree.Element, name: str, place: str) -> Object:
+    corners = [_text(element, "bndbox", tag) for tag in ("xmin", "ymin", "xmax", "ymax")]
+    if not any(corners) and (rotated := _rotated(element, name)):
+        return rotated
+    box = finite_numbers(corners, "<bndbox>'s xmin, ymin, xmax and ymax", place)
+    for attribute in (one for group in _children(element, "attributes") for one in group):
+        is_rotation = _text(attribute, "name").lower() == "rotation"
+        if is_rotation and (degrees := shapes.stated_rotation(_text(attribute, "value"))):
+            return shapes.box_turned_in_place(name, box, degrees)
+    return Object(name, tuple(box))
+
+
 def parse_xml(path: Path) -> VocFile:
     root = read_xml(path, MAX_XML_BYTES)
     found = _children(root, "object")
@@ -63,12 +95,15 @@ def parse_xml(path: Path) -> VocFile:
     objects = []
     for number, element in enumerate(found, 1):
         place, name = f"{path}, object {number}", clean_label(_text(element, "name"))
-        corners = [_text(element, "bndbox", tag) for tag in ("xmin", "ymin", "xmax", "ymax")]
         difficult = _text(element, "difficult").lower()
         if not name or difficult not in _FLAGS or len(_children(element, "bndbox")) > 1:
             raise DataError(f"{place} needs a <name>, one <bndbox>, and <difficult> as 0 or 1.")
-        box = finite_numbers(corners, "<bndbox>'s xmin, ymin, xmax and ymax", place)
-        objects.append(Object(name, tuple(box), difficult=_FLAGS[difficult]))
+        try:
+            objects.append(_shape(element, name, place)._replace(difficult=_FLAGS[difficult]))
+        except DataError:
+            raise
+        except ValueError as error:
+            raise DataError(f"{place} has a wrong rotated box: {error}. Repair it.") from error
     return VocFile(_text(root, "filename"), (width, height) if width and height else None, objects)
 
 

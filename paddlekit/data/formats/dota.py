@@ -1,0 +1,74 @@
+"""DOTA: a text file for each image, with four corners in pixels and a class on each line."""
+
+import contextlib
+import re
+from pathlib import Path
+
+from paddlekit.data import problems
+from paddlekit.data.annotations import Object, Repairs, annotate, check_classes
+from paddlekit.data.folder_data import FolderData, listed_labels, with_boxes
+from paddlekit.data.formats import shapes
+from paddlekit.data.survey import Survey
+from paddlekit.errors import DataError
+from paddlekit.utils.text import numbered_lines
+
+_LINE = re.compile(
+    r"(?P<corners>(?:[-+]?\d+(?:[.,]\d*)?(?:[eE][-+]?\d+)?\s+){8})"
+    r"(?P<name>\S+(?:\s+\S+)*?)(?:\s+(?P<difficult>[012]))?"
+)
+_HEADER = re.compile(r"(?i)#|(imagesource|gsd|acquisition dates?)\s*:")
+_LONGEST_LINE = 1000
+_SAMPLED = 200
+
+
+def _is_object(line: str) -> bool:
+    """With a number for a class, nothing would tell it from one of YOLO's polygons."""
+    match = _LINE.fullmatch(line[:_LONGEST_LINE])
+    return bool(match and re.search(r"[^\d\s.,eE+-]", match["name"]))
+
+
+def label_files(survey: Survey) -> list[Path]:
+    """Empty unless the text files with the images' names look like DOTA's."""
+    files = [path for path in survey.files(".txt") if path not in survey.lists.values()]
+    paired = [path for path in files if survey.images_named(path.stem)]
+    for path in [path for path in paired if path.is_file() and path.stat().st_size][:_SAMPLED]:
+        with contextlib.suppress(DataError):
+            if any(_is_object(line) for _, line in numbered_lines(path)[:5]):
+                homes = {path.parent for path in paired}
+                lists = ("classes.txt", "labels.txt", "label_list.txt")
+                return [p for p in files if p.parent in homes and p.name.lower() not in lists]
+    return []
+
+
+def _object(line: str, place: str) -> Object:
+    if len(line) > _LONGEST_LINE or not (match := _LINE.fullmatch(line)) or not _is_object(line):
+        raise DataError(
+            f"{place}: expected four corners as `x y`, a class's name and perhaps 0 or 1 for "
+            f"difficult, not {line[:200]!r}."
+        )
+    corners = [float(number) for number in match["corners"].replace(",", ".").split()]
+    if max(corners) <= 1 and any(number % 1 for number in corners):
+        raise DataError(f"{place}: write the corners in pixels, not in shares of the image's size.")
+    item = shapes.polygon(match["name"], corners)
+    return item._replace(difficult=match["difficult"] in ("1", "2"))
+
+
+def from_dota(survey: Survey, files: list[Path]) -> FolderData:
+    labels, repairs, entries, sources = listed_labels(survey.root), Repairs(), [], []
+    pairs = survey.pair(files, "label")
+    problems.notice(
+        "Not using images without a label file",
+        survey.others_beside(image for image, _ in pairs),
+        "To train on one as background, give it an empty file.",
+    )
+    for image, source in pairs:
+        with problems.reading(source, "DOTA"):
+            lines = [(n, line) for n, line in numbered_lines(source) if not _HEADER.match(line)]
+            objects = [_object(line, f"{source}, line {number}") for number, line in lines]
+            if labels:
+                check_classes(objects, labels, source)
+            entries.append((image, annotate(image, None, objects, source, repairs, source=source)))
+            sources.append(source)
+    repairs.report()
+    labels = labels or sorted({item.name for _, found in entries for item in found.objects})
+    return with_boxes(survey.root, "DOTA", labels, survey.into_splits(entries, sources))
