@@ -17,7 +17,7 @@ from paddlekit.data.annotations import (
     check_classes,
 )
 from paddlekit.data.folder_data import Entry, FolderData, LabelKind, listed_labels, with_boxes
-from paddlekit.data.formats import cvat, easydata, jingling, label_studio, labelme, via
+from paddlekit.data.formats import createml, cvat, easydata, jingling, label_studio, labelme, via
 from paddlekit.data.formats.shapes import Drawing
 from paddlekit.data.instance_masks import with_read_masks
 from paddlekit.data.lists import read_labels, read_pairs
@@ -53,6 +53,7 @@ FOR_ALL_IMAGES = {
     "cvat": Tool("CVAT", cvat.is_cvat, cvat.read),
     "labelstudio": Tool("Label Studio", label_studio.is_label_studio, label_studio.read),
     "via": Tool("VIA", via.is_via, via.read),
+    "createml": Tool("Create ML", createml.is_createml, createml.read),
 }
 
 
@@ -93,8 +94,10 @@ def _read_common_file(survey: Survey, tool: Tool, source: Path, content: Any) ->
     if missing:
         summary = f"{source} names images that can't be found: {checks.first_few(missing)}."
         problems.refuse_missing(f"{summary} Put them in {survey.root}.", source, missing)
+    # labelImg writes such a file for each image, under the image's name.
+    is_own = len(drawings) == 1 and drawings[0].image.stem == source.stem
     for drawing in drawings:
-        drawing.split = drawing.split or split_of(survey.root, source, with_name=True)
+        drawing.split = drawing.split or split_of(survey.root, source, with_name=not is_own)
     return drawings
 
 
