@@ -135,7 +135,7 @@ def test_fuzzed_files_end_in_our_errors(format):
     ("name", "content", "reason"),
     [
         ("a.txt", "0 30 40 40 40", "not pixels"),
-        ("a.txt", "0 .3 .5 .4 .5 0.9", "line 1: expected"),
+        ("a.txt", "0 .3 .5 .4 .5 -0.9", "line 1: expected"),
         ("a.txt", "2 .3 .5 .4 .5", "class id 2 is past the last"),
         ("data.yaml", "names: [a, b]\nnc: 3", "nc is not 2"),
         ("data.yaml", "names: {1: a, 2: b}", "from 0 without gaps"),

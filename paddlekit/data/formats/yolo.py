@@ -1,9 +1,12 @@
 """YOLO: a text file for each image, with a box or a polygon on each line, in shares of its size."""
 
+import collections
+import itertools
 import math
 import re
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import yaml
@@ -12,69 +15,84 @@ from paddlekit.core.images import size_and_orientation
 from paddlekit.core.outlines import outline
 from paddlekit.data import problems
 from paddlekit.data.annotations import Annotation, Object, Repairs, Size, annotate
-from paddlekit.data.folder_data import SPLIT_NAMES, Entry, FolderData, with_boxes
+from paddlekit.data.folder_data import Entry, FolderData, with_boxes
 from paddlekit.data.formats.writing import Item, lines, mask_runs, plain_polygons, put
-from paddlekit.data.lists import clean_label, folded, read_labels
+from paddlekit.data.formats.yolo_rows import Row, keep_shapes, refuse_other_forms
+from paddlekit.data.formats.yolo_settings import class_names, find_settings, stated_splits
+from paddlekit.data.lists import folded, read_labels
 from paddlekit.data.survey import Survey
 from paddlekit.errors import DataError
 from paddlekit.utils import logging
-from paddlekit.utils.markup import load_yaml
-from paddlekit.utils.text import numbered_lines, read_text
+from paddlekit.utils.text import numbered_lines
 
-MAX_YAML_BYTES = 16 << 20
 MAX_UNNAMED_CLASSES = 10_000
 
 _CLASS_LISTS = ("classes.txt", "labels.txt", "label_list.txt", "_darknet.labels")
 _LINE = re.compile(r"\d+(\.0*)?([\s,]+[-+.\deE]+){4,}")
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio's
+_EXPECTED = "expected a class id and then `x y width height` or a polygon's points"
 _FARTHEST = 1.5  # image sizes; tools let a shape hang over the edge
 _SAMPLED = 200
 
 
+def _has_rows(path: Path) -> bool:
+    try:
+        return any(_LINE.fullmatch(line[:200].rstrip(" ,")) for _, line in numbered_lines(path))
+    except DataError:
+        return False
+
+
+def _text_files(survey: Survey) -> list[Path]:
+    files = [path for path in survey.files(".txt") if path.name.lower() not in _CLASS_LISTS]
+    return [path for path in files if path not in survey.lists.values()]
+
+
+def _renamed(survey: Survey, files: list[Path]) -> dict[Path, Path]:
+    """For label files that an upload's prefix parts from their images, the name that would pair."""
+
+    def bare(stem: str) -> str:
+        return folded(unquote(_UPLOAD_PREFIX.sub("", stem)))
+
+    if not (lone := [path for path in files if not survey.images_named(path.stem)]):
+        return {}
+    taken, stems = {folded(path.stem) for path in files}, collections.defaultdict(set)
+    for image in survey.images:
+        if folded(image.stem) not in taken:
+            stems[bare(image.stem)].add(image.stem)
+    found = {path: stems[bare(path.stem)] for path in lone}
+    return {
+        path: path.with_name(f"{stem}.txt")
+        for path, (stem, *others) in ((path, own) for path, own in found.items() if own)
+        # Two different prefixes are more likely two dates.
+        if not others and not (_UPLOAD_PREFIX.match(stem) and _UPLOAD_PREFIX.match(path.stem))
+    }
+
+
 def label_files(survey: Survey) -> list[Path]:
     """Empty unless the text files with the images' names look like YOLO's."""
-    files = [path for path in survey.files(".txt") if path.name.lower() not in _CLASS_LISTS]
-    files = [path for path in files if path not in survey.lists.values()]
-    paired = [path for path in files if survey.images_named(path.stem)]
+    files = _text_files(survey)
+    paired = [*(path for path in files if survey.images_named(path.stem)), *_renamed(survey, files)]
     homes = {path.parent for path in paired}
-    for path in [path for path in paired if path.is_file() and path.stat().st_size][:_SAMPLED]:
-        try:
-            if any(_LINE.fullmatch(line[:200].rstrip(" ,")) for _, line in numbered_lines(path)):
-                return [path for path in files if path.parent in homes]
-        except DataError:
-            continue
+    filled = (path for path in paired if path.is_file() and path.stat().st_size)
+    if any(map(_has_rows, itertools.islice(filled, _SAMPLED))):
+        return [path for path in files if path.parent in homes]
     return []
 
 
-def _settings(survey: Survey) -> tuple[Path | None, dict[str, Any]]:
-    found = {}
-    for path in survey.files(".yaml", ".yml"):
-        text = read_text(path, MAX_YAML_BYTES)
-        if re.search(r"(?im)(^|[\r{,])[ \t]*[\"']?names[\"']?[ \t]*:", text):
-            try:
-                # Every value stays text, so classes such as `no` and `010` keep their names.
-                content = load_yaml(text, yaml.BaseLoader)
-                found[path] = {key.lower(): value for key, value in content.items()}
-            except (yaml.YAMLError, ValueError, AttributeError) as error:
-                reason = " ".join(str(error).split())
-                raise DataError(f"{path} is not valid YAML: {reason}. Repair it.") from error
-    usual = [path for path in found if path.stem.lower() in ("data", "dataset")]
-    if not found:
-        return None, {}
-    chosen, *others = sorted(usual or found, key=lambda path: len(path.parts))
-    if others and len(others[0].parts) == len(chosen.parts):
-        raise DataError(f"{chosen} and {others[0]} both describe the data. Move one of them away.")
-    return chosen, found[chosen]
-
-
-def _names(path: Path, settings: dict[str, Any]) -> list[str]:
-    names = settings.get("names")
-    if isinstance(names, dict):
-        names = [names.get(str(number)) for number in range(len(names))]
-    if not names or not isinstance(names, list) or not all(n and isinstance(n, str) for n in names):
-        raise DataError(f"{path}: names must list the classes, or number them from 0 without gaps.")
-    if settings.get("nc", str(len(names))) != str(len(names)):
-        raise DataError(f"{path}: nc is not {len(names)}, the count of its names. Correct one.")
-    return [clean_label(name.strip()) for name in names]
+def unpaired_rows(survey: Survey) -> DataError | None:
+    """The fault, if many text files hold rows of numbers and none has an image's name."""
+    files = _text_files(survey)
+    if len(files) < max(2, len(survey.images) / 4) or not survey.images:
+        return None
+    if len(found := list(filter(_has_rows, files[:_SAMPLED]))) < 2:
+        return None
+    line = next(line for _, line in numbered_lines(found[0]) if _LINE.match(line))
+    in_pixels = any(len(digits) > 1 for digits in re.findall(r"[\s,](\d+)", _with_points(line)))
+    return DataError(
+        f"{found[0]} and others like it hold rows such as {line[:60]!r}, which look like boxes"
+        f"{' in pixels' * in_pixels}, but no image has their names, and such files are read only "
+        "as YOLO's. Name each after its image, with `class x y width height` in shares of its size."
+    )
 
 
 def _class_list(survey: Survey) -> list[str] | None:
@@ -91,22 +109,41 @@ def _class_list(survey: Survey) -> list[str] | None:
     return list(longest) if longest else None
 
 
-def _object(line: str, size: Size, labels: list[str] | None, is_pose: bool, place: str) -> Object:
-    try:
-        number, *values = map(float, re.split(r"[\s,]+", line))
-    except ValueError:
-        number, values = math.nan, []
-    values = values[:4] if is_pose else values
-    if len(values) < 4 or len(values) % 2 or not number.is_integer() or number < 0:
+def _with_points(line: str) -> str:
+    """Commas between digits are decimal commas, if spaces part the numbers."""
+    is_decimal = "," in line and "." not in line and len(re.findall(r"\d\s+[-\d]", line)) >= 4
+    return line.replace(",", ".") if is_decimal else line
+
+
+def _rows(source: Path, is_pose: bool) -> list[Row]:
+    rows = []
+    for number, line in numbered_lines(source):
+        if line.startswith("#"):
+            continue
+        try:
+            class_id, *values = map(float, re.split(r"[\s,]+", _with_points(line)))
+        except ValueError:
+            class_id, values = math.nan, []
+        is_finite = math.isfinite(sum(values := values[:4] if is_pose else values))
+        if len(values) < 4 or not is_finite or not class_id.is_integer() or class_id < 0:
+            raise DataError(f"{source}, line {number}: {_EXPECTED}, not {line[:200]!r}.")
+        rows.append(Row(source, number, int(class_id), values))
+    return rows
+
+
+def _object(row: Row, size: Size, labels: list[str] | None) -> Object:
+    place, number, values = f"{row.source}, line {row.line}", row.class_id, row.values
+    if len(values) % 2:
         raise DataError(
-            f"{place}: expected a class id and then `x y width height` or a polygon's points, "
-            f"not {line[:200]!r}."
+            f"{place}: {_EXPECTED}, but {len(values)} numbers follow the id. Over all such rows, "
+            "the rest fit neither keypoints, a confidence nor a track id. Write a rotated box as "
+            "its four corners, and for keypoints add `kpt_shape` to data.yaml."
         )
     if not all(abs(value) <= _FARTHEST for value in values):
         raise DataError(f"{place}: write shares of the image's size, from 0 to 1, not pixels.")
     if number >= (count := len(labels) if labels else MAX_UNNAMED_CLASSES):
         raise DataError(f"{place}: class id {number:g} is past the last, {count - 1}. Name it.")
-    name = labels[int(number)] if labels else str(int(number))
+    name = labels[number] if labels else str(number)
     points = [value * size[n % 2] for n, value in enumerate(values)]
     if len(points) == 4:
         x, y, width, height = points
@@ -115,69 +152,49 @@ def _object(line: str, size: Size, labels: list[str] | None, is_pose: bool, plac
     return Object(name, (min(xs), min(ys), max(xs), max(ys)), segmentation=[points])
 
 
-def _meant(survey: Survey, source: Path, written: str, images: list[Path]) -> list[Path]:
-    """The images in a folder or list that data.yaml names, often by another machine's path."""
-    parts = [folded(p) for p in re.split(r"[\\/]", written) if p not in ("", ".", "..")][-64:]
-    lists = survey.files(".txt") if written.lower().endswith(".txt") else []
-    below = {p: f"/{folded(p.relative_to(survey.root).as_posix())}/" for p in lists or images}
-    for start in range(len(parts) or 1):
-        tail = "/".join(["", *parts[start:], ""])
-        found = [path for path, text in below.items() if text.startswith(tail)]
-        found = found or [path for path, text in below.items() if tail in text]
-        if found and not lists:
-            return found
-        if found:
-            listed = {line: survey.locate(found[0], line) for _, line in numbered_lines(found[0])}
-            if missing := [line for line, image in listed.items() if image is None]:
-                summary = f"{found[0]} names {missing[0]}, which can't be found. Restore it."
-                problems.refuse_missing(summary, found[0], missing)
-            return [image for image in listed.values() if image]
-    problems.notice(f"Not using {written!r}, where there are no images", [source])
-    return []
+def _pairs(survey: Survey, files: list[Path]) -> dict[Path, Path]:
+    """Each image's label file."""
+    renamed, texts = _renamed(survey, files), dict[Path, Path]()
+    problems.notice("Pairing these with their images without an upload's prefix", renamed)
+    pairs = survey.pair((path for path in files if path not in renamed), "label")
+    pairs += [(image, path) for path, name in renamed.items() if (image := survey.image_of(name))]
+    for image, text in pairs:
+        if texts.setdefault(image, text) != text:
+            raise DataError(f"{image} is labelled twice, in {texts[image]} and {text}. Keep one.")
+    return texts
 
 
-def _stated_splits(survey: Survey, path: Path, settings: dict[str, Any]) -> dict[str, list[Path]]:
-    splits = {}
-    for key in sorted(settings.keys() & SPLIT_NAMES.keys()):
-        places = settings[key] if isinstance(settings[key], list) else [settings[key]]
-        texts = [place for place in places if place not in ("", "null", "~")]
-        if not all(isinstance(place, str) for place in texts):
-            raise DataError(f"{path}: {key} must be a folder, a list file, or a list of those.")
-        if found := [i for place in texts for i in _meant(survey, path, place, survey.images)]:
-            splits[SPLIT_NAMES[key]] = list(dict.fromkeys(found))
-    if "val" in splits and set(splits["val"]) == set(splits.get("train", ())):
-        logging.warning(f"{path} validates on its training images, so some are held out instead.")
-        del splits["val"]
-    return splits if "train" in splits else {}
+def _annotations(
+    images: list[Path], texts: dict[Path, Path], labels: list[str] | None, settings: dict[str, Any]
+) -> dict[Path, Annotation]:
+    rows, read, repairs = {}, {}, Repairs()
+    for image in images:
+        with problems.reading(texts.get(image, image)):
+            rows[image] = _rows(texts[image], "kpt_shape" in settings) if image in texts else []
+    every = [row for own in rows.values() for row in own]
+    keep_shapes(every, are_polygons=settings.get("task") in ("segment", "obb"))
+    refuse_other_forms(every)
+    for image, own in rows.items():
+        with problems.reading(source := texts.get(image, image)):
+            size = size_and_orientation(image)[0]
+            objects = [_object(row, size, labels) for row in own]
+            read[image] = annotate(image, None, objects, source, repairs, source=source)
+    repairs.report()
+    return read
 
 
 def from_yolo(survey: Survey, files: list[Path]) -> FolderData:
-    path, settings = _settings(survey)
-    labels = _names(path, settings) if path else _class_list(survey)
-    texts: dict[Path, Path] = {}
-    for image, text in survey.pair(files, "label"):
-        if texts.setdefault(image, text) != text:
-            raise DataError(f"{image} is labelled twice, in {texts[image]} and {text}. Keep one.")
+    path, settings = find_settings(survey)
+    labels = class_names(path, settings) if path else _class_list(survey)
+    texts = _pairs(survey, files)
     has_own_lists = any(p.stem.lower().endswith("_list") for p in survey.lists.values())
-    stated = _stated_splits(survey, path, settings) if path and not has_own_lists else {}
+    stated = stated_splits(survey, path, settings) if path and not has_own_lists else {}
     wanted = [i for part in stated.values() for i in part] or [*texts, *survey.others_beside(texts)]
     problems.notice("Not using images in no split", sorted(texts.keys() - set(wanted)))
     problems.notice(
         "Images without a label file are background", [i for i in wanted if i not in texts]
     )
-    read: dict[Path, Annotation] = {}
-    repairs, is_pose = Repairs(), "kpt_shape" in settings
-    for image in sorted(set(wanted)):
-        with problems.reading(source := texts.get(image, image)):
-            size = size_and_orientation(image)[0]
-            lines = numbered_lines(source) if image in texts else []
-            objects = [
-                _object(line, size, labels, is_pose, f"{source}, line {number}")
-                for number, line in lines
-                if not line.startswith("#")
-            ]
-            read[image] = annotate(image, None, objects, source, repairs, source=source)
-    repairs.report()
+    read = _annotations(sorted(set(wanted)), texts, labels, settings)
     if labels is None:
         logging.warning(f"{survey.root} has no data.yaml or classes.txt, so classes go by number.")
         last = max((int(o.name) for found in read.values() for o in found.objects), default=-1)

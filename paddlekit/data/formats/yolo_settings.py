@@ -1,0 +1,124 @@
+"""YOLO's data.yaml: the classes' names, and where each split's images are."""
+
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from paddlekit.data import problems
+from paddlekit.data.folder_data import SPLIT_NAMES
+from paddlekit.data.lists import clean_label, folded
+from paddlekit.data.pairing import split_of
+from paddlekit.data.survey import Survey
+from paddlekit.errors import DataError
+from paddlekit.utils import logging
+from paddlekit.utils.markup import load_yaml
+from paddlekit.utils.text import numbered_lines, read_text
+
+MAX_YAML_BYTES = 16 << 20
+
+
+class _Place(NamedTuple):
+    """A folder or list that data.yaml names, often by another machine's path."""
+
+    split: str
+    parts: list[str]
+    found_parts: int  # from the end
+    images: list[Path]
+
+
+def find_settings(survey: Survey) -> tuple[Path | None, dict[str, Any]]:
+    found = {}
+    for path in survey.files(".yaml", ".yml"):
+        text = read_text(path, MAX_YAML_BYTES)
+        if re.search(r"(?im)(^|[\r{,])[ \t]*[\"']?names[\"']?[ \t]*:", text):
+            try:
+                # Every value stays text, so classes such as `no` and `010` keep their names.
+                content = load_yaml(text, yaml.BaseLoader)
+                found[path] = {key.lower(): value for key, value in content.items()}
+            except (yaml.YAMLError, ValueError, AttributeError) as error:
+                reason = " ".join(str(error).split())
+                raise DataError(f"{path} is not valid YAML: {reason}. Repair it.") from error
+    usual = [path for path in found if path.stem.lower() in ("data", "dataset")]
+    if not found:
+        return None, {}
+    chosen, *others = sorted(usual or found, key=lambda path: len(path.parts))
+    if others and len(others[0].parts) == len(chosen.parts):
+        raise DataError(f"{chosen} and {others[0]} both describe the data. Move one of them away.")
+    return chosen, found[chosen]
+
+
+def class_names(path: Path, settings: dict[str, Any]) -> list[str]:
+    names = settings.get("names")
+    if isinstance(names, dict):
+        names = [names.get(str(number)) for number in range(len(names))]
+    if not names or not isinstance(names, list) or not all(n and isinstance(n, str) for n in names):
+        raise DataError(f"{path}: names must list the classes, or number them from 0 without gaps.")
+    if settings.get("nc", str(len(names))) != str(len(names)):
+        raise DataError(f"{path}: nc is not {len(names)}, the count of its names. Correct one.")
+    return [clean_label(name.strip()) for name in names]
+
+
+def _listed(survey: Survey, path: Path) -> list[Path]:
+    listed = {line: survey.locate(path, line) for _, line in numbered_lines(path)}
+    if missing := [line for line, image in listed.items() if image is None]:
+        summary = f"{path} names {missing[0]}, which can't be found. Restore it."
+        problems.refuse_missing(summary, path, missing)
+    return [image for image in listed.values() if image]
+
+
+def _place(survey: Survey, split: str, written: str) -> _Place:
+    parts = [folded(p) for p in re.split(r"[\\/]", written) if p not in ("", ".", "..")][-64:]
+    is_list = written.lower().endswith(".txt")
+    files = survey.files(".txt") if is_list else survey.images
+    below = {path: f"/{folded(path.relative_to(survey.root).as_posix())}/" for path in files}
+    for start in range(len(parts) or 1):
+        tail = "/".join(["", *parts[start:], ""])
+        found = [path for path, text in below.items() if text.startswith(tail)]
+        found = found or [path for path, text in below.items() if tail in text]
+        if start and found and not split_of(survey.root, survey.root.joinpath(*parts[start:], "_")):
+            # What is left of valid/images must not be taken for train/images.
+            named = split_of(survey.root, survey.root.joinpath(*parts, "_")) or split
+            found = [path for path in found if split_of(survey.root, path) in (named, None)]
+        if found:
+            images = _listed(survey, found[0]) if is_list else found
+            return _Place(split, parts, len(parts) - start, images)
+    return _Place(split, parts, 0, [])
+
+
+def _is_anothers(place: _Place, places: list[_Place]) -> bool:
+    """Whether only the end of its path was found, and another split has a better claim to that."""
+
+    def claim(one: _Place) -> tuple[bool, int, bool]:
+        return one.found_parts == len(one.parts), one.found_parts, one.split == "train"
+
+    own = set(place.images)
+    return place.found_parts < len(place.parts) and any(
+        other.split != place.split
+        and other.parts[-place.found_parts - 1 :] != place.parts[-place.found_parts - 1 :]
+        and other.parts[-place.found_parts :] == place.parts[-place.found_parts :]
+        and claim(other) > claim(place)
+        and not own.isdisjoint(other.images)
+        for other in places
+    )
+
+
+def stated_splits(survey: Survey, path: Path, settings: dict[str, Any]) -> dict[str, list[Path]]:
+    places = []
+    for key in sorted(settings.keys() & SPLIT_NAMES.keys()):
+        texts = settings[key] if isinstance(settings[key], list) else [settings[key]]
+        texts = [text for text in texts if text not in ("", "null", "~")]
+        if not all(isinstance(text, str) for text in texts):
+            raise DataError(f"{path}: {key} must be a folder, a list file, or a list of those.")
+        places += [(text, _place(survey, SPLIT_NAMES[key], text)) for text in texts]
+    found: dict[str, dict[Path, None]] = {}
+    for text, place in places:
+        if place.images and not _is_anothers(place, [other for _, other in places]):
+            found.setdefault(place.split, {}).update(dict.fromkeys(place.images))
+        else:
+            problems.notice(f"Not using {text!r}, where there are no images", [path])
+    if "val" in found and found["val"] == found.get("train"):
+        logging.warning(f"{path} validates on its training images, so some are held out instead.")
+        del found["val"]
+    return {split: list(images) for split, images in found.items()} if "train" in found else {}
