@@ -9,6 +9,8 @@ FormatName = Literal[
     "voc",
     "coco",
     "yolo",
+    "dota",
+    "createml",
     "masks",
     "labelme",
     "cvat",
