@@ -77,13 +77,19 @@ def _keypoints(values: np.ndarray, width: int) -> np.ndarray:
     return points[is_seen, :2]
 
 
+def _has_flags(rows: Sequence[Row]) -> bool:
+    """Whether every third number after the box says, as COCO does, how well a keypoint is seen."""
+    return all(np.isin(values[6::3], (0, 1, 2)).all() for values in _sample(rows))
+
+
 def _keypoint_width(rows: Sequence[Row]) -> int | None:
     """2 or 3, if the rows can be a box with keypoints of so many numbers inside it."""
     count = len(rows[0].values) - 4
     if any(len(row.values) - 4 != count for row in rows) or not _are_boxes(rows):
         return None
-    for width in (width for width in (3, 2) if count % width == 0):
-        sample = _sample(rows)
+    sample = _sample(rows)
+    widths = (3, 2) if _has_flags(rows) else (2, 3)
+    for width in (width for width in widths if count % width == 0):
         if width == 3 and not all(((v[6::3] >= 0) & (v[6::3] <= 2)).all() for v in sample):
             continue
         offsets = [np.abs(_keypoints(v, width) - v[:2]) - v[2:4] * (0.5 + _MARGIN) for v in sample]
@@ -133,8 +139,7 @@ def _drop_keypoints(rows: Sequence[Row]) -> bool:
     if _most(rows, _is_parallelogram, _NEARLY_ALL) or not (width := _keypoint_width(rows)):
         return False
     count = len(rows[0].values)
-    has_flags = width == 3 and all(np.isin(v[6::3], (0, 1, 2)).all() for v in _sample(rows))
-    if has_flags or count % 2 or _most(rows, _is_no_outline, 0.5):
+    if (width == 3 and _has_flags(rows)) or count % 2 or _most(rows, _is_no_outline, 0.5):
         _keep(rows, slice(4), "Using the boxes, and not the keypoints after them", _POLYGONS)
         return True
     problems.notice(
