@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from paddlekit.core import checksums
 from paddlekit.core import folder as files
 from paddlekit.core.card import ModelCard
 from paddlekit.errors import ModelError
@@ -92,9 +93,12 @@ class Checkpoint:
         if card.format_version == 0:
             check_loadable(card, folder)
         elif (folder / files.OPTIMIZER).is_file():
+            checksums.verify(folder / files.OPTIMIZER, card)
             optimizer = pickles.read(folder / files.OPTIMIZER)
             if not isinstance(optimizer, dict) or not {"type", "slots"} <= set(optimizer):
                 raise ModelError(f"{folder / files.OPTIMIZER} is not paddlekit's. Move it away.")
+        if (folder / files.TRAIN_STATE).is_file():
+            checksums.verify(folder / files.TRAIN_STATE, card)
         return cls(card, read_state(folder / files.WEIGHTS), optimizer, TrainState.read(folder))
 
     def to_plain(self) -> dict[str, Any]:

@@ -3,12 +3,12 @@
 import contextlib
 import itertools
 import re
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 import filelock
 
+from paddlekit.core import checksums
 from paddlekit.core import folder as files
 from paddlekit.core.card import ModelCard
 from paddlekit.engine.checkpoint import Progress, TrainState
@@ -108,7 +108,7 @@ class RunFolder:
         with files.writing_model_folder(self.best_model, ModelCard.read(source)) as copy:
             for name in files.CHECKPOINT_FILES:
                 if (source / name).is_file():
-                    shutil.copyfile(source / name, copy / name)
+                    checksums.copy_verified(source / name, copy / name)
 
     def _set_aside(self, paths: list[Path]) -> None:
         if not paths:
