@@ -1,5 +1,6 @@
 """Ends training when the score has stopped improving."""
 
+import math
 from typing import Any
 
 from paddlekit.engine.hooks import Hook, Run
@@ -20,12 +21,22 @@ class EarlyStopping(Hook):
 
     def observe(self, score: float) -> None:
         def gains_on(earlier: float | None) -> bool:
-            return earlier is None or (score > earlier and score - earlier >= self.threshold)
+            if earlier is None or not math.isfinite(earlier):
+                return True
+            return score > earlier and score - earlier >= self.threshold
+
+        if not math.isfinite(score):
+            self.stale += 1
+            return
 
         sets_record = gains_on(self.record)
         self.stale = 0 if sets_record or gains_on(self.previous) else self.stale + 1
         self.record = score if sets_record else self.record
         self.previous = score
+
+    def start_again(self, record: float | None) -> None:
+        """For when earlier scores can't be compared with those to come."""
+        self.record, self.previous, self.stale = record, record, 0
 
     def before_train(self, trainer: Run) -> None:
         self._stop_if_stale(trainer)

@@ -33,6 +33,11 @@ class CheckpointWriter:
             except FileInUseError as error:
                 logging.warning(f"{error} It is kept for now.")
 
+    def replace_best(self, checkpoint: Checkpoint) -> None:
+        self._unsaved_best = f"epoch_{checkpoint.card.completed_epochs}", checkpoint
+        if obstacle := self._write_best():
+            logging.warning(f"{obstacle} It is out of date until the next checkpoint.")
+
     def finish(self) -> None:
         """Raise if best_model is still out of date, so that nobody takes it for the best."""
         if (obstacle := self._write_best()) and self._unsaved_best:

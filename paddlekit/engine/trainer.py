@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from paddlekit.data.dataset import Dataset
-from paddlekit.engine import memory
+from paddlekit.engine import memory, rescoring
 from paddlekit.engine.averaging import WeightAverage
 from paddlekit.engine.checkpoint import Checkpoint, Progress, TrainState
 from paddlekit.engine.compiling import choose_program
@@ -31,13 +32,14 @@ from paddlekit.engine.updates import Updater
 from paddlekit.engine.validation import Validation
 from paddlekit.engine.visual_log import VisualLog
 from paddlekit.errors import TrainingError, UsageError
+from paddlekit.inference.postprocessor import Scores
 from paddlekit.nn.programs import device_of
 from paddlekit.options.settings import TrainSettings
 from paddlekit.parallel.watchdog import STARTUP_SECONDS
 from paddlekit.utils import logging
 from paddlekit.utils.plain import to_plain
 from paddlekit.utils.signals import StopSignals
-from paddlekit.weights.state import load_state, state_of
+from paddlekit.weights.state import State, load_state, state_of
 
 
 @dataclass
@@ -69,7 +71,7 @@ class Trainer:
         self._checkpoints = CheckpointWriter(RunFolder(self.save_dir), self.settings)
         self._stop_requested = False
         self._saved_position = self.progress.position
-        self._scores: tuple[dict[str, float], dict[str, Any]] | None = None
+        self._scores: Scores | None = None
 
         model, settings = self.model, self.settings
         self._loader = model.build_train_data_loader(
@@ -88,6 +90,7 @@ class Trainer:
         self._updater = Updater(program, loss, optimizer, settings, group)
         self._average = WeightAverage(model.net, settings.ema_decay) if settings.use_ema else None
         self._hooks = self._make_hooks()
+        self._is_resumed = job.resumed is not None
         if job.resumed is not None:
             self._resume(job.resumed)
             job.resumed = None  # frees its arrays
@@ -104,6 +107,8 @@ class Trainer:
             )
             if memory.tries_largest_batch(device_of(self.model.net)):
                 memory.try_largest_batch(self._updater, self._loader)
+        if self._is_resumed and self.eval_dataset is not None:
+            self._score_best_again()
         with contextlib.ExitStack() as cleanup:
             for hook in self._hooks.values():
                 hook.before_train(self)
@@ -194,22 +199,89 @@ class Trainer:
         progress.epoch, progress.step_in_epoch, progress.updates_in_epoch = epoch, 0, 0
         is_best = False
         if self._scores:
-            score = self.model.postprocessor_class.main_score(self._scores[0])[1]
-            is_best = progress.best_score is None or score > progress.best_score
-            if is_best:
-                progress.best_score, progress.best_epoch = score, epoch
+            is_best = self._takes_the_lead(self._scores[0], epoch)
             with self._scored_weights():
                 self._call("after_evaluation", *self._scores)
         self._call("after_epoch")
         if self._should_stop() or is_due:
             self._save(f"epoch_{epoch}", as_best=is_best)
 
+    def _takes_the_lead(self, metrics: dict[str, float], epoch: int) -> bool:
+        """Whether these are the best scores so far. If so, the progress notes them."""
+        progress, (name, score) = self.progress, self.model.postprocessor_class.main_score(metrics)
+        if not math.isfinite(score):
+            if self._group.is_main:
+                logging.warning(f"Epoch {epoch} has a {name} of {score}, so it can't be the best.")
+            return False
+        if progress.best_score is not None and score <= progress.best_score:
+            return False
+        progress.best_score, progress.best_epoch = score, epoch
+        return True
+
+    def _score_best_again(self) -> None:
+        """Its score may be from other images, labels or transforms than this run scores with."""
+        group, progress, earlier = self._group, self.progress, self.progress.best_score
+        if earlier is None:
+            return
+        group.meet_after_startup()
+        best, earlier_loss = rescoring.read_best(RunFolder(self.save_dir), group)
+        scores = self._evaluate_weights(best.weights) if best else None
+        if self.interrupted:
+            return
+        group.watchdog.tick(STARTUP_SECONDS)
+        progress.best_score = progress.best_epoch = None
+        if best and scores:
+            name, score = self.model.postprocessor_class.main_score(scores[0])
+            self._takes_the_lead(scores[0], best.card.completed_epochs)
+            if group.is_main and f"{score:.4f}" != f"{earlier:.4f}":
+                logging.warning(
+                    f"best_model had a {name} of {earlier:.4f}, and has {score:.4f} on this run's "
+                    "val data. Later epochs are compared with that."
+                )
+            if rescoring.agree(score, earlier) and rescoring.agree(scores[1]["loss"], earlier_loss):
+                return
+            if group.is_main:
+                card = self.model.card
+                self._checkpoints.replace_best(
+                    rescoring.rescored(best, card, name, scores[1], score)
+                )
+        self._offer_resumed_weights()
+        for hook in self._hooks.values():
+            if isinstance(hook, EarlyStopping):
+                hook.start_again(progress.best_score)
+        group.watchdog.tick(STARTUP_SECONDS)
+
+    def _offer_resumed_weights(self) -> None:
+        """The last epoch lost on the earlier val data, and may win on this."""
+        progress = self.progress
+        if progress.step_in_epoch or progress.epoch in (0, progress.best_epoch):
+            return
+        self._scores = self._evaluate()
+        is_best = self._scores and self._takes_the_lead(self._scores[0], progress.epoch)
+        if is_best and self._group.is_main:
+            self._checkpoints.replace_best(self._checkpoint())
+
+    def _evaluate_weights(self, weights: State) -> Scores | None:
+        """The network and its card are left as they were."""
+        net, card = self.model.net, self.model.card
+        own, thresholds = state_of(net), (card.score_threshold, card.class_thresholds)
+        try:
+            load_state(net, weights, "best_model")
+            return self._evaluate_network()
+        finally:
+            load_state(net, own, "The resumed network")
+            card.score_threshold, card.class_thresholds = thresholds
+
     @contextlib.contextmanager
     def _scored_weights(self) -> Iterator[None]:
         with self._average.applied() if self._average else contextlib.nullcontext():
             yield
 
-    def _evaluate(self) -> tuple[dict[str, float], dict[str, Any]] | None:
+    def _evaluate(self) -> Scores | None:
+        with self._scored_weights():
+            return self._evaluate_network()
+
+    def _evaluate_network(self) -> Scores | None:
         """Each rank scores its share with rank 0's BatchNorm statistics. None if interrupted."""
         dataset, group = self.eval_dataset, self._group
         if dataset is None:
@@ -221,14 +293,13 @@ class Trainer:
             model.postprocessor_class(card), program.run, model=model, program=program
         )
         batch_size, scored = self.settings.train_batch_size // self.world_size, []
-        with self._scored_weights():
-            tensors = self.model.net.state_dict().values()
-            group.copy_from_main([tensor for tensor in tensors if tensor.stop_gradient])
-            for rows in pipeline.score(dataset, batch_size, self.rank, self.world_size):
-                scored += rows
-                group.watchdog.tick()
-                if self._signals.received:
-                    break
+        tensors = self.model.net.state_dict().values()
+        group.copy_from_main([tensor for tensor in tensors if tensor.stop_gradient])
+        for rows in pipeline.score(dataset, batch_size, self.rank, self.world_size):
+            scored += rows
+            group.watchdog.tick()
+            if self._signals.received:
+                break
         self._should_stop()
         if self.interrupted:
             return None

@@ -57,7 +57,7 @@ def scores(monkeypatch):
 
 @pytest.mark.parametrize("save_dir", ["output", "elsewhere"])
 def test_best_model_survives_a_worse_resumed_run(save_dir, scores, shapes):
-    scores += [0.9, 0.5]
+    scores += [0.9, 0.9, 0.5]  # resuming scores the best again
     fit(Tiny, shapes, 1)
     fit(Tiny, shapes, 2, resume_checkpoint="output/epoch_1", save_dir=save_dir)
     assert pdx.load_model(f"{save_dir}/best_model").card.eval_metrics == {"acc1": 0.9}
@@ -65,7 +65,7 @@ def test_best_model_survives_a_worse_resumed_run(save_dir, scores, shapes):
 
 
 def test_early_stop_count_is_resumed(scores, shapes):
-    scores += [0.9, 0.5, 0.5, 0.5]
+    scores += [0.9, 0.5, 0.9, 0.5, 0.5]  # the third is the best, scored again
     fit(Tiny, shapes, 2, early_stop=True, early_stop_patience=2)
     assert fit(Tiny, shapes, 9, resume_checkpoint="latest").completed_epochs == 3
 

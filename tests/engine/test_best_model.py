@@ -1,0 +1,82 @@
+"""`best_model` is the best on the val data of the run that is going on."""
+
+import json
+import math
+from pathlib import Path
+
+import pytest
+from support import Recorder, Smooth, Tiny, distance, fit, shape_set
+
+import paddlekit as pdx
+
+
+def relabelled(shapes, model, is_right):
+    """The val images, labelled so that `model` gets all of them right, or none."""
+    dataset = shape_set(shapes, "val")
+    for entry in dataset.file_list:
+        entry[1] = model.predict(entry[0], topk=2)[0 if is_right else 1]["category_id"]
+    return dataset
+
+
+def stored_score(folder="output/best_model"):
+    return pdx.load_model(folder).get_model_info()["_Attributes"]["eval_metrics"]["acc1"]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        pytest.param({"use_ema": True, "early_stop": True}, marks=pytest.mark.slow),
+        pytest.param({"devices": ["cpu", "cpu"]}, marks=[pytest.mark.slow, pytest.mark.ranks]),
+    ],
+)
+def test_the_best_is_scored_again_when_val_has_changed(settings, shapes, capfd):
+    first = fit(Smooth, shapes, 1, save_dir="trial", **settings)
+    easy, hard = (relabelled(shapes, first, is_right) for is_right in (True, False))
+    fit(Smooth, shapes, 1, eval_dataset=easy, **settings)
+    assert stored_score() == 1
+    fit(Smooth, shapes, 3, eval_dataset=hard, resume_checkpoint="latest", **settings)
+    scores = [pdx.load_model(f"output/epoch_{n}").evaluate(hard)["acc1"] for n in (1, 2, 3)]
+    assert stored_score() == pdx.load_model("output/best_model").evaluate(hard)["acc1"]
+    assert stored_score() == max(scores) < 1
+    assert "of 1.0000, and has 0.0000" in capfd.readouterr().err
+
+
+@pytest.mark.slow
+def test_the_last_epoch_may_win_on_the_new_val(shapes):
+    first = fit(Smooth, shapes, 1, save_dir="trial")
+    last = fit(Smooth, shapes, 12, eval_dataset=relabelled(shapes, first, True))
+    assert pdx.load_model("output/best_model").completed_epochs == 1
+    other = relabelled(shapes, last, True)
+    fit(Smooth, shapes, 12, eval_dataset=other, resume_checkpoint="latest")
+    assert distance("output/best_model", last) == 0 and stored_score() == 1
+    details = json.loads(Path("output/best_model/eval_details.json").read_bytes())
+    assert details["true_labels"] == [label for _, label in other.file_list]
+
+
+@pytest.mark.slow
+def test_scoring_again_leaves_the_run_as_it_was(shapes):
+    unbroken = fit(Tiny, shapes, 3, save_dir="unbroken", use_ema=True)
+    fit(Tiny, shapes, 2, use_ema=True)
+    other = relabelled(shapes, unbroken, False)
+    assert (
+        distance(unbroken, fit(Tiny, shapes, 3, eval_dataset=other, resume_checkpoint="latest"))
+        == 0
+    )
+
+
+@pytest.mark.parametrize("spoiled", [1, 2])
+def test_a_score_that_is_nan_is_never_the_best(spoiled, shapes):
+    class Spoil(Recorder):
+        def before_train(self, trainer):
+            self.evaluate, scores = trainer._evaluate, iter([0.1, 0.2, 0.3, 0.4])
+
+            def evaluate():
+                (metrics, details), score = self.evaluate(), next(scores)
+                is_spoiled = trainer.progress.epoch + 1 == spoiled
+                return {**metrics, "acc1": math.nan if is_spoiled else score}, details
+
+            trainer._evaluate = evaluate
+
+    fit(Smooth, shapes, 4, callbacks=[Spoil()], early_stop=True, early_stop_patience=2)
+    assert stored_score() == 0.4
