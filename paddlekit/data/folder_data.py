@@ -1,11 +1,13 @@
 """What a dataset folder holds, for any task, and the split that is drawn where it has none."""
 
 import collections
+import contextlib
+import contextvars
 import dataclasses
 import enum
 import hashlib
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +15,9 @@ from paddlekit.core.images import first_path
 from paddlekit.data import problems
 from paddlekit.data.annotations import check_classes
 from paddlekit.data.lists import clean_label, read_labels
+from paddlekit.data.splits import copies, drawing
 from paddlekit.errors import DataError
 
-VAL_SHARE = 0.2
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -74,10 +76,27 @@ class FolderData:
 
     def lot(self, image: Any, seed: int) -> bytes:
         """By name within the folder, so that a split survives a move to another machine."""
+        text = f"{seed}/{self._name(image)}"
+        return hashlib.sha256(text.encode(errors="surrogateescape")).digest()
+
+    def _name(self, image: Any) -> str:
         path = first_path(image)
         name = path.relative_to(self.root) if path.is_relative_to(self.root) else path
-        text = f"{seed}/{clean_label(name.as_posix())}"
-        return hashlib.sha256(text.encode(errors="surrogateescape")).digest()
+        return clean_label(name.as_posix())
+
+    def stems(self, entries: Sequence[Entry]) -> list[str]:
+        """'folder/stem' for each image, without the folders that only name its split."""
+
+        def stem(image: Any) -> str:
+            *folders, name = self._name(image).split("/")
+            kept = [f for f in folders if f.lower().rstrip("0123456789_") not in SPLIT_NAMES]
+            return "/".join([*kept, name.rpartition(".")[0] or name])
+
+        return [stem(image) for image, _ in entries]
+
+    def photos(self, entries: Sequence[Entry]) -> list[str]:
+        """For each image, a name that it shares only with the other copies of its photo."""
+        return copies.photos([image for image, _ in entries], self.stems(entries))
 
     def classes_of(self, target: Any) -> list[Any]:
         """The classes in one image's labels, each once: names for objects, and else ids."""
@@ -95,30 +114,36 @@ class FolderData:
         counts = collections.Counter(name for names in classes for name in names)
         return [min(names, key=counts.__getitem__, default=None) for names in classes]
 
-    def with_val_split(self, seed: int) -> "FolderData":
-        """Where there is no val split, hold out a share of each class, chosen by `seed`."""
+    def with_val_split(self, seed: int, settled: Mapping[int, bool] | None = None) -> "FolderData":
+        """Where there is no val split, hold out a share of each class, chosen by `seed`.
+
+        `settled` says of positions in the train split whether they must be held out.
+        """
         if "val" in self.splits or "train" not in self.splits:
             return self
-
         train = self.splits["train"]
-        lots = {path: self.lot(path, seed) for path, _ in train}
-        by_stratum = collections.defaultdict(set)
-        for (path, _), stratum in zip(train, self.strata(train), strict=True):
-            by_stratum[stratum].add(path)
-        held_out = set()
-        for paths in by_stratum.values():
-            count = min(len(paths) - 1, max(1, round(VAL_SHARE * len(paths))))
-            held_out.update(sorted(paths, key=lots.__getitem__)[:count])
-        if not held_out and len(lots) > 1 and self.kind is not LabelKind.CLASS:
-            # Each image has a rarest class of its own, but they may share the others.
-            held_out = set(
-                sorted(lots, key=lots.__getitem__)[: max(1, round(VAL_SHARE * len(lots)))]
-            )
-        splits = {**self.splits, "train": [entry for entry in train if entry[0] not in held_out]}
+        held_out = next((c for c in self._draws(seed, settled) if 0 < len(c) < len(train)), set())
+        splits = {**self.splits, "train": [e for n, e in enumerate(train) if n not in held_out]}
         if held_out:
-            splits["val"] = [entry for entry in train if entry[0] in held_out]
-        digest = hashlib.sha256(b"".join(sorted(lots.values()))).hexdigest()[:16]
+            splits["val"] = [train[number] for number in sorted(held_out)]
+        digest = digest_of_lots(self.lot(image, seed) for image, _ in train)
         return dataclasses.replace(self, splits=splits, split_digest=digest)
+
+    def _draws(self, seed: int, settled: Mapping[int, bool] | None) -> Iterator[set[int]]:
+        """The best first. The later ones are for data in which that leaves a side empty."""
+        train = self.splits["train"]
+        photos, classes = self.photos(train), [self.classes_of(target) for _, target in train]
+        if settled:
+            yield drawing.held_out(photos, classes, seed, settled)
+        for names in (photos, [self._name(image) for image, _ in train]):
+            yield drawing.held_out(names, classes, seed, {})
+            if names and self.kind is not LabelKind.CLASS:
+                # Each image has a class of its own, but they may share the others.
+                yield drawing.one_of(names, seed)
+
+
+def digest_of_lots(lots: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"".join(sorted(set(lots)))).hexdigest()[:16]
 
 
 def by_split(names: dict[Path, str]) -> dict[str, Path]:
@@ -137,8 +162,23 @@ def _text_files(root: Path) -> list[Path]:
     return sorted(p for p in root.glob("*.[tT][xX][tT]") if p.is_file())
 
 
+_follows_lists = contextvars.ContextVar("follows_lists", default=True)
+
+
+@contextlib.contextmanager
+def without_lists() -> Iterator[None]:
+    """Within the block, a folder reads as it did before it was split."""
+    token = _follows_lists.set(False)
+    try:
+        yield
+    finally:
+        _follows_lists.reset(token)
+
+
 def list_files(root: Path) -> dict[str, Path]:
     """Each split's list in `root`. Splitting tools write empty ones for splits that aren't used."""
+    if not _follows_lists.get():
+        return {}
     lists = by_split({path: path.stem.lower().removesuffix("_list") for path in _text_files(root)})
     return {split: path for split, path in lists.items() if split == "train" or path.stat().st_size}
 

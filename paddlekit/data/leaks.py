@@ -1,8 +1,7 @@
 """Finds the same picture in two splits, where it would flatter the scores."""
 
 import collections
-import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import cv2
@@ -11,6 +10,7 @@ import numpy as np
 from paddlekit.core.images import first_path
 from paddlekit.data import problems
 from paddlekit.data.folder_data import FolderData
+from paddlekit.data.splits import copies
 
 _SIDE, _LEAST_SPREAD, _MOST_CHANGE, _MOST_COMPARED = 32, 8.0, 0.06, 64
 
@@ -21,18 +21,25 @@ def _places(found: FolderData) -> list[Place]:
     return [(split, first_path(image)) for split, part in found.splits.items() for image, _ in part]
 
 
-def _copies(places: list[Place]) -> Iterator[tuple[Place, Place]]:
-    """Only files of one length in two splits are read."""
-    by_length = collections.defaultdict(list)
-    for place in places:
-        if place[1].is_file():
-            by_length[place[1].stat().st_size].append(place)
-    for alike in by_length.values():
-        seen: dict[bytes, Place] = {}
-        for place in alike if len({split for split, _ in alike}) > 1 else ():
-            first = seen.setdefault(hashlib.blake2b(place[1].read_bytes()).digest(), place)
-            if first[0] != place[0]:
-                yield first, place
+def _parted(places: list[Place], groups: Iterable[list[int]]) -> dict[Place, Place]:
+    """For each image that is in another split than the first of its group, that first one."""
+    return {
+        places[number]: places[first]
+        for first, *others in groups
+        for number in others
+        if places[number][0] != places[first][0]
+    }
+
+
+def _named_alike(found: FolderData) -> Iterator[list[int]]:
+    """A name alone says nothing, as each split may count from 0. A copy's mark beside it does."""
+    stems, groups = found.stems(found.entries), collections.defaultdict(list)
+    for number, photo in enumerate(copies.photo_names(stems)):
+        groups[photo].append(number)
+    for photo, numbers in groups.items():
+        originals = [number for number in numbers if stems[number].lower() == photo]
+        if len(originals) < 2:
+            yield numbers
 
 
 def thumbnail(pixels: np.ndarray) -> np.ndarray:
@@ -61,13 +68,24 @@ def _look_alikes(
 
 
 def report_leaks(found: FolderData, thumbnails: Mapping[Path, np.ndarray] | None = None) -> None:
-    """Without `thumbnails`, only exact copies are found."""
+    """Without `thumbnails`, copies are found only by their bytes and their names."""
+    if thumbnails:
+        found = found.with_val_split(0)  # the draw can't see which images look alike
+    if len(found.splits) < 2:
+        return
     places = _places(found)
-    copies = {second: first for first, second in _copies(places)}
-    alike = {b: a for a, b in _look_alikes(places, thumbnails or {}) if b not in copies}
-    for kind, pairs in (("Duplicates", copies), ("Near duplicates", alike)):
+    same = _parted(places, copies.identical([image for image, _ in found.entries]))
+    named = {b: a for b, a in _parted(places, _named_alike(found)).items() if b not in same}
+    alike = {
+        b: a for a, b in _look_alikes(places, thumbnails or {}) if b not in same and b not in named
+    }
+    for kind, pairs, advice in (
+        ("Duplicates", same, "remove one"),
+        ("Copies of one photo", named, "`paddlekit split --overwrite` keeps them together"),
+        ("Near duplicates", alike, "remove one"),
+    ):
         problems.notice(
             f"{kind} leak across splits, and flatter the scores",
             (f"{b[1]} in {b[0]} is {a[1]} in {a[0]}" for b, a in pairs.items()),
-            "Both are used; remove one.",
+            f"Both are used; {advice}.",
         )

@@ -1,0 +1,1 @@
+"""Which images train a model and which score it. docs/splits.md has the rules."""
