@@ -3,7 +3,7 @@
 import itertools
 import operator
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,10 @@ class Dataset:
 
     model_type: str
     default_metric: str | None = None
+    has_names = True
+    """False if its labels only stand for ids, which are then taken as the model's."""
+    origin: object = None
+    """How `datasets.load` made it, so that it can be made again to suit a model."""
 
     def __init__(
         self,
@@ -75,6 +79,20 @@ class Dataset:
     def with_labels(self, labels: Sequence[str]) -> "Dataset":
         """This dataset with its class ids changed, by name, to positions in `labels`."""
         raise NotImplementedError
+
+    def without_classes(self, names: Collection[str]) -> "Dataset":
+        """A copy in which nothing has those classes, so that the others can be scored."""
+        raise NotImplementedError
+
+    def load_like(self, other: "Dataset") -> None:
+        """Take the settings with which `other` is read."""
+        for name in ("num_workers", "buffer_size", "shuffle", "_limit"):
+            setattr(self, name, getattr(other, name))
+
+    def used_images(self) -> list[Any]:
+        """Each image that a pass can give, once."""
+        entries = self.file_list if self.shuffle else self.file_list[: self.num_samples]
+        return list(dict.fromkeys(entry[0] for entry in entries))
 
     def matched_to(self, training: "Dataset") -> "Dataset":
         """This dataset, with its annotations read as those of `training` are."""
@@ -142,8 +160,7 @@ class Dataset:
             except DataError as error:
                 return error
 
-        entries = self.file_list if self.shuffle else self.file_list[: self.num_samples]
-        images = list(dict.fromkeys(entry[0] for entry in entries))
+        images = self.used_images()
         workers, problems, measured = cpu.usable_cores(), [], {}
         with logging.progress_bar(len(images), "Checking images") as bar:
             results = prefetch(measure, images, workers, 16 * workers)

@@ -3,6 +3,7 @@
 from typing import get_args
 
 from paddlekit.data.dataset import Dataset
+from paddlekit.data.splits.origin import Origin
 from paddlekit.errors import DataError
 from paddlekit.preprocessing.base import Chain
 from paddlekit.tasks import TaskName
@@ -25,15 +26,26 @@ def load(
     """One split of a folder in any format: 'train', 'val', 'test' or 'all'.
 
     Where there is no val split, 'train' and 'val' are those that training draws with `seed`. None
-    is the train split as it stands, or all images. `transforms` only normalise by default.
+    is the train split as it stands, or all images. Without `transforms` it takes those of the
+    model that it is given to, and until then only normalises.
     """
-    spec, found = read_for_task(data, task, format)
+    spec, whole = read_for_task(data, task, format)
+    found = whole
     if split is None:
         split = "train" if "train" in found.splits else "all"
-    elif checks.one_of("split", split, get_args(SplitName)) != "all":
-        found = found.with_val_split(seed)
+    elif checks.one_of("split", split, get_args(SplitName)) in ("train", "val"):
+        found = whole.with_val_split(seed)
     if split != "all" and split not in found.splits:
         raise DataError(f"{found.root} has no {split} split, only {' and '.join(found.splits)}.")
     chain = spec.transforms.plain() if transforms is None else transforms
     entries = found.splits.get(split, found.entries)
-    return spec.data.dataset(found, entries, chain, split=split, shuffle=shuffle)
+    dataset = spec.data.dataset(found, entries, chain, split=split, shuffle=shuffle)
+    dataset.origin = Origin(
+        found=whole,
+        split=split,
+        seed=None if found is whole else seed,
+        build=spec.data.dataset,
+        stand_in_steps=list(chain.transforms) if transforms is None else None,
+        file_list=list(dataset.file_list),
+    )
+    return dataset

@@ -13,6 +13,7 @@ from paddlekit.inference.pipeline import Pipeline, Query, Tile
 from paddlekit.inference.postprocessor import Scored, Scores, Threshold
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.inference.result import Result
+from paddlekit.inference.scoring import report_trained_images, with_shared_classes
 from paddlekit.inference.streaming import is_video
 from paddlekit.options.kinds import Devices
 from paddlekit.parallel.devices import resolve_devices
@@ -90,19 +91,46 @@ class Predicts(GivesResults):
         metric: str | None = None,
     ) -> Scores:
         logging.debug(f"Evaluating {self.card.model}{f' after epoch {epoch}' if epoch else ''}.")
-        return run_evaluation(self, dataset, batch_size, devices, metric)
+        return assess(self, dataset, batch_size, devices, metric)[1]
 
 
-def run_evaluation(
+def assess(
     model: HasPipeline,
     dataset: Dataset,
     batch_size: int,
     devices: Devices | None = None,
     metric: str | None = None,
-) -> Scores:
+) -> tuple[Dataset, Scores]:
+    """Score the classes that model and data share, and say what would mislead a reader.
+
+    Also gives the dataset as it was scored, whose positions the details go by.
+    """
     places = places_for(devices, model.card)
     pipeline = model.pipeline(places[0] if len(places) == 1 else None)
+    labels = pipeline.postprocessor.dataset_labels
+    dataset, unscored = with_shared_classes(pipeline.suited(dataset), labels)
     dataset = pipeline.matched(dataset)
+    trained = report_trained_images(model.card, dataset)
+    metrics, details = _scores(model, pipeline, places, dataset, batch_size, metric)
+    return dataset, (metrics, {**details, **unscored, "trained_on": trained})
+
+
+def run_evaluation(
+    model: HasPipeline, dataset: Dataset, batch_size: int, metric: str | None = None
+) -> Scores:
+    """For a search that scores many times: where the model is, and without remarks."""
+    pipeline = model.pipeline()
+    return _scores(model, pipeline, [], pipeline.matched(dataset), batch_size, metric)
+
+
+def _scores(
+    model: HasPipeline,
+    pipeline: Pipeline,
+    places: list[str],
+    dataset: Dataset,
+    batch_size: int,
+    metric: str | None,
+) -> Scores:
     scored: list[Scored] = []
     if len(places) > 1:
         shares = run_ranks(functools.partial(_score_share, model, dataset, batch_size), places)

@@ -13,6 +13,7 @@ from paddlekit.core.images import ImageSource, read_image, source_name
 from paddlekit.core.pixels import Pixels
 from paddlekit.core.sample import Sample
 from paddlekit.data.dataset import Dataset
+from paddlekit.data.splits.origin import lacks_transforms, remade
 from paddlekit.errors import ModelError, OutOfMemoryError, UsageError
 from paddlekit.inference.postprocessor import (
     Outputs,
@@ -207,10 +208,16 @@ class Pipeline:
                 f"model takes {wanted}. Change the transforms."
             )
 
-    def matched(self, dataset: Dataset) -> Dataset:
-        """`dataset` with the model's class ids."""
+    def suited(self, dataset: Dataset) -> Dataset:
+        """`dataset` with this task's targets, and the model's transforms if it was given none."""
         check_dataset(dataset, self.card, "eval_dataset")
-        dataset = self.postprocessor.prepared(dataset)
+        is_known = self.card.transforms or self.default_transforms
+        chain = self.arranged(None, "eval") if is_known and lacks_transforms(dataset) else None
+        return self.postprocessor.prepared(remade(dataset, self.card, chain))
+
+    def matched(self, dataset: Dataset) -> Dataset:
+        """`dataset`, suited to the model, with its class ids."""
+        dataset = self.suited(dataset)
         if (labels := self.postprocessor.dataset_labels) is not None:
             return dataset.with_labels(labels)
         check_class_count(dataset, self.postprocessor)

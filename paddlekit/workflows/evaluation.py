@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import Any, get_args
 
 from paddlekit import tasks
+from paddlekit.core import outputs
 from paddlekit.core.folder import EVAL_DETAILS
 from paddlekit.data.dataset import Dataset
 from paddlekit.data.discovery.layouts import MissingFormatError
 from paddlekit.data.folder_data import FolderData
+from paddlekit.data.splits.origin import lacks_transforms
+from paddlekit.data.splits.remembered import split_seed, with_models_split
 from paddlekit.errors import DataError, UsageError
-from paddlekit.inference.methods import run_evaluation
+from paddlekit.inference.methods import assess
 from paddlekit.inference.protocols import HasPipeline, Model
 from paddlekit.loading import load_model
 from paddlekit.options.kinds import Devices
@@ -24,7 +27,7 @@ from paddlekit.utils.plain import to_plain
 from paddlekit.utils.tables import table
 from paddlekit.utils.text import read_json
 from paddlekit.viz.pages import check_page_path
-from paddlekit.workflows.reports.model_page import class_table, save_report
+from paddlekit.workflows.reports.model_page import caveats, class_table, save_report
 
 
 class Evaluation(dict[str, Any]):
@@ -35,7 +38,8 @@ class Evaluation(dict[str, Any]):
     def lines(self) -> list[str]:
         totals = {name: value for name, value in self.items() if not isinstance(value, list)}
         totals.update({k: self.details[k] for k in ["score_threshold"] if k in self.details})
-        return [*table(class_table(self.details)), "", *table(list(totals.items()))]
+        lines = [*table(class_table(self.details)), "", *table(list(totals.items()))]
+        return [*lines, *caveats(self.details)]
 
     def __str__(self) -> str:
         return "\n".join(self.lines())
@@ -70,12 +74,12 @@ def evaluate(
     model, part = as_model(model), checks.one_of("split", split, get_args(SplitName))
     if isinstance(data, Dataset):
         dataset, part = copy.copy(data), "all"
-        if model.pipeline().has_transforms:
+        if model.pipeline().has_transforms and not lacks_transforms(data):
             dataset.transforms = model.pipeline().arranged(None, "eval")
     else:
         dataset = split_for(model, read_for(model, data, format), part)
     logging.info(f"Evaluating {model.card.model} on {len(dataset)} images ({part}).")
-    metrics, details = run_evaluation(model, dataset, batch_size, devices)
+    dataset, (metrics, details) = assess(model, dataset, batch_size, devices)
     found = Evaluation(to_plain({**metrics, **details.get("summary", {})}))
     found.details = details
     if report:
@@ -111,13 +115,14 @@ def split_for(model: HasPipeline, found: FolderData, split: str) -> Dataset:
     if split == "all":
         entries = found.entries
     else:
-        recipe = model.card.recipe
-        found = found.with_val_split(recipe.get("split_seed", 0))
+        is_its_own = True
+        if split != "test":
+            found, is_its_own = with_models_split(found, model.card, split_seed(model.card))
         if split not in found.splits:
             raise DataError(
                 f"{found.root} has no {split} split. Use --split {' or '.join(found.splits)}."
             )
-        if found.split_digest and found.split_digest != recipe.get("split_digest"):
+        if not is_its_own:
             logging.warning(
                 f"{found.root} has no val split and is not what this model was trained on, so a "
                 "new split is drawn. Use --split all to score every image."
@@ -137,11 +142,12 @@ def stored_summary(checkpoint: Path) -> dict[str, float]:
 
 def save_details(details: dict[str, Any], save_dir: Path) -> None:
     """Write the details, and a detector's results as the JSON files that COCO's tools read."""
-    parts = {
-        EVAL_DETAILS: details,
-        "bbox.json": details.get("bbox"),
-        "segm.json": details.get("mask"),
+    parts = {name: details.get(key) for key, name in outputs.COCO_RESULTS.items()}
+    contents = {
+        name: json.dumps(to_plain(content)).encode()
+        for name, content in {EVAL_DETAILS: details, **parts}.items()
+        if content is not None
     }
-    for name, content in parts.items():
-        if content is not None:
-            atomic.write_file(save_dir / name, json.dumps(to_plain(content)).encode())
+    for name in contents:
+        outputs.check_replaceable(save_dir / name)
+    atomic.write_together(save_dir, contents)

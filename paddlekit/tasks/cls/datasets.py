@@ -1,7 +1,7 @@
 """Classification data: a list of images with class ids."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +45,11 @@ class ClassificationDataset(Dataset):
         present = {class_id for _, class_id in self.file_list}
         if absent := [name for index, name in enumerate(self.labels) if index not in present]:
             logging.warning(f"These classes have no training images: {checks.first_few(absent)}.")
+
+    def without_classes(self, names: Collection[str]) -> Dataset:
+        rest = copy.copy(self)
+        rest.file_list = [entry for entry in self.file_list if self.labels[entry[1]] not in names]
+        return rest
 
     def with_labels(self, labels: Sequence[str]) -> Dataset:
         if list(labels) == self.labels:

@@ -2,7 +2,8 @@
 
 import copy
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -101,6 +102,14 @@ class DetectionDataset(Dataset):
         has_masks = any(o.segmentation for _, entry in self.file_list for o in entry.objects)
         source = self.with_masks() if wants_masks and has_masks else self
         return Dataset.generator(source, batch_size, drop_last)
+
+    def without_classes(self, names: Collection[str]) -> Dataset:
+        rest = copy.copy(self)
+        rest.file_list = [
+            [path, replace(found, objects=[o for o in found.objects if o.name not in names])]
+            for path, found in self.file_list
+        ]
+        return rest
 
     def with_labels(self, labels: Sequence[str]) -> Dataset:
         if list(labels) == self.labels:

@@ -2,7 +2,7 @@
 
 import collections
 import copy
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,14 @@ class MultiLabelDataset(Dataset):
                 f"These classes are in every training image, so the model will always give them: "
                 f"{checks.first_few(always)}."
             )
+
+    def without_classes(self, names: Collection[str]) -> Dataset:
+        rest = copy.copy(self)
+        rest.file_list = [
+            [image, tuple(tag for tag in tags if self.labels[tag] not in names)]
+            for image, tags in self.file_list
+        ]
+        return rest
 
     def with_labels(self, labels: Sequence[str]) -> Dataset:
         if list(labels) == self.labels:

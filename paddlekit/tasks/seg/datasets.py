@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -59,6 +59,8 @@ class SegmentationDataset(Dataset):
     """Each entry of `file_list` is an image and its mask's path; of a tile, also its window."""
 
     model_type = "segmenter"
+    unlisted: Collection[str] = ()
+    """Those of its labels that are a model's, and that its own list lacked."""
 
     def __init__(
         self,
@@ -153,6 +155,12 @@ class SegmentationDataset(Dataset):
             )
         return fitted
 
+    def without_classes(self, names: Collection[str]) -> Dataset:
+        rest = copy.copy(self)
+        ids = [number for number, name in enumerate(self.labels) if name in names]
+        rest._new_ids = np.where(np.isin(self._new_ids, ids), IGNORE_LABEL, self._new_ids)
+        return rest
+
     def with_labels(self, labels: Sequence[str]) -> Dataset:
         if list(labels) == self.labels:
             return self
@@ -171,17 +179,20 @@ class SegmentationDataset(Dataset):
         for old, name in enumerate(self.labels):
             table[old] = list(labels).index(name) if name in labels else IGNORE_LABEL
         renumbered._new_ids = table[self._new_ids]
+        renumbered.unlisted = {*self.unlisted, *labels} - (set(self.labels) - set(self.unlisted))
         return renumbered
 
     def matched_to(self, training: Dataset) -> Dataset:
         """A small validation set may lack class 1, and so only look black and white."""
-        matched = self
+        matched: Any = self
         if self.white_is_class and isinstance(training, SegmentationDataset):  # noqa: SIM102
             if not training.white_is_class and training.class_pixels()[IGNORE_LABEL]:
                 logging.warning("The training masks ignore 255, so the validation masks do too.")
                 matched = copy.copy(self)
                 matched._new_ids = np.where(self._new_ids == 1, IGNORE_LABEL, self._new_ids)
-        return matched.with_labels(training.labels)
+        matched = copy.copy(matched.with_labels(training.labels))
+        matched.unlisted = ()  # a run's score counts every class that it learns
+        return matched
 
     def check_trainable(self) -> None:
         pixels = self.class_pixels()[: len(self.labels)]

@@ -1,7 +1,7 @@
 """PaddleX's scores for label maps, all of which follow from a confusion matrix of pixels."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,15 +19,19 @@ def pixel_pairs(truth: np.ndarray, found: np.ndarray, count: int) -> tuple[np.nd
 
 
 def score_pixels(
-    confusion: np.ndarray, labels: Sequence[str]
+    confusion: np.ndarray, labels: Sequence[str], unscored: Collection[str] = ()
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Rows are the truth. `category_acc` is precision, and an absent class scores 0."""
+    """Rows are the truth. `category_acc` is precision, and an absent class scores 0.
+
+    The `unscored` classes are left out of `miou`.
+    """
     right, support, predicted = confusion.diagonal(), confusion.sum(1), confusion.sum(0)
     total = max(1, int(support.sum()))
     iou, precision = right / (support + predicted - right).clip(1), right / predicted.clip(1)
     f1, accuracy = 2 * right / (support + predicted).clip(1), float(right.sum() / total)
     chance = float((support / total) @ (predicted / total))
-    metrics: dict[str, Any] = OrderedDict(miou=float(iou.mean()), category_iou=iou, oacc=accuracy)
+    miou = float(iou[[name not in unscored for name in labels]].mean())
+    metrics: dict[str, Any] = OrderedDict(miou=miou, category_iou=iou, oacc=accuracy)
     metrics["category_acc"] = precision
     metrics["kappa"] = (accuracy - chance) / (1 - chance) if chance < 1 else 0.0
     metrics["category_F1-score"] = f1

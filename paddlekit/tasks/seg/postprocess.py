@@ -106,13 +106,17 @@ class Segmentation(Postprocessor):
         confusion = np.zeros(count * count, np.int64)
         for _, (places, pixels) in scored:
             confusion[places] += pixels
-        metrics, details = score_pixels(confusion.reshape(count, count), dataset.labels)
+        metrics, details = score_pixels(
+            confusion.reshape(count, count), dataset.labels, dataset.unlisted
+        )
         details["image_accuracy"] = [
             float(pixels[places % (count + 1) == 0].sum() / pixels.sum()) if len(places) else 1.0
             for _, (places, pixels) in scored
         ]
         if absent := [
-            name for name, n in zip(dataset.labels, details["support"], strict=True) if not n
+            name
+            for name, n in zip(dataset.labels, details["support"], strict=True)
+            if not n and name not in dataset.unlisted
         ]:
             logging.warning_once(
                 "These classes are in no evaluated mask, and count as 0 in miou: "

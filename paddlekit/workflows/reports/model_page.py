@@ -12,6 +12,7 @@ from paddlekit.core.images import first_path
 from paddlekit.data.dataset import Dataset
 from paddlekit.inference.pipeline import Pipeline, Query
 from paddlekit.inference.protocols import HasPipeline
+from paddlekit.utils import checks
 from paddlekit.viz.pages import Page
 
 Details = dict[str, Any]
@@ -24,6 +25,17 @@ def class_table(details: Details) -> list[list[Any]]:
     columns = [column for column in _COLUMNS if column in details]
     rows = zip(*(details[column] for column in columns), strict=True)
     return [["class", *columns[1:]], *map(list, rows)]
+
+
+def caveats(details: Details) -> list[str]:
+    """What a reader of these scores must know."""
+    count = details.get("trained_on")
+    lines = [f"The model was trained on {count} of the scored images."] if count else []
+    for key, side in (("only_in_data", "data"), ("only_in_model", "model")):
+        if key in details:
+            names = checks.first_few(details[key], 20)
+            lines.append(f"Not scored, as only the {side} has them: {names}.")
+    return lines
 
 
 def _add_confusion(page: Page, details: Details) -> None:
@@ -51,6 +63,8 @@ def save_report(
     page, pipeline = Page(f"{model.card.model} on {len(dataset)} images"), model.pipeline()
     totals = {name: value for name, value in metrics.items() if np.isscalar(value)}
     page.table([list(totals), list(totals.values())])
+    for line in caveats(details):
+        page.paragraph(line)
     if curves and curves.is_file():
         page.heading("Training")
         page.picture(curves.read_bytes(), "")

@@ -1,0 +1,54 @@
+"""Draws a folder's val split again as a model had it, however the folder has grown since."""
+
+import collections
+
+from paddlekit.core.card import ModelCard
+from paddlekit.data.folder_data import FolderData
+from paddlekit.data.splits.memory import digests_of, packed, unpacked
+from paddlekit.data.splits.released import sides_by_rank
+from paddlekit.utils import logging
+
+
+def split_seed(card: ModelCard) -> int:
+    return card.recipe.get("split_seed", 0)
+
+
+def held_out_record(found: FolderData) -> str | None:
+    """What a recipe stores of a drawn val split."""
+    is_drawn = found.split_digest is not None
+    return packed(digests_of([image for image, _ in found.splits["val"]])) if is_drawn else None
+
+
+def with_models_split(found: FolderData, card: ModelCard, seed: int) -> tuple[FolderData, bool]:
+    """`found` with a val split, and False if that was drawn and the model is known to differ."""
+    if "val" in found.splits or "train" not in found.splits:
+        return found, True
+    digest, held_out = card.recipe.get("split_digest"), card.recipe.get("held_out")
+    if digest and seed != split_seed(card):
+        return found.with_val_split(seed), False
+    if held_out:
+        sides = _sides_by_bytes(found, unpacked(held_out), unpacked(card.trained_on))
+        return found.with_val_split(seed, sides), any(sides.values())
+    if digest:
+        if (known := sides_by_rank(found, seed, digest)) is not None:
+            return found.with_val_split(seed, known), True
+        # Ranks shift little when a few images come or go, so this is still the nearest.
+        return found.with_val_split(seed, sides_by_rank(found, seed, None)), False
+    if card.format_version and card.completed_epochs and not (card.recipe or card.trained_on):
+        logging.warning_once(
+            "This model does not record its images, so val is drawn as `datasets.load` drew it "
+            "when the model was saved. If the folder has changed, val may hold trained ones."
+        )
+        return found.with_val_split(seed, sides_by_rank(found, seed, None)), True
+    return found.with_val_split(seed), False
+
+
+def _sides_by_bytes(found: FolderData, held: set[bytes], trained: set[bytes]) -> dict[int, bool]:
+    digests = digests_of([image for image, _ in found.splits["train"]])
+    counts = collections.Counter(digests)
+    # An image is in both if an earlier model trained on it, or if it has a copy in train.
+    return {
+        number: digest in held and not (digest in trained and counts[digest] > 1)
+        for number, digest in enumerate(digests)
+        if digest in held or digest in trained
+    }

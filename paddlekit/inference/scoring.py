@@ -1,0 +1,54 @@
+"""What a score must not hide: classes that it leaves out, and images that trained the model."""
+
+from collections.abc import Collection
+
+from paddlekit.core.card import ModelCard
+from paddlekit.core.images import source_name
+from paddlekit.data.dataset import Dataset
+from paddlekit.data.splits.memory import digests_of, unpacked
+from paddlekit.utils import checks, logging
+
+
+def with_shared_classes(
+    dataset: Dataset, labels: list[str] | None
+) -> tuple[Dataset, dict[str, list[str]]]:
+    """`dataset` without the classes that a model lacks, and the names that only one side has."""
+    if labels is None or not dataset.has_names or not set(labels) & set(dataset.labels):
+        return dataset, {}  # its ids are the model's, or `with_labels` says what is wrong
+    unknown, unlisted = _lacking(labels, dataset.labels), _lacking(dataset.labels, labels)
+    shared = dataset.without_classes(set(unknown)) if unknown else dataset
+    if not len(shared):
+        return dataset, {}
+    if unknown:
+        dropped = len(dataset) - len(shared)
+        images = f", nor are their {dropped} images" if dropped else ""
+        logging.warning(
+            f"The model has no class {checks.first_few(map(repr, unknown), 20)}. Those are not "
+            f"scored{images}.{checks.did_you_mean(unknown[0], unlisted)}"
+        )
+    if unlisted:
+        logging.warning(
+            f"The data has no class {checks.first_few(map(repr, unlisted), 20)}, which the model "
+            "has. Those are not scored."
+        )
+    rest = {"only_in_data": unknown, "only_in_model": unlisted}
+    return shared, {key: names for key, names in rest.items() if names}
+
+
+def _lacking(known: Collection[str], names: list[str]) -> list[str]:
+    present = set(known)
+    return [name for name in names if name not in present]
+
+
+def report_trained_images(card: ModelCard, dataset: Dataset) -> int | None:
+    """How many of its images trained the model. None if the model does not record them."""
+    if not card.trained_on:
+        return None
+    images, known = dataset.used_images(), unpacked(card.trained_on)
+    seen = [image for image, own in zip(images, digests_of(images), strict=True) if own in known]
+    if seen:
+        logging.warning(
+            f"The model was trained on {len(seen)} of the {len(images)} scored images, which "
+            f"flatters its scores: {checks.first_few(map(source_name, seen), 3)}."
+        )
+    return len(seen)
