@@ -13,8 +13,9 @@ import paddle
 
 from paddlekit.core.card import ModelCard
 from paddlekit.core.pixels import Pixels
+from paddlekit.data.class_ids import report_ids
 from paddlekit.data.dataset import Dataset
-from paddlekit.engine import freezing, memory, preflight
+from paddlekit.engine import freezing, lineage, memory, preflight
 from paddlekit.engine.checkpoint import Checkpoint, Progress
 from paddlekit.engine.distillation import LoadModel, check_teacher, resumed_teacher
 from paddlekit.engine.group import Group
@@ -62,18 +63,28 @@ def train(call: Call) -> None:
     users_hooks(fresh := merge_settings(defaults, {}, given))
     save_dir = fresh.save_dir
     atomic.check_folder_path(Path(save_dir))
-    call = _with_checked_datasets(call)
+    check_dataset(call.train_set, model.card, "train_dataset")
+    if call.val_set is not None:
+        check_dataset(call.val_set, model.card, "eval_dataset")
     folder, signals = RunFolder(save_dir), StopSignals()
     with contextlib.ExitStack() as cleanup:
-        group.on_main(lambda: cleanup.enter_context(folder.locked()))
-        resumed_path, resumed = _read_resumed(given.get("resume_checkpoint"), folder, group)
+        request = given.get("resume_checkpoint")
+        if request is not None:
+            group.on_main(lambda: cleanup.enter_context(folder.locked()))
+        resumed_path, resumed = _read_resumed(request, folder, group)
         stored = resumed.state.settings if resumed and resumed.state else {}
         settings = merge_settings(defaults, stored, given)
+        if resumed and resumed.card.format_version == 0:
+            model.postprocessor_class.complete_paddlex_card(resumed.card)
+        earlier = _earlier_card(call, settings, resumed, group)
+        call = _with_checked_datasets(call, earlier)
+        if request is None:  # only now, so that a refused dataset leaves no folder behind
+            group.on_main(lambda: cleanup.enter_context(folder.locked()))
         if resumed and resumed_path:
-            if resumed.card.format_version == 0:
-                model.postprocessor_class.complete_paddlex_card(resumed.card)
             preflight.check_resumable(resumed.card, model, call.train_set.labels, resumed_path)
         check_class_count(call.train_set, model.postprocessor_class(model.card))
+        if group.is_main and (known := lineage.earlier_labels(model, earlier)):
+            report_ids(call.train_set.labels, known, model.postprocessor_class.first_class)
         devices = _devices(settings, group)
         job = _prepare(call, settings, resumed, devices, group)
         del resumed
@@ -95,15 +106,32 @@ def train(call: Call) -> None:
         )
 
 
-def _with_checked_datasets(call: Call) -> Call:
-    model, val_set = call.model, call.val_set
+def _weights_source(call: Call, settings: TrainSettings, resumed: Checkpoint | None) -> Any:
+    keeps_weights = resumed or (call.model.has_weights and "pretrain_weights" not in call.given)
+    return None if keeps_weights else settings.pretrain_weights
+
+
+def _earlier_card(
+    call: Call, settings: TrainSettings, resumed: Checkpoint | None, group: Group
+) -> ModelCard | None:
+    """That of the model whose classes the run goes on with. Another task's has none to give."""
+    model, source = call.model, _weights_source(call, settings, resumed)
+    if resumed:
+        return resumed.card
+    if source is None:
+        return model.card if model.has_weights else None
+    fields = group.on_main(lambda: (card := lineage.card_of_weights(source)) and vars(card))
+    return ModelCard(**fields) if fields and fields["model_type"] == model.card.model_type else None
+
+
+def _with_checked_datasets(call: Call, earlier: ModelCard | None) -> Call:
+    model = call.model
+    train_set, val_set = lineage.inheriting(model, earlier, call.train_set, call.val_set)
     prepared = model.postprocessor_class(model.card).prepared
-    check_dataset(call.train_set, model.card, "train_dataset")
-    train_set = prepared(call.train_set)
+    train_set = prepared(train_set)
     train_set.check_trainable()
     model.arrange_transforms(train_set.transforms, "train")
     if val_set is not None:
-        check_dataset(val_set, model.card, "eval_dataset")
         model.arrange_transforms(val_set.transforms, "eval")
         val_set = prepared(val_set).matched_to(train_set)
     return replace(call, train_set=train_set, val_set=val_set)
@@ -161,9 +189,7 @@ def _prepare(
         preflight.drop_gpu_options(settings)
     preflight.fit_batch_size(settings, len(train_set), len(devices))
     schedule = _schedule(settings, train_set)
-    source = settings.pretrain_weights
-    if resumed or (model.has_weights and "pretrain_weights" not in given):
-        source = None
+    source = _weights_source(call, settings, resumed)
     if settings.freeze_bn is None:  # statistics are worth keeping only if they were learned
         settings.freeze_bn = source is not None or model.has_weights
     expected = expected_input(model, source) if group.is_main else None
@@ -195,10 +221,10 @@ def _prepare(
             "Each device gets one image, which is too few for BatchNorm. Use fewer devices, a "
             "larger batch, sync_bn or freeze_bn."
         )
-    postprocessor = model.postprocessor_class(model.card)
-    if postprocessor.dataset_labels not in (None, train_set.labels):
-        logging.warning("The model was trained on other labels, and now learns this dataset's.")
-    postprocessor.learn_labels(train_set.labels)
+    model.postprocessor_class(model.card).learn_labels(train_set.labels)
+    model.card.trained_on = group.on_main(
+        lambda: lineage.remember_images(model.card, train_set, val_set)
+    )
     model.card.metric, model.card.pixels = settings.metric, pixels
     if val_set is not None:
         model.test_transforms = val_set.transforms

@@ -10,6 +10,7 @@ import paddle
 from paddlekit.core import folder as files
 from paddlekit.core.card import ModelCard
 from paddlekit.engine.distillation import LoadModel
+from paddlekit.engine.lineage import card_of_weights
 from paddlekit.engine.trainable import Trainable
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.utils import checks, logging
@@ -52,6 +53,8 @@ def initialise(model: Initialisable, source: object, seed: int | None, load: Loa
             raise
         model.card.completed_epochs, model.card.eval_metrics = 0, {}
         model.card.score_threshold = model.card.class_thresholds = None
+        parent = None if model.published_weights(source) else card_of_weights(source)
+        model.card.trained_on = parent.trained_on if parent else None
         model.note_input_form(form)
         logging.info(f"Loaded {name}.")
     model.mark_weights_chosen()

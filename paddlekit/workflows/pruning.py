@@ -8,9 +8,10 @@ from typing_extensions import Unpack
 
 from paddlekit.core.folder import BEST_MODEL
 from paddlekit.data.dataset import Dataset
+from paddlekit.data.splits.remembered import held_out_record, split_seed
 from paddlekit.engine.group import Group
 from paddlekit.errors import UsageError
-from paddlekit.inference.methods import run_evaluation
+from paddlekit.inference.methods import given, run_evaluation
 from paddlekit.inference.protocols import Model
 from paddlekit.loading import load_model
 from paddlekit.models.base import BaseAPI
@@ -114,7 +115,7 @@ def _plan(
     task, stored, hardware = task_of(model), model.card.recipe, hardware_for(request, group)
     refuse_saving_inside(request.data, request.save_dir)
     found = task.data.read(request.data, stored.get("format"))
-    found = with_splits(task, found, stored.get("split_seed", 0))
+    found = with_splits(task, found, split_seed(model.card), model.card)
     form = stored.get("bands", {}), stored.get("colours", {}), stored.get("tile")
     recipe, pipeline = task.recipe(found, hardware.kind, *form), model.pipeline()
     gpus = gpus_to_use(request, hardware, recipe, None)
@@ -166,7 +167,8 @@ def _pruned_plan(
         share=share,
         epochs=plan.epochs.value,
     )
-    model.card.recipe = {**stored, "epochs": plan.epochs.value} if stored else {}
+    changes = {"epochs": plan.epochs.value, "held_out": held_out_record(plan.recipe.data)}
+    model.card.recipe = {**stored, **given(**changes)} if stored else {}
     return plan
 
 

@@ -80,6 +80,7 @@ class RunRecord(msgspec.Struct, omit_defaults=True):
     tile: int | None = None
     format: str | None = None
     gpus: int | None = None
+    held_out: str | None = None  # the images of a val split that was drawn
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,20 @@
 """Makes the plan of a run. The recipe chooses last, so that its choices suit the others."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import msgspec
 
+from paddlekit import tasks
+from paddlekit.core.card import ModelCard
 from paddlekit.data.bands import measure_bands
+from paddlekit.data.class_ids import in_earlier_order, renumbered
 from paddlekit.data.dataset import Dataset
 from paddlekit.data.folder_data import FolderData
 from paddlekit.data.leaks import report_leaks
+from paddlekit.data.splits.remembered import held_out_record, split_seed, with_models_split
 from paddlekit.engine.group import Group
+from paddlekit.engine.lineage import card_of_weights
 from paddlekit.errors import UsageError
 from paddlekit.models.base import BaseAPI
 from paddlekit.options.keywords import Settings
@@ -21,7 +26,15 @@ from paddlekit.tasks.spec import TaskSpec
 from paddlekit.utils import checks, logging, stack
 from paddlekit.weights.inputs import IMAGENET_FORM, expected_input
 from paddlekit.workflows.plans.network_choice import Builder
-from paddlekit.workflows.plans.plan import Choice, Chooser, Plan, Request, RunRecord, choose
+from paddlekit.workflows.plans.plan import (
+    Choice,
+    Chooser,
+    Plan,
+    Request,
+    ResumedRun,
+    RunRecord,
+    choose,
+)
 from paddlekit.workflows.plans.resuming import resumed_run
 from paddlekit.workflows.plans.task_choice import choose_task, refuse_saving_inside
 
@@ -52,10 +65,25 @@ def gpus_to_use(
     return count
 
 
-def with_splits(task: TaskSpec, found: FolderData, seed: int) -> FolderData:
-    found = found.with_val_split(seed)
+def with_splits(
+    task: TaskSpec, found: FolderData, seed: int, parent: ModelCard | None
+) -> FolderData:
+    """The images keep the sides that they had for `parent`, the model that the run starts from."""
+    if parent is None or not parent.recipe:
+        found = found.with_val_split(seed)
+    else:
+        found = with_models_split(found, parent, seed)[0]
     task.data.check_splits(found)
     return found
+
+
+def _parent(request: Request, resumed: ResumedRun | None) -> ModelCard | None:
+    if resumed:
+        return resumed.card
+    is_trained = isinstance(request.model, BaseAPI) and request.model.has_weights
+    if is_trained and "pretrain_weights" not in request.settings:
+        return cast(BaseAPI, request.model).card
+    return card_of_weights(request.weights)
 
 
 def dataset_for(task: TaskSpec, recipe: Recipe, split: str, transforms: Chain) -> Dataset:
@@ -134,14 +162,26 @@ def _colours(network: BaseAPI, weights: Pretrained) -> dict[str, list[float]]:
 def make_plan(request: Request, group: Group) -> Plan:
     resumed = resumed_run(request, group)
     earlier = resumed.record if resumed else None
-    seed = earlier.split_seed if earlier else checks.whole_number("seed", request.seed or 0, 0)
+    fields = group.on_main(lambda: (card := _parent(request, resumed)) and vars(card))
+    parent = ModelCard(**fields) if fields else None
+    if parent and (resumed or request.seed is None):
+        seed = split_seed(parent)
+    else:
+        seed = checks.whole_number("seed", request.seed or 0, 0)
     format = request.format or (earlier.format if earlier else None)
 
     refuse_saving_inside(request.data, request.save_dir)
     task, found, family = choose_task(request, resumed, format)
-    found = with_splits(task, found, seed)
+    found = with_splits(task, found, seed, parent)
+    if parent and parent.model_type == task.model_type:
+        known = tasks.of_card(parent).postprocessor_for(parent).dataset_labels
+        found = renumbered(found, in_earlier_order(found.labels, known))
     report_leaks(found)
-    if earlier and earlier.split_digest != found.split_digest:
+    if (
+        resumed
+        and not resumed.card.trained_on
+        and resumed.record.split_digest != found.split_digest
+    ):
         logging.warning(f"{found.root} has changed, so val may hold images that were trained on.")
 
     hardware = hardware_for(request, group)
@@ -169,6 +209,7 @@ def make_plan(request: Request, group: Group) -> Plan:
         tile=recipe.tile_size(),
         format=format,
         gpus=gpus,
+        held_out=held_out_record(found),
     )
     network.card.recipe = msgspec.to_builtins(record)
     training, validating = recipe.train_transforms(size), recipe.eval_transforms(size)
