@@ -52,7 +52,7 @@ def convert(**options: Any) -> Report:
 @click.option("--test", type=float, default=0.0, show_default=True, help="A share of the images.")
 @click.option("--seed", type=int, default=0, show_default=True)
 @click.option("--save-dir", type=PATH, help="For the lists. By default DATA itself.")
-@click.option("--overwrite", is_flag=True, help="Replace an earlier split.")
+@click.option("--overwrite", is_flag=True, help="Take in new images, or else draw another split.")
 @task_option
 @format_option
 @reports

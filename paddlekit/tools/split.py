@@ -1,12 +1,14 @@
 """Splits datasets: any folder, or by PaddleX's functions."""
 
+import functools
 from pathlib import Path
 
 from paddlekit.data.discovery.layouts import read_folder
-from paddlekit.data.folder_data import LabelKind
+from paddlekit.data.folder_data import FolderData, LabelKind
 from paddlekit.errors import UsageError
 from paddlekit.tasks import TaskName
 from paddlekit.tasks.reading import read_for_task
+from paddlekit.tools.resplitting import REQUEST_FILE, read_with_added, request_record, was_drawn_so
 from paddlekit.tools.splitting import draw_split, whole_coco, write_split
 from paddlekit.utils import checks, logging
 from paddlekit.utils.atomic import PathLike
@@ -37,20 +39,43 @@ def split_folder(
 ) -> dict[str, int]:
     """Write list files, or COCO files, into `save_dir` or beside the data. No image moves.
 
-    Each class gets its share in each split. `per_class` floors the counts class by class.
+    Each class gets its share in each split, and copies of one photo stay together. `per_class`
+    floors the counts class by class. With `overwrite`, images added since an earlier split are
+    shared out, and the others keep their sides.
     """
+    seed, read = checks.whole_number("seed", seed, 0), functools.partial(_read, data, task, format)
+    if overwrite:
+        found, sides = read_with_added(read)
+    else:
+        found, sides = read(), {}
+        found = whole_coco(found) if found.format == "coco" else found
+        if len(found.splits) > 1 and not save_dir:
+            raise UsageError(
+                f"{found.root} is split already. Pass --overwrite to take in new images, or to "
+                "draw another split."
+            )
+    target = found.root if save_dir is None else Path(save_dir)
+    record = request_record(checks.number("val", val), checks.number("test", test), seed, per_class)
+    added = sum(image not in sides for image, _ in found.entries)
+    keeps_sides = added or was_drawn_so(target, record)
+    splits = draw_split(found, val, test, seed, per_class, sides if keeps_sides else None)
+    write_split(found, splits, target, overwrite, {REQUEST_FILE: record})
+    if sides and added:
+        logging.info(f"Took in {added} new images. The others keep their sides.")
+    if moved := sum(sides.get(i, name) != name for name, part in splits.items() for i, _ in part):
+        logging.warning(
+            f"{moved} images have changed sides, so earlier models were trained on some of val."
+        )
+    return {name: len(part) for name, part in splits.items()}
+
+
+def _read(data: PathLike, task: TaskName | None, format: FormatName | None) -> FolderData:
+    """With the labels that the files hold, where a task would derive others from them."""
     found = read_for_task(data, task, format)[1]
     is_painted = found.kind is LabelKind.LABEL_MAP and found.format != "masks"
-    if is_painted or (
-        found.kind is LabelKind.TAGS and found.format in _NO_TAGS
-    ):  # split the source
-        found = read_folder(data, None, found.format)
-    found = whole_coco(found) if found.format == "coco" else found
-    if len(found.splits) > 1 and not (overwrite or save_dir):
-        raise UsageError(f"{found.root} is split already. Pass --overwrite to draw another split.")
-    splits = draw_split(found, val, test, checks.whole_number("seed", seed, 0), per_class)
-    write_split(found, splits, found.root if save_dir is None else Path(save_dir), overwrite)
-    return {name: len(part) for name, part in splits.items()}
+    if is_painted or (found.kind is LabelKind.TAGS and found.format in _NO_TAGS):
+        return read_folder(data, None, found.format)
+    return found
 
 
 def dataset_split(

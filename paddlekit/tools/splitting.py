@@ -4,8 +4,9 @@ import collections
 import dataclasses
 import json
 import math
+from collections.abc import Hashable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from paddlekit.data.discovery.recognition import find_formats
 from paddlekit.data.folder_data import Entry, FolderData, LabelKind, list_files, listed_labels
@@ -22,33 +23,91 @@ from paddlekit.utils.text import read_json
 
 
 def draw_split(
-    found: FolderData, val: float, test: float, seed: int, per_class: bool = False
+    found: FolderData,
+    val: float,
+    test: float,
+    seed: int,
+    per_class: bool = False,
+    sides: Mapping[Any, str] | None = None,
 ) -> dict[str, list[Entry]]:
-    """The counts are floored: in all, or for each class."""
+    """The counts are floored: in all, or for each class. Images in `sides` stay there."""
     val, test = checks.number("val", val, 0, 1), checks.number("test", test, 0, 1)
     if not val or val + test >= 1:
         raise UsageError(f"val must be above 0, and with test below 1, not {val} and {test}.")
     entries = list({entry[0]: entry for entry in found.entries}.values())
-    strata = collections.defaultdict(list)
-    for number, stratum in enumerate(found.strata(entries)):
-        strata[stratum].append((found.lot(entries[number][0], seed), number))
+    shares, sides = {"train": 1 - val - test, "val": val, "test": test}, sides or {}
+    # Where there are hardly any photos but copies, those are parted rather than refused.
+    for names in (found.photos(entries), range(len(entries))):
+        strata = _photos_by_stratum(found, entries, names, seed)
+        if sides:
+            places = _filled(strata, shares, [sides.get(image) for image, _ in entries])
+        else:
+            places = _drawn(strata, shares, per_class)
+        splits = {
+            name: [entry for number, entry in enumerate(entries) if places[number] == name]
+            for name in shares
+        }
+        if splits["val"] and splits["train"]:
+            return splits
+    raise DataError(f"{found.root} has too few images for a val share of {val}. Raise it.")
+
+
+class _Photo(NamedTuple):
+    lot: bytes
+    images: list[int]  # the positions of its copies
+
+
+def _photos_by_stratum(
+    found: FolderData, entries: list[Entry], names: Iterable[Hashable], seed: int
+) -> list[list[_Photo]]:
+    copies, strata = collections.defaultdict(list), collections.defaultdict(list)
+    for number, name in enumerate(names):
+        copies[name].append(number)
+    stratum_of = found.strata(entries)
+    for numbers in copies.values():
+        lot, first = min((found.lot(entries[number][0], seed), number) for number in numbers)
+        strata[stratum_of[first]].append(_Photo(lot, numbers))
+    return [sorted(photos) for photos in strata.values()]
+
+
+def _drawn(
+    strata: list[list[_Photo]], shares: Mapping[str, float], per_class: bool
+) -> dict[int, str]:
     # Spread each class evenly from 0 to 1. Either end then holds its share of every class.
     spread = [
-        [((rank + 0.5) / len(members), *member) for rank, member in enumerate(sorted(members))]
-        for members in strata.values()
+        [((rank + 0.5) / len(photos), photo) for rank, photo in enumerate(photos)]
+        for photos in strata
     ]
-    places = {}
+    places: dict[int, str] = {}
     for members in spread if per_class else [sorted(m for part in spread for m in part)]:
-        first, last = (math.floor(len(members) * share + 1e-9) for share in (val, test))
+        first, last = (math.floor(len(members) * shares[name] + 1e-9) for name in ("val", "test"))
         names = ["val"] * first + ["train"] * (len(members) - first - last) + ["test"] * last
-        places.update({number: name for (*_, number), name in zip(members, names, strict=True)})
-    splits = {
-        name: [entry for number, entry in enumerate(entries) if places[number] == name]
-        for name in ("train", "val", "test")
-    }
-    if not splits["val"]:
-        raise DataError(f"{found.root} has too few images for a val share of {val}. Raise it.")
-    return splits
+        for (_, photo), name in zip(members, names, strict=True):
+            places.update(dict.fromkeys(photo.images, name))
+    return places
+
+
+def _filled(
+    strata: list[list[_Photo]], shares: Mapping[str, float], earlier: list[str | None]
+) -> dict[int, str]:
+    """A new copy joins its photo. A new photo goes where its class most lacks its share."""
+    places: dict[int, str] = {}
+    for photos in strata:
+        counts, new = collections.Counter[str](), []
+        for photo in photos:
+            held = {earlier[number] for number in photo.images}
+            if side := next((name for name in shares if name in held), None):
+                places.update({number: earlier[number] or side for number in photo.images})
+                counts[side] += 1
+            else:
+                new.append(photo)
+        for photo in new:
+            total = counts.total() + 1
+            side = max(shares, key=lambda name: shares[name] * total - counts[name])
+            side = side if counts["train"] else "train"
+            places.update(dict.fromkeys(photo.images, side))
+            counts[side] += 1
+    return places
 
 
 def whole_coco(found: FolderData) -> FolderData:
@@ -110,8 +169,13 @@ def _coco_files(found: FolderData, splits: dict[str, list[Entry]]) -> dict[str, 
 
 
 def write_split(
-    found: FolderData, splits: dict[str, list[Entry]], save_dir: Path, overwrite: bool
+    found: FolderData,
+    splits: dict[str, list[Entry]],
+    save_dir: Path,
+    overwrite: bool,
+    notes: Mapping[str, bytes],
 ) -> None:
+    """`notes` are files of ours that go with the split, and may always be replaced."""
     if found.format == "coco":
         files, earlier = _coco_files(found, splits), {}
     else:
@@ -135,4 +199,4 @@ def write_split(
         raise UsageError(
             f"The split would replace {checks.first_few(taken)}. Pass --overwrite, or move them."
         )
-    atomic.write_together(save_dir, files)
+    atomic.write_together(save_dir, {**files, **notes})

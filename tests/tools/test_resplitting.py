@@ -1,0 +1,91 @@
+"""`split --overwrite` on a dataset that has grown, and copies in a written split."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from data_support import FILES, photo, write
+
+import paddlekit as pdx
+from paddlekit.cli import main
+from paddlekit.data.discovery.layouts import read_folder
+
+
+def sides():
+    splits = read_folder("data").splits
+    return {image.name: split for split, part in splits.items() for image, _ in part}
+
+
+def grow(format, numbers):
+    """`data` gets these images too, as if they had been labelled there."""
+    if format in ("folders", "table"):
+        for n in numbers:
+            photo(f"data/{'images' if format == 'table' else 'ab'[n % 2]}/p{n}.png")
+        if format == "table":
+            rows = "".join(f"p{n}.png,{n % 2},{int(n % 3 == 0)}\n" for n in range(numbers.stop))
+            write("data/images/_classes.csv", "filename,cat,dog\n" + rows)
+        return
+    for n in numbers:
+        photo(f"plain/p{n}.png")
+        write(f"plain/p{n}.txt", "".join(FILES["yolo"][1].splitlines(True)[: 1 + n % 2]))
+    write("plain/classes.txt", "cat\ndog")
+    shutil.rmtree("converted", ignore_errors=True)
+    pdx.tools.convert_folder("plain", "converted", format)
+    shutil.copytree("converted", "data", dirs_exist_ok=True)
+
+
+@pytest.mark.parametrize("format", ["folders", "table", "voc", "coco", "yolo", "masks"])
+def test_added_images_are_taken_and_the_others_keep_their_sides(format, capsys):
+    command = ["split", "data", "--val", "0.2", "--test", "0.1", "--seed", "3", "--overwrite"]
+    grow(format, range(20))
+    assert main(command[:-1]) == 0
+    before = sides()
+    grow(format, range(20, 40))
+    capsys.readouterr()
+    assert main(command) == 0
+    said, after = capsys.readouterr().err, sides()
+    assert "20 new images" in said and "WARNING" not in said
+    assert len(after) == 40 and before.items() < after.items()
+    counts = [list(after.values()).count(split) for split in ("val", "test")]
+    assert counts == pytest.approx([8, 4], abs=1)
+    assert main(command) == 0 and sides() == after
+    assert main([*command, "--seed", "4"]) == 0 and sides() != after
+    assert "have changed sides" in capsys.readouterr().err
+
+
+def test_a_new_class_comes_last_and_the_lists_own_names_stand():
+    grow("folders", range(10))
+    pdx.tools.split_folder("data")
+    write("data/labels.txt", "Cat\nDog\n")
+    for name in ("a/new", "aardvark/x", "aardvark/y"):
+        photo(f"data/{name}.png")
+    pdx.tools.split_folder("data", overwrite=True)
+    found = read_folder("data")
+    assert found.labels == ["Cat", "Dog", "aardvark"] and len(found.entries) == 13
+    assert {(i.parent.name, n) for i, n in found.entries} == {("a", 0), ("b", 1), ("aardvark", 2)}
+
+
+def test_classes_that_only_the_lists_know_are_not_guessed():
+    for n in range(11):
+        photo(f"data/day{n % 2}/p{n}.png")
+    for split, numbers in (("train", range(8)), ("val", (8, 9))):
+        write(f"data/{split}_list.txt", "".join(f"day{n % 2}/p{n}.png {n % 3}\n" for n in numbers))
+    write("data/labels.txt", "a\nb\nc\n")
+    before = dict(read_folder("data").entries)
+    pdx.tools.split_folder("data", overwrite=True)
+    assert dict(read_folder("data").entries) == before
+
+
+def test_copies_share_a_side_also_when_they_come_later():
+    def copy_all(mark):
+        for n in range(20):
+            photo(f"data/{'ab'[n % 2]}/p{n}_jpg.rf.{mark}.png")
+
+    copy_all("aa"), copy_all("bb")
+    assert pdx.tools.split_folder("data") == {"train": 32, "val": 8, "test": 0}
+    copy_all("cc")
+    shutil.copyfile(twin := next(Path("data/a").iterdir()), "data/a/other.png")
+    pdx.tools.split_folder("data", overwrite=True)
+    found = sides()
+    assert found.pop("other.png") == found[twin.name]
+    assert len({(name.split("_")[0], side) for name, side in found.items()}) == 20
