@@ -1,6 +1,7 @@
 """Pruned networks equal masked ones, and their folders do all that others do."""
 
 import json
+import operator
 import pickle
 from pathlib import Path
 
@@ -181,8 +182,19 @@ def test_the_short_route_and_all_that_its_folder_does(shapes, capsys):
 
 def test_a_teacher_draws_the_student_to_it(shapes):
     teacher, recorder = fit(Wide, shapes, 4, save_dir="teacher"), Recorder()
-    before = weights(teacher)
-    fit(Tiny, shapes, 1, teacher=teacher, callbacks=[recorder])
+    # It favours one class, so that following it is not the same as learning the labels.
+    teacher.net[-1].bias.set_value(np.array([3, 0, 0], np.float32))
+    before, by_id = weights(teacher), operator.itemgetter("category_id")
+    student = fit(Smooth, shapes, 4, teacher=teacher, callbacks=[recorder], save_dir="taught")
+    alone = fit(Smooth, shapes, 4, save_dir="alone")
+    images = [path for path, _ in shape_set(shapes, "val").file_list]
+
+    def scores(model):
+        ranked = model.batch_predict(images, topk=3)
+        return np.array([[r["score"] for r in sorted(row, key=by_id)] for row in ranked])
+
+    taught, untaught = (np.abs(scores(m) - scores(teacher)).mean() for m in (student, alone))
+    assert taught < untaught / 2, (taught, untaught)
     assert min(recorder.column("loss_teacher")) > 0
     np.testing.assert_equal(weights(teacher), before)
     with pytest.raises(UsageError, match="same task and labels"):
