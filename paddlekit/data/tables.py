@@ -2,6 +2,7 @@
 
 import collections
 import csv
+import functools
 import io
 import itertools
 import re
@@ -12,20 +13,47 @@ from typing import NamedTuple
 
 from paddlekit.core.images import SUFFIXES
 from paddlekit.data import problems
+from paddlekit.data.folder_data import SPLIT_NAMES
+from paddlekit.data.pairing import split_of
 from paddlekit.data.survey import Survey
 from paddlekit.errors import DataError
 from paddlekit.utils import checks
 from paddlekit.utils.text import read_text
 
+YES = {"1", "1.0", "1,0", "true", "yes", "y", "x"}
+MARKS = {*YES, "0", "0.0", "0,0", "false", "no", "n", "-1", "-1.0"}
+SPLIT_COLUMNS = ("split", "subset", "set", "partition", "dataset")
+
+_BLANKS = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")
+_IMAGE_TITLE = re.compile(r"(image|img|file|photo|picture|frame)(file)?(id|name|path)?|fname|path")
 _SEPARATORS = ",;\t|"
 _ROWS_SEARCHED = 50  # for the first that names an image
+_ROWS_SAMPLED = 2000
 _MAX_BYTES = 1 << 30
+
+
+def is_blank(cell: str) -> bool:
+    """As spreadsheets, pandas and R write a missing number."""
+    return cell.lower() in _BLANKS
+
+
+def is_number(cell: str) -> bool:
+    """With a decimal point or comma."""
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def _key(title: str) -> str:
+    return re.sub(r"[\W_]", "", title.lower())
 
 
 class Row(NamedTuple):
     line: int
     image: Path
     cells: list[str]
+
+    def cell(self, column: int | None) -> str:
+        return self.cells[column] if column is not None and column < len(self.cells) else ""
 
 
 @dataclass(frozen=True)
@@ -35,7 +63,7 @@ class Table:
     image_column: int
     rows: list[Row]
 
-    @property
+    @functools.cached_property
     def other_columns(self) -> list[int]:
         width = max(len(self.header or ()), *(len(row.cells) for row in self.rows))
         return [column for column in range(width) if column != self.image_column]
@@ -46,10 +74,10 @@ class Table:
 
     def key(self, column: int) -> str:
         """The title in lower case, without spaces and punctuation."""
-        return re.sub(r"[\W_]", "", self.title(column).lower())
+        return _key(self.title(column))
 
     def values(self, column: int) -> list[str]:
-        return [row.cells[column] if column < len(row.cells) else "" for row in self.rows]
+        return [row.cell(column) for row in self.rows]
 
 
 def _rows(text: str, separator: str, path: Path) -> Iterator[tuple[int, list[str]]]:
@@ -65,9 +93,30 @@ def _rows(text: str, separator: str, path: Path) -> Iterator[tuple[int, list[str
 
 class _Start(NamedTuple):
     separator: str
-    row: int  # the first that names an image, among those that are not empty
+    row: int  # the first of data, among those that are not empty
     column: int
     width: int
+    is_certain: bool  # by the names' endings or the column's title
+
+
+def _names_an_image(survey: Survey, cell: str) -> bool:
+    name = cell.replace("\\", "/").rpartition("/")[2]
+    stem, _, ending = name.rpartition(".")
+    return bool(survey.images_named(name) or (ending.isalnum() and survey.images_named(stem)))
+
+
+def _is_file_name(cell: str) -> bool:
+    return cell.lower().endswith((*SUFFIXES, ".npy"))
+
+
+def _is_data(rows: list[list[str]], row: int, column: int) -> bool:
+    """Whether the row above one of data is one too, whose image is missing, or the header."""
+    cells, below = rows[row], rows[row + 1]
+    if column < len(cells) and _is_file_name(cells[column]):
+        return True
+    has_header = row > 0 and sum(map(bool, rows[row - 1])) >= sum(map(bool, cells))
+    numbers = list(map(is_number, cells))
+    return has_header and any(numbers) and numbers == list(map(is_number, below))
 
 
 def _start(survey: Survey, path: Path, text: str, separator: str) -> _Start | None:
@@ -75,53 +124,78 @@ def _start(survey: Survey, path: Path, text: str, separator: str) -> _Start | No
     hits: dict[int, list[int]] = collections.defaultdict(list)
     for number, cells in enumerate(first):
         for column, cell in enumerate(cells):
-            if survey.images_named(Path(cell.replace("\\", "/")).stem) or survey.images_named(cell):
+            if _names_an_image(survey, cell):
                 hits[column].append(number)
     if not hits:
         return None
 
-    def evidence(column: int) -> tuple[bool, int]:
-        """Row numbers and class ids may be the stems of images too, but have no endings."""
+    def evidence(column: int) -> tuple[bool, bool, int]:
+        """Row numbers, class ids and coordinates may be the stems of images too."""
         names = {first[number][column] for number in hits[column]}
-        return any(map(_is_file_name, names)), len(names)
+        above = (cells[column] for cells in first[: hits[column][0]] if column < len(cells))
+        is_titled = any(_IMAGE_TITLE.fullmatch(_key(title)) for title in above)
+        return any(map(_is_file_name, names)), is_titled, len(names)
 
     column = max(sorted(hits), key=evidence)
-    if not evidence(column)[0] and 2 * len(hits[column]) < len(first) - 1:
+    is_certain = any(evidence(column)[:2])
+    if not is_certain and 2 * len(hits[column]) < len(first) - 1:
         return None
     row = hits[column][0]
-    while row and column < len(first[row - 1]) and _is_file_name(first[row - 1][column]):
-        row -= 1  # its image is missing, which is reported later
-    return _Start(separator, row, column, len(first[row]))
+    while row and _is_data(first, row - 1, column):
+        row -= 1
+    return _Start(separator, row, column, len(first[row]), is_certain)
 
 
-def _is_file_name(cell: str) -> bool:
-    return cell.lower().endswith((*SUFFIXES, ".npy"))
-
-
-def read_table(survey: Survey, path: Path) -> Table | None:
-    """None if it names no image of the folder. Titles above the header are passed over."""
-    text = read_text(path, _MAX_BYTES)
-    starts = (_start(survey, path, text, separator) for separator in _SEPARATORS)
+def _best_start(survey: Survey, path: Path, text: str) -> _Start | None:
+    starts = [start for mark in _SEPARATORS if (start := _start(survey, path, text, mark))]
+    if not starts:  # spaces part the cells only where no whole cell is an image's name
+        starts = [start] if (start := _start(survey, path, text, " ")) and start.is_certain else []
     # A wrong separator leaves a row whole, or cuts the cell of tags and not the name.
-    start = min(
-        (start for start in starts if start and start.width > 1),
-        key=lambda start: (start.row, -start.width),
+    return min(
+        (start for start in starts if start.width > 1),
+        key=lambda start: (not start.is_certain, start.row, -start.width),
         default=None,
     )
-    if start is None:
-        return None
-    lines = list(_rows(text, start.separator, path))
+
+
+def _read(survey: Survey, path: Path, limit: int | None) -> tuple[Table | None, list[str]]:
+    """With the names of images that can't be found."""
+    text = read_text(path, _MAX_BYTES)
+    if (start := _best_start(survey, path, text)) is None:
+        return None, []
+    lines = list(itertools.islice(_rows(text, start.separator, path), limit))
     above = lines[start.row - 1][1] if start.row else []
     header = above if sum(map(bool, above)) > 1 and len(above) > start.column else None
+    find_image = functools.cache(functools.partial(survey.find_image, path))
     rows, missing = [], []
     for line, cells in lines[start.row :]:
         written = cells[start.column] if start.column < len(cells) else ""
         if cells == header:  # files that were joined
             continue
-        if image := survey.find_image(path, written):
+        for swallowed in (part for cell in cells for part in cell.split("\n")[1:]):
+            inner = swallowed.split(start.separator)[start.column :]
+            if not limit and len(inner) > 1 and find_image(inner[0].strip()):
+                raise DataError(f"{path}: a quote is left open before line {line}. Close it.")
+        if image := find_image(written):
             rows.append(Row(line, image, cells))
         else:
             missing.append(f"{written[:200]!r} (line {line})")
+    return Table(path, header, start.column, rows) if rows else None, missing
+
+
+def table_files(survey: Survey) -> list[Path]:
+    """Not a competition's form for answers, whose labels are made up."""
+    return [path for path in survey.files(".csv", ".tsv") if "submission" not in path.stem.lower()]
+
+
+def first_rows(survey: Survey, path: Path) -> Table | None:
+    """Enough of a table to tell what it holds. Missing images are passed over."""
+    return _read(survey, path, _ROWS_SAMPLED)[0]
+
+
+def read_table(survey: Survey, path: Path) -> Table | None:
+    """None if it names no image of the folder. Titles above the header are passed over."""
+    table, missing = _read(survey, path, None)
     if missing:
         problems.refuse_missing(
             f"{path} names images that are not in {survey.root}: {checks.first_few(missing)}. "
@@ -129,4 +203,21 @@ def read_table(survey: Survey, path: Path) -> Table | None:
             path,
             missing,
         )
-    return Table(path, header, start.column, rows) if rows else None
+    return table
+
+
+def plain_rows(path: Path) -> list[list[str]]:
+    """The cells of a table that names no images, by the separator that parts the most rows."""
+    text = read_text(path, _MAX_BYTES)
+    readings = ([cells for _, cells in _rows(text, mark, path)] for mark in _SEPARATORS)
+    return max(readings, key=lambda rows: sum(len(cells) > 1 for cells in rows))
+
+
+def stated_splits(survey: Survey, table: Table) -> list[str | None]:
+    """Each row's, by a column of splits or else by the table's own name."""
+    of_file = split_of(survey.root, table.path, with_name=True)
+    for column in (c for c in table.other_columns if table.key(c) in SPLIT_COLUMNS):
+        values = [value.lower() for value in table.values(column)]
+        if set(values) <= {"", *SPLIT_NAMES}:
+            return [SPLIT_NAMES.get(value, of_file) for value in values]
+    return [of_file] * len(table.rows)
