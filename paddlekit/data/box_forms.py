@@ -1,11 +1,13 @@
 """The ways to write a box as four numbers, and how well each agrees with the images' sizes."""
 
 import enum
+from collections.abc import Sequence
 
 import numpy as np
 
 _SLACK = 0.02  # of the image's side, by which a box may hang over and still fit
 _LEAST_BOXES, _LEAST_MISFITS = 10, 0.2
+_STRAYS = 0.01  # the share of boxes that may be wrong in any dataset
 
 
 class Form(enum.Enum):
@@ -25,6 +27,12 @@ class Form(enum.Enum):
         boxes = self.corners(shares)
         is_inside = ((boxes >= -_SLACK) & (boxes <= 1 + _SLACK)).all(axis=1)
         return float((is_inside & (boxes[:, 2:] >= boxes[:, :2]).all(axis=1)).mean())
+
+
+def likely_forms(shares: np.ndarray, forms: Sequence[Form]) -> list[Form]:
+    """Those of `forms`, in their order, that fit about as well as the best."""
+    fits = [form.fit(shares) for form in forms]
+    return [form for form, fit in zip(forms, fits, strict=True) if fit >= max(fits) - _STRAYS]
 
 
 def rival_form(shares: np.ndarray, usual: Form) -> Form | None:

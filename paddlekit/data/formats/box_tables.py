@@ -1,0 +1,335 @@
+"""CSV and TSV tables with an image and a box on each row."""
+
+import collections
+import contextlib
+import math
+import re
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import yaml
+
+from paddlekit.core.images import size_and_orientation
+from paddlekit.data import problems
+from paddlekit.data.annotations import Object, Repairs, Size, annotate, check_classes
+from paddlekit.data.box_columns import BoxColumns, box_columns, has_boxes
+from paddlekit.data.box_forms import Form, likely_forms, rival_form
+from paddlekit.data.folder_data import SPLIT_NAMES, FolderData, listed_labels, with_boxes
+from paddlekit.data.formats import shapes
+from paddlekit.data.survey import Survey
+from paddlekit.data.tables import (
+    YES,
+    Row,
+    Table,
+    first_rows,
+    is_blank,
+    is_number,
+    plain_rows,
+    read_table,
+    stated_splits,
+    table_files,
+)
+from paddlekit.errors import DataError
+from paddlekit.utils import checks, logging
+from paddlekit.utils.markup import load_yaml
+
+UNNAMED_CLASS = "object"
+
+_NO_BOXES = re.compile(r"(?i)\[\s*\]|\{\s*\}|no[ _]?box")
+_CLASS_ID = re.compile(r"\d+|/[mg]/\w+")  # the second kind is Open Images'
+_CLASS_TABLE = re.compile("class|label|categor")
+_KEYS = ("x", "y", "width", "height")
+_FARTHEST_SHARE = 1.5
+_TITLES_OF = {
+    Form.CORNERS: "xmin, ymin, xmax, ymax",
+    Form.SIZES: "xmin, ymin, w, h",
+    Form.CENTRES: "cx, cy, w, h",
+}
+_TITLE_OF = {Form.CORNERS: "xyxy", Form.SIZES: "xywh", Form.CENTRES: "cxcywh"}
+
+
+class _Box(NamedTuple):
+    row: Row
+    numbers: list[float]
+
+
+def find_box_tables(survey: Survey) -> dict[Path, Table]:
+    found = {}
+    for path in table_files(survey):
+        start = None
+        with contextlib.suppress(DataError):  # nothing says yet that it holds labels
+            start = first_rows(survey, path)
+        if start and has_boxes(start) and (table := read_table(survey, path)):
+            found[path] = table
+    return found
+
+
+def _cell_boxes(cell: str) -> Iterator[list[str]]:
+    """From `[1, 2, 3, 4]`, `1 2 3 4;5 6 7 8`, `[{'x': 1, ...}]` or a list of lists."""
+    if "{" in cell:
+        if re.search('original_width|"name"', cell):
+            raise ValueError("this is Label Studio's or VIA's CSV. Export JSON from that tool")
+        content = load_yaml(cell, yaml.BaseLoader)  # JSON or Python's notation
+        for record in content if isinstance(content, list) else [content]:
+            if not isinstance(record, dict) or record.keys() != set(_KEYS):
+                raise ValueError(f"a box must have just the keys {', '.join(_KEYS)}")
+            yield [str(record[key]) for key in _KEYS]
+        return
+    groups = [re.findall(r"[^\s,]+", part) for part in re.split(r"[;|\[\]()\n]", cell)]
+    groups = [group for group in groups if group]
+    if len(groups) == 4 and all(len(group) == 1 for group in groups):
+        groups = [[group[0] for group in groups]]
+    if any(len(group) != 4 for group in groups):
+        raise ValueError("each box must be four numbers")
+    yield from groups
+
+
+def _written_boxes(row: Row, columns: BoxColumns) -> list[list[str]]:
+    cells = [row.cell(column) for column in columns.shape]
+    if all(map(is_blank, cells)) or _NO_BOXES.fullmatch(cells[0]):
+        return []
+    return list(_cell_boxes(cells[0])) if len(cells) == 1 else [cells]
+
+
+def _boxes(table: Table, columns: BoxColumns) -> list[_Box]:
+    boxes = []
+    cells = [cell for column in columns.shape for cell in table.values(column)]
+    has_commas = any(re.fullmatch(r"-?(0,\d+|\d+,(\d\d?|\d{4,}))", cell) for cell in cells)
+    doubtful = re.compile(r"-?[1-9]\d{0,2}\.\d{3}" if has_commas else r"-?[1-9]\d{0,2},\d{3}")
+    for row in table.rows:
+        try:
+            if table.header and any(row.cells[len(table.header) :]):
+                raise ValueError("it has more cells than the header. Quote any that holds a comma")
+            for texts in _written_boxes(row, columns):
+                if wrong := [text for text in texts if not is_number(text)]:
+                    raise ValueError(f"{wrong[0][:50]!r} stands for a box's number. Write one")
+                if wrong := list(filter(doubtful.fullmatch, texts)):
+                    raise ValueError(f"{wrong[0]} may be in thousands. Write it without grouping")
+                boxes.append(_Box(row, [float(text.replace(",", ".")) for text in texts]))
+                if not math.isfinite(sum(boxes[-1].numbers)):
+                    raise ValueError("a number is too large. Correct it")
+            if any(_numbers(row, columns.others.get("angle"))):
+                raise ValueError(
+                    "tools disagree on an angle's unit and direction. Write the four corners as "
+                    "x1, y1 to x4, y4"
+                )
+        except (ValueError, yaml.YAMLError) as error:
+            reason = " ".join(str(error).split())[:200]
+            raise DataError(f"{table.path}, line {row.line}: {reason}.") from error
+    return boxes
+
+
+def _numbers(row: Row, *columns: int | None) -> list[float]:
+    """Those of the cells that are numbers."""
+    cells = [row.cell(column) for column in columns]
+    return [float(cell.replace(",", ".")) for cell in cells if is_number(cell)]
+
+
+def _without_class_id(table: Table, columns: BoxColumns) -> BoxColumns:
+    """Of five numbers without titles, the first or the last is the class."""
+    numbers = np.reshape([box.numbers for box in _boxes(table, columns)], (-1, 5))
+    readings = []
+    for name, start in ((4, 0), (0, 1)):
+        ids, box = numbers[:, name], numbers[:, start : start + 4]
+        are_corners = (box[:, 2:] > box[:, :2]).all()
+        if not (ids % 1).any() and (are_corners or ((box % 1).any() and box.max() <= 1)):
+            shape = columns.shape[start : start + 4]
+            readings.append(columns._replace(shape=shape, name=columns.shape[name]))
+    if len(readings) != 1 or columns.name is not None:
+        raise DataError(
+            f"{table.path} has five numbers on each row, and no header to say which are the box. "
+            "Add one, such as `image,xmin,ymin,xmax,ymax,class`."
+        )
+    return readings[0]
+
+
+def _form(table: Table, columns: BoxColumns, shares: np.ndarray, were_shares: bool) -> Form:
+    forms = columns.forms
+    if len(forms) == 1:
+        if rival := rival_form(shares, forms[0]):
+            raise DataError(
+                f"Many boxes of {table.path} don't fit their images as `{forms[0].value}`, and all "
+                f"would as `{rival.value}`. If so, call their columns {_TITLES_OF[rival]}."
+            )
+        return forms[0]
+    if were_shares and forms[0] is not Form.CORNERS:  # most likely made from YOLO's
+        forms = (Form.CENTRES, *(form for form in forms if form is not Form.CENTRES))
+    form, *others = likely_forms(shares, forms)
+    if others or form is not columns.forms[0]:
+        titles = _TITLE_OF if len(columns.shape) == 1 else _TITLES_OF
+        logging.warning(
+            f"{table.path} does not say how its boxes are written. Reading them as `{form.value}`"
+            + (f", though `{others[0].value}` fits too" if others else ", which fits the images")
+            + f". To say which, use the titles {' or '.join(f'`{titles[f]}`' for f in forms)}."
+        )
+    return form
+
+
+def _points(
+    table: Table, columns: BoxColumns, boxes: list[_Box], sizes: Mapping[Path, Size]
+) -> np.ndarray:
+    """Each box's two or four corners, in pixels."""
+    numbers = np.array([box.numbers for box in boxes])
+    repeats = numbers.shape[1] // 2
+    real = np.tile([sizes[box.row.image] for box in boxes], repeats)
+    are_shares = np.abs(numbers).max() <= _FARTHEST_SHARE and bool((numbers % 1).any())
+    pixels = numbers * real if are_shares else numbers
+    if repeats == 4:
+        return pixels
+    return _form(table, columns, pixels / real, are_shares).corners(pixels)
+
+
+def _names(table: Table, columns: BoxColumns, boxes: list[_Box]) -> list[str]:
+    if columns.name is None:
+        used = {*columns.shape, *columns.others.values()}
+        titles = [repr(table.title(c)) for c in table.other_columns if c not in used]
+        advice = f" If one of {checks.first_few(titles)} holds classes, call it `class`."
+        logging.warning(
+            f"{table.path} has no column of classes, so every box is an {UNNAMED_CLASS!r}."
+            + (advice if titles and table.header else "")
+        )
+        return [UNNAMED_CLASS] * len(boxes)
+    names = []
+    for box in boxes:
+        if not (name := box.row.cell(columns.name).strip("\0")):
+            raise DataError(
+                f"{table.path}, line {box.row.line}: the box has no class. Give it one."
+            )
+        # pandas writes ids as 1.0 where a row has none.
+        names.append(shapes.class_name(re.sub(r"^(\d+)[.,]0+$", r"\1", name)))
+    return names
+
+
+def _objects(
+    table: Table, columns: BoxColumns, sizes: Mapping[Path, Size]
+) -> dict[int, list[Object]]:
+    """By line."""
+    found: dict[int, list[Object]] = collections.defaultdict(list)
+    if not (boxes := [box for box in _boxes(table, columns) if box.row.image in sizes]):
+        return found
+    points, names = _points(table, columns, boxes, sizes).tolist(), _names(table, columns, boxes)
+    for (row, _), own, name in zip(boxes, points, names, strict=True):
+        item = Object(name, tuple(own)) if len(own) == 4 else shapes.polygon(name, own)
+        crowd, difficult = (
+            row.cell(columns.others.get(flag)).lower() in YES for flag in ("crowd", "difficult")
+        )
+        found[row.line].append(item._replace(crowd=crowd, difficult=difficult))
+    if any(0 < n < 1 for box in boxes for n in _numbers(box.row, columns.others.get("score"))):
+        logging.warning(f"{table.path} has confidences, as predictions do. Every box is used.")
+    return found
+
+
+def _names_of_ids(survey: Survey, ids: Collection[str], tables: Collection[Path]) -> dict[str, str]:
+    """From a table of ids and names, as Open Images has one, or else from labels.txt."""
+    labels = listed_labels(survey.root)
+    if set(ids) == {UNNAMED_CLASS} and labels and len(labels) == 1:
+        return {UNNAMED_CLASS: labels[0]}
+    if not ids or not all(map(_CLASS_ID.fullmatch, ids)):
+        return {}
+    for path in survey.files(".csv", ".tsv"):
+        if path not in tables and _CLASS_TABLE.search(path.stem.lower()):
+            pairs = [cells for cells in plain_rows(path) if len(cells) == 2 and all(cells)]
+            for names in (dict(pairs), {second: first for first, second in pairs}):
+                if set(ids) <= names.keys():
+                    return _told_apart({key: shapes.class_name(names[key]) for key in ids})
+    if not labels or set(ids) <= set(labels) or not all(key.isdecimal() for key in ids):
+        return {}
+    numbers = {key: int(key[:9]) for key in ids}
+    first = int(min(numbers.values()) > 0 and max(numbers.values()) == len(labels))
+    if not first and min(numbers.values()) > 0:
+        logging.warning(f"The class ids in {survey.root} are counted from 0, which no box has.")
+    return {key: labels[n - first] for key, n in numbers.items() if n - first < len(labels)}
+
+
+def _told_apart(names: dict[str, str]) -> dict[str, str]:
+    """Open Images has two classes called Mouse."""
+    counts = collections.Counter(names.values())
+    return {key: name if counts[name] == 1 else f"{name} {key}" for key, name in names.items()}
+
+
+class _Labelled(NamedTuple):
+    """What one table says of one image."""
+
+    image: Path
+    source: Path
+    split: str | None
+    size: Size | None
+    objects: list[Object]
+
+
+def _read(survey: Survey, table: Table) -> list[_Labelled]:
+    if (columns := box_columns(table)) is None:
+        raise DataError(
+            f"{table.path} starts like a table of boxes, but further down has other things in "
+            "their columns. Add a header, such as `image,xmin,ymin,xmax,ymax,class`."
+        )
+    if len(columns.shape) == 5:
+        columns = _without_class_id(table, columns)
+    sizes, splits = {}, stated_splits(survey, table)
+    for image in dict.fromkeys(row.image for row in table.rows):
+        with problems.reading(image):
+            sizes[image] = size_and_orientation(image)[0]
+    if "split" in columns.others:
+        splits = [SPLIT_NAMES.get(value.lower()) for value in table.values(columns.others["split"])]
+    objects, found = _objects(table, columns, sizes), dict[tuple[Path, str | None], _Labelled]()
+    for row, split in zip(table.rows, splits, strict=True):
+        if row.image in sizes and (row.image, split) not in found:
+            sides = _numbers(row, *map(columns.others.get, ("image_width", "image_height")))
+            size = shapes.stated_size(*sides) if len(sides) == 2 else None
+            # Beside corners, `width` and `height` may be the box's.
+            own = [np.subtract(item.box[2:], item.box[:2]) for item in objects[row.line]]
+            if size and any(np.abs(box - size).max() <= 1.5 for box in own):
+                size = None
+            found[row.image, split] = _Labelled(row.image, table.path, split, size, [])
+        if row.image in sizes:
+            found[row.image, split].objects.extend(objects[row.line])
+    return list(found.values())
+
+
+def _each_once(labelled: list[_Labelled]) -> list[_Labelled]:
+    """A table of all boxes often lies beside one for each split."""
+    first: dict[Path, _Labelled] = {}
+    kept: dict[tuple[Path, str | None], _Labelled] = {}
+    for one in sorted(labelled, key=lambda one: one.split is None):
+        other = first.setdefault(one.image, one)
+        if other is not one and sorted(other.objects) != sorted(one.objects):
+            second = "another split" if other.source == one.source else one.source
+            message = (
+                f"{one.image} has some boxes in {other.source} and others in {second}. Keep all "
+                "of an image's rows together."
+            )
+            problems.refuse(message, {one.image: message})
+        elif other is one or one.split:
+            kept.setdefault((one.image, one.split), one)
+    return list(kept.values())
+
+
+def from_box_tables(survey: Survey, tables: Mapping[Path, Table]) -> FolderData:
+    labelled: list[_Labelled] = []
+    for path, table in tables.items():
+        with problems.reading(path, "as a table of boxes"):
+            labelled += _read(survey, table)
+    labelled, listed = _each_once(labelled), listed_labels(survey.root)
+    names = _names_of_ids(survey, {item.name for one in labelled for item in one.objects}, tables)
+    repairs, entries, used = Repairs(), [], []
+    for one in labelled:
+        place = f"{one.image.name} in {one.source}"
+        with problems.reading(one.source):
+            objects = [item._replace(name=names.get(item.name, item.name)) for item in one.objects]
+            if listed:
+                check_classes(objects, listed, place)
+            annotation = annotate(one.image, one.size, objects, place, repairs, source=one.source)
+            entries.append((one.image, annotation))
+            used.append(one)
+    repairs.report()
+    named = {row.image for table in tables.values() for row in table.rows}
+    problems.notice(
+        "Not using images that no table names",
+        [image for image in survey.images if image not in named],
+        "To train on one as background, give it a row with its box left empty.",
+    )
+    labels = listed or sorted({item.name for _, found in entries for item in found.objects})
+    splits = survey.into_splits(entries, [one.source for one in used], [one.split for one in used])
+    return with_boxes(survey.root, "a table", labels, splits)
