@@ -95,11 +95,11 @@ def kill_at(function, call, work):
     return status != 0
 
 
-def write_clip(path, frames, side=48):
+def write_clip(path, frames, side=48, codec="mp4v"):
     """Of noise, which does not compress."""
-    rng, codec = np.random.default_rng(0), cv2.VideoWriter.fourcc(*"mp4v")
-    writer = cv2.VideoWriter("unnamed.mp4", codec, 10, (side, side))
+    rng, plain_name = np.random.default_rng(0), f"unnamed{Path(path).suffix}"
+    writer = cv2.VideoWriter(plain_name, cv2.VideoWriter.fourcc(*codec), 10, (side, side))
     for _ in range(frames):
         writer.write(rng.integers(0, 256, (side, side, 3), np.uint8))
     writer.release()
-    return Path("unnamed.mp4").replace(path)
+    return Path(plain_name).replace(path)

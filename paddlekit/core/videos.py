@@ -11,9 +11,8 @@ import numpy as np
 from paddlekit.errors import DataError, FileInUseError
 from paddlekit.utils import atomic, logging, native_paths, workspaces
 
-SUFFIXES = frozenset(
-    f".{name}" for name in ("mp4", "m4v", "mov", "avi", "mkv", "webm", "mpg", "mpeg", "wmv")
-)
+_CONTAINERS = "mp4 m4v mov avi mkv webm mpg mpeg wmv asf flv ogv 3gp ts mts m2ts vob mxf h264 h265"
+SUFFIXES = frozenset(f".{name}" for name in _CONTAINERS.split())
 _USUAL_RATE, _LEAST_SHARE_READ = 25.0, 0.9
 
 

@@ -74,6 +74,16 @@ def test_a_second_run_does_the_same(save_dir, predict):
     assert len(list(pdx.predict(SEGMENTER, "photos"))) == len(first)
 
 
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [("b.MTS", "mp4v"), ("b.ts", "mp4v"), ("b.flv", "FLV1"), ("b.3gp", "mp4v"), ("b.AVI", "MJPG")],
+)
+def test_a_cameras_video_in_a_folder_is_predicted(name, codec, predict):
+    photos("a.png")
+    write_clip(f"photos/{name}", 3, codec=codec)
+    assert [record.get("frame") for record in predict(CLASSIFIER, "photos")] == [None, 0, 1, 2]
+
+
 def test_drawings_are_predicted_when_they_alone_are_given(predict):
     predict(CLASSIFIER, PHOTO, "--save-dir", "drawn")
     (record,) = predict(CLASSIFIER, "drawn", "--save-dir", "drawn")
