@@ -70,7 +70,10 @@ class BaseAPI(Exports, Attributes):
     """Published weights, by the name that `pretrain_weights` takes."""
 
     stand_ins: ClassVar[Mapping[str, str]] = {}
-    """For PaddleX's weights that have no checkpoint today, the name of the nearest that has."""
+    """For PaddleX's weights that have no checkpoint today, the name of the nearest that has.
+
+    As in `weights`, a key may be for one backbone: 'COCO for ResNet18'.
+    """
     rate_share: ClassVar[float] = 1.0
     """The share of the recipe's learning rate that it takes. Without BatchNorm that is less."""
     presets: ClassVar[Mapping[str, Mapping[str, object]]] = {}
@@ -257,7 +260,7 @@ class BaseAPI(Exports, Attributes):
     def published_weights(self, name: object) -> Weights | None:
         if not isinstance(name, str):
             return None
-        key = self.stand_ins.get(name.upper(), name.upper())
+        key = initial_weights.stand_in_for(self, name) or name.upper()
         return self.weights.get(f"{key} for {self.backbone}") or self.weights.get(key)
 
     def net_initialize(

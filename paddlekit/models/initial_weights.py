@@ -26,6 +26,7 @@ _PUBLISHED_NAMES = ("IMAGENET", "COCO", "CITYSCAPES", "BAIDU10W", "PADDLECLAS")
 class Initialisable(Trainable, Protocol):
     weights: ClassVar[Mapping[str, Weights]]
     stand_ins: ClassVar[Mapping[str, str]]
+    backbone: str
 
     @property
     def is_built(self) -> bool: ...
@@ -60,6 +61,11 @@ def initialise(model: Initialisable, source: object, seed: int | None, load: Loa
     model.mark_weights_chosen()
 
 
+def stand_in_for(model: Initialisable, name: str) -> str | None:
+    key = name.upper()
+    return model.stand_ins.get(f"{key} for {model.backbone}") or model.stand_ins.get(key)
+
+
 def _pruned_card(model: Initialisable, source: object) -> ModelCard | None:
     is_path = isinstance(source, str | os.PathLike) and not model.published_weights(source)
     if not is_path or not Path(str(source)).is_dir():
@@ -90,7 +96,7 @@ def _read(
 ) -> tuple[State, str, InputForm | None]:
     if weights := model.published_weights(source):
         form = form_of_record(weights)
-        if (stand_in := model.stand_ins.get(str(source).upper())) is not None:
+        if stand_in := stand_in_for(model, str(source)):
             logging.warning(
                 f"{model.card.model} has no {source} weights today, so it takes the nearest: "
                 f"{stand_in}."

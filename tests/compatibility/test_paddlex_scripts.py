@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,7 +15,9 @@ import paddlekit as pdx
 from paddlekit.core.images import read_image
 from paddlekit.core.label_maps import read_mask_file
 from paddlekit.errors import ModelError, UsageError
+from paddlekit.weights.pretrained import Weights
 
+SSLD = "MobileNetV3_large_x1_0_ssld"
 STORED = TESTS / "stored/release-3d08261/models"
 T = pdx.cls.transforms
 
@@ -189,6 +192,31 @@ def test_read_img_gives_what_a_model_reads():
     bands = np.arange(8 * 9 * 10, dtype=np.uint16).reshape(8, 9, 10)
     tifffile.imwrite("scene.tif", bands, photometric="minisblack", planarconfig="contig")
     assert np.array_equal(read("scene.tif"), bands) and read("scene.tif").dtype == np.uint16
+
+
+@pytest.mark.parametrize(
+    ("model", "form", "name", "loaded"),
+    [
+        (pdx.seg.DeepLabv3p, "Xception65", "COCO", "IMAGENET for Xception65"),
+        (pdx.seg.DeepLabv3p, "MobileNetV2_x1.0", "CITYSCAPES", "IMAGENET for MobileNetV2_x1.0"),
+        (pdx.seg.DeepLabv3p, SSLD, "CITYSCAPES", f"IMAGENET for {SSLD}"),
+        (pdx.seg.DeepLabv3p, "ResNet50_vd", "CITYSCAPES", "CITYSCAPES for ResNet50_vd"),
+        (pdx.seg.HRNet, 18, "COCO", "IMAGENET for HRNet_W18"),
+        (pdx.seg.HRNet, 18, "CITYSCAPES", "CITYSCAPES for HRNet_W18"),
+        (pdx.seg.HRNet, 32, "CITYSCAPES", "IMAGENET for HRNet_W32"),
+        (pdx.det.FasterRCNN, "ResNet18", "COCO", "IMAGENET for ResNet18"),
+        (pdx.det.FasterRCNN, "HRNet_W18", "COCO", "COCO for HRNet_W18"),
+        (pdx.det.MaskRCNN, "HRNet_W18", "coco", "IMAGENET for HRNet_W18"),
+    ],
+)
+def test_weights_that_paddlex_had_lead_to_the_nearest(model, form, name, loaded, capsys):
+    with (
+        mock.patch.object(Weights, "load", autospec=True, side_effect=InterruptedError) as load,
+        pytest.raises(InterruptedError),
+    ):
+        model(3, form).net_initialize(name)
+    load.assert_called_once_with(model.weights[loaded])
+    assert ("nearest: IMAGENET" in capsys.readouterr().err) == loaded.startswith("IMAGENET")
 
 
 def test_a_folder_of_paddlex_2_is_named_as_such():

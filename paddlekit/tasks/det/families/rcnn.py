@@ -79,6 +79,7 @@ class FasterRCNN(BaseDetector):
             }
         ),
     }
+    stand_ins: ClassVar = {"COCO for ResNet18": "IMAGENET"}
     postprocessor_class: ClassVar[type[Postprocessor]] = RegionDetection
     _mask_shape: tuple[int, int] | None = None
 
@@ -216,7 +217,7 @@ class FasterRCNN(BaseDetector):
         return RegionNetwork(backbone, neck, self._width, self._shapes, *heads)
 
     def published_weights(self, name: object) -> Weights | None:
-        if str(name).upper() != "COCO":
+        if str(name).upper() != "COCO" or f"COCO for {self.backbone}" in self.stand_ins:
             return super().published_weights(name)
         form = self.backbone + " with DCN" * self.with_dcn + " without FPN" * (not self.with_fpn)
         return self.weights.get(f"COCO for {form}")

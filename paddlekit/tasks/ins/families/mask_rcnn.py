@@ -48,6 +48,7 @@ class MaskRCNN(FasterRCNN):
             }
         ),
     }
+    stand_ins: ClassVar = {"COCO for ResNet18": "IMAGENET", "COCO for HRNet_W18": "IMAGENET"}
     has_masks = True
     postprocessor_class = MaskedRegions
 

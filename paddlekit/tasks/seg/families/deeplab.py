@@ -19,6 +19,12 @@ from paddlekit.weights.paddleseg import cityscapes_weights
 _RATES_AT_STRIDE_16, _DETAIL_WIDTH, _DROPOUT = (6, 12, 18), 48, 0.1
 _MULTI_GRID = (1, 2, 4)
 _ALWAYS_STRIDE_32 = ("MobileNetV3_large_x1_0_ssld", "HRNet_W18")
+_PADDLEX_BACKBONES = (
+    *(f"MobileNetV2_x{scale}" for scale in (0.25, 0.5, 1.0, 1.5, 2.0)),
+    "MobileNetV3_large_x1_0_ssld",
+    "Xception41",
+    "Xception65",
+)
 
 
 def _wide(in_channels: int, out_channels: int, is_separable: bool, dilation: int = 1) -> nn.Layer:
@@ -96,6 +102,11 @@ class DeepLabv3p(BaseSegmenter):
         "CITYSCAPES for ResNet101_vd": cityscapes_weights(
             "deeplabv3p_resnet101_os8_cityscapes_769x769_80k", 81.53
         ),
+    }
+    stand_ins: ClassVar = {
+        f"{name} for {backbone}": "IMAGENET"
+        for name in ("COCO", "CITYSCAPES")
+        for backbone in _PADDLEX_BACKBONES
     }
 
     def __init__(

@@ -41,6 +41,10 @@ class HRNet(BaseSegmenter):
             for width, miou in ((18, 78.97), (48, 80.7))
         },
     }
+    stand_ins: ClassVar = {
+        "COCO": "IMAGENET",
+        **{f"CITYSCAPES for HRNet_W{width}": "IMAGENET" for width in (30, 32, 40, 64)},
+    }
 
     def __init__(
         self,
