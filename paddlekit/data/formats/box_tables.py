@@ -333,3 +333,17 @@ def from_box_tables(survey: Survey, tables: Mapping[Path, Table]) -> FolderData:
     labels = listed or sorted({item.name for _, found in entries for item in found.objects})
     splits = survey.into_splits(entries, [one.source for one in used], [one.split for one in used])
     return with_boxes(survey.root, "a table", labels, splits)
+
+
+def repeats_class_folders(tables: Mapping[Path, Table]) -> bool:
+    """Whether each image has one box, and each of several folders one class, as in GTSRB."""
+    pairs = set()
+    for table in tables.values():
+        columns = box_columns(table)
+        if not columns or len({row.image for row in table.rows}) < len(table.rows):
+            return False
+        # Test images often lie loose.
+        own = {(row.image.parent.name, row.cell(columns.name)) for row in table.rows}
+        pairs |= {pair for pair in own if pair[0].lower() not in (*SPLIT_NAMES, "images")}
+    folders, names = ({pair[side] for pair in pairs} for side in (0, 1))
+    return len(pairs) == len(folders) == len(names) > 1
