@@ -33,6 +33,7 @@ def has_masks():
         (f"{BOX} 12", "track id"),
         (f"7 {BOX}", "before each box for a track id"),
         (f"{BOX} 0.87 1", "a confidence and a track id"),
+        (f"{BOX} 41 0.87", "a confidence and a track id"),
         (f"{BOX} 0.87 41", "a confidence and a track id"),
         (f"{BOX} 0.5 0.3 0.65 0.6 0.35 0.7", "keypoints"),
         (f"{BOX} 0.4 0.4 2 0 0 0", "keypoints"),
@@ -63,6 +64,12 @@ def test_data_yaml_decides_between_polygons_and_keypoints(caplog):
     assert has_masks()
     dataset(row, "kpt_shape: [3, 2]")
     assert boxes("data") == {"a": [CORNERS]}
+
+
+def test_nothing_but_triangles_is_doubted(caplog):
+    dataset(f"0 {BOX} 0.87 0.93")
+    assert has_masks()
+    assert "could also be boxes with two more numbers" in caplog.text
 
 
 def test_decimal_commas():

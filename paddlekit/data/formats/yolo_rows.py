@@ -135,20 +135,27 @@ def _starts_with_its_box(values: np.ndarray) -> bool:
     return bool(np.abs(Form.CENTRES.corners(values[:4]) - extent).max() < 0.005)
 
 
-def _drop_keypoints(rows: Sequence[Row]) -> bool:
-    if _most(rows, _is_parallelogram, _NEARLY_ALL) or not (width := _keypoint_width(rows)):
-        return False
+def _drop_keypoints(rows: Sequence[Row]) -> None:
+    if _most(rows, _is_parallelogram, _NEARLY_ALL):
+        return
+    if not (width := _keypoint_width(rows)):
+        if all(len(row.values) == 6 for row in rows) and _are_boxes(rows):
+            problems.notice(
+                "Reading triangles from rows that could also be boxes with two more numbers",
+                [rows[0].source.parent],
+                "If they are boxes, remove those numbers; else add `task: segment` to data.yaml.",
+            )
+        return
     count = len(rows[0].values)
     if (width == 3 and _has_flags(rows)) or count % 2 or _most(rows, _is_no_outline, 0.5):
         _keep(rows, slice(4), "Using the boxes, and not the keypoints after them", _POLYGONS)
-        return True
+        return
     problems.notice(
         "Reading polygons from rows that could also be boxes with keypoints",
         [rows[0].source.parent],
         f"To say which, add `task: segment` or `kpt_shape: [{(count - 4) // width}, {width}]` to "
         "data.yaml.",
     )
-    return False
 
 
 def _drop_endings(rows: Sequence[Row]) -> None:
@@ -168,7 +175,8 @@ def keep_shapes(rows: Sequence[Row], are_polygons: bool) -> None:
     )
     # A triangle too may end on the image's edge, at 0 or 1.
     may_be_tracked = sixes and not are_polygons and not longer and _are_boxes(sixes)
-    if may_be_tracked and _are_confidences(sixes, 4) and _are_track_ids(sixes, 5):
+    orders = ((4, 5), (5, 4)) if may_be_tracked else ()
+    if any(_are_confidences(sixes, a) and _are_track_ids(sixes, b) for a, b in orders):
         what = "Taking the two numbers after each box for a confidence and a track id"
         _keep(sixes, slice(4), what, _POLYGONS)
         sixes = []
