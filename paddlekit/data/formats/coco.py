@@ -76,7 +76,7 @@ def _name(category: dict[str, Any]) -> str:
 def _box(record: Record, place: str) -> tuple[float, ...]:
     polygons = record.segmentation
     if not record.bbox and polygons and isinstance(polygons, list):
-        points = np.concatenate([np.reshape(polygon, (-1, 2)) for polygon in polygons])
+        points = np.concatenate([np.array(ring, float).reshape(-1, 2) for ring in polygons])
         return tuple(finite_numbers([*points.min(axis=0), *points.max(axis=0)], "Its box", place))
     if not record.bbox and isinstance(polygons, dict):
         return tuple(map(float, Runs.of_coco(polygons).patch().box))
