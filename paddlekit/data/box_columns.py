@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import statistics
 from typing import NamedTuple
 
 from paddlekit.data.box_forms import Form
@@ -58,7 +59,10 @@ _SPLIT_WORDS = {*SPLIT_NAMES, "unassigned", ""}
 
 
 class BoxColumns(NamedTuple):
-    """`shape` is one column with whole boxes, four, eight for corners, or five that are unclear."""
+    """`shape` is one column with whole boxes, four with a number each, or eight for corners.
+
+    Without a header it may be five, of which one is the class, or none if they are unclear.
+    """
 
     shape: list[int]
     forms: tuple[Form, ...]  # that the titles allow, the usual first
@@ -119,10 +123,18 @@ def _by_titles(table: Table) -> BoxColumns | None:
     return BoxColumns(shape, forms, _class_column(table, free), roles)
 
 
+def _is_ragged(table: Table, columns: list[int]) -> bool:
+    """As lists of class ids are. A box has all of its numbers or none."""
+    counts = [sum(not is_blank(row.cell(column)) for column in columns) for row in table.rows]
+    return 2 * counts.count(len(columns)) < len(counts) - counts.count(0)
+
+
 def _by_content(table: Table) -> BoxColumns | None:
     """Without a header, as RetinaNet and AutoML write them: four numbers in a row, and a name."""
     columns = [c for c in table.other_columns if _filled(table, c)]
-    numeric = {c for c in columns if all(map(is_number, _filled(table, c)))}
+    # A few mistyped numbers must not hide that these are boxes; the reader names them.
+    shares = {c: statistics.fmean(map(is_number, _filled(table, c))) for c in columns}
+    numeric = {column for column in columns if shares[column] >= 0.5}
     words, others = [c for c in columns if c not in numeric], {}
     for column in words if len(words) > 1 else ():  # a lone one may be the class `train`
         if {value.lower() for value in table.values(column)} <= _SPLIT_WORDS:
@@ -130,11 +142,16 @@ def _by_content(table: Table) -> BoxColumns | None:
     words = [column for column in words if column != others.get("split")]
     in_order = sorted([*columns, table.image_column])
     runs = [list(run) for key, run in itertools.groupby(in_order, numeric.__contains__) if key]
-    runs = [run for run in runs if len(run) in (4, 5) and not _are_marks(table, run)]
-    if len(runs) != 1 or len(words) > 1:
+    runs = [run for run in runs if len(run) >= 4 and not _are_marks(table, run)]
+    if not runs or _is_ragged(table, runs[0]):
         return None
-    forms = (Form.CORNERS, Form.SIZES, Form.CENTRES)
-    return BoxColumns(runs[0], forms, words[0] if words else None, others)
+    run, forms = runs[0], (Form.CORNERS, Form.SIZES, Form.CENTRES)
+    if len(runs) > 1 or len(run) > 5 or len(words) > 1:
+        return BoxColumns([], forms, None, others)
+    if len(run) == 5 and not words:  # the classes may be digits and letters
+        words = [end for end in (run[0], run[-1]) if shares[end] < 1][-1:]
+        run = [column for column in run if column not in words]
+    return BoxColumns(run, forms, words[0] if words else None, others)
 
 
 def box_columns(table: Table) -> BoxColumns | None:

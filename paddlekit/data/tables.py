@@ -6,6 +6,7 @@ import functools
 import io
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,12 +21,13 @@ from paddlekit.errors import DataError
 from paddlekit.utils import checks
 from paddlekit.utils.text import read_text
 
-YES = {"1", "1.0", "1,0", "true", "yes", "y", "x"}
-MARKS = {*YES, "0", "0.0", "0,0", "false", "no", "n", "-1", "-1.0"}
+YES = {"1", "1.0", "true", "yes", "y", "x"}
+MARKS = {*YES, "0", "0.0", "false", "no", "n", "-1", "-1.0"}
 SPLIT_COLUMNS = ("split", "subset", "set", "partition", "dataset")
 
 _BLANKS = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")
+_WHOLE = re.compile(r"-?\d+([.,]00?|([.,]\d+)?[eE]\+\d\d)?")
 _IMAGE_TITLE = re.compile(r"(image|img|file|photo|picture|frame)(file)?(id|name|path)?|fname|path")
 _SEPARATORS = ",;\t|"
 _ROWS_SEARCHED = 50  # for the first that names an image
@@ -77,12 +79,18 @@ class Table:
         return _key(self.title(column))
 
     def values(self, column: int) -> list[str]:
-        return [row.cell(column) for row in self.rows]
+        """A column of whole numbers is written plainly, even if it was saved as 1.0 or 1E+00."""
+        cells = [row.cell(column) for row in self.rows]
+        if not all(not cell or _WHOLE.fullmatch(cell) for cell in cells):
+            return cells
+        plain = {cell: f"{float(cell.replace(',', '.')):.15g}" for cell in set(cells) - {""}}
+        return [cell if cell.isdecimal() else plain.get(cell, "") for cell in cells]
 
 
 def _rows(text: str, separator: str, path: Path) -> Iterator[tuple[int, list[str]]]:
     """Those that are not empty, with their line numbers."""
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+    lines = io.StringIO(text.replace("\0", ""), newline=None)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
             if any(cells := [cell.strip() for cell in row]):
@@ -158,14 +166,29 @@ def _best_start(survey: Survey, path: Path, text: str) -> _Start | None:
     )
 
 
+def _header(above: list[list[str]], image_column: int) -> list[str] | None:
+    """The last row above the data, unless that is a row of units, with none for the images."""
+    upper, last = [[], [], *above][-2:]
+    is_units = not any(last[image_column : image_column + 1]) and len(upper) == len(last)
+    titles = upper if is_units and sum(map(bool, upper)) > sum(map(bool, last)) else last
+    return titles if sum(map(bool, titles)) > 1 and len(titles) > image_column else None
+
+
+def _plain(cell: str) -> str:
+    """Without what copying from a page or typing in Chinese leaves in it."""
+    if cell.isascii():
+        return cell
+    narrow = unicodedata.normalize("NFKC", cell)
+    return narrow if is_number(narrow) else cell.replace("\N{NO-BREAK SPACE}", " ")
+
+
 def _read(survey: Survey, path: Path, limit: int | None) -> tuple[Table | None, list[str]]:
     """With the names of images that can't be found."""
     text = read_text(path, _MAX_BYTES)
     if (start := _best_start(survey, path, text)) is None:
         return None, []
     lines = list(itertools.islice(_rows(text, start.separator, path), limit))
-    above = lines[start.row - 1][1] if start.row else []
-    header = above if sum(map(bool, above)) > 1 and len(above) > start.column else None
+    header = _header([cells for _, cells in lines[: start.row]], start.column)
     find_image = functools.cache(functools.partial(survey.find_image, path))
     rows, missing = [], []
     for line, cells in lines[start.row :]:
@@ -177,7 +200,7 @@ def _read(survey: Survey, path: Path, limit: int | None) -> tuple[Table | None, 
             if not limit and len(inner) > 1 and find_image(inner[0].strip()):
                 raise DataError(f"{path}: a quote is left open before line {line}. Close it.")
         if image := find_image(written):
-            rows.append(Row(line, image, cells))
+            rows.append(Row(line, image, list(map(_plain, cells))))
         else:
             missing.append(f"{written[:200]!r} (line {line})")
     return Table(path, header, start.column, rows) if rows else None, missing

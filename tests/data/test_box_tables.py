@@ -133,6 +133,10 @@ def test_a_class_id_among_untitled_numbers(row):
     assert boxes(row) == {"a": [("3", *BOLT)]}
 
 
+def test_untitled_classes_of_digits_and_letters():
+    assert boxes("a.png,60,40,90,70,7\na.png,2,4,30,20,B")["a"] == [("7", *BOLT), ("B", *NUT)]
+
+
 def test_a_table_of_all_boxes_beside_those_of_the_splits():
     rows = {"train": "a.png,bolt,60,40,90,70\n", "val": "b.png,bolt,2,4,30,20\n"}
     for split, row in rows.items():
@@ -169,6 +173,9 @@ def test_flags_and_splits_in_columns():
         (CORNERS + 'a.png,bolt,1,1,9,9\na.png,"bolt,1,1,9,9\nb.png,nut,1,1,9,9', "quote"),
         (CORNERS + "".join(f"a.png,bolt,{40 + n},40,9,9\n" for n in range(12)), "xmin, ymin, w, h"),
         ("image,cx,cy,w,h,angle\na.png,50,40,20,10,0.5", "four corners"),
+        ("a.png,1,2,30,40,nut\na.png,#REF!,2,30,40,nut", "line 2: '#REF!'"),
+        ("a.png,1,2,30,40,nut,checked", "no header"),
+        ("a.png,100,80,1,2,30,40,nut", "no header"),
         ("a.png,1,2,30,40,50", "no header"),
         ('image,label\na.png,"[{""x"": 1, ""width"": 5, ""original_width"": 9}]"', "Export JSON"),
     ],
@@ -183,6 +190,7 @@ def test_what_is_unclear_is_refused(text, reason):
     [
         "image,left,top,right,bottom\na.png,0,1,0,1",
         "a.png,0,1,0,1",
+        "a.png,3,7,12,15\nb.png,4\nb.png,5,9",
         "image,x,y\na.png,40,30",
         "image,x1,y1,x2,y2,x3,y3\na.png,1,2,3,4,5,6",
         "image,width,height,label\ngone.png,100,80,cat\na.png,100,80,dog",

@@ -127,6 +127,14 @@ def _numbers(row: Row, *columns: int | None) -> list[float]:
     return [float(cell.replace(",", ".")) for cell in cells if is_number(cell)]
 
 
+def _needs_header(table: Table) -> DataError:
+    return DataError(
+        f"{table.path} seems to hold boxes, but no header says which columns are the box and its "
+        "class. Add one, such as `image,xmin,ymin,xmax,ymax,class`, or if it holds no labels, move "
+        "it away."
+    )
+
+
 def _without_class_id(table: Table, columns: BoxColumns) -> BoxColumns:
     """Of five numbers without titles, the first or the last is the class."""
     numbers = np.reshape([box.numbers for box in _boxes(table, columns)], (-1, 5))
@@ -138,10 +146,7 @@ def _without_class_id(table: Table, columns: BoxColumns) -> BoxColumns:
             shape = columns.shape[start : start + 4]
             readings.append(columns._replace(shape=shape, name=columns.shape[name]))
     if len(readings) != 1 or columns.name is not None:
-        raise DataError(
-            f"{table.path} has five numbers on each row, and no header to say which are the box. "
-            "Add one, such as `image,xmin,ymin,xmax,ymax,class`."
-        )
+        raise _needs_header(table)
     return readings[0]
 
 
@@ -260,11 +265,8 @@ class _Labelled(NamedTuple):
 
 
 def _read(survey: Survey, table: Table) -> list[_Labelled]:
-    if (columns := box_columns(table)) is None:
-        raise DataError(
-            f"{table.path} starts like a table of boxes, but further down has other things in "
-            "their columns. Add a header, such as `image,xmin,ymin,xmax,ymax,class`."
-        )
+    if (columns := box_columns(table)) is None or not columns.shape:
+        raise _needs_header(table)
     if len(columns.shape) == 5:
         columns = _without_class_id(table, columns)
     sizes, splits = {}, stated_splits(survey, table)
