@@ -19,8 +19,18 @@ class _OnCard(Generic[T]):
     def __init__(self, field: str) -> None:
         self._field = field
 
+    def __set_name__(self, kind: type, name: str) -> None:
+        self._name = name
+
     def __get__(self, model: Predicts | None, kind: type | None = None) -> T:
-        return self if model is None else getattr(model.card, self._field)  # type: ignore[return-value]
+        if model is None:
+            return self  # type: ignore[return-value]
+        own = vars(model)
+        return own[self._name] if self._name in own else getattr(model.card, self._field)
+
+    def __set__(self, model: Predicts, value: T) -> None:
+        # Without this method, `inspect` and `help` would take the attribute for a method.
+        vars(model)[self._name] = value
 
 
 class Attributes(Predicts):
