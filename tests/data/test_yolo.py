@@ -66,6 +66,11 @@ def test_data_yaml_decides_between_polygons_and_keypoints(caplog):
     assert boxes("data") == {"a": [CORNERS]}
 
 
+def test_an_outline_may_start_in_a_hollow():
+    dataset("0 .45 .45 .4 .3 .5 .3 .6 .3 .6 .45 .6 .6 .5 .6 .4 .6 .35 .55")
+    assert has_masks()
+
+
 def test_nothing_but_triangles_is_doubted(caplog):
     dataset(f"0 {BOX} 0.87 0.93")
     assert has_masks()

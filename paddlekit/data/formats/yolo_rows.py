@@ -17,6 +17,7 @@ from paddlekit.errors import DataError
 
 _SAMPLED = 300
 _NEARLY_ALL = 0.9
+_FEW_POINTS = 7
 _MARGIN = 0.15  # of a box's side, by which a keypoint may lie outside it
 _POLYGONS = "If they are polygons, add `task: segment` to data.yaml."
 
@@ -116,7 +117,12 @@ def _is_no_outline(values: np.ndarray) -> bool:
         return True
     hull = cv2.convexHull(points[2:].astype(np.float32))
     is_amid = cv2.pointPolygonTest(hull, tuple(points[0].tolist()), False) > 0
-    return is_amid or not points[2:].any(axis=1).all() or _crosses_itself(points)
+    # Many keypoints in turn are sure to cross, while a long outline may well start in a hollow.
+    return (
+        (is_amid and len(points) <= _FEW_POINTS)
+        or not points[2:].any(axis=1).all()
+        or _crosses_itself(points)
+    )
 
 
 def _is_parallelogram(values: np.ndarray) -> bool:
