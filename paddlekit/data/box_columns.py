@@ -94,7 +94,7 @@ def _holds_boxes(table: Table, column: int) -> bool:
     """Label Studio and VIA write JSON under any title."""
     cells = _filled(table, column)
     if _CELL_TITLE.fullmatch(table.key(column)):
-        return any(len(re.findall(r"\d+", cell)) >= 4 for cell in cells)
+        return any(len(re.findall(r"\d[\d.]*", cell)) >= 4 for cell in cells)
     return any(re.search(r"\{.*[\"']width[\"']", cell[:500]) for cell in cells[:50])
 
 

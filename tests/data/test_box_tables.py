@@ -190,6 +190,7 @@ def test_what_is_unclear_is_refused(text, reason):
     [
         "image,left,top,right,bottom\na.png,0,1,0,1",
         "a.png,0,1,0,1",
+        'image,coordinates\na.png,"48.85, 2.35"',
         "a.png,3,7,12,15\nb.png,4\nb.png,5,9",
         "image,x,y\na.png,40,30",
         "image,x1,y1,x2,y2,x3,y3\na.png,1,2,3,4,5,6",
