@@ -22,7 +22,7 @@ def check(data: Path, task: TaskName | None, format: FormatName | None, report: 
     from paddlekit.workflows import checking
 
     checked = checking.check(data, task=task, format=format, report=report)
-    errors, page = checked.errors, [f"Samples and problems: {report}"] if data.is_dir() else []
+    errors, page = checked.errors, [f"Samples and problems: {report}"] if data.exists() else []
     return Report(
         {**checked.facts, "problems": [problem._asdict() for problem in checked.problems]},
         [*checked.lines(), *page],

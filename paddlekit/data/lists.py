@@ -100,9 +100,9 @@ def folded(name: str) -> str:
 
 
 def as_it_looks(name: str) -> str:
-    """The same for names that differ only in case, width, or spaces and marks that don't show."""
+    """The same for names that differ only in case, width, spacing or a last period."""
     shown = (c for c in unicodedata.normalize("NFKC", name) if unicodedata.category(c) != "Cf")
-    return " ".join("".join(shown).casefold().split())
+    return " ".join("".join(shown).casefold().split()).removesuffix(".")
 
 
 @functools.lru_cache(64)

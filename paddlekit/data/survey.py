@@ -8,7 +8,7 @@ from pathlib import Path
 from paddlekit.core.files import Tree, walk
 from paddlekit.core.images import SUFFIXES, only_images
 from paddlekit.core.outputs import is_output
-from paddlekit.data import problems
+from paddlekit.data import problems, roles
 from paddlekit.data.folder_data import Entry, list_files
 from paddlekit.data.lists import clean_label, find_listed_file, folded, read_pairs
 from paddlekit.data.pairing import Namesakes, Pairs, split_of, split_pairs
@@ -41,6 +41,11 @@ class Survey:
     def first_lines(self) -> list[str]:
         return [line for path in self.lists.values() for _, line in numbered_lines(path)[:1]]
 
+    def below(self, folder: Path) -> "Survey":
+        """The same walk, seen from a folder within."""
+        depth = len(folder.parts)
+        return Survey(folder, Tree([p for p in self.tree.files if p.parts[:depth] == folder.parts]))
+
     def files(self, *suffixes: str) -> list[Path]:
         found = (path for suffix in set(suffixes) for path in self._by_suffix.get(suffix, ()))
         return sorted(found, key=Path.as_posix)
@@ -67,8 +72,14 @@ class Survey:
                 image for image in self.images_named(Path(stem).stem) if image.name == stem
             ]
             photos = [p for p in found if not p.parent.name.lower().startswith("segmentation")]
-            self._namesakes[stem, "photos"] = Namesakes(self.root, photos)
+            plain = [p for p in photos if len(photos) > 1 and not self._may_be_mask(p)]
+            self._namesakes[stem, "photos"] = Namesakes(self.root, plain or photos)
         return self._namesakes[stem, "photos"]
+
+    def _may_be_mask(self, path: Path) -> bool:
+        folders = path.parts[len(self.root.parts) : -1]
+        is_named = path.suffix.lower() == ".png" and any(map(roles.names_masks, folders))
+        return is_named and roles.is_flat(path)
 
     def image_of(self, annotation: Path) -> Path | None:
         """The image of an annotation's name."""

@@ -48,14 +48,14 @@ def check(
     facts: dict[str, Any] = {"task": task, "format": format, "labels": [], "splits": {}}
     with problems.collected(root) as findings, problems.reading(root):
         spec, found = read_for_task(root, task, format)
-        facts.update(_counts(found, spec))
+        facts.update(_counts(found, spec), unused=dataclasses.asdict(findings.unused))
         found = _with_sound_images(found, facts)
         if found.entries:
             _try_datasets(found, spec)
         _note_imbalance(facts, root)
     errors_first = sorted(findings.problems, key=lambda problem: problem.severity != ERROR)
     checked = Checked(root, found, facts, errors_first)
-    if report and root.is_dir():
+    if report and root.exists():
         save_data_page(checked, Path(report))
     return checked
 

@@ -1,33 +1,40 @@
 """Works out which format a dataset folder is in, and reads it."""
 
 import contextlib
-import dataclasses
 import itertools
 import re
 from pathlib import Path
 
-from paddlekit.core.files import is_junk
-from paddlekit.data.discovery.recognition import Files, find_formats
-from paddlekit.data.folder_data import SPLIT_NAMES, FolderData, LabelKind
-from paddlekit.data.formats.class_folders import read_classification
-from paddlekit.data.formats.coco import from_coco
-from paddlekit.data.formats.labelling_tools import FOR_EACH_IMAGE, NoTagsError, from_tool
-from paddlekit.data.formats.masks import has_masks, read_segmentation
+from paddlekit.core.files import is_junk, leads_up, refuse_loop
+from paddlekit.data import problems
+from paddlekit.data.discovery import accounting, archives, doubts
+from paddlekit.data.discovery.classes import read_classes
+from paddlekit.data.discovery.label_files import Holds, find_label_files
+from paddlekit.data.discovery.recognition import (
+    PER_IMAGE,
+    Files,
+    Reading,
+    find_formats,
+    read_as,
+    read_tables,
+)
+from paddlekit.data.folder_data import SPLIT_NAMES, FolderData, LabelKind, list_files
+from paddlekit.data.formats import yolo
+from paddlekit.data.formats.class_folders import find_class_folders, from_class_folders, from_lists
+from paddlekit.data.formats.labelling_tools import NoTagsError
+from paddlekit.data.formats.masks import read_segmentation
 from paddlekit.data.formats.multi_hot import from_multi_hot, multi_hot_lists
-from paddlekit.data.formats.tag_tables import from_tables, tag_tables
-from paddlekit.data.formats.voc import from_voc
-from paddlekit.data.formats.yolo import from_yolo
-from paddlekit.data.rasterize import as_label_maps
+from paddlekit.data.mask_pairs import find_masks
 from paddlekit.data.survey import Survey
 from paddlekit.data.tags import as_classes, as_tags
 from paddlekit.errors import DataError
 from paddlekit.utils import checks, logging
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.names import FORMATS
+from paddlekit.utils.text import numbered_lines
 
-_WITHOUT_TAGS = ("voc", "coco", "yolo")
 _WHOLE_IMAGE = (None, LabelKind.CLASS, LabelKind.TAGS)
-_PER_IMAGE = ("voc", "yolo", *FOR_EACH_IMAGE)
+_CLASS_ID = re.compile(r"\.\w+[\"']?\s+\d+$")
 
 
 class MissingFormatError(DataError):
@@ -38,122 +45,165 @@ def read_folder(
     data_dir: PathLike, kind: LabelKind | None = None, format: str | None = None
 ) -> FolderData:
     """Unless a `kind` of labels is asked for, objects come first, then masks, then classes."""
-    root, format = Path(data_dir), format and checks.one_of("format", format.lower(), FORMATS)
-    if not root.is_dir():
-        problem = "is a file" if root.exists() else "does not exist"
-        raise DataError(f"{root} {problem}. Give the folder that holds the dataset.")
-    entries = list(itertools.islice((e for e in root.iterdir() if not is_junk(e)), 2))
-    if len(entries) == 1 and entries[0].is_dir() and entries[0].name.lower() not in SPLIT_NAMES:
-        inside = entries[0].iterdir()
-        if any(entry.is_dir() and not is_junk(entry) for entry in inside):
-            return read_folder(entries[0], kind, format)  # as an archive unpacks
-    found = _read(root, kind, format)
-    if kind is LabelKind.TAGS:
-        return as_tags(found)
-    if kind is LabelKind.CLASS and found.kind is LabelKind.TAGS:
-        return as_classes(found)
-    if kind and found.kind is not kind:
-        raise DataError(f"{root}, read as {found.layout}, does not give {kind.value}.")
-    return found
+    format = format and checks.one_of("format", format.lower(), FORMATS)
+    whole = Survey(_folder_of(Path(data_dir)))
+    root = _innermost(whole.root)
+    with problems.reasons_given() as reasons:
+        hidden = accounting.name_odd_entries(whole)
+        reading = _read(whole if root == whole.root else whole.below(root), kind, format)
+        found = reading.found
+        if kind is LabelKind.CLASS and found.kind is LabelKind.TAGS:
+            reading = reading._replace(found=(found := as_classes(found)))
+        if kind and kind not in (LabelKind.TAGS, found.kind):
+            raise DataError(f"{root}, read as {found.layout}, does not give {kind.value}.")
+        accounting.name_look_alikes(found)
+        problems.report_unused(accounting.account(whole, reading, hidden, reasons))
+    return as_tags(found) if kind is LabelKind.TAGS else found
 
 
-def _read(root: Path, kind: LabelKind | None, format: str | None) -> FolderData:
+def _folder_of(path: Path) -> Path:
+    refuse_loop(path)
+    if archives.is_archive(path):
+        return archives.unpacked(path)
+    if not path.is_dir():
+        problem = "is a file" if path.exists() else "does not exist"
+        raise DataError(
+            f"{path} {problem}. Give the folder that holds the dataset, or a zip or tar of it."
+        )
+    return path
+
+
+def _innermost(root: Path) -> Path:
+    """Past the folders that an archive wraps a dataset in."""
+    while True:
+        try:
+            entries = [entry for entry in root.iterdir() if not is_junk(entry)]
+            folders = (entry for entry in entries if entry.is_dir() and not leads_up(entry))
+            inner, *others = [*itertools.islice(folders, 2)] or [root]
+            if inner == root or others or inner.name.lower() in SPLIT_NAMES:
+                return root
+            if len(entries) == 1:
+                is_wrapped = any(e.is_dir() and not is_junk(e) for e in inner.iterdir())
+                is_wrapped = is_wrapped or bool(list_files(inner))
+            else:  # a README beside it must not hide its lists
+                is_wrapped = _has_own_splits(inner) and not _has_own_splits(root)
+        except OSError as error:
+            raise DataError(f"Can't read {error.filename}: {error.strerror}.") from error
+        if not is_wrapped:
+            return root
+        root = inner
+
+
+def _has_own_splits(folder: Path) -> bool:
+    return bool(list_files(folder)) or (folder / "ImageSets").is_dir()
+
+
+def _read(survey: Survey, kind: LabelKind | None, format: str | None) -> Reading:
+    root = survey.root
     if format == "folders":
-        return read_classification(root, use_lists=False)
+        return Reading(from_class_folders(find_class_folders(root), survey, use_lists=False))
     wants_masks = format == "masks" or (kind is LabelKind.LABEL_MAP and not format)
-    if wants_masks and (found := read_segmentation(root, is_asked=True)):
-        return found
-    survey = Survey(root)
+    if wants_masks and (masks := read_segmentation(survey, is_asked=True)):
+        return Reading(masks)
     if format in (None, "lists") and kind in _WHOLE_IMAGE and (lists := multi_hot_lists(survey)):
-        return from_multi_hot(survey, lists)
+        return Reading(from_multi_hot(survey, lists), lists)
+    has_class_ids = any(map(_CLASS_ID.search, survey.first_lines))
     if format == "lists":
-        return read_classification(root)
+        return Reading(from_lists(survey)) if survey.lists else read_classes(survey, kind)
     if format == "table":
-        if not (tables := tag_tables(survey, kind)):
-            raise MissingFormatError(f"{root} has no CSV or TSV file that names its images.")
-        return from_tables(survey, tables, kind)
-    formats, faults = _candidates(survey, kind, format)
-    # Without the faulty file, a split or all labels may be missing.
-    if (
-        faults
-        and kind is not LabelKind.CLASS
-        and (format or next(iter(formats), "")) not in _PER_IMAGE
-    ):
-        raise faults[0]
-    if format and format in formats:
-        return _as_format(survey, format, formats[format], kind)
-    if format:
-        others = f" It has {', '.join(formats)}." if formats else ""
-        raise MissingFormatError(f"{root} has no annotations in the format {format}.{others}")
-    if formats:
-        first = next(iter(formats))
-        _name_other_readings(survey, formats, kind)
-        with contextlib.suppress(NoTagsError):  # images with shapes may lie in class folders
-            return _as_format(survey, first, formats[first], kind)
-    if kind is LabelKind.OBJECTS:
-        raise DataError(
-            f"{root} has no Pascal VOC or COCO annotations, nor YOLO's or a labelling tool's. "
-            "Check the path."
-        )
-    if kind is LabelKind.TAGS and (tables := tag_tables(survey, kind)):
-        return from_tables(survey, tables, kind)
-    if kind in (None, LabelKind.TAGS) and (found := read_segmentation(root)):
+        if found := read_tables(survey, kind):
+            return found
+        raise MissingFormatError(f"{root} has no CSV or TSV file that names its images.")
+    if (format or not has_class_ids) and (found := _read_annotations(survey, kind, format)):
         return found
-    if kind is LabelKind.LABEL_MAP:
-        raise DataError(
-            f"{root} has no masks. Put them in a folder `masks`, under their images' names."
+    wants_table = kind not in (None, LabelKind.CLASS) and not has_class_ids
+    if wants_table and (found := read_tables(survey, kind)):
+        return found
+    if kind in (None, LabelKind.TAGS) and (masks := read_segmentation(survey)):
+        return Reading(masks)
+    if kind not in _WHOLE_IMAGE:
+        raise _lacking(survey, kind)
+    lines = (line for path in survey.lists.values() for _, line in numbered_lines(path))
+    if any(map(_CLASS_ID.search, lines)):
+        return Reading(from_lists(survey))
+    return read_classes(survey, kind)
+
+
+def _lacking(survey: Survey, kind: LabelKind | None) -> DataError:
+    if kind is LabelKind.OBJECTS and (fault := yolo.unpaired_rows(survey)):
+        return fault
+    unread = [file.path for file in find_label_files(survey) if file.holds is Holds.SHAPES]
+    seen = f" These are in no format that is read: {checks.first_few(unread)}." if unread else ""
+    if kind is LabelKind.OBJECTS:
+        return DataError(
+            f"{survey.root} has no Pascal VOC or COCO annotations, nor YOLO's or a labelling "
+            f"tool's. Check the path.{seen}"
         )
+    return DataError(
+        f"{survey.root} has no masks. Put them in a folder `masks`, under their images' "
+        f"names.{seen}"
+    )
+
+
+def _read_annotations(survey: Survey, kind: LabelKind | None, format: str | None) -> Reading | None:
+    """None if no format is asked for, and none is there that gives this kind of labels."""
+    if format in (None, "voc") and kind is not LabelKind.CLASS and survey.lists_end_in(".xml"):
+        return read_as(survey, "voc", {"voc": {}}, kind)  # the lists name the files
+    formats, faults = find_formats(survey, kind, format)
+    chosen = format or next(iter(formats), None)
+    # Without the faulty file, a split or all labels may be missing.
+    if faults and kind is not LabelKind.CLASS and chosen not in PER_IMAGE:
+        raise faults[0]
+    if chosen is None:
+        return None
+    if chosen not in formats:
+        others = f" It has {', '.join(formats)}." if formats else ""
+        raise MissingFormatError(
+            f"{survey.root} has no annotations in the format {format}.{others}"
+        )
+    if format:
+        return read_as(survey, format, formats, kind)
+    _name_other_readings(survey, formats, kind)
+    with contextlib.suppress(NoTagsError):  # images with shapes may lie in class folders
+        return read_as(survey, chosen, formats, kind)
+    return None
+
+
+def _may_be_class_folders(survey: Survey) -> bool:
+    if len({image.parent.name for image in survey.images} - SPLIT_NAMES.keys()) < 2:
+        return False
     try:
-        return read_classification(root)
+        folders = find_class_folders(survey.root)
     except DataError:
-        if not (tables := tag_tables(survey, kind)):
-            raise
-    return from_tables(survey, tables, kind)
+        return False
+    is_direct = any(paths[0].parent == folder for folder, paths in folders.images.items())
+    return len(folders.names) > 1 and is_direct and not doubts.of_names(folders)
 
 
 def _name_other_readings(survey: Survey, formats: dict[str, Files], kind: LabelKind | None) -> None:
     root, (first, *rest) = survey.root, formats
+    files = formats[first]
     if rest:
         logging.warning(
             f"{root} can be read as {first} or as {' or '.join(rest)}. Using {first}; "
-            "--format decides."
+            f"--format decides. The {first} files are {checks.first_few(files, 2)}."
+        )
+    elif first in PER_IMAGE and 4 * len(files) <= len(survey.images):
+        logging.warning(
+            f"{root} is read as {first}, though few of its {len(survey.images)} images have such "
+            f"a file: {checks.first_few(files)}. --format decides."
         )
     if kind or survey.lists:
         return
-    if has_masks(survey):
-        logging.warning(f"{root} has masks too. Using its {first} objects; --task seg decides.")
-    homes = {path.parent for path in formats[first] if path.parent.parent == root}
-    homes = {home for home in homes if home.name.lower() not in SPLIT_NAMES}
-    if len(homes) > 1 and homes <= {image.parent for image in survey.images}:
+    with contextlib.suppress(DataError):
+        if masks := find_masks(root, survey.images, False):
+            logging.warning(
+                f"{root} has masks too, such as {masks.pairs[0][1]}. Using its {first} objects; "
+                "--task seg decides."
+            )
+            return
+    if _may_be_class_folders(survey):
         logging.warning(
-            f"{root} could also be class folders. Using its {first} labels; --format folders "
-            "decides."
+            f"{root} could also be class folders. Using its {first} labels, in "
+            f"{checks.first_few(files, 2)}; --format folders decides."
         )
-
-
-def _candidates(
-    survey: Survey, kind: LabelKind | None, format: str | None
-) -> tuple[dict[str, Files], list[DataError]]:
-    """List files that name annotations or class ids settle the format."""
-    if format in (None, "voc") and kind is not LabelKind.CLASS and survey.lists_end_in(".xml"):
-        return {"voc": {}}, []
-    if not format and any(re.search(r"\.\w+[\"']?\s+\d+$", line) for line in survey.first_lines):
-        return {}, []
-    formats, faults = find_formats(survey)
-    if kind is LabelKind.CLASS and not format:
-        formats = {key: files for key, files in formats.items() if key not in _WITHOUT_TAGS}
-    return formats, faults
-
-
-def _as_format(survey: Survey, key: str, files: Files, kind: LabelKind | None) -> FolderData:
-    if key == "voc":
-        found = from_voc(survey, list(files))
-    elif key == "coco":
-        found = from_coco(survey, files)
-    elif key == "yolo":
-        found = from_yolo(survey, list(files))
-    else:
-        found = from_tool(survey, key, files, kind)
-    if kind is LabelKind.LABEL_MAP and found.kind is LabelKind.OBJECTS:
-        found = as_label_maps(found)
-    return dataclasses.replace(found, format=key)

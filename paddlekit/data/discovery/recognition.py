@@ -3,13 +3,13 @@
 import contextlib
 import dataclasses
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from paddlekit.data import problems
 from paddlekit.data.folder_data import FolderData, LabelKind
-from paddlekit.data.formats import cvat, yolo
+from paddlekit.data.formats import box_tables, cvat, dota, tag_tables, yolo
 from paddlekit.data.formats.coco import from_coco, parse_coco
 from paddlekit.data.formats.labelling_tools import FOR_ALL_IMAGES, FOR_EACH_IMAGE, from_tool
 from paddlekit.data.formats.voc import from_voc
@@ -17,10 +17,17 @@ from paddlekit.data.pairing import split_of
 from paddlekit.data.rasterize import as_label_maps
 from paddlekit.data.survey import Survey
 from paddlekit.errors import DataError
+from paddlekit.utils import checks, logging
 from paddlekit.utils.markup import read_xml
 from paddlekit.utils.text import parse_json, read_json, read_text
 
 Files = dict[Path, Any]  # with the content of a file for all images
+
+
+class Reading(NamedTuple):
+    found: FolderData
+    files: Collection[Path] = ()  # the label files that its reader was given
+    passed_over: Collection[Path] = ()  # those of other formats
 
 
 class Reader(NamedTuple):
@@ -39,6 +46,7 @@ READERS = {  # the preferred first
     "voc": Reader(lambda survey, files, _: from_voc(survey, list(files)), True),
     "coco": Reader(lambda survey, files, _: from_coco(survey, files), False),
     "yolo": Reader(lambda survey, files, _: yolo.from_yolo(survey, list(files)), True),
+    "dota": Reader(lambda survey, files, _: dota.from_dota(survey, list(files)), True),
     **{key: _tool(key) for key in (*FOR_EACH_IMAGE, *FOR_ALL_IMAGES)},
 }
 PER_IMAGE = tuple(key for key, reader in READERS.items() if reader.is_per_image)
@@ -49,11 +57,32 @@ _EXPORT_NAME = re.compile("coco|via_|project-|export")
 _SAMPLED = 20
 
 
-def read_as(survey: Survey, key: str, files: Files, kind: LabelKind | None) -> FolderData:
-    found = READERS[key].read(survey, files, kind)
-    if kind is LabelKind.LABEL_MAP and found.kind is LabelKind.OBJECTS:
-        found = as_label_maps(found)
-    return dataclasses.replace(found, format=found.format or key)
+def read_as(survey: Survey, key: str, formats: dict[str, Files], kind: LabelKind | None) -> Reading:
+    given = set(formats[key])
+    others = [path for files in formats.values() for path in files if path not in given]
+    found = _as_kind(READERS[key].read(survey, formats[key], kind), kind)
+    return Reading(dataclasses.replace(found, format=key), given, others)
+
+
+def _as_kind(found: FolderData, kind: LabelKind | None) -> FolderData:
+    is_painted = kind is LabelKind.LABEL_MAP and found.kind is LabelKind.OBJECTS
+    return as_label_maps(found) if is_painted else found
+
+
+def read_tables(survey: Survey, kind: LabelKind | None) -> Reading | None:
+    """Those of boxes, or else those of classes. None if there are none for this kind of labels."""
+    is_whole_image = kind in (LabelKind.CLASS, LabelKind.TAGS)
+    if not is_whole_image and (boxes := box_tables.find_box_tables(survey)):
+        if kind is None and (others := tag_tables.other_class_tables(survey, boxes)):
+            logging.warning(
+                f"{survey.root} has classes too, in {checks.first_few(others)}. Using the boxes in "
+                f"{checks.first_few(boxes)}; --task cls or --task multilabel decides."
+            )
+        found = _as_kind(box_tables.from_box_tables(survey, boxes), kind)
+        return Reading(dataclasses.replace(found, format="table"), boxes)
+    if (is_whole_image or kind is None) and (tables := tag_tables.tag_tables(survey, kind)):
+        return Reading(tag_tables.from_tables(survey, tables, kind), {t.path for t in tables})
+    return None
 
 
 def find_formats(
@@ -68,7 +97,7 @@ def find_formats(
     has_voc, is_own = len(common) < len(xml_files), set(own)
     common = [path for path in common if not has_voc or "annotations" in path.stem.lower()]
     if key := _tool_of(own, faults):
-        found[key] = dict.fromkeys(own)
+        found[key] = {path: None if key in FOR_EACH_IMAGE else read_json(path) for path in own}
     for path in [*common, *(path for path in json_files if path not in is_own)]:
         name = path.relative_to(survey.root)
         if len(name.parts) > _DEPTH or path.name.startswith(_OTHER_COCO_FILES):
@@ -86,6 +115,8 @@ def find_formats(
             found.setdefault(key, {})[path] = content
     if has_voc:
         found["voc"] = dict.fromkeys(p for p in xml_files if p not in found.get("cvat", ()))
+    if texts := dota.label_files(survey):
+        found["dota"] = dict.fromkeys(texts)
     if texts := yolo.label_files(survey):
         found["yolo"] = dict.fromkeys(texts)
     needs_tags = kind is LabelKind.CLASS and not format
@@ -99,6 +130,7 @@ def _names_image(survey: Survey, path: Path) -> bool:
 
 def _tool_of(files: list[Path], faults: list[DataError]) -> str | None:
     """Other programs keep JSON under the images' names too, such as Google Photos."""
+    tools = {**FOR_EACH_IMAGE, "createml": FOR_ALL_IMAGES["createml"]}  # as labelImg writes it
     for path in files[:_SAMPLED]:
         try:
             content = read_json(path)
@@ -106,7 +138,7 @@ def _tool_of(files: list[Path], faults: list[DataError]) -> str | None:
             with contextlib.suppress(DataError):
                 faults += [error] * bool(re.search('"(shapes|labels|outputs)"', read_text(path)))
             continue
-        if key := next((key for key, tool in FOR_EACH_IMAGE.items() if tool.owns(content)), None):
+        if key := next((key for key, tool in tools.items() if tool.owns(content)), None):
             faults.clear()  # its reader names them
             return key
     return None
@@ -120,7 +152,8 @@ def _kind_of(path: Path) -> tuple[str | None, Any]:
     if '"categories"' in text and (coco := parse_coco(text, path)):
         return "coco", coco
     content = parse_json(text, path)
-    for key in ("labelstudio", "via"):
+    for key in ("labelstudio", "via", "createml"):
         if FOR_ALL_IMAGES[key].owns(content):
             return key, content
-    return ("labelme" if FOR_EACH_IMAGE["labelme"].owns(content) else None), None
+    holds_image = FOR_EACH_IMAGE["labelme"].owns(content) and content.get("imageData")
+    return ("labelme" if holds_image else None), None

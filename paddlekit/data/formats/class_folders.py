@@ -1,23 +1,28 @@
 """One class for each image: a folder for each class, or PaddleX's lists of class ids."""
 
 import collections
+import dataclasses
 import re
 from pathlib import Path
 
-from paddlekit.core.files import is_junk
-from paddlekit.core.images import SUFFIXES, find_images
-from paddlekit.data import problems
+from paddlekit.core.files import is_junk, leads_up
+from paddlekit.core.images import find_images
+from paddlekit.core.outputs import holds_only_outputs, is_output
+from paddlekit.data import problems, roles
 from paddlekit.data.annotations import Repairs
 from paddlekit.data.folder_data import (
+    SPLIT_NAMES,
     Entry,
     FolderData,
     LabelKind,
     by_split,
-    list_files,
     listed_labels,
 )
 from paddlekit.data.formats.writing import NOT_IN_A_LINE, Item, put
-from paddlekit.data.lists import clean_label, find_listed_file, folded
+from paddlekit.data.lists import as_it_looks, clean_label, find_listed_file, folded
+from paddlekit.data.mask_pairs import masks_within
+from paddlekit.data.pairing import folder_split, split_and_affix
+from paddlekit.data.survey import NOT_LISTED, TAKE_IN, Survey
 from paddlekit.errors import DataError
 from paddlekit.utils import checks, logging
 from paddlekit.utils.text import numbered_lines
@@ -35,84 +40,215 @@ _OTHER_TASKS_FOLDERS = {
 }
 
 
-def read_classification(root: Path, use_lists: bool = True) -> FolderData:
-    """Read PaddleX list files, split folders of class folders, or plain class folders."""
-    if use_lists and (lists := list_files(root)):
-        return _from_lists(root, lists)
+@dataclasses.dataclass
+class ClassFolders:
+    """A folder as a classifier would take it. Finding it warns of nothing, since it may not be."""
+
+    root: Path
+    homes: dict[str, Path]  # for each split, the folder that holds the classes' folders
+    images: dict[Path, list[Path]] = dataclasses.field(default_factory=dict)  # by class folder
+    masks: list[Path] = dataclasses.field(default_factory=list)  # left out of those
+    empty: list[Path] = dataclasses.field(default_factory=list)  # folders
+    beside_splits: list[Path] = dataclasses.field(default_factory=list)  # folders
+
+    @property
+    def names(self) -> list[str]:
+        return sorted({clean_label(folder.name) for folder in self.images})
+
+    def class_of_each(self) -> dict[Path, str]:
+        return {path: folder.name for folder, paths in self.images.items() for path in paths}
+
+
+def find_class_folders(root: Path) -> ClassFolders:
+    """Class folders, or split folders of them."""
     folders = _subfolders(root)
-    split_folders = by_split({folder: folder.name.lower() for folder in folders})
-    if "train" in split_folders or (split_folders and len(split_folders) == len(folders)):
-        others = [f.name for f in folders if f not in split_folders.values() and find_images(f)]
-        if others and not _subfolders(split_folders["train"]):
-            return _from_folders(root, "class folders", {"train": root})  # a class named "train"
-        if others:
-            logging.warning(f"Not using {checks.first_few(others)} in {root}: not a split's name.")
-        return _from_folders(root, "split folders of class folders", split_folders)
-    if len(folders) == 1 and _subfolders(folders[0]):
-        return read_classification(folders[0], use_lists)  # as an archive unpacks
-    return _from_folders(root, "class folders", {"train": root})
+    if homes := _split_homes(folders):
+        others = [f for f in folders if not any(h.is_relative_to(f) for h in homes.values())]
+        found = ClassFolders(root, homes, beside_splits=[f for f in others if _images_in(f)])
+    elif len(folders) == 1 and _subfolders(folders[0]):
+        return find_class_folders(folders[0])  # as an archive unpacks
+    else:
+        found = ClassFolders(root, {"train": _images_folder(root, folders)})
+    for split, home in found.homes.items():
+        # Test images are often unlabelled.
+        if not _add_classes(found, home) and (split != "test" or len(found.homes) == 1):
+            raise DataError(
+                f"{home} has no class folders with images. Put each class's images in "
+                "a folder named after it, or add train_list.txt and labels.txt."
+            )
+    return found
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    return sorted(entry for entry in folder.iterdir() if entry.is_dir() and not is_junk(entry))
+    try:
+        entries = sorted(entry for entry in folder.iterdir() if not is_junk(entry))
+    except OSError as error:
+        raise DataError(f"Can't read {folder}: {error.strerror}. Check its permissions.") from error
+    return [e for e in entries if e.is_dir() and not leads_up(e) and not holds_only_outputs(e)]
 
 
-def _from_lists(root: Path, lists: dict[str, Path]) -> FolderData:
-    labels = listed_labels(root)
-    if labels is None:
-        raise DataError(f"{root} has list files but no labels.txt. Add it, one class name a line.")
-    splits = {split: read_list(root, path, len(labels)) for split, path in lists.items()}
-    return FolderData(root, "PaddleX list files", LabelKind.CLASS, labels, splits, format="lists")
+def _images_in(folder: Path) -> list[Path]:
+    return [path for path in find_images(folder) if not is_output(path)]
 
 
-def _from_folders(root: Path, layout: str, folders: dict[str, Path]) -> FolderData:
-    images = {split: _images_by_class(folder) for split, folder in folders.items()}
-    for split, by_class in images.items():
-        # Test images are often unlabelled.
-        if not by_class and (split != "test" or len(images) == 1):
-            raise DataError(
-                f"{folders[split]} has no class folders with images. Put each class's images in "
-                "a folder named after it, or add train_list.txt and labels.txt."
-            )
-    trained = images.get("train") or {name for by_class in images.values() for name in by_class}
-    unseen = sorted(set(images.get("val", ())) - set(trained))
-    if unseen:
+def _split_homes(folders: list[Path]) -> dict[str, Path]:
+    """Empty if these are no split folders. Plain names such as `val` go before `val_old`."""
+    plain = by_split({folder: folder.name.lower() for folder in folders})
+    others = collections.defaultdict(list)
+    for folder in folders:
+        if (split := folder_split(folder)) and split not in plain and _subfolders(folder):
+            others[split].append(folder)
+    splits = {**plain, **{split: same[0] for split, same in others.items() if len(same) == 1}}
+    if "train" not in splits and len(splits) < len(folders):
+        return {}
+    has_others = any(_images_in(folder) for folder in folders if folder not in splits.values())
+    if has_others and not _subfolders(splits["train"]):
+        return {}  # a class named "train"
+    return {split: _unwrapped(f) for split, f in sorted(splits.items(), key=lambda pair: pair[1])}
+
+
+def _unwrapped(folder: Path) -> Path:
+    """Past the inner folder of `seg_train/seg_train/cat` or `train/images/cat`."""
+    while len(inside := _subfolders(folder)) == 1 and _subfolders(inside[0]):
+        name = inside[0].name
+        if not (name == folder.name or split_and_affix(name)[0] or roles.names_images(name)):
+            break
+        folder = inside[0]
+    return folder
+
+
+def _images_folder(root: Path, folders: list[Path]) -> Path:
+    """In `images/cat` beside `meta/`, the classes are one level down."""
+    named = [folder for folder in folders if roles.names_images(folder.name)]
+    if len(named) == 1 and len(_subfolders(named[0])) > 1:
+        return root if any(_images_in(f) for f in folders if f not in named) else named[0]
+    return root
+
+
+def _add_classes(found: ClassFolders, home: Path) -> bool:
+    """Returns whether there are any."""
+    subfolders, count = _subfolders(home), len(found.images)
+    names = {subfolder.name.lower() for subfolder in subfolders}
+    is_other_task = len(names & _OTHER_TASKS_FOLDERS) >= min(2, len(names)) > 0
+    if is_other_task and len(names) == 1 and home == found.homes.get("test") != found.root:
+        return False  # `test/images`, without labels
+    if is_other_task or "jpegimages" in names:
         raise DataError(
-            f"{folders['val']} has classes that {folders['train']} lacks: "
-            f"{checks.first_few(unseen)}. Make the folders' names agree."
+            f"{home} looks like detection or segmentation data, but has no annotations that we "
+            "know, nor masks under the images' names. For a classifier, give each class a folder "
+            "of its images."
         )
-    labels = sorted(trained)
+    for subfolder in subfolders:
+        if paths := _images_in(subfolder):
+            masks = masks_within(subfolder, paths)
+            found.images[subfolder] = [path for path in paths if path not in masks]
+            found.masks += sorted(masks)
+        else:
+            found.empty.append(subfolder)
+    return len(found.images) > count
+
+
+def from_class_folders(found: ClassFolders, survey: Survey, use_lists: bool = True) -> FolderData:
+    images: dict[str, dict[str, list[Path]]] = {split: {} for split in found.homes}
+    splits_by_home = {home: split for split, home in found.homes.items()}
+    for folder, paths in found.images.items():
+        images[splits_by_home[folder.parent]].setdefault(_class_name(folder), []).extend(paths)
+    labels = sorted(images.get("train") or {name for part in images.values() for name in part})
+    if unseen := sorted(set(images.get("val", ())) - set(labels)):
+        alike = {as_it_looks(name): name for name in labels}
+        shown = (
+            f"{name!r} (not {alike[key]!r})" if (key := as_it_looks(name)) in alike else name
+            for name in unseen
+        )
+        raise DataError(
+            f"{found.homes['val']} has classes that {found.homes['train']} lacks: "
+            f"{checks.first_few(shown)}. Make the folders' names agree."
+        )
+    _name_left_out(found, survey)
     if not set(images.get("test", ())) <= set(labels):
-        logging.warning(f"Not using {folders['test']}: its folders are not the classes' names.")
-        del images["test"]
+        unused = [path for paths in images.pop("test").values() for path in paths]
+        problems.notice("Not using test images, as their folders are not the classes'", unused)
     splits = {
         split: [(path, i) for i, name in enumerate(labels) for path in by_class.get(name, ())]
         for split, by_class in images.items()
         if by_class
     }
-    return FolderData(root, layout, LabelKind.CLASS, labels, splits, format="folders")
+    home = next(iter(found.homes.values()))
+    is_plain = list(found.homes) == ["train"] and not folder_split(home)
+    if use_lists and (lists := _name_lists(survey, found)):
+        splits = _by_name_lists(survey, lists, [e for part in splits.values() for e in part])
+    elif is_plain:
+        splits = _by_inner_folders(home, splits["train"])
+    layout = "class folders" if is_plain or home == found.root else "split folders of class folders"
+    return FolderData(found.root, layout, LabelKind.CLASS, labels, splits, format="folders")
 
 
-def _images_by_class(folder: Path) -> dict[str, list[Path]]:
-    subfolders = _subfolders(folder)
-    names = {subfolder.name.lower() for subfolder in subfolders}
-    if len(names & _OTHER_TASKS_FOLDERS) >= min(2, len(names)) > 0 or "jpegimages" in names:
+def _name_left_out(found: ClassFolders, survey: Survey) -> None:
+    for folder in found.empty:
+        logging.warning(f"Not using {folder}: it holds no images.")
+    problems.notice("Not using masks that lie among a class's images", found.masks)
+    homes = {*found.homes.values(), found.root}
+    loose = [image for image in survey.images if image.parent in homes]
+    problems.notice("Not using images that are in no class", loose)
+    beside = [image for folder in found.beside_splits for image in _images_in(folder)]
+    problems.notice("Not using images whose folder has not a split's name", beside)
+
+
+def _name_lists(survey: Survey, found: ClassFolders) -> dict[str, Path]:
+    """Lists that only name images: at the top, or as in Food-101 in a folder beside `images`."""
+    if survey.lists or found.homes.keys() != {"train"} or found.homes["train"] == found.root:
+        return survey.lists
+    beside = [p for p in survey.files(".txt") if p.parent.parent == found.root]
+    lists = by_split({path: path.stem.lower() for path in beside})
+    is_known = all(
+        survey.find_image(path, line)
+        for path in lists.values()
+        for _, line in numbered_lines(path)[:1]
+    )
+    return lists if is_known and "train" in lists else {}
+
+
+def _by_name_lists(
+    survey: Survey, lists: dict[str, Path], entries: list[Entry]
+) -> dict[str, list[Entry]]:
+    class_ids, splits = dict(entries), collections.defaultdict(list)
+    for split, path in lists.items():
+        for number, line in numbered_lines(path):
+            image = find_listed_file(survey.root, line)
+            image = image if image in class_ids else survey.find_image(path, line)
+            if image in class_ids:
+                splits[split].append((image, class_ids[image]))
+            else:
+                message = (
+                    f"{path}, line {number}: {line!r:.200} is no image in a class's folder. "
+                    "Correct it, or pass --format folders to read the folders without the lists."
+                )
+                problems.refuse(message, {path: message})
+    if not splits:
+        raise DataError(f"{checks.first_few(lists.values())} names no image. Fill or remove it.")
+    used = {image for part in splits.values() for image, _ in part}
+    problems.notice(NOT_LISTED, [image for image in class_ids if image not in used], TAKE_IN)
+    return dict(splits)
+
+
+def _by_inner_folders(home: Path, entries: list[Entry]) -> dict[str, list[Entry]]:
+    """As in `cat/train` and `cat/val`, if all images lie so."""
+    splits = collections.defaultdict(list)
+    for entry in entries:
+        inside = entry[0].parts[len(home.parts) + 1 : -1]
+        splits[SPLIT_NAMES.get(inside[0].lower(), "") if inside else ""].append(entry)
+    return dict(splits) if "train" in splits and "" not in splits else {"train": entries}
+
+
+def from_lists(survey: Survey) -> FolderData:
+    root, labels = survey.root, listed_labels(survey.root)
+    if labels is None:
         raise DataError(
-            f"{folder} looks like detection or segmentation data, but has no annotations "
-            "that we know, nor masks under the images' names. For a classifier, give each class a "
-            "folder of "
-            "its images."
+            f"{root} has list files ({checks.first_few(p.name for p in survey.lists.values())}) "
+            "but no labels.txt. Add it, one class name a line."
         )
-    loose = [p for p in folder.iterdir() if p.suffix.lower() in SUFFIXES and not is_junk(p)]
-    if subfolders:
-        problems.notice("Not using images that are in no class", sorted(loose))
-    by_class: dict[str, list[Path]] = {}
-    for subfolder in subfolders:
-        if paths := find_images(subfolder):
-            by_class.setdefault(_class_name(subfolder), []).extend(paths)
-        else:
-            logging.warning(f"Not using {subfolder}: it holds no images.")
-    return by_class
+    splits = {split: read_list(root, path, len(labels)) for split, path in survey.lists.items()}
+    return FolderData(root, "PaddleX list files", LabelKind.CLASS, labels, splits, format="lists")
 
 
 def _class_name(folder: Path) -> str:

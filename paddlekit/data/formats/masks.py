@@ -1,52 +1,58 @@
 """A mask file for each image, with the splits and class names that lie beside them."""
 
-import collections
 import re
 from pathlib import Path
 
+import cv2
 import numpy as np
 
-from paddlekit.core.images import SUFFIXES, find_images
+from paddlekit.core.images import SUFFIXES, size_and_orientation
 from paddlekit.core.label_maps import palette_png
 from paddlekit.core.sample import IGNORE_LABEL
 from paddlekit.data import problems
 from paddlekit.data.annotations import Repairs
 from paddlekit.data.colour_tables import find_colour_table
-from paddlekit.data.folder_data import SPLIT_NAMES, FolderData, LabelKind, list_files, listed_labels
+from paddlekit.data.folder_data import FolderData, LabelKind, listed_labels
 from paddlekit.data.formats.writing import Item, write_pairs
 from paddlekit.data.lists import clean_label, read_rows, splits_into_files
 from paddlekit.data.mask_coding import Coding, decode_masks, entries_of
-from paddlekit.data.pairing import Namesakes, Pairs, split_of, split_pairs
-from paddlekit.data.survey import Survey
+from paddlekit.data.mask_pairs import PAIR_FOLDERS, find_masks
+from paddlekit.data.pairing import Pairs, name_words, split_pairs
+from paddlekit.data.survey import NOT_LISTED, TAKE_IN, Survey
 from paddlekit.errors import DataError
-from paddlekit.utils import checks, logging
+from paddlekit.utils import atomic, checks, logging
+from paddlekit.utils.home import cache_folder
 from paddlekit.utils.text import numbered_lines
 
-_MASK_WORDS = (
-    "masks?|labels?|annotations?|anns?|annot|gts?|ground_?truths?|targets?|seg(mentations?)?"
-)
-_MASK_FOLDER = re.compile(
-    rf"({'|'.join(SPLIT_NAMES)})?[-_ ]?({_MASK_WORDS}|segmentationclass|segmentationclasspng)"
-    rf"([-_ ](dir|{'|'.join(SPLIT_NAMES)}))?"
-)
-_IMAGE_FOLDER = re.compile(r".*(image|img|photo|input|rgb|tile|raster|frame|data|orig).*|[ab]")
-_MASK_ENDING = re.compile(rf"[-_. ]({_MASK_WORDS}|l)$", re.IGNORECASE)
-_IMAGE_ENDING = re.compile(r"[-_. ](image|img|sat|rgb)$", re.IGNORECASE)
-_PAIR_FOLDERS = {"a": "B", "before": "after", "t1": "t2", "time1": "time2"}
+_FLAWLESS = re.compile(r"good|ok|normal|negatives?|(no|non)defects?|defectfree")
 _SPARSE = 8  # unnamed grey levels this far apart on average are a palette, not ids
 
 
-def read_segmentation(root: Path, is_asked: bool = False) -> FolderData | None:
-    """None if `root` has no masks."""
-    lists = list_files(root)
-    lines = [line for path in lists.values() for _, line in numbered_lines(path)[:1]]
-    if lines and (columns := _columns(root, lines[0])):
+def read_segmentation(survey: Survey, is_asked: bool = False) -> FolderData | None:
+    """None if the folder has no masks."""
+    root, lists = survey.root, survey.lists
+    if survey.first_lines and (columns := _columns(root, survey.first_lines[0])):
         rows = {split: read_rows(root, path, columns) for split, path in lists.items()}
         return _from_rows(root, "masks with PaddleX list files", rows)
-    pairs = _pair_by_stem(root, is_asked)
-    if not pairs:
+    if (masks := find_masks(root, survey.images, is_asked)) is None:
         return None
+    flawless = _flawless(survey, masks.pairs)
+    pairs = [*masks.pairs, *((image, _empty_mask(image)) for image in flawless)]
     splits = split_pairs(root, "Segmentation", lists, pairs)
+    if flawless and "train" in splits and {i for i, _ in splits["train"]} <= set(flawless):
+        raise DataError(
+            f"{root} is laid out for anomaly detection, as MVTec is: it trains only on flawless "
+            f"images, like {splits['train'][0][0]}, and has masks only for the others. No task "
+            "learns from that. For a segmenter, move images that have masks into the train split."
+        )
+    problems.notice("Images in a folder for flawless ones are all background", flawless)
+    problems.notice("Not using masks with no image of their name", masks.lone)
+    problems.notice("Not using a second kind of masks, such as", masks.rivals)
+    own = {*masks.lone, *(path for pair in pairs for path in pair)}
+    beside = survey.others_beside(image for image, _ in pairs)
+    problems.notice("Not using images without a mask", [p for p in beside if p not in own])
+    listed = {image for part in splits.values() for image, _ in part}
+    problems.notice(NOT_LISTED, [image for image, _ in pairs if image not in listed], TAKE_IN)
     rows = {
         split: [[image, *_later_image(image), mask] for image, mask in part]
         for split, part in splits.items()
@@ -54,12 +60,23 @@ def read_segmentation(root: Path, is_asked: bool = False) -> FolderData | None:
     return _from_rows(root, "images with masks", rows)
 
 
-def has_masks(survey: Survey) -> bool:
-    """Whether images in a folder for masks have the names of others."""
-    homes = {name for image in survey.images for name in image.parts[-2:-1]}
-    homes = {name for name in homes if _MASK_FOLDER.fullmatch(name.lower())} - {survey.root.name}
-    masks = (image for image in survey.images if homes.intersection(image.parts[-2:-1]))
-    return any(len(survey.images_named(mask.stem)) > 1 for mask in masks)
+def _flawless(survey: Survey, pairs: Pairs) -> list[Path]:
+    """Inspection data has no masks for the images in a folder such as `good`."""
+    labelled = {path.parent for pair in pairs for path in pair}
+    folders = {image.parent for image in survey.images} - labelled - {survey.root}
+    folders = {f for f in folders if _FLAWLESS.fullmatch("".join(name_words(f.name)))}
+    if not {f.parent for f in folders} & {image.parent.parent for image, _ in pairs}:
+        return []
+    return [image for image in survey.images if image.parent in folders]
+
+
+def _empty_mask(image: Path) -> Path:
+    """In the cache, because a dataset is never written to."""
+    width, height = size_and_orientation(image)[0]
+    path = cache_folder("masks") / f"empty_{width}x{height}.png"
+    if not path.is_file():
+        atomic.write_file(path, cv2.imencode(".png", np.zeros((height, width), "u1"))[1].tobytes())
+    return path
 
 
 def _columns(root: Path, line: str) -> int | None:
@@ -73,7 +90,7 @@ def _columns(root: Path, line: str) -> int | None:
 
 def _later_image(image: Path) -> list[Path]:
     """In change detection, its partner in the folder for the second date."""
-    if (name := _PAIR_FOLDERS.get(image.parent.name.lower())) is None:
+    if (name := PAIR_FOLDERS.get(image.parent.name.lower())) is None:
         return []
     for folder in image.parent.parent.iterdir():
         if folder.name.lower() == name.lower():
@@ -81,43 +98,6 @@ def _later_image(image: Path) -> list[Path]:
                 raise DataError(f"{image} has no partner in {folder}. Add it, or remove the image.")
             return [folder / image.name]
     return []
-
-
-def _pair_by_stem(root: Path, is_asked: bool) -> Pairs:
-    files = find_images(root)
-    folders = {path: [p.lower() for p in path.relative_to(root).parts[:-1]] for path in files}
-    masks, images = [], collections.defaultdict(list)
-    for path in files:
-        if any(map(_MASK_FOLDER.fullmatch, folders[path])) or _MASK_ENDING.search(path.stem):
-            masks.append(path)
-        elif not {"segmentationobject", *map(str.lower, _PAIR_FOLDERS.values())} & set(
-            folders[path]
-        ):
-            for stem in {path.stem, path.name, _IMAGE_ENDING.sub("", path.stem)}:
-                images[clean_label(stem)].append(path)
-    pairs, lone = [], []
-    named = {stem: Namesakes(root, paths) for stem, paths in images.items()}
-    for mask in masks:
-        stem = clean_label(mask.stem)
-        if candidates := named.get(stem) or named.get(_MASK_ENDING.sub("", stem)):
-            pairs.append((candidates.closest(mask, split_of(root, mask)), mask))
-        else:
-            lone.append(mask)
-    if not pairs or not (is_asked or _is_convincing(pairs, len(lone), folders)):
-        return []
-    problems.notice("Not using masks with no image of their name", lone)
-    paired = {image for image, _ in pairs}
-    homes = {image.parent for image in paired}
-    unpaired = {p for same in images.values() for p in same if p.parent in homes} - paired
-    problems.notice("Not using images without a mask", sorted(unpaired))
-    return pairs
-
-
-def _is_convincing(pairs: Pairs, lone: int, folders: dict[Path, list[str]]) -> bool:
-    """A classifier's data may have a class called 'mask', with files numbered like the others'."""
-    image, mask = pairs[0]
-    is_named = not folders[image] or any(map(_IMAGE_FOLDER.fullmatch, folders[image]))
-    return len(pairs) > lone and (is_named or mask.suffix.lower() not in (".jpg", ".jpeg"))
 
 
 def _roboflow_labels(root: Path) -> list[str] | None:

@@ -1,31 +1,42 @@
 """Tables that give each image its classes: a column of 0 and 1 for each, or their names."""
 
 import collections
+import contextlib
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from paddlekit.data import problems
 from paddlekit.data.annotations import Object, check_classes
-from paddlekit.data.folder_data import SPLIT_NAMES, FolderData, LabelKind, listed_labels
+from paddlekit.data.box_columns import has_boxes
+from paddlekit.data.folder_data import FolderData, LabelKind, listed_labels
 from paddlekit.data.lists import clean_label
-from paddlekit.data.pairing import split_of
-from paddlekit.data.survey import Survey
-from paddlekit.data.tables import Table, read_table
+from paddlekit.data.survey import TAKE_IN, Survey
+from paddlekit.data.tables import (
+    SPLIT_COLUMNS,
+    Table,
+    first_rows,
+    is_blank,
+    is_number,
+    read_table,
+    stated_splits,
+    table_files,
+)
 from paddlekit.data.tags import as_classes
 from paddlekit.errors import DataError
 from paddlekit.utils import checks, logging
 
 _NAMES_COLUMN = re.compile(
-    r"(label|tag|class|classe|category|categorie|genre|标签|类别)s?(names?)?\d*"
+    r"(label|tag|class|classe|category|categorie|genre|标签|类别)s?(names?|ids?)?\d*"
 )
 _PLURAL_COLUMN = re.compile(r"labels|tags|classes|categories|genres")
-_SPLIT_COLUMNS = ("split", "subset", "set", "partition", "dataset")
 _NOT_CLASSES = ("", "id", "index", "isvalid", "fold")
-_BOX_COLUMNS = re.compile(r"xmin|x1|bbox.*|left|xcenter|x|encodedpixels")
+_RUN_LENGTHS = re.compile(r"encodedpixels|rle(mask)?")
+_SHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 _UNLABELLED = "unlabeled"  # Roboflow's column for images that nobody has looked at
 _YES, _NO = {"1", "1.0", "true", "yes", "y", "x"}, {"0", "0.0", "false", "no", "n", ""}
 _MINUS = {"-1", "-1.0"}  # CelebA's no; beside 0 it means unsure
+_LEAST_ROWS_JUDGED = 20
 
 Tags = list[set[str] | None]  # for each row; None where the image is not labelled
 
@@ -59,7 +70,7 @@ def _from_marks(table: Table, columns: list[int]) -> tuple[list[str], Tags]:
         (
             f"{table.title(column) or column + 1!r} of {table.path}"
             for column in others
-            if table.key(column) not in (*_SPLIT_COLUMNS, *_NOT_CLASSES) or not table.title(column)
+            if table.key(column) not in (*SPLIT_COLUMNS, *_NOT_CLASSES) or not table.title(column)
         ),
     )
     labels = [name for name in dict.fromkeys(names.values()) if name not in unlabelled]
@@ -74,10 +85,23 @@ def _splits_at_spaces(cells: Collection[str], known: Collection[str], is_likely:
     return is_likely and max(words.values(), default=0) > 1
 
 
+def _names_in(table: Table, column: int, known: Collection[str]) -> list[str]:
+    """A missing value is empty. Among words, `none` and the like may be classes."""
+    values = list(map(clean_label, table.values(column)))
+    for row, value in zip(table.rows, values, strict=True):
+        if _SHEET_ERROR.fullmatch(value):
+            raise DataError(f"{table.path}, line {row.line}: {value} is no class. Correct it.")
+    distinct = set(values)
+    are_numbers = all(is_number(value) or is_blank(value) for value in distinct)
+    blanks = {v for v in distinct if v in ("NaN", "nan", "#N/A") or (are_numbers and is_blank(v))}
+    blanks -= set(known)
+    return ["" if value in blanks else value for value in values]
+
+
 def _from_names(
     table: Table, columns: list[int], known: Collection[str], wants_several: bool
 ) -> Tags:
-    cells = [list(map(clean_label, table.values(column))) for column in columns]
+    cells = [_names_in(table, column, known) for column in columns]
     every = [cell for column in cells for cell in column if cell not in known]
     separator = r"[,;|\n]"
     if len(columns) == 1 and not any(re.search(rf"{separator}|^\[", cell) for cell in every):
@@ -104,10 +128,55 @@ def _from_names(
     return [{name for cell in row for name in names(cell) if name} for row in rows]
 
 
+def _headerless_columns(table: Table, columns: list[int], wants_several: bool) -> list[int]:
+    """Full columns that share no value are an image's properties, like a grade and a type."""
+    values = {column: set(table.values(column)) for column in columns}
+    every = [value for own in values.values() for value in own]
+    if wants_several or len(columns) < 2 or "" in every or len(set(every)) < len(every):
+        return columns
+    varied = [column for column in columns if len(values[column]) > 1]
+    if len(varied) != 1:
+        raise DataError(
+            f"{table.path} has several columns and no header. Add one, in which the column of "
+            "classes is called `labels`; or pass --task multilabel to learn them all."
+        )
+    unused = (f"column {column + 1} of {table.path}" for column in columns if column not in varied)
+    problems.notice("Not using columns that are the same on every row", unused)
+    return varied
+
+
+def _refuse_measures(table: Table, columns: list[int]) -> None:
+    """A caption or a measured number would make each image a class of its own."""
+    if len(columns) == 1 and len(table.rows) >= _LEAST_ROWS_JUDGED:
+        values = set(table.values(columns[0]))
+        is_listed = any(re.search(r"[,;|]", value) for value in values)
+        is_prose = all(value.endswith(".") or " " not in value for value in values)
+        if len(values) > 0.9 * len(table.rows) and is_prose and not is_listed:
+            raise DataError(
+                f"Nearly every row of {table.path} has a value of its own, such as "
+                f"{max(values)[:50]!r}, so those are no classes. Group them, or list the classes "
+                "in labels.txt."
+            )
+
+
+def class_columns(table: Table) -> list[int]:
+    """Those that say by their titles, or as several columns of marks, that they hold classes."""
+    named = [c for c in table.other_columns if _NAMES_COLUMN.fullmatch(table.key(c))]
+    marks = [
+        column
+        for column in table.other_columns
+        if table.key(column) not in _NOT_CLASSES
+        and {value.lower() for value in table.values(column)} <= _YES | _NO | _MINUS
+        and any(table.values(column))
+    ]
+    return named or (marks if len(marks) > 1 else [])
+
+
 def _tags(table: Table, known: Collection[str], wants_several: bool) -> tuple[list[str], Tags]:
     """The classes that the table declares, if it does, and each row's."""
-    others = [c for c in table.other_columns if table.key(c) not in _SPLIT_COLUMNS]
+    others = [c for c in table.other_columns if table.key(c) not in SPLIT_COLUMNS]
     named = [column for column in others if _NAMES_COLUMN.fullmatch(table.key(column))]
+    named = [column for column in named if "id" not in table.key(column)] or named
     marks = _columns_of_marks(table)
     if len(marks) > 1 and set(named) <= set(marks):
         return _from_marks(table, marks)
@@ -115,7 +184,7 @@ def _tags(table: Table, known: Collection[str], wants_several: bool) -> tuple[li
         values = {value for column in others for value in table.values(column)}
         if len(others) > 1 and values <= {"0", "1", ""}:
             raise DataError(f"{table.path} has no header. Add one that names each column's class.")
-        named = others
+        named = _headerless_columns(table, others, wants_several)
     elif named:  # a row may go on past its header
         named += [column for column in others if column >= len(table.header)]
     else:
@@ -127,36 +196,44 @@ def _tags(table: Table, known: Collection[str], wants_several: bool) -> tuple[li
             )
         if marks and wants_several:
             return _from_marks(table, marks)
+    if not known:
+        _refuse_measures(table, named)
     return [], _from_names(table, named, known, wants_several)
 
 
-def _stated_splits(survey: Survey, table: Table) -> list[str | None]:
-    of_file = split_of(survey.root, table.path, with_name=True)
+def has_points(table: Table) -> bool:
+    """Whether it has columns like `x` and `y` or `nose_x` and `nose_y`, and those are no boxes."""
+    axes = set()
     for column in table.other_columns:
-        values = [value.lower() for value in table.values(column)]
-        if table.key(column) in _SPLIT_COLUMNS and set(values) <= {"", *SPLIT_NAMES}:
-            return [SPLIT_NAMES.get(value, of_file) for value in values]
-    return [of_file] * len(table.rows)
+        match = re.fullmatch(r"(?:.*[\W_])?([xy])\d*|([xy])[\W_].*", table.title(column).lower())
+        values = set(table.values(column)) - {""}
+        if match and all(map(is_number, values)) and not values <= _YES | _NO | _MINUS:
+            axes.add(match[1] or match[2])
+    return len(axes) == 2 and not has_boxes(table)
 
 
-def _has_boxes(table: Table) -> bool:
-    """A class may be called `left` or `x` too, but then its column has only marks."""
-    return any(
-        _BOX_COLUMNS.fullmatch(table.key(column))
-        and not {value.lower() for value in table.values(column)} <= _YES | _NO | _MINUS
-        for column in table.other_columns
-    )
+def other_class_tables(survey: Survey, known: Collection[Path]) -> list[Path]:
+    found = []
+    for path in (path for path in table_files(survey) if path not in known):
+        with contextlib.suppress(DataError):
+            found += [path] if (start := first_rows(survey, path)) and class_columns(start) else []
+    return found
 
 
 def tag_tables(survey: Survey, kind: LabelKind | None) -> list[Table]:
     """A table of boxes says which classes are present too, but only if that is asked."""
-    found = []
-    for path in survey.files(".csv", ".tsv"):
-        if "submission" in path.stem.lower():  # a competition's form, with made-up labels
-            continue
-        if table := read_table(survey, path):
-            found += [table] if kind is LabelKind.TAGS or not _has_boxes(table) else []
-    return found
+    starts = list(filter(None, (first_rows(survey, path) for path in table_files(survey))))
+    plain = [start for start in starts if not has_boxes(start)]
+    # A competition's test.csv has the other columns, but not that of the classes.
+    chosen = [start for start in plain if start.header is None or class_columns(start)] or plain
+    chosen = chosen or (starts if kind else [])
+    for start in chosen if kind is None else ():
+        if any(_RUN_LENGTHS.fullmatch(start.key(column)) for column in start.other_columns):
+            raise DataError(
+                f"{start.path} holds masks as run lengths, which are not read from a table. Save "
+                "them as images in a folder `masks`, or pass --task multilabel for their classes."
+            )
+    return list(filter(None, (read_table(survey, start.path) for start in chosen)))
 
 
 def from_tables(survey: Survey, tables: Sequence[Table], kind: LabelKind | None) -> FolderData:
@@ -166,7 +243,7 @@ def from_tables(survey: Survey, tables: Sequence[Table], kind: LabelKind | None)
     for table in tables:
         names, tags = _tags(table, set(listed or ()), kind is LabelKind.TAGS)
         declared += names
-        for row, own, split in zip(table.rows, tags, _stated_splits(survey, table), strict=True):
+        for row, own, split in zip(table.rows, tags, stated_splits(survey, table), strict=True):
             if own is None:
                 continue
             known, source, _ = tagged.setdefault(row.image, (set(), table.path, split))
@@ -181,7 +258,10 @@ def from_tables(survey: Survey, tables: Sequence[Table], kind: LabelKind | None)
                 [Object(name, ()) for name in own], listed or own, f"{table.path}, line {row.line}"
             )
     problems.notice(
-        "Not using images that no table labels", [i for i in survey.images if i not in tagged]
+        "Not using images that no table labels",
+        [image for image in survey.images if image not in tagged],
+        f"The labels are taken from {checks.first_few(table.path for table in tables)}."
+        + (f" Give each a row there. {TAKE_IN}" if survey.lists else ""),
     )
     used = {name for names, _, _ in tagged.values() for name in names}
     labels = listed or list(dict.fromkeys([*declared, *sorted(used)]))
@@ -192,7 +272,9 @@ def from_tables(survey: Survey, tables: Sequence[Table], kind: LabelKind | None)
     _, sources, stated = zip(*tagged.values(), strict=True)
     splits = survey.into_splits(entries, sources, stated)
     found = FolderData(survey.root, "a table", LabelKind.TAGS, labels, splits, format="table")
-    is_single = all(len(names) == 1 for names, _, _ in tagged.values())
+    # An empty cell is a gap. A row of marks that are all 0 says that no class is there.
+    counts = {len(names) for names, _, _ in tagged.values()}
+    is_single = counts <= ({1} if declared else {0, 1})
     if kind is LabelKind.CLASS or (kind is None and is_single):
         return as_classes(found)
     return found

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from paddlekit.data.folder_data import FolderData
-from paddlekit.data.problems import ERROR, Problem
+from paddlekit.data.problems import ERROR, Problem, Unused
 from paddlekit.utils.tables import table
 
 _MOST_PRINTED = 40
@@ -19,7 +19,7 @@ class Checked:
     found: FolderData | None
     """What was read, without the images that can't be used."""
     facts: dict[str, Any]
-    """The task, format, labels, counts for each split, and sizes."""
+    """The task, format, labels, counts for each split, sizes, and what was not used."""
     problems: list[Problem]
     """The errors first."""
 
@@ -42,6 +42,10 @@ class Checked:
         found = [[["", *splits], *counts]] if splits else []
         return [*found, [["in pixels", "min", "median", "max"], *sizes]] if sizes else found
 
+    def unused(self) -> list[str]:
+        """A line on the files that were not used, if the folder could be read."""
+        return [str(Unused(**self.facts["unused"]))] if "unused" in self.facts else []
+
     def lines(self) -> list[str]:
         lines = (
             [f"{self.facts['layout']}, for the task {self.facts['task']}", ""] if self.found else []
@@ -50,7 +54,11 @@ class Checked:
             lines += [*table(rows), ""]
         lines += table([[f"{p.severity}:", p.message] for p in self.problems[:_MOST_PRINTED]])
         errors = len(self.errors)
-        return [*lines, f"Errors: {errors}. Warnings: {len(self.problems) - errors}."]
+        return [
+            *lines,
+            *self.unused(),
+            f"Errors: {errors}. Warnings: {len(self.problems) - errors}.",
+        ]
 
     def __repr__(self) -> str:
         return "\n".join(self.lines())

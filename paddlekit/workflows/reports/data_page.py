@@ -34,6 +34,8 @@ def save_data_page(checked: Checked, path: Path) -> bool:
         page.paragraph(f"{found.layout}, for the task {facts['task']}.")
     for rows in checked.tables():
         page.table(rows)
+    for line in checked.unused():
+        page.paragraph(line)
     page.heading(f"Problems: {len(checked.problems)}")
     if checked.problems:
         shown = checked.problems[:_MOST_PROBLEMS]

@@ -1,0 +1,147 @@
+"""After a reading: names and counts each image and label file that it did not use."""
+
+import collections
+import functools
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+from paddlekit.core.files import real
+from paddlekit.core.images import SUFFIXES, find_images
+from paddlekit.data import problems, roles
+from paddlekit.data.discovery.label_files import BINARY, TEXT, Holds, find_label_files
+from paddlekit.data.discovery.recognition import Reading
+from paddlekit.data.folder_data import SPLIT_NAMES, FolderData, list_files
+from paddlekit.data.lists import as_it_looks, folded
+from paddlekit.data.survey import NOT_LISTED, TAKE_IN, Survey
+from paddlekit.utils import checks, logging
+
+# What other programs hide in a folder. Their images are copies or thumbnails.
+_TOOLS_FOLDER = re.compile(
+    r"\.(git|svn|hg|dvc|v?env|idea|vscode|cache|thumbnails|.*checkpoints|trash.*|appledouble"
+    r"|@__thumb|picasaoriginals|spotlight.*|fseventsd|temporaryitems|stversions|snapshots?|_.*"
+    r"|(.*\.)?(tmp|part|old|gone)-[0-9a-f]{12})"  # the last are our own unfinished folders
+)
+_LIST = re.compile(rf"(?i)({'|'.join(SPLIT_NAMES)})(_list)?\.txt")
+_HIDDEN = "Not using hidden images"
+_FAULTY = "files that an error left out"
+
+
+def name_odd_entries(survey: Survey) -> list[Path]:
+    """Warns of what the walk passed over, and returns the hidden images."""
+    tree = survey.tree
+    problems.notice("Not following links to a folder that holds them", tree.links_up)
+    problems.notice(
+        "Not following links that lead nowhere, or back to themselves",
+        [path for path in tree.dead_links if path.suffix.lower() not in (*SUFFIXES, *TEXT)],
+    )
+    problems.notice("Not reading folders that can't be opened", tree.unreadable)
+    hidden = []
+    for path in tree.hidden:
+        if not _TOOLS_FOLDER.fullmatch(path.name.lower()):
+            is_image = path.suffix.lower() in SUFFIXES and path.is_file()
+            hidden += [path] if is_image else find_images(path) if path.is_dir() else []
+    problems.notice(_HIDDEN, hidden, "To use them, take the dot off the file's or folder's name.")
+    return hidden
+
+
+def name_look_alikes(found: FolderData) -> None:
+    alike: dict[str, dict[str, None]] = collections.defaultdict(dict)
+    for name in found.labels:
+        alike[as_it_looks(name)][name] = None
+    for names in (names for names in alike.values() if len(names) > 1):
+        logging.warning(
+            f"In {found.root}, the classes {' and '.join(map(repr, names))} differ only in case, "
+            "width, spacing or a period. They are learned apart; if they are one, name them alike."
+        )
+
+
+def account(
+    survey: Survey, reading: Reading, hidden: Iterable[Path], reasons: Mapping[str, str]
+) -> problems.Unused:
+    """`reasons` holds those that the reader gave. Files without one get theirs here."""
+    found = reading.found
+    is_used = _is_among(_used_files(found), survey)
+    images = [path for path in survey.images if not is_used(path)]
+    masks = set(filter(functools.partial(_is_mask, survey), images))
+    labels = _unused_label_files(survey, reading, is_used, reasons)
+    if not problems.errors_so_far():
+        unnamed = [path for path in images if str(path) not in reasons]
+        action, advice = _why_not_used(found)
+        source = checks.first_few(sorted(reading.files), 2)
+        source = source and f"The labels are taken from {source}."
+        advice = f"{source} {advice}".strip()
+        problems.notice(action, [path for path in unnamed if path not in masks], advice)
+        problems.notice(
+            f"Not using masks, as the data is read as {found.layout}",
+            [path for path in unnamed if path in masks],
+            source,
+        )
+        problems.notice(
+            f"Not using other label files, as the data is read as {found.layout}",
+            [path for path in labels if str(path) not in reasons],
+            source,
+        )
+    images += hidden
+    counts = collections.Counter(reasons.get(str(path), _FAULTY) for path in (*images, *labels))
+    return problems.Unused(len(images) - len(masks), len(labels) + len(masks), dict(counts))
+
+
+def _used_files(found: FolderData) -> set[Path]:
+    used: set[Path | None] = set()
+    for image, target in found.entries:
+        used.update(image if isinstance(image, tuple) else [image])
+        used.update((getattr(target, "source", None), getattr(target, "path", None)))
+    return {path for path in used if path}
+
+
+def _is_among(used: set[Path], survey: Survey) -> Callable[[Path], bool]:
+    """A list may spell a path otherwise than the walk does: through a link, or in another case."""
+    real_folder = functools.cache(real)
+
+    def spelling(path: Path) -> str:
+        return folded(str(real_folder(path.parent) / path.name))
+
+    others = set(map(spelling, used.difference(survey.tree.files)))
+    return lambda path: path in used or bool(others and spelling(path) in others)
+
+
+def _is_mask(survey: Survey, path: Path) -> bool:
+    """By its name alone, since only the count depends on it."""
+    folders = path.parts[len(survey.root.parts) : -1]
+    ending = roles.core_and_ending(path.stem)[1]
+    if path.suffix.lower() in (".jpg", ".jpeg") or any(map(roles.names_images, folders[-1:])):
+        return False
+    return any(map(roles.names_masks, (*folders, ending)))
+
+
+def _why_not_used(found: FolderData) -> tuple[str, str]:
+    if list_files(found.root) and found.format != "coco":
+        return NOT_LISTED, TAKE_IN
+    is_cut = found.format == "coco" and len(found.splits) > 1
+    return (
+        f"Not using images that get no label when the data is read as {found.layout}",
+        TAKE_IN if is_cut else "",
+    )
+
+
+def _unused_label_files(
+    survey: Survey, reading: Reading, is_used: Callable[[Path], bool], reasons: Mapping[str, str]
+) -> list[Path]:
+    found = reading.found
+    paths = survey.files(*TEXT, *BINARY)
+    unused = {path for path in paths if str(path) in reasons and not is_used(path)}
+    used_stems = {image.stem for image in survey.images if is_used(image)}
+    for path in reading.files:  # one for each image, of which some are left out
+        if survey.images_named(path.stem) and path.stem not in used_stems and not is_used(path):
+            unused.add(path)
+    unused.update(path for path in reading.passed_over if not is_used(path))
+    # `split` reads a folder without its lists too, and they are no less in use for that.
+    lists = (path for path in paths if path.parent == found.root and _LIST.fullmatch(path.name))
+    known = {*reading.files, *unused, *lists, *filter(is_used, paths)}
+    is_split = len(found.splits) > 1
+    for file in find_label_files(survey, known):
+        is_list = (file.holds is Holds.NAMES and is_split) or "ImageSets" in file.path.parts
+        if not is_list:
+            unused.add(file.path)
+    return sorted(unused)

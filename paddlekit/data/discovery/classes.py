@@ -1,0 +1,225 @@
+"""Chooses between class folders and tables, and stops where something else lies unexplained."""
+
+import collections
+import contextlib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from paddlekit.data import problems
+from paddlekit.data.box_columns import has_boxes
+from paddlekit.data.discovery import doubts
+from paddlekit.data.discovery.archives import is_archive
+from paddlekit.data.discovery.label_files import (
+    TABLES,
+    Holds,
+    LabelFile,
+    find_label_files,
+    lists_classes,
+)
+from paddlekit.data.discovery.recognition import Reading, read_tables
+from paddlekit.data.folder_data import SPLIT_NAMES, LabelKind
+from paddlekit.data.formats import yolo
+from paddlekit.data.formats.class_folders import (
+    ClassFolders,
+    find_class_folders,
+    from_class_folders,
+)
+from paddlekit.data.formats.tag_tables import class_columns, has_points
+from paddlekit.data.survey import Survey
+from paddlekit.data.tables import Table, read_table, table_files
+from paddlekit.errors import DataError
+from paddlekit.utils import checks, logging
+from paddlekit.utils.text import read_json
+
+_FOLDERS_DECIDE = "If the folders are the classes, pass --format folders."
+_METADATA = re.compile(
+    r".*(source|url|licen[sc]e|author|photographer|credit|owner|date|time|year|width|height|size"
+    r"|camera|device|split|set|fold|patient|subject|user|note|comment|caption|hash|md5|sha\d*).*"
+)
+
+
+def read_classes(survey: Survey, kind: LabelKind | None) -> Reading:
+    """For a folder in which no format of objects or masks was found."""
+    files = find_label_files(survey)
+    tables = _tables(survey)
+    try:
+        folders = find_class_folders(survey.root)
+    except DataError as error:
+        return _without_folders(survey, kind, tables, files, error)
+    if doubt := doubts.of_names(folders):
+        if not any(_agrees(table, folders) for table in tables if class_columns(table)):
+            return _without_folders(survey, kind, tables, files, _refusal(survey, doubt))
+    elif not any(_agrees(table, folders) for table in tables):
+        if found := _table_instead(survey, kind, tables, folders):
+            return found
+        if not lists_classes(survey, folders.names):
+            if kind is None:
+                _refuse_faulty(survey, files)
+            _refuse_unread(survey, _weighty(survey, kind, files, folders))
+            if kind is not LabelKind.TAGS:  # there, an image in two folders has both classes
+                _refuse_pairs(survey, folders)
+    elif kind is None and (boxes := next(filter(has_boxes, tables), None)):
+        logging.warning(f"{boxes.path} has boxes too. Using the class folders; --task det decides.")
+    if kind is not LabelKind.TAGS and (doubt := doubts.of_links(folders)):
+        raise _refusal(survey, doubt, "Remove the link.")
+    return Reading(from_class_folders(folders, survey))
+
+
+def _refusal(survey: Survey, doubt: str, cure: str = "") -> DataError:
+    cure = cure or (
+        "Put each class's images in a folder named after it, add a table with the columns `image` "
+        "and `label`, or put masks in a folder `masks`."
+    )
+    return DataError(
+        f"The folders in {survey.root} may not be classes: {doubt}. {cure} {_FOLDERS_DECIDE}"
+    )
+
+
+def _tables(survey: Survey) -> list[Table]:
+    """Those that name images. Their faults are not reported, since they may not be needed."""
+    found: list[Table] = []
+    for path in table_files(survey):
+        with problems.collected(survey.root), contextlib.suppress(DataError):
+            found += filter(None, [read_table(survey, path)])
+    return found
+
+
+def _without_folders(
+    survey: Survey,
+    kind: LabelKind | None,
+    tables: Sequence[Table],
+    files: Sequence[LabelFile],
+    error: DataError,
+) -> Reading:
+    """A table has the labels. Else the truest reason is given, which may not be the `error`."""
+    _refuse_points(tables)
+    has_table = any(file.path.suffix.lower() in TABLES for file in files)
+    if (tables or has_table) and (found := read_tables(survey, kind)):
+        return found
+    _refuse_faulty(survey, files)
+    if not survey.images and (archives := [p for p in survey.tree.files if is_archive(p)]):
+        raise DataError(f"{survey.root} has no images. Give the archive itself: {archives[0]}.")
+    labelling = [file for file in files if file.holds in (Holds.SHAPES, Holds.CLASSES)]
+    _refuse_unread(survey, labelling, str(error))
+    if files:
+        raise DataError(f"{error} Found, but not read: {checks.first_few(f.path for f in files)}.")
+    raise error
+
+
+def _refuse_points(tables: Sequence[Table]) -> None:
+    for table in tables:
+        if has_points(table) and not class_columns(table):
+            raise DataError(
+                f"{table.path} holds keypoints, and no task learns those. For classes, add a "
+                f"column `label`. {_FOLDERS_DECIDE}"
+            )
+
+
+def _agrees(table: Table, folders: ClassFolders) -> bool:
+    """Whether one of its columns sorts the images just as the folders do."""
+    class_of = folders.class_of_each()
+    classes = [class_of.get(row.image) for row in table.rows]
+    marks = [table.values(column) for column in class_columns(table)]
+    columns = [*map(table.values, table.other_columns), list(map(str, zip(*marks, strict=True)))]
+    for values in filter(None, columns):
+        pairs = {(name, value) for name, value in zip(classes, values, strict=True) if name}
+        names, distinct = {name for name, _ in pairs}, {value for _, value in pairs}
+        if len(pairs) == len(names) == len(distinct) > 1 and len(pairs) < len(values):
+            return True
+        if pairs and all(_is_same(name, value) for name, value in pairs):
+            return True
+    return False
+
+
+def _is_same(name: str, value: str) -> bool:
+    """GTSRB has the class 7 in the folder 00007."""
+    return name.casefold().lstrip("0") == value.casefold().lstrip("0") and bool(value)
+
+
+def _table_instead(
+    survey: Survey, kind: LabelKind | None, tables: Sequence[Table], folders: ClassFolders
+) -> Reading | None:
+    """None if the tables hold no labels, or have them for few of the images."""
+    labelling = [t for t in tables if _has_classes(t) or has_boxes(t) or has_points(t)]
+    named = {row.image for table in labelling for row in table.rows}
+    touched = [paths for paths in folders.images.values() if named.intersection(paths)]
+    if not named or 2 * len(named) < sum(map(len, touched)):
+        return None
+    of_classes = [t for t in labelling if _has_classes(t) and not has_boxes(t)]
+    if kind is None:
+        _refuse_points(labelling)
+    if len(folders.names) > 1 and of_classes:
+        raise DataError(
+            f"{checks.first_few(t.path for t in of_classes)} gives the images other classes than "
+            f"their folders ({checks.first_few(folders.names)}) do. --format table or --format "
+            "folders decides."
+        )
+    if kind is not None and len(folders.names) > 1:
+        return None
+    found = read_tables(survey, kind)
+    if found and len(folders.names) > 1:
+        logging.warning(
+            f"{survey.root} could also be class folders. Using the boxes in {labelling[0].path}; "
+            "--format folders decides."
+        )
+    return found
+
+
+def _has_classes(table: Table) -> bool:
+    """By a column's title; or as the only column, if its values repeat and are no metadata."""
+    if class_columns(table):
+        return True
+    columns = [column for column in table.other_columns if any(table.values(column))]
+    if len(columns) != 1 or _METADATA.fullmatch(table.key(columns[0])):
+        return False
+    values = set(table.values(columns[0]))
+    return 1 < len(values) <= len(table.rows) / 2 and not values <= SPLIT_NAMES.keys()
+
+
+def _weighty(
+    survey: Survey, kind: LabelKind | None, files: Sequence[LabelFile], folders: ClassFolders
+) -> list[LabelFile]:
+    """The files that are likelier to be the dataset's labels than its folders are."""
+    is_series = len({re.sub(r"\d+", "", name) for name in folders.names}) == 1
+    is_series = is_series and not any(name.isdecimal() for name in folders.names)
+    is_open = kind is None or is_series
+    weighty = (Holds.SHAPES, Holds.CLASSES) if is_series else (Holds.SHAPES,) * is_open
+    found = [f for f in files if f.holds in weighty and f.path.suffix.lower() not in TABLES]
+    counts = collections.Counter(file.is_per_image for file in found)
+    return [f for f in found if not f.is_per_image or 2 * counts[True] >= len(survey.images)]
+
+
+def _refuse_faulty(survey: Survey, files: Sequence[LabelFile]) -> None:
+    """Labels in a known format that were not recognised, such as COCO's file cut short."""
+    try:
+        for file in files:
+            if file.path.suffix.lower() == ".json" and not file.is_per_image:
+                read_json(file.path)
+        if fault := yolo.unpaired_rows(survey):
+            raise fault
+    except DataError as error:
+        raise DataError(f"{error} {_FOLDERS_DECIDE}") from error
+
+
+def _refuse_unread(survey: Survey, files: Sequence[LabelFile], cure: str = _FOLDERS_DECIDE) -> None:
+    if not files:
+        return
+    # One of each folder first, so that thousands of a kind don't hide the others.
+    firsts = {file.path.parent: file.path for file in reversed(files)}
+    paths: list[Path] = list(dict.fromkeys([*sorted(firsts.values()), *(f.path for f in files)]))
+    raise DataError(
+        f"{survey.root} has files that seem to hold {files[0].holds.value}, in no format that is "
+        f"read: {checks.first_few(paths)}. Convert them to COCO, VOC, YOLO or a table. {cure}"
+    )
+
+
+def _refuse_pairs(survey: Survey, folders: ClassFolders) -> None:
+    paired = doubts.paired_folders(folders)
+    if doubt := doubts.of_pairs(folders, paired):
+        raise _refusal(survey, doubt)
+    if pairs := next(filter(doubts.show_same_scenes, paired), None):
+        logging.warning(
+            f"{pairs[0][0]} and {pairs[0][1]} show one scene, as others of one name do. Their "
+            "folders are taken for classes. If that is meant, --format folders says so."
+        )

@@ -1,0 +1,185 @@
+"""Reasons to think that folders of images are not classes. Each is a phrase for a message."""
+
+import collections
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from paddlekit.core.files import real
+from paddlekit.core.images import read_image
+from paddlekit.data import roles
+from paddlekit.data.folder_data import SPLIT_NAMES
+from paddlekit.data.formats.class_folders import ClassFolders
+from paddlekit.data.pairing import Pairs, folder_split, name_words, split_and_affix
+from paddlekit.errors import DataError
+from paddlekit.utils import checks
+
+# Alone, each of these words may be a class: `mask`, `photo`, `label`. Two such folders are not.
+_ROLE = re.compile(
+    r"(jpe?g|png)?(images?|imgs?)|photos?|pics|inputs?|outputs?|targets?|masks?|labels?|gts?|ground"
+    r"|truths?|groundtruth|ann(s|ot|otations?)?|seg(s|mentations?)?|rgb|depth|fine|bit|data|frames"
+    r"|png|jpe?g|dir|files|query|gallery"
+)
+_NEVER_A_CLASS = re.compile(
+    r"images|imgs|annotations?|groundtruths?|un(label?led|sorted|classified)(images|data)?"
+)
+_PART = re.compile(
+    r"batch(es)?|parts?|shards?|chunks?|folds?|folder|splits?|subsets?|images?|imgs?|data(set)?"
+    r"|clips?|videos?|vid|seq(uence)?s?|sessions?|uploads?|exports?"
+)
+# Two views of each scene. They are classes only if the files' names do not pair up.
+_VIEW = re.compile(
+    r"rgb|depth|thermal|infrared|ir|nir|visible|lr|hr|inputs?|outputs?|targets?|gts?|hazy|noisy"
+)
+_MOST_VIEWS = 4  # among more folders, shared names are only a way of naming, like `front.jpg`
+_PAIRED_SHARE = 0.8
+_SIDE, _ALIKE, _UNLIKE = 32, 0.6, 0.3
+
+
+def of_names(found: ClassFolders) -> str | None:
+    """What the folders' names, and those of the folders within, say against their being classes."""
+    return next(itertools.chain(_split_names(found), _role_names(found), _inside(found)), None)
+
+
+def _shown(folders: Sequence[Path]) -> str:
+    return checks.first_few(dict.fromkeys(folders))
+
+
+def _split_names(found: ClassFolders) -> Iterator[str]:
+    """A train is a thing too, and `valid` is a class beside `invalid`."""
+    names = {name.lower() for name in found.names}
+    named = [folder for folder in found.images if folder_split(folder)]
+    innocent = {"train", *(["valid"] if any(n != "valid" and "valid" in n for n in names) else [])}
+    is_everywhere = len(found.homes) > 1 and len(named) >= len(found.homes)
+    if {folder.name.lower() for folder in named} - innocent and not is_everywhere:
+        yield f"these are named like splits: {_shown(named)}"
+
+
+def _role_names(found: ClassFolders) -> Iterator[str]:
+    words = {folder: split_and_affix(folder.name)[1] for folder in found.images}
+    if never := [f for f, own in words.items() if _NEVER_A_CLASS.fullmatch("".join(own))]:
+        yield f"these are not named like classes: {_shown(never)}"
+    named = [folder for folder, own in words.items() if own and all(map(_ROLE.fullmatch, own))]
+    if len({folder.name for folder in named}) >= max(2, len(found.names) / 2):
+        yield f"these are named for what their files are: {_shown(named)}"
+    numbered = [
+        folder
+        for folder in found.images
+        if (match := re.fullmatch(r"(.*\D)\d+\)?", folder.name))
+        and _PART.fullmatch("".join(name_words(match[1])[-1:]))
+    ]
+    if len({folder.name for folder in numbered}) >= max(2, len(found.names) / 2):
+        yield f"these are named like parts of one set: {_shown(numbered)}"
+
+
+def _inside(found: ClassFolders) -> Iterator[str]:
+    for folder, images in found.images.items():
+        depth = len(folder.parts)
+        for parent, paths in _by_parent(images).items():
+            inside = parent.parts[depth:]
+            if len(inside) > 1 and inside[0].lower() in SPLIT_NAMES and len(found.homes) == 1:
+                yield f"{folder} has splits and folders of its own, like a whole dataset"
+            is_named = any(map(roles.names_masks, inside)) and len(paths) < len(images)
+            if is_named and all(map(roles.is_flat, roles.sample(paths))):
+                yield f"{parent} holds masks that have no image of their name"
+
+
+def _by_parent(paths: Sequence[Path]) -> dict[Path, list[Path]]:
+    found = collections.defaultdict(list)
+    for path in paths:
+        found[path.parent].append(path)
+    return found
+
+
+def of_links(found: ClassFolders) -> str | None:
+    first: dict[Path, tuple[Path, str]] = {}
+    for folder, images in found.images.items():
+        for parent in _by_parent(images):
+            other, name = first.setdefault(real(parent), (parent, folder.name))
+            if name != folder.name:
+                return f"a link makes {parent} and {other} one folder, in two classes"
+    return None
+
+
+def paired_folders(found: ClassFolders) -> list[Pairs]:
+    """For each two class folders of one split whose files have the same names, those files."""
+    if len(found.names) > _MOST_VIEWS:
+        return []
+    by_name: dict[object, dict[Path, Path]] = collections.defaultdict(dict)
+    for folder, images in found.images.items():
+        for image in images:
+            inside = image.parts[len(folder.parts) : -1]
+            by_name[folder.parent, inside, roles.core_and_ending(image.stem)[0]][folder] = image
+    shared = collections.defaultdict(list)
+    for same in by_name.values():
+        for first, second in itertools.combinations(same, 2):
+            shared[first, second].append((same[first], same[second]))
+    return [
+        pairs
+        for folders, pairs in shared.items()
+        if len(pairs) >= max(2, _PAIRED_SHARE * min(len(found.images[f]) for f in folders))
+    ]
+
+
+def of_pairs(found: ClassFolders, paired: Sequence[Pairs]) -> str | None:
+    """Files that are merely counted, as 0.jpg and 1.jpg are, need further evidence."""
+    class_of = found.class_of_each() if paired else {}
+    for pairs in paired:
+        first, second = pairs[0]
+        words = [name_words(class_of[path]) or [""] for path in pairs[0]]
+        are_views = any(all(map(_VIEW.fullmatch, own)) for own in words)
+        if are_views or not _are_counted([path.stem for path, _ in pairs]):
+            return f"their files' names pair up, as {first} and {second} do"
+        for ordered in (pairs, [(b, a) for a, b in pairs]):
+            if roles.are_masks(ordered) and _fit_as_masks(roles.sample(ordered)):
+                return f"{ordered[0][1]} looks like the mask of {ordered[0][0]}"
+    return None
+
+
+def _fit_as_masks(pairs: Sequence[tuple[Path, Path]]) -> bool:
+    """A class of blank or drawn images is flat too, but has other sizes or no black ground."""
+    for image, mask in ((_grey(image), _grey(mask)) for image, mask in pairs):
+        if image is None or mask is None or image.shape != mask.shape:
+            return False
+        if mask.min() == 0 < mask.max():
+            return True
+    return False
+
+
+def _are_counted(stems: Sequence[str]) -> bool:
+    """Whether names could agree by chance: a count from near 0, or a few plain words."""
+    numbers = [re.findall(r"\d{1,18}", stem) for stem in stems]
+    if not all(numbers):
+        return len(stems) < 10 or any(numbers)
+    is_one_count = len({tuple(own[:-1]) for own in numbers}) == 1
+    lowest = min(int(own[-1]) for own in numbers)
+    is_round = lowest % 100 < 2 and lowest < 10_000
+    return len(stems) < 3 or (is_one_count and (lowest <= max(10, len(stems)) or is_round))
+
+
+def _grey(path: Path) -> np.ndarray | None:
+    try:
+        return read_image(path).mean(axis=2, dtype=np.float32)
+    except DataError:
+        return None
+
+
+def show_same_scenes(pairs: Pairs) -> bool:
+    """Whether images of one name look alike, and those of other names do not."""
+    some = [[_outline(path) for path in pair] for pair in roles.sample(pairs)]
+    same = [abs(first @ second) for first, second in some]
+    other = [abs(first @ second) for (first, _), (_, second) in itertools.pairwise(some)]
+    return bool(np.median(same) > _ALIKE and np.median(other) < _UNLIKE)
+
+
+def _outline(path: Path) -> np.ndarray:
+    """The steps in brightness across a small copy, scaled to a length of 1."""
+    if (pixels := _grey(path)) is None:
+        return np.zeros(_SIDE * (_SIDE - 1))
+    small = cv2.resize(pixels, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
+    steps = np.diff(small).ravel()
+    return steps / (np.linalg.norm(steps) or 1)
