@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from paddlekit.core import folder as files
 from paddlekit.core.card import ModelCard
@@ -12,30 +12,45 @@ from paddlekit.engine.group import Group
 from paddlekit.engine.run_folder import RunFolder
 from paddlekit.errors import DataError, ModelError
 from paddlekit.utils import logging
+from paddlekit.utils.plain import to_plain
 from paddlekit.utils.text import read_json
 
 _ROUNDING = 1e-5
 
 
-def read_best(folder: RunFolder, group: Group) -> tuple[Checkpoint | None, float | None]:
-    """With the val loss that it stored, which shows a change of data that its score may not."""
+class Stored(NamedTuple):
+    """What best_model's evaluation says beside its score, which other data may leave the same."""
 
-    def read() -> tuple[dict[str, Any] | None, float | None]:
+    loss: float = math.nan
+    support: list[int] | None = None
+
+
+def read_best(folder: RunFolder, group: Group) -> tuple[Checkpoint | None, Stored]:
+    def read() -> tuple[dict[str, Any] | None, list[Any]]:
         try:
-            best, loss = Checkpoint.read(folder.best_model), None
+            best, stored = Checkpoint.read(folder.best_model), Stored()
         except ModelError as error:
             logging.warning(f"{error} The next evaluation decides the best model.")
-            return None, None
+            return None, []
         with contextlib.suppress(DataError, OSError, LookupError, TypeError, ValueError):
-            loss = float(read_json(folder.best_model / files.EVAL_DETAILS)["loss"])
-        return best.to_plain(), loss
+            details = read_json(folder.best_model / files.EVAL_DETAILS)
+            stored = Stored(float(details["loss"]), details.get("support"))
+        return best.to_plain(), list(stored)
 
-    plain, loss = group.on_main(read)
-    return (Checkpoint.from_plain(plain) if plain else None), loss
+    plain, stored = group.on_main(read)
+    return (Checkpoint.from_plain(plain) if plain else None), Stored(*stored)
 
 
-def agree(value: float, earlier: float | None) -> bool:
-    return earlier is not None and math.isclose(value, earlier, rel_tol=_ROUNDING)
+def agree(value: float, earlier: float) -> bool:
+    return math.isclose(value, earlier, rel_tol=_ROUNDING)
+
+
+def is_same_val(best: ModelCard, stored: Stored, run: ModelCard, details: dict[str, Any]) -> bool:
+    return (
+        agree(details["loss"], stored.loss)
+        and to_plain(details.get("support")) == stored.support
+        and best.recipe.get("split_digest") == run.recipe.get("split_digest")
+    )
 
 
 def rescored(

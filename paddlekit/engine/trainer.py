@@ -224,7 +224,7 @@ class Trainer:
         if earlier is None:
             return
         group.meet_after_startup()
-        best, earlier_loss = rescoring.read_best(RunFolder(self.save_dir), group)
+        best, stored = rescoring.read_best(RunFolder(self.save_dir), group)
         scores = self._evaluate_weights(best.weights) if best else None
         if self.interrupted:
             return
@@ -238,10 +238,11 @@ class Trainer:
                     f"best_model had a {name} of {earlier:.4f}, and has {score:.4f} on this run's "
                     "val data. Later epochs are compared with that."
                 )
-            if rescoring.agree(score, earlier) and rescoring.agree(scores[1]["loss"], earlier_loss):
+            card = self.model.card
+            is_same_val = rescoring.is_same_val(best.card, stored, card, scores[1])
+            if is_same_val and rescoring.agree(score, earlier):
                 return
             if group.is_main:
-                card = self.model.card
                 self._checkpoints.replace_best(
                     rescoring.rescored(best, card, name, scores[1], score)
                 )

@@ -27,7 +27,7 @@ def stored_score(folder="output/best_model"):
     [
         {},
         pytest.param({"use_ema": True, "early_stop": True}, marks=pytest.mark.slow),
-        pytest.param({"devices": ["cpu", "cpu"]}, marks=[pytest.mark.slow, pytest.mark.ranks]),
+        pytest.param({"devices": 2}, marks=[pytest.mark.slow, pytest.mark.ranks]),
     ],
 )
 def test_the_best_is_scored_again_when_val_has_changed(settings, shapes, capfd):
@@ -63,6 +63,15 @@ def test_scoring_again_leaves_the_run_as_it_was(shapes):
         distance(unbroken, fit(Tiny, shapes, 3, eval_dataset=other, resume_checkpoint="latest"))
         == 0
     )
+
+
+def test_the_best_gets_new_details_though_its_score_is_the_same(shapes):
+    fit(Smooth, shapes, 1)
+    doubled = shape_set(shapes, "val")
+    doubled.file_list *= 2
+    fit(Smooth, shapes, 1, eval_dataset=doubled, resume_checkpoint="latest")
+    details = json.loads(Path("output/best_model/eval_details.json").read_bytes())
+    assert sum(details["support"]) == len(doubled)
 
 
 @pytest.mark.parametrize("spoiled", [1, 2])
