@@ -13,7 +13,7 @@ from paddlekit.errors import DataError
 from paddlekit.tools.splitting import whole_coco
 from paddlekit.utils import checks, logging
 
-REQUEST_FILE = ".split.json"  # the seed and shares that the lists beside it were drawn with
+REQUEST_FILE = ".split.json"  # the seed and shares with which the lists beside it grew
 
 
 @contextlib.contextmanager
@@ -44,7 +44,7 @@ def read_with_added(read: Callable[[], FolderData]) -> tuple[FolderData, dict[An
     has_grown = any(image not in sides for image, _ in whole.entries)
     for message in said_of_whole if has_grown else said:
         logging.warning(message)
-    return whole, sides if len(listed.splits) > 1 else {}
+    return whole, sides if "val" in listed.splits else {}
 
 
 def _joined(listed: FolderData, whole: FolderData) -> FolderData:

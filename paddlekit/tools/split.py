@@ -9,7 +9,7 @@ from paddlekit.errors import UsageError
 from paddlekit.tasks import TaskName
 from paddlekit.tasks.reading import read_for_task
 from paddlekit.tools.resplitting import REQUEST_FILE, read_with_added, request_record, was_drawn_so
-from paddlekit.tools.splitting import draw_split, whole_coco, write_split
+from paddlekit.tools.splitting import draw_split, whole_coco, write_split, written_sides
 from paddlekit.utils import checks, logging
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.names import FormatName
@@ -22,6 +22,7 @@ _FORMATS: dict[str, FormatName] = {
     "coco": "coco",
     "seg": "masks",
 }
+_SHARE_TOLERANCE = 0.05
 _NO_TAGS = ("voc", "coco", "yolo", "masks")
 
 
@@ -55,18 +56,34 @@ def split_folder(
                 "draw another split."
             )
     target = found.root if save_dir is None else Path(save_dir)
+    if overwrite and target.is_dir() and not target.samefile(found.root):
+        sides = written_sides(found, target) or sides
     record = request_record(checks.number("val", val), checks.number("test", test), seed, per_class)
     added = sum(image not in sides for image, _ in found.entries)
     keeps_sides = added or was_drawn_so(target, record)
     splits = draw_split(found, val, test, seed, per_class, sides if keeps_sides else None)
-    write_split(found, splits, target, overwrite, {REQUEST_FILE: record})
+    # A first split needs no record, as the same request draws it again.
+    needs_record = (sides and added) or (target / REQUEST_FILE).exists()
+    write_split(found, splits, target, overwrite, {REQUEST_FILE: record} if needs_record else {})
+    counts = {name: len(part) for name, part in splits.items()}
     if sides and added:
         logging.info(f"Took in {added} new images. The others keep their sides.")
+        _warn_of_missed_shares(counts, {"val": val, "test": test})
     if moved := sum(sides.get(i, name) != name for name, part in splits.items() for i, _ in part):
         logging.warning(
             f"{moved} images have changed sides, so earlier models were trained on some of val."
         )
-    return {name: len(part) for name, part in splits.items()}
+    return counts
+
+
+def _warn_of_missed_shares(counts: dict[str, int], shares: dict[str, float]) -> None:
+    total = sum(counts.values())
+    for name, share in shares.items():
+        if abs(counts[name] - share * total) > max(2, _SHARE_TOLERANCE * total):
+            logging.warning(
+                f"{name} has {counts[name] / total:.0%} of the images, not {share:.0%}, as the "
+                "earlier ones keep their sides. To draw all anew, split again with another --seed."
+            )
 
 
 def _read(data: PathLike, task: TaskName | None, format: FormatName | None) -> FolderData:

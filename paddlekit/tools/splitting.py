@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from paddlekit.data import problems
 from paddlekit.data.discovery.recognition import find_formats
 from paddlekit.data.folder_data import Entry, FolderData, LabelKind, list_files, listed_labels
 from paddlekit.data.formats.coco import from_coco
@@ -19,7 +20,7 @@ from paddlekit.data.pairing import split_of
 from paddlekit.data.survey import Survey
 from paddlekit.errors import DataError, UsageError
 from paddlekit.utils import atomic, checks
-from paddlekit.utils.text import read_json
+from paddlekit.utils.text import numbered_lines, read_json
 
 
 def draw_split(
@@ -142,6 +143,35 @@ def _lists_hold_classes(found: FolderData) -> bool:
     return found.kind is LabelKind.CLASS and found.format != "table"
 
 
+def _id_key(image_id: Any) -> str:
+    return str(image_id).removesuffix(".0").lstrip("0")
+
+
+def _file_names(coco_file: Path) -> dict[str, str]:
+    """By image id."""
+    with problems.reading(coco_file, "COCO"):
+        records = read_json(coco_file)["images"]
+        return {_id_key(record["id"]): str(record["file_name"]) for record in records}
+    return {}
+
+
+def written_sides(found: FolderData, save_dir: Path) -> dict[Any, str]:
+    """The side of each image that an earlier split into `save_dir` names."""
+    if found.format != "coco":
+        lists = list_files(save_dir).items()
+        sides = {line: split for split, path in lists for _, line in numbered_lines(path)}
+        keys = [_line(found, entry) for entry in found.entries]
+    else:
+        # By name, as a labelling tool numbers the images anew with each export.
+        files = {split: save_dir / f"{split}.json" for split in ("train", "val", "test")}
+        present = {split: _file_names(path) for split, path in files.items() if path.is_file()}
+        sides = {name: split for split, names in present.items() for name in names.values()}
+        sources = {path: _file_names(path) for path in {a.source for _, a in found.entries}}
+        keys = [sources[a.source][_id_key(a.image_id)] for _, a in found.entries]
+    pairs = zip(found.entries, keys, strict=True)
+    return {image: sides[key] for (image, _), key in pairs if key in sides}
+
+
 def _coco_files(found: FolderData, splits: dict[str, list[Entry]]) -> dict[str, bytes]:
     """Parts of the one file, with its records as they stand."""
     source, *others = {annotation.source for _, annotation in found.entries}
@@ -150,14 +180,10 @@ def _coco_files(found: FolderData, splits: dict[str, list[Entry]]) -> dict[str, 
             f"{source} and {others[0]} are splits already. Give one file of all images."
         )
     content, files = read_json(source), {}
-
-    def key(value: Any) -> str:
-        return str(value).removesuffix(".0").lstrip("0")
-
     for split, part in splits.items():
-        ids = {key(annotation.image_id) for _, annotation in part}
+        ids = {_id_key(annotation.image_id) for _, annotation in part}
         own = {
-            name: [record for record in content[name] if key(record[field]) in ids]
+            name: [record for record in content[name] if _id_key(record[field]) in ids]
             for name, field in (("images", "id"), ("annotations", "image_id"))
         }
         files[f"{split}.json"] = json.dumps({**content, **own}).encode()

@@ -1,5 +1,7 @@
 """`split --overwrite` on a dataset that has grown, and copies in a written split."""
 
+import os
+import re
 import shutil
 from pathlib import Path
 
@@ -51,6 +53,47 @@ def test_added_images_are_taken_and_the_others_keep_their_sides(format, capsys):
     assert main(command) == 0 and sides() == after
     assert main([*command, "--seed", "4"]) == 0 and sides() != after
     assert "have changed sides" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("format", ["folders", "coco"])
+def test_sides_are_kept_in_another_save_dir_too(format):
+    def val():
+        pdx.tools.split_folder("data", save_dir="lists", overwrite=True)
+        return set(re.findall(r"p(\d+)\.png", next(Path("lists").glob("val*")).read_text()))
+
+    grow(format, range(20))
+    before = val()
+    grow(format, range(20, 60))
+    assert len(before) == 4 and {n for n in val() if int(n) < 20} == before
+
+
+def test_a_share_that_the_kept_sides_deny_is_named(capsys):
+    grow("folders", range(20))
+    pdx.tools.split_folder("data")
+    grow("folders", range(20, 22))
+    assert pdx.tools.split_folder("data", 0.5, overwrite=True)["val"] == 6
+    assert "val has 27% of the images, not 50%" in capsys.readouterr().err
+    assert pdx.tools.split_folder("data", 0.5, seed=1, overwrite=True)["val"] == 11
+
+
+@pytest.mark.parametrize("format", ["folders", "yolo"])
+@pytest.mark.parametrize("name", [b"caf\xe9", "猫咪".encode("gbk"), "猫".encode() * 75])
+def test_any_name_is_read_back_from_the_lists(name, format):
+    try:
+        stems = [os.fsdecode(name), "狗", *"abcdefgh"]
+        Path(stems[0]).touch()
+    except (OSError, UnicodeError):
+        pytest.skip("This file system takes only Unicode names.")
+    for n, stem in enumerate(stems):
+        folder = Path("data", "images" if format == "yolo" else "ab"[n % 2])
+        photo(folder / f"{n}.png")
+        (folder / f"{n}.png").rename(folder / f"{stem}.png")
+        if format == "yolo":
+            write(f"data/labels/{stem}.txt", "0 0.5 0.5 0.4 0.4\n")
+    pdx.tools.split_folder("data")
+    before = sides()
+    pdx.tools.split_folder("data", overwrite=True)
+    assert before.keys() == {f"{stem}.png" for stem in stems} and sides() == before
 
 
 def test_a_new_class_comes_last_and_the_lists_own_names_stand():
