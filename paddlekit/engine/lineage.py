@@ -30,6 +30,12 @@ def card_of_weights(source: object) -> ModelCard | None:
         return None
 
 
+def card_of_teacher(teacher: object) -> ModelCard | None:
+    """A student learns its outputs by position, so it needs the teacher's order of classes."""
+    card = getattr(teacher, "card", None)
+    return card if isinstance(card, ModelCard) and card.labels else None
+
+
 def earlier_labels(model: Trainable, earlier: ModelCard | None) -> list[str] | None:
     """As a dataset has them."""
     labels = earlier.labels if earlier else None
@@ -50,7 +56,11 @@ def _transforms(model: Trainable, earlier: ModelCard | None) -> Chain | None:
 
 
 def inheriting(
-    model: Trainable, earlier: ModelCard | None, train_set: Dataset, val_set: Dataset | None
+    model: Trainable,
+    earlier: ModelCard | None,
+    teacher: object,
+    train_set: Dataset,
+    val_set: Dataset | None,
 ) -> tuple[Dataset, Dataset | None]:
     """Datasets from `datasets.load` follow the earlier model. Others stay as the user made them."""
     if not origin_of(train_set) and not origin_of(val_set):
@@ -71,9 +81,8 @@ def inheriting(
         )
     training = fitted(train_set)
     if origin_of(train_set):
-        training = training.with_labels(
-            in_earlier_order(training.labels, earlier_labels(model, earlier))
-        )
+        order = earlier_labels(model, card_of_teacher(teacher) or earlier)
+        training = training.with_labels(in_earlier_order(training.labels, order))
     return training, None if val_set is None else fitted(val_set)
 
 

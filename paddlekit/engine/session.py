@@ -125,8 +125,8 @@ def _earlier_card(
 
 
 def _with_checked_datasets(call: Call, earlier: ModelCard | None) -> Call:
-    model = call.model
-    train_set, val_set = lineage.inheriting(model, earlier, call.train_set, call.val_set)
+    model, teacher = call.model, call.given.get("teacher")
+    train_set, val_set = lineage.inheriting(model, earlier, teacher, call.train_set, call.val_set)
     prepared = model.postprocessor_class(model.card).prepared
     train_set = prepared(train_set)
     train_set.check_trainable()

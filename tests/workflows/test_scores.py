@@ -86,6 +86,15 @@ def test_a_dataset_without_transforms_takes_the_models(run):
     assert predictions(pdx.evaluate(model, bare).details) == expected
 
 
+def test_a_script_gets_the_scores_of_the_models_transforms(shapes):
+    model = fit(Smooth, shapes, 1)
+    bare, given = (
+        model.evaluate(dataset, return_details=True)[1]["pred_scores"]
+        for dataset in (pdx.datasets.load(shapes, "val"), shape_set(shapes, "val"))
+    )
+    assert bare == given
+
+
 def test_transforms_that_were_given_stand(shapes):
     model, T = fit(Smooth, shapes, 1), pdx.cls.transforms
 
@@ -202,6 +211,30 @@ def test_evaluate_scores_the_shared_classes_and_names_the_rest(run, capsys):
     if task == "seg":
         assert found["miou"] == pytest.approx(np.mean([found.details["iou"][n] for n in shared]))
     assert scored(model, task, other)[1]["support"] == found.details["support"]
+
+
+def test_a_script_scores_the_shared_classes(shapes, capsys):
+    other = pdx.datasets.load(make_data("cls", "other", names=("circle", "arrow", "triangle")))
+    details = fit(Smooth, shapes, 1).evaluate(other, return_details=True)[1]
+    assert details["support"] == [5, 0, 5] and "no class 'arrow'" in capsys.readouterr().err
+
+
+@SLOW
+def test_a_fine_tuned_model_can_teach_on_its_own_folder():
+    train("cls", make_data("cls", "two", names=("circle", "cross", None)), 2, save_dir="old")
+    three = make_data("cls", "three", names=("circle", "cross", "arrow"))
+    teacher = train("cls", three, pretrain_weights="old/best_model", save_dir="teacher")
+    assert train("cls", three, teacher=teacher).labels == ["circle", "cross", "arrow"]
+    dataset = pdx.datasets.load(three, "train")
+    assert fit(Smooth, three, 1, dataset, eval_dataset=None, teacher=teacher).labels[2] == "arrow"
+
+
+def test_a_weights_file_needs_no_readable_card(shapes):
+    fit(Smooth, shapes, 1, save_dir="first")
+    Path("alone").mkdir()
+    shutil.copyfile("first/best_model/model.pdparams", "alone/model.pdparams")
+    Path("alone/model.yml").write_text("architecture: another library's")
+    assert fit(Smooth, shapes, 1, pretrain_weights="alone/model.pdparams").completed_epochs == 1
 
 
 def test_data_that_shares_no_class_is_refused(shapes):

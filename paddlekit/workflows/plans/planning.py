@@ -14,7 +14,7 @@ from paddlekit.data.folder_data import FolderData
 from paddlekit.data.leaks import report_leaks
 from paddlekit.data.splits.remembered import held_out_record, split_seed, with_models_split
 from paddlekit.engine.group import Group
-from paddlekit.engine.lineage import card_of_weights
+from paddlekit.engine.lineage import card_of_teacher, card_of_weights
 from paddlekit.errors import UsageError
 from paddlekit.models.base import BaseAPI
 from paddlekit.options.keywords import Settings
@@ -84,6 +84,13 @@ def _parent(request: Request, resumed: ResumedRun | None) -> ModelCard | None:
     if is_trained and "pretrain_weights" not in request.settings:
         return cast(BaseAPI, request.model).card
     return card_of_weights(request.weights)
+
+
+def _with_earlier_ids(task: TaskSpec, found: FolderData, earlier: ModelCard | None) -> FolderData:
+    if earlier is None or earlier.model_type != task.model_type:
+        return found
+    known = tasks.of_card(earlier).postprocessor_for(earlier).dataset_labels
+    return renumbered(found, in_earlier_order(found.labels, known))
 
 
 def dataset_for(task: TaskSpec, recipe: Recipe, split: str, transforms: Chain) -> Dataset:
@@ -173,9 +180,9 @@ def make_plan(request: Request, group: Group) -> Plan:
     refuse_saving_inside(request.data, request.save_dir)
     task, found, family = choose_task(request, resumed, format)
     found = with_splits(task, found, seed, parent)
-    if parent and parent.model_type == task.model_type:
-        known = tasks.of_card(parent).postprocessor_for(parent).dataset_labels
-        found = renumbered(found, in_earlier_order(found.labels, known))
+    found = _with_earlier_ids(
+        task, found, card_of_teacher(request.settings.get("teacher")) or parent
+    )
     report_leaks(found)
     if (
         resumed
