@@ -127,15 +127,29 @@ def _is_data(rows: list[list[str]], row: int, column: int) -> bool:
     return has_header and any(numbers) and numbers == list(map(is_number, below))
 
 
+def _late_start(
+    survey: Survey, first: list[list[str]], rest: Iterator[list[str]], separator: str
+) -> _Start | None:
+    """For a table of a whole dataset beside some of its images, which a title must point to."""
+    for row, titles in enumerate(first):
+        for column, title in enumerate(titles):
+            if len(titles) > 1 and _IMAGE_TITLE.fullmatch(_key(title)):
+                names = (cells[column] for cells in rest if column < len(cells))
+                is_found = any(_names_an_image(survey, name) for name in names)
+                return _Start(separator, row + 1, column, len(titles), True) if is_found else None
+    return None
+
+
 def _start(survey: Survey, path: Path, text: str, separator: str) -> _Start | None:
-    first = [cells for _, cells in itertools.islice(_rows(text, separator, path), _ROWS_SEARCHED)]
+    rows = (cells for _, cells in _rows(text, separator, path))
+    first = list(itertools.islice(rows, _ROWS_SEARCHED))
     hits: dict[int, list[int]] = collections.defaultdict(list)
     for number, cells in enumerate(first):
         for column, cell in enumerate(cells):
             if _names_an_image(survey, cell):
                 hits[column].append(number)
     if not hits:
-        return None
+        return _late_start(survey, first, rows, separator)
 
     def evidence(column: int) -> tuple[bool, bool, int]:
         """Row numbers, class ids and coordinates may be the stems of images too."""
@@ -187,11 +201,11 @@ def _read(survey: Survey, path: Path, limit: int | None) -> tuple[Table | None, 
     text = read_text(path, _MAX_BYTES)
     if (start := _best_start(survey, path, text)) is None:
         return None, []
-    lines = list(itertools.islice(_rows(text, start.separator, path), limit))
-    header = _header([cells for _, cells in lines[: start.row]], start.column)
+    lines = _rows(text, start.separator, path)
+    header = _header([cells for _, cells in itertools.islice(lines, start.row)], start.column)
     find_image = functools.cache(functools.partial(survey.find_image, path))
-    rows, missing = [], []
-    for line, cells in lines[start.row :]:
+    rows, missing = list[Row](), dict[str, int]()
+    for line, cells in itertools.takewhile(lambda _: len(rows) != limit, lines):
         written = cells[start.column] if start.column < len(cells) else ""
         if cells == header:  # files that were joined
             continue
@@ -202,8 +216,9 @@ def _read(survey: Survey, path: Path, limit: int | None) -> tuple[Table | None, 
         if image := find_image(written):
             rows.append(Row(line, image, list(map(_plain, cells))))
         else:
-            missing.append(f"{written[:200]!r} (line {line})")
-    return Table(path, header, start.column, rows) if rows else None, missing
+            missing.setdefault(written, line)
+    places = [f"{written[:200]!r} (line {line})" for written, line in missing.items()]
+    return Table(path, header, start.column, rows) if rows else None, places
 
 
 def table_files(survey: Survey) -> list[Path]:

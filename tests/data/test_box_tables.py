@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from data_support import photo, write
 
+from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.formats.box_tables import (
     find_box_tables,
-    from_box_tables,
     repeats_class_folders,
 )
 from paddlekit.data.survey import Survey
@@ -60,8 +60,7 @@ def images():
 def read(text=None):
     if text:
         write("data/boxes.csv", text)
-    survey = Survey(Path("data"))
-    return from_box_tables(survey, find_box_tables(survey))
+    return read_folder("data")
 
 
 def boxes(text=None):
@@ -176,6 +175,7 @@ def test_flags_and_splits_in_columns():
         ("a.png,1,2,30,40,nut\na.png,#REF!,2,30,40,nut", "line 2: '#REF!'"),
         ("a.png,1,2,30,40,nut,checked", "no header"),
         ("a.png,100,80,1,2,30,40,nut", "no header"),
+        pytest.param(CORNERS + "z,bolt,1,1,9,9\n" * 3000 + "a,bolt,1,1,9,9", "'z'", id="a subset"),
         ("a.png,1,2,30,40,50", "no header"),
         ('image,label\na.png,"[{""x"": 1, ""width"": 5, ""original_width"": 9}]"', "Export JSON"),
     ],

@@ -1,13 +1,9 @@
 """Create ML's boxes are centres and sizes in pixels."""
 
-from pathlib import Path
-
 import pytest
-from data_support import photo
+from data_support import photo, write
 
-from paddlekit.data.formats import createml
-from paddlekit.data.formats.labelling_tools import from_tool
-from paddlekit.data.survey import Survey
+from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.errors import DataError
 
 BOLT = {"label": "bolt", "coordinates": {"x": 50, "y": 40, "width": 40, "height": 20}}
@@ -16,8 +12,8 @@ BOLT = {"label": "bolt", "coordinates": {"x": 50, "y": 40, "width": 40, "height"
 def read(records):
     photo("data/a.png")
     photo("data/b.png")
-    assert createml.is_createml(records)
-    found = from_tool(Survey(Path("data")), "createml", {Path("data/all.json"): records}, None)
+    write("data/all.json", records)
+    found = read_folder("data")
     return {image.stem: [(o.name, *o.box) for o in own.objects] for image, own in found.entries}
 
 
@@ -25,6 +21,13 @@ def read(records):
 def test_boxes_and_background(keys):
     records = [dict(zip(keys, row, strict=True)) for row in (("b.png", []), ("a.png", [BOLT]))]
     assert read(records) == {"a": [("bolt", 30, 30, 70, 50)], "b": []}
+
+
+def test_a_file_for_each_image_names_no_split():
+    photo("data/test_1.png")
+    write("data/test_1.json", [{"image": "test_1.png", "annotations": [BOLT]}])
+    found = read_folder("data")
+    assert (found.format, list(found.splits)) == ("createml", ["train"])
 
 
 @pytest.mark.parametrize(

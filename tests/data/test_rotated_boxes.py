@@ -86,8 +86,7 @@ def test_a_wrong_angle_is_refused(angle, reason):
 
 def dota_objects(text):
     write("data/labelTxt/a.txt", text)
-    survey = Survey(Path("data"))
-    ((_, annotation),) = dota.from_dota(survey, dota.label_files(survey)).entries
+    ((_, annotation),) = read_folder("data").entries
     return [(item.name, item.box, item.difficult) for item in annotation.objects]
 
 
