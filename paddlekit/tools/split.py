@@ -3,6 +3,7 @@
 import functools
 from pathlib import Path
 
+from paddlekit.data.discovery.archives import is_archive
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.folder_data import FolderData, LabelKind
 from paddlekit.errors import UsageError
@@ -44,6 +45,11 @@ def split_folder(
     floors the counts class by class. With `overwrite`, images added since an earlier split are
     shared out, and the others keep their sides.
     """
+    if is_archive(Path(data)):
+        raise UsageError(
+            f"{data} is an archive, and lists must lie beside the images. Unpack it, and split "
+            "the folder."
+        )
     seed, read = checks.whole_number("seed", seed, 0), functools.partial(_read, data, task, format)
     if overwrite:
         found, sides = read_with_added(read)

@@ -20,6 +20,7 @@ from paddlekit.data.pairing import split_of
 from paddlekit.data.survey import Survey
 from paddlekit.errors import DataError, UsageError
 from paddlekit.utils import atomic, checks
+from paddlekit.utils.home import cache_folder
 from paddlekit.utils.text import numbered_lines, read_json
 
 
@@ -121,12 +122,20 @@ def whole_coco(found: FolderData) -> FolderData:
     )
 
 
-def _line(found: FolderData, entry: Entry) -> str:
+def _lines_by_image(found: FolderData) -> dict[Any, str]:
+    # The empty mask of a flawless image lies in the cache, which no list may name.
+    names_masks = found.format == "masks" and not any(
+        mask.path.is_relative_to(cache_folder("masks")) for _, mask in found.entries
+    )
+    return {entry[0]: _line(found, entry, names_masks) for entry in found.entries}
+
+
+def _line(found: FolderData, entry: Entry, names_masks: bool) -> str:
     image, target = entry
     paths = list(image) if isinstance(image, tuple) else [image]
     if not paths[0].is_relative_to(found.root):
         raise DataError(f"{found.root} holds its images inside other files. Convert it first.")
-    if found.format == "masks":
+    if names_masks:
         paths.append(target.path)
     elif found.kind is LabelKind.OBJECTS and found.format in ("voc", *FOR_EACH_IMAGE):
         paths.append(target.source)
@@ -160,7 +169,8 @@ def written_sides(found: FolderData, save_dir: Path) -> dict[Any, str]:
     if found.format != "coco":
         lists = list_files(save_dir).items()
         sides = {line: split for split, path in lists for _, line in numbered_lines(path)}
-        keys = [_line(found, entry) for entry in found.entries]
+        line_of = _lines_by_image(found)
+        keys = [line_of[image] for image, _ in found.entries]
     else:
         # By name, as a labelling tool numbers the images anew with each export.
         files = {split: save_dir / f"{split}.json" for split in ("train", "val", "test")}
@@ -205,10 +215,11 @@ def write_split(
     if found.format == "coco":
         files, earlier = _coco_files(found, splits), {}
     else:
+        line_of = _lines_by_image(found)
         earlier = list_files(save_dir) if save_dir.is_dir() else {}
         files = {
             earlier[split].name if split in earlier else f"{split}_list.txt": lines(
-                [_line(found, entry) for entry in part]
+                [line_of[image] for image, _ in part]
             )
             for split, part in splits.items()
         }

@@ -5,12 +5,15 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from data_support import FILES, photo, write
+from PIL import Image
 
 import paddlekit as pdx
 from paddlekit.cli import main
 from paddlekit.data.discovery.layouts import read_folder
+from paddlekit.errors import UsageError
 
 
 def sides():
@@ -94,6 +97,22 @@ def test_any_name_is_read_back_from_the_lists(name, format):
     before = sides()
     pdx.tools.split_folder("data", overwrite=True)
     assert before.keys() == {f"{stem}.png" for stem in stems} and sides() == before
+
+
+def test_lists_do_not_name_the_cached_masks_of_flawless_images():
+    for n in range(10):
+        photo(f"data/images/good/g{n}.png", (16, 16))
+        photo(f"data/images/crack/c{n}.png", (16, 16))
+        Path("data/masks/crack").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.eye(16, dtype=np.uint8)).save(f"data/masks/crack/c{n}.png")
+    assert pdx.tools.split_folder("data") == {"train": 16, "val": 4, "test": 0}
+    assert "empty" not in Path("data/train_list.txt").read_text() and len(sides()) == 20
+
+
+def test_an_archive_is_not_split():
+    grow("folders", range(10))
+    with pytest.raises(UsageError, match="Unpack it"):
+        pdx.tools.split_folder(shutil.make_archive("packed", "zip", "data"))
 
 
 def test_a_new_class_comes_last_and_the_lists_own_names_stand():

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from paddlekit import tasks
+from paddlekit.core.files import real
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.folder_data import FolderData
 from paddlekit.errors import UsageError
@@ -41,7 +42,7 @@ def family_of(model: ModelChoice, task: TaskSpec | None) -> Family:
 
 
 def refuse_saving_inside(data: PathLike, save_dir: PathLike) -> None:
-    if Path(save_dir).resolve().is_relative_to(Path(data).resolve()):
+    if real(Path(save_dir)).is_relative_to(real(Path(data))):
         raise UsageError(
             f"save_dir {save_dir} is inside the dataset {data}, which is never written to. "
             "Choose one outside it."
