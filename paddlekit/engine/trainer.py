@@ -211,7 +211,7 @@ class Trainer:
         progress, (name, score) = self.progress, self.model.postprocessor_class.main_score(metrics)
         if not math.isfinite(score):
             if self._group.is_main:
-                logging.warning(f"Epoch {epoch} has a {name} of {score}, so it can't be the best.")
+                logging.warning(f"Epoch {epoch} scored {name}={score}, so it can't be the best.")
             return False
         if progress.best_score is not None and score <= progress.best_score:
             return False
@@ -235,7 +235,7 @@ class Trainer:
             self._takes_the_lead(scores[0], best.card.completed_epochs)
             if group.is_main and f"{score:.4f}" != f"{earlier:.4f}":
                 logging.warning(
-                    f"best_model had a {name} of {earlier:.4f}, and has {score:.4f} on this run's "
+                    f"best_model scored {name}={earlier:.4f}, and scores {score:.4f} on this run's "
                     "val data. Later epochs are compared with that."
                 )
             card = self.model.card

@@ -8,6 +8,8 @@ import pytest
 from support import Recorder, Smooth, Tiny, distance, fit, shape_set
 
 import paddlekit as pdx
+from paddlekit.errors import TrainingError
+from paddlekit.tasks.cls.metrics import ClassificationMetric
 
 
 def relabelled(shapes, model, is_right):
@@ -39,7 +41,7 @@ def test_the_best_is_scored_again_when_val_has_changed(settings, shapes, capfd):
     scores = [pdx.load_model(f"output/epoch_{n}").evaluate(hard)["acc1"] for n in (1, 2, 3)]
     assert stored_score() == pdx.load_model("output/best_model").evaluate(hard)["acc1"]
     assert stored_score() == max(scores) < 1
-    assert "of 1.0000, and has 0.0000" in capfd.readouterr().err
+    assert "acc1=1.0000, and scores 0.0000" in capfd.readouterr().err
 
 
 @pytest.mark.slow
@@ -65,6 +67,7 @@ def test_scoring_again_leaves_the_run_as_it_was(shapes):
     )
 
 
+@pytest.mark.slow
 def test_the_best_gets_new_details_though_its_score_is_the_same(shapes):
     fit(Smooth, shapes, 1)
     doubled = shape_set(shapes, "val")
@@ -74,7 +77,7 @@ def test_the_best_gets_new_details_though_its_score_is_the_same(shapes):
     assert sum(details["support"]) == len(doubled)
 
 
-@pytest.mark.parametrize("spoiled", [1, 2])
+@pytest.mark.parametrize("spoiled", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_score_that_is_nan_is_never_the_best(spoiled, shapes):
     class Spoil(Recorder):
         def before_train(self, trainer):
@@ -89,3 +92,10 @@ def test_a_score_that_is_nan_is_never_the_best(spoiled, shapes):
 
     fit(Smooth, shapes, 4, callbacks=[Spoil()], early_stop=True, early_stop_patience=2)
     assert stored_score() == 0.4
+
+
+def test_a_run_with_only_nan_scores_claims_no_best_model(shapes, monkeypatch):
+    monkeypatch.setattr(ClassificationMetric, "compute", lambda self: ({"acc1": math.nan}, {}))
+    with pytest.raises(TrainingError, match="no best_model"):
+        pdx.train(shapes, Smooth(3), epochs=1, image_size=32, pretrain_weights=None, use_vdl=False)
+    assert Path("output/epoch_1").is_dir() and not Path("output/best_model").exists()

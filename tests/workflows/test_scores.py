@@ -108,6 +108,7 @@ def test_transforms_that_were_given_stand(shapes):
     assert scores(assigned) == scores(extended) == given != scores(shape_set(shapes, "val"))
 
 
+@SLOW
 def test_training_on_does_not_lose_the_models_transforms(shapes):
     model = fit(Smooth, shapes, 1)
     before = model.get_model_info()["Transforms"]
@@ -185,6 +186,7 @@ def test_fine_tuning_with_a_new_class_keeps_the_ids(run):
     assert train(task, three, resume=True, epochs=2).labels == model.labels
 
 
+@SLOW
 def test_a_script_keeps_the_ids_or_is_told(capsys):
     old = train("cls", make_data("cls", "two", names=("circle", "cross", None)), 2, save_dir="old")
     three = make_data("cls", "three", names=("circle", "cross", "arrow"))
@@ -229,6 +231,7 @@ def test_a_fine_tuned_model_can_teach_on_its_own_folder():
     assert fit(Smooth, three, 1, dataset, eval_dataset=None, teacher=teacher).labels[2] == "arrow"
 
 
+@SLOW
 def test_a_weights_file_needs_no_readable_card(shapes):
     fit(Smooth, shapes, 1, save_dir="first")
     Path("alone").mkdir()
@@ -237,6 +240,7 @@ def test_a_weights_file_needs_no_readable_card(shapes):
     assert fit(Smooth, shapes, 1, pretrain_weights="alone/model.pdparams").completed_epochs == 1
 
 
+@SLOW
 def test_data_that_shares_no_class_is_refused(shapes):
     other = make_data("cls", "other", names=("a", "b", "c"))
     with pytest.raises(DataError, match="no class 'a'"):

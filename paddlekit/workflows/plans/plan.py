@@ -1,14 +1,18 @@
 """What the user asked for, and the plan that is made of it."""
 
 import enum
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
 import msgspec
 
 from paddlekit.core.card import ModelCard
+from paddlekit.core.folder import BEST_MODEL
 from paddlekit.data.dataset import Dataset
+from paddlekit.errors import TrainingError
 from paddlekit.inference.protocols import Model
 from paddlekit.models.base import BaseAPI
 from paddlekit.options.keywords import Settings
@@ -115,6 +119,12 @@ class Plan:
             resume_checkpoint=resume_from,
             **cast(dict[str, Any], options),
         )
+        scores = self.network.card.eval_metrics.values()
+        if not all(map(math.isfinite, scores)) and not Path(save_dir, BEST_MODEL).exists():
+            raise TrainingError(
+                f"No epoch had a finite score, so {save_dir} has checkpoints but no {BEST_MODEL}. "
+                "Lower the learning rate, and look at the data with `paddlekit check`."
+            )
 
     def settings_by(self, chooser: Chooser) -> dict[str, object]:
         choices = {"epochs": self.epochs, "batch_size": self.batch_size, **self.options}
