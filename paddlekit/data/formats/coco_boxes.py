@@ -132,7 +132,7 @@ def _rewrite_all(evidence: _Evidence, path: Path) -> bool:
 def _refuse_misfits(evidence: _Evidence, path: Path) -> None:
     numbers, cure = evidence.numbers, f"Write them as COCO does: `{Form.SIZES.value}` in pixels."
     if (np.abs(numbers) <= 1).all() and (numbers % 1).any():
-        raise DataError(f"No bbox in {path} is over 1, so they are shares of the image. {cure}")
+        raise DataError(f"No bbox in {path} is over 1, as with shares from 0 to 1. {cure}")
     if evidence.confirms(Form.SIZES)[~np.isnan(evidence.extents[:, 0])].any():
         return
     if form := rival_form((numbers / evidence.sizes)[~np.isnan(evidence.sizes[:, 0])], Form.SIZES):
