@@ -11,6 +11,7 @@ from paddlekit.cli.options import (
     PATH,
     Report,
     devices_option,
+    encoding_option,
     format_option,
     reports,
     summary,
@@ -56,6 +57,7 @@ def selftest(cpu: bool, task: tuple[str, ...]) -> Report:
 @click.option("--save-dir", type=PATH, help="Write the details here, and results as COCO JSON.")
 @click.option("--report", is_flag=True, help="Write report.html, here or in --save-dir.")
 @format_option
+@encoding_option
 @devices_option
 @reports
 def evaluate(
@@ -66,6 +68,7 @@ def evaluate(
     save_dir: Path | None,
     devices: Devices | None,
     format: FormatName | None,
+    encoding: str | None,
     report: bool,
 ) -> Report:
     """Score a checkpoint or an export on DATA."""
@@ -78,7 +81,14 @@ def evaluate(
         atomic.check_folder_path(save_dir)
         outputs.check_replaceable(save_dir / folder.EVAL_DETAILS)  # now, not after the work
     found = evaluation.evaluate(
-        model, data, split=split, batch_size=batch_size, devices=devices, format=format, report=page
+        model,
+        data,
+        split=split,
+        batch_size=batch_size,
+        devices=devices,
+        format=format,
+        encoding=encoding,
+        report=page,
     )
     if save_dir:
         evaluation.save_details(found.details, save_dir)

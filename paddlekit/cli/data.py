@@ -5,23 +5,31 @@ from typing import Any, get_args
 
 import click
 
-from paddlekit.cli.options import PATH, Report, format_option, reports, summary, task_option
+from paddlekit.cli.options import (
+    PATH,
+    Report,
+    encoding_option,
+    format_option,
+    reports,
+    summary,
+    task_option,
+)
 from paddlekit.errors import DataError
-from paddlekit.tasks import TaskName
-from paddlekit.utils.names import FormatName, WrittenFormatName
+from paddlekit.utils.names import WrittenFormatName
 
 
 @click.command()
 @click.argument("data", type=PATH)
 @task_option
 @format_option
+@encoding_option
 @click.option("--report", type=PATH, default="paddlekit_check.html", show_default=True)
 @reports
-def check(data: Path, task: TaskName | None, format: FormatName | None, report: Path) -> Report:
+def check(data: Path, report: Path, **options: Any) -> Report:
     """Count DATA, list its problems, and draw samples on a page."""
     from paddlekit.workflows import checking
 
-    checked = checking.check(data, task=task, format=format, report=report)
+    checked = checking.check(data, report=report, **options)
     errors, page = checked.errors, [f"Samples and problems: {report}"] if data.exists() else []
     return Report(
         {**checked.facts, "problems": [problem._asdict() for problem in checked.problems]},
@@ -38,6 +46,7 @@ def check(data: Path, task: TaskName | None, format: FormatName | None, report: 
 @click.option("--save-dir", type=PATH, required=True, help="A new or empty folder.")
 @task_option
 @format_option
+@encoding_option
 @reports
 def convert(**options: Any) -> Report:
     """Copy DATA into another format."""
@@ -55,6 +64,7 @@ def convert(**options: Any) -> Report:
 @click.option("--overwrite", is_flag=True, help="Take in new images, or else draw another split.")
 @task_option
 @format_option
+@encoding_option
 @reports
 def split(**options: Any) -> Report:
     """Write train, val and test lists for DATA, each with its share of every class."""

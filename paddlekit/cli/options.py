@@ -81,3 +81,6 @@ format_option = click.option(
     type=click.Choice(FORMATS, case_sensitive=False),
     help="DATA's format, where it can be read in two ways.",
 )
+encoding_option = click.option(
+    "--encoding", help="Of DATA's text files, such as gbk or cp1251. By default it is guessed."
+)

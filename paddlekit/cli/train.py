@@ -12,6 +12,7 @@ from paddlekit.cli.options import (
     PATH,
     Report,
     devices_option,
+    encoding_option,
     format_option,
     numbers,
     reports,
@@ -55,6 +56,7 @@ def _settings_options(command: Command) -> Command:
 @click.option("--model", help="A name from `paddlekit models`, or PicoDet-S, -M or -L.")
 @task_option
 @format_option
+@encoding_option
 @click.option("--backbone", help="For a detector or segmenter, such as ResNet50.")
 @click.option("--epochs", type=COUNT, help="Passes over the data.")
 @click.option(

@@ -11,6 +11,7 @@ from paddlekit.tasks.reading import read_for_task
 from paddlekit.utils import checks
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.names import FormatName, SplitName
+from paddlekit.utils.text import one_dataset
 
 
 def load(
@@ -20,6 +21,7 @@ def load(
     *,
     task: TaskName | None = None,
     format: FormatName | None = None,
+    encoding: str | None = None,
     seed: int = 0,
     shuffle: bool = False,
 ) -> Dataset:
@@ -29,7 +31,8 @@ def load(
     is the train split as it stands, or all images. Without `transforms` it takes those of the
     model that it is given to, and until then only normalises.
     """
-    spec, whole = read_for_task(data, task, format)
+    with one_dataset(encoding):
+        spec, whole = read_for_task(data, task, format)
     found = whole
     if split is None:
         split = "train" if "train" in found.splits else "all"

@@ -26,6 +26,7 @@ from paddlekit.tasks import TaskName
 from paddlekit.utils import atomic, checks
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.names import FormatName, WrittenFormatName
+from paddlekit.utils.text import one_dataset
 
 _TARGETS = {"PascalVOC": "voc", "MSCOCO": "coco", "SEG": "masks", "ImageNet": "folders"}
 
@@ -66,6 +67,7 @@ def convert_folder(
     *,
     task: TaskName | None = None,
     format: FormatName | None = None,
+    encoding: str | None = None,
 ) -> dict[str, Any]:
     """Copy `data` to a new or empty folder, as 'voc', 'coco', 'yolo', 'masks' or 'folders'."""
     writer = _WRITERS[checks.one_of("to", to, _WRITERS)]
@@ -73,10 +75,12 @@ def convert_folder(
         raise UsageError(
             f"{save_dir} is inside {data}, which would then hold all twice. Move it out."
         )
-    if task:
-        found = tasks.named(task).data.read(data, format)
-    else:  # objects can be made of label maps too, so for them any labels are read
-        found = read_folder(data, None if writer.kind is LabelKind.OBJECTS else writer.kind, format)
+    # Objects can be made of label maps too, so for them any labels are read.
+    kind = None if writer.kind is LabelKind.OBJECTS else writer.kind
+    with one_dataset(encoding):
+        found = (
+            tasks.named(task).data.read(data, format) if task else read_folder(data, kind, format)
+        )
     found = _write(found, writer, Path(save_dir))
     sizes = {"images": len(found.entries), "classes": len(found.labels)}
     return {"from": found.format, "to": to, **sizes, "save_dir": str(save_dir)}

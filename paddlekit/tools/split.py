@@ -1,6 +1,7 @@
 """Splits datasets: any folder, or by PaddleX's functions."""
 
 import functools
+from collections.abc import Callable
 from pathlib import Path
 
 from paddlekit.data.discovery.archives import is_archive
@@ -14,6 +15,7 @@ from paddlekit.tools.splitting import draw_split, whole_coco, write_split, writt
 from paddlekit.utils import checks, logging
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.names import FormatName
+from paddlekit.utils.text import one_dataset
 
 Counts = tuple[int, int, int]
 
@@ -37,6 +39,7 @@ def split_folder(
     overwrite: bool = False,
     task: TaskName | None = None,
     format: FormatName | None = None,
+    encoding: str | None = None,
     per_class: bool = False,
 ) -> dict[str, int]:
     """Write list files, or COCO files, into `save_dir` or beside the data. No image moves.
@@ -51,6 +54,19 @@ def split_folder(
             "the folder."
         )
     seed, read = checks.whole_number("seed", seed, 0), functools.partial(_read, data, task, format)
+    with one_dataset(encoding):
+        return _split(read, val, test, seed, save_dir, overwrite, per_class)
+
+
+def _split(
+    read: Callable[[], FolderData],
+    val: float,
+    test: float,
+    seed: int,
+    save_dir: PathLike | None,
+    overwrite: bool,
+    per_class: bool,
+) -> dict[str, int]:
     if overwrite:
         found, sides = read_with_added(read)
     else:

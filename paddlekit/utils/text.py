@@ -38,9 +38,19 @@ class _Dataset:
 _dataset: contextvars.ContextVar[_Dataset | None] = contextvars.ContextVar("dataset", default=None)
 
 
+def named_encoding() -> str | None:
+    """What the user said that the present dataset's files are in."""
+    dataset = _dataset.get()
+    return dataset.encoding if dataset else None
+
+
 @contextlib.contextmanager
-def one_dataset(encoding: str | None) -> Iterator[None]:
-    """The files read inside are in `encoding`. Without one, a warning says if they disagree."""
+def one_dataset(encoding: str | None = None) -> Iterator[None]:
+    """The files read inside are in `encoding`, or else in that of an enclosing block.
+
+    Without either, a warning says if they disagree.
+    """
+    encoding = encoding or named_encoding()
     try:
         dataset = _Dataset(encoding and codecs.lookup(encoding).name)
         "a".encode(encoding or "utf-8")  # codecs like hex are not for text

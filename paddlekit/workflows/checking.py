@@ -20,6 +20,7 @@ from paddlekit.tasks.spec import TaskSpec
 from paddlekit.utils import checks, cpu, logging
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.names import FormatName
+from paddlekit.utils.text import one_dataset
 from paddlekit.utils.threads import prefetch
 from paddlekit.viz.pages import check_page_path
 from paddlekit.workflows.reports.checked import Checked
@@ -33,6 +34,7 @@ def check(
     *,
     task: TaskName | None = None,
     format: FormatName | None = None,
+    encoding: str | None = None,
     report: PathLike | None = None,
 ) -> Checked:
     """Read every image and label of a folder as training would, and list what is wrong.
@@ -46,7 +48,7 @@ def check(
     if task:
         tasks.named(task)  # a wrong name is no fault of the data's
     facts: dict[str, Any] = {"task": task, "format": format, "labels": [], "splits": {}}
-    with problems.collected(root) as findings, problems.reading(root):
+    with one_dataset(encoding), problems.collected(root) as findings, problems.reading(root):
         spec, found = read_for_task(root, task, format)
         facts.update(_counts(found, spec), unused=dataclasses.asdict(findings.unused))
         found = _with_sound_images(found, facts)

@@ -25,7 +25,7 @@ from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.names import FormatName, SplitName
 from paddlekit.utils.plain import to_plain
 from paddlekit.utils.tables import table
-from paddlekit.utils.text import read_json
+from paddlekit.utils.text import one_dataset, read_json
 from paddlekit.viz.pages import check_page_path
 from paddlekit.workflows.reports.model_page import caveats, class_table, save_report
 
@@ -61,6 +61,7 @@ def evaluate(
     batch_size: int = 16,
     devices: Devices | None = None,
     format: FormatName | None = None,
+    encoding: str | None = None,
     report: PathLike | None = None,
 ) -> Evaluation:
     """Score a model, a Predictor or a model's folder on a folder of labelled images.
@@ -77,7 +78,7 @@ def evaluate(
         if model.pipeline().has_transforms and not lacks_transforms(data):
             dataset.transforms = model.pipeline().arranged(None, "eval")
     else:
-        dataset = split_for(model, read_for(model, data, format), part)
+        dataset = split_for(model, read_for(model, data, format, encoding), part)
     logging.info(f"Evaluating {model.card.model} on {len(dataset)} images ({part}).")
     dataset, (metrics, details) = assess(model, dataset, batch_size, devices)
     found = Evaluation(to_plain({**metrics, **details.get("summary", {})}))
@@ -101,13 +102,18 @@ def quantize_folder(
     )
 
 
-def read_for(model: HasPipeline, data: PathLike, format: str | None = None) -> FolderData:
-    """In the format that training was told to read, unless this folder lacks it."""
+def read_for(
+    model: HasPipeline, data: PathLike, format: str | None = None, encoding: str | None = None
+) -> FolderData:
+    """In the encoding that training was told to read, and its format if this folder has that."""
     read = tasks.of_card(model.card).data.read
-    if not format and (trained_on := model.card.recipe.get("format")):
-        with contextlib.suppress(MissingFormatError):
-            return read(data, trained_on)
-    return read(data, format)
+    if not encoding and (encoding := model.card.recipe.get("encoding")):
+        logging.info(f"Text is read as {encoding}, as in training. --encoding names another.")
+    with one_dataset(encoding):
+        if not format and (trained_on := model.card.recipe.get("format")):
+            with contextlib.suppress(MissingFormatError):
+                return read(data, trained_on)
+        return read(data, format)
 
 
 def split_for(model: HasPipeline, found: FolderData, split: str) -> Dataset:

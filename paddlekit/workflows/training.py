@@ -49,6 +49,7 @@ def train(
     tile: int | None = None,
     upright: bool | None = None,
     format: FormatName | None = None,
+    encoding: str | None = None,
     **settings: Unpack[Settings],
 ) -> Model:
     """Train on a folder of labelled images, and return the best model.
@@ -57,7 +58,8 @@ def train(
     data and the device, or taken from the resumed run. `resume` is a checkpoint folder, or True for
     the newest in `save_dir`. For a segmenter, `tile` cuts images into parts of that side instead of
     shrinking them. `upright=False` ignores EXIF tags. `format` is for data that can be read in two
-    ways. `settings` are training options, and override the recipe's.
+    ways, and `encoding` for text that is guessed wrong. `settings` are training options, and
+    override the recipe's.
     For example: `pdx.train("photos", epochs=20, learning_rate=1e-3)`.
     """
     check_setting_names(settings)
@@ -76,6 +78,7 @@ def train(
         tile=tile,
         upright=upright,
         format=format,
+        encoding=encoding,
         settings=settings,
     )
     group = Group.join()

@@ -31,7 +31,7 @@ from paddlekit.errors import DataError
 from paddlekit.utils import checks, logging
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.names import FORMATS
-from paddlekit.utils.text import numbered_lines
+from paddlekit.utils.text import numbered_lines, one_dataset
 
 _WHOLE_IMAGE = (None, LabelKind.CLASS, LabelKind.TAGS)
 _CLASS_ID = re.compile(r"\.\w+[\"']?\s+\d+$")
@@ -48,7 +48,7 @@ def read_folder(
     format = format and checks.one_of("format", format.lower(), FORMATS)
     whole = Survey(_folder_of(Path(data_dir)))
     root = _innermost(whole.root)
-    with problems.reasons_given() as reasons:
+    with one_dataset(), problems.reasons_given() as reasons:
         hidden = accounting.name_odd_entries(whole)
         reading = _read(whole if root == whole.root else whole.below(root), kind, format)
         found = reading.found

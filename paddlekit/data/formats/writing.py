@@ -15,6 +15,7 @@ from paddlekit.data.instance_masks import with_read_masks
 from paddlekit.data.lists import folded
 from paddlekit.errors import DataError, UsageError
 from paddlekit.utils import checks, logging, workspaces
+from paddlekit.utils.text import named_encoding
 
 NOT_IN_A_LINE = re.compile("[\x00-\x08\x0a-\x1f\ufeff\ufffe\uffff]")
 _NOT_TEXT = re.compile("[\ud800-\udfff]")  # how Python holds a name's bytes that are not UTF-8
@@ -39,7 +40,12 @@ def put(path: Path, content: Path | bytes | str) -> None:
 def lines(texts: Sequence[str]) -> bytes:
     if wrong := [repr(text) for text in texts if NOT_IN_A_LINE.search(text)]:
         raise DataError(f"{checks.first_few(wrong)} can't stand on a line of a list. Rename it.")
-    return "".join(f"{text}\n" for text in texts).encode(errors="surrogateescape")
+    encoding = named_encoding() or "utf-8"  # lists beside a user's files must read as those do
+    try:
+        return "".join(f"{text}\n" for text in texts).encode(encoding, "surrogateescape")
+    except UnicodeEncodeError as error:
+        line = texts[error.object.count("\n", 0, error.start)]
+        raise DataError(f"{line!r} can't be written in {encoding}. Rename it.") from error
 
 
 def refuse_pairs(found: FolderData) -> None:

@@ -58,6 +58,7 @@ class Request:
     model: ModelChoice = None
     task: str | None = None
     format: str | None = None
+    encoding: str | None = None
     backbone: str | None = None
     epochs: int | None = None
     image_size: int | None = None
@@ -83,6 +84,7 @@ class RunRecord(msgspec.Struct, omit_defaults=True):
     colours: dict[str, list[float]] = {}
     tile: int | None = None
     format: str | None = None
+    encoding: str | None = None
     gpus: int | None = None
     held_out: str | None = None  # the images of a val split that was drawn
 

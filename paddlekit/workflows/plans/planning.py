@@ -24,6 +24,7 @@ from paddlekit.preprocessing.base import Chain
 from paddlekit.tasks.recipe import SMALLEST_SIZE, DeviceKind, Pretrained, Recipe
 from paddlekit.tasks.spec import TaskSpec
 from paddlekit.utils import checks, logging, stack
+from paddlekit.utils.text import one_dataset
 from paddlekit.weights.inputs import IMAGENET_FORM, expected_input
 from paddlekit.workflows.plans.network_choice import Builder
 from paddlekit.workflows.plans.plan import (
@@ -176,9 +177,11 @@ def make_plan(request: Request, group: Group) -> Plan:
     else:
         seed = checks.whole_number("seed", request.seed or 0, 0)
     format = request.format or (earlier.format if earlier else None)
+    encoding = request.encoding or (earlier.encoding if earlier else None)
 
     refuse_saving_inside(request.data, request.save_dir)
-    task, found, family = choose_task(request, resumed, format)
+    with one_dataset(encoding):
+        task, found, family = choose_task(request, resumed, format)
     found = with_splits(task, found, seed, parent)
     found = _with_earlier_ids(
         task, found, card_of_teacher(request.settings.get("teacher")) or parent
@@ -215,6 +218,7 @@ def make_plan(request: Request, group: Group) -> Plan:
         colours=dict(recipe.colours),
         tile=recipe.tile_size(),
         format=format,
+        encoding=encoding,
         gpus=gpus,
         held_out=held_out_record(found),
     )
