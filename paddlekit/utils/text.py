@@ -33,6 +33,7 @@ _CURE = "name the encoding with --encoding, or save the files as UTF-8"
 class _Dataset:
     encoding: str | None
     examples: dict[str, Path] = field(default_factory=dict)  # a file for each guessed encoding
+    not_utf8: dict[str, dict[Path, None]] = field(default_factory=dict)
 
 
 _dataset: contextvars.ContextVar[_Dataset | None] = contextvars.ContextVar("dataset", default=None)
@@ -61,6 +62,9 @@ def one_dataset(encoding: str | None = None) -> Iterator[None]:
         yield
     finally:  # also after an error, such as an unknown class, which this may explain
         _dataset.reset(token)
+        # Only now, because a reader that merely tries a file keeps its warnings to itself.
+        for name, paths in dataset.not_utf8.items():
+            _warn_of_guess(list(paths), name)
         if len(dataset.examples) > 1:
             readings = ", ".join(f"{path} as {name}" for name, path in dataset.examples.items())
             logging.warning_once(
@@ -105,11 +109,18 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
 def _note_guess(dataset: _Dataset, path: Path, encoding: str, text: str) -> None:
     if not text.isascii():
         dataset.examples.setdefault(encoding, path)
-    if encoding != "utf-8":
-        logging.warning_once(
-            f"{path} is not UTF-8 and was read as {encoding}. If its names look wrong, {_CURE}.",
-            kind=f"{encoding} {path.parent} {path.suffix}",
-        )
+    if encoding != "utf-8" and dataset is _dataset.get():
+        dataset.not_utf8.setdefault(encoding, {})[path] = None
+    elif encoding != "utf-8":
+        _warn_of_guess([path], encoding)
+
+
+def _warn_of_guess(paths: list[Path], encoding: str) -> None:
+    first, others = paths[0], f", like {len(paths) - 1} more" if paths[1:] else ""
+    logging.warning_once(
+        f"{first} is not UTF-8 and was read as {encoding}{others}. If names look wrong, {_CURE}.",
+        kind=f"{encoding} {first.parent} {first.suffix}",
+    )
 
 
 def read_json(path: Path) -> Any:

@@ -34,7 +34,11 @@ def test_check_load_and_convert(russian, capsys):
     assert sorted(pdx.datasets.load(russian, encoding="cp1251").labels) == sorted(NAMES)
     convert_folder(russian, "copy", "folders", encoding="cp1251")
     assert sorted(pdx.datasets.load("copy").labels) == sorted(NAMES)
-    assert "--encoding" in str(pdx.check(russian)) + capsys.readouterr().err
+
+
+def test_without_it_the_cause_is_named(russian):
+    error, warning = pdx.check(russian).problems
+    assert "labels.csv" in error.message and "--encoding" in warning.message
 
 
 def test_split_writes_lists_that_read_alike(russian):

@@ -102,8 +102,8 @@ def _without_folders(
         raise DataError(f"{survey.root} has no images. Give the archive itself: {archives[0]}.")
     labelling = [file for file in files if file.holds in (Holds.SHAPES, Holds.CLASSES)]
     _refuse_unread(survey, labelling, str(error))
-    if files:
-        raise DataError(f"{error} Found, but not read: {checks.first_few(f.path for f in files)}.")
+    if unread := dict.fromkeys([*(file.path for file in files), *table_files(survey)]):
+        raise DataError(f"{error} Found, but not read: {checks.first_few(unread)}.")
     raise error
 
 
