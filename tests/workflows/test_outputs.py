@@ -60,6 +60,24 @@ def test_outputs_inside_a_dataset_do_not_change_it(place, shapes, predict, check
         assert after[fact] == before[fact]
 
 
+@pytest.mark.parametrize("place", ["drawn", "IMAGES"])
+@pytest.mark.parametrize(
+    ("format", "images"),
+    [("voc", "JPEGImages"), ("coco", "JPEGImages"), ("yolo", "images"), ("masks", "JPEGImages")],
+)
+def test_drawings_are_neither_background_nor_masks(
+    format, images, place, instances, predict, check
+):
+    pdx.tools.convert_folder(instances, "data", format)
+    for listing in Path("data").glob("*_list.txt"):
+        listing.unlink()
+    before, photo = check("data"), next(Path("data", images).rglob("val_000.png"))
+    predict(SEGMENTER, photo, "--save-dir", photo.parent if place == "IMAGES" else "data/drawn")
+    after = check("data")
+    for fact in ("task", "format", "labels", "splits"):
+        assert after[fact] == before[fact]
+
+
 @pytest.mark.parametrize("save_dir", ["photos", "photos/drawn"])
 def test_a_second_run_does_the_same(save_dir, predict):
     photos("a.png", "b.png")
