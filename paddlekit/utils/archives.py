@@ -3,27 +3,32 @@
 import contextlib
 import filecmp
 import functools
+import gzip
 import lzma
+import math
 import os
 import posixpath
 import shutil
+import stat
 import tarfile
-import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PureWindowsPath
 from typing import IO, NamedTuple
 
 from paddlekit.errors import DataError
-from paddlekit.utils import atomic, checks, logging
+from paddlekit.utils import atomic, checks, logging, workspaces
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.downloads import download
 
-_UTF8_NAME = 0x800
+MAX_MEMBERS = 5_000_000
+
+_UTF8_NAME, _HAS_PASSWORD = 0x800, 0x1
 _DAMAGE = (
     tarfile.TarError,
     zipfile.BadZipFile,
+    gzip.BadGzipFile,
     EOFError,
     zlib.error,
     lzma.LZMAError,
@@ -36,6 +41,7 @@ class Member(NamedTuple):
     name: str
     size: int
     open: Callable[[], IO[bytes] | None] | None  # None for a folder
+    link: str = ""  # the name of the member that it stands for
 
 
 def _zip_name(entry: zipfile.ZipInfo) -> str:
@@ -46,37 +52,63 @@ def _zip_name(entry: zipfile.ZipInfo) -> str:
     return entry.filename
 
 
-def _leaves(name: str) -> bool:
+def leaves(name: str) -> bool:
     first = posixpath.normpath(name.replace("\\", "/")).partition("/")[0]
     return bool(PureWindowsPath(name).anchor) or first == ".."
 
 
 def _tar_member(archive: tarfile.TarFile, entry: tarfile.TarInfo, path: Path) -> Member:
     base = entry.name.rpartition("/")[0] if entry.issym() else ""
-    is_link = entry.issym() or entry.islnk()
-    if entry.isdev() or (is_link and _leaves(posixpath.join(base, entry.linkname))):
+    link = posixpath.join(base, entry.linkname) if entry.issym() or entry.islnk() else ""
+    if entry.isdev() or leaves(link):
         raise DataError(f"{path} holds {entry.name!r}, a device or a link to outside its folder.")
     opener = None if entry.isdir() else functools.partial(archive.extractfile, entry)
-    return Member(entry.name, entry.size, opener)
+    return Member(entry.name, entry.size, opener, link)
+
+
+def _tar_members(archive: tarfile.TarFile, path: Path) -> Iterator[Member]:
+    yield from (_tar_member(archive, entry, path) for entry in archive)
+    # tarfile takes a file that is cut off between two members for a whole one.
+    assert archive.fileobj is not None
+    archive.fileobj.seek(archive.offset)
+    if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+        raise EOFError("its end is missing")
+    archive.fileobj.read(1 << 24)  # past the padding, since gzip's checksum comes last
+
+
+def _zip_member(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, path: Path) -> Member:
+    name, link = _zip_name(entry), ""
+    if entry.flag_bits & _HAS_PASSWORD:
+        raise DataError(f"{path} needs a password. Unpack it with another program.")
+    if stat.S_ISLNK(entry.external_attr >> 16):
+        with archive.open(entry) as content:
+            link = posixpath.join(posixpath.dirname(name), os.fsdecode(content.read(4096)))
+    opener = None if name.endswith(("/", "\\")) else functools.partial(archive.open, entry)
+    return Member(name, entry.file_size, opener, link)
+
+
+def _within_limits(members: Iterable[Member], path: Path, max_bytes: float) -> list[Member]:
+    """Checked one by one, since listing a tar means decompressing it."""
+    found, size = [], 0
+    for member in members:
+        found.append(member)
+        if len(found) > MAX_MEMBERS or (size := size + member.size) > max_bytes:
+            limit = f"{max_bytes:,} bytes" if size > max_bytes else f"{MAX_MEMBERS:,} files"
+            raise DataError(f"{path} holds over the limit of {limit}. Unpack it yourself.")
+    return found
 
 
 @contextlib.contextmanager
-def members_of(path: Path) -> Iterator[list[Member]]:
-    """A link inside the archive opens as the file that it names."""
+def members_of(path: Path, max_bytes: float = math.inf) -> Iterator[list[Member]]:
+    """A link inside a tar opens as the file that it names."""
     try:
         if tarfile.is_tarfile(path):
             with tarfile.open(path) as tar:
-                yield [_tar_member(tar, entry, path) for entry in tar]
+                yield _within_limits(_tar_members(tar, path), path, max_bytes)
         else:
             with zipfile.ZipFile(path) as zipped:
-                yield [
-                    Member(
-                        _zip_name(e),
-                        e.file_size,
-                        None if e.is_dir() else functools.partial(zipped.open, e),
-                    )
-                    for e in zipped.infolist()
-                ]
+                members = (_zip_member(zipped, entry, path) for entry in zipped.infolist())
+                yield _within_limits(members, path, max_bytes)
     except _DAMAGE as error:
         raise DataError(
             f"{path} is not a whole tar or zip file ({error}). Fetch it again."
@@ -89,10 +121,11 @@ def decompress(fname: PathLike) -> None:
     if not path.is_file():
         raise DataError(f"{path} is not a file. Check the path.")
     root = path.absolute().parent.resolve()
-    with members_of(path) as members, tempfile.TemporaryDirectory(prefix=".", dir=root) as staging:
+    workspaces.clear_abandoned(root)
+    with members_of(path) as members, workspaces.workspace(root, path) as staging:
         targets = [root / member.name.replace("\\", "/") for member in members]
         for member, target in zip(members, targets, strict=True):
-            if _leaves(member.name) or not target.resolve().is_relative_to(root):
+            if leaves(member.name) or not target.resolve().is_relative_to(root):
                 raise DataError(f"{path} holds {member.name!r}, which would land outside {root}.")
         if (needed := sum(member.size for member in members)) > shutil.disk_usage(root).free:
             raise DataError(f"{path} unpacks to {needed >> 20:,} MiB, more than the disk has free.")

@@ -154,3 +154,11 @@ def test_an_export_that_paddle_cut_short_blames_the_disk(method):
     with files_limited_to(60_000), pytest.raises(PaddlekitError, match="Free some space"):
         getattr(model, method)("out")
     assert all_below(".") == ["temporary"]
+
+
+def test_a_killed_unpacking_is_cleared_by_the_next(scenes):
+    archive = shutil.make_archive("scenes", "zip", scenes)
+    assert kill_at("shutil.copyfileobj", 3, lambda: pdx.utils.decompress(archive))
+    assert hidden()
+    pdx.utils.decompress(archive)
+    assert not hidden() and Path("labels.txt").is_file()

@@ -9,7 +9,6 @@ import pytest
 from data_support import checked
 from discovery_support import build, photos, read
 
-from paddlekit.data.discovery import archives
 from paddlekit.errors import DataError
 
 
@@ -84,9 +83,9 @@ def test_links_within_become_copies(picture):
         (("../../../out.jpg", b"x"), "lies outside"),
         (("a\\..\\..\\..\\..\\out.jpg", b"x"), "lies outside"),
         (("{}/out.jpg", b"x"), "lies outside"),
-        (("b", tarfile.SYMTYPE, "../../../source"), "lies outside"),
+        (("b", tarfile.SYMTYPE, "../../../source"), "a link to outside"),
         (("b", tarfile.SYMTYPE, "a"), "a link to no file"),
-        (("b", tarfile.FIFOTYPE, ""), "a device or a pipe"),
+        (("b", tarfile.FIFOTYPE, ""), "a device"),
         (("a/1.jpg", b"x"), "twice"),
         (("a/" * 65 + "1.jpg", b"x"), "over the limit of 64"),
     ],
@@ -98,10 +97,14 @@ def test_what_is_unsafe_is_refused_and_leaves_nothing(member, reason, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("limit", "value", "reason"), [("MAX_FILES", 2, "2 files"), ("SMALL_BYTES", 0, "200 times")]
+    ("limit", "reason"),
+    [
+        ("utils.archives.MAX_MEMBERS", "2 files"),
+        ("data.discovery.archives.SMALL_BYTES", ".* bytes"),
+    ],
 )
-def test_limits(limit, value, reason, monkeypatch):
-    monkeypatch.setattr(archives, limit, value)
+def test_limits(limit, reason, monkeypatch):
+    monkeypatch.setattr(f"paddlekit.{limit}", 2)
     with zipfile.ZipFile("data.zip", "w", zipfile.ZIP_DEFLATED) as file:
         for name in "abc":
             file.writestr(name, bytes(1 << 20))
@@ -118,7 +121,7 @@ def test_an_archive_that_is_cut_off(form):
             lengths.append(file.getmembers()[-1].offset)  # between two files
     for length in reversed(lengths):
         os.truncate(archive, length)
-        with pytest.raises(DataError, match="damaged or cut off"):
+        with pytest.raises(DataError, match="not a whole tar or zip"):
             read(archive)
     assert not unpacked_files()
 
