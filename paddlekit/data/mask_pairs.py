@@ -23,6 +23,7 @@ _MASK_FOLDER = re.compile(
 _IMAGE_FOLDER = re.compile(r".*(image|img|photo|input|rgb|tile|raster|frame|data|orig).*|[ab]")
 _MASK_ENDING = re.compile(rf"[-_. ]({roles.MASK_WORDS}|l)$", re.IGNORECASE)
 _IMAGE_ENDING = re.compile(r"[-_. ](image|img|sat|rgb)$", re.IGNORECASE)
+_ROLE_START = re.compile(rf"(?i)^({roles.MASK_WORDS}|images?|img|rgb)[-_. ]?(?=\d)")
 _NO_IMAGES = {"segmentationobject", *map(str.lower, PAIR_FOLDERS.values())}
 # Sets of masks that come with the label maps, and are not those.
 _BY_PRODUCT = re.compile(
@@ -138,6 +139,11 @@ def _kind_of(root: Path, path: Path) -> tuple[str, ...] | None:
     return (*split_and_affix(home)[1], *name_words(ending), path.suffix.lower())
 
 
+def _core(stem: str) -> str:
+    """The same for `img_07`, `mask_07` and `07_labelIds`."""
+    return _ROLE_START.sub("", clean_label(roles.core_and_ending(stem)[0]))
+
+
 def _by_any_names(root: Path, files: Sequence[Path]) -> dict[tuple[str, ...], MaskSet]:
     kinds: dict[tuple[str, ...], list[Path]] = collections.defaultdict(list)
     images: list[Path] = []
@@ -146,16 +152,16 @@ def _by_any_names(root: Path, files: Sequence[Path]) -> dict[tuple[str, ...], Ma
         (kinds[kind] if kind else images).append(path)
     if not kinds or (len(kinds) == 1 and not images):
         return {}
-    cores = collections.Counter(roles.core_and_ending(path.stem)[0] for path in files)
+    cores = collections.Counter(_core(path.stem) for path in files)
     for kind, paths in list(kinds.items()):
-        has_partners = any(cores[roles.core_and_ending(path.stem)[0]] > 1 for path in paths)
+        has_partners = any(cores[_core(path.stem)] > 1 for path in paths)
         some = roles.sample(paths)
         if not has_partners or 2 * sum(map(roles.is_flat, some)) <= len(some):
             images += kinds.pop(kind)  # photos, in a folder like `seg_train`
     by_name = collections.defaultdict(list)
     for image in images:
         by_name["stem", clean_label(image.stem)].append(image)
-        by_name["core", clean_label(roles.core_and_ending(image.stem)[0])].append(image)
+        by_name["core", _core(image.stem)].append(image)
     named = {key: Namesakes(root, paths) for key, paths in by_name.items()}
     found = {kind: _paired(root, masks, named) for kind, masks in kinds.items()}
     return {kind: masks for kind, masks in found.items() if masks}
@@ -167,8 +173,7 @@ def _paired(
     matches, lone = [], []
     for mask in masks:
         stem = clean_label(mask.stem)
-        core = roles.core_and_ending(stem)[0]
-        if candidates := named.get(("stem", stem)) or named.get(("core", core)):
+        if candidates := named.get(("stem", stem)) or named.get(("core", _core(stem))):
             matches.append((candidates, mask))
         else:
             lone.append(mask)

@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from paddlekit.core.files import Tree, walk
@@ -15,9 +15,13 @@ from paddlekit.data.pairing import Namesakes, Pairs, split_of, split_pairs
 from paddlekit.errors import DataError
 from paddlekit.utils.text import numbered_lines
 
-NOT_LISTED = "Not using images that no list names"
-TAKE_IN = "If they were added after `paddlekit split`, run it again with --overwrite."
+TAKE_IN = "If images were added after `paddlekit split`, run it again with --overwrite."
 _LONGEST_NAME = 4096
+
+
+def name_unlisted(images: Iterable[Path], lists: Mapping[str, Path]) -> None:
+    which = f"The lists are {', '.join(map(str, lists.values()))}. " if lists else ""
+    problems.notice("Not using images that no list names", images, which + TAKE_IN)
 
 
 class Survey:
@@ -148,5 +152,5 @@ class Survey:
             for split, part in pairs.items()
         }
         used = {image for part in found.values() for image, _ in part}
-        problems.notice(NOT_LISTED, sorted(by_image.keys() - used), TAKE_IN)
+        name_unlisted(sorted(by_image.keys() - used), self.lists)
         return found

@@ -13,7 +13,7 @@ from paddlekit.data.discovery.label_files import BINARY, TEXT, Holds, find_label
 from paddlekit.data.discovery.recognition import Reading
 from paddlekit.data.folder_data import SPLIT_NAMES, FolderData, list_files
 from paddlekit.data.lists import as_it_looks, folded
-from paddlekit.data.survey import NOT_LISTED, TAKE_IN, Survey
+from paddlekit.data.survey import TAKE_IN, Survey, name_unlisted
 from paddlekit.utils import checks, logging
 
 # What other programs hide in a folder. Their images are copies or thumbnails.
@@ -67,11 +67,9 @@ def account(
     labels = _unused_label_files(survey, reading, is_used, reasons)
     if not problems.errors_so_far():
         unnamed = [path for path in images if str(path) not in reasons]
-        action, advice = _why_not_used(found)
-        source = checks.first_few(sorted(reading.files), 2)
+        source = checks.first_few(sorted(map(str, reading.files)), 2)
         source = source and f"The labels are taken from {source}."
-        advice = f"{source} {advice}".strip()
-        problems.notice(action, [path for path in unnamed if path not in masks], advice)
+        _name_unlabelled(found, [path for path in unnamed if path not in masks], source)
         problems.notice(
             f"Not using masks, as the data is read as {found.layout}",
             [path for path in unnamed if path in masks],
@@ -115,13 +113,15 @@ def _is_mask(survey: Survey, path: Path) -> bool:
     return any(map(roles.names_masks, (*folders, ending)))
 
 
-def _why_not_used(found: FolderData) -> tuple[str, str]:
-    if list_files(found.root) and found.format != "coco":
-        return NOT_LISTED, TAKE_IN
+def _name_unlabelled(found: FolderData, images: list[Path], source: str) -> None:
+    if found.format != "coco" and (lists := list_files(found.root)):
+        name_unlisted(images, lists)
+        return
     is_cut = found.format == "coco" and len(found.splits) > 1
-    return (
+    problems.notice(
         f"Not using images that get no label when the data is read as {found.layout}",
-        TAKE_IN if is_cut else "",
+        images,
+        f"{source} {TAKE_IN}" if is_cut else source,
     )
 
 

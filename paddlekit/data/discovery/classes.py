@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from paddlekit.data import problems
@@ -11,13 +11,16 @@ from paddlekit.data.box_columns import has_boxes
 from paddlekit.data.discovery import doubts
 from paddlekit.data.discovery.archives import is_archive
 from paddlekit.data.discovery.label_files import (
+    BINARY,
     TABLES,
     Holds,
     LabelFile,
     find_label_files,
+    head,
     lists_classes,
+    stated_classes,
 )
-from paddlekit.data.discovery.recognition import Reading, read_tables
+from paddlekit.data.discovery.recognition import Reading, find_formats, read_tables
 from paddlekit.data.folder_data import SPLIT_NAMES, LabelKind
 from paddlekit.data.formats import yolo
 from paddlekit.data.formats.class_folders import (
@@ -25,7 +28,7 @@ from paddlekit.data.formats.class_folders import (
     find_class_folders,
     from_class_folders,
 )
-from paddlekit.data.formats.tag_tables import class_columns, has_points
+from paddlekit.data.formats.tag_tables import class_columns, has_points, likely_columns
 from paddlekit.data.survey import Survey
 from paddlekit.data.tables import Table, read_table, table_files
 from paddlekit.errors import DataError
@@ -33,9 +36,11 @@ from paddlekit.utils import checks, logging
 from paddlekit.utils.text import read_json
 
 _FOLDERS_DECIDE = "If the folders are the classes, pass --format folders."
+_JSON_LINES = re.compile(r"\{.*\}[ \t]*\n\s*\{")
 _METADATA = re.compile(
     r".*(source|url|licen[sc]e|author|photographer|credit|owner|date|time|year|width|height|size"
-    r"|camera|device|split|set|fold|patient|subject|user|note|comment|caption|hash|md5|sha\d*).*"
+    r"|camera|device|split|set|fold|patient|subject|user|note|comment|caption|hash|md5|sha\d*"
+    r"|location|place|site|weather|light|quality|batch|session|format|checked|reviewed).*"
 )
 
 
@@ -57,8 +62,8 @@ def read_classes(survey: Survey, kind: LabelKind | None) -> Reading:
             if kind is None:
                 _refuse_faulty(survey, files)
             _refuse_unread(survey, _weighty(survey, kind, files, folders))
-            if kind is not LabelKind.TAGS:  # there, an image in two folders has both classes
-                _refuse_pairs(survey, folders)
+            _refuse_other_classes(survey, files, folders)
+            _weigh_doubts(survey, kind, folders)
     elif kind is None and (boxes := next(filter(has_boxes, tables), None)):
         logging.warning(f"{boxes.path} has boxes too. Using the class folders; --task det decides.")
     if kind is not LabelKind.TAGS and (doubt := doubts.of_links(folders)):
@@ -141,12 +146,12 @@ def _table_instead(
     survey: Survey, kind: LabelKind | None, tables: Sequence[Table], folders: ClassFolders
 ) -> Reading | None:
     """None if the tables hold no labels, or have them for few of the images."""
-    labelling = [t for t in tables if _has_classes(t) or has_boxes(t) or has_points(t)]
+    labelling = [t for t in tables if _has_classes(t, folders) or has_boxes(t) or has_points(t)]
     named = {row.image for table in labelling for row in table.rows}
     touched = [paths for paths in folders.images.values() if named.intersection(paths)]
     if not named or 2 * len(named) < sum(map(len, touched)):
         return None
-    of_classes = [t for t in labelling if _has_classes(t) and not has_boxes(t)]
+    of_classes = [t for t in labelling if _has_classes(t, folders) and not has_boxes(t)]
     if kind is None:
         _refuse_points(labelling)
     if len(folders.names) > 1 and of_classes:
@@ -166,15 +171,39 @@ def _table_instead(
     return found
 
 
-def _has_classes(table: Table) -> bool:
-    """By a column's title; or as the only column, if its values repeat and are no metadata."""
+def _has_classes(table: Table, folders: ClassFolders) -> bool:
+    """By a column's title; or by a likely or lone column that cuts across the folders."""
     if class_columns(table):
         return True
-    columns = [column for column in table.other_columns if any(table.values(column))]
+    filled = [column for column in table.other_columns if any(table.values(column))]
+    columns = likely_columns(table) or filled
     if len(columns) != 1 or _METADATA.fullmatch(table.key(columns[0])):
         return False
-    values = set(table.values(columns[0]))
-    return 1 < len(values) <= len(table.rows) / 2 and not values <= SPLIT_NAMES.keys()
+    images = (row.image for row in table.rows)
+    return _cut_across(dict(zip(images, table.values(columns[0]), strict=True)), folders)
+
+
+def _cut_across(values: Mapping[Path, str], folders: ClassFolders) -> bool:
+    """Whether the values repeat as classes do, and are neither the folders nor parts of them."""
+    class_of, distinct = folders.class_of_each(), set(values.values())
+    pairs = {(class_of[image], value) for image, value in values.items() if image in class_of}
+    names = {name for name, _ in pairs}
+    if not 1 < len(distinct) <= len(values) / 2 or distinct <= SPLIT_NAMES.keys():
+        return False
+    return len(pairs) > len(names) and (len(names) == 1 or len(pairs) > len(distinct))
+
+
+def _refuse_other_classes(
+    survey: Survey, files: Sequence[LabelFile], folders: ClassFolders
+) -> None:
+    for file in files:
+        is_read = file.is_per_image or file.path.suffix.lower() in (*TABLES, *BINARY)
+        if not is_read and _cut_across(stated_classes(survey, file), folders):
+            raise DataError(
+                f"{file.path} gives the images other classes than their folders "
+                f"({checks.first_few(folders.names)}) do. To use it, save it as a CSV file with "
+                f"the columns `image` and `label`. {_FOLDERS_DECIDE}"
+            )
 
 
 def _weighty(
@@ -194,7 +223,8 @@ def _refuse_faulty(survey: Survey, files: Sequence[LabelFile]) -> None:
     """Labels in a known format that were not recognised, such as COCO's file cut short."""
     try:
         for file in files:
-            if file.path.suffix.lower() == ".json" and not file.is_per_image:
+            is_json = file.path.suffix.lower() == ".json" and not file.is_per_image
+            if is_json and not _JSON_LINES.match(head(file.path)):
                 read_json(file.path)
         if fault := yolo.unpaired_rows(survey):
             raise fault
@@ -205,21 +235,30 @@ def _refuse_faulty(survey: Survey, files: Sequence[LabelFile]) -> None:
 def _refuse_unread(survey: Survey, files: Sequence[LabelFile], cure: str = _FOLDERS_DECIDE) -> None:
     if not files:
         return
+    with problems.collected(survey.root):
+        known = find_formats(survey)[0]
+    if known:  # passed over because classes were asked for
+        format, paths = next(iter(known.items()))
+        raise DataError(
+            f"{survey.root} has {format} annotations, such as {next(iter(paths))}, and those give "
+            f"no one class for each image. Use --task det or --task multilabel. {cure}"
+        )
     # One of each folder first, so that thousands of a kind don't hide the others.
     firsts = {file.path.parent: file.path for file in reversed(files)}
-    paths: list[Path] = list(dict.fromkeys([*sorted(firsts.values()), *(f.path for f in files)]))
+    shown = list(dict.fromkeys([*sorted(firsts.values()), *(f.path for f in files)]))
     raise DataError(
         f"{survey.root} has files that seem to hold {files[0].holds.value}, in no format that is "
-        f"read: {checks.first_few(paths)}. Convert them to COCO, VOC, YOLO or a table. {cure}"
+        f"read: {checks.first_few(shown)}. Convert them to COCO, VOC, YOLO or a table. {cure}"
     )
 
 
-def _refuse_pairs(survey: Survey, folders: ClassFolders) -> None:
-    paired = doubts.paired_folders(folders)
+def _weigh_doubts(survey: Survey, kind: LabelKind | None, folders: ClassFolders) -> None:
+    # With several classes for each image, one in two folders has both.
+    paired = [] if kind is LabelKind.TAGS else doubts.paired_folders(folders)
     if doubt := doubts.of_pairs(folders, paired):
         raise _refusal(survey, doubt)
-    if pairs := next(filter(doubts.show_same_scenes, paired), None):
+    for doubt in doubts.slight(folders, paired):
         logging.warning(
-            f"{pairs[0][0]} and {pairs[0][1]} show one scene, as others of one name do. Their "
-            "folders are taken for classes. If that is meant, --format folders says so."
+            f"The folders in {survey.root} are taken for classes, though {doubt}. If that is "
+            "meant, --format folders says so."
         )

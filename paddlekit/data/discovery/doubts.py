@@ -35,6 +35,12 @@ _PART = re.compile(
 _VIEW = re.compile(
     r"rgb|depth|thermal|infrared|ir|nir|visible|lr|hr|inputs?|outputs?|targets?|gts?|hazy|noisy"
 )
+_TWO_VIEWS = re.compile(r"left/right|high/low|after/before|blur\w*/sharp|t1/t2|post/pre")
+_SCENE = re.compile(r"(scene|pair|patient|case|subject|tile|slice|site)[-_ ]?\d")
+_SIDE_FOLDER = re.compile(
+    r"assets|docs?|figures|examples|samples|previews?|thumbnails|outputs?|results?|runs|backups?"
+    r"|te?mp|new folder|新建文件夹"
+)
 _MOST_VIEWS = 4  # among more folders, shared names are only a way of naming, like `front.jpg`
 _PAIRED_SHARE = 0.8
 _SIDE, _ALIKE, _UNLIKE = 32, 0.6, 0.3
@@ -54,8 +60,8 @@ def _split_names(found: ClassFolders) -> Iterator[str]:
     names = {name.lower() for name in found.names}
     named = [folder for folder in found.images if folder_split(folder)]
     innocent = {"train", *(["valid"] if any(n != "valid" and "valid" in n for n in names) else [])}
-    is_everywhere = len(found.homes) > 1 and len(named) >= len(found.homes)
-    if {folder.name.lower() for folder in named} - innocent and not is_everywhere:
+    counts = collections.Counter(folder.name.lower() for folder in named)
+    if {name for name, count in counts.items() if count == 1} - innocent:  # else in each split
         yield f"these are named like splits: {_shown(named)}"
 
 
@@ -132,7 +138,8 @@ def of_pairs(found: ClassFolders, paired: Sequence[Pairs]) -> str | None:
         first, second = pairs[0]
         words = [name_words(class_of[path]) or [""] for path in pairs[0]]
         are_views = any(all(map(_VIEW.fullmatch, own)) for own in words)
-        if are_views or not _are_counted([path.stem for path, _ in pairs]):
+        is_whole = len(pairs) >= _PAIRED_SHARE * max(map(len, found.images.values()))
+        if are_views or (is_whole and not _are_counted([path.stem for path, _ in pairs])):
             return f"their files' names pair up, as {first} and {second} do"
         for ordered in (pairs, [(b, a) for a, b in pairs]):
             if roles.are_masks(ordered) and _fit_as_masks(roles.sample(ordered)):
@@ -158,7 +165,9 @@ def _are_counted(stems: Sequence[str]) -> bool:
     is_one_count = len({tuple(own[:-1]) for own in numbers}) == 1
     lowest = min(int(own[-1]) for own in numbers)
     is_round = lowest % 100 < 2 and lowest < 10_000
-    return len(stems) < 3 or (is_one_count and (lowest <= max(10, len(stems)) or is_round))
+    starts_low = lowest <= max(10, len(stems)) or is_round
+    is_grid = any(max(map(int, own)) <= 1 for own in numbers)  # as from 0_0 to 9_9
+    return len(stems) < 3 or is_grid or (is_one_count and starts_low)
 
 
 def _grey(path: Path) -> np.ndarray | None:
@@ -168,7 +177,26 @@ def _grey(path: Path) -> np.ndarray | None:
         return None
 
 
-def show_same_scenes(pairs: Pairs) -> bool:
+def slight(found: ClassFolders, paired: Sequence[Pairs]) -> Iterator[str]:
+    """Doubts that many real classes would raise too, so that they only deserve a warning."""
+    if odd := [folder for folder in found.images if _SIDE_FOLDER.fullmatch(folder.name.lower())]:
+        yield f"these are named like other folders of a project: {_shown(odd)}"
+    inner = [
+        {path.parts[len(folder.parts)] for path in images if path.parent != folder}
+        for folder, images in found.images.items()
+    ]
+    if len(inner) > 1 and len(shared := set.intersection(*inner)) > 1:
+        yield f"each holds {checks.first_few(sorted(shared))}, which may be the real classes"
+    for pairs in paired[:1]:
+        first, second = pairs[0]
+        names = "/".join(sorted(path.parent.name.lower() for path in pairs[0]))
+        if _show_same_scenes(pairs):
+            yield f"{first} and {second} show one scene, as others of one name do"
+        elif _TWO_VIEWS.fullmatch(names) or _SCENE.match(first.stem.lower()):
+            yield f"their files' names pair up, as {first} and {second} do"
+
+
+def _show_same_scenes(pairs: Pairs) -> bool:
     """Whether images of one name look alike, and those of other names do not."""
     some = [[_outline(path) for path in pair] for pair in roles.sample(pairs)]
     same = [abs(first @ second) for first, second in some]

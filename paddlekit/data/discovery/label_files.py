@@ -1,6 +1,7 @@
 """The files that look like labels, in any format or none, judged by their names and first lines."""
 
 import collections
+import contextlib
 import enum
 import re
 from collections.abc import Collection
@@ -12,6 +13,7 @@ from paddlekit.data import roles
 from paddlekit.data.colour_tables import TABLE_NAMES
 from paddlekit.data.pairing import name_words
 from paddlekit.data.survey import Survey
+from paddlekit.errors import DataError
 
 TABLES = (".csv", ".tsv")
 TEXT = (*TABLES, ".txt", ".json", ".jsonl", ".ndjson", ".geojson", ".xml", ".pts", ".lst", ".odgt")
@@ -29,6 +31,9 @@ _SHAPE_KEY = re.compile(
     r"""|x_?min|annotations)["'> ]"""
 )
 _CLASS_KEY = re.compile(r"""(?i)["'<](labels?|class(es|_?name|_?id)?|category(_?id)?)["'> ]""")
+_JSON_VALUE = r'("[^"]*"|\d+)'
+_JSON_CLASS = re.compile(rf'(?i)"(?:label|class(?:_?name|_?id)?|category)"\s*:\s*{_JSON_VALUE}')
+_FILE_IN_JSON = re.compile(r'"([^"]{1,1000}\.[A-Za-z]{3,4})"')
 _NUMBER = re.compile(r"[-+]?\d+(\.\d*)?(e[-+]?\d+)?")
 _CELLS = re.compile(r"""[\s,;|"'<>=:()\[\]{}]+""")
 _FILE_NAME = re.compile(
@@ -119,10 +124,10 @@ def _common_file_holds(survey: Survey, path: Path) -> Holds | None:
     lines = [line.strip() for line in text.split("\n") if line.strip()][:60]
     has_shapes = _has_shapes(path, text)
     if not _names_images(survey, text, lines):
-        is_like_coco = re.search(r'"(images|categories)"\s*:\s*\[', text)
+        is_like_coco = re.search(r'"(images|categories|licenses)"\s*:\s*\[|"info"\s*:\s*\{', text)
         if has_shapes and (is_named or is_like_coco):
             return Holds.SHAPES
-        if is_like_coco or '"imagePath"' in text:
+        if is_like_coco or (has_shapes and "json" in path.suffix.lower()):
             return Holds.OTHER
         is_table = any(len(_CELLS.split(line)) > 1 for line in lines)
         is_table = is_table and not (_CLASS_LIST.search(path.stem.lower()) and len(words) < 3)
@@ -147,6 +152,24 @@ def _names_images(survey: Survey, text: str, lines: list[str]) -> bool:
     cells = {cell for cell in _CELLS.split(text) if len(cell) > 3 and not cell.isdecimal()}
     count = sum(bool(survey.images_named(_stem(cell))) for cell in cells)
     return count >= max(1, len(lines) // 4)
+
+
+def stated_classes(survey: Survey, file: LabelFile) -> dict[Path, str]:
+    """From its first lines or records, where each has an image's name and one value or a label."""
+    found, text = {}, head(file.path)
+    if "json" not in file.path.suffix.lower():
+        pairs = [line.split() for line in text.split("\n") if len(line.split()) == 2]
+    elif file.holds is not Holds.CLASSES:
+        pairs = []
+    elif labelled := [r for r in re.findall(r"\{[^{}]*\}", text) if _JSON_CLASS.search(r)]:
+        pairs = [[*_FILE_IN_JSON.findall(r)[:1], *_JSON_CLASS.findall(r)[:1]] for r in labelled]
+    else:
+        pairs = re.findall(rf"{_FILE_IN_JSON.pattern}\s*:\s*{_JSON_VALUE}", text)
+    for name, value in (pair for pair in pairs if len(pair) == 2):
+        with contextlib.suppress(DataError):  # a name that several images have
+            if image := survey.find_image(file.path, name):
+                found[image] = value
+    return found
 
 
 def lists_classes(survey: Survey, names: Collection[str]) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from paddlekit.core.files import is_junk, leads_up, refuse_loop
 from paddlekit.data import problems
+from paddlekit.data.colour_tables import TABLE_NAMES
 from paddlekit.data.discovery import accounting, archives, doubts
 from paddlekit.data.discovery.classes import read_classes
 from paddlekit.data.discovery.label_files import Holds, find_label_files
@@ -34,6 +35,7 @@ from paddlekit.utils.names import FORMATS
 from paddlekit.utils.text import numbered_lines, one_dataset
 
 _WHOLE_IMAGE = (None, LabelKind.CLASS, LabelKind.TAGS)
+_NOTE = re.compile(r"(readme|licen[sc]e|citation).*|.*\.(md|pdf|html|docx?|py|ipynb|zip|db|ini)")
 _CLASS_ID = re.compile(r"\.\w+[\"']?\s+\d+$")
 
 
@@ -86,7 +88,8 @@ def _innermost(root: Path) -> Path:
                 is_wrapped = any(e.is_dir() and not is_junk(e) for e in inner.iterdir())
                 is_wrapped = is_wrapped or bool(list_files(inner))
             else:  # a README beside it must not hide its lists
-                is_wrapped = _has_own_splits(inner) and not _has_own_splits(root)
+                are_notes = all(e == inner or _NOTE.fullmatch(e.name.lower()) for e in entries)
+                is_wrapped = are_notes and _has_own_lists(inner)
         except OSError as error:
             raise DataError(f"Can't read {error.filename}: {error.strerror}.") from error
         if not is_wrapped:
@@ -94,8 +97,9 @@ def _innermost(root: Path) -> Path:
         root = inner
 
 
-def _has_own_splits(folder: Path) -> bool:
-    return bool(list_files(folder)) or (folder / "ImageSets").is_dir()
+def _has_own_lists(folder: Path) -> bool:
+    names = {entry.name.lower() for entry in folder.iterdir()}
+    return bool(list_files(folder) or names & {"imagesets", "labels.txt", *TABLE_NAMES})
 
 
 def _read(survey: Survey, kind: LabelKind | None, format: str | None) -> Reading:
@@ -103,8 +107,8 @@ def _read(survey: Survey, kind: LabelKind | None, format: str | None) -> Reading
     if format == "folders":
         return Reading(from_class_folders(find_class_folders(root), survey, use_lists=False))
     wants_masks = format == "masks" or (kind is LabelKind.LABEL_MAP and not format)
-    if wants_masks and (masks := read_segmentation(survey, is_asked=True)):
-        return Reading(masks)
+    if wants_masks and (found := _read_masks(survey, is_asked=True)):
+        return found
     if format in (None, "lists") and kind in _WHOLE_IMAGE and (lists := multi_hot_lists(survey)):
         return Reading(from_multi_hot(survey, lists), lists)
     has_class_ids = any(map(_CLASS_ID.search, survey.first_lines))
@@ -119,14 +123,20 @@ def _read(survey: Survey, kind: LabelKind | None, format: str | None) -> Reading
     wants_table = kind not in (None, LabelKind.CLASS) and not has_class_ids
     if wants_table and (found := read_tables(survey, kind)):
         return found
-    if kind in (None, LabelKind.TAGS) and (masks := read_segmentation(survey)):
-        return Reading(masks)
+    may_have_masks = kind in (None, LabelKind.TAGS) and not has_class_ids
+    if may_have_masks and (found := _read_masks(survey, is_asked=False)):
+        return found
     if kind not in _WHOLE_IMAGE:
         raise _lacking(survey, kind)
     lines = (line for path in survey.lists.values() for _, line in numbered_lines(path))
     if any(map(_CLASS_ID.search, lines)):
         return Reading(from_lists(survey))
     return read_classes(survey, kind)
+
+
+def _read_masks(survey: Survey, is_asked: bool) -> Reading | None:
+    found = read_segmentation(survey, is_asked)
+    return Reading(found, {mask.path for _, mask in found.entries}) if found else None
 
 
 def _lacking(survey: Survey, kind: LabelKind | None) -> DataError:

@@ -98,6 +98,8 @@ def find_formats(
     common = [path for path in common if not has_voc or "annotations" in path.stem.lower()]
     if key := _tool_of(own, faults):
         found[key] = {path: None if key in FOR_EACH_IMAGE else read_json(path) for path in own}
+    elif len(own) <= _SAMPLED:  # an image may happen to be called train.jpg
+        is_own.clear()
     for path in [*common, *(path for path in json_files if path not in is_own)]:
         name = path.relative_to(survey.root)
         if len(name.parts) > _DEPTH or path.name.startswith(_OTHER_COCO_FILES):

@@ -22,12 +22,17 @@ from paddlekit.data.formats.writing import NOT_IN_A_LINE, Item, put
 from paddlekit.data.lists import as_it_looks, clean_label, find_listed_file, folded
 from paddlekit.data.mask_pairs import masks_within
 from paddlekit.data.pairing import folder_split, split_and_affix
-from paddlekit.data.survey import NOT_LISTED, TAKE_IN, Survey
+from paddlekit.data.survey import Survey, name_unlisted
 from paddlekit.errors import DataError
 from paddlekit.utils import checks, logging
 from paddlekit.utils.text import numbered_lines
 
 _NOT_A_FOLDER = re.compile(r'[\\/:*?"<>|\t]|^[.~]|[. ]$')
+_OTHER_SPLIT_NAMES = {
+    **dict.fromkeys(("tr", "trn", "训练"), "train"),
+    **dict.fromkeys(("dev", "eval", "验证"), "val"),
+    **dict.fromkeys(("te", "tst", "测试"), "test"),
+}
 
 # Taking these for class names would train a classifier on detection or segmentation data.
 _OTHER_TASKS_FOLDERS = {
@@ -99,12 +104,28 @@ def _split_homes(folders: list[Path]) -> dict[str, Path]:
         if (split := folder_split(folder)) and split not in plain and _subfolders(folder):
             others[split].append(folder)
     splits = {**plain, **{split: same[0] for split, same in others.items() if len(same) == 1}}
+    if "train" not in splits:
+        splits = _splits_by_content(folders) or splits
     if "train" not in splits and len(splits) < len(folders):
         return {}
     has_others = any(_images_in(folder) for folder in folders if folder not in splits.values())
     if has_others and not _subfolders(splits["train"]):
         return {}  # a class named "train"
     return {split: _unwrapped(f) for split, f in sorted(splits.items(), key=lambda pair: pair[1])}
+
+
+def _splits_by_content(folders: list[Path]) -> dict[str, Path]:
+    """Names that only hint at splits, like `tr` or `clean_val`, count if they hold like classes."""
+    hints = (
+        (_OTHER_SPLIT_NAMES.get(f.name.lower().removesuffix("集")) or split_and_affix(f.name)[0], f)
+        for f in folders
+    )
+    named = [(split, folder) for split, folder in hints if split]
+    splits = dict(named)
+    if "train" not in splits or not 1 < len(splits) == len(named):
+        return {}
+    inside = [{path.name for path in _subfolders(_unwrapped(f))} for f in splits.values()]
+    return splits if len(set.intersection(*inside)) > 1 else {}
 
 
 def _unwrapped(folder: Path) -> Path:
@@ -227,7 +248,7 @@ def _by_name_lists(
     if not splits:
         raise DataError(f"{checks.first_few(lists.values())} names no image. Fill or remove it.")
     used = {image for part in splits.values() for image, _ in part}
-    problems.notice(NOT_LISTED, [image for image in class_ids if image not in used], TAKE_IN)
+    name_unlisted([image for image in class_ids if image not in used], lists)
     return dict(splits)
 
 

@@ -18,7 +18,7 @@ from paddlekit.data.lists import clean_label, read_rows, splits_into_files
 from paddlekit.data.mask_coding import Coding, decode_masks, entries_of
 from paddlekit.data.mask_pairs import PAIR_FOLDERS, find_masks
 from paddlekit.data.pairing import Pairs, name_words, split_pairs
-from paddlekit.data.survey import NOT_LISTED, TAKE_IN, Survey
+from paddlekit.data.survey import Survey, name_unlisted
 from paddlekit.errors import DataError
 from paddlekit.utils import atomic, checks, logging
 from paddlekit.utils.home import cache_folder
@@ -50,9 +50,13 @@ def read_segmentation(survey: Survey, is_asked: bool = False) -> FolderData | No
     problems.notice("Not using a second kind of masks, such as", masks.rivals)
     own = {*masks.lone, *(path for pair in pairs for path in pair)}
     beside = survey.others_beside(image for image, _ in pairs)
-    problems.notice("Not using images without a mask", [p for p in beside if p not in own])
+    problems.notice(
+        "Not using images without a mask",
+        [p for p in beside if p not in own],
+        f"The masks are those like {masks.pairs[0][1]}.",
+    )
     listed = {image for part in splits.values() for image, _ in part}
-    problems.notice(NOT_LISTED, [image for image, _ in pairs if image not in listed], TAKE_IN)
+    name_unlisted([image for image, _ in pairs if image not in listed], lists)
     rows = {
         split: [[image, *_later_image(image), mask] for image, mask in part]
         for split, part in splits.items()

@@ -11,6 +11,7 @@ from paddlekit.data.annotations import Object, check_classes
 from paddlekit.data.box_columns import has_boxes
 from paddlekit.data.folder_data import FolderData, LabelKind, listed_labels
 from paddlekit.data.lists import clean_label
+from paddlekit.data.pairing import split_of
 from paddlekit.data.survey import TAKE_IN, Survey
 from paddlekit.data.tables import (
     SPLIT_COLUMNS,
@@ -29,10 +30,12 @@ from paddlekit.utils import checks, logging
 _NAMES_COLUMN = re.compile(
     r"(label|tag|class|classe|category|categorie|genre|标签|类别)s?(names?|ids?)?\d*"
 )
+_LIKELY_COLUMN = re.compile(r"target|diagnosis|species|breed|grade|disease|defect")
 _PLURAL_COLUMN = re.compile(r"labels|tags|classes|categories|genres")
 _NOT_CLASSES = ("", "id", "index", "isvalid", "fold")
 _RUN_LENGTHS = re.compile(r"encodedpixels|rle(mask)?")
 _SHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
+_NOT_A_POINT = re.compile(r"(^|_)res(_|$)|resolution|dpi|size|scale|spacing|dim|gps|utm")
 _UNLABELLED = "unlabeled"  # Roboflow's column for images that nobody has looked at
 _YES, _NO = {"1", "1.0", "true", "yes", "y", "x"}, {"0", "0.0", "false", "no", "n", ""}
 _MINUS = {"-1", "-1.0"}  # CelebA's no; beside 0 it means unsure
@@ -169,7 +172,12 @@ def class_columns(table: Table) -> list[int]:
         and {value.lower() for value in table.values(column)} <= _YES | _NO | _MINUS
         and any(table.values(column))
     ]
-    return named or (marks if len(marks) > 1 else [])
+    return named or (marks if len(marks) > max(1, len(table.other_columns) / 2) else [])
+
+
+def likely_columns(table: Table) -> list[int]:
+    """Those that hold the classes if no title says so outright."""
+    return [c for c in table.other_columns if _LIKELY_COLUMN.fullmatch(table.key(c))]
 
 
 def _tags(table: Table, known: Collection[str], wants_several: bool) -> tuple[list[str], Tags]:
@@ -188,7 +196,7 @@ def _tags(table: Table, known: Collection[str], wants_several: bool) -> tuple[li
     elif named:  # a row may go on past its header
         named += [column for column in others if column >= len(table.header)]
     else:
-        named = [column for column in others if table.key(column) not in _NOT_CLASSES]
+        named = likely_columns(table) or [c for c in others if table.key(c) not in _NOT_CLASSES]
         if len(named) != 1:
             titles = checks.first_few(map(repr, map(table.title, others)), 10)
             raise DataError(
@@ -207,6 +215,8 @@ def has_points(table: Table) -> bool:
     for column in table.other_columns:
         match = re.fullmatch(r"(?:.*[\W_])?([xy])\d*|([xy])[\W_].*", table.title(column).lower())
         values = set(table.values(column)) - {""}
+        if match and _NOT_A_POINT.search(match[0]):
+            continue
         if match and all(map(is_number, values)) and not values <= _YES | _NO | _MINUS:
             axes.add(match[1] or match[2])
     return len(axes) == 2 and not has_boxes(table)
@@ -225,8 +235,9 @@ def tag_tables(survey: Survey, kind: LabelKind | None) -> list[Table]:
     starts = list(filter(None, (first_rows(survey, path) for path in table_files(survey))))
     plain = [start for start in starts if not has_boxes(start)]
     # A competition's test.csv has the other columns, but not that of the classes.
-    chosen = [start for start in plain if start.header is None or class_columns(start)] or plain
-    chosen = chosen or (starts if kind else [])
+    titled = [s for s in plain if s.header is None or class_columns(s) or likely_columns(s)]
+    others = [s for s in plain if split_of(survey.root, s.path, with_name=True) != "test"]
+    chosen = titled or others or plain or (starts if kind else [])
     for start in chosen if kind is None else ():
         if any(_RUN_LENGTHS.fullmatch(start.key(column)) for column in start.other_columns):
             raise DataError(

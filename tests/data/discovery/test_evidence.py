@@ -35,7 +35,7 @@ def classes(*names, file="{}.jpg"):
         classes("gloves", "masks", file="{}.png"),
         classes("with_mask", "without_mask", file="{}.png"),
         classes("photo", "drawing"),
-        classes("left", "right"),
+        {**classes("a", "b", file="0_{}.jpg"), **classes("a", "b", file="1_{}.jpg")},
         classes("0", "1"),
         classes("class_0", "class_1"),
         classes("n01443537", "n01629819"),
@@ -58,6 +58,10 @@ STRAYS = {
     "labels.csv": rows("file,label", "c{}.jpg,0", "d{}.jpg,1"),
     "marks.csv": rows("file,cat,dog", "c{}.jpg,1,0", "d{}.jpg,0,1"),
     "boxes.csv": rows("file,x1,y1,x2,y2,ClassId", f"c{{}}.jpg,{BOX},7", f"d{{}}.jpg,{BOX},8"),
+    "breeds.csv": rows("file,breed", "c{}.jpg,tabby{}", "d{}.jpg,pug{}"),
+    "all.txt": rows("", "cat/c{}.jpg 0", "dog/d{}.jpg 1"),
+    "scans.csv": rows("file,x_dpi,y_dpi,sharp,seen", "c{}.jpg,72,72,{},yes", "d{}.jpg,72,72,{},no"),
+    "log.json": rows("", '{{"file": "c{}.jpg"}}').strip().encode(),
     "doubtful.csv": "file,label\nc1.jpg,dog",
     "splits/train.txt": rows("", "cat/c{}.jpg"),
     "credits.json": {"images": [{"file": "cat/c0.jpg", "by": "me"}]},
@@ -75,6 +79,13 @@ def test_a_stray_file_is_named_and_changes_nothing(name, kind):
 
 
 DOUBTS = [
+    ({**PETS, "x.txt": rows("", "c{}.jpg k{}", "d{}.jpg k{}")}, r"x\.txt gives the images other"),
+    ({**PETS, "labels.json": {f"c{n}.jpg": n % 2 for n in range(4)}}, r"labels\.json gives"),
+    (
+        {**PETS, "x.jsonl": rows("", '{{"file": "c{}.jpg", "label": {}}}').encode()},
+        r"x\.jsonl gives",
+    ),
+    ({**PETS, "y.json": '{"info": {"year": 20'}, r"y\.json is not valid JSON"),
     (classes("cat", "dog", "test"), "named like splits: data.test"),
     (classes("train_images", "val_images"), "named like splits"),
     (classes("cat", "dog", "unlabeled"), "not named like classes: data.unlabeled"),
@@ -102,6 +113,47 @@ def test_a_doubt_stops_the_reading_and_the_option_settles_it(files, seen):
     assert len(read(format="folders").found.labels) > 1
 
 
+@pytest.mark.parametrize(
+    ("files", "seen"),
+    [
+        (classes("left", "right"), "names pair up"),
+        (classes("a", "b", file="scene_{}.jpg"), "names pair up"),
+        (classes("cat", "dog", "assets"), "of a project: data/assets"),
+        (classes("old/cat", "old/dog", "new/cat", "new/dog"), "each holds cat, dog"),
+    ],
+)
+def test_a_slight_doubt_is_a_warning(files, seen):
+    assert seen in read(build(files)).said and not read(format="folders").said
+
+
+def test_a_classifier_is_not_given_folders_of_annotated_images():
+    build({**photos("train2017/a{}.jpg", "val2017/b{}.jpg"), "annotations/train.json": _COCO})
+    with pytest.raises(DataError, match=r"has coco annotations.*--task det"):
+        read(kind=LabelKind.CLASS)
+
+
+@pytest.mark.parametrize("column", ["label", "target"])
+def test_a_competitions_table_with_images_nested_twice(column):
+    tables = {
+        "train.csv": rows(f"id,site,{column}", "a{},here,{}"),
+        "test.csv": rows("id,site", "b{},there"),
+    }
+    got = read(build({**photos("train/train/a{}.jpg", "test/test/b{}.jpg"), **tables}))
+    assert (got.found.labels, got.sizes) == (["0", "1"], {"train": 4})
+
+
+def test_masks_named_with_a_prefix():
+    found = read(build({"images/img_{}.jpg": None, "masks/mask_{}.png": "mask"})).found
+    pairs = [(image.stem, mask.path.stem) for image, mask in found.entries]
+    assert pairs == [(f"img_{n}", f"mask_{n}") for n in range(4)]
+
+
+def test_a_readme_beside_a_wrapped_dataset_does_not_hide_its_classes():
+    build({**VALID["masks"], "labels.txt": "sky\nroad"}, "data/set")
+    write("data/README.md", "About the data")
+    assert read().found.labels == ["sky", "road"]
+
+
 def test_counted_files_that_show_the_same_scenes_get_a_warning():
     build(classes("sharp"))
     for path in Path("data/sharp").iterdir():
@@ -121,6 +173,8 @@ def test_counted_files_that_show_the_same_scenes_get_a_warning():
         ("train/train", "valid/valid"),
         ("train/images", "val/images"),
         ("trainset", "val"),
+        ("augmented_train", "clean_val"),
+        ("训练集", "验证集"),
     ],
 )
 def test_split_folders_by_other_names(train, val):
@@ -258,13 +312,14 @@ def test_unused_files_are_counted_by_reason(capsys):
 
 def _labels(found):
     def plain(target):
+        if found.kind is LabelKind.CLASS:
+            return found.labels[target]
         if found.kind is LabelKind.OBJECTS:
             return [(item.name, item.box) for item in target.objects]
         return target.path if found.kind is LabelKind.LABEL_MAP else str(found.classes_of(target))
 
-    names = found.labels if found.kind is not LabelKind.CLASS else None
     return {
-        image: (split, found.labels[target] if names is None else plain(target))
+        (image, split): plain(target)
         for split, part in found.splits.items()
         for image, target in part
     }
@@ -296,7 +351,7 @@ def _keeps_its_reading_or_names_the_files(name, seed, trials):
     for _ in range(trials):
         shutil.rmtree("data")
         shutil.copytree("clean", "data")
-        added = dict(_stray(rng, list(before)) for _ in range(rng.randint(1, 3)))
+        added = dict(_stray(rng, [image for image, _ in before]) for _ in range(rng.randint(1, 3)))
         added = {path: content for path, content in added.items() if not path.exists()}
         build({path.as_posix(): content for path, content in added.items()}, ".")
         try:
@@ -311,7 +366,10 @@ def _keeps_its_reading_or_names_the_files(name, seed, trials):
         )
         assert is_named or _is_kept(before, after), (added, said)
         if found:
-            used = {*after, *(getattr(target, "path", None) for _, target in found.entries)}
+            used = {
+                *(image for image, _ in after),
+                *(getattr(target, "path", None) for _, target in found.entries),
+            }
             for path in (path for path in added if path.suffix in (".jpg", ".png")):
                 assert path in used or path.as_posix() in said or " more" in said, (path, said)
 
@@ -321,7 +379,7 @@ def _was_there(path):
 
 
 def _is_kept(before, after):
-    return all(after.get(image) == labels for image, labels in before.items())
+    return all(after.get(place) == labels for place, labels in before.items())
 
 
 @pytest.mark.parametrize("name", VALID)
