@@ -62,6 +62,14 @@ class Survey:
         found = self._by_stem.get(folded(stem), [])
         return found if len(found) < 2 else self._named(stem).images
 
+    @functools.cached_property
+    def padded_stems(self) -> dict[str, str]:
+        """`0007` for `7`, as spreadsheets drop the zeros. Not where two stems are one number."""
+        stems = collections.defaultdict(list)
+        for stem in filter(str.isdecimal, self._by_stem):
+            stems[stem.lstrip("0") or "0"].append(stem)
+        return {number: same[0] for number, same in stems.items() if len(same) == 1}
+
     def _named(self, stem: str) -> Namesakes:
         if (stem,) not in self._namesakes:
             found = self._by_stem.get(folded(stem), [])

@@ -140,6 +140,25 @@ def _late_start(
     return None
 
 
+def _start_without_zeros(
+    survey: Survey, path: Path, text: str, first: list[list[str]], separator: str
+) -> _Start | None:
+    """For a column of 1, 2, 3 beside 0001.jpg. A list of classes has a column `id` too."""
+    if any(_is_file_name(cell) for cells in first for cell in cells):
+        return None
+    is_long = 2 * text.count("\n") >= len(survey.images)
+    may_be_id = is_long and not re.search("class|categor|names", path.stem.lower())
+    for row, titles in enumerate(first):
+        keys = list(map(_key, titles))
+        columns = [column for column, key in enumerate(keys) if _IMAGE_TITLE.fullmatch(key)]
+        for column in columns or [c for c, key in enumerate(keys) if key == "id" and may_be_id]:
+            names = [cells[column] for cells in first[row + 1 :] if column < len(cells)]
+            is_cut = any(survey.padded_stems.get(name, name) != name for name in names)
+            if is_cut and all(name in survey.padded_stems for name in names if name):
+                return _Start(separator, row + 1, column, len(titles), True)
+    return None
+
+
 def _start(survey: Survey, path: Path, text: str, separator: str) -> _Start | None:
     rows = (cells for _, cells in _rows(text, separator, path))
     first = list(itertools.islice(rows, _ROWS_SEARCHED))
@@ -148,6 +167,8 @@ def _start(survey: Survey, path: Path, text: str, separator: str) -> _Start | No
         for column, cell in enumerate(cells):
             if _names_an_image(survey, cell):
                 hits[column].append(number)
+    if padded := _start_without_zeros(survey, path, text, first, separator):
+        return padded
     if not hits:
         return _late_start(survey, first, rows, separator)
 
@@ -213,7 +234,7 @@ def _read(survey: Survey, path: Path, limit: int | None) -> tuple[Table | None, 
             inner = swallowed.split(start.separator)[start.column :]
             if not limit and len(inner) > 1 and find_image(inner[0].strip()):
                 raise DataError(f"{path}: a quote is left open before line {line}. Close it.")
-        if image := find_image(written):
+        if image := find_image(survey.padded_stems.get(written, written)):
             rows.append(Row(line, image, list(map(_plain, cells))))
         else:
             missing.setdefault(written, line)

@@ -9,6 +9,7 @@ from pathlib import Path
 from paddlekit.core.files import real
 from paddlekit.core.images import SUFFIXES, find_images
 from paddlekit.data import problems, roles
+from paddlekit.data.discovery.archives import is_archive
 from paddlekit.data.discovery.label_files import BINARY, TEXT, Holds, find_label_files
 from paddlekit.data.discovery.recognition import Reading
 from paddlekit.data.folder_data import SPLIT_NAMES, FolderData, list_files
@@ -24,6 +25,7 @@ _TOOLS_FOLDER = re.compile(
 )
 _LIST = re.compile(rf"(?i)({'|'.join(SPLIT_NAMES)})(_list)?\.txt")
 _HIDDEN = "Not using hidden images"
+_UNPACK = "If they hold more of it, unpack them."
 _FAULTY = "files that an error left out"
 
 
@@ -80,9 +82,16 @@ def account(
             [path for path in labels if str(path) not in reasons],
             source,
         )
+        problems.notice("Not opening archives within a dataset", _packed(survey), _UNPACK)
     images += hidden
     counts = collections.Counter(reasons.get(str(path), _FAULTY) for path in (*images, *labels))
     return problems.Unused(len(images) - len(masks), len(labels) + len(masks), dict(counts))
+
+
+def _packed(survey: Survey) -> list[Path]:
+    """Archives with no folder of their name beside them."""
+    archives = filter(is_archive, survey.tree.files)
+    return [p for p in archives if not (p.parent / p.stem.removesuffix(".tar")).is_dir()]
 
 
 def _used_files(found: FolderData) -> set[Path]:

@@ -21,6 +21,7 @@ from paddlekit.data.discovery.label_files import (
     stated_classes,
 )
 from paddlekit.data.discovery.recognition import Reading, find_formats, read_tables
+from paddlekit.data.discovery.unnamed_masks import signs_of_masks
 from paddlekit.data.folder_data import SPLIT_NAMES, LabelKind
 from paddlekit.data.formats import yolo
 from paddlekit.data.formats.class_folders import (
@@ -30,12 +31,15 @@ from paddlekit.data.formats.class_folders import (
 )
 from paddlekit.data.formats.tag_tables import class_columns, has_points, likely_columns
 from paddlekit.data.survey import Survey
-from paddlekit.data.tables import Table, read_table, table_files
+from paddlekit.data.tables import Table, first_rows, read_table, table_files
 from paddlekit.errors import DataError
 from paddlekit.utils import checks, logging
 from paddlekit.utils.text import read_json
 
 _FOLDERS_DECIDE = "If the folders are the classes, pass --format folders."
+_CONVERT = "Convert them to COCO, VOC, YOLO or a table."
+_SPREADSHEETS = (".xlsx", ".xls", ".ods")
+_FILES_TRIED = 5
 _JSON_LINES = re.compile(r"\{.*\}[ \t]*\n\s*\{")
 _METADATA = re.compile(
     r".*(source|url|licen[sc]e|author|photographer|credit|owner|date|time|year|width|height|size"
@@ -52,12 +56,15 @@ def read_classes(survey: Survey, kind: LabelKind | None) -> Reading:
         folders = find_class_folders(survey.root)
     except DataError as error:
         return _without_folders(survey, kind, tables, files, error)
-    if doubt := doubts.of_names(folders):
+    has_labels = any(class_columns(table) or has_boxes(table) for table in tables)
+    if doubt := doubts.of_names(folders) or (has_labels and doubts.of_parts(folders)):
         if not any(_agrees(table, folders) for table in tables if class_columns(table)):
             return _without_folders(survey, kind, tables, files, _refusal(survey, doubt))
     elif not any(_agrees(table, folders) for table in tables):
         if found := _table_instead(survey, kind, tables, folders):
             return found
+        if kind is None and len(folders.names) == 1 and (fault := _broken_json(survey)):
+            raise DataError(f"{fault} Without it, {survey.root} has only one class.")
         if not lists_classes(survey, folders.names):
             if kind is None:
                 _refuse_faulty(survey, files)
@@ -66,6 +73,8 @@ def read_classes(survey: Survey, kind: LabelKind | None) -> Reading:
             _weigh_doubts(survey, kind, folders)
     elif kind is None and (boxes := next(filter(has_boxes, tables), None)):
         logging.warning(f"{boxes.path} has boxes too. Using the class folders; --task det decides.")
+    if doubt := doubts.of_copies(folders):
+        raise _refusal(survey, doubt, "If it is a second copy, give that folder, or move it away.")
     if kind is not LabelKind.TAGS and (doubt := doubts.of_links(folders)):
         raise _refusal(survey, doubt, "Remove the link.")
     return Reading(from_class_folders(folders, survey))
@@ -103,6 +112,8 @@ def _without_folders(
     if (tables or has_table) and (found := read_tables(survey, kind)):
         return found
     _refuse_faulty(survey, files)
+    if _broken_json(survey):
+        raise DataError(with_likely_cause(survey, error))
     if not survey.images and (archives := [p for p in survey.tree.files if is_archive(p)]):
         raise DataError(f"{survey.root} has no images. Give the archive itself: {archives[0]}.")
     labelling = [file for file in files if file.holds in (Holds.SHAPES, Holds.CLASSES)]
@@ -232,6 +243,32 @@ def _refuse_faulty(survey: Survey, files: Sequence[LabelFile]) -> None:
         raise DataError(f"{error} {_FOLDERS_DECIDE}") from error
 
 
+def _broken_json(survey: Survey) -> str | None:
+    """Where no labels were found, a file that can't be parsed is the likeliest cause."""
+    for path in survey.files(".json"):
+        if not survey.images_named(path.stem) and not _JSON_LINES.match(head(path)):
+            try:
+                read_json(path)
+            except DataError as error:
+                return str(error)
+    return None
+
+
+def with_likely_cause(survey: Survey, lack: object) -> str:
+    fault = _broken_json(survey)
+    return f"{fault} Without it, {lack}" if fault else str(lack)
+
+
+def _how_to_convert(survey: Survey, files: Sequence[LabelFile]) -> str:
+    for path in (file.path for file in files[:_FILES_TRIED] if not file.is_per_image):
+        if path.suffix.lower() in _SPREADSHEETS:
+            return f"Save {path.name} as a CSV file."
+        with contextlib.suppress(DataError):
+            if path.suffix.lower() == ".txt" and first_rows(survey, path):
+                return f"If {path.name} is a table, give it the ending .csv. {_CONVERT}"
+    return _CONVERT
+
+
 def _refuse_unread(survey: Survey, files: Sequence[LabelFile], cure: str = _FOLDERS_DECIDE) -> None:
     if not files:
         return
@@ -248,7 +285,7 @@ def _refuse_unread(survey: Survey, files: Sequence[LabelFile], cure: str = _FOLD
     shown = list(dict.fromkeys([*sorted(firsts.values()), *(f.path for f in files)]))
     raise DataError(
         f"{survey.root} has files that seem to hold {files[0].holds.value}, in no format that is "
-        f"read: {checks.first_few(shown)}. Convert them to COCO, VOC, YOLO or a table. {cure}"
+        f"read: {checks.first_few(shown)}. {_how_to_convert(survey, files)} {cure}"
     )
 
 
@@ -257,7 +294,10 @@ def _weigh_doubts(survey: Survey, kind: LabelKind | None, folders: ClassFolders)
     paired = [] if kind is LabelKind.TAGS else doubts.paired_folders(folders)
     if doubt := doubts.of_pairs(folders, paired):
         raise _refusal(survey, doubt)
-    for doubt in doubts.slight(folders, paired):
+    signs = list(signs_of_masks(folders))
+    if strong := [sign.phrase for sign in signs if sign.is_strong]:
+        raise _refusal(survey, strong[0])
+    for doubt in (*doubts.slight(folders, paired), *(sign.phrase for sign in signs[:1])):
         logging.warning(
             f"The folders in {survey.root} are taken for classes, though {doubt}. If that is "
             "meant, --format folders says so."

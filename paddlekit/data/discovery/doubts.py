@@ -31,6 +31,8 @@ _PART = re.compile(
     r"batch(es)?|parts?|shards?|chunks?|folds?|folder|splits?|subsets?|images?|imgs?|data(set)?"
     r"|clips?|videos?|vid|seq(uence)?s?|sessions?|uploads?|exports?"
 )
+_ALSO_A_THING = re.compile(r"parts?|clips?|sessions?")  # a factory's part 1 and part 2 are classes
+_COUNTER = re.compile(r"\D*\d{1,7}")  # as in IMG_2040, which two cameras may both reach
 # Two views of each scene. They are classes only if the files' names do not pair up.
 _VIEW = re.compile(
     r"rgb|depth|thermal|infrared|ir|nir|visible|lr|hr|inputs?|outputs?|targets?|gts?|hazy|noisy"
@@ -49,6 +51,20 @@ _SIDE, _ALIKE, _UNLIKE = 32, 0.6, 0.3
 def of_names(found: ClassFolders) -> str | None:
     """What the folders' names, and those of the folders within, say against their being classes."""
     return next(itertools.chain(_split_names(found), _role_names(found), _inside(found)), None)
+
+
+def of_parts(found: ClassFolders) -> str | None:
+    """A weak doubt, unless `of_names` has it too."""
+    parts = _parts(found)
+    return f"these are named like parts of one set: {_shown(list(parts))}" if parts else None
+
+
+def _parts(found: ClassFolders) -> dict[Path, Sequence[str]]:
+    """Folders like `batch_1`, with the words before their numbers, if most are such."""
+    matches = {folder: re.fullmatch(r"(.*\D)\d+\)?", folder.name) for folder in found.images}
+    words = {folder: name_words(match[1]) for folder, match in matches.items() if match}
+    parts = {folder: own for folder, own in words.items() if own and _PART.fullmatch(own[-1])}
+    return parts if len({folder.name for folder in parts}) >= max(2, len(found.names) / 2) else {}
 
 
 def _shown(folders: Sequence[Path]) -> str:
@@ -72,14 +88,30 @@ def _role_names(found: ClassFolders) -> Iterator[str]:
     named = [folder for folder, own in words.items() if own and all(map(_ROLE.fullmatch, own))]
     if len({folder.name for folder in named}) >= max(2, len(found.names) / 2):
         yield f"these are named for what their files are: {_shown(named)}"
-    numbered = [
-        folder
-        for folder in found.images
-        if (match := re.fullmatch(r"(.*\D)\d+\)?", folder.name))
-        and _PART.fullmatch("".join(name_words(match[1])[-1:]))
-    ]
-    if len({folder.name for folder in numbered}) >= max(2, len(found.names) / 2):
-        yield f"these are named like parts of one set: {_shown(numbered)}"
+    may_be_things = all(
+        _ALSO_A_THING.fullmatch(own[-1]) and not any(map(_ROLE.fullmatch, own))
+        for own in _parts(found).values()
+    )
+    if not may_be_things and (doubt := of_parts(found)):
+        yield doubt
+
+
+def _inner_names(found: ClassFolders) -> dict[Path, set[str]]:
+    """For each class, its own folders that hold images."""
+    return {
+        folder: {path.parts[len(folder.parts)] for path in _by_parent(images) if path != folder}
+        for folder, images in found.images.items()
+    }
+
+
+def of_copies(found: ClassFolders) -> str | None:
+    """As when an archive was unpacked twice, into `cat` and into `pets/cat`."""
+    inner = _inner_names(found)
+    for folder, names in inner.items():
+        again = [n for n in sorted(names) if inner.get(folder.parent / n) == set()]
+        if len(again) > max(1, len(names) / 2):
+            return f"{folder} holds the classes {checks.first_few(again)} once more"
+    return None
 
 
 def _inside(found: ClassFolders) -> Iterator[str]:
@@ -138,13 +170,28 @@ def of_pairs(found: ClassFolders, paired: Sequence[Pairs]) -> str | None:
         first, second = pairs[0]
         words = [name_words(class_of[path]) or [""] for path in pairs[0]]
         are_views = any(all(map(_VIEW.fullmatch, own)) for own in words)
-        is_whole = len(pairs) >= _PAIRED_SHARE * max(map(len, found.images.values()))
-        if are_views or (is_whole and not _are_counted([path.stem for path, _ in pairs])):
+        if are_views or (_is_whole(found, pairs) and not _may_agree_by_chance(pairs)):
             return f"their files' names pair up, as {first} and {second} do"
         for ordered in (pairs, [(b, a) for a, b in pairs]):
             if roles.are_masks(ordered) and _fit_as_masks(roles.sample(ordered)):
                 return f"{ordered[0][1]} looks like the mask of {ordered[0][0]}"
     return None
+
+
+def _is_whole(found: ClassFolders, pairs: Pairs) -> bool:
+    return len(pairs) >= _PAIRED_SHARE * max(map(len, found.images.values()))
+
+
+def _folder_names(pairs: Pairs) -> str:
+    return "/".join(sorted(path.parent.name.lower() for path in pairs[0]))
+
+
+def _may_agree_by_chance(pairs: Pairs) -> bool:
+    if _are_counted(pairs):
+        return True
+    is_counter = all(_COUNTER.fullmatch(path.stem) for path, _ in pairs)
+    are_views = _TWO_VIEWS.fullmatch(_folder_names(pairs))
+    return is_counter and not are_views and not _show_same_scenes(pairs)
 
 
 def _fit_as_masks(pairs: Sequence[tuple[Path, Path]]) -> bool:
@@ -157,8 +204,9 @@ def _fit_as_masks(pairs: Sequence[tuple[Path, Path]]) -> bool:
     return False
 
 
-def _are_counted(stems: Sequence[str]) -> bool:
+def _are_counted(pairs: Pairs) -> bool:
     """Whether names could agree by chance: a count from near 0, or a few plain words."""
+    stems = [path.stem for path, _ in pairs]
     numbers = [re.findall(r"\d{1,18}", stem) for stem in stems]
     if not all(numbers):
         return len(stems) < 10 or any(numbers)
@@ -181,18 +229,17 @@ def slight(found: ClassFolders, paired: Sequence[Pairs]) -> Iterator[str]:
     """Doubts that many real classes would raise too, so that they only deserve a warning."""
     if odd := [folder for folder in found.images if _SIDE_FOLDER.fullmatch(folder.name.lower())]:
         yield f"these are named like other folders of a project: {_shown(odd)}"
-    inner = [
-        {path.parts[len(folder.parts)] for path in images if path.parent != folder}
-        for folder, images in found.images.items()
-    ]
+    if doubt := of_parts(found):
+        yield doubt
+    inner = list(_inner_names(found).values())
     if len(inner) > 1 and len(shared := set.intersection(*inner)) > 1:
         yield f"each holds {checks.first_few(sorted(shared))}, which may be the real classes"
     for pairs in paired[:1]:
         first, second = pairs[0]
-        names = "/".join(sorted(path.parent.name.lower() for path in pairs[0]))
+        are_views = _TWO_VIEWS.fullmatch(_folder_names(pairs)) or _SCENE.match(first.stem.lower())
         if _show_same_scenes(pairs):
             yield f"{first} and {second} show one scene, as others of one name do"
-        elif _TWO_VIEWS.fullmatch(names) or _SCENE.match(first.stem.lower()):
+        elif are_views or (_is_whole(found, pairs) and not _are_counted(pairs)):
             yield f"their files' names pair up, as {first} and {second} do"
 
 

@@ -9,7 +9,7 @@ from paddlekit.core.files import is_junk, leads_up, refuse_loop
 from paddlekit.data import problems
 from paddlekit.data.colour_tables import TABLE_NAMES
 from paddlekit.data.discovery import accounting, archives, doubts
-from paddlekit.data.discovery.classes import read_classes
+from paddlekit.data.discovery.classes import read_classes, with_likely_cause
 from paddlekit.data.discovery.label_files import Holds, find_label_files
 from paddlekit.data.discovery.recognition import (
     PER_IMAGE,
@@ -127,7 +127,7 @@ def _read(survey: Survey, kind: LabelKind | None, format: str | None) -> Reading
     if may_have_masks and (found := _read_masks(survey, is_asked=False)):
         return found
     if kind not in _WHOLE_IMAGE:
-        raise _lacking(survey, kind)
+        raise DataError(with_likely_cause(survey, _lacking(survey, kind)))
     lines = (line for path in survey.lists.values() for _, line in numbered_lines(path))
     if any(map(_CLASS_ID.search, lines)):
         return Reading(from_lists(survey))
@@ -168,9 +168,8 @@ def _read_annotations(survey: Survey, kind: LabelKind | None, format: str | None
         return None
     if chosen not in formats:
         others = f" It has {', '.join(formats)}." if formats else ""
-        raise MissingFormatError(
-            f"{survey.root} has no annotations in the format {format}.{others}"
-        )
+        lack = f"{survey.root} has no annotations in the format {format}.{others}"
+        raise MissingFormatError(with_likely_cause(survey, lack))
     if format:
         return read_as(survey, format, formats, kind)
     _name_other_readings(survey, formats, kind)

@@ -1,0 +1,99 @@
+"""Finds masks among would-be classes by their pixels, where no name gives them away."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from paddlekit.core.label_maps import read_mask_file
+from paddlekit.data import roles
+from paddlekit.data.formats.class_folders import ClassFolders
+from paddlekit.data.pairing import Pairs
+from paddlekit.errors import DataError
+
+_MOST_CLASSES = 20  # an image of each is decoded
+_FIRST_FILES = 4  # a mask sorts next to its image
+_PAIRED_SHARE = 0.8
+
+
+class Sign(NamedTuple):
+    phrase: str
+    is_strong: bool  # a class of drawings or silhouettes gives the weak signs too
+
+
+def signs_of_masks(found: ClassFolders) -> Iterator[Sign]:
+    if len(found.names) <= _MOST_CLASSES:
+        yield from _folders_of_masks(found)
+    yield from _masks_in_each_folder(found)
+
+
+def _size(path: Path) -> tuple[int, ...] | None:
+    try:
+        return read_mask_file(path).codes.shape
+    except DataError:
+        return None
+
+
+def _is_mask(path: Path) -> bool:
+    """Flat areas on a ground of 0. JPEG files are passed over, so that photos cost nothing."""
+    if path.suffix.lower() in (".jpg", ".jpeg") or not roles.is_flat(path):
+        return False
+    codes = read_mask_file(path).codes
+    return bool(codes.min() == 0 < codes.max())
+
+
+def _are_masks(paths: Sequence[Path]) -> bool:
+    """Some masks are empty, as most slices of a scan are."""
+    some = roles.sample(paths)
+    is_lossless = all(path.suffix.lower() not in (".jpg", ".jpeg") for path in some)
+    return is_lossless and all(map(roles.is_flat, some)) and any(map(_is_mask, some))
+
+
+def _by_number(images: Sequence[Path], masks: Sequence[Path]) -> Pairs:
+    """As scan_7 goes with outline_007."""
+
+    def numbers(path: Path) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"\d{1,18}", path.stem)))
+
+    image_of = {numbers(image): image for image in images}
+    return [(image_of[key], mask) for mask in masks if (key := numbers(mask)) and key in image_of]
+
+
+def _folders_of_masks(found: ClassFolders) -> Iterator[Sign]:
+    home = next(iter(found.images)).parent
+    folders = {folder: paths for folder, paths in found.images.items() if folder.parent == home}
+    flat = [folder for folder, paths in folders.items() if _are_masks(paths)]
+    if not flat:
+        return
+    photos = [f for f, paths in folders.items() if not any(map(roles.is_flat, roles.sample(paths)))]
+    for first, second in itertools.product(photos, flat):
+        images, masks = folders[first], folders[second]
+        pairs = _by_number(images, masks)
+        is_paired = len(pairs) >= max(2, _PAIRED_SHARE * max(len(images), len(masks)))
+        if is_paired and all(_size(image) == _size(mask) for image, mask in roles.sample(pairs)):
+            yield Sign(f"{pairs[0][1]} looks like the mask of {pairs[0][0]}", True)
+        else:
+            yield Sign(f"{second} looks like masks, beside the photos in {first}", False)
+
+
+def _mask_and_image(paths: Sequence[Path]) -> tuple[Path, Path] | None:
+    first = paths[:_FIRST_FILES]
+    for mask in filter(_is_mask, first):
+        for image in first:
+            if not roles.is_flat(image) and _size(image) == _size(mask):
+                return mask, image
+    return None
+
+
+def _masks_in_each_folder(found: ClassFolders) -> Iterator[Sign]:
+    """As in case_1/scan.png beside case_1/liver.png."""
+    some = roles.sample(list(found.images.values()))
+    seen = list(itertools.takewhile(bool, map(_mask_and_image, some)))
+    if len(seen) == len(some) and seen[0]:
+        mask, image = seen[0]
+        is_one_case_each = all(len(paths) <= _FIRST_FILES for paths in some)
+        yield Sign(
+            f"{mask} looks like the mask of {image}, and other folders hold such pairs",
+            is_one_case_each or roles.names_masks(mask.stem),
+        )
