@@ -17,6 +17,7 @@ from paddlekit.utils.text import numbered_lines
 
 _LONGEST_LINE, _DEEPEST = 8192, 64
 _TWO_PATHS = re.compile(r"\.[A-Za-z]\w{1,4}[\"']?\s")
+_HEADING = re.compile(r"(?i)(#|//) .+|.*\w:|classes|labels|categories|(class|label)[ _]?names?")
 _SPLIT_FOLDER = re.compile(r"(train|val|valid|test)(ing|ation)?")
 
 
@@ -29,6 +30,11 @@ def read_labels(path: Path) -> list[str]:
     labels = [clean_label(line) for _, line in numbered_lines(path)]
     if not labels:
         raise DataError(f"{path} is empty. Write one class name on each line.")
+    if len(labels) > 1 and _HEADING.fullmatch(labels[0]):
+        logging.warning_once(
+            f"{path} starts with {labels[0][:200]!r}, which is read as class 0. If it is a "
+            "heading, remove it, or every class gets the name above its own."
+        )
     repeated = [name for name, count in collections.Counter(labels).items() if count > 1]
     if repeated:
         logging.warning_once(

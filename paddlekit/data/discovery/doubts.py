@@ -59,7 +59,7 @@ def of_parts(found: ClassFolders) -> str | None:
     return f"these are named like parts of one set: {_shown(list(parts))}" if parts else None
 
 
-def _parts(found: ClassFolders) -> dict[Path, Sequence[str]]:
+def _parts(found: ClassFolders) -> dict[Path, list[str]]:
     """Folders like `batch_1`, with the words before their numbers, if most are such."""
     matches = {folder: re.fullmatch(r"(.*\D)\d+\)?", folder.name) for folder in found.images}
     words = {folder: name_words(match[1]) for folder, match in matches.items() if match}

@@ -14,6 +14,7 @@ from paddlekit.errors import DataError
 
 _MOST_CLASSES = 20  # an image of each is decoded
 _FIRST_FILES = 4  # a mask sorts next to its image
+_MOST_BYTES = 4 << 20
 _PAIRED_SHARE = 0.8
 
 
@@ -35,9 +36,17 @@ def _size(path: Path) -> tuple[int, ...] | None:
         return None
 
 
+def _is_worth_decoding(path: Path) -> bool:
+    """Masks are lossless and small, so most photos cost nothing."""
+    try:
+        return path.suffix.lower() not in (".jpg", ".jpeg") and path.stat().st_size < _MOST_BYTES
+    except OSError:
+        return False
+
+
 def _is_mask(path: Path) -> bool:
-    """Flat areas on a ground of 0. JPEG files are passed over, so that photos cost nothing."""
-    if path.suffix.lower() in (".jpg", ".jpeg") or not roles.is_flat(path):
+    """Flat areas on a ground of 0."""
+    if not _is_worth_decoding(path) or not roles.is_flat(path):
         return False
     codes = read_mask_file(path).codes
     return bool(codes.min() == 0 < codes.max())
@@ -46,8 +55,8 @@ def _is_mask(path: Path) -> bool:
 def _are_masks(paths: Sequence[Path]) -> bool:
     """Some masks are empty, as most slices of a scan are."""
     some = roles.sample(paths)
-    is_lossless = all(path.suffix.lower() not in (".jpg", ".jpeg") for path in some)
-    return is_lossless and all(map(roles.is_flat, some)) and any(map(_is_mask, some))
+    is_flat = all(map(_is_worth_decoding, some)) and all(map(roles.is_flat, some))
+    return is_flat and any(map(_is_mask, some))
 
 
 def _by_number(images: Sequence[Path], masks: Sequence[Path]) -> Pairs:

@@ -242,7 +242,8 @@ def _by_name_lists(
             else:
                 message = (
                     f"{path}, line {number}: {line!r:.200} is no image in a class's folder. "
-                    "Correct it, or pass --format folders to read the folders without the lists."
+                    "Correct it, with a space before any class id, or pass --format folders to "
+                    "read the folders without the lists."
                 )
                 problems.refuse(message, {path: message})
     if not splits:
@@ -269,7 +270,26 @@ def from_lists(survey: Survey) -> FolderData:
             "but no labels.txt. Add it, one class name a line."
         )
     splits = {split: read_list(root, path, len(labels)) for split, path in survey.lists.items()}
+    for split, entries in splits.items():
+        _doubt_ids(survey.lists[split], entries, labels)
     return FolderData(root, "PaddleX list files", LabelKind.CLASS, labels, splits, format="lists")
+
+
+def _doubt_ids(file_list: Path, entries: list[Entry], labels: list[str]) -> None:
+    """A few images in another class's folder are corrected labels. Most of a folder are not."""
+    by_folder, first_id = collections.defaultdict(list), dict(reversed(entries))
+    for image, class_id in entries:
+        by_folder[image.parent.name].append(labels[class_id])
+    for folder, names in by_folder.items():
+        name = collections.Counter(names).most_common(1)[0][0]
+        if clean_label(folder) in labels and 2 * names.count(clean_label(folder)) < len(names):
+            logging.warning(
+                f"By {file_list} and labels.txt, the images in the folder {folder!r} are {name!r}. "
+                "If they are not, put the names in the order of their ids, with no heading."
+            )
+            break
+    twice = dict.fromkeys(image for image, class_id in entries if first_id[image] != class_id)
+    problems.notice(f"Using each of the classes that {file_list} gives one image", list(twice))
 
 
 def _class_name(folder: Path) -> str:

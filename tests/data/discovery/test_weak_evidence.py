@@ -109,3 +109,24 @@ def test_a_table_saved_as_text_is_told_how_to_be_read():
         read(build({"images/a{}.jpg": None, "labels.txt": table}))
     Path("data/labels.txt").rename("data/labels.csv")
     assert read().found.labels == ["k0", "k1"]
+
+
+LISTED = rows("", "cat/c{}.jpg 0", "dog/d{}.jpg 1")
+
+
+@pytest.mark.parametrize(
+    ("labels", "lines", "seen"),
+    [
+        ("# pets\ncat\ndog", LISTED, "starts with '# pets', which is read as class 0"),
+        ("label\ncat\ndog", LISTED, "the folder 'cat' are 'label'"),
+        ("dog\ncat", LISTED, "the folder 'cat' are 'dog'"),
+        ("cat\ndog", LISTED + "\ncat/c2.jpg 1", "gives one image: data/cat/c2.jpg"),
+    ],
+)
+def test_a_list_that_contradicts_its_folders_or_itself_gets_a_warning(labels, lines, seen):
+    assert seen in read(build({**PETS, "labels.txt": labels, "train_list.txt": lines})).said
+
+
+def test_a_corrected_label_in_a_list_gets_none():
+    lines = LISTED.replace("c2.jpg 0", "c2.jpg 1")
+    assert not read(build({**PETS, "labels.txt": "cat\ndog", "train_list.txt": lines})).said
