@@ -32,7 +32,7 @@ _PART = re.compile(
     r"|clips?|videos?|vid|seq(uence)?s?|sessions?|uploads?|exports?"
 )
 _ALSO_A_THING = re.compile(r"parts?|clips?|sessions?")  # a factory's part 1 and part 2 are classes
-_COUNTER = re.compile(r"\D*\d{1,7}")  # as in IMG_2040, which two cameras may both reach
+_COUNTER = re.compile(r"\D*\d{1,7}\D*")  # as in IMG_2040, which two cameras may both reach
 # Two views of each scene. They are classes only if the files' names do not pair up.
 _VIEW = re.compile(
     r"rgb|depth|thermal|infrared|ir|nir|visible|lr|hr|inputs?|outputs?|targets?|gts?|hazy|noisy"

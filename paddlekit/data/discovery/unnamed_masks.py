@@ -1,10 +1,13 @@
 """Finds masks among would-be classes by their pixels, where no name gives them away."""
 
+import collections
 import itertools
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from paddlekit.core.label_maps import read_mask_file
 from paddlekit.data import roles
@@ -14,7 +17,9 @@ from paddlekit.errors import DataError
 
 _MOST_CLASSES = 20  # an image of each is decoded
 _FIRST_FILES = 4  # a mask sorts next to its image
-_MOST_BYTES = 4 << 20
+_MOST_BYTES, _MOST_JPEG_BYTES = 4 << 20, 256 << 10
+_SIDE, _MOST_VALUES, _LEAST_AREA = 256, 32, 10  # a soft edge has many rare values
+_WHITE = (0xFF, 0xFFFFFF)
 _PAIRED_SHARE = 0.8
 
 
@@ -36,27 +41,36 @@ def _size(path: Path) -> tuple[int, ...] | None:
         return None
 
 
-def _is_worth_decoding(path: Path) -> bool:
-    """Masks are lossless and small, so most photos cost nothing."""
+def _is_flat(path: Path) -> bool:
+    """Masks make small files, so most photos need not be decoded."""
+    limit = _MOST_JPEG_BYTES if path.suffix.lower() in (".jpg", ".jpeg") else _MOST_BYTES
     try:
-        return path.suffix.lower() not in (".jpg", ".jpeg") and path.stat().st_size < _MOST_BYTES
+        return path.stat().st_size < limit and roles.is_flat(path)
     except OSError:
         return False
 
 
-def _is_mask(path: Path) -> bool:
-    """Flat areas on a ground of 0."""
-    if not _is_worth_decoding(path) or not roles.is_flat(path):
-        return False
+def _areas(path: Path) -> collections.Counter[int]:
+    """Of each value, in a copy of modest size."""
     codes = read_mask_file(path).codes
-    return bool(codes.min() == 0 < codes.max())
+    step = max(1, min(codes.shape) // _SIDE)
+    values, counts = np.unique(codes[::step, ::step], return_counts=True)
+    return collections.Counter(dict(zip(values.tolist(), counts.tolist(), strict=True)))
 
 
-def _are_masks(paths: Sequence[Path]) -> bool:
-    """Some masks are empty, as most slices of a scan are."""
+def _is_mask(path: Path) -> bool:
+    """Unlike a page or a drawing, it is not on white. Unlike a dark photo, it has sharp edges."""
+    if not _is_flat(path):
+        return False
+    areas = _areas(path).most_common()
+    is_sharp = 1 < len(areas) <= _MOST_VALUES and areas[-1][1] >= _LEAST_AREA
+    return is_sharp and areas[0][0] not in _WHITE
+
+
+def _may_be_masks(paths: Sequence[Path]) -> bool:
+    """Some masks are empty, as most slices of a scan are, but not all."""
     some = roles.sample(paths)
-    is_flat = all(map(_is_worth_decoding, some)) and all(map(roles.is_flat, some))
-    return is_flat and any(map(_is_mask, some))
+    return all(map(_is_flat, some)) and any(len(_areas(path)) > 1 for path in some)
 
 
 def _by_number(images: Sequence[Path], masks: Sequence[Path]) -> Pairs:
@@ -72,7 +86,7 @@ def _by_number(images: Sequence[Path], masks: Sequence[Path]) -> Pairs:
 def _folders_of_masks(found: ClassFolders) -> Iterator[Sign]:
     home = next(iter(found.images)).parent
     folders = {folder: paths for folder, paths in found.images.items() if folder.parent == home}
-    flat = [folder for folder, paths in folders.items() if _are_masks(paths)]
+    flat = [folder for folder, paths in folders.items() if _may_be_masks(paths)]
     if not flat:
         return
     photos = [f for f, paths in folders.items() if not any(map(roles.is_flat, roles.sample(paths)))]
@@ -81,7 +95,8 @@ def _folders_of_masks(found: ClassFolders) -> Iterator[Sign]:
         pairs = _by_number(images, masks)
         is_paired = len(pairs) >= max(2, _PAIRED_SHARE * max(len(images), len(masks)))
         if is_paired and all(_size(image) == _size(mask) for image, mask in roles.sample(pairs)):
-            yield Sign(f"{pairs[0][1]} looks like the mask of {pairs[0][0]}", True)
+            is_strong = any(map(_is_mask, roles.sample(masks)))
+            yield Sign(f"{pairs[0][1]} looks like the mask of {pairs[0][0]}", is_strong)
         else:
             yield Sign(f"{second} looks like masks, beside the photos in {first}", False)
 

@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+import cv2
+import numpy as np
 import pytest
 from discovery_support import build, photos, read, rows
 
@@ -19,6 +21,7 @@ PETS = photos("cat/c{}.jpg", "dog/d{}.jpg")
         (photos("Spare Part 1/a{}.jpg", "Spare Part 2/b{}.jpg"), "parts of one set"),
         (photos("cat/IMG_204{}.jpg", "dog/IMG_204{}.jpg"), "names pair up"),
         (photos("a/P101034{}.jpg", "b/P101034{}.jpg", "c/P101034{}.jpg"), "names pair up"),
+        (photos("a/Screenshot (14{}).png", "b/Screenshot (14{}).png"), "names pair up"),
         ({"photo/p{}.png": None, "shape/s7{}.png": "mask"}, "data/shape looks like masks"),
     ],
 )
@@ -58,6 +61,32 @@ def test_masks_are_known_by_their_pixels(image, mask, kind):
         read(build({image: None, mask: "mask"}), kind)
     image, mask = (Path("data", name.format(0)) for name in (image, mask))
     assert f"{mask} looks like the mask of {image}" in str(error.value)
+
+
+def _flat_images_beside_photos(ground, figure, suffix=".png", blur=1):
+    build({"scans/scan_{}.png": None})
+    pixels = np.full_like(cv2.imread("data/scans/scan_0.png"), ground)
+    cv2.circle(pixels, (30, 30), 9, figure, -1)
+    encoded = cv2.imencode(suffix, cv2.GaussianBlur(pixels, (blur, blur), 0))[1].tobytes()
+    build({f"other/other_{{}}{suffix}": encoded})
+
+
+@pytest.mark.parametrize(("ground", "figure"), [(1, (3, 3, 3)), ((0, 255, 0), (255, 0, 0))])
+def test_masks_need_no_black_ground(ground, figure):
+    _flat_images_beside_photos(ground, figure)
+    with pytest.raises(DataError, match=r"other_0\.png looks like the mask"):
+        read()
+
+
+@pytest.mark.parametrize(
+    "look",
+    [(255, (0, 0, 0)), (0, (255, 255, 255), ".png", 9), (0, (255, 255, 255), ".jpg")],
+    ids=["a page", "a dark photo", "a mask as JPEG"],
+)
+def test_other_flat_images_get_a_warning(look):
+    _flat_images_beside_photos(*look)
+    got = read()
+    assert got.found.labels == ["other", "scans"] and "looks like the mask" in got.said
 
 
 def test_classes_that_are_all_silhouettes_are_no_masks():
