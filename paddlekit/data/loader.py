@@ -55,6 +55,13 @@ class TrainLoader:
         ahead = self.dataset.batches_ahead(self.batch_size)
         return prefetch(load, range(start, len(self)), self.dataset.num_workers, ahead)
 
+    def first_image(self, draw: int) -> np.ndarray:
+        """The dataset's first image as the network would get it, under one draw of chance."""
+        rng = np.random.default_rng(draw)
+        indices = range(min(2, len(self.dataset)))  # the second is for steps that mix images
+        samples = [self.dataset.load(index, self.transforms, rng, 1) for index in indices]
+        return self.collate(self.transforms.finish_batch(samples, rng), rng).images[0]
+
     def largest_batch(self) -> Batch:
         """This rank's share of a batch that needs as much memory as any, as far as a sample shows.
 

@@ -10,12 +10,12 @@ from typing import cast
 from paddlekit.core.card import ModelCard
 from paddlekit.data.dataset import Dataset
 from paddlekit.engine.checkpoint import Checkpoint, Progress, TrainState
-from paddlekit.engine.console import ConsoleLog
 from paddlekit.engine.early_stopping import EarlyStopping
-from paddlekit.engine.history import History
 from paddlekit.engine.hooks import hook_names, users_hooks
+from paddlekit.engine.logs.console import ConsoleLog
+from paddlekit.engine.logs.history import History
+from paddlekit.engine.logs.visual_log import VisualLog
 from paddlekit.engine.trainable import Trainable
-from paddlekit.engine.visual_log import VisualLog
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.options.effects import Circumstances, without_effect
 from paddlekit.options.kinds import DetectionMetric

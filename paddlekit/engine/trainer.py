@@ -17,12 +17,14 @@ from paddlekit.engine import memory, rescoring
 from paddlekit.engine.averaging import WeightAverage
 from paddlekit.engine.checkpoint import Checkpoint, Progress, TrainState
 from paddlekit.engine.compiling import choose_program
-from paddlekit.engine.console import ConsoleLog
 from paddlekit.engine.distillation import teacher_record, with_teacher
 from paddlekit.engine.early_stopping import EarlyStopping
+from paddlekit.engine.frozen_features import FrozenFeatures
 from paddlekit.engine.group import Group
-from paddlekit.engine.history import History
 from paddlekit.engine.hooks import Hook, hook_names, users_hooks
+from paddlekit.engine.logs.console import ConsoleLog
+from paddlekit.engine.logs.history import History
+from paddlekit.engine.logs.visual_log import VisualLog
 from paddlekit.engine.optimizers import ScheduledOptimizer
 from paddlekit.engine.run_folder import RunFolder
 from paddlekit.engine.saving import CheckpointWriter
@@ -30,7 +32,6 @@ from paddlekit.engine.schedules import Schedule
 from paddlekit.engine.trainable import Trainable
 from paddlekit.engine.updates import Updater
 from paddlekit.engine.validation import Validation
-from paddlekit.engine.visual_log import VisualLog
 from paddlekit.errors import TrainingError, UsageError
 from paddlekit.inference.postprocessor import Scores
 from paddlekit.nn.programs import device_of
@@ -89,6 +90,7 @@ class Trainer:
         self._teacher_record = job.teacher and teacher_record(job.teacher)
         self._updater = Updater(program, loss, optimizer, settings, group)
         self._average = WeightAverage(model.net, settings.ema_decay) if settings.use_ema else None
+        self._features = FrozenFeatures(model.net, self._loader)
         self._hooks = self._make_hooks()
         self._is_resumed = job.resumed is not None
         if job.resumed is not None:
@@ -110,13 +112,15 @@ class Trainer:
         if self._is_resumed and self.eval_dataset is not None:
             self._score_best_again()
         with contextlib.ExitStack() as cleanup:
+            cleanup.callback(self._features.close)
             for hook in self._hooks.values():
                 hook.before_train(self)
                 cleanup.callback(self._end_hook, hook)
             self._hook_states()  # a state that can't be stored fails now, not an epoch later
             self._group.meet_after_startup()
             while not self._should_stop() and self.progress.epoch < self.settings.num_epochs:
-                self._train_epoch()
+                with self._features.kept(training=True):
+                    self._train_epoch()
                 if not self._should_stop():
                     self._end_epoch()
             self._save_step()
@@ -296,11 +300,12 @@ class Trainer:
         batch_size, scored = self.settings.train_batch_size // self.world_size, []
         tensors = self.model.net.state_dict().values()
         group.copy_from_main([tensor for tensor in tensors if tensor.stop_gradient])
-        for rows in pipeline.score(dataset, batch_size, self.rank, self.world_size):
-            scored += rows
-            group.watchdog.tick()
-            if self._signals.received:
-                break
+        with self._features.kept(training=False):
+            for rows in pipeline.score(dataset, batch_size, self.rank, self.world_size):
+                scored += rows
+                group.watchdog.tick()
+                if self._signals.received:
+                    break
         self._should_stop()
         if self.interrupted:
             return None

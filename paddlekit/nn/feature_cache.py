@@ -1,0 +1,137 @@
+"""Keeps what frozen layers gave for an input, so that they run once for each image and view.
+
+An entry's key is a hash of the network's input itself, after every transform, so no change of
+file or transform can meet a stale entry. The engine says when the frozen weights have changed.
+"""
+
+import contextlib
+import contextvars
+import hashlib
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import paddle
+from paddle import nn
+
+from paddlekit.utils import logging, workspaces
+
+MEMORY_BOUND, DISK_BOUND = 2**30, 32 * 2**30
+_LARGEST_EXACT = 2**14  # values; a larger tensor is kept as float16
+
+Features = list[paddle.Tensor]
+Compute = Callable[[paddle.Tensor], Features]
+
+
+class FeatureCache:
+    """Entries go to memory, then to a temporary folder, and past both bounds are computed anew.
+
+    Each image is computed alone and rounded alike, kept or not. A step's result therefore
+    depends neither on the bounds nor on the steps before it, and resuming stays exact.
+    """
+
+    def __init__(self, memory_bound: int = MEMORY_BOUND, disk_bound: int = DISK_BOUND) -> None:
+        self.computed = self.reused = 0
+        self._bounds = memory_bound, disk_bound
+        self._cleanup = contextlib.ExitStack()
+        self._weights: object = None
+        self.clear()
+
+    def clear(self) -> None:
+        self._cleanup.close()
+        self._entries: dict[str, list[np.ndarray] | Path] = {}
+        self._folder: Path | None = None
+        self._memory_left, self._disk_left = self._bounds
+
+    def hold_for(self, weights: object) -> None:
+        """`weights` stands for the frozen ones. Entries that others gave are dropped."""
+        if weights != self._weights:
+            self.clear()
+        self._weights = weights
+
+    def features(self, owner: object, compute: Compute, images: paddle.Tensor) -> Features:
+        found = [self._of_image(owner, compute, image) for image in images.numpy()]
+        batches = (np.concatenate(part, dtype=np.float32) for part in zip(*found, strict=True))
+        return [paddle.to_tensor(batch) for batch in batches]
+
+    def _of_image(self, owner: object, compute: Compute, image: np.ndarray) -> list[np.ndarray]:
+        key = f"{hashlib.sha256(image.data).hexdigest()}-{image.shape[-2]}-{id(owner)}"
+        entry = self._entries.get(key)
+        if isinstance(entry, Path):
+            entry = _read(entry)
+        if entry is not None:
+            self.reused += 1
+            return entry
+        with using(None), paddle.no_grad():
+            tensors = compute(paddle.to_tensor(image[None]))
+        arrays = [_compact(tensor.astype("float32").numpy()) for tensor in tensors]
+        self.computed += 1
+        self._keep(key, arrays)
+        return arrays
+
+    def _keep(self, key: str, arrays: list[np.ndarray]) -> None:
+        size = sum(array.nbytes for array in arrays)
+        if size <= self._memory_left:
+            self._entries[key] = arrays
+            self._memory_left -= size
+        elif self._disk_left:
+            try:
+                self._entries[key] = self._write(key, arrays, size)
+            except OSError as error:
+                self._disk_left = 0
+                logging.warning(
+                    f"No more features can be kept on disk ({error}), so the others are computed "
+                    "in every epoch. That is slower, and gives the same model."
+                )
+
+    def _write(self, key: str, arrays: list[np.ndarray], size: int) -> Path:
+        if self._folder is None:
+            self._folder = self._cleanup.enter_context(workspaces.scratch())
+            self._disk_left = min(self._disk_left, shutil.disk_usage(self._folder).free // 2)
+        if size > self._disk_left:
+            raise OSError(f"{self._folder} has reached its bound")
+        np.savez(path := self._folder / f"{key}.npz", *arrays)
+        self._disk_left -= size
+        return path
+
+
+def _compact(array: np.ndarray) -> np.ndarray:
+    fits = array.size > _LARGEST_EXACT and np.abs(array).max() < np.finfo(np.float16).max
+    return array.astype(np.float16) if fits else array
+
+
+def _read(path: Path) -> list[np.ndarray] | None:
+    """None if the system has cleared its temporary folder during a long run."""
+    with contextlib.suppress(FileNotFoundError), np.load(path) as stored:
+        return list(stored.values())
+    return None
+
+
+_active: contextvars.ContextVar[FeatureCache | None] = contextvars.ContextVar("cache", default=None)
+
+
+@contextlib.contextmanager
+def using(cache: FeatureCache | None) -> Iterator[None]:
+    token = _active.set(cache)
+    try:
+        yield
+    finally:
+        _active.reset(token)
+
+
+def is_on() -> bool:
+    return _active.get() is not None
+
+
+def is_frozen(layer: nn.Layer) -> bool:
+    return all(parameter.stop_gradient for parameter in layer.parameters())
+
+
+def cached(owner: nn.Layer, compute: Compute, images: paddle.Tensor) -> Features:
+    """`compute(images)`, which may run only frozen layers, and nothing random.
+
+    Those layers must be among what some layer's method `frozen_parts` gives.
+    """
+    cache = _active.get()
+    return compute(images) if cache is None else cache.features(owner, compute, images)
