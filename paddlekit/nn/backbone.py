@@ -20,6 +20,9 @@ class Backbone(nn.Layer):
     describe the maps that `forward` returns, finest first.
     """
 
+    fresh_parts: Sequence[str] = (".offsets.",)
+    """Tensors with one of these in their names are in no classifier, and start fresh."""
+
     def __init__(
         self,
         stem: nn.Layer,

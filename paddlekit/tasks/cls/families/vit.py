@@ -5,9 +5,9 @@ from typing import ClassVar
 import numpy as np
 import paddle
 from paddle import nn
-from paddle.nn import functional
 
 from paddlekit.nn.layers import Conv2D, resized_to
+from paddlekit.nn.transformer import TransformerBlock, linear
 from paddlekit.tasks.cls.model import BaseClassifier
 from paddlekit.weights.pretrained import Weights
 from paddlekit.weights.renaming import Rules, renamed
@@ -30,28 +30,6 @@ _FROM_TRANSFORMERS: Rules = (
 )
 
 
-def _linear(inputs: int, outputs: int) -> nn.Layer:
-    return nn.Linear(inputs, outputs, nn.initializer.Normal(std=0.02))
-
-
-class _Block(nn.Layer):
-    def __init__(self) -> None:
-        super().__init__()
-        self.norm_before, self.norm_after = (nn.LayerNorm(_WIDTH, _EPSILON) for _ in range(2))
-        self.query, self.key, self.value, self.mix = (_linear(_WIDTH, _WIDTH) for _ in range(4))
-        self.widen, self.narrow = _linear(_WIDTH, 4 * _WIDTH), _linear(4 * _WIDTH, _WIDTH)
-
-    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
-        normed, each = self.norm_before(x), _WIDTH // _HEADS
-        query, key, value = [
-            layer(normed).reshape([0, 0, _HEADS, each]).transpose([0, 2, 1, 3])
-            for layer in (self.query, self.key, self.value)
-        ]
-        attention = functional.softmax(paddle.matmul(query * each**-0.5, key, transpose_y=True))
-        x = x + self.mix(paddle.matmul(attention, value).transpose([0, 2, 1, 3]).flatten(2))
-        return x + self.narrow(functional.gelu(self.widen(self.norm_after(x))))
-
-
 class _ViT(nn.Layer):
     def __init__(self, input_channel: int, num_classes: int) -> None:
         super().__init__()
@@ -59,8 +37,10 @@ class _ViT(nn.Layer):
         self.patches = Conv2D(input_channel, _WIDTH, _PATCH, _PATCH)
         self.token = self.create_parameter([1, 1, _WIDTH], small)
         self.positions = self.create_parameter([1, _WIDTH, side, side], small)
-        self.blocks = nn.Sequential(*(_Block() for _ in range(_DEPTH)))
-        self.norm, self.head = nn.LayerNorm(_WIDTH, _EPSILON), _linear(_WIDTH, num_classes)
+        self.blocks = nn.Sequential(
+            *(TransformerBlock(_WIDTH, _HEADS, _EPSILON) for _ in range(_DEPTH))
+        )
+        self.norm, self.head = nn.LayerNorm(_WIDTH, _EPSILON), linear(_WIDTH, num_classes)
 
     def forward(self, image: paddle.Tensor) -> paddle.Tensor:
         patches = self.patches(image)
