@@ -65,6 +65,14 @@ def _isolated(tmp_path, monkeypatch, dead_end):
     logging._said.clear()
 
 
+@pytest.fixture
+def narrow_dinov2(monkeypatch, tmp_path_factory):
+    """A sixth of its width, with generated weights in place of the published ones."""
+    import dinov2_support
+
+    return dinov2_support.narrowed(monkeypatch, tmp_path_factory.getbasetemp())
+
+
 @pytest.fixture(scope="session")
 def peer(request):
     """Installs other projects' packages, apart from ours, and gives the folder that holds them."""

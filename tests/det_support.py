@@ -11,7 +11,9 @@ from paddlekit.det import transforms as T
 from paddlekit.models.backbones import BACKBONES
 
 # The others are these under another name, or deeper.
-UNLIKE_BACKBONES = [name for name in BACKBONES if not re.search(r"ssld|[126]01|161|65|B[24]", name)]
+UNLIKE_BACKBONES = [
+    name for name in BACKBONES if not re.search(r"ssld|[126]01|161|65|B[24]|_base", name)
+]
 ANCHORS = [[6, 6], [9, 9], [12, 12], [15, 15], [18, 18], [21, 21], [26, 26], [32, 32], [48, 48]]
 _YOLO = {"anchors": ANCHORS, "neck_channels": 32, "train_random_shapes": [64, 96]}
 _RCNN = {

@@ -24,6 +24,9 @@ for ((name, values),) in (entry.items() for entry in card["Transforms"]):
     if name == "ResizeByShort" and values["max_size"] <= 0:
         scale = values["short_size"] / min(height, width)
         image = cv2.resize(image, (round(width * scale), round(height * scale)))
+    elif name == "Resize":
+        method = getattr(cv2, f"INTER_{values['interp']}")
+        image = cv2.resize(image, (values["target_size"],) * 2, interpolation=method)
     elif name == "CenterCrop":
         side = values["crop_size"]
         image = image[(height - side) // 2 :, (width - side) // 2 :][:side, :side]

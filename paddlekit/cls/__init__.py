@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from paddlekit.tasks.cls.families.alexnet import AlexNet
     from paddlekit.tasks.cls.families.darknet import DarkNet53
     from paddlekit.tasks.cls.families.densenet import DenseNet121, DenseNet161, DenseNet201
+    from paddlekit.tasks.cls.families.dinov2 import DINOv2_base, DINOv2_small
     from paddlekit.tasks.cls.families.hgnet import PPHGNetV2
     from paddlekit.tasks.cls.families.hrnet import HRNet_W18
     from paddlekit.tasks.cls.families.lcnet import PPLCNet
@@ -38,6 +39,8 @@ if TYPE_CHECKING:
     __all__ = [
         "AlexNet",
         "BaseClassifier",
+        "DINOv2_base",
+        "DINOv2_small",
         "DarkNet53",
         "DenseNet121",
         "DenseNet161",

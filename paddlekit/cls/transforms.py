@@ -12,6 +12,7 @@ from paddlekit.tasks.cls.transforms import (
     RandomHorizontalFlip,
     RandomRotate,
     RandomVerticalFlip,
+    Resize,
     ResizeByShort,
 )
 
@@ -27,5 +28,6 @@ __all__ = [
     "RandomHorizontalFlip",
     "RandomRotate",
     "RandomVerticalFlip",
+    "Resize",
     "ResizeByShort",
 ]

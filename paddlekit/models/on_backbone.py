@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from paddlekit.models.backbones import BACKBONES, IMAGENET_WEIGHTS, resnet
+from paddlekit.models.backbones import BACKBONES, IMAGENET_WEIGHTS, dinov2, resnet
 from paddlekit.models.base import BaseAPI
 from paddlekit.utils import checks, logging
 from paddlekit.weights import paddleclas, paddleseg
@@ -29,6 +29,8 @@ class OnBackbone(BaseAPI):
     def convert_state(self, state: State) -> State:
         if resnet.is_torch(state):
             return resnet.from_torch(state)
+        if dinov2.is_from_transformers(state):
+            return dinov2.from_transformers(state)
         if self.backbone and paddleclas.is_official(state):
             return paddleclas.from_official(state, self.backbone, self.net.backbone)
         if self.backbone and paddleseg.is_stdc(state):
@@ -50,6 +52,7 @@ class OnBackbone(BaseAPI):
             super().load_pretrained(state, source)
             return
         backbone = self.net.backbone
-        offsets = {n: a for n, a in state_of(backbone).items() if ".offsets." in n}
-        load_state(backbone, {**offsets, **with_channels(inner, backbone, source)}, source)
+        parts = getattr(backbone, "fresh_parts", ())
+        fresh = {n: a for n, a in state_of(backbone).items() if any(part in n for part in parts)}
+        load_state(backbone, {**fresh, **with_channels(inner, backbone, source)}, source)
         logging.info(f"{source} gives the backbone. The layers after it are not pretrained.")

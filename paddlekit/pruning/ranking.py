@@ -13,21 +13,23 @@ from paddlekit.pruning.prunable import Prunable
 from paddlekit.utils import logging
 
 _ROUNDS, _BATCHES_A_ROUND, _CALIBRATION_BATCHES = 4, 4, 12
-_LEAST_SHARE = 0.25  # of each group
+# What each group keeps. A transformer can lose only its dense layers' channels, so they keep less.
+_LEAST_SHARE, _LEAST_DENSE_SHARE = 0.25, 0.125
 
 
-def _least(count: int) -> int:
-    step = step_of(count)
-    return -(-round(count * _LEAST_SHARE) // step) * step
+def _least(channels: Channels, group: str) -> int:
+    count, (weight, _) = len(channels.groups[group]), channels.makers[group][0]
+    share = _LEAST_DENSE_SHARE if len(channels.shapes[weight]) == 2 else _LEAST_SHARE
+    return -(-round(count * share) // step_of(count)) * step_of(count)
 
 
 def check_reachable(channels: Channels, share: float, name: str) -> None:
-    parts = [ids[_least(len(ids)) :] for ids in channels.groups.values()]
+    parts = [ids[_least(channels, group) :] for group, ids in channels.groups.items()]
     removed = np.concatenate([np.zeros(0, int), *parts])
     if (floor := channels.flops(removed) / channels.flops(removed[:0])) > share:
         raise UsageError(
             f"This {name} can't be pruned below {np.ceil(floor * 100):.0f}% of its FLOPs: the rest "
-            "lies in layers whose channels are fixed, or is the quarter that each layer keeps. "
+            "lies in layers whose channels are fixed, or is the least that each layer keeps. "
             "Ask for more, or train a smaller model."
         )
 
@@ -65,7 +67,9 @@ def _remove_more(
         for name, ids in ranked.items():
             whole = len(channels.groups[name])
             offered = ids[: len(ids) % step_of(whole) or step_of(whole)]
-            if len(ids) - len(offered) >= _least(whole) and (saving := costs[offered].sum()):
+            if len(ids) - len(offered) >= _least(channels, name) and (
+                saving := costs[offered].sum()
+            ):
                 offers.append((importance[offered].sum() / min(saving, excess), name, offered))
         if not offers:
             break

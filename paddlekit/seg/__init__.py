@@ -8,6 +8,7 @@ from paddlekit.utils.lazy import lazy_names
 
 if TYPE_CHECKING:
     from paddlekit.tasks.seg.families.deeplab import DeepLabv3p
+    from paddlekit.tasks.seg.families.dinov2 import DINOv2Seg
     from paddlekit.tasks.seg.families.fast_scnn import FastSCNN
     from paddlekit.tasks.seg.families.hrnet import HRNet
     from paddlekit.tasks.seg.families.liteseg import PPLiteSeg
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
     __all__ = [
         "BaseSegmenter",
+        "DINOv2Seg",
         "DeepLabv3p",
         "FastSCNN",
         "HRNet",

@@ -42,7 +42,13 @@ def with_channels(state: State, network: Any, source: object) -> State:
 
 def change_form(network: Any, old: InputForm, new: InputForm) -> None:
     """Make the outputs for `new` inputs what they were for `old` ones, padded borders aside."""
-    name, layer = _first_convolution(network)
+    first = _first_convolution(network)[1]
+    for name, layer in network.named_sublayers():
+        if layer is first or getattr(layer, "reads_image", False):
+            _change_form_of(network, name, layer, old, new)
+
+
+def _change_form_of(network: Any, name: str, layer: Any, old: InputForm, new: InputForm) -> None:
     order = 1 if old.is_rgb == new.is_rgb else -1
     filters = layer.weight.numpy()[:, ::order].astype(np.float64)
     norm: Any = dict(network.named_sublayers()).get(f"{name.removesuffix('conv')}norm")

@@ -99,7 +99,8 @@ def load_state(network: Any, state: State, source: object, head: Sequence[str] =
             f"left out: {checks.first_few(spare, 3)}."
         )
     if misfits:
-        logging.info(f"{source} has a head for other classes, so the head starts fresh.")
+        what = "a head for other classes" if state.keys() & set(head) else "no head"
+        logging.info(f"{source} has {what}, so the head starts fresh.")
     for name, tensor in tensors.items():
         if not (misfits and name in head):
             assign(tensor, state[name])

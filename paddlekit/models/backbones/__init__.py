@@ -8,6 +8,7 @@ from paddlekit.models.backbones import (
     alexnet,
     darknet,
     densenet,
+    dinov2,
     hgnet,
     hrnet,
     lcnet,
@@ -27,6 +28,7 @@ BACKBONES: dict[str, Callable[..., Backbone]] = {
     "AlexNet": alexnet.alexnet_backbone,
     "DarkNet53": darknet.darknet_backbone,
     **{name: partial(densenet.densenet_backbone, int(name[-3:])) for name in densenet.WEIGHTS},
+    **{name: partial(dinov2.PyramidBackbone, name) for name in dinov2.WEIGHTS},
     "HRNet_W18": partial(hrnet.HRNetBackbone, 18),
     "MobileNetV1": mobilenet_v1.mobilenet_v1_backbone,
     **{
@@ -53,6 +55,7 @@ _FAMILIES = (
     alexnet,
     darknet,
     densenet,
+    dinov2,
     hrnet,
     mobilenet_v1,
     mobilenet_v2,

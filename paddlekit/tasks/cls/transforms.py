@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import cv2
 import numpy as np
 
 from paddlekit.core.images import ImageSource
@@ -74,6 +75,19 @@ class Normalize(shared.ImageNetNormalize, ClsTransform):
 class ResizeByShort(shared.ResizeByShort, ClsTransform):
     def __init__(self, short_size: int = 256, max_size: int = -1) -> None:
         super().__init__(short_size, max_size)
+
+
+class Resize(ClsTransform):
+    """Stretch to a square. Unlike a crop, that can't cut away the only evidence for a class."""
+
+    def __init__(self, target_size: int = 224, interp: str = "LINEAR") -> None:
+        self.target_size = checks.whole_number("target_size", target_size)
+        self.interp = checks.one_of("interp", interp, geometry.INTERPOLATION_NAMES[:-1])
+
+    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        return geometry.resize(
+            sample, (self.target_size,) * 2, getattr(cv2, f"INTER_{self.interp}")
+        )
 
 
 class RandomHorizontalFlip(shared.RandomFlip, ClsTransform):
@@ -197,6 +211,7 @@ STEPS: tuple[type[Transform], ...] = (
     RandomHorizontalFlip,
     RandomRotate,
     RandomVerticalFlip,
+    Resize,
     ResizeByShort,
 )
 

@@ -125,8 +125,8 @@ class FasterRCNN(BaseDetector):
             raise UsageError("An R-CNN's num_classes counts the background, so one class makes 2.")
         super().__init__(num_classes, backbone, nms, input_channel)
         self.with_fpn, self.with_dcn = bool(with_fpn), bool(with_dcn)
-        if self.backbone.startswith("HRNet") and not with_fpn:
-            logging.warning("HRNet's maps need their pyramid, so with_fpn is on.")
+        if self.backbone.startswith(("HRNet", "DINOv2")) and not with_fpn:
+            logging.warning(f"{self.backbone}'s maps need their pyramid, so with_fpn is on.")
             self.with_fpn = True
         if with_dcn:
             check_deformable(self.backbone, "with_dcn")

@@ -1,4 +1,4 @@
-"""A multi-label head that scores each place, after Zhu and Wu's residual attention (2021)."""
+"""A multi-label head that scores each place, and pools as Pinheiro and Collobert (2015) do."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from paddle.nn import functional
 
 from paddlekit.core.sample import Batch, Sample, stack_images
 from paddlekit.errors import DataError
-from paddlekit.models.backbones import build_backbone
+from paddlekit.models.backbones import build_backbone, dinov2
 from paddlekit.models.fitting import Fitting
 from paddlekit.models.on_backbone import OnBackbone
 from paddlekit.models.training_method import training_method
@@ -24,16 +24,20 @@ _TEMPERATURE = 2
 
 
 class ClassMapNetwork(nn.Layer):
-    """A class's logit is its map's mean plus its peak. A mean alone would drown a small object."""
+    """A class's logit is a soft maximum of its map.
 
-    def __init__(self, backbone: Backbone, num_classes: int) -> None:
+    A mean would drown a small object, and a hard maximum would teach only one place an image.
+    """
+
+    def __init__(self, backbone: Backbone | dinov2.PatchMaps, num_classes: int) -> None:
         super().__init__()
         self.backbone, start = backbone, nn.initializer.Normal(std=0.01)
         self.classes = Conv2D(backbone.channels[-1], num_classes, 1, weight_attr=start)
 
     def forward(self, image: paddle.Tensor) -> paddle.Tensor:
         places = self.classes(self.backbone(image)[-1]).flatten(2)
-        return places.mean(axis=2) + places.max(axis=2)
+        peak = places.max(axis=2, keepdim=True).detach()
+        return paddle.log(paddle.exp(places - peak).mean(axis=2)) + peak.squeeze(2)
 
 
 class MultiLabelClassifier(OnBackbone, GivesTags):
@@ -62,8 +66,9 @@ class MultiLabelClassifier(OnBackbone, GivesTags):
         return {"backbone": fitting.usual_backbone}
 
     def build_net(self) -> nn.Layer:
-        backbone = build_backbone(self.backbone, self.card.input_channel)
-        return ClassMapNetwork(backbone, self.num_classes)
+        # DINOv2's patches tell classes apart as they are, so it needs no pyramid.
+        build = dinov2.PatchMaps if self.backbone in dinov2.WEIGHTS else build_backbone
+        return ClassMapNetwork(build(self.backbone, self.card.input_channel), self.num_classes)
 
     def head_names(self) -> list[str]:
         return ["classes.weight", "classes.bias"]

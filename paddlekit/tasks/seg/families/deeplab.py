@@ -8,7 +8,7 @@ from paddle import nn
 from paddle.nn.functional import relu
 
 from paddlekit.errors import UsageError
-from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone
+from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone, dinov2
 from paddlekit.models.fitting import Fitting
 from paddlekit.nn.layers import ConvNorm, Series, global_average, resized_to
 from paddlekit.tasks.seg.families.context import dilate, local_average, separable
@@ -18,7 +18,7 @@ from paddlekit.weights.paddleseg import cityscapes_weights
 
 _RATES_AT_STRIDE_16, _DETAIL_WIDTH, _DROPOUT = (6, 12, 18), 48, 0.1
 _MULTI_GRID = (1, 2, 4)
-_ALWAYS_STRIDE_32 = ("MobileNetV3_large_x1_0_ssld", "HRNet_W18")
+_ALWAYS_STRIDE_32 = ("MobileNetV3_large_x1_0_ssld", "HRNet_W18", *dinov2.WEIGHTS)
 _PADDLEX_BACKBONES = (
     *(f"MobileNetV2_x{scale}" for scale in (0.25, 0.5, 1.0, 1.5, 2.0)),
     "MobileNetV3_large_x1_0_ssld",

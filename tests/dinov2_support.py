@@ -1,0 +1,42 @@
+"""A narrow DINOv2 whose generated weights have transformers' names."""
+
+import numpy as np
+from safetensors.numpy import save_file
+
+from paddlekit.models.backbones import dinov2
+from paddlekit.weights.pretrained import Weights
+
+WIDTH = 64
+
+
+def generated_state():
+    rng = np.random.default_rng(0)
+    shapes = {
+        "embeddings.cls_token": (1, 1, WIDTH),
+        "embeddings.mask_token": (1, WIDTH),
+        "embeddings.position_embeddings": (1, 1370, WIDTH),
+    }
+    layers = {"embeddings.patch_embeddings.projection": (WIDTH, 3, 14, 14), "layernorm": (WIDTH,)}
+    for number in range(12):
+        block = f"encoder.layer.{number}"
+        for name in ("attention.query", "attention.key", "attention.value", "output.dense"):
+            layers[f"{block}.attention.{name}"] = WIDTH, WIDTH
+        layers.update({f"{block}.norm{n}": (WIDTH,) for n in (1, 2)})
+        layers[f"{block}.mlp.fc1"] = 4 * WIDTH, WIDTH
+        layers[f"{block}.mlp.fc2"] = WIDTH, 4 * WIDTH
+        shapes.update({f"{block}.layer_scale{n}.lambda1": (WIDTH,) for n in (1, 2)})
+    for name, shape in layers.items():
+        shapes.update({f"{name}.weight": shape, f"{name}.bias": shape[:1]})
+    means = {
+        name: name.endswith("lambda1") or ("norm" in name and "weight" in name) for name in shapes
+    }
+    return {n: rng.normal(means[n], 0.05, shape).astype(np.float32) for n, shape in shapes.items()}
+
+
+def narrowed(monkeypatch, folder):
+    path, fetch = folder / "narrow_dinov2.safetensors", Weights.fetch
+    if not path.exists():
+        save_file(generated_state(), path)
+    monkeypatch.setitem(dinov2._WIDTHS, "DINOv2_small", WIDTH)
+    monkeypatch.setattr(Weights, "fetch", lambda w: path if "dinov2" in w.repository else fetch(w))
+    return path
