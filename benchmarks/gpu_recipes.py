@@ -10,6 +10,7 @@ from paddlekit.workflows.plans import planning
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
+    parser.add_argument("--model")
     parser.add_argument("--epochs", type=int, required=True)
     parser.add_argument("--image-size", type=int, required=True)
     parser.add_argument("--save-interval-epochs", type=int, default=1)

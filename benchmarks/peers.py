@@ -48,11 +48,16 @@ TRAINED = {
 }
 # Our options, the column of metrics.csv, and what the peer's recipe has scored before.
 RACES = {
-    "clothing_cls": ("--epochs 5 --image-size 128", "val_acc1", 0.741),
+    "clothing_cls": ("--model ResNet18 --epochs 5 --image-size 128", "val_acc1", 0.741),
     "bccd_det": ("--epochs 8 --image-size 320", "val_bbox_mmap", 0.525),
-    "dubai_seg": ("--epochs 6 --image-size 128", "val_miou", 0.609),
+    "dubai_seg": ("--backbone ResNet18 --epochs 6 --image-size 128", "val_miou", 0.609),
 }
-DEFAULT_MODELS = ("clothing_cls", "bccd_det", "nuclei_ins", "dubai_seg")
+RESNET_MODELS = {
+    "clothing_cls": "--model=ResNet18",
+    "bccd_det": "--backbone=ResNet18",
+    "nuclei_ins": "--backbone=ResNet18",
+    "dubai_seg": "--backbone=ResNet18",
+}
 
 
 class Row(NamedTuple):
@@ -175,17 +180,27 @@ class Benchmark:
         yield Row("Detection loader, images/s", ours, "PaddleX", theirs, 2)
 
     @functools.cache  # noqa: B019  there is one Benchmark
-    def default_export(self, name: str) -> Path:
-        """Of what `paddlekit train` chooses. One epoch gives results enough to post-process."""
+    def resnet_export(self, name: str) -> Path:
+        """Of the recipe's model on ResNet18. One epoch gives results enough to post-process."""
         trained, exported = self.scratch / name, self.scratch / f"{name}_onnx"
-        if name != "bccd_det" or not trained.exists():  # that race has the default model
-            run([COMMAND, "train", self.data / name, "--epochs=1", "--save-dir", trained])
+        if name != "bccd_det" or not trained.exists():  # that race has this model
+            run(
+                [
+                    COMMAND,
+                    "train",
+                    self.data / name,
+                    RESNET_MODELS[name],
+                    "--epochs=1",
+                    "--save-dir",
+                    trained,
+                ]
+            )
         run([COMMAND, "export", trained / "best_model", "--format=onnx", "--save-dir", exported])
         return exported
 
     def overheads(self) -> Iterator[Row]:
-        for name in DEFAULT_MODELS:
-            command = [sys.executable, WORKLOADS / "around_network.py", self.default_export(name)]
+        for name in RESNET_MODELS:
+            command = [sys.executable, WORKLOADS / "around_network.py", self.resnet_export(name)]
             times = json.loads(run([*command, self.image])[0])
             work = f"Outside the network, {times['model']}, ms"
             yield Row(work, times["value"], "the prediction", times["whole"], 0.2, True)
@@ -198,7 +213,7 @@ class Benchmark:
             "`import paddlekit`": ([sys.executable, "-c", "import paddlekit"], 0.1),
             "`paddlekit --help`": ([COMMAND, "--help"], 0.2),
             "First ONNX result": (
-                [sys.executable, "-c", first, self.default_export("clothing_cls"), self.image],
+                [sys.executable, "-c", first, self.resnet_export("clothing_cls"), self.image],
                 0.5,
             ),
         }

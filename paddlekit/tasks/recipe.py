@@ -1,7 +1,7 @@
 """What a task's recipe decides, and the choices that all tasks make alike."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, cast
@@ -10,8 +10,10 @@ import numpy as np
 
 from paddlekit.core.card import ModelCard
 from paddlekit.core.folder import open_model_folder
+from paddlekit.core.images import first_path, size_and_orientation
 from paddlekit.data.folder_data import FolderData
 from paddlekit.engine.optimizers import backbone_parameters
+from paddlekit.models.backbones import dinov2
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.fitting import Fitting
 from paddlekit.models.subclasses import accepts, class_for
@@ -30,6 +32,7 @@ _WARMUP_SHARE, _WARMUP_RISE = 0.1, 25
 # SegFormer's AdamW rate for new layers, with its batch. Larger batches raise it only so far.
 _GPU_RATE, _GPU_RATE_BATCH, _MOST_GPU_RATE = 6e-4, 16, 1e-3
 _LEAST_FOR_A_GPU = 8  # images, from which each BatchNorm takes its statistics
+_IMAGES_MEASURED = 32
 _EARLY_LAYERS = ("backbone.stem", "backbone.stages.0")
 
 
@@ -91,6 +94,10 @@ class Recipe:
         """Names that mean another class and arguments for this task than they usually do."""
         return {}
 
+    def frozen_variant(self) -> "Recipe | None":
+        """The recipe for the same data that trains only a head on DINOv2, if the task has one."""
+        return None
+
     @property
     def images(self) -> int:
         return len(self.data.splits["train"])
@@ -98,6 +105,12 @@ class Recipe:
     @property
     def channels(self) -> int:
         return len(self.bands["mean"]) if self.bands else 3
+
+    def usual_side(self, pick: Callable[[Sequence[int]], int]) -> float:
+        """The median over some training images. `pick` is `min` or `max`."""
+        entries = self.data.splits["train"]
+        spread = entries[:: max(1, len(entries) // _IMAGES_MEASURED)]
+        return float(np.median([pick(size_and_orientation(first_path(i))[0]) for i, _ in spread]))
 
     def rgb_bands(self) -> dict[str, Any]:
         """Normalize's arguments, for tasks whose transforms turn three channels to RGB."""
@@ -179,6 +192,7 @@ class Recipe:
             self.kind == "gpu"
             and given.get("pretrain_weights", "IMAGENET") is not None
             and network.rate_share == 1  # any other has a rate that is low throughout
+            and network.backbone not in dinov2.WEIGHTS  # whose rate falls with depth anyway
             and "learning_rate" not in given  # which then holds for every layer
             and str(given.get("optimizer", "adamw")).lower() == "adamw"
             and bool(backbone_parameters(network.net))
@@ -188,6 +202,8 @@ class Recipe:
         """Published first layers suit most photos, and their backward pass is dear on a CPU."""
         if not network.published_weights(weights) or self.kind != "cpu" or self.bands:
             return []
+        if network.backbone in dinov2.WEIGHTS:
+            return list(dinov2.PRETRAINED_PARTS)
         names = [name for name, _ in network.net.named_parameters()]
         return [p for p in _EARLY_LAYERS if any(name.startswith(p) for name in names)]
 

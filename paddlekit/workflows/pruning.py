@@ -120,6 +120,7 @@ def _plan(
     found = with_splits(task, found, split_seed(model.card), model.card)
     form = stored.get("bands", {}), stored.get("colours", {}), stored.get("tile")
     recipe, pipeline = task.recipe(found, hardware.kind, *form), model.pipeline()
+    recipe = (stored.get("is_frozen") and recipe.frozen_variant()) or recipe
     gpus = gpus_to_use(request, hardware, recipe, None)
 
     def dataset(split: str, chain: Chain) -> Dataset:
@@ -147,6 +148,11 @@ def _pruned_plan(
 ) -> Plan:
     channels, stored = model.channels(), model.card.recipe
     check_reachable(channels, share, model.card.model)
+    if stored.get("is_frozen"):
+        logging.warning(
+            "DINOv2 was frozen in training, and after pruning all of it must learn, which is slow "
+            "and loses much. A small network such as ResNet18 is faster than a pruned DINOv2."
+        )
 
     def pace_for(recipe: Recipe, ranks: int) -> Pace:
         fixed: Settings = {"pretrain_weights": None, "freeze_bn": False, "teacher": original}

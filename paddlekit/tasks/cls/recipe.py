@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from paddlekit.core.images import size_and_orientation
+from paddlekit.models.backbones.dinov2 import PATCH
 from paddlekit.options.keywords import Settings
 from paddlekit.preprocessing.base import Chain
 from paddlekit.tasks.cls.transforms import (
@@ -13,13 +13,20 @@ from paddlekit.tasks.cls.transforms import (
     Normalize,
     RandomCrop,
     RandomHorizontalFlip,
+    Resize,
     ResizeByShort,
 )
+from paddlekit.tasks.frozen_recipe import BACKBONE, FrozenRecipe
 from paddlekit.tasks.recipe import Recipe
 
 _LARGEST_SIZE = {"cpu": 160, "gpu": 224}
 _IMAGES_FOR_RESNET50 = 2000
-_IMAGES_MEASURED = 32
+_FROZEN_CELLS, _MOST_ENLARGEMENT = (10, 16), 2
+
+
+def stretched(recipe: Recipe, size: int) -> Resize:
+    """Large photos are averaged down, since picking pixels would turn fine textures to noise."""
+    return Resize(size, "AREA" if recipe.usual_side(min) > size else "LINEAR")
 
 
 class ClassificationRecipe(Recipe):
@@ -33,6 +40,9 @@ class ClassificationRecipe(Recipe):
     varies_backbone = False
     selftest_floor = "acc1", 0.8  # chance is a third
 
+    def frozen_variant(self) -> Recipe:
+        return FrozenClassificationRecipe(**vars(self))
+
     def model_name(self) -> str:
         return (
             "ResNet50" if self.kind == "gpu" and self.images >= _IMAGES_FOR_RESNET50 else "ResNet18"
@@ -45,9 +55,7 @@ class ClassificationRecipe(Recipe):
 
     def image_size(self) -> int:
         """No larger than the images are, but large enough for a network of stride 32."""
-        spread = self.data.splits["train"][:: max(1, self.images // _IMAGES_MEASURED)]
-        short_side = np.median([min(size_and_orientation(path)[0]) for path, _ in spread])
-        return int(np.clip(round(short_side / 32) * 32, 64, _LARGEST_SIZE[self.kind]))
+        return int(np.clip(round(self.usual_side(min) / 32) * 32, 64, _LARGEST_SIZE[self.kind]))
 
     def train_transforms(self, size: int) -> Chain:
         crop = RandomCrop(size, lower_scale=0.5)
@@ -60,3 +68,24 @@ class ClassificationRecipe(Recipe):
             Normalize(**self.rgb_bands()),
         ]
         return Compose(steps)
+
+
+class FrozenClassificationRecipe(FrozenRecipe, ClassificationRecipe):
+    steps_wanted: ClassVar = {"cpu": 300, "gpu": 300}
+    epoch_range: ClassVar = {"cpu": (4, 20), "gpu": (4, 20)}
+    rate_at_batch = 2e-3, 32
+    transforms_in_words = "whole images stretched to a square, in training too"
+
+    def model_name(self) -> str:
+        return BACKBONE
+
+    def image_size(self) -> int:
+        """Small images are enlarged, since a few patches say little."""
+        cells = round(self.usual_side(max) * _MOST_ENLARGEMENT / PATCH)
+        return int(np.clip(cells, *_FROZEN_CELLS)) * PATCH
+
+    def train_transforms(self, size: int) -> Chain:
+        return self.eval_transforms(size)
+
+    def eval_transforms(self, size: int) -> Chain:
+        return Compose([stretched(self, size), Normalize(**self.rgb_bands())])

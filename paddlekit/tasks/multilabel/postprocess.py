@@ -15,8 +15,8 @@ from paddlekit.inference.postprocessor import (
 )
 from paddlekit.inference.result import Result
 from paddlekit.tasks.cls.result import ClassResult
+from paddlekit.tasks.cls.transforms import TRANSFORMS
 from paddlekit.tasks.multilabel.metrics import score_tags
-from paddlekit.tasks.multilabel.transforms import TRANSFORMS
 from paddlekit.utils import checks, logging
 
 

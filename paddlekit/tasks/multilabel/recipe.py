@@ -5,19 +5,19 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from paddlekit.core.images import first_path, size_and_orientation
 from paddlekit.models.backbones import BACKBONES
 from paddlekit.models.base import BaseAPI
 from paddlekit.options.keywords import Settings
 from paddlekit.preprocessing.base import Chain
+from paddlekit.tasks.cls.recipe import stretched
 from paddlekit.tasks.cls.transforms import Compose, Normalize, RandomHorizontalFlip
+from paddlekit.tasks.frozen_recipe import FrozenRecipe
 from paddlekit.tasks.multilabel.families.class_maps import MultiLabelClassifier
-from paddlekit.tasks.multilabel.transforms import Resize
 from paddlekit.tasks.recipe import Recipe
 
 # Larger than a classifier's, since a class is often a small part of its image.
 _LARGEST_SIZE = {"cpu": 256, "gpu": 448}
-_IMAGES_MEASURED = 32
+_FROZEN_SIZES = {"cpu": (160, 320), "gpu": (160, 448)}
 
 
 class MultiLabelRecipe(Recipe):
@@ -40,17 +40,34 @@ class MultiLabelRecipe(Recipe):
         """A classifier's name means its backbone."""
         return {name: (MultiLabelClassifier, {"backbone": name}) for name in BACKBONES}
 
+    def frozen_variant(self) -> Recipe:
+        return FrozenMultiLabelRecipe(**vars(self))
+
     def model_name(self) -> str:
         return MultiLabelClassifier.__name__
 
     def image_size(self) -> int:
         """No larger than the images are, but large enough for a network of stride 32."""
-        spread = self.data.splits["train"][:: max(1, self.images // _IMAGES_MEASURED)]
-        side = np.median([max(size_and_orientation(first_path(image))[0]) for image, _ in spread])
+        side = self.usual_side(max)
         return int(np.clip(round(side / 32) * 32, 64, _LARGEST_SIZE[self.kind]))
 
     def train_transforms(self, size: int) -> Chain:
-        return Compose([Resize(size), RandomHorizontalFlip(), Normalize(**self.rgb_bands())])
+        return Compose(
+            [stretched(self, size), RandomHorizontalFlip(), Normalize(**self.rgb_bands())]
+        )
 
     def eval_transforms(self, size: int) -> Chain:
-        return Compose([Resize(size), Normalize(**self.rgb_bands())])
+        return Compose([stretched(self, size), Normalize(**self.rgb_bands())])
+
+
+class FrozenMultiLabelRecipe(FrozenRecipe, MultiLabelRecipe):
+    steps_wanted: ClassVar = {"cpu": 300, "gpu": 300}
+    epoch_range: ClassVar = {"cpu": (5, 30), "gpu": (5, 30)}
+    rate_at_batch = 3e-3, 16
+    transforms_in_words = "whole images stretched to a square, in training too"
+
+    def image_size(self) -> int:
+        return int(np.clip(round(self.usual_side(max) / 32) * 32, *_FROZEN_SIZES[self.kind]))
+
+    def train_transforms(self, size: int) -> Chain:
+        return self.eval_transforms(size)

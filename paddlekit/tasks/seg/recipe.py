@@ -1,6 +1,7 @@
 """The choices made for a folder of images with masks."""
 
 import functools
+import math
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,14 +13,17 @@ from paddlekit.models.subclasses import accepts
 from paddlekit.options.keywords import Settings
 from paddlekit.preprocessing.base import Chain, Step
 from paddlekit.preprocessing.shared import IMAGENET_MEAN, IMAGENET_STD
+from paddlekit.tasks.frozen_recipe import FrozenRecipe
 from paddlekit.tasks.recipe import Recipe
 from paddlekit.tasks.seg.families.unet import UNet
 from paddlekit.tasks.seg.transforms.calls import Compose
 from paddlekit.tasks.seg.transforms.steps import (
     Normalize,
+    Padding,
     RandomHorizontalFlip,
     RandomPaddingCrop,
     RandomQuarterTurn,
+    RandomVerticalFlip,
     ResizeByLong,
     ResizeRangeScaling,
 )
@@ -28,6 +32,9 @@ _CROP = {"cpu": 160, "gpu": 512}
 _IMAGE_TO_CROP = 2  # a larger photo is shrunk to this many crops' length
 _LARGEST_WHOLE = 1024  # a larger raster is cut into tiles
 _RARE_SHARE = 0.02
+_FROZEN_SIDES = 224, 448
+# What two cores manage in a few minutes: the pixels that pass DINOv2, and those that are learned.
+_ENCODED_PIXELS, _LEARNED_PIXELS = 110e6, 450e6
 
 
 class SegmentationRecipe(Recipe):
@@ -60,6 +67,9 @@ class SegmentationRecipe(Recipe):
     def tile_size(self) -> int | None:
         is_large = self._is_raster and self._sizes.max() > _LARGEST_WHOLE
         return self.tile or (_CROP[self.kind] * _IMAGE_TO_CROP if is_large else None)
+
+    def frozen_variant(self) -> Recipe:
+        return FrozenSegmentationRecipe(self.data, self.kind, self.bands, self.colours, self.tile)
 
     def model_name(self) -> str:
         return "DeepLabv3p"
@@ -116,3 +126,47 @@ class SegmentationRecipe(Recipe):
     def eval_transforms(self, size: int) -> Chain:
         side = self._long_side(size)
         return Compose([*([ResizeByLong(side)] if side else []), self._normalize()])
+
+
+class FrozenSegmentationRecipe(FrozenRecipe, SegmentationRecipe):
+    """`size` is the long side of a whole image, which is never cropped."""
+
+    epoch_range: ClassVar = {"cpu": (6, 60), "gpu": (6, 60)}
+    rate_at_batch = 3e-3, 8
+    transforms_in_words = "whole images, with as many flips for training as time allows"
+
+    def suits_data(self) -> bool:
+        """A GPU has the time to fine-tune on large crops. Rasters keep their own scale."""
+        return self.kind == "cpu" and not self._is_raster
+
+    def model_name(self) -> str:
+        return "DINOv2Seg"
+
+    def image_size(self) -> int:
+        return int(np.clip(round(np.median(self._sizes.max(axis=1)) / 32) * 32, *_FROZEN_SIDES))
+
+    def _canvas(self, size: int) -> list[int]:
+        """The width and height that hold every image."""
+        shares = self._sizes / self._sizes.max(axis=1, keepdims=True)
+        return np.ceil(shares.max(axis=0) * size).astype(int).tolist()
+
+    def _pixels(self, size: int) -> int:
+        return self.images * math.prod(self._canvas(size))
+
+    def epochs(self, steps_per_epoch: int) -> int:
+        wanted = round(_LEARNED_PIXELS / self._pixels(self.image_size()))
+        return int(np.clip(wanted, *self.epoch_range[self.kind]))
+
+    def train_transforms(self, size: int) -> Chain:
+        flips: list[Step] = [RandomHorizontalFlip()]
+        if (self._sizes[:, 0] == self._sizes[:, 1]).all():  # mostly seen from above, with no up
+            flips.append(RandomVerticalFlip(0.5))
+        views = _ENCODED_PIXELS / self._pixels(size)
+        normalize = self._normalize()
+        # One size for all, since the padding of a batch would make each image a new view.
+        padding = Padding(self._canvas(size), np.multiply(normalize.mean, 255).tolist())
+        afforded = flips[: max(0, math.floor(math.log2(views)))]
+        return Compose([ResizeByLong(size), *afforded, padding, normalize])
+
+    def eval_transforms(self, size: int) -> Chain:
+        return Compose([ResizeByLong(size), self._normalize()])

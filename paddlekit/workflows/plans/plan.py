@@ -86,6 +86,7 @@ class RunRecord(msgspec.Struct, omit_defaults=True):
     format: str | None = None
     encoding: str | None = None
     gpus: int | None = None
+    is_frozen: bool = False  # whether its recipe was the one that keeps DINOv2 as it is
     held_out: str | None = None  # the images of a val split that was drawn
 
 

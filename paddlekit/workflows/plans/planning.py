@@ -21,6 +21,7 @@ from paddlekit.options.keywords import Settings
 from paddlekit.options.kinds import Devices
 from paddlekit.parallel.devices import training_devices
 from paddlekit.preprocessing.base import Chain
+from paddlekit.tasks.frozen_recipe import FrozenRecipe
 from paddlekit.tasks.recipe import SMALLEST_SIZE, DeviceKind, Pretrained, Recipe
 from paddlekit.tasks.spec import TaskSpec
 from paddlekit.utils import checks, logging, stack
@@ -36,6 +37,7 @@ from paddlekit.workflows.plans.plan import (
     RunRecord,
     choose,
 )
+from paddlekit.workflows.plans.recipe_choice import choose_recipe
 from paddlekit.workflows.plans.resuming import resumed_run
 from paddlekit.workflows.plans.task_choice import choose_task, refuse_saving_inside
 
@@ -153,7 +155,8 @@ def _recipe_for(
             raise UsageError(f"tile is for segmenters, and {found.root} is a {task.model_type}'s.")
         tile = checks.whole_number("tile", tile, SMALLEST_SIZE)
     if earlier:
-        return task.recipe(found, kind, earlier.bands, earlier.colours, tile)
+        usual = task.recipe(found, kind, earlier.bands, earlier.colours, tile)
+        return (earlier.is_frozen and usual.frozen_variant()) or usual
     channels = request.model.card.input_channel if isinstance(request.model, BaseAPI) else None
     bands = measure_bands([image for image, _ in found.splits["train"]], channels)
     return task.recipe(found, kind, bands, tile=tile)
@@ -196,6 +199,8 @@ def make_plan(request: Request, group: Group) -> Plan:
 
     hardware = hardware_for(request, group)
     recipe = _recipe_for(request, earlier, task, found, hardware.kind)
+    if not earlier:
+        recipe = choose_recipe(request, recipe, family, group)
     gpus = gpus_to_use(request, hardware, recipe, earlier)
     wanted = choose(request.image_size, earlier.image_size if earlier else None, recipe.image_size)
     size = checks.whole_number("image_size", wanted.value, SMALLEST_SIZE)
@@ -220,6 +225,7 @@ def make_plan(request: Request, group: Group) -> Plan:
         format=format,
         encoding=encoding,
         gpus=gpus,
+        is_frozen=isinstance(recipe, FrozenRecipe),
         held_out=held_out_record(found),
     )
     network.card.recipe = msgspec.to_builtins(record)

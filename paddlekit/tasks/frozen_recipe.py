@@ -1,0 +1,38 @@
+"""What the recipes share that train a small head on DINOv2 and leave DINOv2 as it is.
+
+Their transforms give each image one view or a few, so that its features are computed only once.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from paddlekit.models.backbones import dinov2
+from paddlekit.models.base import BaseAPI
+from paddlekit.models.fitting import Fitting
+from paddlekit.models.subclasses import accepts
+from paddlekit.tasks.recipe import Pretrained, Recipe, card_of
+
+BACKBONE = "DINOv2_small"
+
+
+class FrozenRecipe(Recipe):
+    """A task's own has this as its first base, and the recipe that fine-tunes as its second."""
+
+    def suits_data(self) -> bool:
+        """DINOv2 has seen only photos, so with other bands a network must learn throughout."""
+        return not self.bands
+
+    def model_arguments(
+        self, model: type[BaseAPI], fitting: Fitting, weights: Pretrained
+    ) -> dict[str, Any]:
+        if accepts(model, "backbone") and not fitting.backbone and not card_of(weights):
+            fitting = replace(fitting, backbone=BACKBONE)
+        return super().model_arguments(model, fitting, weights)
+
+    def _first_layers(self, network: BaseAPI, weights: Pretrained) -> list[str]:
+        return [] if weights is None else list(dinov2.PRETRAINED_PARTS)
+
+    def _adamw_rate(self, batch_size: int, network: BaseAPI, weights: Pretrained) -> float:
+        """Only new layers learn at this rate, so a GPU needs no lower one."""
+        usual, usual_batch = self.rate_at_batch
+        return usual * (batch_size / usual_batch) ** 0.5
