@@ -30,7 +30,9 @@ class FrozenFeatures:
         self._weights = [parameter for part in parts for parameter in part.parameters()]
         self._cache = feature_cache.FeatureCache()
         self._views_repeat = bool(parts) and has_few_views(loader)
-        if parts and not self._views_repeat:
+        if self._views_repeat:
+            logging.info("The frozen layers see each view once, so later epochs are much quicker.")
+        elif parts:
             logging.info(
                 "Each epoch sees new views of the images, so the frozen layers run in each. With "
                 "flips as the only random transforms, they would run once."

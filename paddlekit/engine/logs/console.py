@@ -14,8 +14,8 @@ def _listed(values: dict[str, float]) -> str:
 
 class ConsoleLog(Hook):
     def before_train(self, trainer: Run) -> None:
-        self._started, self._first_step = time.monotonic(), trainer.progress.step
-        self._bar = logging.progress_bar(trainer.total_steps, "Training", self._first_step)
+        self._marks = [(time.monotonic(), trainer.progress.step)]  # the start, and epochs' ends
+        self._bar = logging.progress_bar(trainer.total_steps, "Training", trainer.progress.step)
 
     def after_step(self, trainer: Run, values: dict[str, float]) -> None:
         progress = trainer.progress
@@ -25,7 +25,9 @@ class ConsoleLog(Hook):
             self._bar.set_postfix_str(f"loss={values['loss']:.4g}", refresh=False)
             self._bar.update(progress.step - self._bar.n)
         elif progress.step % trainer.settings.log_interval_steps == 0:
-            each = (time.monotonic() - self._started) / (progress.step - self._first_step)
+            # Only recent steps count, since the first epoch may be far slower than the others.
+            since, step = self._marks[-2 if len(self._marks) > 2 else -1]
+            each = (time.monotonic() - since) / (progress.step - step)
             left = datetime.timedelta(seconds=round(each * (trainer.total_steps - progress.step)))
             logging.info(
                 f"[TRAIN] {epoch}, Step={progress.step_in_epoch}/{trainer.steps_per_epoch}, "
@@ -37,6 +39,9 @@ class ConsoleLog(Hook):
     ) -> None:
         values = _listed({**metrics, **details.get("summary", {}), "loss": details["loss"]})
         logging.info(f"[EVAL] Epoch={trainer.progress.epoch}, {values}")
+
+    def after_epoch(self, trainer: Run) -> None:
+        self._marks.append((time.monotonic(), trainer.progress.step))
 
     def after_train(self, trainer: Run) -> None:
         self._bar.close()
