@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import yaml
 
 import paddlekit as pdx
 from paddlekit.cls import transforms as T
@@ -133,6 +134,14 @@ def run_script(code, *arguments, **environment):
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def drop_checksums(folder):
+    """Makes a model's folder like one that was saved without them."""
+    path = Path(folder, "model.yml")
+    card = yaml.safe_load(path.read_text("utf-8"))
+    del card["checksums"]
+    path.write_text(yaml.safe_dump(card), "utf-8")
 
 
 def plant_change(network):

@@ -83,8 +83,7 @@ class _Console(logging.Handler):
         is_shown = getattr(record, "is_shown", False) or application_prints(record.levelno)
         if is_shown or sys.stderr is None:
             return
-        # A file's name may not be UTF-8, which only the interpreter's own stderr forgives.
-        line = self.format(record).encode(errors="backslashreplace").decode()
+        line = self.format(record)
         if getattr(record, "use_color", False) and on_terminal() and "NO_COLOR" not in os.environ:
             line = f"\033[33m{line}\033[0m"
         with between_forks():  # tqdm has a lock
@@ -103,7 +102,9 @@ def _write(message_level: int, message: str, use_color: bool) -> None:
         for handler in filter(_is_paddles, logging.root.handlers):
             handler.addFilter(_is_not_ours)
         standard = _STANDARD_LEVELS[message_level]
-        LOGGER.log(standard, message, extra={"use_color": use_color}, stacklevel=3)
+        # A file's name may not be UTF-8, which an application's handler could not write.
+        text = str(message).encode(errors="backslashreplace").decode()
+        LOGGER.log(standard, text, extra={"use_color": use_color}, stacklevel=3)
 
 
 def debug(message: str = "", use_color: bool = False) -> None:

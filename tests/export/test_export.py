@@ -5,7 +5,7 @@ import numpy as np
 import onnx
 import psutil
 import pytest
-from support import Smooth, Tiny, fit, head, nn, paddle, run_script, shape_set
+from support import Smooth, Tiny, drop_checksums, fit, head, nn, paddle, run_script, shape_set
 
 import paddlekit as pdx
 from paddlekit.cls import transforms as T
@@ -141,6 +141,7 @@ def test_a_paddle_export_opens_in_the_older_paddle_that_windows_gets(monkeypatch
     assert_same(pdx.load_model("paddle").predict(PHOTO, chain, 3), model.predict(PHOTO, chain, 3))
     assert program.read_bytes() == written
     program.write_bytes(written.replace(b'"version":4', b'"version":9'))
+    drop_checksums("paddle")
     with pytest.raises(ModelError, match="later Paddle"):
         pdx.load_model("paddle")
 
@@ -178,6 +179,9 @@ def test_a_damaged_export_is_named(kind, file, exported):
     Path("copy").mkdir()
     for path in (exported[1] / kind).iterdir():
         Path("copy", path.name).write_bytes(path.read_bytes()[: 99 if path.name == file else None])
+    with pytest.raises(ModelError, match="checksum"):
+        pdx.load_model("copy")
+    drop_checksums("copy")
     with pytest.raises(ModelError, match="can't be loaded"):
         pdx.load_model("copy")
 
