@@ -154,6 +154,10 @@ class Encoder(nn.Layer):
         parts = self.stem, *self.stages, self.norm
         return list(itertools.takewhile(feature_cache.is_frozen, parts))
 
+    def keeps_results(self) -> bool:
+        """Whether what is made of its tokens can be kept, in place of the tokens."""
+        return feature_cache.is_on() and self.norm in self.frozen_parts()
+
     def _frozen_states(self, image: paddle.Tensor) -> Maps:
         stages = self.frozen_parts()[1 : 1 + _STAGES] if feature_cache.is_on() else []
 
@@ -189,9 +193,14 @@ class PatchMaps(Encoder):
         return [self.patch_map(image)]
 
     def patch_map(self, image: paddle.Tensor) -> paddle.Tensor:
+        if paddle.in_dynamic_mode() and self.keeps_results():
+            return feature_cache.cached(self, self._patch_map, image)[0]
+        return self._patch_map(image)[0]
+
+    def _patch_map(self, image: paddle.Tensor) -> Maps:
         tokens = paddle.concat([self.norm(state) for state in self.states(image)], axis=2)
         rows, columns = _cells(image)
-        return self.as_map(tokens, rows, columns)
+        return [self.as_map(tokens, rows, columns)]
 
 
 def _conv(inputs: int, outputs: int, kernel_size: int = 3, stride: int = 1) -> ConvNorm:

@@ -34,7 +34,7 @@ _LARGEST_WHOLE = 1024  # a larger raster is cut into tiles
 _RARE_SHARE = 0.02
 _FROZEN_SIDES = 224, 448
 # What two cores manage in a few minutes: the pixels that pass DINOv2, and those that are learned.
-_ENCODED_PIXELS, _LEARNED_PIXELS = 110e6, 450e6
+_ENCODED_PIXELS, _LEARNED_PIXELS = 110e6, 360e6
 
 
 class SegmentationRecipe(Recipe):

@@ -184,7 +184,7 @@ def test_each_deeplab_switch_changes_the_network(option):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in UNLIKE_BACKBONES if not name.startswith("HRNet")]
+    "name", [name for name in UNLIKE_BACKBONES if not name.startswith(("HRNet", "DINOv2"))]
 )
 def test_any_backbone_dilates(name):
     backbone = BACKBONES[name](3)

@@ -19,12 +19,9 @@ class _Classifier(nn.Layer):
         self.head = nn.Linear(2 * self.backbone.width, num_classes, nn.initializer.Normal(std=1e-3))
 
     def forward(self, image: paddle.Tensor) -> paddle.Tensor:
-        if paddle.in_dynamic_mode() and self._keeps_embeddings():
+        if paddle.in_dynamic_mode() and self.backbone.keeps_results():
             return self.head(feature_cache.cached(self, self._embedding, image)[0])
         return self.head(self._embedding(image)[0])
-
-    def _keeps_embeddings(self) -> bool:
-        return feature_cache.is_on() and feature_cache.is_frozen(self.backbone)
 
     def _embedding(self, image: paddle.Tensor) -> list[paddle.Tensor]:
         tokens = self.backbone.norm(self.backbone.states(image)[-1])
