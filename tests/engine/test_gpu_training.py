@@ -199,7 +199,7 @@ def plan(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("data", ["shapes", "scenes", "instances", "label_maps"])
 def test_gpu_rates_are_those_of_published_fine_tunes(data, plan, request):
-    given = plan(request.getfixturevalue(data), 8)
+    given = plan(request.getfixturevalue(data), 8, model="ResNet18" if data == "shapes" else None)
     assert 1e-4 <= given["learning_rate"] <= 1e-3
     assert given["backbone_lr_factor"] == "auto"
 
