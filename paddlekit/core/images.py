@@ -16,7 +16,7 @@ from paddlekit.core.files import find_files
 from paddlekit.core.heif import ORIENTATION_TAG
 from paddlekit.core.rasters import MAX_PIXELS
 from paddlekit.errors import DataError, UsageError
-from paddlekit.utils import atomic
+from paddlekit.utils import atomic, logging
 
 _OneImage = str | os.PathLike[str] | bytes | bytearray | memoryview | np.ndarray | Image.Image
 ImageSource = _OneImage | tuple[_OneImage, ...]
@@ -208,7 +208,23 @@ def _decode(data: bytes, name: str, reading: Reading) -> tuple[np.ndarray, bool]
     if reading.channels not in (None, 1, 3):
         return decode_photo(data, name, cv2.IMREAD_UNCHANGED), True
     turning = 0 if reading.upright else cv2.IMREAD_IGNORE_ORIENTATION
-    return decode_photo(data, name, _COLOUR | turning), True
+    image = decode_photo(data, name, _COLOUR | turning)
+    _warn_if_drawn_in_alpha(image, data, name)
+    return image, True
+
+
+def _warn_if_drawn_in_alpha(image: np.ndarray, data: bytes, name: str) -> None:
+    """Icons and signatures are often one colour throughout, and only partly transparent."""
+    step = max(1, min(image.shape[:2]) // 8)
+    if (image[::step, ::step] != image[0, 0]).any() or (image != image[0, 0]).any():
+        return
+    whole = decode_photo(data, name, cv2.IMREAD_UNCHANGED)
+    if whole.ndim == 3 and whole.shape[2] == 4 and np.ptp(whole[..., 3]):
+        logging.warning_once(
+            f"{name} is blank without its transparency, which models don't see. Save such images "
+            "on a background.",
+            kind="drawn in alpha",
+        )
 
 
 def _from_heic(pixels: np.ndarray, reading: Reading) -> np.ndarray:

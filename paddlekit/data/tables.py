@@ -23,7 +23,9 @@ from paddlekit.utils.text import read_text
 
 YES = {"1", "1.0", "true", "yes", "y", "x"}
 MARKS = {*YES, "0", "0.0", "false", "no", "n", "-1", "-1.0"}
-SPLIT_COLUMNS = ("split", "subset", "set", "partition", "dataset")
+_VAL_FLAGS = ("isvalid", "isval")  # fastai marks its split in a column is_valid
+_FLAGGED = {"true": "val", "1": "val", "false": "train", "0": "train"}
+SPLIT_COLUMNS = ("split", "subset", "set", "partition", "dataset", *_VAL_FLAGS)
 
 _BLANKS = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")
@@ -277,6 +279,8 @@ def stated_splits(survey: Survey, table: Table) -> list[str | None]:
     of_file = split_of(survey.root, table.path, with_name=True)
     for column in (c for c in table.other_columns if table.key(c) in SPLIT_COLUMNS):
         values = [value.lower() for value in table.values(column)]
+        if table.key(column) in _VAL_FLAGS:
+            values = [_FLAGGED.get(value, value) for value in values]
         if set(values) <= {"", *SPLIT_NAMES}:
             return [SPLIT_NAMES.get(value, of_file) for value in values]
     return [of_file] * len(table.rows)

@@ -23,6 +23,11 @@ def check_prefixes(network: nn.Layer, prefixes: Sequence[str]) -> None:
             )
 
 
+def covers_backbone(network: nn.Layer, prefixes: Sequence[str]) -> bool:
+    names = [name for name, _ in network.named_parameters() if name.startswith("backbone.")]
+    return bool(names) and all(any(_under(name, prefix) for prefix in prefixes) for name in names)
+
+
 def _under(name: str, prefix: str) -> bool:
     # 'blocks.1' means that block, and not 'blocks.10' too.
     splits_number = prefix[-1:].isdigit() and name[len(prefix) :][:1].isdigit()

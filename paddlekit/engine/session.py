@@ -210,7 +210,8 @@ def _prepare(
             load_state(model.net, state, "Rank 0's network")
     freezing.check_prefixes(model.net, settings.freeze)
     has_norm = freezing.has_batch_norm(model.net)
-    circumstances = Circumstances(len(devices), bool(resumed), has_norm, call.defaults)
+    is_frozen = freezing.covers_backbone(model.net, settings.freeze)
+    circumstances = Circumstances(len(devices), bool(resumed), has_norm, call.defaults, is_frozen)
     preflight.warn_of_idle_options(settings, given, circumstances)
     settings.shrink_batch &= resumed is None  # a resumed run's position counts its own batches
     if settings.backbone_lr_factor == "auto":

@@ -12,16 +12,20 @@ import cv2
 import numpy as np
 from typing_extensions import Self
 
+from paddlekit.core import outputs
 from paddlekit.core.images import ImageSource, Reading, read_image, source_name, write_image
 from paddlekit.errors import DataError, MissingDependencyError, UsageError
-from paddlekit.utils import checks, stack
+from paddlekit.utils import atomic, checks, stack, workspaces
 from paddlekit.utils.atomic import PathLike
 from paddlekit.viz.predictions import PICTURE_SUFFIXES
 
-Rows = int | np.integer | slice | str | Sequence[int] | Sequence[bool] | np.ndarray
+Rows = int | np.integer | slice | str | Sequence[int] | Sequence[bool] | Sequence[str] | np.ndarray
+# An array or None. With `None` here, a type checker would make users test for it at each use.
+OptionalArray = np.ndarray | Any
 
 _NOTEBOOK_SIDE = 640
 _MOST_CLASSES_PRINTED = 8
+_drawn_from: dict[Path, Path | None] = {}  # the image of each drawing that this process has saved
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -54,22 +58,22 @@ class Result:
         raise NotImplementedError
 
     @property
-    def scores(self) -> np.ndarray | None:
+    def scores(self) -> OptionalArray:
         """From 0 to 1. A label map has none."""
         return None
 
     @property
-    def boxes(self) -> np.ndarray | None:
+    def boxes(self) -> OptionalArray:
         """[rows, 4], as x1, y1, x2, y2 on the edges of the image's pixels."""
         return None
 
     @property
-    def masks(self) -> np.ndarray | None:
+    def masks(self) -> OptionalArray:
         """Boolean [rows, height, width]. They are made on each use, so filter large ones first."""
         return None
 
     @property
-    def label_map(self) -> np.ndarray | None:
+    def label_map(self) -> OptionalArray:
         """A class id for each pixel, as uint8 [height, width]."""
         return None
 
@@ -108,12 +112,15 @@ class Result:
         return len(self.class_ids)
 
     def __getitem__(self, rows: Rows) -> Self:
-        if isinstance(rows, str):
-            if rows not in self.names:
-                hint = checks.did_you_mean(rows, self.names)
-                raise UsageError(f"The model has no class {rows!r}.{hint}")
-            rows = self.class_names == rows
-        return self._take(np.atleast_1d(np.arange(len(self))[rows]))
+        chosen: Any = rows if isinstance(rows, slice) else np.atleast_1d(rows)
+        if not isinstance(chosen, slice) and not chosen.size:
+            chosen = slice(0)
+        elif not isinstance(chosen, slice) and isinstance(chosen.flat[0], str):
+            for name in set(chosen.tolist()) - set(self.names.tolist()):
+                hint = checks.did_you_mean(name, self.names)
+                raise UsageError(f"The model has no class {name!r}.{hint}")
+            chosen = np.isin(self.class_names, chosen)
+        return self._take(np.arange(len(self))[chosen])
 
     def __iter__(self) -> Iterator[Self]:
         return (self[row] for row in range(len(self)))
@@ -139,15 +146,30 @@ class Result:
         """Write `plot()` to a file, or as `visualize_<name>.jpg` into a folder, by default here."""
         target = Path(path or ".")
         if target.is_dir() or not target.suffix:
-            stem = self.path.stem[:80] if self.path else str(time.time_ns())
-            frame = "" if self.frame is None else f"_{self.frame:06}"
-            target /= f"visualize_{stem}{frame}.jpg"
+            target = self._place_in(target)
+            content = cv2.imencode(".jpg", self.plot())[1].tobytes()
+            atomic.write_file(target, outputs.marked_jpeg(content))  # so it is never read as data
+            return target
         if target.suffix.lower() not in PICTURE_SUFFIXES:
             raise UsageError(f"{target} must end in one of {', '.join(PICTURE_SUFFIXES)}.")
         if self.path and target.resolve() == self.path.resolve():
             raise UsageError(f"{target} is the image itself. Choose another name.")
         write_image(target, self.plot())
         return target
+
+    def _place_in(self, folder: Path) -> Path:
+        """With a number where it would replace a user's file, or another image's drawing."""
+        stem = workspaces.shortened(self.path.stem[:80], 200) if self.path else str(time.time_ns())
+        stem += "" if self.frame is None else f"_{self.frame:06}"
+        source, number = self.path and self.path.resolve(), 1
+        while True:
+            target = folder / outputs.PICTURE.format(stem if number == 1 else f"{stem}_{number}")
+            is_free = not os.path.lexists(target) or (
+                outputs.is_output(target) and target.resolve() != source
+            )
+            if is_free and _drawn_from.setdefault(target.resolve(), source) == source:
+                return target
+            number += 1
 
     def to_rows(self) -> list[dict[str, Any]]:
         """A flat dictionary for each row, as `csv.DictWriter` and `pandas.DataFrame` take them."""

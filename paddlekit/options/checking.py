@@ -58,7 +58,7 @@ def epochs(name: str, value: object) -> list[float]:
 def prefixes(name: str, value: object) -> list[str]:
     if not all(isinstance(prefix, str) for prefix in as_list(name, value)):
         raise UsageError(f"{name} takes name prefixes such as 'backbone', not {value!r}.")
-    return as_list(name, value)
+    return [prefix for prefix in as_list(name, value) if prefix != "none"]
 
 
 def optimizer(name: str, value: object) -> object:

@@ -20,6 +20,7 @@ class Circumstances(NamedTuple):
     is_resumed: bool
     has_batch_norm: bool
     accepted: Collection[str]  # by this model's `train`
+    is_backbone_frozen: bool = False
 
 
 def _idle(
@@ -54,6 +55,8 @@ def _idle(
         yield ["eval_metric_loss"], "there is no sensitivities_file"
     if run.ranks == 1:
         yield ["rank_timeout", "sync_bn"], "there is one device"
+    if run.is_backbone_frozen:
+        yield ["backbone_lr_factor"], "the whole backbone is frozen"
     if not run.has_batch_norm:
         yield ["freeze_bn", "sync_bn"], "the network has no BatchNorm"
 

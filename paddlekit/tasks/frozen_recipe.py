@@ -3,6 +3,7 @@
 Their transforms give each image one view or a few, so that its features are computed only once.
 """
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +11,11 @@ from paddlekit.models.backbones import dinov2
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.fitting import Fitting
 from paddlekit.models.subclasses import accepts
+from paddlekit.options.keywords import Settings
 from paddlekit.tasks.recipe import Pretrained, Recipe, card_of
 
 BACKBONE = "DINOv2_small"
+_MOST_CHECKPOINTS = 20
 
 
 class FrozenRecipe(Recipe):
@@ -28,6 +31,21 @@ class FrozenRecipe(Recipe):
         if accepts(model, "backbone") and not fitting.backbone and not card_of(weights):
             fitting = replace(fitting, backbone=BACKBONE)
         return super().model_arguments(model, fitting, weights)
+
+    def settings(
+        self,
+        steps_per_epoch: int,
+        epochs: int,
+        batch_size: int,
+        network: BaseAPI,
+        given: Settings,
+        rate_share: float = 1.0,
+    ) -> Settings:
+        """On few images, writing DINOv2 into a checkpoint takes longer than the epoch did."""
+        chosen = super().settings(steps_per_epoch, epochs, batch_size, network, given, rate_share)
+        if epochs > _MOST_CHECKPOINTS and "save_interval_epochs" not in given:
+            chosen["save_interval_epochs"] = math.ceil(epochs / _MOST_CHECKPOINTS)
+        return chosen
 
     def _first_layers(self, network: BaseAPI, weights: Pretrained) -> list[str]:
         return [] if weights is None else list(dinov2.PRETRAINED_PARTS)

@@ -58,9 +58,11 @@ def predict(
 
 def expanded(source: Path) -> list[Path]:
     """Windows' shells leave wildcards to the program."""
-    if source.exists() or not set("*?") & set(source.name):
+    parts = source.parts
+    wild = [n for n, part in enumerate(parts) if set("*?") & set(part) and part != source.anchor]
+    if not wild or source.exists():
         return [source]
-    return sorted(source.parent.glob(source.name)) or [source]
+    return sorted(Path(*parts[: wild[0]]).glob("/".join(parts[wild[0] :]))) or [source]
 
 
 def _images(source: Source, stacks: bool) -> Iterator[_Image]:

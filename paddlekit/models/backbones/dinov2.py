@@ -171,7 +171,10 @@ class Encoder(nn.Layer):
 
 
 def _cells(image: paddle.Tensor) -> list[int]:
-    return [(image.shape[2] + STRIDE - 1) // STRIDE, (image.shape[3] + STRIDE - 1) // STRIDE]
+    """At least two each way: Paddle and ONNX resample the positions to a single row differently."""
+    sides = image.shape[2], image.shape[3]
+    # The second term is 1 up to one cell and 0 beyond. Unlike `max`, it can be traced.
+    return [(side + STRIDE - 1) // STRIDE + 2 * STRIDE // (side + STRIDE) for side in sides]
 
 
 class PatchMaps(Encoder):

@@ -41,8 +41,8 @@ class Builder:
             return family.model
         if backbone is not None and not accepts(family.model, "backbone"):
             raise UsageError(
-                f"{family.name} has no choice of backbone. Leave backbone out, or choose another "
-                "network with model."
+                f"{family.name} has no choice of backbone. Leave backbone out, or name the "
+                f"network as the model: --model {backbone}."
             )
         count = len(self.recipe.data.labels) + family.model.postprocessor_class.first_class
         arguments = {**self._arguments(family.model, backbone), **family.arguments}

@@ -3,6 +3,7 @@
 from paddlekit.engine.group import Group
 from paddlekit.errors import DownloadError
 from paddlekit.models.backbones import dinov2
+from paddlekit.options.checking import prefixes
 from paddlekit.tasks.frozen_recipe import BACKBONE, FrozenRecipe
 from paddlekit.tasks.recipe import Recipe, backbone_of, card_of
 from paddlekit.utils import logging
@@ -43,7 +44,7 @@ def choose_recipe(request: Request, usual: Recipe, family: Family | None, group:
     if not isinstance(frozen, FrozenRecipe) or request.weights is None or not frozen.suits_data():
         return usual
     if backbone := _chosen_backbone(request, family):
-        learns_throughout = not request.settings.get("freeze", True)
+        learns_throughout = not prefixes("freeze", request.settings.get("freeze", "backbone"))
         return frozen if backbone in dinov2.WEIGHTS and not learns_throughout else usual
     if family or str(request.weights).upper() != "IMAGENET":
         return usual

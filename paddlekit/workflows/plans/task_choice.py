@@ -81,7 +81,7 @@ def choose_task(
             raise UsageError(
                 f"{family.name} is a {task.model_type}, but {found.root} was read as data for a "
                 f"{tasks.of_data(found).model_type} ({found.layout}). Choose another model, or "
-                "set the task."
+                "set the task. A classifier's name may serve as the backbone."
             )
     else:
         found = read_folder(request.data, None, format)
