@@ -13,6 +13,7 @@ import paddlekit as pdx
 from paddlekit import cli
 from paddlekit.core.images import find_images, read_image, write_image
 from paddlekit.tasks.recipe import Recipe
+from paddlekit.tasks.seg.recipe import FrozenSegmentationRecipe
 
 ROOT = TESTS.parent
 PAGES = [ROOT / "README.md", ROOT / "deploy/README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -53,8 +54,9 @@ def run_command(line):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=name_of)
-def test_snippets(page, request, monkeypatch, shapes, scenes, label_maps):
-    monkeypatch.setattr(Recipe, "epochs", lambda self, steps: 1)
+def test_snippets(page, request, monkeypatch, shapes, scenes, label_maps, narrow_dinov2):
+    for recipe in (Recipe, FrozenSegmentationRecipe):
+        monkeypatch.setattr(recipe, "epochs", lambda self, steps: 1)
     folders = {"my_photos": shapes, "new_photos": shapes / "circle", "my_masks": label_maps}
     folders.update(my_boxes=scenes, my_data=scenes if page.stem == "data" else shapes)
     for name, source in folders.items():

@@ -10,7 +10,7 @@ from paddlekit.datasets.generated import generate_shapes
 
 data = sys.argv[1] if len(sys.argv) > 1 else generate_shapes("output/shapes", train=32)
 
-model = pdx.train(data, epochs=4, image_size=48, batch_size=16, save_dir="output/float")
+model = pdx.train(data, "ResNet18", epochs=4, image_size=48, batch_size=16, save_dir="output/float")
 
 # It calibrates on the first set, and measures the cost on the second.
 train_set, val_set = (pdx.datasets.load(data, split) for split in ("train", "val"))

@@ -10,7 +10,7 @@ from paddlekit.datasets.generated import generate_shapes
 
 data = sys.argv[1] if len(sys.argv) > 1 else generate_shapes("output/shapes", train=16)
 
-model = pdx.train(data, epochs=3, image_size=48, save_dir="output/trained")
+model = pdx.train(data, "ResNet18", epochs=3, image_size=48, save_dir="output/trained")
 model.export_onnx_model("output/onnx")  # writes nothing unless it gives the model's results
 
 exported = pdx.load_model("output/onnx")

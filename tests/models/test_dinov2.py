@@ -52,9 +52,10 @@ def test_dense_models_export_at_any_size(kind, narrow_dinov2):
     model.net_initialize("IMAGENET")
     model.export_onnx_model("onnx")
     pipelines = [source.pipeline() for source in (model, pdx.load_model("onnx"))]
-    images = np.random.default_rng(0).normal(size=(1, 3, 70, 133)).astype(np.float32)
-    outputs = [pipeline.runner(images) for pipeline in pipelines]
-    assert pipelines[0].postprocessor.mismatch(*outputs) is None
+    for rows in (70, 13) if kind is pdx.seg.DINOv2Seg else (70,):
+        images = np.random.default_rng(0).normal(size=(1, 3, rows, 133)).astype(np.float32)
+        outputs = [pipeline.runner(images) for pipeline in pipelines]
+        assert pipelines[0].postprocessor.mismatch(*outputs) is None
 
 
 def test_a_detector_takes_it_from_a_classifiers_file(narrow_dinov2, scenes):

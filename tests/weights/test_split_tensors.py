@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import Tiny, distance, nn, paddle, weights
+from support import Tiny, distance, drop_checksums, nn, paddle, weights
 
 import paddlekit as pdx
 from paddlekit.errors import ModelError
@@ -30,6 +30,7 @@ def test_split_tensors_load_from_a_file_and_a_folder():
     source, model = Tiny(3), Tiny(3)
     source.save_model("saved")
     save_split(weights(source), "saved/model.pdparams", 50)
+    drop_checksums("saved")
     assert len(pickles.read(Path("saved/model.pdparams"))[TABLE]) == 2
     for name, array in paddle.load("saved/model.pdparams", return_numpy=True).items():
         np.testing.assert_array_equal(weights("saved")[name], array)

@@ -17,6 +17,8 @@ HALF = [0.5] * 3, [0.5] * 3
 OFFICIAL = {
     ("timm/resnet18.a1_in1k", "IMAGENET"): IMAGENET,
     ("timm/resnet50.a1_in1k", "IMAGENET"): IMAGENET,
+    ("facebook/dinov2-small", "IMAGENET"): IMAGENET,
+    ("facebook/dinov2-base", "IMAGENET"): IMAGENET,
     ("google/vit-base-patch16-224", "IMAGENET"): HALF,
     ("PaddleClas", "IMAGENET"): IMAGENET,
     ("PaddleClas", "IMAGENET_SSLD"): IMAGENET,

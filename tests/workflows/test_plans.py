@@ -17,7 +17,7 @@ from paddlekit.workflows.plans.plan import Choice, Chooser, Request
 from paddlekit.workflows.plans.planning import make_plan
 
 
-class Wide(pdx.cls.BaseClassifier):
+class Roomy(pdx.cls.BaseClassifier):
     def build_net(self):
         layers = nn.Conv2D(3, 32, 3, 2), nn.ReLU(), nn.Conv2D(32, 32, 3, 2), nn.ReLU()
         return nn.Sequential(*layers, *head(32, self.num_classes))
@@ -139,7 +139,7 @@ def test_resuming_finds_the_teacher_again(shapes, caplog):
 
 
 def test_pruning_resumes(shapes, capsys):
-    train(shapes, Wide)
+    train(shapes, Roomy)
     options = {"flops": 0.7, "epochs": 2, "use_vdl": False}
     pdx.prune("output/best_model", shapes, save_dir="whole", **options)
     with pytest.raises(KeyboardInterrupt):

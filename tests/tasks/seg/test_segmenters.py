@@ -20,6 +20,7 @@ from paddlekit.tasks.seg.families.context import binned_average, dilate
 from paddlekit.tasks.zoo import model_classes
 
 FAMILIES = list(model_classes("segmenter"))
+EACH_FAMILY = [pytest.param(n, marks=[pytest.mark.slow] * ("DINOv2" in n)) for n in FAMILIES]
 PHOTO = cv2.resize(np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8), (160, 128))
 
 
@@ -27,7 +28,7 @@ def test_every_family_has_a_small_form():
     assert set(SMALL) == set(FAMILIES)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", EACH_FAMILY)
 def test_compiled_steps_equal_eager_ones_and_reload(name, label_maps):
     def run(**settings):
         model, recorder = small(name), Recorder()
@@ -45,7 +46,7 @@ def test_compiled_steps_equal_eager_ones_and_reload(name, label_maps):
     assert "val_miou" in Path("output/metrics.csv").read_text("utf-8")
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", EACH_FAMILY)
 @pytest.mark.ranks
 def test_two_ranks_of_one_image_each(name, label_maps):
     train_set, recorder = map_set(label_maps, "train"), KeepWeights()
@@ -55,7 +56,7 @@ def test_two_ranks_of_one_image_each(name, label_maps):
     assert (np.load("rank_0.npy") == np.load("rank_1.npy")).all()
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", EACH_FAMILY)
 def test_live_paddle_and_onnx_agree_at_two_sizes_in_a_row(name, label_maps):
     model, images = lively(small(name), label_maps), [PHOTO, PHOTO[:77, :101], PHOTO]
     expected = model.batch_predict(images)
