@@ -20,7 +20,6 @@ from paddlekit.models.subclasses import accepts, class_for
 from paddlekit.options.keywords import Settings
 from paddlekit.options.settings import implied_schedule
 from paddlekit.preprocessing.base import Chain
-from paddlekit.tasks.zoo import model_classes
 from paddlekit.utils import checks
 from paddlekit.utils.atomic import PathLike
 
@@ -54,7 +53,6 @@ def backbone_of(card: ModelCard) -> str:
     """The name under which other tasks know a model's backbone."""
     if card.custom_class:
         return card.model
-    model_classes()  # so that another task's are defined
     return (
         class_for(card, BaseAPI, Path(card.folder or ""))(**card.init_params).backbone or card.model
     )

@@ -25,7 +25,7 @@ QUICK = {
     "MobileNetV2",
     "PPLCNet",
 }
-QUICK |= {"MobileNetV3_small", "PPHGNetV2", "ResNet18", "ShuffleNetV2", "ViT_B16", "Xception41"}
+QUICK |= {"MobileNetV3_small", "PPHGNetV2", "ResNet18", "ShuffleNetV2", "Xception41"}
 
 
 def trained_for_a_step(name, request, settings):

@@ -139,6 +139,7 @@ def test_resuming_finds_the_teacher_again(shapes, caplog):
 
 
 def test_pruning_resumes(shapes, capsys):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` turns it off
     train(shapes, Roomy)
     options = {"flops": 0.7, "epochs": 2, "use_vdl": False}
     pdx.prune("output/best_model", shapes, save_dir="whole", **options)

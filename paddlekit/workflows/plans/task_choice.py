@@ -62,6 +62,7 @@ def choose_task(
     request: Request, resumed: ResumedRun | None, format: str | None
 ) -> tuple[TaskSpec, FolderData, Family | None]:
     """The family is None where the recipe is to choose."""
+    model_classes()  # defines them, since the weights may be of another task's model
     task = tasks.named(request.task) if request.task else None
     model = request.model
     if resumed:
