@@ -14,7 +14,7 @@ from paddlekit.core.card import ModelCard
 from paddlekit.core.sample import stack_images
 from paddlekit.data.dataset import Dataset
 from paddlekit.errors import DataError, ExportError, UsageError
-from paddlekit.export.quantizer import SCHEMES, Quantizer, Scheme
+from paddlekit.export.quantizer import DYNAMIC_SCHEMES, SCHEMES, Quantizer, Scheme
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.runners import OnnxRunner, RunnerOptions
 from paddlekit.inference.timing import median_seconds
@@ -99,8 +99,11 @@ class _Search:
             raise ExportError("This network has no convolution or linear layer to quantize.")
         if self.int8_share(last) < _SMALL_LAST_LAYERS:
             layers = [name for name in layers if name not in last]
-        trials = []
-        for scheme in SCHEMES:
+        trials, schemes = [], SCHEMES
+        dense = [name for name in self.quantizer.transformer_layers() if name in layers]
+        if self.int8_share(dense) >= _LEAST_INT8_SHARE:
+            layers, schemes = dense, DYNAMIC_SCHEMES
+        for scheme in schemes:
             trials.append(self.attempt(layers, scheme))
             if trials[-1].drop <= max_drop:
                 return trials[-1]

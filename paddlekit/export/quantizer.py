@@ -1,4 +1,4 @@
-"""Puts int8 into an ONNX graph, with ONNX Runtime's static quantization."""
+"""Puts int8 into an ONNX graph, with ONNX Runtime's quantization."""
 
 import contextlib
 import io
@@ -23,15 +23,19 @@ class Scheme(NamedTuple):
 
     averages_ranges: bool
     is_unsigned: bool
+    is_dynamic: bool = False
 
     def __str__(self) -> str:
         ranges = "averaged" if self.averages_ranges else "min-max"
+        ranges = "each input's own" if self.is_dynamic else ranges
         return (
             f"{ranges} ranges, {'8-bit unsigned' if self.is_unsigned else '7-bit signed'} weights"
         )
 
 
 SCHEMES = [Scheme(averages, unsigned) for unsigned in (False, True) for averages in (False, True)]
+# For transformers, whose activations have outliers that no fixed range suits.
+DYNAMIC_SCHEMES = [Scheme(False, unsigned, is_dynamic=True) for unsigned in (False, True)]
 
 
 class _Feed:
@@ -82,6 +86,12 @@ class Quantizer:
         # A last layer's output is rounded too, which costs more accuracy than its few weights save.
         self.last_layers = self._without_later_layer()
 
+    def transformer_layers(self) -> list[str]:
+        """The dense layers of a network with attention, which multiplies two computed matrices."""
+        products = [node.name for node in self._nodes if node.op_type == "MatMul"]
+        dense = [name for name in products if name in self.layers]
+        return dense if len(dense) < len(products) else []
+
     def _without_later_layer(self) -> set[str]:
         feeding, last = set[str](), set()
         for node in reversed(self._nodes):
@@ -115,8 +125,18 @@ class Quantizer:
         from onnxruntime import quantization
 
         kinds: Any = quantization.QuantType
+        weights: dict[str, Any] = {
+            "per_channel": True,
+            "reduce_range": not scheme.is_unsigned,
+            "weight_type": kinds.QUInt8 if scheme.is_unsigned else kinds.QInt8,
+        }
         try:
             with _quietly():
+                if scheme.is_dynamic:
+                    quantization.quantize_dynamic(
+                        self._folded, target, ["MatMul"], nodes_to_quantize=list(layers), **weights
+                    )
+                    return
                 quantization.quantize_static(
                     self._folded,
                     target,
@@ -124,11 +144,9 @@ class Quantizer:
                     quant_format=quantization.QuantFormat.QDQ,
                     op_types_to_quantize=[*_WEIGHTED, *_BETWEEN],
                     nodes_to_quantize=self._with_those_between(layers),
-                    per_channel=True,
-                    reduce_range=not scheme.is_unsigned,
                     activation_type=kinds.QUInt8,
-                    weight_type=kinds.QUInt8 if scheme.is_unsigned else kinds.QInt8,
                     extra_options={"CalibMovingAverage": scheme.averages_ranges},
+                    **weights,
                 )
         except Exception as error:  # its exceptions share no narrower base
             reason = " ".join(str(error).split())[-300:]

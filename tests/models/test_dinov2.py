@@ -51,11 +51,12 @@ def test_dense_models_export_at_any_size(kind, narrow_dinov2):
     model = kind(3, "DINOv2_small")
     model.net_initialize("IMAGENET")
     model.export_onnx_model("onnx")
-    pipelines = [source.pipeline() for source in (model, pdx.load_model("onnx"))]
+    model.export_inference_model("paddle")
+    live, *exports = (m.pipeline() for m in (model, *map(pdx.load_model, ("onnx", "paddle"))))
     for rows in (70, 13) if kind is pdx.seg.DINOv2Seg else (70,):
         images = np.random.default_rng(0).normal(size=(1, 3, rows, 133)).astype(np.float32)
-        outputs = [pipeline.runner(images) for pipeline in pipelines]
-        assert pipelines[0].postprocessor.mismatch(*outputs) is None
+        for export in exports:
+            assert live.postprocessor.mismatch(live.runner(images), export.runner(images)) is None
 
 
 def test_a_detector_takes_it_from_a_classifiers_file(narrow_dinov2, scenes):
@@ -117,7 +118,8 @@ def test_the_default_models_prune_export_and_quantize(data, task, narrow_dinov2,
     assert main(["export", "pruned/best_model", "--format", "paddle", "--save-dir", "paddle"]) == 0
     int8 = ["--format", "int8", "--data", str(data), "--max-drop", "100", "--save-dir", "int8"]
     assert main(["export", "output/best_model", *int8]) == 0
-    assert pdx.load_model("int8").card.quantization["int8_share"] > 0.5
+    report = pdx.load_model("int8").card.quantization
+    assert report["int8_share"] > 0.5 and "each input's own" in report["scheme"]
 
 
 @pytest.mark.slow

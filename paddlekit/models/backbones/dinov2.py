@@ -172,9 +172,9 @@ class Encoder(nn.Layer):
 
 def _cells(image: paddle.Tensor) -> list[int]:
     """At least two each way: Paddle and ONNX resample the positions to a single row differently."""
-    sides = image.shape[2], image.shape[3]
-    # The second term is 1 up to one cell and 0 beyond. Unlike `max`, it can be traced.
-    return [(side + STRIDE - 1) // STRIDE + 2 * STRIDE // (side + STRIDE) for side in sides]
+    sides = [image.shape[2], image.shape[3]]
+    at_least = [max(s, 2 * STRIDE) if isinstance(s, int) else s.clip(2 * STRIDE) for s in sides]
+    return [(side + STRIDE - 1) // STRIDE for side in at_least]
 
 
 class PatchMaps(Encoder):
