@@ -23,7 +23,7 @@ from paddlekit.options.kinds import (
     WarmupName,
 )
 from paddlekit.utils import checks
-from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.names import PathLike
 
 Value = TypeVar("Value")
 

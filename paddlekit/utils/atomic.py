@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from paddlekit.errors import FileInUseError, UsageError
-from paddlekit.utils import checks, logging, workspaces
+from paddlekit.utils import checks, logging, names, workspaces
 
-PathLike = str | os.PathLike[str]
+PathLike = names.PathLike
 Result = TypeVar("Result")
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2

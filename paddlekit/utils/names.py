@@ -1,6 +1,9 @@
 """Choices that the command line offers before it imports the code behind them."""
 
+import os
 from typing import Literal, get_args
+
+PathLike = str | os.PathLike[str]
 
 FormatName = Literal[
     "folders",
