@@ -8,9 +8,13 @@ from collections.abc import Sequence
 import paddle
 from paddle import nn
 
+from paddlekit.nn import feature_cache
 from paddlekit.nn.cpu import fusing, kernels
 from paddlekit.nn.cpu.fusing import Map, run
 from paddlekit.nn.layers import Conv2D, global_average
+from paddlekit.utils import cpu
+
+_LEAST_KEPT_STRIDE = 16  # finer maps are large, and quick to compute
 
 
 class Backbone(nn.Layer):
@@ -53,10 +57,27 @@ class Backbone(nn.Layer):
         return features
 
     def fused(self, image: Map) -> list[Map]:
-        features = [run(self.stem, image)]
-        for stage in self.stages:
-            features.append(run(stage, features[-1]))
-        return features[1:]
+        parts = [self.stem, *self.stages]
+        frozen = self.frozen_parts() if feature_cache.is_on() else []
+        if not frozen:
+            return _through(parts, image)[1:]
+
+        def compute(one: paddle.Tensor) -> list[paddle.Tensor]:
+            return [found.last for found in _through(frozen, Map(one))[1:]]
+
+        kept = [Map(last=found) for found in feature_cache.cached(self, compute, image.first)]
+        return [*kept, *_through(parts[len(frozen) :], kept[-1])]
+
+    def frozen_parts(self) -> list[nn.Layer]:
+        """All that is frozen below the first layer that learns, if that is worth keeping."""
+        parts = list(itertools.takewhile(feature_cache.is_frozen, [self.stem, *self.stages]))
+        is_deep = len(parts) > 1 and self.strides[len(parts) - 2] >= _LEAST_KEPT_STRIDE
+        return parts if is_deep and cpu.tuning_enabled() else []
+
+
+def _through(layers: Sequence[nn.Layer], x: Map) -> list[Map]:
+    """The output of each."""
+    return list(itertools.accumulate(layers, lambda y, layer: run(layer, y), initial=x))[1:]
 
 
 def wide_embedding(in_channels: int, width: int) -> nn.Layer:

@@ -8,6 +8,7 @@ import contextlib
 import contextvars
 import hashlib
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -33,6 +34,7 @@ class FeatureCache:
 
     def __init__(self, memory_bound: int = MEMORY_BOUND, disk_bound: int = DISK_BOUND) -> None:
         self.computed = self.reused = 0
+        self.seconds = self.seconds_for_kept = 0.0  # spent on computing all, and those kept
         self._bounds = memory_bound, disk_bound
         self._cleanup = contextlib.ExitStack()
         self._weights: object = None
@@ -63,11 +65,14 @@ class FeatureCache:
         if entry is not None:
             self.reused += 1
             return entry
+        start = time.monotonic()
         with using(None), paddle.no_grad():
             tensors = compute(paddle.to_tensor(image[None]))
         arrays = [_compact(tensor.astype("float32").numpy()) for tensor in tensors]
         self.computed += 1
         self._keep(key, arrays)
+        self.seconds += (spent := time.monotonic() - start)
+        self.seconds_for_kept += spent if key in self._entries else 0
         return arrays
 
     def _keep(self, key: str, arrays: list[np.ndarray]) -> None:
@@ -125,7 +130,10 @@ def is_on() -> bool:
 
 
 def is_frozen(layer: nn.Layer) -> bool:
-    return all(parameter.stop_gradient for parameter in layer.parameters())
+    """BatchNorm must keep its statistics too, or its output depends on the rest of the batch."""
+    norms = [own for own in layer.sublayers(include_self=True) if isinstance(own, nn.BatchNorm2D)]
+    has_fixed_statistics = all(norm._use_global_stats for norm in norms)
+    return has_fixed_statistics and all(parameter.stop_gradient for parameter in layer.parameters())
 
 
 def cached(owner: nn.Layer, compute: Compute, images: paddle.Tensor) -> Features:

@@ -80,3 +80,23 @@ def test_rates_fall_with_depth(shapes):
     moves = [np.abs(weights(model)[n] - weights(start)[n]).max() for n in names]
     # Adam's first step is as long as its rate.
     assert moves == pytest.approx([1e-3 * 0.02 * 0.8**depth for depth in (0, 1, 11)], rel=0.05)
+
+
+@pytest.mark.parametrize(("stages", "is_kept"), [("0", False), ("012", True)])
+def test_a_convolutional_backbone_is_kept_when_frozen_deeply(shapes, stages, is_kept, monkeypatch):
+    def run():
+        model, seen = pdx.cls.ResNet18(3), []
+        model.net.backbone.stem.register_forward_pre_hook(lambda _, x: seen.append(len(x[0])))
+        sets = [shape_set(shapes, split) for split in ("train", "val")]
+        for dataset in sets:
+            dataset.transforms = T.Compose([T.Resize(40), T.Normalize()])
+        frozen = ["backbone.stem", *(f"backbone.stages.{number}" for number in stages)]
+        settings = {"optimizer": "sgd", "learning_rate": 1e-4, "save_optimizer": False}
+        fit(model, shapes, 2, sets[0], eval_dataset=sets[1], freeze=frozen, **settings)
+        return model, sum(seen)
+
+    kept, count = run()
+    assert count == (1 if is_kept else 2) * (TRAIN + VAL)
+    if is_kept:
+        monkeypatch.setattr(feature_cache, "is_on", lambda: False)
+        assert distance(kept, run()[0]) < 1e-3
