@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 TOP_K = 5
+_IMBALANCE = 2  # the commonest class over the rarest, from which acc1 can hide a failing class
 
 
 def ranked_classes(scores: np.ndarray) -> np.ndarray:
@@ -52,4 +53,7 @@ class ClassificationMetric:
             "support": support.tolist(),
             "confusion_matrix": confusion.tolist(),
         }
+        if support.max() >= _IMBALANCE * support[support > 0].min():
+            recalls = right[support > 0] / support[support > 0]
+            details["summary"] = {"balanced_acc1": float(recalls.mean())}
         return metrics, details

@@ -111,3 +111,16 @@ def test_a_batch_of_mixed_sizes_gives_what_each_image_gives(shapes):
         assert result[0] == pytest.approx(model.predict(image)[0], abs=1e-6)
     with pytest.raises(UsageError, match="list of images"):
         model.batch_predict("a.jpg")
+
+
+def test_unequal_classes_get_a_balanced_accuracy():
+    from paddlekit.tasks.cls.metrics import ClassificationMetric
+
+    def details(truths):
+        tally = ClassificationMetric(["good", "scratched", "absent"])
+        for truth in truths:
+            tally.update(truth, np.array([0.8, 0.1, 0.1]))
+        return tally.compute()[1]
+
+    assert details([0] * 9 + [1])["summary"] == {"balanced_acc1": 0.5}
+    assert "summary" not in details([0, 0, 0, 1, 1])
