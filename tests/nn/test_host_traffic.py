@@ -16,6 +16,7 @@ SIDE, COUNTS = 128, [3, 0]
     ("name", "changes", "waits", "kilobytes"),
     [
         ("FCOS", {}, 0, 4),
+        ("FCOS", {"assigner": "aligned"}, 1, 32),
         ("PicoDet", {}, 0, 8),
         ("PicoDet", {"static_assigner_epoch": 0}, 1, 24),
         ("YOLOv3", {}, 0, 4),

@@ -153,7 +153,11 @@ def match_adaptively(boxes: np.ndarray, grid: Grid) -> Matches:
 
 
 def match_aligned(
-    boxes: np.ndarray, grid: Grid, predicted: np.ndarray, scores: np.ndarray
+    boxes: np.ndarray,
+    grid: Grid,
+    predicted: np.ndarray,
+    scores: np.ndarray,
+    count: int = _ALIGNED_BEST,
 ) -> tuple[Matches, np.ndarray]:
     """TOOD (Feng et al., 2021): the cells that already find a box best, and their target scores.
 
@@ -162,7 +166,7 @@ def match_aligned(
     overlaps = box_ops.iou(predicted, boxes[:, None]).astype(np.float64)
     merit = scores * overlaps**_ALIGNED_IOU_POWER
     is_inside = _inside(boxes, grid, np.arange(len(predicted))[None])
-    candidates = _smallest(np.where(is_inside, -merit, 1), _ALIGNED_BEST)
+    candidates = _smallest(np.where(is_inside, -merit, 1), count)
     chosen = np.take_along_axis(is_inside, candidates, axis=1)
     slots, box = _with_nearest(boxes, grid, candidates[chosen], chosen.nonzero()[0])
     won = _winners(slots, -overlaps[box, slots])

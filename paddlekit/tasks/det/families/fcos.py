@@ -1,11 +1,11 @@
-"""FCOS (Tian et al., 2019), with centre sampling and the generalised IoU loss."""
+"""FCOS (Tian et al., 2019), with the generalised IoU loss, and either of two assigners."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import paddle
 from paddle import nn
-from paddle.nn.functional import relu
+from paddle.nn.functional import log_softmax, relu, softplus
 
 from paddlekit.core.sample import Batch, Instances
 from paddlekit.errors import UsageError
@@ -14,30 +14,36 @@ from paddlekit.models.fitting import Fitting
 from paddlekit.nn import detection, losses
 from paddlekit.nn.layers import GroupNormConv
 from paddlekit.nn.pyramids import FeaturePyramid
-from paddlekit.tasks.det.assignment import Grid, match_centres, sides_from
+from paddlekit.tasks.det.assignment import Grid, match_aligned, match_centres, sides_from
 from paddlekit.tasks.det.model import BaseDetector, Targets
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.utils import checks
 from paddlekit.weights.paddledet import coco_weights
 
 _STRIDES = (8, 16, 32, 64, 128)
-_LARGEST_SIZE_FOR_3_LEVELS = 512
+_LARGEST_SIZE_FOR_3_LEVELS = 640
 _NORM_GROUPS = 32
+_OUTWARD = np.array([-1, -1, 1, 1], np.float32)
 _CELLS_FOR_A_BOX = 9
 _FIRST_SIDE = 2.0  # in cells; above 0, or the ReLU would start with no gradient
 _LEAST_CENTERNESS = 0.1  # for a box that is thinner than a cell
+_ALIGNED_CELLS, _LEAST_PULL = 7, 0.05  # a tiny box starts with no merit, and must still be learned
+_BOX_WEIGHT, _RIVALRY_WEIGHT = 4.0, 1.0
+_ALIGNED_THRESHOLD = 0.02  # its scores are lower, being no square roots
 
 
 class FCOSHead(nn.Layer):
-    """One head for all levels. Its channels are four distances, centerness, then the classes."""
+    """One head for all levels. Its channels are four distances, any centerness, and classes."""
 
-    def __init__(self, width: int, depth: int, levels: int, num_classes: int) -> None:
+    def __init__(
+        self, width: int, depth: int, levels: int, num_classes: int, has_centerness: bool = True
+    ) -> None:
         super().__init__()
         self.class_tower = nn.Sequential(*(GroupNormConv(width, width) for _ in range(depth)))
         self.box_tower = nn.Sequential(*(GroupNormConv(width, width) for _ in range(depth)))
         self.classes = detection.output_conv(width, num_classes, 3, detection.RARE)
         self.sides = detection.output_conv(width, 4, 3, _FIRST_SIDE)
-        self.centerness = detection.output_conv(width, 1, 3)
+        self.centerness = detection.output_conv(width, 1, 3) if has_centerness else None
         one = nn.initializer.Constant(1.0)
         self.scales = nn.ParameterList([self.create_parameter([1], one) for _ in range(levels)])
 
@@ -46,7 +52,8 @@ class FCOSHead(nn.Layer):
         for number, level in enumerate(levels):
             shapes, classes = self.box_tower(level), self.classes(self.class_tower(level))
             sides = relu(self.sides(shapes) * self.scales[number])
-            outputs.append(paddle.concat([sides, self.centerness(shapes), classes], axis=1))
+            centerness = [] if self.centerness is None else [self.centerness(shapes)]
+            outputs.append(paddle.concat([sides, *centerness, classes], axis=1))
         return outputs
 
 
@@ -54,7 +61,11 @@ class FCOS(BaseDetector):
     """The defaults are those of PaddleDetection's checkpoints.
 
     `levels` is 5 (strides 8 to 128) or 3 (8 to 32). Fewer `fpn_channels` and `head_convs` make it
-    several times as fast. A score is the geometric mean of the class's and the centerness.
+    several times as fast.
+
+    With the `assigner` 'centres', the cells at a box's centre learn it, and a score is the
+    geometric mean of the class's and the centerness. With 'aligned', as in TOOD (Feng et al.,
+    2021), the cells that already find it best do, and a class's score learns how well its box fits.
     """
 
     weights: ClassVar = {
@@ -75,6 +86,7 @@ class FCOS(BaseDetector):
         nms_keep_topk: int = 100,
         nms_iou_threshold: float = 0.6,
         input_channel: int = 3,
+        assigner: Literal["centres", "aligned"] = "centres",
     ) -> None:
         nms = Suppression.checked(
             "greedy", nms_score_threshold, nms_topk, nms_keep_topk, nms_iou_threshold
@@ -85,6 +97,7 @@ class FCOS(BaseDetector):
         if levels not in (3, 5) or self._width % _NORM_GROUPS:
             raise UsageError("FCOS takes 3 or 5 levels, and fpn_channels in multiples of 32.")
         self.strides = _STRIDES[:levels]
+        self._is_aligned = checks.one_of("assigner", assigner, ("centres", "aligned")) == "aligned"
 
     @classmethod
     def fitted_arguments(cls, fitting: Fitting) -> dict[str, Any]:
@@ -92,18 +105,21 @@ class FCOS(BaseDetector):
             return {}
         levels = 3 if fitting.image_size <= _LARGEST_SIZE_FOR_3_LEVELS else 5
         light = {"fpn_channels": 64, "head_convs": 2, "levels": levels} if fitting.is_light else {}
-        return {"backbone": fitting.usual_backbone, **light}
+        aligned = {"assigner": "aligned", "nms_score_threshold": _ALIGNED_THRESHOLD}
+        return {"backbone": fitting.usual_backbone, **light, **aligned}
 
     def build_net(self) -> nn.Layer:
         backbone, levels = build_backbone(self.backbone, self.card.input_channel), len(self.strides)
         neck = FeaturePyramid(backbone.channels[-3:], self._width, levels - 3)
-        head = FCOSHead(self._width, self._depth, levels, self.num_classes)
+        head = FCOSHead(self._width, self._depth, levels, self.num_classes, not self._is_aligned)
         return detection.DetectorNetwork(backbone, neck, head)
 
     def head_names(self) -> list[str]:
         return ["head.classes.weight", "head.classes.bias"]
 
     def assign(self, objects: Instances, grid: Grid) -> Targets:
+        if self._is_aligned:  # that has to wait for the network's outputs
+            return {"slots": np.zeros(0, np.int64), "objects": np.zeros(0, np.int64)}
         slots, chosen = match_centres(objects.boxes, grid)
         sides = (
             sides_from(grid.points[slots], objects.boxes[chosen]) / grid.cell_strides[slots, None]
@@ -120,7 +136,50 @@ class FCOS(BaseDetector):
             "boost": boost,
         }
 
+    def _aligned_targets(self, cells: paddle.Tensor, batch: Batch, grid: Grid) -> Targets:
+        """One copy brings the boxes from the device, and the scores of the classes present."""
+        present = np.unique(np.concatenate([sample.objects.classes for sample in batch.samples]))
+        columns = paddle.to_tensor(np.concatenate([np.arange(4), 4 + present]))
+        found = paddle.index_select(cells.detach(), columns, axis=2).numpy()
+        boxes = np.tile(grid.points, 2) + found[..., :4] * grid.cell_strides[:, None] * _OUTWARD
+        root_scores = np.exp(-np.logaddexp(0, -found[..., 4:]) / 2)
+        parts = []
+        for sample, own_boxes, scores in zip(batch.samples, boxes, root_scores, strict=True):
+            objects = sample.objects
+            own_scores = scores[:, np.searchsorted(present, objects.classes)].T
+            matches, merit = match_aligned(
+                objects.boxes, grid, own_boxes, own_scores, _ALIGNED_CELLS
+            )
+            parts.append({"slots": matches.slots, "objects": matches.boxes, "merit": merit})
+        return self.join_targets(parts, batch.samples, grid)
+
+    def _aligned_loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
+        grid, cells = self.grid_of(batch.images), detection.by_cell(outputs).astype("float32")
+        targets = self._aligned_targets(cells, batch, grid)
+        slots, own = targets["slots"], targets["slots"] % len(grid.points)
+        merit = targets["merit"] * targets["weights"]
+        pull, count = (
+            np.maximum(merit, _LEAST_PULL * targets["weights"]),
+            max(1.0, float(merit.sum())),
+        )
+
+        sides, matched = losses.rows_at(cells, slots).split([4, self.num_classes], axis=1)
+        wanted = sides_from(grid.points[own], targets["boxes"]) / grid.cell_strides[own, None]
+        _, fit = losses.overlaps(sides * losses.tensor(_OUTWARD), losses.tensor(wanted * _OUTWARD))
+        places = np.arange(len(slots)) * self.num_classes + targets["classes"]
+        right, shares = losses.values_at(matched, places), losses.tensor(merit / count)
+        # The binary cross-entropy of every score, whose target is 0 or a match's merit.
+        scoring = softplus(cells[..., 4:]).sum() / count - (right * shares).sum()
+        # That alone is slow to tell similar classes apart, so they also compete at each match.
+        rivalry = -(losses.values_at(log_softmax(matched), places) * shares).sum()
+        return losses.with_total(
+            loss_cls=scoring + rivalry * _RIVALRY_WEIGHT,
+            loss_bbox=((1 - fit) * losses.tensor(pull / max(1.0, pull.sum()))).sum() * _BOX_WEIGHT,
+        )
+
     def loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
+        if self._is_aligned:
+            return self._aligned_loss(outputs, batch)
         targets = batch.targets
         slots, centerness = targets["slots"], targets["centerness"]
         weights = targets["weights"] * targets["boost"]
@@ -129,7 +188,7 @@ class FCOS(BaseDetector):
         sides, centre_logits = losses.rows_at(geometry, slots).split([4, 1], axis=1)
         places = slots * self.num_classes + targets["classes"]
 
-        outward, count = losses.tensor(np.array([-1, -1, 1, 1])), max(1.0, float(weights.sum()))
+        outward, count = losses.tensor(_OUTWARD), max(1.0, float(weights.sum()))
         _, fit = losses.overlaps(sides * outward, losses.tensor(targets["sides"]) * outward)
         emphasis = weights * centerness / max(float(weights @ centerness), 1e-6)
         centring = losses.cross_entropy(centre_logits.flatten(), losses.tensor(centerness))
@@ -142,9 +201,14 @@ class FCOS(BaseDetector):
     def decode(self, outputs: Any) -> list[paddle.Tensor]:
         boxes, scores = [], []
         for number, level in enumerate(outputs):
-            sides, centerness, classes = paddle.split(level, [4, 1, self.num_classes], axis=1)
+            if self._is_aligned:
+                sides, classes = paddle.split(level, [4, self.num_classes], axis=1)
+                score = detection.sigmoid_power(classes, 1.0)
+            else:
+                sides, centerness, classes = paddle.split(level, [4, 1, self.num_classes], axis=1)
+                score = detection.sigmoid_power(classes, 0.5) * detection.sigmoid_power(
+                    centerness, 0.5
+                )
             boxes.append(detection.boxes_around(sides, self.strides[number]))
-            scores.append(
-                detection.sigmoid_power(classes, 0.5) * detection.sigmoid_power(centerness, 0.5)
-            )
+            scores.append(score)
         return [detection.by_cell(boxes), detection.by_cell(scores)]
