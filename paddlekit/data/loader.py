@@ -34,8 +34,14 @@ class TrainLoader:
     def __iter__(self) -> Generator[Batch, None, None]:
         return self.batches(0)
 
-    def batches(self, epoch: int, start: int = 0) -> Generator[Batch, None, None]:
-        """The batches of `epoch` from number `start` on, read ahead on threads."""
+    def batches(
+        self, epoch: int, start: int = 0, scheduled_epoch: int | None = None
+    ) -> Generator[Batch, None, None]:
+        """The batches of `epoch` from number `start` on, read ahead on threads.
+
+        Under a time limit, transforms and losses that change with time follow `scheduled_epoch`.
+        """
+        stage = epoch if scheduled_epoch is None else scheduled_epoch
 
         def rng(stream: int, *keys: int) -> np.random.Generator:
             return np.random.default_rng([self.seed, stream, epoch, *keys])
@@ -45,12 +51,12 @@ class TrainLoader:
         def load(number: int) -> Batch:
             whole = order[number * self.batch_size : (number + 1) * self.batch_size]
             samples = [
-                self.dataset.load(index, self.transforms, rng(_SAMPLE, index), epoch + 1)
+                self.dataset.load(index, self.transforms, rng(_SAMPLE, index), stage + 1)
                 for index in whole[self.rank :: self.world_size]
             ]
             # Every rank draws the same size for a batch, so that none waits for a larger one.
             samples = self.transforms.finish_batch(samples, rng(_SHAPE, number))
-            return replace(self.collate(samples, rng(_BATCH, number, self.rank)), epoch=epoch)
+            return replace(self.collate(samples, rng(_BATCH, number, self.rank)), epoch=stage)
 
         ahead = self.dataset.batches_ahead(self.batch_size)
         return prefetch(load, range(start, len(self)), self.dataset.num_workers, ahead)

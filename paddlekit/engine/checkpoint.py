@@ -26,6 +26,9 @@ class Progress:
     updates_in_epoch: int = 0
     best_score: float | None = None
     best_epoch: int | None = None
+    # Under a time limit: what has been used of it, and of the schedule.
+    seconds: float = 0.0
+    share_done: float = 0.0
 
     @property
     def position(self) -> tuple[int, int]:

@@ -15,10 +15,9 @@ from paddlekit.utils import logging
 _DRAWS, _MOST_VIEWS = 16, 8
 
 
-def has_few_views(loader: TrainLoader) -> bool:
-    """Whether images come back as the same pixels, as after flips and unlike after random crops."""
-    views = {hashlib.sha256(loader.first_image(draw).data).digest() for draw in range(_DRAWS)}
-    return len(views) <= _MOST_VIEWS
+def count_views(loader: TrainLoader) -> int:
+    """In how many forms an image comes back: a few after flips, and many after random crops."""
+    return len({hashlib.sha256(loader.first_image(draw).data).digest() for draw in range(_DRAWS)})
 
 
 class FrozenFeatures:
@@ -29,7 +28,10 @@ class FrozenFeatures:
         parts = [part for x in layers if hasattr(x, "frozen_parts") for part in x.frozen_parts()]
         self._weights = [parameter for part in parts for parameter in part.parameters()]
         self._cache = feature_cache.FeatureCache()
-        self._views_repeat = bool(parts) and has_few_views(loader)
+        views = count_views(loader) if parts else 0
+        self._views_repeat = 0 < views <= _MOST_VIEWS
+        self._all_views = views * len(loader.dataset) if self._views_repeat else 0
+        self._computed_for_scoring = 0
         if self._views_repeat:
             logging.info("The frozen layers see each view once, so later epochs are much quicker.")
         elif parts:
@@ -44,8 +46,24 @@ class FrozenFeatures:
         is_used = self._views_repeat if training else bool(self._weights)
         if is_used:
             self._cache.hold_for([zlib.crc32(weight.numpy().data) for weight in self._weights])
+        before = self._cache.computed
         with feature_cache.using(self._cache if is_used else None):
             yield
+        self._computed_for_scoring += 0 if training else self._cache.computed - before
+
+    @property
+    def seconds_spent_once(self) -> float:
+        return self._cache.seconds_for_kept
+
+    @property
+    def seconds_for_an_image(self) -> float:
+        return self._cache.seconds / max(1, self._cache.computed)
+
+    @property
+    def seconds_to_come(self) -> float:
+        """For the training views that have not been met yet."""
+        met = self._cache.computed - self._computed_for_scoring
+        return max(0, self._all_views - met) * self.seconds_for_an_image
 
     def close(self) -> None:
         self._cache.clear()

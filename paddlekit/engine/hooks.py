@@ -24,7 +24,7 @@ class Run(Protocol):
     rank: int
     world_size: int
     steps_per_epoch: int
-    total_steps: int
+    total_steps: int  # under a time limit, as many as there now seems to be time for
 
     def request_stop(self) -> None:
         """End the run on all ranks, with a checkpoint, after the present step or epoch."""

@@ -32,7 +32,7 @@ def card_of_weights(source: object) -> ModelCard | None:
 
 def card_of_teacher(teacher: object) -> ModelCard | None:
     """A student learns its outputs by position, so it needs the teacher's order of classes."""
-    card = getattr(teacher, "card", None)
+    card = card_of_weights(teacher) or getattr(teacher, "card", None)
     return card if isinstance(card, ModelCard) and card.labels else None
 
 
@@ -84,6 +84,15 @@ def inheriting(
         order = earlier_labels(model, card_of_teacher(teacher) or earlier)
         training = training.with_labels(in_earlier_order(training.labels, order))
     return training, None if val_set is None else fitted(val_set)
+
+
+def report_teachers_images(teacher: ModelCard, val_set: Dataset) -> None:
+    known, images = unpacked(teacher.trained_on), val_set.used_images()
+    if count := sum(digest in known for digest in digests_of(images)):
+        logging.warning(
+            f"The teacher was trained on {count} of the {len(images)} val images, which may "
+            "flatter the student's scores."
+        )
 
 
 def remember_images(card: ModelCard, train_set: Dataset, val_set: Dataset | None) -> str:

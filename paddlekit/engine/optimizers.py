@@ -105,7 +105,7 @@ class ScheduledOptimizer:
         rate = self.inner._learning_rate
         self._scheduler = rate if isinstance(rate, LRScheduler) else None
 
-    def step(self, step: int) -> float:
+    def step(self, step: float) -> float:
         """Update the parameters, and return the rate that was used."""
         if self._schedule:
             self.inner.set_lr(self._schedule.rate(step))

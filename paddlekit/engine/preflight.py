@@ -98,6 +98,8 @@ def warn_of_likely_mistakes(
         logging.warning("A constant warm-up at warmup_start_lr=0 learns nothing. Set that rate.")
     if settings.warmup_steps and settings.warmup_start_lr > settings.learning_rate:
         logging.warning("warmup_start_lr is above learning_rate, so the warm-up cools down.")
+    if settings.time_limit and settings.has_users_optimizer:
+        logging.warning("time_limit ends the run, but can't fit your optimizer's schedule to it.")
     if val is None:
         if settings.early_stop:
             raise UsageError("early_stop needs an eval_dataset.")
@@ -150,6 +152,17 @@ def warn_of_dropped_hooks(state: TrainState, settings: TrainSettings) -> None:
         )
 
 
+def _fit_to_time_limit(
+    progress: Progress, state: TrainState | None, limit: float, total_steps: int
+) -> None:
+    earlier = state.settings.get("time_limit") if state else None
+    if earlier is None:  # its time so far is unknown. A schedule that has ended starts again.
+        progress.seconds = 0.0
+        progress.share_done = progress.step / total_steps if progress.step < total_steps else 0.0
+    elif limit > earlier:
+        progress.share_done *= earlier / limit
+
+
 def starting_point(
     resumed: Checkpoint | None, settings: TrainSettings, samples: int, steps_per_epoch: int
 ) -> Progress:
@@ -166,7 +179,13 @@ def starting_point(
         )
         progress.step_in_epoch = progress.updates_in_epoch = 0
     progress.step = epoch * steps_per_epoch + progress.step_in_epoch
-    if epoch >= settings.num_epochs:
+    if settings.time_limit:
+        _fit_to_time_limit(
+            progress, state, settings.time_limit, settings.num_epochs * steps_per_epoch
+        )
+    if settings.time_limit and progress.share_done >= 1 and not progress.step_in_epoch:
+        logging.warning("That run has used its time already. Raise time_limit to go on.")
+    elif epoch >= settings.num_epochs and not settings.time_limit:
         logging.warning(f"That run has done {epoch} epochs already. Raise the count to go on.")
     else:
         logging.info(f"Resuming in epoch {epoch + 1}, after step {progress.step_in_epoch} of it.")

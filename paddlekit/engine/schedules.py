@@ -30,7 +30,7 @@ class Schedule:
             )
         return cls(settings, steps_per_epoch, warmup)
 
-    def rate(self, step: int) -> float:
+    def rate(self, step: float) -> float:
         """The rate of the update that follows `step` earlier ones."""
         settings, warmup = self.settings, self.warmup_steps
         peak, start = settings.learning_rate, settings.warmup_start_lr

@@ -17,12 +17,13 @@ from paddlekit.data.class_ids import report_ids
 from paddlekit.data.dataset import Dataset
 from paddlekit.engine import freezing, lineage, memory, preflight
 from paddlekit.engine.checkpoint import Checkpoint, Progress
-from paddlekit.engine.distillation import LoadModel, check_teacher, resumed_teacher
 from paddlekit.engine.group import Group
 from paddlekit.engine.hooks import hook_names, users_hooks
 from paddlekit.engine.optimizers import backbone_rate, fitting_backbone_factor
 from paddlekit.engine.run_folder import RunFolder
 from paddlekit.engine.schedules import Schedule
+from paddlekit.engine.teaching.choice import LoadModel, as_teacher, check_teacher, resumed_teacher
+from paddlekit.engine.teaching.teacher import Teacher
 from paddlekit.engine.trainable import Trainable
 from paddlekit.engine.trainer import Trainer, TrainJob
 from paddlekit.errors import UsageError
@@ -36,7 +37,7 @@ from paddlekit.parallel.watchdog import Watchdog
 from paddlekit.parallel.worker import Rank
 from paddlekit.preprocessing.base import Chain
 from paddlekit.pruning.routes import prune_by_sensitivities
-from paddlekit.utils import atomic, cpu, logging
+from paddlekit.utils import atomic, clock, cpu, logging
 from paddlekit.utils.memory import explained
 from paddlekit.utils.signals import StopSignals
 from paddlekit.weights.inputs import expected_input
@@ -58,6 +59,7 @@ class Call:
     load_model: LoadModel
 
 
+@clock.running()
 def train(call: Call) -> None:
     group, model, defaults, given = Group.join(), call.model, call.defaults, call.given
     users_hooks(fresh := merge_settings(defaults, {}, given))
@@ -164,11 +166,15 @@ def _devices(settings: TrainSettings, group: Group) -> list[str]:
     return training_devices(settings.devices)
 
 
-def _teacher(call: Call, settings: TrainSettings, resumed: Checkpoint | None) -> Trainable | None:
+def _teacher(call: Call, settings: TrainSettings, resumed: Checkpoint | None) -> Teacher | None:
     teacher: object = settings.teacher
     if resumed and resumed.state and "teacher" not in call.given:
         teacher = resumed_teacher(resumed.state, call.load_model)
-    return None if teacher is None else check_teacher(teacher, call.model, call.train_set.labels)
+    if teacher is None:
+        return None
+    opened = as_teacher(teacher, call.load_model)
+    check_teacher(opened, call.model, call.train_set.labels)
+    return opened
 
 
 def _prepare(
@@ -226,6 +232,8 @@ def _prepare(
     model.card.trained_on = group.on_main(
         lambda: lineage.remember_images(model.card, train_set, val_set)
     )
+    if teacher and val_set is not None and group.is_main:
+        lineage.report_teachers_images(teacher.card, val_set)
     model.card.metric, model.card.pixels = settings.metric, pixels
     if val_set is not None:
         model.test_transforms = val_set.transforms

@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,6 @@ from paddlekit.engine import memory, rescoring
 from paddlekit.engine.averaging import WeightAverage
 from paddlekit.engine.checkpoint import Checkpoint, Progress, TrainState
 from paddlekit.engine.compiling import choose_program
-from paddlekit.engine.distillation import teacher_record, with_teacher
 from paddlekit.engine.early_stopping import EarlyStopping
 from paddlekit.engine.frozen_features import FrozenFeatures
 from paddlekit.engine.group import Group
@@ -29,15 +28,20 @@ from paddlekit.engine.optimizers import ScheduledOptimizer
 from paddlekit.engine.run_folder import RunFolder
 from paddlekit.engine.saving import CheckpointWriter
 from paddlekit.engine.schedules import Schedule
+from paddlekit.engine.teaching.choice import teacher_record
+from paddlekit.engine.teaching.imitation import with_teacher
+from paddlekit.engine.teaching.teacher import Teacher
+from paddlekit.engine.timing.speed import Speed
+from paddlekit.engine.timing.timetable import TimeLimit, Timetable
 from paddlekit.engine.trainable import Trainable
-from paddlekit.engine.updates import Updater
+from paddlekit.engine.updates import Loss, Updater
 from paddlekit.engine.validation import Validation
 from paddlekit.errors import TrainingError, UsageError
 from paddlekit.inference.postprocessor import Scores
 from paddlekit.nn.programs import device_of
 from paddlekit.options.settings import TrainSettings
 from paddlekit.parallel.watchdog import STARTUP_SECONDS
-from paddlekit.utils import logging
+from paddlekit.utils import clock, logging
 from paddlekit.utils.plain import to_plain
 from paddlekit.utils.signals import StopSignals
 from paddlekit.weights.state import State, load_state, state_of
@@ -54,7 +58,8 @@ class TrainJob:
     schedule: Schedule
     progress: Progress
     resumed: Checkpoint | None
-    teacher: Trainable | None
+    teacher: Teacher | None
+    started: float = field(default_factory=clock.started)
 
 
 class Trainer:
@@ -66,7 +71,6 @@ class Trainer:
         self.rank, self.world_size = group.rank, group.world_size
         self.save_dir = Path(self.settings.save_dir)
         self.steps_per_epoch = job.schedule.steps_per_epoch
-        self.total_steps = self.steps_per_epoch * self.settings.num_epochs
         self.interrupted = False
         self._group, self._signals = group, signals
         self._checkpoints = CheckpointWriter(RunFolder(self.save_dir), self.settings)
@@ -86,12 +90,21 @@ class Trainer:
         program, self._validating = model.build_program(compile=False)
         optimizer = ScheduledOptimizer(model.net, settings, job.schedule)
         self.optimizer = optimizer.inner
-        loss = model.loss if job.teacher is None else with_teacher(model, job.teacher)
+        loss: Loss = model.loss
+        if job.teacher is not None:
+            loss = with_teacher(model, job.teacher, job.train_dataset, settings)
         self._teacher_record = job.teacher and teacher_record(job.teacher)
         self._updater = Updater(program, loss, optimizer, settings, group)
         self._average = WeightAverage(model.net, settings.ema_decay) if settings.use_ema else None
         self._features = FrozenFeatures(model.net, self._loader)
-        self._hooks = self._make_hooks()
+        in_step = settings.train_batch_size * settings.accumulate_steps // self.world_size
+        self._speed = Speed(self._features, in_step, len(job.eval_dataset or ()) // self.world_size)
+        times = settings, self.progress, self.steps_per_epoch, self._speed
+        self._timetable = (
+            TimeLimit(*times, group, job.started) if settings.time_limit else Timetable(*times)
+        )
+        self.total_steps = self._timetable.total_steps
+        self._hooks = self._make_hooks(job.started)
         self._is_resumed = job.resumed is not None
         if job.resumed is not None:
             self._resume(job.resumed)
@@ -118,7 +131,7 @@ class Trainer:
                 cleanup.callback(self._end_hook, hook)
             self._hook_states()  # a state that can't be stored fails now, not an epoch later
             self._group.meet_after_startup()
-            while not self._should_stop() and self.progress.epoch < self.settings.num_epochs:
+            while not self._should_stop() and not self._timetable.is_over:
                 with self._features.kept(training=True):
                     self._train_epoch()
                 if not self._should_stop():
@@ -131,9 +144,9 @@ class Trainer:
         load_state(self.model.net, last.weights, "The trained network")
         return last
 
-    def _make_hooks(self) -> dict[str, Hook]:
+    def _make_hooks(self, started: float) -> dict[str, Hook]:
         settings = self.settings
-        hooks: list[Hook] = [ConsoleLog(), History()]
+        hooks: list[Hook] = [ConsoleLog(self._timetable, self._speed, started), History()]
         if settings.use_vdl:
             hooks.append(VisualLog())
         if settings.early_stop:
@@ -159,20 +172,27 @@ class Trainer:
         return bool(signalled or asked)
 
     def _train_epoch(self) -> None:
-        progress, settings = self.progress, self.settings
+        progress, settings, timetable = self.progress, self.settings, self._timetable
         start = progress.step_in_epoch * settings.accumulate_steps
-        with contextlib.closing(self._loader.batches(progress.epoch, start)) as loaded:
-            while batches := list(itertools.islice(loaded, settings.accumulate_steps)):
+        loaded = self._loader.batches(progress.epoch, start, timetable.scheduled_epoch)
+        self._speed.restart_lap()
+        with contextlib.closing(loaded):
+            while not timetable.is_out_of_time and (
+                batches := list(itertools.islice(loaded, settings.accumulate_steps))
+            ):
                 # One rank alone can still start again after its first step has failed.
                 is_first = progress.step == 0 and self.world_size == 1
                 guard = memory.before_learning(settings, self._group)
                 with guard if is_first else contextlib.nullcontext():
-                    values = self._updater.update(batches, progress.step)
+                    values = self._updater.update(batches, progress.step, timetable.scheduled_step)
                 if values is not None and self._average:
                     self._average.update(progress.step)
                 progress.step += 1
                 progress.step_in_epoch += 1
                 self._scores = None
+                self._speed.end_step()
+                timetable.after_step()
+                self.total_steps = timetable.total_steps
                 if values is not None:
                     progress.updates_in_epoch += 1
                     self._call("after_step", values)
@@ -185,14 +205,20 @@ class Trainer:
                     self._save_step()
 
     def _end_epoch(self) -> None:
-        progress, settings = self.progress, self.settings
+        progress = self.progress
         epoch = progress.epoch + 1
-        if not progress.updates_in_epoch and self._updater.loss_scale == 1:
+        is_whole = progress.step_in_epoch == self.steps_per_epoch or epoch == 1
+        if is_whole and not progress.updates_in_epoch and self._updater.loss_scale == 1:
             raise TrainingError(
                 f"Every update of epoch {epoch} was skipped as not finite. Lower learning_rate, "
                 "or check the images named above and the transforms."
             )
-        is_due = epoch % settings.save_interval_epochs == 0 or epoch == settings.num_epochs
+        is_due = self._timetable.is_due_for_scoring(epoch)
+        with self._speed.scoring_and_saving() if is_due else contextlib.nullcontext():
+            self._close_epoch(epoch, is_due)
+
+    def _close_epoch(self, epoch: int, is_due: bool) -> None:
+        progress = self.progress
         try:
             self._scores = self._evaluate() if is_due else None
         except Exception:

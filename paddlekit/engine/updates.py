@@ -50,8 +50,13 @@ class Updater:
         self.loss_scale = _FIRST_LOSS_SCALE if settings.amp else 1.0
         self._steps_at_scale = self._skips_in_a_row = 0
 
-    def update(self, batches: Sequence[Batch], step: int) -> dict[str, float] | None:
-        """Learn from `batches` together. Returns the logged values, or None if it was skipped."""
+    def update(
+        self, batches: Sequence[Batch], step: int, scheduled_step: float | None = None
+    ) -> dict[str, float] | None:
+        """Learn from `batches` together. Returns the logged values, or None if it was skipped.
+
+        `scheduled_step` gives the learning rate, where that is not by `step`.
+        """
         before, mixed = self._flat_statistics(), self._settings.amp
         outcome = self._attempt(batches, step, before, mixed)
         # An overflow in the gradients alone is the loss scale's to cure, while it can still fall.
@@ -64,7 +69,7 @@ class Updater:
         norm = outcome.norm
         limit = self._settings.clip_grad_norm or math.inf
         self._scale_gradients((limit / norm if norm > limit else 1.0) / self.loss_scale)
-        rate = self.optimizer.step(step)
+        rate = self.optimizer.step(step if scheduled_step is None else scheduled_step)
         self._count_good_step()
         return {**outcome.means, "lr": rate}
 

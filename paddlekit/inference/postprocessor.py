@@ -60,6 +60,8 @@ class Postprocessor:
     can_tile: ClassVar[bool] = False
     outputs_differ_by_family: ClassVar[bool] = False
     """Whether raw outputs compare only between models that were built alike."""
+    labels_whole_images: ClassVar[bool] = False
+    """Whether a label holds for the image however that is scaled or flipped."""
     paddlex_export_converts: ClassVar[bool] = False
     """Whether paddle2onnx can translate what PaddleX 1.3 exported for this task."""
 
@@ -144,6 +146,17 @@ class Postprocessor:
     def main_score(cls, scores: Mapping[str, float]) -> tuple[str, float]:
         name = cls.metrics_in(scores)[0].name
         return name, scores[name]
+
+    # Teaching.
+
+    def as_targets(self, outputs: Outputs, sample: Sample) -> dict[str, Any]:
+        """Where `outputs_differ_by_family`: what it found, as the fields of a labelled Sample."""
+        raise NotImplementedError
+
+    @classmethod
+    def lacking_in(cls, other: type["Postprocessor"]) -> str | None:
+        """What a model of this kind can't learn from one of the `other`, of the same model_type."""
+        return None
 
     # Export.
 

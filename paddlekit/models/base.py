@@ -275,7 +275,7 @@ class BaseAPI(Exports, Attributes):
         `seed` decides the values that are not loaded. With `fuse_bn`, BatchNorm layers keep their
         statistics, scale and shift in later training.
         """
-        initial_weights.initialise(self, pretrain_weights, seed, load=_load_checkpoint)
+        initial_weights.initialise(self, pretrain_weights, seed, load=load_checkpoint)
         self.frozen_bn = self.frozen_bn or fuse_bn
 
     def build_program(self, compile: bool = True) -> Programs:
@@ -322,7 +322,7 @@ class BaseAPI(Exports, Attributes):
             training_defaults(type(self)),
         )
         session.train(
-            session.Call(self, train_dataset, eval_dataset, passed, defaults, _load_checkpoint)
+            session.Call(self, train_dataset, eval_dataset, passed, defaults, load_checkpoint)
         )
 
     # Prediction, saving and export.
@@ -386,7 +386,7 @@ def rebuild(folder: Path, card: ModelCard) -> BaseAPI:
     return model
 
 
-def _load_checkpoint(path: Path) -> BaseAPI:
+def load_checkpoint(path: Path) -> BaseAPI:
     folder, card = files.open_model_folder(path)
     if card.kind != "checkpoint":
         raise ModelError(f"{folder} is an export. Give a checkpoint, such as best_model.")

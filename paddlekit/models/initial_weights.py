@@ -9,8 +9,8 @@ import paddle
 
 from paddlekit.core import folder as files
 from paddlekit.core.card import ModelCard
-from paddlekit.engine.distillation import LoadModel
 from paddlekit.engine.lineage import card_of_weights
+from paddlekit.engine.teaching.choice import LoadModel
 from paddlekit.engine.trainable import Trainable
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.utils import checks, logging

@@ -18,6 +18,7 @@ from paddlekit.utils.atomic import PathLike
 class Settings(TypedDict, total=False):
     """For `paddlekit.train` and `prune`."""
 
+    time_limit: float | None
     pretrain_weights: PathLike | None
     optimizer: OptimizerChoice
     learning_rate: float
@@ -37,7 +38,7 @@ class Settings(TypedDict, total=False):
     freeze_bn: bool | None
     use_ema: bool
     ema_decay: float
-    teacher: Teacher | None
+    teacher: PathLike | Teacher | None
     sensitivities_file: PathLike | None
     eval_metric_loss: float
     label_smoothing: float

@@ -66,6 +66,12 @@ class TrainSettings:
         "auto", "'auto', 'cpu', a count, or GPU ids.", check.anything, **_OWN_FLAG, **_ONCE
     )
 
+    time_limit: float | None = _option(
+        None,
+        "Seconds for the whole run. The schedule is fitted to them, whatever the epochs.",
+        check.unless(None, check.number(1)),
+    )
+
     pretrain_weights: PathLike | None = _option(
         "IMAGENET",
         "IMAGENET, COCO, CITYSCAPES, a file, a checkpoint folder, or none.",
@@ -115,8 +121,8 @@ class TrainSettings:
     )
     use_ema: bool = _option(False, "Score and save a moving average of the weights.", check.switch)
     ema_decay: float = _option(0.9998, "That average's decay.", check.number(0, 1))
-    teacher: Teacher | None = _option(
-        None, "A model whose outputs are learned too.", check.anything, **_OWN_FLAG, **_ONCE
+    teacher: PathLike | Teacher | None = _option(
+        None, "A model, or its folder, whose outputs are learned too.", check.anything, **_ONCE
     )
     sensitivities_file: PathLike | None = _option(
         None,

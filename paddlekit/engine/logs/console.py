@@ -1,11 +1,16 @@
 """Progress for a person: a bar on a terminal, and plain lines anywhere else."""
 
 import datetime
+import math
 import time
 from typing import Any
 
 from paddlekit.engine.hooks import Hook, Run
-from paddlekit.utils import logging
+from paddlekit.engine.timing.speed import Speed
+from paddlekit.engine.timing.timetable import Timetable
+from paddlekit.utils import clock, logging
+
+_STEPS_TO_FORECAST = 6
 
 
 def _listed(values: dict[str, float]) -> str:
@@ -13,25 +18,33 @@ def _listed(values: dict[str, float]) -> str:
 
 
 class ConsoleLog(Hook):
+    def __init__(self, timetable: Timetable, speed: Speed, started: float) -> None:
+        self._timetable, self._speed, self._started = timetable, speed, started
+        self._has_forecast = False
+
     def before_train(self, trainer: Run) -> None:
-        self._marks = [(time.monotonic(), trainer.progress.step)]  # the start, and epochs' ends
         self._bar = logging.progress_bar(trainer.total_steps, "Training", trainer.progress.step)
 
     def after_step(self, trainer: Run, values: dict[str, float]) -> None:
-        progress = trainer.progress
-        epoch = f"Epoch={progress.epoch + 1}/{trainer.settings.num_epochs}"
+        progress, total = trainer.progress, trainer.total_steps
+        epochs = math.ceil(total / trainer.steps_per_epoch)
+        if not self._has_forecast and (
+            self._speed.steps_timed >= _STEPS_TO_FORECAST or progress.step == total
+        ):
+            self._has_forecast = True
+            whole = time.monotonic() - self._started + self._timetable.seconds_left
+            logging.info(f"Expected time: about {clock.in_words(whole)}, up to epoch {epochs}.")
+        epoch = f"Epoch={progress.epoch + 1}/{epochs}"
         if not self._bar.disable:
+            self._bar.total = total
             self._bar.set_description(epoch, refresh=False)
             self._bar.set_postfix_str(f"loss={values['loss']:.4g}", refresh=False)
             self._bar.update(progress.step - self._bar.n)
         elif progress.step % trainer.settings.log_interval_steps == 0:
-            # Only recent steps count, since the first epoch may be far slower than the others.
-            since, step = self._marks[-2 if len(self._marks) > 2 else -1]
-            each = (time.monotonic() - since) / (progress.step - step)
-            left = datetime.timedelta(seconds=round(each * (trainer.total_steps - progress.step)))
+            left = datetime.timedelta(seconds=round(self._timetable.seconds_left))
             logging.info(
                 f"[TRAIN] {epoch}, Step={progress.step_in_epoch}/{trainer.steps_per_epoch}, "
-                f"{_listed(values)}, time_each_step={each:.2f}s, eta={left}"
+                f"{_listed(values)}, time_each_step={self._speed.of_steps(1):.2f}s, eta={left}"
             )
 
     def after_evaluation(
@@ -39,9 +52,6 @@ class ConsoleLog(Hook):
     ) -> None:
         values = _listed({**metrics, **details.get("summary", {}), "loss": details["loss"]})
         logging.info(f"[EVAL] Epoch={trainer.progress.epoch}, {values}")
-
-    def after_epoch(self, trainer: Run) -> None:
-        self._marks.append((time.monotonic(), trainer.progress.step))
 
     def after_train(self, trainer: Run) -> None:
         self._bar.close()

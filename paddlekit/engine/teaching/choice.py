@@ -1,44 +1,59 @@
-"""Learning from a teacher's outputs too, and finding that teacher again on resuming."""
+"""Opens and checks a run's teacher, and finds it again on resuming."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
-import paddle
-
-from paddlekit.core.sample import Batch
 from paddlekit.engine.checkpoint import TrainState
+from paddlekit.engine.teaching.teacher import Teacher
 from paddlekit.engine.trainable import Trainable
-from paddlekit.engine.updates import Loss
 from paddlekit.errors import ModelError, UsageError
-from paddlekit.nn.programs import device_of
-from paddlekit.utils import logging
+from paddlekit.utils import checks, logging
 from paddlekit.weights.state import fingerprint
 
 LoadModel = Callable[[Path], Trainable]
 
 
-def check_teacher(teacher: object, model: Trainable, labels: list[str]) -> Trainable:
-    refusal = UsageError("teacher must be another live model, for the same task and labels.")
-    if not hasattr(teacher, "build_program") or teacher is model:
-        raise refusal
-    live = cast(Trainable, teacher)
-    own, theirs = model.card, live.card
-    is_alike = (theirs.model_type, theirs.num_classes) == (own.model_type, own.num_classes)
-    if not is_alike or live.postprocessor_class(theirs).dataset_labels not in (None, labels):
-        raise refusal
-    is_twin = (theirs.model, theirs.init_params) == (own.model, own.init_params)
-    if model.postprocessor_class.outputs_differ_by_family and not is_twin:
-        raise UsageError(f"A {own.model_type}'s teacher must be built with the same arguments.")
-    return live
+def as_teacher(given: object, load: LoadModel) -> Teacher:
+    if isinstance(given, Teacher):
+        return given
+    if isinstance(given, str | os.PathLike):
+        return Teacher(load(Path(given)))
+    if not hasattr(given, "build_program"):
+        raise UsageError("teacher must be a checkpoint's folder, or another live model.")
+    return Teacher(cast(Trainable, given))
 
 
-def teacher_record(teacher: Trainable) -> dict[str, object]:
+def check_classes(teacher: Teacher, model_type: str, labels: list[str]) -> None:
+    card, kind = teacher.card, teacher.model.postprocessor_class
+    theirs, count = kind(card).dataset_labels, card.num_classes - kind.first_class
+    if card.model_type != model_type:
+        fault = f"it is a {card.model_type}, and the student a {model_type}"
+    elif count != len(labels) or theirs not in (None, labels):
+        known = checks.first_few(theirs, 20) if theirs else f"{count} classes"
+        fault = f"it has {known}, and the data has {checks.first_few(labels, 20)}"
+    else:
+        return
+    raise UsageError(f"teacher must be for the same task and labels, but {fault}.")
+
+
+def check_teacher(teacher: Teacher, model: Trainable, labels: list[str]) -> None:
+    if teacher.model is model:
+        raise UsageError("teacher must be another live model than the one that learns.")
+    check_classes(teacher, model.card.model_type, labels)
+    if teacher.card.input_channel != model.card.input_channel:
+        raise UsageError("teacher must take images of as many channels as the student does.")
+    if lacking := model.postprocessor_class.lacking_in(teacher.model.postprocessor_class):
+        raise UsageError(f"The student learns {lacking}, which the teacher does not give.")
+
+
+def teacher_record(teacher: Teacher) -> dict[str, object]:
     """What a checkpoint keeps of it."""
-    return {"folder": teacher.card.folder, "weights": fingerprint(teacher.net)}
+    return {"folder": teacher.card.folder, "weights": fingerprint(teacher.model.net)}
 
 
-def resumed_teacher(state: TrainState, load: LoadModel) -> Trainable | None:
+def resumed_teacher(state: TrainState, load: LoadModel) -> Teacher | None:
     """The teacher of a run that is resumed without a word about one."""
     cure = "Pass it again with teacher=, or go on without one with teacher=None."
     if not (record := state.settings.get("teacher")):
@@ -56,18 +71,4 @@ def resumed_teacher(state: TrainState, load: LoadModel) -> Trainable | None:
     if fingerprint(teacher.net) != record["weights"]:
         raise UsageError(f"That run's teacher came from {folder}, and is there no more. {cure}")
     logging.info(f"The teacher is {folder} again.")
-    return teacher
-
-
-def with_teacher(model: Trainable, teacher: Trainable) -> Loss:
-    teacher.move_to(device_of(model.net))
-    program = teacher.build_program(compile=False).test.raw_for_testing()
-
-    def loss(outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
-        values, gap = (
-            model.loss(outputs, batch),
-            model.imitation_loss(outputs, program(batch.images)),
-        )
-        return {**values, "loss": values["loss"] + gap, "loss_teacher": gap}
-
-    return loss
+    return Teacher(teacher)

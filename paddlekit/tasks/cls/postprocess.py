@@ -25,7 +25,7 @@ class Classification(Postprocessor):
     transforms = TRANSFORMS
     metrics = (Metric("acc1"),)
     output_names = ("predict",)
-    paddlex_export_converts = True
+    labels_whole_images = paddlex_export_converts = True
 
     def result(self, outputs: Outputs, sample: Sample, score_map: bool = False) -> Result:
         return ClassResult.ranked(outputs[0], self.names, sample.source_size)

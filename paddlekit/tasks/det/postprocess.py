@@ -97,6 +97,11 @@ class Detection(Postprocessor):
     def to_paddlex(self, result: Result) -> list[dict[str, Any]]:
         return as_dictionaries(result, lambda mask: mask.dense(result.size))
 
+    def as_targets(self, outputs: Outputs, sample: Sample) -> dict[str, Any]:
+        found = self.detections(outputs, sample)
+        is_meant = found.confidence >= self.own_thresholds()[found.classes + self.first_class]
+        return {"instances": replace(found[is_meant], scores=None)}
+
     def to_score(self, outputs: Outputs, sample: Sample) -> list[Any]:
         found = self.detections(outputs, sample)
         return [found.boxes, found.classes, found.scores]

@@ -7,7 +7,7 @@ import numpy as np
 from paddlekit.core.masks import Mask, mask_array
 from paddlekit.core.sample import Instances, Sample
 from paddlekit.data.dataset import Dataset
-from paddlekit.inference.postprocessor import Metric, Scored, Scores
+from paddlekit.inference.postprocessor import Metric, Postprocessor, Scored, Scores
 from paddlekit.preprocessing.geometry import to_source
 from paddlekit.tasks.det.postprocess import Detection, RegionDetection
 from paddlekit.tasks.ins.metrics import with_mask_scores
@@ -20,6 +20,10 @@ class WithMasks(Detection):
 
     def prepared(self, dataset: Any) -> Dataset:
         return dataset.with_masks()
+
+    @classmethod
+    def lacking_in(cls, other: type[Postprocessor]) -> str | None:
+        return None if issubclass(other, WithMasks) else "masks"
 
     def to_score(self, outputs: list[np.ndarray], sample: Sample) -> list[Any]:
         found = self.detections(outputs, sample)

@@ -25,6 +25,7 @@ class Tagging(Postprocessor):
     transforms = TRANSFORMS
     metrics = (Metric("map"),)
     output_names = ("predict",)
+    labels_whole_images = True
 
     def result(self, outputs: Outputs, sample: Sample, score_map: bool = False) -> Result:
         return ClassResult.ranked(outputs[0], self.names, sample.source_size)

@@ -17,7 +17,7 @@ from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.protocols import TrainMethod
 from paddlekit.models.on_backbone import OnBackbone, backbone_part
 from paddlekit.models.training_method import USUAL_ENDING, training_method
-from paddlekit.nn.layers import Conv2D, ConvNorm
+from paddlekit.nn.layers import Conv2D, ConvNorm, resized_to
 from paddlekit.nn.losses import divergence
 from paddlekit.nn.pixel_losses import PixelLoss
 from paddlekit.options.settings import TrainSettings
@@ -134,7 +134,8 @@ class BaseSegmenter(OnBackbone, Segments):
         return {"loss": paddle.add_n([main, *others]), "loss_aux": paddle.add_n(others)}
 
     def imitation_loss(self, outputs: Any, teachers: Any) -> paddle.Tensor:
-        return divergence(_as_list(outputs)[0], _as_list(teachers)[0], 1)
+        own, theirs = _as_list(outputs)[0], _as_list(teachers)[0]
+        return divergence(own, theirs if theirs.shape == own.shape else resized_to(theirs, own), 1)
 
     def decode(self, outputs: Any) -> Maps:
         return [functional.softmax(_as_list(outputs)[0], axis=1)]

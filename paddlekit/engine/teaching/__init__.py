@@ -1,0 +1,1 @@
+"""Learning from a teacher: another model, for the same classes."""

@@ -1,0 +1,107 @@
+"""A model as it teaches: each image is shown to it in the form that it was trained on."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import paddle
+
+from paddlekit.core.sample import Sample
+from paddlekit.engine.trainable import Trainable
+from paddlekit.inference.pipeline import Query
+from paddlekit.inference.result import Result
+from paddlekit.preprocessing import geometry
+from paddlekit.preprocessing.base import Chain
+from paddlekit.preprocessing.shared import Normalize, for_channels
+
+_STRIDE = 32  # some networks take only its multiples
+_NEARLY_THE_SAME = 0.1  # as a share of the scale
+
+
+def _normalisation(chain: Chain, channels: int) -> tuple[np.ndarray, np.ndarray]:
+    """The scale and shift that it gives each channel's pixels."""
+    scale, shift = np.ones(channels), np.zeros(channels)
+    for step in chain.transforms:
+        if isinstance(step, Normalize):
+            names = "mean", "std", "min_val", "max_val"
+            mean, std, low, high = (for_channels(step, name, channels) for name in names)
+            factor = 1 / ((high - low) * std)
+            scale, shift = scale * factor, (shift - low) * factor - mean / std
+    return scale, shift
+
+
+class Conversion(NamedTuple):
+    """From a student's input to its teacher's."""
+
+    swaps_channels: bool = False
+    scale: np.ndarray | float = 1.0
+    shift: np.ndarray | float = 0.0
+    zoom: tuple[float, float] = (1.0, 1.0)
+    fixed_size: geometry.Size | None = None
+
+    @classmethod
+    def between(cls, student: Chain, teacher: Chain, image: Any) -> "Conversion":
+        """Both are for prediction. Their scales are compared on `image`."""
+        samples = [chain.load(image, np.random.default_rng(0)) for chain in (student, teacher)]
+        channels = samples[0].image.shape[2]
+        swaps = student.to_rgb != teacher.to_rgb and channels == 3
+        own_scale, own_shift = (
+            part[:: -1 if swaps else 1] for part in _normalisation(student, channels)
+        )
+        scale, shift = _normalisation(teacher, channels)
+        zoom = samples[1].from_source.diagonal()[:2] / samples[0].from_source.diagonal()[:2]
+        if not np.abs(zoom - 1).max() > _NEARLY_THE_SAME:  # NaN after a user's own step
+            zoom = np.ones(2)
+        scale = scale / own_scale
+        return cls(swaps, scale, shift - own_shift * scale, (float(zoom[0]), float(zoom[1])))
+
+    @property
+    def keeps_size(self) -> bool:
+        return self.zoom == (1, 1)
+
+    def __call__(self, image: np.ndarray) -> Sample:
+        """A CHW image of the student's, as a sample that can be mapped back to it."""
+        pixels = image.transpose(1, 2, 0)[..., :: -1 if self.swaps_channels else 1]
+        sample = Sample.of((pixels * self.scale + self.shift).astype(np.float32))
+        size = self.fixed_size or sample.size
+        if not self.fixed_size and not self.keeps_size:
+            cells = np.rint(np.multiply(size, self.zoom) / _STRIDE).clip(1).astype(int)
+            size = int(cells[0]) * _STRIDE, int(cells[1]) * _STRIDE
+        return sample if size == sample.size else geometry.resize(sample, size)
+
+
+class Teacher:
+    def __init__(self, model: Trainable) -> None:
+        self.model, self.card = model, model.card
+        self._of_whole_images: dict[str, np.ndarray] = {}
+
+    def __repr__(self) -> str:
+        return self.card.folder or self.card.model
+
+    def own_transforms(self) -> Chain | None:
+        pipeline = self.model.pipeline()
+        return pipeline.arranged(None, "test") if pipeline.has_transforms else None
+
+    def raw_outputs(self) -> Callable[[np.ndarray], Any]:
+        """The network, which gives what a loss takes."""
+        return self.model.build_program(compile=False).test.raw_for_testing()
+
+    def of_whole_image(self, image: str) -> np.ndarray:
+        """For a task whose labels are of the whole image: its raw outputs, computed only once."""
+        if image not in self._of_whole_images:
+            chain = self.model.pipeline().arranged(None, "test")
+            pixels = chain.load(image, np.random.default_rng(0)).image.transpose(2, 0, 1)
+            outputs = self.raw_outputs()(np.ascontiguousarray(pixels[None], np.float32))
+            self._of_whole_images[image] = outputs.astype("float32").numpy()[0]
+        return self._of_whole_images[image]
+
+    def result(self, image: str) -> Result:
+        """What it finds in that file, at its own thresholds."""
+        pipeline = self.model.pipeline()
+        postprocessor = pipeline.postprocessor
+        if not postprocessor.labels_whole_images:
+            return next(pipeline.results([image], Query()))
+        decoded = self.model.decode(paddle.to_tensor(self.of_whole_image(image)[None]))
+        outputs = [output.numpy()[0] for output in decoded]
+        result = postprocessor.result(outputs, Sample.of(np.zeros((1, 1, 1)), image))
+        return postprocessor.select(result, 1, "model")

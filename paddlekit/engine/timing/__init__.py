@@ -1,0 +1,1 @@
+"""How long a run takes, and how it is fitted to a time limit."""

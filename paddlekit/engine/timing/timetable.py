@@ -1,0 +1,137 @@
+"""Where a run stands in its schedule, when it is scored, and when it ends."""
+
+import math
+import time
+
+from paddlekit.engine.checkpoint import Progress
+from paddlekit.engine.group import Group
+from paddlekit.engine.timing.speed import Speed
+from paddlekit.options.settings import TrainSettings
+from paddlekit.utils import logging
+
+_SCORING_SHARE = 0.1  # of the time, for the evaluations before the last
+_CLOSING_SECONDS, _MOST_CLOSING_SHARE = 5.0, 0.15  # for the curves and the report
+
+
+class Timetable:
+    """By the count of epochs. `progress` is the run's own, which the trainer advances."""
+
+    def __init__(
+        self, settings: TrainSettings, progress: Progress, steps_per_epoch: int, speed: Speed
+    ) -> None:
+        self._settings, self._progress, self._speed = settings, progress, speed
+        self._steps_per_epoch = steps_per_epoch
+        self.total_steps = self._scheduled_steps = steps_per_epoch * settings.num_epochs
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the last epoch has ended, its evaluation included."""
+        return self._progress.epoch >= self._settings.num_epochs
+
+    @property
+    def is_out_of_time(self) -> bool:
+        return False
+
+    @property
+    def scheduled_step(self) -> float:
+        """The place in the learning rate's schedule."""
+        return self._progress.step
+
+    @property
+    def scheduled_epoch(self) -> int:
+        """For transforms and losses that change at some epoch."""
+        return self._progress.epoch
+
+    @property
+    def seconds_left(self) -> float:
+        settings, progress = self._settings, self._progress
+        interval = settings.save_interval_epochs
+        evaluations = math.ceil(settings.num_epochs / interval) - progress.epoch // interval
+        steps = self.total_steps - progress.step
+        return self._speed.of_steps(steps) + self._speed.of_evaluations(evaluations)
+
+    def after_step(self) -> None:
+        """All ranks must call this together."""
+
+    def is_due_for_scoring(self, epoch: int) -> bool:
+        """All ranks must call this together."""
+        settings = self._settings
+        return epoch % settings.save_interval_epochs == 0 or epoch == settings.num_epochs
+
+
+class TimeLimit(Timetable):
+    """Stretches or shrinks the schedule of `num_epochs` to fill `time_limit`.
+
+    After each step it works out how many more there is time for, and spreads the rest of the
+    schedule over those. So it ends annealed, even if the machine's speed changes on the way.
+    """
+
+    def __init__(
+        self,
+        settings: TrainSettings,
+        progress: Progress,
+        steps_per_epoch: int,
+        speed: Speed,
+        group: Group,
+        started: float,
+    ) -> None:
+        super().__init__(settings, progress, steps_per_epoch, speed)
+        assert settings.time_limit is not None
+        self._limit, self._group = settings.time_limit, group
+        self._started = started - progress.seconds
+
+    @property
+    def is_over(self) -> bool:
+        return self.is_out_of_time and not self._progress.step_in_epoch
+
+    @property
+    def is_out_of_time(self) -> bool:
+        return self._progress.share_done >= 1
+
+    @property
+    def scheduled_step(self) -> float:
+        return self._progress.share_done * self._scheduled_steps
+
+    @property
+    def scheduled_epoch(self) -> int:
+        return int(self._progress.share_done * self._settings.num_epochs)
+
+    @property
+    def seconds_left(self) -> float:
+        return max(0.0, self._limit - self._note_time())
+
+    def _note_time(self) -> float:
+        self._progress.seconds = time.monotonic() - self._started
+        return self._progress.seconds
+
+    def _seconds_for_steps(self) -> float:
+        closing = min(_CLOSING_SECONDS, _MOST_CLOSING_SHARE * self._limit)
+        return self.seconds_left - closing - self._speed.of_evaluations(1)
+
+    def _from_main(self, value: float) -> float:
+        return self._group.total([value if self._group.is_main else 0])[0]
+
+    def after_step(self) -> None:
+        progress, speed = self._progress, self._speed
+        steps = speed.steps_within(self._seconds_for_steps())
+        # The first steps say little of the others, and must not use up the schedule.
+        if (speed.steps_timed == 1 and self.seconds_left) or (
+            speed.steps_timed == 2 and steps >= 1
+        ):
+            steps = max(steps, self._scheduled_steps)
+        steps = math.floor(self._from_main(max(0, steps)))
+        self.total_steps = progress.step + steps
+        progress.share_done = 1 - (1 - progress.share_done) * steps / (steps + 1)
+        if not steps and progress.step < self._steps_per_epoch and self._group.is_main:
+            logging.warning(
+                f"time_limit={self._limit:g} allowed only {progress.step} of an epoch's "
+                f"{self._steps_per_epoch} steps, so some images were never seen. Raise it, or "
+                "choose a smaller model or image size."
+            )
+
+    def is_due_for_scoring(self, epoch: int) -> bool:
+        speed = self._speed
+        is_cheap = speed.spent_on_scoring + speed.evaluation <= _SCORING_SHARE * self._note_time()
+        is_early = self._seconds_for_steps() > 2 * speed.evaluation
+        is_wanted = epoch % self._settings.save_interval_epochs == 0 and is_cheap and is_early
+        return self.is_out_of_time or bool(self._from_main(is_wanted))
