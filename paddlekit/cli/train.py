@@ -20,6 +20,7 @@ from paddlekit.cli.options import (
     task_option,
 )
 from paddlekit.options.settings import OPTIONS, TrainSettings
+from paddlekit.utils import clock
 
 Command = Callable[..., Any]
 
@@ -64,6 +65,8 @@ def _settings_options(command: Command) -> Command:
 )
 @click.option("--tile", type=COUNT, help="For a segmenter: cut images to this side, unscaled.")
 @click.option("--upright/--no-upright", default=None, help="Turn images by their EXIF tags. [on]")
+@click.option("--augment", help="none, names such as flip,colour, or no-flip to drop one.")
+@click.option("--unlabelled", type=PATH, help="A folder of more images, which --teacher labels.")
 @click.option("--batch-size", type=COUNT, help="The total over all devices.")
 @devices_option
 @click.option("--seed", type=int, help="Decides the split, the order and all else random. [0]")
@@ -72,6 +75,7 @@ def _settings_options(command: Command) -> Command:
 @click.option("--save-dir", type=PATH, default="output", show_default=True)
 @_settings_options
 @reports
+@clock.running()
 def train(
     data: Path, save_dir: Path, resume: bool, resume_checkpoint: Path | None, **options: Any
 ) -> Report:

@@ -55,6 +55,10 @@ class TaskData:
         """`dataset` as a model would get it, with all of its labels read."""
         return dataset
 
+    def labels_from(self, result: Result, image: Path) -> Any:
+        """A model's result for that image, as an entry holds its labels."""
+        raise NotImplementedError
+
     def generate(self, folder: Path) -> Path:
         """Write the demo's dataset."""
         raise NotImplementedError

@@ -12,6 +12,7 @@ from paddlekit.models.base import BaseAPI
 from paddlekit.models.fitting import Fitting
 from paddlekit.models.subclasses import accepts
 from paddlekit.options.keywords import Settings
+from paddlekit.tasks.augmentation import Kinds
 from paddlekit.tasks.recipe import Pretrained, Recipe, card_of
 
 BACKBONE = "DINOv2_small"
@@ -24,6 +25,13 @@ class FrozenRecipe(Recipe):
     def suits_data(self) -> bool:
         """DINOv2 has seen only photos, so with other bands a network must learn throughout."""
         return not self.bands
+
+    def basic_augmentation(self, size: int) -> Kinds:
+        return frozenset()
+
+    def smaller_model(self) -> list[str]:
+        choice = "--backbone" if self.varies_backbone else "--model"
+        return [choice, "ResNet18"]
 
     def model_arguments(
         self, model: type[BaseAPI], fitting: Fitting, weights: Pretrained

@@ -11,7 +11,7 @@ import numpy as np
 from paddlekit.core.card import ModelCard
 from paddlekit.core.folder import open_model_folder
 from paddlekit.core.images import first_path, size_and_orientation
-from paddlekit.data.folder_data import FolderData
+from paddlekit.data.folder_data import Entry, FolderData
 from paddlekit.engine.optimizers import backbone_parameters
 from paddlekit.models.backbones import dinov2
 from paddlekit.models.base import BaseAPI
@@ -20,6 +20,7 @@ from paddlekit.models.subclasses import accepts, class_for
 from paddlekit.options.keywords import Settings
 from paddlekit.options.settings import implied_schedule
 from paddlekit.preprocessing.base import Chain
+from paddlekit.tasks.augmentation import COMMON_KINDS, Kinds
 from paddlekit.utils import checks
 from paddlekit.utils.atomic import PathLike
 
@@ -67,6 +68,9 @@ class Recipe:
     bands: Mapping[str, Any] = field(default_factory=dict)
     colours: Mapping[str, Any] = field(default_factory=dict)  # Normalize's, if not ImageNet's
     tile: int | None = None  # the user's, for a recipe that `trains_on_tiles`
+    augment: Kinds | None = None  # the user's, or a resumed run's
+    model: type[BaseAPI] | None = None  # if the user's choices imply one
+    backbone: str | None = None  # likewise
 
     batch_for_a_rank: ClassVar[Mapping[str, int]]
     steps_wanted: ClassVar[Mapping[str, int]]
@@ -74,6 +78,7 @@ class Recipe:
     rate_at_batch: ClassVar[tuple[float, int]]
     extra_settings: ClassVar[Settings]
     transforms_in_words: ClassVar[str]
+    known_augmentation: ClassVar[Sequence[str]] = COMMON_KINDS
     published_size: ClassVar[int] = 512
     """The side at which the list of models counts FLOPs."""
     trains_on_tiles: ClassVar[bool] = False
@@ -97,6 +102,10 @@ class Recipe:
     def frozen_variant(self) -> "Recipe | None":
         """The recipe for the same data that trains only a head on DINOv2, if the task has one."""
         return None
+
+    def smaller_model(self) -> list[str]:
+        """The command line's words for a much faster model of the task, if this one is slow."""
+        return []
 
     @property
     def images(self) -> int:
@@ -151,6 +160,29 @@ class Recipe:
     def image_size(self) -> int:
         raise NotImplementedError
 
+    def basic_augmentation(self, size: int) -> Kinds:
+        """That of a run whose record names none."""
+        return frozenset({"flip"})
+
+    def usual_augmentation(self, size: int) -> Kinds:
+        return self.basic_augmentation(size)
+
+    def augmentation(self, size: int) -> Kinds:
+        return self.usual_augmentation(size) if self.augment is None else self.augment
+
+    def as_recorded(self, kinds: Sequence[str] | None, size: int) -> "Recipe":
+        """With the augmentation of an earlier run."""
+        chosen = self.basic_augmentation(size) if kinds is None else frozenset(kinds)
+        return replace(self, augment=chosen)
+
+    def training_entries(self, size: int) -> list[Entry]:
+        """One for each sample of an epoch. An image may come several times."""
+        return self.data.splits["train"]
+
+    def samples(self, size: int) -> int:
+        """In an epoch."""
+        return self.images * len(self.training_entries(size)) // len(self.data.splits["train"])
+
     def train_transforms(self, size: int) -> Chain:
         raise NotImplementedError
 
@@ -160,9 +192,13 @@ class Recipe:
     def rate_share(self, network: BaseAPI, weights: Pretrained) -> float:
         return 1.0
 
-    def batch_size(self, ranks: int) -> int:
+    def full_batch(self, size: int) -> int:
+        """For one rank."""
+        return self.batch_for_a_rank[self.kind]
+
+    def batch_size(self, ranks: int, size: int) -> int:
         """Small sets get small batches, so that an epoch still has several updates."""
-        most = self.batch_for_a_rank[self.kind] * ranks
+        most = self.full_batch(size) * ranks
         wanted = min(most, max(8, self.images // 8 // 8 * 8), self.images)
         if self.kind == "gpu":
             wanted = max(wanted, min(self._least_for_a_gpu * ranks, self.images))
@@ -176,7 +212,7 @@ class Recipe:
         """How many GPUs get a full share of a batch that is at most an eighth of the images."""
         return int(np.clip(self.images // 8 // self._least_for_a_gpu, 1, available))
 
-    def epochs(self, steps_per_epoch: int) -> int:
+    def epochs(self, steps_per_epoch: int, size: int) -> int:
         wanted = math.ceil(self.steps_wanted[self.kind] / steps_per_epoch)
         return int(np.clip(wanted, *self.epoch_range[self.kind]))
 
@@ -187,9 +223,14 @@ class Recipe:
             rate = min(rate, _GPU_RATE * math.sqrt(batch_size / _GPU_RATE_BATCH), _MOST_GPU_RATE)
         return rate * self.rate_share(network, weights)
 
+    @property
+    def _takes_many_steps(self) -> bool:
+        """So many that the new layers' rate would erase what the backbone knows."""
+        return self.kind == "gpu"
+
     def _slows_backbone(self, network: BaseAPI, given: Settings) -> bool:
         return (
-            self.kind == "gpu"
+            self._takes_many_steps
             and given.get("pretrain_weights", "IMAGENET") is not None
             and network.rate_share == 1  # any other has a rate that is low throughout
             and network.backbone not in dinov2.WEIGHTS  # whose rate falls with depth anyway

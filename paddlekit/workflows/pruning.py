@@ -43,6 +43,10 @@ from paddlekit.workflows.training import check_setting_names
 _RATE_SHARE = 0.5  # of the recipe's, as the weights need mending and not learning
 
 
+def _image_size(model: BaseAPI, recipe: Recipe) -> int:
+    return model.card.recipe.get("image_size") or recipe.image_size()
+
+
 def _training_chain(model: BaseAPI, recipe: Recipe, evaluating: Chain) -> Chain:
     """A script's own augmentation is not stored, so it gets the evaluation steps and flips."""
     if "image_size" in model.card.recipe:
@@ -121,10 +125,13 @@ def _plan(
     form = stored.get("bands", {}), stored.get("colours", {}), stored.get("tile")
     recipe, pipeline = task.recipe(found, hardware.kind, *form), model.pipeline()
     recipe = (stored.get("is_frozen") and recipe.frozen_variant()) or recipe
+    size = _image_size(model, recipe)
+    recipe = recipe.as_recorded(stored.get("augment"), size)
     gpus = gpus_to_use(request, hardware, recipe, None)
 
     def dataset(split: str, chain: Chain) -> Dataset:
-        entries, is_train = found.splits[split], split == "train"
+        is_train = split == "train"
+        entries = recipe.training_entries(size) if is_train else found.splits[split]
         return pipeline.matched(
             task.data.dataset(
                 found, entries, chain, split=split, shuffle=is_train, tile=recipe.tile
@@ -157,7 +164,7 @@ def _pruned_plan(
     def pace_for(recipe: Recipe, ranks: int) -> Pace:
         fixed: Settings = {"pretrain_weights": None, "freeze_bn": False, "teacher": original}
         asked = replace(request, epochs=request.epochs or stored.get("epochs"))
-        pace = new_pace(asked, recipe, model, ranks, fixed, _RATE_SHARE)
+        pace = new_pace(asked, recipe, model, _image_size(model, recipe), ranks, fixed, _RATE_SHARE)
         if model.card.metric and "metric" not in request.settings:
             pace.options["metric"] = Choice(model.card.metric, Chooser.RECIPE)
         return pace

@@ -15,13 +15,15 @@ from paddlekit.inference.protocols import Model
 from paddlekit.options.keywords import Settings
 from paddlekit.options.kinds import Devices
 from paddlekit.tasks import TaskName
-from paddlekit.utils import logging
+from paddlekit.tasks.augmentation import Augment
+from paddlekit.utils import clock, logging
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.names import FormatName
 from paddlekit.utils.text import read_json
 from paddlekit.workflows.plans.plan import Chooser, ModelChoice, Plan, Request
 from paddlekit.workflows.plans.planning import make_plan
 from paddlekit.workflows.plans.resuming import resume_request
+from paddlekit.workflows.reports.cost import say_cost
 from paddlekit.workflows.reports.model_page import save_report
 
 _OWN_NAMES = {
@@ -33,6 +35,7 @@ _OWN_NAMES = {
 }
 
 
+@clock.running()
 def train(
     data: PathLike,
     model: ModelChoice = None,
@@ -50,6 +53,8 @@ def train(
     upright: bool | None = None,
     format: FormatName | None = None,
     encoding: str | None = None,
+    augment: Augment = None,
+    unlabelled: PathLike | None = None,
     **settings: Unpack[Settings],
 ) -> Model:
     """Train on a folder of labelled images, and return the best model.
@@ -58,8 +63,9 @@ def train(
     data and the device, or taken from the resumed run. `resume` is a checkpoint folder, or True for
     the newest in `save_dir`. For a segmenter, `tile` cuts images into parts of that side instead of
     shrinking them. `upright=False` ignores EXIF tags. `format` is for data that can be read in two
-    ways, and `encoding` for text that is guessed wrong. `settings` are training options, and
-    override the recipe's.
+    ways, and `encoding` for text that is guessed wrong. `augment` is 'none', names such as
+    'flip,colour', or 'no-flip' for the recipe's without one. `unlabelled` is a folder of more
+    images, which the `teacher` labels. `settings` are training options, and override the recipe's.
     For example: `pdx.train("photos", epochs=20, learning_rate=1e-3)`.
     """
     check_setting_names(settings)
@@ -79,6 +85,8 @@ def train(
         upright=upright,
         format=format,
         encoding=encoding,
+        augment=augment,
+        unlabelled=unlabelled,
         settings=settings,
     )
     group = Group.join()
@@ -91,6 +99,7 @@ def train(
         plan.network.adopt(Checkpoint.from_plain(stored))
         if group.is_main:
             _save_report(plan, best)
+            say_cost(plan, data, best)
     return cast(Model, plan.network)
 
 
@@ -106,8 +115,13 @@ def _announce(plan: Plan) -> None:
     logging.info(f"Data: {found.layout}, {len(found.labels)} classes, {counts} images{drawn}.")
     logging.info(f"Model: {card.model}({_listed(card.init_params, repr)}).")
     size = card.recipe["image_size"]
-    logging.info(f"Run: {plan.epochs.value} epochs at {size} px, on {recipe.kind.upper()}.")
-    logging.info(f"Transforms: {recipe.transforms_in_words}.")
+    limit = plan.time_limit
+    length = f"{limit:g} seconds" if limit else f"{plan.epochs.value} epochs"
+    logging.info(f"Run: {length} at {size} px, on {recipe.kind.upper()}.")
+    if limit and plan.epochs.by is Chooser.USER:
+        logging.warning("With time_limit, the time decides how many epochs there are.")
+    changes = ", ".join(card.recipe["augment"]) or "none"
+    logging.info(f"Transforms: {recipe.transforms_in_words}. Augmentation: {changes}.")
     if recipe.bands:
         logging.info(f"Bands: {recipe.channels}, each normalised by its own mean and deviation.")
     if tile := recipe.tile_size():

@@ -70,7 +70,7 @@ def test_a_segmenter_on_images_of_many_sizes_encodes_each_view_once(label_maps, 
     calls, forward = [], dinov2._Stem.forward
     monkeypatch.setattr(dinov2._Stem, "forward", lambda s, x: calls.append(len(x)) or forward(s, x))
     pdx.train("data", epochs=6, image_size=64, batch_size=2, use_vdl=False)
-    assert 8 + 5 < sum(calls) <= 2 * 8 + 2 * 5  # the report predicts on val once more
+    assert 8 + 5 < sum(calls) <= 2 * 8 + 2 * 5 + 3  # the report and the timing predict again
 
 
 def test_a_run_resumes_and_is_fine_tuned_with_its_own_recipe(shapes):

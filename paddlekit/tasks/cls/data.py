@@ -10,6 +10,7 @@ from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.folder_data import Entry, FolderData, LabelKind
 from paddlekit.data.generated import generate_shapes
 from paddlekit.errors import DataError
+from paddlekit.inference.result import Result
 from paddlekit.preprocessing.base import Chain
 from paddlekit.tasks.cls.datasets import ClassificationDataset
 from paddlekit.tasks.data import PICTURE_SIDE, TaskData
@@ -37,6 +38,9 @@ class ClassificationData(TaskData):
         tile: int | None = None,
     ) -> Dataset:
         return ClassificationDataset(entries, found.labels, transforms, shuffle=shuffle)
+
+    def labels_from(self, result: Result, image: Path) -> int:
+        return int(result.class_ids[0])
 
     def generate(self, folder: Path) -> Path:
         return generate_shapes(folder)

@@ -7,12 +7,12 @@ import numpy as np
 from paddlekit.models.backbones.dinov2 import PATCH
 from paddlekit.options.keywords import Settings
 from paddlekit.preprocessing.base import Chain
+from paddlekit.tasks.augmentation import COMMON_KINDS, Kinds, common_steps
 from paddlekit.tasks.cls.transforms import (
     CenterCrop,
     Compose,
     Normalize,
     RandomCrop,
-    RandomHorizontalFlip,
     Resize,
     ResizeByShort,
 )
@@ -35,7 +35,8 @@ class ClassificationRecipe(Recipe):
     epoch_range: ClassVar = {"cpu": (5, 30), "gpu": (15, 60)}
     rate_at_batch = 3e-3, 32
     extra_settings: ClassVar[Settings] = {"label_smoothing": 0.1}
-    transforms_in_words = "random crops and flips for training, the central square otherwise"
+    transforms_in_words = "the central square"
+    known_augmentation = *COMMON_KINDS, "crop"
     published_size = 224
     varies_backbone = False
     selftest_floor = "acc1", 0.8  # chance is a third
@@ -57,9 +58,14 @@ class ClassificationRecipe(Recipe):
         """No larger than the images are, but large enough for a network of stride 32."""
         return int(np.clip(round(self.usual_side(min) / 32) * 32, 64, _LARGEST_SIZE[self.kind]))
 
+    def basic_augmentation(self, size: int) -> Kinds:
+        return frozenset({"crop", "flip"})
+
     def train_transforms(self, size: int) -> Chain:
-        crop = RandomCrop(size, lower_scale=0.5)
-        return Compose([crop, RandomHorizontalFlip(), Normalize(**self.rgb_bands())])
+        kinds, (*sizing, normalize) = self.augmentation(size), self.eval_transforms(size).transforms
+        if "crop" in kinds:
+            sizing = [RandomCrop(size, lower_scale=0.5)]
+        return Compose([*sizing, *common_steps(kinds), normalize])
 
     def eval_transforms(self, size: int) -> Chain:
         steps = [
@@ -74,7 +80,7 @@ class FrozenClassificationRecipe(FrozenRecipe, ClassificationRecipe):
     steps_wanted: ClassVar = {"cpu": 300, "gpu": 300}
     epoch_range: ClassVar = {"cpu": (4, 20), "gpu": (4, 20)}
     rate_at_batch = 2e-3, 32
-    transforms_in_words = "whole images stretched to a square, in training too"
+    transforms_in_words = "whole images stretched to a square"
 
     def model_name(self) -> str:
         return BACKBONE
@@ -83,9 +89,6 @@ class FrozenClassificationRecipe(FrozenRecipe, ClassificationRecipe):
         """Small images are enlarged, since a few patches say little."""
         cells = round(self.usual_side(max) * _MOST_ENLARGEMENT / PATCH)
         return int(np.clip(cells, *_FROZEN_CELLS)) * PATCH
-
-    def train_transforms(self, size: int) -> Chain:
-        return self.eval_transforms(size)
 
     def eval_transforms(self, size: int) -> Chain:
         return Compose([stretched(self, size), Normalize(**self.rgb_bands())])

@@ -55,6 +55,16 @@ class DetectionData(TaskData):
             entries, found.labels, transforms, shuffle=shuffle, category_ids=ids
         )
 
+    def labels_from(self, result: Result, image: Path) -> Annotation:
+        found, size = objects_of(result), result.size
+        masks = [None] * len(found) if found.masks is None else [m.runs(size) for m in found.masks]
+        objects = [
+            Object(name, tuple(box), area=mask and mask.area, segmentation=mask)
+            for name, box, mask in zip(result.class_names, found.boxes.tolist(), masks, strict=True)
+            if mask is None or mask.area
+        ]
+        return Annotation(size, objects)
+
     def generate(self, folder: Path) -> Path:
         return generate_scenes(folder)
 

@@ -1,5 +1,7 @@
 """The choices made for a detection folder."""
 
+import collections
+import functools
 import math
 from pathlib import Path
 from typing import Any, ClassVar
@@ -7,13 +9,19 @@ from typing import Any, ClassVar
 import numpy as np
 
 from paddlekit.core import boxes as box_ops
+from paddlekit.data.folder_data import Entry
+from paddlekit.models.backbones import dinov2
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.on_backbone import backbone_part
 from paddlekit.options.keywords import Settings
-from paddlekit.preprocessing.base import Chain
+from paddlekit.preprocessing.base import Chain, Step
+from paddlekit.tasks.augmentation import COMMON_KINDS, Kinds, common_steps
+from paddlekit.tasks.det.families.fcos import FCOS
 from paddlekit.tasks.det.transforms.batches import BatchRandomShape
 from paddlekit.tasks.det.transforms.calls import Compose
-from paddlekit.tasks.det.transforms.steps import Normalize, RandomHorizontalFlip, ResizeByLong
+from paddlekit.tasks.det.transforms.mixing import Mosaic
+from paddlekit.tasks.det.transforms.steps import Normalize, Padding, ResizeByLong
+from paddlekit.tasks.det.transforms.windows import RandomWindow
 from paddlekit.tasks.recipe import Pretrained, Recipe, card_of, is_for_backbone
 from paddlekit.utils import logging
 from paddlekit.weights.state import read_state
@@ -23,6 +31,10 @@ SMALL_OBJECT = 16  # the side in pixels that all but the smallest tenth of objec
 _TOO_SMALL = 6
 _FINE_TUNING_SHARE = 0.25
 _SCALES = (0.8, 0.9, 1.0, 1.1)
+# On a CPU, windows make the cost of training independent of the image's size, so it may grow.
+_SIZES_WITH_WINDOWS, _LEAST_WINDOW, _SMALL_IN_IMAGE = (384, 640), 192, 0.6
+_PIXELS_LEARNED, _LEAST_EPOCHS_OF_WINDOWS = 220e6, 4  # what two slow cores manage in eight minutes
+_RARE_SHARE, _MOST_REPEATS = 0.2, 4  # of the images, which a class should be in
 
 
 class DetectionRecipe(Recipe):
@@ -35,7 +47,8 @@ class DetectionRecipe(Recipe):
         "metric": "COCO",
         "save_interval_epochs": 1,
     }
-    transforms_in_words = "flips and several scales for training; the aspect ratio is kept"
+    transforms_in_words = "the aspect ratio is kept"
+    known_augmentation = *COMMON_KINDS, "crop", "scale", "mosaic"
     selftest_floor = "bbox_mmap", 0.1
 
     def model_name(self) -> str:
@@ -65,31 +78,124 @@ class DetectionRecipe(Recipe):
             is_whole = True
         return _FINE_TUNING_SHARE if is_whole else 1.0
 
-    def _small_share(self) -> float:
-        """The side of an object at the first decile, as a share of its image's long side."""
+    @functools.cached_property
+    def _object_shares(self) -> np.ndarray:
+        """Each object's width and height, as shares of its image's long side."""
         shares = [
-            math.sqrt(box_ops.areas(np.array(item.box))) / max(annotation.size)
+            box_ops.sizes(np.array(item.box)) / max(annotation.size)
             for _, annotation in self.data.splits["train"]
             for item in annotation.objects
         ]
-        return float(np.quantile(shares or [1], 0.1))
+        return np.reshape(shares or [1.0, 1.0], (-1, 2))
+
+    @functools.cached_property
+    def _image_sizes(self) -> np.ndarray:
+        return np.array([annotation.size for _, annotation in self.data.splits["train"]])
+
+    def _small_share(self) -> float:
+        """The side of an object at the first decile, as a share of its image's long side."""
+        return float(np.quantile(np.sqrt(self._object_shares.prod(axis=1)), 0.1))
+
+    def _large_share(self) -> float:
+        """The long side of one at the last decile."""
+        return float(np.quantile(self._object_shares.max(axis=1), 0.9))
+
+    @property
+    def _learns_from_windows(self) -> bool:
+        """Other families were measured on whole images, and DINOv2 needs views that repeat."""
+        is_fcos = self.model is FCOS if self.model else self.model_name() == FCOS.__name__
+        return is_fcos and self.backbone not in dinov2.WEIGHTS
+
+    @property
+    def _takes_many_steps(self) -> bool:
+        return self.kind == "gpu" or (self._learns_from_windows and not self.bands)
 
     def image_size(self) -> int:
         """Enough for the small objects, but no larger than the images are."""
-        long_side = np.median([max(annotation.size) for _, annotation in self.data.splits["train"]])
-        wanted = np.clip(SMALL_OBJECT / self._small_share(), *SIZE_RANGE[self.kind])
-        return max(64, round(min(wanted, long_side) / 32) * 32)
+        least, most = SIZE_RANGE[self.kind]
+        if (
+            self.kind == "cpu"
+            and self._learns_from_windows
+            and self._large_share() < _SMALL_IN_IMAGE
+        ):
+            least, most = _SIZES_WITH_WINDOWS
+        wanted = np.clip(SMALL_OBJECT / self._small_share(), least, most)
+        return max(64, round(min(wanted, np.median(self._image_sizes.max(axis=1))) / 32) * 32)
+
+    def basic_augmentation(self, size: int) -> Kinds:
+        return frozenset({"flip", "scale"})
+
+    def usual_augmentation(self, size: int) -> Kinds:
+        if self._learns_from_windows:
+            return frozenset({"crop", "flip"})
+        return self.basic_augmentation(size)
+
+    def _window(self, size: int) -> tuple[int, int]:
+        """It holds all but the largest objects. A GPU has the time for all of the image."""
+        side = max(_LEAST_WINDOW, self._large_share() * size) if self.kind == "cpu" else size
+        extent = (self._image_sizes / self._image_sizes.max(axis=1, keepdims=True)).max(axis=0)
+        width, height = np.ceil(np.minimum(side, extent * size) / 32).astype(int) * 32
+        return int(width), int(height)
+
+    def _on_cpu_windows(self, size: int) -> bool:
+        return self.kind == "cpu" and "crop" in self.augmentation(size)
+
+    @functools.cached_property
+    def _class_counts(self) -> collections.Counter[str]:
+        entries = self.data.splits["train"]
+        return collections.Counter(item.name for _, found in entries for item in found.objects)
+
+    def training_entries(self, size: int) -> list[Entry]:
+        """An epoch of windows covers about as much as one of whole images would.
+
+        Images with a rare class come more often, as in LVIS (Gupta et al., 2019).
+        """
+        entries = self.data.splits["train"]
+        if "crop" not in self.augmentation(size):
+            return entries
+        window, sizes = math.prod(self._window(size)), self._image_sizes
+        whole = size**2 * np.median(sizes.min(axis=1) / sizes.max(axis=1))
+        affordable = _PIXELS_LEARNED / (_LEAST_EPOCHS_OF_WINDOWS * len(entries) * window)
+        views = max(1, round(min(whole / window, affordable)))
+        classes = [self.data.classes_of(annotation) for _, annotation in entries]
+        holders = collections.Counter(name for names in classes for name in names)
+        rarest = [min(map(holders.__getitem__, names), default=len(entries)) for names in classes]
+        repeats = np.sqrt(_RARE_SHARE * len(entries) / np.array(rarest)).clip(1, _MOST_REPEATS)
+        counts = np.rint(repeats * views).astype(int)
+        return [entry for entry, count in zip(entries, counts, strict=True) for _ in range(count)]
+
+    def full_batch(self, size: int) -> int:
+        usual = super().full_batch(size)
+        if not self._on_cpu_windows(size):
+            return usual
+        is_small = math.prod(self._window(size)) <= _LEAST_WINDOW**2
+        return usual * 3 // 2 if is_small else usual
+
+    def epochs(self, steps_per_epoch: int, size: int) -> int:
+        if not self._on_cpu_windows(size):
+            return super().epochs(steps_per_epoch, size)
+        window = max(math.prod(self._window(size)), _LEAST_WINDOW**2)
+        wanted = round(_PIXELS_LEARNED / (self.samples(size) * window))
+        return int(np.clip(wanted, _LEAST_EPOCHS_OF_WINDOWS, self.epoch_range["cpu"][1]))
 
     def train_transforms(self, size: int) -> Chain:
-        sides = [round(size * scale) for scale in _SCALES]
-        return Compose(
-            [
-                ResizeByLong(size),
-                RandomHorizontalFlip(),
-                Normalize(**self.rgb_bands()),
-                BatchRandomShape(sides, "LINEAR", keep_ratio=True),
-            ]
-        )
+        kinds = self.augmentation(size)
+        steps: list[Step] = [ResizeByLong(size)]
+        if "crop" in kinds:
+            weights = [max(1, self._class_counts[name]) ** -0.5 for name in self.data.labels]
+            steps = [RandomWindow(size, self._window(size), weights)]
+        steps += common_steps(kinds)
+        if "mosaic" in kinds:
+            steps.append(Mosaic(prob=0.5))
+        steps.append(Normalize(**self.rgb_bands()))
+        if "crop" in kinds:  # to one shape, for which the kernels are then prepared only once
+            window = self._window(size)
+            steps.append(Padding(target_size=max(window) if "turn" in kinds else window))
+        if "scale" in kinds:
+            side = max(self._window(size)) if "crop" in kinds else size
+            sides = [round(side * scale) for scale in _SCALES]
+            steps.append(BatchRandomShape(sides, "LINEAR", keep_ratio=True))
+        return Compose(steps)
 
     def eval_transforms(self, size: int) -> Chain:
         return Compose([ResizeByLong(size), Normalize(**self.rgb_bands())])

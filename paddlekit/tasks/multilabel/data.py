@@ -9,6 +9,7 @@ from paddlekit.core.images import write_image
 from paddlekit.data.dataset import Dataset
 from paddlekit.data.folder_data import Entry, FolderData, LabelKind
 from paddlekit.data.generated import SHAPES, draw_scene, start_folder
+from paddlekit.inference.result import Result
 from paddlekit.preprocessing.base import Chain
 from paddlekit.tasks.data import PICTURE_SIDE, TaskData
 from paddlekit.tasks.multilabel.datasets import MultiLabelDataset
@@ -40,6 +41,9 @@ class MultiLabelData(TaskData):
         tile: int | None = None,
     ) -> Dataset:
         return MultiLabelDataset(entries, found.labels, transforms, shuffle)
+
+    def labels_from(self, result: Result, image: Path) -> tuple[int, ...]:
+        return tuple(sorted(result.class_ids.tolist()))
 
     def generate(self, folder: Path) -> Path:
         """Scenes of up to two shapes, laid out as Roboflow exports them."""

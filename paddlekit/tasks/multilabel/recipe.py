@@ -9,8 +9,9 @@ from paddlekit.models.backbones import BACKBONES
 from paddlekit.models.base import BaseAPI
 from paddlekit.options.keywords import Settings
 from paddlekit.preprocessing.base import Chain
+from paddlekit.tasks.augmentation import common_steps
 from paddlekit.tasks.cls.recipe import stretched
-from paddlekit.tasks.cls.transforms import Compose, Normalize, RandomHorizontalFlip
+from paddlekit.tasks.cls.transforms import Compose, Normalize
 from paddlekit.tasks.frozen_recipe import FrozenRecipe
 from paddlekit.tasks.multilabel.families.class_maps import MultiLabelClassifier
 from paddlekit.tasks.recipe import Recipe
@@ -26,7 +27,7 @@ class MultiLabelRecipe(Recipe):
     epoch_range: ClassVar = {"cpu": (5, 30), "gpu": (15, 60)}
     rate_at_batch = 1e-3, 16
     extra_settings: ClassVar[Settings] = {}
-    transforms_in_words = "whole images stretched to a square, with flips for training"
+    transforms_in_words = "whole images stretched to a square"
     published_size = 224
     selftest_floor = "map", 0.7  # chance is 0.4
 
@@ -52,9 +53,8 @@ class MultiLabelRecipe(Recipe):
         return int(np.clip(round(side / 32) * 32, 64, _LARGEST_SIZE[self.kind]))
 
     def train_transforms(self, size: int) -> Chain:
-        return Compose(
-            [stretched(self, size), RandomHorizontalFlip(), Normalize(**self.rgb_bands())]
-        )
+        changes = common_steps(self.augmentation(size))
+        return Compose([stretched(self, size), *changes, Normalize(**self.rgb_bands())])
 
     def eval_transforms(self, size: int) -> Chain:
         return Compose([stretched(self, size), Normalize(**self.rgb_bands())])
@@ -64,10 +64,6 @@ class FrozenMultiLabelRecipe(FrozenRecipe, MultiLabelRecipe):
     steps_wanted: ClassVar = {"cpu": 300, "gpu": 300}
     epoch_range: ClassVar = {"cpu": (5, 30), "gpu": (5, 30)}
     rate_at_batch = 3e-3, 16
-    transforms_in_words = "whole images stretched to a square, in training too"
 
     def image_size(self) -> int:
         return int(np.clip(round(self.usual_side(max) / 32) * 32, *_FROZEN_SIZES[self.kind]))
-
-    def train_transforms(self, size: int) -> Chain:
-        return self.eval_transforms(size)

@@ -18,6 +18,7 @@ from paddlekit.inference.result import Result
 from paddlekit.preprocessing.base import Chain
 from paddlekit.tasks.data import PICTURE_SIDE, TaskData
 from paddlekit.tasks.seg.datasets import SegmentationDataset
+from paddlekit.tasks.seg.predicted_masks import PredictedMask
 from paddlekit.tasks.seg.transforms.steps import TRANSFORMS
 from paddlekit.utils.atomic import PathLike
 from paddlekit.viz.label_maps import draw_label_map
@@ -46,6 +47,9 @@ class SegmentationData(TaskData):
 
     def prepared(self, dataset: SegmentationDataset) -> SegmentationDataset:
         return dataset.for_model(dataset.labels, IGNORE_LABEL)
+
+    def labels_from(self, result: Result, image: Path) -> PredictedMask:
+        return PredictedMask.of(result.label_map, image)
 
     def generate(self, folder: Path) -> Path:
         return generate_label_maps(folder)

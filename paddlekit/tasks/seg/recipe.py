@@ -2,6 +2,8 @@
 
 import functools
 import math
+from collections.abc import Sequence
+from dataclasses import fields
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,16 +15,16 @@ from paddlekit.models.subclasses import accepts
 from paddlekit.options.keywords import Settings
 from paddlekit.preprocessing.base import Chain, Step
 from paddlekit.preprocessing.shared import IMAGENET_MEAN, IMAGENET_STD
+from paddlekit.tasks.augmentation import COMMON_KINDS, Kinds, common_steps
 from paddlekit.tasks.frozen_recipe import FrozenRecipe
 from paddlekit.tasks.recipe import Recipe
 from paddlekit.tasks.seg.families.unet import UNet
 from paddlekit.tasks.seg.transforms.calls import Compose
+from paddlekit.tasks.seg.transforms.focus import FocusedCrop
 from paddlekit.tasks.seg.transforms.steps import (
     Normalize,
     Padding,
-    RandomHorizontalFlip,
     RandomPaddingCrop,
-    RandomQuarterTurn,
     RandomVerticalFlip,
     ResizeByLong,
     ResizeRangeScaling,
@@ -45,7 +47,8 @@ class SegmentationRecipe(Recipe):
     epoch_range: ClassVar = {"cpu": (6, 100), "gpu": (24, 300)}
     rate_at_batch = 2e-3, 8
     extra_settings: ClassVar[Settings] = {"clip_grad_norm": 10.0}
-    transforms_in_words = "random crops and flips for training, and whole images otherwise"
+    transforms_in_words = "whole images"
+    known_augmentation: ClassVar[Sequence[str]] = *COMMON_KINDS, "crop", "focus"
     trains_on_tiles = True
     dataset_arguments = "num_classes", "class_weight"
     selftest_floor = "miou", 0.3
@@ -69,7 +72,7 @@ class SegmentationRecipe(Recipe):
         return self.tile or (_CROP[self.kind] * _IMAGE_TO_CROP if is_large else None)
 
     def frozen_variant(self) -> Recipe:
-        return FrozenSegmentationRecipe(self.data, self.kind, self.bands, self.colours, self.tile)
+        return FrozenSegmentationRecipe(**{f.name: getattr(self, f.name) for f in fields(self)})
 
     def model_name(self) -> str:
         return "DeepLabv3p"
@@ -86,18 +89,26 @@ class SegmentationRecipe(Recipe):
             "learning_rate": 1e-2,
         }
 
-    def arguments_for_data(self, model: type[BaseAPI]) -> dict[str, Any]:
-        """Class weights. Without them, a short run never predicts a class of a few pixels."""
-        if not accepts(model, "class_weight"):
-            return {}
+    @functools.cached_property
+    def _class_shares(self) -> np.ndarray:
         pixels = np.zeros(len(self.data.labels))
         for _, mask in self.data.splits["train"]:
             is_class = (mask.ids >= 0) & (mask.ids < len(pixels))
             np.add.at(pixels, mask.ids[is_class], mask.counts[is_class])
-        shares = pixels / max(1, pixels.sum())
-        weights = np.sqrt(np.where(pixels > 0, _RARE_SHARE * 5 / shares.clip(1e-3), 1).clip(1))
-        is_rare = (shares > 0) & (shares < _RARE_SHARE)
-        return {"class_weight": weights.round(1).tolist()} if is_rare.any() else {}
+        return pixels / max(1, pixels.sum())
+
+    @property
+    def _rare_classes(self) -> list[int]:
+        shares = self._class_shares
+        return np.flatnonzero((shares > 0) & (shares < _RARE_SHARE)).tolist()
+
+    def arguments_for_data(self, model: type[BaseAPI]) -> dict[str, Any]:
+        """Class weights. Without them, a short run never predicts a class of a few pixels."""
+        if not accepts(model, "class_weight"):
+            return {}
+        shares = self._class_shares
+        weights = np.sqrt(np.where(shares > 0, _RARE_SHARE * 5 / shares.clip(1e-3), 1).clip(1))
+        return {"class_weight": weights.round(1).tolist()} if self._rare_classes else {}
 
     def image_size(self) -> int:
         short_side = min(np.median(self._sizes.min(axis=1)), self.tile_size() or np.inf)
@@ -113,15 +124,28 @@ class SegmentationRecipe(Recipe):
     def _normalize(self) -> Normalize:
         return Normalize(**(self.bands or {"mean": IMAGENET_MEAN[::-1], "std": IMAGENET_STD[::-1]}))
 
-    def train_transforms(self, size: int) -> Chain:
-        normalize, side = self._normalize(), self._long_side(size)
-        steps: list[Step] = [ResizeRangeScaling(side * 4 // 5, side * 5 // 4)] if side else []
-        grey = np.multiply(normalize.mean, normalize.max_val).tolist()
-        steps += [RandomPaddingCrop(size, grey), RandomHorizontalFlip()]
+    @property
+    def _is_square(self) -> bool:
+        return bool((self._sizes[:, 0] == self._sizes[:, 1]).all())
+
+    def basic_augmentation(self, size: int) -> Kinds:
         # Rasters and square patches are mostly seen from above, and have no up.
-        if self._is_raster or (not side and (self._sizes[:, 0] == self._sizes[:, 1]).all()):
-            steps.append(RandomQuarterTurn())
-        return Compose([*steps, normalize])
+        has_no_up = self._is_raster or (not self._long_side(size) and self._is_square)
+        return frozenset({"crop", "flip", *["turn"] * has_no_up})
+
+    def usual_augmentation(self, size: int) -> Kinds:
+        basic = self.basic_augmentation(size)
+        return basic | {"focus"} if "crop" in basic and self._rare_classes else basic
+
+    def train_transforms(self, size: int) -> Chain:
+        kinds, normalize, side = self.augmentation(size), self._normalize(), self._long_side(size)
+        steps: list[Step] = [ResizeByLong(side)] if side else []
+        if kinds & {"crop", "focus"}:
+            steps = [ResizeRangeScaling(side * 4 // 5, side * 5 // 4)] if side else []
+            grey = np.multiply(normalize.mean, normalize.max_val).tolist()
+            focused = FocusedCrop(size, grey, self._rare_classes)
+            steps.append(focused if "focus" in kinds else RandomPaddingCrop(size, grey))
+        return Compose([*steps, *common_steps(kinds, takes_bgr=True), normalize])
 
     def eval_transforms(self, size: int) -> Chain:
         side = self._long_side(size)
@@ -133,7 +157,7 @@ class FrozenSegmentationRecipe(FrozenRecipe, SegmentationRecipe):
 
     epoch_range: ClassVar = {"cpu": (6, 60), "gpu": (6, 60)}
     rate_at_batch = 3e-3, 8
-    transforms_in_words = "whole images, with as many flips for training as time allows"
+    known_augmentation = COMMON_KINDS
 
     def suits_data(self) -> bool:
         """A GPU has the time to fine-tune on large crops. Rasters keep their own scale."""
@@ -153,20 +177,25 @@ class FrozenSegmentationRecipe(FrozenRecipe, SegmentationRecipe):
     def _pixels(self, size: int) -> int:
         return self.images * math.prod(self._canvas(size))
 
-    def epochs(self, steps_per_epoch: int) -> int:
-        wanted = round(_LEARNED_PIXELS / self._pixels(self.image_size()))
+    def epochs(self, steps_per_epoch: int, size: int) -> int:
+        wanted = round(_LEARNED_PIXELS / self._pixels(size))
         return int(np.clip(wanted, *self.epoch_range[self.kind]))
 
-    def train_transforms(self, size: int) -> Chain:
-        flips: list[Step] = [RandomHorizontalFlip()]
-        if (self._sizes[:, 0] == self._sizes[:, 1]).all():  # mostly seen from above, with no up
-            flips.append(RandomVerticalFlip(0.5))
+    def basic_augmentation(self, size: int) -> Kinds:
+        """Each kind doubles the views that DINOv2 must see, so there are as many as time allows."""
+        kinds = ["flip", "turn"] if self._is_square else ["flip"]
         views = _ENCODED_PIXELS / self._pixels(size)
-        normalize = self._normalize()
+        return frozenset(kinds[: max(0, math.floor(math.log2(views)))])
+
+    def train_transforms(self, size: int) -> Chain:
+        kinds, normalize = self.augmentation(size), self._normalize()
+        changes = common_steps(kinds, takes_bgr=True)
+        if {"flip", "turn"} <= kinds:  # half turns alone, for four views and not eight
+            changes = [*common_steps(kinds - {"turn"}, takes_bgr=True), RandomVerticalFlip(0.5)]
         # One size for all, since the padding of a batch would make each image a new view.
-        padding = Padding(self._canvas(size), np.multiply(normalize.mean, 255).tolist())
-        afforded = flips[: max(0, math.floor(math.log2(views)))]
-        return Compose([ResizeByLong(size), *afforded, padding, normalize])
+        canvas = [size, size] if "turn" in kinds else self._canvas(size)
+        padding = Padding(canvas, np.multiply(normalize.mean, 255).tolist())
+        return Compose([ResizeByLong(size), *changes, padding, normalize])
 
     def eval_transforms(self, size: int) -> Chain:
         return Compose([ResizeByLong(size), self._normalize()])

@@ -17,9 +17,11 @@ from paddlekit.inference.protocols import Model
 from paddlekit.models.base import BaseAPI
 from paddlekit.options.keywords import Settings
 from paddlekit.options.kinds import Devices
+from paddlekit.tasks.augmentation import Augment
 from paddlekit.tasks.recipe import Pretrained, Recipe
 from paddlekit.tasks.spec import TaskSpec
 from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.checks import number
 
 Value = TypeVar("Value")
 ModelChoice = str | type[BaseAPI] | BaseAPI | Model | None
@@ -66,6 +68,8 @@ class Request:
     seed: int | None = None
     tile: int | None = None
     upright: bool | None = None
+    augment: Augment = None
+    unlabelled: PathLike | None = None
 
     @property
     def weights(self) -> Pretrained:
@@ -88,12 +92,17 @@ class RunRecord(msgspec.Struct, omit_defaults=True):
     gpus: int | None = None
     is_frozen: bool = False  # whether its recipe was the one that keeps DINOv2 as it is
     held_out: str | None = None  # the images of a val split that was drawn
+    augment: list[str] | None = (
+        None  # None in the first runs of format 1, which had the basic kinds
+    )
+    unlabelled: str | None = None
 
 
 @dataclass(frozen=True)
 class ResumedRun:
     card: ModelCard
     record: RunRecord
+    folder: Path
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,6 +117,13 @@ class Plan:
     batch_size: Choice[int] | None
     """None in a resumed run, whose checkpoint has it, as it has the options that are absent."""
     options: Mapping[str, Choice[object]]
+
+    @property
+    def time_limit(self) -> float | None:
+        given = self.options.get("time_limit")
+        return (
+            None if given is None or given.value is None else number("time_limit", given.value, 1)
+        )
 
     def run(self, save_dir: PathLike, resume_from: PathLike | None) -> None:
         options = {name: choice.value for name, choice in self.options.items()}

@@ -1,6 +1,7 @@
 """Makes the plan of a run. The recipe chooses last, so that its choices suit the others."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple, cast
 
 import msgspec
@@ -21,6 +22,7 @@ from paddlekit.options.keywords import Settings
 from paddlekit.options.kinds import Devices
 from paddlekit.parallel.devices import training_devices
 from paddlekit.preprocessing.base import Chain
+from paddlekit.tasks.augmentation import chosen_kinds, close_mixing
 from paddlekit.tasks.frozen_recipe import FrozenRecipe
 from paddlekit.tasks.recipe import SMALLEST_SIZE, DeviceKind, Pretrained, Recipe
 from paddlekit.tasks.spec import TaskSpec
@@ -40,6 +42,7 @@ from paddlekit.workflows.plans.plan import (
 from paddlekit.workflows.plans.recipe_choice import choose_recipe
 from paddlekit.workflows.plans.resuming import resumed_run
 from paddlekit.workflows.plans.task_choice import choose_task, refuse_saving_inside
+from paddlekit.workflows.plans.unlabelled import labelling_teacher, with_unlabelled
 
 
 class Hardware(NamedTuple):
@@ -96,10 +99,13 @@ def _with_earlier_ids(task: TaskSpec, found: FolderData, earlier: ModelCard | No
     return renumbered(found, in_earlier_order(found.labels, known))
 
 
-def dataset_for(task: TaskSpec, recipe: Recipe, split: str, transforms: Chain) -> Dataset:
+def dataset_for(
+    task: TaskSpec, recipe: Recipe, split: str, transforms: Chain, size: int
+) -> Dataset:
     found, tile = recipe.data, recipe.tile_size()
+    entries = recipe.training_entries(size) if split == "train" else found.splits[split]
     return task.data.dataset(
-        found, found.splits[split], transforms, split=split, shuffle=split == "train", tile=tile
+        found, entries, transforms, split=split, shuffle=split == "train", tile=tile
     )
 
 
@@ -116,6 +122,8 @@ def resumed_pace(request: Request, epochs: int) -> Pace:
     batch = None if request.batch_size is None else Choice(request.batch_size, Chooser.USER)
     seed = {} if request.seed is None else {"seed": request.seed}
     options = {n: Choice[object](v, Chooser.USER) for n, v in {**request.settings, **seed}.items()}
+    if request.epochs is not None:  # which then decide, in place of the run's time limit
+        options.setdefault("time_limit", Choice(None, Chooser.USER))
     return Pace(choose(request.epochs, epochs, lambda: epochs), batch, options)
 
 
@@ -123,16 +131,17 @@ def new_pace(
     request: Request,
     recipe: Recipe,
     network: BaseAPI,
+    size: int,
     ranks: int,
     fixed: Settings,
     rate_share: float = 1.0,
 ) -> Pace:
     """`fixed` are options that the recipe has chosen already."""
-    batch = choose(request.batch_size, None, lambda: recipe.batch_size(ranks))
+    batch = choose(request.batch_size, None, lambda: recipe.batch_size(ranks, size))
     per_step = checks.whole_number("accumulate_steps", request.settings.get("accumulate_steps", 1))
     per_step *= checks.whole_number("batch_size", batch.value)
-    steps = max(1, recipe.images // per_step)
-    epochs = choose(request.epochs, None, lambda: recipe.epochs(steps))
+    steps = max(1, recipe.samples(size) // per_step)
+    epochs = choose(request.epochs, None, lambda: recipe.epochs(steps, size))
     count, known = checks.whole_number("epochs", epochs.value), fixed | request.settings
     gaps = recipe.settings(steps, count, per_step, network, known, rate_share)
     recipes = {**gaps, **fixed, "shrink_batch": batch.by is Chooser.RECIPE}
@@ -162,6 +171,13 @@ def _recipe_for(
     return task.recipe(found, kind, bands, tile=tile)
 
 
+def _with_augmentation(
+    request: Request, earlier: RunRecord | None, recipe: Recipe, size: int
+) -> Recipe:
+    usual = (recipe.as_recorded(earlier.augment, size) if earlier else recipe).augmentation(size)
+    return replace(recipe, augment=chosen_kinds(request.augment, usual, recipe.known_augmentation))
+
+
 def _colours(network: BaseAPI, weights: Pretrained) -> dict[str, list[float]]:
     """Normalize's arguments, if the weights were not trained with ImageNet's."""
     form = expected_input(network, weights)
@@ -186,9 +202,8 @@ def make_plan(request: Request, group: Group) -> Plan:
     with one_dataset(encoding):
         task, found, family = choose_task(request, resumed, format)
     found = with_splits(task, found, seed, parent)
-    found = _with_earlier_ids(
-        task, found, card_of_teacher(request.settings.get("teacher")) or parent
-    )
+    teacher = request.settings.get("teacher")
+    found = _with_earlier_ids(task, found, card_of_teacher(teacher) or parent)
     report_leaks(found)
     if (
         resumed
@@ -197,6 +212,15 @@ def make_plan(request: Request, group: Group) -> Plan:
     ):
         logging.warning(f"{found.root} has changed, so val may hold images that were trained on.")
 
+    upright = choose(request.upright, resumed.card.upright if resumed else None, lambda: True)
+    if unlabelled := request.unlabelled or (earlier.unlabelled if earlier else None):
+        refuse_saving_inside(unlabelled, request.save_dir)
+        labeller = labelling_teacher(request, resumed, group)
+        found = with_unlabelled(task, found, Path(unlabelled), labeller, upright.value)
+        request = replace(
+            request, settings=cast(Settings, {**request.settings, "teacher": labeller})
+        )
+
     hardware = hardware_for(request, group)
     recipe = _recipe_for(request, earlier, task, found, hardware.kind)
     if not earlier:
@@ -204,6 +228,7 @@ def make_plan(request: Request, group: Group) -> Plan:
     gpus = gpus_to_use(request, hardware, recipe, earlier)
     wanted = choose(request.image_size, earlier.image_size if earlier else None, recipe.image_size)
     size = checks.whole_number("image_size", wanted.value, SMALLEST_SIZE)
+    recipe = _with_augmentation(request, earlier, recipe, size)
     network, weights = Builder(request, resumed, task, recipe, family, size).with_weights(group)
     if earlier:
         pace = resumed_pace(request, earlier.epochs)
@@ -211,7 +236,7 @@ def make_plan(request: Request, group: Group) -> Plan:
         colours = group.on_main(lambda: _colours(network, weights or request.weights))
         recipe = replace(recipe, colours=colours)
         fixed: Settings = {"pretrain_weights": weights} if weights else {}
-        pace = new_pace(request, recipe, network, gpus or hardware.ranks, fixed)
+        pace = new_pace(request, recipe, network, size, gpus or hardware.ranks, fixed)
 
     record = RunRecord(
         model=network.card.model,
@@ -227,17 +252,19 @@ def make_plan(request: Request, group: Group) -> Plan:
         gpus=gpus,
         is_frozen=isinstance(recipe, FrozenRecipe),
         held_out=held_out_record(found),
+        augment=sorted(recipe.augmentation(size)),
+        unlabelled=str(Path(unlabelled).absolute()) if unlabelled else None,
     )
     network.card.recipe = msgspec.to_builtins(record)
     training, validating = recipe.train_transforms(size), recipe.eval_transforms(size)
-    upright = choose(request.upright, resumed.card.upright if resumed else None, lambda: True)
+    close_mixing(training, record.epochs)
     training.upright = validating.upright = upright.value
     return Plan(
         task=task,
         recipe=recipe,
         network=network,
-        val_set=dataset_for(task, recipe, "val", validating),
-        train_set=dataset_for(task, recipe, "train", training),
+        val_set=dataset_for(task, recipe, "val", validating, size),
+        train_set=dataset_for(task, recipe, "train", training, size),
         devices=gpus or hardware.devices,
         **pace._asdict(),
     )

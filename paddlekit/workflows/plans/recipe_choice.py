@@ -1,5 +1,7 @@
 """Chooses between a task's recipe that fine-tunes and the one that keeps DINOv2 frozen."""
 
+from dataclasses import replace
+
 from paddlekit.engine.group import Group
 from paddlekit.errors import DownloadError
 from paddlekit.models.backbones import dinov2
@@ -23,11 +25,11 @@ _FOR_FINE_TUNING = (
 )
 
 
-def _chosen_backbone(request: Request, family: Family | None) -> object:
-    """The one that the user's model, backbone or weights imply. Empty if they imply none."""
+def _chosen_backbone(request: Request, family: Family | None) -> str | None:
+    """The one that the user's model, backbone or weights imply."""
     card = card_of(request.weights)
     of_family = family and (family.arguments.get("backbone") or family.model.backbone)
-    return request.backbone or of_family or (card and backbone_of(card))
+    return str(request.backbone or of_family or (card and backbone_of(card)) or "") or None
 
 
 def _can_be_had() -> bool:
@@ -40,10 +42,12 @@ def _can_be_had() -> bool:
 
 
 def choose_recipe(request: Request, usual: Recipe, family: Family | None, group: Group) -> Recipe:
+    backbone = _chosen_backbone(request, family)
+    usual = replace(usual, model=family.kind if family else None, backbone=backbone)
     frozen = usual.frozen_variant()
     if not isinstance(frozen, FrozenRecipe) or request.weights is None or not frozen.suits_data():
         return usual
-    if backbone := _chosen_backbone(request, family):
+    if backbone:
         learns_throughout = not prefixes("freeze", request.settings.get("freeze", "backbone"))
         return frozen if backbone in dinov2.WEIGHTS and not learns_throughout else usual
     if family or str(request.weights).upper() != "IMAGENET":

@@ -38,7 +38,8 @@ def resumed_run(request: Request, group: Group) -> ResumedRun | None:
             "resume_checkpoint=, or start a new run with it as pretrain_weights."
         )
     try:
-        return ResumedRun(card, msgspec.convert({"split_digest": None, **card.recipe}, RunRecord))
+        record = msgspec.convert({"split_digest": None, **card.recipe}, RunRecord)
+        return ResumedRun(card, record, Path(folder))
     except msgspec.ValidationError as error:
         raise ModelError(
             f"The recipe in {Path(folder, files.CARD)} is damaged: {error}. Restore the file."

@@ -29,6 +29,10 @@ class Family(NamedTuple):
     def name(self) -> str:
         return self.model.card.model if isinstance(self.model, BaseAPI) else self.model.__name__
 
+    @property
+    def kind(self) -> type[BaseAPI]:
+        return type(self.model) if isinstance(self.model, BaseAPI) else self.model
+
 
 def family_of(model: ModelChoice, task: TaskSpec | None) -> Family:
     if isinstance(model, BaseAPI) or (inspect.isclass(model) and issubclass(model, BaseAPI)):

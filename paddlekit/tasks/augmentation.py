@@ -1,0 +1,57 @@
+"""The kinds of random change that a recipe makes to training images, and the option for them."""
+
+from collections.abc import Collection, Sequence
+
+from paddlekit.errors import UsageError
+from paddlekit.preprocessing import shared
+from paddlekit.preprocessing.base import Chain, Mixing, Step
+from paddlekit.utils import checks
+
+Augment = str | Sequence[str] | bool | None
+Kinds = frozenset[str]
+
+COMMON_KINDS = "flip", "turn", "colour"
+_OTHER_SPELLINGS = {"color": "colour", "flips": "flip", "turns": "turn", "crops": "crop"}
+_COLOUR_RANGE, _MIXED_SHARE = 0.3, 0.85
+
+
+class _Mirror(shared.RandomFlip):
+    horizontal = True
+
+
+def chosen_kinds(given: Augment, usual: Kinds, known: Collection[str]) -> Kinds:
+    """Plain names replace the `usual` kinds, and a name after 'no-' takes one away."""
+    if given is None or isinstance(given, bool):
+        return frozenset() if given is False else usual
+    parts = [given] if isinstance(given, str) else given
+    if not isinstance(parts, Sequence) or not all(isinstance(part, str) for part in parts):
+        raise UsageError(f"augment must be names such as 'flip,colour', or 'none', not {given!r}.")
+    words = " ".join(parts).lower().replace(",", " ").replace("_", "-").split()
+    if words in ([], ["none"]):
+        return frozenset()
+    wanted, dropped = set[str](), set[str]()
+    for word in words:
+        name = _OTHER_SPELLINGS.get(word.removeprefix("no-"), word.removeprefix("no-"))
+        if name not in known:
+            raise UsageError(
+                f"This recipe has no augmentation {name!r}.{checks.did_you_mean(name, known)} "
+                f"augment takes 'none', or some of {', '.join(known)}, each with or without 'no-'."
+            )
+        (dropped if word.startswith("no-") else wanted).add(name)
+    return frozenset((wanted or usual) - dropped)
+
+
+def common_steps(kinds: Kinds, takes_bgr: bool = False) -> list[Step]:
+    """For those of `COMMON_KINDS`. Hues stay, since a class may differ from another by its own."""
+    reach = _COLOUR_RANGE
+    colours = shared.RandomDistort(reach, 0.5, reach, 0.5, reach, 0.5, hue_prob=0)
+    colours.takes_bgr = takes_bgr
+    steps = _Mirror(), shared.RandomQuarterTurn(), colours
+    return [step for kind, step in zip(COMMON_KINDS, steps, strict=True) if kind in kinds]
+
+
+def close_mixing(transforms: Chain, epochs: int) -> None:
+    """The last epochs see images as they really are."""
+    for step in transforms.transforms:
+        if isinstance(step, Mixing):
+            step.last_epoch = max(1, int(epochs * _MIXED_SHARE))

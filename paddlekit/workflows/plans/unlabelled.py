@@ -1,0 +1,68 @@
+"""Adds images without labels to the train split, as the teacher labels them."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from paddlekit.core.images import find_images
+from paddlekit.data.folder_data import FolderData
+from paddlekit.data.splits.memory import digests_of
+from paddlekit.engine.checkpoint import TrainState
+from paddlekit.engine.group import Group
+from paddlekit.engine.teaching.choice import as_teacher, check_classes, resumed_teacher
+from paddlekit.engine.teaching.teacher import Teacher
+from paddlekit.errors import DataError, UsageError
+from paddlekit.models.base import load_checkpoint
+from paddlekit.tasks.spec import TaskSpec
+from paddlekit.utils import logging
+from paddlekit.workflows.plans.plan import Request, ResumedRun
+
+
+def labelling_teacher(request: Request, resumed: ResumedRun | None, group: Group) -> Teacher:
+    """The one that was given, or the resumed run's."""
+    given: object = request.settings.get("teacher")
+    if resumed and "teacher" not in request.settings:
+        state = group.on_main(lambda: (found := TrainState.read(resumed.folder)) and asdict(found))
+        given = state and resumed_teacher(TrainState.from_dict(state), load_checkpoint)
+    if given is None:
+        raise UsageError(
+            "Unlabelled images need a teacher to label them. Train a model on the labelled ones "
+            "first, and pass its best_model as the teacher (--teacher)."
+        )
+    return as_teacher(given, load_checkpoint)
+
+
+def _new_images(folder: Path, found: FolderData) -> list[Path]:
+    """Each once, and none of the dataset's: training on a val image would flatter its score."""
+    if not folder.is_dir():
+        raise DataError(f"unlabelled must be a folder of images, and {folder} is none.")
+    images = find_images(folder)
+    by_content = dict(zip(digests_of(images), images, strict=True))
+    known = set(digests_of([image for image, _ in found.entries]))
+    new = [image for digest, image in by_content.items() if digest not in known]
+    if not new:
+        others = f" besides those of {found.root}" if images else ""
+        raise DataError(f"{folder} has no images{others}. Add some, or leave unlabelled out.")
+    if len(new) < len(images):
+        logging.info(
+            f"{len(images) - len(new)} images of {folder} are left out, as copies of each other or "
+            f"of those in {found.root}."
+        )
+    return new
+
+
+def with_unlabelled(
+    task: TaskSpec, found: FolderData, folder: Path, teacher: Teacher, upright: bool
+) -> FolderData:
+    check_classes(teacher, task.model_type, found.labels)
+    if teacher.card.upright != upright:
+        raise UsageError(
+            f"The teacher was trained with upright={teacher.card.upright}. Pass that too, or its "
+            "labels would lie across the images that have EXIF tags."
+        )
+    images, entries = _new_images(folder, found), []
+    logging.info(f"The teacher labels {len(images)} images of {folder}.")
+    with logging.progress_bar(len(images), "Labelling") as bar:
+        for image in images:
+            entries.append((image, task.data.labels_from(teacher.result(str(image)), image)))
+            bar.update()
+    return replace(found, splits={**found.splits, "train": [*found.splits["train"], *entries]})

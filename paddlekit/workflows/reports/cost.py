@@ -1,0 +1,43 @@
+"""What a trained model costs to run, and how to get a faster one."""
+
+import shlex
+import time
+from pathlib import Path
+
+import numpy as np
+
+from paddlekit.core.folder import WEIGHTS
+from paddlekit.nn.programs import device_of
+from paddlekit.utils import logging
+from paddlekit.utils.atomic import PathLike
+from paddlekit.workflows.plans.plan import Plan
+
+_MOST_RUNS, _SECONDS = 3, 0.5
+
+
+def _latency(plan: Plan) -> float:
+    """From the decoded and transformed image to the result."""
+    pipeline = plan.network.pipeline()
+    chain = pipeline.arranged(None, "test")
+    sample, times = chain.load(plan.val_set.image(0), np.random.default_rng(0)), list[float]()
+    while len(times) < _MOST_RUNS and sum(times[1:]) < _SECONDS:
+        start = time.perf_counter()
+        pipeline.postprocessor.result(pipeline.run([sample])[0], sample)
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def say_cost(plan: Plan, data: PathLike, best: Path) -> None:
+    device = device_of(plan.network.net).partition(":")[0].upper()
+    megabytes = (best / WEIGHTS).stat().st_size / 1e6
+    folder = str(best.parent)
+    if smaller := plan.recipe.smaller_model():
+        words = ["train", str(data), "--task", plan.task.name, *smaller, "--teacher", str(best)]
+        words += ["--save-dir", f"{folder}_small" if best.parent.name else "small"]
+    else:
+        words = ["export", str(best), "--format", "int8", "--data", str(data)]
+        words += ["--save-dir", str(best.with_name("int8"))]
+    logging.info(
+        f"The model has {megabytes:.3g} MB, and takes {1000 * _latency(plan):.0f} ms for an image "
+        f"on this {device}. For a faster one: {shlex.join(['paddlekit', *words])}"
+    )
