@@ -15,6 +15,7 @@ from paddlekit.core.pixels import Pixels
 from paddlekit.core.sample import Sample
 from paddlekit.errors import PaddlekitError, UsageError
 from paddlekit.preprocessing.augmenters import augment, is_augmenter
+from paddlekit.preprocessing.small_copies import SmallCopies
 from paddlekit.utils import checks, logging
 from paddlekit.utils.plain import to_plain
 from paddlekit.utils.threads import ForkSafeLock, between_forks
@@ -104,6 +105,7 @@ class Chain:
     band_order = "usual"
     pixels: Pixels | None = None
     """Those that the model was trained on. Images on another scale are refused."""
+    small_copies: SmallCopies | None = None
 
     def __init__(self, transforms: Sequence[Step], *, upright: bool = True) -> None:
         """Without `upright`, EXIF tags are ignored, as some labelling tools ignore them."""
@@ -152,6 +154,12 @@ class Chain:
         return samples
 
     def _decode(self, source: ImageSource, targets: dict[str, Any]) -> Sample:
+        decode = functools.partial(self._decode_whole, source, targets)
+        if self.small_copies is None or not isinstance(source, str) or "instances" not in targets:
+            return decode()
+        return self.small_copies.of(source, targets["instances"], decode)
+
+    def _decode_whole(self, source: ImageSource, targets: dict[str, Any]) -> Sample:
         image, name = self._read(source), source_name(source)
         if self.to_rgb and image.shape[2] == 3:
             image = image[..., ::-1]

@@ -14,9 +14,11 @@ from paddlekit import tasks
 from paddlekit.core.sample import Instances, Sample
 from paddlekit.data.annotations import Annotation, Object
 from paddlekit.data.folder_data import FolderData, LabelKind
+from paddlekit.data.generated import generate_scenes
 from paddlekit.engine.group import Group
 from paddlekit.errors import UsageError
-from paddlekit.preprocessing.base import Mixing
+from paddlekit.preprocessing.base import Chain, Mixing
+from paddlekit.preprocessing.small_copies import SmallCopies
 from paddlekit.tasks.augmentation import chosen_kinds
 from paddlekit.tasks.det.transforms.windows import RandomWindow
 from paddlekit.tasks.seg.transforms.focus import FocusedCrop
@@ -125,6 +127,19 @@ def test_a_windows_boxes_lie_on_their_objects(seed):
         rows, columns = np.nonzero(part.image[..., 0] > 127)
         extent = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
         np.testing.assert_allclose(part.objects.boxes[0], extent, atol=1.5)
+
+
+def test_large_photos_are_decoded_once_to_the_same_windows(tmp_path, monkeypatch):
+    made = plan(generate_scenes(tmp_path / "large", train=2, val=1, side=300), "det", image_size=64)
+    reads, read = [], Chain._read
+    monkeypatch.setattr(Chain, "_read", lambda self, path: reads.append(path) or read(self, path))
+    kept = drawn(made.train_set, 5)
+    assert len(reads) == 1
+    made.train_set.transforms.small_copies = SmallCopies(128, bound=0)
+    for first, second in zip(kept, drawn(made.train_set, 5), strict=True):
+        np.testing.assert_array_equal(first.image, second.image)
+        np.testing.assert_array_equal(first.objects.boxes, second.objects.boxes)
+    assert len(reads) == 6 and any(len(sample.objects) for sample in kept)
 
 
 def sparse_recipe(images, rare_images=0, side=40, size=(2000, 1500)):

@@ -15,6 +15,7 @@ from paddlekit.models.base import BaseAPI
 from paddlekit.models.on_backbone import backbone_part
 from paddlekit.options.keywords import Settings
 from paddlekit.preprocessing.base import Chain, Step
+from paddlekit.preprocessing.small_copies import SmallCopies
 from paddlekit.tasks.augmentation import COMMON_KINDS, Kinds, common_steps
 from paddlekit.tasks.det.families.fcos import FCOS
 from paddlekit.tasks.det.transforms.batches import BatchRandomShape
@@ -195,7 +196,10 @@ class DetectionRecipe(Recipe):
             side = max(self._window(size)) if "crop" in kinds else size
             sides = [round(side * scale) for scale in _SCALES]
             steps.append(BatchRandomShape(sides, "LINEAR", keep_ratio=True))
-        return Compose(steps)
+        chain = Compose(steps)
+        if "crop" in kinds:
+            chain.small_copies = SmallCopies(2 * size)
+        return chain
 
     def eval_transforms(self, size: int) -> Chain:
         return Compose([ResizeByLong(size), Normalize(**self.rgb_bands())])
