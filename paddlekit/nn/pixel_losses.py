@@ -26,7 +26,10 @@ class PixelTargets(NamedTuple):
 
 @dataclass(frozen=True)
 class PixelLoss:
-    """Cross-entropy; or for two classes the binary one, Dice, or their sum."""
+    """Cross-entropy. For two classes it may be the binary one, Dice, or their sum.
+
+    For more, Dice is added to it.
+    """
 
     num_classes: int
     use_bce: bool
@@ -38,8 +41,8 @@ class PixelLoss:
     def checked(
         cls, num_classes: int, use_bce: bool, use_dice: bool, class_weight: Any, ignore_index: int
     ) -> "PixelLoss":
-        if (use_bce or use_dice) and num_classes > 2:
-            raise UsageError(f"BCE and Dice are for two classes, and num_classes is {num_classes}.")
+        if use_bce and num_classes > 2:
+            raise UsageError(f"BCE is for two classes, and num_classes is {num_classes}.")
         if isinstance(class_weight, str):
             class_weight = checks.one_of("class_weight", class_weight, [DYNAMIC])
         elif class_weight is not None:
@@ -71,12 +74,24 @@ class PixelLoss:
             return PixelTargets(label, valid, valid * float(by_class[0]))
         return PixelTargets(label, valid, valid * paddle.gather(tensor(by_class), label))
 
+    def _mean_dice(self, by_pixel: paddle.Tensor, targets: PixelTargets) -> paddle.Tensor:
+        """Each class in the batch counts the same, however few its pixels."""
+        valid = targets.valid.unsqueeze(0)
+        truth = functional.one_hot(targets.label, self.num_classes)
+        found = functional.softmax(by_pixel)
+        with paddle.amp.auto_cast(enable=False):  # a sum of so many pixels overflows float16
+            shared, own, wanted = (paddle.matmul(valid, x) for x in (found * truth, found, truth))
+        is_present = wanted.clip(max=1)
+        misfit = 1 - (2 * shared + 1) / (own + wanted + 1)
+        return (misfit * is_present).sum() / is_present.sum().clip(min=1)
+
     def __call__(self, logits: paddle.Tensor, targets: PixelTargets) -> paddle.Tensor:
         logits = logits.astype("float32")
-        if not self.use_bce and not self.use_dice:
+        if self.num_classes > 2 or not (self.use_bce or self.use_dice):
             by_pixel = logits.transpose([0, 2, 3, 1]).reshape([-1, self.num_classes])
             surprise = functional.cross_entropy(by_pixel, targets.label, reduction="none")
-            return (surprise.flatten() * targets.weight).sum()
+            mean = (surprise.flatten() * targets.weight).sum()
+            return mean + self._mean_dice(by_pixel, targets) if self.use_dice else mean
         # The softmax of two logits is the sigmoid of their difference.
         background, foreground = paddle.unbind(logits, axis=1)
         odds, truth = (foreground - background).flatten(), targets.label.astype("float32")

@@ -11,13 +11,14 @@ import numpy as np
 from paddlekit.core.images import RASTER_SUFFIXES, first_path
 from paddlekit.data.generated import SHAPES
 from paddlekit.models.base import BaseAPI
+from paddlekit.models.fitting import Fitting
 from paddlekit.models.subclasses import accepts
 from paddlekit.options.keywords import Settings
 from paddlekit.preprocessing.base import Chain, Step
 from paddlekit.preprocessing.shared import IMAGENET_MEAN, IMAGENET_STD
 from paddlekit.tasks.augmentation import COMMON_KINDS, Kinds, common_steps
 from paddlekit.tasks.frozen_recipe import FrozenRecipe
-from paddlekit.tasks.recipe import Recipe
+from paddlekit.tasks.recipe import Pretrained, Recipe
 from paddlekit.tasks.seg.families.unet import UNet
 from paddlekit.tasks.seg.transforms.calls import Compose
 from paddlekit.tasks.seg.transforms.focus import FocusedCrop
@@ -165,6 +166,14 @@ class FrozenSegmentationRecipe(FrozenRecipe, SegmentationRecipe):
 
     def model_name(self) -> str:
         return "DINOv2Seg"
+
+    def model_arguments(
+        self, model: type[BaseAPI], fitting: Fitting, weights: Pretrained
+    ) -> dict[str, Any]:
+        """Dice beside the cross-entropy, so that thin and rare classes count as much as others."""
+        losses = {"use_dice_loss": True, "use_bce_loss": len(self.data.labels) <= 2}
+        taken = {name: value for name, value in losses.items() if accepts(model, name)}
+        return {**super().model_arguments(model, fitting, weights), **taken}
 
     def image_size(self) -> int:
         return int(np.clip(round(np.median(self._sizes.max(axis=1)) / 32) * 32, *_FROZEN_SIDES))

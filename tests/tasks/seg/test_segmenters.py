@@ -229,7 +229,7 @@ def test_bgr_scripts_get_the_full_benefit_of_rgb_weights(normalize, label_maps):
 @pytest.mark.parametrize(
     ("name", "changes", "words"),
     [
-        ("UNet", {"use_dice_loss": True}, "two classes"),
+        ("UNet", {"use_bce_loss": True}, "two classes"),
         ("UNet", {"class_weight": [1, 2]}, "4 numbers"),
         ("UNet", {"num_classes": 1}, "counts the background"),
         ("UNet", {"upsample_mode": "bilnear"}, "Did you mean"),
@@ -261,3 +261,24 @@ def test_visualize_blends_and_names_the_classes():
     cv2.imwrite("a.png", PHOTO)
     pdx.seg.visualize("a.png", result, save_dir="drawn")
     assert (cv2.imread("drawn/visualize_a.png") == named).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_dice_for_many_classes_is_the_mean_over_those_present(seed):
+    from paddlekit.nn.pixel_losses import PixelLoss
+
+    rng = np.random.default_rng(seed)
+    logits = rng.standard_normal((2, 4, 5, 6)).astype(np.float32)
+    labels = rng.choice([0, 1, 3, 255], (2, 5, 6), p=[0.6, 0.2, 0.1, 0.1]).astype(np.uint8)
+
+    def loss(use_dice):
+        own = PixelLoss.checked(4, False, use_dice, None, 255)
+        return own(paddle.to_tensor(logits), own.on_device(own.targets(labels))).item()
+
+    chances = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
+    fits = [
+        (2 * chances[:, n][labels == n].sum() + 1)
+        / (chances[:, n][labels < 255].sum() + (labels == n).sum() + 1)
+        for n in np.unique(labels[labels < 255])
+    ]
+    assert loss(True) - loss(False) == pytest.approx(1 - np.mean(fits), rel=1e-4)
