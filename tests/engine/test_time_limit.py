@@ -83,6 +83,11 @@ def test_dear_evaluations_are_made_seldom(shapes):
     assert 540 <= Machine.now <= 660
 
 
+def test_many_short_epochs_leave_few_checkpoints(shapes):
+    limited(shapes, 150, Machine(lambda number: 1, evaluation=0))
+    assert 10 <= len(list(Path("output").glob("epoch_*"))) <= 21
+
+
 def test_a_limit_within_the_first_epoch_still_gives_a_model_and_says_so(shapes, caplog):
     limited(shapes, 25, train_batch_size=2)
     assert "of an epoch's 12 steps, so some images were never seen" in caplog.text

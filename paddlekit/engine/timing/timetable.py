@@ -10,6 +10,7 @@ from paddlekit.options.settings import TrainSettings
 from paddlekit.utils import logging
 
 _SCORING_SHARE = 0.1  # of the time, for the evaluations before the last
+_MOST_CHECKPOINTS = 20  # since a long limit on few images gives thousands of epochs
 _CLOSING_SECONDS, _MOST_CLOSING_SHARE = 5.0, 0.15  # for the curves and the report
 
 
@@ -79,6 +80,7 @@ class TimeLimit(Timetable):
         assert settings.time_limit is not None
         self._limit, self._group = settings.time_limit, group
         self._started = started - progress.seconds
+        self._scored_at = progress.share_done
 
     @property
     def is_over(self) -> bool:
@@ -133,5 +135,9 @@ class TimeLimit(Timetable):
         speed = self._speed
         is_cheap = speed.spent_on_scoring + speed.evaluation <= _SCORING_SHARE * self._note_time()
         is_early = self._seconds_for_steps() > 2 * speed.evaluation
-        is_wanted = epoch % self._settings.save_interval_epochs == 0 and is_cheap and is_early
-        return self.is_out_of_time or bool(self._from_main(is_wanted))
+        share = self._progress.share_done
+        is_new = share - self._scored_at >= 1 / _MOST_CHECKPOINTS
+        is_wanted = epoch % self._settings.save_interval_epochs == 0 and is_new
+        is_due = self.is_out_of_time or bool(self._from_main(is_wanted and is_cheap and is_early))
+        self._scored_at = share if is_due else self._scored_at
+        return is_due

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from paddlekit.core.folder import WEIGHTS
+from paddlekit.errors import PaddlekitError
 from paddlekit.nn.programs import device_of
 from paddlekit.utils import logging
 from paddlekit.utils.atomic import PathLike
@@ -28,6 +29,12 @@ def _latency(plan: Plan) -> float:
 
 
 def say_cost(plan: Plan, data: PathLike, best: Path) -> None:
+    """The model is saved, so a fault is no error."""
+    try:
+        latency = _latency(plan)
+    except PaddlekitError as error:
+        logging.warning(f"The model could not be timed: {error}")
+        return
     device = device_of(plan.network.net).partition(":")[0].upper()
     megabytes = (best / WEIGHTS).stat().st_size / 1e6
     folder = str(best.parent)
@@ -38,6 +45,6 @@ def say_cost(plan: Plan, data: PathLike, best: Path) -> None:
         words = ["export", str(best), "--format", "int8", "--data", str(data)]
         words += ["--save-dir", str(best.with_name("int8"))]
     logging.info(
-        f"The model has {megabytes:.3g} MB, and takes {1000 * _latency(plan):.0f} ms for an image "
+        f"The model has {megabytes:.3g} MB, and takes {1000 * latency:.0f} ms for an image "
         f"on this {device}. For a faster one: {shlex.join(['paddlekit', *words])}"
     )
