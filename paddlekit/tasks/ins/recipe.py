@@ -11,6 +11,8 @@ _MOST_ENLARGEMENT = 1.5
 
 class InstanceRecipe(DetectionRecipe):
     batch_for_a_rank: ClassVar = {"cpu": 2, "gpu": 4}
+    steps_wanted: ClassVar = {"cpu": 580, "gpu": 4000}  # a step with masks takes far longer
+    epoch_range: ClassVar = {"cpu": (4, 100), "gpu": (24, 200)}
     rate_at_batch = 1e-3, 2
     selftest_floor = "segm_mmap", 0.1
 
