@@ -12,6 +12,7 @@ from support import TESTS
 import paddlekit as pdx
 from paddlekit import cli
 from paddlekit.core.images import find_images, read_image, write_image
+from paddlekit.tasks.det.recipe import DetectionRecipe
 from paddlekit.tasks.recipe import Recipe
 from paddlekit.tasks.seg.recipe import FrozenSegmentationRecipe
 
@@ -48,15 +49,17 @@ def run_command(line):
     program, name, *arguments = shlex.split(line, comments=True)
     assert program == "paddlekit", f"Run {line!r} here, or list it as another program's."
     if name in ONLY_PARSED:
-        cli.paddlekit.commands[name].make_context(name, arguments)
+        # A command keeps the help option of its first context, so that must be the real one.
+        settings = cli.paddlekit.context_settings
+        cli.paddlekit.commands[name].make_context(name, arguments, **settings)
     else:
         assert cli.main([name, *arguments]) == 0, line
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=name_of)
 def test_snippets(page, request, monkeypatch, shapes, scenes, label_maps, narrow_dinov2):
-    for recipe in (Recipe, FrozenSegmentationRecipe):
-        monkeypatch.setattr(recipe, "epochs", lambda self, steps: 1)
+    for recipe in (Recipe, DetectionRecipe, FrozenSegmentationRecipe):
+        monkeypatch.setattr(recipe, "epochs", lambda self, steps, size: 1)
     folders = {"my_photos": shapes, "new_photos": shapes / "circle", "my_masks": label_maps}
     folders.update(my_boxes=scenes, my_data=scenes if page.stem == "data" else shapes)
     for name, source in folders.items():

@@ -93,8 +93,14 @@ def assert_finishes_as(expected, shapes, ranks):
     assert not unfinished_saves() and not list(Path("output").glob("previous_run*/*/model.yml"))
 
 
-@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.ranks)])
-@pytest.mark.parametrize("kills", [3, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("kills", "ranks"),
+    [
+        (3, 1),
+        pytest.param(20, 1, marks=pytest.mark.slow),
+        pytest.param(20, 2, marks=[pytest.mark.slow, pytest.mark.ranks]),
+    ],
+)
 def test_sigkill_at_random_moments(kills, ranks, shapes, unbroken):
     rng, during_a_save = np.random.default_rng(kills + ranks), 0
     for number, step in enumerate(sorted(rng.choice(np.arange(1, 30), kills, replace=False))):

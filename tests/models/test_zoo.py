@@ -19,13 +19,11 @@ from paddlekit.workflows import catalogue
 # One of each family. The detectors and segmenters also keep it in their own tests.
 QUICK = {
     "AlexNet",
-    "DarkNet53",
-    "DenseNet121",
     "MobileNetV1",
     "MobileNetV2",
     "PPLCNet",
 }
-QUICK |= {"MobileNetV3_small", "PPHGNetV2", "ResNet18", "ShuffleNetV2", "Xception41"}
+QUICK |= {"MobileNetV3_small", "PPHGNetV2", "ResNet18", "ShuffleNetV2"}
 
 
 def trained_for_a_step(name, request, settings):

@@ -32,8 +32,10 @@ from paddlekit.pruning.channels import Channels
 from paddlekit.pruning.cutting import cut
 from paddlekit.tasks.zoo import model_classes
 
-QUICK = ["ResNet18", "PPLCNet", "ShuffleNetV2", "FCOS", "MaskRCNN", "UNet"]
+QUICK = ["ResNet18", "PPLCNet", "FCOS", "UNet"]
 OTHERS = [
+    "MaskRCNN",
+    "ShuffleNetV2",
     "AlexNet",
     "DarkNet53",
     "DenseNet121",

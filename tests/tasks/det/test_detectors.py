@@ -27,6 +27,15 @@ from paddlekit.tasks.zoo import model_classes
 FAMILIES = list(model_classes("detector"))
 
 
+def each_family(slow, without=()):
+    """The `slow` ones share most of their code with a quick one."""
+    names = [name for name in FAMILIES if name not in without]
+    return [pytest.param(name, marks=[pytest.mark.slow] * (name in slow)) for name in names]
+
+
+ALIKE = "PPYOLO", "PicoDet", "FasterRCNN"
+
+
 @pytest.fixture
 def scenes(request, scenes, instances):
     """With masks, for a family that learns them."""
@@ -52,7 +61,7 @@ def test_eager_steps_also_on_background_and_a_reload(name, scenes):
     assert "val_loss" in Path("output/metrics.csv").read_text("utf-8")
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", each_family([*ALIKE, "SOLOv2", "FCOS"]))
 def test_a_compiled_step_equals_an_eager_one(name, scenes):
     eager, compiled = Recorder(), Recorder()
     changes = {"use_drop_block": False} if name == "PPYOLO" else {}
@@ -69,7 +78,7 @@ def test_drop_block_compiles_and_acts_only_in_training():
     assert (Program(Decoded(DropBlock()), False)(ones).numpy() == 1).all()
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", each_family(ALIKE))
 @pytest.mark.ranks
 def test_two_ranks_of_which_one_has_no_boxes(name, scenes):
     train_set, recorder = scene_set(scenes, "train"), KeepWeights()
@@ -98,7 +107,7 @@ def test_each_batch_takes_one_of_the_random_shapes(scenes):
     assert {batch.images.shape[2:] for batch in loader} == {(64, 64), (96, 96)}
 
 
-@pytest.mark.parametrize("name", [name for name in FAMILIES if name != "SOLOv2"])
+@pytest.mark.parametrize("name", each_family(ALIKE, without=["SOLOv2"]))
 def test_live_paddle_and_onnx_agree_on_many_one_and_no_objects(name, scenes):
     model, images = lively(name, scenes), sorted((scenes / "JPEGImages").iterdir())
     # Choose images and a threshold that give those three cases.
