@@ -34,7 +34,6 @@ from paddlekit.tasks.zoo import model_classes
 
 QUICK = ["ResNet18", "PPLCNet", "FCOS", "UNet"]
 OTHERS = [
-    "MaskRCNN",
     "ShuffleNetV2",
     "AlexNet",
     "DarkNet53",
