@@ -13,6 +13,7 @@ from paddlekit.cli.options import (
     devices_option,
     encoding_option,
     format_option,
+    ignore_option,
     reports,
     summary,
 )
@@ -58,6 +59,7 @@ def selftest(cpu: bool, task: tuple[str, ...]) -> Report:
 @click.option("--report", is_flag=True, help="Write report.html, here or in --save-dir.")
 @format_option
 @encoding_option
+@ignore_option
 @devices_option
 @reports
 def evaluate(
@@ -69,6 +71,7 @@ def evaluate(
     devices: Devices | None,
     format: FormatName | None,
     encoding: str | None,
+    ignore: tuple[str, ...],
     report: bool,
 ) -> Report:
     """Score a checkpoint or an export on DATA."""
@@ -89,6 +92,7 @@ def evaluate(
         format=format,
         encoding=encoding,
         report=page,
+        ignore=ignore,
     )
     if save_dir:
         evaluation.save_details(found.details, save_dir)

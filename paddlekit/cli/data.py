@@ -10,6 +10,7 @@ from paddlekit.cli.options import (
     Report,
     encoding_option,
     format_option,
+    ignore_option,
     reports,
     summary,
     task_option,
@@ -23,6 +24,7 @@ from paddlekit.utils.names import WrittenFormatName
 @task_option
 @format_option
 @encoding_option
+@ignore_option
 @click.option("--report", type=PATH, default="paddlekit_check.html", show_default=True)
 @reports
 def check(data: Path, report: Path, **options: Any) -> Report:

@@ -84,3 +84,9 @@ format_option = click.option(
 encoding_option = click.option(
     "--encoding", help="Of DATA's text files, such as gbk or cp1251. By default it is guessed."
 )
+ignore_option = click.option(
+    "--ignore",
+    multiple=True,
+    metavar="CLASS",
+    help="A class that marks what nobody labelled, such as DontCare. Repeat it for several.",
+)

@@ -14,6 +14,7 @@ from paddlekit.cli.options import (
     devices_option,
     encoding_option,
     format_option,
+    ignore_option,
     numbers,
     reports,
     summary,
@@ -58,6 +59,7 @@ def _settings_options(command: Command) -> Command:
 @task_option
 @format_option
 @encoding_option
+@ignore_option
 @click.option("--backbone", help="For a detector or segmenter, such as ResNet50.")
 @click.option("--epochs", type=COUNT, help="Passes over the data.")
 @click.option(

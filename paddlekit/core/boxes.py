@@ -29,6 +29,14 @@ def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return shared / np.maximum(areas(first) + areas(second) - shared, _TINY)
 
 
+def share_inside(boxes: np.ndarray, regions: np.ndarray) -> np.ndarray:
+    """For each box, the largest share of its area that lies in one of the regions."""
+    shared = np.zeros(len(boxes))
+    for region in regions:
+        np.maximum(shared, intersections(boxes, region), out=shared)
+    return shared / np.maximum(areas(boxes), _TINY)
+
+
 def complete_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Zheng et al. (2020): the IoU, less for centres that lie apart and shapes that differ."""
     overlap = iou(first, second)

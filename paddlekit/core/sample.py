@@ -77,6 +77,8 @@ class Sample:
     from_source: np.ndarray = field(default_factory=lambda: np.eye(3))
     scale: float = 1.0  # the factor that resizing was asked for, before sides were rounded
     source_label_map: np.ndarray | None = None  # what a segmenter is scored against
+    ignored: np.ndarray = field(default_factory=lambda: np.zeros((0, 4), np.float32))
+    """Boxes around what was left unlabelled, such as crowds. It is not background."""
 
     @classmethod
     def of(cls, image: np.ndarray, name: str = "an array", **targets: Any) -> "Sample":

@@ -1,8 +1,10 @@
 """One image's boxes, and the repairs that every reader of boxes makes."""
 
 import collections
+import contextlib
+import contextvars
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,6 +40,17 @@ class Annotation:
     turned_by: int | None = None  # the EXIF orientation that the file's coordinates lack
     as_stored: "Annotation | None" = None  # for transforms that ignore the image's EXIF tag
     source: Path | None = field(default=None, compare=False)
+    ignored: tuple[tuple[float, ...], ...] = ()  # boxes of what is neither object nor background
+
+    def ignoring(self, names: Collection[str]) -> "Annotation":
+        """With the objects of those classes as ignored regions."""
+        boxes = tuple(item.box for item in self.objects if item.name in names)
+        return replace(
+            self,
+            objects=[item for item in self.objects if item.name not in names],
+            ignored=self.ignored + boxes,
+            as_stored=self.as_stored and self.as_stored.ignoring(names),
+        )
 
 
 class Repairs:
@@ -136,10 +149,23 @@ def _fitted(
     return kept, orientation if is_turned else None
 
 
+_unlisted: contextvars.ContextVar[Collection[str]] = contextvars.ContextVar("unlisted", default=())
+
+
+@contextlib.contextmanager
+def allowing_unlisted(names: Collection[str]) -> Iterator[None]:
+    """Within the block, objects may have these classes though no list of labels has them."""
+    token = _unlisted.set(names)
+    try:
+        yield
+    finally:
+        _unlisted.reset(token)
+
+
 def check_classes(objects: Sequence[Object], labels: Collection[str], place: object) -> None:
     """Dropping an unknown class would teach the model that its objects are background."""
     for item in objects:
-        if item.name not in labels:
+        if item.name not in labels and item.name not in _unlisted.get():
             raise DataError(
                 f"{place} has the class {item.name!r}, which is not among the labels "
                 f"({checks.first_few(labels, 20)}).{checks.did_you_mean(item.name, labels)} "

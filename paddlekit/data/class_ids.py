@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from paddlekit.core.sample import IGNORE_LABEL
 from paddlekit.data.folder_data import FolderData, LabelKind
 from paddlekit.utils import checks, logging
+
+_LEFT_OUT = -1
 
 
 def in_earlier_order(labels: Sequence[str], earlier: Sequence[str] | None) -> list[str]:
@@ -48,19 +51,23 @@ class _RenumberedMask:
 
 
 def renumbered(found: FolderData, labels: list[str]) -> FolderData:
-    """`labels` are those of `found`, in any order."""
+    """`labels` are those of `found`, in any order. What has a class that they lack is ignored."""
     if labels == found.labels:
         return found
     ids = {name: number for number, name in enumerate(labels)}
-    table = [ids[name] for name in found.labels]
+    table = [ids.get(name, _LEFT_OUT) for name in found.labels]
 
     def new_target(_: object, target: Any) -> Any:
         if found.kind is LabelKind.CLASS:
             return table[target]
         if found.kind is LabelKind.TAGS:
-            return tuple(sorted(table[tag] for tag in target))
+            return tuple(sorted({table[tag] for tag in target} - {_LEFT_OUT}))
         if found.kind is LabelKind.LABEL_MAP:
-            return _RenumberedMask(target, np.array(table))
+            return _RenumberedMask(target, np.where(np.equal(table, _LEFT_OUT), IGNORE_LABEL, table))
         return target  # objects go by name
 
-    return dataclasses.replace(found.with_targets(new_target), labels=labels)
+    splits = found.with_targets(new_target).splits
+    if found.kind is LabelKind.CLASS:
+        kept = {name: [e for e in part if e[1] != _LEFT_OUT] for name, part in splits.items()}
+        splits = {name: part for name, part in kept.items() if part}
+    return dataclasses.replace(found, labels=labels, splits=splits)

@@ -84,6 +84,10 @@ class Dataset:
         """A copy in which nothing has those classes, so that the others can be scored."""
         raise NotImplementedError
 
+    def ignoring(self, names: Collection[str]) -> "Dataset":
+        """A copy in which those classes are neither to be found, nor wrong to find."""
+        return self.without_classes(names)
+
     def load_like(self, other: "Dataset") -> None:
         """Take the settings with which `other` is read."""
         for name in ("num_workers", "buffer_size", "shuffle", "_limit"):

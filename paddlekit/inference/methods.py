@@ -108,7 +108,10 @@ def assess(
     places = places_for(devices, model.card)
     pipeline = model.pipeline(places[0] if len(places) == 1 else None)
     labels = pipeline.postprocessor.dataset_labels
-    dataset, unscored = with_shared_classes(pipeline.suited(dataset), labels)
+    dataset = pipeline.suited(dataset)
+    if ignored := set(model.card.recipe.get("ignore", ())) & set(dataset.labels):
+        dataset = dataset.ignoring(ignored)
+    dataset, unscored = with_shared_classes(dataset, labels)
     dataset = pipeline.matched(dataset)
     trained = report_trained_images(model.card, dataset)
     metrics, details = _scores(model, pipeline, places, dataset, batch_size, metric)

@@ -11,6 +11,7 @@ import paddle
 from paddle.nn import functional
 
 _TINY, _LEAST_VARIANCE = 1e-7, 1e-2
+_SILENT_LOGIT = -30.0
 
 
 def tensor(array: np.ndarray) -> paddle.Tensor:
@@ -43,6 +44,17 @@ def filled(like: paddle.Tensor, usual: float, places: np.ndarray, others: object
     if len(places):
         flat.scatter_(paddle.to_tensor(places), tensor(np.full(len(places), others)))
     return flat.reshape(like.shape)
+
+
+def silenced(logits: paddle.Tensor, slots: np.ndarray) -> paddle.Tensor:
+    """[N, cells, classes], in which those rows say 'background' so firmly that they cost nothing.
+
+    No gradient reaches them. `slots` count through the batch.
+    """
+    if not len(slots):
+        return logits
+    is_kept = filled(logits[..., :1], 1, slots, 0)
+    return logits * is_kept + (1 - is_kept) * _SILENT_LOGIT
 
 
 def cross_entropy(logits: paddle.Tensor, targets: paddle.Tensor) -> paddle.Tensor:

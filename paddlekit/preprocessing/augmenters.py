@@ -27,10 +27,11 @@ def augment(step: Any, sample: Sample) -> Sample:
     if is_normalised or sample.image.dtype == np.uint16:
         raise UsageError("An imgaug augmenter takes 8-bit pixels. Put it before Normalize.")
     image, targets = np.rint(sample.image).clip(0, 255).astype(np.uint8), {}
+    before = np.concatenate([sample.objects.boxes, sample.ignored])
     if sample.label_map is not None:
         targets = {"segmentation_maps": sample.label_map[None, ..., None].astype(np.int32) + 1}
-    elif len(sample.objects):
-        targets = {"bounding_boxes": sample.objects.boxes[None].copy()}
+    elif len(before):
+        targets = {"bounding_boxes": before[None].copy()}
     targets = {name: value for name, value in targets.items() if _accepts(step, name)}
     if hasattr(step, "seed_"):
         step.seed_(np.random.randint(2**31 - 1))
@@ -45,15 +46,16 @@ def augment(step: Any, sample: Sample) -> Sample:
         changed = replace(changed, label_map=label_map)
     elif moved is not None:
         boxes = np.asarray(moved[0], np.float32).clip(0, changed.size * 2)
-        if boxes.shape != sample.objects.boxes.shape or (
-            (has_moved := has_moved or not np.allclose(boxes, sample.objects.boxes, atol=0.01))
+        if boxes.shape != before.shape or (
+            (has_moved := has_moved or not np.allclose(boxes, before, atol=0.01))
             and sample.objects.masks is not None
         ):
             raise UsageError(
                 "An imgaug augmenter may not drop boxes, or move those that have masks."
             )
-        instances = replace(sample.objects, boxes=boxes.astype(np.float32))
-        changed = replace(changed, instances=instances[(boxes[:, 2:] > boxes[:, :2]).all(axis=1)])
+        boxes, ignored = np.split(boxes.astype(np.float32), [len(sample.objects)])
+        instances = replace(sample.objects, boxes=boxes)[(boxes[:, 2:] > boxes[:, :2]).all(axis=1)]
+        changed = replace(changed, instances=instances, ignored=ignored)
     elif has_moved and (sample.label_map is not None or len(sample.objects)):
         raise UsageError("This augmenter changes the image's size, and can't move the labels.")
     return replace(changed, from_source=np.full((3, 3), np.nan)) if has_moved else changed

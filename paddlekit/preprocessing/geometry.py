@@ -55,10 +55,14 @@ def _moved(
             masks = masks.reshape(-1, height, width)
         has_area = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
         instances = replace(instances, boxes=boxes, masks=masks)[has_area]
+    if len(ignored := sample.ignored):
+        ignored = map_boxes(ignored, matrix, (width, height))
+        ignored = ignored[(ignored[:, 2:] > ignored[:, :2]).all(axis=1)]
     return replace(
         sample,
         image=image.reshape(height, width, -1),
         instances=instances,
+        ignored=ignored,
         label_map=None if label_map is None else move_plane(label_map, label_fill),
         from_source=matrix @ sample.from_source,
     )

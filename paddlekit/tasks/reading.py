@@ -1,17 +1,19 @@
 """Reads a folder for the task that is named, or for the one that it suits."""
 
 from paddlekit import tasks
+from paddlekit.data.annotations import allowing_unlisted
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.folder_data import FolderData
+from paddlekit.data.ignoring import Ignore, names_in, with_ignored
 from paddlekit.tasks.spec import TaskSpec
 from paddlekit.utils.atomic import PathLike
 
 
 def read_for_task(
-    root: PathLike, task_name: str | None, format: str | None
+    root: PathLike, task_name: str | None, format: str | None, ignore: Ignore = None
 ) -> tuple[TaskSpec, FolderData]:
-    if task_name:
-        task = tasks.named(task_name)
-        return task, task.data.read(root, format)
-    found = read_folder(root, None, format)
-    return tasks.of_data(found), found
+    task = tasks.named(task_name) if task_name else None
+    with allowing_unlisted(names_in(ignore)):
+        found = task.data.read(root, format) if task else read_folder(root, None, format)
+    found = with_ignored(found, ignore)
+    return task or tasks.of_data(found), found

@@ -12,6 +12,7 @@ from paddlekit import tasks
 from paddlekit.core.images import ImageSource, Reading, first_path, read_image
 from paddlekit.data import leaks, problems
 from paddlekit.data.folder_data import FolderData
+from paddlekit.data.ignoring import Ignore, suggest_ignoring
 from paddlekit.data.problems import ERROR
 from paddlekit.errors import DataError
 from paddlekit.tasks import TaskName
@@ -36,6 +37,7 @@ def check(
     format: FormatName | None = None,
     encoding: str | None = None,
     report: PathLike | None = None,
+    ignore: Ignore = None,
 ) -> Checked:
     """Read every image and label of a folder as training would, and list what is wrong.
 
@@ -49,7 +51,8 @@ def check(
         tasks.named(task)  # a wrong name is no fault of the data's
     facts: dict[str, Any] = {"task": task, "format": format, "labels": [], "splits": {}}
     with one_dataset(encoding), problems.collected(root) as findings, problems.reading(root):
-        spec, found = read_for_task(root, task, format)
+        spec, found = read_for_task(root, task, format, ignore)
+        suggest_ignoring(found)
         facts.update(_counts(found, spec), unused=dataclasses.asdict(findings.unused))
         found = _with_sound_images(found, facts)
         if found.entries:

@@ -10,9 +10,11 @@ from typing import Any, get_args
 from paddlekit import tasks
 from paddlekit.core import outputs
 from paddlekit.core.folder import EVAL_DETAILS
+from paddlekit.data.annotations import allowing_unlisted
 from paddlekit.data.dataset import Dataset
 from paddlekit.data.discovery.layouts import MissingFormatError
 from paddlekit.data.folder_data import FolderData
+from paddlekit.data.ignoring import Ignore, names_in, with_ignored
 from paddlekit.data.splits.origin import lacks_transforms
 from paddlekit.data.splits.remembered import split_seed, with_models_split
 from paddlekit.errors import DataError, UsageError
@@ -63,22 +65,24 @@ def evaluate(
     format: FormatName | None = None,
     encoding: str | None = None,
     report: PathLike | None = None,
+    ignore: Ignore = None,
 ) -> Evaluation:
     """Score a model, a Predictor or a model's folder on a folder of labelled images.
 
     It uses the model's own transforms. Where training held out its own val split, the same one is
-    drawn again. `report` is a path for an HTML page.
+    drawn again. `report` is a path for an HTML page. `ignore` is as for `train`, and adds to the
+    classes that the model was trained to ignore.
     For example: `print(pdx.evaluate("output/best_model", "photos"))`.
     """
     if report:
         check_page_path(Path(report))
     model, part = as_model(model), checks.one_of("split", split, get_args(SplitName))
     if isinstance(data, Dataset):
-        dataset, part = copy.copy(data), "all"
+        dataset, part = copy.copy(data.ignoring(names_in(ignore)) if ignore else data), "all"
         if model.pipeline().has_transforms and not lacks_transforms(data):
             dataset.transforms = model.pipeline().arranged(None, "eval")
     else:
-        dataset = split_for(model, read_for(model, data, format, encoding), part)
+        dataset = split_for(model, read_for(model, data, format, encoding, ignore), part)
     logging.info(f"Evaluating {model.card.model} on {len(dataset)} images ({part}).")
     dataset, (metrics, details) = assess(model, dataset, batch_size, devices)
     found = Evaluation(to_plain({**metrics, **details.get("summary", {})}))
@@ -103,10 +107,20 @@ def quantize_folder(
 
 
 def read_for(
-    model: HasPipeline, data: PathLike, format: str | None = None, encoding: str | None = None
+    model: HasPipeline,
+    data: PathLike,
+    format: str | None = None,
+    encoding: str | None = None,
+    ignore: Ignore = None,
 ) -> FolderData:
-    """In the encoding that training was told to read, and its format if this folder has that."""
-    read = tasks.of_card(model.card).data.read
+    """As training read its data: its encoding, its ignored classes, and its format if it fits."""
+    was_ignored = model.card.recipe.get("ignore", [])
+
+    def read(data: PathLike, format: str | None) -> FolderData:
+        with allowing_unlisted([*was_ignored, *names_in(ignore)]):
+            found = tasks.of_card(model.card).data.read(data, format)
+        return with_ignored(found, ignore, was_ignored)
+
     if not encoding and (encoding := model.card.recipe.get("encoding")):
         logging.info(f"Text is read as {encoding}, as in training. --encoding names another.")
     with one_dataset(encoding):

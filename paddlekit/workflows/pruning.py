@@ -26,7 +26,7 @@ from paddlekit.tasks.recipe import Recipe
 from paddlekit.tasks.zoo import task_of
 from paddlekit.utils import checks, logging
 from paddlekit.utils.atomic import PathLike
-from paddlekit.utils.text import one_dataset
+from paddlekit.workflows.evaluation import read_for
 from paddlekit.workflows.plans.plan import Choice, Chooser, Plan, Request
 from paddlekit.workflows.plans.planning import (
     Pace,
@@ -119,8 +119,7 @@ def _plan(
     """With the data read and transformed as for the original's training."""
     task, stored, hardware = task_of(model), model.card.recipe, hardware_for(request, group)
     refuse_saving_inside(request.data, request.save_dir)
-    with one_dataset(stored.get("encoding")):
-        found = task.data.read(request.data, stored.get("format"))
+    found = read_for(model, request.data)
     found = with_splits(task, found, split_seed(model.card), model.card)
     form = stored.get("bands", {}), stored.get("colours", {}), stored.get("tile")
     recipe, pipeline = task.recipe(found, hardware.kind, *form), model.pipeline()

@@ -7,6 +7,7 @@ from typing import cast
 from typing_extensions import Unpack
 
 from paddlekit.core.folder import EVAL_DETAILS
+from paddlekit.data.ignoring import Ignore
 from paddlekit.engine.checkpoint import Checkpoint
 from paddlekit.engine.group import Group
 from paddlekit.engine.run_folder import CURVES_FILE, REPORT_FILE, RunFolder
@@ -55,6 +56,7 @@ def train(
     encoding: str | None = None,
     augment: Augment = None,
     unlabelled: PathLike | None = None,
+    ignore: Ignore = None,
     **settings: Unpack[Settings],
 ) -> Model:
     """Train on a folder of labelled images, and return the best model.
@@ -65,7 +67,8 @@ def train(
     shrinking them. `upright=False` ignores EXIF tags. `format` is for data that can be read in two
     ways, and `encoding` for text that is guessed wrong. `augment` is 'none', names such as
     'flip,colour', or 'no-flip' for the recipe's without one. `unlabelled` is a folder of more
-    images, which the `teacher` labels. `settings` are training options, and override the recipe's.
+    images, which the `teacher` labels. `ignore` names classes that mark what nobody labelled, such
+    as 'DontCare'. `settings` are training options, and override the recipe's.
     For example: `pdx.train("photos", epochs=20, learning_rate=1e-3)`.
     """
     check_setting_names(settings)
@@ -87,6 +90,7 @@ def train(
         encoding=encoding,
         augment=augment,
         unlabelled=unlabelled,
+        ignore=ignore,
         settings=settings,
     )
     group = Group.join()

@@ -209,7 +209,7 @@ def _annotation(
     for number, (item, group) in enumerate(drawing.shapes):
         if item.name not in _NOT_OBJECTS:
             check_classes([item], labels, drawing.source)
-        elif not is_painted:
+        elif not is_painted and item.name != IGNORED:
             repairs.note(f"Shapes called {item.name} are not objects", place)
             continue
         groups[number if group is None or is_painted else (item.name, group)].append(item)
@@ -218,7 +218,8 @@ def _annotation(
         objects = [
             o._replace(name="background") if o.name == BACKGROUNDS[0] else o for o in objects
         ]
-    return annotate(drawing.image, drawing.size, objects, place, repairs, source=drawing.source)
+    found = annotate(drawing.image, drawing.size, objects, place, repairs, source=drawing.source)
+    return found if is_painted else found.ignoring([IGNORED])
 
 
 def _joined(parts: list[Object], drawing: Drawing) -> Object:

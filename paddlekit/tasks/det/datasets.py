@@ -11,8 +11,9 @@ import numpy as np
 
 from paddlekit.core.images import find_images, size_and_orientation
 from paddlekit.core.masks import Mask, mask_array
+from paddlekit.core.rle import Runs
 from paddlekit.core.sample import Instances
-from paddlekit.data.annotations import Annotation, Repairs, check_classes
+from paddlekit.data.annotations import Annotation, Repairs, box_outline, check_classes
 from paddlekit.data.dataset import Dataset
 from paddlekit.data.folder_data import LabelKind
 from paddlekit.data.formats.coco import read_coco
@@ -70,11 +71,16 @@ class DetectionDataset(Dataset):
         return [self._own_ids.get(name, spare + n) for n, name in enumerate(self.labels)]
 
     def targets(self, index: int) -> dict[str, Any]:
-        objects = [item for item in self.file_list[index][1].objects if not item.crowd]
+        annotation = self.file_list[index][1]
+        objects = [item for item in annotation.objects if not item.crowd]
+        ignored = [*annotation.ignored, *(item.box for item in annotation.objects if item.crowd)]
         boxes = np.array([item.box for item in objects], np.float32).reshape(-1, 4)
         classes = np.array([self.labels.index(item.name) for item in objects], np.int64)
         masks = mask_array(Mask(o.segmentation) for o in objects) if self._gives_masks else None
-        return {"instances": Instances(boxes, classes, masks)}
+        return {
+            "instances": Instances(boxes, classes, masks),
+            "ignored": np.array(ignored, np.float32).reshape(-1, 4),
+        }
 
     def unlike_indices(self, count: int) -> list[int]:
         rows = [(*entry.size, len(entry.objects)) for _, entry in self.file_list]
@@ -109,6 +115,12 @@ class DetectionDataset(Dataset):
             [path, replace(found, objects=[o for o in found.objects if o.name not in names])]
             for path, found in self.file_list
         ]
+        return rest
+
+    def ignoring(self, names: Collection[str]) -> Dataset:
+        rest = copy.copy(self)
+        rest.file_list = [[path, found.ignoring(names)] for path, found in self.file_list]
+        rest.labels = [name for name in self.labels if name not in names]
         return rest
 
     def with_labels(self, labels: Sequence[str]) -> Dataset:
@@ -198,6 +210,24 @@ class DetectionDataset(Dataset):
             for name, number in category_ids.items()
         ]
         return {"images": images, "annotations": annotations, "categories": categories}
+
+    def crowds_for_ignored(self, guesses: Iterable[tuple[int, int]]) -> list[dict[str, Any]]:
+        """COCO's records by which an image's ignored regions excuse each class that was guessed.
+
+        `guesses` are pairs of an image's index and a class id.
+        """
+        image_ids, category_ids, records = self.image_ids(), self.category_ids, []
+        for index, number in sorted(set(guesses)):
+            annotation = self.file_list[index][1]
+            for x1, y1, x2, y2 in annotation.ignored:
+                record = {"image_id": image_ids[index], "category_id": category_ids[number]}
+                record.update(iscrowd=1, difficult=0)
+                shape: dict[str, Any] = {"bbox": [x1, y1, x2 - x1, y2 - y1]}
+                if self._gives_masks:
+                    runs = Runs.of_polygons(box_outline((x1, y1, x2, y2)), annotation.size)
+                    shape["segmentation"] = runs.to_coco()
+                records.append({**record, **shape, "area": (x2 - x1) * (y2 - y1)})
+        return records
 
     @property
     def coco_gt(self) -> Any:

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from paddlekit.core import thresholds
-from paddlekit.core.boxes import from_xywh, iou
+from paddlekit.core.boxes import from_xywh, iou, share_inside
 from paddlekit.tasks.det.coco_metrics import Results, Truth, coco_scores
+from paddlekit.tasks.det.ignored import IGNORED_SHARE
 
 METRIC_KEYS = {"VOC": "bbox_map", "COCO": "bbox_mmap"}
 _MATCHING_IOU = 0.5
@@ -23,6 +24,7 @@ class _Image(NamedTuple):
     classes: np.ndarray
     scores: np.ndarray
     overlaps: np.ndarray  # [predictions, truths]
+    is_excused: np.ndarray  # whether each prediction lies in a crowd of its class
 
 
 def _images(truth: Truth, results: Results) -> Iterator[_Image]:
@@ -43,7 +45,17 @@ def _images(truth: Truth, results: Results) -> Iterator[_Image]:
                 from_xywh([r["bbox"] for r in guesses])[:, None],
                 from_xywh([r["bbox"] for r in truths]),
             ),
+            in_crowds(guesses, truths),
         )
+
+
+def in_crowds(guesses: Results, truths: Results) -> np.ndarray:
+    is_inside, boxes = np.zeros(len(guesses), bool), from_xywh([r["bbox"] for r in guesses])
+    classes = np.array([record["category_id"] for record in guesses])
+    for crowd in (record for record in truths if record.get("iscrowd")):
+        shares = share_inside(boxes, from_xywh([crowd["bbox"]]))
+        is_inside |= (shares >= IGNORED_SHARE) & (classes == crowd["category_id"])
+    return is_inside
 
 
 def _judge(image: _Image) -> np.ndarray:
@@ -52,8 +64,8 @@ def _judge(image: _Image) -> np.ndarray:
     if image.overlaps.size:
         overlaps = image.overlaps * (image.classes[:, None] == image.true_classes)
         nearest, matched = overlaps.argmax(axis=1), overlaps.max(axis=1) > _MATCHING_IOU
-        counted = ~(matched & image.ignored[nearest])
         hits[np.flatnonzero(matched)[np.unique(nearest[matched], return_index=True)[1]]] = 1
+        counted = ~(matched & image.ignored[nearest]) & ~(image.is_excused & (hits == 0))
     return np.column_stack([image.classes, image.scores, hits])[counted]
 
 
@@ -72,7 +84,7 @@ def _confusion(images: list[_Image], count: int, threshold: float) -> np.ndarray
             overlaps, column = image.overlaps[guess], image.classes[guess]
             candidates = np.flatnonzero((overlaps > _MATCHING_IOU) & free)
             if not len(candidates):
-                matrix[count, column] += 1
+                matrix[count, column] += not image.is_excused[guess]
                 continue
             nearest = candidates[(overlaps + (image.true_classes == column))[candidates].argmax()]
             if not image.ignored[nearest]:

@@ -122,6 +122,9 @@ class Detection(Postprocessor):
             )
         ]
         truth = dataset.to_coco(index for index, _ in scored)
+        guesses = ((index, number) for index, found in scored for number in found[1])
+        for record in dataset.crowds_for_ignored(guesses):
+            truth["annotations"].append({**record, "id": len(truth["annotations"]) + 1})
         return score_detections(truth, results, checks.one_of("metric", metric, METRIC_KEYS))
 
     def mismatch(self, expected: list[np.ndarray], actual: list[np.ndarray]) -> str | None:

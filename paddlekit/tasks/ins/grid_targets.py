@@ -21,6 +21,12 @@ class GridTargets(NamedTuple):
     masks: np.ndarray  # one for each object, at the mask stride, from 0 to 255
 
 
+def cell_centres(size: tuple[int, int], grids: Sequence[int]) -> np.ndarray:
+    """The (x, y) of each cell, in the order of their numbers."""
+    shares = [(np.indices((side, side)).reshape(2, -1)[::-1].T + 0.5) / side for side in grids]
+    return np.concatenate(shares) * size
+
+
 def grid_targets(
     objects: Instances,
     size: tuple[int, int],

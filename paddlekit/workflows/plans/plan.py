@@ -12,6 +12,7 @@ import msgspec
 from paddlekit.core.card import ModelCard
 from paddlekit.core.folder import BEST_MODEL
 from paddlekit.data.dataset import Dataset
+from paddlekit.data.ignoring import Ignore
 from paddlekit.errors import TrainingError
 from paddlekit.inference.protocols import Model
 from paddlekit.models.base import BaseAPI
@@ -70,6 +71,7 @@ class Request:
     upright: bool | None = None
     augment: Augment = None
     unlabelled: PathLike | None = None
+    ignore: Ignore = None
 
     @property
     def weights(self) -> Pretrained:
@@ -96,6 +98,7 @@ class RunRecord(msgspec.Struct, omit_defaults=True):
         None  # None in the first runs of format 1, which had the basic kinds
     )
     unlabelled: str | None = None
+    ignore: list[str] = []  # classes of the data that the model does not have
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,12 @@ import msgspec
 
 from paddlekit import tasks
 from paddlekit.core.card import ModelCard
+from paddlekit.data.annotations import allowing_unlisted
 from paddlekit.data.bands import measure_bands
 from paddlekit.data.class_ids import in_earlier_order, renumbered
 from paddlekit.data.dataset import Dataset
 from paddlekit.data.folder_data import FolderData
+from paddlekit.data.ignoring import names_in, suggest_ignoring, with_ignored
 from paddlekit.data.leaks import report_leaks
 from paddlekit.data.splits.remembered import held_out_record, split_seed, with_models_split
 from paddlekit.engine.group import Group
@@ -199,8 +201,12 @@ def make_plan(request: Request, group: Group) -> Plan:
     encoding = request.encoding or (earlier.encoding if earlier else None)
 
     refuse_saving_inside(request.data, request.save_dir)
-    with one_dataset(encoding):
-        task, found, family = choose_task(request, resumed, format)
+    was_ignored = earlier.ignore if earlier else []
+    ignored = names_in([*was_ignored, *names_in(request.ignore)])
+    with one_dataset(encoding), allowing_unlisted(ignored):
+        task, found, family = choose_task(request, resumed, format, ignored)
+    found = with_ignored(found, request.ignore, was_ignored)
+    suggest_ignoring(found)
     found = with_splits(task, found, seed, parent)
     teacher = request.settings.get("teacher")
     found = _with_earlier_ids(task, found, card_of_teacher(teacher) or parent)
@@ -254,6 +260,7 @@ def make_plan(request: Request, group: Group) -> Plan:
         held_out=held_out_record(found),
         augment=sorted(recipe.augmentation(size)),
         unlabelled=str(Path(unlabelled).absolute()) if unlabelled else None,
+        ignore=ignored,
     )
     network.card.recipe = msgspec.to_builtins(record)
     training, validating = recipe.train_transforms(size), recipe.eval_transforms(size)

@@ -9,6 +9,7 @@ from paddlekit import tasks
 from paddlekit.core.files import real
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.folder_data import FolderData
+from paddlekit.data.ignoring import with_ignored
 from paddlekit.errors import UsageError
 from paddlekit.models.base import BaseAPI
 from paddlekit.tasks.recipe import card_of
@@ -63,7 +64,7 @@ def _unsaid_task(request: Request, found: FolderData) -> TaskSpec:
 
 
 def choose_task(
-    request: Request, resumed: ResumedRun | None, format: str | None
+    request: Request, resumed: ResumedRun | None, format: str | None, ignored: list[str]
 ) -> tuple[TaskSpec, FolderData, Family | None]:
     """The family is None where the recipe is to choose."""
     model_classes()  # defines them, since the weights may be of another task's model
@@ -90,7 +91,7 @@ def choose_task(
             )
     else:
         found = read_folder(request.data, None, format)
-        task = _unsaid_task(request, found)
+        task = _unsaid_task(request, with_ignored(found, None, ignored))
     card = None if family else card_of(request.weights)
     if card and not card.custom_class and tasks.of_card(card) is task:
         family = family_of(card.model, None)

@@ -15,6 +15,7 @@ from paddlekit.nn import detection, losses
 from paddlekit.nn.layers import GroupNormConv
 from paddlekit.nn.pyramids import FeaturePyramid
 from paddlekit.tasks.det.assignment import Grid, match_aligned, match_centres, sides_from
+from paddlekit.tasks.det.ignored import ignored_slots
 from paddlekit.tasks.det.model import BaseDetector, Targets
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.utils import checks
@@ -169,7 +170,8 @@ class FCOS(BaseDetector):
         places = np.arange(len(slots)) * self.num_classes + targets["classes"]
         right, shares = losses.values_at(matched, places), losses.tensor(merit / count)
         # The binary cross-entropy of every score, whose target is 0 or a match's merit.
-        scoring = softplus(cells[..., 4:]).sum() / count - (right * shares).sum()
+        logits = losses.silenced(cells[..., 4:], ignored_slots(batch.samples, grid, targets))
+        scoring = softplus(logits).sum() / count - (right * shares).sum()
         # That alone is slow to tell similar classes apart, so they also compete at each match.
         rivalry = -(losses.values_at(log_softmax(matched), places) * shares).sum()
         return losses.with_total(
@@ -185,6 +187,8 @@ class FCOS(BaseDetector):
         weights = targets["weights"] * targets["boost"]
         cells = detection.by_cell(outputs).astype("float32")
         geometry, logits = cells.split([5, self.num_classes], axis=2)
+        ignored = ignored_slots(batch.samples, self.grid_of(batch.images), targets)
+        logits = losses.silenced(logits, ignored)
         sides, centre_logits = losses.rows_at(geometry, slots).split([4, 1], axis=1)
         places = slots * self.num_classes + targets["classes"]
 

@@ -14,6 +14,7 @@ from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone
 from paddlekit.nn import detection, losses
 from paddlekit.nn.layers import ConvNorm, SeparableConv, global_average
 from paddlekit.tasks.det.assignment import Grid, match_adaptively, match_aligned, sides_from
+from paddlekit.tasks.det.ignored import ignored_slots
 from paddlekit.tasks.det.model import BaseDetector, Targets
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.utils import checks
@@ -197,6 +198,7 @@ class PicoDet(BaseDetector):
         wanted = sides_from(grid.points[own], targets["boxes"]) / grid.cell_strides[own, None]
         cells = detection.by_cell(outputs).astype("float32")
         bins, quality, logits = cells.split([4 * _BINS, 1, self.num_classes], axis=2)
+        logits = losses.silenced(logits, ignored_slots(batch.samples, grid, targets))
 
         log_bins = functional.log_softmax(losses.rows_at(bins, slots).reshape([-1, 4, _BINS]))
         sides = (log_bins.exp() * losses.tensor(np.arange(_BINS))).sum(axis=2)

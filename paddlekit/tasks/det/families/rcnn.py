@@ -235,7 +235,7 @@ class FasterRCNN(BaseDetector):
         for number, sample in enumerate(samples):
             picks = pick_anchors(
                 sample.objects.boxes, grid, self._shapes, *self._anchors_learned, rng
-            )
+            ).outside(sample.ignored)
             objects, others = sample.objects[picks.objects], len(picks.slots) - len(picks.objects)
             deltas = box_deltas(picks.boxes[: len(objects)], objects.boxes)
             rows.append(

@@ -43,7 +43,8 @@ class RegionLosses:
         for proposals, sample in zip(found, batch.samples, strict=True):
             proposals = proposals[(proposals[:, 2:] > proposals[:, :2]).all(axis=1)]
             boxes, most = sample.objects.boxes, self.regions_per_image
-            picks.append(pick_regions(_or_spare(proposals), boxes, most, self.balanced, rng))
+            chosen = pick_regions(_or_spare(proposals), boxes, most, self.balanced, rng)
+            picks.append(chosen.outside(sample.ignored))
         levels = [level.astype("float32") for level in stage.levels[:4]]
         parts = self._boxes(network, levels, picks, batch)
         if hasattr(network, "mask_head"):

@@ -7,6 +7,7 @@ import numpy as np
 
 from paddlekit.core import boxes as box_ops
 from paddlekit.tasks.det.assignment import Grid
+from paddlekit.tasks.det.ignored import IGNORED_SHARE
 
 _ANCHOR_BACKGROUND, _ANCHOR_OBJECT, _REGION_OBJECT = 0.3, 0.7, 0.5  # IoUs
 _OBJECT_SHARE = 0.25
@@ -20,6 +21,16 @@ class Picks(NamedTuple):
     slots: np.ndarray
     boxes: np.ndarray
     objects: np.ndarray
+
+    def outside(self, ignored: np.ndarray) -> "Picks":
+        """Without the background that lies in those regions."""
+        if not len(ignored) or not len(self.slots):
+            return self
+        shares = box_ops.share_inside(self.boxes, ignored)
+        is_kept = (shares < IGNORED_SHARE) | (np.arange(len(shares)) < len(self.objects))
+        if not is_kept.any():  # the layers can't run on no rows
+            is_kept[shares.argmin()] = True
+        return Picks(self.slots[is_kept], self.boxes[is_kept], self.objects)
 
 
 def anchor_shapes(sizes: Sequence[float], ratios: Sequence[float]) -> np.ndarray:

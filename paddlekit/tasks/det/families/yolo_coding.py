@@ -9,6 +9,8 @@ from paddle.nn.functional import relu, sigmoid
 from paddlekit.core import boxes as box_ops
 from paddlekit.core.sample import Batch
 from paddlekit.nn import detection, losses
+from paddlekit.tasks.det.assignment import Grid
+from paddlekit.tasks.det.ignored import ignored_slots
 
 STRIDES = (32, 16, 8)
 
@@ -65,7 +67,7 @@ class YoloCoding:
         return [detection.by_cell(boxes), detection.by_cell(scores)]
 
     def _background(self, fields: list[paddle.Tensor], batch: Batch) -> paddle.Tensor:
-        """1 for each unmatched output whose box is too far from every object to be excused."""
+        """1 for each unmatched output that is not ignored, and whose box is far from every object."""
         with paddle.no_grad():
             parts = [level[:, :4].split([1, 1, 2], axis=1) for level in fields]
             boxes = detection.by_cell([self._boxes(own, n) for n, own in enumerate(parts)])
@@ -74,7 +76,10 @@ class YoloCoding:
         overlaps = nearest(boxes, [sample.objects.boxes for sample in batch.samples]).flatten()
         is_far = (overlaps <= self.ignore_threshold).astype("float32")
         matched = batch.targets["slots"][batch.targets["weights"] > 0]
-        return is_far * losses.filled(is_far, 1, matched, 0)
+        grid = Grid((batch.images.shape[3], batch.images.shape[2]), STRIDES[: len(fields)])
+        anchors = [len(level) for level in self.level_anchors]
+        ignored = ignored_slots(batch.samples, grid, batch.targets, anchors)
+        return is_far * losses.filled(is_far, 1, np.append(matched, ignored), 0)
 
     def loss(self, outputs: list[paddle.Tensor], batch: Batch) -> dict[str, paddle.Tensor]:
         """Summed over each image and averaged over the batch, which PaddleX's rates assume."""

@@ -24,6 +24,7 @@ from paddlekit.preprocessing.base import (
     global_rng,
     takes_targets,
 )
+from paddlekit.utils import logging
 
 Info = dict[str, Any]
 
@@ -130,6 +131,12 @@ class Compose(Chain):
                 if is_same:  # polygons would lose the holes
                     instances = replace(instances, masks=sample.objects.masks)
             instances = instances[(box_ops.sizes(instances.boxes) > 0).all(axis=1)]
+        if has_moved and len(sample.ignored):
+            logging.warning_once(
+                "A step of your own moves the image, and crowds and ignored regions can't follow "
+                "it. They are learned as background."
+            )
+            sample = replace(sample, ignored=sample.ignored[:0])
         matrix = np.full((3, 3), np.nan) if has_moved else sample.from_source
         return replace(sample, image=image, instances=instances, from_source=matrix)
 

@@ -37,6 +37,10 @@ def _cut_out(sample: Sample, window: Window, left: int, top: int, size: geometry
     return geometry.place(part, left, top, size)
 
 
+def _ignored_in(*samples: Sample) -> np.ndarray:
+    return np.concatenate([sample.ignored for sample in samples])
+
+
 class MixupImage(Mixing, DetTransform):
     """Blend with another image, up to epoch `mixup_epoch`. The shares weigh the boxes' losses."""
 
@@ -55,7 +59,8 @@ class MixupImage(Mixing, DetTransform):
         ]
         one, other = (geometry.as_float(s.image).reshape(size[1], -1) for s in (first, second))
         image = cv2.addWeighted(one, share, other, 1 - share, 0).reshape(first.image.shape)
-        return replace(first, image=image, instances=Instances.joined(parts))
+        objects, ignored = Instances.joined(parts), _ignored_in(first, second)
+        return replace(first, image=image, instances=objects, ignored=ignored)
 
 
 class Cutmix(Mixing, DetTransform):
@@ -92,7 +97,8 @@ class Cutmix(Mixing, DetTransform):
         if kept.masks is not None:
             covered = (mask.cut(hole, keep_inside=False) for mask in compact(kept.masks))
             kept = replace(kept, masks=mask_array(covered))
-        return replace(sample, image=image, instances=Instances.joined([kept, patch.objects]))
+        objects, ignored = Instances.joined([kept, patch.objects]), _ignored_in(sample, patch)
+        return replace(sample, image=image, instances=objects, ignored=ignored)
 
 
 class Mosaic(Mixing, DetTransform):
@@ -130,4 +136,5 @@ class Mosaic(Mixing, DetTransform):
             window = tuple(np.concatenate([source, source + shown]).tolist())
             tiles.append(_cut_out(part, window, left, top, sample.size))
         image = tiles[0].image + tiles[1].image + tiles[2].image + tiles[3].image
-        return replace(sample, image=image, instances=Instances.joined([t.objects for t in tiles]))
+        objects = Instances.joined([tile.objects for tile in tiles])
+        return replace(sample, image=image, instances=objects, ignored=_ignored_in(*tiles))

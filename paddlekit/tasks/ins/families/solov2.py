@@ -16,10 +16,11 @@ from paddlekit.nn import detection, losses
 from paddlekit.nn.layers import GroupNormConv, resized_to
 from paddlekit.nn.pyramids import FIVE_STRIDES, FivePyramid
 from paddlekit.tasks.det.anchors import five_sizes, most_results, object_shapes
+from paddlekit.tasks.det.ignored import ignored_points
 from paddlekit.tasks.det.model import BaseDetector
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.ins.dynamic_masks import DynamicMasks
-from paddlekit.tasks.ins.grid_targets import MASK_STRIDE, grid_targets
+from paddlekit.tasks.ins.grid_targets import MASK_STRIDE, cell_centres, grid_targets
 from paddlekit.utils import checks
 from paddlekit.weights.paddledet import coco_weights
 
@@ -250,6 +251,9 @@ class SOLOv2(BaseDetector):
             )
             targets[f"masks_{number}"] = masks
         targets.update(places=np.concatenate(places), weights=np.concatenate(weights))
+        size, matched = self.grid_of(images).size, targets["places"] // self.num_classes
+        points, spacing = cell_centres(size, self._grids), max(size) / max(self._grids)
+        targets["ignored"] = ignored_points(samples, points, spacing, matched)
         return Batch(images, samples, targets)
 
     def loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
@@ -278,6 +282,7 @@ class SOLOv2(BaseDetector):
             misses.append(((1 - dice) * losses.tensor(weights)).sum())
             total += float(weights.sum())
         places, shares = batch.targets["places"], batch.targets["weights"]
+        logits = losses.silenced(logits, batch.targets["ignored"])
         return losses.with_total(
             loss_cls=losses.focal_loss(logits, places, shares) / (float(shares.sum()) + 1),
             loss_mask=paddle.add_n(misses) * (_MASK_WEIGHT / max(total, 1.0)),
