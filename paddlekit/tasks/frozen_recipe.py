@@ -26,6 +26,10 @@ class FrozenRecipe(Recipe):
         """DINOv2 has seen only photos, so with other bands a network must learn throughout."""
         return not self.bands
 
+    def after_trial(self, tuned: Recipe, size: int | None, seed: int) -> Recipe:
+        """The recipe that did best in a short trial, for a task where one can tell."""
+        return self
+
     def basic_augmentation(self, size: int) -> Kinds:
         return frozenset()
 

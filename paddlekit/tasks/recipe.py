@@ -71,6 +71,7 @@ class Recipe:
     augment: Kinds | None = None  # the user's, or a resumed run's
     model: type[BaseAPI] | None = None  # if the user's choices imply one
     backbone: str | None = None  # likewise
+    tried_size: int | None = None  # the image size, where a trial has chosen it
 
     batch_for_a_rank: ClassVar[Mapping[str, int]]
     steps_wanted: ClassVar[Mapping[str, int]]

@@ -16,6 +16,7 @@ from paddlekit.tasks.cls.transforms import (
     Resize,
     ResizeByShort,
 )
+from paddlekit.tasks.cls.trial import best_by_trial
 from paddlekit.tasks.frozen_recipe import BACKBONE, FrozenRecipe
 from paddlekit.tasks.recipe import Recipe
 
@@ -56,7 +57,8 @@ class ClassificationRecipe(Recipe):
 
     def image_size(self) -> int:
         """No larger than the images are, but large enough for a network of stride 32."""
-        return int(np.clip(round(self.usual_side(min) / 32) * 32, 64, _LARGEST_SIZE[self.kind]))
+        side = round(self.usual_side(min) / 32) * 32
+        return self.tried_size or int(np.clip(side, 64, _LARGEST_SIZE[self.kind]))
 
     def basic_augmentation(self, size: int) -> Kinds:
         return frozenset({"crop", "flip"})
@@ -88,7 +90,10 @@ class FrozenClassificationRecipe(FrozenRecipe, ClassificationRecipe):
     def image_size(self) -> int:
         """Small images are enlarged, since a few patches say little."""
         cells = round(self.usual_side(max) * _MOST_ENLARGEMENT / PATCH)
-        return int(np.clip(cells, *_FROZEN_CELLS)) * PATCH
+        return self.tried_size or int(np.clip(cells, *_FROZEN_CELLS)) * PATCH
+
+    def after_trial(self, tuned: Recipe, size: int | None, seed: int) -> Recipe:
+        return best_by_trial(self, tuned, size, seed)
 
     def eval_transforms(self, size: int) -> Chain:
         return Compose([stretched(self, size), Normalize(**self.rgb_bands())])

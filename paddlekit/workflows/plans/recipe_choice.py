@@ -7,8 +7,8 @@ from paddlekit.errors import DownloadError
 from paddlekit.models.backbones import dinov2
 from paddlekit.options.checking import prefixes
 from paddlekit.tasks.frozen_recipe import BACKBONE, FrozenRecipe
-from paddlekit.tasks.recipe import Recipe, backbone_of, card_of
-from paddlekit.utils import logging
+from paddlekit.tasks.recipe import SMALLEST_SIZE, Recipe, backbone_of, card_of
+from paddlekit.utils import checks, logging
 from paddlekit.workflows.plans.plan import Request
 from paddlekit.workflows.plans.task_choice import Family
 
@@ -55,4 +55,11 @@ def choose_recipe(request: Request, usual: Recipe, family: Family | None, group:
     if options := [name for name in _FOR_FINE_TUNING if name in request.settings]:
         logging.info(f"With {options[0]}, a ResNet is fine-tuned in place of a head on DINOv2.")
         return usual
-    return frozen if group.on_main(_can_be_had) else usual
+    if not group.on_main(_can_be_had):
+        return usual
+    # A time limit has no room for a trial, and a launcher's other ranks would wait through it.
+    if request.settings.get("time_limit") or group.world_size > 1:
+        return frozen
+    size = request.image_size
+    size = None if size is None else checks.whole_number("image_size", size, SMALLEST_SIZE)
+    return frozen.after_trial(usual, size, checks.whole_number("seed", request.seed or 0, 0))

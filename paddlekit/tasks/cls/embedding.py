@@ -1,0 +1,49 @@
+"""DINOv2's description of whole images, which tells classes apart with no training."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from paddlekit.core.images import ImageSource
+from paddlekit.core.sample import Sample, stack_images
+from paddlekit.errors import DataError
+from paddlekit.nn.cpu.fusing import Prepared
+from paddlekit.nn.programs import Decoded, Program
+from paddlekit.preprocessing.base import Chain
+from paddlekit.tasks.cls.families.dinov2 import DINOv2_small
+from paddlekit.utils import logging
+from paddlekit.utils.stack import import_paddle
+from paddlekit.utils.threads import prefetch
+
+_IMAGES_AHEAD = 4
+
+
+class Embedder:
+    def __init__(self) -> None:
+        self._model = model = DINOv2_small(num_classes=2)
+        with logging.at_most(logging.WARNING):
+            model.net_initialize("IMAGENET", seed=0)
+        self._width = model.net.head.weight.shape[0]
+        model.net.head = import_paddle().nn.Identity()
+        self._program = Program(Decoded(model.net, lambda features: [features]), training=False)
+        self._prepared: Prepared = {}
+
+    def __call__(self, images: Sequence[ImageSource], transforms: Chain) -> np.ndarray:
+        """A row for each image. One that can't be read is named in a warning, and gets NaN."""
+        chain = self._model.arrange_transforms(transforms, "test")
+
+        def load(image: ImageSource) -> Sample | DataError:
+            try:
+                return chain.load(image, np.random.default_rng(0))
+            except DataError as error:
+                return error
+
+        rows = np.full((len(images), self._width), np.nan, np.float32)
+        with logging.progress_bar(len(images), "Describing images") as bar:
+            for row, sample in zip(rows, prefetch(load, images, 1, _IMAGES_AHEAD), strict=True):
+                if isinstance(sample, DataError):
+                    logging.warning(f"Skipped: {sample}")
+                else:
+                    row[:] = self._program.run(stack_images([sample]), self._prepared)[0][0]
+                bar.update()
+        return rows
