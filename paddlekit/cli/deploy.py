@@ -1,6 +1,6 @@
 """`paddlekit predict`, `benchmark` and `serve`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -22,15 +22,19 @@ class _ShareOrModel(click.FloatRange):
         return value if value == "model" else super().convert(value, param, ctx)
 
 
-def _rows(data: dict[str, Any], shown: Iterable[dict[str, Any]]) -> list[str]:
-    name = data["image"] + (f" #{data['frame']}" if "frame" in data else "")
-    return table(
-        [
-            [name, found["category"], found.get("score", found.get("share"))]
-            + [round(side) for side in found.get("bbox", ())]
-            for found in shown
-        ]
-    )
+def _lines(records: Iterable[tuple[dict[str, Any], Iterable[dict[str, Any]]]]) -> Iterator[str]:
+    """Each image's rows as they come, with a header above the first."""
+    has_header = False
+    for data, shown in records:
+        name = data["image"] + (f" #{data['frame']}" if "frame" in data else "")
+        rows: list[list[object]] = []
+        for found in shown:
+            measure, box = "score" if "score" in found else "share", found.get("bbox", ())
+            if not has_header:
+                sides = ("x", "y", "width", "height")[: len(box)]
+                rows, has_header = [["image", "class", measure, *sides]], True
+            rows.append([name, found["category"], found.get(measure), *map(round, box)])
+        yield from table(rows)
 
 
 @click.command()
@@ -63,7 +67,7 @@ def predict(
         query, "model" if score_threshold is None else score_threshold, options["save_dir"]
     )
     records = predict_sources(model, sources, chosen, options["backend"], options["devices"])
-    return Report((r.data for r in records), (line for r in records for line in _rows(*r)))
+    return Report((r.data for r in records), _lines(records))
 
 
 @click.command()

@@ -1,8 +1,9 @@
 """Finds a user's files, past what operating systems, archivers and editors leave among them."""
 
 import errno
+import itertools
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -94,3 +95,11 @@ def _add_entries(folder: Path, tree: Tree) -> list[Path]:
 def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
     endings = tuple(suffixes)
     return [path for path in walk(folder).files if path.name.lower().endswith(endings)]
+
+
+def short_names(paths: Sequence[str]) -> list[str]:
+    """Each path without the folders that they all begin with."""
+    parts = [Path(path).parts for path in paths]
+    levels = zip(*(own[:-1] for own in parts), strict=False)
+    shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))
+    return [Path(*own[shared:]).as_posix() for own in parts]

@@ -19,6 +19,24 @@ RESULTS_FILE = "predictions.json"
 COCO_RESULTS = {"bbox": "bbox.json", "mask": "segm.json"}  # by their keys in the details
 PICTURE, MOVIE, LABEL_MAP = "visualize_{}.jpg", "visualize_{}.mp4", "labels_{}.png"
 PAGE_MARK = b'<meta name="generator" content="paddlekit">'
+# The sheets for people, by how their names end. With other columns, one is a user's own.
+SHEET_COLUMNS = {
+    "mistakes.csv": (
+        "file",
+        "mistake",
+        "truth",
+        "predicted",
+        "score",
+        "why",
+        "x1",
+        "y1",
+        "x2",
+        "y2",
+    ),
+    "suspects.csv": ("file", "given", "suggested", "score", "reason", "x1", "y1", "x2", "y2"),
+    "differences.csv": ("file", "model", "errors", "description"),
+    "drafts.csv": ("rank", "file", "source", "doubt", "found", "drafted_by"),
+}
 RECORD_INDENT = " "  # the first release had none, and did not mark its drawings
 
 _DRAWING = re.compile(r"visualize_(?P<drawn>.+)\.(jpg|mp4)|labels_(?P<map>.+)\.png", re.DOTALL)
@@ -135,6 +153,9 @@ def is_output(path: Path) -> bool:
             return _TESTS[name](path)
         if name.endswith(_MODEL_SUFFIXES):
             return _is_in_model(path)
+        for ending, columns in SHEET_COLUMNS.items():
+            if name.endswith(ending):
+                return _head(path).startswith(f"{','.join(columns)}\r\n".encode("utf-8-sig"))
         if name.endswith(".html"):
             return PAGE_MARK in _head(path)
         return name.startswith("vdlrecords.") or bool(drawing_stem(name) and _is_drawing(path))

@@ -63,7 +63,9 @@ def renumbered(found: FolderData, labels: list[str]) -> FolderData:
         if found.kind is LabelKind.TAGS:
             return tuple(sorted({table[tag] for tag in target} - {_LEFT_OUT}))
         if found.kind is LabelKind.LABEL_MAP:
-            return _RenumberedMask(target, np.where(np.equal(table, _LEFT_OUT), IGNORE_LABEL, table))
+            return _RenumberedMask(
+                target, np.where(np.equal(table, _LEFT_OUT), IGNORE_LABEL, table)
+            )
         return target  # objects go by name
 
     splits = found.with_targets(new_target).splits

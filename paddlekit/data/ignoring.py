@@ -29,7 +29,7 @@ def _classes(found: FolderData) -> list[str]:
 
 
 def with_ignored(found: FolderData, given: Ignore, stored: Sequence[str] = ()) -> FolderData:
-    """The folder must have each class that is `given`. Those that a model `stored` may be absent."""
+    """The folder must have each class that is `given`, and may lack those a model `stored`."""
     known, names = _classes(found), {*names_in(given), *stored}
     for name in names_in(given):
         if name not in known:

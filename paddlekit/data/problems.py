@@ -25,6 +25,14 @@ class Problem(NamedTuple):
     message: str
 
 
+class Notice(NamedTuple):
+    """The parts of a warning that many files may get."""
+
+    action: str
+    place: str
+    advice: str
+
+
 @dataclasses.dataclass
 class Unused:
     """How many of a dataset's files were not used, and how many for each reason."""
@@ -45,10 +53,12 @@ class Unused:
 class Findings:
     def __init__(self, root: Path) -> None:
         self.root, self.problems = root, dict[Problem, None]()
+        self.notices: dict[Problem, Notice] = {}
         self.unused = Unused()
 
-    def add(self, place: object, severity: str, message: str) -> None:
-        self.problems[Problem(self._file_in(str(place)), severity, message)] = None
+    def add(self, place: object, severity: str, message: str) -> Problem:
+        self.problems[problem := Problem(self._file_in(str(place)), severity, message)] = None
+        return problem
 
     def _file_in(self, text: str) -> str:
         """The first path below the root that `text` names."""
@@ -113,7 +123,8 @@ def notice(action: str, places: Iterable[object], advice: str = "") -> None:
         logging.warning(f"{action}: {checks.first_few(places)}. {advice}".strip())
     for place in places if findings else ():
         assert findings is not None
-        findings.add(place, WARNING, f"{action}: {place}. {advice}".strip())
+        problem = findings.add(place, WARNING, f"{action}: {place}. {advice}".strip())
+        findings.notices[problem] = Notice(action, str(place), advice)
 
 
 def refuse(summary: str, by_file: Mapping[Path, str]) -> None:

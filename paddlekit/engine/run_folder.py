@@ -16,7 +16,7 @@ from paddlekit.errors import ModelError, UsageError
 from paddlekit.utils import atomic, logging
 
 METRICS_FILE, CURVES_FILE, VDL_FOLDER = "metrics.csv", "curves.png", "vdl_log"
-REPORT_FILE = "report.html"
+REPORT_FILE, MISTAKES_FILE = "report.html", "report_mistakes.csv"
 
 _CHECKPOINT_NAME = re.compile(r"(epoch|step)_\d+")
 _LOCK_WAIT_SECONDS = 2  # a killed run's ranks take a moment to go
@@ -88,9 +88,8 @@ class RunFolder:
         if not of_this_run(self.best_model):
             in_the_way.append(self.best_model)
         if not any(map(of_this_run, (self.best_model, *self._numbered()))):
-            in_the_way += [
-                self.path / name for name in (METRICS_FILE, CURVES_FILE, VDL_FOLDER, REPORT_FILE)
-            ]
+            names = METRICS_FILE, CURVES_FILE, VDL_FOLDER, REPORT_FILE, MISTAKES_FILE
+            in_the_way += [self.path / name for name in names]
         self._set_aside([path for path in in_the_way if path.exists() or path.is_symlink()])
 
         if earlier_best and not self.best_model.exists() and of_this_run(earlier_best):

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from paddlekit.core.card import ModelCard
-from paddlekit.core.images import ImageSource, read_image, source_name
+from paddlekit.core.images import ImageSource, first_path, read_image, source_name
 from paddlekit.core.pixels import Pixels
 from paddlekit.core.sample import Sample
 from paddlekit.data.dataset import Dataset
@@ -245,7 +245,9 @@ class Pipeline:
     ) -> Scores:
         """Metrics and details, in the dataset's order however the work was shared."""
         in_order = sorted(scored, key=lambda row: row[0])
-        return self.postprocessor.summarise(dataset, in_order, metric)
+        metrics, details = self.postprocessor.summarise(dataset, in_order, metric)
+        files = [str(first_path(dataset.file_list[index][0])) for index, _ in in_order]
+        return metrics, {**details, "files": files}
 
 
 def check_dataset(dataset: object, card: ModelCard, name: str) -> None:

@@ -14,8 +14,6 @@ from paddlekit.inference.result import Result
 from paddlekit.preprocessing.base import Chain
 from paddlekit.utils.atomic import PathLike
 
-PICTURE_SIDE = 360
-
 
 class TaskData:
     kind: ClassVar[LabelKind]
@@ -97,10 +95,6 @@ class TaskData:
     def caption(self, dataset: Any, index: int) -> str:
         """The labels that `draw_truth` can't draw."""
         return ""
-
-    def draw_beside_truth(self, result: Result, dataset: Dataset) -> np.ndarray | None:
-        """A prediction in the colours of `draw_truth`. None if words say it better."""
-        return None
 
     def for_writer(self, found: FolderData, wanted: LabelKind) -> FolderData:
         """`found`, as a writer of that kind of labels takes it, if it can be made so."""

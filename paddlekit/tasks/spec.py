@@ -2,22 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
 
 from paddlekit.core.card import ModelCard
 from paddlekit.export.exported import ExportedModel
 from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.preprocessing.transform_set import TransformSet
+from paddlekit.tasks.review import Review
 
 if TYPE_CHECKING:
     from paddlekit.tasks.data import TaskData
     from paddlekit.tasks.recipe import Recipe
-
-
-class Mistake(NamedTuple):
-    severity: float
-    image_index: int
-    description: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,8 +24,8 @@ class TaskSpec:
     postprocessors: Sequence[type[Postprocessor]]
     """One for each kind of output that its models give. They hold its metrics and results."""
     exported_model: type[ExportedModel]
-    mistakes: Callable[[dict[str, Any]], list[Mistake]]
-    """The images that a model got wrong, from an evaluation's details."""
+    review: type[Review]
+    """Reads an evaluation's details for reports and comparisons."""
     load_data: "Callable[[], TaskData]"
     load_recipe: "Callable[[], type[Recipe]]"
 

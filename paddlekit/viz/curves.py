@@ -7,16 +7,22 @@ from typing import Any
 _COLUMNS = 4
 
 
+def panels_of(rows: Sequence[dict[str, float]]) -> dict[str, list[str]]:
+    """The columns of metrics.csv for each quantity, such as train_loss and val_loss for loss."""
+    panels: dict[str, list[str]] = {}
+    for key in dict.fromkeys(key for row in rows for key in row):
+        if key not in ("epoch", "step"):
+            panels.setdefault(key.removeprefix("train_").removeprefix("val_"), []).append(key)
+    return panels
+
+
 def draw_curves(rows: Sequence[dict[str, float]]) -> bytes:
     """A PNG with one panel for each quantity in the rows of metrics.csv."""
     # Not pyplot, which would choose a backend for the user's whole process.
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
-    panels: dict[str, list[str]] = {}
-    for key in dict.fromkeys(key for row in rows for key in row):
-        if key not in ("epoch", "step"):
-            panels.setdefault(key.removeprefix("train_").removeprefix("val_"), []).append(key)
+    panels = panels_of(rows)
     columns, lines = min(_COLUMNS, len(panels)), -(-len(panels) // _COLUMNS)
     figure = Figure(figsize=(3.4 * columns, 2.9 * lines), dpi=90)
     figure.subplots_adjust(0.06, 0.18 / lines, 0.98, 1 - 0.12 / lines, wspace=0.28, hspace=0.5)

@@ -2,6 +2,7 @@
 
 import colorsys
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -16,6 +17,16 @@ from paddlekit.viz.predictions import displayable
 
 _TINT = 0.4
 _GOLDEN_RATIO = 0.618  # steps of hue that keep any number of classes apart
+_LEAST_FONT, _SIDE_IN_LETTERS, _SIDE_IN_LINES = 10, 32, 280
+
+
+class Mark(NamedTuple):
+    """How an object is drawn. `stand_in` is written if no font has the letters of its `name`."""
+
+    colour: tuple[int, ...]
+    name: str = ""
+    stand_in: str = ""
+    suffix: str = ""
 
 
 def class_colour(number: int) -> tuple[int, ...]:
@@ -39,33 +50,48 @@ def draw_objects(
     long_side: int | None = None,
 ) -> np.ndarray:
     """A BGR picture, at the image's size or with that long side. `colours` are BGR, by class."""
+    shown = objects[np.argsort(objects.confidence, kind="stable")]  # the best are drawn on top
+    marks = [
+        Mark(
+            class_colour(n) if colours is None else tuple(map(int, colours[n])),
+            names[n],
+            f"class {n}",
+            "" if shown.scores is None else f" {shown.scores[row]:.2f}",
+        )
+        for row, n in enumerate(shown.classes.tolist())
+    ]
+    return draw_marks(source, shown, marks, long_side)
+
+
+def draw_marks(
+    source: ImageSource, objects: Instances, marks: Sequence[Mark], long_side: int | None = None
+) -> np.ndarray:
+    """Each object with its own mark, in their order. Lines and letters grow with the picture."""
     image = displayable(source)
     scale = 1.0 if long_side is None else long_side / max(image.shape[:2])
     size = [max(1, round(side * scale)) for side in image.shape[1::-1]]
-    shown = objects[np.argsort(objects.confidence, kind="stable")]  # the best are drawn on top
-    classes = shown.classes.tolist()
-    palette = {
-        n: class_colour(n) if colours is None else tuple(map(int, colours[n])) for n in set(classes)
-    }
-    canvas = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
-    if shown.masks is not None:
+    canvas = cv2.resize(
+        image, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
+    )
+    if objects.masks is not None:
         to_canvas = affine(size[0] / image.shape[1], size[1] / image.shape[0])
-        for mask, number in zip(compact(shown.masks), classes, strict=True):
-            _tint(canvas, mask.moved(to_canvas), palette[number])
+        for mask, mark in zip(compact(objects.masks), marks, strict=True):
+            _tint(canvas, mask.moved(to_canvas), mark.colour)
     picture = Image.fromarray(canvas)
-    pen = ImageDraw.Draw(picture)
-    for row, (x, y, width, height) in enumerate((to_xywh(shown.boxes) * scale).tolist()):
-        number = classes[row]
-        colour = palette[number]
-        font_size = int(np.clip(min(max(size) / 40, width / 4), 10, 48))
+    pen, line = ImageDraw.Draw(picture), max(1, round(max(size) / _SIDE_IN_LINES))
+    # A picture that was sized for a page or a notebook may be shown on a phone.
+    least = max(_LEAST_FONT, max(size) / (_SIDE_IN_LETTERS if long_side else 2 * _SIDE_IN_LETTERS))
+    most = max(least, max(size) / _SIDE_IN_LETTERS)
+    for (x, y, width, height), mark in zip(to_xywh(objects.boxes) * scale, marks, strict=True):
         corners = x, y, x + max(0, width - 1), y + max(0, height - 1)
-        pen.rectangle(corners, outline=colour, width=max(1, font_size // 7))
-        text = drawable_name(names[number], f"class {number}")
-        text += "" if shown.scores is None else f" {shown.scores[row]:.2f}"
-        font = font_for(text, font_size)
+        pen.rectangle(corners, outline=mark.colour, width=line)
+        if not mark.name:
+            continue
+        text = drawable_name(mark.name, mark.stand_in) + mark.suffix
+        font = font_for(text, int(np.clip(width / 4, least, most)))
         _, _, text_width, text_height = pen.textbbox((0, 0), text, font)
         left, top = max(0, min(x, size[0] - text_width - 4)), max(0, y - text_height - 2)
-        pen.rectangle((left, top, left + text_width + 3, top + text_height + 1), colour)
-        is_light = np.dot(colour, (0.114, 0.587, 0.299)) > 128
+        pen.rectangle((left, top, left + text_width + 3, top + text_height + 1), mark.colour)
+        is_light = np.dot(mark.colour, (0.114, 0.587, 0.299)) > 128
         pen.text((left + 2, top), text, "black" if is_light else "white", font)
     return np.array(picture)

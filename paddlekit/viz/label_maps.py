@@ -12,7 +12,7 @@ from paddlekit.errors import UsageError
 from paddlekit.viz.fonts import drawable_name, font_for
 from paddlekit.viz.predictions import displayable
 
-_LEAST_FONT, _MOST_FONT = 10, 64
+_LEAST_FONT, _SIDE_IN_LETTERS = 10, 32
 
 
 def draw_label_map(
@@ -46,7 +46,7 @@ def draw_label_map(
 def _add_legend(picture: np.ndarray, entries: dict[str, np.ndarray]) -> None:
     """It takes at most half of each side, and lists the largest classes."""
     height, width = picture.shape[:2]
-    size = int(np.clip(max(height, width) / 50, _LEAST_FONT, _MOST_FONT))
+    size = max(_LEAST_FONT, max(height, width) // _SIDE_IN_LETTERS)
     line = size * 3 // 2
     names = list(entries)[: height // 2 // line]
     if not names:

@@ -2,9 +2,9 @@
 
 import base64
 import html
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import cv2
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from paddlekit.core.outputs import PAGE_MARK
 from paddlekit.errors import UsageError
 from paddlekit.utils import atomic
+from paddlekit.viz.charts import COLOURS, Chart
 
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="generator" content="paddlekit">
@@ -19,19 +20,73 @@ _HEAD = """<!doctype html>
 <meta http-equiv="Content-Security-Policy"
  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <style>
-body { font: 15px/1.4 system-ui, sans-serif; max-width: 72rem; margin: 2rem auto; padding: 0 1rem }
-table { border-collapse: collapse; margin: 1rem 0; display: block; overflow-x: auto }
-th, td { border-bottom: 1px solid #ddd; padding: .25rem .7rem; text-align: left }
+body { font: 16px/1.45 system-ui, sans-serif; max-width: 72rem; margin: 1.5rem auto;
+ padding: 0 1rem; overflow-wrap: anywhere; color: #1a1a1a; background: white }
+h1 { font-size: 1.4rem } h2 { font-size: 1.2rem; margin-top: 2rem }
+p, dl { max-width: 46rem }
+.lead { font-size: 1.2rem; font-weight: 600 }
+.error, .warning { border-left: 4px solid #c62828; padding: .1rem .7rem; margin: .6rem 0 }
+.warning { border-color: #e0a000 }
+.wide { overflow-x: auto; margin: 1rem 0 }
+table { border-collapse: collapse; font-size: 14px; overflow-wrap: normal }
+th, td { border-bottom: 1px solid #ddd; padding: .3rem .45rem; text-align: left }
 td { font-variant-numeric: tabular-nums }
-img { max-width: 100% }
-figure { display: inline-block; vertical-align: top; margin: 0 .6rem .8rem 0; max-width: 100% }
-figcaption { font-size: 13px; width: 0; min-width: 100%; overflow-wrap: anywhere }
+.long { overflow-wrap: anywhere; min-width: 9rem }
+dl { font-size: 14px } dt { font-weight: 600; float: left; margin-right: .4rem }
+dd { margin: 0 0 .3rem }
+.grid { display: grid; gap: 1rem;
+ grid-template-columns: repeat(auto-fill, minmax(min(100%, 340px), 1fr)) }
+.grid.small { grid-template-columns: repeat(auto-fill, minmax(160px, 1fr)) }
+figure { margin: 0 } figure.set { grid-column: 1 / -1 }
+img, svg { display: block; width: 100% }
+figcaption, .key, .title { font-size: 14px }
+.key span { display: inline-block; margin-right: .8rem }
+.key i { display: inline-block; width: .8em; height: .8em; margin-right: .3em;
+ outline: 1px solid #888 }
 </style>
 """
+_LONG_CELL = 24  # characters, beyond which a cell may break anywhere
+
+PICTURE_SIDE = 720  # twice a phone's width, for its fine screen
+
+
+class Swatch(NamedTuple):
+    name: str
+    bgr: tuple[int, ...]
+
+    @property
+    def css(self) -> str:
+        return "#{2:02x}{1:02x}{0:02x}".format(*self.bgr)
+
+
+# From Okabe and Ito's palette, which colour-blind people can tell apart.
+HIT = Swatch("right", (233, 180, 86))
+MISS = Swatch("missed", (66, 228, 240))
+FALSE_ALARM = Swatch("false alarm", (0, 94, 213))
+IGNORED = Swatch("not scored", (150, 150, 150))
+
+
+class Figure(NamedTuple):
+    """BGR pictures of one image, by their titles."""
+
+    pictures: Mapping[str, np.ndarray]
+    caption: str
 
 
 def _text(value: Any) -> str:
-    return html.escape(f"{value:.4g}" if isinstance(value, float) else str(value))
+    if isinstance(value, float):
+        return f"{value:.3f}" if abs(value) < 10 else f"{value:.1f}"
+    return "" if value is None else html.escape(str(value))
+
+
+def _key(swatches: Iterable[Swatch]) -> str:
+    spans = (f'<span><i style="background: {s.css}"></i>{_text(s.name)}</span>' for s in swatches)
+    return f'<div class="key">{"".join(spans)}</div>'
+
+
+def _image(pixels: np.ndarray) -> str:
+    content = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, 80])[1].tobytes()
+    return f'<img alt="" src="data:image/jpeg;base64,{base64.b64encode(content).decode()}">'
 
 
 class Page:
@@ -41,30 +96,64 @@ class Page:
     def heading(self, text: str) -> None:
         self._parts.append(f"<h2>{_text(text)}</h2>")
 
-    def paragraph(self, text: str) -> None:
-        self._parts.append(f"<p>{_text(text)}</p>")
+    def paragraph(self, text: str, style: Literal["", "lead", "error", "warning"] = "") -> None:
+        self._parts.append(f'<p class="{style}">{_text(text)}</p>')
+
+    def folded(self, summary: str, lines: Iterable[str]) -> None:
+        """Lines that show when the summary is clicked."""
+        items = "".join(f"<li>{_text(line)}" for line in lines)
+        self._parts.append(
+            f"<details><summary>{_text(summary)}</summary><ul>{items}</ul></details>"
+        )
+
+    def definitions(self, meanings: Mapping[str, str]) -> None:
+        pairs = (f"<dt>{_text(word)}<dd>{_text(text)}" for word, text in meanings.items())
+        self._parts.append(f"<dl>{''.join(pairs)}</dl>")
+
+    def key(self, swatches: Iterable[Swatch]) -> None:
+        self._parts.append(_key(swatches))
 
     def table(self, rows: Iterable[Sequence[Any]], shades: np.ndarray | None = None) -> None:
         """`shades`, from 0 to 1, tint the cells after the header and the first column."""
-        self._parts.append("<table>")
+        self._parts.append('<div class="wide"><table>')
         for y, row in enumerate(rows):
             cells = []
-            for x, value in enumerate(row):
+            for x, text in enumerate(map(_text, row)):
                 shade = float(shades[y - 1, x - 1]) if shades is not None and x and y else 0
                 style = (
                     f' style="background: rgba(40, 120, 220, {0.6 * shade:.2f})"' if shade else ""
                 )
-                cells.append(f"<td{style}>{_text(value)}" if y else f"<th>{_text(value)}")
+                kind = ' class="long"' if len(text) > _LONG_CELL else ""
+                cells.append(f"<{'td' if y else 'th'}{kind}{style}>{text}")
             self._parts.append(f"<tr>{''.join(cells)}")
-        self._parts.append("</table>")
+        self._parts.append("</table></div>")
 
-    def picture(self, image: np.ndarray | bytes, caption: str) -> None:
-        """BGR pixels, or a PNG file's bytes."""
-        kind, data = ("png", image) if isinstance(image, bytes) else ("jpeg", _jpeg(image))
-        source = f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
-        self._parts.append(
-            f'<figure><img alt="" src="{source}"><figcaption>{_text(caption)}</figcaption></figure>'
-        )
+    def charts(self, charts: Iterable[Chart]) -> None:
+        self._parts.append('<div class="grid">')
+        for chart in charts:
+            swatches = [Swatch(n, colour) for n, colour in zip(chart.lines, COLOURS, strict=False)]
+            drawing = chart.svg([swatch.css for swatch in swatches])
+            title = f'<div class="title"><b>{_text(chart.title)}</b></div>'
+            self._parts.append(
+                f"<figure>{title}{drawing}{_key(s for s in swatches if s.name)}</figure>"
+            )
+        self._parts.append("</div>")
+
+    def gallery(self, figures: Iterable[Figure]) -> None:
+        parts, is_small = [], True
+        for pictures, caption in figures:
+            is_small &= all(max(picture.shape[:2]) < PICTURE_SIDE for picture in pictures.values())
+            words = f"<figcaption>{_text(caption)}</figcaption>"
+            if len(pictures) == 1:
+                parts.append(f"<figure>{_image(*pictures.values())}{words}</figure>")
+                continue
+            titled = (
+                f'<div class="title">{_text(t)}{_image(p)}</div>' for t, p in pictures.items()
+            )
+            parts.append(
+                f'<figure class="set">{words}<div class="grid">{"".join(titled)}</div></figure>'
+            )
+        self._parts += [f'<div class="grid{" small" if is_small else ""}">', *parts, "</div>"]
 
     def save(self, path: Path) -> bool:
         """False if another program holds the earlier page."""
@@ -80,7 +169,3 @@ def check_page_path(path: Path) -> None:
         with path.open("rb") as file:
             if PAGE_MARK not in file.read(len(_HEAD)):
                 raise UsageError(f"{path} exists and is not a page of paddlekit's. Move it away.")
-
-
-def _jpeg(image: np.ndarray) -> bytes:
-    return cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 85])[1].tobytes()

@@ -26,6 +26,7 @@ from paddlekit.utils.threads import prefetch
 from paddlekit.viz.pages import check_page_path
 from paddlekit.workflows.reports.checked import Checked
 from paddlekit.workflows.reports.data_page import save_data_page
+from paddlekit.workflows.reports.problem_groups import grouped
 
 _RARE = 20  # times fewer than the commonest class
 
@@ -59,7 +60,10 @@ def check(
             _try_datasets(found, spec)
         _note_imbalance(facts, root)
     errors_first = sorted(findings.problems, key=lambda problem: problem.severity != ERROR)
-    checked = Checked(root, found, facts, errors_first)
+    roots = [found.root, root] if found else [root]  # an archive's files lie elsewhere
+    checked = Checked(
+        root, found, facts, errors_first, grouped(errors_first, findings.notices, roots)
+    )
     if report and root.exists():
         save_data_page(checked, Path(report))
     return checked
@@ -80,11 +84,14 @@ def _spread(values: Sequence[float] | np.ndarray) -> dict[str, float] | None:
 def _counts(found: FolderData, task: TaskSpec) -> dict[str, Any]:
     splits, is_split, data = {}, found.is_split, task.data
     for split, part in found.splits.items():
-        counts = collections.Counter(n for _, t in part for n in data.counted_classes(found, t))
+        names = [data.counted_classes(found, target) for _, target in part]
+        counts = collections.Counter(name for own in names for name in own)
+        holders = collections.Counter(name for own in names for name in set(own))
         splits[split if is_split else "all"] = {
             "images": len(part),
             "objects": counts.total(),
             "classes": {name: counts[name] for name in found.labels},
+            "class_images": {name: holders[name] for name in found.labels},
         }
     return {
         "task": task.name,

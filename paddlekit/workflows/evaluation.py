@@ -29,19 +29,28 @@ from paddlekit.utils.plain import to_plain
 from paddlekit.utils.tables import table
 from paddlekit.utils.text import one_dataset, read_json
 from paddlekit.viz.pages import check_page_path
-from paddlekit.workflows.reports.model_page import caveats, class_table, save_report
+from paddlekit.workflows.reports.model_page import (
+    caveats,
+    class_table,
+    mistakes_path,
+    review_of,
+    save_report,
+)
 
 
 class Evaluation(dict[str, Any]):
     """The metrics by name. `details` has the scores of each class and image."""
 
     details: dict[str, Any]
+    verdict: str
+    """The result in a sentence, with its uncertainty."""
 
     def lines(self) -> list[str]:
         totals = {name: value for name, value in self.items() if not isinstance(value, list)}
         totals.update({k: self.details[k] for k in ["score_threshold"] if k in self.details})
-        lines = [*table(class_table(self.details)), "", *table(list(totals.items()))]
-        return [*lines, *caveats(self.details)]
+        lines = [*table(class_table(self.details)), ""]
+        lines += table([("metric", "value"), *totals.items()])
+        return [*lines, "", self.verdict, *caveats(self.details)]
 
     def __str__(self) -> str:
         return "\n".join(self.lines())
@@ -76,6 +85,7 @@ def evaluate(
     """
     if report:
         check_page_path(Path(report))
+        outputs.check_replaceable(mistakes_path(Path(report)))
     model, part = as_model(model), checks.one_of("split", split, get_args(SplitName))
     if isinstance(data, Dataset):
         dataset, part = copy.copy(data.ignoring(names_in(ignore)) if ignore else data), "all"
@@ -86,12 +96,30 @@ def evaluate(
     logging.info(f"Evaluating {model.card.model} on {len(dataset)} images ({part}).")
     dataset, (metrics, details) = assess(model, dataset, batch_size, devices)
     found = Evaluation(to_plain({**metrics, **details.get("summary", {})}))
-    found.details = details
+    review = review_of(model.card, details)
+    where = "At the model's thresholds for each class: " if review.thresholds else ""
+    found.details, found.verdict = details, where + review.verdict()
     if report:
-        curves = Path(model.card.folder).parent / "curves.png" if model.card.folder else None
-        if save_report(Path(report), model, dataset, found, details, curves):
+        history = Path(model.card.folder).parent / "metrics.csv" if model.card.folder else None
+        if save_report(
+            Path(report), model, dataset, found, details, history, _standing(part, details)
+        ):
             logging.info(f"Wrote {report}.")
     return found
+
+
+def _standing(split: str, details: dict[str, Any]) -> str:
+    """What the scored images were to the model. A caveat tells of any that trained it."""
+    if details["trained_on"] is None:
+        return "The model does not record its training images. Any among these flatter it."
+    if details["trained_on"]:
+        return ""
+    if split == "val":
+        return (
+            "These images were held out of training. If they are its run's val split, they chose "
+            "the best epoch and any thresholds, so new images may score a little lower."
+        )
+    return "The model was not trained on these images."
 
 
 def quantize_folder(

@@ -10,8 +10,9 @@ from paddlekit.core.folder import EVAL_DETAILS
 from paddlekit.data.ignoring import Ignore
 from paddlekit.engine.checkpoint import Checkpoint
 from paddlekit.engine.group import Group
-from paddlekit.engine.run_folder import CURVES_FILE, REPORT_FILE, RunFolder
+from paddlekit.engine.run_folder import METRICS_FILE, REPORT_FILE, RunFolder
 from paddlekit.errors import PaddlekitError, UsageError
+from paddlekit.inference.methods import assess
 from paddlekit.inference.protocols import Model
 from paddlekit.options.keywords import Settings
 from paddlekit.options.kinds import Devices
@@ -25,7 +26,7 @@ from paddlekit.workflows.plans.plan import Chooser, ModelChoice, Plan, Request
 from paddlekit.workflows.plans.planning import make_plan
 from paddlekit.workflows.plans.resuming import resume_request
 from paddlekit.workflows.reports.cost import say_cost
-from paddlekit.workflows.reports.model_page import save_report
+from paddlekit.workflows.reports.model_page import CHOSE_THE_EPOCH, review_of, save_report
 
 _OWN_NAMES = {
     "num_epochs": "epochs",
@@ -141,11 +142,16 @@ def _listed(values: Mapping[str, object], spell: Callable[[object], str]) -> str
 
 def _save_report(plan: Plan, best: Path) -> None:
     """From the evaluation that training stored. The model is saved, so a fault is no error."""
-    page, curves = best.with_name(REPORT_FILE), best.with_name(CURVES_FILE)
+    page, history = best.with_name(REPORT_FILE), best.with_name(METRICS_FILE)
     try:
         details = read_json(best / EVAL_DETAILS)
         metrics = {**plan.network.card.eval_metrics, **details.get("summary", {})}
-        if save_report(page, plan.network, plan.val_set, metrics, details, curves):
+        if "files" not in details:  # the first release stored less
+            details = assess(plan.network, plan.val_set, 1)[1][1]
+        logging.info(review_of(plan.network.card, details).verdict())
+        if save_report(
+            page, plan.network, plan.val_set, metrics, details, history, CHOSE_THE_EPOCH
+        ):
             logging.info(f"{page} shows the scores and the worst mistakes.")
     except (PaddlekitError, OSError, LookupError) as error:  # a resumed run's data may differ
         logging.warning(f"No {page} was written ({error}). Use `paddlekit evaluate --report`.")

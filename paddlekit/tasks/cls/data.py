@@ -13,8 +13,9 @@ from paddlekit.errors import DataError
 from paddlekit.inference.result import Result
 from paddlekit.preprocessing.base import Chain
 from paddlekit.tasks.cls.datasets import ClassificationDataset
-from paddlekit.tasks.data import PICTURE_SIDE, TaskData
+from paddlekit.tasks.data import TaskData
 from paddlekit.utils.atomic import PathLike
+from paddlekit.viz.pages import PICTURE_SIDE
 from paddlekit.viz.predictions import thumbnail
 
 

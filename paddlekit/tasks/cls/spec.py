@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 from paddlekit.tasks.cls.methods import ExportedClassifier
-from paddlekit.tasks.cls.mistakes import wrong_classes
 from paddlekit.tasks.cls.postprocess import Classification
+from paddlekit.tasks.cls.review import ClassReview
 from paddlekit.tasks.spec import TaskSpec
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ SPEC = TaskSpec(
     name="cls",
     postprocessors=[Classification],
     exported_model=ExportedClassifier,
-    mistakes=wrong_classes,
+    review=ClassReview,
     load_data=_data,
     load_recipe=_recipe,
 )

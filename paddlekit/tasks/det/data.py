@@ -1,7 +1,6 @@
 """Folders with a box for each object."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,11 +16,12 @@ from paddlekit.data.generated import generate_scenes
 from paddlekit.data.instance_masks import mask_counts
 from paddlekit.inference.result import Result
 from paddlekit.preprocessing.base import Chain
-from paddlekit.tasks.data import PICTURE_SIDE, TaskData
+from paddlekit.tasks.data import TaskData
 from paddlekit.tasks.det.datasets import DetectionDataset
 from paddlekit.tasks.det.result import objects_of
 from paddlekit.utils import logging
 from paddlekit.viz.detections import draw_objects
+from paddlekit.viz.pages import PICTURE_SIDE
 
 
 def labelled_objects(found: FolderData) -> list[Object]:
@@ -84,8 +84,3 @@ class DetectionData(TaskData):
             mask_array(masks) if len(masks) == len(objects) else None,
         )
         return draw_objects(dataset.image(index), truth, dataset.labels, long_side=PICTURE_SIDE)
-
-    def draw_beside_truth(self, result: Result, dataset: Dataset) -> np.ndarray:
-        found, background = objects_of(result), len(result.names) - len(dataset.labels)
-        found = replace(found, classes=found.classes - background)
-        return draw_objects(result.image, found, dataset.labels, long_side=PICTURE_SIDE)

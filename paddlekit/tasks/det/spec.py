@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING
 
 from paddlekit.tasks.det.methods import ExportedDetector
-from paddlekit.tasks.det.mistakes import wrong_objects
 from paddlekit.tasks.det.paddlex_exports import PaddlexBoxes, PaddlexRegions
 from paddlekit.tasks.det.postprocess import Detection, RegionDetection
+from paddlekit.tasks.det.review import ObjectReview
 from paddlekit.tasks.spec import TaskSpec
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ SPEC = TaskSpec(
     name="det",
     postprocessors=[Detection, RegionDetection, PaddlexBoxes, PaddlexRegions],
     exported_model=ExportedDetector,
-    mistakes=wrong_objects,
+    review=ObjectReview,
     load_data=_data,
     load_recipe=_recipe,
 )

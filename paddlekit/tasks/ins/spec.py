@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from paddlekit.tasks.det.methods import ExportedDetector
-from paddlekit.tasks.det.mistakes import wrong_objects
+from paddlekit.tasks.det.review import ObjectReview
 from paddlekit.tasks.ins.dynamic_masks import DynamicMasks
 from paddlekit.tasks.ins.paddlex_exports import PaddlexMasks
 from paddlekit.tasks.ins.postprocess import MaskedRegions
@@ -30,7 +30,7 @@ SPEC = TaskSpec(
     name="ins",
     postprocessors=[MaskedRegions, DynamicMasks, PaddlexMasks],
     exported_model=ExportedDetector,
-    mistakes=wrong_objects,
+    review=ObjectReview,
     load_data=_data,
     load_recipe=_recipe,
 )

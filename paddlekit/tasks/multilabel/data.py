@@ -11,10 +11,11 @@ from paddlekit.data.folder_data import Entry, FolderData, LabelKind
 from paddlekit.data.generated import SHAPES, draw_scene, start_folder
 from paddlekit.inference.result import Result
 from paddlekit.preprocessing.base import Chain
-from paddlekit.tasks.data import PICTURE_SIDE, TaskData
+from paddlekit.tasks.data import TaskData
 from paddlekit.tasks.multilabel.datasets import MultiLabelDataset
 from paddlekit.utils import atomic, logging
 from paddlekit.utils.atomic import PathLike
+from paddlekit.viz.pages import PICTURE_SIDE
 from paddlekit.viz.predictions import thumbnail
 
 _GENERATED = {"train": 240, "valid": 48}
@@ -59,7 +60,7 @@ class MultiLabelData(TaskData):
         return root
 
     def draw_truth(self, dataset: Dataset, index: int) -> np.ndarray:
-        return thumbnail(dataset.image(index), PICTURE_SIDE)
+        return thumbnail(dataset.image(index), PICTURE_SIDE // 2)
 
     def caption(self, dataset: Dataset, index: int) -> str:
         return ", ".join(dataset.labels[tag] for tag in dataset.file_list[index][1]) or "no class"

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 from paddlekit.tasks.multilabel.methods import ExportedMultiLabelClassifier
-from paddlekit.tasks.multilabel.mistakes import wrong_tags
 from paddlekit.tasks.multilabel.postprocess import Tagging
+from paddlekit.tasks.multilabel.review import TagReview
 from paddlekit.tasks.spec import TaskSpec
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ SPEC = TaskSpec(
     name="multilabel",
     postprocessors=[Tagging],
     exported_model=ExportedMultiLabelClassifier,
-    mistakes=wrong_tags,
+    review=TagReview,
     load_data=_data,
     load_recipe=_recipe,
 )

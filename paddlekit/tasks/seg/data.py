@@ -16,12 +16,13 @@ from paddlekit.data.generated import generate_label_maps
 from paddlekit.data.rasterize import regions_of
 from paddlekit.inference.result import Result
 from paddlekit.preprocessing.base import Chain
-from paddlekit.tasks.data import PICTURE_SIDE, TaskData
+from paddlekit.tasks.data import TaskData
 from paddlekit.tasks.seg.datasets import SegmentationDataset
 from paddlekit.tasks.seg.predicted_masks import PredictedMask
 from paddlekit.tasks.seg.transforms.steps import TRANSFORMS
 from paddlekit.utils.atomic import PathLike
 from paddlekit.viz.label_maps import draw_label_map
+from paddlekit.viz.pages import PICTURE_SIDE
 
 
 class SegmentationData(TaskData):
@@ -55,15 +56,8 @@ class SegmentationData(TaskData):
         return generate_label_maps(folder)
 
     def draw_truth(self, dataset: SegmentationDataset, index: int) -> np.ndarray:
-        image, _, *window = dataset.file_list[index]
-        label_map = dataset.label_map(image)
-        for x1, y1, x2, y2 in window:  # of a tile
-            label_map = label_map[y1:y2, x1:x2]
-        pixels = dataset.image(index)
+        pixels, label_map = dataset.image(index), dataset.truth(index)
         return draw_label_map(pixels, label_map, dataset.labels, long_side=PICTURE_SIDE)
-
-    def draw_beside_truth(self, result: Result, dataset: Dataset) -> np.ndarray:
-        return result.plot(PICTURE_SIDE)
 
     def for_writer(self, found: FolderData, wanted: LabelKind) -> FolderData:
         maps = self.prepared(SegmentationDataset(found.entries, found.labels, TRANSFORMS.plain()))

@@ -127,6 +127,14 @@ class SegmentationDataset(Dataset):
         mask = self.masks[image]
         return turned_upright(mask.read(self.ids_of(mask)), self._turns.get(image, 1))
 
+    def truth(self, index: int) -> np.ndarray:
+        """The label map of `image(index)`, which may be a tile."""
+        image, _, *window = self.file_list[index]
+        label_map = self.label_map(image)
+        for x1, y1, x2, y2 in window:
+            label_map = label_map[y1:y2, x1:x2]
+        return label_map
+
     def targets(self, index: int) -> dict[str, Any]:
         return {"label_map": self.label_map(self.file_list[index][0])}
 

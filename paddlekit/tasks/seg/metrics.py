@@ -18,6 +18,14 @@ def pixel_pairs(truth: np.ndarray, found: np.ndarray, count: int) -> tuple[np.nd
     return np.flatnonzero(totals), totals[totals > 0]
 
 
+def class_counts(places: np.ndarray, pixels: np.ndarray, count: int) -> list[list[int]]:
+    """From `pixel_pairs`, for each class in them: its id, and its right, true and given pixels."""
+    truths, found = np.divmod(np.asarray(places, np.int64), count)
+    parts = (truths, pixels * (truths == found)), (truths, pixels), (found, pixels)
+    rows = np.column_stack([np.arange(count), *(np.bincount(a, b, count) for a, b in parts)])
+    return rows[rows[:, 1:].any(axis=1)].astype(np.int64).tolist()
+
+
 def score_pixels(
     confusion: np.ndarray, labels: Sequence[str], unscored: Collection[str] = ()
 ) -> tuple[dict[str, Any], dict[str, Any]]:

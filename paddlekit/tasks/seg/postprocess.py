@@ -24,7 +24,7 @@ from paddlekit.inference.postprocessor import (
 )
 from paddlekit.inference.result import Result
 from paddlekit.preprocessing.geometry import to_source
-from paddlekit.tasks.seg.metrics import pixel_pairs, score_pixels
+from paddlekit.tasks.seg.metrics import class_counts, pixel_pairs, score_pixels
 from paddlekit.tasks.seg.result import MapResult, maps_of
 from paddlekit.tasks.seg.tiling import fill_from_tiles
 from paddlekit.tasks.seg.transforms.steps import TRANSFORMS
@@ -113,6 +113,7 @@ class Segmentation(Postprocessor):
             float(pixels[places % (count + 1) == 0].sum() / pixels.sum()) if len(places) else 1.0
             for _, (places, pixels) in scored
         ]
+        details["image_pixels"] = [class_counts(a, b, count) for _, (a, b) in scored]
         if absent := [
             name
             for name, n in zip(dataset.labels, details["support"], strict=True)

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 from paddlekit.tasks.seg.methods import ExportedSegmenter
-from paddlekit.tasks.seg.mistakes import wrong_pixels
 from paddlekit.tasks.seg.postprocess import Segmentation
+from paddlekit.tasks.seg.review import MapReview
 from paddlekit.tasks.spec import TaskSpec
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ SPEC = TaskSpec(
     name="seg",
     postprocessors=[Segmentation],
     exported_model=ExportedSegmenter,
-    mistakes=wrong_pixels,
+    review=MapReview,
     load_data=_data,
     load_recipe=_recipe,
 )

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from paddlekit.data.folder_data import FolderData
+from paddlekit.data.folder_data import FolderData, LabelKind
 from paddlekit.data.problems import ERROR, Problem, Unused
 from paddlekit.utils.tables import table
+from paddlekit.workflows.reports.problem_groups import ProblemGroup
 
 _MOST_PRINTED = 40
 
@@ -22,24 +23,37 @@ class Checked:
     """The task, format, labels, counts for each split, sizes, and what was not used."""
     problems: list[Problem]
     """The errors first."""
+    groups: list[ProblemGroup]
+    """The same, with those that differ only in their file as one."""
 
     @property
     def errors(self) -> list[Problem]:
         """The problems that would stop training."""
         return [problem for problem in self.problems if problem.severity == ERROR]
 
+    def verdict(self) -> str:
+        errors = len(self.errors)
+        counts = f"Errors: {errors}. Warnings: {len(self.problems) - errors}."
+        return f"Training would stop. {counts}" if errors else f"Training can start. {counts}"
+
+    def _counts(self) -> list[list[Any]]:
+        """Images for each split and class, and objects too where an image can have several."""
+        has_objects = self.found is not None and self.found.kind is LabelKind.OBJECTS
+        columns = [["class", "(all)", *self.facts["labels"]]]
+        for name, split in self.facts["splits"].items():
+            start = "" if name == "all" else f"{name} "
+            columns.append([f"{start}images", split["images"], *split["class_images"].values()])
+            if has_objects:
+                columns.append([f"{start}objects", split["objects"], *split["classes"].values()])
+        return [list(row) for row in zip(*columns, strict=False)]
+
     def tables(self) -> list[list[list[Any]]]:
-        facts, splits = self.facts, self.facts["splits"]
         sizes = [
-            [key.replace("_", " "), *facts[key].values()]
+            [key.replace("_", " "), *self.facts[key].values()]
             for key in ("image_width", "image_height", "object_size")
-            if facts.get(key)
+            if self.facts.get(key)
         ]
-        counts = [["images", *(split["images"] for split in splits.values())]]
-        counts += [
-            [name, *(s["classes"][name] for s in splits.values())] for name in facts["labels"]
-        ]
-        found = [[["", *splits], *counts]] if splits else []
+        found = [self._counts()] if self.facts["splits"] else []
         return [*found, [["in pixels", "min", "median", "max"], *sizes]] if sizes else found
 
     def unused(self) -> list[str]:
@@ -52,13 +66,11 @@ class Checked:
         )
         for rows in self.tables():
             lines += [*table(rows), ""]
-        lines += table([[f"{p.severity}:", p.message] for p in self.problems[:_MOST_PRINTED]])
-        errors = len(self.errors)
-        return [
-            *lines,
-            *self.unused(),
-            f"Errors: {errors}. Warnings: {len(self.problems) - errors}.",
-        ]
+        rows = [[g.severity, len(g.messages), g.summary] for g in self.groups[:_MOST_PRINTED]]
+        lines += table([["severity", "times", "problem"], *rows]) if rows else []
+        if more := len(self.groups[_MOST_PRINTED:]):
+            lines.append(f"The page and --json have {more} more kinds of problem.")
+        return [*lines, *self.unused(), self.verdict()]
 
     def __repr__(self) -> str:
         return "\n".join(self.lines())

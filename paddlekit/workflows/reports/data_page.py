@@ -1,8 +1,9 @@
 """What `paddlekit check` found, as a page with drawn samples."""
 
 import contextlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -10,11 +11,17 @@ from paddlekit import tasks
 from paddlekit.core.images import first_path
 from paddlekit.data.folder_data import Entry, FolderData
 from paddlekit.errors import DataError
+from paddlekit.tasks.spec import TaskSpec
 from paddlekit.utils import logging
-from paddlekit.viz.pages import Page
+from paddlekit.viz.pages import Figure, Page
 from paddlekit.workflows.reports.checked import Checked
+from paddlekit.workflows.reports.problem_groups import ProblemGroup
 
-_SAMPLES, _MOST_PROBLEMS = 24, 2000
+_SAMPLES, _MOST_KINDS, _MOST_ALIKE = 24, 200, 2000
+_SEVERITIES = {
+    "error": ("Errors", "Training stops at each of these."),
+    "warning": ("Warnings", "Training goes on past these, as each says."),
+}
 
 
 def _samples(found: FolderData) -> list[Entry]:
@@ -28,27 +35,51 @@ def _samples(found: FolderData) -> list[Entry]:
     return [entries[n] for n in np.argsort(turns, kind="stable")[:_SAMPLES]]
 
 
+def _drawn(found: FolderData, task: TaskSpec) -> Iterator[Figure]:
+    for entry in _samples(found):
+        # A sample that can't be drawn is among the problems.
+        with contextlib.suppress(DataError):
+            with logging.at_most(logging.ERROR):
+                dataset = task.data.dataset(found, [entry], task.transforms.plain())
+                picture = task.data.draw_truth(dataset := task.data.prepared(dataset), 0)
+            image = first_path(entry[0])
+            name = image.relative_to(found.root) if image.is_relative_to(found.root) else image
+            words = filter(None, [task.data.caption(dataset, 0), name.as_posix()])
+            yield Figure({"": picture}, ": ".join(words))
+
+
+def _add_problems(
+    page: Page, groups: list[ProblemGroup], severity: Literal["error", "warning"]
+) -> None:
+    title, meaning = _SEVERITIES[severity]
+    if own := [group for group in groups if group.severity == severity]:
+        page.heading(f"{title}: {sum(len(group.messages) for group in own)}")
+        page.paragraph(meaning)
+    for group in own[:_MOST_KINDS]:
+        page.paragraph(group.summary, severity)
+        if (count := len(group.messages)) > 1:
+            summary = (
+                f"All {count}" if count <= _MOST_ALIKE else f"The first {_MOST_ALIKE} of {count}"
+            )
+            page.folded(summary, group.messages[:_MOST_ALIKE])
+    if len(own) > _MOST_KINDS:
+        page.paragraph(f"`paddlekit check --json` has {len(own) - _MOST_KINDS} more kinds.")
+
+
 def save_data_page(checked: Checked, path: Path) -> bool:
     page, found, facts = Page(f"Dataset {checked.root}"), checked.found, checked.facts
+    page.paragraph(checked.verdict(), "lead")
     if found:
         page.paragraph(f"{found.layout}, for the task {facts['task']}.")
-    for rows in checked.tables():
+    _add_problems(page, checked.groups, "error")
+    _add_problems(page, checked.groups, "warning")
+    if tables := checked.tables():
+        page.heading("Counts")
+    for rows in tables:
         page.table(rows)
     for line in checked.unused():
         page.paragraph(line)
-    page.heading(f"Problems: {len(checked.problems)}")
-    if checked.problems:
-        shown = checked.problems[:_MOST_PROBLEMS]
-        page.table([["severity", "message"], *([p.severity, p.message] for p in shown)])
     if found:
         page.heading("Samples")
-        task = tasks.named(facts["task"])
-        for entry in _samples(found):
-            # A sample that can't be drawn is among the problems.
-            with contextlib.suppress(DataError), logging.at_most(logging.ERROR):
-                dataset = task.data.prepared(
-                    task.data.dataset(found, [entry], task.transforms.plain())
-                )
-                words = filter(None, [task.data.caption(dataset, 0), first_path(entry[0]).name])
-                page.picture(task.data.draw_truth(dataset, 0), ": ".join(words))
+        page.gallery(_drawn(found, tasks.named(facts["task"])))
     return page.save(path)

@@ -1,23 +1,33 @@
-"""One page that shows what a model does: its curves, scores, confusions and worst mistakes."""
+"""One page that says how good a model is, where it fails, and what would help."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+import functools
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from paddlekit import tasks
-from paddlekit.core.images import first_path
+from paddlekit.core.card import ModelCard
+from paddlekit.core.files import short_names
+from paddlekit.core.sheets import save_sheet
 from paddlekit.data.dataset import Dataset
 from paddlekit.inference.pipeline import Pipeline, Query
 from paddlekit.inference.protocols import HasPipeline
+from paddlekit.inference.result import Result
+from paddlekit.tasks.review import Review, counted
 from paddlekit.utils import checks
-from paddlekit.viz.pages import Page
+from paddlekit.viz.pages import Figure, Page
+from paddlekit.workflows.reports.charts import MOST_CLASSES, threshold_charts, training_charts
 
 Details = dict[str, Any]
 
-_COLUMNS = ("labels", "iou", "ap", "segm_ap", "precision", "recall", "f1", "support", "threshold")
+CHOSE_THE_EPOCH = (
+    "These images were held out of training, but they chose the best epoch and any thresholds, so "
+    "new images may score a little lower."
+)
+_OWN_COLUMNS = ("iou", "ap", "segm_ap")
+_COLUMNS = ("labels", *_OWN_COLUMNS, "precision", "recall", "f1", "support", "threshold")
 _MOST_MISTAKES, _MOST_IN_MATRIX = 12, 40
 
 
@@ -38,17 +48,94 @@ def caveats(details: Details) -> list[str]:
     return lines
 
 
-def _add_confusion(page: Page, details: Details) -> None:
-    matrix = np.array(details["confusion_matrix"])
-    names = [*details["labels"], "(background)"][: len(matrix)]
+def review_of(card: ModelCard, details: Details) -> Review:
+    """At the thresholds with which the model predicts, if it has its own."""
+    task = tasks.of_card(card)
+    if card.score_threshold is None and not card.class_thresholds:
+        return task.review(details)
+    postprocessor = task.postprocessor_for(card)
+    return task.review(
+        details, postprocessor.own_thresholds()[postprocessor.first_class :].tolist()
+    )
+
+
+def mistakes_path(page: Path) -> Path:
+    return page.with_name(f"{page.stem}_mistakes.csv")
+
+
+def _add_classes(page: Page, review: Review) -> None:
+    (right, support, guessed), unit = review.by_class(), review.unit
+    counts = {
+        unit: (support.astype(int), f"How many {unit} truly have the class."),
+        "recall": (right / support.clip(1), "The share of those that the model found."),
+        "precision": (
+            right / guessed.clip(1),
+            "Where the model gave it, how often that was right.",
+        ),
+        "F1": (2 * right / (support + guessed).clip(1), "Both in one number. 1 is perfect."),
+    }
+    for key in filter(review.details.__contains__, _OWN_COLUMNS):
+        counts[key] = np.array(review.details[key], float), review.meanings[key]
+    if review.thresholds:
+        words = (
+            "The least score that counts. A higher one gives fewer false alarms and more misses."
+        )
+        counts["threshold"] = np.array(review.thresholds), words
+    page.heading("Classes")
+    page.paragraph(review.rule())
+    rows = zip(review.labels, *(values.tolist() for values, _ in counts.values()), strict=True)
+    page.table([["class", *counts], *rows])
+    page.definitions({name: meaning for name, (_, meaning) in counts.items()})
+
+
+def _add_confusion(page: Page, matrix: np.ndarray, review: Review) -> None:
+    names = [*review.labels, "(nothing)"][: len(matrix)]
     mixed = matrix.sum(axis=0) + matrix.sum(axis=1) - 2 * matrix.diagonal()
     shown = np.sort(np.argsort(-mixed, kind="stable")[:_MOST_IN_MATRIX])
-    shares = (matrix / matrix.sum(axis=1, keepdims=True).clip(1))[np.ix_(shown, shown)]
+    counts = matrix[np.ix_(shown, shown)]
     page.heading("Confusion matrix")
-    most = f" These are the {len(shown)} most confused classes." * (len(shown) < len(matrix))
-    page.paragraph(f"Rows are the truth, and columns what the model says.{most}")
-    rows = [[names[row], *matrix[row, shown].tolist()] for row in shown]
-    page.table([["", *(names[column] for column in shown)], *rows], shares)
+    most = f" These are the {len(shown)} most confused classes." if len(shown) < len(matrix) else ""
+    page.paragraph(
+        "Rows are the truth, and columns what the model says. The diagonal is right. "
+        f"A darker cell has more {review.unit}.{most}"
+    )
+    rows = [[names[row], *own] for row, own in zip(shown, counts.tolist(), strict=True)]
+    # The root keeps a few errors visible beside a large diagonal.
+    shades = np.sqrt(counts / max(1, counts.max()))
+    page.table([["truth", *(names[column] for column in shown)], *rows], shades)
+
+
+def predicted(pipeline: Pipeline, dataset: Dataset, index: int) -> Result:
+    """As the evaluation predicted that sample."""
+    return next(pipeline.results([dataset.image(index)], Query(tile=None), dataset.transforms))
+
+
+def _add_mistakes(
+    page: Page, review: Review, pipeline: Pipeline, dataset: Dataset, sheet: Path
+) -> None:
+    mistakes, names = review.mistakes(), short_names(review.files)
+    page.heading("Worst mistakes")
+    shown = f" Here are the worst {_MOST_MISTAKES}." if len(mistakes) > _MOST_MISTAKES else ""
+    page.paragraph(
+        f"{len(mistakes)} of {counted(len(names), 'image')} had a mistake.{shown} "
+        f"{sheet.name}, beside this page, lists every one."
+    )
+    if mistakes and review.legend:
+        page.key(review.legend)
+    page.gallery(
+        Figure(
+            review.pictures(index, dataset, functools.partial(predicted, pipeline, dataset, index)),
+            f"{names[index]}: {said}",
+        )
+        for _, index, said in mistakes[:_MOST_MISTAKES]
+    )
+
+
+def _mistake_rows(review: Review) -> Iterator[list[object]]:
+    for index, error in review.errors():
+        names = [None if n is None else review.labels[n] for n in (error.truth, error.predicted)]
+        box = [round(side, 1) for side in error.box]
+        yield [review.files[index], error.cause.value, *names, error.score, error.why, *box]
 
 
 def save_report(
@@ -57,42 +144,39 @@ def save_report(
     dataset: Dataset,
     metrics: Mapping[str, Any],
     details: Details,
-    curves: Path | None,
+    history: Path | None,
+    standing: str = "",
 ) -> bool:
-    """`details` are those of `model` on `dataset`. False if the earlier page is held open."""
+    """`details` are those of `model` on `dataset`. False if the earlier page is held open.
+
+    `history` is the run's metrics.csv, and `standing` says what the images were to the model.
+    """
     page, pipeline = Page(f"{model.card.model} on {len(dataset)} images"), model.pipeline()
-    totals = {name: value for name, value in metrics.items() if np.isscalar(value)}
-    page.table([list(totals), list(totals.values())])
+    review = review_of(model.card, details)
+    page.paragraph(review.verdict(), "lead")
     for line in caveats(details):
-        page.paragraph(line)
-    if curves and curves.is_file():
+        page.paragraph(line, "warning")
+    page.paragraph(f"{standing} {review.advice()}".strip())
+
+    totals = {name: value for name, value in metrics.items() if np.isscalar(value)}
+    page.heading("Scores")
+    rows = [[name, value, review.meanings.get(name)] for name, value in totals.items()]
+    page.table([["metric", "score", "meaning"], *rows])
+    _add_classes(page, review)
+    if charts := threshold_charts(review.rankings()):
+        page.heading("Precision and recall")
+        weakest = f" The lines are the {MOST_CLASSES} weakest classes."
+        page.paragraph(
+            "A lower threshold finds more, and is wrong more often. A good class stays near the "
+            f"top.{weakest if len(review.labels) > MOST_CLASSES else ''}"
+        )
+        page.charts(charts)
+    if (matrix := review.confusion()) is not None:
+        _add_confusion(page, matrix, review)
+    if history and (charts := training_charts(history, next(iter(model.card.eval_metrics), None))):
         page.heading("Training")
-        page.picture(curves.read_bytes(), "")
-    page.heading("Classes")
-    page.table(class_table(details))
-    if "confusion_matrix" in details:
-        _add_confusion(page, details)
-    _add_mistakes(page, pipeline, pipeline.matched(dataset), details)
+        page.paragraph("If the score on val still rises at the end, more epochs would help.")
+        page.charts(charts)
+    _add_mistakes(page, review, pipeline, pipeline.matched(dataset), mistakes_path(path))
+    save_sheet(mistakes_path(path), _mistake_rows(review))
     return page.save(path)
-
-
-def _add_mistakes(page: Page, pipeline: Pipeline, dataset: Dataset, details: Details) -> None:
-    task = tasks.of_card(pipeline.card)
-    mistakes = sorted(task.mistakes(details), key=lambda mistake: -mistake.severity)
-    # With the thresholds of this evaluation, at which the mistakes were counted.
-    thresholds: dict[str, Any] = {
-        key: details.get(key) for key in ("score_threshold", "class_thresholds")
-    }
-    postprocessor = pipeline.postprocessor.with_card(replace(pipeline.card, **thresholds))
-    pipeline, pictures, sides = replace(pipeline, postprocessor=postprocessor), [], ""
-    for _, index, said in mistakes[:_MOST_MISTAKES]:
-        picture = task.data.draw_truth(dataset, index)
-        (result,) = pipeline.results([dataset.image(index)], Query(tile=None), dataset.transforms)
-        if (found := task.data.draw_beside_truth(result, dataset)) is not None:
-            picture = np.hstack([picture, found]) if picture.shape == found.shape else found
-            sides = " The truth is on the left."
-        pictures.append((picture, f"{first_path(dataset.file_list[index][0]).name}: {said}"))
-    page.heading("Worst mistakes")
-    page.paragraph(f"{len(mistakes)} of {len(dataset)} images have one.{sides}")
-    for picture, caption in pictures:
-        page.picture(picture, caption)

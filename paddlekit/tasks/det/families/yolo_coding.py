@@ -67,7 +67,7 @@ class YoloCoding:
         return [detection.by_cell(boxes), detection.by_cell(scores)]
 
     def _background(self, fields: list[paddle.Tensor], batch: Batch) -> paddle.Tensor:
-        """1 for each unmatched output that is not ignored, and whose box is far from every object."""
+        """1 for each unmatched output that is not ignored, and lies far from every object."""
         with paddle.no_grad():
             parts = [level[:, :4].split([1, 1, 2], axis=1) for level in fields]
             boxes = detection.by_cell([self._boxes(own, n) for n, own in enumerate(parts)])

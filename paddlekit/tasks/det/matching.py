@@ -1,0 +1,101 @@
+"""Pairs one image's predicted objects with its true ones, and says why the others have no pair."""
+
+import collections
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from paddlekit.core import boxes as box_ops
+from paddlekit.tasks.review import Cause
+
+Record = Mapping[str, Any]
+
+MATCH, NEAR = 0.5, 0.1  # IoUs: of a hit, and of a box that is at least on the object
+
+
+class Scene(NamedTuple):
+    """COCO's records of one image, the predictions best first. Classes are ids from 0."""
+
+    truths: Sequence[Record]
+    guesses: Sequence[Record]
+    true_classes: np.ndarray
+    classes: np.ndarray
+    scores: np.ndarray
+    is_crowd: np.ndarray
+    is_required: np.ndarray  # neither a crowd nor difficult
+
+    def overlaps(self, field: str = "bbox") -> np.ndarray:
+        """[guesses, truths] IoUs. With a crowd, it is the share of the guess that lies in it."""
+        from faster_coco_eval.core import mask as coco
+
+        if not (self.guesses and self.truths):
+            return np.zeros((len(self.guesses), len(self.truths)))
+        shapes = [[record[field] for record in side] for side in (self.guesses, self.truths)]
+        if field == "bbox":
+            found, true = map(box_ops.from_xywh, shapes)
+            inside = box_ops.intersections(found[:, None], true)
+            inside /= box_ops.areas(found).clip(1e-9)[:, None]
+            return np.where(self.is_crowd, inside, box_ops.iou(found[:, None], true))
+        return np.asarray(coco.iou(*shapes, self.is_crowd.astype(int).tolist()))
+
+
+def scenes_of(details: Record) -> list[Scene]:
+    """From an evaluation. A guess has its mask too, if it has one."""
+    truth, results = details["gt"], details["bbox"]
+    if "mask" in details:
+        results = [box | mask for box, mask in zip(results, details["mask"], strict=True)]
+    ids = {category["id"]: number for number, category in enumerate(truth["categories"])}
+    known, found = collections.defaultdict(list), collections.defaultdict(list)
+    for record in truth["annotations"]:
+        known[record["image_id"]].append(record)
+    for record in sorted(results, key=lambda record: -record["score"]):
+        found[record["image_id"]].append(record)
+    return [
+        Scene(
+            truths := known[image["id"]],
+            guesses := found[image["id"]],
+            np.array([ids[record["category_id"]] for record in truths], np.int64),
+            np.array([ids[record["category_id"]] for record in guesses], np.int64),
+            np.array([record["score"] for record in guesses]),
+            np.array([record.get("iscrowd") for record in truths], bool),
+            np.array([not (r.get("iscrowd") or r.get("difficult")) for r in truths], bool),
+        )
+        for image in truth["images"]
+    ]
+
+
+class Pair(NamedTuple):
+    """Rows of a Scene, either of which may be None. A hit has no cause."""
+
+    cause: Cause | None
+    truth: int | None
+    guess: int | None
+
+
+def _nearest(overlaps: np.ndarray, is_allowed: np.ndarray, least: float) -> int | None:
+    allowed = np.where(is_allowed, overlaps, 0)
+    return int(allowed.argmax()) if allowed.max(initial=0) >= least else None
+
+
+def pairs_in(scene: Scene, is_meant: np.ndarray) -> list[Pair]:
+    """Each required truth once, and each guess that `is_meant` unless a crowd excuses it."""
+    overlaps, is_open = scene.overlaps(), scene.is_required.copy()
+    is_alike = scene.classes[:, None] == scene.true_classes
+    pairs, waiting = [], np.flatnonzero(is_meant).tolist()
+
+    def pair_off(cause: Cause | None, fits: np.ndarray, least: float) -> None:
+        for guess in list(waiting):
+            if (truth := _nearest(overlaps[guess], fits[guess] & is_open, least)) is not None:
+                pairs.append(Pair(cause, truth, guess))
+                waiting.remove(guess)
+                is_open[truth] = False
+
+    pair_off(None, is_alike, MATCH)
+    is_excused = ((overlaps >= MATCH) & is_alike & ~scene.is_required).any(axis=1)
+    waiting[:] = [guess for guess in waiting if not is_excused[guess]]
+    pair_off(Cause.CONFUSED, ~is_alike, MATCH)
+    pair_off(Cause.LOOSE, is_alike, NEAR)
+    is_second = ((overlaps >= MATCH) & scene.is_required).any(axis=1)
+    pairs += [Pair(Cause.DOUBLE if is_second[n] else Cause.FALSE, None, n) for n in waiting]
+    return pairs + [Pair(Cause.MISSED, truth, None) for truth in np.flatnonzero(is_open).tolist()]

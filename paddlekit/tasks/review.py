@@ -1,0 +1,212 @@
+"""An evaluation as a person needs it: what was right, what was wrong and why, image by image."""
+
+import collections
+import enum
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from paddlekit.core.intervals import share_interval
+from paddlekit.data.dataset import Dataset
+from paddlekit.inference.result import Result
+from paddlekit.viz.pages import PICTURE_SIDE, Swatch
+from paddlekit.viz.predictions import thumbnail
+
+Details = Mapping[str, Any]
+Scorer = Callable[[np.ndarray], tuple[float, np.ndarray]]
+"""From how often each image counts, to a metric and its value for each class (NaN if absent)."""
+
+_FEW_EXAMPLES = 10
+
+
+class Cause(enum.Enum):
+    CONFUSED = "another class"
+    MISSED = "missed"
+    FALSE = "false alarm"
+    LOOSE = "loose box"
+    DOUBLE = "found twice"
+
+
+class Error(NamedTuple):
+    """One thing that is wrong in an image. Classes are ids, or None where there is none."""
+
+    cause: Cause
+    truth: int | None
+    predicted: int | None
+    score: float | None
+    why: str
+    box: Sequence[float] = ()
+
+
+class Mistake(NamedTuple):
+    severity: float
+    image_index: int
+    description: str
+
+
+class Tally(NamedTuple):
+    """A row for each class that an image has or was given."""
+
+    images: np.ndarray
+    classes: np.ndarray
+    right: np.ndarray
+    support: np.ndarray
+    guessed: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[int]]) -> "Tally":
+        return cls(*np.array(rows, np.int64).reshape(-1, 5).T)
+
+
+class Ranking(NamedTuple):
+    """A class's predictions at any score, and how many true ones there are to find."""
+
+    scores: np.ndarray
+    hits: np.ndarray
+    support: int
+
+
+_ADVICE = {
+    Cause.CONFUSED: "It is mostly confused with {other}. Check that the two are labelled "
+    "consistently (`paddlekit audit`), and add images that show their difference.",
+    Cause.MISSED: "It is mostly missed. Add images of it, most of all ones like those below. If it "
+    "is small in its images, raise --image-size.",
+    Cause.FALSE: "It is mostly seen where none is labelled. If those are real, label them "
+    "(`paddlekit audit` lists them). If not, add images of what it is taken for.",
+    Cause.LOOSE: "It is mostly found with a box that fits badly. Check that its boxes are drawn "
+    "alike, and train for longer or at a larger --image-size.",
+    Cause.DOUBLE: "It is mostly found twice. Check that touching ones each have a label of their "
+    "own, and train for longer.",
+}
+
+
+class Review:
+    """A task's subclass reads the details of an evaluation.
+
+    `thresholds` has one for each class. They default to those that the evaluation suggests.
+    """
+
+    unit: ClassVar[str]
+    """What the task counts, in the plural."""
+    legend: ClassVar[Sequence[Swatch]] = ()
+    """The colours in its pictures."""
+    meanings: ClassVar[Mapping[str, str]]
+    """Of its metrics, and of its columns in the details."""
+
+    def __init__(self, details: Details, thresholds: Sequence[float] | None = None) -> None:
+        self.details, self.labels, self.files = details, details["labels"], details["files"]
+        self.thresholds = thresholds or details.get("class_thresholds")
+
+    # What a task defines.
+
+    def count(self) -> Tally:
+        raise NotImplementedError
+
+    def errors_in(self, index: int) -> list[Error]:
+        raise NotImplementedError
+
+    def mistake_in(self, index: int) -> Mistake | None:
+        raise NotImplementedError
+
+    def finding(self, right: int, total: int, false: int) -> str:
+        """The report's first sentence."""
+        raise NotImplementedError
+
+    def rule(self) -> str:
+        """When a prediction counts, and when it is right."""
+        raise NotImplementedError
+
+    def rankings(self) -> dict[str, Ranking]:
+        """For the curves of precision and recall. Empty for a task without scores."""
+        return {}
+
+    def confusion(self) -> np.ndarray | None:
+        """Rows are the truth. A last row and column beyond the classes stand for 'nothing'."""
+        matrix = self.details.get("confusion_matrix")
+        return None if matrix is None else np.array(matrix)
+
+    def pictures(
+        self, index: int, dataset: Dataset, predict: Callable[[], Result]
+    ) -> dict[str, np.ndarray]:
+        """Of one image, by their titles."""
+        return {"": thumbnail(dataset.image(index), PICTURE_SIDE // 2)}
+
+    def scorers(self) -> dict[str, Callable[[], Scorer]]:
+        """By metric. Models are compared on the first that they all have."""
+        raise NotImplementedError
+
+    # What follows from those.
+
+    @functools.cached_property
+    def tally(self) -> Tally:
+        return self.count()
+
+    def by_class(self, weights: np.ndarray | None = None) -> np.ndarray:
+        """[3, classes]: right, true and guessed. `weights` says how often each image counts."""
+        images, classes, *counts = self.tally
+        times = 1 if weights is None else weights[images]
+        return np.array([np.bincount(classes, c * times, len(self.labels)) for c in counts])
+
+    def by_image(self) -> np.ndarray:
+        """[3, images], as `by_class`."""
+        images, _, *counts = self.tally
+        return np.array([np.bincount(images, c, len(self.files)) for c in counts])
+
+    def mistakes(self) -> list[Mistake]:
+        """The worst first."""
+        found = filter(None, map(self.mistake_in, range(len(self.files))))
+        return sorted(found, key=lambda mistake: -mistake.severity)
+
+    def errors(self) -> Iterator[tuple[int, Error]]:
+        """Each with its image's index, the worst image first."""
+        for mistake in self.mistakes():
+            yield from ((mistake.image_index, e) for e in self.errors_in(mistake.image_index))
+
+    def verdict(self) -> str:
+        right, support, guessed = self.by_image()
+        low, high = share_interval(right, support)
+        counts = int(right.sum()), int(support.sum()), int(guessed.sum() - right.sum())
+        spread = (
+            f" On other images like these, expect {low:.0%} to {high:.0%} of the {self.unit} to be "
+            "right (a 95% interval)."
+        )
+        return self.finding(*counts) + (spread if support.any() else "")
+
+    def advice(self) -> str:
+        """On the class with the lowest F1."""
+        right, support, guessed = self.by_class()
+        f1 = np.where(support > 0, 2 * right / (support + guessed).clip(1), 1)
+        if f1[weakest := int(f1.argmin())] == 1:
+            return "No class that these images hold has a mistake."
+        cause, other = self.main_cause(weakest)
+        advice = _ADVICE[cause].format(other=other is not None and self.labels[other])
+        images = int(np.count_nonzero(self.tally.support[self.tally.classes == weakest]))
+        few = f" Only {counted(images, 'image')} here had it, so this is unsure."
+        return (
+            f"The weakest class is {self.labels[weakest]}, with an F1 of {f1[weakest]:.2f}. "
+            f"{advice}{few if images < _FEW_EXAMPLES else ''}"
+        )
+
+    def main_cause(self, number: int) -> tuple[Cause, int | None]:
+        """Of that class's errors, and the class that it is most confused with."""
+        own = [error for _, error in self.errors() if number in (error.truth, error.predicted)]
+        causes = collections.Counter(error.cause for error in own)
+        others = collections.Counter(
+            error.predicted if error.truth == number else error.truth
+            for error in own
+            if error.cause is Cause.CONFUSED
+        )
+        return max(causes, key=causes.__getitem__), max(
+            others, key=others.__getitem__, default=None
+        )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def mean_of_present(values: np.ndarray) -> float:
+    present = values[~np.isnan(values)]
+    return float(present.mean()) if len(present) else 0.0
