@@ -32,6 +32,9 @@ if TYPE_CHECKING:
     from paddlekit.models.base import BaseAPI
     from paddlekit.workflows.checking import check
     from paddlekit.workflows.evaluation import evaluate
+    from paddlekit.workflows.labelling.auditing import audit
+    from paddlekit.workflows.labelling.comparing import compare
+    from paddlekit.workflows.labelling.drafting import label
     from paddlekit.workflows.prediction import predict
     from paddlekit.workflows.pruning import prune
     from paddlekit.workflows.training import train
@@ -42,8 +45,10 @@ __all__ = [
     "Model",
     "Result",
     "__version__",
+    "audit",
     "check",
     "cls",
+    "compare",
     "converter",
     "cv",
     "datasets",
@@ -53,6 +58,7 @@ __all__ = [
     "errors",
     "evaluate",
     "interpret",
+    "label",
     "load_model",
     "log_level",
     "predict",
@@ -80,8 +86,11 @@ _HOMES = {
     "Hook": "engine.hooks",
     "Model": "inference.protocols",
     "Result": "inference.result",
+    "audit": "workflows.labelling.auditing",
     "check": "workflows.checking",
+    "compare": "workflows.labelling.comparing",
     "evaluate": "workflows.evaluation",
+    "label": "workflows.labelling.drafting",
     "load_model": "loading",
     "predict": "workflows.prediction",
     "prune": "workflows.pruning",

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import click
 
-from paddlekit.cli import commands, compress, data, deploy, train
+from paddlekit.cli import commands, compress, data, deploy, labelling, train
 from paddlekit.cli.paddlex import is_paddlex_call, paddlex_flags
 from paddlekit.errors import PaddlekitError
 from paddlekit.version import __version__
@@ -24,6 +24,7 @@ for _command in (
     train.train,
     *commands.ALL,
     *data.ALL,
+    *labelling.ALL,
     compress.export,
     compress.prune,
     deploy.predict,

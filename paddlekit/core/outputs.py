@@ -19,6 +19,7 @@ RESULTS_FILE = "predictions.json"
 COCO_RESULTS = {"bbox": "bbox.json", "mask": "segm.json"}  # by their keys in the details
 PICTURE, MOVIE, LABEL_MAP = "visualize_{}.jpg", "visualize_{}.mp4", "labels_{}.png"
 PAGE_MARK = b'<meta name="generator" content="paddlekit">'
+SUSPECTS, DIFFERENCES, DRAFTS = "suspects.csv", "differences.csv", "drafts.csv"
 # The sheets for people, by how their names end. With other columns, one is a user's own.
 SHEET_COLUMNS = {
     "mistakes.csv": (
@@ -33,9 +34,9 @@ SHEET_COLUMNS = {
         "x2",
         "y2",
     ),
-    "suspects.csv": ("file", "given", "suggested", "score", "reason", "x1", "y1", "x2", "y2"),
-    "differences.csv": ("file", "model", "errors", "description"),
-    "drafts.csv": ("rank", "file", "source", "doubt", "found", "drafted_by"),
+    SUSPECTS: ("file", "given", "suggested", "score", "reason", "x1", "y1", "x2", "y2"),
+    DIFFERENCES: ("file", "model", "errors", "description"),
+    DRAFTS: ("rank", "file", "source", "doubt", "found", "drafted_by"),
 }
 RECORD_INDENT = " "  # the first release had none, and did not mark its drawings
 

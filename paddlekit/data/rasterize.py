@@ -66,15 +66,26 @@ def _painted(
     return plane
 
 
-def as_label_maps(found: FolderData, with_outlines: bool = False) -> FolderData:
+def _starts_filled(annotation: Annotation) -> bool:
+    """Whether its first polygon is the whole image, as in drafts of a model with no background."""
+    whole = box_outline((0, 0, *annotation.size))
+    return any(item.segmentation == whole for item in annotation.objects[:1])
+
+
+def as_label_maps(
+    found: FolderData, with_outlines: bool = False, may_be_empty: bool = False
+) -> FolderData:
     """Later objects cover earlier ones. `with_outlines` fills polygons as LabelMe does."""
     named = (name for name in found.labels if name.lower() in BACKGROUNDS)
-    labels = list(dict.fromkeys([next(named, "background"), *found.labels]))
+    is_covered = all(_starts_filled(annotation) for _, annotation in found.entries)
+    background = [] if is_covered else [next(named, "background")]
+    labels = list(dict.fromkeys([*background, *found.labels]))
     if len(labels) > IGNORE_LABEL:
         raise DataError(
             f"{found.root} has {len(labels)} classes. A label map holds {IGNORE_LABEL}."
         )
-    if not any(item.segmentation for _, entry in found.entries for item in entry.objects):
+    objects = [item for _, entry in found.entries for item in entry.objects]
+    if not any(item.segmentation for item in objects) and (objects or not may_be_empty):
         raise DataError(
             f"{found.root} has no masks, only boxes. Outline the objects, or put masks in a folder "
             "`masks`, under their images' names."

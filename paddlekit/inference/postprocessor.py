@@ -120,6 +120,11 @@ class Postprocessor:
             return result[result.scores >= self.own_thresholds()[result.class_ids]]
         return result[result.scores >= np.float64(score_threshold)]
 
+    def doubt(self, result: Result) -> float:
+        """How unsure an unselected result is: about how many rows lie near their threshold."""
+        scores, least = result.scores, self.own_thresholds()[result.class_ids].clip(0.01, 0.99)
+        return float(np.square(np.minimum(scores / least, (1 - scores) / (1 - least))).sum())
+
     def to_paddlex(self, result: Result) -> Any:
         """What PaddleX's `predict` gives."""
         return result.to_json()

@@ -199,11 +199,14 @@ class Result:
     def _findings(self) -> list[str]:
         return [f"{count} {name}" for name, count in self.counts().items()]
 
+    def summary(self) -> str:
+        """What was found, in a few words."""
+        return checks.first_few(self._findings(), _MOST_CLASSES_PRINTED) or "nothing"
+
     def __repr__(self) -> str:
         name = self.path.name if self.path else "an image"
         frame = "" if self.frame is None else f" #{self.frame}"
-        found = checks.first_few(self._findings(), _MOST_CLASSES_PRINTED) or "nothing"
-        return f"<Result of {name}{frame}, {self.size[0]}x{self.size[1]}: {found}>"
+        return f"<Result of {name}{frame}, {self.size[0]}x{self.size[1]}: {self.summary()}>"
 
     def _repr_png_(self) -> bytes:
         """What a notebook shows."""

@@ -9,14 +9,18 @@ import numpy as np
 from paddlekit.data.dataset import Dataset
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.folder_data import Entry, FolderData, LabelKind
+from paddlekit.data.formats.writers import Writer
 from paddlekit.errors import DataError
+from paddlekit.inference.postprocessor import Postprocessor, Threshold
 from paddlekit.inference.result import Result
 from paddlekit.preprocessing.base import Chain
+from paddlekit.tasks.auditing import Auditor
 from paddlekit.utils.atomic import PathLike
 
 
 class TaskData:
     kind: ClassVar[LabelKind]
+    auditor: ClassVar[type[Auditor]]
     checks_each_image: ClassVar[bool] = False
     """Whether `prepared` can fail on one image's labels, so that `check` tries each alone."""
 
@@ -85,6 +89,22 @@ class TaskData:
     def sizes(self, found: FolderData) -> dict[str, np.ndarray]:
         """Lengths in pixels, whose spread `check` gives."""
         return {}
+
+    # Drafting.
+
+    def draft_kind(self, writer: Writer) -> LabelKind | None:
+        """The form in which that writer takes this task's drafts, if it can."""
+        return self.kind if self.kind in writer.kinds else None
+
+    def draft_of(
+        self, result: Result, postprocessor: Postprocessor, threshold: Threshold
+    ) -> Result:
+        """The rows of an unselected result that are drafted."""
+        return postprocessor.select(result, 1, threshold)
+
+    def as_drafts(self, found: FolderData, wanted: LabelKind) -> FolderData:
+        """A model's labels, in a `draft_kind` and simple enough for a person to edit."""
+        return found
 
     # Showing and converting.
 

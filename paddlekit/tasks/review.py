@@ -77,8 +77,8 @@ _ADVICE = {
     "(`paddlekit audit` lists them). If not, add images of what it is taken for.",
     Cause.LOOSE: "It is mostly found with a box that fits badly. Check that its boxes are drawn "
     "alike, and train for longer or at a larger --image-size.",
-    Cause.DOUBLE: "It is mostly found twice. Check that touching ones each have a label of their "
-    "own, and train for longer.",
+    Cause.DOUBLE: "It is mostly a second box on an object that was found already. Train for "
+    "longer, and check that objects which overlap each have a label.",
 }
 
 
@@ -90,6 +90,9 @@ class Review:
 
     unit: ClassVar[str]
     """What the task counts, in the plural."""
+    outcome: ClassVar[str] = "right"
+    gives_one_class: ClassVar[bool] = False
+    """Whether each unit gets exactly one, so that a miss and a false alarm are the same error."""
     legend: ClassVar[Sequence[Swatch]] = ()
     """The colours in its pictures."""
     meanings: ClassVar[Mapping[str, str]]
@@ -154,6 +157,12 @@ class Review:
         images, _, *counts = self.tally
         return np.array([np.bincount(images, c, len(self.files)) for c in counts])
 
+    def error_counts(self) -> np.ndarray:
+        """For each image: misses and false alarms, of which a wrong class is one of each."""
+        right, support, guessed = self.by_image()
+        errors = support + guessed - 2 * right
+        return errors // 2 if self.gives_one_class else errors
+
     def mistakes(self) -> list[Mistake]:
         """The worst first."""
         found = filter(None, map(self.mistake_in, range(len(self.files))))
@@ -170,7 +179,7 @@ class Review:
         counts = int(right.sum()), int(support.sum()), int(guessed.sum() - right.sum())
         spread = (
             f" On other images like these, expect {low:.0%} to {high:.0%} of the {self.unit} to be "
-            "right (a 95% interval)."
+            f"{self.outcome} (a 95% interval)."
         )
         return self.finding(*counts) + (spread if support.any() else "")
 

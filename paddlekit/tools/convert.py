@@ -2,9 +2,8 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from paddlekit import tasks
 from paddlekit.core.files import find_files
@@ -13,13 +12,9 @@ from paddlekit.data import problems
 from paddlekit.data.annotations import Repairs, box_outline
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.folder_data import FolderData, LabelKind
-from paddlekit.data.formats.class_folders import write_class_folders
-from paddlekit.data.formats.coco import write_coco
 from paddlekit.data.formats.labelling_tools import FOR_EACH_IMAGE, assemble, read_own_files
-from paddlekit.data.formats.masks import write_masks
-from paddlekit.data.formats.voc import write_voc
-from paddlekit.data.formats.writing import Item, items_of
-from paddlekit.data.formats.yolo import write_yolo
+from paddlekit.data.formats.writers import WRITERS, Writer
+from paddlekit.data.formats.writing import items_of
 from paddlekit.data.lists import folded
 from paddlekit.errors import DataError, UsageError
 from paddlekit.tasks import TaskName
@@ -31,29 +26,19 @@ from paddlekit.utils.text import one_dataset
 _TARGETS = {"PascalVOC": "voc", "MSCOCO": "coco", "SEG": "masks", "ImageNet": "folders"}
 
 
-class _Writer(NamedTuple):
-    kind: LabelKind
-    write: Callable[[FolderData, list[Item], Path, Repairs], None]
-
-
-_WRITERS = {
-    "voc": _Writer(LabelKind.OBJECTS, write_voc),
-    "coco": _Writer(LabelKind.OBJECTS, write_coco),
-    "yolo": _Writer(LabelKind.OBJECTS, write_yolo),
-    "masks": _Writer(LabelKind.LABEL_MAP, write_masks),
-    "folders": _Writer(LabelKind.CLASS, write_class_folders),
-}
-
-
 def _write(
-    found: FolderData, writer: _Writer, save_dir: Path, keep_splits: bool = True
+    found: FolderData, writer: Writer, save_dir: Path, keep_splits: bool = True
 ) -> FolderData:
     """Returns what was written. What the format can't hold is named in warnings."""
-    found, losses = tasks.of_data(found).data.for_writer(found, writer.kind), Repairs()
-    if found.kind is not writer.kind:
+    wanted = found.kind if found.kind in writer.kinds else writer.kinds[0]
+    found, losses = tasks.of_data(found).data.for_writer(found, wanted), Repairs()
+    if found.kind is not wanted:
         raise UsageError(
-            f"{found.root} gives {found.kind.value}, and that format holds {writer.kind.value}."
+            f"{found.root} gives {found.kind.value}, and that format holds {wanted.value}."
         )
+    if wanted is LabelKind.OBJECTS and not writer.is_for_a_tool:
+        regions = [image for image, annotation in found.entries if annotation.ignored]
+        problems.notice("That format has no ignored regions, so those become background", regions)
     with atomic.new_folder(save_dir) as folder:
         writer.write(found, items_of(found, keep_splits and found.is_split), folder, losses)
     losses.report()
@@ -69,14 +54,17 @@ def convert_folder(
     format: FormatName | None = None,
     encoding: str | None = None,
 ) -> dict[str, Any]:
-    """Copy `data` to a new or empty folder, as 'voc', 'coco', 'yolo', 'masks' or 'folders'."""
-    writer = _WRITERS[checks.one_of("to", to, _WRITERS)]
+    """Copy `data` to a new or empty folder, in another format.
+
+    `to` is 'voc', 'coco', 'yolo', 'masks', 'folders', 'labelme', 'cvat' or 'labelstudio'.
+    """
+    writer = WRITERS[checks.one_of("to", to, WRITERS)]
     if Path(os.path.realpath(save_dir)).is_relative_to(os.path.realpath(data)):
         raise UsageError(
             f"{save_dir} is inside {data}, which would then hold all twice. Move it out."
         )
     # Objects can be made of label maps too, so for them any labels are read.
-    kind = None if writer.kind is LabelKind.OBJECTS else writer.kind
+    kind = None if LabelKind.OBJECTS in writer.kinds else writer.kinds[0]
     with one_dataset(encoding):
         found = (
             tasks.named(task).data.read(data, format) if task else read_folder(data, kind, format)
@@ -118,9 +106,9 @@ def dataset_conversion(
             f"No image in {pics} has a JSON file of its name in {anns}. Check the paths."
         )
     problems.notice("Not using images without a JSON file", [i for i in images if not images[i]])
-    found = assemble(Path(pics), key, read_own_files(key, pairs), None, _WRITERS[target].kind)
+    found = assemble(Path(pics), key, read_own_files(key, pairs), None, WRITERS[target].kinds[0])
     found = _with_box_masks(found) if target == "coco" else found
-    _write(found, _WRITERS[target], Path(save_dir), keep_splits=False)
+    _write(found, WRITERS[target], Path(save_dir), keep_splits=False)
 
 
 class _Conversion:

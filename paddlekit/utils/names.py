@@ -22,7 +22,9 @@ FormatName = Literal[
     "easydata",
     "jingling",
 ]
-WrittenFormatName = Literal["voc", "coco", "yolo", "masks", "folders"]
+WrittenFormatName = Literal[
+    "voc", "coco", "yolo", "masks", "folders", "labelme", "cvat", "labelstudio"
+]
 SplitName = Literal["train", "val", "test", "all"]
 Backend = Literal["paddle", "onnxruntime", "openvino"]
 

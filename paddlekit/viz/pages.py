@@ -43,6 +43,7 @@ figcaption, .key, .title { font-size: 14px }
 .key span { display: inline-block; margin-right: .8rem }
 .key i { display: inline-block; width: .8em; height: .8em; margin-right: .3em;
  outline: 1px solid #888 }
+@media (max-width: 480px) { table { font-size: 12px } th, td { padding: .3rem .2rem } }
 </style>
 """
 _LONG_CELL = 24  # characters, beyond which a cell may break anywhere

@@ -61,6 +61,12 @@ def thumbnail(source: ImageSource, long_side: int) -> np.ndarray:
     return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
 
 
+def colour_layout(source: ImageSource) -> np.ndarray:
+    """The mean colours of an 8 by 8 grid, from 0 to 1: a cheap way to tell alike images."""
+    cells = cv2.resize(displayable(source), (8, 8), interpolation=cv2.INTER_AREA)
+    return cells.ravel().astype(np.float32) / 255
+
+
 def _padded(image: np.ndarray, width: int, height: int) -> np.ndarray:
     canvas = np.full((height, width, 3), _BACKGROUND, np.uint8)
     top, left = (height - image.shape[0]) // 2, (width - image.shape[1]) // 2

@@ -13,7 +13,7 @@ from paddlekit.core.folder import EVAL_DETAILS
 from paddlekit.data.annotations import allowing_unlisted
 from paddlekit.data.dataset import Dataset
 from paddlekit.data.discovery.layouts import MissingFormatError
-from paddlekit.data.folder_data import FolderData
+from paddlekit.data.folder_data import Entry, FolderData
 from paddlekit.data.ignoring import Ignore, names_in, with_ignored
 from paddlekit.data.splits.origin import lacks_transforms
 from paddlekit.data.splits.remembered import split_seed, with_models_split
@@ -62,6 +62,15 @@ def as_model(model: PathLike | HasPipeline) -> HasPipeline:
     if not hasattr(model, "pipeline"):
         raise UsageError(f"model must be a model, a Predictor or a model's folder, not {model!r}.")
     return model
+
+
+def name_of(model: HasPipeline) -> str:
+    """Its folder, as briefly as it can be said from here."""
+    if not model.card.folder:
+        return model.card.model
+    folder, here = Path(model.card.folder).absolute(), Path.cwd()
+    parts = folder.relative_to(here).parts if folder.is_relative_to(here) else folder.parts[-2:]
+    return "/".join(parts) or folder.name
 
 
 def evaluate(
@@ -159,23 +168,30 @@ def read_for(
 
 
 def split_for(model: HasPipeline, found: FolderData, split: str) -> Dataset:
-    """With the model's own transforms."""
+    return dataset_of(model, found, entries_for(model, found, split), split)
+
+
+def entries_for(model: HasPipeline, found: FolderData, split: str) -> list[Entry]:
+    """A val split that training drew is drawn again."""
     if split == "all":
-        entries = found.entries
-    else:
-        is_its_own = True
-        if split != "test":
-            found, is_its_own = with_models_split(found, model.card, split_seed(model.card))
-        if split not in found.splits:
-            raise DataError(
-                f"{found.root} has no {split} split. Use --split {' or '.join(found.splits)}."
-            )
-        if not is_its_own:
-            logging.warning(
-                f"{found.root} has no val split and is not what this model was trained on, so a "
-                "new split is drawn. Use --split all to score every image."
-            )
-        entries = found.splits[split]
+        return found.entries
+    is_its_own = True
+    if split != "test":
+        found, is_its_own = with_models_split(found, model.card, split_seed(model.card))
+    if split not in found.splits:
+        raise DataError(
+            f"{found.root} has no {split} split. Use --split {' or '.join(found.splits)}."
+        )
+    if not is_its_own:
+        logging.warning(
+            f"{found.root} has no val split and is not what this model was trained on, so a "
+            "new split is drawn. Use --split all to score every image."
+        )
+    return found.splits[split]
+
+
+def dataset_of(model: HasPipeline, found: FolderData, entries: list[Entry], split: str) -> Dataset:
+    """With the model's own transforms."""
     transforms, tile = model.pipeline().arranged(None, "eval"), model.card.recipe.get("tile")
     return tasks.of_card(model.card).data.dataset(
         found, entries, transforms, split=split, tile=tile

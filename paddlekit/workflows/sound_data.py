@@ -2,23 +2,28 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from paddlekit.core.images import ImageSource, Reading, check_image, first_path
 from paddlekit.data import problems
 from paddlekit.data.folder_data import Entry, FolderData
 from paddlekit.errors import DataError
+from paddlekit.inference.pipeline import Pipeline, Query
+from paddlekit.inference.result import Result
+from paddlekit.inference.streaming import batches_of, results_or_errors
 from paddlekit.tasks.spec import TaskSpec
 from paddlekit.utils import cpu, logging
 from paddlekit.utils.threads import prefetch
 from paddlekit.workflows.reports.problem_groups import grouped
 
+Skipped = list[dict[str, str]]  # each with its `file` and `reason`
+
 
 @contextlib.contextmanager
-def skipping_bad_files(root: Path) -> Iterator[list[dict[str, str]]]:
-    """After the block, the list has the `file` and `reason` of each that readers went past."""
-    skipped: list[dict[str, str]] = []
+def skipping_bad_files(root: Path) -> Iterator[Skipped]:
+    """After the block, the list has each file that readers went past."""
+    skipped = Skipped()
     try:
         with problems.collected(root) as findings:
             yield skipped
@@ -62,3 +67,20 @@ def with_sound_entries(found: FolderData, task: TaskSpec, reading: Reading) -> F
     if not splits:
         raise DataError(f"No image of {found.root} can be used. `paddlekit check` says why.")
     return dataclasses.replace(found, splits=splits)
+
+
+def sound_results(
+    pipeline: Pipeline, images: Sequence[ImageSource], title: str, skipped: Skipped
+) -> Iterator[tuple[int, Result]]:
+    """Each readable image's place and its unselected result. The others join `skipped`."""
+    query = Query(topk=2, score_threshold=0.0)
+    with logging.progress_bar(len(images), title) as bar:
+        for batch in batches_of(pipeline, range(len(images)), query, images.__getitem__):
+            results = results_or_errors(pipeline, [images[index] for index in batch], query)
+            for index, result in zip(batch, results, strict=True):
+                if isinstance(result, DataError):
+                    logging.warning(f"Skipped: {result}")
+                    skipped.append({"file": str(first_path(images[index])), "reason": str(result)})
+                else:
+                    yield index, result
+            bar.update(len(batch))

@@ -17,12 +17,12 @@ from paddlekit.cli import main
 from paddlekit.cls import transforms as cls_steps
 from paddlekit.core import boxes as box_ops
 from paddlekit.data.generated import generate_shapes
+from paddlekit.data.rasterize import PaintedMask
 from paddlekit.data.splits.memory import digest_of, unpacked
 from paddlekit.engine.teaching.teacher import Conversion, Teacher
 from paddlekit.errors import DataError, UsageError
 from paddlekit.seg import transforms as seg_steps
 from paddlekit.tasks.det.postprocess import Detection
-from paddlekit.tasks.seg.predicted_masks import PredictedMask
 
 
 def train(data, model, **options):
@@ -134,7 +134,7 @@ def test_a_segmenter_learns_from_one_of_another_size(label_maps):
 def test_a_predicted_mask_reads_back_whole(seed):
     rng = np.random.default_rng(seed)
     labels = rng.choice([0, 3, 200], size=rng.integers(1, 30, 2)).astype(np.uint8)
-    mask = PredictedMask.of(labels, Path("a.jpg"))
+    mask = PaintedMask.of(labels, Path("a.jpg"))
     np.testing.assert_array_equal(mask.read(mask.ids + 1), labels + 1)
     assert mask.counts.tolist() == np.unique(labels, return_counts=True)[1].tolist()
 

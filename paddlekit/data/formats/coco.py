@@ -259,4 +259,5 @@ def write_coco(found: FolderData, items: list[Item], folder: Path, losses: Repai
             }
             content["annotations"].append({**record, "difficult": 1} if one.difficult else record)
     for split, content in files.items():
-        put(folder / f"{split or 'annotations'}.json", json.dumps(content))
+        info = {"info": {"description": items[0].credit}} if items[0].drafted_by else {}
+        put(folder / f"{split or 'annotations'}.json", json.dumps({**info, **content}))

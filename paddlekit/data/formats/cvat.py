@@ -2,16 +2,18 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from xml.etree.ElementTree import Element
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 
 from paddlekit.core.images import size_and_orientation
 from paddlekit.core.rasters import MAX_PIXELS
-from paddlekit.data.annotations import Object
-from paddlekit.data.folder_data import SPLIT_NAMES
+from paddlekit.data.annotations import Object, Repairs
+from paddlekit.data.folder_data import SPLIT_NAMES, FolderData
 from paddlekit.data.formats import shapes
 from paddlekit.data.formats.shapes import Drawing
+from paddlekit.data.formats.writing import Item, Shape, lines, names_with, put, shapes_of, tags_of
 from paddlekit.errors import DataError
 
 MAX_BYTES = 1 << 30
@@ -70,3 +72,40 @@ def read(root: Element, source: Path, locate: Callable[..., Path | None]) -> lis
             else:
                 drawing.left_out.add(element.tag)
     return drawings
+
+
+def _add_shapes(record: Element, drawn: list[Shape], source: str) -> None:
+    """CVAT paints by z_order, and joins the parts of an object by group_id."""
+    for number, shape in enumerate(drawn, 1):
+        common = {"label": shape.name, "source": source, "occluded": "0", "z_order": str(number)}
+        if len(shape.rings) > 1:
+            common["group_id"] = str(number)
+        if not shape.rings:
+            sides = zip(("xtl", "ytl", "xbr", "ybr"), shape.box, strict=True)
+            SubElement(record, "box", common | {key: f"{value:.10g}" for key, value in sides})
+        for ring in shape.rings:
+            points = ";".join(f"{x:.10g},{y:.10g}" for x, y in ring.tolist())
+            SubElement(record, "polygon", common, points=points)
+
+
+def write_cvat(found: FolderData, items: list[Item], folder: Path, losses: Repairs) -> None:
+    lines(found.labels)  # refuses the control characters that XML can't hold
+    root, drawn = Element("annotations"), [shapes_of(found, item, losses) for item in items]
+    SubElement(root, "version").text = "1.1"
+    listed = SubElement(SubElement(SubElement(root, "meta"), "task"), "labels")
+    for name in names_with((shape for own in drawn for shape in own), found.labels):
+        SubElement(label := SubElement(listed, "label"), "name").text = name
+        SubElement(label, "attributes")
+    for number, (item, own) in enumerate(zip(items, drawn, strict=True)):
+        put(folder / "images" / item.name, item.image)
+        width, height = map(str, size_and_orientation(item.image)[0])
+        facts = {"id": str(number), "name": str(item.name), "width": width, "height": height}
+        record = SubElement(root, "image", facts | ({"subset": item.split} if item.split else {}))
+        source = "auto" if item.drafted_by else "manual"
+        _add_shapes(record, own, source)
+        for tag in tags_of(found, item):
+            SubElement(record, "tag", label=tag, source=source)
+        if any(shape.difficult for shape in own):
+            losses.note("CVAT can't mark objects as difficult", item.image)
+    ElementTree.indent(root)
+    put(folder / "annotations.xml", ElementTree.tostring(root, "utf-8", xml_declaration=True))

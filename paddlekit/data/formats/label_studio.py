@@ -1,22 +1,30 @@
 """Label Studio's JSON export: a list of tasks, with coordinates in percent."""
 
+import collections
+import json
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 
 from paddlekit.core.images import size_and_orientation
 from paddlekit.data import problems
-from paddlekit.data.annotations import Object, Size
+from paddlekit.data.annotations import Object, Repairs, Size
+from paddlekit.data.folder_data import FolderData, LabelKind
 from paddlekit.data.formats import shapes
 from paddlekit.data.formats.shapes import Drawing
+from paddlekit.data.formats.writing import Item, Shape, lines, names_with, put, shapes_of, tags_of
 from paddlekit.errors import DataError
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 _SHAPES = ("rectangle", "polygon", "ellipse")
+_DRAFTER = "paddlekit "  # how the model_version of our predictions begins
+_LOCAL_FILES = "/data/local-files/?d="
 
 
 def is_label_studio(content: Any) -> bool:
@@ -71,10 +79,21 @@ def _drawing(results: list[Any], image: Path, source: Path) -> Drawing:
     return drawing
 
 
+def _drafts(task: dict[str, Any]) -> list[Any]:
+    """An export names a task's predictions only by their ids."""
+    whole = (found for found in task.get("predictions") or () if isinstance(found, dict))
+    return [found for found in whole if str(found.get("model_version")).startswith(_DRAFTER)]
+
+
 def read(tasks: list[Any], source: Path, locate: Callable[..., Path | None]) -> list[Drawing]:
     drawings, unlabelled, doubled, turned = [], [], [], []
+    # Once a person has begun, a task that has only its draft is one that they have not seen.
+    are_drafts = all(_drafts(task) and not task["annotations"] for task in tasks)
+    if are_drafts:
+        problems.notice("Using a model's drafts, which nobody has corrected", [source])
     for task in tasks:
-        done = [found for found in task["annotations"] if not found.get("was_cancelled")]
+        given = _drafts(task) if are_drafts else task["annotations"]
+        done = [found for found in given if not found.get("was_cancelled")]
         if not done:
             unlabelled.append(f"{_spellings(task)[0]} in {source}")
         elif image := locate(*_spellings(task)):
@@ -89,3 +108,60 @@ def read(tasks: list[Any], source: Path, locate: Callable[..., Path | None]) -> 
     problems.notice("Of several annotations, using the ground truth or else the newest", doubled)
     problems.notice("These were labelled in a turned view, so check their shapes", turned)
     return drawings
+
+
+def _region(shape: Shape, size: Size) -> dict[str, Any]:
+    kind = "polygonlabels" if shape.rings else "rectanglelabels"
+    if shape.rings:
+        value = {"points": (shape.rings[0] * 100 / size).tolist(), "closed": True}
+    else:
+        start, end = np.reshape(shape.box, (2, 2)) * 100 / size
+        sides = zip(("x", "y", "width", "height"), [*start, *(end - start)], strict=True)
+        value = {**dict(sides), "rotation": 0}
+    stated = {"original_width": size[0], "original_height": size[1], "image_rotation": 0}
+    return {"type": kind, **stated, "value": {**value, kind: [shape.name]}}
+
+
+def _task(item: Item, drawn: list[Shape], tags: list[str]) -> dict[str, Any]:
+    results = [_region(shape, item.target.size) for shape in drawn]
+    results += [{"type": "choices", "value": {"choices": tags}}] if tags else []
+    for number, result in enumerate(results):
+        result.update(id=f"r{number}", from_name=result["type"], to_name="image")
+    task = {"data": {"image": _LOCAL_FILES + quote(f"images/{item.name}")}}
+    if not item.drafted_by:
+        return {**task, "annotations": [{"result": results}]}
+    draft = {"model_version": _DRAFTER + item.drafted_by, "result": results}
+    return {**task, "annotations": [], "predictions": [draft]}
+
+
+def _interface(found: FolderData, drawn: list[Shape]) -> bytes:
+    """The project's labelling setup, which must name each control as the tasks do."""
+    view = Element("View")
+    SubElement(view, "Image", name="image", value="$image", zoom="true")
+    if found.kind is LabelKind.OBJECTS:
+        kinds = sorted({"PolygonLabels" if shape.rings else "RectangleLabels" for shape in drawn})
+        for kind in kinds or ["PolygonLabels", "RectangleLabels"]:
+            control = SubElement(view, kind, name=kind.lower(), toName="image")
+            for name in names_with(drawn, found.labels):
+                SubElement(control, "Label", value=name)
+    else:
+        choice = "multiple" if found.kind is LabelKind.TAGS else "single"
+        control = SubElement(view, "Choices", name="choices", toName="image", choice=choice)
+        for name in found.labels:
+            SubElement(control, "Choice", value=name)
+    ElementTree.indent(view)
+    return ElementTree.tostring(view, "utf-8")
+
+
+def write_label_studio(found: FolderData, items: list[Item], folder: Path, losses: Repairs) -> None:
+    put(folder / "labels.txt", lines(found.labels))
+    files, every = collections.defaultdict(list), list[Shape]()
+    for item in items:
+        put(folder / "images" / item.name, item.image)
+        every += (drawn := shapes_of(found, item, losses, joined=True))
+        files[item.split].append(_task(item, drawn, tags_of(found, item)))
+        if any(shape.difficult for shape in drawn):
+            losses.note("Label Studio can't mark objects as difficult", item.image)
+    for split, tasks in files.items():
+        put(folder / f"{split or 'tasks'}.json", json.dumps(tasks, indent=1))
+    put(folder / "interface.xml", _interface(found, every))

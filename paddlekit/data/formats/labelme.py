@@ -2,13 +2,17 @@
 
 import base64
 import hashlib
+import json
 import math
 from pathlib import Path
 from typing import Any
 
 from paddlekit.core.images import read_image, size_and_orientation
+from paddlekit.data.annotations import Repairs
+from paddlekit.data.folder_data import FolderData, LabelKind
 from paddlekit.data.formats import shapes
 from paddlekit.data.formats.shapes import Drawing
+from paddlekit.data.formats.writing import Item, lines, put, shapes_of, tags_of
 from paddlekit.utils import atomic
 from paddlekit.utils.home import cache_folder
 
@@ -56,3 +60,39 @@ def read(content: dict[str, Any], image: Path, source: Path) -> Drawing:
         is_difficult = shape.get("difficult") is True
         drawing.add(item._replace(difficult=is_difficult), None if group is None else str(group))
     return drawing
+
+
+def labelme_json(found: FolderData, item: Item, losses: Repairs) -> bytes:
+    """The file that lies beside `item`'s image."""
+    records, tags = [], tags_of(found, item)
+    for number, shape in enumerate(shapes_of(found, item, losses)):
+        outlines = [ring.tolist() for ring in shape.rings] or [[shape.box[:2], shape.box[2:]]]
+        common: dict[str, Any] = {
+            "label": shape.name,
+            "group_id": number if len(outlines) > 1 else None,
+            "description": item.credit,
+            "shape_type": "polygon" if shape.rings else "rectangle",
+            "flags": {},
+            **({"difficult": True} if shape.difficult else {}),
+        }
+        records += [{**common, "points": points} for points in outlines]
+    width, height = size_and_orientation(item.image)[0]
+    content = {
+        "version": "5.0.0",
+        "flags": {} if found.kind is LabelKind.OBJECTS else {n: n in tags for n in found.labels},
+        "shapes": records,
+        "imagePath": item.name.name,
+        "imageData": None,
+        "imageHeight": height,
+        "imageWidth": width,
+        **({"description": item.credit} if item.drafted_by else {}),
+    }
+    return json.dumps(content, indent=2).encode()
+
+
+def write_labelme(found: FolderData, items: list[Item], folder: Path, losses: Repairs) -> None:
+    for item in items:
+        image = folder / (item.split or "") / item.name
+        put(image, item.image)
+        put(image.with_suffix(".json"), labelme_json(found, item, losses))
+    put(folder / "labels.txt", lines(found.labels))

@@ -107,13 +107,17 @@ def parse_xml(path: Path) -> VocFile:
     return VocFile(_text(root, "filename"), (width, height) if width and height else None, objects)
 
 
-def voc_xml(image_name: str, size: tuple[int, int], objects: Sequence[Object]) -> bytes:
+def voc_xml(
+    image_name: str, size: tuple[int, int], objects: Sequence[Object], credit: str = ""
+) -> bytes:
     def add(parent: ElementTree.Element, **fields: object) -> None:
         for tag, value in fields.items():
             ElementTree.SubElement(parent, tag).text = str(value)
 
     root = ElementTree.Element("annotation")
     add(root, filename=image_name)
+    if credit:
+        add(ElementTree.SubElement(root, "source"), annotation=credit)
     add(ElementTree.SubElement(root, "size"), width=size[0], height=size[1], depth=3)
     for item in objects:
         element, (x1, y1, x2, y2) = ElementTree.SubElement(root, "object"), item.box
@@ -170,18 +174,19 @@ def from_voc(survey: Survey, files: list[Path]) -> FolderData:
     return with_boxes(root, "VOC with PaddleX list files" if is_listed else "VOC", labels, splits)
 
 
-def write_voc(found: FolderData, items: list[Item], folder: Path, losses: Repairs) -> None:
-    def encode(item: Item) -> bytes:
-        objects = []
-        for one in item.target.objects:
-            if min(np.subtract(one.box[2:], one.box[:2])) <= 1:
-                losses.note("VOC can't hold boxes of one pixel, so those are left out", item.image)
-                continue
-            if one.segmentation:
-                losses.note("VOC holds no masks, so only boxes are written", item.image)
-            if one.crowd:
-                losses.note("VOC has no crowds, so those are marked difficult", item.image)
-            objects.append(one._replace(difficult=one.difficult or one.crowd))
-        return voc_xml(str(item.name), item.target.size, objects)
+def voc_file(found: FolderData, item: Item, losses: Repairs) -> bytes:
+    objects = []
+    for one in item.target.objects:
+        if min(np.subtract(one.box[2:], one.box[:2])) <= 1:
+            losses.note("VOC can't hold boxes of one pixel, so those are left out", item.image)
+            continue
+        if one.segmentation:
+            losses.note("VOC holds no masks, so only boxes are written", item.image)
+        if one.crowd:
+            losses.note("VOC has no crowds, so those are marked difficult", item.image)
+        objects.append(one._replace(difficult=one.difficult or one.crowd))
+    return voc_xml(str(item.name), item.target.size, objects, item.credit)
 
-    write_pairs(items, folder, found.labels, ".xml", encode)
+
+def write_voc(found: FolderData, items: list[Item], folder: Path, losses: Repairs) -> None:
+    write_pairs(items, folder, found.labels, ".xml", lambda item: voc_file(found, item, losses))

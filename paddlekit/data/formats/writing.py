@@ -4,15 +4,19 @@ import collections
 import dataclasses
 import re
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from paddlekit.core.outlines import outline
 from paddlekit.core.rle import Runs
 from paddlekit.data.annotations import Annotation, Object, Repairs
-from paddlekit.data.folder_data import FolderData
+from paddlekit.data.folder_data import FolderData, LabelKind
 from paddlekit.data.instance_masks import with_read_masks
 from paddlekit.data.lists import folded
+from paddlekit.data.rasterize import IGNORED
 from paddlekit.errors import DataError, UsageError
 from paddlekit.utils import checks, logging, workspaces
 from paddlekit.utils.text import named_encoding
@@ -27,6 +31,11 @@ class Item(NamedTuple):
     image: Path
     name: Path  # whose stem no other has
     target: Any
+    drafted_by: str | None = None  # the model that made its labels, if no person did
+
+    @property
+    def credit(self) -> str:
+        return f"Drafted by the model {self.drafted_by}" if self.drafted_by else ""
 
 
 def put(path: Path, content: Path | bytes | str) -> None:
@@ -59,9 +68,9 @@ def _portable_stem(image: Path) -> str:
     return workspaces.shortened(stem, _LONGEST_STEM)
 
 
-def items_of(found: FolderData, is_split: bool) -> list[Item]:
+def items_of(found: FolderData, is_split: bool, stems_in_use: Iterable[str] = ()) -> list[Item]:
     refuse_pairs(found)
-    items, taken, renamed = [], collections.Counter[str](), []
+    items, taken, renamed = [], collections.Counter(set(map(folded, stems_in_use))), []
     for split, part in found.splits.items():
         for image, target in part:
             stem = start = _portable_stem(image)
@@ -107,3 +116,45 @@ def plain_polygons(one: Object, annotation: Annotation) -> list[list[float]] | N
     rings = one.segmentation
     is_plain = isinstance(rings, list) and all(isinstance(r, list) and len(r) > 5 for r in rings)
     return rings if is_plain and not annotation.turned_by else None
+
+
+def tags_of(found: FolderData, item: Item) -> list[str]:
+    """The classes of a whole image. One with objects has none."""
+    if found.kind is LabelKind.OBJECTS:
+        return []
+    return [found.labels[number] for number in found.classes_of(item.target)]
+
+
+class Shape(NamedTuple):
+    """An object as labelling tools hold it: a box if it has no `rings` of [points, 2]."""
+
+    name: str
+    box: tuple[float, ...]
+    rings: list[np.ndarray]
+    difficult: bool = False
+
+
+def shapes_of(found: FolderData, item: Item, losses: Repairs, joined: bool = False) -> list[Shape]:
+    """Crowds become ignored regions. With `joined`, an object has at most one ring."""
+    if found.kind is not LabelKind.OBJECTS:
+        return []
+    shapes = [Shape(IGNORED, box, []) for box in item.target.ignored]
+    for one in item.target.objects:
+        if one.crowd:
+            losses.note(
+                f"Labelling tools have no crowds, so those are called {IGNORED}", item.image
+            )
+            shapes.append(Shape(IGNORED, one.box, []))
+            continue
+        rings, written = [], plain_polygons(one, item.target) if one.segmentation else None
+        if written and not (joined and len(written) > 1):
+            rings = [np.reshape(ring, (-1, 2)) for ring in written]
+        elif one.segmentation and (runs := mask_runs(one, item, losses)):
+            rings = [outline(runs.patch())]
+        shapes.append(Shape(one.name, one.box, rings, one.difficult))
+    return shapes
+
+
+def names_with(shapes: Iterable[Shape], labels: list[str]) -> list[str]:
+    """The classes that a tool must offer."""
+    return [*labels, IGNORED] if any(shape.name == IGNORED for shape in shapes) else labels

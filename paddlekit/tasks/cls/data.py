@@ -10,8 +10,10 @@ from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.folder_data import Entry, FolderData, LabelKind
 from paddlekit.data.generated import generate_shapes
 from paddlekit.errors import DataError
+from paddlekit.inference.postprocessor import Postprocessor, Threshold
 from paddlekit.inference.result import Result
 from paddlekit.preprocessing.base import Chain
+from paddlekit.tasks.cls.auditing import ClassAuditor
 from paddlekit.tasks.cls.datasets import ClassificationDataset
 from paddlekit.tasks.data import TaskData
 from paddlekit.utils.atomic import PathLike
@@ -21,6 +23,7 @@ from paddlekit.viz.predictions import thumbnail
 
 class ClassificationData(TaskData):
     kind = LabelKind.CLASS
+    auditor = ClassAuditor
 
     def read_for_model(self, root: PathLike, format: str | None) -> FolderData:
         """A labelling tool's shapes may lie beside images that are in class folders."""
@@ -42,6 +45,12 @@ class ClassificationData(TaskData):
 
     def labels_from(self, result: Result, image: Path) -> int:
         return int(result.class_ids[0])
+
+    def draft_of(
+        self, result: Result, postprocessor: Postprocessor, threshold: Threshold
+    ) -> Result:
+        """Every image needs a class, however low its score."""
+        return result[:1]
 
     def generate(self, folder: Path) -> Path:
         return generate_shapes(folder)

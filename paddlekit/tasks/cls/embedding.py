@@ -1,6 +1,6 @@
 """DINOv2's description of whole images, which tells classes apart with no training."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -11,9 +11,11 @@ from paddlekit.nn.cpu.fusing import Prepared
 from paddlekit.nn.programs import Decoded, Program
 from paddlekit.preprocessing.base import Chain
 from paddlekit.tasks.cls.families.dinov2 import DINOv2_small
+from paddlekit.tasks.cls.transforms import Compose, Normalize, Resize
 from paddlekit.utils import logging
 from paddlekit.utils.stack import import_paddle
 from paddlekit.utils.threads import prefetch
+from paddlekit.viz.predictions import displayable
 
 _IMAGES_AHEAD = 4
 
@@ -28,13 +30,23 @@ class Embedder:
         self._program = Program(Decoded(model.net, lambda features: [features]), training=False)
         self._prepared: Prepared = {}
 
-    def __call__(self, images: Sequence[ImageSource], transforms: Chain) -> np.ndarray:
+    def describe(self, images: Sequence[ImageSource], side: int) -> np.ndarray:
+        """Of images with any bands, as they would be shown. All must be readable."""
+        transforms = Compose([Resize(side, "AREA"), Normalize()])
+        return self(images, transforms, displayable)
+
+    def __call__(
+        self,
+        images: Sequence[ImageSource],
+        transforms: Chain,
+        view: Callable[[ImageSource], ImageSource] = lambda image: image,
+    ) -> np.ndarray:
         """A row for each image. One that can't be read is named in a warning, and gets NaN."""
         chain = self._model.arrange_transforms(transforms, "test")
 
         def load(image: ImageSource) -> Sample | DataError:
             try:
-                return chain.load(image, np.random.default_rng(0))
+                return chain.load(view(image), np.random.default_rng(0))
             except DataError as error:
                 return error
 

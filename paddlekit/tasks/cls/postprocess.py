@@ -35,6 +35,10 @@ class Classification(Postprocessor):
         best = result[: checks.whole_number("topk", topk)]
         return super().select(best, topk, None if score_threshold == "model" else score_threshold)
 
+    def doubt(self, result: Result) -> float:
+        """1 if the best two classes tie."""
+        return float(1 - result.scores[0] + result.scores[1:2].sum())
+
     def to_score(self, outputs: list[np.ndarray], sample: Sample) -> tuple[int, np.ndarray]:
         return int(sample.label or 0), outputs[0]
 

@@ -10,7 +10,7 @@ from paddlekit.tasks.review import Cause, Error, Mistake, Ranking, Review, Score
 
 
 class ClassReview(Review):
-    unit = "images"
+    unit, gives_one_class = "images", True
     meanings: ClassVar = {
         "acc1": "The share of images whose best-scoring class is the true one.",
         **{

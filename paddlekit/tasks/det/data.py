@@ -7,16 +7,19 @@ import numpy as np
 
 from paddlekit.core import boxes as box_ops
 from paddlekit.core.masks import Mask, mask_array
+from paddlekit.core.outlines import editable_outline
 from paddlekit.core.rle import Runs
 from paddlekit.core.sample import Instances
 from paddlekit.data.annotations import Annotation, Object
 from paddlekit.data.dataset import Dataset
 from paddlekit.data.folder_data import Entry, FolderData, LabelKind
+from paddlekit.data.formats.shapes import polygon
 from paddlekit.data.generated import generate_scenes
 from paddlekit.data.instance_masks import mask_counts
 from paddlekit.inference.result import Result
 from paddlekit.preprocessing.base import Chain
 from paddlekit.tasks.data import TaskData
+from paddlekit.tasks.det.auditing import ObjectAuditor
 from paddlekit.tasks.det.datasets import DetectionDataset
 from paddlekit.tasks.det.result import objects_of
 from paddlekit.utils import logging
@@ -30,8 +33,21 @@ def labelled_objects(found: FolderData) -> list[Object]:
     return [item for part in parts for _, annotation in part for item in annotation.objects]
 
 
+def _editable(annotation: Annotation) -> Annotation:
+    objects = [
+        polygon(item.name, editable_outline(item.segmentation.patch()))
+        if item.segmentation
+        else item._replace(box=tuple(round(side, 1) for side in item.box))
+        for item in annotation.objects
+    ]
+    # A sliver at the image's edge can't be picked up in a tool, and VOC can't hold it.
+    wide = [item for item in objects if box_ops.sizes(np.array(item.box)).min() > 1]
+    return Annotation(annotation.size, wide)
+
+
 class DetectionData(TaskData):
     kind = LabelKind.OBJECTS
+    auditor = ObjectAuditor
 
     def explain_claim(self, found: FolderData) -> None:
         masked, bare = mask_counts(labelled_objects(found))
@@ -64,6 +80,9 @@ class DetectionData(TaskData):
             if mask is None or mask.area
         ]
         return Annotation(size, objects)
+
+    def as_drafts(self, found: FolderData, wanted: LabelKind) -> FolderData:
+        return found.with_targets(lambda _, target: _editable(target))
 
     def generate(self, folder: Path) -> Path:
         return generate_scenes(folder)

@@ -24,7 +24,7 @@ _STRICT = "It is a mean over IoUs from 0.5 to 0.95, so it needs tight {}. 0.5 is
 
 
 class ObjectReview(Review):
-    unit = "objects"
+    unit, outcome = "objects", "found"
     legend = HIT, MISS, FALSE_ALARM, IGNORED
     meanings: ClassVar = {
         "bbox_mmap": "COCO's average precision (AP) of boxes, from 0 to 1. "
@@ -88,7 +88,8 @@ class ObjectReview(Review):
         if pair.cause is Cause.LOOSE:
             return f"a loose box on {truth} (IoU {overlaps[pair.guess, pair.truth]:.2f})"
         if pair.cause is Cause.DOUBLE:
-            return f"{guess} as a second box on one object"
+            under = scene.true_classes[(overlaps[pair.guess] * scene.is_required).argmax()]
+            return f"{guess} as a second box on {self.labels[under]}"
         if pair.cause is Cause.FALSE:
             return f"{guess} where none is labelled"
         used = [other.guess for other in self._pairs[index] if other.guess is not None]
@@ -124,9 +125,7 @@ class ObjectReview(Review):
         return Mistake(missed + false, index, f"{missed} missed, {false} false: {words}")
 
     def finding(self, right: int, total: int, false: int) -> str:
-        what = counted(total, "object")
-        if len(self.labels) == 1:
-            what = f"{total:,} labelled {self.labels[0]}"
+        what = counted(total, f"{self.labels[0]} object" if len(self.labels) == 1 else "object")
         return f"Found {right:,} of {what}, with {counted(false, 'false alarm')}."
 
     def rule(self) -> str:

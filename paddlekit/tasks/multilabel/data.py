@@ -12,6 +12,7 @@ from paddlekit.data.generated import SHAPES, draw_scene, start_folder
 from paddlekit.inference.result import Result
 from paddlekit.preprocessing.base import Chain
 from paddlekit.tasks.data import TaskData
+from paddlekit.tasks.multilabel.auditing import TagAuditor
 from paddlekit.tasks.multilabel.datasets import MultiLabelDataset
 from paddlekit.utils import atomic, logging
 from paddlekit.utils.atomic import PathLike
@@ -24,6 +25,7 @@ _SIDE = 64
 
 class MultiLabelData(TaskData):
     kind = LabelKind.TAGS
+    auditor = TagAuditor
 
     def read_for_model(self, root: PathLike, format: str | None) -> FolderData:
         return self.read(root, format)

@@ -22,7 +22,7 @@ from paddlekit.utils import checks
 
 
 class TagReview(Review):
-    unit = "labels"
+    unit, outcome = "labels", "found"
     meanings: ClassVar = {
         "map": "The mean of the classes' ap.",
         "f1": "The mean of the classes' F1.",

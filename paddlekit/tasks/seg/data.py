@@ -11,14 +11,16 @@ from paddlekit.core.sample import IGNORE_LABEL
 from paddlekit.data import problems
 from paddlekit.data.dataset import Dataset
 from paddlekit.data.folder_data import Entry, FolderData, LabelKind
+from paddlekit.data.formats.writers import Writer
 from paddlekit.data.formats.writing import refuse_pairs
 from paddlekit.data.generated import generate_label_maps
-from paddlekit.data.rasterize import regions_of
+from paddlekit.data.rasterize import PaintedMask, regions_of
 from paddlekit.inference.result import Result
 from paddlekit.preprocessing.base import Chain
 from paddlekit.tasks.data import TaskData
+from paddlekit.tasks.seg.auditing import MapAuditor
 from paddlekit.tasks.seg.datasets import SegmentationDataset
-from paddlekit.tasks.seg.predicted_masks import PredictedMask
+from paddlekit.tasks.seg.layers import layers_of
 from paddlekit.tasks.seg.transforms.steps import TRANSFORMS
 from paddlekit.utils.atomic import PathLike
 from paddlekit.viz.label_maps import draw_label_map
@@ -27,6 +29,7 @@ from paddlekit.viz.pages import PICTURE_SIDE
 
 class SegmentationData(TaskData):
     kind = LabelKind.LABEL_MAP
+    auditor = MapAuditor
     checks_each_image = True
 
     def read_for_model(self, root: PathLike, format: str | None) -> FolderData:
@@ -49,8 +52,18 @@ class SegmentationData(TaskData):
     def prepared(self, dataset: SegmentationDataset) -> SegmentationDataset:
         return dataset.for_model(dataset.labels, IGNORE_LABEL)
 
-    def labels_from(self, result: Result, image: Path) -> PredictedMask:
-        return PredictedMask.of(result.label_map, image)
+    def labels_from(self, result: Result, image: Path) -> PaintedMask:
+        return PaintedMask.of(result.label_map, image)
+
+    def draft_kind(self, writer: Writer) -> LabelKind | None:
+        takes_polygons = LabelKind.OBJECTS in writer.kinds and writer.holds_outlines
+        return LabelKind.OBJECTS if takes_polygons else super().draft_kind(writer)
+
+    def as_drafts(self, found: FolderData, wanted: LabelKind) -> FolderData:
+        if wanted is self.kind:
+            return found.with_targets(lambda _, mask: functools.partial(mask.read, mask.ids))
+        layers = found.with_targets(lambda _, mask: layers_of(mask.read(mask.ids), found.labels))
+        return replace(layers, kind=wanted)
 
     def generate(self, folder: Path) -> Path:
         return generate_label_maps(folder)

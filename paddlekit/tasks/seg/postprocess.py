@@ -1,7 +1,7 @@
 """From a segmenter's probabilities to its results and metrics, at the source's size."""
 
-import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import cv2
@@ -84,12 +84,22 @@ class Segmentation(Postprocessor):
             np.maximum(best, plane, out=best)
             if score_map:
                 maps["score_map"][..., number] = plane
-        return result
+        return replace(result, doubt=1 - cv2.mean(best)[0])
 
     def result_of_tiles(self, image: np.ndarray, tiles: Tiles, score_map: bool) -> Result:
         whole = MapResult.blank(self.names, (image.shape[1], image.shape[0]), score_map)
-        fill_from_tiles(whole, image, tiles, functools.partial(self.result, score_map=score_map))
-        return whole
+        doubts = []
+
+        def segment(outputs: Outputs, sample: Sample) -> Result:
+            doubts.append((part := self.result(outputs, sample, score_map)).doubt)
+            return part
+
+        fill_from_tiles(whole, image, tiles, segment)
+        return replace(whole, doubt=float(np.mean(doubts)))
+
+    def doubt(self, result: Result) -> float:
+        assert isinstance(result, MapResult)
+        return result.doubt
 
     def to_paddlex(self, result: Result) -> Segmented:
         maps = Segmented(maps_of(result))

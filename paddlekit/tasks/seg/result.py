@@ -20,6 +20,8 @@ from paddlekit.viz.label_maps import draw_label_map
 class MapResult(Result):
     """Its rows are the classes in the image, largest first. A dropped row's pixels become 255."""
 
+    doubt: float = 0.0
+    """The mean, over the pixels, of the probability that the model leaves to other classes."""
     _label_map: np.ndarray
     _score_map: np.ndarray | None = None
     _kept: np.ndarray | None = None  # the rows' class ids, once they are indexed

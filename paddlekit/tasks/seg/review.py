@@ -15,7 +15,7 @@ _OTHER_ERROR = Swatch("wrong in other classes", (255, 255, 255))
 
 
 class MapReview(Review):
-    unit = "pixels"
+    unit, gives_one_class = "pixels", True
     legend = HIT, MISS, FALSE_ALARM, _OTHER_ERROR
     meanings: ClassVar = {
         "miou": "The mean of the classes' iou, from 0 to 1.",

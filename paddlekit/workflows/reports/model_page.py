@@ -156,12 +156,13 @@ def save_report(
     page.paragraph(review.verdict(), "lead")
     for line in caveats(details):
         page.paragraph(line, "warning")
-    page.paragraph(f"{standing} {review.advice()}".strip())
+    for line in filter(None, [standing, review.advice()]):
+        page.paragraph(line)
 
     totals = {name: value for name, value in metrics.items() if np.isscalar(value)}
     page.heading("Scores")
-    rows = [[name, value, review.meanings.get(name)] for name, value in totals.items()]
-    page.table([["metric", "score", "meaning"], *rows])
+    page.table([["metric", "score"], *totals.items()])
+    page.definitions({name: review.meanings[name] for name in totals if name in review.meanings})
     _add_classes(page, review)
     if charts := threshold_charts(review.rankings()):
         page.heading("Precision and recall")

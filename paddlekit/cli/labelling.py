@@ -1,0 +1,86 @@
+"""`label`, `audit` and `compare`."""
+
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+
+from paddlekit.cli.options import (
+    COUNT,
+    PATH,
+    Report,
+    encoding_option,
+    format_option,
+    ignore_option,
+    reports,
+    task_option,
+)
+from paddlekit.utils.names import SplitName, WrittenFormatName
+
+
+@click.command()
+@click.argument("model", type=PATH)
+@click.argument("images", type=PATH)
+@click.option(
+    "--to",
+    type=click.Choice(get_args(WrittenFormatName), case_sensitive=False),
+    default="labelme",
+    show_default=True,
+)
+@click.option("--save-dir", type=PATH, required=True, help="Labels that it has are never replaced.")
+@click.option("--most", type=COUNT, help="Keep only this many, the most worth correcting.")
+@click.option("--score-threshold", type=click.FloatRange(0, 1), help="By default the model's own.")
+@reports
+def label(score_threshold: float | None, **options: Any) -> Report:
+    """Draft labels for IMAGES, to correct in a labelling tool."""
+    from paddlekit.workflows.labelling import drafting
+
+    drafts = drafting.label(
+        score_threshold="model" if score_threshold is None else score_threshold, **options
+    )
+    return Report(drafts, drafts.lines())
+
+
+@click.command()
+@click.argument("data", type=PATH)
+@click.option("--model", type=PATH, help="Needed for boxes and masks.")
+@click.option(
+    "--save-dir",
+    type=PATH,
+    help="For the page and the CSV. By default paddlekit_audit, outside DATA.",
+)
+@task_option
+@format_option
+@encoding_option
+@ignore_option
+@reports
+def audit(data: Path, save_dir: Path | None, **options: Any) -> Report:
+    """Rank the labels of DATA that are probably wrong."""
+    from paddlekit.core.files import real
+    from paddlekit.workflows.labelling import auditing
+
+    outside = real(data).parent if real(Path()).is_relative_to(real(data)) else Path()
+    found = auditing.audit(data, save_dir=save_dir or outside / "paddlekit_audit", **options)
+    return Report(found, found.lines())
+
+
+@click.command()
+@click.argument("models", type=PATH, nargs=-1, required=True)
+@click.argument("data", type=PATH)
+@click.option("--split", type=click.Choice(get_args(SplitName)), default="val", show_default=True)
+@click.option("--save-dir", type=PATH, help="Write a page, and a CSV of the images that differ.")
+@format_option
+@encoding_option
+@ignore_option
+@reports
+def compare(**options: Any) -> Report:
+    """Score MODELS on DATA, and say whether they differ by more than noise."""
+    from paddlekit.workflows.labelling import comparing
+
+    if len(options["models"]) < 2:
+        raise click.UsageError("Give two or more models, and then the data.")
+    found = comparing.compare(**options)
+    return Report(found, found.lines())
+
+
+ALL = (label, audit, compare)

@@ -1,0 +1,49 @@
+"""What a task must say to find the labels that are probably wrong."""
+
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from paddlekit.data.folder_data import FolderData
+from paddlekit.inference.postprocessor import Postprocessor
+from paddlekit.inference.result import Result
+from paddlekit.viz.pages import FALSE_ALARM, MISS, PICTURE_SIDE, Swatch
+from paddlekit.viz.predictions import thumbnail
+
+LISTED, LIKELY = 0.2, 0.5  # scores: the least that is reported, and where most are real faults
+
+GIVEN, SUGGESTED = Swatch("the label", MISS.bgr), Swatch("what the model sees", FALSE_ALARM.bgr)
+
+
+class Suspect(NamedTuple):
+    image_index: int
+    given: str | None
+    suggested: str | None
+    score: float
+    reason: str
+    box: Sequence[float] = ()
+
+
+class Auditor:
+    """It is shown a model's result for each entry of `found`, and keeps little of each."""
+
+    needs_model: ClassVar[bool] = True
+    legend: ClassVar[Sequence[Swatch]] = ()
+
+    def __init__(self, found: FolderData) -> None:
+        self.found, self.labels, self.entries = found, found.labels, found.entries
+
+    def judge(self, index: int, result: Result, postprocessor: Postprocessor) -> None:
+        """`result` has every row, whatever its score."""
+        raise NotImplementedError
+
+    def cross_validate(self) -> np.ndarray:
+        """Judge every image with no trained model. Gives a row of features for each."""
+        raise NotImplementedError
+
+    def suspects(self) -> list[Suspect]:
+        raise NotImplementedError
+
+    def picture(self, suspect: Suspect) -> np.ndarray:
+        return thumbnail(self.entries[suspect.image_index][0], PICTURE_SIDE // 2)

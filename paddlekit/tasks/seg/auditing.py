@@ -1,0 +1,89 @@
+"""Finds regions whose class in a mask is probably wrong."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from paddlekit.core.sample import IGNORE_LABEL, Instances
+from paddlekit.data.folder_data import FolderData
+from paddlekit.inference.postprocessor import Postprocessor
+from paddlekit.inference.result import Result
+from paddlekit.tasks.auditing import LISTED, SUGGESTED, Auditor, Suspect
+from paddlekit.tasks.seg.datasets import SegmentationDataset
+from paddlekit.tasks.seg.transforms.steps import TRANSFORMS
+from paddlekit.viz.detections import Mark, draw_marks
+from paddlekit.viz.label_maps import draw_label_map
+from paddlekit.viz.pages import PICTURE_SIDE
+
+_SIDE = 512  # larger maps are compared at this size
+_EDGE = np.ones((5, 5), np.uint8)  # a thinner difference is only about where an outline runs
+_NOTABLE = 0.005  # of an image: the area at which a region's size gives half of the full score
+_MOST_IN_AN_IMAGE = 3
+
+
+class _Region(NamedTuple):
+    image_index: int
+    given: int
+    seen: int
+    share: float
+    box: tuple[float, ...]
+
+
+class MapAuditor(Auditor):
+    legend = (SUGGESTED._replace(name="where the model sees another class"),)
+
+    def __init__(self, found: FolderData) -> None:
+        super().__init__(found)
+        masks = SegmentationDataset(self.entries, self.labels, TRANSFORMS.plain())
+        self._masks = masks.for_model(self.labels, IGNORE_LABEL)
+        self._confusion = np.zeros((len(self.labels), len(self.labels)))
+        self._regions: list[_Region] = []
+
+    def judge(self, index: int, result: Result, postprocessor: Postprocessor) -> None:
+        ids, count = {name: n for n, name in enumerate(self.labels)}, len(self.labels)
+        to_ours = np.full(256, IGNORE_LABEL, np.uint8)
+        to_ours[: len(result.names)] = [ids.get(name, IGNORE_LABEL) for name in result.names]
+        step = -(-max(result.size) // _SIDE)
+        truth, seen = (
+            self._masks.truth(index)[::step, ::step],
+            to_ours[result.label_map[::step, ::step]],
+        )
+        if truth.shape != seen.shape:  # a model of PaddleX's ignores a photo's EXIF turn
+            return
+        is_judged = np.isin(truth, to_ours[to_ours < count]) & (seen < count)
+        pairs = np.where(is_judged, truth.astype(np.int32) * count + seen, -1)
+        codes, pixels = np.unique(pairs[is_judged], return_counts=True)
+        self._confusion.ravel()[codes] += pixels
+        regions = list[_Region]()
+        for code in codes[(codes % (count + 1) > 0) & (pixels >= _EDGE.size)].tolist():
+            solid = cv2.morphologyEx((pairs == code).view(np.uint8), cv2.MORPH_OPEN, _EDGE)
+            facts = cv2.connectedComponentsWithStats(solid)[2][1:]
+            if len(facts):
+                x, y, width, height, area = facts[facts[:, 4].argmax()].tolist()
+                box = np.minimum(np.array([x, y, x + width, y + height]) * step, result.size * 2)
+                given, found = divmod(code, count)
+                regions.append(_Region(index, given, found, area / truth.size, tuple(box.tolist())))
+        self._regions += sorted(regions, key=lambda region: -region.share)[:_MOST_IN_AN_IMAGE]
+
+    def suspects(self) -> list[Suspect]:
+        """A large region counts most, between classes that the model mostly gets right."""
+        right = self._confusion.diagonal()
+        precision, recall = (right / self._confusion.sum(axis).clip(1) for axis in (0, 1))
+        found = []
+        for index, given, seen, share, box in self._regions:
+            score = float(share / (share + _NOTABLE) * precision[seen] * recall[given])
+            if score >= LISTED:
+                names = self.labels[given], self.labels[seen]
+                reason = "{:.1%} of the image is labelled {}, but looks like {}".format(
+                    share, *names
+                )
+                found.append(Suspect(index, *names, score, reason, box))
+        return found
+
+    def picture(self, suspect: Suspect) -> np.ndarray:
+        image, truth = self.entries[suspect.image_index][0], self._masks.truth(suspect.image_index)
+        labelled = draw_label_map(image, truth, self.labels, 0.75, long_side=PICTURE_SIDE)
+        box = np.array([suspect.box]) * PICTURE_SIDE / max(truth.shape)
+        marks = [Mark(SUGGESTED.bgr, str(suspect.suggested))]
+        return draw_marks(labelled, Instances(box, np.zeros(1, int)), marks, PICTURE_SIDE)

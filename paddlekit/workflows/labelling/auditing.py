@@ -1,0 +1,214 @@
+"""`paddlekit.audit`: the labels that are probably wrong, likeliest first."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from paddlekit import tasks
+from paddlekit.core import outputs
+from paddlekit.core.files import real, short_names
+from paddlekit.core.images import Reading, first_path
+from paddlekit.core.sheets import save_sheet
+from paddlekit.data.folder_data import FolderData
+from paddlekit.data.ignoring import Ignore
+from paddlekit.errors import DataError, UsageError
+from paddlekit.inference.pipeline import Pipeline
+from paddlekit.inference.protocols import HasPipeline
+from paddlekit.tasks import TaskName
+from paddlekit.tasks.auditing import LIKELY, Auditor, Suspect
+from paddlekit.tasks.reading import read_for_task
+from paddlekit.tasks.review import counted
+from paddlekit.tasks.spec import TaskSpec
+from paddlekit.utils import atomic, logging
+from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.names import FormatName
+from paddlekit.utils.tables import table
+from paddlekit.utils.text import one_dataset
+from paddlekit.viz.pages import PICTURE_SIDE, Figure, Page, check_page_path
+from paddlekit.viz.predictions import thumbnail
+from paddlekit.workflows.evaluation import as_model, read_for
+from paddlekit.workflows.labelling.outliers import descriptions, outliers
+from paddlekit.workflows.sound_data import (
+    Skipped,
+    skipping_bad_files,
+    sound_results,
+    with_sound_entries,
+)
+
+PAGE = "audit.html"
+_MOST_PRINTED, _MOST_DRAWN, _MOST_OUTLIERS_DRAWN = 20, 48, 12
+
+
+class Audit(dict[str, Any]):
+    """`suspects`, likeliest first, have a `file`, `given`, `suggested`, `score` and `reason`.
+
+    `given` is None for a missing label, and `suggested` for one that should go. `outliers` and
+    `skipped` name files too.
+    """
+
+    @property
+    def verdict(self) -> str:
+        likely = sum(suspect["score"] >= LIKELY for suspect in self["suspects"])
+        return (
+            f"In {counted(self['images'], 'image')}, {counted(likely, 'label')} may well be wrong, "
+            f"and {len(self['suspects']) - likely:,} more could be worth a look."
+        )
+
+    def lines(self) -> list[str]:
+        shown = self["suspects"][:_MOST_PRINTED]
+        rows = [
+            [s["file"], s["given"] or "-", s["suggested"] or "-", s["score"], s["reason"]]
+            for s in shown
+        ]
+        lines = (
+            [*table([["file", "given", "suggested", "score", "reason"], *rows]), ""] if rows else []
+        )
+        lines += [f"Unlike the others: {row['file']}" for row in self["outliers"][:_MOST_PRINTED]]
+        lines += [f"Skipped {row['file']}." for row in self["skipped"][:_MOST_PRINTED]]
+        saved = (
+            [f"Pictures: {self['page']}. The whole list: {self['sheet']}."] if self["page"] else []
+        )
+        return [*lines, self.verdict, *saved]
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines())
+
+
+def audit(
+    data: PathLike,
+    model: PathLike | HasPipeline | None = None,
+    *,
+    save_dir: PathLike | None = None,
+    task: TaskName | None = None,
+    format: FormatName | None = None,
+    encoding: str | None = None,
+    ignore: Ignore = None,
+) -> Audit:
+    """Rank the labels of a folder by how likely they are wrong, and name its outliers.
+
+    Classes of whole images need no `model`; boxes and masks do. `save_dir` gets a page and a CSV.
+    Nothing in `data` changes. For example: `pdx.audit("photos")["suspects"][:10]`.
+    """
+    folder = None if save_dir is None else _checked_folder(Path(save_dir), Path(data))
+    judge = None if model is None else as_model(model)
+    with skipping_bad_files(Path(data)) as skipped:
+        spec, found = _read(data, judge, task, format, encoding, ignore)
+        pipeline = judge and judge.pipeline()
+        reading = pipeline.arranged(None, "test").reading if pipeline else Reading(None)
+        found = with_sound_entries(found, spec, reading)
+    images = [image for image, _ in found.entries]
+    auditor = spec.data.auditor(found)
+    features = _judge_with(pipeline, auditor, skipped) if pipeline else auditor.cross_validate()
+    suspects = sorted(auditor.suspects(), key=lambda suspect: -suspect.score)
+    far, files = outliers(features), [str(first_path(image)) for image in images]
+    report = Audit(task=spec.name, images=len(images), page=None, sheet=None, skipped=skipped)
+    report["suspects"] = [_record(suspect, files[suspect.image_index]) for suspect in suspects]
+    report["outliers"] = [{"file": files[index], "distance": ratio} for index, ratio in far]
+    if folder:
+        report.update(page=str(folder / PAGE), sheet=str(folder / outputs.SUSPECTS))
+        rows: list[list[object]] = [
+            [files[s.image_index], s.given, s.suggested, s.score, s.reason, *s.box]
+            for s in suspects
+        ]
+        rows += [[files[index], None, None, None, "unlike the other images"] for index, _ in far]
+        save_sheet(folder / outputs.SUSPECTS, rows)
+        _page(report, auditor, suspects, far, short_names(files)).save(folder / PAGE)
+    return report
+
+
+def _checked_folder(folder: Path, data: Path) -> Path:
+    if real(folder).is_relative_to(real(data)):
+        raise UsageError(
+            f"{folder} is inside {data}, which an audit leaves as it is. Choose a --save-dir "
+            "outside it."
+        )
+    atomic.check_folder_path(folder)
+    check_page_path(folder / PAGE)
+    outputs.check_replaceable(folder / outputs.SUSPECTS)
+    return folder
+
+
+def _read(
+    data: PathLike,
+    model: HasPipeline | None,
+    task: str | None,
+    format: str | None,
+    encoding: str | None,
+    ignore: Ignore,
+) -> tuple[TaskSpec, FolderData]:
+    if model:
+        spec = tasks.of_card(model.card)
+        if task and tasks.named(task) is not spec:
+            raise UsageError(f"The model is for the task {spec.name}. Leave out --task {task}.")
+        return spec, read_for(model, data, format, encoding, ignore)
+    with one_dataset(encoding):
+        spec, found = read_for_task(data, task, format, ignore)
+    if spec.data.auditor.needs_model:
+        raise UsageError(
+            f"{data} has {found.kind.value}, which only a model can judge. Train one on it with "
+            "`paddlekit train`, and pass that as --model."
+        )
+    return spec, found
+
+
+def _judge_with(pipeline: Pipeline, auditor: Auditor, skipped: Skipped) -> np.ndarray:
+    """Gives the images' features."""
+    known, labels = pipeline.card.class_names, auditor.labels
+    if not set(known) & set(labels):
+        raise DataError(
+            f"The model knows no class of {auditor.found.root}. Use one that was trained on it."
+        )
+    if unknown := sorted(set(labels) - set(known)):
+        logging.warning(f"The model can't judge the classes {', '.join(unknown[:20])}.")
+    if not auditor.needs_model:
+        logging.info(
+            "A model repeats the labels that it learned. Without --model, none is learned."
+        )
+    images = [image for image, _ in auditor.found.entries]
+    for index, result in sound_results(pipeline, images, "Auditing", skipped):
+        auditor.judge(index, result, pipeline.postprocessor)
+    return descriptions(images)
+
+
+def _record(suspect: Suspect, file: str) -> dict[str, Any]:
+    _, given, suggested, score, reason, box = suspect
+    record = {"file": file, "given": given, "suggested": suggested, "score": score}
+    return {**record, "reason": reason, **({"box": list(box)} if box else {})}
+
+
+def _page(
+    report: Audit,
+    auditor: Auditor,
+    suspects: list[Suspect],
+    far: list[tuple[int, float]],
+    names: list[str],
+) -> Page:
+    page = Page(f"Labels to check in {auditor.found.root.name}")
+    page.paragraph(report.verdict, "lead")
+    page.paragraph(
+        "A model disagrees with these labels, and it can be the one that is wrong. Go down the "
+        "list until most are right as they are. The score, from 0 to 1, is how strongly it disagrees."
+    )
+    if skipped := report["skipped"]:
+        page.folded(f"Skipped {counted(len(skipped), 'file')}", (s["reason"] for s in skipped))
+    page.heading("Suspects")
+    page.paragraph(
+        f"Here are {min(_MOST_DRAWN, len(suspects))} of {len(suspects):,}. {outputs.SUSPECTS}, "
+        "beside this page, lists every one."
+    )
+    page.key(auditor.legend)
+    page.gallery(
+        Figure({"": auditor.picture(s)}, f"{names[s.image_index]}: {s.reason} ({s.score:.2f})")
+        for s in suspects[:_MOST_DRAWN]
+    )
+    page.heading("Outliers")
+    page.paragraph(
+        f"{counted(len(far), 'image')} stood out from all the others. Remove any that do not "
+        "belong. If one does belong, add more like it."
+    )
+    page.gallery(
+        Figure({"": thumbnail(auditor.found.entries[index][0], PICTURE_SIDE // 2)}, names[index])
+        for index, _ in far[:_MOST_OUTLIERS_DRAWN]
+    )
+    return page

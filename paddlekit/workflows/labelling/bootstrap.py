@@ -1,0 +1,32 @@
+"""Whether two models' scores on the same images differ by more than the choice of images would."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from paddlekit.tasks.review import Scorer
+from paddlekit.utils import logging
+
+_DRAWS, _LEVEL = 1000, 0.05
+LEAST_IMAGES = 10  # resampling fewer gives intervals that are too narrow
+
+
+class Resampled(NamedTuple):
+    """A model's `scorer`, and for each of its samples the image that it is, or is a tile of."""
+
+    scorer: Scorer
+    images: np.ndarray
+
+
+def paired_intervals(models: Sequence[Resampled], count: int) -> list[tuple[float, float]]:
+    """For each model after the first, its lead over the first. All hold at once, 19 times in 20."""
+    rng, scores = np.random.default_rng(0), np.empty((_DRAWS, len(models)))
+    with logging.progress_bar(_DRAWS, "Resampling") as bar:
+        for row in scores:
+            times = np.bincount(rng.integers(count, size=count), minlength=count)
+            row[:] = [model.scorer(times[model.images])[0] for model in models]
+            bar.update()
+    tail = _LEVEL / 2 / (len(models) - 1)
+    low, high = np.nanquantile(scores[:, 1:] - scores[:, :1], [tail, 1 - tail], axis=0)
+    return list(zip(low.tolist(), high.tolist(), strict=True))

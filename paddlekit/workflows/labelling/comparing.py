@@ -1,0 +1,241 @@
+"""`paddlekit.compare`: models on the same images, and whether they differ by more than noise."""
+
+import collections
+import dataclasses
+import functools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from paddlekit import tasks
+from paddlekit.core import outputs
+from paddlekit.core.folder import needed_files
+from paddlekit.core.sheets import save_sheet
+from paddlekit.data.folder_data import Entry, FolderData
+from paddlekit.data.ignoring import Ignore
+from paddlekit.data.splits.memory import digests_of, unpacked
+from paddlekit.errors import DataError, UsageError
+from paddlekit.inference.methods import assess
+from paddlekit.inference.protocols import HasPipeline
+from paddlekit.inference.timing import median_seconds
+from paddlekit.utils import atomic, checks, logging
+from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.names import FormatName, SplitName
+from paddlekit.utils.plain import to_plain
+from paddlekit.viz.pages import check_page_path
+from paddlekit.workflows.evaluation import as_model, dataset_of, entries_for, name_of, read_for
+from paddlekit.workflows.labelling.bootstrap import LEAST_IMAGES, Resampled, paired_intervals
+from paddlekit.workflows.reports.comparison import PAGE, Comparison, Contender, comparison_page
+from paddlekit.workflows.reports.model_page import review_of
+from paddlekit.workflows.sound_data import skipping_bad_files, with_sound_entries
+
+_BATCH = 16
+
+
+def compare(
+    models: Sequence[PathLike | HasPipeline],
+    data: PathLike,
+    *,
+    split: SplitName = "val",
+    save_dir: PathLike | None = None,
+    format: FormatName | None = None,
+    encoding: str | None = None,
+    ignore: Ignore = None,
+) -> Comparison:
+    """Score two or more models on the same images, and test each later one against the first.
+
+    Only classes that all of them know are scored, and on val or test only images that none was
+    trained on. `save_dir` gets a page and a CSV of the images on which they differ.
+    For example: `print(pdx.compare(["old/best_model", "new/best_model"], "photos"))`.
+    """
+    if isinstance(models, str | os.PathLike) or not isinstance(models, Sequence) or len(models) < 2:
+        raise UsageError("compare takes a list of two or more models, and then the data.")
+    checks.one_of("split", split, get_args(SplitName))
+    if folder := None if save_dir is None else Path(save_dir):
+        atomic.check_folder_path(folder)
+        check_page_path(folder / PAGE)
+        outputs.check_replaceable(folder / outputs.DIFFERENCES)
+    loaded = [as_model(model) for model in models]
+    names, first = _names(loaded), loaded[0]
+    if len({model.card.model_type for model in loaded}) > 1:
+        kinds = (f"{name} is a {m.card.model_type}" for name, m in zip(names, loaded, strict=True))
+        raise UsageError(f"Only models of one kind compare: {', '.join(kinds)}.")
+    with skipping_bad_files(Path(data)) as skipped:
+        found = read_for(first, data, format, encoding, ignore)
+        entries = entries_for(first, found, split)
+        if split in ("val", "test"):
+            entries = _unseen(entries, loaded)
+        reading = first.pipeline().arranged(None, "test").reading
+        part = dataclasses.replace(found, splits={split: entries})
+        entries = with_sound_entries(part, tasks.of_card(first.card), reading).entries
+    unshared = _unshared_classes(found, loaded)
+    contenders = [
+        _contender(name, model, found, entries, split, unshared)
+        for name, model in zip(names, loaded, strict=True)
+    ]
+    report = _compared(contenders)
+    report.update(split=split, skipped=skipped, page=None, sheet=None)
+    if folder:
+        report.update(page=str(folder / PAGE), sheet=str(folder / outputs.DIFFERENCES))
+        rows = [
+            [image["file"], name, image["errors"][name], words]
+            for image in report["differing_images"]
+            for name, words in image["descriptions"].items()
+        ]
+        save_sheet(folder / outputs.DIFFERENCES, rows)
+        comparison_page(report, contenders).save(folder / PAGE)
+    return report
+
+
+def _names(models: Sequence[HasPipeline]) -> list[str]:
+    seen, names = collections.Counter[str](), []
+    for name in map(name_of, models):
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return names
+
+
+def _unseen(entries: list[Entry], models: Sequence[HasPipeline]) -> list[Entry]:
+    """If every image trained some model, all are kept, and scoring says whom that flatters."""
+    known = set[bytes]().union(*(unpacked(model.card.trained_on) for model in models))
+    digests = digests_of([image for image, _ in entries])
+    unseen = [entry for entry, digest in zip(entries, digests, strict=True) if digest not in known]
+    if 0 < len(unseen) < len(entries):
+        logging.warning(f"Leaving out {len(entries) - len(unseen)} images that trained a model.")
+    return unseen or entries
+
+
+def _unshared_classes(found: FolderData, models: Sequence[HasPipeline]) -> set[str]:
+    """Those that some of the models know. One without names takes the data's."""
+    own = [set(model.card.labels or found.labels) & set(found.labels) for model in models]
+    if any(own) and not set.intersection(*own):
+        raise DataError(f"The models share no class of {found.root}, so they can't be compared.")
+    if unshared := set.union(*own) - set.intersection(*own):
+        logging.warning(f"Not scored, as a model lacks them: {checks.first_few(sorted(unshared))}.")
+    return unshared
+
+
+def _contender(
+    name: str,
+    model: HasPipeline,
+    found: FolderData,
+    entries: list[Entry],
+    split: str,
+    unshared: set[str],
+) -> Contender:
+    dataset = dataset_of(model, found, entries, split)
+    dataset = dataset.without_classes(unshared) if unshared else dataset
+    logging.info(f"Evaluating {name} on {len(entries)} images ({split}).")
+    dataset, (metrics, details) = assess(model, dataset, _BATCH)
+    scores = to_plain({**metrics, **details.get("summary", {})})
+    totals = {key: value for key, value in scores.items() if not isinstance(value, list)}
+    return Contender(name, model, dataset, totals, review_of(model.card, details))
+
+
+def _compared(contenders: list[Contender]) -> Comparison:
+    reviews = [contender.review for contender in contenders]
+    files = list(dict.fromkeys(file for review in reviews for file in review.files))
+    places = {file: place for place, file in enumerate(files)}
+    metric = next(key for key in reviews[0].scorers() if all(key in r.scorers() for r in reviews))
+    resampled = [
+        Resampled(review.scorers()[metric](), np.array([places[file] for file in review.files]))
+        for review in reviews
+    ]
+    records = []
+    for contender, (scorer, images), seconds in zip(
+        contenders, resampled, _latencies(contenders), strict=True
+    ):
+        score, each = scorer(np.ones(len(images), int))
+        classes = zip(contender.review.labels, each.tolist(), strict=True)
+        records.append(
+            {
+                "model": contender.name,
+                "score": float(score),
+                "metrics": contender.metrics,
+                "by_class": {name: value for name, value in classes if not np.isnan(value)},
+                "latency_ms": 1000 * seconds,
+                "size_mb": _megabytes(contender.model),
+            }
+        )
+    differing, intervals = (
+        _differing(contenders, resampled, files),
+        paired_intervals(resampled, len(files)),
+    )
+    differences = [
+        _difference(records[0], record, interval, len(files))
+        for record, interval in zip(records[1:], intervals, strict=True)
+    ]
+    return Comparison(
+        metric=metric,
+        images=len(files),
+        models=records,
+        differences=differences,
+        differing_images=differing,
+    )
+
+
+def _difference(
+    first: dict[str, Any], other: dict[str, Any], interval: tuple[float, float], images: int
+) -> dict[str, Any]:
+    lead, (low, high) = other["score"] - first["score"], interval
+    is_clear = images >= LEAST_IMAGES and (low > 0 or high < 0)
+    verdict = "better" if lead > 0 else "worse"
+    return {
+        "model": other["model"],
+        "against": first["model"],
+        "difference": lead,
+        "interval": [low, high],
+        "significant": is_clear,
+        "verdict": verdict if is_clear else "equal" if lead == low == high == 0 else "unclear",
+    }
+
+
+def _differing(
+    contenders: list[Contender], resampled: list[Resampled], files: list[str]
+) -> list[dict[str, Any]]:
+    """The images on which the models' mistakes are not the same, the largest gap first."""
+    errors = np.zeros((len(files), len(contenders)), int)
+    counts: dict[tuple[int, str], np.ndarray] = collections.defaultdict(
+        lambda: np.zeros((len(contenders), 2), int)
+    )
+    for column, (contender, (_, images)) in enumerate(zip(contenders, resampled, strict=True)):
+        review = contender.review
+        errors[:, column] = np.bincount(images, review.error_counts(), len(files))
+        for index, number, right, _, guessed in np.transpose(review.tally).tolist():
+            counts[images[index], review.labels[number]][column] += right, guessed
+    places = sorted({place for (place, _), own in counts.items() if (own != own[0]).any()})
+    names = [contender.name for contender in contenders]
+    return [
+        {
+            "file": files[place],
+            "errors": dict(zip(names, errors[place].tolist(), strict=True)),
+            "descriptions": {c.name: c.description_of(files[place]) for c in contenders},
+        }
+        for place in sorted(places, key=lambda place: -np.ptp(errors[place]))
+    ]
+
+
+def _latencies(contenders: list[Contender]) -> list[float]:
+    """From a decoded and transformed image to its result."""
+
+    def answer(model: HasPipeline, sample: Any) -> None:
+        pipeline = model.pipeline()
+        pipeline.postprocessor.result(pipeline.run([sample])[0], sample)
+
+    rng = np.random.default_rng(0)
+    samples = (
+        c.model.pipeline().arranged(None, "test").load(c.dataset.image(0), rng) for c in contenders
+    )
+    calls = [functools.partial(answer, contender.model) for contender in contenders]
+    return median_seconds(list(zip(calls, samples, strict=True)), budget=0.2)
+
+
+def _megabytes(model: HasPipeline) -> float | None:
+    """None for a model that has not been saved."""
+    if not model.card.folder:
+        return None
+    paths = [Path(model.card.folder, name) for name in needed_files(model.card)]
+    return sum(path.stat().st_size for path in paths) / 1e6 if paths[0].is_file() else None

@@ -1,0 +1,154 @@
+"""`paddlekit.label`: a model's drafts for a labelling tool, the most worth correcting first."""
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from paddlekit import tasks
+from paddlekit.core import videos
+from paddlekit.core.files import real
+from paddlekit.core.sheets import save_sheet
+from paddlekit.data.folder_data import FolderData, LabelKind
+from paddlekit.data.formats.writers import WRITERS
+from paddlekit.data.splits.memory import digests_of, unpacked
+from paddlekit.errors import DataError, UsageError
+from paddlekit.inference.pipeline import Pipeline
+from paddlekit.inference.postprocessor import Threshold
+from paddlekit.inference.protocols import HasPipeline
+from paddlekit.tasks.data import TaskData
+from paddlekit.tasks.review import counted
+from paddlekit.utils import atomic, checks, logging
+from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.names import WrittenFormatName
+from paddlekit.utils.tables import table
+from paddlekit.workflows.evaluation import as_model, name_of
+from paddlekit.workflows.labelling.destination import Destination
+from paddlekit.workflows.labelling.order import looks_of, worth_order
+from paddlekit.workflows.prediction import expanded, media_in
+from paddlekit.workflows.sound_data import Skipped, sound_results
+
+_MOST_PRINTED = 20
+_README = """# Drafts
+
+A model made the labels that {sheet} lists, and no person had checked them. Correct them from the
+top of that list, since the first are the most worth the work. Then train on this folder.
+"""
+
+
+class Drafts(dict[str, Any]):
+    """`drafts` has each one's `rank`, `file`, `source`, `doubt` and what was `found`."""
+
+    def lines(self) -> list[str]:
+        drafts, kept = self["drafts"], self["already_labelled"]
+        shown = [[d["rank"], d["file"], d["doubt"], d["found"]] for d in drafts[:_MOST_PRINTED]]
+        lines = [*table([["rank", "file", "doubt", "found"], *shown]), ""] if shown else []
+        lines.append(
+            f"The model {self['drafted_by']} drafted {counted(len(drafts), 'image')} into "
+            f"{self['save_dir']}."
+        )
+        lines += [f"Correct them in the order of {self['sheet']}."] if drafts else []
+        lines += (
+            [f"{counted(kept, 'image')} had labels there, which are unchanged."] if kept else []
+        )
+        return lines + [f"Skipped {row['file']}." for row in self["skipped"][:_MOST_PRINTED]]
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines())
+
+
+class _Draft(NamedTuple):
+    image: Path
+    labels: Any
+    doubt: float
+    looks: np.ndarray
+    found: str
+
+
+def label(
+    model: PathLike | HasPipeline,
+    images: PathLike,
+    save_dir: PathLike,
+    to: WrittenFormatName = "labelme",
+    *,
+    most: int | None = None,
+    score_threshold: Threshold = "model",
+) -> Drafts:
+    """Write a model's labels for `images`, a folder, file or pattern, for a person to correct.
+
+    `to` is 'labelme', 'cvat', 'labelstudio', 'coco', 'voc', 'yolo', 'masks' or 'folders'. `most`
+    keeps only that many, the most worth correcting. An image that has a label in `save_dir` is left
+    out, so a second call drafts the next ones. For example:
+    `pdx.label("output/best_model", "new_photos", "drafts", to="cvat", most=200)`.
+    """
+    checks.one_of("to", to, WRITERS)
+    folder, model = Path(save_dir), as_model(model)
+    most = None if most is None else checks.whole_number("most", most)
+    pipeline, data, name = model.pipeline(), tasks.of_card(model.card).data, name_of(model)
+    kind, destination = _kind_for(to, data), Destination(folder, to, Path(images))
+    every = _images(Path(images), None if destination.is_beside else folder)
+    waiting, skipped = destination.unlabelled(every), Skipped()
+    drafts = _drafts(pipeline, data, waiting, score_threshold, skipped)
+    if waiting and not drafts and len(waiting) == len(every):
+        raise DataError(f"No image of {images} can be used. {skipped[0]['reason']}")
+    report = Drafts(drafted_by=name, to=to, save_dir=str(folder), sheet=None, drafts=[])
+    report.update(already_labelled=len(every) - len(waiting), skipped=skipped)
+    if not drafts:
+        return report
+
+    known = unpacked(model.card.trained_on)
+    is_known = np.array([digest in known for digest in digests_of([d.image for d in drafts])])
+    if is_known.any():
+        logging.info(f"{is_known.sum()} of the images trained the model, and so come last.")
+    doubts, looks = np.array([d.doubt for d in drafts]), np.stack([d.looks for d in drafts])
+    chosen = [drafts[index] for index in worth_order(doubts, looks, is_known)[:most]]
+    names = model.card.class_names[pipeline.postprocessor.first_class :]
+    entries = {"train": [(draft.image, draft.labels) for draft in chosen]}
+    found = data.as_drafts(FolderData(Path(images), "drafts", data.kind, names, entries), kind)
+    items, sheet = destination.write(found, name), destination.new_sheet()
+    for rank, (draft, item) in enumerate(zip(chosen, items, strict=True), 1):
+        row = {"rank": rank, "file": str(item.name), "source": str(draft.image)}
+        report["drafts"].append({**row, "doubt": draft.doubt, "found": draft.found})
+    save_sheet(sheet, ([*row.values(), name] for row in report["drafts"]))
+    if not destination.is_beside and not os.path.lexists(readme := folder / "README.md"):
+        atomic.write_file(readme, _README.format(sheet=sheet.name).encode())
+    report["sheet"] = str(sheet)
+    return report
+
+
+def _kind_for(to: str, data: TaskData) -> LabelKind:
+    kinds = {name: data.draft_kind(writer) for name, writer in WRITERS.items()}
+    if (kind := kinds[to]) is None:
+        able = ", ".join(name for name in kinds if kinds[name])
+        raise UsageError(
+            f"This model gives {data.kind.value}, which {to} can't hold. Choose from {able}."
+        )
+    return kind
+
+
+def _images(source: Path, drafts: Path | None) -> list[Path]:
+    """Without the copies in a folder of `drafts` that lies among them."""
+    if not (paths := [path for path in expanded(source) if path.exists()]):
+        raise DataError(f"{source} does not exist. Check the path.")
+    files = [file for path in paths for file in (media_in(path) if path.is_dir() else [path])]
+    if drafts and real(drafts).is_relative_to(real(source)):
+        files = [file for file in files if not real(file.parent).is_relative_to(real(drafts))]
+    if films := [file.name for file in files if videos.is_video(file)]:
+        logging.warning(f"Videos get no drafts: {checks.first_few(films, 3)}. Save their frames.")
+    if not (images := [file for file in files if not videos.is_video(file)]):
+        raise DataError(f"{source} holds no images. Check the path.")
+    return images
+
+
+def _drafts(
+    pipeline: Pipeline, data: TaskData, images: list[Path], threshold: Threshold, skipped: Skipped
+) -> list[_Draft]:
+    drafts, postprocessor = [], pipeline.postprocessor
+    if threshold != "model":
+        checks.number("score_threshold, if not 'model',", threshold, 0, 1)
+    for index, whole in sound_results(pipeline, images, "Drafting", skipped):
+        meant = data.draft_of(whole, postprocessor, threshold)
+        labels, doubt = data.labels_from(meant, images[index]), postprocessor.doubt(whole)
+        drafts.append(_Draft(images[index], labels, doubt, looks_of(meant), meant.summary()))
+    return drafts
