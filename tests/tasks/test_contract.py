@@ -71,6 +71,11 @@ def test_from_check_to_a_served_export(name, few_images):
     model.export_onnx_model("onnx")
     found = pdx.deploy.Predictor("onnx", use_gpu=False)(image, score_threshold=0)
     assert len(found) and np.isclose(scores(found), scores(expected), atol=1e-3).mean() > 0.99
+    drafts = pdx.label("onnx", image, "drafts", "cvat")["drafts"]
+    assert [draft["file"] for draft in drafts] == [Path(image).name]
+    assert pdx.compare(["onnx", model], "data")["differences"][0]["difference"] == pytest.approx(
+        0, abs=0.01
+    )
     client = TestClient(create_app("onnx"))
     answer = client.post("/predict?score_threshold=0&draw=true", content=Path(image).read_bytes())
     assert answer.json()["predictions"] == found.to_json()

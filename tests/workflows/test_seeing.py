@@ -15,7 +15,7 @@ from support import Tiny, paddle
 import paddlekit as pdx
 from paddlekit.cli import main
 from paddlekit.errors import DataError, UsageError
-from paddlekit.tasks.det.mistakes import wrong_objects
+from paddlekit.tasks.det.review import ObjectReview
 
 nn = paddle.nn
 
@@ -123,23 +123,40 @@ def test_training_writes_a_report_of_its_mistakes(trained):
         c.split(" taken")[0].replace("&lt;", "<").replace("&gt;", ">")
         for c in captions("output/report.html")
     ]
-    assert wrong and sorted(shown) == sorted(wrong)
+    assert wrong and sorted(name.split("/", 1)[1] for name in shown) == sorted(wrong)
+    listed = Path("output/report_mistakes.csv").read_text("utf-8-sig").splitlines()
+    assert len(listed) == 1 + len(wrong)
+    assert f"Got {len(val) - len(wrong)} of {len(val)} images right" in Path(
+        "output/report.html"
+    ).read_text("utf-8")
     assert main(["evaluate", "output/best_model", "data", "--report"]) == 0
     assert captions("report.html") == captions("output/report.html")
 
 
+_LAYOUT = """() => ({
+    overflow: document.documentElement.scrollWidth - window.innerWidth,
+    images: [...document.images].map(image => image.naturalWidth),
+    letters: [...document.querySelectorAll("svg text")].map(t => t.getBoundingClientRect().height),
+})"""
+
+
 @pytest.mark.slow
-def test_pages_in_chromium(trained):
+@pytest.mark.parametrize("width", [390, 1200])
+def test_pages_in_chromium(width, trained, narrow_dinov2):
     from playwright.sync_api import sync_playwright
 
     chromium = shutil.which("chromium") or pytest.skip("Chromium is not installed")
     assert main(["check", "data"]) == 0
+    pdx.audit("data", trained, save_dir="audit")
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
-        for name in ("output/report.html", "paddlekit_check.html"):
+        browser = playwright.chromium.launch(executable_path=chromium)
+        page = browser.new_page(viewport={"width": width, "height": 800})
+        for name in ("output/report.html", "paddlekit_check.html", "audit/audit.html"):
             page.goto(Path(name).resolve().as_uri())
-            widths = page.eval_on_selector_all("img", "all => all.map(i => i.naturalWidth)")
-            assert widths and all(widths) and "<img src=x>" in page.inner_text("body")
+            layout = page.evaluate(_LAYOUT)
+            assert layout["images"] and all(layout["images"]) and layout["overflow"] <= 0
+            assert "<img src=x>" in page.inner_text("body")
+            assert "report" not in name or min(layout["letters"]) >= 11
 
 
 def test_reports_of_objects_and_label_maps(instances, label_maps):
@@ -180,6 +197,12 @@ def test_missed_and_false_objects_are_counted():
         "gt": {"images": images, "annotations": truth, "categories": [{"id": 1}, {"id": 2}]},
         "labels": ["a", "b"],
         "bbox": found,
-        "score_threshold": 0.5,
+        "files": ["1.jpg", "2.jpg", "3.jpg"],
     }
-    assert wrong_objects(details) == [(3, 1, "1 missed, 2 false"), (1, 2, "0 missed, 1 false")]
+    review = ObjectReview(details, [0.5, 0.5])
+    assert review.mistakes() == [
+        (3, 1, "1 missed, 2 false: b taken for a; a as a second box on a"),
+        (1, 2, "0 missed, 1 false: a where none is labelled"),
+    ]
+    assert review.verdict().startswith("Found 2 of 3 objects, with 3 false alarms.")
+    assert review.confusion().tolist() == [[2, 0, 0], [1, 0, 0], [2, 0, 0]]

@@ -188,7 +188,8 @@ def _page(
     page.paragraph(report.verdict, "lead")
     page.paragraph(
         "A model disagrees with these labels, and it can be the one that is wrong. Go down the "
-        "list until most are right as they are. The score, from 0 to 1, is how strongly it disagrees."
+        "list until most are right as they are. The score, from 0 to 1, is how strongly it "
+        "disagrees."
     )
     if skipped := report["skipped"]:
         page.folded(f"Skipped {counted(len(skipped), 'file')}", (s["reason"] for s in skipped))
