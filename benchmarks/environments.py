@@ -13,6 +13,9 @@ PYTORCH = [
     "segmentation-models-pytorch==0.6.0",
     "pycocotools",
     "safetensors",
+    "scikit-learn",
+    "scipy",
+    "transformers",
 ]
 
 

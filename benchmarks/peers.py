@@ -87,12 +87,16 @@ class Benchmark:
         self.photos = self.data / "clothing_cls"
         self.image = self.data / "bccd_det/JPEGImages/BloodImage_00001.jpg"  # 640x480
         script = WORKLOADS / "paddlex_api.py"
-        python = environments.paddlex(home, reference / "paddlex-1.3/requirements.txt")
+        self.home, self.pins = home, reference / "paddlex-1.3/requirements.txt"
         weights = str(pdx.cls.ResNet18.weights["IMAGENET"].fetch())
         self.ours = Contender("paddlekit", [sys.executable, script, "paddlekit"])
-        self.paddlex = Contender("PaddleX", [python, script, "paddlex"])
         command = [environments.pytorch(home), WORKLOADS / "pytorch.py"]
         self.pytorch = Contender("PyTorch", command, {"RESNET18_WEIGHTS": weights})
+
+    @functools.cached_property
+    def paddlex(self) -> Contender:
+        python = environments.paddlex(self.home, self.pins)
+        return Contender("PaddleX", [python, WORKLOADS / "paddlex_api.py", "paddlex"])
 
     def values(self, work: str, *entries: tuple[Contender, dict[str, Any]]) -> list[float]:
         measures = [
@@ -142,6 +146,17 @@ class Benchmark:
             reached = next((seconds for seconds, score in scores if score >= goal), float("inf"))
             work = f"Seconds to {goal:.3f} on {name} (ends at {scores[-1][1]:.3f} in {total:.0f} s)"
             yield Row(work, reached, f"PyTorch ({peer['score']:.3f})", peer["seconds"], 0.7, True)
+
+    def frozen_races(self) -> Iterator[Row]:
+        """With no options, against a head on DINOv2 in PyTorch."""
+        for name in ("clothing_cls", "dubai_seg"):
+            folder = self.data / name
+            peer = self.pytorch("frozen", folder=folder, **KEEP_MEMORY)
+            scores, total = timed_scores(folder, "", RACES[name][1], self.scratch / f"{name}_frozen")
+            note(f"  {name}: the peer scores {peer['score']:.3f}; ours {scores}, in {total:.0f} s")
+            reached = next((at for at, score in scores if score >= peer["score"]), float("inf"))
+            work = f"Seconds to {peer['score']:.3f} on {name}, by default ({total:.0f} s in all)"
+            yield Row(work, reached, "DINOv2 in PyTorch", peer["seconds"], 0.8, True)
 
     def prediction(self) -> Iterator[Row]:
         for model, target in (("ResNet18", 1.2), ("MobileNetV2", 1.5)):
@@ -248,7 +263,7 @@ def timed_scores(data: Path, options: str, column: str, save_dir: Path) -> tuple
     return list(zip(saved, scores, strict=True)), total
 
 
-PARTS = ("training", "races", "prediction", "overheads", "loader", "start_up")
+PARTS = ("training", "races", "frozen_races", "prediction", "overheads", "loader", "start_up")
 
 
 def main() -> None:

@@ -77,6 +77,12 @@ def reach(folder, steps=None, **setting):
         return {"score": recipe.score(recipe.network.eval())}
 
 
+def frozen(folder, **setting):
+    import pytorch_frozen
+
+    return {"score": pytorch_frozen.BY_DATASET[Path(folder).name](Path(folder))}
+
+
 def matrix_products(side=2048, repeats=12, **setting):
     """GFLOP/s in float32, by PyTorch's MKL or NumPy's OpenBLAS. MKL is slow on AMD."""
     values, times = torch.randn(side, side), []

@@ -206,3 +206,13 @@ def test_missed_and_false_objects_are_counted():
     ]
     assert review.verdict().startswith("Found 2 of 3 objects, with 3 false alarms.")
     assert review.confusion().tolist() == [[2, 0, 0], [1, 0, 0], [2, 0, 0]]
+
+
+def test_check_says_alike_problems_once(scenes, capsys):
+    shutil.copytree(scenes, "data")
+    files = sorted(Path("data").rglob("*.xml"))
+    for file in files:
+        file.write_text(re.sub(r"<xmax>\d+", "<xmax>0", file.read_text()))
+    cli.main(["check", "data"])
+    printed = "".join(capsys.readouterr())
+    assert 0 < sum(file.name in printed for file in files) <= 4
