@@ -152,7 +152,9 @@ class Benchmark:
         for name in ("clothing_cls", "dubai_seg"):
             folder = self.data / name
             peer = self.pytorch("frozen", folder=folder, **KEEP_MEMORY)
-            scores, total = timed_scores(folder, "", RACES[name][1], self.scratch / f"{name}_frozen")
+            scores, total = timed_scores(
+                folder, "", RACES[name][1], self.scratch / f"{name}_frozen"
+            )
             note(f"  {name}: the peer scores {peer['score']:.3f}; ours {scores}, in {total:.0f} s")
             reached = next((at for at, score in scores if score >= peer["score"]), float("inf"))
             work = f"Seconds to {peer['score']:.3f} on {name}, by default ({total:.0f} s in all)"

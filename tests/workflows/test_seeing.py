@@ -213,6 +213,6 @@ def test_check_says_alike_problems_once(scenes, capsys):
     files = sorted(Path("data").rglob("*.xml"))
     for file in files:
         file.write_text(re.sub(r"<xmax>\d+", "<xmax>0", file.read_text()))
-    cli.main(["check", "data"])
+    main(["check", "data"])
     printed = "".join(capsys.readouterr())
     assert 0 < sum(file.name in printed for file in files) <= 4

@@ -30,7 +30,10 @@ def test_left_out_scores_are_those_of_a_fit_without_the_image(monkeypatch):
 def test_a_rival_must_win_clearly(
     are_features_good, tuned_share, expected, tmp_path, monkeypatch, narrow_dinov2, caplog
 ):
-    data, rng = generate_shapes(tmp_path / "data", train=21, val=1, side=24), np.random.default_rng(0)
+    data, rng = (
+        generate_shapes(tmp_path / "data", train=21, val=1, side=24),
+        np.random.default_rng(0),
+    )
 
     def features(self, images, transforms):
         assert not {f"{p.parent.name}/{p.name}" for p in images} & set(val)
