@@ -43,7 +43,8 @@ def _probe_hits(features: np.ndarray, entries: Sequence[Entry]) -> np.ndarray:
     classes = np.unique([label for _, label in entries], return_inverse=True)[1]
     marks = np.eye(classes.max() + 1)[classes]
     scores = left_out_scores(np.nan_to_num(features), marks)
-    return (scores - marks.mean(axis=0)).argmax(axis=1) == classes
+    usual = (marks.sum(axis=0) - marks) / (len(marks) - 1)  # among the other images
+    return (scores - usual).argmax(axis=1) == classes
 
 
 def _tuned_classes(

@@ -25,7 +25,7 @@ def test_left_out_scores_are_those_of_a_fit_without_the_image(monkeypatch):
 
 @pytest.mark.parametrize(
     ("are_features_good", "tuned_share", "expected"),
-    [(True, None, "DINOv2_small"), (False, 1, "ResNet18"), (False, 0.35, "DINOv2_small")],
+    [(True, None, "DINOv2_small"), (False, 1, "ResNet18"), (False, 0.45, "DINOv2_small")],
 )
 def test_a_rival_must_win_clearly(
     are_features_good, tuned_share, expected, tmp_path, monkeypatch, narrow_dinov2, caplog
