@@ -1,20 +1,23 @@
 """`load_model`, for checkpoints and exports alike."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
 
 from paddlekit import tasks
 from paddlekit.core.folder import open_model_folder
-from paddlekit.errors import UsageError
+from paddlekit.errors import ModelError, UsageError
 from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.inference.protocols import Model
-from paddlekit.utils import checks
+from paddlekit.utils import checks, logging
 from paddlekit.utils.atomic import PathLike
 
 
 def load_model(model_dir: PathLike, fixed_input_shape: Sequence[int] | None = None) -> Model:
-    """Open any model folder. A checkpoint gives a model that can be trained further.
+    """Open any model folder, or a published checkpoint by its name, such as "DETR".
+
+    A checkpoint gives a model that can be trained further.
 
     `fixed_input_shape`, as [width, height], is the only size that its exports will then take.
     A detector's or segmenter's transforms are changed to give that size.
@@ -34,8 +37,28 @@ def load_model(model_dir: PathLike, fixed_input_shape: Sequence[int] | None = No
 
 def open_folder(model_dir: PathLike) -> tuple[Path, Postprocessor]:
     """A model's folder, and what its card and task make of the network's outputs."""
-    folder, card = open_model_folder(model_dir)
+    folder, card = open_model_folder(located(model_dir))
     return folder, tasks.of_card(card).postprocessor_for(card)
+
+
+def located(model: PathLike) -> PathLike:
+    """A published checkpoint's folder, if `model` is its name. Else `model`, as a path."""
+    if not isinstance(model, str | os.PathLike) or os.fspath(model) != Path(model).name:
+        return model
+    text, names = os.fspath(model), tasks.published_names()
+    name = next((name for name in names if name.casefold() == text.casefold()), None)
+    if Path(text).exists():
+        if name:
+            logging.warning_once(f"Using the folder {text}, not the published model of that name.")
+        return model
+    if name is None:
+        raise ModelError(
+            f"{text} is not a model folder: it does not exist. Check the path, or give a name "
+            f"that `paddlekit models` lists.{checks.did_you_mean(text, names)}"
+        )
+    from paddlekit.tasks.published import checkpoint_folder  # it needs Paddle
+
+    return checkpoint_folder(name)
 
 
 def _fix_shape(folder: Path, postprocessor: Postprocessor, shape: Sequence[int]) -> None:

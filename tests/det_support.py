@@ -12,7 +12,9 @@ from paddlekit.models.backbones import BACKBONES
 
 # The others are these under another name, or deeper.
 UNLIKE_BACKBONES = [
-    name for name in BACKBONES if not re.search(r"ssld|[126]01|161|65|B[24]|_base", name)
+    name
+    for name in BACKBONES
+    if not re.search(r"ssld|[126]01|161|65|B[24]|_base|CSPResNet_[MLX]", name)
 ]
 ANCHORS = [[6, 6], [9, 9], [12, 12], [15, 15], [18, 18], [21, 21], [26, 26], [32, 32], [48, 48]]
 _YOLO = {"anchors": ANCHORS, "neck_channels": 32, "train_random_shapes": [64, 96]}
@@ -43,6 +45,9 @@ SMALL = {
         "nms_score_threshold": 0.05,
     },
     "PicoDet": {"static_assigner_epoch": 1},
+    "PPYOLOE": {"backbone": "PPLCNet_x0.75", "neck_channels": 16, "static_assigner_epoch": 1},
+    "DETR": {"backbone": "PPLCNet_x0.75", "width": 32, "layers": 2},
+    "DFINE": {"size": "N", "backbone": "PPLCNet_x0.75", "num_queries": 30},
 }
 
 

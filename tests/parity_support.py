@@ -9,6 +9,8 @@ import numpy as np
 from det_support import calibrate, roughen
 from support import TESTS, paddle, run_script
 
+from paddlekit.core.sample import Instances, Sample
+
 VERSIONS = {"paddleclas": "2.6.0", "paddledet": "2.6.0", "paddleseg": "2.8.0"}
 TOLERANCE = 1e-4
 
@@ -52,3 +54,20 @@ def publish(weights, mirror):
 def relative_error(found, expected):
     """Against how far the outputs vary, so that a large constant hides nothing."""
     return np.abs(found - expected).max() / np.ptp(expected)
+
+
+def two_scenes():
+    """Objects for two images of at least 320x256, the second with fewer."""
+    boxes = np.float32(
+        [[11.3, 20.1, 130.2, 101.7], [160.4, 30.9, 301.1, 215.2], [33, 141.5, 110, 240]]
+    )
+    return [
+        Instances(boxes, np.array([0, 3, 1])),
+        Instances(boxes[:2] * 0.81 + 7, np.array([4, 4])),
+    ]
+
+
+def batch_of(model, images, objects):
+    pairs = zip(images, objects, strict=True)
+    samples = [Sample.of(image.transpose(1, 2, 0), instances=own) for image, own in pairs]
+    return model.collate(samples, np.random.default_rng(0), None)

@@ -14,6 +14,7 @@ from paddlekit.tasks.cls.transforms import (
     RandomVerticalFlip,
     Resize,
     ResizeByShort,
+    SmoothResize,
 )
 
 __all__ = [
@@ -30,4 +31,5 @@ __all__ = [
     "RandomVerticalFlip",
     "Resize",
     "ResizeByShort",
+    "SmoothResize",
 ]

@@ -29,6 +29,13 @@ def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return shared / np.maximum(areas(first) + areas(second) - shared, _TINY)
 
 
+def generalised_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Rezatofighi et al. (2019): the IoU, less the empty share of the box around both."""
+    union = areas(first) + areas(second) - intersections(first, second)
+    hull = (np.maximum(first, second)[..., 2:] - np.minimum(first, second)[..., :2]).prod(axis=-1)
+    return iou(first, second) - (hull - union) / np.maximum(hull, _TINY)
+
+
 def share_inside(boxes: np.ndarray, regions: np.ndarray) -> np.ndarray:
     """For each box, the largest share of its area that lies in one of the regions."""
     shared = np.zeros(len(boxes))

@@ -32,7 +32,7 @@ def _spans(*groups: tuple[str, Span]) -> dict[str, Span]:
 
 # `max_size` is absent on purpose: people give it a huge value to mean no limit.
 OF_TRANSFORMS = _spans(
-    ("target_size crop_size train_crop_size shape short_size min_max_size", SIZE),
+    ("size target_size crop_size train_crop_size shape short_size min_max_size", SIZE),
     ("long_size min_value max_value random_shapes", _SIDE),
     ("coarsest_stride", Span(0, 2**12)),
     ("ratio scaling min_scale_factor max_scale_factor", _FACTOR),
@@ -56,9 +56,9 @@ OF_NETWORKS = _spans(
     ("scale", Span(0, 16)),
     ("width", Span(1, 512)),
     (" ".join(LAYER_WIDTHS), _WIDTH),
-    ("levels head_convs mask_head_convs", _LAYERS),
+    ("levels layers head_convs mask_head_convs", _LAYERS),
     ("num_grids", _GRID),
-    ("test_pre_nms_top_n test_post_nms_top_n train_proposals", _COUNT),
+    ("test_pre_nms_top_n test_post_nms_top_n train_proposals num_queries", _COUNT),
 )
 OF_POSTPROCESSING = {"grids": _GRID}
 OF_RECIPES = {

@@ -9,8 +9,11 @@ from paddlekit.tasks.det.pasting import paste_objects
 from paddlekit.utils.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from paddlekit.tasks.det.families.detr import DETR
+    from paddlekit.tasks.det.families.dfine import DFINE
     from paddlekit.tasks.det.families.fcos import FCOS
     from paddlekit.tasks.det.families.picodet import PicoDet
+    from paddlekit.tasks.det.families.ppyoloe import PPYOLOE
     from paddlekit.tasks.det.families.rcnn import FasterRCNN
     from paddlekit.tasks.det.families.yolo import PPYOLO, YOLOv3
     from paddlekit.tasks.det.model import BaseDetector
@@ -18,8 +21,11 @@ if TYPE_CHECKING:
     from paddlekit.tasks.ins.families.solov2 import SOLOv2
 
     __all__ = [
+        "DETR",
+        "DFINE",
         "FCOS",
         "PPYOLO",
+        "PPYOLOE",
         "BaseDetector",
         "FasterRCNN",
         "MaskRCNN",

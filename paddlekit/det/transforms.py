@@ -13,6 +13,7 @@ from paddlekit.tasks.det.transforms.steps import (
     CLAHE,
     ComposedRCNNTransforms,
     ComposedYOLOv3Transforms,
+    CubicResizeByShort,
     Normalize,
     Padding,
     RandomCrop,
@@ -23,6 +24,7 @@ from paddlekit.tasks.det.transforms.steps import (
     Resize,
     ResizeByLong,
     ResizeByShort,
+    SmoothResize,
 )
 
 __all__ = [
@@ -34,6 +36,7 @@ __all__ = [
     "Compose",
     "ComposedRCNNTransforms",
     "ComposedYOLOv3Transforms",
+    "CubicResizeByShort",
     "Cutmix",
     "DetTransform",
     "GenerateYoloTarget",
@@ -49,4 +52,5 @@ __all__ = [
     "Resize",
     "ResizeByLong",
     "ResizeByShort",
+    "SmoothResize",
 ]

@@ -205,6 +205,7 @@ def _prepare(
         model.adopt(resumed)
     else:
         group.on_main(lambda: model.net_initialize(source, seed=settings.seed))
+        group.on_main(lambda: model.fit_classes(source, train_set.labels))
         group.on_main(lambda: model.fit_inputs(train_set.transforms))
         if settings.sensitivities_file is not None:
             group.on_main(lambda: _prune(model, settings, (val_set or train_set).transforms))

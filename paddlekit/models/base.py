@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -30,13 +30,14 @@ from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.inference.probes import usual_size
 from paddlekit.models import initial_weights
-from paddlekit.models.fitting import Fitting
+from paddlekit.models.fitting import FineTuning, Fitting
 from paddlekit.models.subclasses import class_for, is_users
 from paddlekit.models.training_method import training_defaults
+from paddlekit.nn import branches
 from paddlekit.nn.cpu.fusing import Prepared
 from paddlekit.nn.layers import use_tuned_convolutions
 from paddlekit.nn.losses import relative_gap
-from paddlekit.nn.programs import Decoded, Program, Programs, device_of, image_spec
+from paddlekit.nn.programs import Decoded, Program, Programs, device_of, image_spec, on_device
 from paddlekit.nn.resizing import narrow_to
 from paddlekit.options.keywords import TrainOptions
 from paddlekit.options.settings import TrainSettings
@@ -78,6 +79,8 @@ class BaseAPI(Exports, Attributes):
     """The share of the recipe's learning rate that it takes. Without BatchNorm that is less."""
     presets: ClassVar[Mapping[str, Mapping[str, object]]] = {}
     """Other names that `paddlekit.train` knows it by, with the arguments that each implies."""
+    fine_tuning: ClassVar[FineTuning | None] = None
+    """With this, `paddlekit.train` starts it from a whole published model where there is one."""
     backbone = ""
     adapts_to_normalisation: ClassVar[bool] = False
 
@@ -128,6 +131,11 @@ class BaseAPI(Exports, Attributes):
         """The constructor's arguments that suit a dataset and a device, for `paddlekit.train`."""
         return {}
 
+    @classmethod
+    def published_arguments(cls, form: str) -> dict[str, Any]:
+        """The constructor's arguments for weights whose key ends in 'for `form`', or has none."""
+        return {"backbone": form} if form else {}
+
     def build_net(self) -> nn.Layer:
         """A new network, whose `forward` takes float32 NCHW images and gives raw outputs."""
         raise NotImplementedError(f"{type(self).__name__} must define build_net()")
@@ -168,6 +176,13 @@ class BaseAPI(Exports, Attributes):
         sized = [name for name, tensor in tensors.items() if self.num_classes in tensor.shape]
         layer = sized[-1].rpartition(".")[0] if sized else None
         return [name for name in tensors if name.rpartition(".")[0] == layer]
+
+    def head_rows(self, name: str, classes: int) -> list[int | None]:
+        """With so many classes, the one that each row of that tensor is for. None is for all."""
+        return list(range(classes))
+
+    def fit_classes(self, source: object, labels: Sequence[str]) -> None:
+        """Called before a new run, with the weights that it has just loaded and its classes."""
 
     def load_pretrained(self, state: State, source: str) -> None:
         load_state(self.net, with_channels(state, self.net, source), source, self.head_names())
@@ -349,13 +364,19 @@ class BaseAPI(Exports, Attributes):
             checkpoint.write(Path(save_dir))
         self.card.folder = str(Path(save_dir).absolute())
 
+    def _copy_on_cpu(self) -> Self:
+        model = copy.copy(self)  # not the network alone, as `decode` may run layers too
+        model._net = copy.deepcopy(self.net).to("cpu")
+        return model
+
     def exporter(self) -> Exporter:
         # Exports are checked on the CPU, where a GPU's TF32 products would look like a fault.
-        model = self
-        if device_of(self.net) != "cpu":
-            model = copy.copy(self)  # its `decode` may run layers too
-            model._net = copy.deepcopy(self.net).to("cpu")
+        model = self if device_of(self.net) == "cpu" else self._copy_on_cpu()
         reference = Program(Decoded(model.net, model.decode), training=False)
+        if branches.has_branches(model.net):  # the reference keeps them, and so checks the merging
+            model = self._copy_on_cpu()
+            with on_device("cpu"):
+                branches.merge_branches(model.net)
         return Exporter(
             Pipeline(self.postprocessor_class(self.card), reference.run, self._test_transforms),
             tracing(Decoded(model.net, model.decode), self.postprocessor_class.takes_one_image),

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from paddlekit.data.dataset import Dataset
+from paddlekit.options.keywords import Settings
 
 
 @dataclass(frozen=True)
@@ -26,3 +27,17 @@ class Fitting:
     @property
     def usual_backbone(self) -> str:
         return self.backbone or ("ResNet18" if self.is_light else "ResNet50")
+
+
+@dataclass(frozen=True)
+class FineTuning:
+    """How a family's publisher trains it on from the `weights` of that name."""
+
+    weights: str
+    batch_size: int
+    """The one that the rate in `settings` is for."""
+    settings: Settings
+
+    def as_defaults(self) -> Settings:
+        """For the family's own `train`."""
+        return {"pretrain_weights": self.weights, "lr_schedule": "cosine", **self.settings}

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from paddlekit.models.backbones import BACKBONES, IMAGENET_WEIGHTS, dinov2, resnet
 from paddlekit.models.base import BaseAPI
 from paddlekit.utils import checks, logging
-from paddlekit.weights import paddleclas, paddleseg
+from paddlekit.weights import paddleclas, paddleseg, ppyoloe
 from paddlekit.weights.first_layer import with_channels
 from paddlekit.weights.pretrained import Weights
 from paddlekit.weights.state import State, load_state, state_of
@@ -27,6 +27,8 @@ class OnBackbone(BaseAPI):
             self.card.variant = dict(resnet.PADDLES_VARIANT)
 
     def convert_state(self, state: State) -> State:
+        if ppyoloe.is_official(state):
+            return ppyoloe.from_official(state)
         if resnet.is_torch(state):
             return resnet.from_torch(state)
         if dinov2.is_from_transformers(state):

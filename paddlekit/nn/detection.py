@@ -69,3 +69,23 @@ def by_cell(levels: Sequence[paddle.Tensor]) -> paddle.Tensor:
 def sigmoid_power(logits: paddle.Tensor, power: float) -> paddle.Tensor:
     # Runtimes approximate the sigmoid near 0, and a root would magnify their error.
     return paddle.pow(paddle.exp(-logits.clip(min=_LOWEST_LOGIT)) + 1, -power)
+
+
+def size_of(maps: paddle.Tensor) -> paddle.Tensor:
+    """The [width, height] of images, or the [columns, rows] of a level."""
+    return paddle.flip(paddle.shape(maps)[2:], 0).astype("float32")
+
+
+def cell_places(level: paddle.Tensor) -> paddle.Tensor:
+    """Each cell's column and row, as [cells, 2]."""
+    x, y = cell_numbers(level)
+    return paddle.stack([(x + y * 0).flatten(), (y + x * 0).flatten()], axis=1)
+
+
+def rows_of_each(values: paddle.Tensor, rows: paddle.Tensor) -> paddle.Tensor:
+    """Of [N, cells, channels], each image's own [N, count] rows."""
+    first = (paddle.cumsum(paddle.ones_like(rows[:, :1]), 0) - 1) * paddle.shape(values)[1].astype(
+        "int64"
+    )
+    chosen = paddle.gather(values.flatten(0, 1), (rows + first).flatten())
+    return chosen.reshape([-1, rows.shape[1], values.shape[2]])

@@ -11,7 +11,7 @@ import paddle
 from paddle.nn import functional
 
 _TINY, _LEAST_VARIANCE = 1e-7, 1e-2
-_SILENT_LOGIT = -30.0
+_SILENT_LOGIT, _BACKGROUND_WEIGHT = -30.0, 0.75
 
 
 def tensor(array: np.ndarray) -> paddle.Tensor:
@@ -76,6 +76,25 @@ def focal_loss(
     easing = miss * miss if gamma == 2 else (miss + _TINY).pow(gamma)
     balance = filled(logits, 1 - alpha, places, alpha * weights)
     return (functional.softplus(wrongness) * easing * balance).sum()
+
+
+def varifocal_loss(
+    log_scores: paddle.Tensor,
+    places: np.ndarray,
+    is_real: np.ndarray,
+    merit: paddle.Tensor,
+    emphasis: paddle.Tensor,
+) -> paddle.Tensor:
+    """Zhang et al. (2021), summed. The scores at `places` learn how good their boxes are."""
+    scores, matched = log_scores.exp(), values_at(log_scores, places)
+    balance = filled(scores, _BACKGROUND_WEIGHT, places[is_real], 0)
+    background = _log_against(scores) * (balance * scores.detach() * scores.detach())
+    found = matched * merit + _log_against(matched.exp()) * (1 - merit)
+    return -(background.sum() + (found * emphasis).sum())
+
+
+def _log_against(scores: paddle.Tensor) -> paddle.Tensor:
+    return paddle.log(1 + 1e-6 - scores)
 
 
 def overlaps(found: paddle.Tensor, wanted: paddle.Tensor) -> tuple[paddle.Tensor, paddle.Tensor]:

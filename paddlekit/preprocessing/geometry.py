@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from paddlekit.core.boxes import affine, corners
 from paddlekit.core.masks import mask_array, on_centres
@@ -16,6 +17,7 @@ Size = tuple[int, int]  # width, height
 
 _INTERPOLATIONS = ("NEAREST", "LINEAR", "CUBIC", "AREA", "LANCZOS4")
 INTERPOLATION_NAMES = (*_INTERPOLATIONS, "RANDOM")
+PILLOW_FILTERS = {"LINEAR": Image.Resampling.BILINEAR, "CUBIC": Image.Resampling.BICUBIC}
 
 
 def interpolation(name: str, rng: np.random.Generator) -> int:
@@ -94,12 +96,24 @@ def fill_colour(fill: Sequence[float], channels: int) -> Sequence[float]:
     return fill if len(fill) == channels else [float(np.mean(fill))] * channels
 
 
-def resize(sample: Sample, size: Size, method: int = cv2.INTER_LINEAR) -> Sample:
+def _check_size(sample: Sample, size: Size) -> None:
     if size[0] * size[1] > MAX_PIXELS // 4:
         raise DataError(
             f"Resizing {sample.size} to {size} is over the limit of {MAX_PIXELS // 4:,} pixels. "
             "Crop the image, or set max_size."
         )
+
+
+def resize_smoothly(sample: Sample, size: Size, interp: str) -> Sample:
+    _check_size(sample, size)
+    bands = (Image.fromarray(as_float(band)) for band in np.moveaxis(sample.image, 2, 0))
+    image = np.dstack([np.asarray(band.resize(size, PILLOW_FILTERS[interp])) for band in bands])
+    matrix = affine(size[0] / sample.size[0], size[1] / sample.size[1])
+    return _moved(sample, image, matrix, lambda plane, fill: _warp(plane, matrix, size, fill))
+
+
+def resize(sample: Sample, size: Size, method: int = cv2.INTER_LINEAR) -> Sample:
+    _check_size(sample, size)
     # Channels are resized apart, so reversing them can wait until there may be fewer pixels.
     order = -1 if sample.image.strides[2] < 0 else 1
     image = by_bands(

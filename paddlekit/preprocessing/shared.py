@@ -107,6 +107,35 @@ class ResizeByShort(Transform):
         return geometry.scale(sample, factor, self.method)
 
 
+class SmoothResize(Transform):
+    """Resize as Pillow, torchvision and transformers do: averaging where it shrinks.
+
+    `size` is [width, height], or the short side. The long one is then rounded down, and limited
+    by a positive `max_size`.
+    """
+
+    def __init__(
+        self, size: int | Sequence[int], max_size: int = -1, interp: str = "LINEAR"
+    ) -> None:
+        is_pair = isinstance(size, list | tuple)
+        self.size: Any = (
+            checks.size_pair("size", size) if is_pair else checks.whole_number("size", size)
+        )
+        self.max_size = checks.whole_number("max_size", max_size, -1)
+        self.interp = checks.one_of("interp", interp, geometry.PILLOW_FILTERS)
+
+    def _target(self, size: tuple[int, int]) -> tuple[int, int]:
+        if isinstance(self.size, list):
+            return self.size[0], self.size[1]
+        short, long = self.size, self.size * max(size) // min(size)
+        if 0 < self.max_size < long:
+            short, long = max(1, round(self.max_size * min(size) / max(size))), self.max_size
+        return (short, long) if size[0] <= size[1] else (long, short)
+
+    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        return geometry.resize_smoothly(sample, self._target(sample.size), self.interp)
+
+
 class ResizeByLong(Transform):
     """Scale the long side to `long_size`."""
 

@@ -83,7 +83,11 @@ class TransformSet:
 
 def letterboxed(entries: Entries, shape: list[int], **padding: object) -> Entries:
     """`entries`, with a resize and a padding to `shape` in place of their own sizing."""
-    sizing = {"Resize", "ResizeByShort", "ResizeByLong", "Padding"}
+    sizing = {"Resize", "ResizeByShort", "CubicResizeByShort", "ResizeByLong", "Padding"}
+    smooth = next((entry["SmoothResize"] for entry in entries if "SmoothResize" in entry), None)
+    if smooth:  # whose models never saw padding
+        resize = {"SmoothResize": {**smooth, "size": list(shape)}}
+        return [resize if "SmoothResize" in entry else entry for entry in entries]
     old = next((e["Resize"] or {} for e in entries if "Resize" in e), {"keep_ratio": True})
     others = [entry for entry in entries if not sizing & set(entry)]
     resize = {"Resize": {**old, "target_size": list(shape)}}

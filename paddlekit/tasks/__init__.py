@@ -1,6 +1,7 @@
 """The tasks. Each is a folder with a `spec.SPEC`, and has its name in `TaskName`."""
 
 import importlib
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
 from paddlekit.errors import ModelError, UsageError
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 TaskName = Literal["cls", "det", "ins", "seg", "multilabel"]
 
 NAMES: tuple[str, ...] = get_args(TaskName)
+PUBLISHED_NAMES_FILE = Path(__file__).with_name("published_names.txt")
 
 
 def named(name: str) -> "TaskSpec":
@@ -45,3 +47,8 @@ def of_data(found: "FolderData") -> "TaskSpec":
         if task.data.claims(found):
             return task
     raise UsageError(f"No task learns from {found.kind.value}, which {found.root} gives.")
+
+
+def published_names() -> list[str]:
+    """Those of `published.checkpoints`, which needs Paddle. `make models` stores them."""
+    return PUBLISHED_NAMES_FILE.read_text("utf-8").split()

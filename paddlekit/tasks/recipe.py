@@ -134,6 +134,10 @@ class Recipe:
     def model_name(self) -> str:
         raise NotImplementedError
 
+    def published_start(self) -> type[BaseAPI] | None:
+        """A family with `fine_tuning` that is better than the usual, if its weights can be had."""
+        return None
+
     def model_arguments(
         self, model: type[BaseAPI], fitting: Fitting, weights: Pretrained
     ) -> dict[str, Any]:
@@ -272,6 +276,20 @@ class Recipe:
             chosen["backbone_lr_factor"] = "auto"
         return chosen
 
+    def _as_published(self, batch_size: int, network: BaseAPI, given: Settings) -> Settings:
+        """Its publisher's settings for a whole pretrained model, with the rate for this batch."""
+        tuning = network.fine_tuning
+        if not tuning or str(given.get("pretrain_weights")).upper() != tuning.weights:
+            return {}
+        if "optimizer" in given or "learning_rate" in given:  # to which the others belong
+            return {"freeze_bn": True} if tuning.settings.get("freeze_bn") else {}
+        power = 0.5 if tuning.settings["optimizer"] == "adamw" else 1.0
+        rate = tuning.settings["learning_rate"] * (batch_size / tuning.batch_size) ** power
+        chosen: Settings = {"backbone_lr_factor": 1.0, **tuning.settings}
+        chosen["learning_rate"] = float(f"{rate:.2g}")
+        chosen["warmup_start_lr"] = float(f"{rate / _WARMUP_RISE:.2g}")
+        return chosen
+
     def settings(
         self,
         steps_per_epoch: int,
@@ -291,4 +309,8 @@ class Recipe:
             "log_interval_steps": min(50, max(1, steps_per_epoch // 4)),
             **self.extra_settings,
         }
+        if published := self._as_published(batch_size, network, given):
+            if "warmup_start_lr" not in chosen:
+                published.pop("warmup_start_lr", None)
+            chosen.update(published)
         return cast(Settings, {name: v for name, v in chosen.items() if name not in given})

@@ -4,10 +4,12 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from paddlekit.weights.pretrained import Weights
+from paddlekit.weights.pretrained import Weights, centre_crop
 from paddlekit.weights.renaming import MOBILE_LAYERS, Rules, block_names, from_zero, renamed
 from paddlekit.weights.state import State
 
+# The short side and the crop at which these are scored.
+_SIZES = {"DarkNet53": (292, 256), "Xception": (320, 299), "PPHGNetV2": (232, 224)}
 _HOST = "https://paddle-imagenet-models-name.bj.bcebos.com/dygraph"
 _LAST_LAYER = r"^_?(fc|fc8|out)\."
 _MOBILENET_V2_FIRST_BLOCKS = (0, 1, 3, 6, 10, 13, 16)
@@ -173,4 +175,8 @@ def imagenet_weights(name: str, top1: float | None = None, is_legendary: bool = 
         None if top1 is None else f"top-1 {top1}",
     )
     file = f"{name}_pretrained.pdparams"
-    return Weights("PaddleClas", "Apache-2.0", dict, file, host=host, accuracy=accuracy)
+    sizes = next((sizes for start, sizes in _SIZES.items() if name.startswith(start)), (256, 224))
+    sizing = centre_crop(*sizes)
+    return Weights(
+        "PaddleClas", "Apache-2.0", dict, file, host=host, accuracy=accuracy, sizing=sizing
+    )

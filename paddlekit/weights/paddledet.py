@@ -8,8 +8,9 @@ import numpy as np
 from paddlekit.weights.pretrained import Weights
 from paddlekit.weights.renaming import HRNET, MOBILE_LAYERS, Rules, block_names, renamed
 from paddlekit.weights.state import State
+from paddlekit.weights.training_data import COCO
 
-_HOST = "https://paddledet.bj.bcebos.com/models"
+HOST = "https://paddledet.bj.bcebos.com/models"
 _YOLO_BLOCK = {"conv0": 0, "conv1": 1, "conv2": 3, "spp": 4, "conv3": 5, "route": 7}
 _MOBILENET_V1_BLOCKS = ["2_1", "2_2", "3_1", "3_2", "4_1", "4_2"]
 _MOBILENET_V1_BLOCKS += [f"5_{number}" for number in range(1, 7)] + ["6"]
@@ -152,7 +153,24 @@ def from_official(state: State, backbone: Any) -> State:
     return ours
 
 
-def coco_weights(name: str, ap: float | None = None) -> Weights:
+def squashed(side: int) -> tuple[dict[str, Any], ...]:
+    return ({"Resize": {"target_size": side, "interp": "CUBIC"}},)
+
+
+def coco_weights(
+    name: str, ap: float | None = None, sizing: tuple[dict[str, Any], ...] | None = None
+) -> Weights:
+    """Without a `sizing`, the aspect ratio is kept, with a short side of 800."""
     kind = "mask" if name.startswith(("mask_", "solo")) else "box"
-    file, accuracy = f"{name}.pdparams", None if ap is None else f"{kind} AP {ap}"
-    return Weights("PaddleDetection", "Apache-2.0", dict, file, host=_HOST, accuracy=accuracy)
+    resize = "CubicResizeByShort" if "rcnn" in name else "ResizeByShort"
+    return Weights(
+        "PaddleDetection",
+        "Apache-2.0",
+        dict,
+        f"{name}.pdparams",
+        host=HOST,
+        accuracy=None if ap is None else f"{kind} AP {ap}",
+        data=COCO,
+        sizing=sizing or ({resize: {"short_size": 800, "max_size": 1333}},),
+        padding=None if sizing else 32,
+    )

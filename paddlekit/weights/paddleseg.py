@@ -7,6 +7,7 @@ from paddlekit.utils import logging
 from paddlekit.weights.pretrained import Weights
 from paddlekit.weights.renaming import HRNET, Rules, block_names, renamed, without_biases
 from paddlekit.weights.state import State
+from paddlekit.weights.training_data import CITYSCAPES
 
 _HOST = "https://bj.bcebos.com/paddleseg/dygraph/cityscapes"
 _OWN_NAMES = ("encode.", "head.cls.", "head.aspp.", "learning_to_downsample.", "ppseg_head.")
@@ -106,7 +107,19 @@ def from_official(state: State, network: Any) -> State:
 def cityscapes_weights(name: str, miou: float | None = None, host: str = _HOST) -> Weights:
     half, accuracy = (0.5, 0.5, 0.5), None if miou is None else f"mIoU {miou}"
     file = f"{name}/model.pdparams"
-    return Weights("PaddleSeg", "Apache-2.0", dict, file, "RGB", half, half, host, accuracy)
+    return Weights(
+        "PaddleSeg",
+        "Apache-2.0",
+        dict,
+        file,
+        "RGB",
+        half,
+        half,
+        host,
+        accuracy,
+        data=CITYSCAPES,
+        sizing=(),
+    )
 
 
 def stdc_weights(size: int) -> Weights:

@@ -14,6 +14,7 @@ from paddlekit.errors import DownloadError, ModelError
 from paddlekit.utils import archives, downloads, logging, stack, workspaces
 from paddlekit.utils.home import CACHE_VARIABLE, cache_folder
 from paddlekit.weights.state import State, read_state
+from paddlekit.weights.training_data import IMAGENET, TrainingData
 
 _ARCHIVED_FILE = "model.pdparams"
 _LONGEST_TIMEOUT = 2_000_000  # seconds; Windows refuses a socket any more
@@ -39,6 +40,16 @@ def _is_refusal(error: BaseException) -> bool:
     return any(getattr(response, "status_code", None) in (403, 404) for response in responses)
 
 
+def centre_crop(
+    short_size: int, side: int, smooth: str | None = None
+) -> tuple[dict[str, Any], ...]:
+    """A classifier's `sizing`. `smooth` names Pillow's filter, if its publisher uses one."""
+    resize: dict[str, Any] = {"ResizeByShort": {"short_size": short_size}}
+    if smooth:
+        resize = {"SmoothResize": {"size": short_size, "interp": smooth}}
+    return resize, {"CenterCrop": {"crop_size": side}}
+
+
 @dataclass(frozen=True)
 class Weights:
     """A published file, what it expects as input, and how its names map to ours.
@@ -58,6 +69,17 @@ class Weights:
     accuracy: str | None = None
     revision: str = _NEWEST
     sha256: str | None = None
+    data: TrainingData = IMAGENET
+    sizing: tuple[dict[str, Any], ...] = centre_crop(256, 224)
+    """Its publisher's steps before Normalize, as model.yml lists them."""
+    padding: int | None = None
+    """The stride to which the publisher pads after Normalize."""
+
+    @property
+    def transforms(self) -> list[dict[str, Any]]:
+        normalise = {"Normalize": {"mean": list(self.mean), "std": list(self.std)}}
+        padding = [{"Padding": {"coarsest_stride": self.padding}}] if self.padding else []
+        return [*self.sizing, normalise, *padding]
 
     @property
     def name(self) -> str:

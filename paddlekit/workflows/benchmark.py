@@ -50,7 +50,7 @@ def _open_all(model_dir: Path, scratch: Path) -> dict[str, tuple[Runner, float]]
 
 def compare_runners(model_dir: Path, image: Path | None, batch_size: int) -> list[dict[str, Any]]:
     """Times are the network's alone. `agreement` is with the first row."""
-    postprocessor = open_folder(model_dir)[1]
+    model_dir, postprocessor = open_folder(model_dir)
     card = postprocessor.card
     if card.kind == "paddlex" and postprocessor.takes_one_image:  # and its size beside it
         raise UsageError(

@@ -14,6 +14,7 @@ from paddlekit.models.base import BaseAPI
 from paddlekit.models.on_backbone import OnBackbone
 from paddlekit.models.subclasses import accepts
 from paddlekit.nn.flops import multiply_adds, parameter_count
+from paddlekit.tasks.published import checkpoints
 from paddlekit.tasks.zoo import families, model_classes, task_of
 from paddlekit.utils import atomic, stack
 from paddlekit.weights.pretrained import Weights
@@ -25,6 +26,9 @@ constructor's defaults. FLOPs are the multiply-adds of convolutions and linear l
 image; an R-CNN's leave out the heads that run on each region. Accuracy is the publisher's own
 figure, on ImageNet, COCO or Cityscapes, at its own input size. [Weights](weights.md)
 says how they load.
+
+A name under "predicts as" goes wherever a model folder does: `paddlekit predict DETR photo.jpg`.
+A checkpoint's licence and the terms of the data that it was trained on are separate; read both.
 """
 
 
@@ -41,7 +45,9 @@ def measure(model_class: type[BaseAPI]) -> dict[str, int]:
     side = task_of(model_class).recipe.published_size
     takes_shape = accepts(model_class, "input_shape")
     model = model_class(**{"input_shape": [side, side]} if takes_shape else {})  # type: ignore[arg-type]
-    program = model.build_program(compile=False).test.raw_for_testing()
+    program = model.build_program(compile=False).test
+    if model.postprocessor_class.chooses_candidates:
+        program = program.raw_for_testing()
     work = multiply_adds(
         model.net, lambda: program(stack.import_paddle().zeros([1, 3, side, side]))
     )
@@ -52,10 +58,20 @@ def measure(model_class: type[BaseAPI]) -> dict[str, int]:
     }
 
 
-def _described(weights: Mapping[str, Weights]) -> list[dict[str, Any]]:
+def _described(
+    weights: Mapping[str, Weights], model: type[BaseAPI] | None = None
+) -> list[dict[str, Any]]:
     fields = ("licence", "address", "accuracy", "colour_order", "mean", "std")
+    own = {name: entry.key for name, entry in checkpoints().items() if entry.kind is model}
     return [
-        {"name": name, "source": record.repository, **{key: getattr(record, key) for key in fields}}
+        {
+            "name": name,
+            "source": record.repository,
+            **{key: getattr(record, key) for key in fields},
+            "data": record.data.name,
+            "data_terms": record.data.terms,
+            "predicts_as": [published for published, key in own.items() if key == name],
+        }
         for name, record in weights.items()
     ]
 
@@ -67,7 +83,7 @@ def records() -> list[dict[str, Any]]:
             "name": name,
             "model_type": model.model_type,
             **sizes.get(name, {}),
-            "weights": _described(model.weights),
+            "weights": _described(model.weights, model),
         }
         for name, model in model_classes().items()
     ]
@@ -75,13 +91,14 @@ def records() -> list[dict[str, Any]]:
 
 def _weight_cells(entry: dict[str, Any], linked: bool) -> list[str]:
     source = "[{source}]({address})".format(**entry) if linked else entry["source"]
-    return [entry["name"], source, entry["licence"], entry["accuracy"] or ""]
+    data = "{data}: {data_terms}".format(**entry)
+    return [entry["name"], source, entry["licence"], data, entry["accuracy"] or ""]
 
 
 def tables(linked: bool = False) -> tuple[list[list[str]], list[list[str]]]:
     """The models with their own weights, and the weights that any detector or segmenter takes."""
-    columns = ["weights", "publisher", "licence", "accuracy"]
-    models = [["model", "type", "parameters", "GFLOPs", *columns]]
+    columns = ["weights", "publisher", "licence", "trained on", "accuracy"]
+    models = [["model", "type", "parameters", "GFLOPs", "predicts as", *columns]]
     for record in records():
         on_backbones = issubclass(model_classes()[record["name"]], OnBackbone)
         own = [e for e in record["weights"] if not on_backbones or e["name"] not in ALL_WEIGHTS]
@@ -93,9 +110,10 @@ def tables(linked: bool = False) -> tuple[list[list[str]], list[list[str]]]:
             flops,
         ]
         if not own:
-            models.append([*start, "a backbone's", "", "", ""])
+            models.append([*start, "", "a backbone's", "", "", "", ""])
         for number, entry in enumerate(own):
-            models.append([*([""] * 4 if number else start), *_weight_cells(entry, linked)])
+            names = ", ".join(entry["predicts_as"])
+            models.append([*([""] * 4 if number else start), names, *_weight_cells(entry, linked)])
     return models, [columns, *(_weight_cells(e, linked) for e in _described(ALL_WEIGHTS))]
 
 
@@ -115,4 +133,5 @@ def main(page_path: str) -> None:
         sizes = {name: measure(model) for name, model in families(task_name).items()}
         lines = ",\n".join(f" {json.dumps(n)}: {json.dumps(size)}" for n, size in sizes.items())
         atomic.write_file(_sizes_file(task_name), f"{{\n{lines}\n}}\n".encode())
+    atomic.write_file(tasks.PUBLISHED_NAMES_FILE, "".join(f"{n}\n" for n in checkpoints()).encode())
     atomic.write_file(Path(page_path), page().encode())

@@ -122,7 +122,8 @@ def _plan(
     found = read_for(model, request.data)
     found = with_splits(task, found, split_seed(model.card), model.card)
     form = stored.get("bands", {}), stored.get("colours", {}), stored.get("tile")
-    recipe, pipeline = task.recipe(found, hardware.kind, *form), model.pipeline()
+    recipe = replace(task.recipe(found, hardware.kind, *form), model=type(model))
+    pipeline = model.pipeline()
     recipe = (stored.get("is_frozen") and recipe.frozen_variant()) or recipe
     size = _image_size(model, recipe)
     recipe = recipe.as_recorded(stored.get("augment"), size)

@@ -18,6 +18,7 @@ from paddlekit.inference.postprocessor import Threshold
 from paddlekit.inference.result import Result
 from paddlekit.inference.runners import RunnerOptions
 from paddlekit.inference.streaming import batches_of, frame_results, results_or_errors
+from paddlekit.loading import located
 from paddlekit.options.kinds import Devices
 from paddlekit.parallel.supervisor import run_ranks
 from paddlekit.parallel.worker import Rank
@@ -79,7 +80,7 @@ def predict_sources(
         outputs.check_replaceable(options.save_dir / outputs.RESULTS_FILE)
         workspaces.clear_abandoned(options.save_dir)
     jobs = _jobs(sources, options.save_dir)
-    folder, card = open_model_folder(model_dir)
+    folder, card = open_model_folder(located(model_dir))
     places = places_for(devices, card)
     opener = functools.partial(_open, folder, backend)
     if len(places) < 2:

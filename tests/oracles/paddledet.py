@@ -5,8 +5,10 @@ The constructors' values are those of PaddleDetection's published configs.
 
 import re
 import sys
+from pathlib import Path
 from unittest.mock import MagicMock
 
+import numpy as np
 from parity_support import record
 from support import paddle
 
@@ -15,6 +17,8 @@ for absent in ("pkg_resources", "pycocotools", "shapely", "terminaltables"):
         sys.modules[absent + part] = MagicMock()
 
 from ppdet import modeling as M  # noqa: E402
+from ppdet.modeling.assigners import ATSSAssigner, TaskAlignedAssigner  # noqa: E402
+from ppdet.modeling.bbox_utils import batch_distance2bbox  # noqa: E402
 from ppdet.modeling.heads.solov2_head import SOLOv2MaskHead  # noqa: E402
 from ppdet.modeling.layers import MaskMatrixNMS, MultiClassNMS, RCNNBox, YOLOBox  # noqa: E402
 from ppdet.modeling.losses.varifocal_loss import VarifocalLoss  # noqa: E402
@@ -66,6 +70,37 @@ def picodet(scale, width, depth):
     return parts, lambda outputs, size: (outputs[1], outputs[0].transpose([0, 2, 1]))
 
 
+def ppyoloe(depth, width):
+    sizes = {"depth_mult": depth, "width_mult": width}
+    backbone = M.CSPResNet(use_large_stem=True, use_alpha=True, **sizes)
+    channels = [shape.channels for shape in backbone.out_shape]
+    neck = M.CustomCSPPAN(channels, [768, 384, 192], act="swish", spp=True, **sizes)
+    head = M.PPYOLOEHead(
+        [shape.channels for shape in neck.out_shape],
+        CLASSES,
+        static_assigner_epoch=1,
+        static_assigner=ATSSAssigner(num_classes=CLASSES),
+        assigner=TaskAlignedAssigner(),
+    )
+    for layer in [*head.pred_cls, *head.pred_reg]:  # which start at zero
+        layer.weight.set_value(paddle.randn(layer.weight.shape) * 0.01)
+
+    def decode(outputs, size):
+        scores, sides, points, strides = outputs
+        return batch_distance2bbox(points, sides) * strides, scores.transpose([0, 2, 1])
+
+    return {"backbone": backbone, "neck": neck, "yolo_head": head}, decode
+
+
+def ppyoloe_losses(parts):
+    """With each assigner, for the objects in truth.npz."""
+    backbone, neck, head = parts.values()
+    truth = {key: paddle.to_tensor(value) for key, value in np.load("truth.npz").items()}
+    levels = neck(backbone({"image": paddle.to_tensor(np.load("images.npy"))}))
+    found = [head.forward_train(levels, {**truth, "epoch_id": epoch}) for epoch in (0, 1)]
+    np.save("losses.npy", [float(values["loss"]) for values in found])
+
+
 def resnet(depth, **options):
     return M.ResNet(depth, return_idx=[1, 2, 3], freeze_norm=False, **options)
 
@@ -77,6 +112,10 @@ BUILDERS = {
     "YOLOv3 ResNet34": lambda: yolo(resnet(34)),
     "PPYOLO ResNet50_vd_ssld": lambda: yolo(resnet(50, variant="d", dcn_v2_stages=[3]), True),
     "FCOS ResNet50": fcos,
+    "PPYOLOE CSPResNet_S": lambda: ppyoloe(0.33, 0.5),
+    "PPYOLOE CSPResNet_M": lambda: ppyoloe(0.67, 0.75),
+    "PPYOLOE CSPResNet_L": lambda: ppyoloe(1, 1),
+    "PPYOLOE CSPResNet_X": lambda: ppyoloe(1.33, 1.25),
     "PicoDet PPLCNet_x0.75": lambda: picodet(0.75, 96, 2),
     "PicoDet PPLCNet_x1.5": lambda: picodet(1.5, 128, 4),
     "PicoDet PPLCNet_x2.0": lambda: picodet(2.0, 160, 4),
@@ -199,3 +238,5 @@ if name not in BUILDERS:
 paddle.seed(1)
 parts, run = one_stage(name) if name in BUILDERS else solov2() if "SOLO" in name else rcnn(name)
 record(paddle.nn.LayerDict(parts), run)
+if Path("truth.npz").exists():
+    ppyoloe_losses(parts)

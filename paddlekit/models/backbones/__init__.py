@@ -6,6 +6,7 @@ from functools import partial
 from paddlekit.errors import UsageError
 from paddlekit.models.backbones import (
     alexnet,
+    cspresnet,
     darknet,
     densenet,
     dinov2,
@@ -26,6 +27,7 @@ from paddlekit.weights.pretrained import Weights
 BACKBONES: dict[str, Callable[..., Backbone]] = {
     **{name: partial(resnet.named_backbone, name) for name in resnet.WEIGHTS},
     "AlexNet": alexnet.alexnet_backbone,
+    **{name: partial(cspresnet.cspresnet_backbone, name[-1]) for name in cspresnet.WEIGHTS},
     "DarkNet53": darknet.darknet_backbone,
     **{name: partial(densenet.densenet_backbone, int(name[-3:])) for name in densenet.WEIGHTS},
     **{name: partial(dinov2.PyramidBackbone, name) for name in dinov2.WEIGHTS},
@@ -53,6 +55,7 @@ BACKBONES: dict[str, Callable[..., Backbone]] = {
 _FAMILIES = (
     resnet,
     alexnet,
+    cspresnet,
     darknet,
     densenet,
     dinov2,

@@ -13,6 +13,7 @@ from paddlekit.nn.transformer import TransformerBlock
 from paddlekit.weights.pretrained import Weights
 from paddlekit.weights.renaming import Rules, renamed
 from paddlekit.weights.state import State
+from paddlekit.weights.training_data import WEB_IMAGES
 
 PATCH, STRIDE = 14, 16
 PRETRAINED_PARTS = ("backbone.stem", "backbone.stages", "backbone.norm")
@@ -66,6 +67,7 @@ WEIGHTS = {
         "facebook/dinov2-small",
         "Apache-2.0",
         from_transformers,
+        data=WEB_IMAGES,
         accuracy="linear top-1 81.1",
         revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
         sha256="ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
@@ -74,6 +76,7 @@ WEIGHTS = {
         "facebook/dinov2-base",
         "Apache-2.0",
         from_transformers,
+        data=WEB_IMAGES,
         accuracy="linear top-1 84.5",
         revision="f9e44c814b77203eaa57a6bdbbd535f21ede1415",
         sha256="d73036b56966966d07975d696bde331762f37297e2f095de8cea0040c3aa0841",

@@ -44,6 +44,8 @@ def _one_more(x: paddle.Tensor) -> paddle.Tensor:
 
 
 class _Stem(nn.Layer):
+    edge = "replicate"  # as zeros could beat a learned activation's negative values in the maximum
+
     def __init__(
         self, input_channel: int, width: int, out: int, new: Callable[[], nn.Layer]
     ) -> None:
@@ -56,8 +58,7 @@ class _Stem(nn.Layer):
 
     def forward(self, image: paddle.Tensor) -> paddle.Tensor:
         x = self.part1(image)
-        # Zeros could beat a learned activation's negative values, so the maximum repeats the edge.
-        pooled = functional.max_pool2d(functional.pad(x, [0, 1, 0, 1], "replicate"), 2, 1)
+        pooled = functional.max_pool2d(functional.pad(x, [0, 1, 0, 1], self.edge), 2, 1)
         filtered = self.part2b(_one_more(self.part2a(_one_more(x))))
         return self.part4(self.part3(paddle.concat([pooled, filtered], axis=1)))
 

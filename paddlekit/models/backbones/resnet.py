@@ -14,7 +14,7 @@ from paddlekit.nn.cpu.fusing import Map, run
 from paddlekit.nn.layers import ConvNorm, DeformableConv, run_and_add
 from paddlekit.nn.programs import device_of, on_device
 from paddlekit.weights.paddleclas import imagenet_weights
-from paddlekit.weights.pretrained import Weights
+from paddlekit.weights.pretrained import Weights, centre_crop
 from paddlekit.weights.state import State
 
 _BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
@@ -128,6 +128,7 @@ WEIGHTS = {
         "timm/resnet18.a1_in1k",
         "Apache-2.0",
         from_torch,
+        sizing=centre_crop(235, 224, "CUBIC"),
         accuracy="top-1 71.49",
         revision="491b427b45c94c7fb0e78b5474cc919aff584bbf",
         sha256="80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
@@ -136,6 +137,7 @@ WEIGHTS = {
         "timm/resnet50.a1_in1k",
         "Apache-2.0",
         from_torch,
+        sizing=centre_crop(235, 224, "CUBIC"),
         accuracy="top-1 80.38",
         revision="767268603ca0cb0bfe326fa87277f19c419566ef",
         sha256="773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",

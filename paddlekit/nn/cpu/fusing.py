@@ -55,6 +55,11 @@ class Map:
         return Map(last=self.last + other.last) if self.is_last else Map(self.first + other.first)
 
 
+def joined(maps: list[Map]) -> Map:
+    """One with the channels of all."""
+    return Map(last=paddle.concat([part.last for part in maps], axis=3))
+
+
 def _is_float_map(x: Any) -> bool:
     return x.ndim == 4 and x.dtype == paddle.float32 and 0 not in x.shape and x.place.is_cpu_place()
 

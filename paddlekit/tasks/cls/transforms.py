@@ -77,6 +77,10 @@ class ResizeByShort(shared.ResizeByShort, ClsTransform):
         super().__init__(short_size, max_size)
 
 
+class SmoothResize(shared.SmoothResize, ClsTransform):
+    pass
+
+
 class Resize(ClsTransform):
     """Stretch to a square. Unlike a crop, that can't cut away the only evidence for a class."""
 
@@ -213,6 +217,7 @@ STEPS: tuple[type[Transform], ...] = (
     RandomVerticalFlip,
     Resize,
     ResizeByShort,
+    SmoothResize,
 )
 
 

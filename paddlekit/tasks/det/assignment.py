@@ -145,7 +145,7 @@ def match_adaptively(boxes: np.ndarray, grid: Grid) -> Matches:
         ]
     )
     fits = box_ops.iou(anchors[candidates], boxes[:, None])
-    bar = np.minimum(fits.mean(axis=1) + fits.std(axis=1), fits.max(axis=1) - 1e-6)
+    bar = np.minimum(fits.mean(axis=1) + fits.std(axis=1, ddof=1), fits.max(axis=1) - 1e-6)
     chosen = (fits >= bar[:, None]) & _inside(boxes, grid, candidates)
     slots, box = _with_nearest(boxes, grid, candidates[chosen], chosen.nonzero()[0])
     won = _winners(slots, -box_ops.iou(anchors[slots], boxes[box]))

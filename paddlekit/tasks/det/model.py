@@ -8,6 +8,7 @@ import numpy as np
 from paddlekit.core.sample import Batch, Instances, Sample, stack_images
 from paddlekit.errors import DataError
 from paddlekit.inference.postprocessor import Postprocessor
+from paddlekit.models.backbones import IMAGENET_WEIGHTS
 from paddlekit.models.on_backbone import OnBackbone
 from paddlekit.models.training_method import STEP_DECAY, USUAL_ENDING, training_method
 from paddlekit.options.settings import TrainSettings
@@ -15,7 +16,8 @@ from paddlekit.tasks.det.assignment import Grid
 from paddlekit.tasks.det.methods import Detects
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.det.postprocess import Detection
-from paddlekit.weights import paddledet
+from paddlekit.utils import checks, logging
+from paddlekit.weights import known_classes, paddledet
 from paddlekit.weights.state import State
 
 Targets = dict[str, np.ndarray]
@@ -36,6 +38,10 @@ class BaseDetector(OnBackbone, Detects):
     cells_have: Sequence[int] | None = None
     """How many outputs a cell has on each level, if not one."""
     has_masks: ClassVar[bool] = False
+    learns_from_windows: ClassVar[bool] = False
+    """Whether the recipe trains it on parts of the images, which is quicker on a CPU."""
+    squashes_images: ClassVar[bool] = False
+    """Whether the recipe gives it squares, whatever the images' shapes."""
 
     def __init__(
         self,
@@ -115,3 +121,16 @@ class BaseDetector(OnBackbone, Detects):
         if paddledet.is_official(state):
             return paddledet.from_official(state, self.net.backbone)
         return super().convert_state(state)
+
+    def fit_classes(self, source: object, labels: Sequence[str]) -> None:
+        record = self.published_weights(source)
+        if record is None or record in IMAGENET_WEIGHTS.values():
+            return
+        known = record.data.classes
+        if shared := known_classes.namesakes(labels, known):
+            state, tensors = self.convert_state(record.load()), self.net.state_dict()
+            for name in self.head_names():
+                rows = self.head_rows(name, len(known)), self.head_rows(name, len(labels))
+                known_classes.copy_rows(state[name], tensors[name], *rows, shared)
+            names = checks.first_few([labels[number] for number in shared], 5)
+            logging.info(f"The head keeps what it knows of {names}.")

@@ -86,7 +86,7 @@ class Suppression:
         sigma: float | None = None,
     ) -> "Suppression":
         return cls(
-            checks.one_of("method", method, ("greedy", "matrix", "soft", "ciou")),
+            checks.one_of("method", method, ("greedy", "matrix", "soft", "ciou", "none")),
             checks.number("nms_score_threshold", score_threshold, 0, 1),
             checks.whole_number("nms_topk", topk, -1),
             checks.whole_number("nms_keep_topk", keep_topk, -1),
@@ -118,6 +118,8 @@ class Suppression:
             grouped = found.classes[by_class]
             ranks = np.arange(len(grouped)) - np.searchsorted(grouped, grouped)
             found = found[np.sort(by_class[ranks < self.topk])]
+        if self.method == "none":
+            return found[: self.keep_topk] if self.keep_topk >= 0 else found
         if self.method == "greedy":
             return greedy(found, self.iou_threshold, self.keep_topk)
         if self.method == "ciou":

@@ -29,6 +29,7 @@ from paddlekit.tasks.det.transforms.steps import TRANSFORMS
 from paddlekit.utils import checks
 
 _LEAST_MATCHED = 0.75
+_MOVED_BY_A_TIE, _MOST_TIES = 20, 0.1
 _PADDLEX_NMS = {"score_threshold": 0.01, "topk": 1000, "keep_topk": 100, "iou_threshold": 0.45}
 
 
@@ -168,3 +169,37 @@ class RegionDetection(Detection):
             and (not mask or np.allclose(others[2][0, twin], mask[0], atol=5e-3))
             for twin in np.flatnonzero(np.abs(others[0][0] - box).max(axis=1) <= reach)
         )
+
+
+class QueryDetection(Detection):
+    """The network gives a box and class scores for each query, in an order that means nothing."""
+
+    decoding: ClassVar[str | None] = "queries"
+
+    def comparable(self, expected: Outputs, actual: Outputs) -> tuple[Outputs, Outputs]:
+        first, second = (np.sort(outputs[1], axis=1) for outputs in (expected, actual))
+        return [first], [second]
+
+    def mismatch(self, expected: list[np.ndarray], actual: list[np.ndarray]) -> str | None:
+        for image in range(len(expected[0])):
+            gaps = self._gaps(*([output[image] for output in both] for both in (expected, actual)))
+            # Where two cells tie for the last place, a runtime may take the other one. That query
+            # then has no twin, and it moves the rest a little by their attention.
+            strangers = np.mean(gaps > _MOVED_BY_A_TIE)
+            if gaps.max() > 1 and not 0 < strangers <= _MOST_TIES:
+                return f"other boxes or scores for {np.mean(gaps > 1):.0%} of its queries"
+        return None
+
+    @staticmethod
+    def _gaps(expected: list[np.ndarray], actual: list[np.ndarray]) -> np.ndarray:
+        """How far each query is from the most similar one, in units of what rounding explains."""
+        wanted, got = (np.log(outputs[1] + 1e-3) for outputs in (expected, actual))
+        reach = 0.05 + 1e-3 * np.abs(box_ops.sizes(expected[0])).max(axis=1)
+        leeway = 1e-3 * np.ptp(wanted) + 5e-4
+        gaps = [
+            np.maximum(
+                np.abs(actual[0] - box).max(axis=1) / own, np.abs(got - scores).max(axis=1) / leeway
+            ).min()
+            for box, scores, own in zip(expected[0], wanted, reach, strict=True)
+        ]
+        return np.nan_to_num(gaps, nan=np.inf)

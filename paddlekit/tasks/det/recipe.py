@@ -17,19 +17,21 @@ from paddlekit.options.keywords import Settings
 from paddlekit.preprocessing.base import Chain, Step
 from paddlekit.preprocessing.small_copies import SmallCopies
 from paddlekit.tasks.augmentation import COMMON_KINDS, Kinds, common_steps
-from paddlekit.tasks.det.families.fcos import FCOS
+from paddlekit.tasks.det.families.dfine import DFINE
+from paddlekit.tasks.det.model import BaseDetector
 from paddlekit.tasks.det.transforms.batches import BatchRandomShape
 from paddlekit.tasks.det.transforms.calls import Compose
 from paddlekit.tasks.det.transforms.mixing import Mosaic
-from paddlekit.tasks.det.transforms.steps import Normalize, Padding, ResizeByLong
+from paddlekit.tasks.det.transforms.steps import Normalize, Padding, ResizeByLong, SmoothResize
 from paddlekit.tasks.det.transforms.windows import RandomWindow
 from paddlekit.tasks.recipe import Pretrained, Recipe, card_of, is_for_backbone
+from paddlekit.tasks.zoo import model_classes
 from paddlekit.utils import logging
 from paddlekit.weights.state import read_state
 
 SIZE_RANGE = {"cpu": (320, 512), "gpu": (640, 1024)}
 SMALL_OBJECT = 16  # the side in pixels that all but the smallest tenth of objects should keep
-_TOO_SMALL = 6
+_TOO_SMALL, _MOST_FOR_QUERIES = 6, 150
 _FINE_TUNING_SHARE = 0.25
 _SCALES = (0.8, 0.9, 1.0, 1.1)
 # On a CPU, windows make the cost of training independent of the image's size, so it may grow.
@@ -54,6 +56,13 @@ class DetectionRecipe(Recipe):
 
     def model_name(self) -> str:
         return "FCOS"
+
+    def published_start(self) -> type[BaseAPI] | None:
+        """D-FINE has seen only photos, and needs queries to spare."""
+        most = max(len(found.objects) for _, found in self.data.splits["train"])
+        return (
+            DFINE if self.kind == "gpu" and not self.bands and most <= _MOST_FOR_QUERIES else None
+        )
 
     @classmethod
     def demo_arguments(cls) -> dict[str, Any]:
@@ -103,9 +112,16 @@ class DetectionRecipe(Recipe):
 
     @property
     def _learns_from_windows(self) -> bool:
-        """Other families were measured on whole images, and DINOv2 needs views that repeat."""
-        is_fcos = self.model is FCOS if self.model else self.model_name() == FCOS.__name__
-        return is_fcos and self.backbone not in dinov2.WEIGHTS
+        """DINOv2 needs views that repeat."""
+        return self._family.learns_from_windows and self.backbone not in dinov2.WEIGHTS
+
+    @property
+    def _family(self) -> type[BaseDetector]:
+        kind = self.model or model_classes()[self.model_name()]
+        return kind if issubclass(kind, BaseDetector) else BaseDetector
+
+    def _resize(self, size: int) -> Step:
+        return SmoothResize([size, size]) if self._family.squashes_images else ResizeByLong(size)
 
     @property
     def _takes_many_steps(self) -> bool:
@@ -181,7 +197,7 @@ class DetectionRecipe(Recipe):
 
     def train_transforms(self, size: int) -> Chain:
         kinds = self.augmentation(size)
-        steps: list[Step] = [ResizeByLong(size)]
+        steps: list[Step] = [self._resize(size)]
         if "crop" in kinds:
             weights = [max(1, self._class_counts[name]) ** -0.5 for name in self.data.labels]
             steps = [RandomWindow(size, self._window(size), weights)]
@@ -202,4 +218,4 @@ class DetectionRecipe(Recipe):
         return chain
 
     def eval_transforms(self, size: int) -> Chain:
-        return Compose([ResizeByLong(size), Normalize(**self.rgb_bands())])
+        return Compose([self._resize(size), Normalize(**self.rgb_bands())])

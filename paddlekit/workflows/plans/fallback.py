@@ -10,6 +10,12 @@ _SOURCES = ("IMAGENET", "PADDLECLAS")  # on different hosts
 RESNETS = ("ResNet18", "ResNet50")
 
 
+def whole_model(network: BaseAPI) -> list[str]:
+    """The name of the weights for all of it, if it prefers those and has them in this form."""
+    tuning = network.fine_tuning
+    return [tuning.weights] if tuning and network.published_weights(tuning.weights) else []
+
+
 def first_reachable(
     build: Callable[[str | None], BaseAPI], others: Sequence[str]
 ) -> tuple[str | None, str]:
@@ -17,7 +23,7 @@ def first_reachable(
     failures: dict[str, DownloadError] = {}
     for choice in (None, *others):
         network = build(choice)
-        for source in _SOURCES:
+        for source in (*whole_model(network), *_SOURCES):
             record = network.published_weights(source)
             if record is None and not failures:
                 return None, source  # training says what exists

@@ -11,7 +11,7 @@ from paddlekit.models.fitting import Fitting
 from paddlekit.models.subclasses import accepts
 from paddlekit.tasks.recipe import Recipe
 from paddlekit.tasks.spec import TaskSpec
-from paddlekit.workflows.plans.fallback import RESNETS, first_reachable
+from paddlekit.workflows.plans.fallback import RESNETS, first_reachable, whole_model
 from paddlekit.workflows.plans.plan import Request, ResumedRun
 from paddlekit.workflows.plans.task_choice import Family, family_of
 
@@ -32,7 +32,7 @@ class Builder:
             backbone = other
         elif other:
             family = family_of(other, self.task)
-        family = family or family_of(self.recipe.model_name(), self.task)
+        family = family or family_of(self.recipe.model or self.recipe.model_name(), self.task)
         if isinstance(family.model, BaseAPI):
             if backbone is not None:
                 raise UsageError(
@@ -75,6 +75,7 @@ class Builder:
             is_named = bool(named) or network is self.request.model
         else:
             is_named = self.family is not None
-        others = RESNETS if network.backbone in RESNETS and not is_named else ()
+        is_free = network.backbone in RESNETS or bool(whole_model(network))
+        others = RESNETS if is_free and not is_named else ()
         other, weights = group.on_main(lambda: first_reachable(build, others))
         return build(other), weights

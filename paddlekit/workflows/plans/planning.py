@@ -229,7 +229,9 @@ def make_plan(request: Request, group: Group) -> Plan:
 
     hardware = hardware_for(request, group)
     recipe = _recipe_for(request, earlier, task, found, hardware.kind)
-    if not earlier:
+    if earlier:
+        recipe = replace(recipe, model=family.kind if family else None)
+    else:
         recipe = choose_recipe(request, recipe, family, group)
     gpus = gpus_to_use(request, hardware, recipe, earlier)
     wanted = choose(request.image_size, earlier.image_size if earlier else None, recipe.image_size)

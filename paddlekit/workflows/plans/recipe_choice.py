@@ -1,4 +1,4 @@
-"""Chooses between a task's recipe that fine-tunes and the one that keeps DINOv2 frozen."""
+"""Chooses what a run starts from: a backbone to fine-tune, frozen DINOv2, or a whole model."""
 
 from dataclasses import replace
 
@@ -9,6 +9,7 @@ from paddlekit.options.checking import prefixes
 from paddlekit.tasks.frozen_recipe import BACKBONE, FrozenRecipe
 from paddlekit.tasks.recipe import SMALLEST_SIZE, Recipe, backbone_of, card_of
 from paddlekit.utils import checks, logging
+from paddlekit.weights.pretrained import Weights
 from paddlekit.workflows.plans.plan import Request
 from paddlekit.workflows.plans.task_choice import Family
 
@@ -32,18 +33,30 @@ def _chosen_backbone(request: Request, family: Family | None) -> str | None:
     return str(request.backbone or of_family or (card and backbone_of(card)) or "") or None
 
 
-def _can_be_had() -> bool:
+def _can_be_had(record: Weights, instead: str) -> bool:
     try:
-        dinov2.WEIGHTS[BACKBONE].fetch()
+        record.fetch()
     except DownloadError as error:
-        logging.warning(f"{error} Until then a ResNet is fine-tuned, which is often less accurate.")
+        logging.warning(f"{error} Until then {instead}, which is often less accurate.")
         return False
     return True
+
+
+def _with_published_start(usual: Recipe, group: Group) -> Recipe:
+    kind = usual.published_start()
+    if kind is None or kind.fine_tuning is None:
+        return usual
+    record = kind().published_weights(kind.fine_tuning.weights)  # type: ignore[call-arg]
+    instead = f"{usual.model_name()} starts from ImageNet"
+    is_had = record is not None and group.on_main(lambda: _can_be_had(record, instead))
+    return replace(usual, model=kind) if is_had else usual
 
 
 def choose_recipe(request: Request, usual: Recipe, family: Family | None, group: Group) -> Recipe:
     backbone = _chosen_backbone(request, family)
     usual = replace(usual, model=family.kind if family else None, backbone=backbone)
+    if not (family or backbone or "pretrain_weights" in request.settings):
+        usual = _with_published_start(usual, group)
     frozen = usual.frozen_variant()
     if not isinstance(frozen, FrozenRecipe) or request.weights is None or not frozen.suits_data():
         return usual
@@ -55,7 +68,7 @@ def choose_recipe(request: Request, usual: Recipe, family: Family | None, group:
     if options := [name for name in _FOR_FINE_TUNING if name in request.settings]:
         logging.info(f"With {options[0]}, a ResNet is fine-tuned in place of a head on DINOv2.")
         return usual
-    if not group.on_main(_can_be_had):
+    if not group.on_main(lambda: _can_be_had(dinov2.WEIGHTS[BACKBONE], "a ResNet is fine-tuned")):
         return usual
     # A time limit has no room for a trial, and a launcher's other ranks would wait through it.
     if request.settings.get("time_limit") or group.world_size > 1:

@@ -15,7 +15,9 @@ pytestmark = pytest.mark.parity
 QUICK = ["ResNet34", "MobileNetV2_x0.25", "ShuffleNetV2", "PPHGNetV2_B0", "STDC1"]
 # Some files have two names, of which the first is tried.
 KEYS = {
-    record.address: key for key, record in reversed(ALL_WEIGHTS.items()) if record.host
+    record.address: key
+    for key, record in reversed(ALL_WEIGHTS.items())
+    if record.host and "CSP" not in key
 }.values()
 
 

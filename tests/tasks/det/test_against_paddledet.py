@@ -1,8 +1,10 @@
 """PaddleDetection's own networks write the checkpoints and the outputs that ours must match."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from parity_support import TOLERANCE, publish, relative_error, run_official
+from parity_support import TOLERANCE, batch_of, publish, relative_error, run_official, two_scenes
 from support import plant_change, weights
 
 import paddlekit as pdx
@@ -14,23 +16,24 @@ QUICK = ["YOLOv3 MobileNetV1", "FCOS ResNet50", "PicoDet PPLCNet_x0.75"]
 FORMS = [
     f"{name} {key.removeprefix('COCO for ')}"
     for name, model in model_classes("detector").items()
-    for key in model.weights
-    if key.startswith("COCO")
+    for key, record in model.weights.items()
+    if key.startswith("COCO") and record.host
 ]
 
 
-def build(form, classes):
-    family, backbone, *_ = form.split()
-    if family == "PicoDet":
-        return pdx.det.PicoDet(classes, {"0.75": "S", "1.5": "M", "2.0": "L"}[backbone[9:]])
-    if not family.endswith("RCNN"):
-        return getattr(pdx.det, family)(classes, backbone)
-    options = {"with_dcn": "DCN" in form, "keep_top_k": 20, "test_post_nms_top_n": 30}
-    return getattr(pdx.det, family)(classes + 1, backbone, "without" not in form, **options)
+def build(form, classes, **options):
+    family, _, variant = form.partition(" ")
+    kind = getattr(pdx.det, family)
+    if family.endswith("RCNN"):
+        classes, options = classes + 1, {"keep_top_k": 20, "test_post_nms_top_n": 30}
+    return kind(classes, **kind.published_arguments(variant), **options)
 
 
 def cell_error(model, images, expected):
     boxes, scores = model.pipeline().runner(images)
+    if isinstance(model, pdx.det.PPYOLOE):  # whose official levels come coarsest first
+        ends = np.cumsum(model.grid_of(images).counts)[:-1]
+        boxes, scores = (np.hstack(np.split(a, ends, axis=1)[::-1]) for a in (boxes, scores))
     sides = np.abs(expected["boxes"][..., 2:] - expected["boxes"][..., :2]).max(axis=2)
     box_error = np.abs(boxes - expected["boxes"]).max(axis=2) / np.maximum(sides, 8)
     return max(box_error.max(), relative_error(scores, expected["scores"]))
@@ -83,3 +86,23 @@ def test_official_checkpoint_gives_the_official_outputs(form, peer, mirror):
     assert all((ours[key] == theirs[key]).all() for key in ours.keys() - other.head_names())
     plant_change(model.net.backbone)
     assert measure(model, images, expected) > 10 * TOLERANCE and len(mirror.requests) == 1
+
+
+@pytest.mark.slow
+def test_ppyoloes_loss_is_the_official_one_with_either_assigner(peer, mirror):
+    form, objects = "PPYOLOE CSPResNet_S", two_scenes()
+    truth = {
+        "gt_bbox": np.stack([np.resize(own.boxes, (3, 4)) for own in objects]),
+        "gt_class": np.stack([np.resize(own.classes, (3, 1)) for own in objects]).astype("int32"),
+        "pad_gt_mask": np.float32([np.arange(3)[:, None] < len(own) for own in objects]),
+    }
+    np.savez("truth.npz", **{**truth, "gt_bbox": truth["gt_bbox"] * truth["pad_gt_mask"]})
+    images = run_official("paddledet", form, (2, 3, 256, 320), peer)[0]
+    model = build(form, 5, static_assigner_epoch=1)
+    publish(model.published_weights("COCO"), mirror)
+    model.net_initialize("COCO")
+    batch = batch_of(model, images, objects)
+    outputs = model.build_program(compile=False).test.raw_for_testing()(images)
+    ours = [model.loss(outputs, replace(batch, epoch=epoch))["loss"].item() for epoch in (0, 1)]
+    print(f"{form}: losses {ours} against {np.load('losses.npy')}")
+    assert ours == pytest.approx(np.load("losses.npy"), rel=TOLERANCE)

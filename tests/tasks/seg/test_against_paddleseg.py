@@ -19,10 +19,9 @@ FORMS = [
 
 
 def build(form, classes):
-    family, *backbone = form.split()
-    if family == "DeepLabv3p":
-        return pdx.seg.DeepLabv3p(classes, *backbone, 8, align_corners="101" in form)
-    return getattr(pdx.seg, family)(classes, *([int(form[-2:])] if family == "HRNet" else backbone))
+    family, _, variant = form.partition(" ")
+    kind = getattr(pdx.seg, family)
+    return kind(classes, **kind.published_arguments(variant))
 
 
 @pytest.mark.parametrize(

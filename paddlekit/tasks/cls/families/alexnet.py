@@ -82,6 +82,10 @@ class AlexNet(ZooClassifier, weights=WEIGHTS):
     def fitted_arguments(cls, fitting: Fitting) -> dict[str, Any]:
         return {"input_shape": [fitting.image_size] * 2}
 
+    @classmethod
+    def published_arguments(cls, form: str) -> dict[str, Any]:
+        return {"input_shape": [224, 224]}
+
     def build_net(self) -> nn.Layer:
         return _AlexNet(self.card.input_channel, self._cells[0] * self._cells[1], self.num_classes)
 

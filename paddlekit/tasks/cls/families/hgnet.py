@@ -1,6 +1,6 @@
 """PP-HGNetV2 as a classifier."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from paddle import nn
 
@@ -24,6 +24,10 @@ class PPHGNetV2(ZooClassifier):
         super().__init__(num_classes, input_channel)
         self._size = checks.one_of("size", size, FORMS)
         self.backbone = f"PPHGNetV2_{self._size}"
+
+    @classmethod
+    def published_arguments(cls, form: str) -> dict[str, Any]:
+        return {"size": form[-2:]}
 
     def build_net(self) -> nn.Layer:
         backbone = hgnet_backbone(self._size, self.card.input_channel)

@@ -1,6 +1,6 @@
 """PP-LCNet as a classifier."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from paddle import nn
 
@@ -21,6 +21,10 @@ class PPLCNet(ZooClassifier):
         super().__init__(num_classes, input_channel)
         self._scale = checks.number("scale", scale)
         self.backbone = checks.one_of("The form", f"PPLCNet_x{self._scale}", WEIGHTS)
+
+    @classmethod
+    def published_arguments(cls, form: str) -> dict[str, Any]:
+        return {"scale": float(form.partition("_x")[2])}
 
     def build_net(self) -> nn.Layer:
         backbone = lcnet_backbone(self._scale, self.card.input_channel)

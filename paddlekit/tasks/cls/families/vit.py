@@ -70,6 +70,7 @@ class ViT_B16(BaseClassifier):
             _from_transformers,
             mean=(0.5,) * 3,
             std=(0.5,) * 3,
+            sizing=({"SmoothResize": {"size": [224, 224]}},),
             accuracy="top-1 81.2",
             revision="3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3",
             sha256="1cea07110a4a47edc51420b2dda6f3b8b58e7256e8f44b4ea6aa9696162ccb5d",

@@ -69,6 +69,7 @@ class FCOS(BaseDetector):
     2021), the cells that already find it best do, and a class's score learns how well its box fits.
     """
 
+    learns_from_windows = True
     weights: ClassVar = {
         **IMAGENET_WEIGHTS,
         "COCO for ResNet50": coco_weights("fcos_r50_fpn_multiscale_2x_coco", 41.8),

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import numpy as np
 import paddle
 from paddle import nn
 from paddle.nn import functional
@@ -13,12 +12,13 @@ from paddlekit.core.sample import Batch, Instances
 from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone
 from paddlekit.nn import detection, losses
 from paddlekit.nn.layers import ConvNorm, SeparableConv, global_average
-from paddlekit.tasks.det.assignment import Grid, match_adaptively, match_aligned, sides_from
+from paddlekit.tasks.det.assignment import Grid, match_adaptively
+from paddlekit.tasks.det.families.side_bins import SideBins
 from paddlekit.tasks.det.ignored import ignored_slots
 from paddlekit.tasks.det.model import BaseDetector, Targets
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.utils import checks
-from paddlekit.weights.paddledet import coco_weights
+from paddlekit.weights.paddledet import coco_weights, squashed
 
 # The backbone, the neck's width and the head's depth.
 SIZES = {
@@ -27,7 +27,6 @@ SIZES = {
     "L": ("PPLCNet_x2.0", 160, 4),
 }
 _BINS = 8  # a distance is a distribution over 0 to 7 cells
-_BOX_WEIGHT, _BIN_WEIGHT, _BACKGROUND_WEIGHT = 2.5, 0.5, 0.75
 
 
 def _separable(in_channels: int, out_channels: int, stride: int = 1) -> nn.Layer:
@@ -96,8 +95,8 @@ def _scores(classes: paddle.Tensor, quality: paddle.Tensor) -> paddle.Tensor:
     return detection.sigmoid_power(classes, 0.5) * detection.sigmoid_power(quality, 0.5)
 
 
-def _log_against(scores: paddle.Tensor) -> paddle.Tensor:
-    return paddle.log(1 + 1e-6 - scores)
+def _log_scores(classes: paddle.Tensor, quality: paddle.Tensor) -> paddle.Tensor:
+    return (functional.log_sigmoid(classes) + functional.log_sigmoid(quality)) / 2
 
 
 # A small object's first box is far too large. Weighed by that IoU alone, it would never shrink.
@@ -113,12 +112,13 @@ class PicoDet(BaseDetector):
     """
 
     strides = (8, 16, 32, 64)
+    _sides = SideBins(_BINS, strides, _LEAST_PULL, weighs_matches=False)
     presets: ClassVar = {f"PicoDet-{size}": {"size": size} for size in SIZES}
     weights: ClassVar = {
         **IMAGENET_WEIGHTS,
         **{
             f"COCO for {backbone}": coco_weights(
-                f"picodet_{size.lower()}_416_coco_lcnet", _PUBLISHED_AP[size]
+                f"picodet_{size.lower()}_416_coco_lcnet", _PUBLISHED_AP[size], squashed(416)
             )
             for size, (backbone, _, _) in SIZES.items()
         },
@@ -144,6 +144,10 @@ class PicoDet(BaseDetector):
         super().__init__(num_classes, backbone or usual, nms, input_channel)
         self._static_epochs = checks.whole_number("static_assigner_epoch", static_assigner_epoch, 0)
 
+    @classmethod
+    def published_arguments(cls, form: str) -> dict[str, Any]:
+        return next({"size": size} for size, (backbone, *_) in SIZES.items() if backbone == form)
+
     def build_net(self) -> nn.Layer:
         backbone = build_backbone(self.backbone, self.card.input_channel)
         neck = PathAggregation(backbone.channels[-3:], self._width)
@@ -157,85 +161,21 @@ class PicoDet(BaseDetector):
         slots, chosen = match_adaptively(objects.boxes, grid)
         return {"slots": slots, "objects": chosen}
 
-    def _predictions(self, outputs: Any, classes: list[np.ndarray]) -> tuple[np.ndarray, list]:
-        """[N, cells, 4] boxes, and each image's [classes, cells] scores for the classes given.
-
-        All come from the device in one copy, and the scores of other classes stay there.
-        """
-        count, width = len(classes), outputs[0].shape[1]
-        owners = np.repeat(np.arange(count), [len(own) for own in classes])
-        quality_rows = owners * width + 4 * _BINS
-        with paddle.no_grad():
-            levels = [level.astype("float32") for level in outputs]
-            boxes = [self._boxes(level[:, : 4 * _BINS], n) for n, level in enumerate(levels)]
-            parts = [paddle.concat([own.flatten(2) for own in boxes], axis=2).flatten(0, 1)]
-            if len(owners):
-                maps = paddle.concat([level.flatten(2) for level in levels], axis=2)
-                class_rows = quality_rows + 1 + np.concatenate(classes)
-                parts.append(
-                    _scores(*(losses.rows_at(maps, r) for r in (class_rows, quality_rows)))
-                )
-            corners, scores = np.split(paddle.concat(parts).numpy(), [4 * count])
-        by_image = [scores[owners == number] for number in range(count)]
-        return corners.reshape(count, 4, -1).transpose(0, 2, 1), by_image
-
-    def _aligned_targets(self, outputs: Any, batch: Batch, grid: Grid) -> Targets:
-        present = [np.unique(sample.objects.classes) for sample in batch.samples]
-        boxes, scores = self._predictions(outputs, present)
-        parts = []
-        for number, sample in enumerate(batch.samples):
-            objects = sample.objects
-            own_scores = scores[number][np.searchsorted(present[number], objects.classes)]
-            matches, merit = match_aligned(objects.boxes, grid, boxes[number], own_scores)
-            parts.append({"slots": matches.slots, "objects": matches.boxes, "merit": merit})
-        return self.join_targets(parts, batch.samples, grid)
-
     def loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
         grid, targets = self.grid_of(batch.images), batch.targets
-        if batch.epoch >= self._static_epochs:
-            targets = self._aligned_targets(outputs, batch, grid)
-        slots, own = targets["slots"], targets["slots"] % len(grid.points)
-        wanted = sides_from(grid.points[own], targets["boxes"]) / grid.cell_strides[own, None]
         cells = detection.by_cell(outputs).astype("float32")
         bins, quality, logits = cells.split([4 * _BINS, 1, self.num_classes], axis=2)
+        if batch.epoch >= self._static_epochs:
+            log_scores = _log_scores(logits.detach(), quality.detach())
+            parts = self._sides.aligned_matches(outputs, log_scores, batch, grid)
+            targets = self.join_targets(parts, batch.samples, grid)
         logits = losses.silenced(logits, ignored_slots(batch.samples, grid, targets))
-
-        log_bins = functional.log_softmax(losses.rows_at(bins, slots).reshape([-1, 4, _BINS]))
-        sides = (log_bins.exp() * losses.tensor(np.arange(_BINS))).sum(axis=2)
-        outward = np.array([-1, -1, 1, 1])
-        iou, fit = losses.overlaps(sides * losses.tensor(outward), losses.tensor(wanted * outward))
-        weights = losses.tensor(targets["weights"])
-        merit = (losses.tensor(targets["merit"]) if "merit" in targets else iou.detach()) * weights
-        pull = paddle.maximum(merit, _LEAST_PULL * weights)
-        pull = pull / pull.sum().clip(min=1.0)
-        nearness = (1 - np.abs(wanted.clip(0, _BINS - 1.01)[..., None] - np.arange(_BINS))).clip(0)
-
-        # Varifocal loss (Zhang et al., 2021): a matched cell's score learns how good its box is.
-        places, is_real = slots * self.num_classes + targets["classes"], targets["weights"] > 0
-        log_scores = (functional.log_sigmoid(logits) + functional.log_sigmoid(quality)) / 2
-        scores = log_scores.exp()
-        emphasis = losses.filled(scores, _BACKGROUND_WEIGHT, places[is_real], 0)
-        background = _log_against(scores) * (emphasis * scores.detach() * scores.detach())
-        log_matched = losses.values_at(log_scores, places)
-        matched = log_matched * merit + _log_against(log_matched.exp()) * (1 - merit)
-        likelihood = background.sum() + (matched * losses.tensor(is_real)).sum()
-        spread = (log_bins * losses.tensor(nearness)).sum(axis=[1, 2])
-        return losses.with_total(
-            loss_cls=-likelihood / merit.sum().clip(min=1.0),
-            loss_bbox=((1 - fit) * pull).sum() * _BOX_WEIGHT,
-            loss_dfl=-(spread * pull).sum() * (_BIN_WEIGHT / 4),
-        )
-
-    def _boxes(self, bins: paddle.Tensor, number: int) -> paddle.Tensor:
-        distances = paddle.arange(_BINS).astype("float32").reshape([_BINS, 1, 1])
-        bins = bins.reshape([0, 4, _BINS, bins.shape[2], bins.shape[3]])
-        sides = (functional.softmax(bins, axis=2) * distances).sum(axis=2)
-        return detection.boxes_around(sides, self.strides[number])
+        return self._sides.loss(bins, _log_scores(logits, quality), targets, grid)
 
     def decode(self, outputs: Any) -> list[paddle.Tensor]:
         boxes, scores = [], []
         for number, level in enumerate(outputs):
             bins, quality, classes = paddle.split(level, [4 * _BINS, 1, self.num_classes], axis=1)
-            boxes.append(self._boxes(bins, number))
+            boxes.append(self._sides.boxes(bins, number))
             scores.append(_scores(classes, quality))
         return [detection.by_cell(boxes), detection.by_cell(scores)]

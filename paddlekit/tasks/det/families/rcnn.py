@@ -226,6 +226,16 @@ class FasterRCNN(BaseDetector):
         layers = ["box_head.classes", "box_head.deltas", "mask_head.logits"]
         return [f"{layer}.{part}" for layer in layers for part in ("weight", "bias")]
 
+    def head_rows(self, name: str, classes: int) -> list[int | None]:
+        if name.startswith("box_head.deltas"):
+            return [row // 4 for row in range(4 * classes)]
+        return [*range(classes), *[None] * name.startswith("box_head")]
+
+    @classmethod
+    def published_arguments(cls, form: str) -> dict[str, Any]:
+        with_fpn, with_dcn = "without FPN" not in form, "with DCN" in form
+        return {"backbone": form.split()[0], "with_fpn": with_fpn, "with_dcn": with_dcn}
+
     def collate(
         self, samples: list[Sample], rng: np.random.Generator, settings: TrainSettings | None
     ) -> Batch:

@@ -129,7 +129,7 @@ class RegionNetwork(nn.Layer):
             levels = [level]
         else:
             levels = self.neck(self.backbone(image))
-        outputs = [paddle.flip(paddle.shape(image)[2:], 0).astype("float32")]
+        outputs = [detection.size_of(image)]
         for level in levels:
             outputs += [level, *self.proposer(level)]
         return outputs

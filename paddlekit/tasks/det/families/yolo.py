@@ -23,7 +23,7 @@ from paddlekit.tasks.det.model import DETECTOR_ORDER, BaseDetector, Targets
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.det.transforms.batches import SHAPES, BatchRandomShape
 from paddlekit.utils import checks
-from paddlekit.weights.paddledet import coco_weights
+from paddlekit.weights.paddledet import coco_weights, squashed
 
 Anchors = Sequence[Sequence[float]]
 Masks = Sequence[Sequence[int]]
@@ -73,10 +73,12 @@ class YOLOv3(BaseDetector):
 
     weights: ClassVar = {
         **IMAGENET_WEIGHTS,
-        "COCO for DarkNet53": coco_weights("yolov3_darknet53_270e_coco", 39.0),
-        "COCO for ResNet34": coco_weights("yolov3_r34_270e_coco", 36.2),
-        "COCO for MobileNetV1": coco_weights("yolov3_mobilenet_v1_270e_coco", 29.4),
-        "COCO for MobileNetV3_large": coco_weights("yolov3_mobilenet_v3_large_270e_coco", 31.4),
+        "COCO for DarkNet53": coco_weights("yolov3_darknet53_270e_coco", 39.0, squashed(608)),
+        "COCO for ResNet34": coco_weights("yolov3_r34_270e_coco", 36.2, squashed(608)),
+        "COCO for MobileNetV1": coco_weights("yolov3_mobilenet_v1_270e_coco", 29.4, squashed(608)),
+        "COCO for MobileNetV3_large": coco_weights(
+            "yolov3_mobilenet_v3_large_270e_coco", 31.4, squashed(608)
+        ),
     }
 
     def __init__(
@@ -143,6 +145,11 @@ class YOLOv3(BaseDetector):
     def head_names(self) -> list[str]:
         return [name for name in self.net.state_dict() if name.startswith("head.")]
 
+    def head_rows(self, name: str, classes: int) -> list[int | None]:
+        anchors = len(self._coding.level_anchors[int(name.split(".")[2])])
+        each: list[int | None] = [*[None] * 5, *range(classes)]
+        return [*[None] * (anchors * self._coding.iou_aware), *each * anchors]
+
     def arrange_transforms(self, transforms: Chain, mode: str = "train") -> Chain:
         chain = super().arrange_transforms(transforms, mode)
         has_shapes = any(isinstance(step, BatchRandomShape) for step in chain.transforms)
@@ -177,7 +184,7 @@ class PPYOLO(YOLOv3):
 
     weights: ClassVar = {
         **IMAGENET_WEIGHTS,
-        "COCO for ResNet50_vd_ssld": coco_weights("ppyolo_r50vd_dcn_2x_coco", 45.3),
+        "COCO for ResNet50_vd_ssld": coco_weights("ppyolo_r50vd_dcn_2x_coco", 45.3, squashed(608)),
     }
 
     def __init__(

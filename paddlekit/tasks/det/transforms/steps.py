@@ -41,6 +41,16 @@ class ResizeByShort(shared.ResizeByShort, DetTransform):
         super().__init__(short_size, max_size)
 
 
+class CubicResizeByShort(ResizeByShort):
+    """As PaddleDetection resizes for its R-CNNs."""
+
+    method = cv2.INTER_CUBIC
+
+
+class SmoothResize(shared.SmoothResize, DetTransform):
+    pass
+
+
 class ResizeByLong(shared.ResizeByLong, DetTransform):
     pass
 
@@ -251,6 +261,7 @@ STEPS: tuple[type[Transform], ...] = (
     ArrangeYOLOv3,
     BatchRandomShape,
     CLAHE,
+    CubicResizeByShort,
     Cutmix,
     GenerateYoloTarget,
     MixupImage,
@@ -265,6 +276,7 @@ STEPS: tuple[type[Transform], ...] = (
     Resize,
     ResizeByLong,
     ResizeByShort,
+    SmoothResize,
 )
 
 

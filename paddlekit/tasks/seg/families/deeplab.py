@@ -147,6 +147,10 @@ class DeepLabv3p(BaseSegmenter):
         light = {"head_channels": 96} if fitting.is_light else {}
         return {"backbone": fitting.usual_backbone, **light}
 
+    @classmethod
+    def published_arguments(cls, form: str) -> dict[str, Any]:
+        return {"backbone": form, "output_stride": 8, "align_corners": "101" in form}
+
     def build_net(self) -> nn.Layer:
         backbone, pyramid = build_backbone(self.backbone, self.card.input_channel), None
         dilate(backbone, self._stride, _MULTI_GRID if "_vd" in self.backbone else ())

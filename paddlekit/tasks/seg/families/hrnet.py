@@ -1,6 +1,6 @@
 """HRNet as a segmenter: all four branches, joined at stride 4."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import paddle
 from paddle import nn
@@ -63,6 +63,10 @@ class HRNet(BaseSegmenter):
         self._width, self.backbone = width, f"HRNet_W{width}"
 
     train = segmenter_training("IMAGENET", 5e-4)
+
+    @classmethod
+    def published_arguments(cls, form: str) -> dict[str, Any]:
+        return {"width": int(form.partition("_W")[2])}
 
     def build_net(self) -> nn.Layer:
         backbone = HRNetBackbone(self._width, self.card.input_channel, resized_to)

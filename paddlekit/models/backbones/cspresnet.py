@@ -1,0 +1,97 @@
+"""CSPResNet, the backbone of PP-YOLOE (Xu et al., 2022)."""
+
+import itertools
+from collections.abc import Sequence
+
+import paddle
+from paddle import nn
+from paddle.nn.functional import hardsigmoid, silu
+
+from paddlekit.nn.backbone import Backbone
+from paddlekit.nn.branches import BranchedConv
+from paddlekit.nn.cpu import kernels
+from paddlekit.nn.cpu.fusing import Map, joined, run
+from paddlekit.nn.layers import Conv2D, ConvNorm, global_average
+from paddlekit.weights.ppyoloe import backbone_weights
+
+SIZES = {"S": (0.33, 0.5), "M": (0.67, 0.75), "L": (1.0, 1.0), "X": (1.33, 1.25)}
+"""The factors of the depth and of the width."""
+
+
+def swish_conv(in_channels: int, out_channels: int, kernel_size: int, stride: int = 1) -> ConvNorm:
+    return ConvNorm(in_channels, out_channels, kernel_size, stride, activation=silu)
+
+
+class RepBlock(nn.Layer):
+    def __init__(self, channels: int, is_residual: bool, has_gain: bool) -> None:
+        super().__init__()
+        self.first, self.second = (
+            swish_conv(channels, channels, 3),
+            BranchedConv(channels, has_gain),
+        )
+        self.is_residual = is_residual
+
+    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
+        y = self.second(self.first(x))
+        return y + x if self.is_residual else y
+
+    def fused(self, x: Map) -> Map:
+        y = run(self.second, run(self.first, x))
+        return y + x if self.is_residual else y
+
+
+class CrossStage(nn.Layer):
+    """Half of the channels go through the `blocks`, and the other half around them."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        half: int,
+        out_channels: int,
+        blocks: Sequence[nn.Layer],
+        has_gate: bool = False,
+    ) -> None:
+        super().__init__()
+        self.bypass, self.entry = (swish_conv(in_channels, half, 1) for _ in range(2))
+        self.blocks = nn.Sequential(*blocks)
+        self.gate = Conv2D(2 * half, 2 * half, 1) if has_gate else None
+        self.merge = swish_conv(2 * half, out_channels, 1)
+        self.stride, self.out_channels = 1, out_channels
+
+    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
+        both = paddle.concat([self.bypass(x), self.blocks(self.entry(x))], axis=1)
+        if self.gate is not None:
+            both = both * hardsigmoid(self.gate(global_average(both)))
+        return self.merge(both)
+
+    def fused(self, x: Map) -> Map:
+        both = joined([run(self.bypass, x), run(self.blocks, run(self.entry, x))])
+        if self.gate is not None:
+            gate = run(self.gate, Map(last=kernels.average(both.last))).through(hardsigmoid)
+            both = Map(last=kernels.gated(both.last, gate.last))
+        return run(self.merge, both)
+
+
+def cspresnet_backbone(size: str, input_channel: int = 3) -> Backbone:
+    depth, width = SIZES[size]
+    widths = [round(channels * width) for channels in (64, 128, 256, 512, 1024)]
+    narrow = widths[0] // 2
+    stem = nn.Sequential(
+        swish_conv(input_channel, narrow, 3, 2),
+        swish_conv(narrow, narrow, 3),
+        swish_conv(narrow, widths[0], 3),
+    )
+    layers: list[nn.Layer] = []
+    for count, (before, after) in zip((3, 6, 6, 3), itertools.pairwise(widths), strict=True):
+        middle = (before + after) // 2
+        blocks = [RepBlock(middle // 2, True, True) for _ in range(round(count * depth))]
+        layers += [
+            swish_conv(before, middle, 3, 2),
+            CrossStage(middle, middle // 2, after, blocks, True),
+        ]
+    backbone = Backbone(stem, 2, layers)
+    backbone.fresh_parts = (".gain",)
+    return backbone
+
+
+WEIGHTS = {f"CSPResNet_{size}": backbone_weights(size) for size in SIZES}

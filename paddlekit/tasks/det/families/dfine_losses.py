@@ -1,0 +1,113 @@
+"""D-FINE's denoising queries, and the loss of each of its stages."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import paddle
+from paddle.nn import functional
+
+from paddlekit.core import boxes as box_ops
+from paddlekit.nn import losses
+from paddlekit.nn.attention import UNSEEN
+from paddlekit.tasks.det.families.dfine_network import BINS, OFFSETS, Hints, Stage
+from paddlekit.tasks.det.families.queries import Pairs, Truth, box_losses, centred, corners_of
+from paddlekit.tasks.det.model import Targets
+
+_HINTS_WANTED, _WRONG_CLASS_SHARE = 100, 0.25
+_SIDE_WEIGHT, _IMITATION_WEIGHT, _TEMPERATURE = 0.15, 1.5, 5.0
+
+
+def noisy_copies(truths: Sequence[Truth], num_classes: int, rng: np.random.Generator) -> Targets:
+    """As [N, groups, 2, most objects]. In each group, a near copy of each object is to be found,
+    and a far one refused (Zhang et al., 2022). Empty places have the class `num_classes`."""
+    most = max(len(truth.objects) for truth in truths)
+    if not most:
+        return {}
+    shape = len(truths), max(1, _HINTS_WANTED // most), 2, most
+    classes, boxes = np.full(shape, num_classes), np.zeros((*shape, 4))
+    for number, (objects, _) in enumerate(truths):
+        classes[number, :, :, : len(objects)] = objects.classes
+        boxes[number, :, :, : len(objects)] = objects.boxes
+    is_changed = (rng.random(shape) < _WRONG_CLASS_SHARE) & (classes < num_classes)
+    classes = np.where(is_changed, rng.integers(num_classes, size=shape), classes)
+    shifts = (rng.random(boxes.shape) + np.arange(2)[:, None, None]) * rng.choice(
+        [-1, 1], boxes.shape
+    )
+    boxes = (boxes + shifts * np.tile(box_ops.sizes(boxes), 2) / 2).clip(0, 1)
+    return {"noisy_classes": classes, "noisy_boxes": centred(boxes).clip(1e-5, 1 - 1e-5)}
+
+
+def hints_from(noisy: Targets, queries: int) -> Hints:
+    """A group is seen only from within, or it would give the answers away."""
+    count, groups, _, most = noisy["noisy_classes"].shape
+    group = losses.tensor(
+        np.concatenate([np.repeat(np.arange(groups) + 1, 2 * most), [0] * queries])
+    )
+    is_hidden = paddle.logical_and(group.unsqueeze(1) != group, group > 0)
+    return Hints(
+        paddle.to_tensor(noisy["noisy_classes"].reshape(count, -1)),
+        losses.tensor(noisy["noisy_boxes"].reshape(count, -1, 4)),
+        is_hidden.astype("float32") * UNSEEN,
+    )
+
+
+def hinted_pairs(noisy: Targets, truths: Sequence[Truth]) -> Pairs:
+    numbers = np.arange(noisy["noisy_classes"].size).reshape(noisy["noisy_classes"].shape)
+    slots, objects = [], []
+    for own, truth in zip(numbers[:, :, 0], truths, strict=True):
+        slots.append(own[:, : len(truth.objects)].ravel())
+        objects.append(truth.objects[np.tile(np.arange(len(truth.objects)), len(own))])
+    return Pairs.joined(slots, objects)
+
+
+def focal_cost(logits: np.ndarray) -> np.ndarray:
+    """What a match saves of the focal loss, with its weight in the matching."""
+    wrong, right = np.logaddexp(0, logits), np.logaddexp(0, -logits)
+    return 2 * (0.25 * np.exp(-2 * wrong) * right - 0.75 * np.exp(-2 * right) * wrong)
+
+
+def stage_loss(stage: Stage, pairs: Pairs, last: Stage) -> dict[str, paddle.Tensor]:
+    shares = pairs.objects.shares
+    sums, iou = box_losses(stage.boxes, pairs)
+    merit = iou * losses.tensor(shares)
+    log_scores = functional.log_sigmoid(losses.silenced(stage.logits, pairs.idle))
+    places = pairs.slots * stage.logits.shape[2] + pairs.objects.classes
+    sums["loss_cls"] = losses.varifocal_loss(log_scores, places, shares > 0, merit, merit)
+    if stage.bins is not None:
+        sums["loss_fgl"] = (_side_loss(stage, pairs) * merit).sum() * _SIDE_WEIGHT
+    parts = {name: value / max(1.0, float(shares.sum())) for name, value in sums.items()}
+    if stage.bins is not None and stage is not last:
+        parts["loss_ddf"] = _imitation(stage, last, pairs, merit) * _IMITATION_WEIGHT
+    return parts
+
+
+def _side_loss(stage: Stage, pairs: Pairs) -> paddle.Tensor:
+    """Each pair's cross-entropy with the two bins around each true side."""
+    start = losses.rows_at(stage.start, pairs.slots)
+    gaps = (losses.tensor(pairs.objects.boxes) - corners_of(start)) * losses.tensor(
+        np.repeat([-1, 1], 2)
+    )
+    wanted = (gaps / (start[:, 2:].tile([1, 2]) + 1e-16)).unsqueeze(2)
+    # How far it has come through each step between two bins. A bin's share is the drop after it.
+    passed = ((wanted - losses.tensor(OFFSETS[:-1])) / losses.tensor(np.diff(OFFSETS))).clip(0, 1)
+    one = paddle.ones_like(wanted)
+    nearness = paddle.concat([one, passed], axis=2) - paddle.concat([passed, one * 0], axis=2)
+    assert stage.bins is not None
+    bins = losses.rows_at(stage.bins.flatten(2), pairs.slots).reshape([-1, 4, BINS])
+    return -(functional.log_softmax(bins) * nearness).sum(axis=[1, 2])
+
+
+def _imitation(stage: Stage, last: Stage, pairs: Pairs, merit: paddle.Tensor) -> paddle.Tensor:
+    """Earlier layers learn the last one's distributions: matches by their IoU, and the other
+    queries by their score. The two kinds weigh as the roots of their numbers."""
+    assert stage.bins is not None and last.bins is not None
+    own, wanted = (
+        functional.log_softmax(b / _TEMPERATURE) for b in (stage.bins, last.bins.detach())
+    )
+    gaps = (wanted.exp() * (wanted - own)).sum(axis=[2, 3]) * (_TEMPERATURE**2 / 4)
+    real = pairs.slots[pairs.objects.shares > 0]
+    sureness = functional.sigmoid(last.logits.detach().max(axis=2))
+    others = (gaps * sureness * losses.filled(gaps, 1, real, 0)).sum()
+    roots = np.sqrt([len(real), np.prod(gaps.shape) - len(real)]).tolist()
+    matches = (losses.values_at(gaps, pairs.slots) * merit).sum()
+    return (matches / max(roots[0], 1) + others / max(roots[1], 1)) / sum(roots)

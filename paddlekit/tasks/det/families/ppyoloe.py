@@ -1,0 +1,133 @@
+"""PP-YOLOE+ (Xu et al., 2022)."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import paddle
+from paddle import nn
+from paddle.nn.functional import log_sigmoid
+
+from paddlekit.core.sample import Batch, Instances
+from paddlekit.errors import UsageError
+from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone
+from paddlekit.models.backbones.cspresnet import SIZES
+from paddlekit.models.fitting import FineTuning, Fitting
+from paddlekit.nn import detection, losses
+from paddlekit.tasks.det.assignment import Grid, match_adaptively
+from paddlekit.tasks.det.families.ppyoloe_network import CrossStageNeck, GatedHead
+from paddlekit.tasks.det.families.side_bins import SideBins
+from paddlekit.tasks.det.ignored import ignored_slots
+from paddlekit.tasks.det.model import BaseDetector, Targets
+from paddlekit.tasks.det.nms import Suppression
+from paddlekit.utils import checks
+from paddlekit.weights.ppyoloe import plus_weights
+
+_PUBLISHED_AP = {"S": 43.7, "M": 49.8, "L": 52.9, "X": 54.7}
+_BINS, _FULL_WIDTH, _FULL_DEPTH, _LIGHT_WIDTH = 17, 192, 3, 48
+_FIRST_SIDES = [-0.4 * distance for distance in range(_BINS)] * 4  # about two cells each
+
+
+class _PPYOLOE(BaseDetector):
+    """What upright and rotated boxes share."""
+
+    strides, learns_from_windows = (8, 16, 32), True
+
+    def choose_size(self, size: str, backbone: str | None, neck_channels: int | None) -> None:
+        depth, width = SIZES[checks.one_of("size", size, SIZES)]
+        self.choose_backbone(backbone or f"CSPResNet_{size}")
+        usual = round(_FULL_WIDTH * width)
+        self._depth = round(_FULL_DEPTH * depth)
+        self._width = checks.whole_number("neck_channels", neck_channels or usual)
+        if self._width % 2:
+            raise UsageError(f"neck_channels must be even, not {neck_channels}.")
+
+    @classmethod
+    def published_arguments(cls, form: str) -> dict[str, Any]:
+        return {"size": form[-1]}
+
+    @classmethod
+    def fitted_arguments(cls, fitting: Fitting) -> dict[str, Any]:
+        """Nothing is published for the layers after another backbone, so they may be narrow."""
+        is_other = not (fitting.backbone or "CSPResNet").startswith("CSPResNet")
+        is_light = is_other and fitting.is_light and fitting.is_shape_free
+        return {"neck_channels": _LIGHT_WIDTH} if is_light else {}
+
+    def network_for(self, geometry: Mapping[str, list[float]], has_gain: bool) -> nn.Layer:
+        backbone = build_backbone(self.backbone, self.card.input_channel)
+        neck = CrossStageNeck(backbone.channels[-3:], self._width, self._depth, has_gain)
+        head = GatedHead(neck.channels, geometry, self.num_classes)
+        return detection.DetectorNetwork(backbone, neck, head)
+
+    def head_names(self) -> list[str]:
+        return [name for name in self.net.state_dict() if ".classes." in name]
+
+
+class PPYOLOE(_PPYOLOE):
+    """`size` is 'S', 'M', 'L' or 'X'. `backbone` replaces that size's CSPResNet.
+
+    `neck_channels` is the finest level's width. Cells are matched to boxes by position (ATSS) for
+    `static_assigner_epoch` epochs, and from then on by what they predict.
+    """
+
+    presets: ClassVar = {f"PPYOLOE-{size}": {"size": size} for size in SIZES}
+    weights: ClassVar = {
+        **IMAGENET_WEIGHTS,
+        **{f"COCO for CSPResNet_{s}": plus_weights(s, ap) for s, ap in _PUBLISHED_AP.items()},
+    }
+    fine_tuning: ClassVar = FineTuning(
+        "COCO",
+        64,
+        {"optimizer": "momentum", "learning_rate": 1e-3, "weight_decay": 5e-4, "use_ema": True},
+    )
+    _sides = SideBins(_BINS, _PPYOLOE.strides, least_pull=0.0, weighs_matches=True)
+
+    def __init__(
+        self,
+        num_classes: int = 80,
+        size: str = "S",
+        *,
+        backbone: str | None = None,
+        neck_channels: int | None = None,
+        static_assigner_epoch: int = 30,
+        nms_score_threshold: float = 0.01,
+        nms_topk: int = 1000,
+        nms_keep_topk: int = 300,
+        nms_iou_threshold: float = 0.7,
+        input_channel: int = 3,
+    ) -> None:
+        nms = Suppression.checked(
+            "greedy", nms_score_threshold, nms_topk, nms_keep_topk, nms_iou_threshold
+        )
+        super().__init__(num_classes, None, nms, input_channel)
+        self.choose_size(size, backbone, neck_channels)
+        self._static_epochs = checks.whole_number("static_assigner_epoch", static_assigner_epoch, 0)
+
+    @classmethod
+    def fitted_arguments(cls, fitting: Fitting) -> dict[str, Any]:
+        """The recipe's epochs are few and long, so the first suffices for matching by position."""
+        return {**super().fitted_arguments(fitting), "static_assigner_epoch": 1}
+
+    def build_net(self) -> nn.Layer:
+        return self.network_for({"sides": _FIRST_SIDES}, has_gain=False)
+
+    def assign(self, objects: Instances, grid: Grid) -> Targets:
+        slots, chosen = match_adaptively(objects.boxes, grid)
+        return {"slots": slots, "objects": chosen}
+
+    def loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
+        grid, targets = self.grid_of(batch.images), batch.targets
+        cells = detection.by_cell(outputs).astype("float32")
+        bins, logits = cells.split([4 * _BINS, self.num_classes], axis=2)
+        if batch.epoch >= self._static_epochs:
+            parts = self._sides.aligned_matches(outputs, log_sigmoid(logits.detach()), batch, grid)
+            targets = self.join_targets(parts, batch.samples, grid)
+        logits = losses.silenced(logits, ignored_slots(batch.samples, grid, targets))
+        return self._sides.loss(bins, log_sigmoid(logits), targets, grid)
+
+    def decode(self, outputs: Any) -> list[paddle.Tensor]:
+        boxes, scores = [], []
+        for number, level in enumerate(outputs):
+            bins, classes = paddle.split(level, [4 * _BINS, self.num_classes], axis=1)
+            boxes.append(self._sides.boxes(bins, number))
+            scores.append(detection.sigmoid_power(classes, 1.0))
+        return [detection.by_cell(boxes), detection.by_cell(scores)]

@@ -1,0 +1,88 @@
+"""Published checkpoints that predict as they are, by name."""
+
+import functools
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from paddlekit.core import folder as files
+from paddlekit.core.card import ModelCard
+from paddlekit.errors import ModelError
+from paddlekit.models.backbones import ALL_WEIGHTS
+from paddlekit.models.base import BaseAPI
+from paddlekit.models.on_backbone import OnBackbone
+from paddlekit.tasks.zoo import model_classes
+from paddlekit.utils import logging
+from paddlekit.utils.home import cache_folder
+from paddlekit.weights.pretrained import Weights
+
+
+class Published(NamedTuple):
+    kind: type[BaseAPI]
+    arguments: dict[str, Any]
+    key: str  # in the class's `weights`
+
+    @property
+    def record(self) -> Weights:
+        return self.kind.weights[self.key]
+
+    def untrained(self) -> BaseAPI:
+        """The model with its classes and its publisher's transforms. No network is built yet."""
+        record, postprocessor = self.record, self.kind.postprocessor_class
+        count = len(record.data.classes) + postprocessor.first_class
+        model = self.kind(count, **self.arguments)
+        postprocessor(model.card).learn_labels(record.data.classes)
+        known = postprocessor.transforms
+        # Loading the weights fits them to the task's usual order of colours.
+        model.test_transforms = known.build(record.transforms, known.plain().to_rgb)
+        return model
+
+
+def _name_of(entry: Published, is_first_source: bool) -> str:
+    family, (source, _, form) = entry.kind.__name__, entry.key.partition(" for ")
+    presets = (name for name, preset in entry.kind.presets.items() if preset == entry.arguments)
+    form = form.replace(" with ", "-").replace(" without ", "-no")
+    name = next(presets, form if form.startswith(family) else f"{family}-{form}".rstrip("-"))
+    return name if is_first_source else f"{name}-{source}"
+
+
+@functools.cache
+def checkpoints() -> dict[str, Published]:
+    """A family's own name stands for its default form, or else for its first."""
+    found: dict[str, Published] = {}
+    for family, kind in model_classes().items():
+        own = [
+            Published(kind, kind.published_arguments(key.partition(" for ")[2]), key)
+            for key, record in kind.weights.items()
+            if record.data.classes and not (issubclass(kind, OnBackbone) and key in ALL_WEIGHTS)
+        ]
+        if not own:
+            continue
+        source = own[0].key.partition(" for ")[0]
+        usual = kind().published_weights(source)  # type: ignore[call-arg]
+        found[family] = next((entry for entry in own if entry.record is usual), own[0])
+        found.update({_name_of(e, e.key.partition(" for ")[0] == source): e for e in own})
+    return found
+
+
+def checkpoint_folder(name: str) -> Path:
+    """That checkpoint as a model folder in the cache. It is fetched and converted once."""
+    entry, folder = checkpoints()[name], cache_folder("published") / name
+    model = entry.untrained()
+    if not _holds(folder, model.card):
+        model.net_initialize(entry.key.partition(" for ")[0])
+        model.save_model(folder)
+    record = entry.record
+    logging.info(
+        f"{name} is {record.name} (licence {record.licence}), trained on {record.data.name} "
+        f"({record.data.terms})."
+    )
+    return folder
+
+
+def _holds(folder: Path, wanted: ModelCard) -> bool:
+    try:
+        card = files.open_model_folder(folder)[1]
+    except ModelError:
+        return False
+    fields = "model", "init_params", "labels", "transforms"
+    return all(getattr(card, name) == getattr(wanted, name) for name in fields)
