@@ -105,10 +105,7 @@ class Sampler:
         # On a CPU, gathering rows is twice as fast as `grid_sample`, forwards and backwards.
         self._gathers = paddle.in_dynamic_mode() and losses.is_on_host(levels[0])
         if not self._gathers:
-            self._levels = [
-                level.reshape([-1, self._head_width, level.shape[2], level.shape[3]])
-                for level in levels
-            ]
+            self._levels = levels
             return
         # A border of zeros takes the place of all that lies outside.
         padded = [functional.pad(level, [1, 2, 1, 2]) for level in levels]
@@ -119,14 +116,18 @@ class Sampler:
         self._sizes = np.repeat(sizes, points, axis=0)
         self._starts = np.repeat(np.cumsum(counts) - counts, points)
 
-    def __call__(self, x: paddle.Tensor, y: paddle.Tensor, shares: paddle.Tensor) -> paddle.Tensor:
+    def sums(self, x: paddle.Tensor, y: paddle.Tensor, shares: paddle.Tensor) -> paddle.Tensor:
         """The weighted sums. All are [N * heads, queries, points]; x and y run from 0 to 1."""
         if self._gathers:
             return self._by_gathering(x, y, shares)
         grids = paddle.split(paddle.stack([x, y], axis=3) * 2 - 1, self._points, axis=2)
+        by_head = [
+            level.reshape([-1, self._head_width, level.shape[2], level.shape[3]])
+            for level in self._levels
+        ]
         sampled = [
             functional.grid_sample(level, grids[number], align_corners=False)
-            for number, level in enumerate(self._levels)
+            for number, level in enumerate(by_head)
         ]
         blend = (paddle.concat(sampled, axis=3) * shares.unsqueeze(1)).sum(axis=3)
         return blend.transpose([0, 2, 1])
@@ -184,6 +185,6 @@ class DeformableAttention(nn.Layer):
         x, y, width, height = paddle.split(boxes.unsqueeze(1), 4, axis=3)
         shares = functional.softmax(self.shares(queries).reshape([0, 0, HEADS, self.count]))
         parts = x + right * width, y + down * height, shares.transpose([0, 2, 1, 3])
-        found = sample(*[part.flatten(0, 1) for part in parts])
+        found = sample.sums(*[part.flatten(0, 1) for part in parts])
         by_head = found.reshape([-1, HEADS, queries.shape[1], self.width // HEADS])
         return by_head.transpose([0, 2, 1, 3]).flatten(2)

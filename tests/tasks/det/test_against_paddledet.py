@@ -93,7 +93,7 @@ def test_ppyoloes_loss_is_the_official_one_with_either_assigner(peer, mirror):
     form, objects = "PPYOLOE CSPResNet_S", two_scenes()
     truth = {
         "gt_bbox": np.stack([np.resize(own.boxes, (3, 4)) for own in objects]),
-        "gt_class": np.stack([np.resize(own.classes, (3, 1)) for own in objects]).astype("int32"),
+        "gt_class": np.stack([np.resize(own.classes, (3, 1)) for own in objects]),
         "pad_gt_mask": np.float32([np.arange(3)[:, None] < len(own) for own in objects]),
     }
     np.savez("truth.npz", **{**truth, "gt_bbox": truth["gt_bbox"] * truth["pad_gt_mask"]})

@@ -33,7 +33,7 @@ def each_family(slow, without=()):
     return [pytest.param(name, marks=[pytest.mark.slow] * (name in slow)) for name in names]
 
 
-ALIKE = "PPYOLO", "PicoDet", "FasterRCNN"
+ALIKE = "PPYOLO", "PicoDet", "FasterRCNN", "PPYOLOE", "DETR", "DFINE"
 
 
 @pytest.fixture
