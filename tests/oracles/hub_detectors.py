@@ -3,7 +3,9 @@
 The objects are in truth.npz, as centres and sizes. D-FINE's values are its authors' configs'.
 """
 
+import importlib
 import sys
+from unittest.mock import MagicMock
 
 import numpy as np
 import torch
@@ -142,10 +144,22 @@ def dfine(size):
     }
 
 
+def import_timm():
+    """DETR's backbone comes from timm, which runs without the torchvision that it asks for."""
+    from transformers.models.timm_backbone import modeling_timm_backbone as backbones
+
+    parts = ".transforms .transforms.functional .ops .ops.misc .models .models.feature_extraction"
+    for part in ("", ".datasets", *parts.split()):
+        sys.modules[f"torchvision{part}"] = MagicMock(FrozenBatchNorm2d=type("Unused", (), {}))
+    backbones.timm = importlib.import_module("timm")
+    backbones.requires_backends = lambda *_: None
+
+
 def detr(*photos):
+    import_timm()
     name, saved = "facebook/detr-resnet-50", {}
     network = transformers.DetrForObjectDetection.from_pretrained(name, auxiliary_loss=True).eval()
-    processor = transformers.AutoImageProcessor.from_pretrained(name)
+    processor = transformers.DetrImageProcessorPil.from_pretrained(name)
     for number, photo in enumerate(Image.open(path).convert("RGB") for path in photos):
         outputs = network(**processor(photo, return_tensors="pt"))
         (found,) = processor.post_process_object_detection(outputs, 0.7, [photo.size[::-1]])

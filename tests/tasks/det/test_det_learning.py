@@ -62,23 +62,44 @@ def test_overfits_8_real_images_with_masks(name, reference):
 
 
 def build(name, dataset):
-    """The model, and its steps. All but PicoDet start from ImageNet."""
+    """The model, its epochs, and its settings where those are not the usual."""
     if name == "PicoDet":
-        return pdx.det.PicoDet(3, static_assigner_epoch=100), 220
+        return (
+            pdx.det.PicoDet(3, static_assigner_epoch=100),
+            220,
+            {
+                "pretrain_weights": None,
+                "freeze": (),
+                "learning_rate": 5e-3,
+            },
+        )
+    if name == "PPYOLOE":
+        return pdx.det.PPYOLOE(3, backbone="ResNet18", neck_channels=48), 80, {}
+    if name == "DFINE":
+        model = pdx.det.DFINE(3, "N", backbone="ResNet18", num_queries=80)
+        return model, 150, {"learning_rate": 1e-3, "use_ema": False}
+    if name == "DETR":
+        return (
+            pdx.det.DETR(3),
+            120,
+            {"pretrain_weights": "COCO", "learning_rate": 2e-4, "freeze": "backbone"},
+        )
     if name == "FCOS":
-        return pdx.det.FCOS(3, "ResNet18", fpn_channels=64, head_convs=2), 80
+        return pdx.det.FCOS(3, "ResNet18", fpn_channels=64, head_convs=2), 80, {}
     anchors = pdx.det.cluster_anchors(dataset, 9, SIZE)
     options = {"anchors": anchors, "neck_channels": 128, "train_random_shapes": None}
-    return getattr(pdx.det, name)(3, "ResNet18", **options), 80
+    return getattr(pdx.det, name)(3, "ResNet18", **options), 80, {}
 
 
-@pytest.mark.parametrize("name", ["YOLOv3", "PPYOLO", "FCOS", "PicoDet"])
+@pytest.mark.parametrize(
+    "name", ["YOLOv3", "PPYOLO", "FCOS", "PicoDet", "PPYOLOE", "DFINE", "DETR"]
+)
 def test_overfits_8_real_images(name, reference):
     root, chain = reference / "data/bccd_det", T.Compose([T.ResizeByLong(SIZE), T.Normalize()])
     dataset = pdx.datasets.VOCDetection(root, root / "train_list.txt", root / "labels.txt", chain)
     dataset.set_num_samples(8)
-    (model, epochs), started = build(name, dataset), time.monotonic()
-    is_pretrained = name != "PicoDet"
+    (model, epochs, own), started = build(name, dataset), time.monotonic()
+    usual = {"pretrain_weights": "IMAGENET", "freeze": ["backbone.stem", "backbone.stages.0"]}
     model.train(
         epochs,
         dataset,
@@ -86,13 +107,11 @@ def test_overfits_8_real_images(name, reference):
         dataset,
         save_interval_epochs=epochs,
         log_interval_steps=40,
-        pretrain_weights="IMAGENET" if is_pretrained else None,
-        freeze=["backbone.stem", "backbone.stages.0"] if is_pretrained else (),
         optimizer="adamw",
-        learning_rate=2e-3 if is_pretrained else 5e-3,
         lr_schedule="cosine",
         warmup_steps=10,
         seed=0,
+        **{**usual, "learning_rate": 2e-3, **own},
     )
     details = model.evaluate(dataset, 4, return_details=True)[1]
     score = details["coco"]["AP50"]
