@@ -158,7 +158,7 @@ def import_timm():
 def detr(*photos):
     import_timm()
     name, saved = "facebook/detr-resnet-50", {}
-    network = transformers.DetrForObjectDetection.from_pretrained(name, auxiliary_loss=True).eval()
+    network = transformers.DetrForObjectDetection.from_pretrained(name).eval()
     processor = transformers.DetrImageProcessorPil.from_pretrained(name)
     for number, photo in enumerate(Image.open(path).convert("RGB") for path in photos):
         outputs = network(**processor(photo, return_tensors="pt"))
@@ -166,7 +166,22 @@ def detr(*photos):
         saved |= {f"{key}{number}": values for key, values in found.items()}
         saved[f"names{number}"] = [network.config.id2label[n] for n in found["labels"].tolist()]
     images, mask = (torch.tensor(np.load(f"{name}.npy")) for name in ("images", "mask"))
-    return {**saved, "loss": network(images, mask, labels=labels()).loss}
+    # With `auxiliary_loss`, transformers would also change what each layer hands to the next.
+    states = []
+    for layer in network.model.decoder.layers:
+        layer.register_forward_hook(lambda layer, inputs, state: states.append(state))
+    network(images, mask)
+    losses = [
+        network.loss_function(
+            network.class_labels_classifier(state),
+            labels(),
+            "cpu",
+            network.bbox_predictor(state).sigmoid(),
+            network.config,
+        )[0]
+        for state in map(network.model.decoder.layernorm, states)
+    ]
+    return {**saved, "loss": sum(losses)}
 
 
 if __name__ == "__main__":

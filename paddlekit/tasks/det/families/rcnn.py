@@ -223,7 +223,7 @@ class FasterRCNN(BaseDetector):
         return self.weights.get(f"COCO for {form}")
 
     def head_names(self) -> list[str]:
-        layers = ["box_head.classes", "box_head.deltas", "mask_head.logits"]
+        layers = ["box_head.classes", "box_head.deltas", *["mask_head.logits"] * self.has_masks]
         return [f"{layer}.{part}" for layer in layers for part in ("weight", "bias")]
 
     def head_rows(self, name: str, classes: int) -> list[int | None]:
