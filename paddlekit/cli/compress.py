@@ -23,6 +23,10 @@ def _before_and_after(pairs: dict[str, Any]) -> list[str]:
     show_default=True,
 )
 @click.option("--save-dir", type=PATH, required=True)
+@click.option(
+    "--end-to-end", is_flag=True, help="One ONNX file that takes a photo and gives final results."
+)
+@click.option("--half", is_flag=True, help="For ONNX: float16, where that is safe.")
 @click.option("--opset", type=int, default=17, show_default=True, help="For ONNX.")
 @click.option("--fixed-input-shape", callback=numbers, help="WIDTH,HEIGHT. By default any size.")
 @click.option("--data", type=PATH, help="For int8: calibrates on its train split, measures on val.")
@@ -39,6 +43,9 @@ def export(model: Path, kind: str, save_dir: Path, data: Path | None, **options:
     """Write a deployment folder, and check it against the model."""
     if (kind == "int8") != (data is not None):
         raise click.UsageError("--format int8 and --data go together.")
+    whole, half = options["end_to_end"], options["half"]
+    if (whole and kind == "paddle") or (half and kind != "onnx"):
+        raise click.UsageError("--end-to-end is for onnx and int8, and --half for onnx.")
     from paddlekit.loading import load_model
     from paddlekit.workflows.evaluation import quantize_folder
 
@@ -46,12 +53,14 @@ def export(model: Path, kind: str, save_dir: Path, data: Path | None, **options:
     done = {"format": kind, "save_dir": str(save_dir)}
     if data is not None:
         found = quantize_folder(
-            loaded, data, save_dir, options["calibration_images"], options["max_drop"]
+            loaded, data, save_dir, options["calibration_images"], options["max_drop"], whole
         )
         pairs = {**found["metrics"], **{key: found[key] for key in ("bytes", "latency_ms")}}
         return Report({**done, **found}, _before_and_after(pairs))
     if kind == "onnx":
-        loaded.export_onnx_model(save_dir, opset_version=options["opset"])
+        loaded.export_onnx_model(
+            save_dir, opset_version=options["opset"], end_to_end=whole, half=half
+        )
     else:
         loaded.export_inference_model(save_dir)
     return summary(done)

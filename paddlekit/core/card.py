@@ -18,6 +18,7 @@ from paddlekit.utils.text import read_text
 from paddlekit.version import __version__
 
 FILE_NAME = "model.yml"
+METADATA_KEY = "paddlekit"  # under which an ONNX file holds the same text
 FORMAT_VERSION = 1
 MAX_BYTES = 16 << 20
 
@@ -94,6 +95,10 @@ class ModelCard:
         return self.export.get("format", "checkpoint")
 
     @property
+    def is_end_to_end(self) -> bool:
+        return bool(self.export.get("end_to_end"))
+
+    @property
     def class_names(self) -> list[str]:
         return self.labels or [str(index) for index in range(self.num_classes)]
 
@@ -125,15 +130,21 @@ class ModelCard:
             }
         )
 
+    def to_text(self) -> str:
+        return yaml.safe_dump(self.to_dict(), allow_unicode=True, sort_keys=False)
+
     def write(self, folder: Path) -> None:
-        text = yaml.safe_dump(self.to_dict(), allow_unicode=True, sort_keys=False)
-        (folder / FILE_NAME).write_text(text, encoding="utf-8")
+        (folder / FILE_NAME).write_text(self.to_text(), encoding="utf-8")
 
     @classmethod
     def read(cls, folder: Path) -> "ModelCard":
-        path = folder / FILE_NAME
+        return cls.from_file(folder / FILE_NAME)
+
+    @classmethod
+    def from_file(cls, path: Path, text: str | None = None) -> "ModelCard":
+        """`text` is for a file that holds a card among other things."""
         try:
-            return cls._from_dict(_parsed(read_text(path, MAX_BYTES)), path)
+            return cls._from_dict(_parsed(text or read_text(path, MAX_BYTES)), path)
         except DataError as error:
             raise ModelError(str(error)) from error
         except (yaml.YAMLError, ValueError, msgspec.ValidationError) as error:

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from paddlekit.core import checksums
 from paddlekit.core.card import FILE_NAME as CARD
-from paddlekit.core.card import ModelCard
+from paddlekit.core.card import MAX_BYTES, METADATA_KEY, ModelCard
 from paddlekit.errors import DiskFullError, FileInUseError, ModelError, UsageError
-from paddlekit.utils import atomic
+from paddlekit.utils import atomic, stack
 
 SUCCESS = ".success"
 WEIGHTS = "model.pdparams"
@@ -39,11 +39,14 @@ def needed_files(card: ModelCard) -> list[str]:
 def open_model_folder(model_dir: atomic.PathLike) -> tuple[Path, ModelCard]:
     """The folder and its card, once the files that it needs are known to be there.
 
-    Their checksums are left to whoever reads them, as many callers want only the card.
+    An ONNX file that holds its card stands for a folder. Checksums are left to whoever reads
+    the files, as many callers want only the card.
     """
     if not isinstance(model_dir, str | os.PathLike):
         raise UsageError(f"A model folder is a path, not a {type(model_dir).__name__}.")
     folder = Path(model_dir)
+    if folder.suffix.lower() == ".onnx" and folder.is_file():
+        return folder.parent, _card_within(folder)
     if not (folder / CARD).is_file():
         raise ModelError(f"{folder} is not a model folder: {_why_not(folder)}")
     card = ModelCard.read(folder)
@@ -52,6 +55,27 @@ def open_model_folder(model_dir: atomic.PathLike) -> tuple[Path, ModelCard]:
         if not (folder / name).is_file():
             raise ModelError(f"{folder / name} is missing. Copy the whole model folder.")
     return folder, card
+
+
+def _card_within(path: Path) -> ModelCard:
+    checksums.verify(path)
+    runtime = stack.import_onnxruntime()
+    options = runtime.SessionOptions()
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level, options.intra_op_num_threads = 3, 1
+    try:
+        session = runtime.InferenceSession(path.read_bytes(), options, ["CPUExecutionProvider"])
+    except Exception as error:  # its exceptions share no narrower base
+        raise ModelError(f"{path} is not a whole ONNX model. Copy or export it again.") from error
+    text = session.get_modelmeta().custom_metadata_map.get(METADATA_KEY, "")
+    if not 0 < len(text) <= MAX_BYTES:
+        raise ModelError(
+            f"{path} does not describe itself. Give the folder that holds its {CARD}, or export "
+            "it again."
+        )
+    card = ModelCard.from_file(path, text)
+    card.export.update(format="onnx", file=path.name)
+    return card
 
 
 def _why_not(folder: Path) -> str:

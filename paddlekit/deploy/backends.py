@@ -35,6 +35,8 @@ def open_backend(
         is_live = card.kind == "checkpoint"
         return _live_runner(folder, options) if is_live else open_runner(folder, card, options)
     backend = checks.one_of("backend", backend, get_args(Backend))
+    if card.is_end_to_end and backend != "onnxruntime":
+        raise UsageError(f"An end-to-end export runs in 'onnxruntime', not in {backend!r}.")
     if backend == "paddle" and card.kind == "onnx":
         raise UsageError(f"{folder} is an ONNX export. Choose 'onnxruntime' or 'openvino'.")
     if card.kind not in (("paddle", "paddlex") if backend == "paddle" else ("onnx",)):

@@ -11,6 +11,7 @@ from paddlekit.core import folder as files
 from paddlekit.core.card import FORMAT_VERSION, ModelCard, is_file_name
 from paddlekit.errors import ExportError, ModelError, UsageError
 from paddlekit.export import onnx_converter
+from paddlekit.export.metadata import describe_file
 from paddlekit.export.verify import verify
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.probes import other_size, probe_batch, usual_size
@@ -19,6 +20,13 @@ from paddlekit.preprocessing.transform_set import USERS_STEP
 from paddlekit.utils import atomic, checks, logging, native_paths
 
 WriteProgram = Callable[[Path, ModelCard], None]
+
+
+def onnx_file_name(name: str | None) -> str:
+    name = "model.onnx" if name is None else name
+    if not isinstance(name, str) or not is_file_name(name):
+        raise UsageError(f"onnx_name must be a file name without a folder, not {name!r}.")
+    return name if name.endswith(".onnx") else f"{name}.onnx"
 
 
 def copying(source: Path, program: str) -> WriteProgram:
@@ -61,10 +69,7 @@ class Exporter:
 
     def to_onnx(self, save_dir: atomic.PathLike, name: str | None, opset: int) -> None:
         onnx_converter.check_available()
-        name = "model.onnx" if name is None else name
-        if not isinstance(name, str) or not is_file_name(name):
-            raise UsageError(f"onnx_name must be a file name without a folder, not {name!r}.")
-        name = name if name.endswith(".onnx") else f"{name}.onnx"
+        name = onnx_file_name(name)
         card, size = self._plan("onnx", name)
         with self._writing(Path(save_dir), card) as staging:
             self._write_onnx(staging / name, card, size, opset)
@@ -86,6 +91,7 @@ class Exporter:
             card.export["opset"] = onnx_converter.convert(scratch / files.PROGRAM, path, opset)
             # In here, since a wrong file may come from a full temporary folder.
             self._prove(card, size, lambda: OnnxRunner(path, RunnerOptions()))
+        describe_file(path, self.reference.postprocessor, card)
 
     def _plan(self, kind: str, file: str) -> tuple[ModelCard, tuple[int, int]]:
         """The export's card, and the input size to check it at."""

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import shutil
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from paddlekit.core.card import ModelCard
 from paddlekit.core.sample import stack_images
 from paddlekit.data.dataset import Dataset
 from paddlekit.errors import DataError, ExportError, UsageError
+from paddlekit.export import finishing
 from paddlekit.export.quantizer import DYNAMIC_SCHEMES, SCHEMES, Quantizer, Scheme
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.runners import OnnxRunner, RunnerOptions
@@ -137,10 +137,14 @@ def export_int8(
     count: int,
     max_drop: float,
     target: Path,
+    end_to_end: bool = False,
 ) -> dict[str, Any]:
     max_drop = checks.number("max_drop", max_drop, 0, 100)
     if reference.card.status == "Quant":
         raise UsageError("This model is int8 already. Quantize its float original instead.")
+    if reference.card.export.get("half"):
+        raise UsageError("This model is in float16. Quantize its float32 original instead.")
+    finishing.check_wanted(reference.postprocessor, end_to_end, half=False)
     if files.replaceable_files(target, "onnx") and ModelCard.read(target).status != "Quant":
         raise UsageError(
             f"{target} holds a float export, which would be lost. Choose another folder."
@@ -178,8 +182,7 @@ def export_int8(
         }
         card.status, card.quantization, card.export["file"] = "Quant", report, "model.onnx"
         card.eval_metrics = dict([floating.postprocessor.main_score(found.metrics)])
-        with files.writing_model_folder(target, card) as staging:
-            shutil.copyfile(found.path, staging / "model.onnx")
+        finishing.write_finished(found.path, floating, card, target, end_to_end)
     _announce(report, target)
     return report
 

@@ -4,11 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from paddlekit.core.card import ModelCard
+from paddlekit.core.folder import replaceable_files
+from paddlekit.core.graphs import OPSET
 from paddlekit.data.dataset import Dataset
-from paddlekit.export.exporter import Exporter
+from paddlekit.errors import UsageError
+from paddlekit.export.exporter import Exporter, onnx_file_name
 from paddlekit.inference.methods import Predicts
 from paddlekit.parallel.devices import is_writer
-from paddlekit.utils import checks, logging
+from paddlekit.utils import checks, logging, native_paths, stack
 from paddlekit.utils.atomic import PathLike
 
 
@@ -24,11 +27,38 @@ class Exports(Predicts):
             self.exporter().to_paddle(save_dir)
 
     def export_onnx_model(
-        self, save_dir: PathLike, onnx_name: str | None = None, *, opset_version: int = 17
+        self,
+        save_dir: PathLike,
+        onnx_name: str | None = None,
+        *,
+        opset_version: int = 17,
+        end_to_end: bool = False,
+        half: bool = False,
     ) -> None:
-        """Write a folder with model.yml and `onnx_name` (model.onnx), which needs no Paddle."""
-        if is_writer():
+        """Write a folder with model.yml and `onnx_name` (model.onnx), which needs no Paddle.
+
+        With `end_to_end`, the file alone takes a photo of any size and gives final results.
+        With `half`, most weights are float16. For example:
+        `model.export_onnx_model("exported", end_to_end=True)`.
+        """
+        if not is_writer():
+            return
+        if not (end_to_end or half):
             self.exporter().to_onnx(save_dir, onnx_name, opset_version)
+            return
+        stack.require("onnx")
+        from paddlekit.export import finishing  # it needs onnx, which deployment lacks
+
+        name, plain = onnx_file_name(onnx_name), self.pipeline()
+        if opset_version != OPSET:
+            raise UsageError(f"end_to_end and half use opset {OPSET}. Leave the opset out.")
+        finishing.check_wanted(plain.postprocessor, end_to_end, half)
+        replaceable_files(Path(save_dir), "onnx")
+        with native_paths.scratch_folder() as scratch:
+            card = self.write_float_onnx(scratch / "float")
+            source, card.export["file"] = scratch / "float" / card.export["file"], name
+            finishing.write_finished(source, plain, card, Path(save_dir), end_to_end, half)
+        logging.info(f"Exported and checked {save_dir}.")
 
     def write_float_onnx(self, folder: Path) -> ModelCard:
         """An ONNX export for another tool to start from."""
@@ -46,12 +76,13 @@ class Exports(Predicts):
         *,
         eval_dataset: Dataset | None = None,
         max_drop: float = 1.0,
+        end_to_end: bool = False,
     ) -> dict[str, Any]:
         """Write an int8 ONNX folder, and return its metric, size and latency before and after.
 
         It calibrates on `batch_size * batch_num` images of `dataset`, and measures on the others,
         or on `eval_dataset`. If it can't stay within `max_drop` points, nothing is written.
-        `cache_dir` is not used.
+        `end_to_end` is as for `export_onnx_model`. `cache_dir` is not used.
         """
         from paddlekit.export.int8 import export_int8  # it needs onnx, which deployment lacks
 
@@ -60,4 +91,6 @@ class Exports(Predicts):
         if not is_writer():
             return {}
         data = dataset, eval_dataset, count
-        return export_int8(self.pipeline(), self.write_float_onnx, *data, max_drop, Path(save_dir))
+        return export_int8(
+            self.pipeline(), self.write_float_onnx, *data, max_drop, Path(save_dir), end_to_end
+        )

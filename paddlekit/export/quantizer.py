@@ -63,19 +63,19 @@ class Quantizer:
     """`layers` has the number of weights in each node that can be quantized, in running order."""
 
     def __init__(self, source: Path, scratch: Path) -> None:
-        runtime, self._folded = stack.import_onnxruntime(), scratch / "folded.onnx"
+        runtime, self.folded = stack.import_onnxruntime(), scratch / "folded.onnx"
         options = runtime.SessionOptions()
         # This level folds constants and BatchNorm, and keeps to the standard operators.
         options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-        options.optimized_model_filepath, options.log_severity_level = str(self._folded), 3
+        options.optimized_model_filepath, options.log_severity_level = str(self.folded), 3
         runtime.InferenceSession(str(source), options, providers=["CPUExecutionProvider"])
-        model = onnx.load(self._folded)
+        model = onnx.load(self.folded)
         for number, node in enumerate(model.graph.node):
             node.name = f"{node.op_type}_{number}"
         standard = [entry for entry in model.opset_import if not entry.domain]
         del model.opset_import[:]
         model.opset_import.extend(standard[:1])
-        onnx.save(model, self._folded)
+        onnx.save(model, self.folded)
         self._nodes, self._input = list(model.graph.node), model.graph.input[0].name
         sizes = {tensor.name: int(np.prod(tensor.dims)) for tensor in model.graph.initializer}
         self.layers = {
@@ -104,12 +104,14 @@ class Quantizer:
                 feeding.update(node.input)
         return last
 
-    def _with_those_between(self, layers: Collection[str]) -> list[str]:
+    def with_those_between(
+        self, layers: Collection[str], kinds: Collection[str] = _BETWEEN
+    ) -> list[str]:
         """Nothing else is quantized, so decoding stays in float."""
         from_layers, candidates = set[str](), []
         for node in self._nodes:
             inputs = node.input[:1] if node.op_type == "Clip" else node.input
-            if node.name in layers or (node.op_type in _BETWEEN and from_layers.issuperset(inputs)):
+            if node.name in layers or (node.op_type in kinds and from_layers.issuperset(inputs)):
                 from_layers.update(node.output)
                 candidates.append(node)
         wanted, chosen = set[str](), []
@@ -134,16 +136,16 @@ class Quantizer:
             with _quietly():
                 if scheme.is_dynamic:
                     quantization.quantize_dynamic(
-                        self._folded, target, ["MatMul"], nodes_to_quantize=list(layers), **weights
+                        self.folded, target, ["MatMul"], nodes_to_quantize=list(layers), **weights
                     )
                     return
                 quantization.quantize_static(
-                    self._folded,
+                    self.folded,
                     target,
                     _Feed(self._input, images),
                     quant_format=quantization.QuantFormat.QDQ,
                     op_types_to_quantize=[*_WEIGHTED, *_BETWEEN],
-                    nodes_to_quantize=self._with_those_between(layers),
+                    nodes_to_quantize=self.with_those_between(layers),
                     activation_type=kinds.QUInt8,
                     extra_options={"CalibMovingAverage": scheme.averages_ranges},
                     **weights,

@@ -73,6 +73,9 @@ class Pipeline:
 
     def arranged(self, transforms: Chain | None, mode: str) -> Chain:
         card, known = self.card, self.postprocessor.transforms
+        # A dataset always comes with transforms, which an end-to-end export has no use for.
+        is_idle = mode == "eval" and card.is_end_to_end
+        transforms = self.postprocessor.own_transforms(None if is_idle else transforms)
         if transforms is None:
             transforms = self.default_transforms
         if transforms is None:
@@ -201,6 +204,7 @@ class Pipeline:
 
     def _check_shape(self, sample: Sample) -> None:
         fixed, channels = self.card.fixed_input_shape, self.card.input_channel
+        fixed = None if self.card.is_end_to_end else fixed
         if sample.image.shape[2] != channels or (fixed and list(sample.size) != fixed):
             wanted = f"({fixed[1]}, {fixed[0]}, {channels})" if fixed else f"(H, W, {channels})"
             raise UsageError(

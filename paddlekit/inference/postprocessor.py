@@ -2,16 +2,20 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from typing_extensions import Self
 
 from paddlekit.core.card import ModelCard
+from paddlekit.core.graphs import Value
 from paddlekit.core.sample import Sample, stack_images
 from paddlekit.data.dataset import Dataset
-from paddlekit.errors import ModelError
+from paddlekit.errors import ModelError, UsageError
 from paddlekit.inference.result import Result
+from paddlekit.preprocessing.base import Chain
+from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.preprocessing.transform_set import TransformSet
 
 Outputs = list[np.ndarray]  # the network's outputs, for a batch or for one image
@@ -44,6 +48,7 @@ class Postprocessor:
     """One kind of network output, with one model's card. A task has at least one subclass."""
 
     model_type: ClassVar[str]
+    task_name: ClassVar[str]
     decoding: ClassVar[str | None] = None
     """model.yml's name for outputs that are not the usual ones of that `model_type`."""
     transforms: ClassVar[TransformSet]
@@ -58,6 +63,8 @@ class Postprocessor:
     gives_maps: ClassVar[bool] = False
     """Whether the outputs are as large as the image."""
     can_tile: ClassVar[bool] = False
+    has_thresholds: ClassVar[bool] = False
+    """Whether a row counts only from its class's least score."""
     outputs_differ_by_family: ClassVar[bool] = False
     """Whether raw outputs compare only between models that were built alike."""
     labels_whole_images: ClassVar[bool] = False
@@ -91,6 +98,10 @@ class Postprocessor:
         self.card.labels = ["background"] * self.first_class + list(labels)
 
     # Prediction.
+
+    def own_transforms(self, given: Chain | None) -> Chain | None:
+        """Those that hold in place of the card's. `given` are the caller's."""
+        return given
 
     def run(self, runner: Runner, samples: list[Sample]) -> Outputs:
         return runner(stack_images(samples))
@@ -172,6 +183,25 @@ class Postprocessor:
     def comparable(self, expected: Outputs, actual: Outputs) -> tuple[Outputs, Outputs]:
         """The parts of two networks' outputs that can be subtracted."""
         return expected, actual
+
+    def finish(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
+        """`result` and `select` as a graph's operators, from one image's outputs."""
+        raise NotImplementedError
+
+    def finished(self) -> "Postprocessor":
+        """The one that reads what `finish` gives."""
+        raise UsageError(f"This {self.card.model} has no end-to-end form. Export it without.")
+
+    def without_thresholds(self) -> ModelCard:
+        """A card with which any image gives some rows."""
+        return replace(self.card, score_threshold=0.0, class_thresholds=None)
+
+    def differs_from(self, expected: Result, actual: Result) -> str | None:
+        """How two results from the same raw outputs differ, if by more than rounding."""
+        is_alike = len(expected) == len(actual) and np.allclose(expected.scores, actual.scores)
+        return (
+            None if is_alike and (expected.class_ids == actual.class_ids).all() else "other scores"
+        )
 
     def with_card(self, card: ModelCard) -> Self:
         return type(self)(card)

@@ -12,7 +12,7 @@ _USUAL_SIDE = 224
 _SIZE_CHANGE = (37, 18)  # one odd side, and not a square
 
 
-def _texture(rng: np.random.Generator, width: int, height: int, channels: int) -> np.ndarray:
+def texture(rng: np.random.Generator, width: int, height: int, channels: int) -> np.ndarray:
     """Noise at several scales, 0 to 255. White noise alone would average out in a network."""
     enlarge = functools.partial(cv2.resize, dsize=(width, height))
     layers = [
@@ -28,7 +28,7 @@ def usual_size(reference: Pipeline) -> tuple[int, int]:
         width, height = card.fixed_input_shape or (_USUAL_SIDE, _USUAL_SIDE)
         return width, height
     rng = np.random.default_rng(0)
-    photo = _texture(rng, 1024, 768, card.input_channel)
+    photo = texture(rng, 1024, 768, card.input_channel)
     chain = reference.arranged(None, "test")
     chain.pixels = None
     width, height = chain.load(photo, rng).size
@@ -42,5 +42,5 @@ def other_size(size: tuple[int, int]) -> tuple[int, int]:
 
 def probe_batch(count: int, size: tuple[int, int], channels: int) -> np.ndarray:
     rng = np.random.default_rng([count, *size])
-    images = np.stack([_texture(rng, *size, channels) for _ in range(count)])
+    images = np.stack([texture(rng, *size, channels) for _ in range(count)])
     return np.ascontiguousarray(images.transpose(0, 3, 1, 2) / 64 - 2, np.float32)

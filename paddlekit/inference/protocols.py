@@ -138,7 +138,13 @@ class Model(HasPipeline, Protocol):
     def export_inference_model(self, save_dir: PathLike) -> None: ...
 
     def export_onnx_model(
-        self, save_dir: PathLike, onnx_name: str | None = None, *, opset_version: int = 17
+        self,
+        save_dir: PathLike,
+        onnx_name: str | None = None,
+        *,
+        opset_version: int = 17,
+        end_to_end: bool = False,
+        half: bool = False,
     ) -> None: ...
 
     def export_quant_model(
@@ -151,6 +157,7 @@ class Model(HasPipeline, Protocol):
         *,
         eval_dataset: Dataset | None = None,
         max_drop: float = 1.0,
+        end_to_end: bool = False,
     ) -> dict[str, Any]: ...
 
     def save_model(self, save_dir: PathLike) -> None: ...

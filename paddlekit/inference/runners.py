@@ -13,6 +13,7 @@ from paddlekit.core import folder as files
 from paddlekit.core.card import ModelCard
 from paddlekit.errors import ModelError, PaddlekitError, UsageError
 from paddlekit.inference import saved_programs
+from paddlekit.inference.finished import THRESHOLDS
 from paddlekit.inference.postprocessor import Outputs, Runner
 from paddlekit.utils import builds, cpu, logging, memory, native_paths, stack
 from paddlekit.utils.threads import ForkSafeLock, between_forks, on_steady_thread
@@ -88,9 +89,17 @@ def _loading(path: Path) -> Iterator[None]:
 
 
 class OnnxRunner:
-    def __init__(self, path: Path, options: RunnerOptions) -> None:
+    def __init__(
+        self, path: Path, options: RunnerOptions, constants: dict[str, np.ndarray] | None = None
+    ) -> None:
+        """`constants` replace those of the graph that have their names."""
         runtime = stack.import_onnxruntime()
         settings = runtime.SessionOptions()
+        self._constants = {  # which must outlive the session
+            name: runtime.OrtValue.ortvalue_from_numpy(a) for name, a in (constants or {}).items()
+        }
+        for name, value in self._constants.items():
+            settings.add_initializer(name, value)
         settings.intra_op_num_threads = options.thread_count
         settings.log_severity_level = 2 if options.use_glog else 3
         settings.enable_mem_reuse = options.memory_optimize
@@ -117,6 +126,18 @@ class OnnxRunner:
     def __call__(self, images: np.ndarray) -> Outputs:
         with between_forks():
             return self._session.run(None, {self.input_name: images})
+
+
+class EndToEndRunner(OnnxRunner):
+    """Gives all that the graph finds, so that the caller's thresholds can still choose."""
+
+    def __init__(self, path: Path, options: RunnerOptions, classes: int) -> None:
+        super().__init__(path, options, {THRESHOLDS: np.zeros(classes, np.float32)})
+
+    def __call__(self, images: np.ndarray) -> Outputs:
+        if images.ndim != 3:
+            raise UsageError("This needs the network alone. Give a checkpoint or a plain export.")
+        return super().__call__(images)
 
 
 class OpenVinoRunner:
@@ -197,6 +218,8 @@ def open_runner(folder: Path, card: ModelCard, options: RunnerOptions) -> Runner
     """The runner that suits the export in `folder`."""
     for name in files.needed_files(card):
         checksums.verify(folder / name, card)
+    if card.is_end_to_end:
+        return EndToEndRunner(folder / card.export["file"], options, card.num_classes)
     if card.kind == "onnx":
         return OnnxRunner(folder / card.export["file"], options)
     program = files.PADDLEX_PROGRAM if card.kind == "paddlex" else card.export["file"]

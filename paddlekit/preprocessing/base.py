@@ -15,6 +15,7 @@ from paddlekit.core.pixels import Pixels
 from paddlekit.core.sample import Sample
 from paddlekit.errors import PaddlekitError, UsageError
 from paddlekit.preprocessing.augmenters import augment, is_augmenter
+from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.preprocessing.small_copies import SmallCopies
 from paddlekit.utils import checks, logging
 from paddlekit.utils.plain import to_plain
@@ -31,6 +32,13 @@ class Transform:
 
     def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
         raise NotImplementedError(f"{type(self).__name__} must define apply(sample, rng)")
+
+    def into_graph(self, picture: GraphPicture) -> GraphPicture:
+        """The same as `apply`, for an end-to-end export."""
+        raise UsageError(
+            f"The transform {step_name(self)} can't go into an ONNX graph. Take it out of the "
+            "model's transforms, or export without end_to_end."
+        )
 
     def arguments(self) -> dict[str, Any]:
         """The constructor's arguments, for model.yml."""
@@ -54,6 +62,9 @@ class Arrange(Transform):
     def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
         return sample
 
+    def into_graph(self, picture: GraphPicture) -> GraphPicture:
+        return picture
+
 
 class Mixing(Transform):
     """Combines several training samples. Outside training it does nothing."""
@@ -63,6 +74,9 @@ class Mixing(Transform):
 
     def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
         return sample
+
+    def into_graph(self, picture: GraphPicture) -> GraphPicture:
+        return picture
 
     def mix(self, sample: Sample, draw: Callable[[], Sample], rng: np.random.Generator) -> Sample:
         """`draw()` gives a random sample that has been through the steps before this one."""
@@ -74,6 +88,9 @@ class BatchStep(Transform):
 
     def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
         return sample
+
+    def into_graph(self, picture: GraphPicture) -> GraphPicture:
+        return picture
 
     def apply_to_batch(self, samples: list[Sample], rng: np.random.Generator) -> list[Sample]:
         return samples
@@ -165,12 +182,12 @@ class Chain:
             image = image[..., ::-1]
         if self.pixels is not None and image.dtype.name != self.pixels.type:
             self.check_pixels(self.pixels, Pixels.of(image), name)
-        if image.dtype.kind == "f" and self._expects_8_bits() and 0 < image.max() <= 1:
+        if image.dtype.kind == "f" and self.expects_8_bits() and 0 < image.max() <= 1:
             logging.warning_once(
                 "An image has no value over 1. Pixels are taken as 0 to 255 unless Normalize's "
                 "max_val says otherwise, so it may need multiplying by 255."
             )
-        if image.dtype == np.uint16 and self._expects_8_bits():
+        if image.dtype == np.uint16 and self.expects_8_bits():
             logging.warning_once(
                 "16-bit images are scaled from 0..65535 to 0..255. To keep their own range, "
                 "set Normalize's max_val."
@@ -187,7 +204,7 @@ class Chain:
         return read_image(image, 3) if is_photo and self.to_rgb else image
 
     def check_pixels(self, usual: Pixels, found: Pixels, name: str) -> None:
-        is_rescaled = {usual.type, found.type} == {"uint8", "uint16"} and self._expects_8_bits()
+        is_rescaled = {usual.type, found.type} == {"uint8", "uint16"} and self.expects_8_bits()
         if not is_rescaled:
             usual.check(found, name)
 
@@ -213,7 +230,7 @@ class Chain:
                 raise
         return sample
 
-    def _expects_8_bits(self) -> bool:
+    def expects_8_bits(self) -> bool:
         return {getattr(step, "white_level", None) for step in self.transforms} - {None} == {255}
 
     def _run_step(self, step: Step, sample: Sample, rng: np.random.Generator) -> Sample:

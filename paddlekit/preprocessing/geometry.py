@@ -105,8 +105,10 @@ def _check_size(sample: Sample, size: Size) -> None:
 
 
 def resize_smoothly(sample: Sample, size: Size, interp: str) -> Sample:
+    """8 bits stay 8 bits, as for the publishers: that rounding moves DETR's boxes by a pixel."""
     _check_size(sample, size)
-    bands = (Image.fromarray(as_float(band)) for band in np.moveaxis(sample.image, 2, 0))
+    dtype = np.uint8 if sample.image.dtype == np.uint8 else np.float32
+    bands = map(Image.fromarray, np.ascontiguousarray(np.moveaxis(sample.image, 2, 0), dtype))
     image = np.dstack([np.asarray(band.resize(size, PILLOW_FILTERS[interp])) for band in bands])
     matrix = affine(size[0] / sample.size[0], size[1] / sample.size[1])
     return _moved(sample, image, matrix, lambda plane, fill: _warp(plane, matrix, size, fill))

@@ -11,6 +11,7 @@ from paddlekit.core.sample import Sample
 from paddlekit.errors import UsageError
 from paddlekit.preprocessing import geometry
 from paddlekit.preprocessing.base import Transform
+from paddlekit.preprocessing.graph_picture import GraphPicture, rounded
 from paddlekit.utils import checks
 
 HALF = [0.5, 0.5, 0.5]
@@ -56,18 +57,25 @@ class Normalize(Transform):
             raise UsageError("Normalize needs a std other than 0, and max_val above min_val.")
         self.white_level = max(self.max_val)
 
-    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        height, width, channels = sample.image.shape
+    def _scale_and_shift(self, channels: int) -> tuple[np.ndarray, np.ndarray]:
         mean, std, low, high = (
             for_channels(self, name, channels) for name in ("mean", "std", "min_val", "max_val")
         )
         scale = 1 / ((high - low) * std)
-        shift = -low * scale - mean / std
+        return scale, -low * scale - mean / std
+
+    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        height, width, channels = sample.image.shape
+        scale, shift = self._scale_and_shift(channels)
         # Whole rows at once: NumPy is slow when it broadcasts over a last axis of 3.
         rows = geometry.as_float(sample.image).reshape(height, -1)
         rows = rows * np.tile(scale.astype(np.float32), width)
         rows += np.tile(shift.astype(np.float32), width)
         return sample.with_image(rows.reshape(height, width, channels))
+
+    def into_graph(self, picture: GraphPicture) -> GraphPicture:
+        scale, shift = (part[:, None, None] for part in self._scale_and_shift(picture.channels))
+        return picture.with_planes(picture.planes() * scale + shift)
 
 
 class ImageNetNormalize(Normalize):
@@ -106,6 +114,16 @@ class ResizeByShort(Transform):
             factor = self.max_size / max(sample.size)
         return geometry.scale(sample, factor, self.method)
 
+    def into_graph(self, picture: GraphPicture) -> GraphPicture:
+        if isinstance(self.short_size, list):  # which is random
+            return super().into_graph(picture)
+        new, old = picture.whole(self.short_size), picture.short
+        if self.max_size > 0:
+            limit = min(self.max_size, 2**31)
+            is_long = rounded(picture.long * new, old) > limit
+            new, old = is_long.where(picture.whole(limit), new), is_long.where(picture.long, old)
+        return picture.scaled(new, old, self.method)
+
 
 class SmoothResize(Transform):
     """Resize as Pillow, torchvision and transformers do: averaging where it shrinks.
@@ -135,6 +153,18 @@ class SmoothResize(Transform):
     def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
         return geometry.resize_smoothly(sample, self._target(sample.size), self.interp)
 
+    def into_graph(self, picture: GraphPicture) -> GraphPicture:
+        if isinstance(self.size, list):
+            return picture.resized(self.size, self.interp)
+        short, long = picture.whole(self.size), picture.long * self.size / picture.short
+        if self.max_size > 0:
+            limit = min(self.max_size, 2**31)
+            short = (long > limit).where(rounded(picture.short * limit, picture.long), short)
+            long = long.at_most(limit)
+        is_tall = picture.size[0] <= picture.size[1]
+        size = is_tall.where(short, long), is_tall.where(long, short)
+        return picture.resized(size, self.interp)
+
 
 class ResizeByLong(Transform):
     """Scale the long side to `long_size`."""
@@ -144,6 +174,9 @@ class ResizeByLong(Transform):
 
     def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
         return geometry.scale(sample, self.long_size / max(sample.size))
+
+    def into_graph(self, picture: GraphPicture) -> GraphPicture:
+        return picture.scaled(self.long_size, picture.long)
 
 
 class RandomFlip(Transform):

@@ -11,10 +11,10 @@ from paddlekit.deploy.backends import convert, open_pipeline
 from paddlekit.errors import PaddlekitError, UsageError
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.postprocessor import Runner
-from paddlekit.inference.probes import probe_batch, usual_size
+from paddlekit.inference.probes import probe_batch, texture, usual_size
 from paddlekit.inference.runners import RunnerOptions
 from paddlekit.inference.timing import median_seconds
-from paddlekit.loading import open_folder
+from paddlekit.loading import located, open_folder
 from paddlekit.utils import logging, stack, workspaces
 
 _OWN_RUNNERS = {
@@ -26,16 +26,19 @@ _OWN_RUNNERS = {
 
 
 def _megabytes(folder: Path) -> float:
-    needed = files.needed_files(files.open_model_folder(folder)[1])
+    folder, card = files.open_model_folder(folder)
+    needed = files.needed_files(card)
     return round(sum((folder / name).stat().st_size for name in needed) / 1e6, 2)
 
 
 def _open_all(model_dir: Path, scratch: Path) -> dict[str, tuple[Runner, float]]:
     """Each runner with its model's size. The folder's own comes first."""
-    folder, card = files.open_model_folder(model_dir)
+    folder, card = model_dir, files.open_model_folder(model_dir)[1]
     options = RunnerOptions.on("auto")
     own = open_pipeline(folder, None, options).runner
     found = {_OWN_RUNNERS[card.kind]: (own, _megabytes(folder))}
+    if card.is_end_to_end:  # which only one runner takes
+        return found
     others = ["paddle"] * (card.kind == "checkpoint") + ["onnxruntime"] * (card.kind != "onnx")
     for backend in [*others, *["openvino"] * stack.is_installed("openvino")]:
         source = folder if card.kind == "onnx" else scratch / str(backend == "paddle")
@@ -50,7 +53,7 @@ def _open_all(model_dir: Path, scratch: Path) -> dict[str, tuple[Runner, float]]
 
 def compare_runners(model_dir: Path, image: Path | None, batch_size: int) -> list[dict[str, Any]]:
     """Times are the network's alone. `agreement` is with the first row."""
-    model_dir, postprocessor = open_folder(model_dir)
+    postprocessor = open_folder(model_dir := Path(located(model_dir)))[1]
     card = postprocessor.card
     if card.kind == "paddlex" and postprocessor.takes_one_image:  # and its size beside it
         raise UsageError(
@@ -60,6 +63,8 @@ def compare_runners(model_dir: Path, image: Path | None, batch_size: int) -> lis
         found = _open_all(model_dir, scratch)
     runners = [runner for runner, _ in found.values()]
     pipeline = Pipeline(postprocessor, runners[0])
+    if card.is_end_to_end:
+        return [_end_to_end_row(pipeline, image, found)]
     if image is None:
         one = probe_batch(1, usual_size(pipeline), card.input_channel)
     else:
@@ -79,3 +84,23 @@ def compare_runners(model_dir: Path, image: Path | None, batch_size: int) -> lis
         }
         for number, (name, (runner, size)) in enumerate(found.items())
     ]
+
+
+def _end_to_end_row(
+    pipeline: Pipeline, image: Path | None, found: dict[str, tuple[Runner, float]]
+) -> dict[str, Any]:
+    """Its time includes the transforms and the post-processing."""
+    rng, chain = np.random.default_rng(0), pipeline.arranged(None, "test")
+    chain.pixels = chain.pixels if image else None
+    sample = chain.load(image or texture(rng, 640, 480, pipeline.card.input_channel), rng)
+    (seconds,), ((name, (_, size)),) = (
+        median_seconds([(pipeline.run_batch, [sample])]),
+        found.items(),
+    )
+    return {
+        "backend": name,
+        "latency_ms": round(1000 * seconds, 2),
+        "images_per_second": round(1 / seconds, 1),
+        "size_mb": size,
+        "agreement": "same",
+    }

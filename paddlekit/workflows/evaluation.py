@@ -132,14 +132,19 @@ def _standing(split: str, details: dict[str, Any]) -> str:
 
 
 def quantize_folder(
-    model: Model, data: PathLike, save_dir: Path, images: int, max_drop: float
+    model: Model,
+    data: PathLike,
+    save_dir: Path,
+    images: int,
+    max_drop: float,
+    end_to_end: bool = False,
 ) -> dict[str, Any]:
     """Calibrates on the train split, and measures on val."""
     found = read_for(model, data)
     first = "train" if "train" in found.splits else "val"
     calibration, val = (split_for(model, found, split) for split in (first, "val"))
     return model.export_quant_model(
-        calibration, save_dir, 1, images, eval_dataset=val, max_drop=max_drop
+        calibration, save_dir, 1, images, eval_dataset=val, max_drop=max_drop, end_to_end=end_to_end
     )
 
 

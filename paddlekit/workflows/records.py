@@ -80,9 +80,9 @@ def predict_sources(
         outputs.check_replaceable(options.save_dir / outputs.RESULTS_FILE)
         workspaces.clear_abandoned(options.save_dir)
     jobs = _jobs(sources, options.save_dir)
-    folder, card = open_model_folder(located(model_dir))
-    places = places_for(devices, card)
-    opener = functools.partial(_open, folder, backend)
+    model_dir = Path(located(model_dir))
+    places = places_for(devices, open_model_folder(model_dir)[1])
+    opener = functools.partial(_open, model_dir, backend)
     if len(places) < 2:
         records = _predict(opener(*places), jobs, options)
     else:

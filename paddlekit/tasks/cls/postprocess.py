@@ -1,10 +1,13 @@
 """From a classifier's outputs to its results and metrics."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
+from paddlekit.core.graphs import Value
 from paddlekit.core.sample import Sample
+from paddlekit.inference.finished import Finished
 from paddlekit.inference.postprocessor import (
     Metric,
     Outputs,
@@ -14,6 +17,7 @@ from paddlekit.inference.postprocessor import (
     Threshold,
 )
 from paddlekit.inference.result import Result
+from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.tasks.cls.metrics import ClassificationMetric
 from paddlekit.tasks.cls.result import ClassResult
 from paddlekit.tasks.cls.transforms import TRANSFORMS
@@ -21,10 +25,10 @@ from paddlekit.utils import checks
 
 
 class Classification(Postprocessor):
-    model_type = "classifier"
+    model_type, task_name = "classifier", "cls"
     transforms = TRANSFORMS
     metrics = (Metric("acc1"),)
-    output_names = ("predict",)
+    output_names: ClassVar[Sequence[str]] = ("predict",)
     labels_whole_images = paddlex_export_converts = True
 
     def result(self, outputs: Outputs, sample: Sample, score_map: bool = False) -> Result:
@@ -56,3 +60,30 @@ class Classification(Postprocessor):
         if error <= allowed:
             return None
         return f"log-probabilities that are off by {error:.2g}, where {allowed:.2g} is allowed"
+
+    def finish(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
+        return dict(zip(FinishedClasses.output_names, outputs[0].best(), strict=True))
+
+    def finished(self) -> Postprocessor:
+        return FinishedClasses(self.card)
+
+
+class FinishedScores(Finished):
+    """For any task that scores whole images."""
+
+    output_names: ClassVar[Sequence[str]] = ("scores", "class_ids")
+
+    def _by_class(self, outputs: Outputs) -> np.ndarray:
+        scores = np.zeros(self.card.num_classes, np.float32)
+        scores[outputs[1]] = outputs[0]
+        return scores
+
+    def result(self, outputs: Outputs, sample: Sample, score_map: bool = False) -> Result:
+        return super().result([self._by_class(outputs)], sample)
+
+    def to_score(self, outputs: Outputs, sample: Sample) -> Any:
+        return super().to_score([self._by_class(outputs)], sample)
+
+
+class FinishedClasses(FinishedScores, Classification):
+    decoding = "final_classes"

@@ -22,6 +22,7 @@ from paddlekit.preprocessing.base import (
     global_rng,
     takes_targets,
 )
+from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.preprocessing.transform_set import TransformSet
 from paddlekit.utils import checks
 
@@ -93,6 +94,9 @@ class Resize(ClsTransform):
             sample, (self.target_size,) * 2, getattr(cv2, f"INTER_{self.interp}")
         )
 
+    def into_graph(self, picture: GraphPicture) -> GraphPicture:
+        return picture.resized((self.target_size,) * 2, getattr(cv2, f"INTER_{self.interp}"))
+
 
 class RandomHorizontalFlip(shared.RandomFlip, ClsTransform):
     horizontal = True
@@ -140,6 +144,9 @@ class CenterCrop(ClsTransform):
                 f"Put ResizeByShort({side}) first."
             )
         return geometry.crop(sample, (width - side) // 2, (height - side) // 2, (side, side))
+
+    def into_graph(self, picture: GraphPicture) -> GraphPicture:
+        return picture.centre(self.crop_size)
 
 
 class RandomCrop(ClsTransform):

@@ -8,8 +8,10 @@ import numpy as np
 
 from paddlekit.core import boxes as box_ops
 from paddlekit.core.card import ModelCard
+from paddlekit.core.graphs import Value
 from paddlekit.core.sample import Instances, Sample
 from paddlekit.errors import ModelError
+from paddlekit.inference.finished import Finished
 from paddlekit.inference.postprocessor import (
     Metric,
     Outputs,
@@ -21,6 +23,8 @@ from paddlekit.inference.postprocessor import (
 )
 from paddlekit.inference.result import Result
 from paddlekit.preprocessing.geometry import boxes_to_source
+from paddlekit.preprocessing.graph_picture import GraphPicture
+from paddlekit.tasks.det import graph
 from paddlekit.tasks.det.metrics import METRIC_KEYS, score_detections
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.det.result import ObjectResult, as_dictionaries
@@ -28,7 +32,7 @@ from paddlekit.tasks.det.tiling import detect_in_tiles
 from paddlekit.tasks.det.transforms.steps import TRANSFORMS
 from paddlekit.utils import checks
 
-_LEAST_MATCHED = 0.75
+_LEAST_MATCHED, _LEAST_FINISHED_ALIKE, _FAINT = 0.75, 0.85, 1e-4
 _MOVED_BY_A_TIE, _MOST_TIES = 20, 0.1
 _PADDLEX_NMS = {"score_threshold": 0.01, "topk": 1000, "keep_topk": 100, "iou_threshold": 0.45}
 
@@ -36,11 +40,13 @@ _PADDLEX_NMS = {"score_threshold": 0.01, "topk": 1000, "keep_topk": 100, "iou_th
 class Detection(Postprocessor):
     """The network gives a box and class scores for each cell."""
 
-    model_type = "detector"
+    model_type, task_name = "detector", "det"
     transforms = TRANSFORMS
     metrics: ClassVar[Sequence[Metric]] = (Metric("bbox_map", best=100), Metric("bbox_mmap"))
     output_names: ClassVar[Sequence[str]] = ("boxes", "scores")
-    can_tile = outputs_differ_by_family = True
+    can_tile = outputs_differ_by_family = has_thresholds = True
+    box_leeway: ClassVar[float] = 0.05
+    """The pixels by which an end-to-end graph's box may differ."""
 
     def __init__(self, card: ModelCard) -> None:
         super().__init__(card)
@@ -135,6 +141,57 @@ class Detection(Postprocessor):
         if not (shifts <= 0.05 + 1e-3 * box_ops.sizes(expected[0]).max(axis=-1)).all():
             return f"boxes that are off by up to {shifts.max():.2g} pixels"
         return None
+
+    def found_in_graph(
+        self, outputs: list[Value], picture: GraphPicture
+    ) -> tuple[graph.Found, dict[str, Value]]:
+        found, boxes = graph.detections(outputs[0], outputs[1], picture, self.suppress)
+        found = found.meant(self.own_thresholds(), self.first_class)
+        rows = {"boxes": boxes.take(found.rows), "scores": found.scores, "class_ids": found.classes}
+        return found, rows
+
+    def finish(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
+        return self.found_in_graph(outputs, picture)[1]
+
+    def finished(self) -> Postprocessor:
+        if self.card.kind == "paddlex":
+            return super().finished()
+        return (FinishedRegions if self.first_class else FinishedBoxes)(self.card)
+
+    def without_thresholds(self) -> ModelCard:
+        settings = {**self.card.postprocess, "score_threshold": _FAINT}
+        return replace(super().without_thresholds(), postprocess=settings)
+
+    def differs_from(self, expected: Result, actual: Result) -> str | None:
+        # A pair whose overlap is just at the threshold may go either way, and take others along.
+        for first, second in ((expected, actual), (actual, expected)):
+            twins = [self._has_result_twin(row, second) for row in first]
+            if twins and np.mean(twins) < _LEAST_FINISHED_ALIKE:
+                return f"other objects for {1 - np.mean(twins):.0%} of its rows"
+        return None
+
+    def _has_result_twin(self, row: Result, others: Result) -> bool:
+        is_alike = (others.class_ids == row.class_ids) & np.isclose(
+            others.scores, row.scores, 1e-3, 0
+        )
+        is_alike &= np.abs(others.boxes - row.boxes).max(axis=1, initial=0) <= self.box_leeway
+        return any(self.covers_the_same(row, other) for other in others[is_alike])
+
+    def covers_the_same(self, first: Result, second: Result) -> bool:
+        """Of two rows with the same box."""
+        return True
+
+
+class FinishedBoxes(Finished, Detection):
+    decoding: ClassVar[str | None] = "final_boxes"
+    output_names: ClassVar[Sequence[str]] = ("boxes", "scores", "class_ids")
+
+    def detections(self, outputs: list[np.ndarray], sample: Sample) -> Instances:
+        return Instances(outputs[0], outputs[2] - self.first_class, scores=outputs[1])
+
+
+class FinishedRegions(FinishedBoxes):
+    decoding, first_class = "final_regions", 1
 
 
 class RegionDetection(Detection):

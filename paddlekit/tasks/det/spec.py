@@ -4,7 +4,13 @@ from typing import TYPE_CHECKING
 
 from paddlekit.tasks.det.methods import ExportedDetector
 from paddlekit.tasks.det.paddlex_exports import PaddlexBoxes, PaddlexRegions
-from paddlekit.tasks.det.postprocess import Detection, QueryDetection, RegionDetection
+from paddlekit.tasks.det.postprocess import (
+    Detection,
+    FinishedBoxes,
+    FinishedRegions,
+    QueryDetection,
+    RegionDetection,
+)
 from paddlekit.tasks.det.review import ObjectReview
 from paddlekit.tasks.spec import TaskSpec
 
@@ -27,7 +33,15 @@ def _recipe() -> "type[Recipe]":
 
 SPEC = TaskSpec(
     name="det",
-    postprocessors=[Detection, RegionDetection, QueryDetection, PaddlexBoxes, PaddlexRegions],
+    postprocessors=[
+        Detection,
+        RegionDetection,
+        QueryDetection,
+        PaddlexBoxes,
+        PaddlexRegions,
+        FinishedBoxes,
+        FinishedRegions,
+    ],
     exported_model=ExportedDetector,
     review=ObjectReview,
     load_data=_data,

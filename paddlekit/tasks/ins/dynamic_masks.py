@@ -6,12 +6,16 @@ import numpy as np
 
 from paddlekit.core.boxes import affine
 from paddlekit.core.card import ModelCard
+from paddlekit.core.graphs import Value
 from paddlekit.core.masks import Mask, mask_array
 from paddlekit.core.rle import Patch, Runs
 from paddlekit.core.sample import Instances, Sample
 from paddlekit.errors import ModelError
 from paddlekit.inference.postprocessor import score_mismatch
 from paddlekit.preprocessing.geometry import to_source
+from paddlekit.preprocessing.graph_picture import GraphPicture
+from paddlekit.tasks.det.graph import Found
+from paddlekit.tasks.ins import graph
 from paddlekit.tasks.ins.grid_targets import MASK_STRIDE
 from paddlekit.tasks.ins.postprocess import WithMasks
 
@@ -22,6 +26,7 @@ _DECAYED_SHARE = 0.5  # of the score threshold, for a score that Matrix NMS has 
 class DynamicMasks(WithMasks):
     decoding = "dynamic_masks"
     output_names = ("scores", "kernels", "features")
+    box_leeway = 1.0  # its boxes are whole pixels
 
     def __init__(self, card: ModelCard) -> None:
         super().__init__(card)
@@ -71,6 +76,59 @@ class DynamicMasks(WithMasks):
         masks = mask_array(mask for _, mask in placed)
         found = Instances(boxes, classes[rows], masks, scores=scores[rows])
         return found[boxes[:, 2] > 0]  # not those that lie in the padding
+
+    def _rivals(self) -> tuple[np.ndarray, np.ndarray]:
+        """[4, cells]: each cell, and those above it and to its left. Also its least mask area."""
+        sides = np.array(self._grids, np.int64)
+        levels = np.split(np.arange(np.square(sides).sum()), np.square(sides).cumsum()[:-1])
+        around = [
+            np.pad(level.reshape(side, side), (1, 0), "edge")
+            for level, side in zip(levels, sides, strict=True)
+        ]
+        shifts = np.s_[1:, 1:], np.s_[:-1, 1:], np.s_[1:, :-1], np.s_[:-1, :-1]
+        rivals = [np.concatenate([level[shift].ravel() for level in around]) for shift in shifts]
+        return np.array(rivals), np.repeat(np.array(self._least_areas, float), np.square(sides))
+
+    def finish(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
+        (scores, kernels, features), settings = outputs, self.suppress
+        (rivals, least_areas), constant = self._rivals(), scores.graph.constant
+        peaks = (scores >= scores.take(rivals).max(0)).where(scores, 0)
+        found = Found.passing(peaks, settings.score_threshold).best(settings.topk)
+        logits = kernels.take(found.rows) @ features.reshape(features.side(0), -1)
+        chances, inside = logits.op("Sigmoid"), (logits > 0).real
+        areas = inside.sum(1)
+        scores = found.scores * (chances * inside).sum(1) / areas.at_least(1)
+        scores = (areas > constant(least_areas).take(found.rows)).where(scores, 0)
+        found = Found(scores.graph.arange(0, scores.side(0)), found.classes, scores).best()
+
+        inside, areas = inside.take(found.rows), areas.take(found.rows)
+        shared = inside @ inside.transpose(1, 0)
+        overlaps = shared / (areas.expand(1) + areas - shared).at_least(1)
+        overlaps = found.classes.expand(1).equals(found.classes).where(overlaps, 0).op("Trilu", 1)
+        squares = overlaps * overlaps
+        worst = (squares - squares.max(0).expand(1)).max(0).at_least(0)
+        scores = found.scores * (worst / -(settings.sigma or 0.5)).op("Exp")
+        scores = (scores >= settings.score_threshold * _DECAYED_SHARE).where(scores, 0)
+        found = (
+            found._replace(scores=scores).best(settings.keep_topk).meant(self.own_thresholds(), 0)
+        )
+
+        rows, columns = features.side(1), features.side(2)
+        planes = chances.reshape(-1, rows, columns).op("Pad", [0, 1, 1, 0, 1, 1], mode="edge")
+        factors = picture.to_source() * MASK_STRIDE
+        frame = scores.graph.vector(-1, -1, columns + 1, rows + 1).real * scores.graph.concat(
+            factors, factors
+        )
+        frames = (found.scores * 0).expand(1) + frame
+        masks, boxes = graph.painted(planes.take(found.rows), frames, picture, finds_boxes=True)
+        seen = (boxes.take(2, 1) > 0).positions()  # not those that lie in the padding
+        results = {
+            "boxes": boxes,
+            "scores": found.scores,
+            "class_ids": found.classes,
+            "masks": masks,
+        }
+        return {name: values.take(seen) for name, values in results.items()}
 
     def mismatch(self, expected: list[np.ndarray], actual: list[np.ndarray]) -> str | None:
         for name, wanted, got in zip(self.output_names[1:], expected[1:], actual[1:], strict=True):

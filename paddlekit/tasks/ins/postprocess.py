@@ -1,21 +1,29 @@
 """What instance segmenters add to a detector's post-processing."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from paddlekit.core.masks import Mask, mask_array
+from paddlekit.core.graphs import Value
+from paddlekit.core.masks import Mask, compact, mask_array
 from paddlekit.core.sample import Instances, Sample
 from paddlekit.data.dataset import Dataset
 from paddlekit.inference.postprocessor import Metric, Postprocessor, Scored, Scores
+from paddlekit.inference.result import Result
 from paddlekit.preprocessing.geometry import to_source
-from paddlekit.tasks.det.postprocess import Detection, RegionDetection
+from paddlekit.preprocessing.graph_picture import GraphPicture
+from paddlekit.tasks.det.postprocess import Detection, FinishedBoxes, RegionDetection
+from paddlekit.tasks.ins import graph
 from paddlekit.tasks.ins.metrics import with_mask_scores
+
+_MOST_EDGE_PIXELS = 0.03
 
 
 class WithMasks(Detection):
     """Scores masks as well as boxes."""
 
+    task_name = "ins"
     metrics = tuple(map(Metric, ("bbox_map", "bbox_mmap", "segm_map", "segm_mmap")))
 
     def prepared(self, dataset: Any) -> Dataset:
@@ -36,6 +44,25 @@ class WithMasks(Detection):
         masks = (mask for _, found in scored for mask in found[3])
         return with_mask_scores(metrics, details, masks)
 
+    def finished(self) -> Postprocessor:
+        super().finished()  # which refuses PaddleX's exports
+        return (FinishedMaskedRegions if self.first_class else FinishedMasks)(self.card)
+
+    def covers_the_same(self, first: Result, second: Result) -> bool:
+        own, other = first.masks, second.masks
+        return bool((own != other).sum() <= 3 + _MOST_EDGE_PIXELS * own.sum())
+
+
+class FinishedMasks(FinishedBoxes, WithMasks):
+    decoding, output_names = "final_masks", ("boxes", "scores", "class_ids", "masks")
+
+    def detections(self, outputs: list[np.ndarray], sample: Sample) -> Instances:
+        return replace(super().detections(outputs, sample), masks=compact(outputs[3]))
+
+
+class FinishedMaskedRegions(FinishedMasks):
+    decoding, first_class = "final_masked_regions", 1
+
 
 class MaskedRegions(WithMasks, RegionDetection):
     """Mask R-CNN: each candidate has a small mask that fills its box."""
@@ -50,3 +77,9 @@ class MaskedRegions(WithMasks, RegionDetection):
     def detections(self, outputs: list[np.ndarray], sample: Sample) -> Instances:
         rows, boxes, scores = self.candidates(outputs, sample)
         return self.suppress(boxes, scores, self.masks_of(outputs, rows, sample))
+
+    def finish(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
+        found, rows = self.found_in_graph(outputs, picture)
+        factors = picture.to_source()
+        frames = outputs[0].take(found.rows) * factors.graph.concat(factors, factors)
+        return {**rows, "masks": graph.painted(outputs[2].take(found.rows), frames, picture)[0]}

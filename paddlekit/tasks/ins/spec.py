@@ -6,7 +6,7 @@ from paddlekit.tasks.det.methods import ExportedDetector
 from paddlekit.tasks.det.review import ObjectReview
 from paddlekit.tasks.ins.dynamic_masks import DynamicMasks
 from paddlekit.tasks.ins.paddlex_exports import PaddlexMasks
-from paddlekit.tasks.ins.postprocess import MaskedRegions
+from paddlekit.tasks.ins.postprocess import FinishedMaskedRegions, FinishedMasks, MaskedRegions
 from paddlekit.tasks.spec import TaskSpec
 
 if TYPE_CHECKING:
@@ -28,7 +28,13 @@ def _recipe() -> "type[Recipe]":
 
 SPEC = TaskSpec(
     name="ins",
-    postprocessors=[MaskedRegions, DynamicMasks, PaddlexMasks],
+    postprocessors=[
+        MaskedRegions,
+        DynamicMasks,
+        PaddlexMasks,
+        FinishedMaskedRegions,
+        FinishedMasks,
+    ],
     exported_model=ExportedDetector,
     review=ObjectReview,
     load_data=_data,

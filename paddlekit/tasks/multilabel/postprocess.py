@@ -1,9 +1,14 @@
 """From a score for each class to the classes that are present, and to the metrics."""
 
+from collections.abc import Sequence
+from typing import ClassVar
+
 import numpy as np
 
+from paddlekit.core.graphs import Value
 from paddlekit.core.sample import Sample
 from paddlekit.data.dataset import Dataset
+from paddlekit.inference.finished import THRESHOLDS
 from paddlekit.inference.postprocessor import (
     Metric,
     Outputs,
@@ -14,6 +19,8 @@ from paddlekit.inference.postprocessor import (
     score_mismatch,
 )
 from paddlekit.inference.result import Result
+from paddlekit.preprocessing.graph_picture import GraphPicture
+from paddlekit.tasks.cls.postprocess import FinishedScores
 from paddlekit.tasks.cls.result import ClassResult
 from paddlekit.tasks.cls.transforms import TRANSFORMS
 from paddlekit.tasks.multilabel.metrics import score_tags
@@ -21,11 +28,11 @@ from paddlekit.utils import checks, logging
 
 
 class Tagging(Postprocessor):
-    model_type = "multilabel_classifier"
+    model_type, task_name = "multilabel_classifier", "multilabel"
     transforms = TRANSFORMS
     metrics = (Metric("map"),)
-    output_names = ("predict",)
-    labels_whole_images = True
+    output_names: ClassVar[Sequence[str]] = ("predict",)
+    labels_whole_images = has_thresholds = True
 
     def result(self, outputs: Outputs, sample: Sample, score_map: bool = False) -> Result:
         return ClassResult.ranked(outputs[0], self.names, sample.source_size)
@@ -55,3 +62,16 @@ class Tagging(Postprocessor):
         return score_mismatch(expected[0], actual[0]) or score_mismatch(
             1 - expected[0], 1 - actual[0]
         )
+
+    def finish(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
+        scores, ids = outputs[0].best()
+        least = ids.graph.constant(self.own_thresholds(), np.float32, THRESHOLDS).take(ids)
+        kept = (scores >= least).positions()
+        return {"scores": scores.take(kept), "class_ids": ids.take(kept)}
+
+    def finished(self) -> Postprocessor:
+        return FinishedTags(self.card)
+
+
+class FinishedTags(FinishedScores, Tagging):
+    decoding = "final_classes"

@@ -9,10 +9,12 @@ import numpy as np
 
 from paddlekit.core.boxes import corners
 from paddlekit.core.card import ModelCard
+from paddlekit.core.graphs import Value
 from paddlekit.core.masks import on_centres
 from paddlekit.core.sample import IGNORE_LABEL, Sample
 from paddlekit.data.dataset import Dataset
 from paddlekit.errors import ModelError
+from paddlekit.inference.finished import Finished
 from paddlekit.inference.postprocessor import (
     Metric,
     Outputs,
@@ -24,11 +26,14 @@ from paddlekit.inference.postprocessor import (
 )
 from paddlekit.inference.result import Result
 from paddlekit.preprocessing.geometry import to_source
+from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.tasks.seg.metrics import class_counts, pixel_pairs, score_pixels
 from paddlekit.tasks.seg.result import MapResult, maps_of
 from paddlekit.tasks.seg.tiling import fill_from_tiles
 from paddlekit.tasks.seg.transforms.steps import TRANSFORMS
 from paddlekit.utils import checks, logging
+
+_MOST_TIED_PIXELS = 0.02
 
 
 def _restored(scores: np.ndarray, sample: Sample) -> Iterator[np.ndarray]:
@@ -51,7 +56,7 @@ class Segmented(dict[str, np.ndarray]):
 
 
 class Segmentation(Postprocessor):
-    model_type = "segmenter"
+    model_type, task_name = "segmenter", "seg"
     transforms = TRANSFORMS
     metrics = (Metric("miou"),)
     output_names = ("logit",)  # PaddleX's name; they are probabilities
@@ -137,3 +142,28 @@ class Segmentation(Postprocessor):
 
     def mismatch(self, expected: list[np.ndarray], actual: list[np.ndarray]) -> str | None:
         return score_mismatch(expected[-1], actual[-1])
+
+    def finish(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
+        (width, height), graph = picture.content, picture.pixels.graph
+        scores = outputs[-1].part(0, height, 1).part(0, width, 2).expand(0)
+        sizes = graph.vector(1, self.card.num_classes, *picture.source[::-1])
+        scores = scores.op("Resize", None, None, sizes, mode="linear").take(0)
+        return {"label_map": scores.op("ArgMax", axis=0, keepdims=0).astype(np.uint8)}
+
+    def finished(self) -> Postprocessor:
+        return FinishedMap(self.card)
+
+    def differs_from(self, expected: Result, actual: Result) -> str | None:
+        share = np.mean(expected.label_map != actual.label_map)
+        return f"other classes for {share:.0%} of the pixels" if share > _MOST_TIED_PIXELS else None
+
+
+class FinishedMap(Finished, Segmentation):
+    decoding, output_names = "final_map", ("label_map",)
+
+    def result(self, outputs: Outputs, sample: Sample, score_map: bool = False) -> MapResult:
+        """The graph gives no probabilities, so there is no `score_map`."""
+        return MapResult(names=self.names, size=sample.source_size, _label_map=outputs[0])
+
+    def result_of_tiles(self, image: np.ndarray, tiles: Tiles, score_map: bool) -> Result:
+        return super().result_of_tiles(image, tiles, score_map=False)

@@ -11,6 +11,7 @@ from paddlekit.core.sample import Sample
 from paddlekit.errors import DataError, UsageError
 from paddlekit.preprocessing import geometry, shared
 from paddlekit.preprocessing.base import MODES, Step, Transform
+from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.preprocessing.shared import IMAGENET_MEAN, IMAGENET_STD
 from paddlekit.preprocessing.transform_set import TransformSet, letterboxed
 from paddlekit.tasks.det.transforms.batches import BatchRandomShape, GenerateYoloTarget
@@ -88,6 +89,12 @@ class Resize(DetTransform):
             return geometry.scale(sample, factor, method)
         return geometry.resize(sample, (width, height), method)
 
+    def into_graph(self, picture: GraphPicture) -> GraphPicture:
+        if self.interp == "RANDOM":
+            return super().into_graph(picture)
+        method = geometry.interpolation(self.interp, np.random.default_rng(0))
+        return (picture.fitted if self.keep_ratio else picture.resized)(self._size, method)
+
 
 class Padding(DetTransform):
     """Add zeros right and bottom, up to `target_size` or else a multiple of `coarsest_stride`."""
@@ -110,6 +117,12 @@ class Padding(DetTransform):
         if (width, height) == sample.size:
             return sample
         return geometry.place(sample, 0, 0, (width, height))
+
+    def into_graph(self, picture: GraphPicture) -> GraphPicture:
+        if self.target_size:
+            return picture.padded(self.target_size).exactly(self.target_size)
+        stride = self.coarsest_stride
+        return picture.padded([(side + (stride - 1)) / stride * stride for side in picture.size])
 
 
 class RandomExpand(DetTransform):

@@ -11,6 +11,7 @@ from paddlekit.core.sample import IGNORE_LABEL, Sample
 from paddlekit.errors import UsageError
 from paddlekit.preprocessing import geometry, shared
 from paddlekit.preprocessing.base import MODES, Step, Transform
+from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.preprocessing.shared import HALF
 from paddlekit.preprocessing.transform_set import TransformSet, letterboxed
 from paddlekit.tasks.seg.transforms.calls import ArrangeSegmenter, Compose, SegTransform
@@ -50,6 +51,13 @@ class Clip(SegTransform):
             for name in ("min_val", "max_val")
         )
         return sample.with_image(np.clip(sample.image, low, high))
+
+    def into_graph(self, picture: GraphPicture) -> GraphPicture:
+        low, high = (
+            shared.for_channels(self, name, picture.channels)[:, None, None]
+            for name in ("min_val", "max_val")
+        )
+        return picture.with_planes(picture.planes().at_least(low).at_most(high))
 
 
 class RandomHorizontalFlip(shared.RandomFlip, SegTransform):
@@ -100,6 +108,10 @@ class Resize(SegTransform):
             factor = min(width / sample.size[0], height / sample.size[1])
             return geometry.scale(sample, factor, method)
         return geometry.resize(sample, (width, height), method)
+
+    def into_graph(self, picture: GraphPicture) -> GraphPicture:
+        method = getattr(cv2, f"INTER_{self.interp}")
+        return (picture.fitted if self.keep_ratio else picture.resized)(self._size, method)
 
 
 class ResizeRangeScaling(SegTransform):
@@ -166,6 +178,10 @@ class Padding(_Filling):
 
     def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
         return self._padded(sample, self.target_size)
+
+    def into_graph(self, picture: GraphPicture) -> GraphPicture:
+        fill = geometry.fill_colour(self.im_padding_value, picture.channels)
+        return picture.padded(self.target_size, fill)
 
 
 class RandomPaddingCrop(_Filling):

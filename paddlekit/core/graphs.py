@@ -1,0 +1,183 @@
+"""Writes ONNX operators as Python expressions, for the steps around an exported network.
+
+Everything stays in float32 and int64, as runtimes for phones and browsers may lack doubles.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+OPSET = 17
+_GIVE_TRUTH = {"Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal"}
+_GIVE_POSITIONS = {"Shape", "Size", "NonZero", "ArgMax", "NonMaxSuppression"}
+
+
+def _operator(kind: str, is_reflected: bool = False) -> Callable[["Value", Any], "Value"]:
+    def apply(own: "Value", other: Any) -> "Value":
+        other = other if isinstance(other, Value) else own.graph.constant(other, own.dtype)
+        return own.graph.op(kind, *((other, own) if is_reflected else (own, other)))
+
+    return apply
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor in a graph. Dividing whole numbers rounds towards zero."""
+
+    graph: "Graph"
+    name: str
+    dtype: Any
+
+    __add__, __radd__ = _operator("Add"), _operator("Add", True)
+    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", True)
+    __mul__, __rmul__ = _operator("Mul"), _operator("Mul", True)
+    __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", True)
+    __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
+    __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
+    __and__, __mod__, __matmul__ = _operator("And"), _operator("Mod"), _operator("MatMul")
+    equals, at_least, at_most = _operator("Equal"), _operator("Max"), _operator("Min")
+
+    def op(self, kind: str, *others: Any, **attributes: Any) -> "Value":
+        return self.graph.op(kind, self, *others, **attributes)
+
+    def astype(self, dtype: Any) -> "Value":
+        if np.dtype(dtype) == self.dtype:
+            return self
+        return self.op("Cast", to=element_type(dtype), dtype=dtype)
+
+    @property
+    def real(self) -> "Value":
+        return self.astype(np.float32)
+
+    def side(self, axis: int) -> "Value":
+        return self.op("Shape").take(axis)
+
+    def take(self, positions: Any, axis: int = 0) -> "Value":
+        return self.op("Gather", positions, axis=axis)
+
+    def part(self, start: Any, end: Any, axis: int = 0) -> "Value":
+        return self.op("Slice", self.graph.vector(start), self.graph.vector(end), [axis])
+
+    def reshape(self, *sides: Any) -> "Value":
+        return self.op("Reshape", self.graph.vector(*sides), allowzero=int(-1 not in sides))
+
+    def expand(self, axis: int) -> "Value":
+        """With a new axis of length 1."""
+        return self.op("Unsqueeze", [axis])
+
+    def transpose(self, *order: int) -> "Value":
+        return self.op("Transpose", perm=order)
+
+    def max(self, axis: int) -> "Value":
+        return self.op("ReduceMax", axes=[axis], keepdims=0)
+
+    def min(self, axis: int) -> "Value":
+        return self.op("ReduceMin", axes=[axis], keepdims=0)
+
+    def sum(self, axis: int) -> "Value":
+        return self.op("ReduceSum", [axis], keepdims=0)
+
+    def where(self, yes: "Value", no: Any) -> "Value":
+        no = no if isinstance(no, Value) else self.graph.constant(no, yes.dtype)
+        return self.op("Where", yes, no, dtype=yes.dtype)
+
+    def positions(self) -> "Value":
+        """Where a vector is true."""
+        return self.op("NonZero").take(0)
+
+    def best(self, limit: int = -1, axis: int = 0) -> tuple["Value", "Value"]:
+        """The highest values with their positions, best first. The axis must not be empty."""
+        count = self.side(axis) if limit < 0 else self.side(axis).at_most(limit)
+        names = self.graph.node("TopK", [self, self.graph.vector(count)], 2, axis=axis)
+        return Value(self.graph, names[0], self.dtype), Value(self.graph, names[1], np.int64)
+
+
+def element_type(dtype: Any) -> int:
+    import onnx
+
+    return onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.nodes: list[Any] = []
+        self.constants: dict[str, np.ndarray] = {}
+        self._numbers = itertools.count()
+
+    def _new_name(self) -> str:
+        return f"paddlekit/{next(self._numbers)}"
+
+    def constant(self, values: Any, dtype: Any = None, name: str | None = None) -> Value:
+        array = np.asarray(values)
+        array = array.astype(
+            dtype or {"f": np.float32, "i": np.int64}.get(array.dtype.kind, array.dtype)
+        )
+        self.constants[name := name or self._new_name()] = array
+        return Value(self, name, array.dtype)
+
+    def _value(self, given: Any) -> Value:
+        return given if isinstance(given, Value) else self.constant(given)
+
+    def node(self, kind: str, inputs: Sequence[Any], count: int, **attributes: Any) -> list[str]:
+        """The names of its outputs. None leaves out an optional input."""
+        import onnx
+
+        names = ["" if given is None else self._value(given).name for given in inputs]
+        outputs = [self._new_name() for _ in range(count)]
+        self.nodes.append(onnx.helper.make_node(kind, names, outputs, outputs[0], **attributes))
+        return outputs
+
+    def op(self, kind: str, *inputs: Any, dtype: Any = None, **attributes: Any) -> Value:
+        """Without a `dtype`, it has that of its first input, unless it compares or counts."""
+        first = self._value(inputs[0])
+        usual = (
+            bool if kind in _GIVE_TRUTH else np.int64 if kind in _GIVE_POSITIONS else first.dtype
+        )
+        (name,) = self.node(kind, [first, *inputs[1:]], 1, **attributes)
+        return Value(self, name, np.dtype(dtype or usual))
+
+    def concat(self, *parts: Any, axis: int = 0) -> Value:
+        return self.op("Concat", *parts, axis=axis)
+
+    def vector(self, *items: Any) -> Value:
+        """Of single numbers."""
+        if not any(isinstance(item, Value) for item in items):
+            return self.constant(items)
+        return self.concat(*(self._value(item).expand(0) for item in items))
+
+    def arange(self, start: Any, end: Any) -> Value:
+        return self.op("Range", start, end, 1)
+
+    def loop(
+        self, count: Value, body: Callable[..., Sequence[Value]], *carried: Value
+    ) -> list[Value]:
+        """`body(step, *carried)` gives their next values, and then any to stack over the steps."""
+        from onnx import helper
+
+        outer, self.nodes = self.nodes, []
+        kinds = np.int64, bool, *(value.dtype for value in carried)
+        step, goes_on, *state = inputs = [Value(self, self._new_name(), kind) for kind in kinds]
+        outputs = [value.op("Identity") for value in (goes_on, *body(step, *state))]
+        ends = (
+            [
+                helper.make_tensor_value_info(
+                    v.name, element_type(v.dtype), None if n >= scalars else []
+                )
+                for n, v in enumerate(values)
+            ]
+            for values, scalars in ((inputs, 2), (outputs, 1))
+        )
+        inner, self.nodes = helper.make_graph(self.nodes, step.name, *ends), outer
+        names = self.node("Loop", [count, True, *carried], len(outputs) - 1, body=inner)
+        return [Value(self, n, value.dtype) for n, value in zip(names, outputs[1:], strict=True)]
+
+
+def all_nodes(nodes: Any) -> Iterator[Any]:
+    """With those inside loops and branches."""
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from all_nodes(attribute.g.node)

@@ -1,0 +1,155 @@
+"""Puts a model's transforms and post-processing into its ONNX graph, and checks both."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from paddlekit.core.card import ModelCard
+from paddlekit.core.graphs import OPSET, Graph, Value, all_nodes, element_type
+from paddlekit.core.sample import Sample
+from paddlekit.errors import ExportError, UsageError
+from paddlekit.inference.finished import input_type
+from paddlekit.inference.postprocessor import Postprocessor
+from paddlekit.inference.probes import texture
+from paddlekit.preprocessing.base import Chain
+from paddlekit.preprocessing.graph_picture import GraphPicture
+from paddlekit.preprocessing.transform_set import USERS_STEP
+from paddlekit.utils import logging, stack
+
+_INNER = "network/"
+# Each has prime sides, so that no scaled side falls on a half, which may round either way.
+_PROBE_SIZES = ((641, 479), (173, 331))
+_SHAPES: dict[str, list[Any]] = {
+    "boxes": ["count", 4],
+    "corners": ["count", 4, 2],
+    "masks": ["count", "height", "width"],
+    "label_map": ["height", "width"],
+    "heat_map": ["height", "width"],
+}
+
+
+def _chain(postprocessor: Postprocessor) -> Chain:
+    card = postprocessor.card
+    if not card.transforms:
+        raise UsageError("This model stores no transforms, so it has no end-to-end form.")
+    for own in (entry[USERS_STEP] for entry in card.transforms if USERS_STEP in entry):
+        raise UsageError(
+            f"Your own step {own['name']} can't go into an ONNX graph. Export without end_to_end."
+        )
+    chain = postprocessor.transforms.build(card.transforms, card.to_rgb)
+    return postprocessor.transforms.arranged_copy(card, chain, "test")
+
+
+def check_possible(postprocessor: Postprocessor) -> None:
+    """Before the slow conversion."""
+    postprocessor.finished()
+    _prepared(Graph(), postprocessor)
+    card = postprocessor.card
+    if card.band_order != "usual" and card.input_channel in (3, 4):
+        logging.warning(
+            "This model read TIFFs' first three bands in reverse, compared with photos. Give the "
+            "end-to-end export a TIFF's bands likewise."
+        )
+
+
+def _prepared(graph: Graph, postprocessor: Postprocessor) -> GraphPicture:
+    card, chain = postprocessor.card, _chain(postprocessor)
+    image = Value(graph, "image", input_type(card))
+    unit = 1 / 257 if image.dtype == np.uint16 and chain.expects_8_bits() else 1.0
+    reverses = card.input_channel == 3 and not card.to_rgb
+    picture = GraphPicture.of(image, card.input_channel, reverses, unit)
+    for step in chain.transforms:
+        picture = step.into_graph(picture)  # type: ignore[union-attr]
+    return picture
+
+
+def _assembled(network: Any, postprocessor: Postprocessor, shows_inside: bool = False) -> Any:
+    """With `shows_inside`, the network's own input and outputs follow the results."""
+    graph, card, inner = Graph(), postprocessor.card, network.graph
+    picture = _prepared(graph, postprocessor)
+    batch = picture.planes().expand(0)
+    graph.nodes += [helper.make_node("Identity", [batch.name], [inner.input[0].name]), *inner.node]
+    raw = [Value(graph, output.name, np.dtype(np.float32)) for output in inner.output]
+    results = postprocessor.finish([output.take(0) for output in raw], picture)
+    graph.nodes += [helper.make_node("Identity", [v.name], [name]) for name, v in results.items()]
+    shapes = {name: _SHAPES.get(name, ["count"]) for name in results}
+    outputs = [_typed(name, value.dtype, shapes[name]) for name, value in results.items()]
+    outputs += [_typed(value.name, value.dtype, None) for value in [batch, *raw] * shows_inside]
+    read = {name for node in all_nodes(graph.nodes) for name in node.input}
+    constants = [
+        numpy_helper.from_array(a, name) for name, a in graph.constants.items() if name in read
+    ]
+    image = _typed("image", input_type(card), ["height", "width", card.input_channel])
+    whole = helper.make_graph(
+        graph.nodes, card.model, [image], outputs, [*inner.initializer, *constants]
+    )
+    return helper.make_model(
+        whole, opset_imports=network.opset_import, ir_version=network.ir_version
+    )
+
+
+def _typed(name: str, dtype: Any, shape: list[Any] | None) -> Any:
+    return helper.make_tensor_value_info(name, element_type(dtype), shape)
+
+
+def _probe_photos(card: ModelCard) -> Iterator[np.ndarray]:
+    low, high = card.pixel_range or (0, 255)
+    for size in _PROBE_SIZES:
+        noise = texture(np.random.default_rng(size), *size, card.input_channel)
+        yield (low + noise * ((high - low) / 255)).astype(input_type(card))
+
+
+def _check(network: Any, postprocessor: Postprocessor) -> None:
+    """Each half gets the same numbers as its Python twin, so that rounding reorders nothing."""
+    runtime = stack.import_onnxruntime()
+    options = runtime.SessionOptions()
+    options.log_severity_level = 3
+    model = _assembled(network, postprocessor, shows_inside=True)
+    session = runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    final, chain = postprocessor.finished(), _chain(postprocessor)
+    count, rng = len(final.output_names), np.random.default_rng(0)
+    for photo in _probe_photos(postprocessor.card):
+        outputs = session.run(None, {"image": photo})
+        decoded = photo[..., ::-1] if photo.shape[2] == 3 else photo
+        sample, (batch, *raw) = chain.load(decoded, rng), outputs[count:]
+        prepared, wanted = batch[0].transpose(1, 2, 0), sample.image
+        is_alike = (
+            prepared.shape == wanted.shape
+            and np.mean(np.abs(prepared - wanted) > 2e-3 * np.ptp(wanted)) < 0.02
+        )
+        difference = None if is_alike else "another input to the network"
+        difference = difference or postprocessor.differs_from(
+            postprocessor.select(
+                postprocessor.result([part[0] for part in raw], sample), 10**9, "model"
+            ),
+            final.result(outputs[:count], Sample.of(photo)),
+        )
+        if difference:
+            raise ExportError(
+                f"On a photo of {photo.shape[1]}x{photo.shape[0]} the end-to-end graph gives "
+                f"{difference}, so nothing was written. Export without end_to_end."
+            )
+
+
+def end_to_end(network: Any, postprocessor: Postprocessor) -> Any:
+    """The ONNX model `network`, from a photo to its results. It uses up `network`."""
+    if next(entry.version for entry in network.opset_import if not entry.domain) != OPSET:
+        raise UsageError(f"An end-to-end export has opset {OPSET}. Leave the opset out.")
+    onnx.compose.add_prefix(network, _INNER, inplace=True)
+    # A generated photo has no objects. Without thresholds there are still rows to compare.
+    _check(network, postprocessor.with_card(postprocessor.without_thresholds()))
+    return _assembled(network, postprocessor)
+
+
+def finished_card(card: ModelCard, postprocessor: Postprocessor) -> ModelCard:
+    final = postprocessor.finished()
+    names = {
+        "test_inputs": [["image", "image"]],
+        "test_outputs": [[name, name] for name in final.output_names],
+    }
+    export = {**card.export, "end_to_end": True}
+    return dataclasses.replace(card, decoding=final.decoding, inputs_outputs=names, export=export)

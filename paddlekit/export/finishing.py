@@ -1,0 +1,52 @@
+"""The last steps of an ONNX export: float16, the end-to-end graph, and the file's metadata."""
+
+import dataclasses
+from pathlib import Path
+
+import onnx
+
+from paddlekit.core import folder as files
+from paddlekit.core.card import ModelCard
+from paddlekit.errors import UsageError
+from paddlekit.export import end_to_end as whole
+from paddlekit.export.half import write_half
+from paddlekit.export.metadata import describe
+from paddlekit.inference.pipeline import Pipeline
+from paddlekit.inference.postprocessor import Postprocessor
+from paddlekit.inference.runners import OnnxRunner, RunnerOptions
+
+
+def check_wanted(postprocessor: Postprocessor, end_to_end: bool, half: bool) -> None:
+    """Refuse now what would fail after the slow conversion."""
+    card = postprocessor.card
+    if card.is_end_to_end:
+        raise UsageError("That export is end to end already. Export from its checkpoint instead.")
+    if half and (card.status == "Quant" or card.export.get("half")):
+        raise UsageError("half is for a float32 model. Export from its checkpoint instead.")
+    if end_to_end:
+        whole.check_possible(postprocessor)
+
+
+def write_finished(
+    source: Path,
+    plain: Pipeline,
+    card: ModelCard,
+    target: Path,
+    end_to_end: bool = False,
+    half: bool = False,
+) -> None:
+    """Write the folder `target`. `source` is a checked file in a scratch folder."""
+    postprocessor = plain.postprocessor.with_card(card)
+    if half:
+        runner, halved = OnnxRunner(source, RunnerOptions()), source.with_name("in_half.onnx")
+        write_half(source, halved, Pipeline(postprocessor, runner, plain.default_transforms))
+        source, card = halved, dataclasses.replace(card, export={**card.export, "half": True})
+    model = onnx.load_from_string(source.read_bytes())
+    if end_to_end:
+        model, card = (
+            whole.end_to_end(model, postprocessor),
+            whole.finished_card(card, postprocessor),
+        )
+    describe(model, postprocessor, card)
+    with files.writing_model_folder(target, card) as staging:
+        (staging / card.export["file"]).write_bytes(model.SerializeToString())

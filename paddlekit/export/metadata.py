@@ -1,0 +1,32 @@
+"""What an ONNX file says of itself, so that it is of use without its folder."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+from paddlekit.core.card import METADATA_KEY, ModelCard
+from paddlekit.inference.postprocessor import Postprocessor
+
+
+def describe(model: Any, postprocessor: Postprocessor, card: ModelCard) -> None:
+    """Other programs read the plain keys. paddlekit reads the whole card."""
+    import onnx
+
+    own = postprocessor.with_card(card)
+    facts = {
+        "task": own.task_name,
+        "model": card.model,
+        "labels": json.dumps(card.class_names, ensure_ascii=True),
+        METADATA_KEY: dataclasses.replace(card, checksums={}).to_text(),
+    }
+    if own.has_thresholds:
+        facts["thresholds"] = json.dumps(own.own_thresholds().tolist())
+    onnx.helper.set_model_props(model, facts)
+
+
+def describe_file(path: Path, postprocessor: Postprocessor, card: ModelCard) -> None:
+    import onnx
+
+    describe(model := onnx.load_from_string(path.read_bytes()), postprocessor, card)
+    path.write_bytes(model.SerializeToString())

@@ -1,0 +1,85 @@
+"""OpenCV's and Pillow's resizing filters, as a graph's operators.
+
+Each gives, for every new pixel along one axis, the old pixels that it blends and their weights.
+ONNX's own Resize has no area or Lanczos filter, and would first need the whole photo in float.
+"""
+
+import math
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+
+from paddlekit.core.graphs import Value
+
+Taps = tuple[Value, Value]  # [new, taps] positions, and weights that need not sum to 1
+Kernel = Callable[[Value], Value]  # from distances
+
+
+def _triangle(distance: Value) -> Value:
+    return (1 - distance).at_least(0)
+
+
+def _cubic(a: float) -> Kernel:
+    def kernel(x: Value) -> Value:
+        near, far = ((a + 2) * x - (a + 3)) * x * x + 1, (((x - 5) * x + 8) * x - 4) * a
+        return (x < 1).where(near, (x < 2).where(far, 0))
+
+    return kernel
+
+
+def _lanczos(distance: Value) -> Value:
+    angle = distance.at_least(1e-4) * math.pi
+    return angle.op("Sin") * (angle / 4).op("Sin") / (angle * angle)
+
+
+# Each kernel, and how far it reaches.
+_OPENCV = {
+    cv2.INTER_LINEAR: (_triangle, 1),
+    cv2.INTER_CUBIC: (_cubic(-0.75), 2),
+    cv2.INTER_LANCZOS4: (_lanczos, 4),
+}
+_PILLOW = {"LINEAR": (_triangle, 1), "CUBIC": (_cubic(-0.5), 2)}
+
+
+def _around(old: Value, new: Value, reach: Value) -> Taps:
+    """The old pixels within `reach` of each new one's centre, and their distances from it."""
+    steps = old.graph.arange(0, new).expand(1)
+    centres = ((2 * steps + 1) * old - new).real / (2 * new).real
+    places = centres.op("Floor").astype(np.int64) + old.graph.arange(1 - reach, reach + 1)
+    return places, (places.real - centres).op("Abs")
+
+
+def _area(old: Value, new: Value, shrinks: Value) -> Taps:
+    """The pixels under each new one. Unless both axes shrink, OpenCV takes at most two."""
+    starts = old.graph.arange(0, new).expand(1) * old  # in units of an old pixel over `new`
+    offsets = old.graph.arange(0, old / new + 2)
+    places = starts / new + offsets
+    covered = ((places + 1) * new).at_most(starts + old) - (places * new).at_least(starts)
+    second = (starts + old - (starts / new + 1) * new).at_least(0) % old
+    pair = offsets.equals(0).where(old - second, offsets.equals(1).where(second, 0))
+    return places, shrinks.where(covered.at_least(0), pair).real
+
+
+def taps(old: Value, new: Value, method: int | str, shrinks: Value) -> Taps:
+    """`method` is OpenCV's flag or the name of Pillow's filter. `shrinks` is for both axes."""
+    if isinstance(method, str):
+        (kernel, reach), width = _PILLOW[method], (old.real / new.real).at_least(1)
+        places, distances = _around(old, new, (width * reach).op("Ceil").astype(np.int64))
+        return places, ((places >= 0) & (places < old)).where(kernel(distances / width), 0)
+    if method == cv2.INTER_AREA:
+        return _area(old, new, shrinks)
+    if method in _OPENCV:
+        kernel, reach = _OPENCV[method]
+        places, distances = _around(old, new, old.graph.constant(reach))
+        return places, kernel(distances)
+    steps = old.graph.arange(0, new).expand(1)
+    places = (2 * steps + int(method == cv2.INTER_NEAREST_EXACT)) * old / (2 * new)
+    return places, places.real * 0 + 1
+
+
+def blended(rows: Value, places: Value, weights: Value) -> Value:
+    """[old, values] of any type to [new, values] in float. The edge's rows repeat beyond it."""
+    chosen = rows.take(places.at_least(0).at_most(rows.side(0) - 1)).real
+    shares = weights / weights.sum(1).expand(1)
+    return (shares.expand(1) @ chosen).op("Squeeze", [1])

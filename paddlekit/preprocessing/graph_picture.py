@@ -1,0 +1,125 @@
+"""An image on its way through the transforms, inside an exported graph."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cv2
+import numpy as np
+
+from paddlekit.core.graphs import Value
+from paddlekit.preprocessing.graph_filters import blended, taps
+
+Size = tuple[Value, Value]  # width, height
+
+
+def rounded(numerator: Value, denominator: Value) -> Value:
+    """Their quotient as Python rounds it, halves to even, but at least 1."""
+    up = (2 * numerator + denominator) / (2 * denominator)
+    is_half = ((2 * numerator + denominator) % (2 * denominator)).equals(0)
+    return is_half.where(up - up % 2, up).at_least(1)
+
+
+def _levels(values: Value) -> Value:
+    """As 8 bits would hold them. Halves go up, also where a float falls just short of one."""
+    return (values + 0.5001).op("Floor").at_least(0).at_most(255)
+
+
+@dataclass(frozen=True)
+class GraphPicture:
+    """`content` is the size that the whole source now has, which padding leaves as it is.
+
+    The pixels stay as they came, HWC, until a step needs them. So a large photo is shrunk
+    before it is turned into floats.
+    """
+
+    pixels: Value
+    channels: int
+    source: Size
+    size: Size
+    content: Size
+    is_raw: bool = True
+    reverses: bool = False  # whether the model takes BGR
+    unit: float = 1.0  # what 1 stands for in the model's own pixels
+
+    @classmethod
+    def of(cls, image: Value, channels: int, reverses: bool, unit: float) -> "GraphPicture":
+        size = image.side(1), image.side(0)
+        return cls(image, channels, size, size, size, True, reverses, unit)
+
+    @property
+    def short(self) -> Value:
+        return self.size[0].at_most(self.size[1])
+
+    @property
+    def long(self) -> Value:
+        return self.size[0].at_least(self.size[1])
+
+    def whole(self, number: Any) -> Value:
+        return number if isinstance(number, Value) else self.pixels.graph.constant(number)
+
+    def planes(self) -> Value:
+        """Float32 CHW, in the model's order of channels."""
+        return self._entered(self.pixels.transpose(2, 0, 1).real) if self.is_raw else self.pixels
+
+    def _entered(self, planes: Value) -> Value:
+        planes = planes.take([2, 1, 0]) if self.reverses else planes
+        return planes if self.unit == 1 else planes * self.unit
+
+    def with_planes(self, planes: Value, **changes: Any) -> "GraphPicture":
+        return replace(self, pixels=planes, is_raw=False, **changes)
+
+    def resized(self, size: Sequence[Any], method: int | str = cv2.INTER_LINEAR) -> "GraphPicture":
+        (old_width, old_height), (width, height) = self.size, map(self.whole, size)
+        shrinks = (width <= old_width) & (height <= old_height)
+        across = taps(old_width, width, method, shrinks)
+        down = taps(old_height, height, method, shrinks)
+        rows = self.pixels if self.is_raw else self.pixels.transpose(1, 2, 0)
+        rows = rows.reshape(old_height, -1)
+        if isinstance(method, str) and rows.dtype == np.uint8:  # Pillow rounds after each pass
+            columns = _levels(blended(rows.transpose(1, 0).reshape(old_width, -1), *across))
+            rows = _levels(blended(columns.reshape(-1, old_height).transpose(1, 0), *down))
+            planes = rows.reshape(height, width, self.channels).transpose(2, 0, 1)
+        else:
+            columns = blended(blended(rows, *down).transpose(1, 0).reshape(old_width, -1), *across)
+            planes = columns.transpose(1, 0).reshape(self.channels, height, width)
+        content = (
+            rounded(self.content[0] * width, old_width),
+            rounded(self.content[1] * height, old_height),
+        )
+        planes = self._entered(planes) if self.is_raw else planes
+        return self.with_planes(planes, size=(width, height), content=content)
+
+    def scaled(self, new: Any, old: Value, method: int = cv2.INTER_LINEAR) -> "GraphPicture":
+        """By the factor `new / old`."""
+        return self.resized([rounded(side * new, old) for side in self.size], method)
+
+    def fitted(self, size: Sequence[int], method: int) -> "GraphPicture":
+        """Scaled to the most that fits in `size`."""
+        is_wide = self.size[1] * size[0] <= self.size[0] * size[1]
+        return self.scaled(is_wide.where(*map(self.whole, size)), is_wide.where(*self.size), method)
+
+    def padded(self, least: Sequence[Any], fill: Sequence[float] = (0,)) -> "GraphPicture":
+        """Right and bottom, up to that size."""
+        width, height = (own.at_least(side) for own, side in zip(self.size, least, strict=True))
+        pads = self.pixels.graph.vector(0, 0, 0, 0, height - self.size[1], width - self.size[0])
+        if not any(fill):
+            return self.with_planes(self.planes().op("Pad", pads), size=(width, height))
+        colour = np.reshape(fill, (-1, 1, 1))
+        planes = (self.planes() - colour).op("Pad", pads) + colour
+        return self.with_planes(planes, size=(width, height))
+
+    def centre(self, side: int) -> "GraphPicture":
+        left, top = ((own - side) / 2 for own in self.size)
+        planes = self.planes().part(top, top + side, 1).part(left, left + side, 2)
+        return self.with_planes(planes).exactly((side, side))
+
+    def exactly(self, size: Sequence[int]) -> "GraphPicture":
+        """The graph fails on any other size, where the transform would raise."""
+        planes = self.planes().reshape(self.channels, size[1], size[0])
+        return self.with_planes(planes, size=(self.whole(size[0]), self.whole(size[1])))
+
+    def to_source(self) -> Value:
+        """The factors of x and y that lead back to the source's pixels."""
+        graph = self.pixels.graph
+        return graph.vector(*self.source).real / graph.vector(*self.content).real
