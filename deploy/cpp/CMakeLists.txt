@@ -7,10 +7,10 @@ find_path(ORT_INCLUDE onnxruntime_cxx_api.h HINTS ${ONNXRUNTIME_ROOT}/include
           PATH_SUFFIXES onnxruntime onnxruntime/core/session REQUIRED)
 find_library(ORT_LIBRARY onnxruntime HINTS ${ONNXRUNTIME_ROOT}/lib REQUIRED)
 
-add_executable(predict main.cpp preprocess.cpp suppress.cpp)
+add_executable(predict main.cpp)
 target_compile_features(predict PRIVATE cxx_std_17)
 target_include_directories(predict SYSTEM PRIVATE ${OPENCV_INCLUDE} ${ORT_INCLUDE})
-foreach(name opencv_core opencv_imgproc opencv_imgcodecs yaml-cpp)
+foreach(name opencv_core opencv_imgproc opencv_imgcodecs)
   find_library(${name}_LIBRARY ${name} REQUIRED)
   target_link_libraries(predict PRIVATE ${${name}_LIBRARY})
 endforeach()

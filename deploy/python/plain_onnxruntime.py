@@ -1,41 +1,27 @@
-"""Run a classifier's ONNX export without paddlekit, following the transforms in its model.yml.
+"""Run an end-to-end export of any task, without paddlekit. Prints its results as JSON.
 
-python plain_onnxruntime.py MODEL_DIR IMAGE
+python plain_onnxruntime.py exported/model.onnx IMAGE
 """
 
-import os
+import json
 import sys
-from pathlib import Path
 
-import cv2
 import numpy as np
-import yaml
-
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
+from PIL import Image, ImageOps
 
-folder = Path(sys.argv[1])
-card = yaml.safe_load((folder / "model.yml").read_text(encoding="utf-8"))
-image = cv2.imdecode(np.fromfile(sys.argv[2], np.uint8), cv2.IMREAD_COLOR)[..., ::-1]
-image = image.astype(np.float32)  # before resizing, which must not round
+session = onnxruntime.InferenceSession(sys.argv[1])
+facts = session.get_modelmeta().custom_metadata_map
+photo = np.asarray(ImageOps.exif_transpose(Image.open(sys.argv[2])).convert("RGB"))
+names = [output.name for output in session.get_outputs()]
+results = dict(zip(names, session.run(None, {"image": photo}), strict=True))
 
-for ((name, values),) in (entry.items() for entry in card["Transforms"]):
-    height, width = image.shape[:2]
-    if name == "ResizeByShort" and values["max_size"] <= 0:
-        scale = values["short_size"] / min(height, width)
-        image = cv2.resize(image, (round(width * scale), round(height * scale)))
-    elif name == "Resize":
-        method = getattr(cv2, f"INTER_{values['interp']}")
-        image = cv2.resize(image, (values["target_size"],) * 2, interpolation=method)
-    elif name == "CenterCrop":
-        side = values["crop_size"]
-        image = image[(height - side) // 2 :, (width - side) // 2 :][:side, :side]
-    elif name == "Normalize":
-        shares = (image - values["min_val"]) / np.subtract(values["max_val"], values["min_val"])
-        image = (shares - values["mean"]) / values["std"]
-    else:
-        raise ValueError(f"This example has no {name} with {values}.")
-
-session = onnxruntime.InferenceSession(folder / card["export"]["file"])
-(scores,) = session.run(None, {"image": image.transpose(2, 0, 1)[None].astype(np.float32)})[0]
-print(card["_Attributes"]["labels"][scores.argmax()], f"{scores.max():.5f}")
+labels, printed = json.loads(facts["labels"]), {"task": facts["task"]}
+for name, values in results.items():
+    if name == "label_map":
+        printed["pixels"] = np.bincount(values.ravel(), minlength=len(labels)).tolist()
+    elif name == "masks":
+        printed["pixels"] = values.sum(axis=(1, 2)).tolist()
+    elif name != "heat_map":
+        printed[name] = values.tolist()
+print(json.dumps({**printed, "labels": labels}))

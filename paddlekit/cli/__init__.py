@@ -1,6 +1,7 @@
 """The `paddlekit` command: options in, public calls out."""
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -56,5 +57,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _complain(message: str) -> int:
+    """An address in the wrong place is quoted in the message, perhaps with its password."""
+    message = re.sub(
+        r"\b(rtsps?|https?):[/\\]+\S*(@|pass|pwd)\S*", r"\1://...", message, flags=re.I
+    )
     click.echo(f"paddlekit: error: {' '.join(message.split())}", err=True)
     return MISTAKE

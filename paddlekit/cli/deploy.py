@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 
 import click
 
-from paddlekit.cli.options import COUNT, PATH, Report, devices_option, reports
+from paddlekit.cli.options import COUNT, PATH, Report, devices_option, numbers, reports
 from paddlekit.utils.names import Backend
 from paddlekit.utils.tables import table
 
@@ -22,24 +22,49 @@ class _ShareOrModel(click.FloatRange):
         return value if value == "model" else super().convert(value, param, ctx)
 
 
-def _lines(records: Iterable[tuple[dict[str, Any], Iterable[dict[str, Any]]]]) -> Iterator[str]:
-    """Each image's rows as they come, with a header above the first."""
-    has_header = False
-    for data, shown in records:
+def _totals(data: dict[str, Any]) -> list[str]:
+    crossings = data.get("crossings")
+    header = ["class", "objects", *(["in", "out"] if crossings is not None else [])]
+    rows = [
+        [n, count, *(crossings or {}).get(n, {}).values()] for n, count in data["counts"].items()
+    ]
+    return ["", f"Counted up to the end of {data['image']}:", *table([header, *rows])]
+
+
+def _lines(records: Iterable[Any]) -> Iterator[str]:
+    """Each image's rows as they come, with a header above the first. Totals follow a video."""
+    has_header, counted = False, dict[str, Any]()
+    for data, shown, _ in records:
+        if "frame" in counted and (data["image"] != counted["image"] or "error" in data):
+            yield from _totals(counted)
+            counted = {}
+        counted = data if "counts" in data else counted
         name = data["image"] + (f" #{data['frame']}" if "frame" in data else "")
         rows: list[list[object]] = []
         for found in shown:
             measure, box = "score" if "score" in found else "share", found.get("bbox", ())
+            ids = [found["track_id"]] if "track_id" in found else []
             if not has_header:
                 sides = ("x", "y", "width", "height")[: len(box)]
-                rows, has_header = [["image", "class", measure, *sides]], True
-            rows.append([name, found["category"], found.get(measure), *map(round, box)])
+                rows, has_header = [["image", "class", measure, *sides, *["id"] * len(ids)]], True
+            rows.append([name, found["category"], found.get(measure), *map(round, box), *ids])
         yield from table(rows)
+    yield from _totals(counted) if counted else ()
+
+
+def _sheet_lines(records: Iterable[Any]) -> Iterator[str]:
+    from paddlekit.workflows.saved_results import Sheet
+
+    sheet = Sheet()
+    for record in records:
+        if text := sheet.lines(record.data["image"], record.rows):
+            yield text.replace("\r\n", "\n").removesuffix("\n")
+    yield from sheet.ending().splitlines()
 
 
 @click.command()
 @click.argument("model", type=PATH)
-@click.argument("sources", type=PATH, nargs=-1, required=True)
+@click.argument("sources", nargs=-1, required=True)
 @click.option("--topk", type=COUNT, default=1, show_default=True, help="For classifiers.")
 @click.option(
     "--score-threshold",
@@ -49,25 +74,45 @@ def _lines(records: Iterable[tuple[dict[str, Any], Iterable[dict[str, Any]]]]) -
 )
 @click.option("--tile", type=click.IntRange(32), help="Predict in overlapping tiles of this side.")
 @click.option("--save-dir", type=PATH, help="Write pictures, label maps and predictions.json.")
+@click.option(
+    "--to",
+    type=click.Choice(["csv", "geojson"]),
+    help="Also write a row, or a polygon with its area, for each object. Without --save-dir, "
+    "CSV is printed.",
+)
+@click.option("--track", is_flag=True, help="Give objects ids across frames, and count each once.")
+@click.option("--count-line", callback=numbers, help="X1,Y1,X2,Y2. Track, and count its crossings.")
+@click.option(
+    "--reconnect",
+    type=click.FloatRange(0),
+    default=30,
+    show_default=True,
+    help="The seconds for which a stream that broke off is tried again.",
+)
 @backend_option
 @devices_option
 @reports
 def predict(
     model: Path,
-    sources: tuple[Path, ...],
+    sources: tuple[str, ...],
     score_threshold: float | Literal["model"] | None,
     **options: Any,
 ) -> Report:
-    """Predict images, folders of them, or videos."""
+    """Predict images, folders, videos, a camera's number, or an RTSP or HTTP address."""
+    if options["to"] == "geojson" and not options["save_dir"]:
+        raise click.UsageError("--to geojson writes a file for each image, so it needs --save-dir.")
     from paddlekit.inference.pipeline import Query
     from paddlekit.workflows.records import Options, predict_sources
 
     query = Query(options["topk"], score_threshold, options["tile"] or "model")
     chosen = Options(
-        query, "model" if score_threshold is None else score_threshold, options["save_dir"]
+        query,
+        "model" if score_threshold is None else score_threshold,
+        **{name: options[name] for name in Options._fields[2:]},
     )
     records = predict_sources(model, sources, chosen, options["backend"], options["devices"])
-    return Report((r.data for r in records), _lines(records))
+    prints_sheet = options["to"] == "csv" and not options["save_dir"]
+    return Report((r.data for r in records), (_sheet_lines if prints_sheet else _lines)(records))
 
 
 @click.command()
@@ -91,13 +136,22 @@ def benchmark(model: Path, image: Path | None, batch_size: int) -> Report:
     "--api-key", envvar="PADDLEKIT_API_KEY", show_envvar=True, help="Clients send it as X-API-Key."
 )
 @click.option("--max-bytes", type=COUNT, default=32 << 20, show_default=True)
-@click.option("--max-pixels", type=COUNT, default=50_000_000, show_default=True)
+@click.option("--max-pixels", type=COUNT, default=2**26, show_default=True)
 @click.option(
     "--max-queue", type=COUNT, default=32, show_default=True, help="Requests in progress."
 )
+@click.option(
+    "--cors", multiple=True, metavar="ORIGIN", help="Let pages from there call it. May be repeated."
+)
 @backend_option
 def serve(
-    model: Path, host: str, port: int, api_key: str | None, backend: str | None, **limits: int
+    model: Path,
+    host: str,
+    port: int,
+    api_key: str | None,
+    backend: str | None,
+    cors: tuple[str, ...],
+    **limits: int,
 ) -> None:
     """Answer predictions over HTTP, with a page to try them on."""
     from paddlekit.utils import stack
@@ -105,4 +159,4 @@ def serve(
     stack.require_extra("serve", "fastapi", "uvicorn", "python_multipart")
     from paddlekit.deploy import server
 
-    server.serve(model, host, port, api_key, backend, server.Limits(**limits))
+    server.serve(model, host, port, api_key, backend, server.Limits(**limits), cors)

@@ -81,6 +81,16 @@ def read_image(source: ImageSource, reading: Reading | int = 3) -> np.ndarray:
         image, is_photo = _from_pillow(source, name, reading), True
     else:
         image, is_photo = _decode(read_bytes(source), name, reading)
+    return _finished(image, is_photo, reading, name)
+
+
+def from_raster(raster: rasters.Raster, reading: Reading, name: str) -> np.ndarray:
+    """What `read_image` makes of a TIFF's pixels."""
+    image = _from_tiff(raster, reading)
+    return _finished(image, image.shape[2] == 3, reading, name)
+
+
+def _finished(image: np.ndarray, is_photo: bool, reading: Reading, name: str) -> np.ndarray:
     if image.dtype not in (np.uint8, np.uint16):
         image = image.astype(np.float32, copy=False)
         if not np.isfinite(image).all():
@@ -235,7 +245,10 @@ def _from_heic(pixels: np.ndarray, reading: Reading) -> np.ndarray:
 
 
 def _from_tiff(raster: rasters.Raster, reading: Reading) -> np.ndarray:
-    image = turned_upright(raster.pixels, raster.orientation if reading.upright else 1)
+    image = raster.pixels
+    if raster.nodata and image.dtype != np.uint8:  # NaN or -9999 would swamp its neighbours
+        image = np.where(raster.is_nodata(), image.dtype.type(0), image)
+    image = turned_upright(image, raster.orientation if reading.upright else 1)
     if raster.palette is not None and image.shape[2] == 1:
         image = raster.palette[image[..., 0]]
     if raster.has_alpha and reading.channels != image.shape[2]:

@@ -39,6 +39,7 @@ class MaskFile(NamedTuple):
     codes: np.ndarray
     is_coloured: bool = False
     palette: np.ndarray | None = None  # packed
+    nodata: int | None = None  # the code that a GeoTIFF declares so
 
 
 def read_mask_file(source: Any) -> MaskFile:
@@ -82,13 +83,19 @@ def _paletted(data: bytes, name: str) -> rasters.Raster | None:
 
 def _as_codes(raster: rasters.Raster, name: str) -> MaskFile:
     pixels = raster.pixels[..., :-1] if raster.has_alpha else raster.pixels
+    nodata = raster.nodata
     if pixels.dtype.kind == "f":
+        if nodata is not None and not 0 <= nodata <= IGNORE_LABEL:
+            pixels, nodata = np.where(raster.is_nodata(), -1, pixels), -1
         if not (np.abs(pixels) < 2**31).all() or (pixels % 1).any():
             raise DataError(f"The mask {name} holds fractions or NaN. Store whole class ids.")
         pixels = pixels.astype(np.int32)
     first = pixels[..., 0]
     if pixels.shape[2] == 1 or (pixels == pixels[..., :1]).all():
-        return MaskFile(first, palette=None if raster.palette is None else packed(raster.palette))
+        palette = None if raster.palette is None else packed(raster.palette)
+        return MaskFile(
+            first, False, palette, int(nodata) if nodata is not None and nodata % 1 == 0 else None
+        )
     if pixels.shape[2] != 3 or pixels.dtype != np.uint8:
         raise DataError(
             f"The mask {name} has {pixels.shape[2]} channels of {pixels.dtype}. Store one channel "

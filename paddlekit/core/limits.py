@@ -64,6 +64,7 @@ OF_POSTPROCESSING = {"grids": _GRID}
 OF_RECIPES = {
     "image_size": SIZE,
     "tile": SIZE._replace(least=16),
+    "source_side": Span(1, 2**20),
     "epochs": EPOCHS,
     "split_seed": Span(0, math.inf),
 }

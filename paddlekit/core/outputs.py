@@ -13,11 +13,25 @@ from collections.abc import Callable
 from pathlib import Path
 
 from paddlekit.core import folder as files
+from paddlekit.core import rasters
 from paddlekit.errors import UsageError
 
 RESULTS_FILE = "predictions.json"
 COCO_RESULTS = {"bbox": "bbox.json", "mask": "segm.json"}  # by their keys in the details
 PICTURE, MOVIE, LABEL_MAP = "visualize_{}.jpg", "visualize_{}.mp4", "labels_{}.png"
+GEOTIFF, SHAPES, RESULTS_SHEET = "labels_{}.tif", "shapes_{}.geojson", "predictions.csv"
+RESULT_COLUMNS = (
+    "file",
+    "frame",
+    "track_id",
+    "class_id",
+    "class_name",
+    "score",
+    "x1",
+    "y1",
+    "x2",
+    "y2",
+)
 PAGE_MARK = b'<meta name="generator" content="paddlekit">'
 SUSPECTS, DIFFERENCES, DRAFTS = "suspects.csv", "differences.csv", "drafts.csv"
 # The sheets for people, by how their names end. With other columns, one is a user's own.
@@ -40,8 +54,12 @@ SHEET_COLUMNS = {
 }
 RECORD_INDENT = " "  # the first release had none, and did not mark its drawings
 
-_DRAWING = re.compile(r"visualize_(?P<drawn>.+)\.(jpg|mp4)|labels_(?P<map>.+)\.png", re.DOTALL)
+_DRAWING = re.compile(
+    r"visualize_(?P<drawn>.+)\.(jpg|mp4)|labels_(?P<map>.+)\.(png|tif)|shapes_(?P<shapes>.+)\.geojson",
+    re.DOTALL,
+)
 _MARK = b"Predicted by paddlekit"
+TIFF_MARK = {"TIFFTAG_SOFTWARE": _MARK.decode()}
 MOVIE_MARK = (8 + len(_MARK)).to_bytes(4, "big") + b"free" + _MARK  # a box that players skip
 _PNG_HEADER_BYTES, _HEAD_BYTES, _LONGEST_RECORD = 33, 1 << 14, 1 << 28
 _RECORD = re.compile(
@@ -71,6 +89,11 @@ def _head(path: Path) -> bytes:
 
 
 def _has_mark(path: Path) -> bool:
+    if path.suffix == ".geojson":
+        return b'"generator": "paddlekit"' in _head(path)[:128]
+    if path.suffix == ".tif":
+        header = rasters.header_of(path)
+        return header is not None and header.software == _MARK.decode()
     if path.suffix != ".mp4":
         return _MARK in _head(path)[:128]
     with path.open("rb") as file:
@@ -81,7 +104,7 @@ def _has_mark(path: Path) -> bool:
 def drawing_stem(name: str) -> str | None:
     """What stands for the image in a name like a drawing's."""
     match = _DRAWING.fullmatch(name)
-    return match and (match["drawn"] or match["map"])
+    return match and (match["drawn"] or match["map"] or match["shapes"])
 
 
 @functools.lru_cache(4)
@@ -136,6 +159,9 @@ def _is_in_run(path: Path) -> bool:
 
 _TESTS: dict[str, Callable[[Path], bool]] = {
     RESULTS_FILE: lambda path: bool(_RECORD.match(_head(path))),
+    RESULTS_SHEET: lambda path: _head(path).startswith(
+        ",".join(RESULT_COLUMNS).encode("utf-8-sig")
+    ),
     files.EVAL_DETAILS: _is_details,
     **dict.fromkeys(COCO_RESULTS.values(), _is_coco_results),
     **dict.fromkeys((files.CARD, files.PROGRAM, files.TRAIN_STATE), _is_in_model),

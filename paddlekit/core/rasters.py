@@ -1,4 +1,4 @@
-"""TIFF and .npy files of any number of bands, without GDAL."""
+"""TIFF and .npy files of any number of bands, read whole."""
 
 import io
 import logging
@@ -15,7 +15,7 @@ MAX_BANDS = 1024
 MAX_DECODED_BYTES = 16 << 30
 
 _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_ORIENTATION_TAG = 274
+_ORIENTATION_TAG, _NODATA_TAG = 274, 42113
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _YCBCR = 0, 1, 2, 3, 6
 _ALPHA_SAMPLES = (1, 2)
 _FLAT_SHARE = 0.9
@@ -29,6 +29,51 @@ class Raster(NamedTuple):
     orientation: int = 1
     has_alpha: bool = False
     palette: np.ndarray | None = None  # RGB rows
+    nodata: float | None = None
+
+    def is_nodata(self) -> np.ndarray:
+        """For each value."""
+        assert self.nodata is not None
+        if self.pixels.dtype.kind != "f":
+            return self.pixels == self.nodata
+        with np.errstate(over="ignore"):  # the tag may have been rounded past the type's end
+            lowest = np.finfo(self.pixels.dtype).min
+            return np.isnan(self.pixels) | np.isclose(
+                self.pixels, max(self.nodata, lowest), 1e-6, 0
+            )
+
+
+class Header(NamedTuple):
+    pixels: int
+    orientation: int
+    may_lack_data: bool
+    software: str
+
+
+def _nodata(page: Any) -> float | None:
+    try:
+        return float(str(page.tags.valueof(_NODATA_TAG)).replace(",", "."))
+    except ValueError:
+        return None
+
+
+def header_of(source: Any) -> Header | None:
+    """Of a TIFF's path or bytes. None if it is none; reading it then says what is wrong."""
+    import tifffile
+
+    logging.getLogger("tifffile").addHandler(_SILENCE)
+    try:
+        with tifffile.TiffFile(io.BytesIO(source) if isinstance(source, bytes) else source) as file:
+            page = file.pages.first
+            has_mask = page.is_geotiff and (bool(page.extrasamples) or len(file.pages) > 1)
+            return Header(
+                page.imagelength * page.imagewidth,
+                int(page.tags.valueof(_ORIENTATION_TAG, 1)),
+                has_mask or _nodata(page) is not None,
+                page.software,
+            )
+    except Exception:  # noqa: BLE001 - a damaged header can raise anything
+        return None
 
 
 def is_tiff(data: bytes) -> bool:
@@ -122,10 +167,11 @@ def _read_tiff(file: Any, length: int, name: str) -> Raster | None:
     bands = math.prod(shape) // max(1, shape[row] * shape[column])
     _check_header((shape[row], shape[column], bands), series.dtype, name)
     # Bands may also be written a page at a time, each as an image of its own.
-    is_paged = len(shape) == 2 and all(part.shape == series.shape for part in file.series)
-    if is_paged and len(file.series) > 1:
-        _check_header((*shape, len(file.series)), series.dtype, name)
-        pixels = np.stack([part.asarray() for part in file.series], axis=2)
+    images = [part for part in file.series if not part.keyframe.is_mask]
+    is_paged = len(shape) == 2 and all(part.shape == series.shape for part in images)
+    if is_paged and len(images) > 1:
+        _check_header((*shape, len(images)), series.dtype, name)
+        pixels = np.stack([part.asarray() for part in images], axis=2)
     else:
         pixels = np.moveaxis(series.asarray(), (row, column), (0, 1))
         pixels = pixels.reshape(*pixels.shape[:2], bands)
@@ -135,13 +181,16 @@ def _read_tiff(file: Any, length: int, name: str) -> Raster | None:
         pixels = ~pixels
     palette = (page.colormap.T >> 8).astype(np.uint8) if page.photometric == _PALETTE else None
     orientation = int(page.tags.valueof(_ORIENTATION_TAG, 1))
-    return Raster(pixels, orientation, _has_alpha(page, pixels), palette)
+    return Raster(pixels, orientation, _has_alpha(page, pixels), palette, _nodata(page))
 
 
 def _has_alpha(page: Any, pixels: np.ndarray) -> bool:
     """Many writers mark any fourth band as alpha, so it must also look like one."""
     is_marked = len(page.extrasamples) == 1 and page.extrasamples[0] in _ALPHA_SAMPLES
-    if not is_marked or pixels.shape[2] not in (2, 4) or pixels.dtype.kind != "u":
+    return is_marked and pixels.shape[2] in (2, 4) and looks_like_alpha(pixels[..., -1])
+
+
+def looks_like_alpha(band: np.ndarray) -> bool:
+    if band.dtype.kind != "u":
         return False
-    last = pixels[..., -1]
-    return bool(((last == 0) | (last == np.iinfo(last.dtype).max)).mean() > _FLAT_SHARE)
+    return bool(((band == 0) | (band == np.iinfo(band.dtype).max)).mean() > _FLAT_SHARE)

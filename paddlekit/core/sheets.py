@@ -11,7 +11,7 @@ from paddlekit.utils import atomic
 _STARTS_A_FORMULA = ("=", "+", "-", "@")
 
 
-def _cell(value: object) -> object:
+def cell(value: object) -> object:
     """An apostrophe keeps a name from being run as a formula."""
     if isinstance(value, str) and value.lstrip().startswith(_STARTS_A_FORMULA):
         return f"'{value}"
@@ -24,6 +24,6 @@ def save_sheet(path: Path, rows: Iterable[Sequence[object]]) -> bool:
     outputs.check_replaceable(path)
     writer = csv.writer(text := io.StringIO())
     writer.writerow(columns)
-    writer.writerows([*map(_cell, row), *[None] * (len(columns) - len(row))] for row in rows)
+    writer.writerows([*map(cell, row), *[None] * (len(columns) - len(row))] for row in rows)
     # Without the byte-order mark, Excel would not read it as UTF-8.
     return atomic.write_unless_held(path, text.getvalue().encode("utf-8-sig", "backslashreplace"))

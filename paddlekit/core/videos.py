@@ -28,8 +28,11 @@ def _opencv_name(path: Path) -> str | bytes:
 class Video:
     def __init__(self, path: Path) -> None:
         self.path, self._capture = path, cv2.VideoCapture(_opencv_name(path))
-        rate = self._capture.get(cv2.CAP_PROP_FPS)
+        self.name, rate = str(path), self._capture.get(cv2.CAP_PROP_FPS)
         self.rate = rate if math.isfinite(rate) and rate > 0 else _USUAL_RATE
+
+    def numbered(self) -> Iterator[tuple[int, np.ndarray]]:
+        return enumerate(self.frames())
 
     def frames(self) -> Iterator[np.ndarray]:
         """BGR, and upright. Containers only estimate their length, so a few may be lacking."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from paddlekit.core import geo
 from paddlekit.core.images import ImageSource, Reading, read_image
 from paddlekit.errors import DataError
 
@@ -22,7 +23,9 @@ def measure_bands(sources: Sequence[ImageSource], channels: int | None) -> dict[
         except DataError:
             continue  # the check before training names them all at once
         step = max(1, max(image.shape[:2]) // _SIDE_MEASURED)
-        images.append(image[::step, ::step].reshape(-1, image.shape[2]))
+        geo.mark_missing(has_data := np.ones(image.shape[:2], bool), source, False)
+        if (kept := has_data[::step, ::step]).any():
+            images.append(image[::step, ::step][kept])
     are_photos = all(image.shape[1] in (1, 3) for image in images) and channels != 1
     if not images or (are_photos and any(image.dtype == np.uint8 for image in images)):
         return {}

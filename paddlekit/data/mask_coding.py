@@ -33,6 +33,7 @@ class CodedMask:
     ids: np.ndarray
     colours: np.ndarray | None  # that each code shows, unless it is a plain grey level
     is_paletted: bool
+    nodata: int | None = None
 
     def read(self, ids: np.ndarray) -> np.ndarray:
         """The label map, with `ids` in place of the codes."""
@@ -55,7 +56,7 @@ class Coding(NamedTuple):
 
 def _survey(path: Path) -> CodedMask | DataError:
     try:
-        plane, is_coloured, palette = read_mask_file(path)
+        plane, is_coloured, palette, nodata = read_mask_file(path)
     except DataError as error:
         return error
     if plane.dtype == np.uint8:
@@ -65,7 +66,7 @@ def _survey(path: Path) -> CodedMask | DataError:
         codes, counts = np.unique(plane, return_counts=True)
     colours = codes if is_coloured else None if palette is None else palette[codes]
     size, ids = (plane.shape[1], plane.shape[0]), codes.astype(np.int64)
-    return CodedMask(path, size, codes, counts, ids, colours, palette is not None)
+    return CodedMask(path, size, codes, counts, ids, colours, palette is not None, nodata)
 
 
 def decode_masks(
@@ -89,7 +90,26 @@ def decode_masks(
     coding = _by_colour(
         _without_shuffled_palettes(masks, len(labels or ()) or _MOST_COLOURS), names, table
     )
+    coding = coding._replace(masks=_without_nodata(coding.masks, coding.labels))
     return _as_two_classes(coding) or coding
+
+
+def _without_nodata(masks: list[CodedMask], labels: list[str] | None) -> list[CodedMask]:
+    """A GeoTIFF's nodata is ignored, unless it is the background, as rasterising tools leave it."""
+    marked = [mask for mask in masks if mask.nodata is not None and mask.nodata in mask.codes]
+    if not marked:
+        return masks
+    others = {int(code) for mask in masks for code in mask.codes if code != mask.nodata}
+    is_named = bool(labels) and str(labels and labels[0]).strip("_").lower() == "background"
+    if any(mask.nodata == 0 for mask in marked):
+        is_class = len(others) < 2 or is_named
+        meaning = "It is learned as the background" if is_class else "Those pixels are not learned"
+        logging.warning(f"Masks such as {marked[0].path} declare 0 as nodata. {meaning}.")
+        if is_class:
+            return masks
+    elif len(others) < 2:
+        return masks
+    return [m.with_ids(np.where(m.codes == m.nodata, IGNORE_LABEL, m.ids)) for m in masks]
 
 
 def _without_shuffled_palettes(masks: list[CodedMask], classes: int) -> list[CodedMask]:

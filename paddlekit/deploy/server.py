@@ -6,7 +6,9 @@ import contextlib
 import hmac
 import ipaddress
 import math
+import re
 import socket
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -16,14 +18,19 @@ import cv2
 import uvicorn
 from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi import Query as Parameter
+from fastapi.encoders import jsonable_encoder
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.security import APIKeyHeader
 from pydantic import Field
 from starlette.requests import ClientDisconnect
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from paddlekit.core.images import read_image, stated_shape
 from paddlekit.core.label_maps import palette_png
+from paddlekit.core.rasters import is_tiff
+from paddlekit.deploy import schemas
 from paddlekit.deploy.backends import open_pipeline
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.pipeline import Pipeline, Query
@@ -35,7 +42,7 @@ from paddlekit.version import __version__
 _PAGE = Path(__file__).with_name("page.html")
 _POLICY = "default-src 'none'; connect-src 'self'; img-src data:; script-src 'unsafe-inline'; "
 _POLICY += "style-src 'unsafe-inline'; frame-ancestors 'none'"
-_LONGEST_RATIO, _BANDS_A_PIXEL, _UPLOAD_SECONDS = 64, 4, 60
+_LONGEST_RATIO, _BANDS_A_PIXEL, _UPLOAD_SECONDS, _HEADER_SECONDS = 64, 4, 60, 10
 _LARGEST_WHOLE, _TILE = 2**22, 1024  # a segmenter that keeps the scale takes larger images in tiles
 _BINARY = {"type": "string", "format": "binary"}
 _BODY = {
@@ -47,13 +54,19 @@ _Share = Annotated[float, Field(ge=0, le=1)]
 
 class Limits(NamedTuple):
     max_bytes: int = 32 << 20
-    max_pixels: int = 50_000_000
+    max_pixels: int = 2**26  # a phone's 64 megapixels fit
     max_queue: int = 32
+
+
+def _megabytes(count: int) -> str:
+    return f"{count / 2**20:.3g} MB" if count >= 2**20 else f"{count:,} bytes"
 
 
 async def _body(request: Request, limit: int) -> bytes:
     stated, chunks, size = request.headers.get("content-length", "0"), [], 0
-    too_large = HTTPException(413, f"The request is over the limit of {limit:,} bytes.")
+    too_large = HTTPException(
+        413, f"The file is too large. This server takes up to {_megabytes(limit)}."
+    )
     if not stated.isdecimal() or int(stated) > limit:
         raise too_large
     async for chunk in request.stream():
@@ -89,16 +102,20 @@ def _check_header(data: bytes, limits: Limits) -> None:
     if (shape := stated_shape(data)) is None or len(shape) < 2:
         raise HTTPException(
             415 if data else 400,
-            "Send an image file (JPEG, PNG, WebP, BMP, TIFF or .npy), as the body or as a form's "
-            "`file`. Addresses are not fetched.",
+            "That is not an image. Send an image file, such as a JPEG, PNG or TIFF. Addresses are "
+            "not fetched.",
         )
     *_, short, long = sorted(shape)
     if short * long > limits.max_pixels or math.prod(shape) > _BANDS_A_PIXEL * limits.max_pixels:
-        raise HTTPException(413, f"The image is over the limit of {limits.max_pixels:,} pixels.")
+        raise HTTPException(
+            413,
+            f"The image is too large. This server takes up to {limits.max_pixels:,} pixels. "
+            "Send a smaller copy.",
+        )
 
 
 def _answer(
-    pipeline: Pipeline, data: bytes, limits: Limits, query: Query, draws: bool
+    pipeline: Pipeline, data: bytes, limits: Limits, query: Query, draws: bool, side: int | None
 ) -> dict[str, Any]:
     _check_header(data, limits)
     card, encoded = pipeline.card, dict[str, bytes]()
@@ -107,21 +124,26 @@ def _answer(
         height, width = image.shape[:2]
         if max(height, width) > _LONGEST_RATIO * min(height, width):
             raise DataError(f"The image is over {_LONGEST_RATIO} times as long as it is wide.")
-        keeps_scale = not any(
-            n.startswith("Resize") for entry in card.transforms or () for n in entry
-        )
+        keeps_scale = not any("Resize" in n for entry in card.transforms or () for n in entry)
         if pipeline.postprocessor.can_tile and keeps_scale and height * width > _LARGEST_WHOLE:
             query = replace(query, tile=_TILE)
-        (result,) = pipeline.results([image], query)
+        (result,) = pipeline.results([data if is_tiff(data) else image], query)  # for its nodata
     except (DataError, UsageError) as error:
         raise HTTPException(422, str(error)) from error
     if result.label_map is not None:
         encoded["label_map"] = palette_png(result.label_map)
     if draws:
-        picture = pipeline.postprocessor.select(result, query.topk, "model").plot()
+        picture = pipeline.postprocessor.select(result, query.topk, "model").plot(side)
         encoded["picture"] = cv2.imencode(".jpg", picture)[1].tobytes()
     files = {key: base64.b64encode(content).decode() for key, content in encoded.items()}
     return {"width": width, "height": height, "predictions": result.to_json(), **files}
+
+
+def _origin(text: str) -> str:
+    """Browsers send it in this form, and any other would never match."""
+    if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[^/\s]+", origin := text.lower().rstrip("/")):
+        raise UsageError(f"An origin is like https://example.com:8443, or *. {text!r} is none.")
+    return origin
 
 
 def create_app(
@@ -129,26 +151,37 @@ def create_app(
     api_key: str | None = None,
     backend: str | None = None,
     limits: Limits | None = None,
+    cors: Sequence[str] = (),
 ) -> FastAPI:
+    """`cors` are the origins, such as https://example.com, whose pages may call it."""
     pipeline = open_pipeline(model_dir, backend, RunnerOptions.on("auto"))
     card = pipeline.card
     pipeline.arranged(None, "test")  # a model without transforms fails now
     bounds, workers, waiting = limits or Limits(), ThreadPoolExecutor(min(4, cpu.usable_cores())), 0
     # FastAPI's own pages of documentation would load scripts from other sites.
     app = FastAPI(title="paddlekit", version=__version__, docs_url=None, redoc_url=None)
+    if cors:
+        origins, headers = list(map(_origin, cors)), ["X-API-Key", "Authorization", "Content-Type"]
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=headers,
+        )
     key_header = APIKeyHeader(name="X-API-Key", auto_error=False)
 
     async def check_key(request: Request, key: Annotated[str | None, Depends(key_header)]) -> None:
         given = key or request.headers.get("authorization", "").removeprefix("Bearer ")
         if api_key and not hmac.compare_digest(given.encode("latin-1"), api_key.encode()):
-            raise HTTPException(401, "Send the API key in the header X-API-Key.")
+            problem = "That API key is wrong." if given else "This server needs its API key."
+            raise HTTPException(401, problem, {"WWW-Authenticate": "Bearer"})
 
     @app.get("/health")
-    async def health() -> dict[str, str]:
-        return {"status": "ok"}
+    async def health() -> schemas.Health:
+        return schemas.Health(status="ok")
 
-    @app.get("/model", dependencies=[Depends(check_key)])
-    async def model() -> dict[str, Any]:
+    @app.get("/model", dependencies=[Depends(check_key)], responses=schemas.OF_MODEL)
+    async def model() -> JSONResponse:
         """What the model is for, and this server's limits."""
         shown = (
             "model",
@@ -160,11 +193,13 @@ def create_app(
             "eval_metrics",
         )
         facts = {key: getattr(card, key) for key in shown}
-        return {**facts, "labels": card.class_names, "limits": bounds._asdict()}
+        facts.update(task=pipeline.postprocessor.task_name, labels=card.class_names)
+        return JSONResponse(jsonable_encoder({**facts, "limits": bounds._asdict()}))
 
     @app.post(
         "/predict",
         dependencies=[Depends(check_key)],
+        responses=schemas.OF_PREDICT,
         openapi_extra={"requestBody": {"required": True, "content": _BODY}},
     )
     async def predict(
@@ -172,16 +207,29 @@ def create_app(
         topk: Annotated[int, Parameter(ge=1)] = 1,
         score_threshold: Annotated[_Share | Literal["model"], Parameter()] = 0.0,
         draw: bool = False,
+        picture_side: Annotated[int | None, Parameter(ge=32, le=4096)] = None,
     ) -> JSONResponse:
-        """`predictions` for one image. `label_map` and `picture` are PNG and JPEG, in base64."""
+        """`predictions` for one image. `label_map` and `picture` are PNG and JPEG, in base64.
+
+        `picture_side` is the picture's long side, if not the image's own.
+        """
         nonlocal waiting
         if waiting >= bounds.max_queue:
-            raise HTTPException(429, f"{waiting} requests are waiting.", {"Retry-After": "1"})
+            raise HTTPException(
+                429, "The server is busy. Try again in a moment.", {"Retry-After": "1"}
+            )
         waiting += 1
         try:
             is_set = "score_threshold" in request.query_params  # else the task's usual one holds
             query = Query(topk, score_threshold if is_set else None)
-            work = pipeline, await _upload(request, bounds.max_bytes), bounds, query, draw
+            work = (
+                pipeline,
+                await _upload(request, bounds.max_bytes),
+                bounds,
+                query,
+                draw,
+                picture_side,
+            )
             return JSONResponse(
                 await asyncio.get_running_loop().run_in_executor(workers, _answer, *work)
             )
@@ -193,6 +241,34 @@ def create_app(
         return HTMLResponse(_PAGE.read_bytes(), headers={"Content-Security-Policy": _POLICY})
 
     return app
+
+
+class _Impatient(H11Protocol):
+    """Closes a connection whose headers don't arrive. uvicorn would hold it for ever."""
+
+    _deadline: asyncio.TimerHandle | None = None
+
+    def _await_headers(self) -> None:
+        def give_up(answered: object) -> None:
+            if self.cycle is answered:  # no request has begun since
+                self.transport.close()
+
+        if self._deadline:
+            self._deadline.cancel()
+        self._deadline = self.loop.call_later(_HEADER_SECONDS, give_up, self.cycle)
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._await_headers()
+
+    def on_response_complete(self) -> None:
+        self._await_headers()
+        super().on_response_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._deadline:
+            self._deadline.cancel()
+        super().connection_lost(exc)
 
 
 def _is_loopback(host: str) -> bool:
@@ -208,8 +284,9 @@ def serve(
     api_key: str | None,
     backend: str | None,
     limits: Limits,
+    cors: Sequence[str] = (),
 ) -> None:
-    app = create_app(model_dir, api_key, backend, limits)
+    app = create_app(model_dir, api_key, backend, limits, cors)
     if not _is_loopback(host) and not api_key:
         logging.warning(f"Anyone who reaches {host} can use this model. --api-key limits that.")
     elif not api_key and ":" not in host:
@@ -226,4 +303,4 @@ def serve(
     name = f"[{host}]" if ":" in host else host
     logging.info(f"Serving {model_dir} at http://{name}:{listener.getsockname()[1]}/")
     with listener:
-        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+        uvicorn.Server(uvicorn.Config(app, http=_Impatient, log_level="warning")).run([listener])

@@ -21,6 +21,7 @@ from paddlekit.preprocessing.transform_set import USERS_STEP
 from paddlekit.utils import logging, stack
 
 _INNER = "network/"
+_LEEWAY = 1.5 / 255  # Pillow rounds to 8 bits, in an order that depends on its version
 # Each has prime sides, so that no scaled side falls on a half, which may round either way.
 _PROBE_SIZES = ((641, 479), (173, 331))
 _SHAPES: dict[str, list[Any]] = {
@@ -119,7 +120,7 @@ def _check(network: Any, postprocessor: Postprocessor) -> None:
         prepared, wanted = batch[0].transpose(1, 2, 0), sample.image
         is_alike = (
             prepared.shape == wanted.shape
-            and np.mean(np.abs(prepared - wanted) > 2e-3 * np.ptp(wanted)) < 0.02
+            and np.mean(np.abs(prepared - wanted) > _LEEWAY * np.ptp(wanted)) < 0.02
         )
         difference = None if is_alike else "another input to the network"
         difference = difference or postprocessor.differs_from(

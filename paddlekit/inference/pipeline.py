@@ -4,10 +4,11 @@ import collections
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
+from paddlekit.core import geo
 from paddlekit.core.card import ModelCard
 from paddlekit.core.images import ImageSource, first_path, read_image, source_name
 from paddlekit.core.pixels import Pixels
@@ -27,14 +28,14 @@ from paddlekit.inference.postprocessor import (
 from paddlekit.inference.result import Result, with_source
 from paddlekit.preprocessing.base import Chain, global_rng
 from paddlekit.preprocessing.transform_set import USERS_STEP
-from paddlekit.utils import checks, memory
+from paddlekit.utils import checks, logging, memory
 from paddlekit.utils.threads import prefetch
 
 Tile = int | Literal["model"] | None
 
 PREDICT_BATCH = 16
 _PIXELS_AT_ONCE = 2**20  # for outputs that are as large as the image
-_TILES_AT_ONCE, _MARGINS_IN_A_TILE, _LEAST_TILE = 8, 8, 32
+_TILES_AT_ONCE, _MARGINS_IN_A_TILE, _LEAST_TILE, _USUAL_TILE = 8, 8, 32, 1024
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,15 @@ class Pipeline:
     def tile_side(self, query: Query) -> int | None:
         return self.card.recipe.get("tile") if query.tile == "model" else query.tile
 
+    def _side_for_large(self, source: ImageSource) -> int:
+        """Tiles as large as the training images keep the scale that the model knows."""
+        recipe = self.card.recipe
+        side = max(
+            _LEAST_TILE, recipe.get("source_side") or recipe.get("image_size") or _USUAL_TILE
+        )
+        logging.info(f"{source_name(source)} is predicted in tiles of {side}. --tile sets another.")
+        return side
+
     def results(
         self, images: Sequence[ImageSource], query: Query, transforms: Chain | None = None
     ) -> Iterator[Result]:
@@ -99,7 +109,13 @@ class Pipeline:
             self.postprocessor,
             global_rng(),
         )
-        if side := self.tile_side(query):
+        side = self.tile_side(query)
+        if not side and query.tile and postprocessor.can_tile and any(map(geo.is_large, images)):
+            if len(images) > 1:
+                yield from (r for image in images for r in self.results([image], query, transforms))
+                return
+            side = self._side_for_large(images[0])
+        if side:
             margin = side // _MARGINS_IN_A_TILE
             tiling = side - 2 * margin, margin, _TILES_AT_ONCE
             yield from (self.tiled(image, *tiling, query, transforms) for image in images)
@@ -137,6 +153,11 @@ class Pipeline:
             checks.whole_number("batch_size", batch_size),
             run,
         )
+        if geo.is_large(source):
+            with geo.windows_of(source, chain.reading) as windows:
+                parts = cast(np.ndarray, windows)
+                result = self.postprocessor.result_of_tiles(parts, tiles, query.score_map)
+            return self._answer(result, query, source, chain)
         image = read_image(source, chain.reading)
         if chain.pixels is not None:  # for the whole image, under its name
             chain.check_pixels(chain.pixels, Pixels.of(image), source_name(source))
@@ -144,6 +165,7 @@ class Pipeline:
         return self._answer(result, query, source, chain)
 
     def _answer(self, result: Result, query: Query, source: ImageSource, chain: Chain) -> Result:
+        self.postprocessor.mark_missing(result, source)
         result = self.postprocessor.select(result, query.topk, query.score_threshold)
         return with_source(result, source, chain.reading)
 

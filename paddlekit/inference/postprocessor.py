@@ -10,6 +10,7 @@ from typing_extensions import Self
 
 from paddlekit.core.card import ModelCard
 from paddlekit.core.graphs import Value
+from paddlekit.core.images import ImageSource
 from paddlekit.core.sample import Sample, stack_images
 from paddlekit.data.dataset import Dataset
 from paddlekit.errors import ModelError, UsageError
@@ -63,6 +64,8 @@ class Postprocessor:
     gives_maps: ClassVar[bool] = False
     """Whether the outputs are as large as the image."""
     can_tile: ClassVar[bool] = False
+    finds_objects: ClassVar[bool] = False
+    """Whether each row is one thing with a box, which can be tracked."""
     has_thresholds: ClassVar[bool] = False
     """Whether a row counts only from its class's least score."""
     outputs_differ_by_family: ClassVar[bool] = False
@@ -113,6 +116,9 @@ class Postprocessor:
     def result_of_tiles(self, image: np.ndarray, tiles: Tiles, score_map: bool) -> Result:
         """For a task that `can_tile`."""
         raise NotImplementedError
+
+    def mark_missing(self, result: Result, source: ImageSource) -> None:
+        """Where the source has no data, a result of this kind may have to say so, in place."""
 
     def own_thresholds(self) -> np.ndarray:
         """For each class id, the score from which the model means it."""

@@ -1,19 +1,21 @@
 """What a model found in one image."""
 
 import collections
+import json
 import os
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 from typing_extensions import Self
 
-from paddlekit.core import outputs
+from paddlekit.core import features, geo, outputs
 from paddlekit.core.images import ImageSource, Reading, read_image, source_name, write_image
+from paddlekit.core.label_maps import VOC_COLOURS, write_label_map
 from paddlekit.errors import DataError, MissingDependencyError, UsageError
 from paddlekit.utils import atomic, checks, stack, workspaces
 from paddlekit.utils.atomic import PathLike
@@ -23,9 +25,23 @@ Rows = int | np.integer | slice | str | Sequence[int] | Sequence[bool] | Sequenc
 # An array or None. With `None` here, a type checker would make users test for it at each use.
 OptionalArray = np.ndarray | Any
 
-_NOTEBOOK_SIDE = 640
+_NOTEBOOK_SIDE, _LARGE_PICTURE_SIDE = 640, 4096
 _MOST_CLASSES_PRINTED = 8
 _drawn_from: dict[Path, Path | None] = {}  # the image of each drawing that this process has saved
+
+
+class Totals(NamedTuple):
+    """What tracking has counted up to a frame, by class."""
+
+    objects: dict[str, int]
+    """Each object once, however many frames it is in."""
+    crossings: dict[str, dict[str, int]] | None = None
+    """'in' is to the right of the way from the line's first point to its second, 'out' back."""
+    line: np.ndarray | None = None
+
+    def in_words(self) -> list[str]:
+        ways = {n: f", {c['in']} in, {c['out']} out" for n, c in (self.crossings or {}).items()}
+        return [f"{name}: {count} seen{ways.get(name, '')}" for name, count in self.objects.items()]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -48,6 +64,10 @@ class Result:
     """The image's or video's file, if it has one."""
     frame: int | None = None
     """Its number in the video, from 0."""
+    track_ids: OptionalArray = None
+    """With tracking, a number for each row that its object keeps from frame to frame."""
+    totals: Totals | Any = None
+    """With tracking, the counts so far."""
     _source: ImageSource | None = None
     _reading: Reading = Reading(None)  # noqa: RUF009 - immutable
 
@@ -92,7 +112,50 @@ class Result:
         """The rows as the command line and the server give them, under PaddleX's keys."""
         raise NotImplementedError
 
+    def shapes(self) -> Iterator[features.Shape]:
+        """Polygons in the image's pixels, each with its properties."""
+        width, height = self.size
+        whole = np.array([[0, 0], [width, 0], [width, height], [0, height]])
+        return ((properties, [[whole]]) for properties in self._properties())
+
     # What follows from those.
+
+    def _properties(self) -> list[dict[str, Any]]:
+        kept = "class_id", "class_name", "score", "track_id"
+        return [{key: row[key] for key in kept if key in row} for row in self.to_rows()]
+
+    def _backdrop(self, long_side: int | None) -> np.ndarray:
+        """The image to draw on. A raster too large to read comes shrunk."""
+        if self._source is None or not geo.is_large(self._source):
+            return self.image
+        with geo.windows_of(self._source, self._reading) as windows:
+            return windows.shrunk(long_side or _LARGE_PICTURE_SIDE)
+
+    def to_geojson(self) -> dict[str, Any]:
+        """A polygon for each row, or each region of a label map, with its `area`.
+
+        They are in the CRS and units of a GeoTIFF, and in the pixels of any other image.
+        """
+        place = geo.place_of(self._source)
+        found = list(features.features_of(self.shapes(), place))
+        return {**features.collection_head(place), "features": found}
+
+    def save_label_map(self, path: PathLike) -> Path:
+        """Write the class ids as a PNG, or as a TIFF that lies on the map where its source does."""
+        target = Path(path)
+        if self.label_map is None or target.suffix.lower() not in (".png", ".tif", ".tiff"):
+            raise UsageError("Only a segmenter's result has a label map, for a .png or a .tif.")
+        if self.path and target.resolve() == self.path.resolve():
+            raise UsageError(f"{target} is the image itself. Choose another name.")
+        if target.suffix.lower() == ".png":
+            write_label_map(target, self.label_map)
+            return target
+        tags = {**outputs.TIFF_MARK, "labels": json.dumps(self.names.tolist())}
+        with atomic.staged_file(target) as staged:
+            geo.write_label_map(
+                staged, self.label_map, geo.place_of(self._source), VOC_COLOURS, **tags
+            )
+        return target
 
     @property
     def class_names(self) -> np.ndarray:
@@ -120,7 +183,8 @@ class Result:
                 hint = checks.did_you_mean(name, self.names)
                 raise UsageError(f"The model has no class {name!r}.{hint}")
             chosen = np.isin(self.class_names, chosen)
-        return self._take(np.arange(len(self))[chosen])
+        taken = self._take(kept := np.arange(len(self))[chosen])
+        return taken if self.track_ids is None else replace(taken, track_ids=self.track_ids[kept])
 
     def __iter__(self) -> Iterator[Self]:
         return (self[row] for row in range(len(self)))
@@ -179,6 +243,8 @@ class Result:
         if (boxes := self.boxes) is not None:
             columns.update(zip(("x1", "y1", "x2", "y2"), boxes.T.tolist(), strict=True))
         columns.update(self._columns())
+        if self.track_ids is not None:
+            columns["track_id"] = self.track_ids.tolist()
         place: dict[str, Any] = {"path": self.path and str(self.path)}
         if self.frame is not None:
             place["frame"] = self.frame
@@ -194,7 +260,9 @@ class Result:
         if (boxes := self.boxes) is None:
             return supervision.Classifications(self.class_ids, self.scores)
         names = {"class_name": self.class_names.astype(str)}
-        return supervision.Detections(boxes, self.masks, self.scores, self.class_ids, data=names)
+        return supervision.Detections(
+            boxes, self.masks, self.scores, self.class_ids, self.track_ids, names
+        )
 
     def _findings(self) -> list[str]:
         return [f"{count} {name}" for name, count in self.counts().items()]

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from paddlekit.core import videos
 from paddlekit.core.images import ImageSource
+from paddlekit.core.live import LiveSource
 from paddlekit.errors import DataError
 from paddlekit.inference.pipeline import PREDICT_BATCH, Pipeline, Query
 from paddlekit.inference.result import Result
@@ -16,12 +17,16 @@ from paddlekit.inference.result import Result
 Item = TypeVar("Item")
 
 
-def is_video(source: ImageSource) -> bool:
+def is_video(source: object) -> bool:
+    if isinstance(source, LiveSource):
+        return True
     return isinstance(source, str | os.PathLike) and videos.is_video(Path(source))
 
 
-def frame_results(pipeline: Pipeline, video: videos.Video, query: Query) -> Iterator[Result]:
-    for number, frame in enumerate(video.frames()):
+def frame_results(
+    pipeline: Pipeline, video: videos.Video | LiveSource, query: Query
+) -> Iterator[Result]:
+    for number, frame in video.numbered():
         for result in pipeline.results([frame], query):
             yield replace(result, path=video.path, frame=number)
 

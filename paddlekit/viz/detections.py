@@ -48,15 +48,19 @@ def draw_objects(
     names: Sequence[str] | Mapping[int, str],
     colours: Sequence[Sequence[int]] | None = None,
     long_side: int | None = None,
+    track_ids: np.ndarray | None = None,
 ) -> np.ndarray:
     """A BGR picture, at the image's size or with that long side. `colours` are BGR, by class."""
-    shown = objects[np.argsort(objects.confidence, kind="stable")]  # the best are drawn on top
+    order = np.argsort(objects.confidence, kind="stable")  # the best are drawn on top
+    shown = objects[order]
+    suffixes = [""] * len(shown) if shown.scores is None else [f" {s:.2f}" for s in shown.scores]
+    suffixes = suffixes if track_ids is None else [f" #{number}" for number in track_ids[order]]
     marks = [
         Mark(
             class_colour(n) if colours is None else tuple(map(int, colours[n])),
             names[n],
             f"class {n}",
-            "" if shown.scores is None else f" {shown.scores[row]:.2f}",
+            suffixes[row],
         )
         for row, n in enumerate(shown.classes.tolist())
     ]

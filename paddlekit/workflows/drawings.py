@@ -9,8 +9,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from paddlekit.core import outputs, videos
+from paddlekit.core import geo, outputs, videos
 from paddlekit.core.label_maps import palette_png
+from paddlekit.inference.result import Result
 from paddlekit.utils import atomic, workspaces
 
 _LONGEST_STEM = 228  # bytes; with a number, a frame and the words around them, a name has 255
@@ -54,7 +55,13 @@ def write_picture(save_dir: Path, stem: str, picture: np.ndarray) -> None:
     atomic.write_unless_held(save_dir / outputs.PICTURE.format(stem), content)
 
 
-def write_label_map(save_dir: Path, stem: str, label_map: np.ndarray) -> Path:
+def write_label_maps(save_dir: Path, stem: str, result: Result) -> dict[str, str]:
+    """The paths, by their keys in a record. A raster too large for a PNG gets only the TIFF."""
+    written, is_large = {}, result.path is not None and geo.is_large(result.path)
+    if is_large or (result.frame is None and geo.place_of(result.path)):
+        written["geotiff"] = str(result.save_label_map(save_dir / outputs.GEOTIFF.format(stem)))
+    if is_large:
+        return {"label_map": written["geotiff"], **written}
     path = save_dir / outputs.LABEL_MAP.format(stem)
-    atomic.write_file(path, outputs.marked_png(palette_png(label_map)))
-    return path
+    atomic.write_file(path, outputs.marked_png(palette_png(result.label_map)))
+    return {"label_map": str(path), **written}

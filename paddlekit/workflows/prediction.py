@@ -1,9 +1,10 @@
 """`paddlekit.predict`: a Result for each image or frame of any source, in bounded memory."""
 
+import functools
 import os
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from PIL import Image
@@ -11,21 +12,23 @@ from PIL import Image
 from paddlekit.core import outputs, videos
 from paddlekit.core.files import find_files
 from paddlekit.core.images import ImageSource, find_images, first_path, own_copy
+from paddlekit.core.live import RECONNECT_SECONDS, LiveSource, address_in
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.pipeline import Pipeline, Query, Tile
 from paddlekit.inference.postprocessor import Threshold
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.inference.result import Result
 from paddlekit.inference.streaming import batches_of, frame_results, is_video, results_or_errors
-from paddlekit.utils import logging
+from paddlekit.inference.tracking import Following
+from paddlekit.utils import checks, logging
 from paddlekit.utils.atomic import PathLike
 from paddlekit.workflows.evaluation import as_model
 
-Source = ImageSource | Iterable["Source"]
+Source = ImageSource | int | Iterable["Source"]
 
 
 class _Image(NamedTuple):
-    source: ImageSource
+    source: ImageSource | LiveSource
     is_found: bool = False  # in a folder, and so not named by the caller
 
 
@@ -36,24 +39,36 @@ def predict(
     score_threshold: Threshold = "model",
     topk: int = 1,
     tile: Tile = "model",
+    track: bool = False,
+    count_line: Sequence[float] | None = None,
+    reconnect: float = RECONNECT_SECONDS,
 ) -> Iterator[Result]:
     """Yield a Result for each image and video frame, in order.
 
     `model` is a model, a Predictor or a model's folder. `source` is a file, a folder, a pattern, a
-    BGR array, a PIL image, encoded bytes, or any iterable of those. A bad file in a folder is
-    skipped with a warning, and any other raises. The other arguments are those of `model(image)`.
+    BGR array, a PIL image, encoded bytes, a camera's number, an RTSP or HTTP address, or any
+    iterable of those. A bad file in a folder is skipped with a warning, and any other raises.
+
+    `track` gives each Result `track_ids` and `totals`, which with `count_line` (x1, y1, x2, y2)
+    include its crossings. A stream that breaks off is tried again for `reconnect` seconds. The
+    other arguments are those of `model(image)`.
     For example: `[result.counts() for result in pdx.predict("output/best_model", "line.mp4")]`.
     """
     query, pipeline = Query(topk, score_threshold, tile), as_model(model).pipeline()
     # A model without transforms, or a wrong path, fails now and not at the first `next`.
     pipeline.arranged(None, "test")
     stacks = pipeline.card.input_channel not in (1, 3)
-    if isinstance(source, str | os.PathLike):
-        return _results(pipeline, list(_images(source, stacks)), query)
+    following = Following.of(track, count_line, pipeline.postprocessor)
+    images = functools.partial(
+        _images, stacks=stacks, reconnect=checks.number("reconnect", reconnect)
+    )
+    results = functools.partial(_results, pipeline, query, following, following.tracker())
+    if isinstance(source, str | os.PathLike | int):
+        return results(list(images(source)))
     if isinstance(source, Sized) or not isinstance(source, Iterable):
-        return _results(pipeline, _images(source, stacks), query)
-    # A camera's frames are answered as they come, and don't wait for a batch to fill.
-    return (r for item in source for r in _results(pipeline, _images(item, stacks), query))
+        return results(images(source))
+    # A generator's frames are answered as they come, and don't wait for a batch to fill.
+    return (result for item in source for result in results(images(item)))
 
 
 def expanded(source: Path) -> list[Path]:
@@ -65,9 +80,11 @@ def expanded(source: Path) -> list[Path]:
     return sorted(Path(*parts[: wild[0]]).glob("/".join(parts[wild[0] :]))) or [source]
 
 
-def _images(source: Source, stacks: bool) -> Iterator[_Image]:
+def _images(source: Source, stacks: bool, reconnect: float) -> Iterator[_Image]:
     """`stacks` tells whether a tuple is one sample, as in change detection."""
-    if isinstance(source, str | os.PathLike):
+    if (address := address_in(source)) is not None:
+        yield _Image(LiveSource(address, reconnect))
+    elif isinstance(source, str | os.PathLike):
         for path in expanded(Path(source)):
             yield from _files(path)
     elif (
@@ -78,7 +95,9 @@ def _images(source: Source, stacks: bool) -> Iterator[_Image]:
         yield _Image(own_copy(source))
     elif isinstance(source, Iterable):
         for item in source:
-            yield from _images(item, stacks)
+            if isinstance(item, int):  # more likely a pixel than a camera
+                raise UsageError("source is a list of numbers. Give an array, or one camera.")
+            yield from _images(item, stacks, reconnect)
     else:
         raise UsageError(
             "source must be a file, a folder, an array, a PIL image, bytes or a list of those, "
@@ -105,20 +124,29 @@ def media_in(folder: Path) -> list[Path]:
     return sorted(wanted, key=Path.as_posix)
 
 
-def _results(pipeline: Pipeline, images: Iterable[_Image], query: Query) -> Iterator[Result]:
+def _results(
+    pipeline: Pipeline,
+    query: Query,
+    following: Following,
+    track_stills: Callable[[Result], Result],
+    images: Iterable[_Image],
+) -> Iterator[Result]:
     for batch in batches_of(pipeline, images, query, lambda image: image.source):
         if is_video(first := batch[0].source):
             try:
-                yield from frame_results(pipeline, videos.Video(first_path(first)), query)
+                video = first if isinstance(first, LiveSource) else videos.Video(first_path(first))
+                yield from map(following.tracker(video.rate), frame_results(pipeline, video, query))
             except DataError as error:
                 _skip(batch[0], error)
             continue
-        found = results_or_errors(pipeline, [image.source for image in batch], query)
+        found = results_or_errors(
+            pipeline, [cast(ImageSource, image.source) for image in batch], query
+        )
         for image, result in zip(batch, found, strict=True):
             if isinstance(result, DataError):
                 _skip(image, result)
             else:
-                yield result
+                yield track_stills(result)
 
 
 def _skip(image: _Image, error: DataError) -> None:

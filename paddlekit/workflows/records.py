@@ -4,32 +4,39 @@ import contextlib
 import functools
 import json
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from paddlekit.core import outputs, videos
 from paddlekit.core.folder import open_model_folder
+from paddlekit.core.live import RECONNECT_SECONDS, Address, LiveSource, address_in, public_name
 from paddlekit.deploy.backends import open_pipeline
-from paddlekit.errors import DataError
+from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.methods import places_for
 from paddlekit.inference.pipeline import Pipeline, Query
 from paddlekit.inference.postprocessor import Threshold
 from paddlekit.inference.result import Result
 from paddlekit.inference.runners import RunnerOptions
 from paddlekit.inference.streaming import batches_of, frame_results, results_or_errors
+from paddlekit.inference.tracking import Following
 from paddlekit.loading import located
 from paddlekit.options.kinds import Devices
 from paddlekit.parallel.supervisor import run_ranks
 from paddlekit.parallel.worker import Rank
 from paddlekit.utils import atomic, logging, workspaces
+from paddlekit.utils.signals import StopSignals
 from paddlekit.workflows import drawings
 from paddlekit.workflows.prediction import expanded, media_in
+from paddlekit.workflows.saved_results import Sheet, write_geojson
 
 
 class Record(NamedTuple):
     data: dict[str, Any]  # `image`, a video's `frame`, and either `predictions` or `error`
     shown: Sequence[dict[str, Any]] = ()  # the predictions for the table
+    rows: Sequence[dict[str, Any]] = ()  # the same for a sheet
 
 
 _ERRORS_SHOWN = 5
@@ -40,11 +47,20 @@ class Options(NamedTuple):
     shown: Threshold
     """For the table and the pictures, which by default are stricter than the JSON."""
     save_dir: Path | None = None
+    to: str | None = None
+    track: bool = False
+    count_line: Sequence[float] | None = None
+    reconnect: float = RECONNECT_SECONDS
 
 
 class _Job(NamedTuple):
     path: Path
     stem: str  # of the files that are written for it
+    address: Address | None = None  # of a live source, for which `path` is only a name
+
+    @property
+    def name(self) -> str:
+        return str(self.path) if self.address is None else public_name(self.address)
 
 
 def _listed_files(sources: Sequence[Path], save_dir: Path | None) -> list[Path]:
@@ -61,15 +77,21 @@ def _listed_files(sources: Sequence[Path], save_dir: Path | None) -> list[Path]:
     return [path for path in paths if path not in drawn] or paths
 
 
-def _jobs(sources: Sequence[Path], save_dir: Path | None) -> list[_Job]:
-    paths = _listed_files(sources, save_dir)
+def _jobs(sources: Sequence[str | Path], save_dir: Path | None) -> list[_Job]:
+    address = next((found for found in map(address_in, sources) if found is not None), None)
+    if address is None:
+        paths = _listed_files(list(map(Path, sources)), save_dir)
+    elif len(sources) > 1:
+        raise UsageError(f"{public_name(address)} has no end, so give it as the only source.")
+    else:
+        paths = [Path(re.sub(r"\W+", "_", public_name(address)) + ".mp4")]
     stems = drawings.stems_for(paths, save_dir) if save_dir else [""] * len(paths)
-    return list(map(_Job, paths, stems))
+    return [_Job(path, stem, address) for path, stem in zip(paths, stems, strict=True)]
 
 
 def predict_sources(
     model_dir: Path,
-    sources: Sequence[Path],
+    sources: Sequence[str | Path],
     options: Options,
     backend: str | None,
     devices: Devices | None,
@@ -78,39 +100,54 @@ def predict_sources(
     if options.save_dir:
         atomic.check_folder_path(options.save_dir)
         outputs.check_replaceable(options.save_dir / outputs.RESULTS_FILE)
+        if options.to == "csv":
+            outputs.check_replaceable(options.save_dir / outputs.RESULTS_SHEET)
         workspaces.clear_abandoned(options.save_dir)
     jobs = _jobs(sources, options.save_dir)
     model_dir = Path(located(model_dir))
     places = places_for(devices, open_model_folder(model_dir)[1])
     opener = functools.partial(_open, model_dir, backend)
-    if len(places) < 2:
-        records = _predict(opener(*places), jobs, options)
+    is_in_order = options.track or options.count_line or jobs[0].address is not None
+    if len(places) < 2 or is_in_order:
+        records = _predict(opener(*places[:1]), jobs, options)
     else:
         shares = run_ranks(functools.partial(_predict_share, opener, jobs, options), places)
         records = (r for n in range(len(jobs)) for r in shares[n % len(shares)][n // len(shares)])
-    return _reported(records, len(jobs), options.save_dir)
+    return _reported(records, len(jobs), options)
 
 
 def _open(folder: Path, backend: str | None, device: str = "auto") -> Pipeline:
     return open_pipeline(folder, backend, RunnerOptions.on(device))
 
 
-def _reported(records: Iterable[Record], total: int, save_dir: Path | None) -> Iterator[Record]:
-    errors = []
+def _reported(records: Iterable[Record], total: int, options: Options) -> Iterator[Record]:
+    errors, save_dir, sheet = [], options.save_dir, Sheet()
     with contextlib.ExitStack() as stack:
-        bar, file = stack.enter_context(logging.progress_bar(total, "Predicting")), None
-        if save_dir:
-            path = stack.enter_context(atomic.staged_file(save_dir / outputs.RESULTS_FILE))
-            file = stack.enter_context(path.open("w", encoding="utf-8"))
+
+        def opened(path: Path, **form: Any) -> Any:
+            return stack.enter_context(
+                stack.enter_context(atomic.staged_file(path)).open("w", **form)
+            )
+
+        bar = stack.enter_context(logging.progress_bar(total, "Predicting"))
+        file = save_dir and opened(save_dir / outputs.RESULTS_FILE, encoding="utf-8")
+        table = None
+        if save_dir and options.to == "csv":  # Excel needs the byte-order mark
+            form = {"encoding": "utf-8-sig", "errors": "backslashreplace", "newline": ""}
+            table = opened(save_dir / outputs.RESULTS_SHEET, **form)
         for number, record in enumerate(records):
             if file:
                 start = f"{',' if number else '['}\n{outputs.RECORD_INDENT}"
                 file.write(start + json.dumps(record.data))
+            if table:
+                table.write(sheet.lines(record.data["image"], record.rows))
             errors += [record.data["error"]] if "error" in record.data else []
             bar.update(not record.data.get("frame"))
             yield record
         if file:
             file.write("\n]\n")
+        if table:
+            table.write(sheet.ending())
     if errors:
         raise DataError(
             f"{len(errors)} of {total} images failed. {' '.join(errors[:_ERRORS_SHOWN])}"
@@ -118,49 +155,96 @@ def _reported(records: Iterable[Record], total: int, save_dir: Path | None) -> I
 
 
 def _predict(pipeline: Pipeline, jobs: list[_Job], options: Options) -> Iterator[Record]:
+    following = Following.of(options.track, options.count_line, pipeline.postprocessor)
+    if following.is_on:  # unlikely boxes are no objects to follow
+        options = options._replace(query=replace(options.query, score_threshold=options.shown))
+    track = following.tracker()
     for batch in batches_of(pipeline, jobs, options.query, lambda job: job.path):
         if videos.is_video(batch[0].path):
-            try:
-                yield from _predict_video(pipeline, batch[0], options)
-            except DataError as error:
-                yield _failed(batch[0], error)
+            yield from _predict_video(pipeline, batch[0], options, following)
             continue
         results = results_or_errors(pipeline, [job.path for job in batch], options.query)
         for job, result in zip(batch, results, strict=True):
             if isinstance(result, DataError):
                 yield _failed(job, result)
                 continue
+            result = track(result)
             shown = pipeline.postprocessor.select(result, options.query.topk, options.shown)
             if options.save_dir:
                 drawings.write_picture(options.save_dir, job.stem, shown.plot())
-            yield _record(result, shown, job.stem, options.save_dir)
+            yield _record(result, shown, job, options)
 
 
 def _failed(job: _Job, error: DataError) -> Record:
-    return Record({"image": str(job.path), "error": str(error)})
+    return Record({"image": job.name, "error": str(error)})
 
 
-def _record(result: Result, shown: Result, stem: str, save_dir: Path | None) -> Record:
-    data: dict[str, Any] = {"image": str(result.path), "predictions": result.to_json()}
-    if save_dir and result.label_map is not None:
-        data["label_map"] = str(drawings.write_label_map(save_dir, stem, result.label_map))
+def _record(result: Result, shown: Result, job: _Job, options: Options) -> Record:
+    data: dict[str, Any] = {"image": job.name, "predictions": result.to_json()}
+    stem = job.stem if result.frame is None else drawings.frame_stem(job.stem, result.frame)
+    if options.save_dir and result.label_map is not None:
+        data.update(drawings.write_label_maps(options.save_dir, stem, result))
+    if options.save_dir and options.to == "geojson":
+        data["geojson"] = str(write_geojson(options.save_dir, stem, shown))
     if result.frame is not None:
         data["frame"] = result.frame
-    return Record(data, data["predictions"] if len(shown) == len(result) else shown.to_json())
+    if (totals := result.totals) is not None:
+        data["counts"] = totals.objects
+        data.update({} if totals.crossings is None else {"crossings": totals.crossings})
+    listed = data["predictions"] if len(shown) == len(result) else shown.to_json()
+    return Record(data, listed, shown.to_rows() if options.to == "csv" else ())
 
 
-def _predict_video(pipeline: Pipeline, job: _Job, options: Options) -> Iterator[Record]:
-    video = videos.Video(job.path)
+def _predict_video(
+    pipeline: Pipeline, job: _Job, options: Options, following: Following
+) -> Iterator[Record]:
+    """Ctrl-C ends a live source as a video ends, with its files whole."""
+    try:
+        with contextlib.ExitStack() as stack:
+            video: videos.Video | LiveSource
+            if job.address is None:
+                video = videos.Video(job.path)
+            else:
+                video, signals = (
+                    LiveSource(job.address, options.reconnect),
+                    stack.enter_context(StopSignals()),
+                )
+                video.is_stopped = lambda: signals.received is not None
+                logging.info(f"Reading {job.name}. Ctrl-C stops.")
+            yield from _frame_records(pipeline, video, job, options, following.tracker(video.rate))
+    except DataError as error:
+        yield _failed(job, error)
+
+
+def _frame_records(
+    pipeline: Pipeline,
+    video: videos.Video | LiveSource,
+    job: _Job,
+    options: Options,
+    track: Callable[[Result], Result],
+) -> Iterator[Record]:
+    failure: DataError | None = DataError(f"{job.name} was stopped before its first frame.")
+    add = None
     with contextlib.ExitStack() as stack:
-        if options.save_dir:
-            target = options.save_dir / outputs.MOVIE.format(job.stem)
-            add = stack.enter_context(videos.writing_video(target, video.rate, outputs.MOVIE_MARK))
-        for result in frame_results(pipeline, video, options.query):
+        results = map(track, frame_results(pipeline, video, options.query))
+        while True:
+            try:
+                result, failure = next(results), None
+            except StopIteration:
+                break
+            except DataError as error:  # what was drawn until then is kept
+                failure = error
+                break
             shown = pipeline.postprocessor.select(result, options.query.topk, options.shown)
             if options.save_dir:
+                target = options.save_dir / outputs.MOVIE.format(job.stem)
+                add = add or stack.enter_context(
+                    videos.writing_video(target, video.rate, outputs.MOVIE_MARK)
+                )
                 add(shown.plot())
-            stem = drawings.frame_stem(job.stem, result.frame)
-            yield _record(result, shown, stem, options.save_dir)
+            yield _record(result, shown, job, options)
+    if failure:
+        raise failure
 
 
 def _predict_share(

@@ -1,15 +1,12 @@
 """Every runner gives the same results, from any thread; and the commands built on them."""
 
 import json
-import os
-import shutil
 import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import cv2
 import det_support
 import numpy as np
 import pytest
@@ -129,49 +126,9 @@ def test_memory_does_not_grow_with_a_videos_length(saved, monkeypatch):
     )
 
 
-def test_the_python_examples(saved, shapes):
+def test_the_python_example(saved, shapes):
     image = shapes / "cross/val_000.png"
     (best,) = pdx.load_model(saved / "onnx").predict(image)
-    for name, expected in (
-        ("predict.py", f"{round(best['score'], 3)})"),
-        ("plain_onnxruntime.py", f"{best['score']:.5f}"[:5]),
-    ):
-        said = subprocess.check_output(
-            [sys.executable, DEPLOY / "python" / name, saved / "onnx", image], text=True
-        )
-        assert best["category"] in said and expected in said
-
-
-@pytest.mark.slow
-def test_the_cpp_program_gives_the_predictors_results(scenes, shapes):
-    root = os.environ.get("ONNXRUNTIME_ROOT") or pytest.skip("ONNXRUNTIME_ROOT is not set")
-    assert shutil.which("cmake"), "deploy/README.md lists what the build needs"
-    subprocess.run(
-        ["cmake", "-S", DEPLOY / "cpp", "-B", "build", f"-DONNXRUNTIME_ROOT={root}"], check=True
-    )
-    subprocess.run(["cmake", "--build", "build"], check=True)
-    cv2.imwrite("a.png", cv2.resize(cv2.imread(str(scenes / "JPEGImages/val_002.png")), (333, 217)))
-
-    def both(model, **options):
-        model.export_onnx_model("onnx")
-        said = subprocess.check_output(["build/predict", "onnx", "a.png"])
-        return json.loads(said), pdx.deploy.Predictor("onnx").predict("a.png", **options)
-
-    model, steps = fit(Tiny, shapes), pdx.det.transforms
-    model.test_transforms, model.card.labels = (
-        pdx.cls.transforms.ComposedClsTransforms("test", 32),
-        ['a"', "猫", "\\"],
-    )
-    found, expected = both(model, topk=3)
-    assert [e["category"] for e in found] == [e["category"] for e in expected]
-    assert scores(found) == pytest.approx(scores(expected), abs=1e-5)
-    for name, chain in (
-        ("FCOS", steps.ComposedRCNNTransforms("test", [100, 140])),
-        ("PPYOLO", steps.ComposedYOLOv3Transforms("test", 96)),
-        ("PicoDet", steps.Compose([steps.ResizeByLong(131), steps.Normalize()])),
-    ):
-        model = det_support.lively(name, scenes)
-        model.test_transforms, model.card.postprocess["keep_topk"] = chain, 20
-        found, expected = both(model)
-        assert len(expected) > 5
-        det_support.assert_same_objects(found, expected)
+    command = [sys.executable, DEPLOY / "python/predict.py", saved / "onnx", image]
+    said = subprocess.check_output(command, text=True)
+    assert best["category"] in said and f"{round(best['score'], 3)})" in said

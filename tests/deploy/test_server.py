@@ -26,7 +26,9 @@ from support import TESTS, Tiny, fit
 
 import paddlekit as pdx
 from paddlekit.cli import main
+from paddlekit.deploy import schemas
 from paddlekit.deploy.server import create_app
+from paddlekit.errors import UsageError
 
 HTML = "<img src=x onerror=document.title=1>"
 WITHOUT_PADDLE = "import sys; sys.modules['paddle'] = None; from paddlekit.cli import main; main()"
@@ -42,8 +44,8 @@ def exported(shapes, tmp_path_factory):
 
 
 @contextlib.contextmanager
-def running(folder, *options):
-    command = [sys.executable, "-c", WITHOUT_PADDLE, "serve", folder, "--port", "0", *options]
+def running(folder, *options, code=WITHOUT_PADDLE):
+    command = [sys.executable, "-c", code, "serve", folder, "--port", "0", *options]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             line = process.stderr.readline()
@@ -183,6 +185,40 @@ def test_masks_and_label_maps(instances, label_maps):
     ] == [64, 64]
 
 
+def test_cors_and_schemas(exported):
+    asking = {"Origin": "https://app.example", "Access-Control-Request-Method": "POST"}
+    asking["Access-Control-Request-Headers"] = "x-api-key"
+    for origins, expected in (((), None), (["https://App.example/"], "https://app.example")):
+        client = TestClient(create_app(exported, "key", cors=origins))
+        allowed = client.options("/predict", headers=asking).headers
+        assert allowed.get("access-control-allow-origin") == expected
+    with pytest.raises(UsageError, match="An origin is like"):
+        create_app(exported, cors=["app.example"])
+    key, described = {"X-API-Key": "key"}, client.get("/openapi.json").json()["paths"]
+    for answer, schema, route in (
+        (client.get("/model", headers=key), schemas.Facts, described["/model"]["get"]),
+        (
+            client.post("/predict", content=png(9, 9), headers=key),
+            schemas.Answer,
+            described["/predict"]["post"],
+        ),
+    ):
+        assert schema(**answer.json()).model_dump(exclude_unset=True) == answer.json()
+        assert schema.__name__ in str(route["responses"]["200"])
+
+
+def test_headers_that_never_end_lose_their_connection(exported):
+    impatient = "import paddlekit.deploy.server as s; s._HEADER_SECONDS = 0.5; "
+    with running(exported, code=impatient + WITHOUT_PADDLE) as (url, _):
+        for earlier in (b"", b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"):
+            with socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])), 30) as line:
+                line.sendall(earlier)
+                assert not earlier or b"200 OK" in line.recv(4096)
+                line.sendall(b"GET /health HTTP/1.1\r\nHo")
+                while line.recv(4096):  # which times out if the server waits on
+                    pass
+
+
 @pytest.mark.slow
 def test_the_page_in_chromium(exported, shapes):
     from playwright.sync_api import expect, sync_playwright
@@ -192,9 +228,27 @@ def test_the_page_in_chromium(exported, shapes):
     with running(exported, "--api-key", "key") as (url, _), sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium).new_page()
         page.goto(url)
-        page.fill("#key", "key")
-        page.press("#key", "Tab")
+        page.set_input_files("#file", shapes / "cross/val_000.png")
+        expect(page.locator("#message")).to_have_text("This server needs its API key.")
+        for key, words in (("wröng", "That API key is wrong."), ("key", "val_000.png")):
+            page.fill("#key", key)
+            page.press("#key", "Tab")
+            expect(page.locator("#message")).to_have_text(words)
         expect(page.locator("#title")).to_have_text("Tiny, 3 classes")
+        expect(page.locator("#about")).to_contain_text("猫, b.")
+
+        held = []  # an error that comes after a later photo's result
+        page.route("**/predict?*", lambda route: held.append(route), times=1)
+        with page.expect_request("**/predict?*"):
+            page.set_input_files("#file", "bad.txt")
+        with page.expect_response("**/predict?*") as answered:
+            page.set_input_files("#file", shapes / "cross/val_000.png")
+        assert "score_threshold=model" in answered.value.url
+        with page.expect_response(lambda response: response.status == 415):
+            held[0].continue_()
+        page.wait_for_timeout(200)
+        expect(page.locator("#message")).to_have_text("val_000.png")
+
         page.set_input_files("#file", "bad.txt")
         expect(page.locator("#message")).to_contain_text("Send an image")
         dropped = page.evaluate_handle(
@@ -204,7 +258,7 @@ def test_the_page_in_chromium(exported, shapes):
         )
         page.dispatch_event("#drop", "drop", {"dataTransfer": dropped})
         expect(page.locator("#results")).to_contain_text(HTML)
-        expect(page.locator("#picture")).to_have_js_property("naturalWidth", 256)
+        expect(page.locator("#picture")).to_have_js_property("naturalWidth", 1280)
         assert page.locator("img").count() == 1 and page.locator("b").count() == 0
         assert page.title() == "paddlekit"
         page.screenshot(path="page.png")

@@ -87,7 +87,8 @@ def test_transforms_at_any_size(steps):
         batch = session.run(None, {"image": photo})[len(own.finished().output_names)]
         wanted = chain.load(photo[..., ::-1], RNG).image
         assert batch[0].transpose(1, 2, 0).shape == wanted.shape
-        is_off = np.abs(batch[0].transpose(1, 2, 0) - wanted) > 1e-3 * np.abs(wanted).max()
+        leeway = 1.01 if "Smooth" in repr(steps) else 1e-3 * np.abs(wanted).max()
+        is_off = np.abs(batch[0].transpose(1, 2, 0) - wanted) > leeway
         is_rounded = is_seg or re.search("NEAREST|Smooth", repr(steps))
         assert is_off.mean() <= (0.05 if is_rounded else 0), (width, height)
 

@@ -162,7 +162,7 @@ def detr(*photos):
     processor = transformers.DetrImageProcessorPil.from_pretrained(name)
     for number, photo in enumerate(Image.open(path).convert("RGB") for path in photos):
         outputs = network(**processor(photo, return_tensors="pt"))
-        (found,) = processor.post_process_object_detection(outputs, 0.7, [photo.size[::-1]])
+        (found,) = processor.post_process_object_detection(outputs, 0.3, [photo.size[::-1]])
         saved |= {f"{key}{number}": values for key, values in found.items()}
         saved[f"names{number}"] = [network.config.id2label[n] for n in found["labels"].tolist()]
     images, mask = (torch.tensor(np.load(f"{name}.npy")) for name in ("images", "mask"))

@@ -44,7 +44,7 @@ class Detection(Postprocessor):
     transforms = TRANSFORMS
     metrics: ClassVar[Sequence[Metric]] = (Metric("bbox_map", best=100), Metric("bbox_mmap"))
     output_names: ClassVar[Sequence[str]] = ("boxes", "scores")
-    can_tile = outputs_differ_by_family = has_thresholds = True
+    can_tile = outputs_differ_by_family = has_thresholds = finds_objects = True
     box_leeway: ClassVar[float] = 0.05
     """The pixels by which an end-to-end graph's box may differ."""
 

@@ -1,6 +1,6 @@
 """The objects that a detector or an instance segmenter finds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,9 +8,11 @@ import numpy as np
 from typing_extensions import Self
 
 from paddlekit.core import boxes as box_ops
-from paddlekit.core.masks import Mask
+from paddlekit.core import features
+from paddlekit.core.masks import Mask, mask_array
 from paddlekit.core.sample import Instances
 from paddlekit.inference.result import Result
+from paddlekit.viz.counts import draw_counts
 from paddlekit.viz.detections import draw_objects
 
 
@@ -49,10 +51,34 @@ class ObjectResult(Result):
         return {"pixels": [int(mask.patch(self.size).pixels.sum()) for mask in masks]}
 
     def plot(self, long_side: int | None = None) -> np.ndarray:
-        return draw_objects(self.image, self._objects, self.names.tolist(), long_side=long_side)
+        image, names = self._backdrop(long_side), self.names.tolist()
+        objects = _scaled(self._objects, image.shape[1] / self.size[0])
+        picture = draw_objects(image, objects, names, None, long_side, self.track_ids)
+        if self.totals is None:
+            return picture
+        line, scale = self.totals.line, picture.shape[1] / self.size[0]
+        return draw_counts(picture, None if line is None else line * scale, self.totals.in_words())
 
     def to_json(self) -> list[dict[str, Any]]:
-        return as_dictionaries(self, lambda mask: mask.runs(self.size).to_coco())
+        entries = as_dictionaries(self, lambda mask: mask.runs(self.size).to_coco())
+        if self.track_ids is not None:
+            for entry, number in zip(entries, self.track_ids.tolist(), strict=True):
+                entry["track_id"] = number
+        return entries
+
+    def shapes(self) -> Iterator[features.Shape]:
+        masks, corners = self._objects.masks, box_ops.corners(self.boxes, np.eye(3))
+        for row, properties in enumerate(self._properties()):
+            outlines = [] if masks is None else features.polygons_of(masks[row].patch(self.size))
+            yield properties, outlines or [[corners[row]]]
+
+
+def _scaled(objects: Instances, factor: float) -> Instances:
+    if factor == 1:
+        return objects
+    matrix, masks = box_ops.affine(factor, factor), objects.masks
+    masks = None if masks is None else mask_array(mask.moved(matrix) for mask in masks)
+    return replace(objects, boxes=objects.boxes * factor, masks=masks)
 
 
 def objects_of(result: Result) -> Instances:

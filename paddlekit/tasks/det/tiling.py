@@ -69,7 +69,7 @@ def detect_in_tiles(
     size = image.shape[1], image.shape[0]
     frame = np.array([0, 0, *size])
     windows = _windows(frame[2:], tiles.tile, tiles.margin)
-    if len(windows) > 1:
+    if len(windows) > 1 and isinstance(image, np.ndarray):  # else it is too large to read
         windows.append(frame)  # for objects larger than a tile
     whole, pieces = [], []
     for start in range(0, len(windows), tiles.batch_size):

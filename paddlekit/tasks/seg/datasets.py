@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from paddlekit.core import geo
 from paddlekit.core.images import (
     ImageSource,
     Reading,
@@ -125,7 +126,9 @@ class SegmentationDataset(Dataset):
 
     def label_map(self, image: Any) -> np.ndarray:
         mask = self.masks[image]
-        return turned_upright(mask.read(self.ids_of(mask)), self._turns.get(image, 1))
+        label_map = turned_upright(mask.read(self.ids_of(mask)), self._turns.get(image, 1))
+        geo.mark_missing(label_map, image)
+        return label_map
 
     def truth(self, index: int) -> np.ndarray:
         """The label map of `image(index)`, which may be a tile."""

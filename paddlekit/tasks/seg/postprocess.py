@@ -7,9 +7,11 @@ from typing import Any
 import cv2
 import numpy as np
 
+from paddlekit.core import geo
 from paddlekit.core.boxes import corners
 from paddlekit.core.card import ModelCard
 from paddlekit.core.graphs import Value
+from paddlekit.core.images import ImageSource
 from paddlekit.core.masks import on_centres
 from paddlekit.core.sample import IGNORE_LABEL, Sample
 from paddlekit.data.dataset import Dataset
@@ -101,6 +103,9 @@ class Segmentation(Postprocessor):
 
         fill_from_tiles(whole, image, tiles, segment)
         return replace(whole, doubt=float(np.mean(doubts)))
+
+    def mark_missing(self, result: Result, source: ImageSource) -> None:
+        geo.mark_missing(result.label_map, source)
 
     def doubt(self, result: Result) -> float:
         assert isinstance(result, MapResult)

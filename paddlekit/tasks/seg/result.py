@@ -2,6 +2,9 @@
 
 import collections
 import functools
+import itertools
+import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +12,7 @@ import cv2
 import numpy as np
 from typing_extensions import Self
 
-from paddlekit.core import boxes as box_ops
+from paddlekit.core import features, geo
 from paddlekit.core.label_maps import class_pixels
 from paddlekit.core.sample import IGNORE_LABEL
 from paddlekit.inference.result import Result
@@ -25,12 +28,17 @@ class MapResult(Result):
     _label_map: np.ndarray
     _score_map: np.ndarray | None = None
     _kept: np.ndarray | None = None  # the rows' class ids, once they are indexed
+    _with_data: int | None = None  # the pixels that had a class before that
 
     @classmethod
     def blank(cls, names: np.ndarray, size: tuple[int, int], score_map: bool) -> Self:
         """Arrays to be filled in."""
         scores = np.empty((size[1], size[0], len(names)), np.float32) if score_map else None
-        labels = np.zeros(size[::-1], np.uint8)
+        if size[0] * size[1] <= geo.LARGEST_WHOLE:
+            labels = np.zeros(size[::-1], np.uint8)
+        else:  # the system can then move it out of memory
+            with tempfile.TemporaryFile() as file:
+                labels = np.memmap(file, np.uint8, "w+", shape=size[::-1])
         return cls(names=names, size=size, _label_map=labels, _score_map=scores)
 
     @property
@@ -40,6 +48,10 @@ class MapResult(Result):
     @functools.cached_property
     def _pixels(self) -> np.ndarray:
         return class_pixels(self._label_map)[: len(self.names)]
+
+    @property
+    def _area(self) -> int:
+        return self._with_data or int(self._pixels.sum())
 
     @property
     def class_ids(self) -> np.ndarray:
@@ -53,8 +65,18 @@ class MapResult(Result):
 
     @functools.cached_property
     def _extents(self) -> np.ndarray:
-        planes = ((self._label_map == number).view(np.uint8) for number in self.class_ids.tolist())
-        return box_ops.from_xywh(list(map(cv2.boundingRect, planes))).astype(np.float32)
+        boxes = np.tile(np.array([np.inf, np.inf, 0, 0], np.float32), (len(self), 1))
+        step = max(1, geo.LARGEST_WHOLE // self.size[0])
+        for top, (row, number) in itertools.product(
+            range(0, self.size[1], step), enumerate(self.class_ids.tolist())
+        ):
+            x, y, width, height = cv2.boundingRect(
+                (self._label_map[top : top + step] == number).view(np.uint8)
+            )
+            if width:
+                boxes[row, :2] = np.minimum(boxes[row, :2], (x, top + y))
+                boxes[row, 2:] = np.maximum(boxes[row, 2:], (x + width, top + y + height))
+        return boxes
 
     @property
     def boxes(self) -> np.ndarray:
@@ -64,14 +86,15 @@ class MapResult(Result):
     def _take(self, rows: np.ndarray) -> Self:
         kept, table = self.class_ids[rows], np.full(256, IGNORE_LABEL, np.uint8)
         table[kept] = kept
-        return replace(self, _label_map=cv2.LUT(self._label_map, table), _kept=kept)
+        labels = cv2.LUT(self._label_map, table)
+        return replace(self, _label_map=labels, _kept=kept, _with_data=self._area)
 
     def _columns(self) -> dict[str, list[Any]]:
         pixels = self._pixels[self.class_ids]
-        return {"pixels": pixels.tolist(), "share": (pixels / self._label_map.size).tolist()}
+        return {"pixels": pixels.tolist(), "share": (pixels / self._area).tolist()}
 
     def _findings(self) -> list[str]:
-        return [f"{name} {n / self._label_map.size:.0%}" for name, n in self.counts().items()]
+        return [f"{name} {n / self._area:.0%}" for name, n in self.counts().items()]
 
     def counts(self) -> dict[str, int]:
         totals = collections.Counter[str]()
@@ -80,7 +103,14 @@ class MapResult(Result):
         return dict(totals.most_common())
 
     def plot(self, long_side: int | None = None) -> np.ndarray:
-        return draw_label_map(self.image, self._label_map, self.names.tolist(), long_side=long_side)
+        image, labels = self._backdrop(long_side), self._label_map
+        if image.shape[:2] != labels.shape:
+            labels = cv2.resize(labels, image.shape[1::-1], interpolation=cv2.INTER_NEAREST)
+        return draw_label_map(image, labels, self.names.tolist(), long_side=long_side)
+
+    def shapes(self) -> Iterator[features.Shape]:
+        for number, polygon in features.regions_of(self._label_map):
+            yield {"class_id": number, "class_name": self.names[number]}, [polygon]
 
     def to_json(self) -> list[dict[str, Any]]:
         rows = zip(self.class_ids.tolist(), *self._columns().values(), strict=True)

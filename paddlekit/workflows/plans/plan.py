@@ -98,6 +98,7 @@ class RunRecord(msgspec.Struct, omit_defaults=True):
         None  # None in the first runs of format 1, which had the basic kinds
     )
     unlabelled: str | None = None
+    source_side: int | None = None  # the usual long side of the training images
     ignore: list[str] = []  # classes of the data that the model does not have
 
 

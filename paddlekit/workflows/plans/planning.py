@@ -262,6 +262,7 @@ def make_plan(request: Request, group: Group) -> Plan:
         held_out=held_out_record(found),
         augment=sorted(recipe.augmentation(size)),
         unlabelled=str(Path(unlabelled).absolute()) if unlabelled else None,
+        source_side=round(recipe.usual_side(max)) if task.postprocessors[0].can_tile else None,
         ignore=ignored,
     )
     network.card.recipe = msgspec.to_builtins(record)

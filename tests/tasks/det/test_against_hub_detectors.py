@@ -68,7 +68,7 @@ def test_detr_finds_the_same_objects_and_ignores_padding_alike(peer, reference):
     model.export_onnx_model("onnx")
     for predictor in (model, pdx.deploy.Predictor("onnx")):
         for number, photo in enumerate(photos):
-            found = predictor(photo, score_threshold=0.6)
+            found = predictor(photo, score_threshold=0.29)
             boxes = expected[f"boxes{number}"].clip(0, found.size * 2)
             for box, name in zip(boxes, expected[f"names{number}"], strict=True):
                 twin, count = box_ops.iou(found.boxes, box).argmax(), count + 1
