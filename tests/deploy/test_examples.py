@@ -23,7 +23,8 @@ pytestmark = pytest.mark.slow
 
 DEPLOY = TESTS.parent / "deploy"
 AS_JSON = """() => { window.answer = null; document.addEventListener("results", ({detail}) => {
-  window.answer = Object.fromEntries(Object.entries(detail).map(([k, t]) => [k, Array.from(t.data, Number)]));
+  window.answer = Object.fromEntries(
+    Object.entries(detail).map(([name, tensor]) => [name, Array.from(tensor.data, Number)]));
 }, {once: true}); }"""
 
 
