@@ -11,6 +11,7 @@ from paddlekit.version import __version__
 
 if TYPE_CHECKING:
     from paddlekit import (
+        anomaly,
         cls,
         converter,
         cv,
@@ -45,6 +46,7 @@ __all__ = [
     "Model",
     "Result",
     "__version__",
+    "anomaly",
     "audit",
     "check",
     "cls",

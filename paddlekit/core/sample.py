@@ -17,6 +17,7 @@ class Instances:
     Boxes are float32 (x1, y1, x2, y2) on pixel edges, so a box around pixel 0 is (0, 0, 1, 1).
     Masks are an array of compact `Mask`s, as datasets give them, or uint8 [N, H, W].
     `weights` are each object's share in a blend; None means all 1. Only predictions have `scores`.
+    Rotated boxes have [N, 4, 2] `corners`, and their `boxes` are upright around what is visible.
     """
 
     boxes: np.ndarray
@@ -24,6 +25,7 @@ class Instances:
     masks: np.ndarray | None = None
     weights: np.ndarray | None = None
     scores: np.ndarray | None = None
+    corners: np.ndarray | None = None
 
     @classmethod
     def none(cls) -> "Instances":

@@ -34,6 +34,7 @@ class LabelKind(enum.Enum):
     TAGS = "several classes for each image"  # a sorted tuple of class ids, which may be empty
     OBJECTS = "objects"  # an Annotation
     LABEL_MAP = "label maps"  # a mask, with the `ids` that it holds
+    CONDITION = "good and defective images"  # a Condition, whose `ids` say which
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,10 +49,22 @@ class FolderData:
     split_digest: str | None = None
     category_ids: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)  # by split
     format: str = ""  # one of utils.names.FORMATS
+    has_polygons: bool = False  # the folder itself says that its outlines are no rotated boxes
 
     @property
     def entries(self) -> list[Entry]:
         return [entry for part in self.splits.values() for entry in part]
+
+    @property
+    def needs_val(self) -> bool:
+        """Whether one is drawn from train. Good images alone would score no anomaly detector."""
+        has_only_train = "train" in self.splits and "val" not in self.splits
+        return has_only_train and self.kind is not LabelKind.CONDITION
+
+    @property
+    def scored_split(self) -> str:
+        """The one that a model is scored on by default. It may be missing."""
+        return "test" if self.kind is LabelKind.CONDITION and "val" not in self.splits else "val"
 
     def with_targets(self, target_of: Callable[[Any, Any], Any]) -> "FolderData":
         """The same images and splits, with `target_of(image, old_target)` as their labels."""
@@ -119,7 +132,7 @@ class FolderData:
 
         `settled` says of positions in the train split whether they must be held out.
         """
-        if "val" in self.splits or "train" not in self.splits:
+        if not self.needs_val:
             return self
         train = self.splits["train"]
         held_out = next((c for c in self._draws(seed, settled) if 0 < len(c) < len(train)), set())

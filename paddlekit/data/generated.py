@@ -21,13 +21,13 @@ _COUNTS = (3, 1, 4, 0, 2, 3, 4, 2)  # of shapes in a scene
 _NOTE = "GENERATED.md"
 
 
-def _ground(side: int, rng: np.random.Generator) -> np.ndarray:
+def ground(side: int, rng: np.random.Generator) -> np.ndarray:
     return rng.normal(rng.uniform(20, 90, 3), 12, (side, side, 3)).clip(0, 255).astype(np.uint8)
 
 
 def draw_shape(shape: str, side: int, rng: np.random.Generator) -> np.ndarray:
     """A bright shape of any colour, size and angle on a dark, noisy ground."""
-    image = _ground(side, rng)
+    image = ground(side, rng)
     _paint(image, shape, rng)
     return image
 
@@ -73,7 +73,7 @@ def generate_shapes(folder: PathLike, train: int = 64, val: int = 16, side: int 
 
 def draw_scene(side: int, count: int, rng: np.random.Generator) -> tuple[np.ndarray, list[Object]]:
     """Up to four shapes, each in a quarter of its own."""
-    image, objects, half = _ground(side, rng), [], side // 2
+    image, objects, half = ground(side, rng), [], side // 2
     for quarter in rng.permutation(4)[:count]:
         shape, layer = SHAPES[rng.integers(len(SHAPES))], np.zeros((half, half, 3), np.uint8)
         _paint(layer, shape, rng)

@@ -38,6 +38,7 @@ def load(
         split = "train" if "train" in found.splits else "all"
     elif checks.one_of("split", split, get_args(SplitName)) in ("train", "val"):
         found = whole.with_val_split(seed)
+        split = found.scored_split if split == "val" else split  # type: ignore[assignment]
     if split != "all" and split not in found.splits:
         raise DataError(f"{found.root} has no {split} split, only {' and '.join(found.splits)}.")
     chain = spec.transforms.plain() if transforms is None else transforms

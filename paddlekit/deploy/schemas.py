@@ -35,12 +35,19 @@ class RunLengths(BaseModel):
     counts: str
 
 
+class Region(BaseModel):
+    bbox: list[float]
+    score: float
+
+
 class Prediction(BaseModel):
     category_id: int
     category: str
     score: float | None = Field(None, description="From 0 to 1. A segmenter gives none.")
     bbox: list[float] | None = Field(None, description="x, y, width and height, in pixels.")
     corners: list[list[float]] | None = Field(None, description="A rotated box's four points.")
+    rotated_box: list[float] | None = Field(None, description="Its centre, sides and angle.")
+    regions: list[Region] | None = Field(None, description="Where an image is anomalous.")
     mask: RunLengths | None = None
     pixels: int | None = Field(None, description="A segmenter's count for the class.")
     share: float | None = Field(None, description="The same, of all pixels with data.")

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from paddlekit.tasks.det.model import BaseDetector
     from paddlekit.tasks.ins.families.mask_rcnn import MaskRCNN
     from paddlekit.tasks.ins.families.solov2 import SOLOv2
+    from paddlekit.tasks.obb.families.fcos import RotatedFCOS
+    from paddlekit.tasks.obb.families.ppyoloe import PPYOLOE_R
 
     __all__ = [
         "DETR",
@@ -26,10 +28,12 @@ if TYPE_CHECKING:
         "FCOS",
         "PPYOLO",
         "PPYOLOE",
+        "PPYOLOE_R",
         "BaseDetector",
         "FasterRCNN",
         "MaskRCNN",
         "PicoDet",
+        "RotatedFCOS",
         "SOLOv2",
         "YOLOv3",
         "cluster_anchors",
@@ -45,7 +49,8 @@ def _classes() -> dict[str, Any]:
     from paddlekit.tasks.det.model import BaseDetector
     from paddlekit.tasks.zoo import model_classes
 
-    return {"BaseDetector": BaseDetector, **model_classes(BaseDetector.model_type)}
+    own = {name: kind for name, kind in model_classes().items() if issubclass(kind, BaseDetector)}
+    return {"BaseDetector": BaseDetector, **own}
 
 
 if not TYPE_CHECKING:  # which would take any misspelt name for one of these

@@ -17,6 +17,8 @@ class _Box(Category):
 
 class DetectedObject(_Box, total=False):
     mask: np.ndarray  # uint8 (height, width), from instance segmenters
+    corners: list[list[float]]  # these two from detectors of rotated boxes
+    rotated_box: list[float]
 
 
 class PixelMaps(TypedDict):

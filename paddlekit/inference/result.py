@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 from typing_extensions import Self
 
-from paddlekit.core import features, geo, outputs
+from paddlekit.core import features, geo, outputs, rotated
 from paddlekit.core.images import ImageSource, Reading, read_image, source_name, write_image
 from paddlekit.core.label_maps import VOC_COLOURS, write_label_map
 from paddlekit.errors import DataError, MissingDependencyError, UsageError
@@ -88,6 +88,16 @@ class Result:
         return None
 
     @property
+    def corners(self) -> OptionalArray:
+        """[rows, 4, 2] of rotated boxes, clockwise on the screen. `boxes` are then around them."""
+        return None
+
+    @property
+    def rotated_boxes(self) -> OptionalArray:
+        """[rows, 5]: the centre's x and y, the long and the short side, and the angle."""
+        return None if self.corners is None else rotated.described(self.corners)
+
+    @property
     def masks(self) -> OptionalArray:
         """Boolean [rows, height, width]. They are made on each use, so filter large ones first."""
         return None
@@ -95,6 +105,31 @@ class Result:
     @property
     def label_map(self) -> OptionalArray:
         """A class id for each pixel, as uint8 [height, width]."""
+        return None
+
+    @property
+    def heat_map(self) -> OptionalArray:
+        """An anomaly detector's score for each pixel, as float32 [height, width]."""
+        return None
+
+    @property
+    def score(self) -> float | Any:
+        """How anomalous the image is, from 0 to 1."""
+        return None
+
+    @property
+    def is_anomalous(self) -> bool | Any:
+        """Whether `score` is above the threshold."""
+        return None
+
+    @property
+    def verdict(self) -> str | Any:
+        """'good' or 'anomaly'."""
+        return None
+
+    @property
+    def regions(self) -> "Result | Any":
+        """Where an anomalous image is so, as a Result with `boxes`, `masks` and `scores`."""
         return None
 
     def _take(self, rows: np.ndarray) -> Self:
@@ -260,6 +295,7 @@ class Result:
         if (boxes := self.boxes) is None:
             return supervision.Classifications(self.class_ids, self.scores)
         names = {"class_name": self.class_names.astype(str)}
+        names.update({} if self.corners is None else {"xyxyxyxy": self.corners})
         return supervision.Detections(
             boxes, self.masks, self.scores, self.class_ids, self.track_ids, names
         )

@@ -44,6 +44,7 @@ class Settings(TypedDict, total=False):
     label_smoothing: float
     mixup_alpha: float
     cutmix_alpha: float
+    false_alarms: float
     metric: DetectionMetric | None
     early_stop: bool
     early_stop_patience: int

@@ -74,7 +74,7 @@ class TrainSettings:
 
     pretrain_weights: PathLike | None = _option(
         "IMAGENET",
-        "IMAGENET, COCO, CITYSCAPES, a file, a checkpoint folder, or none.",
+        "IMAGENET, COCO, CITYSCAPES, DOTA, a file, a checkpoint folder, or none.",
         check.anything,
         **_ONCE,
     )
@@ -139,6 +139,12 @@ class TrainSettings:
     mixup_alpha: float = _option(0.0, "Above 0, blend images.", check.number(), **_TASKS_OWN)
     cutmix_alpha: float = _option(
         0.0, "Above 0, paste patches between images.", check.number(), **_TASKS_OWN
+    )
+    false_alarms: float = _option(
+        0.05,
+        "The share of good images that an anomaly detector may take for defective.",
+        check.number(1e-6, 0.5),
+        **_TASKS_OWN,
     )
     metric: DetectionMetric | None = _option(
         None,

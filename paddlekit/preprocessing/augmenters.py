@@ -48,10 +48,10 @@ def augment(step: Any, sample: Sample) -> Sample:
         boxes = np.asarray(moved[0], np.float32).clip(0, changed.size * 2)
         if boxes.shape != before.shape or (
             (has_moved := has_moved or not np.allclose(boxes, before, atol=0.01))
-            and sample.objects.masks is not None
+            and (sample.objects.masks is not None or sample.objects.corners is not None)
         ):
             raise UsageError(
-                "An imgaug augmenter may not drop boxes, or move those that have masks."
+                "An imgaug augmenter may not drop boxes, or move those that have masks or angles."
             )
         boxes, ignored = np.split(boxes.astype(np.float32), [len(sample.objects)])
         instances = replace(sample.objects, boxes=boxes)[(boxes[:, 2:] > boxes[:, :2]).all(axis=1)]

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from paddlekit.core import rotated
 from paddlekit.core.boxes import affine, corners
 from paddlekit.core.masks import mask_array, on_centres
 from paddlekit.core.rasters import MAX_PIXELS
@@ -55,6 +56,11 @@ def _moved(
         elif masks is not None:
             masks = np.array([move_plane(mask, 0) for mask in masks], np.uint8)
             masks = masks.reshape(-1, height, width)
+        if instances.corners is not None:
+            turned, boxes = rotated.cut_to(
+                rotated.moved(instances.corners, matrix), (width, height)
+            )
+            instances = replace(instances, corners=turned)
         has_area = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
         instances = replace(instances, boxes=boxes, masks=masks)[has_area]
     if len(ignored := sample.ignored):

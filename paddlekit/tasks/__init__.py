@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from paddlekit.data.folder_data import FolderData
     from paddlekit.tasks.spec import TaskSpec
 
-TaskName = Literal["cls", "det", "ins", "seg", "multilabel"]
+TaskName = Literal["cls", "det", "ins", "seg", "multilabel", "obb", "anomaly"]
 
 NAMES: tuple[str, ...] = get_args(TaskName)
 PUBLISHED_NAMES_FILE = Path(__file__).with_name("published_names.txt")

@@ -39,7 +39,12 @@ _EARLY_LAYERS = ("backbone.stem", "backbone.stages.0")
 
 def card_of(weights: Pretrained) -> ModelCard | None:
     """The card of `pretrain_weights`, if those are a model folder."""
-    is_name = str(weights).upper() in ("IMAGENET", "COCO", "CITYSCAPES")  # or a data folder's
+    is_name = str(weights).upper() in (
+        "IMAGENET",
+        "COCO",
+        "CITYSCAPES",
+        "DOTA",
+    )  # or a data folder's
     if isinstance(weights, str | Path) and not is_name and Path(weights).is_dir():
         return open_model_folder(weights)[1]
     return None

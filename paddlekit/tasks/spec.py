@@ -28,6 +28,8 @@ class TaskSpec:
     """Reads an evaluation's details for reports and comparisons."""
     load_data: "Callable[[], TaskData]"
     load_recipe: "Callable[[], type[Recipe]]"
+    learns_by_steps: bool = True
+    """Without steps there are no epochs to choose from, and nothing to teach, prune or resume."""
 
     @property
     def model_type(self) -> str:

@@ -23,7 +23,7 @@ FormatName = Literal[
     "jingling",
 ]
 WrittenFormatName = Literal[
-    "voc", "coco", "yolo", "masks", "folders", "labelme", "cvat", "labelstudio"
+    "voc", "coco", "yolo", "dota", "masks", "folders", "labelme", "cvat", "labelstudio"
 ]
 SplitName = Literal["train", "val", "test", "all"]
 Backend = Literal["paddle", "onnxruntime", "openvino"]

@@ -86,9 +86,13 @@ def draw_marks(
     # A picture that was sized for a page or a notebook may be shown on a phone.
     least = max(_LEAST_FONT, max(size) / (_SIDE_IN_LETTERS if long_side else 2 * _SIDE_IN_LETTERS))
     most = max(least, max(size) / _SIDE_IN_LETTERS)
-    for (x, y, width, height), mark in zip(to_xywh(objects.boxes) * scale, marks, strict=True):
-        corners = x, y, x + max(0, width - 1), y + max(0, height - 1)
-        pen.rectangle(corners, outline=mark.colour, width=line)
+    for row, (x, y, width, height) in enumerate(to_xywh(objects.boxes) * scale):
+        mark, corners = marks[row], (x, y, x + max(0, width - 1), y + max(0, height - 1))
+        if objects.corners is None:
+            pen.rectangle(corners, outline=mark.colour, width=line)
+        else:
+            ring = objects.corners[row, [0, 1, 2, 3, 0, 1]] * scale - 0.5
+            pen.line(ring.ravel().tolist(), mark.colour, line, joint="curve")
         if not mark.name:
             continue
         text = drawable_name(mark.name, mark.stand_in) + mark.suffix

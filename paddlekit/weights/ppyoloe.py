@@ -70,3 +70,13 @@ def plus_weights(size: str, ap: float) -> Weights:
         std=(1.0, 1.0, 1.0),
         data=training_data.OBJECTS365_AND_COCO,
     )
+
+
+def rotated_weights(size: str, ap: float) -> Weights:
+    sizing = ({"CubicResizeByShort": {"short_size": 1024, "max_size": 1024}},)
+    return dataclasses.replace(
+        coco_weights(f"ppyoloe_r_crn_{size.lower()}_3x_dota", None, sizing),
+        accuracy=f"rotated AP50 {ap}",
+        data=training_data.DOTA,
+        padding=32,
+    )

@@ -45,4 +45,13 @@ CITYSCAPES = TrainingData(
         terrain, sky, person, rider, car, truck, bus, train, motorcycle, bicycle"""
     ),
 )
+DOTA = TrainingData(
+    "DOTA",
+    "academic use only",
+    _listed(
+        """plane, baseball-diamond, bridge, ground-track-field, small-vehicle, large-vehicle, ship,
+        tennis-court, basketball-court, storage-tank, soccer-ball-field, roundabout, harbor,
+        swimming-pool, helicopter"""
+    ),
+)
 WEB_IMAGES = TrainingData("LVD-142M", "not published")

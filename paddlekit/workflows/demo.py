@@ -21,7 +21,7 @@ def run_demo(task: TaskSpec, save_dir: Path) -> dict[str, object]:
     export, picture = save_dir / kind, save_dir / "predictions.png"
     replaceable_files(export, kind)
     data = task.data.generate(save_dir / f"sample_{task.name}")
-    logging.info(f"Generated pictures of shapes in {data}.")
+    logging.info(f"Generated pictures in {data}.")
     model = train(
         data,
         save_interval_epochs=2,
@@ -37,7 +37,8 @@ def run_demo(task: TaskSpec, save_dir: Path) -> dict[str, object]:
         model.export_inference_model(export)
     else:
         model.export_onnx_model(export)
-    paths = [path for path, _ in task.data.read(data, None).splits["val"][:_PICTURES]]
+    found = task.data.read(data, None)
+    paths = [path for path, _ in found.splits[found.scored_split][:_PICTURES]]
     results = predict(Predictor(export, use_gpu=False), paths)
     write_picture(picture, grid([result.plot(THUMBNAIL_SIDE) for result in results]))
     return {

@@ -101,7 +101,9 @@ def evaluate(
         if model.pipeline().has_transforms and not lacks_transforms(data):
             dataset.transforms = model.pipeline().arranged(None, "eval")
     else:
-        dataset = split_for(model, read_for(model, data, format, encoding, ignore), part)
+        labelled = read_for(model, data, format, encoding, ignore)
+        part = labelled.scored_split if part == "val" else part
+        dataset = split_for(model, labelled, part)
     logging.info(f"Evaluating {model.card.model} on {len(dataset)} images ({part}).")
     dataset, (metrics, details) = assess(model, dataset, batch_size, devices)
     found = Evaluation(to_plain({**metrics, **details.get("summary", {})}))
@@ -180,7 +182,7 @@ def entries_for(model: HasPipeline, found: FolderData, split: str) -> list[Entry
     """A val split that training drew is drawn again."""
     if split == "all":
         return found.entries
-    is_its_own = True
+    is_its_own, split = True, found.scored_split if split == "val" else split
     if split != "test":
         found, is_its_own = with_models_split(found, model.card, split_seed(model.card))
     if split not in found.splits:

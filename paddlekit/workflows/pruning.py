@@ -173,6 +173,7 @@ def _pruned_plan(
     assert plan.batch_size is not None
     size = min(len(plan.train_set), plan.batch_size.value)
     model.move_to(training_devices(plan.devices)[0])
+    assert plan.val_set is not None
     metric = request.settings.get("metric")
     scores = run_evaluation(model, plan.val_set, size, metric=metric)[0]
     loader = model.build_train_data_loader(plan.train_set, size, seed=request.seed or 0)

@@ -26,7 +26,12 @@ from paddlekit.workflows.plans.plan import Chooser, ModelChoice, Plan, Request
 from paddlekit.workflows.plans.planning import make_plan
 from paddlekit.workflows.plans.resuming import resume_request
 from paddlekit.workflows.reports.cost import say_cost
-from paddlekit.workflows.reports.model_page import CHOSE_THE_EPOCH, review_of, save_report
+from paddlekit.workflows.reports.model_page import (
+    CHOSE_NOTHING,
+    CHOSE_THE_EPOCH,
+    review_of,
+    save_report,
+)
 
 _OWN_NAMES = {
     "num_epochs": "epochs",
@@ -115,13 +120,15 @@ def check_setting_names(settings: Collection[str]) -> None:
 
 def _announce(plan: Plan) -> None:
     recipe, found, card = plan.recipe, plan.recipe.data, plan.network.card
-    counts = ", ".join(f"{len(found.splits[split])} {split}" for split in ("train", "val"))
+    used = "train", found.scored_split
+    counts = ", ".join(f"{len(found.splits.get(split, ()))} {split}" for split in used)
     drawn = f" (val held out with seed {card.recipe['split_seed']})" if found.split_digest else ""
     logging.info(f"Data: {found.layout}, {len(found.labels)} classes, {counts} images{drawn}.")
     logging.info(f"Model: {card.model}({_listed(card.init_params, repr)}).")
     size = card.recipe["image_size"]
     limit = plan.time_limit
     length = f"{limit:g} seconds" if limit else f"{plan.epochs.value} epochs"
+    length = length if plan.task.learns_by_steps else "one pass"
     logging.info(f"Run: {length} at {size} px, on {recipe.kind.upper()}.")
     if limit and plan.epochs.by is Chooser.USER:
         logging.warning("With time_limit, the time decides how many epochs there are.")
@@ -142,6 +149,9 @@ def _listed(values: Mapping[str, object], spell: Callable[[object], str]) -> str
 
 def _save_report(plan: Plan, best: Path) -> None:
     """From the evaluation that training stored. The model is saved, so a fault is no error."""
+    if plan.val_set is None:
+        return
+    standing = CHOSE_THE_EPOCH if plan.task.learns_by_steps else CHOSE_NOTHING
     page, history = best.with_name(REPORT_FILE), best.with_name(METRICS_FILE)
     try:
         details = read_json(best / EVAL_DETAILS)
@@ -149,9 +159,7 @@ def _save_report(plan: Plan, best: Path) -> None:
         if "files" not in details:  # the first release stored less
             details = assess(plan.network, plan.val_set, 1)[1][1]
         logging.info(review_of(plan.network.card, details).verdict())
-        if save_report(
-            page, plan.network, plan.val_set, metrics, details, history, CHOSE_THE_EPOCH
-        ):
+        if save_report(page, plan.network, plan.val_set, metrics, details, history, standing):
             logging.info(f"{page} shows the scores and the worst mistakes.")
     except (PaddlekitError, OSError, LookupError) as error:  # a resumed run's data may differ
         logging.warning(f"No {page} was written ({error}). Use `paddlekit evaluate --report`.")

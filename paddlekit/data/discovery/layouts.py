@@ -20,7 +20,7 @@ from paddlekit.data.discovery.recognition import (
     read_tables,
 )
 from paddlekit.data.folder_data import SPLIT_NAMES, FolderData, LabelKind, list_files
-from paddlekit.data.formats import yolo
+from paddlekit.data.formats import good_parts, yolo
 from paddlekit.data.formats.class_folders import find_class_folders, from_class_folders, from_lists
 from paddlekit.data.formats.labelling_tools import NoTagsError
 from paddlekit.data.formats.masks import read_segmentation
@@ -104,6 +104,8 @@ def _has_own_lists(folder: Path) -> bool:
 
 def _read(survey: Survey, kind: LabelKind | None, format: str | None) -> Reading:
     root = survey.root
+    if kind is LabelKind.CONDITION or (not (kind or format) and _is_of_good_parts(survey)):
+        return Reading(good_parts.from_good_parts(survey))
     if format == "folders":
         return Reading(from_class_folders(find_class_folders(root), survey, use_lists=False))
     wants_masks = format == "masks" or (kind is LabelKind.LABEL_MAP and not format)
@@ -132,6 +134,12 @@ def _read(survey: Survey, kind: LabelKind | None, format: str | None) -> Reading
     if any(map(_CLASS_ID.search, lines)):
         return Reading(from_lists(survey))
     return read_classes(survey, kind)
+
+
+def _is_of_good_parts(survey: Survey) -> bool:
+    """Label files beside them would make those images another task's."""
+    is_laid_out = good_parts.has_only_good_training_images(survey)
+    return is_laid_out and not survey.lists and not find_formats(survey)[0]
 
 
 def _read_masks(survey: Survey, is_asked: bool) -> Reading | None:

@@ -2,14 +2,21 @@
 
 import contextlib
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
+from paddlekit.core import rotated
 from paddlekit.data import problems
-from paddlekit.data.annotations import Object, Repairs, annotate, check_classes
+from paddlekit.data.annotations import Object, Repairs, annotate, box_outline, check_classes
 from paddlekit.data.folder_data import FolderData, listed_labels, with_boxes
 from paddlekit.data.formats import shapes
+from paddlekit.data.formats.writing import Item, lines, put, shapes_of
+from paddlekit.data.rasterize import IGNORED
 from paddlekit.data.survey import Survey
 from paddlekit.errors import DataError
+from paddlekit.utils import checks
 from paddlekit.utils.text import numbered_lines
 
 _LINE = re.compile(
@@ -63,8 +70,8 @@ def from_dota(survey: Survey, files: list[Path]) -> FolderData:
     )
     for image, source in pairs:
         with problems.reading(source, "DOTA"):
-            lines = [(n, line) for n, line in numbered_lines(source) if not _HEADER.match(line)]
-            objects = [_object(line, f"{source}, line {number}") for number, line in lines]
+            rows = [(n, line) for n, line in numbered_lines(source) if not _HEADER.match(line)]
+            objects = [_object(line, f"{source}, line {number}") for number, line in rows]
             if labels:
                 check_classes(objects, labels, source)
             entries.append((image, annotate(image, None, objects, source, repairs, source=source)))
@@ -72,3 +79,34 @@ def from_dota(survey: Survey, files: list[Path]) -> FolderData:
     repairs.report()
     labels = labels or sorted({item.name for _, found in entries for item in found.objects})
     return with_boxes(survey.root, "DOTA", labels, survey.into_splits(entries, sources))
+
+
+def dota_lines(objects: Sequence[Object], corners: Sequence[np.ndarray]) -> bytes:
+    rows = (
+        [*(f"{value:.2f}" for value in points.ravel()), item.name, str(int(item.difficult))]
+        for item, points in zip(objects, corners, strict=True)
+    )
+    return lines([" ".join(row) for row in rows])
+
+
+def write_dota(found: FolderData, items: list[Item], folder: Path, losses: Repairs) -> None:
+    if numbers := [name for name in found.labels if not _is_object(f"{'0 ' * 8}{name}")]:
+        raise DataError(
+            f"DOTA can't tell the classes {checks.first_few(numbers)} from numbers. Rename them."
+        )
+    for item in items:
+        objects, corners = [], []
+        for shape in shapes_of(found, item, losses, joined=True):
+            points = shape.rings[0] if shape.rings else np.reshape(box_outline(shape.box), (4, 2))
+            if len(points) != 4:
+                losses.note("DOTA has four corners, so outlines become rectangles", item.image)
+                points = rotated.least_rectangle(points)
+            if shape.name == IGNORED:
+                losses.note("DOTA has no ignored regions, so those are left out", item.image)
+                continue
+            objects.append(Object(shape.name, shape.box, difficult=shape.difficult))
+            corners.append(points)
+        home = folder / (item.split or "")
+        put(home / "images" / item.name, item.image)
+        put(home / "labelTxt" / f"{item.name.stem}.txt", dota_lines(objects, corners))
+    put(folder / "labels.txt", lines(found.labels))

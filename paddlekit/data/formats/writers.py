@@ -9,6 +9,7 @@ from paddlekit.data.folder_data import FolderData, LabelKind
 from paddlekit.data.formats.class_folders import write_class_folders
 from paddlekit.data.formats.coco import write_coco
 from paddlekit.data.formats.cvat import write_cvat
+from paddlekit.data.formats.dota import write_dota
 from paddlekit.data.formats.label_studio import write_label_studio
 from paddlekit.data.formats.labelme import labelme_json, write_labelme
 from paddlekit.data.formats.masks import write_masks
@@ -37,6 +38,7 @@ WRITERS = {
     "voc": Writer(_OBJECTS, write_voc, beside=(".xml", voc_file), holds_outlines=False),
     "coco": Writer(_OBJECTS, write_coco, "annotations.json"),
     "yolo": Writer(_OBJECTS, write_yolo),
+    "dota": Writer(_OBJECTS, write_dota),
     "masks": Writer((LabelKind.LABEL_MAP,), write_masks),
     "folders": Writer((LabelKind.CLASS,), write_class_folders),
     "labelme": Writer(_SHAPES_AND_TAGS, write_labelme, beside=(".json", labelme_json)),

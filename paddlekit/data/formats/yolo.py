@@ -1,6 +1,7 @@
 """YOLO: a text file for each image, with a box or a polygon on each line, in shares of its size."""
 
 import collections
+import dataclasses
 import itertools
 import math
 import re
@@ -11,6 +12,7 @@ from urllib.parse import unquote
 import numpy as np
 import yaml
 
+from paddlekit.core import rotated
 from paddlekit.core.images import size_and_orientation
 from paddlekit.core.outlines import outline
 from paddlekit.data import problems
@@ -203,13 +205,16 @@ def from_yolo(survey: Survey, files: list[Path]) -> FolderData:
         split: [(image, read[image]) for image in part if image in read]
         for split, part in stated.items()
     } or survey.into_splits(list(read.items()), [texts.get(image, image) for image in read])
-    return with_boxes(survey.root, "YOLO", labels, splits)
+    found = with_boxes(survey.root, "YOLO", labels, splits)
+    return dataclasses.replace(found, has_polygons=settings.get("task") == "segment")
 
 
 def _written_numbers(one: Object, item: Item, losses: Repairs) -> np.ndarray:
     size, rings = np.array(item.target.size), plain_polygons(one, item.target)
     if runs := mask_runs(one, item, losses) if one.segmentation else None:
         points = np.reshape(rings[0], (-1, 2)) if rings and len(rings) == 1 else None
+        if points is not None and rotated.is_parallelogram(points):  # it must keep four corners
+            points = points.clip(0, size)
         is_inside = points is not None and (points >= 0).all() and (points <= size).all()
         return ((points if is_inside else outline(runs.patch())) / size).ravel()
     low, high = np.reshape(one.box, (2, 2)) / size

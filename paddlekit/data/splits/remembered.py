@@ -21,7 +21,7 @@ def held_out_record(found: FolderData) -> str | None:
 
 def with_models_split(found: FolderData, card: ModelCard, seed: int) -> tuple[FolderData, bool]:
     """`found` with a val split, and False if that was drawn and the model is known to differ."""
-    if "val" in found.splits or "train" not in found.splits:
+    if not found.needs_val:
         return found.with_val_split(seed), True  # which draws nothing
     digest, held_out = card.recipe.get("split_digest"), card.recipe.get("held_out")
     if digest and seed != split_seed(card):

@@ -249,3 +249,17 @@ class PyramidBackbone(PatchMaps, Backbone):
 
     def forward(self, image: paddle.Tensor) -> Maps:
         return self.pyramid(image, self.patch_map(image))
+
+
+class MiddleMaps(PatchMaps):
+    """Gives the second and the third stage's tokens as two maps. The fourth does not run."""
+
+    def __init__(self, name: str, input_channel: int) -> None:
+        super().__init__(name, input_channel)
+        self.channels, self.strides = [self.width] * 2, [STRIDE] * 2
+        self.as_map = AsMap(self.width)
+
+    def forward(self, image: paddle.Tensor) -> Maps:
+        second = self.stages[1](self.stages[0](self.stem(self.fitted(image))))
+        rows, columns = _cells(image)
+        return [self.as_map(self.norm(x), rows, columns) for x in (second, self.stages[2](second))]

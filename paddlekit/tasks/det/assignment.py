@@ -164,8 +164,20 @@ def match_aligned(
     `scores` is [boxes, cells]: each cell's score for that box's class.
     """
     overlaps = box_ops.iou(predicted, boxes[:, None]).astype(np.float64)
-    merit = scores * overlaps**_ALIGNED_IOU_POWER
     is_inside = _inside(boxes, grid, np.arange(len(predicted))[None])
+    return match_by_merit(boxes, grid, overlaps, is_inside, scores, count)
+
+
+def match_by_merit(
+    boxes: np.ndarray,
+    grid: Grid,
+    overlaps: np.ndarray,
+    is_inside: np.ndarray,
+    scores: np.ndarray,
+    count: int,
+) -> tuple[Matches, np.ndarray]:
+    """`match_aligned` for shapes of any kind, from three [boxes, cells] arrays."""
+    merit = scores * overlaps**_ALIGNED_IOU_POWER
     candidates = _smallest(np.where(is_inside, -merit, 1), count)
     chosen = np.take_along_axis(is_inside, candidates, axis=1)
     slots, box = _with_nearest(boxes, grid, candidates[chosen], chosen.nonzero()[0])

@@ -7,11 +7,38 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from paddlekit.core import boxes as box_ops
+from paddlekit.core import rotated
 from paddlekit.tasks.review import Cause
 
 Record = Mapping[str, Any]
 
 MATCH, NEAR = 0.5, 0.1  # IoUs: of a hit, and of a box that is at least on the object
+
+
+def is_rotated(records: Sequence[Record]) -> bool:
+    return any("corners" in record for record in records)
+
+
+def corners_in(records: Sequence[Record]) -> np.ndarray:
+    """An ignored region has only an upright box."""
+    upright = box_ops.corners(box_ops.from_xywh([record["bbox"] for record in records]), np.eye(3))
+    rows = [record.get("corners", box) for record, box in zip(records, upright, strict=True)]
+    return np.reshape(rows, (-1, 4, 2))
+
+
+def box_overlaps(
+    guesses: Sequence[Record], truths: Sequence[Record]
+) -> tuple[np.ndarray, np.ndarray]:
+    """[guesses, truths] twice: the IoU, and the share of the guess that lies in the true box."""
+    if is_rotated(guesses):
+        found, true = map(corners_in, (guesses, truths))
+        shared, own = rotated.intersections(found[:, None], true), rotated.areas(found)[:, None]
+        union = own + rotated.areas(true) - shared
+    else:
+        found, true = (box_ops.from_xywh([r["bbox"] for r in side]) for side in (guesses, truths))
+        shared, own = box_ops.intersections(found[:, None], true), box_ops.areas(found)[:, None]
+        union = own + box_ops.areas(true) - shared
+    return shared / union.clip(1e-9), shared / own.clip(1e-9)
 
 
 class Scene(NamedTuple):
@@ -25,18 +52,21 @@ class Scene(NamedTuple):
     is_crowd: np.ndarray
     is_required: np.ndarray  # neither a crowd nor difficult
 
+    @property
+    def is_scored(self) -> np.ndarray:
+        """Which true objects AP counts. COCO knows no difficult ones, and DOTA leaves them out."""
+        return self.is_required if is_rotated(self.truths) else ~self.is_crowd
+
     def overlaps(self, field: str = "bbox") -> np.ndarray:
         """[guesses, truths] IoUs. With a crowd, it is the share of the guess that lies in it."""
         from faster_coco_eval.core import mask as coco
 
         if not (self.guesses and self.truths):
             return np.zeros((len(self.guesses), len(self.truths)))
-        shapes = [[record[field] for record in side] for side in (self.guesses, self.truths)]
         if field == "bbox":
-            found, true = map(box_ops.from_xywh, shapes)
-            inside = box_ops.intersections(found[:, None], true)
-            inside /= box_ops.areas(found).clip(1e-9)[:, None]
-            return np.where(self.is_crowd, inside, box_ops.iou(found[:, None], true))
+            iou, inside = box_overlaps(self.guesses, self.truths)
+            return np.where(self.is_crowd, inside, iou)
+        shapes = [[record[field] for record in side] for side in (self.guesses, self.truths)]
         return np.asarray(coco.iou(*shapes, self.is_crowd.astype(int).tolist()))
 
 

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from paddlekit.core import thresholds
-from paddlekit.core.boxes import from_xywh, iou, share_inside
+from paddlekit.core.boxes import from_xywh, share_inside
 from paddlekit.tasks.det.coco_metrics import Results, Truth, coco_scores
 from paddlekit.tasks.det.ignored import IGNORED_SHARE
+from paddlekit.tasks.det.matching import box_overlaps
 
 METRIC_KEYS = {"VOC": "bbox_map", "COCO": "bbox_mmap"}
 _MATCHING_IOU = 0.5
@@ -41,10 +42,7 @@ def _images(truth: Truth, results: Results) -> Iterator[_Image]:
             np.array([r.get("difficult") or r.get("iscrowd") for r in truths], bool),
             np.array([positions[r["category_id"]] for r in guesses], np.int64),
             np.array([r["score"] for r in guesses], np.float64),
-            iou(
-                from_xywh([r["bbox"] for r in guesses])[:, None],
-                from_xywh([r["bbox"] for r in truths]),
-            ),
+            box_overlaps(guesses, truths)[0],
             in_crowds(guesses, truths),
         )
 
@@ -94,10 +92,8 @@ def _confusion(images: list[_Image], count: int, threshold: float) -> np.ndarray
     return matrix
 
 
-def score_detections(
-    truth: Truth, results: Results, metric: str
-) -> tuple[dict[str, float], dict[str, Any]]:
-    """The metric that was asked for, and the details. docs/detection.md describes them."""
+def class_details(truth: Truth, results: Results) -> tuple[dict[str, Any], np.ndarray]:
+    """The details that need only an IoU of 0.5, and each class's VOC AP."""
     images, count = list(_images(truth, results)), len(truth["categories"])
     judged = np.concatenate([_judge(image) for image in images])
     judged = judged[np.argsort(-judged[:, 1], kind="stable")]
@@ -111,21 +107,10 @@ def score_detections(
     f1 = 2 * right / (guessed + support[:, None]).clip(1)
     best = thresholds.best_candidate(f1.sum(axis=0))
 
-    statistics, coco_ap = coco_scores(truth, results)
-    summary = {
-        "bbox_map": float(voc_ap.sum() / max(1, int(np.count_nonzero(support)))),
-        "bbox_mmap": max(0.0, statistics["AP"]),
-        "bbox_ap50": max(0.0, statistics["AP50"]),
-    }
     details = {
         "gt": truth,
         "bbox": list(results),
-        "summary": summary,
-        "coco": statistics,
         "labels": [category["name"] for category in truth["categories"]],
-        "ap": voc_ap.tolist()
-        if metric == "VOC"
-        else [coco_ap[c["id"]] for c in truth["categories"]],
         "score_threshold": float(thresholds.CANDIDATES[best]),
         "class_thresholds": thresholds.class_thresholds(f1, support),
         "precision": (right[:, best] / guessed[:, best].clip(1)).tolist(),
@@ -134,4 +119,20 @@ def score_detections(
         "support": support.tolist(),
         "confusion_matrix": _confusion(images, count, thresholds.CANDIDATES[best]).tolist(),
     }
+    return details, voc_ap
+
+
+def score_detections(
+    truth: Truth, results: Results, metric: str
+) -> tuple[dict[str, float], dict[str, Any]]:
+    """The metric that was asked for, and the details. docs/detection.md describes them."""
+    details, voc_ap = class_details(truth, results)
+    statistics, coco_ap = coco_scores(truth, results)
+    summary = {
+        "bbox_map": float(voc_ap.sum() / max(1, int(np.count_nonzero(details["support"])))),
+        "bbox_mmap": max(0.0, statistics["AP"]),
+        "bbox_ap50": max(0.0, statistics["AP50"]),
+    }
+    each = voc_ap.tolist() if metric == "VOC" else [coco_ap[c["id"]] for c in truth["categories"]]
+    details.update(summary=summary, coco=statistics, ap=each)
     return OrderedDict({METRIC_KEYS[metric]: summary[METRIC_KEYS[metric]]}), details

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from paddlekit.core import boxes as box_ops
+from paddlekit.core import rotated
 from paddlekit.core.sample import Instances
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.utils import checks
@@ -21,6 +22,8 @@ def greedy(
 ) -> Instances:
     """Of `found`, best first, drop each box that overlaps a kept one of its class."""
     boxes, classes, kept = found.boxes, found.classes, list[int]()
+    if found.corners is not None:
+        boxes, overlap = found.corners, rotated.iou
 
     def spares(better: Any, worse: np.ndarray) -> np.ndarray:
         overlaps = overlap(boxes[better, None], boxes[worse]) > iou_threshold
@@ -107,12 +110,18 @@ class Suppression:
         return {key: value for key, value in vars(self).items() if value is not None}
 
     def __call__(
-        self, boxes: np.ndarray, scores: np.ndarray, masks: np.ndarray | None = None
+        self,
+        boxes: np.ndarray,
+        scores: np.ndarray,
+        masks: np.ndarray | None = None,
+        corners: np.ndarray | None = None,
     ) -> Instances:
         """From [cells, 4] boxes and [cells, classes] scores."""
         cells, classes = np.nonzero(scores > self.score_threshold)
         masks = None if masks is None else masks[cells]
-        found = Instances(boxes[cells], classes, masks, scores=scores[cells, classes]).best_first()
+        corners = None if corners is None else corners[cells]
+        found = Instances(boxes[cells], classes, masks, None, scores[cells, classes], corners)
+        found = found.best_first()
         if self.topk >= 0:
             by_class = np.argsort(found.classes, kind="stable")
             grouped = found.classes[by_class]

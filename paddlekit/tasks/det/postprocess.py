@@ -113,8 +113,10 @@ class Detection(Postprocessor):
         found = self.detections(outputs, sample)
         return [found.boxes, found.classes, found.scores]
 
-    def summarise(self, dataset: Any, scored: list[Scored], metric: str | None = None) -> Scores:
-        metric = metric or self.card.metric or dataset.default_metric
+    def as_coco(
+        self, dataset: Any, scored: list[Scored]
+    ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+        """The truth and the results."""
         image_ids, category_ids = dataset.image_ids(), dataset.category_ids
         results = [
             {
@@ -132,7 +134,12 @@ class Detection(Postprocessor):
         guesses = ((index, number) for index, found in scored for number in found[1])
         for record in dataset.crowds_for_ignored(guesses):
             truth["annotations"].append({**record, "id": len(truth["annotations"]) + 1})
-        return score_detections(truth, results, checks.one_of("metric", metric, METRIC_KEYS))
+        return truth, results
+
+    def summarise(self, dataset: Any, scored: list[Scored], metric: str | None = None) -> Scores:
+        metric = metric or self.card.metric or dataset.default_metric
+        checked = checks.one_of("metric", metric, METRIC_KEYS)
+        return score_detections(*self.as_coco(dataset, scored), checked)
 
     def mismatch(self, expected: list[np.ndarray], actual: list[np.ndarray]) -> str | None:
         if difference := score_mismatch(expected[1], actual[1]):

@@ -14,50 +14,61 @@ def _outcomes(scene: Scene, field: str) -> tuple[np.ndarray, np.ndarray]:
     """[IoUs, guesses] twice: whether each is a hit, and whether it is a false alarm."""
     overlaps = scene.overlaps(field) * (scene.classes[:, None] == scene.true_classes)
     is_hit = np.zeros((len(_IOUS), len(scene.guesses)), bool)
-    is_open, levels = np.tile(~scene.is_crowd, (len(_IOUS), 1)), np.arange(len(_IOUS))
+    is_open, levels = np.tile(scene.is_scored, (len(_IOUS), 1)), np.arange(len(_IOUS))
     for guess in np.flatnonzero((overlaps >= _IOUS[0]).any(axis=1)):
         candidates = overlaps[guess] * is_open
         is_hit[:, guess] = matched = candidates.max(axis=1) >= _IOUS
         is_open[levels[matched], candidates.argmax(axis=1)[matched]] = False
-    in_crowd = (overlaps * scene.is_crowd).max(axis=1, initial=0) >= _IOUS[:, None]
+    in_crowd = (overlaps * ~scene.is_scored).max(axis=1, initial=0) >= _IOUS[:, None]
     return is_hit, ~is_hit & ~in_crowd
 
 
 class ResampledPrecision:
     """A `Scorer`. `field` is 'bbox' or 'segmentation'."""
 
-    def __init__(self, scenes: Sequence[Scene], class_count: int, field: str) -> None:
+    def __init__(
+        self,
+        scenes: Sequence[Scene],
+        class_count: int,
+        field: str,
+        most_guesses: int | None = _MOST_GUESSES,
+    ) -> None:
         hits, false = map(np.hstack, zip(*(_outcomes(s, field) for s in scenes), strict=True))
         images = np.repeat(np.arange(len(scenes)), [len(scene.guesses) for scene in scenes])
         classes, scores, true_classes = (
             np.concatenate(parts)
             for parts in zip(
-                *((s.classes, s.scores, s.true_classes[~s.is_crowd]) for s in scenes), strict=True
+                *((s.classes, s.scores, s.true_classes[s.is_scored]) for s in scenes), strict=True
             )
         )
-        is_counted = np.concatenate([_among_the_best(scene.classes) for scene in scenes])
+        is_counted = np.concatenate([_among_the_best(s.classes, most_guesses) for s in scenes])
         order = np.argsort(-scores, kind="stable")
         rows = [order[(classes[order] == n) & is_counted[order]] for n in range(class_count)]
         self._guesses = [(images[own], hits[:, own], false[:, own]) for own in rows]
-        self._true_images = np.repeat(np.arange(len(scenes)), [(~s.is_crowd).sum() for s in scenes])
+        self._true_images = np.repeat(np.arange(len(scenes)), [s.is_scored.sum() for s in scenes])
         self._true_classes = true_classes
 
     def __call__(self, weights: np.ndarray) -> tuple[float, np.ndarray]:
+        each = self.by_iou(weights).mean(axis=1)
+        return mean_of_present(each), each
+
+    def by_iou(self, weights: np.ndarray) -> np.ndarray:
+        """[classes, IoUs], with NaN for a class that no image has."""
         support = np.bincount(self._true_classes, weights[self._true_images], len(self._guesses))
-        each = np.full(len(support), np.nan)
+        each = np.full((len(support), len(_IOUS)), np.nan)
         for number in np.flatnonzero(support):
             images, hits, false = self._guesses[number]
             right, wrong = ((marks * weights[images]).cumsum(axis=1) for marks in (hits, false))
             precision = np.pad(right / (right + wrong).clip(1), ((0, 0), (0, 1)))
             best_beyond = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
             curves = zip(best_beyond, right / support[number], strict=True)
-            each[number] = np.mean([p[np.searchsorted(r, _RECALLS)] for p, r in curves])
-        return mean_of_present(each), each
+            each[number] = [p[np.searchsorted(r, _RECALLS)].mean() for p, r in curves]
+        return each
 
 
-def _among_the_best(classes: np.ndarray) -> np.ndarray:
+def _among_the_best(classes: np.ndarray, most: int | None) -> np.ndarray:
     """COCO scores only so many guesses of each class in an image."""
     is_kept = np.ones(len(classes), bool)
-    for number in np.flatnonzero(np.bincount(classes) > _MOST_GUESSES):
-        is_kept[np.flatnonzero(classes == number)[_MOST_GUESSES:]] = False
+    for number in np.flatnonzero(np.bincount(classes) > (most or np.inf)):
+        is_kept[np.flatnonzero(classes == number)[most:]] = False
     return is_kept

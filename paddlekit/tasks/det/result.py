@@ -33,6 +33,10 @@ class ObjectResult(Result):
         return self._objects.boxes
 
     @property
+    def corners(self) -> np.ndarray | None:
+        return self._objects.corners
+
+    @property
     def masks(self) -> np.ndarray | None:
         if self._objects.masks is None:
             return None
@@ -46,6 +50,9 @@ class ObjectResult(Result):
         return replace(self, _objects=self._objects[rows])
 
     def _columns(self) -> dict[str, list[Any]]:
+        if self.corners is not None:
+            names = "centre_x", "centre_y", "length", "breadth", "angle"
+            return dict(zip(names, self.rotated_boxes.T.tolist(), strict=True))
         if (masks := self._objects.masks) is None:
             return {}
         return {"pixels": [int(mask.patch(self.size).pixels.sum()) for mask in masks]}
@@ -68,6 +75,7 @@ class ObjectResult(Result):
 
     def shapes(self) -> Iterator[features.Shape]:
         masks, corners = self._objects.masks, box_ops.corners(self.boxes, np.eye(3))
+        corners = corners if self.corners is None else self.corners
         for row, properties in enumerate(self._properties()):
             outlines = [] if masks is None else features.polygons_of(masks[row].patch(self.size))
             yield properties, outlines or [[corners[row]]]
@@ -78,7 +86,8 @@ def _scaled(objects: Instances, factor: float) -> Instances:
         return objects
     matrix, masks = box_ops.affine(factor, factor), objects.masks
     masks = None if masks is None else mask_array(mask.moved(matrix) for mask in masks)
-    return replace(objects, boxes=objects.boxes * factor, masks=masks)
+    corners = None if objects.corners is None else objects.corners * factor
+    return replace(objects, boxes=objects.boxes * factor, masks=masks, corners=corners)
 
 
 def objects_of(result: Result) -> Instances:
@@ -97,4 +106,7 @@ def as_dictionaries(result: Result, encode: Callable[[Mask], object]) -> list[di
     if objects.masks is not None:
         for entry, mask in zip(entries, objects.masks, strict=True):
             entry["mask"] = encode(mask)
+    if objects.corners is not None:
+        for entry, *shape in zip(entries, objects.corners, result.rotated_boxes, strict=True):
+            entry["corners"], entry["rotated_box"] = (part.tolist() for part in shape)
     return entries

@@ -13,7 +13,16 @@ from paddlekit.core.rle import Runs
 from paddlekit.core.sample import Instances
 from paddlekit.data.dataset import Dataset
 from paddlekit.inference.result import Result
-from paddlekit.tasks.det.matching import MATCH, Pair, Record, Scene, pairs_in, scenes_of
+from paddlekit.tasks.det.matching import (
+    MATCH,
+    Pair,
+    Record,
+    Scene,
+    corners_in,
+    is_rotated,
+    pairs_in,
+    scenes_of,
+)
 from paddlekit.tasks.det.resampling import ResampledPrecision
 from paddlekit.tasks.review import Cause, Error, Mistake, Ranking, Review, Scorer, Tally, counted
 from paddlekit.viz.detections import Mark, draw_marks
@@ -187,4 +196,6 @@ def _box(record: Record) -> list[float]:
 def _as_instances(records: list[Record], with_masks: bool) -> Instances:
     masks = (Mask(Runs.of_coco(record["segmentation"])) for record in records)
     boxes = box_ops.from_xywh([record["bbox"] for record in records])
-    return Instances(boxes, np.arange(len(records)), mask_array(masks) if with_masks else None)
+    corners = corners_in(records) if is_rotated(records) else None
+    shapes = mask_array(masks) if with_masks else None
+    return Instances(boxes, np.arange(len(records)), shapes, corners=corners)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from paddlekit.core import boxes as box_ops
+from paddlekit.core import rotated
 from paddlekit.core.masks import mask_array
 from paddlekit.core.sample import Instances, Sample
 from paddlekit.inference.postprocessor import Outputs, Tiles
@@ -37,9 +38,13 @@ def _mend(pieces: Instances, whole: Instances, size: tuple[int, int]) -> Instanc
     for index, (box, number, score) in enumerate(rows):
         area = box_ops.areas(box)
         covers = box_ops.intersections(box, whole.boxes) > _COVERED * area
+        touches = box_ops.intersections(box, joined.boxes) > _TOUCHING * area
+        if (turned := joined.corners) is not None and whole.corners is not None:
+            own, area = turned[index], rotated.areas(turned[index])
+            covers = rotated.intersections(own, whole.corners) > _COVERED * area
+            touches = rotated.intersections(own, turned) > _TOUCHING * area
         if (covers & (whole.classes == number) & (whole.confidence > _WEAKER * score)).any():
             continue
-        touches = box_ops.intersections(box, joined.boxes) > _TOUCHING * area
         partners = np.flatnonzero(is_kept & touches & (joined.classes == number))
         if not len(partners):
             is_kept[index] = True
@@ -48,12 +53,17 @@ def _mend(pieces: Instances, whole: Instances, size: tuple[int, int]) -> Instanc
             other[:2], other[2:] = np.minimum(other, box)[:2], np.maximum(other, box)[2:]
             if (masks := joined.masks) is not None:
                 masks[partners[0]] = masks[partners[0]].joined(masks[index], size)
+            if turned is not None:
+                both = turned[[partners[0], index]].reshape(-1, 2)
+                turned[partners[0]] = rotated.least_rectangle(both)
     return joined[is_kept]
 
 
 def _placed(found: Instances, window: np.ndarray) -> Instances:
     """A window's objects, on the whole image."""
     found = replace(found, boxes=found.boxes + np.tile(window[:2], 2))
+    if found.corners is not None:
+        found = replace(found, corners=(found.corners + window[:2]).astype(np.float32))
     if found.masks is None:
         return found
     shift, inside = box_ops.affine(1, 1, *window[:2]), (0, 0, *box_ops.sizes(window))

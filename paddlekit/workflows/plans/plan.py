@@ -115,7 +115,7 @@ class Plan:
     recipe: Recipe
     network: BaseAPI
     train_set: Dataset
-    val_set: Dataset
+    val_set: Dataset | None
     devices: Devices
     epochs: Choice[int]
     batch_size: Choice[int] | None

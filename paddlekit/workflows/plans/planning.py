@@ -267,13 +267,16 @@ def make_plan(request: Request, group: Group) -> Plan:
     )
     network.card.recipe = msgspec.to_builtins(record)
     training, validating = recipe.train_transforms(size), recipe.eval_transforms(size)
+    scored = found.scored_split
     close_mixing(training, record.epochs)
     training.upright = validating.upright = upright.value
     return Plan(
         task=task,
         recipe=recipe,
         network=network,
-        val_set=dataset_for(task, recipe, "val", validating, size),
+        val_set=dataset_for(task, recipe, scored, validating, size)
+        if scored in found.splits
+        else None,
         train_set=dataset_for(task, recipe, "train", training, size),
         devices=gpus or hardware.devices,
         **pace._asdict(),

@@ -20,7 +20,10 @@ def _latency(plan: Plan) -> float:
     """From the decoded and transformed image to the result."""
     pipeline = plan.network.pipeline()
     chain = pipeline.arranged(None, "test")
-    sample, times = chain.load(plan.val_set.image(0), np.random.default_rng(0)), list[float]()
+    sample, times = (
+        chain.load((plan.val_set or plan.train_set).image(0), np.random.default_rng(0)),
+        list[float](),
+    )
     while len(times) < _MOST_RUNS and sum(times[1:]) < _SECONDS:
         start = time.perf_counter()
         pipeline.postprocessor.result(pipeline.run([sample])[0], sample)
@@ -39,7 +42,8 @@ def say_cost(plan: Plan, data: PathLike, best: Path) -> None:
     megabytes = (best / WEIGHTS).stat().st_size / 1e6
     folder = str(best.parent)
     if smaller := plan.recipe.smaller_model():
-        words = ["train", str(data), "--task", plan.task.name, *smaller, "--teacher", str(best)]
+        words = ["train", str(data), "--task", plan.task.name, *smaller]
+        words += ["--teacher", str(best)] * plan.task.learns_by_steps
         words += ["--save-dir", f"{folder}_small" if best.parent.name else "small"]
     else:
         words = ["export", str(best), "--format", "int8", "--data", str(data)]

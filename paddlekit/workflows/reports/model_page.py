@@ -22,11 +22,12 @@ from paddlekit.workflows.reports.charts import MOST_CLASSES, threshold_charts, t
 
 Details = dict[str, Any]
 
+CHOSE_NOTHING = "These images had no part in training or in choosing the threshold."
 CHOSE_THE_EPOCH = (
     "These images were held out of training, but they chose the best epoch and any thresholds, so "
     "new images may score a little lower."
 )
-_OWN_COLUMNS = ("iou", "ap", "segm_ap")
+_OWN_COLUMNS = ("iou", "ap", "ap50", "segm_ap")
 _COLUMNS = ("labels", *_OWN_COLUMNS, "precision", "recall", "f1", "support", "threshold")
 _MOST_MISTAKES, _MOST_IN_MATRIX = 12, 40
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 import paddle
 from paddle import nn
-from paddle.nn.functional import log_softmax, relu, softplus
+from paddle.nn.functional import relu
 
 from paddlekit.core.sample import Batch, Instances
 from paddlekit.errors import UsageError
@@ -18,18 +18,18 @@ from paddlekit.tasks.det.assignment import Grid, match_aligned, match_centres, s
 from paddlekit.tasks.det.ignored import ignored_slots
 from paddlekit.tasks.det.model import BaseDetector, Targets
 from paddlekit.tasks.det.nms import Suppression
+from paddlekit.tasks.det.quality import aligned_class_loss, box_shares
 from paddlekit.utils import checks
 from paddlekit.weights.paddledet import coco_weights
 
-_STRIDES = (8, 16, 32, 64, 128)
+STRIDES = (8, 16, 32, 64, 128)
 _LARGEST_SIZE_FOR_3_LEVELS = 640
-_NORM_GROUPS = 32
+NORM_GROUPS = 32
 _OUTWARD = np.array([-1, -1, 1, 1], np.float32)
 _CELLS_FOR_A_BOX = 9
 _FIRST_SIDE = 2.0  # in cells; above 0, or the ReLU would start with no gradient
 _LEAST_CENTERNESS = 0.1  # for a box that is thinner than a cell
-_ALIGNED_CELLS, _LEAST_PULL = 7, 0.05  # a tiny box starts with no merit, and must still be learned
-_BOX_WEIGHT, _RIVALRY_WEIGHT = 4.0, 1.0
+_ALIGNED_CELLS, _BOX_WEIGHT = 7, 4.0
 _ALIGNED_THRESHOLD = 0.02  # its scores are lower, being no square roots
 
 
@@ -96,9 +96,9 @@ class FCOS(BaseDetector):
         super().__init__(num_classes, backbone, nms, input_channel)
         self._width = checks.whole_number("fpn_channels", fpn_channels)
         self._depth = checks.whole_number("head_convs", head_convs)
-        if levels not in (3, 5) or self._width % _NORM_GROUPS:
+        if levels not in (3, 5) or self._width % NORM_GROUPS:
             raise UsageError("FCOS takes 3 or 5 levels, and fpn_channels in multiples of 32.")
-        self.strides = _STRIDES[:levels]
+        self.strides = STRIDES[:levels]
         self._is_aligned = checks.one_of("assigner", assigner, ("centres", "aligned")) == "aligned"
 
     @classmethod
@@ -159,25 +159,13 @@ class FCOS(BaseDetector):
         grid, cells = self.grid_of(batch.images), detection.by_cell(outputs).astype("float32")
         targets = self._aligned_targets(cells, batch, grid)
         slots, own = targets["slots"], targets["slots"] % len(grid.points)
-        merit = targets["merit"] * targets["weights"]
-        pull, count = (
-            np.maximum(merit, _LEAST_PULL * targets["weights"]),
-            max(1.0, float(merit.sum())),
-        )
-
-        sides, matched = losses.rows_at(cells, slots).split([4, self.num_classes], axis=1)
+        sides, logits = cells.split([4, self.num_classes], axis=2)
+        found = losses.rows_at(sides, slots) * losses.tensor(_OUTWARD)
         wanted = sides_from(grid.points[own], targets["boxes"]) / grid.cell_strides[own, None]
-        _, fit = losses.overlaps(sides * losses.tensor(_OUTWARD), losses.tensor(wanted * _OUTWARD))
-        places = np.arange(len(slots)) * self.num_classes + targets["classes"]
-        right, shares = losses.values_at(matched, places), losses.tensor(merit / count)
-        # The binary cross-entropy of every score, whose target is 0 or a match's merit.
-        logits = losses.silenced(cells[..., 4:], ignored_slots(batch.samples, grid, targets))
-        scoring = softplus(logits).sum() / count - (right * shares).sum()
-        # That alone is slow to tell similar classes apart, so they also compete at each match.
-        rivalry = -(losses.values_at(log_softmax(matched), places) * shares).sum()
+        _, fit = losses.overlaps(found, losses.tensor(wanted * _OUTWARD))
         return losses.with_total(
-            loss_cls=scoring + rivalry * _RIVALRY_WEIGHT,
-            loss_bbox=((1 - fit) * losses.tensor(pull / max(1.0, pull.sum()))).sum() * _BOX_WEIGHT,
+            loss_cls=aligned_class_loss(logits, targets, batch.samples, grid),
+            loss_bbox=((1 - fit) * losses.tensor(box_shares(targets))).sum() * _BOX_WEIGHT,
         )
 
     def loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:

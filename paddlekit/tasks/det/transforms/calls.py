@@ -130,6 +130,8 @@ class Compose(Chain):
                     )
                 if is_same:  # polygons would lose the holes
                     instances = replace(instances, masks=sample.objects.masks)
+            if same_count and not has_moved:  # else a rotated detector refuses the sample
+                instances = replace(instances, corners=sample.objects.corners)
             instances = instances[(box_ops.sizes(instances.boxes) > 0).all(axis=1)]
         if has_moved and len(sample.ignored):
             logging.warning_once(

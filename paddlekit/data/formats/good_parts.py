@@ -1,0 +1,148 @@
+"""Images of good parts, and perhaps of defective ones to test on, as MVTec AD lays them out."""
+
+import collections
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from paddlekit.data import problems, roles
+from paddlekit.data.folder_data import SPLIT_NAMES, Entry, FolderData, LabelKind
+from paddlekit.data.survey import Survey
+from paddlekit.errors import DataError
+from paddlekit.utils import checks, logging
+
+LABELS = ["good", "anomaly"]
+
+_GOOD = re.compile(
+    r"good|normal|ok|okay|pass(ed)?|(defect|anomaly|fault)[-_ ]?free|(no|non)[-_ ]?defect(ive|s)?"
+    r"|良品|正常|合格"
+)
+_DEFECTIVE = re.compile(
+    r"bad|ng|nok|ko|not[-_ ]?(ok|good)|fail(ed)?|reject(ed|s)?|broken|damaged|faulty|abnormal"
+    r"|anomal(y|ies|ous)|defect(ive|s)?|不良品?|异常|缺陷|不合格"
+)
+_PLAIN_ENDING = re.compile(r"[-_ ](images?|imgs|parts|samples|\d+)$")
+_MASK_ENDING = re.compile(r"[-_ ](mask|gt|label)$", re.IGNORECASE)
+_HELD_OUT_SHARE, _LEAST_TO_HOLD_OUT = 0.2, 10
+
+
+class Condition(NamedTuple):
+    """An image's label. `defect` is its folder's name, and `path` the mask of where that is."""
+
+    defect: str | None = None
+    path: Path | None = None
+
+    @property
+    def ids(self) -> tuple[int]:
+        return (int(self.defect is not None),)
+
+
+def _folders(root: Path, image: Path) -> list[str]:
+    return [name.lower() for name in image.parts[len(root.parts) : -1]]
+
+
+def _says(words: re.Pattern[str], name: str) -> bool:
+    return bool(words.fullmatch(_PLAIN_ENDING.sub("", name)))
+
+
+def _is_mask(root: Path, image: Path) -> bool:
+    """A defect may be called 'label' or 'missing_label', so a sample's pixels have a say too."""
+    is_named = any(map(roles.names_masks, _folders(root, image))) or _MASK_ENDING.search(image.stem)
+    return bool(is_named) and roles.is_flat(image)
+
+
+def has_only_good_training_images(survey: Survey) -> bool:
+    """Whether it is laid out as MVTec AD, which no other task could learn from."""
+    places = (_folders(survey.root, image) for image in survey.images)
+    training = [names for names in places if names and SPLIT_NAMES.get(names[0]) == "train"]
+    return bool(training) and all(len(n) == 2 and _says(_GOOD, n[1]) for n in training)
+
+
+def _mask_of(image: Path, masks: dict[str, list[Path]], namesakes: int) -> Path | None:
+    """Each kind of defect numbers its images from 0, so the folder must agree too."""
+    found = masks.get(image.stem.lower(), [])
+    own = [mask for mask in found if image.parent.name.lower() in map(str.lower, mask.parts[-3:-1])]
+    if len(own) > 1:
+        raise DataError(f"{image} has the masks {checks.first_few(own)}. Keep one.")
+    return own[0] if own else found[0] if len(found) == namesakes == 1 else None
+
+
+def _refuse_several_parts(root: Path, images: list[Path]) -> None:
+    """One store of several parts would pass each part's look as good on the others."""
+    homes = {
+        Path(*image.parts[: len(root.parts) + depth])
+        for image in images
+        for depth, name in enumerate(_folders(root, image))
+        if SPLIT_NAMES.get(name) == "train"
+    }
+    if len(homes) > 1:
+        raise DataError(
+            f"{root} holds several datasets: {checks.first_few(sorted(homes))}. Train a model on "
+            "each."
+        )
+
+
+def from_good_parts(survey: Survey) -> FolderData:
+    root, masks, images = survey.root, collections.defaultdict(list), []
+    for image in survey.images:
+        if _is_mask(root, image):
+            masks[_MASK_ENDING.sub("", image.stem).lower()].append(image)
+        else:
+            images.append(image)
+    _refuse_several_parts(root, images)
+    places = {image: _folders(root, image) for image in images}
+    split_of = {
+        image: next((SPLIT_NAMES[name] for name in names if name in SPLIT_NAMES), "train")
+        for image, names in places.items()
+    }
+    good = {image for image, names in places.items() if any(_says(_GOOD, n) for n in names)}
+    with_good = {split_of[image] for image in good}
+    stems = collections.Counter(image.stem.lower() for image in images if image not in good)
+
+    splits: dict[str, list[Entry]] = collections.defaultdict(list)
+    unsaid, moved = [], []
+    for image, names in places.items():
+        split = split_of[image]
+        own = [n for n in names if n not in SPLIT_NAMES and not roles.names_images(n)]
+        is_defective = any(
+            _says(_DEFECTIVE, name) for name in names[-1:] * (image in good) or names
+        )
+        if not is_defective and (image in good or (split == "train" and split not in with_good)):
+            splits[split].append((image, Condition()))
+        elif is_defective or own:
+            mask = _mask_of(image, masks, stems[image.stem.lower()])
+            scored = split if split != "train" else "test"
+            splits[scored].append((image, Condition((own or names)[-1], mask)))
+            moved += [image] * (split == "train" and "train" in map(SPLIT_NAMES.get, names))
+        else:
+            unsaid.append(image)
+    problems.notice(
+        "Not using images that are said to be neither good nor defective",
+        unsaid,
+        "Put them in a folder `good`, or in one that is named after their defect.",
+    )
+    problems.notice("Only good images are learned, so these defective ones are tested on", moved)
+    if not any(splits.values()):
+        raise DataError(f"{root} has no images. Put those of good parts in it.")
+    homes = {image.parent.name for image, _ in splits["train"] if image not in good}
+    if len(homes) > 1:
+        logging.warning(
+            f"In {root}, all of the folders {checks.first_few(sorted(homes))} are taken for good "
+            "parts. If one holds defects, name it `defective`."
+        )
+    parts = {name: part for name, part in splits.items() if part}
+    found = FolderData(root, "good parts", LabelKind.CONDITION, LABELS, parts, format="folders")
+    return _with_good_test_images(found)
+
+
+def _with_good_test_images(found: FolderData) -> FolderData:
+    """Defects alone would show no false alarms, so some good images join them."""
+    train, scored = found.splits.get("train", []), found.splits.get(found.scored_split, [])
+    if not scored or len(train) < _LEAST_TO_HOLD_OUT or any(c.defect is None for _, c in scored):
+        return found
+    by_lot = sorted(train, key=lambda entry: found.lot(entry[0], 0))
+    held = {image for image, _ in by_lot[: round(len(train) * _HELD_OUT_SHARE)]}
+    logging.info(f"{len(held)} of the good images are held out, to be tested with the defects.")
+    scored += [entry for entry in train if entry[0] in held]
+    train[:] = [entry for entry in train if entry[0] not in held]
+    return found

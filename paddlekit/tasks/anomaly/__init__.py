@@ -1,0 +1,1 @@
+"""Anomaly detection: how unlike the good images an image is, and where."""

@@ -1,0 +1,29 @@
+"""Good images that look defective, and defective ones that look good."""
+
+import numpy as np
+
+from paddlekit.data.folder_data import FolderData
+from paddlekit.inference.postprocessor import Postprocessor
+from paddlekit.inference.result import Result
+from paddlekit.tasks.auditing import LISTED, Auditor, Suspect
+
+_CLEAR = 0.1  # a score this far on the wrong side of the threshold is hardly chance
+
+
+class AnomalyAuditor(Auditor):
+    def __init__(self, found: FolderData) -> None:
+        super().__init__(found)
+        self._suspects: list[Suspect] = []
+
+    def judge(self, index: int, result: Result, postprocessor: Postprocessor) -> None:
+        (given,), seen = self.entries[index][1].ids, int(result.class_ids[0])
+        if given != seen:
+            gap = abs(result.score - postprocessor.own_thresholds()[-1])
+            doubt = LISTED + (1 - LISTED) * float(np.tanh(gap / _CLEAR))
+            reason = f"labelled {self.labels[given]}, but scores {result.score:.2f}"
+            self._suspects.append(
+                Suspect(index, self.labels[given], self.labels[seen], doubt, reason)
+            )
+
+    def suspects(self) -> list[Suspect]:
+        return self._suspects

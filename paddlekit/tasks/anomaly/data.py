@@ -1,0 +1,112 @@
+"""Folders of good images, perhaps with defective ones to test on."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from paddlekit.core.images import write_image
+from paddlekit.data import problems
+from paddlekit.data.dataset import Dataset
+from paddlekit.data.folder_data import Entry, FolderData, LabelKind
+from paddlekit.data.formats.good_parts import LABELS, Condition
+from paddlekit.data.formats.writers import Writer
+from paddlekit.data.generated import start_folder
+from paddlekit.errors import DataError
+from paddlekit.inference.result import Result
+from paddlekit.preprocessing.base import Chain
+from paddlekit.tasks.anomaly.auditing import AnomalyAuditor
+from paddlekit.tasks.anomaly.datasets import AnomalyDataset, mask_of
+from paddlekit.tasks.data import TaskData
+from paddlekit.utils import logging
+from paddlekit.utils.atomic import PathLike
+from paddlekit.viz.label_maps import draw_label_map
+from paddlekit.viz.pages import PICTURE_SIDE
+from paddlekit.viz.predictions import thumbnail
+
+_GENERATED = {"train/good": 24, "test/good": 6, "test/scratch": 3, "test/stain": 3}
+_SIDE = 128
+
+
+class AnomalyData(TaskData):
+    kind = LabelKind.CONDITION
+    auditor = AnomalyAuditor
+
+    def read_for_model(self, root: PathLike, format: str | None) -> FolderData:
+        return self.read(root, format)
+
+    def explain_claim(self, found: FolderData) -> None:
+        logging.info("All the training images are good ones, so the task is anomaly.")
+
+    def dataset(
+        self,
+        found: FolderData,
+        entries: Sequence[Entry],
+        transforms: Chain,
+        *,
+        split: str = "train",
+        shuffle: bool = False,
+        tile: int | None = None,
+    ) -> Dataset:
+        return AnomalyDataset(entries, transforms, shuffle)
+
+    def check_splits(self, found: FolderData) -> None:
+        if "train" not in found.splits:
+            raise DataError(f"{found.root} has no good images to learn. Put them in train/good.")
+        for image, condition in found.entries:
+            if condition.path:  # a faulty mask must not wait until the work is done
+                with problems.reading(condition.path):
+                    mask_of(image, condition)
+
+    def labels_from(self, result: Result, image: Path) -> Condition:
+        return Condition(LABELS[1] if result.is_anomalous else None)
+
+    def draft_kind(self, writer: Writer) -> LabelKind | None:
+        return LabelKind.CLASS if LabelKind.CLASS in writer.kinds else None
+
+    def as_drafts(self, found: FolderData, wanted: LabelKind) -> FolderData:
+        return self.for_writer(found, LabelKind.CLASS)
+
+    def for_writer(self, found: FolderData, wanted: LabelKind) -> FolderData:
+        return replace(found.with_targets(lambda _, own: own.ids[0]), kind=LabelKind.CLASS)
+
+    def generate(self, folder: Path) -> Path:
+        """Woven cloth, some with a scratch or a stain, laid out as MVTec AD is."""
+        root, rng = start_folder(folder, LABELS), np.random.default_rng(0)
+        for place, count in _GENERATED.items():
+            for number in range(count):
+                image, mask = _cloth(rng), _flaw(kind := place.partition("/")[2], rng)
+                image[mask > 0] = (235, 235, 235) if kind == "scratch" else (20, 30, 150)
+                write_image(root / place / f"{number:03}.png", image)
+                if mask.any():
+                    write_image(root / "ground_truth" / kind / f"{number:03}_mask.png", mask)
+        return root
+
+    def draw_truth(self, dataset: Any, index: int) -> np.ndarray:
+        image = thumbnail(dataset.image(index), PICTURE_SIDE)
+        if dataset.file_list[index][1].path is None:
+            return image
+        mask = cv2.resize(dataset.mask(index).view(np.uint8), image.shape[1::-1])
+        return draw_label_map(image, mask, dataset.labels)
+
+    def caption(self, dataset: Any, index: int) -> str:
+        return dataset.file_list[index][1].defect or LABELS[0]
+
+
+def _cloth(rng: np.random.Generator) -> np.ndarray:
+    across, down = (np.sin(np.arange(_SIDE) * 0.8 + rng.uniform(0, 7)) for _ in range(2))
+    weave = 14 * (across + down[:, None])[..., None] + rng.normal(0, 4, (_SIDE, _SIDE, 3))
+    return (weave + np.array([120, 105, 90]) + rng.uniform(-5, 5)).astype(np.uint8)
+
+
+def _flaw(kind: str, rng: np.random.Generator) -> np.ndarray:
+    mask, centre = np.zeros((_SIDE, _SIDE), np.uint8), rng.integers(24, _SIDE - 24, 2)
+    if kind == "scratch":
+        end = centre + rng.choice([-20, 20], 2)
+        cv2.line(mask, centre.tolist(), end.tolist(), 255, 3)
+    elif kind == "stain":
+        cv2.circle(mask, centre.tolist(), int(rng.integers(7, 12)), 255, -1)
+    return mask

@@ -1,0 +1,125 @@
+"""Each patch's distance to the nearest stored patch of a good image.
+
+As in PatchCore (Roth et al., 2022) and AnomalyDINO (Damm et al., 2025). It takes a backbone's two
+middle stages, since the first knows too little and the last has lost the fine texture.
+"""
+
+from typing import Any, NoReturn
+
+import paddle
+from paddle import nn
+from paddle.nn import functional
+from typing_extensions import Unpack
+
+from paddlekit.data.dataset import Dataset
+from paddlekit.errors import UsageError
+from paddlekit.models.backbones import build_backbone, dinov2
+from paddlekit.models.fitting import Fitting
+from paddlekit.models.on_backbone import OnBackbone
+from paddlekit.models.training_method import training_method
+from paddlekit.options.keywords import TrainOptions
+from paddlekit.preprocessing.base import Chain
+from paddlekit.tasks.anomaly import memorising
+from paddlekit.tasks.anomaly.methods import GivesVerdicts
+from paddlekit.tasks.anomaly.postprocess import AnomalyScoring
+from paddlekit.tasks.anomaly.store import TOP_SHARE
+from paddlekit.utils import checks
+
+_MOST_STORED = 2**18
+
+
+def _unit(maps: paddle.Tensor) -> paddle.Tensor:
+    return maps * paddle.rsqrt((maps * maps).sum(1, keepdim=True) + 1e-12)
+
+
+class PatchNetwork(nn.Layer):
+    """Gives the patches' features. `scores` compares them with the store."""
+
+    def __init__(self, backbone: str, input_channel: int, store_size: int) -> None:
+        super().__init__()
+        self._is_transformer = backbone in dinov2.WEIGHTS
+        if self._is_transformer:
+            self.backbone = dinov2.MiddleMaps(backbone, input_channel)
+            width = 2 * self.backbone.width
+        else:
+            self.backbone = build_backbone(backbone, input_channel)
+            width = sum(self.backbone.channels[-3:-1])
+        self.store = self.create_parameter([width, store_size], nn.initializer.Normal(std=0.01))
+        self.limit = self.create_parameter([1], nn.initializer.Constant(1.0))
+
+    def forward(self, image: paddle.Tensor) -> paddle.Tensor:
+        if self._is_transformer:
+            finer, coarser = self.backbone(image)
+        else:  # a convolution sees less far than attention does, so its neighbours are added
+            finer, coarser = self.backbone(image)[-3:-1]
+            coarser = functional.avg_pool2d(coarser, 3, 1, 1)
+            finer = functional.avg_pool2d(finer, 3, 2, 1)
+        return _unit(paddle.concat([_unit(finer), _unit(coarser)], axis=1))
+
+    def scores(self, patches: paddle.Tensor) -> list[paddle.Tensor]:
+        """The image's and each patch's, from 0 to 1. A distance of `limit` gives 0.5."""
+        likeness = paddle.matmul(patches.transpose([0, 2, 3, 1]), self.store).max(axis=3)
+        distances = (1 - likeness).clip(min=0)
+        ranked = paddle.sort(distances.flatten(1), axis=1, descending=True)
+        ranks = paddle.cumsum(paddle.ones_like(ranked), axis=1)
+        is_top = (ranks <= (ranks[:, -1:] * TOP_SHARE + 1e-3).clip(min=1)).astype("float32")
+        worst = (ranked * is_top).sum(1, keepdim=True) / is_top.sum(1, keepdim=True)
+        return [worst / (worst + self.limit), distances / (distances + self.limit)]
+
+
+class NearestPatch(OnBackbone, GivesVerdicts):
+    """Scores how unlike the good images an image is. `train` stores patches, and takes no steps.
+
+    `store_size` patches are kept however many images there are. `num_classes` is always 2.
+    """
+
+    model_type = AnomalyScoring.model_type
+    postprocessor_class = AnomalyScoring
+
+    def __init__(
+        self,
+        num_classes: int = 2,
+        backbone: str = "DINOv2_small",
+        *,
+        store_size: int = 8192,
+        input_channel: int = 3,
+    ) -> None:
+        if num_classes != 2:
+            raise UsageError("An anomaly detector has two verdicts, so num_classes must be 2.")
+        super().__init__(num_classes, input_channel)
+        self.choose_backbone(backbone)
+        self._store_size = checks.whole_number("store_size", store_size, 16)
+        checks.number("store_size", store_size, 16, _MOST_STORED)
+
+    train = training_method("", train_batch_size=1, false_alarms=0.05)
+
+    @classmethod
+    def fitted_arguments(cls, fitting: Fitting) -> dict[str, Any]:
+        return {"backbone": fitting.usual_backbone}
+
+    def build_net(self) -> nn.Layer:
+        return PatchNetwork(self.backbone, self.card.input_channel, self._store_size)
+
+    def head_names(self) -> list[str]:
+        return ["store", "limit"]
+
+    def decode(self, outputs: paddle.Tensor) -> list[paddle.Tensor]:
+        assert self._net is not None
+        return self._net.scores(outputs)
+
+    def channels(self, transforms: Chain | None = None) -> NoReturn:
+        raise UsageError(
+            "An anomaly detector can't be pruned, as no training could mend its backbone. For a "
+            "faster one, train with --backbone ResNet18 or a smaller --image-size."
+        )
+
+    def train_loop(
+        self,
+        num_epochs: int,
+        train_dataset: Dataset,
+        train_batch_size: int | None = None,
+        eval_dataset: Dataset | None = None,
+        **settings: Unpack[TrainOptions],
+    ) -> None:
+        given = {"num_epochs": num_epochs, "train_batch_size": train_batch_size or 1, **settings}
+        memorising.memorise(self, train_dataset, eval_dataset, given)

@@ -1,0 +1,108 @@
+"""An image's verdict, and where it is unlike the good ones."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cv2
+import numpy as np
+from typing_extensions import Self
+
+from paddlekit.core import boxes as box_ops
+from paddlekit.core import features
+from paddlekit.core.masks import Mask, mask_array
+from paddlekit.core.rle import Patch, Runs
+from paddlekit.core.sample import Instances
+from paddlekit.inference.result import Result
+from paddlekit.tasks.det.result import ObjectResult
+from paddlekit.viz.heat_maps import draw_heat_map
+
+_MOST_REGIONS = 100
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class AnomalyResult(Result):
+    """Its one row is the verdict, and that row's score is how anomalous the image is."""
+
+    threshold: float
+    _score: float
+    _heat: np.ndarray  # over the whole image, at any size
+    _rows: int = 1
+
+    @property
+    def score(self) -> float:
+        return self._score
+
+    @property
+    def is_anomalous(self) -> bool:
+        return self._score > self.threshold
+
+    @property
+    def verdict(self) -> str:
+        return self.names[int(self.is_anomalous)]
+
+    @property
+    def class_ids(self) -> np.ndarray:
+        return np.full(self._rows, self.is_anomalous, np.int64)
+
+    @property
+    def scores(self) -> np.ndarray:
+        return np.full(self._rows, self._score, np.float32)
+
+    @property
+    def heat_map(self) -> np.ndarray:
+        return cv2.resize(self._heat, self.size)
+
+    def _take(self, rows: np.ndarray) -> Self:
+        return replace(self, _rows=len(rows))
+
+    @functools.cached_property
+    def _regions(self) -> Instances:
+        if not (self.is_anomalous and self._rows):
+            return replace(Instances.none(), masks=mask_array([]), scores=np.zeros(0, np.float32))
+        heat = self.heat_map
+        is_hot = heat >= min(self.threshold, heat.max())  # enlarging can shave off a lone peak
+        _, numbers, facts, _ = cv2.connectedComponentsWithStats(is_hot.view(np.uint8))
+        peaks = np.zeros(len(facts), np.float32)
+        np.maximum.at(peaks, numbers[is_hot], heat[is_hot])
+        kept = np.argsort(-peaks[1:], kind="stable")[:_MOST_REGIONS] + 1
+        patches = (
+            Patch(x, y, (numbers[y : y + height, x : x + width] == number).view(np.uint8))
+            for number, (x, y, width, height, _) in zip(kept, facts[kept].tolist(), strict=True)
+        )
+        masks = mask_array(Mask(Runs.of_patch(patch, self.size)) for patch in patches)
+        boxes = box_ops.from_xywh(facts[kept, :4]).astype(np.float32)
+        return Instances(boxes, np.ones(len(kept), np.int64), masks, scores=peaks[kept])
+
+    @property
+    def regions(self) -> Result:
+        shared = "names", "size", "path", "frame", "_source", "_reading"
+        return ObjectResult(**{key: getattr(self, key) for key in shared}, _objects=self._regions)
+
+    def _columns(self) -> dict[str, list[Any]]:
+        return {"regions": [len(self._regions)] * self._rows}
+
+    def _findings(self) -> list[str]:
+        return [f"{self.verdict} (score {self._score:.2f})"] * self._rows
+
+    def crops(self, margin: int = 0) -> list[np.ndarray]:
+        return self.regions.crops(margin)
+
+    def shapes(self) -> Iterator[features.Shape]:
+        return self.regions.shapes()
+
+    def plot(self, long_side: int | None = None) -> np.ndarray:
+        words = f"{self.verdict} {self._score:.2f}"
+        image = self._backdrop(long_side)
+        return draw_heat_map(image, self._heat, self.threshold, self.is_anomalous, words, long_side)
+
+    def to_json(self) -> list[dict[str, Any]]:
+        found = self._regions
+        boxes = box_ops.to_xywh(found.boxes).tolist()
+        regions = [
+            {"bbox": box, "score": score}
+            for box, score in zip(boxes, found.confidence.tolist(), strict=True)
+        ]
+        row = {"category_id": int(self.is_anomalous), "category": self.verdict}
+        return [{**row, "score": self._score, "regions": regions}] * self._rows

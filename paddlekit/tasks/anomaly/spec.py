@@ -1,0 +1,35 @@
+"""The parts of anomaly detection."""
+
+from typing import TYPE_CHECKING
+
+from paddlekit.tasks.anomaly.methods import ExportedAnomalyDetector
+from paddlekit.tasks.anomaly.postprocess import AnomalyScoring, FinishedHeat
+from paddlekit.tasks.anomaly.review import AnomalyReview
+from paddlekit.tasks.spec import TaskSpec
+
+if TYPE_CHECKING:
+    from paddlekit.tasks.data import TaskData
+    from paddlekit.tasks.recipe import Recipe
+
+
+def _data() -> "TaskData":
+    from paddlekit.tasks.anomaly.data import AnomalyData
+
+    return AnomalyData()
+
+
+def _recipe() -> "type[Recipe]":
+    from paddlekit.tasks.anomaly.recipe import AnomalyRecipe
+
+    return AnomalyRecipe
+
+
+SPEC = TaskSpec(
+    name="anomaly",
+    postprocessors=[AnomalyScoring, FinishedHeat],
+    exported_model=ExportedAnomalyDetector,
+    review=AnomalyReview,
+    load_data=_data,
+    load_recipe=_recipe,
+    learns_by_steps=False,
+)

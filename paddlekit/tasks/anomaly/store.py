@@ -1,0 +1,114 @@
+"""Chooses which patches of the good images are kept, and scores those images as if unseen.
+
+Patches are rows of unit length, so the distance of two is 1 minus their product.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+TOP_SHARE = 0.01
+"""An image's distance is the mean over this share of its patches, the farthest (AnomalyDINO)."""
+
+_SKETCH_WIDTH = 128  # a random projection keeps distances well enough to choose by (PatchCore)
+_POOL = 8  # stores' worth of patches that are held before they are thinned
+_SHORTLIST, _PICKS = 1024, 64
+_COPY_SHARE = 0.5  # of the usual gap between two images
+_LEAST_COPIES, _MOST_COPIES = 0.1, 0.2  # shares of all the images
+_LEAST_LIMIT, _LEAST_LEAD = 1e-3, 1.3  # below which a distance is rounding, or a lead is chance
+
+
+class Store(NamedTuple):
+    patches: np.ndarray
+    owners: np.ndarray
+    """The image that each is from."""
+
+
+def _unit(rows: np.ndarray) -> np.ndarray:
+    return rows / np.linalg.norm(rows, axis=-1, keepdims=True).clip(1e-12)
+
+
+def spread_out(rows: np.ndarray, count: int) -> np.ndarray:
+    """The positions of `count` rows that leave no other far away, by greedy k-centre selection.
+
+    Each round picks among the farthest rows alone, so that the update is one matrix product.
+    """
+    if len(rows) <= count:
+        return np.arange(len(rows))
+    chosen, gaps = [0], 1 - rows @ rows[0]
+    gaps[0] = -np.inf
+    while len(chosen) < count:
+        listed = np.argpartition(-gaps, min(_SHORTLIST, len(rows)) - 1)[:_SHORTLIST]
+        own, near, picks = gaps[listed], rows[listed], []
+        for _ in range(min(_PICKS, count - len(chosen))):
+            picks.append(listed[best := own.argmax()])
+            np.minimum(own, 1 - near @ near[best], out=own)
+            own[best] = -np.inf
+        np.minimum(gaps, 1 - (rows[picks] @ rows.T).max(axis=0), out=gaps)
+        gaps[picks] = -np.inf
+        chosen += picks
+    return np.sort(chosen)
+
+
+def build_store(images: Sequence[np.ndarray], size: int, rng: np.random.Generator) -> Store:
+    """Of at most `size` patches. Memory does not grow with the number of images."""
+    projection = rng.normal(size=(images[0].shape[1], _SKETCH_WIDTH)).astype(np.float32)
+    sketches, places = list[np.ndarray](), list[np.ndarray]()
+    for number, patches in enumerate(images):
+        sketches.append(_unit(patches @ projection))
+        places.append(np.stack(np.broadcast_arrays(number, np.arange(len(patches))), axis=1))
+        if sum(map(len, places)) >= _POOL * size or number == len(images) - 1:
+            kept = spread_out(pool := np.concatenate(sketches), size)
+            sketches, places = [pool[kept]], [np.concatenate(places)[kept]]
+    owners, rows = places[0].T
+    parts = [images[number][rows[owners == number]] for number in np.unique(owners)]
+    return Store(_unit(np.concatenate(parts).astype(np.float32)), owners)
+
+
+def image_distance(distances: np.ndarray) -> float:
+    count = max(1, int(distances.size * TOP_SHARE))
+    return float(np.partition(distances.ravel(), -count)[-count:].mean())
+
+
+def _likely_copies(looks: np.ndarray, number: int) -> np.ndarray:
+    """Which images are nearest to that one, itself included. They may show the very same part."""
+    gaps = 1 - looks @ looks[number]
+    least, most, usual = np.quantile(gaps, [_LEAST_COPIES, _MOST_COPIES, 0.5])
+    is_copy = gaps < np.clip(_COPY_SHARE * usual, least, most)
+    is_copy[number] = True
+    return is_copy
+
+
+def unseen_distances(images: Sequence[np.ndarray], store: Store) -> np.ndarray:
+    """Each training image's distance from the store, without its own patches or its copies'.
+
+    A part is often photographed several times. A new part will find no such twin in the store, so
+    with the twins left in, a threshold from these distances would give far more false alarms.
+    """
+    looks = _unit(np.stack([patches.mean(axis=0, dtype=np.float32) for patches in images]))
+    found = np.zeros(len(images))
+    for number, patches in enumerate(images):
+        is_other = ~_likely_copies(looks, number)[store.owners]
+        is_other = is_other if is_other.any() else store.owners != number
+        if is_other.any():  # else all the images are the same
+            likeness = _unit(patches.astype(np.float32)) @ store.patches.T
+            found[number] = image_distance(1 - likeness.max(axis=1, where=is_other, initial=-1))
+    return found
+
+
+def limit_for(distances: np.ndarray, false_alarms: float) -> float:
+    """The distance that a new good image exceeds with at most that chance, or else the largest.
+
+    A new image is as likely to take any rank among these as any of them (split conformal).
+    """
+    rank = math.ceil((len(distances) + 1) * (1 - false_alarms) - 1e-9)
+    return max(float(np.sort(distances)[np.clip(rank, 1, len(distances)) - 1]), _LEAST_LIMIT)
+
+
+def standing_out(distances: np.ndarray) -> np.ndarray:
+    """The positions of those beyond Tukey's outer fence, the farthest first."""
+    low, usual, high = np.quantile(distances, [0.25, 0.5, 0.75])
+    fence = max(high + 3 * (high - low), _LEAST_LEAD * usual, _LEAST_LIMIT)
+    return np.argsort(-distances, kind="stable")[: np.count_nonzero(distances > fence)]

@@ -1,0 +1,1 @@
+"""Rotated boxes: detection, with an angle for each object."""

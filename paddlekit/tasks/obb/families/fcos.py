@@ -1,0 +1,95 @@
+"""FCOS with a head for rotated boxes."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import paddle
+from paddle import nn
+
+from paddlekit.errors import UsageError
+from paddlekit.models.backbones import build_backbone
+from paddlekit.models.fitting import Fitting
+from paddlekit.nn import detection, losses
+from paddlekit.nn.layers import GroupNormConv
+from paddlekit.nn.pyramids import FeaturePyramid
+from paddlekit.tasks.det.families import fcos
+from paddlekit.tasks.det.nms import Suppression
+from paddlekit.tasks.obb.model import RotatedDetector
+from paddlekit.utils import checks
+
+_FIRST_SHAPE = [0.0, 0.0, 3.0, 2.0, 0.5, 0.0]  # upright, and four cells by three
+_CLEARLY_LONG = 1.5  # the ratio of the sides from which it is plain which is the long one
+
+
+class _Head(nn.Layer):
+    def __init__(self, width: int, depth: int, num_classes: int) -> None:
+        super().__init__()
+        self.class_tower = nn.Sequential(*(GroupNormConv(width, width) for _ in range(depth)))
+        self.box_tower = nn.Sequential(*(GroupNormConv(width, width) for _ in range(depth)))
+        self.classes = detection.output_conv(width, num_classes, 3, detection.RARE)
+        self.shapes = detection.output_conv(width, len(_FIRST_SHAPE), 3, _FIRST_SHAPE)
+
+    def forward(self, levels: list[paddle.Tensor]) -> list[paddle.Tensor]:
+        return [
+            paddle.concat([self.shapes(self.box_tower(x)), self.classes(self.class_tower(x))], 1)
+            for x in levels
+        ]
+
+
+class RotatedFCOS(RotatedDetector):
+    """`levels`, `fpn_channels` and `head_convs` are as in FCOS.
+
+    It gives the angle as a vector, so neither its output nor its loss jumps where the angle wraps.
+    """
+
+    angle_channels: ClassVar[int] = 2
+
+    def __init__(
+        self,
+        num_classes: int = 15,
+        backbone: str = "ResNet50",
+        *,
+        levels: int = 5,
+        fpn_channels: int = 256,
+        head_convs: int = 4,
+        nms_score_threshold: float = 0.02,
+        nms_topk: int = 2000,
+        nms_keep_topk: int = 1000,
+        nms_iou_threshold: float = 0.3,
+        input_channel: int = 3,
+    ) -> None:
+        nms = Suppression.checked(
+            "greedy", nms_score_threshold, nms_topk, nms_keep_topk, nms_iou_threshold
+        )
+        super().__init__(num_classes, backbone, nms, input_channel)
+        self._width = checks.whole_number("fpn_channels", fpn_channels)
+        self._depth = checks.whole_number("head_convs", head_convs)
+        if levels not in (3, 5) or self._width % fcos.NORM_GROUPS:
+            raise UsageError("FCOS takes 3 or 5 levels, and fpn_channels in multiples of 32.")
+        self.strides = fcos.STRIDES[:levels]
+
+    @classmethod
+    def fitted_arguments(cls, fitting: Fitting) -> dict[str, Any]:
+        arguments = fcos.FCOS.fitted_arguments(fitting)
+        return {name: value for name, value in arguments.items() if name != "assigner"}
+
+    def build_net(self) -> nn.Layer:
+        backbone = build_backbone(self.backbone, self.card.input_channel)
+        neck = FeaturePyramid(backbone.channels[-3:], self._width, len(self.strides) - 3)
+        head = _Head(self._width, self._depth, self.num_classes)
+        return detection.DetectorNetwork(backbone, neck, head)
+
+    def head_names(self) -> list[str]:
+        return ["head.classes.weight", "head.classes.bias"]
+
+    def doubled_angle(self, angles: paddle.Tensor) -> paddle.Tensor:
+        return angles
+
+    def angle_loss(self, angles: paddle.Tensor, wanted: np.ndarray) -> paddle.Tensor:
+        """Either side of a square may be its first, and the opposite vector means the other."""
+        ratio = wanted[:, 2].clip(1e-3) / wanted[:, 3].clip(1e-3)
+        is_long = (np.log(ratio) / np.log(_CLEARLY_LONG)).clip(0, 1)
+        aim = losses.tensor(wanted[:, 4:])
+        direct, opposite = (paddle.abs(angles - own).sum(1) for own in (aim, -aim))
+        either = paddle.minimum(direct, opposite)
+        return (either + (direct - either) * losses.tensor(is_long)) / 2

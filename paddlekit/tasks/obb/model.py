@@ -1,0 +1,130 @@
+"""What the detectors of rotated boxes share: their assigner and their loss."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import paddle
+from paddle.nn.functional import elu
+
+from paddlekit.core import rotated
+from paddlekit.core.sample import Batch, Instances, Sample
+from paddlekit.errors import DataError
+from paddlekit.inference.postprocessor import Postprocessor
+from paddlekit.nn import detection, losses
+from paddlekit.tasks.det.assignment import Grid, match_by_merit
+from paddlekit.tasks.det.model import BaseDetector, Targets
+from paddlekit.tasks.det.quality import aligned_class_loss, box_shares
+from paddlekit.tasks.obb.gaussians import distance, gaussian, shapes_of
+from paddlekit.tasks.obb.postprocess import RotatedDetection
+
+_CELLS_FOR_A_BOX, _BOX_WEIGHT = 7, 4.0
+
+
+def _holds(shapes: np.ndarray, grid: Grid) -> np.ndarray:
+    """[boxes, cells]: whether each cell's centre is inside. A thin box reaches half a cell."""
+    offsets = grid.points - shapes[:, None, :2]
+    sides = np.maximum(shapes[:, 2:4], grid.strides[0])
+    axes = rotated.half_axes(sides, np.arctan2(shapes[:, 5], shapes[:, 4]) / 2)
+    along, across = (
+        np.abs(offsets @ axis[..., None])[..., 0] < np.square(axis).sum(1, keepdims=True)
+        for axis in axes
+    )
+    return along & across
+
+
+class RotatedDetector(BaseDetector):
+    """Its network's channels are a shift of the centre, two sides, `angle_channels`, and classes.
+
+    A subclass gives `build_net`, `doubled_angle` and `angle_loss`.
+    """
+
+    model_type = RotatedDetection.model_type
+    postprocessor_class: ClassVar[type[Postprocessor]] = RotatedDetection
+    angle_channels: ClassVar[int]
+    learns_from_windows = True
+
+    def doubled_angle(self, angles: paddle.Tensor) -> paddle.Tensor:
+        """From those channels, on axis 1, to a vector at twice the angle of the first side."""
+        raise NotImplementedError
+
+    def angle_loss(self, angles: paddle.Tensor, wanted: np.ndarray) -> paddle.Tensor:
+        """For each match. It tells a square's angle, which its Gaussian does not."""
+        raise NotImplementedError
+
+    def check_samples(self, samples: list[Sample]) -> None:
+        super().check_samples(samples)
+        for sample in samples:
+            if len(sample.objects) and sample.objects.corners is None:
+                raise DataError(
+                    f"{sample.name} has no rotated boxes after the transforms. Steps of your own "
+                    "may change its pixels, but must leave its geometry to paddlekit's."
+                )
+
+    def assign(self, objects: Instances, grid: Grid) -> Targets:
+        """Matching has to wait for the network's outputs."""
+        return {"slots": np.zeros(0, np.int64), "objects": np.zeros(0, np.int64)}
+
+    def _split(self, channels: paddle.Tensor) -> list[paddle.Tensor]:
+        return paddle.split(channels, [2, 2, self.angle_channels, self.num_classes], axis=1)
+
+    def _shapes(self, level: paddle.Tensor, stride: int) -> paddle.Tensor:
+        shift, sides, angles, _ = self._split(level)
+        x, y = detection.cell_numbers(level)
+        places = [shift[:, :1] + x + 0.5, shift[:, 1:] + y + 0.5, elu(sides) + 1]
+        return paddle.concat([paddle.concat(places, 1) * stride, self.doubled_angle(angles)], 1)
+
+    def _targets(self, shapes: paddle.Tensor, logits: paddle.Tensor, batch: Batch) -> Targets:
+        """One copy brings the shapes from the device, and the scores of the classes present."""
+        grid = self.grid_of(batch.images)
+        present = np.unique(np.concatenate([sample.objects.classes for sample in batch.samples]))
+        columns = paddle.to_tensor(np.concatenate([np.arange(6), 6 + present]))
+        both = paddle.concat([shapes.detach(), logits.detach()], axis=2)
+        parts = []
+        for sample, cells in zip(
+            batch.samples, paddle.index_select(both, columns, axis=2).numpy(), strict=True
+        ):
+            objects = sample.objects
+            wanted = shapes_of(np.zeros((0, 4, 2)) if objects.corners is None else objects.corners)
+            is_inside, overlaps = _holds(wanted, grid), np.zeros((len(wanted), len(cells)))
+            box, cell = np.nonzero(is_inside)
+            pairs = (
+                gaussian(*rows.T.astype(np.float64)) for rows in (wanted[box], cells[cell, :6])
+            )
+            overlaps[box, cell] = (1 - distance(*pairs)).clip(0)
+            own = cells[:, 6 + np.searchsorted(present, objects.classes)].T
+            roots = np.exp(-np.logaddexp(0, -own) / 2)
+            matches, merit = match_by_merit(
+                objects.boxes, grid, overlaps, is_inside, roots, _CELLS_FOR_A_BOX
+            )
+            found = {"slots": matches.slots, "objects": matches.boxes, "merit": merit}
+            parts.append({**found, "shapes": wanted[matches.boxes]})
+        return self.join_targets(parts, batch.samples, grid)
+
+    def loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
+        levels, grid = [level.astype("float32") for level in outputs], self.grid_of(batch.images)
+        shapes = detection.by_cell(list(map(self._shapes, levels, self.strides)))
+        _, angles, logits = detection.by_cell(levels).split(
+            [4, self.angle_channels, self.num_classes], axis=2
+        )
+        targets = self._targets(shapes, logits, batch)
+        slots, wanted = targets["slots"], targets["shapes"]
+        # In cells, where float32 holds a Gaussian's determinant.
+        scale = np.ones((len(slots), 6), np.float32)
+        scale[:, :4] /= grid.cell_strides[slots % len(grid.points), None]
+        found = losses.rows_at(shapes, slots) * losses.tensor(scale)
+        pair = (
+            gaussian(*paddle.unbind(rows, 1)) for rows in (found, losses.tensor(wanted * scale))
+        )
+        shares = losses.tensor(box_shares(targets))
+        return losses.with_total(
+            loss_cls=aligned_class_loss(logits, targets, batch.samples, grid),
+            loss_bbox=(distance(next(pair), next(pair), paddle) * shares).sum() * _BOX_WEIGHT,
+            loss_angle=(self.angle_loss(losses.rows_at(angles, slots), wanted) * shares).sum(),
+        )
+
+    def decode(self, outputs: Any) -> list[paddle.Tensor]:
+        shapes, scores = [], []
+        for number, level in enumerate(outputs):
+            shapes.append(self._shapes(level, self.strides[number]))
+            scores.append(detection.sigmoid_power(self._split(level)[3], 1.0))
+        return [detection.by_cell(shapes), detection.by_cell(scores)]

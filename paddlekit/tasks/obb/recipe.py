@@ -1,0 +1,34 @@
+"""The choices made for a folder of rotated boxes."""
+
+from typing import Any, ClassVar
+
+from paddlekit.models.base import BaseAPI
+from paddlekit.options.keywords import Settings
+from paddlekit.tasks.augmentation import Kinds
+from paddlekit.tasks.det.recipe import DetectionRecipe
+from paddlekit.tasks.obb.families.fcos import RotatedFCOS
+from paddlekit.tasks.obb.families.ppyoloe import PPYOLOE_R
+
+
+class RotatedRecipe(DetectionRecipe):
+    extra_settings: ClassVar[Settings] = {"clip_grad_norm": 10.0, "save_interval_epochs": 1}
+    selftest_floor = "obb_ap50", 0.1
+
+    @classmethod
+    def demo_arguments(cls) -> dict[str, Any]:
+        return {**super().demo_arguments(), "model": RotatedFCOS.__name__}
+
+    @classmethod
+    def other_models(cls) -> dict[str, Any]:
+        return {"FCOS": (RotatedFCOS, {}), "PPYOLOE": (PPYOLOE_R, {})}
+
+    def model_name(self) -> str:
+        return RotatedFCOS.__name__
+
+    def published_start(self) -> type[BaseAPI] | None:
+        """DOTA's terms forbid commercial use, so its checkpoints must be asked for."""
+        return None
+
+    def usual_augmentation(self, size: int) -> Kinds:
+        """Quarter turns show each object at other angles."""
+        return super().usual_augmentation(size) | {"turn"}

@@ -1,0 +1,34 @@
+"""The parts of rotated detection."""
+
+from typing import TYPE_CHECKING
+
+from paddlekit.tasks.obb.methods import ExportedRotatedDetector
+from paddlekit.tasks.obb.postprocess import FinishedCorners, RotatedDetection
+from paddlekit.tasks.obb.review import RotatedReview
+from paddlekit.tasks.spec import TaskSpec
+
+if TYPE_CHECKING:
+    from paddlekit.tasks.data import TaskData
+    from paddlekit.tasks.recipe import Recipe
+
+
+def _data() -> "TaskData":
+    from paddlekit.tasks.obb.data import RotatedData
+
+    return RotatedData()
+
+
+def _recipe() -> "type[Recipe]":
+    from paddlekit.tasks.obb.recipe import RotatedRecipe
+
+    return RotatedRecipe
+
+
+SPEC = TaskSpec(
+    name="obb",
+    postprocessors=[RotatedDetection, FinishedCorners],
+    exported_model=ExportedRotatedDetector,
+    review=RotatedReview,
+    load_data=_data,
+    load_recipe=_recipe,
+)

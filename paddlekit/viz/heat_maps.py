@@ -1,0 +1,37 @@
+"""Draws an anomaly detector's heat map on its image."""
+
+import cv2
+import numpy as np
+
+from paddlekit.core.images import ImageSource
+from paddlekit.core.sample import Instances
+from paddlekit.viz.detections import Mark, draw_marks
+from paddlekit.viz.pages import FALSE_ALARM, HIT
+from paddlekit.viz.predictions import displayable
+
+_REACH, _OPACITY = 0.12, 0.6  # the scores either side of the threshold over which colours change
+
+
+def draw_heat_map(
+    source: ImageSource,
+    heat: np.ndarray,
+    threshold: float,
+    is_anomalous: bool,
+    words: str,
+    long_side: int | None = None,
+) -> np.ndarray:
+    """Colours follow the threshold and not the image's own range, so a good image stays clear."""
+    image = displayable(source)
+    scale = 1.0 if long_side is None else long_side / max(image.shape[:2])
+    size = [max(1, round(side * scale)) for side in image.shape[1::-1]]
+    image, heat = cv2.resize(image, size, interpolation=cv2.INTER_AREA), cv2.resize(heat, size)
+    level = ((heat - threshold) / _REACH + 1).clip(0, 2) / 2
+    colours = cv2.applyColorMap((level * 255).astype(np.uint8), cv2.COLORMAP_TURBO)
+    share = (2 * level).clip(0, 1).astype(np.float32) * _OPACITY
+    picture = cv2.blendLinear(image, colours, 1 - share, share)
+    if is_anomalous:
+        rings = cv2.findContours((heat >= threshold).view(np.uint8), cv2.RETR_LIST, 1)[0]
+        cv2.drawContours(picture, rings, -1, FALSE_ALARM.bgr, max(1, max(size) // 400))
+    frame = Instances(np.array([[0, 0, *size]]), np.zeros(1, int))
+    mark = Mark((FALSE_ALARM if is_anomalous else HIT).bgr, words, "anomaly" * is_anomalous)
+    return draw_marks(picture, frame, [mark], long_side)
