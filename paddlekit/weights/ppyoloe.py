@@ -11,7 +11,7 @@ from paddlekit.weights.state import State
 
 _CONSTANTS = r"yolo_head\.(\w*proj|anchor_points|stride_tensor|half_pi)"
 _STAGE_PARTS = {"conv1": "bypass", "conv2": "entry", "conv3": "merge", "attn.fc": "gate"}
-_HEAD_PARTS = {"cls": "classes", "reg": "sides", "angle": "angles"}
+_HEAD_PARTS = {"c": "classes", "r": "sides", "a": "angles"}  # by the official part's first letter
 
 _RULES: Rules = (
     (r"\.bn\.", ".norm."),
@@ -30,7 +30,7 @@ _RULES: Rules = (
     (r"\.(conv[123]|attn\.fc)\.", lambda m: f".{_STAGE_PARTS[m[1]]}."),
     (
         r"^yolo_head\.(stem|pred)_(cls|reg|angle)\.(\d)\.",
-        lambda m: f"head.levels.{2 - int(m[3])}.{_HEAD_PARTS[m[2]]}{'_stem' * (m[1] == 'stem')}.",
+        lambda m: f"head.levels.{2 - int(m[3])}.{_HEAD_PARTS[m[2][0]]}{'_stem' * (m[1] == 'stem')}.",
     ),
     (r"_stem\.fc\.", "_stem.gate."),
     (r"_stem\.conv\.", "_stem.gated."),

@@ -4,6 +4,9 @@ import pytest
 from released import history, interface, snapshots
 from released.compare import breaks
 
+# A higher limit takes every request that the lower one took.
+RAISED_LIMITS = {"paddlekit serve --max-pixels: `default` was 50000000, and is 67108864"}
+
 
 def pinned(commit):
     return snapshots.read(history.stored(commit) / interface.FILE)
@@ -16,7 +19,7 @@ def test_the_first_release_stays_pinned():
 @pytest.mark.parametrize("commit", history.RELEASES)
 def test_nothing_is_lost_or_changed(commit):
     snapshot = pinned(commit)
-    found = breaks(snapshot, interface.describe(snapshot))
+    found = sorted(set(breaks(snapshot, interface.describe(snapshot))) - RAISED_LIMITS)
     assert not found, "\n".join(found)
 
 

@@ -52,7 +52,8 @@ def test_the_report_is_true(trained, shapes, capsys):
         m.evaluate(val)["acc1"] for m in (pdx.load_model(trained), model)
     ]
     assert model.status == "Quant" and model.card.quantization.items() <= report.items()
-    assert report["bytes"][1] == Path("int8/model.onnx").stat().st_size < report["bytes"][0] / 3
+    written = Path("int8/model.onnx").stat().st_size  # which holds the report too
+    assert report["bytes"][1] <= written < min(report["bytes"][1] + 1000, report["bytes"][0] / 3)
     assert (report["calibration_images"], report["evaluation_images"]) == (24, 15)
     assert min(report["latency_ms"]) > 0
     stored = [t for t in producers("int8")[0].initializer if len(t.dims) == 4]

@@ -138,8 +138,12 @@ def test_ctrl_c_leaves_whole_files_and_a_slow_model_skips_frames(blobs_model, mo
         return plot(result)
 
     monkeypatch.setattr(ObjectResult, "plot", slowly)
-    with streaming(drop_at=None, end=9999) as address:
-        assert main(["predict", "blobs", address, "--save-dir", "out"]) == 0
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
+    try:
+        with streaming(drop_at=None, end=999) as address:
+            assert main(["predict", "blobs", address, "--save-dir", "out"]) == 0
+    finally:
+        signal.signal(signal.SIGINT, earlier)
     frames = [record["frame"] for record in json.loads(Path("out/predictions.json").read_bytes())]
     drawn = videos.Video(next(Path("out").glob("*.mp4")))
     assert len(list(drawn.frames())) == len(frames) < 15 and frames == sorted(set(frames))

@@ -13,6 +13,7 @@ from paddlekit.utils import pickles
 
 IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 HALF = [0.5] * 3, [0.5] * 3
+PLAIN = [0] * 3, [1] * 3
 # All take RGB divided by 255. docs/weights.md names the configs.
 OFFICIAL = {
     ("timm/resnet18.a1_in1k", "IMAGENET"): IMAGENET,
@@ -24,6 +25,10 @@ OFFICIAL = {
     ("PaddleClas", "IMAGENET_SSLD"): IMAGENET,
     ("PaddleClas", "PADDLECLAS"): IMAGENET,
     ("PaddleDetection", "COCO"): IMAGENET,
+    ("PaddleDetection", "IMAGENET"): IMAGENET,
+    ("PaddleDetection", "DOTA"): IMAGENET,
+    ("facebook/detr-resnet-50", "COCO"): IMAGENET,
+    **{(f"ustc-community/dfine-{size}-coco", "COCO"): PLAIN for size in ("nano", "small", "medium")},
     ("PaddleSeg", "CITYSCAPES"): HALF,
     ("PaddleSeg", "IMAGENET"): IMAGENET,
 }
@@ -34,7 +39,9 @@ def test_each_record_has_its_official_values():
     for table in (ALL_WEIGHTS, *(model.weights for model in model_classes().values())):
         for name, record in table.items():
             found = record.colour_order, list(record.mean), list(record.std)
-            assert found == ("RGB", *OFFICIAL[record.repository, name.split()[0]]), record.name
+            usual = OFFICIAL[record.repository, name.split()[0]]
+            wanted = PLAIN if record.file.startswith("ppyoloe_plus") else usual
+            assert found == ("RGB", *wanted), record.name
 
 
 @pytest.mark.parametrize("normalisation", [HALF, ([0.1, 0.6, 0.3], [0.9, 0.2, 0.4])])

@@ -48,13 +48,12 @@ class PatchNetwork(nn.Layer):
         self.limit = self.create_parameter([1], nn.initializer.Constant(1.0))
 
     def forward(self, image: paddle.Tensor) -> paddle.Tensor:
-        if self._is_transformer:
-            finer, coarser = self.backbone(image)
-        else:  # a convolution sees less far than attention does, so its neighbours are added
-            finer, coarser = self.backbone(image)[-3:-1]
-            coarser = functional.avg_pool2d(coarser, 3, 1, 1)
-            finer = functional.avg_pool2d(finer, 3, 2, 1)
-        return _unit(paddle.concat([_unit(finer), _unit(coarser)], axis=1))
+        """Each is a mean with its eight neighbours, which steadies it against noise and shifts."""
+        maps = self.backbone(image)
+        finer, coarser = maps if self._is_transformer else maps[-3:-1]
+        finer = functional.avg_pool2d(_unit(finer), 3, 1 if self._is_transformer else 2, 1)
+        coarser = functional.avg_pool2d(_unit(coarser), 3, 1, 1)
+        return _unit(paddle.concat([finer, coarser], axis=1))
 
     def scores(self, patches: paddle.Tensor) -> list[paddle.Tensor]:
         """The image's and each patch's, from 0 to 1. A distance of `limit` gives 0.5."""
