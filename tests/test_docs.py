@@ -10,14 +10,15 @@ import pytest
 from support import TESTS
 
 import paddlekit as pdx
-from paddlekit import cli
+from paddlekit import cli, tasks
 from paddlekit.core.images import find_images, read_image, write_image
 from paddlekit.tasks.det.recipe import DetectionRecipe
 from paddlekit.tasks.recipe import Recipe
 from paddlekit.tasks.seg.recipe import FrozenSegmentationRecipe
 
 ROOT = TESTS.parent
-PAGES = [ROOT / "README.md", ROOT / "deploy/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "deploy/README.md", *sorted(ROOT.glob("docs/*.md"))]
+CHINESE = ROOT / "README.zh.md"
 # These install, build, listen or need other machines, and have tests of their own.
 OTHER_PROGRAMS = ("pip ", "make ", "apt ", "cmake ", "build/", "curl ", "visualdl ", "export ")
 OTHER_PROGRAMS += ("python -m paddle.distributed.launch ", "python benchmarks/peers.py")
@@ -48,7 +49,7 @@ def run_command(line):
         return
     program, name, *arguments = shlex.split(line, comments=True)
     assert program == "paddlekit", f"Run {line!r} here, or list it as another program's."
-    if name in ONLY_PARSED:
+    if name in ONLY_PARSED or arguments[0] in tasks.published_names():  # which would be fetched
         # A command keeps the help option of its first context, so that must be the real one.
         settings = cli.paddlekit.context_settings
         cli.paddlekit.commands[name].make_context(name, arguments, **settings)
@@ -56,7 +57,9 @@ def run_command(line):
         assert cli.main([name, *arguments]) == 0, line
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=name_of)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if snippets(page) and page != CHINESE], ids=name_of
+)
 def test_snippets(page, request, monkeypatch, shapes, scenes, label_maps, narrow_dinov2):
     for recipe in (Recipe, DetectionRecipe, FrozenSegmentationRecipe):
         monkeypatch.setattr(recipe, "epochs", lambda self, steps, size: 1)
@@ -64,6 +67,12 @@ def test_snippets(page, request, monkeypatch, shapes, scenes, label_maps, narrow
     folders.update(my_boxes=scenes, my_data=scenes if page.stem == "data" else shapes)
     for name, source in folders.items():
         shutil.copytree(source, name, ignore=shutil.ignore_patterns("*_list.txt"))
+    for name, task in {"my_parts": "anomaly", "my_ships": "obb"}.items():
+        if name in page.read_text("utf-8"):
+            tasks.named(task).data.generate(Path(name))
+            for file in sorted(Path(name).glob("train/*/train_*.*")):
+                if int(file.stem[-3:]) > 5:
+                    file.unlink()
     for name in ("photo.jpg", "aerial.jpg", "scene.tif"):
         write_image(Path(name), read_image(find_images(scenes)[0]))
     code = "".join(text for _, text in snippets(page))
@@ -92,3 +101,10 @@ def test_links(page):
 def test_reference_is_current():
     written = runpy.run_path(str(ROOT / "docs/write_reference.py"))["page"]()
     assert (ROOT / "docs/reference.md").read_text("utf-8") == written, "Run `make reference`."
+
+
+def test_the_chinese_readme_has_the_same_commands():
+    def code(page):
+        return [re.sub(r" *#.*", "", text) for _, text in snippets(page)]
+
+    assert code(CHINESE) == code(ROOT / "README.md")

@@ -55,7 +55,7 @@ def _settings_options(command: Command) -> Command:
 
 @click.command()
 @click.argument("data", type=PATH)
-@click.option("--model", help="A name from `paddlekit models`, or PicoDet-S, -M or -L.")
+@click.option("--model", help="A name from `paddlekit models`, or a size such as DFINE-N.")
 @task_option
 @format_option
 @encoding_option

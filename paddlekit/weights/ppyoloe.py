@@ -30,7 +30,9 @@ _RULES: Rules = (
     (r"\.(conv[123]|attn\.fc)\.", lambda m: f".{_STAGE_PARTS[m[1]]}."),
     (
         r"^yolo_head\.(stem|pred)_(cls|reg|angle)\.(\d)\.",
-        lambda m: f"head.levels.{2 - int(m[3])}.{_HEAD_PARTS[m[2][0]]}{'_stem' * (m[1] == 'stem')}.",
+        lambda m: (
+            f"head.levels.{2 - int(m[3])}.{_HEAD_PARTS[m[2][0]]}{'_stem' * (m[1] == 'stem')}."
+        ),
     ),
     (r"_stem\.fc\.", "_stem.gate."),
     (r"_stem\.conv\.", "_stem.gated."),

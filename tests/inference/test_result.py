@@ -226,6 +226,7 @@ def test_the_table_the_json_and_the_server_agree_with_python(photo, monkeypatch,
     for module in (records, server):
         monkeypatch.setattr(module, "open_pipeline", lambda *_: model.pipeline())
     monkeypatch.setattr(records, "open_model_folder", lambda folder: (folder, model.card))
+    monkeypatch.setattr(records, "located", Path)
 
     def printed(*options):
         assert main(["predict", "model", str(photo), *options]) == 0

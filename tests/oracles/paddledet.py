@@ -92,6 +92,19 @@ def ppyoloe(depth, width):
     return {"backbone": backbone, "neck": neck, "yolo_head": head}, decode
 
 
+def ppyoloe_r(depth, width):
+    sizes = {"depth_mult": depth, "width_mult": width, "use_alpha": True}
+    backbone = M.CSPResNet(use_large_stem=True, **sizes)
+    channels = [shape.channels for shape in backbone.out_shape]
+    neck = M.CustomCSPPAN(channels, [768, 384, 192], act="swish", spp=True, **sizes)
+    head = M.PPYOLOERHead([shape.channels for shape in neck.out_shape], CLASSES)
+    for layer in [*head.pred_cls, *head.pred_reg, *head.pred_angle]:  # which start at zero
+        layer.weight.set_value(paddle.randn(layer.weight.shape) * 0.01)
+        layer.bias.set_value(layer.bias * 0.2)
+    parts = {"backbone": backbone, "neck": neck, "yolo_head": head}
+    return parts, lambda outputs, size: (outputs[1], outputs[0].transpose([0, 2, 1]))
+
+
 def ppyoloe_losses(parts):
     """With each assigner, for the objects in truth.npz."""
     backbone, neck, head = parts.values()
@@ -116,6 +129,10 @@ BUILDERS = {
     "PPYOLOE CSPResNet_M": lambda: ppyoloe(0.67, 0.75),
     "PPYOLOE CSPResNet_L": lambda: ppyoloe(1, 1),
     "PPYOLOE CSPResNet_X": lambda: ppyoloe(1.33, 1.25),
+    "PPYOLOE_R CSPResNet_S": lambda: ppyoloe_r(0.33, 0.5),
+    "PPYOLOE_R CSPResNet_M": lambda: ppyoloe_r(0.67, 0.75),
+    "PPYOLOE_R CSPResNet_L": lambda: ppyoloe_r(1, 1),
+    "PPYOLOE_R CSPResNet_X": lambda: ppyoloe_r(1.33, 1.25),
     "PicoDet PPLCNet_x0.75": lambda: picodet(0.75, 96, 2),
     "PicoDet PPLCNet_x1.5": lambda: picodet(1.5, 128, 4),
     "PicoDet PPLCNet_x2.0": lambda: picodet(2.0, 160, 4),
@@ -233,7 +250,7 @@ def allow_old_shapes():
 
 
 name = sys.argv[1]
-if name not in BUILDERS:
+if name not in BUILDERS or "_R " in name:
     allow_old_shapes()
 paddle.seed(1)
 parts, run = one_stage(name) if name in BUILDERS else solov2() if "SOLO" in name else rcnn(name)

@@ -87,16 +87,20 @@ def test_from_check_to_a_served_export(name, few_images):
 def test_resumes_prunes_and_quantizes(name, few_images, capsys):
     task = tasks.named(name)
     task.data.generate(Path("data"))
-    train(task, epochs=2, save_dir="whole")
-    train(task, epochs=2, callbacks=[StopAt(3)], use_vdl=False)
-    pdx.train("data", resume=True)
-    assert distance("whole/epoch_2", "output/epoch_2") == 0
-
-    pruned = pdx.prune("output/best_model", "data", 0.8, epochs=1)
-    before, after = pruned.card.pruning["flops"]
-    assert after <= 0.8 * before
+    pruned = train(task, epochs=2, save_dir="whole")
+    if task.learns_by_steps:
+        train(task, epochs=2, callbacks=[StopAt(3)], use_vdl=False)
+        pdx.train("data", resume=True)
+        assert distance("whole/epoch_2", "output/epoch_2") == 0
+        pruned = pdx.prune("output/best_model", "data", 0.8, epochs=1)
+        before, after = pruned.card.pruning["flops"]
+        assert after <= 0.8 * before
+    else:
+        with pytest.raises(UsageError, match="can't be pruned"):
+            pdx.prune("whole/best_model", "data", 0.8)
     pruned.export_inference_model("paddle")
     int8 = ["--format", "int8", "--data", "data", "--max-drop", "100", "--calibration-images", "4"]
+    int8.append("--end-to-end")
     assert main(["export", "paddle", "--save-dir", "int8", *int8]) == 0
     capsys.readouterr()
     assert main(["evaluate", "int8", "data", "--json"]) == 0

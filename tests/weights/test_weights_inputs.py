@@ -28,7 +28,9 @@ OFFICIAL = {
     ("PaddleDetection", "IMAGENET"): IMAGENET,
     ("PaddleDetection", "DOTA"): IMAGENET,
     ("facebook/detr-resnet-50", "COCO"): IMAGENET,
-    **{(f"ustc-community/dfine-{size}-coco", "COCO"): PLAIN for size in ("nano", "small", "medium")},
+    **{
+        (f"ustc-community/dfine-{size}-coco", "COCO"): PLAIN for size in ("nano", "small", "medium")
+    },
     ("PaddleSeg", "CITYSCAPES"): HALF,
     ("PaddleSeg", "IMAGENET"): IMAGENET,
 }

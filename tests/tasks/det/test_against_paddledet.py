@@ -106,3 +106,30 @@ def test_ppyoloes_loss_is_the_official_one_with_either_assigner(peer, mirror):
     ours = [model.loss(outputs, replace(batch, epoch=epoch))["loss"].item() for epoch in (0, 1)]
     print(f"{form}: losses {ours} against {np.load('losses.npy')}")
     assert ours == pytest.approx(np.load("losses.npy"), rel=TOLERANCE)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", "SMLX")
+def test_ppyoloe_r_gives_the_official_outputs(size, peer, mirror):
+    images, expected = run_official(
+        "paddledet", f"PPYOLOE_R CSPResNet_{size}", (2, 3, 128, 192), peer
+    )
+    model, boxes = pdx.det.PPYOLOE_R(5, size), expected["boxes"]
+    publish(model.published_weights("DOTA"), mirror)
+    model.net_initialize("DOTA")
+    ends = np.cumsum(model.grid_of(images).counts)[:-1]
+
+    def error():
+        outputs = model.pipeline().runner(images)
+        shapes, scores = (np.hstack(np.split(a, ends, axis=1)[::-1]) for a in outputs)
+        turns = shapes[..., 4] + 1j * shapes[..., 5] - np.exp(2j * boxes[..., 4])
+        shifts = (shapes[..., :4] - boxes[..., :4]) / boxes[..., 2:4].max(-1, keepdims=True).clip(8)
+        return max(
+            *(np.abs(gap).max() for gap in (turns, shifts)),
+            relative_error(scores, expected["scores"]),
+        )
+
+    print(f"PPYOLOE_R-{size}: error {error():.1e}, over angles {np.ptp(boxes[..., 4]):.2f} apart")
+    assert error() < TOLERANCE
+    plant_change(model.net.backbone)
+    assert error() > 10 * TOLERANCE
