@@ -25,7 +25,9 @@ TASK_WORDS = {
     if word
 }
 # The same words, as other projects' names: a key of VIA's files, and a format of PaddleX's.
-HOMONYMS = {"data/formats/via.py": {"regions"}, "tools/split.py": {"seg"}}
+HOMONYMS = {
+    "data/formats/good_parts.py": {"anomaly"},  # a verdict
+    "data/formats/yolo.py": {"obb"},  # in Ultralytics' data.yaml"data/formats/via.py": {"regions"}, "tools/split.py": {"seg"}}
 
 
 def parsed(path):

@@ -31,6 +31,8 @@ MAX_FILE_BYTES = 2**31 - 1
 BAND_ORDERS = {"usual": (3,), "opencv": (3, 4), "file": ()}
 
 _COLOUR = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
+_REDUCED = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4}
+_REDUCED[2] = cv2.IMREAD_REDUCED_COLOR_2
 _JPEG = b"\xff\xd8"
 
 
@@ -107,6 +109,24 @@ def check_image(source: ImageSource, reading: Reading | int = 3) -> np.ndarray:
         if data.startswith(_JPEG):
             return decode_photo(data, source_name(source), cv2.IMREAD_REDUCED_GRAYSCALE_8)
     return read_image(source, reading)
+
+
+def reduced_jpeg(
+    path: str, reading: Reading, long_side: int
+) -> tuple[np.ndarray, tuple[int, int]] | None:
+    """A JPEG at the smallest of its own scales that keeps that side, and its whole size.
+
+    None for any other file, and for one too small to gain by it.
+    """
+    if reading.channels != 3 or Path(path).suffix.lower() not in (".jpg", ".jpeg"):
+        return None
+    size, orientation = size_and_orientation(Path(path))
+    flag = next((f for times, f in _REDUCED.items() if max(size) >= times * long_side), None)
+    if flag is None or not (data := read_bytes(path)).startswith(_JPEG):
+        return None
+    if not reading.upright:
+        flag, size = flag | cv2.IMREAD_IGNORE_ORIENTATION, size[::-1] if orientation > 4 else size
+    return decode_photo(data, path, flag), size
 
 
 def size_and_orientation(path: Path) -> tuple[tuple[int, int], int]:

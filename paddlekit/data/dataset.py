@@ -1,5 +1,6 @@
 """What all datasets have in common."""
 
+import functools
 import itertools
 import operator
 import statistics
@@ -13,6 +14,7 @@ from paddlekit.core.pixels import Pixels
 from paddlekit.core.sample import Sample
 from paddlekit.errors import DataError, UsageError
 from paddlekit.preprocessing.base import Chain, TrainingContext, global_rng
+from paddlekit.preprocessing.small_copies import Prepared
 from paddlekit.utils import checks, cpu, logging
 from paddlekit.utils.threads import prefetch
 
@@ -24,6 +26,8 @@ class Dataset:
     default_metric: str | None = None
     has_names = True
     """False if its labels only stand for ids, which are then taken as the model's."""
+    prepared: Prepared | None = None
+    """Set for a run's val set, which is always loaded with the same transforms."""
     origin: object = None
     """How `datasets.load` made it, so that it can be made again to suit a model."""
 
@@ -113,7 +117,11 @@ class Dataset:
     ) -> Sample:
         """`epoch`, from 1, is given in training, where transforms may mix in other samples."""
         context = None if epoch is None else TrainingContext(epoch, self._draw)
-        return transforms.load(self.file_list[index][0], rng, context, **self.targets(index))
+        image, targets = self.file_list[index][0], self.targets(index)
+        load = functools.partial(transforms.load, image, rng, context, **targets)
+        if self.prepared is None or not isinstance(image, str) or "label_map" in targets:
+            return load()
+        return self.prepared.of(image, targets, load)
 
     def _draw(self, rng: np.random.Generator) -> tuple[str, dict[str, Any]]:
         index = int(rng.integers(len(self.file_list) if self.shuffle else self.num_samples))

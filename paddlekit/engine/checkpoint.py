@@ -9,6 +9,7 @@ from typing import Any
 from paddlekit.core import checksums
 from paddlekit.core import folder as files
 from paddlekit.core.card import ModelCard
+from paddlekit.engine.stored_details import details_json
 from paddlekit.errors import ModelError
 from paddlekit.utils import pickles
 from paddlekit.weights.paddlex import check_loadable
@@ -79,13 +80,12 @@ class Checkpoint:
             pickles.write(staging / files.WEIGHTS, self.weights)
             if self.optimizer is not None:
                 pickles.write(staging / files.OPTIMIZER, self.optimizer)
-            state = self.state and dataclasses.asdict(self.state)
-            for name, content in (
-                (files.TRAIN_STATE, state),
-                (files.EVAL_DETAILS, self.eval_details),
-            ):
-                if content is not None:
-                    (staging / name).write_text(json.dumps(content), encoding="utf-8")
+            if self.state is not None:
+                state = json.dumps(dataclasses.asdict(self.state))
+                (staging / files.TRAIN_STATE).write_text(state, encoding="utf-8")
+            if self.eval_details is not None:
+                details = details_json(self.eval_details)
+                (staging / files.EVAL_DETAILS).write_text(details, encoding="utf-8")
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from paddlekit.core.images import ImageSource, Reading, read_image, source_name
+from paddlekit.core.images import ImageSource, Reading, read_image, reduced_jpeg, source_name
 from paddlekit.core.pixels import Pixels
 from paddlekit.core.sample import Sample
 from paddlekit.errors import PaddlekitError, UsageError
 from paddlekit.preprocessing.augmenters import augment, is_augmenter
+from paddlekit.preprocessing.geometry import with_shrunk
 from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.preprocessing.small_copies import SmallCopies
 from paddlekit.utils import checks, logging
@@ -172,9 +173,23 @@ class Chain:
 
     def _decode(self, source: ImageSource, targets: dict[str, Any]) -> Sample:
         decode = functools.partial(self._decode_whole, source, targets)
-        if self.small_copies is None or not isinstance(source, str) or "instances" not in targets:
+        if self.small_copies is None or not isinstance(source, str) or "label_map" in targets:
             return decode()
-        return self.small_copies.of(source, targets["instances"], decode)
+        if not self.small_copies.is_smooth:
+            return self.small_copies.of(source, targets, decode)
+        side = self.small_copies.long_side
+        return self.small_copies.of(
+            source, targets, lambda: self._decode_reduced(source, targets, side) or decode()
+        )
+
+    def _decode_reduced(self, path: str, targets: dict[str, Any], side: int) -> Sample | None:
+        is_photo = self.pixels is None or self.pixels.type == "uint8"
+        if not is_photo or (reduced := reduced_jpeg(path, self.reading, side)) is None:
+            return None
+        image, (width, height) = reduced
+        blank = np.broadcast_to(np.uint8(0), (height, width, 3))  # which takes no memory
+        small = image[..., ::-1] if self.to_rgb else image
+        return with_shrunk(Sample.of(blank, path, **targets), small)
 
     def _decode_whole(self, source: ImageSource, targets: dict[str, Any]) -> Sample:
         image, name = self._read(source), source_name(source)

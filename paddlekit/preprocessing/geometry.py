@@ -134,6 +134,13 @@ def resize(sample: Sample, size: Size, method: int = cv2.INTER_LINEAR) -> Sample
     return _moved(sample, image, matrix, lambda plane, fill: _warp(plane, matrix, size, fill))
 
 
+def with_shrunk(sample: Sample, image: np.ndarray) -> Sample:
+    """`sample`, with a smaller picture of the same scene in place of its own."""
+    size = image.shape[1], image.shape[0]
+    matrix = affine(size[0] / sample.size[0], size[1] / sample.size[1])
+    return _moved(sample, image, matrix, lambda plane, fill: _warp(plane, matrix, size, fill))
+
+
 def crop(sample: Sample, left: int, top: int, size: Size) -> Sample:
     window = np.s_[top : top + size[1], left : left + size[0]]
     return _moved(sample, sample.image[window], affine(1, 1, -left, -top), lambda p, _: p[window])

@@ -1,34 +1,74 @@
 """Keeps shrunken copies of large photos, which take longer to decode than to learn from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
+from typing import Any
 
+import cv2
 import numpy as np
 
-from paddlekit.core.sample import Instances, Sample
+from paddlekit.core.sample import Sample
 from paddlekit.preprocessing import geometry
 
 MEMORY_BOUND = 2**30
 
 
-class SmallCopies:
-    """For one run's images with boxes. Each is shrunk alike whether it is kept or not."""
+class _Bounded:
+    """For one run's images, which are taken not to change during it."""
 
-    def __init__(self, long_side: int, bound: int = MEMORY_BOUND) -> None:
-        self._long_side, self._room = long_side, bound
-        self._kept: dict[tuple[str, bytes, bytes], Sample] = {}
+    def __init__(self, bound: int = MEMORY_BOUND) -> None:
+        self._bound = self._room = bound
+        self._kept: dict[Hashable, Sample] = {}
 
-    def of(self, path: str, objects: Instances, decode: Callable[[], Sample]) -> Sample:
-        key = path, objects.boxes.tobytes(), objects.classes.tobytes()
-        if key in self._kept:
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_room": self._bound, "_kept": {}}
+
+    def _keep(self, key: Hashable, sample: Sample) -> None:
+        if sample.image.nbytes <= self._room:
+            self._room -= sample.image.nbytes
+            self._kept[key] = sample
+
+
+def _key(path: str, targets: Mapping[str, Any]) -> Hashable:
+    objects = targets.get("instances")
+    own = () if objects is None else (objects.boxes, objects.classes, targets.get("ignored"))
+    return path, *(
+        np.asarray(part).tobytes() for part in (targets.get("label", 0), *own) if part is not None
+    )
+
+
+class SmallCopies(_Bounded):
+    """For training, which needs no exact pixels. Each is shrunk alike whether it is kept or not.
+
+    `is_smooth` averages pixels, which lets a JPEG be decoded at a fraction of its size. It is for
+    models whose predictions average too, since others would then meet noise that they never saw.
+    """
+
+    def __init__(self, long_side: int, bound: int = MEMORY_BOUND, is_smooth: bool = False) -> None:
+        super().__init__(bound)
+        self.long_side, self.is_smooth = long_side, is_smooth
+
+    def of(self, path: str, targets: Mapping[str, Any], decode: Callable[[], Sample]) -> Sample:
+        if (key := _key(path, targets)) in self._kept:
             return self._kept[key]
         whole = decode()
-        if max(whole.size) <= self._long_side:
+        if max(whole.source_size) <= self.long_side:
             return whole
-        small = geometry.scale(whole, self._long_side / max(whole.size))
+        method = cv2.INTER_AREA if self.is_smooth else cv2.INTER_LINEAR
+        small = geometry.scale(whole, self.long_side / max(whole.size), method)
         if whole.image.dtype.kind == "u":
             small = replace(small, image=np.rint(small.image).astype(whole.image.dtype, order="C"))
-        if small.image.nbytes <= self._room:
-            self._room -= small.image.nbytes
-            self._kept[key] = small
+        self._keep(key, small)
         return small
+
+
+class Prepared(_Bounded):
+    """For validation: exactly what the transforms gave, if that is far smaller than the photo."""
+
+    def of(self, path: str, targets: Mapping[str, Any], load: Callable[[], Sample]) -> Sample:
+        if (key := _key(path, targets)) in self._kept:
+            return self._kept[key]
+        sample = load()
+        if max(sample.source_size) >= 2 * max(sample.size):
+            self._keep(key, sample)
+        return sample

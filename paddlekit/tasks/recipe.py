@@ -20,6 +20,7 @@ from paddlekit.models.subclasses import accepts, class_for
 from paddlekit.options.keywords import Settings
 from paddlekit.options.settings import implied_schedule
 from paddlekit.preprocessing.base import Chain
+from paddlekit.preprocessing.small_copies import SmallCopies
 from paddlekit.tasks.augmentation import COMMON_KINDS, Kinds
 from paddlekit.utils import checks
 from paddlekit.utils.atomic import PathLike
@@ -195,6 +196,15 @@ class Recipe:
 
     def train_transforms(self, size: int) -> Chain:
         raise NotImplementedError
+
+    def small_copies(self, size: int) -> SmallCopies | None:
+        """Where training on photos that are far larger than `size` may see shrunken ones."""
+        return None
+
+    def _copies_of_short_side(self, side: int, is_smooth: bool) -> SmallCopies | None:
+        long, short = self.usual_side(max), self.usual_side(min)
+        is_worth_it = short >= 2 * side
+        return SmallCopies(round(side * long / short), is_smooth=is_smooth) if is_worth_it else None
 
     def eval_transforms(self, size: int) -> Chain:
         raise NotImplementedError

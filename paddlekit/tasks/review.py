@@ -8,9 +8,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from paddlekit.core.intervals import share_interval
 from paddlekit.data.dataset import Dataset
 from paddlekit.inference.result import Result
+from paddlekit.tasks.intervals import share_interval
 from paddlekit.viz.pages import PICTURE_SIDE, Swatch
 from paddlekit.viz.predictions import thumbnail
 

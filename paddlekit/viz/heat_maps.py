@@ -33,5 +33,7 @@ def draw_heat_map(
         rings = cv2.findContours((heat >= threshold).view(np.uint8), cv2.RETR_LIST, 1)[0]
         cv2.drawContours(picture, rings, -1, FALSE_ALARM.bgr, max(1, max(size) // 400))
     frame = Instances(np.array([[0, 0, *size]]), np.zeros(1, int))
-    mark = Mark((FALSE_ALARM if is_anomalous else HIT).bgr, words, "anomaly" * is_anomalous)
+    mark = Mark(
+        (FALSE_ALARM if is_anomalous else HIT).bgr, words, "defect" if is_anomalous else "good"
+    )
     return draw_marks(picture, frame, [mark], long_side)

@@ -4,10 +4,12 @@ import json
 import math
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import Recorder, Smooth, Tiny, distance, fit, shape_set
 
 import paddlekit as pdx
+from paddlekit.engine.stored_details import details_json
 from paddlekit.errors import TrainingError
 from paddlekit.tasks.cls.metrics import ClassificationMetric
 
@@ -99,3 +101,17 @@ def test_a_run_with_only_nan_scores_claims_no_best_model(shapes, monkeypatch):
     with pytest.raises(TrainingError, match="no best_model"):
         pdx.train(shapes, Smooth(3), epochs=1, image_size=32, pretrain_weights=None, use_vdl=False)
     assert Path("output/epoch_1").is_dir() and not Path("output/best_model").exists()
+
+
+def test_a_large_table_of_scores_is_stored_thin_with_its_shape_and_ranking():
+    rng = np.random.default_rng(0)
+    scores, truth = rng.dirichlet(np.ones(1000), 300), rng.integers(1000, size=300)
+    text = details_json({"pred_scores": scores.tolist(), "true_labels": truth.tolist()})
+    stored = np.array(json.loads(text)["pred_scores"])
+    assert (
+        len(text) < 2.5 * scores.size
+        and (stored[range(300), truth] == scores[range(300), truth]).all()
+    )
+    assert (np.argsort(-stored)[:, :5] == np.argsort(-scores)[:, :5]).all()
+    few = {"pred_scores": scores[:9].tolist(), "true_labels": truth[:9].tolist()}
+    assert json.loads(details_json(few)) == few

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
+from PIL import Image
 from support import Smooth, StopAt, distance
 
 import paddlekit as pdx
@@ -140,6 +141,30 @@ def test_large_photos_are_decoded_once_to_the_same_windows(tmp_path, monkeypatch
         np.testing.assert_array_equal(first.image, second.image)
         np.testing.assert_array_equal(first.objects.boxes, second.objects.boxes)
     assert len(reads) == 6 and any(len(sample.objects) for sample in kept)
+
+
+@pytest.mark.parametrize("upright", [True, False])
+def test_a_large_jpeg_is_decoded_small_and_lies_as_the_whole_does(upright):
+    exif, pixels = Image.Exif(), np.zeros((400, 640, 3), np.uint8)
+    exif[0x0112], pixels[:200, :160, 0] = 6, 255
+    Image.fromarray(pixels).save("large.jpg", exif=exif)
+    chain = pdx.cls.transforms.Compose([pdx.cls.transforms.Resize(32, "AREA")], upright=upright)
+    whole = chain.load("large.jpg", rng := np.random.default_rng(0), label=1)
+    chain.small_copies, chain._read = SmallCopies(80, is_smooth=True), None
+    small = chain.load("large.jpg", rng, label=1)
+    assert np.abs(small.image - whole.image).mean() < 2 and small.source_size == whole.source_size
+    np.testing.assert_allclose(small.from_source, whole.from_source)
+
+
+def test_large_val_images_are_prepared_once_and_exactly(tmp_path, monkeypatch):
+    val = plan(
+        generate_scenes(tmp_path / "large", train=2, val=1, side=300), "det", image_size=64
+    ).val_set
+    first = val[0]
+    monkeypatch.setattr(Chain, "_read", None)
+    assert val[0] is first
+    with pytest.raises(TypeError):  # with other labels, it is read again
+        val.ignoring(val.labels)[0]
 
 
 def sparse_recipe(images, rare_images=0, side=40, size=(2000, 1500)):

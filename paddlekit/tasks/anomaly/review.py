@@ -7,10 +7,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from paddlekit.core.intervals import share_interval
 from paddlekit.data.dataset import Dataset
 from paddlekit.inference.result import Result
 from paddlekit.tasks.anomaly.metrics import auroc
+from paddlekit.tasks.intervals import share_interval
 from paddlekit.tasks.review import Cause, Error, Mistake, Ranking, Review, Scorer, Tally, counted
 from paddlekit.viz.pages import PICTURE_SIDE
 

@@ -7,6 +7,7 @@ import numpy as np
 from paddlekit.models.backbones.dinov2 import PATCH
 from paddlekit.options.keywords import Settings
 from paddlekit.preprocessing.base import Chain
+from paddlekit.preprocessing.small_copies import SmallCopies
 from paddlekit.tasks.augmentation import COMMON_KINDS, Kinds, common_steps
 from paddlekit.tasks.cls.transforms import (
     CenterCrop,
@@ -63,6 +64,9 @@ class ClassificationRecipe(Recipe):
     def basic_augmentation(self, size: int) -> Kinds:
         return frozenset({"crop", "flip"})
 
+    def small_copies(self, size: int) -> SmallCopies | None:
+        return self._copies_of_short_side(2 * size, is_smooth=False)
+
     def train_transforms(self, size: int) -> Chain:
         kinds, (*sizing, normalize) = self.augmentation(size), self.eval_transforms(size).transforms
         if "crop" in kinds:
@@ -91,6 +95,9 @@ class FrozenClassificationRecipe(FrozenRecipe, ClassificationRecipe):
         """Small images are enlarged, since a few patches say little."""
         cells = round(self.usual_side(max) * _MOST_ENLARGEMENT / PATCH)
         return self.tried_size or int(np.clip(cells, *_FROZEN_CELLS)) * PATCH
+
+    def small_copies(self, size: int) -> SmallCopies | None:
+        return self._copies_of_short_side(3 * size // 2, is_smooth=True)
 
     def after_trial(self, tuned: Recipe, size: int | None, seed: int) -> Recipe:
         return best_by_trial(self, tuned, size, seed)

@@ -212,10 +212,10 @@ class DetectionRecipe(Recipe):
             side = max(self._window(size)) if "crop" in kinds else size
             sides = [round(side * scale) for scale in _SCALES]
             steps.append(BatchRandomShape(sides, "LINEAR", keep_ratio=True))
-        chain = Compose(steps)
-        if "crop" in kinds:
-            chain.small_copies = SmallCopies(2 * size)
-        return chain
+        return Compose(steps)
+
+    def small_copies(self, size: int) -> SmallCopies | None:
+        return SmallCopies(2 * size) if "crop" in self.augmentation(size) else None
 
     def eval_transforms(self, size: int) -> Chain:
         return Compose([self._resize(size), Normalize(**self.rgb_bands())])

@@ -9,6 +9,7 @@ from paddlekit.models.backbones import BACKBONES
 from paddlekit.models.base import BaseAPI
 from paddlekit.options.keywords import Settings
 from paddlekit.preprocessing.base import Chain
+from paddlekit.preprocessing.small_copies import SmallCopies
 from paddlekit.tasks.augmentation import common_steps
 from paddlekit.tasks.cls.recipe import stretched
 from paddlekit.tasks.cls.transforms import Compose, Normalize
@@ -51,6 +52,9 @@ class MultiLabelRecipe(Recipe):
         """No larger than the images are, but large enough for a network of stride 32."""
         side = self.usual_side(max)
         return int(np.clip(round(side / 32) * 32, 64, _LARGEST_SIZE[self.kind]))
+
+    def small_copies(self, size: int) -> SmallCopies | None:
+        return self._copies_of_short_side(3 * size // 2, is_smooth=True)
 
     def train_transforms(self, size: int) -> Chain:
         changes = common_steps(self.augmentation(size))

@@ -24,6 +24,7 @@ from paddlekit.options.keywords import Settings
 from paddlekit.options.kinds import Devices
 from paddlekit.parallel.devices import training_devices
 from paddlekit.preprocessing.base import Chain
+from paddlekit.preprocessing.small_copies import Prepared
 from paddlekit.tasks.augmentation import chosen_kinds, close_mixing
 from paddlekit.tasks.frozen_recipe import FrozenRecipe
 from paddlekit.tasks.recipe import SMALLEST_SIZE, DeviceKind, Pretrained, Recipe
@@ -106,9 +107,11 @@ def dataset_for(
 ) -> Dataset:
     found, tile = recipe.data, recipe.tile_size()
     entries = recipe.training_entries(size) if split == "train" else found.splits[split]
-    return task.data.dataset(
+    dataset = task.data.dataset(
         found, entries, transforms, split=split, shuffle=split == "train", tile=tile
     )
+    dataset.prepared = Prepared() if split == "val" else None
+    return dataset
 
 
 class Pace(NamedTuple):
@@ -269,6 +272,7 @@ def make_plan(request: Request, group: Group) -> Plan:
     training, validating = recipe.train_transforms(size), recipe.eval_transforms(size)
     scored = found.scored_split
     close_mixing(training, record.epochs)
+    training.small_copies = recipe.small_copies(size)
     training.upright = validating.upright = upright.value
     return Plan(
         task=task,

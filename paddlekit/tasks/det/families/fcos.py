@@ -15,10 +15,10 @@ from paddlekit.nn import detection, losses
 from paddlekit.nn.layers import GroupNormConv
 from paddlekit.nn.pyramids import FeaturePyramid
 from paddlekit.tasks.det.assignment import Grid, match_aligned, match_centres, sides_from
+from paddlekit.tasks.det.families.quality import aligned_class_loss, box_shares
 from paddlekit.tasks.det.ignored import ignored_slots
 from paddlekit.tasks.det.model import BaseDetector, Targets
 from paddlekit.tasks.det.nms import Suppression
-from paddlekit.tasks.det.quality import aligned_class_loss, box_shares
 from paddlekit.utils import checks
 from paddlekit.weights.paddledet import coco_weights
 

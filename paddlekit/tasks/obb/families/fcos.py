@@ -14,7 +14,7 @@ from paddlekit.nn.layers import GroupNormConv
 from paddlekit.nn.pyramids import FeaturePyramid
 from paddlekit.tasks.det.families import fcos
 from paddlekit.tasks.det.nms import Suppression
-from paddlekit.tasks.obb.model import RotatedDetector
+from paddlekit.tasks.obb.families.base import _RotatedDetector
 from paddlekit.utils import checks
 
 _FIRST_SHAPE = [0.0, 0.0, 3.0, 2.0, 0.5, 0.0]  # upright, and four cells by three
@@ -36,7 +36,7 @@ class _Head(nn.Layer):
         ]
 
 
-class RotatedFCOS(RotatedDetector):
+class RotatedFCOS(_RotatedDetector):
     """`levels`, `fpn_channels` and `head_convs` are as in FCOS.
 
     It gives the angle as a vector, so neither its output nor its loss jumps where the angle wraps.

@@ -13,14 +13,14 @@ from paddlekit.models.backbones.cspresnet import SIZES
 from paddlekit.nn import losses
 from paddlekit.tasks.det.families.ppyoloe import _PPYOLOE
 from paddlekit.tasks.det.nms import Suppression
-from paddlekit.tasks.obb.model import RotatedDetector
+from paddlekit.tasks.obb.families.base import _RotatedDetector
 from paddlekit.weights.ppyoloe import rotated_weights
 
 _PUBLISHED_AP = {"S": 73.8, "M": 77.6, "L": 78.1, "X": 78.3}
 _DEGREES, _ANGLE_WEIGHT = 90, 0.1
 
 
-class PPYOLOE_R(RotatedDetector, _PPYOLOE):
+class PPYOLOE_R(_RotatedDetector, _PPYOLOE):
     """`size`, `backbone` and `neck_channels` are as in PPYOLOE.
 
     It gives the angle as a distribution over the degrees from 0 to 90.

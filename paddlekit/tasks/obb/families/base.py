@@ -12,8 +12,8 @@ from paddlekit.errors import DataError
 from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.nn import detection, losses
 from paddlekit.tasks.det.assignment import Grid, match_by_merit
+from paddlekit.tasks.det.families.quality import aligned_class_loss, box_shares
 from paddlekit.tasks.det.model import BaseDetector, Targets
-from paddlekit.tasks.det.quality import aligned_class_loss, box_shares
 from paddlekit.tasks.obb.gaussians import distance, gaussian, shapes_of
 from paddlekit.tasks.obb.postprocess import RotatedDetection
 
@@ -32,7 +32,7 @@ def _holds(shapes: np.ndarray, grid: Grid) -> np.ndarray:
     return along & across
 
 
-class RotatedDetector(BaseDetector):
+class _RotatedDetector(BaseDetector):
     """Its network's channels are a shift of the centre, two sides, `angle_channels`, and classes.
 
     A subclass gives `build_net`, `doubled_angle` and `angle_loss`.
