@@ -27,7 +27,10 @@ TASK_WORDS = {
 # The same words, as other projects' names: a key of VIA's files, and a format of PaddleX's.
 HOMONYMS = {
     "data/formats/good_parts.py": {"anomaly"},  # a verdict
-    "data/formats/yolo.py": {"obb"},  # in Ultralytics' data.yaml"data/formats/via.py": {"regions"}, "tools/split.py": {"seg"}}
+    "data/formats/yolo.py": {"obb"},  # in Ultralytics' data.yaml
+    "data/formats/via.py": {"regions"},
+    "tools/split.py": {"seg"},
+}
 
 
 def parsed(path):
