@@ -52,6 +52,8 @@ class DetectionRecipe(Recipe):
     }
     transforms_in_words = "the aspect ratio is kept"
     known_augmentation = *COMMON_KINDS, "crop", "scale", "mosaic"
+    length_factor: ClassVar[float] = 1
+    """How much longer than for upright boxes a run on windows is."""
     selftest_floor = "bbox_mmap", 0.1
 
     def model_name(self) -> str:
@@ -192,7 +194,7 @@ class DetectionRecipe(Recipe):
         if not self._on_cpu_windows(size):
             return super().epochs(steps_per_epoch, size)
         window = max(math.prod(self._window(size)), _LEAST_WINDOW**2)
-        wanted = round(_PIXELS_LEARNED / (self.samples(size) * window))
+        wanted = round(_PIXELS_LEARNED * self.length_factor / (self.samples(size) * window))
         return int(np.clip(wanted, _LEAST_EPOCHS_OF_WINDOWS, self.epoch_range["cpu"][1]))
 
     def train_transforms(self, size: int) -> Chain:

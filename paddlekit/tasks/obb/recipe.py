@@ -12,6 +12,7 @@ from paddlekit.tasks.obb.families.ppyoloe import PPYOLOE_R
 
 class RotatedRecipe(DetectionRecipe):
     extra_settings: ClassVar[Settings] = {"clip_grad_norm": 10.0, "save_interval_epochs": 1}
+    length_factor = 2  # an angle is slow to learn, and a box at a wrong one overlaps little
     selftest_floor = "obb_ap50", 0.1
 
     @classmethod

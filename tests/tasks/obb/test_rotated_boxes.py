@@ -104,7 +104,7 @@ def test_the_loss_has_no_jump_where_the_angle_wraps():
     gaps = distance(gaussian(*found.T.astype(float)), gaussian(*wanted.T.astype(float)))
     turns = model.angle_loss(paddle.to_tensor(found[:, 4:]), wanted.repeat(4, 0)).numpy()
     for loss in (gaps, turns):
-        assert loss[0] == pytest.approx(loss[1], abs=1e-3) and loss[1] < 0.01 < 0.4 < loss[2]
+        assert loss[0] == pytest.approx(loss[1], abs=1e-3) and loss[1] < 0.02 < 0.4 < loss[2]
     square = shapes_of(corners_of((0, 0, 10, 10, 0))).repeat(2, 0)
     either, askew = model.angle_loss(paddle.to_tensor([[-1.0, 0], [0, 1]]), square).numpy()
     assert either < 1e-3 < 0.5 < askew

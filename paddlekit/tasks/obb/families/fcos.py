@@ -92,4 +92,4 @@ class RotatedFCOS(_RotatedDetector):
         aim = losses.tensor(wanted[:, 4:])
         direct, opposite = (paddle.abs(angles - own).sum(1) for own in (aim, -aim))
         either = paddle.minimum(direct, opposite)
-        return (either + (direct - either) * losses.tensor(is_long)) / 2
+        return either + (direct - either) * losses.tensor(is_long)
