@@ -9,7 +9,7 @@ import numpy as np
 
 from paddlekit.core.images import first_path
 from paddlekit.data import problems
-from paddlekit.data.folder_data import FolderData
+from paddlekit.data.folder_data import FolderData, LabelKind
 from paddlekit.data.splits import copies
 
 _SIDE, _LEAST_SPREAD, _MOST_CHANGE, _MOST_COMPARED = 32, 8.0, 0.06, 64
@@ -69,6 +69,8 @@ def _look_alikes(
 
 def report_leaks(found: FolderData, thumbnails: Mapping[Path, np.ndarray] | None = None) -> None:
     """Without `thumbnails`, copies are found only by their bytes and their names."""
+    if found.kind is LabelKind.CONDITION:  # good parts are meant to look alike
+        thumbnails = None
     if thumbnails:
         found = found.with_val_split(0)  # the draw can't see which images look alike
     if len(found.splits) < 2:

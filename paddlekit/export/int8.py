@@ -52,21 +52,25 @@ class _Search:
     ) -> None:
         self._floating, self._images, self._dataset = floating, images, dataset
         self._scratch, self._count = source.parent, 0
-        self.quantizer, self.before = Quantizer(source, source.parent), self._metrics(floating)
+        self.quantizer = Quantizer(source, source.parent)
+        self.before, self._details = self._scores(floating)
 
-    def _metrics(self, pipeline: Pipeline) -> dict[str, float]:
+    def _scores(self, pipeline: Pipeline) -> tuple[dict[str, float], dict[str, Any]]:
         scored = [row for rows in pipeline.score(self._dataset, 1) for row in rows]
-        metrics = pipeline.summarise(self._dataset, scored)[0]
-        return {name: metrics[name] for name, _ in pipeline.postprocessor.metrics_in(metrics)}
+        metrics, details = pipeline.summarise(self._dataset, scored)
+        return {
+            name: metrics[name] for name, _ in pipeline.postprocessor.metrics_in(metrics)
+        }, details
 
     def attempt(self, layers: Collection[str], scheme: Scheme) -> _Trial:
         self._count += 1
         path = self._scratch / f"{self._count}.onnx"
         self.quantizer.write(path, layers, self._images, scheme)
         runner = OnnxRunner(path, RunnerOptions())
-        after = self._metrics(dataclasses.replace(self._floating, runner=runner))
+        after, details = self._scores(dataclasses.replace(self._floating, runner=runner))
         guarded = self._floating.postprocessor.metrics_in(after)
         drop = max((self.before[name] - after[name]) * (100 / best) for name, best in guarded)
+        drop = max(drop, self._floating.postprocessor.drift(self._details, details) or drop)
         floats = len(self.quantizer.layers) - len(layers)
         logging.info(f"With {scheme} and {floats} layers in float: {drop:.2f} points lost.")
         return _Trial(path, layers, scheme, after, drop)
@@ -97,7 +101,8 @@ class _Search:
         layers, last = list(self.quantizer.layers), self.quantizer.last_layers
         if not layers:
             raise ExportError("This network has no convolution or linear layer to quantize.")
-        if self.int8_share(last) < _SMALL_LAST_LAYERS:
+        is_small = self.int8_share(last) < _SMALL_LAST_LAYERS
+        if is_small or self._floating.postprocessor.needs_exact_last_layer:
             layers = [name for name in layers if name not in last]
         trials, schemes = [], SCHEMES
         dense = [name for name in self.quantizer.transformer_layers() if name in layers]

@@ -72,6 +72,8 @@ class Postprocessor:
     """Whether raw outputs compare only between models that were built alike."""
     labels_whole_images: ClassVar[bool] = False
     """Whether a label holds for the image however that is scaled or flipped."""
+    needs_exact_last_layer: ClassVar[bool] = False
+    """Whether int8 leaves it in float, however large it is."""
     paddlex_export_converts: ClassVar[bool] = False
     """Whether paddle2onnx can translate what PaddleX 1.3 exported for this task."""
 
@@ -189,6 +191,10 @@ class Postprocessor:
     def comparable(self, expected: Outputs, actual: Outputs) -> tuple[Outputs, Outputs]:
         """The parts of two networks' outputs that can be subtracted."""
         return expected, actual
+
+    def drift(self, before: Mapping[str, Any], after: Mapping[str, Any]) -> float:
+        """The points of harm that two evaluations' details show, and their metrics may not."""
+        return 0.0
 
     def finish(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
         """`result` and `select` as a graph's operators, from one image's outputs."""

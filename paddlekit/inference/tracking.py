@@ -165,7 +165,9 @@ class Following(NamedTuple):
             bool(track) or line is not None, None if line is None else checked_line(line)
         )
         if following.is_on and not postprocessor.finds_objects:
-            raise UsageError(f"Tracking needs a detector, not a {postprocessor.model_type}.")
+            raise UsageError(
+                f"Tracking needs a detector of objects, which {postprocessor.card.model} is not."
+            )
         return following
 
     def tracker(self, rate: float = 0) -> Callable[[Result], Result]:

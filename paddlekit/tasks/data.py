@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from paddlekit.core.card import ModelCard
 from paddlekit.data.dataset import Dataset
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.folder_data import Entry, FolderData, LabelKind
@@ -52,6 +53,10 @@ class TaskData:
         tile: int | None = None,
     ) -> Dataset:
         raise NotImplementedError
+
+    def entries_to_score(self, found: FolderData, card: ModelCard) -> list[Entry] | None:
+        """For a task whose default is not simply the val split."""
+        return None
 
     def prepared(self, dataset: Any) -> Dataset:
         """`dataset` as a model would get it, with all of its labels read."""

@@ -93,6 +93,8 @@ class Review:
     outcome: ClassVar[str] = "right"
     gives_one_class: ClassVar[bool] = False
     """Whether each unit gets exactly one, so that a miss and a false alarm are the same error."""
+    class_metric: ClassVar[str | None] = None
+    """What a scorer gives for each class, if that is not its own metric."""
     legend: ClassVar[Sequence[Swatch]] = ()
     """The colours in its pictures."""
     meanings: ClassVar[Mapping[str, str]]

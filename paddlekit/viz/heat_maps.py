@@ -16,11 +16,14 @@ def draw_heat_map(
     source: ImageSource,
     heat: np.ndarray,
     threshold: float,
-    is_anomalous: bool,
+    regions: np.ndarray,
     words: str,
     long_side: int | None = None,
 ) -> np.ndarray:
-    """Colours follow the threshold and not the image's own range, so a good image stays clear."""
+    """Colours follow the threshold and not the image's own range, so a good image stays clear.
+
+    `regions` are boxes in shares of the image's size. A good image has none.
+    """
     image = displayable(source)
     scale = 1.0 if long_side is None else long_side / max(image.shape[:2])
     size = [max(1, round(side * scale)) for side in image.shape[1::-1]]
@@ -29,11 +32,9 @@ def draw_heat_map(
     colours = cv2.applyColorMap((level * 255).astype(np.uint8), cv2.COLORMAP_TURBO)
     share = (2 * level).clip(0, 1).astype(np.float32) * _OPACITY
     picture = cv2.blendLinear(image, colours, 1 - share, share)
-    if is_anomalous:
-        rings = cv2.findContours((heat >= threshold).view(np.uint8), cv2.RETR_LIST, 1)[0]
-        cv2.drawContours(picture, rings, -1, FALSE_ALARM.bgr, max(1, max(size) // 400))
-    frame = Instances(np.array([[0, 0, *size]]), np.zeros(1, int))
-    mark = Mark(
-        (FALSE_ALARM if is_anomalous else HIT).bgr, words, "defect" if is_anomalous else "good"
+    boxes = np.vstack([regions, [[0, 0, 1, 1]]]) * np.tile(size, 2)
+    verdict = (
+        Mark(FALSE_ALARM.bgr, words, "defect") if len(regions) else Mark(HIT.bgr, words, "good")
     )
-    return draw_marks(picture, frame, [mark], long_side)
+    marks = [*[Mark(FALSE_ALARM.bgr)] * len(regions), verdict]
+    return draw_marks(picture, Instances(boxes, np.arange(len(boxes))), marks, long_side)

@@ -108,7 +108,11 @@ def evaluate(
     dataset, (metrics, details) = assess(model, dataset, batch_size, devices)
     found = Evaluation(to_plain({**metrics, **details.get("summary", {})}))
     review = review_of(model.card, details)
-    where = "At the model's thresholds for each class: " if review.thresholds else ""
+    where = (
+        "At the model's thresholds for each class: "
+        if review.thresholds and not review.gives_one_class
+        else ""
+    )
     found.details, found.verdict = details, where + review.verdict()
     if report:
         history = Path(model.card.folder).parent / "metrics.csv" if model.card.folder else None
@@ -183,6 +187,9 @@ def entries_for(model: HasPipeline, found: FolderData, split: str) -> list[Entry
     if split == "all":
         return found.entries
     is_its_own, split = True, found.scored_split if split == "val" else split
+    data = tasks.of_card(model.card).data
+    if split == found.scored_split and (entries := data.entries_to_score(found, model.card)):
+        return entries
     if split != "test":
         found, is_its_own = with_models_split(found, model.card, split_seed(model.card))
     if split not in found.splits:

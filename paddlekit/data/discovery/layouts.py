@@ -105,7 +105,7 @@ def _has_own_lists(folder: Path) -> bool:
 def _read(survey: Survey, kind: LabelKind | None, format: str | None) -> Reading:
     root = survey.root
     if kind is LabelKind.CONDITION or (not (kind or format) and _is_of_good_parts(survey)):
-        return Reading(good_parts.from_good_parts(survey))
+        return _read_good_parts(survey, format)
     if format == "folders":
         return Reading(from_class_folders(find_class_folders(root), survey, use_lists=False))
     wants_masks = format == "masks" or (kind is LabelKind.LABEL_MAP and not format)
@@ -140,6 +140,16 @@ def _is_of_good_parts(survey: Survey) -> bool:
     """Label files beside them would make those images another task's."""
     is_laid_out = good_parts.has_only_good_training_images(survey)
     return is_laid_out and not survey.lists and not find_formats(survey)[0]
+
+
+def _read_good_parts(survey: Survey, format: str | None) -> Reading:
+    """By the folders' names, unless none is called good and label files say which images are."""
+    has_files = format != "folders" and (format or survey.lists or find_formats(survey)[0])
+    if not has_files or (not format and good_parts.has_good_folders(survey)):
+        return Reading(good_parts.from_good_parts(survey, {}))
+    labelled = _read(survey, LabelKind.TAGS, format)
+    stated = good_parts.stated_defects(labelled.found)
+    return labelled._replace(found=good_parts.from_good_parts(survey, stated))
 
 
 def _read_masks(survey: Survey, is_asked: bool) -> Reading | None:

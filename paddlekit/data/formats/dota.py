@@ -94,6 +94,8 @@ def write_dota(found: FolderData, items: list[Item], folder: Path, losses: Repai
         raise DataError(
             f"DOTA can't tell the classes {checks.first_few(numbers)} from numbers. Rename them."
         )
+    if any(" " in name for name in found.labels):
+        losses.note("Other programs may not read DOTA's class names with spaces", found.root)
     for item in items:
         objects, corners = [], []
         for shape in shapes_of(found, item, losses, joined=True):

@@ -2,6 +2,7 @@
 
 import collections
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,11 +16,12 @@ LABELS = ["good", "anomaly"]
 
 _GOOD = re.compile(
     r"good|normal|ok|okay|pass(ed)?|(defect|anomaly|fault)[-_ ]?free|(no|non)[-_ ]?defect(ive|s)?"
-    r"|良品|正常|合格"
+    r"|(良|正常|合格|ok|好)(品|样本|图片)?|无(缺陷|瑕疵)"
 )
 _DEFECTIVE = re.compile(
     r"bad|ng|nok|ko|not[-_ ]?(ok|good)|fail(ed)?|reject(ed|s)?|broken|damaged|faulty|abnormal"
-    r"|anomal(y|ies|ous)|defect(ive|s)?|不良品?|异常|缺陷|不合格"
+    r"|anomal(y|ies|ous)|defect(ive|s)?"
+    r"|(不良|异常|有?缺陷|有?瑕疵|不合格|ng|次|废)(品|样本|图片)?"
 )
 _PLAIN_ENDING = re.compile(r"[-_ ](images?|imgs|parts|samples|\d+)$")
 _MASK_ENDING = re.compile(r"[-_ ](mask|gt|label)$", re.IGNORECASE)
@@ -82,7 +84,22 @@ def _refuse_several_parts(root: Path, images: list[Path]) -> None:
         )
 
 
-def from_good_parts(survey: Survey) -> FolderData:
+def has_good_folders(survey: Survey) -> bool:
+    return any(_says(_GOOD, n) for image in survey.images for n in _folders(survey.root, image))
+
+
+def stated_defects(found: FolderData) -> dict[Path, str | None]:
+    """What label files say of each image: a class that is not a good one, or an object."""
+    defects = {}
+    for image, target in found.entries:
+        own = found.classes_of(target)
+        names = [name if isinstance(name, str) else found.labels[name] for name in own]
+        defects[image] = next((name for name in names if not _says(_GOOD, name.lower())), None)
+    return defects
+
+
+def from_good_parts(survey: Survey, stated: Mapping[Path, str | None]) -> FolderData:
+    """What is `stated` of an image counts before its folder's name."""
     root, masks, images = survey.root, collections.defaultdict(list), []
     for image in survey.images:
         if _is_mask(root, image):
@@ -107,7 +124,11 @@ def from_good_parts(survey: Survey) -> FolderData:
         is_defective = any(
             _says(_DEFECTIVE, name) for name in names[-1:] * (image in good) or names
         )
-        if not is_defective and (image in good or (split == "train" and split not in with_good)):
+        if image in stated:
+            is_learned = split == "train" and stated[image] is None
+            scored = "test" if split == "train" else split
+            splits["train" if is_learned else scored].append((image, Condition(stated[image])))
+        elif not is_defective and (image in good or (split == "train" and split not in with_good)):
             splits[split].append((image, Condition()))
         elif is_defective or own:
             mask = _mask_of(image, masks, stems[image.stem.lower()])
@@ -124,7 +145,11 @@ def from_good_parts(survey: Survey) -> FolderData:
     problems.notice("Only good images are learned, so these defective ones are tested on", moved)
     if not any(splits.values()):
         raise DataError(f"{root} has no images. Put those of good parts in it.")
-    homes = {image.parent.name for image, _ in splits["train"] if image not in good}
+    homes = {
+        image.parent.name
+        for image, _ in splits["train"]
+        if image not in good and image not in stated
+    }
     if len(homes) > 1:
         logging.warning(
             f"In {root}, all of the folders {checks.first_few(sorted(homes))} are taken for good "

@@ -16,7 +16,8 @@ class AnomalyAuditor(Auditor):
         self._suspects: list[Suspect] = []
 
     def judge(self, index: int, result: Result, postprocessor: Postprocessor) -> None:
-        (given,), seen = self.entries[index][1].ids, int(result.class_ids[0])
+        (given,) = self.entries[index][1].ids
+        seen = int(postprocessor.select(result, 1, "model").is_anomalous)
         if given != seen:
             gap = abs(result.score - postprocessor.own_thresholds()[-1])
             doubt = LISTED + (1 - LISTED) * float(np.tanh(gap / _CLEAR))

@@ -8,13 +8,15 @@ from typing import Any
 import cv2
 import numpy as np
 
+from paddlekit.core.card import ModelCard
 from paddlekit.core.images import write_image
 from paddlekit.data import problems
 from paddlekit.data.dataset import Dataset
-from paddlekit.data.folder_data import Entry, FolderData, LabelKind
+from paddlekit.data.folder_data import SPLIT_NAMES, Entry, FolderData, LabelKind
 from paddlekit.data.formats.good_parts import LABELS, Condition
 from paddlekit.data.formats.writers import Writer
 from paddlekit.data.generated import start_folder
+from paddlekit.data.splits.memory import digests_of, unpacked
 from paddlekit.errors import DataError
 from paddlekit.inference.result import Result
 from paddlekit.preprocessing.base import Chain
@@ -60,6 +62,23 @@ class AnomalyData(TaskData):
             if condition.path:  # a faulty mask must not wait until the work is done
                 with problems.reading(condition.path):
                     mask_of(image, condition)
+
+    def entries_to_score(self, found: FolderData, card: ModelCard) -> list[Entry]:
+        """Without a `train` folder, good images count too, unless the model has stored them."""
+        good, known = found.splits.get("train", []), unpacked(card.trained_on)
+        is_said = any(
+            "train" in map(SPLIT_NAMES.get, map(str.lower, image.parts[len(found.root.parts) :]))
+            for image, _ in good
+        )
+        others = [] if is_said else good
+        digests = digests_of([image for image, _ in others])
+        unseen = [entry for entry, own in zip(others, digests, strict=True) if own not in known]
+        if not (entries := [*found.splits.get(found.scored_split, []), *unseen]):
+            raise DataError(
+                f"{found.root} has only training images, which say nothing of this model. Put "
+                "others in `test/good` and `test/defective`."
+            )
+        return entries
 
     def labels_from(self, result: Result, image: Path) -> Condition:
         return Condition(LABELS[1] if result.is_anomalous else None)

@@ -1,6 +1,6 @@
 """From an anomaly detector's outputs to its verdicts and metrics."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -27,7 +27,7 @@ from paddlekit.tasks.anomaly.metrics import pixel_auroc, score_images
 from paddlekit.tasks.anomaly.result import AnomalyResult
 from paddlekit.tasks.cls.transforms import TRANSFORMS
 
-_LEEWAY = 2e-3
+_LEEWAY, _SHIFT_FOR_A_POINT = 2e-3, 0.02
 _KEPT_SIDE = 256  # of a heat map, until all images are scored
 _NEAR = 0.05  # a score this far from the threshold is a fairly sure one
 
@@ -39,7 +39,7 @@ class AnomalyScoring(Postprocessor):
     transforms = TRANSFORMS
     metrics: ClassVar[Sequence[Metric]] = (Metric("image_auroc"), Metric("balanced_accuracy"))
     output_names: ClassVar[Sequence[str]] = ("score", "heat_map")
-    has_thresholds = True
+    has_thresholds = needs_exact_last_layer = True
 
     @property
     def threshold(self) -> float:
@@ -63,9 +63,10 @@ class AnomalyScoring(Postprocessor):
     def select(self, result: Result, topk: int, score_threshold: Threshold) -> Result:
         """A threshold changes the verdict. Every image keeps its row."""
         assert isinstance(result, AnomalyResult)
-        if score_threshold is None or score_threshold == "model":
+        if score_threshold is None:
             return result
-        return replace(result, threshold=float(score_threshold))
+        is_own = score_threshold == "model"
+        return replace(result, threshold=self.threshold if is_own else float(score_threshold))
 
     def doubt(self, result: Result) -> float:
         return float(np.exp(-abs(result.score - self.threshold) / _NEAR))
@@ -89,6 +90,11 @@ class AnomalyScoring(Postprocessor):
     def mismatch(self, expected: Outputs, actual: Outputs) -> str | None:
         gap = max(np.abs(a - b).max() for a, b in zip(expected, actual, strict=True))
         return None if gap <= _LEEWAY else f"scores that are off by {gap:.2g}"
+
+    def drift(self, before: Mapping[str, Any], after: Mapping[str, Any]) -> float:
+        """Noise raises good images' scores, which undoes the threshold before any metric falls."""
+        shifts = np.abs(np.subtract(after["scores"], before["scores"]))
+        return float(shifts.mean()) / _SHIFT_FOR_A_POINT
 
     def finish(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
         (score, heat), graph = outputs, picture.pixels.graph

@@ -67,12 +67,15 @@ class AnomalyResult(Result):
         peaks = np.zeros(len(facts), np.float32)
         np.maximum.at(peaks, numbers[is_hot], heat[is_hot])
         kept = np.argsort(-peaks[1:], kind="stable")[:_MOST_REGIONS] + 1
-        patches = (
-            Patch(x, y, (numbers[y : y + height, x : x + width] == number).view(np.uint8))
+        # A strong defect warms all around it, so a region ends at half of its peak's distance.
+        is_hot &= heat >= (peaks / (2 - peaks))[numbers]
+        numbers[~is_hot] = 0
+        patches = [
+            Patch(x, y, (numbers[y : y + height, x : x + width] == number).view("u1")).trimmed()
             for number, (x, y, width, height, _) in zip(kept, facts[kept].tolist(), strict=True)
-        )
+        ]
         masks = mask_array(Mask(Runs.of_patch(patch, self.size)) for patch in patches)
-        boxes = box_ops.from_xywh(facts[kept, :4]).astype(np.float32)
+        boxes = np.array([patch.box for patch in patches], np.float32)
         return Instances(boxes, np.ones(len(kept), np.int64), masks, scores=peaks[kept])
 
     @property
@@ -95,7 +98,8 @@ class AnomalyResult(Result):
     def plot(self, long_side: int | None = None) -> np.ndarray:
         words = f"{self.verdict} {self._score:.2f}"
         image = self._backdrop(long_side)
-        return draw_heat_map(image, self._heat, self.threshold, self.is_anomalous, words, long_side)
+        boxes = self._regions.boxes / np.tile(self.size, 2)
+        return draw_heat_map(image, self._heat, self.threshold, boxes, words, long_side)
 
     def to_json(self) -> list[dict[str, Any]]:
         found = self._regions

@@ -16,7 +16,7 @@ from paddlekit.viz.pages import PICTURE_SIDE
 
 
 class AnomalyReview(Review):
-    unit, gives_one_class = "images", True
+    unit, gives_one_class, class_metric = "images", True, "recall"
     meanings: ClassVar = {
         "image_auroc": "The chance that a defective image scores above a good one. 0.5 is a guess.",
         "pixel_auroc": "The same for the pixels in and outside the defects' masks.",

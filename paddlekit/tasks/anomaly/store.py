@@ -15,8 +15,7 @@ TOP_SHARE = 0.01
 _SKETCH_WIDTH = 128  # a random projection keeps distances well enough to choose by (PatchCore)
 _POOL = 8  # stores' worth of patches that are held before they are thinned
 _SHORTLIST, _PICKS = 1024, 64
-_COPY_SHARE = 0.5  # of the usual gap between two images
-_LEAST_COPIES, _MOST_COPIES = 0.1, 0.2  # shares of all the images
+_LEFT_OUT = 0.2  # of the images, as in five-fold cross-validation
 _LEAST_LIMIT, _LEAST_LEAD = 1e-3, 1.3  # below which a distance is rounding, or a lead is chance
 
 
@@ -75,14 +74,13 @@ def image_distance(distances: np.ndarray) -> float:
 def _likely_copies(looks: np.ndarray, number: int) -> np.ndarray:
     """Which images are nearest to that one, itself included. They may show the very same part."""
     gaps = 1 - looks @ looks[number]
-    least, most, usual = np.quantile(gaps, [_LEAST_COPIES, _MOST_COPIES, 0.5])
-    is_copy = gaps < np.clip(_COPY_SHARE * usual, least, most)
+    is_copy = gaps < np.quantile(gaps, _LEFT_OUT)
     is_copy[number] = True
     return is_copy
 
 
 def unseen_distances(images: Sequence[np.ndarray], store: Store) -> np.ndarray:
-    """Each training image's distance from the store, without its own patches or its copies'.
+    """Each training image's distance from the store, without the images that are most like it.
 
     A part is often photographed several times. A new part will find no such twin in the store, so
     with the twins left in, a threshold from these distances would give far more false alarms.

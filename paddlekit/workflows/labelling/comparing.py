@@ -6,7 +6,7 @@ import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import numpy as np
 
@@ -65,6 +65,7 @@ def compare(
         raise UsageError(f"Only models of one kind compare: {', '.join(kinds)}.")
     with skipping_bad_files(Path(data)) as skipped:
         found = read_for(first, data, format, encoding, ignore)
+        split = cast(SplitName, found.scored_split) if split == "val" else split
         entries = entries_for(first, found, split)
         if split in ("val", "test"):
             entries = _unseen(entries, loaded)
@@ -170,6 +171,7 @@ def _compared(contenders: list[Contender]) -> Comparison:
     ]
     return Comparison(
         metric=metric,
+        class_metric=reviews[0].class_metric or metric,
         images=len(files),
         models=records,
         differences=differences,

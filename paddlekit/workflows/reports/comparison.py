@@ -15,12 +15,13 @@ from paddlekit.inference.protocols import HasPipeline
 from paddlekit.tasks.review import Mistake, Review, counted
 from paddlekit.utils.tables import table
 from paddlekit.viz.pages import Figure, Page
+from paddlekit.workflows.labelling.bootstrap import LEAST_IMAGES
 from paddlekit.workflows.reports.model_page import caveats, predicted
 
 PAGE = "compare.html"
 _MOST_PRINTED, _MOST_DRAWN = 5, 8
 _VERDICTS = {
-    "equal": "{model} is equal to {against} on these images.",
+    "equal": "{model} is equal to {against} in {metric} on these images.",
     "better": "{model} is better than {against}, by more than noise: {figures}.",
     "worse": "{model} is worse than {against}, by more than noise: {figures}.",
     "unclear": "{model} and {against} differ by no more than noise could explain: {figures}. "
@@ -68,7 +69,13 @@ class Comparison(dict[str, Any]):
         for row in self["differences"]:
             lead, low, high = (f"{100 * n:+.1f}" for n in (row["difference"], *row["interval"]))
             figures = f"{lead} points of {self['metric']}, with a 95% interval of {low} to {high}"
-            sentences.append(_VERDICTS[row["verdict"]].format(**row, figures=figures))
+            words = _VERDICTS[row["verdict"]]
+            if row["verdict"] == "unclear" and self["images"] < LEAST_IMAGES:
+                words = (
+                    "Under {least} images are too few to tell {model} from {against}: {figures}."
+                )
+            facts = {"figures": figures, "metric": self["metric"], "least": LEAST_IMAGES}
+            sentences.append(words.format(**row, **facts))
         return sentences
 
     def totals(self) -> list[list[Any]]:
@@ -83,7 +90,10 @@ class Comparison(dict[str, Any]):
         models = self["models"]
         names = dict.fromkeys(name for model in models for name in model["by_class"])
         rows = [[name, *(model["by_class"].get(name, "-") for model in models)] for name in names]
-        return [[f"{self['metric']} of the class", *(model["model"] for model in models)], *rows]
+        return [
+            [f"{self['class_metric']} of the class", *(model["model"] for model in models)],
+            *rows,
+        ]
 
     def lines(self) -> list[str]:
         differing = self["differing_images"]

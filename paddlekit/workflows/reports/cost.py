@@ -45,6 +45,9 @@ def say_cost(plan: Plan, data: PathLike, best: Path) -> None:
         words = ["train", str(data), "--task", plan.task.name, *smaller]
         words += ["--teacher", str(best)] * plan.task.learns_by_steps
         words += ["--save-dir", f"{folder}_small" if best.parent.name else "small"]
+    elif plan.val_set is None:  # on which int8 would be measured
+        words = ["train", str(data), "--task", plan.task.name, "--image-size"]
+        words += [str(plan.network.card.recipe["image_size"] * 3 // 4), "--save-dir", "small"]
     else:
         words = ["export", str(best), "--format", "int8", "--data", str(data)]
         words += ["--save-dir", str(best.with_name("int8"))]

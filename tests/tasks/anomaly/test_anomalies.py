@@ -101,6 +101,7 @@ def folder_of(*places):
         (["monday/a.png", "tuesday/b.png"], {"train": [None, None]}),
         (["OK/a.png", "NG/b.png", "dent/c.png"], {"train": [None], "test": ["ng", "dent"]}),
         (["良品/a.png", "划痕/b.png"], {"train": [None], "test": ["划痕"]}),
+        (["OK品/a.png", "NG品/b.png"], {"train": [None], "test": ["ng品"]}),
         (["parts/a.png", "defective/b.png"], {"train": [None], "test": ["defective"]}),
         (["Train/a.png", "Test/Good/b.png", "Test/c.png"], {"train": [None], "test": [None]}),
         (["train/good/a.png", "train/bad/b.png"], {"train": [None], "test": ["bad"]}),
@@ -137,7 +138,7 @@ def test_a_result_has_a_verdict_and_the_place(model, cloth):
     assert (
         result.verdict == "anomaly" and result.score > 0.5 and result.heat_map.shape == (128, 128)
     )
-    assert result.regions.masks[0][stain].all() and result.regions.masks[0].mean() < 0.5
+    assert result.regions.masks[0][stain].mean() > 0.6 and result.regions.masks[0].mean() < 0.5
     assert result.to_json()[0]["regions"][0]["score"] == result.heat_map.max()
     calm = model(cloth / "test/stain/000.png", score_threshold=1)
     assert calm.verdict == "good" and calm.score == result.score and not len(calm.regions)
@@ -145,6 +146,8 @@ def test_a_result_has_a_verdict_and_the_place(model, cloth):
     scores = pdx.evaluate(model, cloth)
     assert scores["image_auroc"] == scores["recall"] == 1 and scores["pixel_auroc"] > 0.9
     assert scores["false_alarms"] < 0.4
+    noisy = {"scores": np.maximum(scores.details["scores"], 0.499)}  # with the same verdicts
+    assert model.pipeline().postprocessor.drift(scores.details, noisy) > 0.5
     T = pdx.cls.transforms
     with pytest.raises(UsageError, match="whole image"):
         model(cloth / "test/stain/000.png", transforms=T.Compose([T.CenterCrop(96), T.Normalize()]))
@@ -167,3 +170,21 @@ def test_a_defect_among_the_good_is_named_and_few_images_are_said_to_be_few(clot
     said = capsys.readouterr().err
     assert f"from the rest: {Path('x/odd.png')}." in said and "which takes 99" in said
     assert "learning_rate does nothing" in said
+
+
+@pytest.mark.parametrize("to", ["labelme", "folders", "cvat"])
+def test_drafts_have_the_verdicts_and_read_back(model, cloth, to):
+    verdicts = [result.is_anomalous for result in pdx.predict(model, cloth / "test")]
+    pdx.label(model, cloth / "test", "drafts", to)
+    found = DATA.read("drafts", None)
+    assert not any(own.defect for _, own in found.splits["train"])
+    assert sum(bool(own.defect) for _, own in found.entries) == sum(verdicts) < len(verdicts)
+
+
+def test_an_audit_finds_swapped_images_and_a_test_folder_is_scored_whole(model, cloth):
+    shutil.copytree(cloth / "test", "new")
+    assert pdx.evaluate(model, "new").details["support"] == [6, 6]
+    Path("new/stain/000.png").rename("new/good/stained.png")
+    shutil.copy(cloth / "train/good/000.png", "new/stain/clean.png")
+    suspects = {Path(row["file"]).name for row in pdx.audit("new", model)["suspects"]}
+    assert {"stained.png", "clean.png"} <= suspects and len(suspects) < 5

@@ -1,0 +1,39 @@
+"""The CPU time of five epochs on generated 12-megapixel photos, and on the same at 400x300.
+
+python benchmarks/large_photos.py [OPTIONS OF paddlekit train]
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from paddlekit.core.images import write_image
+from paddlekit.data.generated import SHAPES, draw_shape
+
+_SIZES, _EACH = ((400, 300), (4000, 3000)), 20
+
+
+def cpu_seconds(data: Path) -> float:
+    command = [sys.executable, "-m", "paddlekit", "train", str(data), "--epochs", "5"]
+    command += ["--save-dir", f"{data}_run", *sys.argv[1:]]
+    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+    assert status == 0
+    return usage.ru_utime + usage.ru_stime
+
+
+if __name__ == "__main__":
+    rng = np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as scratch:
+        for shape in SHAPES:
+            for number in range(_EACH):
+                scene = draw_shape(shape, 1000, rng)
+                for size in _SIZES:
+                    photo = cv2.resize(scene, size, interpolation=cv2.INTER_AREA)
+                    write_image(Path(scratch, str(size[0]), shape, f"{number}.jpg"), photo)
+        small, large = (cpu_seconds(Path(scratch, str(size[0]))) for size in _SIZES)
+    print(f"{large:.0f} s against {small:.0f} s: {large / small:.2f} times")
