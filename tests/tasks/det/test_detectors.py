@@ -225,3 +225,19 @@ def test_suppression_options_reach_the_card():
 def test_wrong_arguments(name, changes, words):
     with pytest.raises(UsageError, match=words):
         small(name, **changes)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["PPYOLOE", "DFINE", "DETR"])
+def test_the_newer_families_tile_prune_and_quantize(name, scenes):
+    options = {"epochs": 1, "image_size": 64, "batch_size": 4, "pretrain_weights": None}
+    model, photo = pdx.train(scenes, small(name), **options), np.zeros((150, 200, 3), np.uint8)
+    tiled = model(photo, tile=96, score_threshold=0)
+    assert len(tiled) and (tiled.boxes <= (200, 150, 200, 150)).all()
+    before, after = pdx.prune("output/best_model", scenes, 0.85, epochs=1).card.pruning["flops"]
+    assert after <= 0.85 * before
+    with pytest.raises(pdx.errors.UsageError, match="FLOPs"):
+        pdx.prune("output/best_model", scenes, 0.01, save_dir="too_far")
+    calibration = pdx.datasets.load(scenes, "train")
+    model.export_quant_model(calibration, "int8", 1, 4, max_drop=100, end_to_end=True)
+    assert len(pdx.deploy.Predictor("int8/model.onnx")(photo, score_threshold=0))
