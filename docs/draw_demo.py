@@ -15,10 +15,10 @@ _SIDE, _COLOUR_STEPS = 220, 0xF8  # fewer colours make a much smaller file
 
 
 def picture(folder: Path) -> np.ndarray:
-    """The scored image in which the model finds most."""
+    """The scored image in which the model is surest of most."""
     images = pdx.datasets.load(next(folder.glob("sample_*")), "val").used_images()
     results = pdx.predict(folder / "onnx", images)
-    return max(results, key=lambda result: result.scores.sum()).plot(_SIDE)
+    return max(results, key=lambda result: np.power(result.scores, 4).sum()).plot(_SIDE)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,8 @@ def draw_heat_map(
     scale = 1.0 if long_side is None else long_side / max(image.shape[:2])
     size = [max(1, round(side * scale)) for side in image.shape[1::-1]]
     image, heat = cv2.resize(image, size, interpolation=cv2.INTER_AREA), cv2.resize(heat, size)
-    level = ((heat - threshold) / _REACH + 1).clip(0, 2) / 2
+    above = max(_REACH, float(heat.max()) - threshold)  # so that only the peak is reddest
+    level = np.interp(heat, [threshold - _REACH, threshold, threshold + above], [0, 0.5, 1])
     colours = cv2.applyColorMap((level * 255).astype(np.uint8), cv2.COLORMAP_TURBO)
     share = (2 * level).clip(0, 1).astype(np.float32) * _OPACITY
     picture = cv2.blendLinear(image, colours, 1 - share, share)
