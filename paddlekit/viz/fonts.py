@@ -22,6 +22,10 @@ _FOLDERS = (
 _ANY_SIZE = 16
 _NEVER_ASSIGNED = "\U0010ffff"
 
+# Each caption would otherwise hold a font of its own, and a long video has many captions.
+_default_font = functools.lru_cache(64)(ImageFont.load_default)
+_font_in = functools.lru_cache(64)(ImageFont.truetype)
+
 
 @functools.cache
 def _installed() -> list[Path]:
@@ -37,12 +41,12 @@ def _can_draw(font: Any, text: str) -> bool:
 @functools.lru_cache(1024)
 def font_for(text: str, size: int) -> Any | None:
     """None if no installed font has all of its letters."""
-    default = ImageFont.load_default(size)
+    default = _default_font(size)
     if _can_draw(default, text):
         return default
     for path in _installed():
         with contextlib.suppress(OSError):
-            font = ImageFont.truetype(path, size)
+            font = _font_in(path, size)
             if _can_draw(font, text):
                 return font
     return None
