@@ -232,7 +232,7 @@ def test_the_table_the_json_and_the_server_agree_with_python(photo, monkeypatch,
         assert main(["predict", "model", str(photo), *options]) == 0
         return capsys.readouterr().out
 
-    assert len(printed().splitlines()) == len(model(photo)) == 3
+    assert len(printed().splitlines()[1:]) == len(model(photo)) == 3
     client, upload = TestClient(server.create_app("model")), photo.read_bytes()
     for option, wanted in (("", model.predict(photo)), ("model", model(photo).to_json())):
         (record,) = json.loads(printed("--json", *["--score-threshold", option] * bool(option)))

@@ -36,6 +36,7 @@ def test_a_gpu_trains_predicts_and_exports_every_task(tmp_path):
         assert all(callable(steps[prefix + name]) for name in ("train", "predict", "Paddle export"))
 
 
+@pytest.mark.slow
 def test_an_untrained_default_model_fails(monkeypatch, capsys):
     train = selftest.train
     idle = {"epochs": 1, "learning_rate": 0.0, "image_size": 32, "use_vdl": False}

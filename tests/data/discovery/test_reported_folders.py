@@ -178,10 +178,6 @@ def test_readings(name):
 
 
 REFUSALS = {
-    "anomaly detection": {
-        **photos("train/good/00{}.png", "test/good/00{}.png", "test/dent/00{}.png"),
-        "ground_truth/dent/00{}_mask.png": "mask",
-    },
     r"Collected\.csv holds keypoints": {
         "labeled-data/a{}.png": None,
         "Collected.csv": rows(

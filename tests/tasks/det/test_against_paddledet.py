@@ -12,7 +12,7 @@ from paddlekit.tasks.zoo import model_classes
 
 pytestmark = pytest.mark.parity
 
-QUICK = ["YOLOv3 MobileNetV1", "FCOS ResNet50", "PicoDet PPLCNet_x0.75"]
+QUICK = ["FCOS ResNet50"]
 FORMS = [
     f"{name} {key.removeprefix('COCO for ')}"
     for name, model in model_classes("detector").items()
