@@ -42,8 +42,8 @@ def read_segmentation(survey: Survey, is_asked: bool = False) -> FolderData | No
     if flawless and "train" in splits and {i for i, _ in splits["train"]} <= set(flawless):
         raise DataError(
             f"{root} is laid out for anomaly detection, as MVTec is: it trains only on flawless "
-            f"images, like {splits['train'][0][0]}, and has masks only for the others. No task "
-            "learns from that. For a segmenter, move images that have masks into the train split."
+            f"images, like {splits['train'][0][0]}, and has masks only for the others. Use "
+            "--task anomaly. For a segmenter, move images that have masks into the train split."
         )
     problems.notice("Images in a folder for flawless ones are all background", flawless)
     problems.notice("Not using masks with no image of their name", masks.lone)
