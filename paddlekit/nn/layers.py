@@ -9,7 +9,7 @@ from paddle import nn
 from paddle.nn import functional
 from paddle.vision.ops import deform_conv2d
 
-from paddlekit.nn.cpu import fusing, kernels
+from paddlekit.nn.cpu import fusing, kernels, resizing
 from paddlekit.nn.cpu.fusing import Map, run
 
 Activation = Callable[[paddle.Tensor], paddle.Tensor]
@@ -185,6 +185,8 @@ def resized_to(
 ) -> paddle.Tensor:
     """Bilinearly, to the rows and columns of `other`."""
     size = [other.shape[2], other.shape[3]]
+    if paddle.in_dynamic_mode() and fusing.applies(x) and resizing.suits(x, x.shape[2:]):
+        return resizing.resized(Map(x), size, align_corners).first
     return functional.interpolate(x, size=size, mode="bilinear", align_corners=align_corners)
 
 

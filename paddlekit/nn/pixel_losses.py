@@ -14,6 +14,7 @@ from paddlekit.nn.losses import cross_entropy, tensor
 from paddlekit.utils import checks
 
 DYNAMIC = "dynamic"
+_LEAST_CHANCE = 1e-30  # keeps the logarithm finite
 
 
 class PixelTargets(NamedTuple):
@@ -74,24 +75,30 @@ class PixelLoss:
             return PixelTargets(label, valid, valid * float(by_class[0]))
         return PixelTargets(label, valid, valid * paddle.gather(tensor(by_class), label))
 
-    def _mean_dice(self, by_pixel: paddle.Tensor, targets: PixelTargets) -> paddle.Tensor:
-        """Each class in the batch counts the same, however few its pixels."""
-        valid = targets.valid.unsqueeze(0)
-        truth = functional.one_hot(targets.label, self.num_classes)
-        found = functional.softmax(by_pixel)
+    def _with_mean_dice(self, by_pixel: paddle.Tensor, targets: PixelTargets) -> paddle.Tensor:
+        """Dice counts each class in the batch the same, however few its pixels.
+
+        It shares its softmax with the cross-entropy, since that is most of the work of each.
+        """
+        valid, truth = targets.valid[None], functional.one_hot(targets.label, self.num_classes)
         with paddle.amp.auto_cast(enable=False):  # a sum of so many pixels overflows float16
-            shared, own, wanted = (paddle.matmul(valid, x) for x in (found * truth, found, truth))
+            found = functional.softmax(by_pixel)
+            right = paddle.index_sample(found, targets.label[:, None]).flatten()
+            surprise = -(paddle.log(right + _LEAST_CHANCE) * targets.weight).sum()
+            shared, wanted = paddle.matmul(right * valid, truth), paddle.matmul(valid, truth)
+            own = paddle.matmul(valid, found)
         is_present = wanted.clip(max=1)
         misfit = 1 - (2 * shared + 1) / (own + wanted + 1)
-        return (misfit * is_present).sum() / is_present.sum().clip(min=1)
+        return surprise + (misfit * is_present).sum() / is_present.sum().clip(min=1)
 
     def __call__(self, logits: paddle.Tensor, targets: PixelTargets) -> paddle.Tensor:
         logits = logits.astype("float32")
         if self.num_classes > 2 or not (self.use_bce or self.use_dice):
             by_pixel = logits.transpose([0, 2, 3, 1]).reshape([-1, self.num_classes])
+            if self.use_dice:
+                return self._with_mean_dice(by_pixel, targets)
             surprise = functional.cross_entropy(by_pixel, targets.label, reduction="none")
-            mean = (surprise.flatten() * targets.weight).sum()
-            return mean + self._mean_dice(by_pixel, targets) if self.use_dice else mean
+            return (surprise.flatten() * targets.weight).sum()
         # The softmax of two logits is the sigmoid of their difference.
         background, foreground = paddle.unbind(logits, axis=1)
         odds, truth = (foreground - background).flatten(), targets.label.astype("float32")

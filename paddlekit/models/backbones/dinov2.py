@@ -1,6 +1,8 @@
 """DINOv2 (Oquab et al., 2023): a transformer whose features serve most images as they are."""
 
 import itertools
+import statistics
+import timeit
 
 import paddle
 from paddle import nn
@@ -8,7 +10,10 @@ from paddle.nn import functional
 
 from paddlekit.nn import feature_cache
 from paddlekit.nn.backbone import Backbone
+from paddlekit.nn.cpu import fusing, resizing
+from paddlekit.nn.cpu.fusing import Map, run
 from paddlekit.nn.layers import Conv2D, ConvNorm, Series, resized_to
+from paddlekit.nn.programs import use_all_cores
 from paddlekit.nn.transformer import TransformerBlock
 from paddlekit.weights.pretrained import Weights
 from paddlekit.weights.renaming import Rules, renamed
@@ -82,6 +87,17 @@ WEIGHTS = {
         sha256="d73036b56966966d07975d696bde331762f37297e2f095de8cea0040c3aa0841",
     ),
 }
+
+
+def seconds_for_a_patch(name: str) -> float:
+    """What the frozen layers take on this CPU, from a few trials of one block."""
+    width, patches = _WIDTHS[name], 256
+    block = TransformerBlock(width, width // _HEAD_WIDTH, _EPSILON, layer_scale=True)
+    use_all_cores()
+    with paddle.no_grad():
+        tokens = paddle.ones([1, patches, width])
+        seconds = statistics.median(timeit.repeat(lambda: block(tokens), number=1, repeat=9))
+    return seconds * _STAGES * _BLOCKS_IN_STAGE / patches
 
 
 class _Stem(nn.Layer):
@@ -228,12 +244,23 @@ class _Pyramid(nn.Layer):
         self.level_32 = _conv(widths[2], widths[3], 3, 2) if has_stride_32 else None
 
     def forward(self, image: paddle.Tensor, patches: paddle.Tensor) -> Maps:
+        if paddle.in_dynamic_mode() and fusing.applies(image):
+            return fusing.tensors_of(self._fused(Map(image), Map(patches)))
         quarter, at_16 = self.pixels_4(image), self.level_16(patches)
         eighth = self.pixels_8(quarter)
         at_8 = self.level_8(paddle.concat([resized_to(at_16, eighth), eighth], axis=1))
         at_4 = self.level_4(paddle.concat([resized_to(at_8, quarter), quarter], axis=1))
         maps = [at_4, at_8, at_16]
         return maps if self.level_32 is None else [*maps, self.level_32(at_16)]
+
+    def _fused(self, image: Map, patches: Map) -> list[Map]:
+        def joined(coarse: Map, fine: Map) -> Map:
+            return fusing.joined([resizing.resized(coarse, fine.last.shape[1:3]), fine])
+
+        quarter, at_16 = run(self.pixels_4, image), run(self.level_16, patches)
+        at_8 = run(self.level_8, joined(at_16, run(self.pixels_8, quarter)))
+        maps = [run(self.level_4, joined(at_8, quarter)), at_8, at_16]
+        return maps if self.level_32 is None else [*maps, run(self.level_32, at_16)]
 
 
 class PyramidBackbone(PatchMaps, Backbone):
