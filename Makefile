@@ -15,7 +15,9 @@ $(READY): pyproject.toml
 demo: $(READY)
 	$(BIN)/paddlekit demo
 
+# Tests start hundreds of Pythons, and each would compile the package where none may write bytecode.
 test: $(READY)
+	$(BIN)/python -m compileall -q paddlekit
 	$(BIN)/python -m pytest -n 2 --dist loadfile
 
 test-slow: $(READY)

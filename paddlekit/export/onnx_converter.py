@@ -3,6 +3,7 @@
 paddle2onnx aborts its process on failure, so `convert` runs `main` in another one.
 """
 
+import gc
 import json
 import os
 import signal
@@ -78,6 +79,7 @@ def _input_names(graph: Any) -> set[str]:
 
 
 def main(program: str, weights: str, target: str, opset: str, opset_file: str) -> None:
+    gc.disable()  # this process is short, and a quarter of it would go to collecting
     import onnx
     import paddle2onnx
 
@@ -97,5 +99,6 @@ def main(program: str, weights: str, target: str, opset: str, opset_file: str) -
     onnx.save(model, target, format="protobuf")
     version = next(entry.version for entry in model.opset_import if not entry.domain)
     atomic.write_file(Path(opset_file), str(version).encode())
+    gc.freeze()  # or Python collects once more as it ends
     if sys.platform == "win32":  # where unloading paddle2onnx crashes, which this skips
         os.kill(os.getpid(), signal.SIGTERM)

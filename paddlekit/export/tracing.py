@@ -15,6 +15,7 @@ paddle = import_paddle()
 
 def tracing(layer: Decoded, takes_one_image: bool) -> WriteProgram:
 
+    @memory.uncollected()
     def write(folder: Path, card: ModelCard) -> None:
         spec = image_spec(
             card.input_channel, card.fixed_input_shape, 1 if takes_one_image else None

@@ -10,9 +10,11 @@ from paddlekit import tasks
 from paddlekit.core.card import ModelCard
 from paddlekit.models import base
 from paddlekit.tasks.spec import TaskSpec
+from paddlekit.utils.memory import uncollected
 
 
 @functools.cache
+@uncollected()
 def families(task_name: str) -> dict[str, type[base.BaseAPI]]:
     package = importlib.import_module(f"{tasks.__name__}.{task_name}.families")
     names = (

@@ -1,6 +1,7 @@
-"""Recognises a lack of memory, which each runtime reports in its own way."""
+"""Recognises a lack of memory, which each runtime reports in its own way; rests the collector."""
 
 import contextlib
+import gc
 import re
 from collections.abc import Iterator
 
@@ -29,3 +30,15 @@ def explained(message: str) -> Iterator[None]:
         if is_out_of_memory(error) and not isinstance(error, OutOfMemoryError):
             raise OutOfMemoryError(message) from error
         raise
+
+
+@contextlib.contextmanager
+def uncollected() -> Iterator[None]:
+    """For work that makes many small objects, which Python would search for cycles repeatedly."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

@@ -4,10 +4,9 @@ import collections
 import contextlib
 import dataclasses
 import functools
-import gc
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +25,7 @@ from paddlekit.data.pairing import split_of
 from paddlekit.data.survey import Survey
 from paddlekit.errors import DataError
 from paddlekit.utils import checks
+from paddlekit.utils.memory import uncollected
 from paddlekit.utils.text import parse_json, read_text
 
 _FLAGS = {None: False, 0: False, "0": False, 1: True, "1": True}
@@ -169,21 +169,9 @@ def _read(content: CocoContent, path: Path, locate: Callable[[str], Path | None]
     )
 
 
-@contextlib.contextmanager
-def _uncollected() -> Iterator[None]:
-    """Python's collector would search millions of new objects for cycles, again and again."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
 def parse_coco(text: str, path: Path) -> CocoContent | None:
     """None for JSON of another kind."""
-    with _uncollected(), contextlib.suppress(ValueError, RecursionError, msgspec.DecodeError):
+    with uncollected(), contextlib.suppress(ValueError, RecursionError, msgspec.DecodeError):
         return msgspec.json.decode(text, type=CocoContent)
     content = parse_json(text, path)  # Python's reader takes NaN, and names the place of a fault
     try:
@@ -197,7 +185,7 @@ def read_coco(
 ) -> CocoFile:
     """`locate` finds the image that a `file_name` means. `content` spares parsing, and is spent."""
     try:
-        with _uncollected():
+        with uncollected():
             content = content or parse_coco(read_text(path), path)
             if content is None or not content.images or not content.categories:
                 raise DataError(

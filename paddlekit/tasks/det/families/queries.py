@@ -8,7 +8,6 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 import paddle
-from scipy.optimize import linear_sum_assignment
 
 from paddlekit.core import boxes as box_ops
 from paddlekit.core.sample import Instances, Sample
@@ -103,6 +102,8 @@ def _paired(
         costs = class_costs[number][:, np.searchsorted(present, wanted.classes)]
         costs += np.abs(centred(own)[:, None] - centred(wanted.boxes)).sum(2) * _DISTANCE_WEIGHT
         costs -= box_ops.generalised_iou(own[:, None], wanted.boxes) * _OVERLAP_WEIGHT
+        from scipy.optimize import linear_sum_assignment  # which takes half a second to import
+
         queries, chosen = linear_sum_assignment(costs)
         inside = np.flatnonzero(box_ops.share_inside(own, truth.ignored) >= IGNORED_SHARE)
         slots.append(queries + number * len(own))
