@@ -5,7 +5,7 @@ Their transforms give each image one view or a few, so that its features are com
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 from paddlekit.models.backbones import dinov2
 from paddlekit.models.base import BaseAPI
@@ -17,10 +17,26 @@ from paddlekit.tasks.recipe import Pretrained, Recipe, card_of
 
 BACKBONE = "DINOv2_small"
 _MOST_CHECKPOINTS = 20
+_OTHER_SECONDS = 6  # for loading the weights, the last checkpoint and the report
+_LEAST_CELLS = 6  # a side; with fewer patches, DINOv2 tells little apart
 
 
 class FrozenRecipe(Recipe):
     """A task's own has this as its first base, and the recipe that fine-tunes as its second."""
+
+    encoding_share: ClassVar[float] = 0.75
+    """Of a time limit, what the frozen layers may take. The head learns in the rest."""
+
+    def patches_within(self, seconds: float) -> float:
+        """For a time limit on a CPU, which the frozen layers alone could otherwise use up."""
+        each = dinov2.seconds_for_a_patch(self.backbone or BACKBONE)
+        return self.encoding_share * max(0.0, seconds - _OTHER_SECONDS) / each
+
+    def _size_in_time(self, size: int, cell: int, shape_share: float = 1.0) -> int:
+        """No more than lets each image pass once. They fill `shape_share` of a square."""
+        images = self.images + len(self.data.splits.get(self.data.scored_split, ()))
+        cells = math.sqrt(self.patches_in_time / images / shape_share)
+        return size if cells * cell >= size else min(size, max(_LEAST_CELLS, int(cells)) * cell)
 
     def suits_data(self) -> bool:
         """DINOv2 has seen only photos, so with other bands a network must learn throughout."""

@@ -78,6 +78,7 @@ class Recipe:
     model: type[BaseAPI] | None = None  # if the user's choices imply one
     backbone: str | None = None  # likewise
     tried_size: int | None = None  # the image size, where a trial has chosen it
+    patches_in_time: float = math.inf  # how many can pass DINOv2 within a time limit
 
     batch_for_a_rank: ClassVar[Mapping[str, int]]
     steps_wanted: ClassVar[Mapping[str, int]]

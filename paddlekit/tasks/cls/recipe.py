@@ -85,7 +85,7 @@ class ClassificationRecipe(Recipe):
 class FrozenClassificationRecipe(FrozenRecipe, ClassificationRecipe):
     steps_wanted: ClassVar = {"cpu": 300, "gpu": 300}
     epoch_range: ClassVar = {"cpu": (4, 20), "gpu": (4, 20)}
-    rate_at_batch = 2e-3, 32
+    rate_at_batch = 1.2e-3, 32
     transforms_in_words = "whole images stretched to a square"
 
     def model_name(self) -> str:
@@ -94,7 +94,8 @@ class FrozenClassificationRecipe(FrozenRecipe, ClassificationRecipe):
     def image_size(self) -> int:
         """Small images are enlarged, since a few patches say little."""
         cells = round(self.usual_side(max) * _MOST_ENLARGEMENT / PATCH)
-        return self.tried_size or int(np.clip(cells, *_FROZEN_CELLS)) * PATCH
+        usual = int(np.clip(cells, *_FROZEN_CELLS)) * PATCH
+        return self.tried_size or self._size_in_time(usual, PATCH)
 
     def small_copies(self, size: int) -> SmallCopies | None:
         return self._copies_of_short_side(3 * size // 2, is_smooth=True)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from paddlekit.models.backbones import BACKBONES
+from paddlekit.models.backbones.dinov2 import STRIDE
 from paddlekit.models.base import BaseAPI
 from paddlekit.options.keywords import Settings
 from paddlekit.preprocessing.base import Chain
@@ -70,4 +71,5 @@ class FrozenMultiLabelRecipe(FrozenRecipe, MultiLabelRecipe):
     rate_at_batch = 3e-3, 16
 
     def image_size(self) -> int:
-        return int(np.clip(round(self.usual_side(max) / 32) * 32, *_FROZEN_SIZES[self.kind]))
+        usual = int(np.clip(round(self.usual_side(max) / 32) * 32, *_FROZEN_SIZES[self.kind]))
+        return self._size_in_time(usual, STRIDE)

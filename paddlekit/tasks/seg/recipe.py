@@ -10,6 +10,7 @@ import numpy as np
 
 from paddlekit.core.images import RASTER_SUFFIXES, first_path
 from paddlekit.data.generated import SHAPES
+from paddlekit.models.backbones.dinov2 import STRIDE
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.fitting import Fitting
 from paddlekit.models.subclasses import accepts
@@ -159,6 +160,7 @@ class FrozenSegmentationRecipe(FrozenRecipe, SegmentationRecipe):
     epoch_range: ClassVar = {"cpu": (6, 60), "gpu": (6, 60)}
     rate_at_batch = 3e-3, 8
     known_augmentation = COMMON_KINDS
+    encoding_share = 0.5
 
     def suits_data(self) -> bool:
         """A GPU has the time to fine-tune on large crops. Rasters keep their own scale."""
@@ -176,7 +178,8 @@ class FrozenSegmentationRecipe(FrozenRecipe, SegmentationRecipe):
         return {**super().model_arguments(model, fitting, weights), **taken}
 
     def image_size(self) -> int:
-        return int(np.clip(round(np.median(self._sizes.max(axis=1)) / 32) * 32, *_FROZEN_SIDES))
+        usual = int(np.clip(round(np.median(self._sizes.max(axis=1)) / 32) * 32, *_FROZEN_SIDES))
+        return self._size_in_time(usual, STRIDE, math.prod(self._canvas(usual)) / usual**2)
 
     def _canvas(self, size: int) -> list[int]:
         """The width and height that hold every image."""
@@ -193,8 +196,8 @@ class FrozenSegmentationRecipe(FrozenRecipe, SegmentationRecipe):
     def basic_augmentation(self, size: int) -> Kinds:
         """Each kind doubles the views that DINOv2 must see, so there are as many as time allows."""
         kinds = ["flip", "turn"] if self._is_square else ["flip"]
-        views = _ENCODED_PIXELS / self._pixels(size)
-        return frozenset(kinds[: max(0, math.floor(math.log2(views)))])
+        views = min(_ENCODED_PIXELS, self.patches_in_time * STRIDE**2) / self._pixels(size)
+        return frozenset(kinds[: math.floor(math.log2(max(1, views)))])
 
     def train_transforms(self, size: int) -> Chain:
         kinds, normalize = self.augmentation(size), self._normalize()

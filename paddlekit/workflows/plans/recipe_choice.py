@@ -1,5 +1,6 @@
 """Chooses what a run starts from: a backbone to fine-tune, frozen DINOv2, or a whole model."""
 
+import time
 from dataclasses import replace
 
 from paddlekit.engine.group import Group
@@ -8,7 +9,7 @@ from paddlekit.models.backbones import dinov2
 from paddlekit.options.checking import prefixes
 from paddlekit.tasks.frozen_recipe import BACKBONE, FrozenRecipe
 from paddlekit.tasks.recipe import SMALLEST_SIZE, Recipe, backbone_of, card_of
-from paddlekit.utils import checks, logging
+from paddlekit.utils import checks, clock, logging
 from paddlekit.weights.pretrained import Weights
 from paddlekit.workflows.plans.plan import Request
 from paddlekit.workflows.plans.task_choice import Family
@@ -52,6 +53,19 @@ def _with_published_start(usual: Recipe, group: Group) -> Recipe:
     return replace(usual, model=kind) if is_had else usual
 
 
+def _in_time(request: Request, frozen: FrozenRecipe, group: Group) -> Recipe:
+    if (limit := request.settings.get("time_limit")) is None or frozen.kind != "cpu":
+        return frozen
+    left = checks.number("time_limit", limit, 1) - (time.monotonic() - clock.started())
+    fitted = replace(frozen, patches_in_time=group.on_main(lambda: frozen.patches_within(left)))
+    if request.image_size is None and (size := fitted.image_size()) < frozen.image_size():
+        logging.info(
+            f"To fit the time limit, the images have {size} px and not {frozen.image_size()}. "
+            "More time will give a more accurate model."
+        )
+    return fitted
+
+
 def choose_recipe(request: Request, usual: Recipe, family: Family | None, group: Group) -> Recipe:
     backbone = _chosen_backbone(request, family)
     usual = replace(usual, model=family.kind if family else None, backbone=backbone)
@@ -62,7 +76,8 @@ def choose_recipe(request: Request, usual: Recipe, family: Family | None, group:
         return usual
     if backbone:
         learns_throughout = not prefixes("freeze", request.settings.get("freeze", "backbone"))
-        return frozen if backbone in dinov2.WEIGHTS and not learns_throughout else usual
+        is_frozen = backbone in dinov2.WEIGHTS and not learns_throughout
+        return _in_time(request, frozen, group) if is_frozen else usual
     if family or str(request.weights).upper() != "IMAGENET":
         return usual
     if options := [name for name in _FOR_FINE_TUNING if name in request.settings]:
@@ -72,7 +87,7 @@ def choose_recipe(request: Request, usual: Recipe, family: Family | None, group:
         return usual
     # A time limit has no room for a trial, and a launcher's other ranks would wait through it.
     if request.settings.get("time_limit") or group.world_size > 1:
-        return frozen
+        return _in_time(request, frozen, group)
     size = request.image_size
     size = None if size is None else checks.whole_number("image_size", size, SMALLEST_SIZE)
     return frozen.after_trial(usual, size, checks.whole_number("seed", request.seed or 0, 0))
