@@ -8,7 +8,7 @@ import click
 
 from paddlekit.cli.options import COUNT, PATH, Report, devices_option, numbers, reports
 from paddlekit.utils.names import Backend
-from paddlekit.utils.tables import table
+from paddlekit.utils.tables import GrowingTable, table
 
 backend_option = click.option(
     "--backend",
@@ -33,7 +33,7 @@ def _totals(data: dict[str, Any]) -> list[str]:
 
 def _lines(records: Iterable[Any]) -> Iterator[str]:
     """Each image's rows as they come, with a header above the first. Totals follow a video."""
-    has_header, counted = False, dict[str, Any]()
+    has_header, counted, printed = False, dict[str, Any](), GrowingTable()
     for data, shown, _ in records:
         if "frame" in counted and (data["image"] != counted["image"] or "error" in data):
             yield from _totals(counted)
@@ -48,7 +48,7 @@ def _lines(records: Iterable[Any]) -> Iterator[str]:
                 sides = ("x", "y", "width", "height")[: len(box)]
                 rows, has_header = [["image", "class", measure, *sides, *["id"] * len(ids)]], True
             rows.append([name, found["category"], found.get(measure), *map(round, box), *ids])
-        yield from table(rows)
+        yield from printed.lines(rows)
     yield from _totals(counted) if counted else ()
 
 

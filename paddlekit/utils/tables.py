@@ -1,5 +1,6 @@
 """Tables for a terminal."""
 
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -10,7 +11,18 @@ def _cell(value: object) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
+class GrowingTable:
+    """One that is printed in parts. A column widens when it must, and never narrows again."""
+
+    def __init__(self) -> None:
+        self._widths: list[int] = []
+
+    def lines(self, rows: Sequence[Sequence[object]]) -> list[str]:
+        cells = [list(map(_cell, row)) for row in rows]
+        needed = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        self._widths = list(map(max, itertools.zip_longest(needed, self._widths, fillvalue=0)))
+        return ["  ".join(map(str.ljust, row, self._widths)).rstrip() for row in cells]
+
+
 def table(rows: Sequence[Sequence[object]]) -> list[str]:
-    cells = [list(map(_cell, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    return GrowingTable().lines(rows)
