@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,7 @@ METHODS = """
 OPENING = """# Reference
 
 `make reference` writes this page from the code. A method is listed once, under the first class that
-has it.
+has it. For a function's arguments and an example, ask Python, as in `help(pdx.train)`.
 """
 
 
@@ -50,7 +51,8 @@ def signature(function: Any) -> str:
 
 
 def entry(name: str, call: Any, text: str | None, indent: str = "") -> str:
-    words = " ".join((text or "").split())
+    """Of a docstring it gives the opening. `help()` has the arguments and the example."""
+    words = " ".join(re.split(r"^\s*(?:Args|Example):$", text or "", flags=re.M)[0].split())
     return f"{indent}- `{name}{signature(call) if call else ''}`{f': {words}' if words else ''}"
 
 

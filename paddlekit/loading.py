@@ -15,12 +15,16 @@ from paddlekit.utils.atomic import PathLike
 
 
 def load_model(model_dir: PathLike, fixed_input_shape: Sequence[int] | None = None) -> Model:
-    """Open any model folder, or a published checkpoint by its name, such as "DETR".
+    """Open a model. One from a checkpoint can be trained further.
 
-    A checkpoint gives a model that can be trained further.
+    Args:
+        model_dir: A checkpoint, an export, or a published name such as "DETR".
+        fixed_input_shape: [width, height], the only size that its exports will then take. A
+            detector's or segmenter's transforms are changed to give that size.
 
-    `fixed_input_shape`, as [width, height], is the only size that its exports will then take.
-    A detector's or segmenter's transforms are changed to give that size.
+    Example:
+        >>> pdx.load_model("output/best_model").labels
+        ['circle', 'cross', 'triangle']
     """
     folder, postprocessor = open_folder(model_dir)
     card = postprocessor.card

@@ -25,11 +25,23 @@ def load(
     seed: int = 0,
     shuffle: bool = False,
 ) -> Dataset:
-    """One split of a folder in any format: 'train', 'val', 'test' or 'all'.
+    """One split of a folder in any format, as a dataset for a model's `train` or `evaluate`.
 
-    Where there is no val split, 'train' and 'val' are those that training draws with `seed`. None
-    is the train split as it stands, or all images. Without `transforms` it takes those of the
-    model that it is given to, and until then only normalises.
+    Args:
+        data: A folder of labelled images, in any format that docs/formats.md lists.
+        split: 'train', 'val', 'test' or 'all'. Where there is no val split, 'train' and 'val' are
+            those that training draws. None is the train split as it stands, or all images.
+        transforms: By default those of the model that it is given to. Until then it only
+            normalises.
+        task: Such as 'cls', 'det' or 'seg'. By default, what the labels are for.
+        format: Such as 'voc' or 'yolo', for a folder that can be read in two ways.
+        encoding: Of its text files, such as 'gbk'. By default it is guessed.
+        seed: Decides which images are held out for val.
+        shuffle: Whether each pass has another order.
+
+    Example:
+        >>> pdx.datasets.load("my_photos", "train", shuffle=True).labels
+        ['circle', 'cross', 'triangle']
     """
     with one_dataset(encoding):
         spec, whole = read_for_task(data, task, format)

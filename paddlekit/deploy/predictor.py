@@ -72,7 +72,21 @@ class Predictor(GivesResults):
         score_threshold: Threshold = None,
         tile: Tile = None,
     ) -> Any:
-        """What the model's own `predict` gives for a path, encoded bytes or a BGR array."""
+        """What the model's own `predict` gives.
+
+        Args:
+            image: A path, encoded bytes or a BGR array.
+            topk: For a classifier, how many of the best classes to give.
+            transforms: A `Compose` for this call, in place of the model's own.
+            score_threshold: The lowest score that is kept, or 'model' for the model's own
+                thresholds.
+            tile: Predict in tiles of this side, or with 'model' in those of training. None takes
+                the image whole, as PaddleX does.
+
+        Example:
+            >>> predictor = pdx.deploy.Predictor("exported")
+            >>> best = predictor.predict("photo.jpg")[0]["category"]
+        """
         options = given(score_threshold=score_threshold, tile=tile)
         return self.batch_predict([image], topk, transforms, **options)[0]
 
@@ -85,7 +99,21 @@ class Predictor(GivesResults):
         score_threshold: Threshold = None,
         tile: Tile = None,
     ) -> list[Any]:
-        """What `predict` gives, for each image. `transforms` apply to this call alone."""
+        """What `predict` gives, for each image.
+
+        Args:
+            image_list: Paths, encoded bytes or BGR arrays.
+            topk: For a classifier, how many of the best classes to give.
+            transforms: A `Compose` for this call, in place of the model's own.
+            score_threshold: The lowest score that is kept, or 'model' for the model's own
+                thresholds.
+            tile: Predict in tiles of this side, or with 'model' in those of training. None takes
+                the image whole, as PaddleX does.
+
+        Example:
+            >>> predictor = pdx.deploy.Predictor("exported")
+            >>> first, second = predictor.batch_predict(["photo.jpg", "aerial.jpg"])
+        """
         query = Query(topk, score_threshold, tile, score_map=True)
         return self._pipeline.predict(image_list, transforms, query)
 
@@ -100,7 +128,23 @@ class Predictor(GivesResults):
         score_map: bool = True,
         score_threshold: Threshold = None,
     ) -> Any:
-        """As `predict`, from each tile with its margin. `score_map` is for segmenters."""
+        """As `predict`, from each tile with its margin. For detectors and segmenters.
+
+        Args:
+            image: A path, encoded bytes or a BGR array.
+            tile_size: Each tile's [width, height].
+            pad_size: The margin that it is predicted with, across and down.
+            batch_size: Tiles in a batch.
+            transforms: A `Compose` for this call, in place of the model's own.
+            score_map: For a segmenter. False leaves out the scores, so that memory holds only the
+                image and its labels.
+            score_threshold: For a detector. The lowest score that is kept, or 'model' for the
+                model's own thresholds.
+
+        Example:
+            >>> pdx.load_model("segmenter/best_model").export_onnx_model("exported_segmenter")
+            >>> maps = pdx.deploy.Predictor("exported_segmenter").overlap_tile_predict("aerial.jpg")
+        """
         query = Query(score_threshold=score_threshold, score_map=score_map)
         result = self._pipeline.tiled(image, tile_size, pad_size, batch_size, query, transforms)
         return self._pipeline.postprocessor.to_paddlex(result)

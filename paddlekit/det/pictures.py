@@ -33,10 +33,19 @@ def visualize(
     save_dir: PathLike | None = "./",
     color: Sequence[Sequence[int]] | None = None,
 ) -> np.ndarray | None:
-    """Write `visualize_<name>` in `save_dir`, or return the BGR picture if that is None.
+    """Draw a detector's boxes and masks on their image.
 
-    `color` has a BGR triple for each class. A `threshold` of None draws all of `result`, as suits
-    one that the model's own thresholds have filtered.
+    Args:
+        image: A path, encoded bytes or a BGR array.
+        result: What `predict` gave for it.
+        threshold: The lowest score that is drawn. None draws all, as suits a result that the
+            model's own thresholds have filtered.
+        save_dir: Where to write `visualize_<name>`. With None, the BGR picture is returned.
+        color: A BGR triple for each class.
+
+    Example:
+        >>> model = pdx.load_model("detector/best_model")
+        >>> pdx.det.visualize("photo.jpg", model.predict("photo.jpg"), threshold=0.3)
     """
     entries = result.to_json() if isinstance(result, Result) else result
     if not all(isinstance(entry, dict) and "bbox" in entry for entry in entries):
@@ -109,7 +118,19 @@ def draw_pr_curve(
     iou_thresh: float = 0.5,
     save_dir: PathLike = "./",
 ) -> None:
-    """Write `bbox_pr_curve(iou-0.5).png`: precision against recall, for each class."""
+    """Plot precision against recall, for each class.
+
+    Args:
+        eval_details_file: A checkpoint's eval_details.json. Without it, give the next two.
+        gt: The 'gt' of the details that `evaluate` returns.
+        pred_bbox: Their 'bbox'.
+        pred_mask: Their 'mask', for a second set of plots.
+        iou_thresh: The overlap at which a box counts as right.
+        save_dir: Where to write `bbox_pr_curve(iou-0.5).png`.
+
+    Example:
+        >>> pdx.det.draw_pr_curve("detector/best_model/eval_details.json")
+    """
     truth, results = _inputs(eval_details_file, gt, pred_bbox, pred_mask)
     for kind, found in results.items():
         curves = precision_curves(truth, found, kind, checks.number("iou_thresh", iou_thresh, 0, 1))
@@ -124,7 +145,18 @@ def coco_error_analysis(
     pred_mask: Results | None = None,
     save_dir: PathLike = "./output",
 ) -> None:
-    """Plot in `save_dir`/bbox what each kind of error costs, for each class and for all."""
+    """Plot what each kind of error costs, for each class and for all.
+
+    Args:
+        eval_details_file: A checkpoint's eval_details.json. Without it, give the next two.
+        gt: The 'gt' of the details that `evaluate` returns.
+        pred_bbox: Their 'bbox'.
+        pred_mask: Their 'mask', for a second set of plots.
+        save_dir: The plots go to its folders `bbox` and `segm`.
+
+    Example:
+        >>> pdx.det.coco_error_analysis("detector/best_model/eval_details.json", save_dir="errors")
+    """
     truth, results = _inputs(eval_details_file, gt, pred_bbox, pred_mask)
     for kind, found in results.items():
         curves = error_curves(truth, found, kind)

@@ -22,7 +22,14 @@ class Exports(Predicts):
         raise NotImplementedError
 
     def export_inference_model(self, save_dir: PathLike) -> None:
-        """Write a folder for Paddle Inference."""
+        """Write a folder for Paddle Inference.
+
+        Args:
+            save_dir: The folder to write.
+
+        Example:
+            >>> pdx.load_model("output/best_model").export_inference_model("inference_model")
+        """
         if is_writer():
             self.exporter().to_paddle(save_dir)
 
@@ -35,11 +42,19 @@ class Exports(Predicts):
         end_to_end: bool = False,
         half: bool = False,
     ) -> None:
-        """Write a folder with model.yml and `onnx_name` (model.onnx), which needs no Paddle.
+        """Write a folder with model.yml and an ONNX file, which needs no Paddle.
 
-        With `end_to_end`, the file alone takes a photo of any size and gives final results.
-        With `half`, most weights are float16. For example:
-        `model.export_onnx_model("exported", end_to_end=True)`.
+        Args:
+            save_dir: The folder to write.
+            onnx_name: The file's name. By default model.onnx.
+            opset_version: The ONNX opset. It is raised, with a warning, if the network needs a
+                later one.
+            end_to_end: Make one file that takes a photo of any size and gives final results.
+            half: Store most weights as float16.
+
+        Example:
+            >>> model = pdx.load_model("output/best_model")
+            >>> model.export_onnx_model("one_file", end_to_end=True)
         """
         if not is_writer():
             return
@@ -80,9 +95,22 @@ class Exports(Predicts):
     ) -> dict[str, Any]:
         """Write an int8 ONNX folder, and return its metric, size and latency before and after.
 
-        It calibrates on `batch_size * batch_num` images of `dataset`, and measures on the others,
-        or on `eval_dataset`. If it can't stay within `max_drop` points, nothing is written.
-        `end_to_end` is as for `export_onnx_model`. `cache_dir` is not used.
+        Args:
+            dataset: The images that calibrate.
+            save_dir: The folder to write.
+            batch_size: With `batch_num`, how many images calibrate: their product.
+            batch_num: See `batch_size`.
+            cache_dir: Not used. PaddleX had it.
+            eval_dataset: What the loss is measured on. By default the images that did not
+                calibrate.
+            max_drop: The points that int8 may cost. If it can't stay within them, nothing is
+                written.
+            end_to_end: Make one file that takes a photo of any size and gives final results.
+
+        Example:
+            >>> model = pdx.load_model("output/best_model")
+            >>> val = pdx.datasets.load("my_photos", "val")
+            >>> figures = model.export_quant_model(val, "int8", batch_num=8, max_drop=20)
         """
         from paddlekit.export.int8 import export_int8  # it needs onnx, which deployment lacks
 

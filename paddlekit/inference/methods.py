@@ -41,10 +41,20 @@ class GivesResults:
         tile: Tile = "model",
         transforms: Chain | None = None,
     ) -> Result:
-        """What is in one image: a path, encoded bytes, a BGR array or a PIL image.
+        """What is in one image, as a Result.
 
-        By default the model's own thresholds apply, and a model that was trained on tiles
-        predicts in them. `topk` is for classifiers. For example: `model("a.jpg").counts()`.
+        Args:
+            image: A path, encoded bytes, a BGR array or a PIL image.
+            score_threshold: The lowest score that is kept, or 'model' for the model's own
+                thresholds.
+            topk: For a classifier, how many of the best classes to give.
+            tile: Predict in overlapping tiles of this side. 'model' does so if the model was
+                trained on tiles, and None never does.
+            transforms: A `Compose` for this call, in place of the model's own.
+
+        Example:
+            >>> model = pdx.load_model("output/best_model")
+            >>> counts = model("photo.jpg").counts()
         """
         is_many = isinstance(image, list) or (
             isinstance(image, str | os.PathLike) and (is_video(image) or Path(image).is_dir())

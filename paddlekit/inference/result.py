@@ -140,11 +140,24 @@ class Result:
         return {}
 
     def plot(self, long_side: int | None = None) -> np.ndarray:
-        """The image with the rows drawn on it, as a BGR array."""
+        """The image with the rows drawn on it, as a BGR array.
+
+        Args:
+            long_side: Shrink a larger image to this.
+
+        Example:
+            >>> result = pdx.load_model("detector/best_model")("photo.jpg")
+            >>> picture = result.plot(long_side=640)
+        """
         raise NotImplementedError
 
     def to_json(self) -> list[dict[str, Any]]:
-        """The rows as the command line and the server give them, under PaddleX's keys."""
+        """The rows as the command line and the server give them, under PaddleX's keys.
+
+        Example:
+            >>> result = pdx.load_model("detector/best_model")("photo.jpg")
+            >>> boxes = [row["bbox"] for row in result.to_json()]
+        """
         raise NotImplementedError
 
     def shapes(self) -> Iterator[features.Shape]:
@@ -228,11 +241,24 @@ class Result:
         return class_name in self.class_names.tolist()
 
     def counts(self) -> dict[str, int]:
-        """How many rows each class has, the commonest first. For a label map, how many pixels."""
+        """How many rows each class has, the commonest first. For a label map, how many pixels.
+
+        Example:
+            >>> result = pdx.load_model("detector/best_model")("photo.jpg")
+            >>> circles = result.counts().get("circle", 0)
+        """
         return dict(collections.Counter(self.class_names.tolist()).most_common())
 
     def crops(self, margin: int = 0) -> list[np.ndarray]:
-        """The pixels in each box, with up to `margin` more on every side."""
+        """The pixels in each box.
+
+        Args:
+            margin: Up to this many more on every side.
+
+        Example:
+            >>> result = pdx.load_model("detector/best_model")("photo.jpg")
+            >>> pieces = result.crops(margin=4)
+        """
         if (boxes := self.boxes) is None:
             raise UsageError("This result has no boxes to crop. `result.image` is the whole image.")
         image, margin = self.image, checks.whole_number("margin", margin, 0)
@@ -242,7 +268,15 @@ class Result:
         return [image[y1:y2, x1:x2].copy() for x1, y1, x2, y2 in windows]
 
     def save(self, path: PathLike | None = None) -> Path:
-        """Write `plot()` to a file, or as `visualize_<name>.jpg` into a folder, by default here."""
+        """Write `plot()`, and return the path.
+
+        Args:
+            path: A file, or a folder for `visualize_<name>.jpg`. By default this folder.
+
+        Example:
+            >>> result = pdx.load_model("detector/best_model")("photo.jpg")
+            >>> path = result.save("found.jpg")
+        """
         target = Path(path or ".")
         if target.is_dir() or not target.suffix:
             target = self._place_in(target)
@@ -271,7 +305,12 @@ class Result:
             number += 1
 
     def to_rows(self) -> list[dict[str, Any]]:
-        """A flat dictionary for each row, as `csv.DictWriter` and `pandas.DataFrame` take them."""
+        """A flat dictionary for each row, as `csv.DictWriter` and `pandas.DataFrame` take them.
+
+        Example:
+            >>> result = pdx.load_model("detector/best_model")("photo.jpg")
+            >>> rows = result.to_rows()
+        """
         columns = {"class_id": self.class_ids.tolist(), "class_name": self.class_names.tolist()}
         if self.scores is not None:
             columns["score"] = self.scores.tolist()
@@ -287,7 +326,12 @@ class Result:
         return [{**place, **dict(zip(columns, row, strict=True))} for row in rows]
 
     def to_supervision(self) -> Any:
-        """A `supervision.Detections`, or without boxes a `supervision.Classifications`."""
+        """A `supervision.Detections`, or without boxes a `supervision.Classifications`.
+
+        Example:
+            >>> result = pdx.load_model("detector/best_model")("photo.jpg")
+            >>> detections = result.to_supervision()
+        """
         if not stack.is_installed("supervision"):
             raise MissingDependencyError("This needs supervision. Run: pip install supervision")
         import supervision

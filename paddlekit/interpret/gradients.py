@@ -20,9 +20,17 @@ def grad_cam(
     category_id: int | None = None,
     layer: str | None = None,
 ) -> Explanation:
-    """Explain the best class, or `category_id`, in `<stem>_gradcam.png`. It needs a checkpoint.
+    """Show which parts of an image a class rests on, by its gradients.
 
-    `layer` is a name from `model.net.named_sublayers()`; by default the last that gives a map.
+    Args:
+        img_file: A path, encoded bytes or a BGR array.
+        model: A classifier from a checkpoint. An export has no gradients.
+        save_dir: Where to write `<stem>_gradcam.png`.
+        category_id: The class to explain. By default the best.
+        layer: A name from `model.net.named_sublayers()`. By default the last that gives a map.
+
+    Example:
+        >>> explanation = pdx.interpret.grad_cam("photo.jpg", pdx.load_model("output/best_model"))
     """
     subject = Subject(img_file, model, category_id)
     if model.card.kind != "checkpoint":

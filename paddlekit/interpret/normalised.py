@@ -62,9 +62,23 @@ def normlime(
     *,
     category_id: int | None = None,
 ) -> Explanation:
-    """As `lime`, in `<stem>_normlime_s<num_samples>.png`. It first explains all of `dataset`.
+    """As `lime`, with each region weighed by how much its like matters across a dataset.
 
-    That work is kept as JSON in `normlime_weights_file`, below `save_dir`, and used again.
+    Args:
+        img_file: A path, encoded bytes or a BGR array.
+        model: A classifier or its export.
+        dataset: Its images are all explained first, which is slow.
+        num_samples: How many copies with hidden regions are predicted.
+        batch_size: How many of them at once.
+        save_dir: Where to write `<stem>_normlime_s<num_samples>.png`.
+        normlime_weights_file: A JSON file below `save_dir` that keeps the work on `dataset` for
+            later calls.
+        category_id: The class to explain. By default the best.
+
+    Example:
+        >>> model = pdx.load_model("output/best_model")
+        >>> val = pdx.datasets.load("my_photos", "val")
+        >>> explanation = pdx.interpret.normlime(val.image(0), model, val, num_samples=10)
     """
     subject = Subject(img_file, model, category_id)
     path = None if normlime_weights_file is None else Path(save_dir, normlime_weights_file)

@@ -63,7 +63,20 @@ def lime(
     *,
     category_id: int | None = None,
 ) -> Explanation:
-    """Explain the best class, or `category_id`, in `<stem>_lime_s<num_samples>.png`."""
+    """Show which regions of an image a class rests on, by hiding some at random.
+
+    Args:
+        img_file: A path, encoded bytes or a BGR array.
+        model: A classifier or its export.
+        num_samples: How many copies with hidden regions are predicted.
+        batch_size: How many of them at once.
+        save_dir: Where to write `<stem>_lime_s<num_samples>.png`.
+        category_id: The class to explain. By default the best.
+
+    Example:
+        >>> model = pdx.load_model("output/best_model")
+        >>> explanation = pdx.interpret.lime("photo.jpg", model, num_samples=50)
+    """
     subject = Subject(img_file, model, category_id)
     regions = superpixels(subject.image)
     heat = region_weights(subject, regions, num_samples, batch_size)[regions]

@@ -354,7 +354,14 @@ class BaseAPI(Exports, Attributes):
         )
 
     def save_model(self, save_dir: PathLike) -> None:
-        """Write a checkpoint folder. Straight after training it can be resumed exactly."""
+        """Write a checkpoint folder. Straight after training it can be resumed exactly.
+
+        Args:
+            save_dir: The folder to write.
+
+        Example:
+            >>> pdx.load_model("output/best_model").save_model("kept")
+        """
         checkpoint = Checkpoint(self.card, state_of(self.net))
         if self._trained and self._trained[0] == fingerprint(self.net):
             checkpoint = dataclasses.replace(

@@ -21,7 +21,17 @@ _HELP = """Train, writing `epoch_N/` and `best_model/` under `save_dir`.
 
 A model that already has weights keeps them unless `pretrain_weights` is passed. With
 `resume_checkpoint`, arguments that are not passed are those of the resumed run.
-docs/training.md explains each argument.
+docs/reference.md explains each of the training options.
+
+Args:
+    num_epochs: Passes over the data.
+    train_dataset: What is learned, with its transforms.
+    eval_dataset: What is scored after each saved epoch, and chooses `best_model/`.
+
+Example:
+    >>> photos = pdx.datasets.load("my_photos", "train", shuffle=True)
+    >>> model = pdx.load_model("output/best_model")
+    >>> model.train(1, photos, train_batch_size=8, save_dir="tuned")
 """
 
 

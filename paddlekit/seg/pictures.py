@@ -24,10 +24,20 @@ def visualize(
     labels: Sequence[str] | None = None,
     legend: bool = True,
 ) -> np.ndarray | None:
-    """Write `visualize_<name>` in `save_dir`, or return the BGR picture if that is None.
+    """Blend a segmenter's label map with its image.
 
-    `weight` is the photo's share. `color` has a BGR triple for each class, nested or flat. The
-    legend names classes by `labels`, or as the model that gave `result` does.
+    Args:
+        image: A path, encoded bytes or a BGR array.
+        result: What `predict` gave for it.
+        weight: The photo's share of the blend.
+        save_dir: Where to write `visualize_<name>`. With None, the BGR picture is returned.
+        color: A BGR triple for each class, nested or flat.
+        labels: The names in the legend. By default those of the model that gave `result`.
+        legend: Whether to draw one.
+
+    Example:
+        >>> model = pdx.load_model("segmenter/best_model")
+        >>> pdx.seg.visualize("photo.jpg", model.predict("photo.jpg"))
     """
     if isinstance(result, Result):
         labels, result = labels or result.names.tolist(), {"label_map": result.label_map}

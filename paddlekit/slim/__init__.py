@@ -24,7 +24,23 @@ def export_quant_model(
     eval_dataset: Dataset | None = None,
     max_drop: float = 1.0,
 ) -> dict[str, Any]:
-    """The model's own `export_quant_model`, with the arguments in another order."""
+    """The model's own `export_quant_model`, with the arguments in another order.
+
+    Args:
+        model: A model, as `load_model` gives it.
+        test_dataset: The images that calibrate.
+        batch_size: With `batch_num`, how many images calibrate: their product.
+        batch_num: See `batch_size`.
+        save_dir: The folder to write.
+        cache_dir: Not used. PaddleX had it.
+        eval_dataset: What the loss is measured on. By default the images that did not calibrate.
+        max_drop: The points that int8 may cost. If it can't stay within them, nothing is written.
+
+    Example:
+        >>> model = pdx.load_model("output/best_model")
+        >>> val = pdx.datasets.load("my_photos", "val")
+        >>> figures = pdx.slim.export_quant_model(model, val, batch_num=8, max_drop=20)
+    """
     if not isinstance(model, Exports):
         raise UsageError(f"model must be a model, as from load_model(), not {model!r}.")
     return model.export_quant_model(

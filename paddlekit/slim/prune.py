@@ -30,7 +30,16 @@ def analysis(
 ) -> sensitivity.Sensitivities:
     """For each group of channels and each ratio cut from it, the share of the metric that is lost.
 
-    It is saved as it goes, and a second call with the same file finishes the first.
+    Args:
+        model: A model from a checkpoint.
+        dataset: What each cut is scored on.
+        batch_size: For that scoring.
+        save_file: It is written as the work goes on, and a second call finishes the first.
+
+    Example:
+        >>> model = pdx.load_model("output/best_model")
+        >>> val = pdx.datasets.load("my_photos", "val")
+        >>> losses = pdx.slim.prune.analysis(model, val, save_file="model.sensi.data")
     """
     model = _live(model)
     channels = model.channels(model.pipeline().matched(dataset).transforms)
@@ -40,14 +49,38 @@ def analysis(
 def cal_params_sensitivities(
     model: BaseAPI | Model, save_file: PathLike, eval_dataset: Dataset, batch_size: int = 8
 ) -> sensitivity.Sensitivities:
-    """`analysis`, under its earlier name."""
+    """`analysis`, under its earlier name.
+
+    Args:
+        model: A model from a checkpoint.
+        save_file: Where the result is kept.
+        eval_dataset: What each cut is scored on.
+        batch_size: For that scoring.
+
+    Example:
+        >>> model = pdx.load_model("output/best_model")
+        >>> val = pdx.datasets.load("my_photos", "val")
+        >>> losses = pdx.slim.cal_params_sensitivities(model, "model.sensi.data", val)
+    """
     return analysis(model, eval_dataset, batch_size, save_file)
 
 
 def visualize(
     model: BaseAPI | Model, sensitivities_file: PathLike, save_dir: PathLike = "./"
 ) -> None:
-    """Plot the share of the model's size that each `eval_metric_loss` would remove."""
+    """Plot the share of the model's size that each `eval_metric_loss` would remove.
+
+    Args:
+        model: A model from a checkpoint.
+        sensitivities_file: What `analysis` wrote for it.
+        save_dir: Where to write `sensitivities.png`.
+
+    Example:
+        >>> model = pdx.load_model("output/best_model")
+        >>> val = pdx.datasets.load("my_photos", "val")
+        >>> losses = pdx.slim.prune.analysis(model, val, save_file="model.sensi.data")
+        >>> pdx.slim.visualize(model, "model.sensi.data")
+    """
     channels, state = _live(model).channels(), state_of(model.net)
     curves, limits = (
         sensitivity.read_sensitivities(sensitivities_file, channels),

@@ -54,9 +54,18 @@ def convert_folder(
     format: FormatName | None = None,
     encoding: str | None = None,
 ) -> dict[str, Any]:
-    """Copy `data` to a new or empty folder, in another format.
+    """Copy a dataset into another format.
 
-    `to` is 'voc', 'coco', 'yolo', 'masks', 'folders', 'labelme', 'cvat' or 'labelstudio'.
+    Args:
+        data: A folder of labelled images, in any format that docs/formats.md lists.
+        save_dir: A new or empty folder.
+        to: 'labelme', 'cvat', 'labelstudio', 'coco', 'voc', 'yolo', 'dota', 'masks' or 'folders'.
+        task: Such as 'cls', 'det' or 'seg'. By default, what the labels are for.
+        format: Such as 'voc' or 'yolo', for a folder that can be read in two ways.
+        encoding: Of its text files, such as 'gbk'. By default it is guessed.
+
+    Example:
+        >>> converted = pdx.tools.convert_folder("my_boxes", "as_coco", "coco")
     """
     writer = WRITERS[checks.one_of("to", to, WRITERS)]
     if Path(os.path.realpath(save_dir)).is_relative_to(os.path.realpath(data)):
@@ -91,7 +100,18 @@ def _with_box_masks(found: FolderData) -> FolderData:
 def dataset_conversion(
     source: str, to: str, pics: PathLike, anns: PathLike, save_dir: PathLike
 ) -> None:
-    """From 'labelme', 'jingling' or 'easydata', to 'PascalVOC', 'MSCOCO', 'SEG' or 'ImageNet'."""
+    """Copy a labelling tool's files into a dataset, as PaddleX does. `convert_folder` takes more.
+
+    Args:
+        source: 'labelme', 'jingling' or 'easydata'.
+        to: 'PascalVOC', 'MSCOCO', 'SEG' or 'ImageNet'.
+        pics: The folder of images.
+        anns: The folder of their JSON files.
+        save_dir: A new or empty folder.
+
+    Example:
+        >>> pdx.tools.dataset_conversion("labelme", "PascalVOC", "drawn", "drawn", "as_voc")
+    """
     key = checks.one_of("source", source, FOR_EACH_IMAGE)
     target = _TARGETS[checks.one_of("to", to, _TARGETS)]
 

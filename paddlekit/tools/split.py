@@ -42,11 +42,24 @@ def split_folder(
     encoding: str | None = None,
     per_class: bool = False,
 ) -> dict[str, int]:
-    """Write list files, or COCO files, into `save_dir` or beside the data. No image moves.
+    """Write list files, or COCO files, and return the count of each split. No image moves.
 
-    Each class gets its share in each split, and copies of one photo stay together. `per_class`
-    floors the counts class by class. With `overwrite`, images added since an earlier split are
-    shared out, and the others keep their sides.
+    Each class gets its share in each split, and copies of one photo stay together.
+
+    Args:
+        data: A folder of labelled images, in any format that docs/formats.md lists.
+        val: The share of the images for val, from 0 to 1.
+        test: Likewise for test.
+        seed: Decides which images go where.
+        save_dir: Where to write. By default beside the data.
+        overwrite: Share out the images added since an earlier split. The others keep their sides.
+        task: Such as 'cls', 'det' or 'seg'. By default, what the labels are for.
+        format: Such as 'voc' or 'yolo', for a folder that can be read in two ways.
+        encoding: Of its text files, such as 'gbk'. By default it is guessed.
+        per_class: Round the counts down class by class, as PaddleX does.
+
+    Example:
+        >>> counts = pdx.tools.split_folder("my_photos", val=0.2, save_dir="split_lists")
     """
     if is_archive(Path(data)):
         raise UsageError(
@@ -127,7 +140,20 @@ def dataset_split(
     seed: int = 0,
     overwrite: bool = False,
 ) -> Counts:
-    """The counts of train, val and test. The format is 'imagenet', 'voc', 'coco' or 'seg'."""
+    """Split as PaddleX does, and return the counts of train, val and test.
+
+    Args:
+        dataset_dir: The dataset.
+        dataset_format: 'imagenet', 'voc', 'coco' or 'seg'.
+        val_value: The share of the images for val, from 0 to 1.
+        test_value: Likewise for test.
+        save_dir: Where to write the lists.
+        seed: Decides which images go where.
+        overwrite: Replace the lists of an earlier split.
+
+    Example:
+        >>> train, val, test = pdx.tools.dataset_split("my_boxes", "voc", 0.2, 0.1, "lists")
+    """
     format = _FORMATS[checks.one_of("dataset_format", str(dataset_format).lower(), _FORMATS)]
     counts = split_folder(
         dataset_dir,
@@ -146,22 +172,66 @@ def dataset_split(
 def split_imagenet_dataset(
     dataset_dir: PathLike, val_percent: float, test_percent: float, save_dir: PathLike
 ) -> Counts:
+    """`dataset_split` for a folder for each class.
+
+    Args:
+        dataset_dir: The dataset.
+        val_percent: The share of the images for val, from 0 to 1.
+        test_percent: Likewise for test.
+        save_dir: Where to write the lists.
+
+    Example:
+        >>> counts = pdx.tools.split_imagenet_dataset("my_photos", 0.2, 0.1, "imagenet_lists")
+    """
     return dataset_split(dataset_dir, "imagenet", val_percent, test_percent, save_dir)
 
 
 def split_voc_dataset(
     dataset_dir: PathLike, val_percent: float, test_percent: float, save_dir: PathLike
 ) -> Counts:
+    """`dataset_split` for a VOC folder.
+
+    Args:
+        dataset_dir: The dataset.
+        val_percent: The share of the images for val, from 0 to 1.
+        test_percent: Likewise for test.
+        save_dir: Where to write the lists.
+
+    Example:
+        >>> counts = pdx.tools.split_voc_dataset("my_boxes", 0.2, 0.1, "voc_lists")
+    """
     return dataset_split(dataset_dir, "voc", val_percent, test_percent, save_dir)
 
 
 def split_coco_dataset(
     dataset_dir: PathLike, val_percent: float, test_percent: float, save_dir: PathLike
 ) -> Counts:
+    """`dataset_split` for a COCO folder.
+
+    Args:
+        dataset_dir: The dataset.
+        val_percent: The share of the images for val, from 0 to 1.
+        test_percent: Likewise for test.
+        save_dir: Where to write the lists.
+
+    Example:
+        >>> counts = pdx.tools.split_coco_dataset("my_coco", 0.2, 0.1, "coco_lists")
+    """
     return dataset_split(dataset_dir, "coco", val_percent, test_percent, save_dir)
 
 
 def split_seg_dataset(
     dataset_dir: PathLike, val_percent: float, test_percent: float, save_dir: PathLike
 ) -> Counts:
+    """`dataset_split` for images with masks.
+
+    Args:
+        dataset_dir: The dataset.
+        val_percent: The share of the images for val, from 0 to 1.
+        test_percent: Likewise for test.
+        save_dir: Where to write the lists.
+
+    Example:
+        >>> counts = pdx.tools.split_seg_dataset("my_masks", 0.2, 0.1, "seg_lists")
+    """
     return dataset_split(dataset_dir, "seg", val_percent, test_percent, save_dir)

@@ -13,7 +13,16 @@ from paddlekit.viz.samples import draw_sample
 
 
 def visualize(dataset: Any, img_count: int = 3, save_dir: PathLike = "vdl_output") -> None:
-    """Log `img_count` images with their labels, after each step, in `save_dir`/image_transforms."""
+    """Log images with their labels for VisualDL, as they are after each transform.
+
+    Args:
+        dataset: A dataset with its transforms.
+        img_count: How many images.
+        save_dir: The log goes to its folder `image_transforms`.
+
+    Example:
+        >>> pdx.transforms.visualize(pdx.datasets.load("my_photos"), img_count=1)
+    """
     stack.require("visualdl")
     from visualdl import LogWriter
 

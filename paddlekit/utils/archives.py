@@ -116,7 +116,14 @@ def members_of(path: Path, max_bytes: float = math.inf) -> Iterator[list[Member]
 
 
 def decompress(fname: PathLike) -> None:
-    """Unpack beside the archive. Nothing is written if a member would land outside its folder."""
+    """Unpack beside the archive. Nothing is written if a member would land outside its folder.
+
+    Args:
+        fname: A zip or tar file.
+
+    Example:
+        >>> folder = pdx.utils.decompress("parts.zip")
+    """
     path = Path(fname)
     if not path.is_file():
         raise DataError(f"{path} is not a file. Check the path.")
@@ -150,4 +157,13 @@ def _is_same(old: Path, new: Path) -> bool:
 
 
 def download_and_decompress(url: str, path: PathLike = ".") -> None:
+    """Fetch an archive, and unpack it.
+
+    Args:
+        url: Its address.
+        path: The folder for both.
+
+    Example:
+        >>> pdx.utils.download_and_decompress("https://example.com/parts.zip", "data")
+    """
     decompress(download(url, path))

@@ -127,7 +127,16 @@ def checksum(path: Path, algorithm: str) -> str:
 
 
 def download(url: str, path: PathLike, md5sum: str | None = None) -> str:
-    """Fetch `url` into the folder `path`, unless it is there already. Returns the file's path."""
+    """Fetch a file, unless it is there already, and return its path.
+
+    Args:
+        url: Its address.
+        path: The folder to put it in.
+        md5sum: The checksum that it must have.
+
+    Example:
+        >>> file = pdx.utils.download("https://example.com/parts.zip", "downloads")
+    """
     name = (
         urllib.parse.unquote(urllib.parse.urlsplit(url).path).replace("\\", "/").rpartition("/")[2]
     )

@@ -42,8 +42,19 @@ def check(
 ) -> Checked:
     """Read every image and label of a folder as training would, and list what is wrong.
 
-    It goes on past a bad file, and raises for none. `report` is a path for an HTML page with drawn
-    samples. For example: `assert not pdx.check("photos").errors`.
+    It goes on past a bad file, and raises for none.
+
+    Args:
+        data: A folder of labelled images, in any format that docs/formats.md lists.
+        task: Such as 'cls', 'det' or 'seg'. By default, what the labels are for.
+        format: Such as 'voc' or 'yolo', for a folder that can be read in two ways.
+        encoding: Of its text files, such as 'gbk'. By default it is guessed.
+        report: A path for an HTML page with drawn samples.
+        ignore: Classes that mark what nobody labelled, such as 'DontCare'.
+
+    Example:
+        >>> len(pdx.check("my_photos").errors)
+        0
     """
     root, found = Path(data), None
     if report:

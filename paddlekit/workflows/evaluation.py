@@ -85,12 +85,22 @@ def evaluate(
     report: PathLike | None = None,
     ignore: Ignore = None,
 ) -> Evaluation:
-    """Score a model, a Predictor or a model's folder on a folder of labelled images.
+    """Score a model on a folder of labelled images, with the model's own transforms.
 
-    It uses the model's own transforms. Where training held out its own val split, the same one is
-    drawn again. `report` is a path for an HTML page. `ignore` is as for `train`, and adds to the
-    classes that the model was trained to ignore.
-    For example: `print(pdx.evaluate("output/best_model", "photos"))`.
+    Args:
+        model: A model, a Predictor or a model's folder.
+        data: A folder of labelled images, in any format that docs/formats.md lists.
+        split: 'train', 'val', 'test' or 'all'. Where training held out its own val split, the same
+            one is drawn again.
+        batch_size: Images in a batch. It does not change the scores.
+        devices: 'auto', 'cpu', a count, or a list of GPU ids. By default, where the model is.
+        format: Such as 'voc' or 'yolo', for a folder that can be read in two ways.
+        encoding: Of its text files, such as 'gbk'. By default it is guessed.
+        report: A path for an HTML page of the scores and the worst mistakes.
+        ignore: As for `train`. It adds to the classes that the model was trained to ignore.
+
+    Example:
+        >>> scores = pdx.evaluate("output/best_model", "my_photos")
     """
     if report:
         check_page_path(Path(report))

@@ -45,14 +45,22 @@ def predict(
 ) -> Iterator[Result]:
     """Yield a Result for each image and video frame, in order.
 
-    `model` is a model, a Predictor or a model's folder. `source` is a file, a folder, a pattern, a
-    BGR array, a PIL image, encoded bytes, a camera's number, an RTSP or HTTP address, or any
-    iterable of those. A bad file in a folder is skipped with a warning, and any other raises.
+    A bad file in a folder is skipped with a warning, and any other raises.
 
-    `track` gives each Result `track_ids` and `totals`, which with `count_line` (x1, y1, x2, y2)
-    include its crossings. A stream that breaks off is tried again for `reconnect` seconds. The
-    other arguments are those of `model(image)`.
-    For example: `[result.counts() for result in pdx.predict("output/best_model", "line.mp4")]`.
+    Args:
+        model: A model, a Predictor or a model's folder.
+        source: A file, a folder, a pattern, a BGR array, a PIL image, encoded bytes, a camera's
+            number, an RTSP or HTTP address, or any iterable of those.
+        score_threshold: The lowest score that is kept, or 'model' for the model's own thresholds.
+        topk: For a classifier, how many of the best classes to give.
+        tile: Predict in overlapping tiles of this side. 'model' does so if the model was trained on
+            tiles, and None never does.
+        track: Give each Result `track_ids`, and `totals` that count each object once.
+        count_line: (x1, y1, x2, y2). Track, and add the crossings of that line to `totals`.
+        reconnect: The seconds for which a stream that breaks off is tried again.
+
+    Example:
+        >>> counts = [result.counts() for result in pdx.predict("output/best_model", "new_photos")]
     """
     query, pipeline = Query(topk, score_threshold, tile), as_model(model).pipeline()
     # A model without transforms, or a wrong path, fails now and not at the first `next`.

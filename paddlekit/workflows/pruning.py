@@ -72,11 +72,25 @@ def prune(
     resume: bool | PathLike = False,
     **settings: Unpack[Settings],
 ) -> Model:
-    """Keep at most the share `flops` of a checkpoint's work, and return the best fine-tuned model.
+    """Cut channels from a checkpoint, fine-tune it, and return the best model.
 
     Its card's `pruning` has the FLOPs and parameters before and after, and the original's score.
-    `resume` and `settings` are as for `train`.
-    For example: `pdx.prune("output/best_model", "photos")`.
+
+    Args:
+        model_dir: The checkpoint.
+        data: The folder that it was trained on.
+        flops: The largest share of its work to keep.
+        save_dir: The run's folder.
+        epochs: Of fine-tuning. By default as many as trained it.
+        batch_size: The total over all devices.
+        devices: 'auto', 'cpu', a count, or a list of GPU ids.
+        seed: Decides the order and all else that is random.
+        resume: A checkpoint folder, or True for the newest in `save_dir`.
+        settings: Training options, such as `learning_rate`, which override the recipe's.
+            docs/reference.md lists them.
+
+    Example:
+        >>> smaller = pdx.prune("output/best_model", "my_photos", flops=0.5)
     """
     check_setting_names(settings)
     share, original = checks.number("flops", flops, 0.01, 0.99), _live(model_dir)

@@ -67,15 +67,32 @@ def train(
 ) -> Model:
     """Train on a folder of labelled images, and return the best model.
 
-    `model` is a name, a class or a model that you built. What is left at None is chosen for the
-    data and the device, or taken from the resumed run. `resume` is a checkpoint folder, or True for
-    the newest in `save_dir`. For a segmenter, `tile` cuts images into parts of that side instead of
-    shrinking them. `upright=False` ignores EXIF tags. `format` is for data that can be read in two
-    ways, and `encoding` for text that is guessed wrong. `augment` is 'none', names such as
-    'flip,colour', or 'no-flip' for the recipe's without one. `unlabelled` is a folder of more
-    images, which the `teacher` labels. `ignore` names classes that mark what nobody labelled, such
-    as 'DontCare'. `settings` are training options, and override the recipe's.
-    For example: `pdx.train("photos", epochs=20, learning_rate=1e-3)`.
+    What is left at None is chosen for the data and the device, or taken from the resumed run.
+
+    Args:
+        data: A folder of labelled images, in any format that docs/formats.md lists.
+        model: A name from `paddlekit models`, a class, or a model that you built.
+        task: Such as 'cls', 'det' or 'seg'. By default, what the labels are for.
+        backbone: For a detector or segmenter, such as 'ResNet50'.
+        epochs: Passes over the data.
+        image_size: In pixels: a crop's side, or for boxes the long side.
+        batch_size: The total over all devices.
+        devices: 'auto', 'cpu', a count, or a list of GPU ids.
+        seed: Decides the split, the order and all else that is random.
+        resume: A checkpoint folder, or True for the newest in `save_dir`.
+        save_dir: The run's folder, which gets `best_model` and `report.html`.
+        tile: For a segmenter: cut images into parts of this side instead of shrinking them.
+        upright: False ignores EXIF tags.
+        format: Such as 'voc' or 'yolo', for a folder that can be read in two ways.
+        encoding: Of its text files, such as 'gbk'. By default it is guessed.
+        augment: 'none', names such as 'flip,colour', or 'no-flip' for the recipe's without one.
+        unlabelled: A folder of more images, which the `teacher` labels.
+        ignore: Classes that mark what nobody labelled, such as 'DontCare'.
+        settings: Training options, such as `learning_rate`, which override the recipe's.
+            docs/reference.md lists them.
+
+    Example:
+        >>> model = pdx.train("my_photos", epochs=2, save_dir="first_try")
     """
     check_setting_names(settings)
     request = Request(

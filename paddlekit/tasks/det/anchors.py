@@ -36,7 +36,14 @@ def cluster_anchors(
 ) -> list[list[int]]:
     """[width, height] pairs, smallest first, by k-means with IoU as the likeness.
 
-    `image_size` is the long side, or the [width, height] that images are stretched to.
+    Args:
+        dataset: A dataset with boxes.
+        num_anchors: How many pairs.
+        image_size: The long side, or the [width, height] that images are stretched to.
+
+    Example:
+        >>> len(pdx.det.cluster_anchors(pdx.datasets.load("my_boxes"), 3, image_size=416))
+        3
     """
     if not isinstance(dataset, DetectionDataset):
         raise UsageError(f"Anchors need a dataset of boxes, not a {type(dataset).__name__}.")

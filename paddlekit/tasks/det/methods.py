@@ -24,10 +24,17 @@ class Detects(Predicts):
         *,
         score_threshold: Threshold = None,
     ) -> list[DetectedObject]:
-        """The objects in a path, encoded bytes or a BGR array, best first.
+        """The objects in an image, best first, each with its `bbox` as [x, y, width, height].
 
-        As in PaddleX, they include unlikely ones. `score_threshold="model"` keeps those that the
-        model's own thresholds pass.
+        Args:
+            img_file: A path, encoded bytes or a BGR array.
+            transforms: A `Compose` for this call, in place of the model's own.
+            score_threshold: The lowest score that is kept, or 'model' for the model's own
+                thresholds. None keeps unlikely ones too, as PaddleX does.
+
+        Example:
+            >>> model = pdx.load_model("detector/best_model")
+            >>> objects = model.predict("photo.jpg", score_threshold="model")
         """
         return self.batch_predict([img_file], transforms, **given(score_threshold=score_threshold))[
             0
@@ -40,7 +47,18 @@ class Detects(Predicts):
         *,
         score_threshold: Threshold = None,
     ) -> list[list[DetectedObject]]:
-        """What `predict` gives, for each image."""
+        """What `predict` gives, for each image.
+
+        Args:
+            img_file_list: Paths, encoded bytes or BGR arrays.
+            transforms: A `Compose` for this call, in place of the model's own.
+            score_threshold: The lowest score that is kept, or 'model' for the model's own
+                thresholds. None keeps all.
+
+        Example:
+            >>> model = pdx.load_model("detector/best_model")
+            >>> first, second = model.batch_predict(["photo.jpg", "aerial.jpg"])
+        """
         query = Query(score_threshold=score_threshold, tile=None)
         return self.pipeline().predict(img_file_list, transforms, query)
 
@@ -54,7 +72,21 @@ class Detects(Predicts):
         *,
         score_threshold: Threshold = None,
     ) -> list[DetectedObject]:
-        """As `predict`, from each tile with its margin, and from the whole image."""
+        """As `predict`, from each tile with its margin, and from the whole image.
+
+        Args:
+            img_file: A path, encoded bytes or a BGR array.
+            tile_size: Each tile's [width, height].
+            pad_size: The margin that it is predicted with, across and down.
+            batch_size: Tiles in a batch.
+            transforms: A `Compose` for this call, in place of the model's own.
+            score_threshold: The lowest score that is kept, or 'model' for the model's own
+                thresholds. None keeps all.
+
+        Example:
+            >>> model = pdx.load_model("detector/best_model")
+            >>> objects = model.overlap_tile_predict("aerial.jpg", [256, 256], [32, 32])
+        """
         pipeline, query = self.pipeline(), Query(score_threshold=score_threshold)
         result = pipeline.tiled(img_file, tile_size, pad_size, batch_size, query, transforms)
         return pipeline.postprocessor.to_paddlex(result)
@@ -69,10 +101,19 @@ class Detects(Predicts):
         *,
         devices: Devices | None = None,
     ) -> Any:
-        """`bbox_map` (0 to 100) for metric 'VOC', or `bbox_mmap` (0 to 1) for 'COCO'.
+        """`bbox_map` (0 to 100) for the metric 'VOC', or `bbox_mmap` (0 to 1) for 'COCO'.
 
-        By default the metric is that of training, or else of the dataset's format. With
-        `return_details`, gives a pair of that and the details.
+        Args:
+            eval_dataset: Its classes are matched to the model's by name.
+            batch_size: Images in a batch. It does not change the scores.
+            epoch_id: Only for the log.
+            metric: By default that of training, or else of the dataset's format.
+            return_details: Give a pair of the metrics and the details.
+            devices: Processes or GPUs that share the work. By default, where the model is.
+
+        Example:
+            >>> model = pdx.load_model("detector/best_model")
+            >>> scores = model.evaluate(pdx.datasets.load("my_boxes", "val"), metric="COCO")
         """
         name = metric and checks.one_of("metric", metric, METRIC_KEYS)
         metrics, details = self._evaluate(eval_dataset, batch_size, epoch_id, devices, name)

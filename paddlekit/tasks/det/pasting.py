@@ -43,8 +43,17 @@ def paste_objects(
 ) -> tuple[Path, Path]:
     """Paste each template's objects at random free places, and return the image and XML written.
 
-    Each input is {'image': a path or BGR array, 'annos': a list}. A template's annos are
-    {'polygon': [[x, y], ...], 'category': name}; the background's have 'bbox': [x1, y1, x2, y2].
+    Args:
+        templates: A list of {'image': a path or BGR array, 'annos': a list}. Each anno is
+            {'polygon': [[x, y], ...], 'category': name}.
+        background: One such dictionary, whose annos have 'bbox': [x1, y1, x2, y2] for 'polygon'.
+        save_dir: The VOC folder that the new image is added to.
+
+    Example:
+        >>> chip = {"polygon": [[5, 5], [20, 5], [20, 20]], "category": "chip"}
+        >>> written = pdx.det.paste_objects(
+        ...     [{"image": "photo.jpg", "annos": [chip]}], {"image": "photo.jpg", "annos": []}
+        ... )
     """
     source, rng = _field(background, "image", "background"), global_rng()
     canvas, objects = read_image(source).astype(np.float32), []

@@ -31,10 +31,17 @@ class Segments(Attributes):
     def predict(
         self, img_file: ImageSource, transforms: Chain | None = None, *, tile: Tile = None
     ) -> PixelMaps:
-        """The maps of a path, encoded bytes or a BGR array, at its own size.
+        """An image's `label_map` and `score_map`, at its own size.
 
-        As in PaddleX, it takes the image whole. `tile` is a side in pixels, or "model" for that of
-        training.
+        Args:
+            img_file: A path, encoded bytes or a BGR array.
+            transforms: A `Compose` for this call, in place of the model's own.
+            tile: Predict in tiles of this side, or with 'model' in those of training. None takes
+                the image whole, as PaddleX does.
+
+        Example:
+            >>> model = pdx.load_model("segmenter/best_model")
+            >>> class_ids = model.predict("photo.jpg")["label_map"]
         """
         return self.batch_predict([img_file], transforms, **given(tile=tile))[0]
 
@@ -45,7 +52,18 @@ class Segments(Attributes):
         *,
         tile: Tile = None,
     ) -> list[PixelMaps]:
-        """What `predict` gives, for each image."""
+        """What `predict` gives, for each image.
+
+        Args:
+            img_file_list: Paths, encoded bytes or BGR arrays.
+            transforms: A `Compose` for this call, in place of the model's own.
+            tile: Predict in tiles of this side, or with 'model' in those of training. None takes
+                the image whole, as PaddleX does.
+
+        Example:
+            >>> model = pdx.load_model("segmenter/best_model")
+            >>> first, second = model.batch_predict(["photo.jpg", "aerial.jpg"])
+        """
         return self.pipeline().predict(img_file_list, transforms, Query(tile=tile, score_map=True))
 
     def overlap_tile_predict(
@@ -58,7 +76,21 @@ class Segments(Attributes):
         *,
         score_map: bool = True,
     ) -> PixelMaps:
-        """As `predict`, tile by tile. Without `score_map`, it holds only image and labels."""
+        """As `predict`, tile by tile.
+
+        Args:
+            img_file: A path, encoded bytes or a BGR array.
+            tile_size: Each tile's [width, height].
+            pad_size: The margin that it is predicted with, across and down.
+            batch_size: Tiles in a batch.
+            transforms: A `Compose` for this call, in place of the model's own.
+            score_map: False leaves out the scores, so that memory holds only the image and its
+                labels.
+
+        Example:
+            >>> model = pdx.load_model("segmenter/best_model")
+            >>> maps = model.overlap_tile_predict("aerial.jpg", [256, 256], score_map=False)
+        """
         pipeline, query = self.pipeline(), Query(score_map=score_map)
         result = pipeline.tiled(img_file, tile_size, pad_size, batch_size, query, transforms)
         return pipeline.postprocessor.to_paddlex(result)
@@ -74,7 +106,16 @@ class Segments(Attributes):
     ) -> Any:
         """miou, category_iou, oacc, category_acc, kappa and category_F1-score, at source size.
 
-        With `return_details`, gives a pair of those and the details.
+        Args:
+            eval_dataset: Its classes are matched to the model's by name.
+            batch_size: Images in a batch. It does not change the scores.
+            epoch_id: Only for the log.
+            return_details: Give a pair of the metrics and the details.
+            devices: Processes or GPUs that share the work. By default, where the model is.
+
+        Example:
+            >>> model = pdx.load_model("segmenter/best_model")
+            >>> miou = model.evaluate(pdx.datasets.load("my_masks", "val"))["miou"]
         """
         metrics, details = self._evaluate(eval_dataset, batch_size, epoch_id, devices)
         return (metrics, details) if return_details else metrics

@@ -87,8 +87,19 @@ def audit(
 ) -> Audit:
     """Rank the labels of a folder by how likely they are wrong, and name its outliers.
 
-    Classes of whole images need no `model`; boxes and masks do. `save_dir` gets a page and a CSV.
-    Nothing in `data` changes. For example: `pdx.audit("photos")["suspects"][:10]`.
+    Args:
+        data: A folder of labelled images, in any format that docs/formats.md lists. Nothing in it
+            changes.
+        model: A model, a Predictor or a model's folder. Boxes and masks need one; classes of whole
+            images do not.
+        save_dir: Where to write a page and a CSV.
+        task: Such as 'cls', 'det' or 'seg'. By default, what the labels are for.
+        format: Such as 'voc' or 'yolo', for a folder that can be read in two ways.
+        encoding: Of its text files, such as 'gbk'. By default it is guessed.
+        ignore: Classes that mark what nobody labelled, such as 'DontCare'.
+
+    Example:
+        >>> worst = pdx.audit("my_photos")["suspects"][:10]
     """
     folder = None if save_dir is None else _checked_folder(Path(save_dir), Path(data))
     judge = None if model is None else as_model(model)

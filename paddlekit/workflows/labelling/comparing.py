@@ -48,8 +48,19 @@ def compare(
     """Score two or more models on the same images, and test each later one against the first.
 
     Only classes that all of them know are scored, and on val or test only images that none was
-    trained on. `save_dir` gets a page and a CSV of the images on which they differ.
-    For example: `print(pdx.compare(["old/best_model", "new/best_model"], "photos"))`.
+    trained on.
+
+    Args:
+        models: Models, Predictors or their folders.
+        data: A folder of labelled images, in any format that docs/formats.md lists.
+        split: 'train', 'val', 'test' or 'all'.
+        save_dir: Where to write a page, and a CSV of the images on which they differ.
+        format: Such as 'voc' or 'yolo', for a folder that can be read in two ways.
+        encoding: Of its text files, such as 'gbk'. By default it is guessed.
+        ignore: Classes that mark what nobody labelled, such as 'DontCare'.
+
+    Example:
+        >>> comparison = pdx.compare(["output/best_model", "output/epoch_1"], "my_photos")
     """
     if isinstance(models, str | os.PathLike) or not isinstance(models, Sequence) or len(models) < 2:
         raise UsageError("compare takes a list of two or more models, and then the data.")

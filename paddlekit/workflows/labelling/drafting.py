@@ -75,12 +75,19 @@ def label(
     most: int | None = None,
     score_threshold: Threshold = "model",
 ) -> Drafts:
-    """Write a model's labels for `images`, a folder, file or pattern, for a person to correct.
+    """Write a model's labels for new images, for a person to correct.
 
-    `to` is 'labelme', 'cvat', 'labelstudio', 'coco', 'voc', 'yolo', 'masks' or 'folders'. `most`
-    keeps only that many, the most worth correcting. An image that has a label in `save_dir` is left
-    out, so a second call drafts the next ones. For example:
-    `pdx.label("output/best_model", "new_photos", "drafts", to="cvat", most=200)`.
+    Args:
+        model: A model, a Predictor or a model's folder.
+        images: A folder, a file or a pattern.
+        save_dir: Where to write. An image that has a label there is left out, so a second call
+            drafts the next ones.
+        to: 'labelme', 'cvat', 'labelstudio', 'coco', 'voc', 'yolo', 'dota', 'masks' or 'folders'.
+        most: Keep only this many images, the most worth correcting.
+        score_threshold: The lowest score that is kept, or 'model' for the model's own thresholds.
+
+    Example:
+        >>> drafts = pdx.label("output/best_model", "new_photos", "drafts", to="cvat", most=200)
     """
     checks.one_of("to", to, WRITERS)
     folder, model = Path(save_dir), as_model(model)
