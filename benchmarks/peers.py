@@ -147,18 +147,24 @@ class Benchmark:
             work = f"Seconds to {goal:.3f} on {name} (ends at {scores[-1][1]:.3f} in {total:.0f} s)"
             yield Row(work, reached, f"PyTorch ({peer['score']:.3f})", peer["seconds"], 0.7, True)
 
-    def frozen_races(self) -> Iterator[Row]:
-        """With no options, against a head on DINOv2 in PyTorch."""
+    def limited_races(self) -> Iterator[Row]:
+        """With no option but a time limit, which is a share of the time that the peer took."""
         for name in ("clothing_cls", "dubai_seg"):
-            folder = self.data / name
-            peer = self.pytorch("frozen", folder=folder, **KEEP_MEMORY)
-            scores, total = timed_scores(
-                folder, "", RACES[name][1], self.scratch / f"{name}_frozen"
-            )
-            note(f"  {name}: the peer scores {peer['score']:.3f}; ours {scores}, in {total:.0f} s")
-            reached = next((at for at, score in scores if score >= peer["score"]), float("inf"))
-            work = f"Seconds to {peer['score']:.3f} on {name}, by default ({total:.0f} s in all)"
-            yield Row(work, reached, "DINOv2 in PyTorch", peer["seconds"], 0.8, True)
+            job = {"folder": self.data / name, **KEEP_MEMORY}
+            setting = self.pytorch.best("reach", PYTORCH_CHOICES[:3], steps=10, **job)
+            for network, share, work, own in (
+                ("DINOv2", 0.8, "frozen", {}),
+                ("ResNet18", 0.3, "reach", setting),
+            ):
+                peer = self.pytorch(work, **job, **own)
+                option, run_folder = f"--time-limit {share * peer['seconds']:.0f}", name + network
+                scores, total = timed_scores(
+                    self.data / name, option, RACES[name][1], self.scratch / run_folder
+                )
+                note(f"  {name}: the peer scores {peer['score']:.3f}; ours {scores}")
+                against = f"{network} in PyTorch, in {peer['seconds']:.0f} s"
+                best = max(score for _, score in scores)
+                yield Row(f"Score on {name} in {total:.0f} s", best, against, peer["score"], 1)
 
     def prediction(self) -> Iterator[Row]:
         for model, target in (("ResNet18", 1.2), ("MobileNetV2", 1.5)):
@@ -265,7 +271,7 @@ def timed_scores(data: Path, options: str, column: str, save_dir: Path) -> tuple
     return list(zip(saved, scores, strict=True)), total
 
 
-PARTS = ("training", "races", "frozen_races", "prediction", "overheads", "loader", "start_up")
+PARTS = ("training", "races", "limited_races", "prediction", "overheads", "loader", "start_up")
 
 
 def main() -> None:
