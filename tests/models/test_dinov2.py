@@ -16,8 +16,9 @@ TRANSFORMERS = """
 import numpy as np, torch, transformers
 network = transformers.Dinov2Model.from_pretrained("facebook/dinov2-{}").eval()
 for name in ("square", "wide"):
-    tokens = network(torch.from_numpy(np.load(f"{{name}}.npy"))).last_hidden_state
-    np.save(f"{{name}}_tokens.npy", tokens.detach())
+    for kind, suffix in ((torch.float32, "tokens"), (torch.float64, "exact")):
+        tokens = network.to(kind)(torch.from_numpy(np.load(f"{{name}}.npy")).to(kind))
+        np.save(f"{{name}}_{{suffix}}.npy", tokens.last_hidden_state.detach())
 """
 
 
@@ -100,6 +101,8 @@ def test_published_weights_give_transformers_features(size, peer, reference):
     for name in ("square", "wide"):
         gap, largest = error(name)
         print(f"DINOv2_{size}, {name}: error {gap:.1e} in values up to {largest:.0f}")
+        rounding = np.abs(np.load(f"{name}_tokens.npy") - np.load(f"{name}_exact.npy")).max()
+        print(f"transformers in float32 differs from itself in float64 by {rounding:.1e}")
         assert gap < 1e-4 * largest
     plant_change(model.net)
     assert error("wide")[0] > 1e-2

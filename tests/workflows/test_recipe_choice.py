@@ -80,3 +80,26 @@ def test_a_run_resumes_and_is_fine_tuned_with_its_own_recipe(shapes):
     pdx.train(shapes, resume=True)
     assert distance("whole/epoch_2", "output/epoch_2") == 0
     assert planned(shapes, {"pretrain_weights": "whole/best_model"})[2]
+
+
+@pytest.mark.parametrize(
+    ("data", "task", "cell", "usual"),
+    [("shapes", "cls", 14, 140), ("label_maps", "seg", 16, 224), ("scenes", "multilabel", 16, 160)],
+)
+def test_a_time_limit_leaves_time_to_learn(data, task, cell, usual, request, monkeypatch, caplog):
+    def plan_for(patch_seconds, **choices):
+        monkeypatch.setattr(dinov2, "seconds_for_a_patch", lambda name: patch_seconds)
+        fixed = {"save_dir": "output", "devices": "cpu", "resume_from": None, "task": task}
+        limited = Request(data=folder, settings={"time_limit": 1000}, **fixed, **choices)
+        return make_plan(limited, Group.join())
+
+    folder = request.getfixturevalue(data)
+    plan = plan_for(1e-9)
+    assert plan.network.card.recipe["image_size"] == usual and "To fit" not in caplog.text
+    images = len(plan.train_set) + len(plan.val_set)
+    slow = 1000 / images / (usual / cell) ** 2  # at which that size would take all of the time
+    record = plan_for(slow).network.card.recipe
+    assert 400 < images * (record["image_size"] / cell) ** 2 * slow <= 750
+    assert not record["augment"] and "To fit the time limit" in caplog.text
+    assert plan_for(slow, image_size=usual).network.card.recipe["image_size"] == usual
+    assert plan_for(1e3).network.card.recipe["image_size"] == 6 * cell
