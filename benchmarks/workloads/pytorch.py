@@ -83,6 +83,12 @@ def frozen(folder, **setting):
     return {"score": pytorch_frozen.BY_DATASET[Path(folder).name](Path(folder))}
 
 
+def prediction(model, size, image, **setting):
+    import pytorch_prediction
+
+    return {"value": pytorch_prediction.milliseconds(model, size, image)}
+
+
 def matrix_products(side=2048, repeats=12, **setting):
     """GFLOP/s in float32, by PyTorch's MKL or NumPy's OpenBLAS. MKL is slow on AMD."""
     values, times = torch.randn(side, side), []
