@@ -57,7 +57,7 @@ def test_the_docstring_has_each_argument_and_an_example(name):
     function = FUNCTIONS[name]
     wanted = set(inspect.signature(function).parameters) - {"self"}
     wanted -= set(getattr(function, "defaults", ())) - {"num_epochs"}  # the training options
-    assert set(re.findall(r"^    (\w+): ", inspect.getdoc(function), re.M)) == wanted
+    assert set(re.findall(r"^    \**(\w+): ", inspect.getdoc(function), re.M)) == wanted
     assert ">>> " in function.__doc__
 
 

@@ -46,7 +46,7 @@ class GivesResults:
         Args:
             image: A path, encoded bytes, a BGR array or a PIL image.
             score_threshold: The lowest score that is kept, or 'model' for the model's own
-                thresholds.
+                thresholds. A segmenter takes no notice of it.
             topk: For a classifier, how many of the best classes to give.
             tile: Predict in overlapping tiles of this side. 'model' does so if the model was
                 trained on tiles, and None never does.

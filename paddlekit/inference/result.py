@@ -143,7 +143,7 @@ class Result:
         """The image with the rows drawn on it, as a BGR array.
 
         Args:
-            long_side: Shrink a larger image to this.
+            long_side: Scale the image to this. A classifier's caption adds to it.
 
         Example:
             >>> result = pdx.load_model("detector/best_model")("photo.jpg")
@@ -191,8 +191,10 @@ class Result:
     def save_label_map(self, path: PathLike) -> Path:
         """Write the class ids as a PNG, or as a TIFF that lies on the map where its source does."""
         target = Path(path)
-        if self.label_map is None or target.suffix.lower() not in (".png", ".tif", ".tiff"):
-            raise UsageError("Only a segmenter's result has a label map, for a .png or a .tif.")
+        if self.label_map is None:
+            raise UsageError("Only a segmenter's result has a label map.")
+        if target.suffix.lower() not in (".png", ".tif", ".tiff"):
+            raise UsageError(f"{target} must end in .png or .tif, which keep class ids exactly.")
         if self.path and target.resolve() == self.path.resolve():
             raise UsageError(f"{target} is the image itself. Choose another name.")
         if target.suffix.lower() == ".png":

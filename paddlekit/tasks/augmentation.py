@@ -31,13 +31,16 @@ def chosen_kinds(given: Augment, usual: Kinds, known: Collection[str]) -> Kinds:
         return frozenset()
     wanted, dropped = set[str](), set[str]()
     for word in words:
-        name = _OTHER_SPELLINGS.get(word.removeprefix("no-"), word.removeprefix("no-"))
+        if word == "none":
+            raise UsageError(f"augment={given!r} contradicts itself. 'none' must stand alone.")
+        bare = word.removeprefix("no").removeprefix("-") if word.startswith("no") else word
+        name = _OTHER_SPELLINGS.get(bare, bare)
         if name not in known:
             raise UsageError(
                 f"This recipe has no augmentation {name!r}.{checks.did_you_mean(name, known)} "
                 f"augment takes 'none', or some of {', '.join(known)}, each with or without 'no-'."
             )
-        (dropped if word.startswith("no-") else wanted).add(name)
+        (dropped if bare != word else wanted).add(name)
     return frozenset((wanted or usual) - dropped)
 
 

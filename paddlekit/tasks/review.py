@@ -11,6 +11,7 @@ import numpy as np
 from paddlekit.data.dataset import Dataset
 from paddlekit.inference.result import Result
 from paddlekit.tasks.intervals import share_interval
+from paddlekit.utils.checks import first_few
 from paddlekit.viz.pages import PICTURE_SIDE, Swatch
 from paddlekit.viz.predictions import thumbnail
 
@@ -179,11 +180,18 @@ class Review:
         right, support, guessed = self.by_image()
         low, high = share_interval(right, support)
         counts = int(right.sum()), int(support.sum()), int(guessed.sum() - right.sum())
+        digits = int(f"{low:.0%}" == f"{high:.0%}")
         spread = (
-            f" On other images like these, expect {low:.0%} to {high:.0%} of the {self.unit} to be "
-            f"{self.outcome} (a 95% interval)."
+            f" On other images like these, expect {low:.{digits}%} to {high:.{digits}%} of the "
+            f"{self.unit} to be {self.outcome} (a 95% interval)."
         )
-        return self.finding(*counts) + (spread if support.any() else "")
+        return self.finding(*counts) + (spread if support.any() else "") + self._never_right()
+
+    def _never_right(self) -> str:
+        """A rare class hardly shows in the totals."""
+        right, support, _ = self.by_class()
+        names = [self.labels[number] for number in np.flatnonzero((support > 0) & (right == 0))]
+        return f" It never found {first_few(names)}." if names and right.any() else ""
 
     def advice(self) -> str:
         """On the class with the lowest F1."""

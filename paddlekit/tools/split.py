@@ -51,8 +51,9 @@ def split_folder(
         val: The share of the images for val, from 0 to 1.
         test: Likewise for test.
         seed: Decides which images go where.
-        save_dir: Where to write. By default beside the data.
+        save_dir: Where to write. By default `data` itself.
         overwrite: Share out the images added since an earlier split. The others keep their sides.
+            With no new images, another seed or share draws the whole split anew.
         task: Such as 'cls', 'det' or 'seg'. By default, what the labels are for.
         format: Such as 'voc' or 'yolo', for a folder that can be read in two ways.
         encoding: Of its text files, such as 'gbk'. By default it is guessed.

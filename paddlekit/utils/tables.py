@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import unicodedata
 from collections.abc import Sequence
 
 
@@ -9,6 +10,15 @@ def _cell(value: object) -> str:
     """Control characters in a label or a file's name are spelt out, so that no terminal acts."""
     text = f"{value:.4f}" if isinstance(value, float) else str(value)
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def _width(text: str) -> int:
+    """A Chinese character takes two of a terminal's columns."""
+    return len(text) + sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
+
+
+def _padded(text: str, width: int) -> str:
+    return text + " " * (width - _width(text))
 
 
 class GrowingTable:
@@ -19,9 +29,9 @@ class GrowingTable:
 
     def lines(self, rows: Sequence[Sequence[object]]) -> list[str]:
         cells = [list(map(_cell, row)) for row in rows]
-        needed = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        needed = [max(map(_width, column)) for column in zip(*cells, strict=True)]
         self._widths = list(map(max, itertools.zip_longest(needed, self._widths, fillvalue=0)))
-        return ["  ".join(map(str.ljust, row, self._widths)).rstrip() for row in cells]
+        return ["  ".join(map(_padded, row, self._widths)).rstrip() for row in cells]
 
 
 def table(rows: Sequence[Sequence[object]]) -> list[str]:

@@ -52,6 +52,7 @@ def predict(
         source: A file, a folder, a pattern, a BGR array, a PIL image, encoded bytes, a camera's
             number, an RTSP or HTTP address, or any iterable of those.
         score_threshold: The lowest score that is kept, or 'model' for the model's own thresholds.
+            A segmenter takes no notice of it.
         topk: For a classifier, how many of the best classes to give.
         tile: Predict in overlapping tiles of this side. 'model' does so if the model was trained on
             tiles, and None never does.

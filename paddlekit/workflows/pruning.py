@@ -36,7 +36,7 @@ from paddlekit.workflows.plans.planning import (
     resumed_pace,
     with_splits,
 )
-from paddlekit.workflows.plans.resuming import resume_request, resumed_folder
+from paddlekit.workflows.plans.resuming import resume_request, resumed_folder, time_limit_of
 from paddlekit.workflows.plans.task_choice import refuse_saving_inside
 from paddlekit.workflows.training import check_setting_names
 
@@ -86,8 +86,7 @@ def prune(
         devices: 'auto', 'cpu', a count, or a list of GPU ids.
         seed: Decides the order and all else that is random.
         resume: A checkpoint folder, or True for the newest in `save_dir`.
-        settings: Training options, such as `learning_rate`, which override the recipe's.
-            docs/reference.md lists them.
+        **settings: Training options, as for `train`.
 
     Example:
         >>> smaller = pdx.prune("output/best_model", "my_photos", flops=0.5)
@@ -216,6 +215,7 @@ def _resumed_plan(
     epochs = done.get("epochs") or model.card.recipe.get("epochs") or request.epochs
     if not epochs:
         raise UsageError(f"{model.card.folder} does not say how long its run is. Pass epochs.")
-    pace = resumed_pace(replace(request, seed=request.seed or None), epochs)
+    limit = group.on_main(lambda: time_limit_of(Path(model.card.folder or "")))
+    pace = resumed_pace(replace(request, seed=request.seed or None), epochs, limit)
     pace.options.setdefault("teacher", Choice(original, Chooser.RECIPE))
     return _plan(request, group, model, lambda recipe, ranks: pace)

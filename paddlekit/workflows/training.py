@@ -18,6 +18,7 @@ from paddlekit.options.keywords import Settings
 from paddlekit.options.kinds import Devices
 from paddlekit.tasks import TaskName
 from paddlekit.tasks.augmentation import Augment
+from paddlekit.tasks.review import counted
 from paddlekit.utils import clock, logging
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.names import FormatName
@@ -75,7 +76,7 @@ def train(
         task: Such as 'cls', 'det' or 'seg'. By default, what the labels are for.
         backbone: For a detector or segmenter, such as 'ResNet50'.
         epochs: Passes over the data.
-        image_size: In pixels: a crop's side, or for boxes the long side.
+        image_size: In pixels: the long side that images are scaled to, or the side of a crop.
         batch_size: The total over all devices.
         devices: 'auto', 'cpu', a count, or a list of GPU ids.
         seed: Decides the split, the order and all else that is random.
@@ -88,8 +89,8 @@ def train(
         augment: 'none', names such as 'flip,colour', or 'no-flip' for the recipe's without one.
         unlabelled: A folder of more images, which the `teacher` labels.
         ignore: Classes that mark what nobody labelled, such as 'DontCare'.
-        settings: Training options, such as `learning_rate`, which override the recipe's.
-            docs/reference.md lists them.
+        **settings: Training options, which override the recipe's. docs/reference.md lists them.
+            Among them are `time_limit`, in seconds, and `teacher`, a model to learn from.
 
     Example:
         >>> model = pdx.train("my_photos", epochs=2, save_dir="first_try")
@@ -144,7 +145,7 @@ def _announce(plan: Plan) -> None:
     logging.info(f"Model: {card.model}({_listed(card.init_params, repr)}).")
     size = card.recipe["image_size"]
     limit = plan.time_limit
-    length = f"{limit:g} seconds" if limit else f"{plan.epochs.value} epochs"
+    length = f"{limit:g} s" if limit else counted(plan.epochs.value, "epoch")
     length = length if plan.task.learns_by_steps else "one pass"
     logging.info(f"Run: {length} at {size} px, on {recipe.kind.upper()}.")
     if limit and plan.epochs.by is Chooser.USER:

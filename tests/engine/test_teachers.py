@@ -89,11 +89,12 @@ def test_unlabelled_images_join_with_the_teachers_labels_and_resume(shapes, wise
     new = sorted(more.rglob("*.png"))
     held_out = Path(shapes, Path(shapes, "val_list.txt").read_text("utf-8").split()[0])
     shutil.copy(held_out, more / "copy.png")
+    (more / "damaged.png").write_bytes(b"not a picture")
     options = {"teacher": wise, "unlabelled": more, "epochs": 2}
     model = train(shapes, Smooth, save_dir="whole", **options)
     remembered = unpacked(model.card.trained_on)
     assert len(remembered) == 24 + len(new) and digest_of(held_out) not in remembered
-    assert "1 images of more are left out" in caplog.text
+    assert "1 images of more are left out" in caplog.text and "damaged.png" in caplog.text
 
     train(shapes, Smooth, callbacks=[StopAt(3)], **options)
     pdx.train(shapes, Smooth, resume=True)
@@ -116,6 +117,13 @@ def test_a_teacher_that_has_seen_val_is_named(shapes, wise, caplog):
     shutil.copy(swapped / "train_list.txt", swapped / "val_list.txt")
     train(swapped, Smooth, teacher=wise)
     assert "The teacher was trained on 24 of the 24 val images" in caplog.text
+
+
+def test_a_student_takes_its_teachers_split(shapes, caplog):
+    photos = shutil.copytree(shapes, "photos", ignore=shutil.ignore_patterns("*_list.txt"))
+    train(photos, Smooth, seed=5, save_dir="teacher")
+    student = train(photos, Smooth, teacher="teacher/best_model")
+    assert student.card.recipe["split_seed"] == 5 and "teacher was trained on" not in caplog.text
 
 
 def test_a_segmenter_learns_from_one_of_another_size(label_maps):

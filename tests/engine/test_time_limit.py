@@ -170,3 +170,10 @@ def test_ranks_agree_on_when_to_end(shapes, monkeypatch, capsys):
     assert main(["train", str(shapes), *arguments.split(), "--time-limit", "1"]) == 0
     state = json.loads(Path("output/best_model/train_state.json").read_text("utf-8"))
     assert state["progress"]["share_done"] == 1
+
+
+def test_a_run_that_time_cuts_off_before_it_has_annealed_says_so(shapes, caplog):
+    limited(shapes, 400)
+    assert "The time ran out" not in caplog.text
+    limited(shapes, 400, Machine(step=lambda number: 400 if number == 8 else 10), save_dir="cut")
+    assert "before the learning rate had fallen" in caplog.text

@@ -219,3 +219,10 @@ def test_other_families_and_dinov2_keep_whole_images():
     recipe = sparse_recipe(10)
     for other in ({"model": pdx.det.YOLOv3}, {"backbone": "DINOv2_small"}):
         assert replace(recipe, **other).augmentation(320) == {"flip", "scale"}
+
+
+def test_a_missing_hyphen_does_not_reverse_the_meaning():
+    usual = frozenset({"flip", "turn"})
+    assert chosen_kinds("noflip", usual, usual) == {"turn"}
+    with pytest.raises(UsageError, match="must stand alone"):
+        chosen_kinds("none,flip", usual, usual)

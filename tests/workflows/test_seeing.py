@@ -205,6 +205,7 @@ def test_missed_and_false_objects_are_counted():
         (1, 2, "0 missed, 1 false: a where none is labelled"),
     ]
     assert review.verdict().startswith("Found 2 of 3 objects, with 3 false alarms.")
+    assert review.verdict().endswith("It never found b.")
     assert review.confusion().tolist() == [[2, 0, 0], [1, 0, 0], [2, 0, 0]]
 
 

@@ -11,6 +11,7 @@ from paddlekit.utils import logging
 
 _SCORING_SHARE = 0.1  # of the time, for the evaluations before the last
 _MOST_CHECKPOINTS = 20  # since a long limit on few images gives thousands of epochs
+_ANNEALED_SHARE = 0.7  # of the schedule, by which a cosine has fallen to a fifth
 _CLOSING_SECONDS, _MOST_CLOSING_SHARE = 5.0, 0.15  # for the curves and the report
 
 
@@ -123,8 +124,16 @@ class TimeLimit(Timetable):
             steps = max(steps, self._scheduled_steps)
         steps = math.floor(self._from_main(max(0, steps)))
         self.total_steps = progress.step + steps
-        progress.share_done = 1 - (1 - progress.share_done) * steps / (steps + 1)
-        if not steps and progress.step < self._steps_per_epoch and self._group.is_main:
+        reached = progress.share_done
+        progress.share_done = 1 - (1 - reached) * steps / (steps + 1)
+        if steps or not self._group.is_main:
+            return
+        if progress.step >= self._steps_per_epoch and reached < _ANNEALED_SHARE:
+            logging.warning(
+                f"The time ran out {reached:.0%} of the way through the schedule, before the "
+                "learning rate had fallen. Resume with a higher time_limit for a better model."
+            )
+        elif progress.step < self._steps_per_epoch:
             logging.warning(
                 f"time_limit={self._limit:g} allowed only {progress.step} of an epoch's "
                 f"{self._steps_per_epoch} steps, so some images were never seen. Raise it, or "

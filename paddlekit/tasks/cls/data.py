@@ -16,6 +16,7 @@ from paddlekit.preprocessing.base import Chain
 from paddlekit.tasks.cls.auditing import ClassAuditor
 from paddlekit.tasks.cls.datasets import ClassificationDataset
 from paddlekit.tasks.data import TaskData
+from paddlekit.utils import logging
 from paddlekit.utils.atomic import PathLike
 from paddlekit.viz.pages import PICTURE_SIDE
 from paddlekit.viz.predictions import thumbnail
@@ -50,6 +51,8 @@ class ClassificationData(TaskData):
         self, result: Result, postprocessor: Postprocessor, threshold: Threshold
     ) -> Result:
         """Every image needs a class, however low its score."""
+        if threshold != "model":
+            logging.warning_once("A classifier drafts every image, whatever score_threshold is.")
         return result[:1]
 
     def generate(self, folder: Path) -> Path:

@@ -85,6 +85,7 @@ def label(
         to: 'labelme', 'cvat', 'labelstudio', 'coco', 'voc', 'yolo', 'dota', 'masks' or 'folders'.
         most: Keep only this many images, the most worth correcting.
         score_threshold: The lowest score that is kept, or 'model' for the model's own thresholds.
+            A classifier and a segmenter label everything, whatever it is.
 
     Example:
         >>> drafts = pdx.label("output/best_model", "new_photos", "drafts", to="cvat", most=200)

@@ -107,6 +107,7 @@ class ResumedRun:
     card: ModelCard
     record: RunRecord
     folder: Path
+    time_limit: float | None
 
 
 @dataclass(frozen=True, kw_only=True)

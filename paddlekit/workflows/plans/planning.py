@@ -122,13 +122,14 @@ class Pace(NamedTuple):
     options: dict[str, Choice[object]]
 
 
-def resumed_pace(request: Request, epochs: int) -> Pace:
-    """Its checkpoint has whatever the user does not change."""
+def resumed_pace(request: Request, epochs: int, time_limit: float | None) -> Pace:
+    """Its checkpoint has whatever the user does not change. The other two are that run's."""
     batch = None if request.batch_size is None else Choice(request.batch_size, Chooser.USER)
     seed = {} if request.seed is None else {"seed": request.seed}
     options = {n: Choice[object](v, Chooser.USER) for n, v in {**request.settings, **seed}.items()}
-    if request.epochs is not None:  # which then decide, in place of the run's time limit
-        options.setdefault("time_limit", Choice(None, Chooser.USER))
+    if time_limit:  # the user's epochs, if any, decide in its place
+        kept = Choice[object](time_limit, Chooser.RESUMED_RUN)
+        options.setdefault("time_limit", Choice(None, Chooser.USER) if request.epochs else kept)
     return Pace(choose(request.epochs, epochs, lambda: epochs), batch, options)
 
 
@@ -196,8 +197,11 @@ def make_plan(request: Request, group: Group) -> Plan:
     earlier = resumed.record if resumed else None
     fields = group.on_main(lambda: (card := _parent(request, resumed)) and vars(card))
     parent = ModelCard(**fields) if fields else None
-    if parent and (resumed or request.seed is None):
-        seed = split_seed(parent)
+    # A student is scored on what its teacher never saw, unless it starts from a model of its own.
+    teacher = card_of_teacher(request.settings.get("teacher"))
+    splitter = parent or teacher
+    if splitter and (resumed or request.seed is None):
+        seed = split_seed(splitter)
     else:
         seed = checks.whole_number("seed", request.seed or 0, 0)
     format = request.format or (earlier.format if earlier else None)
@@ -210,9 +214,8 @@ def make_plan(request: Request, group: Group) -> Plan:
         task, found, family = choose_task(request, resumed, format, ignored)
     found = with_ignored(found, request.ignore, was_ignored)
     suggest_ignoring(found)
-    found = with_splits(task, found, seed, parent)
-    teacher = request.settings.get("teacher")
-    found = _with_earlier_ids(task, found, card_of_teacher(teacher) or parent)
+    found = with_splits(task, found, seed, splitter)
+    found = _with_earlier_ids(task, found, teacher or parent)
     report_leaks(found)
     if (
         resumed
@@ -241,8 +244,8 @@ def make_plan(request: Request, group: Group) -> Plan:
     size = checks.whole_number("image_size", wanted.value, SMALLEST_SIZE)
     recipe = _with_augmentation(request, earlier, recipe, size)
     network, weights = Builder(request, resumed, task, recipe, family, size).with_weights(group)
-    if earlier:
-        pace = resumed_pace(request, earlier.epochs)
+    if resumed:
+        pace = resumed_pace(request, resumed.record.epochs, resumed.time_limit)
     else:
         colours = group.on_main(lambda: _colours(network, weights or request.weights))
         recipe = replace(recipe, colours=colours)

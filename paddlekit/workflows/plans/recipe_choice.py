@@ -58,10 +58,15 @@ def _in_time(request: Request, frozen: FrozenRecipe, group: Group) -> Recipe:
         return frozen
     left = checks.number("time_limit", limit, 1) - (time.monotonic() - clock.started())
     fitted = replace(frozen, patches_in_time=group.on_main(lambda: frozen.patches_within(left)))
-    if request.image_size is None and (size := fitted.image_size()) < frozen.image_size():
+    size, usual = (request.image_size or recipe.image_size() for recipe in (fitted, frozen))
+    cuts = [f"have {size} px and not {usual}"] * (size != usual)
+    is_chosen = request.augment is None and isinstance(size, int) and size >= SMALLEST_SIZE
+    if is_chosen and fitted.augmentation(size) != frozen.augmentation(usual):
+        cuts.append("get less augmentation")
+    if cuts:
         logging.info(
-            f"To fit the time limit, the images have {size} px and not {frozen.image_size()}. "
-            "More time will give a more accurate model."
+            f"To fit the time limit, the images {', and '.join(cuts)}. A resumed run keeps that, "
+            "and a new one with more time will be more accurate."
         )
     return fitted
 

@@ -7,6 +7,7 @@ import msgspec
 from paddlekit.core import folder as files
 from paddlekit.core.card import ModelCard
 from paddlekit.core.folder import open_model_folder
+from paddlekit.engine.checkpoint import TrainState
 from paddlekit.engine.group import Group
 from paddlekit.engine.run_folder import RunFolder
 from paddlekit.engine.session import LATEST, find_checkpoint
@@ -28,6 +29,11 @@ def resumed_folder(request: Request, group: Group) -> str | None:
     return None if request.resume_from is None else group.on_main(find)
 
 
+def time_limit_of(folder: Path) -> float | None:
+    state = TrainState.read(folder)
+    return state.settings.get("time_limit") if state else None
+
+
 def resumed_run(request: Request, group: Group) -> ResumedRun | None:
     if (folder := resumed_folder(request, group)) is None:
         return None
@@ -37,9 +43,10 @@ def resumed_run(request: Request, group: Group) -> ResumedRun | None:
             f"{folder} was trained by a script with transforms of its own. Resume it there, with "
             "resume_checkpoint=, or start a new run with it as pretrain_weights."
         )
+    limit = group.on_main(lambda: time_limit_of(Path(folder)))
     try:
         record = msgspec.convert({"split_digest": None, **card.recipe}, RunRecord)
-        return ResumedRun(card, record, Path(folder))
+        return ResumedRun(card, record, Path(folder), limit)
     except msgspec.ValidationError as error:
         raise ModelError(
             f"The recipe in {Path(folder, files.CARD)} is damaged: {error}. Restore the file."

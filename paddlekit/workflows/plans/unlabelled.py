@@ -63,6 +63,11 @@ def with_unlabelled(
     logging.info(f"The teacher labels {len(images)} images of {folder}.")
     with logging.progress_bar(len(images), "Labelling") as bar:
         for image in images:
-            entries.append((image, task.data.labels_from(teacher.result(str(image)), image)))
+            try:
+                entries.append((image, task.data.labels_from(teacher.result(str(image)), image)))
+            except DataError as error:
+                logging.warning(f"Skipped: {error}")
             bar.update()
+    if not entries:
+        raise DataError(f"No image of {folder} can be read. Replace them, or leave unlabelled out.")
     return replace(found, splits={**found.splits, "train": [*found.splits["train"], *entries]})
