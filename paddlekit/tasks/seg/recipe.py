@@ -36,9 +36,9 @@ _CROP = {"cpu": 160, "gpu": 512}
 _IMAGE_TO_CROP = 2  # a larger photo is shrunk to this many crops' length
 _LARGEST_WHOLE = 1024  # a larger raster is cut into tiles
 _RARE_SHARE = 0.02
-_FROZEN_SIDES = 224, 448
+_FROZEN_SIDES, _MOST_ENLARGEMENT = (224, 448), 1.5
 # What two cores manage in a few minutes: the pixels that pass DINOv2, and those that are learned.
-_ENCODED_PIXELS, _LEARNED_PIXELS = 110e6, 360e6
+_ENCODED_PIXELS, _LEARNED_PIXELS = 120e6, 550e6
 
 
 class SegmentationRecipe(Recipe):
@@ -178,7 +178,11 @@ class FrozenSegmentationRecipe(FrozenRecipe, SegmentationRecipe):
         return {**super().model_arguments(model, fitting, weights), **taken}
 
     def image_size(self) -> int:
-        usual = int(np.clip(round(np.median(self._sizes.max(axis=1)) / 32) * 32, *_FROZEN_SIDES))
+        """Small images are enlarged while time allows, since a patch is wider than thin things."""
+        side = float(np.median(self._sizes.max(axis=1)))
+        room = math.sqrt(_ENCODED_PIXELS / self._pixels(round(side)))
+        side *= np.clip(room, 1, _MOST_ENLARGEMENT)
+        usual = int(np.clip(round(side / 32) * 32, *_FROZEN_SIDES))
         return self._size_in_time(usual, STRIDE, math.prod(self._canvas(usual)) / usual**2)
 
     def _canvas(self, size: int) -> list[int]:
