@@ -7,6 +7,7 @@ from paddlekit.core.card import ModelCard
 from paddlekit.errors import ExportError
 from paddlekit.export.exporter import WriteProgram
 from paddlekit.nn.programs import Decoded, image_spec, in_mode
+from paddlekit.nn.tracing_cache import rewriting_once
 from paddlekit.utils import memory, native_paths
 from paddlekit.utils.stack import import_paddle
 
@@ -16,6 +17,7 @@ paddle = import_paddle()
 def tracing(layer: Decoded, takes_one_image: bool) -> WriteProgram:
 
     @memory.uncollected()
+    @rewriting_once()
     def write(folder: Path, card: ModelCard) -> None:
         spec = image_spec(
             card.input_channel, card.fixed_input_shape, 1 if takes_one_image else None

@@ -9,6 +9,7 @@ import paddle
 from paddle import nn
 
 from paddlekit.nn.cpu import fusing
+from paddlekit.nn.tracing_cache import rewriting_once
 from paddlekit.utils import cpu
 from paddlekit.utils.threads import on_steady_thread
 
@@ -106,7 +107,7 @@ class Program:
             yield
 
     def __call__(self, images: Any) -> Any:
-        with self.active():
+        with self.active(), rewriting_once():  # a compiled layer is traced in its first call
             return self.layer(images if paddle.is_tensor(images) else paddle.to_tensor(images))
 
     def raw_for_testing(self) -> "Program":

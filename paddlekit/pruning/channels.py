@@ -12,6 +12,7 @@ import paddle
 from paddlekit.errors import ModelError
 from paddlekit.nn.flops import multiply_adds
 from paddlekit.nn.programs import Decoded, device_of, image_spec, in_mode, on_device
+from paddlekit.nn.tracing_cache import rewriting_once
 from paddlekit.pruning.prunable import Prunable
 from paddlekit.pruning.tracing import FIXED, ChannelTracer, Slot
 from paddlekit.weights.state import State, assign
@@ -133,7 +134,7 @@ def _traced(model: Prunable, size: tuple[int, int]) -> ChannelTracer:
     decode = model.decode if has_inner_outputs else lambda raw: [raw, model.decode(raw)]
     for layer, training in ((Decoded(model.net, decode), False), (Decoded(model.net), True)):
         try:
-            with on_device(device_of(layer)), in_mode(layer, training):
+            with on_device(device_of(layer)), in_mode(layer, training), rewriting_once():
                 paddle.jit.to_static(layer, input_spec=spec, full_graph=True, backend=None)
                 traced = layer.forward.concrete_program  # type: ignore[attr-defined]
         except Exception as error:

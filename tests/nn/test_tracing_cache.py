@@ -1,0 +1,30 @@
+from paddle.jit.dy2static.program_translator import FunctionCache
+from support import nn, paddle
+
+from paddlekit.nn.programs import Decoded, Program, image_spec
+
+SHIFT = 0.0
+
+
+class Scaled(nn.Layer):
+    def __init__(self, factor):
+        super().__init__()
+        self.factor = factor
+
+    def forward(self, x):
+        return x * self.factor + SHIFT
+
+
+def compiled_result():
+    network = Decoded(nn.Sequential(Scaled(2.0), Scaled(3.0), Scaled(5.0)))
+    return Program(network, False, image_spec(1, None))(paddle.ones([1, 1, 1, 1])).item()
+
+
+def test_layers_share_a_rewritten_method_within_one_trace_only(monkeypatch):
+    names, convert = [], FunctionCache._convert
+    monkeypatch.setattr(
+        FunctionCache, "_convert", lambda own, f: names.append(f.__qualname__) or convert(own, f)
+    )
+    assert compiled_result() == 30 and names.count("Scaled.forward") == 1
+    monkeypatch.setitem(globals(), "SHIFT", 1.0)
+    assert compiled_result() == 51
