@@ -16,6 +16,7 @@ from paddlekit.datasets.generated import (
     generate_shapes,
 )
 from paddlekit.utils import builds, logging
+from paddlekit.viz.curves import draw_curves, panels_of
 
 # Test processes run side by side, and spinning OpenMP threads would starve each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -70,6 +71,21 @@ def _isolated(tmp_path, monkeypatch, dead_end):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PADDLEKIT_MIRROR", dead_end.url)  # no test may reach Paddle's hosts
     logging._said.clear()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _curves_drawn_once():
+    """For each set of columns. A picture takes longer than most tests' training does."""
+    pictures = {}
+
+    def draw(rows):
+        if (key := tuple(panels_of(rows))) not in pictures:
+            pictures[key] = draw_curves(rows)
+        return pictures[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("paddlekit.engine.logs.history.draw_curves", draw)
+        yield
 
 
 @pytest.fixture
