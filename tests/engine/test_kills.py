@@ -127,10 +127,7 @@ def test_sigkill_at_random_moments(kills, ranks, shapes, unbroken):
 @pytest.mark.skipif(os.name == "nt", reason="Windows can't send a signal to one process")
 @pytest.mark.parametrize(
     ("ranks", "number"),
-    [
-        (1, signal.SIGINT),
-        pytest.param(2, signal.SIGTERM, marks=[pytest.mark.ranks, pytest.mark.slow]),
-    ],
+    [(1, signal.SIGINT), pytest.param(2, signal.SIGTERM, marks=pytest.mark.ranks)],
 )
 def test_a_stop_signal_saves_first(ranks, number, shapes, unbroken):
     process, children = start_and_reach(5, shapes, ranks)

@@ -156,13 +156,7 @@ def test_a_converter_that_fails_leaves_nothing():
     assert not list(Path().iterdir())
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "MobileNetV3_small",
-        *(pytest.param(n, marks=pytest.mark.slow) for n in ("ResNet18", "MobileNetV2")),
-    ],
-)
+@pytest.mark.parametrize("name", ["ResNet18", "MobileNetV2", "MobileNetV3_small"])
 def test_each_family_exports(name, shapes):
     model = fit(getattr(pdx.cls, name), shapes, 1, learning_rate=1e-3, save_optimizer=False)
     model.export_inference_model("paddle")

@@ -202,7 +202,7 @@ def test_a_teacher_draws_the_student_to_it(shapes):
         fit(Tiny, shapes, teacher=Tiny(4))
 
 
-@pytest.mark.parametrize("name", ["FCOS", pytest.param("MaskRCNN", marks=pytest.mark.slow), "UNet"])
+@pytest.mark.parametrize("name", ["FCOS", "MaskRCNN", "UNet"])
 def test_other_tasks_fine_tune(name, instances, label_maps):
     if name == "UNet":
         data = label_maps

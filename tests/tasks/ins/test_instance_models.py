@@ -204,7 +204,6 @@ def test_without_fpn_resume_is_exact_and_only_learned_statistics_are_frozen(inst
         ),
     ],
 )
-@pytest.mark.slow
 def test_other_forms_export(name, changes, instances):
     model, image = (
         lively(name, instances, **changes),
