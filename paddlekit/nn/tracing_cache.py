@@ -29,7 +29,7 @@ def _rewrite(function: Function) -> Function:
     return known[function.__func__]
 
 
-program_translator._FUNCTION_CACHE.convert_with_cache = _rewrite  # type: ignore[method-assign]
+program_translator._FUNCTION_CACHE.convert_with_cache = _rewrite
 
 
 @contextlib.contextmanager
