@@ -267,7 +267,7 @@ def timed_scores(data: Path, options: str, column: str, save_dir: Path) -> tuple
     if child.returncode:
         raise Failure("".join(log[-20:]))
     with (save_dir / "metrics.csv").open() as file:
-        scores = [round(float(row[column]), 4) for row in csv.DictReader(file)]
+        scores = [round(float(row[column]), 4) for row in csv.DictReader(file) if row[column]]
     return list(zip(saved, scores, strict=True)), total
 
 
