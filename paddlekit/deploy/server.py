@@ -154,7 +154,9 @@ def create_app(
     cors: Sequence[str] = (),
 ) -> FastAPI:
     """`cors` are the origins, such as https://example.com, whose pages may call it."""
-    pipeline = open_pipeline(model_dir, backend, RunnerOptions.on("auto"))
+    pipeline = open_pipeline(
+        model_dir, backend, replace(RunnerOptions.on("auto"), shares_cores=True)
+    )
     card = pipeline.card
     pipeline.arranged(None, "test")  # a model without transforms fails now
     bounds, workers, waiting = limits or Limits(), ThreadPoolExecutor(min(4, cpu.usable_cores())), 0

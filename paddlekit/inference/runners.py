@@ -36,6 +36,7 @@ class RunnerOptions:
     max_trt_batch_size: int = 1
     use_glog: bool = False
     memory_optimize: bool = True
+    shares_cores: bool = False  # with other calls, whose time idle threads would spin away
 
     @classmethod
     def on(cls, device: str) -> "RunnerOptions":
@@ -101,6 +102,8 @@ class OnnxRunner:
         for name, value in self._constants.items():
             settings.add_initializer(name, value)
         settings.intra_op_num_threads = options.thread_count
+        if options.shares_cores:
+            settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
         settings.log_severity_level = 2 if options.use_glog else 3
         settings.enable_mem_reuse = options.memory_optimize
         wanted = [_TENSORRT] * options.use_trt + builds.onnx_gpu_providers()
