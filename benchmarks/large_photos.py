@@ -28,10 +28,12 @@ def cpu_seconds(data: Path) -> float:
 
 if __name__ == "__main__":
     rng = np.random.default_rng(0)
+    # A sensor's noise, without which the files would be far smaller and quicker than a camera's.
+    grain = rng.integers(0, 6, (*_SIZES[1][::-1], 1), np.uint8).repeat(3, axis=2)
     with tempfile.TemporaryDirectory() as scratch:
         for shape in SHAPES:
             for number in range(_EACH):
-                scene = draw_shape(shape, 1000, rng)
+                scene = cv2.add(cv2.resize(draw_shape(shape, 1000, rng), _SIZES[1]), grain)
                 for size in _SIZES:
                     photo = cv2.resize(scene, size, interpolation=cv2.INTER_AREA)
                     write_image(Path(scratch, str(size[0]), shape, f"{number}.jpg"), photo)

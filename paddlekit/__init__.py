@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from paddlekit.engine.hooks import Hook
     from paddlekit.inference.protocols import Model
     from paddlekit.inference.result import Result
+    from paddlekit.inference.stored_details import load_details
     from paddlekit.loading import load_model
     from paddlekit.models.base import BaseAPI
     from paddlekit.workflows.checking import check
@@ -61,6 +62,7 @@ __all__ = [
     "evaluate",
     "interpret",
     "label",
+    "load_details",
     "load_model",
     "log_level",
     "predict",
@@ -93,6 +95,7 @@ _HOMES = {
     "compare": "workflows.labelling.comparing",
     "evaluate": "workflows.evaluation",
     "label": "workflows.labelling.drafting",
+    "load_details": "inference.stored_details",
     "load_model": "loading",
     "predict": "workflows.prediction",
     "prune": "workflows.pruning",

@@ -129,6 +129,15 @@ def reduced_jpeg(
     return decode_photo(data, path, flag), size
 
 
+def read_at_least(source: ImageSource, long_side: int, channels: int | None = None) -> np.ndarray:
+    """For a glance: as `read_image`, but a large JPEG comes at a fraction of its size."""
+    if isinstance(source, str | os.PathLike) and channels in (None, 3):
+        reduced = reduced_jpeg(os.fspath(source), Reading(3), long_side)
+        if reduced is not None:
+            return reduced[0]
+    return read_image(source, Reading(channels))
+
+
 def size_and_orientation(path: Path) -> tuple[tuple[int, int], int]:
     """The (width, height) that `read_image` gives, and the EXIF orientation that it applies."""
     orientation = 1

@@ -141,7 +141,7 @@ def _is_drawing(path: Path) -> bool:
 
 def _is_details(path: Path) -> bool:
     content = path.read_bytes() if _head(path).startswith(b'{"') else b""
-    return b'"labels": [' in content and b'"support": [' in content
+    return all(re.search(rb'"%s": ?\[' % key, content) for key in (b"labels", b"support"))
 
 
 def _is_coco_results(path: Path) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from paddlekit.core import geo
-from paddlekit.core.images import ImageSource, Reading, read_image
+from paddlekit.core.images import ImageSource, read_at_least
 from paddlekit.errors import DataError
 
 _IMAGES_MEASURED, _SIDE_MEASURED = 32, 128
@@ -19,7 +19,7 @@ def measure_bands(sources: Sequence[ImageSource], channels: int | None) -> dict[
     images = []
     for source in sources[:: max(1, len(sources) // _IMAGES_MEASURED)]:
         try:
-            image = read_image(source, Reading(channels))
+            image = read_at_least(source, _SIDE_MEASURED, channels)
         except DataError:
             continue  # the check before training names them all at once
         step = max(1, max(image.shape[:2]) // _SIDE_MEASURED)

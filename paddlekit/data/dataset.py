@@ -48,7 +48,7 @@ class Dataset:
             num_workers = min(8, max(1, cpu.usable_cores() // 2))
         self.num_workers = checks.whole_number("num_workers", num_workers, 0)
         self.buffer_size = checks.whole_number("buffer_size", buffer_size)
-        # Both mean threads: OpenCV and NumPy release the GIL, and threads need no main guard.
+        # Even with 'process', a few workers are threads: OpenCV and NumPy release the GIL.
         self.parallel_method = checks.one_of(
             "parallel_method", parallel_method, ("process", "thread")
         )

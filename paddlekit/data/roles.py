@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from paddlekit.core.images import Reading, reduced_jpeg
 from paddlekit.core.label_maps import read_mask_file
 from paddlekit.data.pairing import name_words
 from paddlekit.errors import DataError
@@ -23,7 +24,7 @@ _MASK_WORD = re.compile(
 _IMAGE_WORD = re.compile(r"(jpe?g|png)?(images?|imgs?)|photos?|pics|pictures|inputs?|图片|图像")
 _ENDING = re.compile(r"[-_. ][A-Za-z][A-Za-z0-9]*$")
 _MOST_ENDINGS = 3
-_SAMPLED = 5
+_SAMPLED, _GLANCE_SIDE = 5, 500
 _MOST_VALUES, _FLAT_SHARE = 48, 0.85
 
 
@@ -54,9 +55,20 @@ def sample(items: Sequence[Item], count: int = _SAMPLED) -> Sequence[Item]:
     return items[:: max(1, len(items) // count)][:count]
 
 
+def _is_large_photo(path: Path) -> bool:
+    """A quick no for `is_flat`, where a JPEG's reduced copy is mostly uneven middle tones."""
+    if (reduced := reduced_jpeg(str(path), Reading(), _GLANCE_SIDE)) is None:
+        return False
+    green = reduced[0][..., 1]
+    is_even, is_extreme = green[:, 1:] == green[:, :-1], (green < 16) | (green > 239)
+    return bool(is_even.mean() < 0.5 and is_extreme.mean() < 0.5)
+
+
 def is_flat(path: Path) -> bool:
     """Whether the image has few values, in areas, as a mask does and a photo does not."""
     try:
+        if _is_large_photo(path):
+            return False
         codes = read_mask_file(path).codes
     except DataError:
         return False

@@ -9,8 +9,8 @@ from typing import Any
 from paddlekit.core import checksums
 from paddlekit.core import folder as files
 from paddlekit.core.card import ModelCard
-from paddlekit.engine.stored_details import details_json
 from paddlekit.errors import ModelError
+from paddlekit.inference.stored_details import details_json
 from paddlekit.utils import pickles
 from paddlekit.weights.paddlex import check_loadable
 from paddlekit.weights.state import State, read_state

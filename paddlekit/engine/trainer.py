@@ -126,6 +126,7 @@ class Trainer:
             self._score_best_again()
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(self._features.close)
+            cleanup.callback(self._loader.close)
             for hook in self._hooks.values():
                 hook.before_train(self)
                 cleanup.callback(self._end_hook, hook)

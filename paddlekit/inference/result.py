@@ -14,7 +14,14 @@ import numpy as np
 from typing_extensions import Self
 
 from paddlekit.core import features, geo, outputs, rotated
-from paddlekit.core.images import ImageSource, Reading, read_image, source_name, write_image
+from paddlekit.core.images import (
+    ImageSource,
+    Reading,
+    read_image,
+    reduced_jpeg,
+    source_name,
+    write_image,
+)
 from paddlekit.core.label_maps import VOC_COLOURS, write_label_map
 from paddlekit.errors import DataError, MissingDependencyError, UsageError
 from paddlekit.utils import atomic, checks, stack, workspaces
@@ -173,7 +180,13 @@ class Result:
         return [{key: row[key] for key in kept if key in row} for row in self.to_rows()]
 
     def _backdrop(self, long_side: int | None) -> np.ndarray:
-        """The image to draw on. A raster too large to read comes shrunk."""
+        """The image to draw on. It may come shrunk, to no less than that side."""
+        if long_side is not None:
+            checks.whole_number("long_side", long_side)
+        if long_side and isinstance(self._source, str | os.PathLike):
+            reduced = reduced_jpeg(os.fspath(self._source), self._reading, 2 * long_side)
+            if reduced is not None and reduced[1] == self.size:
+                return reduced[0]
         if self._source is None or not geo.is_large(self._source):
             return self.image
         with geo.windows_of(self._source, self._reading) as windows:

@@ -23,6 +23,10 @@ class _Bounded:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_room": self._bound, "_kept": {}}
 
+    @property
+    def is_used(self) -> bool:
+        return bool(self._kept)
+
     def _keep(self, key: Hashable, sample: Sample) -> None:
         if sample.image.nbytes <= self._room:
             self._room -= sample.image.nbytes
@@ -47,6 +51,10 @@ class SmallCopies(_Bounded):
     def __init__(self, long_side: int, bound: int = MEMORY_BOUND, is_smooth: bool = False) -> None:
         super().__init__(bound)
         self.long_side, self.is_smooth = long_side, is_smooth
+
+    def share_of_one_in(self, count: int) -> "SmallCopies":
+        """For each of so many processes, so that together they keep to the bound."""
+        return SmallCopies(self.long_side, self._bound // count, self.is_smooth)
 
     def of(self, path: str, targets: Mapping[str, Any], decode: Callable[[], Sample]) -> Sample:
         if (key := _key(path, targets)) in self._kept:

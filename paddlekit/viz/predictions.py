@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
-from paddlekit.core.images import ImageSource, Reading, read_image, write_picture
+from paddlekit.core.images import ImageSource, Reading, read_at_least, read_image, write_picture
 from paddlekit.utils import logging
 from paddlekit.utils.atomic import PathLike
 from paddlekit.viz.fonts import drawable_name, font_for
@@ -56,7 +56,8 @@ def draw_classes(
 
 
 def thumbnail(source: ImageSource, long_side: int) -> np.ndarray:
-    image = displayable(source)
+    source = source[-1] if isinstance(source, tuple) else source
+    image = displayable(read_at_least(source, 2 * long_side))  # twice, for a sharp picture
     size = [max(1, round(side * long_side / max(image.shape[:2]))) for side in image.shape[1::-1]]
     return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
 

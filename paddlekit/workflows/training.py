@@ -6,7 +6,6 @@ from typing import cast
 
 from typing_extensions import Unpack
 
-from paddlekit.core.folder import EVAL_DETAILS
 from paddlekit.data.ignoring import Ignore
 from paddlekit.engine.checkpoint import Checkpoint
 from paddlekit.engine.group import Group
@@ -14,6 +13,7 @@ from paddlekit.engine.run_folder import METRICS_FILE, REPORT_FILE, RunFolder
 from paddlekit.errors import PaddlekitError, UsageError
 from paddlekit.inference.methods import assess
 from paddlekit.inference.protocols import Model
+from paddlekit.inference.stored_details import load_details
 from paddlekit.options.keywords import Settings
 from paddlekit.options.kinds import Devices
 from paddlekit.tasks import TaskName
@@ -22,7 +22,6 @@ from paddlekit.tasks.review import counted
 from paddlekit.utils import clock, logging
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.names import FormatName
-from paddlekit.utils.text import read_json
 from paddlekit.workflows.plans.plan import Chooser, ModelChoice, Plan, Request
 from paddlekit.workflows.plans.planning import make_plan
 from paddlekit.workflows.plans.resuming import resume_request
@@ -172,7 +171,7 @@ def _save_report(plan: Plan, best: Path) -> None:
     standing = CHOSE_THE_EPOCH if plan.task.learns_by_steps else CHOSE_NOTHING
     page, history = best.with_name(REPORT_FILE), best.with_name(METRICS_FILE)
     try:
-        details = read_json(best / EVAL_DETAILS)
+        details = load_details(best)
         metrics = {**plan.network.card.eval_metrics, **details.get("summary", {})}
         if "files" not in details:  # the first release stored less
             details = assess(plan.network, plan.val_set, 1)[1][1]

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import Recorder, Smooth, Tiny, distance, fit, shape_set
+from support import TESTS, Recorder, Smooth, Tiny, distance, fit, shape_set
 
 import paddlekit as pdx
-from paddlekit.engine.stored_details import details_json
 from paddlekit.errors import TrainingError
+from paddlekit.inference.stored_details import details_json
 from paddlekit.tasks.cls.metrics import ClassificationMetric
+from paddlekit.workflows.evaluation import save_details
 
 
 def relabelled(shapes, model, is_right):
@@ -115,3 +116,32 @@ def test_a_large_table_of_scores_is_stored_thin_with_its_shape_and_ranking():
     assert (np.argsort(-stored)[:, :5] == np.argsort(-scores)[:, :5]).all()
     few = {"pred_scores": scores[:9].tolist(), "true_labels": truth[:9].tolist()}
     assert json.loads(details_json(few)) == few
+
+
+def test_the_details_of_4000_images_and_1000_classes_are_small_and_open_whole():
+    rng, metric = np.random.default_rng(0), ClassificationMetric(list(map(str, range(1000))))
+    for scores in rng.dirichlet(np.ones(1000), 4000).astype(np.float32):
+        metric.update(int(rng.integers(1000)), scores)
+    details = metric.compute()[1]
+    assert Path("eval_details.json").write_text(details_json(details)) < 5e6
+    stored = pdx.load_details(".")
+    assert stored == {**details, "pred_scores": stored["pred_scores"]}
+    kept, whole = np.array(stored["pred_scores"]), np.array(details["pred_scores"])
+    assert (np.sort(kept)[:, -10:] == np.sort(whole)[:, -10:]).all()
+    assert ((kept == whole) | (kept == 0)).all()
+
+
+def test_released_details_open_as_they_are_and_damaged_ones_are_named():
+    released = TESTS / "stored/release-3d08261/models/cls/checkpoint/eval_details.json"
+    assert pdx.load_details(released) == json.loads(released.read_text())
+    wide = {"width": 10**12, "columns": [[]], "values": [[]]}
+    for damaged in ([], {"pred_scores": {"width": 2}}, {"confusion_matrix": wide}):
+        Path("bad.json").write_text(json.dumps(damaged))
+        with pytest.raises(pdx.errors.DataError, match=r"bad\.json is damaged"):
+            pdx.load_details("bad.json")
+
+
+def test_evaluate_may_replace_the_details_that_training_stored():
+    Path("eval_details.json").write_text(details_json({"labels": ["a"], "support": [1]}))
+    save_details({"labels": ["b"], "support": [2]}, Path())
+    assert pdx.load_details(".")["labels"] == ["b"]

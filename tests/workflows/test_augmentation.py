@@ -12,8 +12,11 @@ from support import Smooth, StopAt, distance
 
 import paddlekit as pdx
 from paddlekit import tasks
+from paddlekit.core import images
 from paddlekit.core.sample import Instances, Sample
+from paddlekit.data import roles
 from paddlekit.data.annotations import Annotation, Object
+from paddlekit.data.bands import measure_bands
 from paddlekit.data.folder_data import FolderData, LabelKind
 from paddlekit.data.generated import generate_scenes
 from paddlekit.engine.group import Group
@@ -23,6 +26,7 @@ from paddlekit.preprocessing.small_copies import SmallCopies
 from paddlekit.tasks.augmentation import chosen_kinds
 from paddlekit.tasks.det.transforms.windows import RandomWindow
 from paddlekit.tasks.seg.transforms.focus import FocusedCrop
+from paddlekit.viz.predictions import thumbnail
 from paddlekit.workflows.plans.plan import Request
 from paddlekit.workflows.plans.planning import make_plan
 
@@ -154,6 +158,21 @@ def test_a_large_jpeg_is_decoded_small_and_lies_as_the_whole_does(upright):
     small = chain.load("large.jpg", rng, label=1)
     assert np.abs(small.image - whole.image).mean() < 2 and small.source_size == whole.source_size
     np.testing.assert_allclose(small.from_source, whole.from_source)
+
+
+def test_only_a_glance_at_a_large_photo_is_decoded_small(monkeypatch):
+    rng, mask = np.random.default_rng(0), np.zeros((900, 1200), np.uint8)
+    mask[200:600, 300:800] = 255
+    photo = Image.fromarray(rng.integers(30, 220, (90, 120, 3), np.uint8)).resize((1200, 900))
+    photo.save("photo.jpg")
+    Image.fromarray(mask).save("mask.jpg")
+    whole = images.read_image("photo.jpg")
+    assert roles.is_flat(Path("mask.jpg"))
+    monkeypatch.setattr(images, "_decode", None)
+    monkeypatch.setattr(roles, "read_mask_file", None)
+    assert not roles.is_flat(Path("photo.jpg")) and measure_bands(["photo.jpg"], None) == {}
+    small, expected = (thumbnail(source, 120).astype(int) for source in ("photo.jpg", whole))
+    assert small.shape == (90, 120, 3) and np.abs(small - expected).mean() < 6
 
 
 def test_large_val_images_are_prepared_once_and_exactly(tmp_path, monkeypatch):

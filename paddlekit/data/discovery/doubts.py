@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from paddlekit.core.files import real
-from paddlekit.core.images import read_image
+from paddlekit.core.images import read_at_least, read_image
 from paddlekit.data import roles
 from paddlekit.data.folder_data import SPLIT_NAMES
 from paddlekit.data.formats.class_folders import ClassFolders
@@ -253,7 +253,9 @@ def _show_same_scenes(pairs: Pairs) -> bool:
 
 def _outline(path: Path) -> np.ndarray:
     """The steps in brightness across a small copy, scaled to a length of 1."""
-    if (pixels := _grey(path)) is None:
+    try:
+        pixels = read_at_least(path, 8 * _SIDE, 3).mean(axis=2, dtype=np.float32)
+    except DataError:
         return np.zeros(_SIDE * (_SIDE - 1))
     small = cv2.resize(pixels, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
     steps = np.diff(small).ravel()

@@ -30,7 +30,7 @@ class ClassificationDataset(Dataset):
         transforms: Chain | None,
         num_workers: int | str = "auto",
         buffer_size: int = 8,
-        parallel_method: str = "thread",
+        parallel_method: str = "process",
         shuffle: bool = False,
     ) -> None:
         file_list = [[str(path), class_id] for path, class_id in entries]

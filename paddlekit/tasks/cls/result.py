@@ -43,7 +43,7 @@ class ClassResult(Result):
 
     def plot(self, long_side: int | None = None) -> np.ndarray:
         scores = dict(zip(self._ids.tolist(), self.scores.tolist(), strict=True))
-        return draw_classes(self.image, scores, self.names.tolist(), long_side)
+        return draw_classes(self._backdrop(long_side), scores, self.names.tolist(), long_side)
 
     def to_json(self) -> list[dict[str, Any]]:
         return [

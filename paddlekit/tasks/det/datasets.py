@@ -44,7 +44,7 @@ class DetectionDataset(Dataset):
         transforms: Chain | None,
         num_workers: int | str = "auto",
         buffer_size: int = 16,
-        parallel_method: str = "thread",
+        parallel_method: str = "process",
         shuffle: bool = False,
         *,
         category_ids: Mapping[str, int] | None = None,

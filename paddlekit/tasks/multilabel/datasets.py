@@ -26,7 +26,7 @@ class MultiLabelDataset(Dataset):
             [tuple(map(str, image)) if isinstance(image, tuple) else str(image), tuple(tags)]
             for image, tags in entries
         ]
-        super().__init__(file_list, list(labels), transforms, "auto", 8, "thread", shuffle)
+        super().__init__(file_list, list(labels), transforms, "auto", 8, "process", shuffle)
 
     def targets(self, index: int) -> dict[str, Any]:
         marks = np.zeros(len(self.labels), np.float32)

@@ -70,7 +70,7 @@ class SegmentationDataset(Dataset):
         transforms: Chain | None,
         num_workers: int | str = "auto",
         buffer_size: int = 16,
-        parallel_method: str = "thread",
+        parallel_method: str = "process",
         shuffle: bool = False,
     ) -> None:
         """Without `labels`, the ids are taken as the model's."""

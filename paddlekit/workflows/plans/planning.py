@@ -29,7 +29,7 @@ from paddlekit.tasks.augmentation import chosen_kinds, close_mixing
 from paddlekit.tasks.frozen_recipe import FrozenRecipe
 from paddlekit.tasks.recipe import SMALLEST_SIZE, DeviceKind, Pretrained, Recipe
 from paddlekit.tasks.spec import TaskSpec
-from paddlekit.utils import checks, logging, stack
+from paddlekit.utils import checks, cpu, logging, stack
 from paddlekit.utils.text import one_dataset
 from paddlekit.weights.inputs import IMAGENET_FORM, expected_input
 from paddlekit.workflows.plans.network_choice import Builder
@@ -52,6 +52,9 @@ class Hardware(NamedTuple):
     kind: DeviceKind
     ranks: int
     devices: Devices
+
+
+_MOST_LOADERS = 16
 
 
 def hardware_for(request: Request, group: Group) -> Hardware:
@@ -111,6 +114,8 @@ def dataset_for(
         found, entries, transforms, split=split, shuffle=split == "train", tile=tile
     )
     dataset.prepared = Prepared() if split == "val" else None
+    if recipe.kind == "gpu":  # which leaves all cores but one to loading
+        dataset.num_workers = min(_MOST_LOADERS, max(1, cpu.usable_cores() - 1))
     return dataset
 
 

@@ -1,0 +1,78 @@
+"""An evaluation's details as a checkpoint stores them."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from paddlekit.core.folder import EVAL_DETAILS
+from paddlekit.errors import DataError
+from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.text import read_json
+
+_TABLES = "pred_scores", "confusion_matrix"
+_MOST_SCORES_IN_FULL, _KEPT_FOR_AN_IMAGE = 250_000, 10
+_MOST_CELLS_WRITTEN, _MOST_CELLS_READ = 1_000_000, 10**9  # even a 0 takes two bytes in JSON
+
+
+def details_json(details: Mapping[str, Any]) -> str:
+    """Of a large table of scores, each row keeps its highest and its true classes', and has 0
+    for the rest. Of a very large table, only the cells that are not 0 are written."""
+    stored = dict(details)
+    if _cells(rows := stored.get("pred_scores", ())) > _MOST_SCORES_IN_FULL:
+        least = min(stored.get("class_thresholds") or [np.inf])  # which a report goes by
+        pairs = zip(rows, stored["true_labels"], strict=True)
+        stored["pred_scores"] = [_thinned(*pair, least) for pair in pairs]
+    for name in _TABLES:
+        if _cells(rows := stored.get(name, ())) > _MOST_CELLS_WRITTEN:
+            columns = [np.flatnonzero(row).tolist() for row in rows]
+            values = [[row[n] for n in own] for row, own in zip(rows, columns, strict=True)]
+            stored[name] = {"width": len(rows[0]), "columns": columns, "values": values}
+    return json.dumps(stored, separators=(",", ":"))
+
+
+def load_details(path: PathLike) -> dict[str, Any]:
+    """A checkpoint's scores for each image and class, as `evaluate(return_details=True)` has them.
+
+    Args:
+        path: A checkpoint, or an eval_details.json of any release.
+
+    Example:
+        >>> details = pdx.load_details("output/best_model")
+        >>> first_images_scores = details["pred_scores"][0]
+    """
+    file = Path(path, EVAL_DETAILS) if Path(path).is_dir() else Path(path)
+    details = read_json(file)
+    try:
+        sparse = [name for name in _TABLES if isinstance(details.get(name), dict)]
+        return {**details, **{name: _with_zeros(**details[name]) for name in sparse}}
+    except (AttributeError, IndexError, TypeError, ValueError) as error:
+        raise DataError(
+            f"{file} is damaged, or not a checkpoint's details: {error}. `paddlekit evaluate "
+            "--save-dir` writes them again."
+        ) from error
+
+
+def _cells(rows: Any) -> int:
+    return len(rows) and len(rows) * len(rows[0])
+
+
+def _with_zeros(width: int, columns: list[list[int]], values: list[list[float]]) -> list[Any]:
+    if width * len(columns) > _MOST_CELLS_READ:
+        raise ValueError(f"a table is over the limit of {_MOST_CELLS_READ:,} cells")
+    rows: list[list[float]] = [[0] * width for _ in columns]
+    for row, places, numbers in zip(rows, columns, values, strict=True):
+        for place, number in zip(places, numbers, strict=True):
+            row[place] = number
+    return rows
+
+
+def _thinned(row: list[float], truth: int | list[int], least: float) -> list[float]:
+    scores = np.array(row)
+    kept: list[float] = [0] * len(row)
+    highest = np.argsort(-scores, kind="stable")[:_KEPT_FOR_AN_IMAGE]
+    for number in {*highest, *np.atleast_1d(truth), *np.flatnonzero(scores >= least)}:
+        kept[number] = row[number]
+    return kept
