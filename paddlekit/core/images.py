@@ -111,6 +111,14 @@ def check_image(source: ImageSource, reading: Reading | int = 3) -> np.ndarray:
     return read_image(source, reading)
 
 
+def is_jpeg(source: ImageSource) -> bool:
+    """Whether it is the path of one, by the file's first bytes."""
+    if isinstance(source, str | os.PathLike):
+        with contextlib.suppress(OSError, ValueError), Path(source).open("rb") as file:
+            return file.read(len(_JPEG)) == _JPEG
+    return False
+
+
 def reduced_jpeg(
     path: str, reading: Reading, long_side: int
 ) -> tuple[np.ndarray, tuple[int, int]] | None:
@@ -334,7 +342,7 @@ def _jpeg_is_cut_short(data: bytes) -> bool:
             break
         length = int.from_bytes(data[position + 2 : position + 4], "big")
         position += 1 if marker == 0xFF else 2 + length
-    return data.find(b"\xff\xd9", position) < 0
+    return data.rfind(b"\xff\xd9", position) < 0
 
 
 def stated_shape(data: bytes) -> tuple[int, ...] | None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from paddlekit.core import geo
-from paddlekit.core.images import ImageSource, read_at_least
+from paddlekit.core.images import ImageSource, is_jpeg, read_at_least
 from paddlekit.errors import DataError
 
 _IMAGES_MEASURED, _SIDE_MEASURED = 32, 128
@@ -16,8 +16,10 @@ _FULL_SCALE = {"uint8": 255.0, "uint16": 65535.0, "float32": 1.0}
 
 def measure_bands(sources: Sequence[ImageSource], channels: int | None) -> dict[str, Any]:
     """Normalize's arguments, in `read_image`'s order of bands. Empty for photos."""
-    images = []
-    for source in sources[:: max(1, len(sources) // _IMAGES_MEASURED)]:
+    images, some = [], sources[:: max(1, len(sources) // _IMAGES_MEASURED)]
+    if channels in (None, 3) and all(map(is_jpeg, some)):
+        return {}
+    for source in some:
         try:
             image = read_at_least(source, _SIDE_MEASURED, channels)
         except DataError:

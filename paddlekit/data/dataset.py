@@ -166,8 +166,12 @@ class Dataset:
         chain = transforms or self.transforms
         reading = chain.reading if chain.has_model else chain.reading._replace(channels=None)
 
+        places = {entry[0]: index for index, entry in enumerate(self.file_list)}
+
         def measure(image: ImageSource) -> Pixels | DataError:
             try:
+                if chain.keep_small_copy(image, lambda: self.targets(places[image])):
+                    return Pixels("uint8", 0, 255)
                 return Pixels.of(check_image(image, reading))
             except DataError as error:
                 return error

@@ -149,7 +149,7 @@ class Trainer:
         settings = self.settings
         hooks: list[Hook] = [ConsoleLog(self._timetable, self._speed, started), History()]
         if settings.use_vdl:
-            hooks.append(VisualLog())
+            hooks.append(VisualLog(self._features))
         if settings.early_stop:
             hooks.append(EarlyStopping(settings.early_stop_patience, settings.early_stop_threshold))
         hooks = [*users_hooks(settings), *hooks]

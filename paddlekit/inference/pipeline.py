@@ -27,6 +27,7 @@ from paddlekit.inference.postprocessor import (
 )
 from paddlekit.inference.result import Result, with_source
 from paddlekit.preprocessing.base import Chain, global_rng
+from paddlekit.preprocessing.small_copies import Prepared
 from paddlekit.preprocessing.transform_set import USERS_STEP
 from paddlekit.utils import checks, logging, memory
 from paddlekit.utils.threads import prefetch
@@ -102,8 +103,13 @@ class Pipeline:
         return side
 
     def results(
-        self, images: Sequence[ImageSource], query: Query, transforms: Chain | None = None
+        self,
+        images: Sequence[ImageSource],
+        query: Query,
+        transforms: Chain | None = None,
+        prepared: Prepared | None = None,
     ) -> Iterator[Result]:
+        """`prepared` has what those transforms already gave for some of the images."""
         chain, postprocessor, rng = (
             self.arranged(transforms, "test"),
             self.postprocessor,
@@ -122,7 +128,10 @@ class Pipeline:
             return
         for start in range(0, len(images), PREDICT_BATCH):
             batch = images[start : start + PREDICT_BATCH]
-            samples = [chain.load(image, rng) for image in batch]
+            samples = [
+                (prepared and prepared.with_any_targets(image)) or chain.load(image, rng)
+                for image in batch
+            ]
             for image, sample, outputs in zip(batch, samples, self.run(samples), strict=True):
                 result = postprocessor.result(outputs, sample, query.score_map)
                 yield self._answer(result, query, image, chain)

@@ -77,6 +77,7 @@ class Result:
     """With tracking, the counts so far."""
     _source: ImageSource | None = None
     _reading: Reading = Reading(None)  # noqa: RUF009 - immutable
+    _small: np.ndarray | None = None  # a shrunken copy of the image, to draw on
 
     # What each task's result defines.
 
@@ -183,14 +184,20 @@ class Result:
         """The image to draw on. It may come shrunk, to no less than that side."""
         if long_side is not None:
             checks.whole_number("long_side", long_side)
-        if long_side and isinstance(self._source, str | os.PathLike):
-            reduced = reduced_jpeg(os.fspath(self._source), self._reading, 2 * long_side)
-            if reduced is not None and reduced[1] == self.size:
-                return reduced[0]
+        if long_side and (reduced := self._reduced(long_side)) is not None:
+            return reduced
         if self._source is None or not geo.is_large(self._source):
             return self.image
         with geo.windows_of(self._source, self._reading) as windows:
             return windows.shrunk(long_side or _LARGE_PICTURE_SIDE)
+
+    def _reduced(self, long_side: int) -> np.ndarray | None:
+        """Of a large JPEG, at twice that side or more, which keeps the picture sharp."""
+        if self._small is not None or not isinstance(self._source, str | os.PathLike):
+            return self._small
+        reading = self._reading._replace(channels=self._reading.channels or 3)
+        reduced = reduced_jpeg(os.fspath(self._source), reading, 2 * long_side)
+        return reduced[0] if reduced and reduced[1] == self.size else None
 
     def to_geojson(self) -> dict[str, Any]:
         """A polygon for each row, or each region of a label map, with its `area`.
@@ -375,6 +382,13 @@ class Result:
         """What a notebook shows."""
         side = _NOTEBOOK_SIDE if max(self.size) > _NOTEBOOK_SIDE else None
         return cv2.imencode(".png", self.plot(side))[1].tobytes()
+
+
+def plot_again(result: Result, long_side: int, kept: dict[object, np.ndarray | None]) -> np.ndarray:
+    """`result.plot(long_side)`, for an image that is drawn often. `kept` saves decoding it."""
+    if result.path not in kept:
+        kept[result.path] = result._reduced(long_side)
+    return replace(result, _small=kept[result.path]).plot(long_side)
 
 
 def with_source(result: Result, source: ImageSource, reading: Reading) -> Result:

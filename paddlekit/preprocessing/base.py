@@ -10,7 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from paddlekit.core.images import ImageSource, Reading, read_image, reduced_jpeg, source_name
+from paddlekit.core.images import (
+    ImageSource,
+    Reading,
+    is_jpeg,
+    read_bytes,
+    read_image,
+    reduced_jpeg,
+    source_name,
+    stated_shape,
+)
 from paddlekit.core.pixels import Pixels
 from paddlekit.core.sample import Sample
 from paddlekit.errors import PaddlekitError, UsageError
@@ -170,6 +179,16 @@ class Chain:
             if isinstance(step, BatchStep):
                 samples = step.apply_to_batch(samples, rng)
         return samples
+
+    def keep_small_copy(self, source: ImageSource, targets: Callable[[], dict[str, Any]]) -> bool:
+        """Decode a large JPEG now, if training would keep its copy anyway. Whether it did."""
+        copies = self.small_copies
+        if copies is None or not copies.has_room or self.input_channel != 3 or not is_jpeg(source):
+            return False
+        if max(stated_shape(read_bytes(source)) or [0]) < 2 * copies.long_side:
+            return False
+        self._decode(source, targets())
+        return True
 
     def _decode(self, source: ImageSource, targets: dict[str, Any]) -> Sample:
         decode = functools.partial(self._decode_whole, source, targets)

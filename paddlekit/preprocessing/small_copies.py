@@ -27,6 +27,10 @@ class _Bounded:
     def is_used(self) -> bool:
         return bool(self._kept)
 
+    @property
+    def has_room(self) -> bool:
+        return self._room > self._bound // 100
+
     def _keep(self, key: Hashable, sample: Sample) -> None:
         if sample.image.nbytes <= self._room:
             self._room -= sample.image.nbytes
@@ -80,3 +84,6 @@ class Prepared(_Bounded):
         if max(sample.source_size) >= 2 * max(sample.size):
             self._keep(key, sample)
         return sample
+
+    def with_any_targets(self, path: object) -> Sample | None:
+        return next((sample for sample in self._kept.values() if sample.name == path), None)

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from paddlekit.engine.frozen_features import FrozenFeatures
 from paddlekit.engine.hooks import Hook, Run
 from paddlekit.engine.run_folder import VDL_FOLDER
 from paddlekit.inference.pipeline import Query
+from paddlekit.inference.result import plot_again
 from paddlekit.utils import stack
 from paddlekit.viz.predictions import THUMBNAIL_SIDE, grid
 
@@ -20,7 +22,9 @@ _SAMPLES = 8
 
 
 class VisualLog(Hook):
-    def __init__(self) -> None:
+    def __init__(self, features: FrozenFeatures | None = None) -> None:
+        self._features = features
+        self._backdrops: dict[object, np.ndarray | None] = {}
         self._saved_bytes = 0
         self._writer: Any = None
         self._path = Path()
@@ -63,8 +67,10 @@ class VisualLog(Hook):
         if dataset is not None:
             chosen = np.unique(np.linspace(0, len(dataset) - 1, _SAMPLES).astype(int))
             paths = [dataset.image(index) for index in chosen]
-            results = trainer.model.pipeline().results(paths, Query(tile=None))
-            picture = grid([result.plot(THUMBNAIL_SIDE) for result in results])
+            pipeline, features = trainer.model.pipeline(), self._features
+            with features.kept(training=False) if features else contextlib.nullcontext():
+                results = pipeline.results(paths, Query(tile=None), prepared=dataset.prepared)
+                picture = grid([plot_again(r, THUMBNAIL_SIDE, self._backdrops) for r in results])
             self._writer.add_image(SAMPLES_TAG, picture[..., ::-1], epoch)
 
     def after_train(self, trainer: Run) -> None:
