@@ -76,6 +76,17 @@ def test_wide_depthwise_filter(seed):
     assert_as_in_float64(Conv2D(24, 24, size, stride, padding, groups=24, bias_attr=False), image)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_a_pointwise_filter_on_a_small_map_is_a_product(seed, monkeypatch):
+    calls, call = [], onednn.product
+    monkeypatch.setattr(onednn, "product", lambda *a: (calls.append(1), call(*a)))
+    rng = np.random.default_rng(seed)
+    sizes = rng.choice([1, 3, 16, 70], 2).tolist()
+    image = rng.normal(size=(rng.integers(1, 4), sizes[0], *rng.integers(1, 6, 2)))
+    assert_as_in_float64(Conv2D(*sizes, 1, bias_attr=bool(seed % 2) and None), image, seed)
+    assert len(calls) == 3
+
+
 @pytest.fixture
 def mixed_rows(monkeypatch):
     """Winograd's way for every 3x3 convolution that it can do. Lists the calls."""

@@ -181,6 +181,16 @@ def multiply(
     _library().call("sgemm", b"N", b"N", rows, width, depth, 1.0, *factors, 0.0, *result)
 
 
+def product(
+    forms: str, left: Any, right: Any, result: Any, rows: int, columns: int, depth: int
+) -> None:
+    """Of dense matrices. `forms` has a letter for each factor: N as it lies, or T transposed."""
+    steps = depth if forms[0] == "N" else rows, columns if forms[1] == "N" else depth
+    factors = left.data_ptr(), steps[0], right.data_ptr(), steps[1]
+    start = *(form.encode() for form in forms), rows, columns, depth
+    _library().call("sgemm", *start, 1.0, *factors, 0.0, result.data_ptr(), columns)
+
+
 class Operands:
     """The tensors of a PyLayer, which is called as `apply(operands, operands.trained)`.
 

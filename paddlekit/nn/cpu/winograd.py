@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from paddlekit.nn.cpu import onednn
+from paddlekit.nn.cpu import onednn, pointwise
 from paddlekit.nn.cpu.convolution import Geometry, Plan
 from paddlekit.nn.cpu.onednn import (
     DIFF_WEIGHTS,
@@ -192,6 +192,8 @@ def pays(image: Shape, weight: Shape, geometry: Geometry) -> bool:
 
 
 def _fastest_plan(image: Shape, weight: Shape, geometry: Geometry, has_bias: bool) -> Any:
+    if pointwise.pays(image, weight, geometry):
+        return pointwise.Products(image, weight, geometry, has_bias)
     kind = MixedRows if pays(image, weight, geometry) else Plan
     return kind(image, weight, geometry, has_bias)
 
