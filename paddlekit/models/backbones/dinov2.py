@@ -4,6 +4,7 @@ import itertools
 import statistics
 import timeit
 
+import numpy as np
 import paddle
 from paddle import nn
 from paddle.nn import functional
@@ -112,10 +113,20 @@ class _Stem(nn.Layer):
 
     def forward(self, image: paddle.Tensor) -> paddle.Tensor:
         patches = self.patches(image)
-        size = [patches.shape[2], patches.shape[3]]
-        positions = functional.interpolate(self.positions, size=size, mode="bicubic")
-        cells = (patches + positions).flatten(2).transpose([0, 2, 1])
+        positions = self._positions_at(patches.shape[2], patches.shape[3])
+        # Flattened first: oneDNN would fuse the sum into a product before it, and lose the batch.
+        cells = (patches.flatten(2) + positions.flatten(2)).transpose([0, 2, 1])
         return paddle.concat([paddle.zeros_like(cells[:, :1]) + self.token, cells], axis=1)
+
+    def _positions_at(self, rows: int, columns: int) -> paddle.Tensor:
+        if paddle.in_dynamic_mode():
+            return functional.interpolate(self.positions, size=[rows, columns], mode="bicubic")
+        # The same, as a matrix for each axis. ONNX Runtime takes 20 ms to resize all the channels.
+        side = _PUBLISHED_CELLS
+        identity = paddle.assign(np.eye(side, dtype=np.float32)[None, None])
+        down = functional.interpolate(identity, size=[rows, side], mode="bicubic")
+        across = functional.interpolate(identity, size=[side, columns], mode="bicubic")
+        return paddle.matmul(down, paddle.matmul(self.positions, across))
 
 
 class AsMap(nn.Layer):
