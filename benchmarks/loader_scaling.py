@@ -3,8 +3,8 @@
     python benchmarks/loader_scaling.py VOC_FOLDER
 
 It needs Linux, to hold each run to its cores. With py-spy installed, it also gives the time that an
-image takes under the trainer's global lock, as a share of all its time on one thread. The inverse is
-the most that any cores can give.
+image takes under the trainer's global lock, as a share of all its time on one thread. The inverse
+is the most that any cores can give.
 """
 
 import hashlib
