@@ -22,7 +22,8 @@ def install(name, requirement):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_demo_runs_and_its_export_needs_no_paddle(source):
+def test_demo_runs_and_its_export_needs_no_paddle(source, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)  # which could lead back to the checkout
     address = f"git+file://localhost{TESTS.parent}"  # older pip wants the host
     if source == "wheel":
         run("git", "clone", "--quiet", TESTS.parent, "clone")
