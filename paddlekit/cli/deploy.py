@@ -15,6 +15,7 @@ backend_option = click.option(
     type=click.Choice(get_args(Backend)),
     help="By default the one that the folder is for.",
 )
+_WIDEST_COORDINATES = [9999]
 
 
 class _ShareOrModel(click.FloatRange):
@@ -31,9 +32,10 @@ def _totals(data: dict[str, Any]) -> list[str]:
     return ["", f"Counted up to the end of {data['image']}:", *table([header, *rows])]
 
 
-def _lines(records: Iterable[Any]) -> Iterator[str]:
+def _lines(records: Iterable[Any], sources: list[str], classes: Iterable[str]) -> Iterator[str]:
     """Each image's rows as they come, with a header above the first. Totals follow a video."""
-    has_header, counted, printed = False, dict[str, Any](), GrowingTable()
+    has_header, counted = False, dict[str, Any]()
+    printed = GrowingTable(sources, classes, [1.0], *[_WIDEST_COORDINATES] * 2)
     for data, shown, _ in records:
         if "frame" in counted and (data["image"] != counted["image"] or "error" in data):
             yield from _totals(counted)
@@ -110,9 +112,10 @@ def predict(
         "model" if score_threshold is None else score_threshold,
         **{name: options[name] for name in Options._fields[2:]},
     )
-    records = predict_sources(model, sources, chosen, options["backend"], options["devices"])
+    found = predict_sources(model, sources, chosen, options["backend"], options["devices"])
     prints_sheet = options["to"] == "csv" and not options["save_dir"]
-    return Report((r.data for r in records), (_sheet_lines if prints_sheet else _lines)(records))
+    lines = _sheet_lines(found.records) if prints_sheet else _lines(*found)
+    return Report((record.data for record in found.records), lines)
 
 
 @click.command()

@@ -3,7 +3,7 @@
 import itertools
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 
 def _cell(value: object) -> str:
@@ -22,10 +22,13 @@ def _padded(text: str, width: int) -> str:
 
 
 class GrowingTable:
-    """One that is printed in parts. A column widens when it must, and never narrows again."""
+    """One that is printed in parts. A column widens when it must, and never narrows again.
 
-    def __init__(self) -> None:
-        self._widths: list[int] = []
+    It starts as wide as any of the cells that are `expected` in it.
+    """
+
+    def __init__(self, *expected: Iterable[object]) -> None:
+        self._widths = [max((_width(_cell(c)) for c in cells), default=0) for cells in expected]
 
     def lines(self, rows: Sequence[Sequence[object]]) -> list[str]:
         cells = [list(map(_cell, row)) for row in rows]

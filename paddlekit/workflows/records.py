@@ -26,7 +26,7 @@ from paddlekit.loading import located
 from paddlekit.options.kinds import Devices
 from paddlekit.parallel.supervisor import run_ranks
 from paddlekit.parallel.worker import Rank
-from paddlekit.utils import atomic, logging, workspaces
+from paddlekit.utils import atomic, checks, logging, workspaces
 from paddlekit.utils.signals import StopSignals
 from paddlekit.workflows import drawings
 from paddlekit.workflows.prediction import expanded, media_in
@@ -37,6 +37,12 @@ class Record(NamedTuple):
     data: dict[str, Any]  # `image`, a video's `frame`, and either `predictions` or `error`
     shown: Sequence[dict[str, Any]] = ()  # the predictions for the table
     rows: Sequence[dict[str, Any]] = ()  # the same for a sheet
+
+
+class Predictions(NamedTuple):
+    records: Iterator[Record]
+    sources: list[str]  # with the classes, known before the first record, for laying out a table
+    classes: Sequence[str]
 
 
 _ERRORS_SHOWN = 5
@@ -95,7 +101,7 @@ def predict_sources(
     options: Options,
     backend: str | None,
     devices: Devices | None,
-) -> Iterator[Record]:
+) -> Predictions:
     """Records come in order. A bad file does not stop the others, and raises at the end."""
     if options.save_dir:
         atomic.check_folder_path(options.save_dir)
@@ -105,7 +111,8 @@ def predict_sources(
         workspaces.clear_abandoned(options.save_dir)
     jobs = _jobs(sources, options.save_dir)
     model_dir = Path(located(model_dir))
-    places = places_for(devices, open_model_folder(model_dir)[1])
+    card = open_model_folder(model_dir)[1]
+    places = places_for(devices, card)
     opener = functools.partial(_open, model_dir, backend)
     is_in_order = options.track or options.count_line or jobs[0].address is not None
     if len(places) < 2 or is_in_order:
@@ -113,7 +120,8 @@ def predict_sources(
     else:
         shares = run_ranks(functools.partial(_predict_share, opener, jobs, options), places)
         records = (r for n in range(len(jobs)) for r in shares[n % len(shares)][n // len(shares)])
-    return _reported(records, len(jobs), options)
+    names = [job.name for job in jobs]
+    return Predictions(_reported(records, len(jobs), options), names, card.class_names)
 
 
 def _open(folder: Path, backend: str | None, device: str = "auto") -> Pipeline:
@@ -122,6 +130,7 @@ def _open(folder: Path, backend: str | None, device: str = "auto") -> Pipeline:
 
 def _reported(records: Iterable[Record], total: int, options: Options) -> Iterator[Record]:
     errors, save_dir, sheet = [], options.save_dir, Sheet()
+    without_rows: dict[str, bool] = {}
     with contextlib.ExitStack() as stack:
 
         def opened(path: Path, **form: Any) -> Any:
@@ -141,13 +150,22 @@ def _reported(records: Iterable[Record], total: int, options: Options) -> Iterat
                 file.write(start + json.dumps(record.data))
             if table:
                 table.write(sheet.lines(record.data["image"], record.rows))
-            errors += [record.data["error"]] if "error" in record.data else []
+            if "error" in record.data:
+                errors.append(record.data["error"])
+            else:
+                name = record.data["image"]
+                without_rows[name] = without_rows.get(name, True) and not record.shown
             bar.update(not record.data.get("frame"))
             yield record
         if file:
             file.write("\n]\n")
         if table:
             table.write(sheet.ending())
+    if empty := [name for name, is_empty in without_rows.items() if is_empty]:
+        logging.info(
+            f"Nothing reaches the score threshold in {checks.first_few(empty)}. "
+            "A lower --score-threshold shows what the model is less sure of."
+        )
     if errors:
         raise DataError(
             f"{len(errors)} of {total} images failed. {' '.join(errors[:_ERRORS_SHOWN])}"

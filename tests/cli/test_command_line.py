@@ -135,3 +135,15 @@ def test_demo_needs_no_network(task, metric):
 def test_tutorials(name):
     output = run_script((TESTS.parent / "tutorials" / name).read_text("utf-8"))
     assert "'triangle'" in output
+
+
+def test_the_table_keeps_its_columns_and_images_without_rows_are_named(capsys, caplog):
+    stored = TESTS / "stored/release-3d08261/models/det"
+    photos = [str(shutil.copy(stored / "image.png", n)) for n in ("a.png", "a_longer_name.png")]
+    predict = ["predict", str(stored / "onnx"), *photos, "--score-threshold"]
+    assert main([*predict, "0"]) == 0 and "Nothing reaches" not in caplog.text
+    header, *rows = capsys.readouterr().out.splitlines()
+    assert {row.split()[0] for row in rows} == set(photos)
+    assert {row.index(" 0.") + 1 for row in rows} == {header.index("score")}
+    assert main([*predict, "1"]) == 0 and not capsys.readouterr().out
+    assert "Nothing reaches the score threshold in a.png, a_longer_name.png." in caplog.text
