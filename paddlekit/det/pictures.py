@@ -17,10 +17,10 @@ from paddlekit.core.sample import Instances
 from paddlekit.data.formats.coco import is_coco
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.result import Result
+from paddlekit.inference.stored_details import load_details
 from paddlekit.tasks.det.coco_metrics import AREAS, Results, Truth, error_curves, precision_curves
 from paddlekit.utils import atomic, checks, logging
 from paddlekit.utils.atomic import PathLike
-from paddlekit.utils.text import read_json
 from paddlekit.viz.detections import draw_objects
 from paddlekit.viz.precision import draw_error_curves, draw_precision_curves
 from paddlekit.viz.predictions import displayable, save_picture
@@ -93,8 +93,8 @@ def _inputs(
     file: PathLike | None, gt: Truth | None, boxes: Results | None, masks: Results | None
 ) -> tuple[Truth, dict[str, Results]]:
     if file is not None:
-        details = read_json(Path(file))
-        if not isinstance(details, dict) or not is_coco(details.get("gt")):
+        details = load_details(file)
+        if not is_coco(details.get("gt")):
             raise DataError(f"{file} is not a detector's eval_details.json. Check the path.")
         gt, boxes, masks = details["gt"], details.get("bbox"), details.get("mask")
     results = {
@@ -121,7 +121,7 @@ def draw_pr_curve(
     """Plot precision against recall, for each class.
 
     Args:
-        eval_details_file: A checkpoint's eval_details.json. Without it, give the next two.
+        eval_details_file: A checkpoint, or its eval_details.json. Without it, give the next two.
         gt: The 'gt' of the details that `evaluate` returns.
         pred_bbox: Their 'bbox'.
         pred_mask: Their 'mask', for a second set of plots.
@@ -148,7 +148,7 @@ def coco_error_analysis(
     """Plot what each kind of error costs, for each class and for all.
 
     Args:
-        eval_details_file: A checkpoint's eval_details.json. Without it, give the next two.
+        eval_details_file: A checkpoint, or its eval_details.json. Without it, give the next two.
         gt: The 'gt' of the details that `evaluate` returns.
         pred_bbox: Their 'bbox'.
         pred_mask: Their 'mask', for a second set of plots.

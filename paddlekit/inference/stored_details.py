@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.core.folder import EVAL_DETAILS
+from paddlekit.core.folder import EVAL_DETAILS, open_model_folder
 from paddlekit.errors import DataError
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.text import read_json
@@ -34,16 +34,25 @@ def details_json(details: Mapping[str, Any]) -> str:
 
 
 def load_details(path: PathLike) -> dict[str, Any]:
-    """A checkpoint's scores for each image and class, as `evaluate(return_details=True)` has them.
+    """What a checkpoint stored of its evaluation, as `evaluate(return_details=True)` gives it.
+
+    The keys depend on the task: a classifier has `pred_scores` and `true_labels`, a detector `gt`
+    and `bbox`, and a segmenter `confusion_matrix`.
 
     Args:
         path: A checkpoint, or an eval_details.json of any release.
 
     Example:
         >>> details = pdx.load_details("output/best_model")
-        >>> first_images_scores = details["pred_scores"][0]
+        >>> print(list(details))
     """
     file = Path(path, EVAL_DETAILS) if Path(path).is_dir() else Path(path)
+    if Path(path).is_dir() and not file.exists():
+        open_model_folder(path)  # which names the checkpoint that may be meant
+        raise DataError(
+            f"{path} has no {EVAL_DETAILS}, which only a checkpoint that training scored has. "
+            "`paddlekit evaluate --save-dir` writes one."
+        )
     details = read_json(file)
     try:
         sparse = [name for name in _TABLES if isinstance(details.get(name), dict)]

@@ -141,6 +141,14 @@ def test_released_details_open_as_they_are_and_damaged_ones_are_named():
             pdx.load_details("bad.json")
 
 
+def test_a_folder_without_details_is_explained():
+    models = TESTS / "stored/release-3d08261/models"
+    with pytest.raises(pdx.errors.ModelError, match="Did you mean"):
+        pdx.load_details(models / "cls")
+    with pytest.raises(pdx.errors.DataError, match="only a checkpoint that training scored"):
+        pdx.load_details(models / "cls/onnx")
+
+
 def test_evaluate_may_replace_the_details_that_training_stored():
     Path("eval_details.json").write_text(details_json({"labels": ["a"], "support": [1]}))
     save_details({"labels": ["b"], "support": [2]}, Path())

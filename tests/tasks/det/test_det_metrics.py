@@ -76,8 +76,9 @@ def test_error_analysis_tells_the_causes_apart():
 
 
 def test_plots():
-    Path("details.json").write_text(json.dumps(score_detections(TRUTH, RESULTS, "VOC")[1]))
-    pdx.det.draw_pr_curve("details.json")
+    Path("eval_details.json").write_text(json.dumps(score_detections(TRUTH, RESULTS, "VOC")[1]))
+    pdx.det.draw_pr_curve("eval_details.json")
+    pdx.det.draw_pr_curve(".")  # as for a checkpoint
     pdx.det.coco_error_analysis(gt=TRUTH, pred_bbox=RESULTS)
     pictures = [Path("bbox_pr_curve(iou-0.5).png"), *Path("output/bbox").iterdir()]
     assert len(pictures) == 4 and all(read_image(path).std() > 10 for path in pictures)
