@@ -51,7 +51,7 @@ def source_name(source: ImageSource) -> str:
         return " with ".join(map(source_name, source))
     if isinstance(source, Image.Image):
         return getattr(source, "filename", "") or "the PIL image"
-    return "the image array" if isinstance(source, np.ndarray) else "the image bytes"
+    return "the image array" if isinstance(source, np.ndarray) else "the encoded image"
 
 
 def only_images(paths: list[Path]) -> list[Path]:
@@ -352,7 +352,7 @@ def stated_shape(data: bytes) -> tuple[int, ...] | None:
         if rasters.is_npy(data) or rasters.is_tiff(data):
             return rasters.stated_shape(data)
         if heif.is_heic(data):
-            return heif.heic_size(data, "the image bytes")
+            return heif.heic_size(data, "the encoded image")
         try:
             return Image.open(io.BytesIO(data)).size
         except Image.DecompressionBombError:

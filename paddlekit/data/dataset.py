@@ -69,8 +69,8 @@ class Dataset:
         return self.load(index % len(self), self.transforms, global_rng())
 
     def __repr__(self) -> str:
-        classes = f"{len(self.labels)} classes ({checks.first_few(self.labels)})"
-        return f"<{type(self).__name__}: {len(self)} images, {classes}>"
+        classes = f"{checks.counted(len(self.labels), 'class')} ({checks.first_few(self.labels)})"
+        return f"<{type(self).__name__}: {checks.counted(len(self), 'image')}, {classes}>"
 
     def set_num_samples(self, num_samples: int) -> None:
         """Use only this many samples a pass: the first ones, or random ones if shuffling."""
@@ -188,7 +188,7 @@ class Dataset:
                 bar.update()
         if problems:
             raise DataError(
-                f"{len(problems)} of {len(images)} images can't be used. "
+                f"{checks.counted(len(problems), 'image')} can't be used. "
                 + checks.first_few(problems, 10, " ")
             )
         commonest = statistics.mode(pixels.type for pixels in measured.values())

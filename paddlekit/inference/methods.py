@@ -70,7 +70,9 @@ class GivesResults:
 
     def __repr__(self) -> str:
         card = self.card
-        facts = [f"{card.num_classes} classes ({checks.first_few(card.class_names)})"]
+        facts = [
+            f"{checks.counted(card.num_classes, 'class')} ({checks.first_few(card.class_names)})"
+        ]
         facts += [f"{k} {v:.4g}" for k, v in card.eval_metrics.items() if isinstance(v, float)]
         form = "" if card.kind == "checkpoint" else f", {card.kind} export"
         kind = "" if type(self).__name__ == card.model else f"{type(self).__name__} of "

@@ -11,7 +11,7 @@ import numpy as np
 from paddlekit.data.dataset import Dataset
 from paddlekit.inference.result import Result
 from paddlekit.tasks.intervals import share_interval
-from paddlekit.utils.checks import first_few
+from paddlekit.utils.checks import counted, first_few
 from paddlekit.viz.pages import PICTURE_SIDE, Swatch
 from paddlekit.viz.predictions import thumbnail
 
@@ -220,10 +220,6 @@ class Review:
         return max(causes, key=causes.__getitem__), max(
             others, key=others.__getitem__, default=None
         )
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def mean_of_present(values: np.ndarray) -> float:

@@ -24,6 +24,7 @@ from paddlekit.loading import load_model
 from paddlekit.options.kinds import Devices
 from paddlekit.utils import atomic, checks, logging
 from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.checks import counted
 from paddlekit.utils.names import FormatName, SplitName
 from paddlekit.utils.plain import to_plain
 from paddlekit.utils.tables import table
@@ -114,7 +115,7 @@ def evaluate(
         labelled = read_for(model, data, format, encoding, ignore)
         part = labelled.scored_split if part == "val" else part
         dataset = split_for(model, labelled, part)
-    logging.info(f"Evaluating {model.card.model} on {len(dataset)} images ({part}).")
+    logging.info(f"Evaluating {model.card.model} on {counted(len(dataset), 'image')} ({part}).")
     dataset, (metrics, details) = assess(model, dataset, batch_size, devices)
     found = Evaluation(to_plain({**metrics, **details.get("summary", {})}))
     review = review_of(model.card, details)

@@ -18,9 +18,9 @@ from paddlekit.options.keywords import Settings
 from paddlekit.options.kinds import Devices
 from paddlekit.tasks import TaskName
 from paddlekit.tasks.augmentation import Augment
-from paddlekit.tasks.review import counted
 from paddlekit.utils import clock, logging
 from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.checks import counted
 from paddlekit.utils.names import FormatName
 from paddlekit.workflows.plans.plan import Chooser, ModelChoice, Plan, Request
 from paddlekit.workflows.plans.planning import make_plan
@@ -140,7 +140,8 @@ def _announce(plan: Plan) -> None:
     used = "train", found.scored_split
     counts = ", ".join(f"{len(found.splits.get(split, ()))} {split}" for split in used)
     drawn = f" (val held out with seed {card.recipe['split_seed']})" if found.split_digest else ""
-    logging.info(f"Data: {found.layout}, {len(found.labels)} classes, {counts} images{drawn}.")
+    classes = counted(len(found.labels), "class")
+    logging.info(f"Data: {found.layout}, {classes}, {counts} images{drawn}.")
     logging.info(f"Model: {card.model}({_listed(card.init_params, repr)}).")
     size = card.recipe["image_size"]
     limit = plan.time_limit

@@ -105,7 +105,7 @@ def test_damaged_rasters_end_in_our_error():
             try:
                 assert read_image(data.tobytes(), 10).shape[2] == 10
             except DataError as error:
-                assert "the image bytes" in str(error)
+                assert "the encoded image" in str(error)
     np.save("code.npy", np.array([[print]], object), allow_pickle=True)
     with pytest.raises(DataError, match="not one image's numbers"):
         read_image("code.npy")

@@ -11,7 +11,8 @@ from paddlekit.data.dataset import Dataset
 from paddlekit.inference.result import Result
 from paddlekit.tasks.anomaly.metrics import auroc
 from paddlekit.tasks.intervals import share_interval
-from paddlekit.tasks.review import Cause, Error, Mistake, Ranking, Review, Scorer, Tally, counted
+from paddlekit.tasks.review import Cause, Error, Mistake, Ranking, Review, Scorer, Tally
+from paddlekit.utils.checks import counted
 from paddlekit.viz.pages import PICTURE_SIDE
 
 

@@ -24,7 +24,8 @@ from paddlekit.tasks.det.matching import (
     scenes_of,
 )
 from paddlekit.tasks.det.resampling import ResampledPrecision
-from paddlekit.tasks.review import Cause, Error, Mistake, Ranking, Review, Scorer, Tally, counted
+from paddlekit.tasks.review import Cause, Error, Mistake, Ranking, Review, Scorer, Tally
+from paddlekit.utils.checks import counted
 from paddlekit.viz.detections import Mark, draw_marks
 from paddlekit.viz.pages import FALSE_ALARM, HIT, IGNORED, MISS, PICTURE_SIDE
 

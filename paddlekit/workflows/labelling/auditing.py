@@ -18,10 +18,10 @@ from paddlekit.inference.protocols import HasPipeline
 from paddlekit.tasks import TaskName
 from paddlekit.tasks.auditing import LIKELY, Auditor, Suspect
 from paddlekit.tasks.reading import read_for_task
-from paddlekit.tasks.review import counted
 from paddlekit.tasks.spec import TaskSpec
 from paddlekit.utils import atomic, logging
 from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.checks import counted
 from paddlekit.utils.names import FormatName
 from paddlekit.utils.tables import table
 from paddlekit.utils.text import one_dataset

@@ -18,9 +18,9 @@ from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.postprocessor import Threshold
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.tasks.data import TaskData
-from paddlekit.tasks.review import counted
 from paddlekit.utils import atomic, checks, logging
 from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.checks import counted
 from paddlekit.utils.names import WrittenFormatName
 from paddlekit.utils.tables import table
 from paddlekit.workflows.evaluation import as_model, name_of

@@ -12,7 +12,8 @@ import numpy as np
 from paddlekit.core import outputs
 from paddlekit.data.dataset import Dataset
 from paddlekit.inference.protocols import HasPipeline
-from paddlekit.tasks.review import Mistake, Review, counted
+from paddlekit.tasks.review import Mistake, Review
+from paddlekit.utils.checks import counted
 from paddlekit.utils.tables import table
 from paddlekit.viz.pages import Figure, Page
 from paddlekit.workflows.labelling.bootstrap import LEAST_IMAGES

@@ -15,8 +15,9 @@ from paddlekit.data.dataset import Dataset
 from paddlekit.inference.pipeline import Pipeline, Query
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.inference.result import Result
-from paddlekit.tasks.review import Review, counted
+from paddlekit.tasks.review import Review
 from paddlekit.utils import checks
+from paddlekit.utils.checks import counted
 from paddlekit.viz.pages import Figure, Page
 from paddlekit.workflows.reports.charts import MOST_CLASSES, threshold_charts, training_charts
 
@@ -152,7 +153,8 @@ def save_report(
 
     `history` is the run's metrics.csv, and `standing` says what the images were to the model.
     """
-    page, pipeline = Page(f"{model.card.model} on {len(dataset)} images"), model.pipeline()
+    page = Page(f"{model.card.model} on {counted(len(dataset), 'image')}")
+    pipeline = model.pipeline()
     review = review_of(model.card, details)
     page.paragraph(review.verdict(), "lead")
     for line in caveats(details):
