@@ -112,7 +112,7 @@ def test_decoding_stays_in_float(name, instances, label_maps):
     rounded = [
         made_by[n.input[0]].op_type
         for n in graph.node
-        if n.op_type == "QuantizeLinear" and n.input[0] in made_by
+        if n.op_type in ("QuantizeLinear", "DynamicQuantizeLinear") and n.input[0] in made_by
     ]
     assert len(rounded) > 5 and not {"Softmax", "Exp", "Sub", "Div"} & set(rounded)
     assert all(made_by[output.name].op_type != "DequantizeLinear" for output in graph.output)
