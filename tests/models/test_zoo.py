@@ -24,6 +24,8 @@ QUICK = {
     "PPLCNet",
 }
 QUICK |= {"MobileNetV3_small", "PPHGNetV2", "ResNet18", "ShuffleNetV2"}
+# An anomaly detector takes no steps. The tasks' contract saves, loads and exports it.
+STEPPING = [n for n, kind in model_classes().items() if kind.model_type != "anomaly_detector"]
 
 
 def trained_for_a_step(name, request, settings):
@@ -38,6 +40,10 @@ def trained_for_a_step(name, request, settings):
     elif kind.model_type == "detector":
         root, model = request.getfixturevalue("instances"), det_support.small(name)
         dataset = det_support.scene_set(root, "val")
+    elif kind.model_type == "rotated_detector":
+        root, model = request.getfixturevalue("instances"), kind(3, backbone="ResNet18")
+        chain = pdx.det.transforms.Compose([pdx.det.transforms.Normalize()])
+        dataset = pdx.datasets.load(root, "val", chain, task="obb")
     else:
         root, model = request.getfixturevalue("label_maps"), seg_support.small(name)
         dataset = seg_support.map_set(root, "val")
@@ -56,7 +62,7 @@ def trained_for_a_step(name, request, settings):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[] if n in QUICK else pytest.mark.slow) for n in model_classes()]
+    "name", [pytest.param(n, marks=[] if n in QUICK else pytest.mark.slow) for n in STEPPING]
 )
 def test_builds_steps_saves_loads_and_exports(name, request):
     recorder = Recorder()
