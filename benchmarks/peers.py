@@ -40,11 +40,12 @@ PYTORCH_CHOICES = [
     [{"channels_last": True}, {"channels_last": False}],
     [KEEP_MEMORY, {}],
 ]
-# Torchvision's name, and enough epochs for starting and saving to be a small part.
+# Torchvision's name, enough epochs for starting and saving to be a small part, and the ratio to
+# PyTorch that is aimed at.
 TRAINED = {
-    "ResNet18": ("resnet18", 1),
-    "MobileNetV2": ("mobilenet_v2", 1),
-    "MobileNetV3_small": ("mobilenet_v3_small", 2),
+    "ResNet18": ("resnet18", 1, 1.2),
+    "MobileNetV2": ("mobilenet_v2", 1, 1.2),
+    "MobileNetV3_small": ("mobilenet_v3_small", 2, 1),
 }
 # Our options, the column of metrics.csv, and what the peer's recipe has scored before.
 RACES = {
@@ -104,34 +105,32 @@ class Benchmark:
         ]
         return in_turn(self.rounds, *measures)
 
+    def training_job(self, model: str) -> dict[str, Any]:
+        epochs = TRAINED[model][1]
+        return {"folder": self.photos, "model": model, "size": 128, "batch": 16, "epochs": epochs}
+
     def training(self) -> Iterator[Row]:
-        for model, (torch_name, epochs) in TRAINED.items():
-            job = {
-                "folder": self.photos,
-                "model": model,
-                "size": 128,
-                "batch": 16,
-                "epochs": epochs,
-            }
-            torch_job, short = {**job, "model": torch_name}, {"epochs": 1, "images": 128}
-            old = self.paddlex.best(
-                "train", [PADDLEX_CORES, PADDLEX_LOADING[::2]], **{**job, **short}
+        peak = self.pytorch("matrix_products")["value"]
+        for model, (torch_name, _, target) in TRAINED.items():
+            job = self.training_job(model)
+            theirs = {**job, "model": torch_name}
+            best = self.pytorch.best(
+                "train", PYTORCH_CHOICES, **{**theirs, "epochs": 1, "images": 192}
             )
-            new = self.pytorch.best(
-                "train", PYTORCH_CHOICES, **{**torch_job, **short, "images": 192}
+            ours, pytorch = self.values(
+                "train", (self.ours, job), (self.pytorch, {**theirs, **best})
             )
-            ours, paddlex, pytorch = self.values(
-                "train",
-                (self.ours, job),
-                (self.paddlex, {**job, **old}),
-                (self.pytorch, {**torch_job, **new}),
-            )
-            yield Row(f"Training {model}, images/s", ours, "PaddleX", paddlex, 2)
-            yield Row("", ours, "PyTorch", pytorch, 1)
-            peak = self.pytorch("matrix_products")["value"]
+            yield Row(f"Training {model}, images/s", ours, "PyTorch", pytorch, target)
             yield Row(
                 "The same in GFLOP/s", ours * training_work(model), "matrix products", peak, None
             )
+
+    def paddlex_training(self) -> Iterator[Row]:
+        for model in TRAINED:
+            job, choices = self.training_job(model), [PADDLEX_CORES, PADDLEX_LOADING[::2]]
+            best = self.paddlex.best("train", choices, **{**job, "epochs": 1, "images": 128})
+            ours, paddlex = self.values("train", (self.ours, job), (self.paddlex, {**job, **best}))
+            yield Row(f"Training {model}, images/s", ours, "PaddleX", paddlex, 2)
 
     def races(self) -> Iterator[Row]:
         for name, (options, column, earlier) in RACES.items():
@@ -271,7 +270,16 @@ def timed_scores(data: Path, options: str, column: str, save_dir: Path) -> tuple
     return list(zip(saved, scores, strict=True)), total
 
 
-PARTS = ("training", "races", "limited_races", "prediction", "overheads", "loader", "start_up")
+PARTS = (
+    "training",
+    "paddlex_training",
+    "races",
+    "limited_races",
+    "prediction",
+    "overheads",
+    "loader",
+    "start_up",
+)
 
 
 def main() -> None:
