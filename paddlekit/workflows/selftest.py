@@ -72,16 +72,17 @@ class _Steps:
 
     def train_default(self, task: TaskSpec) -> str:
         """The model, precision and compiling that `paddlekit train` chooses on this device."""
+        epochs = _EPOCHS["gpu" if self._gpus else "cpu"]
+        schedule: dict[str, Any] = {"epochs": epochs, "learning_rate": 1e-3}
         model = train(
             task.data.generate(self._folder / f"data_{task.name}"),
             task=cast(TaskName, task.name),
-            epochs=(epochs := _EPOCHS["gpu" if self._gpus else "cpu"]),
-            learning_rate=1e-3,
             devices=1 if self._gpus else "cpu",
             save_dir=self._folder / task.name,
             save_interval_epochs=epochs // 2,
             keep_checkpoints=1,
             pretrain_weights=None,
+            **(schedule if task.learns_by_steps else {}),
         )
         (metric, least), score = (
             task.recipe.selftest_floor,

@@ -51,5 +51,6 @@ def test_every_step_that_a_cpu_can_do(capsys):
     assert main(["selftest", "--cpu", "--json"]) == 0
     passed = [step for step, result in results(capsys).items() if result == "passed"]
     steps = ("train", "Paddle export", "ONNX export")
-    others = [f"{task}: {step}" for task in ("det", "ins", "seg", "multilabel") for step in steps]
+    names = ("det", "ins", "seg", "multilabel", "obb", "anomaly")
+    others = [f"{task}: {step}" for task in names for step in steps]
     assert passed == ["train", "compile", "Paddle export", "ONNX export", *others]
