@@ -137,6 +137,8 @@ class Trainer:
                     self._train_epoch()
                 if not self._should_stop():
                     self._end_epoch()
+            if self.interrupted and self._group.is_main:
+                logging.info("Stopping, once the run is saved. A second Ctrl-C stops it unsaved.")
             self._save_step()
             self._group.watchdog.tick()
         self._checkpoints.finish()

@@ -132,7 +132,8 @@ def test_sigkill_at_random_moments(kills, ranks, shapes, unbroken):
 def test_a_stop_signal_saves_first(ranks, number, shapes, unbroken):
     process, children = start_and_reach(5, shapes, ranks)
     process.send_signal(number)
-    assert "Interrupted" in process.communicate(timeout=60)[1]
+    log = process.communicate(timeout=60)[1]
+    assert log.count("Stopping, once the run is saved") == 1 and "Interrupted" in log
     assert process.returncode == -number
     assert_all_end(children)
     last_step = max(int(path.name.split("_")[1]) for path in Path().glob("reached_*"))
