@@ -205,12 +205,13 @@ def entries_for(model: HasPipeline, found: FolderData, split: str) -> list[Entry
         found, is_its_own = with_models_split(found, model.card, split_seed(model.card))
     if split not in found.splits:
         raise DataError(
-            f"{found.root} has no {split} split. Use --split {' or '.join(found.splits)}."
+            f"{found.root} has no {split} split. Use --split {' or '.join(found.splits)} "
+            "(`split=` in Python)."
         )
     if not is_its_own:
         logging.warning(
             f"{found.root} has no val split and is not what this model was trained on, so a "
-            "new split is drawn. Use --split all to score every image."
+            "new split is drawn. Use --split all (`split='all'` in Python) to score every image."
         )
     return found.splits[split]
 
