@@ -71,8 +71,8 @@ class _Search:
         guarded = self._floating.postprocessor.metrics_in(after)
         drop = max((self.before[name] - after[name]) * (100 / best) for name, best in guarded)
         drop = max(drop, self._floating.postprocessor.drift(self._details, details) or drop)
-        floats = len(self.quantizer.layers) - len(layers)
-        logging.info(f"With {scheme} and {floats} layers in float: {drop:.2f} points lost.")
+        floats = checks.counted(len(self.quantizer.layers) - len(layers), "layer")
+        logging.info(f"With {scheme} and {floats} in float: {drop:.2f} points lost.")
         return _Trial(path, layers, scheme, after, drop)
 
     def int8_share(self, layers: Collection[str]) -> float:
