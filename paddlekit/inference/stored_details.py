@@ -44,7 +44,8 @@ def load_details(path: PathLike) -> dict[str, Any]:
 
     Example:
         >>> details = pdx.load_details("output/best_model")
-        >>> print(list(details))
+        >>> list(details)[:2]
+        ['true_labels', 'pred_scores']
     """
     file = Path(path, EVAL_DETAILS) if Path(path).is_dir() else Path(path)
     if Path(path).is_dir() and not file.exists():
