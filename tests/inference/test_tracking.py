@@ -4,10 +4,10 @@ import contextlib
 import csv
 import http.server
 import json
+import pickle
 import signal
 import threading
 import time
-import tracemalloc
 from pathlib import Path
 
 import cv2
@@ -166,14 +166,13 @@ def test_no_error_shows_a_password(address, blobs_model, capfd):
 
 
 def test_memory_is_flat_and_trembling_is_no_crossing():
-    tracker, peaks = Tracker(25, checked_line(LINE)), []
-    tracemalloc.start()
+    tracker, sizes = Tracker(25, checked_line(LINE)), []
     for number in range(600):
         x = np.array([93 + number % 2 * 2 - 1, number * 4 % 200], np.float32)[:, None]
         boxes = x * [1, 0, 1, 0] + [[0, 0, 14, 14], [0, 50, 14, 64]]
         found = Instances(boxes, np.zeros(2, int), scores=np.ones(2))
         result = tracker(ObjectResult(names=np.array(["a"]), size=(200, 120), _objects=found))
-        peaks.append(tracemalloc.get_traced_memory()[0] if number in (199, 599) else 0)
-    tracemalloc.stop()
+        # What the tracker holds, but for its counter. The process's memory moves with other tests.
+        sizes.append(len(pickle.dumps({**vars(tracker), "_numbers": None})))
     assert result.totals.crossings == {"a": {"in": 12, "out": 0}}
-    assert peaks[-1] < peaks[199] + 15_000
+    assert max(sizes[400:]) < 1.05 * max(sizes[:200])
