@@ -89,10 +89,13 @@ class Benchmark:
         self.image = self.data / "bccd_det/JPEGImages/BloodImage_00001.jpg"  # 640x480
         script = WORKLOADS / "paddlex_api.py"
         self.home, self.pins = home, reference / "paddlex-1.3/requirements.txt"
-        weights = str(pdx.cls.ResNet18.weights["IMAGENET"].fetch())
+        weights = {
+            "RESNET18_WEIGHTS": str(pdx.cls.ResNet18.weights["IMAGENET"].fetch()),
+            "DINOV2_WEIGHTS": str(pdx.cls.DINOv2_small.weights["IMAGENET"].fetch()),
+        }
         self.ours = Contender("paddlekit", [sys.executable, script, "paddlekit"])
         command = [environments.pytorch(home), WORKLOADS / "pytorch.py"]
-        self.pytorch = Contender("PyTorch", command, {"RESNET18_WEIGHTS": weights})
+        self.pytorch = Contender("PyTorch", command, weights)
 
     @functools.cached_property
     def paddlex(self) -> Contender:

@@ -1,14 +1,17 @@
 """The peer's heads on frozen DINOv2-small, whose features are computed once."""
 
+import os
+
 import torch
 from pytorch_recipes import NORMALISE, Listed
+from safetensors.torch import load_file
 from sklearn.linear_model import LogisticRegression
 from torch import nn
 from torch.nn.functional import cross_entropy, interpolate
 from torch.utils.data import DataLoader
 from torchvision.io import decode_image
 from torchvision.transforms import v2
-from transformers import Dinov2Model
+from transformers import Dinov2Config, Dinov2Model
 
 SIDE, CELLS, TAPS, WIDTH, EPOCHS, BATCH = 224, 16, (3, 6, 9, 12), 64, 12, 8
 
@@ -16,7 +19,9 @@ SIDE, CELLS, TAPS, WIDTH, EPOCHS, BATCH = 224, 16, (3, 6, 9, 12), 64, 12, 8
 @torch.no_grad()
 def encoded(folder, split, target_of, features_of):
     """Images, features and targets of a split, each stacked."""
-    network = Dinov2Model.from_pretrained("facebook/dinov2-small").eval()
+    small = Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
+    weights = load_file(os.environ["DINOV2_WEIGHTS"])  # the peers run offline
+    network = Dinov2Model.from_pretrained(None, config=small, state_dict=weights).eval()
     rows = Listed(
         folder, split, lambda image, t: (NORMALISE(v2.Resize((SIDE, SIDE))(image)), target_of(t))
     )
