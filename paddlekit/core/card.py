@@ -38,6 +38,7 @@ _NOT_AS_THEY_ARE = ("to_rgb", "format_version", "folder")
 
 _Pair = msgspec.Meta(min_length=2, max_length=2)
 _Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
+_Side = Annotated[int, msgspec.Meta(ge=1, le=2**20)]
 
 
 class _Frame(msgspec.Struct):
@@ -48,6 +49,21 @@ class _Frame(msgspec.Struct):
     attributes: dict[Any, Any] = msgspec.field(name="_Attributes")
     init_params: dict[str, Any] = msgspec.field(name="_init_params", default_factory=dict)
     mode: Literal["RGB", "BGR"] = msgspec.field(name="TransformsMode", default="RGB")
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """What prediction needs to know of the images and labels that a model learned from."""
+
+    long_side: _Side
+    """The median over the training images, as is `short_side`."""
+    short_side: _Side
+    longest_side: _Side
+    """The long side of the largest image, leaving out a few that are far larger than the rest."""
+    object_share: Annotated[float, msgspec.Meta(ge=0)] | None = None
+    """The median size of an object, as a share of its image's long side."""
+    overlapping_classes: list[Annotated[list[int], _Pair]] = field(default_factory=list)
+    """Pairs of class ids, without a background, that the labels give to one and the same place."""
 
 
 @dataclass
@@ -78,6 +94,7 @@ class ModelCard:
     class_thresholds: list[_Share] | None = None  # the same for each class that a dataset has
     custom_class: bool = False
     recipe: dict[str, Any] = field(default_factory=dict)
+    training_data: dict[str, Any] = field(default_factory=dict)  # a TrainingData's fields
     pruning: dict[str, Any] = field(default_factory=dict)
     quantization: dict[str, Any] = field(default_factory=dict)
     export: dict[str, Any] = field(default_factory=dict)
@@ -101,6 +118,11 @@ class ModelCard:
     @property
     def class_names(self) -> list[str]:
         return self.labels or [str(index) for index in range(self.num_classes)]
+
+    @property
+    def learned_from(self) -> TrainingData | None:
+        """None for a model that was stored before this was recorded, or was never trained here."""
+        return msgspec.convert(self.training_data, TrainingData) if self.training_data else None
 
     @property
     def pixels(self) -> Pixels | None:
@@ -195,6 +217,8 @@ class ModelCard:
         file = self.export.get("file")
         if self.kind in ("paddle", "onnx") and not (isinstance(file, str) and is_file_name(file)):
             raise ValueError("export's file must be a name inside the folder")
+        if self.training_data:
+            msgspec.convert(self.training_data, TrainingData)
         self._check_limits()
 
     def _check_limits(self) -> None:

@@ -66,6 +66,7 @@ def rescored(
         to_rgb=run.to_rgb,
         upright=run.upright,
         recipe=run.recipe,
+        training_data=run.training_data,
         trained_on=best.card.trained_on or run.trained_on,
     )
     state = best.state and dataclasses.replace(

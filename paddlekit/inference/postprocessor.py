@@ -102,6 +102,9 @@ class Postprocessor:
     def learn_labels(self, labels: Sequence[str]) -> None:
         self.card.labels = ["background"] * self.first_class + list(labels)
 
+    def learn_data(self, dataset: Any) -> None:
+        """Record in the card what prediction needs to know of the training set."""
+
     # Prediction.
 
     def own_transforms(self, given: Chain | None) -> Chain | None:
