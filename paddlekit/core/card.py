@@ -100,6 +100,8 @@ class ModelCard:
     export: dict[str, Any] = field(default_factory=dict)
     inputs_outputs: dict[str, Any] = field(default_factory=dict)
     trained_on: str | None = None  # digests of the images that trained it: data/splits/memory.py
+    # Coarse fingerprints of those images, which find resized copies. No export is given them.
+    trained_fingerprints: str | None = None
     checksums: dict[str, str] = field(default_factory=dict, compare=False)  # by file name
     format_version: int = FORMAT_VERSION  # 0 for a file that PaddleX wrote
     folder: str | None = field(default=None, compare=False)  # where it was read; never stored
@@ -136,6 +138,8 @@ class ModelCard:
     def to_dict(self) -> dict[str, Any]:
         # Not vars(): msgspec leaves a field that has its default on the class.
         values = {_KEYS.get(f.name, f.name): getattr(self, f.name) for f in fields(self)}
+        if self.kind != "checkpoint":
+            values["trained_fingerprints"] = None
         optional = {
             key: values[key]
             for key, default in _DEFAULTS.items()

@@ -33,7 +33,6 @@ from paddlekit.tasks.seg.metrics import class_counts, pixel_pairs, score_pixels
 from paddlekit.tasks.seg.result import MapResult, maps_of
 from paddlekit.tasks.seg.tiling import fill_from_tiles
 from paddlekit.tasks.seg.transforms.steps import TRANSFORMS
-from paddlekit.utils import checks, logging
 
 _MOST_TIED_PIXELS = 0.02
 
@@ -134,15 +133,6 @@ class Segmentation(Postprocessor):
             for _, (places, pixels) in scored
         ]
         details["image_pixels"] = [class_counts(a, b, count) for _, (a, b) in scored]
-        if absent := [
-            name
-            for name, n in zip(dataset.labels, details["support"], strict=True)
-            if not n and name not in dataset.unlisted
-        ]:
-            logging.warning_once(
-                "These classes are in no evaluated mask, and count as 0 in miou: "
-                f"{checks.first_few(absent)}."
-            )
         return metrics, details
 
     def mismatch(self, expected: list[np.ndarray], actual: list[np.ndarray]) -> str | None:
