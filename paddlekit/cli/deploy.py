@@ -36,14 +36,14 @@ def _lines(records: Iterable[Any], sources: list[str], classes: Iterable[str]) -
     """Each image's rows as they come, with a header above the first. Totals follow a video."""
     has_header, counted = False, dict[str, Any]()
     printed = GrowingTable(sources, classes, [1.0], *[_WIDEST_COORDINATES] * 2)
-    for data, shown, _ in records:
+    for data, _ in records:
         if "frame" in counted and (data["image"] != counted["image"] or "error" in data):
             yield from _totals(counted)
             counted = {}
         counted = data if "counts" in data else counted
         name = data["image"] + (f" #{data['frame']}" if "frame" in data else "")
         rows: list[list[object]] = []
-        for found in shown:
+        for found in data.get("predictions", ()):
             measure, box = "score" if "score" in found else "share", found.get("bbox", ())
             ids = [found["track_id"]] if "track_id" in found else []
             if not has_header:
@@ -71,10 +71,16 @@ def _sheet_lines(records: Iterable[Any]) -> Iterator[str]:
 @click.option(
     "--score-threshold",
     type=_ShareOrModel(0, 1),
-    help="Leave out lower scores; `model` means the model's own thresholds. By default the table "
-    "and pictures use those, and --json has a detector's every box.",
+    default="model",
+    help="Leave out lower scores. The default, `model`, means the model's own thresholds, and 0 "
+    "gives all that it scores.",
 )
-@click.option("--tile", type=click.IntRange(32), help="Predict in overlapping tiles of this side.")
+@click.option(
+    "--tile",
+    type=click.IntRange(0),
+    help="Predict in overlapping tiles of this side, or with 0 never. By default an image is tiled "
+    "where that shows it at the scale which the model learned.",
+)
 @click.option("--save-dir", type=PATH, help="Write pictures, label maps and predictions.json.")
 @click.option(
     "--to",
@@ -97,7 +103,7 @@ def _sheet_lines(records: Iterable[Any]) -> Iterator[str]:
 def predict(
     model: Path,
     sources: tuple[str, ...],
-    score_threshold: float | Literal["model"] | None,
+    score_threshold: float | Literal["model"],
     **options: Any,
 ) -> Report:
     """Predict images, folders, videos, a camera's number, or an RTSP or HTTP address."""
@@ -106,12 +112,9 @@ def predict(
     from paddlekit.inference.pipeline import Query
     from paddlekit.workflows.records import Options, predict_sources
 
-    query = Query(options["topk"], score_threshold, options["tile"] or "model")
-    chosen = Options(
-        query,
-        "model" if score_threshold is None else score_threshold,
-        **{name: options[name] for name in Options._fields[2:]},
-    )
+    tile = "model" if options["tile"] is None else options["tile"] or None
+    query = Query(options["topk"], score_threshold, tile)
+    chosen = Options(query, **{name: options[name] for name in Options._fields[1:]})
     found = predict_sources(model, sources, chosen, options["backend"], options["devices"])
     prints_sheet = options["to"] == "csv" and not options["save_dir"]
     lines = _sheet_lines(found.records) if prints_sheet else _lines(*found)

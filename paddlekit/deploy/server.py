@@ -125,7 +125,8 @@ def _answer(
         if max(height, width) > _LONGEST_RATIO * min(height, width):
             raise DataError(f"The image is over {_LONGEST_RATIO} times as long as it is wide.")
         keeps_scale = not any("Resize" in n for entry in card.transforms or () for n in entry)
-        if pipeline.postprocessor.can_tile and keeps_scale and height * width > _LARGEST_WHOLE:
+        is_whole = pipeline.postprocessor.can_tile and not pipeline.tile_side(query)
+        if is_whole and keeps_scale and height * width > _LARGEST_WHOLE:
             query = replace(query, tile=_TILE)
         (result,) = pipeline.results([data if is_tiff(data) else image], query)  # for its nodata
     except (DataError, UsageError) as error:
@@ -133,8 +134,7 @@ def _answer(
     if result.label_map is not None:
         encoded["label_map"] = palette_png(result.label_map)
     if draws:
-        picture = pipeline.postprocessor.select(result, query.topk, "model").plot(side)
-        encoded["picture"] = cv2.imencode(".jpg", picture)[1].tobytes()
+        encoded["picture"] = cv2.imencode(".jpg", result.plot(side))[1].tobytes()
     files = {key: base64.b64encode(content).decode() for key, content in encoded.items()}
     return {"width": width, "height": height, "predictions": result.to_json(), **files}
 
@@ -207,7 +207,7 @@ def create_app(
     async def predict(
         request: Request,
         topk: Annotated[int, Parameter(ge=1)] = 1,
-        score_threshold: Annotated[_Share | Literal["model"], Parameter()] = 0.0,
+        score_threshold: Annotated[_Share | Literal["model"], Parameter()] = "model",
         draw: bool = False,
         picture_side: Annotated[int | None, Parameter(ge=32, le=4096)] = None,
     ) -> JSONResponse:
@@ -222,8 +222,7 @@ def create_app(
             )
         waiting += 1
         try:
-            is_set = "score_threshold" in request.query_params  # else the task's usual one holds
-            query = Query(topk, score_threshold if is_set else None)
+            query = Query(topk, score_threshold)
             work = (
                 pipeline,
                 await _upload(request, bounds.max_bytes),

@@ -6,7 +6,6 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +16,6 @@ from paddlekit.deploy.backends import open_pipeline
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.methods import places_for
 from paddlekit.inference.pipeline import Pipeline, Query
-from paddlekit.inference.postprocessor import Threshold
 from paddlekit.inference.result import Result
 from paddlekit.inference.runners import RunnerOptions
 from paddlekit.inference.streaming import batches_of, frame_results, results_or_errors
@@ -35,8 +33,7 @@ from paddlekit.workflows.saved_results import Sheet, write_geojson
 
 class Record(NamedTuple):
     data: dict[str, Any]  # `image`, a video's `frame`, and either `predictions` or `error`
-    shown: Sequence[dict[str, Any]] = ()  # the predictions for the table
-    rows: Sequence[dict[str, Any]] = ()  # the same for a sheet
+    rows: Sequence[dict[str, Any]] = ()  # the predictions, in the form of a sheet
 
 
 class Predictions(NamedTuple):
@@ -50,8 +47,6 @@ _ERRORS_SHOWN = 5
 
 class Options(NamedTuple):
     query: Query
-    shown: Threshold
-    """For the table and the pictures, which by default are stricter than the JSON."""
     save_dir: Path | None = None
     to: str | None = None
     track: bool = False
@@ -154,7 +149,7 @@ def _reported(records: Iterable[Record], total: int, options: Options) -> Iterat
                 errors.append(record.data["error"])
             else:
                 name = record.data["image"]
-                without_rows[name] = without_rows.get(name, True) and not record.shown
+                without_rows[name] = without_rows.get(name, True) and not record.data["predictions"]
             bar.update(not record.data.get("frame"))
             yield record
         if file:
@@ -174,8 +169,6 @@ def _reported(records: Iterable[Record], total: int, options: Options) -> Iterat
 
 def _predict(pipeline: Pipeline, jobs: list[_Job], options: Options) -> Iterator[Record]:
     following = Following.of(options.track, options.count_line, pipeline.postprocessor)
-    if following.is_on:  # unlikely boxes are no objects to follow
-        options = options._replace(query=replace(options.query, score_threshold=options.shown))
     track = following.tracker()
     for batch in batches_of(pipeline, jobs, options.query, lambda job: job.path):
         if videos.is_video(batch[0].path):
@@ -187,30 +180,28 @@ def _predict(pipeline: Pipeline, jobs: list[_Job], options: Options) -> Iterator
                 yield _failed(job, result)
                 continue
             result = track(result)
-            shown = pipeline.postprocessor.select(result, options.query.topk, options.shown)
             if options.save_dir:
-                drawings.write_picture(options.save_dir, job.stem, shown.plot())
-            yield _record(result, shown, job, options)
+                drawings.write_picture(options.save_dir, job.stem, result.plot())
+            yield _record(result, job, options)
 
 
 def _failed(job: _Job, error: DataError) -> Record:
     return Record({"image": job.name, "error": str(error)})
 
 
-def _record(result: Result, shown: Result, job: _Job, options: Options) -> Record:
+def _record(result: Result, job: _Job, options: Options) -> Record:
     data: dict[str, Any] = {"image": job.name, "predictions": result.to_json()}
     stem = job.stem if result.frame is None else drawings.frame_stem(job.stem, result.frame)
     if options.save_dir and result.label_map is not None:
         data.update(drawings.write_label_maps(options.save_dir, stem, result))
     if options.save_dir and options.to == "geojson":
-        data["geojson"] = str(write_geojson(options.save_dir, stem, shown))
+        data["geojson"] = str(write_geojson(options.save_dir, stem, result))
     if result.frame is not None:
         data["frame"] = result.frame
     if (totals := result.totals) is not None:
         data["counts"] = totals.objects
         data.update({} if totals.crossings is None else {"crossings": totals.crossings})
-    listed = data["predictions"] if len(shown) == len(result) else shown.to_json()
-    return Record(data, listed, shown.to_rows() if options.to == "csv" else ())
+    return Record(data, result.to_rows() if options.to == "csv" else ())
 
 
 def _predict_video(
@@ -253,14 +244,13 @@ def _frame_records(
             except DataError as error:  # what was drawn until then is kept
                 failure = error
                 break
-            shown = pipeline.postprocessor.select(result, options.query.topk, options.shown)
             if options.save_dir:
                 target = options.save_dir / outputs.MOVIE.format(job.stem)
                 add = add or stack.enter_context(
                     videos.writing_video(target, video.rate, outputs.MOVIE_MARK)
                 )
-                add(shown.plot())
-            yield _record(result, shown, job, options)
+                add(result.plot())
+            yield _record(result, job, options)
     if failure:
         raise failure
 

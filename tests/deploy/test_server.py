@@ -168,7 +168,7 @@ def test_masks_and_label_maps(instances, label_maps):
         model.save_model("saved")
         answer = (
             TestClient(create_app("saved"))
-            .post("/predict?draw=true", content=image.read_bytes())
+            .post("/predict?draw=true&score_threshold=0", content=image.read_bytes())
             .json()
         )
         assert Image.open(io.BytesIO(base64.b64decode(answer["picture"]))).size == (64, 64)

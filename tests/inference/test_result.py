@@ -234,7 +234,8 @@ def test_the_table_the_json_and_the_server_agree_with_python(photo, monkeypatch,
 
     assert len(printed().splitlines()[1:]) == len(model(photo)) == 3
     client, upload = TestClient(server.create_app("model")), photo.read_bytes()
-    for option, wanted in (("", model.predict(photo)), ("model", model(photo).to_json())):
+    meant = model(photo).to_json()
+    for option, wanted in (("", meant), ("model", meant), ("0", model.predict(photo))):
         (record,) = json.loads(printed("--json", *["--score-threshold", option] * bool(option)))
         query = {"score_threshold": option} if option else {}
         answer = client.post("/predict", params=query, content=upload).json()
