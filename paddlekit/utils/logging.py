@@ -138,6 +138,13 @@ def warning_once(message: str, kind: str = "") -> None:
         warning(message)
 
 
+def info_once(message: str, kind: str = "") -> None:
+    """Once for each `kind`, or without one for each message. A silenced one does not count."""
+    if level() >= INFO and (kind or message) not in _said:
+        _said.add(kind or message)
+        info(message)
+
+
 def progress_bar(total: int, description: str, done: int = 0) -> Any:
     """A bar with an ETA on a terminal. Elsewhere it prints nothing."""
     shown = on_terminal() and level() >= INFO
