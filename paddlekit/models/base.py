@@ -55,7 +55,8 @@ from paddlekit.weights.state import State, fingerprint, load_state, read_state, 
 
 _LEARNED = ["labels", "transforms", "to_rgb", "completed_epochs"]
 _LEARNED += ["metric", "eval_metrics", "score_threshold", "class_thresholds"]
-_LEARNED += ["pixel_type", "pixel_range", "band_order", "upright", "trained_on"]
+_LEARNED += ["pixel_type", "pixel_range", "band_order", "upright"]
+_LEARNED += ["trained_on", "trained_fingerprints", "training_data"]
 
 
 class BaseAPI(Exports, Attributes):

@@ -56,6 +56,7 @@ def initialise(model: Initialisable, source: object, seed: int | None, load: Loa
         model.card.score_threshold = model.card.class_thresholds = None
         parent = None if model.published_weights(source) else card_of_weights(source)
         model.card.trained_on = parent.trained_on if parent else None
+        model.card.trained_fingerprints = parent.trained_fingerprints if parent else None
         model.note_input_form(form)
         logging.info(f"Loaded {name}.")
     model.mark_weights_chosen()
