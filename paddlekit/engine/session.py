@@ -230,6 +230,7 @@ def _prepare(
             "larger batch, sync_bn or freeze_bn."
         )
     model.postprocessor_class(model.card).learn_labels(train_set.labels)
+    model.postprocessor_class(model.card).learn_data(train_set)
     model.card.trained_on = group.on_main(
         lambda: lineage.remember_images(model.card, train_set, val_set)
     )
