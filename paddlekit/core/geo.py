@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from paddlekit.core import rasters
+from paddlekit.core.decoding import transparency
 from paddlekit.core.images import ImageSource, Reading, from_raster, source_name
 from paddlekit.core.sample import IGNORE_LABEL
 from paddlekit.errors import DataError
@@ -20,6 +21,7 @@ LARGEST_WHOLE = 2**26
 MOST_PIXELS = 2**36
 
 _CACHE_MEGABYTES, _STRIP_PIXELS, _BLOCK, _SAMPLE_SIDE = 256, 2**24, 256, 512
+_OVERVIEW_SIDE = 2048
 
 
 class Place(NamedTuple):
@@ -95,11 +97,14 @@ def _strips(width: int, height: int) -> Iterator[tuple[slice, Any]]:
 
 
 def _has_alpha(file: Any) -> bool:
-    """Many writers mark any fourth band as alpha, so it must also look like one."""
     if file.count not in (2, 4) or file.colorinterp[-1].name != "alpha":
         return False
-    shape = min(file.height, _SAMPLE_SIDE), min(file.width, _SAMPLE_SIDE)
-    return rasters.looks_like_alpha(file.read(file.count, out_shape=shape))
+    return rasters.looks_like_alpha(_sample(file), file.crs is not None)
+
+
+def _sample(file: Any) -> np.ndarray:
+    shape = file.count, min(file.height, _SAMPLE_SIDE), min(file.width, _SAMPLE_SIDE)
+    return file.read(out_shape=shape).transpose(1, 2, 0)
 
 
 def mark_missing(plane: np.ndarray, source: ImageSource, value: object = IGNORE_LABEL) -> None:
@@ -123,22 +128,31 @@ class Windows:
         if file.width * file.height > MOST_PIXELS or file.count > rasters.MAX_BANDS:
             raise DataError(f"{name} is over the limit of {MOST_PIXELS:,} pixels. Cut it up.")
         self._file, self._reading, self._name = file, reading, name
-        self.shape, self._has_alpha, self._palette = (
-            (file.height, file.width),
-            _has_alpha(file),
-            None,
-        )
+        self.shape, palette = (file.height, file.width), None
         if file.colorinterp[0].name == "palette":
-            self._palette = np.array(list(file.colormap(1).values()), np.uint8)[:, :3]
+            palette = np.array(list(file.colormap(1).values()), np.uint8)[:, :3]
+        # What all windows share. Each on its own might choose another background.
+        self._raster = rasters.Raster(np.empty(0), palette=palette, nodata=file.nodata)
+        if _has_alpha(file):
+            is_premultiplied = bool((header := rasters.header_of(name)) and header.is_premultiplied)
+            self._raster = self._raster._replace(
+                has_alpha=True,
+                is_map=file.crs is not None,
+                is_premultiplied=is_premultiplied,
+                on_black=transparency.needs_black(_sample(file), is_premultiplied),
+            )
 
     def _image(self, bands: np.ndarray) -> np.ndarray:
         pixels = np.ascontiguousarray(bands.transpose(1, 2, 0))
-        raster = rasters.Raster(pixels, 1, self._has_alpha, self._palette, self._file.nodata)
-        return from_raster(raster, self._reading, self._name)
+        return from_raster(self._raster._replace(pixels=pixels), self._reading, self._name)
 
     def __getitem__(self, window: tuple[slice, slice]) -> np.ndarray:
         spans = [part.indices(side)[:2] for part, side in zip(window, self.shape, strict=True)]
         return self._image(self._file.read(window=tuple(spans)))
+
+    def overview(self) -> np.ndarray:
+        """Enough of its pixels to tell the range of their values."""
+        return self.shrunk(min(max(self.shape), _OVERVIEW_SIDE))
 
     def shrunk(self, long_side: int) -> np.ndarray:
         shape = [max(1, round(side * long_side / max(self.shape))) for side in self.shape]

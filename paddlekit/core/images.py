@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -11,12 +12,14 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from paddlekit.core import heif, rasters
+from paddlekit.core import rasters
+from paddlekit.core.decoding import headers, heif, transparency
+from paddlekit.core.decoding.headers import JPEG
+from paddlekit.core.decoding.heif import ORIENTATION_TAG
 from paddlekit.core.files import find_files
-from paddlekit.core.heif import ORIENTATION_TAG
 from paddlekit.core.rasters import MAX_PIXELS
 from paddlekit.errors import DataError, UsageError
-from paddlekit.utils import atomic, logging
+from paddlekit.utils import atomic
 
 _OneImage = str | os.PathLike[str] | bytes | bytearray | memoryview | np.ndarray | Image.Image
 ImageSource = _OneImage | tuple[_OneImage, ...]
@@ -33,11 +36,19 @@ BAND_ORDERS = {"usual": (3,), "opencv": (3, 4), "file": ()}
 _COLOUR = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
 _REDUCED = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4}
 _REDUCED[2] = cv2.IMREAD_REDUCED_COLOR_2
-_JPEG = b"\xff\xd8"
+_PHOTO_CHANNELS = (None, 1, 3)  # a model of any other number takes the alpha as a band
+
+
+class SeveralPagesError(DataError):
+    """A file holds several images, and one was asked for."""
 
 
 class Reading(NamedTuple):
-    """How to decode. With `channels` of None, photos give 3 and rasters all that they have."""
+    """How to decode. With `channels` of None, photos give 3 and rasters all that they have.
+
+    None is for a look at a file that no model is about to take, so it refuses no file for its
+    pages: an animation gives its first frame, and a TIFF's pages follow each other as bands.
+    """
 
     channels: int | None = 3
     upright: bool = True
@@ -104,18 +115,47 @@ def _finished(image: np.ndarray, is_photo: bool, reading: Reading, name: str) ->
 def check_image(source: ImageSource, reading: Reading | int = 3) -> np.ndarray:
     """Raise DataError if it can't be read so. Gives its pixels; of a JPEG, a quick few."""
     channels = reading.channels if isinstance(reading, Reading) else reading
+    if channels is None:
+        refuse_pages(source)
     if isinstance(source, str | os.PathLike) and channels in (1, 3):
         data = read_bytes(source)
-        if data.startswith(_JPEG):
+        if data.startswith(JPEG):
             return decode_photo(data, source_name(source), cv2.IMREAD_REDUCED_GRAYSCALE_8)
     return read_image(source, reading)
+
+
+def refuse_pages(source: ImageSource) -> None:
+    """Raise SeveralPagesError for a file of several images."""
+    for part in source if isinstance(source, tuple) else [source]:
+        if not isinstance(part, np.ndarray | Image.Image) and not is_jpeg(part):
+            _refuse_pages(read_bytes(part), source_name(part), 3)
+
+
+def _refuse_pages(data: bytes, name: str, channels: int) -> None:
+    as_bands = ""
+    if rasters.is_tiff(data):
+        pages, bands = rasters.tiff_stack(data, name)
+        # Whoever builds a model for exactly so many bands has said what the pages are.
+        if pages == 1 or (channels == bands and channels not in _PHOTO_CHANNELS):
+            return
+        held = f"{pages} pages"
+        as_bands = " If they are the bands of one image, save them as one page"
+        as_bands += "." if bands == 3 else f", or build the model with input_channel={bands}."
+    elif headers.photo_header(data).is_animated:
+        held = "several frames"
+    else:
+        return
+    raise SeveralPagesError(
+        f"{name} holds {held}, and one image is needed here. Save each as a file of its own; "
+        f"`paddlekit predict` and `paddlekit.predict` give a result for each.{as_bands}"
+    )
 
 
 def is_jpeg(source: ImageSource) -> bool:
     """Whether it is the path of one, by the file's first bytes."""
     if isinstance(source, str | os.PathLike):
         with contextlib.suppress(OSError, ValueError), Path(source).open("rb") as file:
-            return file.read(len(_JPEG)) == _JPEG
+            return file.read(len(JPEG)) == JPEG
     return False
 
 
@@ -130,7 +170,7 @@ def reduced_jpeg(
         return None
     size, orientation = size_and_orientation(Path(path))
     flag = next((f for times, f in _REDUCED.items() if max(size) >= times * long_side), None)
-    if flag is None or not (data := read_bytes(path)).startswith(_JPEG):
+    if flag is None or not (data := read_bytes(path)).startswith(JPEG):
         return None
     if not reading.upright:
         flag, size = flag | cv2.IMREAD_IGNORE_ORIENTATION, size[::-1] if orientation > 4 else size
@@ -213,8 +253,9 @@ def _from_pillow(image: Image.Image, name: str, reading: Reading) -> np.ndarray:
     try:
         if image.mode.startswith(("I", "F")):  # 16 or 32 bits of grey, which `convert` would clip
             pixels = np.asarray(image, np.uint16 if "16" in image.mode else np.float32)
-        elif reading.channels == 4:
-            pixels = np.asarray(image.convert("RGBA"))[..., [2, 1, 0, 3]]
+        elif reading.channels == 4 or image.has_transparency_data:
+            pixels = cv2.cvtColor(np.asarray(image.convert("RGBA")), cv2.COLOR_RGBA2BGRA)
+            pixels = pixels if reading.channels == 4 else transparency.composited(pixels)
         else:
             pixels = np.asarray(image.convert("RGB"))[..., ::-1]
         orientation = image.getexif().get(ORIENTATION_TAG, 1) if reading.upright else 1
@@ -228,10 +269,12 @@ def _with_channels(image: np.ndarray, channels: int, is_photo: bool, name: str) 
     found = image.shape[2]
     if found == channels:
         return image
-    if channels == 3 and (found == 1 or (found == 4 and is_photo)):
-        return np.repeat(image, 3, axis=2) if found == 1 else image[..., :3]
-    if channels == 1 and found in (3, 4) and is_photo:
-        return cv2.cvtColor(np.ascontiguousarray(image[..., :3]), cv2.COLOR_BGR2GRAY)[..., None]
+    if found == 4 and is_photo and channels in _PHOTO_CHANNELS:
+        return _with_channels(transparency.without_fourth_channel(image), channels, True, name)
+    if channels == 3 and found == 1:
+        return np.repeat(image, 3, axis=2)
+    if channels == 1 and found == 3 and is_photo:
+        return cv2.cvtColor(np.ascontiguousarray(image), cv2.COLOR_BGR2GRAY)[..., None]
     raise DataError(
         f"{name} has {found} channels, as shape {image.shape}, but the model takes {channels}. "
         f"Give (height, width, {channels}), or build the model with input_channel={found}."
@@ -242,43 +285,59 @@ def _decode(data: bytes, name: str, reading: Reading) -> tuple[np.ndarray, bool]
     """The pixels, and whether they are a photo's."""
     if rasters.is_npy(data):
         return rasters.read_npy(data, name, reading.channels).pixels, False
-    if rasters.is_tiff(data) and (raster := rasters.read_tiff(data, name)) is not None:
-        image = _from_tiff(raster, reading)
-        return image, image.shape[2] == 3
+    if rasters.is_tiff(data):
+        if reading.channels:
+            _refuse_pages(data, name, reading.channels)
+        if (raster := rasters.read_tiff(data, name)) is not None:
+            image = _from_tiff(raster, reading)
+            return image, image.shape[2] == 3
     if heif.is_heic(data):
-        return _from_heic(heif.read_heic(data, name), reading), True
+        return _as_photo(heif.read_heic(data, name), reading), True
+    return _from_photo(data, name, reading), True
+
+
+def _from_photo(data: bytes, name: str, reading: Reading) -> np.ndarray:
+    header = headers.photo_header(data)
+    if header.is_animated and reading.channels:
+        _refuse_pages(data, name, reading.channels)
+    if header.is_animated or data.startswith(headers.GIF):  # which older OpenCVs can't read
+        with opened_by_pillow(data, name) as first_frame:
+            return _from_pillow(first_frame, name, reading)
     if heif.is_avif(data):
-        flags = _COLOUR if reading.channels in (None, 1, 3) else cv2.IMREAD_UNCHANGED
-        image = decode_photo(data, name, flags | cv2.IMREAD_IGNORE_ORIENTATION)
         orientation = heif.avif_orientation(data, name) if reading.upright else 1
-        return np.ascontiguousarray(turned_upright(image, orientation)), True
-    if reading.channels not in (None, 1, 3):
-        return decode_photo(data, name, cv2.IMREAD_UNCHANGED), True
-    turning = 0 if reading.upright else cv2.IMREAD_IGNORE_ORIENTATION
-    image = decode_photo(data, name, _COLOUR | turning)
-    _warn_if_drawn_in_alpha(image, data, name)
-    return image, True
+    elif reading.channels not in _PHOTO_CHANNELS:
+        return decode_photo(data, name, cv2.IMREAD_UNCHANGED)
+    elif header.has_alpha:
+        orientation = headers.exif_orientation(data) if reading.upright else 1
+    else:
+        turning = 0 if reading.upright else cv2.IMREAD_IGNORE_ORIENTATION
+        return decode_photo(data, name, _COLOUR | turning)
+    image = decode_photo(data, name, cv2.IMREAD_UNCHANGED)
+    if header.clear_grey is not None and image.ndim == 2:
+        opaque = image.dtype.type(np.iinfo(image.dtype).max)
+        image = np.dstack([image, (image != header.clear_grey) * opaque])
+    return np.ascontiguousarray(turned_upright(_as_photo(image, reading), orientation))
 
 
-def _warn_if_drawn_in_alpha(image: np.ndarray, data: bytes, name: str) -> None:
-    """Icons and signatures are often one colour throughout, and only partly transparent."""
-    step = max(1, min(image.shape[:2]) // 8)
-    if (image[::step, ::step] != image[0, 0]).any() or (image != image[0, 0]).any():
-        return
-    whole = decode_photo(data, name, cv2.IMREAD_UNCHANGED)
-    if whole.ndim == 3 and whole.shape[2] == 4 and np.ptp(whole[..., 3]):
-        logging.warning_once(
-            f"{name} is blank without its transparency, which models don't see. Save such images "
-            "on a background.",
-            kind="drawn in alpha",
-        )
-
-
-def _from_heic(pixels: np.ndarray, reading: Reading) -> np.ndarray:
+def _as_photo(pixels: np.ndarray, reading: Reading) -> np.ndarray:
+    """BGR from grey or BGR, with or without alpha, unless the model takes other bands."""
     pixels = pixels.reshape(*pixels.shape[:2], -1)
-    if reading.channels not in (None, 1, 3):
+    if reading.channels not in _PHOTO_CHANNELS:
         return pixels
-    return pixels[..., [0, 1, 2] if pixels.shape[2] > 2 else [0, 0, 0]]
+    if pixels.shape[2] in (2, 4):
+        pixels = transparency.composited(pixels)
+    return pixels if pixels.shape[2] == 3 else pixels.repeat(3, axis=2)
+
+
+@contextlib.contextmanager
+def opened_by_pillow(data: bytes, name: str) -> Iterator[Image.Image]:
+    try:
+        with Image.open(io.BytesIO(data)) as image:
+            yield image
+    except DataError:
+        raise
+    except Exception as error:  # Pillow's errors share no narrower base
+        raise DataError(f"{name} is damaged ({error}). Replace it or leave it out.") from error
 
 
 def _from_tiff(raster: rasters.Raster, reading: Reading) -> np.ndarray:
@@ -289,10 +348,18 @@ def _from_tiff(raster: rasters.Raster, reading: Reading) -> np.ndarray:
     if raster.palette is not None and image.shape[2] == 1:
         image = raster.palette[image[..., 0]]
     if raster.has_alpha and reading.channels != image.shape[2]:
-        image = image[..., :-1]
+        image = _without_alpha(image, raster)
     if image.shape[2] in BAND_ORDERS[reading.band_order]:
         return image[..., ::-1] if image.shape[2] == 3 else image[..., [2, 1, 0, 3]]
     return image
+
+
+def _without_alpha(image: np.ndarray, raster: rasters.Raster) -> np.ndarray:
+    if raster.on_black is None and transparency.is_padding(image):
+        return image[..., :-1]
+    if raster.is_map:  # where it has no data it is 0, as with a nodata value
+        return image[..., :-1] * (image[..., -1:] > 0)
+    return transparency.composited(image, raster.on_black, raster.is_premultiplied)
 
 
 def read_bytes(source: ImageSource) -> bytes:
@@ -318,7 +385,7 @@ def decode_photo(data: bytes, name: str, flags: int) -> np.ndarray:
     """OpenCV checks MAX_PIXELS against the header, before it allocates."""
     if not data:
         raise DataError(f"{name} is empty. Replace it or leave it out.")
-    if data.startswith(_JPEG) and _jpeg_is_cut_short(data):  # the rest would be filled with grey
+    if data.startswith(JPEG) and _jpeg_is_cut_short(data):  # the rest would be filled with grey
         raise DataError(f"{name} is a truncated JPEG. Replace it or leave it out.")
     try:
         image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)

@@ -1,13 +1,15 @@
 """TIFF and .npy files of any number of bands, read whole."""
 
+import contextlib
 import io
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from paddlekit.core.decoding import transparency
 from paddlekit.errors import DataError
 
 MAX_PIXELS = 2**30
@@ -17,8 +19,10 @@ MAX_DECODED_BYTES = 16 << 30
 _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _ORIENTATION_TAG, _NODATA_TAG = 274, 42113
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _YCBCR = 0, 1, 2, 3, 6
-_ALPHA_SAMPLES = (1, 2)
-_FLAT_SHARE = 0.9
+_PLAIN_COLOURS = (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _YCBCR)
+_PREMULTIPLIED_ALPHA, _STRAIGHT_ALPHA = 1, 2
+_BAND_AXES = "SCE"  # tifffile's letters for samples, declared channels and wavelengths
+_THUMBNAIL_SIDE = 256
 _SILENCE = logging.NullHandler()
 
 
@@ -30,6 +34,9 @@ class Raster(NamedTuple):
     has_alpha: bool = False
     palette: np.ndarray | None = None  # RGB rows
     nodata: float | None = None
+    is_map: bool = False  # whose alpha marks where it has no data
+    is_premultiplied: bool = False
+    on_black: bool | None = None  # the background, if it was chosen for a larger image
 
     def is_nodata(self) -> np.ndarray:
         """For each value."""
@@ -48,6 +55,8 @@ class Header(NamedTuple):
     orientation: int
     may_lack_data: bool
     software: str
+    bits: int
+    is_premultiplied: bool
 
 
 def _nodata(page: Any) -> float | None:
@@ -71,6 +80,8 @@ def header_of(source: Any) -> Header | None:
                 int(page.tags.valueof(_ORIENTATION_TAG, 1)),
                 has_mask or _nodata(page) is not None,
                 page.software,
+                page.bitspersample,
+                _PREMULTIPLIED_ALPHA in page.extrasamples,
             )
     except Exception:  # noqa: BLE001 - a damaged header can raise anything
         return None
@@ -140,57 +151,163 @@ def read_npy(data: bytes, name: str, bands: int | None = None) -> Raster:
     return Raster(_native(pixels.transpose(1, 2, 0) if are_first else pixels))
 
 
-def read_tiff(data: bytes, name: str) -> Raster | None:
-    """None for colour models such as CMYK, which a photo codec should convert."""
+@contextlib.contextmanager
+def _opened_tiff(data: bytes, name: str) -> Iterator[Any]:
     import tifffile
 
     logging.getLogger("tifffile").addHandler(_SILENCE)  # else it prints each odd tag
     try:
         with tifffile.TiffFile(io.BytesIO(data)) as file:
-            return _read_tiff(file, len(data), name)
+            yield file
     except DataError:
         raise
     except Exception as error:  # each compression has errors of its own
         raise DataError(f"{name} is a damaged TIFF ({error}). Replace it.") from error
 
 
-def _read_tiff(file: Any, length: int, name: str) -> Raster | None:
-    page, series = file.pages.first, file.series[0]
-    if page.photometric not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _YCBCR):
-        return None
+class Stack(NamedTuple):
+    """How many images a TIFF holds, and how many bands they would make together."""
+
+    pages: int
+    bands: int
+
+
+def _row_and_column_axes(series: Any) -> tuple[int, int]:
+    if series.axes == "QYX" and 2 * series.shape[2] < min(series.shape[:2]):
+        return 0, 1  # tifffile stores an HWC array of many bands as a page for each row
+    return series.axes.index("Y"), series.axes.index("X")
+
+
+def _page_axes(series: Any) -> list[int]:
+    """Those that count images, such as time and depth, and are neither sides nor bands."""
+    if _row_and_column_axes(series) == (0, 1) and series.ndim == 3:
+        return []
+    return [axis for axis, letter in enumerate(series.axes) if letter not in "YX" + _BAND_AXES]
+
+
+def _image_series(file: Any) -> list[Any]:
+    """Without masks, overviews and thumbnails."""
+    images = [s for s in file.series if not s.keyframe.is_mask and not s.keyframe.is_reduced]
+    first, *others = images or file.series[:1]
+    if file.is_svs or file.is_ndpi:  # a slide, with photos of its label and its glass
+        return [first]
+    return [first, *(s for s in others if not _is_thumbnail(s.keyframe, first.keyframe))]
+
+
+def _is_thumbnail(page: Any, whole: Any) -> bool:
+    """Not every writer marks its thumbnail, which is a far smaller page of the same shape."""
+    shrink = page.imagewidth / whole.imagewidth
+    is_small = shrink <= 1 / 4 and max(page.imagewidth, page.imagelength) <= _THUMBNAIL_SIDE
+    return is_small and abs(page.imagelength - shrink * whole.imagelength) <= 2
+
+
+def tiff_stack(data: bytes, name: str) -> Stack:
+    with _opened_tiff(data, name) as file:
+        pages = bands = 0
+        for series in _image_series(file):
+            pages += math.prod(series.shape[axis] for axis in _page_axes(series))
+            bands += _band_count(series)
+        return Stack(pages, bands)
+
+
+def _band_count(series: Any) -> int:
+    sides = _row_and_column_axes(series)
+    return math.prod(size for axis, size in enumerate(series.shape) if axis not in sides)
+
+
+def read_tiff(data: bytes, name: str) -> Raster | None:
+    """As one image, in which pages of one size follow each other as bands.
+
+    None for colour models such as CMYK, which a photo codec should convert.
+    """
+    with _opened_tiff(data, name) as file:
+        series, *_ = images = _image_series(file)
+        if series.keyframe.photometric not in _PLAIN_COLOURS:
+            return None
+        if series.ndim > 2 or any(part.shape != series.shape for part in images):
+            images = [series]
+        for part in images:
+            _check_series(part, len(images) * _band_count(series), len(data), name)
+        sides = _row_and_column_axes(series)
+        parts = [_bands_last(part.asarray(), sides) for part in images]
+        return _raster(np.dstack(parts) if len(parts) > 1 else parts[0], series.keyframe, name)
+
+
+def tiff_pages(data: bytes, name: str) -> Iterator[Raster | int]:
+    """Each image in the file's order. One that a photo codec should convert comes as its place."""
+    with _opened_tiff(data, name) as file:
+        # tifffile gathers alike pages into a series, even from between others.
+        places = [
+            (series.pages[0 if series.is_truncated else int(numbers[0])].index, series, numbers)
+            for series in _image_series(file)
+            for numbers in _directories_by_page(series)
+        ]
+        for place, series, numbers in sorted(places, key=lambda entry: entry[0]):
+            page = series.keyframe
+            if page.photometric not in _PLAIN_COLOURS:
+                yield place
+                continue
+            _check_series(series, len(numbers) * page.samplesperpixel, len(data), name)
+            sides = page.axes.index("Y"), page.axes.index("X")
+            parts = [_bands_last(_directory(series, int(n), data), sides) for n in numbers]
+            yield _raster(np.dstack(parts), page, name)
+
+
+def _directory(series: Any, number: int, data: bytes) -> np.ndarray:
+    if not series.is_truncated:
+        return series.pages[number].asarray()
+    # ImageJ may describe only the first page. The others then follow it, uncompressed.
+    page = series.keyframe
+    dtype = page.dtype.newbyteorder(page.parent.byteorder)
+    start = series.dataoffset + number * page.nbytes
+    return np.frombuffer(data, dtype, page.size, start).reshape(page.shape)
+
+
+def _directories_by_page(series: Any) -> np.ndarray:
+    """A row for each image. Declared channels lie in directories of their own, as pages do."""
+    outer = series.shape[: series.ndim - series.keyframe.ndim]
+    axes = [axis for axis in _page_axes(series) if axis < len(outer)]
+    numbers = np.moveaxis(np.arange(math.prod(outer)).reshape(outer), axes, range(len(axes)))
+    return numbers.reshape(math.prod(outer[axis] for axis in axes), -1)
+
+
+def _check_series(series: Any, bands: int, length: int, name: str) -> None:
+    page, (row, column) = series.keyframe, _row_and_column_axes(series)
     if any(map(lambda *span: sum(span) > length, page.dataoffsets, page.databytecounts)):
         raise DataError(f"{name} is a truncated TIFF. Replace it or leave it out.")
-    shape, axes = list(series.shape), series.axes
-    row, column = axes.index("Y"), axes.index("X")
-    if axes == "QYX" and 2 * shape[2] < min(shape[:2]):
-        row, column = 0, 1  # tifffile stores an HWC array of many bands as a page for each row
-    bands = math.prod(shape) // max(1, shape[row] * shape[column])
-    _check_header((shape[row], shape[column], bands), series.dtype, name)
-    # Bands may also be written a page at a time, each as an image of its own.
-    images = [part for part in file.series if not part.keyframe.is_mask]
-    is_paged = len(shape) == 2 and all(part.shape == series.shape for part in images)
-    if is_paged and len(images) > 1:
-        _check_header((*shape, len(images)), series.dtype, name)
-        pixels = np.stack([part.asarray() for part in images], axis=2)
-    else:
-        pixels = np.moveaxis(series.asarray(), (row, column), (0, 1))
-        pixels = pixels.reshape(*pixels.shape[:2], bands)
+    _check_header((series.shape[row], series.shape[column], bands), series.dtype, name)
+
+
+def _bands_last(pixels: np.ndarray, sides: tuple[int, int]) -> np.ndarray:
+    pixels = np.moveaxis(pixels, sides, (0, 1))
+    return pixels.reshape(*pixels.shape[:2], -1)
+
+
+def _raster(pixels: np.ndarray, page: Any, name: str) -> Raster:
     _check_header(pixels.shape, pixels.dtype, name)
     pixels = _native(pixels * np.uint8(255) if pixels.dtype == bool else pixels)
     if page.photometric == _WHITE_IS_ZERO and pixels.dtype.kind == "u":
         pixels = ~pixels
     palette = (page.colormap.T >> 8).astype(np.uint8) if page.photometric == _PALETTE else None
-    orientation = int(page.tags.valueof(_ORIENTATION_TAG, 1))
-    return Raster(pixels, orientation, _has_alpha(page, pixels), palette, _nodata(page))
+    return Raster(
+        pixels,
+        int(page.tags.valueof(_ORIENTATION_TAG, 1)),
+        _is_marked_as_alpha(page) and looks_like_alpha(pixels, page.is_geotiff),
+        palette,
+        _nodata(page),
+        page.is_geotiff,
+        _PREMULTIPLIED_ALPHA in page.extrasamples,
+    )
 
 
-def _has_alpha(page: Any, pixels: np.ndarray) -> bool:
+def _is_marked_as_alpha(page: Any) -> bool:
+    if not page.extrasamples:  # OpenCV writes its alpha without the tag
+        return page.photometric == _RGB and page.samplesperpixel == 4
+    return page.extrasamples in ((_PREMULTIPLIED_ALPHA,), (_STRAIGHT_ALPHA,))
+
+
+def looks_like_alpha(pixels: np.ndarray, is_map: bool) -> bool:
     """Many writers mark any fourth band as alpha, so it must also look like one."""
-    is_marked = len(page.extrasamples) == 1 and page.extrasamples[0] in _ALPHA_SAMPLES
-    return is_marked and pixels.shape[2] in (2, 4) and looks_like_alpha(pixels[..., -1])
-
-
-def looks_like_alpha(band: np.ndarray) -> bool:
-    if band.dtype.kind != "u":
+    if pixels.shape[2] not in (2, 4) or pixels.dtype not in (np.uint8, np.uint16):
         return False
-    return bool(((band == 0) | (band == np.iinfo(band.dtype).max)).mean() > _FLAT_SHARE)
+    return transparency.is_mask(pixels[..., -1]) if is_map else transparency.ends_in_alpha(pixels)

@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import cv2
 import numpy as np
@@ -13,7 +14,8 @@ from paddlekit.utils import atomic, logging, native_paths, workspaces
 
 _CONTAINERS = "mp4 m4v mov avi mkv webm mpg mpeg wmv asf flv ogv 3gp ts mts m2ts vob mxf h264 h265"
 SUFFIXES = frozenset(f".{name}" for name in _CONTAINERS.split())
-_USUAL_RATE, _LEAST_SHARE_READ = 25.0, 0.9
+_USUAL_RATE, _MOST_TRIES = 25.0, 1000
+_MATROSKA_SEGMENT = b"\x18\x53\x80\x67\x01"
 
 
 def is_video(path: Path) -> bool:
@@ -35,36 +37,64 @@ class Video:
         return enumerate(self.frames())
 
     def frames(self) -> Iterator[np.ndarray]:
-        """BGR, and upright. Containers only estimate their length, so a few may be lacking."""
+        """BGR, and upright. A video that breaks off raises after its last good frame."""
         stated, count = self._capture.get(cv2.CAP_PROP_FRAME_COUNT), 0
         try:
             while (frame := self._capture.read()[1]) is not None:
                 count += 1
                 yield frame
+            # Containers only estimate their length, so fewer frames prove nothing on their own.
+            tries = range(int(min(stated - count, _MOST_TRIES)))
+            has_gap = any(self._capture.grab() for _ in tries)
         finally:
             self._capture.release()
         if not count:
             raise DataError(
                 f"{self.path} is damaged, or in a codec that OpenCV lacks. Save it as MP4."
             )
-        if count < _LEAST_SHARE_READ * stated:
-            logging.warning(f"{self.path} ends after {count} of its {stated:.0f} frames.")
+        if has_gap or (count < stated and _is_cut_short(self.path)):
+            raise DataError(
+                f"{self.path} breaks off after {count} of its {stated:.0f} frames. Replace it, or "
+                "save what is left as a new video."
+            )
+
+
+def _boxes(file: BinaryIO, size: int) -> Iterator[tuple[bytes, int]]:
+    """An MP4 is a row of boxes. Gives the kind of each, and where it says that it ends."""
+    position = 0
+    while position < size:
+        file.seek(position)
+        header = file.read(16)
+        length = int.from_bytes(header[:4], "big")
+        length = int.from_bytes(header[8:], "big") if length == 1 else length
+        if length < 8:
+            return
+        position += length
+        yield header[4:8], position
+
+
+def _is_cut_short(path: Path) -> bool:
+    """Whether an MP4, AVI or Matroska file is shorter than its own header says."""
+    if not path.is_file():
+        return False
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        start = file.read(64)
+        if start[4:8] == b"ftyp":
+            return any(end > size for _, end in _boxes(file, size))
+    if start.startswith(b"RIFF"):
+        return int.from_bytes(start[4:8], "little") > size
+    # A length of eight bytes follows the mark. A recording that was streamed leaves it all ones.
+    length = start.partition(_MATROSKA_SEGMENT)[2][:7]
+    return length != b"\xff" * 7 and int.from_bytes(length, "big") > size
 
 
 def _is_whole(path: Path, frames: int) -> bool:
-    """OpenCV does not report a failed write. An MP4 is a row of boxes, with its index last."""
-    size, position, kind = path.stat().st_size, 0, b""
+    """OpenCV does not report a failed write. It puts an MP4's index last."""
+    size = path.stat().st_size
     with path.open("rb") as file:
-        while position < size:
-            file.seek(position)
-            header = file.read(16)
-            length, kind = int.from_bytes(header[:4], "big"), header[4:8]
-            length = int.from_bytes(header[8:], "big") if length == 1 else length
-            if length < 8:
-                return False
-            position += length
-    if (position, kind) != (size, b"moov"):
-        return False
+        if list(_boxes(file, size))[-1:] != [(b"moov", size)]:
+            return False
     capture = cv2.VideoCapture(_opencv_name(path))
     try:
         return capture.get(cv2.CAP_PROP_FRAME_COUNT) == frames

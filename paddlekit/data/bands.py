@@ -1,17 +1,25 @@
 """Measures a dataset's bands, to normalise images that are not 8-bit photos."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from paddlekit.core import geo
-from paddlekit.core.images import ImageSource, is_jpeg, read_at_least
+from paddlekit.core.images import ImageSource, is_jpeg, read_at_least, refuse_pages
 from paddlekit.errors import DataError
+from paddlekit.preprocessing import scaling
+from paddlekit.preprocessing.levels import Levels
 
 _IMAGES_MEASURED, _SIDE_MEASURED = 32, 128
 _FULL_SCALE = {"uint8": 255.0, "uint16": 65535.0, "float32": 1.0}
+
+
+def scale_faults(images: Mapping[str, Levels], bands: int) -> dict[str, str]:
+    """The images, by name, that the default training would refuse for their values, and why."""
+    are_photos = bands in (1, 3) and any(levels.type == "uint8" for levels in images.values())
+    return scaling.misfits(images, scaling.pixels_of_training(images, are_photos, bands))
 
 
 def measure_bands(sources: Sequence[ImageSource], channels: int | None) -> dict[str, Any]:
@@ -21,6 +29,8 @@ def measure_bands(sources: Sequence[ImageSource], channels: int | None) -> dict[
         return {}
     for source in some:
         try:
+            if channels is None:  # so that pages are not counted as bands
+                refuse_pages(source)
             image = read_at_least(source, _SIDE_MEASURED, channels)
         except DataError:
             continue  # the check before training names them all at once

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import operator
-import statistics
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
@@ -13,7 +12,9 @@ from paddlekit.core.images import ImageSource, check_image, source_name
 from paddlekit.core.pixels import Pixels
 from paddlekit.core.sample import Sample
 from paddlekit.errors import DataError, UsageError
+from paddlekit.preprocessing import scaling
 from paddlekit.preprocessing.base import Chain, TrainingContext, global_rng
+from paddlekit.preprocessing.levels import OF_8_BITS, Levels, levels_of
 from paddlekit.preprocessing.small_copies import Prepared
 from paddlekit.utils import checks, cpu, logging
 from paddlekit.utils.threads import prefetch
@@ -162,17 +163,22 @@ class Dataset:
         return one_pass
 
     def check_images(self, transforms: Chain | None = None) -> Pixels:
-        """Name the images that `transforms` can't take now, so that none stops a later epoch."""
-        chain = transforms or self.transforms
+        """Name the images that `transforms` can't take now, so that none stops a later epoch.
+
+        Gives the scale that they will be brought to. Training images set it themselves.
+        """
+        chain = (transforms or self.transforms).copy()
+        if chain.is_for_training:
+            chain.pixels = None
         reading = chain.reading if chain.has_model else chain.reading._replace(channels=None)
 
         places = {entry[0]: index for index, entry in enumerate(self.file_list)}
 
-        def measure(image: ImageSource) -> Pixels | DataError:
+        def measure(image: ImageSource) -> Levels | DataError:
             try:
                 if chain.keep_small_copy(image, lambda: self.targets(places[image])):
-                    return Pixels("uint8", 0, 255)
-                return Pixels.of(check_image(image, reading))
+                    return OF_8_BITS
+                return levels_of(check_image(image, reading), image)
             except DataError as error:
                 return error
 
@@ -186,13 +192,30 @@ class Dataset:
                 else:
                     measured[source_name(image)] = found
                 bar.update()
-        if problems:
-            raise DataError(
-                f"{checks.counted(len(problems), 'image')} can't be used. "
-                + checks.first_few(problems, 10, " ")
-            )
-        commonest = statistics.mode(pixels.type for pixels in measured.values())
-        usual = Pixels.spanning(p for p in measured.values() if p.type == commonest)
-        for name, pixels in measured.items():
-            chain.check_pixels(chain.pixels or usual, pixels, name)
-        return usual
+        _refuse(problems)
+        return _common_scale(measured, chain)
+
+
+def _common_scale(images: dict[str, Levels], chain: Chain) -> Pixels:
+    """Refuses the images, given by name, that can't be brought to it."""
+    is_for_8_bits = chain.expects_8_bits()
+    usual = chain.pixels or scaling.pixels_of_training(images, is_for_8_bits, chain.input_channel)
+    taken = scaling.as_steps_take(usual, is_for_8_bits)
+    _refuse(list(scaling.misfits(images, taken).values()))
+    rescaled = [name for name, own in images.items() if scaling.factor_for(own, taken, name) != 1]
+    if rescaled:
+        logging.info(
+            f"Rescaling {checks.counted(len(rescaled), 'image')} to the {usual.type} scale of the "
+            f"other training images: {checks.first_few(rescaled, 3)}."
+        )
+    if is_for_8_bits:
+        chain.warn_if_dim(usual.type, usual.high)
+    return usual
+
+
+def _refuse(problems: list[str]) -> None:
+    if problems:
+        raise DataError(
+            f"{checks.counted(len(problems), 'image')} can't be used. "
+            + checks.first_few(problems, 10, " ")
+        )

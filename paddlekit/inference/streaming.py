@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from paddlekit.core import videos
-from paddlekit.core.images import ImageSource
+from paddlekit.core.decoding.pages import read_pages
+from paddlekit.core.images import ImageSource, source_name
 from paddlekit.core.live import LiveSource
 from paddlekit.errors import DataError
 from paddlekit.inference.pipeline import PREDICT_BATCH, Pipeline, Query
@@ -29,6 +30,22 @@ def frame_results(
     for number, frame in video.numbered():
         for result in pipeline.results([frame], query):
             yield replace(result, path=video.path, frame=number)
+
+
+def page_results(pipeline: Pipeline, source: ImageSource, query: Query) -> Iterator[Result]:
+    """For a file that `results_or_errors` answered with a SeveralPagesError."""
+    if isinstance(source, tuple):
+        raise DataError(f"{source_name(source)} can't be stacked, as a file has several pages.")
+    chain, path = pipeline.arranged(None, "test"), None
+    if isinstance(source, str | os.PathLike):
+        path = Path(source)
+    for number, page in enumerate(read_pages(source, chain.reading)):
+        try:
+            (result,) = pipeline.results([page], query)
+        except DataError as error:
+            name = f"{source_name(source)} #{number}"
+            raise type(error)(str(error).replace(source_name(page), name)) from error
+        yield replace(result, path=path, frame=number)
 
 
 def batches_of(

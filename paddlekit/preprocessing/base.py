@@ -23,9 +23,11 @@ from paddlekit.core.images import (
 from paddlekit.core.pixels import Pixels
 from paddlekit.core.sample import Sample
 from paddlekit.errors import PaddlekitError, UsageError
+from paddlekit.preprocessing import scaling
 from paddlekit.preprocessing.augmenters import augment, is_augmenter
 from paddlekit.preprocessing.geometry import with_shrunk
 from paddlekit.preprocessing.graph_picture import GraphPicture
+from paddlekit.preprocessing.levels import WHITE_8, WHITE_14, WHITE_16, levels_of
 from paddlekit.preprocessing.small_copies import SmallCopies
 from paddlekit.utils import checks, logging
 from paddlekit.utils.plain import to_plain
@@ -131,7 +133,11 @@ class Chain:
     to_rgb = True
     band_order = "usual"
     pixels: Pixels | None = None
-    """Those that the model was trained on. Images on another scale are refused."""
+    """Those that the model was trained on. Images on another scale are rescaled or refused."""
+    white_level: float | None = None
+    """The value that the user says is white, in images that are not 8-bit."""
+    is_for_training = False
+    _settled_factor: float | None = None
     small_copies: SmallCopies | None = None
 
     def __init__(self, transforms: Sequence[Step], *, upright: bool = True) -> None:
@@ -185,6 +191,8 @@ class Chain:
         copies = self.small_copies
         if copies is None or not copies.has_room or self.input_channel != 3 or not is_jpeg(source):
             return False
+        if not self.expects_8_bits():  # so its scale depends on the other images
+            return False
         if max(stated_shape(read_bytes(source)) or [0]) < 2 * copies.long_side:
             return False
         self._decode(source, targets())
@@ -214,20 +222,63 @@ class Chain:
         image, name = self._read(source), source_name(source)
         if self.to_rgb and image.shape[2] == 3:
             image = image[..., ::-1]
-        if self.pixels is not None and image.dtype.name != self.pixels.type:
-            self.check_pixels(self.pixels, Pixels.of(image), name)
-        if image.dtype.kind == "f" and self.expects_8_bits() and 0 < image.max() <= 1:
-            logging.warning_once(
-                "An image has no value over 1. Pixels are taken as 0 to 255 unless Normalize's "
-                "max_val says otherwise, so it may need multiplying by 255."
-            )
-        if image.dtype == np.uint16 and self.expects_8_bits():
-            logging.warning_once(
-                "16-bit images are scaled from 0..65535 to 0..255. To keep their own range, "
-                "set Normalize's max_val."
-            )
-            image = image.astype(np.float32) / 257
+        factor = self._settled_factor or self._factor(image, source, "label_map" in targets)
+        if factor != 1:
+            image = np.multiply(image, factor, dtype=np.float32)
         return Sample.of(image, name, **targets)
+
+    def settled_on(self, whole: np.ndarray, source: ImageSource) -> "Chain":
+        """A copy for the tiles of one image, which all get the scale that suits the whole.
+
+        Of a very large image, `whole` may be a shrunken copy.
+        """
+        settled = self.copy()
+        settled._settled_factor = self._factor(whole, source)
+        return settled
+
+    def _factor(self, image: np.ndarray, source: ImageSource, has_mask: bool = False) -> float:
+        trained, kind = self.pixels, image.dtype.name
+        if trained is None:
+            return self._plain_factor(image)
+        is_array = isinstance(source, np.ndarray)
+        # Training has checked its images whole, and cuts those with masks into tiles.
+        is_checked = self.is_for_training or (is_array and has_mask)
+        if kind == trained.type and (kind == "uint8" or is_checked):
+            return self._unit(kind)
+        found, name = levels_of(image, source), source_name(source)
+        trained = scaling.as_steps_take(trained, self.expects_8_bits())
+        try:
+            factor = scaling.factor_for(found, trained, name, self.white_level, is_array)
+        except scaling.ScaleError:
+            if not self.is_for_training:
+                raise
+            return self._unit(kind)  # the card is still that of the model which is fine-tuned
+        if factor != 1 and not self.is_for_training:
+            logging.info_once(
+                f"{name} has {found}. Such images are multiplied by {factor:.4g}, which brings "
+                "them to the scale of the training images.",
+                kind=f"{kind} pixels times {factor}",
+            )
+        return factor * self._unit(trained.type)
+
+    def _unit(self, kind: str) -> float:
+        """Steps that are set for 8 bits take 16 as 0 to 255 too."""
+        return WHITE_8 / WHITE_16 if kind == "uint16" and self.expects_8_bits() else 1
+
+    def _plain_factor(self, image: np.ndarray) -> float:
+        """Without a model's word on the scale, the steps mean what their arguments say."""
+        if image.dtype != np.uint8 and self.expects_8_bits():
+            self.warn_if_dim(image.dtype.name, image.max())
+        return self._unit(image.dtype.name)
+
+    def warn_if_dim(self, kind: str, high: float) -> None:
+        """For hand-built steps, which keep PaddleX's default of 255."""
+        if kind != "uint8" and 0 < high <= (WHITE_14 if kind == "uint16" else 1):
+            logging.warning_once(
+                f"These {kind} pixels go up to only {high:g}, so the transforms make them dark. "
+                "Set Normalize's max_val to their own range.",
+                kind="dim pixels",
+            )
 
     def _read(self, source: ImageSource) -> np.ndarray:
         if self.has_model or self.input_channel != 3:
@@ -238,9 +289,7 @@ class Chain:
         return read_image(image, 3) if is_photo and self.to_rgb else image
 
     def check_pixels(self, usual: Pixels, found: Pixels, name: str) -> None:
-        is_rescaled = {usual.type, found.type} == {"uint8", "uint16"} and self.expects_8_bits()
-        if not is_rescaled:
-            usual.check(found, name)
+        """Each tile is checked as it is loaded, until tiling calls `settled_on`."""
 
     def _run(
         self,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from paddlekit.core.card import ModelCard
+from paddlekit.core.pixels import EIGHT_BITS
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.preprocessing.base import Arrange, Chain, Transform, step_name
 from paddlekit.utils import checks
@@ -70,7 +71,11 @@ class TransformSet:
         duplicate = transforms.copy()
         self.arrange(card.model, duplicate, mode, card.input_channel)
         duplicate.band_order = card.band_order
-        duplicate.pixels = None if mode == "train" else card.pixels
+        duplicate.pixels, duplicate.is_for_training = card.pixels, mode == "train"
+        # Published models and PaddleX's don't record their pixels. Those of photos are 8-bit.
+        takes_photos = card.transforms and card.input_channel == 3 and duplicate.expects_8_bits()
+        if card.pixels is None and takes_photos and mode != "train":
+            duplicate.pixels = EIGHT_BITS
         return duplicate
 
     def _check(self, transforms: object, class_name: str) -> None:

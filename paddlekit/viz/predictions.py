@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
+from paddlekit.core.decoding.transparency import without_fourth_channel
 from paddlekit.core.images import ImageSource, Reading, read_at_least, read_image, write_picture
 from paddlekit.utils import logging
 from paddlekit.utils.atomic import PathLike
@@ -26,6 +27,8 @@ def displayable(source: ImageSource, shape: tuple[int, ...] | None = None) -> np
     image = read_image(source, Reading(None))
     if shape not in (None, image.shape[:2]):
         image = read_image(source, Reading(None, upright=False))
+    if image.shape[2] == 4:
+        image = without_fourth_channel(image)
     image = image[..., :3] if image.shape[2] >= 3 else image[..., :1].repeat(3, axis=2)
     if image.dtype == np.uint8:
         return np.ascontiguousarray(image)

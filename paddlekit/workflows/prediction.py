@@ -11,15 +11,22 @@ from PIL import Image
 
 from paddlekit.core import outputs, videos
 from paddlekit.core.files import find_files
-from paddlekit.core.images import ImageSource, find_images, first_path, own_copy
+from paddlekit.core.images import ImageSource, SeveralPagesError, find_images, first_path, own_copy
 from paddlekit.core.live import RECONNECT_SECONDS, LiveSource, address_in
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.pipeline import Pipeline, Query, Tile
 from paddlekit.inference.postprocessor import Threshold
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.inference.result import Result
-from paddlekit.inference.streaming import batches_of, frame_results, is_video, results_or_errors
+from paddlekit.inference.streaming import (
+    batches_of,
+    frame_results,
+    is_video,
+    page_results,
+    results_or_errors,
+)
 from paddlekit.inference.tracking import Following
+from paddlekit.preprocessing.scaling import ScaleError
 from paddlekit.utils import checks, logging
 from paddlekit.utils.atomic import PathLike
 from paddlekit.workflows.evaluation import as_model
@@ -43,9 +50,9 @@ def predict(
     count_line: Sequence[float] | None = None,
     reconnect: float = RECONNECT_SECONDS,
 ) -> Iterator[Result]:
-    """Yield a Result for each image and video frame, in order.
+    """Yield a Result for each image, page and video frame, in order.
 
-    A bad file in a folder is skipped with a warning, and any other raises.
+    A damaged file in a folder is skipped with a warning, unless all are. Any other fault raises.
 
     Args:
         model: A model, a Predictor or a model's folder.
@@ -63,7 +70,8 @@ def predict(
     Example:
         >>> counts = [result.counts() for result in pdx.predict("output/best_model", "new_photos")]
     """
-    query, pipeline = Query(topk, score_threshold, tile), as_model(model).pipeline()
+    query = Query(topk, score_threshold, tile)
+    pipeline = as_model(model).pipeline()
     # A model without transforms, or a wrong path, fails now and not at the first `next`.
     pipeline.arranged(None, "test")
     stacks = pipeline.card.input_channel not in (1, 3)
@@ -140,25 +148,48 @@ def _results(
     track_stills: Callable[[Result], Result],
     images: Iterable[_Image],
 ) -> Iterator[Result]:
+    has_result, first_fault = False, None
+    for image, results in _by_file(pipeline, query, following, track_stills, images):
+        has_begun = False
+        try:
+            for result in results:
+                has_result = has_begun = True
+                yield result
+        except DataError as error:
+            # A file that breaks off, or a sound one on another scale, would leave a count short.
+            if not image.is_found or has_begun or isinstance(error, ScaleError):
+                raise
+            logging.warning(f"Skipped: {error}")
+            first_fault = first_fault or error
+    if first_fault and not has_result:
+        raise DataError(f"No file could be predicted. {first_fault}") from first_fault
+
+
+def _by_file(
+    pipeline: Pipeline,
+    query: Query,
+    following: Following,
+    track_stills: Callable[[Result], Result],
+    images: Iterable[_Image],
+) -> Iterator[tuple[_Image, Iterator[Result]]]:
+    """Each file's results, which raise its fault when they are read."""
+
+    def of_video(source: ImageSource | LiveSource) -> Iterator[Result]:
+        video = source if isinstance(source, LiveSource) else videos.Video(first_path(source))
+        yield from map(following.tracker(video.rate), frame_results(pipeline, video, query))
+
+    def of_image(source: ImageSource, found: Result | DataError) -> Iterator[Result]:
+        if isinstance(found, SeveralPagesError):
+            yield from map(following.tracker(), page_results(pipeline, source, query))
+        elif isinstance(found, DataError):
+            raise found
+        else:
+            yield track_stills(found)
+
     for batch in batches_of(pipeline, images, query, lambda image: image.source):
-        if is_video(first := batch[0].source):
-            try:
-                video = first if isinstance(first, LiveSource) else videos.Video(first_path(first))
-                yield from map(following.tracker(video.rate), frame_results(pipeline, video, query))
-            except DataError as error:
-                _skip(batch[0], error)
+        if is_video(batch[0].source):
+            yield batch[0], of_video(batch[0].source)
             continue
-        found = results_or_errors(
-            pipeline, [cast(ImageSource, image.source) for image in batch], query
-        )
-        for image, result in zip(batch, found, strict=True):
-            if isinstance(result, DataError):
-                _skip(image, result)
-            else:
-                yield track_stills(result)
-
-
-def _skip(image: _Image, error: DataError) -> None:
-    if not image.is_found:
-        raise error
-    logging.warning(f"Skipped: {error}")
+        sources = [cast(ImageSource, image.source) for image in batch]
+        found = results_or_errors(pipeline, sources, query)
+        yield from zip(batch, map(of_image, sources, found), strict=True)

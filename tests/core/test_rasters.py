@@ -61,7 +61,8 @@ def test_no_band_or_bit_is_lost(layout, bands, dtype):
     WRITERS[layout](path, image)
     assert (read_image(path, bands) == image).all() and size_and_orientation(path) == ((47, 33), 1)
     assert (read_image(path, Reading(None)) == image).all()
-    with pytest.raises(DataError, match=rf"a\.\w+ has {bands} channels.*input_channel={bands}"):
+    held = f"holds {bands} pages" if layout in ("pages", "bands first") else f"has {bands} channels"
+    with pytest.raises(DataError, match=rf"a\.\w+ {held}.*input_channel={bands}"):
         read_image(path, 3)
 
 

@@ -124,12 +124,11 @@ def test_threads_share_the_copies_of_large_photos(shapes, answers):
 
 def test_a_warning_in_a_process_is_given(tmp_path, answers, capsys):
     folder = generate_shapes(tmp_path / "shapes", train=4, val=1, side=24)
-    loader, icon = loader_of(folder, crops()), np.zeros((24, 24, 4), np.uint8)
-    icon[:9, :, 3] = 255
-    write_image(tmp_path / "icon.png", icon)
-    loader.dataset.file_list[0][0] = str(tmp_path / "icon.png")
+    loader = loader_of(folder, crops())
+    write_image(tmp_path / "dim.png", np.full((24, 24, 3), 4000, np.uint16))
+    loader.dataset.file_list[0][0] = str(tmp_path / "dim.png")
     list(loader)
-    assert all(answers) and "icon.png is blank without" in capsys.readouterr().err
+    assert all(answers) and "go up to only 4000" in capsys.readouterr().err
 
 
 def test_training_ends_its_processes_and_learns_the_same(shapes, answers, monkeypatch):

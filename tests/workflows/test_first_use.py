@@ -3,8 +3,6 @@
 import shutil
 from pathlib import Path
 
-import cv2
-import numpy as np
 import pytest
 from support import Tiny, fit, run_script
 
@@ -33,15 +31,6 @@ def test_a_result_takes_a_list_of_names(model, shapes):
     assert len(result[[]]) == 0
     with pytest.raises(UsageError, match="crosss"):
         result[["circle", "crosss"]]
-
-
-def test_an_image_that_is_all_in_its_alpha_is_named(model, caplog):
-    icon = np.zeros((32, 32, 4), np.uint8)
-    cv2.imwrite("empty.png", icon)
-    icon[8:20, 8:20, 3] = 255
-    cv2.imwrite("icon.png", icon)
-    model("empty.png"), model("icon.png")
-    assert "icon.png is blank" in caplog.text and "empty.png" not in caplog.text
 
 
 def test_a_column_is_valid_gives_the_split(shapes):

@@ -17,6 +17,7 @@ ORIENTATION_TAG = 0x0112
 _AVIF_BRANDS = {b"avif", b"avis"}
 _HEIC_BRANDS = {b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1"}
 _HEADER_BYTES = 1 << 16
+_TWELVE_BITS = 0x20  # a flag in the third byte of the av1C box
 
 
 def _brands(data: bytes) -> set[bytes]:
@@ -30,6 +31,15 @@ def is_avif(data: bytes) -> bool:
 
 def is_heic(data: bytes) -> bool:
     return bool(_brands(data) & _HEIC_BRANDS) and not is_avif(data)
+
+
+def white_level(data: bytes) -> int | None:
+    """For a photo of over 8 bits. Only HEIC's decoder widens its values to 16."""
+    if is_heic(data):
+        return 2**16 - 1
+    if is_avif(data) and (flags := data.partition(b"av1C")[2][2:3]):
+        return 2 ** (12 if flags[0] & _TWELVE_BITS else 10) - 1
+    return None
 
 
 def avif_orientation(data: bytes, name: str) -> int:

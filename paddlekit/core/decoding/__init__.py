@@ -1,0 +1,1 @@
+"""What the decoder must know of particular formats: transparency, pages and containers."""

@@ -1,0 +1,71 @@
+"""What a photo's header says beyond its size, read without decoding the pixels."""
+
+import contextlib
+import io
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from PIL import Image
+
+from paddlekit.core.decoding.heif import ORIENTATION_TAG
+
+JPEG, PNG, GIF = b"\xff\xd8", b"\x89PNG\r\n\x1a\n", b"GIF8"
+
+_PNG_DEPTH, _PNG_COLOUR_TYPE = 24, 25  # positions in the file
+_PNG_GREY, _PNG_ALPHA_BIT = 0, 4
+_ANIMATED_FORMATS = ("GIF", "WEBP", "AVIF")
+
+
+class PhotoHeader(NamedTuple):
+    has_alpha: bool = False
+    is_animated: bool = False
+    clear_grey: int | None = None
+    """The one level of a grey PNG that is transparent, as OpenCV decodes it."""
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """A damaged header can raise anything, and the decoder names the fault afterwards."""
+    with contextlib.suppress(Exception), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
+def photo_header(data: bytes) -> PhotoHeader:
+    # A JPEG has no alpha, and the further pictures of a phone's are previews and depth maps.
+    if data.startswith(JPEG):
+        return PhotoHeader()
+    if data.startswith(PNG):
+        return _png_header(data)
+    with _quietly(), Image.open(io.BytesIO(data)) as image:
+        is_animated = image.format in _ANIMATED_FORMATS and getattr(image, "is_animated", False)
+        return PhotoHeader(image.has_transparency_data, is_animated)
+    return PhotoHeader()
+
+
+def _png_header(data: bytes) -> PhotoHeader:
+    """Pillow would take longer to open a small PNG than OpenCV takes to decode it."""
+    chunks, position = {}, len(PNG)
+    while (kind := data[position + 4 : position + 8]).isalpha() and kind != b"IDAT":
+        chunks[kind] = position + 8
+        position += 12 + int.from_bytes(data[position : position + 4], "big")
+    if len(data) <= _PNG_COLOUR_TYPE:
+        return PhotoHeader()
+
+    def number(chunk: bytes, length: int) -> int:
+        return int.from_bytes(data[chunks[chunk] : chunks[chunk] + length], "big")
+
+    depth, colour_type, clear_grey = data[_PNG_DEPTH], data[_PNG_COLOUR_TYPE], None
+    if b"tRNS" in chunks and colour_type == _PNG_GREY and depth:
+        clear_grey = number(b"tRNS", 2) * max(1, 255 // (2**depth - 1))
+    has_alpha = b"tRNS" in chunks or bool(colour_type & _PNG_ALPHA_BIT)
+    return PhotoHeader(has_alpha, b"acTL" in chunks and number(b"acTL", 4) > 1, clear_grey)
+
+
+def exif_orientation(data: bytes) -> int:
+    """OpenCV applies it only when it drops the alpha."""
+    if not data.startswith(PNG) or b"eXIf" in data:  # else Pillow would decode the PNG to look
+        with _quietly(), Image.open(io.BytesIO(data)) as image:
+            return image.getexif().get(ORIENTATION_TAG, 1)
+    return 1
