@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from paddlekit.workflows.evaluation import evaluate
     from paddlekit.workflows.labelling.auditing import audit
     from paddlekit.workflows.labelling.comparing import compare
-    from paddlekit.workflows.labelling.drafting import label
+    from paddlekit.workflows.labelling.drafting import confirm, label
     from paddlekit.workflows.prediction import predict
     from paddlekit.workflows.pruning import prune
     from paddlekit.workflows.training import train
@@ -52,6 +52,7 @@ __all__ = [
     "check",
     "cls",
     "compare",
+    "confirm",
     "converter",
     "cv",
     "datasets",
@@ -93,6 +94,7 @@ _HOMES = {
     "audit": "workflows.labelling.auditing",
     "check": "workflows.checking",
     "compare": "workflows.labelling.comparing",
+    "confirm": "workflows.labelling.drafting",
     "evaluate": "workflows.evaluation",
     "label": "workflows.labelling.drafting",
     "load_details": "inference.stored_details",

@@ -1,4 +1,4 @@
-"""`label`, `audit` and `compare`."""
+"""`label`, `confirm`, `audit` and `compare`."""
 
 from pathlib import Path
 from typing import Any, get_args
@@ -15,6 +15,7 @@ from paddlekit.cli.options import (
     reports,
     task_option,
 )
+from paddlekit.utils.checks import counted
 from paddlekit.utils.names import SplitName, WrittenFormatName
 
 
@@ -39,6 +40,18 @@ def label(score_threshold: float | None, **options: Any) -> Report:
         score_threshold="model" if score_threshold is None else score_threshold, **options
     )
     return Report(drafts, drafts.lines())
+
+
+@click.command()
+@click.argument("paths", type=PATH, nargs=-1, required=True)
+@reports
+def confirm(paths: tuple[Path, ...]) -> Report:
+    """Mark drafts as checked: a folder of them, or single images."""
+    from paddlekit.workflows.labelling import drafting
+
+    count = drafting.confirm(*paths)
+    words = f"Confirmed the labels of {counted(count, 'image')}."
+    return Report({"confirmed": count}, [words if count else "Found no unconfirmed drafts there."])
 
 
 @click.command()
@@ -83,4 +96,4 @@ def compare(**options: Any) -> Report:
     return Report(found, found.lines())
 
 
-ALL = (label, audit, compare)
+ALL = (label, confirm, audit, compare)

@@ -7,7 +7,7 @@ import dataclasses
 import enum
 import hashlib
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,10 @@ from paddlekit.data import problems
 from paddlekit.data.annotations import check_classes
 from paddlekit.data.lists import clean_label, read_labels
 from paddlekit.data.splits import copies, drawing
+from paddlekit.data.splits.look_alikes import look_alikes
 from paddlekit.errors import DataError
+from paddlekit.utils import logging
+from paddlekit.utils.checks import counted
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -50,6 +53,7 @@ class FolderData:
     category_ids: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)  # by split
     format: str = ""  # one of utils.names.FORMATS
     has_polygons: bool = False  # the folder itself says that its outlines are no rotated boxes
+    drafts: frozenset[Any] = frozenset()  # images whose labels are a model's: splits/drafts.py
 
     @property
     def entries(self) -> list[Entry]:
@@ -65,6 +69,20 @@ class FolderData:
     def scored_split(self) -> str:
         """The one that a model is scored on by default. It may be missing."""
         return "test" if self.kind is LabelKind.CONDITION and "val" not in self.splits else "val"
+
+    @property
+    def scored_splits(self) -> list[str]:
+        """Those of val and test that it has."""
+        return [split for split in self.splits if split != "train"]
+
+    def without(self, images: Collection[Any], splits: Collection[str]) -> "FolderData":
+        """With those images taken out of those splits. A split that is left empty goes too."""
+        parts = {
+            split: [entry for entry in part if split not in splits or entry[0] not in images]
+            for split, part in self.splits.items()
+        }
+        kept = {split: part for split, part in parts.items() if part or not self.splits[split]}
+        return dataclasses.replace(self, splits=kept)
 
     def with_targets(self, target_of: Callable[[Any, Any], Any]) -> "FolderData":
         """The same images and splits, with `target_of(image, old_target)` as their labels."""
@@ -108,8 +126,13 @@ class FolderData:
         return [stem(image) for image, _ in entries]
 
     def photos(self, entries: Sequence[Entry]) -> list[str]:
-        """For each image, a name that it shares only with the other copies of its photo."""
-        return copies.photos([image for image, _ in entries], self.stems(entries))
+        """For each image, a name that it shares only with its copies and its look-alikes."""
+        images = [image for image, _ in entries]
+        groups = copies.identical(images)
+        if self.kind is not LabelKind.CONDITION:  # good parts are meant to look alike
+            strata = [target if self.kind is LabelKind.CLASS else None for _, target in entries]
+            groups += look_alikes(images, strata)
+        return copies.photos(self.stems(entries), groups)
 
     def classes_of(self, target: Any) -> list[Any]:
         """The classes in one image's labels, each once: names for objects, and else ids."""
@@ -135,24 +158,41 @@ class FolderData:
         if not self.needs_val:
             return self
         train = self.splits["train"]
-        held_out = next((c for c in self._draws(seed, settled) if 0 < len(c) < len(train)), set())
+        draws = self._draws(seed, settled)
+        held_out, photos = next((d for d in draws if 0 < len(d[0]) < len(train)), (set(), []))
+        report_grouping(photos)
         splits = {**self.splits, "train": [e for n, e in enumerate(train) if n not in held_out]}
         if held_out:
             splits["val"] = [train[number] for number in sorted(held_out)]
         digest = digest_of_lots(self.lot(image, seed) for image, _ in train)
         return dataclasses.replace(self, splits=splits, split_digest=digest)
 
-    def _draws(self, seed: int, settled: Mapping[int, bool] | None) -> Iterator[set[int]]:
-        """The best first. The later ones are for data in which that leaves a side empty."""
+    def _draws(
+        self, seed: int, settled: Mapping[int, bool] | None
+    ) -> Iterator[tuple[set[int], list[str]]]:
+        """The val positions, and the name by which each image was drawn.
+
+        The best comes first. The later ones are for data in which that leaves a side empty.
+        """
         train = self.splits["train"]
         photos, classes = self.photos(train), [self.classes_of(target) for _, target in train]
+        drafts = {number: False for number, (image, _) in enumerate(train) if image in self.drafts}
         if settled:
-            yield drawing.held_out(photos, classes, seed, settled)
+            yield drawing.held_out(photos, classes, seed, {**settled, **drafts}), photos
         for names in (photos, [self._name(image) for image, _ in train]):
-            yield drawing.held_out(names, classes, seed, {})
-            if names and self.kind is not LabelKind.CLASS:
+            yield drawing.held_out(names, classes, seed, drafts), names
+            if self.kind is not LabelKind.CLASS:
                 # Each image has a class of its own, but they may share the others.
-                yield drawing.one_of(names, seed)
+                yield drawing.one_of(names, seed, drafts), names
+
+
+def report_grouping(photos: Iterable[Hashable]) -> None:
+    """Say what a split has kept together, given the photo of each image."""
+    if sizes := [size for size in collections.Counter(photos).values() if size > 1]:
+        logging.info(
+            f"{sum(sizes)} images are copies or look-alikes, in {counted(len(sizes), 'group')}. "
+            "Each group stays on one side of the split."
+        )
 
 
 def digest_of_lots(lots: Iterable[bytes]) -> str:

@@ -1,39 +1,23 @@
-"""Finds the same picture in two splits, where it would flatter the scores."""
+"""Finds the same picture in train and in a scored split, where it would flatter the scores."""
 
 import collections
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
-
-import cv2
-import numpy as np
+from collections.abc import Collection, Iterator
+from typing import Any
 
 from paddlekit.core.images import first_path
 from paddlekit.data import problems
-from paddlekit.data.folder_data import FolderData, LabelKind
+from paddlekit.data.folder_data import Entry, FolderData, LabelKind
 from paddlekit.data.splits import copies
+from paddlekit.data.splits.fingerprints import copies_among
+from paddlekit.data.splits.memory import digest_of
+from paddlekit.utils import checks, logging
 
-_SIDE, _LEAST_SPREAD, _MOST_CHANGE, _MOST_COMPARED = 32, 8.0, 0.06, 64
-
-Place = tuple[str, Path]  # a split and an image
-
-
-def _places(found: FolderData) -> list[Place]:
-    return [(split, first_path(image)) for split, part in found.splits.items() for image, _ in part]
+Leak = tuple[Any, Any]  # a training image, and its copy in val or test
 
 
-def _parted(places: list[Place], groups: Iterable[list[int]]) -> dict[Place, Place]:
-    """For each image that is in another split than the first of its group, that first one."""
-    return {
-        places[number]: places[first]
-        for first, *others in groups
-        for number in others
-        if places[number][0] != places[first][0]
-    }
-
-
-def _named_alike(found: FolderData) -> Iterator[list[int]]:
+def _named_alike(stems: list[str]) -> Iterator[list[int]]:
     """A name alone says nothing, as each split may count from 0. A copy's mark beside it does."""
-    stems, groups = found.stems(found.entries), collections.defaultdict(list)
+    groups = collections.defaultdict(list)
     for number, photo in enumerate(copies.photo_names(stems)):
         groups[photo].append(number)
     for photo, numbers in groups.items():
@@ -42,52 +26,72 @@ def _named_alike(found: FolderData) -> Iterator[list[int]]:
             yield numbers
 
 
-def thumbnail(pixels: np.ndarray) -> np.ndarray:
-    grey = pixels.reshape(*pixels.shape[:2], -1)[..., :3].mean(axis=2, dtype=np.float32)
-    return cv2.resize(grey, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
-
-
-def _look_alikes(
-    places: list[Place], small: Mapping[Path, np.ndarray]
-) -> Iterator[tuple[Place, Place]]:
-    """Resized or saved again. A quarter of a gradient hash finds the few worth comparing."""
-    buckets: dict[tuple[int, bytes], list[Place]] = collections.defaultdict(list)
-    for place in places:
-        own = small.get(place[1])
-        if own is None or own.std() < _LEAST_SPREAD:
-            continue
-        coarse = cv2.resize(own, (9, 8), interpolation=cv2.INTER_AREA)
-        bits = np.packbits(np.diff(coarse, axis=1) > 1).reshape(4, 2)
-        keys = [(number, part.tobytes()) for number, part in enumerate(bits)]
-        near = (p for key in keys for p in buckets[key][:_MOST_COMPARED] if p[0] != place[0])
-        limit = _MOST_CHANGE * own.std()
-        if twin := next((p for p in near if (small[p[1]] - own).std() < limit), None):
-            yield twin, place
-        for key in keys:
-            buckets[key].append(place)
-
-
-def report_leaks(found: FolderData, thumbnails: Mapping[Path, np.ndarray] | None = None) -> None:
-    """Without `thumbnails`, copies are found only by their bytes and their names."""
-    if found.kind is LabelKind.CONDITION:  # good parts are meant to look alike
-        thumbnails = None
-    if thumbnails:
-        found = found.with_val_split(0)  # the draw can't see which images look alike
-    if len(found.splits) < 2:
+def _saved_again(found: FolderData, train: list[Entry], scored: list[Entry]) -> Iterator[Leak]:
+    if found.kind is LabelKind.CONDITION:  # good parts are meant to look the same
         return
-    places = _places(found)
-    same = _parted(places, copies.identical([image for image, _ in found.entries]))
-    named = {b: a for b, a in _parted(places, _named_alike(found)).items() if b not in same}
-    alike = {
-        b: a for a, b in _look_alikes(places, thumbnails or {}) if b not in same and b not in named
-    }
-    for kind, pairs, advice in (
-        ("Duplicates", same, "remove one"),
-        ("Copies of one photo", named, "`paddlekit split --overwrite` keeps them together"),
-        ("Near duplicates", alike, "remove one"),
+    for own, other in copies_among([i for i, _ in scored], [i for i, _ in train]):
+        # With other classes, it is more likely the same part with a flaw too small to see here.
+        if found.classes_of(scored[own][1]) == found.classes_of(train[other][1]):
+            yield train[other][0], scored[own][0]
+
+
+def find_leaks(found: FolderData) -> list[Leak]:
+    """By their bytes, their names and their pixels. Each copy is in at least one pair."""
+    train = found.splits.get("train", [])
+    scored = [entry for split in found.scored_splits for entry in found.splits[split]]
+    if not train or not scored:
+        return []
+    images, leaks = [image for image, _ in train + scored], []
+    for group in (*copies.identical(images), *_named_alike(found.stems(train + scored))):
+        trained = [images[number] for number in group if number < len(train)]
+        others = [images[number] for number in group if number >= len(train)]
+        if trained and others:
+            leaks += [(image, others[0]) for image in trained]
+            leaks += [(trained[0], image) for image in others]
+    return list(dict.fromkeys([*leaks, *_saved_again(found, train, scored)]))
+
+
+def _can_spare(found: FolderData, images: Collection[Any]) -> bool:
+    """Whether train keeps half of its images, and all of its classes, without these."""
+    train = found.splits["train"]
+    rest = [entry for entry in train if entry[0] not in images]
+    before, after = (
+        {c for _, own in part for c in found.classes_of(own)} for part in (train, rest)
+    )
+    return 2 * len(rest) >= len(train) and before == after
+
+
+def without_leaks(found: FolderData, learned: Collection[bytes] = ()) -> FolderData:
+    """Train loses its copies, so that scores stay comparable with others' on the same split.
+
+    The scored split loses them instead where train can't spare them, as when both name one folder,
+    and where their digests show that the model has `learned` them already.
+    """
+    if not (leaks := find_leaks(found)):
+        return found
+    dropped = {image for image, _ in leaks if digest_of(image) not in learned}
+    if not _can_spare(found, dropped):
+        dropped = set()
+    unscored = {twin for image, twin in leaks if image not in dropped}
+    for images, words in (
+        (dropped, "Left out of training, as val or test has a copy"),
+        (unscored, "Left out of val and test, as train has a copy"),
     ):
-        problems.notice(
-            f"{kind} leak across splits, and flatter the scores",
-            (f"{b[1]} in {b[0]} is {a[1]} in {a[0]}" for b, a in pairs.items()),
-            f"Both are used; {advice}.",
-        )
+        if images:
+            names = checks.first_few(sorted(first_path(image).name for image in images), 3)
+            logging.info(f"{words}: {checks.counted(len(images), 'image')} ({names}).")
+    return found.without(dropped, ["train"]).without(unscored, found.scored_splits)
+
+
+def thumbnail(pixels: Any) -> Any:
+    return None
+
+
+def report_leaks(found: FolderData, thumbnails: object = None) -> None:
+    """For `check`, which names every file."""
+    twins = {twin: image for image, twin in reversed(find_leaks(found))}
+    problems.notice(
+        "Copies of training images leak into val or test",
+        sorted(f"{first_path(twin)} is {first_path(image)}" for twin, image in twins.items()),
+        "Training uses each picture on one side only.",
+    )

@@ -3,6 +3,8 @@
 from typing import get_args
 
 from paddlekit.data.dataset import Dataset
+from paddlekit.data.splits.choosing import with_sound_splits, with_val
+from paddlekit.data.splits.drafts import with_drafts_marked
 from paddlekit.data.splits.origin import Origin
 from paddlekit.errors import DataError
 from paddlekit.preprocessing.base import Chain
@@ -23,7 +25,7 @@ def load(
     format: FormatName | None = None,
     encoding: str | None = None,
     seed: int = 0,
-    shuffle: bool = False,
+    shuffle: bool | None = None,
 ) -> Dataset:
     """One split of a folder in any format, as a dataset for a model's `train` or `evaluate`.
 
@@ -37,20 +39,24 @@ def load(
         format: Such as 'voc' or 'yolo', for a folder that can be read in two ways.
         encoding: Of its text files, such as 'gbk'. By default it is guessed.
         seed: Decides which images are held out for val.
-        shuffle: Whether each pass has another order.
+        shuffle: Whether each pass has another order. By default it has if `split` is 'train'.
 
     Example:
-        >>> pdx.datasets.load("my_photos", "train", shuffle=True).labels
+        >>> pdx.datasets.load("my_photos", "train").labels
         ['circle', 'cross', 'triangle']
     """
     with one_dataset(encoding):
         spec, whole = read_for_task(data, task, format)
-    found = whole
+    found, shuffle = whole, split == "train" if shuffle is None else shuffle
     if split is None:
         split = "train" if "train" in found.splits else "all"
     elif checks.one_of("split", split, get_args(SplitName)) in ("train", "val"):
-        found = whole.with_val_split(seed)
+        whole = with_sound_splits(whole)
+        found = with_val(whole, seed) if split == "val" else whole.with_val_split(seed)
         split = found.scored_split if split == "val" else split  # type: ignore[assignment]
+    elif split == "test":
+        whole = with_drafts_marked(whole)
+        found = whole = whole.without(whole.drafts, [split])
     if split != "all" and split not in found.splits:
         raise DataError(f"{found.root} has no {split} split, only {' and '.join(found.splits)}.")
     chain = spec.transforms.plain() if transforms is None else transforms

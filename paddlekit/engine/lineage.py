@@ -9,6 +9,7 @@ from paddlekit.data.class_ids import in_earlier_order
 from paddlekit.data.dataset import Dataset
 from paddlekit.data.splits.memory import digests_of, packed, unpacked
 from paddlekit.data.splits.origin import drawn_with, lacks_transforms, origin_of, remade
+from paddlekit.data.splits.trained import trained_among, with_fingerprints_of
 from paddlekit.engine.trainable import Trainable
 from paddlekit.errors import ModelError
 from paddlekit.inference.scoring import report_trained_images
@@ -87,8 +88,8 @@ def inheriting(
 
 
 def report_teachers_images(teacher: ModelCard, val_set: Dataset) -> None:
-    known, images = unpacked(teacher.trained_on), val_set.used_images()
-    if count := sum(digest in known for digest in digests_of(images)):
+    images = val_set.used_images()
+    if count := len(trained_among(images, teacher)):
         logging.warning(
             f"The teacher was trained on {count} of the {len(images)} val images, which may "
             "flatter the student's scores."
@@ -96,7 +97,12 @@ def report_teachers_images(teacher: ModelCard, val_set: Dataset) -> None:
 
 
 def remember_images(card: ModelCard, train_set: Dataset, val_set: Dataset | None) -> str:
-    """The card's `trained_on` with this run's images. Says first how many of val are in it."""
+    """The card's `trained_on` with this run's images. Says first how many of val are in it.
+
+    It also gives the card their fingerprints, which only the rank that saves checkpoints needs.
+    """
     if val_set is not None:
         report_trained_images(card, val_set)
-    return packed([*unpacked(card.trained_on), *digests_of(train_set.used_images())])
+    images, val = train_set.used_images(), [] if val_set is None else val_set.used_images()
+    card.trained_fingerprints = with_fingerprints_of(card, images, val)
+    return packed([*unpacked(card.trained_on), *digests_of(images)])

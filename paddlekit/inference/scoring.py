@@ -5,7 +5,7 @@ from collections.abc import Collection
 from paddlekit.core.card import ModelCard
 from paddlekit.core.images import source_name
 from paddlekit.data.dataset import Dataset
-from paddlekit.data.splits.memory import digests_of, unpacked
+from paddlekit.data.splits.trained import trained_among
 from paddlekit.utils import checks, logging
 
 
@@ -41,11 +41,14 @@ def _lacking(known: Collection[str], names: list[str]) -> list[str]:
 
 
 def report_trained_images(card: ModelCard, dataset: Dataset) -> int | None:
-    """How many of its images trained the model. None if the model does not record them."""
+    """How many of its images trained the model. None if the model does not record them.
+
+    `paddlekit.evaluate` has left those out by now. PaddleX's calls score all that they are given.
+    """
     if not card.trained_on:
         return None
-    images, known = dataset.used_images(), unpacked(card.trained_on)
-    seen = [image for image, own in zip(images, digests_of(images), strict=True) if own in known]
+    images = dataset.used_images()
+    seen = [images[number] for number in sorted(trained_among(images, card))]
     if seen:
         logging.warning(
             f"The model was trained on {len(seen)} of the {len(images)} scored images, which "

@@ -44,7 +44,8 @@ def split_folder(
 ) -> dict[str, int]:
     """Write list files, or COCO files, and return the count of each split. No image moves.
 
-    Each class gets its share in each split, and copies of one photo stay together.
+    Each class gets its share in each split, and copies and look-alikes stay together. Unconfirmed
+    drafts go to train.
 
     Args:
         data: A folder of labelled images, in any format that docs/formats.md lists.

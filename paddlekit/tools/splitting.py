@@ -10,16 +10,24 @@ from typing import Any, NamedTuple
 
 from paddlekit.data import problems
 from paddlekit.data.discovery.recognition import find_formats
-from paddlekit.data.folder_data import Entry, FolderData, LabelKind, list_files, listed_labels
+from paddlekit.data.folder_data import (
+    Entry,
+    FolderData,
+    LabelKind,
+    list_files,
+    listed_labels,
+    report_grouping,
+)
 from paddlekit.data.formats.coco import from_coco
 from paddlekit.data.formats.labelling_tools import FOR_EACH_IMAGE
 from paddlekit.data.formats.multi_hot import multi_hot_line
 from paddlekit.data.formats.writing import lines
 from paddlekit.data.lists import listed_path
 from paddlekit.data.pairing import split_of
+from paddlekit.data.splits.drafts import only_drafts_error, with_drafts_marked
 from paddlekit.data.survey import Survey
 from paddlekit.errors import DataError, UsageError
-from paddlekit.utils import atomic, checks
+from paddlekit.utils import atomic, checks, logging
 from paddlekit.utils.home import cache_folder
 from paddlekit.utils.text import numbered_lines, read_json
 
@@ -38,19 +46,26 @@ def draw_split(
         raise UsageError(f"val must be above 0, and with test below 1, not {val} and {test}.")
     entries = list({entry[0]: entry for entry in found.entries}.values())
     shares, sides = {"train": 1 - val - test, "val": val, "test": test}, sides or {}
+    drafts = with_drafts_marked(found).drafts
     # Where there are hardly any photos but copies, those are parted rather than refused.
     for names in (found.photos(entries), range(len(entries))):
-        strata = _photos_by_stratum(found, entries, names, seed)
-        if sides:
-            places = _filled(strata, shares, [sides.get(image) for image, _ in entries])
-        else:
-            places = _drawn(strata, shares, per_class)
-        splits = {
-            name: [entry for number, entry in enumerate(entries) if places[number] == name]
-            for name in shares
-        }
+        drafted = {name for name, (image, _) in zip(names, entries, strict=True) if image in drafts}
+        strata = [
+            [photo for photo in photos if names[photo.images[0]] not in drafted]
+            for photos in _photos_by_stratum(found, entries, names, seed)
+        ]
+        earlier = [None if image in drafts else sides.get(image) for image, _ in entries]
+        places = _filled(strata, shares, earlier) if sides else _drawn(strata, shares, per_class)
+        splits: dict[str, list[Entry]] = {name: [] for name in shares}
+        for number, entry in enumerate(entries):
+            splits[places.get(number) or earlier[number] or "train"].append(entry)
         if splits["val"] and splits["train"]:
+            report_grouping(names)
+            if drafts:
+                logging.info(f"Train has the {len(drafts)} images with unconfirmed drafts.")
             return splits
+    if drafts:
+        raise only_drafts_error(dataclasses.replace(found, drafts=drafts), "to spare for val")
     raise DataError(f"{found.root} has too few images for a val share of {val}. Raise it.")
 
 
@@ -75,6 +90,7 @@ def _photos_by_stratum(
 def _drawn(
     strata: list[list[_Photo]], shares: Mapping[str, float], per_class: bool
 ) -> dict[int, str]:
+    """The side of each image that is not for training."""
     # Spread each class evenly from 0 to 1. Either end then holds its share of every class.
     spread = [
         [((rank + 0.5) / len(photos), photo) for rank, photo in enumerate(photos)]
@@ -82,11 +98,24 @@ def _drawn(
     ]
     places: dict[int, str] = {}
     for members in spread if per_class else [sorted(m for part in spread for m in part)]:
-        first, last = (math.floor(len(members) * shares[name] + 1e-9) for name in ("val", "test"))
-        names = ["val"] * first + ["train"] * (len(members) - first - last) + ["test"] * last
-        for (_, photo), name in zip(members, names, strict=True):
-            places.update(dict.fromkeys(photo.images, name))
+        photos = [photo for _, photo in members]
+        total = sum(len(photo.images) for photo in photos)
+        for name, from_one_end in (("val", photos), ("test", photos[::-1])):
+            free = [photo for photo in from_one_end if photo.images[0] not in places]
+            wanted = math.floor(total * shares[name] + 1e-9)
+            places.update(dict.fromkeys(_first_images(free, wanted), name))
     return places
+
+
+def _first_images(photos: list[_Photo], wanted: int) -> list[int]:
+    """The images of the first photos, as nearly `wanted` as whole photos allow."""
+    taken: list[int] = []
+    for photo in photos:
+        if len(taken) + len(photo.images) / 2 < wanted:
+            taken += photo.images
+    if wanted and not taken and len(photos) > 1:
+        return min(photos, key=lambda photo: len(photo.images)).images
+    return taken
 
 
 def _filled(
@@ -100,15 +129,15 @@ def _filled(
             held = {earlier[number] for number in photo.images}
             if side := next((name for name in shares if name in held), None):
                 places.update({number: earlier[number] or side for number in photo.images})
-                counts[side] += 1
+                counts[side] += len(photo.images)
             else:
                 new.append(photo)
         for photo in new:
-            total = counts.total() + 1
+            total = counts.total() + len(photo.images)
             side = max(shares, key=lambda name: shares[name] * total - counts[name])
             side = side if counts["train"] else "train"
             places.update(dict.fromkeys(photo.images, side))
-            counts[side] += 1
+            counts[side] += len(photo.images)
     return places
 
 

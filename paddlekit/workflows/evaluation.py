@@ -15,9 +15,8 @@ from paddlekit.data.dataset import Dataset
 from paddlekit.data.discovery.layouts import MissingFormatError
 from paddlekit.data.folder_data import Entry, FolderData
 from paddlekit.data.ignoring import Ignore, names_in, with_ignored
-from paddlekit.data.splits.origin import lacks_transforms
-from paddlekit.data.splits.remembered import split_seed, with_models_split
-from paddlekit.errors import DataError, UsageError
+from paddlekit.data.splits.origin import lacks_transforms, origin_of
+from paddlekit.errors import UsageError
 from paddlekit.inference.methods import assess
 from paddlekit.inference.protocols import HasPipeline, Model
 from paddlekit.loading import load_model
@@ -37,6 +36,7 @@ from paddlekit.workflows.reports.model_page import (
     review_of,
     save_report,
 )
+from paddlekit.workflows.scored_images import entries_for, scored_images, scored_part
 
 
 class Evaluation(dict[str, Any]):
@@ -92,7 +92,8 @@ def evaluate(
         model: A model, a Predictor or a model's folder.
         data: A folder of labelled images, in any format that docs/formats.md lists.
         split: 'train', 'val', 'test' or 'all'. Where training held out its own val split, the same
-            one is drawn again.
+            one is drawn again, and another folder without splits is scored whole. Unconfirmed
+            drafts are left out, and unless this is 'train', so are images that trained the model.
         batch_size: Images in a batch. It does not change the scores.
         devices: 'auto', 'cpu', a count, or a list of GPU ids. By default, where the model is.
         format: Such as 'voc' or 'yolo', for a folder that can be read in two ways.
@@ -111,12 +112,16 @@ def evaluate(
         dataset, part = copy.copy(data.ignoring(names_in(ignore)) if ignore else data), "all"
         if model.pipeline().has_transforms and not lacks_transforms(data):
             dataset.transforms = model.pipeline().arranged(None, "eval")
+        dataset, left_out = scored_part(
+            model.pipeline().suited(dataset), origin_of(data), model.card
+        )
     else:
         labelled = read_for(model, data, format, encoding, ignore)
-        part = labelled.scored_split if part == "val" else part
-        dataset = split_for(model, labelled, part)
+        part, entries, left_out = scored_images(labelled, part, [model.card])
+        dataset = dataset_of(model, labelled, entries, part)
     logging.info(f"Evaluating {model.card.model} on {counted(len(dataset), 'image')} ({part}).")
     dataset, (metrics, details) = assess(model, dataset, batch_size, devices)
+    details["left_out"] = left_out
     found = Evaluation(to_plain({**metrics, **details.get("summary", {})}))
     review = review_of(model.card, details)
     where = (
@@ -159,7 +164,9 @@ def quantize_folder(
     """Calibrates on the train split, and measures on val."""
     found = read_for(model, data)
     first = "train" if "train" in found.splits else "val"
-    calibration, val = (split_for(model, found, split) for split in (first, "val"))
+    calibration = dataset_of(model, found, entries_for(found, first, model.card)[1], first)
+    part, entries, _ = scored_images(found, "val", [model.card], may_be_trained=True)
+    val = dataset_of(model, found, entries, part)
     return model.export_quant_model(
         calibration, save_dir, 1, images, eval_dataset=val, max_drop=max_drop, end_to_end=end_to_end
     )
@@ -187,33 +194,6 @@ def read_for(
             with contextlib.suppress(MissingFormatError):
                 return read(data, trained_on)
         return read(data, format)
-
-
-def split_for(model: HasPipeline, found: FolderData, split: str) -> Dataset:
-    return dataset_of(model, found, entries_for(model, found, split), split)
-
-
-def entries_for(model: HasPipeline, found: FolderData, split: str) -> list[Entry]:
-    """A val split that training drew is drawn again."""
-    if split == "all":
-        return found.entries
-    is_its_own, split = True, found.scored_split if split == "val" else split
-    data = tasks.of_card(model.card).data
-    if split == found.scored_split and (entries := data.entries_to_score(found, model.card)):
-        return entries
-    if split != "test":
-        found, is_its_own = with_models_split(found, model.card, split_seed(model.card))
-    if split not in found.splits:
-        raise DataError(
-            f"{found.root} has no {split} split. Use --split {' or '.join(found.splits)} "
-            "(`split=` in Python)."
-        )
-    if not is_its_own:
-        logging.warning(
-            f"{found.root} has no val split and is not what this model was trained on, so a "
-            "new split is drawn. Use --split all (`split='all'` in Python) to score every image."
-        )
-    return found.splits[split]
 
 
 def dataset_of(model: HasPipeline, found: FolderData, entries: list[Entry], split: str) -> Dataset:

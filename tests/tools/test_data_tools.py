@@ -263,7 +263,7 @@ def test_leaks_are_found_by_check_and_before_training(capsys):
         "larger.jpg",
     ]
     pdx.train("data", Tiny, epochs=1, image_size=32, pretrain_weights=None)
-    assert "Duplicates leak across splits" in capsys.readouterr().err
+    assert "as train has a copy: 2 images" in capsys.readouterr().err
 
 
 def test_training_remembers_the_format(capsys):

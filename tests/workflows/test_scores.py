@@ -116,16 +116,16 @@ def test_training_on_does_not_lose_the_models_transforms(shapes):
     assert model.get_model_info()["Transforms"] == before
 
 
-def test_evaluate_says_how_many_images_trained_the_model(run, capsys):
+def test_evaluate_leaves_out_the_images_that_trained_the_model(run, capsys):
     task, data, model = run
     count = len(pdx.datasets.load(data, "train", task=task))
     shutil.copytree(data, "moved")
     found = pdx.evaluate(model, "moved", split="all", report="report.html")
-    assert f"trained on {count} of the 15 scored images" in capsys.readouterr().err
-    assert found.details["trained_on"] == count
-    assert f"trained on {count} " in str(found) + Path("report.html").read_text("utf-8")
-    assert pdx.evaluate(model, "moved").details["trained_on"] == 0
-    assert "WARNING] The model was trained" not in capsys.readouterr().err
+    assert found.details["left_out"]["trained"] == count == 15 - len(set(found.details["files"]))
+    for text in (capsys.readouterr().err, str(found), Path("report.html").read_text("utf-8")):
+        assert f"Left out of the score: {count} images that trained" in text
+    assert pdx.evaluate(model, "moved").details["left_out"]["trained"] == 0
+    assert f"trained on {count} " in str(pdx.evaluate(model, "moved", split="train"))
 
 
 def test_fine_tuning_and_resuming_say_it_too(shapes, capsys):
@@ -155,7 +155,7 @@ def test_pruning_and_exporting_keep_the_memory():
     for image in trained[::2]:
         Path("fewer", image.relative_to(data)).unlink()
     pdx.prune("output/best_model", "fewer", 0.8, use_vdl=False).export_onnx_model("onnx")
-    assert pdx.evaluate("onnx", data, split="all").details["trained_on"] == len(trained)
+    assert pdx.evaluate("onnx", data, split="all").details["left_out"]["trained"] == len(trained)
     assert pdx.evaluate("onnx", data).details["trained_on"] == 0
 
 
@@ -202,7 +202,9 @@ def test_a_script_keeps_the_ids_or_is_told(capsys):
 def test_evaluate_scores_the_shared_classes_and_names_the_rest(run, capsys):
     task, data, model = run
     other = make_data(task, "other", names=("circle", "arrow", "triangle"))
-    whole, found = (pdx.evaluate(model, d, split="all", report="r.html") for d in (data, other))
+    forgetful = pdx.load_model(model)
+    forgetful.card.trained_on = None  # so that the images which both folders share are scored
+    whole, found = (pdx.evaluate(forgetful, d, split="all", report="r.html") for d in (data, other))
     said, labels = capsys.readouterr().err, whole.details["labels"]
     assert "The model has no class 'arrow'" in said and "The data has no class 'cross'" in said
     assert (found.details["only_in_data"], found.details["only_in_model"]) == (["arrow"], ["cross"])

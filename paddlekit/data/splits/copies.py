@@ -87,8 +87,8 @@ def identical(images: Sequence[ImageFiles]) -> list[list[int]]:
     ]
 
 
-def photos(images: Sequence[ImageFiles], names: Sequence[str]) -> list[str]:
-    """As `photo_names`, where identical files also share a name: their shortest."""
+def photos(names: Sequence[str], groups: Iterable[list[int]]) -> list[str]:
+    """As `photo_names`, where the positions of each group also share a name: their shortest."""
     own = photo_names(names)
     leaders: dict[str, str] = {}
 
@@ -100,7 +100,7 @@ def photos(images: Sequence[ImageFiles], names: Sequence[str]) -> list[str]:
         leaders.update(dict.fromkeys(trail, name))
         return name
 
-    for same in identical(images):
+    for same in groups:
         # A copy's name is mostly the longer, so one that is added later changes nothing.
         first, *others = sorted({leader(own[n]) for n in same}, key=lambda name: (len(name), name))
         leaders.update(dict.fromkeys(others, first))

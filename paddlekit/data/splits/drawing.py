@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
 
 ONE_IN = 5
+_MOST_SHARE_ERROR = 0.08
 
 _LAST_NUMBER = re.compile(r"(.*\D|)(\d{1,18})([^\d/]*)", re.DOTALL)
 
@@ -38,6 +39,7 @@ def held_out(
     `settled` says of some positions whether they are in val. New copies of those follow them.
     """
     in_val = {photo: is_held_out(photo, seed) for photo in set(photos)}
+    _mend_share(in_val, collections.Counter(photos), seed)
     is_trained = {photos[number] for number, is_val in settled.items() if not is_val}
     fixed = {photos[number]: photos[number] not in is_trained for number in settled}
     in_val.update(fixed)
@@ -46,6 +48,16 @@ def held_out(
         holds[photo].update(own)
     _give_each_class_both_sides(in_val, holds, fixed, seed)
     return {n for n, photo in enumerate(photos) if settled.get(n, in_val[photo])}
+
+
+def _mend_share(in_val: dict[str, bool], sizes: Mapping[str, int], seed: int) -> None:
+    """The lots of a few large groups can give val almost all or nothing, so some of those move."""
+    total = sum(sizes.values())
+    excess = sum(size for photo, size in sizes.items() if in_val[photo]) - total / ONE_IN
+    for photo in sorted((p for p in sizes if sizes[p] > 1), key=lambda photo: _lot(photo, seed)):
+        change = -sizes[photo] if in_val[photo] else sizes[photo]
+        if abs(excess) > max(_MOST_SHARE_ERROR * total, abs(excess + change)):
+            in_val[photo], excess = not in_val[photo], excess + change
 
 
 def _give_each_class_both_sides(
@@ -72,7 +84,11 @@ def _give_each_class_both_sides(
             move(chosen)
 
 
-def one_of(photos: Sequence[str], seed: int) -> set[int]:
-    """The positions of one photo's images, for a dataset too small for `held_out`."""
-    chosen = min(photos, key=lambda photo: _lot(photo, seed))
+def one_of(photos: Sequence[str], seed: int, trained: Collection[int]) -> set[int]:
+    """The positions of one photo's images, for a dataset too small for `held_out`.
+
+    It is no photo of the `trained` positions.
+    """
+    free = set(photos) - {photos[number] for number in trained}
+    chosen = min(free, key=lambda photo: _lot(photo, seed), default=None)
     return {number for number, photo in enumerate(photos) if photo == chosen}

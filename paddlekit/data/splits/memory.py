@@ -4,14 +4,16 @@ import base64
 import functools
 import hashlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from paddlekit.errors import ModelError
 from paddlekit.utils import cpu, logging
 from paddlekit.utils.threads import prefetch
 
 ImageFiles = str | Path | tuple[str | Path, ...]  # a tuple is stacked into one image
+_Result = TypeVar("_Result")
 
 MOST_REMEMBERED = 1_000_000
 _DIGEST_BYTES = 6  # of 100,000 new images and as many old ones, none is confused in 25,000 tries
@@ -27,24 +29,36 @@ def _file_digest(path: str, version: tuple[int, ...]) -> bytes:
     return digest.digest()
 
 
+def version_of(path: Path) -> tuple[int, ...]:
+    """What changes whenever the file does, so that it can be part of a cache's key."""
+    facts = path.stat()
+    return facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
+
+
 def digest_of(image: ImageFiles) -> bytes:
     if isinstance(image, tuple):
         return hashlib.sha256(b"".join(map(digest_of, image))).digest()[:_DIGEST_BYTES]
     try:
-        facts = Path(image).stat()
-        version = facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
-        return _file_digest(os.fspath(image), version)[:_DIGEST_BYTES]
+        return _file_digest(os.fspath(image), version_of(Path(image)))[:_DIGEST_BYTES]
     except OSError:  # whoever decodes it names the fault
         return hashlib.sha256(os.fsencode(image)).digest()[:_DIGEST_BYTES]
 
 
-def digests_of(images: Sequence[ImageFiles]) -> list[bytes]:
-    def read(start: int) -> list[bytes]:
-        return list(map(digest_of, images[start : start + _IMAGES_IN_A_JOB]))
+def map_images(
+    work: Callable[[ImageFiles], _Result], images: Sequence[ImageFiles]
+) -> list[_Result]:
+    """`work` for each image, on all cores."""
+
+    def job(start: int) -> list[_Result]:
+        return list(map(work, images[start : start + _IMAGES_IN_A_JOB]))
 
     workers = cpu.usable_cores()
-    jobs = prefetch(read, range(0, len(images), _IMAGES_IN_A_JOB), workers, 2 * workers)
-    return [digest for job in jobs for digest in job]
+    jobs = prefetch(job, range(0, len(images), _IMAGES_IN_A_JOB), workers, 2 * workers)
+    return [result for results in jobs for result in results]
+
+
+def digests_of(images: Sequence[ImageFiles]) -> list[bytes]:
+    return map_images(digest_of, images)
 
 
 def packed(digests: Iterable[bytes]) -> str:

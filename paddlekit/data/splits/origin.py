@@ -67,11 +67,6 @@ def remade(
 
 
 def _with_models_split(found: FolderData, seed: int, card: ModelCard) -> FolderData | None:
-    if card.recipe.get("split_digest") and split_seed(card) != seed:
-        logging.warning(
-            f"This dataset's split was drawn with seed {seed}, and the model's with "
-            f"{split_seed(card)}. For the model's, pass seed={split_seed(card)} to datasets.load."
-        )
-        return None
+    seed = split_seed(card) if card.recipe.get("split_digest") else seed
     drawn = with_models_split(found, card, seed)[0]
     return drawn if "val" in drawn.splits else None

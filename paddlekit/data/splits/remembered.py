@@ -23,12 +23,15 @@ def with_models_split(found: FolderData, card: ModelCard, seed: int) -> tuple[Fo
     """`found` with a val split, and False if that was drawn and the model is known to differ."""
     if not found.needs_val:
         return found.with_val_split(seed), True  # which draws nothing
-    digest, held_out = card.recipe.get("split_digest"), card.recipe.get("held_out")
+    digest = card.recipe.get("split_digest")
+    if card.trained_on and (card.recipe.get("held_out") or not digest):
+        held_out = unpacked(card.recipe.get("held_out"))
+        sides = _sides_by_bytes(found, held_out, unpacked(card.trained_on))
+        # Another folder may hold a few of the model's val images, or those and no trained one.
+        is_its_own = 2 * sum(sides.values()) > len(held_out) and not all(sides.values())
+        return found.with_val_split(seed, sides), is_its_own
     if digest and seed != split_seed(card):
         return found.with_val_split(seed), False
-    if held_out:
-        sides = _sides_by_bytes(found, unpacked(held_out), unpacked(card.trained_on))
-        return found.with_val_split(seed, sides), any(sides.values())
     if digest:
         if (known := sides_by_rank(found, seed, digest)) is not None:
             return found.with_val_split(seed, known), True

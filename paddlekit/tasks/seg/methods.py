@@ -13,6 +13,7 @@ from paddlekit.inference.paddlex_forms import PixelMaps
 from paddlekit.inference.pipeline import Query, Tile
 from paddlekit.options.kinds import Devices
 from paddlekit.preprocessing.base import Chain
+from paddlekit.tasks.seg.metrics import paddlex_miou
 from paddlekit.utils import checks
 
 
@@ -106,6 +107,9 @@ class Segments(Attributes):
     ) -> Any:
         """miou, category_iou, oacc, category_acc, kappa and category_F1-score, at source size.
 
+        As in PaddleX, a class that is in neither the truth nor the result counts as 0 in miou.
+        `paddlekit.evaluate`, training and the details' `summary` leave such a class out.
+
         Args:
             eval_dataset: Its classes are matched to the model's by name.
             batch_size: Images in a batch. It does not change the scores.
@@ -118,6 +122,8 @@ class Segments(Attributes):
             >>> miou = model.evaluate(pdx.datasets.load("my_masks", "val"))["miou"]
         """
         metrics, details = self._evaluate(eval_dataset, batch_size, epoch_id, devices)
+        unscored = details.get("only_in_model", ())
+        metrics["miou"] = paddlex_miou(details["iou"], details["labels"], unscored)
         return (metrics, details) if return_details else metrics
 
 

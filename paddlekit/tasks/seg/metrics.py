@@ -26,19 +26,27 @@ def class_counts(places: np.ndarray, pixels: np.ndarray, count: int) -> list[lis
     return rows[rows[:, 1:].any(axis=1)].astype(np.int64).tolist()
 
 
+def paddlex_miou(iou: Sequence[float], labels: Sequence[str], unscored: Collection[str]) -> float:
+    """PaddleX's mean, in which a class that is in neither the truth nor the result counts as 0."""
+    return float(
+        np.mean([own for own, name in zip(iou, labels, strict=True) if name not in unscored])
+    )
+
+
 def score_pixels(
     confusion: np.ndarray, labels: Sequence[str], unscored: Collection[str] = ()
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Rows are the truth. `category_acc` is precision, and an absent class scores 0.
 
-    The `unscored` classes are left out of `miou`.
+    `miou` leaves out the `unscored` classes, and those in neither the truth nor the result.
     """
     right, support, predicted = confusion.diagonal(), confusion.sum(1), confusion.sum(0)
     total = max(1, int(support.sum()))
     iou, precision = right / (support + predicted - right).clip(1), right / predicted.clip(1)
     f1, accuracy = 2 * right / (support + predicted).clip(1), float(right.sum() / total)
     chance = float((support / total) @ (predicted / total))
-    miou = float(iou[[name not in unscored for name in labels]].mean())
+    is_scored = np.array([name not in unscored for name in labels]) & (support + predicted > 0)
+    miou = float(iou[is_scored].sum() / max(1, is_scored.sum()))
     metrics: dict[str, Any] = OrderedDict(miou=miou, category_iou=iou, oacc=accuracy)
     metrics["category_acc"] = precision
     metrics["kappa"] = (accuracy - chance) / (1 - chance) if chance < 1 else 0.0

@@ -18,7 +18,7 @@ class MapReview(Review):
     unit, gives_one_class = "pixels", True
     legend = HIT, MISS, FALSE_ALARM, _OTHER_ERROR
     meanings: ClassVar = {
-        "miou": "The mean of the classes' iou, from 0 to 1.",
+        "miou": "The mean iou of the classes that are in the truth or the result, from 0 to 1.",
         "oacc": "The share of all pixels that are right. Large classes decide it.",
         "kappa": "How far that is from guessing, which would give 0, towards 1.",
         "iou": "The pixels that both truth and model give the class, of those that either does.",
@@ -81,9 +81,12 @@ class MapReview(Review):
         return pictures
 
     def scorers(self) -> dict[str, Callable[[], Scorer]]:
+        is_scored = [name not in self.details.get("only_in_model", ()) for name in self.labels]
+
         def mean_overlap(weights: np.ndarray) -> tuple[float, np.ndarray]:
             right, support, guessed = self.by_class(weights)
-            each = right / np.where(support, support + guessed - right, np.nan)
+            union = np.where(is_scored, support + guessed - right, 0)
+            each = right / np.where(union, union, np.nan)
             return mean_of_present(each), each
 
         return {"miou": lambda: mean_overlap}

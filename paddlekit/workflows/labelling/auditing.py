@@ -12,6 +12,7 @@ from paddlekit.core.images import Reading, first_path
 from paddlekit.core.sheets import save_sheet
 from paddlekit.data.folder_data import FolderData
 from paddlekit.data.ignoring import Ignore
+from paddlekit.data.splits.drafts import only_drafts_error, with_drafts_marked
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.protocols import HasPipeline
@@ -105,6 +106,7 @@ def audit(
     judge = None if model is None else as_model(model)
     with skipping_bad_files(Path(data)) as skipped:
         spec, found = _read(data, judge, task, format, encoding, ignore)
+        found = _without_drafts(found)
         pipeline = judge and judge.pipeline()
         reading = pipeline.arranged(None, "test").reading if pipeline else Reading(None)
         found = with_sound_entries(found, spec, reading)
@@ -161,6 +163,17 @@ def _read(
             "`paddlekit train`, and pass that as --model."
         )
     return spec, found
+
+
+def _without_drafts(found: FolderData) -> FolderData:
+    """A model agrees with its own drafts, which would pass for labels that it had found sound."""
+    found = with_drafts_marked(found)
+    labelled = found.without(found.drafts, found.splits)
+    if found.drafts:
+        if not labelled.entries:
+            raise only_drafts_error(found, "to audit")
+        logging.info(f"Left out: {counted(len(found.drafts), 'image')} with unconfirmed drafts.")
+    return labelled
 
 
 def _judge_with(pipeline: Pipeline, auditor: Auditor, skipped: Skipped) -> np.ndarray:

@@ -16,7 +16,6 @@ from paddlekit.core.folder import needed_files
 from paddlekit.core.sheets import save_sheet
 from paddlekit.data.folder_data import Entry, FolderData
 from paddlekit.data.ignoring import Ignore
-from paddlekit.data.splits.memory import digests_of, unpacked
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.methods import assess
 from paddlekit.inference.protocols import HasPipeline
@@ -26,10 +25,11 @@ from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.names import FormatName, SplitName
 from paddlekit.utils.plain import to_plain
 from paddlekit.viz.pages import check_page_path
-from paddlekit.workflows.evaluation import as_model, dataset_of, entries_for, name_of, read_for
+from paddlekit.workflows.evaluation import as_model, dataset_of, name_of, read_for
 from paddlekit.workflows.labelling.bootstrap import LEAST_IMAGES, Resampled, paired_intervals
 from paddlekit.workflows.reports.comparison import PAGE, Comparison, Contender, comparison_page
 from paddlekit.workflows.reports.model_page import review_of
+from paddlekit.workflows.scored_images import scored_images
 from paddlekit.workflows.sound_data import skipping_bad_files, with_sound_entries
 
 _BATCH = 16
@@ -47,8 +47,8 @@ def compare(
 ) -> Comparison:
     """Score two or more models on the same images, and test each later one against the first.
 
-    Only classes that all of them know are scored, and on val or test only images that none was
-    trained on.
+    Only classes that all of them know are scored, and no unconfirmed drafts. Unless the split is
+    'train', no image that trained any of them is scored.
 
     Args:
         models: Models, Predictors or their folders.
@@ -76,10 +76,8 @@ def compare(
         raise UsageError(f"Only models of one kind compare: {', '.join(kinds)}.")
     with skipping_bad_files(Path(data)) as skipped:
         found = read_for(first, data, format, encoding, ignore)
-        split = cast(SplitName, found.scored_split) if split == "val" else split
-        entries = entries_for(first, found, split)
-        if split in ("val", "test"):
-            entries = _unseen(entries, loaded)
+        name, entries, left_out = scored_images(found, split, [model.card for model in loaded])
+        split = cast(SplitName, name)
         reading = first.pipeline().arranged(None, "test").reading
         part = dataclasses.replace(found, splits={split: entries})
         entries = with_sound_entries(part, tasks.of_card(first.card), reading).entries
@@ -89,7 +87,7 @@ def compare(
         for name, model in zip(names, loaded, strict=True)
     ]
     report = _compared(contenders)
-    report.update(split=split, skipped=skipped, page=None, sheet=None)
+    report.update(split=split, skipped=skipped, left_out=left_out, page=None, sheet=None)
     if folder:
         report.update(page=str(folder / PAGE), sheet=str(folder / outputs.DIFFERENCES))
         rows = [
@@ -108,16 +106,6 @@ def _names(models: Sequence[HasPipeline]) -> list[str]:
         seen[name] += 1
         names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
     return names
-
-
-def _unseen(entries: list[Entry], models: Sequence[HasPipeline]) -> list[Entry]:
-    """If every image trained some model, all are kept, and scoring says whom that flatters."""
-    known = set[bytes]().union(*(unpacked(model.card.trained_on) for model in models))
-    digests = digests_of([image for image, _ in entries])
-    unseen = [entry for entry, digest in zip(entries, digests, strict=True) if digest not in known]
-    if 0 < len(unseen) < len(entries):
-        logging.warning(f"Leaving out {len(entries) - len(unseen)} images that trained a model.")
-    return unseen or entries
 
 
 def _unshared_classes(found: FolderData, models: Sequence[HasPipeline]) -> set[str]:

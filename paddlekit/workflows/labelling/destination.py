@@ -12,8 +12,9 @@ from paddlekit.core.images import SUFFIXES
 from paddlekit.data.annotations import Repairs
 from paddlekit.data.folder_data import FolderData
 from paddlekit.data.formats.writers import WRITERS
-from paddlekit.data.formats.writing import Item, items_of
+from paddlekit.data.formats.writing import Item, items_of, put
 from paddlekit.data.lists import folded
+from paddlekit.data.splits.drafts import record_of
 from paddlekit.data.splits.memory import digests_of
 from paddlekit.errors import UsageError
 from paddlekit.utils import atomic, checks, workspaces
@@ -68,10 +69,12 @@ class Destination:
         ]
 
     def write(self, found: FolderData, model: str) -> list[Item]:
-        losses = Repairs()
+        losses, (record_name, record) = Repairs(), record_of(found)
         if self.is_beside:
             assert self._writer.beside
             suffix, encode = self._writer.beside
+            # The record comes first: after a kill, a draft without one would pass for a label.
+            atomic.write_file(self.folder / record_name, record)
             items = [Item(None, i, Path(i.name), target, model) for i, target in found.entries]
             for item in items:
                 if not os.path.lexists(path := item.image.with_suffix(suffix)):
@@ -81,6 +84,7 @@ class Destination:
             items = [item._replace(drafted_by=model) for item in named]
             with workspaces.workspace(self.folder, self.folder.absolute()) as staging:
                 self._writer.write(found, items, staging, losses)
+                put(staging / record_name, record)
                 self._move_in(staging)
         losses.report()
         return items

@@ -12,7 +12,8 @@ from paddlekit.core.files import real
 from paddlekit.core.sheets import save_sheet
 from paddlekit.data.folder_data import FolderData, LabelKind
 from paddlekit.data.formats.writers import WRITERS
-from paddlekit.data.splits.memory import digests_of, unpacked
+from paddlekit.data.splits.drafts import confirm_drafts
+from paddlekit.data.splits.trained import trained_among
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.postprocessor import Threshold
@@ -33,7 +34,8 @@ _MOST_PRINTED = 20
 _README = """# Drafts
 
 A model made the labels that {sheet} lists, and no person had checked them. Correct them from the
-top of that list, since the first are the most worth the work. Then train on this folder.
+top of that list, since the first are the most worth the work. Then run `paddlekit confirm` on
+this folder, and train on it. Until then, a label that nobody has changed is never used for a score.
 """
 
 
@@ -48,7 +50,11 @@ class Drafts(dict[str, Any]):
             f"The model {self['drafted_by']} drafted {counted(len(drafts), 'image')} into "
             f"{self['save_dir']}."
         )
-        lines += [f"Correct them in the order of {self['sheet']}."] if drafts else []
+        if drafts:
+            lines.append(
+                f"Correct them in the order of {self['sheet']}, and then run `paddlekit confirm "
+                f"{self['save_dir']}`."
+            )
         lines += (
             [f"{counted(kept, 'image')} had labels there, which are unchanged."] if kept else []
         )
@@ -105,8 +111,8 @@ def label(
     if not drafts:
         return report
 
-    known = unpacked(model.card.trained_on)
-    is_known = np.array([digest in known for digest in digests_of([d.image for d in drafts])])
+    known = trained_among([draft.image for draft in drafts], model.card)
+    is_known = np.array([number in known for number in range(len(drafts))])
     if is_known.any():
         logging.info(f"{is_known.sum()} of the images trained the model, and so come last.")
     doubts, looks = np.array([d.doubt for d in drafts]), np.stack([d.looks for d in drafts])
@@ -123,6 +129,23 @@ def label(
         atomic.write_file(readme, _README.format(sheet=sheet.name).encode())
     report["sheet"] = str(sheet)
     return report
+
+
+def confirm(*paths: PathLike) -> int:
+    """Say that a person has checked drafts from `label`, so that they count as true labels.
+
+    A draft that was changed needs no confirming. Gives the number of images that were confirmed.
+
+    Args:
+        paths: Folders of drafts, or single images or patterns in them.
+
+    Example:
+        >>> drafts = pdx.label("output/best_model", "new_photos", "checked")
+        >>> count = pdx.confirm("checked")
+    """
+    if not paths:
+        raise UsageError("confirm takes a folder of drafts, or images in one.")
+    return confirm_drafts([image for path in paths for image in _images(Path(path), None)])
 
 
 def _kind_for(to: str, data: TaskData) -> LabelKind:

@@ -14,8 +14,8 @@ from paddlekit.data.class_ids import in_earlier_order, renumbered
 from paddlekit.data.dataset import Dataset
 from paddlekit.data.folder_data import FolderData
 from paddlekit.data.ignoring import names_in, suggest_ignoring, with_ignored
-from paddlekit.data.leaks import report_leaks
-from paddlekit.data.splits.remembered import held_out_record, split_seed, with_models_split
+from paddlekit.data.splits.choosing import with_sound_splits, with_val, without_trained_val
+from paddlekit.data.splits.remembered import held_out_record, split_seed
 from paddlekit.engine.group import Group
 from paddlekit.engine.lineage import card_of_teacher, card_of_weights
 from paddlekit.errors import UsageError
@@ -78,13 +78,15 @@ def gpus_to_use(
 
 
 def with_splits(
-    task: TaskSpec, found: FolderData, seed: int, parent: ModelCard | None
+    task: TaskSpec,
+    found: FolderData,
+    seed: int,
+    parent: ModelCard | None,
+    teacher: ModelCard | None = None,
 ) -> FolderData:
     """The images keep the sides that they had for `parent`, the model that the run starts from."""
-    if parent is None or not parent.recipe:
-        found = found.with_val_split(seed)
-    else:
-        found = with_models_split(found, parent, seed)[0]
+    found = with_val(with_sound_splits(found, parent), seed, parent)
+    found = without_trained_val(found, [card for card in (parent, teacher) if card])
     task.data.check_splits(found)
     return found
 
@@ -219,9 +221,8 @@ def make_plan(request: Request, group: Group) -> Plan:
         task, found, family = choose_task(request, resumed, format, ignored)
     found = with_ignored(found, request.ignore, was_ignored)
     suggest_ignoring(found)
-    found = with_splits(task, found, seed, splitter)
+    found = with_splits(task, found, seed, splitter, teacher)
     found = _with_earlier_ids(task, found, teacher or parent)
-    report_leaks(found)
     if (
         resumed
         and not resumed.card.trained_on

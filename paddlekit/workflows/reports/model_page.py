@@ -39,10 +39,23 @@ def class_table(details: Details) -> list[list[Any]]:
     return [["class", *columns[1:]], *map(list, rows)]
 
 
+def left_out_lines(counts: dict[str, int]) -> list[str]:
+    reasons = {
+        "trained": "that trained the model, or copies of those",
+        "drafts": "whose labels are a model's drafts. Once checked, `paddlekit confirm` says so",
+    }
+    return [
+        f"Left out of the score: {checks.counted(counts[key], 'image')} {reason}."
+        for key, reason in reasons.items()
+        if counts.get(key)
+    ]
+
+
 def caveats(details: Details) -> list[str]:
     """What a reader of these scores must know."""
     count = details.get("trained_on")
     lines = [f"The model was trained on {count} of the scored images."] if count else []
+    lines += left_out_lines(details.get("left_out", {}))
     for key, side in (("only_in_data", "data"), ("only_in_model", "model")):
         if key in details:
             names = checks.first_few(details[key], 20)

@@ -57,8 +57,8 @@ class ConfusionMatrix:
 
     def mean_iou(self) -> tuple[np.ndarray, float]:
         """Each class's IoU, and their mean. An absent class scores 0."""
-        scores = self._scores()
-        return scores["category_iou"], scores["miou"]
+        iou = self._scores()["category_iou"]
+        return iou, float(iou.mean())
 
     def accuracy(self) -> tuple[np.ndarray, float]:
         """Each class's precision, and the share of all pixels that are right."""

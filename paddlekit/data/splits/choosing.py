@@ -1,0 +1,54 @@
+"""The splits that a run trains and is scored on, with nothing in val that would flatter it."""
+
+from collections.abc import Sequence
+
+from paddlekit.core.card import ModelCard
+from paddlekit.data.folder_data import FolderData
+from paddlekit.data.leaks import without_leaks
+from paddlekit.data.splits.drafts import only_drafts_error, with_drafts_marked
+from paddlekit.data.splits.memory import unpacked
+from paddlekit.data.splits.remembered import with_models_split
+from paddlekit.data.splits.trained import trained_among
+from paddlekit.utils import logging
+from paddlekit.utils.checks import counted
+
+
+def with_sound_splits(found: FolderData, parent: ModelCard | None = None) -> FolderData:
+    """A folder's own splits, without drafts among the scored images and without leaks.
+
+    `parent` is the model that a run starts from.
+    """
+    found = with_drafts_marked(found)
+    if found.drafts:
+        logging.info(
+            f"The labels of {counted(len(found.drafts), 'image')} are a model's drafts, so they "
+            "are not used for val or test. Once they are checked, `paddlekit confirm` says so."
+        )
+        found = found.without(found.drafts, found.scored_splits)
+    if parent and parent.completed_epochs and parent.recipe and not parent.trained_on:
+        return found  # it can't say which copies it has learned, so its splits stay as they were
+    return without_leaks(found, unpacked(parent.trained_on) if parent else set())
+
+
+def with_val(found: FolderData, seed: int, parent: ModelCard | None = None) -> FolderData:
+    """Draws val if there is none. The images keep the sides that they had for `parent`."""
+    if parent is None or not (parent.recipe or parent.trained_on):
+        drawn = found.with_val_split(seed)
+    else:
+        drawn = with_models_split(found, parent, seed)[0]
+    if found.drafts and found.needs_val and "val" not in drawn.splits:
+        raise only_drafts_error(found, "to spare for val")
+    return drawn
+
+
+def without_trained_val(found: FolderData, cards: Sequence[ModelCard]) -> FolderData:
+    """Val without what trained those models, unless nothing else is there to choose an epoch by."""
+    images = [image for image, _ in found.splits.get(found.scored_split, ())]
+    trained = {images[number] for card in cards for number in trained_among(images, card)}
+    if not trained or trained == set(images):
+        return found
+    logging.info(
+        f"Left out of {found.scored_split}: {counted(len(trained), 'image')} that trained an "
+        "earlier model of this run, or copies of those."
+    )
+    return found.without(trained, [found.scored_split])

@@ -1,0 +1,206 @@
+"""Knows the labels that a model drafted and that nobody has changed or confirmed since.
+
+`label` leaves a record of its drafts beside them. The record knows an image by its bytes and the
+labels by their meaning, so it holds when the folder is moved or a tool saves the files anew.
+"""
+
+import collections
+import contextlib
+import dataclasses
+import hashlib
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+import msgspec
+import numpy as np
+
+from paddlekit.core.images import first_path
+from paddlekit.core.label_maps import class_pixels
+from paddlekit.data.annotations import Annotation, Object
+from paddlekit.data.folder_data import FolderData, LabelKind
+from paddlekit.data.rasterize import BACKGROUNDS, as_label_maps
+from paddlekit.data.splits.memory import ImageFiles, digests_of
+from paddlekit.errors import DataError
+from paddlekit.utils import atomic, logging
+
+_RECORD = "unconfirmed_{}.drafts"
+
+# A tool that saves a file again may round its coordinates to whole pixels.
+_MOST_SHIFT = 1.0
+
+
+class _Shape(msgspec.Struct, array_like=True):
+    name: str
+    box: tuple[float, float, float, float]
+    rings: list[list[float]]
+
+
+class _Draft(msgspec.Struct, omit_defaults=True):
+    """One image's labels, whichever format holds them."""
+
+    classes: list[str]
+    shapes: list[_Shape] | None = None
+    pixels: dict[str, int] | None = None  # of each class in a label map
+
+
+_Record = dict[str, _Draft]  # by the digest of each image, in hexadecimal
+
+
+def _keys(images: Sequence[ImageFiles]) -> list[str]:
+    return [digest.hex() for digest in digests_of(images)]
+
+
+def _draft_of(found: FolderData, target: Any) -> _Draft:
+    if found.kind is LabelKind.OBJECTS:
+        shapes = [_shape_of(item, target.size) for item in target.objects]
+        return _Draft(sorted({shape.name for shape in shapes}), shapes)
+    names = [name.casefold() for name in found.labels]
+    if found.kind is not LabelKind.LABEL_MAP:
+        return _Draft(sorted(names[number] for number in found.classes_of(target)))
+    # A writer is given a function that makes the map, and a reader gives the counts.
+    counts = (
+        enumerate(class_pixels(target()))
+        if callable(target)
+        else zip(target.ids, target.counts, strict=True)
+    )
+    pixels = collections.Counter[str]()
+    for number, count in counts:
+        if count and 0 <= number < len(names) and names[number] not in BACKGROUNDS:
+            pixels[names[number]] += int(count)
+    return _Draft(sorted(pixels), pixels=dict(pixels))
+
+
+def _shape_of(item: Object, size: tuple[int, int]) -> _Shape:
+    rings = item.segmentation if isinstance(item.segmentation, list) else []
+    x1, y1, x2, y2 = np.clip(item.box, 0, (*size, *size)).tolist()
+    return _Shape(item.name.casefold(), (x1, y1, x2, y2), [np.ravel(r).tolist() for r in rings])
+
+
+def record_of(found: FolderData) -> tuple[str, bytes]:
+    """The name and content of a file that marks all of `found` as drafts.
+
+    Each has its own name, so that folders of drafts can be merged.
+    """
+    keys = _keys([image for image, _ in found.entries])
+    drafts = (_draft_of(found, target) for _, target in found.entries)
+    content = msgspec.json.encode(dict(zip(keys, drafts, strict=True)))
+    return _RECORD.format(hashlib.sha256(content).hexdigest()[:8]), content
+
+
+def records_above(images: Iterable[ImageFiles]) -> list[Path]:
+    """The records in the images' folders, and in the folders that hold those."""
+    homes = {home.absolute() for home in {first_path(image).parent for image in images}}
+    folders = {folder for home in homes for folder in (home, *home.parents)}
+    return sorted(path for folder in folders for path in folder.glob(_RECORD.format("*")))
+
+
+def _read(path: Path) -> _Record:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=_Record)
+    except msgspec.DecodeError as error:
+        raise DataError(
+            f"{path}, which says what a model drafted, is damaged. Restore it, or delete it if a "
+            "person has checked all of those labels."
+        ) from error
+
+
+def confirm_drafts(images: Sequence[ImageFiles]) -> int:
+    """Take these images out of the records, and give how many were in one."""
+    keys, confirmed = set(_keys(images)), set[str]()
+    for path in records_above(images):
+        record = _read(path)
+        confirmed |= keys & record.keys()
+        rest = {key: draft for key, draft in record.items() if key not in keys}
+        if not rest:
+            path.unlink()
+        elif len(rest) < len(record):
+            atomic.write_file(path, msgspec.json.encode(rest))
+    return len(confirmed)
+
+
+def with_drafts_marked(found: FolderData) -> FolderData:
+    """`found`, with the images whose labels are still as they were drafted in its `drafts`."""
+    images, drafted = [image for image, _ in found.entries], collections.defaultdict(list)
+    for path in records_above(images):
+        for key, draft in _read(path).items():
+            drafted[key].append(draft)
+    if not drafted:
+        return found
+    unchanged = (
+        image
+        for (image, target), key in zip(found.entries, _keys(images), strict=True)
+        if any(_is_unchanged(draft, found, image, target) for draft in drafted.get(key, ()))
+    )
+    return dataclasses.replace(found, drafts=frozenset(unchanged))
+
+
+def only_drafts_error(found: FolderData, purpose: str) -> DataError:
+    return DataError(
+        f"{found.root} has no labels {purpose}: a model drafted {len(found.drafts)} of them, and "
+        "nobody has changed or confirmed those. Check them, and then run `paddlekit confirm "
+        f"{found.root}`."
+    )
+
+
+def _is_unchanged(draft: _Draft, found: FolderData, image: Any, target: Any) -> bool:
+    now = _draft_of(found, target)
+    # A class that is read as ignored has not been deleted by anyone.
+    absent = set(draft.classes) - {name.casefold() for name in found.labels}
+    ignored = absent if getattr(target, "ignored", ()) else set()
+    if draft.shapes is not None and now.shapes is not None:
+        return _same_shapes([s for s in draft.shapes if s.name not in ignored], now.shapes)
+    if draft.shapes is not None and now.pixels is not None:
+        return now.pixels in _paintings(draft.shapes, image, target.size)
+    if draft.pixels is not None and now.pixels is not None:
+        return draft.pixels == now.pixels
+    return _without_background(draft.classes) == _without_background(now.classes)
+
+
+def _without_background(names: Collection[str]) -> set[str]:
+    return set(names) - set(BACKGROUNDS)
+
+
+def _paintings(
+    shapes: list[_Shape], image: Any, size: tuple[int, int]
+) -> Iterator[dict[str, int] | None]:
+    """The pixels of each class, in each of the two ways in which readers fill polygons."""
+    objects = [Object(shape.name, shape.box, segmentation=shape.rings or None) for shape in shapes]
+    names, entries = sorted({shape.name for shape in shapes}), [(image, Annotation(size, objects))]
+    drafts = FolderData(Path(), "drafts", LabelKind.OBJECTS, names, {"train": entries})
+    for with_outlines in (False, True):
+        with contextlib.suppress(DataError), logging.at_most(0):  # boxes alone make no label map
+            painted = as_label_maps(drafts, with_outlines, may_be_empty=True)
+            yield _draft_of(painted, painted.entries[0][1]).pixels
+
+
+def _same_shapes(drafted: list[_Shape], present: list[_Shape]) -> bool:
+    """In any order, as a tool may sort them."""
+    if len(drafted) != len(present):
+        return False
+    boxes, is_free = np.reshape([s.box for s in present], (-1, 4)), np.ones(len(present), bool)
+    for shape in drafted:
+        is_near = is_free & (np.abs(boxes - shape.box).max(axis=1) <= _MOST_SHIFT)
+        twins = (n for n in np.flatnonzero(is_near) if _same_class_and_outline(shape, present[n]))
+        if (twin := next(twins, None)) is None:
+            return False
+        is_free[twin] = False
+    return True
+
+
+def _same_class_and_outline(first: _Shape, second: _Shape) -> bool:
+    if first.name != second.name or not (first.rings and second.rings):
+        return first.name == second.name
+    # A tool may start at another corner, repeat the first one, or cut off what is beyond the image.
+    own, other = (
+        np.concatenate([np.reshape(ring, (-1, 2)) for ring in shape.rings])
+        .clip(first.box[:2], first.box[2:])
+        .astype(np.float32)
+        for shape in (first, second)
+    )
+    return all(
+        abs(cv2.pointPolygonTest(outline, corner, measureDist=True)) <= _MOST_SHIFT
+        for outline, corners in ((own, other), (other, own))
+        for corner in corners.tolist()
+    )

@@ -1,0 +1,74 @@
+"""Knows an image again after it was resized or saved anew.
+
+This is much stricter than `look_alikes`, because what it finds is left out of training or a score.
+"""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from paddlekit.data.splits.memory import ImageFiles
+from paddlekit.data.splits.neighbours import nearest
+from paddlekit.data.splits.thumbnails import shrunk, thumbnails_of
+
+_SIDE, _DETAILED_SIDE = 8, 32
+FINGERPRINT_BYTES = _SIDE * _SIDE
+
+# Resizing and JPEG change a fingerprint by less than this, in grey levels: at any one place, and as
+# a root mean square.
+_MOST_CHANGE, _MOST_USUAL_CHANGE = 4, 1.5
+
+# Distinct parts on one background differ as little. But then many are equally near, whereas a copy
+# is far nearer to its original than to the last of its neighbours.
+_NEIGHBOURS, _NEARER_BY, _SMALLEST_CROWD = 12, 8, 4
+
+# In more detail, they leave small differences all over. A scratch leaves a large one in one place.
+_MOST_DETAILED_CHANGE, _MOST_PEAK = 8, 9
+
+
+def fingerprints_of(images: Sequence[ImageFiles]) -> np.ndarray:
+    """A row of 8 by 8 grey levels for each image."""
+    rows = [
+        cv2.resize(
+            cv2.cvtColor(t, cv2.COLOR_BGR2GRAY), (_SIDE, _SIDE), interpolation=cv2.INTER_AREA
+        )
+        for t in thumbnails_of(images)
+    ]
+    return np.array(rows, np.uint8).reshape(-1, FINGERPRINT_BYTES)
+
+
+def matches(fingerprints: np.ndarray, known: np.ndarray) -> list[tuple[int, int]]:
+    """Pairs of positions: one of `fingerprints`, and one of the `known` that it is a copy of."""
+    if not len(fingerprints) or not len(known):
+        return []
+    # With the middle grey at 0, the squares are small enough to be exact in 32 bits.
+    own, others = (rows.astype(np.float32) - 128 for rows in (fingerprints, known))
+    found = nearest(own, others, _NEIGHBOURS)
+    changes = found.distances / _SIDE
+    last = min(len(known), _NEIGHBOURS) - 1
+    crowd = changes[:, last] if len(known) >= _SMALLEST_CROWD else np.full(len(own), np.inf)
+    limits = np.minimum(_MOST_USUAL_CHANGE, crowd / _NEARER_BY)
+    has_contrast = own.std(axis=1) > _MOST_USUAL_CHANGE
+    rows, ranks = np.nonzero((changes < limits[:, None]) & has_contrast[:, None])
+    columns = found.positions[rows, ranks]
+    is_copy = np.abs(own[rows] - others[columns]).max(axis=1) <= _MOST_CHANGE
+    return list(zip(rows[is_copy].tolist(), columns[is_copy].tolist(), strict=True))
+
+
+def agree_in_detail(first: ImageFiles, second: ImageFiles) -> bool:
+    """A second test for two images whose fingerprints match, where both files are at hand."""
+    changes = shrunk(first, _DETAILED_SIDE).astype(np.float32) - shrunk(second, _DETAILED_SIDE)
+    usual = np.sqrt(np.square(changes).mean())
+    peak = np.abs(changes.mean(axis=2)).max()
+    return bool(usual <= _MOST_DETAILED_CHANGE and peak <= _MOST_PEAK * max(usual, 0.5))
+
+
+def copies_among(
+    images: Sequence[ImageFiles], known: Sequence[ImageFiles]
+) -> list[tuple[int, int]]:
+    """As `matches`, for files."""
+    if not images or not known:
+        return []
+    pairs = matches(fingerprints_of(images), fingerprints_of(known))
+    return [(own, other) for own, other in pairs if agree_in_detail(images[own], known[other])]

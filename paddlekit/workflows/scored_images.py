@@ -1,0 +1,113 @@
+"""The images that a score covers: none that trained the model, and none with drafted labels."""
+
+import copy
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from paddlekit import tasks
+from paddlekit.core.card import ModelCard
+from paddlekit.data.dataset import Dataset
+from paddlekit.data.folder_data import Entry, FolderData
+from paddlekit.data.splits.drafts import only_drafts_error, with_drafts_marked
+from paddlekit.data.splits.origin import Origin
+from paddlekit.data.splits.remembered import split_seed, with_models_split
+from paddlekit.data.splits.trained import trained_among
+from paddlekit.errors import DataError
+from paddlekit.utils import logging
+from paddlekit.workflows.reports.model_page import left_out_lines
+
+LeftOut = dict[str, int]  # the numbers of `trained` images and of `drafts`
+
+
+def entries_for(found: FolderData, split: str, card: ModelCard) -> tuple[str, list[Entry]]:
+    """The split that a model means by that name, and its entries.
+
+    A val split that training drew is drawn again. In another folder without one, val is 'all'.
+    """
+    if split == "all":
+        return split, found.entries
+    split = found.scored_split if split == "val" else split
+    data = tasks.of_card(card).data
+    if split == found.scored_split and (entries := data.entries_to_score(found, card)):
+        return split, entries
+    if split != "test" and found.needs_val:
+        drawn, is_its_own = with_models_split(found, card, split_seed(card))
+        if is_its_own:
+            found = drawn
+        elif split == "val":
+            _refuse_if_unknowable(found, card)
+            return "all", found.entries
+    if split not in found.splits:
+        raise DataError(
+            f"{found.root} has no {split} split. Use --split {' or '.join(found.splits)} "
+            "(`split=` in Python)."
+        )
+    return split, found.splits[split]
+
+
+def _refuse_if_unknowable(found: FolderData, card: ModelCard) -> None:
+    if card.recipe.get("split_digest") and not card.trained_on:
+        raise DataError(
+            f"This model does not record its images, so {found.root} may be new to it, or its "
+            "training folder after a change. If it is new, pass --split all (`split='all'` in "
+            "Python). Otherwise, score a folder of new images."
+        )
+
+
+def scored_images(
+    found: FolderData, split: str, cards: Sequence[ModelCard], *, may_be_trained: bool = False
+) -> tuple[str, list[Entry], LeftOut]:
+    """As `entries_for` the first model, without drafts and what trained any of the models.
+
+    Whoever asks for 'train' gets the trained images. With `may_be_trained`, so does a caller who
+    would otherwise get none.
+    """
+    found = with_drafts_marked(found)
+    split, entries = entries_for(found, split, cards[0])
+    labelled = [entry for entry in entries if entry[0] not in found.drafts]
+    if entries and not labelled:
+        raise only_drafts_error(found, "to score by")
+    images, nearby = [image for image, _ in labelled], [image for image, _ in found.entries]
+    judges = [] if split == "train" else cards
+    trained = {number for card in judges for number in trained_among(images, card, nearby)}
+    if trained and len(trained) == len(images):
+        if not may_be_trained:
+            raise DataError(
+                f"All {len(images)} images to score in {found.root} trained the model, or are "
+                "copies of those that did, so they would say nothing of new ones. Score other "
+                "images, or pass --split train (`split='train'` in Python) for a training score."
+            )
+        trained = set()
+    unseen = [entry for number, entry in enumerate(labelled) if number not in trained]
+    return split, unseen, _reported(len(trained), len(entries) - len(labelled))
+
+
+def scored_part(
+    dataset: Dataset, origin: Origin | None, card: ModelCard
+) -> tuple[Dataset, LeftOut]:
+    """The same for a dataset. One that holds only trained images can only be meant as it is."""
+    found = origin and with_drafts_marked(origin.found)
+    drafted: Collection[Any] = {_key(image) for image in found.drafts} if found else ()
+    every = dataset.used_images()
+    images = [image for image in every if _key(image) not in drafted]
+    if found and every and not images:
+        raise only_drafts_error(found, "to score by")
+    trained = trained_among(images, card)
+    trained = set() if len(trained) == len(images) else trained
+    kept = {image for number, image in enumerate(images) if number not in trained}
+    if len(kept) < len(every):
+        dataset = copy.copy(dataset)
+        dataset.file_list = [entry for entry in dataset.file_list if entry[0] in kept]
+    return dataset, _reported(len(trained), len(every) - len(images))
+
+
+def _key(image: Any) -> tuple[str, ...]:
+    """A dataset holds as text the paths that a folder's entries hold as objects."""
+    return tuple(map(str, image if isinstance(image, tuple) else [image]))
+
+
+def _reported(trained: int, drafts: int) -> LeftOut:
+    counts = {"trained": trained, "drafts": drafts}
+    for line in left_out_lines(counts):
+        logging.info(line)
+    return counts
