@@ -67,7 +67,7 @@ def _white_of_integers(image: np.ndarray, sample: np.ndarray, high: float) -> fl
     if high > WHITE_14 or not ((sample % _WIDENING).any() or (image % _WIDENING).any()):
         return WHITE_16
     if high in CEILINGS:  # highlights pile up at a sensor's limit, and thin out below any other
-        clipped, next_lower = np.count_nonzero(image == high), np.count_nonzero(image == high - 1)
+        clipped, next_lower = (int(np.count_nonzero(image == top)) for top in (high, high - 1))
         if clipped >= max(_LEAST_CLIPPED, 2 * next_lower):
             return high
     return None

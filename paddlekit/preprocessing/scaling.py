@@ -42,9 +42,12 @@ def factor_for(
         white: float | None = white_level
     elif trained.type == "uint8":
         is_like_training = found.type == "uint16" and found.high <= (trained.white or -1)
-        white = trained.white if is_like_training else found.white
+        shows_its_own = found.white and not may_be_part
+        white = trained.white if is_like_training and not shows_its_own else found.white
     elif _is_on_scale(found, trained, may_be_part):
         return 1
+    elif found.type == trained.type == "uint16" and found.median <= trained.high < found.high:
+        white = None  # it may be a glint on the model's own scale
     else:
         white = found.white
     if target and white:
@@ -65,8 +68,9 @@ def _is_on_scale(found: Levels, trained: Pixels, may_be_part: bool) -> bool:
         is_a_fraction = found.white == 1 and trained.high > _LEEWAY * OVERSHOOT
         is_too_low = is_a_fraction or (0 < _DARKER * found.high < dimmest and found.high <= WHITE_8)
         return not is_too_high and not is_too_low
-    if is_too_high:  # which a glint or a hot spot is too, so most of the image must be
-        return found.median <= trained.high
+    if is_too_high:  # Measurements may have hot spots, but nothing in a photo is past white.
+        is_past_white = trained.white or found.high > _USUAL_SPREAD * max(trained.high, 1)
+        return not is_past_white and found.median <= trained.high
     return may_be_part or not _fills_a_smaller_scale(found, trained.dimmest or 0)
 
 
