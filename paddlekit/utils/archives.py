@@ -8,6 +8,7 @@ import lzma
 import math
 import os
 import posixpath
+import re
 import shutil
 import stat
 import tarfile
@@ -21,10 +22,16 @@ from paddlekit.errors import DataError
 from paddlekit.utils import atomic, checks, logging, workspaces
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.downloads import download
+from paddlekit.utils.text import named_encoding
 
 MAX_MEMBERS = 5_000_000
 
 _UTF8_NAME, _HAS_PASSWORD = 0x800, 0x1
+_NAME_ENCODINGS = ("utf-8", "gb18030", "big5", "cp932", "cp949", "cp866", "cp850", "cp437")
+_CONFIDENT = 0.2  # chardet scores a few right words at about this, and its mistakes at half of it
+_IN_A_WORD = r"[A-Za-z][^\0-\x7f]|[^\0-\x7f][A-Za-z]"
+# One or two characters of GBK may be valid UTF-8 by chance, as 猫 is è. These are no such chance.
+_SURELY_UTF8 = re.compile(rf"[\u0800-\U0010ffff]|[^\0-\x7f]{{3}}|{_IN_A_WORD}")
 _DAMAGE = (
     tarfile.TarError,
     zipfile.BadZipFile,
@@ -42,14 +49,69 @@ class Member(NamedTuple):
     size: int
     open: Callable[[], IO[bytes] | None] | None  # None for a folder
     link: str = ""  # the name of the member that it stands for
+    is_guessed: bool = False  # its name may be garbled, since its encoding is unsure
 
 
 def _zip_name(entry: zipfile.ZipInfo) -> str:
-    """Windows writes names in its own code page, and does not say which."""
-    for encoding in () if entry.flag_bits & _UTF8_NAME else ("utf-8", "gb18030"):
-        with contextlib.suppress(UnicodeError):
-            return entry.filename.encode("cp437").decode(encoding)
-    return entry.filename
+    """Where the entry does not say that it is UTF-8, its bytes are kept as escapes."""
+    # Python has read a second, Unicode name if it differs from the stored one.
+    has_two = entry.filename.replace("\\", "/") != entry.orig_filename.replace("\\", "/")
+    if entry.flag_bits & _UTF8_NAME or has_two:
+        return entry.filename
+    return entry.orig_filename.encode("cp437").decode("ascii", "surrogateescape")
+
+
+def _undecoded(name: str) -> bytes | None:
+    is_escaped = re.search("[\udc80-\udcff]", name)
+    return name.encode("utf-8", "surrogateescape") if is_escaped else None
+
+
+def _encoding_of_names(names: Iterable[bytes]) -> tuple[str, bool]:
+    """Windows writes names in its own code page, and does not say which. True if it is sure."""
+    import chardet  # not at the top: it would add a fifth to a first prediction
+
+    parts = dict.fromkeys(part for name in names for part in name.split(b"/") if not part.isascii())
+    # Without their numbers and endings, a thousand files of one series weigh as one name.
+    words = dict.fromkeys(re.sub(rb"[\d_ -]*(\.[A-Za-z]+)?$", b"", part) for part in parts)
+    sample = b" ".join(words)
+    best = chardet.detect(sample, include_encodings=_NAME_ENCODINGS, max_bytes=len(sample))
+    encoding = (best["encoding"] or "cp437").lower()
+    text = sample.decode(encoding, "replace")
+    if encoding == "utf-8" and _SURELY_UTF8.search(text):
+        return encoding, True
+    if named := named_encoding():
+        return named, True
+    is_western = encoding in ("cp437", "cp850") and re.search(_IN_A_WORD, text)
+    is_confident = encoding != "utf-8" and best["confidence"] >= _CONFIDENT
+    if encoding == "gb18030" or is_western or is_confident:
+        return encoding, True
+    is_gbk = encoding != "utf-8" and "\ufffd" not in sample.decode("gb18030", "replace")
+    return "gb18030" if is_gbk else encoding, False
+
+
+def _decoded(members: list[Member], path: Path) -> list[Member]:
+    """With all of their names read in one encoding."""
+    if not (names := list(filter(None, (_undecoded(member.name) for member in members)))):
+        return members
+    encoding, is_sure = _encoding_of_names(names)
+
+    def decoded(name: str) -> str:
+        try:
+            return raw.decode(encoding) if (raw := _undecoded(name)) else name
+        except UnicodeError as error:
+            raise DataError(
+                f"The names in {path} are not {encoding}. Name their encoding with --encoding, "
+                "such as gbk or cp932, or unpack it yourself."
+            ) from error
+
+    return [
+        member._replace(
+            name=decoded(member.name),
+            link=decoded(member.link),
+            is_guessed=not is_sure and not member.name.isascii(),
+        )
+        for member in members
+    ]
 
 
 def leaves(name: str) -> bool:
@@ -82,7 +144,8 @@ def _zip_member(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, path: Path) ->
         raise DataError(f"{path} needs a password. Unpack it with another program.")
     if stat.S_ISLNK(entry.external_attr >> 16):
         with archive.open(entry) as content:
-            link = posixpath.join(posixpath.dirname(name), os.fsdecode(content.read(4096)))
+            target = content.read(4096).decode("ascii", "surrogateescape")
+            link = posixpath.join(posixpath.dirname(name), target)
     opener = None if name.endswith(("/", "\\")) else functools.partial(archive.open, entry)
     return Member(name, entry.file_size, opener, link)
 
@@ -103,12 +166,12 @@ def members_of(path: Path, max_bytes: float = math.inf) -> Iterator[list[Member]
     """A link inside a tar opens as the file that it names."""
     try:
         if tarfile.is_tarfile(path):
-            with tarfile.open(path) as tar:
-                yield _within_limits(_tar_members(tar, path), path, max_bytes)
+            with tarfile.open(path, encoding="ascii") as tar:  # other bytes are kept as escapes
+                yield _decoded(_within_limits(_tar_members(tar, path), path, max_bytes), path)
         else:
             with zipfile.ZipFile(path) as zipped:
                 members = (_zip_member(zipped, entry, path) for entry in zipped.infolist())
-                yield _within_limits(members, path, max_bytes)
+                yield _decoded(_within_limits(members, path, max_bytes), path)
     except _DAMAGE as error:
         raise DataError(
             f"{path} is not a whole tar or zip file ({error}). Fetch it again."
