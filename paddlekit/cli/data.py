@@ -16,7 +16,7 @@ from paddlekit.cli.options import (
     task_option,
 )
 from paddlekit.errors import DataError
-from paddlekit.utils.names import WrittenFormatName
+from paddlekit.utils.names import Resizing, WrittenFormatName
 
 
 @click.command()
@@ -46,6 +46,11 @@ def check(data: Path, report: Path, **options: Any) -> Report:
     "--to", type=click.Choice(get_args(WrittenFormatName), case_sensitive=False), required=True
 )
 @click.option("--save-dir", type=PATH, required=True, help="A new or empty folder.")
+@click.option(
+    "--resized",
+    type=click.Choice(get_args(Resizing)),
+    help="How the images were resized after labelling, where the labels don't show it.",
+)
 @task_option
 @format_option
 @encoding_option

@@ -88,5 +88,5 @@ ignore_option = click.option(
     "--ignore",
     multiple=True,
     metavar="CLASS",
-    help="A class that marks what nobody labelled, such as DontCare. Repeat it for several.",
+    help="A class that marks what nobody labelled, as DontCare does. Repeat it for several.",
 )

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import contextvars
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ import numpy as np
 
 from paddlekit.core.images import size_and_orientation
 from paddlekit.data import problems
+from paddlekit.data.evidence.class_names import listed_spelling, means_unlabelled
 from paddlekit.errors import DataError
 from paddlekit.utils import checks
 
@@ -51,6 +52,19 @@ class Annotation:
             ignored=self.ignored + boxes,
             as_stored=self.as_stored and self.as_stored.ignoring(names),
         )
+
+    def renamed(self, new_names: Mapping[str, str]) -> "Annotation":
+        objects = [o._replace(name=new_names.get(o.name, o.name)) for o in self.objects]
+        stored = self.as_stored and self.as_stored.renamed(new_names)
+        return replace(self, objects=objects, as_stored=stored)
+
+    def with_labels(self, labels: Collection[str], place: object) -> "Annotation":
+        """With each class spelt as in `labels`, and with an unlisted `DontCare` ignored."""
+        if not (unlisted := {item.name for item in self.objects if item.name not in labels}):
+            return self
+        check_classes(self.objects, labels, place)
+        new_names = {name: to for name in unlisted if (to := listed_spelling(name, labels))}
+        return self.renamed(new_names).ignoring(unlisted - new_names.keys())
 
 
 class Repairs:
@@ -94,12 +108,14 @@ def annotate(
     last_pixel: bool = False,
     image_id: int | str | None = None,
     source: Path | None = None,
+    header: tuple[Size, int] | None = None,
 ) -> Annotation:
     """Sort, clip and drop boxes against the image's real size.
 
-    With `last_pixel`, as in VOC, a box's far corner names the last pixel inside it.
+    With `last_pixel`, as in VOC, a box's far corner names the last pixel inside it. `header` is the
+    image's size and orientation, if the caller has read them already.
     """
-    size, orientation = size_and_orientation(image)
+    size, orientation = header or size_and_orientation(image)
     kept, turned_by = _fitted(size, orientation, declared, objects, place, repairs, last_pixel)
     upright = Annotation(size, kept, image_id, turned_by, source=source)
     if orientation < 5:
@@ -120,11 +136,6 @@ def _fitted(
     is_turned = orientation in (5, 6, 7, 8) and declared == size[::-1] != size
     if is_turned:
         repairs.note("Turned boxes that were drawn without the image's EXIF rotation", place)
-    elif declared and declared != size:
-        repairs.note(
-            "The stated size is not the image's, so check the boxes. Using the image's",
-            f"{place} ({declared[0]}x{declared[1]}, not {size[0]}x{size[1]})",
-        )
     kept, (width, height), is_direct = [], size, not (is_turned or last_pixel)
     for item in objects:
         x1, y1, x2, y2 = item.box
@@ -163,9 +174,13 @@ def allowing_unlisted(names: Collection[str]) -> Iterator[None]:
 
 
 def check_classes(objects: Sequence[Object], labels: Collection[str], place: object) -> None:
-    """Dropping an unknown class would teach the model that its objects are background."""
-    for item in objects:
-        if item.name not in labels and item.name not in _unlisted.get():
+    """Dropping an unknown class would teach the model that its objects are background.
+
+    Another spelling of a label passes, and so does a class that will be ignored.
+    """
+    for item in (item for item in objects if item.name not in labels):
+        is_ignored = item.name in _unlisted.get() or means_unlabelled(item.name)
+        if not is_ignored and not listed_spelling(item.name, labels):
             raise DataError(
                 f"{place} has the class {item.name!r}, which is not among the labels "
                 f"({checks.first_few(labels, 20)}).{checks.did_you_mean(item.name, labels)} "

@@ -35,6 +35,24 @@ def likely_forms(shares: np.ndarray, forms: Sequence[Form]) -> list[Form]:
     return [form for form, fit in zip(forms, fits, strict=True) if fit >= max(fits) - _STRAYS]
 
 
+def still_open(shares: np.ndarray, usual: Form, others: Sequence[Form]) -> Form | None:
+    """Of other forms that fit as well as the usual one, the first that the boxes speak for.
+
+    Many boxes have their second pair of numbers above their first only if those are corners.
+    Otherwise a wrong form shifts every box by half its size, away from the images' middles.
+    """
+    if usual is Form.CORNERS:
+        return None
+    if Form.CORNERS in others and len(np.unique(shares, axis=0)) >= _LEAST_BOXES:
+        return Form.CORNERS
+
+    def off_centre(form: Form) -> float:
+        return float(np.abs(form.corners(shares).reshape(-1, 2).mean(axis=0) - 0.5).sum())
+
+    shifted = (form for form in others if form is not Form.CORNERS)
+    return next((form for form in shifted if off_centre(form) < off_centre(usual)), None)
+
+
 def rival_form(shares: np.ndarray, usual: Form) -> Form | None:
     """The form in which every box fits its image, if many don't in the format's own."""
     if len(shares) < _LEAST_BOXES or usual.fit(shares) > 1 - _LEAST_MISFITS:

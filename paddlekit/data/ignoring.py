@@ -1,17 +1,17 @@
 """Takes classes like `DontCare` out of a dataset, without making them background."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from paddlekit.data import problems
 from paddlekit.data.class_ids import renumbered
+from paddlekit.data.discovery.spellings import spelt_like
+from paddlekit.data.evidence.class_names import listed_spelling, means_unlabelled
 from paddlekit.data.folder_data import FolderData, LabelKind
 from paddlekit.errors import UsageError
-from paddlekit.utils import checks, logging
+from paddlekit.utils import checks
 
 Ignore = str | Sequence[str] | None
-
-_MEANS_UNLABELLED = re.compile(r"dont_?care|ignored?(_?regions?)?", re.IGNORECASE)
 
 
 def names_in(ignore: Ignore) -> list[str]:
@@ -28,15 +28,43 @@ def _classes(found: FolderData) -> list[str]:
     return list(dict.fromkeys([*found.labels, *named]))
 
 
-def with_ignored(found: FolderData, given: Ignore, stored: Sequence[str] = ()) -> FolderData:
-    """The folder must have each class that is `given`, and may lack those a model `stored`."""
-    known, names = _classes(found), {*names_in(given), *stored}
+def unlabelled_classes(found: FolderData) -> list[str]:
+    """Those with names like `DontCare`, unless the dataset would have too few classes left."""
+    names = list(filter(means_unlabelled, classes := _classes(found)))
+    least = 1 if found.kind in (LabelKind.OBJECTS, LabelKind.TAGS) else 2
+    return names if len(classes) - len(names) >= least else []
+
+
+def with_ignored(
+    found: FolderData, given: Ignore, stored: Sequence[str] = (), learned: Sequence[str] = ()
+) -> FolderData:
+    """The data without the classes that are `given`, `stored` by a model, or like `DontCare`.
+
+    The folder must have each that is given. `learned` are the labels of a model that the data is
+    for: the data takes their spelling, and keeps a `DontCare` that the model has as a class.
+    """
+    found = spelt_like(found, learned)
+    known = _classes(found)
     for name in names_in(given):
-        if name not in known:
+        if name not in known and not listed_spelling(name, known):
             raise UsageError(
                 f"{found.root} has no class {name!r} to ignore.{checks.did_you_mean(name, known)} "
                 f"Its classes are {checks.first_few(known, 20)}."
             )
+    names = {
+        n if n in known else listed_spelling(n, known) or n for n in (*names_in(given), *stored)
+    }
+    for name in (n for n in unlabelled_classes(found) if n not in names and n not in learned):
+        names.add(name)
+        problems.note(
+            f"Ignoring {name!r}, which marks what nobody labelled",
+            [found.root],
+            "It is neither a class nor background. To learn it, give it another name.",
+        )
+    return without_classes(found, names)
+
+
+def without_classes(found: FolderData, names: Collection[str]) -> FolderData:
     if not (labels := [name for name in found.labels if name not in names]) and names:
         raise UsageError(f"Every class of {found.root} is ignored. Ignore fewer.")
     if found.kind is not LabelKind.OBJECTS or not names:
@@ -50,9 +78,4 @@ def with_ignored(found: FolderData, given: Ignore, stored: Sequence[str] = ()) -
 
 
 def suggest_ignoring(found: FolderData) -> None:
-    for name in found.labels:
-        if _MEANS_UNLABELLED.fullmatch(re.sub(r"[ -]", "_", name.replace("'", ""))):
-            logging.warning(
-                f"{name!r} is learned like any class. If it marks what nobody labelled, pass "
-                f"--ignore {name!r}."
-            )
+    """`with_ignored` has taken such classes out, so there is nothing left to suggest."""

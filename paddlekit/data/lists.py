@@ -11,13 +11,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from paddlekit.data import problems
+from paddlekit.data.evidence.class_names import without_headings
 from paddlekit.errors import DataError
 from paddlekit.utils import checks, logging
 from paddlekit.utils.text import numbered_lines
 
 _LONGEST_LINE, _DEEPEST = 8192, 64
 _TWO_PATHS = re.compile(r"\.[A-Za-z]\w{1,4}[\"']?\s")
-_HEADING = re.compile(r"(?i)(#|//) .+|.*\w:|classes|labels|categories|(class|label)[ _]?names?")
 _SPLIT_FOLDER = re.compile(r"(train|val|valid|test)(ing|ation)?")
 
 
@@ -27,14 +27,12 @@ def clean_label(name: str) -> str:
 
 
 def read_labels(path: Path) -> list[str]:
-    labels = [clean_label(line) for _, line in numbered_lines(path)]
+    """The class on each line, without comments and headings."""
+    labels, headings = without_headings([clean_label(line) for _, line in numbered_lines(path)])
     if not labels:
         raise DataError(f"{path} is empty. Write one class name on each line.")
-    if len(labels) > 1 and _HEADING.fullmatch(labels[0]):
-        logging.warning_once(
-            f"{path} starts with {labels[0][:200]!r}, which is read as class 0. If it is a "
-            "heading, remove it, or every class gets the name above its own."
-        )
+    if headings:
+        problems.note(f"Taking {headings[0][:200]!r} for a heading, and not for a class", [path])
     repeated = [name for name, count in collections.Counter(labels).items() if count > 1]
     if repeated:
         logging.warning_once(
@@ -103,12 +101,6 @@ def _in_any_case(root: Path, parts: Sequence[str]) -> Path | None:
 def folded(name: str) -> str:
     """Windows and macOS take names that differ in case or composition for one."""
     return name.lower() if name.isascii() else clean_label(_as_utf8(name)).casefold()
-
-
-def as_it_looks(name: str) -> str:
-    """The same for names that differ only in case, width, spacing or a last period."""
-    shown = (c for c in unicodedata.normalize("NFKC", name) if unicodedata.category(c) != "Cf")
-    return " ".join("".join(shown).casefold().split()).removesuffix(".")
 
 
 @functools.lru_cache(64)

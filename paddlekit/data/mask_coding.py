@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 
 from paddlekit.core.label_maps import GREY_STEP, VOC_COLOURS, class_pixels, packed, read_mask_file
@@ -39,10 +40,20 @@ class CodedMask:
         """The label map, with `ids` in place of the codes."""
         codes, ids = read_mask_file(self.path).codes, ids.astype(np.uint8)
         if codes.dtype != np.uint8:
-            return ids[np.searchsorted(self.codes, codes).clip(max=len(ids) - 1)]
-        table = np.full(256, IGNORE_LABEL, np.uint8)
-        table[self.codes] = ids
-        return table[codes]
+            label_map = ids[np.searchsorted(self.codes, codes).clip(max=len(ids) - 1)]
+        else:
+            table = np.full(256, IGNORE_LABEL, np.uint8)
+            table[self.codes] = ids
+            label_map = table[codes]
+        if label_map.shape[::-1] == self.size:
+            return label_map
+        return cv2.resize(label_map, self.size, interpolation=cv2.INTER_NEAREST_EXACT)
+
+    def resized(self, size: tuple[int, int]) -> "CodedMask":
+        """The same file, which `read` then gives at that size."""
+        growth = size[0] * size[1] / (self.size[0] * self.size[1])
+        counts = np.ceil(self.counts * growth).astype(np.int64)
+        return dataclasses.replace(self, size=size, counts=counts)
 
     def with_ids(self, ids: Sequence[int] | np.ndarray) -> "CodedMask":
         return dataclasses.replace(self, ids=np.array(ids, np.int64))
@@ -103,6 +114,12 @@ def _without_nodata(masks: list[CodedMask], labels: list[str] | None) -> list[Co
     is_named = bool(labels) and str(labels and labels[0]).strip("_").lower() == "background"
     if any(mask.nodata == 0 for mask in marked):
         is_class = len(others) < 2 or is_named
+        if not is_class and not labels:
+            raise DataError(
+                f"Masks such as {marked[0].path} declare 0 as nodata, which may be the background "
+                "or what nobody labelled. Add labels.txt, with a line for each value from 0, and "
+                "call the first `background` to learn it, or else `ignore`."
+            )
         meaning = "It is learned as the background" if is_class else "Those pixels are not learned"
         logging.warning(f"Masks such as {marked[0].path} declare 0 as nodata. {meaning}.")
         if is_class:

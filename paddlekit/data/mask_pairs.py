@@ -1,12 +1,14 @@
 """Finds the masks among a folder's images, and the image that each belongs to."""
 
 import collections
+import contextlib
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from paddlekit.data import roles
+from paddlekit.data.evidence.masks import unnamed_masks
 from paddlekit.data.folder_data import SPLIT_NAMES
 from paddlekit.data.lists import clean_label
 from paddlekit.data.pairing import Namesakes, Pairs, name_words, split_and_affix, split_of
@@ -46,7 +48,8 @@ def find_masks(root: Path, files: Sequence[Path], is_asked: bool) -> MaskSet | N
     """By the usual names; else by any name that speaks of masks, if the pixels bear it out."""
     usual = _by_usual_names(root, files, is_asked)
     if usual is None:
-        return _one_kind(root, _by_any_names(root, files))
+        named = _one_kind(root, _by_any_names(root, files))
+        return named or (_by_pixels(root, files) if is_asked else None)
     masks = {*usual.lone, *(mask for _, mask in usual.pairs)}
     images = {image for image, _ in usual.pairs}
     others = [path for path in files if path not in masks]
@@ -61,6 +64,11 @@ def find_masks(root: Path, files: Sequence[Path], is_asked: bool) -> MaskSet | N
     if is_only_mask and not is_asked and any(_SAYS_TRUTH & _words(root, path) for path in rivals):
         raise _several_kinds(root, [usual.pairs[0][1], *rivals])
     return usual._replace(rivals=rivals)
+
+
+def _by_pixels(root: Path, files: Sequence[Path]) -> MaskSet | None:
+    pairs = sorted((image, mask) for mask, image in unnamed_masks(files).items())
+    return MaskSet(_one_for_each_image(root, pairs), []) if pairs else None
 
 
 def _words(root: Path, path: Path) -> set[str]:
@@ -196,9 +204,9 @@ def _one_kind(root: Path, kinds: dict[tuple[str, ...], MaskSet]) -> MaskSet | No
 
 
 def masks_within(folder: Path, files: Sequence[Path]) -> set[Path]:
-    """The masks that one class's folder holds beside or below its images."""
-    try:
-        kinds = _by_any_names(folder, files).values()
-    except DataError:
-        return set()
-    return {mask for found in kinds for mask in (*found.lone, *(m for _, m in found.pairs))}
+    """The masks that one class's folder holds beside or below its images, under any names."""
+    masks: set[Path] = set()
+    with contextlib.suppress(DataError):  # several images have a mask's name
+        for found in _by_any_names(folder, files).values():
+            masks.update(found.lone, (mask for _, mask in found.pairs))
+    return masks | unnamed_masks([path for path in files if path not in masks]).keys()

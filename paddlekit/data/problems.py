@@ -12,13 +12,13 @@ from typing import NamedTuple
 from paddlekit.errors import DataError
 from paddlekit.utils import checks, logging
 
-ERROR, WARNING = "error", "warning"
+ERROR, WARNING, NOTE = "error", "warning", "note"
 NOT_USING = "Not using "  # how a notice starts if its files are left out
 _LONGEST_PATH = 4096
 
 
 class Problem(NamedTuple):
-    """An error stops training. A warning says what is done instead."""
+    """An error stops training. A warning names a flaw, and a note what was put right."""
 
     file: str
     severity: str
@@ -116,15 +116,24 @@ def report_unused(unused: Unused) -> None:
 
 def notice(action: str, places: Iterable[object], advice: str = "") -> None:
     """One warning for all the `places`, if there are any."""
-    places, findings = list(places), _findings.get()
+    _tell(WARNING, action, list(places), advice)
+
+
+def note(action: str, places: Iterable[object], advice: str = "") -> None:
+    """One line that says what was done so that these `places` are read right."""
+    _tell(NOTE, action, list(places), advice)
+
+
+def _tell(severity: str, action: str, places: list[object], advice: str) -> None:
     if action.startswith(NOT_USING) and (reasons := _reasons.get()) is not None:
         reasons.update(dict.fromkeys(map(str, places), action.removeprefix(NOT_USING)))
-    if findings is None and places:
-        logging.warning(f"{action}: {checks.first_few(places)}. {advice}".strip())
-    for place in places if findings else ():
-        assert findings is not None
-        problem = findings.add(place, WARNING, f"{action}: {place}. {advice}".strip())
-        findings.notices[problem] = Notice(action, str(place), advice)
+    if findings := _findings.get():
+        for place in places:
+            problem = findings.add(place, severity, f"{action}: {place}. {advice}".strip())
+            findings.notices[problem] = Notice(action, str(place), advice)
+    elif places:
+        say = logging.info if severity == NOTE else logging.warning
+        say(f"{action}: {checks.first_few(places)}. {advice}".strip())
 
 
 def refuse(summary: str, by_file: Mapping[Path, str]) -> None:

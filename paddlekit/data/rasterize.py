@@ -13,6 +13,7 @@ from paddlekit.core.rle import Patch, Runs
 from paddlekit.core.sample import IGNORE_LABEL
 from paddlekit.data import problems
 from paddlekit.data.annotations import Annotation, Object, Repairs, box_outline
+from paddlekit.data.evidence.class_names import listed_spelling
 from paddlekit.data.folder_data import Entry, FolderData, LabelKind
 from paddlekit.data.instance_masks import with_read_masks
 from paddlekit.errors import DataError
@@ -54,7 +55,9 @@ def _painted(
         is_turned = annotation.turned_by if item.segmentation else None  # a box is upright already
         item = item._replace(segmentation=item.segmentation or box_outline(item.box))
         alone = Annotation(annotation.size, [item], turned_by=is_turned)
-        value = IGNORE_LABEL if item.name == IGNORED else ids[item.name]
+        name = item.name if item.name in ids else listed_spelling(item.name, ids)
+        # The readers have refused every unlisted class but those that are to be ignored.
+        value = IGNORE_LABEL if name is None else ids[name]
         for read in with_read_masks(alone, str(image), repairs).objects:
             if with_outlines and not is_turned and isinstance(item.segmentation, list):
                 canvas = Image.new("1", annotation.size)
@@ -90,7 +93,7 @@ def as_label_maps(
             f"{found.root} has no masks, only boxes. Outline the objects, or put masks in a folder "
             "`masks`, under their images' names."
         )
-    ids, repairs = {name: number for number, name in enumerate(labels)}, Repairs()
+    ids, repairs = {name: n for n, name in enumerate(labels) if name != IGNORED}, Repairs()
     splits: dict[str, list[Entry]] = {split: [] for split in found.splits}
     for split, part in found.splits.items():
         for image, annotation in part:

@@ -69,9 +69,13 @@ def is_flat(path: Path) -> bool:
     try:
         if _is_large_photo(path):
             return False
-        codes = read_mask_file(path).codes
+        return has_few_values(read_mask_file(path).codes)
     except DataError:
         return False
+
+
+def has_few_values(codes: np.ndarray) -> bool:
+    """The test of `is_flat`, for pixels that are decoded already."""
     step = max(1, min(codes.shape) // 256)
     values = np.unique(codes[::step, ::step])
     if len(values) <= 2:

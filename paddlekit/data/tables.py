@@ -1,4 +1,4 @@
-"""CSV and TSV files that name an image on each row, as spreadsheets and people save them."""
+"""CSV files and spreadsheets that name an image on each row, as people save them."""
 
 import collections
 import csv
@@ -8,11 +8,12 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from paddlekit.core.images import SUFFIXES
+from paddlekit.core.sheets import WORKBOOKS, read_workbook
 from paddlekit.data import problems
 from paddlekit.data.folder_data import SPLIT_NAMES
 from paddlekit.data.pairing import split_of
@@ -21,12 +22,20 @@ from paddlekit.errors import DataError
 from paddlekit.utils import checks
 from paddlekit.utils.text import read_text
 
+TABLES = (".csv", ".tsv", *WORKBOOKS)
 YES = {"1", "1.0", "true", "yes", "y", "x"}
 MARKS = {*YES, "0", "0.0", "false", "no", "n", "-1", "-1.0"}
 _VAL_FLAGS = ("isvalid", "isval")  # fastai marks its split in a column is_valid
 _FLAGGED = {"true": "val", "1": "val", "false": "train", "0": "train"}
 SPLIT_COLUMNS = ("split", "subset", "set", "partition", "dataset", *_VAL_FLAGS)
+# The titles of columns that say where a photo is from, and so hold no classes.
+METADATA = re.compile(
+    r".*(source|url|licen[sc]e|author|photographer|credit|owner|date|time|year|width|height|size"
+    r"|camera|device|split|set|fold|patient|subject|user|note|comment|caption|hash|md5|sha\d*"
+    r"|location|place|site|weather|light|quality|batch|session|format|checked|reviewed).*"
+)
 
+_OF_LABELS = re.compile(r"label|class|tag|categor|annotat|truth|target|box|xmin|x1|标签|类别|标注")
 _BLANKS = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")
 _WHOLE = re.compile(r"-?\d+([.,]00?|([.,]\d+)?[eE]\+\d\d)?")
@@ -35,6 +44,10 @@ _SEPARATORS = ",;\t|"
 _ROWS_SEARCHED = 50  # for the first that names an image
 _ROWS_SAMPLED = 2000
 _MAX_BYTES = 1 << 30
+
+
+class UnclearWorkbookError(DataError):
+    """A spreadsheet seems to hold the labels, but can't be opened or has them in several ways."""
 
 
 def is_blank(cell: str) -> bool:
@@ -219,9 +232,78 @@ def _plain(cell: str) -> str:
     return narrow if is_number(narrow) else cell.replace("\N{NO-BREAK SPACE}", " ")
 
 
+def is_named_for_labels(path: Path) -> bool:
+    return bool(_OF_LABELS.search(path.stem.lower()) or path.stem.lower() in SPLIT_NAMES)
+
+
+@functools.lru_cache(8)
+def _sheets_as_text(path: Path, changed: tuple[int, int]) -> dict[str, str]:
+    texts = {}
+    for name, rows in read_workbook(path).items():
+        csv.writer(text := io.StringIO()).writerows(rows)
+        texts[name] = text.getvalue()
+    return texts
+
+
+def _texts(path: Path) -> dict[str, str]:
+    """Each sheet of a spreadsheet as CSV, so that both are read alike. A CSV file is one sheet."""
+    if path.suffix.lower() not in WORKBOOKS:
+        return {"": read_text(path, _MAX_BYTES)}
+    try:
+        if not path.is_file():
+            raise DataError(f"{path} is no file. Restore it, or remove it.")
+        return _sheets_as_text(path.absolute(), (path.stat().st_mtime_ns, path.stat().st_size))
+    except DataError as error:
+        if is_named_for_labels(path):
+            raise UnclearWorkbookError(str(error)) from error
+        return {}  # nothing says that it holds labels, and it is named among the unused files
+
+
 def _read(survey: Survey, path: Path, limit: int | None) -> tuple[Table | None, list[str]]:
     """With the names of images that can't be found."""
-    text = read_text(path, _MAX_BYTES)
+    sheets = {name: _read_sheet(survey, path, text, limit) for name, text in _texts(path).items()}
+    tables = {name: table for name, (table, _) in sheets.items() if table}
+    if len(tables) > 1:  # notes or counts on other sheets may name images too
+        titled = {n: t for n, t in tables.items() if any(map(_OF_LABELS.search, _keys(t)))}
+        tables = titled or tables
+    missing = [place for name in tables or sheets for place in sheets[name][1]]
+    return _joined(tables) if len(tables) > 1 else next(iter(tables.values()), None), missing
+
+
+def _keys(table: Table) -> list[str]:
+    return list(map(_key, table.header or ()))
+
+
+def _joined(sheets: dict[str, Table]) -> Table:
+    """Sheets with the same columns and other images are one table. Their names may be splits."""
+    (first_name, first), *_ = sheets.items()
+    has_split = any(key in SPLIT_COLUMNS for key in _keys(first)) or not first.header
+    adds_split = not has_split and any(name.strip().lower() in SPLIT_NAMES for name in sheets)
+    rows, seen = list[Row](), dict[Path, tuple[str, list[list[str]]]]()
+    for name, table in sheets.items():
+        own = collections.defaultdict(list)
+        for row in table.rows:
+            own[row.image].append(row.cells)
+        other = first_name if _keys(table) != _keys(first) else None
+        for image, cells in own.items():
+            if seen.setdefault(image, (name, cells))[1] != cells:
+                other = seen[image][0]
+        if other is not None:
+            raise UnclearWorkbookError(
+                f"{table.path} labels its images in one way on the sheet {other!r}, and in another "
+                f"on {name!r}. Hide or remove the sheet that is not meant."
+            )
+        split = [SPLIT_NAMES.get(name.strip().lower(), "")] if adds_split else []
+        new = (row for row in table.rows if seen[row.image][0] == name)
+        rows += [row._replace(cells=[*split, *row.cells]) for row in new]
+    if not adds_split:
+        return replace(first, rows=rows)
+    return Table(first.path, ["split", *(first.header or ())], first.image_column + 1, rows)
+
+
+def _read_sheet(
+    survey: Survey, path: Path, text: str, limit: int | None
+) -> tuple[Table | None, list[str]]:
     if (start := _best_start(survey, path, text)) is None:
         return None, []
     lines = _rows(text, start.separator, path)
@@ -246,7 +328,7 @@ def _read(survey: Survey, path: Path, limit: int | None) -> tuple[Table | None, 
 
 def table_files(survey: Survey) -> list[Path]:
     """Not a competition's form for answers, whose labels are made up."""
-    return [path for path in survey.files(".csv", ".tsv") if "submission" not in path.stem.lower()]
+    return [path for path in survey.files(*TABLES) if "submission" not in path.stem.lower()]
 
 
 def first_rows(survey: Survey, path: Path) -> Table | None:
@@ -269,7 +351,7 @@ def read_table(survey: Survey, path: Path) -> Table | None:
 
 def plain_rows(path: Path) -> list[list[str]]:
     """The cells of a table that names no images, by the separator that parts the most rows."""
-    text = read_text(path, _MAX_BYTES)
+    text = "\n".join(_texts(path).values())
     readings = ([cells for _, cells in _rows(text, mark, path)] for mark in _SEPARATORS)
     return max(readings, key=lambda rows: sum(len(cells) > 1 for cells in rows))
 

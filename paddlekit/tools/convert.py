@@ -9,8 +9,9 @@ from paddlekit import tasks
 from paddlekit.core.files import find_files
 from paddlekit.core.images import find_images
 from paddlekit.data import problems
-from paddlekit.data.annotations import Repairs, box_outline
+from paddlekit.data.annotations import Annotation, Object, Repairs, box_outline
 from paddlekit.data.discovery.layouts import read_folder
+from paddlekit.data.evidence.sizes import resized_as
 from paddlekit.data.folder_data import FolderData, LabelKind
 from paddlekit.data.formats.labelling_tools import FOR_EACH_IMAGE, assemble, read_own_files
 from paddlekit.data.formats.writers import WRITERS, Writer
@@ -20,9 +21,10 @@ from paddlekit.errors import DataError, UsageError
 from paddlekit.tasks import TaskName
 from paddlekit.utils import atomic, checks
 from paddlekit.utils.atomic import PathLike
-from paddlekit.utils.names import FormatName, WrittenFormatName
+from paddlekit.utils.names import FormatName, Resizing, WrittenFormatName
 from paddlekit.utils.text import one_dataset
 
+_IGNORED_CLASS = "DontCare"
 _TARGETS = {"PascalVOC": "voc", "MSCOCO": "coco", "SEG": "masks", "ImageNet": "folders"}
 
 
@@ -45,6 +47,20 @@ def _write(
     return found
 
 
+def _with_ignored_as_class(found: FolderData) -> FolderData:
+    """Left out, ignored regions would become background. As `DontCare` they are ignored again."""
+    if not (images := [image for image, annotation in found.entries if annotation.ignored]):
+        return found
+    problems.note(f"Writing ignored regions as the class {_IGNORED_CLASS!r}", images)
+
+    def with_regions(_: Path, annotation: Annotation) -> Annotation:
+        regions = [Object(_IGNORED_CLASS, box) for box in annotation.ignored]
+        return dataclasses.replace(annotation, objects=[*annotation.objects, *regions], ignored=())
+
+    labels = list(dict.fromkeys([*found.labels, _IGNORED_CLASS]))
+    return dataclasses.replace(found.with_targets(with_regions), labels=labels)
+
+
 def convert_folder(
     data: PathLike,
     save_dir: PathLike,
@@ -53,6 +69,7 @@ def convert_folder(
     task: TaskName | None = None,
     format: FormatName | None = None,
     encoding: str | None = None,
+    resized: Resizing | None = None,
 ) -> dict[str, Any]:
     """Copy a dataset into another format.
 
@@ -63,6 +80,8 @@ def convert_folder(
         task: Such as 'cls', 'det' or 'seg'. By default, what the labels are for.
         format: Such as 'voc' or 'yolo', for a folder that can be read in two ways.
         encoding: Of its text files, such as 'gbk'. By default it is guessed.
+        resized: How the images were resized after labelling, where the labels don't show it:
+            'stretched', or 'padded' or 'cropped' evenly on both sides. 'no' keeps the shapes.
 
     Example:
         >>> converted = pdx.tools.convert_folder("my_boxes", "as_coco", "coco")
@@ -74,10 +93,12 @@ def convert_folder(
         )
     # Objects can be made of label maps too, so for them any labels are read.
     kind = None if LabelKind.OBJECTS in writer.kinds else writer.kinds[0]
-    with one_dataset(encoding):
+    with one_dataset(encoding), resized_as(resized):
         found = (
             tasks.named(task).data.read(data, format) if task else read_folder(data, kind, format)
         )
+    if found.kind is LabelKind.OBJECTS and not writer.is_for_a_tool:
+        found = _with_ignored_as_class(found)
     found = _write(found, writer, Path(save_dir))
     sizes = {"images": len(found.entries), "classes": len(found.labels)}
     return {"from": found.format, "to": to, **sizes, "save_dir": str(save_dir)}

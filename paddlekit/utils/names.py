@@ -7,6 +7,7 @@ PathLike = str | os.PathLike[str]
 
 FormatName = Literal[
     "folders",
+    "subfolders",
     "lists",
     "table",
     "voc",
@@ -25,6 +26,7 @@ FormatName = Literal[
 WrittenFormatName = Literal[
     "voc", "coco", "yolo", "dota", "masks", "folders", "labelme", "cvat", "labelstudio"
 ]
+Resizing = Literal["stretched", "padded", "cropped", "no"]
 SplitName = Literal["train", "val", "test", "all"]
 Backend = Literal["paddle", "onnxruntime", "openvino"]
 

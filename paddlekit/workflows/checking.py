@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from paddlekit import tasks
-from paddlekit.core.images import ImageSource, Reading, first_path, read_image
+from paddlekit.core.images import ImageSource, Reading, first_path, read_image, refuse_pages
 from paddlekit.data import leaks, problems
+from paddlekit.data.bands import scale_faults
 from paddlekit.data.folder_data import FolderData
-from paddlekit.data.ignoring import Ignore, suggest_ignoring
-from paddlekit.data.problems import ERROR
+from paddlekit.data.ignoring import Ignore
+from paddlekit.data.problems import ERROR, NOTE, WARNING
 from paddlekit.errors import DataError
+from paddlekit.preprocessing.levels import Levels, levels_of
 from paddlekit.tasks import TaskName
 from paddlekit.tasks.reading import read_for_task
 from paddlekit.tasks.spec import TaskSpec
@@ -28,6 +30,7 @@ from paddlekit.workflows.reports.checked import Checked
 from paddlekit.workflows.reports.data_page import save_data_page
 from paddlekit.workflows.reports.problem_groups import grouped
 
+_GRAVEST_FIRST = ERROR, WARNING, NOTE
 _RARE = 20  # times fewer than the commonest class
 
 
@@ -50,7 +53,7 @@ def check(
         format: Such as 'voc' or 'yolo', for a folder that can be read in two ways.
         encoding: Of its text files, such as 'gbk'. By default it is guessed.
         report: A path for an HTML page with drawn samples.
-        ignore: Classes that mark what nobody labelled, such as 'DontCare'.
+        ignore: Classes that mark what nobody labelled, beyond those like 'DontCare'.
 
     Example:
         >>> len(pdx.check("my_photos").errors)
@@ -64,13 +67,12 @@ def check(
     facts: dict[str, Any] = {"task": task, "format": format, "labels": [], "splits": {}}
     with one_dataset(encoding), problems.collected(root) as findings, problems.reading(root):
         spec, found = read_for_task(root, task, format, ignore)
-        suggest_ignoring(found)
         facts.update(_counts(found, spec), unused=dataclasses.asdict(findings.unused))
         found = _with_sound_images(found, facts)
         if found.entries:
             _try_datasets(found, spec)
         _note_imbalance(facts, root)
-    errors_first = sorted(findings.problems, key=lambda problem: problem.severity != ERROR)
+    errors_first = sorted(findings.problems, key=lambda one: _GRAVEST_FIRST.index(one.severity))
     roots = [found.root, root] if found else [root]  # an archive's files lie elsewhere
     checked = Checked(
         root, found, facts, errors_first, grouped(errors_first, findings.notices, roots)
@@ -114,8 +116,9 @@ def _counts(found: FolderData, task: TaskSpec) -> dict[str, Any]:
     }
 
 
-def _measure(image: ImageSource) -> tuple[tuple[int, ...], str, np.ndarray] | DataError:
+def _measure(image: ImageSource) -> tuple[tuple[int, ...], str, np.ndarray, Levels] | DataError:
     try:
+        refuse_pages(image)
         pixels = read_image(image, Reading(None))
     except DataError as error:
         return error
@@ -124,29 +127,40 @@ def _measure(image: ImageSource) -> tuple[tuple[int, ...], str, np.ndarray] | Da
         pixels.shape,
         f"{pixels.shape[2]} x {pixels.dtype}",
         leaks.thumbnail(pixels[::step, ::step]),
+        levels_of(pixels, image),
     )
 
 
 def _with_sound_images(found: FolderData, facts: dict[str, Any]) -> FolderData:
     images, workers = list(dict.fromkeys(image for image, _ in found.entries)), cpu.usable_cores()
     shapes, kinds, thumbnails = {}, collections.Counter[str](), {}
+    # Training opens no image of another split, so a bad one there does not stop it.
+    opened = {i for s in ("train", found.scored_split) for i, _ in found.splits.get(s, ())}
+    levels = {}
     with logging.progress_bar(len(images), "Checking images") as bar:
         for image, result in zip(
             images, prefetch(_measure, images, workers, 4 * workers), strict=True
         ):
-            if isinstance(result, DataError):
+            if isinstance(result, DataError) and image not in opened:
+                logging.warning(f"{result} Training does not use this test image.")
+            elif isinstance(result, DataError):
                 problems.refuse(str(result), {first_path(image): str(result)})
             else:
-                shapes[image], kind, thumbnails[first_path(image)] = result
+                shapes[image], kind, thumbnails[first_path(image)], levels[image] = result
                 kinds[kind] += 1
             bar.update()
     for name, axis in (("image_width", 1), ("image_height", 0)):
         facts[name] = _spread([shape[axis] for shape in shapes.values()])
     facts["pixels"] = dict(kinds)
-    if len(kinds) > 1:
-        # Training's own test, for which grey photos and alpha are no other kind.
-        sound = [e for s in ("train", "val") for e in found.splits.get(s, ()) if e[0] in shapes]
-        _check_kinds([image for image, _ in sound], max(kinds, key=kinds.__getitem__))
+    sound = [e[0] for s in ("train", "val") for e in found.splits.get(s, ()) if e[0] in shapes]
+    if sound:
+        channels = int(max(kinds, key=kinds.__getitem__).split()[0])
+        if len(kinds) > 1:
+            _check_channels(sound, channels)
+        with problems.reading(found.root):
+            by_name = {str(first_path(image)): levels[image] for image in sound}
+            for name, reason in scale_faults(by_name, channels).items():
+                problems.refuse(reason, {Path(name): reason})
     leaks.report_leaks(found, thumbnails)
     splits = {
         s: [entry for entry in part if entry[0] in shapes] for s, part in found.splits.items()
@@ -154,16 +168,11 @@ def _with_sound_images(found: FolderData, facts: dict[str, Any]) -> FolderData:
     return dataclasses.replace(found, splits={s: part for s, part in splits.items() if part})
 
 
-def _check_kinds(images: list[ImageSource], usual: str) -> None:
-    channels, _, pixel_type = usual.split()
+def _check_channels(images: list[ImageSource], channels: int) -> None:
+    """Training's own test, for which grey photos and alpha are no other kind."""
     for image in images:
         with problems.reading(first_path(image)):
-            pixels = read_image(image, int(channels))
-            if str(pixels.dtype) != pixel_type:
-                raise DataError(
-                    f"{first_path(image)} is {pixels.dtype}, and most images are {pixel_type}. "
-                    "Save them alike."
-                )
+            read_image(image, channels)
 
 
 def _try_datasets(found: FolderData, task: TaskSpec) -> None:

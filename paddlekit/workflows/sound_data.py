@@ -30,7 +30,8 @@ def skipping_bad_files(root: Path) -> Iterator[Skipped]:
     finally:
         for group in grouped(list(findings.problems), findings.notices, ()):
             start = "Skipped: " if group.severity == problems.ERROR else ""
-            logging.warning(start + group.summary)
+            say = logging.info if group.severity == problems.NOTE else logging.warning
+            say(start + group.summary)
     errors = (problem for problem in findings.problems if problem.severity == problems.ERROR)
     skipped += [{"file": problem.file, "reason": problem.message} for problem in errors]
 

@@ -103,7 +103,8 @@ def test_the_images_settle_whether_x_and_y_are_a_centre(caplog):
     assert boxes("image,class,x,y,w,h\na.png,bolt,75,55,30,30")["a"] == [("bolt", *BOLT)]
     assert "which fits the images" in caplog.text
     assert boxes("image,class,x,y,w,h\na.png,bolt,40,30,20,20")["a"] == [("bolt", 40, 30, 60, 50)]
-    assert "fits too" in caplog.text
+    with pytest.raises(DataError, match=r"both as `left top width height` and as `centre-x"):
+        boxes("image,class,x,y,w,h\na.png,bolt,60,50,20,20")
 
 
 def test_coordinates_are_not_taken_for_numbered_images():

@@ -358,9 +358,10 @@ def test_via(real):
             (copied(real / "via" / version, version) / f"{name}.json").read_text("utf-8")
         )
         for record in content.values():
-            blank(Path(version, record["filename"]), 720, 480)
+            blank(Path(version, record["filename"]), 1280, 720)
     found = boxes("v1")["test_pattern_qbist"]
-    assert found[0] == ('ellipse "red"', 225, 164, 279, 216) and len(found) == 4
+    assert found[0] == ('ellipse "red"', 225, 164, 279, 216) and len(found) == 2
+    assert len(read_folder("v1").entries[0][1].ignored) == 2  # the regions that have no class
     assert ("rectangle 'black'", 290, 208, 417, 321) in found
     faces = boxes("v2")
     assert len(faces) == len(content) and faces["00011384"] == [("object", 325, 113, 428, 245)]

@@ -135,11 +135,14 @@ def test_one_class_on_every_row_is_a_classifiers_table():
     assert (found.kind, found.labels) == (LabelKind.CLASS, ["red cap", "red hat"])
 
 
-def test_labels_txt_decides_whether_spaces_separate(capsys):
+def test_labels_txt_decides_whether_spaces_separate():
     write(
         "data/labels.csv", rows("image,tags", lambda n, t: f"{n}.png,red {'hat' if t else 'cap'}")
     )
-    assert read()["a"] == ["hat", "red"] and "taken for several classes" in capsys.readouterr().err
+    with pytest.raises(DataError, match="'red cap' may be one class or several"):
+        read()
+    write("data/labels.txt", "red\nhat\ncap")
+    assert sorted(read()["a"]) == ["hat", "red"]
     write("data/labels.txt", "red hat\nred cap")
     assert read()["a"] == ["red hat"]
 

@@ -55,11 +55,11 @@ def test_numbers_after_a_polygon_make_no_point(ending):
     assert has_masks()
 
 
-def test_data_yaml_decides_between_polygons_and_keypoints(caplog):
+def test_data_yaml_decides_between_polygons_and_keypoints():
     row = f"0 {BOX} 0.55 0.42 0.59 0.5 0.55 0.58"
     dataset(row)
-    assert has_masks()
-    assert "`task: segment` or `kpt_shape: [3, 2]`" in caplog.text
+    with pytest.raises(DataError, match=r"`task: segment` or `kpt_shape: \[3, 2\]`"):
+        read_folder("data")
     dataset(row, "task: segment")
     assert has_masks()
     dataset(row, "kpt_shape: [3, 2]")
@@ -71,10 +71,13 @@ def test_an_outline_may_start_in_a_hollow():
     assert has_masks()
 
 
-def test_nothing_but_triangles_is_doubted(caplog):
+def test_nothing_but_triangles_is_doubted():
     dataset(f"0 {BOX} 0.87 0.93")
-    assert has_masks()
-    assert "could also be boxes with two more numbers" in caplog.text
+    with pytest.raises(DataError, match="triangles, or boxes with two more numbers"):
+        read_folder("data")
+    write("data/classes.txt", "bolt")
+    write("data/data.yaml", "task: segment")
+    assert has_masks() and read_folder("data").labels == ["bolt"]
 
 
 def test_decimal_commas():

@@ -13,9 +13,9 @@ from paddlekit.data.discovery.archives import is_archive
 from paddlekit.data.discovery.label_files import BINARY, TEXT, Holds, find_label_files
 from paddlekit.data.discovery.recognition import Reading
 from paddlekit.data.folder_data import SPLIT_NAMES, FolderData, list_files
-from paddlekit.data.lists import as_it_looks, folded
+from paddlekit.data.lists import folded
 from paddlekit.data.survey import TAKE_IN, Survey, name_unlisted
-from paddlekit.utils import checks, logging
+from paddlekit.utils import checks
 
 # What other programs hide in a folder. Their images are copies or thumbnails.
 _TOOLS_FOLDER = re.compile(
@@ -45,17 +45,6 @@ def name_odd_entries(survey: Survey) -> list[Path]:
             hidden += [path] if is_image else find_images(path) if path.is_dir() else []
     problems.notice(_HIDDEN, hidden, "To use them, take the dot off the file's or folder's name.")
     return hidden
-
-
-def name_look_alikes(found: FolderData) -> None:
-    alike: dict[str, dict[str, None]] = collections.defaultdict(dict)
-    for name in found.labels:
-        alike[as_it_looks(name)][name] = None
-    for names in (names for names in alike.values() if len(names) > 1):
-        logging.warning(
-            f"In {found.root}, the classes {' and '.join(map(repr, names))} differ only in case, "
-            "width, spacing or a period. They are learned apart; if they are one, name them alike."
-        )
 
 
 def account(

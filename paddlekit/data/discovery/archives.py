@@ -4,20 +4,23 @@ import hashlib
 import os
 import posixpath
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 from filelock import FileLock
 
 from paddlekit.core.files import real
 from paddlekit.errors import DataError
-from paddlekit.utils import atomic, logging
+from paddlekit.utils import atomic, checks, logging
 from paddlekit.utils.archives import Member, leaves, members_of
 from paddlekit.utils.home import CACHE_VARIABLE, cache_folder
+from paddlekit.utils.text import named_encoding
 
 ENDINGS = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 MAX_DEPTH = 64
 MAX_GROWTH, SMALL_BYTES = 200, 1 << 30  # up to SMALL_BYTES, an archive may grow by any factor
 
+_GUESSED = ".guessed"  # a file with this ending marks a copy whose names may be garbled
 _CURE = "Unpack it yourself, and give the folder."
 
 
@@ -25,11 +28,26 @@ def is_archive(path: Path) -> bool:
     return path.name.lower().endswith(ENDINGS) and path.is_file()
 
 
+def _cache_of(archive: Path) -> Path:
+    state = archive.stat()
+    key = ascii((str(real(archive)), state.st_size, state.st_mtime_ns, named_encoding())).encode()
+    return cache_folder("datasets") / hashlib.sha256(key).hexdigest()[:16]
+
+
+def refuse_guessed_classes(archive: Path, classes: Iterable[str]) -> None:
+    """A garbled name does no harm to a file. As the name of a class it is a wrong label."""
+    names = [name for name in classes if not name.isascii()]
+    if names and _cache_of(archive).with_suffix(_GUESSED).exists():
+        raise DataError(
+            f"{archive} does not say in which encoding its names are, so its classes may not be "
+            f"{checks.first_few(names)}. Name it with --encoding: utf-8, or gbk for an archive "
+            "from Chinese Windows, big5 from Taiwanese, cp932 from Japanese or cp949 from Korean."
+        )
+
+
 def unpacked(archive: Path) -> Path:
     """A folder with its files. Links become copies, so nothing can be written outside it."""
-    state = archive.stat()
-    key = ascii((str(real(archive)), state.st_size, state.st_mtime_ns)).encode()
-    folder = cache_folder("datasets") / hashlib.sha256(key).hexdigest()[:16]
+    state, folder = archive.stat(), _cache_of(archive)
     max_bytes = max(SMALL_BYTES, MAX_GROWTH * state.st_size)
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -37,6 +55,8 @@ def unpacked(archive: Path) -> Path:
             if not folder.is_dir() or not any(folder.iterdir()):
                 logging.info(f"Unpacking {archive} into {folder}.")
                 with members_of(archive, max_bytes) as members, atomic.new_folder(folder) as new:
+                    if any(member.is_guessed for member in members):
+                        folder.with_suffix(_GUESSED).touch()
                     _write(archive, [m for m in members if m.open], new, max_bytes)
     except OSError as error:
         raise DataError(f"Can't unpack {archive}: {error}. {_CURE}") from error

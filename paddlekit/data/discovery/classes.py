@@ -6,13 +6,13 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from paddlekit.core.sheets import WORKBOOKS
 from paddlekit.data import problems
 from paddlekit.data.box_columns import has_boxes
 from paddlekit.data.discovery import doubts
 from paddlekit.data.discovery.archives import is_archive
 from paddlekit.data.discovery.label_files import (
     BINARY,
-    TABLES,
     Holds,
     LabelFile,
     find_label_files,
@@ -22,6 +22,7 @@ from paddlekit.data.discovery.label_files import (
 )
 from paddlekit.data.discovery.recognition import Reading, find_formats, read_tables
 from paddlekit.data.discovery.unnamed_masks import signs_of_masks
+from paddlekit.data.evidence.class_names import spelling_key
 from paddlekit.data.folder_data import SPLIT_NAMES, LabelKind
 from paddlekit.data.formats import yolo
 from paddlekit.data.formats.class_folders import (
@@ -31,21 +32,25 @@ from paddlekit.data.formats.class_folders import (
 )
 from paddlekit.data.formats.tag_tables import class_columns, has_points, likely_columns
 from paddlekit.data.survey import Survey
-from paddlekit.data.tables import Table, first_rows, read_table, table_files
+from paddlekit.data.tables import (
+    METADATA,
+    TABLES,
+    Table,
+    UnclearWorkbookError,
+    first_rows,
+    is_named_for_labels,
+    read_table,
+    table_files,
+)
 from paddlekit.errors import DataError
 from paddlekit.utils import checks, logging
 from paddlekit.utils.text import read_json
 
 _FOLDERS_DECIDE = "If the folders are the classes, pass --format folders."
 _CONVERT = "Convert them to COCO, VOC, YOLO or a table."
-_SPREADSHEETS = (".xlsx", ".xls", ".ods")
+_NEARLY_ALL = 0.9
 _FILES_TRIED = 5
 _JSON_LINES = re.compile(r"\{.*\}[ \t]*\n\s*\{")
-_METADATA = re.compile(
-    r".*(source|url|licen[sc]e|author|photographer|credit|owner|date|time|year|width|height|size"
-    r"|camera|device|split|set|fold|patient|subject|user|note|comment|caption|hash|md5|sha\d*"
-    r"|location|place|site|weather|light|quality|batch|session|format|checked|reviewed).*"
-)
 
 
 def read_classes(survey: Survey, kind: LabelKind | None) -> Reading:
@@ -71,6 +76,8 @@ def read_classes(survey: Survey, kind: LabelKind | None) -> Reading:
             _refuse_unread(survey, _weighty(survey, kind, files, folders))
             _refuse_other_classes(survey, files, folders)
             _weigh_doubts(survey, kind, folders)
+        if not doubts.of_copies(folders):
+            folders = _outer_or_inner(survey, folders)
     elif kind is None and (boxes := next(filter(has_boxes, tables), None)):
         logging.warning(f"{boxes.path} has boxes too. Using the class folders; --task det decides.")
     if doubt := doubts.of_copies(folders):
@@ -78,6 +85,25 @@ def read_classes(survey: Survey, kind: LabelKind | None) -> Reading:
     if kind is not LabelKind.TAGS and (doubt := doubts.of_links(folders)):
         raise _refusal(survey, doubt, "Remove the link.")
     return Reading(from_class_folders(folders, survey))
+
+
+def _outer_or_inner(survey: Survey, outer: ClassFolders) -> ClassFolders:
+    """Where classes lie within classes, a list of the classes may say which are meant."""
+    if (inner := outer.innermost()) is None:
+        return outer
+    if lists_classes(survey, inner.names, also=(".csv", ".tsv")):
+        problems.note("The innermost folders are the classes, as its list says", [survey.root])
+        return inner
+    if lists_classes(survey, outer.names):
+        return outer
+    counts = [
+        f"{checks.counted(len(one.names), 'class')} ({checks.first_few(one.names)})"
+        for one in (outer, inner)
+    ]
+    raise DataError(
+        f"{survey.root} has classes within classes. --format folders learns the outer "
+        f"{counts[0]}, and --format subfolders the innermost {counts[1]}."
+    )
 
 
 def _refusal(survey: Survey, doubt: str, cure: str = "") -> DataError:
@@ -94,8 +120,13 @@ def _tables(survey: Survey) -> list[Table]:
     """Those that name images. Their faults are not reported, since they may not be needed."""
     found: list[Table] = []
     for path in table_files(survey):
-        with problems.collected(survey.root), contextlib.suppress(DataError):
-            found += filter(None, [read_table(survey, path)])
+        try:
+            with problems.collected(survey.root):
+                found += filter(None, [read_table(survey, path)])
+        except UnclearWorkbookError as error:
+            raise DataError(f"{error} {_FOLDERS_DECIDE}") from error
+        except DataError:
+            continue
     return found
 
 
@@ -165,6 +196,11 @@ def _table_instead(
     of_classes = [t for t in labelling if _has_classes(t, folders) and not has_boxes(t)]
     if kind is None:
         _refuse_points(labelling)
+    if len(folders.names) > 1 and of_classes and _outranks_folders(of_classes, folders):
+        names = checks.first_few(folders.names)
+        action = f"Taking the classes from a table, and not from the folders ({names})"
+        problems.note(action, [table.path for table in of_classes], _FOLDERS_DECIDE)
+        return read_tables(survey, kind)
     if len(folders.names) > 1 and of_classes:
         raise DataError(
             f"{checks.first_few(t.path for t in of_classes)} gives the images other classes than "
@@ -182,13 +218,28 @@ def _table_instead(
     return found
 
 
+def _outranks_folders(tables: Sequence[Table], folders: ClassFolders) -> bool:
+    """Whether they say by name and title that they label all images, and with other classes.
+
+    A table that only moves images between the folders' classes may be older than the folders.
+    """
+    if not all(is_named_for_labels(table.path) and class_columns(table) for table in tables):
+        return False
+    values = {value for t in tables for column in class_columns(t) for value in t.values(column)}
+    is_other = set(map(spelling_key, values)).isdisjoint(map(spelling_key, folders.names))
+    # Numbers may be the ids of the folders' own classes.
+    are_ids = all(value.isdecimal() for value in values if value)
+    named, images = {row.image for t in tables for row in t.rows}, folders.class_of_each()
+    return is_other and not are_ids and len(named & images.keys()) >= _NEARLY_ALL * len(images)
+
+
 def _has_classes(table: Table, folders: ClassFolders) -> bool:
     """By a column's title; or by a likely or lone column that cuts across the folders."""
     if class_columns(table):
         return True
     filled = [column for column in table.other_columns if any(table.values(column))]
     columns = likely_columns(table) or filled
-    if len(columns) != 1 or _METADATA.fullmatch(table.key(columns[0])):
+    if len(columns) != 1 or METADATA.fullmatch(table.key(columns[0])):
         return False
     images = (row.image for row in table.rows)
     return _cut_across(dict(zip(images, table.values(columns[0]), strict=True)), folders)
@@ -261,8 +312,8 @@ def with_likely_cause(survey: Survey, lack: object) -> str:
 
 def _how_to_convert(survey: Survey, files: Sequence[LabelFile]) -> str:
     for path in (file.path for file in files[:_FILES_TRIED] if not file.is_per_image):
-        if path.suffix.lower() in _SPREADSHEETS:
-            return f"Save {path.name} as a CSV file."
+        if path.suffix.lower() in WORKBOOKS:
+            return f"No sheet of {path.name} names these images. Give it a column `image`."
         with contextlib.suppress(DataError):
             if path.suffix.lower() == ".txt" and first_rows(survey, path):
                 return f"If {path.name} is a table, give it the ending .csv. {_CONVERT}"
@@ -292,7 +343,7 @@ def _refuse_unread(survey: Survey, files: Sequence[LabelFile], cure: str = _FOLD
 def _weigh_doubts(survey: Survey, kind: LabelKind | None, folders: ClassFolders) -> None:
     # With several classes for each image, one in two folders has both.
     paired = [] if kind is LabelKind.TAGS else doubts.paired_folders(folders)
-    if doubt := doubts.of_pairs(folders, paired):
+    if doubt := doubts.of_pairs(folders, paired) or doubts.of_side_folders(folders):
         raise _refusal(survey, doubt)
     signs = list(signs_of_masks(folders))
     if strong := [sign.phrase for sign in signs if sign.is_strong]:

@@ -225,15 +225,15 @@ def _grey(path: Path) -> np.ndarray | None:
         return None
 
 
+def of_side_folders(found: ClassFolders) -> str | None:
+    odd = [folder for folder in found.images if _SIDE_FOLDER.fullmatch(folder.name.lower())]
+    return f"these are named like other folders of a project: {_shown(odd)}" if odd else None
+
+
 def slight(found: ClassFolders, paired: Sequence[Pairs]) -> Iterator[str]:
     """Doubts that many real classes would raise too, so that they only deserve a warning."""
-    if odd := [folder for folder in found.images if _SIDE_FOLDER.fullmatch(folder.name.lower())]:
-        yield f"these are named like other folders of a project: {_shown(odd)}"
     if doubt := of_parts(found):
         yield doubt
-    inner = list(_inner_names(found).values())
-    if len(inner) > 1 and len(shared := set.intersection(*inner)) > 1:
-        yield f"each holds {checks.first_few(sorted(shared))}, which may be the real classes"
     for pairs in paired[:1]:
         first, second = pairs[0]
         are_views = _TWO_VIEWS.fullmatch(_folder_names(pairs)) or _SCENE.match(first.stem.lower())

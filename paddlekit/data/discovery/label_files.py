@@ -9,15 +9,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from paddlekit.core.images import SUFFIXES
+from paddlekit.core.sheets import WORKBOOKS
 from paddlekit.data import roles
 from paddlekit.data.colour_tables import TABLE_NAMES
 from paddlekit.data.pairing import name_words
 from paddlekit.data.survey import Survey
+from paddlekit.data.tables import TABLES
 from paddlekit.errors import DataError
 
-TABLES = (".csv", ".tsv")
-TEXT = (*TABLES, ".txt", ".json", ".jsonl", ".ndjson", ".geojson", ".xml", ".pts", ".lst", ".odgt")
-BINARY = (".mat", ".xlsx", ".xls", ".ods", ".parquet", ".h5", ".pkl", ".npz", ".shp")
+TEXT: tuple[str, ...] = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".geojson")
+TEXT += (".xml", ".pts", ".lst", ".odgt")
+BINARY = (*WORKBOOKS, ".mat", ".parquet", ".h5", ".pkl", ".npz", ".shp")
 
 _HEAD_BYTES = 1 << 14
 _LABEL_WORD = re.compile(
@@ -172,9 +174,12 @@ def stated_classes(survey: Survey, file: LabelFile) -> dict[Path, str]:
     return found
 
 
-def lists_classes(survey: Survey, names: Collection[str]) -> bool:
-    """Whether a file such as classes.txt has these names, which shows that they are classes."""
-    for path in survey.files(".txt", ".names", ".json"):
+def lists_classes(survey: Survey, names: Collection[str], also: Collection[str] = ()) -> bool:
+    """Whether a file such as classes.txt has these names, which shows that they are classes.
+
+    Files with the endings in `also` are searched too.
+    """
+    for path in survey.files(".txt", ".names", ".json", *also):
         if _CLASS_LIST.search(path.name.lower()) and not survey.images_named(path.stem):
             text = head(path)
             is_there = (

@@ -10,6 +10,7 @@ from paddlekit.data import problems
 from paddlekit.data.colour_tables import TABLE_NAMES
 from paddlekit.data.discovery import accounting, archives, doubts
 from paddlekit.data.discovery.classes import read_classes, with_likely_cause
+from paddlekit.data.discovery.headings import without_unused_heading
 from paddlekit.data.discovery.label_files import Holds, find_label_files
 from paddlekit.data.discovery.recognition import (
     PER_IMAGE,
@@ -19,6 +20,8 @@ from paddlekit.data.discovery.recognition import (
     read_as,
     read_tables,
 )
+from paddlekit.data.discovery.spellings import with_one_spelling
+from paddlekit.data.evidence.unlabelled import refuse_unfinished
 from paddlekit.data.folder_data import SPLIT_NAMES, FolderData, LabelKind, list_files
 from paddlekit.data.formats import good_parts, yolo
 from paddlekit.data.formats.class_folders import find_class_folders, from_class_folders, from_lists
@@ -53,12 +56,16 @@ def read_folder(
     with one_dataset(), problems.reasons_given() as reasons:
         hidden = accounting.name_odd_entries(whole)
         reading = _read(whole if root == whole.root else whole.below(root), kind, format)
-        found = reading.found
+        found = without_unused_heading(with_one_spelling(reading.found))
+        reading = reading._replace(found=found)
+        if found.format == "folders" and archives.is_archive(Path(data_dir)):
+            archives.refuse_guessed_classes(Path(data_dir), found.labels)
+        if not format:
+            refuse_unfinished(found)
         if kind is LabelKind.CLASS and found.kind is LabelKind.TAGS:
             reading = reading._replace(found=(found := as_classes(found)))
         if kind and kind not in (LabelKind.TAGS, found.kind):
             raise DataError(f"{root}, read as {found.layout}, does not give {kind.value}.")
-        accounting.name_look_alikes(found)
         problems.report_unused(accounting.account(whole, reading, hidden, reasons))
     return as_tags(found) if kind is LabelKind.TAGS else found
 
@@ -106,8 +113,10 @@ def _read(survey: Survey, kind: LabelKind | None, format: str | None) -> Reading
     root = survey.root
     if kind is LabelKind.CONDITION or (not (kind or format) and _is_of_good_parts(survey)):
         return _read_good_parts(survey, format)
-    if format == "folders":
-        return Reading(from_class_folders(find_class_folders(root), survey, use_lists=False))
+    if format in ("folders", "subfolders"):
+        folders = find_class_folders(root)
+        inner = folders.innermost(is_asked=True) if format == "subfolders" else None
+        return Reading(from_class_folders(inner or folders, survey, use_lists=False))
     wants_masks = format == "masks" or (kind is LabelKind.LABEL_MAP and not format)
     if wants_masks and (found := _read_masks(survey, is_asked=True)):
         return found
@@ -115,11 +124,11 @@ def _read(survey: Survey, kind: LabelKind | None, format: str | None) -> Reading
         return Reading(from_multi_hot(survey, lists), lists)
     has_class_ids = any(map(_CLASS_ID.search, survey.first_lines))
     if format == "lists":
-        return Reading(from_lists(survey)) if survey.lists else read_classes(survey, kind)
+        return Reading(from_lists(survey, True)) if survey.lists else read_classes(survey, kind)
     if format == "table":
         if found := read_tables(survey, kind):
             return found
-        raise MissingFormatError(f"{root} has no CSV or TSV file that names its images.")
+        raise MissingFormatError(f"{root} has no CSV file or spreadsheet that names its images.")
     if (format or not has_class_ids) and (found := _read_annotations(survey, kind, format)):
         return found
     wants_table = kind not in (None, LabelKind.CLASS) and not has_class_ids
@@ -210,15 +219,18 @@ def _may_be_class_folders(survey: Survey) -> bool:
 def _name_other_readings(survey: Survey, formats: dict[str, Files], kind: LabelKind | None) -> None:
     root, (first, *rest) = survey.root, formats
     files = formats[first]
+    are_few = first in PER_IMAGE and 4 * len(files) <= len(survey.images)
+    if are_few and (rest or (not kind and _may_be_class_folders(survey))):
+        other = rest[0] if rest else "folders"
+        raise DataError(
+            f"Few of the {len(survey.images)} images in {root} have a {first} file, such as "
+            f"{checks.first_few(files, 2)}, and it can be read as {other} too. --format {first} or "
+            f"--format {other} decides."
+        )
     if rest:
         logging.warning(
             f"{root} can be read as {first} or as {' or '.join(rest)}. Using {first}; "
             f"--format decides. The {first} files are {checks.first_few(files, 2)}."
-        )
-    elif first in PER_IMAGE and 4 * len(files) <= len(survey.images):
-        logging.warning(
-            f"{root} is read as {first}, though few of its {len(survey.images)} images have such "
-            f"a file: {checks.first_few(files)}. --format decides."
         )
     if kind or survey.lists:
         return

@@ -16,6 +16,7 @@ from paddlekit.data.pairing import Pairs
 from paddlekit.errors import DataError
 
 _MOST_CLASSES = 20  # an image of each is decoded
+_MOST_TRIED = 100
 _FIRST_FILES = 4  # a mask sorts next to its image
 _MOST_BYTES, _MOST_JPEG_BYTES = 4 << 20, 256 << 10
 _SIDE, _MOST_VALUES, _LEAST_AREA = 256, 32, 10  # a soft edge has many rare values
@@ -67,10 +68,15 @@ def _is_mask(path: Path) -> bool:
     return is_sharp and areas[0][0] not in _WHITE
 
 
-def _may_be_masks(paths: Sequence[Path]) -> bool:
-    """Some masks are empty, as most slices of a scan are, but not all."""
+def _drawn_masks(paths: Sequence[Path]) -> list[Path]:
+    """Some that are not blank, if all seem flat. Most may be blank, and make the smallest files."""
     some = roles.sample(paths)
-    return all(map(_is_flat, some)) and any(len(_areas(path)) > 1 for path in some)
+    if not all(map(_is_flat, some)):
+        return []
+    largest = max(paths, key=lambda path: path.stat().st_size if path.is_file() else 0)
+    more = [largest, *roles.sample(paths, _MOST_TRIED)]  # a BMP's size says nothing
+    drawn = (path for path in more if _is_flat(path) and len(_areas(path)) > 1)
+    return list(itertools.islice(drawn, len(some)))
 
 
 def _by_number(images: Sequence[Path], masks: Sequence[Path]) -> Pairs:
@@ -86,7 +92,7 @@ def _by_number(images: Sequence[Path], masks: Sequence[Path]) -> Pairs:
 def _folders_of_masks(found: ClassFolders) -> Iterator[Sign]:
     home = next(iter(found.images)).parent
     folders = {folder: paths for folder, paths in found.images.items() if folder.parent == home}
-    flat = [folder for folder, paths in folders.items() if _may_be_masks(paths)]
+    flat = {folder: own for folder, paths in folders.items() if (own := _drawn_masks(paths))}
     if not flat:
         return
     photos = [f for f, paths in folders.items() if not any(map(roles.is_flat, roles.sample(paths)))]
@@ -95,7 +101,7 @@ def _folders_of_masks(found: ClassFolders) -> Iterator[Sign]:
         pairs = _by_number(images, masks)
         is_paired = len(pairs) >= max(2, _PAIRED_SHARE * max(len(images), len(masks)))
         if is_paired and all(_size(image) == _size(mask) for image, mask in roles.sample(pairs)):
-            is_strong = any(map(_is_mask, roles.sample(masks)))
+            is_strong = any(_areas(p).most_common(1)[0][0] not in _WHITE for p in flat[second])
             yield Sign(f"{pairs[0][1]} looks like the mask of {pairs[0][0]}", is_strong)
         else:
             yield Sign(f"{second} looks like masks, beside the photos in {first}", False)
@@ -116,8 +122,6 @@ def _masks_in_each_folder(found: ClassFolders) -> Iterator[Sign]:
     seen = list(itertools.takewhile(bool, map(_mask_and_image, some)))
     if len(seen) == len(some) and seen[0]:
         mask, image = seen[0]
-        is_one_case_each = all(len(paths) <= _FIRST_FILES for paths in some)
         yield Sign(
-            f"{mask} looks like the mask of {image}, and other folders hold such pairs",
-            is_one_case_each or roles.names_masks(mask.stem),
+            f"{mask} looks like the mask of {image}, and other folders hold such pairs", True
         )

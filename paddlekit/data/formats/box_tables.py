@@ -1,4 +1,4 @@
-"""CSV and TSV tables with an image and a box on each row."""
+"""Tables with an image and a box on each row."""
 
 import collections
 import contextlib
@@ -13,13 +13,18 @@ import yaml
 
 from paddlekit.core.images import size_and_orientation
 from paddlekit.data import problems
-from paddlekit.data.annotations import Object, Repairs, Size, annotate, check_classes
+from paddlekit.data.annotations import Object, Size, check_classes
 from paddlekit.data.box_columns import BoxColumns, box_columns, has_boxes
-from paddlekit.data.box_forms import Form, likely_forms, rival_form
-from paddlekit.data.folder_data import SPLIT_NAMES, FolderData, listed_labels, with_boxes
+from paddlekit.data.box_forms import Form, likely_forms, rival_form, still_open
+from paddlekit.data.evidence.class_names import settle_heading
+from paddlekit.data.evidence.placing import Written, annotate_all
+from paddlekit.data.folder_data import SPLIT_NAMES, Entry, FolderData, listed_labels, with_boxes
 from paddlekit.data.formats import shapes
+from paddlekit.data.formats.tag_tables import are_points
 from paddlekit.data.survey import Survey
 from paddlekit.data.tables import (
+    METADATA,
+    TABLES,
     YES,
     Row,
     Table,
@@ -42,6 +47,7 @@ _CLASS_ID = re.compile(r"\d+|/[mg]/\w+")  # the second kind is Open Images'
 _CLASS_TABLE = re.compile("class|label|categor")
 _KEYS = ("x", "y", "width", "height")
 _FARTHEST_SHARE = 1.5
+_SAMPLED = 200
 _TITLES_OF = {
     Form.CORNERS: "xmin, ymin, xmax, ymax",
     Form.SIZES: "xmin, ymin, w, h",
@@ -162,38 +168,71 @@ def _form(table: Table, columns: BoxColumns, shares: np.ndarray, were_shares: bo
     if were_shares and forms[0] is not Form.CORNERS:  # most likely made from YOLO's
         forms = (Form.CENTRES, *(form for form in forms if form is not Form.CENTRES))
     form, *others = likely_forms(shares, forms)
+    titles = _TITLE_OF if len(columns.shape) == 1 else _TITLES_OF
+    if rival := still_open(shares, form, others):
+        raise DataError(
+            f"{table.path} does not say how its boxes are written, and they fit the images both as "
+            f"`{form.value}` and as `{rival.value}`. Use the titles `{titles[form]}` for the "
+            f"first, or `{titles[rival]}` for the second."
+        )
     if others or form is not columns.forms[0]:
-        titles = _TITLE_OF if len(columns.shape) == 1 else _TITLES_OF
-        logging.warning(
-            f"{table.path} does not say how its boxes are written. Reading them as `{form.value}`"
-            + (f", though `{others[0].value}` fits too" if others else ", which fits the images")
-            + f". To say which, use the titles {' or '.join(f'`{titles[f]}`' for f in forms)}."
+        problems.note(
+            f"Reading boxes as `{form.value}`, which fits the images best",
+            [table.path],
+            f"The titles {' or '.join(f'`{titles[f]}`' for f in forms)} would say it outright.",
         )
     return form
+
+
+def _are_shares(boxes: list[_Box]) -> bool:
+    numbers = np.array([box.numbers for box in boxes])
+    return bool(np.abs(numbers).max() <= _FARTHEST_SHARE and (numbers % 1).any())
+
+
+def _stated_size(row: Row, columns: BoxColumns) -> Size | None:
+    sides = _numbers(row, *map(columns.others.get, ("image_width", "image_height")))
+    return shapes.stated_size(*sides) if len(sides) == 2 else None
 
 
 def _points(
     table: Table, columns: BoxColumns, boxes: list[_Box], sizes: Mapping[Path, Size]
 ) -> np.ndarray:
     """Each box's two or four corners, in pixels."""
-    numbers = np.array([box.numbers for box in boxes])
+    numbers, are_shares = np.array([box.numbers for box in boxes]), _are_shares(boxes)
     repeats = numbers.shape[1] // 2
-    real = np.tile([sizes[box.row.image] for box in boxes], repeats)
-    are_shares = np.abs(numbers).max() <= _FARTHEST_SHARE and bool((numbers % 1).any())
-    pixels = numbers * real if are_shares else numbers
+    frames = np.tile([sizes[box.row.image] for box in boxes], repeats)
+    if are_shares:
+        numbers = numbers * frames
+    else:  # the images may have been made smaller since
+        stated = [_stated_size(box.row, columns) or (0, 0) for box in boxes]
+        frames = np.maximum(frames, np.tile(stated, repeats))
     if repeats == 4:
-        return pixels
-    return _form(table, columns, pixels / real, are_shares).corners(pixels)
+        return numbers
+    return _form(table, columns, numbers / frames, are_shares).corners(numbers)
+
+
+def _spare_columns(table: Table, columns: BoxColumns) -> list[int]:
+    used = {*columns.shape, *columns.others.values(), columns.name}
+    return [column for column in table.other_columns if column not in used]
+
+
+def _refuse_untitled_classes(table: Table, columns: BoxColumns) -> None:
+    """Words that differ between the boxes, and repeat as classes do, may be the classes."""
+    for column in _spare_columns(table, columns):
+        words = {value for value in table.values(column) if value and not is_number(value)}
+        if 1 < len(words) <= len(table.rows) / 2 and not METADATA.fullmatch(table.key(column)):
+            raise DataError(
+                f"{table.path} has no column of classes. If {table.title(column)!r} holds them "
+                f"({checks.first_few(sorted(words))}), call it `class`. If all boxes are of one "
+                "class, remove that column."
+            )
 
 
 def _names(table: Table, columns: BoxColumns, boxes: list[_Box]) -> list[str]:
     if columns.name is None:
-        used = {*columns.shape, *columns.others.values()}
-        titles = [repr(table.title(c)) for c in table.other_columns if c not in used]
-        advice = f" If one of {checks.first_few(titles)} holds classes, call it `class`."
-        logging.warning(
-            f"{table.path} has no column of classes, so every box is an {UNNAMED_CLASS!r}."
-            + (advice if titles and table.header else "")
+        _refuse_untitled_classes(table, columns)
+        problems.note(
+            f"Without a column of classes, each box is an {UNNAMED_CLASS!r}", [table.path]
         )
         return [UNNAMED_CLASS] * len(boxes)
     names = []
@@ -208,12 +247,14 @@ def _names(table: Table, columns: BoxColumns, boxes: list[_Box]) -> list[str]:
 
 
 def _objects(
-    table: Table, columns: BoxColumns, sizes: Mapping[Path, Size]
+    table: Table, columns: BoxColumns, boxes: list[_Box], sizes: Mapping[Path, Size]
 ) -> dict[int, list[Object]]:
     """By line."""
     found: dict[int, list[Object]] = collections.defaultdict(list)
-    if not (boxes := [box for box in _boxes(table, columns) if box.row.image in sizes]):
+    if not boxes:
         return found
+    if are_points(table, _spare_columns(table, columns)):
+        problems.note(shapes.ONLY_BOXES, [table.path])
     points, names = _points(table, columns, boxes, sizes).tolist(), _names(table, columns, boxes)
     for (row, _), own, name in zip(boxes, points, names, strict=True):
         item = Object(name, tuple(own)) if len(own) == 4 else shapes.polygon(name, own)
@@ -233,7 +274,7 @@ def _names_of_ids(survey: Survey, ids: Collection[str], tables: Collection[Path]
         return {UNNAMED_CLASS: labels[0]}
     if not ids or not all(map(_CLASS_ID.fullmatch, ids)):
         return {}
-    for path in survey.files(".csv", ".tsv"):
+    for path in survey.files(*TABLES):
         if path not in tables and _CLASS_TABLE.search(path.stem.lower()):
             pairs = [cells for cells in plain_rows(path) if len(cells) == 2 and all(cells)]
             for names in (dict(pairs), {second: first for first, second in pairs}):
@@ -242,9 +283,14 @@ def _names_of_ids(survey: Survey, ids: Collection[str], tables: Collection[Path]
     if not labels or set(ids) <= set(labels) or not all(key.isdecimal() for key in ids):
         return {}
     numbers = {key: int(key[:9]) for key in ids}
+    labels = settle_heading(labels, set(numbers.values()), survey.root)
     first = int(min(numbers.values()) > 0 and max(numbers.values()) == len(labels))
-    if not first and min(numbers.values()) > 0:
-        logging.warning(f"The class ids in {survey.root} are counted from 0, which no box has.")
+    if not first and (lowest := min(numbers.values())) > 0 and lowest < len(labels):
+        raise DataError(
+            f"The class ids in {checks.first_few(tables)} may count from 0 or from 1, so {lowest} "
+            f"may be {labels[lowest]!r} or {labels[lowest - 1]!r}. Write the classes' names "
+            "instead, or add classes.csv with an id and a name on each row."
+        )
     return {key: labels[n - first] for key, n in numbers.items() if n - first < len(labels)}
 
 
@@ -275,19 +321,26 @@ def _read(survey: Survey, table: Table) -> list[_Labelled]:
             sizes[image] = size_and_orientation(image)[0]
     if "split" in columns.others:
         splits = [SPLIT_NAMES.get(value.lower()) for value in table.values(columns.others["split"])]
-    objects, found = _objects(table, columns, sizes), dict[tuple[Path, str | None], _Labelled]()
+    boxes = [box for box in _boxes(table, columns) if box.row.image in sizes]
+    objects, found = _objects(table, columns, boxes, sizes), dict[object, _Labelled]()
+    states_sizes = _states_sizes(columns, boxes, objects)
     for row, split in zip(table.rows, splits, strict=True):
-        if row.image in sizes and (row.image, split) not in found:
-            sides = _numbers(row, *map(columns.others.get, ("image_width", "image_height")))
-            size = shapes.stated_size(*sides) if len(sides) == 2 else None
-            # Beside corners, `width` and `height` may be the box's.
-            own = [np.subtract(item.box[2:], item.box[:2]) for item in objects[row.line]]
-            if size and any(np.abs(box - size).max() <= 1.5 for box in own):
-                size = None
-            found[row.image, split] = _Labelled(row.image, table.path, split, size, [])
         if row.image in sizes:
-            found[row.image, split].objects.extend(objects[row.line])
+            size = _stated_size(row, columns) if states_sizes else None
+            one = _Labelled(row.image, table.path, split, size, [])
+            found.setdefault((row.image, split), one).objects.extend(objects[row.line])
     return list(found.values())
+
+
+def _states_sizes(
+    columns: BoxColumns, boxes: list[_Box], objects: Mapping[int, list[Object]]
+) -> bool:
+    """Whether it says at which size the boxes were drawn. `width` may also be a box's own."""
+    if not boxes or _are_shares(boxes):
+        return False
+    sides = [(_stated_size(row, columns), objects[row.line][0].box) for row, _ in boxes[:_SAMPLED]]
+    gaps = [np.abs(np.subtract(box[2:], box[:2]) - size).max() for size, box in sides if size]
+    return bool(gaps and np.median(gaps) > 1.5)
 
 
 def _each_once(labelled: list[_Labelled]) -> list[_Labelled]:
@@ -315,17 +368,18 @@ def from_box_tables(survey: Survey, tables: Mapping[Path, Table]) -> FolderData:
             labelled += _read(survey, table)
     labelled, listed = _each_once(labelled), listed_labels(survey.root)
     names = _names_of_ids(survey, {item.name for one in labelled for item in one.objects}, tables)
-    repairs, entries, used = Repairs(), [], []
+    written, sound = [], []
     for one in labelled:
         place = f"{one.image.name} in {one.source}"
         with problems.reading(one.source):
             objects = [item._replace(name=names.get(item.name, item.name)) for item in one.objects]
             if listed:
                 check_classes(objects, listed, place)
-            annotation = annotate(one.image, one.size, objects, place, repairs, source=one.source)
-            entries.append((one.image, annotation))
-            used.append(one)
-    repairs.report()
+            written.append(Written(one.image, one.size, objects, place, one.source))
+            sound.append(one)
+    read = [(one, found) for one, found in zip(sound, annotate_all(written), strict=True) if found]
+    entries: list[Entry] = [(one.image, found) for one, found in read]
+    used = [one for one, _ in read]
     named = {row.image for table in tables.values() for row in table.rows}
     problems.notice(
         "Not using images that no table names",

@@ -10,6 +10,8 @@ from paddlekit.core.images import find_images
 from paddlekit.core.outputs import holds_only_outputs, is_output
 from paddlekit.data import problems, roles
 from paddlekit.data.annotations import Repairs
+from paddlekit.data.evidence.class_names import listed_spelling, means_unlabelled, settle_heading
+from paddlekit.data.evidence.nesting import inner_classes
 from paddlekit.data.folder_data import (
     SPLIT_NAMES,
     Entry,
@@ -19,7 +21,7 @@ from paddlekit.data.folder_data import (
     listed_labels,
 )
 from paddlekit.data.formats.writing import NOT_IN_A_LINE, Item, put
-from paddlekit.data.lists import as_it_looks, clean_label, find_listed_file, folded
+from paddlekit.data.lists import clean_label, find_listed_file, folded
 from paddlekit.data.mask_pairs import masks_within
 from paddlekit.data.pairing import folder_split, split_and_affix
 from paddlekit.data.survey import Survey, name_unlisted
@@ -62,6 +64,11 @@ class ClassFolders:
 
     def class_of_each(self) -> dict[Path, str]:
         return {path: folder.name for folder, paths in self.images.items() for path in paths}
+
+    def innermost(self, is_asked: bool = False) -> "ClassFolders | None":
+        """The other reading of classes within classes. See `inner_classes`."""
+        inner = inner_classes(self.images, is_asked)
+        return dataclasses.replace(self, images=inner) if inner else None
 
 
 def find_class_folders(root: Path) -> ClassFolders:
@@ -173,17 +180,16 @@ def from_class_folders(found: ClassFolders, survey: Survey, use_lists: bool = Tr
     images: dict[str, dict[str, list[Path]]] = {split: {} for split in found.homes}
     splits_by_home = {home: split for split, home in found.homes.items()}
     for folder, paths in found.images.items():
-        images[splits_by_home[folder.parent]].setdefault(_class_name(folder), []).extend(paths)
+        split = next(filter(None, map(splits_by_home.get, folder.parents)))
+        images[split].setdefault(_class_name(folder), []).extend(paths)
     labels = sorted(images.get("train") or {name for part in images.values() for name in part})
+    # Other spellings of a class are merged later, and what marks no class is then left out.
+    others = sorted({name for part in images.values() for name in part} - set(labels))
+    labels += [name for name in others if listed_spelling(name, labels) or means_unlabelled(name)]
     if unseen := sorted(set(images.get("val", ())) - set(labels)):
-        alike = {as_it_looks(name): name for name in labels}
-        shown = (
-            f"{name!r} (not {alike[key]!r})" if (key := as_it_looks(name)) in alike else name
-            for name in unseen
-        )
         raise DataError(
             f"{found.homes['val']} has classes that {found.homes['train']} lacks: "
-            f"{checks.first_few(shown)}. Make the folders' names agree."
+            f"{checks.first_few(unseen)}. Make the folders' names agree."
         )
     _name_left_out(found, survey)
     if not set(images.get("test", ())) <= set(labels):
@@ -207,7 +213,9 @@ def from_class_folders(found: ClassFolders, survey: Survey, use_lists: bool = Tr
 def _name_left_out(found: ClassFolders, survey: Survey) -> None:
     for folder in found.empty:
         logging.warning(f"Not using {folder}: it holds no images.")
-    problems.notice("Not using masks that lie among a class's images", found.masks)
+    problems.note(
+        "Not using masks that lie among a class's images", found.masks, "--task seg learns them."
+    )
     homes = {*found.homes.values(), found.root}
     loose = [image for image in survey.images if image.parent in homes]
     problems.notice("Not using images that are in no class", loose)
@@ -258,11 +266,13 @@ def _by_inner_folders(home: Path, entries: list[Entry]) -> dict[str, list[Entry]
     splits = collections.defaultdict(list)
     for entry in entries:
         inside = entry[0].parts[len(home.parts) + 1 : -1]
-        splits[SPLIT_NAMES.get(inside[0].lower(), "") if inside else ""].append(entry)
+        named = (SPLIT_NAMES.get(name.lower()) for name in inside)
+        splits[next(filter(None, named), "")].append(entry)
     return dict(splits) if "train" in splits and "" not in splits else {"train": entries}
 
 
-def from_lists(survey: Survey) -> FolderData:
+def from_lists(survey: Survey, is_asked: bool = False) -> FolderData:
+    """Unless this format `is_asked` for, lists that contradict their folders are refused."""
     root, labels = survey.root, listed_labels(survey.root)
     if labels is None:
         raise DataError(
@@ -270,26 +280,33 @@ def from_lists(survey: Survey) -> FolderData:
             "but no labels.txt. Add it, one class name a line."
         )
     splits = {split: read_list(root, path, len(labels)) for split, path in survey.lists.items()}
+    if not is_asked:
+        labels = settle_heading(labels, {n for part in splits.values() for _, n in part}, root)
     for split, entries in splits.items():
-        _doubt_ids(survey.lists[split], entries, labels)
+        if not is_asked:
+            _refuse_shifted_ids(survey.lists[split], entries, labels)
+        first_id = dict(reversed(entries))
+        twice = dict.fromkeys(image for image, class_id in entries if first_id[image] != class_id)
+        problems.notice(
+            f"Using each of the classes that {survey.lists[split]} gives one image", twice
+        )
     return FolderData(root, "PaddleX list files", LabelKind.CLASS, labels, splits, format="lists")
 
 
-def _doubt_ids(file_list: Path, entries: list[Entry], labels: list[str]) -> None:
+def _refuse_shifted_ids(file_list: Path, entries: list[Entry], labels: list[str]) -> None:
     """A few images in another class's folder are corrected labels. Most of a folder are not."""
-    by_folder, first_id = collections.defaultdict(list), dict(reversed(entries))
+    by_folder = collections.defaultdict(list)
     for image, class_id in entries:
         by_folder[image.parent.name].append(labels[class_id])
     for folder, names in by_folder.items():
         name = collections.Counter(names).most_common(1)[0][0]
-        if clean_label(folder) in labels and 2 * names.count(clean_label(folder)) < len(names):
-            logging.warning(
+        is_named = clean_label(folder) in labels and not folder.isdecimal()
+        if is_named and len(names) > 2 and 2 * names.count(clean_label(folder)) < len(names):
+            raise DataError(
                 f"By {file_list} and labels.txt, the images in the folder {folder!r} are {name!r}. "
-                "If they are not, put the names in the order of their ids, with no heading."
+                "If they are, pass --format lists. If not, put the names in the order of their "
+                "ids, or pass --format folders."
             )
-            break
-    twice = dict.fromkeys(image for image, class_id in entries if first_id[image] != class_id)
-    problems.notice(f"Using each of the classes that {file_list} gives one image", list(twice))
 
 
 def _class_name(folder: Path) -> str:

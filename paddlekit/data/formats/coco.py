@@ -15,7 +15,8 @@ import numpy as np
 
 from paddlekit.core.rle import Runs
 from paddlekit.data import problems
-from paddlekit.data.annotations import Object, Repairs, annotate, box_outline, finite_numbers
+from paddlekit.data.annotations import Object, Repairs, box_outline, finite_numbers
+from paddlekit.data.evidence.placing import Written, annotate_all
 from paddlekit.data.folder_data import Entry, FolderData, by_split, with_boxes
 from paddlekit.data.formats import shapes
 from paddlekit.data.formats.coco_boxes import Attributes, Record, reconcile_boxes
@@ -138,6 +139,8 @@ def _read(content: CocoContent, path: Path, locate: Callable[[str], Path | None]
     images = _by_id(content.images, "images")
     sizes = {str(k): shapes.stated_size(r.get("width"), r.get("height")) for k, r in images.items()}
     reconcile_boxes(content.annotations, sizes, path)
+    if any(record.keypoints for record in content.annotations):
+        problems.note(shapes.ONLY_BOXES, [path])
     objects = _objects(content.annotations, names, path)
     if orphans := objects.keys() - images.keys():
         raise ValueError(f"annotations name image ids that it lacks: {checks.first_few(orphans)}")
@@ -149,19 +152,13 @@ def _read(content: CocoContent, path: Path, locate: Callable[[str], Path | None]
             path,
             missing,
         )
-    entries, repairs = [], Repairs()
-    for key, file in files.items():
-        if file is None:
-            continue
-        size, place = sizes[str(key)], f"{file.name} in {path}"
-        try:
-            own = objects.pop(key, [])
-            entries.append(
-                (file, annotate(file, size, own, place, repairs, image_id=key, source=path))
-            )
-        except DataError as error:
-            problems.refuse(str(error), {file: str(error)})
-    repairs.report()
+    written = [
+        Written(file, sizes[str(key)], objects.pop(key, []), f"{file.name} in {path}", path, key)
+        for key, file in files.items()
+        if file
+    ]
+    annotations = zip(written, annotate_all(written), strict=True)
+    entries = [(one.image, annotation) for one, annotation in annotations if annotation]
     # Roboflow adds a parent category, which may have its child's name. The child comes later.
     ids = {name: int(key) for key, name in names.items()}
     return CocoFile(

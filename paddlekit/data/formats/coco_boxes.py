@@ -19,6 +19,7 @@ _SAMPLED = 2000  # of a larger file; if one of them is in doubt, all are judged
 _SAMPLED_BITMAPS = 50
 _NEARLY_ALL = 0.9
 _NEAR, _FAR = 0.1, 0.5  # an edge's distance from the mask's, in the mask's sides
+_MANY_APART, _LEAST_APART = 0.2, 5
 _ROUNDING = 2  # pixels
 
 
@@ -37,6 +38,7 @@ class Record(msgspec.Struct, gc=False):
     iscrowd: Any = None
     difficult: Any = None
     segmentation: Any = None
+    keypoints: Any = None
     attributes: Attributes | list[Any] | str | float | bool | None = None
 
 
@@ -142,6 +144,17 @@ def _refuse_misfits(evidence: _Evidence, path: Path) -> None:
         )
 
 
+def _refuse_boxes_apart(evidence: _Evidence, is_mended: np.ndarray, path: Path) -> None:
+    """A few boxes far from their masks are slips. Many were moved or scaled without them."""
+    gaps = evidence.mask_gaps(Form.SIZES.corners(evidence.numbers))
+    count, masked = ((gaps > _FAR) & ~is_mended).sum(), np.isfinite(gaps).sum()
+    if count >= _LEAST_APART and count > _MANY_APART * masked:
+        raise DataError(
+            f"{count} of {masked} boxes in {path} lie far from their own masks. If the masks are "
+            "right, remove each `bbox`. If the boxes are, remove each `segmentation`."
+        )
+
+
 @np.errstate(all="ignore")
 def reconcile_boxes(records: list[Record], sizes: Mapping[str, Size | None], path: Path) -> None:
     """Corrects in place what the file itself proves wrong. `sizes` are by image id."""
@@ -155,6 +168,7 @@ def reconcile_boxes(records: list[Record], sizes: Mapping[str, Size | None], pat
         return
     _refuse_misfits(evidence, path)
     (is_denied, is_other), mended, doubted = _doubts(evidence), [], []
+    _refuse_boxes_apart(evidence, is_other, path)
     for row in np.flatnonzero(is_denied):
         record, extent = evidence.records[row], evidence.extents[row]
         place = f"{path}, annotation {row + 1 if record.id is None else record.id}"

@@ -25,10 +25,11 @@ def is_cvat(root: Element) -> bool:
 
 def labels(root: Element) -> list[str]:
     named = root.findall("meta/*/labels/label")
-    return [shapes.class_name(label.findtext("name")) for label in named]
+    classes = (label for label in named if not label.findtext("parent"))  # not a skeleton's points
+    return [shapes.class_name(label.findtext("name")) for label in classes]
 
 
-def _shape(element: Element, image: Path) -> Object | None:
+def _shape(element: Element, drawing: Drawing) -> Object | None:
     name, degrees = element.attrib["label"], float(element.get("rotation", 0))
 
     def numbers(*keys: str) -> list[float]:
@@ -49,7 +50,8 @@ def _shape(element: Element, image: Path) -> Object | None:
     if min(lengths) < 0 or not sum(lengths) == width * height <= MAX_PIXELS:
         raise ValueError(f"a mask's runs don't add up to {width}x{height} pixels")
     pixels = np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(height, width)
-    return shapes.bitmap(name, left, top, pixels, size_and_orientation(image)[0])
+    size = drawing.size or size_and_orientation(drawing.image)[0]
+    return shapes.bitmap(name, left, top, pixels, size)
 
 
 def read(root: Element, source: Path, locate: Callable[..., Path | None]) -> list[Drawing]:
@@ -67,10 +69,10 @@ def read(root: Element, source: Path, locate: Callable[..., Path | None]) -> lis
         for element in sorted(record, key=lambda element: int(element.get("z_order", 0))):
             if element.tag == "tag":
                 drawing.tags.append(shapes.class_name(element.attrib["label"]))
-            elif shape := _shape(element, image):
+            elif shape := _shape(element, drawing):
                 drawing.add(shape, int(element.get("group_id", 0)) or None)
             else:
-                drawing.left_out.add(element.tag)
+                drawing.leave_out(element.tag, element.get("label"))
     return drawings
 
 

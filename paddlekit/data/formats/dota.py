@@ -9,8 +9,9 @@ import numpy as np
 
 from paddlekit.core import rotated
 from paddlekit.data import problems
-from paddlekit.data.annotations import Object, Repairs, annotate, box_outline, check_classes
-from paddlekit.data.folder_data import FolderData, listed_labels, with_boxes
+from paddlekit.data.annotations import Object, Repairs, box_outline, check_classes
+from paddlekit.data.evidence.placing import Written, annotate_all
+from paddlekit.data.folder_data import Entry, FolderData, listed_labels, with_boxes
 from paddlekit.data.formats import shapes
 from paddlekit.data.formats.writing import Item, lines, put, shapes_of
 from paddlekit.data.rasterize import IGNORED
@@ -61,7 +62,7 @@ def _object(line: str, place: str) -> Object:
 
 
 def from_dota(survey: Survey, files: list[Path]) -> FolderData:
-    labels, repairs, entries, sources = listed_labels(survey.root), Repairs(), [], []
+    labels, written = listed_labels(survey.root), []
     pairs = survey.pair(files, "label")
     problems.notice(
         "Not using images without a label file",
@@ -74,9 +75,10 @@ def from_dota(survey: Survey, files: list[Path]) -> FolderData:
             objects = [_object(line, f"{source}, line {number}") for number, line in rows]
             if labels:
                 check_classes(objects, labels, source)
-            entries.append((image, annotate(image, None, objects, source, repairs, source=source)))
-            sources.append(source)
-    repairs.report()
+            written.append(Written(image, None, objects, source, source))
+    read = [pair for pair in zip(written, annotate_all(written), strict=True) if pair[1]]
+    entries: list[Entry] = [(one.image, annotation) for one, annotation in read]
+    sources = [one.source for one, _ in read]
     labels = labels or sorted({item.name for _, found in entries for item in found.objects})
     return with_boxes(survey.root, "DOTA", labels, survey.into_splits(entries, sources))
 

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from paddlekit.data import problems, roles
+from paddlekit.data.evidence.masks import unnamed_masks
+from paddlekit.data.evidence.nesting import batch_names
 from paddlekit.data.folder_data import SPLIT_NAMES, Entry, FolderData, LabelKind
 from paddlekit.data.survey import Survey
 from paddlekit.errors import DataError
@@ -106,6 +108,9 @@ def from_good_parts(survey: Survey, stated: Mapping[Path, str | None]) -> Folder
             masks[_MASK_ENDING.sub("", image.stem).lower()].append(image)
         else:
             images.append(image)
+    unnamed = unnamed_masks(images)
+    own_masks = {image: mask for mask, image in unnamed.items()}
+    images = [image for image in images if image not in unnamed]
     _refuse_several_parts(root, images)
     places = {image: _folders(root, image) for image in images}
     split_of = {
@@ -131,7 +136,7 @@ def from_good_parts(survey: Survey, stated: Mapping[Path, str | None]) -> Folder
         elif not is_defective and (image in good or (split == "train" and split not in with_good)):
             splits[split].append((image, Condition()))
         elif is_defective or own:
-            mask = _mask_of(image, masks, stems[image.stem.lower()])
+            mask = _mask_of(image, masks, stems[image.stem.lower()]) or own_masks.get(image)
             scored = split if split != "train" else "test"
             splits[scored].append((image, Condition((own or names)[-1], mask)))
             moved += [image] * (split == "train" and "train" in map(SPLIT_NAMES.get, names))
@@ -150,10 +155,11 @@ def from_good_parts(survey: Survey, stated: Mapping[Path, str | None]) -> Folder
         for image, _ in splits["train"]
         if image not in good and image not in stated
     }
-    if len(homes) > 1:
-        logging.warning(
-            f"In {root}, all of the folders {checks.first_few(sorted(homes))} are taken for good "
-            "parts. If one holds defects, name it `defective`."
+    if len(homes - batch_names(homes) - {root.name}) > 1:
+        raise DataError(
+            f"In {root}, the folders {checks.first_few(sorted(homes))} may all hold good parts, or "
+            "some may hold defects. Put those of good parts within a folder `good`. The others are "
+            "then tested on."
         )
     parts = {name: part for name, part in splits.items() if part}
     found = FolderData(root, "good parts", LabelKind.CONDITION, LABELS, parts, format="folders")

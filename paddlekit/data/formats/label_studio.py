@@ -102,11 +102,18 @@ def read(tasks: list[Any], source: Path, locate: Callable[..., Path | None]) -> 
                 reversed(done),
                 key=lambda found: (bool(found.get("ground_truth")), found.get("updated_at") or ""),
             )
-            turned += [image] * any(result.get("image_rotation") for result in chosen["result"])
-            drawings.append(_drawing(chosen["result"], image, source))
+            drawing = _drawing(chosen["result"], image, source)
+            if drawing.shapes and any(result.get("image_rotation") for result in chosen["result"]):
+                turned.append(image)
+            else:
+                drawings.append(drawing)
     problems.notice("Not using tasks that have no annotation yet", unlabelled)
     problems.notice("Of several annotations, using the ground truth or else the newest", doubled)
-    problems.notice("These were labelled in a turned view, so check their shapes", turned)
+    problems.notice(
+        "Not using images that were labelled in a turned view",
+        turned,
+        "The export does not say whether their shapes are turned too. Save them upright.",
+    )
     return drawings
 
 

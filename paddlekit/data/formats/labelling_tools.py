@@ -12,12 +12,21 @@ from paddlekit.data.annotations import (
     Annotation,
     Object,
     Repairs,
-    annotate,
     box_outline,
     check_classes,
 )
+from paddlekit.data.evidence.placing import Written, annotate_all
 from paddlekit.data.folder_data import Entry, FolderData, LabelKind, listed_labels, with_boxes
-from paddlekit.data.formats import createml, cvat, easydata, jingling, label_studio, labelme, via
+from paddlekit.data.formats import (
+    createml,
+    cvat,
+    easydata,
+    jingling,
+    label_studio,
+    labelme,
+    shapes,
+    via,
+)
 from paddlekit.data.formats.shapes import Drawing
 from paddlekit.data.instance_masks import with_read_masks
 from paddlekit.data.lists import read_labels, read_pairs
@@ -30,6 +39,7 @@ from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.text import read_json
 
 _NOT_OBJECTS = (IGNORED, BACKGROUNDS[0])
+_POINTS = {"point", "points", "keypoint", "skeleton"}
 
 IntoSplits = Callable[[Sequence[Entry], Sequence[Drawing]], dict[str, list[Entry]]]
 
@@ -143,26 +153,64 @@ def assemble(
     if tags and (kind is LabelKind.TAGS or (kind is None and has_several and not drawn)):
         # A tool's own list of labels has those of shapes too.
         names = [n for n in labels or tags if n != IGNORED and (n in tags or n not in drawn)]
+        names = _with_unlisted(names, drawings)
         return FolderData(
             root, layout, LabelKind.TAGS, names, into_splits(*_all_tags(drawings, names))
         )
     if kind is LabelKind.CLASS or (kind is None and tags and not drawn):
-        names = [name for name in labels or tags if name != IGNORED]
+        names = _with_unlisted([name for name in labels or tags if name != IGNORED], drawings)
         entries, used = _tagged(drawings, names)
         if not entries:
             raise NoTagsError(f"The {layout} files in {root} give no image a class. Tag them.")
         return FolderData(root, layout, LabelKind.CLASS, names, into_splits(entries, used))
-    is_painted, repairs, entries, used = kind is LabelKind.LABEL_MAP, Repairs(), [], []
-    names = [n for n in labels or drawn if n not in (_NOT_OBJECTS[: 2 - is_painted])]
-    for drawing in drawings:
-        with problems.reading(drawing.source, layout):
-            entries.append((drawing.image, _annotation(drawing, names, is_painted, repairs)))
-            used.append(drawing)
-    repairs.report()
+    is_painted = kind is LabelKind.LABEL_MAP
+    of_points = {name for drawing in drawings for name in drawing.left_out_names} - set(drawn)
+    names = [n for n in labels or drawn if n not in (*_NOT_OBJECTS[: 2 - is_painted], *of_points)]
+    entries, used = _annotated(_with_areas(root, drawings), names, layout, is_painted)
     if not is_painted:
         return with_boxes(root, layout, names, into_splits(entries, used))
     found = FolderData(root, layout, LabelKind.OBJECTS, names, into_splits(entries, used))
     return as_label_maps(found, with_outlines=key in ("labelme", "jingling"))
+
+
+def _with_unlisted(labels: list[str], drawings: Sequence[Drawing]) -> list[str]:
+    """The labels, and after them the tags that will be merged into one or be ignored."""
+    found = dict.fromkeys(labels)
+    for drawing in drawings:
+        with problems.reading(drawing.source):
+            tags = [tag for tag in drawing.tags if tag != IGNORED]
+            check_classes([Object(tag, ()) for tag in tags], labels, drawing.source)
+            found.update(dict.fromkeys(tags))
+    return list(found)
+
+
+def _with_areas(root: Path, drawings: Sequence[Drawing]) -> list[Drawing]:
+    """Without the images that have only points or lines, which are surely no background."""
+    bare = [drawing for drawing in drawings if drawing.left_out and not drawing.shapes]
+    if bare and not any(drawing.shapes for drawing in drawings):
+        kinds = sorted({kind for drawing in bare for kind in drawing.left_out})
+        what = "keypoints" if _POINTS.issuperset(kinds) else "keypoints or lines"
+        raise DataError(
+            f"{root} has only {what} ({checks.first_few(kinds)}), as in {bare[0].source}, and no "
+            "task learns those. Draw a box or a polygon around each object."
+        )
+    problems.notice("Not using images that have only points or lines", [d.image for d in bare])
+    return [drawing for drawing in drawings if drawing.shapes or not drawing.left_out]
+
+
+def _annotated(
+    drawings: Sequence[Drawing], labels: list[str], layout: str, is_painted: bool
+) -> tuple[list[Entry], list[Drawing]]:
+    repairs, written, sound = Repairs(), [], []
+    for drawing in drawings:
+        with problems.reading(drawing.source, layout):
+            written.append(_written(drawing, labels, is_painted, repairs))
+            sound.append(drawing)
+    repairs.report()
+    problems.note(shapes.ONLY_BOXES, dict.fromkeys(d.source for d in sound if d.left_out & _POINTS))
+    read = [(d, found) for d, found in zip(sound, annotate_all(written), strict=True) if found]
+    entries = [(d.image, found if is_painted else found.ignoring([IGNORED])) for d, found in read]
+    return entries, [drawing for drawing, _ in read]
 
 
 def _all_tags(drawings: Sequence[Drawing], labels: list[str]) -> tuple[list[Entry], list[Drawing]]:
@@ -199,11 +247,9 @@ def _tagged(drawings: Sequence[Drawing], labels: list[str]) -> tuple[list[Entry]
     return entries, used
 
 
-def _annotation(
-    drawing: Drawing, labels: list[str], is_painted: bool, repairs: Repairs
-) -> Annotation:
+def _written(drawing: Drawing, labels: list[str], is_painted: bool, repairs: Repairs) -> Written:
     place = f"{drawing.image.name} in {drawing.source}"
-    for kind in sorted(drawing.left_out):
+    for kind in sorted(drawing.left_out - _POINTS):
         repairs.note(f"Not using shapes of the kind {kind!r}, which has no area", place)
     groups = collections.defaultdict(list)
     for number, (item, group) in enumerate(drawing.shapes):
@@ -218,8 +264,7 @@ def _annotation(
         objects = [
             o._replace(name="background") if o.name == BACKGROUNDS[0] else o for o in objects
         ]
-    found = annotate(drawing.image, drawing.size, objects, place, repairs, source=drawing.source)
-    return found if is_painted else found.ignoring([IGNORED])
+    return Written(drawing.image, drawing.size, objects, place, drawing.source)
 
 
 def _joined(parts: list[Object], drawing: Drawing) -> Object:

@@ -50,9 +50,9 @@ def read(content: dict[str, Any], image: Path, source: Path) -> Drawing:
         elif kind == "mask":
             pixels = read_image(base64.b64decode(shape["mask"]), 1)[..., 0]
             left, top = map(int, shapes.rectangle(name, points).box[:2])
-            item = shapes.bitmap(name, left, top, pixels, size_and_orientation(image)[0])
+            item = shapes.bitmap(name, left, top, pixels, size or size_and_orientation(image)[0])
         elif kind in ("point", "points", "line", "linestrip"):
-            drawing.left_out.add(kind)
+            drawing.leave_out(kind, name)
             continue
         else:  # leaving it out would teach the model that it is background
             raise ValueError(f"{kind!r} is no shape that we know")

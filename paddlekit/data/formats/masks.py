@@ -1,5 +1,6 @@
 """A mask file for each image, with the splits and class names that lie beside them."""
 
+import contextlib
 import re
 from pathlib import Path
 
@@ -12,10 +13,12 @@ from paddlekit.core.sample import IGNORE_LABEL
 from paddlekit.data import problems
 from paddlekit.data.annotations import Repairs
 from paddlekit.data.colour_tables import find_colour_table
+from paddlekit.data.evidence.class_names import settle_heading
+from paddlekit.data.evidence.sizes import frame_of, have_one_shape
 from paddlekit.data.folder_data import FolderData, LabelKind, listed_labels
 from paddlekit.data.formats.writing import Item, write_pairs
 from paddlekit.data.lists import clean_label, read_rows, splits_into_files
-from paddlekit.data.mask_coding import Coding, decode_masks, entries_of
+from paddlekit.data.mask_coding import CodedMask, Coding, decode_masks, entries_of
 from paddlekit.data.mask_pairs import PAIR_FOLDERS, find_masks
 from paddlekit.data.pairing import Pairs, name_words, split_pairs
 from paddlekit.data.survey import Survey, name_unlisted
@@ -25,6 +28,7 @@ from paddlekit.utils.home import cache_folder
 from paddlekit.utils.text import numbered_lines
 
 _FLAWLESS = re.compile(r"good|ok|normal|negatives?|(no|non)defects?|defectfree")
+_MOST_RESIZING = 10  # a far smaller mask is a thumbnail or a placeholder
 _SPARSE = 8  # unnamed grey levels this far apart on average are a palette, not ids
 
 
@@ -109,7 +113,7 @@ def _roboflow_labels(root: Path) -> list[str] | None:
     for path in sorted([*root.glob("_classes.csv"), *root.glob("*/_classes.csv")]):
         rows = [line.partition(",") for _, line in numbered_lines(path)[1:]]
         if rows and [value.strip() for value, _, _ in rows] == list(map(str, range(len(rows)))):
-            return [clean_label(name.strip()) for _, _, name in rows]
+            return [clean_label(name.strip().strip('"')) for _, _, name in rows]
     return None
 
 
@@ -128,11 +132,32 @@ def _named_by_value(coding: Coding) -> Coding:
     return Coding(masks, list(map(str, levels)))
 
 
+def _at_images_sizes(images: list[Path], masks: list[CodedMask]) -> list[CodedMask]:
+    """A mask of its image's shape is resized to it. The dataset refuses one of another shape."""
+    fitted, resized = [], []
+    for image, mask in zip(images, masks, strict=True):
+        size = mask.size
+        with contextlib.suppress(DataError):  # the check of the images names a damaged one
+            size = frame_of(mask.size, *size_and_orientation(image))
+        is_near = 1 / _MOST_RESIZING <= size[0] / mask.size[0] <= _MOST_RESIZING
+        if size != mask.size and is_near and have_one_shape(size, mask.size):
+            resized.append(mask.path)
+            mask = mask.resized(size)
+        fitted.append(mask)
+    problems.note("Resized these masks to their images' sizes", resized)
+    return fitted
+
+
 def _from_rows(root: Path, layout: str, rows: dict[str, list[list[Path]]]) -> FolderData:
     labels, table = find_colour_table(root, listed_labels(root) or _roboflow_labels(root))
-    coding = decode_masks([row[-1] for part in rows.values() for row in part], labels, table)
+    every = [row for part in rows.values() for row in part]
+    coding = decode_masks([row[-1] for row in every], labels, table)
+    if labels and table is None and coding.labels == labels:
+        values = {int(n) for mask in coding.masks for n in mask.ids if 0 <= n < IGNORE_LABEL}
+        if (settled := settle_heading(labels, values, root)) != labels:
+            coding = decode_masks([row[-1] for row in every], settled, table)
     coding = coding if coding.labels else _named_by_value(coding)
-    masks = iter(coding.masks)
+    masks = iter(_at_images_sizes([row[0] for row in every], coding.masks))
     splits = {split: entries_of(part, [next(masks) for _ in part]) for split, part in rows.items()}
     return FolderData(
         root, layout, LabelKind.LABEL_MAP, coding.labels or [], splits, format="masks"

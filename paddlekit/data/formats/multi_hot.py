@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from paddlekit.data import problems
+from paddlekit.data.evidence.class_names import settle_heading
 from paddlekit.data.folder_data import Entry, FolderData, LabelKind, by_split
 from paddlekit.data.lists import find_listed_file, read_labels
 from paddlekit.data.pairing import split_of
@@ -30,6 +31,8 @@ def _labels(survey: Survey, lists: Collection[Path], count: int) -> list[str]:
     for path in (p for p in survey.files(".txt") if p.parent == survey.root and p not in lists):
         if _LABEL_FILE.fullmatch(path.stem.lower()):
             names = read_labels(path)
+            if len(names) == count + 1:
+                names = settle_heading(names, range(count), path)
             if len(names) != count:
                 raise DataError(
                     f"{path} has {len(names)} classes, and the lists have {count}. Make them agree."

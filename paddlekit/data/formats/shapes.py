@@ -13,6 +13,8 @@ from paddlekit.core.rle import Patch, Runs
 from paddlekit.data.annotations import Object, Size, box_outline
 from paddlekit.data.lists import clean_label
 
+ONLY_BOXES = "Using only the boxes, and not the keypoints, which no task learns"
+
 _ELLIPSE_POINTS = 64
 
 
@@ -27,6 +29,11 @@ class Drawing:
     tags: list[str] = dataclasses.field(default_factory=list)
     split: str | None = None
     left_out: set[str] = dataclasses.field(default_factory=set)  # kinds of shape with no area
+    left_out_names: set[str] = dataclasses.field(default_factory=set)  # their classes
+
+    def leave_out(self, kind: str, name: object = None) -> None:
+        self.left_out.add(kind)
+        self.left_out_names.add(clean_label(str(name).strip()))
 
     def add(self, shape: Object, group: Hashable = None) -> None:
         self.shapes.append((shape, group))

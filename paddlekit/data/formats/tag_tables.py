@@ -1,6 +1,5 @@
 """Tables that give each image its classes: a column of 0 and 1 for each, or their names."""
 
-import collections
 import contextlib
 import re
 from collections.abc import Collection, Sequence
@@ -9,6 +8,7 @@ from pathlib import Path
 from paddlekit.data import problems
 from paddlekit.data.annotations import Object, check_classes
 from paddlekit.data.box_columns import has_boxes
+from paddlekit.data.evidence.cells import name_splitter
 from paddlekit.data.folder_data import FolderData, LabelKind, listed_labels
 from paddlekit.data.lists import clean_label
 from paddlekit.data.pairing import split_of
@@ -25,7 +25,7 @@ from paddlekit.data.tables import (
 )
 from paddlekit.data.tags import as_classes
 from paddlekit.errors import DataError
-from paddlekit.utils import checks, logging
+from paddlekit.utils import checks
 
 _NAMES_COLUMN = re.compile(
     r"(label|tag|class|classe|category|categorie|genre|标签|类别)s?(names?|ids?)?\d*"
@@ -80,14 +80,6 @@ def _from_marks(table: Table, columns: list[int]) -> tuple[list[str], Tags]:
     return labels, [None if own and own <= unlabelled else own - unlabelled for own in tags]
 
 
-def _splits_at_spaces(cells: Collection[str], known: Collection[str], is_likely: bool) -> bool:
-    """`red dress` may be one class or two. Words that come back in other company are two."""
-    if known:
-        return not set(cells) <= {"", *known}
-    words = collections.Counter(word for cell in set(cells) for word in set(cell.split()))
-    return is_likely and max(words.values(), default=0) > 1
-
-
 def _names_in(table: Table, column: int, known: Collection[str]) -> list[str]:
     """A missing value is empty. Among words, `none` and the like may be classes."""
     values = list(map(clean_label, table.values(column)))
@@ -102,33 +94,20 @@ def _names_in(table: Table, column: int, known: Collection[str]) -> list[str]:
 
 
 def _from_names(
-    table: Table, columns: list[int], known: Collection[str], wants_several: bool
+    table: Table, columns: list[int], known: Collection[str], kind: LabelKind | None
 ) -> Tags:
     cells = [_names_in(table, column, known) for column in columns]
-    every = [cell for column in cells for cell in column if cell not in known]
-    separator = r"[,;|\n]"
-    if len(columns) == 1 and not any(re.search(rf"{separator}|^\[", cell) for cell in every):
-        is_likely = wants_several or bool(_PLURAL_COLUMN.fullmatch(table.key(columns[0])))
-        spaced = next((cell for cell in every if " " in cell), None)
-        if spaced and _splits_at_spaces(every, known, is_likely):
-            separator = r"\s+"
-        if spaced and is_likely and not known:
-            taken = "several classes" if separator == r"\s+" else "one class"
-            logging.warning(
-                f"In {table.path}, {spaced!r} is taken for {taken}. If that is wrong, list the "
-                "classes in labels.txt."
-            )
-
-    def names(cell: str) -> list[str]:
-        if cell in known:
-            return [cell]
-        inner = (
-            cell[1:-1] if cell[:1] + cell[-1:] in ("[]", "{}") else cell
-        )  # as pandas writes lists
-        return [part.strip().strip("'\"") for part in re.split(separator, inner)]
-
-    rows = zip(*cells, strict=True)
-    return [{name for cell in row for name in names(cell) if name} for row in rows]
+    is_plural = any(_PLURAL_COLUMN.fullmatch(table.key(column)) for column in columns)
+    if table.header and len(columns) > 1 and columns[1] == len(table.header) == columns[0] + 1:
+        # Commas without quotes have spread the last column over the cells after it.
+        cells = [[", ".join(filter(None, row)) for row in zip(*cells, strict=True)]]
+    if kind is LabelKind.CLASS or (kind is not LabelKind.TAGS and len(cells) > 1):
+        has_several: bool | None = False
+    else:
+        has_several = kind is LabelKind.TAGS or is_plural or None
+    every = [cell for column in cells for cell in column]
+    names = name_splitter(every, known, has_several, len(cells) == 1, table.path)
+    return [{name for cell in row for name in names(cell)} for row in zip(*cells, strict=True)]
 
 
 def _headerless_columns(table: Table, columns: list[int], wants_several: bool) -> list[int]:
@@ -180,8 +159,9 @@ def likely_columns(table: Table) -> list[int]:
     return [c for c in table.other_columns if _LIKELY_COLUMN.fullmatch(table.key(c))]
 
 
-def _tags(table: Table, known: Collection[str], wants_several: bool) -> tuple[list[str], Tags]:
+def _tags(table: Table, known: Collection[str], kind: LabelKind | None) -> tuple[list[str], Tags]:
     """The classes that the table declares, if it does, and each row's."""
+    wants_several = kind is LabelKind.TAGS
     others = [c for c in table.other_columns if table.key(c) not in SPLIT_COLUMNS]
     named = [column for column in others if _NAMES_COLUMN.fullmatch(table.key(column))]
     named = [column for column in named if "id" not in table.key(column)] or named
@@ -206,20 +186,24 @@ def _tags(table: Table, known: Collection[str], wants_several: bool) -> tuple[li
             return _from_marks(table, marks)
     if not known:
         _refuse_measures(table, named)
-    return [], _from_names(table, named, known, wants_several)
+    return [], _from_names(table, named, known, kind)
 
 
 def has_points(table: Table) -> bool:
     """Whether it has columns like `x` and `y` or `nose_x` and `nose_y`, and those are no boxes."""
+    return are_points(table, table.other_columns) and not has_boxes(table)
+
+
+def are_points(table: Table, columns: Collection[int]) -> bool:
     axes = set()
-    for column in table.other_columns:
+    for column in columns:
         match = re.fullmatch(r"(?:.*[\W_])?([xy])\d*|([xy])[\W_].*", table.title(column).lower())
         values = set(table.values(column)) - {""}
         if match and _NOT_A_POINT.search(match[0]):
             continue
         if match and all(map(is_number, values)) and not values <= _YES | _NO | _MINUS:
             axes.add(match[1] or match[2])
-    return len(axes) == 2 and not has_boxes(table)
+    return len(axes) == 2
 
 
 def other_class_tables(survey: Survey, known: Collection[Path]) -> list[Path]:
@@ -252,7 +236,7 @@ def from_tables(survey: Survey, tables: Sequence[Table], kind: LabelKind | None)
     listed, declared = listed_labels(survey.root), list[str]()
     tagged: dict[Path, tuple[set[str], Path, str | None]] = {}
     for table in tables:
-        names, tags = _tags(table, set(listed or ()), kind is LabelKind.TAGS)
+        names, tags = _tags(table, set(listed or ()), kind)
         declared += names
         for row, own, split in zip(table.rows, tags, stated_splits(survey, table), strict=True):
             if own is None:
@@ -275,7 +259,9 @@ def from_tables(survey: Survey, tables: Sequence[Table], kind: LabelKind | None)
         + (f" Give each a row there. {TAKE_IN}" if survey.lists else ""),
     )
     used = {name for names, _, _ in tagged.values() for name in names}
-    labels = listed or list(dict.fromkeys([*declared, *sorted(used)]))
+    # Beyond the listed ones, these are other spellings or mark what is to be ignored.
+    labels = [*(listed or dict.fromkeys(declared))]
+    labels += sorted(used.difference(labels))
     if not used:
         raise DataError(f"{tables[0].path} gives no image a class. Fill it in.")
     ids = {name: number for number, name in enumerate(labels)}

@@ -5,9 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from paddlekit.data import problems
 from paddlekit.data.annotations import Object
 from paddlekit.data.formats import shapes
 from paddlekit.data.formats.shapes import Drawing
+from paddlekit.data.rasterize import IGNORED
 from paddlekit.errors import DataError
 from paddlekit.utils import checks, logging
 
@@ -69,7 +71,8 @@ def read(content: Any, source: Path, locate: Callable[..., Path | None]) -> list
     regions = [list(found.values()) if isinstance(found, dict) else found for found in regions]
     every = [region.get("region_attributes") or {} for found in regions for region in found]
     key = _class_key(every or [r.get("file_attributes") or {} for r in records], source)
-    drawings, unnamed = [], 0
+    # Among regions that have classes, one without is of an unknown class and not of another.
+    drawings, unnamed, unknown = [], 0, UNNAMED if key is None else IGNORED
     for record, found in zip(records, regions, strict=True):
         if (image := locate(record["filename"])) is None:
             continue
@@ -83,11 +86,13 @@ def read(content: Any, source: Path, locate: Callable[..., Path | None]) -> list
                 raise DataError(
                     f"{source}: a region of {image.name} has several classes. Keep one."
                 )
-            if shape := _shape(names[0] if names else UNNAMED, region["shape_attributes"]):
+            if shape := _shape(names[0] if names else unknown, region["shape_attributes"]):
                 drawing.add(shape)
                 unnamed += not names
             else:
                 drawing.left_out.add(str(region["shape_attributes"]["name"]))
-    if unnamed:
+    if unnamed and key is not None:
+        problems.note(f"Ignoring {checks.counted(unnamed, 'region')} without a class", [source])
+    elif unnamed:
         logging.warning(f"{source} gives {unnamed} regions no class, so they are {UNNAMED!r}.")
     return drawings

@@ -14,10 +14,10 @@ from paddlekit.data.annotations import (
     Object,
     Repairs,
     Size,
-    annotate,
     check_classes,
     finite_numbers,
 )
+from paddlekit.data.evidence.placing import Written, annotate_all
 from paddlekit.data.folder_data import Entry, FolderData, listed_labels, with_boxes
 from paddlekit.data.formats import shapes
 from paddlekit.data.formats.writing import Item, write_pairs
@@ -30,6 +30,7 @@ from paddlekit.utils.markup import read_xml
 MAX_XML_BYTES = 64 << 20
 
 _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
+_POINT_TAGS = {"keypoints", "keypoint", "landmarks", "landmark", "lm"}
 _CORNER_NAMES = ("0123", "1234", ("_left_top", "_right_top", "_right_bottom", "_left_bottom"))
 
 
@@ -37,6 +38,7 @@ class VocFile(NamedTuple):
     image_name: str
     size: Size | None
     objects: list[Object]
+    has_keypoints: bool = False
 
 
 def _tag(element: ElementTree.Element) -> str:
@@ -104,7 +106,9 @@ def parse_xml(path: Path) -> VocFile:
             raise
         except ValueError as error:
             raise DataError(f"{place} has a wrong rotated box: {error}. Repair it.") from error
-    return VocFile(_text(root, "filename"), (width, height) if width and height else None, objects)
+    size = (width, height) if min(width, height) > 0 else None
+    has_keypoints = any(_tag(child) in _POINT_TAGS for element in found for child in element)
+    return VocFile(_text(root, "filename"), size, objects, has_keypoints)
 
 
 def voc_xml(
@@ -135,7 +139,7 @@ def read_annotations(
     pairs: Sequence[tuple[Path, Path]], labels: Sequence[str] | None, by_stem: bool = False
 ) -> list[Entry]:
     """Read (image, XML) pairs. With `by_stem`, say where an XML names another image."""
-    entries, repairs = [], Repairs()
+    written, repairs, with_points = [], Repairs(), []
     for image, xml in pairs:
         with problems.reading(xml):
             content = parse_xml(xml)
@@ -146,12 +150,13 @@ def read_annotations(
                 repairs.note(
                     "These name another image, but belong to the one with their own name", xml
                 )
-            annotation = annotate(
-                image, content.size, content.objects, xml, repairs, last_pixel=True, source=xml
-            )
-            entries.append((image, annotation))
+            if content.has_keypoints:
+                with_points.append(xml)
+            written.append(Written(image, content.size, content.objects, xml, xml))
     repairs.report()
-    return entries
+    problems.note(shapes.ONLY_BOXES, with_points)
+    annotations = zip(written, annotate_all(written, last_pixel=True), strict=True)
+    return [(one.image, annotation) for one, annotation in annotations if annotation]
 
 
 def from_voc(survey: Survey, files: list[Path]) -> FolderData:
@@ -167,7 +172,10 @@ def from_voc(survey: Survey, files: list[Path]) -> FolderData:
         )
         pairs = split_pairs(root, "Main", survey.lists, paired)
     labels = listed_labels(root)
-    splits = {split: read_annotations(part, labels, not is_listed) for split, part in pairs.items()}
+    # All splits are read at once, so that they agree on whether the images were resized.
+    every = list(dict.fromkeys(pair for part in pairs.values() for pair in part))
+    read = {(e[0], e[1].source): e for e in read_annotations(every, labels, not is_listed)}
+    splits = {split: [read[p] for p in part if p in read] for split, part in pairs.items()}
     if labels is None:
         entries = splits.get("train") or [entry for part in splits.values() for entry in part]
         labels = sorted({item.name for _, annotation in entries for item in annotation.objects})

@@ -17,7 +17,10 @@ from paddlekit.core.images import size_and_orientation
 from paddlekit.core.outlines import outline
 from paddlekit.data import problems
 from paddlekit.data.annotations import Annotation, Object, Repairs, Size, annotate
+from paddlekit.data.evidence.class_names import settle_heading
+from paddlekit.data.evidence.unlabelled import unlabelled_images
 from paddlekit.data.folder_data import Entry, FolderData, with_boxes
+from paddlekit.data.formats.shapes import ONLY_BOXES
 from paddlekit.data.formats.writing import Item, lines, mask_runs, plain_polygons, put
 from paddlekit.data.formats.yolo_rows import Row, keep_shapes, refuse_other_forms
 from paddlekit.data.formats.yolo_settings import class_names, find_settings, stated_splits
@@ -166,16 +169,25 @@ def _pairs(survey: Survey, files: list[Path]) -> dict[Path, Path]:
     return texts
 
 
-def _annotations(
-    images: list[Path], texts: dict[Path, Path], labels: list[str] | None, settings: dict[str, Any]
-) -> dict[Path, Annotation]:
-    rows, read, repairs = {}, {}, Repairs()
+def _read_rows(
+    images: list[Path], texts: dict[Path, Path], settings: dict[str, Any]
+) -> dict[Path, list[Row]]:
+    rows, is_pose = {}, "kpt_shape" in settings
     for image in images:
         with problems.reading(texts.get(image, image)):
-            rows[image] = _rows(texts[image], "kpt_shape" in settings) if image in texts else []
+            rows[image] = _rows(texts[image], is_pose) if image in texts else []
     every = [row for own in rows.values() for row in own]
+    if is_pose:
+        problems.note(ONLY_BOXES, dict.fromkeys(row.source.parent for row in every))
     keep_shapes(every, are_polygons=settings.get("task") in ("segment", "obb"))
     refuse_other_forms(every)
+    return rows
+
+
+def _annotations(
+    rows: dict[Path, list[Row]], texts: dict[Path, Path], labels: list[str] | None
+) -> dict[Path, Annotation]:
+    read, repairs = {}, Repairs()
     for image, own in rows.items():
         with problems.reading(source := texts.get(image, image)):
             size = size_and_orientation(image)[0]
@@ -187,16 +199,20 @@ def _annotations(
 
 def from_yolo(survey: Survey, files: list[Path]) -> FolderData:
     path, settings = find_settings(survey)
-    labels = class_names(path, settings) if path else _class_list(survey)
+    labels = class_names(path, settings) if path and "names" in settings else _class_list(survey)
     texts = _pairs(survey, files)
     has_own_lists = any(p.stem.lower().endswith("_list") for p in survey.lists.values())
     stated = stated_splits(survey, path, settings) if path and not has_own_lists else {}
     wanted = [i for part in stated.values() for i in part] or [*texts, *survey.others_beside(texts)]
     problems.notice("Not using images in no split", sorted(texts.keys() - set(wanted)))
-    problems.notice(
-        "Images without a label file are background", [i for i in wanted if i not in texts]
-    )
-    read = _annotations(sorted(set(wanted)), texts, labels, settings)
+    unlabelled = unlabelled_images(survey.root, wanted, texts)
+    backgrounds = [image for image in wanted if image not in texts and image not in unlabelled]
+    problems.notice("Images without a label file are background", backgrounds)
+    rows = _read_rows(sorted(set(wanted)), texts, settings)
+    if labels and "names" not in settings:
+        ids = {row.class_id for own in rows.values() for row in own}
+        labels = settle_heading(labels, ids, survey.root)
+    read = _annotations(rows, texts, labels)
     if labels is None:
         logging.warning(f"{survey.root} has no data.yaml or classes.txt, so classes go by number.")
         last = max((int(o.name) for found in read.values() for o in found.objects), default=-1)
@@ -205,6 +221,14 @@ def from_yolo(survey: Survey, files: list[Path]) -> FolderData:
         split: [(image, read[image]) for image in part if image in read]
         for split, part in stated.items()
     } or survey.into_splits(list(read.items()), [texts.get(image, image) for image in read])
+    problems.notice(
+        "Not using images without a label file",
+        sorted(unlabelled),
+        "They are too many to be taken for background. To train on one as such, give it an empty "
+        "file.",
+    )
+    kept = {split: [e for e in part if e[0] not in unlabelled] for split, part in splits.items()}
+    splits = {split: part for split, part in kept.items() if part}
     found = with_boxes(survey.root, "YOLO", labels, splits)
     return dataclasses.replace(found, has_polygons=settings.get("task") == "segment")
 
@@ -219,6 +243,11 @@ def _written_numbers(one: Object, item: Item, losses: Repairs) -> np.ndarray:
         return ((points if is_inside else outline(runs.patch())) / size).ravel()
     low, high = np.reshape(one.box, (2, 2)) / size
     return np.concatenate([(low + high) / 2, high - low])
+
+
+def _is_rotated_box(outline: Any) -> bool:
+    is_one_ring = isinstance(outline, list) and len(outline) == 1 and np.size(outline[0]) == 8
+    return is_one_ring and rotated.is_parallelogram(np.reshape(outline[0], (4, 2)))
 
 
 def write_yolo(found: FolderData, items: list[Item], folder: Path, losses: Repairs) -> None:
@@ -236,5 +265,8 @@ def write_yolo(found: FolderData, items: list[Item], folder: Path, losses: Repai
         put(folder / "images" / split / item.name, item.image)
         put(folder / "labels" / split / f"{item.name.stem}.txt", lines(rows))
         settings[split or "train"] = f"images/{split}".rstrip("/")
+    outlines = [one.segmentation for item in items for one in item.target.objects]
+    if any(outlines) and not any(map(_is_rotated_box, outlines)):
+        settings["task"] = "segment"  # since a short polygon could pass for a box with keypoints
     settings["names"] = dict(enumerate(found.labels))
     put(folder / "data.yaml", yaml.safe_dump(settings, allow_unicode=True, sort_keys=False))

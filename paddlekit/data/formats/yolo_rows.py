@@ -13,6 +13,7 @@ import numpy as np
 
 from paddlekit.data import problems
 from paddlekit.data.box_forms import Form, rival_form
+from paddlekit.data.formats.shapes import ONLY_BOXES
 from paddlekit.errors import DataError
 
 _SAMPLED = 300
@@ -32,7 +33,7 @@ class Row(NamedTuple):
 def _keep(rows: Sequence[Row], part: slice, what: str, advice: str = "") -> None:
     for row in rows:
         row.values[:] = row.values[part]
-    problems.notice(what, dict.fromkeys(row.source for row in rows), advice)
+    problems.note(what, dict.fromkeys(row.source for row in rows), advice)
 
 
 def _sample(rows: Sequence[Row]) -> list[np.ndarray]:
@@ -141,27 +142,24 @@ def _starts_with_its_box(values: np.ndarray) -> bool:
     return bool(np.abs(Form.CENTRES.corners(values[:4]) - extent).max() < 0.005)
 
 
-def _drop_keypoints(rows: Sequence[Row]) -> None:
+def _drop_keypoints(rows: Sequence[Row], are_all: bool) -> None:
+    """With `are_all`, no plain box lies among the rows, so that all may have the same extras."""
     if _most(rows, _is_parallelogram, _NEARLY_ALL):
         return
+    count, folder = len(rows[0].values), rows[0].source.parent
     if not (width := _keypoint_width(rows)):
-        if all(len(row.values) == 6 for row in rows) and _are_boxes(rows):
-            problems.notice(
-                "Reading triangles from rows that could also be boxes with two more numbers",
-                [rows[0].source.parent],
-                "If they are boxes, remove those numbers; else add `task: segment` to data.yaml.",
+        if are_all and all(len(row.values) == 6 for row in rows) and _are_boxes(rows):
+            raise DataError(
+                f"The rows in {folder} may be triangles, or boxes with two more numbers. If they "
+                f"are boxes, remove those numbers. {_POLYGONS}"
             )
-        return
-    count = len(rows[0].values)
-    if (width == 3 and _has_flags(rows)) or count % 2 or _most(rows, _is_no_outline, 0.5):
-        _keep(rows, slice(4), "Using the boxes, and not the keypoints after them", _POLYGONS)
-        return
-    problems.notice(
-        "Reading polygons from rows that could also be boxes with keypoints",
-        [rows[0].source.parent],
-        f"To say which, add `task: segment` or `kpt_shape: [{(count - 4) // width}, {width}]` to "
-        "data.yaml.",
-    )
+    elif (width == 3 and _has_flags(rows)) or count % 2 or _most(rows, _is_no_outline, 0.5):
+        _keep(rows, slice(4), ONLY_BOXES, _POLYGONS)
+    elif are_all and count <= 2 * _FEW_POINTS:  # more keypoints in turn would have crossed
+        raise DataError(
+            f"The rows in {folder} may be polygons, or boxes with keypoints. To say which, add "
+            f"`task: segment` or `kpt_shape: [{(count - 4) // width}, {width}]` to data.yaml."
+        )
 
 
 def _drop_endings(rows: Sequence[Row]) -> None:
@@ -194,7 +192,7 @@ def keep_shapes(rows: Sequence[Row], are_polygons: bool) -> None:
         if _most(shapes, _starts_with_its_box, 1) and len({len(r.values) for r in shapes}) > 1:
             _keep(shapes, slice(4, None), "Using the polygons, and not the boxes before them")
         elif not are_polygons:
-            _drop_keypoints(shapes)
+            _drop_keypoints(shapes, len(shapes) == len(rows))
 
 
 def refuse_other_forms(rows: Sequence[Row]) -> None:

@@ -32,7 +32,8 @@ def find_settings(survey: Survey) -> tuple[Path | None, dict[str, Any]]:
     found = {}
     for path in survey.files(".yaml", ".yml"):
         text = read_text(path, MAX_YAML_BYTES)
-        if re.search(r"(?im)(^|[\r{,])[ \t]*[\"']?names[\"']?[ \t]*:", text):
+        keys = "names|task|kpt_shape" if path.stem.lower() == "data" else "names"
+        if re.search(rf"(?im)(^|[\r{{,])[ \t]*[\"']?({keys})[\"']?[ \t]*:", text):
             try:
                 # Every value stays text, so classes such as `no` and `010` keep their names.
                 content = load_yaml(text, yaml.BaseLoader)

@@ -13,8 +13,9 @@ from paddlekit.core.images import find_images, size_and_orientation
 from paddlekit.core.masks import Mask, mask_array
 from paddlekit.core.rle import Runs
 from paddlekit.core.sample import Instances
-from paddlekit.data.annotations import Annotation, Repairs, box_outline, check_classes
+from paddlekit.data.annotations import Annotation, Repairs, box_outline
 from paddlekit.data.dataset import Dataset
+from paddlekit.data.evidence.sizes import resized_as
 from paddlekit.data.folder_data import LabelKind
 from paddlekit.data.formats.coco import read_coco
 from paddlekit.data.formats.labelling_tools import read_easydata_list
@@ -54,8 +55,7 @@ class DetectionDataset(Dataset):
             repeated = {name for name in labels if labels.count(name) > 1}
             raise DataError(f"The labels repeat {checks.first_few(repeated)}. List each once.")
         known = dict.fromkeys(labels)
-        for path, annotation in entries:
-            check_classes(annotation.objects, known, path)
+        entries = [(path, annotation.with_labels(known, path)) for path, annotation in entries]
         upright = getattr(transforms, "upright", True)
         file_list = [[str(p), a if upright else a.as_stored or a] for p, a in entries]
         super().__init__(
@@ -126,9 +126,11 @@ class DetectionDataset(Dataset):
     def with_labels(self, labels: Sequence[str]) -> Dataset:
         if list(labels) == self.labels:
             return self
-        for path, annotation in self.file_list:
-            check_classes(annotation.objects, labels, path)
         renumbered = copy.copy(self)
+        renumbered.file_list = [
+            [path, annotation.with_labels(labels, path), *rest]
+            for path, annotation, *rest in self.file_list
+        ]
         renumbered.labels = list(labels)
         return renumbered
 
@@ -258,7 +260,8 @@ class VOCDetection(DetectionDataset):
         shuffle: bool = False,
     ) -> None:
         labels = read_labels(Path(label_list))
-        entries = read_annotations(read_pairs(Path(data_dir), Path(file_list)), labels)
+        with resized_as("no", only_if_unclear=True):  # PaddleX never stops for a stated size
+            entries = read_annotations(read_pairs(Path(data_dir), Path(file_list)), labels)
         super().__init__(
             entries, labels, transforms, num_workers, buffer_size, parallel_method, shuffle
         )
@@ -278,7 +281,8 @@ class CocoDetection(DetectionDataset):
         shuffle: bool = False,
     ) -> None:
         locate = functools.partial(find_listed_file, Path(data_dir))
-        entries, ids, families = read_coco(Path(ann_file), locate)
+        with resized_as("no", only_if_unclear=True):
+            entries, ids, families = read_coco(Path(ann_file), locate)
         loading = num_workers, buffer_size, parallel_method, shuffle
         super().__init__(entries, list(ids), transforms, *loading, category_ids=ids)
         self._supercategories = {name: str(family) for name, family in families.items() if family}

@@ -22,9 +22,11 @@ from paddlekit.core.images import (
 )
 from paddlekit.core.label_maps import packed
 from paddlekit.core.sample import IGNORE_LABEL, Sample
+from paddlekit.data import problems, roles
 from paddlekit.data.annotations import Repairs
 from paddlekit.data.colour_tables import colour_table, find_colour_table
 from paddlekit.data.dataset import Dataset
+from paddlekit.data.evidence.masks import edge_contrast
 from paddlekit.data.folder_data import LabelKind
 from paddlekit.data.formats.labelling_tools import read_easydata_list
 from paddlekit.data.lists import read_labels, read_rows
@@ -35,6 +37,7 @@ from paddlekit.utils import checks, logging
 from paddlekit.utils.atomic import PathLike
 
 _CACHE_BYTES = 2 << 30
+_IMAGES_COMPARED, _CLEARLY = 8, 1.2
 
 
 class LabelSource(Protocol):
@@ -99,7 +102,7 @@ class SegmentationDataset(Dataset):
 
     def _fit_sizes(self) -> dict[Any, int]:
         """The EXIF orientation by which each mask must be turned to lie on its image."""
-        turns, misfits, repairs = {}, [], Repairs()
+        turns, unsure, misfits, repairs = {}, {}, [], Repairs()
         for image, mask in self.masks.items():
             size, orientation = size_and_orientation(first_path(image))
             stored = size[::-1] if orientation > 4 else size
@@ -109,15 +112,33 @@ class SegmentationDataset(Dataset):
                 turns[image] = orientation
                 repairs.note("Turned masks drawn without the image's EXIF rotation", mask.path)
             elif orientation != 1 and stored == size:
-                repairs.note(_UNSURE_TURN, source_name(image))
+                unsure[image] = orientation
             if mask.size != size and image not in turns:
                 misfits.append("{} is {}x{}, not {}x{}".format(mask.path, *mask.size, *size))
         if misfits:
             raise DataError(
-                f"Masks must have their images' sizes, but {checks.first_few(misfits, 5, '; ')}."
+                f"Masks must have their images' sizes, but {checks.first_few(misfits, 5, '; ')}. "
+                "If the images were stretched after labelling, resize the masks too, by nearest "
+                "pixels. If they were cropped or padded, do the same to the masks."
             )
         repairs.report()
-        return turns
+        return turns | self._turns_by_edges(unsure)
+
+    def _turns_by_edges(self, orientations: dict[Any, int]) -> dict[Any, int]:
+        """Where an EXIF tag keeps the size, the masks are laid as the images' edges show."""
+        as_drawn = turned = 0.0
+        for image in roles.sample(list(orientations), _IMAGES_COMPARED):
+            mask, pixels = self.masks[image], read_image(first_path(image), Reading(None))
+            label_map = mask.read(mask.ids.clip(0, IGNORE_LABEL))
+            as_drawn += edge_contrast(pixels, label_map)
+            turned += edge_contrast(pixels, turned_upright(label_map, orientations[image]).copy())
+        if turned > _CLEARLY * as_drawn:
+            action = "Turned masks that were drawn without their images' EXIF tags"
+            problems.note(action, map(source_name, orientations))
+            return orientations
+        if as_drawn <= _CLEARLY * turned:
+            problems.notice(_UNSURE_TURN, map(source_name, orientations))
+        return {}
 
     def ids_of(self, mask: LabelSource) -> np.ndarray:
         """What its ids mean here. Ignored pixels are 255."""
@@ -221,7 +242,7 @@ class SegmentationDataset(Dataset):
         tiled = copy.copy(self)
         tiled.file_list, largest = [], 1
         for image, path, *_ in self.file_list:
-            size = self.masks[image].size[:: -1 if image in self._turns else 1]
+            size = self.masks[image].size[:: -1 if self._turns.get(image, 1) > 4 else 1]
             largest = max(largest, size[0] * size[1])
             tiled.file_list += [[image, path, window] for window in tile_windows(size, side)]
         first = read_image(self.file_list[0][0], Reading(None))

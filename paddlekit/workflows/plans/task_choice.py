@@ -9,7 +9,7 @@ from paddlekit import tasks
 from paddlekit.core.files import real
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.folder_data import FolderData
-from paddlekit.data.ignoring import with_ignored
+from paddlekit.data.ignoring import unlabelled_classes, without_classes
 from paddlekit.errors import UsageError
 from paddlekit.models.base import BaseAPI
 from paddlekit.tasks.recipe import card_of
@@ -91,7 +91,8 @@ def choose_task(
             )
     else:
         found = read_folder(request.data, None, format)
-        task = _unsaid_task(request, with_ignored(found, None, ignored))
+        learned = without_classes(found, {*ignored, *unlabelled_classes(found)})
+        task = _unsaid_task(request, learned)
     card = None if family else card_of(request.weights)
     if card and not card.custom_class and tasks.of_card(card) is task:
         family = family_of(card.model, None)

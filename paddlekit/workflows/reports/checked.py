@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from paddlekit.data.folder_data import FolderData, LabelKind
-from paddlekit.data.problems import ERROR, Problem, Unused
+from paddlekit.data.problems import ERROR, WARNING, Problem, Unused
 from paddlekit.utils.tables import table
 from paddlekit.workflows.reports.problem_groups import ProblemGroup
 
@@ -33,7 +33,8 @@ class Checked:
 
     def verdict(self) -> str:
         errors = len(self.errors)
-        counts = f"Errors: {errors}. Warnings: {len(self.problems) - errors}."
+        warnings = sum(problem.severity == WARNING for problem in self.problems)
+        counts = f"Errors: {errors}. Warnings: {warnings}."
         return f"Training would stop. {counts}" if errors else f"Training can start. {counts}"
 
     def _counts(self) -> list[list[Any]]:

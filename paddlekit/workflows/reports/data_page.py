@@ -21,6 +21,7 @@ _SAMPLES, _MOST_KINDS, _MOST_ALIKE = 24, 200, 2000
 _SEVERITIES = {
     "error": ("Errors", "Training stops at each of these."),
     "warning": ("Warnings", "Training goes on past these, as each says."),
+    "note": ("Notes", "These were put right as the data was read."),
 }
 
 
@@ -49,14 +50,14 @@ def _drawn(found: FolderData, task: TaskSpec) -> Iterator[Figure]:
 
 
 def _add_problems(
-    page: Page, groups: list[ProblemGroup], severity: Literal["error", "warning"]
+    page: Page, groups: list[ProblemGroup], severity: Literal["error", "warning", "note"]
 ) -> None:
     title, meaning = _SEVERITIES[severity]
     if own := [group for group in groups if group.severity == severity]:
         page.heading(f"{title}: {sum(len(group.messages) for group in own)}")
         page.paragraph(meaning)
     for group in own[:_MOST_KINDS]:
-        page.paragraph(group.summary, severity)
+        page.paragraph(group.summary, "" if severity == "note" else severity)
         if (count := len(group.messages)) > 1:
             summary = (
                 f"All {count}" if count <= _MOST_ALIKE else f"The first {_MOST_ALIKE} of {count}"
@@ -73,6 +74,7 @@ def save_data_page(checked: Checked, path: Path) -> bool:
         page.paragraph(f"{found.layout}, for the task {facts['task']}.")
     _add_problems(page, checked.groups, "error")
     _add_problems(page, checked.groups, "warning")
+    _add_problems(page, checked.groups, "note")
     if tables := checked.tables():
         page.heading("Counts")
     for rows in tables:

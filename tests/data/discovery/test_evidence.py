@@ -66,7 +66,7 @@ STRAYS = {
     "splits/train.txt": rows("", "cat/c{}.jpg"),
     "credits.json": {"images": [{"file": "cat/c0.jpg", "by": "me"}]},
     "cat/c0.txt": "a cat on 2 chairs",
-    "labels.xlsx": b"PK",
+    "labels.mat": b"MAT",
 }
 
 
@@ -91,6 +91,9 @@ DOUBTS = [
     (classes("cat", "dog", "unlabeled"), "not named like classes: data.unlabeled"),
     (classes("rgb", "depth"), "named for what their files are"),
     (classes("batch 1", "batch 2"), "parts of one set"),
+    (classes("cat", "dog", "assets"), "of a project: data.assets"),
+    (classes("old/cat", "old/dog", "new/cat", "new/dog"), r"innermost 2 classes \(cat, dog"),
+    ({**PETS, "labels.xlsx": b"PK"}, r"labels\.xlsx can't be opened"),
     (classes("hazy", "clear"), "names pair up"),
     (classes("left", "right", file="20240105_1{0}3{0}.jpg"), "names pair up"),
     ({"scans/{}.jpg": None, "roads/{}.png": "mask"}, r"roads.0\.png looks like the mask"),
@@ -118,8 +121,6 @@ def test_a_doubt_stops_the_reading_and_the_option_settles_it(files, seen):
     [
         (classes("left", "right"), "names pair up"),
         (classes("a", "b", file="scene_{}.jpg"), "names pair up"),
-        (classes("cat", "dog", "assets"), "of a project: data/assets"),
-        (classes("old/cat", "old/dog", "new/cat", "new/dog"), "each holds cat, dog"),
     ],
 )
 def test_a_slight_doubt_is_a_warning(files, seen):

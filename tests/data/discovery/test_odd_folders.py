@@ -69,24 +69,17 @@ def test_a_hidden_folder_of_images_gets_a_notice():
 
 
 @pytest.mark.parametrize("other", ["Red Fox", "red fox.", "\uff52ed fox", "red fox\u200b"])
-def test_names_that_look_alike_are_reported(other):
+def test_names_that_look_alike_are_one_class(other):
     table = rows("image,label", "a{}.jpg,red fox", f"b{{}}.jpg,{other}")
     build({**photos("images/a{}.jpg", "images/b{}.jpg"), "labels.csv": table})
-    found, said = read()
-    assert len(found.labels) == 2 and repr(other) in said and "differ only" in said
+    assert len(read().found.labels) == 1
 
 
-def test_class_folders_that_differ_by_a_no_break_space_are_reported():
-    assert (
-        "'red fox' and 'red\\xa0fox'"
-        in read(build(photos("red fox/a.jpg", "red\xa0fox/b.jpg"))).said
-    )
-
-
-def test_a_val_class_that_looks_like_trains_is_shown_apart():
-    build(photos("train/red fox/a.jpg", "train/owl/b.jpg", "val/red\u00a0fox/c.jpg"))
-    with pytest.raises(DataError, match=r"'red\\xa0fox' \(not 'red fox'\)"):
-        read()
+def test_a_val_class_that_differs_by_a_no_break_space_is_trains():
+    found = read(
+        build(photos("train/red fox/a.jpg", "train/owl/b.jpg", "val/red\xa0fox/c.jpg"))
+    ).found
+    assert found.labels == ["owl", "red fox"] and found.splits["val"][0][1] == 1
 
 
 def _labelled(format, stem, number):

@@ -71,20 +71,23 @@ def _flat_images_beside_photos(ground, figure, suffix=".png", blur=1):
     build({f"other/other_{{}}{suffix}": encoded})
 
 
-@pytest.mark.parametrize(("ground", "figure"), [(1, (3, 3, 3)), ((0, 255, 0), (255, 0, 0))])
-def test_masks_need_no_black_ground(ground, figure):
-    _flat_images_beside_photos(ground, figure)
-    with pytest.raises(DataError, match=r"other_0\.png looks like the mask"):
+@pytest.mark.parametrize(
+    "look",
+    [
+        (1, (3, 3, 3)),
+        ((0, 255, 0), (255, 0, 0)),
+        (0, (255,) * 3, ".png", 9),
+        (0, (255,) * 3, ".jpg"),
+    ],
+)
+def test_masks_need_no_black_ground_and_no_sharp_edges(look):
+    _flat_images_beside_photos(*look)
+    with pytest.raises(DataError, match=r"other_0\.\w+ looks like the mask"):
         read()
 
 
-@pytest.mark.parametrize(
-    "look",
-    [(255, (0, 0, 0)), (0, (255, 255, 255), ".png", 9), (0, (255, 255, 255), ".jpg")],
-    ids=["a page", "a dark photo", "a mask as JPEG"],
-)
-def test_other_flat_images_get_a_warning(look):
-    _flat_images_beside_photos(*look)
+def test_pages_beside_photos_get_a_warning():
+    _flat_images_beside_photos(255, (0, 0, 0))
     got = read()
     assert got.found.labels == ["other", "scans"] and "looks like the mask" in got.said
 
@@ -143,17 +146,16 @@ def test_a_table_saved_as_text_is_told_how_to_be_read():
 LISTED = rows("", "cat/c{}.jpg 0", "dog/d{}.jpg 1")
 
 
-@pytest.mark.parametrize(
-    ("labels", "lines", "seen"),
-    [
-        ("# pets\ncat\ndog", LISTED, "starts with '# pets', which is read as class 0"),
-        ("label\ncat\ndog", LISTED, "the folder 'cat' are 'label'"),
-        ("dog\ncat", LISTED, "the folder 'cat' are 'dog'"),
-        ("cat\ndog", LISTED + "\ncat/c2.jpg 1", "gives one image: data/cat/c2.jpg"),
-    ],
-)
-def test_a_list_that_contradicts_its_folders_or_itself_gets_a_warning(labels, lines, seen):
-    assert seen in read(build({**PETS, "labels.txt": labels, "train_list.txt": lines})).said
+def test_a_list_that_contradicts_its_folders_is_refused():
+    build({**PETS, "labels.txt": "dog\ncat", "train_list.txt": LISTED})
+    with pytest.raises(DataError, match=r"the folder 'cat' are 'dog'.*--format lists"):
+        read()
+    assert read(format="lists").found.labels == ["dog", "cat"]
+
+
+def test_a_list_that_contradicts_itself_gets_a_warning():
+    files = {**PETS, "labels.txt": "cat\ndog", "train_list.txt": LISTED + "\ncat/c2.jpg 1"}
+    assert "gives one image: data/cat/c2.jpg" in read(build(files)).said
 
 
 def test_a_corrected_label_in_a_list_gets_none():

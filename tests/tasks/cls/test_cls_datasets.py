@@ -84,6 +84,6 @@ def test_drawn_split_follows_the_seed_and_survives_a_move():
 
 
 def test_val_classes_must_be_trains():
-    put("train/cat/a.png", "train/dog/a.png", "val/Cat/a.png")
-    with pytest.raises(DataError, match="Cat"):
+    put("train/cat/a.png", "train/dog/a.png", "val/owl/a.png")
+    with pytest.raises(DataError, match="owl"):
         read_folder("data")

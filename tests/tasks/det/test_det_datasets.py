@@ -53,7 +53,7 @@ def boxes(dataset):
         (SIZE + thing(), [[10, 5, 20, 20]], ""),
         (thing(extra="<difficult/>"), [[10, 5, 20, 20]], ""),
         (SIZE.replace("60", "0") + thing(), [[10, 5, 20, 20]], ""),
-        (SIZE.replace("60", "20") + thing(), [[10, 5, 20, 20]], "20x40, not 60x40"),
+        (SIZE.replace("60", "20") + thing(), [[10, 5, 20, 20]], "20x40, and the image is 60x40"),
         (thing().upper().replace("CAT", " cat\n"), [[10, 5, 20, 20]], ""),
         (thing(extra=thing("hand").replace("object", "part")), [[10, 5, 20, 20]], ""),
         (thing(box=(10.5, 5, 29, 24)), [[10.5, 5, 19.5, 20]], ""),
@@ -86,7 +86,7 @@ def test_encodings(encoding):
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        (thing("Dog"), "class 'Dog'.*Did you mean 'dog'"),
+        (thing("dogs"), "class 'dogs'.*Did you mean 'dog'"),
         (thing(box=("1,5", 2, 3, 4)), "four numbers"),
         (thing(box=("nan", 2, 3, 4)), "four numbers"),
         (f"<objects>{thing()}</objects>", "not Pascal VOC"),

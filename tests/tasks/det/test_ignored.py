@@ -155,7 +155,7 @@ def test_other_labels_lose_the_class(shapes, label_maps):
     assert (maps[0] == 1).any() and (np.array([0, 255, 1, 2])[maps[0]] == maps[1]).all()
 
 
-def test_labelme_marks_regions_itself_and_check_suggests_ignoring(shapes):
+def test_labelme_marks_regions_itself_and_dontcare_is_ignored_too(shapes):
     shapes_drawn = [
         {"label": name, "points": [[x, 0], [x + 9, 9]], "shape_type": "rectangle"}
         for x, name in ((0, "__ignore__"), (10, "cat"), (20, "DontCare"))
@@ -164,6 +164,7 @@ def test_labelme_marks_regions_itself_and_check_suggests_ignoring(shapes):
         Path("data").mkdir(exist_ok=True)
         shutil.copy(image, f"data/{number}.png")
         Path(f"data/{number}.json").write_text(json.dumps({"shapes": shapes_drawn}))
-    assert pdx.datasets.load("data").targets(0)["ignored"].tolist() == [[0, 0, 9, 9]]
-    assert "--ignore 'DontCare'" in str(pdx.check("data"))
+    ignored = pdx.datasets.load("data").targets(0)["ignored"]
+    assert ignored.tolist() == [[0, 0, 9, 9], [20, 0, 29, 9]]
+    assert "Ignoring 'DontCare'" in str(pdx.check("data"))
     assert "DontCare" not in str(pdx.check("data", ignore="DontCare"))

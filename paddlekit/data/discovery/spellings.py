@@ -1,0 +1,81 @@
+"""Makes one class of the names that differ only in how they are spelt."""
+
+import collections
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+
+from paddlekit.data import problems
+from paddlekit.data.class_ids import renumbered
+from paddlekit.data.evidence.class_names import case_may_matter, listed_spelling, spelling_key
+from paddlekit.data.folder_data import FolderData, LabelKind, listed_labels
+from paddlekit.errors import DataError
+
+_LETTERS_OF_AN_ALPHABET = 5
+_DECLARE_CLASSES = ("coco", "yolo", "cvat", "lists", "masks")
+
+
+def with_one_spelling(found: FolderData) -> FolderData:
+    """Each class keeps its spelling in the list of classes, or else its commonest one."""
+    uses = _uses(found)
+    groups = collections.defaultdict(list)
+    for name in dict.fromkeys([*found.labels, *uses]):
+        groups[spelling_key(name)].append(name)
+    if not (alike := [names for names in groups.values() if len(names) > 1]):
+        return found
+    listed, renamed = listed_labels(found.root) or [], dict[str, str]()
+    letters = [
+        names
+        for names in alike
+        if any(itertools.starmap(case_may_matter, itertools.combinations(names, 2)))
+    ]
+    _refuse_doubtful_letters(found, letters, listed)
+    for names in (names for names in alike if names not in letters):
+        kept = max(names, key=lambda name: (name in listed, name in found.labels, uses[name]))
+        others = [name for name in names if name != kept]
+        renamed.update(dict.fromkeys(others, kept))
+        spellings = " and ".join(map(repr, others))
+        problems.note(f"Reading {spellings} as the class {kept!r}", [found.root])
+    return _renamed(found, renamed)
+
+
+def spelt_like(found: FolderData, labels: Sequence[str]) -> FolderData:
+    """The same data, with its classes spelt as a model spells them."""
+    own = (name for name in found.labels if name not in labels)
+    return _renamed(found, {name: to for name in own if (to := listed_spelling(name, labels))})
+
+
+def _uses(found: FolderData) -> collections.Counter[str]:
+    """How many images have each class."""
+    classes = (name for _, target in found.entries for name in found.classes_of(target))
+    if found.kind is LabelKind.OBJECTS:
+        return collections.Counter(classes)
+    return collections.Counter(found.labels[n] for n in classes if 0 <= n < len(found.labels))
+
+
+def _refuse_doubtful_letters(
+    found: FolderData, letters: list[list[str]], listed: list[str]
+) -> None:
+    """`a` beside `A` is a slip among grades, and a class of its own in an alphabet."""
+    if len(letters) >= _LETTERS_OF_AN_ALPHABET or found.format in _DECLARE_CLASSES:
+        return
+    for names in (names for names in letters if not set(names) <= set(listed)):
+        raise DataError(
+            f"In {found.root}, {' and '.join(map(repr, names))} may be one class or several. If "
+            "they are one, spell them alike. If not, list every class in labels.txt."
+        )
+
+
+def _renamed(found: FolderData, new_names: Mapping[str, str]) -> FolderData:
+    if not new_names:
+        return found
+    names = [new_names.get(name, name) for name in found.labels]
+    labels = list(dict.fromkeys(names))
+    if found.kind is not LabelKind.OBJECTS:
+        return renumbered(dataclasses.replace(found, labels=names), labels)
+    category_ids: dict[str, dict[str, int]] = {}
+    for split, ids in found.category_ids.items():
+        category_ids[split] = {new_names.get(name, name): number for name, number in ids.items()}
+        category_ids[split].update({n: number for n, number in ids.items() if n not in new_names})
+    found = found.with_targets(lambda _, annotation: annotation.renamed(new_names))
+    return dataclasses.replace(found, labels=labels, category_ids=category_ids)

@@ -1,0 +1,141 @@
+"""Puts a dataset's shapes on its images, which may have been resized since they were labelled."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+
+from paddlekit.core.images import size_and_orientation
+from paddlekit.core.rle import Patch, Runs
+from paddlekit.data import problems
+from paddlekit.data.annotations import Annotation, Object, Repairs, Size, annotate
+from paddlekit.data.evidence.sizes import Misfit, frame_of, have_one_shape, is_decided, resizing_of
+from paddlekit.utils.names import Resizing
+
+_FEW_IMAGES = 0.1  # as a share of those with objects
+_MANY_LOST, _LEAST_IMAGES_LOST = 0.1, 3
+_DONE = {
+    "no": "Keeping the shapes as they are, though the stated size is not the image's",
+    "stretched": "Scaled the shapes, as these images were resized after labelling",
+    "padded": "Moved the shapes, as these images were resized and padded after labelling",
+    "cropped": "Moved the shapes, as these images were resized and cropped after labelling",
+}
+
+
+class Written(NamedTuple):
+    """One image's objects as a label file has them, with the size that it states."""
+
+    image: Path
+    stated: Size | None
+    objects: Sequence[Object]
+    place: object
+    source: Path
+    image_id: int | str | None = None
+
+
+def annotate_all(written: Sequence[Written], last_pixel: bool = False) -> list[Annotation | None]:
+    """An annotation for each, or None for one that is left out. See `annotate` for `last_pixel`."""
+    headers, misfits, repairs = {}, {}, Repairs()
+    for number, one in enumerate(written):
+        with problems.reading(one.image):
+            size, orientation = headers[number] = size_and_orientation(one.image)
+            frame = frame_of(one.stated, size, orientation) if one.stated else size
+            if one.objects and one.stated and one.stated != frame:
+                misfits[number] = Misfit(one.stated, frame, [item.box for item in one.objects])
+    resizings, found = _resizings(written, misfits, repairs), list[Annotation | None]()
+    for number, one in enumerate(written):
+        if number not in headers or (number in misfits and number not in resizings):
+            found.append(None)
+            continue
+        if misfit := misfits.get(number):
+            objects = [_moved(item, misfit, resizings[number]) for item in one.objects]
+            one = one._replace(stated=misfit.real, objects=objects)
+        options: dict[str, Any] = {"image_id": one.image_id, "source": one.source}
+        options.update(last_pixel=last_pixel, header=headers[number])
+        found.append(annotate(one.image, one.stated, one.objects, one.place, repairs, **options))
+    as_written = [
+        pair for n, pair in enumerate(zip(written, found, strict=True)) if n not in resizings
+    ]
+    if not is_decided():
+        _refuse_lost_boxes(as_written)
+    repairs.report()
+    return found
+
+
+def _resizings(
+    written: Sequence[Written], misfits: dict[int, Misfit], repairs: Repairs
+) -> dict[int, Resizing]:
+    """For the misfits that can be used. Those that kept their shape are judged apart."""
+
+    def place(number: int) -> str:
+        stated, real, _ = misfits[number]
+        return "{} ({}x{}, and the image is {}x{})".format(written[number].place, *stated, *real)
+
+    found: dict[int, Resizing] = {}
+    for keeps_shape in (True, False):
+        own = [n for n, one in misfits.items() if have_one_shape(*one[:2]) is keeps_shape]
+        if own and (resizing := resizing_of([misfits[number] for number in own])):
+            found.update(dict.fromkeys(own, resizing))
+            problems.note(_DONE[resizing], map(place, own))
+        elif len(own) <= _FEW_IMAGES * sum(bool(one.objects) for one in written):
+            action = "Not using images that were labelled at a size or shape which they lack"
+            problems.notice(action, (written[number].image for number in own))
+        else:
+            ways = "stretched" if keeps_shape else "stretched, padded or cropped"
+            message = (
+                f"{len(own)} images have another size than their labels state, such as "
+                f"{place(own[0])}. They may have been {ways} since, or only the stated sizes may "
+                f"be wrong. `paddlekit convert` writes a corrected copy with --resized {ways}, or "
+                "with --resized no."
+            )
+            problems.refuse(message, {written[own[0]].source: message})
+    return found
+
+
+def _moved(item: Object, misfit: Misfit, resizing: Resizing) -> Object:
+    scale, shift = misfit.scale_and_shift(resizing)
+
+    def moved(points: Any) -> list[float]:
+        return (np.array(points, np.float64).reshape(-1, 2) * scale + shift).ravel().tolist()
+
+    mask = item.segmentation
+    if isinstance(mask, list) and len(mask) == 1 and isinstance(mask[0], dict):
+        mask = mask[0]
+    # A malformed mask is named when a model asks for masks, and a detector never does.
+    with contextlib.suppress(LookupError, TypeError, ValueError, OverflowError):
+        if isinstance(mask, list) and mask:
+            is_one_ring = not isinstance(mask[0], list) or all(len(part) == 2 for part in mask)
+            mask = list(map(moved, [mask] if is_one_ring else mask))
+        elif isinstance(mask, dict) and (runs := Runs.of_coco(mask)).size == misfit.stated:
+            # OpenCV counts from the centres of pixels, and shapes from their edges.
+            matrix = np.column_stack([np.diag(scale), shift + (scale - 1) / 2])
+            pixels = runs.patch().dense(runs.size).astype(np.uint8) * 255
+            plane = cv2.warpAffine(pixels, matrix, misfit.real) > 127
+            mask = Runs.of_patch(Patch(0, 0, plane).trimmed(), misfit.real).to_coco()
+    area = item.area and item.area * float(scale.prod())
+    return item._replace(box=tuple(moved(item.box)), area=area, segmentation=mask)
+
+
+def _refuse_lost_boxes(pairs: Sequence[tuple[Written, Annotation | None]]) -> None:
+    """Where no size is stated, boxes beyond their images are all that shows a resizing."""
+    lost, total = dict[Path, int](), 0
+    for one, found in pairs:
+        total += len(one.objects)
+        if found and not found.turned_by and found.objects != one.objects:
+            width, height = found.size
+            boxes = (item.box for item in one.objects)
+            if count := sum(
+                x1 + x2 > 2 * width or y1 + y2 > 2 * height for x1, y1, x2, y2 in boxes
+            ):
+                lost[one.image] = count
+    if len(lost) >= _LEAST_IMAGES_LOST and sum(lost.values()) > _MANY_LOST * total:
+        image = next(iter(lost))
+        message = (
+            f"{sum(lost.values())} of {total} boxes lie mostly outside their images, as in "
+            f"{image}. If the images were made smaller after labelling, restore them, or state "
+            "the old size in the labels. If they were cut from larger ones, remove those boxes."
+        )
+        problems.refuse(message, {image: message})

@@ -1,0 +1,104 @@
+"""Where shapes lie on an image whose size is not the one that its label file states."""
+
+import contextlib
+import contextvars
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, get_args
+
+import numpy as np
+
+from paddlekit.utils import checks
+from paddlekit.utils.names import Resizing
+
+Size = tuple[int, int]
+
+_ROUNDING = 1.5  # pixels, by which a resized side may miss its exact length
+_SHAPE_LEEWAY = 0.01
+_OVERHANG = 1.05  # of a side, up to which a box still counts as inside
+_CLEAR_SHARE = 0.1
+_FEW_BOXES, _MANY_BOXES = 5, 30
+_CORNER, _NEAR_THE_EDGE = 0.6, 0.85  # as shares of a side
+
+
+class _Choice(NamedTuple):
+    resizing: Resizing | None = None
+    only_if_unclear: bool = False
+
+
+_NO_CHOICE = _Choice()
+_chosen = contextvars.ContextVar("resized", default=_NO_CHOICE)
+
+
+@contextlib.contextmanager
+def resized_as(resizing: Resizing | None, only_if_unclear: bool = False) -> Iterator[None]:
+    """Within the block, the caller's word on how the images were resized decides."""
+    if resizing is not None:
+        checks.one_of("resized", resizing, get_args(Resizing))
+    token = _chosen.set(_Choice(resizing, only_if_unclear))
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+def is_decided() -> bool:
+    """Whether the caller has said what to do, so that no doubt about sizes stops the reading."""
+    return _chosen.get().resizing is not None
+
+
+def have_one_shape(first: Size, second: Size) -> bool:
+    """Whether one is the other at another scale, allowing for sides rounded to whole pixels."""
+    (width, height), (large_width, large_height) = sorted((first, second), key=sum)
+    misses = abs(large_height * width / large_width - height)
+    misses = min(misses, abs(large_width * height / large_height - width))
+    return misses <= max(_ROUNDING, _SHAPE_LEEWAY * min(width, height))
+
+
+def frame_of(stated: Size, size: Size, orientation: int) -> Size:
+    """The image's size as it was labelled: without its EXIF quarter turn, if that fits better."""
+    is_turned = orientation > 4 and have_one_shape(stated, size[::-1])
+    is_turned = is_turned and (stated == size[::-1] or not have_one_shape(stated, size))
+    return size[::-1] if is_turned else size
+
+
+class Misfit(NamedTuple):
+    stated: Size
+    real: Size
+    boxes: Sequence[Sequence[float]]
+
+    def scale_and_shift(self, resizing: Resizing) -> tuple[np.ndarray, np.ndarray]:
+        """These take a point from the stated frame into the real one."""
+        if resizing == "no":
+            return np.ones(2), np.zeros(2)
+        scale = np.divide(self.real, self.stated)
+        if resizing != "stretched":
+            scale[:] = scale.min() if resizing == "padded" else scale.max()
+        return scale, (self.real - scale * self.stated) / 2
+
+
+def resizing_of(misfits: Sequence[Misfit]) -> Resizing | None:
+    """How the images were resized since they were labelled, or None if the boxes don't show it.
+
+    It is 'no' where the boxes fit the images as they are, and only the stated sizes are wrong.
+    """
+    chosen, only_if_unclear = _chosen.get()
+    return chosen if chosen and not only_if_unclear else _shown_resizing(misfits) or chosen
+
+
+def _shown_resizing(misfits: Sequence[Misfit]) -> Resizing | None:
+    rows = {(*box[2:], *one.stated, *one.real) for one in misfits for box in one.boxes}
+    far_corners, stated, real = np.reshape(list(rows), (-1, 3, 2)).transpose(1, 0, 2)
+    in_stated, in_real = far_corners / stated, far_corners / real
+    fit_stated, fit_real = (
+        (shares <= _OVERHANG).all(axis=1).mean() for shares in (in_stated, in_real)
+    )
+    if fit_real - fit_stated > _CLEAR_SHARE:
+        return "no"
+    # Boxes that were scaled down with their images crowd into a corner of the stated frame.
+    if fit_real == 1 and len(rows) >= _FEW_BOXES and (in_stated.max(axis=0) < _CORNER).any():
+        is_smaller = (np.median(real / stated, axis=0) < _CORNER).any()
+        if is_smaller:
+            fill_images = (in_real.max(axis=0) > _NEAR_THE_EDGE).all()
+            return "no" if fill_images and len(rows) >= _MANY_BOXES else None
+    # An image of another shape may have been stretched, padded or cropped.
+    return "stretched" if all(have_one_shape(one.stated, one.real) for one in misfits) else None
