@@ -11,7 +11,7 @@ from paddlekit.data.splits.memory import digests_of, packed, unpacked
 from paddlekit.data.splits.origin import drawn_with, lacks_transforms, origin_of, remade
 from paddlekit.data.splits.trained import trained_among, with_fingerprints_of
 from paddlekit.engine.trainable import Trainable
-from paddlekit.errors import ModelError
+from paddlekit.errors import ModelError, UsageError
 from paddlekit.inference.scoring import report_trained_images
 from paddlekit.preprocessing.base import Chain
 from paddlekit.preprocessing.transform_set import USERS_STEP
@@ -76,9 +76,10 @@ def inheriting(
 
     is_val_bare = val_set is not None and lacks_transforms(val_set)
     if is_val_bare and not (known or lacks_transforms(train_set)):
-        logging.warning(
-            "eval_dataset was given no transforms, so its images are only normalised, and so will "
-            "be those that the model predicts. Pass transforms to datasets.load."
+        raise UsageError(
+            "train_dataset has transforms and eval_dataset has none, so the model could be scored, "
+            "and predict, on other input than it learns from. Pass transforms to "
+            "datasets.load for both: those of training, without their random steps."
         )
     training = fitted(train_set)
     if origin_of(train_set):

@@ -13,8 +13,8 @@ from paddlekit.data.class_ids import in_earlier_order
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.folder_data import FolderData, LabelKind
 from paddlekit.data.splits import copies, memory
-from paddlekit.data.splits.remembered import held_out_record, with_models_split
-from paddlekit.errors import ModelError
+from paddlekit.data.splits.remembered import held_out_record, refuse_lost_split, with_models_split
+from paddlekit.errors import DataError, ModelError
 
 UUID = "0a1b2c3d-0000-4000-8000-00000000000f"
 COPIES = [
@@ -155,6 +155,15 @@ def test_a_released_model_gets_the_split_that_it_drew(grows):
     found, is_its_own = with_models_split(read_folder("data"), card, 0)
     assert is_its_own and val_of(found) & old == RELEASED_VAL
     assert val_of(read_folder("data").with_val_split(0)) & old != RELEASED_VAL
+
+
+def test_a_released_run_does_not_resume_on_a_split_that_is_lost():
+    fill(range(10))
+    card = ModelCard("M", "classifier", 2, recipe={"split_digest": RELEASED_DIGEST})
+    refuse_lost_split(read_folder("data"), card)
+    Path("data/cat/cat0.bmp").unlink()
+    with pytest.raises(DataError, match="does not record which images it held out"):
+        refuse_lost_split(read_folder("data"), card)
 
 
 def test_memory_takes_eight_characters_an_image_and_refuses_damage():

@@ -19,7 +19,7 @@ from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.splits.choosing import with_sound_splits, with_val
 from paddlekit.data.splits.memory import digests_of, packed, unpacked
 from paddlekit.data.splits.trained import trained_among
-from paddlekit.errors import DataError, ModelError
+from paddlekit.errors import DataError, ModelError, UsageError
 from paddlekit.inference.methods import run_evaluation
 from paddlekit.tasks.seg.methods import Segments
 
@@ -204,6 +204,21 @@ def test_miou_leaves_out_absent_classes_and_paddlex_keeps_its_own():
         compared["score"] == pytest.approx(compared["metrics"]["miou"])
         and compared["score"] < 2 / 3
     )
+
+
+def test_a_dataset_of_another_seed_takes_the_models_split(run):
+    other = pdx.datasets.load(run[0], "val", seed=3)
+    details = pdx.load_model(run[1]).evaluate(other, return_details=True)[1]
+    assert details["files"] == val_files(run[1].parent) != [image for image, _ in other.file_list]
+
+
+def test_val_without_transforms_is_refused_beside_a_train_set_with_some(run):
+    steps = pdx.cls.transforms
+    training = pdx.datasets.load(
+        run[0], "train", steps.Compose([steps.RandomCrop(24), steps.Normalize()])
+    )
+    with pytest.raises(UsageError, match="eval_dataset has none"):
+        Smooth(2).train(1, training, eval_dataset=pdx.datasets.load(run[0], "val"))
 
 
 def test_only_the_train_split_is_shuffled(run):

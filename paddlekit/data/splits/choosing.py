@@ -6,7 +6,7 @@ from paddlekit.core.card import ModelCard
 from paddlekit.data.folder_data import FolderData
 from paddlekit.data.leaks import without_leaks
 from paddlekit.data.splits.drafts import only_drafts_error, with_drafts_marked
-from paddlekit.data.splits.memory import unpacked
+from paddlekit.data.splits.memory import digests_of, unpacked
 from paddlekit.data.splits.remembered import with_models_split
 from paddlekit.data.splits.trained import trained_among
 from paddlekit.utils import logging
@@ -25,9 +25,12 @@ def with_sound_splits(found: FolderData, parent: ModelCard | None = None) -> Fol
             "are not used for val or test. Once they are checked, `paddlekit confirm` says so."
         )
         found = found.without(found.drafts, found.scored_splits)
-    if parent and parent.completed_epochs and parent.recipe and not parent.trained_on:
-        return found  # it can't say which copies it has learned, so its splits stay as they were
-    return without_leaks(found, unpacked(parent.trained_on) if parent else set())
+    if parent is None or not (parent.recipe or parent.trained_on):
+        return without_leaks(found)
+    learned = unpacked(parent.trained_on)
+    if not learned or learned.issuperset(digests_of([image for image, _ in found.entries])):
+        return found  # no other split would be known to be any better for this model
+    return without_leaks(found, learned)
 
 
 def with_val(found: FolderData, seed: int, parent: ModelCard | None = None) -> FolderData:

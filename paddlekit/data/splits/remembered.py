@@ -6,6 +6,7 @@ from paddlekit.core.card import ModelCard
 from paddlekit.data.folder_data import FolderData
 from paddlekit.data.splits.memory import digests_of, packed, unpacked
 from paddlekit.data.splits.released import sides_by_rank
+from paddlekit.errors import DataError
 from paddlekit.utils import logging
 
 
@@ -44,6 +45,17 @@ def with_models_split(found: FolderData, card: ModelCard, seed: int) -> tuple[Fo
         )
         return found.with_val_split(seed, sides_by_rank(found, seed, None)), True
     return found.with_val_split(seed), False
+
+
+def refuse_lost_split(found: FolderData, card: ModelCard) -> None:
+    """For a resumed run that stored only a digest of its files' names, which no longer fits."""
+    digest = card.recipe.get("split_digest")
+    is_by_rank = digest and not card.trained_on and found.needs_val
+    if is_by_rank and sides_by_rank(found, split_seed(card), digest) is None:
+        raise DataError(
+            f"{found.root} has changed, and this run does not record which images it held out. "
+            "Restore the folder, or put images that the run has not seen into a val split."
+        )
 
 
 def _sides_by_bytes(found: FolderData, held: set[bytes], trained: set[bytes]) -> dict[int, bool]:

@@ -15,7 +15,7 @@ from paddlekit.data.dataset import Dataset
 from paddlekit.data.folder_data import FolderData
 from paddlekit.data.ignoring import names_in, suggest_ignoring, with_ignored
 from paddlekit.data.splits.choosing import with_sound_splits, with_val, without_trained_val
-from paddlekit.data.splits.remembered import held_out_record, split_seed
+from paddlekit.data.splits.remembered import held_out_record, refuse_lost_split, split_seed
 from paddlekit.engine.group import Group
 from paddlekit.engine.lineage import card_of_teacher, card_of_weights
 from paddlekit.errors import UsageError
@@ -221,14 +221,10 @@ def make_plan(request: Request, group: Group) -> Plan:
         task, found, family = choose_task(request, resumed, format, ignored)
     found = with_ignored(found, request.ignore, was_ignored)
     suggest_ignoring(found)
+    if resumed:
+        refuse_lost_split(found, resumed.card)
     found = with_splits(task, found, seed, splitter, teacher)
     found = _with_earlier_ids(task, found, teacher or parent)
-    if (
-        resumed
-        and not resumed.card.trained_on
-        and resumed.record.split_digest != found.split_digest
-    ):
-        logging.warning(f"{found.root} has changed, so val may hold images that were trained on.")
 
     upright = choose(request.upright, resumed.card.upright if resumed else None, lambda: True)
     if unlabelled := request.unlabelled or (earlier.unlabelled if earlier else None):
