@@ -7,7 +7,7 @@ from typing import Any
 from paddlekit import tasks
 from paddlekit.core.card import ModelCard
 from paddlekit.data.dataset import Dataset
-from paddlekit.data.folder_data import Entry, FolderData
+from paddlekit.data.folder_data import Entry, FolderData, LabelKind
 from paddlekit.data.splits.drafts import only_drafts_error, with_drafts_marked
 from paddlekit.data.splits.origin import Origin
 from paddlekit.data.splits.remembered import split_seed, with_models_split
@@ -67,7 +67,9 @@ def scored_images(
     labelled = [entry for entry in entries if entry[0] not in found.drafts]
     if entries and not labelled:
         raise only_drafts_error(found, "to score by")
-    images, nearby = [image for image, _ in labelled], [image for image, _ in found.entries]
+    images = [image for image, _ in labelled]
+    # Good parts are meant to look the same, so only their bytes show that one is a copy.
+    nearby = [] if found.kind is LabelKind.CONDITION else [image for image, _ in found.entries]
     judges = [] if split == "train" else cards
     trained = {number for card in judges for number in trained_among(images, card, nearby)}
     if trained and len(trained) == len(images):

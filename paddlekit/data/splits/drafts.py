@@ -89,7 +89,14 @@ def record_of(found: FolderData) -> tuple[str, bytes]:
     return _RECORD.format(hashlib.sha256(content).hexdigest()[:8]), content
 
 
-def records_above(images: Iterable[ImageFiles]) -> list[Path]:
+def pass_on_drafts(found: FolderData, folder: Path) -> None:
+    """Record the marked `drafts` of `found` in a folder that it is being converted into."""
+    if entries := [entry for entry in found.entries if entry[0] in found.drafts]:
+        name, content = record_of(dataclasses.replace(found, splits={"train": entries}))
+        atomic.write_file(folder / name, content)
+
+
+def _records_above(images: Iterable[ImageFiles]) -> list[Path]:
     """The records in the images' folders, and in the folders that hold those."""
     homes = {home.absolute() for home in {first_path(image).parent for image in images}}
     folders = {folder for home in homes for folder in (home, *home.parents)}
@@ -109,7 +116,7 @@ def _read(path: Path) -> _Record:
 def confirm_drafts(images: Sequence[ImageFiles]) -> int:
     """Take these images out of the records, and give how many were in one."""
     keys, confirmed = set(_keys(images)), set[str]()
-    for path in records_above(images):
+    for path in _records_above(images):
         record = _read(path)
         confirmed |= keys & record.keys()
         rest = {key: draft for key, draft in record.items() if key not in keys}
@@ -123,7 +130,7 @@ def confirm_drafts(images: Sequence[ImageFiles]) -> int:
 def with_drafts_marked(found: FolderData) -> FolderData:
     """`found`, with the images whose labels are still as they were drafted in its `drafts`."""
     images, drafted = [image for image, _ in found.entries], collections.defaultdict(list)
-    for path in records_above(images):
+    for path in _records_above(images):
         for key, draft in _read(path).items():
             drafted[key].append(draft)
     if not drafted:
