@@ -1,8 +1,11 @@
 """Arithmetic on NumPy boxes, which are (x1, y1, x2, y2) on pixel edges."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 _TINY = 1e-9
+_NEIGHBOURS_AT_ONCE = 256
 
 
 def sizes(boxes: np.ndarray) -> np.ndarray:
@@ -27,6 +30,25 @@ def intersections(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     shared = intersections(first, second)
     return shared / np.maximum(areas(first) + areas(second) - shared, _TINY)
+
+
+def meeting_pairs(first: np.ndarray, second: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The rows in each array of all pairs that share some area, a part of them at a time.
+
+    A block of neighbouring boxes is compared only with the boxes that reach it. A large scene
+    therefore costs about as much as it has objects, and not the square of that.
+    """
+    if not len(first):
+        return
+    x, y = centres(first).T
+    band = max(1.0, np.sqrt(np.ptp(x) * np.ptp(y) * _NEIGHBOURS_AT_ONCE / len(first)))
+    order = np.lexsort((x, y // band))
+    for start in range(0, len(order), _NEIGHBOURS_AT_ONCE):
+        block = order[start : start + _NEIGHBOURS_AT_ONCE]
+        hull = np.append(first[block, :2].min(axis=0), first[block, 2:].max(axis=0))
+        near = np.flatnonzero(intersections(hull, second) > 0)
+        own, other = np.nonzero(intersections(first[block, None], second[near]) > 0)
+        yield block[own], near[other]
 
 
 def generalised_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:

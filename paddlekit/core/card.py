@@ -60,8 +60,6 @@ class TrainingData:
     short_side: _Side
     longest_side: _Side
     """The long side of the largest image, leaving out a few that are far larger than the rest."""
-    object_share: Annotated[float, msgspec.Meta(ge=0)] | None = None
-    """The median size of an object, as a share of its image's long side."""
     overlapping_classes: list[Annotated[list[int], _Pair]] = field(default_factory=list)
     """Pairs of class ids, without a background, that the labels give to one and the same place."""
 

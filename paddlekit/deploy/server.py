@@ -35,6 +35,7 @@ from paddlekit.deploy.backends import open_pipeline
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.pipeline import Pipeline, Query
 from paddlekit.inference.runners import RunnerOptions
+from paddlekit.inference.scales import resizes_images
 from paddlekit.utils import cpu, logging
 from paddlekit.utils.atomic import PathLike
 from paddlekit.version import __version__
@@ -124,9 +125,8 @@ def _answer(
         height, width = image.shape[:2]
         if max(height, width) > _LONGEST_RATIO * min(height, width):
             raise DataError(f"The image is over {_LONGEST_RATIO} times as long as it is wide.")
-        keeps_scale = not any("Resize" in n for entry in card.transforms or () for n in entry)
         is_whole = pipeline.postprocessor.can_tile and not pipeline.tile_side(query)
-        if is_whole and keeps_scale and height * width > _LARGEST_WHOLE:
+        if is_whole and not resizes_images(card) and height * width > _LARGEST_WHOLE:
             query = replace(query, tile=_TILE)
         (result,) = pipeline.results([data if is_tiff(data) else image], query)  # for its nodata
     except (DataError, UsageError) as error:

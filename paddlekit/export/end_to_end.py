@@ -12,7 +12,7 @@ from paddlekit.core.card import ModelCard
 from paddlekit.core.graphs import OPSET, Graph, Value, all_nodes, element_type
 from paddlekit.core.sample import Sample
 from paddlekit.errors import ExportError, UsageError
-from paddlekit.inference.finished import input_type
+from paddlekit.inference.finished import UNLIMITED, input_type
 from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.inference.probes import texture
 from paddlekit.preprocessing.base import Chain
@@ -153,4 +153,6 @@ def finished_card(card: ModelCard, postprocessor: Postprocessor) -> ModelCard:
         "test_outputs": [[name, name] for name in final.output_names],
     }
     export = {**card.export, "end_to_end": True}
+    if postprocessor.finds_objects and postprocessor.own_thresholds().any():
+        export[UNLIMITED] = True
     return dataclasses.replace(card, decoding=final.decoding, inputs_outputs=names, export=export)

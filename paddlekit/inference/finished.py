@@ -13,6 +13,8 @@ from paddlekit.preprocessing.base import Chain, Transform
 
 THRESHOLDS = "thresholds"
 """The graph's constant with each class's least score. We open it with zeros, and choose later."""
+UNLIMITED = "unlimited"
+"""A key of the card's `export`. A graph without it has `topk` and `keep_topk` inside."""
 
 
 def input_type(card: ModelCard) -> np.dtype:

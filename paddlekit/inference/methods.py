@@ -49,7 +49,8 @@ class GivesResults:
                 thresholds. A segmenter takes no notice of it.
             topk: For a classifier, how many of the best classes to give.
             tile: Predict in overlapping tiles of this side. 'model' does so if the model was
-                trained on tiles, and None never does.
+                trained on tiles, or if the image is a far larger scene than those that it learned
+                from. None never does.
             transforms: A `Compose` for this call, in place of the model's own.
 
         Example:
@@ -103,7 +104,7 @@ class Predicts(GivesResults):
         metric: str | None = None,
     ) -> Scores:
         logging.debug(f"Evaluating {self.card.model}{f' after epoch {epoch}' if epoch else ''}.")
-        return assess(self, dataset, batch_size, devices, metric)[1]
+        return assess(self, dataset, batch_size, devices, metric, tile=None)[1]
 
 
 def assess(
@@ -112,6 +113,8 @@ def assess(
     batch_size: int,
     devices: Devices | None = None,
     metric: str | None = None,
+    *,
+    tile: Tile = "model",
 ) -> tuple[Dataset, Scores]:
     """Score the classes that model and data share, and say what would mislead a reader.
 
@@ -126,7 +129,9 @@ def assess(
     dataset, unscored = with_shared_classes(dataset, labels)
     dataset = pipeline.matched(dataset)
     trained = report_trained_images(model.card, dataset)
-    metrics, details = _scores(model, pipeline, places, dataset, batch_size, metric)
+    metrics, details = _scores(
+        model, pipeline, places, dataset, batch_size, metric, Query(tile=tile)
+    )
     return dataset, (metrics, {**details, **unscored, "trained_on": trained})
 
 
@@ -135,7 +140,7 @@ def run_evaluation(
 ) -> Scores:
     """For a search that scores many times: where the model is, and without remarks."""
     pipeline = model.pipeline()
-    return _scores(model, pipeline, [], pipeline.matched(dataset), batch_size, metric)
+    return _scores(model, pipeline, [], pipeline.matched(dataset), batch_size, metric, None)
 
 
 def _scores(
@@ -145,17 +150,20 @@ def _scores(
     dataset: Dataset,
     batch_size: int,
     metric: str | None,
+    query: Query | None,
 ) -> Scores:
     scored: list[Scored] = []
     if len(places) > 1:
-        shares = run_ranks(functools.partial(_score_share, model, dataset, batch_size), places)
+        shares = run_ranks(
+            functools.partial(_score_share, model, dataset, batch_size, query), places
+        )
         scored = [row for share in shares for row in share]
     else:
         with (
             cpu.reusing_freed_memory(),
             logging.progress_bar(len(dataset), "Evaluating") as bar,
         ):
-            for rows in pipeline.score(dataset, batch_size):
+            for rows in pipeline.score(dataset, batch_size, query=query):
                 scored += rows
                 bar.update(len(rows))
     return pipeline.summarise(dataset, scored, metric)
@@ -174,9 +182,12 @@ def places_for(devices: Devices | None, card: ModelCard) -> list[str]:
     return resolve_devices(devices, gpus)
 
 
-def _score_share(model: HasPipeline, dataset: Dataset, batch_size: int, rank: Rank) -> list[Scored]:
+def _score_share(
+    model: HasPipeline, dataset: Dataset, batch_size: int, query: Query | None, rank: Rank
+) -> list[Scored]:
     scored = []
-    for rows in model.pipeline(rank.device).score(dataset, batch_size, rank.index, rank.world_size):
+    pipeline = model.pipeline(rank.device)
+    for rows in pipeline.score(dataset, batch_size, rank.index, rank.world_size, query=query):
         scored += rows
         rank.watchdog.tick()
     return scored

@@ -1,8 +1,9 @@
 """Image, transforms, runner, post-processing: `predict`, `evaluate` and the Predictor share it."""
 
 import collections
+import functools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, cast
 
@@ -17,6 +18,7 @@ from paddlekit.data.dataset import Dataset
 from paddlekit.data.splits.origin import lacks_transforms, remade
 from paddlekit.errors import ModelError, OutOfMemoryError, UsageError
 from paddlekit.inference.postprocessor import (
+    LargeImage,
     Outputs,
     Postprocessor,
     Runner,
@@ -26,6 +28,7 @@ from paddlekit.inference.postprocessor import (
     Tiles,
 )
 from paddlekit.inference.result import Result, with_source
+from paddlekit.inference.scales import LEAST_TILE, announce_tiles, windows_to_try
 from paddlekit.preprocessing.base import Chain, global_rng
 from paddlekit.preprocessing.small_copies import Prepared
 from paddlekit.preprocessing.transform_set import USERS_STEP
@@ -36,7 +39,7 @@ Tile = int | Literal["model"] | None
 
 PREDICT_BATCH = 16
 _PIXELS_AT_ONCE = 2**20  # for outputs that are as large as the image
-_TILES_AT_ONCE, _MARGINS_IN_A_TILE, _LEAST_TILE, _USUAL_TILE = 8, 8, 32, 1024
+_TILES_AT_ONCE, _MARGINS_IN_A_TILE, _USUAL_TILE = 8, 8, 1024
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class Query:
         if self.score_threshold not in (None, "model"):
             checks.number("score_threshold, if not 'model',", self.score_threshold, 0, 1)
         if self.tile not in (None, "model"):
-            checks.whole_number("tile, if not 'model',", self.tile, _LEAST_TILE)
+            checks.whole_number("tile, if not 'model',", self.tile, LEAST_TILE)
 
 
 @dataclass(frozen=True)
@@ -96,9 +99,7 @@ class Pipeline:
     def _side_for_large(self, source: ImageSource) -> int:
         """Tiles as large as the training images keep the scale that the model knows."""
         recipe = self.card.recipe
-        side = max(
-            _LEAST_TILE, recipe.get("source_side") or recipe.get("image_size") or _USUAL_TILE
-        )
+        side = max(LEAST_TILE, recipe.get("source_side") or recipe.get("image_size") or _USUAL_TILE)
         logging.info(f"{source_name(source)} is predicted in tiles of {side}. --tile sets another.")
         return side
 
@@ -110,11 +111,8 @@ class Pipeline:
         prepared: Prepared | None = None,
     ) -> Iterator[Result]:
         """`prepared` has what those transforms already gave for some of the images."""
-        chain, postprocessor, rng = (
-            self.arranged(transforms, "test"),
-            self.postprocessor,
-            global_rng(),
-        )
+        chain, rng = self.arranged(transforms, "test"), global_rng()
+        postprocessor = self.postprocessor.asked(query.score_threshold, self.run)
         side = self.tile_side(query)
         if not side and query.tile and postprocessor.can_tile and any(map(geo.is_large, images)):
             if len(images) > 1:
@@ -133,8 +131,41 @@ class Pipeline:
                 for image in batch
             ]
             for image, sample, outputs in zip(batch, samples, self.run(samples), strict=True):
-                result = postprocessor.result(outputs, sample, query.score_map)
+                may_tile = query.tile == "model" and transforms is None
+                if may_tile and (large := self._as_large(image, sample, chain)):
+                    result = _at_own_scale(postprocessor, outputs, sample, large, query.score_map)
+                else:
+                    result = postprocessor.result(outputs, sample, query.score_map)
                 yield self._answer(result, query, image, chain)
+
+    def _as_large(self, source: ImageSource, sample: Sample, chain: Chain) -> LargeImage | None:
+        """None unless the image is far larger than the training images, and tiles may suit it."""
+        can_tile = self.postprocessor.can_tile
+        windows = np.array(windows_to_try(self.card, sample.source_size) if can_tile else [])
+        tilings = [
+            Tiles(window - 2 * margin, margin, _TILES_AT_ONCE, self._window_runner(chain))
+            for window, margin in zip(windows, windows // _MARGINS_IN_A_TILE, strict=True)
+        ]
+        pixels = functools.cache(lambda: self._pixels(source, chain))
+        return LargeImage(sample.source_size, pixels, tilings) if tilings else None
+
+    def _window_runner(
+        self, chain: Chain
+    ) -> Callable[[list[np.ndarray]], list[tuple[Outputs, Sample]]]:
+        rng = global_rng()
+
+        def run(windows: list[np.ndarray]) -> list[tuple[Outputs, Sample]]:
+            samples = [chain.load(window, rng) for window in windows]
+            return list(zip(self.run(samples), samples, strict=True))
+
+        return run
+
+    def _pixels(self, source: ImageSource, chain: Chain) -> np.ndarray:
+        """The whole image, to be cut into windows."""
+        image = read_image(source, chain.reading)
+        if chain.pixels is not None:  # for the whole image, under its name
+            chain.check_pixels(chain.pixels, Pixels.of(image), source_name(source))
+        return image
 
     def tiled(
         self,
@@ -150,27 +181,20 @@ class Pipeline:
             raise UsageError(
                 f"Tiled prediction is for detectors and segmenters, not a {self.card.model_type}."
             )
-        chain, rng = self.arranged(transforms, "test"), global_rng()
-
-        def run(windows: list[np.ndarray]) -> list[tuple[Outputs, Sample]]:
-            samples = [chain.load(window, rng) for window in windows]
-            return list(zip(self.run(samples), samples, strict=True))
-
+        chain = self.arranged(transforms, "test")
+        postprocessor = self.postprocessor.asked(query.score_threshold, self.run)
         tiles = Tiles(
             np.array(checks.size_pair("tile_size", tile_size, 16)),
             np.array(checks.size_pair("pad_size", pad_size, 0)),
             checks.whole_number("batch_size", batch_size),
-            run,
+            self._window_runner(chain),
         )
         if geo.is_large(source):
             with geo.windows_of(source, chain.reading) as windows:
                 parts = cast(np.ndarray, windows)
-                result = self.postprocessor.result_of_tiles(parts, tiles, query.score_map)
+                result = postprocessor.result_of_tiles(parts, tiles, query.score_map)
             return self._answer(result, query, source, chain)
-        image = read_image(source, chain.reading)
-        if chain.pixels is not None:  # for the whole image, under its name
-            chain.check_pixels(chain.pixels, Pixels.of(image), source_name(source))
-        result = self.postprocessor.result_of_tiles(image, tiles, query.score_map)
+        result = postprocessor.result_of_tiles(self._pixels(source, chain), tiles, query.score_map)
         return self._answer(result, query, source, chain)
 
     def _answer(self, result: Result, query: Query, source: ImageSource, chain: Chain) -> Result:
@@ -259,11 +283,30 @@ class Pipeline:
         return dataset
 
     def score(
-        self, dataset: Dataset, batch_size: int, rank: int = 0, world_size: int = 1
+        self,
+        dataset: Dataset,
+        batch_size: int,
+        rank: int = 0,
+        world_size: int = 1,
+        *,
+        query: Query | None = None,
     ) -> Iterator[list[Scored]]:
-        """Predict this rank's share of a `matched` dataset, a batch at a time."""
+        """Predict this rank's share of a `matched` dataset, a batch at a time.
+
+        With a `query`, a crowded or large image gets the further looks that `results` would give
+        it. Without one, as in training, the network runs once for each image.
+        """
         size = checks.whole_number("batch_size", batch_size)
-        chain, to_score = self.arranged(dataset.transforms, "eval"), self.postprocessor.to_score
+        chain = self.arranged(dataset.transforms, "eval")
+        postprocessor = self.postprocessor.asked(None, self.run) if query else self.postprocessor
+        may_tile = query is not None and query.tile == "model" and not self.tile_side(query)
+
+        def to_score(index: int, outputs: Outputs, sample: Sample) -> Any:
+            if may_tile and (large := self._as_large(dataset.image(index), sample, chain)):
+                result = _at_own_scale(postprocessor, outputs, sample, large, score_map=False)
+                return postprocessor.result_to_score(result, sample)
+            return postprocessor.to_score(outputs, sample)
+
         mine = dataset.order(np.random.default_rng(0)).tolist()[rank::world_size]
         batches = [mine[start : start + size] for start in range(0, len(mine), size)]
 
@@ -273,7 +316,7 @@ class Pipeline:
         loaded = prefetch(load, batches, dataset.num_workers, dataset.num_workers + 1)
         for indices, samples in zip(batches, loaded, strict=True):
             rows = zip(indices, self.run(samples), samples, strict=True)
-            yield [(index, to_score(outputs, sample)) for index, outputs, sample in rows]
+            yield [(index, to_score(index, outputs, sample)) for index, outputs, sample in rows]
 
     def summarise(
         self, dataset: Dataset, scored: list[Scored], metric: str | None = None
@@ -283,6 +326,19 @@ class Pipeline:
         metrics, details = self.postprocessor.summarise(dataset, in_order, metric)
         files = [str(first_path(dataset.file_list[index][0])) for index, _ in in_order]
         return metrics, {**details, "files": files}
+
+
+def _at_own_scale(
+    postprocessor: Postprocessor,
+    outputs: Outputs,
+    sample: Sample,
+    large: LargeImage,
+    score_map: bool,
+) -> Result:
+    result, tiles = postprocessor.result_at_own_scale(outputs, sample, large, score_map)
+    if tiles is not None:
+        announce_tiles(large.size, tuple(np.minimum(tiles.window, large.size).tolist()))
+    return result
 
 
 def check_dataset(dataset: object, card: ModelCard, name: str) -> None:

@@ -1,5 +1,6 @@
 """What a task must say about its networks' outputs, to predict, score and export with them."""
 
+import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -44,6 +45,21 @@ class Tiles(NamedTuple):
     batch_size: int
     run: Callable[[list[np.ndarray]], list[tuple[Outputs, Sample]]]
 
+    @property
+    def window(self) -> np.ndarray:
+        """The size of a tile with its margins."""
+        return self.tile + 2 * self.margin
+
+
+class LargeImage(NamedTuple):
+    """An image that is far larger than the training images, and the tiles that might suit it."""
+
+    size: tuple[int, int]
+    pixels: Callable[[], np.ndarray]
+    """Decodes it, on the first call."""
+    tilings: list[Tiles]
+    """The largest tiles first."""
+
 
 class Postprocessor:
     """One kind of network output, with one model's card. A task has at least one subclass."""
@@ -79,6 +95,8 @@ class Postprocessor:
 
     def __init__(self, card: ModelCard) -> None:
         self.card = card
+        self._wanted: Threshold = None
+        self._run: Callable[[list[Sample]], list[Outputs]] | None = None
 
     # Cards.
 
@@ -111,6 +129,14 @@ class Postprocessor:
         """Those that hold in place of the card's. `given` are the caller's."""
         return given
 
+    def asked(
+        self, score_threshold: Threshold, run: Callable[[list[Sample]], list[Outputs]]
+    ) -> Self:
+        """One for a caller who will `select` by that threshold, and who can `run` more samples."""
+        own = copy.copy(self)
+        own._wanted, own._run = score_threshold, run
+        return own
+
     def run(self, runner: Runner, samples: list[Sample]) -> Outputs:
         return runner(stack_images(samples))
 
@@ -120,6 +146,12 @@ class Postprocessor:
 
     def result_of_tiles(self, image: np.ndarray, tiles: Tiles, score_map: bool) -> Result:
         """For a task that `can_tile`."""
+        raise NotImplementedError
+
+    def result_at_own_scale(
+        self, outputs: Outputs, sample: Sample, scene: LargeImage, score_map: bool
+    ) -> tuple[Result, Tiles | None]:
+        """For a task that `can_tile`: from the whole image's `outputs`, or else from tiles."""
         raise NotImplementedError
 
     def mark_missing(self, result: Result, source: ImageSource) -> None:
@@ -159,6 +191,10 @@ class Postprocessor:
 
     def to_score(self, outputs: Outputs, sample: Sample) -> Any:
         """What `summarise` needs of one image. Small, and made of plain data and arrays."""
+        raise NotImplementedError
+
+    def result_to_score(self, result: Result, sample: Sample) -> Any:
+        """For a task that `can_tile`: the same, from an unselected result."""
         raise NotImplementedError
 
     def summarise(self, dataset: Any, scored: list[Scored], metric: str | None = None) -> Scores:

@@ -1,5 +1,6 @@
 """COCO's AP, through faster-coco-eval. Truth and results are in COCO's JSON form."""
 
+import collections
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,26 @@ Results = Sequence[dict[str, Any]]
 STATISTICS = ["AP", "AP50", "AP75", "APs", "APm", "APl"]
 STATISTICS += ["AR1", "AR10", "AR100", "ARs", "ARm", "ARl"]
 AREAS = ("all", "small", "medium", "large")
+COCO_LIMIT = 100
+"""COCO scores this many results of each class in an image. Here an image with more objects than
+that has all its results scored, since finding every object would otherwise not give an AP of 1."""
+
+
+def _scored_results(truth: Truth, results: Results) -> tuple[Results, int]:
+    """The results that count, in their order, and the most that a class has in one image."""
+    objects = collections.Counter(
+        r["image_id"] for r in truth["annotations"] if not r.get("iscrowd")
+    )
+    crowded = {image for image, count in objects.items() if count > COCO_LIMIT}
+    if not crowded:
+        return results, COCO_LIMIT
+    counts, kept = collections.Counter[tuple[Any, Any]](), []
+    for number in sorted(range(len(results)), key=lambda number: -results[number]["score"]):
+        key = results[number]["image_id"], results[number]["category_id"]
+        if key[0] in crowded or counts[key] < COCO_LIMIT:
+            counts[key] += 1
+            kept.append(number)
+    return [results[number] for number in sorted(kept)], max([COCO_LIMIT, *counts.values()])
 
 
 def evaluate_coco(
@@ -38,9 +59,11 @@ def evaluate_coco(
         "images": [{**image, "id": numbers[image["id"]]} for image in truth["images"]],
         "categories": truth["categories"],
     }
+    results, most = _scored_results(truth, results)
     known = COCO({**common, "annotations": renumbered(truth["annotations"])})
     found = known.loadRes(renumbered(results)) if results else COCO({**common, "annotations": []})
     evaluator = COCOeval_faster(known, found, kind, print_function=lambda *_: None)
+    evaluator.params.maxDets = [1, 10, most]
     if ious is not None:
         evaluator.params.iouThrs = np.array(ious)
     if category is not None:

@@ -13,6 +13,8 @@ from paddlekit.tasks.review import Cause
 Record = Mapping[str, Any]
 
 MATCH, NEAR = 0.5, 0.1  # IoUs: of a hit, and of a box that is at least on the object
+SECOND_CLASS = "second_class"
+"""Marks a result that gives a better one's object another class. AP ranks it, and counts don't."""
 
 
 def is_rotated(records: Sequence[Record]) -> bool:
@@ -56,6 +58,11 @@ class Scene(NamedTuple):
     def is_scored(self) -> np.ndarray:
         """Which true objects AP counts. COCO knows no difficult ones, and DOTA leaves them out."""
         return self.is_required if is_rotated(self.truths) else ~self.is_crowd
+
+    @property
+    def is_first_class(self) -> np.ndarray:
+        """Which guesses prediction would give, if they pass their thresholds."""
+        return np.array([SECOND_CLASS not in record for record in self.guesses], bool)
 
     def overlaps(self, field: str = "bbox") -> np.ndarray:
         """[guesses, truths] IoUs. With a crowd, it is the share of the guess that lies in it."""

@@ -11,7 +11,7 @@ from paddlekit.core import thresholds
 from paddlekit.core.boxes import from_xywh, share_inside
 from paddlekit.tasks.det.coco_metrics import Results, Truth, coco_scores
 from paddlekit.tasks.det.ignored import IGNORED_SHARE
-from paddlekit.tasks.det.matching import box_overlaps
+from paddlekit.tasks.det.matching import SECOND_CLASS, box_overlaps
 
 METRIC_KEYS = {"VOC": "bbox_map", "COCO": "bbox_mmap"}
 _MATCHING_IOU = 0.5
@@ -26,6 +26,12 @@ class _Image(NamedTuple):
     scores: np.ndarray
     overlaps: np.ndarray  # [predictions, truths]
     is_excused: np.ndarray  # whether each prediction lies in a crowd of its class
+    is_first_class: np.ndarray
+
+    def as_predicted(self) -> "_Image":
+        """Without second classes, which prediction leaves out."""
+        of_guesses = (values[self.is_first_class] for values in self[2:])
+        return _Image(self.true_classes, self.ignored, *of_guesses)
 
 
 def _images(truth: Truth, results: Results) -> Iterator[_Image]:
@@ -44,6 +50,7 @@ def _images(truth: Truth, results: Results) -> Iterator[_Image]:
             np.array([r["score"] for r in guesses], np.float64),
             box_overlaps(guesses, truths)[0],
             in_crowds(guesses, truths),
+            np.array([SECOND_CLASS not in record for record in guesses], bool),
         )
 
 
@@ -65,6 +72,11 @@ def _judge(image: _Image) -> np.ndarray:
         hits[np.flatnonzero(matched)[np.unique(nearest[matched], return_index=True)[1]]] = 1
         counted = ~(matched & image.ignored[nearest]) & ~(image.is_excused & (hits == 0))
     return np.column_stack([image.classes, image.scores, hits])[counted]
+
+
+def _ranked(images: list[_Image]) -> np.ndarray:
+    judged = np.concatenate([_judge(image) for image in images])
+    return judged[np.argsort(-judged[:, 1], kind="stable")]
 
 
 def _eleven_point(hits: np.ndarray, support: int) -> float:
@@ -95,14 +107,15 @@ def _confusion(images: list[_Image], count: int, threshold: float) -> np.ndarray
 def class_details(truth: Truth, results: Results) -> tuple[dict[str, Any], np.ndarray]:
     """The details that need only an IoU of 0.5, and each class's VOC AP."""
     images, count = list(_images(truth, results)), len(truth["categories"])
-    judged = np.concatenate([_judge(image) for image in images])
-    judged = judged[np.argsort(-judged[:, 1], kind="stable")]
+    judged, images = _ranked(images), [image.as_predicted() for image in images]
+    predicted = _ranked(images)
     wanted = np.concatenate([image.true_classes[~image.ignored] for image in images])
     support = np.bincount(wanted, minlength=count)
     voc_ap, right, guessed = np.zeros(count), *np.zeros((2, count, len(thresholds.CANDIDATES)))
     for number in range(count):
-        _, scores, hits = judged[judged[:, 0] == number].T
+        hits = judged[judged[:, 0] == number, 2]
         voc_ap[number] = 100 * _eleven_point(hits, support[number]) if support[number] else 0
+        _, scores, hits = predicted[predicted[:, 0] == number].T
         guessed[number], right[number] = thresholds.counts_above(scores, hits)
     f1 = 2 * right / (guessed + support[:, None]).clip(1)
     best = thresholds.best_candidate(f1.sum(axis=0))

@@ -18,9 +18,16 @@ _BLOCK = 128  # boxes compared at once; one at a time, NumPy's overhead would be
 
 
 def greedy(
-    found: Instances, iou_threshold: float, limit: int = -1, overlap: Overlap = box_ops.iou
+    found: Instances,
+    iou_threshold: float,
+    limit: int = -1,
+    overlap: Overlap = box_ops.iou,
+    spared: float = np.inf,
 ) -> Instances:
-    """Of `found`, best first, drop each box that overlaps a kept one of its class."""
+    """Of `found`, best first, drop each box that overlaps a kept one of its class.
+
+    It stops once it has kept `limit` boxes or more and the scores have fallen below `spared`.
+    """
     boxes, classes, kept = found.boxes, found.classes, list[int]()
     if found.corners is not None:
         boxes, overlap = found.corners, rotated.iou
@@ -30,23 +37,56 @@ def greedy(
         return ~(overlaps & (classes[better, None] == classes[worse]))
 
     for start in range(0, len(boxes), _BLOCK):
-        if 0 <= limit <= len(kept):
+        if 0 <= limit <= len(kept) and found.confidence[start] < spared:
             break
         block = np.arange(start, min(start + _BLOCK, len(boxes)))
         block = block[spares(kept, block).all(axis=0)]
-        is_left, spared = np.ones(len(block), bool), spares(block, block)
+        is_left, leaves = np.ones(len(block), bool), spares(block, block)
         for position, index in enumerate(block.tolist()):
             if is_left[position]:
                 kept.append(index)
-                is_left &= spared[position]
-    return found[np.array(kept[:limit] if limit >= 0 else kept, np.int64)]
+                is_left &= leaves[position]
+    return found[np.array(kept, np.int64)]
 
 
-def soft_nms(found: Instances, sigma: float, score_threshold: float, limit: int) -> Instances:
-    """Soft-NMS (Bodla et al., 2017), Gaussian: a kept box lowers its neighbours' scores."""
+def overlapping_pairs(found: Instances, least_iou: float) -> tuple[np.ndarray, np.ndarray]:
+    """The earlier and the later row of each pair whose IoU is over that, whatever their classes."""
+    shapes, extents, overlap = found.boxes, found.boxes, box_ops.iou
+    if found.corners is not None:
+        shapes, extents, overlap = found.corners, rotated.extents(found.corners), rotated.iou
+    pairs = [np.zeros((2, 0), np.int64)]
+    for first, second in box_ops.meeting_pairs(extents, extents):
+        ordered = np.stack([first, second])[:, first < second]
+        pairs.append(ordered[:, overlap(*shapes[ordered]) > least_iou])
+    earlier, later = np.hstack(pairs)
+    return earlier, later
+
+
+def merged(parts: list[Instances], iou_threshold: float) -> Instances:
+    """The objects of several looks at one scene, each once. It is `greedy` for sparse overlaps."""
+    found = Instances.joined(parts).best_first()
+    better, worse = overlapping_pairs(found, iou_threshold)
+    alike = np.flatnonzero(found.classes[better] == found.classes[worse])
+    is_kept = np.ones(len(found), bool)
+    for pair in alike[np.argsort(better[alike], kind="stable")].tolist():
+        if is_kept[better[pair]]:
+            is_kept[worse[pair]] = False
+    return found[is_kept]
+
+
+def soft_nms(
+    found: Instances, sigma: float, score_threshold: float, limit: int, spared: float = np.inf
+) -> Instances:
+    """Soft-NMS (Bodla et al., 2017), Gaussian: a kept box lowers its neighbours' scores.
+
+    It goes on beyond the `limit` while scores reach `spared`.
+    """
     remaining, kept, scores = np.arange(len(found)), list[int](), found.confidence.copy()
-    while len(remaining) and len(kept) != limit:
-        kept.append(best := remaining[scores[remaining].argmax()])
+    while len(remaining):
+        best = remaining[scores[remaining].argmax()]
+        if 0 <= limit <= len(kept) and scores[best] < spared:
+            break
+        kept.append(best)
         others = remaining[remaining != best]
         overlaps = box_ops.iou(found.boxes[best], found.boxes[others])
         scores[others] *= np.exp(
@@ -61,15 +101,23 @@ def matrix_nms(found: Instances) -> Instances:
     scores = found.confidence.copy()
     for number in np.unique(found.classes):
         members = np.flatnonzero(found.classes == number)
-        overlaps = np.triu(box_ops.iou(found.boxes[members, None], found.boxes[members]), 1)
-        spared = np.maximum(1 - overlaps.max(axis=0), 1e-9)  # a suppressed box suppresses less
-        scores[members] *= ((1 - overlaps) / spared[:, None]).min(axis=0)
+        boxes, spared = found.boxes[members], np.ones(len(members), scores.dtype)
+        for start in range(0, len(members), _BLOCK):  # a whole crowd's matrix would fill the memory
+            end = start + _BLOCK
+            overlaps = np.triu(box_ops.iou(boxes[:end, None], boxes[start:end]), 1 - start)
+            # A suppressed box suppresses less.
+            spared[start:end] = np.maximum(1 - overlaps.max(axis=0), 1e-9)
+            scores[members[start:end]] *= ((1 - overlaps) / spared[:end, None]).min(axis=0)
     return dataclasses.replace(found, scores=scores).best_first()
 
 
 @dataclasses.dataclass(frozen=True)
 class Suppression:
-    """model.yml's `postprocess`. `topk` is for each class before, and `keep_topk` for all after."""
+    """model.yml's `postprocess`. `topk` is for each class before, and `keep_topk` for all after.
+
+    Those two limits only keep faint boxes few. Given a threshold for each class, they spare every
+    box that reaches it.
+    """
 
     method: str
     score_threshold: float
@@ -109,12 +157,25 @@ class Suppression:
     def to_dict(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if value is not None}
 
+    def with_room_for(self, count: int) -> "Suppression":
+        """With both limits raised in proportion, if fewer rows than `count` would be kept."""
+        if not 0 <= self.keep_topk < count:
+            return self
+        topk = self.topk if self.topk < 0 else self.topk * count // max(self.keep_topk, 1)
+        return dataclasses.replace(self, topk=topk, keep_topk=count)
+
+    def limited(self, found: Instances, thresholds: np.ndarray | None) -> Instances:
+        """Of rows that come best first, those that `keep_topk` leaves."""
+        is_spared = reaches(found.confidence, found.classes, thresholds)
+        return found[is_within(self.keep_topk, np.arange(len(found))) | is_spared]
+
     def __call__(
         self,
         boxes: np.ndarray,
         scores: np.ndarray,
         masks: np.ndarray | None = None,
         corners: np.ndarray | None = None,
+        thresholds: np.ndarray | None = None,
     ) -> Instances:
         """From [cells, 4] boxes and [cells, classes] scores."""
         cells, classes = np.nonzero(scores > self.score_threshold)
@@ -122,20 +183,34 @@ class Suppression:
         corners = None if corners is None else corners[cells]
         found = Instances(boxes[cells], classes, masks, None, scores[cells, classes], corners)
         found = found.best_first()
-        if self.topk >= 0:
-            by_class = np.argsort(found.classes, kind="stable")
-            grouped = found.classes[by_class]
-            ranks = np.arange(len(grouped)) - np.searchsorted(grouped, grouped)
-            found = found[np.sort(by_class[ranks < self.topk])]
+        by_class = np.argsort(found.classes, kind="stable")
+        grouped = found.classes[by_class]
+        ranks = np.empty_like(by_class)
+        ranks[by_class] = np.arange(len(grouped)) - np.searchsorted(grouped, grouped)
+        is_spared = reaches(found.confidence, found.classes, thresholds)
+        found = found[is_within(self.topk, ranks) | is_spared]
+        return self.limited(self._suppressed(found, thresholds), thresholds)
+
+    def _suppressed(self, found: Instances, thresholds: np.ndarray | None) -> Instances:
+        """The survivors, best first. The work stops where `limited` would keep no more."""
+        spared = np.inf if thresholds is None else float(thresholds.min())
         if self.method == "none":
-            return found[: self.keep_topk] if self.keep_topk >= 0 else found
-        if self.method == "greedy":
-            return greedy(found, self.iou_threshold, self.keep_topk)
-        if self.method == "ciou":
-            return greedy(found, self.iou_threshold, self.keep_topk, box_ops.complete_iou)
+            return found
+        if self.method == "matrix":
+            found = matrix_nms(found)
+            return found[found.confidence > self.score_threshold]
         if self.method == "soft":
             assert self.sigma is not None
-            return soft_nms(found, self.sigma, self.score_threshold, self.keep_topk)
-        found = matrix_nms(found)
-        passing = np.flatnonzero(found.confidence > self.score_threshold)
-        return found[passing[: self.keep_topk] if self.keep_topk >= 0 else passing]
+            return soft_nms(found, self.sigma, self.score_threshold, self.keep_topk, spared)
+        overlap = box_ops.complete_iou if self.method == "ciou" else box_ops.iou
+        return greedy(found, self.iou_threshold, self.keep_topk, overlap, spared)
+
+
+def reaches(scores: np.ndarray, classes: np.ndarray, thresholds: np.ndarray | None) -> np.ndarray:
+    """Whether each score reaches its class's threshold. Without thresholds, none does."""
+    return np.zeros(len(scores), bool) if thresholds is None else scores >= thresholds[classes]
+
+
+def is_within(limit: int, ranks: np.ndarray) -> np.ndarray:
+    """A negative limit is no limit."""
+    return (ranks < limit) | (limit < 0)

@@ -1,39 +1,52 @@
 """From a detector's outputs to its results and metrics."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
+from typing_extensions import Self
 
 from paddlekit.core import boxes as box_ops
 from paddlekit.core.card import ModelCard
 from paddlekit.core.graphs import Value
 from paddlekit.core.sample import Instances, Sample
 from paddlekit.errors import ModelError
-from paddlekit.inference.finished import Finished
+from paddlekit.inference.finished import THRESHOLDS, Finished
 from paddlekit.inference.postprocessor import (
+    LargeImage,
     Metric,
     Outputs,
     Postprocessor,
     Scored,
     Scores,
+    Threshold,
     Tiles,
     score_mismatch,
 )
 from paddlekit.inference.result import Result
+from paddlekit.inference.scales import training_record
 from paddlekit.preprocessing.geometry import boxes_to_source
 from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.tasks.det import graph
+from paddlekit.tasks.det.counting.classes import OneClassRule, overlapping_classes
+from paddlekit.tasks.det.counting.crowds import Crowd, capacity_of, may_be_full
+from paddlekit.tasks.det.counting.scale import ScaleChoice
+from paddlekit.tasks.det.matching import SECOND_CLASS
 from paddlekit.tasks.det.metrics import METRIC_KEYS, score_detections
-from paddlekit.tasks.det.nms import Suppression
-from paddlekit.tasks.det.result import ObjectResult, as_dictionaries
-from paddlekit.tasks.det.tiling import detect_in_tiles
+from paddlekit.tasks.det.nms import Suppression, reaches
+from paddlekit.tasks.det.result import ObjectResult, as_dictionaries, objects_of
+from paddlekit.tasks.det.tiling import WEAKER, detect_in_tiles
 from paddlekit.tasks.det.transforms.steps import TRANSFORMS
 from paddlekit.utils import checks
 
 _LEAST_MATCHED, _LEAST_FINISHED_ALIKE, _FAINT = 0.75, 0.85, 1e-4
 _MOVED_BY_A_TIE, _MOST_TIES = 20, 0.1
+# An evaluation keeps this many rows for each true object, and any with this score. It can't go by
+# the model's thresholds, since it is what chooses them.
+_ROWS_FOR_AN_OBJECT, _SPARED_IN_EVALUATION = 2, 0.5
+_MOST_IMAGES_MEASURED = 20_000
 _PADDLEX_NMS = {"score_threshold": 0.01, "topk": 1000, "keep_topk": 100, "iou_threshold": 0.45}
 
 
@@ -47,6 +60,7 @@ class Detection(Postprocessor):
     can_tile = outputs_differ_by_family = has_thresholds = finds_objects = True
     box_leeway: ClassVar[float] = 0.05
     """The pixels by which an end-to-end graph's box may differ."""
+    gives_masks: ClassVar[bool] = False
 
     def __init__(self, card: ModelCard) -> None:
         super().__init__(card)
@@ -66,6 +80,37 @@ class Detection(Postprocessor):
         if card.kind == "checkpoint":
             settings = {k: card.init_params.get(f"nms_{k}", v) for k, v in _PADDLEX_NMS.items()}
             card.postprocess = {"method": "greedy", **settings}
+
+    def learn_data(self, dataset: Any) -> None:
+        # A recipe may list an image several times.
+        places = {entry[0]: index for index, entry in enumerate(dataset.file_list)}
+        entries = list(places.values())[:: 1 + len(places) // _MOST_IMAGES_MEASURED]
+        sizes = [dataset.file_list[index][1].size for index in entries]
+        pairs = overlapping_classes(dataset.targets(index)["instances"] for index in entries)
+        self.card.training_data = training_record(sizes, pairs)
+
+    @property
+    def class_thresholds(self) -> np.ndarray:
+        """The model's own, without one for a background."""
+        return self.own_thresholds()[self.first_class :]
+
+    @property
+    def spared(self) -> np.ndarray | None:
+        """For each class, the score from which no limit cuts a row.
+
+        Thresholds that are all 0 tell no object from noise, so the limits then hold for all rows.
+        """
+        if self._wanted is not None and self._wanted != "model":
+            return np.minimum(self.class_thresholds, self._wanted)
+        return thresholds if (thresholds := self.class_thresholds).any() else None
+
+    @property
+    def one_class(self) -> OneClassRule:
+        return OneClassRule.of(self.card, self.card.num_classes - self.first_class)
+
+    @functools.cached_property
+    def capacity(self) -> int | None:
+        return capacity_of(self.card, self.gives_masks)
 
     def check_outputs(self, outputs: list[np.ndarray], scores: np.ndarray) -> None:
         count = self.card.num_classes - self.first_class
@@ -87,31 +132,103 @@ class Detection(Postprocessor):
         return rows[has_area], boxes[has_area], outputs[1][rows[has_area]]
 
     def detections(self, outputs: list[np.ndarray], sample: Sample) -> Instances:
-        """One image's objects, in the pixels of the decoded image."""
-        return self.suppress(*self.candidates(outputs, sample)[1:])
+        """The objects that the outputs show, in the pixels of the decoded image."""
+        return self.suppress(*self.candidates(outputs, sample)[1:], thresholds=self.spared)
+
+    def objects(self, outputs: Outputs, sample: Sample) -> Instances:
+        """The `detections`, with those that the graph had no room for if it can be run again."""
+        return self._completed(self.detections(outputs, sample), sample)
+
+    def _completed(self, found: Instances, sample: Sample) -> Instances:
+        if (run := self._run) is None or self.capacity is None:
+            return found
+        crowd = Crowd(
+            sample,
+            lambda part: self.detections(run([part])[0], part),
+            self.capacity,
+            self.class_thresholds,
+            self.suppress.iou_threshold,
+        )
+        return crowd.completed(found)
+
+    def _trimmed(self, found: Instances) -> Instances:
+        """Without the rows too faint to pass or to change one that does. Tiles have very many."""
+        if self._wanted is None or (spared := self.spared) is None:
+            return found
+        return found[reaches(found.confidence, found.classes, spared * WEAKER**2)]
 
     def _result_of(self, found: Instances, size: tuple[int, int]) -> Result:
         numbered = replace(found, classes=found.classes + self.first_class)
         return ObjectResult(names=self.names, size=size, _objects=numbered)
 
     def result(self, outputs: Outputs, sample: Sample, score_map: bool = False) -> Result:
-        return self._result_of(self.detections(outputs, sample), sample.source_size)
+        return self._result_of(self.objects(outputs, sample), sample.source_size)
 
     def result_of_tiles(self, image: np.ndarray, tiles: Tiles, score_map: bool) -> Result:
-        found = detect_in_tiles(image, tiles, self.detections, self.suppress.iou_threshold)
+        found = detect_in_tiles(
+            image,
+            tiles,
+            lambda *seen: self._trimmed(self.objects(*seen)),
+            self.suppress.iou_threshold,
+        )
         return self._result_of(found, (image.shape[1], image.shape[0]))
+
+    def result_at_own_scale(
+        self, outputs: Outputs, sample: Sample, scene: LargeImage, score_map: bool
+    ) -> tuple[Result, Tiles | None]:
+        whole = self.objects(outputs, sample)
+        choice = ScaleChoice(
+            self.objects,
+            self.class_thresholds,
+            self.suppress.iou_threshold,
+            self._trimmed,
+        )
+        found, tiles = choice.in_tiles(whole, scene) or (whole, None)
+        return self._result_of(found, scene.size), tiles
+
+    def _unnumbered(self, result: Result) -> Instances:
+        found = objects_of(result)
+        return replace(found, classes=found.classes - self.first_class)
+
+    def select(self, result: Result, topk: int, score_threshold: Threshold) -> Result:
+        """An object keeps its best class. A threshold of 0 asks for all rows, and so gets them."""
+        result = super().select(result, topk, score_threshold)
+        if not score_threshold:
+            return result
+        found, is_kept = self._unnumbered(result), np.ones(len(result), bool)
+        competes = is_kept.copy()
+        if score_threshold == "model":
+            competes = self.class_thresholds[found.classes] > 0
+        is_kept[competes] = ~self.one_class.is_second(found[competes])
+        return result[is_kept]
 
     def to_paddlex(self, result: Result) -> list[dict[str, Any]]:
         return as_dictionaries(result, lambda mask: mask.dense(result.size))
 
     def as_targets(self, outputs: Outputs, sample: Sample) -> dict[str, Any]:
-        found = self.detections(outputs, sample)
-        is_meant = found.confidence >= self.own_thresholds()[found.classes + self.first_class]
-        return {"instances": replace(found[is_meant], scores=None)}
+        meant = self._unnumbered(self.select(self.result(outputs, sample), 1, "model"))
+        return {"instances": replace(meant, scores=None)}
+
+    def _for_evaluating(self, sample: Sample) -> Self:
+        own = self.with_card(
+            replace(self.card, score_threshold=_SPARED_IN_EVALUATION, class_thresholds=None)
+        )
+        own.suppress = self.suppress.with_room_for(_ROWS_FOR_AN_OBJECT * len(sample.objects))
+        return own
 
     def to_score(self, outputs: Outputs, sample: Sample) -> list[Any]:
-        found = self.detections(outputs, sample)
-        return [found.boxes, found.classes, found.scores]
+        found = self._for_evaluating(sample).detections(outputs, sample)
+        if may_be_full(len(sample.objects), self.capacity):
+            found = self._completed(found, sample)
+        return self.scored_rows(found, sample)
+
+    def result_to_score(self, result: Result, sample: Sample) -> list[Any]:
+        limits = self._for_evaluating(sample).suppress
+        return self.scored_rows(limits.limited(self._unnumbered(result), self.spared), sample)
+
+    def scored_rows(self, found: Instances, sample: Sample) -> list[Any]:
+        """A subclass adds its masks or corners at the end."""
+        return [found.boxes, found.classes, found.scores, self.one_class.is_second(found)]
 
     def as_coco(
         self, dataset: Any, scored: list[Scored]
@@ -124,10 +241,11 @@ class Detection(Postprocessor):
                 "category_id": category_ids[number],
                 "bbox": box,
                 "score": score,
+                **({SECOND_CLASS: True} if is_second else {}),
             }
-            for index, (boxes, classes, scores, *_) in scored
-            for box, number, score in zip(
-                box_ops.to_xywh(boxes).tolist(), classes, scores.tolist(), strict=True
+            for index, (boxes, classes, scores, are_second, *_) in scored
+            for box, number, score, is_second in zip(
+                box_ops.to_xywh(boxes).tolist(), classes, scores.tolist(), are_second, strict=True
             )
         ]
         truth = dataset.to_coco(index for index, _ in scored)
@@ -149,13 +267,34 @@ class Detection(Postprocessor):
             return f"boxes that are off by up to {shifts.max():.2g} pixels"
         return None
 
+    def limits_in_graph(self, scores: Value) -> tuple[Value, Suppression]:
+        """The [cells, classes] scores that can pass, and the settings to suppress them with.
+
+        A graph gives only what passes the thresholds. It needs no limits once the rest is gone.
+        """
+        if self.spared is None:
+            return scores, self.suppress
+        least = scores.graph.constant(self.own_thresholds(), np.float32, THRESHOLDS)
+        least = least.part(self.first_class, self.card.num_classes)
+        return (scores >= least).where(scores, 0), replace(self.suppress, topk=-1, keep_topk=-1)
+
+    def first_classes_in_graph(self, rows: dict[str, Value], overlap: graph.Overlap) -> Value:
+        """The positions of the `rows` that `select` would keep."""
+        ids = rows["class_ids"]
+        if self.one_class.class_count == 1:
+            return ids.graph.arange(0, ids.side(0))
+        least = ids.graph.constant(self.own_thresholds(), np.float32, THRESHOLDS).take(ids)
+        return self.one_class.kept_in_graph(rows, ids - self.first_class, least > 0, overlap)
+
     def found_in_graph(
         self, outputs: list[Value], picture: GraphPicture
     ) -> tuple[graph.Found, dict[str, Value]]:
-        found, boxes = graph.detections(outputs[0], outputs[1], picture, self.suppress)
+        scores, settings = self.limits_in_graph(outputs[1])
+        found, boxes = graph.detections(outputs[0], scores, picture, settings)
         found = found.meant(self.own_thresholds(), self.first_class)
         rows = {"boxes": boxes.take(found.rows), "scores": found.scores, "class_ids": found.classes}
-        return found, rows
+        kept = self.first_classes_in_graph(rows, graph.iou)
+        return found.take(kept), {name: values.take(kept) for name, values in rows.items()}
 
     def finish(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
         return self.found_in_graph(outputs, picture)[1]
@@ -194,6 +333,9 @@ class FinishedBoxes(Finished, Detection):
     output_names: ClassVar[Sequence[str]] = ("boxes", "scores", "class_ids")
 
     def detections(self, outputs: list[np.ndarray], sample: Sample) -> Instances:
+        return self.suppress.limited(self.rows_of(outputs), self.spared)
+
+    def rows_of(self, outputs: list[np.ndarray]) -> Instances:
         return Instances(outputs[0], outputs[2] - self.first_class, scores=outputs[1])
 
 

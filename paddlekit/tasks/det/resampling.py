@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from paddlekit.tasks.det.coco_metrics import COCO_LIMIT
 from paddlekit.tasks.det.matching import Scene
 from paddlekit.tasks.review import mean_of_present
 
-_IOUS, _RECALLS, _MOST_GUESSES = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101), 100
+_IOUS, _RECALLS = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101)
 
 
 def _outcomes(scene: Scene, field: str) -> tuple[np.ndarray, np.ndarray]:
@@ -31,7 +32,7 @@ class ResampledPrecision:
         scenes: Sequence[Scene],
         class_count: int,
         field: str,
-        most_guesses: int | None = _MOST_GUESSES,
+        most_guesses: int | None = COCO_LIMIT,
     ) -> None:
         hits, false = map(np.hstack, zip(*(_outcomes(s, field) for s in scenes), strict=True))
         images = np.repeat(np.arange(len(scenes)), [len(scene.guesses) for scene in scenes])
@@ -41,7 +42,7 @@ class ResampledPrecision:
                 *((s.classes, s.scores, s.true_classes[s.is_scored]) for s in scenes), strict=True
             )
         )
-        is_counted = np.concatenate([_among_the_best(s.classes, most_guesses) for s in scenes])
+        is_counted = np.concatenate([_among_the_best(s, most_guesses) for s in scenes])
         order = np.argsort(-scores, kind="stable")
         rows = [order[(classes[order] == n) & is_counted[order]] for n in range(class_count)]
         self._guesses = [(images[own], hits[:, own], false[:, own]) for own in rows]
@@ -66,9 +67,11 @@ class ResampledPrecision:
         return each
 
 
-def _among_the_best(classes: np.ndarray, most: int | None) -> np.ndarray:
-    """COCO scores only so many guesses of each class in an image."""
-    is_kept = np.ones(len(classes), bool)
+def _among_the_best(scene: Scene, most: int | None) -> np.ndarray:
+    """Only so many guesses of each class are scored, unless the image has more objects."""
+    classes, is_kept = scene.classes, np.ones(len(scene.classes), bool)
+    if most is not None and np.count_nonzero(~scene.is_crowd) > most:
+        return is_kept
     for number in np.flatnonzero(np.bincount(classes) > (most or np.inf)):
         is_kept[np.flatnonzero(classes == number)[most:]] = False
     return is_kept

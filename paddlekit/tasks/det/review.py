@@ -55,7 +55,10 @@ class ObjectReview(Review):
     @functools.cached_property
     def _pairs(self) -> list[list[Pair]]:
         least = np.array(self.thresholds)
-        return [pairs_in(scene, scene.scores >= least[scene.classes]) for scene in self._scenes]
+        return [
+            pairs_in(scene, (scene.scores >= least[scene.classes]) & scene.is_first_class)
+            for scene in self._scenes
+        ]
 
     def _classes(self, index: int, pair: Pair) -> tuple[int | None, int | None]:
         scene = self._scenes[index]

@@ -1,7 +1,7 @@
 """Detection in an image too large to shrink: tile by tile, with a margin around each."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -11,51 +11,63 @@ from paddlekit.core import rotated
 from paddlekit.core.masks import mask_array
 from paddlekit.core.sample import Instances, Sample
 from paddlekit.inference.postprocessor import Outputs, Tiles
-from paddlekit.tasks.det.nms import greedy
+from paddlekit.tasks.det.nms import merged
+
+Detect = Callable[[Outputs, Sample], Instances]
 
 _EDGE_SHARE = 0.01  # of a window: a box this near an inner edge counts as cut by it
 _COVERED, _TOUCHING = 0.6, 0.2  # shares of a cut box's area
-_WEAKER = 0.5  # a box with less than this share of another's score does not speak for it
+WEAKER = 0.5  # a box with less than this share of another's score does not speak for it
 
 
-def _windows(size: np.ndarray, tile: np.ndarray, margin: np.ndarray) -> list[np.ndarray]:
+def windows_of(size: np.ndarray, tiles: Tiles) -> np.ndarray:
     """All have one size, so that objects have one scale. Those at the border move inwards."""
-    extent = np.minimum(tile + 2 * margin, size)
+    tile, margin, extent = tiles.tile, tiles.margin, np.minimum(tiles.window, size)
     starts = [
         np.unique(
             np.clip(np.arange(0, size[axis], tile[axis]) - margin[axis], 0, (size - extent)[axis])
         )
         for axis in (0, 1)
     ]
-    return [np.array([x, y, x + extent[0], y + extent[1]]) for x, y in itertools.product(*starts)]
+    return np.array([[x, y, x + extent[0], y + extent[1]] for x, y in itertools.product(*starts)])
+
+
+def _covers(pieces: Instances, others: Instances, share: float) -> np.ndarray:
+    """For each pair of rows, whether the other has the piece's class and that share of its area."""
+    if pieces.corners is not None and others.corners is not None:
+        shared = rotated.intersections(pieces.corners, others.corners)
+        areas = rotated.areas(pieces.corners)
+    else:
+        shared, areas = (
+            box_ops.intersections(pieces.boxes, others.boxes),
+            box_ops.areas(pieces.boxes),
+        )
+    return (shared > share * areas) & (pieces.classes == others.classes)
 
 
 def _mend(pieces: Instances, whole: Instances, size: tuple[int, int]) -> Instances:
     """Drop cut boxes whose object was also seen whole, and join the others' parts."""
-    joined = pieces[np.arange(len(pieces))]  # a copy
-    is_kept = np.zeros(len(pieces), bool)
-    rows = zip(pieces.boxes, pieces.classes, pieces.confidence, strict=True)
-    for index, (box, number, score) in enumerate(rows):
-        area = box_ops.areas(box)
-        covers = box_ops.intersections(box, whole.boxes) > _COVERED * area
-        touches = box_ops.intersections(box, joined.boxes) > _TOUCHING * area
-        if (turned := joined.corners) is not None and whole.corners is not None:
-            own, area = turned[index], rotated.areas(turned[index])
-            covers = rotated.intersections(own, whole.corners) > _COVERED * area
-            touches = rotated.intersections(own, turned) > _TOUCHING * area
-        if (covers & (whole.classes == number) & (whole.confidence > _WEAKER * score)).any():
-            continue
-        partners = np.flatnonzero(is_kept & touches & (joined.classes == number))
-        if not len(partners):
+    is_covered = np.zeros(len(pieces), bool)
+    for own, other in box_ops.meeting_pairs(pieces.boxes, whole.boxes):
+        speaks = whole.confidence[other] > WEAKER * pieces.confidence[own]
+        is_covered[own[speaks & _covers(pieces[own], whole[other], _COVERED)]] = True
+    joined = pieces[~is_covered]  # a copy, whose boxes grow
+    scores, is_kept = joined.confidence, np.zeros(len(joined), bool)
+    for index, box in enumerate(joined.boxes):
+        near = np.flatnonzero(
+            is_kept[:index] & (box_ops.intersections(box, joined.boxes[:index]) > 0)
+        )
+        if len(near):
+            near = near[_covers(joined[np.full(len(near), index)], joined[near], _TOUCHING)]
+        if not len(near):
             is_kept[index] = True
-        elif score > _WEAKER * joined.confidence[partners[0]]:
-            other = joined.boxes[partners[0]]
+        elif scores[index] > WEAKER * scores[partner := near[0]]:
+            other = joined.boxes[partner]
             other[:2], other[2:] = np.minimum(other, box)[:2], np.maximum(other, box)[2:]
             if (masks := joined.masks) is not None:
-                masks[partners[0]] = masks[partners[0]].joined(masks[index], size)
-            if turned is not None:
-                both = turned[[partners[0], index]].reshape(-1, 2)
-                turned[partners[0]] = rotated.least_rectangle(both)
+                masks[partner] = masks[partner].joined(masks[index], size)
+            if (turned := joined.corners) is not None:
+                turned[partner] = rotated.least_rectangle(turned[[partner, index]].reshape(-1, 2))
     return joined[is_kept]
 
 
@@ -70,34 +82,45 @@ def _placed(found: Instances, window: np.ndarray) -> Instances:
     return replace(found, masks=mask_array(m.cut(inside, True).moved(shift) for m in found.masks))
 
 
-def detect_in_tiles(
-    image: np.ndarray,
-    tiles: Tiles,
-    detect: Callable[[Outputs, Sample], Instances],
-    iou_threshold: float,
-) -> Instances:
-    size = image.shape[1], image.shape[0]
-    frame = np.array([0, 0, *size])
-    windows = _windows(frame[2:], tiles.tile, tiles.margin)
-    if len(windows) > 1 and isinstance(image, np.ndarray):  # else it is too large to read
-        windows.append(frame)  # for objects larger than a tile
-    whole, pieces = [], []
+def looks_at(
+    image: np.ndarray, windows: np.ndarray, tiles: Tiles, detect: Detect
+) -> Iterator[tuple[Instances, Instances]]:
+    """For each window, the objects that it shows whole, and those that its inner edges cut."""
+    frame = np.array([0, 0, image.shape[1], image.shape[0]])
     for start in range(0, len(windows), tiles.batch_size):
         batch = windows[start : start + tiles.batch_size]
         parts = tiles.run([image[y1:y2, x1:x2] for x1, y1, x2, y2 in batch])
         for window, (outputs, sample) in zip(batch, parts, strict=True):
             found = _placed(detect(outputs, sample), window)
-            if window is frame:
-                # Shrunk so far, the image shows smaller objects at a scale that was never learned.
-                is_large = box_ops.sizes(found.boxes) > tiles.tile / 2 + tiles.margin
-                found = found[is_large.any(axis=1)]
             reach = 1 + _EDGE_SHARE * np.tile(sample.source_size, 2)
             is_cut = ((np.abs(found.boxes - window) < reach) & (window != frame)).any(axis=1)
-            whole.append(found[~is_cut])
-            pieces.append(found[is_cut])
-    found = Instances.joined(whole).best_first()
-    if len(windows) == 1:
-        return found
-    found = greedy(found, iou_threshold)
+            yield found[~is_cut], found[is_cut]
+
+
+def joined_looks(
+    looks: list[tuple[Instances, Instances]],
+    overview: Instances | None,
+    tiles: Tiles,
+    size: tuple[int, int],
+    iou_threshold: float,
+) -> Instances:
+    """The `overview` is from the whole image at once, and has the objects larger than a tile."""
+    whole, pieces = map(list, zip(*looks, strict=True))
+    if overview is not None:
+        # Shrunk so far, the image shows smaller objects at a scale that was never learned.
+        whole.append(overview[(box_ops.sizes(overview.boxes) > tiles.window / 2).any(axis=1)])
+    found = merged(whole, iou_threshold)
     mended = _mend(Instances.joined(pieces).best_first(), found, size)
-    return greedy(Instances.joined([found, mended]).best_first(), iou_threshold)
+    return merged([found, mended], iou_threshold)
+
+
+def detect_in_tiles(
+    image: np.ndarray, tiles: Tiles, detect: Detect, iou_threshold: float
+) -> Instances:
+    size, overview = (image.shape[1], image.shape[0]), None
+    looks = list(looks_at(image, windows_of(np.array(size), tiles), tiles, detect))
+    if len(looks) == 1:
+        return Instances.joined([looks[0][0]]).best_first()
+    if isinstance(image, np.ndarray):  # else it is too large to read
+        ((overview, _),) = looks_at(image, np.array([[0, 0, *size]]), tiles, detect)
+    return joined_looks(looks, overview, tiles, size, iou_threshold)

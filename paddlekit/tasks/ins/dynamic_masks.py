@@ -14,7 +14,8 @@ from paddlekit.errors import ModelError
 from paddlekit.inference.postprocessor import score_mismatch
 from paddlekit.preprocessing.geometry import to_source
 from paddlekit.preprocessing.graph_picture import GraphPicture
-from paddlekit.tasks.det.graph import Found
+from paddlekit.tasks.det.graph import Found, iou
+from paddlekit.tasks.det.nms import is_within, reaches
 from paddlekit.tasks.ins import graph
 from paddlekit.tasks.ins.grid_targets import MASK_STRIDE
 from paddlekit.tasks.ins.postprocess import WithMasks
@@ -55,7 +56,8 @@ class DynamicMasks(WithMasks):
         settings = self.suppress
         cells, classes = np.nonzero(peaks > settings.score_threshold)
         best = np.argsort(-peaks[cells, classes], kind="stable")
-        best = best if settings.topk < 0 else best[: settings.topk]
+        is_spared = reaches(peaks[cells, classes][best], classes[best], self.spared)
+        best = best[is_within(settings.topk, np.arange(len(best))) | is_spared]
         cells, classes = cells[best], classes[best]
 
         logits = kernels[cells] @ features.reshape(len(features), -1)
@@ -69,7 +71,8 @@ class DynamicMasks(WithMasks):
         scores[rows] *= _decay(inside[rows], classes[rows], settings.sigma or 0.5)
         rows = rows[np.argsort(-scores[rows], kind="stable")]
         rows = rows[scores[rows] >= settings.score_threshold * _DECAYED_SHARE]
-        rows = rows if settings.keep_topk < 0 else rows[: settings.keep_topk]
+        is_spared = reaches(scores[rows], classes[rows], self.spared)
+        rows = rows[is_within(settings.keep_topk, np.arange(len(rows))) | is_spared]
 
         placed = [_on_source(chances[row].reshape(features.shape[1:]), sample) for row in rows]
         boxes = np.array([box for box, _ in placed], np.float32).reshape(-1, 4)
@@ -90,9 +93,11 @@ class DynamicMasks(WithMasks):
         return np.array(rivals), np.repeat(np.array(self._least_areas, float), np.square(sides))
 
     def finish(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
-        (scores, kernels, features), settings = outputs, self.suppress
+        scores, kernels, features = outputs
         (rivals, least_areas), constant = self._rivals(), scores.graph.constant
         peaks = (scores >= scores.take(rivals).max(0)).where(scores, 0)
+        # A cell's score only falls from here, so one below its threshold can't be in the results.
+        peaks, settings = self.limits_in_graph(peaks)
         found = Found.passing(peaks, settings.score_threshold).best(settings.topk)
         logits = kernels.take(found.rows) @ features.reshape(features.side(0), -1)
         chances, inside = logits.op("Sigmoid"), (logits > 0).real
@@ -128,7 +133,9 @@ class DynamicMasks(WithMasks):
             "class_ids": found.classes,
             "masks": masks,
         }
-        return {name: values.take(seen) for name, values in results.items()}
+        rest = {name: values.take(seen) for name, values in results.items() if name != "masks"}
+        kept = seen.take(self.first_classes_in_graph(rest, iou))
+        return {name: values.take(kept) for name, values in results.items()}
 
     def mismatch(self, expected: list[np.ndarray], actual: list[np.ndarray]) -> str | None:
         for name, wanted, got in zip(self.output_names[1:], expected[1:], actual[1:], strict=True):

@@ -23,7 +23,7 @@ _MOST_EDGE_PIXELS = 0.03
 class WithMasks(Detection):
     """Scores masks as well as boxes."""
 
-    task_name = "ins"
+    task_name, gives_masks = "ins", True
     metrics = tuple(map(Metric, ("bbox_map", "bbox_mmap", "segm_map", "segm_mmap")))
 
     def prepared(self, dataset: Any) -> Dataset:
@@ -33,15 +33,14 @@ class WithMasks(Detection):
     def lacking_in(cls, other: type[Postprocessor]) -> str | None:
         return None if issubclass(other, WithMasks) else "masks"
 
-    def to_score(self, outputs: list[np.ndarray], sample: Sample) -> list[Any]:
-        found = self.detections(outputs, sample)
+    def scored_rows(self, found: Instances, sample: Sample) -> list[Any]:
         assert found.masks is not None
         masks = [mask.runs(sample.source_size).to_coco() for mask in found.masks]
-        return [found.boxes, found.classes, found.scores, masks]
+        return [*super().scored_rows(found, sample), masks]
 
     def summarise(self, dataset: Any, scored: list[Scored], metric: str | None = None) -> Scores:
         metrics, details = super().summarise(dataset, scored, metric)
-        masks = (mask for _, found in scored for mask in found[3])
+        masks = (mask for _, found in scored for mask in found[-1])
         return with_mask_scores(metrics, details, masks)
 
     def finished(self) -> Postprocessor:
@@ -56,8 +55,8 @@ class WithMasks(Detection):
 class FinishedMasks(FinishedBoxes, WithMasks):
     decoding, output_names = "final_masks", ("boxes", "scores", "class_ids", "masks")
 
-    def detections(self, outputs: list[np.ndarray], sample: Sample) -> Instances:
-        return replace(super().detections(outputs, sample), masks=compact(outputs[3]))
+    def rows_of(self, outputs: list[np.ndarray]) -> Instances:
+        return replace(super().rows_of(outputs), masks=compact(outputs[3]))
 
 
 class FinishedMaskedRegions(FinishedMasks):
@@ -76,7 +75,7 @@ class MaskedRegions(WithMasks, RegionDetection):
 
     def detections(self, outputs: list[np.ndarray], sample: Sample) -> Instances:
         rows, boxes, scores = self.candidates(outputs, sample)
-        return self.suppress(boxes, scores, self.masks_of(outputs, rows, sample))
+        return self.suppress(boxes, scores, self.masks_of(outputs, rows, sample), None, self.spared)
 
     def finish(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
         found, rows = self.found_in_graph(outputs, picture)

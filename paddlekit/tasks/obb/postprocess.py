@@ -46,15 +46,15 @@ class RotatedDetection(Detection):
         corners = rotated.from_axes(centres + back[:2, 2], *axes_back)
         boxes = rotated.extents(corners).clip(0, sample.source_size * 2).astype(np.float32)
         is_seen = (box_ops.sizes(boxes) > 0).all(axis=1)  # not those that lie in the padding
-        return self.suppress(boxes[is_seen], outputs[1][rows[is_seen]], corners=corners[is_seen])
+        scores = outputs[1][rows[is_seen]]
+        return self.suppress(boxes[is_seen], scores, None, corners[is_seen], self.spared)
 
-    def to_score(self, outputs: Outputs, sample: Sample) -> list[Any]:
-        found = self.detections(outputs, sample)
-        return [found.boxes, found.classes, found.scores, found.corners]
+    def scored_rows(self, found: Instances, sample: Sample) -> list[Any]:
+        return [*super().scored_rows(found, sample), found.corners]
 
     def summarise(self, dataset: Any, scored: list[Scored], metric: str | None = None) -> Scores:
         truth, results = self.as_coco(dataset, scored)
-        corners = (own for _, found in scored for own in found[3].tolist())
+        corners = (own for _, found in scored for own in found[-1].tolist())
         for record, own in zip(results, corners, strict=True):
             record["corners"] = own
         return score_rotated(truth, results)
@@ -69,10 +69,13 @@ class RotatedDetection(Detection):
         return None if is_alike else "other angles"
 
     def finish(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
-        found, corners, boxes = graph.detections(outputs[0], outputs[1], picture, self.suppress)
+        scores, settings = self.limits_in_graph(outputs[1])
+        found, corners, boxes = graph.detections(outputs[0], scores, picture, settings)
         found = found.meant(self.own_thresholds(), self.first_class)
         parts = boxes.take(found.rows), found.scores, found.classes, corners.take(found.rows)
-        return dict(zip(FinishedCorners.output_names, parts, strict=True))
+        rows = dict(zip(FinishedCorners.output_names, parts, strict=True))
+        kept = self.first_classes_in_graph(rows, graph.iou)
+        return {name: values.take(kept) for name, values in rows.items()}
 
     def finished(self) -> Postprocessor:
         return FinishedCorners(self.card)
@@ -87,4 +90,5 @@ class FinishedCorners(Finished, RotatedDetection):
     output_names: ClassVar[Sequence[str]] = ("boxes", "scores", "class_ids", "corners")
 
     def detections(self, outputs: Outputs, sample: Sample) -> Instances:
-        return Instances(outputs[0], outputs[2], scores=outputs[1], corners=outputs[3])
+        found = Instances(outputs[0], outputs[2], scores=outputs[1], corners=outputs[3])
+        return self.suppress.limited(found, self.spared)

@@ -1,5 +1,6 @@
 """From a segmenter's probabilities to its results and metrics, at the source's size."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,6 +19,7 @@ from paddlekit.data.dataset import Dataset
 from paddlekit.errors import ModelError
 from paddlekit.inference.finished import Finished
 from paddlekit.inference.postprocessor import (
+    LargeImage,
     Metric,
     Outputs,
     Postprocessor,
@@ -27,20 +29,29 @@ from paddlekit.inference.postprocessor import (
     score_mismatch,
 )
 from paddlekit.inference.result import Result
+from paddlekit.inference.scales import training_record
 from paddlekit.preprocessing.geometry import to_source
 from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.tasks.seg.metrics import class_counts, pixel_pairs, score_pixels
 from paddlekit.tasks.seg.result import MapResult, maps_of
-from paddlekit.tasks.seg.tiling import fill_from_tiles
+from paddlekit.tasks.seg.tiling import STRIDE, clearest_tiles, fill_from_tiles
 from paddlekit.tasks.seg.transforms.steps import TRANSFORMS
 
 _MOST_TIED_PIXELS = 0.02
+_PIXELS_JUDGED, _WIDER = 2**16, 0.25
+
+
+def _content_end(sample: Sample) -> np.ndarray:
+    """Where the decoded image's far corner lies in the transformed one. Padding may follow it."""
+    return np.rint(
+        corners(np.array([[0, 0, *sample.source_size]]), sample.from_source)[0, 2]
+    ).astype(int)
 
 
 def _restored(scores: np.ndarray, sample: Sample) -> Iterator[np.ndarray]:
     """Each class's plane on the decoded image. Blending ids instead would invent classes."""
     back, size = to_source(sample), sample.source_size
-    x2, y2 = np.rint(corners(np.array([[0, 0, *size]]), sample.from_source)[0, 2]).astype(int)
+    x2, y2 = _content_end(sample)
     is_inside = 0 < x2 <= sample.size[0] and 0 < y2 <= sample.size[1]
     is_scaled = is_inside and np.allclose(back, np.diag(back.diagonal()))
     for plane in scores:
@@ -73,6 +84,9 @@ class Segmentation(Postprocessor):
         ignore_index = self.card.postprocess.get("ignore_index", IGNORE_LABEL)
         return dataset.for_model(self.card.class_names, ignore_index)
 
+    def learn_data(self, dataset: Any) -> None:
+        self.card.training_data = training_record([mask.size for mask in dataset.masks.values()])
+
     def result(self, outputs: Outputs, sample: Sample, score_map: bool = False) -> MapResult:
         """Without the `score_map`, it needs memory for two planes."""
         scores, count, (width, height) = outputs[-1], self.card.num_classes, sample.source_size
@@ -93,6 +107,32 @@ class Segmentation(Postprocessor):
         return replace(result, doubt=1 - cv2.mean(best)[0])
 
     def result_of_tiles(self, image: np.ndarray, tiles: Tiles, score_map: bool) -> Result:
+        return self._from_tiles(image, tiles, score_map, STRIDE)
+
+    def result_at_own_scale(
+        self, outputs: Outputs, sample: Sample, scene: LargeImage, score_map: bool
+    ) -> tuple[Result, Tiles | None]:
+        whole = self.result(outputs, sample, score_map)
+        tiles = clearest_tiles(
+            whole.label_map, self._clarity(outputs, sample), scene, self._clarity
+        )
+        if tiles is None:
+            return whole, None
+        # This model resizes each window, so only windows of the exact size have the right scale.
+        return self._from_tiles(scene.pixels(), tiles, score_map, stride=1), tiles
+
+    def _clarity(self, outputs: Outputs, sample: Sample) -> np.ndarray:
+        """For each class, its total lead over the next best where it wins, and those pixels."""
+        width, height = _content_end(sample)
+        scores = outputs[-1][:, :height, :width].reshape(self.card.num_classes, -1)
+        scores = scores[:, :: 1 + scores.shape[1] // _PIXELS_JUDGED]
+        second, first = np.partition(scores, -2, axis=0)[-2:]
+        winners = scores.argmax(axis=0)
+        return np.array(
+            [np.bincount(winners, each, len(scores)) for each in (first - second, None)]
+        )
+
+    def _from_tiles(self, image: np.ndarray, tiles: Tiles, score_map: bool, stride: int) -> Result:
         whole = MapResult.blank(self.names, (image.shape[1], image.shape[0]), score_map)
         doubts = []
 
@@ -100,7 +140,7 @@ class Segmentation(Postprocessor):
             doubts.append((part := self.result(outputs, sample, score_map)).doubt)
             return part
 
-        fill_from_tiles(whole, image, tiles, segment)
+        fill_from_tiles(whole, image, tiles, segment, stride)
         return replace(whole, doubt=float(np.mean(doubts)))
 
     def mark_missing(self, result: Result, source: ImageSource) -> None:
@@ -116,9 +156,11 @@ class Segmentation(Postprocessor):
         return maps
 
     def to_score(self, outputs: Outputs, sample: Sample) -> list[np.ndarray]:
-        found = self.result(outputs, sample).label_map
+        return self.result_to_score(self.result(outputs, sample), sample)
+
+    def result_to_score(self, result: Result, sample: Sample) -> list[np.ndarray]:
         assert sample.source_label_map is not None
-        return list(pixel_pairs(sample.source_label_map, found, self.card.num_classes))
+        return list(pixel_pairs(sample.source_label_map, result.label_map, self.card.num_classes))
 
     def summarise(self, dataset: Any, scored: list[Scored], metric: str | None = None) -> Scores:
         count = self.card.num_classes
@@ -160,5 +202,16 @@ class FinishedMap(Finished, Segmentation):
         """The graph gives no probabilities, so there is no `score_map`."""
         return MapResult(names=self.names, size=sample.source_size, _label_map=outputs[0])
 
-    def result_of_tiles(self, image: np.ndarray, tiles: Tiles, score_map: bool) -> Result:
-        return super().result_of_tiles(image, tiles, score_map=False)
+    def _from_tiles(self, image: np.ndarray, tiles: Tiles, score_map: bool, stride: int) -> Result:
+        return super()._from_tiles(image, tiles, False, stride)
+
+    def _clarity(self, outputs: Outputs, sample: Sample) -> np.ndarray:
+        """Without probabilities, a pixel is sure if it keeps its class at a smaller scale."""
+        assert self._run is not None
+        height, width = outputs[0].shape
+        rim = (0, round(height * _WIDER)), (0, round(width * _WIDER)), (0, 0)
+        ((again,),) = self._run([sample.with_image(np.pad(sample.image, rim, "reflect"))])
+        step = 1 + math.isqrt(again.size // _PIXELS_JUDGED)
+        first, second = (own[:height:step, :width:step].ravel() for own in (outputs[0], again))
+        count = self.card.num_classes
+        return np.array([np.bincount(first, each, count) for each in (first == second, None)])

@@ -113,7 +113,7 @@ def test_a_detection_in_a_region_is_no_false_alarm(metric, as_crowd):
     region = Object("a" if as_crowd else "DontCare", (0, 0, 50, 50), crowd=as_crowd)
     boxes = np.array([[5, 5, 15, 15], [20, 20, 30, 30], *(o.box for o in objects)], np.float32)
     classes = np.array([0, 0 if as_crowd else 1, 0, 1])
-    scored = [(0, [boxes, classes, np.array([0.9, 0.9, 0.8, 0.8])])]
+    scored = [(0, [boxes, classes, np.array([0.9, 0.9, 0.8, 0.8]), np.zeros(4, bool)])]
 
     def details(annotation):
         dataset = DetectionDataset([("a.png", annotation)], ["a", "b"], T.Compose([T.Normalize()]))

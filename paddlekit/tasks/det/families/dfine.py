@@ -30,7 +30,7 @@ SIZES = {
 class DFINE(queries._QueryDetector):
     """`size` is 'N', 'S' or 'M'. `backbone` replaces that size's PP-HGNetV2.
 
-    It finds at most `num_queries` objects in an image.
+    One pass finds at most `num_queries` objects, so a fuller image is predicted in parts.
     """
 
     presets: ClassVar = {f"DFINE-{size}": {"size": size} for size in SIZES}

@@ -16,7 +16,6 @@ from paddlekit.tasks.det.ignored import IGNORED_SHARE
 from paddlekit.tasks.det.model import BaseDetector
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.det.postprocess import QueryDetection
-from paddlekit.utils import logging
 
 _DISTANCE_WEIGHT, _OVERLAP_WEIGHT = 5.0, 2.0  # in the matching and in the loss alike
 _SAME_IN_TWO_TILES = 0.6
@@ -147,11 +146,3 @@ class _QueryDetector(BaseDetector):
         selection = Suppression.checked("none", score_threshold, -1, queries, _SAME_IN_TWO_TILES)
         super().__init__(num_classes, backbone, selection, input_channel)
         self.queries = queries
-
-    def check_samples(self, samples: list[Sample]) -> None:
-        super().check_samples(samples)
-        if any(len(sample.objects) > self.queries for sample in samples):
-            logging.warning_once(
-                f"Some images have more objects than this model's {self.queries} queries, so it "
-                "can't find them all. Choose FCOS or PPYOLOE, or cut the images into tiles."
-            )

@@ -18,6 +18,7 @@ from paddlekit.nn import regions
 from paddlekit.nn.pyramids import FIVE_STRIDES, FivePyramid, HighResolutionPyramid
 from paddlekit.options.settings import TrainSettings
 from paddlekit.tasks.det.anchors import five_sizes, most_results, object_shapes
+from paddlekit.tasks.det.counting.crowds import ANCHORS_FOR_AN_OBJECT, PROPOSALS_FOR_AN_OBJECT
 from paddlekit.tasks.det.families.rcnn_losses import RegionLosses
 from paddlekit.tasks.det.families.rcnn_network import DELTA_UNITS, FirstStage, RegionNetwork
 from paddlekit.tasks.det.families.rcnn_targets import anchor_shapes, box_deltas, pick_anchors
@@ -196,16 +197,21 @@ class FasterRCNN(BaseDetector):
             ratios.insert(0, flat)
         if tall > _LONG_RATIO:
             ratios.append(tall)
+        most = most_results(fitting.dataset)
         fitted: dict[str, Any] = {
             "backbone": fitting.usual_backbone,
             "anchor_sizes": np.rint(five_sizes(shapes, 32)).astype(int).tolist(),
             "aspect_ratios": [float(f"{ratio:.2g}") for ratio in ratios],
-            "keep_top_k": most_results(fitting.dataset),
+            "keep_top_k": most,
         }
         if fitting.is_light:
             fitted.update(fpn_num_channels=64, box_head_channels=256, regions_per_image=128)
-            fitted.update(train_proposals=600, test_pre_nms_top_n=600)
-            fitted["test_post_nms_top_n"] = 3 * fitted["keep_top_k"]
+        before, after = (each * most for each in (ANCHORS_FOR_AN_OBJECT, PROPOSALS_FOR_AN_OBJECT))
+        if fitting.is_light or before > _PROPOSALS_PER_LEVEL:
+            after = after if fitting.is_light else max(after, _PROPOSALS_PER_LEVEL)
+            fitted.update(test_pre_nms_top_n=before, test_post_nms_top_n=after)
+        if fitting.is_light:
+            fitted["train_proposals"] = before
         return fitted
 
     def build_net(self) -> nn.Layer:

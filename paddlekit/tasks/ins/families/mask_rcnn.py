@@ -22,6 +22,7 @@ from paddlekit.utils import checks
 
 _MOST_MASKS = 1000
 _LEAST_MASKS = 12  # whatever their scores, so that an export's check has rows to compare
+_ALWAYS_MASKED = 0.5  # a score, which holds whatever thresholds an evaluation goes on to choose
 _SPARE_MASKS = 20  # for boxes that prove to lie in the padding
 
 
@@ -122,7 +123,11 @@ class MaskRCNN(FasterRCNN):
                 _MOST_MASKS if settings["keep_topk"] < 0 else settings["keep_topk"] + _SPARE_MASKS
             )
             is_likely = paddle.gather(scores, rows) > settings["score_threshold"]
-            rows = paddle.gather(rows, regions.passing(is_likely, _LEAST_MASKS))[:most]
+            rows = paddle.gather(rows, regions.passing(is_likely, _LEAST_MASKS))
+            # The limit is for faint boxes. Every box that can pass a threshold gets its mask.
+            spared = self.postprocessor_class(self.card).own_thresholds().min()
+            spared = max(min(float(spared), _ALWAYS_MASKED), settings["score_threshold"])
+            rows = paddle.gather(rows, regions.passing(paddle.gather(scores, rows) >= spared, most))
         boxes, scores, classes = (
             paddle.gather(boxes, rows),
             paddle.gather(scores, rows),

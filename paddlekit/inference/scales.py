@@ -1,0 +1,57 @@
+"""The tiles in which a large image would look to a model as its training images did."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from paddlekit.core.card import ModelCard, TrainingData
+from paddlekit.utils import logging
+
+LEAST_TILE = 32
+
+_FAR_LARGER = 1.5  # up to this factor, models find things at another scale nearly as well
+_STRIP = 2.0  # an image that is this much more oblong than the training images
+_USUAL_IMAGES = 0.98
+
+
+def training_record(
+    sizes: Sequence[tuple[int, int]], overlapping_classes: Sequence[list[int]] = ()
+) -> dict[str, Any]:
+    """A card's `training_data`, from each training image's width and height."""
+    short, long = np.sort(sizes).T
+    longest = np.quantile(long, _USUAL_IMAGES, method="higher")
+    sides = int(np.median(long)), int(np.median(short)), int(longest)
+    return asdict(TrainingData(*sides, list(overlapping_classes)))
+
+
+def resizes_images(card: ModelCard) -> bool:
+    """Whether its transforms bring every image to one size, and so change a large one's scale."""
+    return any("Resize" in name for entry in card.transforms or () for name in entry)
+
+
+def windows_to_try(card: ModelCard, size: tuple[int, int]) -> list[tuple[int, int]]:
+    """Their widths and heights, the largest first. There are none for an image of a usual size.
+
+    A window of the training images' size suits a larger scene from the same camera. A strip may
+    also have more pixels, and then a window as high as the strip suits it.
+    """
+    side = card.recipe.get("source_side")
+    learned = card.learned_from or (TrainingData(side, side, side) if side else None)
+    if not learned or not resizes_images(card) or max(size) < _FAR_LARGER * learned.longest_side:
+        return []
+    window = np.array([learned.long_side, learned.short_side])[:: 1 if size[0] >= size[1] else -1]
+    across = min(size) / learned.short_side
+    is_strip = across >= _FAR_LARGER and max(size) >= _STRIP * across * learned.long_side
+    windows = np.rint([window * across, window] if is_strip else [window]).clip(LEAST_TILE)
+    return [(int(width), int(height)) for width, height in windows]
+
+
+@functools.lru_cache(maxsize=64)  # so that a video's frames don't each say it
+def announce_tiles(size: tuple[int, int], window: tuple[int, int]) -> None:
+    logging.info(
+        "An image of {}x{} is predicted in tiles of {}x{}, which show it at the scale that the "
+        "model learned. --tile 0 (`tile=None` in Python) takes images whole.".format(*size, *window)
+    )

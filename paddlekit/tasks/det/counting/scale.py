@@ -1,0 +1,122 @@
+"""Whether a large image is a larger scene than the training images, or has only more pixels.
+
+A larger scene shows its objects in tiles, and a camera with more pixels shows them in the whole
+image. At the wrong scale a detector finds little, and is barely sure of what it finds.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from paddlekit.core import boxes as box_ops
+from paddlekit.core.sample import Instances
+from paddlekit.inference.postprocessor import LargeImage, Tiles
+from paddlekit.tasks.det.nms import merged, reaches
+from paddlekit.tasks.det.tiling import Detect, joined_looks, looks_at, windows_of
+
+# A row's sureness is the log of how far its odds exceed those of its threshold. False alarms lie
+# just above 0, and objects at the learned scale mostly above 1.
+_SURE, _DOUBTFUL = 0.7, 0.3
+_NEARLY_AS_SURE = 0.7
+# How many tiles are tried against a whole image that shows sure objects, or only less sure ones.
+_TRIAL_WHEN_SURE, _TRIAL_WHEN_UNSURE = 2, 8
+_SAME_OBJECT, _INSIDE = 0.3, 0.8  # an IoU, and a share of a box's area
+
+
+@dataclass(frozen=True)
+class ScaleChoice:
+    """`thresholds` are the model's own, so that no caller's threshold changes the choice."""
+
+    detect: Detect
+    thresholds: np.ndarray
+    iou_threshold: float
+    trimmed: Callable[[Instances], Instances]
+    """Drops the rows of a tile that can't matter to what was asked."""
+
+    def in_tiles(self, whole: Instances, scene: LargeImage) -> tuple[Instances, Tiles] | None:
+        """The objects and the tiles that showed them, or None if the `whole` image is right."""
+        best, choice = whole, None
+        for tiles in scene.tilings:
+            meant, windows = self._meant(best), windows_of(np.array(scene.size), tiles)
+            order = _most_promising_first(windows, whole)
+            # A few tiles can confirm a result. Objects that nothing has shown yet may be anywhere,
+            # so only all the tiles can rule those out.
+            count = len(order)
+            if len(meant):
+                is_sure = self._sureness(meant).mean() >= _SURE
+                count = _TRIAL_WHEN_SURE if is_sure else _TRIAL_WHEN_UNSURE
+            looks = self._looks(scene, tiles, windows, order[:count])
+            if count < len(order):
+                if not self._shows_surer_objects(self._uncut(looks), meant):
+                    continue
+                looks.update(self._looks(scene, tiles, windows, order[count:]))
+            seen = self._uncut(looks)
+            if self._shows_surer_objects(seen, meant) and self._outweighs(seen, meant):
+                in_order = [looks[number] for number in range(len(windows))]
+                overview = _unexplained(whole, seen)
+                best = joined_looks(in_order, overview, tiles, scene.size, self.iou_threshold)
+                choice = best, tiles
+        return choice
+
+    def _looks(
+        self, scene: LargeImage, tiles: Tiles, windows: np.ndarray, numbers: list[int]
+    ) -> dict[int, tuple[Instances, Instances]]:
+        looks = looks_at(
+            scene.pixels(), windows[numbers], tiles, lambda *seen: self.trimmed(self.detect(*seen))
+        )
+        return dict(zip(numbers, looks, strict=True))
+
+    def _uncut(self, looks: dict[int, tuple[Instances, Instances]]) -> Instances:
+        """A piece at a tile's edge is no evidence, since enlarged objects are all in pieces."""
+        return merged([self._meant(uncut) for uncut, _ in looks.values()], self.iou_threshold)
+
+    def _is_meant(self, found: Instances) -> np.ndarray:
+        return reaches(found.confidence, found.classes, self.thresholds)
+
+    def _meant(self, found: Instances) -> Instances:
+        return found[self._is_meant(found)]
+
+    def _sureness(self, meant: Instances) -> np.ndarray:
+        both = np.clip([meant.confidence, self.thresholds[meant.classes]], 0.01, 0.999)
+        own, least = np.log(both / (1 - both))
+        return own - least
+
+    def _shows_surer_objects(self, seen: Instances, known: Instances) -> bool:
+        """Whether tiles have `seen` new objects, and are about as sure as of those `known`."""
+        new = self._sureness(_unlike(seen, known))
+        usual = self._sureness(known).mean() if len(known) else 0.0
+        return len(new) > 0 and new.mean() >= max(_DOUBTFUL, _NEARLY_AS_SURE * usual)
+
+    def _outweighs(self, seen: Instances, known: Instances) -> bool:
+        """Whether what only tiles show is more than what they would lose."""
+        gained, lost = (self._sureness(_unlike(*pair)) for pair in ((seen, known), (known, seen)))
+        return bool(gained.sum() > lost.sum())
+
+
+def _unlike(found: Instances, others: Instances) -> Instances:
+    """Those that are none of the `others`, whatever their classes, nor a detail of a surer one."""
+    is_new = np.ones(len(found), bool)
+    for own, other in box_ops.meeting_pairs(found.boxes, others.boxes):
+        first, second = found.boxes[own], others.boxes[other]
+        is_detail = box_ops.intersections(first, second) > _INSIDE * box_ops.areas(first)
+        is_detail &= found.confidence[own] < others.confidence[other]
+        is_new[own[is_detail | (box_ops.iou(first, second) > _SAME_OBJECT)]] = False
+    return found[is_new]
+
+
+def _unexplained(whole: Instances, seen: Instances) -> Instances:
+    """Without the boxes that lie on a surer object of the tiles, and are its shrunken likeness."""
+    is_left = np.ones(len(whole), bool)
+    for own, other in box_ops.meeting_pairs(whole.boxes, seen.boxes):
+        is_left[own[whole.confidence[own] < seen.confidence[other]]] = False
+    return whole[is_left]
+
+
+def _most_promising_first(windows: np.ndarray, whole: Instances) -> list[int]:
+    """The windows' numbers. Objects too small to be found still leave some scores behind."""
+    promise = np.zeros(len(windows))
+    for window, row in box_ops.meeting_pairs(windows, whole.boxes):
+        np.add.at(promise, window, whole.confidence[row])
+    spread = np.random.default_rng(0).permutation(len(windows))  # for those that tie
+    return spread[np.argsort(-promise[spread], kind="stable")].tolist()
