@@ -81,6 +81,11 @@ def _sheet_lines(records: Iterable[Any]) -> Iterator[str]:
     help="Predict in overlapping tiles of this side, or with 0 never. By default an image is tiled "
     "where that shows it at the scale which the model learned.",
 )
+@click.option(
+    "--white-level",
+    type=click.FloatRange(1),
+    help="The value that stands for white in images that are not 8-bit, such as 4095 for 12 bits.",
+)
 @click.option("--save-dir", type=PATH, help="Write pictures, label maps and predictions.json.")
 @click.option(
     "--to",
@@ -113,7 +118,7 @@ def predict(
     from paddlekit.workflows.records import Options, predict_sources
 
     tile = "model" if options["tile"] is None else options["tile"] or None
-    query = Query(options["topk"], score_threshold, tile)
+    query = Query(options["topk"], score_threshold, tile, white_level=options["white_level"])
     chosen = Options(query, **{name: options[name] for name in Options._fields[1:]})
     found = predict_sources(model, sources, chosen, options["backend"], options["devices"])
     prints_sheet = options["to"] == "csv" and not options["save_dir"]

@@ -82,6 +82,8 @@ class ModelCard:
     input_channel: int = 3
     pixel_type: str | None = None
     pixel_range: Annotated[list[int | float], _Pair] | None = None
+    white_level: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    dimmest_peak: float | None = None  # `Pixels` explains these two
     band_order: str = "usual"
     upright: bool = True  # whether images are turned by their EXIF tag
     variant: dict[str, Any] = field(default_factory=dict)
@@ -126,12 +128,15 @@ class ModelCard:
 
     @property
     def pixels(self) -> Pixels | None:
-        is_known = self.pixel_type and self.pixel_range
-        return Pixels(self.pixel_type, *self.pixel_range) if is_known else None  # type: ignore[arg-type,misc]
+        if not self.pixel_type or not self.pixel_range:
+            return None
+        low, high = self.pixel_range
+        return Pixels(self.pixel_type, low, high, self.white_level, self.dimmest_peak)
 
     @pixels.setter
     def pixels(self, pixels: Pixels) -> None:
         self.pixel_type, self.pixel_range = pixels.type, [pixels.low, pixels.high]
+        self.white_level, self.dimmest_peak = pixels.white, pixels.dimmest
 
     def to_dict(self) -> dict[str, Any]:
         # Not vars(): msgspec leaves a field that has its default on the class.

@@ -128,7 +128,8 @@ def _answer(
         is_whole = pipeline.postprocessor.can_tile and not pipeline.tile_side(query)
         if is_whole and not resizes_images(card) and height * width > _LARGEST_WHOLE:
             query = replace(query, tile=_TILE)
-        (result,) = pipeline.results([data if is_tiff(data) else image], query)  # for its nodata
+        has_more_to_say = is_tiff(data) or image.dtype != "uint8"  # its nodata, or its depth
+        (result,) = pipeline.results([data if has_more_to_say else image], query)
     except (DataError, UsageError) as error:
         raise HTTPException(422, str(error)) from error
     if result.label_map is not None:
@@ -210,10 +211,12 @@ def create_app(
         score_threshold: Annotated[_Share | Literal["model"], Parameter()] = "model",
         draw: bool = False,
         picture_side: Annotated[int | None, Parameter(ge=32, le=4096)] = None,
+        white_level: Annotated[float | None, Parameter(ge=1, le=2**32)] = None,
     ) -> JSONResponse:
         """`predictions` for one image. `label_map` and `picture` are PNG and JPEG, in base64.
 
-        `picture_side` is the picture's long side, if not the image's own.
+        `picture_side` is the picture's long side, if not the image's own. `white_level` is the
+        value that stands for white in an image that is not 8-bit, such as 4095 for 12 bits.
         """
         nonlocal waiting
         if waiting >= bounds.max_queue:
@@ -222,7 +225,7 @@ def create_app(
             )
         waiting += 1
         try:
-            query = Query(topk, score_threshold)
+            query = Query(topk, score_threshold, white_level=white_level)
             work = (
                 pipeline,
                 await _upload(request, bounds.max_bytes),

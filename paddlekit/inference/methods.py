@@ -39,6 +39,7 @@ class GivesResults:
         score_threshold: Threshold = "model",
         topk: int = 1,
         tile: Tile = "model",
+        white_level: float | None = None,
         transforms: Chain | None = None,
     ) -> Result:
         """What is in one image, as a Result.
@@ -51,6 +52,8 @@ class GivesResults:
             tile: Predict in overlapping tiles of this side. 'model' does so if the model was
                 trained on tiles, or if the image is a far larger scene than those that it learned
                 from. None never does.
+            white_level: The value that stands for white in an image that is not 8-bit, such as
+                4095 for 12 bits. It is needed only where its values leave that unclear.
             transforms: A `Compose` for this call, in place of the model's own.
 
         Example:
@@ -65,7 +68,7 @@ class GivesResults:
                 "A model is called with one image. For a list, a folder or a video, loop over "
                 "paddlekit.predict(model, source)."
             )
-        query = Query(topk, score_threshold, tile)
+        query = Query(topk, score_threshold, tile, white_level=white_level)
         (result,) = self.pipeline().results([own_copy(image)], query, transforms)
         return result
 

@@ -12,7 +12,6 @@ import numpy as np
 from paddlekit.core import geo
 from paddlekit.core.card import ModelCard
 from paddlekit.core.images import ImageSource, first_path, read_image, source_name
-from paddlekit.core.pixels import Pixels
 from paddlekit.core.sample import Sample
 from paddlekit.data.dataset import Dataset
 from paddlekit.data.splits.origin import lacks_transforms, remade
@@ -50,12 +49,15 @@ class Query:
     score_threshold: Threshold = "model"
     tile: Tile = "model"
     score_map: bool = False
+    white_level: float | None = None
 
     def __post_init__(self) -> None:
         if self.score_threshold not in (None, "model"):
             checks.number("score_threshold, if not 'model',", self.score_threshold, 0, 1)
         if self.tile not in (None, "model"):
             checks.whole_number("tile, if not 'model',", self.tile, LEAST_TILE)
+        if self.white_level is not None:
+            checks.number("white_level", self.white_level, 1)
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,7 @@ class Pipeline:
     ) -> Iterator[Result]:
         """`prepared` has what those transforms already gave for some of the images."""
         chain, rng = self.arranged(transforms, "test"), global_rng()
+        chain.white_level = query.white_level
         postprocessor = self.postprocessor.asked(query.score_threshold, self.run)
         side = self.tile_side(query)
         if not side and query.tile and postprocessor.can_tile and any(map(geo.is_large, images)):
@@ -142,30 +145,25 @@ class Pipeline:
         """None unless the image is far larger than the training images, and tiles may suit it."""
         can_tile = self.postprocessor.can_tile
         windows = np.array(windows_to_try(self.card, sample.source_size) if can_tile else [])
+        pixels = functools.cache(lambda: read_image(source, chain.reading))
+        run = self._window_runner(chain, source, pixels)
         tilings = [
-            Tiles(window - 2 * margin, margin, _TILES_AT_ONCE, self._window_runner(chain))
+            Tiles(window - 2 * margin, margin, _TILES_AT_ONCE, run)
             for window, margin in zip(windows, windows // _MARGINS_IN_A_TILE, strict=True)
         ]
-        pixels = functools.cache(lambda: self._pixels(source, chain))
         return LargeImage(sample.source_size, pixels, tilings) if tilings else None
 
     def _window_runner(
-        self, chain: Chain
+        self, chain: Chain, source: ImageSource, whole: Callable[[], np.ndarray]
     ) -> Callable[[list[np.ndarray]], list[tuple[Outputs, Sample]]]:
-        rng = global_rng()
+        """The `whole` image sets the scale of values, which a dark window alone would not show."""
+        rng, settled = global_rng(), functools.cache(lambda: chain.settled_on(whole(), source))
 
         def run(windows: list[np.ndarray]) -> list[tuple[Outputs, Sample]]:
-            samples = [chain.load(window, rng) for window in windows]
+            samples = [settled().load(window, rng) for window in windows]
             return list(zip(self.run(samples), samples, strict=True))
 
         return run
-
-    def _pixels(self, source: ImageSource, chain: Chain) -> np.ndarray:
-        """The whole image, to be cut into windows."""
-        image = read_image(source, chain.reading)
-        if chain.pixels is not None:  # for the whole image, under its name
-            chain.check_pixels(chain.pixels, Pixels.of(image), source_name(source))
-        return image
 
     def tiled(
         self,
@@ -182,19 +180,23 @@ class Pipeline:
                 f"Tiled prediction is for detectors and segmenters, not a {self.card.model_type}."
             )
         chain = self.arranged(transforms, "test")
+        chain.white_level = query.white_level
         postprocessor = self.postprocessor.asked(query.score_threshold, self.run)
-        tiles = Tiles(
+        tiles = functools.partial(
+            Tiles,
             np.array(checks.size_pair("tile_size", tile_size, 16)),
             np.array(checks.size_pair("pad_size", pad_size, 0)),
             checks.whole_number("batch_size", batch_size),
-            self._window_runner(chain),
         )
         if geo.is_large(source):
             with geo.windows_of(source, chain.reading) as windows:
                 parts = cast(np.ndarray, windows)
-                result = postprocessor.result_of_tiles(parts, tiles, query.score_map)
+                run = self._window_runner(chain, source, windows.overview)
+                result = postprocessor.result_of_tiles(parts, tiles(run), query.score_map)
             return self._answer(result, query, source, chain)
-        result = postprocessor.result_of_tiles(self._pixels(source, chain), tiles, query.score_map)
+        image = read_image(source, chain.reading)
+        run = self._window_runner(chain, source, lambda: image)
+        result = postprocessor.result_of_tiles(image, tiles(run), query.score_map)
         return self._answer(result, query, source, chain)
 
     def _answer(self, result: Result, query: Query, source: ImageSource, chain: Chain) -> Result:

@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from paddlekit.core import geo, outputs, videos
+from paddlekit.core.decoding.pages import has_pages
 from paddlekit.core.label_maps import palette_png
 from paddlekit.inference.result import Result
 from paddlekit.utils import atomic, workspaces
@@ -33,6 +34,10 @@ def _others_stems(save_dir: Path, inputs: Sequence[Path]) -> set[str]:
     }
 
 
+def _has_frames(path: Path) -> bool:
+    return videos.is_video(path) or has_pages(path)
+
+
 def stems_for(inputs: Sequence[Path], save_dir: Path) -> list[str]:
     """A stem for each input's drawings. It gets a number where they would replace another file."""
     taken, numbers, stems = _others_stems(save_dir, inputs), collections.Counter[str](), []
@@ -41,7 +46,7 @@ def stems_for(inputs: Sequence[Path], save_dir: Path) -> list[str]:
     with_frames = {_FRAME.sub("", stem) for stem in stills if _FRAME.search(stem)}
     for path in inputs:
         stem = start = workspaces.shortened(path.stem[:200], _LONGEST_STEM)
-        while stem.lower() in taken or (stem.lower() in with_frames and videos.is_video(path)):
+        while stem.lower() in taken or (stem.lower() in with_frames and _has_frames(path)):
             numbers[start.lower()] += 1
             stem = f"{start}_{numbers[start.lower()] + 1}"
         taken.add(stem.lower())

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from paddlekit.core import outputs, videos
 from paddlekit.core.folder import open_model_folder
+from paddlekit.core.images import SeveralPagesError
 from paddlekit.core.live import RECONNECT_SECONDS, Address, LiveSource, address_in, public_name
 from paddlekit.deploy.backends import open_pipeline
 from paddlekit.errors import DataError, UsageError
@@ -18,7 +19,7 @@ from paddlekit.inference.methods import places_for
 from paddlekit.inference.pipeline import Pipeline, Query
 from paddlekit.inference.result import Result
 from paddlekit.inference.runners import RunnerOptions
-from paddlekit.inference.streaming import batches_of, frame_results, results_or_errors
+from paddlekit.inference.streaming import batches_of, frame_results, page_results, results_or_errors
 from paddlekit.inference.tracking import Following
 from paddlekit.loading import located
 from paddlekit.options.kinds import Devices
@@ -176,6 +177,9 @@ def _predict(pipeline: Pipeline, jobs: list[_Job], options: Options) -> Iterator
             continue
         results = results_or_errors(pipeline, [job.path for job in batch], options.query)
         for job, result in zip(batch, results, strict=True):
+            if isinstance(result, SeveralPagesError):
+                yield from _predict_pages(pipeline, job, options, following)
+                continue
             if isinstance(result, DataError):
                 yield _failed(job, result)
                 continue
@@ -183,6 +187,20 @@ def _predict(pipeline: Pipeline, jobs: list[_Job], options: Options) -> Iterator
             if options.save_dir:
                 drawings.write_picture(options.save_dir, job.stem, result.plot())
             yield _record(result, job, options)
+
+
+def _predict_pages(
+    pipeline: Pipeline, job: _Job, options: Options, following: Following
+) -> Iterator[Record]:
+    """Each page of a TIFF, or frame of an animation, gets a record and a picture of its own."""
+    try:
+        for result in map(following.tracker(), page_results(pipeline, job.path, options.query)):
+            if options.save_dir:
+                stem = drawings.frame_stem(job.stem, result.frame)
+                drawings.write_picture(options.save_dir, stem, result.plot())
+            yield _record(result, job, options)
+    except DataError as error:
+        yield _failed(job, error)
 
 
 def _failed(job: _Job, error: DataError) -> Record:
