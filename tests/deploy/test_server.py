@@ -168,16 +168,16 @@ def test_masks_and_label_maps(instances, label_maps):
         model.save_model("saved")
         answer = (
             TestClient(create_app("saved"))
-            .post("/predict?draw=true&score_threshold=0", content=image.read_bytes())
+            .post("/predict?draw=true", content=image.read_bytes())
             .json()
         )
         assert Image.open(io.BytesIO(base64.b64decode(answer["picture"]))).size == (64, 64)
-        return answer, model.predict(image)
+        return answer, model(image)
 
     answer, expected = ask(seg_support.lively(seg_support.small("UNet"), label_maps))
     assert (
         np.asarray(Image.open(io.BytesIO(base64.b64decode(answer["label_map"]))))
-        == expected["label_map"]
+        == expected.label_map
     ).all()
     answer, expected = ask(det_support.lively("MaskRCNN", instances))
     assert len(answer["predictions"]) == len(expected) and answer["predictions"][0]["mask"][

@@ -275,8 +275,13 @@ class Detection(Postprocessor):
         if self.spared is None:
             return scores, self.suppress
         least = scores.graph.constant(self.own_thresholds(), np.float32, THRESHOLDS)
-        least = least.part(self.first_class, self.card.num_classes)
-        return (scores >= least).where(scores, 0), replace(self.suppress, topk=-1, keep_topk=-1)
+        # These ids depend on the scores only in form. Else a runtime would look up the thresholds
+        # in advance, and miss that `EndToEndRunner` replaces them.
+        ids = (scores.take(0) > 2).astype(np.int64) + np.arange(
+            self.first_class, self.card.num_classes
+        )
+        passing = (scores >= least.take(ids)).where(scores, 0)
+        return passing, replace(self.suppress, topk=-1, keep_topk=-1)
 
     def first_classes_in_graph(self, rows: dict[str, Value], overlap: graph.Overlap) -> Value:
         """The positions of the `rows` that `select` would keep."""

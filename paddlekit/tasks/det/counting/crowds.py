@@ -22,8 +22,10 @@ _CELLS_FOR_AN_OBJECT = 10
 # Some queries and proposals are always spent on duplicates, so objects go missing well before all
 # of them are used.
 _FULL_SHARE = 2 / 3
-_USUAL_SIZES = 0.95  # the share of the objects that a window's margin must hold
-_LEAST_SHRINKING, _COLOUR_SAMPLES = 0.9, 64
+# A window's margin holds this share of the objects, if it can within this share of the window.
+_USUAL_SIZES, _USUAL_MARGIN = 0.95, 1 / 8
+_MOST_STRAYS = 0.2  # of the capacity
+_LEAST_SHRINKING, _MOST_HALVINGS, _COLOUR_SAMPLES = 0.9, 12, 64
 
 
 def capacity_of(card: ModelCard, has_masks: bool) -> int | None:
@@ -33,7 +35,7 @@ def capacity_of(card: ModelCard, has_masks: bool) -> int | None:
     shares.append(("test_pre_nms_top_n", ANCHORS_FOR_AN_OBJECT))
     if card.kind == "paddlex":
         shares += [("nms_keep_topk", 1), ("nms_topk", _CELLS_FOR_AN_OBJECT)]
-    if card.kind == "paddlex" or has_masks:
+    if card.kind == "paddlex" or (has_masks and card.kind != "checkpoint"):
         shares.append(("keep_top_k", 1))
     limits = [(arguments.get(name), each) for name, each in shares]
     is_limit_inside = card.is_end_to_end and not card.export.get(UNLIMITED)
@@ -57,34 +59,46 @@ class Crowd:
     thresholds: np.ndarray
     iou_threshold: float
 
-    def completed(self, found: Instances, window: np.ndarray | None = None) -> Instances:
-        """What a look at the window `found`, or more if that look was full."""
-        window = np.array([0, 0, *self.sample.source_size], float) if window is None else window
+    def completed(self, found: Instances) -> Instances:
+        """What a look at the whole image `found`, or more if that look was full."""
+        return self._in_halves(found, np.array([0, 0, *self.sample.source_size], float), 0)
+
+    def _in_halves(self, found: Instances, window: np.ndarray, depth: int) -> Instances:
         meant = self._meant(found)
         if not may_be_full(len(meant), self.capacity):
             return found
-        margin = float(np.quantile(box_ops.sizes(meant.boxes).max(axis=1), _USUAL_SIZES))
         axis = int(box_ops.sizes(window).argmax())
         middle, length = box_ops.centres(window)[axis], box_ops.sizes(window)[axis]
+        median, large = np.quantile(box_ops.sizes(meant.boxes).max(axis=1), [0.5, _USUAL_SIZES])
+        margin = min(large, max(median, _USUAL_MARGIN * length))
         if length / 2 + 1.5 * margin > _LEAST_SHRINKING * length:
-            self._refuse_if_cut(meant, window)
-            return found
+            return found  # so many boxes of this size lie on top of each other, and are no crowd
+        if depth == _MOST_HALVINGS:
+            raise ModelError(
+                f"Even a small part of {self.sample.name} has more objects than the "
+                f"{self.capacity} that this model's graph can give, so some would go uncounted. "
+                "Train it with more queries or proposals, or choose FCOS, which has no limit."
+            )
         parts = [found[box_ops.sizes(found.boxes).max(axis=1) > margin]]
         for edge, outwards in ((axis + 2, 1), (axis, -1)):
             half = window.copy()
             half[edge] = middle + outwards * 1.5 * margin
-            part = self.completed(self._look_at(half), half)
+            if (part := self._look_at(half)) is None:
+                return found
+            part = self._in_halves(part, half, depth + 1)
             # Each half answers for its own side. An object on the line is taken from both, and
-            # merging keeps one. One that the window's edge cuts lies further out than those.
+            # merging keeps one.
             beyond = (box_ops.centres(part.boxes)[:, axis] - middle) * outwards
-            parts.append(part[beyond < margin / 2])
+            is_cut = np.abs(part.boxes[:, edge] - half[edge]) < margin / 4
+            parts.append(part[(beyond < margin / 2) & ~is_cut])
         both = merged(parts, self.iou_threshold)
         return both if len(self._meant(both)) > len(meant) else found
 
     def _meant(self, found: Instances) -> Instances:
         return found[reaches(found.confidence, found.classes, self.thresholds)]
 
-    def _look_at(self, window: np.ndarray) -> Instances:
+    def _look_at(self, window: np.ndarray) -> Instances | None:
+        """None if the model finds many objects in the paint too, as one that is untrained does."""
         image = self.sample.image
         corners = box_ops.corners(window[None], self.sample.from_source)[0]
         (x1, y1), (x2, y2) = np.rint([corners.min(axis=0), corners.max(axis=0)]).astype(int).clip(0)
@@ -94,15 +108,6 @@ class Crowd:
         painted[y1:y2, x1:x2] = image[y1:y2, x1:x2]
         found = self.detect(self.sample.with_image(painted))
         centres = box_ops.centres(found.boxes)
-        return found[((centres >= window[:2]) & (centres <= window[2:])).all(axis=1)]
-
-    def _refuse_if_cut(self, meant: Instances, window: np.ndarray) -> None:
-        """Boxes that cover their window more than once are guesses at the same things, no crowd."""
-        if len(meant) >= self.capacity and box_ops.areas(meant.boxes).sum() <= box_ops.areas(
-            window
-        ):
-            raise ModelError(
-                f"{self.sample.name} has more objects close together than the {self.capacity} "
-                "that this model's graph can give, so some would go uncounted. Train it with more "
-                "queries or proposals, or choose FCOS, which has no limit."
-            )
+        is_inside = ((centres >= window[:2]) & (centres <= window[2:])).all(axis=1)
+        is_blind = len(self._meant(found[~is_inside])) > _MOST_STRAYS * self.capacity
+        return None if is_blind else found[is_inside]
