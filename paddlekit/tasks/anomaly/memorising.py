@@ -27,6 +27,7 @@ from paddlekit.nn.programs import Decoded, Program
 from paddlekit.options.settings import TrainSettings, merge_settings
 from paddlekit.parallel.devices import training_devices
 from paddlekit.tasks.anomaly import store as stores
+from paddlekit.tasks.anomaly.screening import screened_store
 from paddlekit.utils import checks, clock, logging
 from paddlekit.utils.plain import to_plain
 from paddlekit.utils.threads import prefetch
@@ -110,17 +111,20 @@ def _fit(
         patches = _OnDisk(file)
         _describe(model, train_set, order, patches, settings, len(test_set or ()))
         size = model.net.store.shape[1]
-        store = stores.build_store(patches, size, rng)
-        distances = stores.unseen_distances(patches, store)
-    images = [train_set.file_list[index][0] for index in order[: len(distances)]]
+        store, kept, distances = screened_store(patches, size, rng)
+    described = np.array(order[: len(patches)])
+    _report_left_out([train_set.image(index) for index in np.delete(described, kept)])
+    images = [train_set.image(index) for index in described[kept]]
+    false_alarms = _reachable_rate(settings.false_alarms, len(images))
     assign(model.net.store, np.resize(store.patches, (size, store.patches.shape[1])).T)
-    assign(
-        model.net.limit, np.full(1, stores.limit_for(distances, settings.false_alarms), np.float32)
-    )
+    assign(model.net.limit, np.full(1, stores.limit_for(distances, false_alarms), np.float32))
     card.trained_on, card.completed_epochs = packed(digests_of(images)), 1
     card.score_threshold, card.class_thresholds, card.eval_metrics = 0.5, None, {}
-    card.postprocess = {"false_alarms": settings.false_alarms}
-    _report(images, distances, settings.false_alarms, len(store.patches))
+    card.postprocess = {"false_alarms": false_alarms}
+    logging.info(
+        f"The store has {len(store.patches):,} patches of {len(images)} good images. The threshold "
+        "is from each of those images, scored without it and the most similar ones."
+    )
 
 
 def _describe(
@@ -151,22 +155,24 @@ def _describe(
                 return
 
 
-def _report(images: list[Any], distances: np.ndarray, false_alarms: float, stored: int) -> None:
-    count, needed = len(images), math.ceil(1 / false_alarms - 1 - 1e-9)
-    logging.info(
-        f"The store has {stored:,} patches of {count} good images. The threshold is from each of "
-        "those images, scored without it and the most similar ones."
-    )
-    if count < needed:
-        logging.warning(
-            f"{count} good images are too few for {false_alarms:.3g} false alarms, which takes "
-            f"{needed}. The threshold is at the highest of them, so expect {1 / (count + 1):.2g}."
+def _report_left_out(images: list[Any]) -> None:
+    if names := sorted(map(source_name, images)):
+        logging.info(
+            f"Left out {checks.counted(len(names), 'training image')} unlike the rest, since a "
+            f"stored defect would hide all of its kind: {checks.first_few(names, 10)}. To have "
+            "such parts pass as good, add more photos of them."
         )
-    if odd := [source_name(images[number]) for number in stores.standing_out(distances)]:
-        logging.warning(
-            f"These training images stand out from the rest: {checks.first_few(odd, 10)}. If one "
-            "has a defect, take it out and train again, since it hides all defects of its kind."
+
+
+def _reachable_rate(false_alarms: float, count: int) -> float:
+    """At best the threshold is the highest of `count` scores, which a new one may still exceed."""
+    lowest = 1 / (count + 1)
+    if false_alarms < lowest - 1e-9:
+        logging.info(
+            f"With {count} good images the rate of false alarms is set to {lowest:.2g}. A rate of "
+            f"{false_alarms:.3g} takes {math.ceil(1 / false_alarms - 1 - 1e-9)} images."
         )
+    return max(false_alarms, lowest)
 
 
 def _score(model: BaseAPI, test_set: Dataset | None) -> dict[str, Any] | None:

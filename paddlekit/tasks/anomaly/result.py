@@ -18,8 +18,6 @@ from paddlekit.inference.result import Result
 from paddlekit.tasks.det.result import ObjectResult
 from paddlekit.viz.heat_maps import draw_heat_map
 
-_MOST_REGIONS = 100
-
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class AnomalyResult(Result):
@@ -66,7 +64,7 @@ class AnomalyResult(Result):
         _, numbers, facts, _ = cv2.connectedComponentsWithStats(is_hot.view(np.uint8))
         peaks = np.zeros(len(facts), np.float32)
         np.maximum.at(peaks, numbers[is_hot], heat[is_hot])
-        kept = np.argsort(-peaks[1:], kind="stable")[:_MOST_REGIONS] + 1
+        kept = np.argsort(-peaks[1:], kind="stable") + 1
         # A strong defect warms all around it, so a region ends at half of its peak's distance.
         is_hot &= heat >= (peaks / (2 - peaks))[numbers]
         numbers[~is_hot] = 0

@@ -4,7 +4,7 @@ Patches are rows of unit length, so the distance of two is 1 minus their product
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +12,13 @@ import numpy as np
 TOP_SHARE = 0.01
 """An image's distance is the mean over this share of its patches, the farthest (AnomalyDINO)."""
 
+LEAST_LIMIT = 1e-3
+"""A smaller distance is only rounding."""
+
 _SKETCH_WIDTH = 128  # a random projection keeps distances well enough to choose by (PatchCore)
 _POOL = 8  # stores' worth of patches that are held before they are thinned
 _SHORTLIST, _PICKS = 1024, 64
 _LEFT_OUT = 0.2  # of the images, as in five-fold cross-validation
-_LEAST_LIMIT, _LEAST_LEAD = 1e-3, 1.3  # below which a distance is rounding, or a lead is chance
 
 
 class Store(NamedTuple):
@@ -79,21 +81,26 @@ def _likely_copies(looks: np.ndarray, number: int) -> np.ndarray:
     return is_copy
 
 
-def unseen_distances(images: Sequence[np.ndarray], store: Store) -> np.ndarray:
-    """Each training image's distance from the store, without the images that are most like it.
+def patch_distances(patches: np.ndarray, store: Store, is_used: np.ndarray) -> np.ndarray:
+    """Each patch's distance to the nearest of the stored patches that `is_used` marks."""
+    if not is_used.any():  # all the images are the same
+        return np.zeros(len(patches))
+    likeness = _unit(patches.astype(np.float32)) @ store.patches.T
+    return 1 - likeness.max(axis=1, where=is_used, initial=-1)
+
+
+def unseen_patch_distances(images: Sequence[np.ndarray], store: Store) -> Iterator[np.ndarray]:
+    """Each training image's distances from the store, without the images that are most like it.
 
     A part is often photographed several times. A new part will find no such twin in the store, so
     with the twins left in, a threshold from these distances would give far more false alarms.
     """
     looks = _unit(np.stack([patches.mean(axis=0, dtype=np.float32) for patches in images]))
-    found = np.zeros(len(images))
     for number, patches in enumerate(images):
         is_other = ~_likely_copies(looks, number)[store.owners]
-        is_other = is_other if is_other.any() else store.owners != number
-        if is_other.any():  # else all the images are the same
-            likeness = _unit(patches.astype(np.float32)) @ store.patches.T
-            found[number] = image_distance(1 - likeness.max(axis=1, where=is_other, initial=-1))
-    return found
+        yield patch_distances(
+            patches, store, is_other if is_other.any() else store.owners != number
+        )
 
 
 def limit_for(distances: np.ndarray, false_alarms: float) -> float:
@@ -102,11 +109,4 @@ def limit_for(distances: np.ndarray, false_alarms: float) -> float:
     A new image is as likely to take any rank among these as any of them (split conformal).
     """
     rank = math.ceil((len(distances) + 1) * (1 - false_alarms) - 1e-9)
-    return max(float(np.sort(distances)[np.clip(rank, 1, len(distances)) - 1]), _LEAST_LIMIT)
-
-
-def standing_out(distances: np.ndarray) -> np.ndarray:
-    """The positions of those beyond Tukey's outer fence, the farthest first."""
-    low, usual, high = np.quantile(distances, [0.25, 0.5, 0.75])
-    fence = max(high + 3 * (high - low), _LEAST_LEAD * usual, _LEAST_LIMIT)
-    return np.argsort(-distances, kind="stable")[: np.count_nonzero(distances > fence)]
+    return max(float(np.sort(distances)[np.clip(rank, 1, len(distances)) - 1]), LEAST_LIMIT)

@@ -14,6 +14,8 @@ from paddlekit import tasks
 from paddlekit.core.images import write_image
 from paddlekit.errors import DataError, UsageError
 from paddlekit.tasks.anomaly import metrics, store
+from paddlekit.tasks.anomaly.result import AnomalyResult
+from paddlekit.tasks.anomaly.screening import screened_store
 
 DATA = tasks.named("anomaly").data
 
@@ -69,8 +71,8 @@ def photos_of_parts(rng, parts, each):
 def test_several_photos_of_one_part_do_not_lower_the_threshold():
     rng = np.random.default_rng(0)
     images = photos_of_parts(rng, 20, 4)
-    kept = store.build_store(images, 800, rng)
-    limit = store.limit_for(store.unseen_distances(images, kept), 0.05)
+    kept, _, distances = screened_store(images, 800, rng)
+    limit = store.limit_for(distances, 0.05)
     new = [
         store.image_distance(1 - (p @ kept.patches.T).max(1)) for p in photos_of_parts(rng, 200, 1)
     ]
@@ -156,20 +158,44 @@ def test_a_result_has_a_verdict_and_the_place(model, cloth):
 def test_test_images_choose_nothing(model, cloth, capsys):
     alone = train(shutil.copytree(cloth / "train/good", "good_ones"))
     said = capsys.readouterr().err
-    assert "nothing was scored" in said and "too few" not in said and "stand out" not in said
+    assert "nothing was scored" in said and "is set to" not in said and "Left out" not in said
     assert not alone.card.eval_metrics
     ours, theirs = weights(alone), weights(model)
     assert all((ours[key] == theirs[key]).all() for key in theirs)
 
 
-def test_a_defect_among_the_good_is_named_and_few_images_are_said_to_be_few(cloth, capsys):
-    shutil.copy(
-        cloth / "test/stain/000.png", shutil.copytree(cloth / "train/good", "x") + "/odd.png"
-    )
-    train("x", false_alarms=0.01, learning_rate=0.1)
+def test_a_defect_among_the_good_is_left_out_and_still_found(cloth, capsys):
+    odd = Path(shutil.copytree(cloth / "train/good", "x"), "odd.png")
+    count = len(list(odd.parent.iterdir()))
+    shutil.copy(cloth / "test/stain/000.png", odd)
+    model = train("x", false_alarms=0.01, learning_rate=0.1)
+    assert all(result.is_anomalous for result in pdx.predict(model, cloth / "test/stain"))
+    assert model.card.postprocess == {"false_alarms": 1 / (count + 1)}
     said = capsys.readouterr().err
-    assert f"from the rest: {Path('x/odd.png')}." in said and "which takes 99" in said
+    assert f"all of its kind: {odd}." in said and "takes 99 images" in said
     assert "learning_rate does nothing" in said
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_defects_and_strays_are_left_out_but_a_rare_variant_stays(seed):
+    rng = np.random.default_rng(seed)
+    usual, variant, stray, defect = rng.normal(size=(4, 32))
+    looks = [usual] * 54 + [variant] * 5 + [stray]
+    images = [look + rng.normal(size=(100, 32)) * 0.2 for look in looks]
+    images[3][:4] = images[9][50:54] = defect
+    images = [np.float32(rows / np.linalg.norm(rows, axis=1, keepdims=True)) for rows in images]
+    screened = screened_store(images, 1000, rng)
+    assert set(range(60)) - set(screened.kept) == {3, 9, 59}
+    limit = store.limit_for(screened.distances, 0.05)
+    assert store.image_distance(1 - (images[3] @ screened.store.patches.T).max(1)) > 3 * limit
+
+
+def test_every_region_is_given():
+    heat = np.zeros((60, 60), np.float32)
+    heat[2::5, 2::5] = 0.9
+    names = np.array(["good", "anomaly"])
+    result = AnomalyResult(names=names, size=(60, 60), threshold=0.5, _score=0.9, _heat=heat)
+    assert len(result.regions) == 144
 
 
 @pytest.mark.parametrize("to", ["labelme", "folders", "cvat"])

@@ -12,6 +12,7 @@ from paddle.nn import functional
 from typing_extensions import Unpack
 
 from paddlekit.data.dataset import Dataset
+from paddlekit.engine.checkpoint import Checkpoint
 from paddlekit.errors import UsageError
 from paddlekit.models.backbones import build_backbone, dinov2
 from paddlekit.models.fitting import Fitting
@@ -98,6 +99,11 @@ class NearestPatch(OnBackbone, GivesVerdicts):
 
     def build_net(self) -> nn.Layer:
         return PatchNetwork(self.backbone, self.card.input_channel, self._store_size)
+
+    def adopt(self, checkpoint: Checkpoint, source: object = "The checkpoint") -> None:
+        super().adopt(checkpoint, source)
+        # It holds the rate of false alarms, which comes from training and not from the constructor.
+        self.card.postprocess = dict(checkpoint.card.postprocess)
 
     def head_names(self) -> list[str]:
         return ["store", "limit"]
