@@ -26,13 +26,14 @@ _ENCODINGS = (
     "cp1252",
 )
 _BEYOND_ASCII = re.compile(rb"[\x80-\xff][0-9@-\xff]*")
+_LONG_IN_UTF8 = re.compile("[^\x00-\u07ff]")
 _CURE = "name the encoding with --encoding, or save the files as UTF-8"
 
 
 @dataclass
 class _Dataset:
     encoding: str | None
-    examples: dict[str, Path] = field(default_factory=dict)  # a file for each guessed encoding
+    examples: dict[str, Path] = field(default_factory=dict)  # a file for each unsure guess
     not_utf8: dict[str, dict[Path, None]] = field(default_factory=dict)
 
 
@@ -49,7 +50,7 @@ def named_encoding() -> str | None:
 def one_dataset(encoding: str | None = None) -> Iterator[None]:
     """The files read inside are in `encoding`, or else in that of an enclosing block.
 
-    Without either, a warning says if they disagree.
+    Without either, each file's is guessed, and guesses that can't all be trusted are an error.
     """
     encoding = encoding or named_encoding()
     try:
@@ -65,12 +66,12 @@ def one_dataset(encoding: str | None = None) -> Iterator[None]:
         # Only now, because a reader that merely tries a file keeps its warnings to itself.
         for name, paths in dataset.not_utf8.items():
             _warn_of_guess(list(paths), name)
-        if len(dataset.examples) > 1:
-            readings = ", ".join(f"{path} as {name}" for name, path in dataset.examples.items())
-            logging.warning_once(
-                f"The files seem to differ in encoding, so one class may have two names: "
-                f"{readings}. If they are all in one, {_CURE}."
-            )
+    if "gb18030" in dataset.examples and len(dataset.examples) > 1:
+        readings = ", and ".join(f"{path} as {name}" for name, path in dataset.examples.items())
+        raise DataError(
+            f"The files seem to differ in encoding, so one class might get two names. We would "
+            f"read {readings}, but they may all be GBK. To decide, {_CURE}."
+        )
 
 
 def _encoding_of(data: bytes) -> str | None:
@@ -106,8 +107,15 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     return text
 
 
+def _may_be_gbk(encoding: str, text: str) -> bool:
+    """A short GBK name can pass for Windows-1252, or for UTF-8's two-byte letters: 猫 for è."""
+    if text.isascii() or encoding.startswith(("utf-16", "utf-32")):
+        return False
+    return encoding != "utf-8" or not _LONG_IN_UTF8.search(text)
+
+
 def _note_guess(dataset: _Dataset, path: Path, encoding: str, text: str) -> None:
-    if not text.isascii():
+    if _may_be_gbk(encoding, text):
         dataset.examples.setdefault(encoding, path)
     if encoding != "utf-8" and dataset is _dataset.get():
         dataset.not_utf8.setdefault(encoding, {})[path] = None

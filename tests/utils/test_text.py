@@ -34,11 +34,21 @@ def test_a_name_far_into_a_file_decides():
     assert read_text(saved(text, "cp1252")) == text
 
 
-def test_utf8_stays_utf8_beside_other_files(caplog):
+@pytest.mark.parametrize(
+    ("name", "encoding", "other"),
+    [("狗", "gbk", "猫"), ("狗", "gbk", "café猫"), ("Tür", "cp1252", "é")],
+)
+def test_utf8_stays_utf8_beside_other_files(name, encoding, other):
     with one_dataset(None):
-        paths = saved("狗", "gbk", "a.txt"), saved("é", "utf-8", "b.txt")
-        assert [read_text(path) for path in paths] == ["狗", "é"]
-    assert all(word in caplog.messages[-1] for word in ("differ", "a.txt", "b.txt", "--encoding"))
+        paths = saved(name, encoding, "a.txt"), saved(other, "utf-8", "b.txt")
+        assert [read_text(path) for path in paths] == [name, other]
+
+
+@pytest.mark.parametrize(("other", "encoding"), [("猫", "gbk"), ("Größe", "cp1252")])
+def test_a_file_that_may_be_gbk_like_the_others_stops_the_reading(other, encoding):
+    paths = saved("狗", "gbk", "a.txt"), saved(other, encoding, "b.txt")  # GBK's 猫 is UTF-8's è
+    with pytest.raises(DataError, match=r"a\.txt as gb18030.*b\.txt.*--encoding"), one_dataset():
+        list(map(read_text, paths))
 
 
 def test_ascii_agrees_with_any_encoding(caplog):
