@@ -10,6 +10,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+import tifffile
 from data_support import boxes, masks, photo, write
 from discovery_support import build, photos, read, rows
 from PIL import Image
@@ -392,6 +393,51 @@ def test_classes_within_classes(splits):
     assert len(found.entries) == 12 * len(splits) and len(found.splits) == len(splits)
     write("data/classes.csv", "\n".join(f"{Path(good).name},{n}" for n, good in enumerate(GOODS)))
     assert read().found.labels == found.labels
+
+
+def test_lists_with_a_fine_and_a_coarse_id_split_the_innermost_classes():
+    lists = {
+        f"{split}.txt": "\n".join(f"{g}/p{n}.jpg, {i}, {i // 3}" for i, g in enumerate(GOODS))
+        for n, split in enumerate(("train", "val"))
+    }
+    names = "\n".join(Path(good).name for good in GOODS)
+    build(
+        {**photos(*(f"{good}/p{{}}.jpg" for good in GOODS)), **lists, "classes.txt": names}, count=2
+    )
+    got = read()
+    assert (len(got.found.labels), got.sizes) == (6, {"train": 6, "val": 6})
+    write("data/val.txt", "bread/p1.jpg, 9, 9")
+    with pytest.raises(DataError, match="otherwise than their folders"):
+        read()
+
+
+def test_masks_in_a_geotiff_whose_nodata_may_be_the_background_stop():
+    build({"images/a{}.png": None})
+    Path("data/masks").mkdir()
+    pixels = np.tile(np.repeat(np.uint8([0, 0, 1, 2]), 25), (80, 1))
+    for n in range(4):
+        tifffile.imwrite(f"data/masks/a{n}.tif", pixels, extratags=[(42113, "s", 0, "0")])
+    with pytest.raises(DataError, match="declare 0 as nodata"):
+        read()
+    for first, value in (("background", 0), ("ignore", 255)):
+        write("data/labels.txt", f"{first}\nroad\nroof")
+        assert pdx.datasets.load("data", "all").truth(0)[0, 0] == value
+
+
+def test_coco_boxes_that_were_moved_without_their_masks_stop():
+    content = json.loads((labelled("coco", PARTS * 2) / "all.json").read_text("utf-8"))
+    for record in content["annotations"]:
+        record["bbox"] = [70, 2, 11, 9]
+    write("data/all.json", content)
+    with pytest.raises(DataError, match=r"8 of 8 boxes .* lie far from their own masks"):
+        read()
+
+
+def test_an_image_labelled_in_a_turned_view_is_left_out():
+    tasks = json.loads((labelled("labelstudio", PARTS) / "export.json").read_text("utf-8"))
+    tasks[0]["annotations"][0]["result"][0]["image_rotation"] = 90
+    write("data/export.json", tasks)
+    assert sorted(boxes("data")) == ["p1", "p2", "p3"]
 
 
 @pytest.mark.parametrize(

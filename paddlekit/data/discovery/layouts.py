@@ -115,8 +115,15 @@ def _read(survey: Survey, kind: LabelKind | None, format: str | None) -> Reading
         return _read_good_parts(survey, format)
     if format in ("folders", "subfolders"):
         folders = find_class_folders(root)
-        inner = folders.innermost(is_asked=True) if format == "subfolders" else None
-        return Reading(from_class_folders(inner or folders, survey, use_lists=False))
+        inner = folders.innermost(is_asked=format == "subfolders")
+        if inner and format == "subfolders":
+            folders = inner
+        elif inner:
+            advice = f"--format subfolders takes the {len(inner.names)} innermost."
+            problems.note(
+                f"Taking the {len(folders.names)} outer folders as classes", [root], advice
+            )
+        return Reading(from_class_folders(folders, survey, use_lists=False))
     wants_masks = format == "masks" or (kind is LabelKind.LABEL_MAP and not format)
     if wants_masks and (found := _read_masks(survey, is_asked=True)):
         return found

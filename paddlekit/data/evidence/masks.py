@@ -7,13 +7,11 @@ of each series are decoded, so the cost follows the number of series and not tha
 import collections
 import functools
 import itertools
+import os
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
-
-import cv2
-import numpy as np
 
 from paddlekit.core.label_maps import read_mask_file
 from paddlekit.data import roles
@@ -21,17 +19,23 @@ from paddlekit.data.evidence.sizes import have_one_shape
 from paddlekit.errors import DataError
 
 _TOKEN = re.compile(r"\d+|[^\W\d_]+|[\W_]+")
+_NUMBER = re.compile(r"\d{1,18}")
 _MOST_TOKENS_ADDED = 4
 _MOST_PARTNERS = 3
-_FILES_OF_A_CASE = 4  # as in case_7/scan.png beside case_7/liver.png
-_SIDE_COMPARED = 256
+_FILES_OF_A_CASE = 4
 _WHITE = 0xFFFFFF
-_EVEN, _GRAINY = 0.9, 0.5  # shares of the pixels that equal their neighbour
+_EVEN, _GRAINY, _LESS_EVEN = 0.9, 0.5, 0.15  # shares of the pixels that equal their neighbour
 
 
 class _Look(NamedTuple):
     size: tuple[int, int]
     is_mask: bool
+    evenness: float
+
+    def may_be_photo_of(self, mask: "_Look") -> bool:
+        """A dull grey photo may have few values too, and is still far less even than its mask."""
+        is_photo = not self.is_mask or self.evenness < mask.evenness - _LESS_EVEN
+        return is_photo and have_one_shape(self.size, mask.size)
 
 
 def _look(path: Path) -> _Look | None:
@@ -45,58 +49,112 @@ def _look(path: Path) -> _Look | None:
     is_mask = evenness > _EVEN or (evenness > _GRAINY and roles.has_few_values(codes))
     # A small product on a white ground is even too, but its colours are many.
     is_product = is_coloured and (rows == _WHITE).mean() > 0.5 and not roles.has_few_values(codes)
-    return _Look((codes.shape[1], codes.shape[0]), bool(is_mask and not is_product))
+    return _Look((codes.shape[1], codes.shape[0]), bool(is_mask and not is_product), evenness)
+
+
+class _Name(NamedTuple):
+    """A file's path in the parts that are compared, as text, which is quicker than a Path."""
+
+    path: Path
+    folder: str
+    stem: str
+    shape: str  # the stem without its numbers
+    home: tuple[str, str]  # the folder without its numbers, and the ending
+
+    @classmethod
+    def of(cls, path: Path) -> "_Name":
+        folder, _, name = str(path).lower().rpartition(os.sep)
+        stem, _, ending = name.rpartition(".")
+        return cls(path, folder, stem, _NUMBER.sub("#", stem), (_uncounted(folder), ending))
+
+    @property
+    def places(self) -> tuple[str, str, None]:
+        """Where its namesakes are looked for, the nearest first. None is anywhere."""
+        return self.folder, self.folder.rpartition(os.sep)[0], None
+
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        return tuple(map(int, _NUMBER.findall(self.stem)))
 
 
 @functools.lru_cache(4096)
-def _uncounted(text: str) -> str:
-    return re.sub(r"\d+", "#", text)
+def _uncounted(folder: str) -> str:
+    return _NUMBER.sub("#", folder)
+
+
+class _Index:
+    """Files by a key. Of each kind it keeps one, so that a thousand `0.jpg` are passed at once."""
+
+    def __init__(self) -> None:
+        self._files: dict[Hashable, dict[Hashable, Path]] = collections.defaultdict(dict)
+
+    def add(self, name: _Name, key: Hashable, kind: Hashable) -> None:
+        for place in name.places:
+            self._files[place, key].setdefault(kind, name.path)
+
+    def partners(self, name: _Name, key: Hashable, own_kind: Hashable = None) -> list[Path]:
+        """The nearest few that have this key and are of another kind."""
+        for place in name.places:
+            kinds = itertools.islice(self._files.get((place, key), {}).items(), _MOST_PARTNERS + 1)
+            if others := [path for kind, path in kinds if kind != own_kind]:
+                return others
+        return []
+
+
+Link = tuple[str, _Name, list[Path]]  # what a series' names share, a file, and its likely photos
 
 
 def _shorter_stems(stem: str) -> Iterator[tuple[str, str]]:
     """Each name that this one may have been made from, with what was then added to it."""
-    tokens = _TOKEN.findall(stem)
-    for count in range(1, min(_MOST_TOKENS_ADDED + 1, len(tokens))):
-        yield "".join(tokens[:-count]), "*" + "".join(tokens[-count:])
-        yield "".join(tokens[count:]), "".join(tokens[:count]) + "*"
+    cuts = [match.start() for match in _TOKEN.finditer(stem)][1:]
+    yield from ((stem[:cut], f"*{stem[cut:]}") for cut in cuts[-_MOST_TOKENS_ADDED:])
+    yield from ((stem[cut:], f"{stem[:cut]}*") for cut in cuts[:_MOST_TOKENS_ADDED])
 
 
-def _numbers(stem: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d{1,18}", stem)))
+def _linked_by_stem(names: Sequence[_Name]) -> Iterator[Link]:
+    """As `a.png`, `a_m.png` and `bw_a.png` are to `a.jpg`."""
+    stems = collections.Counter(name.stem for name in names)
+    cores = [(name, name.stem, "*") for name in names if stems[name.stem] > 1]
+    shortest = min(map(len, stems))
+    for name in (name for name in names if len(name.stem) > shortest):
+        cores += [(name, core, added) for core, added in _shorter_stems(name.stem) if core in stems]
+    wanted, index = {core for _, core, _ in cores}, _Index()
+    for name in (name for name in names if name.stem in wanted):
+        index.add(name, name.stem, name.home)
+    for name, core, added in cores:
+        yield added, name, index.partners(name, core, name.home if core == name.stem else None)
+
+
+def _linked_by_number(names: Sequence[_Name]) -> Iterator[Link]:
+    """As `out_007.png` is to `in_7.jpg`."""
+    shapes, index = collections.Counter(name.shape for name in names), _Index()
+    counted = [name for name in names if shapes[name.shape] > 1 and "#" in name.shape]
+    for name in counted:
+        index.add(name, name.numbers, (name.home, name.shape))
+    for name in counted:
+        yield name.shape, name, index.partners(name, name.numbers, (name.home, name.shape))
+
+
+def _linked_by_folder(names: Sequence[_Name]) -> Iterator[Link]:
+    """As `case_7/liver.png` is to `case_7/scan.png`."""
+    folders = collections.defaultdict(list)
+    for name in names:
+        folders[name.folder].append(name)
+    for own in (own for own in folders.values() if len(own) <= _FILES_OF_A_CASE):
+        for name in (name for name in own if "#" not in name.shape):
+            yield name.stem, name, [other.path for other in own if other is not name]
 
 
 def _series(files: Sequence[Path]) -> dict[Hashable, dict[Path, list[Path]]]:
     """For each series, its files with the few others that each could be the mask of."""
-    homes = {path: (_uncounted(str(path.parent)), path.suffix.lower()) for path in files}
-    stems = {path: path.stem.lower() for path in files}
-    # Namesakes are kept by their kind of home, so that a thousand `0.jpg` are passed at once.
-    index: dict[Hashable, dict[Hashable, Path]] = collections.defaultdict(dict)
-    beside: dict[Path, list[Path]] = collections.defaultdict(list)
-    for path, stem in stems.items():
-        beside[path.parent].append(path)
-        for place in (path.parent, path.parent.parent, None):
-            index[place, stem].setdefault(homes[path], path)
-            if numbers := _numbers(stem):
-                index[place, numbers].setdefault((homes[path], _uncounted(stem)), path)
-
-    def namesakes(path: Path, key: Hashable, own_kind: Hashable) -> list[Path]:
-        for place in (path.parent, path.parent.parent, None):
-            kinds = itertools.islice(index.get((place, key), {}).items(), _MOST_PARTNERS + 1)
-            if others := [other for kind, other in kinds if kind != own_kind]:
-                return others
-        return []
-
+    names = list(map(_Name.of, files))
     found: dict[Hashable, dict[Path, list[Path]]] = collections.defaultdict(dict)
-    for path, stem in stems.items():
-        home, shape = homes[path], _uncounted(stem)
-        links = [("*", namesakes(path, stem, home))]
-        links += [(added, namesakes(path, core, None)) for core, added in _shorter_stems(stem)]
-        links.append((shape, namesakes(path, _numbers(stem), (home, shape))))
-        if len(beside[path.parent]) <= _FILES_OF_A_CASE and not _numbers(stem):
-            links.append((stem, [other for other in beside[path.parent] if other != path]))
-        for kind, partners in links:
+    if len({(name.home, name.shape) for name in names}) < 2:
+        return found  # as in most folders, all are named in one way
+    for linked in (_linked_by_stem, _linked_by_number, _linked_by_folder):
+        for shared, name, partners in linked(names):
             if partners:
-                found[home, kind][path] = partners
+                found[name.home, shared][name.path] = partners
     return found
 
 
@@ -106,7 +164,7 @@ def _photo_of(
     if (own := look(mask)) is None or not own.is_mask:
         return None
     photos = ((path, look(path)) for path in partners)
-    fits = (p for p, it in photos if it and not it.is_mask and have_one_shape(it.size, own.size))
+    fits = (p for p, it in photos if it and it.may_be_photo_of(own))
     return next(fits, None)
 
 
@@ -126,16 +184,6 @@ def unnamed_masks(files: Sequence[Path]) -> dict[Path, Path]:
                 photo = photos.get(mask) or min(partners, key=lambda p: p.suffix not in suffixes)
                 found.setdefault(mask, photo)
     return found
-
-
-def edge_contrast(image: np.ndarray, label_map: np.ndarray) -> float:
-    """How much the image changes across the label map's borders, as a multiple of its average."""
-    size = _SIDE_COMPARED, _SIDE_COMPARED
-    grey = cv2.resize(image.mean(axis=2, dtype=np.float32), size, interpolation=cv2.INTER_AREA)
-    labels = cv2.resize(label_map, size, interpolation=cv2.INTER_NEAREST_EXACT)
-    around = np.ones((3, 3), np.uint8)
-    change, is_border = (cv2.morphologyEx(p, cv2.MORPH_GRADIENT, around) for p in (grey, labels))
-    return float(change[is_border > 0].mean() / (change.mean() or 1)) if is_border.any() else 1.0
 
 
 def _is_mask(look: _Look | None) -> bool:

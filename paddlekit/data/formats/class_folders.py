@@ -30,6 +30,7 @@ from paddlekit.utils import checks, logging
 from paddlekit.utils.text import numbered_lines
 
 _NOT_A_FOLDER = re.compile(r'[\\/:*?"<>|\t]|^[.~]|[. ]$')
+_WITH_IDS = re.compile(r"(.+\.\w+)((?:, ?\d+){1,3})")
 _OTHER_SPLIT_NAMES = {
     **dict.fromkeys(("tr", "trn", "训练"), "train"),
     **dict.fromkeys(("dev", "eval", "验证"), "val"),
@@ -241,11 +242,17 @@ def _by_name_lists(
     survey: Survey, lists: dict[str, Path], entries: list[Entry]
 ) -> dict[str, list[Entry]]:
     class_ids, splits = dict(entries), collections.defaultdict(list)
+    class_of_ids: dict[str, int] = {}
     for split, path in lists.items():
         for number, line in numbered_lines(path):
-            image = find_listed_file(survey.root, line)
-            image = image if image in class_ids else survey.find_image(path, line)
-            if image in class_ids:
+            match = _WITH_IDS.fullmatch(line)
+            name, ids = match.groups() if match else (line, None)
+            image = find_listed_file(survey.root, name)
+            image = image if image in class_ids else survey.find_image(path, name)
+            # Ids after the name are passed over only while they agree with the folders.
+            if image in class_ids and (
+                not ids or class_of_ids.setdefault(ids, class_ids[image]) == class_ids[image]
+            ):
                 splits[split].append((image, class_ids[image]))
             else:
                 message = (
@@ -254,6 +261,12 @@ def _by_name_lists(
                     "read the folders without the lists."
                 )
                 problems.refuse(message, {path: message})
+    if len(set(class_of_ids.values())) < len(class_of_ids):
+        raise DataError(
+            f"The ids in {checks.first_few(lists.values())} part the images otherwise than their "
+            "folders do. Write `path id` lines and labels.txt, or pass --format folders or "
+            "--format subfolders to read the folders without the lists."
+        )
     if not splits:
         raise DataError(f"{checks.first_few(lists.values())} names no image. Fill or remove it.")
     used = {image for part in splits.values() for image, _ in part}

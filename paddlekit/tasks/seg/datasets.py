@@ -26,7 +26,7 @@ from paddlekit.data import problems, roles
 from paddlekit.data.annotations import Repairs
 from paddlekit.data.colour_tables import colour_table, find_colour_table
 from paddlekit.data.dataset import Dataset
-from paddlekit.data.evidence.masks import edge_contrast
+from paddlekit.data.evidence.edges import edge_contrast
 from paddlekit.data.folder_data import LabelKind
 from paddlekit.data.formats.labelling_tools import read_easydata_list
 from paddlekit.data.lists import read_labels, read_rows
