@@ -29,6 +29,7 @@ _STAGES, _BLOCKS_IN_STAGE, _HEAD_WIDTH, _PUBLISHED_CELLS, _EPSILON = 4, 3, 64, 3
 # The last block's rate as a share of the new layers', and each block's of the one above it.
 _TOP_RATE, _RATE_DECAY = 0.02, 0.8
 _DETAIL_WIDTHS, _PYRAMID_WIDTHS = (16, 32, 48), (48, 64, 128, 128)
+_DROPPED_SHARE = 0.2  # of the patches' channels; a head would learn a few hundred images by heart
 
 Maps = list[paddle.Tensor]
 
@@ -287,6 +288,33 @@ class PyramidBackbone(PatchMaps, Backbone):
 
     def forward(self, image: paddle.Tensor) -> Maps:
         return self.pyramid(image, self.patch_map(image))
+
+
+class _CoarsePyramid(nn.Layer):
+    def __init__(self, patch_width: int) -> None:
+        super().__init__()
+        self.level_16 = _conv(patch_width, _PYRAMID_WIDTHS[2], 1)
+        self.level_32 = _conv(*_PYRAMID_WIDTHS[2:], 3, 2)
+
+    def forward(self, patches: paddle.Tensor) -> Maps:
+        if self.training:
+            patches = functional.dropout2d(patches, _DROPPED_SHARE)
+        at_16 = self.level_16(patches)
+        return [at_16, self.level_32(at_16)]
+
+
+class CoarseBackbone(PatchMaps, Backbone):
+    """Gives maps at strides 16 and 32 from the patches alone, which is enough for large objects."""
+
+    fresh_parts = ("pyramid.",)
+
+    def __init__(self, name: str, input_channel: int) -> None:
+        super().__init__(name, input_channel)
+        self.pyramid = _CoarsePyramid(self.channels[0])
+        self.channels, self.strides = list(_PYRAMID_WIDTHS[2:]), [16, 32]
+
+    def forward(self, image: paddle.Tensor) -> Maps:
+        return self.pyramid(self.patch_map(image))
 
 
 class MiddleMaps(PatchMaps):

@@ -9,13 +9,13 @@ from paddle.nn.functional import relu
 
 from paddlekit.core.sample import Batch, Instances
 from paddlekit.errors import UsageError
-from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone
+from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone, dinov2
 from paddlekit.models.fitting import Fitting
 from paddlekit.nn import detection, losses
 from paddlekit.nn.layers import GroupNormConv
 from paddlekit.nn.pyramids import FeaturePyramid
 from paddlekit.tasks.det.assignment import Grid, match_aligned, match_centres, sides_from
-from paddlekit.tasks.det.families.quality import aligned_class_loss, box_shares
+from paddlekit.tasks.det.families.quality import aligned_class_loss, box_shares, starting_logit
 from paddlekit.tasks.det.ignored import ignored_slots
 from paddlekit.tasks.det.model import BaseDetector, Targets
 from paddlekit.tasks.det.nms import Suppression
@@ -42,7 +42,8 @@ class FCOSHead(nn.Layer):
         super().__init__()
         self.class_tower = nn.Sequential(*(GroupNormConv(width, width) for _ in range(depth)))
         self.box_tower = nn.Sequential(*(GroupNormConv(width, width) for _ in range(depth)))
-        self.classes = detection.output_conv(width, num_classes, 3, detection.RARE)
+        start = detection.RARE if has_centerness else starting_logit(num_classes)
+        self.classes = detection.output_conv(width, num_classes, 3, start)
         self.sides = detection.output_conv(width, 4, 3, _FIRST_SIDE)
         self.centerness = detection.output_conv(width, 1, 3) if has_centerness else None
         one = nn.initializer.Constant(1.0)
@@ -62,7 +63,8 @@ class FCOS(BaseDetector):
     """The defaults are those of PaddleDetection's checkpoints.
 
     `levels` is 5 (strides 8 to 128) or 3 (8 to 32). Fewer `fpn_channels` and `head_convs` make it
-    several times as fast.
+    several times as fast. Where no object is small, so does a `first_stride` of 16, with which
+    the 3 levels have strides 16 to 64.
 
     With the `assigner` 'centres', the cells at a box's centre learn it, and a score is the
     geometric mean of the class's and the centerness. With 'aligned', as in TOOD (Feng et al.,
@@ -89,6 +91,7 @@ class FCOS(BaseDetector):
         nms_iou_threshold: float = 0.6,
         input_channel: int = 3,
         assigner: Literal["centres", "aligned"] = "centres",
+        first_stride: Literal[8, 16] = 8,
     ) -> None:
         nms = Suppression.checked(
             "greedy", nms_score_threshold, nms_topk, nms_keep_topk, nms_iou_threshold
@@ -98,7 +101,9 @@ class FCOS(BaseDetector):
         self._depth = checks.whole_number("head_convs", head_convs)
         if levels not in (3, 5) or self._width % NORM_GROUPS:
             raise UsageError("FCOS takes 3 or 5 levels, and fpn_channels in multiples of 32.")
-        self.strides = STRIDES[:levels]
+        if (first_stride, levels) not in ((8, 3), (8, 5), (16, 3)):
+            raise UsageError("FCOS takes a first_stride of 8, or of 16 with levels=3.")
+        self.strides = STRIDES[STRIDES.index(first_stride) :][:levels]
         self._is_aligned = checks.one_of("assigner", assigner, ("centres", "aligned")) == "aligned"
 
     @classmethod
@@ -111,8 +116,11 @@ class FCOS(BaseDetector):
         return {"backbone": fitting.usual_backbone, **light, **aligned}
 
     def build_net(self) -> nn.Layer:
-        backbone, levels = build_backbone(self.backbone, self.card.input_channel), len(self.strides)
-        neck = FeaturePyramid(backbone.channels[-3:], self._width, levels - 3)
+        levels, is_coarse = len(self.strides), self.strides[0] > STRIDES[0]
+        has_only_patches = is_coarse and self.backbone in dinov2.WEIGHTS
+        build = dinov2.CoarseBackbone if has_only_patches else build_backbone
+        backbone, maps = build(self.backbone, self.card.input_channel), 2 if is_coarse else 3
+        neck = FeaturePyramid(backbone.channels[-maps:], self._width, levels - maps)
         head = FCOSHead(self._width, self._depth, levels, self.num_classes, not self._is_aligned)
         return detection.DetectorNetwork(backbone, neck, head)
 

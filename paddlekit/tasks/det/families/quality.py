@@ -1,5 +1,6 @@
 """The losses' shared parts where a score learns how well its box fits, as in TOOD."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -12,6 +13,18 @@ from paddlekit.tasks.det.assignment import Grid
 from paddlekit.tasks.det.ignored import ignored_slots
 
 _LEAST_PULL = 0.05  # a tiny box starts with no merit, and must still be learned
+_STARTING_SHARE = 2e-4  # about one object in an image of 1,000 px
+
+
+def starting_logit(num_classes: int) -> float:
+    """The bias that the classes' layer must start with under `aligned_class_loss`.
+
+    That loss, unlike a focal one, gives full weight to the background. If the scores start above
+    the share of cells that really hold an object, the first steps make all of the layer's weights
+    negative. Its inputs come from a ReLU, so no score can then rise above the bias again. Starting
+    too low has no such trap, so the start suits the emptiest images.
+    """
+    return math.log(_STARTING_SHARE / num_classes)
 
 
 def box_shares(targets: Mapping[str, np.ndarray]) -> np.ndarray:
