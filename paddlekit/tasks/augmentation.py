@@ -19,29 +19,42 @@ class _Mirror(shared.RandomFlip):
     horizontal = True
 
 
-def chosen_kinds(given: Augment, usual: Kinds, known: Collection[str]) -> Kinds:
-    """Plain names replace the `usual` kinds, and a name after 'no-' takes one away."""
+def _parsed(given: Augment) -> tuple[set[str] | None, set[str]]:
+    """The kinds that replace the usual ones, or None if those stay, and the kinds taken away."""
     if given is None or isinstance(given, bool):
-        return frozenset() if given is False else usual
+        return set() if given is False else None, set()
     parts = [given] if isinstance(given, str) else given
     if not isinstance(parts, Sequence) or not all(isinstance(part, str) for part in parts):
         raise UsageError(f"augment must be names such as 'flip,colour', or 'none', not {given!r}.")
     words = " ".join(parts).lower().replace(",", " ").replace("_", "-").split()
     if words in ([], ["none"]):
-        return frozenset()
+        return set(), set()
     wanted, dropped = set[str](), set[str]()
     for word in words:
         if word == "none":
             raise UsageError(f"augment={given!r} contradicts itself. 'none' must stand alone.")
         bare = word.removeprefix("no").removeprefix("-") if word.startswith("no") else word
-        name = _OTHER_SPELLINGS.get(bare, bare)
-        if name not in known:
-            raise UsageError(
-                f"This recipe has no augmentation {name!r}.{checks.did_you_mean(name, known)} "
-                f"augment takes 'none', or some of {', '.join(known)}, each with or without 'no-'."
-            )
-        (dropped if bare != word else wanted).add(name)
-    return frozenset((wanted or usual) - dropped)
+        (dropped if bare != word else wanted).add(_OTHER_SPELLINGS.get(bare, bare))
+    return wanted or None, dropped
+
+
+def chosen_kinds(given: Augment, usual: Kinds, known: Collection[str]) -> Kinds:
+    """Plain names replace the `usual` kinds, and a name after 'no-' takes one away."""
+    wanted, dropped = _parsed(given)
+    for name in sorted({*(wanted or ()), *dropped}.difference(known)):
+        raise UsageError(
+            f"This recipe has no augmentation {name!r}.{checks.did_you_mean(name, known)} "
+            f"augment takes 'none', or some of {', '.join(known)}, each with or without 'no-'."
+        )
+    return frozenset((usual if wanted is None else wanted) - dropped)
+
+
+def settled_kinds(given: Augment, kinds: Collection[str]) -> dict[str, bool]:
+    """Those of `kinds` that the user has turned on or off, whatever the recipe would choose."""
+    wanted, dropped = _parsed(given)
+    if wanted is None:
+        return dict.fromkeys(dropped.intersection(kinds), False)
+    return {kind: kind in wanted - dropped for kind in kinds}
 
 
 def common_steps(kinds: Kinds, takes_bgr: bool = False) -> list[Step]:

@@ -1,0 +1,1 @@
+"""Quick tests on samples of the training images, by which a recipe fits itself to the data."""

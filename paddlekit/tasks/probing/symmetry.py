@@ -1,0 +1,62 @@
+"""Decides which of the flips and turns a recipe may use on a dataset."""
+
+import functools
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from paddlekit.data.folder_data import FolderData
+from paddlekit.tasks.augmentation import Augment, settled_kinds
+from paddlekit.tasks.probing.examples import Example, Move, examples_of
+from paddlekit.tasks.probing.moves import changed_classes
+from paddlekit.utils import checks, logging
+
+_MOVES: Mapping[str, Sequence[Move]] = {
+    "flip": [np.fliplr],
+    "turn": [np.rot90, functools.partial(np.rot90, k=2)],
+    "half turn": [functools.partial(np.rot90, k=2)],
+}
+_SIDES = "left right east west clockwise anticlockwise counterclockwise cw ccw 左 右"
+_DIRECTION_WORDS = {
+    "flip": {*_SIDES.split(), "mirrored", "flipped", "reversed", "backwards"},
+    "turn": {*_SIDES.split(), "up", "down", "north", "south", "horizontal", "vertical", "上", "下"}
+    | {"upright", "upside", "inverted", "flipped", "reversed", "rotated", "fallen"},
+}
+_DIRECTION_WORDS["half turn"] = _DIRECTION_WORDS["turn"]
+
+
+def _words(name: str) -> set[str]:
+    """'turnLeft_2' has 'turn' and 'left'. Each character of a script without spaces is a word."""
+    return {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]", name)}
+
+
+class Symmetry:
+    """Looks at the training images only when it is first asked, and answers each question once."""
+
+    def __init__(self, found: FolderData, asked: Augment = None) -> None:
+        """`asked` is the user's choice of augmentation. What that settles is not looked into."""
+        self._found, self._answers = found, settled_kinds(asked, _MOVES)
+
+    @functools.cached_property
+    def examples(self) -> list[Example]:
+        return examples_of(self._found, [*_MOVES["flip"], *_MOVES["turn"]])
+
+    def _objection(self, kind: str) -> str | None:
+        labels = self._found.labels
+        # A name needs no evidence, which a few examples or a subtle difference may not give.
+        if named := [name for name in labels if _words(name) & _DIRECTION_WORDS[kind]]:
+            return f"the class {named[0]!r} names a direction"
+        for move in _MOVES[kind]:
+            if changed := changed_classes(self.examples, move):
+                names = [labels[own] if isinstance(own, int) else own for own in changed]
+                return f"in the training images they change the class of {checks.first_few(names)}"
+        return None
+
+    def keeps_labels(self, kind: str) -> bool:
+        """Whether a kind of augmentation does. Those that neither flip nor turn always do."""
+        if kind in _MOVES and kind not in self._answers:
+            if objection := self._objection(kind):
+                logging.info(f"No {kind}s are used, since {objection}.")
+            self._answers[kind] = not objection
+        return self._answers.get(kind, True)
