@@ -25,6 +25,7 @@ from paddlekit.engine.logs.console import ConsoleLog
 from paddlekit.engine.logs.history import History
 from paddlekit.engine.logs.visual_log import VisualLog
 from paddlekit.engine.optimizers import ScheduledOptimizer
+from paddlekit.engine.rebalancing import Rebalancing
 from paddlekit.engine.run_folder import RunFolder
 from paddlekit.engine.saving import CheckpointWriter
 from paddlekit.engine.schedules import Schedule
@@ -37,6 +38,7 @@ from paddlekit.engine.trainable import Trainable
 from paddlekit.engine.updates import Loss, Updater
 from paddlekit.engine.validation import Validation
 from paddlekit.errors import TrainingError, UsageError
+from paddlekit.inference.learning import is_empty
 from paddlekit.inference.postprocessor import Scores
 from paddlekit.nn.programs import device_of
 from paddlekit.options.settings import TrainSettings
@@ -75,6 +77,7 @@ class Trainer:
         self._group, self._signals = group, signals
         self._checkpoints = CheckpointWriter(RunFolder(self.save_dir), self.settings)
         self._stop_requested = False
+        self._is_best_useful = True  # A resumed run finds out when it scores best_model again.
         self._saved_position = self.progress.position
         self._scores: Scores | None = None
 
@@ -152,6 +155,8 @@ class Trainer:
         hooks: list[Hook] = [ConsoleLog(self._timetable, self._speed, started), History()]
         if settings.use_vdl:
             hooks.append(VisualLog(self._features))
+        if settings.rebalance:
+            hooks.append(Rebalancing(self._loader.dataset))
         if settings.early_stop:
             hooks.append(EarlyStopping(settings.early_stop_patience, settings.early_stop_threshold))
         hooks = [*users_hooks(settings), *hooks]
@@ -232,23 +237,27 @@ class Trainer:
         progress.epoch, progress.step_in_epoch, progress.updates_in_epoch = epoch, 0, 0
         is_best = False
         if self._scores:
-            is_best = self._takes_the_lead(self._scores[0], epoch)
+            is_best = self._takes_the_lead(self._scores, epoch)
             with self._scored_weights():
                 self._call("after_evaluation", *self._scores)
         self._call("after_epoch")
         if self._should_stop() or is_due:
             self._save(f"epoch_{epoch}", as_best=is_best)
 
-    def _takes_the_lead(self, metrics: dict[str, float], epoch: int) -> bool:
+    def _takes_the_lead(self, scores: Scores, epoch: int) -> bool:
         """Whether these are the best scores so far. If so, the progress notes them."""
+        metrics, details = scores
         progress, (name, score) = self.progress, self.model.postprocessor_class.main_score(metrics)
         if not math.isfinite(score):
             if self._group.is_main:
                 logging.warning(f"Epoch {epoch} scored {name}={score}, so it can't be the best.")
             return False
-        if progress.best_score is not None and score <= progress.best_score:
+        # Where one class is rare, a model that never gives it may have the highest accuracy.
+        is_useful = not (self.settings.rebalance and is_empty(details))
+        best = self._is_best_useful, progress.best_score
+        if progress.best_score is not None and (is_useful, score) <= best:
             return False
-        progress.best_score, progress.best_epoch = score, epoch
+        progress.best_score, progress.best_epoch, self._is_best_useful = score, epoch, is_useful
         return True
 
     def _score_best_again(self) -> None:
@@ -265,7 +274,7 @@ class Trainer:
         progress.best_score = progress.best_epoch = None
         if best and scores:
             name, score = self.model.postprocessor_class.main_score(scores[0])
-            self._takes_the_lead(scores[0], best.card.completed_epochs)
+            self._takes_the_lead(scores, best.card.completed_epochs)
             if group.is_main and f"{score:.4f}" != f"{earlier:.4f}":
                 logging.warning(
                     f"best_model scored {name}={earlier:.4f}, and scores {score:.4f} on this run's "
@@ -291,7 +300,7 @@ class Trainer:
         if progress.step_in_epoch or progress.epoch in (0, progress.best_epoch):
             return
         self._scores = self._evaluate()
-        is_best = self._scores and self._takes_the_lead(self._scores[0], progress.epoch)
+        is_best = self._scores and self._takes_the_lead(self._scores, progress.epoch)
         if is_best and self._group.is_main:
             self._checkpoints.replace_best(self._checkpoint())
 

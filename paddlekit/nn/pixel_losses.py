@@ -1,7 +1,7 @@
 """A segmenter's losses, and the targets that they take."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +37,8 @@ class PixelLoss:
     use_dice: bool
     class_weight: Sequence[float] | str | None
     ignore_index: int
+    factors: Mapping[int, float] = field(default_factory=dict)
+    """By which some classes' weights are multiplied for a while."""
 
     @classmethod
     def checked(
@@ -64,6 +66,7 @@ class PixelLoss:
             by_class = 1 / (counts.clip(1) * max(1, np.count_nonzero(counts)))
         else:
             by_class = np.array(weights or [1.0] * self.num_classes) / max(1, counts.sum())
+        by_class = by_class * [self.factors.get(n, 1) for n in range(self.num_classes)]
         label = np.where(valid, labels, 0).astype(np.uint8)
         return {"label": label, "valid": valid, "by_class": by_class.astype(np.float32)}
 

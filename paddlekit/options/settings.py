@@ -153,6 +153,11 @@ class TrainSettings:
         **_TASKS_OWN,
     )
 
+    rebalance: bool = _option(
+        False,
+        "Show a class more often if the model keeps missing it. The recipes do.",
+        check.switch,
+    )
     early_stop: bool = _option(False, "Stop when the score no longer improves.", check.switch)
     early_stop_patience: int = _option(
         5, "Evaluations without a gain before stopping.", check.whole()

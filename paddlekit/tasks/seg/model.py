@@ -1,6 +1,6 @@
 """What all semantic segmenters share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -101,6 +101,9 @@ class BaseSegmenter(OnBackbone, Segments):
     @property
     def _loss(self) -> PixelLoss:
         return replace(self._given_loss, ignore_index=self.ignore_index)
+
+    def weigh_classes(self, factors: Mapping[int, float]) -> None:
+        self._given_loss = replace(self._given_loss, factors=factors)
 
     def collate(
         self, samples: list[Sample], rng: np.random.Generator, settings: TrainSettings | None

@@ -1,0 +1,120 @@
+"""Changes a run's course when its model keeps missing a class that it has examples of."""
+
+import collections
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from paddlekit.data.dataset import Dataset
+from paddlekit.engine.hooks import Hook, Run
+from paddlekit.inference.learning import unfound_classes
+from paddlekit.utils import checks, logging
+
+# Before the first share of the steps a class may only be slow, and after the second it is too late.
+_FIRST_SHARE, _LAST_SHARE = 0.2, 0.8
+_MOST_ADDED = 0.5  # of an epoch's samples
+_FIRST_FACTOR, _MOST_FACTOR = 4, 32  # for a class's weight, which doubles while it stays missed
+
+
+@runtime_checkable
+class WeighsClasses(Protocol):
+    """A model for which more images are not enough, since a class may fill little of each."""
+
+    def weigh_classes(self, factors: Mapping[int, float]) -> None:
+        """Multiply those classes' weights in the loss. The others get their own again."""
+
+
+def _classes_in(targets: Mapping[str, Any]) -> list[int]:
+    if (objects := targets.get("instances")) is not None:
+        return np.unique(objects.classes).tolist()
+    if (label_map := targets.get("label_map")) is not None:
+        return np.flatnonzero(np.bincount(label_map.ravel())).tolist()
+    label = targets["label"]
+    return np.flatnonzero(label).tolist() if np.ndim(label) else [int(label)]
+
+
+class Rebalancing(Hook):
+    """Gives the images of such a class a larger share of each later epoch.
+
+    An epoch keeps its length, so the schedule stays as it was. The samples that make room are
+    drawn anew for each epoch from the seed, so all images are still seen and resuming is exact.
+    """
+
+    every_rank = True
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset, self._entries = dataset, dataset.file_list
+        self._holders: dict[int, list[int]] | None = None
+        self._factors: dict[int, int] = {}  # for each class that has been missed
+
+    def _samples_with(self, number: int) -> list[int]:
+        """It reads every label, so only a run that misses a class pays for it."""
+        if self._holders is None:
+            self._dataset.file_list, self._holders = self._entries, collections.defaultdict(list)
+            known: dict[object, list[int]] = {}  # An image comes once for each window or tile.
+            for index, (image, *_) in enumerate(self._entries):
+                if image not in known:
+                    known[image] = _classes_in(self._dataset.targets(index))
+                for own in known[image]:
+                    self._holders[own].append(index)
+        return self._holders[number]
+
+    def before_train(self, trainer: Run) -> None:
+        self.after_epoch(trainer)
+
+    def after_evaluation(
+        self, trainer: Run, metrics: dict[str, float], details: dict[str, Any]
+    ) -> None:
+        if not _FIRST_SHARE <= trainer.progress.step / trainer.total_steps <= _LAST_SHARE:
+            return
+        missed = [n for n in unfound_classes(details) if self._can_help(trainer, n)]
+        new = [number for number in missed if number not in self._factors]
+        for number in missed:
+            doubled = 2 * self._factors.get(number, 0)
+            self._factors[number] = min(max(_FIRST_FACTOR, doubled), _MOST_FACTOR)
+        if new and trainer.rank == 0:
+            names = checks.first_few([self._dataset.labels[number] for number in new], 5)
+            logging.info(f"The model has not found {names} yet, so from now on that counts more.")
+
+    def _is_scarce(self, number: int) -> bool:
+        """More of a class that half of the samples hold would only crowd out the others."""
+        return 0 < len(self._samples_with(number)) < len(self._entries) / 2
+
+    def _can_help(self, trainer: Run, number: int) -> bool:
+        if isinstance(trainer.model, WeighsClasses):
+            return bool(self._samples_with(number))
+        return self._is_scarce(number)
+
+    def after_epoch(self, trainer: Run) -> None:
+        if isinstance(trainer.model, WeighsClasses):
+            trainer.model.weigh_classes(dict(self._factors))
+        if holders := [self._samples_with(n) for n in self._factors if self._is_scarce(n)]:
+            rng = np.random.default_rng([trainer.settings.seed or 0, trainer.progress.epoch])
+            self._dataset.file_list = [self._entries[index] for index in self._drawn(holders, rng)]
+
+    def _drawn(self, holders: list[list[int]], rng: np.random.Generator) -> Sequence[int]:
+        """Each class's samples are doubled, or filled up to an even share if that is more."""
+        total, counts = len(self._entries), np.array([len(own) for own in holders])
+        even_share = total / max(2, len(self._dataset.labels))
+        wanted = np.maximum(2 * counts, even_share).clip(max=total / 2) - counts
+        others = rng.permutation(np.setdiff1d(np.arange(total), np.concatenate(holders)))
+        # Half of the other samples stay, or their classes would be the next to be missed.
+        added = (wanted * min(1, _MOST_ADDED * len(others) / wanted.sum())).astype(int)
+        repeats = [
+            np.resize(rng.permutation(own), n) for own, n in zip(holders, added, strict=True)
+        ]
+        indices = np.arange(total)
+        indices[others[: added.sum()]] = np.concatenate(repeats)
+        return indices.tolist()
+
+    def after_train(self, trainer: Run) -> None:
+        self._dataset.file_list = self._entries
+        if isinstance(trainer.model, WeighsClasses):
+            trainer.model.weigh_classes({})
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"factors": list(self._factors.items())}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._factors = dict(state["factors"])
