@@ -11,12 +11,10 @@ from paddlekit.models.backbones import dinov2
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.fitting import Fitting
 from paddlekit.models.subclasses import accepts
-from paddlekit.options.keywords import Settings
 from paddlekit.tasks.augmentation import Kinds
 from paddlekit.tasks.recipe import Pretrained, Recipe, card_of
 
 BACKBONE = "DINOv2_small"
-_MOST_CHECKPOINTS = 20
 _OTHER_SECONDS = 6  # for loading the weights, the last checkpoint and the report
 _LEAST_CELLS = 6  # a side; with fewer patches, DINOv2 tells little apart
 
@@ -26,6 +24,8 @@ class FrozenRecipe(Recipe):
 
     encoding_share: ClassVar[float] = 0.75
     """Of a time limit, what the frozen layers may take. The head learns in the rest."""
+    needs_trial: ClassVar[bool] = False
+    """Whether it must win a trial to be chosen. If not, it is chosen unless it loses one."""
 
     def patches_within(self, seconds: float) -> float:
         """For a time limit on a CPU, which the frozen layers alone could otherwise use up."""
@@ -59,21 +59,6 @@ class FrozenRecipe(Recipe):
         if accepts(model, "backbone") and not fitting.backbone and not card_of(weights):
             fitting = replace(fitting, backbone=BACKBONE)
         return super().model_arguments(model, fitting, weights)
-
-    def settings(
-        self,
-        steps_per_epoch: int,
-        epochs: int,
-        batch_size: int,
-        network: BaseAPI,
-        given: Settings,
-        rate_share: float = 1.0,
-    ) -> Settings:
-        """On few images, writing DINOv2 into a checkpoint takes longer than the epoch did."""
-        chosen = super().settings(steps_per_epoch, epochs, batch_size, network, given, rate_share)
-        if epochs > _MOST_CHECKPOINTS and "save_interval_epochs" not in given:
-            chosen["save_interval_epochs"] = math.ceil(epochs / _MOST_CHECKPOINTS)
-        return chosen
 
     def _first_layers(self, network: BaseAPI, weights: Pretrained) -> list[str]:
         return [] if weights is None else list(dinov2.PRETRAINED_PARTS)

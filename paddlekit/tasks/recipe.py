@@ -22,6 +22,7 @@ from paddlekit.options.settings import implied_schedule
 from paddlekit.preprocessing.base import Chain
 from paddlekit.preprocessing.small_copies import SmallCopies
 from paddlekit.tasks.augmentation import COMMON_KINDS, Kinds
+from paddlekit.tasks.probing.symmetry import Symmetry
 from paddlekit.utils import checks
 from paddlekit.utils.atomic import PathLike
 
@@ -35,6 +36,7 @@ _WARMUP_SHARE, _WARMUP_RISE = 0.1, 25
 _GPU_RATE, _GPU_RATE_BATCH, _MOST_GPU_RATE = 6e-4, 16, 1e-3
 _LEAST_FOR_A_GPU = 8  # images, from which each BatchNorm takes its statistics
 _IMAGES_MEASURED = 32
+_MOST_CHECKPOINTS = 20
 _EARLY_LAYERS = ("backbone.stem", "backbone.stages.0")
 
 
@@ -79,6 +81,7 @@ class Recipe:
     backbone: str | None = None  # likewise
     tried_size: int | None = None  # the image size, where a trial has chosen it
     patches_in_time: float = math.inf  # how many can pass DINOv2 within a time limit
+    symmetry: Symmetry | None = None  # says which flips and turns a new run's labels survive
 
     batch_for_a_rank: ClassVar[Mapping[str, int]]
     steps_wanted: ClassVar[Mapping[str, int]]
@@ -180,7 +183,12 @@ class Recipe:
         return self.basic_augmentation(size)
 
     def augmentation(self, size: int) -> Kinds:
-        return self.usual_augmentation(size) if self.augment is None else self.augment
+        if self.augment is not None:
+            return self.augment
+        return frozenset(filter(self._keeps_labels, sorted(self.usual_augmentation(size))))
+
+    def _keeps_labels(self, kind: str) -> bool:
+        return self.symmetry is None or self.symmetry.keeps_labels(kind)
 
     def as_recorded(self, kinds: Sequence[str] | None, size: int) -> "Recipe":
         """With the augmentation of an earlier run."""
@@ -321,10 +329,13 @@ class Recipe:
             **self._optimisation(steps, batch_size, network, given, rate_share),
             "freeze": self._first_layers(network, given.get("pretrain_weights", "IMAGENET")),
             "amp": self.kind == "gpu",
+            "rebalance": True,
             "use_vdl": True,
             "log_interval_steps": min(50, max(1, steps_per_epoch // 4)),
             **self.extra_settings,
         }
+        if epochs > _MOST_CHECKPOINTS:  # On few images, scoring and saving outlast the epoch.
+            chosen["save_interval_epochs"] = math.ceil(epochs / _MOST_CHECKPOINTS)
         if published := self._as_published(batch_size, network, given):
             if "warmup_start_lr" not in chosen:
                 published.pop("warmup_start_lr", None)

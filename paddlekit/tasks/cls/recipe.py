@@ -9,14 +9,8 @@ from paddlekit.options.keywords import Settings
 from paddlekit.preprocessing.base import Chain
 from paddlekit.preprocessing.small_copies import SmallCopies
 from paddlekit.tasks.augmentation import COMMON_KINDS, Kinds, common_steps
-from paddlekit.tasks.cls.transforms import (
-    CenterCrop,
-    Compose,
-    Normalize,
-    RandomCrop,
-    Resize,
-    ResizeByShort,
-)
+from paddlekit.tasks.cls.shrinking import RandomShrink
+from paddlekit.tasks.cls.transforms import Compose, Normalize, RandomCrop, Resize
 from paddlekit.tasks.cls.trial import best_by_trial
 from paddlekit.tasks.frozen_recipe import BACKBONE, FrozenRecipe
 from paddlekit.tasks.recipe import Recipe
@@ -32,13 +26,15 @@ def stretched(recipe: Recipe, size: int) -> Resize:
 
 
 class ClassificationRecipe(Recipe):
+    """The model always sees all of an image, since its only evidence may lie at an edge."""
+
     batch_for_a_rank: ClassVar = {"cpu": 32, "gpu": 32}
     steps_wanted: ClassVar = {"cpu": 300, "gpu": 2000}
     epoch_range: ClassVar = {"cpu": (5, 30), "gpu": (15, 60)}
     rate_at_batch = 3e-3, 32
     extra_settings: ClassVar[Settings] = {"label_smoothing": 0.1}
-    transforms_in_words = "the central square"
-    known_augmentation = *COMMON_KINDS, "crop"
+    transforms_in_words = "whole images stretched to a square"
+    known_augmentation = *COMMON_KINDS, "crop", "scale"
     published_size = 224
     varies_backbone = False
     selftest_floor = "acc1", 0.8  # chance is a third
@@ -58,35 +54,31 @@ class ClassificationRecipe(Recipe):
 
     def image_size(self) -> int:
         """No larger than the images are, but large enough for a network of stride 32."""
-        side = round(self.usual_side(min) / 32) * 32
+        side = round(self.usual_side(max) / 32) * 32
         return self.tried_size or int(np.clip(side, 64, _LARGEST_SIZE[self.kind]))
 
     def basic_augmentation(self, size: int) -> Kinds:
-        return frozenset({"crop", "flip"})
+        return frozenset({"flip", "scale"})
 
     def small_copies(self, size: int) -> SmallCopies | None:
-        return self._copies_of_short_side(2 * size, is_smooth=False)
+        return self._copies_of_short_side(2 * size, is_smooth=True)
 
     def train_transforms(self, size: int) -> Chain:
         kinds, (*sizing, normalize) = self.augmentation(size), self.eval_transforms(size).transforms
         if "crop" in kinds:
             sizing = [RandomCrop(size, lower_scale=0.5)]
+        if "scale" in kinds:
+            sizing.append(RandomShrink())
         return Compose([*sizing, *common_steps(kinds), normalize])
 
     def eval_transforms(self, size: int) -> Chain:
-        steps = [
-            ResizeByShort(size),
-            CenterCrop(size),
-            Normalize(**self.rgb_bands()),
-        ]
-        return Compose(steps)
+        return Compose([stretched(self, size), Normalize(**self.rgb_bands())])
 
 
 class FrozenClassificationRecipe(FrozenRecipe, ClassificationRecipe):
     steps_wanted: ClassVar = {"cpu": 300, "gpu": 300}
     epoch_range: ClassVar = {"cpu": (4, 20), "gpu": (4, 20)}
     rate_at_batch = 1.2e-3, 32
-    transforms_in_words = "whole images stretched to a square"
 
     def model_name(self) -> str:
         return BACKBONE
@@ -102,6 +94,3 @@ class FrozenClassificationRecipe(FrozenRecipe, ClassificationRecipe):
 
     def after_trial(self, tuned: Recipe, size: int | None, seed: int) -> Recipe:
         return best_by_trial(self, tuned, size, seed)
-
-    def eval_transforms(self, size: int) -> Chain:
-        return Compose([stretched(self, size), Normalize(**self.rgb_bands())])

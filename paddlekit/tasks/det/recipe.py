@@ -3,6 +3,8 @@
 import collections
 import functools
 import math
+from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,18 +14,22 @@ from paddlekit.core import boxes as box_ops
 from paddlekit.data.folder_data import Entry
 from paddlekit.models.backbones import dinov2
 from paddlekit.models.base import BaseAPI
+from paddlekit.models.fitting import Fitting
 from paddlekit.models.on_backbone import backbone_part
 from paddlekit.options.keywords import Settings
 from paddlekit.preprocessing.base import Chain, Step
 from paddlekit.preprocessing.small_copies import SmallCopies
 from paddlekit.tasks.augmentation import COMMON_KINDS, Kinds, common_steps
 from paddlekit.tasks.det.families.dfine import DFINE
+from paddlekit.tasks.det.families.fcos import FCOS
 from paddlekit.tasks.det.model import BaseDetector
 from paddlekit.tasks.det.transforms.batches import BatchRandomShape
 from paddlekit.tasks.det.transforms.calls import Compose
 from paddlekit.tasks.det.transforms.mixing import Mosaic
 from paddlekit.tasks.det.transforms.steps import Normalize, Padding, ResizeByLong, SmoothResize
 from paddlekit.tasks.det.transforms.windows import RandomWindow
+from paddlekit.tasks.det.trial import frozen_features_win, have_varied_looks
+from paddlekit.tasks.frozen_recipe import FrozenRecipe
 from paddlekit.tasks.recipe import Pretrained, Recipe, card_of, is_for_backbone
 from paddlekit.tasks.zoo import model_classes
 from paddlekit.utils import logging
@@ -37,7 +43,10 @@ _SCALES = (0.8, 0.9, 1.0, 1.1)
 # On a CPU, windows make the cost of training independent of the image's size, so it may grow.
 _SIZES_WITH_WINDOWS, _LEAST_WINDOW, _SMALL_IN_IMAGE = (384, 640), 192, 0.6
 _PIXELS_LEARNED, _LEAST_EPOCHS_OF_WINDOWS = 220e6, 4  # what two slow cores manage in eight minutes
+_LEAST_OBJECT, _LARGEST_SIZE = 8, 1600
 _RARE_SHARE, _MOST_REPEATS = 0.2, 4  # of the images, which a class should be in
+_FROZEN_SIZES, _SMALL_FOR_PATCHES = (320, 448), 1.5 * dinov2.STRIDE
+_ENCODED_PIXELS = 120e6  # what passes DINOv2 on two cores in a few minutes
 
 
 class DetectionRecipe(Recipe):
@@ -51,13 +60,18 @@ class DetectionRecipe(Recipe):
         "save_interval_epochs": 1,
     }
     transforms_in_words = "the aspect ratio is kept"
-    known_augmentation = *COMMON_KINDS, "crop", "scale", "mosaic"
+    known_augmentation: ClassVar[Sequence[str]] = *COMMON_KINDS, "crop", "scale", "mosaic"
     length_factor: ClassVar[float] = 1
     """How much longer than for upright boxes a run on windows is."""
     selftest_floor = "bbox_mmap", 0.1
 
     def model_name(self) -> str:
         return "FCOS"
+
+    def frozen_variant(self) -> Recipe | None:
+        """Only for upright boxes. Masks and angles need finer maps than DINOv2's patches."""
+        own = {field.name: getattr(self, field.name) for field in fields(self)}
+        return FrozenDetectionRecipe(**own) if type(self) is DetectionRecipe else None
 
     def published_start(self) -> type[BaseAPI] | None:
         """D-FINE has seen only photos, and needs queries to spare."""
@@ -138,6 +152,8 @@ class DetectionRecipe(Recipe):
             and self._large_share() < _SMALL_IN_IMAGE
         ):
             least, most = _SIZES_WITH_WINDOWS
+            # Objects that the usual size would erase get a larger one, and slower predictions.
+            most = int(np.clip(_LEAST_OBJECT / self._small_share(), most, _LARGEST_SIZE))
         wanted = np.clip(SMALL_OBJECT / self._small_share(), least, most)
         return max(64, round(min(wanted, np.median(self._image_sizes.max(axis=1))) / 32) * 32)
 
@@ -152,8 +168,12 @@ class DetectionRecipe(Recipe):
     def _window(self, size: int) -> tuple[int, int]:
         """It holds all but the largest objects. A GPU has the time for all of the image."""
         side = max(_LEAST_WINDOW, self._large_share() * size) if self.kind == "cpu" else size
+        return self._canvas(size, side)
+
+    def _canvas(self, size: int, most: float = math.inf) -> tuple[int, int]:
+        """The width and height that hold every image at that size, or `most` of each side."""
         extent = (self._image_sizes / self._image_sizes.max(axis=1, keepdims=True)).max(axis=0)
-        width, height = np.ceil(np.minimum(side, extent * size) / 32).astype(int) * 32
+        width, height = np.ceil(np.minimum(most, extent * size) / 32).astype(int) * 32
         return int(width), int(height)
 
     def _on_cpu_windows(self, size: int) -> bool:
@@ -221,3 +241,52 @@ class DetectionRecipe(Recipe):
 
     def eval_transforms(self, size: int) -> Chain:
         return Compose([self._resize(size), Normalize(**self.rgb_bands())])
+
+
+class FrozenDetectionRecipe(FrozenRecipe, DetectionRecipe):
+    """FCOS on DINOv2's patches, for large objects. It sees whole images at one size."""
+
+    steps_wanted: ClassVar = {"cpu": 1200, "gpu": 1200}
+    encoding_share = 0.5
+    needs_trial = True
+
+    def suits_data(self) -> bool:
+        """A GPU starts from a whole detector. An object must span more than one patch."""
+        has_large_objects = self._small_share() * _FROZEN_SIZES[1] >= _SMALL_FOR_PATCHES
+        if self.kind != "cpu" or self.bands or self._family is not FCOS or not has_large_objects:
+            return False
+        is_chosen = bool(self.model or self.backbone)
+        return is_chosen or (
+            self.symmetry is not None and have_varied_looks(self.symmetry.examples)
+        )
+
+    def after_trial(self, tuned: Recipe, size: int | None, seed: int) -> Recipe:
+        assert self.symmetry is not None
+        wins = frozen_features_win(self.symmetry.examples, size or self.image_size())
+        return self if wins else tuned
+
+    def model_arguments(
+        self, model: type[BaseAPI], fitting: Fitting, weights: Pretrained
+    ) -> dict[str, Any]:
+        arguments = super().model_arguments(model, fitting, weights)
+        is_whole = (card := card_of(weights)) and card.model == model.__name__
+        return arguments if is_whole else {**arguments, "levels": 3, "first_stride": 16}
+
+    def image_size(self) -> int:
+        wanted = np.clip(_SMALL_FOR_PATCHES / self._small_share(), *_FROZEN_SIZES)
+        usual = math.ceil(wanted / 32) * 32
+        return self._size_in_time(usual, dinov2.STRIDE, math.prod(self._canvas(usual)) / usual**2)
+
+    def usual_augmentation(self, size: int) -> Kinds:
+        """Flips double the views that DINOv2 must see."""
+        affordable = min(_ENCODED_PIXELS, self.patches_in_time * dinov2.STRIDE**2)
+        has_time = 2 * self.images * math.prod(self._canvas(size)) <= affordable
+        return frozenset({"flip"} if has_time else ())
+
+    def train_transforms(self, size: int) -> Chain:
+        if (kinds := self.augmentation(size)) - {*COMMON_KINDS}:
+            return super().train_transforms(size)
+        # One size for all, since the padding of a batch would make each image a new view.
+        padding = Padding(target_size=size if "turn" in kinds else self._canvas(size))
+        normalize = Normalize(**self.rgb_bands())
+        return Compose([self._resize(size), *common_steps(kinds), normalize, padding])

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from paddlekit.core.images import RASTER_SUFFIXES, first_path
+from paddlekit.data.folder_data import Entry
 from paddlekit.data.generated import SHAPES
 from paddlekit.models.backbones.dinov2 import STRIDE
 from paddlekit.models.base import BaseAPI
@@ -21,6 +22,7 @@ from paddlekit.tasks.augmentation import COMMON_KINDS, Kinds, common_steps
 from paddlekit.tasks.frozen_recipe import FrozenRecipe
 from paddlekit.tasks.recipe import Pretrained, Recipe
 from paddlekit.tasks.seg.families.unet import UNet
+from paddlekit.tasks.seg.thinness import best_overlaps
 from paddlekit.tasks.seg.transforms.calls import Compose
 from paddlekit.tasks.seg.transforms.focus import FocusedCrop
 from paddlekit.tasks.seg.transforms.steps import (
@@ -39,6 +41,10 @@ _RARE_SHARE = 0.02
 _FROZEN_SIDES, _MOST_ENLARGEMENT = (224, 448), 1.5
 # What two cores manage in a few minutes: the pixels that pass DINOv2, and those that are learned.
 _ENCODED_PIXELS, _LEARNED_PIXELS = 120e6, 550e6
+# Where the regions are too thin for the first of these long sides, a larger one is taken.
+_SIDES_FOR_THIN_REGIONS, _MASKS_MEASURED = (448, 640, 896, 1280, 1792), 8
+_BEARABLE_SHARE, _WANTED_SHARE = 0.8, 0.9  # of the IoU that the largest side would allow
+_USUAL_EPOCHS, _LEAST_BATCH = 20, 2
 
 
 class SegmentationRecipe(Recipe):
@@ -46,7 +52,7 @@ class SegmentationRecipe(Recipe):
 
     batch_for_a_rank: ClassVar = {"cpu": 8, "gpu": 8}
     steps_wanted: ClassVar = {"cpu": 600, "gpu": 4000}
-    epoch_range: ClassVar = {"cpu": (6, 100), "gpu": (24, 300)}
+    epoch_range: ClassVar = {"cpu": (6, 300), "gpu": (24, 300)}
     rate_at_batch = 2e-3, 8
     extra_settings: ClassVar[Settings] = {"clip_grad_norm": 10.0}
     transforms_in_words = "whole images"
@@ -116,12 +122,37 @@ class SegmentationRecipe(Recipe):
         short_side = min(np.median(self._sizes.min(axis=1)), self.tile_size() or np.inf)
         return int(np.clip(short_side // 32 * 32, 32, _CROP[self.kind]))
 
+    @functools.cached_property
+    def _side_for_thin_regions(self) -> int | None:
+        """The long side that they need, where the usual shrinking of a photo would erase them."""
+        own = min(int(np.median(self._sizes.max(axis=1))), _SIDES_FOR_THIN_REGIONS[-1])
+        sides = [*(side for side in _SIDES_FOR_THIN_REGIONS if side < own), own]
+        if self._is_raster or len(sides) == 1:
+            return None
+        masks = [mask for _, mask in self.data.splits["train"] if len(mask.ids) > 1]
+        spread = masks[:: max(1, len(masks) // _MASKS_MEASURED)][:_MASKS_MEASURED]
+        overlaps = best_overlaps(spread, len(self.data.labels), sides)
+        if overlaps[0] >= _BEARABLE_SHARE * overlaps[-1]:
+            return None
+        return sides[int(np.argmax(overlaps >= _WANTED_SHARE * overlaps[-1]))]
+
+    def training_entries(self, size: int) -> list[Entry]:
+        """A few large images each give several crops to an epoch, or it would hardly have steps."""
+        entries = self.data.splits["train"]
+        if self.tile_size() or not self.augmentation(size) & {"crop", "focus"}:
+            return entries
+        scale = (self._long_side(size) or self._sizes.max()) / self._sizes.max()
+        to_cover = np.median(self._sizes.prod(axis=1)) * (scale / size) ** 2
+        in_an_epoch = self.steps_wanted[self.kind] * self.full_batch(size) / _USUAL_EPOCHS
+        return entries * max(1, int(min(to_cover, in_an_epoch / len(entries))))
+
     def _long_side(self, size: int) -> int | None:
         """None if the images keep their scale."""
         sides = self._sizes.max(axis=1)
         if self._is_raster or sides.max() <= size * _IMAGE_TO_CROP:
             return None
-        return int(min(np.median(sides), size * _IMAGE_TO_CROP))
+        wanted = max(size * _IMAGE_TO_CROP, self._side_for_thin_regions or 0)
+        return int(min(np.median(sides), wanted))
 
     def _normalize(self) -> Normalize:
         return Normalize(**(self.bands or {"mean": IMAGENET_MEAN[::-1], "std": IMAGENET_STD[::-1]}))
@@ -163,8 +194,9 @@ class FrozenSegmentationRecipe(FrozenRecipe, SegmentationRecipe):
     encoding_share = 0.5
 
     def suits_data(self) -> bool:
-        """A GPU has the time to fine-tune on large crops. Rasters keep their own scale."""
-        return self.kind == "cpu" and not self._is_raster
+        """A GPU has the time to fine-tune on large crops. Rasters keep their own scale, and thin
+        regions need more pixels than DINOv2 has the time for."""
+        return self.kind == "cpu" and not self._is_raster and not self._side_for_thin_regions
 
     def model_name(self) -> str:
         return "DINOv2Seg"
@@ -193,15 +225,26 @@ class FrozenSegmentationRecipe(FrozenRecipe, SegmentationRecipe):
     def _pixels(self, size: int) -> int:
         return self.images * math.prod(self._canvas(size))
 
+    def batch_size(self, ranks: int, size: int) -> int:
+        """A new decoder needs hundreds of steps, which few images give only in small batches."""
+        fitting = self.images * self.epoch_range[self.kind][1] // self.steps_wanted[self.kind]
+        wanted = min(super().batch_size(ranks, size), max(_LEAST_BATCH, fitting))
+        return max(ranks, wanted - wanted % ranks)
+
     def epochs(self, steps_per_epoch: int, size: int) -> int:
-        wanted = round(_LEARNED_PIXELS / self._pixels(size))
-        return int(np.clip(wanted, *self.epoch_range[self.kind]))
+        least, most = self.epoch_range[self.kind]
+        most = max(most, self.steps_wanted[self.kind] // max(2, steps_per_epoch))
+        return int(np.clip(round(_LEARNED_PIXELS / self._pixels(size)), least, most))
 
     def basic_augmentation(self, size: int) -> Kinds:
         """Each kind doubles the views that DINOv2 must see, so there are as many as time allows."""
         kinds = ["flip", "turn"] if self._is_square else ["flip"]
         views = min(_ENCODED_PIXELS, self.patches_in_time * STRIDE**2) / self._pixels(size)
         return frozenset(kinds[: math.floor(math.log2(max(1, views)))])
+
+    def _keeps_labels(self, kind: str) -> bool:
+        is_half = kind == "turn" and self._keeps_labels("flip")  # as in `train_transforms`
+        return super()._keeps_labels("half turn" if is_half else kind)
 
     def train_transforms(self, size: int) -> Chain:
         kinds, normalize = self.augmentation(size), self._normalize()

@@ -8,6 +8,7 @@ from paddlekit.errors import DownloadError
 from paddlekit.models.backbones import dinov2
 from paddlekit.options.checking import prefixes
 from paddlekit.tasks.frozen_recipe import BACKBONE, FrozenRecipe
+from paddlekit.tasks.probing.symmetry import Symmetry
 from paddlekit.tasks.recipe import SMALLEST_SIZE, Recipe, backbone_of, card_of
 from paddlekit.utils import checks, clock, logging
 from paddlekit.weights.pretrained import Weights
@@ -25,6 +26,7 @@ _FOR_FINE_TUNING = (
     "teacher",
     "sensitivities_file",
 )
+_LEAST_FOR_A_TRIAL = 120  # seconds of a time limit
 
 
 def _chosen_backbone(request: Request, family: Family | None) -> str | None:
@@ -74,6 +76,7 @@ def _in_time(request: Request, frozen: FrozenRecipe, group: Group) -> Recipe:
 def choose_recipe(request: Request, usual: Recipe, family: Family | None, group: Group) -> Recipe:
     backbone = _chosen_backbone(request, family)
     usual = replace(usual, model=family.kind if family else None, backbone=backbone)
+    usual = replace(usual, symmetry=Symmetry(usual.data, request.augment))
     if not (family or backbone or "pretrain_weights" in request.settings):
         usual = _with_published_start(usual, group)
     frozen = usual.frozen_variant()
@@ -90,9 +93,16 @@ def choose_recipe(request: Request, usual: Recipe, family: Family | None, group:
         return usual
     if not group.on_main(lambda: _can_be_had(dinov2.WEIGHTS[BACKBONE], "a ResNet is fine-tuned")):
         return usual
-    # A time limit has no room for a trial, and a launcher's other ranks would wait through it.
-    if request.settings.get("time_limit") or group.world_size > 1:
-        return _in_time(request, frozen, group)
     size = request.image_size
     size = None if size is None else checks.whole_number("image_size", size, SMALLEST_SIZE)
-    return frozen.after_trial(usual, size, checks.whole_number("seed", request.seed or 0, 0))
+    seed = checks.whole_number("seed", request.seed or 0, 0)
+    if (limit := request.settings.get("time_limit")) is None and group.world_size == 1:
+        return frozen.after_trial(usual, size, seed)
+    # A trial takes from a time limit, and a launcher's other ranks would wait through it.
+    if frozen.needs_trial:
+        has_time = limit is None or checks.number("time_limit", limit, 1) >= _LEAST_FOR_A_TRIAL
+        if not (
+            has_time and group.on_main(lambda: frozen.after_trial(usual, size, seed) is frozen)
+        ):
+            return usual
+    return _in_time(request, frozen, group)
