@@ -22,6 +22,7 @@ from paddlekit.utils import clock, logging
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.checks import counted
 from paddlekit.utils.names import FormatName
+from paddlekit.workflows.outcome import judge
 from paddlekit.workflows.plans.plan import Chooser, ModelChoice, Plan, Request
 from paddlekit.workflows.plans.planning import make_plan
 from paddlekit.workflows.plans.resuming import resume_request
@@ -126,6 +127,9 @@ def train(
         plan.network.adopt(Checkpoint.from_plain(stored))
         if group.is_main:
             _save_report(plan, best)
+        if plan.task.learns_by_steps:
+            group.on_main(lambda: judge(plan, load_details(best), Path(save_dir)))
+        if group.is_main:
             say_cost(plan, data, best)
     return cast(Model, plan.network)
 
