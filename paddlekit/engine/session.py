@@ -195,7 +195,7 @@ def _prepare(
         preflight.drop_gpu_options(settings)
     preflight.fit_batch_size(settings, len(train_set), len(devices))
     schedule = _schedule(settings, train_set)
-    source = _weights_source(call, settings, resumed)
+    source, had_weights = _weights_source(call, settings, resumed), model.has_weights
     if settings.freeze_bn is None:  # statistics are worth keeping only if they were learned
         settings.freeze_bn = source is not None or model.has_weights
     expected = expected_input(model, source) if group.is_main else None
@@ -225,10 +225,7 @@ def _prepare(
         settings.backbone_lr_factor = fitting_backbone_factor(model.net)
         logging.info(f"The backbone learns at {settings.backbone_lr_factor} of the rate.")
     if settings.train_batch_size == len(devices) > 1 and _learns_batch_norm(model, settings):
-        logging.warning(
-            "Each device gets one image, which is too few for BatchNorm. Use fewer devices, a "
-            "larger batch, sync_bn or freeze_bn."
-        )
+        _spare_batch_norm(settings, devices, has_statistics=source is not None or had_weights)
     model.postprocessor_class(model.card).learn_labels(train_set.labels)
     model.postprocessor_class(model.card).learn_data(train_set)
     model.card.trained_on = group.on_main(
@@ -293,6 +290,19 @@ def _learns_batch_norm(model: Trainable, settings: TrainSettings) -> bool:
     """From each device's own images."""
     is_spared = settings.freeze_bn or model.frozen_bn or settings.sync_bn
     return not is_spared and freezing.has_batch_norm(model.net)
+
+
+def _spare_batch_norm(settings: TrainSettings, devices: list[str], has_statistics: bool) -> None:
+    """For devices that get one image each, whose statistics would not hold in prediction."""
+    start = "Each device gets one image, which is too few for BatchNorm"
+    if devices[0] != "cpu":
+        settings.sync_bn = True
+        logging.info(f"{start}, so it takes its statistics from all of them.")
+    elif has_statistics:
+        settings.freeze_bn = True
+        logging.info(f"{start}, so it stays as it was trained.")
+    else:
+        raise UsageError(f"{start}. Use fewer devices, or a larger batch.")
 
 
 def _run_within_memory(
