@@ -15,15 +15,13 @@ from paddlekit.engine.hooks import hook_names, users_hooks
 from paddlekit.engine.logs.console import ConsoleLog
 from paddlekit.engine.logs.history import History
 from paddlekit.engine.logs.visual_log import VisualLog
+from paddlekit.engine.rebalancing import Rebalancing
 from paddlekit.engine.trainable import Trainable
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.options.effects import Circumstances, without_effect
 from paddlekit.options.kinds import DetectionMetric
 from paddlekit.options.settings import TrainSettings
-from paddlekit.preprocessing.base import step_name
-from paddlekit.preprocessing.shared import Normalize
 from paddlekit.utils import checks, logging
-from paddlekit.weights.first_layer import InputForm
 
 
 def new_seed() -> int:
@@ -65,35 +63,8 @@ def drop_gpu_options(settings: TrainSettings) -> None:
             setattr(settings, name, False)
 
 
-def _normalisations(dataset: Dataset) -> list[tuple[list[float], list[float]]]:
-    return [(s.mean, s.std) for s in dataset.transforms.transforms if isinstance(s, Normalize)]
-
-
-def _warn_of_other_input(train: Dataset, expected: InputForm) -> None:
-    mean, std = list(expected.mean), list(expected.std)
-    steps = train.transforms.transforms
-    is_shifted = any(isinstance(step, Normalize) and any(step.min_val) for step in steps)
-    if is_shifted or _normalisations(train) != [(mean, std)]:
-        logging.warning(
-            f"The pretrained weights expect Normalize(mean={mean}, std={std}), which the "
-            "training transforms don't have."
-        )
-    if train.transforms.to_rgb != expected.is_rgb:
-        logging.warning(
-            f"The pretrained weights expect {'RGB' if expected.is_rgb else 'BGR'}, and the "
-            "training transforms give the other order. Change their to_rgb."
-        )
-
-
-def warn_of_likely_mistakes(
-    train: Dataset, val: Dataset | None, settings: TrainSettings, expected: InputForm | None
-) -> None:
-    """Each of these trains without an error and gives a poor model."""
-    if not train.shuffle:
-        logging.warning("The training set is read in list order. Build it with shuffle=True.")
-    is_deep = any((getattr(s, "white_level", 0) or 255) != 255 for s in train.transforms.transforms)
-    if expected and not is_deep:
-        _warn_of_other_input(train, expected)
+def warn_of_likely_mistakes(val: Dataset | None, settings: TrainSettings) -> None:
+    """These waste time or leave something out. The model and its scores stay true."""
     if settings.warmup == "constant" and settings.warmup_steps and not settings.warmup_start_lr:
         logging.warning("A constant warm-up at warmup_start_lr=0 learns nothing. Set that rate.")
     if settings.warmup_steps and settings.warmup_start_lr > settings.learning_rate:
@@ -104,14 +75,6 @@ def warn_of_likely_mistakes(
         if settings.early_stop:
             raise UsageError("early_stop needs an eval_dataset.")
         logging.warning("Without an eval_dataset there is no best_model, and no stored transforms.")
-        return
-    if _normalisations(train) != _normalisations(val):
-        logging.warning("The training and evaluation transforms normalise differently.")
-    names = map(step_name, val.transforms.transforms)
-    if random_steps := [name for name in names if name.startswith("Random")]:
-        logging.warning(
-            f"The evaluation transforms, which predict will use too, are random: {random_steps}."
-        )
 
 
 def check_resumable(stored: ModelCard, model: Trainable, labels: list[str], folder: Path) -> None:
@@ -144,7 +107,7 @@ def warn_of_idle_options(
 
 
 def warn_of_dropped_hooks(state: TrainState, settings: TrainSettings) -> None:
-    ours = [hook.__name__ for hook in (ConsoleLog, History, VisualLog, EarlyStopping)]
+    ours = [hook.__name__ for hook in (ConsoleLog, History, VisualLog, EarlyStopping, Rebalancing)]
     if dropped := sorted(state.hooks.keys() - {*ours, *hook_names(users_hooks(settings))}):
         logging.warning(
             f"That run had the callbacks {checks.first_few(dropped)}, and this has not. "

@@ -8,6 +8,7 @@ import numpy as np
 
 from paddlekit.data.dataset import Dataset
 from paddlekit.engine.hooks import Hook, Run
+from paddlekit.engine.training_sets import classes_in
 from paddlekit.inference.learning import unfound_classes
 from paddlekit.utils import checks, logging
 
@@ -23,15 +24,6 @@ class WeighsClasses(Protocol):
 
     def weigh_classes(self, factors: Mapping[int, float]) -> None:
         """Multiply those classes' weights in the loss. The others get their own again."""
-
-
-def _classes_in(targets: Mapping[str, Any]) -> list[int]:
-    if (objects := targets.get("instances")) is not None:
-        return np.unique(objects.classes).tolist()
-    if (label_map := targets.get("label_map")) is not None:
-        return np.flatnonzero(np.bincount(label_map.ravel())).tolist()
-    label = targets["label"]
-    return np.flatnonzero(label).tolist() if np.ndim(label) else [int(label)]
 
 
 class Rebalancing(Hook):
@@ -52,10 +44,10 @@ class Rebalancing(Hook):
         """It reads every label, so only a run that misses a class pays for it."""
         if self._holders is None:
             self._dataset.file_list, self._holders = self._entries, collections.defaultdict(list)
-            known: dict[object, list[int]] = {}  # An image comes once for each window or tile.
+            known: dict[object, frozenset[int]] = {}  # An image comes once for each window or tile.
             for index, (image, *_) in enumerate(self._entries):
                 if image not in known:
-                    known[image] = _classes_in(self._dataset.targets(index))
+                    known[image] = classes_in(self._dataset, index)
                 for own in known[image]:
                     self._holders[own].append(index)
         return self._holders[number]

@@ -15,7 +15,7 @@ from paddlekit.core.card import ModelCard
 from paddlekit.core.pixels import Pixels
 from paddlekit.data.class_ids import report_ids
 from paddlekit.data.dataset import Dataset
-from paddlekit.engine import freezing, lineage, memory, preflight
+from paddlekit.engine import freezing, lineage, memory, preflight, training_sets
 from paddlekit.engine.checkpoint import Checkpoint, Progress
 from paddlekit.engine.group import Group
 from paddlekit.engine.hooks import hook_names, users_hooks
@@ -40,7 +40,7 @@ from paddlekit.pruning.routes import prune_by_sensitivities
 from paddlekit.utils import atomic, clock, cpu, logging
 from paddlekit.utils.memory import explained
 from paddlekit.utils.signals import StopSignals
-from paddlekit.weights.inputs import expected_input
+from paddlekit.weights.inputs import expected_input, fit_to_transforms
 from paddlekit.weights.state import load_state, state_of
 
 LATEST = "latest"
@@ -132,10 +132,12 @@ def _with_checked_datasets(call: Call, earlier: ModelCard | None) -> Call:
     prepared = model.postprocessor_class(model.card).prepared
     train_set = prepared(train_set)
     train_set.check_trainable()
+    train_set = training_sets.with_mixed_batches(train_set)
     model.arrange_transforms(train_set.transforms, "train")
     if val_set is not None:
         model.arrange_transforms(val_set.transforms, "eval")
-        val_set = prepared(val_set).matched_to(train_set)
+        training_sets.check_same_pixels(train_set.transforms, val_set.transforms)
+        val_set = prepared(training_sets.without_augmentation(val_set)).matched_to(train_set)
     return replace(call, train_set=train_set, val_set=val_set)
 
 
@@ -199,7 +201,7 @@ def _prepare(
     if settings.freeze_bn is None:  # statistics are worth keeping only if they were learned
         settings.freeze_bn = source is not None or model.has_weights
     expected = expected_input(model, source) if group.is_main else None
-    preflight.warn_of_likely_mistakes(train_set, val_set, settings, expected)
+    preflight.warn_of_likely_mistakes(val_set, settings)
     pixels = Pixels._make(group.on_main(lambda: list(_check_images(model, train_set, val_set))))
     if resumed:
         model.adopt(resumed)
@@ -207,6 +209,7 @@ def _prepare(
         group.on_main(lambda: model.net_initialize(source, seed=settings.seed))
         group.on_main(lambda: model.fit_classes(source, train_set.labels))
         group.on_main(lambda: model.fit_inputs(train_set.transforms))
+        group.on_main(lambda: expected and fit_to_transforms(model, expected, train_set.transforms))
         if settings.sensitivities_file is not None:
             group.on_main(lambda: _prune(model, settings, (val_set or train_set).transforms))
         if group.world_size > 1:

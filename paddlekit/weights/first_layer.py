@@ -48,11 +48,22 @@ def change_form(network: Any, old: InputForm, new: InputForm) -> None:
             _change_form_of(network, name, layer, old, new)
 
 
+def can_change_form(network: Any) -> bool:
+    """Whether the first layer can take up another mean, which needs a bias or a BatchNorm."""
+    name, layer = _first_convolution(network)
+    return layer is not None and (layer.bias is not None or _norm_after(network, name) is not None)
+
+
+def _norm_after(network: Any, convolution: str) -> Any:
+    norm = dict(network.named_sublayers()).get(f"{convolution.removesuffix('conv')}norm")
+    return norm if isinstance(norm, nn.BatchNorm2D) else None
+
+
 def _change_form_of(network: Any, name: str, layer: Any, old: InputForm, new: InputForm) -> None:
     order = 1 if old.is_rgb == new.is_rgb else -1
     filters = layer.weight.numpy()[:, ::order].astype(np.float64)
-    norm: Any = dict(network.named_sublayers()).get(f"{name.removesuffix('conv')}norm")
-    has_norm = isinstance(norm, nn.BatchNorm2D)
+    norm = _norm_after(network, name)
+    has_norm = norm is not None
     can_shift = has_norm or (layer.bias is not None and filters.shape[1] == 3)
     if not (old.mean and new.mean and can_shift):
         assign(layer.weight, filters)

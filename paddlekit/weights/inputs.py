@@ -8,9 +8,11 @@ import numpy as np
 
 from paddlekit.core.folder import open_model_folder
 from paddlekit.errors import ModelError
+from paddlekit.preprocessing.base import Chain
 from paddlekit.preprocessing.shared import HALF, IMAGENET_MEAN, IMAGENET_STD
+from paddlekit.utils import logging
 from paddlekit.weights import paddleclas, paddledet, paddleseg
-from paddlekit.weights.first_layer import InputForm
+from paddlekit.weights.first_layer import InputForm, can_change_form, change_form
 from paddlekit.weights.pretrained import Weights
 from paddlekit.weights.state import State, read_state
 
@@ -39,6 +41,36 @@ def expected_input(model: Any, source: object) -> InputForm | None:
         return None if model.card.custom_class else form_of_library(read_state(Path(source)))
     except ModelError:
         return None  # loading them says what is wrong
+
+
+def fit_to_transforms(model: Any, expected: InputForm, transforms: Chain) -> None:
+    """Refit the first layer of pretrained weights to a usual input that is not the expected one.
+
+    A mean of the user's own is left to act, as it may well bring unusual images nearer to photos.
+    """
+    if any(getattr(step, "white_level", None) not in (None, 255) for step in transforms.transforms):
+        return  # deeper images are standardised on their own scale
+    given = form_of(model.postprocessor_class.transforms.describe(transforms), transforms.to_rgb)
+    if given is None or given == expected:
+        return
+    is_usual = given[1:] in (expected[1:], IMAGENET_FORM[1:], (HALF, HALF))
+    # Nothing says that the first convolution of a user's network reads the image as it comes.
+    if is_usual and not model.card.custom_class and can_change_form(model.net):
+        change_form(model.net, expected, given)
+        logging.info(
+            f"The pretrained weights expect {_in_words(expected)}, so their first layer is fitted "
+            "to the training transforms."
+        )
+    else:
+        logging.warning(
+            f"The pretrained weights expect {_in_words(expected)}. The training transforms differ, "
+            "so the model may learn more slowly."
+        )
+
+
+def _in_words(form: InputForm) -> str:
+    order = "RGB" if form.is_rgb else "BGR"
+    return f"Normalize(mean={list(form.mean)}, std={list(form.std)}) on {order}"
 
 
 def form_of_record(record: Weights) -> InputForm:

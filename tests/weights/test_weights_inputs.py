@@ -10,6 +10,8 @@ import paddlekit as pdx
 from paddlekit.models.backbones import ALL_WEIGHTS
 from paddlekit.tasks.zoo import model_classes
 from paddlekit.utils import pickles
+from paddlekit.weights.first_layer import InputForm
+from paddlekit.weights.inputs import expected_input, fit_to_transforms
 
 IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 HALF = [0.5] * 3, [0.5] * 3
@@ -81,8 +83,6 @@ def test_a_segmenters_first_layer_gives_what_the_official_input_would(
     ],
 )
 def test_a_file_given_by_path_expects_its_librarys_input(model, tensor, expected):
-    from paddlekit.weights.inputs import expected_input
-
     pickles.write(Path("file.pdparams"), {tensor: np.ones(3)})
     assert expected_input(model(3), "file.pdparams") == expected
     assert expected_input(model(3), "absent.pdparams") is None
@@ -98,6 +98,38 @@ def test_the_recipe_and_the_warning_follow_a_checkpoints_input(shapes, capsys):
     assert "weights expect" not in capsys.readouterr().err
     in_bgr = shape_set(shapes, "train")
     in_bgr.transforms.to_rgb = False
-    fit(Tiny, shapes, 1, in_bgr, pretrain_weights="half", save_dir="other")
+    fit(Tiny, shapes, 1, in_bgr, eval_dataset=None, pretrain_weights="half", save_dir="other")
     said = capsys.readouterr().err
-    assert "expect Normalize(mean=[0.5, 0.5, 0.5]" in said and "expect RGB" in said
+    assert "expect Normalize(mean=[0.5, 0.5, 0.5]" in said and "on RGB" in said
+
+
+@pytest.mark.parametrize("to_rgb", [True, False])
+@pytest.mark.parametrize(
+    ("build", "name"),
+    [(pdx.cls.ShuffleNetV2, "HALF"), (pdx.cls.DINOv2_small, "HALF"), (pdx.det.PPYOLOE, "PLAIN")],
+)
+def test_the_first_layer_is_fitted_to_the_default_normalize(build, name, to_rgb, narrow_dinov2):
+    model, (mean, std) = build(3), {"HALF": HALF, "PLAIN": PLAIN}[name]
+    transforms = model.postprocessor_class.transforms.plain()
+    transforms.to_rgb = to_rgb
+    layer_name, layer = next(
+        pair for pair in model.net.named_sublayers() if isinstance(pair[1], paddle.nn.Conv2D)
+    )
+    if layer.bias is None:  # its BatchNorm takes up the mean
+        layer = dict(model.net.named_sublayers())[layer_name.removesuffix(".conv")]
+    model.net.eval()
+
+    def inner_outputs(image):
+        batch = paddle.to_tensor(np.float32(image).transpose(2, 0, 1)[None].copy())
+        return layer(batch).numpy()[..., 1:-1, 1:-1]
+
+    expected = inner_outputs((PHOTO[..., ::-1] / 255 - mean) / std)
+    fit_to_transforms(model, InputForm(True, mean, std), transforms)
+    np.testing.assert_allclose(inner_outputs(transforms(PHOTO)[0]), expected, atol=2e-4)
+
+
+def test_a_mean_of_the_users_own_is_left_to_act():
+    model, T = pdx.cls.ShuffleNetV2(3), pdx.cls.transforms
+    before, own = weights(model), T.Compose([T.Normalize([0.1] * 3, [0.05] * 3)])
+    fit_to_transforms(model, InputForm(True, *IMAGENET), own)
+    np.testing.assert_equal(weights(model), before)
