@@ -75,7 +75,3 @@ def without_classes(found: FolderData, names: Collection[str]) -> FolderData:
     }
     found = found.with_targets(lambda _, annotation: annotation.ignoring(names))
     return replace(found, labels=labels, category_ids=ids)
-
-
-def suggest_ignoring(found: FolderData) -> None:
-    """`with_ignored` has taken such classes out, so there is nothing left to suggest."""

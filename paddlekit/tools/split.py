@@ -4,12 +4,12 @@ import functools
 from collections.abc import Callable
 from pathlib import Path
 
+from paddlekit import tasks
 from paddlekit.data.discovery.archives import is_archive
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.folder_data import FolderData, LabelKind
 from paddlekit.errors import UsageError
 from paddlekit.tasks import TaskName
-from paddlekit.tasks.reading import read_for_task
 from paddlekit.tools.resplitting import REQUEST_FILE, read_with_added, request_record, was_drawn_so
 from paddlekit.tools.splitting import draw_split, whole_coco, write_split, written_sides
 from paddlekit.utils import checks, logging
@@ -125,7 +125,8 @@ def _warn_of_missed_shares(counts: dict[str, int], shares: dict[str, float]) -> 
 
 def _read(data: PathLike, task: TaskName | None, format: FormatName | None) -> FolderData:
     """With the labels that the files hold, where a task would derive others from them."""
-    found = read_for_task(data, task, format)[1]
+    # Classes like DontCare stay in the files that are written, and are ignored when those are read.
+    found = tasks.named(task).data.read(data, format) if task else read_folder(data, None, format)
     is_painted = found.kind is LabelKind.LABEL_MAP and found.format != "masks"
     if is_painted or (found.kind is LabelKind.TAGS and found.format in _NO_TAGS):
         return read_folder(data, None, found.format)

@@ -185,7 +185,7 @@ def read_for(
     def read(data: PathLike, format: str | None) -> FolderData:
         with allowing_unlisted([*was_ignored, *names_in(ignore)]):
             found = tasks.of_card(model.card).data.read(data, format)
-        return with_ignored(found, ignore, was_ignored)
+        return with_ignored(found, ignore, was_ignored, model.card.labels or [])
 
     if not encoding and (encoding := model.card.recipe.get("encoding")):
         logging.info(f"Text is read as {encoding}, as in training. --encoding names another.")

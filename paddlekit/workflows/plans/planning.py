@@ -13,7 +13,7 @@ from paddlekit.data.bands import measure_bands
 from paddlekit.data.class_ids import in_earlier_order, renumbered
 from paddlekit.data.dataset import Dataset
 from paddlekit.data.folder_data import FolderData
-from paddlekit.data.ignoring import names_in, suggest_ignoring, with_ignored
+from paddlekit.data.ignoring import names_in, with_ignored
 from paddlekit.data.splits.choosing import with_sound_splits, with_val, without_trained_val
 from paddlekit.data.splits.remembered import held_out_record, refuse_lost_split, split_seed
 from paddlekit.engine.group import Group
@@ -219,8 +219,8 @@ def make_plan(request: Request, group: Group) -> Plan:
     ignored = names_in([*was_ignored, *names_in(request.ignore)])
     with one_dataset(encoding), allowing_unlisted(ignored):
         task, found, family = choose_task(request, resumed, format, ignored)
-    found = with_ignored(found, request.ignore, was_ignored)
-    suggest_ignoring(found)
+    learned = (resumed.card.labels or []) if resumed else []
+    found = with_ignored(found, request.ignore, was_ignored, learned)
     if resumed:
         refuse_lost_split(found, resumed.card)
     found = with_splits(task, found, seed, splitter, teacher)
