@@ -83,11 +83,7 @@ def without_leaks(found: FolderData, learned: Collection[bytes] = ()) -> FolderD
     return found.without(dropped, ["train"]).without(unscored, found.scored_splits)
 
 
-def thumbnail(pixels: Any) -> Any:
-    return None
-
-
-def report_leaks(found: FolderData, thumbnails: object = None) -> None:
+def report_leaks(found: FolderData) -> None:
     """For `check`, which names every file."""
     twins = {twin: image for image, twin in reversed(find_leaks(found))}
     problems.notice(

@@ -17,6 +17,7 @@ from paddlekit.data.formats.labelling_tools import FOR_EACH_IMAGE, assemble, rea
 from paddlekit.data.formats.writers import WRITERS, Writer
 from paddlekit.data.formats.writing import items_of
 from paddlekit.data.lists import folded
+from paddlekit.data.splits.drafts import pass_on_drafts, with_drafts_marked
 from paddlekit.errors import DataError, UsageError
 from paddlekit.tasks import TaskName
 from paddlekit.utils import atomic, checks
@@ -32,6 +33,7 @@ def _write(
     found: FolderData, writer: Writer, save_dir: Path, keep_splits: bool = True
 ) -> FolderData:
     """Returns what was written. What the format can't hold is named in warnings."""
+    found = with_drafts_marked(found)
     wanted = found.kind if found.kind in writer.kinds else writer.kinds[0]
     found, losses = tasks.of_data(found).data.for_writer(found, wanted), Repairs()
     if found.kind is not wanted:
@@ -43,6 +45,7 @@ def _write(
         problems.notice("That format has no ignored regions, so those become background", regions)
     with atomic.new_folder(save_dir) as folder:
         writer.write(found, items_of(found, keep_splits and found.is_split), folder, losses)
+        pass_on_drafts(found, folder)
     losses.report()
     return found
 

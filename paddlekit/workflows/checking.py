@@ -15,6 +15,7 @@ from paddlekit.data.bands import scale_faults
 from paddlekit.data.folder_data import FolderData
 from paddlekit.data.ignoring import Ignore
 from paddlekit.data.problems import ERROR, NOTE, WARNING
+from paddlekit.data.splits.choosing import with_sound_splits, with_val
 from paddlekit.errors import DataError
 from paddlekit.preprocessing.levels import Levels, levels_of
 from paddlekit.tasks import TaskName
@@ -116,24 +117,18 @@ def _counts(found: FolderData, task: TaskSpec) -> dict[str, Any]:
     }
 
 
-def _measure(image: ImageSource) -> tuple[tuple[int, ...], str, np.ndarray, Levels] | DataError:
+def _measure(image: ImageSource) -> tuple[tuple[int, ...], str, Levels] | DataError:
     try:
         refuse_pages(image)
         pixels = read_image(image, Reading(None))
     except DataError as error:
         return error
-    step = max(1, min(pixels.shape[:2]) // 512)
-    return (
-        pixels.shape,
-        f"{pixels.shape[2]} x {pixels.dtype}",
-        leaks.thumbnail(pixels[::step, ::step]),
-        levels_of(pixels, image),
-    )
+    return pixels.shape, f"{pixels.shape[2]} x {pixels.dtype}", levels_of(pixels, image)
 
 
 def _with_sound_images(found: FolderData, facts: dict[str, Any]) -> FolderData:
     images, workers = list(dict.fromkeys(image for image, _ in found.entries)), cpu.usable_cores()
-    shapes, kinds, thumbnails = {}, collections.Counter[str](), {}
+    shapes, kinds = {}, collections.Counter[str]()
     # Training opens no image of another split, so a bad one there does not stop it.
     opened = {i for s in ("train", found.scored_split) for i, _ in found.splits.get(s, ())}
     levels = {}
@@ -146,7 +141,7 @@ def _with_sound_images(found: FolderData, facts: dict[str, Any]) -> FolderData:
             elif isinstance(result, DataError):
                 problems.refuse(str(result), {first_path(image): str(result)})
             else:
-                shapes[image], kind, thumbnails[first_path(image)], levels[image] = result
+                shapes[image], kind, levels[image] = result
                 kinds[kind] += 1
             bar.update()
     for name, axis in (("image_width", 1), ("image_height", 0)):
@@ -161,7 +156,7 @@ def _with_sound_images(found: FolderData, facts: dict[str, Any]) -> FolderData:
             by_name = {str(first_path(image)): levels[image] for image in sound}
             for name, reason in scale_faults(by_name, channels).items():
                 problems.refuse(reason, {Path(name): reason})
-    leaks.report_leaks(found, thumbnails)
+    leaks.report_leaks(found)
     splits = {
         s: [entry for entry in part if entry[0] in shapes] for s, part in found.splits.items()
     }
@@ -178,8 +173,9 @@ def _check_channels(images: list[ImageSource], channels: int) -> None:
 def _try_datasets(found: FolderData, task: TaskSpec) -> None:
     """Do as training does, image by image where one can fail, so that all are named."""
     data, chain = task.data, task.transforms.plain()
-    drawn, sound = found.with_val_split(0), []
+    drawn, sound = found, []
     with problems.reading(found.root):
+        drawn = with_val(with_sound_splits(found), 0)
         data.check_splits(drawn)
     for split in ("train", "val"):
         for entry in drawn.splits.get(split, ()):

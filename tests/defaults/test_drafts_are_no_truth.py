@@ -110,6 +110,14 @@ def test_only_changed_and_confirmed_labels_are_scored_or_held_out(capsys):
     assert max(int(image.stem) for image, _ in splits["val"] + splits["test"]) < 12
 
 
+def test_drafts_stay_drafts_in_another_format_and_check_says_that_training_would_stop():
+    draft()
+    assert "paddlekit confirm data" in pdx.check("data").errors[0].message
+    edit(0, moved)
+    pdx.tools.convert_folder("data", "converted", "yolo")
+    assert drafts_in("converted") == set("12345")
+
+
 def test_a_damaged_record_is_named():
     draft()
     next(Path("data").glob("*.drafts")).write_text("{")
