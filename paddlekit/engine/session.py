@@ -209,7 +209,8 @@ def _prepare(
         group.on_main(lambda: model.net_initialize(source, seed=settings.seed))
         group.on_main(lambda: model.fit_classes(source, train_set.labels))
         group.on_main(lambda: model.fit_inputs(train_set.transforms))
-        group.on_main(lambda: expected and fit_to_transforms(model, expected, train_set.transforms))
+        if expected:  # Only rank 0 has it, and the others get its weights below.
+            fit_to_transforms(model, expected, train_set.transforms)
         if settings.sensitivities_file is not None:
             group.on_main(lambda: _prune(model, settings, (val_set or train_set).transforms))
         if group.world_size > 1:

@@ -9,6 +9,7 @@ import numpy as np
 Details = Mapping[str, Any]
 
 _LEAST_F1 = 0.05  # below it, the few hits are those that any spray of guesses would get
+_NEARLY_ALL = 0.95
 _FEWEST_TO_TELL_CHANCE, _STANDARD_ERRORS = 40, 2
 
 
@@ -21,9 +22,10 @@ def unfound_classes(details: Details) -> list[int]:
 def is_empty(details: Details) -> bool:
     """Whether it finds no class at all, or gives one and the same to everything."""
     support, unfound = np.array(details.get("support", ())), unfound_classes(details)
-    present = np.count_nonzero(support)
+    present = int(np.count_nonzero(support))
     if (confusion := _confusion_of_classes(details)) is not None and present > 1:
-        return present - len(unfound) < 2 and confusion.sum(axis=0).max() > 0.95 * support.sum()
+        is_all_one = confusion.sum(axis=0).max() > _NEARLY_ALL * support.sum()
+        return present - len(unfound) < 2 and bool(is_all_one)
     return 0 < present == len(unfound)
 
 

@@ -109,6 +109,11 @@ def test_a_name_needs_no_evidence(name, is_flipped):
     assert ("flip" in kinds_for(data)) == is_flipped
 
 
+def test_whole_images_are_not_flipped_where_the_test_can_tell_nothing(caplog):
+    assert "flip" not in kinds_for(saved("cls", scenes([SQUARE, SQUARE], 1)))
+    assert "could not show" in caplog.text
+
+
 def test_the_user_has_the_last_word(caplog):
     assert kinds_for(saved("det", scenes(ARROWS, 4)), augment="flip") == {"flip"}
     assert "No flips" not in caplog.text

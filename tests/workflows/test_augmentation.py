@@ -76,7 +76,7 @@ def test_no_flip_mirrors_nothing_and_none_changes_nothing(request, data, task):
     def mirrored(augment):
         return [np.linalg.det(sample.from_source) < 0 for sample in samples(augment)]
 
-    assert any(mirrored(None)) and not any(mirrored("no-flip"))
+    assert any(mirrored("flip")) and not any(mirrored("no-flip"))
     assert len({sample.image.tobytes() for sample in samples("none")}) == 1
 
 

@@ -31,8 +31,8 @@ def appearance(pictures: np.ndarray) -> list[np.ndarray]:
         np.square(strength).ravel(),
         len(pictures) * _CELLS**2 * _DIRECTIONS,
     ).reshape(-1, _CELLS, _CELLS, _DIRECTIONS)
-    edges /= edges.sum(axis=(1, 2, 3), keepdims=True) + 1e-6
-    return [_blocks(pictures, _CELLS), *(np.sqrt(_blocks(edges, n)) for n in (1, 2, _CELLS))]
+    shares = edges / (edges.sum(axis=(1, 2, 3), keepdims=True) + 1e-6)
+    return [_blocks(pictures, _CELLS), *(np.sqrt(_blocks(shares, n)) for n in (1, 2, _CELLS))]
 
 
 def gaussian_kernel(blocks: Sequence[np.ndarray]) -> np.ndarray:

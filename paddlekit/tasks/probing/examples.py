@@ -18,6 +18,7 @@ from paddlekit.utils.threads import prefetch
 from paddlekit.viz.predictions import thumbnail
 
 SIDE = 48
+WHOLE_IMAGE_KINDS = LabelKind.CLASS, LabelKind.TAGS
 UNLABELLED = None
 """The class of a part of an image that resembles an object and has no label."""
 
@@ -108,8 +109,10 @@ def _parts_of(number: int, entry: Entry, found: FolderData, moves: Sequence[Move
     objects = [example for example in examples if box_ops.areas(example.box) < 0.5]
     for move in moves if objects else ():
         own = _part(image, objects[number % len(objects)].box)
-        if (box := _look_alike(image, move(own), taken)) is not None:
-            examples.append(Example(number, entry[0], UNLABELLED, _squared(_part(image, box)), box))
+        if (place := _look_alike(image, move(own), taken)) is not None:
+            examples.append(
+                Example(number, entry[0], UNLABELLED, _squared(_part(image, place)), place)
+            )
     return examples
 
 
@@ -124,7 +127,7 @@ def classes_in_turn(found: FolderData) -> list[Entry]:
 
 def examples_of(found: FolderData, moves: Sequence[Move]) -> list[Example]:
     """Whole images where the label is the image's, and else its objects or regions."""
-    is_whole = found.kind in (LabelKind.CLASS, LabelKind.TAGS)
+    is_whole = found.kind in WHOLE_IMAGE_KINDS
 
     def cut(numbered: tuple[int, Entry]) -> list[Example]:
         number, (image, label) = numbered

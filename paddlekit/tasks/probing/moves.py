@@ -88,10 +88,14 @@ def _is_changed(given: np.ndarray, marks: np.ndarray, number: int) -> bool:
     return swaps_both_ways and _loses_hits(right[0], right[1])
 
 
+def _has_tags(examples: Sequence[Example]) -> bool:
+    return any(isinstance(example.label, tuple) for example in examples)
+
+
 def changed_classes(examples: Sequence[Example], move: Move) -> list[Hashable]:
     """Those whose examples look like another class's, or like no object, after `move`."""
     classes, marks = marks_of(examples)
-    has_tags = any(isinstance(example.label, tuple) for example in examples)
+    has_tags = _has_tags(examples)
     count, changed = len(examples), np.zeros(len(classes), bool)
     for kernel in _kernels(examples, move) if classes else ():
         plain, crossed = kernel[:count, :count], kernel[count:, :count]
@@ -103,3 +107,19 @@ def changed_classes(examples: Sequence[Example], move: Move) -> list[Hashable]:
         given = scores > 0 if has_tags else scores == scores.max(axis=2, keepdims=True)
         changed |= [_is_changed(given, marks, number) for number in range(len(classes))]
     return [classes[n] for n in np.flatnonzero(changed) if classes[n] is not UNLABELLED]
+
+
+def knows_classes(examples: Sequence[Example]) -> bool:
+    """Whether the classifier gets halfway from chance to no mistakes, so that its word counts."""
+    classes, marks = marks_of(examples)
+    if not classes:
+        return False
+    looks = appearance(np.array([example.picture for example in examples]))
+    scores = held_out_scores(examples, gaussian_kernel(looks))[0]
+    if _has_tags(examples):
+        given = scores > 0
+    else:
+        given = np.arange(len(classes)) == scores.argmax(axis=1)[:, None]
+    # Youden's index of each class: its recall, less its rate of false alarms.
+    recall, false_alarms = ((given & own).sum(0) / own.sum(0).clip(1) for own in (marks, ~marks))
+    return bool(np.mean(recall - false_alarms) >= _LEAST_HITS)

@@ -8,8 +8,8 @@ import numpy as np
 
 from paddlekit.data.folder_data import FolderData
 from paddlekit.tasks.augmentation import Augment, settled_kinds
-from paddlekit.tasks.probing.examples import Example, Move, examples_of
-from paddlekit.tasks.probing.moves import changed_classes
+from paddlekit.tasks.probing.examples import WHOLE_IMAGE_KINDS, Example, Move, examples_of
+from paddlekit.tasks.probing.moves import changed_classes, knows_classes
 from paddlekit.utils import checks, logging
 
 _MOVES: Mapping[str, Sequence[Move]] = {
@@ -51,6 +51,9 @@ class Symmetry:
             if changed := changed_classes(self.examples, move):
                 names = [labels[own] if isinstance(own, int) else own for own in changed]
                 return f"in the training images they change the class of {checks.first_few(names)}"
+        # An object is cut out for the test, but what marks a whole image may be lost in it.
+        if self._found.kind in WHOLE_IMAGE_KINDS and not knows_classes(self.examples):
+            return "a quick test could not show that the classes survive them"
         return None
 
     def keeps_labels(self, kind: str) -> bool:
