@@ -114,12 +114,6 @@ def _without_nodata(masks: list[CodedMask], labels: list[str] | None) -> list[Co
     is_named = bool(labels) and str(labels and labels[0]).strip("_").lower() == "background"
     if any(mask.nodata == 0 for mask in marked):
         is_class = len(others) < 2 or is_named
-        if not is_class and not labels:
-            raise DataError(
-                f"Masks such as {marked[0].path} declare 0 as nodata, which may be the background "
-                "or what nobody labelled. Add labels.txt, with a line for each value from 0, and "
-                "call the first `background` to learn it, or else `ignore`."
-            )
         meaning = "It is learned as the background" if is_class else "Those pixels are not learned"
         logging.warning(f"Masks such as {marked[0].path} declare 0 as nodata. {meaning}.")
         if is_class:

@@ -26,6 +26,7 @@ from paddlekit.utils.names import FormatName, Resizing, WrittenFormatName
 from paddlekit.utils.text import one_dataset
 
 _IGNORED_CLASS = "DontCare"
+_NO_CROWDS = ("yolo", "dota")
 _TARGETS = {"PascalVOC": "voc", "MSCOCO": "coco", "SEG": "masks", "ImageNet": "folders"}
 
 
@@ -48,6 +49,12 @@ def _write(
         pass_on_drafts(found, folder)
     losses.report()
     return found
+
+
+def _crowds_ignored(_: Path, annotation: Annotation) -> Annotation:
+    crowds = tuple(item.box for item in annotation.objects if item.crowd)
+    single = [item for item in annotation.objects if not item.crowd]
+    return dataclasses.replace(annotation, objects=single, ignored=annotation.ignored + crowds)
 
 
 def _with_ignored_as_class(found: FolderData) -> FolderData:
@@ -101,7 +108,9 @@ def convert_folder(
             tasks.named(task).data.read(data, format) if task else read_folder(data, kind, format)
         )
     if found.kind is LabelKind.OBJECTS and not writer.is_for_a_tool:
-        found = _with_ignored_as_class(found)
+        found = _with_ignored_as_class(
+            found.with_targets(_crowds_ignored) if to in _NO_CROWDS else found
+        )
     found = _write(found, writer, Path(save_dir))
     sizes = {"images": len(found.entries), "classes": len(found.labels)}
     return {"from": found.format, "to": to, **sizes, "save_dir": str(save_dir)}

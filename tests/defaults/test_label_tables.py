@@ -152,3 +152,11 @@ def test_boxes_whose_classes_are_unclear_stop(header, line, listed, seen):
     )
     with pytest.raises(DataError, match=seen):
         read()
+
+
+def test_one_mistyped_mark_does_not_drop_its_class():
+    lines = rows("file,cat,dog,owl", "a{}.jpg,1,0,{}", count=12).replace(
+        "a3.jpg,1,0,1", "a3.jpg,1,0,l"
+    )
+    with pytest.raises(DataError, match="line 5: 'l' is neither 0 nor 1"):
+        read(build({"a{}.jpg": None, "x.csv": lines}, count=12))

@@ -154,6 +154,12 @@ def test_one_image_of_another_shape_is_left_out():
     assert got.sizes == {"train": 11} and "p3.png" in got.said
 
 
+def test_sizes_in_place_of_far_corners_stop():
+    labelled("voc", [[("part", (30 + n, 30, 20, 25))] for n in range(12)])
+    with pytest.raises(DataError, match="all would as `left top width height`"):
+        read()
+
+
 def test_boxes_beyond_images_of_no_stated_size_stop():
     build({"images/a{}.png": None, "labelTxt/a{}.txt": "150 20 190 20 190 60 150 60 ship 0"})
     with pytest.raises(DataError, match="4 of 4 boxes lie mostly outside"):
@@ -276,6 +282,15 @@ def test_data_for_a_model_has_its_spelling_and_its_dontcare():
     found = read(labelled("voc", [[("bolt", (1, 1, 9, 9)), ("DontCare", (20, 20, 40, 40))]])).found
     assert with_ignored(found, None).labels == ["bolt"]
     assert with_ignored(found, None, learned=["Bolt", "DontCare"]).labels == ["DontCare", "Bolt"]
+
+
+@pytest.mark.parametrize("to", ["yolo", "dota"])
+def test_crowds_are_no_background_after_a_conversion(to):
+    content = json.loads((labelled("coco", PARTS) / "all.json").read_text("utf-8"))
+    content["annotations"][0]["iscrowd"] = 1
+    write("data/all.json", content)
+    pdx.tools.convert_folder("data", "copy", to)
+    assert np.allclose(pdx.datasets.load("copy", "all").targets(0)["ignored"], [[20, 20, 60, 60]])
 
 
 def test_ignored_regions_survive_a_conversion():
@@ -513,6 +528,13 @@ def test_points_alone_are_no_background():
         read()
     write("data/p0.json", {"shapes": [_RECTANGLE]})
     assert read().sizes == {"train": 1}
+
+
+def test_an_object_drawn_as_a_line_is_no_background():
+    line = {"label": "part", "shape_type": "line", "points": [[1, 1], [9, 9]]}
+    build({"p{}.png": None, "p{}.json": {"shapes": [_RECTANGLE]}})
+    write("data/p0.json", {"shapes": [_RECTANGLE, line]})
+    assert sorted(boxes("data")) == ["p1", "p2", "p3"]
 
 
 # Archives.

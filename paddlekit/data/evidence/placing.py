@@ -10,13 +10,15 @@ import numpy as np
 
 from paddlekit.core.images import size_and_orientation
 from paddlekit.core.rle import Patch, Runs
-from paddlekit.data import problems
+from paddlekit.data import problems, roles
 from paddlekit.data.annotations import Annotation, Object, Repairs, Size, annotate
+from paddlekit.data.box_forms import Form, rival_form
 from paddlekit.data.evidence.sizes import Misfit, frame_of, have_one_shape, is_decided, resizing_of
 from paddlekit.utils.names import Resizing
 
 _FEW_IMAGES = 0.1  # as a share of those with objects
 _MANY_LOST, _LEAST_IMAGES_LOST = 0.1, 3
+_IMAGES_SAMPLED = 500
 _DONE = {
     "no": "Keeping the shapes as they are, though the stated size is not the image's",
     "stretched": "Scaled the shapes, as these images were resized after labelling",
@@ -60,6 +62,7 @@ def annotate_all(written: Sequence[Written], last_pixel: bool = False) -> list[A
         pair for n, pair in enumerate(zip(written, found, strict=True)) if n not in resizings
     ]
     if not is_decided():
+        _refuse_sizes_for_corners(as_written)
         _refuse_lost_boxes(as_written)
     repairs.report()
     return found
@@ -117,6 +120,19 @@ def _moved(item: Object, misfit: Misfit, resizing: Resizing) -> Object:
             mask = Runs.of_patch(Patch(0, 0, plane).trimmed(), misfit.real).to_coco()
     area = item.area and item.area * float(scale.prod())
     return item._replace(box=tuple(moved(item.box)), area=area, segmentation=mask)
+
+
+def _refuse_sizes_for_corners(pairs: Sequence[tuple[Written, Annotation | None]]) -> None:
+    """A box's width and height, written in place of its far corner, look like swapped corners."""
+    some = roles.sample([(one, found) for one, found in pairs if found], _IMAGES_SAMPLED)
+    shares = [np.divide(item.box, found.size * 2) for one, found in some for item in one.objects]
+    if form := rival_form(np.reshape(shares, (-1, 4)), Form.CORNERS):
+        source = some[0][0].source
+        message = (
+            f"Many boxes, as in {source}, don't fit their images as `{Form.CORNERS.value}`, "
+            f"and all would as `{form.value}`. Write them as the format does."
+        )
+        problems.refuse(message, {source: message})
 
 
 def _refuse_lost_boxes(pairs: Sequence[tuple[Written, Annotation | None]]) -> None:

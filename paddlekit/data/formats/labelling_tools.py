@@ -195,7 +195,17 @@ def _with_areas(root: Path, drawings: Sequence[Drawing]) -> list[Drawing]:
             "task learns those. Draw a box or a polygon around each object."
         )
     problems.notice("Not using images that have only points or lines", [d.image for d in bare])
-    return [drawing for drawing in drawings if drawing.shapes or not drawing.left_out]
+    drawn = {item.name for drawing in drawings for item, _ in drawing.shapes}
+    kept, with_lines = list[Drawing](), list[Drawing]()
+    for drawing in (drawing for drawing in drawings if drawing.shapes or not drawing.left_out):
+        has_lines = drawing.left_out - _POINTS and drawing.left_out_names & drawn
+        (with_lines if has_lines else kept).append(drawing)
+    problems.notice(
+        "Not using images in which an object is drawn as a line",
+        [drawing.image for drawing in with_lines],
+        "It would be learned as background. Draw a box or a polygon around it.",
+    )
+    return kept
 
 
 def _annotated(

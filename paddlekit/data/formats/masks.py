@@ -132,6 +132,17 @@ def _named_by_value(coding: Coding) -> Coding:
     return Coding(masks, list(map(str, levels)))
 
 
+def _refuse_unclear_nodata(masks: list[CodedMask]) -> None:
+    """Tools that rasterise shapes declare 0 as nodata, also where it is the background."""
+    for mask in masks:
+        if mask.nodata == 0 and (mask.ids[mask.codes == 0] == IGNORE_LABEL).any():
+            raise DataError(
+                f"Masks such as {mask.path} declare 0 as nodata, which may be the background or "
+                "what nobody labelled. Add labels.txt, with a line for each value from 0, and "
+                "call the first `background` to learn it, or else `ignore`."
+            )
+
+
 def _at_images_sizes(images: list[Path], masks: list[CodedMask]) -> list[CodedMask]:
     """A mask of its image's shape is resized to it. The dataset refuses one of another shape."""
     fitted, resized = [], []
@@ -156,6 +167,8 @@ def _from_rows(root: Path, layout: str, rows: dict[str, list[list[Path]]]) -> Fo
         values = {int(n) for mask in coding.masks for n in mask.ids if 0 <= n < IGNORE_LABEL}
         if (settled := settle_heading(labels, values, root)) != labels:
             coding = decode_masks([row[-1] for row in every], settled, table)
+    if not labels:
+        _refuse_unclear_nodata(coding.masks)
     coding = coding if coding.labels else _named_by_value(coding)
     masks = iter(_at_images_sizes([row[0] for row in every], coding.masks))
     splits = {split: entries_of(part, [next(masks) for _ in part]) for split, part in rows.items()}

@@ -40,6 +40,7 @@ _UNLABELLED = "unlabeled"  # Roboflow's column for images that nobody has looked
 _YES, _NO = {"1", "1.0", "true", "yes", "y", "x"}, {"0", "0.0", "false", "no", "n", ""}
 _MINUS = {"-1", "-1.0"}  # CelebA's no; beside 0 it means unsure
 _LEAST_ROWS_JUDGED = 20
+_FEW_STRAYS = 0.1
 
 Tags = list[set[str] | None]  # for each row; None where the image is not labelled
 
@@ -59,6 +60,18 @@ def _columns_of_marks(table: Table) -> list[int]:
     return found
 
 
+def _refuse_stray_mark(table: Table, column: int) -> None:
+    """One mistyped cell must not take a whole class out of the dataset."""
+    cells = [(row.line, row.cell(column)) for row in table.rows if row.cell(column)]
+    strays = [(line, cell) for line, cell in cells if cell.lower() not in _YES | _NO]
+    if 0 < len(strays) <= _FEW_STRAYS * len(cells) and table.key(column) not in _NOT_CLASSES:
+        line, cell = strays[0]
+        raise DataError(
+            f"{table.path}, line {line}: {cell[:50]!r} is neither 0 nor 1, as nearly all of the "
+            f"column {table.title(column)!r} is. Correct it, or if that is no class, remove it."
+        )
+
+
 def _from_marks(table: Table, columns: list[int]) -> tuple[list[str], Tags]:
     tags: list[set[str]] = [set() for _ in table.rows]
     names = {column: clean_label(table.title(column)) for column in columns}
@@ -68,6 +81,8 @@ def _from_marks(table: Table, columns: list[int]) -> tuple[list[str], Tags]:
                 own.add(name)
     unlabelled = {name for column, name in names.items() if table.key(column) == _UNLABELLED}
     others = [c for c in table.other_columns if c not in columns and any(table.values(c))]
+    for column in others:
+        _refuse_stray_mark(table, column)
     problems.notice(
         "Not using columns that hold more than 0 and 1",
         (
