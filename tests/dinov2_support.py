@@ -9,22 +9,22 @@ from paddlekit.weights.pretrained import Weights
 WIDTH = 64
 
 
-def generated_state():
+def generated_state(width=WIDTH):
     rng = np.random.default_rng(0)
     shapes = {
-        "embeddings.cls_token": (1, 1, WIDTH),
-        "embeddings.mask_token": (1, WIDTH),
-        "embeddings.position_embeddings": (1, 1370, WIDTH),
+        "embeddings.cls_token": (1, 1, width),
+        "embeddings.mask_token": (1, width),
+        "embeddings.position_embeddings": (1, 1370, width),
     }
-    layers = {"embeddings.patch_embeddings.projection": (WIDTH, 3, 14, 14), "layernorm": (WIDTH,)}
+    layers = {"embeddings.patch_embeddings.projection": (width, 3, 14, 14), "layernorm": (width,)}
     for number in range(12):
         block = f"encoder.layer.{number}"
         for name in ("attention.query", "attention.key", "attention.value", "output.dense"):
-            layers[f"{block}.attention.{name}"] = WIDTH, WIDTH
-        layers.update({f"{block}.norm{n}": (WIDTH,) for n in (1, 2)})
-        layers[f"{block}.mlp.fc1"] = 4 * WIDTH, WIDTH
-        layers[f"{block}.mlp.fc2"] = WIDTH, 4 * WIDTH
-        shapes.update({f"{block}.layer_scale{n}.lambda1": (WIDTH,) for n in (1, 2)})
+            layers[f"{block}.attention.{name}"] = width, width
+        layers.update({f"{block}.norm{n}": (width,) for n in (1, 2)})
+        layers[f"{block}.mlp.fc1"] = 4 * width, width
+        layers[f"{block}.mlp.fc2"] = width, 4 * width
+        shapes.update({f"{block}.layer_scale{n}.lambda1": (width,) for n in (1, 2)})
     for name, shape in layers.items():
         shapes.update({f"{name}.weight": shape, f"{name}.bias": shape[:1]})
     means = {
@@ -33,10 +33,10 @@ def generated_state():
     return {n: rng.normal(means[n], 0.05, shape).astype(np.float32) for n, shape in shapes.items()}
 
 
-def narrowed(monkeypatch, folder):
-    path, fetch = folder / "narrow_dinov2.safetensors", Weights.fetch
+def narrowed(monkeypatch, folder, width=WIDTH):
+    path, fetch = folder / f"narrow_dinov2_{width}.safetensors", Weights.fetch
     if not path.exists():
-        save_file(generated_state(), path)
-    monkeypatch.setitem(dinov2._WIDTHS, "DINOv2_small", WIDTH)
+        save_file(generated_state(width), path)
+    monkeypatch.setitem(dinov2._WIDTHS, "DINOv2_small", width)
     monkeypatch.setattr(Weights, "fetch", lambda w: path if "dinov2" in w.repository else fetch(w))
     return path

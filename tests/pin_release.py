@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from released import folders, history, interface, outputs
+from released import documented, folders, history, interface, outputs, snapshots
 
 
 def pin(revision):
@@ -25,6 +25,10 @@ def pin(revision):
         # Moved into place when whole, as half a part would never be completed.
         with tempfile.TemporaryDirectory() as scratch:
             history.run_in_release(commit, Path(scratch), write, Path(scratch), *inputs)
+            if name != folders.SMALL:
+                whole = snapshots.read(Path(scratch, name))
+                shown = documented.only_shown(whole, documented.words_of(commit))
+                snapshots.write(Path(scratch, name), shown)
             folder.mkdir(exist_ok=True)
             shutil.move(Path(scratch, name), folder / name)
         print(f"Wrote {folder / name}")

@@ -10,13 +10,16 @@ import yaml
 from released import folders, history, results
 
 import paddlekit as pdx
+from paddlekit.tasks import NAMES
+from paddlekit.weights.state import read_state
 
 MODELS = [history.stored(commit) / folders.SMALL for commit in history.RELEASES]
 STORED = sorted(path.with_suffix("") for models in MODELS for path in models.glob("*/*.json"))
-FIRST = history.stored("3d08261") / folders.SMALL
+FIRST, SECOND = (history.stored(commit) / folders.SMALL for commit in ("3d08261", "6d41a4e"))
 
 # Float kernels differ by about 1e-6 between CPUs. Those for int8 also round and saturate otherwise.
 TOLERANCE, INT8_TOLERANCE = 1e-3, 0.1
+_OF_THE_WRITER = "version", "format_version", "checksums"
 
 
 def named(path):
@@ -43,7 +46,18 @@ def assert_holds(now, stored, path="model.yml"):
 def card_in(folder):
     """Without what says who wrote it."""
     card = yaml.safe_load((folder / "model.yml").read_text(encoding="utf-8"))
-    return {key: value for key, value in card.items() if key not in ("version", "format_version")}
+    return {key: value for key, value in card.items() if key not in _OF_THE_WRITER}
+
+
+def thresholds_in(card):
+    """Each class's, by name. Empty for a model that does not choose its rows by thresholds."""
+    attributes = card["_Attributes"]
+    if attributes["model_type"] in ("classifier", "segmenter", "anomaly_detector"):
+        return {}
+    own = card.get("class_thresholds") or []
+    thresholds = dict.fromkeys(attributes["labels"], card.get("score_threshold"))
+    # From the end, as an R-CNN's first label is the background, which has no threshold.
+    return {**thresholds, **dict(zip(attributes["labels"][::-1], own[::-1], strict=False))}
 
 
 def assert_opens_whole(folder):
@@ -54,15 +68,20 @@ def assert_opens_whole(folder):
     for opened in (model, pdx.deploy.Predictor(folder, use_gpu=False, mkl_thread_num=1)):
         assert opened.labels == card["_Attributes"]["labels"]
         results.assert_same(folders.predict(opened, image), expected, tolerance)
+        if thresholds := thresholds_in(card):
+            results.assert_above_thresholds(opened(image), expected, thresholds, tolerance)
     if folder.name in ("checkpoint", "pruned"):
         model.save_model("again")
         assert_holds(card_in(Path("again")), card)
         assert_holds(model.get_model_info(), card)
+        stored, again = (read_state(f / "model.pdparams") for f in (folder, Path("again")))
+        np.testing.assert_equal(dict(again), dict(stored))
 
 
 @pytest.mark.parametrize("folder", STORED, ids=named)
 def test_a_stored_folder_opens_whole(folder):
-    assert_opens_whole(folder)
+    with folders.backbone_for(folder.parent.name):
+        assert_opens_whole(folder)
 
 
 @pytest.mark.slow
@@ -92,8 +111,13 @@ def test_a_run_resumes_to_where_it_would_have_gone(run):
     assert card_in(Path("output/epoch_3"))["completed_epochs"] == 3
 
 
-def test_the_first_release_keeps_its_folders():
-    assert len([folder for folder in STORED if folder.is_relative_to(FIRST)]) == 11
+@pytest.mark.parametrize(("models", "count"), [(FIRST, 11), (SECOND, 22)], ids=["first", "second"])
+def test_each_release_keeps_its_folders(models, count):
+    assert len([folder for folder in STORED if folder.is_relative_to(models)]) == count
+
+
+def test_every_task_can_be_pinned():
+    assert set(folders.TASKS) == set(NAMES)
 
 
 def test_no_stored_file_names_a_machines_folder():
@@ -115,3 +139,23 @@ def test_a_changed_object_is_noticed(fault):
     )
     with pytest.raises(AssertionError):
         results.assert_same(changed, expected, TOLERANCE)
+
+
+def test_only_an_objects_second_class_may_go():
+    best = {"category_id": 1, "category": "a", "score": 0.9, "bbox": [0, 0, 8, 8]}
+    second_class = {"category_id": 2, "category": "b", "score": 0.5, "bbox": [1, 0, 8, 8]}
+    neighbour = {**second_class, "score": 0.4, "bbox": [20, 0, 8, 8]}
+    expected = [best, second_class, neighbour]
+    results.assert_same([best, neighbour], expected, TOLERANCE)
+    for found in ([best], [second_class, neighbour], [best, neighbour, {**best, "score": 0.3}]):
+        with pytest.raises(AssertionError):
+            results.assert_same(found, expected, TOLERANCE)
+
+
+@pytest.mark.parametrize("threshold", [0.0, 1.0])
+def test_a_lost_threshold_is_noticed(threshold):
+    folder = SECOND / "det/onnx"
+    found = pdx.load_model(folder)(folder.with_name(folders.IMAGE), score_threshold=threshold)
+    thresholds = thresholds_in(card_in(folder))
+    with pytest.raises(AssertionError):
+        results.assert_above_thresholds(found, results.read(folder), thresholds, TOLERANCE)

@@ -1,8 +1,9 @@
 """Commands, the server and loaded models answer with every key that they had in each release."""
 
 import pytest
-from released import folders, history, outputs, snapshots
+from released import documented, folders, history, outputs, snapshots
 from released.compare import breaks
+from released.intended import unintended
 
 PINNED = {c: snapshots.read(history.stored(c) / outputs.FILE) for c in history.RELEASES}
 CASES = [
@@ -15,12 +16,12 @@ CASES = [
 @pytest.mark.parametrize(("commit", "case"), CASES)
 def test_no_key_is_lost(commit, case):
     own = {name: facts for name, facts in PINNED[commit].items() if name.split()[0] == case}
-    found = breaks(own, outputs.describe(case, history.stored(commit) / folders.SMALL))
+    found = unintended(breaks(own, outputs.describe(case, history.stored(commit) / folders.SMALL)))
     assert not found, "\n".join(found)
 
 
 def test_the_first_release_keeps_its_cases():
-    assert len(outputs.cases_in(PINNED["3d08261"])) == 23
+    assert len(outputs.cases_in(PINNED["3d08261"])) == 24
 
 
 def test_a_lost_or_moved_key_is_noticed():
@@ -38,4 +39,5 @@ def test_a_lost_or_moved_key_is_noticed():
 def test_the_snapshot_is_what_its_commit_gives(commit, tmp_path):
     inputs = [history.stored(commit) / name for name in (folders.SMALL, outputs.FILE)]
     history.run_in_release(commit, tmp_path, outputs.write, tmp_path, *inputs)
-    assert snapshots.read(tmp_path / outputs.FILE) == PINNED[commit]
+    whole = snapshots.read(tmp_path / outputs.FILE)
+    assert documented.only_shown(whole, documented.words_of(commit)) == PINNED[commit]

@@ -21,6 +21,7 @@ _ARGUMENTS = {
     "downsample_ratios": [8],
     "input_shape": [224, 224],
     "mode": "train",
+    "names": [],
     "model_dir": STORED / "format-1/onnx",
 }
 
@@ -89,7 +90,7 @@ class Examples:
     def of(self, name, kind):
         """None for a base class, and for a dataset that paddlekit has no generator for."""
         home, _, own = name.rpartition(".")
-        if own.startswith(("Base", "ChangeDet", "Dataset", "EasyData")):
+        if own.startswith(("Base", "ChangeDet", "Dataset", "EasyData", "Model")):
             return None
         if home.startswith("paddlekit.datasets"):
             return self._dataset(own, kind)
@@ -154,6 +155,15 @@ def describe_member(kind, instance, name):
     return facts
 
 
+def _can_import(name):
+    """`from paddlekit.x import y` needs more than an attribute `x`."""
+    try:
+        importlib.import_module(name)
+    except ModuleNotFoundError:
+        return False
+    return True
+
+
 def describe(names, examples):
     """The facts of those names that exist. They are looked up as a user's program would."""
     snapshot, values, instances = {}, {"paddlekit": pdx}, {}
@@ -169,8 +179,7 @@ def describe(names, examples):
             continue
         values[name] = value
         if inspect.ismodule(value):
-            importlib.import_module(name)  # `from paddlekit.x import y` needs more than a name
-            facts = {"kind": "module"}
+            facts = {"kind": "module" if _can_import(name) else "attribute"}
         elif inspect.isclass(value):
             facts = {"kind": "class", "parameters": _constructor(value)}
         elif callable(value):

@@ -18,7 +18,7 @@ from paddlekit.cli import main
 from released import folders, names, snapshots
 
 FILE = "outputs.yml"
-_WRITTEN_AS = {"cls": "folders", "det": "coco", "ins": "yolo", "seg": "masks"}
+_WRITTEN_AS = {"cls": "folders", "det": "coco", "ins": "yolo", "seg": "masks", "obb": "dota"}
 _SHORT_RUN = "--epochs 1 --batch-size 4 --devices 1"
 _TRAINER = """
     eval_dataset model optimizer progress rank request_stop save_dir settings steps_per_epoch
@@ -55,12 +55,16 @@ def _members(name, value, members=None):
     return {f"{name}.{member}": facts for member, facts in described.items() if facts}
 
 
+def _naming(task):
+    return f"--task {task}" if folders.TASKS[task].is_named else ""
+
+
 def _data_commands(task, models):
-    data = folders.generate(task, Path("data"))
-    converted = _printed("convert", data, f"--to {_WRITTEN_AS[task]} --save-dir converted")
+    data, named = folders.generate(task, Path("data")), _naming(task)
+    converted = _printed("convert", data, named, f"--to {_WRITTEN_AS[task]} --save-dir converted")
     damaged = shutil.copytree(data, Path("damaged"))
     folders.photo(damaged, "train_000.png").write_bytes(b"no image")
-    checked = _printed("check", data), _printed("check", damaged, status=2)
+    checked = _printed("check", data, named), _printed("check", damaged, named, status=2)
     if (data / "val.json").exists():  # COCO is split from one file
         (data / "val.json").unlink()
         (data / "train.json").rename(data / "annotations.json")
@@ -72,7 +76,7 @@ def _data_commands(task, models):
 
 
 def _model_commands(task, models):
-    data, model = folders.generate(task, Path("data")), models / task / "onnx"
+    data, model = folders.generate_as_trained(task, Path("data")), models / task / "onnx"
     Path("damaged.png").write_bytes(b"no image")
     images = models / task / folders.IMAGE, Path("damaged.png")
     return {
@@ -117,15 +121,18 @@ def _loaded(task, models):
 
 def _training_commands(task, models):
     data, checkpoint = folders.generate(task, Path("data")), Path("output/best_model")
-    start = "--pretrain-weights none --image-size 64", folders.TASKS[task].options
+    start = "--pretrain-weights none --image-size 64", folders.TASKS[task].options, _naming(task)
     int8 = "--format int8 --save-dir int8 --calibration-images 4 --max-drop 100 --data"
     found = {
         "train": _printed("train", data, _SHORT_RUN, *start),
         "prune": _printed("prune", checkpoint, data, _SHORT_RUN, "--flops 0.9"),
         "export --format int8": _printed("export", checkpoint, int8, data),
-        "demo": _printed(f"demo --task {task}"),
     }
     return {command: _keys(value) for command, value in found.items()}
+
+
+def _demo(task, models):
+    return {"demo": _keys(_printed(f"demo --task {task}"))}
 
 
 def _other_commands(task, models):
@@ -135,6 +142,17 @@ def _other_commands(task, models):
         "models": _keys(_printed("models")),
         "benchmark": _keys(_printed("benchmark", models / task / "onnx", "--batch-size 1")),
         "export": _keys(_printed("export", checkpoint, "--format paddle --save-dir paddle")),
+    }
+
+
+def _labelling_commands(task, models):
+    data, model = folders.generate_as_trained(task, Path("data")), models / task / "onnx"
+    return {
+        "label": _keys(
+            _printed("label", model, models / task / folders.IMAGE, "--save-dir drafts")
+        ),
+        "audit": _keys(_printed("audit", folders.generate(task, Path("few")), "--model", model)),
+        "compare": _keys(_printed("compare", model, models / task / "int8", data)),
     }
 
 
@@ -162,10 +180,15 @@ def _cases(parts, tasks):
 
 
 QUICK = {
-    **_cases([_data_commands, _model_commands, _server, _loaded], folders.TASKS),
+    **_cases([_data_commands], _WRITTEN_AS),
+    **_cases([_model_commands, _server, _loaded], folders.TASKS),
+    **_cases([_labelling_commands], ["det"]),
     **_cases([_other_commands, _hooks], ["seg"]),
 }
-SLOW = {**_cases([_training_commands], folders.TASKS), **_cases([_selftest], ["cls"])}
+SLOW = {
+    **_cases([_training_commands], ["cls", "det", "ins", "seg"]),
+    **_cases([_demo, _selftest], ["cls"]),
+}
 
 
 def describe(case, models):
