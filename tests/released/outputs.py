@@ -182,11 +182,11 @@ def _cases(parts, tasks):
 QUICK = {
     **_cases([_data_commands], _WRITTEN_AS),
     **_cases([_model_commands, _server, _loaded], folders.TASKS),
-    **_cases([_labelling_commands], ["det"]),
     **_cases([_other_commands, _hooks], ["seg"]),
 }
 SLOW = {
     **_cases([_training_commands], ["cls", "det", "ins", "seg"]),
+    **_cases([_labelling_commands], ["det"]),
     **_cases([_demo, _selftest], ["cls"]),
 }
 
