@@ -57,6 +57,7 @@ _LEARNED = ["labels", "transforms", "to_rgb", "completed_epochs"]
 _LEARNED += ["metric", "eval_metrics", "score_threshold", "class_thresholds"]
 _LEARNED += ["pixel_type", "pixel_range", "band_order", "upright"]
 _LEARNED += ["trained_on", "trained_fingerprints", "training_data"]
+_LEARNED += ["white_level", "dimmest_peak"]
 
 
 class BaseAPI(Exports, Attributes):
