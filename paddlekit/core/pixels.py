@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 
 class Pixels(NamedTuple):
     type: str
@@ -13,10 +11,6 @@ class Pixels(NamedTuple):
     """The value that stands for white in the training images of over 8 bits, if that is clear."""
     dimmest: float | None = None
     """The highest value in the darkest training image, for a model of over 8 bits."""
-
-    @classmethod
-    def of(cls, image: np.ndarray) -> "Pixels":
-        return cls(image.dtype.name, image.min().item(), image.max().item())
 
 
 EIGHT_BITS = Pixels("uint8", 0, 255)

@@ -7,13 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
 from paddlekit.core import videos
 from paddlekit.core.decoding.pages import read_pages
 from paddlekit.core.images import ImageSource, source_name
 from paddlekit.core.live import LiveSource
+from paddlekit.core.pixels import EIGHT_BITS
 from paddlekit.errors import DataError
 from paddlekit.inference.pipeline import PREDICT_BATCH, Pipeline, Query
 from paddlekit.inference.result import Result
+from paddlekit.preprocessing.levels import levels_of
 
 Item = TypeVar("Item")
 
@@ -39,6 +43,12 @@ def page_results(pipeline: Pipeline, source: ImageSource, query: Query) -> Itera
     chain, path = pipeline.arranged(None, "test"), None
     if isinstance(source, str | os.PathLike):
         path = Path(source)
+    if not query.white_level and chain.pixels == EIGHT_BITS:
+        # Pages have one scale, so a bright one says what a dark one can't.
+        deep = itertools.takewhile(lambda p: p.dtype != np.uint8, read_pages(source, chain.reading))
+        measured = [levels_of(page, source) for page in deep]
+        brightest = max(measured, key=lambda levels: levels.high, default=None)
+        query = replace(query, white_level=brightest and brightest.white)
     for number, page in enumerate(read_pages(source, chain.reading)):
         try:
             (result,) = pipeline.results([page], query)

@@ -288,9 +288,6 @@ class Chain:
         is_photo = image.shape[2] == 1 or (image.shape[2] == 4 and isinstance(source, np.ndarray))
         return read_image(image, 3) if is_photo and self.to_rgb else image
 
-    def check_pixels(self, usual: Pixels, found: Pixels, name: str) -> None:
-        """Each tile is checked as it is loaded, until tiling calls `settled_on`."""
-
     def _run(
         self,
         sample: Sample,

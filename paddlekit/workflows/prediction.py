@@ -46,6 +46,7 @@ def predict(
     score_threshold: Threshold = "model",
     topk: int = 1,
     tile: Tile = "model",
+    white_level: float | None = None,
     track: bool = False,
     count_line: Sequence[float] | None = None,
     reconnect: float = RECONNECT_SECONDS,
@@ -63,6 +64,8 @@ def predict(
         topk: For a classifier, how many of the best classes to give.
         tile: Predict in overlapping tiles of this side. 'model' does so if the model was trained on
             tiles, and None never does.
+        white_level: The value that stands for white in images that are not 8-bit, such as 4095 for
+            12 bits. It is needed only where their values leave that unclear.
         track: Give each Result `track_ids`, and `totals` that count each object once.
         count_line: (x1, y1, x2, y2). Track, and add the crossings of that line to `totals`.
         reconnect: The seconds for which a stream that breaks off is tried again.
@@ -70,7 +73,7 @@ def predict(
     Example:
         >>> counts = [result.counts() for result in pdx.predict("output/best_model", "new_photos")]
     """
-    query = Query(topk, score_threshold, tile)
+    query = Query(topk, score_threshold, tile, white_level=white_level)
     pipeline = as_model(model).pipeline()
     # A model without transforms, or a wrong path, fails now and not at the first `next`.
     pipeline.arranged(None, "test")
