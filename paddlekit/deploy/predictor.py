@@ -80,8 +80,8 @@ class Predictor(GivesResults):
             transforms: A `Compose` for this call, in place of the model's own.
             score_threshold: The lowest score that is kept, or 'model' for the model's own
                 thresholds.
-            tile: Predict in tiles of this side, or with 'model' in those of training. None takes
-                the image whole, as PaddleX does.
+            tile: Predict in tiles of this side, or with 'model' in those that suit the model, if
+                any do. None takes the image whole, as PaddleX does.
 
         Example:
             >>> predictor = pdx.deploy.Predictor("exported")
@@ -107,8 +107,8 @@ class Predictor(GivesResults):
             transforms: A `Compose` for this call, in place of the model's own.
             score_threshold: The lowest score that is kept, or 'model' for the model's own
                 thresholds.
-            tile: Predict in tiles of this side, or with 'model' in those of training. None takes
-                the image whole, as PaddleX does.
+            tile: Predict in tiles of this side, or with 'model' in those that suit the model, if
+                any do. None takes the image whole, as PaddleX does.
 
         Example:
             >>> predictor = pdx.deploy.Predictor("exported")

@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 
 from paddlekit.core.card import ModelCard
 from paddlekit.core.graphs import OPSET, Graph, Value, all_nodes, element_type
+from paddlekit.core.images import BAND_ORDERS
 from paddlekit.core.sample import Sample
 from paddlekit.errors import ExportError, UsageError
 from paddlekit.inference.finished import UNLIMITED, input_type
@@ -50,7 +51,7 @@ def check_possible(postprocessor: Postprocessor) -> None:
     postprocessor.finished()
     _prepared(Graph(), postprocessor)
     card = postprocessor.card
-    if card.band_order != "usual" and card.input_channel in (3, 4):
+    if (card.input_channel in BAND_ORDERS[card.band_order]) != (card.input_channel == 3):
         logging.warning(
             "This model read TIFFs' first three bands in reverse, compared with photos. Give the "
             "end-to-end export a TIFF's bands likewise."

@@ -168,8 +168,12 @@ def export_int8(
             reference.postprocessor.with_card(card), OnnxRunner(source, RunnerOptions())
         )
         search = _Search(floating, source, images, held_out)
-        if min(search.before.values()) <= 0:
-            logging.warning("The float model scores 0 here, so this measurement says nothing.")
+        if max(search.before.values()) <= 0 and max_drop < 100:
+            raise ExportError(
+                "The float model scores 0 on these images, so what int8 would cost can't be "
+                "measured, and nothing was written. Give labelled images of the kind that it was "
+                "trained on, or pass max_drop=100 (--max-drop 100) to accept any loss."
+            )
         found = search.within(max_drop)
         runners = floating.runner, OnnxRunner(found.path, RunnerOptions())
         report = {

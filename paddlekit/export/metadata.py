@@ -22,6 +22,8 @@ def describe(model: Any, postprocessor: Postprocessor, card: ModelCard) -> None:
     }
     if own.has_thresholds:
         facts["thresholds"] = json.dumps(own.own_thresholds().tolist())
+    if own.capacity is not None:
+        facts["capacity"] = str(own.capacity)
     onnx.helper.set_model_props(model, facts)
 
 

@@ -125,6 +125,11 @@ class Postprocessor:
 
     # Prediction.
 
+    @property
+    def capacity(self) -> int | None:
+        """About how many objects one run of the graph can give, if there is a limit."""
+        return None
+
     def own_transforms(self, given: Chain | None) -> Chain | None:
         """Those that hold in place of the card's. `given` are the caller's."""
         return given

@@ -81,6 +81,18 @@ def test_one_object_in_a_large_scene_is_found(make):
     assert found.counts() == {"0": 1} or found.counts().get("1") == 49
 
 
+def test_an_object_that_every_tile_cuts_is_found():
+    bar = discs([], (320, 320))
+    bar[90:130, 100:140] = 255
+
+    def run(images):
+        boxes = disc_finder(4)(images)[0]
+        return [boxes, 0.9 * (box_ops.sizes(boxes).min(axis=2, keepdims=True) > 10)]
+
+    found = Model(postprocessor(Detection, SIDE, **RECORD), run)(bar)
+    assert found.boxes.tolist() == [[100, 90, 140, 130]]
+
+
 def test_more_pixels_cost_few_looks_and_a_usual_size_only_one():
     model, image = detector(), discs(*grid(2, 2, step=32))
     assert len(model(image)) == 4 and model.looks == 1

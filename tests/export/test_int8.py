@@ -91,6 +91,13 @@ def test_sensitive_layers_return_to_float_or_the_export_fails(trained, shapes):
     assert not Path("other").exists()
 
 
+def test_a_loss_that_cannot_be_measured_is_refused(trained, shapes, monkeypatch):
+    monkeypatch.setattr(int8._Search, "_scores", lambda *_: ({"acc1": 0.0}, {}))
+    with pytest.raises(ExportError, match="scores 0 on these images"):
+        pdx.load_model(trained).export_quant_model(shape_set(shapes, "val"), "int8")
+    assert not Path("int8").exists()
+
+
 @pytest.mark.parametrize(
     "name",
     [

@@ -1,6 +1,5 @@
 """From a detector's outputs to its results and metrics."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -108,7 +107,7 @@ class Detection(Postprocessor):
     def one_class(self) -> OneClassRule:
         return OneClassRule.of(self.card, self.card.num_classes - self.first_class)
 
-    @functools.cached_property
+    @property
     def capacity(self) -> int | None:
         return capacity_of(self.card, self.gives_masks)
 

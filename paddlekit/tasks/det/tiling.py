@@ -45,13 +45,18 @@ def _covers(pieces: Instances, others: Instances, share: float) -> np.ndarray:
     return (shared > share * areas) & (pieces.classes == others.classes)
 
 
-def _mend(pieces: Instances, whole: Instances, size: tuple[int, int]) -> Instances:
-    """Drop cut boxes whose object was also seen whole, and join the others' parts."""
+def uncovered(pieces: Instances, whole: Instances) -> Instances:
+    """A copy of the cut boxes whose object was not also seen whole."""
     is_covered = np.zeros(len(pieces), bool)
     for own, other in box_ops.meeting_pairs(pieces.boxes, whole.boxes):
         speaks = whole.confidence[other] > WEAKER * pieces.confidence[own]
         is_covered[own[speaks & _covers(pieces[own], whole[other], _COVERED)]] = True
-    joined = pieces[~is_covered]  # a copy, whose boxes grow
+    return pieces[~is_covered]
+
+
+def _mend(pieces: Instances, whole: Instances, size: tuple[int, int]) -> Instances:
+    """Join the parts of each object that no tile shows whole."""
+    joined = uncovered(pieces, whole)  # whose boxes grow in place
     scores, is_kept = joined.confidence, np.zeros(len(joined), bool)
     for index, box in enumerate(joined.boxes):
         near = np.flatnonzero(

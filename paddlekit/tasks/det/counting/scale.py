@@ -13,12 +13,15 @@ from paddlekit.core import boxes as box_ops
 from paddlekit.core.sample import Instances
 from paddlekit.inference.postprocessor import LargeImage, Tiles
 from paddlekit.tasks.det.nms import merged, reaches
-from paddlekit.tasks.det.tiling import Detect, joined_looks, looks_at, windows_of
+from paddlekit.tasks.det.tiling import Detect, joined_looks, looks_at, uncovered, windows_of
+
+_Looks = dict[int, tuple[Instances, Instances]]  # by window, its whole and its cut objects
 
 # A row's sureness is the log of how far its odds exceed those of its threshold. False alarms lie
-# just above 0, and objects at the learned scale mostly above 1.
-_SURE, _DOUBTFUL = 0.7, 0.3
+# just above 0, and objects at the learned scale far above it.
+_SURE, _DOUBTFUL = 1.5, 0.3
 _NEARLY_AS_SURE = 0.7
+_PIECES_OF_AN_OBJECT = 3  # about how many tiles see an object that none of them holds
 # How many tiles are tried against a whole image that shows sure objects, or only less sure ones.
 _TRIAL_WHEN_SURE, _TRIAL_WHEN_UNSURE = 2, 8
 _SAME_OBJECT, _INSIDE = 0.3, 0.8  # an IoU, and a share of a box's area
@@ -52,7 +55,7 @@ class ScaleChoice:
                     continue
                 looks.update(self._looks(scene, tiles, windows, order[count:]))
             seen = self._uncut(looks)
-            if self._shows_surer_objects(seen, meant) and self._outweighs(seen, meant):
+            if self._are_tiles_right(seen, meant, looks):
                 in_order = [looks[number] for number in range(len(windows))]
                 overview = _unexplained(whole, seen)
                 best = joined_looks(in_order, overview, tiles, scene.size, self.iou_threshold)
@@ -61,13 +64,13 @@ class ScaleChoice:
 
     def _looks(
         self, scene: LargeImage, tiles: Tiles, windows: np.ndarray, numbers: list[int]
-    ) -> dict[int, tuple[Instances, Instances]]:
+    ) -> _Looks:
         looks = looks_at(
             scene.pixels(), windows[numbers], tiles, lambda *seen: self.trimmed(self.detect(*seen))
         )
         return dict(zip(numbers, looks, strict=True))
 
-    def _uncut(self, looks: dict[int, tuple[Instances, Instances]]) -> Instances:
+    def _uncut(self, looks: _Looks) -> Instances:
         """A piece at a tile's edge is no evidence, since enlarged objects are all in pieces."""
         return merged([self._meant(uncut) for uncut, _ in looks.values()], self.iou_threshold)
 
@@ -88,10 +91,18 @@ class ScaleChoice:
         usual = self._sureness(known).mean() if len(known) else 0.0
         return len(new) > 0 and new.mean() >= max(_DOUBTFUL, _NEARLY_AS_SURE * usual)
 
-    def _outweighs(self, seen: Instances, known: Instances) -> bool:
-        """Whether what only tiles show is more than what they would lose."""
+    def _are_tiles_right(self, seen: Instances, known: Instances, looks: _Looks) -> bool:
+        """Whether the objects that only tiles show outweigh those too large for them.
+
+        Those are the ones that only the whole image shows, and those that tiles show in pieces.
+        """
+        pieces = self._meant(Instances.joined([cut for _, cut in looks.values()]))
+        strays = self._sureness(uncovered(pieces, seen))
+        if not len(known) and len(strays) and strays.mean() >= _SURE:
+            return True  # the scene's few objects happen to lie on the tiles' edges
         gained, lost = (self._sureness(_unlike(*pair)) for pair in ((seen, known), (known, seen)))
-        return bool(gained.sum() > lost.sum())
+        outweighs = gained.sum() > lost.sum() + strays.sum() / _PIECES_OF_AN_OBJECT
+        return bool(outweighs) and self._shows_surer_objects(seen, known)
 
 
 def _unlike(found: Instances, others: Instances) -> Instances:
