@@ -114,7 +114,7 @@ def _fit(
         store, kept, distances = screened_store(patches, size, rng)
     described = np.array(order[: len(patches)])
     _report_left_out([train_set.image(index) for index in np.delete(described, kept)])
-    images = [train_set.image(index) for index in described[kept]]
+    images = [train_set.file_list[index][0] for index in described[kept]]
     false_alarms = _reachable_rate(settings.false_alarms, len(images))
     assign(model.net.store, np.resize(store.patches, (size, store.patches.shape[1])).T)
     assign(model.net.limit, np.full(1, stores.limit_for(distances, false_alarms), np.float32))

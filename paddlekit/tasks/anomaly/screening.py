@@ -55,7 +55,9 @@ def _distances(images: Sequence[np.ndarray], store: stores.Store) -> tuple[np.nd
         number: stores.image_distance(
             stores.patch_distances(images[number], store, store.owners != number)
         )
-        for number in np.flatnonzero((distances > limit) & (widespread > fence(widespread)))
+        for number in np.flatnonzero(
+            (distances > limit) & (widespread > fence(widespread))
+        ).tolist()
     }
     # The others of its kind must explain most of an image's distance.
     variant = {n: own for n, own in from_own_kind.items() if own <= max(limit, distances[n] / 2)}
