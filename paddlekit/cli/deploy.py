@@ -114,10 +114,10 @@ def predict(
     """Predict images, folders, videos, a camera's number, or an RTSP or HTTP address."""
     if options["to"] == "geojson" and not options["save_dir"]:
         raise click.UsageError("--to geojson writes a file for each image, so it needs --save-dir.")
-    from paddlekit.inference.pipeline import Query
+    from paddlekit.inference.pipeline import Query, Tile
     from paddlekit.workflows.records import Options, predict_sources
 
-    tile = "model" if options["tile"] is None else options["tile"] or None
+    tile: Tile = "model" if options["tile"] is None else options["tile"] or None
     query = Query(options["topk"], score_threshold, tile, white_level=options["white_level"])
     chosen = Options(query, **{name: options[name] for name in Options._fields[1:]})
     found = predict_sources(model, sources, chosen, options["backend"], options["devices"])

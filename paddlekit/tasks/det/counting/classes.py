@@ -22,12 +22,16 @@ _LEAST_OVERLAPS, _LEAST_OVERLAPPING_SHARE = 2, 0.02
 _BOTH_MEANT = 0.6
 
 
+def _has_several_classes(objects: Instances) -> bool:
+    return bool((objects.classes != objects.classes[:1]).any())
+
+
 def overlapping_classes(images: Iterable[Instances]) -> list[list[int]]:
     """The pairs of classes that the labels of these images put on one place."""
     overlaps, totals = collections.Counter[tuple[int, int]](), collections.Counter[int]()
     for objects in images:
         totals.update(objects.classes.tolist())
-        if len(objects) and objects.classes.min() < objects.classes.max():
+        if _has_several_classes(objects):
             pairs = objects.classes[np.stack(overlapping_pairs(objects, _LABELS_OVERLAP))]
             overlaps.update((low, high) for low, high in np.sort(pairs.T).tolist() if low < high)
 
@@ -60,7 +64,7 @@ class OneClassRule(NamedTuple):
     def is_second(self, found: Instances) -> np.ndarray:
         """For each row of `found`, which comes best first."""
         is_second = np.zeros(len(found), bool)
-        if self.class_count > 1:
+        if _has_several_classes(found):
             better, worse = overlapping_pairs(found, _SAME_OBJECT)
             low, high = np.sort([found.classes[better], found.classes[worse]], axis=0)
             clashes = (low < high) & ~np.isin(low * self.class_count + high, self.allowed)
