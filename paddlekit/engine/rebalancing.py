@@ -70,8 +70,11 @@ class Rebalancing(Hook):
             logging.info(f"The model has not found {names} yet, so from now on that counts more.")
 
     def _is_scarce(self, number: int) -> bool:
-        """More of a class that half of the samples hold would only crowd out the others."""
-        return 0 < len(self._samples_with(number)) < len(self._entries) / 2
+        """More of a class that is as common as the others would only crowd those out."""
+        return 0 < len(self._samples_with(number)) < self._commonest_count() / 2
+
+    def _commonest_count(self) -> int:
+        return max(len(self._samples_with(number)) for number in range(len(self._dataset.labels)))
 
     def _can_help(self, trainer: Run, number: int) -> bool:
         if isinstance(trainer.model, WeighsClasses):
@@ -86,10 +89,9 @@ class Rebalancing(Hook):
             self._dataset.file_list = [self._entries[index] for index in self._drawn(holders, rng)]
 
     def _drawn(self, holders: list[list[int]], rng: np.random.Generator) -> Sequence[int]:
-        """Each class's samples are doubled, or filled up to an even share if that is more."""
+        """Each class is filled up to the commonest one's count, or to half of all samples."""
         total, counts = len(self._entries), np.array([len(own) for own in holders])
-        even_share = total / max(2, len(self._dataset.labels))
-        wanted = np.maximum(2 * counts, even_share).clip(max=total / 2) - counts
+        wanted = min(self._commonest_count(), total / 2) - counts
         others = rng.permutation(np.setdiff1d(np.arange(total), np.concatenate(holders)))
         # Half of the other samples stay, or their classes would be the next to be missed.
         added = (wanted * min(1, _MOST_ADDED * len(others) / wanted.sum())).astype(int)

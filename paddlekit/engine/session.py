@@ -20,6 +20,7 @@ from paddlekit.engine.checkpoint import Checkpoint, Progress
 from paddlekit.engine.group import Group
 from paddlekit.engine.hooks import hook_names, users_hooks
 from paddlekit.engine.optimizers import backbone_rate, fitting_backbone_factor
+from paddlekit.engine.priors import fit_priors
 from paddlekit.engine.run_folder import RunFolder
 from paddlekit.engine.schedules import Schedule
 from paddlekit.engine.teaching.choice import LoadModel, as_teacher, check_teacher, resumed_teacher
@@ -208,6 +209,7 @@ def _prepare(
     else:
         group.on_main(lambda: model.net_initialize(source, seed=settings.seed))
         group.on_main(lambda: model.fit_classes(source, train_set.labels))
+        group.on_main(lambda: fit_priors(model, train_set, settings.seed or 0))
         group.on_main(lambda: model.fit_inputs(train_set.transforms))
         if expected:  # Only rank 0 has it, and the others get its weights below.
             fit_to_transforms(model, expected, train_set.transforms)

@@ -1,6 +1,7 @@
 """A run with no options learns every class, changes course, or says that it has failed."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -53,17 +54,20 @@ def no_downloads(monkeypatch):
         lambda **shape: pdx.det.RotatedFCOS(6, **shape),
     ],
 )
-def test_the_first_step_raises_the_scores_where_objects_are_few_and_large(build):
-    """Where it lowers them, the classes' weights all turn negative and the scores never recover."""
+def test_scores_start_near_their_mean_target_where_objects_are_few_and_large(build):
+    """From far above it, the classes' weights all turn negative and the scores never recover."""
     model = build(backbone="PPLCNet_x0.75", levels=3, fpn_channels=32, head_convs=1)
     rng = np.random.default_rng(0)
     corners = np.float32([[[30, 40], [290, 40], [290, 280], [30, 280]]])
     objects = Instances(corners[:, ::2].reshape(1, 4), np.array([2]), corners=corners)
     sample = Sample.of(rng.normal(size=(320, 320, 3)).astype("f"), instances=objects)
     batch = model.collate([sample], rng, None)
-    loss = model.loss(model.net(paddle.to_tensor(batch.images)), batch)["loss"]
-    loss.backward()
-    assert model.net.head.classes.bias.grad.numpy().sum() < 0
+    model.fit_priors([sample] * 32)
+    scores = model.decode(model.net(paddle.to_tensor(batch.images)))[1].numpy()[0].sum(axis=0)
+    assert 1.5 < scores[2] < 7 and np.delete(scores, 2).max() < 0.2
+    fitted = model.net.head.classes.bias.numpy()
+    model.fit_priors([replace(sample, instances=Instances.none())])  # as in fine-tuning
+    assert (model.net.head.classes.bias.numpy() == fitted).all()
 
 
 def boxed_things(root, is_varied, side=40):
@@ -148,6 +152,14 @@ def test_few_images_get_enough_steps_at_a_size_that_keeps_their_regions(
     made = plan(lines("data", side, width))
     assert (made.network.card.model, max(made.val_set[0].size)) == (model, long_side)
     assert made.epochs.value * (len(made.train_set) // made.batch_size.value) >= 550
+
+
+def test_a_new_segmenter_starts_at_the_shares_of_its_classes():
+    model, labels = pdx.seg.UNet(3, width=4), np.repeat(np.uint8([0, 1, 2, 255]), [45, 4, 1, 14])
+    image = np.zeros((8, 8, 3), np.float32)
+    model.fit_priors([Sample.of(image, label_map=labels.reshape(8, 8))])
+    scores = model.decode(model.net(paddle.zeros([1, 3, 32, 32])))[0].numpy().mean(axis=(0, 2, 3))
+    assert scores == pytest.approx([0.9, 0.08, 0.02], abs=0.005)
 
 
 def test_a_weighed_class_counts_more_until_the_weight_is_taken_back():

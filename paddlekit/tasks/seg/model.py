@@ -1,6 +1,6 @@
 """What all semantic segmenters share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -35,6 +35,7 @@ ClassWeight = Sequence[float] | str | None
 Maps = list[paddle.Tensor]
 
 _PADDLEX_FORM = InputForm(False, HALF, HALF)
+_LEAST_PRIOR = 0.01  # of the commonest class's; from lower, a short run is spent on raising it
 
 
 def class_layer(in_channels: int, num_classes: int, kernel_size: int = 1) -> nn.Layer:
@@ -101,6 +102,24 @@ class BaseSegmenter(OnBackbone, Segments):
     @property
     def _loss(self) -> PixelLoss:
         return replace(self._given_loss, ignore_index=self.ignore_index)
+
+    def fit_priors(self, samples: Iterable[Sample]) -> None:
+        """Start the scores at the classes' shares of the loss, unless their biases are trained.
+
+        Else the first steps learn those shares by making the features say 'background'. A rare
+        class is then where they are all 0, and its score can't pass that of an untrained network.
+        """
+        tensors = self.net.state_dict()
+        biases = [tensors[name] for name in tensors if name.endswith("classes.bias")]
+        if not biases or any(bias.numpy().any() for bias in biases):
+            return
+        labels = np.concatenate([np.ravel(sample.label_map) for sample in samples])
+        targets = self._loss.targets(np.where(labels < self.num_classes, labels, IGNORE_LABEL))
+        counts = np.bincount(targets["label"][targets["valid"]], minlength=self.num_classes)
+        shares = counts * targets["by_class"]
+        logits = np.log((shares / (shares.max() or 1)).clip(_LEAST_PRIOR)).astype(np.float32)
+        for bias in biases:
+            bias.set_value(logits)
 
     def weigh_classes(self, factors: Mapping[int, float]) -> None:
         self._given_loss = replace(self._given_loss, factors=factors)

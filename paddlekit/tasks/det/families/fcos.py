@@ -1,5 +1,6 @@
 """FCOS (Tian et al., 2019), with the generalised IoU loss, and either of two assigners."""
 
+from collections.abc import Iterable
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -7,7 +8,7 @@ import paddle
 from paddle import nn
 from paddle.nn.functional import relu
 
-from paddlekit.core.sample import Batch, Instances
+from paddlekit.core.sample import Batch, Instances, Sample
 from paddlekit.errors import UsageError
 from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone, dinov2
 from paddlekit.models.fitting import Fitting
@@ -15,7 +16,7 @@ from paddlekit.nn import detection, losses
 from paddlekit.nn.layers import GroupNormConv
 from paddlekit.nn.pyramids import FeaturePyramid
 from paddlekit.tasks.det.assignment import Grid, match_aligned, match_centres, sides_from
-from paddlekit.tasks.det.families.quality import aligned_class_loss, box_shares, starting_logit
+from paddlekit.tasks.det.families.quality import aligned_class_loss, box_shares, fit_class_biases
 from paddlekit.tasks.det.ignored import ignored_slots
 from paddlekit.tasks.det.model import BaseDetector, Targets
 from paddlekit.tasks.det.nms import Suppression
@@ -42,8 +43,7 @@ class FCOSHead(nn.Layer):
         super().__init__()
         self.class_tower = nn.Sequential(*(GroupNormConv(width, width) for _ in range(depth)))
         self.box_tower = nn.Sequential(*(GroupNormConv(width, width) for _ in range(depth)))
-        start = detection.RARE if has_centerness else starting_logit(num_classes)
-        self.classes = detection.output_conv(width, num_classes, 3, start)
+        self.classes = detection.output_conv(width, num_classes, 3, detection.RARE)
         self.sides = detection.output_conv(width, 4, 3, _FIRST_SIDE)
         self.centerness = detection.output_conv(width, 1, 3) if has_centerness else None
         one = nn.initializer.Constant(1.0)
@@ -126,6 +126,10 @@ class FCOS(BaseDetector):
 
     def head_names(self) -> list[str]:
         return ["head.classes.weight", "head.classes.bias"]
+
+    def fit_priors(self, samples: Iterable[Sample]) -> None:
+        if self._is_aligned:
+            fit_class_biases([self.net.head.classes.bias], samples, self.strides)
 
     def assign(self, objects: Instances, grid: Grid) -> Targets:
         if self._is_aligned:  # that has to wait for the network's outputs

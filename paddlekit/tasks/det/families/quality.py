@@ -1,30 +1,40 @@
 """The losses' shared parts where a score learns how well its box fits, as in TOOD."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import paddle
 from paddle.nn.functional import log_softmax, softplus
 
 from paddlekit.core.sample import Sample
-from paddlekit.nn import losses
+from paddlekit.nn import detection, losses
 from paddlekit.tasks.det.assignment import Grid
 from paddlekit.tasks.det.ignored import ignored_slots
 
 _LEAST_PULL = 0.05  # a tiny box starts with no merit, and must still be learned
-_STARTING_SHARE = 2e-4  # about one object in an image of 1,000 px
+_MERIT_OF_AN_OBJECT = 3.5  # Seven cells learn it, each with a target of about a half.
 
 
-def starting_logit(num_classes: int) -> float:
-    """The bias that the classes' layer must start with under `aligned_class_loss`.
+def fit_class_biases(
+    biases: Sequence[paddle.Tensor], samples: Iterable[Sample], strides: Sequence[int]
+) -> None:
+    """Start each class's score at its mean target in `samples`, unless the biases are trained.
 
-    That loss, unlike a focal one, gives full weight to the background. If the scores start above
-    the share of cells that really hold an object, the first steps make all of the layer's weights
-    negative. Its inputs come from a ReLU, so no score can then rise above the bias again. Starting
-    too low has no such trap, so the start suits the emptiest images.
+    `aligned_class_loss`, unlike a focal loss, gives full weight to the background. If the scores
+    start far too high, as the usual 1% is for a few large objects, the first steps make all of
+    the last layer's weights negative. Its inputs come from a ReLU, so no score can then rise above
+    the bias again. If they start far too low, a short run is spent on raising them.
     """
-    return math.log(_STARTING_SHARE / num_classes)
+    if any((bias.numpy() != np.float32(detection.RARE)).any() for bias in biases):
+        return
+    # Half an object of each class, for one that happens not to be in the samples.
+    counts, cells = np.full(biases[0].shape, 0.5), 0
+    for sample in samples:
+        counts += np.bincount(sample.objects.classes, minlength=len(counts))[: len(counts)]
+        cells += sum(Grid(sample.size, strides).counts)
+    scores = (counts * _MERIT_OF_AN_OBJECT / cells).clip(max=0.1)
+    for bias in biases:
+        bias.set_value(np.log(scores / (1 - scores)).astype(np.float32))
 
 
 def box_shares(targets: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What the detectors of rotated boxes share: their assigner and their loss."""
 
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,7 +13,7 @@ from paddlekit.errors import DataError
 from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.nn import detection, losses
 from paddlekit.tasks.det.assignment import Grid, match_by_merit
-from paddlekit.tasks.det.families.quality import aligned_class_loss, box_shares
+from paddlekit.tasks.det.families.quality import aligned_class_loss, box_shares, fit_class_biases
 from paddlekit.tasks.det.model import BaseDetector, Targets
 from paddlekit.tasks.obb.gaussians import distance, gaussian, shapes_of
 from paddlekit.tasks.obb.postprocess import RotatedDetection
@@ -59,6 +60,11 @@ class _RotatedDetector(BaseDetector):
                     f"{sample.name} has no rotated boxes after the transforms. Steps of your own "
                     "may change its pixels, but must leave its geometry to paddlekit's."
                 )
+
+    def fit_priors(self, samples: Iterable[Sample]) -> None:
+        tensors = self.net.state_dict()
+        biases = [tensors[name] for name in self.head_names() if name.endswith("bias")]
+        fit_class_biases(biases, samples, self.strides)
 
     def assign(self, objects: Instances, grid: Grid) -> Targets:
         """Matching has to wait for the network's outputs."""

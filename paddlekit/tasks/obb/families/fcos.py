@@ -13,7 +13,6 @@ from paddlekit.nn import detection, losses
 from paddlekit.nn.layers import GroupNormConv
 from paddlekit.nn.pyramids import FeaturePyramid
 from paddlekit.tasks.det.families import fcos
-from paddlekit.tasks.det.families.quality import starting_logit
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.obb.families.base import _RotatedDetector
 from paddlekit.utils import checks
@@ -27,7 +26,7 @@ class _Head(nn.Layer):
         super().__init__()
         self.class_tower = nn.Sequential(*(GroupNormConv(width, width) for _ in range(depth)))
         self.box_tower = nn.Sequential(*(GroupNormConv(width, width) for _ in range(depth)))
-        self.classes = detection.output_conv(width, num_classes, 3, starting_logit(num_classes))
+        self.classes = detection.output_conv(width, num_classes, 3, detection.RARE)
         self.shapes = detection.output_conv(width, len(_FIRST_SHAPE), 3, _FIRST_SHAPE)
 
     def forward(self, levels: list[paddle.Tensor]) -> list[paddle.Tensor]:
