@@ -63,8 +63,9 @@ def test_from_a_voc_folder_to_tiled_predictions(command, scenes):
     card.write_text(
         card.read_text("utf-8").replace("score_threshold: 0.01", "score_threshold: 0.0")
     )
-    (whole,) = command("predict", "output/best_model", image)
-    (tiled,) = command("predict", "output/best_model", image, "--tile", 40, "--save-dir", "drawn")
+    every_box = "predict", "output/best_model", image, "--score-threshold", 0
+    (whole,) = command(*every_box, "--tile", 0)
+    (tiled,) = command(*every_box, "--tile", 40, "--save-dir", "drawn")
     assert tiled != whole and Path("drawn/visualize_val_000.jpg").is_file()
 
 
