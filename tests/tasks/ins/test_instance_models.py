@@ -314,8 +314,9 @@ def test_the_command_line_picks_masks_unless_told_otherwise(instances, capsys):
         64,
         64,
     ]
+    image = instances / "JPEGImages/val_000.png"
     records = run(
-        "predict", "output/best_model", instances / "JPEGImages/val_000.png", "--save-dir", "drawn"
+        "predict", "output/best_model", image, "--score-threshold", 0, "--save-dir", "out"
     )
     assert records[0]["predictions"][0]["mask"]["size"] == [64, 64]
     for choice in (["--task", "det"], ["--model", "FCOS"]):
