@@ -71,6 +71,8 @@ class Result:
     """The image's or video's file, if it has one."""
     frame: int | None = None
     """Its number in the video, from 0."""
+    seconds: float | None = None
+    """The time of a video's frame, counted from the first frame."""
     track_ids: OptionalArray = None
     """With tracking, a number for each row that its object keeps from frame to frame."""
     totals: Totals | Any = None
@@ -344,6 +346,8 @@ class Result:
         place: dict[str, Any] = {"path": self.path and str(self.path)}
         if self.frame is not None:
             place["frame"] = self.frame
+        if self.seconds is not None:
+            place["seconds"] = self.seconds
         rows = zip(*columns.values(), strict=True)
         return [{**place, **dict(zip(columns, row, strict=True))} for row in rows]
 
