@@ -43,7 +43,7 @@ _SCALES = (0.8, 0.9, 1.0, 1.1)
 # On a CPU, windows make the cost of training independent of the image's size, so it may grow.
 _SIZES_WITH_WINDOWS, _LEAST_WINDOW, _SMALL_IN_IMAGE = (384, 640), 192, 0.6
 _PIXELS_LEARNED, _LEAST_EPOCHS_OF_WINDOWS = 220e6, 4  # what two slow cores manage in eight minutes
-_LEAST_OBJECT, _LARGEST_SIZE = 8, 1600
+_LEAST_OBJECT, _LARGE_OBJECT, _LARGEST_SIZE = 8, 96, 1600
 _RARE_SHARE, _MOST_REPEATS = 0.2, 4  # of the images, which a class should be in
 _FROZEN_SIZES, _SMALL_FOR_PATCHES = (320, 448), 1.5 * dinov2.STRIDE
 _ENCODED_PIXELS = 120e6  # what passes DINOv2 on two cores in a few minutes
@@ -84,6 +84,19 @@ class DetectionRecipe(Recipe):
     def demo_arguments(cls) -> dict[str, Any]:
         sizes = {"epochs": 14, "image_size": 96, "batch_size": 8}
         return {"model": "FCOS", "backbone": "MobileNetV3_small", **sizes, "learning_rate": 4e-3}
+
+    def model_arguments(
+        self, model: type[BaseAPI], fitting: Fitting, weights: Pretrained
+    ) -> dict[str, Any]:
+        arguments = super().model_arguments(model, fitting, weights)
+        is_new = not (card := card_of(weights)) or card.model != model.__name__
+        is_free = model is FCOS and is_new and arguments.get("assigner") == "aligned"
+        is_coarse = is_free and self._has_no_small_objects(fitting.image_size)
+        return {**arguments, "levels": 3, "first_stride": 16} if is_coarse else arguments
+
+    def _has_no_small_objects(self, size: int) -> bool:
+        """Then the finest level would have most of the cells, and hardly an object to learn."""
+        return self.kind == "cpu" and self._small_share() * size >= _LARGE_OBJECT
 
     def check_image_size(self, size: int) -> None:
         if self._small_share() * size < _TOO_SMALL:
@@ -265,12 +278,8 @@ class FrozenDetectionRecipe(FrozenRecipe, DetectionRecipe):
         wins = frozen_features_win(self.symmetry.examples, size or self.image_size())
         return self if wins else tuned
 
-    def model_arguments(
-        self, model: type[BaseAPI], fitting: Fitting, weights: Pretrained
-    ) -> dict[str, Any]:
-        arguments = super().model_arguments(model, fitting, weights)
-        is_whole = (card := card_of(weights)) and card.model == model.__name__
-        return arguments if is_whole else {**arguments, "levels": 3, "first_stride": 16}
+    def _has_no_small_objects(self, size: int) -> bool:
+        return True
 
     def image_size(self) -> int:
         wanted = np.clip(_SMALL_FOR_PATCHES / self._small_share(), *_FROZEN_SIZES)
