@@ -5,6 +5,7 @@ from pathlib import Path
 
 from paddlekit.core.images import find_images
 from paddlekit.data.folder_data import FolderData
+from paddlekit.data.splits.fingerprints import copies_among
 from paddlekit.data.splits.memory import digests_of
 from paddlekit.engine.checkpoint import TrainState
 from paddlekit.engine.group import Group
@@ -39,6 +40,9 @@ def _new_images(folder: Path, found: FolderData) -> list[Path]:
     by_content = dict(zip(digests_of(images), images, strict=True))
     known = set(digests_of([image for image, _ in found.entries]))
     new = [image for digest, image in by_content.items() if digest not in known]
+    scored = [image for split in found.scored_splits for image, _ in found.splits[split]]
+    resized = {number for number, _ in copies_among(new, scored)}
+    new = [image for number, image in enumerate(new) if number not in resized]
     if not new:
         others = f" besides those of {found.root}" if images else ""
         raise DataError(f"{folder} has no images{others}. Add some, or leave unlabelled out.")
