@@ -63,7 +63,8 @@ def predict(
             A segmenter takes no notice of it.
         topk: For a classifier, how many of the best classes to give.
         tile: Predict in overlapping tiles of this side. 'model' does so if the model was trained on
-            tiles, and None never does.
+            tiles, or if the image is a far larger scene than those that it learned from. None never
+            does.
         white_level: The value that stands for white in images that are not 8-bit, such as 4095 for
             12 bits. It is needed only where their values leave that unclear.
         track: Give each Result `track_ids`, and `totals` that count each object once.

@@ -113,7 +113,7 @@ class BaseSegmenter(OnBackbone, Segments):
         biases = [tensors[name] for name in tensors if name.endswith("classes.bias")]
         if not biases or any(bias.numpy().any() for bias in biases):
             return
-        labels = np.concatenate([np.ravel(sample.label_map) for sample in samples])
+        labels = np.concatenate([np.asarray(sample.label_map).ravel() for sample in samples])
         targets = self._loss.targets(np.where(labels < self.num_classes, labels, IGNORE_LABEL))
         counts = np.bincount(targets["label"][targets["valid"]], minlength=self.num_classes)
         shares = counts * targets["by_class"]
