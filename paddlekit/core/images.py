@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from paddlekit.core import rasters
-from paddlekit.core.decoding import headers, heif, transparency
+from paddlekit.core.decoding import gdal, headers, heif, transparency
 from paddlekit.core.decoding.headers import JPEG
 from paddlekit.core.decoding.heif import ORIENTATION_TAG
 from paddlekit.core.files import find_files
@@ -93,7 +93,7 @@ def read_image(source: ImageSource, reading: Reading | int = 3) -> np.ndarray:
     elif isinstance(source, Image.Image):
         image, is_photo = _from_pillow(source, name, reading), True
     else:
-        image, is_photo = _decode(read_bytes(source), name, reading)
+        image, is_photo = _decode(source, name, reading)
     return _finished(image, is_photo, reading, name)
 
 
@@ -168,6 +168,8 @@ def reduced_jpeg(
     """
     if reading.channels != 3 or Path(path).suffix.lower() not in (".jpg", ".jpeg"):
         return None
+    if gdal.has_sidecar(path, gdal.MASK):  # which fits only the whole image
+        return None
     size, orientation = size_and_orientation(Path(path))
     flag = next((f for times, f in _REDUCED.items() if max(size) >= times * long_side), None)
     if flag is None or not (data := read_bytes(path)).startswith(JPEG):
@@ -215,13 +217,26 @@ def turned_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     return np.flip(pixels, tuple(axes))
 
 
+def encoded(image: np.ndarray, path: Path) -> bytes:
+    """In the format of that path. OpenCV may report a failure only by a flag beside the bytes."""
+    is_whole = False
+    with contextlib.suppress(cv2.error):
+        is_whole, content = cv2.imencode(path.suffix, image)
+    if not is_whole:
+        raise UsageError(
+            f"{path} can't hold an image of {image.shape[1]}x{image.shape[0]} in that format. "
+            "Save it as .png or .tif."
+        )
+    return content.tobytes()
+
+
 def write_image(path: Path, image: np.ndarray) -> None:
-    atomic.write_file(path, cv2.imencode(path.suffix, image)[1].tobytes())
+    atomic.write_file(path, encoded(image, path))
 
 
 def write_picture(path: Path, image: np.ndarray) -> None:
     """For a person to look at. If a viewer holds the old one, that is only a warning."""
-    atomic.write_unless_held(path, cv2.imencode(path.suffix, image)[1].tobytes())
+    atomic.write_unless_held(path, encoded(image, path))
 
 
 def _stacked(sources: tuple[_OneImage, ...], reading: Reading) -> np.ndarray:
@@ -281,19 +296,24 @@ def _with_channels(image: np.ndarray, channels: int, is_photo: bool, name: str) 
     )
 
 
-def _decode(data: bytes, name: str, reading: Reading) -> tuple[np.ndarray, bool]:
+def _decode(source: ImageSource, name: str, reading: Reading) -> tuple[np.ndarray, bool]:
     """The pixels, and whether they are a photo's."""
+    data = read_bytes(source)
     if rasters.is_npy(data):
         return rasters.read_npy(data, name, reading.channels).pixels, False
     if rasters.is_tiff(data):
         if reading.channels:
             _refuse_pages(data, name, reading.channels)
         if (raster := rasters.read_tiff(data, name)) is not None:
-            image = _from_tiff(raster, reading)
+            image = _from_tiff(gdal.masked(raster, source, name), reading)
             return image, image.shape[2] == 3
     if heif.is_heic(data):
         return _as_photo(heif.read_heic(data, name), reading), True
-    return _from_photo(data, name, reading), True
+    image = _from_photo(data, name, reading)
+    if gdal.has_sidecar(source, gdal.MASK):
+        photo = rasters.Raster(image, headers.exif_orientation(data))
+        image = gdal.masked(photo, source, name).pixels
+    return image, True
 
 
 def _from_photo(data: bytes, name: str, reading: Reading) -> np.ndarray:

@@ -22,6 +22,7 @@ _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _YCBCR = 0, 1, 2, 3, 6
 _PLAIN_COLOURS = (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _YCBCR)
 _PREMULTIPLIED_ALPHA, _STRAIGHT_ALPHA = 1, 2
 _BAND_AXES = "SCE"  # tifffile's letters for samples, declared channels and wavelengths
+_OVERVIEW, _MASK = 1, 4  # kinds of pages
 _THUMBNAIL_SIDE = 256
 _SILENCE = logging.NullHandler()
 
@@ -36,6 +37,7 @@ class Raster(NamedTuple):
     nodata: float | None = None
     is_map: bool = False  # whose alpha marks where it has no data
     is_premultiplied: bool = False
+    has_mask: bool = False  # on a page of its own
     on_black: bool | None = None  # the background, if it was chosen for a larger image
 
     def is_nodata(self) -> np.ndarray:
@@ -66,6 +68,12 @@ def _nodata(page: Any) -> float | None:
         return None
 
 
+def _has_mask(file: Any) -> bool:
+    """GDAL stores it right after the image, or after the overviews that the image had before."""
+    later = (file.pages[number] for number in range(1, len(file.pages)))
+    return next((page.subfiletype for page in later if page.subfiletype != _OVERVIEW), 0) == _MASK
+
+
 def header_of(source: Any) -> Header | None:
     """Of a TIFF's path or bytes. None if it is none; reading it then says what is wrong."""
     import tifffile
@@ -74,7 +82,7 @@ def header_of(source: Any) -> Header | None:
     try:
         with tifffile.TiffFile(io.BytesIO(source) if isinstance(source, bytes) else source) as file:
             page = file.pages.first
-            has_mask = page.is_geotiff and (bool(page.extrasamples) or len(file.pages) > 1)
+            has_mask = _has_mask(file) or (page.is_geotiff and bool(page.extrasamples))
             return Header(
                 page.imagelength * page.imagewidth,
                 int(page.tags.valueof(_ORIENTATION_TAG, 1)),
@@ -230,7 +238,8 @@ def read_tiff(data: bytes, name: str) -> Raster | None:
             _check_series(part, len(images) * _band_count(series), len(data), name)
         sides = _row_and_column_axes(series)
         parts = [_bands_last(part.asarray(), sides) for part in images]
-        return _raster(np.dstack(parts) if len(parts) > 1 else parts[0], series.keyframe, name)
+        raster = _raster(np.dstack(parts) if len(parts) > 1 else parts[0], series.keyframe, name)
+        return raster._replace(has_mask=_has_mask(file))
 
 
 def tiff_pages(data: bytes, name: str) -> Iterator[Raster | int]:

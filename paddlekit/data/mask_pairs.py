@@ -3,19 +3,18 @@
 import collections
 import contextlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from paddlekit.data import roles
+from paddlekit.data.evidence.dates import LaterFolder, later_folders
 from paddlekit.data.evidence.masks import unnamed_masks
 from paddlekit.data.folder_data import SPLIT_NAMES
 from paddlekit.data.lists import clean_label
 from paddlekit.data.pairing import Namesakes, Pairs, name_words, split_and_affix, split_of
 from paddlekit.errors import DataError
 from paddlekit.utils import checks
-
-PAIR_FOLDERS = {"a": "B", "before": "after", "t1": "t2", "time1": "time2"}  # in change detection
 
 _SPLITS = "|".join(SPLIT_NAMES)
 _MASK_FOLDER = re.compile(
@@ -26,7 +25,6 @@ _IMAGE_FOLDER = re.compile(r".*(image|img|photo|input|rgb|tile|raster|frame|data
 _MASK_ENDING = re.compile(rf"[-_. ]({roles.MASK_WORDS}|l)$", re.IGNORECASE)
 _IMAGE_ENDING = re.compile(r"[-_. ](image|img|sat|rgb)$", re.IGNORECASE)
 _ROLE_START = re.compile(rf"(?i)^({roles.MASK_WORDS}|images?|img|rgb)[-_. ]?(?=\d)")
-_NO_IMAGES = {"segmentationobject", *map(str.lower, PAIR_FOLDERS.values())}
 # Sets of masks that come with the label maps, and are not those.
 _BY_PRODUCT = re.compile(
     r"colou?r(ed|s)?|rgb|vis|viz|visuali[sz]ations?|previews?|overlays?|instances?|objects?|edges?"
@@ -42,9 +40,20 @@ class MaskSet(NamedTuple):
     pairs: Pairs
     lone: list[Path]  # masks with no image
     rivals: Sequence[Path] = ()  # one mask of each other kind that the same images have
+    later: Mapping[Path, LaterFolder] = {}  # in change detection, by the first date's folder
 
 
 def find_masks(root: Path, files: Sequence[Path], is_asked: bool) -> MaskSet | None:
+    """Of images at two dates, the earlier ones are paired with the masks."""
+    later = later_folders(files)
+    second = {image for folder in later.values() for image in folder.images.values()}
+    if any(_kind_of(root, image) for image in second):  # each date has masks of its own
+        later, second = {}, set()
+    found = _find_masks(root, [path for path in files if path not in second], is_asked)
+    return found and found._replace(later=later)
+
+
+def _find_masks(root: Path, files: Sequence[Path], is_asked: bool) -> MaskSet | None:
     """By the usual names; else by any name that speaks of masks, if the pixels bear it out."""
     usual = _by_usual_names(root, files, is_asked)
     if usual is None:
@@ -89,7 +98,7 @@ def _by_usual_names(root: Path, files: Sequence[Path], is_asked: bool) -> MaskSe
         folders = [name.lower() for name in path.parts[depth:-1]]
         if any(map(_MASK_FOLDER.fullmatch, folders)) or _MASK_ENDING.search(path.stem):
             masks.append(path)
-        elif not _NO_IMAGES.intersection(folders):
+        elif "segmentationobject" not in folders:
             for stem in {path.stem, path.name, _IMAGE_ENDING.sub("", path.stem)}:
                 images[clean_label(stem)].append(path)
     named = {stem: Namesakes(root, paths) for stem, paths in images.items()} if masks else {}

@@ -200,8 +200,10 @@ class Pipeline:
         return self._answer(result, query, source, chain)
 
     def _answer(self, result: Result, query: Query, source: ImageSource, chain: Chain) -> Result:
-        self.postprocessor.mark_missing(result, source)
         result = self.postprocessor.select(result, query.topk, query.score_threshold)
+        with geo.coverage_of(source) as coverage:
+            if coverage is not None:
+                result = self.postprocessor.within_data(result, coverage)
         return with_source(result, source, chain.reading)
 
     def predict(
@@ -304,10 +306,18 @@ class Pipeline:
         may_tile = query is not None and query.tile == "model" and not self.tile_side(query)
 
         def to_score(index: int, outputs: Outputs, sample: Sample) -> Any:
-            if may_tile and (large := self._as_large(dataset.image(index), sample, chain)):
+            result, source = None, dataset.image(index)
+            if may_tile and (large := self._as_large(source, sample, chain)):
                 result = _at_own_scale(postprocessor, outputs, sample, large, score_map=False)
-                return postprocessor.result_to_score(result, sample)
-            return postprocessor.to_score(outputs, sample)
+            # A label map's truth leaves nodata out already, and a whole image's label holds anyway.
+            if not postprocessor.gives_maps and not postprocessor.labels_whole_images:
+                with geo.coverage_of(source) as coverage:
+                    if coverage is not None and not coverage.is_full():
+                        result = postprocessor.result(outputs, sample) if result is None else result
+                        result = postprocessor.within_data(result, coverage)
+            if result is None:
+                return postprocessor.to_score(outputs, sample)
+            return postprocessor.result_to_score(result, sample)
 
         mine = dataset.order(np.random.default_rng(0)).tolist()[rank::world_size]
         batches = [mine[start : start + size] for start in range(0, len(mine), size)]

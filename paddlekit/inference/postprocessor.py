@@ -10,8 +10,8 @@ import numpy as np
 from typing_extensions import Self
 
 from paddlekit.core.card import ModelCard
+from paddlekit.core.geo import Coverage
 from paddlekit.core.graphs import Value
-from paddlekit.core.images import ImageSource
 from paddlekit.core.sample import Sample, stack_images
 from paddlekit.data.dataset import Dataset
 from paddlekit.errors import ModelError, UsageError
@@ -159,8 +159,9 @@ class Postprocessor:
         """For a task that `can_tile`: from the whole image's `outputs`, or else from tiles."""
         raise NotImplementedError
 
-    def mark_missing(self, result: Result, source: ImageSource) -> None:
-        """Where the source has no data, a result of this kind may have to say so, in place."""
+    def within_data(self, result: Result, coverage: Coverage) -> Result:
+        """Without what lies where the image has no data. An image with none at all has no rows."""
+        return result[:0] if coverage.is_empty() else result
 
     def own_thresholds(self) -> np.ndarray:
         """For each class id, the score from which the model means it."""
@@ -199,7 +200,7 @@ class Postprocessor:
         raise NotImplementedError
 
     def result_to_score(self, result: Result, sample: Sample) -> Any:
-        """For a task that `can_tile`: the same, from an unselected result."""
+        """Unless the task `labels_whole_images`: the same, from an unselected result."""
         raise NotImplementedError
 
     def summarise(self, dataset: Any, scored: list[Scored], metric: str | None = None) -> Scores:

@@ -17,6 +17,7 @@ from paddlekit.core import features, geo, outputs, rotated
 from paddlekit.core.images import (
     ImageSource,
     Reading,
+    encoded,
     read_image,
     reduced_jpeg,
     source_name,
@@ -204,7 +205,8 @@ class Result:
     def to_geojson(self) -> dict[str, Any]:
         """A polygon for each row, or each region of a label map, with its `area`.
 
-        They are in the CRS and units of a GeoTIFF, and in the pixels of any other image.
+        For an image that lies on a map, they are in its CRS, and `area` is in square metres of
+        ground. For any other image, both are in pixels.
         """
         place = geo.place_of(self._source)
         found = list(features.features_of(self.shapes(), place))
@@ -223,10 +225,9 @@ class Result:
             write_label_map(target, self.label_map)
             return target
         tags = {**outputs.TIFF_MARK, "labels": json.dumps(self.names.tolist())}
-        with atomic.staged_file(target) as staged:
-            geo.write_label_map(
-                staged, self.label_map, geo.place_of(self._source), VOC_COLOURS, **tags
-            )
+        place = geo.place_of(self._source)
+        with geo.label_tiff(self.label_map, place, VOC_COLOURS, **tags) as tiff:
+            atomic.write_file(target, tiff.read())
         return target
 
     @property
@@ -304,7 +305,7 @@ class Result:
         target = Path(path or ".")
         if target.is_dir() or not target.suffix:
             target = self._place_in(target)
-            content = cv2.imencode(".jpg", self.plot())[1].tobytes()
+            content = encoded(self.plot(), target)
             atomic.write_file(target, outputs.marked_jpeg(content))  # so it is never read as data
             return target
         if target.suffix.lower() not in PICTURE_SUFFIXES:

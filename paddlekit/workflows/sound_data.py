@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from paddlekit.core import geo
 from paddlekit.core.images import ImageSource, Reading, check_image, first_path
 from paddlekit.data import problems
 from paddlekit.data.folder_data import Entry, FolderData
@@ -70,6 +71,11 @@ def with_sound_entries(found: FolderData, task: TaskSpec, reading: Reading) -> F
     return dataclasses.replace(found, splits=splits)
 
 
+def _has_no_data(image: ImageSource) -> bool:
+    with geo.coverage_of(image) as coverage:
+        return coverage is not None and coverage.is_empty()
+
+
 def sound_results(
     pipeline: Pipeline, images: Sequence[ImageSource], title: str, skipped: Skipped
 ) -> Iterator[tuple[int, Result]]:
@@ -79,6 +85,8 @@ def sound_results(
         for batch in batches_of(pipeline, range(len(images)), query, images.__getitem__):
             results = results_or_errors(pipeline, [images[index] for index in batch], query)
             for index, result in zip(batch, results, strict=True):
+                if isinstance(result, Result) and not result and _has_no_data(images[index]):
+                    result = DataError(f"{first_path(images[index])} has no data in any pixel.")
                 if isinstance(result, DataError):
                     logging.warning(f"Skipped: {result}")
                     skipped.append({"file": str(first_path(images[index])), "reason": str(result)})

@@ -89,7 +89,8 @@ def test_label_map_and_polygons_lie_on_the_source(kind, by_windows, monkeypatch)
     (roof,) = (f for f in found["features"] if f["properties"]["class_name"] == "roof")
     polygon = shapely.geometry.shape(roof["geometry"])
     assert polygon.bounds == (500_010, 3_999_980, 500_030, 3_999_995) and polygon.exterior.is_ccw
-    assert roof["properties"]["area"] == polygon.area == 1100 / 4
+    assert polygon.area == 1100 / 4  # and UTM shrinks lengths by 0.9996 on its central meridian
+    assert roof["properties"]["area"] == pytest.approx(1100 / 4 / 0.9996**2)
     assert found["units"] == "metre" and found["crs"]["properties"]["name"].endswith("32633")
 
 

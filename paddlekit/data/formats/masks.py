@@ -19,7 +19,7 @@ from paddlekit.data.folder_data import FolderData, LabelKind, listed_labels
 from paddlekit.data.formats.writing import Item, write_pairs
 from paddlekit.data.lists import clean_label, read_rows, splits_into_files
 from paddlekit.data.mask_coding import CodedMask, Coding, decode_masks, entries_of
-from paddlekit.data.mask_pairs import PAIR_FOLDERS, find_masks
+from paddlekit.data.mask_pairs import MaskSet, find_masks
 from paddlekit.data.pairing import Pairs, name_words, split_pairs
 from paddlekit.data.survey import Survey, name_unlisted
 from paddlekit.errors import DataError
@@ -62,10 +62,13 @@ def read_segmentation(survey: Survey, is_asked: bool = False) -> FolderData | No
     listed = {image for part in splits.values() for image, _ in part}
     name_unlisted([image for image, _ in pairs if image not in listed], lists)
     rows = {
-        split: [[image, *_later_image(image), mask] for image, mask in part]
+        split: [[image, *_later_image(image, masks), mask] for image, mask in part]
         for split, part in splits.items()
     }
-    return _from_rows(root, "images with masks", rows)
+    layout, first = "images with masks", masks.pairs[0][0].parent
+    if first in masks.later:
+        layout = f"pairs of images ({first.name}, then {masks.later[first].path.name}) with masks"
+    return _from_rows(root, layout, rows)
 
 
 def _flawless(survey: Survey, pairs: Pairs) -> list[Path]:
@@ -96,16 +99,9 @@ def _columns(root: Path, line: str) -> int | None:
     return found or (len(endings) if len(endings) in (2, 3) else None)
 
 
-def _later_image(image: Path) -> list[Path]:
+def _later_image(image: Path, masks: MaskSet) -> list[Path]:
     """In change detection, its partner in the folder for the second date."""
-    if (name := PAIR_FOLDERS.get(image.parent.name.lower())) is None:
-        return []
-    for folder in image.parent.parent.iterdir():
-        if folder.name.lower() == name.lower():
-            if not (folder / image.name).is_file():
-                raise DataError(f"{image} has no partner in {folder}. Add it, or remove the image.")
-            return [folder / image.name]
-    return []
+    return [masks.later[image.parent].partner_of(image)] if image.parent in masks.later else []
 
 
 def _roboflow_labels(root: Path) -> list[str] | None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from paddlekit.core import boxes as box_ops
 from paddlekit.core.card import ModelCard
+from paddlekit.core.geo import Coverage
 from paddlekit.core.graphs import Value
 from paddlekit.core.sample import Sample
 from paddlekit.errors import UsageError
@@ -25,10 +26,13 @@ from paddlekit.inference.result import Result
 from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.tasks.anomaly.metrics import pixel_auroc, score_images
 from paddlekit.tasks.anomaly.result import AnomalyResult
+from paddlekit.tasks.anomaly.store import TOP_SHARE
 from paddlekit.tasks.cls.transforms import TRANSFORMS
 
 _LEEWAY, _SHIFT_FOR_A_POINT = 2e-3, 0.02
 _KEPT_SIDE = 256  # of a heat map, until all images are scored
+_EDGE_REACH = 1 / 32  # of the image's side, and at least one patch
+_WHOLE_PATCH = 0.95  # the share that has data. A few black pixels may pass for nodata.
 _NEAR = 0.05  # a score this far from the threshold is a fairly sure one
 
 
@@ -60,6 +64,25 @@ class AnomalyScoring(Postprocessor):
             _heat=outputs[1],
         )
 
+    def within_data(self, result: Result, coverage: Coverage) -> Result:
+        """The image is scored again, as the network does it, by the patches that have data."""
+        assert isinstance(result, AnomalyResult)
+        coverage.mark(has_data := np.ones(coverage.shape, np.uint8), 0)
+        if has_data.all():
+            return result
+        heat, size = result._heat, result._heat.shape[::-1]
+        shares = cv2.resize(has_data.astype(np.float32), size, interpolation=cv2.INTER_AREA)
+        # A patch beside the gap sees its edge, which is unlike any good image.
+        reach = 2 * max(1, round(max(size) * _EDGE_REACH)) + 1
+        is_whole = (shares > _WHOLE_PATCH).view(np.uint8)
+        is_clear = cv2.erode(is_whole, np.ones((reach, reach), np.uint8)).view(bool)
+        if not is_clear.any():
+            return replace(result, _score=0.0, _heat=np.zeros_like(heat))[:0]
+        distances = np.sort(heat[is_clear] / (1 - heat[is_clear]).clip(1e-6))
+        worst = float(distances[-max(1, int(heat.size * TOP_SHARE)) :].mean())
+        score = min(worst / (worst + 1), result.score)
+        return replace(result, _score=score, _heat=heat * is_clear)
+
     def select(self, result: Result, topk: int, score_threshold: Threshold) -> Result:
         """A threshold changes the verdict. Every image keeps its row."""
         assert isinstance(result, AnomalyResult)
@@ -72,8 +95,12 @@ class AnomalyScoring(Postprocessor):
         return float(np.exp(-abs(result.score - self.threshold) / _NEAR))
 
     def to_score(self, outputs: Outputs, sample: Sample) -> tuple[float, np.ndarray]:
-        size = np.minimum(outputs[1].shape[::-1], _KEPT_SIDE).tolist()
-        return self.result(outputs, sample).score, cv2.resize(outputs[1], size)
+        return self.result_to_score(self.result(outputs, sample), sample)
+
+    def result_to_score(self, result: Result, sample: Sample) -> tuple[float, np.ndarray]:
+        assert isinstance(result, AnomalyResult)
+        size = np.minimum(result._heat.shape[::-1], _KEPT_SIDE).tolist()
+        return result.score, cv2.resize(result._heat, size)
 
     def summarise(self, dataset: Any, scored: list[Scored], metric: str | None = None) -> Scores:
         conditions = [dataset.file_list[index][1] for index, _ in scored]
@@ -120,6 +147,3 @@ class FinishedHeat(Finished, AnomalyScoring):
 
     def result(self, outputs: Outputs, sample: Sample, score_map: bool = False) -> Result:
         return super().result([outputs[0], outputs[-1]], sample)
-
-    def to_score(self, outputs: Outputs, sample: Sample) -> tuple[float, np.ndarray]:
-        return super().to_score([outputs[0], outputs[-1]], sample)

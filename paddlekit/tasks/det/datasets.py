@@ -24,6 +24,7 @@ from paddlekit.data.instance_masks import with_read_masks
 from paddlekit.data.lists import find_listed_file, read_labels, read_pairs
 from paddlekit.errors import DataError
 from paddlekit.preprocessing.base import Chain
+from paddlekit.tasks.det.nodata import labels_within_data
 from paddlekit.tasks.det.transforms.calls import ArrangeMaskRCNN
 from paddlekit.utils import checks, logging
 from paddlekit.utils.atomic import PathLike
@@ -56,6 +57,7 @@ class DetectionDataset(Dataset):
             raise DataError(f"The labels repeat {checks.first_few(repeated)}. List each once.")
         known = dict.fromkeys(labels)
         entries = [(path, annotation.with_labels(known, path)) for path, annotation in entries]
+        entries = [(path, labels_within_data(path, annotation)) for path, annotation in entries]
         upright = getattr(transforms, "upright", True)
         file_list = [[str(p), a if upright else a.as_stored or a] for p, a in entries]
         super().__init__(

@@ -9,6 +9,7 @@ from typing_extensions import Self
 
 from paddlekit.core import boxes as box_ops
 from paddlekit.core.card import ModelCard
+from paddlekit.core.geo import Coverage
 from paddlekit.core.graphs import Value
 from paddlekit.core.sample import Instances, Sample
 from paddlekit.errors import ModelError
@@ -28,7 +29,7 @@ from paddlekit.inference.result import Result
 from paddlekit.inference.scales import training_record
 from paddlekit.preprocessing.geometry import boxes_to_source
 from paddlekit.preprocessing.graph_picture import GraphPicture
-from paddlekit.tasks.det import graph
+from paddlekit.tasks.det import graph, nodata
 from paddlekit.tasks.det.counting.classes import OneClassRule, overlapping_classes
 from paddlekit.tasks.det.counting.crowds import Crowd, capacity_of, may_be_full
 from paddlekit.tasks.det.counting.scale import ScaleChoice
@@ -184,6 +185,9 @@ class Detection(Postprocessor):
         )
         found, tiles = choice.in_tiles(whole, scene) or (whole, None)
         return self._result_of(found, scene.size), tiles
+
+    def within_data(self, result: Result, coverage: Coverage) -> Result:
+        return self._result_of(nodata.within_data(self._unnumbered(result), coverage), result.size)
 
     def _unnumbered(self, result: Result) -> Instances:
         found = objects_of(result)

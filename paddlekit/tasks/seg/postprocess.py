@@ -8,11 +8,10 @@ from typing import Any
 import cv2
 import numpy as np
 
-from paddlekit.core import geo
 from paddlekit.core.boxes import corners
 from paddlekit.core.card import ModelCard
+from paddlekit.core.geo import Coverage
 from paddlekit.core.graphs import Value
-from paddlekit.core.images import ImageSource
 from paddlekit.core.masks import on_centres
 from paddlekit.core.sample import IGNORE_LABEL, Sample
 from paddlekit.data.dataset import Dataset
@@ -143,8 +142,9 @@ class Segmentation(Postprocessor):
         fill_from_tiles(whole, image, tiles, segment, stride)
         return replace(whole, doubt=float(np.mean(doubts)))
 
-    def mark_missing(self, result: Result, source: ImageSource) -> None:
-        geo.mark_missing(result.label_map, source)
+    def within_data(self, result: Result, coverage: Coverage) -> Result:
+        coverage.mark(result.label_map)
+        return result
 
     def doubt(self, result: Result) -> float:
         assert isinstance(result, MapResult)

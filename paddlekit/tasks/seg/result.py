@@ -15,8 +15,23 @@ from typing_extensions import Self
 from paddlekit.core import features, geo
 from paddlekit.core.label_maps import class_pixels
 from paddlekit.core.sample import IGNORE_LABEL
+from paddlekit.errors import DiskFullError
 from paddlekit.inference.result import Result
 from paddlekit.viz.label_maps import draw_label_map
+
+
+def _zeros_on_disk(width: int, height: int) -> np.ndarray:
+    """Each row is written now: a full disk would later kill the process, and raise nothing."""
+    try:
+        with tempfile.TemporaryFile() as file:
+            file.writelines(itertools.repeat(bytes(width), height))
+            file.flush()
+            return np.memmap(file, np.uint8, "r+", shape=(height, width))
+    except OSError as error:
+        raise DiskFullError(
+            f"{tempfile.gettempdir()} can't take a label map of {width * height / 1e6:,.0f} MB: "
+            f"{error.strerror}. Free some space there, or set TMPDIR to another folder."
+        ) from error
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -37,8 +52,7 @@ class MapResult(Result):
         if size[0] * size[1] <= geo.LARGEST_WHOLE:
             labels = np.zeros(size[::-1], np.uint8)
         else:  # the system can then move it out of memory
-            with tempfile.TemporaryFile() as file:
-                labels = np.memmap(file, np.uint8, "w+", shape=size[::-1])
+            labels = _zeros_on_disk(*size)
         return cls(names=names, size=size, _label_map=labels, _score_map=scores)
 
     @property
@@ -51,7 +65,7 @@ class MapResult(Result):
 
     @property
     def _area(self) -> int:
-        return self._with_data or int(self._pixels.sum())
+        return self._with_data or int(self._pixels.sum()) or 1
 
     @property
     def class_ids(self) -> np.ndarray:
