@@ -5,6 +5,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from det_support import small
@@ -31,10 +32,10 @@ def train(data, model, **options):
 
 
 def photos_of(root, folder="more"):
-    """Other files than the dataset's, with the same pictures."""
+    """Pictures like the dataset's. They are upside down, since copies of val are left out."""
     Path(folder).mkdir()
     for image in Path(root, "JPEGImages").iterdir():
-        Path(folder, image.name).write_bytes(image.read_bytes() + b"\0")
+        cv2.imwrite(f"{folder}/{image.name}", cv2.imread(str(image))[::-1])
     return sorted(Path(folder).iterdir())
 
 

@@ -130,8 +130,8 @@ def test_evaluate_leaves_out_the_images_that_trained_the_model(run, capsys):
 
 def test_fine_tuning_and_resuming_say_it_too(shapes, capsys):
     def part(start, stop):
-        dataset = shape_set(shapes, "train")
-        dataset.file_list = dataset.file_list[start:stop]
+        dataset = shape_set(shapes, "val")
+        dataset.file_list = shape_set(shapes, "train").file_list[start:stop]
         return dataset
 
     fit(Smooth, shapes, 1, part(0, 9), save_dir="first")
