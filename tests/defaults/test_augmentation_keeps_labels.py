@@ -114,6 +114,17 @@ def test_whole_images_are_not_flipped_where_the_test_can_tell_nothing(caplog):
     assert "could not show" in caplog.text
 
 
+def test_small_mirror_images_in_large_photos_are_not_flipped():
+    data, margin = saved("det", scenes(ARROWS, 4)), 1952
+    for path in data.glob("labels/*.txt"):
+        image = cv2.imread(picture := f"{data}/images/{path.stem}.png")
+        cv2.imwrite(picture, np.pad(image, ((0, 0), (margin, margin), (0, 0))))
+        rows = np.loadtxt(path)
+        rows[:, 1::2] = (rows[:, 1::2] * SIDE + (margin, 0)) / (SIDE + 2 * margin)
+        np.savetxt(path, rows, "%g")
+    assert "flip" not in kinds_for(data)
+
+
 def test_the_user_has_the_last_word(caplog):
     assert kinds_for(saved("det", scenes(ARROWS, 4)), augment="flip") == {"flip"}
     assert "No flips" not in caplog.text

@@ -24,7 +24,8 @@ UNLABELLED = None
 
 _MOST_WHOLE_IMAGES, _MOST_IMAGES_WITH_PARTS = 400, 100
 _PARTS_OF_A_CLASS = 3  # in one image, so that no image decides for its class
-_IMAGE_SIDE, _SEARCH_SIDE, _LEAST_PART = 512, 16, 4
+_IMAGE_SIDE, _LARGEST_IMAGE_SIDE = 512, 4096
+_LEAST_PART, _CLEAR_PART, _SEARCHED_PART = 4, 24, 16  # in pixels
 _MOST_OVERLAP = 0.2  # with an object, for a part to count as unlabelled
 
 Move = Callable[[np.ndarray], np.ndarray]
@@ -56,6 +57,13 @@ def _object_boxes(annotation: Any) -> Iterator[tuple[Hashable, np.ndarray]]:
         yield item.name, np.divide(item.box, np.tile(annotation.size, 2))
 
 
+def _side_for_objects(annotation: Any) -> int:
+    """A long side at which the image's usual object still shows its shape."""
+    sides = [math.sqrt(box_ops.areas(np.array(item.box))) for item in annotation.objects]
+    wanted = max(annotation.size) * min(1, _CLEAR_PART / np.median(sides or [math.inf]))
+    return int(np.clip(wanted, _IMAGE_SIDE, _LARGEST_IMAGE_SIDE))
+
+
 def _region_boxes(mask: Any, classes: int) -> Iterator[tuple[Hashable, np.ndarray]]:
     """The box around each connected region of a label map, a class's largest first."""
     label_map = mask.read(np.where((mask.ids >= 0) & (mask.ids < classes), mask.ids, classes))
@@ -72,7 +80,9 @@ def _look_alike(image: np.ndarray, moved: np.ndarray, taken: np.ndarray) -> np.n
 
     Where only the left-hand parts are labelled, this finds the right-hand ones.
     """
-    scale = min(1.0, _SEARCH_SIDE / min(moved.shape[:2]))
+    scale = min(1.0, _SEARCHED_PART / min(moved.shape[:2]), _IMAGE_SIDE / max(image.shape[:2]))
+    if scale * min(moved.shape[:2]) < _LEAST_PART:
+        return None
     scene, wanted = (
         cv2.resize(np.ascontiguousarray(a), None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
         for a in (image, moved)
@@ -93,8 +103,9 @@ def _look_alike(image: np.ndarray, moved: np.ndarray, taken: np.ndarray) -> np.n
 
 
 def _parts_of(number: int, entry: Entry, found: FolderData, moves: Sequence[Move]) -> list[Example]:
-    image, is_map = thumbnail(entry[0], _IMAGE_SIDE), found.kind is LabelKind.LABEL_MAP
+    is_map = found.kind is LabelKind.LABEL_MAP
     boxes = list(_region_boxes(entry[1], len(found.labels)) if is_map else _object_boxes(entry[1]))
+    image = thumbnail(entry[0], _IMAGE_SIDE if is_map else _side_for_objects(entry[1]))
     # A label map's first class is its background, among which look-alikes may lie.
     taken = np.reshape([box for label, box in boxes if not (is_map and label == 0)], (-1, 4))
     counts, examples = collections.Counter[Hashable](), []

@@ -57,7 +57,9 @@ def _loses_hits(plain: np.ndarray, moved: np.ndarray) -> bool:
 
 
 def _is_changed(given: np.ndarray, marks: np.ndarray, number: int) -> bool:
-    """`marks` has the true classes, and `given` three tables like it: what a classifier gives the
+    """Whether the examples of class `number` stop being of that class when they are moved.
+
+    `marks` has the true classes, and `given` three tables like it: what a classifier gives the
     examples, what it gives their moved copies, and what one that also learned from such copies
     gives the examples.
 
