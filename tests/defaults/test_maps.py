@@ -160,7 +160,7 @@ def test_a_raster_without_any_data_has_no_rows_and_gets_no_draft(task):
 
 
 def test_masks_are_cut_and_rotated_boxes_are_judged_by_their_own_pixels():
-    from paddlekit.tasks.det.nodata import within_data
+    from paddlekit.tasks.det.counting.nodata import within_data
 
     classes = np.zeros(4, int)
     masks = mask_array(Mask(Patch(int(x), int(y), np.ones((16, 16), "u1"))) for x, y, *_ in SQUARES)

@@ -24,7 +24,7 @@ from paddlekit.data.instance_masks import with_read_masks
 from paddlekit.data.lists import find_listed_file, read_labels, read_pairs
 from paddlekit.errors import DataError
 from paddlekit.preprocessing.base import Chain
-from paddlekit.tasks.det.nodata import labels_within_data
+from paddlekit.tasks.det.counting.nodata import labels_within_data
 from paddlekit.tasks.det.transforms.calls import ArrangeMaskRCNN
 from paddlekit.utils import checks, logging
 from paddlekit.utils.atomic import PathLike

@@ -29,7 +29,8 @@ from paddlekit.inference.result import Result
 from paddlekit.inference.scales import training_record
 from paddlekit.preprocessing.geometry import boxes_to_source
 from paddlekit.preprocessing.graph_picture import GraphPicture
-from paddlekit.tasks.det import graph, nodata
+from paddlekit.tasks.det import graph
+from paddlekit.tasks.det.counting import nodata
 from paddlekit.tasks.det.counting.classes import OneClassRule, overlapping_classes
 from paddlekit.tasks.det.counting.crowds import Crowd, capacity_of, may_be_full
 from paddlekit.tasks.det.counting.scale import ScaleChoice
