@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from paddlekit.cli.options import COUNT, PATH, Report, devices_option, numbers, reports, summary
+from paddlekit.utils import atomic
 from paddlekit.utils.tables import table
 
 
@@ -49,6 +50,7 @@ def export(model: Path, kind: str, save_dir: Path, data: Path | None, **options:
     from paddlekit.loading import load_model
     from paddlekit.workflows.evaluation import quantize_folder
 
+    atomic.check_folder_path(save_dir)
     loaded = load_model(model, options["fixed_input_shape"])
     done = {"format": kind, "save_dir": str(save_dir)}
     if data is not None:
@@ -88,6 +90,7 @@ def prune(model: Path, data: Path, save_dir: Path, **options: Any) -> Report:
     """Prune a checkpoint to a share of its FLOPs, and fine-tune it on DATA."""
     from paddlekit.workflows import pruning
 
+    atomic.check_folder_path(save_dir)
     given = {name: value for name, value in options.items() if value is not None}
     card = pruning.prune(model, data, save_dir=save_dir, **given).card
     pairs = {

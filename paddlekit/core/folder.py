@@ -11,6 +11,7 @@ from paddlekit.core.card import FILE_NAME as CARD
 from paddlekit.core.card import MAX_BYTES, METADATA_KEY, ModelCard
 from paddlekit.errors import DiskFullError, FileInUseError, ModelError, UsageError
 from paddlekit.utils import atomic, stack
+from paddlekit.utils.storage import receipts
 
 SUCCESS = ".success"
 WEIGHTS = "model.pdparams"
@@ -22,9 +23,12 @@ PROGRAM_WEIGHTS = "model.pdiparams"
 PADDLEX_PROGRAM, PADDLEX_WEIGHTS = "__model__", "__params__"
 BEST_MODEL = "best_model"
 
-CHECKPOINT_FILES = frozenset({CARD, SUCCESS, WEIGHTS, OPTIMIZER, EVAL_DETAILS, TRAIN_STATE})
+CHECKPOINT_FILES = frozenset(
+    {CARD, SUCCESS, WEIGHTS, OPTIMIZER, EVAL_DETAILS, TRAIN_STATE, receipts.FILE_NAME}
+)
 
-_WITHOUT_CHECKSUM = {CARD, SUCCESS, EVAL_DETAILS}  # `evaluate` may write the details again
+# `evaluate` may write the details again, and then adds a receipt for them.
+_WITHOUT_CHECKSUM = {CARD, SUCCESS, EVAL_DETAILS, receipts.FILE_NAME}
 _KIND_NAMES = {"checkpoint": "a checkpoint", "paddle": "a Paddle export", "onnx": "an ONNX export"}
 
 
@@ -110,6 +114,27 @@ def replaceable_files(target: Path, kind: str) -> frozenset[str]:
     return frozenset({CARD, SUCCESS, *needed_files(old)})
 
 
+def edited_files(folder: Path) -> list[Path]:
+    """The files of a model folder that someone has changed, such as a threshold in its card.
+
+    `.success` holds the card's checksum, and the card holds those of the other files.
+    """
+    card, success = folder / CARD, folder / SUCCESS
+    if not (card.is_file() and success.is_file()):
+        return []
+    try:
+        sums = ModelCard.read(folder).checksums or {}
+    except ModelError:
+        return [card]
+    saved_at = success.stat().st_mtime_ns
+    # Weights are large, so only those that were written after the folder was finished are read.
+    later = (f for f in folder.iterdir() if f.name in sums and f.stat().st_mtime_ns > saved_at)
+    edited = [file for file in later if checksums.of_file(file) != sums[file.name]]
+    if success.read_bytes() not in (b"", receipts.file_checksum(card)):  # empty in early releases
+        edited.append(card)
+    return edited
+
+
 @contextlib.contextmanager
 def writing_model_folder(target: Path, card: ModelCard) -> Iterator[Path]:
     """Yield a folder to fill. It appears at `target`, with `card`, once the block succeeds."""
@@ -121,7 +146,9 @@ def writing_model_folder(target: Path, card: ModelCard) -> Iterator[Path]:
             names = sorted({file.name for file in staging.iterdir()} - _WITHOUT_CHECKSUM)
             sums = {name: checksums.of_file(staging / name) for name in names}
             dataclasses.replace(card, checksums=sums).write(staging)
-            (staging / SUCCESS).touch()
+            (staging / SUCCESS).write_bytes(receipts.file_checksum(staging / CARD))
+            for file in edited_files(target):
+                atomic.keep_edited(file)
     except FileInUseError as error:
         raise ModelError(
             f"Can't write {target}: {error} Models saved earlier are whole."

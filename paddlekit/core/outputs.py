@@ -1,7 +1,8 @@
 """Knows the files that paddlekit wrote, so that none is read as data and no other is replaced.
 
 Each is known by its own name and content. A mark on the folder would not do: people save into
-folders that hold their own files too, and move drawings elsewhere.
+folders that hold their own files too, and move drawings elsewhere. An output that was changed in
+any way is the user's, and a checksum shows that: inside a picture or a page, and else in a receipt.
 """
 
 import functools
@@ -15,6 +16,8 @@ from pathlib import Path
 from paddlekit.core import folder as files
 from paddlekit.core import rasters
 from paddlekit.errors import UsageError
+from paddlekit.utils import atomic
+from paddlekit.utils.storage import receipts
 
 RESULTS_FILE = "predictions.json"
 COCO_RESULTS = {"bbox": "bbox.json", "mask": "segm.json"}  # by their keys in the details
@@ -65,20 +68,52 @@ _PNG_HEADER_BYTES, _HEAD_BYTES, _LONGEST_RECORD = 33, 1 << 14, 1 << 28
 _RECORD = re.compile(
     rb'\[\r?\n(?P<indent> ?)\{"image": "([^"\\]|\\.)*", "(predictions": \[|error": ")'
 )
+# A file's own checksum is that of its content with zeros in the checksum's place.
+_BLANK_SEAL = b" checksum=" + b"0" * len(receipts.checksum(b""))
+_SEAL = re.compile(rb"paddlekit( checksum=[0-9a-f]{16})")
 _MODEL_SUFFIXES = (".onnx", ".pdparams", ".pdopt", ".pdiparams")
+
+
+def _seal_of(content: bytes) -> bytes:
+    return b" checksum=" + receipts.checksum(content)
 
 
 def marked_jpeg(content: bytes) -> bytes:
     """With a comment after the JFIF segment, which must stay first."""
-    end = 4 + int.from_bytes(content[4:6], "big")
-    comment = b"\xff\xfe" + (2 + len(_MARK)).to_bytes(2, "big") + _MARK
-    return content[:end] + comment + content[end:]
+    end, text = 4 + int.from_bytes(content[4:6], "big"), _MARK + _BLANK_SEAL
+    comment = b"\xff\xfe" + (2 + len(text)).to_bytes(2, "big") + text
+    blank = content[:end] + comment + content[end:]
+    return blank.replace(_BLANK_SEAL, _seal_of(blank), 1)
 
 
 def marked_png(content: bytes) -> bytes:
-    body = b"tEXtComment\0" + _MARK
-    chunk = (len(body) - 4).to_bytes(4, "big") + body + zlib.crc32(body).to_bytes(4, "big")
-    return content[:_PNG_HEADER_BYTES] + chunk + content[_PNG_HEADER_BYTES:]
+    def with_comment(seal: bytes, has_crc: bool) -> bytes:
+        body = b"tEXtComment\0" + _MARK + seal
+        crc = zlib.crc32(body) if has_crc else 0
+        chunk = (len(body) - 4).to_bytes(4, "big") + body + crc.to_bytes(4, "big")
+        return content[:_PNG_HEADER_BYTES] + chunk + content[_PNG_HEADER_BYTES:]
+
+    # The chunk's CRC depends on the checksum, so the checksum must not depend on it.
+    return with_comment(_seal_of(with_comment(_BLANK_SEAL, has_crc=False)), has_crc=True)
+
+
+def sealed_page(content: bytes) -> bytes:
+    """With its checksum in a comment after PAGE_MARK."""
+    blank = content.replace(PAGE_MARK, b"%s<!-- paddlekit%s -->" % (PAGE_MARK, _BLANK_SEAL), 1)
+    return blank.replace(_BLANK_SEAL, _seal_of(blank), 1)
+
+
+def is_edited(path: Path) -> bool:
+    """Whether an output differs from what paddlekit wrote.
+
+    Without a checksum nobody can tell. A sheet then counts as edited, as sheets often are.
+    """
+    if not (seal := _SEAL.search(_head(path))):
+        matches = receipts.matches(path)
+        return path.suffix == ".csv" if matches is None else not matches
+    content, crc = path.read_bytes(), bytes(4 if path.suffix == ".png" else 0)
+    blank = content[: seal.start(1)] + _BLANK_SEAL + crc + content[seal.end(1) + len(crc) :]
+    return _seal_of(blank) != seal[1]
 
 
 def _head(path: Path) -> bytes:
@@ -134,7 +169,7 @@ def _is_drawing(path: Path) -> bool:
     if not path.is_file():
         return False
     if _has_mark(path):
-        return True
+        return not is_edited(path)
     results = path.with_name(RESULTS_FILE).absolute()
     return path.name in _unmarked_drawings(results, results.stat().st_mtime_ns)
 
@@ -162,6 +197,7 @@ _TESTS: dict[str, Callable[[Path], bool]] = {
     RESULTS_SHEET: lambda path: _head(path).startswith(
         ",".join(RESULT_COLUMNS).encode("utf-8-sig")
     ),
+    receipts.FILE_NAME: lambda path: True,
     files.EVAL_DETAILS: _is_details,
     **dict.fromkeys(COCO_RESULTS.values(), _is_coco_results),
     **dict.fromkeys((files.CARD, files.PROGRAM, files.TRAIN_STATE), _is_in_model),
@@ -172,7 +208,8 @@ _TESTS: dict[str, Callable[[Path], bool]] = {
 def is_output(path: Path) -> bool:
     """Whether predict, evaluate, check, export or training wrote it.
 
-    Only a file with a name like theirs is opened.
+    Only a file with a name like theirs is opened. A drawing that was edited is no output any more.
+    A sheet still is one, so that it is never taken for labels.
     """
     name = path.name
     try:
@@ -206,9 +243,16 @@ def holds_only_outputs(folder: Path) -> bool:
 
 
 def check_replaceable(path: Path) -> None:
-    """Refuse a path at which a file stands that paddlekit did not write."""
-    if os.path.lexists(path) and not is_output(path):
-        raise UsageError(
-            f"{path} exists and paddlekit did not write it, so it is not replaced. Move it, or "
-            "choose another --save-dir."
-        )
+    """Refuse a path that can't be written, or at which a file of the user's stands."""
+    atomic.check_folder_path(path.parent)
+    if not os.path.lexists(path):
+        return
+    if not is_output(path):
+        reason = "paddlekit did not write it"
+    elif is_edited(path):
+        reason = "may have been edited since paddlekit wrote it"
+    else:
+        return
+    raise UsageError(
+        f"{path} exists and {reason}, so it is not replaced. Move it, or choose another --save-dir."
+    )

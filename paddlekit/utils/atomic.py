@@ -3,8 +3,11 @@
 import contextlib
 import ctypes
 import errno
+import filecmp
 import functools
+import itertools
 import os
+import shutil
 import sys
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -13,6 +16,7 @@ from typing import TypeVar
 
 from paddlekit.errors import FileInUseError, UsageError
 from paddlekit.utils import checks, logging, names, workspaces
+from paddlekit.utils.storage import receipts
 
 PathLike = names.PathLike
 Result = TypeVar("Result")
@@ -47,11 +51,42 @@ def _delete(file: Path) -> None:
     _patiently(lambda: file.unlink(missing_ok=True), file)
 
 
-def check_folder_path(path: Path) -> None:
-    """Refuse a path at which, or above which, a file stands."""
+def keep_edited(path: Path) -> None:
+    """Copy an output that someone has edited to a new name, before it is replaced."""
+    starts = itertools.chain(["edited"], (f"edited_{number}" for number in itertools.count(2)))
+    places = (path.with_name(f"{start}_{path.name}") for start in starts)
+    for kept in places:
+        if not os.path.lexists(kept):
+            break
+        if kept.is_file() and filecmp.cmp(path, kept, shallow=False):
+            return  # it was copied earlier, and could not be replaced then
+    with staged_file(kept) as temporary:
+        shutil.copyfile(path, temporary)
+    logging.info(f"{path} was changed after paddlekit wrote it, so it is kept as {kept.name}.")
+
+
+def _check_no_file_above(path: Path) -> None:
     for part in (path, *path.parents):
         if os.path.lexists(part) and not part.is_dir():
             raise UsageError(f"{part} is a file, so {path} can't be a folder. Choose another path.")
+
+
+def check_folder_path(path: Path) -> None:
+    """Refuse a path that can't be a folder to write into. Commands call this before their work.
+
+    Only trying is reliable, since permission bits do not show access lists or a server's rules.
+    """
+    _check_no_file_above(path)
+    nearest = next(part for part in (path, *path.absolute().parents) if part.is_dir())
+    trial = nearest / workspaces.new_name(Path("trial"))
+    try:
+        trial.mkdir()
+        trial.rmdir()
+    except OSError as error:
+        if isinstance(error, PermissionError) or error.errno == errno.EROFS:
+            raise UsageError(
+                f"Can't write to {path}: {error.strerror}. Choose another folder."
+            ) from error
 
 
 def _flush(path: Path) -> None:
@@ -96,6 +131,7 @@ def write_together(folder: Path, contents: Mapping[str, bytes]) -> None:
         for name, content in contents.items():
             (staging / name).write_bytes(content)
             _flush(staging / name)
+            receipts.add(folder / name, staging / name)
         _move_files_in(staging, folder, contents)
 
 
@@ -108,13 +144,14 @@ def _clear_once(folder: Path) -> None:
 @contextlib.contextmanager
 def staged_file(path: Path) -> Iterator[Path]:
     """Yield a name to write to. The file appears at `path` when the block ends without an error."""
-    check_folder_path(path.parent)
+    _check_no_file_above(path.parent)
     if path.is_dir():
         raise UsageError(f"{path} is a folder. Give the name of a file.")
     _clear_once(path.parent.absolute())
     with workspaces.workspace(path.parent, path, workspaces.FILE) as staging:
         yield (temporary := staging / f"new{path.suffix}")
         _flush(temporary)
+        receipts.add(path, temporary)
         rename(temporary, path)
 
 

@@ -18,7 +18,7 @@ from paddlekit.options.keywords import Settings
 from paddlekit.options.kinds import Devices
 from paddlekit.tasks import TaskName
 from paddlekit.tasks.augmentation import Augment
-from paddlekit.utils import clock, logging
+from paddlekit.utils import atomic, clock, logging
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.checks import counted
 from paddlekit.utils.names import FormatName
@@ -118,6 +118,7 @@ def train(
         settings=settings,
     )
     group = Group.join()
+    group.on_main(lambda: atomic.check_folder_path(Path(save_dir)))  # before the data is read
     plan = make_plan(request, group)
     if group.is_main:
         _announce(plan)

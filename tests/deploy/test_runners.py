@@ -105,6 +105,7 @@ def test_a_video_is_predicted_and_drawn_frame_by_frame(saved, capsys):
         range(len(list(drawn.frames())))
     ) and drawn.rate == 12
     assert sorted(path.name for path in Path("out").iterdir()) == [
+        ".paddlekit_receipts",
         "predictions.json",
         "visualize_影片 1.mp4",
     ]

@@ -25,7 +25,11 @@ def _own_temporary_folder(tmp_path, monkeypatch):
 
 def hidden():
     parts = {part for name in all_below(".") for part in name.split("/")}
-    return sorted(part for part in parts - {".success"} if part.startswith((".", "paddlekit")))
+    return sorted(
+        part
+        for part in parts - {".success", ".paddlekit_receipts"}
+        if part.startswith((".", "paddlekit"))
+    )
 
 
 @pytest.mark.parametrize("exists", [False, True])
@@ -113,7 +117,7 @@ def test_a_killed_prediction_is_cleared_by_the_next():
     command = ["predict", CLASSIFIER, str(write_clip("a.mp4", 3)), "--save-dir", "out"]
     assert kill_at("os.fsync", 1, lambda: main(command)) and hidden()
     assert main(command) == 0
-    assert all_below("out") == ["predictions.json", "visualize_a.mp4"]
+    assert all_below("out") == [".paddlekit_receipts", "predictions.json", "visualize_a.mp4"]
 
 
 def test_a_cut_off_video_never_gets_its_name(capsys):

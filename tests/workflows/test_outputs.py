@@ -12,6 +12,7 @@ from PIL import Image
 
 import paddlekit as pdx
 from paddlekit.cli import main
+from paddlekit.utils.storage import receipts
 
 CLASSIFIER, DETECTOR, SEGMENTER = (str(STORED / f"{task}/onnx") for task in ("cls", "det", "seg"))
 PHOTO = STORED / "seg/image.png"
@@ -118,7 +119,7 @@ def test_the_first_releases_output_is_replaced_and_never_read(predict):
     Path("photos/predictions.json").write_text(f"[\n{lines}\n]\n")
     before = all_below("photos")
     assert len(predict(SEGMENTER, "photos", "--save-dir", "photos")) == 2
-    assert all_below("photos") == sorted([*before, "labels_a_2.png"])
+    assert all_below("photos") == sorted([*before, "labels_a_2.png", receipts.FILE_NAME])
 
 
 @pytest.mark.parametrize(
@@ -189,9 +190,9 @@ def test_odd_names_go_through_predict(stem, predict, capsys):
     assert json.loads(Path(stem, "predictions.json").read_bytes()) == records
     assert all(Path(record["label_map"]).is_file() for record in records)
     suffixes = sorted(path.suffix for path in Path(stem).iterdir())
-    assert suffixes == [".jpg", ".json", ".mp4", ".png", ".png", ".png"]
+    assert suffixes == ["", ".jpg", ".json", ".mp4", ".png", ".png", ".png"]
     assert main(["predict", SEGMENTER, "photos", str(clip), "--save-dir", stem]) == 0
-    assert stem[:3] in capsys.readouterr().out and len(os.listdir(stem)) == 6  # noqa: PTH208
+    assert stem[:3] in capsys.readouterr().out and len(os.listdir(stem)) == 7  # noqa: PTH208
 
 
 @pytest.mark.parametrize("to", ["voc", "coco", "yolo", "masks"])

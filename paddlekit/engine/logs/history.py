@@ -1,16 +1,27 @@
 """metrics.csv and curves.png: one row for each epoch."""
 
+import contextlib
 import csv
 import io
 import time
+from pathlib import Path
 from typing import Any
 
 from paddlekit.engine.hooks import Hook, Run
 from paddlekit.engine.run_folder import CURVES_FILE, METRICS_FILE
 from paddlekit.utils import atomic
+from paddlekit.utils.storage import receipts
 from paddlekit.viz.curves import draw_curves
 
 _SECONDS_BETWEEN_PICTURES = 60
+
+
+def _update(path: Path, content: bytes) -> None:
+    """Someone may have added notes to it, during the run or before resuming it."""
+    with contextlib.suppress(PermissionError):  # a file that can't be read can't be replaced either
+        if path.is_file() and receipts.matches(path) is False:
+            atomic.keep_edited(path)
+    atomic.write_unless_held(path, content)
 
 
 class History(Hook):
@@ -59,9 +70,9 @@ class History(Hook):
         )
         writer.writeheader()
         writer.writerows(self._rows)
-        atomic.write_unless_held(trainer.save_dir / METRICS_FILE, table.getvalue().encode())
+        _update(trainer.save_dir / METRICS_FILE, table.getvalue().encode())
         if draw:
-            atomic.write_unless_held(trainer.save_dir / CURVES_FILE, draw_curves(self._rows))
+            _update(trainer.save_dir / CURVES_FILE, draw_curves(self._rows))
             self._drawn_at = time.monotonic()
 
     def state_dict(self) -> dict[str, Any]:
