@@ -1,6 +1,7 @@
 """The `save_dir` of a run: its lock, its checkpoints, and what earlier runs left in it."""
 
 import contextlib
+import glob
 import itertools
 import re
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ METRICS_FILE, CURVES_FILE, VDL_FOLDER = "metrics.csv", "curves.png", "vdl_log"
 REPORT_FILE, MISTAKES_FILE = "report.html", "report_mistakes.csv"
 
 _CHECKPOINT_NAME = re.compile(r"(epoch|step)_\d+")
+_ARCHIVE = "previous_run_"
 _LOCK_WAIT_SECONDS = 2  # a killed run's ranks take a moment to go
 
 
@@ -29,6 +31,19 @@ def _progress_in(folder: Path) -> Progress | None:
         if all((folder / name).is_file() for name in needed) and (state := TrainState.read(folder)):
             return state.progress
     return None
+
+
+def _copy_checkpoint(source: Path, target: Path) -> None:
+    with files.writing_model_folder(target, ModelCard.read(source)) as copy:
+        for name in files.CHECKPOINT_FILES:
+            if (source / name).is_file():
+                checksums.copy_verified(source / name, copy / name)
+
+
+def set_aside_versions(checkpoint: Path) -> list[Path]:
+    """The checkpoints that stood at this path until later runs moved them, newest first."""
+    found = checkpoint.parent.glob(f"{_ARCHIVE}*/{glob.escape(checkpoint.name)}")
+    return sorted(found, key=lambda path: (len(path.parent.name), path.parent.name), reverse=True)
 
 
 class RunFolder:
@@ -94,9 +109,10 @@ class RunFolder:
 
         if earlier_best and not self.best_model.exists() and of_this_run(earlier_best):
             self._copy_to_best(earlier_best)
-        # best_model is behind if another program held it when the best epoch was saved.
+        # best_model is behind if another program held it when the best epoch was saved, or if the
+        # run was killed just then.
         held = of_this_run(self.best_model)
-        if resumed and held and (held.best_epoch or 0) < (progress.best_epoch or 0):
+        if resumed and ((held and held.best_epoch) or 0) < (progress.best_epoch or 0):
             best_epoch = resumed.resolve().parent / f"epoch_{progress.best_epoch}"
             if of_this_run(best_epoch):
                 self._copy_to_best(best_epoch)
@@ -104,17 +120,29 @@ class RunFolder:
         return (best.best_score, best.best_epoch) if best else (None, None)
 
     def _copy_to_best(self, source: Path) -> None:
-        with files.writing_model_folder(self.best_model, ModelCard.read(source)) as copy:
-            for name in files.CHECKPOINT_FILES:
-                if (source / name).is_file():
-                    checksums.copy_verified(source / name, copy / name)
+        _copy_checkpoint(source, self.best_model)
+
+    def holds(self, folder: Path) -> bool:
+        """Whether a run in this folder may move, replace or delete that checkpoint."""
+        is_named_so = folder.name == files.BEST_MODEL or _CHECKPOINT_NAME.fullmatch(folder.name)
+        return bool(is_named_so) and folder.parent.resolve() == self.path.resolve()
+
+    def preserve(self, checkpoint: Path) -> None:
+        """Put a copy among the earlier results, if this run could replace or delete it."""
+        if self.holds(checkpoint) and (checkpoint / files.CARD).is_file():
+            _copy_checkpoint(checkpoint, copy := self._new_archive() / checkpoint.name)
+            logging.info(f"This run may replace {checkpoint}, so {copy} is a copy of it.")
+
+    def _new_archive(self) -> Path:
+        names = (self.path / f"{_ARCHIVE}{number}" for number in itertools.count(1))
+        archive = next(name for name in names if not name.exists())
+        archive.mkdir()
+        return archive
 
     def _set_aside(self, paths: list[Path]) -> None:
         if not paths:
             return
-        names = (self.path / f"previous_run_{number}" for number in itertools.count(1))
-        archive = next(name for name in names if not name.exists())
-        archive.mkdir()
+        archive = self._new_archive()
         for path in paths:
             atomic.rename(path, archive / path.name)
         logging.warning(f"{self.path} held earlier results. They are now in {archive}.")
@@ -122,4 +150,5 @@ class RunFolder:
     def keep_newest(self, count: int, run_id: str) -> None:
         ours = [folder for progress, folder in self.checkpoints() if progress.run_id == run_id]
         for folder in ours[:-count]:
-            atomic.remove_folder(folder, files.CHECKPOINT_FILES)
+            if not files.edited_files(folder):
+                atomic.remove_folder(folder, files.CHECKPOINT_FILES)

@@ -1,5 +1,6 @@
 """Writes a run's checkpoints, and goes on while another program holds an earlier one open."""
 
+import dataclasses
 from collections.abc import Callable
 
 from paddlekit.engine.checkpoint import Checkpoint
@@ -20,12 +21,16 @@ class CheckpointWriter:
         """Save under `name`. `tick` is called after each folder, which may be slow to write."""
         if is_best:
             self._unsaved_best = name, checkpoint
-        # best_model first: after a kill between the two, the epoch is done again and finds it.
-        if obstacle := self._write_best():
-            logging.warning(f"{obstacle} It is out of date until the next checkpoint.")
-        tick()
+        # A whole best_model goes first: after a kill between the two, the epoch is done again and
+        # finds it. One without the optimizer's state goes second, so that no run resumes from it.
+        if not self._keep:
+            self._update_best()
+            tick()
         checkpoint.write(self._folder.path / name)
         tick()
+        if self._keep:
+            self._update_best()
+            tick()
         logging.info(f"Saved {self._folder.path / name}{', the best so far' if is_best else ''}.")
         if self._keep and checkpoint.state and not self._unsaved_best:
             try:
@@ -35,6 +40,9 @@ class CheckpointWriter:
 
     def replace_best(self, checkpoint: Checkpoint) -> None:
         self._unsaved_best = f"epoch_{checkpoint.card.completed_epochs}", checkpoint
+        self._update_best()
+
+    def _update_best(self) -> None:
         if obstacle := self._write_best():
             logging.warning(f"{obstacle} It is out of date until the next checkpoint.")
 
@@ -48,8 +56,11 @@ class CheckpointWriter:
 
     def _write_best(self) -> FileInUseError | None:
         if self._unsaved_best:
+            best = self._unsaved_best[1]
+            if self._keep:  # AdamW's state is twice as large as the weights
+                best = dataclasses.replace(best, optimizer=None)
             try:
-                self._unsaved_best[1].write(self._folder.best_model)
+                best.write(self._folder.best_model)
             except ModelError as error:
                 if isinstance(error.__cause__, FileInUseError):
                     return error.__cause__

@@ -12,18 +12,25 @@ import cv2
 import paddle
 
 from paddlekit.core.card import ModelCard
+from paddlekit.core.folder import WEIGHTS
 from paddlekit.core.pixels import Pixels
 from paddlekit.data.class_ids import report_ids
 from paddlekit.data.dataset import Dataset
 from paddlekit.engine import freezing, lineage, memory, preflight, training_sets
-from paddlekit.engine.checkpoint import Checkpoint, Progress
+from paddlekit.engine.checkpoint import Checkpoint, Progress, TrainState
 from paddlekit.engine.group import Group
 from paddlekit.engine.hooks import hook_names, users_hooks
 from paddlekit.engine.optimizers import backbone_rate, fitting_backbone_factor
 from paddlekit.engine.priors import fit_priors
-from paddlekit.engine.run_folder import RunFolder
+from paddlekit.engine.run_folder import RunFolder, set_aside_versions
 from paddlekit.engine.schedules import Schedule
-from paddlekit.engine.teaching.choice import LoadModel, as_teacher, check_teacher, resumed_teacher
+from paddlekit.engine.teaching.choice import (
+    LoadModel,
+    as_teacher,
+    check_teacher,
+    names_own_teacher,
+    resumed_teacher,
+)
 from paddlekit.engine.teaching.teacher import Teacher
 from paddlekit.engine.trainable import Trainable
 from paddlekit.engine.trainer import Trainer, TrainJob
@@ -65,7 +72,7 @@ def train(call: Call) -> None:
     group, model, defaults, given = Group.join(), call.model, call.defaults, call.given
     users_hooks(fresh := merge_settings(defaults, {}, given))
     save_dir = fresh.save_dir
-    atomic.check_folder_path(Path(save_dir))
+    group.on_main(lambda: atomic.check_folder_path(Path(save_dir)))
     check_dataset(call.train_set, model.card, "train_dataset")
     if call.val_set is not None:
         check_dataset(call.val_set, model.card, "eval_dataset")
@@ -75,7 +82,9 @@ def train(call: Call) -> None:
         if request is not None:
             group.on_main(lambda: cleanup.enter_context(folder.locked()))
         resumed_path, resumed = _read_resumed(request, folder, group)
-        stored = resumed.state.settings if resumed and resumed.state else {}
+        state = resumed.state if resumed else None
+        call = replace(call, given=(given := with_moved_models(given, state, folder)))
+        stored = state.settings if state else {}
         settings = merge_settings(defaults, stored, given)
         if resumed and resumed.card.format_version == 0:
             model.postprocessor_class.complete_paddlex_card(resumed.card)
@@ -90,9 +99,11 @@ def train(call: Call) -> None:
             report_ids(call.train_set.labels, known, model.postprocessor_class.first_class)
         devices = _devices(settings, group)
         job = _prepare(call, settings, resumed, devices, group)
-        del resumed
+        del resumed, state
         best = group.on_main(lambda: folder.prepare(job.progress, resumed_path))
         job.progress.best_score, job.progress.best_epoch = best
+        if job.teacher and (source := job.teacher.card.folder):
+            group.on_main(lambda: folder.preserve(Path(source)))
         with signals:
             last, interrupted = _run_within_memory(job, group, devices, signals)
         model.adopt(last)
@@ -107,6 +118,26 @@ def train(call: Call) -> None:
         logging.info(
             f"{folder.best_model} is epoch {progress.best_epoch}, at {progress.best_score:.4f}."
         )
+
+
+def with_moved_models(
+    given: Mapping[str, Any], resumed: TrainState | None, folder: RunFolder
+) -> dict[str, Any]:
+    """The options of a command that is given again, after its first run has moved its sources.
+
+    A run sets aside the checkpoints that it finds in its folder, even its own teacher.
+    """
+    options = dict(given)
+    if resumed and names_own_teacher(options.get("teacher"), resumed, folder):
+        del options["teacher"]  # The resumed run then finds that teacher by its weights.
+    for name in ("teacher", "pretrain_weights"):
+        if not isinstance(source := options.get(name), str | os.PathLike) or Path(source).exists():
+            continue
+        model = Path(source).parent if Path(source).name == WEIGHTS else Path(source)
+        if folder.holds(model) and (moved := set_aside_versions(model)):
+            options[name] = str(moved[0] / Path(source).relative_to(model))
+            logging.info(f"An earlier run has moved {source}, so {name} is {options[name]}.")
+    return options
 
 
 def _weights_source(call: Call, settings: TrainSettings, resumed: Checkpoint | None) -> Any:

@@ -178,7 +178,9 @@ class TrainSettings:
         None, "Also save within epochs.", check.unless(None, check.whole())
     )
     keep_checkpoints: int | None = _option(
-        None, "Keep only the newest, besides best_model.", check.unless(None, check.whole())
+        None,
+        "Keep only this many of the newest, and best_model without the optimizer's state.",
+        check.unless(None, check.whole()),
     )
     save_optimizer: bool = _option(
         True, "Store the optimizer's state, which exact resuming needs.", check.switch

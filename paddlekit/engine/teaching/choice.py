@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import cast
 
 from paddlekit.engine.checkpoint import TrainState
+from paddlekit.engine.run_folder import RunFolder, set_aside_versions
 from paddlekit.engine.teaching.teacher import Teacher
 from paddlekit.engine.trainable import Trainable
 from paddlekit.errors import ModelError, UsageError
@@ -64,11 +65,29 @@ def resumed_teacher(state: TrainState, load: LoadModel) -> Teacher | None:
         return None
     if not (folder := record["folder"]):
         raise UsageError(f"That run had a teacher, which came from no folder. {cure}")
-    try:
-        teacher = load(Path(folder))
-    except ModelError as error:
-        raise UsageError(f"That run's teacher can't be loaded: {error} {cure}") from error
-    if fingerprint(teacher.net) != record["weights"]:
-        raise UsageError(f"That run's teacher came from {folder}, and is there no more. {cure}")
-    logging.info(f"The teacher is {folder} again.")
-    return Teacher(teacher)
+    # A run that is saved into its teacher's save_dir has moved that teacher aside.
+    failure = None
+    for place in (Path(folder), *set_aside_versions(Path(folder))):
+        try:
+            teacher = load(place)
+        except ModelError as error:
+            failure = failure or error
+            continue
+        if fingerprint(teacher.net) == record["weights"]:
+            logging.info(f"The teacher is {place} again.")
+            return Teacher(teacher)
+    if failure:
+        raise UsageError(f"That run's teacher can't be loaded: {failure} {cure}") from failure
+    raise UsageError(f"That run's teacher came from {folder}, and is there no more. {cure}")
+
+
+def names_own_teacher(given: object, state: TrainState, run: RunFolder) -> bool:
+    """Whether `given` is where the resumed run found its teacher, before it saved itself there."""
+    record = state.settings.get("teacher")
+    if not (isinstance(given, str | os.PathLike) and record and record["folder"]):
+        return False
+    path, recorded = Path(given), Path(record["folder"])
+    is_same = recorded.name == path.name and (
+        run.holds(recorded) or recorded in set_aside_versions(path.absolute())
+    )
+    return is_same and run.holds(path)

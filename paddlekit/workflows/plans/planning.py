@@ -43,7 +43,7 @@ from paddlekit.workflows.plans.plan import (
     choose,
 )
 from paddlekit.workflows.plans.recipe_choice import choose_recipe
-from paddlekit.workflows.plans.resuming import resumed_run
+from paddlekit.workflows.plans.resuming import resumed_run, with_sources_found
 from paddlekit.workflows.plans.task_choice import choose_task, refuse_saving_inside
 from paddlekit.workflows.plans.unlabelled import labelling_teacher, with_unlabelled
 
@@ -157,7 +157,7 @@ def new_pace(
     epochs = choose(request.epochs, None, lambda: recipe.epochs(steps, size))
     count, known = checks.whole_number("epochs", epochs.value), fixed | request.settings
     gaps = recipe.settings(steps, count, per_step, network, known, rate_share)
-    recipes = {**gaps, **fixed, "shrink_batch": batch.by is Chooser.RECIPE}
+    recipes = {"keep_checkpoints": 1, **gaps, **fixed, "shrink_batch": batch.by is Chooser.RECIPE}
     options = {name: Choice[object](value, Chooser.RECIPE) for name, value in recipes.items()}
     options.update({name: Choice(value, Chooser.USER) for name, value in request.settings.items()})
     options["seed"] = choose(request.seed, None, lambda: 0)
@@ -201,6 +201,7 @@ def _colours(network: BaseAPI, weights: Pretrained) -> dict[str, list[float]]:
 
 def make_plan(request: Request, group: Group) -> Plan:
     resumed = resumed_run(request, group)
+    request = with_sources_found(request, resumed)
     earlier = resumed.record if resumed else None
     fields = group.on_main(lambda: (card := _parent(request, resumed)) and vars(card))
     parent = ModelCard(**fields) if fields else None

@@ -1,6 +1,8 @@
 """Finds the run that `resume` means."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import msgspec
 
@@ -10,8 +12,9 @@ from paddlekit.core.folder import open_model_folder
 from paddlekit.engine.checkpoint import TrainState
 from paddlekit.engine.group import Group
 from paddlekit.engine.run_folder import RunFolder
-from paddlekit.engine.session import LATEST, find_checkpoint
+from paddlekit.engine.session import LATEST, find_checkpoint, with_moved_models
 from paddlekit.errors import ModelError
+from paddlekit.options.keywords import Settings
 from paddlekit.utils.atomic import PathLike
 from paddlekit.workflows.plans.plan import Request, ResumedRun, RunRecord
 
@@ -32,6 +35,13 @@ def resumed_folder(request: Request, group: Group) -> str | None:
 def time_limit_of(folder: Path) -> float | None:
     state = TrainState.read(folder)
     return state.settings.get("time_limit") if state else None
+
+
+def with_sources_found(request: Request, resumed: ResumedRun | None) -> Request:
+    """Its teacher and first weights may be checkpoints that the run itself has set aside."""
+    state = TrainState.read(resumed.folder) if resumed else None
+    settings = with_moved_models(request.settings, state, RunFolder(request.save_dir))
+    return replace(request, settings=cast(Settings, settings))
 
 
 def resumed_run(request: Request, group: Group) -> ResumedRun | None:
