@@ -10,6 +10,7 @@ import click
 from paddlekit.cli import commands, compress, data, deploy, labelling, train
 from paddlekit.cli.paddlex import is_paddlex_call, paddlex_flags
 from paddlekit.errors import PaddlekitError
+from paddlekit.utils import workspaces
 from paddlekit.version import __version__
 
 MISTAKE, INTERRUPTED = 2, 130
@@ -39,9 +40,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        command = paddlex_flags if arguments and is_paddlex_call(arguments) else paddlekit
-        command.main(list(arguments) or ["--help"], "paddlekit", standalone_mode=False)
-    except click.Abort:
+        _run(arguments)
+    except (click.Abort, KeyboardInterrupt):
         return INTERRUPTED
     except click.ClickException as error:
         return _complain(error.format_message())
@@ -54,6 +54,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         return _complain(f"Out of memory. Close other programs. {str(error)[-300:]}")
     return 0
+
+
+def _run(arguments: Sequence[str]) -> None:
+    """Other libraries hide Ctrl-C and a full temporary folder behind errors of their own."""
+    command = paddlex_flags if arguments and is_paddlex_call(arguments) else paddlekit
+    try:
+        command.main(list(arguments) or ["--help"], "paddlekit", standalone_mode=False)
+    except (click.Abort, click.ClickException, PaddlekitError, MemoryError):
+        raise
+    except Exception as error:
+        if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
+            raise click.Abort from error
+        if not isinstance(error, OSError) or not error.errno or workspaces.is_disk_full(error):
+            workspaces.check_temporary_room()
+        raise
 
 
 def _complain(message: str) -> int:

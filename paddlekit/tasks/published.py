@@ -4,6 +4,8 @@ import functools
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from filelock import FileLock
+
 from paddlekit.core import folder as files
 from paddlekit.core.card import ModelCard
 from paddlekit.errors import ModelError
@@ -11,8 +13,9 @@ from paddlekit.models.backbones import ALL_WEIGHTS
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.on_backbone import OnBackbone
 from paddlekit.tasks.zoo import model_classes
-from paddlekit.utils import logging
+from paddlekit.utils import atomic, logging
 from paddlekit.utils.home import cache_folder
+from paddlekit.utils.storage import caches
 from paddlekit.weights.pretrained import Weights
 
 
@@ -69,14 +72,25 @@ def checkpoint_folder(name: str) -> Path:
     entry, folder = checkpoints()[name], cache_folder("published") / name
     model = entry.untrained()
     if not _holds(folder, model.card):
-        model.net_initialize(entry.key.partition(" for ")[0])
-        model.save_model(folder)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_name(f".{name}.lock")):
+            if not _holds(folder, model.card):  # another process may have had the lock first
+                model.net_initialize(entry.key.partition(" for ")[0])
+                model.save_model(folder)
+    caches.hold(folder)
+    converted = [card.parent for card in folder.parent.glob(f"[!.]*/{files.CARD}")]
+    caches.trim("published", converted, _drop)
     record = entry.record
     logging.info(
         f"{name} is {record.name} (licence {record.licence}), trained on {record.data.name} "
         f"({record.data.terms})."
     )
     return folder
+
+
+def _drop(folder: Path) -> None:
+    if not files.edited_files(folder):
+        atomic.remove_folder(folder, files.CHECKPOINT_FILES)
 
 
 def _holds(folder: Path, wanted: ModelCard) -> bool:

@@ -28,10 +28,10 @@ MAX_MEMBERS = 5_000_000
 
 _UTF8_NAME, _HAS_PASSWORD = 0x800, 0x1
 _NAME_ENCODINGS = ("utf-8", "gb18030", "big5", "cp932", "cp949", "cp866", "cp850", "cp437")
-_CONFIDENT = 0.2  # chardet scores a few right words at about this, and its mistakes at half of it
-_IN_A_WORD = r"[A-Za-z][^\0-\x7f]|[^\0-\x7f][A-Za-z]"
-# One or two characters of GBK may be valid UTF-8 by chance, as 猫 is è. These are no such chance.
-_SURELY_UTF8 = re.compile(rf"[\u0800-\U0010ffff]|[^\0-\x7f]{{3}}|{_IN_A_WORD}")
+_NO_MATCH = "ascii"  # which the names in question never are
+_DEFLATE64 = 9
+# chardet scores a few words low even when it is right, so its lead over other readings decides.
+_SURE_LEAD = 3
 _DAMAGE = (
     tarfile.TarError,
     zipfile.BadZipFile,
@@ -71,22 +71,24 @@ def _encoding_of_names(names: Iterable[bytes]) -> tuple[str, bool]:
     import chardet  # not at the top: it would add a fifth to a first prediction
 
     parts = dict.fromkeys(part for name in names for part in name.split(b"/") if not part.isascii())
-    # Without their numbers and endings, a thousand files of one series weigh as one name.
-    words = dict.fromkeys(re.sub(rb"[\d_ -]*(\.[A-Za-z]+)?$", b"", part) for part in parts)
-    sample = b" ".join(words)
-    best = chardet.detect(sample, include_encodings=_NAME_ENCODINGS, max_bytes=len(sample))
-    encoding = (best["encoding"] or "cp437").lower()
+    sample = b"\n".join(parts)
+    guesses = chardet.detect_all(
+        sample,
+        ignore_threshold=True,
+        include_encodings=(*_NAME_ENCODINGS, _NO_MATCH),
+        no_match_encoding=_NO_MATCH,
+    )
+    encoding, confidence = (guesses[0]["encoding"] or _NO_MATCH).lower(), guesses[0]["confidence"]
+    if encoding == _NO_MATCH:
+        return named_encoding() or "cp437", bool(named_encoding())
     text = sample.decode(encoding, "replace")
-    if encoding == "utf-8" and _SURELY_UTF8.search(text):
-        return encoding, True
-    if named := named_encoding():
+    rivals = [g for g in guesses[1:] if sample.decode(g["encoding"] or encoding, "replace") != text]
+    # A single character is no evidence: the bytes of 猫 in GBK are those of è in UTF-8.
+    is_sure = len(sample) > 2 and all(confidence > _SURE_LEAD * g["confidence"] for g in rivals)
+    # --encoding also names that of the label files, which a Mac may have packed under UTF-8 names.
+    if (named := named_encoding()) and not (is_sure and encoding == "utf-8"):
         return named, True
-    is_western = encoding in ("cp437", "cp850") and re.search(_IN_A_WORD, text)
-    is_confident = encoding != "utf-8" and best["confidence"] >= _CONFIDENT
-    if encoding == "gb18030" or is_western or is_confident:
-        return encoding, True
-    is_gbk = encoding != "utf-8" and "\ufffd" not in sample.decode("gb18030", "replace")
-    return "gb18030" if is_gbk else encoding, False
+    return encoding, is_sure
 
 
 def _decoded(members: list[Member], path: Path) -> list[Member]:
@@ -142,6 +144,11 @@ def _zip_member(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, path: Path) ->
     name, link = _zip_name(entry), ""
     if entry.flag_bits & _HAS_PASSWORD:
         raise DataError(f"{path} needs a password. Unpack it with another program.")
+    if entry.compress_type == _DEFLATE64:
+        raise DataError(
+            f"{path} is compressed with Deflate64, which Windows uses for large zips and Python "
+            "can't read. Unpack it with Windows or 7-Zip, and give the folder."
+        )
     if stat.S_ISLNK(entry.external_attr >> 16):
         with archive.open(entry) as content:
             target = content.read(4096).decode("ascii", "surrogateescape")
@@ -172,6 +179,8 @@ def members_of(path: Path, max_bytes: float = math.inf) -> Iterator[list[Member]
             with zipfile.ZipFile(path) as zipped:
                 members = (_zip_member(zipped, entry, path) for entry in zipped.infolist())
                 yield _decoded(_within_limits(members, path, max_bytes), path)
+    except NotImplementedError as error:
+        raise DataError(f"Can't read {path}: {error}. Unpack it with another program.") from error
     except _DAMAGE as error:
         raise DataError(
             f"{path} is not a whole tar or zip file ({error}). Fetch it again."

@@ -13,8 +13,8 @@ from typing import Any
 
 import filelock
 
-from paddlekit.errors import DownloadError, PaddlekitError, UsageError
-from paddlekit.utils import atomic, logging
+from paddlekit.errors import DiskFullError, DownloadError, PaddlekitError, UsageError
+from paddlekit.utils import atomic, logging, workspaces
 from paddlekit.utils.atomic import PathLike
 
 OFFLINE_VARIABLES = ("PADDLEKIT_OFFLINE", "HF_HUB_OFFLINE")
@@ -44,6 +44,11 @@ def fetch(url: str, target: Path, check: Callable[[Path], object] | None = None)
         raise UsageError(f"Only http and https addresses are downloaded, not {url!r}.")
     if is_offline():
         raise DownloadError(f"Downloads are switched off by {' or '.join(OFFLINE_VARIABLES)}.")
+    with workspaces.naming_full_disk(target):
+        return _fetch(url, target, check)
+
+
+def _fetch(url: str, target: Path, check: Callable[[Path], object] | None) -> Path:
     atomic.check_folder_path(target.parent)
     target.parent.mkdir(parents=True, exist_ok=True)
     part, stamp, lock = (target.with_name(f".{target.name}.{n}") for n in ("part", "stamp", "lock"))
@@ -55,6 +60,8 @@ def fetch(url: str, target: Path, check: Callable[[Path], object] | None = None)
         try:
             if check is not None:
                 check(part)
+        except DiskFullError:  # in the temporary folder, which says nothing about the file
+            raise
         except PaddlekitError as error:
             part.unlink()
             raise DownloadError(f"What {url} sent is not the file: {error}") from error
@@ -68,6 +75,8 @@ def _fill(url: str, part: Path, stamp: Path) -> None:
         try:
             return _transfer(url, part, stamp)
         except (OSError, http.client.HTTPException) as error:
+            if workspaces.is_disk_full(error):
+                raise
             status = getattr(error, "code", 500)
             failures, furthest = (
                 1 if _size(part) > furthest else failures + 1,

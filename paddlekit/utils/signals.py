@@ -1,15 +1,33 @@
 """Holds back Ctrl-C and SIGTERM until the work has been saved."""
 
+import contextlib
 import signal
 import threading
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
 
-class StopSignals:
-    """Inside the block, the first signal only sets `received`. A second Ctrl-C acts at once."""
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """For short work that must not stop halfway. A signal takes effect when the block has ended."""
+    signals = StopSignals(is_patient=True)
+    try:
+        with signals:
+            yield
+    finally:
+        if signals.received is not None:
+            signal.raise_signal(signals.received)
 
-    def __init__(self) -> None:
+
+class StopSignals:
+    """Inside the block, the first signal only sets `received`. A second Ctrl-C acts at once.
+
+    With `is_patient`, the second one waits too.
+    """
+
+    def __init__(self, *, is_patient: bool = False) -> None:
+        self._is_patient = is_patient
         self.received: int | None = None
         self._previous: dict[int, Any] = {}
 
@@ -30,7 +48,7 @@ class StopSignals:
             signal.signal(*self._previous.popitem())
 
     def _note(self, number: int, frame: FrameType | None) -> None:
-        if number == self.received == signal.SIGINT:
+        if number == self.received == signal.SIGINT and not self._is_patient:
             raise KeyboardInterrupt
         self.received = number
 

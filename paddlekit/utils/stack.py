@@ -10,7 +10,7 @@ import warnings
 from typing import Any
 
 from paddlekit.errors import MissingDependencyError
-from paddlekit.utils import cpu, memory
+from paddlekit.utils import cpu, memory, signals
 
 INSTALL_ADVICE = (
     'In a paddlekit checkout, run: pip install ".[cpu]" (the README has the command for GPUs). '
@@ -73,7 +73,8 @@ def import_paddle() -> Any:
     # It also turns on INFO messages from every library, and so disables the user's basicConfig.
     level, handlers = logging.root.level, list(logging.root.handlers)
     try:
-        with memory.uncollected():
+        # Interrupted, its native code aborts or reports a broken installation.
+        with signals.uninterrupted(), memory.uncollected():
             import paddle
     finally:
         logging.root.setLevel(level)

@@ -18,6 +18,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from paddlekit.errors import DataError, DiskFullError, UsageError
 
@@ -82,7 +83,7 @@ def locking(folder: Path) -> Iterator[bool | None]:
         yield is_ours
 
 
-def _files_in(path: Path) -> list[os.stat_result]:
+def files_in(path: Path) -> list[os.stat_result]:
     found = []
     for entry in (path, *path.rglob("*")):
         with contextlib.suppress(OSError):
@@ -91,7 +92,7 @@ def _files_in(path: Path) -> list[os.stat_result]:
 
 
 def _is_quiet(path: Path) -> bool:
-    return all(time.time() - entry.st_mtime > _QUIET_SECONDS for entry in _files_in(path))
+    return all(time.time() - entry.st_mtime > _QUIET_SECONDS for entry in files_in(path))
 
 
 def leftovers(parent: Path) -> list[re.Match[str]]:
@@ -147,12 +148,12 @@ def check_room(folder: Path) -> None:
     """
     try:
         with tempfile.TemporaryFile(dir=folder) as probe:
-            probe.seek(max((entry.st_size for entry in _files_in(folder)), default=0))
+            probe.seek(max((entry.st_size for entry in files_in(folder)), default=0))
             probe.write(os.urandom(_PROBE_BYTES))
             probe.flush()
             os.fsync(probe.fileno())
     except OSError as error:
-        if error.errno in _NO_ROOM:
+        if is_disk_full(error):
             raise
 
 
@@ -193,19 +194,58 @@ def workspace(parent: Path, target: Path | None = None, kind: str = FOLDER) -> I
         with _locked_new_folder(parent, target, kind) as folder:
             try:
                 yield folder
-            except (OSError, UsageError, DataError):
+            except (UsageError, DataError):
                 raise
-            except Exception:
-                check_room(folder)
+            except Exception as error:
+                # NumPy reports a short write as an OSError without a number.
+                if not isinstance(error, OSError) or (type(error) is OSError and not error.errno):
+                    check_room(folder)
                 raise
     except OSError as error:
-        if error.errno not in _NO_ROOM or isinstance(error, DiskFullError):
+        if not is_disk_full(error) or isinstance(error, DiskFullError):
             raise
         raise _disk_full(error, parent, target) from error
 
 
+@contextlib.contextmanager
+def naming_full_disk(target: Path) -> Iterator[None]:
+    """For a writer that needs no workspace."""
+    try:
+        yield
+    except OSError as error:
+        if not is_disk_full(error) or isinstance(error, DiskFullError):
+            raise
+        raise _disk_full(error, target.parent, target) from error
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in _NO_ROOM
+
+
+def _temporary_folder() -> Path:
+    try:
+        return Path(tempfile.gettempdir())
+    except FileNotFoundError as error:  # Python has tried to write to each of the usual ones
+        raise DiskFullError(
+            f"{error.strerror}. Free some space, or set the variable TMPDIR to another folder."
+        ) from error
+
+
+def check_temporary_room() -> None:
+    """After another library has failed, raise DiskFullError if the temporary folder is full."""
+    with scratch() as folder:
+        check_room(folder)
+
+
+@contextlib.contextmanager
+def scratch_file() -> Iterator[IO[bytes]]:
+    """A temporary file. If its folder fills up, the error names that and TMPDIR."""
+    with scratch() as folder, tempfile.TemporaryFile(dir=folder) as file:
+        yield file
+
+
 def scratch(parent: Path | None = None) -> contextlib.AbstractContextManager[Path]:
     """A temporary folder, which unlike `tempfile`'s does not stay for good after a kill."""
-    parent = parent or Path(tempfile.gettempdir())
+    parent = parent or _temporary_folder()
     clear_abandoned(parent)
     return workspace(parent)

@@ -1,16 +1,17 @@
 """Records of published weights, and their download into the user's cache."""
 
+import contextlib
 import functools
 import itertools
 import os
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from paddlekit.errors import DownloadError, ModelError
+from paddlekit.errors import DiskFullError, DownloadError, ModelError
 from paddlekit.utils import archives, downloads, logging, stack, workspaces
 from paddlekit.utils.home import CACHE_VARIABLE, cache_folder
 from paddlekit.weights.state import State, read_state
@@ -19,6 +20,7 @@ from paddlekit.weights.training_data import IMAGENET, TrainingData
 _ARCHIVED_FILE = "model.pdparams"
 _LONGEST_TIMEOUT = 2_000_000  # seconds; Windows refuses a socket any more
 _NEWEST = "main"
+_HUB = "https://huggingface.co"
 
 
 def _chosen_folder() -> Path | None:
@@ -32,6 +34,17 @@ def _fit_to_windows(settings: Any) -> None:
     settings.HF_HUB_DISABLE_SYMLINKS = True
     for name in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):  # may be huge, for "never"
         setattr(settings, name, min(getattr(settings, name), _LONGEST_TIMEOUT))
+
+
+@contextlib.contextmanager
+def _from_mirror_alone(settings: Any) -> Iterator[None]:
+    """`hf_xet` would fetch from the Hub's own store, whatever HF_ENDPOINT says."""
+    was_disabled = getattr(settings, "HF_HUB_DISABLE_XET", False)
+    settings.HF_HUB_DISABLE_XET = was_disabled or settings.ENDPOINT != _HUB
+    try:
+        yield
+    finally:
+        settings.HF_HUB_DISABLE_XET = was_disabled
 
 
 def _is_refusal(error: BaseException) -> bool:
@@ -89,7 +102,7 @@ class Weights:
     def address(self) -> str:
         if self.host:
             return f"{self.host}/{self.file}"
-        return f"https://huggingface.co/{self.repository}/resolve/{self.revision}/{self.file}"
+        return f"{_HUB}/{self.repository}/resolve/{self.revision}/{self.file}"
 
     @property
     def manual_path(self) -> Path:
@@ -106,6 +119,8 @@ class Weights:
                 return self._from_hub()
             logging.info(f"Downloading {self.name} (licence {self.licence}).")
             return downloads.fetch(downloads.mirrored(self.address), self.manual_path, self._check)
+        except DiskFullError as error:  # no DownloadError, after which other weights would be used
+            raise DiskFullError(f"{error} {CACHE_VARIABLE} says where weights go.") from error
         except (DownloadError, OSError) as error:
             raise DownloadError(
                 f"{error} Fetch {self.address} elsewhere and put it at {self.manual_path}."
@@ -138,15 +153,20 @@ class Weights:
         download = functools.partial(
             huggingface_hub.hf_hub_download, self.repository, self.file, cache_dir=own
         )
-        try:
+        store = Path(own or huggingface_hub.constants.HF_HUB_CACHE)
+        with _from_mirror_alone(huggingface_hub.constants), workspaces.naming_full_disk(store):
             try:
-                path = download(revision=self.revision)
-            except Exception as error:
-                if not (self.sha256 and _is_refusal(error)):
+                try:
+                    path = download(revision=self.revision)
+                except Exception as error:
+                    if not (self.sha256 and _is_refusal(error)):
+                        raise
+                    path = download(revision=_NEWEST)
+            except Exception as error:  # the hub's HTTP client, and so its errors, vary by version
+                if workspaces.is_disk_full(error):
                     raise
-                path = download(revision=_NEWEST)
-        except Exception as error:  # the hub's HTTP client, and so its errors, vary by version
-            raise DownloadError(f"Can't download {self.name} ({type(error).__name__}).") from error
+                kind = type(error).__name__
+                raise DownloadError(f"Can't download {self.name} ({kind}).") from error
         return self._verified(Path(path))
 
     def _verified(self, path: Path) -> Path:

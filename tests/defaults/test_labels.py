@@ -559,7 +559,7 @@ def test_zip_from_chinese_windows():
 
 @pytest.mark.parametrize(
     ("classes", "encoding"),
-    [("猫 dog", "gbk"), ("猫 狗", "gbk"), ("貓 狗", "big5"), ("犬 猫", "cp932")],
+    [("猫 dog", "gbk"), ("猫 狗", "gbk"), ("貓 狗", "big5"), ("niño piña", "cp850")],
 )
 def test_unsure_class_names_stop_and_the_encoding_decides(classes, encoding):
     archive = _zip([f"{name}/{n}.png" for n, name in enumerate(classes.split())], encoding)

@@ -1,12 +1,16 @@
-"""Unpacks a zip or tar of a dataset into the cache, once."""
+"""Unpacks a zip or tar of a dataset into the cache, and keeps that copy true to it."""
 
+import contextlib
 import hashlib
+import itertools
+import json
 import os
 import posixpath
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
+import msgspec
 from filelock import FileLock
 
 from paddlekit.core.files import real
@@ -14,13 +18,14 @@ from paddlekit.errors import DataError
 from paddlekit.utils import atomic, checks, logging
 from paddlekit.utils.archives import Member, leaves, members_of
 from paddlekit.utils.home import CACHE_VARIABLE, cache_folder
+from paddlekit.utils.storage import caches
 from paddlekit.utils.text import named_encoding
 
 ENDINGS = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 MAX_DEPTH = 64
 MAX_GROWTH, SMALL_BYTES = 200, 1 << 30  # up to SMALL_BYTES, an archive may grow by any factor
 
-_GUESSED = ".guessed"  # a file with this ending marks a copy whose names may be garbled
+_CACHE = "datasets"
 _CURE = "Unpack it yourself, and give the folder."
 
 
@@ -28,39 +33,124 @@ def is_archive(path: Path) -> bool:
     return path.name.lower().endswith(ENDINGS) and path.is_file()
 
 
+class _Inventory(msgspec.Struct):
+    """What a copy held when it was unpacked. It lies beside the copy."""
+
+    archive: str
+    has_guessed_names: bool  # which may be garbled
+    files: dict[str, tuple[int, int]]  # the size and time of each
+
+
+def _digest(*values: object) -> str:
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:12]
+
+
 def _cache_of(archive: Path) -> Path:
+    """All copies of one archive start with the same name."""
     state = archive.stat()
-    key = ascii((str(real(archive)), state.st_size, state.st_mtime_ns, named_encoding())).encode()
-    return cache_folder("datasets") / hashlib.sha256(key).hexdigest()[:16]
+    version = _digest(state.st_size, state.st_mtime_ns, named_encoding())
+    return cache_folder(_CACHE) / f"{_digest(str(real(archive)))}-{version}"
+
+
+def _inventory_of(folder: Path) -> _Inventory | None:
+    try:
+        return msgspec.convert(json.loads(folder.with_suffix(".json").read_bytes()), _Inventory)
+    except (OSError, ValueError, msgspec.ValidationError):
+        return None
+
+
+def _files_in(folder: Path) -> dict[str, tuple[int, int]]:
+    found = {}
+    for root, folders, names in os.walk(folder):
+        home = Path(root).relative_to(folder).as_posix()
+        for name in [*names, *(name for name in folders if Path(root, name).is_symlink())]:
+            facts = Path(root, name).lstat()
+            found[f"{home}/{name}"] = facts.st_size, facts.st_mtime_ns
+    return found
 
 
 def refuse_guessed_classes(archive: Path, classes: Iterable[str]) -> None:
     """A garbled name does no harm to a file. As the name of a class it is a wrong label."""
     names = [name for name in classes if not name.isascii()]
-    if names and _cache_of(archive).with_suffix(_GUESSED).exists():
+    if names and (inventory := _inventory_of(_cache_of(archive))) and inventory.has_guessed_names:
         raise DataError(
             f"{archive} does not say in which encoding its names are, so its classes may not be "
             f"{checks.first_few(names)}. Name it with --encoding: utf-8, or gbk for an archive "
-            "from Chinese Windows, big5 from Taiwanese, cp932 from Japanese or cp949 from Korean."
+            "from Chinese Windows, big5 from Taiwanese, cp932 from Japanese, cp949 from Korean or "
+            "cp850 from Western European."
         )
 
 
 def unpacked(archive: Path) -> Path:
     """A folder with its files. Links become copies, so nothing can be written outside it."""
-    state, folder = archive.stat(), _cache_of(archive)
-    max_bytes = max(SMALL_BYTES, MAX_GROWTH * state.st_size)
+    folder = _cache_of(archive)
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):  # each rank of a run comes here
-            if not folder.is_dir() or not any(folder.iterdir()):
-                logging.info(f"Unpacking {archive} into {folder}.")
-                with members_of(archive, max_bytes) as members, atomic.new_folder(folder) as new:
-                    if any(member.is_guessed for member in members):
-                        folder.with_suffix(_GUESSED).touch()
-                    _write(archive, [m for m in members if m.open], new, max_bytes)
+        # Each rank of a run comes here.
+        with FileLock(caches.private_folder(_CACHE) / f".{folder.name.partition('-')[0]}.lock"):
+            _drop_older_copies(folder)
+            inventory = _inventory_of(folder)
+            if inventory is None or inventory.files != _files_in(folder):
+                if folder.exists():
+                    logging.info(f"{folder} is no longer as it was unpacked, so it is replaced.")
+                    _delete(folder)
+                _unpack(archive, folder)
+            caches.hold(folder)
     except OSError as error:
         raise DataError(f"Can't unpack {archive}: {error}. {_CURE}") from error
+    _trim(folder.parent)
     return folder
+
+
+def _unpack(archive: Path, folder: Path) -> None:
+    logging.info(f"Unpacking {archive} into {folder}.")
+    max_bytes = max(SMALL_BYTES, MAX_GROWTH * archive.stat().st_size)
+    with members_of(archive, max_bytes) as members, atomic.new_folder(folder) as new:
+        _write(archive, [member for member in members if member.open], new, max_bytes)
+        files = _files_in(new)
+        files.pop("./.unfinished", None)  # new_folder's own mark
+        inventory = _Inventory(str(real(archive)), any(m.is_guessed for m in members), files)
+        content = json.dumps(msgspec.structs.asdict(inventory))
+        atomic.write_file(folder.with_suffix(".json"), content.encode())
+    folder.chmod(0o700)
+
+
+def _delete(folder: Path) -> None:
+    """Delete what came from the archive. Files that someone added or changed are moved aside."""
+    inventory = _inventory_of(folder)
+    for name, facts in _files_in(folder).items():
+        if inventory and inventory.files.get(name) == facts:
+            (folder / name).unlink()
+    for root, _, _ in os.walk(folder, topdown=False):
+        with contextlib.suppress(OSError):  # it is not empty
+            Path(root).rmdir()
+    if folder.exists():
+        places = (folder.with_name(f"kept_{number}") for number in itertools.count(1))
+        kept = atomic.rename(folder, next(place for place in places if not place.exists()))
+        logging.info(f"The files that were added to {folder}, or changed there, are now in {kept}.")
+    folder.with_suffix(".json").unlink(missing_ok=True)
+
+
+def _copies(cache: Path, start: str = "") -> list[Path]:
+    return [path.with_suffix("") for path in cache.glob(f"{start}*-*.json")]
+
+
+def _drop_older_copies(folder: Path) -> None:
+    """One that another run is training on stays until a later call."""
+    for copy in _copies(folder.parent, folder.name.partition("-")[0]):
+        if copy != folder:
+            caches.release(copy)
+            caches.drop(copy, _delete)
+
+
+def _trim(cache: Path) -> None:
+    """A copy is stale too once its archive is gone."""
+    sizes = {}
+    for copy in _copies(cache):
+        if inventory := _inventory_of(copy):
+            is_orphan = not os.path.exists(inventory.archive)  # noqa: PTH110 - this never raises
+            if not (is_orphan and caches.drop(copy, _delete)):
+                sizes[copy] = sum(size for size, _ in inventory.files.values())
+    caches.trim(_CACHE, list(sizes), _delete, sizes.__getitem__)
 
 
 def _place(archive: Path, name: str, folder: Path) -> Path:
@@ -87,7 +177,7 @@ def _write(archive: Path, members: list[Member], folder: Path, max_bytes: int) -
         raise DataError(f"{archive} holds over the limit of {max_bytes:,} bytes. {_CURE}")
     if needed > shutil.disk_usage(folder).free:
         raise DataError(
-            f"{archive} unpacks to {needed >> 20:,} MiB, more than {cache_folder('datasets')} has "
+            f"{archive} unpacks to {needed >> 20:,} MiB, more than {cache_folder(_CACHE)} has "
             f"free. Make room, or set {CACHE_VARIABLE} to a folder on another disk."
         )
     for member, place in sorted(zip(members, places, strict=True), key=lambda p: bool(p[0].link)):
