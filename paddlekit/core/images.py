@@ -14,8 +14,7 @@ from PIL import Image
 
 from paddlekit.core import rasters
 from paddlekit.core.decoding import gdal, headers, heif, transparency
-from paddlekit.core.decoding.headers import JPEG
-from paddlekit.core.decoding.heif import ORIENTATION_TAG
+from paddlekit.core.decoding.headers import JPEG, ORIENTATION_TAG
 from paddlekit.core.files import find_files
 from paddlekit.core.rasters import MAX_PIXELS
 from paddlekit.errors import DataError, UsageError
@@ -199,7 +198,7 @@ def size_and_orientation(path: Path) -> tuple[tuple[int, int], int]:
             if raster is not None:
                 upright = turned_upright(raster.pixels, raster.orientation)
                 return (upright.shape[1], upright.shape[0]), raster.orientation
-        if path.suffix.lower() in (".heic", ".heif") and heif.is_heic(data := read_bytes(path)):
+        if path.suffix.lower() in (".heic", ".heif") and headers.is_heic(data := read_bytes(path)):
             return heif.heic_size(data, str(path)), 1
         with Image.open(path) as header:
             if header.format != "PNG" or "exif" in header.info:  # else it would decode the file
@@ -307,7 +306,7 @@ def _decode(source: ImageSource, name: str, reading: Reading) -> tuple[np.ndarra
         if (raster := rasters.read_tiff(data, name)) is not None:
             image = _from_tiff(gdal.masked(raster, source, name), reading)
             return image, image.shape[2] == 3
-    if heif.is_heic(data):
+    if headers.is_heic(data):
         return _as_photo(heif.read_heic(data, name), reading), True
     image = _from_photo(data, name, reading)
     if gdal.has_sidecar(source, gdal.MASK):
@@ -320,14 +319,13 @@ def _from_photo(data: bytes, name: str, reading: Reading) -> np.ndarray:
     header = headers.photo_header(data)
     if header.is_animated and reading.channels:
         _refuse_pages(data, name, reading.channels)
-    if header.is_animated or data.startswith(headers.GIF):  # which older OpenCVs can't read
+    # Older OpenCVs read neither GIF nor AVIF, and none turns an AVIF upright.
+    if header.is_animated or data.startswith(headers.GIF) or headers.AVIF.match(data):
         with opened_by_pillow(data, name) as first_frame:
             return _from_pillow(first_frame, name, reading)
-    if heif.is_avif(data):
-        orientation = heif.avif_orientation(data, name) if reading.upright else 1
-    elif reading.channels not in _PHOTO_CHANNELS:
+    if reading.channels not in _PHOTO_CHANNELS:
         return decode_photo(data, name, cv2.IMREAD_UNCHANGED)
-    elif header.has_alpha:
+    if header.has_alpha:
         orientation = headers.exif_orientation(data) if reading.upright else 1
     else:
         turning = 0 if reading.upright else cv2.IMREAD_IGNORE_ORIENTATION
@@ -438,7 +436,7 @@ def stated_shape(data: bytes) -> tuple[int, ...] | None:
         warnings.simplefilter("ignore")
         if rasters.is_npy(data) or rasters.is_tiff(data):
             return rasters.stated_shape(data)
-        if heif.is_heic(data):
+        if headers.is_heic(data):
             return heif.heic_size(data, "the encoded image")
         try:
             return Image.open(io.BytesIO(data)).size

@@ -20,7 +20,7 @@ from paddlekit.data.pairing import split_of
 from paddlekit.data.survey import Survey
 from paddlekit.errors import DataError
 from paddlekit.utils import checks
-from paddlekit.utils.text import read_text
+from paddlekit.utils.text import UnclearEncodingError, read_text
 
 TABLES = (".csv", ".tsv", *WORKBOOKS)
 YES = {"1", "1.0", "true", "yes", "y", "x"}
@@ -43,11 +43,11 @@ _IMAGE_TITLE = re.compile(r"(image|img|file|photo|picture|frame)(file)?(id|name|
 _SEPARATORS = ",;\t|"
 _ROWS_SEARCHED = 50  # for the first that names an image
 _ROWS_SAMPLED = 2000
-_MAX_BYTES = 1 << 30
+_MAX_BYTES, _START_BYTES = 1 << 30, 1 << 14
 
 
-class UnclearWorkbookError(DataError):
-    """A spreadsheet seems to hold the labels, but can't be opened or has them in several ways."""
+class UnclearTableError(DataError):
+    """A table seems meant for the labels, but is empty, unreadable, or has them in several ways."""
 
 
 def is_blank(cell: str) -> bool:
@@ -245,17 +245,28 @@ def _sheets_as_text(path: Path, changed: tuple[int, int]) -> dict[str, str]:
     return texts
 
 
+def _mentions_image_files(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(_START_BYTES).lower()
+    return any(suffix.encode() in start for suffix in SUFFIXES)
+
+
 def _texts(path: Path) -> dict[str, str]:
     """Each sheet of a spreadsheet as CSV, so that both are read alike. A CSV file is one sheet."""
     if path.suffix.lower() not in WORKBOOKS:
-        return {"": read_text(path, _MAX_BYTES)}
+        try:
+            return {"": read_text(path, _MAX_BYTES)}
+        except UnclearEncodingError:
+            if is_named_for_labels(path) or _mentions_image_files(path):
+                raise
+            return {}
     try:
         if not path.is_file():
             raise DataError(f"{path} is no file. Restore it, or remove it.")
         return _sheets_as_text(path.absolute(), (path.stat().st_mtime_ns, path.stat().st_size))
     except DataError as error:
         if is_named_for_labels(path):
-            raise UnclearWorkbookError(str(error)) from error
+            raise UnclearTableError(str(error)) from error
         return {}  # nothing says that it holds labels, and it is named among the unused files
 
 
@@ -289,7 +300,7 @@ def _joined(sheets: dict[str, Table]) -> Table:
             if seen.setdefault(image, (name, cells))[1] != cells:
                 other = seen[image][0]
         if other is not None:
-            raise UnclearWorkbookError(
+            raise UnclearTableError(
                 f"{table.path} labels its images in one way on the sheet {other!r}, and in another "
                 f"on {name!r}. Hide or remove the sheet that is not meant."
             )
@@ -354,6 +365,24 @@ def plain_rows(path: Path) -> list[list[str]]:
     text = "\n".join(_texts(path).values())
     readings = ([cells for _, cells in _rows(text, mark, path)] for mark in _SEPARATORS)
     return max(readings, key=lambda rows: sum(len(cells) > 1 for cells in rows))
+
+
+def refuse_empty(path: Path) -> None:
+    """For a table that names no image. Its name or its header may say that it was meant to."""
+    readings = (
+        [cells for _, cells in _rows(text, mark, path)]
+        for text in _texts(path).values()
+        for mark in _SEPARATORS
+    )
+    last_rows = [list(map(_key, rows[-1])) for rows in readings if rows]
+    is_named = is_named_for_labels(path)
+    ends_in_header = any(
+        any(map(_IMAGE_TITLE.fullmatch, keys)) and (is_named or any(map(_OF_LABELS.search, keys)))
+        for keys in last_rows
+    )
+    if ends_in_header or (is_named and not any(map(any, last_rows))):
+        lack = "has a header, but no rows" if ends_in_header else "is empty"
+        raise UnclearTableError(f"{path} {lack}. Export it again, or remove it.")
 
 
 def stated_splits(survey: Survey, table: Table) -> list[str | None]:

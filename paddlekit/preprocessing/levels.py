@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from paddlekit.core import rasters
-from paddlekit.core.decoding import heif
+from paddlekit.core.decoding import headers, heif
 from paddlekit.core.images import ImageSource
 
 WHITE_8, WHITE_14, WHITE_16 = 255, 16383, 65535
@@ -97,4 +97,4 @@ def _stated_white(source: ImageSource) -> float | None:
         return 2**header.bits - 1
     if (stated := _PNM_MAXIMUM.match(start)) and int(stated[1]) < WHITE_16:
         return int(stated[1])
-    return heif.white_level(start)
+    return heif.WHITE_LEVEL if headers.is_heic(start) else None

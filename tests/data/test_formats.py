@@ -19,6 +19,7 @@ from paddlekit.core.rle import Runs
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.folder_data import LabelKind
 from paddlekit.errors import DataError
+from paddlekit.utils.text import one_dataset
 
 
 @pytest.fixture
@@ -64,7 +65,8 @@ def test_names_in_any_encoding(format, encoding):
         text = path.read_text("utf-8").replace("cat<", "猫<").replace('"cat"', '"猫"')
         text = text.replace("dog", "狗")
         path.write_bytes(text.replace("cat\n", "猫\n").replace("\n", " \r\n").encode(encoding))
-    assert {item[0] for item in boxes("data")["a"]} == {"猫", "狗"}
+    with one_dataset("gbk" if encoding == "gbk" else None):
+        assert {item[0] for item in boxes("data")["a"]} == {"猫", "狗"}
 
 
 def mutated(content, rng):

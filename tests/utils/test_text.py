@@ -1,5 +1,6 @@
 """Text reads as it was typed, or a message names the file and the cure."""
 
+import random
 from pathlib import Path
 
 import pytest
@@ -18,44 +19,50 @@ def saved(text, encoding, name="a.txt"):
 
 
 @pytest.mark.parametrize("form", FORMS, ids=["alone", "json", "repeated"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_unicode_reads_as_typed(encoding, form, caplog):
+    texts = [form.format(name) for name in CHINESE + WESTERN]
+    assert [read_text(saved(text, encoding)) for text in texts] == texts and not caplog.text
+
+
+@pytest.mark.parametrize("form", FORMS, ids=["alone", "json", "repeated"])
 @pytest.mark.parametrize(
     ("names", "encoding"),
-    [(CHINESE, "gbk"), (WESTERN, "cp1252")]
-    + [(CHINESE + WESTERN, name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-32")],
+    [(CHINESE, "gbk"), (WESTERN, "cp1252"), (["кот"], "cp1251"), (["ねこ"], "cp932")],
 )
-def test_names_read_as_typed(names, encoding, form, caplog):
-    texts = [form.format(name) for name in names]
-    assert [read_text(saved(text, encoding)) for text in texts] == texts
-    assert ("a.txt is not UTF-8" in caplog.text) is not encoding.startswith("utf-8")
+def test_a_few_words_in_a_code_page_need_its_name(names, encoding, form):
+    for text in map(form.format, names):
+        with pytest.raises(DataError, match=r"a\.txt.*--encoding"), one_dataset():
+            read_text(saved(text, encoding))
+        with one_dataset(encoding):
+            assert read_text(saved(text, encoding)) == text
 
 
-def test_a_name_far_into_a_file_decides():
+def test_xml_that_declares_gbk_needs_no_option():
+    text = '<?xml version="1.0" encoding="gbk"?><name>苹果</name>'
+    assert read_text(saved(text, "gbk")) == read_text(saved(text, "utf-8")) == text
+
+
+def test_a_name_far_into_a_file_counts():
     text = "0 0.5 0.5 0.1 0.1\n" * 20_000 + "Größe"
-    assert read_text(saved(text, "cp1252")) == text
+    assert read_text(saved(text, "utf-8")) == text
+    with pytest.raises(DataError, match="--encoding"):
+        read_text(saved(text, "cp1252"))
 
 
-@pytest.mark.parametrize(
-    ("name", "encoding", "other"),
-    [("狗", "gbk", "猫"), ("狗", "gbk", "café猫"), ("Tür", "cp1252", "é")],
-)
-def test_utf8_stays_utf8_beside_other_files(name, encoding, other):
-    with one_dataset(None):
-        paths = saved(name, encoding, "a.txt"), saved(other, "utf-8", "b.txt")
-        assert [read_text(path) for path in paths] == [name, other]
+def test_valid_utf8_is_never_garbled():
+    rng = random.Random(0)
+    letters = [*"ab +-~{}=,\n<>Ääéßøñкот", *"猫狗苹果ねこ고😀"]
+    for _ in range(300):
+        text = "".join(rng.choices(rng.sample(letters, 3), k=rng.randint(0, 12)))
+        assert read_text(saved(text, "utf-8")) == text
 
 
-@pytest.mark.parametrize(("other", "encoding"), [("猫", "gbk"), ("Größe", "cp1252")])
-def test_a_file_that_may_be_gbk_like_the_others_stops_the_reading(other, encoding):
-    paths = saved("狗", "gbk", "a.txt"), saved(other, encoding, "b.txt")  # GBK's 猫 is UTF-8's è
-    with pytest.raises(DataError, match=r"a\.txt as gb18030.*b\.txt.*--encoding"), one_dataset():
-        list(map(read_text, paths))
-
-
-def test_ascii_agrees_with_any_encoding(caplog):
-    with one_dataset(None):
-        read_text(saved("狗", "gbk", "a.txt"))
-        read_text(saved("dog", "utf-8", "b.txt"))
-    assert "differ" not in caplog.text
+@pytest.mark.parametrize(("names", "named"), [(CHINESE, "gbk"), (WESTERN, "cp1252")])
+def test_unicode_stays_as_it_is_beside_files_in_a_named_encoding(names, named):
+    with one_dataset(named):
+        for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+            assert [read_text(saved(name, encoding)) for name in names] == names
 
 
 def test_a_named_encoding_is_used_without_a_word(caplog):

@@ -37,8 +37,8 @@ def test_check_load_and_convert(russian, capsys):
 
 
 def test_without_it_the_cause_is_named(russian):
-    error, warning = pdx.check(russian).problems
-    assert "labels.csv" in error.message and "--encoding" in warning.message
+    (error,) = pdx.check(russian).problems
+    assert "labels.csv" in error.message and "--encoding" in error.message
 
 
 def test_split_writes_lists_that_read_alike(russian):

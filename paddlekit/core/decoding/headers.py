@@ -2,15 +2,18 @@
 
 import contextlib
 import io
+import re
 import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from PIL import Image
 
-from paddlekit.core.decoding.heif import ORIENTATION_TAG
-
+ORIENTATION_TAG = 0x0112
 JPEG, PNG, GIF = b"\xff\xd8", b"\x89PNG\r\n\x1a\n", b"GIF8"
+# AVIF and HEIC share one container, whose list of brands follows its first eight bytes.
+_BRANDS = rb"(?s)....ftyp(....){0,14}?"
+AVIF, _HEIF = re.compile(_BRANDS + rb"avi[fs]"), re.compile(_BRANDS + rb"(he[iv][cxms]|m[is]f1)")
 
 _PNG_DEPTH, _PNG_COLOUR_TYPE = 24, 25  # positions in the file
 _PNG_GREY, _PNG_ALPHA_BIT = 0, 4
@@ -30,6 +33,10 @@ def _quietly() -> Iterator[None]:
     with contextlib.suppress(Exception), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield
+
+
+def is_heic(data: bytes) -> bool:
+    return bool(_HEIF.match(data)) and not AVIF.match(data)
 
 
 def photo_header(data: bytes) -> PhotoHeader:

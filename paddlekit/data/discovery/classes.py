@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from paddlekit.core.sheets import WORKBOOKS
@@ -18,6 +18,7 @@ from paddlekit.data.discovery.label_files import (
     find_label_files,
     head,
     lists_classes,
+    refuse_unclear_encoding,
     stated_classes,
 )
 from paddlekit.data.discovery.recognition import Reading, find_formats, read_tables
@@ -36,15 +37,16 @@ from paddlekit.data.tables import (
     METADATA,
     TABLES,
     Table,
-    UnclearWorkbookError,
+    UnclearTableError,
     first_rows,
     is_named_for_labels,
     read_table,
+    refuse_empty,
     table_files,
 )
 from paddlekit.errors import DataError
 from paddlekit.utils import checks, logging
-from paddlekit.utils.text import read_json
+from paddlekit.utils.text import UnclearEncodingError, read_json
 
 _FOLDERS_DECIDE = "If the folders are the classes, pass --format folders."
 _CONVERT = "Convert them to COCO, VOC, YOLO or a table."
@@ -57,6 +59,7 @@ def read_classes(survey: Survey, kind: LabelKind | None) -> Reading:
     """For a folder in which no format of objects or masks was found."""
     files = find_label_files(survey)
     tables = _tables(survey)
+    refuse_unclear_encoding(files, *((Holds.CLASSES,) if kind else (Holds.CLASSES, Holds.SHAPES)))
     try:
         folders = find_class_folders(survey.root)
     except DataError as error:
@@ -118,16 +121,28 @@ def _refusal(survey: Survey, doubt: str, cure: str = "") -> DataError:
 
 def _tables(survey: Survey) -> list[Table]:
     """Those that name images. Their faults are not reported, since they may not be needed."""
-    found: list[Table] = []
-    for path in table_files(survey):
-        try:
-            with problems.collected(survey.root):
-                found += filter(None, [read_table(survey, path)])
-        except UnclearWorkbookError as error:
-            raise DataError(f"{error} {_FOLDERS_DECIDE}") from error
-        except DataError:
-            continue
-    return found
+    found: dict[Path, Table | None] = {}
+    try:
+        for path in table_files(survey):
+            with _unless_unclear(), problems.collected(survey.root):
+                found[path] = read_table(survey, path)
+        for path in found if not any(found.values()) else ():
+            with _unless_unclear():
+                refuse_empty(path)
+    except (UnclearTableError, UnclearEncodingError) as error:
+        raise DataError(f"{error} {_FOLDERS_DECIDE}") from error
+    return list(filter(None, found.values()))
+
+
+@contextlib.contextmanager
+def _unless_unclear() -> Iterator[None]:
+    """Passes over a table's fault, unless it leaves open whether the table has the labels."""
+    try:
+        yield
+    except (UnclearTableError, UnclearEncodingError):
+        raise
+    except DataError:
+        pass
 
 
 def _without_folders(

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import enum
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from paddlekit.data.pairing import name_words
 from paddlekit.data.survey import Survey
 from paddlekit.data.tables import TABLES
 from paddlekit.errors import DataError
+from paddlekit.utils.text import UnclearEncodingError, read_text
 
 TEXT: tuple[str, ...] = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".geojson")
 TEXT += (".xml", ".pts", ".lst", ".odgt")
@@ -85,6 +86,18 @@ def find_label_files(survey: Survey, known: Collection[Path] = ()) -> list[Label
         holds = next(holds for holds in Holds if holds in seen)
         found += [LabelFile(path, holds, True) for path in files]
     return found
+
+
+def refuse_unclear_encoding(files: Sequence[LabelFile], *wanted: Holds) -> None:
+    """No reader knows a file for its own if it can't decode it, so that cause is named here."""
+    texts = [f.path for f in files if f.holds in wanted and f.path.suffix.lower() in TEXT]
+    for path in roles.sample(texts):
+        try:
+            read_text(path)
+        except UnclearEncodingError:
+            raise
+        except DataError:
+            continue  # it is named later, among the files that were not read
 
 
 def _is_setting(path: Path) -> bool:

@@ -11,7 +11,7 @@ from paddlekit.data.colour_tables import TABLE_NAMES
 from paddlekit.data.discovery import accounting, archives, doubts
 from paddlekit.data.discovery.classes import read_classes, with_likely_cause
 from paddlekit.data.discovery.headings import without_unused_heading
-from paddlekit.data.discovery.label_files import Holds, find_label_files
+from paddlekit.data.discovery.label_files import Holds, find_label_files, refuse_unclear_encoding
 from paddlekit.data.discovery.recognition import (
     PER_IMAGE,
     Files,
@@ -176,7 +176,8 @@ def _read_masks(survey: Survey, is_asked: bool) -> Reading | None:
 def _lacking(survey: Survey, kind: LabelKind | None) -> DataError:
     if kind is LabelKind.OBJECTS and (fault := yolo.unpaired_rows(survey)):
         return fault
-    unread = [file.path for file in find_label_files(survey) if file.holds is Holds.SHAPES]
+    refuse_unclear_encoding(files := find_label_files(survey), Holds.SHAPES)
+    unread = [file.path for file in files if file.holds is Holds.SHAPES]
     seen = f" These are in no format that is read: {checks.first_few(unread)}." if unread else ""
     if kind is LabelKind.OBJECTS:
         return DataError(

@@ -28,6 +28,7 @@ from paddlekit.tasks.det.counting.nodata import labels_within_data
 from paddlekit.tasks.det.transforms.calls import ArrangeMaskRCNN
 from paddlekit.utils import checks, logging
 from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.text import one_dataset
 
 Entry = tuple[Path, Annotation]
 
@@ -260,9 +261,12 @@ class VOCDetection(DetectionDataset):
         buffer_size: int = 100,
         parallel_method: str = "process",
         shuffle: bool = False,
+        *,
+        encoding: str | None = None,
     ) -> None:
-        labels = read_labels(Path(label_list))
-        with resized_as("no", only_if_unclear=True):  # PaddleX never stops for a stated size
+        # PaddleX never stops for a stated size.
+        with one_dataset(encoding), resized_as("no", only_if_unclear=True):
+            labels = read_labels(Path(label_list))
             entries = read_annotations(read_pairs(Path(data_dir), Path(file_list)), labels)
         super().__init__(
             entries, labels, transforms, num_workers, buffer_size, parallel_method, shuffle
@@ -281,9 +285,11 @@ class CocoDetection(DetectionDataset):
         buffer_size: int = 100,
         parallel_method: str = "process",
         shuffle: bool = False,
+        *,
+        encoding: str | None = None,
     ) -> None:
         locate = functools.partial(find_listed_file, Path(data_dir))
-        with resized_as("no", only_if_unclear=True):
+        with one_dataset(encoding), resized_as("no", only_if_unclear=True):
             entries, ids, families = read_coco(Path(ann_file), locate)
         loading = num_workers, buffer_size, parallel_method, shuffle
         super().__init__(entries, list(ids), transforms, *loading, category_ids=ids)

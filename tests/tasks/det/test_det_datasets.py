@@ -40,7 +40,8 @@ def voc(body, labels="cat\ndog", encoding="utf-8", image="a (2).jpg"):
     write_xml("my xml/a (2).xml", body, encoding)
     Path("list.txt").write_text(f"{image} my xml\\a (2).xml\r\n")
     Path("labels.txt").write_text(labels, "utf-8")
-    return pdx.datasets.VOCDetection(".", "list.txt", "labels.txt", CHAIN)
+    named = "gbk" if encoding == "gbk" else None
+    return pdx.datasets.VOCDetection(".", "list.txt", "labels.txt", CHAIN, encoding=named)
 
 
 def boxes(dataset):
@@ -80,7 +81,7 @@ def test_encodings(encoding):
     Path("c.json").write_bytes(
         json.dumps(coco(names={3: "狗"}), ensure_ascii=False).encode(encoding)
     )
-    assert pdx.datasets.CocoDetection(".", "c.json", CHAIN).labels == ["狗"]
+    assert pdx.datasets.CocoDetection(".", "c.json", CHAIN, encoding=encoding).labels == ["狗"]
 
 
 @pytest.mark.parametrize(
