@@ -14,7 +14,7 @@ from paddlekit.data.formats import shapes
 from paddlekit.data.formats.shapes import Drawing
 from paddlekit.data.formats.writing import Item, lines, put, shapes_of, tags_of
 from paddlekit.utils import atomic
-from paddlekit.utils.home import cache_folder
+from paddlekit.utils.storage import caches
 
 
 def is_labelme(content: Any) -> bool:
@@ -27,7 +27,7 @@ def embedded_image(content: dict[str, Any], source: Path) -> Path | None:
         return None
     data = base64.b64decode(content["imageData"])
     name = source.stem + (".png" if data.startswith(b"\x89PNG") else ".jpg")
-    path = cache_folder("images") / hashlib.sha256(data).hexdigest()[:24] / name
+    path = caches.image_folder(hashlib.sha256(data).hexdigest()[:24]) / name
     if not path.is_file():
         atomic.write_file(path, data)
     return path
