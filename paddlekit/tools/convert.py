@@ -20,7 +20,7 @@ from paddlekit.data.lists import folded
 from paddlekit.data.splits.drafts import pass_on_drafts, with_drafts_marked
 from paddlekit.errors import DataError, UsageError
 from paddlekit.tasks import TaskName
-from paddlekit.utils import atomic, checks
+from paddlekit.utils import atomic, checks, logging
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.names import FormatName, Resizing, WrittenFormatName
 from paddlekit.utils.text import one_dataset
@@ -112,6 +112,8 @@ def convert_folder(
             found.with_targets(_crowds_ignored) if to in _NO_CROWDS else found
         )
     found = _write(found, writer, Path(save_dir))
+    for step in writer.steps(Path(save_dir)):
+        logging.info(step)
     sizes = {"images": len(found.entries), "classes": len(found.labels)}
     return {"from": found.format, "to": to, **sizes, "save_dir": str(save_dir)}
 

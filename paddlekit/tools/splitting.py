@@ -22,6 +22,7 @@ from paddlekit.data.formats.coco import from_coco
 from paddlekit.data.formats.labelling_tools import FOR_EACH_IMAGE
 from paddlekit.data.formats.multi_hot import multi_hot_line
 from paddlekit.data.formats.writing import lines
+from paddlekit.data.formats.yolo_settings import SETTINGS, settings_for_split
 from paddlekit.data.lists import listed_path
 from paddlekit.data.pairing import split_of
 from paddlekit.data.splits.drafts import only_drafts_error, with_drafts_marked
@@ -241,17 +242,24 @@ def write_split(
     notes: Mapping[str, bytes],
 ) -> None:
     """`notes` are files of ours that go with the split, and may always be replaced."""
+    notes = dict(notes)
     if found.format == "coco":
         files, earlier = _coco_files(found, splits), {}
     else:
         line_of = _lines_by_image(found)
         earlier = list_files(save_dir) if save_dir.is_dir() else {}
+        names = {s: earlier[s].name if s in earlier else f"{s}_list.txt" for s in splits}
+        # Ultralytics looks for an image beside its list only if the line begins with "./".
+        is_yolo = found.format == "yolo" and save_dir.is_dir() and save_dir.samefile(found.root)
+        start = "./" if is_yolo else ""
         files = {
-            earlier[split].name if split in earlier else f"{split}_list.txt": lines(
-                [line_of[image] for image, _ in part]
-            )
+            names[split]: lines([start + line_of[image] for image, _ in part])
             for split, part in splits.items()
         }
+        if is_yolo:
+            name, content = settings_for_split(found, {s: names[s] for s in splits if splits[s]})
+            # It is data.yaml only if that is ours as we wrote it, so then nothing is lost.
+            (notes if name == SETTINGS else files)[name] = content
         are_ids = found.labels == list(map(str, range(len(found.labels))))
         needs_labels = _lists_hold_classes(found) or found.format == "voc" or are_ids
         if needs_labels and not (save_dir.is_dir() and listed_labels(save_dir) == found.labels):

@@ -24,6 +24,7 @@ from paddlekit.errors import DataError
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 _SHAPES = ("rectangle", "polygon", "ellipse")
 _DRAFTER = "paddlekit "  # how the model_version of our predictions begins
+_TASK_FILES = ("tasks.json", "train.json", "val.json", "test.json")
 _LOCAL_FILES = "/data/local-files/?d="
 
 
@@ -172,3 +173,22 @@ def write_label_studio(found: FolderData, items: list[Item], folder: Path, losse
     for split, tasks in files.items():
         put(folder / f"{split or 'tasks'}.json", json.dumps(tasks, indent=1))
     put(folder / "interface.xml", _interface(found, every))
+
+
+def label_studio_steps(folder: Path) -> list[str]:
+    """Its server gives out a local file only from a storage that lies below its document root."""
+    root = folder.absolute()
+    tasks = [name for name in _TASK_FILES if (root / name).is_file()]
+    named = " and ".join(str(root / name) for name in tasks)
+    return [
+        "To open this in Label Studio:",
+        "1. Set LABEL_STUDIO_LOCAL_FILES_SERVING_ENABLED=true and "
+        f"LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT={root}, and then run `label-studio`.",
+        f"2. Create a project{' for each split' if tasks[1:] else ''}, and paste "
+        f"{root / 'interface.xml'} into Settings > Labeling Interface > Code.",
+        "3. In Settings > Cloud Storage, add a source storage of the type Local files, with the "
+        f"path {root / 'images'}. Don't sync it, which would add each image again without labels.",
+        f"4. Import {named}.",
+        '5. For drafts, turn on Settings > Annotation > "Use predictions to prelabel tasks".',
+        "6. Submit each task. Then export the project as JSON, and replace the imported file.",
+    ]

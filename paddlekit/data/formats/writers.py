@@ -10,7 +10,7 @@ from paddlekit.data.formats.class_folders import write_class_folders
 from paddlekit.data.formats.coco import write_coco
 from paddlekit.data.formats.cvat import write_cvat
 from paddlekit.data.formats.dota import write_dota
-from paddlekit.data.formats.label_studio import write_label_studio
+from paddlekit.data.formats.label_studio import label_studio_steps, write_label_studio
 from paddlekit.data.formats.labelme import labelme_json, write_labelme
 from paddlekit.data.formats.masks import write_masks
 from paddlekit.data.formats.voc import voc_file, write_voc
@@ -28,6 +28,8 @@ class Writer(NamedTuple):
     beside: tuple[str, Callable[[FolderData, Item, Repairs], bytes]] | None = None
     """The suffix and content of a label file that may lie beside its image."""
     holds_outlines: bool = True
+    steps: Callable[[Path], list[str]] = lambda folder: []
+    """What a person must do to open that folder in the tool, where opening a file is not enough."""
 
     @property
     def is_for_a_tool(self) -> bool:
@@ -43,5 +45,7 @@ WRITERS = {
     "folders": Writer((LabelKind.CLASS,), write_class_folders),
     "labelme": Writer(_SHAPES_AND_TAGS, write_labelme, beside=(".json", labelme_json)),
     "cvat": Writer(_SHAPES_AND_TAGS, write_cvat, "annotations.xml"),
-    "labelstudio": Writer(_SHAPES_AND_TAGS, write_label_studio, "tasks.json"),
+    "labelstudio": Writer(
+        _SHAPES_AND_TAGS, write_label_studio, "tasks.json", steps=label_studio_steps
+    ),
 }

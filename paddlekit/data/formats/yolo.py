@@ -10,10 +10,10 @@ from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
-import yaml
 
+from paddlekit.core import boxes as box_ops
 from paddlekit.core import rotated
-from paddlekit.core.images import size_and_orientation
+from paddlekit.core.images import encoded, read_image, size_and_orientation
 from paddlekit.core.outlines import outline
 from paddlekit.data import problems
 from paddlekit.data.annotations import Annotation, Object, Repairs, Size, annotate
@@ -23,7 +23,14 @@ from paddlekit.data.folder_data import Entry, FolderData, with_boxes
 from paddlekit.data.formats.shapes import ONLY_BOXES
 from paddlekit.data.formats.writing import Item, lines, mask_runs, plain_polygons, put
 from paddlekit.data.formats.yolo_rows import Row, keep_shapes, refuse_other_forms
-from paddlekit.data.formats.yolo_settings import class_names, find_settings, stated_splits
+from paddlekit.data.formats.yolo_settings import (
+    SETTINGS,
+    TRAIN_LIST,
+    class_names,
+    find_settings,
+    settings_text,
+    stated_splits,
+)
 from paddlekit.data.lists import folded, read_labels
 from paddlekit.data.survey import Survey
 from paddlekit.errors import DataError
@@ -38,6 +45,7 @@ _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio's
 _EXPECTED = "expected a class id and then `x y width height` or a polygon's points"
 _FARTHEST = 1.5  # image sizes; tools let a shape hang over the edge
 _SAMPLED = 200
+_UNREAD_PHOTOS = (".gif", ".jfif", ".jpe", ".pbm", ".pgm", ".pnm", ".ppm")  # by Ultralytics
 
 
 def _has_rows(path: Path) -> bool:
@@ -202,6 +210,7 @@ def from_yolo(survey: Survey, files: list[Path]) -> FolderData:
     labels = class_names(path, settings) if path and "names" in settings else _class_list(survey)
     texts = _pairs(survey, files)
     has_own_lists = any(p.stem.lower().endswith("_list") for p in survey.lists.values())
+    has_own_lists |= settings.get("train") == TRAIN_LIST  # also while a new split passes over them
     stated = stated_splits(survey, path, settings) if path and not has_own_lists else {}
     wanted = [i for part in stated.values() for i in part] or [*texts, *survey.others_beside(texts)]
     problems.notice("Not using images in no split", sorted(texts.keys() - set(wanted)))
@@ -233,16 +242,26 @@ def from_yolo(survey: Survey, files: list[Path]) -> FolderData:
     return dataclasses.replace(found, has_polygons=settings.get("task") == "segment")
 
 
-def _written_numbers(one: Object, item: Item, losses: Repairs) -> np.ndarray:
+def _outline_of(one: Object, item: Item, losses: Repairs) -> np.ndarray | None:
     size, rings = np.array(item.target.size), plain_polygons(one, item.target)
-    if runs := mask_runs(one, item, losses) if one.segmentation else None:
-        points = np.reshape(rings[0], (-1, 2)) if rings and len(rings) == 1 else None
-        if points is not None and rotated.is_parallelogram(points):  # it must keep four corners
-            points = points.clip(0, size)
-        is_inside = points is not None and (points >= 0).all() and (points <= size).all()
-        return ((points if is_inside else outline(runs.patch())) / size).ravel()
-    low, high = np.reshape(one.box, (2, 2)) / size
-    return np.concatenate([(low + high) / 2, high - low])
+    if not (runs := mask_runs(one, item, losses) if one.segmentation else None):
+        return None
+    points = np.reshape(rings[0], (-1, 2)) if rings and len(rings) == 1 else None
+    if points is not None and rotated.is_parallelogram(points):  # it must keep four corners
+        points = points.clip(0, size)
+    is_inside = points is not None and (points >= 0).all() and (points <= size).all()
+    return points if is_inside else outline(runs.patch())
+
+
+def _numbers(one: Object, item: Item, as_polygon: bool, losses: Repairs) -> np.ndarray:
+    size = np.array(item.target.size)
+    if not as_polygon:
+        low, high = np.reshape(one.box, (2, 2)) / size
+        return np.concatenate([(low + high) / 2, high - low])
+    if (points := _outline_of(one, item, losses)) is None:
+        losses.note("YOLO can't mix boxes with polygons, so boxes become rectangles", item.image)
+        points = box_ops.corners(np.array([one.box]), np.eye(3))[0]
+    return (points / size).ravel()
 
 
 def _is_rotated_box(outline: Any) -> bool:
@@ -250,8 +269,21 @@ def _is_rotated_box(outline: Any) -> bool:
     return is_one_ring and rotated.is_parallelogram(np.reshape(outline[0], (4, 2)))
 
 
+def _put_image(item: Item, is_draft: bool, folder: Path, losses: Repairs) -> None:
+    """A draft is known by its image's bytes, so that image is never saved anew."""
+    suffix = item.name.suffix.lower()
+    if suffix in _UNREAD_PHOTOS and not is_draft:
+        target = folder / item.name.with_suffix(".png")
+        put(target, encoded(read_image(item.image), target))
+        return
+    if suffix in (*_UNREAD_PHOTOS, ".npy"):
+        losses.note("Ultralytics reads these only once they are saved as PNG or TIFF", item.name)
+    put(folder / item.name, item.image)
+
+
 def write_yolo(found: FolderData, items: list[Item], folder: Path, losses: Repairs) -> None:
-    settings: dict[str, Any] = {}
+    outlines = [o.segmentation for item in items for o in item.target.objects if not o.crowd]
+    places, has_outlines = {}, any(outlines)
     for item in items:
         rows, split = [], item.split or ""
         for one in item.target.objects:
@@ -260,13 +292,12 @@ def write_yolo(found: FolderData, items: list[Item], folder: Path, losses: Repai
                 continue
             if one.difficult:
                 losses.note("YOLO can't mark objects as difficult", item.image)
-            values = (f"{value:.8f}" for value in _written_numbers(one, item, losses))
+            values = (f"{value:.8f}" for value in _numbers(one, item, has_outlines, losses))
             rows.append(" ".join([str(found.labels.index(one.name)), *values]))
-        put(folder / "images" / split / item.name, item.image)
+        is_draft = bool(item.drafted_by) or item.image in found.drafts
+        _put_image(item, is_draft, folder / "images" / split, losses)
         put(folder / "labels" / split / f"{item.name.stem}.txt", lines(rows))
-        settings[split or "train"] = f"images/{split}".rstrip("/")
-    outlines = [one.segmentation for item in items for one in item.target.objects]
-    if any(outlines) and not any(map(_is_rotated_box, outlines)):
-        settings["task"] = "segment"  # since a short polygon could pass for a box with keypoints
-    settings["names"] = dict(enumerate(found.labels))
-    put(folder / "data.yaml", yaml.safe_dump(settings, allow_unicode=True, sort_keys=False))
+        places[split or "train"] = f"images/{split}".rstrip("/")
+    # The task is named since a short polygon could pass for a box with keypoints.
+    task = {"task": "segment"} if has_outlines and not any(map(_is_rotated_box, outlines)) else {}
+    put(folder / SETTINGS, settings_text(places, {**task, "names": dict(enumerate(found.labels))}))

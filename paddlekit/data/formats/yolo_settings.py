@@ -1,13 +1,14 @@
 """YOLO's data.yaml: the classes' names, and where each split's images are."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 
 from paddlekit.data import problems
-from paddlekit.data.folder_data import SPLIT_NAMES
+from paddlekit.data.folder_data import SPLIT_NAMES, FolderData
 from paddlekit.data.lists import clean_label, folded
 from paddlekit.data.pairing import split_of
 from paddlekit.data.survey import Survey
@@ -17,6 +18,16 @@ from paddlekit.utils.markup import load_yaml
 from paddlekit.utils.text import numbered_lines, read_text
 
 MAX_YAML_BYTES = 16 << 20
+SETTINGS, TRAIN_LIST = "data.yaml", "train_list.txt"
+SPLIT_SETTINGS = "split.yaml"
+"""What `split` writes for Ultralytics, beside settings that it must leave as they are."""
+
+_MARK = "# Written by paddlekit."
+_PLACES = ("train", "val", "test")
+_NO_VAL = (
+    "# Ultralytics needs a val, so these are the training images. Before you trust its scores,\n"
+    "# hold some out with `paddlekit split`.\n"
+)
 
 
 class _Place(NamedTuple):
@@ -32,6 +43,8 @@ def find_settings(survey: Survey) -> tuple[Path | None, dict[str, Any]]:
     found = {}
     for path in survey.files(".yaml", ".yml"):
         text = read_text(path, MAX_YAML_BYTES)
+        if path.name == SPLIT_SETTINGS and text.startswith(_MARK):
+            continue
         keys = "names|task|kpt_shape" if path.stem.lower() == "data" else "names"
         if re.search(rf"(?im)(^|[\r{{,])[ \t]*[\"']?({keys})[\"']?[ \t]*:", text):
             try:
@@ -120,6 +133,42 @@ def stated_splits(survey: Survey, path: Path, settings: dict[str, Any]) -> dict[
         else:
             problems.notice(f"Not using {text!r}, where there are no images", [path])
     if "val" in found and found["val"] == found.get("train"):
-        logging.warning(f"{path} validates on its training images, so some are held out instead.")
+        logging.info(f"{path} has its training images as val, so it counts as having no val.")
         del found["val"]
     return {split: list(images) for split, images in found.items()} if "train" in found else {}
+
+
+def settings_text(places: Mapping[str, str], others: Mapping[str, Any]) -> str:
+    """Ultralytics refuses a file without `train` or `val`, even where it needs only one."""
+    train = places.get("train")
+    settings = {"train": train, "val": train, **places, **others}
+    advice = _NO_VAL if train and settings["val"] == train else ""
+    return f"{_MARK}\n{advice}{yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)}"
+
+
+def _parsed(path: Path) -> dict[str, Any]:
+    """Empty for a file that is absent, or that holds no plain settings."""
+    try:
+        content = load_yaml(read_text(path, MAX_YAML_BYTES), yaml.SafeLoader)
+    except (yaml.YAMLError, ValueError):
+        return {}
+    return content if isinstance(content, dict) else {}
+
+
+def name_same_classes(first: Path, second: Path) -> bool:
+    """For two files of settings. If so, either serves for the other's labels."""
+    return first.name == SETTINGS and _parsed(first)["names"] == _parsed(second).get("names")
+
+
+def settings_for_split(found: FolderData, lists: Mapping[str, str]) -> tuple[str, bytes]:
+    """The name and content of the file through which Ultralytics follows these lists.
+
+    It is data.yaml only if that is ours, and nobody has added a comment or changed its form.
+    """
+    old = _parsed(path := found.root / SETTINGS)
+    places = {key: value for key, value in old.items() if key in _PLACES}
+    others = {key: value for key, value in old.items() if key not in _PLACES}
+    if old and lists["train"] == TRAIN_LIST and read_text(path) == settings_text(places, others):
+        return SETTINGS, settings_text(lists, others).encode()
+    logging.info(f"To train on this split with Ultralytics, give it {found.root / SPLIT_SETTINGS}.")
+    return SPLIT_SETTINGS, settings_text(lists, {"names": dict(enumerate(found.labels))}).encode()

@@ -3,7 +3,6 @@
 import collections
 import functools
 import itertools
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,23 +14,17 @@ from typing_extensions import Self
 from paddlekit.core import features, geo
 from paddlekit.core.label_maps import class_pixels
 from paddlekit.core.sample import IGNORE_LABEL
-from paddlekit.errors import DiskFullError
 from paddlekit.inference.result import Result
+from paddlekit.utils import workspaces
 from paddlekit.viz.label_maps import draw_label_map
 
 
 def _zeros_on_disk(width: int, height: int) -> np.ndarray:
     """Each row is written now: a full disk would later kill the process, and raise nothing."""
-    try:
-        with tempfile.TemporaryFile() as file:
-            file.writelines(itertools.repeat(bytes(width), height))
-            file.flush()
-            return np.memmap(file, np.uint8, "r+", shape=(height, width))
-    except OSError as error:
-        raise DiskFullError(
-            f"{tempfile.gettempdir()} can't take a label map of {width * height / 1e6:,.0f} MB: "
-            f"{error.strerror}. Free some space there, or set TMPDIR to another folder."
-        ) from error
+    with workspaces.scratch_file() as file:
+        file.writelines(itertools.repeat(bytes(width), height))
+        file.flush()
+        return np.memmap(file, np.uint8, "r+", shape=(height, width))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
