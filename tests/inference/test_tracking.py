@@ -13,19 +13,15 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+from video_support import Blobs, install_blobs
 
 import paddlekit as pdx
 from paddlekit.cli import main
 from paddlekit.core import live, videos
-from paddlekit.core.card import ModelCard
 from paddlekit.core.sample import Instances
 from paddlekit.errors import DataError, UsageError
-from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.tracking import Tracker, checked_line
-from paddlekit.tasks.det.nms import Suppression
-from paddlekit.tasks.det.postprocess import Detection
 from paddlekit.tasks.det.result import ObjectResult
-from paddlekit.workflows import records
 
 LINE, FRAMES = (100, 120, 100, 0), 170
 
@@ -41,33 +37,9 @@ def frame_at(number):
     return frame
 
 
-class Blobs:
-    """A detector of bright things."""
-
-    card = ModelCard(
-        "Blobs",
-        "detector",
-        1,
-        labels=["=part"],
-        transforms=[{"Normalize": {"mean": [0], "std": [1]}}],
-        postprocess=Suppression("none", 0.1, -1, -1, 0.5).to_dict(),
-    )
-
-    def pipeline(self, device=None):
-        def run(images):
-            stats = cv2.connectedComponentsWithStats(np.uint8(images[0, 0] > 0.5))[2]
-            boxes = np.float32(np.hstack([stats[:, :2], stats[:, :2] + stats[:, 2:4]]))
-            return [boxes[None], np.float32(np.arange(len(boxes)) > 0)[None, :, None]]
-
-        return Pipeline(Detection(self.card), run)
-
-
 @pytest.fixture
 def blobs_model(monkeypatch):
-    Path("blobs").mkdir()
-    Blobs.card.write(Path("blobs"))
-    Path("blobs/model.pdparams").touch()
-    monkeypatch.setattr(records, "_open", lambda *_: Blobs().pipeline())
+    install_blobs(monkeypatch)
 
 
 @contextlib.contextmanager
@@ -172,7 +144,7 @@ def test_memory_is_flat_and_trembling_is_no_crossing():
         boxes = x * [1, 0, 1, 0] + [[0, 0, 14, 14], [0, 50, 14, 64]]
         found = Instances(boxes, np.zeros(2, int), scores=np.ones(2))
         result = tracker(ObjectResult(names=np.array(["a"]), size=(200, 120), _objects=found))
-        # What the tracker holds, but for its counter. The process's memory moves with other tests.
-        sizes.append(len(pickle.dumps({**vars(tracker), "_numbers": None})))
+        # What the tracker holds. The process's memory moves with other tests.
+        sizes.append(len(pickle.dumps(tracker)))
     assert result.totals.crossings == {"a": {"in": 12, "out": 0}}
     assert max(sizes[400:]) < 1.05 * max(sizes[:200])
