@@ -1,12 +1,13 @@
 """`paddlekit predict`, `benchmark` and `serve`."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args
 
 import click
 
-from paddlekit.cli.options import COUNT, PATH, Report, devices_option, numbers, reports
+from paddlekit.cli.options import COUNT, PATH, Report, devices_option, reports
 from paddlekit.utils.names import Backend
 from paddlekit.utils.tables import GrowingTable, table
 
@@ -23,13 +24,36 @@ class _ShareOrModel(click.FloatRange):
         return value if value == "model" else super().convert(value, param, ctx)
 
 
-def _totals(data: dict[str, Any]) -> list[str]:
+def _line(context: click.Context, option: click.Parameter, text: str | None) -> list[float] | None:
+    if text is None:
+        return None
+    try:
+        return [float(part) for part in text.strip("[]() ").split(",") if part.strip()]
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not numbers with commas between.") from None
+
+
+def _as_frames(sources: Sequence[str]) -> Sequence[str | Path]:
+    """A shell lists `frames/*` with f10 before f2, which is not the order of filming."""
+    from paddlekit.core.files import in_numeric_order
+    from paddlekit.utils import logging
+
+    paths = list(map(Path, sources))
+    is_one_series = len({re.sub(r"\d+", "", source) for source in sources}) == 1
+    if not is_one_series or (ordered := in_numeric_order(paths)) == paths:
+        return sources
+    logging.info("Tracking through the files in the order of their numbers.")
+    return ordered
+
+
+def _totals(data: dict[str, Any], is_cut_short: bool = False) -> list[str]:
     crossings = data.get("crossings")
     header = ["class", "objects", *(["in", "out"] if crossings is not None else [])]
     rows = [
         [n, count, *(crossings or {}).get(n, {}).values()] for n, count in data["counts"].items()
     ]
-    return ["", f"Counted up to the end of {data['image']}:", *table([header, *rows])]
+    end = f"frame {data['frame']}" if is_cut_short else "the end"
+    return ["", f"Counted up to {end} of {data['image']}:", *table([header, *rows])]
 
 
 def _lines(records: Iterable[Any], sources: list[str], classes: Iterable[str]) -> Iterator[str]:
@@ -38,7 +62,7 @@ def _lines(records: Iterable[Any], sources: list[str], classes: Iterable[str]) -
     printed = GrowingTable(sources, classes, [1.0], *[_WIDEST_COORDINATES] * 2)
     for data, _ in records:
         if "frame" in counted and (data["image"] != counted["image"] or "error" in data):
-            yield from _totals(counted)
+            yield from _totals(counted, data["image"] == counted["image"])
             counted = {}
         counted = data if "counts" in data else counted
         name = data["image"] + (f" #{data['frame']}" if "frame" in data else "")
@@ -94,7 +118,17 @@ def _sheet_lines(records: Iterable[Any]) -> Iterator[str]:
     "CSV is printed.",
 )
 @click.option("--track", is_flag=True, help="Give objects ids across frames, and count each once.")
-@click.option("--count-line", callback=numbers, help="X1,Y1,X2,Y2. Track, and count its crossings.")
+@click.option(
+    "--count-line",
+    callback=_line,
+    help="X1,Y1,X2,Y2, in pixels or in shares of the frame's sides. Track, and count crossings.",
+)
+@click.option(
+    "--patience",
+    type=click.IntRange(0),
+    help="Track, and let an unseen object keep its id for this many frames. By default that is 30 "
+    "frames or 1.5 seconds, whichever is longer.",
+)
 @click.option(
     "--reconnect",
     type=click.FloatRange(0),
@@ -120,7 +154,9 @@ def predict(
     tile: Tile = "model" if options["tile"] is None else options["tile"] or None
     query = Query(options["topk"], score_threshold, tile, white_level=options["white_level"])
     chosen = Options(query, **{name: options[name] for name in Options._fields[1:]})
-    found = predict_sources(model, sources, chosen, options["backend"], options["devices"])
+    is_tracking = options["track"] or options["count_line"] or options["patience"] is not None
+    files = _as_frames(sources) if is_tracking else sources
+    found = predict_sources(model, files, chosen, options["backend"], options["devices"])
     prints_sheet = options["to"] == "csv" and not options["save_dir"]
     lines = _sheet_lines(found.records) if prints_sheet else _lines(*found)
     return Report((record.data for record in found.records), lines)

@@ -3,8 +3,10 @@
 import errno
 import itertools
 import os
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from pathlib import Path
 
 from paddlekit.errors import DataError
@@ -95,6 +97,23 @@ def _add_entries(folder: Path, tree: Tree) -> list[Path]:
 def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
     endings = tuple(suffixes)
     return [path for path in walk(folder).files if path.name.lower().endswith(endings)]
+
+
+def in_numeric_order(paths: Sequence[Path]) -> list[Path]:
+    """Sorted by name, with numbers compared by their value, so that f2 comes before f10.
+
+    A point between digits is a decimal point, as in the times 1.25 and 1.5. Where that would make
+    two names equal, as it does clip1.1 and clip1.10, it only separates two numbers.
+    """
+
+    def key(path: Path, number: str) -> tuple[str | Decimal, ...]:
+        pieces = re.split(f"({number})", path.as_posix())
+        return tuple(Decimal(piece) if n % 2 else piece for n, piece in enumerate(pieces))
+
+    keys = {path: key(path, r"\d+(?:\.\d+)?") for path in paths}
+    if len(set(keys.values())) < len(keys):
+        keys = {path: key(path, r"\d+") for path in paths}
+    return sorted(paths, key=lambda path: (keys[path], path.as_posix()))
 
 
 def short_names(paths: Sequence[str]) -> list[str]:

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import cv2
-import numpy as np
 
+from paddlekit.core.videos import TIMEOUT_SECONDS, USUAL_RATE, Frame, Video
 from paddlekit.errors import DataError, UsageError
 from paddlekit.utils import logging
 
@@ -19,7 +19,7 @@ Address = int | str
 RECONNECT_SECONDS = 30.0
 _SCHEMES = ("rtsp", "rtsps", "http", "https")
 _ADDRESS = re.compile(r"([A-Za-z]{2,}[A-Za-z0-9+]*)://(.*)", re.DOTALL)
-_TIMEOUT_MS, _POLL_SECONDS, _LONGEST_PAUSE, _USUAL_RATE = 10_000, 0.1, 2.0, 25.0
+_TIMEOUT_MS, _POLL_SECONDS, _LONGEST_PAUSE = round(1000 * TIMEOUT_SECONDS), 0.1, 2.0
 
 
 def address_in(source: object) -> Address | None:
@@ -56,9 +56,10 @@ def _silently() -> Iterator[None]:
 
 
 class LiveSource:
-    """A thread reads all frames, and `numbered` gives the newest. Numbers count dropped ones too.
+    """A thread reads all frames, and iterating gives the newest. Numbers count dropped ones too.
 
-    An address at which a whole video lies is read frame by frame, and ends.
+    A frame's time is that of its arrival, since many cameras send no times or wrong ones.
+    An address at which a whole video lies is read frame by frame, with its own times, and ends.
     """
 
     path = None
@@ -74,9 +75,11 @@ class LiveSource:
             cure = "its number" if isinstance(address, int) else "the address and the password"
             raise DataError(f"Can't open {self.name}. Check {cure}, and that it is switched on.")
         rate = self._capture.get(cv2.CAP_PROP_FPS)
-        self.rate = rate if 0 < rate <= 1000 else _USUAL_RATE
+        self.rate = rate if 0 < rate <= 1000 else USUAL_RATE
         self.is_stopped: Callable[[], bool] = lambda: False
-        self._newest: tuple[int, np.ndarray] | None = None
+        length = self._capture.get(cv2.CAP_PROP_FRAME_COUNT)
+        self.is_whole_video = isinstance(address, str) and length > 1
+        self._newest: Frame | None = None
         self._changed, self._closed = threading.Condition(), threading.Event()
 
     def _opened(self) -> cv2.VideoCapture:
@@ -89,9 +92,10 @@ class LiveSource:
     def _read_on(self) -> None:
         number, lost_at = 0, None
         while not self._closed.is_set():
-            if (frame := self._capture.read()[1]) is not None:
+            if (pixels := self._capture.read()[1]) is not None:
+                frame = Frame(number, time.monotonic(), 1 / self.rate, pixels)
                 with self._changed:
-                    self._newest, number, lost_at = (number, frame), number + 1, None
+                    self._newest, number, lost_at = frame, number + 1, None
                     self._changed.notify()
                 continue
             if lost_at is None:
@@ -105,17 +109,12 @@ class LiveSource:
             self._capture = self._opened()
         self._capture.release()
 
-    def _in_full(self) -> Iterator[tuple[int, np.ndarray]]:
-        number = 0
-        while not self.is_stopped() and (frame := self._capture.read()[1]) is not None:
-            yield number, frame
-            number += 1
-        self._capture.release()
-
-    def numbered(self) -> Iterator[tuple[int, np.ndarray]]:
-        if isinstance(self._address, str) and self._capture.get(cv2.CAP_PROP_FRAME_COUNT) > 1:
-            yield from self._in_full()
+    def __iter__(self) -> Iterator[Frame]:
+        if self.is_whole_video:
+            self._capture.release()
+            yield from Video(str(self._address), self.name)
             return
+        start = None
         reader = threading.Thread(target=self._read_on, name="paddlekit camera", daemon=True)
         reader.start()
         try:
@@ -125,7 +124,8 @@ class LiveSource:
                     self._changed.wait_for(lambda: self._newest is not None, _POLL_SECONDS)
                     newest, self._newest = self._newest, None
                 if newest:
-                    yield newest
+                    start = newest.seconds if start is None else start
+                    yield newest._replace(seconds=round(newest.seconds - start, 6))
                 elif is_over:
                     raise DataError(
                         f"{self.name} gave no frame for {self._patience:g} seconds. Check the "

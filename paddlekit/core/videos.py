@@ -1,62 +1,152 @@
-"""Reads and writes videos a frame at a time."""
+"""Reads and writes videos with PyAV, a frame at a time and with each frame's true time."""
 
 import contextlib
-import math
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Iterator
+from fractions import Fraction
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import cv2
 import numpy as np
 
 from paddlekit.errors import DataError, FileInUseError
-from paddlekit.utils import atomic, logging, native_paths, workspaces
+from paddlekit.utils import atomic, logging, stack
 
 _CONTAINERS = "mp4 m4v mov avi mkv webm mpg mpeg wmv asf flv ogv 3gp ts mts m2ts vob mxf h264 h265"
 SUFFIXES = frozenset(f".{name}" for name in _CONTAINERS.split())
-_USUAL_RATE, _MOST_TRIES = 25.0, 1000
+USUAL_RATE, TIMEOUT_SECONDS = 25.0, 10.0
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67\x01"
+_TICKS_PER_SECOND = 90_000  # MPEG's clock, on which all the usual rates fall evenly
+# Without B-frames, frames are stored in the order in which they are shown, and keep their lengths.
+_H264_OPTIONS = {"preset": "veryfast", "crf": "20", "bf": "0"}
+# How PyAV converts BGR, in FFmpeg's numbers: BT.601 in the limited range, from sRGB. Browsers guess
+# another standard unless all four are stated.
+_COLOUR_TAGS = {"colorspace": 6, "color_range": 1, "color_primaries": 1, "color_trc": 13}
+
+
+class Frame(NamedTuple):
+    number: int
+    seconds: float  # since the first frame
+    duration: float  # as far as it is known before the next frame
+    pixels: np.ndarray  # BGR, and upright
 
 
 def is_video(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
 
 
-def _opencv_name(path: Path) -> str | bytes:
-    """OpenCV crashes on text that stands for a name that is not UTF-8."""
-    return str(path.absolute()) if native_paths.is_utf8(path) else bytes(path.absolute())
+def import_av() -> Any:
+    """PyAV is an extra, because its wheels hold x264 and x265, which are under the GPL."""
+    stack.require_extra("video", "av")
+    import av
+
+    return av
+
+
+def _display_matrix(frame: Any) -> np.ndarray:
+    """How the file wants its frames turned and mirrored. A row (x, y) is multiplied by it."""
+    tag = frame.side_data.get("DISPLAYMATRIX")
+    return np.eye(2) if tag is None else np.frombuffer(bytes(tag), np.int32).reshape(3, 3)[:2, :2]
+
+
+def _upright(pixels: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    if abs(matrix[0, 1]) > abs(matrix[0, 0]):
+        pixels, matrix = cv2.transpose(pixels), matrix[::-1]
+    if matrix[0, 0] < 0:
+        pixels = cv2.flip(pixels, 1)
+    if matrix[1, 1] < 0:
+        pixels = cv2.flip(pixels, 0)
+    return np.ascontiguousarray(pixels)
 
 
 class Video:
-    def __init__(self, path: Path) -> None:
-        self.path, self._capture = path, cv2.VideoCapture(_opencv_name(path))
-        self.name, rate = str(path), self._capture.get(cv2.CAP_PROP_FPS)
-        self.rate = rate if math.isfinite(rate) and rate > 0 else _USUAL_RATE
+    """A file, or an address at which a whole video lies. Messages call it `name`."""
 
-    def numbered(self) -> Iterator[tuple[int, np.ndarray]]:
-        return enumerate(self.frames())
+    def __init__(self, source: Path | str, name: str | None = None) -> None:
+        self.path = source if isinstance(source, Path) else None
+        self.name, self._av = name or str(source), import_av()
+        # FFmpeg would take the start of a relative name such as `12:30.mp4` for a protocol.
+        place = str(self.path.absolute()) if self.path else source
+        timeout = None if self.path else TIMEOUT_SECONDS
+        try:
+            self._file = self._av.open(place, metadata_errors="ignore", timeout=timeout)
+        except self._av.FFmpegError as error:
+            # PyAV's own message holds the whole address, perhaps with a password.
+            raise self._unreadable(error.strerror) from None
+        self._stream = self._file.streams.best("video")
+        if self._stream is None or self._stream.codec_context is None:
+            self._file.close()
+            raise self._unreadable("it has no pictures that FFmpeg can decode")
+        self._stream.thread_type = "AUTO"
+        self.rate = float(self._stream.guessed_rate or USUAL_RATE)
+
+    def _unreadable(self, reason: str) -> DataError:
+        return DataError(
+            f"{self.name} is damaged, or can't be read as a video ({reason}). Replace it, or save "
+            "it again as MP4."
+        )
 
     def frames(self) -> Iterator[np.ndarray]:
-        """BGR, and upright. A video that breaks off raises after its last good frame."""
-        stated, count = self._capture.get(cv2.CAP_PROP_FRAME_COUNT), 0
-        try:
-            while (frame := self._capture.read()[1]) is not None:
-                count += 1
-                yield frame
-            # Containers only estimate their length, so fewer frames prove nothing on their own.
-            tries = range(int(min(stated - count, _MOST_TRIES)))
-            has_gap = any(self._capture.grab() for _ in tries)
-        finally:
-            self._capture.release()
+        return (frame.pixels for frame in self)
+
+    def __iter__(self) -> Iterator[Frame]:
+        """A video that breaks off raises after its last good frame."""
+        count, has_fault = 0, False
+        with self._file:
+            length = (self._file.duration or 0) / self._av.time_base
+            stated = self._stream.frames or round(length * self.rate)
+            try:
+                for frame in self._timed(self._decoded()):
+                    count += 1
+                    yield frame
+            except self._av.FFmpegError:
+                has_fault = True
         if not count:
+            raise self._unreadable("it has no whole frame")
+        # Containers only estimate their length, so fewer frames prove nothing on their own.
+        if has_fault or (count < stated and self.path and _is_cut_short(self.path)):
+            total = f" of its {stated}" if stated > count else ""
             raise DataError(
-                f"{self.path} is damaged, or in a codec that OpenCV lacks. Save it as MP4."
+                f"{self.name} breaks off after {count}{total} frames. Replace it, or save what is "
+                "left as a new video."
             )
-        if has_gap or (count < stated and _is_cut_short(self.path)):
-            raise DataError(
-                f"{self.path} breaks off after {count} of its {stated:.0f} frames. Replace it, or "
-                "save what is left as a new video."
-            )
+
+    def _decoded(self) -> Iterator[Any]:
+        has_begun = False
+        for packet in self._file.demux(self._stream):
+            try:
+                frames = packet.decode()
+            except self._av.InvalidDataError:
+                # A recording of a broadcast may start with frames that refer to earlier ones.
+                if has_begun:
+                    raise
+                continue
+            has_begun = has_begun or bool(frames)
+            yield from frames
+
+    def _timed(self, frames: Iterator[Any]) -> Iterator[Frame]:
+        """A frame follows the one before if it has no time, or if the clock starts again."""
+        tick, seconds, duration = float(self._stream.time_base), 0.0, 0.0
+        matrix, earlier = np.eye(2), None
+        # PyAV's shared converter keeps threads, for which a forked child would wait for ever.
+        converter = self._av.video.reformatter.VideoReformatter()
+        for number, frame in enumerate(frames):
+            # AVI records only when a frame is to be decoded, and not when it is to be shown.
+            stamp = frame.dts if self._file.format.name == "avi" else frame.pts
+            if stamp is not None and earlier is not None and stamp > earlier:
+                seconds += (stamp - earlier) * tick
+            else:
+                seconds += duration
+            earlier, duration = stamp, max(frame.duration * tick, 0) or 1 / self.rate
+            if self._stream.duration and self._file.format.name.startswith("mov"):
+                # Where frames are stored out of order, each may come with another's length.
+                left = self._stream.duration * tick - seconds
+                duration = min(duration, max(left, 1 / self.rate))
+            if number == 0:
+                matrix = _display_matrix(frame)
+            pixels = _upright(converter.reformat(frame, format="bgr24").to_ndarray(), matrix)
+            yield Frame(number, round(seconds, 6), duration, pixels)
 
 
 def _boxes(file: BinaryIO, size: int) -> Iterator[tuple[bytes, int]]:
@@ -89,48 +179,71 @@ def _is_cut_short(path: Path) -> bool:
     return length != b"\xff" * 7 and int.from_bytes(length, "big") > size
 
 
-def _is_whole(path: Path, frames: int) -> bool:
-    """OpenCV does not report a failed write. It puts an MP4's index last."""
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        if list(_boxes(file, size))[-1:] != [(b"moov", size)]:
-            return False
-    capture = cv2.VideoCapture(_opencv_name(path))
-    try:
-        return capture.get(cv2.CAP_PROP_FRAME_COUNT) == frames
-    finally:
-        capture.release()
+class _Encoder:
+    """Adds frames to an open MP4 file as H.264, which every browser plays."""
+
+    def __init__(self, file: Any, rate: float) -> None:
+        self._av, self._file, self._rate = import_av(), file, rate
+        self._stream: Any = None
+        self._size, self._end, self._last_tick = (0, 0), 0.0, -1
+        self._lengths: dict[int, int] = {}  # of the frames that the encoder still holds, in ticks
+
+    def _begin(self, width: int, height: int) -> None:
+        rate = Fraction(self._rate).limit_denominator(1001)
+        self._stream = stream = self._file.add_stream("libx264", rate, _H264_OPTIONS)
+        # Browsers need colour at half the resolution, and that needs even sides.
+        stream.width, stream.height = width + width % 2, height + height % 2
+        stream.pix_fmt, self._size = "yuv420p", (width, height)
+        for name, value in _COLOUR_TAGS.items():
+            setattr(stream.codec_context, name, value)
+        stream.time_base = stream.codec_context.time_base = Fraction(1, _TICKS_PER_SECOND)
+
+    def __call__(
+        self, pixels: np.ndarray, seconds: float | None = None, duration: float | None = None
+    ) -> None:
+        """Show BGR `pixels` from that time on. Without times, frames follow at the even rate."""
+        if self._stream is None:
+            self._begin(*pixels.shape[1::-1])
+        if pixels.shape[1::-1] != self._size:
+            pixels = cv2.resize(pixels, self._size)
+        right, below = (side % 2 for side in self._size)
+        pixels = cv2.copyMakeBorder(pixels, 0, below, 0, right, cv2.BORDER_REPLICATE)
+        seconds, duration = self._end if seconds is None else seconds, duration or 1 / self._rate
+        self._end = seconds + duration
+        self._last_tick = max(self._last_tick + 1, round(seconds * _TICKS_PER_SECOND))
+        self._lengths[self._last_tick] = max(1, round(duration * _TICKS_PER_SECOND))
+        frame = self._av.VideoFrame.from_ndarray(pixels, format="bgr24")
+        frame.pts, frame.time_base = self._last_tick, Fraction(1, _TICKS_PER_SECOND)
+        self._write(frame)
+
+    def _write(self, frame: Any) -> None:
+        for packet in self._stream.encode(frame):
+            packet.duration = self._lengths.pop(packet.pts)
+            self._file.mux(packet)
+
+    def finish(self) -> None:
+        if self._stream is not None:
+            self._write(None)
 
 
 @contextlib.contextmanager
-def writing_video(
-    path: Path, rate: float, last_box: bytes = b""
-) -> Iterator[Callable[[np.ndarray], None]]:
+def writing_video(path: Path, rate: float, last_box: bytes = b"") -> Iterator[_Encoder]:
     """Yield a function that adds a frame to an MP4 file. `last_box` is appended to the file."""
-    writer, size, count = cv2.VideoWriter(), None, 0
-
-    def add(frame: np.ndarray) -> None:
-        nonlocal size, count
-        codec, size = cv2.VideoWriter.fourcc(*"mp4v"), size or frame.shape[1::-1]
-        if not writer.isOpened() and not writer.open(_opencv_name(temporary), codec, rate, size):
-            workspaces.check_room(temporary.parent)
-            raise DataError(f"OpenCV can't write {path}. Leave out the folder for pictures.")
-        # OpenCV drops a frame of another size without a word.
-        writer.write(frame if frame.shape[1::-1] == size else cv2.resize(frame, size))
-        count += 1
-
-    is_complete = False
+    av, is_complete = import_av(), False
     try:
-        with atomic.staged_file(path) as temporary:
+        # Python writes the bytes, so that every failed write raises, the very last one included.
+        with atomic.staged_file(path) as temporary, temporary.open("wb") as file:
+            container = av.open(file, "w", format="mp4")
             try:
-                yield add
-            finally:
-                writer.release()
-            if not _is_whole(temporary, count):
-                workspaces.check_room(temporary.parent)
-                raise DataError(f"OpenCV wrote only a part of {path}. Check the disk's free space.")
-            with temporary.open("ab") as file:
-                file.write(last_box)
+                yield (encoder := _Encoder(container, rate))
+                encoder.finish()
+            except BaseException:
+                with contextlib.suppress(OSError, av.FFmpegError):  # it would hide the first error
+                    container.close()
+                raise
+            container.close()
+            file.seek(0, os.SEEK_END)
+            file.write(last_box)
             is_complete = True
     except FileInUseError as error:
         if not is_complete:  # so it is about another file

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,6 +17,7 @@ from paddlekit.core.pixels import EIGHT_BITS
 from paddlekit.errors import DataError
 from paddlekit.inference.pipeline import PREDICT_BATCH, Pipeline, Query
 from paddlekit.inference.result import Result
+from paddlekit.inference.tracking import Following
 from paddlekit.preprocessing.levels import levels_of
 
 Item = TypeVar("Item")
@@ -28,12 +29,15 @@ def is_video(source: object) -> bool:
     return isinstance(source, str | os.PathLike) and videos.is_video(Path(source))
 
 
-def frame_results(
-    pipeline: Pipeline, video: videos.Video | LiveSource, query: Query
-) -> Iterator[Result]:
-    for number, frame in video.numbered():
-        for result in pipeline.results([frame], query):
-            yield replace(result, path=video.path, frame=number)
+def tracked_frames(
+    pipeline: Pipeline, video: videos.Video | LiveSource, query: Query, following: Following
+) -> Generator[tuple[videos.Frame, Result], None, None]:
+    is_live = isinstance(video, LiveSource) and not video.is_whole_video
+    track = following.tracker(video.rate, is_live)
+    for frame in video:
+        (result,) = pipeline.results([frame.pixels], query)
+        placed = replace(result, path=video.path, frame=frame.number, seconds=frame.seconds)
+        yield frame, track(placed)
 
 
 def page_results(pipeline: Pipeline, source: ImageSource, query: Query) -> Iterator[Result]:
@@ -79,3 +83,9 @@ def results_or_errors(
         if len(images) == 1:
             return [error]
     return [found for image in images for found in results_or_errors(pipeline, [image], query)]
+
+
+def frame_results(
+    pipeline: Pipeline, video: videos.Video | LiveSource, query: Query
+) -> Iterator[Result]:
+    return (result for _, result in tracked_frames(pipeline, video, query, Following()))

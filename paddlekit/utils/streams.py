@@ -8,7 +8,7 @@ from paddlekit.errors import PaddlekitError
 
 
 def json_pieces(value: Any) -> Iterator[str]:
-    """An iterator becomes a list, which is closed even if one of our errors ends it."""
+    """An iterator becomes a list, which is closed even if Ctrl-C or one of our errors ends it."""
     if not isinstance(value, Iterator):
         yield f"{json.dumps(value)}\n"
         return
@@ -17,7 +17,7 @@ def json_pieces(value: Any) -> Iterator[str]:
         for item in value:
             yield opening + json.dumps(item)
             opening = ",\n"
-    except PaddlekitError:
+    except (PaddlekitError, KeyboardInterrupt):
         yield "" if opening == "[" else "]\n"
         raise
     yield "[]\n" if opening == "[" else "]\n"

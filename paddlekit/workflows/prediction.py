@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from paddlekit.core import outputs, videos
-from paddlekit.core.files import find_files
+from paddlekit.core.files import find_files, in_numeric_order
 from paddlekit.core.images import ImageSource, SeveralPagesError, find_images, first_path, own_copy
 from paddlekit.core.live import RECONNECT_SECONDS, LiveSource, address_in
 from paddlekit.errors import DataError, UsageError
@@ -20,12 +20,12 @@ from paddlekit.inference.protocols import HasPipeline
 from paddlekit.inference.result import Result
 from paddlekit.inference.streaming import (
     batches_of,
-    frame_results,
     is_video,
     page_results,
     results_or_errors,
+    tracked_frames,
 )
-from paddlekit.inference.tracking import Following
+from paddlekit.inference.tracking import Following, TrackingError
 from paddlekit.preprocessing.scaling import ScaleError
 from paddlekit.utils import checks, logging
 from paddlekit.utils.atomic import PathLike
@@ -49,6 +49,7 @@ def predict(
     white_level: float | None = None,
     track: bool = False,
     count_line: Sequence[float] | None = None,
+    patience: int | None = None,
     reconnect: float = RECONNECT_SECONDS,
 ) -> Iterator[Result]:
     """Yield a Result for each image, page and video frame, in order.
@@ -68,7 +69,10 @@ def predict(
         white_level: The value that stands for white in images that are not 8-bit, such as 4095 for
             12 bits. It is needed only where their values leave that unclear.
         track: Give each Result `track_ids`, and `totals` that count each object once.
-        count_line: (x1, y1, x2, y2). Track, and add the crossings of that line to `totals`.
+        count_line: (x1, y1, x2, y2), in pixels or in shares of the frame's sides. Track, and add
+            the crossings of that line to `totals`.
+        patience: Track, and let an unseen object keep its id for this many frames. By default that
+            is 30 frames or 1.5 seconds, whichever is longer.
         reconnect: The seconds for which a stream that breaks off is tried again.
 
     Example:
@@ -79,7 +83,7 @@ def predict(
     # A model without transforms, or a wrong path, fails now and not at the first `next`.
     pipeline.arranged(None, "test")
     stacks = pipeline.card.input_channel not in (1, 3)
-    following = Following.of(track, count_line, pipeline.postprocessor)
+    following = Following.of(track, count_line, pipeline.postprocessor, patience)
     images = functools.partial(
         _images, stacks=stacks, reconnect=checks.number("reconnect", reconnect)
     )
@@ -98,7 +102,8 @@ def expanded(source: Path) -> list[Path]:
     wild = [n for n, part in enumerate(parts) if set("*?") & set(part) and part != source.anchor]
     if not wild or source.exists():
         return [source]
-    return sorted(Path(*parts[: wild[0]]).glob("/".join(parts[wild[0] :]))) or [source]
+    found = Path(*parts[: wild[0]]).glob("/".join(parts[wild[0] :]))
+    return in_numeric_order(list(found)) or [source]
 
 
 def _images(source: Source, stacks: bool, reconnect: float) -> Iterator[_Image]:
@@ -142,7 +147,7 @@ def media_in(folder: Path) -> list[Path]:
     wanted = [path for path in found if not outputs.is_output(path)] or found
     if len(wanted) < len(found):
         logging.info(f"Leaving out {len(found) - len(wanted)} of paddlekit's drawings in {folder}.")
-    return sorted(wanted, key=Path.as_posix)
+    return in_numeric_order(wanted)
 
 
 def _results(
@@ -161,7 +166,7 @@ def _results(
                 yield result
         except DataError as error:
             # A file that breaks off, or a sound one on another scale, would leave a count short.
-            if not image.is_found or has_begun or isinstance(error, ScaleError):
+            if not image.is_found or has_begun or isinstance(error, ScaleError | TrackingError):
                 raise
             logging.warning(f"Skipped: {error}")
             first_fault = first_fault or error
@@ -180,7 +185,7 @@ def _by_file(
 
     def of_video(source: ImageSource | LiveSource) -> Iterator[Result]:
         video = source if isinstance(source, LiveSource) else videos.Video(first_path(source))
-        yield from map(following.tracker(video.rate), frame_results(pipeline, video, query))
+        yield from (result for _, result in tracked_frames(pipeline, video, query, following))
 
     def of_image(source: ImageSource, found: Result | DataError) -> Iterator[Result]:
         if isinstance(found, SeveralPagesError):

@@ -11,9 +11,14 @@ from paddlekit.core import features, geo, outputs, sheets
 from paddlekit.inference.result import Result
 from paddlekit.utils import atomic
 
+_TIME = "seconds"
+
 
 class Sheet:
-    """Turns rows into lines of CSV. A task's own columns follow the common ones."""
+    """Turns rows into lines of CSV. A task's own columns follow the common ones.
+
+    `seconds` is always the last column, since a video may come after a photo.
+    """
 
     def __init__(self) -> None:
         self._columns: list[str] | None = None
@@ -23,14 +28,15 @@ class Sheet:
         for row in rows:
             row = {"file": name, **{key: value for key, value in row.items() if key != "path"}}
             if self._columns is None:
-                self._columns = list(dict.fromkeys([*outputs.RESULT_COLUMNS, *row]))
+                own = [key for key in row if key != _TIME]
+                self._columns = list(dict.fromkeys([*outputs.RESULT_COLUMNS, *own, _TIME]))
                 writer.writerow(self._columns)
             writer.writerow([sheets.cell(row.get(column)) for column in self._columns])
         return text.getvalue()
 
     def ending(self) -> str:
         """A sheet without rows still has its header."""
-        return "" if self._columns else f"{','.join(outputs.RESULT_COLUMNS)}\r\n"
+        return "" if self._columns else ",".join([*outputs.RESULT_COLUMNS, _TIME]) + "\r\n"
 
 
 def write_geojson(save_dir: Path, stem: str, result: Result) -> Path:

@@ -1,0 +1,63 @@
+"""Predicts one video or stream for `paddlekit predict`, and draws it as it goes."""
+
+import contextlib
+from collections.abc import Generator
+from pathlib import Path
+
+from paddlekit.core import outputs, videos
+from paddlekit.core.live import Address, LiveSource
+from paddlekit.errors import DataError
+from paddlekit.inference.pipeline import Pipeline, Query
+from paddlekit.inference.result import Result
+from paddlekit.inference.streaming import tracked_frames
+from paddlekit.inference.tracking import Following
+from paddlekit.utils import logging
+from paddlekit.utils.signals import StopSignals
+
+
+class StoppedError(DataError):
+    """Ctrl-C came before a video's end. Its drawing is whole, and holds the frames until then."""
+
+
+def drawn_results(
+    pipeline: Pipeline,
+    source: Path | Address,
+    query: Query,
+    following: Following,
+    movie: Path | None,
+    reconnect: float,
+) -> Generator[Result, None, None]:
+    """Whatever ends the video early, the frames until then are kept in the file `movie`.
+
+    Ctrl-C is the ordinary end of a camera or stream. For a file, it raises a StoppedError.
+    """
+    if movie:
+        videos.import_av()  # so that a camera is not opened in vain
+    video = videos.Video(source) if isinstance(source, Path) else LiveSource(source, reconnect)
+    failure: DataError | None = None
+    count = 0
+    with StopSignals() as signals, contextlib.ExitStack() as stack:
+        if isinstance(video, LiveSource):
+            video.is_stopped = lambda: signals.received is not None
+            logging.info(f"Reading {video.name}. Ctrl-C stops.")
+        frames = tracked_frames(pipeline, video, query, following)
+        stack.enter_context(contextlib.closing(frames))
+        while signals.received is None:
+            try:
+                frame, result = next(frames)
+            except StopIteration:
+                break
+            except DataError as error:
+                failure = error
+                break
+            if movie:
+                if count == 0:
+                    writer = videos.writing_video(movie, video.rate, outputs.MOVIE_MARK)
+                    add = stack.enter_context(writer)
+                add(result.plot(), frame.seconds, frame.duration)
+            count += 1
+            yield result
+    if signals.received is not None and (isinstance(source, Path) or count == 0):
+        raise StoppedError(f"{video.name} was stopped after {count} frames.")
+    if failure:
+        raise failure
