@@ -368,21 +368,19 @@ def plain_rows(path: Path) -> list[list[str]]:
 
 
 def refuse_empty(path: Path) -> None:
-    """For a table that names no image. Its name or its header may say that it was meant to."""
-    readings = (
-        [cells for _, cells in _rows(text, mark, path)]
-        for text in _texts(path).values()
-        for mark in _SEPARATORS
-    )
-    last_rows = [list(map(_key, rows[-1])) for rows in readings if rows]
-    is_named = is_named_for_labels(path)
-    ends_in_header = any(
-        any(map(_IMAGE_TITLE.fullmatch, keys)) and (is_named or any(map(_OF_LABELS.search, keys)))
-        for keys in last_rows
-    )
-    if ends_in_header or (is_named and not any(map(any, last_rows))):
-        lack = "has a header, but no rows" if ends_in_header else "is empty"
-        raise UnclearTableError(f"{path} {lack}. Export it again, or remove it.")
+    """For a table that labels no image. Its name or its header may say that it was meant to."""
+    rows = [cells for row in plain_rows(path) if (cells := list(filter(_key, row)))]
+    is_named, keys = is_named_for_labels(path), list(map(_key, rows[-1])) if rows else []
+    of_images = [cells for cells in rows if any(map(_is_file_name, cells))]
+    if any(map(_IMAGE_TITLE.fullmatch, keys)) and (is_named or any(map(_OF_LABELS.search, keys))):
+        lack = "has a header, but no rows"
+    elif is_named and not rows:
+        lack = "is empty"
+    elif _OF_LABELS.search(path.stem.lower()) and max(map(len, of_images), default=0) == 1:
+        lack = "names images, but has no labels for them"
+    else:
+        return
+    raise UnclearTableError(f"{path} {lack}. Export it again, or remove it.")
 
 
 def stated_splits(survey: Survey, table: Table) -> list[str | None]:

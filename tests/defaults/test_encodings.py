@@ -101,6 +101,8 @@ def test_utf8_files_beside_a_gbk_one_are_not_garbled():
         ("labels.csv", " \r\n,,\r\n"),
         ("labels.csv", "image,label\n"),
         ("export.tsv", "Farm survey\n\nFile name\tClass\n\t\n"),
+        ("labels.csv", "image,label\nnorth/0.png,\nsouth/3.png,\n"),
+        ("labels.csv", "image\nnorth/0.png\nsouth/3.png\n"),
         ("labels.xlsx", ""),
         ("export.xlsx", "image,label"),
     ],
@@ -110,6 +112,8 @@ def test_a_labels_table_without_rows_does_not_leave_it_to_the_folders(name, text
     if name.endswith(".xlsx"):
         (book := openpyxl.Workbook()).active.append(text.split(","))
         book.save(f"data/{name}")
-    with pytest.raises(DataError, match=f"{name} (is empty|has a header).*--format folders"):
+    with pytest.raises(
+        DataError, match=f"{name} (is empty|has a header|names images).*--format folders"
+    ):
         labels()
     assert labels(format="folders") == ["north", "south"]

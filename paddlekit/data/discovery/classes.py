@@ -126,7 +126,8 @@ def _tables(survey: Survey) -> list[Table]:
         for path in table_files(survey):
             with _unless_unclear(), problems.collected(survey.root):
                 found[path] = read_table(survey, path)
-        for path in found if not any(found.values()) else ():
+        has_values = any(any(t.values(c)) for t in found.values() if t for c in t.other_columns)
+        for path in () if has_values else found:
             with _unless_unclear():
                 refuse_empty(path)
     except (UnclearTableError, UnclearEncodingError) as error:
