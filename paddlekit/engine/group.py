@@ -12,11 +12,19 @@ import paddle
 from paddle import distributed
 
 from paddlekit import errors
+from paddlekit.parallel import loopback
 from paddlekit.parallel.devices import check_collectives, launcher_world_size
 from paddlekit.parallel.watchdog import DEFAULT_TIMEOUT, STARTUP_SECONDS, Watchdog
 from paddlekit.utils import pickles, stack
 
 Result = TypeVar("Result")
+
+
+def _create_store() -> Any:
+    # The server that uses libuv would not notice that its listener was swapped, and so would hang.
+    with contextlib.suppress(ValueError):  # earlier versions of Paddle have only the other server
+        paddle.set_flags({"FLAGS_tcp_store_using_libuv": False})
+    return paddle.base.core.create_or_get_global_tcp_store()
 
 
 class Group:
@@ -37,6 +45,8 @@ class Group:
             check_collectives("gpu" if stack.gpu_count() else "cpu")
             if not stack.gpu_count():
                 os.environ["PADDLE_DISTRI_BACKEND"] = "gloo"
+            if loopback.is_one_machine():
+                loopback.confine_ranks(_create_store)
             with contextlib.redirect_stderr(io.StringIO()):  # it lists Paddle's own flags
                 distributed.init_parallel_env()
         group = cls(distributed.get_rank(), distributed.get_world_size(), watchdog)

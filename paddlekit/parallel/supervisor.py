@@ -5,7 +5,6 @@ import contextlib
 import os
 import pickle
 import signal
-import socket
 import subprocess
 import sys
 import threading
@@ -15,7 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from paddlekit.errors import TrainingError, UsageError
-from paddlekit.parallel import handover, log_relay, worker
+from paddlekit.parallel import handover, log_relay, loopback, worker
 from paddlekit.parallel.watchdog import DEFAULT_TIMEOUT
 from paddlekit.parallel.worker import Failure, Rank
 from paddlekit.utils import cpu, logging, workspaces
@@ -52,7 +51,7 @@ def run_ranks(
         ) from error
     with contextlib.ExitStack() as cleanup:
         folder = cleanup.enter_context(workspaces.scratch())
-        ports, ranks = _free_ports(len(devices) + 1), []
+        ports, ranks = loopback.free_ports(len(devices) + 1), []
         for index in range(len(devices)):
             worker.job_path(folder, index).write_bytes(pickled)
             ranks.append(_RankProcess(folder, index, devices, ports, timeout))
@@ -108,16 +107,8 @@ def _rebuild_error(failure: Failure, index: int) -> BaseException:
     return error
 
 
-def _free_ports(count: int) -> list[int]:
-    with contextlib.ExitStack() as stack:
-        sockets = [stack.enter_context(socket.socket()) for _ in range(count)]
-        for listener in sockets:
-            listener.bind(("127.0.0.1", 0))
-        return [listener.getsockname()[1] for listener in sockets]
-
-
 def _environment(index: int, devices: Sequence[str], ports: list[int]) -> dict[str, str]:
-    master, *endpoints = (f"127.0.0.1:{port}" for port in ports)
+    master, *endpoints = (f"{loopback.ADDRESS}:{port}" for port in ports)
     kind, _, gpu = devices[index].partition(":")
     threads = str(max(1, cpu.usable_cores() // len(devices)))
     inherited = {
@@ -134,10 +125,10 @@ def _environment(index: int, devices: Sequence[str], ports: list[int]) -> dict[s
         "PADDLE_DISTRI_BACKEND": "nccl" if kind == "gpu" else "gloo",
         "PADDLE_TRAINER_ID": str(index),
         "PADDLE_TRAINERS_NUM": str(len(devices)),
+        "PADDLE_LOCAL_SIZE": str(len(devices)),
         "PADDLE_MASTER": master,
         "PADDLE_CURRENT_ENDPOINT": endpoints[index],
         "PADDLE_TRAINER_ENDPOINTS": ",".join(endpoints),
-        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "PYTHONIOENCODING": "utf-8",
         "PYTHONUNBUFFERED": "1",
     }

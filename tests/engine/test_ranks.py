@@ -1,4 +1,7 @@
+import errno
+import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -25,6 +28,7 @@ from support import (
 
 import paddlekit as pdx
 from paddlekit.errors import TrainingError, UsageError
+from paddlekit.parallel import loopback
 from paddlekit.parallel.devices import resolve_devices
 
 
@@ -196,6 +200,8 @@ def test_under_the_launcher(shapes):
 @pytest.fixture
 def two_hosts():
     """Two network namespaces joined by a cable, and to nothing else."""
+    if os.geteuid() or not shutil.which("ip"):
+        pytest.skip("Making network namespaces takes root and iproute2.")
     hosts = {f"paddlekit-{os.getpid()}-{n}": f"10.99.0.{n}" for n in (1, 2)}
 
     def ip(line):
@@ -229,3 +235,84 @@ def test_two_nodes(two_hosts, shapes):
         for rank, (name, address) in enumerate(two_hosts.items())
     ]
     assert_launched_run_is_right(processes, shapes)
+
+
+@pytest.mark.ranks
+def test_the_ranks_of_one_machine_listen_only_on_loopback(shapes):
+    class Listeners(pdx.Hook):
+        def after_step(self, trainer, values):
+            hosts = [
+                [own.laddr.ip for own in rank.net_connections() if own.status == "LISTEN"]
+                for rank in psutil.Process().parent().children()
+                if rank.status() != psutil.STATUS_ZOMBIE and "PADDLE_TRAINER_ID" in rank.environ()
+            ]
+            Path("hosts.json").write_text(json.dumps(hosts))
+
+    fit(Smooth, shapes, 1, devices=2, callbacks=[Listeners()])
+    second, first = sorted(json.loads(Path("hosts.json").read_bytes()), key=len)
+    assert len(first) > len(second) > 0  # each has gloo's listener, and the first also the store's
+    assert {*first, *second} == {"127.0.0.1"}
+
+
+@pytest.mark.parametrize(
+    ("local_size", "master", "ranks", "is_one"),
+    [
+        ("2", "10.0.0.1:1", "10.0.0.1:2,10.0.0.1:3", True),
+        ("1", "10.0.0.1:1", "10.0.0.1:2,10.0.0.2:2", False),
+        ("1", "127.0.1.1:1", "127.0.1.1:2,127.0.1.1:2", False),  # as Debian resolves its own name
+        ("", "localhost:1", "127.0.0.1:2,127.0.0.1:3", True),
+        ("", "", "127.0.0.1:2,127.0.0.1:3", True),
+        ("", "127.0.0.1:1", "127.0.0.1:2,10.0.0.2:2", False),
+        ("", "node1:1", "", False),
+    ],
+)
+def test_which_ranks_are_on_one_machine(local_size, master, ranks, is_one, monkeypatch):
+    monkeypatch.setenv("PADDLE_TRAINERS_NUM", "2")
+    monkeypatch.setenv("PADDLE_LOCAL_SIZE", local_size)
+    monkeypatch.setenv("PADDLE_MASTER", master)
+    monkeypatch.setenv("PADDLE_TRAINER_ENDPOINTS", ranks)
+    assert loopback.is_one_machine() is is_one
+
+
+# At its first step, the run has the other namespace connect to each listener of its ranks.
+VISITED = """
+import json, socket, subprocess, sys
+from pathlib import Path
+import psutil
+import paddlekit as pdx
+from support import Smooth, fit
+
+shapes, neighbour, address, devices = sys.argv[1:]
+VISIT = "import socket, sys; sys.exit(socket.socket().connect_ex((sys.argv[1], int(sys.argv[2]))))"
+
+class Visits(pdx.Hook):
+    def after_step(self, trainer, values):
+        if trainer.progress.step == 1:
+            ranks = psutil.Process().parent().children()
+            found = [own for rank in ranks for own in rank.net_connections()]
+            ports = [own.laddr.port for own in found if own.status == psutil.CONN_LISTEN]
+            with socket.create_server(("0.0.0.0", 0)) as control:
+                command = ["ip", "netns", "exec", neighbour, sys.executable, "-c", VISIT, address]
+                errors = [
+                    subprocess.run([*command, str(port)]).returncode
+                    for port in [control.getsockname()[1], *ports]
+                ]
+            Path("visits.json").write_text(json.dumps(errors))
+
+fit(Smooth, shapes, 1, callbacks=[Visits()], **({"devices": 2} if devices == "2" else {}))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.ranks
+@pytest.mark.parametrize("has_launcher", [False, True])
+def test_another_host_cannot_reach_the_ranks_of_one_machine(has_launcher, two_hosts, shapes):
+    (own, address), (neighbour, _) = two_hosts.items()
+    Path("script.py").write_text(VISITED)
+    launcher = ["-m", "paddle.distributed.launch", "--nproc_per_node", "2", "--host", address]
+    script = ["script.py", shapes, neighbour, address, "" if has_launcher else "2"]
+    command = ["ip", "netns", "exec", own, sys.executable, *(launcher if has_launcher else [])]
+    environment = script_environment(GLOO_SOCKET_IFNAME="cable")
+    subprocess.run([*command, *script], env=environment, check=True, timeout=300)
+    control, *errors = json.loads(Path("visits.json").read_bytes())
+    assert control == 0 and len(errors) >= 3 and set(errors) == {errno.ECONNREFUSED}
