@@ -49,6 +49,7 @@ class Updater:
         # Float16 gradients underflow unless the loss is scaled up. The scale adapts.
         self.loss_scale = _FIRST_LOSS_SCALE if settings.amp else 1.0
         self._steps_at_scale = self._skips_in_a_row = 0
+        self._in_float32: Program | None = None  # for a run that began in mixed precision
 
     def update(
         self, batches: Sequence[Batch], step: int, scheduled_step: float | None = None
@@ -100,6 +101,7 @@ class Updater:
         self, batches: Sequence[Batch], step: int, before: paddle.Tensor | None
     ) -> _Outcome | None:
         """Try again in float32, and stay there if that helps. Some cards give NaN in float16."""
+        self._in_float32 = self._in_float32 or self.program.traced_anew()
         outcome = self._attempt(batches, step, before, mixed=False)
         if not outcome.is_finite:
             return None
@@ -127,9 +129,10 @@ class Updater:
         self.clear_gradients()
         means: dict[str, float] = {}
         share = scale / (len(batches) * self._group.world_size)
+        program = self.program if mixed else self._in_float32 or self.program
         for batch in batches:
-            with self.program.active(), paddle.amp.auto_cast(enable=mixed):
-                values = self._loss(self.program(batch.images), batch)
+            with program.active(), paddle.amp.auto_cast(enable=mixed):
+                values = self._loss(program(batch.images), batch)
             if not isinstance(values, dict) or not paddle.is_tensor(values.get("loss")):
                 raise UsageError("A model's loss() must return a dict with a tensor under 'loss'.")
             (values["loss"] * share).backward()

@@ -110,6 +110,15 @@ class Program:
         with self.active(), rewriting_once():  # a compiled layer is traced in its first call
             return self.layer(images if paddle.is_tensor(images) else paddle.to_tensor(images))
 
+    def traced_anew(self) -> "Program":
+        """The same program, which if compiled is traced again in its first call.
+
+        Tracing writes the casts of mixed precision into the graph, and Paddle reuses that graph
+        whatever `auto_cast` says later.
+        """
+        layer = Decoded(self.layer.network, self.layer.decode)
+        return Program(layer, self.training, self._input_spec)
+
     def raw_for_testing(self) -> "Program":
         """The same network in test mode, with the outputs that a loss takes."""
         return Program(Decoded(self.layer.network), False, self._input_spec)

@@ -159,6 +159,41 @@ def test_mixed_precision_that_gives_nan_is_turned_off(mixed, shapes, capsys):
     assert stored_settings("output/epoch_2")["amp"] is False
 
 
+class Rounding(nn.Layer):
+    """Divides by a gap that bfloat16 rounds to 0."""
+
+    def forward(self, scores):
+        ones = paddle.ones([1])
+        gap = paddle.multiply(ones, ones + 2**-10).astype("float32") - 1
+        return scores / (gap / 2**-10)
+
+
+def test_turning_mixed_precision_off_leaves_the_compiled_half_graph(monkeypatch, shapes, capsys):
+    @contextlib.contextmanager
+    def in_bfloat16(enable):
+        """Sets what `auto_cast` sets on a GPU, for one operator that a CPU has in bfloat16."""
+        core = paddle.base.core
+        state, lists = core._get_amp_attrs(), core._get_amp_op_list()
+        if enable:
+            state._amp_level, state._amp_dtype = core.AmpLevel.O1, "bfloat16"
+            core._set_amp_op_list({"elementwise_mul"}, set())
+        try:
+            yield
+        finally:
+            state._amp_level, state._amp_dtype = core.AmpLevel.O0, "float32"
+            core._set_amp_op_list(*lists)
+
+    class Fragile(Smooth):
+        def build_net(self):
+            return nn.Sequential(super().build_net(), Rounding())
+
+    monkeypatch.setattr(paddle.amp, "auto_cast", in_bfloat16)
+    monkeypatch.setattr(preflight, "drop_gpu_options", lambda _: None)
+    model = fit(Fragile, shapes, amp=True, compile=True)
+    assert capsys.readouterr().err.count("Mixed precision is off") == 1
+    assert distance(fit(Fragile, shapes, save_dir="plain"), model) < 1e-5
+
+
 def test_mixed_precision_is_not_blamed_for_a_loss_that_is_never_finite(mixed, shapes, capsys):
     class Broken(Tiny):
         def loss(self, outputs, batch):
