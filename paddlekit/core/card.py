@@ -1,7 +1,7 @@
 """The ModelCard, which alone reads and writes model.yml."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,6 +11,9 @@ import yaml
 from paddlekit.core import limits
 from paddlekit.core.images import BAND_ORDERS
 from paddlekit.core.pixels import Pixels
+from paddlekit.core.privacy import image_records
+from paddlekit.core.privacy.image_records import ImageRecord
+from paddlekit.core.privacy.paths import holds_path
 from paddlekit.errors import DataError, ModelError
 from paddlekit.utils.markup import load_yaml
 from paddlekit.utils.plain import to_plain
@@ -35,6 +38,7 @@ _ATTRIBUTES = (
     *("band_order", "upright", "fixed_input_shape", "eval_metrics"),
 )
 _NOT_AS_THEY_ARE = ("to_rgb", "format_version", "folder")
+_PRIVATE_IN_RECIPE = ("held_out", "split_digest", "unlabelled")  # hashes of images, and a path
 
 _Pair = msgspec.Meta(min_length=2, max_length=2)
 _Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
@@ -100,8 +104,9 @@ class ModelCard:
     export: dict[str, Any] = field(default_factory=dict)
     inputs_outputs: dict[str, Any] = field(default_factory=dict)
     trained_on: str | None = None  # digests of the images that trained it: data/splits/memory.py
-    # Coarse fingerprints of those images, which find resized copies. No export is given them.
-    trained_fingerprints: str | None = None
+    trained_fingerprints: str | None = None  # coarse pictures of them, which find resized copies
+    # An export's files hold neither of those. They say only where its run's val split came from.
+    val_split: Literal["drawn", "given"] | None = None
     checksums: dict[str, str] = field(default_factory=dict, compare=False)  # by file name
     format_version: int = FORMAT_VERSION  # 0 for a file that PaddleX wrote
     folder: str | None = field(default=None, compare=False)  # where it was read; never stored
@@ -138,11 +143,42 @@ class ModelCard:
         self.pixel_type, self.pixel_range = pixels.type, [pixels.low, pixels.high]
         self.white_level, self.dimmest_peak = pixels.white, pixels.dimmest
 
+    @property
+    def image_record(self) -> ImageRecord | None:
+        """What identifies the images that trained the model, and those that were held out."""
+        parts = self.trained_on, self.recipe.get("held_out"), self.recipe.get("split_digest")
+        return ImageRecord(*parts) if any(parts) else None
+
+    @property
+    def has_lost_image_record(self) -> bool:
+        """Whether this is an export whose record stayed on the machine that made it."""
+        return self.val_split is not None and self.image_record is None
+
+    def _recall(self, record: ImageRecord | None) -> None:
+        if record:
+            self.trained_on = record.trained_on
+            if record.split_digest or record.held_out:
+                self.recipe.update(held_out=record.held_out, split_digest=record.split_digest)
+
+    def _for_sharing(self) -> "ModelCard":
+        """Without anything that identifies an image, and without any path."""
+        val_split = self.val_split
+        if record := self.image_record:
+            val_split = "drawn" if record.split_digest or record.held_out else "given"
+        return replace(
+            self,
+            trained_on=None,
+            trained_fingerprints=None,
+            val_split=val_split,
+            recipe={k: v for k, v in self.recipe.items() if k not in _PRIVATE_IN_RECIPE},
+            # An export builds no network, so it does not miss the files that a user's class reads.
+            init_params={k: v for k, v in self.init_params.items() if not holds_path(v)},
+        )
+
     def to_dict(self) -> dict[str, Any]:
+        card = self if self.kind == "checkpoint" else self._for_sharing()
         # Not vars(): msgspec leaves a field that has its default on the class.
-        values = {_KEYS.get(f.name, f.name): getattr(self, f.name) for f in fields(self)}
-        if self.kind != "checkpoint":
-            values["trained_fingerprints"] = None
+        values = {_KEYS.get(f.name, f.name): getattr(card, f.name) for f in fields(card)}
         optional = {
             key: values[key]
             for key, default in _DEFAULTS.items()
@@ -173,7 +209,7 @@ class ModelCard:
     def from_file(cls, path: Path, text: str | None = None) -> "ModelCard":
         """`text` is for a file that holds a card among other things."""
         try:
-            return cls._from_dict(_parsed(text or read_text(path, MAX_BYTES)), path)
+            card = cls._from_dict(_parsed(text or read_text(path, MAX_BYTES)), path)
         except DataError as error:
             raise ModelError(str(error)) from error
         except (yaml.YAMLError, ValueError, msgspec.ValidationError) as error:
@@ -181,6 +217,10 @@ class ModelCard:
             if "$.labels[" in reason:
                 reason = "labels must be text; put quotes around names like 1 or no"
             raise ModelError(f"{path} is damaged: {reason}. Restore it or save again.") from error
+        if card.has_lost_image_record:
+            # A lone ONNX file can't hold its own checksum.
+            card._recall(image_records.find(path if text else card.checksums))
+        return card
 
     @classmethod
     def _from_dict(cls, data: object, path: Path) -> "ModelCard":

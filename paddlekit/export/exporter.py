@@ -11,7 +11,8 @@ from paddlekit.core import folder as files
 from paddlekit.core.card import FORMAT_VERSION, ModelCard, is_file_name
 from paddlekit.errors import ExportError, ModelError, UsageError
 from paddlekit.export import onnx_converter
-from paddlekit.export.metadata import describe_file
+from paddlekit.export.metadata import described_file
+from paddlekit.export.records import keep_image_record
 from paddlekit.export.verify import verify
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.probes import other_size, probe_batch, usual_size
@@ -66,32 +67,41 @@ class Exporter:
         with self._writing(Path(save_dir), card) as staging:
             self.write_program(staging, card)
             self._prove(card, size, lambda: PaddleRunner(staging, RunnerOptions()))
+        keep_image_record(card, Path(save_dir))
 
     def to_onnx(self, save_dir: atomic.PathLike, name: str | None, opset: int) -> None:
+        keep_image_record(self.write_onnx_folder(save_dir, name, opset), Path(save_dir))
+
+    def write_onnx_folder(
+        self, save_dir: atomic.PathLike, name: str | None, opset: int
+    ) -> ModelCard:
+        """The card that it gives still has the record of the images, which the folder lacks."""
         onnx_converter.check_available()
         name = onnx_file_name(name)
         card, size = self._plan("onnx", name)
         with self._writing(Path(save_dir), card) as staging:
-            self._write_onnx(staging / name, card, size, opset)
+            (staging / name).write_bytes(self._as_onnx(card, size, opset))
+        return card
 
     def to_onnx_file(self, save_file: atomic.PathLike, opset: int) -> None:
         target = Path(save_file)
         if target.is_dir() or (target.exists() and target.suffix != ".onnx"):
             raise UsageError(f"{target} exists and is not an .onnx file. Choose another name.")
         card, size = self._plan("onnx", target.name)
-        with native_paths.scratch_folder() as scratch:
-            self._write_onnx(scratch / "model.onnx", card, size, opset)
-            atomic.write_file(target, (scratch / "model.onnx").read_bytes())
+        atomic.write_file(target, self._as_onnx(card, size, opset))
+        keep_image_record(card, target)
         logging.info(f"Exported and checked {target}.")
 
-    def _write_onnx(self, path: Path, card: ModelCard, size: tuple[int, int], opset: int) -> None:
+    def _as_onnx(self, card: ModelCard, size: tuple[int, int], opset: int) -> bytes:
+        """The libraries write only to the temporary folder, so it is clear which disk is full."""
         opset = checks.whole_number("opset_version", opset, 7)
         with native_paths.scratch_folder() as scratch:
             self.write_program(scratch, card)
+            path = scratch / "model.onnx"
             card.export["opset"] = onnx_converter.convert(scratch / files.PROGRAM, path, opset)
             # In here, since a wrong file may come from a full temporary folder.
             self._prove(card, size, lambda: OnnxRunner(path, RunnerOptions()))
-        describe_file(path, self.reference.postprocessor, card)
+            return described_file(path, self.reference.postprocessor, card)
 
     def _plan(self, kind: str, file: str) -> tuple[ModelCard, tuple[int, int]]:
         """The export's card, and the input size to check it at."""

@@ -11,6 +11,7 @@ from paddlekit.errors import UsageError
 from paddlekit.export import end_to_end as whole
 from paddlekit.export.half import write_half
 from paddlekit.export.metadata import describe
+from paddlekit.export.records import keep_image_record
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.inference.runners import OnnxRunner, RunnerOptions
@@ -50,3 +51,4 @@ def write_finished(
     describe(model, postprocessor, card)
     with files.writing_model_folder(target, card) as staging:
         (staging / card.export["file"]).write_bytes(model.SerializeToString())
+    keep_image_record(card, target)

@@ -27,8 +27,8 @@ def describe(model: Any, postprocessor: Postprocessor, card: ModelCard) -> None:
     onnx.helper.set_model_props(model, facts)
 
 
-def describe_file(path: Path, postprocessor: Postprocessor, card: ModelCard) -> None:
+def described_file(path: Path, postprocessor: Postprocessor, card: ModelCard) -> bytes:
     import onnx
 
     describe(model := onnx.load_from_string(path.read_bytes()), postprocessor, card)
-    path.write_bytes(model.SerializeToString())
+    return model.SerializeToString()

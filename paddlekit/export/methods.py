@@ -1,5 +1,6 @@
 """The exports as users call them, for live and exported models alike."""
 
+import copy
 from pathlib import Path
 from typing import Any
 
@@ -78,8 +79,7 @@ class Exports(Predicts):
     def write_float_onnx(self, folder: Path) -> ModelCard:
         """An ONNX export for another tool to start from."""
         with logging.at_most(logging.WARNING):
-            self.exporter().to_onnx(folder, None, 17)
-        return ModelCard.read(folder)
+            return copy.deepcopy(self.exporter().write_onnx_folder(folder, None, 17))
 
     def export_quant_model(
         self,

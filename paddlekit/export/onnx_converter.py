@@ -14,6 +14,7 @@ from typing import Any
 
 from paddlekit.core import folder as files
 from paddlekit.errors import ExportError, MissingDependencyError
+from paddlekit.export.room import blaming_a_full_disk
 from paddlekit.inference.saved_programs import narrow_doubles
 from paddlekit.utils import atomic, builds, logging
 from paddlekit.utils.interpreter import python_command
@@ -33,7 +34,8 @@ def convert(program: Path, target: Path, opset: int) -> int:
     `program` must be in a `scratch_folder`.
     """
     check_available()
-    with scratch_folder() as scratch:
+    weights = program.absolute().with_name(files.PROGRAM_WEIGHTS)
+    with scratch_folder() as scratch, blaming_a_full_disk(scratch, weights):
         # Paddle rejects the narrowed program, so it exists only here.
         narrowed, used = scratch / files.PROGRAM, scratch / "opset"
         if program.exists():
@@ -42,7 +44,6 @@ def convert(program: Path, target: Path, opset: int) -> int:
             narrowed.write_bytes(json.dumps(graph).encode())
         else:
             narrowed = program.absolute().with_name(OLD_PROGRAM)
-        weights = program.absolute().with_name(files.PROGRAM_WEIGHTS)
         command = python_command(__name__, narrowed, weights, target.absolute(), opset, used)
         done = subprocess.run(
             command,

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 
 from paddlekit.errors import ExportError
+from paddlekit.export.room import blaming_a_full_disk
 from paddlekit.utils import stack
 
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -133,7 +134,7 @@ class Quantizer:
             "weight_type": kinds.QUInt8 if scheme.is_unsigned else kinds.QInt8,
         }
         try:
-            with _quietly():
+            with _quietly(), blaming_a_full_disk(self.folded.parent, self.folded):
                 if scheme.is_dynamic:
                     quantization.quantize_dynamic(
                         self.folded, target, ["MatMul"], nodes_to_quantize=list(layers), **weights
@@ -150,6 +151,8 @@ class Quantizer:
                     extra_options={"CalibMovingAverage": scheme.averages_ranges},
                     **weights,
                 )
+        except OSError:  # the scratch folder names a full disk
+            raise
         except Exception as error:  # its exceptions share no narrower base
             reason = " ".join(str(error).split())[-300:]
             raise ExportError(f"ONNX Runtime can't quantize this network: {reason}") from error

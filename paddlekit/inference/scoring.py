@@ -45,6 +45,8 @@ def report_trained_images(card: ModelCard, dataset: Dataset) -> int | None:
 
     `paddlekit.evaluate` has left those out by now. PaddleX's calls score all that they are given.
     """
+    if card.has_lost_image_record:
+        logging.info("This export's record of its training images is on the machine that made it.")
     if not card.trained_on:
         return None
     images = dataset.used_images()

@@ -14,6 +14,7 @@ from paddlekit.data.splits.remembered import split_seed, with_models_split
 from paddlekit.data.splits.trained import trained_among
 from paddlekit.errors import DataError
 from paddlekit.utils import logging
+from paddlekit.workflows.lost_records import with_stand_in_record
 from paddlekit.workflows.reports.model_page import left_out_lines
 
 LeftOut = dict[str, int]  # the numbers of `trained` images and of `drafts`
@@ -63,6 +64,10 @@ def scored_images(
     would otherwise get none.
     """
     found = with_drafts_marked(found)
+    if may_be_trained and cards[0].has_lost_image_record:
+        found = found.with_val_split(split_seed(cards[0]))  # the nearest to what it held out
+    elif split != "train":
+        cards = [with_stand_in_record(card, found, split) for card in cards]
     split, entries = entries_for(found, split, cards[0])
     labelled = [entry for entry in entries if entry[0] not in found.drafts]
     if entries and not labelled:
@@ -90,6 +95,9 @@ def scored_part(
     """The same for a dataset. One that holds only trained images can only be meant as it is."""
     found = origin and with_drafts_marked(origin.found)
     drafted: Collection[Any] = {_key(image) for image in found.drafts} if found else ()
+    # A folder without splits is all 'train', which is no sign that a training score is meant.
+    if origin and (origin.split != "train" or (origin.seed is None and not origin.found.is_split)):
+        card = with_stand_in_record(card, origin.found, origin.split)
     every = dataset.used_images()
     images = [image for image in every if _key(image) not in drafted]
     if found and every and not images:

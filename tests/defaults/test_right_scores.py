@@ -117,7 +117,8 @@ def test_an_export_has_no_fingerprints_and_still_knows_copies_beside_their_origi
     assert trained_among(["copy.jpg"], card) == {0}
     card.export = {"format": "onnx", "file": "model.onnx"}
     exported = ModelCard.from_file(Path("model.yml"), card.to_text())
-    assert exported.trained_fingerprints is None
+    assert exported.trained_fingerprints is None and exported.trained_on is None
+    exported.trained_on = card.trained_on  # as on the machine that made it
     assert trained_among(["copy.jpg"], exported, [original]) == {0}
     card.trained_fingerprints = card.trained_fingerprints[:-8]
     with pytest.raises(ModelError, match="trained_fingerprints"):

@@ -38,7 +38,8 @@ def with_models_split(found: FolderData, card: ModelCard, seed: int) -> tuple[Fo
             return found.with_val_split(seed, known), True
         # Ranks shift little when a few images come or go, so this is still the nearest.
         return found.with_val_split(seed, sides_by_rank(found, seed, None)), False
-    if card.format_version and card.completed_epochs and not (card.recipe or card.trained_on):
+    records_nothing = not (card.recipe or card.trained_on or card.val_split)
+    if card.format_version and card.completed_epochs and records_nothing:
         logging.warning_once(
             "This model does not record its images, so val is drawn as `datasets.load` drew it "
             "when the model was saved. If the folder has changed, val may hold trained ones."
