@@ -4,9 +4,11 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from typing_extensions import Self
 
 from paddlekit.core.images import ImageSource, check_image, source_name
 from paddlekit.core.pixels import Pixels
@@ -31,6 +33,8 @@ class Dataset:
     """Set for a run's val set, which is always loaded with the same transforms."""
     origin: object = None
     """How `datasets.load` made it, so that it can be made again to suit a model."""
+    root: Path | None = None
+    """The dataset's folder, from which reports and details give the paths of its images."""
 
     def __init__(
         self,
@@ -55,6 +59,11 @@ class Dataset:
         )
         self.shuffle = shuffle
         self._limit: int | None = None
+
+    def under(self, root: Path) -> Self:
+        """This dataset, which now knows its folder."""
+        self.root = root
+        return self
 
     @property
     def num_samples(self) -> int:

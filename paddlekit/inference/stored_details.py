@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from paddlekit.core.folder import EVAL_DETAILS, open_model_folder
+from paddlekit.core.images import first_path
+from paddlekit.core.privacy.paths import names_within
 from paddlekit.errors import DataError
 from paddlekit.utils.atomic import PathLike
 from paddlekit.utils.text import read_json
@@ -15,6 +17,19 @@ from paddlekit.utils.text import read_json
 _TABLES = "pred_scores", "confusion_matrix"
 _MOST_SCORES_IN_FULL, _KEPT_FOR_AN_IMAGE = 250_000, 10
 _MOST_CELLS_WRITTEN, _MOST_CELLS_READ = 1_000_000, 10**9  # even a 0 takes two bytes in JSON
+
+
+def with_files(details: Mapping[str, Any], files: list[str], root: Path | None) -> dict[str, Any]:
+    """The details with each scored sample's file. All paths start from the dataset's `root`."""
+    truth = details.get("gt")
+    images = truth["images"] if truth else []
+    paths = [*files, *(str(first_path(image["file_name"])) for image in images)]
+    names = names_within(root, paths)
+    named = {**details, "files": names[: len(files)]}
+    if truth:
+        pairs = zip(images, names[len(files) :], strict=True)
+        named["gt"] = {**truth, "images": [{**image, "file_name": name} for image, name in pairs]}
+    return named
 
 
 def details_json(details: Mapping[str, Any]) -> str:

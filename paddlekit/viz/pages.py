@@ -9,7 +9,8 @@ from typing import Any, Literal, NamedTuple
 import cv2
 import numpy as np
 
-from paddlekit.core.outputs import PAGE_MARK
+from paddlekit.core import outputs
+from paddlekit.core.privacy.paths import Shortener
 from paddlekit.errors import UsageError
 from paddlekit.utils import atomic
 from paddlekit.viz.charts import COLOURS, Chart
@@ -91,18 +92,20 @@ def _image(pixels: np.ndarray) -> str:
 
 
 class Page:
-    def __init__(self, title: str) -> None:
+    def __init__(self, title: str, roots: Iterable[Path] = ()) -> None:
+        """Paths in paragraphs and folded lines are shown from `roots`, a dataset's folders."""
         self._parts = [_HEAD, f"<title>{_text(title)}</title><h1>{_text(title)}</h1>"]
+        self._shortened = Shortener(roots)
 
     def heading(self, text: str) -> None:
         self._parts.append(f"<h2>{_text(text)}</h2>")
 
     def paragraph(self, text: str, style: Literal["", "lead", "error", "warning"] = "") -> None:
-        self._parts.append(f'<p class="{style}">{_text(text)}</p>')
+        self._parts.append(f'<p class="{style}">{_text(self._shortened(text))}</p>')
 
     def folded(self, summary: str, lines: Iterable[str]) -> None:
         """Lines that show when the summary is clicked."""
-        items = "".join(f"<li>{_text(line)}" for line in lines)
+        items = "".join(f"<li>{_text(self._shortened(line))}" for line in lines)
         self._parts.append(
             f"<details><summary>{_text(summary)}</summary><ul>{items}</ul></details>"
         )
@@ -159,14 +162,16 @@ class Page:
     def save(self, path: Path) -> bool:
         """False if another program holds the earlier page."""
         check_page_path(path)
-        return atomic.write_unless_held(
-            path, "\n".join(self._parts).encode(errors="backslashreplace")
-        )
+        content = "\n".join(self._parts).encode(errors="backslashreplace")
+        return atomic.write_unless_held(path, outputs.sealed_page(content))
 
 
 def check_page_path(path: Path) -> None:
-    """Only a page of ours is replaced."""
+    """Only a page of ours is replaced, and only if nobody has edited it."""
+    atomic.check_folder_path(path.parent)
     if path.is_file():
         with path.open("rb") as file:
-            if PAGE_MARK not in file.read(len(_HEAD)):
+            if outputs.PAGE_MARK not in file.read(len(_HEAD)):
                 raise UsageError(f"{path} exists and is not a page of paddlekit's. Move it away.")
+        if outputs.is_edited(path):
+            raise UsageError(f"{path} exists and was edited, so it is not replaced. Move it away.")

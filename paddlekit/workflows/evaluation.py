@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from paddlekit import tasks
 from paddlekit.core import outputs
-from paddlekit.core.folder import EVAL_DETAILS
+from paddlekit.core.folder import BEST_MODEL, EVAL_DETAILS
 from paddlekit.data.annotations import allowing_unlisted
 from paddlekit.data.dataset import Dataset
 from paddlekit.data.discovery.layouts import MissingFormatError
@@ -37,6 +37,8 @@ from paddlekit.workflows.reports.model_page import (
     save_report,
 )
 from paddlekit.workflows.scored_images import entries_for, scored_images, scored_part
+
+_HISTORY = "metrics.csv"
 
 
 class Evaluation(dict[str, Any]):
@@ -66,12 +68,13 @@ def as_model(model: PathLike | HasPipeline) -> HasPipeline:
 
 
 def name_of(model: HasPipeline) -> str:
-    """Its folder, as briefly as it can be said from here."""
+    """Its folder's name, after that of the run which it lies in. Pages show no more of a path."""
     if not model.card.folder:
         return model.card.model
-    folder, here = Path(model.card.folder).absolute(), Path.cwd()
-    parts = folder.relative_to(here).parts if folder.is_relative_to(here) else folder.parts[-2:]
-    return "/".join(parts) or folder.name
+    folder = Path(model.card.folder).absolute()
+    run = folder.parent
+    is_in_run = any((run / name).exists() for name in (BEST_MODEL, _HISTORY))
+    return f"{run.name}/{folder.name}" if is_in_run and run != Path.cwd() else folder.name
 
 
 def evaluate(
@@ -131,7 +134,7 @@ def evaluate(
     )
     found.details, found.verdict = details, where + review.verdict()
     if report:
-        history = Path(model.card.folder).parent / "metrics.csv" if model.card.folder else None
+        history = Path(model.card.folder).parent / _HISTORY if model.card.folder else None
         if save_report(
             Path(report), model, dataset, found, details, history, _standing(part, details)
         ):

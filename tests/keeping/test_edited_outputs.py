@@ -44,7 +44,7 @@ def test_an_edited_sheet_page_or_record_stops_the_next_run(command, shapes, caps
     arguments = [*commands(shapes)[command], "--save-dir"]
     assert main([*arguments, "first"]) == 0
     assert main([*arguments, str(shutil.copytree("first", "copy"))]) == 0
-    written = [path for path in Path("copy").iterdir() if path.suffix in (".csv", ".json")]
+    written = [path for path in Path("copy").iterdir() if path.suffix in (".csv", ".json", ".html")]
     assert written
     for path in written:
         before = path.read_bytes()

@@ -53,7 +53,7 @@ class AnomalyData(TaskData):
         shuffle: bool = False,
         tile: int | None = None,
     ) -> Dataset:
-        return AnomalyDataset(entries, transforms, shuffle)
+        return AnomalyDataset(entries, transforms, shuffle).under(found.root)
 
     def check_splits(self, found: FolderData) -> None:
         if "train" not in found.splits:

@@ -1,7 +1,6 @@
 """An anomaly detector's training: one pass over the good images, which takes no steps."""
 
 import math
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -28,7 +27,7 @@ from paddlekit.options.settings import TrainSettings, merge_settings
 from paddlekit.parallel.devices import training_devices
 from paddlekit.tasks.anomaly import store as stores
 from paddlekit.tasks.anomaly.screening import screened_store
-from paddlekit.utils import checks, clock, logging
+from paddlekit.utils import checks, clock, logging, workspaces
 from paddlekit.utils.plain import to_plain
 from paddlekit.utils.threads import prefetch
 from paddlekit.weights.state import assign, state_of
@@ -107,7 +106,7 @@ def _fit(
     if test_set is not None:
         test_set.check_images(model.arrange_transforms(train_set.transforms, "eval"))
     order = rng.permutation(len(train_set)).tolist()  # a time limit then takes a fair sample
-    with tempfile.TemporaryFile() as file:
+    with workspaces.scratch_file() as file:
         patches = _OnDisk(file)
         _describe(model, train_set, order, patches, settings, len(test_set or ()))
         size = model.net.store.shape[1]

@@ -42,7 +42,8 @@ class ClassificationData(TaskData):
         shuffle: bool = False,
         tile: int | None = None,
     ) -> Dataset:
-        return ClassificationDataset(entries, found.labels, transforms, shuffle=shuffle)
+        dataset = ClassificationDataset(entries, found.labels, transforms, shuffle=shuffle)
+        return dataset.under(found.root)
 
     def labels_from(self, result: Result, image: Path) -> int:
         return int(result.class_ids[0])

@@ -14,6 +14,7 @@ from paddlekit.errors import DataError
 from paddlekit.preprocessing.base import Chain
 from paddlekit.utils import checks, logging
 from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.text import one_dataset
 
 Entry = tuple[Path, int]
 
@@ -86,9 +87,13 @@ class ImageNet(ClassificationDataset):
         buffer_size: int = 8,
         parallel_method: str = "process",
         shuffle: bool = False,
+        *,
+        encoding: str | None = None,
     ) -> None:
-        labels = read_labels(Path(label_list))
-        entries = read_list(Path(data_dir), Path(file_list), len(labels))
+        self.root = Path(data_dir)
+        with one_dataset(encoding):
+            labels = read_labels(Path(label_list))
+            entries = read_list(Path(data_dir), Path(file_list), len(labels))
         super().__init__(
             entries, labels, transforms, num_workers, buffer_size, parallel_method, shuffle
         )
@@ -108,5 +113,6 @@ class EasyDataCls(ClassificationDataset):
         parallel_method: str = "process",
         shuffle: bool = False,
     ) -> None:
+        self.root = Path(data_dir)
         found = read_easydata_list(LabelKind.CLASS, data_dir, file_list, label_list)
         super().__init__(*found, transforms, num_workers, buffer_size, parallel_method, shuffle)

@@ -43,7 +43,7 @@ class MultiLabelData(TaskData):
         shuffle: bool = False,
         tile: int | None = None,
     ) -> Dataset:
-        return MultiLabelDataset(entries, found.labels, transforms, shuffle)
+        return MultiLabelDataset(entries, found.labels, transforms, shuffle).under(found.root)
 
     def labels_from(self, result: Result, image: Path) -> tuple[int, ...]:
         return tuple(sorted(result.class_ids.tolist()))

@@ -74,7 +74,7 @@ class RotatedData(DetectionData):
         shuffle: bool = False,
         tile: int | None = None,
     ) -> Dataset:
-        return RotatedDataset(entries, found.labels, transforms, shuffle)
+        return RotatedDataset(entries, found.labels, transforms, shuffle).under(found.root)
 
     def labels_from(self, result: Result, image: Path) -> Annotation:
         rows = zip(result.class_names, result.corners, result.boxes.tolist(), strict=True)

@@ -47,6 +47,7 @@ class SegmentationData(TaskData):
         tile: int | None = None,
     ) -> Dataset:
         whole = SegmentationDataset(entries, found.labels, transforms, shuffle=shuffle)
+        whole = whole.under(found.root)
         return whole if tile is None else whole.in_tiles(tile)
 
     def prepared(self, dataset: SegmentationDataset) -> SegmentationDataset:

@@ -35,6 +35,7 @@ from paddlekit.errors import DataError, UsageError
 from paddlekit.preprocessing.base import Chain
 from paddlekit.utils import checks, logging
 from paddlekit.utils.atomic import PathLike
+from paddlekit.utils.text import one_dataset
 
 _CACHE_BYTES = 2 << 30
 _IMAGES_COMPARED, _CLEARLY = 8, 1.2
@@ -312,9 +313,12 @@ class SegDataset(SegmentationDataset):
         shuffle: bool = False,
         *,
         colors: Sequence[Sequence[int]] | Mapping[str, Sequence[int]] | None = None,
+        encoding: str | None = None,
     ) -> None:
-        rows = read_rows(Path(data_dir), Path(file_list), self._columns)
-        labels = None if label_list is None else read_labels(Path(label_list))
+        self.root = Path(data_dir)
+        with one_dataset(encoding):
+            rows = read_rows(Path(data_dir), Path(file_list), self._columns)
+            labels = None if label_list is None else read_labels(Path(label_list))
         table = None
         if isinstance(colors, Mapping):
             labels, table = colour_table(colors.items(), labels, "colors")
@@ -323,7 +327,8 @@ class SegDataset(SegmentationDataset):
                 raise UsageError("colors must have an RGB triple for each class.")
             table = {int(colour): number for number, colour in enumerate(packed(colors))}
         else:
-            labels, table = find_colour_table(Path(data_dir), labels)
+            with one_dataset(encoding):
+                labels, table = find_colour_table(Path(data_dir), labels)
         coding = decode_masks([row[-1] for row in rows], labels, table)
         loading = num_workers, buffer_size, parallel_method, shuffle
         super().__init__(entries_of(rows, coding.masks), coding.labels, transforms, *loading)
@@ -353,5 +358,6 @@ class EasyDataSeg(SegmentationDataset):
         parallel_method: str = "process",
         shuffle: bool = False,
     ) -> None:
+        self.root = Path(data_dir)
         found = read_easydata_list(LabelKind.LABEL_MAP, data_dir, file_list, label_list)
         super().__init__(*found, transforms, num_workers, buffer_size, parallel_method, shuffle)

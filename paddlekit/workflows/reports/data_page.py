@@ -9,6 +9,7 @@ import numpy as np
 
 from paddlekit import tasks
 from paddlekit.core.images import first_path
+from paddlekit.core.privacy.paths import names_within
 from paddlekit.data.folder_data import Entry, FolderData
 from paddlekit.errors import DataError
 from paddlekit.tasks.spec import TaskSpec
@@ -43,9 +44,8 @@ def _drawn(found: FolderData, task: TaskSpec) -> Iterator[Figure]:
             with logging.at_most(logging.ERROR):
                 dataset = task.data.dataset(found, [entry], task.transforms.plain())
                 picture = task.data.draw_truth(dataset := task.data.prepared(dataset), 0)
-            image = first_path(entry[0])
-            name = image.relative_to(found.root) if image.is_relative_to(found.root) else image
-            words = filter(None, [task.data.caption(dataset, 0), name.as_posix()])
+            (name,) = names_within(found.root, [str(first_path(entry[0]))])
+            words = filter(None, [task.data.caption(dataset, 0), name])
             yield Figure({"": picture}, ": ".join(words))
 
 
@@ -68,7 +68,8 @@ def _add_problems(
 
 
 def save_data_page(checked: Checked, path: Path) -> bool:
-    page, found, facts = Page(f"Dataset {checked.root}"), checked.found, checked.facts
+    found, facts = checked.found, checked.facts
+    page = Page("Dataset check", [checked.root, found.root] if found else [checked.root])
     page.paragraph(checked.verdict(), "lead")
     if found:
         page.paragraph(f"{found.layout}, for the task {facts['task']}.")

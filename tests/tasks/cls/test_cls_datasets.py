@@ -9,7 +9,6 @@ from paddlekit.cls import transforms as T
 from paddlekit.core.images import write_image
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.errors import DataError
-from paddlekit.utils.text import one_dataset
 
 
 def put(*names):
@@ -20,8 +19,8 @@ def put(*names):
 def listed(lines, labels="cat\ndog\n", encoding="utf-8"):
     Path("list.txt").write_bytes(lines.encode(encoding))
     Path("labels.txt").write_bytes(labels.encode(encoding))
-    with one_dataset("gbk" if encoding == "gbk" else None):
-        return pdx.datasets.ImageNet("data", "list.txt", "labels.txt", T.Compose([T.Normalize()]))
+    steps, named = T.Compose([T.Normalize()]), "gbk" if encoding == "gbk" else None
+    return pdx.datasets.ImageNet("data", "list.txt", "labels.txt", steps, encoding=named)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "gbk", "utf-16", "utf-16-le"])
