@@ -239,19 +239,15 @@ def test_two_nodes(two_hosts, shapes):
 
 @pytest.mark.ranks
 def test_the_ranks_of_one_machine_listen_only_on_loopback(shapes):
-    class Listeners(pdx.Hook):
+    class Sockets(pdx.Hook):
         def after_step(self, trainer, values):
-            hosts = [
-                [own.laddr.ip for own in rank.net_connections() if own.status == "LISTEN"]
-                for rank in psutil.Process().parent().children()
-                if rank.status() != psutil.STATUS_ZOMBIE and "PADDLE_TRAINER_ID" in rank.environ()
-            ]
-            Path("hosts.json").write_text(json.dumps(hosts))
+            found = [[own.status, own.laddr.ip] for own in psutil.Process().net_connections()]
+            Path("sockets.json").write_text(json.dumps(found))
 
-    fit(Smooth, shapes, 1, devices=2, callbacks=[Listeners()])
-    second, first = sorted(json.loads(Path("hosts.json").read_bytes()), key=len)
-    assert len(first) > len(second) > 0  # each has gloo's listener, and the first also the store's
-    assert {*first, *second} == {"127.0.0.1"}
+    fit(Smooth, shapes, 1, devices=2, callbacks=[Sockets()])
+    # Gloo closes its listeners once the ranks have met, but its connections show where they were.
+    found = {tuple(own) for own in json.loads(Path("sockets.json").read_bytes())}
+    assert found == {("LISTEN", "127.0.0.1"), ("ESTABLISHED", "127.0.0.1")}
 
 
 @pytest.mark.parametrize(
@@ -297,7 +293,7 @@ class Visits(pdx.Hook):
                     subprocess.run([*command, str(port)]).returncode
                     for port in [control.getsockname()[1], *ports]
                 ]
-            Path("visits.json").write_text(json.dumps(errors))
+            Path("visits.json").write_text(json.dumps([errors, [own.laddr.ip for own in found]]))
 
 fit(Smooth, shapes, 1, callbacks=[Visits()], **({"devices": 2} if devices == "2" else {}))
 """
@@ -314,5 +310,6 @@ def test_another_host_cannot_reach_the_ranks_of_one_machine(has_launcher, two_ho
     command = ["ip", "netns", "exec", own, sys.executable, *(launcher if has_launcher else [])]
     environment = script_environment(GLOO_SOCKET_IFNAME="cable")
     subprocess.run([*command, *script], env=environment, check=True, timeout=300)
-    control, *errors = json.loads(Path("visits.json").read_bytes())
-    assert control == 0 and len(errors) >= 3 and set(errors) == {errno.ECONNREFUSED}
+    (control, *errors), addresses = json.loads(Path("visits.json").read_bytes())
+    assert control == 0 and set(errors) == {errno.ECONNREFUSED}
+    assert set(addresses) == {"127.0.0.1"}  # gloo's too, though it was told to use the cable
