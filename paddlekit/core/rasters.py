@@ -70,7 +70,7 @@ def _nodata(page: Any) -> float | None:
 
 def _has_mask(file: Any) -> bool:
     """GDAL stores it right after the image, or after the overviews that the image had before."""
-    later = (file.pages[number] for number in range(1, len(file.pages)))
+    later = (file.pages[number].aspage() for number in range(1, len(file.pages)))
     return next((page.subfiletype for page in later if page.subfiletype != _OVERVIEW), 0) == _MASK
 
 
