@@ -5,29 +5,29 @@ import functools
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from paddlekit.core import outputs, videos
 from paddlekit.core.folder import open_model_folder
 from paddlekit.core.images import SeveralPagesError
-from paddlekit.core.live import RECONNECT_SECONDS, Address, LiveSource, address_in, public_name
+from paddlekit.core.live import RECONNECT_SECONDS, Address, address_in, public_name
 from paddlekit.deploy.backends import open_pipeline
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.methods import places_for
 from paddlekit.inference.pipeline import Pipeline, Query
 from paddlekit.inference.result import Result
 from paddlekit.inference.runners import RunnerOptions
-from paddlekit.inference.streaming import batches_of, frame_results, page_results, results_or_errors
-from paddlekit.inference.tracking import Following
+from paddlekit.inference.streaming import batches_of, page_results, results_or_errors
+from paddlekit.inference.tracking import Following, TrackingError
 from paddlekit.loading import located
 from paddlekit.options.kinds import Devices
 from paddlekit.parallel.supervisor import run_ranks
 from paddlekit.parallel.worker import Rank
 from paddlekit.utils import atomic, checks, logging, workspaces
-from paddlekit.utils.signals import StopSignals
 from paddlekit.workflows import drawings
+from paddlekit.workflows.filming import StoppedError, drawn_results
 from paddlekit.workflows.prediction import expanded, media_in
 from paddlekit.workflows.saved_results import Sheet, write_geojson
 
@@ -53,6 +53,7 @@ class Options(NamedTuple):
     track: bool = False
     count_line: Sequence[float] | None = None
     reconnect: float = RECONNECT_SECONDS
+    patience: int | None = None
 
 
 class _Job(NamedTuple):
@@ -110,8 +111,8 @@ def predict_sources(
     card = open_model_folder(model_dir)[1]
     places = places_for(devices, card)
     opener = functools.partial(_open, model_dir, backend)
-    is_in_order = options.track or options.count_line or jobs[0].address is not None
-    if len(places) < 2 or is_in_order:
+    is_in_order = options.track or options.count_line or options.patience is not None
+    if len(places) < 2 or len(jobs) < 2 or is_in_order:
         records = _predict(opener(*places[:1]), jobs, options)
     else:
         shares = run_ranks(functools.partial(_predict_share, opener, jobs, options), places)
@@ -127,6 +128,7 @@ def _open(folder: Path, backend: str | None, device: str = "auto") -> Pipeline:
 def _reported(records: Iterable[Record], total: int, options: Options) -> Iterator[Record]:
     errors, save_dir, sheet = [], options.save_dir, Sheet()
     without_rows: dict[str, bool] = {}
+    is_stopped = False
     with contextlib.ExitStack() as stack:
 
         def opened(path: Path, **form: Any) -> Any:
@@ -148,6 +150,7 @@ def _reported(records: Iterable[Record], total: int, options: Options) -> Iterat
                 table.write(sheet.lines(record.data["image"], record.rows))
             if "error" in record.data:
                 errors.append(record.data["error"])
+                is_stopped = "stopped" in record.data
             else:
                 name = record.data["image"]
                 without_rows[name] = without_rows.get(name, True) and not record.data["predictions"]
@@ -162,6 +165,9 @@ def _reported(records: Iterable[Record], total: int, options: Options) -> Iterat
             f"Nothing reaches the score threshold in {checks.first_few(empty)}. "
             "A lower --score-threshold shows what the model is less sure of."
         )
+    if is_stopped:
+        logging.info(f"{errors[-1]} The results until then are kept.")
+        raise KeyboardInterrupt
     if errors:
         raise DataError(
             f"{len(errors)} of {total} images failed. {' '.join(errors[:_ERRORS_SHOWN])}"
@@ -169,11 +175,16 @@ def _reported(records: Iterable[Record], total: int, options: Options) -> Iterat
 
 
 def _predict(pipeline: Pipeline, jobs: list[_Job], options: Options) -> Iterator[Record]:
-    following = Following.of(options.track, options.count_line, pipeline.postprocessor)
+    following = Following.of(
+        options.track, options.count_line, pipeline.postprocessor, options.patience
+    )
+    if any(job.address is None and videos.is_video(job.path) for job in jobs):
+        videos.import_av()  # so that its absence is not found only after all the photos
     track = following.tracker()
     for batch in batches_of(pipeline, jobs, options.query, lambda job: job.path):
         if videos.is_video(batch[0].path):
-            yield from _predict_video(pipeline, batch[0], options, following)
+            if (yield from _predict_video(pipeline, batch[0], options, following)):
+                return
             continue
         results = results_or_errors(pipeline, [job.path for job in batch], options.query)
         for job, result in zip(batch, results, strict=True):
@@ -183,7 +194,11 @@ def _predict(pipeline: Pipeline, jobs: list[_Job], options: Options) -> Iterator
             if isinstance(result, DataError):
                 yield _failed(job, result)
                 continue
-            result = track(result)
+            try:
+                result = track(result)
+            except TrackingError as error:
+                yield _failed(job, error)
+                return
             if options.save_dir:
                 drawings.write_picture(options.save_dir, job.stem, result.plot())
             yield _record(result, job, options)
@@ -216,6 +231,8 @@ def _record(result: Result, job: _Job, options: Options) -> Record:
         data["geojson"] = str(write_geojson(options.save_dir, stem, result))
     if result.frame is not None:
         data["frame"] = result.frame
+    if result.seconds is not None:
+        data["seconds"] = result.seconds
     if (totals := result.totals) is not None:
         data["counts"] = totals.objects
         data.update({} if totals.crossings is None else {"crossings": totals.crossings})
@@ -224,53 +241,21 @@ def _record(result: Result, job: _Job, options: Options) -> Record:
 
 def _predict_video(
     pipeline: Pipeline, job: _Job, options: Options, following: Following
-) -> Iterator[Record]:
-    """Ctrl-C ends a live source as a video ends, with its files whole."""
+) -> Generator[Record, None, bool]:
+    """Returns whether Ctrl-C stopped it."""
+    source = job.path if job.address is None else job.address
+    movie = options.save_dir and options.save_dir / outputs.MOVIE.format(job.stem)
+    results = drawn_results(pipeline, source, options.query, following, movie, options.reconnect)
     try:
-        with contextlib.ExitStack() as stack:
-            video: videos.Video | LiveSource
-            if job.address is None:
-                video = videos.Video(job.path)
-            else:
-                video, signals = (
-                    LiveSource(job.address, options.reconnect),
-                    stack.enter_context(StopSignals()),
-                )
-                video.is_stopped = lambda: signals.received is not None
-                logging.info(f"Reading {job.name}. Ctrl-C stops.")
-            yield from _frame_records(pipeline, video, job, options, following.tracker(video.rate))
+        with contextlib.closing(results):
+            for result in results:
+                yield _record(result, job, options)
+    except StoppedError as error:
+        yield Record({**_failed(job, error).data, "stopped": True})
+        return True
     except DataError as error:
         yield _failed(job, error)
-
-
-def _frame_records(
-    pipeline: Pipeline,
-    video: videos.Video | LiveSource,
-    job: _Job,
-    options: Options,
-    track: Callable[[Result], Result],
-) -> Iterator[Record]:
-    failure: DataError | None = DataError(f"{job.name} was stopped before its first frame.")
-    add = None
-    with contextlib.ExitStack() as stack:
-        results = map(track, frame_results(pipeline, video, options.query))
-        while True:
-            try:
-                result, failure = next(results), None
-            except StopIteration:
-                break
-            except DataError as error:  # what was drawn until then is kept
-                failure = error
-                break
-            if options.save_dir:
-                target = options.save_dir / outputs.MOVIE.format(job.stem)
-                add = add or stack.enter_context(
-                    videos.writing_video(target, video.rate, outputs.MOVIE_MARK)
-                )
-                add(result.plot())
-            yield _record(result, job, options)
-    if failure:
-        raise failure
+    return False
 
 
 def _predict_share(
@@ -282,4 +267,6 @@ def _predict_share(
         for record in _predict(pipeline, [job], options):
             by_job[-1].append(record)
             rank.watchdog.tick()
+            if "stopped" in record.data:
+                raise KeyboardInterrupt
     return by_job
