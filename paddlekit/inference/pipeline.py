@@ -28,6 +28,7 @@ from paddlekit.inference.postprocessor import (
 )
 from paddlekit.inference.result import Result, with_source
 from paddlekit.inference.scales import LEAST_TILE, announce_tiles, windows_to_try
+from paddlekit.inference.stored_details import with_files
 from paddlekit.preprocessing.base import Chain, global_rng
 from paddlekit.preprocessing.small_copies import Prepared
 from paddlekit.preprocessing.transform_set import USERS_STEP
@@ -337,7 +338,7 @@ class Pipeline:
         in_order = sorted(scored, key=lambda row: row[0])
         metrics, details = self.postprocessor.summarise(dataset, in_order, metric)
         files = [str(first_path(dataset.file_list[index][0])) for index, _ in in_order]
-        return metrics, {**details, "files": files}
+        return metrics, with_files(details, files, dataset.root)
 
 
 def _at_own_scale(

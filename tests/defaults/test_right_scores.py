@@ -75,7 +75,7 @@ def test_copies_in_other_sizes_do_not_lie_on_both_sides():
     trained = {
         own for own, digest in zip(photo_of.values(), digests, strict=True) if digest in known
     }
-    scored = {photo_of[Path(file)] for file in val_files("output")}
+    scored = {photo_of[Path("data", file)] for file in val_files("output")}
     assert 3 <= len(scored) <= 8 and trained == set(range(24)) - scored
 
 
@@ -210,7 +210,8 @@ def test_miou_leaves_out_absent_classes_and_paddlex_keeps_its_own():
 def test_a_dataset_of_another_seed_takes_the_models_split(run):
     other = pdx.datasets.load(run[0], "val", seed=3)
     details = pdx.load_model(run[1]).evaluate(other, return_details=True)[1]
-    assert details["files"] == val_files(run[1].parent) != [image for image, _ in other.file_list]
+    others = [Path(image).relative_to(run[0]).as_posix() for image, _ in other.file_list]
+    assert details["files"] == val_files(run[1].parent) != others
 
 
 def test_val_without_transforms_is_refused_beside_a_train_set_with_some(run):

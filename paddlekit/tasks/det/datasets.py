@@ -264,6 +264,7 @@ class VOCDetection(DetectionDataset):
         *,
         encoding: str | None = None,
     ) -> None:
+        self.root = Path(data_dir)
         # PaddleX never stops for a stated size.
         with one_dataset(encoding), resized_as("no", only_if_unclear=True):
             labels = read_labels(Path(label_list))
@@ -288,7 +289,8 @@ class CocoDetection(DetectionDataset):
         *,
         encoding: str | None = None,
     ) -> None:
-        locate = functools.partial(find_listed_file, Path(data_dir))
+        self.root = Path(data_dir)
+        locate = functools.partial(find_listed_file, self.root)
         with one_dataset(encoding), resized_as("no", only_if_unclear=True):
             entries, ids, families = read_coco(Path(ann_file), locate)
         loading = num_workers, buffer_size, parallel_method, shuffle
@@ -310,5 +312,6 @@ class EasyDataDet(DetectionDataset):
         parallel_method: str = "process",
         shuffle: bool = False,
     ) -> None:
+        self.root = Path(data_dir)
         found = read_easydata_list(LabelKind.OBJECTS, data_dir, file_list, label_list)
         super().__init__(*found, transforms, num_workers, buffer_size, parallel_method, shuffle)
