@@ -100,6 +100,7 @@ def find_formats(
         found[key] = {path: None if key in FOR_EACH_IMAGE else read_json(path) for path in own}
     elif len(own) <= _SAMPLED:  # an image may happen to be called train.jpg
         is_own.clear()
+    without_image = []
     for path in [*common, *(path for path in json_files if path not in is_own)]:
         name = path.relative_to(survey.root)
         if len(name.parts) > _DEPTH or path.name.startswith(_OTHER_COCO_FILES):
@@ -113,8 +114,15 @@ def find_formats(
             elif _EXPORT_NAME.search(name.as_posix().lower()):
                 problems.notice("Not using files that can't be parsed", [path])
             continue  # else some other program's file
-        if key:
-            found.setdefault(key, {})[path] = content
+        if key == "labelme" and not content.get("imageData"):
+            without_image.append(path)
+        elif key:
+            found.setdefault(key, {})[path] = None if key in FOR_EACH_IMAGE else content
+    problems.notice(
+        "Not using LabelMe files with no image of their name",
+        without_image,
+        "Put the images beside them. For drafts, run `paddlekit label` again.",
+    )
     if has_voc:
         found["voc"] = dict.fromkeys(p for p in xml_files if p not in found.get("cvat", ()))
     if texts := dota.label_files(survey):
@@ -157,5 +165,4 @@ def _kind_of(path: Path) -> tuple[str | None, Any]:
     for key in ("labelstudio", "via", "createml"):
         if FOR_ALL_IMAGES[key].owns(content):
             return key, content
-    holds_image = FOR_EACH_IMAGE["labelme"].owns(content) and content.get("imageData")
-    return ("labelme" if holds_image else None), None
+    return ("labelme", content) if FOR_EACH_IMAGE["labelme"].owns(content) else (None, None)

@@ -7,8 +7,9 @@ import numpy as np
 
 from paddlekit import tasks
 from paddlekit.core import outputs
-from paddlekit.core.files import real, short_names
+from paddlekit.core.files import real
 from paddlekit.core.images import Reading, first_path
+from paddlekit.core.privacy.paths import names_within
 from paddlekit.core.sheets import save_sheet
 from paddlekit.data.folder_data import FolderData
 from paddlekit.data.ignoring import Ignore
@@ -120,13 +121,14 @@ def audit(
     report["outliers"] = [{"file": files[index], "distance": ratio} for index, ratio in far]
     if folder:
         report.update(page=str(folder / PAGE), sheet=str(folder / outputs.SUSPECTS))
+        names = names_within(found.root, files)
         rows: list[list[object]] = [
-            [files[s.image_index], s.given, s.suggested, s.score, s.reason, *s.box]
+            [names[s.image_index], s.given, s.suggested, s.score, s.reason, *s.box]
             for s in suspects
         ]
-        rows += [[files[index], None, None, None, "unlike the other images"] for index, _ in far]
+        rows += [[names[index], None, None, None, "unlike the other images"] for index, _ in far]
         save_sheet(folder / outputs.SUSPECTS, rows)
-        _page(report, auditor, suspects, far, short_names(files)).save(folder / PAGE)
+        _page(report, auditor, suspects, far, names).save(folder / PAGE)
     return report
 
 
@@ -208,7 +210,7 @@ def _page(
     far: list[tuple[int, float]],
     names: list[str],
 ) -> Page:
-    page = Page(f"Labels to check in {auditor.found.root.name}")
+    page = Page("Labels to check", [auditor.found.root])
     page.paragraph(report.verdict, "lead")
     page.paragraph(
         "A model disagrees with these labels, and it can be the one that is wrong. Go down the "

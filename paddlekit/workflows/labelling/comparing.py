@@ -13,6 +13,7 @@ import numpy as np
 from paddlekit import tasks
 from paddlekit.core import outputs
 from paddlekit.core.folder import needed_files
+from paddlekit.core.privacy.paths import names_within
 from paddlekit.core.sheets import save_sheet
 from paddlekit.data.folder_data import Entry, FolderData
 from paddlekit.data.ignoring import Ignore
@@ -90,9 +91,11 @@ def compare(
     report.update(split=split, skipped=skipped, left_out=left_out, page=None, sheet=None)
     if folder:
         report.update(page=str(folder / PAGE), sheet=str(folder / outputs.DIFFERENCES))
+        differing = report["differing_images"]
+        files = names_within(found.root, [image["file"] for image in differing])
         rows = [
-            [image["file"], name, image["errors"][name], words]
-            for image in report["differing_images"]
+            [file, name, image["errors"][name], words]
+            for file, image in zip(files, differing, strict=True)
             for name, words in image["descriptions"].items()
         ]
         save_sheet(folder / outputs.DIFFERENCES, rows)

@@ -1,9 +1,12 @@
 """Puts drafts into a folder that may hold a person's work, and replaces nothing there."""
 
+import contextlib
+import dataclasses
 import filecmp
+import hashlib
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from paddlekit.core import outputs
@@ -16,8 +19,11 @@ from paddlekit.data.formats.writing import Item, items_of, put
 from paddlekit.data.lists import folded
 from paddlekit.data.splits.drafts import record_of
 from paddlekit.data.splits.memory import digests_of
-from paddlekit.errors import UsageError
-from paddlekit.utils import atomic, checks, workspaces
+from paddlekit.errors import DataError, UsageError
+from paddlekit.utils import atomic, checks, logging, workspaces
+from paddlekit.utils.signals import uninterrupted
+from paddlekit.workflows.labelling import mending
+from paddlekit.workflows.labelling.metadata import without_metadata
 
 _LABEL_SUFFIXES = (".json", ".xml", ".txt")
 
@@ -26,7 +32,6 @@ class Destination:
     """A folder that holds the images themselves gets a label file beside each, and no copies."""
 
     def __init__(self, folder: Path, to: str, images: Path) -> None:
-        atomic.check_folder_path(folder)
         self.folder, self._writer = folder, WRITERS[to]
         self.is_beside = real(folder) == real(images if images.is_dir() else images.parent)
         if self.is_beside and not self._writer.beside:
@@ -35,8 +40,7 @@ class Destination:
                 f"Only {able} files can lie beside their images. For {to}, choose a --save-dir "
                 f"other than {folder}."
             )
-        if self._writer.common_file and os.path.lexists(folder / self._writer.common_file):
-            raise self._clash([self._writer.common_file])
+        self._holds_sources = real(images).is_relative_to(real(folder))
         # The images to draft may lie in a folder below this one, and are not its own.
         apart = None if self.is_beside or real(folder).is_relative_to(real(images)) else images
         self._files = [
@@ -51,43 +55,84 @@ class Destination:
             "replaced. Choose a new --save-dir."
         )
 
+    @staticmethod
+    def _is_label(file: Path) -> bool:
+        is_mask = file.parent.name == "Annotations" and file.suffix == ".png"
+        return is_mask or file.suffix.lower() in _LABEL_SUFFIXES
+
     def unlabelled(self, images: list[Path]) -> list[Path]:
-        """Those for which the folder has no label yet."""
-        labels = [file for file in self._files if file.suffix.lower() in _LABEL_SUFFIXES]
+        """Those for which the folder has no label yet. Drafts without their images get them now."""
+        labels = list(filter(self._is_label, self._files))
         if self.is_beside:
-            taken = {_place(file) for file in labels}
+            taken = {_place(file) for file in labels if file.suffix.lower() in _LABEL_SUFFIXES}
             # Of a.jpg and a.png, only one can have a.json.
             first = {_place(image): image for image in reversed(images)}
             return [i for i in images if _place(i) not in taken and first[_place(i)] == i]
-        own = [file for file in self._files if file.name.lower().endswith(tuple(SUFFIXES))]
-        copies = set(digests_of(own))
-        lone = {folded(file.stem) for file in labels} - {folded(file.stem) for file in own}
-        return [
-            image
-            for image, digest in zip(images, digests_of(images), strict=True)
-            if digest not in copies and folded(image.stem) not in lone
-        ]
+        own = [f for f in self._files if f.suffix.lower() in SUFFIXES and not self._is_label(f)]
+        own_stems = {folded(file.stem) for file in own}
+        lone = {folded(file.stem): file for file in labels if folded(file.stem) not in own_stems}
+        waiting = _without_copies_in(own, images)
+        places = {
+            stem: place
+            for stem in lone.keys() & {folded(image.stem) for image in waiting}
+            if (place := mending.image_folder_of(lone[stem], self.folder, self._holds_sources))
+        }
+        common = self.folder / self._writer.common_file
+        has_common_file = bool(self._writer.common_file) and os.path.lexists(common)
+        if has_common_file and common.is_file() and not self._holds_sources:
+            absent = [image for image in waiting if folded(image.stem) not in own_stems]
+            places.update(mending.named_in(common, absent))
+        mended = self._mend(mending.missing_copies(waiting, places))
+        users = lone.keys() - places.keys()
+        waiting = [i for i in waiting if i not in mended and folded(i.stem) not in users]
+        if has_common_file and (waiting or not mended):
+            raise self._clash([common.name])
+        return waiting
 
-    def write(self, found: FolderData, model: str) -> list[Item]:
-        losses, (record_name, record) = Repairs(), record_of(found)
+    def _mend(self, copies: dict[Path, Path]) -> dict[Path, Path]:
+        for image, copy in copies.items():
+            if not os.path.lexists(copy):
+                atomic.write_file(copy, without_metadata(image))
+                self._files.append(copy)
+        if copies:
+            count = checks.counted(len(copies), "draft")
+            logging.info(f"{count} in {self.folder} had no image, so those were copied there.")
+        return copies
+
+    @contextlib.contextmanager
+    def writing(self, found: FolderData, model: str) -> Iterator[list[Item]]:
+        """Write the drafts, and yield them. Once copies start to arrive, Ctrl-C waits."""
+        losses = Repairs()
         if self.is_beside:
             assert self._writer.beside
-            suffix, encode = self._writer.beside
+            (suffix, encode), (record_name, record) = self._writer.beside, record_of(found)
             # The record comes first: after a kill, a draft without one would pass for a label.
             atomic.write_file(self.folder / record_name, record)
             items = [Item(None, i, Path(i.name), target, model) for i, target in found.entries]
             for item in items:
                 if not os.path.lexists(path := item.image.with_suffix(suffix)):
                     atomic.write_file(path, encode(found, item, losses))
+            yield items
         else:
             named = items_of(found, False, (file.stem for file in self._files))
-            items = [item._replace(drafted_by=model) for item in named]
-            with workspaces.workspace(self.folder, self.folder.absolute()) as staging:
+            target = self.folder.absolute()
+            with (
+                workspaces.workspace(self.folder, target) as cleaned,
+                workspaces.workspace(self.folder, target) as staging,
+            ):
+                items = [i._replace(image=cleaned / i.name, drafted_by=model) for i in named]
+                for source, item in zip(named, items, strict=True):
+                    put(item.image, without_metadata(source.image))
+                # The record knows each image by the bytes of its copy.
+                entries = [(item.image, item.target) for item in items]
+                found = dataclasses.replace(found, splits={"train": entries})
                 self._writer.write(found, items, staging, losses)
+                record_name, record = record_of(found)
                 put(staging / record_name, record)
-                self._move_in(staging)
+                with uninterrupted():
+                    self._move_in(staging)
+                    yield items
         losses.report()
-        return items
 
     def _move_in(self, staging: Path) -> None:
         """A file that both have, such as the list of classes, must be the same."""
@@ -96,10 +141,16 @@ class Destination:
         held = {path for path, target in moves.items() if os.path.lexists(target)}
         if clashes := sorted(p.name for p in held if not filecmp.cmp(p, moves[p], shallow=False)):
             raise self._clash(clashes)
-        for path in set(staged) - held:
-            atomic.check_folder_path(moves[path].parent)
-        # Images come last: after a kill, one without its label would pass for labelled.
-        for path in sorted(set(staged) - held, key=lambda p: p.suffix.lower() in SUFFIXES):
+        for parent in {moves[path].parent for path in set(staged) - held}:
+            atomic.check_folder_path(parent)
+
+        def turn(path: Path) -> tuple[bool, bool]:
+            # After a kill, a draft without its record would pass for a label, and an image without
+            # its label for labelled. A label without its image is mended by the next call.
+            is_image = path.suffix.lower() in SUFFIXES and not self._is_label(path)
+            return is_image, path.suffix != ".drafts"
+
+        for path in sorted(set(staged) - held, key=turn):
             moves[path].parent.mkdir(parents=True, exist_ok=True)
             atomic.rename(path, moves[path])
 
@@ -109,6 +160,21 @@ class Destination:
             [outputs.DRAFTS], (f"{n}_{outputs.DRAFTS}" for n in itertools.count(2))
         )
         return next(path for name in names if not os.path.lexists(path := self.folder / name))
+
+
+def _without_copies_in(own: list[Path], images: list[Path]) -> list[Path]:
+    """A copy may have its metadata or not, as someone else may have made it."""
+    if not (copies := set(digests_of(own))):
+        return images
+
+    def is_copied(image: Path, digest: bytes) -> bool:
+        with contextlib.suppress(DataError, OSError):  # predicting names the fault
+            if digest not in copies:
+                digest = hashlib.sha256(without_metadata(image)).digest()[: len(digest)]
+        return digest in copies
+
+    digests = zip(images, digests_of(images), strict=True)
+    return [image for image, digest in digests if not is_copied(image, digest)]
 
 
 def _place(path: Path) -> tuple[Path, str]:

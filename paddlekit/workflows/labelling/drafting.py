@@ -9,6 +9,7 @@ import numpy as np
 from paddlekit import tasks
 from paddlekit.core import videos
 from paddlekit.core.files import real
+from paddlekit.core.privacy.paths import names_within
 from paddlekit.core.sheets import save_sheet
 from paddlekit.data.folder_data import FolderData, LabelKind
 from paddlekit.data.formats.writers import WRITERS
@@ -97,7 +98,8 @@ def label(
         >>> drafts = pdx.label("output/best_model", "new_photos", "drafts", to="cvat", most=200)
     """
     checks.one_of("to", to, WRITERS)
-    folder, model = Path(save_dir), as_model(model)
+    atomic.check_folder_path(folder := Path(save_dir))
+    model = as_model(model)
     most = None if most is None else checks.whole_number("most", most)
     pipeline, data, name = model.pipeline(), tasks.of_card(model.card).data, name_of(model)
     kind, destination = _kind_for(to, data), Destination(folder, to, Path(images))
@@ -120,15 +122,23 @@ def label(
     names = model.card.class_names[pipeline.postprocessor.first_class :]
     entries = {"train": [(draft.image, draft.labels) for draft in chosen]}
     found = data.as_drafts(FolderData(Path(images), "drafts", data.kind, names, entries), kind)
-    items, sheet = destination.write(found, name), destination.new_sheet()
-    for rank, (draft, item) in enumerate(zip(chosen, items, strict=True), 1):
-        row = {"rank": rank, "file": str(item.name), "source": str(draft.image)}
-        report["drafts"].append({**row, "doubt": draft.doubt, "found": draft.found})
-    save_sheet(sheet, ([*row.values(), name] for row in report["drafts"]))
-    if not destination.is_beside and not os.path.lexists(readme := folder / "README.md"):
-        atomic.write_file(readme, _README.format(sheet=sheet.name).encode())
-    report["sheet"] = str(sheet)
+    with destination.writing(found, name) as items:
+        for rank, (draft, item) in enumerate(zip(chosen, items, strict=True), 1):
+            row = {"rank": rank, "file": str(item.name), "source": str(draft.image)}
+            report["drafts"].append({**row, "doubt": draft.doubt, "found": draft.found})
+        report["sheet"] = str(_list_drafts(report, destination, Path(images)))
     return report
+
+
+def _list_drafts(report: Drafts, destination: Destination, images: Path) -> Path:
+    """The folder may be passed on, so its sheet does not say where the images lay."""
+    sheet, drafts = destination.new_sheet(), report["drafts"]
+    sources = names_within(images if images.is_dir() else None, [row["source"] for row in drafts])
+    rows = ({**row, "source": source} for row, source in zip(drafts, sources, strict=True))
+    save_sheet(sheet, ([*row.values(), report["drafted_by"]] for row in rows))
+    if not destination.is_beside and not os.path.lexists(readme := sheet.with_name("README.md")):
+        atomic.write_file(readme, _README.format(sheet=sheet.name).encode())
+    return sheet
 
 
 def confirm(*paths: PathLike) -> int:
