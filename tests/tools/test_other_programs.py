@@ -113,6 +113,14 @@ class TwoBoxes:
         return Pipeline(Detection(self.card), lambda x: [np.stack([a] * len(x)) for a in rows])
 
 
+def test_drafting_goes_on_after_a_split_and_prints_its_steps():
+    images = converted("detect") / "images"
+    pdx.confirm(pdx.label(TwoBoxes(), images, "drafts", "yolo", most=6)["save_dir"])
+    split_folder("drafts")
+    assert len(pdx.label(TwoBoxes(), images, "drafts", "yolo")["drafts"]) == 4
+    assert "DOCUMENT_ROOT" in str(pdx.label(TwoBoxes(), images, "studio", "labelstudio"))
+
+
 _LOADS = """
 import json, sys
 from ultralytics.utils import SETTINGS

@@ -16,6 +16,7 @@ from paddlekit.data.annotations import Repairs
 from paddlekit.data.folder_data import FolderData
 from paddlekit.data.formats.writers import WRITERS
 from paddlekit.data.formats.writing import Item, items_of, put
+from paddlekit.data.formats.yolo_settings import name_same_classes
 from paddlekit.data.lists import folded
 from paddlekit.data.splits.drafts import record_of
 from paddlekit.data.splits.memory import digests_of
@@ -139,7 +140,9 @@ class Destination:
         staged = [path for path in staging.rglob("*") if path.is_file()]
         moves = {path: self.folder / path.relative_to(staging) for path in staged}
         held = {path for path, target in moves.items() if os.path.lexists(target)}
-        if clashes := sorted(p.name for p in held if not filecmp.cmp(p, moves[p], shallow=False)):
+        others = (path for path in held if not filecmp.cmp(path, moves[path], shallow=False))
+        # A data.yaml may differ in its splits, once `split` has pointed it at its lists.
+        if clashes := sorted(p.name for p in others if not name_same_classes(p, moves[p])):
             raise self._clash(clashes)
         for parent in {moves[path].parent for path in set(staged) - held}:
             atomic.check_folder_path(parent)

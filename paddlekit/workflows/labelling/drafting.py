@@ -56,6 +56,7 @@ class Drafts(dict[str, Any]):
                 f"Correct them in the order of {self['sheet']}, and then run `paddlekit confirm "
                 f"{self['save_dir']}`."
             )
+            lines += WRITERS[self["to"]].steps(Path(self["save_dir"]))
         lines += (
             [f"{counted(kept, 'image')} had labels there, which are unchanged."] if kept else []
         )
