@@ -254,8 +254,11 @@ class Trainer:
             return False
         # Where one class is rare, a model that never gives it may have the highest accuracy.
         is_useful = not (self.settings.rebalance and is_empty(details))
-        best = self._is_best_useful, progress.best_score
-        if progress.best_score is not None and (is_useful, score) <= best:
+        own, best = (is_useful, score), (self._is_best_useful, progress.best_score)
+        # A small val set is soon all right. PaddleX keeps the first such epoch, and a recipe the
+        # last, which has learned for longer.
+        wins_ties = bool(self.model.card.recipe) and is_useful
+        if progress.best_score is not None and (own < best or (own == best and not wins_ties)):
             return False
         progress.best_score, progress.best_epoch, self._is_best_useful = score, epoch, is_useful
         return True

@@ -291,3 +291,15 @@ def test_cracks_are_learned_from_twenty_images(reference):
     Path("data/train_list.txt").write_text("\n".join(rows[::10]))
     model = pdx.train("data", keep_checkpoints=1)
     assert pdx.load_details("output/best_model")["iou"][model.labels.index("crack")] >= 0.35
+
+
+def test_of_equal_epochs_a_recipe_keeps_the_last():
+    """A small val set is all right long before the model has finished learning."""
+    for number in range(20):
+        colour = (200, 40, 40) if number % 2 else (40, 40, 200)
+        put(
+            f"data/{'ab'[number % 2]}/{number}.png",
+            texture(np.random.default_rng(number)) // 4 + np.uint8(colour),
+        )
+    model = pdx.train("data", Smooth, epochs=8, learning_rate=0.05, **QUICK)
+    assert (model.card.eval_metrics["acc1"], model.completed_epochs) == (1, 8)

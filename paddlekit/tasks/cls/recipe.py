@@ -77,7 +77,7 @@ class ClassificationRecipe(Recipe):
 
 class FrozenClassificationRecipe(FrozenRecipe, ClassificationRecipe):
     steps_wanted: ClassVar = {"cpu": 300, "gpu": 300}
-    epoch_range: ClassVar = {"cpu": (4, 20), "gpu": (4, 20)}
+    epoch_range: ClassVar = {"cpu": (4, 300), "gpu": (4, 300)}
     rate_at_batch = 1.2e-3, 32
 
     def model_name(self) -> str:

@@ -67,7 +67,7 @@ class MultiLabelRecipe(Recipe):
 
 class FrozenMultiLabelRecipe(FrozenRecipe, MultiLabelRecipe):
     steps_wanted: ClassVar = {"cpu": 300, "gpu": 300}
-    epoch_range: ClassVar = {"cpu": (5, 30), "gpu": (5, 30)}
+    epoch_range: ClassVar = {"cpu": (5, 100), "gpu": (5, 100)}
     rate_at_batch = 3e-3, 16
 
     def image_size(self) -> int:

@@ -149,7 +149,9 @@ class SegmentationRecipe(Recipe):
     def _long_side(self, size: int) -> int | None:
         """None if the images keep their scale."""
         sides = self._sizes.max(axis=1)
-        if self._is_raster or sides.max() <= size * _IMAGE_TO_CROP:
+        # Oblong images of one size are a camera's frames, and the next camera may have more pixels.
+        are_frames = not self._is_square and sides.min() == sides.max()
+        if self._is_raster or (sides.max() <= size * _IMAGE_TO_CROP and not are_frames):
             return None
         wanted = max(size * _IMAGE_TO_CROP, self._side_for_thin_regions or 0)
         return int(min(np.median(sides), wanted))
