@@ -17,7 +17,7 @@ from paddlekit.core.rle import Runs
 from paddlekit.data import problems
 from paddlekit.data.annotations import Object, Repairs, box_outline, finite_numbers
 from paddlekit.data.evidence.placing import Written, annotate_all
-from paddlekit.data.folder_data import Entry, FolderData, by_split, with_boxes
+from paddlekit.data.folder_data import Entry, FolderData, with_boxes
 from paddlekit.data.formats import shapes
 from paddlekit.data.formats.coco_boxes import Attributes, Record, reconcile_boxes
 from paddlekit.data.formats.writing import Item, mask_runs, plain_polygons, put
@@ -198,19 +198,47 @@ def read_coco(
         ) from error
 
 
-def from_coco(survey: Survey, contents: dict[Path, CocoContent]) -> FolderData:
+def _file_names(content: CocoContent) -> set[str]:
+    return {str(record.get("file_name")) for record in content.images if isinstance(record, dict)}
+
+
+def _files_by_split(survey: Survey, contents: dict[Path, CocoContent]) -> dict[str, list[Path]]:
+    """Several files may each label a part of one split, as when people share the work."""
     names = {path: split_of(survey.root, path, with_name=True) for path in contents}
-    if "train" in names.values():  # splitting tools leave the whole set's file beside their own
-        unused = [path for path, name in names.items() if name is None]
+    if "train" in names.values():
+        # Splitting tools leave the whole set's file beside their own. It repeats their images.
+        named = set().union(*(_file_names(contents[path]) for path in names if names[path]))
+        unused = [p for p, name in names.items() if not name and named & _file_names(contents[p])]
         problems.notice("Not using files that are not named after a split", unused)
-        names = {path: name for path, name in names.items() if name}
-    splits, labels, category_ids = {}, list[str](), {}
-    for split, path in by_split({path: name or "train" for path, name in names.items()}).items():
-        if split == "train" or contents[path].images:
+        names = {path: name for path, name in names.items() if path not in unused}
+    files = collections.defaultdict(list)
+    for path, name in names.items():
+        files[name or "train"].append(path)
+    return files
+
+
+def from_coco(survey: Survey, contents: dict[Path, CocoContent]) -> FolderData:
+    splits: dict[str, list[Entry]] = {}
+    category_ids: dict[str, dict[str, int]] = {}
+    for split, paths in _files_by_split(survey, contents).items():
+        sources: dict[Path, Path] = {}
+        for path in paths:
+            if split != "train" and not contents[path].images:
+                continue
             locate = functools.partial(survey.locate, path)
-            splits[split], ids, _ = read_coco(path, locate, contents.pop(path))
-            category_ids[split] = ids
-            labels = list(ids) if split == "train" or not labels else labels
+            entries, ids, _ = read_coco(path, locate, contents.pop(path))
+            if twice := next((image for image, _ in entries if image in sources), None):
+                raise DataError(
+                    f"{sources[twice]} and {path} could both be the {split} split, and both label "
+                    f"{twice}. Move the one that you don't want out of the folder."
+                )
+            sources.update(dict.fromkeys((image for image, _ in entries), path))
+            splits.setdefault(split, []).extend(entries)
+            known = category_ids.setdefault(split, {})
+            for name in [name for name in ids if name not in known]:
+                is_taken = len(paths) > 1 and ids[name] in known.values()
+                known[name] = max(known.values()) + 1 if is_taken else ids[name]
+    labels = list(category_ids.get("train") or next(iter(category_ids.values()), {}))
     found = with_boxes(survey.root, "COCO", labels, splits)
     return dataclasses.replace(found, category_ids=category_ids)
 

@@ -34,6 +34,7 @@ _LIKELY_COLUMN = re.compile(r"target|diagnosis|species|breed|grade|disease|defec
 _PLURAL_COLUMN = re.compile(r"labels|tags|classes|categories|genres")
 _NOT_CLASSES = ("", "id", "index", "isvalid", "fold")
 _RUN_LENGTHS = re.compile(r"encodedpixels|rle(mask)?")
+_UNDECIDED = re.compile(r"\?+|tbd|todo|unlabell?ed", re.IGNORECASE)
 _SHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 _NOT_A_POINT = re.compile(r"(^|_)res(_|$)|resolution|dpi|size|scale|spacing|dim|gps|utm")
 _UNLABELLED = "unlabeled"  # Roboflow's column for images that nobody has looked at
@@ -104,6 +105,7 @@ def _names_in(table: Table, column: int, known: Collection[str]) -> list[str]:
     distinct = set(values)
     are_numbers = all(is_number(value) or is_blank(value) for value in distinct)
     blanks = {v for v in distinct if v in ("NaN", "nan", "#N/A") or (are_numbers and is_blank(v))}
+    blanks |= {value for value in distinct if _UNDECIDED.fullmatch(value)}
     blanks -= set(known)
     return ["" if value in blanks else value for value in values]
 

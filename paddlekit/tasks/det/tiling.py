@@ -15,8 +15,10 @@ from paddlekit.tasks.det.nms import merged
 
 Detect = Callable[[Outputs, Sample], Instances]
 
-_EDGE_SHARE = 0.01  # of a window: a box this near an inner edge counts as cut by it
+_EDGE_SHARE = 0.025  # of a window: a box this near an inner edge counts as cut by it
 _COVERED, _TOUCHING = 0.6, 0.2  # shares of a cut box's area
+# A slice has this share of its area in its object, and spans this share of its width or height.
+_SPANNED = 0.4
 WEAKER = 0.5  # a box with less than this share of another's score does not speak for it
 
 
@@ -32,8 +34,8 @@ def windows_of(size: np.ndarray, tiles: Tiles) -> np.ndarray:
     return np.array([[x, y, x + extent[0], y + extent[1]] for x, y in itertools.product(*starts)])
 
 
-def _covers(pieces: Instances, others: Instances, share: float) -> np.ndarray:
-    """For each pair of rows, whether the other has the piece's class and that share of its area."""
+def _shares_inside(pieces: Instances, others: Instances) -> np.ndarray:
+    """For each pair of rows, how much of the piece's area lies in the other."""
     if pieces.corners is not None and others.corners is not None:
         shared = rotated.intersections(pieces.corners, others.corners)
         areas = rotated.areas(pieces.corners)
@@ -42,7 +44,22 @@ def _covers(pieces: Instances, others: Instances, share: float) -> np.ndarray:
             box_ops.intersections(pieces.boxes, others.boxes),
             box_ops.areas(pieces.boxes),
         )
-    return (shared > share * areas) & (pieces.classes == others.classes)
+    return shared / areas.clip(1e-9)
+
+
+def _covers(pieces: Instances, others: Instances, share: float) -> np.ndarray:
+    """For each pair of rows, whether the other has the piece's class and that share of its area."""
+    return (_shares_inside(pieces, others) > share) & (pieces.classes == others.classes)
+
+
+def _is_slice_of(pieces: Instances, others: Instances) -> np.ndarray:
+    """A slice of an object may look like another class, as a circle's edge does like a triangle.
+
+    Much of it lies in the object's box, and it spans much of that one way. A real object inside
+    another is seen uncut by the tile that shows the outer one whole, and so needs no pieces.
+    """
+    spans = (box_ops.sizes(pieces.boxes) / box_ops.sizes(others.boxes).clip(1e-9)).max(axis=1)
+    return (_shares_inside(pieces, others) > _SPANNED) & (spans > _SPANNED)
 
 
 def uncovered(pieces: Instances, whole: Instances) -> Instances:
@@ -50,7 +67,8 @@ def uncovered(pieces: Instances, whole: Instances) -> Instances:
     is_covered = np.zeros(len(pieces), bool)
     for own, other in box_ops.meeting_pairs(pieces.boxes, whole.boxes):
         speaks = whole.confidence[other] > WEAKER * pieces.confidence[own]
-        is_covered[own[speaks & _covers(pieces[own], whole[other], _COVERED)]] = True
+        pair = pieces[own], whole[other]
+        is_covered[own[speaks & (_covers(*pair, _COVERED) | _is_slice_of(*pair))]] = True
     return pieces[~is_covered]
 
 
@@ -63,7 +81,8 @@ def _mend(pieces: Instances, whole: Instances, size: tuple[int, int]) -> Instanc
             is_kept[:index] & (box_ops.intersections(box, joined.boxes[:index]) > 0)
         )
         if len(near):
-            near = near[_covers(joined[np.full(len(near), index)], joined[near], _TOUCHING)]
+            own, others = joined[np.full(len(near), index)], joined[near]
+            near = near[_covers(own, others, _TOUCHING) | _covers(others, own, _TOUCHING)]
         if not len(near):
             is_kept[index] = True
         elif scores[index] > WEAKER * scores[partner := near[0]]:

@@ -83,9 +83,9 @@ def test_a_val_class_that_differs_by_a_no_break_space_is_trains():
 
 
 def _labelled(format, stem, number):
-    photo("made.jpg", (100, 80 + number * (format != "masks")))
+    photo(made := Path(f"made {number}.jpg"), (100, 80))  # one picture in four sizes would leak
     folder = "ab"[number % 2] if format == "folders" else "images"
-    write(f"data/{folder}/{stem}.jpg", Path("made.jpg").read_bytes() + bytes(number))
+    write(f"data/{folder}/{stem}.jpg", made.read_bytes())
     if format == "masks":
         mask(f"data/masks/{stem}.png", 1)
     elif format != "folders":

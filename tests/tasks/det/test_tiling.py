@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 
 from paddlekit.core.card import ModelCard
+from paddlekit.core.sample import Instances
 from paddlekit.det import transforms as T
 from paddlekit.inference.pipeline import Pipeline, Query
 from paddlekit.tasks.det.postprocess import Detection
+from paddlekit.tasks.det.tiling import uncovered
 
 
 def bright_patches(images):
@@ -58,3 +60,14 @@ def test_each_small_object_is_found_once(seed):
 def test_objects_over_several_tiles_or_at_the_edge(box):
     (found,) = pipeline().tiled(picture([box]), 96, 16, 8, Query()).to_json()
     assert found["bbox"] == pytest.approx(box, abs=17 if box[2] > 500 else 0)
+
+
+@pytest.mark.parametrize(
+    ("piece", "is_kept"),
+    [((546, 204, 573, 223), False), ((555, 195, 562, 202), True), ((570, 204, 600, 230), True)],
+)
+def test_a_slice_of_an_object_is_no_object_of_another_class(piece, is_kept):
+    def one(box, number):
+        return Instances(np.float32([box]), np.array([number]), scores=np.float32([0.8]))
+
+    assert len(uncovered(one(piece, 1), one((544, 185, 576, 217), 0))) == is_kept
