@@ -1,6 +1,8 @@
 """Installs as users do them, outside the checkout."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -35,3 +37,36 @@ def test_demo_runs_and_its_export_needs_no_paddle(source, monkeypatch):
     data = Path(report["onnx"]).with_name("sample_cls")
     scores = json.loads(run(bare, "evaluate", report["onnx"], data, "--json"))
     assert scores["acc1"] == report["acc1"] > 0.7
+
+
+# Between them, these call every library that has a lower bound.
+BOUNDED_LIBRARIES_TESTS = (
+    "core/test_heif.py",
+    "core/test_images.py",
+    "core/test_rasters.py",
+    "defaults/test_label_tables.py",
+    "defaults/test_video.py",
+    "deploy/test_runners.py",
+    "deploy/test_server.py",
+    "inference/test_tracking.py",
+    "utils/test_text.py",
+    "weights/test_downloads.py",
+)
+
+
+def test_the_lowest_allowed_versions_work(monkeypatch):
+    uv = shutil.which("uv", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    add = [uv or pytest.skip("uv is not installed"), "pip", "install", "--quiet", "--system-certs"]
+    run(sys.executable, "-m", "venv", "--without-pip", "lowest")
+    add += ["--python", python := Path("lowest/bin/python").absolute(), "--only-binary", ":all:"]
+    extras = [f"--extra={name}" for name in ("cpu", "heic", "openvino", "serve")]
+    run(*add, "--resolution", "lowest-direct", "-r", TESTS.parent / "pyproject.toml", *extras)
+    # The tests' own tools must not raise any of those versions.
+    Path("lowest.txt").write_bytes(run(uv, "pip", "freeze", "--python", python))
+    run(*add, "--constraint", "lowest.txt", "httpx<0.28", "openpyxl", "psutil", "pytest", "shapely")
+    monkeypatch.setenv("PYTHONPATH", str(TESTS.parent))
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    report = json.loads(run(python, "-m", "paddlekit", "demo", "--json"))
+    assert report["acc1"] > 0.7
+    files = [TESTS / name for name in BOUNDED_LIBRARIES_TESTS]
+    subprocess.run([python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files], check=True)

@@ -52,14 +52,13 @@ def discs(places, radius=10, size=(96, 64)):
     return picture
 
 
-def film(name, pictures, times=None, rate=25, codec="libx264", prepare=lambda stream: None):
+def film(name, pictures, times=None, rate=25, codec="libx264"):
     """Write a video with PyAV alone. `times` are in seconds."""
     tick = Fraction(1, 1000) if times else 1 / Fraction(rate)
     with av.open(str(Path(name).absolute()), "w") as file:
         stream = file.add_stream(codec, rate)
         stream.height, stream.width = pictures[0].shape[:2]
         stream.pix_fmt, stream.codec_context.time_base = "yuv420p", tick
-        prepare(stream)
         for number, picture in enumerate(pictures):
             frame = av.VideoFrame.from_ndarray(picture, format="bgr24")
             frame.pts, frame.time_base = round(times[number] / tick) if times else number, tick

@@ -115,8 +115,9 @@ def first_steps(
     surprise = lengths(steps - hints[old] / first.sizes)
     is_jump = np.minimum(surprise, lengths(steps)) > _NEAR_STEP
     may_jump = (absence[old] == 0) & (first.classes == second.classes)
-    # Given time, false alarms come near each other, but they seldom look alike.
-    may_wait = (absence[old] <= _BRIEF_ABSENCE) | are_alike(first, second)
+    # Given time, false alarms come near each other, but seldom as like boxes in the same place.
+    is_back = are_alike(first, second) & (np.minimum(surprise, lengths(steps)) <= REACH)
+    may_wait = (absence[old] <= _BRIEF_ABSENCE) | is_back
     fit = np.flatnonzero(np.where(is_jump, may_jump, may_wait))
     costs = surprise + unlikeness(first, second)
     chosen = fit[cheapest(costs[fit], old[fit], new[fit])]
