@@ -5,9 +5,9 @@
     PYTHONPATH=rivals python benchmarks/tracking.py
 
 The scenes are boxes, as a detector would give them, so no network runs. A cell is the count for
-the scene, as a mean over the seeds. For every tracker, an object counts once it has had the same id
-in three frames. The rivals have their default settings. They are also given the widened boxes that
-their own `BIoU` offers for fast objects.
+the scene and the share of boxes that have their object's id, as means over the seeds. For every
+tracker, an object counts once it has had the same id in three frames. The rivals have their default
+settings. ByteTrack also runs with the widened boxes that their `BIoU` offers for fast objects.
 """
 
 import argparse
@@ -165,7 +165,7 @@ def measure(track, frames):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[10, 11, 12])
     parser.add_argument("--alone", action="store_true", help="Leave out the rivals.")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -185,7 +185,7 @@ def main():
             times.append(f"{1000 * spent:.1f}")
         truth = np.mean([len({n for _, own in run for n in own.tolist()} - {-1}) for run in runs])
         print(f"| {name} | {truth:.3g} | {' | '.join(cells)} |", flush=True)
-    print(f"| Its CPU time, ms a frame | | {' | '.join(times)} |")
+    print(f"| The crowd's CPU time, ms a frame | | {' | '.join(times)} |")
 
 
 if __name__ == "__main__":

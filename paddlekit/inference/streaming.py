@@ -83,9 +83,3 @@ def results_or_errors(
         if len(images) == 1:
             return [error]
     return [found for image in images for found in results_or_errors(pipeline, [image], query)]
-
-
-def frame_results(
-    pipeline: Pipeline, video: videos.Video | LiveSource, query: Query
-) -> Iterator[Result]:
-    return (result for _, result in tracked_frames(pipeline, video, query, Following()))

@@ -44,7 +44,8 @@ def sides(start: np.ndarray, end: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 def crossings(line: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
     """For each move from one point to another, whether it went in and whether it went out."""
-    (start, end), side = line, sides(*line, after)
+    start, end = line
+    side = sides(start, end, after)
     passes_between = sides(before, after, start) * sides(before, after, end) <= 0
     has_crossed = (side * sides(start, end, before) < 0) & passes_between
     return np.stack([has_crossed & (side > 0), has_crossed & (side < 0)], axis=1)

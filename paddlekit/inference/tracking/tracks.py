@@ -76,7 +76,7 @@ def with_sightings(
         tracks["clear_of_line"][is_new], tracks["crossings"][is_new] = np.nan, 0
         centres = box_ops.centres(boxes)
         margins = _BESIDE_THE_LINE * tracks["size"].min(axis=1)
-        is_clear = np.abs(counting.sides(*line, centres)) >= margins
+        is_clear = np.abs(counting.sides(line[0], line[1], centres)) >= margins
         crossed = counting.crossings(line, tracks["clear_of_line"], centres)
         tracks["crossings"] += crossed & is_clear[:, None]
         tracks["clear_of_line"][is_clear] = centres[is_clear]
