@@ -123,16 +123,18 @@ def edited_files(folder: Path) -> list[Path]:
     if not (card.is_file() and success.is_file()):
         return []
     try:
-        sums = ModelCard.read(folder).checksums or {}
+        stored = ModelCard.read(folder)
     except ModelError:
         return [card]
-    saved_at = success.stat().st_mtime_ns
+    # The first releases left `.success` empty.
+    is_card_edited = success.read_bytes() not in (b"", receipts.file_checksum(card))
+    # Whoever changes weights on purpose takes their checksum out of the card.
+    names = {*stored.checksums, *(needed_files(stored) if is_card_edited else ())}
     # Weights are large, so only those that were written after the folder was finished are read.
-    later = (f for f in folder.iterdir() if f.name in sums and f.stat().st_mtime_ns > saved_at)
-    edited = [file for file in later if checksums.of_file(file) != sums[file.name]]
-    if success.read_bytes() not in (b"", receipts.file_checksum(card)):  # empty in early releases
-        edited.append(card)
-    return edited
+    saved_at = success.stat().st_mtime_ns
+    later = (f for f in folder.iterdir() if f.name in names and f.stat().st_mtime_ns > saved_at)
+    edited = [file for file in later if checksums.of_file(file) != stored.checksums.get(file.name)]
+    return [*edited, card] if is_card_edited else edited
 
 
 @contextlib.contextmanager

@@ -76,16 +76,18 @@ def test_edited_drawings_stay_and_the_new_ones_get_other_names():
         assert Path(folder, path.name).read_bytes() == content
 
 
-def test_an_exports_edited_card_is_kept_beside_the_new_one():
+def test_an_exports_edited_files_are_kept_beside_the_new_ones():
     model = pdx.load_model(STORED / "cls/paddle")
     for _ in range(2):
         model.export_inference_model("out")
     assert not list(Path("out").glob("edited*"))
     with editing_card("out") as card:
-        card["Labels"] = card["_Attributes"]["labels"][::-1]
+        del card["checksums"]["model.pdiparams"]
+    weights = edit("out/model.pdiparams")
     mine = Path("out/model.yml").read_bytes()
     model.export_inference_model("out")
     assert Path("out/edited_model.yml").read_bytes() == mine != Path("out/model.yml").read_bytes()
+    assert Path("out/edited_model.pdiparams").read_bytes() == weights
 
 
 @pytest.mark.parametrize("command", ["predict", "evaluate", "audit", "compare", "label", "export"])

@@ -136,6 +136,7 @@ def test_resuming_finds_the_teacher_again(shapes, caplog):
     assert any("had the callbacks StopAt" in message for message in caplog.messages)
 
     fit(Tiny, shapes, 1, save_dir="first", seed=5)
+    shutil.rmtree("first/previous_run_1")  # where the teacher would still be found
     with pytest.raises(UsageError, match=r"is there no more\. Pass it again with teacher="):
         pdx.train(shapes, Smooth, resume=True, save_dir="copy")
     pdx.train(shapes, Smooth, resume=True, save_dir="copy", teacher=None)
