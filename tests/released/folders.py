@@ -213,7 +213,7 @@ def _write_run(target):
     """Two epochs of three, and where the third leads without a stop."""
     data = generated.generate_label_maps("run/data", train=16, val=2, side=32)
     settings = {"epochs": 3, "image_size": 32, "save_interval_epochs": 1, "use_ema": True}
-    settings.update(pretrain_weights=None, devices=1, batch_size=8, seed=1)
+    settings.update(pretrain_weights=None, devices=1, batch_size=8, seed=1, keep_checkpoints=3)
     pdx.train(data, _unet(2), save_dir="run/output", **settings)
     shutil.copytree(data, target / "data")
     shutil.copytree("run/output/epoch_2", target / "unfinished/epoch_2")
