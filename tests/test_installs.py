@@ -61,8 +61,10 @@ def test_the_lowest_allowed_versions_work(monkeypatch):
     add += ["--python", python := Path("lowest/bin/python").absolute(), "--only-binary", ":all:"]
     extras = [f"--extra={name}" for name in ("cpu", "heic", "openvino", "serve")]
     run(*add, "--resolution", "lowest-direct", "-r", TESTS.parent / "pyproject.toml", *extras)
-    # The tests' own tools must not raise any of those versions.
-    Path("lowest.txt").write_bytes(run(uv, "pip", "freeze", "--python", python))
+    # The tests' own tools must not raise any of those versions. The test client of an old FastAPI
+    # needs an old httpx, which the product itself does not call.
+    frozen = run(uv, "pip", "freeze", "--python", python).decode().splitlines()
+    Path("lowest.txt").write_text("\n".join(line for line in frozen if "httpx" not in line))
     run(*add, "--constraint", "lowest.txt", "httpx<0.28", "openpyxl", "psutil", "pytest", "shapely")
     monkeypatch.setenv("PYTHONPATH", str(TESTS.parent))
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
