@@ -66,7 +66,11 @@ def test_the_lowest_allowed_versions_work(monkeypatch):
     frozen = run(uv, "pip", "freeze", "--python", python).decode().splitlines()
     Path("lowest.txt").write_text("\n".join(line for line in frozen if "httpx" not in line))
     run(*add, "--constraint", "lowest.txt", "httpx<0.28", "openpyxl", "psutil", "pytest", "shapely")
-    monkeypatch.setenv("PYTHONPATH", str(TESTS.parent))
+    # As in an editable install, so that the scripts which tests start find the package too.
+    (next(Path("lowest").glob("lib/*/site-packages")) / "checkout.pth").write_text(
+        str(TESTS.parent)
+    )
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     report = json.loads(run(python, "-m", "paddlekit", "demo", "--json"))
     assert report["acc1"] > 0.7
