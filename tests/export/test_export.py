@@ -18,8 +18,10 @@ PHOTO = np.random.default_rng(0).integers(0, 256, (333, 517, 3), np.uint8)
 @pytest.fixture(scope="module")
 def exported(shapes, tmp_path_factory):
     folder, val = tmp_path_factory.mktemp("exports"), shape_set(shapes, "val")
-    val.transforms = T.Compose([T.ResizeByShort(37, 50), T.Normalize([0.2] * 3, [0.7] * 3)])
-    model = fit(Tiny, shapes, eval_dataset=val, save_dir=folder)
+    train, normalize = shape_set(shapes, "train"), T.Normalize([0.2] * 3, [0.7] * 3)
+    train.transforms = T.Compose([T.RandomCrop(24, 0.5), normalize])
+    val.transforms = T.Compose([T.ResizeByShort(37, 50), normalize])
+    model = fit(Tiny, shapes, train_set=train, eval_dataset=val, save_dir=folder)
     model.export_inference_model(folder / "paddle")
     model.export_onnx_model(folder / "onnx")
     return model, folder
