@@ -51,8 +51,6 @@ class VisualLog(Hook):
             "num_epochs": trainer.settings.num_epochs,
             **trainer.settings.to_record(),
         }
-        if hyperparameters.get("teacher"):  # whose record holds a path, and logs get shared
-            hyperparameters["teacher"] = True
         values = {name: v if type(v) is float else str(v) for name, v in hyperparameters.items()}
         run_name = hashlib.sha256(os.fsencode(self._path)).hexdigest()[:32]
         losses = [f"{TRAIN_TAG}loss", f"{EVAL_TAG}loss"]
