@@ -81,8 +81,8 @@ def test_an_export_has_none_of_its_checkpoints_hashes(runs):
     [
         ("cls/paddle", None),
         ("cls/onnx", {"end_to_end": True}),
-        pytest.param("cls/checkpoint", None, marks=pytest.mark.slow),
-        pytest.param("cls/checkpoint", {}, marks=pytest.mark.slow),
+        pytest.param("seg/checkpoint", None, marks=pytest.mark.slow),
+        pytest.param("seg/checkpoint", {}, marks=pytest.mark.slow),
         pytest.param("seg/onnx", {"half": True}, marks=pytest.mark.slow),
     ],
 )
