@@ -6,6 +6,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator
+from fractions import Fraction
 from pathlib import Path
 
 import cv2
@@ -75,6 +76,7 @@ class LiveSource:
             cure = "its number" if isinstance(address, int) else "the address and the password"
             raise DataError(f"Can't open {self.name}. Check {cure}, and that it is switched on.")
         rate = self._capture.get(cv2.CAP_PROP_FPS)
+        self.pixel_aspect = Fraction(1)
         self.rate = rate if 0 < rate <= 1000 else USUAL_RATE
         self.is_stopped: Callable[[], bool] = lambda: False
         length = self._capture.get(cv2.CAP_PROP_FRAME_COUNT)

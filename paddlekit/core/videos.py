@@ -16,6 +16,7 @@ from paddlekit.utils import atomic, logging, stack
 _CONTAINERS = "mp4 m4v mov avi mkv webm mpg mpeg wmv asf flv ogv 3gp ts mts m2ts vob mxf h264 h265"
 SUFFIXES = frozenset(f".{name}" for name in _CONTAINERS.split())
 USUAL_RATE, TIMEOUT_SECONDS = 25.0, 10.0
+_SQUARE = Fraction(1)
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67\x01"
 _TICKS_PER_SECOND = 90_000  # MPEG's clock, on which all the usual rates fall evenly
 # Without B-frames, frames are stored in the order in which they are shown, and keep their lengths.
@@ -80,6 +81,8 @@ class Video:
             raise self._unreadable("it has no pictures that FFmpeg can decode")
         self._stream.thread_type = "AUTO"
         self.rate = float(self._stream.guessed_rate or USUAL_RATE)
+        self.pixel_aspect = Fraction(self._stream.sample_aspect_ratio or 1)
+        """A pixel's width over its height. It is known for upright frames once one is read."""
 
     def _unreadable(self, reason: str) -> DataError:
         return DataError(
@@ -145,6 +148,8 @@ class Video:
                 duration = min(duration, max(left, 1 / self.rate))
             if number == 0:
                 matrix = _display_matrix(frame)
+                if abs(matrix[0, 1]) > abs(matrix[0, 0]):
+                    self.pixel_aspect = 1 / self.pixel_aspect
             pixels = _upright(converter.reformat(frame, format="bgr24").to_ndarray(), matrix)
             yield Frame(number, round(seconds, 6), duration, pixels)
 
@@ -182,7 +187,8 @@ def _is_cut_short(path: Path) -> bool:
 class _Encoder:
     """Adds frames to an open MP4 file as H.264, which every browser plays."""
 
-    def __init__(self, file: Any, rate: float) -> None:
+    def __init__(self, file: Any, rate: float, pixel_aspect: Fraction) -> None:
+        self._pixel_aspect = pixel_aspect
         self._av, self._file, self._rate = import_av(), file, rate
         self._stream: Any = None
         self._size, self._end, self._last_tick = (0, 0), 0.0, -1
@@ -194,6 +200,7 @@ class _Encoder:
         # Browsers need colour at half the resolution, and that needs even sides.
         stream.width, stream.height = width + width % 2, height + height % 2
         stream.pix_fmt, self._size = "yuv420p", (width, height)
+        stream.codec_context.sample_aspect_ratio = self._pixel_aspect
         for name, value in _COLOUR_TAGS.items():
             setattr(stream.codec_context, name, value)
         stream.time_base = stream.codec_context.time_base = Fraction(1, _TICKS_PER_SECOND)
@@ -227,7 +234,9 @@ class _Encoder:
 
 
 @contextlib.contextmanager
-def writing_video(path: Path, rate: float, last_box: bytes = b"") -> Iterator[_Encoder]:
+def writing_video(
+    path: Path, rate: float, last_box: bytes = b"", pixel_aspect: Fraction = _SQUARE
+) -> Iterator[_Encoder]:
     """Yield a function that adds a frame to an MP4 file. `last_box` is appended to the file."""
     av, is_complete = import_av(), False
     try:
@@ -235,7 +244,7 @@ def writing_video(path: Path, rate: float, last_box: bytes = b"") -> Iterator[_E
         with atomic.staged_file(path) as temporary, temporary.open("wb") as file:
             container = av.open(file, "w", format="mp4")
             try:
-                yield (encoder := _Encoder(container, rate))
+                yield (encoder := _Encoder(container, rate, pixel_aspect))
                 encoder.finish()
             except BaseException:
                 with contextlib.suppress(OSError, av.FFmpegError):  # it would hide the first error

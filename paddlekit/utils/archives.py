@@ -27,7 +27,10 @@ from paddlekit.utils.text import named_encoding
 MAX_MEMBERS = 5_000_000
 
 _UTF8_NAME, _HAS_PASSWORD = 0x800, 0x1
-_NAME_ENCODINGS = ("utf-8", "gb18030", "big5", "cp932", "cp949", "cp866", "cp850", "cp437")
+# Every code page in which Windows writes names. One that is missing would be taken for another.
+_NAME_ENCODINGS: tuple[str, ...] = ("utf-8", "gb18030", "big5", "cp932", "cp949", "cp874")
+_NAME_ENCODINGS += ("cp866", "cp1125", "cp850", "cp437", "cp852", "cp857")
+_NAME_ENCODINGS += ("cp775", "cp737", "cp862", "cp720")
 _NO_MATCH = "ascii"  # which the names in question never are
 _DEFLATE64 = 9
 # chardet scores a few words low even when it is right, so its lead over other readings decides.
@@ -83,8 +86,9 @@ def _encoding_of_names(names: Iterable[bytes]) -> tuple[str, bool]:
         return named_encoding() or "cp437", bool(named_encoding())
     text = sample.decode(encoding, "replace")
     rivals = [g for g in guesses[1:] if sample.decode(g["encoding"] or encoding, "replace") != text]
-    # A single character is no evidence: the bytes of 猫 in GBK are those of è in UTF-8.
-    is_sure = len(sample) > 2 and all(confidence > _SURE_LEAD * g["confidence"] for g in rivals)
+    # Single characters are no evidence: the bytes of 猫 in GBK are those of è in UTF-8.
+    has_words = max(map(len, parts)) > 2
+    is_sure = has_words and all(confidence > _SURE_LEAD * g["confidence"] for g in rivals)
     # --encoding also names that of the label files, which a Mac may have packed under UTF-8 names.
     if (named := named_encoding()) and not (is_sure and encoding == "utf-8"):
         return named, True

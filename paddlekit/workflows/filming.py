@@ -52,7 +52,9 @@ def drawn_results(
                 break
             if movie:
                 if count == 0:
-                    writer = videos.writing_video(movie, video.rate, outputs.MOVIE_MARK)
+                    writer = videos.writing_video(
+                        movie, video.rate, outputs.MOVIE_MARK, video.pixel_aspect
+                    )
                     add = stack.enter_context(writer)
                 add(result.plot(), frame.seconds, frame.duration)
             count += 1

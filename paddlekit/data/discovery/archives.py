@@ -76,8 +76,9 @@ def refuse_guessed_classes(archive: Path, classes: Iterable[str]) -> None:
         raise DataError(
             f"{archive} does not say in which encoding its names are, so its classes may not be "
             f"{checks.first_few(names)}. Name it with --encoding: utf-8, or gbk for an archive "
-            "from Chinese Windows, big5 from Taiwanese, cp932 from Japanese, cp949 from Korean or "
-            "cp850 from Western European."
+            "from Chinese Windows, big5 from Taiwanese, cp932 from Japanese, cp949 from Korean, "
+            "cp850 from Western European, cp852 from Central European or cp866 from Russian. "
+            "`chcp` on the machine that made it prints the number."
         )
 
 

@@ -9,7 +9,7 @@ import yaml
 
 from paddlekit.data import problems
 from paddlekit.data.folder_data import SPLIT_NAMES, FolderData
-from paddlekit.data.lists import clean_label, folded
+from paddlekit.data.lists import clean_label, folded, read_labels
 from paddlekit.data.pairing import split_of
 from paddlekit.data.survey import Survey
 from paddlekit.errors import DataError
@@ -156,8 +156,18 @@ def _parsed(path: Path) -> dict[str, Any]:
 
 
 def name_same_classes(first: Path, second: Path) -> bool:
-    """For two files of settings. If so, either serves for the other's labels."""
-    return first.name == SETTINGS and _parsed(first)["names"] == _parsed(second).get("names")
+    """Whether the `second` list of classes or file of settings serves for the first one's labels.
+
+    It does if it starts with the same classes, whatever the user has added after them.
+    """
+    if first.name == SETTINGS:
+        ours, theirs = (_parsed(path).get("names") or () for path in (first, second))
+        ours, theirs = (dict(n if isinstance(n, dict) else enumerate(n)) for n in (ours, theirs))
+        return ours.items() <= theirs.items()
+    if first.name in ("labels.txt", "classes.txt"):
+        ours = read_labels(first)
+        return read_labels(second)[: len(ours)] == ours
+    return False
 
 
 def settings_for_split(found: FolderData, lists: Mapping[str, str]) -> tuple[str, bytes]:

@@ -25,6 +25,7 @@ _PNG_CHUNKS = b"IHDR PLTE IDAT IEND tRNS gAMA cHRM sRGB iCCP cICP sBIT bKGD pHYs
 _WEBP_CHUNKS = (b"VP8 ", b"VP8L", b"VP8X", b"ALPH", b"ANIM", b"ANMF", b"ICCP")
 _WEBP_HAS_EXIF, _WEBP_HAS_XMP = 0x08, 0x04
 _GIF_APPLICATIONS = (b"NETSCAPE", b"ICCRGBG1")
+_CODESTREAM_COMMENT, _FIRST_TILE = b"\xff\x64", b"\xff\x90"
 _GEO_JP2 = bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
 # Those of TIFF 6 that lay out pixels, then JPEG's and the colours', GeoTIFF's and GDAL's nodata.
 _TIFF_TAGS = {
@@ -202,11 +203,24 @@ def _boxed(data: bytes) -> bytes:
             clean[start:end] = bytes(end - start)
             position = data.rindex(kind, 0, start)
             clean[position : position + 4] = b"free"
+        elif kind == b"jp2c":
+            for place, size in _codestream_comments(data, start, end):
+                clean[place : place + size] = b" " * size
         elif kind == b"meta":
             for item, place, size in _metadata_items(data, start + 4, end):
                 filler = bytes(4) + _exif(1) if item == b"Exif" else b""
                 clean[place : place + size] = filler.ljust(size, b" ")[:size]
     return bytes(clean)
+
+
+def _codestream_comments(data: bytes, start: int, end: int) -> Iterator[tuple[int, int]]:
+    """The place and size of each comment's text in the main header of a JPEG 2000 codestream."""
+    place = start + 2
+    while place + 4 <= end and data[place : place + 2] != _FIRST_TILE:
+        length = int.from_bytes(data[place + 2 : place + 4], "big")
+        if data[place : place + 2] == _CODESTREAM_COMMENT and 4 < length <= end - place - 2:
+            yield place + 6, length - 4
+        place += 2 + length
 
 
 def _metadata_items(data: bytes, start: int, end: int) -> Iterator[tuple[bytes, int, int]]:
