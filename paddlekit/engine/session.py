@@ -339,7 +339,7 @@ def _spare_batch_norm(settings: TrainSettings, devices: list[str], has_statistic
         settings.freeze_bn = True
         logging.info(f"{start}, so it stays as it was trained.")
     else:
-        raise UsageError(f"{start}. Use fewer devices, or a larger batch.")
+        logging.warning(f"{start} to learn at its best. Use fewer devices, or a larger batch.")
 
 
 def _run_within_memory(

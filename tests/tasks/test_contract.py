@@ -18,6 +18,7 @@ from paddlekit.core.images import read_image
 from paddlekit.data.folder_data import FolderData
 from paddlekit.deploy.server import create_app
 from paddlekit.errors import ModelError, UsageError
+from paddlekit.workflows.scored_images import scored_images
 
 
 @pytest.fixture
@@ -30,6 +31,12 @@ def few_images(monkeypatch):
         return dataclasses.replace(found, splits=splits)
 
     monkeypatch.setattr(FolderData, "with_val_split", cut)
+
+    def first_scored(*arguments):
+        part, entries, left_out = scored_images(*arguments)
+        return part, entries[:8], left_out
+
+    monkeypatch.setattr("paddlekit.workflows.evaluation.scored_images", first_scored)
 
 
 def train(task, **changes):

@@ -1,6 +1,7 @@
 """What R-CNNs and SOLOv2 have beyond the contract of test_detectors.py."""
 
 import json
+import shutil
 from pathlib import Path
 
 import cv2
@@ -283,6 +284,7 @@ def test_mask_metrics_are_the_librarys_at_any_batch_size(instances):
         {**b, **m, "id": n, "area": 9, "iscrowd": 0} for n, (b, m) in enumerate(pairs, 1)
     ]
     Path("val.json").write_text(json.dumps({**first["gt"], "annotations": annotations}))
+    shutil.copytree(instances / "JPEGImages", "JPEGImages")
     val = scene_set(".", "val")
     metrics, details = model.evaluate(val, 3, return_details=True)
     assert list(metrics) == ["bbox_mmap", "segm_mmap"] and metrics == model.evaluate(val)
