@@ -4,6 +4,7 @@ import contextlib
 import copy
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, get_args
 
@@ -47,11 +48,14 @@ class Evaluation(dict[str, Any]):
     details: dict[str, Any]
     verdict: str
     """The result in a sentence, with its uncertainty."""
+    _as_predicted: Mapping[str, Any] = {}
+    """Columns at the model's thresholds. Those in `details` are at the best one for this data."""
 
     def lines(self) -> list[str]:
         totals = {name: value for name, value in self.items() if not isinstance(value, list)}
-        totals.update({k: self.details[k] for k in ["score_threshold"] if k in self.details})
-        lines = [*table(class_table(self.details)), ""]
+        if not self._as_predicted and "score_threshold" in self.details:
+            totals["score_threshold"] = self.details["score_threshold"]
+        lines = [*table(class_table({**self.details, **self._as_predicted})), ""]
         lines += table([("metric", "value"), *totals.items()])
         return [*lines, "", self.verdict, *caveats(self.details)]
 
@@ -127,11 +131,16 @@ def evaluate(
     details["left_out"] = left_out
     found = Evaluation(to_plain({**metrics, **details.get("summary", {})}))
     review = review_of(model.card, details)
-    where = (
-        "At the model's thresholds for each class: "
-        if review.thresholds and not review.gives_one_class
-        else ""
-    )
+    where = ""
+    if review.thresholds and not review.gives_one_class:
+        where = "At the model's thresholds for each class: "
+        right, support, guessed = review.by_class()
+        found._as_predicted = {
+            "precision": (right / guessed.clip(1)).tolist(),
+            "recall": (right / support.clip(1)).tolist(),
+            "f1": (2 * right / (support + guessed).clip(1)).tolist(),
+            "threshold": list(review.thresholds),
+        }
     found.details, found.verdict = details, where + review.verdict()
     if report:
         history = Path(model.card.folder).parent / _HISTORY if model.card.folder else None

@@ -230,3 +230,14 @@ def test_only_the_train_split_is_shuffled(run):
 
     assert is_shuffled("train")
     assert not (is_shuffled("train", shuffle=False) or is_shuffled("val") or is_shuffled("all"))
+
+
+def test_the_printed_table_is_at_the_models_thresholds(scenes):
+    """The best threshold for the scored images would promise what no prediction gives."""
+    small = {"backbone": "PPLCNet_x0.75", "image_size": 64, "pretrain_weights": None}
+    model = pdx.train(scenes, epochs=1, use_vdl=False, **small)
+    model.card.class_thresholds = [0.97, 0.98, 0.99]
+    header, *rows = (line.split() for line in str(pdx.evaluate(model, scenes)).splitlines()[:4])
+    columns = dict(zip(header, zip(*rows, strict=True), strict=True))
+    assert list(map(float, columns["threshold"])) == [0.97, 0.98, 0.99]
+    assert not any(map(float, columns["recall"]))
