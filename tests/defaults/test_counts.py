@@ -180,7 +180,7 @@ def test_a_model_trained_on_crowds_counts_all_144():
     ]
     folder = write_yolo("dots", scenes)
     small = {"backbone": "MobileNetV3_small", "pretrain_weights": None, "learning_rate": 4e-3}
-    pdx.train(folder, "FCOS", epochs=20, save_dir="run", **small)
+    pdx.train(folder, "FCOS", epochs=40, save_dir="run", **small)
     assert pdx.evaluate("run/best_model", folder)["bbox_ap50"] > 0.95
     pdx.load_model("run/best_model").export_onnx_model("file", end_to_end=True)
     for model in map(pdx.load_model, ("run/best_model", "file")):

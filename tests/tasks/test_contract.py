@@ -32,8 +32,8 @@ def few_images(monkeypatch):
 
     monkeypatch.setattr(FolderData, "with_val_split", cut)
 
-    def first_scored(*arguments):
-        part, entries, left_out = scored_images(*arguments)
+    def first_scored(*arguments, **options):
+        part, entries, left_out = scored_images(*arguments, **options)
         return part, entries[:8], left_out
 
     monkeypatch.setattr("paddlekit.workflows.evaluation.scored_images", first_scored)
