@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from paddlekit.utils import cpu
+from paddlekit.runtime import cpu
 
 WORKLOADS = Path(__file__).with_name("workloads")
 CORES = cpu.usable_cores()

@@ -42,7 +42,7 @@ def their_step() -> float:
 
 def our_step() -> float:
     import paddlekit as pdx
-    from paddlekit.core.sample import Instances, Sample
+    from paddlekit.structures.sample import Instances, Sample
 
     model, objects = pdx.det.DFINE(5), Instances(CORNERS, np.arange(3))
     samples = [Sample.of(image.transpose(1, 2, 0), instances=objects) for image in IMAGES]

@@ -12,8 +12,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from paddlekit.core.images import write_image
 from paddlekit.data.generated import SHAPES, draw_shape
+from paddlekit.io.imaging.images import write_image
 
 _SIZES, _EACH = ((400, 300), (4000, 3000)), 20
 

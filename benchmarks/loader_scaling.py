@@ -21,9 +21,9 @@ from pathlib import Path
 import cv2
 
 import paddlekit as pdx
-from paddlekit.core.sample import Batch, stack_images
-from paddlekit.data import loader as loading
-from paddlekit.utils import cpu
+from paddlekit.data.loading import loader as loading
+from paddlekit.runtime import cpu
+from paddlekit.structures.sample import Batch, stack_images
 
 _BATCH, _BATCHES_A_CORE, _ROUNDS = 8, 25, 3
 _METHODS = "thread", "process"

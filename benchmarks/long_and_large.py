@@ -14,8 +14,8 @@ import numpy as np
 import rasterio
 from rasterio.windows import Window
 
-from paddlekit.core.videos import writing_video
 from paddlekit.data.generated import draw_scene
+from paddlekit.io.video.videos import writing_video
 
 _BLOCK = 512
 

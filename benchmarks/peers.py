@@ -21,7 +21,7 @@ from contenders import CORES, WORKLOADS, Contender, Failure, environment, in_tur
 
 import paddlekit as pdx
 from paddlekit.nn.flops import multiply_adds
-from paddlekit.utils import stack
+from paddlekit.runtime import stack
 
 ROOT = Path(__file__).resolve().parents[1]
 COMMAND = Path(sys.executable).with_name("paddlekit")

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import paddlekit as pdx
-from paddlekit.core.sample import stack_images
+from paddlekit.structures.sample import stack_images
 
 
 def main() -> None:

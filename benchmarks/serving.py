@@ -14,10 +14,10 @@ from pathlib import Path
 
 import numpy as np
 
-from paddlekit.core.sample import stack_images
 from paddlekit.deploy.backends import open_pipeline
 from paddlekit.inference.runners import RunnerOptions
 from paddlekit.inference.timing import median_seconds
+from paddlekit.structures.sample import stack_images
 
 _CLIENTS, _SECONDS, _ROUNDS, _BATCHES = 16, 4, 3, (1, 4, 16)
 

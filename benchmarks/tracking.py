@@ -17,9 +17,9 @@ import warnings
 
 import numpy as np
 
-from paddlekit.core.sample import Instances
 from paddlekit.errors import DataError
 from paddlekit.inference.tracking import Tracker
+from paddlekit.structures.sample import Instances
 from paddlekit.tasks.det.result import ObjectResult
 
 WIDTH, HEIGHT, SIDE = 960, 540, 24

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import paddlekit as pdx
-from paddlekit.core.images import write_image
+from paddlekit.io.imaging.images import write_image
 
 _SIDE, _COLOUR_STEPS = 220, 0xF8  # fewer colours make a much smaller file
 

@@ -5,9 +5,9 @@ Type checkers and editors read source and run none, so `**settings` needs the na
 
 from pathlib import Path
 
+from paddlekit.io import atomic
 from paddlekit.options import settings
 from paddlekit.options.settings import OPTIONS, TrainSettings
-from paddlekit.utils import atomic
 
 MODULE = Path(settings.__file__).with_name("keywords.py")
 IN_EVERY_SIGNATURE = ("num_epochs", "train_batch_size")
@@ -26,7 +26,7 @@ from paddlekit.options.kinds import (
     Teacher,
     WarmupName,
 )
-from paddlekit.utils.atomic import PathLike
+from paddlekit.io.atomic import PathLike
 '''
 
 

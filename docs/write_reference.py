@@ -10,8 +10,8 @@ from typing import Any
 import click
 
 from paddlekit.cli import paddlekit as commands
+from paddlekit.io import atomic
 from paddlekit.options.settings import DEFAULTS, OPTIONS
-from paddlekit.utils import atomic
 
 PAGE = Path(__file__).with_name("reference.md")
 MODULES = [

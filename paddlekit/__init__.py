@@ -6,7 +6,7 @@ Names resolve on first use, so importing the package loads neither Paddle nor Op
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from paddlekit import moved
+from paddlekit import paddlex_imports
 from paddlekit.version import __version__
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ _HOMES = {
     "train": "workflows.training",
 }
 
-moved.install()
+paddlex_imports.install()
 
 
 def _find(name: str) -> object:
@@ -113,10 +113,10 @@ def _find(name: str) -> object:
     if name in _HOMES:
         return getattr(importlib.import_module(f"paddlekit.{_HOMES[name]}"), name)
     if name == "env_info":
-        return importlib.import_module("paddlekit.utils.stack").env_info()
+        return importlib.import_module("paddlekit.runtime.stack").env_info()
     if name in __all__:
         return importlib.import_module(f"paddlekit.{name}")
-    raise importlib.import_module("paddlekit.utils.lazy").no_such_name(__name__, name, __all__)
+    raise importlib.import_module("paddlekit.runtime.lazy").no_such_name(__name__, name, __all__)
 
 
 if not TYPE_CHECKING:  # which would take any misspelt name for one of these

@@ -3,8 +3,8 @@
 from paddlekit.errors import UsageError
 from paddlekit.export.methods import Exports
 from paddlekit.inference.protocols import Model
+from paddlekit.io.atomic import PathLike
 from paddlekit.parallel.devices import is_writer
-from paddlekit.utils.atomic import PathLike
 
 
 def export_onnx_model(model: Exports | Model, save_file: PathLike, opset_version: int = 17) -> None:

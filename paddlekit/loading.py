@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import cast
 
 from paddlekit import tasks
-from paddlekit.core.folder import open_model_folder
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.inference.protocols import Model
-from paddlekit.utils import checks, logging
-from paddlekit.utils.atomic import PathLike
+from paddlekit.io.atomic import PathLike
+from paddlekit.runtime import checks, logging
+from paddlekit.stored.folder import open_model_folder
 
 
 def load_model(model_dir: PathLike, fixed_input_shape: Sequence[int] | None = None) -> Model:

@@ -4,14 +4,14 @@ PATHS = {
     "cv.datasets": "datasets",
     "cv.datasets.analysis": "datasets.analysis",
     "cv.datasets.change_det_dataset": "tasks.seg.datasets",
-    "cv.datasets.coco": "datasets.coco",
-    "cv.datasets.dataset": "data.dataset",
+    "cv.datasets.coco": "tasks.det.datasets",
+    "cv.datasets.dataset": "data.loading.dataset",
     "cv.datasets.easydata_cls": "tasks.cls.datasets",
     "cv.datasets.easydata_det": "tasks.det.datasets",
     "cv.datasets.easydata_seg": "tasks.seg.datasets",
-    "cv.datasets.imagenet": "datasets.imagenet",
+    "cv.datasets.imagenet": "tasks.cls.datasets",
     "cv.datasets.seg_dataset": "tasks.seg.datasets",
-    "cv.datasets.voc": "datasets.voc",
+    "cv.datasets.voc": "tasks.det.datasets",
     "cv.models.base": "models.base",
     "cv.models.classifier": "cv.models",
     "cv.models.deeplabv3p": "tasks.seg.families.deeplab",
@@ -29,6 +29,7 @@ PATHS = {
     "cv.transforms.cls_transforms": "cls.transforms",
     "cv.transforms.det_transforms": "det.transforms",
     "cv.transforms.seg_transforms": "seg.transforms",
+    "utils.logging": "runtime.logging",
 }
 """Each module of PaddleX 1.3's, with the one that holds its public names here."""
 

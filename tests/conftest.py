@@ -15,7 +15,7 @@ from paddlekit.datasets.generated import (
     generate_scenes,
     generate_shapes,
 )
-from paddlekit.utils import builds, logging
+from paddlekit.runtime import builds, logging
 from paddlekit.viz.curves import draw_curves, panels_of
 
 # Test processes run side by side, and spinning OpenMP threads would starve each other.

@@ -7,10 +7,10 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from paddlekit.core.card import ModelCard
 from paddlekit.export import end_to_end
 from paddlekit.inference.methods import GivesResults
 from paddlekit.inference.pipeline import Pipeline
+from paddlekit.stored.card import ModelCard
 from paddlekit.tasks.det.nms import Suppression
 
 RADIUS = 4

@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 
 from paddlekit.cli import main
-from paddlekit.data.annotations import Repairs
 from paddlekit.data.discovery.layouts import read_folder
-from paddlekit.data.instance_masks import with_read_masks
+from paddlekit.data.labels.annotations import Repairs
+from paddlekit.data.labels.instance_masks import with_read_masks
 
 SIZE = 100, 80
 

@@ -10,8 +10,8 @@ from data_support import photo, write
 from public_layouts import mask
 
 from paddlekit.data.discovery.layouts import read_folder
-from paddlekit.data.folder_data import FolderData
-from paddlekit.utils import logging
+from paddlekit.data.labels.folder_data import FolderData
+from paddlekit.runtime import logging
 
 needs_links = pytest.mark.skipif(os.name == "nt", reason="links take a privilege on Windows")
 needs_any_bytes = pytest.mark.skipif(sys.platform != "linux", reason="names must be Unicode")

@@ -11,9 +11,9 @@ import seg_support
 from support import paddle
 
 import paddlekit as pdx
-from paddlekit.core.sample import Instances, Sample
 from paddlekit.nn import losses
-from paddlekit.utils import cpu
+from paddlekit.runtime import cpu
+from paddlekit.structures.sample import Instances, Sample
 
 MOST_BOXES_ON_GPU = 4096  # multiclass_nms3 hands larger limits to the CPU's kernel
 # Their GPU kernels copy a count to the host, and reading a tensor copies all of it.

@@ -6,13 +6,13 @@ import cv2
 import numpy as np
 
 from paddlekit import tasks
-from paddlekit.core.card import ModelCard
-from paddlekit.core.images import write_image
-from paddlekit.core.masks import Mask, mask_array
-from paddlekit.core.rle import Patch, Runs
-from paddlekit.core.sample import Instances
 from paddlekit.inference.methods import GivesResults
 from paddlekit.inference.pipeline import Pipeline
+from paddlekit.io.imaging.images import write_image
+from paddlekit.stored.card import ModelCard
+from paddlekit.structures.masks import Mask, mask_array
+from paddlekit.structures.rle import RLE, Patch
+from paddlekit.structures.sample import Instances
 
 NAMES = ["=red", "green leaf", "蓝"]
 TOOLS = ["labelme", "cvat", "labelstudio"]
@@ -52,7 +52,7 @@ class Colours(GivesResults):
 
     def outlined(self, outputs, sample):
         found = list(patches(sample.image))
-        masks = mask_array(Mask(Runs.of_patch(patch, sample.size)) for _, patch in found)
+        masks = mask_array(Mask(RLE.of_patch(patch, sample.size)) for _, patch in found)
         boxes = np.reshape([patch.box for _, patch in found], (-1, 4))
         return Instances(boxes, np.array([n for n, _ in found], int), masks, np.ones(len(found)))
 

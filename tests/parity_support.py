@@ -9,7 +9,7 @@ import numpy as np
 from det_support import calibrate, roughen
 from support import TESTS, paddle, run_script
 
-from paddlekit.core.sample import Instances, Sample
+from paddlekit.structures.sample import Instances, Sample
 
 VERSIONS = {"paddleclas": "2.6.0", "paddledet": "2.6.0", "paddleseg": "2.8.0"}
 TOLERANCE = 1e-4

@@ -10,7 +10,7 @@ import yaml
 
 import paddlekit as pdx
 from paddlekit.cls import transforms as T
-from paddlekit.utils.stack import import_paddle
+from paddlekit.runtime.stack import import_paddle
 from paddlekit.weights.state import read_state, state_of
 
 paddle = import_paddle()

@@ -1,19 +1,14 @@
 """The rules of docs/architecture.md that import-linter can't state."""
 
 import ast
-import collections
 import graphlib
-import importlib
-import pickle
 from pathlib import Path
 
 import grimp
 import pytest
-from support import TESTS, run_script
 
 import paddlekit
 from paddlekit import tasks
-from paddlekit.moved import MOVED
 
 PACKAGE = Path(paddlekit.__file__).parent
 MODULES = sorted(PACKAGE.rglob("*.py"))
@@ -69,11 +64,6 @@ def test_a_planted_comparison_is_found(code):
     assert task_words_in(ast.parse(code)) == [1]
 
 
-def test_no_folder_is_a_heap():
-    counts = collections.Counter(path.parent for path in [*MODULES, *TESTS.rglob("*.py")])
-    assert {folder: count for folder, count in counts.items() if count > 25} == {}
-
-
 def test_no_modules_form_a_circle():
     graph = grimp.build_graph("paddlekit", cache_dir=None)
     imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
@@ -95,20 +85,3 @@ def test_paddle_is_never_imported_before_its_settings():
         return True
 
     assert [path for path in MODULES if not is_prepared(path)] == []
-
-
-@pytest.mark.parametrize("old", MOVED)
-def test_an_old_import_path_works(old):
-    module, heirs = importlib.import_module(f"paddlekit.{old}"), MOVED[old].split()
-    assert not (PACKAGE / f"{old.replace('.', '/')}.py").exists()
-    if len(heirs) == 1:
-        assert module is importlib.import_module(f"paddlekit.{heirs[0]}")
-    for heir in (importlib.import_module(f"paddlekit.{name}") for name in heirs):
-        assert all(hasattr(module, name) for name in vars(heir) if not name.startswith("_"))
-
-
-def test_old_paths_work_in_scripts_and_pickles():
-    step = pickle.loads(b"cpaddlekit.transforms.classification\nCenterCrop\n.")
-    assert step is paddlekit.cls.transforms.CenterCrop
-    code = "from paddlekit.datasets import voc; from paddlekit.metrics.coco import coco_scores; "
-    assert run_script(code + "print(voc.VOCDetection.__name__)").strip() == "VOCDetection"

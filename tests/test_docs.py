@@ -11,7 +11,7 @@ from support import TESTS
 
 import paddlekit as pdx
 from paddlekit import cli, tasks
-from paddlekit.core.images import find_images, read_image, write_image
+from paddlekit.io.imaging.images import find_images, read_image, write_image
 from paddlekit.tasks.det.recipe import DetectionRecipe
 from paddlekit.tasks.recipe import Recipe
 from paddlekit.tasks.seg.recipe import FrozenSegmentationRecipe

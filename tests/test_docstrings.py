@@ -12,8 +12,8 @@ from server_support import serving
 from support import TESTS, head, nn
 
 import paddlekit as pdx
-from paddlekit.core.images import find_images, read_image, write_image
 from paddlekit.inference.thresholded import PredictsByThreshold
+from paddlekit.io.imaging.images import find_images, read_image, write_image
 
 _PREDICTING = "predict batch_predict evaluate"
 METHODS = {

@@ -41,15 +41,15 @@ def test_demo_runs_and_its_export_needs_no_paddle(source, monkeypatch):
 
 # Between them, these call every library that has a lower bound.
 BOUNDED_LIBRARIES_TESTS = (
-    "core/test_heif.py",
-    "core/test_images.py",
-    "core/test_rasters.py",
+    "io/test_heif.py",
+    "io/test_images.py",
+    "io/test_rasters.py",
     "defaults/test_label_tables.py",
     "defaults/test_video.py",
     "deploy/test_runners.py",
     "deploy/test_server.py",
     "inference/test_tracking.py",
-    "utils/test_text.py",
+    "io/test_text.py",
     "weights/test_downloads.py",
 )
 

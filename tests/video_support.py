@@ -7,8 +7,8 @@ import av
 import cv2
 import numpy as np
 
-from paddlekit.core.card import ModelCard
 from paddlekit.inference.pipeline import Pipeline
+from paddlekit.stored.card import ModelCard
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.det.postprocess import Detection
 from paddlekit.workflows import records

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from paddlekit.utils.lazy import lazy_names
+from paddlekit.runtime.lazy import lazy_names
 
 if TYPE_CHECKING:
     from paddlekit.tasks.anomaly.families.nearest_patch import NearestPatch

@@ -10,7 +10,7 @@ import click
 from paddlekit.cli import commands, compress, data, deploy, labelling, train
 from paddlekit.cli.paddlex import is_paddlex_call, paddlex_flags
 from paddlekit.errors import PaddlekitError
-from paddlekit.utils import workspaces
+from paddlekit.io import workspaces
 from paddlekit.version import __version__
 
 MISTAKE, INTERRUPTED = 2, 130

@@ -19,8 +19,8 @@ from paddlekit.cli.options import (
 )
 from paddlekit.errors import PaddlekitError
 from paddlekit.options.kinds import Devices
-from paddlekit.utils.names import FormatName, SplitName
-from paddlekit.utils.tables import table
+from paddlekit.runtime.names import FormatName, SplitName
+from paddlekit.runtime.tables import table
 
 
 @click.command()
@@ -75,8 +75,8 @@ def evaluate(
     report: bool,
 ) -> Report:
     """Score a checkpoint or an export on DATA."""
-    from paddlekit.core import folder, outputs
-    from paddlekit.utils import atomic
+    from paddlekit.io import atomic
+    from paddlekit.stored import folder, outputs
     from paddlekit.workflows import evaluation
 
     page = (save_dir or Path()) / "report.html" if report else None

@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from paddlekit.cli.options import COUNT, PATH, Report, devices_option, numbers, reports, summary
-from paddlekit.utils import atomic
-from paddlekit.utils.tables import table
+from paddlekit.io import atomic
+from paddlekit.runtime.tables import table
 
 
 def _before_and_after(pairs: dict[str, Any]) -> list[str]:

@@ -16,7 +16,7 @@ from paddlekit.cli.options import (
     task_option,
 )
 from paddlekit.errors import DataError
-from paddlekit.utils.names import Resizing, WrittenFormatName
+from paddlekit.runtime.names import Resizing, WrittenFormatName
 
 
 @click.command()

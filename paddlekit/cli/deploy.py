@@ -8,8 +8,8 @@ from typing import Any, Literal, get_args
 import click
 
 from paddlekit.cli.options import COUNT, PATH, Report, devices_option, reports
-from paddlekit.utils.names import Backend
-from paddlekit.utils.tables import GrowingTable, table
+from paddlekit.runtime.names import Backend
+from paddlekit.runtime.tables import GrowingTable, table
 
 backend_option = click.option(
     "--backend",
@@ -35,8 +35,8 @@ def _line(context: click.Context, option: click.Parameter, text: str | None) -> 
 
 def _as_frames(sources: Sequence[str]) -> Sequence[str | Path]:
     """A shell lists `frames/*` with f10 before f2, which is not the order of filming."""
-    from paddlekit.core.files import in_numeric_order
-    from paddlekit.utils import logging
+    from paddlekit.io.files import in_numeric_order
+    from paddlekit.runtime import logging
 
     paths = list(map(Path, sources))
     is_one_series = len({re.sub(r"\d+", "", source) for source in sources}) == 1
@@ -201,7 +201,7 @@ def serve(
     **limits: int,
 ) -> None:
     """Answer predictions over HTTP, with a page to try them on."""
-    from paddlekit.utils import stack
+    from paddlekit.runtime import stack
 
     stack.require_extra("serve", "fastapi", "uvicorn", "python_multipart")
     from paddlekit.deploy import server

@@ -15,8 +15,8 @@ from paddlekit.cli.options import (
     reports,
     task_option,
 )
-from paddlekit.utils.checks import counted
-from paddlekit.utils.names import SplitName, WrittenFormatName
+from paddlekit.runtime.checks import counted
+from paddlekit.runtime.names import SplitName, WrittenFormatName
 
 
 @click.command()
@@ -69,7 +69,7 @@ def confirm(paths: tuple[Path, ...]) -> Report:
 @reports
 def audit(data: Path, save_dir: Path | None, **options: Any) -> Report:
     """Rank the labels of DATA that are probably wrong."""
-    from paddlekit.core.files import real
+    from paddlekit.io.files import real
     from paddlekit.workflows.labelling import auditing
 
     outside = real(data).parent if real(Path()).is_relative_to(real(data)) else Path()

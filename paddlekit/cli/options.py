@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import click
 
 from paddlekit import tasks
-from paddlekit.utils.names import FORMATS
-from paddlekit.utils.streams import json_pieces
-from paddlekit.utils.tables import table
+from paddlekit.io.text.streams import json_pieces
+from paddlekit.runtime.names import FORMATS
+from paddlekit.runtime.tables import table
 
 PATH = click.Path(path_type=Path)
 COUNT = click.IntRange(min=1)

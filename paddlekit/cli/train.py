@@ -21,7 +21,7 @@ from paddlekit.cli.options import (
     task_option,
 )
 from paddlekit.options.settings import OPTIONS, TrainSettings
-from paddlekit.utils import clock
+from paddlekit.runtime import clock
 
 Command = Callable[..., Any]
 

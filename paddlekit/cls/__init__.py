@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from paddlekit.cls import transforms
-from paddlekit.utils.lazy import lazy_names
+from paddlekit.runtime.lazy import lazy_names
 
 if TYPE_CHECKING:
     from paddlekit.tasks.cls.families.alexnet import AlexNet

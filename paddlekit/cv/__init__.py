@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 from paddlekit import datasets, transforms
 from paddlekit.cv import models
+from paddlekit.runtime.lazy import no_such_name
 from paddlekit.transforms import cls_transforms, det_transforms, seg_transforms
-from paddlekit.utils.lazy import no_such_name
 
 if TYPE_CHECKING:
     from paddlekit.cls import DarkNet53, ResNet50

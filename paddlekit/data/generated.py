@@ -7,14 +7,14 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from paddlekit.core.images import write_image
-from paddlekit.core.label_maps import write_label_map
-from paddlekit.core.rle import Patch, Runs
-from paddlekit.data.annotations import Object
 from paddlekit.data.formats.voc import voc_xml
+from paddlekit.data.labels.annotations import Object
 from paddlekit.errors import UsageError
-from paddlekit.utils import atomic
-from paddlekit.utils.atomic import PathLike
+from paddlekit.io import atomic
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.imaging.images import write_image
+from paddlekit.io.imaging.label_maps import write_label_map
+from paddlekit.structures.rle import RLE, Patch
 
 SHAPES = ("circle", "cross", "triangle")
 _COUNTS = (3, 1, 4, 0, 2, 3, 4, 2)  # of shapes in a scene
@@ -83,7 +83,7 @@ def draw_scene(side: int, count: int, rng: np.random.Generator) -> tuple[np.ndar
         window = image[top : top + half, left : left + half]
         np.maximum(window, layer, out=window)
         box = left + x, top + y, left + x + width, top + y + height
-        mask = Runs.of_patch(Patch(left, top, pixels), (side, side))
+        mask = RLE.of_patch(Patch(left, top, pixels), (side, side))
         objects.append(Object(shape, box, segmentation=mask))
     return image, objects
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from paddlekit.errors import DataError
-from paddlekit.utils import checks, logging
+from paddlekit.runtime import checks, logging
 
 ERROR, WARNING, NOTE = "error", "warning", "note"
 NOT_USING = "Not using "  # how a notice starts if its files are left out

@@ -1,6 +1,6 @@
 """PaddleX's datasets, and `load` for any folder."""
 
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.datasets import analysis, generated
 from paddlekit.datasets.analysis import Seg
 from paddlekit.datasets.loading import load

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.core.images import Reading, read_image
 from paddlekit.errors import DataError, ModelError, UsageError
+from paddlekit.io import atomic, pickles
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.imaging.images import DecodeOptions, read_image
+from paddlekit.runtime import logging, stack
 from paddlekit.tasks.seg.datasets import SegDataset
 from paddlekit.tasks.seg.transforms.calls import Compose
 from paddlekit.tasks.seg.transforms.steps import Normalize
-from paddlekit.utils import atomic, logging, pickles, stack
-from paddlekit.utils.atomic import PathLike
 from paddlekit.viz.curves import draw_histogram
 
 _DIGITS_KEPT = 12  # of a float's 23 bits, so that a histogram stays small
@@ -48,7 +49,7 @@ class Seg:
         """Log and return the statistics. Writes `<list>_infomation.pkl`, and a histogram a band."""
         histograms: list[collections.Counter[Any]] = []
         for image, _ in self.file_list:
-            pixels = read_image(image, Reading(len(histograms) or None))
+            pixels = read_image(image, DecodeOptions(len(histograms) or None))
             histograms = histograms or [collections.Counter() for _ in range(pixels.shape[2])]
             for band, histogram in enumerate(histograms):
                 histogram.update(_histogram(pixels[..., band]))

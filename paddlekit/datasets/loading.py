@@ -2,18 +2,18 @@
 
 from typing import get_args
 
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.data.splits.choosing import with_sound_splits, with_val
 from paddlekit.data.splits.drafts import with_drafts_marked
 from paddlekit.data.splits.origin import Origin
 from paddlekit.errors import DataError
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.text.encodings import one_dataset
 from paddlekit.preprocessing.base import Chain
+from paddlekit.runtime import checks
+from paddlekit.runtime.names import FormatName, SplitName
 from paddlekit.tasks import TaskName
 from paddlekit.tasks.reading import read_for_task
-from paddlekit.utils import checks
-from paddlekit.utils.atomic import PathLike
-from paddlekit.utils.names import FormatName, SplitName
-from paddlekit.utils.text import one_dataset
 
 
 def load(

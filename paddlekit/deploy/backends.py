@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import get_args
 
-from paddlekit.core import checksums
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.postprocessor import Postprocessor, Runner
@@ -16,10 +15,12 @@ from paddlekit.inference.runners import (
     open_runner,
     paddle_gpu,
 )
+from paddlekit.io import workspaces
+from paddlekit.io.atomic import PathLike
 from paddlekit.loading import load_model, open_folder
-from paddlekit.utils import checks, logging, memory, workspaces
-from paddlekit.utils.atomic import PathLike
-from paddlekit.utils.names import Backend
+from paddlekit.runtime import checks, logging, memory
+from paddlekit.runtime.names import Backend
+from paddlekit.stored import checksums
 
 
 def open_pipeline(model_dir: PathLike, backend: str | None, options: RunnerOptions) -> Pipeline:

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-from paddlekit.core.images import ImageSource
 from paddlekit.deploy.backends import open_pipeline
 from paddlekit.inference.methods import GivesResults, given
 from paddlekit.inference.pipeline import Pipeline, Query, Tile
 from paddlekit.inference.postprocessor import Threshold
 from paddlekit.inference.runners import RunnerOptions
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.imaging.images import ImageSource
 from paddlekit.preprocessing.base import Chain
-from paddlekit.utils import checks, logging
-from paddlekit.utils.atomic import PathLike
-from paddlekit.utils.names import Backend
+from paddlekit.runtime import checks, logging
+from paddlekit.runtime.names import Backend
 
 
 class Predictor(GivesResults):

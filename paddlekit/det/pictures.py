@@ -9,18 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.core.boxes import from_xywh
-from paddlekit.core.images import ImageSource
-from paddlekit.core.masks import Mask, mask_array
-from paddlekit.core.rle import Patch, Runs
-from paddlekit.core.sample import Instances
 from paddlekit.data.formats.coco import is_coco
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.result import Result
 from paddlekit.inference.stored_details import load_details
+from paddlekit.io import atomic
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.imaging.images import ImageSource
+from paddlekit.runtime import checks, logging
+from paddlekit.structures.boxes import from_xywh
+from paddlekit.structures.masks import Mask, mask_array
+from paddlekit.structures.rle import RLE, Patch
+from paddlekit.structures.sample import Instances
 from paddlekit.tasks.det.coco_metrics import AREAS, Results, Truth, error_curves, precision_curves
-from paddlekit.utils import atomic, checks, logging
-from paddlekit.utils.atomic import PathLike
 from paddlekit.viz.detections import draw_objects
 from paddlekit.viz.precision import draw_error_curves, draw_precision_curves
 from paddlekit.viz.predictions import displayable, save_picture
@@ -83,7 +84,7 @@ def _as_mask(mask: Any, shape: tuple[int, ...]) -> Mask:
     """From an array or COCO's RLE, for an image of `shape`."""
     if mask is None:
         return Mask(Patch(0, 0, np.zeros((0, 0), bool)))
-    runs = Runs.of_coco(mask) if isinstance(mask, dict) else None
+    runs = RLE.of_coco(mask) if isinstance(mask, dict) else None
     if (runs.size[::-1] if runs else np.shape(mask)) != shape:
         raise UsageError("The masks are not the size of this image. Draw them on their own one.")
     return Mask(runs or Patch(0, 0, np.asarray(mask) > 0).trimmed())

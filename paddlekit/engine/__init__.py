@@ -1,5 +1,5 @@
 """Training, for every task: settings, the loop, hooks, checkpoints and ranks."""
 
-from paddlekit.utils.stack import import_paddle
+from paddlekit.runtime.stack import import_paddle
 
 import_paddle()

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from paddlekit.core import checksums
-from paddlekit.core import folder as files
-from paddlekit.core.card import ModelCard
 from paddlekit.errors import ModelError
 from paddlekit.inference.stored_details import details_json
-from paddlekit.utils import pickles
+from paddlekit.io import pickles
+from paddlekit.stored import checksums
+from paddlekit.stored import folder as files
+from paddlekit.stored.card import ModelCard
 from paddlekit.weights.paddlex import check_loadable
 from paddlekit.weights.state import State, read_state
 

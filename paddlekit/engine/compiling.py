@@ -2,14 +2,14 @@
 
 import contextlib
 
-from paddlekit.data.loader import TrainLoader
+from paddlekit.data.loading.loader import TrainLoader
 from paddlekit.engine.trainable import Trainable
 from paddlekit.engine.updates import Updater
 from paddlekit.errors import TrainingError
 from paddlekit.nn.programs import Program, device_of
 from paddlekit.options.settings import TrainSettings
-from paddlekit.utils import logging
-from paddlekit.utils.memory import is_out_of_memory
+from paddlekit.runtime import logging
+from paddlekit.runtime.memory import is_out_of_memory
 
 
 def compiles_by_default(device: str) -> bool:

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from paddlekit.engine.hooks import Hook, Run
-from paddlekit.utils import logging
+from paddlekit.runtime import logging
 
 
 class EarlyStopping(Hook):

@@ -7,7 +7,7 @@ from typing import Any
 from paddle import nn
 
 from paddlekit.errors import UsageError
-from paddlekit.utils import checks
+from paddlekit.runtime import checks
 
 _BATCH_NORMS = (nn.BatchNorm, nn.BatchNorm1D, nn.BatchNorm2D, nn.BatchNorm3D, nn.SyncBatchNorm)
 

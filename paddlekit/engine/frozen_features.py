@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from paddle import nn
 
-from paddlekit.data.loader import TrainLoader
+from paddlekit.data.loading.loader import TrainLoader
 from paddlekit.nn import feature_cache
 from paddlekit.nn.programs import device_of
-from paddlekit.utils import logging
+from paddlekit.runtime import logging
 
 _DRAWS, _MOST_VIEWS = 16, 8
 

@@ -12,10 +12,11 @@ import paddle
 from paddle import distributed
 
 from paddlekit import errors
+from paddlekit.io import pickles
 from paddlekit.parallel import loopback
 from paddlekit.parallel.devices import check_collectives, launcher_world_size
 from paddlekit.parallel.watchdog import DEFAULT_TIMEOUT, STARTUP_SECONDS, Watchdog
-from paddlekit.utils import pickles, stack
+from paddlekit.runtime import stack
 
 Result = TypeVar("Result")
 

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import paddle
 
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.engine.checkpoint import Progress
 from paddlekit.engine.trainable import Trainable
 from paddlekit.errors import UsageError

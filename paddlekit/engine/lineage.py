@@ -3,10 +3,8 @@
 import os
 from pathlib import Path
 
-from paddlekit.core import folder as files
-from paddlekit.core.card import ModelCard
-from paddlekit.data.class_ids import in_earlier_order
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.labels.class_ids import in_earlier_order
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.data.splits.memory import digests_of, packed, unpacked
 from paddlekit.data.splits.origin import drawn_with, lacks_transforms, origin_of, remade
 from paddlekit.data.splits.trained import trained_among, with_fingerprints_of
@@ -15,7 +13,9 @@ from paddlekit.errors import ModelError, UsageError
 from paddlekit.inference.scoring import report_trained_images
 from paddlekit.preprocessing.base import Chain
 from paddlekit.preprocessing.transform_set import USERS_STEP
-from paddlekit.utils import logging
+from paddlekit.runtime import logging
+from paddlekit.stored import folder as files
+from paddlekit.stored.card import ModelCard
 
 
 def card_of_weights(source: object) -> ModelCard | None:

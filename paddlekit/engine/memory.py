@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 import paddle
 
-from paddlekit.data.loader import TrainLoader
+from paddlekit.data.loading.loader import TrainLoader
 from paddlekit.engine.group import Group
 from paddlekit.engine.updates import Updater
 from paddlekit.errors import OutOfMemoryError
 from paddlekit.options.settings import TrainSettings
-from paddlekit.utils import logging, memory
+from paddlekit.runtime import logging, memory
 
 _OPTIMIZER_COPIES = 2  # Adam's two moments, which it allocates only at its first step
 _LEAST_FOR_BATCH_NORM = 2

@@ -12,9 +12,9 @@ from paddle.optimizer.lr import LRScheduler
 
 from paddlekit.engine.schedules import Schedule
 from paddlekit.errors import ModelError, UsageError
+from paddlekit.io.text.plain import to_plain
 from paddlekit.options.settings import TrainSettings
-from paddlekit.utils import checks, logging
-from paddlekit.utils.plain import to_plain
+from paddlekit.runtime import checks, logging
 from paddlekit.weights.state import assign
 
 MOMENTUM = 0.9

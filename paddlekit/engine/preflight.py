@@ -7,8 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import cast
 
-from paddlekit.core.card import ModelCard
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.engine.checkpoint import Checkpoint, Progress, TrainState
 from paddlekit.engine.early_stopping import EarlyStopping
 from paddlekit.engine.hooks import hook_names, users_hooks
@@ -21,7 +20,8 @@ from paddlekit.errors import ModelError, UsageError
 from paddlekit.options.effects import Circumstances, without_effect
 from paddlekit.options.kinds import DetectionMetric
 from paddlekit.options.settings import TrainSettings
-from paddlekit.utils import checks, logging
+from paddlekit.runtime import checks, logging
+from paddlekit.stored.card import ModelCard
 
 
 def new_seed() -> int:

@@ -5,9 +5,9 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from paddlekit.core.sample import Sample
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.engine.trainable import Trainable
+from paddlekit.structures.sample import Sample
 
 _SAMPLES = 32
 

@@ -6,11 +6,11 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.engine.hooks import Hook, Run
 from paddlekit.engine.training_sets import classes_in
 from paddlekit.inference.learning import unfound_classes
-from paddlekit.utils import checks, logging
+from paddlekit.runtime import checks, logging
 
 # Before the first share of the steps a class may only be slow, and after the second it is too late.
 _FIRST_SHARE, _LAST_SHARE = 0.2, 0.8

@@ -5,15 +5,15 @@ import dataclasses
 import math
 from typing import Any, NamedTuple
 
-from paddlekit.core import folder as files
-from paddlekit.core.card import ModelCard
 from paddlekit.engine.checkpoint import Checkpoint
 from paddlekit.engine.group import Group
 from paddlekit.engine.run_folder import RunFolder
 from paddlekit.errors import DataError, ModelError
-from paddlekit.utils import logging
-from paddlekit.utils.plain import to_plain
-from paddlekit.utils.text import read_json
+from paddlekit.io.text.encodings import read_json
+from paddlekit.io.text.plain import to_plain
+from paddlekit.runtime import logging
+from paddlekit.stored import folder as files
+from paddlekit.stored.card import ModelCard
 
 _ROUNDING = 1e-5
 

@@ -9,12 +9,13 @@ from pathlib import Path
 
 import filelock
 
-from paddlekit.core import checksums
-from paddlekit.core import folder as files
-from paddlekit.core.card import ModelCard
 from paddlekit.engine.checkpoint import Progress, TrainState
 from paddlekit.errors import ModelError, UsageError
-from paddlekit.utils import atomic, logging
+from paddlekit.io import atomic
+from paddlekit.runtime import logging
+from paddlekit.stored import checksums
+from paddlekit.stored import folder as files
+from paddlekit.stored.card import ModelCard
 
 METRICS_FILE, CURVES_FILE, VDL_FOLDER = "metrics.csv", "curves.png", "vdl_log"
 REPORT_FILE, MISTAKES_FILE = "report.html", "report_mistakes.csv"

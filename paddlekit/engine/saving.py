@@ -7,7 +7,7 @@ from paddlekit.engine.checkpoint import Checkpoint
 from paddlekit.engine.run_folder import RunFolder
 from paddlekit.errors import FileInUseError, ModelError, TrainingError
 from paddlekit.options.settings import TrainSettings
-from paddlekit.utils import logging
+from paddlekit.runtime import logging
 
 
 class CheckpointWriter:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from paddlekit.options.settings import TrainSettings
-from paddlekit.utils import logging
+from paddlekit.runtime import logging
 
 _SHRUNK_WARMUP_SHARE = 0.1
 

@@ -11,11 +11,8 @@ from typing import Any
 import cv2
 import paddle
 
-from paddlekit.core.card import ModelCard
-from paddlekit.core.folder import WEIGHTS
-from paddlekit.core.pixels import Pixels
-from paddlekit.data.class_ids import report_ids
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.labels.class_ids import report_ids
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.engine import freezing, lineage, memory, preflight, training_sets
 from paddlekit.engine.checkpoint import Checkpoint, Progress, TrainState
 from paddlekit.engine.group import Group
@@ -36,6 +33,7 @@ from paddlekit.engine.trainable import Trainable
 from paddlekit.engine.trainer import Trainer, TrainJob
 from paddlekit.errors import UsageError
 from paddlekit.inference.pipeline import check_class_count, check_dataset
+from paddlekit.io import atomic
 from paddlekit.nn.programs import on_device
 from paddlekit.options.effects import Circumstances
 from paddlekit.options.settings import TrainSettings, merge_settings
@@ -45,9 +43,12 @@ from paddlekit.parallel.watchdog import Watchdog
 from paddlekit.parallel.worker import Rank
 from paddlekit.preprocessing.base import Chain
 from paddlekit.pruning.routes import prune_by_sensitivities
-from paddlekit.utils import atomic, clock, cpu, logging
-from paddlekit.utils.memory import explained
-from paddlekit.utils.signals import StopSignals
+from paddlekit.runtime import clock, cpu, logging
+from paddlekit.runtime.memory import explained
+from paddlekit.runtime.signals import StopSignals
+from paddlekit.stored.card import ModelCard
+from paddlekit.stored.folder import WEIGHTS
+from paddlekit.stored.pixels import Pixels
 from paddlekit.weights.inputs import expected_input, fit_to_transforms
 from paddlekit.weights.state import load_state, state_of
 

@@ -6,16 +6,16 @@ from typing import Any, Protocol
 import numpy as np
 import paddle
 
-from paddlekit.core.card import ModelCard
-from paddlekit.core.sample import Batch, Sample
-from paddlekit.data.dataset import Dataset
-from paddlekit.data.loader import TrainLoader
+from paddlekit.data.loading.dataset import Dataset
+from paddlekit.data.loading.loader import TrainLoader
 from paddlekit.engine.checkpoint import Checkpoint
+from paddlekit.io.atomic import PathLike
 from paddlekit.options.settings import TrainSettings
 from paddlekit.preprocessing.base import Chain
 from paddlekit.pruning.channels import Channels
 from paddlekit.pruning.prunable import Prunable
-from paddlekit.utils.atomic import PathLike
+from paddlekit.stored.card import ModelCard
+from paddlekit.structures.sample import Batch, Sample
 from paddlekit.weights.state import State
 
 
@@ -58,4 +58,4 @@ class Trainable(Prunable, Protocol):
     def move_to(self, device: str) -> None: ...
 
     # Teachers.
-    def imitation_loss(self, outputs: Any, teachers: Any) -> paddle.Tensor: ...
+    def distillation_loss(self, outputs: Any, teachers: Any) -> paddle.Tensor: ...

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.engine import memory, rescoring
 from paddlekit.engine.averaging import WeightAverage
 from paddlekit.engine.checkpoint import Checkpoint, Progress, TrainState
@@ -30,7 +30,7 @@ from paddlekit.engine.run_folder import RunFolder
 from paddlekit.engine.saving import CheckpointWriter
 from paddlekit.engine.schedules import Schedule
 from paddlekit.engine.teaching.choice import teacher_record
-from paddlekit.engine.teaching.imitation import with_teacher
+from paddlekit.engine.teaching.distillation import with_teacher
 from paddlekit.engine.teaching.teacher import Teacher
 from paddlekit.engine.timing.speed import Speed
 from paddlekit.engine.timing.timetable import TimeLimit, Timetable
@@ -40,12 +40,12 @@ from paddlekit.engine.validation import Validation
 from paddlekit.errors import TrainingError, UsageError
 from paddlekit.inference.learning import is_empty
 from paddlekit.inference.postprocessor import Scores
+from paddlekit.io.text.plain import to_plain
 from paddlekit.nn.programs import device_of
 from paddlekit.options.settings import TrainSettings
 from paddlekit.parallel.watchdog import STARTUP_SECONDS
-from paddlekit.utils import clock, logging
-from paddlekit.utils.plain import to_plain
-from paddlekit.utils.signals import StopSignals
+from paddlekit.runtime import clock, logging
+from paddlekit.runtime.signals import StopSignals
 from paddlekit.weights.state import State, load_state, state_of
 
 

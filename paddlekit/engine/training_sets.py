@@ -4,11 +4,11 @@ import copy
 
 import numpy as np
 
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import UsageError
 from paddlekit.preprocessing.base import Chain, Step, Transform, step_name
 from paddlekit.preprocessing.shared import Normalize, RandomDistort, RandomFlip
-from paddlekit.utils import logging
+from paddlekit.runtime import logging
 
 _PLACES_LOOKED_AT = 64
 _RANDOM_SIZES = {"ResizeRangeScaling", "ResizeStepScaling"}

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import paddle
 
-from paddlekit.core.sample import Batch
 from paddlekit.engine.freezing import running_statistics
 from paddlekit.engine.group import Group
 from paddlekit.engine.optimizers import ScheduledOptimizer
 from paddlekit.errors import TrainingError, UsageError
 from paddlekit.nn.programs import Program
 from paddlekit.options.settings import TrainSettings
-from paddlekit.utils import checks, logging
+from paddlekit.runtime import checks, logging
+from paddlekit.structures.sample import Batch
 
 Loss = Callable[[Any, Batch], dict[str, paddle.Tensor]]
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from paddlekit.core.sample import Sample
 from paddlekit.engine.trainable import Trainable
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.postprocessor import Outputs
 from paddlekit.nn.cpu import fusing
 from paddlekit.nn.programs import Program
+from paddlekit.structures.sample import Sample
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +19,7 @@ class Validation(Pipeline):
     model: Trainable
     program: Program
     losses: list[float] = field(default_factory=list)  # one for each image
-    prepared: fusing.Prepared = field(default_factory=dict)  # so make a new one after any update
+    prepared: fusing.PackedWeights = field(default_factory=dict)  # stale after an update
 
     def run_batch(self, samples: list[Sample]) -> Outputs:
         batch = self.model.collate(samples, np.random.default_rng(0), None)

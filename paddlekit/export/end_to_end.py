@@ -8,18 +8,18 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from paddlekit.core.card import ModelCard
-from paddlekit.core.graphs import OPSET, Graph, Value, all_nodes, element_type
-from paddlekit.core.images import BAND_ORDERS
-from paddlekit.core.sample import Sample
 from paddlekit.errors import ExportError, UsageError
-from paddlekit.inference.finished import UNLIMITED, input_type
+from paddlekit.inference.end_to_end import UNLIMITED, input_type
 from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.inference.probes import texture
+from paddlekit.io.imaging.images import BAND_ORDERS
+from paddlekit.onnx_builder import OPSET, Graph, Value, all_nodes, element_type
 from paddlekit.preprocessing.base import Chain
 from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.preprocessing.transform_set import USERS_STEP
-from paddlekit.utils import logging, stack
+from paddlekit.runtime import logging, stack
+from paddlekit.stored.card import ModelCard
+from paddlekit.structures.sample import Sample
 
 _INNER = "network/"
 _LEEWAY = 1.5 / 255  # Pillow rounds to 8 bits, in an order that depends on its version

@@ -5,8 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
-from paddlekit.core import checksums
-from paddlekit.core.card import ModelCard
 from paddlekit.errors import UsageError
 from paddlekit.export.exporter import Exporter, copying, copying_paddlex
 from paddlekit.export.methods import Exports
@@ -14,6 +12,8 @@ from paddlekit.inference.attributes import Attributes
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.inference.runners import RunnerOptions, open_runner
+from paddlekit.stored import checksums
+from paddlekit.stored.card import ModelCard
 
 
 class ExportedModel(Exports, Attributes):

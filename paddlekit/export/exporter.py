@@ -6,9 +6,6 @@ import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from paddlekit.core import checksums
-from paddlekit.core import folder as files
-from paddlekit.core.card import FORMAT_VERSION, ModelCard, is_file_name
 from paddlekit.errors import ExportError, ModelError, UsageError
 from paddlekit.export import onnx_converter
 from paddlekit.export.metadata import described_file
@@ -17,8 +14,12 @@ from paddlekit.export.verify import verify
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.probes import other_size, probe_batch, usual_size
 from paddlekit.inference.runners import OnnxRunner, PaddleRunner, RunnerOptions
+from paddlekit.io import atomic, native_paths
 from paddlekit.preprocessing.transform_set import USERS_STEP
-from paddlekit.utils import atomic, checks, logging, native_paths
+from paddlekit.runtime import checks, logging
+from paddlekit.stored import checksums
+from paddlekit.stored import folder as files
+from paddlekit.stored.card import FORMAT_VERSION, ModelCard, is_file_name
 
 WriteProgram = Callable[[Path, ModelCard], None]
 

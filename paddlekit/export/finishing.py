@@ -5,8 +5,6 @@ from pathlib import Path
 
 import onnx
 
-from paddlekit.core import folder as files
-from paddlekit.core.card import ModelCard
 from paddlekit.errors import UsageError
 from paddlekit.export import end_to_end as whole
 from paddlekit.export.half import write_half
@@ -15,6 +13,8 @@ from paddlekit.export.records import keep_image_record
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.inference.runners import OnnxRunner, RunnerOptions
+from paddlekit.stored import folder as files
+from paddlekit.stored.card import ModelCard
 
 
 def check_wanted(postprocessor: Postprocessor, end_to_end: bool, half: bool) -> None:

@@ -7,12 +7,12 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from paddlekit.core.graphs import all_nodes
 from paddlekit.errors import ExportError
 from paddlekit.export.quantizer import Quantizer
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.probes import probe_batch, usual_size
 from paddlekit.inference.runners import OnnxRunner, RunnerOptions
+from paddlekit.onnx_builder import all_nodes
 
 # Between two layers in float16, these lose nothing by it. Normalising and decoding would.
 _ROBUST = ["Relu", "Clip", "LeakyRelu", "Sigmoid", "HardSigmoid", "HardSwish", "Add", "Mul"]

@@ -8,17 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from paddlekit.core import folder as files
-from paddlekit.core.card import ModelCard
-from paddlekit.core.sample import stack_images
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import DataError, ExportError, UsageError
 from paddlekit.export import finishing
 from paddlekit.export.quantizer import DYNAMIC_SCHEMES, SCHEMES, Quantizer, Scheme
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.runners import OnnxRunner, RunnerOptions
 from paddlekit.inference.timing import median_seconds
-from paddlekit.utils import checks, logging, native_paths
+from paddlekit.io import native_paths
+from paddlekit.runtime import checks, logging
+from paddlekit.stored import folder as files
+from paddlekit.stored.card import ModelCard
+from paddlekit.structures.sample import stack_images
 
 _LEAST_INT8_SHARE = 0.5  # of the weights; with less it would be an int8 model only in name
 _SMALL_LAST_LAYERS = 0.05

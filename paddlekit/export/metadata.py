@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from paddlekit.core.card import METADATA_KEY, ModelCard
 from paddlekit.inference.postprocessor import Postprocessor
+from paddlekit.stored.card import METADATA_KEY, ModelCard
 
 
 def describe(model: Any, postprocessor: Postprocessor, card: ModelCard) -> None:

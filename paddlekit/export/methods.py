@@ -4,16 +4,17 @@ import copy
 from pathlib import Path
 from typing import Any
 
-from paddlekit.core.card import ModelCard
-from paddlekit.core.folder import replaceable_files
-from paddlekit.core.graphs import OPSET
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import UsageError
 from paddlekit.export.exporter import Exporter, onnx_file_name
 from paddlekit.inference.methods import Predicts
+from paddlekit.io import native_paths
+from paddlekit.io.atomic import PathLike
+from paddlekit.onnx_builder import OPSET
 from paddlekit.parallel.devices import is_writer
-from paddlekit.utils import checks, logging, native_paths, stack
-from paddlekit.utils.atomic import PathLike
+from paddlekit.runtime import checks, logging, stack
+from paddlekit.stored.card import ModelCard
+from paddlekit.stored.folder import replaceable_files
 
 
 class Exports(Predicts):

@@ -12,13 +12,14 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from paddlekit.core import folder as files
 from paddlekit.errors import ExportError, MissingDependencyError
 from paddlekit.export.room import blaming_a_full_disk
 from paddlekit.inference.saved_programs import narrow_doubles
-from paddlekit.utils import atomic, builds, logging
-from paddlekit.utils.interpreter import python_command
-from paddlekit.utils.native_paths import scratch_folder
+from paddlekit.io import atomic
+from paddlekit.io.native_paths import scratch_folder
+from paddlekit.runtime import builds, logging
+from paddlekit.runtime.interpreter import python_command
+from paddlekit.stored import folder as files
 
 OLD_PROGRAM = "model.pdmodel"  # in the format of Paddle 1 and 2
 

@@ -12,7 +12,7 @@ import onnx
 
 from paddlekit.errors import ExportError
 from paddlekit.export.room import blaming_a_full_disk
-from paddlekit.utils import stack
+from paddlekit.runtime import stack
 
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 # Between two int8 layers, these are faster in int8 than a round trip through float.

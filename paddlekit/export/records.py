@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from paddlekit.core.card import ModelCard
-from paddlekit.core.privacy import image_records
+from paddlekit.stored import image_records
+from paddlekit.stored.card import ModelCard
 
 
 def keep_image_record(card: ModelCard, export: Path) -> None:

@@ -2,14 +2,15 @@
 
 from pathlib import Path
 
-from paddlekit.core import folder as files
-from paddlekit.core.card import ModelCard
 from paddlekit.errors import ExportError
 from paddlekit.export.exporter import WriteProgram
+from paddlekit.io import native_paths
 from paddlekit.nn.programs import Decoded, image_spec, in_mode
 from paddlekit.nn.tracing_cache import rewriting_once
-from paddlekit.utils import memory, native_paths
-from paddlekit.utils.stack import import_paddle
+from paddlekit.runtime import memory
+from paddlekit.runtime.stack import import_paddle
+from paddlekit.stored import folder as files
+from paddlekit.stored.card import ModelCard
 
 paddle = import_paddle()
 

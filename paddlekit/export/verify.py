@@ -7,7 +7,7 @@ import numpy as np
 from paddlekit.errors import ExportError
 from paddlekit.inference.postprocessor import Postprocessor, Runner
 from paddlekit.inference.probes import other_size, probe_batch
-from paddlekit.utils.memory import is_out_of_memory
+from paddlekit.runtime.memory import is_out_of_memory
 
 
 def _probe_batches(postprocessor: Postprocessor, size: tuple[int, int]) -> Iterator[np.ndarray]:

@@ -8,7 +8,7 @@ from paddlekit.errors import UsageError
 from paddlekit.inference.methods import Predicts
 from paddlekit.preprocessing.base import Arrange, Chain
 from paddlekit.preprocessing.transform_set import Entries, TransformSet
-from paddlekit.utils import checks
+from paddlekit.runtime import checks
 
 T = TypeVar("T")
 

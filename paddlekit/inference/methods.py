@@ -5,9 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from paddlekit.core.card import ModelCard
-from paddlekit.core.images import ImageSource, own_copy
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import UsageError
 from paddlekit.inference.pipeline import Pipeline, Query, Tile
 from paddlekit.inference.postprocessor import Scored, Scores, Threshold
@@ -15,12 +13,14 @@ from paddlekit.inference.protocols import HasPipeline
 from paddlekit.inference.result import Result
 from paddlekit.inference.scoring import report_trained_images, with_shared_classes
 from paddlekit.inference.streaming import is_video
+from paddlekit.io.imaging.images import ImageSource, own_copy
 from paddlekit.options.kinds import Devices
 from paddlekit.parallel.devices import resolve_devices
 from paddlekit.parallel.supervisor import run_ranks
 from paddlekit.parallel.worker import Rank
 from paddlekit.preprocessing.base import Chain
-from paddlekit.utils import builds, checks, cpu, logging, stack
+from paddlekit.runtime import builds, checks, cpu, logging, stack
+from paddlekit.stored.card import ModelCard
 
 
 class GivesResults:

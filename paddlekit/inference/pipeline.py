@@ -9,11 +9,7 @@ from typing import Any, Literal, cast
 
 import numpy as np
 
-from paddlekit.core import geo
-from paddlekit.core.card import ModelCard
-from paddlekit.core.images import ImageSource, first_path, read_image, source_name
-from paddlekit.core.sample import Sample
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.data.splits.origin import lacks_transforms, remade
 from paddlekit.errors import ModelError, OutOfMemoryError, UsageError
 from paddlekit.inference.postprocessor import (
@@ -29,11 +25,15 @@ from paddlekit.inference.postprocessor import (
 from paddlekit.inference.result import Result, with_source
 from paddlekit.inference.scales import LEAST_TILE, announce_tiles, windows_to_try
 from paddlekit.inference.stored_details import with_files
+from paddlekit.io.imaging.images import ImageSource, first_path, read_image, source_name
+from paddlekit.io.maps import geo
 from paddlekit.preprocessing.base import Chain, global_rng
-from paddlekit.preprocessing.small_copies import Prepared
+from paddlekit.preprocessing.small_copies import PreparedImages
 from paddlekit.preprocessing.transform_set import USERS_STEP
-from paddlekit.utils import checks, logging, memory
-from paddlekit.utils.threads import prefetch
+from paddlekit.runtime import checks, logging, memory
+from paddlekit.runtime.threads import prefetch
+from paddlekit.stored.card import ModelCard
+from paddlekit.structures.sample import Sample
 
 Tile = int | Literal["model"] | None
 
@@ -111,7 +111,7 @@ class Pipeline:
         images: Sequence[ImageSource],
         query: Query,
         transforms: Chain | None = None,
-        prepared: Prepared | None = None,
+        prepared: PreparedImages | None = None,
     ) -> Iterator[Result]:
         """`prepared` has what those transforms already gave for some of the images."""
         chain, rng = self.arranged(transforms, "test"), global_rng()

@@ -9,16 +9,16 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 from typing_extensions import Self
 
-from paddlekit.core.card import ModelCard
-from paddlekit.core.geo import Coverage
-from paddlekit.core.graphs import Value
-from paddlekit.core.sample import Sample, stack_images
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.inference.result import Result
+from paddlekit.io.maps.geo import Coverage
+from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.base import Chain
 from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.preprocessing.transform_set import TransformSet
+from paddlekit.stored.card import ModelCard
+from paddlekit.structures.sample import Sample, stack_images
 
 Outputs = list[np.ndarray]  # the network's outputs, for a batch or for one image
 Runner = Callable[..., Outputs]  # takes NCHW images; one of PaddleX's detectors also their sizes

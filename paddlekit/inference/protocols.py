@@ -5,16 +5,16 @@ from typing import Any, Protocol
 
 from typing_extensions import Unpack
 
-from paddlekit.core.card import ModelCard
-from paddlekit.core.images import ImageSource
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.inference.pipeline import Pipeline, Tile
 from paddlekit.inference.postprocessor import Threshold
 from paddlekit.inference.result import Result
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.imaging.images import ImageSource
 from paddlekit.options.keywords import TrainOptions
 from paddlekit.options.kinds import DetectionMetric, Devices
 from paddlekit.preprocessing.base import Chain
-from paddlekit.utils.atomic import PathLike
+from paddlekit.stored.card import ModelCard
 
 
 class TrainMethod(Protocol):

@@ -13,20 +13,23 @@ import cv2
 import numpy as np
 from typing_extensions import Self
 
-from paddlekit.core import features, geo, outputs, rotated
-from paddlekit.core.images import (
+from paddlekit.errors import DataError, MissingDependencyError, UsageError
+from paddlekit.io import atomic, workspaces
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.imaging.images import (
+    DecodeOptions,
     ImageSource,
-    Reading,
     encoded,
     read_image,
     reduced_jpeg,
     source_name,
     write_image,
 )
-from paddlekit.core.label_maps import VOC_COLOURS, write_label_map
-from paddlekit.errors import DataError, MissingDependencyError, UsageError
-from paddlekit.utils import atomic, checks, stack, workspaces
-from paddlekit.utils.atomic import PathLike
+from paddlekit.io.imaging.label_maps import VOC_COLOURS, write_label_map
+from paddlekit.io.maps import features, geo
+from paddlekit.runtime import checks, stack
+from paddlekit.stored import outputs
+from paddlekit.structures import rotated
 from paddlekit.viz.predictions import PICTURE_SUFFIXES
 
 Rows = int | np.integer | slice | str | Sequence[int] | Sequence[bool] | Sequence[str] | np.ndarray
@@ -79,7 +82,7 @@ class Result:
     totals: Totals | Any = None
     """With tracking, the counts so far."""
     _source: ImageSource | None = None
-    _reading: Reading = Reading(None)  # noqa: RUF009 - immutable
+    _reading: DecodeOptions = DecodeOptions(None)  # noqa: RUF009 - immutable
     _small: np.ndarray | None = None  # a shrunken copy of the image, to draw on
 
     # What each task's result defines.
@@ -396,7 +399,7 @@ def plot_again(result: Result, long_side: int, kept: dict[object, np.ndarray | N
     return replace(result, _small=kept[result.path]).plot(long_side)
 
 
-def with_source(result: Result, source: ImageSource, reading: Reading) -> Result:
+def with_source(result: Result, source: ImageSource, reading: DecodeOptions) -> Result:
     """`result`, knowing the image that it is about. Of a stack of images, that is the last."""
     source = source[-1] if isinstance(source, tuple) else source
     if not isinstance(source, str | os.PathLike):

@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.core import checksums
-from paddlekit.core import folder as files
-from paddlekit.core.card import ModelCard
 from paddlekit.errors import ModelError, PaddlekitError, UsageError
 from paddlekit.inference import saved_programs
-from paddlekit.inference.finished import THRESHOLDS
+from paddlekit.inference.end_to_end import THRESHOLDS
 from paddlekit.inference.postprocessor import Outputs, Runner
-from paddlekit.utils import builds, cpu, logging, memory, native_paths, stack
-from paddlekit.utils.threads import ForkSafeLock, between_forks, on_steady_thread
+from paddlekit.io import native_paths
+from paddlekit.runtime import builds, cpu, logging, memory, stack
+from paddlekit.runtime.threads import ForkSafeLock, between_forks, on_steady_thread
+from paddlekit.stored import checksums
+from paddlekit.stored import folder as files
+from paddlekit.stored.card import ModelCard
 
 # With these, Paddle 3.3 crashes on LeakyReLU, rejects `interpolate`, and pools wrongly once the
 # input size has changed.

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from paddlekit.errors import ModelError
-from paddlekit.utils.native_paths import scratch_folder
+from paddlekit.io.native_paths import scratch_folder
 
 Graph = dict[str, Any]  # model.json's content
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.core.card import ModelCard, TrainingData
-from paddlekit.utils import logging
+from paddlekit.runtime import logging
+from paddlekit.stored.card import ModelCard, TrainingData
 
 LEAST_TILE = 32
 

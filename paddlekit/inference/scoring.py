@@ -2,11 +2,11 @@
 
 from collections.abc import Collection
 
-from paddlekit.core.card import ModelCard
-from paddlekit.core.images import source_name
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.data.splits.trained import trained_among
-from paddlekit.utils import checks, logging
+from paddlekit.io.imaging.images import source_name
+from paddlekit.runtime import checks, logging
+from paddlekit.stored.card import ModelCard
 
 
 def with_shared_classes(

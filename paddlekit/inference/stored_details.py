@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.core.folder import EVAL_DETAILS, open_model_folder
-from paddlekit.core.images import first_path
-from paddlekit.core.privacy.paths import names_within
 from paddlekit.errors import DataError
-from paddlekit.utils.atomic import PathLike
-from paddlekit.utils.text import read_json
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.imaging.images import first_path
+from paddlekit.io.text.encodings import read_json
+from paddlekit.stored.folder import EVAL_DETAILS, open_model_folder
+from paddlekit.stored.paths import names_within
 
 _TABLES = "pred_scores", "confusion_matrix"
 _MOST_SCORES_IN_FULL, _KEPT_FOR_AN_IMAGE = 250_000, 10

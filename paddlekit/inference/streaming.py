@@ -9,16 +9,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from paddlekit.core import videos
-from paddlekit.core.decoding.pages import read_pages
-from paddlekit.core.images import ImageSource, source_name
-from paddlekit.core.live import LiveSource
-from paddlekit.core.pixels import EIGHT_BITS
 from paddlekit.errors import DataError
 from paddlekit.inference.pipeline import PREDICT_BATCH, Pipeline, Query
 from paddlekit.inference.result import Result
 from paddlekit.inference.tracking import Following
+from paddlekit.io.imaging.images import ImageSource, source_name
+from paddlekit.io.imaging.pages import read_pages
+from paddlekit.io.video import videos
+from paddlekit.io.video.live import LiveSource
 from paddlekit.preprocessing.levels import levels_of
+from paddlekit.stored.pixels import EIGHT_BITS
 
 Item = TypeVar("Item")
 

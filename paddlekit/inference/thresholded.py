@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
-from paddlekit.core.images import ImageSource
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.inference.methods import Predicts
 from paddlekit.inference.pipeline import Query
 from paddlekit.inference.postprocessor import Threshold
+from paddlekit.io.imaging.images import ImageSource
 from paddlekit.options.kinds import Devices
 from paddlekit.preprocessing.base import Chain
 

@@ -5,11 +5,11 @@ from typing import Any
 import cv2
 import numpy as np
 
-from paddlekit.core.images import ImageSource
 from paddlekit.errors import UsageError
 from paddlekit.interpret.subject import Explanation, Subject
-from paddlekit.utils import checks
-from paddlekit.utils.atomic import PathLike
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.imaging.images import ImageSource
+from paddlekit.runtime import checks
 
 
 def grad_cam(

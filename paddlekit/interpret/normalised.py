@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.core.images import ImageSource
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import DataError
 from paddlekit.inference.pipeline import check_dataset
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.interpret.subject import Explanation, Subject
 from paddlekit.interpret.surrogate import clusters, region_weights, superpixels
-from paddlekit.utils import atomic, logging
-from paddlekit.utils.atomic import PathLike
-from paddlekit.utils.text import read_json
+from paddlekit.io import atomic
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.imaging.images import ImageSource
+from paddlekit.io.text.encodings import read_json
+from paddlekit.runtime import logging
 
 _KINDS = 32
 

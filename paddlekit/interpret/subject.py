@@ -7,12 +7,12 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from paddlekit.core.images import ImageSource, write_picture
 from paddlekit.errors import UsageError
 from paddlekit.inference.protocols import HasPipeline
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.imaging.images import ImageSource, write_picture
+from paddlekit.runtime import checks, logging
 from paddlekit.tasks.cls.postprocess import Classification
-from paddlekit.utils import checks, logging
-from paddlekit.utils.atomic import PathLike
 from paddlekit.viz.predictions import displayable
 
 _SHOWN_SIDE = 320

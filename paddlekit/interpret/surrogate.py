@@ -3,11 +3,11 @@
 import cv2
 import numpy as np
 
-from paddlekit.core.images import ImageSource
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.interpret.subject import Explanation, Subject
-from paddlekit.utils import checks, logging
-from paddlekit.utils.atomic import PathLike
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.imaging.images import ImageSource
+from paddlekit.runtime import checks, logging
 
 _CELLS, _KERNEL_WIDTH, _RIDGE = 7, 0.25, 0.1
 

@@ -14,11 +14,8 @@ import paddle
 from paddle import nn
 from typing_extensions import Self, Unpack
 
-from paddlekit.core import folder as files
-from paddlekit.core.card import ModelCard
-from paddlekit.core.sample import Batch, Sample
-from paddlekit.data.dataset import Dataset
-from paddlekit.data.loader import TrainLoader
+from paddlekit.data.loading.dataset import Dataset
+from paddlekit.data.loading.loader import TrainLoader
 from paddlekit.engine import session
 from paddlekit.engine.checkpoint import Checkpoint
 from paddlekit.errors import ModelError, UsageError
@@ -29,12 +26,14 @@ from paddlekit.inference.attributes import Attributes
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.inference.probes import usual_size
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.text.plain import to_plain
 from paddlekit.models import initial_weights
 from paddlekit.models.fitting import FineTuning, Fitting
 from paddlekit.models.subclasses import class_for, is_users
 from paddlekit.models.training_method import training_defaults
 from paddlekit.nn import branches
-from paddlekit.nn.cpu.fusing import Prepared
+from paddlekit.nn.cpu.fusing import PackedWeights
 from paddlekit.nn.layers import use_tuned_convolutions
 from paddlekit.nn.losses import relative_gap
 from paddlekit.nn.programs import Decoded, Program, Programs, device_of, image_spec, on_device
@@ -45,9 +44,10 @@ from paddlekit.parallel.devices import is_writer
 from paddlekit.preprocessing.base import Chain
 from paddlekit.preprocessing.transform_set import TransformSet
 from paddlekit.pruning.channels import Channels
-from paddlekit.utils import checks
-from paddlekit.utils.atomic import PathLike
-from paddlekit.utils.plain import to_plain
+from paddlekit.runtime import checks
+from paddlekit.stored import folder as files
+from paddlekit.stored.card import ModelCard
+from paddlekit.structures.sample import Batch, Sample
 from paddlekit.weights.first_layer import InputForm, with_channels
 from paddlekit.weights.paddlex import check_loadable, from_paddlex
 from paddlekit.weights.pretrained import Weights
@@ -77,7 +77,7 @@ class BaseAPI(Exports, Attributes):
 
     As in `weights`, a key may be for one backbone: 'COCO for ResNet18'.
     """
-    rate_share: ClassVar[float] = 1.0
+    lr_scale: ClassVar[float] = 1.0
     """The share of the recipe's learning rate that it takes. Without BatchNorm that is less."""
     presets: ClassVar[Mapping[str, Mapping[str, object]]] = {}
     """Other names that `paddlekit.train` knows it by, with the arguments that each implies."""
@@ -88,7 +88,7 @@ class BaseAPI(Exports, Attributes):
 
     __signature__: ClassVar[inspect.Signature]
     _init_params: dict[str, Any]
-    _prepared: Prepared | None = None
+    _prepared: PackedWeights | None = None
 
     def __init_subclass__(cls) -> None:
         # Else some Pythons' help() and inspect would show the arguments of __new__.
@@ -156,7 +156,7 @@ class BaseAPI(Exports, Attributes):
         """The tensors that an export gives."""
         raise NotImplementedError
 
-    def imitation_loss(self, outputs: Any, teachers: Any) -> paddle.Tensor:
+    def distillation_loss(self, outputs: Any, teachers: Any) -> paddle.Tensor:
         """How far the raw outputs are from those of a teacher."""
         return relative_gap(outputs, teachers)
 

@@ -7,13 +7,13 @@ from typing import Any, ClassVar, Protocol
 
 import paddle
 
-from paddlekit.core import folder as files
-from paddlekit.core.card import ModelCard
 from paddlekit.engine.lineage import card_of_weights
 from paddlekit.engine.teaching.choice import LoadModel
 from paddlekit.engine.trainable import Trainable
 from paddlekit.errors import ModelError, UsageError
-from paddlekit.utils import checks, logging
+from paddlekit.runtime import checks, logging
+from paddlekit.stored import folder as files
+from paddlekit.stored.card import ModelCard
 from paddlekit.weights.first_layer import InputForm
 from paddlekit.weights.inputs import IMAGENET_FORM, form_of, form_of_library, form_of_record
 from paddlekit.weights.pretrained import Weights

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from paddlekit.models.backbones import BACKBONES, IMAGENET_WEIGHTS, dinov2, resnet
 from paddlekit.models.base import BaseAPI
-from paddlekit.utils import checks, logging
+from paddlekit.runtime import checks, logging
 from paddlekit.weights import paddleclas, paddleseg, ppyoloe
 from paddlekit.weights.first_layer import with_channels
 from paddlekit.weights.pretrained import Weights

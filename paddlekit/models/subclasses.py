@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from paddlekit.core.card import ModelCard
 from paddlekit.errors import ModelError
+from paddlekit.stored.card import ModelCard
 
 Base = TypeVar("Base")
 

@@ -1,5 +1,5 @@
 """Shared layers, losses and the tuned CPU kernel."""
 
-from paddlekit.utils.stack import import_paddle
+from paddlekit.runtime.stack import import_paddle
 
 import_paddle()

@@ -12,7 +12,7 @@ from paddlekit.nn import feature_cache
 from paddlekit.nn.cpu import fusing, kernels
 from paddlekit.nn.cpu.fusing import Map, run
 from paddlekit.nn.layers import Conv2D, global_average
-from paddlekit.utils import cpu
+from paddlekit.runtime import cpu
 
 _LEAST_KEPT_STRIDE = 16  # finer maps are large, and quick to compute
 
@@ -63,9 +63,9 @@ class Backbone(nn.Layer):
             return _through(parts, image)[1:]
 
         def compute(one: paddle.Tensor) -> list[paddle.Tensor]:
-            return [found.last for found in _through(frozen, Map(one))[1:]]
+            return [found.nhwc for found in _through(frozen, Map(one))[1:]]
 
-        kept = [Map(last=found) for found in feature_cache.cached(self, compute, image.first)]
+        kept = [Map(nhwc=found) for found in feature_cache.cached(self, compute, image.nchw)]
         return [*kept, *_through(parts[len(frozen) :], kept[-1])]
 
     def frozen_parts(self) -> list[nn.Layer]:
@@ -125,7 +125,7 @@ class ClassifierNetwork(nn.Layer):
     def forward(self, image: paddle.Tensor) -> paddle.Tensor:
         if paddle.in_dynamic_mode() and fusing.applies(image):
             features = run(self.neck, run(self.backbone, Map(image))[-1])
-            embedded = run(self.embedding, Map(last=kernels.average(features.last)))
-            return self.head(embedded.first.flatten(1))
+            embedded = run(self.embedding, Map(nhwc=kernels.average(features.nhwc)))
+            return self.head(embedded.nchw.flatten(1))
         pooled = global_average(self.neck(self.backbone(image)[-1]))
         return self.head(self.embedding(pooled).flatten(1))

@@ -16,7 +16,8 @@ import numpy as np
 import paddle
 from paddle import nn
 
-from paddlekit.utils import logging, workspaces
+from paddlekit.io import workspaces
+from paddlekit.runtime import logging
 
 MEMORY_BOUND, DISK_BOUND = 2**30, 32 * 2**30
 _LARGEST_EXACT = 2**14  # values; a larger tensor is kept as float16

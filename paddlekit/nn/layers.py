@@ -20,11 +20,11 @@ class Conv2D(nn.Conv2D):
 
     def forward(self, x: paddle.Tensor) -> paddle.Tensor:
         if paddle.in_dynamic_mode() and fusing.applies(x):
-            return self.fused(Map(x)).first
+            return self.fused(Map(x)).nchw
         return nn.Conv2D.forward(self, x)
 
     def fused(self, x: Map) -> Map:
-        return fusing.convolve(self, x) or Map(nn.Conv2D.forward(self, x.first))
+        return fusing.convolve(self, x) or Map(nn.Conv2D.forward(self, x.nchw))
 
 
 def use_tuned_convolutions(network: nn.Layer) -> None:
@@ -39,7 +39,7 @@ class Series(nn.Sequential):
 
     def forward(self, x: paddle.Tensor) -> paddle.Tensor:
         if paddle.in_dynamic_mode() and fusing.applies(x):
-            return self.fused(Map(x)).first
+            return self.fused(Map(x)).nchw
         return nn.Sequential.forward(self, x)
 
     def fused(self, x: Map) -> Map:
@@ -129,7 +129,7 @@ class ConvNorm(nn.Layer):
 
     def forward(self, x: paddle.Tensor) -> paddle.Tensor:
         if paddle.in_dynamic_mode() and fusing.applies(x):
-            return self.fused(Map(x)).first
+            return self.fused(Map(x)).nchw
         x = self.norm(self.conv(x))
         return x if self.activation is None else self.activation(x)
 
@@ -140,8 +140,8 @@ class ConvNorm(nn.Layer):
         is_usual = is_usual and fusing.is_plain(conv) and fusing.is_plain(norm)
         if is_usual and (found := fusing.convolve(conv, x, norm, residual, _KERNELS[activation])):
             return found
-        y = run(norm, run(conv, x)).first
-        y = y if residual is None else y + residual.first
+        y = run(norm, run(conv, x)).nchw
+        y = y if residual is None else y + residual.nchw
         return Map(y if activation is None else activation(y))
 
 
@@ -186,7 +186,7 @@ def resized_to(
     """Bilinearly, to the rows and columns of `other`."""
     size = [other.shape[2], other.shape[3]]
     if paddle.in_dynamic_mode() and fusing.applies(x) and resizing.suits(x, x.shape[2:]):
-        return resizing.resized(Map(x), size, align_corners).first
+        return resizing.resized(Map(x), size, align_corners).nchw
     return functional.interpolate(x, size=size, mode="bilinear", align_corners=align_corners)
 
 
@@ -217,9 +217,9 @@ class SqueezeExcite(nn.Layer):
         return x * self._squashed(gate)
 
     def fused(self, x: Map) -> Map:
-        reduced = run(self.reduce, Map(last=kernels.average(x.last))).through(functional.relu)
+        reduced = run(self.reduce, Map(nhwc=kernels.average(x.nhwc))).through(functional.relu)
         gate = run(self.expand, reduced).through(self._squashed)
-        return Map(last=kernels.gated(x.last, gate.last))
+        return Map(nhwc=kernels.gated(x.nhwc, gate.nhwc))
 
     def _squashed(self, gate: paddle.Tensor) -> paddle.Tensor:
         return functional.hardsigmoid(gate, slope=self.slope, offset=0.5)

@@ -8,10 +8,10 @@ import numpy as np
 import paddle
 from paddle.nn import functional
 
-from paddlekit.core.sample import IGNORE_LABEL
 from paddlekit.errors import UsageError
 from paddlekit.nn.losses import cross_entropy, tensor
-from paddlekit.utils import checks
+from paddlekit.runtime import checks
+from paddlekit.structures.sample import IGNORE_LABEL
 
 DYNAMIC = "dynamic"
 _LEAST_CHANCE = 1e-30  # keeps the logarithm finite

@@ -10,8 +10,8 @@ from paddle import nn
 
 from paddlekit.nn.cpu import fusing
 from paddlekit.nn.tracing_cache import rewriting_once
-from paddlekit.utils import cpu
-from paddlekit.utils.threads import on_steady_thread
+from paddlekit.runtime import cpu
+from paddlekit.runtime.threads import on_steady_thread
 
 
 class Decoded(nn.Layer):
@@ -123,7 +123,9 @@ class Program:
         """The same network in test mode, with the outputs that a loss takes."""
         return Program(Decoded(self.layer.network), False, self._input_spec)
 
-    def run(self, images: np.ndarray, prepared: fusing.Prepared | None = None) -> list[np.ndarray]:
+    def run(
+        self, images: np.ndarray, prepared: fusing.PackedWeights | None = None
+    ) -> list[np.ndarray]:
         """As a runner for the prediction pipeline. `prepared` is for weights that can't change."""
 
         def work() -> list[np.ndarray]:

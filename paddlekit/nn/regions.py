@@ -11,8 +11,8 @@ import numpy as np
 import paddle
 from paddle.vision.ops import roi_align
 
-from paddlekit.core import boxes as box_ops
 from paddlekit.inference.saved_programs import ANY_NUMBER_OF_BOXES
+from paddlekit.structures import boxes as box_ops
 
 _LARGEST_GROWTH = math.log(1000 / 16)
 _FIRST_POOLED_SIDE = 112  # a box below it is pooled from the finest level

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from paddlekit.errors import UsageError
 from paddlekit.options.kinds import OptimizerName
-from paddlekit.utils import checks
+from paddlekit.runtime import checks
 
 Check = Callable[[str, Any], Any]
 

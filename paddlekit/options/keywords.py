@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, TypedDict
 
+from paddlekit.io.atomic import PathLike
 from paddlekit.options.kinds import (
     Callback,
     DetectionMetric,
@@ -12,7 +13,6 @@ from paddlekit.options.kinds import (
     Teacher,
     WarmupName,
 )
-from paddlekit.utils.atomic import PathLike
 
 
 class Settings(TypedDict, total=False):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol
 
-from paddlekit.utils.names import PathLike
+from paddlekit.runtime.names import PathLike
 
 Devices = Literal["auto", "cpu"] | int | Sequence[int]
 ScheduleName = Literal["piecewise", "cosine", "polynomial", "exponential", "constant"]

@@ -22,8 +22,8 @@ from paddlekit.options.kinds import (
     Teacher,
     WarmupName,
 )
-from paddlekit.utils import checks
-from paddlekit.utils.names import PathLike
+from paddlekit.runtime import checks
+from paddlekit.runtime.names import PathLike
 
 Value = TypeVar("Value")
 

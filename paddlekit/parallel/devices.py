@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from paddlekit.errors import UsageError
 from paddlekit.options.kinds import Devices
-from paddlekit.utils import builds, checks, logging, stack
+from paddlekit.runtime import builds, checks, logging, stack
 
 
 def launcher_world_size() -> int:

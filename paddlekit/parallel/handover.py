@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.utils.stack import import_paddle, is_installed
+from paddlekit.runtime.stack import import_paddle, is_installed
 
 LAUNCHER_ADVICE = (
     "Use devices=1, or start the script with `python -m paddle.distributed.launch`, "

@@ -4,7 +4,7 @@ import json
 import logging
 from pathlib import Path
 
-from paddlekit.utils.logging import CONSOLE, LOGGER, application_prints
+from paddlekit.runtime.logging import CONSOLE, LOGGER, application_prints
 
 _FILE = "log"
 

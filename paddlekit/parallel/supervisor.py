@@ -14,12 +14,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from paddlekit.errors import TrainingError, UsageError
+from paddlekit.io import workspaces
 from paddlekit.parallel import handover, log_relay, loopback, worker
 from paddlekit.parallel.watchdog import DEFAULT_TIMEOUT
 from paddlekit.parallel.worker import Failure, Rank
-from paddlekit.utils import cpu, logging, workspaces
-from paddlekit.utils.interpreter import python_command
-from paddlekit.utils.signals import StopSignals
+from paddlekit.runtime import cpu, logging
+from paddlekit.runtime.interpreter import python_command
+from paddlekit.runtime.signals import StopSignals
 
 Result = TypeVar("Result")
 

@@ -13,10 +13,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from paddlekit.io import atomic
 from paddlekit.parallel import handover, log_relay
 from paddlekit.parallel.watchdog import STARTUP_SECONDS, Watchdog
-from paddlekit.utils import atomic, logging
-from paddlekit.utils.signals import StopSignals
+from paddlekit.runtime import logging
+from paddlekit.runtime.signals import StopSignals
 
 WORKER_VARIABLE = "PADDLEKIT_WORKER"
 _PR_SET_PDEATHSIG = 1

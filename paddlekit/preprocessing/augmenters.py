@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.core.sample import Sample
 from paddlekit.errors import UsageError
+from paddlekit.structures.sample import Sample
 
 _LARGEST_NORMALISED = 5
 

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from paddlekit.core.images import (
+from paddlekit.errors import PaddlekitError, UsageError
+from paddlekit.io.imaging.images import (
+    DecodeOptions,
     ImageSource,
-    Reading,
     is_jpeg,
     read_bytes,
     read_image,
@@ -20,18 +21,17 @@ from paddlekit.core.images import (
     source_name,
     stated_shape,
 )
-from paddlekit.core.pixels import Pixels
-from paddlekit.core.sample import Sample
-from paddlekit.errors import PaddlekitError, UsageError
+from paddlekit.io.text.plain import to_plain
 from paddlekit.preprocessing import scaling
 from paddlekit.preprocessing.augmenters import augment, is_augmenter
 from paddlekit.preprocessing.geometry import with_shrunk
 from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.preprocessing.levels import WHITE_8, WHITE_14, WHITE_16, levels_of
 from paddlekit.preprocessing.small_copies import SmallCopies
-from paddlekit.utils import checks, logging
-from paddlekit.utils.plain import to_plain
-from paddlekit.utils.threads import ForkSafeLock, between_forks
+from paddlekit.runtime import checks, logging
+from paddlekit.runtime.threads import ForkSafeLock, between_forks
+from paddlekit.stored.pixels import Pixels
+from paddlekit.structures.sample import Sample
 
 MODES = ("train", "eval", "test", "quant")
 
@@ -150,8 +150,8 @@ class Chain:
         return f"{type(self).__name__}({self.transforms!r})"
 
     @property
-    def reading(self) -> Reading:
-        return Reading(self.input_channel, self.upright, self.band_order)
+    def reading(self) -> DecodeOptions:
+        return DecodeOptions(self.input_channel, self.upright, self.band_order)
 
     def add_augmenters(self, augmenters: Sequence[Step]) -> None:
         """Put `augmenters` before the present steps."""

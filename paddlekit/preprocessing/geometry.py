@@ -7,12 +7,12 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from paddlekit.core import rotated
-from paddlekit.core.boxes import affine, corners
-from paddlekit.core.masks import mask_array, on_centres
-from paddlekit.core.rasters import MAX_PIXELS
-from paddlekit.core.sample import IGNORE_LABEL, Sample
 from paddlekit.errors import DataError, UsageError
+from paddlekit.io.imaging.rasters import MAX_PIXELS
+from paddlekit.structures import rotated
+from paddlekit.structures.boxes import affine, corners
+from paddlekit.structures.masks import mask_array, on_centres
+from paddlekit.structures.sample import IGNORE_LABEL, Sample
 
 Size = tuple[int, int]  # width, height
 

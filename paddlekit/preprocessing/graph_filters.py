@@ -10,7 +10,7 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
-from paddlekit.core.graphs import Value
+from paddlekit.onnx_builder import Value
 
 Taps = tuple[Value, Value]  # [new, taps] positions, and weights that need not sum to 1
 Kernel = Callable[[Value], Value]  # from distances

@@ -7,7 +7,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from paddlekit.core.graphs import Value
+from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.graph_filters import blended, taps
 
 Size = tuple[Value, Value]  # width, height

@@ -13,9 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from paddlekit.core import rasters
-from paddlekit.core.decoding import headers, heif
-from paddlekit.core.images import ImageSource
+from paddlekit.io.imaging import headers, heif, rasters
+from paddlekit.io.imaging.images import ImageSource
 
 WHITE_8, WHITE_14, WHITE_16 = 255, 16383, 65535
 CEILINGS = (WHITE_8, 1023, 4095, WHITE_14)

@@ -3,10 +3,10 @@
 import statistics
 from collections.abc import Mapping, Sequence
 
-from paddlekit.core.pixels import EIGHT_BITS, Pixels
 from paddlekit.errors import DataError
 from paddlekit.preprocessing.levels import CEILINGS, OVERSHOOT, WHITE_8, WHITE_14, WHITE_16, Levels
-from paddlekit.utils import checks
+from paddlekit.runtime import checks
+from paddlekit.stored.pixels import EIGHT_BITS, Pixels
 
 _LEEWAY = 4  # how many times past the training range values may go
 _DARKER = 8  # how many times under the darkest training image those of another type may stay

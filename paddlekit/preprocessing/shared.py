@@ -7,12 +7,12 @@ from typing import Any
 import cv2
 import numpy as np
 
-from paddlekit.core.sample import Sample
 from paddlekit.errors import UsageError
 from paddlekit.preprocessing import geometry
 from paddlekit.preprocessing.base import Transform
 from paddlekit.preprocessing.graph_picture import GraphPicture, rounded
-from paddlekit.utils import checks
+from paddlekit.runtime import checks
+from paddlekit.structures.sample import Sample
 
 HALF = [0.5, 0.5, 0.5]
 IMAGENET_MEAN, IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]

@@ -7,8 +7,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from paddlekit.core.sample import Sample
 from paddlekit.preprocessing import geometry
+from paddlekit.structures.sample import Sample
 
 MEMORY_BOUND = 2**30
 
@@ -74,7 +74,7 @@ class SmallCopies(_Bounded):
         return small
 
 
-class Prepared(_Bounded):
+class PreparedImages(_Bounded):
     """For validation: exactly what the transforms gave, if that is far smaller than the photo."""
 
     def of(self, path: str, targets: Mapping[str, Any], load: Callable[[], Sample]) -> Sample:

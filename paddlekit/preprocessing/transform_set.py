@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from paddlekit.core.card import ModelCard
-from paddlekit.core.pixels import EIGHT_BITS
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.preprocessing.base import Arrange, Chain, Transform, step_name
-from paddlekit.utils import checks
+from paddlekit.runtime import checks
+from paddlekit.stored.card import ModelCard
+from paddlekit.stored.pixels import EIGHT_BITS
 
 USERS_STEP = "Custom"  # stands in model.yml for code, which is never stored
 

@@ -8,7 +8,7 @@ from paddlekit.nn.flops import parameter_count
 from paddlekit.nn.resizing import narrow_to
 from paddlekit.pruning.channels import Channels
 from paddlekit.pruning.prunable import Prunable
-from paddlekit.utils import logging
+from paddlekit.runtime import logging
 from paddlekit.weights.state import load_state, state_of
 
 _TOLERANCE = 1e-3

@@ -5,10 +5,10 @@ from typing import Any, ClassVar, Protocol
 import paddle
 from paddle import nn
 
-from paddlekit.core.sample import Batch
 from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.nn.programs import Programs
+from paddlekit.structures.sample import Batch
 
 
 class Prunable(HasPipeline, Protocol):

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import paddle
 
-from paddlekit.core.sample import Batch
 from paddlekit.errors import TrainingError, UsageError
 from paddlekit.pruning.channels import Channels, step_of
 from paddlekit.pruning.prunable import Prunable
-from paddlekit.utils import logging
+from paddlekit.runtime import logging
+from paddlekit.structures.sample import Batch
 
 _ROUNDS, _BATCHES_A_ROUND, _CALIBRATION_BATCHES = 4, 4, 12
 # What each group keeps. A transformer can lose only its dense layers' channels, so they keep less.

@@ -4,15 +4,15 @@ import contextlib
 import itertools
 from collections.abc import Generator
 
-from paddlekit.core.sample import Batch
-from paddlekit.data.loader import TrainLoader
+from paddlekit.data.loading.loader import TrainLoader
 from paddlekit.errors import UsageError
+from paddlekit.io.atomic import PathLike
 from paddlekit.pruning import ranking, sensitivity
 from paddlekit.pruning.channels import Channels
 from paddlekit.pruning.cutting import cut
 from paddlekit.pruning.prunable import Prunable
-from paddlekit.utils import cpu, logging
-from paddlekit.utils.atomic import PathLike
+from paddlekit.runtime import cpu, logging
+from paddlekit.structures.sample import Batch
 from paddlekit.weights.state import load_state, state_of
 
 

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.inference.methods import run_evaluation
+from paddlekit.io import atomic, pickles
+from paddlekit.io.atomic import PathLike
 from paddlekit.pruning.channels import Channels, step_of
 from paddlekit.pruning.prunable import Prunable
-from paddlekit.utils import atomic, checks, logging, pickles
-from paddlekit.utils.atomic import PathLike
+from paddlekit.runtime import checks, logging
 from paddlekit.weights.state import State, fingerprint, state_of
 
 Sensitivities = dict[str, dict[float, float]]

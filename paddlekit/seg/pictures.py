@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.core.images import ImageSource
 from paddlekit.errors import UsageError
 from paddlekit.inference.result import Result
-from paddlekit.utils import checks
-from paddlekit.utils.atomic import PathLike
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.imaging.images import ImageSource
+from paddlekit.runtime import checks
 from paddlekit.viz.label_maps import draw_label_map
 from paddlekit.viz.predictions import save_picture
 

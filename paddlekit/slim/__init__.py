@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import UsageError
 from paddlekit.export.methods import Exports
 from paddlekit.inference.protocols import Model
+from paddlekit.io.atomic import PathLike
 from paddlekit.slim import prune
 from paddlekit.slim.prune import cal_params_sensitivities, visualize
-from paddlekit.utils.atomic import PathLike
 
 __all__ = ["cal_params_sensitivities", "export_quant_model", "prune", "visualize"]
 

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import UsageError
 from paddlekit.inference.protocols import Model
+from paddlekit.io import atomic
+from paddlekit.io.atomic import PathLike
 from paddlekit.models.base import BaseAPI
 from paddlekit.pruning import sensitivity
-from paddlekit.utils import atomic, logging
-from paddlekit.utils.atomic import PathLike
+from paddlekit.runtime import logging
 from paddlekit.viz.curves import draw_line
 from paddlekit.weights.state import state_of
 

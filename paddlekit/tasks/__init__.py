@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
 from paddlekit.errors import ModelError, UsageError
-from paddlekit.utils import checks
+from paddlekit.runtime import checks
 
 if TYPE_CHECKING:
-    from paddlekit.core.card import ModelCard
-    from paddlekit.data.folder_data import FolderData
+    from paddlekit.data.labels.folder_data import FolderData
+    from paddlekit.stored.card import ModelCard
     from paddlekit.tasks.spec import TaskSpec
 
 TaskName = Literal["cls", "det", "ins", "seg", "multilabel", "obb", "anomaly"]

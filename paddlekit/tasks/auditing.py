@@ -5,7 +5,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from paddlekit.data.folder_data import FolderData
+from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.inference.result import Result
 from paddlekit.viz.pages import FALSE_ALARM, MISS, PICTURE_SIDE, Swatch

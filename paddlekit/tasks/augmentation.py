@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from paddlekit.errors import UsageError
 from paddlekit.preprocessing import shared
 from paddlekit.preprocessing.base import Chain, Mixing, Step
-from paddlekit.utils import checks
+from paddlekit.runtime import checks
 
 Augment = str | Sequence[str] | bool | None
 Kinds = frozenset[str]

@@ -6,17 +6,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from paddlekit.core.card import ModelCard
-from paddlekit.data.dataset import Dataset
 from paddlekit.data.discovery.layouts import read_folder
-from paddlekit.data.folder_data import Entry, FolderData, LabelKind
 from paddlekit.data.formats.writers import Writer
+from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import DataError
 from paddlekit.inference.postprocessor import Postprocessor, Threshold
 from paddlekit.inference.result import Result
+from paddlekit.io.atomic import PathLike
 from paddlekit.preprocessing.base import Chain
+from paddlekit.stored.card import ModelCard
 from paddlekit.tasks.auditing import Auditor
-from paddlekit.utils.atomic import PathLike
 
 
 class TaskData:

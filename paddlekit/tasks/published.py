@@ -6,16 +6,17 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock
 
-from paddlekit.core import folder as files
-from paddlekit.core.card import ModelCard
 from paddlekit.errors import ModelError
+from paddlekit.io import atomic
+from paddlekit.io.storage import caches
+from paddlekit.io.storage.home import cache_folder
 from paddlekit.models.backbones import ALL_WEIGHTS
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.on_backbone import OnBackbone
+from paddlekit.runtime import logging
+from paddlekit.stored import folder as files
+from paddlekit.stored.card import ModelCard
 from paddlekit.tasks.zoo import model_classes
-from paddlekit.utils import atomic, logging
-from paddlekit.utils.home import cache_folder
-from paddlekit.utils.storage import caches
 from paddlekit.weights.pretrained import Weights
 
 

@@ -1,12 +1,12 @@
 """Reads a folder for the task that is named, or for the one that it suits."""
 
 from paddlekit import tasks
-from paddlekit.data.annotations import allowing_unlisted
 from paddlekit.data.discovery.layouts import read_folder
-from paddlekit.data.folder_data import FolderData
-from paddlekit.data.ignoring import Ignore, names_in, with_ignored
+from paddlekit.data.labels.annotations import allowing_unlisted
+from paddlekit.data.labels.folder_data import FolderData
+from paddlekit.data.labels.ignoring import Ignore, names_in, with_ignored
+from paddlekit.io.atomic import PathLike
 from paddlekit.tasks.spec import TaskSpec
-from paddlekit.utils.atomic import PathLike
 
 
 def read_for_task(

@@ -8,11 +8,10 @@ from typing import Any, ClassVar, Literal, cast
 
 import numpy as np
 
-from paddlekit.core.card import ModelCard
-from paddlekit.core.folder import open_model_folder
-from paddlekit.core.images import first_path, size_and_orientation
-from paddlekit.data.folder_data import Entry, FolderData
+from paddlekit.data.labels.folder_data import Entry, FolderData
 from paddlekit.engine.optimizers import backbone_parameters
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.imaging.images import first_path, size_and_orientation
 from paddlekit.models.backbones import dinov2
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.fitting import Fitting
@@ -21,10 +20,11 @@ from paddlekit.options.keywords import Settings
 from paddlekit.options.settings import implied_schedule
 from paddlekit.preprocessing.base import Chain
 from paddlekit.preprocessing.small_copies import SmallCopies
+from paddlekit.runtime import checks
+from paddlekit.stored.card import ModelCard
+from paddlekit.stored.folder import open_model_folder
 from paddlekit.tasks.augmentation import COMMON_KINDS, Kinds
 from paddlekit.tasks.probing.symmetry import Symmetry
-from paddlekit.utils import checks
-from paddlekit.utils.atomic import PathLike
 
 Pretrained = PathLike | None  # what `pretrain_weights` takes
 DeviceKind = Literal["cpu", "gpu"]
@@ -218,7 +218,7 @@ class Recipe:
     def eval_transforms(self, size: int) -> Chain:
         raise NotImplementedError
 
-    def rate_share(self, network: BaseAPI, weights: Pretrained) -> float:
+    def lr_scale(self, network: BaseAPI, weights: Pretrained) -> float:
         return 1.0
 
     def full_batch(self, size: int) -> int:
@@ -247,10 +247,10 @@ class Recipe:
 
     def _adamw_rate(self, batch_size: int, network: BaseAPI, weights: Pretrained) -> float:
         usual, usual_batch = self.rate_at_batch
-        rate = usual * math.sqrt(batch_size / usual_batch) * network.rate_share
+        rate = usual * math.sqrt(batch_size / usual_batch) * network.lr_scale
         if self.kind == "gpu":
             rate = min(rate, _GPU_RATE * math.sqrt(batch_size / _GPU_RATE_BATCH), _MOST_GPU_RATE)
-        return rate * self.rate_share(network, weights)
+        return rate * self.lr_scale(network, weights)
 
     @property
     def _takes_many_steps(self) -> bool:
@@ -261,7 +261,7 @@ class Recipe:
         return (
             self._takes_many_steps
             and given.get("pretrain_weights", "IMAGENET") is not None
-            and network.rate_share == 1  # any other has a rate that is low throughout
+            and network.lr_scale == 1  # any other has a rate that is low throughout
             and network.backbone not in dinov2.WEIGHTS  # whose rate falls with depth anyway
             and "learning_rate" not in given  # which then holds for every layer
             and str(given.get("optimizer", "adamw")).lower() == "adamw"
@@ -321,12 +321,12 @@ class Recipe:
         batch_size: int,
         network: BaseAPI,
         given: Settings,
-        rate_share: float = 1.0,
+        lr_scale: float = 1.0,
     ) -> Settings:
         """The options that are not `given`, chosen to suit those that are."""
         steps = steps_per_epoch * epochs
         chosen: Settings = {
-            **self._optimisation(steps, batch_size, network, given, rate_share),
+            **self._optimisation(steps, batch_size, network, given, lr_scale),
             "freeze": self._first_layers(network, given.get("pretrain_weights", "IMAGENET")),
             "amp": self.kind == "gpu",
             "rebalance": True,

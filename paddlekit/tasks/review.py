@@ -8,10 +8,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.inference.result import Result
+from paddlekit.runtime.checks import counted, first_few
 from paddlekit.tasks.intervals import share_interval
-from paddlekit.utils.checks import counted, first_few
 from paddlekit.viz.pages import PICTURE_SIDE, Swatch
 from paddlekit.viz.predictions import thumbnail
 

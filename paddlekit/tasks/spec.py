@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from paddlekit.core.card import ModelCard
 from paddlekit.export.exported import ExportedModel
 from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.preprocessing.transform_set import TransformSet
+from paddlekit.stored.card import ModelCard
 from paddlekit.tasks.review import Review
 
 if TYPE_CHECKING:

@@ -7,10 +7,10 @@ import pkgutil
 from pathlib import Path
 
 from paddlekit import tasks
-from paddlekit.core.card import ModelCard
 from paddlekit.models import base
+from paddlekit.runtime.memory import uncollected
+from paddlekit.stored.card import ModelCard
 from paddlekit.tasks.spec import TaskSpec
-from paddlekit.utils.memory import uncollected
 
 
 @functools.cache

@@ -6,24 +6,25 @@ from pathlib import Path
 from typing import Any
 
 from paddlekit import tasks
-from paddlekit.core.files import find_files
-from paddlekit.core.images import find_images
 from paddlekit.data import problems
-from paddlekit.data.annotations import Annotation, Object, Repairs, box_outline
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.evidence.sizes import resized_as
-from paddlekit.data.folder_data import FolderData, LabelKind
 from paddlekit.data.formats.labelling_tools import FOR_EACH_IMAGE, assemble, read_own_files
 from paddlekit.data.formats.writers import WRITERS, Writer
 from paddlekit.data.formats.writing import items_of
-from paddlekit.data.lists import folded
+from paddlekit.data.labels.annotations import Annotation, Object, Repairs, box_outline
+from paddlekit.data.labels.folder_data import FolderData, LabelKind
 from paddlekit.data.splits.drafts import pass_on_drafts, with_drafts_marked
+from paddlekit.data.tabular.lists import folded
 from paddlekit.errors import DataError, UsageError
+from paddlekit.io import atomic
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.files import find_files
+from paddlekit.io.imaging.images import find_images
+from paddlekit.io.text.encodings import one_dataset
+from paddlekit.runtime import checks, logging
+from paddlekit.runtime.names import FormatName, Resizing, WrittenFormatName
 from paddlekit.tasks import TaskName
-from paddlekit.utils import atomic, checks, logging
-from paddlekit.utils.atomic import PathLike
-from paddlekit.utils.names import FormatName, Resizing, WrittenFormatName
-from paddlekit.utils.text import one_dataset
 
 _IGNORED_CLASS = "DontCare"
 _NO_CROWDS = ("yolo", "dota")

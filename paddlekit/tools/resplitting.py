@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from paddlekit.data.class_ids import renumbered
-from paddlekit.data.folder_data import FolderData, LabelKind, list_files, without_lists
+from paddlekit.data.labels.class_ids import renumbered
+from paddlekit.data.labels.folder_data import FolderData, LabelKind, list_files, without_lists
 from paddlekit.errors import DataError
+from paddlekit.runtime import checks, logging
 from paddlekit.tools.splitting import whole_coco
-from paddlekit.utils import checks, logging
 
 REQUEST_FILE = ".split.json"  # the seed and shares with which the lists beside it grew
 

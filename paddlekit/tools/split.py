@@ -7,15 +7,15 @@ from pathlib import Path
 from paddlekit import tasks
 from paddlekit.data.discovery.archives import is_archive
 from paddlekit.data.discovery.layouts import read_folder
-from paddlekit.data.folder_data import FolderData, LabelKind
+from paddlekit.data.labels.folder_data import FolderData, LabelKind
 from paddlekit.errors import UsageError
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.text.encodings import one_dataset
+from paddlekit.runtime import checks, logging
+from paddlekit.runtime.names import FormatName
 from paddlekit.tasks import TaskName
 from paddlekit.tools.resplitting import REQUEST_FILE, read_with_added, request_record, was_drawn_so
 from paddlekit.tools.splitting import draw_split, whole_coco, write_split, written_sides
-from paddlekit.utils import checks, logging
-from paddlekit.utils.atomic import PathLike
-from paddlekit.utils.names import FormatName
-from paddlekit.utils.text import one_dataset
 
 Counts = tuple[int, int, int]
 

@@ -10,7 +10,14 @@ from typing import Any, NamedTuple
 
 from paddlekit.data import problems
 from paddlekit.data.discovery.recognition import find_formats
-from paddlekit.data.folder_data import (
+from paddlekit.data.files.pairing import split_of
+from paddlekit.data.files.survey import Survey
+from paddlekit.data.formats.coco import from_coco
+from paddlekit.data.formats.labelling_tools import FOR_EACH_IMAGE
+from paddlekit.data.formats.multi_hot import multi_hot_line
+from paddlekit.data.formats.writing import lines
+from paddlekit.data.formats.yolo_settings import SETTINGS, settings_for_split
+from paddlekit.data.labels.folder_data import (
     Entry,
     FolderData,
     LabelKind,
@@ -18,19 +25,13 @@ from paddlekit.data.folder_data import (
     listed_labels,
     report_grouping,
 )
-from paddlekit.data.formats.coco import from_coco
-from paddlekit.data.formats.labelling_tools import FOR_EACH_IMAGE
-from paddlekit.data.formats.multi_hot import multi_hot_line
-from paddlekit.data.formats.writing import lines
-from paddlekit.data.formats.yolo_settings import SETTINGS, settings_for_split
-from paddlekit.data.lists import listed_path
-from paddlekit.data.pairing import split_of
 from paddlekit.data.splits.drafts import only_drafts_error, with_drafts_marked
-from paddlekit.data.survey import Survey
+from paddlekit.data.tabular.lists import listed_path
 from paddlekit.errors import DataError, UsageError
-from paddlekit.utils import atomic, checks, logging
-from paddlekit.utils.home import cache_folder
-from paddlekit.utils.text import numbered_lines, read_json
+from paddlekit.io import atomic
+from paddlekit.io.storage.home import cache_folder
+from paddlekit.io.text.encodings import numbered_lines, read_json
+from paddlekit.runtime import checks, logging
 
 
 def draw_split(

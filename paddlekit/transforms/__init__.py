@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, NoReturn
 from paddlekit.cls import transforms as cls_transforms
 from paddlekit.det import transforms as det_transforms
 from paddlekit.preprocessing.base import Transform
+from paddlekit.runtime.lazy import no_such_name
 from paddlekit.seg import transforms as seg_transforms
 from paddlekit.transforms.preview import visualize
 from paddlekit.transforms.registry import arrange_transforms, build_transforms
-from paddlekit.utils.lazy import no_such_name
 
 __all__ = [
     "Transform",

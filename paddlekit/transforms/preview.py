@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from paddlekit.io import atomic
+from paddlekit.io.atomic import PathLike
 from paddlekit.preprocessing.base import Arrange, global_rng, step_name
-from paddlekit.utils import atomic, checks, logging, stack
-from paddlekit.utils.atomic import PathLike
+from paddlekit.runtime import checks, logging, stack
 from paddlekit.viz.samples import draw_sample
 
 

@@ -1,13 +1,13 @@
-"""Small helpers that know nothing of models, and PaddleX's public ones."""
+"""The helpers that PaddleX offers under this name."""
 
 import importlib
 import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from paddlekit.utils import logging
-    from paddlekit.utils.archives import decompress, download_and_decompress
-    from paddlekit.utils.downloads import download
+    from paddlekit.io.archives import decompress, download_and_decompress
+    from paddlekit.io.downloads import download
+    from paddlekit.runtime import logging
 
 __all__ = [
     "decompress",
@@ -50,8 +50,9 @@ def path_normalization(path: str | os.PathLike[str]) -> str:
 def _find(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'paddlekit.utils' has no attribute {name!r}")
-    module = importlib.import_module(f"{__name__}.{_HOMES.get(name, name)}")
-    return getattr(module, name) if name in _HOMES else module
+    if name == "logging":
+        return importlib.import_module("paddlekit.runtime.logging")
+    return getattr(importlib.import_module(f"paddlekit.io.{_HOMES[name]}"), name)
 
 
 if not TYPE_CHECKING:  # which would take any misspelt name for one of these

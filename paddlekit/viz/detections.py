@@ -8,10 +8,10 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
-from paddlekit.core.boxes import affine, to_xywh
-from paddlekit.core.images import ImageSource
-from paddlekit.core.masks import Mask, compact
-from paddlekit.core.sample import Instances
+from paddlekit.io.imaging.images import ImageSource
+from paddlekit.structures.boxes import affine, to_xywh
+from paddlekit.structures.masks import Mask, compact
+from paddlekit.structures.sample import Instances
 from paddlekit.viz.fonts import drawable_name, font_for
 from paddlekit.viz.predictions import displayable
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from PIL import ImageFont
 
-from paddlekit.utils import logging
+from paddlekit.runtime import logging
 
 _FOLDERS = (
     "/usr/share/fonts",

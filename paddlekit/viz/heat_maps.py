@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
-from paddlekit.core.images import ImageSource
-from paddlekit.core.sample import Instances
+from paddlekit.io.imaging.images import ImageSource
+from paddlekit.structures.sample import Instances
 from paddlekit.viz.detections import Mark, draw_marks
 from paddlekit.viz.pages import FALSE_ALARM, HIT
 from paddlekit.viz.predictions import displayable

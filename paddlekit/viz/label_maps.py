@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
-from paddlekit.core.images import ImageSource
-from paddlekit.core.label_maps import VOC_COLOURS, class_pixels
 from paddlekit.errors import UsageError
+from paddlekit.io.imaging.images import ImageSource
+from paddlekit.io.imaging.label_maps import VOC_COLOURS, class_pixels
 from paddlekit.viz.fonts import drawable_name, font_for
 from paddlekit.viz.predictions import displayable
 

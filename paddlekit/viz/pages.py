@@ -9,10 +9,10 @@ from typing import Any, Literal, NamedTuple
 import cv2
 import numpy as np
 
-from paddlekit.core import outputs
-from paddlekit.core.privacy.paths import Shortener
 from paddlekit.errors import UsageError
-from paddlekit.utils import atomic
+from paddlekit.io import atomic
+from paddlekit.stored import outputs
+from paddlekit.stored.paths import Shortener
 from paddlekit.viz.charts import COLOURS, Chart
 
 _HEAD = """<!doctype html>

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.utils import stack
+from paddlekit.runtime import stack
 from paddlekit.viz.fonts import drawable_name, font_file_for
 
 _MOST_IN_LEGEND = 20

@@ -9,10 +9,16 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
-from paddlekit.core.decoding.transparency import without_fourth_channel
-from paddlekit.core.images import ImageSource, Reading, read_at_least, read_image, write_picture
-from paddlekit.utils import logging
-from paddlekit.utils.atomic import PathLike
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.imaging.images import (
+    DecodeOptions,
+    ImageSource,
+    read_at_least,
+    read_image,
+    write_picture,
+)
+from paddlekit.io.imaging.transparency import without_fourth_channel
+from paddlekit.runtime import logging
 from paddlekit.viz.fonts import drawable_name, font_for
 
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
@@ -24,9 +30,9 @@ _DARKEST_PERCENT = 0.5  # of a deep image, shown as black; as many are shown as 
 def displayable(source: ImageSource, shape: tuple[int, ...] | None = None) -> np.ndarray:
     """8-bit BGR, from the first three bands. `shape` tells if a result ignored the EXIF turn."""
     source = source[-1] if isinstance(source, tuple) else source
-    image = read_image(source, Reading(None))
+    image = read_image(source, DecodeOptions(None))
     if shape not in (None, image.shape[:2]):
-        image = read_image(source, Reading(None, upright=False))
+        image = read_image(source, DecodeOptions(None, upright=False))
     if image.shape[2] == 4:
         image = without_fourth_channel(image)
     image = image[..., :3] if image.shape[2] >= 3 else image[..., :1].repeat(3, axis=2)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from paddlekit.core.sample import Sample
+from paddlekit.structures.sample import Sample
 from paddlekit.viz.detections import draw_objects
 from paddlekit.viz.label_maps import draw_label_map
 

@@ -1,5 +1,5 @@
 """Fetches, reads and fits weights."""
 
-from paddlekit.utils.stack import import_paddle
+from paddlekit.runtime.stack import import_paddle
 
 import_paddle()

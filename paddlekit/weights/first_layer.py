@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from paddle import nn
 
-from paddlekit.utils import logging
+from paddlekit.runtime import logging
 from paddlekit.weights.state import State, assign
 
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.core.folder import open_model_folder
 from paddlekit.errors import ModelError
 from paddlekit.preprocessing.base import Chain
 from paddlekit.preprocessing.shared import HALF, IMAGENET_MEAN, IMAGENET_STD
-from paddlekit.utils import logging
+from paddlekit.runtime import logging
+from paddlekit.stored.folder import open_model_folder
 from paddlekit.weights import paddleclas, paddledet, paddleseg
 from paddlekit.weights.first_layer import InputForm, can_change_form, change_form
 from paddlekit.weights.pretrained import Weights

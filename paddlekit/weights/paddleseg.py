@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from paddlekit.utils import logging
+from paddlekit.runtime import logging
 from paddlekit.weights.pretrained import Weights
 from paddlekit.weights.renaming import HRNET, Rules, block_names, renamed, without_biases
 from paddlekit.weights.state import State

@@ -6,8 +6,8 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from paddlekit.core.card import ModelCard
 from paddlekit.errors import ModelError
+from paddlekit.stored.card import ModelCard
 from paddlekit.weights.split_tensors import LARGEST_WHOLE
 from paddlekit.weights.state import State
 

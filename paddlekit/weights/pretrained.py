@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from paddlekit.errors import DiskFullError, DownloadError, ModelError
-from paddlekit.utils import archives, downloads, logging, stack, workspaces
-from paddlekit.utils.home import CACHE_VARIABLE, cache_folder
+from paddlekit.io import archives, downloads, workspaces
+from paddlekit.io.storage.home import CACHE_VARIABLE, cache_folder
+from paddlekit.runtime import logging, stack
 from paddlekit.weights.state import State, read_state
 from paddlekit.weights.training_data import IMAGENET, TrainingData
 

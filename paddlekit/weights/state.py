@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.core import checksums
 from paddlekit.errors import ModelError
-from paddlekit.utils import checks, logging, pickles
+from paddlekit.io import pickles
+from paddlekit.runtime import checks, logging
+from paddlekit.stored import checksums
 from paddlekit.weights import split_tensors, surplus
 
 State = dict[str, np.ndarray]

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.core import folder as files
-from paddlekit.core.sample import stack_images
 from paddlekit.deploy.backends import convert, open_pipeline
 from paddlekit.errors import PaddlekitError, UsageError
 from paddlekit.inference.pipeline import Pipeline
@@ -14,8 +12,11 @@ from paddlekit.inference.postprocessor import Runner
 from paddlekit.inference.probes import probe_batch, texture, usual_size
 from paddlekit.inference.runners import RunnerOptions
 from paddlekit.inference.timing import median_seconds
+from paddlekit.io import workspaces
 from paddlekit.loading import located, open_folder
-from paddlekit.utils import logging, stack, workspaces
+from paddlekit.runtime import logging, stack
+from paddlekit.stored import folder as files
+from paddlekit.structures.sample import stack_images
 
 _OWN_RUNNERS = {
     "checkpoint": "live",

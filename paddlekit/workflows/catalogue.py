@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from paddlekit import tasks
+from paddlekit.io import atomic
 from paddlekit.models.backbones import ALL_WEIGHTS
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.on_backbone import OnBackbone
 from paddlekit.models.subclasses import accepts
 from paddlekit.nn.flops import multiply_adds, parameter_count
+from paddlekit.runtime import stack
 from paddlekit.tasks.published import checkpoints
 from paddlekit.tasks.zoo import families, model_classes, task_of
-from paddlekit.utils import atomic, stack
 from paddlekit.weights.pretrained import Weights
 
 _INTRODUCTION = """# Models

@@ -9,23 +9,30 @@ from typing import Any
 import numpy as np
 
 from paddlekit import tasks
-from paddlekit.core.images import ImageSource, Reading, first_path, read_image, refuse_pages
-from paddlekit.data import leaks, problems
-from paddlekit.data.bands import scale_faults
-from paddlekit.data.folder_data import FolderData
-from paddlekit.data.ignoring import Ignore
+from paddlekit.data import problems
+from paddlekit.data.labels.folder_data import FolderData
+from paddlekit.data.labels.ignoring import Ignore
+from paddlekit.data.loading.bands import scale_faults
 from paddlekit.data.problems import ERROR, NOTE, WARNING
+from paddlekit.data.splits import leaks
 from paddlekit.data.splits.choosing import with_sound_splits, with_val
 from paddlekit.errors import DataError
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.imaging.images import (
+    DecodeOptions,
+    ImageSource,
+    first_path,
+    read_image,
+    refuse_pages,
+)
+from paddlekit.io.text.encodings import one_dataset
 from paddlekit.preprocessing.levels import Levels, levels_of
+from paddlekit.runtime import checks, cpu, logging
+from paddlekit.runtime.names import FormatName
+from paddlekit.runtime.threads import prefetch
 from paddlekit.tasks import TaskName
 from paddlekit.tasks.reading import read_for_task
 from paddlekit.tasks.spec import TaskSpec
-from paddlekit.utils import checks, cpu, logging
-from paddlekit.utils.atomic import PathLike
-from paddlekit.utils.names import FormatName
-from paddlekit.utils.text import one_dataset
-from paddlekit.utils.threads import prefetch
 from paddlekit.viz.pages import check_page_path
 from paddlekit.workflows.reports.checked import Checked
 from paddlekit.workflows.reports.data_page import save_data_page
@@ -120,7 +127,7 @@ def _counts(found: FolderData, task: TaskSpec) -> dict[str, Any]:
 def _measure(image: ImageSource) -> tuple[tuple[int, ...], str, Levels] | DataError:
     try:
         refuse_pages(image)
-        pixels = read_image(image, Reading(None))
+        pixels = read_image(image, DecodeOptions(None))
     except DataError as error:
         return error
     return pixels.shape, f"{pixels.shape[2]} x {pixels.dtype}", levels_of(pixels, image)

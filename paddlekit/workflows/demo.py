@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from paddlekit.core.folder import BEST_MODEL, replaceable_files
-from paddlekit.core.images import write_picture
 from paddlekit.deploy import Predictor
+from paddlekit.io.imaging.images import write_picture
+from paddlekit.runtime import builds, logging
+from paddlekit.stored.folder import BEST_MODEL, replaceable_files
 from paddlekit.tasks.spec import TaskSpec
-from paddlekit.utils import builds, logging
 from paddlekit.viz.predictions import THUMBNAIL_SIDE, grid
 from paddlekit.workflows.prediction import predict
 from paddlekit.workflows.training import train

@@ -9,11 +9,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from paddlekit.core import geo, outputs, videos
-from paddlekit.core.decoding.pages import has_pages
-from paddlekit.core.label_maps import palette_png
 from paddlekit.inference.result import Result
-from paddlekit.utils import atomic, workspaces
+from paddlekit.io import atomic, workspaces
+from paddlekit.io.imaging.label_maps import palette_png
+from paddlekit.io.imaging.pages import has_pages
+from paddlekit.io.maps import geo
+from paddlekit.io.video import videos
+from paddlekit.stored import outputs
 
 _LONGEST_STEM = 228  # bytes; with a number, a frame and the words around them, a name has 255
 _FRAME = re.compile(r"_\d{6,}$")

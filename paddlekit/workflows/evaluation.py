@@ -9,26 +9,27 @@ from pathlib import Path
 from typing import Any, get_args
 
 from paddlekit import tasks
-from paddlekit.core import outputs
-from paddlekit.core.folder import BEST_MODEL, EVAL_DETAILS
-from paddlekit.data.annotations import allowing_unlisted
-from paddlekit.data.dataset import Dataset
 from paddlekit.data.discovery.layouts import MissingFormatError
-from paddlekit.data.folder_data import Entry, FolderData
-from paddlekit.data.ignoring import Ignore, names_in, with_ignored
+from paddlekit.data.labels.annotations import allowing_unlisted
+from paddlekit.data.labels.folder_data import Entry, FolderData
+from paddlekit.data.labels.ignoring import Ignore, names_in, with_ignored
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.data.splits.origin import lacks_transforms, origin_of
 from paddlekit.errors import UsageError
 from paddlekit.inference.methods import assess
 from paddlekit.inference.protocols import HasPipeline, Model
+from paddlekit.io import atomic
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.text.encodings import one_dataset, read_json
+from paddlekit.io.text.plain import to_plain
 from paddlekit.loading import load_model
 from paddlekit.options.kinds import Devices
-from paddlekit.utils import atomic, checks, logging
-from paddlekit.utils.atomic import PathLike
-from paddlekit.utils.checks import counted
-from paddlekit.utils.names import FormatName, SplitName
-from paddlekit.utils.plain import to_plain
-from paddlekit.utils.tables import table
-from paddlekit.utils.text import one_dataset, read_json
+from paddlekit.runtime import checks, logging
+from paddlekit.runtime.checks import counted
+from paddlekit.runtime.names import FormatName, SplitName
+from paddlekit.runtime.tables import table
+from paddlekit.stored import outputs
+from paddlekit.stored.folder import BEST_MODEL, EVAL_DETAILS
 from paddlekit.viz.pages import check_page_path
 from paddlekit.workflows.reports.model_page import (
     caveats,

@@ -4,15 +4,16 @@ import contextlib
 from collections.abc import Generator
 from pathlib import Path
 
-from paddlekit.core import outputs, videos
-from paddlekit.core.live import Address, LiveSource
 from paddlekit.errors import DataError
 from paddlekit.inference.pipeline import Pipeline, Query
 from paddlekit.inference.result import Result
 from paddlekit.inference.streaming import tracked_frames
 from paddlekit.inference.tracking import Following
-from paddlekit.utils import logging
-from paddlekit.utils.signals import StopSignals
+from paddlekit.io.video import videos
+from paddlekit.io.video.live import Address, LiveSource
+from paddlekit.runtime import logging
+from paddlekit.runtime.signals import StopSignals
+from paddlekit.stored import outputs
 
 
 class StoppedError(DataError):

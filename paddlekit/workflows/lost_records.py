@@ -3,11 +3,11 @@
 import dataclasses
 
 from paddlekit import tasks
-from paddlekit.core.card import ModelCard
-from paddlekit.data.folder_data import FolderData
+from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.data.splits.memory import digests_of, packed
 from paddlekit.errors import DataError
-from paddlekit.utils import logging
+from paddlekit.runtime import logging
+from paddlekit.stored.card import ModelCard
 
 
 def with_stand_in_record(card: ModelCard, found: FolderData, split: str) -> ModelCard:

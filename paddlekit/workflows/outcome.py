@@ -9,8 +9,8 @@ from paddlekit.engine.run_folder import RunFolder
 from paddlekit.errors import TrainingError
 from paddlekit.inference.learning import Details, is_empty, is_guessing, unfound_classes
 from paddlekit.inference.methods import run_evaluation
+from paddlekit.runtime import checks, logging
 from paddlekit.tasks.probing.examples import classes_in_turn
-from paddlekit.utils import checks, logging
 from paddlekit.workflows.plans.plan import Chooser, Plan
 
 _FEWEST_STEPS = 100  # A run that the user has cut shorter only tries out the set-up.

@@ -9,10 +9,6 @@ from typing import NamedTuple, cast
 import numpy as np
 from PIL import Image
 
-from paddlekit.core import outputs, videos
-from paddlekit.core.files import find_files, in_numeric_order
-from paddlekit.core.images import ImageSource, SeveralPagesError, find_images, first_path, own_copy
-from paddlekit.core.live import RECONNECT_SECONDS, LiveSource, address_in
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.pipeline import Pipeline, Query, Tile
 from paddlekit.inference.postprocessor import Threshold
@@ -26,9 +22,20 @@ from paddlekit.inference.streaming import (
     tracked_frames,
 )
 from paddlekit.inference.tracking import Following, TrackingError
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.files import find_files, in_numeric_order
+from paddlekit.io.imaging.images import (
+    ImageSource,
+    SeveralPagesError,
+    find_images,
+    first_path,
+    own_copy,
+)
+from paddlekit.io.video import videos
+from paddlekit.io.video.live import RECONNECT_SECONDS, LiveSource, address_in
 from paddlekit.preprocessing.scaling import ScaleError
-from paddlekit.utils import checks, logging
-from paddlekit.utils.atomic import PathLike
+from paddlekit.runtime import checks, logging
+from paddlekit.stored import outputs
 from paddlekit.workflows.evaluation import as_model
 
 Source = ImageSource | int | Iterable["Source"]

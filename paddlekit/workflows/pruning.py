@@ -6,13 +6,13 @@ from pathlib import Path
 
 from typing_extensions import Unpack
 
-from paddlekit.core.folder import BEST_MODEL
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.data.splits.remembered import held_out_record, split_seed
 from paddlekit.engine.group import Group
 from paddlekit.errors import UsageError
 from paddlekit.inference.methods import given, run_evaluation
 from paddlekit.inference.protocols import Model
+from paddlekit.io.atomic import PathLike
 from paddlekit.loading import load_model
 from paddlekit.models.base import BaseAPI
 from paddlekit.options.keywords import Settings
@@ -21,11 +21,11 @@ from paddlekit.parallel.devices import training_devices
 from paddlekit.preprocessing.base import Chain
 from paddlekit.pruning.ranking import check_reachable
 from paddlekit.pruning.routes import prune_to_share
+from paddlekit.runtime import checks, logging
+from paddlekit.stored.folder import BEST_MODEL
 from paddlekit.tasks.det.transforms import steps as det_steps
 from paddlekit.tasks.recipe import Recipe
 from paddlekit.tasks.zoo import task_of
-from paddlekit.utils import checks, logging
-from paddlekit.utils.atomic import PathLike
 from paddlekit.workflows.evaluation import read_for
 from paddlekit.workflows.plans.plan import Choice, Chooser, Plan, Request
 from paddlekit.workflows.plans.planning import (

@@ -9,10 +9,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from paddlekit.core import outputs, videos
-from paddlekit.core.folder import open_model_folder
-from paddlekit.core.images import SeveralPagesError
-from paddlekit.core.live import RECONNECT_SECONDS, Address, address_in, public_name
 from paddlekit.deploy.backends import open_pipeline
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.methods import places_for
@@ -21,11 +17,17 @@ from paddlekit.inference.result import Result
 from paddlekit.inference.runners import RunnerOptions
 from paddlekit.inference.streaming import batches_of, page_results, results_or_errors
 from paddlekit.inference.tracking import Following, TrackingError
+from paddlekit.io import atomic, workspaces
+from paddlekit.io.imaging.images import SeveralPagesError
+from paddlekit.io.video import videos
+from paddlekit.io.video.live import RECONNECT_SECONDS, Address, address_in, public_name
 from paddlekit.loading import located
 from paddlekit.options.kinds import Devices
 from paddlekit.parallel.supervisor import run_ranks
 from paddlekit.parallel.worker import Rank
-from paddlekit.utils import atomic, checks, logging, workspaces
+from paddlekit.runtime import checks, logging
+from paddlekit.stored import outputs
+from paddlekit.stored.folder import open_model_folder
 from paddlekit.workflows import drawings
 from paddlekit.workflows.filming import StoppedError, drawn_results
 from paddlekit.workflows.prediction import expanded, media_in

@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from paddlekit.core import features, geo, outputs, sheets
 from paddlekit.inference.result import Result
-from paddlekit.utils import atomic
+from paddlekit.io import atomic
+from paddlekit.io.maps import features, geo
+from paddlekit.stored import outputs, sheets
 
 _TIME = "seconds"
 

@@ -5,15 +5,15 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from paddlekit import tasks
-from paddlekit.core.card import ModelCard
-from paddlekit.data.dataset import Dataset
-from paddlekit.data.folder_data import Entry, FolderData, LabelKind
+from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.data.splits.drafts import only_drafts_error, with_drafts_marked
 from paddlekit.data.splits.origin import Origin
 from paddlekit.data.splits.remembered import split_seed, with_models_split
 from paddlekit.data.splits.trained import trained_among
 from paddlekit.errors import DataError
-from paddlekit.utils import logging
+from paddlekit.runtime import logging
+from paddlekit.stored.card import ModelCard
 from paddlekit.workflows.lost_records import with_stand_in_record
 from paddlekit.workflows.reports.model_page import left_out_lines
 

@@ -7,16 +7,17 @@ from pathlib import Path
 from typing import Any, cast
 
 from paddlekit import tasks
-from paddlekit.core.folder import BEST_MODEL
-from paddlekit.core.images import find_images
 from paddlekit.deploy import Predictor
 from paddlekit.errors import MissingDependencyError, ModelError, TrainingError
+from paddlekit.io import workspaces
+from paddlekit.io.imaging.images import find_images
 from paddlekit.loading import load_model
 from paddlekit.nn.programs import device_of
+from paddlekit.runtime import builds, logging, stack
+from paddlekit.stored.folder import BEST_MODEL
 from paddlekit.tasks import TaskName
 from paddlekit.tasks.cls import spec as classification
 from paddlekit.tasks.spec import TaskSpec
-from paddlekit.utils import builds, logging, stack, workspaces
 from paddlekit.workflows.evaluation import evaluate
 from paddlekit.workflows.training import train
 

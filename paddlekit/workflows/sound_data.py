@@ -5,17 +5,17 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from paddlekit.core import geo
-from paddlekit.core.images import ImageSource, Reading, check_image, first_path
 from paddlekit.data import problems
-from paddlekit.data.folder_data import Entry, FolderData
+from paddlekit.data.labels.folder_data import Entry, FolderData
 from paddlekit.errors import DataError
 from paddlekit.inference.pipeline import Pipeline, Query
 from paddlekit.inference.result import Result
 from paddlekit.inference.streaming import batches_of, results_or_errors
+from paddlekit.io.imaging.images import DecodeOptions, ImageSource, check_image, first_path
+from paddlekit.io.maps import geo
+from paddlekit.runtime import cpu, logging
+from paddlekit.runtime.threads import prefetch
 from paddlekit.tasks.spec import TaskSpec
-from paddlekit.utils import cpu, logging
-from paddlekit.utils.threads import prefetch
 from paddlekit.workflows.reports.problem_groups import grouped
 
 Skipped = list[dict[str, str]]  # each with its `file` and `reason`
@@ -37,7 +37,7 @@ def skipping_bad_files(root: Path) -> Iterator[Skipped]:
     skipped += [{"file": problem.file, "reason": problem.message} for problem in errors]
 
 
-def with_sound_entries(found: FolderData, task: TaskSpec, reading: Reading) -> FolderData:
+def with_sound_entries(found: FolderData, task: TaskSpec, reading: DecodeOptions) -> FolderData:
     """Without those whose image or labels can't be used. Call it within `skipping_bad_files`."""
 
     def fault_of(image: ImageSource) -> DataError | None:

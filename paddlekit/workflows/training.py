@@ -6,7 +6,7 @@ from typing import cast
 
 from typing_extensions import Unpack
 
-from paddlekit.data.ignoring import Ignore
+from paddlekit.data.labels.ignoring import Ignore
 from paddlekit.engine.checkpoint import Checkpoint
 from paddlekit.engine.group import Group
 from paddlekit.engine.run_folder import METRICS_FILE, REPORT_FILE, RunFolder
@@ -14,14 +14,15 @@ from paddlekit.errors import PaddlekitError, UsageError
 from paddlekit.inference.methods import assess
 from paddlekit.inference.protocols import Model
 from paddlekit.inference.stored_details import load_details
+from paddlekit.io import atomic
+from paddlekit.io.atomic import PathLike
 from paddlekit.options.keywords import Settings
 from paddlekit.options.kinds import Devices
+from paddlekit.runtime import clock, logging
+from paddlekit.runtime.checks import counted
+from paddlekit.runtime.names import FormatName
 from paddlekit.tasks import TaskName
 from paddlekit.tasks.augmentation import Augment
-from paddlekit.utils import atomic, clock, logging
-from paddlekit.utils.atomic import PathLike
-from paddlekit.utils.checks import counted
-from paddlekit.utils.names import FormatName
 from paddlekit.workflows.outcome import judge
 from paddlekit.workflows.plans.plan import Chooser, ModelChoice, Plan, Request
 from paddlekit.workflows.plans.planning import make_plan

@@ -8,7 +8,7 @@ import pytest
 from support import TESTS, run_script, script_environment, snapshot
 
 from paddlekit.cli import main
-from paddlekit.utils.tables import table
+from paddlekit.runtime.tables import table
 
 
 @pytest.fixture

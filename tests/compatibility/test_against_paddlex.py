@@ -17,8 +17,8 @@ from support import TESTS, fit, shape_set
 
 import paddlekit as pdx
 from paddlekit.cli import main
-from paddlekit.core.sample import Sample
 from paddlekit.errors import ModelError, UsageError
+from paddlekit.structures.sample import Sample
 from paddlekit.tasks.ins.paddlex_exports import _pasted
 
 

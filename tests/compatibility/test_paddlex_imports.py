@@ -66,11 +66,16 @@ from paddlekit.cv.transforms.det_transforms import Compose
 from paddlekit.cv.models.utils.seg_eval import ConfusionMatrix
 import paddlekit as pdx
 import paddlekit.cv.datasets.voc
-from paddlekit.datasets import voc
+from paddlekit.cv.datasets import voc
 print(pdx.cv.datasets.CocoDetection.__name__, pdx.cv.models.utils.seg_eval.ConfusionMatrix.__name__)
-print(voc.voc_xml.__name__, "paddle" in sys.modules)
+print(voc.VOCDetection.__name__, "paddle" in sys.modules)
 """
-    assert run_script(script).split() == ["CocoDetection", "ConfusionMatrix", "voc_xml", "False"]
+    assert run_script(script).split() == [
+        "CocoDetection",
+        "ConfusionMatrix",
+        "VOCDetection",
+        "False",
+    ]
 
 
 def test_class_colours_are_pascal_vocs():

@@ -12,9 +12,9 @@ from sklearn import metrics
 from support import TESTS, Tiny, distance, fit, shape_set
 
 import paddlekit as pdx
-from paddlekit.core.images import read_image
-from paddlekit.core.label_maps import read_mask_file
 from paddlekit.errors import ModelError, UsageError
+from paddlekit.io.imaging.images import read_image
+from paddlekit.io.imaging.label_maps import read_mask_file
 from paddlekit.weights.pretrained import Weights
 
 SSLD = "MobileNetV3_large_x1_0_ssld"

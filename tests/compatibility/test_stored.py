@@ -8,7 +8,7 @@ import pytest
 from support import TESTS, Tiny, fit, weights
 
 import paddlekit as pdx
-from paddlekit.core.card import ModelCard
+from paddlekit.stored.card import ModelCard
 
 STORED = TESTS / "stored/format-1"
 EXPECTED = json.loads((STORED / "expected.json").read_text("utf-8"))

@@ -9,11 +9,11 @@ import pytest
 from data_support import photo, write
 
 from paddlekit.data.discovery.layouts import read_folder
+from paddlekit.data.files.survey import Survey
 from paddlekit.data.formats.box_tables import (
     find_box_tables,
     repeats_class_folders,
 )
-from paddlekit.data.survey import Survey
 from paddlekit.errors import DataError
 
 BOLT, NUT = (60, 40, 90, 70), (2, 4, 30, 20)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from data_support import boxes, photo, write
 
-from paddlekit.data.annotations import box_outline
+from paddlekit.data.labels.annotations import box_outline
 from paddlekit.errors import DataError
 
 TRUE = [(10 + 4 * n, 8 + 3 * n, 40 + 5 * n, 30 + 4 * n) for n in range(12)]

@@ -14,12 +14,12 @@ from data_support import EXPECTED, FILES, boxes, copied, masks, one_image, photo
 from PIL import Image
 
 import paddlekit as pdx
-from paddlekit.core.images import Reading, read_image, size_and_orientation
-from paddlekit.core.rle import Runs
 from paddlekit.data.discovery.layouts import read_folder
-from paddlekit.data.folder_data import LabelKind
+from paddlekit.data.labels.folder_data import LabelKind
 from paddlekit.errors import DataError
-from paddlekit.utils.text import one_dataset
+from paddlekit.io.imaging.images import DecodeOptions, read_image, size_and_orientation
+from paddlekit.io.text.encodings import one_dataset
+from paddlekit.structures.rle import RLE
 
 
 @pytest.fixture
@@ -307,9 +307,7 @@ def test_labelme_flags_embedded_images_and_all_shapes(real, capsys):
     names = [item.name for item in annotation.objects]
     assert names == ["rectangle", "circle", "rectangle", "polygon", "octagon"]
     x1, y1, x2, y2 = annotation.objects[-1].box
-    assert (
-        0.7 < Runs.of_coco(annotation.objects[-1].segmentation).area / (x2 - x1) / (y2 - y1) < 0.9
-    )
+    assert 0.7 < RLE.of_coco(annotation.objects[-1].segmentation).area / (x2 - x1) / (y2 - y1) < 0.9
     assert "'linestrip', which has no area" in capsys.readouterr().err
 
 
@@ -402,4 +400,4 @@ def test_exif_samples_and_pngsuite(real):
     pictures = list((real / "pngsuite").glob("*.png"))
     assert len(pictures) == 161
     for path in pictures:
-        assert read_image(path, Reading(3)).shape == (*size_and_orientation(path)[0][::-1], 3)
+        assert read_image(path, DecodeOptions(3)).shape == (*size_and_orientation(path)[0][::-1], 3)

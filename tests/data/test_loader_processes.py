@@ -7,14 +7,14 @@ import pytest
 from support import Smooth
 
 import paddlekit as pdx
-from paddlekit.core.images import write_image
-from paddlekit.core.sample import Batch, stack_images
-from paddlekit.data import loader as loading
 from paddlekit.data.generated import generate_shapes
-from paddlekit.data.loader_processes import LoaderProcesses
+from paddlekit.data.loading import loader as loading
+from paddlekit.data.loading.loader_processes import LoaderProcesses
 from paddlekit.errors import DataError
+from paddlekit.io.imaging.images import write_image
 from paddlekit.preprocessing.small_copies import SmallCopies
-from paddlekit.utils import cpu
+from paddlekit.runtime import cpu
+from paddlekit.structures.sample import Batch, stack_images
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,8 @@ import pytest
 from data_support import boxes, masks, photo, write
 
 from paddlekit.data.discovery.layouts import read_folder
+from paddlekit.data.files.survey import Survey
 from paddlekit.data.formats import dota
-from paddlekit.data.survey import Survey
 from paddlekit.errors import DataError
 
 

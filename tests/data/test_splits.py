@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 from data_support import checked, photo
 
-from paddlekit.core.card import ModelCard
-from paddlekit.data.class_ids import in_earlier_order
 from paddlekit.data.discovery.layouts import read_folder
-from paddlekit.data.folder_data import FolderData, LabelKind
+from paddlekit.data.labels.class_ids import in_earlier_order
+from paddlekit.data.labels.folder_data import FolderData, LabelKind
 from paddlekit.data.splits import copies, memory
 from paddlekit.data.splits.remembered import held_out_record, refuse_lost_split, with_models_split
 from paddlekit.errors import DataError, ModelError
+from paddlekit.stored.card import ModelCard
 
 UUID = "0a1b2c3d-0000-4000-8000-00000000000f"
 COPIES = [

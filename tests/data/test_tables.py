@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from data_support import photo, write
 
-from paddlekit.data.survey import Survey
-from paddlekit.data.tables import read_table
+from paddlekit.data.files.survey import Survey
+from paddlekit.data.tabular.tables import read_table
 
 
 def read(text):

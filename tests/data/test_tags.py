@@ -8,7 +8,7 @@ from data_support import photo, write
 
 import paddlekit as pdx
 from paddlekit.data.discovery.layouts import read_folder
-from paddlekit.data.folder_data import LabelKind
+from paddlekit.data.labels.folder_data import LabelKind
 from paddlekit.errors import DataError
 
 TAGS = {"a": ["cat", "dog"], "b": ["dog"], "c": [], "d": ["bird", "cat"]}

@@ -7,9 +7,9 @@ import pytest
 from data_support import boxes, photo, write
 
 from paddlekit.data.discovery.layouts import read_folder
+from paddlekit.data.files.survey import Survey
 from paddlekit.data.formats import yolo
 from paddlekit.data.formats.yolo_rows import Row, keep_shapes
-from paddlekit.data.survey import Survey
 from paddlekit.errors import DataError
 
 BOX, CORNERS = "0.5 0.5 0.4 0.5", ("bolt", 30, 20, 70, 60)

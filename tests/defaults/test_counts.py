@@ -24,17 +24,17 @@ from counts_support import (
 from det_support import fit_detector, small
 
 import paddlekit as pdx
-from paddlekit.core import boxes as box_ops
-from paddlekit.core.sample import Instances
 from paddlekit.errors import ModelError
 from paddlekit.export.end_to_end import finished_card
 from paddlekit.inference.scales import training_record
+from paddlekit.structures import boxes as box_ops
+from paddlekit.structures.sample import Instances
 from paddlekit.tasks.det import nms
 from paddlekit.tasks.det.coco_metrics import coco_scores
 from paddlekit.tasks.det.counting import crowds
 from paddlekit.tasks.det.counting.classes import overlapping_classes
 from paddlekit.tasks.det.matching import scenes_of
-from paddlekit.tasks.det.postprocess import Detection, FinishedBoxes, QueryDetection
+from paddlekit.tasks.det.postprocess import Detection, EndToEndBoxes, QueryDetection
 from paddlekit.tasks.det.resampling import ResampledPrecision
 from paddlekit.tasks.ins.dynamic_masks import DynamicMasks
 from paddlekit.tasks.ins.postprocess import MaskedRegions
@@ -111,8 +111,8 @@ def test_a_stored_one_file_export_with_its_limit_inside_looks_again():
 
     plain = postprocessor(Detection, SIDE, export={"format": "onnx", "file": "model.onnx"})
     card = finished_card(plain.card, plain)
-    assert FinishedBoxes(card).capacity is None
-    stored = FinishedBoxes(replace(card, export={**plain.card.export, "end_to_end": True}))
+    assert EndToEndBoxes(card).capacity is None
+    stored = EndToEndBoxes(replace(card, export={**plain.card.export, "end_to_end": True}))
     assert sorted_rows(Model(stored, graph)(CROWD).boxes) == sorted_rows(BOXES)
 
 

@@ -10,7 +10,7 @@ from data_support import boxes, write
 from discovery_support import build, photos, read, rows
 
 import paddlekit as pdx
-from paddlekit.data.folder_data import LabelKind
+from paddlekit.data.labels.folder_data import LabelKind
 from paddlekit.errors import DataError
 
 FARMS = photos("north_farm/a{}.jpg", "river_farm/b{}.jpg")

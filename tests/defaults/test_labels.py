@@ -16,10 +16,10 @@ from discovery_support import build, photos, read, rows
 from PIL import Image
 
 import paddlekit as pdx
-from paddlekit.data.folder_data import LabelKind
-from paddlekit.data.ignoring import with_ignored
+from paddlekit.data.labels.folder_data import LabelKind
+from paddlekit.data.labels.ignoring import with_ignored
 from paddlekit.errors import DataError
-from paddlekit.utils.text import one_dataset
+from paddlekit.io.text.encodings import one_dataset
 
 BOX = "0 .5 .5 .4 .5"
 

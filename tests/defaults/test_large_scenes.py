@@ -16,9 +16,9 @@ from counts_support import (
 )
 
 import paddlekit as pdx
-from paddlekit.core import boxes as box_ops
 from paddlekit.datasets.generated import draw_scene, generate_scenes
 from paddlekit.inference import scales
+from paddlekit.structures import boxes as box_ops
 from paddlekit.tasks.det.postprocess import Detection
 from paddlekit.tasks.ins.postprocess import MaskedRegions
 from paddlekit.tasks.obb.postprocess import RotatedDetection

@@ -10,10 +10,10 @@ import pytest
 from support import Recorder, Smooth, StopAt, distance, paddle
 
 import paddlekit as pdx
-from paddlekit.core.sample import Instances, Sample
 from paddlekit.engine.group import Group
 from paddlekit.errors import TrainingError
 from paddlekit.inference import learning
+from paddlekit.structures.sample import Instances, Sample
 from paddlekit.tasks.cls.metrics import ClassificationMetric
 from paddlekit.tasks.det import trial
 from paddlekit.tasks.multilabel.metrics import score_tags

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import paddlekit as pdx
-from paddlekit.core.images import write_image
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.splits import neighbours
 from paddlekit.data.splits.fingerprints import copies_among
 from paddlekit.data.splits.look_alikes import look_alikes
+from paddlekit.io.imaging.images import write_image
 
 
 def landscape(rng, side=160):

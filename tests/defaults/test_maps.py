@@ -19,15 +19,15 @@ from support import run_script
 
 import paddlekit as pdx
 from paddlekit import tasks
-from paddlekit.core import features, geo
-from paddlekit.core.card import ModelCard
-from paddlekit.core.images import Reading, read_image
-from paddlekit.core.masks import Mask, mask_array
-from paddlekit.core.rle import Patch
-from paddlekit.core.sample import Instances
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.pipeline import Pipeline
+from paddlekit.io.imaging.images import DecodeOptions, read_image
+from paddlekit.io.maps import features, geo
+from paddlekit.stored.card import ModelCard
+from paddlekit.structures.masks import Mask, mask_array
+from paddlekit.structures.rle import Patch
+from paddlekit.structures.sample import Instances
 from paddlekit.tasks.det.nms import Suppression
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
@@ -183,7 +183,7 @@ def test_scores_count_neither_labels_nor_boxes_in_nodata():
 
 
 def test_windows_hide_what_lies_under_a_mask_too():
-    with geo.windows_of(half_empty("sidecar", scene()), Reading(3)) as windows:
+    with geo.windows_of(half_empty("sidecar", scene()), DecodeOptions(3)) as windows:
         assert (windows[0:96, 30:96] == read_image("a.tif")[:, 30:]).all()
         assert windows.shrunk(48)[:, :24].all() and not windows.shrunk(48)[:, 24:].any()
 
@@ -300,7 +300,7 @@ def test_no_file_makes_gdal_open_another():
     Path("a.tif.ovr").write_text(virtual_raster("other.tif"))
     with rasterio.open("a.tif") as unguarded:
         assert (unguarded.read(out_shape=(1, 48, 48)) == 7).all()
-    with geo.windows_of("a.tif", Reading(1)) as windows:
+    with geo.windows_of("a.tif", DecodeOptions(1)) as windows:
         assert windows.shrunk(48).min() == 60
     Path("a.tif.msk").write_text(virtual_raster("other.tif"))
     with pytest.raises(DataError, match=r"a\.tif\.msk must be a TIFF"):
@@ -324,7 +324,7 @@ def test_ordinary_photos_never_reach_gdal(monkeypatch):
 
 _WITH_LITTLE_ROOM = """
 import json, resource, signal, numpy as np
-from paddlekit.core import geo
+from paddlekit.io.maps import geo
 from paddlekit.tasks.seg.result import MapResult
 noise = np.random.default_rng(0).integers(0, 200, (200, 200, 3), np.uint8)
 names = np.array(list(map(str, range(200))), object)

@@ -16,14 +16,14 @@ from support import Tiny, fit
 
 import paddlekit as pdx
 from paddlekit.cli import main
-from paddlekit.core import geo
-from paddlekit.core.card import ModelCard
-from paddlekit.core.decoding.pages import read_pages
-from paddlekit.core.images import Reading, read_image, write_image
-from paddlekit.core.pixels import EIGHT_BITS, Pixels
 from paddlekit.deploy.server import create_app
 from paddlekit.errors import DataError
 from paddlekit.inference.pipeline import Pipeline
+from paddlekit.io.imaging.images import DecodeOptions, read_image, write_image
+from paddlekit.io.imaging.pages import read_pages
+from paddlekit.io.maps import geo
+from paddlekit.stored.card import ModelCard
+from paddlekit.stored.pixels import EIGHT_BITS, Pixels
 from paddlekit.tasks.seg.postprocess import Segmentation
 
 GREY = {"photometric": "minisblack"}
@@ -293,7 +293,7 @@ def test_frames_that_store_only_what_changed_are_whole():
     frames[1][5:9, 5:9] = 200, 0, 0, 255
     first, second = map(Image.fromarray, frames)
     first.save("a.gif", save_all=True, append_images=[second], disposal=1)
-    last = list(read_pages("a.gif", Reading()))[-1]
+    last = list(read_pages("a.gif", DecodeOptions()))[-1]
     assert last[0, 0].tolist() == [9, 9, 9] and last[6, 6].tolist() == [0, 0, 200]
 
 

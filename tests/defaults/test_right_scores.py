@@ -12,15 +12,15 @@ from labelling_support import Colours
 from support import Smooth
 
 import paddlekit as pdx
-from paddlekit.core.card import ModelCard
-from paddlekit.core.images import write_image
-from paddlekit.core.label_maps import write_label_map
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.splits.choosing import with_sound_splits, with_val
 from paddlekit.data.splits.memory import digests_of, packed, unpacked
 from paddlekit.data.splits.trained import trained_among
 from paddlekit.errors import DataError, ModelError, UsageError
 from paddlekit.inference.methods import run_evaluation
+from paddlekit.io.imaging.images import write_image
+from paddlekit.io.imaging.label_maps import write_label_map
+from paddlekit.stored.card import ModelCard
 from paddlekit.tasks.seg.methods import Segments
 
 QUICK = {"epochs": 1, "image_size": 32, "batch_size": 8, "use_vdl": False}

@@ -13,9 +13,9 @@ from PIL import Image, ImageOps
 from support import Tiny
 
 import paddlekit as pdx
-from paddlekit.core import geo
-from paddlekit.core.images import Reading, read_image
-from paddlekit.core.label_maps import read_mask_file
+from paddlekit.io.imaging.images import DecodeOptions, read_image
+from paddlekit.io.imaging.label_maps import read_mask_file
+from paddlekit.io.maps import geo
 from paddlekit.viz.predictions import displayable
 
 
@@ -137,7 +137,7 @@ def test_a_transparent_image_is_turned_upright(form):
     exif[0x0112] = 6
     data = encoded(cut_out(), form, exif=exif, lossless=True)
     assert_alike(read_image(data), shown(ImageOps.exif_transpose(Image.open(io.BytesIO(data)))))
-    assert_alike(read_image(data, Reading(upright=False)), shown(cut_out()))
+    assert_alike(read_image(data, DecodeOptions(upright=False)), shown(cut_out()))
 
 
 def test_what_is_no_transparency_stays_as_it_is():
@@ -145,7 +145,7 @@ def test_what_is_no_transparency_stays_as_it_is():
     assert (read_image(encoded(image, "PNG"), 4) == bgra(image)).all()
     assert (read_image(tiff(image), 4) == image).all()
     infrared = np.random.default_rng(0).integers(0, 256, image.shape, np.uint8)
-    assert (read_image(tiff(infrared), Reading(None)) == infrared).all()
+    assert (read_image(tiff(infrared), DecodeOptions(None)) == infrared).all()
     assert (read_image(infrared) == infrared[..., :3]).all()
     screen_grab = infrared * np.uint8([1, 1, 1, 0])
     assert (read_image(screen_grab) == infrared[..., :3]).all()
@@ -159,7 +159,7 @@ def test_a_map_is_zero_where_its_alpha_says_that_it_has_no_data():
     form = {"dtype": "uint8", "photometric": "RGB", "alpha": "YES", **place}
     with rasterio.open("a.tif", "w", "GTiff", 60, 48, 4, **form) as file:
         file.write(image.transpose(2, 0, 1))
-    with geo.windows_of("a.tif", Reading()) as windows:
+    with geo.windows_of("a.tif", DecodeOptions()) as windows:
         for found in (read_image("a.tif"), windows[:, :]):
             assert_alike(found, shown(image, "black"))
 
@@ -169,7 +169,7 @@ def test_all_windows_of_a_large_image_have_one_background(form):
     image = cut_out()
     image[:, :22, :3] = 255
     Path("a.tif").write_bytes(FORMS[form](image))
-    with geo.windows_of("a.tif", Reading()) as windows:
+    with geo.windows_of("a.tif", DecodeOptions()) as windows:
         parts = [windows[:, :5], windows[:, 5:22], windows[:, 22:]]
     assert_alike(np.hstack(parts), shown(image))
 

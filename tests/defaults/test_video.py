@@ -20,11 +20,11 @@ from video_support import Blobs, discs, film, install_blobs
 
 import paddlekit as pdx
 from paddlekit.cli import main
-from paddlekit.core import videos
-from paddlekit.core.files import in_numeric_order
 from paddlekit.errors import DataError
+from paddlekit.io.files import in_numeric_order
+from paddlekit.io.video import videos
+from paddlekit.runtime import stack
 from paddlekit.tasks.det.result import ObjectResult
-from paddlekit.utils import stack
 
 GLIDE = [discs([(14 + 1.5 * n, 32)]) for n in range(45)]
 SLOWING = [n / 30 for n in range(30)] + [1 + n / 5 for n in range(15)]

@@ -15,8 +15,8 @@ from support import TESTS, Tiny, fit
 
 import paddlekit as pdx
 from paddlekit.cli import main
-from paddlekit.core.videos import Video, writing_video
 from paddlekit.errors import UsageError
+from paddlekit.io.video.videos import Video, writing_video
 
 DEPLOY = TESTS.parent / "deploy"
 

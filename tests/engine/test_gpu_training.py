@@ -16,7 +16,7 @@ from paddlekit.datasets.generated import generate_shapes
 from paddlekit.engine import compiling, preflight
 from paddlekit.errors import PaddlekitError, TrainingError
 from paddlekit.models.base import BaseAPI
-from paddlekit.utils import stack
+from paddlekit.runtime import stack
 
 REFUSAL = "ResourceExhaustedError: Out of memory error on GPU 0. Cannot allocate 1.5GB memory"
 

@@ -12,9 +12,9 @@ from support import Tiny, distance, fit, snapshot
 
 import paddlekit as pdx
 from paddlekit.cli import main
-from paddlekit.core.videos import writing_video
 from paddlekit.errors import ModelError, TrainingError
-from paddlekit.utils import atomic
+from paddlekit.io import atomic
+from paddlekit.io.video.videos import writing_video
 
 
 @pytest.fixture

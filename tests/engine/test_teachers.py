@@ -16,13 +16,13 @@ import paddlekit as pdx
 from paddlekit import tasks
 from paddlekit.cli import main
 from paddlekit.cls import transforms as cls_steps
-from paddlekit.core import boxes as box_ops
 from paddlekit.data.generated import generate_shapes
-from paddlekit.data.rasterize import PaintedMask
+from paddlekit.data.labels.rasterize import PaintedMask
 from paddlekit.data.splits.memory import digest_of, unpacked
 from paddlekit.engine.teaching.teacher import Conversion, Teacher
 from paddlekit.errors import DataError, UsageError
 from paddlekit.seg import transforms as seg_steps
+from paddlekit.structures import boxes as box_ops
 from paddlekit.tasks.det.postprocess import Detection
 
 

@@ -38,7 +38,7 @@ class Clock:
 @pytest.fixture(autouse=True)
 def _own_clock(monkeypatch):
     Machine.now = 0.0
-    for module in ("utils.clock", "engine.timing.speed", "engine.timing.timetable"):
+    for module in ("runtime.clock", "engine.timing.speed", "engine.timing.timetable"):
         monkeypatch.setattr(f"paddlekit.{module}.time", Clock)
     monkeypatch.setattr("paddlekit.engine.logs.console.time", Clock)
 
@@ -164,7 +164,7 @@ def test_epochs_given_on_resuming_replace_the_limit(shapes, caplog):
 
 @pytest.mark.ranks
 def test_ranks_agree_on_when_to_end(shapes, monkeypatch, capsys):
-    for module in ("utils.clock", "engine.timing.speed", "engine.timing.timetable"):
+    for module in ("runtime.clock", "engine.timing.speed", "engine.timing.timetable"):
         monkeypatch.setattr(f"paddlekit.{module}.time", time)
     arguments = "--model MobileNetV3_small --pretrain-weights none --image-size 32 --devices 2"
     assert main(["train", str(shapes), *arguments.split(), "--time-limit", "1"]) == 0

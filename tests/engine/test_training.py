@@ -10,9 +10,9 @@ from support import Recorder, Smooth, Tiny, distance, fit, nn, paddle, shape_set
 from visualdl import LogReader
 
 import paddlekit as pdx
-from paddlekit.core.images import read_image
 from paddlekit.engine.early_stopping import EarlyStopping
 from paddlekit.errors import DataError, TrainingError, UsageError
+from paddlekit.io.imaging.images import read_image
 
 
 def started(kind=Tiny):

@@ -12,13 +12,13 @@ from det_support import lively
 
 import paddlekit as pdx
 from paddlekit.cli import main
-from paddlekit.core.card import ModelCard
-from paddlekit.core.sample import Sample
 from paddlekit.errors import ExportError, ModelError, UsageError
 from paddlekit.export import end_to_end
 from paddlekit.inference.probes import texture
 from paddlekit.preprocessing import shared
 from paddlekit.preprocessing.graph_picture import GraphPicture
+from paddlekit.stored.card import ModelCard
+from paddlekit.structures.sample import Sample
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.det.postprocess import Detection
 from paddlekit.tasks.ins.dynamic_masks import DynamicMasks

@@ -10,11 +10,12 @@ import shapely
 from rasterio.transform import Affine
 
 import paddlekit as pdx
-from paddlekit.core import geo, outputs
-from paddlekit.core.card import ModelCard
-from paddlekit.core.images import Reading, read_image
-from paddlekit.data.bands import measure_bands
+from paddlekit.data.loading.bands import measure_bands
 from paddlekit.inference.pipeline import Pipeline
+from paddlekit.io.imaging.images import DecodeOptions, read_image
+from paddlekit.io.maps import geo
+from paddlekit.stored import outputs
+from paddlekit.stored.card import ModelCard
 from paddlekit.tasks.seg.postprocess import Segmentation
 from paddlekit.workflows import drawings
 from paddlekit.workflows.saved_results import write_geojson
@@ -68,7 +69,7 @@ def test_label_map_and_polygons_lie_on_the_source(kind, by_windows, monkeypatch)
             *([valid] if kind == "mask" else []),
             **({} if kind == "mask" else {"nodata": nodata}),
         )
-    with geo.windows_of("a.tif", Reading(bands)) as windows:
+    with geo.windows_of("a.tif", DecodeOptions(bands)) as windows:
         assert (windows[5:50, 90:200] == read_image("a.tif", bands)[5:50, 90:]).all()
     if by_windows:
         monkeypatch.setattr(geo, "LARGEST_WHOLE", 1000)

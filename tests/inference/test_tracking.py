@@ -17,10 +17,10 @@ from video_support import Blobs, install_blobs
 
 import paddlekit as pdx
 from paddlekit.cli import main
-from paddlekit.core import live, videos
-from paddlekit.core.sample import Instances
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.tracking import Tracker, checked_line
+from paddlekit.io.video import live, videos
+from paddlekit.structures.sample import Instances
 from paddlekit.tasks.det.result import ObjectResult
 
 LINE, FRAMES = (100, 120, 100, 0), 170

@@ -21,8 +21,8 @@ from support import Tiny, run_script, start_script
 import paddlekit as pdx
 from paddlekit.cli import main
 from paddlekit.errors import DataError, DiskFullError
+from paddlekit.io.text.encodings import one_dataset
 from paddlekit.tasks import published
-from paddlekit.utils.text import one_dataset
 from paddlekit.weights.pretrained import Weights
 
 THIS_PACKAGE = {"PYTHONPATH": str(Path(pdx.__file__).parents[1])}
@@ -75,7 +75,7 @@ def test_a_new_archive_replaces_its_older_copy():
 
 @pytest.mark.skipif(os.name == "nt", reason="without locks, a copy is spared for a day")
 def test_copies_go_when_stale_or_over_the_bound_but_not_in_use(monkeypatch):
-    from paddlekit.utils.storage import caches
+    from paddlekit.io.storage import caches
 
     old, orphan, oldest, busy, recent = (copy_of(packed(name)) for name in "abcde")
     for copy, days in ((old, 40), (orphan, 0), (oldest, 3), (busy, 50), (recent, 1)):
@@ -90,7 +90,7 @@ def test_copies_go_when_stale_or_over_the_bound_but_not_in_use(monkeypatch):
 
 
 def test_stale_embedded_images_go():
-    from paddlekit.utils.storage import caches
+    from paddlekit.io.storage import caches
 
     for name, days in (("stale", 40), ("fresh", 2)):
         (folder := Path("cache/images", name)).mkdir(parents=True)

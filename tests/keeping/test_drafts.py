@@ -14,9 +14,9 @@ from support import snapshot
 
 import paddlekit as pdx
 from paddlekit import tasks
-from paddlekit.core.images import read_image
 from paddlekit.data.splits.drafts import with_drafts_marked
-from paddlekit.utils import atomic
+from paddlekit.io import atomic
+from paddlekit.io.imaging.images import read_image
 
 SECRET = "Ada Marked"
 XMP = f"<x:xmpmeta xmlns:x='adobe:ns:meta/'>{SECRET}</x:xmpmeta>".encode()

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from paddlekit.core import videos
 from paddlekit.data.formats.yolo_settings import name_same_classes
-from paddlekit.utils.archives import _encoding_of_names
+from paddlekit.io.archives import _encoding_of_names
+from paddlekit.io.video import videos
 from paddlekit.workflows.labelling.metadata import without_metadata
 
 

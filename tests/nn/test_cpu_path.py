@@ -5,8 +5,6 @@ import pytest
 from support import nn, paddle, run_script
 
 import paddlekit as pdx
-from paddlekit.core import boxes
-from paddlekit.core.sample import Instances, Sample
 from paddlekit.engine.freezing import adjusted
 from paddlekit.models.backbones.resnet import ResidualBlock
 from paddlekit.nn import layers
@@ -14,8 +12,10 @@ from paddlekit.nn.backbone import Backbone
 from paddlekit.nn.cpu import fusing, onednn, winograd
 from paddlekit.nn.layers import Conv2D, ConvNorm
 from paddlekit.preprocessing import geometry
+from paddlekit.runtime import cpu
+from paddlekit.structures import boxes
+from paddlekit.structures.sample import Instances, Sample
 from paddlekit.tasks.det import nms
-from paddlekit.utils import cpu
 
 ACTIVATIONS = [*layers._KERNELS, nn.functional.sigmoid]
 
@@ -260,7 +260,7 @@ def test_mkl_setting_is_for_amd_alone(vendor, setting, monkeypatch):
 
 
 def test_paddles_own_thread_variable_is_not_taken_for_the_users():
-    code = "import paddle\nfrom paddlekit.utils import cpu\nprint(cpu.requested_threads())"
+    code = "import paddle\nfrom paddlekit.runtime import cpu\nprint(cpu.requested_threads())"
     assert run_script(code, **dict.fromkeys(cpu.THREAD_VARIABLES)).split()[-1] == "None"
 
 

@@ -11,9 +11,9 @@ from data_support import photo
 from support import TESTS, Smooth
 
 import paddlekit as pdx
-from paddlekit.core.card import ModelCard
-from paddlekit.core.privacy import image_records
 from paddlekit.errors import DataError
+from paddlekit.stored import image_records
+from paddlekit.stored.card import ModelCard
 
 QUICK = {"epochs": 1, "image_size": 32, "batch_size": 8, "use_vdl": False, "pretrain_weights": None}
 RELEASED = TESTS / "stored/release-6d41a4e/models"

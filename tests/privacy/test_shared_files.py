@@ -13,8 +13,8 @@ from support import TESTS, Smooth, fit
 
 import paddlekit as pdx
 from paddlekit import tasks
-from paddlekit.core.card import ModelCard
-from paddlekit.core.privacy.paths import Shortener, names_within
+from paddlekit.stored.card import ModelCard
+from paddlekit.stored.paths import Shortener, names_within
 from paddlekit.workflows.reports.model_page import review_of
 
 MARK = "Qzx7Client"

@@ -10,7 +10,7 @@ from released.history import STORED
 
 # This one is public though no `__all__` lists it, and of that one only PaddleX's names are.
 _UNLISTED = "paddlekit.datasets.generated"
-_ONLY = {"paddlekit.utils.logging": ["debug", "error", "info", "warning"]}
+_ONLY = {pdx.utils.logging.__name__: ["debug", "error", "info", "warning"]}
 _PROTOCOLS = {"__call__", "__getitem__", "__iter__", "__len__"}
 _WITH_VALUES = {"SHAPES", "every_rank", "log_level", "model_type", "pretrain_dir"}
 _ABSENT = object()

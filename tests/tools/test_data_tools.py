@@ -25,9 +25,9 @@ from support import Tiny, snapshot
 import paddlekit as pdx
 from paddlekit import tasks
 from paddlekit.cli import main
-from paddlekit.core.rle import Patch, Runs
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.errors import DataError, UsageError
+from paddlekit.structures.rle import RLE, Patch
 
 NAMES = ["no", "010", "<b>&amp;", "猫 1", "a: 'b' #c"]
 
@@ -50,7 +50,7 @@ def random_coco(seed, with_masks):
                 patch = Patch(0, 0, blobs).trimmed()
                 x, y, width, height = rng.uniform(2, 38, 4)
                 box = patch.box if with_masks else np.array([x, y, x + width, y + height])
-                mask = Runs.of_patch(patch, SIZE).to_coco() if with_masks else []
+                mask = RLE.of_patch(patch, SIZE).to_coco() if with_masks else []
                 bbox = [*box[:2].tolist(), *(box[2:] - box[:2]).tolist()]
                 records.append(
                     {
@@ -179,7 +179,7 @@ def test_paddlex_flags_make_what_its_datasets_open():
 
 def test_easydata():
     patch, chain = Patch(10, 20, np.ones((5, 6), "u1")), plain_transforms
-    mask = {"name": "dog", "mask": Runs.of_patch(patch, SIZE).to_coco()["counts"]}
+    mask = {"name": "dog", "mask": RLE.of_patch(patch, SIZE).to_coco()["counts"]}
     write("labels.txt", "cat\ndog")
     for number in range(8):
         photo(f"pics/{number}.png")

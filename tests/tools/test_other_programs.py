@@ -12,9 +12,9 @@ import pytest
 import yaml
 
 import paddlekit as pdx
-from paddlekit.core.card import ModelCard
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.inference.pipeline import Pipeline
+from paddlekit.stored.card import ModelCard
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.det.postprocess import Detection
 from paddlekit.tools import convert_folder, split_folder

@@ -14,7 +14,7 @@ from support import snapshot, start_script, weights
 
 import paddlekit as pdx
 from paddlekit.errors import DataError, DownloadError, ModelError, PaddlekitError, UsageError
-from paddlekit.utils import downloads, pickles
+from paddlekit.io import downloads, pickles
 
 CONTENT = np.random.default_rng(0).bytes(4500)
 

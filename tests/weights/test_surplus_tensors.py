@@ -7,7 +7,7 @@ from support import distance, weights
 
 import paddlekit as pdx
 from paddlekit.errors import ModelError
-from paddlekit.utils import pickles
+from paddlekit.io import pickles
 
 SPARE = {"unused.conv.weight": np.full(3, np.nan), "backbone.top.weight": np.ones(3)}
 

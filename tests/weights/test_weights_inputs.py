@@ -7,9 +7,9 @@ import pytest
 from support import Tiny, fit, paddle, shape_set, weights
 
 import paddlekit as pdx
+from paddlekit.io import pickles
 from paddlekit.models.backbones import ALL_WEIGHTS
 from paddlekit.tasks.zoo import model_classes
-from paddlekit.utils import pickles
 from paddlekit.weights.first_layer import InputForm
 from paddlekit.weights.inputs import expected_input, fit_to_transforms
 

@@ -12,17 +12,17 @@ from support import Smooth, StopAt, distance
 
 import paddlekit as pdx
 from paddlekit import tasks
-from paddlekit.core import images
-from paddlekit.core.sample import Instances, Sample
-from paddlekit.data import roles
-from paddlekit.data.annotations import Annotation, Object
-from paddlekit.data.bands import measure_bands
-from paddlekit.data.folder_data import FolderData, LabelKind
+from paddlekit.data.files import roles
 from paddlekit.data.generated import generate_scenes
+from paddlekit.data.labels.annotations import Annotation, Object
+from paddlekit.data.labels.folder_data import FolderData, LabelKind
+from paddlekit.data.loading.bands import measure_bands
 from paddlekit.engine.group import Group
 from paddlekit.errors import UsageError
+from paddlekit.io.imaging import images
 from paddlekit.preprocessing.base import Chain, Mixing
 from paddlekit.preprocessing.small_copies import SmallCopies
+from paddlekit.structures.sample import Instances, Sample
 from paddlekit.tasks.augmentation import chosen_kinds
 from paddlekit.tasks.det.transforms.windows import RandomWindow
 from paddlekit.tasks.seg.transforms.focus import FocusedCrop

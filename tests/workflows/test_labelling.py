@@ -15,10 +15,10 @@ from support import snapshot
 import paddlekit as pdx
 from paddlekit import tasks
 from paddlekit.cli import main
-from paddlekit.core.images import write_image
-from paddlekit.data.annotations import Repairs
-from paddlekit.data.instance_masks import with_read_masks
+from paddlekit.data.labels.annotations import Repairs
+from paddlekit.data.labels.instance_masks import with_read_masks
 from paddlekit.errors import DataError, UsageError
+from paddlekit.io.imaging.images import write_image
 from paddlekit.tasks.det.resampling import ResampledPrecision
 from paddlekit.tasks.seg.layers import layers_of
 from paddlekit.workflows.labelling.order import worth_order

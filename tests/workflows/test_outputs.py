@@ -12,7 +12,7 @@ from PIL import Image
 
 import paddlekit as pdx
 from paddlekit.cli import main
-from paddlekit.utils.storage import receipts
+from paddlekit.io.storage import receipts
 
 CLASSIFIER, DETECTOR, SEGMENTER = (str(STORED / f"{task}/onnx") for task in ("cls", "det", "seg"))
 PHOTO = STORED / "seg/image.png"

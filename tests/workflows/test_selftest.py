@@ -4,7 +4,7 @@ import pytest
 
 from paddlekit import tasks
 from paddlekit.cli import main
-from paddlekit.utils import stack
+from paddlekit.runtime import stack
 from paddlekit.workflows import selftest
 
 

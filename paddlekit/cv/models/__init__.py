@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from paddlekit.cv.models import utils
 from paddlekit.loading import load_model
-from paddlekit.utils.lazy import lazy_names
+from paddlekit.runtime.lazy import lazy_names
 
 if TYPE_CHECKING:
     from paddlekit import slim

@@ -6,16 +6,17 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from paddlekit.core.files import real
-from paddlekit.core.images import SUFFIXES, find_images
-from paddlekit.data import problems, roles
+from paddlekit.data import problems
 from paddlekit.data.discovery.archives import is_archive
 from paddlekit.data.discovery.label_files import BINARY, TEXT, Holds, find_label_files
-from paddlekit.data.discovery.recognition import Reading
-from paddlekit.data.folder_data import SPLIT_NAMES, FolderData, list_files
-from paddlekit.data.lists import folded
-from paddlekit.data.survey import TAKE_IN, Survey, name_unlisted
-from paddlekit.utils import checks
+from paddlekit.data.discovery.recognition import ParsedLabels
+from paddlekit.data.files import roles
+from paddlekit.data.files.survey import TAKE_IN, Survey, name_unlisted
+from paddlekit.data.labels.folder_data import SPLIT_NAMES, FolderData, list_files
+from paddlekit.data.tabular.lists import folded
+from paddlekit.io.files import real
+from paddlekit.io.imaging.images import SUFFIXES, find_images
+from paddlekit.runtime import checks
 
 # What other programs hide in a folder. Their images are copies or thumbnails.
 _TOOLS_FOLDER = re.compile(
@@ -48,7 +49,7 @@ def name_odd_entries(survey: Survey) -> list[Path]:
 
 
 def account(
-    survey: Survey, reading: Reading, hidden: Iterable[Path], reasons: Mapping[str, str]
+    survey: Survey, reading: ParsedLabels, hidden: Iterable[Path], reasons: Mapping[str, str]
 ) -> problems.Unused:
     """`reasons` holds those that the reader gave. Files without one get theirs here."""
     found = reading.found
@@ -124,7 +125,10 @@ def _name_unlabelled(found: FolderData, images: list[Path], source: str) -> None
 
 
 def _unused_label_files(
-    survey: Survey, reading: Reading, is_used: Callable[[Path], bool], reasons: Mapping[str, str]
+    survey: Survey,
+    reading: ParsedLabels,
+    is_used: Callable[[Path], bool],
+    reasons: Mapping[str, str],
 ) -> list[Path]:
     found = reading.found
     paths = survey.files(*TEXT, *BINARY)

@@ -13,13 +13,14 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock
 
-from paddlekit.core.files import real
 from paddlekit.errors import DataError
-from paddlekit.utils import atomic, checks, logging
-from paddlekit.utils.archives import Member, leaves, members_of
-from paddlekit.utils.home import CACHE_VARIABLE, cache_folder
-from paddlekit.utils.storage import caches
-from paddlekit.utils.text import named_encoding
+from paddlekit.io import atomic
+from paddlekit.io.archives import Member, leaves, members_of
+from paddlekit.io.files import real
+from paddlekit.io.storage import caches
+from paddlekit.io.storage.home import CACHE_VARIABLE, cache_folder
+from paddlekit.io.text.encodings import named_encoding
+from paddlekit.runtime import checks, logging
 
 ENDINGS = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 MAX_DEPTH = 64

@@ -6,9 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from paddlekit.core.sheets import WORKBOOKS
 from paddlekit.data import problems
-from paddlekit.data.box_columns import has_boxes
 from paddlekit.data.discovery import doubts
 from paddlekit.data.discovery.archives import is_archive
 from paddlekit.data.discovery.label_files import (
@@ -21,10 +19,10 @@ from paddlekit.data.discovery.label_files import (
     refuse_unclear_encoding,
     stated_classes,
 )
-from paddlekit.data.discovery.recognition import Reading, find_formats, read_tables
+from paddlekit.data.discovery.recognition import ParsedLabels, find_formats, read_tables
 from paddlekit.data.discovery.unnamed_masks import signs_of_masks
 from paddlekit.data.evidence.class_names import spelling_key
-from paddlekit.data.folder_data import SPLIT_NAMES, LabelKind
+from paddlekit.data.files.survey import Survey
 from paddlekit.data.formats import yolo
 from paddlekit.data.formats.class_folders import (
     ClassFolders,
@@ -32,8 +30,9 @@ from paddlekit.data.formats.class_folders import (
     from_class_folders,
 )
 from paddlekit.data.formats.tag_tables import class_columns, has_points, likely_columns
-from paddlekit.data.survey import Survey
-from paddlekit.data.tables import (
+from paddlekit.data.labels.folder_data import SPLIT_NAMES, LabelKind
+from paddlekit.data.tabular.box_columns import has_boxes
+from paddlekit.data.tabular.tables import (
     METADATA,
     TABLES,
     Table,
@@ -45,8 +44,9 @@ from paddlekit.data.tables import (
     table_files,
 )
 from paddlekit.errors import DataError
-from paddlekit.utils import checks, logging
-from paddlekit.utils.text import UnclearEncodingError, read_json
+from paddlekit.io.text.encodings import UnclearEncodingError, read_json
+from paddlekit.runtime import checks, logging
+from paddlekit.stored.sheets import WORKBOOKS
 
 _FOLDERS_DECIDE = "If the folders are the classes, pass --format folders."
 _CONVERT = "Convert them to COCO, VOC, YOLO or a table."
@@ -55,7 +55,7 @@ _FILES_TRIED = 5
 _JSON_LINES = re.compile(r"\{.*\}[ \t]*\n\s*\{")
 
 
-def read_classes(survey: Survey, kind: LabelKind | None) -> Reading:
+def read_classes(survey: Survey, kind: LabelKind | None) -> ParsedLabels:
     """For a folder in which no format of objects or masks was found."""
     files = find_label_files(survey)
     tables = _tables(survey)
@@ -87,7 +87,7 @@ def read_classes(survey: Survey, kind: LabelKind | None) -> Reading:
         raise _refusal(survey, doubt, "If it is a second copy, give that folder, or move it away.")
     if kind is not LabelKind.TAGS and (doubt := doubts.of_links(folders)):
         raise _refusal(survey, doubt, "Remove the link.")
-    return Reading(from_class_folders(folders, survey))
+    return ParsedLabels(from_class_folders(folders, survey))
 
 
 def _outer_or_inner(survey: Survey, outer: ClassFolders) -> ClassFolders:
@@ -152,7 +152,7 @@ def _without_folders(
     tables: Sequence[Table],
     files: Sequence[LabelFile],
     error: DataError,
-) -> Reading:
+) -> ParsedLabels:
     """A table has the labels. Else the truest reason is given, which may not be the `error`."""
     _refuse_points(tables)
     has_table = any(file.path.suffix.lower() in TABLES for file in files)
@@ -202,7 +202,7 @@ def _is_same(name: str, value: str) -> bool:
 
 def _table_instead(
     survey: Survey, kind: LabelKind | None, tables: Sequence[Table], folders: ClassFolders
-) -> Reading | None:
+) -> ParsedLabels | None:
     """None if the tables hold no labels, or have them for few of the images."""
     labelling = [t for t in tables if _has_classes(t, folders) or has_boxes(t) or has_points(t)]
     named = {row.image for table in labelling for row in table.rows}

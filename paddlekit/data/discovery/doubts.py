@@ -9,14 +9,14 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from paddlekit.core.files import real
-from paddlekit.core.images import read_at_least, read_image
-from paddlekit.data import roles
-from paddlekit.data.folder_data import SPLIT_NAMES
+from paddlekit.data.files import roles
+from paddlekit.data.files.pairing import Pairs, folder_split, name_words, split_and_affix
 from paddlekit.data.formats.class_folders import ClassFolders
-from paddlekit.data.pairing import Pairs, folder_split, name_words, split_and_affix
+from paddlekit.data.labels.folder_data import SPLIT_NAMES
 from paddlekit.errors import DataError
-from paddlekit.utils import checks
+from paddlekit.io.files import real
+from paddlekit.io.imaging.images import read_at_least, read_image
+from paddlekit.runtime import checks
 
 # Alone, each of these words may be a class: `mask`, `photo`, `label`. Two such folders are not.
 _ROLE = re.compile(

@@ -3,9 +3,9 @@
 import dataclasses
 
 from paddlekit.data import problems
-from paddlekit.data.class_ids import renumbered
 from paddlekit.data.evidence.class_names import may_be_heading
-from paddlekit.data.folder_data import FolderData, LabelKind
+from paddlekit.data.labels.class_ids import renumbered
+from paddlekit.data.labels.folder_data import FolderData, LabelKind
 
 _COUNT_BY_IDS = ("coco", "yolo", "lists", "masks")
 

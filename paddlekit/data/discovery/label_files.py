@@ -8,15 +8,15 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from paddlekit.core.images import SUFFIXES
-from paddlekit.core.sheets import WORKBOOKS
-from paddlekit.data import roles
-from paddlekit.data.colour_tables import TABLE_NAMES
-from paddlekit.data.pairing import name_words
-from paddlekit.data.survey import Survey
-from paddlekit.data.tables import TABLES
+from paddlekit.data.files import roles
+from paddlekit.data.files.pairing import name_words
+from paddlekit.data.files.survey import Survey
+from paddlekit.data.masks.colour_tables import TABLE_NAMES
+from paddlekit.data.tabular.tables import TABLES
 from paddlekit.errors import DataError
-from paddlekit.utils.text import UnclearEncodingError, read_text
+from paddlekit.io.imaging.images import SUFFIXES
+from paddlekit.io.text.encodings import UnclearEncodingError, read_text
+from paddlekit.stored.sheets import WORKBOOKS
 
 TEXT: tuple[str, ...] = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".geojson")
 TEXT += (".xml", ".pts", ".lst", ".odgt")

@@ -5,9 +5,7 @@ import itertools
 import re
 from pathlib import Path
 
-from paddlekit.core.files import is_junk, leads_up, refuse_loop
 from paddlekit.data import problems
-from paddlekit.data.colour_tables import TABLE_NAMES
 from paddlekit.data.discovery import accounting, archives, doubts
 from paddlekit.data.discovery.classes import read_classes, with_likely_cause
 from paddlekit.data.discovery.headings import without_unused_heading
@@ -15,27 +13,29 @@ from paddlekit.data.discovery.label_files import Holds, find_label_files, refuse
 from paddlekit.data.discovery.recognition import (
     PER_IMAGE,
     Files,
-    Reading,
+    ParsedLabels,
     find_formats,
     read_as,
     read_tables,
 )
 from paddlekit.data.discovery.spellings import with_one_spelling
 from paddlekit.data.evidence.unlabelled import refuse_unfinished
-from paddlekit.data.folder_data import SPLIT_NAMES, FolderData, LabelKind, list_files
+from paddlekit.data.files.survey import Survey
 from paddlekit.data.formats import good_parts, yolo
 from paddlekit.data.formats.class_folders import find_class_folders, from_class_folders, from_lists
 from paddlekit.data.formats.labelling_tools import NoTagsError
 from paddlekit.data.formats.masks import read_segmentation
 from paddlekit.data.formats.multi_hot import from_multi_hot, multi_hot_lists
-from paddlekit.data.mask_pairs import find_masks
-from paddlekit.data.survey import Survey
-from paddlekit.data.tags import as_classes, as_tags
+from paddlekit.data.labels.folder_data import SPLIT_NAMES, FolderData, LabelKind, list_files
+from paddlekit.data.labels.tags import as_classes, as_tags
+from paddlekit.data.masks.colour_tables import TABLE_NAMES
+from paddlekit.data.masks.mask_pairs import find_masks
 from paddlekit.errors import DataError
-from paddlekit.utils import checks, logging
-from paddlekit.utils.atomic import PathLike
-from paddlekit.utils.names import FORMATS
-from paddlekit.utils.text import numbered_lines, one_dataset
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.files import is_junk, leads_up, refuse_loop
+from paddlekit.io.text.encodings import numbered_lines, one_dataset
+from paddlekit.runtime import checks, logging
+from paddlekit.runtime.names import FORMATS
 
 _WHOLE_IMAGE = (None, LabelKind.CLASS, LabelKind.TAGS)
 _NOTE = re.compile(r"(readme|licen[sc]e|citation).*|.*\.(md|pdf|html|docx?|py|ipynb|zip|db|ini)")
@@ -109,7 +109,7 @@ def _has_own_lists(folder: Path) -> bool:
     return bool(list_files(folder) or names & {"imagesets", "labels.txt", *TABLE_NAMES})
 
 
-def _read(survey: Survey, kind: LabelKind | None, format: str | None) -> Reading:
+def _read(survey: Survey, kind: LabelKind | None, format: str | None) -> ParsedLabels:
     root = survey.root
     if kind is LabelKind.CONDITION or (not (kind or format) and _is_of_good_parts(survey)):
         return _read_good_parts(survey, format)
@@ -123,15 +123,17 @@ def _read(survey: Survey, kind: LabelKind | None, format: str | None) -> Reading
             problems.note(
                 f"Taking the {len(folders.names)} outer folders as classes", [root], advice
             )
-        return Reading(from_class_folders(folders, survey, use_lists=False))
+        return ParsedLabels(from_class_folders(folders, survey, use_lists=False))
     wants_masks = format == "masks" or (kind is LabelKind.LABEL_MAP and not format)
     if wants_masks and (found := _read_masks(survey, is_asked=True)):
         return found
     if format in (None, "lists") and kind in _WHOLE_IMAGE and (lists := multi_hot_lists(survey)):
-        return Reading(from_multi_hot(survey, lists), lists)
+        return ParsedLabels(from_multi_hot(survey, lists), lists)
     has_class_ids = any(map(_CLASS_ID.search, survey.first_lines))
     if format == "lists":
-        return Reading(from_lists(survey, True)) if survey.lists else read_classes(survey, kind)
+        return (
+            ParsedLabels(from_lists(survey, True)) if survey.lists else read_classes(survey, kind)
+        )
     if format == "table":
         if found := read_tables(survey, kind):
             return found
@@ -148,7 +150,7 @@ def _read(survey: Survey, kind: LabelKind | None, format: str | None) -> Reading
         raise DataError(with_likely_cause(survey, _lacking(survey, kind)))
     lines = (line for path in survey.lists.values() for _, line in numbered_lines(path))
     if any(map(_CLASS_ID.search, lines)):
-        return Reading(from_lists(survey))
+        return ParsedLabels(from_lists(survey))
     return read_classes(survey, kind)
 
 
@@ -158,19 +160,19 @@ def _is_of_good_parts(survey: Survey) -> bool:
     return is_laid_out and not survey.lists and not find_formats(survey)[0]
 
 
-def _read_good_parts(survey: Survey, format: str | None) -> Reading:
+def _read_good_parts(survey: Survey, format: str | None) -> ParsedLabels:
     """By the folders' names, unless none is called good and label files say which images are."""
     has_files = format != "folders" and (format or survey.lists or find_formats(survey)[0])
     if not has_files or (not format and good_parts.has_good_folders(survey)):
-        return Reading(good_parts.from_good_parts(survey, {}))
+        return ParsedLabels(good_parts.from_good_parts(survey, {}))
     labelled = _read(survey, LabelKind.TAGS, format)
     stated = good_parts.stated_defects(labelled.found)
     return labelled._replace(found=good_parts.from_good_parts(survey, stated))
 
 
-def _read_masks(survey: Survey, is_asked: bool) -> Reading | None:
+def _read_masks(survey: Survey, is_asked: bool) -> ParsedLabels | None:
     found = read_segmentation(survey, is_asked)
-    return Reading(found, {mask.path for _, mask in found.entries}) if found else None
+    return ParsedLabels(found, {mask.path for _, mask in found.entries}) if found else None
 
 
 def _lacking(survey: Survey, kind: LabelKind | None) -> DataError:
@@ -190,7 +192,9 @@ def _lacking(survey: Survey, kind: LabelKind | None) -> DataError:
     )
 
 
-def _read_annotations(survey: Survey, kind: LabelKind | None, format: str | None) -> Reading | None:
+def _read_annotations(
+    survey: Survey, kind: LabelKind | None, format: str | None
+) -> ParsedLabels | None:
     """None if no format is asked for, and none is there that gives this kind of labels."""
     if format in (None, "voc") and kind is not LabelKind.CLASS and survey.lists_end_in(".xml"):
         return read_as(survey, "voc", {"voc": {}}, kind)  # the lists name the files

@@ -8,23 +8,23 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from paddlekit.data import problems
-from paddlekit.data.folder_data import FolderData, LabelKind
+from paddlekit.data.files.pairing import split_of
+from paddlekit.data.files.survey import Survey
 from paddlekit.data.formats import box_tables, cvat, dota, tag_tables, yolo
 from paddlekit.data.formats.coco import from_coco, parse_coco
 from paddlekit.data.formats.labelling_tools import FOR_ALL_IMAGES, FOR_EACH_IMAGE, from_tool
 from paddlekit.data.formats.voc import from_voc
-from paddlekit.data.pairing import split_of
-from paddlekit.data.rasterize import as_label_maps
-from paddlekit.data.survey import Survey
+from paddlekit.data.labels.folder_data import FolderData, LabelKind
+from paddlekit.data.labels.rasterize import as_label_maps
 from paddlekit.errors import DataError
-from paddlekit.utils import checks, logging
-from paddlekit.utils.markup import read_xml
-from paddlekit.utils.text import parse_json, read_json, read_text
+from paddlekit.io.text.encodings import parse_json, read_json, read_text
+from paddlekit.io.text.markup import read_xml
+from paddlekit.runtime import checks, logging
 
 Files = dict[Path, Any]  # with the content of a file for all images
 
 
-class Reading(NamedTuple):
+class ParsedLabels(NamedTuple):
     found: FolderData
     files: Collection[Path] = ()  # the label files that its reader was given
     passed_over: Collection[Path] = ()  # those of other formats
@@ -57,11 +57,13 @@ _EXPORT_NAME = re.compile("coco|via_|project-|export")
 _SAMPLED = 20
 
 
-def read_as(survey: Survey, key: str, formats: dict[str, Files], kind: LabelKind | None) -> Reading:
+def read_as(
+    survey: Survey, key: str, formats: dict[str, Files], kind: LabelKind | None
+) -> ParsedLabels:
     given = set(formats[key])
     others = [path for files in formats.values() for path in files if path not in given]
     found = _as_kind(READERS[key].read(survey, formats[key], kind), kind)
-    return Reading(dataclasses.replace(found, format=key), given, others)
+    return ParsedLabels(dataclasses.replace(found, format=key), given, others)
 
 
 def _as_kind(found: FolderData, kind: LabelKind | None) -> FolderData:
@@ -69,7 +71,7 @@ def _as_kind(found: FolderData, kind: LabelKind | None) -> FolderData:
     return as_label_maps(found) if is_painted else found
 
 
-def read_tables(survey: Survey, kind: LabelKind | None) -> Reading | None:
+def read_tables(survey: Survey, kind: LabelKind | None) -> ParsedLabels | None:
     """Those of boxes, or else those of classes. None if there are none for this kind of labels."""
     is_whole_image = kind in (LabelKind.CLASS, LabelKind.TAGS)
     if not is_whole_image and (boxes := box_tables.find_box_tables(survey)):
@@ -79,9 +81,9 @@ def read_tables(survey: Survey, kind: LabelKind | None) -> Reading | None:
                 f"{checks.first_few(boxes)}; --task cls or --task multilabel decides."
             )
         found = _as_kind(box_tables.from_box_tables(survey, boxes), kind)
-        return Reading(dataclasses.replace(found, format="table"), boxes)
+        return ParsedLabels(dataclasses.replace(found, format="table"), boxes)
     if (is_whole_image or kind is None) and (tables := tag_tables.tag_tables(survey, kind)):
-        return Reading(tag_tables.from_tables(survey, tables, kind), {t.path for t in tables})
+        return ParsedLabels(tag_tables.from_tables(survey, tables, kind), {t.path for t in tables})
     return None
 
 

@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Mapping, Sequence
 
 from paddlekit.data import problems
-from paddlekit.data.class_ids import renumbered
 from paddlekit.data.evidence.class_names import case_may_matter, listed_spelling, spelling_key
-from paddlekit.data.folder_data import FolderData, LabelKind, listed_labels
+from paddlekit.data.labels.class_ids import renumbered
+from paddlekit.data.labels.folder_data import FolderData, LabelKind, listed_labels
 from paddlekit.errors import DataError
 
 _LETTERS_OF_AN_ALPHABET = 5

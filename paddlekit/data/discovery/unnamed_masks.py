@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paddlekit.core.label_maps import read_mask_file
-from paddlekit.data import roles
+from paddlekit.data.files import roles
+from paddlekit.data.files.pairing import Pairs
 from paddlekit.data.formats.class_folders import ClassFolders
-from paddlekit.data.pairing import Pairs
 from paddlekit.errors import DataError
+from paddlekit.io.imaging.label_maps import read_mask_file
 
 _MOST_CLASSES = 20  # an image of each is decoded
 _MOST_TRIED = 100

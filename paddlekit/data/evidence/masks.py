@@ -13,10 +13,10 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from paddlekit.core.label_maps import read_mask_file
-from paddlekit.data import roles
 from paddlekit.data.evidence.sizes import have_one_shape
+from paddlekit.data.files import roles
 from paddlekit.errors import DataError
+from paddlekit.io.imaging.label_maps import read_mask_file
 
 _TOKEN = re.compile(r"\d+|[^\W\d_]+|[\W_]+")
 _NUMBER = re.compile(r"\d{1,18}")

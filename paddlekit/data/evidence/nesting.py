@@ -5,9 +5,9 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from paddlekit.data import roles
-from paddlekit.data.folder_data import SPLIT_NAMES
-from paddlekit.data.pairing import name_words
+from paddlekit.data.files import roles
+from paddlekit.data.files.pairing import name_words
+from paddlekit.data.labels.folder_data import SPLIT_NAMES
 
 Folders = Mapping[Path, Sequence[Path]]  # the images below each folder
 

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from paddlekit.core.images import size_and_orientation
-from paddlekit.core.rle import Patch, Runs
-from paddlekit.data import problems, roles
-from paddlekit.data.annotations import Annotation, Object, Repairs, Size, annotate
-from paddlekit.data.box_forms import Form, rival_form
+from paddlekit.data import problems
 from paddlekit.data.evidence.sizes import Misfit, frame_of, have_one_shape, is_decided, resizing_of
-from paddlekit.utils.names import Resizing
+from paddlekit.data.files import roles
+from paddlekit.data.labels.annotations import Annotation, Object, Repairs, Size, annotate
+from paddlekit.data.tabular.box_forms import Form, rival_form
+from paddlekit.io.imaging.images import size_and_orientation
+from paddlekit.runtime.names import Resizing
+from paddlekit.structures.rle import RLE, Patch
 
 _FEW_IMAGES = 0.1  # as a share of those with objects
 _MANY_LOST, _LEAST_IMAGES_LOST = 0.1, 3
@@ -112,12 +113,12 @@ def _moved(item: Object, misfit: Misfit, resizing: Resizing) -> Object:
         if isinstance(mask, list) and mask:
             is_one_ring = not isinstance(mask[0], list) or all(len(part) == 2 for part in mask)
             mask = list(map(moved, [mask] if is_one_ring else mask))
-        elif isinstance(mask, dict) and (runs := Runs.of_coco(mask)).size == misfit.stated:
+        elif isinstance(mask, dict) and (runs := RLE.of_coco(mask)).size == misfit.stated:
             # OpenCV counts from the centres of pixels, and shapes from their edges.
             matrix = np.column_stack([np.diag(scale), shift + (scale - 1) / 2])
             pixels = runs.patch().dense(runs.size).astype(np.uint8) * 255
             plane = cv2.warpAffine(pixels, matrix, misfit.real) > 127
-            mask = Runs.of_patch(Patch(0, 0, plane).trimmed(), misfit.real).to_coco()
+            mask = RLE.of_patch(Patch(0, 0, plane).trimmed(), misfit.real).to_coco()
     area = item.area and item.area * float(scale.prod())
     return item._replace(box=tuple(moved(item.box)), area=area, segmentation=mask)
 

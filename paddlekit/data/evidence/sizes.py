@@ -7,8 +7,8 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from paddlekit.utils import checks
-from paddlekit.utils.names import Resizing
+from paddlekit.runtime import checks
+from paddlekit.runtime.names import Resizing
 
 Size = tuple[int, int]
 

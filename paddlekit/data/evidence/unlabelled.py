@@ -5,8 +5,8 @@ import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from paddlekit.data.folder_data import FolderData, LabelKind
-from paddlekit.data.pairing import name_words
+from paddlekit.data.files.pairing import name_words
+from paddlekit.data.labels.folder_data import FolderData, LabelKind
 from paddlekit.errors import DataError
 
 _BACKGROUND = re.compile(r"backgrounds?|bg|neg(atives?)?|empty|good|ok|normal|背景|负样本")

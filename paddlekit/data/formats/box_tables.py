@@ -11,18 +11,23 @@ from typing import NamedTuple
 import numpy as np
 import yaml
 
-from paddlekit.core.images import size_and_orientation
 from paddlekit.data import problems
-from paddlekit.data.annotations import Object, Size, check_classes
-from paddlekit.data.box_columns import BoxColumns, box_columns, has_boxes
-from paddlekit.data.box_forms import Form, likely_forms, rival_form, still_open
 from paddlekit.data.evidence.class_names import settle_heading
 from paddlekit.data.evidence.placing import Written, annotate_all
-from paddlekit.data.folder_data import SPLIT_NAMES, Entry, FolderData, listed_labels, with_boxes
+from paddlekit.data.files.survey import Survey
 from paddlekit.data.formats import shapes
 from paddlekit.data.formats.tag_tables import are_points
-from paddlekit.data.survey import Survey
-from paddlekit.data.tables import (
+from paddlekit.data.labels.annotations import Object, Size, check_classes
+from paddlekit.data.labels.folder_data import (
+    SPLIT_NAMES,
+    Entry,
+    FolderData,
+    listed_labels,
+    with_boxes,
+)
+from paddlekit.data.tabular.box_columns import BoxColumns, box_columns, has_boxes
+from paddlekit.data.tabular.box_forms import Form, likely_forms, rival_form, still_open
+from paddlekit.data.tabular.tables import (
     METADATA,
     TABLES,
     YES,
@@ -37,8 +42,9 @@ from paddlekit.data.tables import (
     table_files,
 )
 from paddlekit.errors import DataError
-from paddlekit.utils import checks, logging
-from paddlekit.utils.markup import load_yaml
+from paddlekit.io.imaging.images import size_and_orientation
+from paddlekit.io.text.markup import load_yaml
+from paddlekit.runtime import checks, logging
 
 UNNAMED_CLASS = "object"
 

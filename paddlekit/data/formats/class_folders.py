@@ -5,14 +5,15 @@ import dataclasses
 import re
 from pathlib import Path
 
-from paddlekit.core.files import is_junk, leads_up
-from paddlekit.core.images import find_images
-from paddlekit.core.outputs import holds_only_outputs, is_output
-from paddlekit.data import problems, roles
-from paddlekit.data.annotations import Repairs
+from paddlekit.data import problems
 from paddlekit.data.evidence.class_names import listed_spelling, means_unlabelled, settle_heading
 from paddlekit.data.evidence.nesting import inner_classes
-from paddlekit.data.folder_data import (
+from paddlekit.data.files import roles
+from paddlekit.data.files.pairing import folder_split, split_and_affix
+from paddlekit.data.files.survey import Survey, name_unlisted
+from paddlekit.data.formats.writing import NOT_IN_A_LINE, Item, put
+from paddlekit.data.labels.annotations import Repairs
+from paddlekit.data.labels.folder_data import (
     SPLIT_NAMES,
     Entry,
     FolderData,
@@ -20,14 +21,14 @@ from paddlekit.data.folder_data import (
     by_split,
     listed_labels,
 )
-from paddlekit.data.formats.writing import NOT_IN_A_LINE, Item, put
-from paddlekit.data.lists import clean_label, find_listed_file, folded
-from paddlekit.data.mask_pairs import masks_within
-from paddlekit.data.pairing import folder_split, split_and_affix
-from paddlekit.data.survey import Survey, name_unlisted
+from paddlekit.data.masks.mask_pairs import masks_within
+from paddlekit.data.tabular.lists import clean_label, find_listed_file, folded
 from paddlekit.errors import DataError
-from paddlekit.utils import checks, logging
-from paddlekit.utils.text import numbered_lines
+from paddlekit.io.files import is_junk, leads_up
+from paddlekit.io.imaging.images import find_images
+from paddlekit.io.text.encodings import numbered_lines
+from paddlekit.runtime import checks, logging
+from paddlekit.stored.outputs import holds_only_outputs, is_output
 
 _NOT_A_FOLDER = re.compile(r'[\\/:*?"<>|\t]|^[.~]|[. ]$')
 _WITH_IDS = re.compile(r"(.+\.\w+)((?:, ?\d+){1,3})")

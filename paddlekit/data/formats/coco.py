@@ -13,21 +13,21 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from paddlekit.core.rle import Runs
 from paddlekit.data import problems
-from paddlekit.data.annotations import Object, Repairs, box_outline, finite_numbers
 from paddlekit.data.evidence.placing import Written, annotate_all
-from paddlekit.data.folder_data import Entry, FolderData, with_boxes
+from paddlekit.data.files.pairing import split_of
+from paddlekit.data.files.survey import Survey
 from paddlekit.data.formats import shapes
 from paddlekit.data.formats.coco_boxes import Attributes, Record, reconcile_boxes
 from paddlekit.data.formats.writing import Item, mask_runs, plain_polygons, put
-from paddlekit.data.lists import clean_label
-from paddlekit.data.pairing import split_of
-from paddlekit.data.survey import Survey
+from paddlekit.data.labels.annotations import Object, Repairs, box_outline, finite_numbers
+from paddlekit.data.labels.folder_data import Entry, FolderData, with_boxes
+from paddlekit.data.tabular.lists import clean_label
 from paddlekit.errors import DataError
-from paddlekit.utils import checks
-from paddlekit.utils.memory import uncollected
-from paddlekit.utils.text import parse_json, read_text
+from paddlekit.io.text.encodings import parse_json, read_text
+from paddlekit.runtime import checks
+from paddlekit.runtime.memory import uncollected
+from paddlekit.structures.rle import RLE
 
 _FLAGS = {None: False, 0: False, "0": False, 1: True, "1": True}
 
@@ -80,7 +80,7 @@ def _box(record: Record, place: str) -> tuple[float, ...]:
         points = np.concatenate([np.array(ring, float).reshape(-1, 2) for ring in polygons])
         return tuple(finite_numbers([*points.min(axis=0), *points.max(axis=0)], "Its box", place))
     if not record.bbox and isinstance(polygons, dict):
-        return tuple(map(float, Runs.of_coco(polygons).patch().box))
+        return tuple(map(float, RLE.of_coco(polygons).patch().box))
     x, y, width, height = finite_numbers(record.bbox or (), "bbox", place)
     return x, y, x + width, y + height
 

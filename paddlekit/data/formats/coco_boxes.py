@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from paddlekit.core.rle import Runs
 from paddlekit.data import problems
-from paddlekit.data.annotations import Size
-from paddlekit.data.box_forms import Form, rival_form
+from paddlekit.data.labels.annotations import Size
+from paddlekit.data.tabular.box_forms import Form, rival_form
 from paddlekit.errors import DataError
-from paddlekit.utils import logging
+from paddlekit.runtime import logging
+from paddlekit.structures.rle import RLE
 
 _SAMPLED = 2000  # of a larger file; if one of them is in doubt, all are judged
 _SAMPLED_BITMAPS = 50
@@ -68,7 +68,7 @@ class _Evidence(NamedTuple):
 
 def _extent(mask: Any, reads_bitmaps: bool) -> Sequence[float]:
     with contextlib.suppress(LookupError, TypeError, ValueError, OverflowError):
-        if isinstance(mask, dict) and reads_bitmaps and (runs := Runs.of_coco(mask)).area:
+        if isinstance(mask, dict) and reads_bitmaps and (runs := RLE.of_coco(mask)).area:
             return tuple(runs.patch().box)
         if isinstance(mask, list):
             flat = [float(number) for ring in mask for number in ring]

@@ -7,14 +7,14 @@ from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 
-from paddlekit.core.images import size_and_orientation
-from paddlekit.core.rasters import MAX_PIXELS
-from paddlekit.data.annotations import Object, Repairs
-from paddlekit.data.folder_data import SPLIT_NAMES, FolderData
 from paddlekit.data.formats import shapes
 from paddlekit.data.formats.shapes import Drawing
 from paddlekit.data.formats.writing import Item, Shape, lines, names_with, put, shapes_of, tags_of
+from paddlekit.data.labels.annotations import Object, Repairs
+from paddlekit.data.labels.folder_data import SPLIT_NAMES, FolderData
 from paddlekit.errors import DataError
+from paddlekit.io.imaging.images import size_and_orientation
+from paddlekit.io.imaging.rasters import MAX_PIXELS
 
 MAX_BYTES = 1 << 30
 

@@ -7,18 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
-from paddlekit.core import rotated
 from paddlekit.data import problems
-from paddlekit.data.annotations import Object, Repairs, box_outline, check_classes
 from paddlekit.data.evidence.placing import Written, annotate_all
-from paddlekit.data.folder_data import Entry, FolderData, listed_labels, with_boxes
+from paddlekit.data.files.survey import Survey
 from paddlekit.data.formats import shapes
 from paddlekit.data.formats.writing import Item, lines, put, shapes_of
-from paddlekit.data.rasterize import IGNORED
-from paddlekit.data.survey import Survey
+from paddlekit.data.labels.annotations import Object, Repairs, box_outline, check_classes
+from paddlekit.data.labels.folder_data import Entry, FolderData, listed_labels, with_boxes
+from paddlekit.data.labels.rasterize import IGNORED
 from paddlekit.errors import DataError
-from paddlekit.utils import checks
-from paddlekit.utils.text import numbered_lines
+from paddlekit.io.text.encodings import numbered_lines
+from paddlekit.runtime import checks
+from paddlekit.structures import rotated
 
 _LINE = re.compile(
     r"(?P<corners>(?:[-+]?\d+(?:[.,]\d*)?(?:[eE][-+]?\d+)?\s+){8})"

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from paddlekit.core.images import size_and_orientation
-from paddlekit.core.rle import Runs
 from paddlekit.data.formats import shapes
 from paddlekit.data.formats.shapes import Drawing
+from paddlekit.io.imaging.images import size_and_orientation
+from paddlekit.structures.rle import RLE
 
 
 def is_easydata(content: Any) -> bool:
@@ -19,7 +19,7 @@ def read(content: dict[str, Any], image: Path, source: Path) -> Drawing:
     for label in content["labels"]:
         if label.get("mask"):
             size = size_and_orientation(image)[0]
-            patch = Runs.of_coco({"size": size[::-1], "counts": label["mask"]}).patch()
+            patch = RLE.of_coco({"size": size[::-1], "counts": label["mask"]}).patch()
             drawing.add(shapes.bitmap(label["name"], *patch, size))
         elif label.keys() & {"x1", "y1", "x2", "y2"}:
             corners = [label[key] for key in ("x1", "y1", "x2", "y2")]

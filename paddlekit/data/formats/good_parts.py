@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from paddlekit.data import problems, roles
+from paddlekit.data import problems
 from paddlekit.data.evidence.masks import unnamed_masks
 from paddlekit.data.evidence.nesting import batch_names
-from paddlekit.data.folder_data import SPLIT_NAMES, Entry, FolderData, LabelKind
-from paddlekit.data.survey import Survey
+from paddlekit.data.files import roles
+from paddlekit.data.files.survey import Survey
+from paddlekit.data.labels.folder_data import SPLIT_NAMES, Entry, FolderData, LabelKind
 from paddlekit.errors import DataError
-from paddlekit.utils import checks, logging
+from paddlekit.runtime import checks, logging
 
 LABELS = ["good", "anomaly"]
 

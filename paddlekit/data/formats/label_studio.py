@@ -12,14 +12,14 @@ from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 
-from paddlekit.core.images import size_and_orientation
 from paddlekit.data import problems
-from paddlekit.data.annotations import Object, Repairs, Size
-from paddlekit.data.folder_data import FolderData, LabelKind
 from paddlekit.data.formats import shapes
 from paddlekit.data.formats.shapes import Drawing
 from paddlekit.data.formats.writing import Item, Shape, lines, names_with, put, shapes_of, tags_of
+from paddlekit.data.labels.annotations import Object, Repairs, Size
+from paddlekit.data.labels.folder_data import FolderData, LabelKind
 from paddlekit.errors import DataError
+from paddlekit.io.imaging.images import size_and_orientation
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 _SHAPES = ("rectangle", "polygon", "ellipse")

@@ -6,17 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from paddlekit.core.rle import Runs
 from paddlekit.data import problems
-from paddlekit.data.annotations import (
-    Annotation,
-    Object,
-    Repairs,
-    box_outline,
-    check_classes,
-)
 from paddlekit.data.evidence.placing import Written, annotate_all
-from paddlekit.data.folder_data import Entry, FolderData, LabelKind, listed_labels, with_boxes
+from paddlekit.data.files.pairing import split_of
+from paddlekit.data.files.survey import Survey
 from paddlekit.data.formats import (
     createml,
     cvat,
@@ -28,15 +21,28 @@ from paddlekit.data.formats import (
     via,
 )
 from paddlekit.data.formats.shapes import Drawing
-from paddlekit.data.instance_masks import with_read_masks
-from paddlekit.data.lists import read_labels, read_pairs
-from paddlekit.data.pairing import split_of
-from paddlekit.data.rasterize import BACKGROUNDS, IGNORED, as_label_maps
-from paddlekit.data.survey import Survey
+from paddlekit.data.labels.annotations import (
+    Annotation,
+    Object,
+    Repairs,
+    box_outline,
+    check_classes,
+)
+from paddlekit.data.labels.folder_data import (
+    Entry,
+    FolderData,
+    LabelKind,
+    listed_labels,
+    with_boxes,
+)
+from paddlekit.data.labels.instance_masks import with_read_masks
+from paddlekit.data.labels.rasterize import BACKGROUNDS, IGNORED, as_label_maps
+from paddlekit.data.tabular.lists import read_labels, read_pairs
 from paddlekit.errors import DataError
-from paddlekit.utils import checks
-from paddlekit.utils.atomic import PathLike
-from paddlekit.utils.text import read_json
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.text.encodings import read_json
+from paddlekit.runtime import checks
+from paddlekit.structures.rle import RLE
 
 _NOT_OBJECTS = (IGNORED, BACKGROUNDS[0])
 _POINTS = {"point", "points", "keypoint", "skeleton"}
@@ -291,7 +297,7 @@ def _joined(parts: list[Object], drawing: Drawing) -> Object:
     size = bitmaps[0]["size"][1], bitmaps[0]["size"][0]
     filled = [part._replace(segmentation=mask) for part, mask in zip(parts, masks, strict=True)]
     read = with_read_masks(Annotation(size, filled), str(drawing.image), Repairs()).objects
-    return whole._replace(segmentation=Runs.union([o.segmentation for o in read], size).to_coco())
+    return whole._replace(segmentation=RLE.union([o.segmentation for o in read], size).to_coco())
 
 
 def read_easydata_list(

@@ -7,14 +7,14 @@ import math
 from pathlib import Path
 from typing import Any
 
-from paddlekit.core.images import read_image, size_and_orientation
-from paddlekit.data.annotations import Repairs
-from paddlekit.data.folder_data import FolderData, LabelKind
 from paddlekit.data.formats import shapes
 from paddlekit.data.formats.shapes import Drawing
 from paddlekit.data.formats.writing import Item, lines, put, shapes_of, tags_of
-from paddlekit.utils import atomic
-from paddlekit.utils.storage import caches
+from paddlekit.data.labels.annotations import Repairs
+from paddlekit.data.labels.folder_data import FolderData, LabelKind
+from paddlekit.io import atomic
+from paddlekit.io.imaging.images import read_image, size_and_orientation
+from paddlekit.io.storage import caches
 
 
 def is_labelme(content: Any) -> bool:

@@ -7,25 +7,26 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from paddlekit.core.images import SUFFIXES, size_and_orientation
-from paddlekit.core.label_maps import palette_png
-from paddlekit.core.sample import IGNORE_LABEL
 from paddlekit.data import problems
-from paddlekit.data.annotations import Repairs
-from paddlekit.data.colour_tables import find_colour_table
 from paddlekit.data.evidence.class_names import settle_heading
 from paddlekit.data.evidence.sizes import frame_of, have_one_shape
-from paddlekit.data.folder_data import FolderData, LabelKind, listed_labels
+from paddlekit.data.files.pairing import Pairs, name_words, split_pairs
+from paddlekit.data.files.survey import Survey, name_unlisted
 from paddlekit.data.formats.writing import Item, write_pairs
-from paddlekit.data.lists import clean_label, read_rows, splits_into_files
-from paddlekit.data.mask_coding import CodedMask, Coding, decode_masks, entries_of
-from paddlekit.data.mask_pairs import MaskSet, find_masks
-from paddlekit.data.pairing import Pairs, name_words, split_pairs
-from paddlekit.data.survey import Survey, name_unlisted
+from paddlekit.data.labels.annotations import Repairs
+from paddlekit.data.labels.folder_data import FolderData, LabelKind, listed_labels
+from paddlekit.data.masks.colour_tables import find_colour_table
+from paddlekit.data.masks.mask_coding import CodedMask, Coding, decode_masks, entries_of
+from paddlekit.data.masks.mask_pairs import MaskSet, find_masks
+from paddlekit.data.tabular.lists import clean_label, read_rows, splits_into_files
 from paddlekit.errors import DataError
-from paddlekit.utils import atomic, checks, logging
-from paddlekit.utils.home import cache_folder
-from paddlekit.utils.text import numbered_lines
+from paddlekit.io import atomic
+from paddlekit.io.imaging.images import SUFFIXES, size_and_orientation
+from paddlekit.io.imaging.label_maps import palette_png
+from paddlekit.io.storage.home import cache_folder
+from paddlekit.io.text.encodings import numbered_lines
+from paddlekit.runtime import checks, logging
+from paddlekit.structures.sample import IGNORE_LABEL
 
 _FLAWLESS = re.compile(r"good|ok|normal|negatives?|(no|non)defects?|defectfree")
 _MOST_RESIZING = 10  # a far smaller mask is a thumbnail or a placeholder

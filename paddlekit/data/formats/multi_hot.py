@@ -6,13 +6,13 @@ from pathlib import Path
 
 from paddlekit.data import problems
 from paddlekit.data.evidence.class_names import settle_heading
-from paddlekit.data.folder_data import Entry, FolderData, LabelKind, by_split
-from paddlekit.data.lists import find_listed_file, read_labels
-from paddlekit.data.pairing import split_of
-from paddlekit.data.survey import Survey
+from paddlekit.data.files.pairing import split_of
+from paddlekit.data.files.survey import Survey
+from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind, by_split
+from paddlekit.data.tabular.lists import find_listed_file, read_labels
 from paddlekit.errors import DataError
-from paddlekit.utils import checks, logging
-from paddlekit.utils.text import numbered_lines
+from paddlekit.io.text.encodings import numbered_lines
+from paddlekit.runtime import checks, logging
 
 _LINE = re.compile(r"(?P<image>.+?\.\w+[\"']?)\s+(?P<marks>[01](\s*,\s*[01])+),?")
 _LABEL_FILE = re.compile(r"(.*[-_])?(labels?|label_list|classes)")

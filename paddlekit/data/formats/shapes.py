@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.core.rasters import MAX_PIXELS
-from paddlekit.core.rle import Patch, Runs
-from paddlekit.data.annotations import Object, Size, box_outline
-from paddlekit.data.lists import clean_label
+from paddlekit.data.labels.annotations import Object, Size, box_outline
+from paddlekit.data.tabular.lists import clean_label
+from paddlekit.io.imaging.rasters import MAX_PIXELS
+from paddlekit.structures.rle import RLE, Patch
 
 ONLY_BOXES = "Using only the boxes, and not the keypoints, which no task learns"
 
@@ -105,5 +105,5 @@ def ellipse(name: Any, centre: Any, radii: Any, degrees: float = 0) -> Object:
 def bitmap(name: Any, left: int, top: int, pixels: np.ndarray, size: Size) -> Object:
     inside = pixels[max(0, -top) : max(0, size[1] - top), max(0, -left) : max(0, size[0] - left)]
     patch = Patch(max(0, left), max(0, top), inside != 0).trimmed()
-    mask = Runs.of_patch(patch, size).to_coco()
+    mask = RLE.of_patch(patch, size).to_coco()
     return Object(class_name(name), tuple(map(float, patch.box)), segmentation=mask)

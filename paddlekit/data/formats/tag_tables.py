@@ -6,14 +6,15 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from paddlekit.data import problems
-from paddlekit.data.annotations import Object, check_classes
-from paddlekit.data.box_columns import has_boxes
 from paddlekit.data.evidence.cells import name_splitter
-from paddlekit.data.folder_data import FolderData, LabelKind, listed_labels
-from paddlekit.data.lists import clean_label
-from paddlekit.data.pairing import split_of
-from paddlekit.data.survey import TAKE_IN, Survey
-from paddlekit.data.tables import (
+from paddlekit.data.files.pairing import split_of
+from paddlekit.data.files.survey import TAKE_IN, Survey
+from paddlekit.data.labels.annotations import Object, check_classes
+from paddlekit.data.labels.folder_data import FolderData, LabelKind, listed_labels
+from paddlekit.data.labels.tags import as_classes
+from paddlekit.data.tabular.box_columns import has_boxes
+from paddlekit.data.tabular.lists import clean_label
+from paddlekit.data.tabular.tables import (
     SPLIT_COLUMNS,
     Table,
     first_rows,
@@ -23,9 +24,8 @@ from paddlekit.data.tables import (
     stated_splits,
     table_files,
 )
-from paddlekit.data.tags import as_classes
 from paddlekit.errors import DataError
-from paddlekit.utils import checks
+from paddlekit.runtime import checks
 
 _NAMES_COLUMN = re.compile(
     r"(label|tag|class|classe|category|categorie|genre|标签|类别)s?(names?|ids?)?\d*"

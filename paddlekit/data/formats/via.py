@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from paddlekit.data import problems
-from paddlekit.data.annotations import Object
 from paddlekit.data.formats import shapes
 from paddlekit.data.formats.shapes import Drawing
-from paddlekit.data.rasterize import IGNORED
+from paddlekit.data.labels.annotations import Object
+from paddlekit.data.labels.rasterize import IGNORED
 from paddlekit.errors import DataError
-from paddlekit.utils import checks, logging
+from paddlekit.runtime import checks, logging
 
 UNNAMED = "object"
 _CLASS_KEYS = ("class", "label", "category", "type", "object", "name")

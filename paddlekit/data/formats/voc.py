@@ -10,22 +10,22 @@ from xml.etree import ElementTree
 import numpy as np
 
 from paddlekit.data import problems
-from paddlekit.data.annotations import (
+from paddlekit.data.evidence.placing import Written, annotate_all
+from paddlekit.data.files.pairing import split_pairs
+from paddlekit.data.files.survey import Survey
+from paddlekit.data.formats import shapes
+from paddlekit.data.formats.writing import Item, write_pairs
+from paddlekit.data.labels.annotations import (
     Object,
     Repairs,
     Size,
     check_classes,
     finite_numbers,
 )
-from paddlekit.data.evidence.placing import Written, annotate_all
-from paddlekit.data.folder_data import Entry, FolderData, listed_labels, with_boxes
-from paddlekit.data.formats import shapes
-from paddlekit.data.formats.writing import Item, write_pairs
-from paddlekit.data.lists import clean_label, read_pairs
-from paddlekit.data.pairing import split_pairs
-from paddlekit.data.survey import Survey
+from paddlekit.data.labels.folder_data import Entry, FolderData, listed_labels, with_boxes
+from paddlekit.data.tabular.lists import clean_label, read_pairs
 from paddlekit.errors import DataError
-from paddlekit.utils.markup import read_xml
+from paddlekit.io.text.markup import read_xml
 
 MAX_XML_BYTES = 64 << 20
 

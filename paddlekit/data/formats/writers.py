@@ -4,8 +4,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from paddlekit.data.annotations import Repairs
-from paddlekit.data.folder_data import FolderData, LabelKind
 from paddlekit.data.formats.class_folders import write_class_folders
 from paddlekit.data.formats.coco import write_coco
 from paddlekit.data.formats.cvat import write_cvat
@@ -16,6 +14,8 @@ from paddlekit.data.formats.masks import write_masks
 from paddlekit.data.formats.voc import voc_file, write_voc
 from paddlekit.data.formats.writing import Item
 from paddlekit.data.formats.yolo import write_yolo
+from paddlekit.data.labels.annotations import Repairs
+from paddlekit.data.labels.folder_data import FolderData, LabelKind
 
 _OBJECTS = (LabelKind.OBJECTS,)
 _SHAPES_AND_TAGS = LabelKind.OBJECTS, LabelKind.CLASS, LabelKind.TAGS

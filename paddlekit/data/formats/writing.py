@@ -10,16 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from paddlekit.core.outlines import outline
-from paddlekit.core.rle import Runs
-from paddlekit.data.annotations import Annotation, Object, Repairs
-from paddlekit.data.folder_data import FolderData, LabelKind
-from paddlekit.data.instance_masks import with_read_masks
-from paddlekit.data.lists import folded
-from paddlekit.data.rasterize import IGNORED
+from paddlekit.data.labels.annotations import Annotation, Object, Repairs
+from paddlekit.data.labels.folder_data import FolderData, LabelKind
+from paddlekit.data.labels.instance_masks import with_read_masks
+from paddlekit.data.labels.rasterize import IGNORED
+from paddlekit.data.tabular.lists import folded
 from paddlekit.errors import DataError, UsageError
-from paddlekit.utils import checks, logging, workspaces
-from paddlekit.utils.text import named_encoding
+from paddlekit.io import workspaces
+from paddlekit.io.text.encodings import named_encoding
+from paddlekit.runtime import checks, logging
+from paddlekit.structures.outlines import outline
+from paddlekit.structures.rle import RLE
 
 NOT_IN_A_LINE = re.compile("[\x00-\x08\x0a-\x1f\ufeff\ufffe\uffff]")
 _NOT_TEXT = re.compile("[\ud800-\udfff]")  # how Python holds a name's bytes that are not UTF-8
@@ -105,7 +106,7 @@ def write_pairs(
         put(folder / f"{split}_list.txt", lines(lists[split]))
 
 
-def mask_runs(one: Object, item: Item, losses: Repairs) -> Runs | None:
+def mask_runs(one: Object, item: Item, losses: Repairs) -> RLE | None:
     alone = dataclasses.replace(item.target, objects=[one])
     read = with_read_masks(alone, str(item.image), losses).objects
     return read[0].segmentation if read else None

@@ -11,15 +11,10 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from paddlekit.core import boxes as box_ops
-from paddlekit.core import rotated
-from paddlekit.core.images import encoded, read_image, size_and_orientation
-from paddlekit.core.outlines import outline
 from paddlekit.data import problems
-from paddlekit.data.annotations import Annotation, Object, Repairs, Size, annotate
 from paddlekit.data.evidence.class_names import settle_heading
 from paddlekit.data.evidence.unlabelled import unlabelled_images
-from paddlekit.data.folder_data import Entry, FolderData, with_boxes
+from paddlekit.data.files.survey import Survey
 from paddlekit.data.formats.shapes import ONLY_BOXES
 from paddlekit.data.formats.writing import Item, lines, mask_runs, plain_polygons, put
 from paddlekit.data.formats.yolo_rows import Row, keep_shapes, refuse_other_forms
@@ -31,11 +26,16 @@ from paddlekit.data.formats.yolo_settings import (
     settings_text,
     stated_splits,
 )
-from paddlekit.data.lists import folded, read_labels
-from paddlekit.data.survey import Survey
+from paddlekit.data.labels.annotations import Annotation, Object, Repairs, Size, annotate
+from paddlekit.data.labels.folder_data import Entry, FolderData, with_boxes
+from paddlekit.data.tabular.lists import folded, read_labels
 from paddlekit.errors import DataError
-from paddlekit.utils import logging
-from paddlekit.utils.text import numbered_lines
+from paddlekit.io.imaging.images import encoded, read_image, size_and_orientation
+from paddlekit.io.text.encodings import numbered_lines
+from paddlekit.runtime import logging
+from paddlekit.structures import boxes as box_ops
+from paddlekit.structures import rotated
+from paddlekit.structures.outlines import outline
 
 MAX_UNNAMED_CLASSES = 10_000
 

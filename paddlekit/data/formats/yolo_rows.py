@@ -12,8 +12,8 @@ import cv2
 import numpy as np
 
 from paddlekit.data import problems
-from paddlekit.data.box_forms import Form, rival_form
 from paddlekit.data.formats.shapes import ONLY_BOXES
+from paddlekit.data.tabular.box_forms import Form, rival_form
 from paddlekit.errors import DataError
 
 _SAMPLED = 300

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import yaml
 
 from paddlekit.data import problems
-from paddlekit.data.folder_data import SPLIT_NAMES, FolderData
-from paddlekit.data.lists import clean_label, folded, read_labels
-from paddlekit.data.pairing import split_of
-from paddlekit.data.survey import Survey
+from paddlekit.data.files.pairing import split_of
+from paddlekit.data.files.survey import Survey
+from paddlekit.data.labels.folder_data import SPLIT_NAMES, FolderData
+from paddlekit.data.tabular.lists import clean_label, folded, read_labels
 from paddlekit.errors import DataError
-from paddlekit.utils import logging
-from paddlekit.utils.markup import load_yaml
-from paddlekit.utils.text import numbered_lines, read_text
+from paddlekit.io.text.encodings import numbered_lines, read_text
+from paddlekit.io.text.markup import load_yaml
+from paddlekit.runtime import logging
 
 MAX_YAML_BYTES = 16 << 20
 SETTINGS, TRAIN_LIST = "data.yaml", "train_list.txt"

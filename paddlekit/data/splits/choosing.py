@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from paddlekit.core.card import ModelCard
-from paddlekit.data.folder_data import FolderData
-from paddlekit.data.leaks import without_leaks
+from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.data.splits.drafts import only_drafts_error, with_drafts_marked
+from paddlekit.data.splits.leaks import without_leaks
 from paddlekit.data.splits.memory import digests_of, unpacked
 from paddlekit.data.splits.remembered import with_models_split
 from paddlekit.data.splits.trained import trained_among
-from paddlekit.utils import logging
-from paddlekit.utils.checks import counted
+from paddlekit.runtime import logging
+from paddlekit.runtime.checks import counted
+from paddlekit.stored.card import ModelCard
 
 
 def with_sound_splits(found: FolderData, parent: ModelCard | None = None) -> FolderData:

@@ -6,8 +6,8 @@ import re
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from paddlekit.core.images import first_path
 from paddlekit.data.splits.memory import ImageFiles, digest_of
+from paddlekit.io.imaging.images import first_path
 
 _PROBE_BYTES = 4096
 

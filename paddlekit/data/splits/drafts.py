@@ -16,14 +16,15 @@ import cv2
 import msgspec
 import numpy as np
 
-from paddlekit.core.images import first_path
-from paddlekit.core.label_maps import class_pixels
-from paddlekit.data.annotations import Annotation, Object
-from paddlekit.data.folder_data import FolderData, LabelKind
-from paddlekit.data.rasterize import BACKGROUNDS, as_label_maps
+from paddlekit.data.labels.annotations import Annotation, Object
+from paddlekit.data.labels.folder_data import FolderData, LabelKind
+from paddlekit.data.labels.rasterize import BACKGROUNDS, as_label_maps
 from paddlekit.data.splits.memory import ImageFiles, digests_of
 from paddlekit.errors import DataError
-from paddlekit.utils import atomic, logging
+from paddlekit.io import atomic
+from paddlekit.io.imaging.images import first_path
+from paddlekit.io.imaging.label_maps import class_pixels
+from paddlekit.runtime import logging
 
 _RECORD = "unconfirmed_{}.drafts"
 

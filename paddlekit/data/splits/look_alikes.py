@@ -11,10 +11,10 @@ from collections.abc import Hashable, Iterator, Sequence
 import cv2
 import numpy as np
 
-from paddlekit.core.images import first_path
 from paddlekit.data.splits.memory import ImageFiles
 from paddlekit.data.splits.neighbours import distances_between, nearest
 from paddlekit.data.splits.thumbnails import SIDE, thumbnails_of
+from paddlekit.io.imaging.images import first_path
 
 # Shares of an image's usual distance. Frames and bursts are numbered in order, so files that follow
 # each other need less evidence than any two.

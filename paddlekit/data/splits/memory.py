@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from paddlekit.errors import ModelError
-from paddlekit.utils import cpu, logging
-from paddlekit.utils.threads import prefetch
+from paddlekit.runtime import cpu, logging
+from paddlekit.runtime.threads import prefetch
 
 ImageFiles = str | Path | tuple[str | Path, ...]  # a tuple is stacked into one image
 _Result = TypeVar("_Result")

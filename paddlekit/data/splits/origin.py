@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from paddlekit.core.card import ModelCard
-from paddlekit.data.dataset import Dataset
-from paddlekit.data.folder_data import FolderData
+from paddlekit.data.labels.folder_data import FolderData
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.data.splits.remembered import split_seed, with_models_split
 from paddlekit.preprocessing.base import Chain, Step
-from paddlekit.utils import logging
+from paddlekit.runtime import logging
+from paddlekit.stored.card import ModelCard
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,8 +6,8 @@ import dataclasses
 import itertools
 from collections.abc import Iterator
 
-from paddlekit.core.images import first_path
-from paddlekit.data.folder_data import Entry, FolderData, LabelKind, digest_of_lots
+from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind, digest_of_lots
+from paddlekit.io.imaging.images import first_path
 
 _SHARE = 0.2
 _MOST_PAUSES = 32

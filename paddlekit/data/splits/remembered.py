@@ -2,12 +2,12 @@
 
 import collections
 
-from paddlekit.core.card import ModelCard
-from paddlekit.data.folder_data import FolderData
+from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.data.splits.memory import digests_of, packed, unpacked
 from paddlekit.data.splits.released import sides_by_rank
 from paddlekit.errors import DataError
-from paddlekit.utils import logging
+from paddlekit.runtime import logging
+from paddlekit.stored.card import ModelCard
 
 
 def split_seed(card: ModelCard) -> int:

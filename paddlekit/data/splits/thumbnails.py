@@ -7,9 +7,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from paddlekit.core.images import read_at_least
 from paddlekit.data.splits.memory import ImageFiles, map_images, version_of
 from paddlekit.errors import DataError
+from paddlekit.io.imaging.images import read_at_least
 
 SIDE = 16
 

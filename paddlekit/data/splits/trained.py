@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from paddlekit.core.card import ModelCard
 from paddlekit.data.splits.fingerprints import (
     FINGERPRINT_BYTES,
     agree_in_detail,
@@ -15,6 +14,7 @@ from paddlekit.data.splits.fingerprints import (
 )
 from paddlekit.data.splits.memory import ImageFiles, digests_of, unpacked
 from paddlekit.errors import ModelError
+from paddlekit.stored.card import ModelCard
 
 _MOST_FINGERPRINTS = 50_000  # which take 4 MB of model.yml
 

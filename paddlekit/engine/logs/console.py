@@ -8,7 +8,7 @@ from typing import Any
 from paddlekit.engine.hooks import Hook, Run
 from paddlekit.engine.timing.speed import Speed
 from paddlekit.engine.timing.timetable import Timetable
-from paddlekit.utils import clock, logging
+from paddlekit.runtime import clock, logging
 
 _STEPS_TO_FORECAST = 6
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from paddlekit.engine.hooks import Hook, Run
 from paddlekit.engine.run_folder import CURVES_FILE, METRICS_FILE
-from paddlekit.utils import atomic
-from paddlekit.utils.storage import receipts
+from paddlekit.io import atomic
+from paddlekit.io.storage import receipts
 from paddlekit.viz.curves import draw_curves
 
 _SECONDS_BETWEEN_PICTURES = 60

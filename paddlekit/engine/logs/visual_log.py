@@ -14,7 +14,7 @@ from paddlekit.engine.hooks import Hook, Run
 from paddlekit.engine.run_folder import VDL_FOLDER
 from paddlekit.inference.pipeline import Query
 from paddlekit.inference.result import plot_again
-from paddlekit.utils import logging, stack
+from paddlekit.runtime import logging, stack
 from paddlekit.viz.predictions import THUMBNAIL_SIDE, grid
 
 TRAIN_TAG, EVAL_TAG = "-Metrics/Training(Step): ", "-Metrics/Eval(Epoch): "

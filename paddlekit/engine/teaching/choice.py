@@ -10,7 +10,7 @@ from paddlekit.engine.run_folder import RunFolder, set_aside_versions
 from paddlekit.engine.teaching.teacher import Teacher
 from paddlekit.engine.trainable import Trainable
 from paddlekit.errors import ModelError, UsageError
-from paddlekit.utils import checks, logging
+from paddlekit.runtime import checks, logging
 from paddlekit.weights.state import fingerprint
 
 LoadModel = Callable[[Path], Trainable]

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import paddle
 
-from paddlekit.core.sample import Sample
 from paddlekit.engine.trainable import Trainable
 from paddlekit.inference.pipeline import Query
 from paddlekit.inference.result import Result
 from paddlekit.preprocessing import geometry
 from paddlekit.preprocessing.base import Chain
 from paddlekit.preprocessing.shared import Normalize, for_channels
+from paddlekit.structures.sample import Sample
 
 _STRIDE = 32  # some networks take only its multiples
 _NEARLY_THE_SAME = 0.1  # as a share of the scale

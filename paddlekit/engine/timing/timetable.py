@@ -7,7 +7,7 @@ from paddlekit.engine.checkpoint import Progress
 from paddlekit.engine.group import Group
 from paddlekit.engine.timing.speed import Speed
 from paddlekit.options.settings import TrainSettings
-from paddlekit.utils import logging
+from paddlekit.runtime import logging
 
 _SCORING_SHARE = 0.1  # of the time, for the evaluations before the last
 _MOST_CHECKPOINTS = 20  # since a long limit on few images gives thousands of epochs

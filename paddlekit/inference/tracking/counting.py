@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from paddlekit.errors import DataError, UsageError
-from paddlekit.utils import checks
+from paddlekit.runtime import checks
 
 
 class TrackingError(DataError):

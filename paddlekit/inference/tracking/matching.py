@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paddlekit.core import boxes as box_ops
+from paddlekit.structures import boxes as box_ops
 
 # Distances are measured in an object's own widths and heights.
 REACH, _DRIFT = 0.7, 0.3  # from its expected place: for any object, and as a share of its travel

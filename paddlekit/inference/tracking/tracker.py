@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paddlekit.core import boxes as box_ops
 from paddlekit.errors import UsageError
 from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.inference.result import Result, Totals
@@ -29,7 +28,8 @@ from paddlekit.inference.tracking.tracks import (
     new_tracks,
     with_sightings,
 )
-from paddlekit.utils import checks, logging
+from paddlekit.runtime import checks, logging
+from paddlekit.structures import boxes as box_ops
 
 _SIGHTINGS_TO_COUNT = 3
 _LEAST_PATIENCE, _PATIENCE_SECONDS = 30, 1.5  # for which a hidden object keeps its id

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from paddlekit.core import boxes as box_ops
 from paddlekit.inference.result import Result
 from paddlekit.inference.tracking import counting, matching
 from paddlekit.inference.tracking.matching import Boxes, lengths
+from paddlekit.structures import boxes as box_ops
 
 _REMEMBERED = 12  # sightings
 _LONG_ENOUGH = 2.0  # a way of this many sizes shows the speed, and a longer one would blur turns

@@ -67,8 +67,8 @@ class CrossStage(nn.Layer):
     def fused(self, x: Map) -> Map:
         both = joined([run(self.bypass, x), run(self.blocks, run(self.entry, x))])
         if self.gate is not None:
-            gate = run(self.gate, Map(last=kernels.average(both.last))).through(hardsigmoid)
-            both = Map(last=kernels.gated(both.last, gate.last))
+            gate = run(self.gate, Map(nhwc=kernels.average(both.nhwc))).through(hardsigmoid)
+            both = Map(nhwc=kernels.gated(both.nhwc, gate.nhwc))
         return run(self.merge, both)
 
 

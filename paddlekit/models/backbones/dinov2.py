@@ -267,7 +267,7 @@ class _Pyramid(nn.Layer):
 
     def _fused(self, image: Map, patches: Map) -> list[Map]:
         def joined(coarse: Map, fine: Map) -> Map:
-            return fusing.joined([resizing.resized(coarse, fine.last.shape[1:3]), fine])
+            return fusing.joined([resizing.resized(coarse, fine.nhwc.shape[1:3]), fine])
 
         quarter, at_16 = run(self.pixels_4, image), run(self.level_16, patches)
         at_8 = run(self.level_8, joined(at_16, run(self.pixels_8, quarter)))

@@ -17,47 +17,47 @@ from paddle import nn
 from paddlekit.nn.cpu import convolution, kernels, onednn, winograd
 from paddlekit.nn.cpu.convolution import Geometry
 from paddlekit.nn.cpu.onednn import Elementwise, KernelError
-from paddlekit.utils import cpu, logging
+from paddlekit.runtime import cpu, logging
 
 
 class Map:
     """A feature map, which is transposed only when a layer needs the other layout."""
 
-    __slots__ = ("_first", "_last")
+    __slots__ = ("_nchw", "_nhwc")
 
-    def __init__(self, first: Any = None, last: Any = None) -> None:
-        self._first, self._last = first, last
+    def __init__(self, nchw: Any = None, nhwc: Any = None) -> None:
+        self._nchw, self._nhwc = nchw, nhwc
 
     @property
-    def first(self) -> Any:
+    def nchw(self) -> Any:
         """As NCHW."""
-        if self._first is None:
-            self._first = kernels.Transposition.apply(self._last, False)
-        return self._first
+        if self._nchw is None:
+            self._nchw = kernels.Transposition.apply(self._nhwc, False)
+        return self._nchw
 
     @property
-    def last(self) -> Any:
+    def nhwc(self) -> Any:
         """As NHWC."""
-        if self._last is None:
-            if not _is_float_map(self._first):
+        if self._nhwc is None:
+            if not _is_float_map(self._nchw):
                 raise KernelError("only a float32 NCHW tensor on the CPU can be transposed")
-            self._last = kernels.Transposition.apply(self._first, True)
-        return self._last
+            self._nhwc = kernels.Transposition.apply(self._nchw, True)
+        return self._nhwc
 
     @property
-    def is_last(self) -> bool:
-        return self._last is not None
+    def is_nhwc(self) -> bool:
+        return self._nhwc is not None
 
     def through(self, elementwise: Any) -> "Map":
-        return Map(last=elementwise(self._last)) if self.is_last else Map(elementwise(self._first))
+        return Map(nhwc=elementwise(self._nhwc)) if self.is_nhwc else Map(elementwise(self._nchw))
 
     def __add__(self, other: "Map") -> "Map":
-        return Map(last=self.last + other.last) if self.is_last else Map(self.first + other.first)
+        return Map(nhwc=self.nhwc + other.nhwc) if self.is_nhwc else Map(self.nchw + other.nchw)
 
 
 def joined(maps: list[Map]) -> Map:
     """One with the channels of all."""
-    return Map(last=paddle.concat([part.last for part in maps], axis=3))
+    return Map(nhwc=paddle.concat([part.nhwc for part in maps], axis=3))
 
 
 def _is_float_map(x: Any) -> bool:
@@ -91,13 +91,13 @@ def run(layer: nn.Layer, x: Any) -> Any:
             for child in layer._sub_layers.values():
                 x = run(child, x)
             return x
-        if kind is nn.MaxPool2D and x.is_last and (window := _window_of(layer)):
-            return Map(last=kernels.max_pool(x.last, *window))
+        if kind is nn.MaxPool2D and x.is_nhwc and (window := _window_of(layer)):
+            return Map(nhwc=kernels.max_pool(x.nhwc, *window))
     return paddle.utils.map_structure(Map, layer(tensors_of(x)))
 
 
 def tensors_of(maps: Any) -> Any:
-    return maps.first if isinstance(maps, Map) else [part.first for part in maps]
+    return maps.nchw if isinstance(maps, Map) else [part.nchw for part in maps]
 
 
 def _window_of(pool: nn.MaxPool2D) -> list[tuple[int, int]] | None:
@@ -106,12 +106,14 @@ def _window_of(pool: nn.MaxPool2D) -> list[tuple[int, int]] | None:
     return [(number, number) for number in numbers] if is_usual else None
 
 
-Prepared = dict[nn.Layer, Any]
-_prepared: contextvars.ContextVar[Prepared | None] = contextvars.ContextVar("store", default=None)
+PackedWeights = dict[nn.Layer, Any]
+_prepared: contextvars.ContextVar[PackedWeights | None] = contextvars.ContextVar(
+    "store", default=None
+)
 
 
 @contextlib.contextmanager
-def constant_weights(store: Prepared | None) -> Iterator[None]:
+def constant_weights(store: PackedWeights | None) -> Iterator[None]:
     """Keep weights in `store` as the kernels take them. None may change while it is in use."""
     token = _prepared.set(store)
     try:
@@ -137,7 +139,7 @@ def convolve(
         return None
     geometry = Geometry(tuple(conv._stride), tuple(padding), tuple(conv._dilation), conv._groups)
     try:
-        image, added = x.last, None if residual is None else residual.last
+        image, added = x.nhwc, None if residual is None else residual.nhwc
         weight, geometry = convolution.without_idle_taps(image.shape, weight, geometry)
         plan = winograd.fastest_plan(
             tuple(image.shape), tuple(weight.shape), geometry, bias is not None
@@ -165,9 +167,9 @@ def convolve(
             if store is not None:
                 store[conv] = primitive, constants
         primitive(image, *constants, *([] if added is None else [added]), output)
-        return Map(last=output)
+        return Map(nhwc=output)
     output = convolution.convolve(plan, image, weight, bias)
-    return Map(last=output if norm is None else kernels.normalise(output, norm, added, activation))
+    return Map(nhwc=output if norm is None else kernels.normalise(output, norm, added, activation))
 
 
 def _scale_and_shift(norm: nn.BatchNorm2D) -> list[Any]:
@@ -190,7 +192,7 @@ def _check_against_paddle() -> None:
         with paddle.enable_grad():
             native = nn.functional.conv2d(*inputs, None, *geometry)
             plan: Any = kind((2, 9, 7, 12), tuple(inputs[1].shape), geometry, False)
-            ours = Map(last=convolution.convolve(plan, Map(inputs[0]).last, inputs[1], None)).first
+            ours = Map(nhwc=convolution.convolve(plan, Map(inputs[0]).nhwc, inputs[1], None)).nchw
             expected, actual = (
                 [output, *paddle.grad(output, inputs, native.detach())] for output in (native, ours)
             )

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import paddle
 
-from paddlekit.utils import cpu
-from paddlekit.utils.threads import ForkSafeLock
+from paddlekit.runtime import cpu
+from paddlekit.runtime.threads import ForkSafeLock
 
 _PLANS_KEPT = 512  # one for each layer shape; multi-scale training meets a few hundred
 _LIBRARY_NAMES = ("libdnnl.so.3", "libdnnl.3.dylib", "mkldnn.dll", "dnnl.dll")

@@ -32,12 +32,12 @@ def _shares(old: int, new: int, align_corners: bool) -> np.ndarray:
 
 def resized(x: Map, size: Sequence[int], align_corners: bool = False) -> Map:
     """To `size` as rows and columns, in the layout that `x` has."""
-    sides = x.last.shape[1:3] if x.is_last else x.first.shape[2:]
+    sides = x.nhwc.shape[1:3] if x.is_nhwc else x.nchw.shape[2:]
     down, across = (
         paddle.to_tensor(_shares(old, new, align_corners), place="cpu")
         for old, new in zip(sides, size, strict=True)
     )
-    if not x.is_last:
-        return Map(paddle.matmul(down, paddle.matmul(x.first, across, transpose_y=True)))
-    wide = paddle.matmul(across, x.last)
-    return Map(last=paddle.matmul(down, wide.flatten(2)).reshape([0, *size, wide.shape[3]]))
+    if not x.is_nhwc:
+        return Map(paddle.matmul(down, paddle.matmul(x.nchw, across, transpose_y=True)))
+    wide = paddle.matmul(across, x.nhwc)
+    return Map(nhwc=paddle.matmul(down, wide.flatten(2)).reshape([0, *size, wide.shape[3]]))

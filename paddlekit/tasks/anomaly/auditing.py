@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from paddlekit.data.folder_data import FolderData
+from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.inference.result import Result
 from paddlekit.tasks.auditing import LISTED, Auditor, Suspect

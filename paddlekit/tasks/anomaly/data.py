@@ -8,23 +8,23 @@ from typing import Any
 import cv2
 import numpy as np
 
-from paddlekit.core.card import ModelCard
-from paddlekit.core.images import write_image
 from paddlekit.data import problems
-from paddlekit.data.dataset import Dataset
-from paddlekit.data.folder_data import SPLIT_NAMES, Entry, FolderData, LabelKind
 from paddlekit.data.formats.good_parts import LABELS, Condition
 from paddlekit.data.formats.writers import Writer
 from paddlekit.data.generated import start_folder
+from paddlekit.data.labels.folder_data import SPLIT_NAMES, Entry, FolderData, LabelKind
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.data.splits.memory import digests_of, unpacked
 from paddlekit.errors import DataError
 from paddlekit.inference.result import Result
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.imaging.images import write_image
 from paddlekit.preprocessing.base import Chain
+from paddlekit.runtime import logging
+from paddlekit.stored.card import ModelCard
 from paddlekit.tasks.anomaly.auditing import AnomalyAuditor
 from paddlekit.tasks.anomaly.datasets import AnomalyDataset, mask_of
 from paddlekit.tasks.data import TaskData
-from paddlekit.utils import logging
-from paddlekit.utils.atomic import PathLike
 from paddlekit.viz.label_maps import draw_label_map
 from paddlekit.viz.pages import PICTURE_SIDE
 from paddlekit.viz.predictions import thumbnail

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.core.images import size_and_orientation
-from paddlekit.core.label_maps import read_mask_file
-from paddlekit.data.dataset import Dataset
-from paddlekit.data.folder_data import Entry
 from paddlekit.data.formats.good_parts import LABELS, Condition
+from paddlekit.data.labels.folder_data import Entry
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import DataError
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.imaging.images import size_and_orientation
+from paddlekit.io.imaging.label_maps import read_mask_file
 from paddlekit.preprocessing.base import Chain
-from paddlekit.utils import checks
-from paddlekit.utils.atomic import PathLike
+from paddlekit.runtime import checks
 
 _SHAPE_LEEWAY = 0.03
 

@@ -8,9 +8,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from paddlekit.core.images import source_name
-from paddlekit.core.sample import stack_images
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.data.splits.memory import digests_of, packed
 from paddlekit.engine.checkpoint import Checkpoint, Progress
 from paddlekit.engine.group import Group
@@ -20,16 +18,19 @@ from paddlekit.errors import UsageError
 from paddlekit.inference.methods import run_evaluation
 from paddlekit.inference.pipeline import check_dataset
 from paddlekit.inference.scoring import report_trained_images
+from paddlekit.io import workspaces
+from paddlekit.io.imaging.images import source_name
+from paddlekit.io.text.plain import to_plain
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.training_method import training_defaults
 from paddlekit.nn.programs import Decoded, Program
 from paddlekit.options.settings import TrainSettings, merge_settings
 from paddlekit.parallel.devices import training_devices
+from paddlekit.runtime import checks, clock, logging
+from paddlekit.runtime.threads import prefetch
+from paddlekit.structures.sample import stack_images
 from paddlekit.tasks.anomaly import store as stores
 from paddlekit.tasks.anomaly.screening import screened_store
-from paddlekit.utils import checks, clock, logging, workspaces
-from paddlekit.utils.plain import to_plain
-from paddlekit.utils.threads import prefetch
 from paddlekit.weights.state import assign, state_of
 
 _USED = {"false_alarms", "pretrain_weights", "save_dir", "seed", "devices", "time_limit"}

@@ -7,13 +7,8 @@ from typing import Any, ClassVar
 import cv2
 import numpy as np
 
-from paddlekit.core import boxes as box_ops
-from paddlekit.core.card import ModelCard
-from paddlekit.core.geo import Coverage
-from paddlekit.core.graphs import Value
-from paddlekit.core.sample import Sample
 from paddlekit.errors import UsageError
-from paddlekit.inference.finished import THRESHOLDS, Finished
+from paddlekit.inference.end_to_end import THRESHOLDS, EndToEnd
 from paddlekit.inference.postprocessor import (
     Metric,
     Outputs,
@@ -23,7 +18,12 @@ from paddlekit.inference.postprocessor import (
     Threshold,
 )
 from paddlekit.inference.result import Result
+from paddlekit.io.maps.geo import Coverage
+from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.graph_picture import GraphPicture
+from paddlekit.stored.card import ModelCard
+from paddlekit.structures import boxes as box_ops
+from paddlekit.structures.sample import Sample
 from paddlekit.tasks.anomaly.metrics import pixel_auroc, score_images
 from paddlekit.tasks.anomaly.result import AnomalyResult
 from paddlekit.tasks.anomaly.store import TOP_SHARE
@@ -129,10 +129,10 @@ class AnomalyScoring(Postprocessor):
         sizes = graph.vector(1, 1, *picture.source[::-1])
         heat = heat.expand(0).expand(0).op("Resize", None, None, sizes, mode="linear")
         parts = score, (score > least).astype(np.int64), heat.take(0).take(0)
-        return dict(zip(FinishedHeat.output_names, parts, strict=True))
+        return dict(zip(EndToEndHeat.output_names, parts, strict=True))
 
     def finished(self) -> Postprocessor:
-        return FinishedHeat(self.card)
+        return EndToEndHeat(self.card)
 
     def without_thresholds(self) -> ModelCard:
         return self.card
@@ -141,7 +141,7 @@ class AnomalyScoring(Postprocessor):
         return self.mismatch(*([own.scores, own.heat_map] for own in (expected, actual)))
 
 
-class FinishedHeat(Finished, AnomalyScoring):
+class EndToEndHeat(EndToEnd, AnomalyScoring):
     decoding: ClassVar[str | None] = "final_heat"
     output_names: ClassVar[Sequence[str]] = ("scores", "class_ids", "heat_map")
 

@@ -9,12 +9,12 @@ import cv2
 import numpy as np
 from typing_extensions import Self
 
-from paddlekit.core import boxes as box_ops
-from paddlekit.core import features
-from paddlekit.core.masks import Mask, mask_array
-from paddlekit.core.rle import Patch, Runs
-from paddlekit.core.sample import Instances
 from paddlekit.inference.result import Result
+from paddlekit.io.maps import features
+from paddlekit.structures import boxes as box_ops
+from paddlekit.structures.masks import Mask, mask_array
+from paddlekit.structures.rle import RLE, Patch
+from paddlekit.structures.sample import Instances
 from paddlekit.tasks.det.result import ObjectResult
 from paddlekit.viz.heat_maps import draw_heat_map
 
@@ -72,7 +72,7 @@ class AnomalyResult(Result):
             Patch(x, y, (numbers[y : y + height, x : x + width] == number).view("u1")).trimmed()
             for number, (x, y, width, height, _) in zip(kept, facts[kept].tolist(), strict=True)
         ]
-        masks = mask_array(Mask(Runs.of_patch(patch, self.size)) for patch in patches)
+        masks = mask_array(Mask(RLE.of_patch(patch, self.size)) for patch in patches)
         boxes = np.array([patch.box for patch in patches], np.float32)
         return Instances(boxes, np.ones(len(kept), np.int64), masks, scores=peaks[kept])
 

@@ -7,12 +7,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.inference.result import Result
+from paddlekit.runtime.checks import counted
 from paddlekit.tasks.anomaly.metrics import auroc
 from paddlekit.tasks.intervals import share_interval
 from paddlekit.tasks.review import Cause, Error, Mistake, Ranking, Review, Scorer, Tally
-from paddlekit.utils.checks import counted
 from paddlekit.viz.pages import PICTURE_SIDE
 
 

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from paddlekit.data.folder_data import FolderData
+from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.errors import DataError
 from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.inference.result import Result
+from paddlekit.runtime import checks, logging
 from paddlekit.tasks.auditing import LISTED, Auditor, Suspect
 from paddlekit.tasks.cls.probe import left_out_scores
 from paddlekit.tasks.cls.result import ClassResult
-from paddlekit.utils import checks, logging
 
 _SIDE = 224
 _LEAST_IN_A_CLASS = 3  # so that each image has two others to be compared with

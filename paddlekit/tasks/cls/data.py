@@ -5,19 +5,19 @@ from pathlib import Path
 
 import numpy as np
 
-from paddlekit.data.dataset import Dataset
 from paddlekit.data.discovery.layouts import read_folder
-from paddlekit.data.folder_data import Entry, FolderData, LabelKind
 from paddlekit.data.generated import generate_shapes
+from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import DataError
 from paddlekit.inference.postprocessor import Postprocessor, Threshold
 from paddlekit.inference.result import Result
+from paddlekit.io.atomic import PathLike
 from paddlekit.preprocessing.base import Chain
+from paddlekit.runtime import logging
 from paddlekit.tasks.cls.auditing import ClassAuditor
 from paddlekit.tasks.cls.datasets import ClassificationDataset
 from paddlekit.tasks.data import TaskData
-from paddlekit.utils import logging
-from paddlekit.utils.atomic import PathLike
 from paddlekit.viz.pages import PICTURE_SIDE
 from paddlekit.viz.predictions import thumbnail
 

@@ -5,16 +5,16 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from paddlekit.data.dataset import Dataset
-from paddlekit.data.folder_data import LabelKind
 from paddlekit.data.formats.class_folders import read_list
 from paddlekit.data.formats.labelling_tools import read_easydata_list
-from paddlekit.data.lists import read_labels
+from paddlekit.data.labels.folder_data import LabelKind
+from paddlekit.data.loading.dataset import Dataset
+from paddlekit.data.tabular.lists import read_labels
 from paddlekit.errors import DataError
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.text.encodings import one_dataset
 from paddlekit.preprocessing.base import Chain
-from paddlekit.utils import checks, logging
-from paddlekit.utils.atomic import PathLike
-from paddlekit.utils.text import one_dataset
+from paddlekit.runtime import checks, logging
 
 Entry = tuple[Path, int]
 

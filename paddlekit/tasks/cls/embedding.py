@@ -4,17 +4,17 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from paddlekit.core.images import ImageSource
-from paddlekit.core.sample import Sample, stack_images
 from paddlekit.errors import DataError
-from paddlekit.nn.cpu.fusing import Prepared
+from paddlekit.io.imaging.images import ImageSource
+from paddlekit.nn.cpu.fusing import PackedWeights
 from paddlekit.nn.programs import Decoded, Program
 from paddlekit.preprocessing.base import Chain
+from paddlekit.runtime import logging
+from paddlekit.runtime.stack import import_paddle
+from paddlekit.runtime.threads import prefetch
+from paddlekit.structures.sample import Sample, stack_images
 from paddlekit.tasks.cls.families.dinov2 import DINOv2_small
 from paddlekit.tasks.cls.transforms import Compose, Normalize, Resize
-from paddlekit.utils import logging
-from paddlekit.utils.stack import import_paddle
-from paddlekit.utils.threads import prefetch
 from paddlekit.viz.predictions import displayable
 
 _IMAGES_AHEAD = 4
@@ -28,7 +28,7 @@ class Embedder:
         self._width = model.net.head.weight.shape[0]
         model.net.head = import_paddle().nn.Identity()
         self._program = Program(Decoded(model.net, lambda features: [features]), training=False)
-        self._prepared: Prepared = {}
+        self._prepared: PackedWeights = {}
 
     def describe(self, images: Sequence[ImageSource], side: int) -> np.ndarray:
         """Of images with any bands, as they would be shown. All must be readable."""

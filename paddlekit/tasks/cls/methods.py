@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from paddlekit.core.images import ImageSource
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.export.exported import ExportedModel
 from paddlekit.inference.methods import Predicts, given
 from paddlekit.inference.paddlex_forms import Category
 from paddlekit.inference.pipeline import Query
 from paddlekit.inference.postprocessor import Threshold
+from paddlekit.io.imaging.images import ImageSource
 from paddlekit.options.kinds import Devices
 from paddlekit.preprocessing.base import Chain
 

@@ -10,13 +10,13 @@ import numpy as np
 import paddle
 from paddle.nn import functional
 
-from paddlekit.core.sample import Batch, Sample, stack_images
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.protocols import TrainMethod
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.training_method import STEP_DECAY, USUAL_ENDING, training_method
 from paddlekit.nn.losses import divergence
 from paddlekit.options.settings import TrainSettings
+from paddlekit.structures.sample import Batch, Sample, stack_images
 from paddlekit.tasks.cls.methods import Classifies
 from paddlekit.tasks.cls.metrics import TOP_K, ranked_classes
 from paddlekit.tasks.cls.mixing import mix_batch
@@ -91,7 +91,7 @@ class BaseClassifier(BaseAPI, Classifies):
             f"acc{k}": hits.any(axis=1).mean(),
         }
 
-    def imitation_loss(self, outputs: Any, teachers: Any) -> paddle.Tensor:
+    def distillation_loss(self, outputs: Any, teachers: Any) -> paddle.Tensor:
         return divergence(outputs, teachers, _TEMPERATURE)
 
     def decode(self, outputs: Any) -> list[paddle.Tensor]:

@@ -5,9 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from paddlekit.core.graphs import Value
-from paddlekit.core.sample import Sample
-from paddlekit.inference.finished import Finished
+from paddlekit.inference.end_to_end import EndToEnd
 from paddlekit.inference.postprocessor import (
     Metric,
     Outputs,
@@ -17,11 +15,13 @@ from paddlekit.inference.postprocessor import (
     Threshold,
 )
 from paddlekit.inference.result import Result
+from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.graph_picture import GraphPicture
+from paddlekit.runtime import checks
+from paddlekit.structures.sample import Sample
 from paddlekit.tasks.cls.metrics import ClassificationMetric
 from paddlekit.tasks.cls.result import ClassResult
 from paddlekit.tasks.cls.transforms import TRANSFORMS
-from paddlekit.utils import checks
 
 
 class Classification(Postprocessor):
@@ -62,13 +62,13 @@ class Classification(Postprocessor):
         return f"log-probabilities that are off by {error:.2g}, where {allowed:.2g} is allowed"
 
     def finish(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
-        return dict(zip(FinishedClasses.output_names, outputs[0].best(), strict=True))
+        return dict(zip(EndToEndClasses.output_names, outputs[0].best(), strict=True))
 
     def finished(self) -> Postprocessor:
-        return FinishedClasses(self.card)
+        return EndToEndClasses(self.card)
 
 
-class FinishedScores(Finished):
+class EndToEndScores(EndToEnd):
     """For any task that scores whole images."""
 
     output_names: ClassVar[Sequence[str]] = ("scores", "class_ids")
@@ -85,5 +85,5 @@ class FinishedScores(Finished):
         return super().to_score([self._by_class(outputs)], sample)
 
 
-class FinishedClasses(FinishedScores, Classification):
+class EndToEndClasses(EndToEndScores, Classification):
     decoding = "final_classes"

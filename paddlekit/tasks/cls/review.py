@@ -6,8 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
+from paddlekit.runtime.checks import counted
 from paddlekit.tasks.review import Cause, Error, Mistake, Ranking, Review, Scorer, Tally
-from paddlekit.utils.checks import counted
 
 
 class ClassReview(Review):

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from paddlekit.core.sample import Sample
 from paddlekit.preprocessing import geometry
+from paddlekit.structures.sample import Sample
 from paddlekit.tasks.cls.transforms import ClsTransform
 
 _LEAST_SHARE = 0.7  # of a side

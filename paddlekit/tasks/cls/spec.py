@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from paddlekit.tasks.cls.methods import ExportedClassifier
-from paddlekit.tasks.cls.postprocess import Classification, FinishedClasses
+from paddlekit.tasks.cls.postprocess import Classification, EndToEndClasses
 from paddlekit.tasks.cls.review import ClassReview
 from paddlekit.tasks.spec import TaskSpec
 
@@ -26,7 +26,7 @@ def _recipe() -> "type[Recipe]":
 
 SPEC = TaskSpec(
     name="cls",
-    postprocessors=[Classification, FinishedClasses],
+    postprocessors=[Classification, EndToEndClasses],
     exported_model=ExportedClassifier,
     review=ClassReview,
     load_data=_data,

@@ -8,9 +8,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from paddlekit.core.images import ImageSource
-from paddlekit.core.sample import Sample
 from paddlekit.errors import DataError, UsageError
+from paddlekit.io.imaging.images import ImageSource
 from paddlekit.preprocessing import geometry, shared
 from paddlekit.preprocessing.base import (
     MODES,
@@ -24,7 +23,8 @@ from paddlekit.preprocessing.base import (
 )
 from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.preprocessing.transform_set import TransformSet
-from paddlekit.utils import checks
+from paddlekit.runtime import checks
+from paddlekit.structures.sample import Sample
 
 
 def _as_tuple(sample: Sample) -> tuple[Any, ...]:

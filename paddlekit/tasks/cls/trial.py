@@ -10,16 +10,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from paddlekit.data.folder_data import Entry
+from paddlekit.data.labels.folder_data import Entry
 from paddlekit.errors import DownloadError
 from paddlekit.inference.pipeline import Query
+from paddlekit.io import workspaces
 from paddlekit.models.backbones.dinov2 import PATCH
+from paddlekit.runtime import logging
 from paddlekit.tasks.cls.datasets import ClassificationDataset
 from paddlekit.tasks.cls.embedding import Embedder
 from paddlekit.tasks.cls.families.resnet import ResNet18
 from paddlekit.tasks.cls.probe import left_out_scores
 from paddlekit.tasks.recipe import Recipe
-from paddlekit.utils import logging, workspaces
 
 _LEAST_IMAGES, _FIRST_IMAGES, _MOST_IMAGES, _LEAST_IN_A_CLASS = 60, 80, 200, 5
 _GOOD_ENOUGH = 0.75  # of the way from chance to no mistakes

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from paddlekit.core.boxes import shape_iou, sizes
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import DataError, UsageError
+from paddlekit.runtime import checks, logging
+from paddlekit.structures.boxes import shape_iou, sizes
 from paddlekit.tasks.det.datasets import DetectionDataset
-from paddlekit.utils import checks, logging
 
 _MOST_BOXES, _ROUNDS = 50_000, 100
 _LEAST_ANCHOR, _LEAST_STEP = 8, 1.5

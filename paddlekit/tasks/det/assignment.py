@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paddlekit.core import boxes as box_ops
+from paddlekit.structures import boxes as box_ops
 
 _FIRST_REACH = 64  # the farthest box side, in pixels, that FCOS's finest level predicts
 _ATSS_NEAREST, _ATSS_ANCHOR_CELLS = 9, 5

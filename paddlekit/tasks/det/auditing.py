@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paddlekit.core import boxes as box_ops
-from paddlekit.core.sample import Instances
-from paddlekit.data.annotations import Object
-from paddlekit.data.folder_data import FolderData
+from paddlekit.data.labels.annotations import Object
+from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.inference.result import Result
+from paddlekit.structures import boxes as box_ops
+from paddlekit.structures.sample import Instances
 from paddlekit.tasks.auditing import GIVEN, LISTED, SUGGESTED, Auditor, Suspect
 from paddlekit.tasks.det.crop_probe import crop_features, second_opinions
 from paddlekit.tasks.det.matching import MATCH

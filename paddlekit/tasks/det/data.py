@@ -5,24 +5,24 @@ from pathlib import Path
 
 import numpy as np
 
-from paddlekit.core import boxes as box_ops
-from paddlekit.core.masks import Mask, mask_array
-from paddlekit.core.outlines import editable_outline
-from paddlekit.core.rle import Runs
-from paddlekit.core.sample import Instances
-from paddlekit.data.annotations import Annotation, Object
-from paddlekit.data.dataset import Dataset
-from paddlekit.data.folder_data import Entry, FolderData, LabelKind
 from paddlekit.data.formats.shapes import polygon
 from paddlekit.data.generated import generate_scenes
-from paddlekit.data.instance_masks import mask_counts
+from paddlekit.data.labels.annotations import Annotation, Object
+from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
+from paddlekit.data.labels.instance_masks import mask_counts
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.inference.result import Result
 from paddlekit.preprocessing.base import Chain
+from paddlekit.runtime import logging
+from paddlekit.structures import boxes as box_ops
+from paddlekit.structures.masks import Mask, mask_array
+from paddlekit.structures.outlines import editable_outline
+from paddlekit.structures.rle import RLE
+from paddlekit.structures.sample import Instances
 from paddlekit.tasks.data import TaskData
 from paddlekit.tasks.det.auditing import ObjectAuditor
 from paddlekit.tasks.det.datasets import DetectionDataset
 from paddlekit.tasks.det.result import objects_of
-from paddlekit.utils import logging
 from paddlekit.viz.detections import draw_objects
 from paddlekit.viz.pages import PICTURE_SIDE
 
@@ -96,7 +96,7 @@ class DetectionData(TaskData):
 
     def draw_truth(self, dataset: Dataset, index: int) -> np.ndarray:
         objects = dataset.file_list[index][1].objects  # with the crowds, which targets leave out
-        masks = [Mask(o.segmentation) for o in objects if isinstance(o.segmentation, Runs)]
+        masks = [Mask(o.segmentation) for o in objects if isinstance(o.segmentation, RLE)]
         truth = Instances(
             np.reshape([item.box for item in objects], (-1, 4)),
             np.array([dataset.labels.index(item.name) for item in objects], np.int64),

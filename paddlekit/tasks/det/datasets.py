@@ -9,26 +9,26 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.core.images import find_images, size_and_orientation
-from paddlekit.core.masks import Mask, mask_array
-from paddlekit.core.rle import Runs
-from paddlekit.core.sample import Instances
-from paddlekit.data.annotations import Annotation, Repairs, box_outline
-from paddlekit.data.dataset import Dataset
 from paddlekit.data.evidence.sizes import resized_as
-from paddlekit.data.folder_data import LabelKind
 from paddlekit.data.formats.coco import read_coco
 from paddlekit.data.formats.labelling_tools import read_easydata_list
 from paddlekit.data.formats.voc import read_annotations
-from paddlekit.data.instance_masks import with_read_masks
-from paddlekit.data.lists import find_listed_file, read_labels, read_pairs
+from paddlekit.data.labels.annotations import Annotation, Repairs, box_outline
+from paddlekit.data.labels.folder_data import LabelKind
+from paddlekit.data.labels.instance_masks import with_read_masks
+from paddlekit.data.loading.dataset import Dataset
+from paddlekit.data.tabular.lists import find_listed_file, read_labels, read_pairs
 from paddlekit.errors import DataError
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.imaging.images import find_images, size_and_orientation
+from paddlekit.io.text.encodings import one_dataset
 from paddlekit.preprocessing.base import Chain
+from paddlekit.runtime import checks, logging
+from paddlekit.structures.masks import Mask, mask_array
+from paddlekit.structures.rle import RLE
+from paddlekit.structures.sample import Instances
 from paddlekit.tasks.det.counting.nodata import labels_within_data
 from paddlekit.tasks.det.transforms.calls import ArrangeMaskRCNN
-from paddlekit.utils import checks, logging
-from paddlekit.utils.atomic import PathLike
-from paddlekit.utils.text import one_dataset
 
 Entry = tuple[Path, Annotation]
 
@@ -229,7 +229,7 @@ class DetectionDataset(Dataset):
                 record.update(iscrowd=1, difficult=0)
                 shape: dict[str, Any] = {"bbox": [x1, y1, x2 - x1, y2 - y1]}
                 if self._gives_masks:
-                    runs = Runs.of_polygons(box_outline((x1, y1, x2, y2)), annotation.size)
+                    runs = RLE.of_polygons(box_outline((x1, y1, x2, y2)), annotation.size)
                     shape["segmentation"] = runs.to_coco()
                 records.append({**record, **shape, "area": (x2 - x1) * (y2 - y1)})
         return records

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paddlekit.core.graphs import Value
-from paddlekit.inference.finished import THRESHOLDS
+from paddlekit.inference.end_to_end import THRESHOLDS
+from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.tasks.det.nms import Suppression
 

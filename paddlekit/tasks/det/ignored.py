@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from paddlekit.core import boxes as box_ops
-from paddlekit.core.sample import Sample
+from paddlekit.structures import boxes as box_ops
+from paddlekit.structures.sample import Sample
 from paddlekit.tasks.det.assignment import Grid
 
 IGNORED_SHARE = 0.5

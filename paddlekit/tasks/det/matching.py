@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from paddlekit.core import boxes as box_ops
-from paddlekit.core import rotated
+from paddlekit.structures import boxes as box_ops
+from paddlekit.structures import rotated
 from paddlekit.tasks.review import Cause
 
 Record = Mapping[str, Any]

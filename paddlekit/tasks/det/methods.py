@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from paddlekit.core.images import ImageSource
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.export.exported import ExportedModel
 from paddlekit.inference.methods import Predicts, given
 from paddlekit.inference.paddlex_forms import DetectedObject
 from paddlekit.inference.pipeline import Query
 from paddlekit.inference.postprocessor import Threshold
+from paddlekit.io.imaging.images import ImageSource
 from paddlekit.options.kinds import DetectionMetric, Devices
 from paddlekit.preprocessing.base import Chain
+from paddlekit.runtime import checks
 from paddlekit.tasks.det.metrics import METRIC_KEYS
-from paddlekit.utils import checks
 
 
 class Detects(Predicts):

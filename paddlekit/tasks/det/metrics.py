@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from paddlekit.core import thresholds
-from paddlekit.core.boxes import from_xywh, share_inside
+from paddlekit.structures import thresholds
+from paddlekit.structures.boxes import from_xywh, share_inside
 from paddlekit.tasks.det.coco_metrics import Results, Truth, coco_scores
 from paddlekit.tasks.det.ignored import IGNORED_SHARE
 from paddlekit.tasks.det.matching import SECOND_CLASS, box_overlaps

@@ -5,18 +5,18 @@ from typing import ClassVar
 
 import numpy as np
 
-from paddlekit.core.sample import Batch, Instances, Sample, stack_images
 from paddlekit.errors import DataError
 from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.models.backbones import IMAGENET_WEIGHTS
 from paddlekit.models.on_backbone import OnBackbone
 from paddlekit.models.training_method import STEP_DECAY, USUAL_ENDING, training_method
 from paddlekit.options.settings import TrainSettings
+from paddlekit.runtime import checks, logging
+from paddlekit.structures.sample import Batch, Instances, Sample, stack_images
 from paddlekit.tasks.det.assignment import Grid
 from paddlekit.tasks.det.methods import Detects
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.det.postprocess import Detection
-from paddlekit.utils import checks, logging
 from paddlekit.weights import known_classes, paddledet
 from paddlekit.weights.state import State
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.core import boxes as box_ops
-from paddlekit.core import rotated
-from paddlekit.core.sample import Instances
 from paddlekit.errors import ModelError, UsageError
-from paddlekit.utils import checks
+from paddlekit.runtime import checks
+from paddlekit.structures import boxes as box_ops
+from paddlekit.structures import rotated
+from paddlekit.structures.sample import Instances
 
 Overlap = Callable[[np.ndarray, np.ndarray], np.ndarray]
 

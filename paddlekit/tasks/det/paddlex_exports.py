@@ -5,9 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from paddlekit.core.card import ModelCard
-from paddlekit.core.sample import Instances, Sample, stack_images
 from paddlekit.inference.postprocessor import Outputs, Runner
+from paddlekit.stored.card import ModelCard
+from paddlekit.structures.sample import Instances, Sample, stack_images
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.det.postprocess import Detection
 

@@ -8,13 +8,14 @@ from typing import Any
 import cv2
 import numpy as np
 
-from paddlekit.core import boxes as box_ops
-from paddlekit.core.images import read_image, source_name, write_image
-from paddlekit.data.annotations import Object, finite_numbers
 from paddlekit.data.formats.voc import voc_xml
+from paddlekit.data.labels.annotations import Object, finite_numbers
 from paddlekit.errors import UsageError
+from paddlekit.io import atomic
+from paddlekit.io.imaging.images import read_image, source_name, write_image
 from paddlekit.preprocessing.base import global_rng
-from paddlekit.utils import atomic, logging
+from paddlekit.runtime import logging
+from paddlekit.structures import boxes as box_ops
 
 _PLACES_TRIED = 200
 

@@ -7,13 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 from typing_extensions import Self
 
-from paddlekit.core import boxes as box_ops
-from paddlekit.core.card import ModelCard
-from paddlekit.core.geo import Coverage
-from paddlekit.core.graphs import Value
-from paddlekit.core.sample import Instances, Sample
 from paddlekit.errors import ModelError
-from paddlekit.inference.finished import THRESHOLDS, Finished
+from paddlekit.inference.end_to_end import THRESHOLDS, EndToEnd
 from paddlekit.inference.postprocessor import (
     LargeImage,
     Metric,
@@ -27,8 +22,14 @@ from paddlekit.inference.postprocessor import (
 )
 from paddlekit.inference.result import Result
 from paddlekit.inference.scales import training_record
+from paddlekit.io.maps.geo import Coverage
+from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.geometry import boxes_to_source
 from paddlekit.preprocessing.graph_picture import GraphPicture
+from paddlekit.runtime import checks
+from paddlekit.stored.card import ModelCard
+from paddlekit.structures import boxes as box_ops
+from paddlekit.structures.sample import Instances, Sample
 from paddlekit.tasks.det import graph
 from paddlekit.tasks.det.counting import nodata
 from paddlekit.tasks.det.counting.classes import OneClassRule, overlapping_classes
@@ -40,7 +41,6 @@ from paddlekit.tasks.det.nms import Suppression, reaches
 from paddlekit.tasks.det.result import ObjectResult, as_dictionaries, objects_of
 from paddlekit.tasks.det.tiling import WEAKER, detect_in_tiles
 from paddlekit.tasks.det.transforms.steps import TRANSFORMS
-from paddlekit.utils import checks
 
 _LEAST_MATCHED, _LEAST_FINISHED_ALIKE, _FAINT = 0.75, 0.85, 1e-4
 _MOVED_BY_A_TIE, _MOST_TIES = 20, 0.1
@@ -311,7 +311,7 @@ class Detection(Postprocessor):
     def finished(self) -> Postprocessor:
         if self.card.kind == "paddlex":
             return super().finished()
-        return (FinishedRegions if self.first_class else FinishedBoxes)(self.card)
+        return (EndToEndRegions if self.first_class else EndToEndBoxes)(self.card)
 
     def without_thresholds(self) -> ModelCard:
         settings = {**self.card.postprocess, "score_threshold": _FAINT}
@@ -337,7 +337,7 @@ class Detection(Postprocessor):
         return True
 
 
-class FinishedBoxes(Finished, Detection):
+class EndToEndBoxes(EndToEnd, Detection):
     decoding: ClassVar[str | None] = "final_boxes"
     output_names: ClassVar[Sequence[str]] = ("boxes", "scores", "class_ids")
 
@@ -348,7 +348,7 @@ class FinishedBoxes(Finished, Detection):
         return Instances(outputs[0], outputs[2] - self.first_class, scores=outputs[1])
 
 
-class FinishedRegions(FinishedBoxes):
+class EndToEndRegions(EndToEndBoxes):
     decoding, first_class = "final_regions", 1
 
 

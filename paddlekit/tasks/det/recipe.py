@@ -10,8 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from paddlekit.core import boxes as box_ops
-from paddlekit.data.folder_data import Entry
+from paddlekit.data.labels.folder_data import Entry
 from paddlekit.models.backbones import dinov2
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.fitting import Fitting
@@ -19,6 +18,8 @@ from paddlekit.models.on_backbone import backbone_part
 from paddlekit.options.keywords import Settings
 from paddlekit.preprocessing.base import Chain, Step
 from paddlekit.preprocessing.small_copies import SmallCopies
+from paddlekit.runtime import logging
+from paddlekit.structures import boxes as box_ops
 from paddlekit.tasks.augmentation import COMMON_KINDS, Kinds, common_steps
 from paddlekit.tasks.det.families.dfine import DFINE
 from paddlekit.tasks.det.families.fcos import FCOS
@@ -32,7 +33,6 @@ from paddlekit.tasks.det.trial import frozen_features_win, have_varied_looks
 from paddlekit.tasks.frozen_recipe import FrozenRecipe
 from paddlekit.tasks.recipe import Pretrained, Recipe, card_of, is_for_backbone
 from paddlekit.tasks.zoo import model_classes
-from paddlekit.utils import logging
 from paddlekit.weights.state import read_state
 
 SIZE_RANGE = {"cpu": (320, 512), "gpu": (640, 1024)}
@@ -105,7 +105,7 @@ class DetectionRecipe(Recipe):
                 "to find. Raise the image size, or train on tiles cut from the images."
             )
 
-    def rate_share(self, network: BaseAPI, weights: Pretrained) -> float:
+    def lr_scale(self, network: BaseAPI, weights: Pretrained) -> float:
         """A whole detector's weights need only adjusting, and the full rate would erase them."""
         if weights is None or is_for_backbone(weights):
             is_whole = False

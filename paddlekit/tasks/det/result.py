@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from typing_extensions import Self
 
-from paddlekit.core import boxes as box_ops
-from paddlekit.core import features
-from paddlekit.core.masks import Mask, mask_array
-from paddlekit.core.sample import Instances
 from paddlekit.inference.result import Result
+from paddlekit.io.maps import features
+from paddlekit.structures import boxes as box_ops
+from paddlekit.structures.masks import Mask, mask_array
+from paddlekit.structures.sample import Instances
 from paddlekit.viz.counts import draw_counts
 from paddlekit.viz.detections import draw_objects
 

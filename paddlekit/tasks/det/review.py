@@ -7,12 +7,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from paddlekit.core import boxes as box_ops
-from paddlekit.core.masks import Mask, mask_array
-from paddlekit.core.rle import Runs
-from paddlekit.core.sample import Instances
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.inference.result import Result
+from paddlekit.runtime.checks import counted
+from paddlekit.structures import boxes as box_ops
+from paddlekit.structures.masks import Mask, mask_array
+from paddlekit.structures.rle import RLE
+from paddlekit.structures.sample import Instances
 from paddlekit.tasks.det.matching import (
     MATCH,
     Pair,
@@ -25,7 +26,6 @@ from paddlekit.tasks.det.matching import (
 )
 from paddlekit.tasks.det.resampling import ResampledPrecision
 from paddlekit.tasks.review import Cause, Error, Mistake, Ranking, Review, Scorer, Tally
-from paddlekit.utils.checks import counted
 from paddlekit.viz.detections import Mark, draw_marks
 from paddlekit.viz.pages import FALSE_ALARM, HIT, IGNORED, MISS, PICTURE_SIDE
 
@@ -198,7 +198,7 @@ def _box(record: Record) -> list[float]:
 
 
 def _as_instances(records: list[Record], with_masks: bool) -> Instances:
-    masks = (Mask(Runs.of_coco(record["segmentation"])) for record in records)
+    masks = (Mask(RLE.of_coco(record["segmentation"])) for record in records)
     boxes = box_ops.from_xywh([record["bbox"] for record in records])
     corners = corners_in(records) if is_rotated(records) else None
     shapes = mask_array(masks) if with_masks else None

@@ -6,8 +6,8 @@ from paddlekit.tasks.det.methods import ExportedDetector
 from paddlekit.tasks.det.paddlex_exports import PaddlexBoxes, PaddlexRegions
 from paddlekit.tasks.det.postprocess import (
     Detection,
-    FinishedBoxes,
-    FinishedRegions,
+    EndToEndBoxes,
+    EndToEndRegions,
     QueryDetection,
     RegionDetection,
 )
@@ -39,8 +39,8 @@ SPEC = TaskSpec(
         QueryDetection,
         PaddlexBoxes,
         PaddlexRegions,
-        FinishedBoxes,
-        FinishedRegions,
+        EndToEndBoxes,
+        EndToEndRegions,
     ],
     exported_model=ExportedDetector,
     review=ObjectReview,

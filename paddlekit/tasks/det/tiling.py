@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from paddlekit.core import boxes as box_ops
-from paddlekit.core import rotated
-from paddlekit.core.masks import mask_array
-from paddlekit.core.sample import Instances, Sample
 from paddlekit.inference.postprocessor import Outputs, Tiles
+from paddlekit.structures import boxes as box_ops
+from paddlekit.structures import rotated
+from paddlekit.structures.masks import mask_array
+from paddlekit.structures.sample import Instances, Sample
 from paddlekit.tasks.det.nms import merged
 
 Detect = Callable[[Outputs, Sample], Instances]

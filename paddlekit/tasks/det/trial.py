@@ -10,9 +10,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from paddlekit.core.sample import stack_images
-from paddlekit.nn.cpu.fusing import Prepared
+from paddlekit.nn.cpu.fusing import PackedWeights
 from paddlekit.nn.programs import Decoded, Program
+from paddlekit.runtime import logging
+from paddlekit.runtime.stack import import_paddle
+from paddlekit.structures.sample import stack_images
 from paddlekit.tasks.cls.transforms import Compose, Normalize
 from paddlekit.tasks.det.families.fcos import FCOS
 from paddlekit.tasks.frozen_recipe import BACKBONE
@@ -23,8 +25,6 @@ from paddlekit.tasks.probing.classifier import (
     marks_of,
 )
 from paddlekit.tasks.probing.examples import Example
-from paddlekit.utils import logging
-from paddlekit.utils.stack import import_paddle
 from paddlekit.viz.predictions import thumbnail
 
 _MOST_IMAGES, _FEWEST_IMAGES = 60, 10
@@ -65,7 +65,7 @@ def _patch_features(examples: Sequence[Example], size: int) -> np.ndarray:
     encoder = model.net.backbone
     encoder.pyramid = import_paddle().nn.Identity()
     program = Program(Decoded(encoder, lambda patches: [patches]), training=False)
-    rows, prepared, rng = [], Prepared(), np.random.default_rng(0)
+    rows, prepared, rng = [], PackedWeights(), np.random.default_rng(0)
     transforms = Compose([Normalize()])
     for source, own in itertools.groupby(examples, lambda example: example.source):
         sample = transforms.load(thumbnail(source, size), rng)

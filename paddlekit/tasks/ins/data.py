@@ -4,15 +4,15 @@ import functools
 from dataclasses import replace
 from pathlib import Path
 
-from paddlekit.data.dataset import Dataset
-from paddlekit.data.folder_data import FolderData, LabelKind
 from paddlekit.data.formats.writers import Writer
 from paddlekit.data.generated import generate_instances
-from paddlekit.data.instance_masks import mask_counts
-from paddlekit.data.rasterize import as_label_maps
+from paddlekit.data.labels.folder_data import FolderData, LabelKind
+from paddlekit.data.labels.instance_masks import mask_counts
+from paddlekit.data.labels.rasterize import as_label_maps
+from paddlekit.data.loading.dataset import Dataset
+from paddlekit.runtime import logging
 from paddlekit.tasks.det.data import DetectionData, labelled_objects
 from paddlekit.tasks.det.datasets import DetectionDataset
-from paddlekit.utils import logging
 
 
 class InstanceData(DetectionData):

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.core.boxes import affine
-from paddlekit.core.card import ModelCard
-from paddlekit.core.graphs import Value
-from paddlekit.core.masks import Mask, mask_array
-from paddlekit.core.rle import Patch, Runs
-from paddlekit.core.sample import Instances, Sample
 from paddlekit.errors import ModelError
 from paddlekit.inference.postprocessor import score_mismatch
+from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.geometry import to_source
 from paddlekit.preprocessing.graph_picture import GraphPicture
+from paddlekit.stored.card import ModelCard
+from paddlekit.structures.boxes import affine
+from paddlekit.structures.masks import Mask, mask_array
+from paddlekit.structures.rle import RLE, Patch
+from paddlekit.structures.sample import Instances, Sample
 from paddlekit.tasks.det.graph import Found, iou
 from paddlekit.tasks.det.nms import is_within, reaches
 from paddlekit.tasks.ins import graph
@@ -161,4 +161,4 @@ def _on_source(chances: np.ndarray, sample: Sample) -> tuple[np.ndarray, Mask]:
     around = Patch(x1 - 1, y1 - 1, np.pad(chances, 1, mode="edge")[y1 : y2 + 2, x1 : x2 + 2])
     matrix = to_source(sample) @ affine(MASK_STRIDE, MASK_STRIDE)
     patch = Mask(around, matrix).patch(sample.source_size)
-    return patch.box, Mask(Runs.of_patch(patch, sample.source_size))
+    return patch.box, Mask(RLE.of_patch(patch, sample.source_size))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from paddlekit.core.graphs import Value
+from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.graph_picture import GraphPicture
 
 _FAR = 1e9

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paddlekit.core import boxes as box_ops
-from paddlekit.core.masks import compact
-from paddlekit.core.sample import Instances
+from paddlekit.structures import boxes as box_ops
+from paddlekit.structures.masks import compact
+from paddlekit.structures.sample import Instances
 
 MASK_STRIDE = 4
 _CENTRE_SHARE = 0.2  # of an object's sides

@@ -5,11 +5,11 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from paddlekit.core import boxes as box_ops
-from paddlekit.core.masks import Mask, mask_array
-from paddlekit.core.rle import Patch, Runs
-from paddlekit.core.sample import Instances, Sample
 from paddlekit.inference.postprocessor import Outputs
+from paddlekit.structures import boxes as box_ops
+from paddlekit.structures.masks import Mask, mask_array
+from paddlekit.structures.rle import RLE, Patch
+from paddlekit.structures.sample import Instances, Sample
 from paddlekit.tasks.det.paddlex_exports import PaddlexRegions
 from paddlekit.tasks.ins.postprocess import WithMasks
 
@@ -32,5 +32,5 @@ def _pasted(grid: np.ndarray, box: np.ndarray, sample: Sample) -> Mask:
     pixels = cv2.resize(np.pad(grid, 1), (max(1, x2 - x1 + 1), max(1, y2 - y1 + 1))) > 0.5
     pixels &= x2 >= x1 and y2 >= y1  # a box under a pixel wide or high may cover none
     return Mask(
-        Runs.of_patch(Mask(Patch(x1, y1, pixels)).patch(sample.source_size), sample.source_size)
+        RLE.of_patch(Mask(Patch(x1, y1, pixels)).patch(sample.source_size), sample.source_size)
     )

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.core.graphs import Value
-from paddlekit.core.masks import Mask, compact, mask_array
-from paddlekit.core.sample import Instances, Sample
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.inference.postprocessor import Metric, Postprocessor, Scored, Scores
 from paddlekit.inference.result import Result
+from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.geometry import to_source
 from paddlekit.preprocessing.graph_picture import GraphPicture
-from paddlekit.tasks.det.postprocess import Detection, FinishedBoxes, RegionDetection
+from paddlekit.structures.masks import Mask, compact, mask_array
+from paddlekit.structures.sample import Instances, Sample
+from paddlekit.tasks.det.postprocess import Detection, EndToEndBoxes, RegionDetection
 from paddlekit.tasks.ins import graph
 from paddlekit.tasks.ins.metrics import with_mask_scores
 
@@ -45,21 +45,21 @@ class WithMasks(Detection):
 
     def finished(self) -> Postprocessor:
         super().finished()  # which refuses PaddleX's exports
-        return (FinishedMaskedRegions if self.first_class else FinishedMasks)(self.card)
+        return (EndToEndMaskedRegions if self.first_class else EndToEndMasks)(self.card)
 
     def covers_the_same(self, first: Result, second: Result) -> bool:
         own, other = first.masks, second.masks
         return bool((own != other).sum() <= 3 + _MOST_EDGE_PIXELS * own.sum())
 
 
-class FinishedMasks(FinishedBoxes, WithMasks):
+class EndToEndMasks(EndToEndBoxes, WithMasks):
     decoding, output_names = "final_masks", ("boxes", "scores", "class_ids", "masks")
 
     def rows_of(self, outputs: list[np.ndarray]) -> Instances:
         return replace(super().rows_of(outputs), masks=compact(outputs[3]))
 
 
-class FinishedMaskedRegions(FinishedMasks):
+class EndToEndMaskedRegions(EndToEndMasks):
     decoding, first_class = "final_masked_regions", 1
 
 

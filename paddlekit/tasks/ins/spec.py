@@ -6,7 +6,7 @@ from paddlekit.tasks.det.methods import ExportedDetector
 from paddlekit.tasks.det.review import ObjectReview
 from paddlekit.tasks.ins.dynamic_masks import DynamicMasks
 from paddlekit.tasks.ins.paddlex_exports import PaddlexMasks
-from paddlekit.tasks.ins.postprocess import FinishedMaskedRegions, FinishedMasks, MaskedRegions
+from paddlekit.tasks.ins.postprocess import EndToEndMaskedRegions, EndToEndMasks, MaskedRegions
 from paddlekit.tasks.spec import TaskSpec
 
 if TYPE_CHECKING:
@@ -32,8 +32,8 @@ SPEC = TaskSpec(
         MaskedRegions,
         DynamicMasks,
         PaddlexMasks,
-        FinishedMaskedRegions,
-        FinishedMasks,
+        EndToEndMaskedRegions,
+        EndToEndMasks,
     ],
     exported_model=ExportedDetector,
     review=ObjectReview,

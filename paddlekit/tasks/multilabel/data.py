@@ -5,17 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
-from paddlekit.core.images import write_image
-from paddlekit.data.dataset import Dataset
-from paddlekit.data.folder_data import Entry, FolderData, LabelKind
 from paddlekit.data.generated import SHAPES, draw_scene, start_folder
+from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.inference.result import Result
+from paddlekit.io import atomic
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.imaging.images import write_image
 from paddlekit.preprocessing.base import Chain
+from paddlekit.runtime import logging
 from paddlekit.tasks.data import TaskData
 from paddlekit.tasks.multilabel.auditing import TagAuditor
 from paddlekit.tasks.multilabel.datasets import MultiLabelDataset
-from paddlekit.utils import atomic, logging
-from paddlekit.utils.atomic import PathLike
 from paddlekit.viz.pages import PICTURE_SIDE
 from paddlekit.viz.predictions import thumbnail
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.data.dataset import Dataset
-from paddlekit.data.folder_data import Entry
+from paddlekit.data.labels.folder_data import Entry
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import DataError
 from paddlekit.preprocessing.base import Chain
-from paddlekit.utils import checks, logging
+from paddlekit.runtime import checks, logging
 
 
 class MultiLabelDataset(Dataset):

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from paddlekit.core import thresholds
 from paddlekit.inference.postprocessor import Scores
+from paddlekit.structures import thresholds
 
 
 def average_precision(truth: np.ndarray, scores: np.ndarray) -> float:

@@ -5,10 +5,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from paddlekit.core.graphs import Value
-from paddlekit.core.sample import Sample
-from paddlekit.data.dataset import Dataset
-from paddlekit.inference.finished import THRESHOLDS
+from paddlekit.data.loading.dataset import Dataset
+from paddlekit.inference.end_to_end import THRESHOLDS
 from paddlekit.inference.postprocessor import (
     Metric,
     Outputs,
@@ -19,12 +17,14 @@ from paddlekit.inference.postprocessor import (
     score_mismatch,
 )
 from paddlekit.inference.result import Result
+from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.graph_picture import GraphPicture
-from paddlekit.tasks.cls.postprocess import FinishedScores
+from paddlekit.runtime import checks, logging
+from paddlekit.structures.sample import Sample
+from paddlekit.tasks.cls.postprocess import EndToEndScores
 from paddlekit.tasks.cls.result import ClassResult
 from paddlekit.tasks.cls.transforms import TRANSFORMS
 from paddlekit.tasks.multilabel.metrics import score_tags
-from paddlekit.utils import checks, logging
 
 
 class Tagging(Postprocessor):
@@ -70,8 +70,8 @@ class Tagging(Postprocessor):
         return {"scores": scores.take(kept), "class_ids": ids.take(kept)}
 
     def finished(self) -> Postprocessor:
-        return FinishedTags(self.card)
+        return EndToEndTags(self.card)
 
 
-class FinishedTags(FinishedScores, Tagging):
+class EndToEndTags(EndToEndScores, Tagging):
     decoding = "final_classes"

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from paddlekit.runtime import checks
 from paddlekit.tasks.multilabel.metrics import average_precision
 from paddlekit.tasks.review import (
     Cause,
@@ -18,7 +19,6 @@ from paddlekit.tasks.review import (
     counted,
     mean_of_present,
 )
-from paddlekit.utils import checks
 
 
 class TagReview(Review):

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from paddlekit.tasks.multilabel.methods import ExportedMultiLabelClassifier
-from paddlekit.tasks.multilabel.postprocess import FinishedTags, Tagging
+from paddlekit.tasks.multilabel.postprocess import EndToEndTags, Tagging
 from paddlekit.tasks.multilabel.review import TagReview
 from paddlekit.tasks.spec import TaskSpec
 
@@ -26,7 +26,7 @@ def _recipe() -> "type[Recipe]":
 
 SPEC = TaskSpec(
     name="multilabel",
-    postprocessors=[Tagging, FinishedTags],
+    postprocessors=[Tagging, EndToEndTags],
     exported_model=ExportedMultiLabelClassifier,
     review=TagReview,
     load_data=_data,

@@ -7,20 +7,21 @@ from typing import Any
 import cv2
 import numpy as np
 
-from paddlekit.core import rotated
-from paddlekit.core.images import write_image
-from paddlekit.data.annotations import Annotation
-from paddlekit.data.dataset import Dataset
-from paddlekit.data.folder_data import Entry, FolderData, LabelKind
 from paddlekit.data.formats.dota import dota_lines
 from paddlekit.data.formats.shapes import polygon
 from paddlekit.data.generated import ground, start_folder
+from paddlekit.data.labels.annotations import Annotation
+from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import DataError
 from paddlekit.inference.result import Result
+from paddlekit.io import atomic
+from paddlekit.io.imaging.images import write_image
 from paddlekit.preprocessing.base import Chain
+from paddlekit.runtime import logging
+from paddlekit.structures import rotated
 from paddlekit.tasks.det.data import DetectionData, labelled_objects
 from paddlekit.tasks.obb.datasets import RotatedDataset
-from paddlekit.utils import atomic, logging
 from paddlekit.viz.detections import draw_objects
 from paddlekit.viz.pages import PICTURE_SIDE
 

@@ -7,11 +7,11 @@ from typing import Any
 import cv2
 import numpy as np
 
-from paddlekit.core import boxes as box_ops
-from paddlekit.core import rotated
-from paddlekit.data.annotations import Annotation, Object, Repairs
-from paddlekit.data.instance_masks import with_read_masks
+from paddlekit.data.labels.annotations import Annotation, Object, Repairs
+from paddlekit.data.labels.instance_masks import with_read_masks
 from paddlekit.preprocessing.base import Chain
+from paddlekit.structures import boxes as box_ops
+from paddlekit.structures import rotated
 from paddlekit.tasks.det.datasets import DetectionDataset, Entry
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from paddlekit.core import rotated
+from paddlekit.structures import rotated
 
 _TINY = 1e-7
 

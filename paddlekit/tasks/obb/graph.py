@@ -1,10 +1,10 @@
-"""`core/rotated.py`'s corners and overlaps as ONNX operators, for end-to-end exports."""
+"""`structures/rotated.py`'s corners and overlaps as ONNX operators, for end-to-end exports."""
 
 import numpy as np
 
-from paddlekit.core.graphs import Value
-from paddlekit.core.rotated import SIGNS
+from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.graph_picture import GraphPicture
+from paddlekit.structures.rotated import SIGNS
 from paddlekit.tasks.det.graph import Found, best_of_each_class, likely_rows, one_by_one
 from paddlekit.tasks.det.nms import Suppression
 

@@ -5,11 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from paddlekit.core import boxes as box_ops
-from paddlekit.core import rotated
-from paddlekit.core.graphs import Value
-from paddlekit.core.sample import Instances, Sample
-from paddlekit.inference.finished import Finished
+from paddlekit.inference.end_to_end import EndToEnd
 from paddlekit.inference.postprocessor import (
     Metric,
     Outputs,
@@ -19,8 +15,12 @@ from paddlekit.inference.postprocessor import (
     score_mismatch,
 )
 from paddlekit.inference.result import Result
+from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.geometry import to_source
 from paddlekit.preprocessing.graph_picture import GraphPicture
+from paddlekit.structures import boxes as box_ops
+from paddlekit.structures import rotated
+from paddlekit.structures.sample import Instances, Sample
 from paddlekit.tasks.det.postprocess import Detection
 from paddlekit.tasks.obb import graph
 from paddlekit.tasks.obb.metrics import score_rotated
@@ -73,19 +73,19 @@ class RotatedDetection(Detection):
         found, corners, boxes = graph.detections(outputs[0], scores, picture, settings)
         found = found.meant(self.own_thresholds(), self.first_class)
         parts = boxes.take(found.rows), found.scores, found.classes, corners.take(found.rows)
-        rows = dict(zip(FinishedCorners.output_names, parts, strict=True))
+        rows = dict(zip(EndToEndCorners.output_names, parts, strict=True))
         kept = self.first_classes_in_graph(rows, graph.iou)
         return {name: values.take(kept) for name, values in rows.items()}
 
     def finished(self) -> Postprocessor:
-        return FinishedCorners(self.card)
+        return EndToEndCorners(self.card)
 
     def covers_the_same(self, first: Result, second: Result) -> bool:
         gaps = np.abs(first.corners[0, :, None] - second.corners[0]).max(axis=2)
         return bool(gaps.min(axis=1).max() <= self.box_leeway)
 
 
-class FinishedCorners(Finished, RotatedDetection):
+class EndToEndCorners(EndToEnd, RotatedDetection):
     decoding: ClassVar[str | None] = "final_corners"
     output_names: ClassVar[Sequence[str]] = ("boxes", "scores", "class_ids", "corners")
 

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from paddlekit.core import boxes as box_ops
-from paddlekit.core.images import ImageSource
-from paddlekit.data.folder_data import Entry, FolderData, LabelKind
+from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
 from paddlekit.errors import DataError
-from paddlekit.utils import cpu
-from paddlekit.utils.threads import prefetch
+from paddlekit.io.imaging.images import ImageSource
+from paddlekit.runtime import cpu
+from paddlekit.runtime.threads import prefetch
+from paddlekit.structures import boxes as box_ops
 from paddlekit.viz.predictions import thumbnail
 
 SIDE = 48

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from paddlekit.data.folder_data import FolderData
+from paddlekit.data.labels.folder_data import FolderData
+from paddlekit.runtime import checks, logging
 from paddlekit.tasks.augmentation import Augment, settled_kinds
 from paddlekit.tasks.probing.examples import WHOLE_IMAGE_KINDS, Example, Move, examples_of
 from paddlekit.tasks.probing.moves import changed_classes, knows_classes
-from paddlekit.utils import checks, logging
 
 _MOVES: Mapping[str, Sequence[Move]] = {
     "flip": [np.fliplr],

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from paddlekit.core.sample import IGNORE_LABEL, Instances
-from paddlekit.data.folder_data import FolderData
+from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.inference.result import Result
+from paddlekit.structures.sample import IGNORE_LABEL, Instances
 from paddlekit.tasks.auditing import LISTED, SUGGESTED, Auditor, Suspect
 from paddlekit.tasks.seg.datasets import SegmentationDataset
 from paddlekit.tasks.seg.transforms.steps import TRANSFORMS

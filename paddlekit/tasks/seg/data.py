@@ -7,22 +7,22 @@ from pathlib import Path
 
 import numpy as np
 
-from paddlekit.core.sample import IGNORE_LABEL
 from paddlekit.data import problems
-from paddlekit.data.dataset import Dataset
-from paddlekit.data.folder_data import Entry, FolderData, LabelKind
 from paddlekit.data.formats.writers import Writer
 from paddlekit.data.formats.writing import refuse_pairs
 from paddlekit.data.generated import generate_label_maps
-from paddlekit.data.rasterize import PaintedMask, regions_of
+from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
+from paddlekit.data.labels.rasterize import PaintedMask, regions_of
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.inference.result import Result
+from paddlekit.io.atomic import PathLike
 from paddlekit.preprocessing.base import Chain
+from paddlekit.structures.sample import IGNORE_LABEL
 from paddlekit.tasks.data import TaskData
 from paddlekit.tasks.seg.auditing import MapAuditor
 from paddlekit.tasks.seg.datasets import SegmentationDataset
 from paddlekit.tasks.seg.layers import layers_of
 from paddlekit.tasks.seg.transforms.steps import TRANSFORMS
-from paddlekit.utils.atomic import PathLike
 from paddlekit.viz.label_maps import draw_label_map
 from paddlekit.viz.pages import PICTURE_SIDE
 

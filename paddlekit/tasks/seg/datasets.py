@@ -10,32 +10,33 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from paddlekit.core import geo
-from paddlekit.core.images import (
+from paddlekit.data import problems
+from paddlekit.data.evidence.edges import edge_contrast
+from paddlekit.data.files import roles
+from paddlekit.data.formats.labelling_tools import read_easydata_list
+from paddlekit.data.labels.annotations import Repairs
+from paddlekit.data.labels.folder_data import LabelKind
+from paddlekit.data.loading.dataset import Dataset
+from paddlekit.data.masks.colour_tables import colour_table, find_colour_table
+from paddlekit.data.masks.mask_coding import decode_masks, entries_of
+from paddlekit.data.tabular.lists import read_labels, read_rows
+from paddlekit.errors import DataError, UsageError
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.imaging.images import (
+    DecodeOptions,
     ImageSource,
-    Reading,
     first_path,
     read_image,
     size_and_orientation,
     source_name,
     turned_upright,
 )
-from paddlekit.core.label_maps import packed
-from paddlekit.core.sample import IGNORE_LABEL, Sample
-from paddlekit.data import problems, roles
-from paddlekit.data.annotations import Repairs
-from paddlekit.data.colour_tables import colour_table, find_colour_table
-from paddlekit.data.dataset import Dataset
-from paddlekit.data.evidence.edges import edge_contrast
-from paddlekit.data.folder_data import LabelKind
-from paddlekit.data.formats.labelling_tools import read_easydata_list
-from paddlekit.data.lists import read_labels, read_rows
-from paddlekit.data.mask_coding import decode_masks, entries_of
-from paddlekit.errors import DataError, UsageError
+from paddlekit.io.imaging.label_maps import packed
+from paddlekit.io.maps import geo
+from paddlekit.io.text.encodings import one_dataset
 from paddlekit.preprocessing.base import Chain
-from paddlekit.utils import checks, logging
-from paddlekit.utils.atomic import PathLike
-from paddlekit.utils.text import one_dataset
+from paddlekit.runtime import checks, logging
+from paddlekit.structures.sample import IGNORE_LABEL, Sample
 
 _CACHE_BYTES = 2 << 30
 _IMAGES_COMPARED, _CLEARLY = 8, 1.2
@@ -129,7 +130,7 @@ class SegmentationDataset(Dataset):
         """Where an EXIF tag keeps the size, the masks are laid as the images' edges show."""
         as_drawn = turned = 0.0
         for image in roles.sample(list(orientations), _IMAGES_COMPARED):
-            mask, pixels = self.masks[image], read_image(first_path(image), Reading(None))
+            mask, pixels = self.masks[image], read_image(first_path(image), DecodeOptions(None))
             label_map = mask.read(mask.ids.clip(0, IGNORE_LABEL))
             as_drawn += edge_contrast(pixels, label_map)
             turned += edge_contrast(pixels, turned_upright(label_map, orientations[image]).copy())
@@ -246,7 +247,7 @@ class SegmentationDataset(Dataset):
             size = self.masks[image].size[:: -1 if self._turns.get(image, 1) > 4 else 1]
             largest = max(largest, size[0] * size[1])
             tiled.file_list += [[image, path, window] for window in tile_windows(size, side)]
-        first = read_image(self.file_list[0][0], Reading(None))
+        first = read_image(self.file_list[0][0], DecodeOptions(None))
         tiled._images_cached = max(1, _CACHE_BYTES // (largest * (first[0, 0].nbytes + 1)))
         vars(tiled).pop("_whole", None)
         return tiled

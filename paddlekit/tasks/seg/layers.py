@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from paddlekit.core.label_maps import class_pixels
-from paddlekit.core.outlines import editable_outline
-from paddlekit.core.rle import Patch
-from paddlekit.data.annotations import Annotation, Object
 from paddlekit.data.formats.shapes import polygon
-from paddlekit.data.rasterize import BACKGROUNDS
+from paddlekit.data.labels.annotations import Annotation, Object
+from paddlekit.data.labels.rasterize import BACKGROUNDS
+from paddlekit.io.imaging.label_maps import class_pixels
+from paddlekit.structures.outlines import editable_outline
+from paddlekit.structures.rle import Patch
 
 _SPECK_PIXELS, _SPECK_SHARE = 9, 2e-5  # smaller regions are less work to draw than to delete
 

@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-from paddlekit.core.images import ImageSource
-from paddlekit.core.sample import IGNORE_LABEL
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.export.exported import ExportedModel
 from paddlekit.inference.attributes import Attributes
 from paddlekit.inference.methods import given
 from paddlekit.inference.paddlex_forms import PixelMaps
 from paddlekit.inference.pipeline import Query, Tile
+from paddlekit.io.imaging.images import ImageSource
 from paddlekit.options.kinds import Devices
 from paddlekit.preprocessing.base import Chain
+from paddlekit.runtime import checks
+from paddlekit.structures.sample import IGNORE_LABEL
 from paddlekit.tasks.seg.metrics import paddlex_miou
-from paddlekit.utils import checks
 
 
 class Segments(Attributes):

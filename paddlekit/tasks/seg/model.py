@@ -12,7 +12,6 @@ import paddle
 from paddle import nn
 from paddle.nn import functional
 
-from paddlekit.core.sample import IGNORE_LABEL, Batch, Sample, stack_images
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.protocols import TrainMethod
 from paddlekit.models.on_backbone import OnBackbone, backbone_part
@@ -23,9 +22,10 @@ from paddlekit.nn.pixel_losses import PixelLoss
 from paddlekit.options.settings import TrainSettings
 from paddlekit.preprocessing.base import Chain
 from paddlekit.preprocessing.shared import HALF
+from paddlekit.runtime import checks
+from paddlekit.structures.sample import IGNORE_LABEL, Batch, Sample, stack_images
 from paddlekit.tasks.seg.methods import Segments
 from paddlekit.tasks.seg.postprocess import Segmentation
-from paddlekit.utils import checks
 from paddlekit.weights import paddleseg
 from paddlekit.weights.first_layer import InputForm, change_form
 from paddlekit.weights.inputs import form_of
@@ -155,7 +155,7 @@ class BaseSegmenter(OnBackbone, Segments):
             return {"loss": main}
         return {"loss": paddle.add_n([main, *others]), "loss_aux": paddle.add_n(others)}
 
-    def imitation_loss(self, outputs: Any, teachers: Any) -> paddle.Tensor:
+    def distillation_loss(self, outputs: Any, teachers: Any) -> paddle.Tensor:
         own, theirs = _as_list(outputs)[0], _as_list(teachers)[0]
         return divergence(own, theirs if theirs.shape == own.shape else resized_to(theirs, own), 1)
 

@@ -8,15 +8,9 @@ from typing import Any
 import cv2
 import numpy as np
 
-from paddlekit.core.boxes import corners
-from paddlekit.core.card import ModelCard
-from paddlekit.core.geo import Coverage
-from paddlekit.core.graphs import Value
-from paddlekit.core.masks import on_centres
-from paddlekit.core.sample import IGNORE_LABEL, Sample
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import ModelError
-from paddlekit.inference.finished import Finished
+from paddlekit.inference.end_to_end import EndToEnd
 from paddlekit.inference.postprocessor import (
     LargeImage,
     Metric,
@@ -29,8 +23,14 @@ from paddlekit.inference.postprocessor import (
 )
 from paddlekit.inference.result import Result
 from paddlekit.inference.scales import training_record
+from paddlekit.io.maps.geo import Coverage
+from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.geometry import to_source
 from paddlekit.preprocessing.graph_picture import GraphPicture
+from paddlekit.stored.card import ModelCard
+from paddlekit.structures.boxes import corners
+from paddlekit.structures.masks import on_centres
+from paddlekit.structures.sample import IGNORE_LABEL, Sample
 from paddlekit.tasks.seg.metrics import class_counts, pixel_pairs, score_pixels
 from paddlekit.tasks.seg.result import MapResult, maps_of
 from paddlekit.tasks.seg.tiling import STRIDE, clearest_tiles, fill_from_tiles
@@ -188,14 +188,14 @@ class Segmentation(Postprocessor):
         return {"label_map": scores.op("ArgMax", axis=0, keepdims=0).astype(np.uint8)}
 
     def finished(self) -> Postprocessor:
-        return FinishedMap(self.card)
+        return EndToEndMap(self.card)
 
     def differs_from(self, expected: Result, actual: Result) -> str | None:
         share = np.mean(expected.label_map != actual.label_map)
         return f"other classes for {share:.0%} of the pixels" if share > _MOST_TIED_PIXELS else None
 
 
-class FinishedMap(Finished, Segmentation):
+class EndToEndMap(EndToEnd, Segmentation):
     decoding, output_names = "final_map", ("label_map",)
 
     def result(self, outputs: Outputs, sample: Sample, score_map: bool = False) -> MapResult:

@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from paddlekit.core.images import RASTER_SUFFIXES, first_path
-from paddlekit.data.folder_data import Entry
 from paddlekit.data.generated import SHAPES
+from paddlekit.data.labels.folder_data import Entry
+from paddlekit.io.imaging.images import RASTER_SUFFIXES, first_path
 from paddlekit.models.backbones.dinov2 import STRIDE
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.fitting import Fitting

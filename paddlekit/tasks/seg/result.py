@@ -11,11 +11,11 @@ import cv2
 import numpy as np
 from typing_extensions import Self
 
-from paddlekit.core import features, geo
-from paddlekit.core.label_maps import class_pixels
-from paddlekit.core.sample import IGNORE_LABEL
 from paddlekit.inference.result import Result
-from paddlekit.utils import workspaces
+from paddlekit.io import workspaces
+from paddlekit.io.imaging.label_maps import class_pixels
+from paddlekit.io.maps import features, geo
+from paddlekit.structures.sample import IGNORE_LABEL
 from paddlekit.viz.label_maps import draw_label_map
 
 

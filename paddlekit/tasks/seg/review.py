@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from paddlekit.core.sample import IGNORE_LABEL
 from paddlekit.inference.result import Result
+from paddlekit.structures.sample import IGNORE_LABEL
 from paddlekit.tasks.review import Cause, Error, Mistake, Review, Scorer, Tally, mean_of_present
 from paddlekit.viz.label_maps import draw_label_map
 from paddlekit.viz.pages import FALSE_ALARM, HIT, MISS, PICTURE_SIDE, Swatch

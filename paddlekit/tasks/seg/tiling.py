@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from paddlekit.core.sample import Sample
 from paddlekit.inference.postprocessor import LargeImage, Outputs, Tiles
 from paddlekit.inference.result import Result
+from paddlekit.structures.sample import Sample
 from paddlekit.tasks.seg.result import maps_of
 
 STRIDE = 32  # windows start on this grid, so that a network samples them as it would the whole

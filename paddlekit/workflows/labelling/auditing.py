@@ -6,27 +6,28 @@ from typing import Any
 import numpy as np
 
 from paddlekit import tasks
-from paddlekit.core import outputs
-from paddlekit.core.files import real
-from paddlekit.core.images import Reading, first_path
-from paddlekit.core.privacy.paths import names_within
-from paddlekit.core.sheets import save_sheet
-from paddlekit.data.folder_data import FolderData
-from paddlekit.data.ignoring import Ignore
+from paddlekit.data.labels.folder_data import FolderData
+from paddlekit.data.labels.ignoring import Ignore
 from paddlekit.data.splits.drafts import only_drafts_error, with_drafts_marked
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.protocols import HasPipeline
+from paddlekit.io import atomic
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.files import real
+from paddlekit.io.imaging.images import DecodeOptions, first_path
+from paddlekit.io.text.encodings import one_dataset
+from paddlekit.runtime import logging
+from paddlekit.runtime.checks import counted
+from paddlekit.runtime.names import FormatName
+from paddlekit.runtime.tables import table
+from paddlekit.stored import outputs
+from paddlekit.stored.paths import names_within
+from paddlekit.stored.sheets import save_sheet
 from paddlekit.tasks import TaskName
 from paddlekit.tasks.auditing import LIKELY, Auditor, Suspect
 from paddlekit.tasks.reading import read_for_task
 from paddlekit.tasks.spec import TaskSpec
-from paddlekit.utils import atomic, logging
-from paddlekit.utils.atomic import PathLike
-from paddlekit.utils.checks import counted
-from paddlekit.utils.names import FormatName
-from paddlekit.utils.tables import table
-from paddlekit.utils.text import one_dataset
 from paddlekit.viz.pages import PICTURE_SIDE, Figure, Page, check_page_path
 from paddlekit.viz.predictions import thumbnail
 from paddlekit.workflows.evaluation import as_model, read_for
@@ -109,7 +110,7 @@ def audit(
         spec, found = _read(data, judge, task, format, encoding, ignore)
         found = _without_drafts(found)
         pipeline = judge and judge.pipeline()
-        reading = pipeline.arranged(None, "test").reading if pipeline else Reading(None)
+        reading = pipeline.arranged(None, "test").reading if pipeline else DecodeOptions(None)
         found = with_sound_entries(found, spec, reading)
     images = [image for image, _ in found.entries]
     auditor = spec.data.auditor(found)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from paddlekit.runtime import logging
 from paddlekit.tasks.review import Scorer
-from paddlekit.utils import logging
 
 _DRAWS, _LEVEL = 1000, 0.05
 LEAST_IMAGES = 10  # resampling fewer gives intervals that are too narrow

@@ -11,20 +11,21 @@ from typing import Any, cast, get_args
 import numpy as np
 
 from paddlekit import tasks
-from paddlekit.core import outputs
-from paddlekit.core.folder import needed_files
-from paddlekit.core.privacy.paths import names_within
-from paddlekit.core.sheets import save_sheet
-from paddlekit.data.folder_data import Entry, FolderData
-from paddlekit.data.ignoring import Ignore
+from paddlekit.data.labels.folder_data import Entry, FolderData
+from paddlekit.data.labels.ignoring import Ignore
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.methods import assess
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.inference.timing import median_seconds
-from paddlekit.utils import atomic, checks, logging
-from paddlekit.utils.atomic import PathLike
-from paddlekit.utils.names import FormatName, SplitName
-from paddlekit.utils.plain import to_plain
+from paddlekit.io import atomic
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.text.plain import to_plain
+from paddlekit.runtime import checks, logging
+from paddlekit.runtime.names import FormatName, SplitName
+from paddlekit.stored import outputs
+from paddlekit.stored.folder import needed_files
+from paddlekit.stored.paths import names_within
+from paddlekit.stored.sheets import save_sheet
 from paddlekit.viz.pages import check_page_path
 from paddlekit.workflows.evaluation import as_model, dataset_of, name_of, read_for
 from paddlekit.workflows.labelling.bootstrap import LEAST_IMAGES, Resampled, paired_intervals

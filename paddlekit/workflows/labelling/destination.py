@@ -9,20 +9,21 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from paddlekit.core import outputs
-from paddlekit.core.files import real, walk
-from paddlekit.core.images import SUFFIXES
-from paddlekit.data.annotations import Repairs
-from paddlekit.data.folder_data import FolderData
 from paddlekit.data.formats.writers import WRITERS
 from paddlekit.data.formats.writing import Item, items_of, put
 from paddlekit.data.formats.yolo_settings import name_same_classes
-from paddlekit.data.lists import folded
+from paddlekit.data.labels.annotations import Repairs
+from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.data.splits.drafts import record_of
 from paddlekit.data.splits.memory import digests_of
+from paddlekit.data.tabular.lists import folded
 from paddlekit.errors import DataError, UsageError
-from paddlekit.utils import atomic, checks, logging, workspaces
-from paddlekit.utils.signals import uninterrupted
+from paddlekit.io import atomic, workspaces
+from paddlekit.io.files import real, walk
+from paddlekit.io.imaging.images import SUFFIXES
+from paddlekit.runtime import checks, logging
+from paddlekit.runtime.signals import uninterrupted
+from paddlekit.stored import outputs
 from paddlekit.workflows.labelling import mending
 from paddlekit.workflows.labelling.metadata import without_metadata
 

@@ -7,24 +7,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from paddlekit import tasks
-from paddlekit.core import videos
-from paddlekit.core.files import real
-from paddlekit.core.privacy.paths import names_within
-from paddlekit.core.sheets import save_sheet
-from paddlekit.data.folder_data import FolderData, LabelKind
 from paddlekit.data.formats.writers import WRITERS
+from paddlekit.data.labels.folder_data import FolderData, LabelKind
 from paddlekit.data.splits.drafts import confirm_drafts
 from paddlekit.data.splits.trained import trained_among
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.postprocessor import Threshold
 from paddlekit.inference.protocols import HasPipeline
+from paddlekit.io import atomic
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.files import real
+from paddlekit.io.video import videos
+from paddlekit.runtime import checks, logging
+from paddlekit.runtime.checks import counted
+from paddlekit.runtime.names import WrittenFormatName
+from paddlekit.runtime.tables import table
+from paddlekit.stored.paths import names_within
+from paddlekit.stored.sheets import save_sheet
 from paddlekit.tasks.data import TaskData
-from paddlekit.utils import atomic, checks, logging
-from paddlekit.utils.atomic import PathLike
-from paddlekit.utils.checks import counted
-from paddlekit.utils.names import WrittenFormatName
-from paddlekit.utils.tables import table
 from paddlekit.workflows.evaluation import as_model, name_of
 from paddlekit.workflows.labelling.destination import Destination
 from paddlekit.workflows.labelling.order import looks_of, worth_order

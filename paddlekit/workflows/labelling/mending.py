@@ -8,7 +8,7 @@ import urllib.parse
 from collections.abc import Sequence
 from pathlib import Path
 
-from paddlekit.data.lists import folded
+from paddlekit.data.tabular.lists import folded
 
 _CREDIT = b"Drafted by the model"
 # The folder of a format's images, by that of its label files, or by its one file of labels.

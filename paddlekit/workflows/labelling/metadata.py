@@ -13,8 +13,8 @@ from pathlib import Path
 
 import tifffile
 
-from paddlekit.core.images import size_and_orientation
 from paddlekit.errors import DataError
+from paddlekit.io.imaging.images import size_and_orientation
 
 _ORIENTATION, _DESCRIPTION = 274, 270
 _EXIF_START = b"Exif\0\0"

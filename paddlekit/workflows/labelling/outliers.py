@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from paddlekit.core.images import ImageSource
 from paddlekit.errors import DownloadError, MissingDependencyError
-from paddlekit.utils import cpu, logging
-from paddlekit.utils.threads import prefetch
+from paddlekit.io.imaging.images import ImageSource
+from paddlekit.runtime import cpu, logging
+from paddlekit.runtime.threads import prefetch
 from paddlekit.viz.predictions import colour_layout
 
 _SIDE = 112  # enough to tell what an image shows, at a quarter of the usual cost

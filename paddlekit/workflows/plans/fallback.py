@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from paddlekit.errors import DownloadError
 from paddlekit.models.base import BaseAPI
-from paddlekit.utils import logging
+from paddlekit.runtime import logging
 
 _SOURCES = ("IMAGENET", "PADDLECLAS")  # on different hosts
 RESNETS = ("ResNet18", "ResNet50")

@@ -3,7 +3,7 @@
 import functools
 from dataclasses import dataclass
 
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.engine.group import Group
 from paddlekit.errors import UsageError
 from paddlekit.models.base import BaseAPI

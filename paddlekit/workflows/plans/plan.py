@@ -9,20 +9,20 @@ from typing import Any, Generic, TypeVar, cast
 
 import msgspec
 
-from paddlekit.core.card import ModelCard
-from paddlekit.core.folder import BEST_MODEL
-from paddlekit.data.dataset import Dataset
-from paddlekit.data.ignoring import Ignore
+from paddlekit.data.labels.ignoring import Ignore
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import TrainingError
 from paddlekit.inference.protocols import Model
+from paddlekit.io.atomic import PathLike
 from paddlekit.models.base import BaseAPI
 from paddlekit.options.keywords import Settings
 from paddlekit.options.kinds import Devices
+from paddlekit.runtime.checks import number
+from paddlekit.stored.card import ModelCard
+from paddlekit.stored.folder import BEST_MODEL
 from paddlekit.tasks.augmentation import Augment
 from paddlekit.tasks.recipe import Pretrained, Recipe
 from paddlekit.tasks.spec import TaskSpec
-from paddlekit.utils.atomic import PathLike
-from paddlekit.utils.checks import number
 
 Value = TypeVar("Value")
 ModelChoice = str | type[BaseAPI] | BaseAPI | Model | None

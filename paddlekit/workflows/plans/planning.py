@@ -7,30 +7,30 @@ from typing import NamedTuple, cast
 import msgspec
 
 from paddlekit import tasks
-from paddlekit.core.card import ModelCard
-from paddlekit.data.annotations import allowing_unlisted
-from paddlekit.data.bands import measure_bands
-from paddlekit.data.class_ids import in_earlier_order, renumbered
-from paddlekit.data.dataset import Dataset
-from paddlekit.data.folder_data import FolderData
-from paddlekit.data.ignoring import names_in, with_ignored
+from paddlekit.data.labels.annotations import allowing_unlisted
+from paddlekit.data.labels.class_ids import in_earlier_order, renumbered
+from paddlekit.data.labels.folder_data import FolderData
+from paddlekit.data.labels.ignoring import names_in, with_ignored
+from paddlekit.data.loading.bands import measure_bands
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.data.splits.choosing import with_sound_splits, with_val, without_trained_val
 from paddlekit.data.splits.remembered import held_out_record, refuse_lost_split, split_seed
 from paddlekit.engine.group import Group
 from paddlekit.engine.lineage import card_of_teacher, card_of_weights
 from paddlekit.errors import UsageError
+from paddlekit.io.text.encodings import one_dataset
 from paddlekit.models.base import BaseAPI
 from paddlekit.options.keywords import Settings
 from paddlekit.options.kinds import Devices
 from paddlekit.parallel.devices import training_devices
 from paddlekit.preprocessing.base import Chain
-from paddlekit.preprocessing.small_copies import Prepared
+from paddlekit.preprocessing.small_copies import PreparedImages
+from paddlekit.runtime import checks, cpu, logging, stack
+from paddlekit.stored.card import ModelCard
 from paddlekit.tasks.augmentation import chosen_kinds, close_mixing
 from paddlekit.tasks.frozen_recipe import FrozenRecipe
 from paddlekit.tasks.recipe import SMALLEST_SIZE, DeviceKind, Pretrained, Recipe
 from paddlekit.tasks.spec import TaskSpec
-from paddlekit.utils import checks, cpu, logging, stack
-from paddlekit.utils.text import one_dataset
 from paddlekit.weights.inputs import IMAGENET_FORM, expected_input
 from paddlekit.workflows.plans.network_choice import Builder
 from paddlekit.workflows.plans.plan import (
@@ -115,7 +115,7 @@ def dataset_for(
     dataset = task.data.dataset(
         found, entries, transforms, split=split, shuffle=split == "train", tile=tile
     )
-    dataset.prepared = Prepared() if split == "val" else None
+    dataset.prepared = PreparedImages() if split == "val" else None
     if recipe.kind == "gpu":  # which leaves all cores but one to loading
         dataset.num_workers = min(_MOST_LOADERS, max(1, cpu.usable_cores() - 1))
     return dataset
@@ -147,7 +147,7 @@ def new_pace(
     size: int,
     ranks: int,
     fixed: Settings,
-    rate_share: float = 1.0,
+    lr_scale: float = 1.0,
 ) -> Pace:
     """`fixed` are options that the recipe has chosen already."""
     batch = choose(request.batch_size, None, lambda: recipe.batch_size(ranks, size))
@@ -156,7 +156,7 @@ def new_pace(
     steps = max(1, recipe.samples(size) // per_step)
     epochs = choose(request.epochs, None, lambda: recipe.epochs(steps, size))
     count, known = checks.whole_number("epochs", epochs.value), fixed | request.settings
-    gaps = recipe.settings(steps, count, per_step, network, known, rate_share)
+    gaps = recipe.settings(steps, count, per_step, network, known, lr_scale)
     recipes = {"keep_checkpoints": 1, **gaps, **fixed, "shrink_batch": batch.by is Chooser.RECIPE}
     options = {name: Choice[object](value, Chooser.RECIPE) for name, value in recipes.items()}
     options.update({name: Choice(value, Chooser.USER) for name, value in request.settings.items()})

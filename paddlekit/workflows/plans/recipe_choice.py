@@ -7,10 +7,10 @@ from paddlekit.engine.group import Group
 from paddlekit.errors import DownloadError
 from paddlekit.models.backbones import dinov2
 from paddlekit.options.checking import prefixes
+from paddlekit.runtime import checks, clock, logging
 from paddlekit.tasks.frozen_recipe import BACKBONE, FrozenRecipe
 from paddlekit.tasks.probing.symmetry import Symmetry
 from paddlekit.tasks.recipe import SMALLEST_SIZE, Recipe, backbone_of, card_of
-from paddlekit.utils import checks, clock, logging
 from paddlekit.weights.pretrained import Weights
 from paddlekit.workflows.plans.plan import Request
 from paddlekit.workflows.plans.task_choice import Family

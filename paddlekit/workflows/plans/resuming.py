@@ -6,16 +6,16 @@ from typing import cast
 
 import msgspec
 
-from paddlekit.core import folder as files
-from paddlekit.core.card import ModelCard
-from paddlekit.core.folder import open_model_folder
 from paddlekit.engine.checkpoint import TrainState
 from paddlekit.engine.group import Group
 from paddlekit.engine.run_folder import RunFolder
 from paddlekit.engine.session import LATEST, find_checkpoint, with_moved_models
 from paddlekit.errors import ModelError
+from paddlekit.io.atomic import PathLike
 from paddlekit.options.keywords import Settings
-from paddlekit.utils.atomic import PathLike
+from paddlekit.stored import folder as files
+from paddlekit.stored.card import ModelCard
+from paddlekit.stored.folder import open_model_folder
 from paddlekit.workflows.plans.plan import Request, ResumedRun, RunRecord
 
 

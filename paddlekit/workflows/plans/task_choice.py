@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from paddlekit import tasks
-from paddlekit.core.files import real
 from paddlekit.data.discovery.layouts import read_folder
-from paddlekit.data.folder_data import FolderData
-from paddlekit.data.ignoring import unlabelled_classes, without_classes
+from paddlekit.data.labels.folder_data import FolderData
+from paddlekit.data.labels.ignoring import unlabelled_classes, without_classes
 from paddlekit.errors import UsageError
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.files import real
 from paddlekit.models.base import BaseAPI
+from paddlekit.runtime import checks
 from paddlekit.tasks.recipe import card_of
 from paddlekit.tasks.spec import TaskSpec
 from paddlekit.tasks.zoo import model_classes, task_of
-from paddlekit.utils import checks
-from paddlekit.utils.atomic import PathLike
 from paddlekit.workflows.plans.plan import ModelChoice, Request, ResumedRun
 
 

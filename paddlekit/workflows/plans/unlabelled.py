@@ -3,8 +3,7 @@
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from paddlekit.core.images import find_images
-from paddlekit.data.folder_data import FolderData
+from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.data.splits.fingerprints import copies_among
 from paddlekit.data.splits.memory import digests_of
 from paddlekit.engine.checkpoint import TrainState
@@ -12,9 +11,10 @@ from paddlekit.engine.group import Group
 from paddlekit.engine.teaching.choice import as_teacher, check_classes, resumed_teacher
 from paddlekit.engine.teaching.teacher import Teacher
 from paddlekit.errors import DataError, UsageError
+from paddlekit.io.imaging.images import find_images
 from paddlekit.models.base import load_checkpoint
+from paddlekit.runtime import logging
 from paddlekit.tasks.spec import TaskSpec
-from paddlekit.utils import logging
 from paddlekit.workflows.plans.plan import Request, ResumedRun
 
 

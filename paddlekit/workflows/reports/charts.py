@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from paddlekit.core import outputs, thresholds
+from paddlekit.stored import outputs
+from paddlekit.structures import thresholds
 from paddlekit.tasks.review import Ranking
 from paddlekit.viz.charts import COLOURS, Chart, Line
 from paddlekit.viz.curves import panels_of

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from paddlekit.data.folder_data import FolderData, LabelKind
+from paddlekit.data.labels.folder_data import FolderData, LabelKind
 from paddlekit.data.problems import ERROR, WARNING, Problem, Unused
-from paddlekit.utils.tables import table
+from paddlekit.runtime.tables import table
 from paddlekit.workflows.reports.problem_groups import ProblemGroup
 
 _MOST_PRINTED = 40

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.core import outputs
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.inference.protocols import HasPipeline
+from paddlekit.runtime.checks import counted
+from paddlekit.runtime.tables import table
+from paddlekit.stored import outputs
 from paddlekit.tasks.review import Mistake, Review
-from paddlekit.utils.checks import counted
-from paddlekit.utils.tables import table
 from paddlekit.viz.pages import Figure, Page
 from paddlekit.workflows.labelling.bootstrap import LEAST_IMAGES
 from paddlekit.workflows.reports.model_page import caveats, predicted

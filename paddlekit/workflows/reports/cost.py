@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from paddlekit.core.folder import WEIGHTS
 from paddlekit.errors import PaddlekitError
+from paddlekit.io.atomic import PathLike
 from paddlekit.nn.programs import device_of
-from paddlekit.utils import logging
-from paddlekit.utils.atomic import PathLike
+from paddlekit.runtime import logging
+from paddlekit.stored.folder import WEIGHTS
 from paddlekit.workflows.plans.plan import Plan
 
 _MOST_RUNS, _SECONDS = 3, 0.5

@@ -8,12 +8,12 @@ from typing import Literal
 import numpy as np
 
 from paddlekit import tasks
-from paddlekit.core.images import first_path
-from paddlekit.core.privacy.paths import names_within
-from paddlekit.data.folder_data import Entry, FolderData
+from paddlekit.data.labels.folder_data import Entry, FolderData
 from paddlekit.errors import DataError
+from paddlekit.io.imaging.images import first_path
+from paddlekit.runtime import logging
+from paddlekit.stored.paths import names_within
 from paddlekit.tasks.spec import TaskSpec
-from paddlekit.utils import logging
 from paddlekit.viz.pages import Figure, Page
 from paddlekit.workflows.reports.checked import Checked
 from paddlekit.workflows.reports.problem_groups import ProblemGroup

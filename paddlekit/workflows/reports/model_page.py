@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from paddlekit import tasks
-from paddlekit.core.card import ModelCard
-from paddlekit.core.files import short_names
-from paddlekit.core.sheets import save_sheet
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.inference.pipeline import Pipeline, Query
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.inference.result import Result
+from paddlekit.io.files import short_names
+from paddlekit.runtime import checks
+from paddlekit.runtime.checks import counted
+from paddlekit.stored.card import ModelCard
+from paddlekit.stored.sheets import save_sheet
 from paddlekit.tasks.review import Review
-from paddlekit.utils import checks
-from paddlekit.utils.checks import counted
 from paddlekit.viz.pages import Figure, Page
 from paddlekit.workflows.reports.charts import MOST_CLASSES, threshold_charts, training_charts
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from paddlekit.data.problems import Notice, Problem
-from paddlekit.utils import checks
+from paddlekit.runtime import checks
 
 _FILES_NAMED = 3
 

@@ -99,7 +99,7 @@ def test_what_is_unsafe_is_refused_and_leaves_nothing(member, reason, tmp_path):
 @pytest.mark.parametrize(
     ("limit", "reason"),
     [
-        ("utils.archives.MAX_MEMBERS", "2 files"),
+        ("io.archives.MAX_MEMBERS", "2 files"),
         ("data.discovery.archives.SMALL_BYTES", ".* bytes"),
     ],
 )

@@ -11,7 +11,7 @@ from data_support import FILES, checked, write
 from discovery_support import build, photos, read, rows
 
 import paddlekit as pdx
-from paddlekit.data.folder_data import LabelKind
+from paddlekit.data.labels.folder_data import LabelKind
 from paddlekit.errors import DataError
 
 PETS = photos("cat/c{}.jpg", "dog/d{}.jpg")

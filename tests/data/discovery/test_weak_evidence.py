@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from discovery_support import build, photos, read, rows
 
-from paddlekit.data.folder_data import LabelKind
+from paddlekit.data.labels.folder_data import LabelKind
 from paddlekit.errors import DataError
 
 PETS = photos("cat/c{}.jpg", "dog/d{}.jpg")

@@ -11,8 +11,8 @@ from support import weights
 
 import paddlekit as pdx
 from paddlekit import tasks
-from paddlekit.core.images import write_image
 from paddlekit.errors import DataError, UsageError
+from paddlekit.io.imaging.images import write_image
 from paddlekit.tasks.anomaly import metrics, store
 from paddlekit.tasks.anomaly.result import AnomalyResult
 from paddlekit.tasks.anomaly.screening import screened_store

@@ -6,9 +6,9 @@ import pytest
 
 import paddlekit as pdx
 from paddlekit.cls import transforms as T
-from paddlekit.core.images import write_image
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.errors import DataError
+from paddlekit.io.imaging.images import write_image
 
 
 def put(*names):

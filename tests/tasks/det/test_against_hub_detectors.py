@@ -9,7 +9,7 @@ from parity_support import TOLERANCE, batch_of, two_scenes
 from support import TESTS, plant_change, run_script
 
 import paddlekit as pdx
-from paddlekit.core import boxes as box_ops
+from paddlekit.structures import boxes as box_ops
 from paddlekit.tasks.det.families.queries import centred
 
 pytestmark = [pytest.mark.slow, pytest.mark.parity]

@@ -5,8 +5,8 @@ import pytest
 from det_support import fit_detector, scene_set, small
 from support import Recorder, assert_finite, paddle
 
-from paddlekit.core.sample import Instances, Sample
 from paddlekit.nn import detection
+from paddlekit.structures.sample import Instances, Sample
 from paddlekit.tasks.det.assignment import sides_from
 
 

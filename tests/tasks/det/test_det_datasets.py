@@ -9,11 +9,11 @@ from det_support import scene_set
 from PIL import Image
 
 import paddlekit as pdx
-from paddlekit.core.images import read_image, write_image
 from paddlekit.data.discovery.layouts import read_folder
-from paddlekit.data.folder_data import LabelKind
+from paddlekit.data.labels.folder_data import LabelKind
 from paddlekit.det import transforms as T
 from paddlekit.errors import DataError
+from paddlekit.io.imaging.images import read_image, write_image
 
 CHAIN = T.Compose([T.Normalize()])
 SIZE = "<size><width>60</width><height>40</height></size>"

@@ -6,7 +6,7 @@ import pytest
 from support import paddle
 
 import paddlekit as pdx
-from paddlekit.core.images import read_image, write_image
+from paddlekit.io.imaging.images import read_image, write_image
 from paddlekit.tasks.det.coco_metrics import coco_scores, error_curves
 from paddlekit.tasks.det.metrics import score_detections
 from paddlekit.tasks.det.nms import Suppression

@@ -7,11 +7,11 @@ import yaml
 from det_support import ANCHORS, scene_set
 
 import paddlekit as pdx
-from paddlekit.core.sample import Instances
 from paddlekit.det import transforms as T
 from paddlekit.errors import DataError, UsageError
 from paddlekit.preprocessing import geometry
 from paddlekit.preprocessing.base import TrainingContext
+from paddlekit.structures.sample import Instances
 from paddlekit.tasks.det import assignment
 from paddlekit.transforms.registry import describe_transforms
 

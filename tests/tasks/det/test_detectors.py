@@ -16,11 +16,11 @@ from det_support import (
 from support import KeepWeights, Recorder, StopAt, assert_finite, distance, paddle, weights
 
 import paddlekit as pdx
-from paddlekit.core.sample import Instances, Sample
 from paddlekit.det import transforms as T
 from paddlekit.errors import UsageError
 from paddlekit.models.backbones import BACKBONES
 from paddlekit.nn.programs import Decoded, Program, image_spec
+from paddlekit.structures.sample import Instances, Sample
 from paddlekit.tasks.det.families.yolo_network import DropBlock
 from paddlekit.tasks.zoo import model_classes
 

@@ -10,13 +10,13 @@ from det_support import small
 from support import paddle
 
 import paddlekit as pdx
-from paddlekit.core.images import write_image
-from paddlekit.core.masks import Mask, mask_array
-from paddlekit.core.rle import Runs
-from paddlekit.core.sample import Instances, Sample
-from paddlekit.data.annotations import Annotation, Object, box_outline
+from paddlekit.data.labels.annotations import Annotation, Object, box_outline
 from paddlekit.det import transforms as T
 from paddlekit.errors import UsageError
+from paddlekit.io.imaging.images import write_image
+from paddlekit.structures.masks import Mask, mask_array
+from paddlekit.structures.rle import RLE
+from paddlekit.structures.sample import Instances, Sample
 from paddlekit.tasks.det.datasets import DetectionDataset
 from paddlekit.tasks.det.postprocess import Detection
 from paddlekit.tasks.det.transforms.windows import RandomWindow
@@ -27,7 +27,7 @@ BOX, LEFT_HALF = np.array([[44, 20, 60, 40]], np.float32), np.array([[0, 0, 32, 
 
 def sample(ignored=LEFT_HALF):
     image = np.random.default_rng(0).normal(size=(64, 64, 3)).astype(np.float32)
-    masks = mask_array([Mask(Runs.of_polygons(box_outline(BOX[0].tolist()), (64, 64)))])
+    masks = mask_array([Mask(RLE.of_polygons(box_outline(BOX[0].tolist()), (64, 64)))])
     return Sample.of(image, instances=Instances(BOX, np.zeros(1, np.int64), masks), ignored=ignored)
 
 

@@ -4,10 +4,10 @@ import cv2
 import numpy as np
 import pytest
 
-from paddlekit.core.card import ModelCard
-from paddlekit.core.sample import Instances
 from paddlekit.det import transforms as T
 from paddlekit.inference.pipeline import Pipeline, Query
+from paddlekit.stored.card import ModelCard
+from paddlekit.structures.sample import Instances
 from paddlekit.tasks.det.postprocess import Detection
 from paddlekit.tasks.det.tiling import uncovered
 

@@ -12,14 +12,14 @@ from support import StopAt, distance, paddle, weights
 
 import paddlekit as pdx
 from paddlekit.cli import main
-from paddlekit.core import boxes as box_ops
-from paddlekit.core.card import ModelCard
-from paddlekit.core.sample import Instances
 from paddlekit.det import transforms as T
 from paddlekit.errors import DataError, ExportError, UsageError
 from paddlekit.export.verify import verify
 from paddlekit.inference.pipeline import Pipeline, Query
 from paddlekit.nn import losses
+from paddlekit.stored.card import ModelCard
+from paddlekit.structures import boxes as box_ops
+from paddlekit.structures.sample import Instances
 from paddlekit.tasks.det.assignment import Grid
 from paddlekit.tasks.det.families import rcnn_targets as region_targets
 from paddlekit.tasks.det.nms import Suppression

@@ -12,17 +12,17 @@ from faster_coco_eval.core import mask as coco
 from PIL import Image
 
 import paddlekit as pdx
-from paddlekit.core.masks import Mask
-from paddlekit.core.rle import Patch, Runs
-from paddlekit.data.instance_masks import mask_counts
+from paddlekit.data.labels.instance_masks import mask_counts
 from paddlekit.det import transforms as T
 from paddlekit.errors import DataError, UsageError
+from paddlekit.structures.masks import Mask
+from paddlekit.structures.rle import RLE, Patch
 from paddlekit.tasks.det.coco_metrics import coco_scores
 
 ELL = [10, 8, 50, 8, 50, 20, 24, 20, 24, 40, 10, 40]
 PIXELS = np.zeros((48, 64), np.uint8)
 PIXELS[8:20, 10:50] = PIXELS[8:40, 10:24] = 1
-RUNS = Runs.of_patch(Patch(0, 0, PIXELS), (64, 48))
+RUNS = RLE.of_patch(Patch(0, 0, PIXELS), (64, 48))
 
 
 def coco_set(*segmentations, steps=(), image=None, size=(64, 48), **fields):
@@ -50,10 +50,10 @@ def test_runs_agree_with_the_library_on_any_mask():
     for _ in range(200):
         height, width = rng.integers(1, 60, 2).tolist()
         plane = (rng.random((height, width)) < rng.choice([0, 0.02, 0.5, 0.99, 1])).astype(np.uint8)
-        ours = Runs.of_patch(Patch(0, 0, plane).trimmed(), (width, height))
+        ours = RLE.of_patch(Patch(0, 0, plane).trimmed(), (width, height))
         theirs = coco.encode(np.asfortranarray(plane))
         assert ours.to_coco()["counts"].encode() == theirs["counts"] and ours.area == plane.sum()
-        assert (Runs.of_coco(theirs).patch().dense((width, height)) == plane).all()
+        assert (RLE.of_coco(theirs).patch().dense((width, height)) == plane).all()
 
 
 def test_damaged_counts_are_refused_or_fill_the_image_exactly():
@@ -62,7 +62,7 @@ def test_damaged_counts_are_refused_or_fill_the_image_exactly():
         place = rng.integers(len(text))
         counts = text[:place] + chr(rng.integers(300)) + text[place + rng.integers(3) :]
         try:
-            assert Runs.of_coco({"size": [48, 64], "counts": counts}).lengths.sum() == 48 * 64
+            assert RLE.of_coco({"size": [48, 64], "counts": counts}).lengths.sum() == 48 * 64
         except ValueError:
             refused += 1
     assert refused > 250
@@ -189,7 +189,7 @@ def test_a_users_step_must_move_masks_with_boxes():
         loaded(coco_set([ELL], steps=[boxes_only]))
     ring = PIXELS.copy()
     ring[12:16, 14:18] = 0
-    written = Runs.of_patch(Patch(0, 0, ring), (64, 48)).to_coco()
+    written = RLE.of_patch(Patch(0, 0, ring), (64, 48)).to_coco()
     assert (
         loaded(coco_set(written, steps=[lambda a, im_info, b: (a, im_info, b)]))[1] == ring
     ).all()
@@ -206,13 +206,13 @@ def test_arrange_gives_each_objects_polygons(instances):
 
 def test_masks_stay_compact_on_a_large_image():
     size, matrix = (4000, 3000), np.diag([0.2, 0.2, 1])
-    runs = Runs.of_polygons([[100, 100, 3900, 300, 2000, 2900]], size)
+    runs = RLE.of_polygons([[100, 100, 3900, 300, 2000, 2900]], size)
     tracemalloc.start()
     masks = [Mask(runs).moved(matrix, (800, 600)) for _ in range(100)]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1 << 20 and runs.lengths.nbytes < 1 << 16
-    expected = Runs.of_polygons([[20, 20, 780, 60, 400, 580]], (800, 600)).patch().dense((800, 600))
+    expected = RLE.of_polygons([[20, 20, 780, 60, 400, 580]], (800, 600)).patch().dense((800, 600))
     assert mask_iou(masks[0].dense((800, 600)), expected) > 0.99
 
 
@@ -225,9 +225,7 @@ def test_mask_scores_are_cocos_published_ones(reference):
     sizes = {image["id"]: (image["width"], image["height"]) for image in truth["images"]}
     for record in truth["annotations"]:
         written, size = record["segmentation"], sizes[record["image_id"]]
-        runs = (
-            Runs.of_coco(written) if isinstance(written, dict) else Runs.of_polygons(written, size)
-        )
+        runs = RLE.of_coco(written) if isinstance(written, dict) else RLE.of_polygons(written, size)
         record["segmentation"] = Mask(runs).runs(size).to_coco()
     statistics = coco_scores(truth, results, "segm")[0]
     assert statistics == pytest.approx(expected["segm"], abs=1e-9)

@@ -13,15 +13,15 @@ from support import paddle
 
 import paddlekit as pdx
 from paddlekit import tasks
-from paddlekit.core import rotated
-from paddlekit.core.card import ModelCard
-from paddlekit.core.images import write_image
-from paddlekit.core.sample import Instances, Sample
 from paddlekit.det import transforms as T
 from paddlekit.errors import DataError
 from paddlekit.export import end_to_end
 from paddlekit.inference.postprocessor import Tiles
+from paddlekit.io.imaging.images import write_image
 from paddlekit.preprocessing import geometry
+from paddlekit.stored.card import ModelCard
+from paddlekit.structures import rotated
+from paddlekit.structures.sample import Instances, Sample
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.det.tiling import detect_in_tiles
 from paddlekit.tasks.obb.gaussians import distance, gaussian, shapes_of

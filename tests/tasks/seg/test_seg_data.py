@@ -11,9 +11,9 @@ from seg_support import Local, fit_segmenter, map_set, write_set
 
 import paddlekit as pdx
 from paddlekit import tasks
-from paddlekit.core.label_maps import VOC_COLOURS
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.errors import DataError
+from paddlekit.io.imaging.label_maps import VOC_COLOURS
 from paddlekit.seg import transforms as T
 
 IDS = np.kron(np.array([[0, 1, 2], [2, 255, 0]], np.uint8), np.ones((16, 16), np.uint8))

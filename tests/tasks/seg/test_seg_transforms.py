@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 import paddlekit as pdx
-from paddlekit.core.card import ModelCard
 from paddlekit.errors import UsageError
 from paddlekit.seg import transforms as T
+from paddlekit.stored.card import ModelCard
 from paddlekit.transforms.registry import describe_transforms
 
 LABEL = np.kron(np.arange(12, dtype=np.uint8).reshape(3, 4), np.ones((20, 21), np.uint8))

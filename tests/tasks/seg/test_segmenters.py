@@ -12,10 +12,10 @@ from sklearn import metrics as scikit
 from support import KeepWeights, Recorder, StopAt, assert_finite, distance, nn, paddle, weights
 
 import paddlekit as pdx
-from paddlekit.core.sample import Sample
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.models.backbones import BACKBONES
 from paddlekit.seg import transforms as T
+from paddlekit.structures.sample import Sample
 from paddlekit.tasks.seg.families.context import binned_average, dilate
 from paddlekit.tasks.zoo import model_classes
 

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from paddlekit.errors import UsageError
+from paddlekit.runtime import checks
 from paddlekit.tasks.seg.metrics import score_pixels
-from paddlekit.utils import checks
 
 
 class ConfusionMatrix:

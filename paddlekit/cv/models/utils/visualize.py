@@ -1,11 +1,11 @@
 """The drawing functions, under the names that PaddleX defines them by."""
 
-from paddlekit.core.label_maps import VOC_COLOURS
 from paddlekit.det import draw_pr_curve
 from paddlekit.det import visualize as visualize_detection
 from paddlekit.errors import UsageError
+from paddlekit.io.imaging.label_maps import VOC_COLOURS
+from paddlekit.runtime import checks
 from paddlekit.seg import visualize as visualize_segmentation
-from paddlekit.utils import checks
 
 __all__ = ["draw_pr_curve", "get_color_map_list", "visualize_detection", "visualize_segmentation"]
 

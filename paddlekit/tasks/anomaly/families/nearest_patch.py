@@ -11,7 +11,7 @@ from paddle import nn
 from paddle.nn import functional
 from typing_extensions import Unpack
 
-from paddlekit.data.dataset import Dataset
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.engine.checkpoint import Checkpoint
 from paddlekit.errors import UsageError
 from paddlekit.models.backbones import build_backbone, dinov2
@@ -20,11 +20,11 @@ from paddlekit.models.on_backbone import OnBackbone
 from paddlekit.models.training_method import training_method
 from paddlekit.options.keywords import TrainOptions
 from paddlekit.preprocessing.base import Chain
+from paddlekit.runtime import checks
 from paddlekit.tasks.anomaly import memorising
 from paddlekit.tasks.anomaly.methods import GivesVerdicts
 from paddlekit.tasks.anomaly.postprocess import AnomalyScoring
 from paddlekit.tasks.anomaly.store import TOP_SHARE
-from paddlekit.utils import checks
 
 _MOST_STORED = 2**18
 

@@ -11,8 +11,8 @@ from paddle import nn
 from paddlekit.errors import UsageError
 from paddlekit.models.backbones.alexnet import LAST_WIDTH, WEIGHTS, alexnet_backbone
 from paddlekit.models.fitting import Fitting
+from paddlekit.runtime import checks, logging
 from paddlekit.tasks.cls.model import ZooClassifier
-from paddlekit.utils import checks, logging
 from paddlekit.weights.state import State
 
 LEAST_SIDE = 63
@@ -45,7 +45,7 @@ class _AlexNet(nn.Layer):
 class AlexNet(ZooClassifier, weights=WEIGHTS):
     """It takes only images of `input_shape`, as [width, height]."""
 
-    rate_share = 0.03
+    lr_scale = 0.03
 
     def __init__(
         self,

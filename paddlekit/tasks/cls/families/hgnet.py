@@ -7,8 +7,8 @@ from paddle import nn
 from paddlekit.models.backbones.hgnet import FORMS, WEIGHTS, activation_for, hgnet_backbone
 from paddlekit.nn.backbone import ClassifierNetwork
 from paddlekit.nn.layers import Conv2D
+from paddlekit.runtime import checks
 from paddlekit.tasks.cls.model import ZooClassifier
-from paddlekit.utils import checks
 
 _EMBEDDING_WIDTH = 2048
 

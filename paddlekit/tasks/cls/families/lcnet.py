@@ -6,8 +6,8 @@ from paddle import nn
 
 from paddlekit.models.backbones.lcnet import WEIGHTS, lcnet_backbone
 from paddlekit.nn.backbone import ClassifierNetwork, wide_embedding
+from paddlekit.runtime import checks
 from paddlekit.tasks.cls.model import ZooClassifier
-from paddlekit.utils import checks
 
 
 class PPLCNet(ZooClassifier):

@@ -76,7 +76,7 @@ class ViT_B16(BaseClassifier):
             sha256="1cea07110a4a47edc51420b2dda6f3b8b58e7256e8f44b4ea6aa9696162ccb5d",
         )
     }
-    rate_share = 0.03
+    lr_scale = 0.03
 
     def build_net(self) -> nn.Layer:
         return _ViT(self.card.input_channel, self.num_classes)

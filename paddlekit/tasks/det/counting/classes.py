@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paddlekit.core.card import ModelCard
-from paddlekit.core.graphs import Value
-from paddlekit.core.sample import Instances
+from paddlekit.onnx_builder import Value
+from paddlekit.stored.card import ModelCard
+from paddlekit.structures.sample import Instances
 from paddlekit.tasks.det.graph import Overlap
 from paddlekit.tasks.det.nms import overlapping_pairs
 

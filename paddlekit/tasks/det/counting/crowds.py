@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paddlekit.core import boxes as box_ops
-from paddlekit.core.card import ModelCard
-from paddlekit.core.sample import Instances, Sample
 from paddlekit.errors import ModelError
-from paddlekit.inference.finished import UNLIMITED
+from paddlekit.inference.end_to_end import UNLIMITED
+from paddlekit.stored.card import ModelCard
+from paddlekit.structures import boxes as box_ops
+from paddlekit.structures.sample import Instances, Sample
 from paddlekit.tasks.det.nms import merged, reaches
 
 PROPOSALS_FOR_AN_OBJECT, ANCHORS_FOR_AN_OBJECT = 3, 6

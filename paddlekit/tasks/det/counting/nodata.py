@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from paddlekit.core import geo
-from paddlekit.core.masks import Mask, mask_array
-from paddlekit.core.rle import Patch, Runs
-from paddlekit.core.sample import Instances
-from paddlekit.data.annotations import Annotation
-from paddlekit.utils import logging
+from paddlekit.data.labels.annotations import Annotation
+from paddlekit.io.maps import geo
+from paddlekit.runtime import logging
+from paddlekit.structures.masks import Mask, mask_array
+from paddlekit.structures.rle import RLE, Patch
+from paddlekit.structures.sample import Instances
 
 # Where the edge of the data runs across an object's corners, half of its box is still missing.
 _LEAST_WITH_DATA = 1 / 4
@@ -29,7 +29,7 @@ def _pixels_of(found: Instances, row: int, size: tuple[int, int]) -> Patch:
     if found.masks is not None:
         patch = found.masks[row].patch(size)
     elif found.corners is not None:
-        patch = Runs.of_polygons([found.corners[row].ravel().tolist()], size).patch()
+        patch = RLE.of_polygons([found.corners[row].ravel().tolist()], size).patch()
     return patch if patch and patch.pixels.any() else _box_patch(found.boxes[row], size)
 
 
@@ -46,7 +46,7 @@ def within_data(found: Instances, coverage: geo.Coverage) -> Instances:
             seen = seen.trimmed()
             boxes[row] = boxes[row].clip(np.tile(seen.box[:2], 2), np.tile(seen.box[2:], 2))
             if masks is not None:
-                masks[row] = Mask(Runs.of_patch(seen, size))
+                masks[row] = Mask(RLE.of_patch(seen, size))
     return replace(found, boxes=boxes, masks=None if masks is None else mask_array(masks))[is_kept]
 
 

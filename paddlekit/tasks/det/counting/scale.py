@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paddlekit.core import boxes as box_ops
-from paddlekit.core.sample import Instances
 from paddlekit.inference.postprocessor import LargeImage, Tiles
+from paddlekit.structures import boxes as box_ops
+from paddlekit.structures.sample import Instances
 from paddlekit.tasks.det.nms import merged, reaches
 from paddlekit.tasks.det.tiling import Detect, joined_looks, looks_at, uncovered, windows_of
 

@@ -8,7 +8,6 @@ import paddle
 from paddle import nn
 from paddle.nn import functional
 
-from paddlekit.core.sample import Batch, Sample, stack_images
 from paddlekit.errors import UsageError
 from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone, resnet
 from paddlekit.models.fitting import FineTuning
@@ -17,9 +16,10 @@ from paddlekit.nn import attention, detection, losses
 from paddlekit.nn.layers import Conv2D
 from paddlekit.nn.regions import constant
 from paddlekit.options.settings import TrainSettings
+from paddlekit.runtime import checks
+from paddlekit.structures.sample import Batch, Sample, stack_images
 from paddlekit.tasks.det.families import queries
 from paddlekit.tasks.det.model import DETECTOR_ORDER
-from paddlekit.utils import checks
 from paddlekit.weights import transformer_detectors as published
 from paddlekit.weights.state import State
 
@@ -110,7 +110,7 @@ class DETR(queries._QueryDetector):
             "freeze_bn": True,
         },
     )
-    rate_share = 0.1
+    lr_scale = 0.1
 
     def __init__(
         self,

@@ -6,16 +6,16 @@ import numpy as np
 import paddle
 from paddle import nn
 
-from paddlekit.core.sample import Batch, Sample, stack_images
 from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone, hgnet
 from paddlekit.models.fitting import FineTuning
 from paddlekit.models.training_method import training_method
 from paddlekit.nn import detection
 from paddlekit.options.settings import TrainSettings
+from paddlekit.runtime import checks
+from paddlekit.structures.sample import Batch, Sample, stack_images
 from paddlekit.tasks.det.families import dfine_losses, queries
 from paddlekit.tasks.det.families.dfine_network import Form, Network, Stage
 from paddlekit.tasks.det.model import DETECTOR_ORDER
-from paddlekit.utils import checks
 from paddlekit.weights import transformer_detectors as published
 from paddlekit.weights.pretrained import Weights
 from paddlekit.weights.state import State
@@ -50,7 +50,7 @@ class DFINE(queries._QueryDetector):
             "use_ema": True,
         },
     )
-    rate_share, squashes_images = 0.25, True
+    lr_scale, squashes_images = 0.25, True
 
     def __init__(
         self,

@@ -6,9 +6,9 @@ import numpy as np
 import paddle
 from paddle.nn import functional
 
-from paddlekit.core import boxes as box_ops
 from paddlekit.nn import losses
 from paddlekit.nn.attention import UNSEEN
+from paddlekit.structures import boxes as box_ops
 from paddlekit.tasks.det.families.dfine_network import BINS, OFFSETS, Hints, Stage
 from paddlekit.tasks.det.families.queries import Pairs, Truth, box_losses, centred, corners_of
 from paddlekit.tasks.det.model import Targets

@@ -81,7 +81,7 @@ class _Merger(nn.Layer):
 
     def fused(self, x: Map) -> Map:
         x = run(self.entry, x)
-        first = run(self.first, Map(last=paddle.split(x.last, 2, axis=3)[1]))
+        first = run(self.first, Map(nhwc=paddle.split(x.nhwc, 2, axis=3)[1]))
         return run(self.merge, joined([x, first, run(self.second, first)]))
 
 

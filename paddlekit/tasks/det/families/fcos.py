@@ -8,19 +8,19 @@ import paddle
 from paddle import nn
 from paddle.nn.functional import relu
 
-from paddlekit.core.sample import Batch, Instances, Sample
 from paddlekit.errors import UsageError
 from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone, dinov2
 from paddlekit.models.fitting import Fitting
 from paddlekit.nn import detection, losses
 from paddlekit.nn.layers import GroupNormConv
 from paddlekit.nn.pyramids import FeaturePyramid
+from paddlekit.runtime import checks
+from paddlekit.structures.sample import Batch, Instances, Sample
 from paddlekit.tasks.det.assignment import Grid, match_aligned, match_centres, sides_from
 from paddlekit.tasks.det.families.quality import aligned_class_loss, box_shares, fit_class_biases
 from paddlekit.tasks.det.ignored import ignored_slots
 from paddlekit.tasks.det.model import BaseDetector, Targets
 from paddlekit.tasks.det.nms import Suppression
-from paddlekit.utils import checks
 from paddlekit.weights.paddledet import coco_weights
 
 STRIDES = (8, 16, 32, 64, 128)

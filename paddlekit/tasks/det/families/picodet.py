@@ -8,16 +8,16 @@ from paddle import nn
 from paddle.nn import functional
 from paddle.nn.functional import hardswish
 
-from paddlekit.core.sample import Batch, Instances
 from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone
 from paddlekit.nn import detection, losses
 from paddlekit.nn.layers import ConvNorm, SeparableConv, global_average
+from paddlekit.runtime import checks
+from paddlekit.structures.sample import Batch, Instances
 from paddlekit.tasks.det.assignment import Grid, match_adaptively
 from paddlekit.tasks.det.families.side_bins import SideBins
 from paddlekit.tasks.det.ignored import ignored_slots
 from paddlekit.tasks.det.model import BaseDetector, Targets
 from paddlekit.tasks.det.nms import Suppression
-from paddlekit.utils import checks
 from paddlekit.weights.paddledet import coco_weights, squashed
 
 # The backbone, the neck's width and the head's depth.

@@ -7,19 +7,19 @@ import paddle
 from paddle import nn
 from paddle.nn.functional import log_sigmoid
 
-from paddlekit.core.sample import Batch, Instances
 from paddlekit.errors import UsageError
 from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone
 from paddlekit.models.backbones.cspresnet import SIZES
 from paddlekit.models.fitting import FineTuning, Fitting
 from paddlekit.nn import detection, losses
+from paddlekit.runtime import checks
+from paddlekit.structures.sample import Batch, Instances
 from paddlekit.tasks.det.assignment import Grid, match_adaptively
 from paddlekit.tasks.det.families.ppyoloe_network import CrossStageNeck, GatedHead
 from paddlekit.tasks.det.families.side_bins import SideBins
 from paddlekit.tasks.det.ignored import ignored_slots
 from paddlekit.tasks.det.model import BaseDetector, Targets
 from paddlekit.tasks.det.nms import Suppression
-from paddlekit.utils import checks
 from paddlekit.weights.ppyoloe import plus_weights
 
 _PUBLISHED_AP = {"S": 43.7, "M": 49.8, "L": 52.9, "X": 54.7}

@@ -6,8 +6,8 @@ import numpy as np
 import paddle
 from paddle.nn.functional import log_softmax, softplus
 
-from paddlekit.core.sample import Sample
 from paddlekit.nn import detection, losses
+from paddlekit.structures.sample import Sample
 from paddlekit.tasks.det.assignment import Grid
 from paddlekit.tasks.det.ignored import ignored_slots
 

@@ -9,9 +9,9 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 import paddle
 
-from paddlekit.core import boxes as box_ops
-from paddlekit.core.sample import Instances, Sample
 from paddlekit.nn import losses
+from paddlekit.structures import boxes as box_ops
+from paddlekit.structures.sample import Instances, Sample
 from paddlekit.tasks.det.ignored import IGNORED_SHARE
 from paddlekit.tasks.det.model import BaseDetector
 from paddlekit.tasks.det.nms import Suppression

@@ -8,7 +8,6 @@ import paddle
 from paddle import nn
 from paddle.nn import functional
 
-from paddlekit.core.sample import Batch, Sample, stack_images
 from paddlekit.errors import UsageError
 from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone, check_deformable
@@ -17,6 +16,8 @@ from paddlekit.models.training_method import PRUNING, STEP_DECAY, STOPPING, trai
 from paddlekit.nn import regions
 from paddlekit.nn.pyramids import FIVE_STRIDES, FivePyramid, HighResolutionPyramid
 from paddlekit.options.settings import TrainSettings
+from paddlekit.runtime import checks, logging
+from paddlekit.structures.sample import Batch, Sample, stack_images
 from paddlekit.tasks.det.anchors import five_sizes, most_results, object_shapes
 from paddlekit.tasks.det.counting.crowds import ANCHORS_FOR_AN_OBJECT, PROPOSALS_FOR_AN_OBJECT
 from paddlekit.tasks.det.families.rcnn_losses import RegionLosses
@@ -25,7 +26,6 @@ from paddlekit.tasks.det.families.rcnn_targets import anchor_shapes, box_deltas,
 from paddlekit.tasks.det.model import BaseDetector
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.det.postprocess import RegionDetection
-from paddlekit.utils import checks, logging
 from paddlekit.weights.paddledet import coco_weights
 from paddlekit.weights.pretrained import Weights
 

@@ -6,9 +6,9 @@ import numpy as np
 import paddle
 from paddle.nn import functional
 
-from paddlekit.core.masks import compact
-from paddlekit.core.sample import Batch
 from paddlekit.nn import losses, regions
+from paddlekit.structures.masks import compact
+from paddlekit.structures.sample import Batch
 from paddlekit.tasks.det.families.rcnn_network import DELTA_UNITS, FirstStage, RegionNetwork
 from paddlekit.tasks.det.families.rcnn_proposals import batch_proposals
 from paddlekit.tasks.det.families.rcnn_targets import Picks, box_deltas, pick_regions

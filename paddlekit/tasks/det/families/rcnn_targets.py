@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paddlekit.core import boxes as box_ops
+from paddlekit.structures import boxes as box_ops
 from paddlekit.tasks.det.assignment import Grid
 from paddlekit.tasks.det.ignored import IGNORED_SHARE
 

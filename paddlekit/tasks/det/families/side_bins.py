@@ -10,8 +10,8 @@ import numpy as np
 import paddle
 from paddle.nn import functional
 
-from paddlekit.core.sample import Batch
 from paddlekit.nn import detection, losses
+from paddlekit.structures.sample import Batch
 from paddlekit.tasks.det.assignment import Grid, match_aligned, sides_from
 from paddlekit.tasks.det.model import Targets
 

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 import paddle
 from paddle import nn
 
-from paddlekit.core.sample import Batch, Instances
 from paddlekit.errors import UsageError
 from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone, check_deformable
 from paddlekit.models.fitting import Fitting
@@ -15,6 +14,8 @@ from paddlekit.models.training_method import training_method
 from paddlekit.nn.detection import DetectorNetwork
 from paddlekit.options.keywords import TrainOptions
 from paddlekit.preprocessing.base import Chain
+from paddlekit.runtime import checks
+from paddlekit.structures.sample import Batch, Instances
 from paddlekit.tasks.det.anchors import cluster_anchors
 from paddlekit.tasks.det.assignment import Grid, match_anchors
 from paddlekit.tasks.det.families.yolo_coding import STRIDES, YoloCoding
@@ -22,7 +23,6 @@ from paddlekit.tasks.det.families.yolo_network import NeckOptions, YoloHead, Yol
 from paddlekit.tasks.det.model import DETECTOR_ORDER, BaseDetector, Targets
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.det.transforms.batches import SHAPES, BatchRandomShape
-from paddlekit.utils import checks
 from paddlekit.weights.paddledet import coco_weights, squashed
 
 Anchors = Sequence[Sequence[float]]

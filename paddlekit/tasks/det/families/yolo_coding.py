@@ -6,9 +6,9 @@ import numpy as np
 import paddle
 from paddle.nn.functional import relu, sigmoid
 
-from paddlekit.core import boxes as box_ops
-from paddlekit.core.sample import Batch
 from paddlekit.nn import detection, losses
+from paddlekit.structures import boxes as box_ops
+from paddlekit.structures.sample import Batch
 from paddlekit.tasks.det.assignment import Grid
 from paddlekit.tasks.det.ignored import ignored_slots
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.core.sample import Instances, Sample
 from paddlekit.errors import UsageError
 from paddlekit.preprocessing import geometry
 from paddlekit.preprocessing.base import BatchStep, global_rng
+from paddlekit.runtime import checks
+from paddlekit.structures.sample import Instances, Sample
 from paddlekit.tasks.det.assignment import Grid, match_anchors
-from paddlekit.utils import checks
 
 SHAPES = [320, 352, 384, 416, 448, 480, 512, 544, 576, 608]
 

@@ -9,12 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.core import boxes as box_ops
-from paddlekit.core.images import ImageSource
-from paddlekit.core.masks import Mask, compact, mask_array
-from paddlekit.core.rle import Runs
-from paddlekit.core.sample import Instances, Sample
 from paddlekit.errors import UsageError
+from paddlekit.io.imaging.images import ImageSource
 from paddlekit.preprocessing import geometry
 from paddlekit.preprocessing.base import (
     Arrange,
@@ -24,7 +20,11 @@ from paddlekit.preprocessing.base import (
     global_rng,
     takes_targets,
 )
-from paddlekit.utils import logging
+from paddlekit.runtime import logging
+from paddlekit.structures import boxes as box_ops
+from paddlekit.structures.masks import Mask, compact, mask_array
+from paddlekit.structures.rle import RLE
+from paddlekit.structures.sample import Instances, Sample
 
 Info = dict[str, Any]
 
@@ -38,7 +38,7 @@ def _masks(outlines: Any, count: int, boxes: np.ndarray) -> np.ndarray | None:
         return None
     width, height = (np.ceil(boxes[:, 2:].max(axis=0, initial=1)).astype(int) + 1).tolist()
     flat = ([np.ravel(p).astype(float).tolist() for p in o if np.size(p) >= 6] for o in outlines)
-    return mask_array(Mask(Runs.of_polygons(polygons, (width, height))) for polygons in flat)
+    return mask_array(Mask(RLE.of_polygons(polygons, (width, height))) for polygons in flat)
 
 
 def _instances(label_info: Info | None) -> Instances | None:

@@ -7,14 +7,14 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from paddlekit.core import boxes as box_ops
-from paddlekit.core.masks import compact, mask_array
-from paddlekit.core.sample import Instances, Sample
 from paddlekit.errors import UsageError
 from paddlekit.preprocessing import geometry
 from paddlekit.preprocessing.base import Mixing
+from paddlekit.runtime import checks
+from paddlekit.structures import boxes as box_ops
+from paddlekit.structures.masks import compact, mask_array
+from paddlekit.structures.sample import Instances, Sample
 from paddlekit.tasks.det.transforms.calls import DetTransform
-from paddlekit.utils import checks
 
 Window = tuple[int, int, int, int]
 

@@ -6,14 +6,15 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from paddlekit.core import boxes as box_ops
-from paddlekit.core.sample import Sample
 from paddlekit.errors import DataError, UsageError
 from paddlekit.preprocessing import geometry, shared
 from paddlekit.preprocessing.base import MODES, Step, Transform
 from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.preprocessing.shared import IMAGENET_MEAN, IMAGENET_STD
 from paddlekit.preprocessing.transform_set import TransformSet, letterboxed
+from paddlekit.runtime import checks
+from paddlekit.structures import boxes as box_ops
+from paddlekit.structures.sample import Sample
 from paddlekit.tasks.det.transforms.batches import BatchRandomShape, GenerateYoloTarget
 from paddlekit.tasks.det.transforms.calls import (
     ArrangeFasterRCNN,
@@ -24,7 +25,6 @@ from paddlekit.tasks.det.transforms.calls import (
     arrange_step,
 )
 from paddlekit.tasks.det.transforms.mixing import Cutmix, MixupImage, Mosaic
-from paddlekit.utils import checks
 
 
 def _span(name: str, values: Sequence[float], high: float = np.inf) -> list[float]:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from paddlekit.core import boxes as box_ops
-from paddlekit.core.sample import Sample
 from paddlekit.preprocessing import geometry
 from paddlekit.preprocessing.base import Transform
+from paddlekit.structures import boxes as box_ops
+from paddlekit.structures.sample import Sample
 
 _MOST_ZOOM = 1.25
 _ON_AN_OBJECT = 0.85  # the others fall anywhere, so that all of the background is learned

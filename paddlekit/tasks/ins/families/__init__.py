@@ -1,5 +1,5 @@
 """The instance segmenters, a file for each family."""
 
-from paddlekit.utils.stack import import_paddle
+from paddlekit.runtime.stack import import_paddle
 
 import_paddle()

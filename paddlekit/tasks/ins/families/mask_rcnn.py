@@ -10,6 +10,7 @@ from paddlekit.models.backbones import IMAGENET_WEIGHTS
 from paddlekit.models.fitting import Fitting
 from paddlekit.models.training_method import training_method
 from paddlekit.nn import regions
+from paddlekit.runtime import checks
 from paddlekit.tasks.det.families.rcnn import (
     MOST_CANDIDATES,
     RCNN_ORDER,
@@ -18,7 +19,6 @@ from paddlekit.tasks.det.families.rcnn import (
 )
 from paddlekit.tasks.det.families.rcnn_network import FirstStage
 from paddlekit.tasks.ins.postprocess import MaskedRegions
-from paddlekit.utils import checks
 
 _MOST_MASKS = 1000
 _LEAST_MASKS = 12  # whatever their scores, so that an export's check has rows to compare

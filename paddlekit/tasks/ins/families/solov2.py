@@ -8,20 +8,20 @@ import paddle
 from paddle import nn
 from paddle.nn import functional
 
-from paddlekit.core.sample import Batch, Sample, stack_images
 from paddlekit.errors import UsageError
 from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone
 from paddlekit.models.fitting import Fitting
 from paddlekit.nn import detection, losses
 from paddlekit.nn.layers import GroupNormConv, resized_to
 from paddlekit.nn.pyramids import FIVE_STRIDES, FivePyramid
+from paddlekit.runtime import checks
+from paddlekit.structures.sample import Batch, Sample, stack_images
 from paddlekit.tasks.det.anchors import five_sizes, most_results, object_shapes
 from paddlekit.tasks.det.ignored import ignored_points
 from paddlekit.tasks.det.model import BaseDetector
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.ins.dynamic_masks import DynamicMasks
 from paddlekit.tasks.ins.grid_targets import MASK_STRIDE, cell_centres, grid_targets
-from paddlekit.utils import checks
 from paddlekit.weights.paddledet import coco_weights
 
 Maps = list[paddle.Tensor]

@@ -7,7 +7,6 @@ import paddle
 from paddle import nn
 from paddle.nn import functional
 
-from paddlekit.core.sample import Batch, Sample, stack_images
 from paddlekit.errors import DataError
 from paddlekit.models.backbones import build_backbone, dinov2
 from paddlekit.models.fitting import Fitting
@@ -17,6 +16,7 @@ from paddlekit.nn import losses
 from paddlekit.nn.backbone import Backbone
 from paddlekit.nn.layers import Conv2D
 from paddlekit.options.settings import TrainSettings
+from paddlekit.structures.sample import Batch, Sample, stack_images
 from paddlekit.tasks.multilabel.methods import GivesTags
 from paddlekit.tasks.multilabel.postprocess import Tagging
 
@@ -89,7 +89,7 @@ class MultiLabelClassifier(OnBackbone, GivesTags):
         marks = losses.tensor(batch.targets["marks"])
         return {"loss": losses.cross_entropy(outputs.astype("float32"), marks).mean()}
 
-    def imitation_loss(self, outputs: paddle.Tensor, teachers: paddle.Tensor) -> paddle.Tensor:
+    def distillation_loss(self, outputs: paddle.Tensor, teachers: paddle.Tensor) -> paddle.Tensor:
         """The divergence of each class's softened score from the teacher's."""
         own, theirs = (x.astype("float32") / _TEMPERATURE for x in (outputs, teachers))
         wanted = functional.sigmoid(theirs)

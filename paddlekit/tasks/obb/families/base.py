@@ -7,11 +7,11 @@ import numpy as np
 import paddle
 from paddle.nn.functional import elu
 
-from paddlekit.core import rotated
-from paddlekit.core.sample import Batch, Instances, Sample
 from paddlekit.errors import DataError
 from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.nn import detection, losses
+from paddlekit.structures import rotated
+from paddlekit.structures.sample import Batch, Instances, Sample
 from paddlekit.tasks.det.assignment import Grid, match_by_merit
 from paddlekit.tasks.det.families.quality import aligned_class_loss, box_shares, fit_class_biases
 from paddlekit.tasks.det.model import BaseDetector, Targets

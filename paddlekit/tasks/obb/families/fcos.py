@@ -12,10 +12,10 @@ from paddlekit.models.fitting import Fitting
 from paddlekit.nn import detection, losses
 from paddlekit.nn.layers import GroupNormConv
 from paddlekit.nn.pyramids import FeaturePyramid
+from paddlekit.runtime import checks
 from paddlekit.tasks.det.families import fcos
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.obb.families.base import _RotatedDetector
-from paddlekit.utils import checks
 
 _FIRST_SHAPE = [0.0, 0.0, 3.0, 2.0, 0.5, 0.0]  # upright, and four cells by three
 _CLEARLY_LONG = 1.5  # the ratio of the sides from which it is plain which is the long one

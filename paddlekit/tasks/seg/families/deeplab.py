@@ -11,9 +11,9 @@ from paddlekit.errors import UsageError
 from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone, dinov2
 from paddlekit.models.fitting import Fitting
 from paddlekit.nn.layers import ConvNorm, Series, global_average, resized_to
+from paddlekit.runtime import checks
 from paddlekit.tasks.seg.families.context import dilate, local_average, separable
 from paddlekit.tasks.seg.model import BaseSegmenter, ClassWeight, class_layer
-from paddlekit.utils import checks
 from paddlekit.weights.paddleseg import cityscapes_weights
 
 _RATES_AT_STRIDE_16, _DETAIL_WIDTH, _DROPOUT = (6, 12, 18), 48, 0.1

@@ -9,8 +9,8 @@ from paddlekit.models.backbones import dinov2
 from paddlekit.models.fitting import Fitting
 from paddlekit.models.training_method import USUAL_ENDING, training_method
 from paddlekit.nn.layers import resized_to
+from paddlekit.runtime import checks
 from paddlekit.tasks.seg.model import BaseSegmenter, ClassWeight, class_layer
-from paddlekit.utils import checks
 
 
 class _Segmenter(nn.Layer):

@@ -9,6 +9,7 @@ from paddle.nn.functional import relu
 
 from paddlekit.errors import UsageError
 from paddlekit.nn.layers import ConvNorm, InvertedResidual, pad_as_tensorflow, resized_to
+from paddlekit.runtime import checks
 from paddlekit.tasks.seg.families.context import binned_average, separable
 from paddlekit.tasks.seg.model import (
     BaseSegmenter,
@@ -18,7 +19,6 @@ from paddlekit.tasks.seg.model import (
     class_layer,
     segmenter_training,
 )
-from paddlekit.utils import checks
 from paddlekit.weights.paddleseg import cityscapes_weights
 
 _FINE, _COARSE, _AUXILIARY, _EXPANSION, _DROPOUT = 64, 128, 32, 6, 0.1

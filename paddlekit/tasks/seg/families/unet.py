@@ -7,8 +7,8 @@ from paddle import nn
 from paddle.nn.functional import max_pool2d, relu
 
 from paddlekit.nn.layers import ConvNorm, resized_to
+from paddlekit.runtime import checks
 from paddlekit.tasks.seg.model import BaseSegmenter, ClassWeight, class_layer, segmenter_training
-from paddlekit.utils import checks
 from paddlekit.weights.paddleseg import cityscapes_weights
 
 

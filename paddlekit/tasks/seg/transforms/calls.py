@@ -9,11 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.core.boxes import affine
-from paddlekit.core.images import ImageSource, Reading, read_image
-from paddlekit.core.label_maps import read_mask_file
-from paddlekit.core.sample import IGNORE_LABEL, Sample
 from paddlekit.errors import DataError, UsageError
+from paddlekit.io.imaging.images import DecodeOptions, ImageSource, read_image
+from paddlekit.io.imaging.label_maps import read_mask_file
 from paddlekit.preprocessing import geometry
 from paddlekit.preprocessing.base import (
     Arrange,
@@ -23,6 +21,8 @@ from paddlekit.preprocessing.base import (
     global_rng,
     takes_targets,
 )
+from paddlekit.structures.boxes import affine
+from paddlekit.structures.sample import IGNORE_LABEL, Sample
 
 Info = list[tuple[str, tuple[int, int]]]
 
@@ -93,7 +93,7 @@ class Compose(Chain):
     @staticmethod
     def read_img(img_path: ImageSource, input_channel: int = 3) -> np.ndarray:
         """An HWC image, as a model reads it. With the default, a raster keeps all its bands."""
-        return read_image(img_path, Reading(None if input_channel == 3 else input_channel))
+        return read_image(img_path, DecodeOptions(None if input_channel == 3 else input_channel))
 
     def __call__(
         self, im: ImageSource, im_info: Info | None = None, label: Any = None

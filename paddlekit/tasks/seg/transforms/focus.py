@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from paddlekit.core.sample import Sample
 from paddlekit.preprocessing import geometry
+from paddlekit.structures.sample import Sample
 from paddlekit.tasks.seg.transforms.steps import RandomPaddingCrop
 
 _AIMED_SHARE = 0.5

@@ -1,1 +1,0 @@
-"""The records that every layer passes around."""

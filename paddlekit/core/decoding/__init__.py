@@ -1,1 +1,0 @@
-"""What the decoder must know of particular formats: transparency, pages and containers."""

@@ -1,0 +1,1 @@
+"""The files in a dataset's folder: what each is for, and which belong together."""

@@ -1,0 +1,255 @@
+"""What a dataset folder holds, for any task, and the split that is drawn where it has none."""
+
+import collections
+import contextlib
+import contextvars
+import dataclasses
+import enum
+import hashlib
+import re
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from paddlekit.data import problems
+from paddlekit.data.labels.annotations import check_classes
+from paddlekit.data.splits import copies, drawing
+from paddlekit.data.splits.look_alikes import look_alikes
+from paddlekit.data.tabular.lists import clean_label, read_labels
+from paddlekit.errors import DataError
+from paddlekit.io.imaging.images import first_path
+from paddlekit.runtime import logging
+from paddlekit.runtime.checks import counted
+
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+Entry = tuple[Any, Any]  # an image or a pair, and its labels in the form that LabelKind gives
+
+
+class LabelKind(enum.Enum):
+    """What a format says of an image. Several tasks may learn from one kind."""
+
+    CLASS = "one class for each image"  # a class id
+    TAGS = "several classes for each image"  # a sorted tuple of class ids, which may be empty
+    OBJECTS = "objects"  # an Annotation
+    LABEL_MAP = "label maps"  # a mask, with the `ids` that it holds
+    CONDITION = "good and defective images"  # a Condition, whose `ids` say which
+
+
+@dataclasses.dataclass(frozen=True)
+class FolderData:
+    """`split_digest` is set if the val split was drawn from train."""
+
+    root: Path
+    layout: str
+    kind: LabelKind
+    labels: list[str]
+    splits: dict[str, list[Entry]]
+    split_digest: str | None = None
+    category_ids: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)  # by split
+    format: str = ""  # one of utils.names.FORMATS
+    has_polygons: bool = False  # the folder itself says that its outlines are no rotated boxes
+    drafts: frozenset[Any] = frozenset()  # images whose labels are a model's: splits/drafts.py
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [entry for part in self.splits.values() for entry in part]
+
+    @property
+    def needs_val(self) -> bool:
+        """Whether one is drawn from train. Good images alone would score no anomaly detector."""
+        has_only_train = "train" in self.splits and "val" not in self.splits
+        return has_only_train and self.kind is not LabelKind.CONDITION
+
+    @property
+    def scored_split(self) -> str:
+        """The one that a model is scored on by default. It may be missing."""
+        return "test" if self.kind is LabelKind.CONDITION and "val" not in self.splits else "val"
+
+    @property
+    def scored_splits(self) -> list[str]:
+        """Those of val and test that it has."""
+        return [split for split in self.splits if split != "train"]
+
+    def without(self, images: Collection[Any], splits: Collection[str]) -> "FolderData":
+        """With those images taken out of those splits. A split that is left empty goes too."""
+        parts = {
+            split: [entry for entry in part if split not in splits or entry[0] not in images]
+            for split, part in self.splits.items()
+        }
+        kept = {split: part for split, part in parts.items() if part or not self.splits[split]}
+        return dataclasses.replace(self, splits=kept)
+
+    def with_targets(self, target_of: Callable[[Any, Any], Any]) -> "FolderData":
+        """The same images and splits, with `target_of(image, old_target)` as their labels."""
+        splits = {
+            split: [(image, target_of(image, target)) for image, target in part]
+            for split, part in self.splits.items()
+        }
+        return dataclasses.replace(self, splits=splits)
+
+    @property
+    def is_split(self) -> bool:
+        """Whether anything says which images are for training."""
+        if list(self.splits) != ["train"] or list_files(self.root):
+            return True
+        return any(
+            SPLIT_NAMES.get(word) == "train"
+            for image, target in self.splits["train"][:1]
+            for path in (first_path(image).parent, getattr(target, "source", None) or self.root)
+            if path.is_relative_to(self.root)
+            for word in re.findall("[a-z]+", path.relative_to(self.root).as_posix().lower())
+        )
+
+    def lot(self, image: Any, seed: int) -> bytes:
+        """By name within the folder, so that a split survives a move to another machine."""
+        text = f"{seed}/{self._name(image)}"
+        return hashlib.sha256(text.encode(errors="surrogateescape")).digest()
+
+    def _name(self, image: Any) -> str:
+        path = first_path(image)
+        name = path.relative_to(self.root) if path.is_relative_to(self.root) else path
+        return clean_label(name.as_posix())
+
+    def stems(self, entries: Sequence[Entry]) -> list[str]:
+        """'folder/stem' for each image, without the folders that only name its split."""
+
+        def stem(image: Any) -> str:
+            *folders, name = self._name(image).split("/")
+            kept = [f for f in folders if f.lower().rstrip("0123456789_") not in SPLIT_NAMES]
+            return "/".join([*kept, name.rpartition(".")[0] or name])
+
+        return [stem(image) for image, _ in entries]
+
+    def photos(self, entries: Sequence[Entry]) -> list[str]:
+        """For each image, a name that it shares only with its copies and its look-alikes."""
+        images = [image for image, _ in entries]
+        groups = copies.identical(images)
+        if self.kind is not LabelKind.CONDITION:  # good parts are meant to look alike
+            strata = [target if self.kind is LabelKind.CLASS else None for _, target in entries]
+            groups += look_alikes(images, strata)
+        return copies.photos(self.stems(entries), groups)
+
+    def classes_of(self, target: Any) -> list[Any]:
+        """The classes in one image's labels, each once: names for objects, and else ids."""
+        if self.kind is LabelKind.CLASS:
+            return [target]
+        if self.kind is LabelKind.TAGS:
+            return list(target)
+        if self.kind is LabelKind.OBJECTS:
+            return sorted({item.name for item in target.objects})
+        return sorted(set(target.ids))
+
+    def strata(self, entries: Sequence[Entry]) -> list[Hashable]:
+        """For each image, the rarest class in it."""
+        classes = [self.classes_of(target) for _, target in entries]
+        counts = collections.Counter(name for names in classes for name in names)
+        return [min(names, key=counts.__getitem__, default=None) for names in classes]
+
+    def with_val_split(self, seed: int, settled: Mapping[int, bool] | None = None) -> "FolderData":
+        """Where there is no val split, hold out a share of each class, chosen by `seed`.
+
+        `settled` says of positions in the train split whether they must be held out.
+        """
+        if not self.needs_val:
+            return self
+        train = self.splits["train"]
+        draws = self._draws(seed, settled)
+        held_out, photos = next((d for d in draws if 0 < len(d[0]) < len(train)), (set(), []))
+        report_grouping(photos)
+        splits = {**self.splits, "train": [e for n, e in enumerate(train) if n not in held_out]}
+        if held_out:
+            splits["val"] = [train[number] for number in sorted(held_out)]
+        digest = digest_of_lots(self.lot(image, seed) for image, _ in train)
+        return dataclasses.replace(self, splits=splits, split_digest=digest)
+
+    def _draws(
+        self, seed: int, settled: Mapping[int, bool] | None
+    ) -> Iterator[tuple[set[int], list[str]]]:
+        """The val positions, and the name by which each image was drawn.
+
+        The best comes first. The later ones are for data in which that leaves a side empty.
+        """
+        train = self.splits["train"]
+        photos, classes = self.photos(train), [self.classes_of(target) for _, target in train]
+        drafts = {number: False for number, (image, _) in enumerate(train) if image in self.drafts}
+        if settled:
+            yield drawing.held_out(photos, classes, seed, {**settled, **drafts}), photos
+        for names in (photos, [self._name(image) for image, _ in train]):
+            yield drawing.held_out(names, classes, seed, drafts), names
+            if self.kind is not LabelKind.CLASS:
+                # Each image has a class of its own, but they may share the others.
+                yield drawing.one_of(names, seed, drafts), names
+
+
+def report_grouping(photos: Iterable[Hashable]) -> None:
+    """Say what a split has kept together, given the photo of each image."""
+    if sizes := [size for size in collections.Counter(photos).values() if size > 1]:
+        logging.info(
+            f"{sum(sizes)} images are copies or look-alikes, in {counted(len(sizes), 'group')}. "
+            "Each group stays on one side of the split."
+        )
+
+
+def digest_of_lots(lots: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"".join(sorted(set(lots)))).hexdigest()[:16]
+
+
+def by_split(names: dict[Path, str]) -> dict[str, Path]:
+    """The paths whose names are those of splits."""
+    found: dict[str, Path] = {}
+    for path, name in names.items():
+        if name in SPLIT_NAMES and found.setdefault(SPLIT_NAMES[name], path) != path:
+            raise DataError(
+                f"{found[SPLIT_NAMES[name]]} and {path} could both be the {SPLIT_NAMES[name]} "
+                "split. Rename one of them."
+            )
+    return found
+
+
+def _text_files(root: Path) -> list[Path]:
+    return sorted(p for p in root.glob("*.[tT][xX][tT]") if p.is_file())
+
+
+_follows_lists = contextvars.ContextVar("follows_lists", default=True)
+
+
+@contextlib.contextmanager
+def without_lists() -> Iterator[None]:
+    """Within the block, a folder reads as it did before it was split."""
+    token = _follows_lists.set(False)
+    try:
+        yield
+    finally:
+        _follows_lists.reset(token)
+
+
+def list_files(root: Path) -> dict[str, Path]:
+    """Each split's list in `root`. Splitting tools write empty ones for splits that aren't used."""
+    if not _follows_lists.get():
+        return {}
+    lists = by_split({path: path.stem.lower().removesuffix("_list") for path in _text_files(root)})
+    return {split: path for split, path in lists.items() if split == "train" or path.stat().st_size}
+
+
+def listed_labels(root: Path) -> list[str] | None:
+    for name in ("labels.txt", "label_list.txt", "classes.txt"):
+        for path in _text_files(root):
+            if path.name.lower() == name:
+                return read_labels(path)
+    return None
+
+
+def with_boxes(
+    root: Path, layout: str, labels: list[str], splits: dict[str, list[Entry]]
+) -> FolderData:
+    if not labels:
+        raise DataError(f"The annotations in {root} have no boxes. Label some objects.")
+    for image, annotation in splits.get("val", ()):
+        with problems.reading(image):
+            check_classes(annotation.objects, labels, f"The annotation of {image}")
+    return FolderData(root, layout, LabelKind.OBJECTS, labels, splits)

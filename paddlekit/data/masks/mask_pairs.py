@@ -1,0 +1,221 @@
+"""Finds the masks among a folder's images, and the image that each belongs to."""
+
+import collections
+import contextlib
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from paddlekit.data.evidence.dates import LaterFolder, later_folders
+from paddlekit.data.evidence.masks import unnamed_masks
+from paddlekit.data.files import roles
+from paddlekit.data.files.pairing import Namesakes, Pairs, name_words, split_and_affix, split_of
+from paddlekit.data.labels.folder_data import SPLIT_NAMES
+from paddlekit.data.tabular.lists import clean_label
+from paddlekit.errors import DataError
+from paddlekit.runtime import checks
+
+_SPLITS = "|".join(SPLIT_NAMES)
+_MASK_FOLDER = re.compile(
+    rf"({_SPLITS})?[-_ ]?({roles.MASK_WORDS}|segmentationclass|segmentationclasspng)"
+    rf"([-_ ](dir|{_SPLITS}))?"
+)
+_IMAGE_FOLDER = re.compile(r".*(image|img|photo|input|rgb|tile|raster|frame|data|orig).*|[ab]")
+_MASK_ENDING = re.compile(rf"[-_. ]({roles.MASK_WORDS}|l)$", re.IGNORECASE)
+_IMAGE_ENDING = re.compile(r"[-_. ](image|img|sat|rgb)$", re.IGNORECASE)
+_ROLE_START = re.compile(rf"(?i)^({roles.MASK_WORDS}|images?|img|rgb)[-_. ]?(?=\d)")
+# Sets of masks that come with the label maps, and are not those.
+_BY_PRODUCT = re.compile(
+    r"colou?r(ed|s)?|rgb|vis|viz|visuali[sz]ations?|previews?|overlays?|instances?|objects?|edges?"
+    r"|panoptic|old|backup"
+)
+_BEST_KINDS = ("segmentationclasspng", "fine.*trainids", "fine", "trainids")
+_SAYS_TRUTH = {"manual", "truth", "groundtruth", "gt"}
+
+
+class MaskSet(NamedTuple):
+    """The masks of one kind, such as Cityscapes' `labelIds`."""
+
+    pairs: Pairs
+    lone: list[Path]  # masks with no image
+    rivals: Sequence[Path] = ()  # one mask of each other kind that the same images have
+    later: Mapping[Path, LaterFolder] = {}  # in change detection, by the first date's folder
+
+
+def find_masks(root: Path, files: Sequence[Path], is_asked: bool) -> MaskSet | None:
+    """Of images at two dates, the earlier ones are paired with the masks."""
+    later = later_folders(files)
+    second = {image for folder in later.values() for image in folder.images.values()}
+    if any(_kind_of(root, image) for image in second):  # each date has masks of its own
+        later, second = {}, set()
+    found = _find_masks(root, [path for path in files if path not in second], is_asked)
+    return found and found._replace(later=later)
+
+
+def _find_masks(root: Path, files: Sequence[Path], is_asked: bool) -> MaskSet | None:
+    """By the usual names; else by any name that speaks of masks, if the pixels bear it out."""
+    usual = _by_usual_names(root, files, is_asked)
+    if usual is None:
+        named = _one_kind(root, _by_any_names(root, files))
+        return named or (_by_pixels(root, files) if is_asked else None)
+    masks = {*usual.lone, *(mask for _, mask in usual.pairs)}
+    images = {image for image, _ in usual.pairs}
+    others = [path for path in files if path not in masks]
+    if len(others) == len(images):
+        return usual
+    try:
+        kinds = _by_any_names(root, others).values()
+    except DataError:  # they belong to no one image, so they are no rivals
+        return usual
+    rivals = [found.pairs[0][1] for found in kinds if found.pairs[0][0] in images]
+    is_only_mask = not _SAYS_TRUTH & _words(root, usual.pairs[0][1])
+    if is_only_mask and not is_asked and any(_SAYS_TRUTH & _words(root, path) for path in rivals):
+        raise _several_kinds(root, [usual.pairs[0][1], *rivals])
+    return usual._replace(rivals=rivals)
+
+
+def _by_pixels(root: Path, files: Sequence[Path]) -> MaskSet | None:
+    pairs = sorted((image, mask) for mask, image in unnamed_masks(files).items())
+    return MaskSet(_one_for_each_image(root, pairs), []) if pairs else None
+
+
+def _words(root: Path, path: Path) -> set[str]:
+    return set(name_words(path.relative_to(root).with_suffix("").as_posix()))
+
+
+def _several_kinds(root: Path, examples: Iterable[Path]) -> DataError:
+    return DataError(
+        f"{root} has several masks for one image, such as {checks.first_few(examples)}. Keep one "
+        "kind and move the others away, or write `image mask` lines in train_list.txt."
+    )
+
+
+def _by_usual_names(root: Path, files: Sequence[Path], is_asked: bool) -> MaskSet | None:
+    depth = len(root.parts)
+    masks, images = [], collections.defaultdict(list)
+    for path in files:
+        folders = [name.lower() for name in path.parts[depth:-1]]
+        if any(map(_MASK_FOLDER.fullmatch, folders)) or _MASK_ENDING.search(path.stem):
+            masks.append(path)
+        elif "segmentationobject" not in folders:
+            for stem in {path.stem, path.name, _IMAGE_ENDING.sub("", path.stem)}:
+                images[clean_label(stem)].append(path)
+    named = {stem: Namesakes(root, paths) for stem, paths in images.items()} if masks else {}
+    matches, lone = [], []
+    for mask in masks:
+        stem = clean_label(mask.stem)
+        if candidates := named.get(stem) or named.get(_MASK_ENDING.sub("", stem)):
+            matches.append((candidates, mask))
+        else:
+            lone.append(mask)
+    likely = [(c.nearest(mask, split_of(root, mask))[0], mask) for c, mask in roles.sample(matches)]
+    if not matches or not (is_asked or (len(matches) > len(lone) and _is_convincing(root, likely))):
+        return None
+    pairs = [(candidates.closest(mask, split_of(root, mask)), mask) for candidates, mask in matches]
+    return MaskSet(_one_for_each_image(root, pairs), lone)
+
+
+def _is_convincing(root: Path, pairs: Pairs) -> bool:
+    """A classifier's data may have a class called 'mask', with files numbered like the others'."""
+    image, mask = pairs[0]
+    folders = [name.lower() for name in image.relative_to(root).parts[:-1]]
+    if not folders or any(map(_IMAGE_FOLDER.fullmatch, folders)):
+        return True
+    if mask.suffix.lower() in (".jpg", ".jpeg"):
+        return roles.are_masks(pairs)
+    is_numbered_alike = image.name == mask.name and image.parent.parent == mask.parent.parent
+    is_class = is_numbered_alike and not split_of(root, image) and not split_of(root, mask)
+    return not is_class or any(roles.is_flat(mask) for _, mask in pairs)
+
+
+def _one_for_each_image(root: Path, pairs: Pairs) -> Pairs:
+    """LabelMe's export has each mask twice: as an array, and in SegmentationClassPNG."""
+    chosen: dict[Path, Path] = {}
+    for image, mask in sorted(pairs, key=lambda pair: pair[1].suffix.lower() == ".npy"):
+        first = chosen.setdefault(image, mask)
+        if first != mask and mask.suffix.lower() != ".npy":
+            plain = [p for p in (first, mask) if not _is_by_product(_words(root, p))]
+            if len(plain) != 1:
+                raise _several_kinds(root, (first, mask))
+            chosen[image] = plain[0]
+    return [(image, mask) for image, mask in pairs if chosen[image] == mask]
+
+
+def _is_by_product(words: Iterable[str]) -> bool:
+    return any(map(_BY_PRODUCT.fullmatch, words))
+
+
+def _kind_of(root: Path, path: Path) -> tuple[str, ...] | None:
+    """The words that make it a mask, without those for a split. None if there are no such."""
+    ending = roles.core_and_ending(path.stem)[1]
+    folders = path.parts[len(root.parts) : -1]
+    home = next((f for f in folders[::-1] if roles.names_masks(f) or roles.names_images(f)), "")
+    if not roles.names_masks(home) and not roles.names_masks(ending):
+        return None
+    return (*split_and_affix(home)[1], *name_words(ending), path.suffix.lower())
+
+
+def _core(stem: str) -> str:
+    """The same for `img_07`, `mask_07` and `07_labelIds`."""
+    return _ROLE_START.sub("", clean_label(roles.core_and_ending(stem)[0]))
+
+
+def _by_any_names(root: Path, files: Sequence[Path]) -> dict[tuple[str, ...], MaskSet]:
+    kinds: dict[tuple[str, ...], list[Path]] = collections.defaultdict(list)
+    images: list[Path] = []
+    for path in files:
+        kind = _kind_of(root, path)
+        (kinds[kind] if kind else images).append(path)
+    if not kinds or (len(kinds) == 1 and not images):
+        return {}
+    cores = collections.Counter(_core(path.stem) for path in files)
+    for kind, paths in list(kinds.items()):
+        has_partners = any(cores[_core(path.stem)] > 1 for path in paths)
+        some = roles.sample(paths)
+        if not has_partners or 2 * sum(map(roles.is_flat, some)) <= len(some):
+            images += kinds.pop(kind)  # photos, in a folder like `seg_train`
+    by_name = collections.defaultdict(list)
+    for image in images:
+        by_name["stem", clean_label(image.stem)].append(image)
+        by_name["core", _core(image.stem)].append(image)
+    named = {key: Namesakes(root, paths) for key, paths in by_name.items()}
+    found = {kind: _paired(root, masks, named) for kind, masks in kinds.items()}
+    return {kind: masks for kind, masks in found.items() if masks}
+
+
+def _paired(
+    root: Path, masks: Sequence[Path], named: dict[tuple[str, str], Namesakes]
+) -> MaskSet | None:
+    matches, lone = [], []
+    for mask in masks:
+        stem = clean_label(mask.stem)
+        if candidates := named.get(("stem", stem)) or named.get(("core", _core(stem))):
+            matches.append((candidates, mask))
+        else:
+            lone.append(mask)
+    likely = [(c.nearest(mask, split_of(root, mask))[0], mask) for c, mask in roles.sample(matches)]
+    if len(matches) <= len(lone) or not roles.are_masks(likely):
+        return None
+    return MaskSet([(c.closest(mask, split_of(root, mask)), mask) for c, mask in matches], lone)
+
+
+def _one_kind(root: Path, kinds: dict[tuple[str, ...], MaskSet]) -> MaskSet | None:
+    """Kinds are joined if each image has only one, as where each split names them otherwise."""
+    chosen = [kind for kind in kinds if not _is_by_product(kind)] or list(kinds)
+    for best in _BEST_KINDS:
+        if preferred := [kind for kind in chosen if re.search(best, "".join(kind))]:
+            chosen = preferred
+            break
+    pairs = sorted(pair for kind in chosen for pair in kinds[kind].pairs)
+    lone = [mask for kind in chosen for mask in kinds[kind].lone]
+    return MaskSet(_one_for_each_image(root, pairs), lone) if pairs else None
+
+
+def masks_within(folder: Path, files: Sequence[Path]) -> set[Path]:
+    """The masks that one class's folder holds beside or below its images, under any names."""
+    masks: set[Path] = set()
+    with contextlib.suppress(DataError):  # several images have a mask's name
+        for found in _by_any_names(folder, files).values():
+            masks.update(found.lone, (mask for _, mask in found.pairs))
+    return masks | unnamed_masks([path for path in files if path not in masks]).keys()

@@ -1,0 +1,93 @@
+"""Finds the same picture in train and in a scored split, where it would flatter the scores."""
+
+import collections
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from paddlekit.data import problems
+from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
+from paddlekit.data.splits import copies
+from paddlekit.data.splits.fingerprints import copies_among
+from paddlekit.data.splits.memory import digest_of
+from paddlekit.io.imaging.images import first_path
+from paddlekit.runtime import checks, logging
+
+Leak = tuple[Any, Any]  # a training image, and its copy in val or test
+
+
+def _named_alike(stems: list[str]) -> Iterator[list[int]]:
+    """A name alone says nothing, as each split may count from 0. A copy's mark beside it does."""
+    groups = collections.defaultdict(list)
+    for number, photo in enumerate(copies.photo_names(stems)):
+        groups[photo].append(number)
+    for photo, numbers in groups.items():
+        originals = [number for number in numbers if stems[number].lower() == photo]
+        if len(originals) < 2:
+            yield numbers
+
+
+def _saved_again(found: FolderData, train: list[Entry], scored: list[Entry]) -> Iterator[Leak]:
+    if found.kind is LabelKind.CONDITION:  # good parts are meant to look the same
+        return
+    for own, other in copies_among([i for i, _ in scored], [i for i, _ in train]):
+        # With other classes, it is more likely the same part with a flaw too small to see here.
+        if found.classes_of(scored[own][1]) == found.classes_of(train[other][1]):
+            yield train[other][0], scored[own][0]
+
+
+def find_leaks(found: FolderData) -> list[Leak]:
+    """By their bytes, their names and their pixels. Each copy is in at least one pair."""
+    train = found.splits.get("train", [])
+    scored = [entry for split in found.scored_splits for entry in found.splits[split]]
+    if not train or not scored:
+        return []
+    images, leaks = [image for image, _ in train + scored], []
+    for group in (*copies.identical(images), *_named_alike(found.stems(train + scored))):
+        trained = [images[number] for number in group if number < len(train)]
+        others = [images[number] for number in group if number >= len(train)]
+        if trained and others:
+            leaks += [(image, others[0]) for image in trained]
+            leaks += [(trained[0], image) for image in others]
+    return list(dict.fromkeys([*leaks, *_saved_again(found, train, scored)]))
+
+
+def _can_spare(found: FolderData, images: Collection[Any]) -> bool:
+    """Whether train keeps half of its images, and all of its classes, without these."""
+    train = found.splits["train"]
+    rest = [entry for entry in train if entry[0] not in images]
+    before, after = (
+        {c for _, own in part for c in found.classes_of(own)} for part in (train, rest)
+    )
+    return 2 * len(rest) >= len(train) and before == after
+
+
+def without_leaks(found: FolderData, learned: Collection[bytes] = ()) -> FolderData:
+    """Train loses its copies, so that scores stay comparable with others' on the same split.
+
+    The scored split loses them instead where train can't spare them, as when both name one folder,
+    and where their digests show that the model has `learned` them already.
+    """
+    if not (leaks := find_leaks(found)):
+        return found
+    dropped = {image for image, _ in leaks if digest_of(image) not in learned}
+    if not _can_spare(found, dropped):
+        dropped = set()
+    unscored = {twin for image, twin in leaks if image not in dropped}
+    for images, words in (
+        (dropped, "Left out of training, as val or test has a copy"),
+        (unscored, "Left out of val and test, as train has a copy"),
+    ):
+        if images:
+            names = checks.first_few(sorted(first_path(image).name for image in images), 3)
+            logging.info(f"{words}: {checks.counted(len(images), 'image')} ({names}).")
+    return found.without(dropped, ["train"]).without(unscored, found.scored_splits)
+
+
+def report_leaks(found: FolderData) -> None:
+    """For `check`, which names every file."""
+    twins = {twin: image for image, twin in reversed(find_leaks(found))}
+    problems.notice(
+        "Copies of training images leak into val or test",
+        sorted(f"{first_path(twin)} is {first_path(image)}" for twin, image in twins.items()),
+        "Training uses each picture on one side only.",
+    )

@@ -1,0 +1,61 @@
+"""Runs an end-to-end export, whose graph does what the transforms and a postprocessor do."""
+
+from typing import ClassVar
+
+import cv2
+import numpy as np
+
+from paddlekit.errors import UsageError
+from paddlekit.inference.postprocessor import Outputs, Postprocessor, Runner
+from paddlekit.preprocessing.base import Chain, Transform
+from paddlekit.stored.card import ModelCard
+from paddlekit.structures.sample import Sample
+
+THRESHOLDS = "thresholds"
+"""The graph's constant with each class's least score. We open it with zeros, and choose later."""
+UNLIMITED = "unlimited"
+"""A key of the card's `export`. A graph without it has `topk` and `keep_topk` inside."""
+
+
+def input_type(card: ModelCard) -> np.dtype:
+    """That of the training images. Any but 8 and 16 bits are read as float32."""
+    return np.dtype(
+        card.pixel_type
+        if card.pixel_type in ("uint8", "uint16")
+        else "float32"
+        if card.pixel_type
+        else "uint8"
+    )
+
+
+class _AsItIs(Transform):
+    def __init__(self, white_level: float | None) -> None:
+        self.white_level = white_level
+
+    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        return sample
+
+
+class EndToEnd(Postprocessor):
+    """The first base of each task's own. Its `output_names` are the graph's."""
+
+    takes_one_image: ClassVar[bool] = True
+
+    def own_transforms(self, given: Chain | None) -> Chain:
+        if given is not None:
+            raise UsageError("An end-to-end export has its transforms inside. Leave them out.")
+        white_level = 255 if input_type(self.card) == np.uint8 else None
+        chain = self.transforms.compose([_AsItIs(white_level)])
+        chain.to_rgb, chain.upright = True, self.card.upright
+        return chain
+
+    def run(self, runner: Runner, samples: list[Sample]) -> Outputs:
+        (sample,), dtype = samples, input_type(self.card)
+        image = sample.image
+        if image.dtype != dtype and dtype.kind == "u":
+            image = np.rint(image).clip(0, np.iinfo(dtype).max)
+        elif (
+            image.shape[2] == 3 and image.strides[2] < 0
+        ):  # NumPy would copy it ten times as slowly
+            image = cv2.cvtColor(image[..., ::-1], cv2.COLOR_BGR2RGB)
+        return [output[None] for output in runner(np.ascontiguousarray(image, dtype))]

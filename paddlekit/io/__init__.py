@@ -1,0 +1,1 @@
+"""Reads and writes files of each kind, and knows nothing of datasets or models."""

@@ -1,0 +1,1 @@
+"""Decodes and writes photos, rasters and label maps."""

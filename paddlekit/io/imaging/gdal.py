@@ -1,0 +1,158 @@
+"""Opens a raster with GDAL, which knows its place on the map and its mask.
+
+Some of GDAL's formats, such as VRT, name further files and addresses, and GDAL would open a mask
+or an overview beside a raster in any format. So it is told the one format that the file has, and
+it is shown no file but the raster and those sidecars that can only be data.
+"""
+
+import contextlib
+import io
+import os
+import re
+import shutil
+import tempfile
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from paddlekit.errors import DataError
+from paddlekit.io.imaging.rasters import Raster
+
+MASK, NOTES, CRS = ".msk", ".aux.xml", ".prj"
+
+_DRIVERS = {
+    "GTiff": rb"II[*+]\0|MM\0[*+]",
+    "JP2OpenJPEG": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
+    "JPEG": rb"\xff\xd8",
+    "PNG": rb"\x89PNG",
+    "WEBP": rb"(?s)RIFF....WEBP",
+    "BMP": rb"BM",
+    "GIF": rb"GIF8",
+    "PNM": rb"P[56]",
+}
+_OTHER_PLACINGS = (".wld", ".tab", ".rpb", "_rpc.txt", CRS)
+_CACHE_BYTES = 256 << 20
+
+
+def _driver_of(source: Any) -> str | None:
+    if not isinstance(source, bytes):
+        with Path(source).open("rb") as file:
+            source = file.read(16)
+    return next((name for name, start in _DRIVERS.items() if re.match(start, source)), None)
+
+
+def _present(start: str, ending: str) -> str | None:
+    """This runs for every photo, so it works on strings, which is twice as fast."""
+    names = start + ending, start + ending.upper()
+    return next(filter(os.path.isfile, names), None)
+
+
+def has_sidecar(source: Any, *endings: str) -> bool:
+    """For those that add their ending to the raster's whole name."""
+    if not isinstance(source, str | os.PathLike):
+        return False
+    return any(_present(os.fspath(source), ending) for ending in endings)
+
+
+def sidecars(source: Any) -> dict[str, Path]:
+    """The files that may place or mask a raster, by what follows the stem in their names."""
+    if not isinstance(source, str | os.PathLike):
+        return {}
+    whole = os.fspath(source)
+    stem, suffix = os.path.splitext(whole)  # noqa: PTH122
+    suffix = suffix.lower()
+    world_files = (f"{suffix[:2]}{suffix[-1:]}w", f"{suffix}w") if suffix else ()
+    found = {suffix + ending: _present(whole, ending) for ending in (MASK, NOTES)}
+    found.update({ending: _present(stem, ending) for ending in (*world_files, *_OTHER_PLACINGS)})
+    return {ending: Path(path) for ending, path in found.items() if path}
+
+
+def _link(original: Path, link: Path) -> None:
+    """Windows lets few users make symbolic links, and a hard link can't leave its drive."""
+    for make in (link.symlink_to, link.hardlink_to):
+        with contextlib.suppress(OSError):
+            return make(original.absolute())
+    shutil.copyfile(original, link)
+
+
+@contextlib.contextmanager
+def _shown_with(source: Any, beside: dict[str, Path]) -> Iterator[Any]:
+    """What GDAL is to open. A raster that has sidecars gets a folder with links to just those."""
+    if isinstance(source, bytes):
+        yield io.BytesIO(source)
+    elif not beside and str(path := Path(source).absolute()).isprintable():
+        yield path
+    else:  # also for a name that is not UTF-8, which rasterio can't take
+        suffix = Path(source).suffix.lower()
+        with tempfile.TemporaryDirectory(prefix="paddlekit-") as folder:
+            for ending, original in {**beside, suffix: Path(source)}.items():
+                _link(original, Path(folder, f"raster{ending}"))
+            yield Path(folder, f"raster{suffix}")
+
+
+@contextlib.contextmanager
+def environment(sees_folder: bool = False) -> Iterator[Any]:
+    """Gives the module rasterio. Unless GDAL `sees_folder`, it takes any raster to lie alone."""
+    import rasterio  # which is slow to import
+
+    listing = "FALSE" if sees_folder else "EMPTY_DIR"
+    with (
+        warnings.catch_warnings(),
+        rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES, GDAL_DISABLE_READDIR_ON_OPEN=listing),
+    ):
+        warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+        yield rasterio
+
+
+def has_own_mask(file: Any) -> bool:
+    """Whether a dataset has a mask that is neither its alpha nor made from a nodata value."""
+    return [flag.name for flag in file.mask_flag_enums[0]] == ["per_dataset"]
+
+
+def _check_mask(path: Path, raster: Any) -> None:
+    with opened(path, str(path), alone=True) as mask:
+        if mask is None or mask.driver != "GTiff" or mask.shape != raster.shape:
+            raise DataError(
+                f"{path} must be a TIFF of its image's size, as the mask that GDAL writes is. "
+                "Replace it or remove it."
+            )
+
+
+@contextlib.contextmanager
+def opened(source: Any, name: str, *, alone: bool = False) -> Iterator[Any]:
+    """A path's or bytes' rasterio dataset, or None for a format that holds no maps."""
+    if (driver := _driver_of(source)) is None:
+        yield None
+        return
+    beside = {} if alone else sidecars(source)
+    with _shown_with(source, beside) as place, environment(sees_folder=bool(beside)) as rasterio:
+        try:
+            with rasterio.open(place, driver=driver) as file:
+                # GDAL follows this note as soon as anything asks for pixels or a mask.
+                if "OVERVIEW_FILE" in map(str.upper, file.tags(ns="OVERVIEWS")):
+                    raise DataError(
+                        f"{name} or its {NOTES} names another file as OVERVIEW_FILE, which is "
+                        "never opened. Remove that entry."
+                    )
+                for ending, path in beside.items():
+                    if ending.endswith(MASK):
+                        _check_mask(path, file)
+                yield file
+        except rasterio.errors.RasterioError as error:
+            kind = "TIFF" if driver == "GTiff" else "raster"
+            raise DataError(f"{name} is a damaged {kind} ({error}). Replace it.") from error
+
+
+def masked(raster: Raster, source: Any, name: str) -> Raster:
+    """With 0 under its mask, where anything may lie, and with a nodata value from a sidecar."""
+    if raster.orientation != 1 or not (raster.has_mask or has_sidecar(source, MASK, NOTES)):
+        return raster
+    with opened(source if isinstance(source, str | os.PathLike) else bytes(source), name) as file:
+        if file is None:
+            return raster
+        if not has_own_mask(file):
+            return raster._replace(nodata=file.nodata)
+        pixels = raster.pixels.copy()
+        pixels[file.read_masks(1) == 0] = 0
+        return raster._replace(pixels=pixels)

@@ -1,0 +1,1 @@
+"""Text files: their encodings, and the XML, YAML and JSON in them."""

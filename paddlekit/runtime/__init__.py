@@ -1,0 +1,1 @@
+"""The running process: its imports, CPU, threads, signals, messages and argument checks."""

@@ -1,0 +1,165 @@
+"""A model folder: which files are in it, how it is opened, and how it is replaced."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from paddlekit.errors import DiskFullError, FileInUseError, ModelError, UsageError
+from paddlekit.io import atomic
+from paddlekit.io.storage import receipts
+from paddlekit.runtime import stack
+from paddlekit.stored import checksums
+from paddlekit.stored.card import FILE_NAME as CARD
+from paddlekit.stored.card import MAX_BYTES, METADATA_KEY, ModelCard
+
+SUCCESS = ".success"
+WEIGHTS = "model.pdparams"
+OPTIMIZER = "model.pdopt"
+EVAL_DETAILS = "eval_details.json"
+TRAIN_STATE = "train_state.json"
+PROGRAM = "model.json"
+PROGRAM_WEIGHTS = "model.pdiparams"
+PADDLEX_PROGRAM, PADDLEX_WEIGHTS = "__model__", "__params__"
+BEST_MODEL = "best_model"
+
+CHECKPOINT_FILES = frozenset(
+    {CARD, SUCCESS, WEIGHTS, OPTIMIZER, EVAL_DETAILS, TRAIN_STATE, receipts.FILE_NAME}
+)
+
+# `evaluate` may write the details again, and then adds a receipt for them.
+_WITHOUT_CHECKSUM = {CARD, SUCCESS, EVAL_DETAILS, receipts.FILE_NAME}
+_KIND_NAMES = {"checkpoint": "a checkpoint", "paddle": "a Paddle export", "onnx": "an ONNX export"}
+
+
+def needed_files(card: ModelCard) -> list[str]:
+    if card.kind == "checkpoint":
+        return [WEIGHTS]
+    if card.kind == "paddlex":
+        return [PADDLEX_PROGRAM, PADDLEX_WEIGHTS]
+    return [card.export["file"], *([PROGRAM_WEIGHTS] if card.kind == "paddle" else [])]
+
+
+def open_model_folder(model_dir: atomic.PathLike) -> tuple[Path, ModelCard]:
+    """The folder and its card, once the files that it needs are known to be there.
+
+    An ONNX file that holds its card stands for a folder. Checksums are left to whoever reads
+    the files, as many callers want only the card.
+    """
+    if not isinstance(model_dir, str | os.PathLike):
+        raise UsageError(f"A model folder is a path, not a {type(model_dir).__name__}.")
+    folder = Path(model_dir)
+    if folder.suffix.lower() == ".onnx" and folder.is_file():
+        return folder.parent, _card_within(folder)
+    if not (folder / CARD).is_file():
+        raise ModelError(f"{folder} is not a model folder: {_why_not(folder)}")
+    card = ModelCard.read(folder)
+    # `.success` isn't asked for: copying with `*` drops hidden files from a whole folder.
+    for name in needed_files(card):
+        if not (folder / name).is_file():
+            raise ModelError(f"{folder / name} is missing. Copy the whole model folder.")
+    return folder, card
+
+
+def _card_within(path: Path) -> ModelCard:
+    checksums.verify(path)
+    runtime = stack.import_onnxruntime()
+    options = runtime.SessionOptions()
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level, options.intra_op_num_threads = 3, 1
+    try:
+        session = runtime.InferenceSession(path.read_bytes(), options, ["CPUExecutionProvider"])
+    except Exception as error:  # its exceptions share no narrower base
+        raise ModelError(f"{path} is not a whole ONNX model. Copy or export it again.") from error
+    text = session.get_modelmeta().custom_metadata_map.get(METADATA_KEY, "")
+    if not 0 < len(text) <= MAX_BYTES:
+        raise ModelError(
+            f"{path} does not describe itself. Give the folder that holds its {CARD}, or export "
+            "it again."
+        )
+    card = ModelCard.from_file(path, text)
+    card.export.update(format="onnx", file=path.name)
+    return card
+
+
+def _why_not(folder: Path) -> str:
+    if not folder.exists():
+        return "it does not exist. Check the path."
+    if folder.is_file():
+        return f"it is a file. Give the folder that holds {CARD}."
+    inside = sorted(card.parent for card in folder.glob(f"*/{CARD}"))
+    if not inside:
+        return f"it has no {CARD}. Give a folder that training or export wrote."
+    best = folder / BEST_MODEL
+    return f"it has no {CARD}. Did you mean {best if best in inside else inside[-1]}?"
+
+
+def replaceable_files(target: Path, kind: str) -> frozenset[str]:
+    """Our earlier files in `target`. Refuses a path where a model of this kind can't go."""
+    atomic.check_folder_path(target)
+    if not (target / CARD).exists():
+        return frozenset()
+    try:
+        old = ModelCard.read(target)
+    except ModelError as error:
+        raise UsageError(f"{target / CARD} would be overwritten. Choose another folder.") from error
+    if old.kind != kind or old.format_version == 0:
+        held = _KIND_NAMES[old.kind] if old.format_version else "a PaddleX model"
+        raise UsageError(
+            f"{target} holds {held}, which {_KIND_NAMES[kind]} would destroy. "
+            "Choose another folder."
+        )
+    if kind == "checkpoint":
+        return CHECKPOINT_FILES
+    return frozenset({CARD, SUCCESS, *needed_files(old)})
+
+
+def edited_files(folder: Path) -> list[Path]:
+    """The files of a model folder that someone has changed, such as a threshold in its card.
+
+    `.success` holds the card's checksum, and the card holds those of the other files.
+    """
+    card, success = folder / CARD, folder / SUCCESS
+    if not (card.is_file() and success.is_file()):
+        return []
+    try:
+        stored = ModelCard.read(folder)
+    except ModelError:
+        return [card]
+    # The first releases left `.success` empty.
+    is_card_edited = success.read_bytes() not in (b"", receipts.file_checksum(card))
+    # Whoever changes weights on purpose takes their checksum out of the card.
+    names = {*stored.checksums, *(needed_files(stored) if is_card_edited else ())}
+    # Weights are large, so only those that were written after the folder was finished are read.
+    saved_at = success.stat().st_mtime_ns
+    later = (f for f in folder.iterdir() if f.name in names and f.stat().st_mtime_ns > saved_at)
+    edited = [file for file in later if checksums.of_file(file) != stored.checksums.get(file.name)]
+    return [*edited, card] if is_card_edited else edited
+
+
+@contextlib.contextmanager
+def writing_model_folder(target: Path, card: ModelCard) -> Iterator[Path]:
+    """Yield a folder to fill. It appears at `target`, with `card`, once the block succeeds."""
+    try:
+        atomic.check_folder_path(target)
+        atomic.finish_interrupted_swap(target.resolve(), {*CHECKPOINT_FILES, *needed_files(card)})
+        with atomic.staged_folder(target, replaceable_files(target, card.kind), CARD) as staging:
+            yield staging
+            names = sorted({file.name for file in staging.iterdir()} - _WITHOUT_CHECKSUM)
+            sums = {name: checksums.of_file(staging / name) for name in names}
+            dataclasses.replace(card, checksums=sums).write(staging)
+            (staging / SUCCESS).write_bytes(receipts.file_checksum(staging / CARD))
+            for file in edited_files(target):
+                atomic.keep_edited(file)
+    except FileInUseError as error:
+        raise ModelError(
+            f"Can't write {target}: {error} Models saved earlier are whole."
+        ) from error
+    except DiskFullError as error:
+        raise ModelError(f"{error} Models saved earlier are whole.") from error
+    except OSError as error:
+        raise ModelError(
+            f"Can't write {target}: {error.strerror or error}. Free some space or choose another "
+            "folder. Models saved earlier are whole."
+        ) from error

@@ -1,0 +1,66 @@
+"""Names files by their place in a dataset, without the folders that lie around it."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from paddlekit.io.files import short_names
+
+_ELSEWHERE = ".../"  # stands for folders that are not shown
+
+
+def names_within(root: Path | None, files: Sequence[str]) -> list[str]:
+    """Each file's path from `root`, with forward slashes.
+
+    Files that lie elsewhere, and all if there is no root, lose the folders that they share.
+    """
+    roots = [] if root is None else [_full(root), os.path.join(root.resolve(), "")]  # noqa: PTH118
+    paths = {file: os.path.abspath(file) for file in files}  # noqa: PTH100
+    names = {
+        file: path.removeprefix(start).replace(os.sep, "/")
+        for start in reversed(roots)
+        for file, path in paths.items()
+        if path.startswith(start)
+    }
+    others = [file for file in paths if file not in names]
+    short = short_names([paths[file] for file in others])
+    start = _ELSEWHERE if roots else ""
+    names.update(zip(others, (start + name.lstrip("/") for name in short), strict=True))
+    return [names[file] for file in files]
+
+
+def _full(folder: Path) -> str:
+    """With a separator at its end. No link is followed, as an image may be a link to elsewhere."""
+    return os.path.join(os.path.abspath(folder), "")  # noqa: PTH100, PTH118
+
+
+class Shortener:
+    """Takes the folders of a dataset, and those above it, out of messages."""
+
+    def __init__(self, roots: Iterable[Path]) -> None:
+        forms = [form for root in roots for form in (root, root.absolute(), root.resolve())]
+        # A relative name of one word, such as 'data', may be an ordinary word of the message.
+        self._names = {str(form): "the dataset" for form in forms if len(form.parts) > 1}
+        above = [up for form in forms for up in form.parents if len(up.parts) > up.is_absolute()]
+        self._starts = {f"{folder}{os.sep}": _ELSEWHERE for folder in above}
+        self._starts.update({f"{form}{os.sep}": "" for form in forms})
+        choices = {re.escape(start): start for start in self._starts}
+        choices.update({rf"{re.escape(name)}(?![\w/\\-]|\.\w)": name for name in self._names})
+        longest_first = sorted(choices, key=lambda choice: -len(choices[choice]))
+        self._pattern = re.compile(rf"(?<![^\s(\"'`])(?:{'|'.join(longest_first) or '(?!)'})")
+
+    def __call__(self, text: str) -> str:
+        return self._pattern.sub(lambda found: self._stand_in(found[0]), text)
+
+    def _stand_in(self, path: str) -> str:
+        return self._starts[path] if path in self._starts else self._names[path]
+
+
+def holds_path(value: object) -> bool:
+    """Whether a value, or anything in it, looks like the path of a file or folder."""
+    if isinstance(value, Mapping):
+        return holds_path(list(value.items()))
+    if isinstance(value, list | tuple):
+        return any(map(holds_path, value))
+    return isinstance(value, os.PathLike) or (isinstance(value, str) and bool({*value} & {*"/\\"}))

@@ -1,0 +1,1 @@
+"""The records that every layer passes around, and the arithmetic on boxes and masks."""
