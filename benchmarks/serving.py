@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from paddlekit.deploy.backends import open_pipeline
+from paddlekit.backends import open_pipeline
 from paddlekit.inference.runners import RunnerOptions
 from paddlekit.inference.timing import median_seconds
 from paddlekit.structures.sample import stack_images

@@ -6,7 +6,7 @@ Names resolve on first use, so importing the package loads neither Paddle nor Op
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from paddlekit import paddlex_imports
+from paddlekit.paddlex import imports as paddlex_imports
 from paddlekit.version import __version__
 
 if TYPE_CHECKING:

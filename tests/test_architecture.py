@@ -24,7 +24,7 @@ HOMONYMS = {
     "data/formats/good_parts.py": {"anomaly"},  # a verdict
     "data/formats/yolo.py": {"obb"},  # in Ultralytics' data.yaml
     "data/formats/via.py": {"regions"},
-    "tools/split.py": {"seg"},
+    "paddlex/api/splitting.py": {"seg"},
 }
 
 

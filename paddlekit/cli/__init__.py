@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import click
 
 from paddlekit.cli import commands, compress, data, deploy, labelling, train
-from paddlekit.cli.paddlex import is_paddlex_call, paddlex_flags
 from paddlekit.errors import PaddlekitError
 from paddlekit.io import workspaces
+from paddlekit.paddlex.command_line import is_paddlex_call, paddlex_flags
 from paddlekit.version import __version__
 
 MISTAKE, INTERRUPTED = 2, 130

@@ -204,6 +204,6 @@ def serve(
     from paddlekit.runtime import stack
 
     stack.require_extra("serve", "fastapi", "uvicorn", "python_multipart")
-    from paddlekit.deploy import server
+    from paddlekit.serving import server
 
     server.serve(model, host, port, api_key, backend, server.Limits(**limits), cors)

@@ -11,6 +11,7 @@ import click
 
 from paddlekit import tasks
 from paddlekit.io.text.streams import json_pieces
+from paddlekit.options.number_lists import numbers
 from paddlekit.runtime.names import FORMATS
 from paddlekit.runtime.tables import table
 
@@ -52,16 +53,6 @@ def reports(command: Callable[..., Report]) -> Callable[..., None]:
 
 def summary(values: dict[str, Any]) -> Report:
     return Report(values, table(list(values.items())))
-
-
-def numbers(context: click.Context, option: click.Parameter, text: str | None) -> list[int] | None:
-    """'30,60' or '[30, 60]' as a list."""
-    if text is None:
-        return None
-    try:
-        return [int(part) for part in text.strip("[]() ").split(",") if part.strip()]
-    except ValueError:
-        raise click.BadParameter(f"{text!r} is not whole numbers with commas between.") from None
 
 
 def _devices(context: click.Context, option: click.Parameter, text: str | None) -> object:

@@ -1,4 +1,4 @@
-"""PaddleX 1.3's longer paths to the same names. `paddlex_names.PATHS` has the deepest of them."""
+"""PaddleX 1.3's longer paths to the same names. `paddlex.imports.PATHS` has the deepest of them."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -1,9 +1,9 @@
 """PaddleX's datasets, and `load` for any folder."""
 
 from paddlekit.data.loading.dataset import Dataset
+from paddlekit.dataset_tools.loading import load
 from paddlekit.datasets import analysis, generated
 from paddlekit.datasets.analysis import Seg
-from paddlekit.datasets.loading import load
 from paddlekit.tasks.cls.datasets import EasyDataCls, ImageNet
 from paddlekit.tasks.det.datasets import CocoDetection, EasyDataDet, VOCDetection
 from paddlekit.tasks.seg.datasets import ChangeDetDataset, EasyDataSeg, SegDataset

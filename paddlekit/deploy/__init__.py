@@ -1,5 +1,5 @@
 """Prediction from a model folder. An ONNX export needs no Paddle."""
 
-from paddlekit.deploy.predictor import Predictor
+from paddlekit.paddlex.api.predictor import Predictor
 
 __all__ = ["Predictor"]

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from paddlekit.det import transforms
-from paddlekit.det.pictures import coco_error_analysis, draw_pr_curve, visualize
+from paddlekit.paddlex.api.det_pictures import coco_error_analysis, draw_pr_curve, visualize
 from paddlekit.runtime.lazy import lazy_names
 from paddlekit.tasks.det.anchors import cluster_anchors
 from paddlekit.tasks.det.pasting import paste_objects

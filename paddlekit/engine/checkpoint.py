@@ -9,10 +9,10 @@ from typing import Any
 from paddlekit.errors import ModelError
 from paddlekit.inference.stored_details import details_json
 from paddlekit.io import pickles
+from paddlekit.paddlex.checkpoints import check_loadable
 from paddlekit.stored import checksums
 from paddlekit.stored import folder as files
 from paddlekit.stored.card import ModelCard
-from paddlekit.weights.paddlex import check_loadable
 from paddlekit.weights.state import State, read_state
 
 

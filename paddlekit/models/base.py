@@ -40,6 +40,7 @@ from paddlekit.nn.programs import Decoded, Program, Programs, device_of, image_s
 from paddlekit.nn.resizing import narrow_to
 from paddlekit.options.keywords import TrainOptions
 from paddlekit.options.settings import TrainSettings
+from paddlekit.paddlex.checkpoints import check_loadable, from_paddlex
 from paddlekit.parallel.devices import is_writer
 from paddlekit.preprocessing.base import Chain
 from paddlekit.preprocessing.transform_set import TransformSet
@@ -49,7 +50,6 @@ from paddlekit.stored import folder as files
 from paddlekit.stored.card import ModelCard
 from paddlekit.structures.sample import Batch, Sample
 from paddlekit.weights.first_layer import InputForm, with_channels
-from paddlekit.weights.paddlex import check_loadable, from_paddlex
 from paddlekit.weights.pretrained import Weights
 from paddlekit.weights.state import State, fingerprint, load_state, read_state, state_of
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from paddlekit.paddlex_names import why_absent
+from paddlekit.paddlex.imports import why_absent
 from paddlekit.runtime.checks import did_you_mean
 
 

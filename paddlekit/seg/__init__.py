@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
+from paddlekit.paddlex.api.seg_pictures import visualize
 from paddlekit.runtime.lazy import lazy_names
 from paddlekit.seg import transforms
-from paddlekit.seg.pictures import visualize
 
 if TYPE_CHECKING:
     from paddlekit.tasks.seg.families.deeplab import DeepLabv3p

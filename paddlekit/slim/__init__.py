@@ -1,54 +1,7 @@
-"""PaddleX's pruning and quantization."""
+"""Pruning and quantization, as PaddleX names them."""
 
-from typing import Any
-
-from paddlekit.data.loading.dataset import Dataset
-from paddlekit.errors import UsageError
-from paddlekit.export.methods import Exports
-from paddlekit.inference.protocols import Model
-from paddlekit.io.atomic import PathLike
+from paddlekit.paddlex.api.exports import export_quant_model
 from paddlekit.slim import prune
 from paddlekit.slim.prune import cal_params_sensitivities, visualize
 
 __all__ = ["cal_params_sensitivities", "export_quant_model", "prune", "visualize"]
-
-
-def export_quant_model(
-    model: Exports | Model,
-    test_dataset: Dataset,
-    batch_size: int = 1,
-    batch_num: int = 10,
-    save_dir: PathLike = "./quant_model",
-    cache_dir: PathLike = "./temp",
-    *,
-    eval_dataset: Dataset | None = None,
-    max_drop: float = 1.0,
-) -> dict[str, Any]:
-    """The model's own `export_quant_model`, with the arguments in another order.
-
-    Args:
-        model: A model, as `load_model` gives it.
-        test_dataset: The images that calibrate.
-        batch_size: With `batch_num`, how many images calibrate: their product.
-        batch_num: See `batch_size`.
-        save_dir: The folder to write.
-        cache_dir: Not used. PaddleX had it.
-        eval_dataset: What the loss is measured on. By default the images that did not calibrate.
-        max_drop: The points that int8 may cost. If it can't stay within them, nothing is written.
-
-    Example:
-        >>> model = pdx.load_model("output/best_model")
-        >>> val = pdx.datasets.load("my_photos", "val")
-        >>> figures = pdx.slim.export_quant_model(model, val, batch_num=8, max_drop=20)
-    """
-    if not isinstance(model, Exports):
-        raise UsageError(f"model must be a model, as from load_model(), not {model!r}.")
-    return model.export_quant_model(
-        test_dataset,
-        save_dir,
-        batch_size,
-        batch_num,
-        cache_dir,
-        eval_dataset=eval_dataset,
-        max_drop=max_drop,
-    )

@@ -1,68 +1,9 @@
 """Converting and splitting datasets."""
 
 from paddlekit.tools import convert, split
-from paddlekit.tools.convert import (
-    EasyData2COCO,
-    EasyData2ImageNet,
-    EasyData2Seg,
-    EasyData2VOC,
-    JingLing2COCO,
-    JingLing2ImageNet,
-    JingLing2Seg,
-    LabelMe2COCO,
-    LabelMe2Seg,
-    LabelMe2VOC,
-    convert_folder,
-    dataset_conversion,
-    easydata2coco,
-    easydata2imagenet,
-    easydata2seg,
-    easydata2voc,
-    jingling2coco,
-    jingling2imagenet,
-    jingling2seg,
-    labelme2coco,
-    labelme2seg,
-    labelme2voc,
-)
-from paddlekit.tools.split import (
-    dataset_split,
-    split_coco_dataset,
-    split_folder,
-    split_imagenet_dataset,
-    split_seg_dataset,
-    split_voc_dataset,
-)
+from paddlekit.tools.convert import *  # noqa: F403
+from paddlekit.tools.split import *  # noqa: F403
 
-__all__ = [
-    "EasyData2COCO",
-    "EasyData2ImageNet",
-    "EasyData2Seg",
-    "EasyData2VOC",
-    "JingLing2COCO",
-    "JingLing2ImageNet",
-    "JingLing2Seg",
-    "LabelMe2COCO",
-    "LabelMe2Seg",
-    "LabelMe2VOC",
-    "convert",
-    "convert_folder",
-    "dataset_conversion",
-    "dataset_split",
-    "easydata2coco",
-    "easydata2imagenet",
-    "easydata2seg",
-    "easydata2voc",
-    "jingling2coco",
-    "jingling2imagenet",
-    "jingling2seg",
-    "labelme2coco",
-    "labelme2seg",
-    "labelme2voc",
-    "split",
-    "split_coco_dataset",
-    "split_folder",
-    "split_imagenet_dataset",
-    "split_seg_dataset",
-    "split_voc_dataset",
-]
+__all__ = ["convert", "split"]
+__all__ += convert.__all__
+__all__ += split.__all__

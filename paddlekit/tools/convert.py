@@ -1,227 +1,51 @@
-"""Converts datasets: any folder, or by PaddleX's functions."""
+"""Converting datasets to another format."""
 
-import dataclasses
-import os
-from pathlib import Path
-from typing import Any
+from paddlekit.dataset_tools.converting import convert_folder
+from paddlekit.paddlex.api.conversion import (
+    EasyData2COCO,
+    EasyData2ImageNet,
+    EasyData2Seg,
+    EasyData2VOC,
+    JingLing2COCO,
+    JingLing2ImageNet,
+    JingLing2Seg,
+    LabelMe2COCO,
+    LabelMe2Seg,
+    LabelMe2VOC,
+    dataset_conversion,
+    easydata2coco,
+    easydata2imagenet,
+    easydata2seg,
+    easydata2voc,
+    jingling2coco,
+    jingling2imagenet,
+    jingling2seg,
+    labelme2coco,
+    labelme2seg,
+    labelme2voc,
+)
 
-from paddlekit import tasks
-from paddlekit.data import problems
-from paddlekit.data.discovery.layouts import read_folder
-from paddlekit.data.evidence.sizes import resized_as
-from paddlekit.data.formats.labelling_tools import FOR_EACH_IMAGE, assemble, read_own_files
-from paddlekit.data.formats.writers import WRITERS, Writer
-from paddlekit.data.formats.writing import items_of
-from paddlekit.data.labels.annotations import Annotation, Object, Repairs, box_outline
-from paddlekit.data.labels.folder_data import FolderData, LabelKind
-from paddlekit.data.splits.drafts import pass_on_drafts, with_drafts_marked
-from paddlekit.data.tabular.lists import folded
-from paddlekit.errors import DataError, UsageError
-from paddlekit.io import atomic
-from paddlekit.io.atomic import PathLike
-from paddlekit.io.files import find_files
-from paddlekit.io.imaging.images import find_images
-from paddlekit.io.text.encodings import one_dataset
-from paddlekit.runtime import checks, logging
-from paddlekit.runtime.names import FormatName, Resizing, WrittenFormatName
-from paddlekit.tasks import TaskName
-
-_IGNORED_CLASS = "DontCare"
-_NO_CROWDS = ("yolo", "dota")
-_TARGETS = {"PascalVOC": "voc", "MSCOCO": "coco", "SEG": "masks", "ImageNet": "folders"}
-
-
-def _write(
-    found: FolderData, writer: Writer, save_dir: Path, keep_splits: bool = True
-) -> FolderData:
-    """Returns what was written. What the format can't hold is named in warnings."""
-    found = with_drafts_marked(found)
-    wanted = found.kind if found.kind in writer.kinds else writer.kinds[0]
-    found, losses = tasks.of_data(found).data.for_writer(found, wanted), Repairs()
-    if found.kind is not wanted:
-        raise UsageError(
-            f"{found.root} gives {found.kind.value}, and that format holds {wanted.value}."
-        )
-    if wanted is LabelKind.OBJECTS and not writer.is_for_a_tool:
-        regions = [image for image, annotation in found.entries if annotation.ignored]
-        problems.notice("That format has no ignored regions, so those become background", regions)
-    with atomic.new_folder(save_dir) as folder:
-        writer.write(found, items_of(found, keep_splits and found.is_split), folder, losses)
-        pass_on_drafts(found, folder)
-    losses.report()
-    return found
-
-
-def _crowds_ignored(_: Path, annotation: Annotation) -> Annotation:
-    crowds = tuple(item.box for item in annotation.objects if item.crowd)
-    single = [item for item in annotation.objects if not item.crowd]
-    return dataclasses.replace(annotation, objects=single, ignored=annotation.ignored + crowds)
-
-
-def _with_ignored_as_class(found: FolderData) -> FolderData:
-    """Left out, ignored regions would become background. As `DontCare` they are ignored again."""
-    if not (images := [image for image, annotation in found.entries if annotation.ignored]):
-        return found
-    problems.note(f"Writing ignored regions as the class {_IGNORED_CLASS!r}", images)
-
-    def with_regions(_: Path, annotation: Annotation) -> Annotation:
-        regions = [Object(_IGNORED_CLASS, box) for box in annotation.ignored]
-        return dataclasses.replace(annotation, objects=[*annotation.objects, *regions], ignored=())
-
-    labels = list(dict.fromkeys([*found.labels, _IGNORED_CLASS]))
-    return dataclasses.replace(found.with_targets(with_regions), labels=labels)
-
-
-def convert_folder(
-    data: PathLike,
-    save_dir: PathLike,
-    to: WrittenFormatName,
-    *,
-    task: TaskName | None = None,
-    format: FormatName | None = None,
-    encoding: str | None = None,
-    resized: Resizing | None = None,
-) -> dict[str, Any]:
-    """Copy a dataset into another format.
-
-    Args:
-        data: A folder of labelled images, in any format that docs/formats.md lists.
-        save_dir: A new or empty folder.
-        to: 'labelme', 'cvat', 'labelstudio', 'coco', 'voc', 'yolo', 'dota', 'masks' or 'folders'.
-        task: Such as 'cls', 'det' or 'seg'. By default, what the labels are for.
-        format: Such as 'voc' or 'yolo', for a folder that can be read in two ways.
-        encoding: Of its text files, such as 'gbk'. By default it is guessed.
-        resized: How the images were resized after labelling, where the labels don't show it:
-            'stretched', or 'padded' or 'cropped' evenly on both sides. 'no' keeps the shapes.
-
-    Example:
-        >>> converted = pdx.tools.convert_folder("my_boxes", "as_coco", "coco")
-    """
-    writer = WRITERS[checks.one_of("to", to, WRITERS)]
-    if Path(os.path.realpath(save_dir)).is_relative_to(os.path.realpath(data)):
-        raise UsageError(
-            f"{save_dir} is inside {data}, which would then hold all twice. Move it out."
-        )
-    # Objects can be made of label maps too, so for them any labels are read.
-    kind = None if LabelKind.OBJECTS in writer.kinds else writer.kinds[0]
-    with one_dataset(encoding), resized_as(resized):
-        found = (
-            tasks.named(task).data.read(data, format) if task else read_folder(data, kind, format)
-        )
-    if found.kind is LabelKind.OBJECTS and not writer.is_for_a_tool:
-        found = _with_ignored_as_class(
-            found.with_targets(_crowds_ignored) if to in _NO_CROWDS else found
-        )
-    found = _write(found, writer, Path(save_dir))
-    for step in writer.steps(Path(save_dir)):
-        logging.info(step)
-    sizes = {"images": len(found.entries), "classes": len(found.labels)}
-    return {"from": found.format, "to": to, **sizes, "save_dir": str(save_dir)}
-
-
-def _with_box_masks(found: FolderData) -> FolderData:
-    """PaddleX gives a rectangle its outline as a mask."""
-    entries = []
-    for image, annotation in found.entries:
-        objects = [
-            item
-            if item.segmentation or annotation.turned_by
-            else item._replace(segmentation=box_outline(item.box))
-            for item in annotation.objects
-        ]
-        entries.append((image, dataclasses.replace(annotation, objects=objects)))
-    return dataclasses.replace(found, splits={"train": entries})
-
-
-def dataset_conversion(
-    source: str, to: str, pics: PathLike, anns: PathLike, save_dir: PathLike
-) -> None:
-    """Copy a labelling tool's files into a dataset, as PaddleX does. `convert_folder` takes more.
-
-    Args:
-        source: 'labelme', 'jingling' or 'easydata'.
-        to: 'PascalVOC', 'MSCOCO', 'SEG' or 'ImageNet'.
-        pics: The folder of images.
-        anns: The folder of their JSON files.
-        save_dir: A new or empty folder.
-
-    Example:
-        >>> pdx.tools.dataset_conversion("labelme", "PascalVOC", "drawn", "drawn", "as_voc")
-    """
-    key = checks.one_of("source", source, FOR_EACH_IMAGE)
-    target = _TARGETS[checks.one_of("to", to, _TARGETS)]
-
-    def place(path: Path, folder: PathLike) -> str:
-        return folded(path.relative_to(folder).with_suffix("").as_posix())
-
-    files = {place(path, anns): path for path in find_files(Path(anns), {".json"})}
-    images = {image: files.get(place(image, pics)) for image in find_images(Path(pics))}
-    pairs = [(image, file) for image, file in images.items() if file]
-    if not pairs:
-        raise DataError(
-            f"No image in {pics} has a JSON file of its name in {anns}. Check the paths."
-        )
-    problems.notice("Not using images without a JSON file", [i for i in images if not images[i]])
-    found = assemble(Path(pics), key, read_own_files(key, pairs), None, WRITERS[target].kinds[0])
-    found = _with_box_masks(found) if target == "coco" else found
-    _write(found, WRITERS[target], Path(save_dir), keep_splits=False)
-
-
-class _Conversion:
-    _ends: tuple[str, str]
-
-    def convert(self, image_dir: PathLike, json_dir: PathLike, dataset_save_dir: PathLike) -> None:
-        """The images and their JSON files, into a new or empty folder."""
-        dataset_conversion(*self._ends, image_dir, json_dir, dataset_save_dir)
-
-
-class LabelMe2VOC(_Conversion):
-    _ends = "labelme", "PascalVOC"
-
-
-class LabelMe2COCO(_Conversion):
-    _ends = "labelme", "MSCOCO"
-
-
-class LabelMe2Seg(_Conversion):
-    _ends = "labelme", "SEG"
-
-
-class JingLing2ImageNet(_Conversion):
-    _ends = "jingling", "ImageNet"
-
-
-class JingLing2COCO(_Conversion):
-    _ends = "jingling", "MSCOCO"
-
-
-class JingLing2Seg(_Conversion):
-    _ends = "jingling", "SEG"
-
-
-class EasyData2ImageNet(_Conversion):
-    _ends = "easydata", "ImageNet"
-
-
-class EasyData2VOC(_Conversion):
-    _ends = "easydata", "PascalVOC"
-
-
-class EasyData2COCO(_Conversion):
-    _ends = "easydata", "MSCOCO"
-
-
-class EasyData2Seg(_Conversion):
-    _ends = "easydata", "SEG"
-
-
-labelme2voc = LabelMe2VOC().convert
-labelme2coco = LabelMe2COCO().convert
-labelme2seg = LabelMe2Seg().convert
-jingling2imagenet = JingLing2ImageNet().convert
-jingling2coco = JingLing2COCO().convert
-jingling2seg = JingLing2Seg().convert
-easydata2imagenet = EasyData2ImageNet().convert
-easydata2voc = EasyData2VOC().convert
-easydata2coco = EasyData2COCO().convert
-easydata2seg = EasyData2Seg().convert
+__all__ = [
+    "EasyData2COCO",
+    "EasyData2ImageNet",
+    "EasyData2Seg",
+    "EasyData2VOC",
+    "JingLing2COCO",
+    "JingLing2ImageNet",
+    "JingLing2Seg",
+    "LabelMe2COCO",
+    "LabelMe2Seg",
+    "LabelMe2VOC",
+    "convert_folder",
+    "dataset_conversion",
+    "easydata2coco",
+    "easydata2imagenet",
+    "easydata2seg",
+    "easydata2voc",
+    "jingling2coco",
+    "jingling2imagenet",
+    "jingling2seg",
+    "labelme2coco",
+    "labelme2seg",
+    "labelme2voc",
+]

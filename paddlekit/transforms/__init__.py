@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, NoReturn
 
 from paddlekit.cls import transforms as cls_transforms
 from paddlekit.det import transforms as det_transforms
+from paddlekit.paddlex.api.transform_building import arrange_transforms, build_transforms
+from paddlekit.paddlex.api.transform_preview import visualize
 from paddlekit.preprocessing.base import Transform
 from paddlekit.runtime.lazy import no_such_name
 from paddlekit.seg import transforms as seg_transforms
-from paddlekit.transforms.preview import visualize
-from paddlekit.transforms.registry import arrange_transforms, build_transforms
 
 __all__ = [
     "Transform",

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.deploy.backends import convert, open_pipeline
+from paddlekit.backends import convert, open_pipeline
 from paddlekit.errors import PaddlekitError, UsageError
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.postprocessor import Runner

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from paddlekit.deploy import Predictor
 from paddlekit.io.imaging.images import write_picture
+from paddlekit.paddlex.api.predictor import Predictor
 from paddlekit.runtime import builds, logging
 from paddlekit.stored.folder import BEST_MODEL, replaceable_files
 from paddlekit.tasks.spec import TaskSpec

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, cast
 
 from paddlekit import tasks
-from paddlekit.deploy import Predictor
 from paddlekit.errors import MissingDependencyError, ModelError, TrainingError
 from paddlekit.io import workspaces
 from paddlekit.io.imaging.images import find_images
 from paddlekit.loading import load_model
 from paddlekit.nn.programs import device_of
+from paddlekit.paddlex.api.predictor import Predictor
 from paddlekit.runtime import builds, logging, stack
 from paddlekit.stored.folder import BEST_MODEL
 from paddlekit.tasks import TaskName

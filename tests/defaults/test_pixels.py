@@ -16,12 +16,12 @@ from support import Tiny, fit
 
 import paddlekit as pdx
 from paddlekit.cli import main
-from paddlekit.deploy.server import create_app
 from paddlekit.errors import DataError
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.io.imaging.images import DecodeOptions, read_image, write_image
 from paddlekit.io.imaging.pages import read_pages
 from paddlekit.io.maps import geo
+from paddlekit.serving.server import create_app
 from paddlekit.stored.card import ModelCard
 from paddlekit.stored.pixels import EIGHT_BITS, Pixels
 from paddlekit.tasks.seg.postprocess import Segmentation

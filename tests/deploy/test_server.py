@@ -26,9 +26,9 @@ from support import TESTS, Tiny, fit
 
 import paddlekit as pdx
 from paddlekit.cli import main
-from paddlekit.deploy import schemas
-from paddlekit.deploy.server import create_app
 from paddlekit.errors import UsageError
+from paddlekit.serving import schemas
+from paddlekit.serving.server import create_app
 
 HTML = "<img src=x onerror=document.title=1>"
 WITHOUT_PADDLE = "import sys; sys.modules['paddle'] = None; from paddlekit.cli import main; main()"
@@ -208,7 +208,7 @@ def test_cors_and_schemas(exported):
 
 
 def test_headers_that_never_end_lose_their_connection(exported):
-    impatient = "import paddlekit.deploy.server as s; s._HEADER_SECONDS = 0.5; "
+    impatient = "import paddlekit.serving.server as s; s._HEADER_SECONDS = 0.5; "
     with running(exported, code=impatient + WITHOUT_PADDLE) as (url, _):
         for earlier in (b"", b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"):
             with socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])), 30) as line:

@@ -13,11 +13,11 @@ from support import Tiny, fit
 
 import paddlekit as pdx
 from paddlekit.cli import main
-from paddlekit.deploy import server
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.io.imaging.images import read_image, write_image
 from paddlekit.io.video.videos import writing_video
+from paddlekit.serving import server
 from paddlekit.stored.card import ModelCard
 from paddlekit.tasks.det.methods import Detects
 from paddlekit.tasks.det.metrics import score_detections

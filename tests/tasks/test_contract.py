@@ -14,9 +14,9 @@ import paddlekit as pdx
 from paddlekit import tasks
 from paddlekit.cli import main
 from paddlekit.data.labels.folder_data import FolderData
-from paddlekit.deploy.server import create_app
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.io.imaging.images import read_image
+from paddlekit.serving.server import create_app
 from paddlekit.stored.card import ModelCard
 from paddlekit.workflows.scored_images import scored_images
 

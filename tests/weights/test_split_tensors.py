@@ -8,7 +8,7 @@ from support import Tiny, distance, drop_checksums, nn, paddle, weights
 import paddlekit as pdx
 from paddlekit.errors import ModelError
 from paddlekit.io import pickles
-from paddlekit.weights.paddlex import from_paddlex
+from paddlekit.paddlex.checkpoints import from_paddlex
 from paddlekit.weights.state import read_state, state_of
 
 TABLE = "UnpackBigParamInfor@@"

@@ -7,8 +7,8 @@ import yaml
 import paddlekit as pdx
 from paddlekit.cls import transforms as T
 from paddlekit.errors import DataError, ModelError, UsageError
+from paddlekit.paddlex.api.transform_building import describe_transforms
 from paddlekit.tasks.cls.mixing import mix_batch
-from paddlekit.transforms.registry import describe_transforms
 
 PHOTO = np.random.default_rng(0).integers(0, 256, (33, 51, 3), np.uint8)
 

@@ -9,11 +9,11 @@ from det_support import ANCHORS, scene_set
 import paddlekit as pdx
 from paddlekit.det import transforms as T
 from paddlekit.errors import DataError, UsageError
+from paddlekit.paddlex.api.transform_building import describe_transforms
 from paddlekit.preprocessing import geometry
 from paddlekit.preprocessing.base import TrainingContext
 from paddlekit.structures.sample import Instances
 from paddlekit.tasks.det import assignment
-from paddlekit.transforms.registry import describe_transforms
 
 
 def marked(rng):

@@ -4,9 +4,9 @@ import pytest
 
 import paddlekit as pdx
 from paddlekit.errors import UsageError
+from paddlekit.paddlex.api.transform_building import describe_transforms
 from paddlekit.seg import transforms as T
 from paddlekit.stored.card import ModelCard
-from paddlekit.transforms.registry import describe_transforms
 
 LABEL = np.kron(np.arange(12, dtype=np.uint8).reshape(3, 4), np.ones((20, 21), np.uint8))
 PHOTO = np.random.default_rng(0).integers(0, 256, (60, 84, 3), np.uint8)

@@ -27,8 +27,7 @@ from pydantic import Field
 from starlette.requests import ClientDisconnect
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from paddlekit.deploy import schemas
-from paddlekit.deploy.backends import open_pipeline
+from paddlekit.backends import open_pipeline
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.pipeline import Pipeline, Query
 from paddlekit.inference.runners import RunnerOptions
@@ -38,6 +37,7 @@ from paddlekit.io.imaging.images import read_image, stated_shape
 from paddlekit.io.imaging.label_maps import palette_png
 from paddlekit.io.imaging.rasters import is_tiff
 from paddlekit.runtime import cpu, logging
+from paddlekit.serving import schemas
 from paddlekit.version import __version__
 
 _PAGE = Path(__file__).with_name("page.html")

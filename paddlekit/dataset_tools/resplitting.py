@@ -9,9 +9,9 @@ from typing import Any
 
 from paddlekit.data.labels.class_ids import renumbered
 from paddlekit.data.labels.folder_data import FolderData, LabelKind, list_files, without_lists
+from paddlekit.dataset_tools.split_files import whole_coco
 from paddlekit.errors import DataError
 from paddlekit.runtime import checks, logging
-from paddlekit.tools.splitting import whole_coco
 
 REQUEST_FILE = ".split.json"  # the seed and shares with which the lists beside it grew
 

@@ -1,4 +1,12 @@
-"""PaddleX's import paths that are not files here, and its names that are not here at all."""
+"""Makes PaddleX's deep import paths lead to our modules, and explains the names that we lack."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+_PREFIX = "paddlekit."
 
 PATHS = {
     "cv.datasets": "datasets",
@@ -23,7 +31,7 @@ PATHS = {
     "cv.models.slim": "slim",
     "cv.models.slim.prune": "slim.prune",
     "cv.models.unet": "tasks.seg.families.unet",
-    "cv.models.utils.detection_eval": "det.pictures",
+    "cv.models.utils.detection_eval": "paddlex.api.det_pictures",
     "cv.models.yolo_v3": "tasks.det.families.yolo",
     "cv.transforms": "transforms",
     "cv.transforms.cls_transforms": "cls.transforms",
@@ -78,3 +86,31 @@ def why_absent(path: str) -> str:
                 f"PaddleX 1.3{cure if module.endswith('.transforms') else ''}. {_GUIDE}"
             )
     return ""
+
+
+class _PaddleXPaths:
+    """An import finder and loader."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if not name.startswith(_PREFIX):
+            return None
+        # `from package import name` discards an AttributeError's words, and then asks here.
+        if reason := why_absent(name):
+            raise ImportError(f"There is no {name}. {reason}", name=name)
+        if name.removeprefix(_PREFIX) not in PATHS:
+            return None
+        return ModuleSpec(name, self)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        # Both names lead to the very same object, so that patching one patches the other.
+        home = PATHS[module.__name__.removeprefix(_PREFIX)]
+        sys.modules[module.__name__] = importlib.import_module(_PREFIX + home)
+
+
+def install() -> None:
+    sys.meta_path.insert(0, _PaddleXPaths())

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from paddlekit.deploy.backends import open_pipeline
+from paddlekit.backends import open_pipeline
 from paddlekit.inference.methods import GivesResults, given
 from paddlekit.inference.pipeline import Pipeline, Query, Tile
 from paddlekit.inference.postprocessor import Threshold

@@ -9,6 +9,7 @@ from paddlekit.errors import UsageError
 from paddlekit.inference.result import Result
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import ImageSource
+from paddlekit.io.imaging.label_maps import VOC_COLOURS
 from paddlekit.runtime import checks
 from paddlekit.viz.label_maps import draw_label_map
 from paddlekit.viz.predictions import save_picture
@@ -59,3 +60,10 @@ def visualize(
         return picture
     save_picture(picture, image, save_dir)
     return None
+
+
+def get_color_map_list(num_classes: int) -> list[list[int]]:
+    """Pascal VOC's colour for each class."""
+    if checks.whole_number("num_classes", num_classes, 0) > len(VOC_COLOURS):
+        raise UsageError(f"There are colours for {len(VOC_COLOURS)} classes, not {num_classes}.")
+    return VOC_COLOURS[:num_classes].tolist()

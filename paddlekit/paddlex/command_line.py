@@ -1,11 +1,14 @@
 """PaddleX's command line, in which a flag chooses the action."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import click
 
-from paddlekit.cli.options import PATH, numbers
+from paddlekit.options.number_lists import numbers
+
+PATH = click.Path(path_type=Path)
 
 _ACTIONS = {
     "export_inference": ("-e", "model_dir", "save_dir"),
@@ -47,11 +50,11 @@ def paddlex_flags(**options: Any) -> None:
         raise click.UsageError(f"--{action} needs --{' and --'.join(missing)}.")
     given = [options[name] for name in _ACTIONS[action][1:]]
     if action == "data_conversion":
-        from paddlekit.tools import dataset_conversion
+        from paddlekit.paddlex.api.conversion import dataset_conversion
 
         dataset_conversion(*given)
     elif action == "split_dataset":
-        from paddlekit.tools import dataset_split
+        from paddlekit.paddlex.api.splitting import dataset_split
 
         folder, kind, val = given
         dataset_split(
