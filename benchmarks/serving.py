@@ -41,7 +41,7 @@ def requests_a_second(port: int, photo: bytes) -> float:
 def compare(image: str, folder: str) -> str:
     pipeline = open_pipeline(folder, None, RunnerOptions())
     one = stack_images([pipeline.arranged(None, "test").load(image, np.random.default_rng(0))])
-    sizes = _BATCHES[:1] if pipeline.postprocessor.takes_one_image else _BATCHES
+    sizes = _BATCHES[:1] if pipeline.decoder.takes_one_image else _BATCHES
     times = median_seconds([(pipeline.runner, one.repeat(n, axis=0)) for n in sizes], budget=0)
     best = one.repeat(sizes[int(np.argmin(np.divide(times, sizes)))], axis=0)
     command = [sys.executable, "-m", "paddlekit", "serve", folder, "--port", "0"]

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import get_args
 
 from paddlekit.errors import ModelError, UsageError
+from paddlekit.inference.decoder import Decoder, Runner
 from paddlekit.inference.pipeline import Pipeline
-from paddlekit.inference.postprocessor import Postprocessor, Runner
 from paddlekit.inference.probes import probe_batch, usual_size
 from paddlekit.inference.runners import (
     OnnxRunner,
@@ -24,14 +24,14 @@ from paddlekit.stored import checksums
 
 
 def open_pipeline(model_dir: PathLike, backend: str | None, options: RunnerOptions) -> Pipeline:
-    folder, postprocessor = open_folder(model_dir)
-    return Pipeline(postprocessor, open_backend(folder, postprocessor, backend, options))
+    folder, decoder = open_folder(model_dir)
+    return Pipeline(decoder, open_backend(folder, decoder, backend, options))
 
 
 def open_backend(
-    folder: Path, postprocessor: Postprocessor, backend: str | None, options: RunnerOptions
+    folder: Path, decoder: Decoder, backend: str | None, options: RunnerOptions
 ) -> Runner:
-    card = postprocessor.card
+    card = decoder.card
     if backend is None:
         is_live = card.kind == "checkpoint"
         return _live_runner(folder, options) if is_live else open_runner(folder, card, options)
@@ -49,7 +49,7 @@ def open_backend(
     checksums.verify(path := folder / card.export["file"], card)
     runner = OpenVinoRunner(path, options)
     if card.status != "Quant":  # int8 runtimes round in their own ways
-        _check(Pipeline(postprocessor, OnnxRunner(path, RunnerOptions())), runner)
+        _check(Pipeline(decoder, OnnxRunner(path, RunnerOptions())), runner)
     return runner
 
 
@@ -73,7 +73,7 @@ def _check(reference: Pipeline, runner: Runner) -> None:
     """The export was proved in ONNX Runtime, and another runtime may read an operator otherwise."""
     images = probe_batch(1, usual_size(reference), reference.card.input_channel)
     try:
-        difference = reference.postprocessor.mismatch(reference.runner(images), runner(images))
+        difference = reference.decoder.mismatch(reference.runner(images), runner(images))
     except (RuntimeError, ValueError) as error:
         difference = " ".join(str(error).split())[-200:]
     if difference:

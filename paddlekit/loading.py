@@ -7,7 +7,7 @@ from typing import cast
 
 from paddlekit import tasks
 from paddlekit.errors import ModelError, UsageError
-from paddlekit.inference.postprocessor import Postprocessor
+from paddlekit.inference.decoder import Decoder
 from paddlekit.inference.protocols import Model
 from paddlekit.io.atomic import PathLike
 from paddlekit.runtime import checks, logging
@@ -26,23 +26,23 @@ def load_model(model_dir: PathLike, fixed_input_shape: Sequence[int] | None = No
         >>> pdx.load_model("output/best_model").labels
         ['circle', 'cross', 'triangle']
     """
-    folder, postprocessor = open_folder(model_dir)
-    card = postprocessor.card
+    folder, decoder = open_folder(model_dir)
+    card = decoder.card
     if fixed_input_shape is not None:
-        _fix_shape(folder, postprocessor, fixed_input_shape)
+        _fix_shape(folder, decoder, fixed_input_shape)
     if card.kind == "checkpoint":
         from paddlekit.tasks.zoo import load_checkpoint  # it needs Paddle
 
         return cast(Model, load_checkpoint(folder, card))
-    model = tasks.of_card(card).exported_model(folder, postprocessor)
+    model = tasks.of_card(card).exported_model(folder, decoder)
     model.pipeline()  # a damaged file fails here, not at the first prediction
     return cast(Model, model)
 
 
-def open_folder(model_dir: PathLike) -> tuple[Path, Postprocessor]:
+def open_folder(model_dir: PathLike) -> tuple[Path, Decoder]:
     """A model's folder, and what its card and task make of the network's outputs."""
     folder, card = open_model_folder(located(model_dir))
-    return folder, tasks.of_card(card).postprocessor_for(card)
+    return folder, tasks.of_card(card).decoder_for(card)
 
 
 def located(model: PathLike) -> PathLike:
@@ -65,12 +65,12 @@ def located(model: PathLike) -> PathLike:
     return checkpoint_folder(name)
 
 
-def _fix_shape(folder: Path, postprocessor: Postprocessor, shape: Sequence[int]) -> None:
-    card = postprocessor.card
+def _fix_shape(folder: Path, decoder: Decoder, shape: Sequence[int]) -> None:
+    card = decoder.card
     if not isinstance(shape, list | tuple) or len(shape) != 2:
         raise UsageError(f"fixed_input_shape must be [width, height], not {shape!r}.")
     if card.kind == "paddlex" and card.fixed_input_shape not in (None, list(shape)):
         raise UsageError(f"{folder} was exported for {card.fixed_input_shape}, and takes no other.")
     card.fixed_input_shape = [checks.whole_number("A side", side) for side in shape]
-    if (resizing_to := postprocessor.transforms.resizing_to) and card.transforms:
+    if (resizing_to := decoder.transforms.resizing_to) and card.transforms:
         card.transforms = resizing_to(card.transforms, card.fixed_input_shape)

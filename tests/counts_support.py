@@ -59,7 +59,7 @@ def limits(method="greedy", keep_topk=100, topk=1000):
     return Suppression(method, 0.02, topk, keep_topk, 0.5, 0.5).to_dict()
 
 
-def postprocessor(kind, side, classes=1, **fields):
+def decoder(kind, side, classes=1, **fields):
     """Of a model that brings each image's long side to `side`."""
     fields = {"postprocess": limits(), "decoding": kind.decoding, **fields}
     steps = [{"ResizeByLong": {"long_size": side}}]

@@ -135,7 +135,7 @@ def lively(name, root, **changes):
     def run():
         size, *maps = model.net(paddle.to_tensor(np.stack(images)))
         if (
-            model.postprocessor_class.takes_one_image
+            model.decoder_class.takes_one_image
         ):  # whose heads may hold BatchNorm, and take one image
             model.decode([size, *(level[:1] for level in maps)])
 

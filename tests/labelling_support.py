@@ -44,11 +44,11 @@ class Colours(GivesResults):
         self.card.transforms, self.card.score_threshold = steps, 0.5
         self.card.postprocess = {"method": "greedy", "score_threshold": 0.01, "topk": 100}
         self.card.postprocess.update(keep_topk=100, iou_threshold=0.5)
-        kind = tasks.named("det" if task == "ins" else task).postprocessors[0]
-        self.postprocessor = kind(self.card)
+        kind = tasks.named("det" if task == "ins" else task).decoders[0]
+        self.decoder = kind(self.card)
         if task == "ins":
-            self.card.decoding = next(p.decoding for p in spec.postprocessors if not p.first_class)
-            self.postprocessor.detections = self.outlined
+            self.card.decoding = next(p.decoding for p in spec.decoders if not p.first_class)
+            self.decoder.detections = self.outlined
 
     def outlined(self, outputs, sample):
         found = list(patches(sample.image))
@@ -57,7 +57,7 @@ class Colours(GivesResults):
         return Instances(boxes, np.array([n for n, _ in found], int), masks, np.ones(len(found)))
 
     def pipeline(self, device=None):
-        return Pipeline(self.postprocessor, self.run)
+        return Pipeline(self.decoder, self.run)
 
     def run(self, images):
         is_lit = (images > 0).astype(np.float32)

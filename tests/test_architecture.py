@@ -15,7 +15,7 @@ MODULES = sorted(PACKAGE.rglob("*.py"))
 TASK_WORDS = {
     word
     for task in tasks.every()
-    for kind in task.postprocessors
+    for kind in task.decoders
     for word in (task.name, kind.model_type, kind.decoding)
     if word
 }

@@ -9,8 +9,8 @@ import numpy as np
 
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.stored.card import ModelCard
+from paddlekit.tasks.det.decoder import Detection
 from paddlekit.tasks.det.nms import Suppression
-from paddlekit.tasks.det.postprocess import Detection
 from paddlekit.workflows import records
 
 

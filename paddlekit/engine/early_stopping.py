@@ -44,7 +44,7 @@ class EarlyStopping(Hook):
     def after_evaluation(
         self, trainer: Run, metrics: dict[str, float], details: dict[str, Any]
     ) -> None:
-        self.observe(trainer.model.postprocessor_class.main_score(metrics)[1])
+        self.observe(trainer.model.decoder_class.main_score(metrics)[1])
         self._stop_if_stale(trainer)
 
     def _stop_if_stale(self, trainer: Run) -> None:

@@ -40,7 +40,7 @@ def card_of_teacher(teacher: object) -> ModelCard | None:
 def earlier_labels(model: Trainable, earlier: ModelCard | None) -> list[str] | None:
     """As a dataset has them."""
     labels = earlier.labels if earlier else None
-    return labels[model.postprocessor_class.first_class :] if labels else None
+    return labels[model.decoder_class.first_class :] if labels else None
 
 
 def _transforms(model: Trainable, earlier: ModelCard | None) -> Chain | None:
@@ -51,7 +51,7 @@ def _transforms(model: Trainable, earlier: ModelCard | None) -> Chain | None:
         return None
     if any(USERS_STEP in entry for entry in earlier.transforms):
         return None
-    chain = model.postprocessor_class.transforms.build(earlier.transforms, earlier.to_rgb)
+    chain = model.decoder_class.transforms.build(earlier.transforms, earlier.to_rgb)
     chain.upright = earlier.upright
     return chain
 

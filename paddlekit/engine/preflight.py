@@ -87,7 +87,7 @@ def check_resumable(stored: ModelCard, model: Trainable, labels: list[str], fold
     ]
     if stored.model != card.model:
         differences = [f"a {stored.model}, not a {card.model}"]
-    earlier = stored.labels and stored.labels[model.postprocessor_class.first_class :]
+    earlier = stored.labels and stored.labels[model.decoder_class.first_class :]
     if earlier and earlier != labels:
         changed = [f"{a!r}, not {b!r}" for a, b in zip(earlier, labels, strict=False) if a != b]
         count = f"{len(earlier)}, not {len(labels)}"

@@ -88,16 +88,16 @@ def train(call: Call) -> None:
         stored = state.settings if state else {}
         settings = merge_settings(defaults, stored, given)
         if resumed and resumed.card.format_version == 0:
-            model.postprocessor_class.complete_paddlex_card(resumed.card)
+            model.decoder_class.complete_paddlex_card(resumed.card)
         earlier = _earlier_card(call, settings, resumed, group)
         call = _with_checked_datasets(call, earlier)
         if request is None:  # only now, so that a refused dataset leaves no folder behind
             group.on_main(lambda: cleanup.enter_context(folder.locked()))
         if resumed and resumed_path:
             preflight.check_resumable(resumed.card, model, call.train_set.labels, resumed_path)
-        check_class_count(call.train_set, model.postprocessor_class(model.card))
+        check_class_count(call.train_set, model.decoder_class(model.card))
         if group.is_main and (known := lineage.earlier_labels(model, earlier)):
-            report_ids(call.train_set.labels, known, model.postprocessor_class.first_class)
+            report_ids(call.train_set.labels, known, model.decoder_class.first_class)
         devices = _devices(settings, group)
         job = _prepare(call, settings, resumed, devices, group)
         del resumed, state
@@ -162,7 +162,7 @@ def _earlier_card(
 def _with_checked_datasets(call: Call, earlier: ModelCard | None) -> Call:
     model, teacher = call.model, call.given.get("teacher")
     train_set, val_set = lineage.inheriting(model, earlier, teacher, call.train_set, call.val_set)
-    prepared = model.postprocessor_class(model.card).prepared
+    prepared = model.decoder_class(model.card).prepared
     train_set = prepared(train_set)
     train_set.check_trainable()
     train_set = training_sets.with_mixed_batches(train_set)
@@ -264,8 +264,8 @@ def _prepare(
         logging.info(f"The backbone learns at {settings.backbone_lr_factor} of the rate.")
     if settings.train_batch_size == len(devices) > 1 and _learns_batch_norm(model, settings):
         _spare_batch_norm(settings, devices, has_statistics=source is not None or had_weights)
-    model.postprocessor_class(model.card).learn_labels(train_set.labels)
-    model.postprocessor_class(model.card).learn_data(train_set)
+    model.decoder_class(model.card).learn_labels(train_set.labels)
+    model.decoder_class(model.card).learn_data(train_set)
     model.card.trained_on = group.on_main(
         lambda: lineage.remember_images(model.card, train_set, val_set)
     )

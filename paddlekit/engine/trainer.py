@@ -38,8 +38,8 @@ from paddlekit.engine.trainable import Trainable
 from paddlekit.engine.updates import Loss, Updater
 from paddlekit.engine.validation import Validation
 from paddlekit.errors import TrainingError, UsageError
+from paddlekit.inference.decoder import Scores
 from paddlekit.inference.learning import is_empty
-from paddlekit.inference.postprocessor import Scores
 from paddlekit.io.text.plain import to_plain
 from paddlekit.nn.programs import device_of
 from paddlekit.options.settings import TrainSettings
@@ -247,7 +247,7 @@ class Trainer:
     def _takes_the_lead(self, scores: Scores, epoch: int) -> bool:
         """Whether these are the best scores so far. If so, the progress notes them."""
         metrics, details = scores
-        progress, (name, score) = self.progress, self.model.postprocessor_class.main_score(metrics)
+        progress, (name, score) = self.progress, self.model.decoder_class.main_score(metrics)
         if not math.isfinite(score):
             if self._group.is_main:
                 logging.warning(f"Epoch {epoch} scored {name}={score}, so it can't be the best.")
@@ -276,7 +276,7 @@ class Trainer:
         group.watchdog.tick(STARTUP_SECONDS)
         progress.best_score = progress.best_epoch = None
         if best and scores:
-            name, score = self.model.postprocessor_class.main_score(scores[0])
+            name, score = self.model.decoder_class.main_score(scores[0])
             self._takes_the_lead(scores, best.card.completed_epochs)
             if group.is_main and f"{score:.4f}" != f"{earlier:.4f}":
                 logging.warning(
@@ -335,9 +335,7 @@ class Trainer:
         model, program = self.model, self._validating
         # Thresholds are chosen afresh, since the last epoch's suit other weights.
         card = dataclasses.replace(model.card, score_threshold=None, class_thresholds=None)
-        pipeline = Validation(
-            model.postprocessor_class(card), program.run, model=model, program=program
-        )
+        pipeline = Validation(model.decoder_class(card), program.run, model=model, program=program)
         batch_size, scored = self.settings.train_batch_size // self.world_size, []
         tensors = self.model.net.state_dict().values()
         group.copy_from_main([tensor for tensor in tensors if tensor.stop_gradient])
@@ -372,9 +370,7 @@ class Trainer:
         card = dataclasses.replace(
             self.model.card,
             completed_epochs=self.progress.epoch,
-            eval_metrics=dict(
-                [self.model.postprocessor_class.main_score(metrics)] if metrics else []
-            ),
+            eval_metrics=dict([self.model.decoder_class.main_score(metrics)] if metrics else []),
         )
         weights = trained = state_of(self.model.net)
         optimizer = self._updater.optimizer.state_dict() if self.settings.save_optimizer else None

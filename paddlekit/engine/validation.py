@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from paddlekit.engine.trainable import Trainable
+from paddlekit.inference.decoder import Outputs
 from paddlekit.inference.pipeline import Pipeline
-from paddlekit.inference.postprocessor import Outputs
 from paddlekit.nn.cpu import fusing
 from paddlekit.nn.programs import Program
 from paddlekit.structures.sample import Sample

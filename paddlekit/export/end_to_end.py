@@ -9,8 +9,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from paddlekit.errors import ExportError, UsageError
+from paddlekit.inference.decoder import Decoder
 from paddlekit.inference.end_to_end import UNLIMITED, input_type
-from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.inference.probes import texture
 from paddlekit.io.imaging.images import BAND_ORDERS
 from paddlekit.onnx_builder import OPSET, Graph, Value, all_nodes, element_type
@@ -34,23 +34,23 @@ _SHAPES: dict[str, list[Any]] = {
 }
 
 
-def _chain(postprocessor: Postprocessor) -> Chain:
-    card = postprocessor.card
+def _chain(decoder: Decoder) -> Chain:
+    card = decoder.card
     if not card.transforms:
         raise UsageError("This model stores no transforms, so it has no end-to-end form.")
     for own in (entry[USERS_STEP] for entry in card.transforms if USERS_STEP in entry):
         raise UsageError(
             f"Your own step {own['name']} can't go into an ONNX graph. Export without end_to_end."
         )
-    chain = postprocessor.transforms.build(card.transforms, card.to_rgb)
-    return postprocessor.transforms.arranged_copy(card, chain, "test")
+    chain = decoder.transforms.build(card.transforms, card.to_rgb)
+    return decoder.transforms.arranged_copy(card, chain, "test")
 
 
-def check_possible(postprocessor: Postprocessor) -> None:
+def check_possible(decoder: Decoder) -> None:
     """Before the slow conversion."""
-    postprocessor.finished()
-    _prepared(Graph(), postprocessor)
-    card = postprocessor.card
+    decoder.finished()
+    _prepared(Graph(), decoder)
+    card = decoder.card
     if (card.input_channel in BAND_ORDERS[card.band_order]) != (card.input_channel == 3):
         logging.warning(
             "This model read TIFFs' first three bands in reverse, compared with photos. Give the "
@@ -58,8 +58,8 @@ def check_possible(postprocessor: Postprocessor) -> None:
         )
 
 
-def _prepared(graph: Graph, postprocessor: Postprocessor) -> GraphPicture:
-    card, chain = postprocessor.card, _chain(postprocessor)
+def _prepared(graph: Graph, decoder: Decoder) -> GraphPicture:
+    card, chain = decoder.card, _chain(decoder)
     image = Value(graph, "image", input_type(card))
     unit = 1 / 257 if image.dtype == np.uint16 and chain.expects_8_bits() else 1.0
     reverses = card.input_channel == 3 and not card.to_rgb
@@ -69,14 +69,14 @@ def _prepared(graph: Graph, postprocessor: Postprocessor) -> GraphPicture:
     return picture
 
 
-def _assembled(network: Any, postprocessor: Postprocessor, shows_inside: bool = False) -> Any:
+def _assembled(network: Any, decoder: Decoder, shows_inside: bool = False) -> Any:
     """With `shows_inside`, the network's own input and outputs follow the results."""
-    graph, card, inner = Graph(), postprocessor.card, network.graph
-    picture = _prepared(graph, postprocessor)
+    graph, card, inner = Graph(), decoder.card, network.graph
+    picture = _prepared(graph, decoder)
     batch = picture.planes().expand(0)
     graph.nodes += [helper.make_node("Identity", [batch.name], [inner.input[0].name]), *inner.node]
     raw = [Value(graph, output.name, np.dtype(np.float32)) for output in inner.output]
-    results = postprocessor.finish([output.take(0) for output in raw], picture)
+    results = decoder.finish([output.take(0) for output in raw], picture)
     graph.nodes += [helper.make_node("Identity", [v.name], [name]) for name, v in results.items()]
     shapes = {name: _SHAPES.get(name, ["count"]) for name in results}
     outputs = [_typed(name, value.dtype, shapes[name]) for name, value in results.items()]
@@ -105,16 +105,16 @@ def _probe_photos(card: ModelCard) -> Iterator[np.ndarray]:
         yield (low + noise * ((high - low) / 255)).astype(input_type(card))
 
 
-def _check(network: Any, postprocessor: Postprocessor) -> None:
+def _check(network: Any, decoder: Decoder) -> None:
     """Each half gets the same numbers as its Python twin, so that rounding reorders nothing."""
     runtime = stack.import_onnxruntime()
     options = runtime.SessionOptions()
     options.log_severity_level = 3
-    model = _assembled(network, postprocessor, shows_inside=True)
+    model = _assembled(network, decoder, shows_inside=True)
     session = runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    final, chain = postprocessor.finished(), _chain(postprocessor)
+    final, chain = decoder.finished(), _chain(decoder)
     count, rng = len(final.output_names), np.random.default_rng(0)
-    for photo in _probe_photos(postprocessor.card):
+    for photo in _probe_photos(decoder.card):
         outputs = session.run(None, {"image": photo})
         decoded = photo[..., ::-1] if photo.shape[2] == 3 else photo
         sample, (batch, *raw) = chain.load(decoded, rng), outputs[count:]
@@ -124,10 +124,8 @@ def _check(network: Any, postprocessor: Postprocessor) -> None:
             and np.mean(np.abs(prepared - wanted) > _LEEWAY * np.ptp(wanted)) < 0.02
         )
         difference = None if is_alike else "another input to the network"
-        difference = difference or postprocessor.differs_from(
-            postprocessor.select(
-                postprocessor.result([part[0] for part in raw], sample), 10**9, "model"
-            ),
+        difference = difference or decoder.differs_from(
+            decoder.select(decoder.result([part[0] for part in raw], sample), 10**9, "model"),
             final.result(outputs[:count], Sample.of(photo)),
         )
         if difference:
@@ -137,23 +135,23 @@ def _check(network: Any, postprocessor: Postprocessor) -> None:
             )
 
 
-def end_to_end(network: Any, postprocessor: Postprocessor) -> Any:
+def end_to_end(network: Any, decoder: Decoder) -> Any:
     """The ONNX model `network`, from a photo to its results. It uses up `network`."""
     if next(entry.version for entry in network.opset_import if not entry.domain) != OPSET:
         raise UsageError(f"An end-to-end export has opset {OPSET}. Leave the opset out.")
     onnx.compose.add_prefix(network, _INNER, inplace=True)
     # A generated photo has no objects. Without thresholds there are still rows to compare.
-    _check(network, postprocessor.with_card(postprocessor.without_thresholds()))
-    return _assembled(network, postprocessor)
+    _check(network, decoder.with_card(decoder.without_thresholds()))
+    return _assembled(network, decoder)
 
 
-def finished_card(card: ModelCard, postprocessor: Postprocessor) -> ModelCard:
-    final = postprocessor.finished()
+def finished_card(card: ModelCard, decoder: Decoder) -> ModelCard:
+    final = decoder.finished()
     names = {
         "test_inputs": [["image", "image"]],
         "test_outputs": [[name, name] for name in final.output_names],
     }
     export = {**card.export, "end_to_end": True}
-    if postprocessor.finds_objects and postprocessor.own_thresholds().any():
+    if decoder.finds_objects and decoder.own_thresholds().any():
         export[UNLIMITED] = True
     return dataclasses.replace(card, decoding=final.decoding, inputs_outputs=names, export=export)

@@ -9,8 +9,8 @@ from paddlekit.errors import UsageError
 from paddlekit.export.exporter import Exporter, copying, copying_paddlex
 from paddlekit.export.methods import Exports
 from paddlekit.inference.attributes import Attributes
+from paddlekit.inference.decoder import Decoder
 from paddlekit.inference.pipeline import Pipeline
-from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.inference.runners import RunnerOptions, open_runner
 from paddlekit.stored import checksums
 from paddlekit.stored.card import ModelCard
@@ -19,21 +19,21 @@ from paddlekit.stored.card import ModelCard
 class ExportedModel(Exports, Attributes):
     """An export that predicts and evaluates as the trained model does."""
 
-    def __init__(self, folder: Path, postprocessor: Postprocessor) -> None:
-        self.card, self._folder = postprocessor.card, folder.absolute()
-        self.model_type, self._postprocessor = self.card.model_type, postprocessor
+    def __init__(self, folder: Path, decoder: Decoder) -> None:
+        self.card, self._folder = decoder.card, folder.absolute()
+        self.model_type, self._decoder = self.card.model_type, decoder
         self._pipelines: dict[str, Pipeline] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
         state = {"_test_transforms": self._test_transforms}
-        return type(self), (self._folder, self._postprocessor), state
+        return type(self), (self._folder, self._decoder), state
 
     def pipeline(self, device: str | None = None) -> Pipeline:
         device = device or "auto"
         if device not in self._pipelines:
             options = RunnerOptions.on(device)
             self._pipelines[device] = Pipeline(
-                self._postprocessor, open_runner(self._folder, self.card, options)
+                self._decoder, open_runner(self._folder, self.card, options)
             )
         return replace(self._pipelines[device], default_transforms=self._test_transforms)
 
@@ -56,6 +56,6 @@ class ExportedModel(Exports, Attributes):
                 f"{self._folder} is an ONNX export. Export from its checkpoint instead."
             )
         if self.card.kind == "paddlex":
-            converts = self._postprocessor.paddlex_export_converts
+            converts = self._decoder.paddlex_export_converts
             return Exporter(self.pipeline("cpu"), copying_paddlex(self._folder, converts))
         return Exporter(self.pipeline("cpu"), copying(self._folder, self.card.export["file"]))

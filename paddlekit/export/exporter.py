@@ -102,7 +102,7 @@ class Exporter:
             card.export["opset"] = onnx_converter.convert(scratch / files.PROGRAM, path, opset)
             # In here, since a wrong file may come from a full temporary folder.
             self._prove(card, size, lambda: OnnxRunner(path, RunnerOptions()))
-            return described_file(path, self.reference.postprocessor, card)
+            return described_file(path, self.reference.decoder, card)
 
     def _plan(self, kind: str, file: str) -> tuple[ModelCard, tuple[int, int]]:
         """The export's card, and the input size to check it at."""
@@ -138,8 +138,8 @@ class Exporter:
             raise ExportError(
                 f"The export does not load, so nothing was written: {error}"
             ) from error
-        verify(self.reference.postprocessor.with_card(card), size, self.reference.runner, runner)
-        keys = self.reference.postprocessor.output_names
+        verify(self.reference.decoder.with_card(card), size, self.reference.runner, runner)
+        keys = self.reference.decoder.output_names
         card.inputs_outputs = {
             "test_inputs": [["image", runner.input_name]],
             "test_outputs": [list(pair) for pair in zip(keys, runner.output_names, strict=True)],

@@ -10,22 +10,22 @@ from paddlekit.export import end_to_end as whole
 from paddlekit.export.half import write_half
 from paddlekit.export.metadata import describe
 from paddlekit.export.records import keep_image_record
+from paddlekit.inference.decoder import Decoder
 from paddlekit.inference.pipeline import Pipeline
-from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.inference.runners import OnnxRunner, RunnerOptions
 from paddlekit.stored import folder as files
 from paddlekit.stored.card import ModelCard
 
 
-def check_wanted(postprocessor: Postprocessor, end_to_end: bool, half: bool) -> None:
+def check_wanted(decoder: Decoder, end_to_end: bool, half: bool) -> None:
     """Refuse now what would fail after the slow conversion."""
-    card = postprocessor.card
+    card = decoder.card
     if card.is_end_to_end:
         raise UsageError("That export is end to end already. Export from its checkpoint instead.")
     if half and (card.status == "Quant" or card.export.get("half")):
         raise UsageError("half is for a float32 model. Export from its checkpoint instead.")
     if end_to_end:
-        whole.check_possible(postprocessor)
+        whole.check_possible(decoder)
 
 
 def write_finished(
@@ -37,18 +37,18 @@ def write_finished(
     half: bool = False,
 ) -> None:
     """Write the folder `target`. `source` is a checked file in a scratch folder."""
-    postprocessor = plain.postprocessor.with_card(card)
+    decoder = plain.decoder.with_card(card)
     if half:
         runner, halved = OnnxRunner(source, RunnerOptions()), source.with_name("in_half.onnx")
-        write_half(source, halved, Pipeline(postprocessor, runner, plain.default_transforms))
+        write_half(source, halved, Pipeline(decoder, runner, plain.default_transforms))
         source, card = halved, dataclasses.replace(card, export={**card.export, "half": True})
     model = onnx.load_from_string(source.read_bytes())
     if end_to_end:
         model, card = (
-            whole.end_to_end(model, postprocessor),
-            whole.finished_card(card, postprocessor),
+            whole.end_to_end(model, decoder),
+            whole.finished_card(card, decoder),
         )
-    describe(model, postprocessor, card)
+    describe(model, decoder, card)
     with files.writing_model_folder(target, card) as staging:
         (staging / card.export["file"]).write_bytes(model.SerializeToString())
     keep_image_record(card, target)

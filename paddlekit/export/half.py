@@ -80,7 +80,7 @@ def write_half(source: Path, target: Path, floating: Pipeline) -> None:
     _convert(model.graph, chosen - _overflowing(model, chosen, images, source.parent))
     target.write_bytes(model.SerializeToString())
     outputs = floating.runner(images), OnnxRunner(target, RunnerOptions())(images)
-    for wanted, got in zip(*floating.postprocessor.comparable(*outputs), strict=True):
+    for wanted, got in zip(*floating.decoder.comparable(*outputs), strict=True):
         error = float(np.sqrt(np.square(wanted - got).mean()) / (wanted.std() + 1e-3))
         if not error <= _MOST_ERROR:
             raise ExportError(

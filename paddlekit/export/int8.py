@@ -59,9 +59,7 @@ class _Search:
     def _scores(self, pipeline: Pipeline) -> tuple[dict[str, float], dict[str, Any]]:
         scored = [row for rows in pipeline.score(self._dataset, 1) for row in rows]
         metrics, details = pipeline.summarise(self._dataset, scored)
-        return {
-            name: metrics[name] for name, _ in pipeline.postprocessor.metrics_in(metrics)
-        }, details
+        return {name: metrics[name] for name, _ in pipeline.decoder.metrics_in(metrics)}, details
 
     def attempt(self, layers: Collection[str], scheme: Scheme) -> _Trial:
         self._count += 1
@@ -69,9 +67,9 @@ class _Search:
         self.quantizer.write(path, layers, self._images, scheme)
         runner = OnnxRunner(path, RunnerOptions())
         after, details = self._scores(dataclasses.replace(self._floating, runner=runner))
-        guarded = self._floating.postprocessor.metrics_in(after)
+        guarded = self._floating.decoder.metrics_in(after)
         drop = max((self.before[name] - after[name]) * (100 / best) for name, best in guarded)
-        drop = max(drop, self._floating.postprocessor.drift(self._details, details) or drop)
+        drop = max(drop, self._floating.decoder.drift(self._details, details) or drop)
         floats = checks.counted(len(self.quantizer.layers) - len(layers), "layer")
         logging.info(f"With {scheme} and {floats} in float: {drop:.2f} points lost.")
         return _Trial(path, layers, scheme, after, drop)
@@ -95,7 +93,7 @@ class _Search:
         return sorted((part.tolist() for part in parts), key=harm, reverse=True)
 
     def _distance(self, expected: list[np.ndarray], actual: list[np.ndarray]) -> float:
-        pairs = zip(*self._floating.postprocessor.comparable(expected, actual), strict=True)
+        pairs = zip(*self._floating.decoder.comparable(expected, actual), strict=True)
         return sum(float(np.square(a - b).mean() / (a.var() + 1e-12)) for a, b in pairs)
 
     def within(self, max_drop: float) -> _Trial:
@@ -103,7 +101,7 @@ class _Search:
         if not layers:
             raise ExportError("This network has no convolution or linear layer to quantize.")
         is_small = self.int8_share(last) < _SMALL_LAST_LAYERS
-        if is_small or self._floating.postprocessor.needs_exact_last_layer:
+        if is_small or self._floating.decoder.needs_exact_last_layer:
             layers = [name for name in layers if name not in last]
         trials, schemes = [], SCHEMES
         dense = [name for name in self.quantizer.transformer_layers() if name in layers]
@@ -150,7 +148,7 @@ def export_int8(
         raise UsageError("This model is int8 already. Quantize its float original instead.")
     if reference.card.export.get("half"):
         raise UsageError("This model is in float16. Quantize its float32 original instead.")
-    finishing.check_wanted(reference.postprocessor, end_to_end, half=False)
+    finishing.check_wanted(reference.decoder, end_to_end, half=False)
     if files.replaceable_files(target, "onnx") and ModelCard.read(target).status != "Quant":
         raise UsageError(
             f"{target} holds a float export, which would be lost. Choose another folder."
@@ -165,9 +163,7 @@ def export_int8(
     with native_paths.scratch_folder() as scratch:
         card = write_float_onnx(Path(scratch, "float"))
         source = Path(scratch, "float", card.export["file"])
-        floating = Pipeline(
-            reference.postprocessor.with_card(card), OnnxRunner(source, RunnerOptions())
-        )
+        floating = Pipeline(reference.decoder.with_card(card), OnnxRunner(source, RunnerOptions()))
         search = _Search(floating, source, images, held_out)
         if max(search.before.values()) <= 0 and max_drop < 100:
             raise ExportError(
@@ -191,7 +187,7 @@ def export_int8(
             "evaluation_images": len(held_out),
         }
         card.status, card.quantization, card.export["file"] = "Quant", report, "model.onnx"
-        card.eval_metrics = dict([floating.postprocessor.main_score(found.metrics)])
+        card.eval_metrics = dict([floating.decoder.main_score(found.metrics)])
         finishing.write_finished(found.path, floating, card, target, end_to_end)
     _announce(report, target)
     return report

@@ -5,15 +5,15 @@ import json
 from pathlib import Path
 from typing import Any
 
-from paddlekit.inference.postprocessor import Postprocessor
+from paddlekit.inference.decoder import Decoder
 from paddlekit.stored.card import METADATA_KEY, ModelCard
 
 
-def describe(model: Any, postprocessor: Postprocessor, card: ModelCard) -> None:
+def describe(model: Any, decoder: Decoder, card: ModelCard) -> None:
     """Other programs read the plain keys. paddlekit reads the whole card."""
     import onnx
 
-    own = postprocessor.with_card(card)
+    own = decoder.with_card(card)
     facts = {
         "task": own.task_name,
         "model": card.model,
@@ -27,8 +27,8 @@ def describe(model: Any, postprocessor: Postprocessor, card: ModelCard) -> None:
     onnx.helper.set_model_props(model, facts)
 
 
-def described_file(path: Path, postprocessor: Postprocessor, card: ModelCard) -> bytes:
+def described_file(path: Path, decoder: Decoder, card: ModelCard) -> bytes:
     import onnx
 
-    describe(model := onnx.load_from_string(path.read_bytes()), postprocessor, card)
+    describe(model := onnx.load_from_string(path.read_bytes()), decoder, card)
     return model.SerializeToString()

@@ -69,7 +69,7 @@ class Exports(Predicts):
         name, plain = onnx_file_name(onnx_name), self.pipeline()
         if opset_version != OPSET:
             raise UsageError(f"end_to_end and half use opset {OPSET}. Leave the opset out.")
-        finishing.check_wanted(plain.postprocessor, end_to_end, half)
+        finishing.check_wanted(plain.decoder, end_to_end, half)
         replaceable_files(Path(save_dir), "onnx")
         with native_paths.scratch_folder() as scratch:
             card = self.write_float_onnx(scratch / "float")

@@ -42,7 +42,7 @@ class Attributes(Predicts):
     _eval_transforms: tuple[Entries | None, Chain | None] = None, None  # and what they came from
 
     def _transform_set(self) -> TransformSet:
-        return self.pipeline().postprocessor.transforms
+        return self.pipeline().decoder.transforms
 
     @property
     def completed_epochs(self) -> int:

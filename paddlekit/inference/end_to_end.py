@@ -1,4 +1,4 @@
-"""Runs an end-to-end export, whose graph does what the transforms and a postprocessor do."""
+"""Runs an end-to-end export, whose graph does what the transforms and a decoder do."""
 
 from typing import ClassVar
 
@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from paddlekit.errors import UsageError
-from paddlekit.inference.postprocessor import Outputs, Postprocessor, Runner
+from paddlekit.inference.decoder import Decoder, Outputs, Runner
 from paddlekit.preprocessing.base import Chain, Transform
 from paddlekit.stored.card import ModelCard
 from paddlekit.structures.sample import Sample
@@ -36,7 +36,7 @@ class _AsItIs(Transform):
         return sample
 
 
-class EndToEnd(Postprocessor):
+class EndToEnd(Decoder):
     """The first base of each task's own. Its `output_names` are the graph's."""
 
     takes_one_image: ClassVar[bool] = True

@@ -7,8 +7,8 @@ from typing import Any
 
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import UsageError
+from paddlekit.inference.decoder import Scored, Scores, Threshold
 from paddlekit.inference.pipeline import Pipeline, Query, Tile
-from paddlekit.inference.postprocessor import Scored, Scores, Threshold
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.inference.result import Result
 from paddlekit.inference.scoring import report_trained_images, with_shared_classes
@@ -125,7 +125,7 @@ def assess(
     """
     places = places_for(devices, model.card)
     pipeline = model.pipeline(places[0] if len(places) == 1 else None)
-    labels = pipeline.postprocessor.dataset_labels
+    labels = pipeline.decoder.dataset_labels
     dataset = pipeline.suited(dataset)
     if ignored := set(model.card.recipe.get("ignore", ())) & set(dataset.labels):
         dataset = dataset.ignoring(ignored)

@@ -12,10 +12,10 @@ import numpy as np
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.data.splits.origin import lacks_transforms, remade
 from paddlekit.errors import ModelError, OutOfMemoryError, UsageError
-from paddlekit.inference.postprocessor import (
+from paddlekit.inference.decoder import (
+    Decoder,
     LargeImage,
     Outputs,
-    Postprocessor,
     Runner,
     Scored,
     Scores,
@@ -65,13 +65,13 @@ class Query:
 class Pipeline:
     """`default_transforms` stand in for the card's where those hold a user's own code."""
 
-    postprocessor: Postprocessor
+    decoder: Decoder
     runner: Runner
     default_transforms: Chain | None = None
 
     @property
     def card(self) -> ModelCard:
-        return self.postprocessor.card
+        return self.decoder.card
 
     @property
     def has_transforms(self) -> bool:
@@ -80,10 +80,10 @@ class Pipeline:
         return is_stored or self.default_transforms is not None
 
     def arranged(self, transforms: Chain | None, mode: str) -> Chain:
-        card, known = self.card, self.postprocessor.transforms
+        card, known = self.card, self.decoder.transforms
         # A dataset always comes with transforms, which an end-to-end export has no use for.
         is_idle = mode == "eval" and card.is_end_to_end
-        transforms = self.postprocessor.own_transforms(None if is_idle else transforms)
+        transforms = self.decoder.own_transforms(None if is_idle else transforms)
         if transforms is None:
             transforms = self.default_transforms
         if transforms is None:
@@ -116,9 +116,9 @@ class Pipeline:
         """`prepared` has what those transforms already gave for some of the images."""
         chain, rng = self.arranged(transforms, "test"), global_rng()
         chain.white_level = query.white_level
-        postprocessor = self.postprocessor.asked(query.score_threshold, self.run)
+        decoder = self.decoder.asked(query.score_threshold, self.run)
         side = self.tile_side(query)
-        if not side and query.tile and postprocessor.can_tile and any(map(geo.is_large, images)):
+        if not side and query.tile and decoder.can_tile and any(map(geo.is_large, images)):
             if len(images) > 1:
                 yield from (r for image in images for r in self.results([image], query, transforms))
                 return
@@ -137,14 +137,14 @@ class Pipeline:
             for image, sample, outputs in zip(batch, samples, self.run(samples), strict=True):
                 may_tile = query.tile == "model" and transforms is None
                 if may_tile and (large := self._as_large(image, sample, chain)):
-                    result = _at_own_scale(postprocessor, outputs, sample, large, query.score_map)
+                    result = _at_own_scale(decoder, outputs, sample, large, query.score_map)
                 else:
-                    result = postprocessor.result(outputs, sample, query.score_map)
+                    result = decoder.result(outputs, sample, query.score_map)
                 yield self._answer(result, query, image, chain)
 
     def _as_large(self, source: ImageSource, sample: Sample, chain: Chain) -> LargeImage | None:
         """None unless the image is far larger than the training images, and tiles may suit it."""
-        can_tile = self.postprocessor.can_tile
+        can_tile = self.decoder.can_tile
         windows = np.array(windows_to_try(self.card, sample.source_size) if can_tile else [])
         pixels = functools.cache(lambda: read_image(source, chain.reading))
         run = self._window_runner(chain, source, pixels)
@@ -176,13 +176,13 @@ class Pipeline:
         transforms: Chain | None = None,
     ) -> Result:
         """For an image too large to shrink: tile by tile, with a margin around each."""
-        if not self.postprocessor.can_tile:
+        if not self.decoder.can_tile:
             raise UsageError(
                 f"Tiled prediction is for detectors and segmenters, not a {self.card.model_type}."
             )
         chain = self.arranged(transforms, "test")
         chain.white_level = query.white_level
-        postprocessor = self.postprocessor.asked(query.score_threshold, self.run)
+        decoder = self.decoder.asked(query.score_threshold, self.run)
         tiles = functools.partial(
             Tiles,
             np.array(checks.size_pair("tile_size", tile_size, 16)),
@@ -193,18 +193,18 @@ class Pipeline:
             with geo.windows_of(source, chain.reading) as windows:
                 parts = cast(np.ndarray, windows)
                 run = self._window_runner(chain, source, windows.overview)
-                result = postprocessor.result_of_tiles(parts, tiles(run), query.score_map)
+                result = decoder.result_of_tiles(parts, tiles(run), query.score_map)
             return self._answer(result, query, source, chain)
         image = read_image(source, chain.reading)
         run = self._window_runner(chain, source, lambda: image)
-        result = postprocessor.result_of_tiles(image, tiles(run), query.score_map)
+        result = decoder.result_of_tiles(image, tiles(run), query.score_map)
         return self._answer(result, query, source, chain)
 
     def _answer(self, result: Result, query: Query, source: ImageSource, chain: Chain) -> Result:
-        result = self.postprocessor.select(result, query.topk, query.score_threshold)
+        result = self.decoder.select(result, query.topk, query.score_threshold)
         with geo.coverage_of(source) as coverage:
             if coverage is not None:
-                result = self.postprocessor.within_data(result, coverage)
+                result = self.decoder.within_data(result, coverage)
         return with_source(result, source, chain.reading)
 
     def predict(
@@ -215,14 +215,14 @@ class Pipeline:
             raise UsageError(
                 f"batch_predict takes a list of images, not a {type(images).__name__}."
             )
-        return list(map(self.postprocessor.to_paddlex, self.results(images, query, transforms)))
+        return list(map(self.decoder.to_paddlex, self.results(images, query, transforms)))
 
     def run(self, samples: list[Sample]) -> list[Outputs]:
         """Each sample's outputs. Padding would change them, so only equal sizes share a batch."""
         by_shape: dict[object, list[int]] = collections.defaultdict(list)
         for position, sample in enumerate(samples):
             self._check_shape(sample)
-            is_alone = self.postprocessor.takes_one_image
+            is_alone = self.decoder.takes_one_image
             by_shape[position if is_alone else sample.image.shape].append(position)
         found = {}
         for positions in self._batches(by_shape.values(), samples):
@@ -255,12 +255,12 @@ class Pipeline:
     def _batches(self, groups: Iterable[list[int]], samples: list[Sample]) -> Iterator[list[int]]:
         for group in groups:
             count = len(group)
-            if self.postprocessor.gives_maps:
+            if self.decoder.gives_maps:
                 count = max(1, _PIXELS_AT_ONCE // math.prod(samples[group[0]].size))
             yield from (group[start : start + count] for start in range(0, len(group), count))
 
     def run_batch(self, samples: list[Sample]) -> Outputs:
-        return self.postprocessor.run(self.runner, samples)
+        return self.decoder.run(self.runner, samples)
 
     def _check_shape(self, sample: Sample) -> None:
         fixed, channels = self.card.fixed_input_shape, self.card.input_channel
@@ -277,14 +277,14 @@ class Pipeline:
         check_dataset(dataset, self.card, "eval_dataset")
         is_known = self.card.transforms or self.default_transforms
         chain = self.arranged(None, "eval") if is_known and lacks_transforms(dataset) else None
-        return self.postprocessor.prepared(remade(dataset, self.card, chain))
+        return self.decoder.prepared(remade(dataset, self.card, chain))
 
     def matched(self, dataset: Dataset) -> Dataset:
         """`dataset`, suited to the model, with its class ids."""
         dataset = self.suited(dataset)
-        if (labels := self.postprocessor.dataset_labels) is not None:
+        if (labels := self.decoder.dataset_labels) is not None:
             return dataset.with_labels(labels)
-        check_class_count(dataset, self.postprocessor)
+        check_class_count(dataset, self.decoder)
         return dataset
 
     def score(
@@ -303,22 +303,22 @@ class Pipeline:
         """
         size = checks.whole_number("batch_size", batch_size)
         chain = self.arranged(dataset.transforms, "eval")
-        postprocessor = self.postprocessor.asked(None, self.run) if query else self.postprocessor
+        decoder = self.decoder.asked(None, self.run) if query else self.decoder
         may_tile = query is not None and query.tile == "model" and not self.tile_side(query)
 
         def to_score(index: int, outputs: Outputs, sample: Sample) -> Any:
             result, source = None, dataset.image(index)
             if may_tile and (large := self._as_large(source, sample, chain)):
-                result = _at_own_scale(postprocessor, outputs, sample, large, score_map=False)
+                result = _at_own_scale(decoder, outputs, sample, large, score_map=False)
             # A label map's truth leaves nodata out already, and a whole image's label holds anyway.
-            if not postprocessor.gives_maps and not postprocessor.labels_whole_images:
+            if not decoder.gives_maps and not decoder.labels_whole_images:
                 with geo.coverage_of(source) as coverage:
                     if coverage is not None and not coverage.is_full():
-                        result = postprocessor.result(outputs, sample) if result is None else result
-                        result = postprocessor.within_data(result, coverage)
+                        result = decoder.result(outputs, sample) if result is None else result
+                        result = decoder.within_data(result, coverage)
             if result is None:
-                return postprocessor.to_score(outputs, sample)
-            return postprocessor.result_to_score(result, sample)
+                return decoder.to_score(outputs, sample)
+            return decoder.result_to_score(result, sample)
 
         mine = dataset.order(np.random.default_rng(0)).tolist()[rank::world_size]
         batches = [mine[start : start + size] for start in range(0, len(mine), size)]
@@ -336,19 +336,19 @@ class Pipeline:
     ) -> Scores:
         """Metrics and details, in the dataset's order however the work was shared."""
         in_order = sorted(scored, key=lambda row: row[0])
-        metrics, details = self.postprocessor.summarise(dataset, in_order, metric)
+        metrics, details = self.decoder.summarise(dataset, in_order, metric)
         files = [str(first_path(dataset.file_list[index][0])) for index, _ in in_order]
         return metrics, with_files(details, files, dataset.root)
 
 
 def _at_own_scale(
-    postprocessor: Postprocessor,
+    decoder: Decoder,
     outputs: Outputs,
     sample: Sample,
     large: LargeImage,
     score_map: bool,
 ) -> Result:
-    result, tiles = postprocessor.result_at_own_scale(outputs, sample, large, score_map)
+    result, tiles = decoder.result_at_own_scale(outputs, sample, large, score_map)
     if tiles is not None:
         announce_tiles(large.size, tuple(np.minimum(tiles.window, large.size).tolist()))
     return result
@@ -362,8 +362,8 @@ def check_dataset(dataset: object, card: ModelCard, name: str) -> None:
         )
 
 
-def check_class_count(dataset: Dataset, postprocessor: Postprocessor) -> None:
-    card, background = postprocessor.card, postprocessor.first_class
+def check_class_count(dataset: Dataset, decoder: Decoder) -> None:
+    card, background = decoder.card, decoder.first_class
     if (wanted := len(dataset.labels) + background) != card.num_classes:
         note = ", and this model counts the background too" if background else ""
         raise UsageError(

@@ -32,7 +32,7 @@ def usual_size(reference: Pipeline) -> tuple[int, int]:
     chain = reference.arranged(None, "test")
     chain.pixels = None
     width, height = chain.load(photo, rng).size
-    takes_any_size = reference.postprocessor.gives_maps and (width, height) == photo.shape[1::-1]
+    takes_any_size = reference.decoder.gives_maps and (width, height) == photo.shape[1::-1]
     return (_USUAL_SIDE,) * 2 if takes_any_size and not card.fixed_input_shape else (width, height)
 
 

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 from typing_extensions import Unpack
 
 from paddlekit.data.loading.dataset import Dataset
+from paddlekit.inference.decoder import Threshold
 from paddlekit.inference.pipeline import Pipeline, Tile
-from paddlekit.inference.postprocessor import Threshold
 from paddlekit.inference.result import Result
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import ImageSource

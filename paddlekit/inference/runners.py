@@ -10,8 +10,8 @@ import numpy as np
 
 from paddlekit.errors import ModelError, PaddlekitError, UsageError
 from paddlekit.inference import saved_programs
+from paddlekit.inference.decoder import Outputs, Runner
 from paddlekit.inference.end_to_end import THRESHOLDS
-from paddlekit.inference.postprocessor import Outputs, Runner
 from paddlekit.io import native_paths
 from paddlekit.runtime import builds, cpu, logging, memory, stack
 from paddlekit.runtime.threads import ForkSafeLock, between_forks, on_steady_thread

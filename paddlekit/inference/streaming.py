@@ -66,7 +66,7 @@ def batches_of(
     pipeline: Pipeline, sources: Iterable[Item], query: Query, image_of: Callable[[Item], Any]
 ) -> Iterator[list[Item]]:
     """In their order. A video is a batch of its own."""
-    is_large = pipeline.tile_side(query) or pipeline.postprocessor.gives_maps
+    is_large = pipeline.tile_side(query) or pipeline.decoder.gives_maps
     for are_videos, run in itertools.groupby(sources, lambda item: is_video(image_of(item))):
         count = 1 if is_large or are_videos else PREDICT_BATCH
         while batch := list(itertools.islice(run, count)):

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
 from paddlekit.data.loading.dataset import Dataset
+from paddlekit.inference.decoder import Threshold
 from paddlekit.inference.methods import Predicts
 from paddlekit.inference.pipeline import Query
-from paddlekit.inference.postprocessor import Threshold
 from paddlekit.io.imaging.images import ImageSource
 from paddlekit.options.kinds import Devices
 from paddlekit.preprocessing.base import Chain

@@ -12,7 +12,7 @@ from paddlekit.inference.protocols import HasPipeline
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import ImageSource, write_picture
 from paddlekit.runtime import checks, logging
-from paddlekit.tasks.cls.postprocess import Classification
+from paddlekit.tasks.cls.decoder import Classification
 from paddlekit.viz.predictions import displayable
 
 _SHOWN_SIDE = 320
@@ -32,7 +32,7 @@ class Subject:
         self, source: ImageSource, model: HasPipeline, category_id: int | None = None
     ) -> None:
         if not hasattr(model, "pipeline") or not isinstance(
-            model.pipeline().postprocessor, Classification
+            model.pipeline().decoder, Classification
         ):
             raise UsageError("Only classifiers are explained. Pass one from load_model().")
         self.source, self.pipeline = source, model.pipeline()

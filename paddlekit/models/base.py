@@ -23,8 +23,8 @@ from paddlekit.export.exporter import Exporter
 from paddlekit.export.methods import Exports
 from paddlekit.export.tracing import tracing
 from paddlekit.inference.attributes import Attributes
+from paddlekit.inference.decoder import Decoder
 from paddlekit.inference.pipeline import Pipeline
-from paddlekit.inference.postprocessor import Postprocessor
 from paddlekit.inference.probes import usual_size
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.text.plain import to_plain
@@ -67,7 +67,7 @@ class BaseAPI(Exports, Attributes):
     """
 
     model_type: ClassVar[str]
-    postprocessor_class: ClassVar[type[Postprocessor]]
+    decoder_class: ClassVar[type[Decoder]]
     """What turns the outputs of `decode` into results and scores."""
     weights: ClassVar[Mapping[str, Weights]] = {}
     """Published weights, by the name that `pretrain_weights` takes."""
@@ -97,10 +97,10 @@ class BaseAPI(Exports, Attributes):
         own = vars(cls)
         if "__init__" in own and "fitted_arguments" not in own:  # its parent's may not suit it
             cls.fitted_arguments = vars(BaseAPI)["fitted_arguments"]  # type: ignore[method-assign]
-        if "model_type" in own and not hasattr(cls, "postprocessor_class"):
-            for usual in Postprocessor.__subclasses__():
+        if "model_type" in own and not hasattr(cls, "decoder_class"):
+            for usual in Decoder.__subclasses__():
                 if usual.model_type == cls.model_type:
-                    cls.postprocessor_class = usual
+                    cls.decoder_class = usual
 
     def __new__(cls, *arguments: object, **keywords: object) -> Self:
         model = super().__new__(cls)
@@ -114,7 +114,7 @@ class BaseAPI(Exports, Attributes):
             num_classes=checks.whole_number("num_classes", num_classes),
             input_channel=checks.whole_number("input_channel", input_channel),
             init_params=self._init_params,
-            decoding=self.postprocessor_class.decoding,
+            decoding=self.decoder_class.decoding,
             custom_class=is_users(type(self)),
         )
         self.frozen_bn = False
@@ -231,7 +231,7 @@ class BaseAPI(Exports, Attributes):
         self._net, self._random_fingerprint = self.net, None
 
     def _transform_set(self) -> TransformSet:
-        return self.postprocessor_class.transforms
+        return self.decoder_class.transforms
 
     def channels(self, transforms: Chain | None = None) -> Channels:
         """What can be pruned, with the work counted at the size that the transforms give."""
@@ -306,7 +306,7 @@ class BaseAPI(Exports, Attributes):
 
     def arrange_transforms(self, transforms: Chain, mode: str = "train") -> Chain:
         """A copy of `transforms`, arranged for this model."""
-        return self.postprocessor_class.transforms.arranged_copy(self.card, transforms, mode)
+        return self.decoder_class.transforms.arranged_copy(self.card, transforms, mode)
 
     def build_train_data_loader(
         self,
@@ -319,7 +319,7 @@ class BaseAPI(Exports, Attributes):
         settings: TrainSettings | None = None,
     ) -> TrainLoader:
         """An iterable of this rank's share of each batch."""
-        dataset = self.postprocessor_class(self.card).prepared(dataset)
+        dataset = self.decoder_class(self.card).prepared(dataset)
         transforms = self.arrange_transforms(dataset.transforms, "train")
         collate = functools.partial(self.collate, settings=settings)
         return TrainLoader(dataset, transforms, collate, batch_size, seed, rank, world_size)
@@ -350,7 +350,7 @@ class BaseAPI(Exports, Attributes):
         network = self.net if self._net is None else self._net
         program = Program(Decoded(network, self.decode), training=False)
         return Pipeline(
-            self.postprocessor_class(self.card),
+            self.decoder_class(self.card),
             lambda images: program.run(images, self._prepared),
             self._test_transforms,
         )
@@ -387,8 +387,8 @@ class BaseAPI(Exports, Attributes):
             with on_device("cpu"):
                 branches.merge_branches(model.net)
         return Exporter(
-            Pipeline(self.postprocessor_class(self.card), reference.run, self._test_transforms),
-            tracing(Decoded(model.net, model.decode), self.postprocessor_class.takes_one_image),
+            Pipeline(self.decoder_class(self.card), reference.run, self._test_transforms),
+            tracing(Decoded(model.net, model.decode), self.decoder_class.takes_one_image),
         )
 
 
@@ -401,7 +401,7 @@ def rebuild(folder: Path, card: ModelCard) -> BaseAPI:
     except (TypeError, UsageError) as error:
         raise ModelError(f"{folder / files.CARD} has wrong _init_params: {error}") from error
     if card.format_version == 0:
-        model.postprocessor_class.complete_paddlex_card(card)
+        model.decoder_class.complete_paddlex_card(card)
     if model.num_classes != card.num_classes:
         raise ModelError(
             f"{folder / files.CARD} gives two values of num_classes. Restore the file."

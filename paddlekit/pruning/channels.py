@@ -130,7 +130,7 @@ def _traced(model: Prunable, size: tuple[int, int]) -> ChannelTracer:
     spec = image_spec(model.card.input_channel, list(size), 1)
     unseen = {name for name, _ in model.net.named_parameters()}
     # A loss reads the raw outputs too. An R-CNN's takes its maps only through the heads.
-    has_inner_outputs = model.postprocessor_class.chooses_candidates
+    has_inner_outputs = model.decoder_class.chooses_candidates
     decode = model.decode if has_inner_outputs else lambda raw: [raw, model.decode(raw)]
     for layer, training in ((Decoded(model.net, decode), False), (Decoded(model.net), True)):
         try:

@@ -33,12 +33,10 @@ def cut(model: Prunable, channels: Channels, removed: np.ndarray) -> None:
         narrow_to(network, {name: array.shape for name, array in state.items()})
         load_state(network, state, "The pruned network")
         for wanted, got in zip(expected, outputs(), strict=True):
-            is_inner = model.postprocessor_class.chooses_candidates and wanted.shape != got.shape
+            is_inner = model.decoder_class.chooses_candidates and wanted.shape != got.shape
             if not is_inner and not np.abs(wanted - got).max() <= _TOLERANCE * np.abs(wanted).max():
                 raise ValueError("its outputs differ from those of a masked copy")
-        if difference := model.pipeline().postprocessor.mismatch(
-            decoded, program.run(channels.probe)
-        ):
+        if difference := model.pipeline().decoder.mismatch(decoded, program.run(channels.probe)):
             raise ValueError(f"against a masked copy it gives {difference}")
     except (ValueError, RuntimeError) as error:
         for layer, attributes, tensors in kept:

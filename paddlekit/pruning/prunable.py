@@ -5,14 +5,14 @@ from typing import Any, ClassVar, Protocol
 import paddle
 from paddle import nn
 
-from paddlekit.inference.postprocessor import Postprocessor
+from paddlekit.inference.decoder import Decoder
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.nn.programs import Programs
 from paddlekit.structures.sample import Batch
 
 
 class Prunable(HasPipeline, Protocol):
-    postprocessor_class: ClassVar[type[Postprocessor]]
+    decoder_class: ClassVar[type[Decoder]]
 
     @property
     def net(self) -> nn.Layer: ...

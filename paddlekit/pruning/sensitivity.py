@@ -77,7 +77,7 @@ def analyse(
 
     def score() -> float:
         metrics = run_evaluation(model, dataset, batch_size)[0]
-        return float(model.postprocessor_class.main_score(metrics)[1])
+        return float(model.decoder_class.main_score(metrics)[1])
 
     if not channels.groups:
         raise UsageError(f"This {model.card.model} has no channels that can be pruned.")

@@ -125,7 +125,7 @@ def _answer(
         height, width = image.shape[:2]
         if max(height, width) > _LONGEST_RATIO * min(height, width):
             raise DataError(f"The image is over {_LONGEST_RATIO} times as long as it is wide.")
-        is_whole = pipeline.postprocessor.can_tile and not pipeline.tile_side(query)
+        is_whole = pipeline.decoder.can_tile and not pipeline.tile_side(query)
         if is_whole and not resizes_images(card) and height * width > _LARGEST_WHOLE:
             query = replace(query, tile=_TILE)
         has_more_to_say = is_tiff(data) or image.dtype != "uint8"  # its nodata, or its depth
@@ -196,7 +196,7 @@ def create_app(
             "eval_metrics",
         )
         facts = {key: getattr(card, key) for key in shown}
-        facts.update(task=pipeline.postprocessor.task_name, labels=card.class_names)
+        facts.update(task=pipeline.decoder.task_name, labels=card.class_names)
         return JSONResponse(jsonable_encoder({**facts, "limits": bounds._asdict()}))
 
     @app.post(

@@ -28,7 +28,7 @@ def every() -> "list[TaskSpec]":
 
 def of_card(card: "ModelCard") -> "TaskSpec":
     for task in map(named, NAMES):
-        if any(kind.reads(card) for kind in task.postprocessors):
+        if any(kind.reads(card) for kind in task.decoders):
             return task
     is_known = any(task.model_type == card.model_type for task in every())
     unknown = card.decoding if is_known else card.model_type

@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from paddlekit.data.labels.folder_data import FolderData
-from paddlekit.inference.postprocessor import Postprocessor
+from paddlekit.inference.decoder import Decoder
 from paddlekit.inference.result import Result
 from paddlekit.viz.pages import FALSE_ALARM, MISS, PICTURE_SIDE, Swatch
 from paddlekit.viz.predictions import thumbnail
@@ -34,7 +34,7 @@ class Auditor:
     def __init__(self, found: FolderData) -> None:
         self.found, self.labels, self.entries = found, found.labels, found.entries
 
-    def judge(self, index: int, result: Result, postprocessor: Postprocessor) -> None:
+    def judge(self, index: int, result: Result, decoder: Decoder) -> None:
         """`result` has every row, whatever its score."""
         raise NotImplementedError
 

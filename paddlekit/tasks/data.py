@@ -11,7 +11,7 @@ from paddlekit.data.formats.writers import Writer
 from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import DataError
-from paddlekit.inference.postprocessor import Postprocessor, Threshold
+from paddlekit.inference.decoder import Decoder, Threshold
 from paddlekit.inference.result import Result
 from paddlekit.io.atomic import PathLike
 from paddlekit.preprocessing.base import Chain
@@ -101,11 +101,9 @@ class TaskData:
         """The form in which that writer takes this task's drafts, if it can."""
         return self.kind if self.kind in writer.kinds else None
 
-    def draft_of(
-        self, result: Result, postprocessor: Postprocessor, threshold: Threshold
-    ) -> Result:
+    def draft_of(self, result: Result, decoder: Decoder, threshold: Threshold) -> Result:
         """The rows of an unselected result that are drafted."""
-        return postprocessor.select(result, 1, threshold)
+        return decoder.select(result, 1, threshold)
 
     def as_drafts(self, found: FolderData, wanted: LabelKind) -> FolderData:
         """A model's labels, in a `draft_kind` and simple enough for a person to edit."""

@@ -31,11 +31,11 @@ class Published(NamedTuple):
 
     def untrained(self) -> BaseAPI:
         """The model with its classes and its publisher's transforms. No network is built yet."""
-        record, postprocessor = self.record, self.kind.postprocessor_class
-        count = len(record.data.classes) + postprocessor.first_class
+        record, decoder = self.record, self.kind.decoder_class
+        count = len(record.data.classes) + decoder.first_class
         model = self.kind(count, **self.arguments)
-        postprocessor(model.card).learn_labels(record.data.classes)
-        known = postprocessor.transforms
+        decoder(model.card).learn_labels(record.data.classes)
+        known = decoder.transforms
         # Loading the weights fits them to the task's usual order of colours.
         model.test_transforms = known.build(record.transforms, known.plain().to_rgb)
         return model

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from paddlekit.export.exported import ExportedModel
-from paddlekit.inference.postprocessor import Postprocessor
+from paddlekit.inference.decoder import Decoder
 from paddlekit.preprocessing.transform_set import TransformSet
 from paddlekit.stored.card import ModelCard
 from paddlekit.tasks.review import Review
@@ -21,7 +21,7 @@ class TaskSpec:
 
     name: str
     """As `--task` takes it, and as its folder is called."""
-    postprocessors: Sequence[type[Postprocessor]]
+    decoders: Sequence[type[Decoder]]
     """One for each kind of output that its models give. They hold its metrics and results."""
     exported_model: type[ExportedModel]
     review: type[Review]
@@ -33,11 +33,11 @@ class TaskSpec:
 
     @property
     def model_type(self) -> str:
-        return self.postprocessors[0].model_type
+        return self.decoders[0].model_type
 
     @property
     def transforms(self) -> TransformSet:
-        return self.postprocessors[0].transforms
+        return self.decoders[0].transforms
 
     @property
     def data(self) -> "TaskData":
@@ -48,8 +48,8 @@ class TaskSpec:
         """It needs Paddle."""
         return self.load_recipe()
 
-    def postprocessor_for(self, card: ModelCard) -> Postprocessor:
-        kind = next(kind for kind in self.postprocessors if kind.reads(card))
+    def decoder_for(self, card: ModelCard) -> Decoder:
+        kind = next(kind for kind in self.decoders if kind.reads(card))
         if card.format_version == 0:
             kind.complete_paddlex_card(card)
         return kind(card)

@@ -42,7 +42,7 @@ def model_classes(model_type: str | None = None) -> dict[str, type[base.BaseAPI]
 
 
 def task_of(model: base.BaseAPI | type[base.BaseAPI]) -> TaskSpec:
-    return next(t for t in tasks.every() if model.postprocessor_class in t.postprocessors)
+    return next(t for t in tasks.every() if model.decoder_class in t.decoders)
 
 
 def load_checkpoint(folder: Path, card: ModelCard) -> base.BaseAPI:

@@ -50,7 +50,7 @@ def fit_to_transforms(model: Any, expected: InputForm, transforms: Chain) -> Non
     """
     if any(getattr(step, "white_level", None) not in (None, 255) for step in transforms.transforms):
         return  # deeper images are standardised on their own scale
-    given = form_of(model.postprocessor_class.transforms.describe(transforms), transforms.to_rgb)
+    given = form_of(model.decoder_class.transforms.describe(transforms), transforms.to_rgb)
     if given is None or given == expected:
         return
     is_usual = given[1:] in (expected[1:], IMAGENET_FORM[1:], (HALF, HALF))

@@ -7,8 +7,8 @@ import numpy as np
 
 from paddlekit.backends import convert, open_pipeline
 from paddlekit.errors import PaddlekitError, UsageError
+from paddlekit.inference.decoder import Runner
 from paddlekit.inference.pipeline import Pipeline
-from paddlekit.inference.postprocessor import Runner
 from paddlekit.inference.probes import probe_batch, texture, usual_size
 from paddlekit.inference.runners import RunnerOptions
 from paddlekit.inference.timing import median_seconds
@@ -54,23 +54,23 @@ def _open_all(model_dir: Path, scratch: Path) -> dict[str, tuple[Runner, float]]
 
 def compare_runners(model_dir: Path, image: Path | None, batch_size: int) -> list[dict[str, Any]]:
     """Times are the network's alone. `agreement` is with the first row."""
-    postprocessor = open_folder(model_dir := Path(located(model_dir)))[1]
-    card = postprocessor.card
-    if card.kind == "paddlex" and postprocessor.takes_one_image:  # and its size beside it
+    decoder = open_folder(model_dir := Path(located(model_dir)))[1]
+    card = decoder.card
+    if card.kind == "paddlex" and decoder.takes_one_image:  # and its size beside it
         raise UsageError(
             f"{model_dir} is a detector of PaddleX 1.3's, which only one runner takes."
         )
     with workspaces.scratch() as scratch:
         found = _open_all(model_dir, scratch)
     runners = [runner for runner, _ in found.values()]
-    pipeline = Pipeline(postprocessor, runners[0])
+    pipeline = Pipeline(decoder, runners[0])
     if card.is_end_to_end:
         return [_end_to_end_row(pipeline, image, found)]
     if image is None:
         one = probe_batch(1, usual_size(pipeline), card.input_channel)
     else:
         one = stack_images([pipeline.arranged(None, "test").load(image, np.random.default_rng(0))])
-    many = one.repeat(1 if postprocessor.takes_one_image else batch_size, axis=0)
+    many = one.repeat(1 if decoder.takes_one_image else batch_size, axis=0)
     latencies, batch_times = (
         median_seconds([(r, images) for r in runners]) for images in (one, many)
     )
@@ -81,7 +81,7 @@ def compare_runners(model_dir: Path, image: Path | None, batch_size: int) -> lis
             "latency_ms": round(1000 * latencies[number], 2),
             "images_per_second": round(len(many) / batch_times[number], 1),
             "size_mb": size,
-            "agreement": postprocessor.mismatch(expected, runner(one)) or "same",
+            "agreement": decoder.mismatch(expected, runner(one)) or "same",
         }
         for number, (name, (runner, size)) in enumerate(found.items())
     ]

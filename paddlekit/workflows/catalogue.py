@@ -47,7 +47,7 @@ def measure(model_class: type[BaseAPI]) -> dict[str, int]:
     takes_shape = accepts(model_class, "input_shape")
     model = model_class(**{"input_shape": [side, side]} if takes_shape else {})  # type: ignore[arg-type]
     program = model.build_program(compile=False).test
-    if model.postprocessor_class.chooses_candidates:
+    if model.decoder_class.chooses_candidates:
         program = program.raw_for_testing()
     work = multiply_adds(
         model.net, lambda: program(stack.import_paddle().zeros([1, 3, side, side]))

@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 
 from paddlekit.errors import DataError, UsageError
+from paddlekit.inference.decoder import Threshold
 from paddlekit.inference.pipeline import Pipeline, Query, Tile
-from paddlekit.inference.postprocessor import Threshold
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.inference.result import Result
 from paddlekit.inference.streaming import (
@@ -90,7 +90,7 @@ def predict(
     # A model without transforms, or a wrong path, fails now and not at the first `next`.
     pipeline.arranged(None, "test")
     stacks = pipeline.card.input_channel not in (1, 3)
-    following = Following.of(track, count_line, pipeline.postprocessor, patience)
+    following = Following.of(track, count_line, pipeline.decoder, patience)
     images = functools.partial(
         _images, stacks=stacks, reconnect=checks.number("reconnect", reconnect)
     )

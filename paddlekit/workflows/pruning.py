@@ -193,7 +193,7 @@ def _pruned_plan(
     loader = model.build_train_data_loader(plan.train_set, size, seed=request.seed or 0)
     prune_to_share(model, channels, loader, share)
     model.card.pruning.update(
-        original_metrics=dict([model.postprocessor_class.main_score(scores)]),
+        original_metrics=dict([model.decoder_class.main_score(scores)]),
         share=share,
         epochs=plan.epochs.value,
     )

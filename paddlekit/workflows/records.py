@@ -177,9 +177,7 @@ def _reported(records: Iterable[Record], total: int, options: Options) -> Iterat
 
 
 def _predict(pipeline: Pipeline, jobs: list[_Job], options: Options) -> Iterator[Record]:
-    following = Following.of(
-        options.track, options.count_line, pipeline.postprocessor, options.patience
-    )
+    following = Following.of(options.track, options.count_line, pipeline.decoder, options.patience)
     if any(job.address is None and videos.is_video(job.path) for job in jobs):
         videos.import_av()  # so that its absence is not found only after all the photos
     track = following.tracker()

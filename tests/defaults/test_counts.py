@@ -11,13 +11,13 @@ import pytest
 from counts_support import (
     Model,
     boxes_around,
+    decoder,
     disc_finder,
     discs,
     fixed,
     grid,
     limits,
     one_file,
-    postprocessor,
     sorted_rows,
     write_yolo,
 )
@@ -33,12 +33,12 @@ from paddlekit.tasks.det import nms
 from paddlekit.tasks.det.coco_metrics import coco_scores
 from paddlekit.tasks.det.counting import crowds
 from paddlekit.tasks.det.counting.classes import overlapping_classes
+from paddlekit.tasks.det.decoder import Detection, EndToEndBoxes, QueryDetection
 from paddlekit.tasks.det.matching import scenes_of
-from paddlekit.tasks.det.postprocess import Detection, EndToEndBoxes, QueryDetection
 from paddlekit.tasks.det.resampling import ResampledPrecision
+from paddlekit.tasks.ins.decoder import MaskedRegions
 from paddlekit.tasks.ins.dynamic_masks import DynamicMasks
-from paddlekit.tasks.ins.postprocess import MaskedRegions
-from paddlekit.tasks.obb.postprocess import RotatedDetection
+from paddlekit.tasks.obb.decoder import RotatedDetection
 
 CENTRES, SIZE = grid(12, 12)
 CROWD, BOXES, SIDE = discs(CENTRES, SIZE), boxes_around(CENTRES), SIZE[0]
@@ -66,7 +66,7 @@ def outputs_for(kind, boxes, scores):
     ],
 )
 def test_no_limit_cuts_an_object_that_passes(kind, method):
-    own = postprocessor(kind, SIDE, postprocess=limits(method, 100, 120), score_threshold=0.4)
+    own = decoder(kind, SIDE, postprocess=limits(method, 100, 120), score_threshold=0.4)
     faint = boxes_around(CENTRES // 16 * 16, 0) + np.float32([0, 0, 0.5, 0.5])
     scores = np.append(np.linspace(0.45, 0.9, 144), np.linspace(0.1, 0.3, 144))[:, None]
     outputs = outputs_for(kind, np.vstack([BOXES, faint]), scores)
@@ -79,13 +79,13 @@ def test_no_limit_cuts_an_object_that_passes(kind, method):
 
 def test_the_limit_still_holds_for_faint_boxes():
     scores = np.where(np.arange(144) < 7, 0.9, 0.1)[:, None]
-    model = Model(postprocessor(Detection, SIDE), fixed([BOXES, scores]))
+    model = Model(decoder(Detection, SIDE), fixed([BOXES, scores]))
     assert (len(model(CROWD)), len(model(CROWD, score_threshold=None))) == (7, 100)
 
 
 def test_solov2_has_no_limit_either():
     settings = {**limits("matrix", 100, 120), "grids": [12], "least_areas": [0]}
-    own = postprocessor(DynamicMasks, SIDE, postprocess=settings)
+    own = decoder(DynamicMasks, SIDE, postprocess=settings)
     cells = np.kron(np.eye(144).reshape(144, 12, 12), np.pad(np.ones((2, 2)), 1))
     outputs = [np.full((144, 1), 0.9), np.eye(144), 20 * cells - 10]
     assert len(Model(own, fixed(outputs))(CROWD)) == 144
@@ -96,7 +96,7 @@ def test_solov2_has_no_limit_either():
 @pytest.mark.parametrize(("queries", "seed"), [(100, 0), (100, 1), (30, 2), (144, 3)])
 def test_a_model_with_too_few_queries_looks_again(queries, seed):
     centres, size = grid(12, 12, seed=seed)
-    own = postprocessor(QueryDetection, SIDE, postprocess=limits("none", queries, -1))
+    own = decoder(QueryDetection, SIDE, postprocess=limits("none", queries, -1))
     model = Model(own, disc_finder(queries))
     assert sorted_rows(model(discs(centres, size)).boxes) == sorted_rows(boxes_around(centres))
     model.looks = 0
@@ -109,7 +109,7 @@ def test_a_stored_one_file_export_with_its_limit_inside_looks_again():
         found = scores[:, 0] > 0
         return [boxes[found], scores[found, 0], np.zeros(found.sum(), np.int64)]
 
-    plain = postprocessor(Detection, SIDE, export={"format": "onnx", "file": "model.onnx"})
+    plain = decoder(Detection, SIDE, export={"format": "onnx", "file": "model.onnx"})
     card = finished_card(plain.card, plain)
     assert EndToEndBoxes(card).capacity is None
     stored = EndToEndBoxes(replace(card, export={**plain.card.export, "end_to_end": True}))
@@ -118,7 +118,7 @@ def test_a_stored_one_file_export_with_its_limit_inside_looks_again():
 
 def test_a_crowd_that_parts_cannot_hold_is_refused(monkeypatch):
     monkeypatch.setattr(crowds, "_MOST_HALVINGS", 1)
-    own = postprocessor(QueryDetection, SIDE, postprocess=limits("none", 30, -1))
+    own = decoder(QueryDetection, SIDE, postprocess=limits("none", 30, -1))
     with pytest.raises(ModelError, match="more objects than the 30"):
         Model(own, disc_finder(30))(CROWD)
 
@@ -128,7 +128,7 @@ def test_a_crowd_that_parts_cannot_hold_is_refused(monkeypatch):
 )
 def test_a_crowd_that_is_all_found_scores_1(kind, method, rows):
     folder = write_yolo("crowd", [grid(24, 24), (CENTRES, (384, 384))])
-    own = postprocessor(kind, 384, labels=["disc"], postprocess=limits(method, 100, -1))
+    own = decoder(kind, 384, labels=["disc"], postprocess=limits(method, 100, -1))
     scores = pdx.evaluate(Model(own, disc_finder(rows)), folder, split="all")
     assert scores["bbox_ap50"] == 1 and scores.details["recall"] == [1]
     assert scores.details["support"] == [576 + 144]
@@ -206,7 +206,7 @@ RIVALS = np.array([[0.55, 0.0, 0.0], [0.0, 0.45, 0.0], [0.0, 0.9, 0.8], [0.38, 0
 )
 def test_an_object_gets_one_class_unless_the_labels_overlap(kind, overlapping, wanted):
     record = {} if overlapping is None else training_record([SIZE], overlapping)
-    own = postprocessor(kind, SIDE, 3, training_data=record, class_thresholds=[0.4, 0.4, 0.3])
+    own = decoder(kind, SIDE, 3, training_data=record, class_thresholds=[0.4, 0.4, 0.3])
     outputs = outputs_for(kind, PAIRS, RIVALS)
     model = Model(own, fixed(outputs))
     assert model(CROWD).scores == pytest.approx(wanted)
@@ -218,7 +218,7 @@ def test_an_object_gets_one_class_unless_the_labels_overlap(kind, overlapping, w
 def test_a_second_class_is_no_false_alarm_in_the_scores_either():
     folder = write_yolo("two", [(CENTRES[:5], SIZE)] * 2)
     Path(folder, "classes.txt").write_text("disc\nring\n")
-    own = postprocessor(Detection, SIDE, 2, labels=["disc", "ring"])
+    own = decoder(Detection, SIDE, 2, labels=["disc", "ring"])
     model = Model(own, fixed([BOXES[:5], np.tile([0.55, 0.54], (5, 1))]))
     details = pdx.evaluate(model, folder, split="all").details
     assert len(details["bbox"]) == 20 and details["confusion_matrix"][-1] == [0, 0, 0]

@@ -6,11 +6,11 @@ import pytest
 from counts_support import (
     Model,
     boxes_around,
+    decoder,
     disc_finder,
     discs,
     grid,
     patches_in,
-    postprocessor,
     sorted_rows,
     write_yolo,
 )
@@ -19,10 +19,10 @@ import paddlekit as pdx
 from paddlekit.datasets.generated import draw_scene, generate_scenes
 from paddlekit.inference import scales
 from paddlekit.structures import boxes as box_ops
-from paddlekit.tasks.det.postprocess import Detection
-from paddlekit.tasks.ins.postprocess import MaskedRegions
-from paddlekit.tasks.obb.postprocess import RotatedDetection
-from paddlekit.tasks.seg.postprocess import Segmentation
+from paddlekit.tasks.det.decoder import Detection
+from paddlekit.tasks.ins.decoder import MaskedRegions
+from paddlekit.tasks.obb.decoder import RotatedDetection
+from paddlekit.tasks.seg.decoder import Segmentation
 
 SIDE = 64
 RECORD = {"training_data": scales.training_record([(SIDE, SIDE)])}
@@ -37,7 +37,7 @@ def detector(kind=Detection, **fields):
         masks = [np.ones((*boxes.shape[:2], 4, 4), np.float32)] if kind is MaskedRegions else []
         return [boxes, scores, *masks]
 
-    return Model(postprocessor(kind, SIDE, **(fields or RECORD)), run)
+    return Model(decoder(kind, SIDE, **(fields or RECORD)), run)
 
 
 def segmenter():
@@ -49,7 +49,7 @@ def segmenter():
             maps.append([1 - disc, disc])
         return [np.float32(maps)]
 
-    return Model(postprocessor(Segmentation, SIDE, 2, postprocess={}, **RECORD), run)
+    return Model(decoder(Segmentation, SIDE, 2, postprocess={}, **RECORD), run)
 
 
 def enlarged(image, times):
@@ -89,7 +89,7 @@ def test_an_object_that_every_tile_cuts_is_found():
         boxes = disc_finder(4)(images)[0]
         return [boxes, 0.9 * (box_ops.sizes(boxes).min(axis=2, keepdims=True) > 10)]
 
-    found = Model(postprocessor(Detection, SIDE, **RECORD), run)(bar)
+    found = Model(decoder(Detection, SIDE, **RECORD), run)(bar)
     assert found.boxes.tolist() == [[100, 90, 140, 130]]
 
 

@@ -60,7 +60,7 @@ class Model:
     """Its network looks at brightness alone, but the detector's gives all squares, seen or not."""
 
     def __init__(self, task):
-        self.kind, self.network = tasks.named(task).postprocessors[0], getattr(self, task)
+        self.kind, self.network = tasks.named(task).decoders[0], getattr(self, task)
         steps = [{"Normalize": {"mean": [0] * 3, "std": [1] * 3}}]
         self.card = ModelCard(task, self.kind.model_type, 2, {}, ["dark", "bright"], steps, False)
         self.card.postprocess = (

@@ -24,7 +24,7 @@ from paddlekit.io.maps import geo
 from paddlekit.serving.server import create_app
 from paddlekit.stored.card import ModelCard
 from paddlekit.stored.pixels import EIGHT_BITS, Pixels
-from paddlekit.tasks.seg.postprocess import Segmentation
+from paddlekit.tasks.seg.decoder import Segmentation
 
 GREY = {"photometric": "minisblack"}
 

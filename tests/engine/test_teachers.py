@@ -23,7 +23,7 @@ from paddlekit.engine.teaching.teacher import Conversion, Teacher
 from paddlekit.errors import DataError, UsageError
 from paddlekit.seg import transforms as seg_steps
 from paddlekit.structures import boxes as box_ops
-from paddlekit.tasks.det.postprocess import Detection
+from paddlekit.tasks.det.decoder import Detection
 
 
 def train(data, model, **options):

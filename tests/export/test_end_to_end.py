@@ -19,17 +19,17 @@ from paddlekit.preprocessing import shared
 from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.stored.card import ModelCard
 from paddlekit.structures.sample import Sample
+from paddlekit.tasks.det.decoder import Detection
 from paddlekit.tasks.det.nms import Suppression
-from paddlekit.tasks.det.postprocess import Detection
+from paddlekit.tasks.ins.decoder import MaskedRegions
 from paddlekit.tasks.ins.dynamic_masks import DynamicMasks
-from paddlekit.tasks.ins.postprocess import MaskedRegions
-from paddlekit.tasks.seg.postprocess import Segmentation
+from paddlekit.tasks.seg.decoder import Segmentation
 
 D, S = pdx.det.transforms, pdx.seg.transforms
 RNG = np.random.default_rng(0)
 
 
-def session_around(postprocessor, outputs=None):
+def session_around(decoder, outputs=None):
     """Its network gives those `outputs`, or else its own input."""
     make, constants = onnx.helper, outputs or []
     names = [f"out{n}" for n in range(len(constants) or 1)]
@@ -43,7 +43,7 @@ def session_around(postprocessor, outputs=None):
     ]
     graph = make.make_graph(nodes, "network", *ends, tensors)
     network = make.make_model(graph, opset_imports=[make.make_opsetid("", 17)], ir_version=8)
-    model = end_to_end._assembled(network, postprocessor, shows_inside=True)
+    model = end_to_end._assembled(network, decoder, shows_inside=True)
     return onnxruntime.InferenceSession(model.SerializeToString())
 
 

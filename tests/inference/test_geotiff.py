@@ -16,7 +16,7 @@ from paddlekit.io.imaging.images import DecodeOptions, read_image
 from paddlekit.io.maps import geo
 from paddlekit.stored import outputs
 from paddlekit.stored.card import ModelCard
-from paddlekit.tasks.seg.postprocess import Segmentation
+from paddlekit.tasks.seg.decoder import Segmentation
 from paddlekit.workflows import drawings
 from paddlekit.workflows.saved_results import write_geojson
 

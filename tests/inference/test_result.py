@@ -19,10 +19,10 @@ from paddlekit.io.imaging.images import read_image, write_image
 from paddlekit.io.video.videos import writing_video
 from paddlekit.serving import server
 from paddlekit.stored.card import ModelCard
+from paddlekit.tasks.det.decoder import Detection
 from paddlekit.tasks.det.methods import Detects
 from paddlekit.tasks.det.metrics import score_detections
-from paddlekit.tasks.det.postprocess import Detection
-from paddlekit.tasks.seg.postprocess import Segmentation
+from paddlekit.tasks.seg.decoder import Segmentation
 from paddlekit.workflows import records
 
 NMS = {"method": "greedy", "score_threshold": 0.01, "topk": -1, "keep_topk": -1}
@@ -32,8 +32,8 @@ SCORES = [[0.9, 0], [0, 0.45], [0.35, 0], [0, 0.1]]
 
 
 class StandIn(Detects):
-    def __init__(self, postprocessor, runner, chain):
-        self.card, self._pipeline = postprocessor.card, Pipeline(postprocessor, runner, chain)
+    def __init__(self, decoder, runner, chain):
+        self.card, self._pipeline = decoder.card, Pipeline(decoder, runner, chain)
 
     def pipeline(self, device=None):
         return self._pipeline

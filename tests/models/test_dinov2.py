@@ -57,7 +57,7 @@ def test_dense_models_export_at_any_size(kind, narrow_dinov2):
     for rows in (70, 13) if kind is pdx.seg.DINOv2Seg else (70,):
         images = np.random.default_rng(0).normal(size=(1, 3, rows, 133)).astype(np.float32)
         for export in exports:
-            assert live.postprocessor.mismatch(live.runner(images), export.runner(images)) is None
+            assert live.decoder.mismatch(live.runner(images), export.runner(images)) is None
 
 
 def test_a_detector_takes_it_from_a_classifiers_file(narrow_dinov2, scenes):

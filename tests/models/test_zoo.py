@@ -88,7 +88,7 @@ def test_builds_steps_saves_loads_and_exports(name, request):
     batch, pipeline = images[:1].astype(np.float32), model.pipeline()
     for kind in ["onnx"] + ["paddle"] * is_thorough:
         outputs = pdx.load_model(kind).pipeline().runner(batch)
-        assert pipeline.postprocessor.mismatch(pipeline.runner(batch), outputs) is None
+        assert pipeline.decoder.mismatch(pipeline.runner(batch), outputs) is None
     for folder in ("output", "onnx", "paddle"):
         shutil.rmtree(folder, ignore_errors=True)
 

@@ -96,7 +96,7 @@ def test_equals_a_masked_reference_reloads_and_exports(name, request):
     whole = pipeline.runner(images)
     with channels.masked(model.net, removed):
         expected = pipeline.runner(images)
-    assert pipeline.postprocessor.mismatch(whole, expected)
+    assert pipeline.decoder.mismatch(whole, expected)
     cut(model, channels, removed)
     print(f"{name}: {model.card.pruning}")
     before, after = model.card.pruning["flops"]
@@ -105,9 +105,7 @@ def test_equals_a_masked_reference_reloads_and_exports(name, request):
     np.save("images.npy", images)
     run_script(RELOAD)
     for kind in ("pruned", "onnx"):
-        assert (
-            pipeline.postprocessor.mismatch(expected, list(np.load(f"{kind}.npz").values())) is None
-        )
+        assert pipeline.decoder.mismatch(expected, list(np.load(f"{kind}.npz").values())) is None
 
 
 def test_predicted_work_is_the_real_work(shapes):

@@ -13,7 +13,7 @@ from paddlekit import tasks
 from paddlekit.cli import main
 from paddlekit.engine.group import Group
 from paddlekit.errors import DownloadError, ModelError
-from paddlekit.tasks.det.postprocess import QueryDetection
+from paddlekit.tasks.det.decoder import QueryDetection
 from paddlekit.tasks.published import checkpoints
 from paddlekit.weights.pretrained import Weights
 from paddlekit.weights.training_data import COCO

@@ -15,8 +15,8 @@ import paddlekit as pdx
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.stored.card import ModelCard
+from paddlekit.tasks.det.decoder import Detection
 from paddlekit.tasks.det.nms import Suppression
-from paddlekit.tasks.det.postprocess import Detection
 from paddlekit.tools import convert_folder, split_folder
 
 NAMES = ["no", "猫"]

@@ -110,7 +110,7 @@ def test_the_recipe_and_the_warning_follow_a_checkpoints_input(shapes, capsys):
 )
 def test_the_first_layer_is_fitted_to_the_default_normalize(build, name, to_rgb, narrow_dinov2):
     model, (mean, std) = build(3), {"HALF": HALF, "PLAIN": PLAIN}[name]
-    transforms = model.postprocessor_class.transforms.plain()
+    transforms = model.decoder_class.transforms.plain()
     transforms.to_rgb = to_rgb
     layer_name, layer = next(
         pair for pair in model.net.named_sublayers() if isinstance(pair[1], paddle.nn.Conv2D)

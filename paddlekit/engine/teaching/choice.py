@@ -27,7 +27,7 @@ def as_teacher(given: object, load: LoadModel) -> Teacher:
 
 
 def check_classes(teacher: Teacher, model_type: str, labels: list[str]) -> None:
-    card, kind = teacher.card, teacher.model.postprocessor_class
+    card, kind = teacher.card, teacher.model.decoder_class
     theirs, count = kind(card).dataset_labels, card.num_classes - kind.first_class
     if card.model_type != model_type:
         fault = f"it is a {card.model_type}, and the student a {model_type}"
@@ -45,7 +45,7 @@ def check_teacher(teacher: Teacher, model: Trainable, labels: list[str]) -> None
     check_classes(teacher, model.card.model_type, labels)
     if teacher.card.input_channel != model.card.input_channel:
         raise UsageError("teacher must take images of as many channels as the student does.")
-    if lacking := model.postprocessor_class.lacking_in(teacher.model.postprocessor_class):
+    if lacking := model.decoder_class.lacking_in(teacher.model.decoder_class):
         raise UsageError(f"The student learns {lacking}, which the teacher does not give.")
 
 

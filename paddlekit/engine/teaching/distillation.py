@@ -57,7 +57,7 @@ def _by_findings(model: Trainable, teacher: Teacher, convert: Conversion) -> Gap
         pairs = zip(batch.images, batch.samples, strict=True)
         views = [convert(image[:, : own.size[1], : own.size[0]]) for image, own in pairs]
         with feature_cache.using(None):
-            found = map(pipeline.postprocessor.as_targets, pipeline.run(views), views)
+            found = map(pipeline.decoder.as_targets, pipeline.run(views), views)
         samples = [replace(s, **t) for s, t in zip(batch.samples, found, strict=True)]
         taught = model.collate(samples, np.random.default_rng(0), None)
         return model.loss(outputs, replace(taught, epoch=batch.epoch))["loss"]
@@ -66,7 +66,7 @@ def _by_findings(model: Trainable, teacher: Teacher, convert: Conversion) -> Gap
 
 
 def _gap(model: Trainable, teacher: Teacher, dataset: Dataset, settings: TrainSettings) -> Gap:
-    kind, convert = model.postprocessor_class, _conversion(model, teacher, dataset)
+    kind, convert = model.decoder_class, _conversion(model, teacher, dataset)
     own, theirs = model.card, teacher.card
     is_twin = (theirs.model, theirs.init_params) == (own.model, own.init_params)
     if kind.outputs_differ_by_family and not (is_twin and convert.keeps_size):

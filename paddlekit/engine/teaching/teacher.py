@@ -98,10 +98,10 @@ class Teacher:
     def result(self, image: str) -> Result:
         """What it finds in that file, at its own thresholds."""
         pipeline = self.model.pipeline()
-        postprocessor = pipeline.postprocessor
-        if not postprocessor.labels_whole_images:
+        decoder = pipeline.decoder
+        if not decoder.labels_whole_images:
             return next(pipeline.results([image], Query()))
         decoded = self.model.decode(paddle.to_tensor(self.of_whole_image(image)[None]))
         outputs = [output.numpy()[0] for output in decoded]
-        result = postprocessor.result(outputs, Sample.of(np.zeros((1, 1, 1)), image))
-        return postprocessor.select(result, 1, "model")
+        result = decoder.result(outputs, Sample.of(np.zeros((1, 1, 1)), image))
+        return decoder.select(result, 1, "model")

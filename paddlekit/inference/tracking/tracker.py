@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from paddlekit.errors import UsageError
-from paddlekit.inference.postprocessor import Postprocessor
+from paddlekit.inference.decoder import Decoder
 from paddlekit.inference.result import Result, Totals
 from paddlekit.inference.tracking import matching
 from paddlekit.inference.tracking.counting import checked_line, line_in_frame
@@ -288,7 +288,7 @@ class Following(NamedTuple):
         cls,
         track: bool,
         line: Sequence[float] | None,
-        postprocessor: Postprocessor,
+        decoder: Decoder,
         patience: int | None = None,
     ) -> "Following":
         following = cls(
@@ -296,9 +296,9 @@ class Following(NamedTuple):
             None if line is None else checked_line(line),
             None if patience is None else checks.whole_number("patience", patience, 0),
         )
-        if following.is_on and not postprocessor.finds_objects:
+        if following.is_on and not decoder.finds_objects:
             raise UsageError(
-                f"Tracking needs a detector of objects, which {postprocessor.card.model} is not."
+                f"Tracking needs a detector of objects, which {decoder.card.model} is not."
             )
         return following
 

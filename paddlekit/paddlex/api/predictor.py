@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from paddlekit.backends import open_pipeline
+from paddlekit.inference.decoder import Threshold
 from paddlekit.inference.methods import GivesResults, given
 from paddlekit.inference.pipeline import Pipeline, Query, Tile
-from paddlekit.inference.postprocessor import Threshold
 from paddlekit.inference.runners import RunnerOptions
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import ImageSource
@@ -147,4 +147,4 @@ class Predictor(GivesResults):
         """
         query = Query(score_threshold=score_threshold, score_map=score_map)
         result = self._pipeline.tiled(image, tile_size, pad_size, batch_size, query, transforms)
-        return self._pipeline.postprocessor.to_paddlex(result)
+        return self._pipeline.decoder.to_paddlex(result)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from paddlekit.data.labels.folder_data import FolderData
-from paddlekit.inference.postprocessor import Postprocessor
+from paddlekit.inference.decoder import Decoder
 from paddlekit.inference.result import Result
 from paddlekit.tasks.auditing import LISTED, Auditor, Suspect
 
@@ -15,11 +15,11 @@ class AnomalyAuditor(Auditor):
         super().__init__(found)
         self._suspects: list[Suspect] = []
 
-    def judge(self, index: int, result: Result, postprocessor: Postprocessor) -> None:
+    def judge(self, index: int, result: Result, decoder: Decoder) -> None:
         (given,) = self.entries[index][1].ids
-        seen = int(postprocessor.select(result, 1, "model").is_anomalous)
+        seen = int(decoder.select(result, 1, "model").is_anomalous)
         if given != seen:
-            gap = abs(result.score - postprocessor.own_thresholds()[-1])
+            gap = abs(result.score - decoder.own_thresholds()[-1])
             doubt = LISTED + (1 - LISTED) * float(np.tanh(gap / _CLEAR))
             reason = f"labelled {self.labels[given]}, but scores {result.score:.2f}"
             self._suspects.append(

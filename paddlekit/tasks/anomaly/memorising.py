@@ -102,7 +102,7 @@ def _fit(
     card, rng = model.card, np.random.default_rng(settings.seed or 0)
     chain = model.arrange_transforms(train_set.transforms, "train")
     card.pixels = train_set.check_images(chain)
-    model.postprocessor_class(card).learn_labels(train_set.labels)
+    model.decoder_class(card).learn_labels(train_set.labels)
     model.test_transforms = train_set.transforms
     if test_set is not None:
         test_set.check_images(model.arrange_transforms(train_set.transforms, "eval"))
@@ -184,5 +184,5 @@ def _score(model: BaseAPI, test_set: Dataset | None) -> dict[str, Any] | None:
         return None
     report_trained_images(model.card, test_set)
     metrics, details = run_evaluation(model, test_set, 1)
-    model.card.eval_metrics = dict([model.postprocessor_class.main_score(metrics)])
+    model.card.eval_metrics = dict([model.decoder_class.main_score(metrics)])
     return to_plain(details)

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from paddlekit.tasks.anomaly.decoder import AnomalyScoring, EndToEndHeat
 from paddlekit.tasks.anomaly.methods import ExportedAnomalyDetector
-from paddlekit.tasks.anomaly.postprocess import AnomalyScoring, EndToEndHeat
 from paddlekit.tasks.anomaly.review import AnomalyReview
 from paddlekit.tasks.spec import TaskSpec
 
@@ -26,7 +26,7 @@ def _recipe() -> "type[Recipe]":
 
 SPEC = TaskSpec(
     name="anomaly",
-    postprocessors=[AnomalyScoring, EndToEndHeat],
+    decoders=[AnomalyScoring, EndToEndHeat],
     exported_model=ExportedAnomalyDetector,
     review=AnomalyReview,
     load_data=_data,

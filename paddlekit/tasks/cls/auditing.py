@@ -4,7 +4,7 @@ import numpy as np
 
 from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.errors import DataError
-from paddlekit.inference.postprocessor import Postprocessor
+from paddlekit.inference.decoder import Decoder
 from paddlekit.inference.result import Result
 from paddlekit.runtime import checks, logging
 from paddlekit.tasks.auditing import LISTED, Auditor, Suspect
@@ -25,7 +25,7 @@ class ClassAuditor(Auditor):
             row[found.classes_of(target)] = 1
         self.scores = np.full_like(self.marks, np.nan)  # NaN where nothing can be said
 
-    def judge(self, index: int, result: Result, postprocessor: Postprocessor) -> None:
+    def judge(self, index: int, result: Result, decoder: Decoder) -> None:
         assert isinstance(result, ClassResult)
         by_name = dict(zip(result.names.tolist(), result.all_scores.tolist(), strict=True))
         self.scores[index] = [by_name.get(name, np.nan) for name in self.labels]

@@ -10,7 +10,7 @@ from paddlekit.data.generated import generate_shapes
 from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import DataError
-from paddlekit.inference.postprocessor import Postprocessor, Threshold
+from paddlekit.inference.decoder import Decoder, Threshold
 from paddlekit.inference.result import Result
 from paddlekit.io.atomic import PathLike
 from paddlekit.preprocessing.base import Chain
@@ -48,9 +48,7 @@ class ClassificationData(TaskData):
     def labels_from(self, result: Result, image: Path) -> int:
         return int(result.class_ids[0])
 
-    def draft_of(
-        self, result: Result, postprocessor: Postprocessor, threshold: Threshold
-    ) -> Result:
+    def draft_of(self, result: Result, decoder: Decoder, threshold: Threshold) -> Result:
         """Every image needs a class, however low its score."""
         if threshold != "model":
             logging.warning_once("A classifier drafts every image, whatever score_threshold is.")

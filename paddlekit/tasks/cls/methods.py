@@ -5,10 +5,10 @@ from typing import Any
 
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.export.exported import ExportedModel
+from paddlekit.inference.decoder import Threshold
 from paddlekit.inference.methods import Predicts, given
 from paddlekit.inference.paddlex_forms import Category
 from paddlekit.inference.pipeline import Query
-from paddlekit.inference.postprocessor import Threshold
 from paddlekit.io.imaging.images import ImageSource
 from paddlekit.options.kinds import Devices
 from paddlekit.preprocessing.base import Chain

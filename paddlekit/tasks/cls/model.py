@@ -17,10 +17,10 @@ from paddlekit.models.training_method import STEP_DECAY, USUAL_ENDING, training_
 from paddlekit.nn.losses import divergence
 from paddlekit.options.settings import TrainSettings
 from paddlekit.structures.sample import Batch, Sample, stack_images
+from paddlekit.tasks.cls.decoder import Classification
 from paddlekit.tasks.cls.methods import Classifies
 from paddlekit.tasks.cls.metrics import TOP_K, ranked_classes
 from paddlekit.tasks.cls.mixing import mix_batch
-from paddlekit.tasks.cls.postprocess import Classification
 from paddlekit.weights import paddleclas
 from paddlekit.weights.pretrained import Weights
 from paddlekit.weights.state import State
@@ -46,7 +46,7 @@ class BaseClassifier(BaseAPI, Classifies):
     """Subclass it with a `build_net` whose network gives [N, num_classes] logits."""
 
     model_type = Classification.model_type
-    postprocessor_class = Classification
+    decoder_class = Classification
 
     def __init__(self, num_classes: int = 1000, input_channel: int = 3) -> None:
         super().__init__(num_classes, input_channel)

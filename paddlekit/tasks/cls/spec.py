@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from paddlekit.tasks.cls.decoder import Classification, EndToEndClasses
 from paddlekit.tasks.cls.methods import ExportedClassifier
-from paddlekit.tasks.cls.postprocess import Classification, EndToEndClasses
 from paddlekit.tasks.cls.review import ClassReview
 from paddlekit.tasks.spec import TaskSpec
 
@@ -26,7 +26,7 @@ def _recipe() -> "type[Recipe]":
 
 SPEC = TaskSpec(
     name="cls",
-    postprocessors=[Classification, EndToEndClasses],
+    decoders=[Classification, EndToEndClasses],
     exported_model=ExportedClassifier,
     review=ClassReview,
     load_data=_data,

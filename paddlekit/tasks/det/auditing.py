@@ -8,7 +8,7 @@ import numpy as np
 
 from paddlekit.data.labels.annotations import Object
 from paddlekit.data.labels.folder_data import FolderData
-from paddlekit.inference.postprocessor import Postprocessor
+from paddlekit.inference.decoder import Decoder
 from paddlekit.inference.result import Result
 from paddlekit.structures import boxes as box_ops
 from paddlekit.structures.sample import Instances
@@ -58,7 +58,7 @@ class ObjectAuditor(Auditor):
         self._crops: list[tuple[int, Object, np.ndarray]] = []
         self._seen: dict[Suspect, _Guess | None] = {}
 
-    def judge(self, index: int, result: Result, postprocessor: Postprocessor) -> None:
+    def judge(self, index: int, result: Result, decoder: Decoder) -> None:
         annotation = self.entries[index][1]
         if annotation.size != result.size and annotation.as_stored:
             annotation = annotation.as_stored
@@ -67,7 +67,7 @@ class ObjectAuditor(Auditor):
         regions = [o.box for o in annotation.objects if o.crowd or o.name not in known]
         self._counts.update(item.name for item in truths)
         self._crops += [(index, item, crop_features(image, item.box)) for item in truths]
-        strength = result.scores / postprocessor.own_thresholds()[result.class_ids].clip(0.01)
+        strength = result.scores / decoder.own_thresholds()[result.class_ids].clip(0.01)
         is_used = (strength >= _FAINT) & np.isin(result.class_names, self.labels)
         doubts = self._doubts_in(
             truths, result[is_used], strength[is_used], [*regions, *annotation.ignored]

@@ -5,10 +5,10 @@ from typing import Any
 
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.export.exported import ExportedModel
+from paddlekit.inference.decoder import Threshold
 from paddlekit.inference.methods import Predicts, given
 from paddlekit.inference.paddlex_forms import DetectedObject
 from paddlekit.inference.pipeline import Query
-from paddlekit.inference.postprocessor import Threshold
 from paddlekit.io.imaging.images import ImageSource
 from paddlekit.options.kinds import DetectionMetric, Devices
 from paddlekit.preprocessing.base import Chain
@@ -89,7 +89,7 @@ class Detects(Predicts):
         """
         pipeline, query = self.pipeline(), Query(score_threshold=score_threshold)
         result = pipeline.tiled(img_file, tile_size, pad_size, batch_size, query, transforms)
-        return pipeline.postprocessor.to_paddlex(result)
+        return pipeline.decoder.to_paddlex(result)
 
     def evaluate(
         self,

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from paddlekit.errors import DataError
-from paddlekit.inference.postprocessor import Postprocessor
+from paddlekit.inference.decoder import Decoder
 from paddlekit.models.backbones import IMAGENET_WEIGHTS
 from paddlekit.models.on_backbone import OnBackbone
 from paddlekit.models.training_method import STEP_DECAY, USUAL_ENDING, training_method
@@ -14,9 +14,9 @@ from paddlekit.options.settings import TrainSettings
 from paddlekit.runtime import checks, logging
 from paddlekit.structures.sample import Batch, Instances, Sample, stack_images
 from paddlekit.tasks.det.assignment import Grid
+from paddlekit.tasks.det.decoder import Detection
 from paddlekit.tasks.det.methods import Detects
 from paddlekit.tasks.det.nms import Suppression
-from paddlekit.tasks.det.postprocess import Detection
 from paddlekit.weights import known_classes, paddledet
 from paddlekit.weights.state import State
 
@@ -33,7 +33,7 @@ class BaseDetector(OnBackbone, Detects):
     """
 
     model_type = Detection.model_type
-    postprocessor_class: ClassVar[type[Postprocessor]] = Detection
+    decoder_class: ClassVar[type[Decoder]] = Detection
     strides: Sequence[int]
     cells_have: Sequence[int] | None = None
     """How many outputs a cell has on each level, if not one."""
@@ -75,7 +75,7 @@ class BaseDetector(OnBackbone, Detects):
         return Grid((images.shape[3], images.shape[2]), self.strides)
 
     def check_samples(self, samples: list[Sample]) -> None:
-        count = self.num_classes - self.postprocessor_class.first_class
+        count = self.num_classes - self.decoder_class.first_class
         for sample in samples:
             classes = sample.objects.classes
             if self.has_masks and len(classes) and sample.objects.masks is None:

@@ -5,11 +5,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from paddlekit.inference.postprocessor import Outputs, Runner
+from paddlekit.inference.decoder import Outputs, Runner
 from paddlekit.stored.card import ModelCard
 from paddlekit.structures.sample import Instances, Sample, stack_images
+from paddlekit.tasks.det.decoder import Detection
 from paddlekit.tasks.det.nms import Suppression
-from paddlekit.tasks.det.postprocess import Detection
 
 _BETWEEN_TILES = Suppression("greedy", 0.0, -1, -1, 0.5)
 

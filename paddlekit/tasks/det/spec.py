@@ -2,15 +2,15 @@
 
 from typing import TYPE_CHECKING
 
-from paddlekit.tasks.det.methods import ExportedDetector
-from paddlekit.tasks.det.paddlex_exports import PaddlexBoxes, PaddlexRegions
-from paddlekit.tasks.det.postprocess import (
+from paddlekit.tasks.det.decoder import (
     Detection,
     EndToEndBoxes,
     EndToEndRegions,
     QueryDetection,
     RegionDetection,
 )
+from paddlekit.tasks.det.methods import ExportedDetector
+from paddlekit.tasks.det.paddlex_exports import PaddlexBoxes, PaddlexRegions
 from paddlekit.tasks.det.review import ObjectReview
 from paddlekit.tasks.spec import TaskSpec
 
@@ -33,7 +33,7 @@ def _recipe() -> "type[Recipe]":
 
 SPEC = TaskSpec(
     name="det",
-    postprocessors=[
+    decoders=[
         Detection,
         RegionDetection,
         QueryDetection,

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from paddlekit.inference.postprocessor import Outputs, Tiles
+from paddlekit.inference.decoder import Outputs, Tiles
 from paddlekit.structures import boxes as box_ops
 from paddlekit.structures import rotated
 from paddlekit.structures.masks import mask_array

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from paddlekit.errors import ModelError
-from paddlekit.inference.postprocessor import score_mismatch
+from paddlekit.inference.decoder import score_mismatch
 from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.geometry import to_source
 from paddlekit.preprocessing.graph_picture import GraphPicture
@@ -17,8 +17,8 @@ from paddlekit.structures.sample import Instances, Sample
 from paddlekit.tasks.det.graph import Found, iou
 from paddlekit.tasks.det.nms import is_within, reaches
 from paddlekit.tasks.ins import graph
+from paddlekit.tasks.ins.decoder import WithMasks
 from paddlekit.tasks.ins.grid_targets import MASK_STRIDE
-from paddlekit.tasks.ins.postprocess import WithMasks
 
 _LARGEST_LOGIT = 30.0
 _DECAYED_SHARE = 0.5  # of the score threshold, for a score that Matrix NMS has lowered

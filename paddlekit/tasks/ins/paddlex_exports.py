@@ -5,13 +5,13 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from paddlekit.inference.postprocessor import Outputs
+from paddlekit.inference.decoder import Outputs
 from paddlekit.structures import boxes as box_ops
 from paddlekit.structures.masks import Mask, mask_array
 from paddlekit.structures.rle import RLE, Patch
 from paddlekit.structures.sample import Instances, Sample
 from paddlekit.tasks.det.paddlex_exports import PaddlexRegions
-from paddlekit.tasks.ins.postprocess import WithMasks
+from paddlekit.tasks.ins.decoder import WithMasks
 
 
 class PaddlexMasks(WithMasks, PaddlexRegions):

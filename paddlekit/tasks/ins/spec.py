@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 from paddlekit.tasks.det.methods import ExportedDetector
 from paddlekit.tasks.det.review import ObjectReview
+from paddlekit.tasks.ins.decoder import EndToEndMaskedRegions, EndToEndMasks, MaskedRegions
 from paddlekit.tasks.ins.dynamic_masks import DynamicMasks
 from paddlekit.tasks.ins.paddlex_exports import PaddlexMasks
-from paddlekit.tasks.ins.postprocess import EndToEndMaskedRegions, EndToEndMasks, MaskedRegions
 from paddlekit.tasks.spec import TaskSpec
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def _recipe() -> "type[Recipe]":
 
 SPEC = TaskSpec(
     name="ins",
-    postprocessors=[
+    decoders=[
         MaskedRegions,
         DynamicMasks,
         PaddlexMasks,

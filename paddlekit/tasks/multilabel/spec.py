@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from paddlekit.tasks.multilabel.decoder import EndToEndTags, Tagging
 from paddlekit.tasks.multilabel.methods import ExportedMultiLabelClassifier
-from paddlekit.tasks.multilabel.postprocess import EndToEndTags, Tagging
 from paddlekit.tasks.multilabel.review import TagReview
 from paddlekit.tasks.spec import TaskSpec
 
@@ -26,7 +26,7 @@ def _recipe() -> "type[Recipe]":
 
 SPEC = TaskSpec(
     name="multilabel",
-    postprocessors=[Tagging, EndToEndTags],
+    decoders=[Tagging, EndToEndTags],
     exported_model=ExportedMultiLabelClassifier,
     review=TagReview,
     load_data=_data,

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from paddlekit.tasks.obb.decoder import EndToEndCorners, RotatedDetection
 from paddlekit.tasks.obb.methods import ExportedRotatedDetector
-from paddlekit.tasks.obb.postprocess import EndToEndCorners, RotatedDetection
 from paddlekit.tasks.obb.review import RotatedReview
 from paddlekit.tasks.spec import TaskSpec
 
@@ -26,7 +26,7 @@ def _recipe() -> "type[Recipe]":
 
 SPEC = TaskSpec(
     name="obb",
-    postprocessors=[RotatedDetection, EndToEndCorners],
+    decoders=[RotatedDetection, EndToEndCorners],
     exported_model=ExportedRotatedDetector,
     review=RotatedReview,
     load_data=_data,

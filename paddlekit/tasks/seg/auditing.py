@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from paddlekit.data.labels.folder_data import FolderData
-from paddlekit.inference.postprocessor import Postprocessor
+from paddlekit.inference.decoder import Decoder
 from paddlekit.inference.result import Result
 from paddlekit.structures.sample import IGNORE_LABEL, Instances
 from paddlekit.tasks.auditing import LISTED, SUGGESTED, Auditor, Suspect
@@ -40,7 +40,7 @@ class MapAuditor(Auditor):
         self._confusion = np.zeros((len(self.labels), len(self.labels)))
         self._regions: list[_Region] = []
 
-    def judge(self, index: int, result: Result, postprocessor: Postprocessor) -> None:
+    def judge(self, index: int, result: Result, decoder: Decoder) -> None:
         ids, count = {name: n for n, name in enumerate(self.labels)}, len(self.labels)
         to_ours = np.full(256, IGNORE_LABEL, np.uint8)
         to_ours[: len(result.names)] = [ids.get(name, IGNORE_LABEL) for name in result.names]

@@ -94,7 +94,7 @@ class Segments(Attributes):
         """
         pipeline, query = self.pipeline(), Query(score_map=score_map)
         result = pipeline.tiled(img_file, tile_size, pad_size, batch_size, query, transforms)
-        return pipeline.postprocessor.to_paddlex(result)
+        return pipeline.decoder.to_paddlex(result)
 
     def evaluate(
         self,

@@ -24,8 +24,8 @@ from paddlekit.preprocessing.base import Chain
 from paddlekit.preprocessing.shared import HALF
 from paddlekit.runtime import checks
 from paddlekit.structures.sample import IGNORE_LABEL, Batch, Sample, stack_images
+from paddlekit.tasks.seg.decoder import Segmentation
 from paddlekit.tasks.seg.methods import Segments
-from paddlekit.tasks.seg.postprocess import Segmentation
 from paddlekit.weights import paddleseg
 from paddlekit.weights.first_layer import InputForm, change_form
 from paddlekit.weights.inputs import form_of
@@ -72,7 +72,7 @@ class BaseSegmenter(OnBackbone, Segments):
     """
 
     model_type = Segmentation.model_type
-    postprocessor_class = Segmentation
+    decoder_class = Segmentation
     adapts_to_normalisation = True
     loss_weights: Sequence[float] = (1.0,)
 

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from paddlekit.tasks.seg.decoder import EndToEndMap, Segmentation
 from paddlekit.tasks.seg.methods import ExportedSegmenter
-from paddlekit.tasks.seg.postprocess import EndToEndMap, Segmentation
 from paddlekit.tasks.seg.review import MapReview
 from paddlekit.tasks.spec import TaskSpec
 
@@ -26,7 +26,7 @@ def _recipe() -> "type[Recipe]":
 
 SPEC = TaskSpec(
     name="seg",
-    postprocessors=[Segmentation, EndToEndMap],
+    decoders=[Segmentation, EndToEndMap],
     exported_model=ExportedSegmenter,
     review=MapReview,
     load_data=_data,

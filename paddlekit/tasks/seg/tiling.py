@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from paddlekit.inference.postprocessor import LargeImage, Outputs, Tiles
+from paddlekit.inference.decoder import LargeImage, Outputs, Tiles
 from paddlekit.inference.result import Result
 from paddlekit.structures.sample import Sample
 from paddlekit.tasks.seg.result import maps_of

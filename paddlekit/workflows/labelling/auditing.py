@@ -194,7 +194,7 @@ def _judge_with(pipeline: Pipeline, auditor: Auditor, skipped: Skipped) -> np.nd
         )
     images = [image for image, _ in auditor.found.entries]
     for index, result in sound_results(pipeline, images, "Auditing", skipped):
-        auditor.judge(index, result, pipeline.postprocessor)
+        auditor.judge(index, result, pipeline.decoder)
     return descriptions(images)
 
 

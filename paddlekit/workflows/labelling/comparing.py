@@ -228,7 +228,7 @@ def _latencies(contenders: list[Contender]) -> list[float]:
 
     def answer(model: HasPipeline, sample: Any) -> None:
         pipeline = model.pipeline()
-        pipeline.postprocessor.result(pipeline.run([sample])[0], sample)
+        pipeline.decoder.result(pipeline.run([sample])[0], sample)
 
     rng = np.random.default_rng(0)
     samples = (

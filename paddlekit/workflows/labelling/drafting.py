@@ -12,8 +12,8 @@ from paddlekit.data.labels.folder_data import FolderData, LabelKind
 from paddlekit.data.splits.drafts import confirm_drafts
 from paddlekit.data.splits.trained import trained_among
 from paddlekit.errors import DataError, UsageError
+from paddlekit.inference.decoder import Threshold
 from paddlekit.inference.pipeline import Pipeline
-from paddlekit.inference.postprocessor import Threshold
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.io import atomic
 from paddlekit.io.atomic import PathLike
@@ -121,7 +121,7 @@ def label(
         logging.info(f"{is_known.sum()} of the images trained the model, and so come last.")
     doubts, looks = np.array([d.doubt for d in drafts]), np.stack([d.looks for d in drafts])
     chosen = [drafts[index] for index in worth_order(doubts, looks, is_known)[:most]]
-    names = model.card.class_names[pipeline.postprocessor.first_class :]
+    names = model.card.class_names[pipeline.decoder.first_class :]
     entries = {"train": [(draft.image, draft.labels) for draft in chosen]}
     found = data.as_drafts(FolderData(Path(images), "drafts", data.kind, names, entries), kind)
     with destination.writing(found, name) as items:
@@ -187,11 +187,11 @@ def _images(source: Path, drafts: Path | None) -> list[Path]:
 def _drafts(
     pipeline: Pipeline, data: TaskData, images: list[Path], threshold: Threshold, skipped: Skipped
 ) -> list[_Draft]:
-    drafts, postprocessor = [], pipeline.postprocessor
+    drafts, decoder = [], pipeline.decoder
     if threshold != "model":
         checks.number("score_threshold, if not 'model',", threshold, 0, 1)
     for index, whole in sound_results(pipeline, images, "Drafting", skipped):
-        meant = data.draft_of(whole, postprocessor, threshold)
-        labels, doubt = data.labels_from(meant, images[index]), postprocessor.doubt(whole)
+        meant = data.draft_of(whole, decoder, threshold)
+        labels, doubt = data.labels_from(meant, images[index]), decoder.doubt(whole)
         drafts.append(_Draft(images[index], labels, doubt, looks_of(meant), meant.summary()))
     return drafts

@@ -44,7 +44,7 @@ class Builder:
                 f"{family.name} has no choice of backbone. Leave backbone out, or name the "
                 f"network as the model: --model {backbone}."
             )
-        count = len(self.recipe.data.labels) + family.model.postprocessor_class.first_class
+        count = len(self.recipe.data.labels) + family.model.decoder_class.first_class
         arguments = {**self._arguments(family.model, backbone), **family.arguments}
         return family.model(**{**arguments, "num_classes": count})  # type: ignore[arg-type]
 

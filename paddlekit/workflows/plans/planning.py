@@ -103,7 +103,7 @@ def _parent(request: Request, resumed: ResumedRun | None) -> ModelCard | None:
 def _with_earlier_ids(task: TaskSpec, found: FolderData, earlier: ModelCard | None) -> FolderData:
     if earlier is None or earlier.model_type != task.model_type:
         return found
-    known = tasks.of_card(earlier).postprocessor_for(earlier).dataset_labels
+    known = tasks.of_card(earlier).decoder_for(earlier).dataset_labels
     return renumbered(found, in_earlier_order(found.labels, known))
 
 
@@ -271,7 +271,7 @@ def make_plan(request: Request, group: Group) -> Plan:
         held_out=held_out_record(found),
         augment=sorted(recipe.augmentation(size)),
         unlabelled=str(Path(unlabelled).absolute()) if unlabelled else None,
-        source_side=round(recipe.usual_side(max)) if task.postprocessors[0].can_tile else None,
+        source_side=round(recipe.usual_side(max)) if task.decoders[0].can_tile else None,
         ignore=ignored,
     )
     network.card.recipe = msgspec.to_builtins(record)

@@ -26,7 +26,7 @@ def _latency(plan: Plan) -> float:
     )
     while len(times) < _MOST_RUNS and sum(times[1:]) < _SECONDS:
         start = time.perf_counter()
-        pipeline.postprocessor.result(pipeline.run([sample])[0], sample)
+        pipeline.decoder.result(pipeline.run([sample])[0], sample)
         times.append(time.perf_counter() - start)
     return min(times)
 

@@ -68,10 +68,8 @@ def review_of(card: ModelCard, details: Details) -> Review:
     task = tasks.of_card(card)
     if card.score_threshold is None and not card.class_thresholds:
         return task.review(details)
-    postprocessor = task.postprocessor_for(card)
-    return task.review(
-        details, postprocessor.own_thresholds()[postprocessor.first_class :].tolist()
-    )
+    decoder = task.decoder_for(card)
+    return task.review(details, decoder.own_thresholds()[decoder.first_class :].tolist())
 
 
 def mistakes_path(page: Path) -> Path:

@@ -149,7 +149,7 @@ def test_a_result_has_a_verdict_and_the_place(model, cloth):
     assert scores["image_auroc"] == scores["recall"] == 1 and scores["pixel_auroc"] > 0.9
     assert scores["false_alarms"] < 0.4
     noisy = {"scores": np.maximum(scores.details["scores"], 0.499)}  # with the same verdicts
-    assert model.pipeline().postprocessor.drift(scores.details, noisy) > 0.5
+    assert model.pipeline().decoder.drift(scores.details, noisy) > 0.5
     T = pdx.cls.transforms
     with pytest.raises(UsageError, match="whole image"):
         model(cloth / "test/stain/000.png", transforms=T.Compose([T.CenterCrop(96), T.Normalize()]))

@@ -42,7 +42,7 @@ def cell_error(model, images, expected):
 def region_error(model, images, expected):
     """For each official result, how far our nearest candidate is: box, score and mask."""
     boxes, scores, *masks = (output[0] for output in model.pipeline().runner(images))
-    kept = model.pipeline().postprocessor.suppress(boxes, scores, np.arange(len(boxes)))
+    kept = model.pipeline().decoder.suppress(boxes, scores, np.arange(len(boxes)))
     assert len(kept.scores) == len(expected["found"]) == 20
     gaps = []
     for number, (label, score, *box) in enumerate(expected["found"]):
@@ -57,7 +57,7 @@ def region_error(model, images, expected):
 
 def solo_error(model, images, expected):
     scores, kernels, features = (output[0] for output in model.pipeline().runner(images))
-    peaks = model.pipeline().postprocessor._peaks(scores)[0]
+    peaks = model.pipeline().decoder._peaks(scores)[0]
     both = (peaks > 0) & (expected["peaks"] > 0)
     assert both.sum() > 100
     return max(

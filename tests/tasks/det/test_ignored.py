@@ -18,7 +18,7 @@ from paddlekit.structures.masks import Mask, mask_array
 from paddlekit.structures.rle import RLE
 from paddlekit.structures.sample import Instances, Sample
 from paddlekit.tasks.det.datasets import DetectionDataset
-from paddlekit.tasks.det.postprocess import Detection
+from paddlekit.tasks.det.decoder import Detection
 from paddlekit.tasks.det.transforms.windows import RandomWindow
 from paddlekit.tasks.reading import read_for_task
 

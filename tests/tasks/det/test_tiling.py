@@ -8,7 +8,7 @@ from paddlekit.det import transforms as T
 from paddlekit.inference.pipeline import Pipeline, Query
 from paddlekit.stored.card import ModelCard
 from paddlekit.structures.sample import Instances
-from paddlekit.tasks.det.postprocess import Detection
+from paddlekit.tasks.det.decoder import Detection
 from paddlekit.tasks.det.tiling import uncovered
 
 

@@ -23,8 +23,8 @@ from paddlekit.structures.sample import Instances
 from paddlekit.tasks.det.assignment import Grid
 from paddlekit.tasks.det.families import rcnn_targets as region_targets
 from paddlekit.tasks.det.nms import Suppression
+from paddlekit.tasks.ins.decoder import MaskedRegions
 from paddlekit.tasks.ins.grid_targets import grid_targets
-from paddlekit.tasks.ins.postprocess import MaskedRegions
 
 
 def first_losses(model, root):
@@ -233,9 +233,9 @@ def test_the_export_check_notices_each_output_even_with_no_objects(name, spoilt,
     def faulty(images):
         return [output * (1.05 if n == spoilt else 1) for n, output in enumerate(runner(images))]
 
-    verify(model.pipeline().postprocessor, (64, 64), runner, runner)
+    verify(model.pipeline().decoder, (64, 64), runner, runner)
     with pytest.raises(ExportError, match="does not convert correctly"):
-        verify(model.pipeline().postprocessor, (64, 64), runner, faulty)
+        verify(model.pipeline().decoder, (64, 64), runner, faulty)
 
 
 def blob_finder(images):
@@ -260,9 +260,7 @@ def test_masks_land_on_the_source_also_from_tiles():
         image += wanted[-1] * 255
     for found in (
         pipeline.predict([image], None, Query(score_threshold=None))[0],
-        pipeline.postprocessor.to_paddlex(
-            pipeline.tiled(image, 100, 12, 4, Query(score_threshold=None))
-        ),
+        pipeline.decoder.to_paddlex(pipeline.tiled(image, 100, 12, 4, Query(score_threshold=None))),
     ):
         assert len(found) == 2 and all(e["mask"].dtype == np.uint8 for e in found)
         assert all(max(mask_iou(e["mask"], mask) for e in found) > 0.95 for mask in wanted)

@@ -16,7 +16,7 @@ from paddlekit import tasks
 from paddlekit.det import transforms as T
 from paddlekit.errors import DataError
 from paddlekit.export import end_to_end
-from paddlekit.inference.postprocessor import Tiles
+from paddlekit.inference.decoder import Tiles
 from paddlekit.io.imaging.images import write_image
 from paddlekit.preprocessing import geometry
 from paddlekit.stored.card import ModelCard
@@ -24,9 +24,9 @@ from paddlekit.structures import rotated
 from paddlekit.structures.sample import Instances, Sample
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.det.tiling import detect_in_tiles
+from paddlekit.tasks.obb.decoder import RotatedDetection
 from paddlekit.tasks.obb.gaussians import distance, gaussian, shapes_of
 from paddlekit.tasks.obb.metrics import score_rotated
-from paddlekit.tasks.obb.postprocess import RotatedDetection
 
 
 def corners_of(*rows):
@@ -174,13 +174,13 @@ def test_the_graph_suppresses_as_numpy_does():
     card = ModelCard("RotatedFCOS", "rotated_detector", 2, score_threshold=0.1)
     card.transforms = [{"Resize": {"target_size": 64}}]
     card.postprocess = Suppression("greedy", 0.05, 1000, 1000, 0.3).to_dict()
-    postprocessor = RotatedDetection(card)
-    whole = end_to_end.end_to_end(network, postprocessor)
+    decoder = RotatedDetection(card)
+    whole = end_to_end.end_to_end(network, decoder)
     photo = np.zeros((90, 130, 3), np.uint8)
     outputs = onnxruntime.InferenceSession(whole.SerializeToString()).run(None, {"image": photo})
     sample = geometry.resize(Sample.of(photo), (64, 64))
-    expected = postprocessor.result([np.float32(shapes[0]), np.float32(scores[0])], sample)
-    expected = postprocessor.select(expected, 1, "model")
+    expected = decoder.result([np.float32(shapes[0]), np.float32(scores[0])], sample)
+    expected = decoder.select(expected, 1, "model")
     assert 30 < len(expected) < (scores > 0.1).sum() - 20
     np.testing.assert_allclose(outputs[3], expected.corners, atol=1e-2)
     row = expected.to_rows()[0]

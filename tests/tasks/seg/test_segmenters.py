@@ -111,8 +111,8 @@ def test_restoring_invents_no_class():
     scores[0, :, :2], scores[2, :, 2:4], scores[1, :, 4:] = 1, 1, 1  # class 1 is in the padding
     chain = T.Compose([T.Resize(4), T.Padding([8, 4])])
     sample = chain.load(np.zeros((37, 50, 3), np.uint8), None)
-    postprocessor = Local(3).pipeline().postprocessor
-    result = postprocessor.to_paddlex(postprocessor.result([scores], sample, score_map=True))
+    decoder = Local(3).pipeline().decoder
+    result = decoder.to_paddlex(decoder.result([scores], sample, score_map=True))
     assert (result["label_map"] == [0] * 25 + [2] * 25).all() and result["label_map"].dtype == "u1"
     assert result["score_map"].shape == (37, 50, 3) and np.allclose(result["score_map"].sum(2), 1)
 

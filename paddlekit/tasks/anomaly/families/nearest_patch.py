@@ -22,8 +22,8 @@ from paddlekit.options.keywords import TrainOptions
 from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import checks
 from paddlekit.tasks.anomaly import memorising
+from paddlekit.tasks.anomaly.decoder import AnomalyScoring
 from paddlekit.tasks.anomaly.methods import GivesVerdicts
-from paddlekit.tasks.anomaly.postprocess import AnomalyScoring
 from paddlekit.tasks.anomaly.store import TOP_SHARE
 
 _MOST_STORED = 2**18
@@ -74,7 +74,7 @@ class NearestPatch(OnBackbone, GivesVerdicts):
     """
 
     model_type = AnomalyScoring.model_type
-    postprocessor_class = AnomalyScoring
+    decoder_class = AnomalyScoring
 
     def __init__(
         self,

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paddlekit.inference.postprocessor import LargeImage, Tiles
+from paddlekit.inference.decoder import LargeImage, Tiles
 from paddlekit.structures import boxes as box_ops
 from paddlekit.structures.sample import Instances
 from paddlekit.tasks.det.nms import merged, reaches

@@ -12,10 +12,10 @@ import paddle
 from paddlekit.nn import losses
 from paddlekit.structures import boxes as box_ops
 from paddlekit.structures.sample import Instances, Sample
+from paddlekit.tasks.det.decoder import QueryDetection
 from paddlekit.tasks.det.ignored import IGNORED_SHARE
 from paddlekit.tasks.det.model import BaseDetector
 from paddlekit.tasks.det.nms import Suppression
-from paddlekit.tasks.det.postprocess import QueryDetection
 
 _DISTANCE_WEIGHT, _OVERLAP_WEIGHT = 5.0, 2.0  # in the matching and in the loss alike
 _SAME_IN_TWO_TILES = 0.6
@@ -133,7 +133,7 @@ class _QueryDetector(BaseDetector):
     """The network's `forward` gives maps. Its decoder runs from `loss` and from `decode`, which
     hand it what only they know: the padding of a batch, or noisy copies of its objects."""
 
-    postprocessor_class: ClassVar = QueryDetection
+    decoder_class: ClassVar = QueryDetection
 
     def __init__(
         self,

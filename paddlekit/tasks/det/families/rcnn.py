@@ -9,7 +9,7 @@ from paddle import nn
 from paddle.nn import functional
 
 from paddlekit.errors import UsageError
-from paddlekit.inference.postprocessor import Postprocessor
+from paddlekit.inference.decoder import Decoder
 from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone, check_deformable
 from paddlekit.models.fitting import Fitting
 from paddlekit.models.training_method import PRUNING, STEP_DECAY, STOPPING, training_method
@@ -20,12 +20,12 @@ from paddlekit.runtime import checks, logging
 from paddlekit.structures.sample import Batch, Sample, stack_images
 from paddlekit.tasks.det.anchors import five_sizes, most_results, object_shapes
 from paddlekit.tasks.det.counting.crowds import ANCHORS_FOR_AN_OBJECT, PROPOSALS_FOR_AN_OBJECT
+from paddlekit.tasks.det.decoder import RegionDetection
 from paddlekit.tasks.det.families.rcnn_losses import RegionLosses
 from paddlekit.tasks.det.families.rcnn_network import DELTA_UNITS, FirstStage, RegionNetwork
 from paddlekit.tasks.det.families.rcnn_targets import anchor_shapes, box_deltas, pick_anchors
 from paddlekit.tasks.det.model import BaseDetector
 from paddlekit.tasks.det.nms import Suppression
-from paddlekit.tasks.det.postprocess import RegionDetection
 from paddlekit.weights.paddledet import coco_weights
 from paddlekit.weights.pretrained import Weights
 
@@ -81,7 +81,7 @@ class FasterRCNN(BaseDetector):
         ),
     }
     stand_ins: ClassVar = {"COCO for ResNet18": "IMAGENET"}
-    postprocessor_class: ClassVar[type[Postprocessor]] = RegionDetection
+    decoder_class: ClassVar[type[Decoder]] = RegionDetection
     _mask_shape: tuple[int, int] | None = None
 
     def __init__(

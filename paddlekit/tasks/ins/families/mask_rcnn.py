@@ -18,7 +18,7 @@ from paddlekit.tasks.det.families.rcnn import (
     coco_checkpoints,
 )
 from paddlekit.tasks.det.families.rcnn_network import FirstStage
-from paddlekit.tasks.ins.postprocess import MaskedRegions
+from paddlekit.tasks.ins.decoder import MaskedRegions
 
 _MOST_MASKS = 1000
 _LEAST_MASKS = 12  # whatever their scores, so that an export's check has rows to compare
@@ -51,7 +51,7 @@ class MaskRCNN(FasterRCNN):
     }
     stand_ins: ClassVar = {"COCO for ResNet18": "IMAGENET", "COCO for HRNet_W18": "IMAGENET"}
     has_masks = True
-    postprocessor_class = MaskedRegions
+    decoder_class = MaskedRegions
 
     def __init__(
         self,
@@ -125,7 +125,7 @@ class MaskRCNN(FasterRCNN):
             is_likely = paddle.gather(scores, rows) > settings["score_threshold"]
             rows = paddle.gather(rows, regions.passing(is_likely, _LEAST_MASKS))
             # The limit is for faint boxes. Every box that can pass a threshold gets its mask.
-            spared = self.postprocessor_class(self.card).own_thresholds().min()
+            spared = self.decoder_class(self.card).own_thresholds().min()
             spared = max(min(float(spared), _ALWAYS_MASKED), settings["score_threshold"])
             rows = paddle.gather(rows, regions.passing(paddle.gather(scores, rows) >= spared, most))
         boxes, scores, classes = (

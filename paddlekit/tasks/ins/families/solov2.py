@@ -161,7 +161,7 @@ class SOLOv2(BaseDetector):
         "COCO for ResNet50": coco_weights("solov2_r50_fpn_3x_coco", 38.0),
     }
     strides, has_masks = FIVE_STRIDES, True
-    postprocessor_class = DynamicMasks
+    decoder_class = DynamicMasks
 
     def __init__(
         self,

@@ -17,8 +17,8 @@ from paddlekit.nn.backbone import Backbone
 from paddlekit.nn.layers import Conv2D
 from paddlekit.options.settings import TrainSettings
 from paddlekit.structures.sample import Batch, Sample, stack_images
+from paddlekit.tasks.multilabel.decoder import Tagging
 from paddlekit.tasks.multilabel.methods import GivesTags
-from paddlekit.tasks.multilabel.postprocess import Tagging
 
 _TEMPERATURE = 2
 
@@ -44,7 +44,7 @@ class MultiLabelClassifier(OnBackbone, GivesTags):
     """An independent score from 0 to 1 for each class, on any backbone."""
 
     model_type = Tagging.model_type
-    postprocessor_class = Tagging
+    decoder_class = Tagging
 
     def __init__(
         self, num_classes: int = 80, backbone: str = "ResNet50", input_channel: int = 3

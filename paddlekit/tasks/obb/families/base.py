@@ -8,15 +8,15 @@ import paddle
 from paddle.nn.functional import elu
 
 from paddlekit.errors import DataError
-from paddlekit.inference.postprocessor import Postprocessor
+from paddlekit.inference.decoder import Decoder
 from paddlekit.nn import detection, losses
 from paddlekit.structures import rotated
 from paddlekit.structures.sample import Batch, Instances, Sample
 from paddlekit.tasks.det.assignment import Grid, match_by_merit
 from paddlekit.tasks.det.families.quality import aligned_class_loss, box_shares, fit_class_biases
 from paddlekit.tasks.det.model import BaseDetector, Targets
+from paddlekit.tasks.obb.decoder import RotatedDetection
 from paddlekit.tasks.obb.gaussians import distance, gaussian, shapes_of
-from paddlekit.tasks.obb.postprocess import RotatedDetection
 
 _CELLS_FOR_A_BOX, _BOX_WEIGHT = 7, 4.0
 
@@ -40,7 +40,7 @@ class _RotatedDetector(BaseDetector):
     """
 
     model_type = RotatedDetection.model_type
-    postprocessor_class: ClassVar[type[Postprocessor]] = RotatedDetection
+    decoder_class: ClassVar[type[Decoder]] = RotatedDetection
     angle_channels: ClassVar[int]
     learns_from_windows = True
 

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from paddlekit.data.loading.dataset import Dataset
-from paddlekit.inference.postprocessor import Metric, Postprocessor, Scored, Scores
+from paddlekit.inference.decoder import Decoder, Metric, Scored, Scores
 from paddlekit.inference.result import Result
 from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.geometry import to_source
 from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.structures.masks import Mask, compact, mask_array
 from paddlekit.structures.sample import Instances, Sample
-from paddlekit.tasks.det.postprocess import Detection, EndToEndBoxes, RegionDetection
+from paddlekit.tasks.det.decoder import Detection, EndToEndBoxes, RegionDetection
 from paddlekit.tasks.ins import graph
 from paddlekit.tasks.ins.metrics import with_mask_scores
 
@@ -30,7 +30,7 @@ class WithMasks(Detection):
         return dataset.with_masks()
 
     @classmethod
-    def lacking_in(cls, other: type[Postprocessor]) -> str | None:
+    def lacking_in(cls, other: type[Decoder]) -> str | None:
         return None if issubclass(other, WithMasks) else "masks"
 
     def scored_rows(self, found: Instances, sample: Sample) -> list[Any]:
@@ -43,7 +43,7 @@ class WithMasks(Detection):
         masks = (mask for _, found in scored for mask in found[-1])
         return with_mask_scores(metrics, details, masks)
 
-    def finished(self) -> Postprocessor:
+    def finished(self) -> Decoder:
         super().finished()  # which refuses PaddleX's exports
         return (EndToEndMaskedRegions if self.first_class else EndToEndMasks)(self.card)
 

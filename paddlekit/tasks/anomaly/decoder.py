@@ -8,15 +8,15 @@ import cv2
 import numpy as np
 
 from paddlekit.errors import UsageError
-from paddlekit.inference.end_to_end import THRESHOLDS, EndToEnd
-from paddlekit.inference.postprocessor import (
+from paddlekit.inference.decoder import (
+    Decoder,
     Metric,
     Outputs,
-    Postprocessor,
     Scored,
     Scores,
     Threshold,
 )
+from paddlekit.inference.end_to_end import THRESHOLDS, EndToEnd
 from paddlekit.inference.result import Result
 from paddlekit.io.maps.geo import Coverage
 from paddlekit.onnx_builder import Value
@@ -36,7 +36,7 @@ _WHOLE_PATCH = 0.95  # the share that has data. A few black pixels may pass for 
 _NEAR = 0.05  # a score this far from the threshold is a fairly sure one
 
 
-class AnomalyScoring(Postprocessor):
+class AnomalyScoring(Decoder):
     """The network gives the image's score and each patch's. 0.5 is the limit of the good."""
 
     model_type, task_name = "anomaly_detector", "anomaly"
@@ -131,7 +131,7 @@ class AnomalyScoring(Postprocessor):
         parts = score, (score > least).astype(np.int64), heat.take(0).take(0)
         return dict(zip(EndToEndHeat.output_names, parts, strict=True))
 
-    def finished(self) -> Postprocessor:
+    def finished(self) -> Decoder:
         return EndToEndHeat(self.card)
 
     def without_thresholds(self) -> ModelCard:

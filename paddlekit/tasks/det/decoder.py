@@ -8,18 +8,18 @@ import numpy as np
 from typing_extensions import Self
 
 from paddlekit.errors import ModelError
-from paddlekit.inference.end_to_end import THRESHOLDS, EndToEnd
-from paddlekit.inference.postprocessor import (
+from paddlekit.inference.decoder import (
+    Decoder,
     LargeImage,
     Metric,
     Outputs,
-    Postprocessor,
     Scored,
     Scores,
     Threshold,
     Tiles,
     score_mismatch,
 )
+from paddlekit.inference.end_to_end import THRESHOLDS, EndToEnd
 from paddlekit.inference.result import Result
 from paddlekit.inference.scales import training_record
 from paddlekit.io.maps.geo import Coverage
@@ -51,7 +51,7 @@ _MOST_IMAGES_MEASURED = 20_000
 _PADDLEX_NMS = {"score_threshold": 0.01, "topk": 1000, "keep_topk": 100, "iou_threshold": 0.45}
 
 
-class Detection(Postprocessor):
+class Detection(Decoder):
     """The network gives a box and class scores for each cell."""
 
     model_type, task_name = "detector", "det"
@@ -308,7 +308,7 @@ class Detection(Postprocessor):
     def finish(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
         return self.found_in_graph(outputs, picture)[1]
 
-    def finished(self) -> Postprocessor:
+    def finished(self) -> Decoder:
         if self.card.kind == "paddlex":
             return super().finished()
         return (EndToEndRegions if self.first_class else EndToEndBoxes)(self.card)

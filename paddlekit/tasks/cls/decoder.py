@@ -5,15 +5,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from paddlekit.inference.end_to_end import EndToEnd
-from paddlekit.inference.postprocessor import (
+from paddlekit.inference.decoder import (
+    Decoder,
     Metric,
     Outputs,
-    Postprocessor,
     Scored,
     Scores,
     Threshold,
 )
+from paddlekit.inference.end_to_end import EndToEnd
 from paddlekit.inference.result import Result
 from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.graph_picture import GraphPicture
@@ -24,7 +24,7 @@ from paddlekit.tasks.cls.result import ClassResult
 from paddlekit.tasks.cls.transforms import TRANSFORMS
 
 
-class Classification(Postprocessor):
+class Classification(Decoder):
     model_type, task_name = "classifier", "cls"
     transforms = TRANSFORMS
     metrics = (Metric("acc1"),)
@@ -64,7 +64,7 @@ class Classification(Postprocessor):
     def finish(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
         return dict(zip(EndToEndClasses.output_names, outputs[0].best(), strict=True))
 
-    def finished(self) -> Postprocessor:
+    def finished(self) -> Decoder:
         return EndToEndClasses(self.card)
 
 

@@ -5,15 +5,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from paddlekit.inference.end_to_end import EndToEnd
-from paddlekit.inference.postprocessor import (
+from paddlekit.inference.decoder import (
+    Decoder,
     Metric,
     Outputs,
-    Postprocessor,
     Scored,
     Scores,
     score_mismatch,
 )
+from paddlekit.inference.end_to_end import EndToEnd
 from paddlekit.inference.result import Result
 from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.geometry import to_source
@@ -21,7 +21,7 @@ from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.structures import boxes as box_ops
 from paddlekit.structures import rotated
 from paddlekit.structures.sample import Instances, Sample
-from paddlekit.tasks.det.postprocess import Detection
+from paddlekit.tasks.det.decoder import Detection
 from paddlekit.tasks.obb import graph
 from paddlekit.tasks.obb.metrics import score_rotated
 
@@ -77,7 +77,7 @@ class RotatedDetection(Detection):
         kept = self.first_classes_in_graph(rows, graph.iou)
         return {name: values.take(kept) for name, values in rows.items()}
 
-    def finished(self) -> Postprocessor:
+    def finished(self) -> Decoder:
         return EndToEndCorners(self.card)
 
     def covers_the_same(self, first: Result, second: Result) -> bool:

@@ -6,28 +6,28 @@ from typing import ClassVar
 import numpy as np
 
 from paddlekit.data.loading.dataset import Dataset
-from paddlekit.inference.end_to_end import THRESHOLDS
-from paddlekit.inference.postprocessor import (
+from paddlekit.inference.decoder import (
+    Decoder,
     Metric,
     Outputs,
-    Postprocessor,
     Scored,
     Scores,
     Threshold,
     score_mismatch,
 )
+from paddlekit.inference.end_to_end import THRESHOLDS
 from paddlekit.inference.result import Result
 from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.runtime import checks, logging
 from paddlekit.structures.sample import Sample
-from paddlekit.tasks.cls.postprocess import EndToEndScores
+from paddlekit.tasks.cls.decoder import EndToEndScores
 from paddlekit.tasks.cls.result import ClassResult
 from paddlekit.tasks.cls.transforms import TRANSFORMS
 from paddlekit.tasks.multilabel.metrics import score_tags
 
 
-class Tagging(Postprocessor):
+class Tagging(Decoder):
     model_type, task_name = "multilabel_classifier", "multilabel"
     transforms = TRANSFORMS
     metrics = (Metric("map"),)
@@ -69,7 +69,7 @@ class Tagging(Postprocessor):
         kept = (scores >= least).positions()
         return {"scores": scores.take(kept), "class_ids": ids.take(kept)}
 
-    def finished(self) -> Postprocessor:
+    def finished(self) -> Decoder:
         return EndToEndTags(self.card)
 
 

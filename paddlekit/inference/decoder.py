@@ -61,7 +61,7 @@ class LargeImage(NamedTuple):
     """The largest tiles first."""
 
 
-class Postprocessor:
+class Decoder:
     """One kind of network output, with one model's card. A task has at least one subclass."""
 
     model_type: ClassVar[str]
@@ -223,7 +223,7 @@ class Postprocessor:
         raise NotImplementedError
 
     @classmethod
-    def lacking_in(cls, other: type["Postprocessor"]) -> str | None:
+    def lacking_in(cls, other: type["Decoder"]) -> str | None:
         """What a model of this kind can't learn from one of the `other`, of the same model_type."""
         return None
 
@@ -245,7 +245,7 @@ class Postprocessor:
         """`result` and `select` as a graph's operators, from one image's outputs."""
         raise NotImplementedError
 
-    def finished(self) -> "Postprocessor":
+    def finished(self) -> "Decoder":
         """The one that reads what `finish` gives."""
         raise UsageError(f"This {self.card.model} has no end-to-end form. Export it without.")
 

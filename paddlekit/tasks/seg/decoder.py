@@ -10,17 +10,17 @@ import numpy as np
 
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import ModelError
-from paddlekit.inference.end_to_end import EndToEnd
-from paddlekit.inference.postprocessor import (
+from paddlekit.inference.decoder import (
+    Decoder,
     LargeImage,
     Metric,
     Outputs,
-    Postprocessor,
     Scored,
     Scores,
     Tiles,
     score_mismatch,
 )
+from paddlekit.inference.end_to_end import EndToEnd
 from paddlekit.inference.result import Result
 from paddlekit.inference.scales import training_record
 from paddlekit.io.maps.geo import Coverage
@@ -66,7 +66,7 @@ class Segmented(dict[str, np.ndarray]):
     labels: Sequence[str] = ()
 
 
-class Segmentation(Postprocessor):
+class Segmentation(Decoder):
     model_type, task_name = "segmenter", "seg"
     transforms = TRANSFORMS
     metrics = (Metric("miou"),)
@@ -187,7 +187,7 @@ class Segmentation(Postprocessor):
         scores = scores.op("Resize", None, None, sizes, mode="linear").take(0)
         return {"label_map": scores.op("ArgMax", axis=0, keepdims=0).astype(np.uint8)}
 
-    def finished(self) -> Postprocessor:
+    def finished(self) -> Decoder:
         return EndToEndMap(self.card)
 
     def differs_from(self, expected: Result, actual: Result) -> str | None:
