@@ -27,8 +27,8 @@ _RETRY_PAUSES = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.0)  # in seconds; a virus sca
 _held: set[Path] = set()  # files that stayed open through a whole wait, which is not repeated
 
 
-def _patiently(action: Callable[[], Result], path: Path) -> Result:
-    """Windows can't rename or delete a file that any program has open, nor the folder around it."""
+def _retrying(action: Callable[[], Result], path: Path) -> Result:
+    """Retry `action` for a while, since Windows can't rename or delete a file that is open."""
     pauses = iter(() if path.absolute() in _held else _RETRY_PAUSES)
     while True:
         try:
@@ -45,11 +45,11 @@ def _patiently(action: Callable[[], Result], path: Path) -> Result:
 
 def rename(source: Path, target: Path) -> Path:
     """Move a file or folder. A file at `target` is replaced."""
-    return _patiently(lambda: source.replace(target), target if target.is_file() else source)
+    return _retrying(lambda: source.replace(target), target if target.is_file() else source)
 
 
 def _delete(file: Path) -> None:
-    _patiently(lambda: file.unlink(missing_ok=True), file)
+    _retrying(lambda: file.unlink(missing_ok=True), file)
 
 
 def keep_edited(path: Path) -> None:
@@ -94,7 +94,7 @@ def _flush(path: Path) -> None:
     is_folder = path.is_dir()
     if is_folder and os.name == "nt":
         return  # Windows can't open a folder
-    descriptor = _patiently(lambda: os.open(path, os.O_RDONLY if is_folder else os.O_RDWR), path)
+    descriptor = _retrying(lambda: os.open(path, os.O_RDONLY if is_folder else os.O_RDWR), path)
     try:
         os.fsync(descriptor)
     except OSError:
@@ -110,7 +110,7 @@ def write_file(path: Path, content: bytes) -> None:
 
 
 def write_unless_held(path: Path, content: bytes) -> bool:
-    """For pictures, tables and pages, which a person may have open. That must not end the work."""
+    """Write a file that a person may have open. If they do, only warn, and return False."""
     try:
         write_file(path, content)
         _held.discard(path.absolute())
@@ -122,7 +122,7 @@ def write_unless_held(path: Path, content: bytes) -> bool:
 
 
 def write_together(folder: Path, contents: Mapping[str, bytes]) -> None:
-    """Replace all of these files or none, for those that only make sense as a set."""
+    """Replace all of these files or none of them, since they only make sense as a set."""
     check_folder_path(folder)
     for name in contents:
         if (folder / name).is_dir():
@@ -149,7 +149,7 @@ def staged_file(path: Path) -> Iterator[Path]:
     if path.is_dir():
         raise UsageError(f"{path} is a folder. Give the name of a file.")
     _clear_once(path.parent.absolute())
-    with workspaces.workspace(path.parent, path, workspaces.FILE) as staging:
+    with workspaces.workspace(path.parent, path) as staging:
         yield (temporary := staging / f"new{path.suffix}")
         _flush(temporary)
         receipts.add(path, temporary)
@@ -200,13 +200,13 @@ def staged_folder(target: Path, replaceable: Collection[str], index: str = "") -
         else:
             with workspaces.locking(target):
                 if old := _swap(staging, target):
-                    _dissolve(old, target, replaceable)
+                    _delete_ours(old, target, replaceable)
     _flush(parent)
 
 
 @contextlib.contextmanager
 def new_folder(target: Path) -> Iterator[Path]:
-    """As `staged_folder`, for a whole tree, and for a `target` that is absent or empty."""
+    """Like `staged_folder`, but for a whole tree, whose `target` must be absent or empty."""
     check_folder_path(target)
     for place in (target, target.parent):
         workspaces.clear_abandoned(place, target)
@@ -235,14 +235,14 @@ def new_folder(target: Path) -> Iterator[Path]:
 def _move_files_in(
     staging: Path, target: Path, replaceable: Collection[str], index: str = ""
 ) -> None:
-    """If one file can't move, all are put back."""
+    """Replace `target`'s files one by one with `staging`'s. If one can't move, all go back."""
 
-    def turn(name: str) -> tuple[bool, bool]:
+    def order(name: str) -> tuple[bool, bool]:
         # Hidden files mark completeness, so they come last. No file is ever without its index.
         return name.startswith("."), name != index
 
-    leaving = sorted(replaceable, key=turn, reverse=True)
-    arriving = sorted(staging.iterdir(), key=lambda file: turn(file.name))
+    leaving = sorted(replaceable, key=order, reverse=True)
+    arriving = sorted(staging.iterdir(), key=lambda file: order(file.name))
     with workspaces.workspace(target, target.absolute()) as old, contextlib.ExitStack() as undo:
         moves = [(target / name, old / name) for name in leaving if os.path.lexists(target / name)]
         for source, place in [*moves, *((file, target / file.name) for file in arriving)]:
@@ -277,15 +277,15 @@ def _swap(staging: Path, target: Path) -> Path | None:
     return old
 
 
-def _dissolve(folder: Path, heir: Path, ours: Collection[str]) -> None:
-    """Delete our files in `folder` and hand the others to `heir`."""
+def _delete_ours(folder: Path, successor: Path, ours: Collection[str]) -> None:
+    """Delete the files that `ours` names from `folder`, and move the rest to `successor`."""
     for entry in list(folder.iterdir()):
         try:
             if entry.name in ours:
                 _delete(entry)
-            elif not os.path.lexists(heir / entry.name):
-                heir.mkdir(exist_ok=True)
-                rename(entry, heir / entry.name)
+            elif not os.path.lexists(successor / entry.name):
+                successor.mkdir(exist_ok=True)
+                rename(entry, successor / entry.name)
         except FileInUseError as error:
             logging.warning(f"{error} It stays where it is.")
     with contextlib.suppress(OSError):
@@ -295,14 +295,14 @@ def _dissolve(folder: Path, heir: Path, ours: Collection[str]) -> None:
 def remove_folder(folder: Path, ours: Collection[str]) -> None:
     """Remove our files from `folder` in one step, and the folder if nothing else is in it."""
     hidden = folder.with_name(workspaces.new_name(folder, workspaces.REMOVED))
-    _dissolve(rename(folder, hidden), folder, ours)
+    _delete_ours(rename(folder, hidden), folder, ours)
 
 
 def finish_interrupted_swap(target: Path, ours: Collection[str]) -> None:
     """If a process was killed as it replaced or removed `target`, bring back what is the user's."""
     for match in workspaces.leftovers(target.parent):
         leftover = target.with_name(match[0])
-        if match["target"] != workspaces.label_of(target) or not workspaces.is_shared(leftover):
+        if match["target"] != workspaces.label_of(target) or match["kind"] == workspaces.WORKSPACE:
             continue
         with workspaces.locking(leftover) as is_free:
             if is_free is False:
@@ -310,7 +310,7 @@ def finish_interrupted_swap(target: Path, ours: Collection[str]) -> None:
             if match["kind"] == workspaces.REPLACED and not target.exists():
                 rename(leftover, target)
             else:
-                _dissolve(leftover, target, ours)
+                _delete_ours(leftover, target, ours)
 
 
 def finish_interrupted_writes(parent: Path, ours: Collection[str]) -> None:

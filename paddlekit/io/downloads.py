@@ -1,6 +1,5 @@
 """Downloads that show progress, retry, resume, and wait for another process with the same file."""
 
-import hashlib
 import http.client
 import os
 import time
@@ -9,13 +8,14 @@ import urllib.parse
 import urllib.request
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 import filelock
 
 from paddlekit.errors import DiskFullError, DownloadError, PaddlekitError, UsageError
 from paddlekit.io import atomic, workspaces
 from paddlekit.io.atomic import PathLike
+from paddlekit.io.files import checksum
 from paddlekit.runtime import logging
 
 OFFLINE_VARIABLES = ("PADDLEKIT_OFFLINE", "HF_HUB_OFFLINE")
@@ -32,13 +32,13 @@ def is_offline() -> bool:
 
 
 def mirrored(url: str) -> str:
-    """`https://host/path` is fetched as `<mirror>/host/path`, the layout that `wget -x` makes."""
+    """Map `https://host/path` to `<mirror>/host/path`, the layout that `wget -x` makes."""
     mirror = os.environ.get(MIRROR_VARIABLE)
     return f"{mirror.rstrip('/')}/{url.partition('://')[2]}" if mirror else url
 
 
 def fetch(url: str, target: Path, check: Callable[[Path], object] | None = None) -> Path:
-    """Make `target` exist. `check` raises if what arrived is not what was wanted."""
+    """Download `url` unless `target` exists. `check` should raise if the wrong file arrives."""
     if target.is_file():
         return target
     if urllib.parse.urlsplit(url).scheme not in ("http", "https"):
@@ -97,7 +97,7 @@ def _size(path: Path) -> int:
 
 
 def _transfer(url: str, part: Path, stamp: Path) -> None:
-    """`stamp` holds the file's version, so that parts of two versions are never joined."""
+    """Download the rest of `part`. `stamp` holds its version, so two versions never get joined."""
     start, headers = _size(part) if stamp.exists() else 0, {"User-Agent": "paddlekit"}
     if start:
         headers["Range"] = f"bytes={start}-"
@@ -114,7 +114,7 @@ def _transfer(url: str, part: Path, stamp: Path) -> None:
             _copy(response, file, start, url.rpartition("/")[2])
 
 
-def _copy(response: Any, file: Any, done: int, name: str) -> None:
+def _copy(response: http.client.HTTPResponse, file: IO[bytes], done: int, name: str) -> None:
     total = 0 if response.length is None else done + response.length
     with logging.progress_bar(total, name, done) as bar:
         bar.unit, bar.unit_scale = "B", True
@@ -126,14 +126,6 @@ def _copy(response: Any, file: Any, done: int, name: str) -> None:
                 logging.info(f"{name}: {done / total:.0%} of {total / 2**20:.1f} MiB")
     if done < total:
         raise OSError(f"the connection closed after {done:,} of {total:,} bytes")
-
-
-def checksum(path: Path, algorithm: str) -> str:
-    digest = hashlib.new(algorithm, usedforsecurity=False)
-    with path.open("rb") as file:
-        while chunk := file.read(_CHUNK):
-            digest.update(chunk)
-    return digest.hexdigest()
 
 
 def download(url: str, path: PathLike, md5sum: str | None = None) -> str:

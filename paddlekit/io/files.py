@@ -1,6 +1,7 @@
 """Finds a user's files, past what operating systems, archivers and editors leave among them."""
 
 import errno
+import hashlib
 import itertools
 import os
 import re
@@ -38,12 +39,12 @@ def _is_junk_name(name: str) -> bool:
 
 
 def real(path: Path) -> Path:
-    """As `Path.resolve`, which before Python 3.13 raises for a link that loops."""
+    """Resolve a path. `Path.resolve` raises for a link that loops, before Python 3.13."""
     return Path(os.path.realpath(path))
 
 
 def leads_up(path: Path) -> bool:
-    """Whether it is a link to a folder that holds it."""
+    """Whether `path` is a link to one of the folders above it."""
     if not path.is_symlink():
         return False
     target = real(path)
@@ -61,7 +62,10 @@ def refuse_loop(path: Path) -> None:
 
 
 def walk(folder: Path) -> Tree:
-    """In the same order on every system. Links are followed, to each folder once and never up."""
+    """List a folder's files, in one order on every system.
+
+    A link is followed once, and never up.
+    """
     tree, seen, waiting = Tree(), set(), [folder]
     while waiting:
         if (place := real(current := waiting.pop())) not in seen:
@@ -72,7 +76,7 @@ def walk(folder: Path) -> Tree:
 
 
 def _add_entries(folder: Path, tree: Tree) -> list[Path]:
-    """Returns the folders that are still to be walked."""
+    """Add a folder's own entries to `tree`, and return the subfolders that are still to walk."""
     try:
         with os.scandir(folder) as listing:
             entries = sorted(listing, key=lambda entry: entry.name)
@@ -83,7 +87,8 @@ def _add_entries(folder: Path, tree: Tree) -> list[Path]:
     for entry in entries:
         path = folder / entry.name
         if _is_junk_name(entry.name):
-            tree.hidden += [path] if entry.name.startswith(".") else []
+            if entry.name.startswith("."):
+                tree.hidden.append(path)
         elif entry.is_symlink() and not os.path.exists(path):  # noqa: PTH110, as it never raises
             tree.dead_links.append(path)
             tree.files.append(path)
@@ -100,7 +105,7 @@ def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
 
 
 def in_numeric_order(paths: Sequence[Path]) -> list[Path]:
-    """Sorted by name, with numbers compared by their value, so that f2 comes before f10.
+    """Sort paths by name, comparing numbers by their value, so that f2 comes before f10.
 
     A point between digits is a decimal point, as in the times 1.25 and 1.5. Where that would make
     two names equal, as it does clip1.1 and clip1.10, it only separates two numbers.
@@ -116,8 +121,16 @@ def in_numeric_order(paths: Sequence[Path]) -> list[Path]:
     return sorted(paths, key=lambda path: (keys[path], path.as_posix()))
 
 
+def checksum(path: Path, algorithm: str = "sha256") -> str:
+    digest = hashlib.new(algorithm, usedforsecurity=False)
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
 def short_names(paths: Sequence[str]) -> list[str]:
-    """Each path without the folders that they all begin with."""
+    """Return each path without the leading folders that all of the paths share."""
     parts = [Path(path).parts for path in paths]
     levels = zip(*(own[:-1] for own in parts), strict=False)
     shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))

@@ -1,7 +1,8 @@
-"""Folders for unfinished work, which go when it ends, or with the next writer if it was killed.
+"""Workspaces: hidden folders in which a new file or folder is prepared.
 
-A live one is locked, and the system frees that lock with its process. Other machines can't see
-the lock, so the folder's name also says which machine made it.
+A workspace is removed when its work ends, or by the next writer if its process was killed. A live
+one is locked, and the system frees that lock with the process. Other machines can't see the lock,
+so the folder's name also says which machine made it.
 """
 
 import contextlib
@@ -25,13 +26,13 @@ from paddlekit.errors import DataError, DiskFullError, UsageError
 if sys.platform != "win32":
     import fcntl
 
-FOLDER, FILE = "tmp", "part"  # the kinds of workspace: for a new folder, and for a new file
-REPLACED, REMOVED = "old", "gone"  # folders on their way out have such names too
+WORKSPACE = "pdx.tmp"  # holds only paddlekit's own unfinished files, so it may be deleted
+REPLACED, REMOVED = "old", "gone"  # a model folder on its way out, which may hold a user's files
 
 _SCRATCH = "paddlekit-scratch"
 _NAME = re.compile(
-    rf"(\.(?P<target>.+)|{_SCRATCH})?\.(?P<kind>{FOLDER}|{FILE}|{REPLACED}|{REMOVED})"
-    r"-(?P<tag>[0-9a-f]{12})(\.mp4)?",
+    rf"(\.(?P<target>.+)|{_SCRATCH})\.(?P<kind>{re.escape(WORKSPACE)}|{REPLACED}|{REMOVED})"
+    r"-(?P<tag>[0-9a-f]{12})",
     re.DOTALL,
 )
 _LONGEST_LABEL = 200  # bytes, of the 255 that a name may have
@@ -41,7 +42,7 @@ _PROBE_BYTES = 1 << 20
 
 
 def shortened(name: str, most_bytes: int) -> str:
-    """File systems count a name's bytes, and a Chinese character has three."""
+    """Cut a name to `most_bytes`. File systems count bytes, and a Chinese character has three."""
     while len(os.fsencode(name)) > most_bytes:
         name = name[:-1]
     return name
@@ -53,7 +54,7 @@ def label_of(target: Path) -> str:
 
 @functools.cache
 def _machine() -> str:
-    """Containers on one kernel share its locks and its boot id, but not a host name."""
+    """Identify this kernel by its boot id. Containers share its locks, but not its host name."""
     try:
         identity = Path("/proc/sys/kernel/random/boot_id").read_bytes()
     except OSError:
@@ -61,7 +62,7 @@ def _machine() -> str:
     return hashlib.sha256(identity).hexdigest()[:4]
 
 
-def new_name(target: Path | None, kind: str = FOLDER) -> str:
+def new_name(target: Path | None, kind: str = WORKSPACE) -> str:
     start = _SCRATCH if target is None else f".{label_of(target)}"
     return f"{start}.{kind}-{_machine()}{uuid.uuid4().hex[:8]}"
 
@@ -96,49 +97,30 @@ def _is_quiet(path: Path) -> bool:
 
 
 def leftovers(parent: Path) -> list[re.Match[str]]:
+    """Find the folders in `parent` that `new_name` named, as matches of their names."""
     try:
         names = os.listdir(parent)  # noqa: PTH208 - the temporary folder may be huge
     except OSError:
         return []
-    return [match for name in sorted(names) if (match := _NAME.fullmatch(name))]
-
-
-def is_shared(leftover: Path) -> bool:
-    """Whether it was a model's folder once, and so may hold files of the user's."""
-    match = _NAME.fullmatch(leftover.name)
-    if not match or not leftover.is_dir() or leftover.is_symlink():
-        return False
-    # The first release gave such a folder a workspace's name.
-    is_foreign_model = not match["tag"].startswith(_machine()) and (leftover / ".success").exists()
-    return match["kind"] in (REPLACED, REMOVED) or is_foreign_model
+    matches = filter(None, map(_NAME.fullmatch, sorted(names)))
+    return [m for m in matches if (parent / m[0]).is_dir() and not (parent / m[0]).is_symlink()]
 
 
 def clear_abandoned(parent: Path, target: Path | None = None) -> None:
     """Delete the workspaces in `parent` whose writers were killed.
 
-    One whose writer can't be seen from here goes after a day without change, or if it is for
-    `target`, which is about to be written anew.
+    If the writer can't be seen from this machine, its workspace is deleted after a day without
+    change, or at once if it is for `target`, which is about to be written anew.
     """
     for match in leftovers(parent):
         path, is_local = parent / match[0], match["tag"].startswith(_machine())
-        if match[0].startswith(f".{FOLDER}-") and not match["target"]:
-            is_superseded, may_expire = parent == target, False  # the first release's, of convert
-        else:
-            is_superseded = target is not None and match["target"] == label_of(target)
-            may_expire = not match["tag"].isdecimal()  # else it may be a user's date and time
+        is_superseded = target is not None and match["target"] == label_of(target)
         with contextlib.suppress(OSError), locking(path) as is_free:
-            if is_free is False or match["kind"] not in (FOLDER, FILE) or is_shared(path):
+            if is_free is False or match["kind"] != WORKSPACE:
                 continue
-            if is_superseded or (is_free and is_local) or (may_expire and _is_quiet(path)):
-                _delete(path)
-
-
-def _delete(leftover: Path) -> None:
-    if leftover.is_dir() and not leftover.is_symlink():
-        # Renamed first, so that a writer that is alive after all never keeps a part of it.
-        shutil.rmtree(leftover.rename(leftover.with_name(new_name(leftover))))
-    else:
-        leftover.unlink()
+            if is_superseded or (is_free and is_local) or _is_quiet(path):
+                # Renamed first, so that a writer that is alive after all never keeps a part of it.
+                shutil.rmtree(path.rename(path.with_name(new_name(path))))
 
 
 def check_room(folder: Path) -> None:
@@ -157,21 +139,10 @@ def check_room(folder: Path) -> None:
             raise
 
 
-def _disk_full(reason: OSError, parent: Path, target: Path | None) -> DiskFullError:
-    error = DiskFullError(
-        f"Can't write {target}: {reason.strerror}. Free some space or choose another folder."
-        if target
-        else f"Can't write to the temporary folder {parent}: {reason.strerror}. Free some space, "
-        "or set the variable TMPDIR to another folder."
-    )
-    error.errno = reason.errno
-    return error
-
-
 @contextlib.contextmanager
-def _locked_new_folder(parent: Path, target: Path | None, kind: str) -> Iterator[Path]:
+def _locked_new_folder(parent: Path, target: Path | None) -> Iterator[Path]:
     while True:
-        folder = parent / new_name(target, kind)
+        folder = parent / new_name(target)
         folder.mkdir(0o777 if target else 0o700, parents=True)
         with locking(folder) as is_ours:
             if is_ours is False or not folder.exists():  # cleared away before it was locked
@@ -185,37 +156,39 @@ def _locked_new_folder(parent: Path, target: Path | None, kind: str) -> Iterator
 
 
 @contextlib.contextmanager
-def workspace(parent: Path, target: Path | None = None, kind: str = FOLDER) -> Iterator[Path]:
+def workspace(parent: Path, target: Path | None = None) -> Iterator[Path]:
     """Yield a new folder in `parent`, in which to prepare `target`, or else for scratch files.
 
     A failure that comes from a full disk is raised as DiskFullError.
     """
-    try:
-        with _locked_new_folder(parent, target, kind) as folder:
-            try:
-                yield folder
-            except (UsageError, DataError):
-                raise
-            except Exception as error:
-                # NumPy reports a short write as an OSError without a number.
-                if not isinstance(error, OSError) or (type(error) is OSError and not error.errno):
-                    check_room(folder)
-                raise
-    except OSError as error:
-        if not is_disk_full(error) or isinstance(error, DiskFullError):
+    with naming_full_disk(target, parent), _locked_new_folder(parent, target) as folder:
+        try:
+            yield folder
+        except (UsageError, DataError):
             raise
-        raise _disk_full(error, parent, target) from error
+        except Exception as error:
+            # NumPy reports a short write as an OSError without a number.
+            if not isinstance(error, OSError) or (type(error) is OSError and not error.errno):
+                check_room(folder)
+            raise
 
 
 @contextlib.contextmanager
-def naming_full_disk(target: Path) -> Iterator[None]:
-    """For a writer that needs no workspace."""
+def naming_full_disk(target: Path | None, temporary: Path | None = None) -> Iterator[None]:
+    """Turn a full disk into a DiskFullError that names `target`, or else the `temporary` folder."""
     try:
         yield
     except OSError as error:
         if not is_disk_full(error) or isinstance(error, DiskFullError):
             raise
-        raise _disk_full(error, target.parent, target) from error
+        named = DiskFullError(
+            f"Can't write {target}: {error.strerror}. Free some space or choose another folder."
+            if target
+            else f"Can't write to the temporary folder {temporary}: {error.strerror}. Free some "
+            "space, or set the variable TMPDIR to another folder."
+        )
+        named.errno = error.errno
+        raise named from error
 
 
 def is_disk_full(error: BaseException) -> bool:
@@ -239,13 +212,13 @@ def check_temporary_room() -> None:
 
 @contextlib.contextmanager
 def scratch_file() -> Iterator[IO[bytes]]:
-    """A temporary file. If its folder fills up, the error names that and TMPDIR."""
+    """Open a temporary file. If the disk fills up, the error names its folder and TMPDIR."""
     with scratch() as folder, tempfile.TemporaryFile(dir=folder) as file:
         yield file
 
 
 def scratch(parent: Path | None = None) -> contextlib.AbstractContextManager[Path]:
-    """A temporary folder, which unlike `tempfile`'s does not stay for good after a kill."""
+    """Make a temporary folder. Unlike `tempfile`'s, it is cleared away later if we are killed."""
     parent = parent or _temporary_folder()
     clear_abandoned(parent)
     return workspace(parent)

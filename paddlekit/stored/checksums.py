@@ -3,23 +3,13 @@
 A damaged array still loads, and predicts nonsense without an error.
 """
 
-import hashlib
 import shutil
 from pathlib import Path
 
 from paddlekit.errors import ModelError
+from paddlekit.io.files import checksum
 from paddlekit.stored.card import FILE_NAME as CARD
 from paddlekit.stored.card import ModelCard
-
-_CHUNK_BYTES = 1 << 20
-
-
-def of_file(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(_CHUNK_BYTES):
-            digest.update(chunk)
-    return digest.hexdigest()
 
 
 def _stored_beside(path: Path) -> str | None:
@@ -31,7 +21,7 @@ def _stored_beside(path: Path) -> str | None:
 
 def _matches(path: Path, stored: str | None) -> bool:
     try:
-        return stored is None or of_file(path) == stored.lower()
+        return stored is None or checksum(path) == stored.lower()
     except OSError as error:
         raise ModelError(f"Can't read {path}: {error.strerror}. Check the path.") from error
 
@@ -57,6 +47,6 @@ def verify(path: Path, card: ModelCard | None = None) -> None:
 
 
 def copy_verified(source: Path, target: Path) -> None:
-    """A copy gets a checksum of its own, which must not vouch for a damaged file."""
+    """Check a file before copying it, or the copy's new checksum would vouch for a damaged file."""
     verify(source)
     shutil.copyfile(source, target)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from paddlekit.errors import DiskFullError, FileInUseError, ModelError, UsageError
 from paddlekit.io import atomic
+from paddlekit.io.files import checksum
 from paddlekit.io.storage import receipts
 from paddlekit.runtime import stack
 from paddlekit.stored import checksums
@@ -42,7 +43,7 @@ def needed_files(card: ModelCard) -> list[str]:
 
 
 def open_model_folder(model_dir: atomic.PathLike) -> tuple[Path, ModelCard]:
-    """The folder and its card, once the files that it needs are known to be there.
+    """Return a model's folder and its card, after checking that the needed files are there.
 
     An ONNX file that holds its card stands for a folder. Checksums are left to whoever reads
     the files, as many callers want only the card.
@@ -96,7 +97,7 @@ def _why_not(folder: Path) -> str:
 
 
 def replaceable_files(target: Path, kind: str) -> frozenset[str]:
-    """Our earlier files in `target`. Refuses a path where a model of this kind can't go."""
+    """Name the files in `target` that a new model of this kind replaces, or raise if it can't."""
     atomic.check_folder_path(target)
     if not (target / CARD).exists():
         return frozenset()
@@ -116,7 +117,7 @@ def replaceable_files(target: Path, kind: str) -> frozenset[str]:
 
 
 def edited_files(folder: Path) -> list[Path]:
-    """The files of a model folder that someone has changed, such as a threshold in its card.
+    """List the files of a model folder that someone has changed since it was saved.
 
     `.success` holds the card's checksum, and the card holds those of the other files.
     """
@@ -127,14 +128,14 @@ def edited_files(folder: Path) -> list[Path]:
         stored = ModelCard.read(folder)
     except ModelError:
         return [card]
-    # The first releases left `.success` empty.
+    # In folders that earlier releases stored, `.success` is empty.
     is_card_edited = success.read_bytes() not in (b"", receipts.file_checksum(card))
     # Whoever changes weights on purpose takes their checksum out of the card.
     names = {*stored.checksums, *(needed_files(stored) if is_card_edited else ())}
     # Weights are large, so only those that were written after the folder was finished are read.
     saved_at = success.stat().st_mtime_ns
     later = (f for f in folder.iterdir() if f.name in names and f.stat().st_mtime_ns > saved_at)
-    edited = [file for file in later if checksums.of_file(file) != stored.checksums.get(file.name)]
+    edited = [file for file in later if checksum(file) != stored.checksums.get(file.name)]
     return [*edited, card] if is_card_edited else edited
 
 
@@ -147,7 +148,7 @@ def writing_model_folder(target: Path, card: ModelCard) -> Iterator[Path]:
         with atomic.staged_folder(target, replaceable_files(target, card.kind), CARD) as staging:
             yield staging
             names = sorted({file.name for file in staging.iterdir()} - _WITHOUT_CHECKSUM)
-            sums = {name: checksums.of_file(staging / name) for name in names}
+            sums = {name: checksum(staging / name) for name in names}
             dataclasses.replace(card, checksums=sums).write(staging)
             (staging / SUCCESS).write_bytes(receipts.file_checksum(staging / CARD))
             for file in edited_files(target):

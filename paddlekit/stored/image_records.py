@@ -12,7 +12,8 @@ from pathlib import Path
 import msgspec
 
 from paddlekit.errors import PaddlekitError
-from paddlekit.io import atomic, downloads
+from paddlekit.io import atomic
+from paddlekit.io.files import checksum
 from paddlekit.io.storage import caches
 from paddlekit.io.storage.home import cache_folder
 from paddlekit.runtime import logging
@@ -24,7 +25,7 @@ _MOST_RECORDS, _MOST_BYTES = 1000, 100 << 20  # an image takes 8 bytes
 
 
 class ImageRecord(msgspec.Struct, omit_defaults=True):
-    """These have the same names in a checkpoint's model.yml, the last two under `recipe`."""
+    """The same fields as in a checkpoint's model.yml, where the last two lie under `recipe`."""
 
     trained_on: str | None = None
     held_out: str | None = None
@@ -32,15 +33,13 @@ class ImageRecord(msgspec.Struct, omit_defaults=True):
 
 
 def _path(export: Export) -> Path:
-    checksums = (
-        [downloads.checksum(export, "sha256")] if isinstance(export, Path) else export.values()
-    )
+    checksums = [checksum(export)] if isinstance(export, Path) else export.values()
     key = hashlib.sha256(" ".join(sorted(checksums)).lower().encode(errors="replace"))
     return cache_folder(_CACHE) / f"{key.hexdigest()}.json"
 
 
 def keep(record: ImageRecord, export: Export) -> None:
-    """The export is whole without its record, so a cache that can't be written is no error."""
+    """Store an export's record. The export works without it, so a failure here is only logged."""
     try:
         caches.private_folder(_CACHE)
         atomic.write_file(path := _path(export), msgspec.json.encode(record))
@@ -54,7 +53,7 @@ def keep(record: ImageRecord, export: Export) -> None:
 
 
 def find(export: Export) -> ImageRecord | None:
-    """None on any other machine than the export's own."""
+    """Return an export's record, or None if the export was made on another machine."""
     try:
         path = _path(export)
         record = msgspec.json.decode(path.read_bytes(), type=ImageRecord)
@@ -66,7 +65,7 @@ def find(export: Export) -> ImageRecord | None:
 
 
 def _drop_least_used(folder: Path) -> None:
-    """Unlike other cached files, a record does not go stale: its export may be scored in a year."""
+    """Bound the records' number and size. Age doesn't count: an export may be scored in a year."""
     with contextlib.suppress(OSError):  # another export is tidying up too
         facts = {path: path.stat() for path in folder.glob("*.json")}
         total = 0

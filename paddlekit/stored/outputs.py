@@ -5,8 +5,6 @@ folders that hold their own files too, and move drawings elsewhere. An output th
 any way is the user's, and a checksum shows that: inside a picture or a page, and else in a receipt.
 """
 
-import functools
-import json
 import os
 import re
 import zlib
@@ -55,7 +53,7 @@ SHEET_COLUMNS = {
     DIFFERENCES: ("file", "model", "errors", "description"),
     DRAFTS: ("rank", "file", "source", "doubt", "found", "drafted_by"),
 }
-RECORD_INDENT = " "  # the first release had none, and did not mark its drawings
+RECORD_INDENT = " "  # before each record of predictions.json
 
 _DRAWING = re.compile(
     r"visualize_(?P<drawn>.+)\.(jpg|mp4)|labels_(?P<map>.+)\.(png|tif)|shapes_(?P<shapes>.+)\.geojson",
@@ -64,10 +62,8 @@ _DRAWING = re.compile(
 _MARK = b"Predicted by paddlekit"
 TIFF_MARK = {"TIFFTAG_SOFTWARE": _MARK.decode()}
 MOVIE_MARK = (8 + len(_MARK)).to_bytes(4, "big") + b"free" + _MARK  # a box that players skip
-_PNG_HEADER_BYTES, _HEAD_BYTES, _LONGEST_RECORD = 33, 1 << 14, 1 << 28
-_RECORD = re.compile(
-    rb'\[\r?\n(?P<indent> ?)\{"image": "([^"\\]|\\.)*", "(predictions": \[|error": ")'
-)
+_PNG_HEADER_BYTES, _HEAD_BYTES = 33, 1 << 14
+_RECORD = re.compile(rb'\[\r?\n ?\{"image": "([^"\\]|\\.)*", "(predictions": \[|error": ")')
 # A file's own checksum is that of its content with zeros in the checksum's place.
 _BLANK_SEAL = b" checksum=" + b"0" * len(receipts.checksum(b""))
 _SEAL = re.compile(rb"paddlekit( checksum=[0-9a-f]{16})")
@@ -79,7 +75,7 @@ def _seal_of(content: bytes) -> bytes:
 
 
 def marked_jpeg(content: bytes) -> bytes:
-    """With a comment after the JFIF segment, which must stay first."""
+    """Add paddlekit's mark and a checksum to a JPEG, as a comment after its JFIF segment."""
     end, text = 4 + int.from_bytes(content[4:6], "big"), _MARK + _BLANK_SEAL
     comment = b"\xff\xfe" + (2 + len(text)).to_bytes(2, "big") + text
     blank = content[:end] + comment + content[end:]
@@ -87,6 +83,8 @@ def marked_jpeg(content: bytes) -> bytes:
 
 
 def marked_png(content: bytes) -> bytes:
+    """Add paddlekit's mark and a checksum to a PNG, as a text chunk after its header."""
+
     def with_comment(seal: bytes, has_crc: bool) -> bytes:
         body = b"tEXtComment\0" + _MARK + seal
         crc = zlib.crc32(body) if has_crc else 0
@@ -98,7 +96,7 @@ def marked_png(content: bytes) -> bytes:
 
 
 def sealed_page(content: bytes) -> bytes:
-    """With its checksum in a comment after PAGE_MARK."""
+    """Add a checksum to an HTML page, as a comment after PAGE_MARK."""
     blank = content.replace(PAGE_MARK, b"%s<!-- paddlekit%s -->" % (PAGE_MARK, _BLANK_SEAL), 1)
     return blank.replace(_BLANK_SEAL, _seal_of(blank), 1)
 
@@ -137,41 +135,9 @@ def _has_mark(path: Path) -> bool:
 
 
 def drawing_stem(name: str) -> str | None:
-    """What stands for the image in a name like a drawing's."""
+    """Return the `a` of a name such as `visualize_a.jpg`, or None if no drawing has that name."""
     match = _DRAWING.fullmatch(name)
     return match and (match["drawn"] or match["map"] or match["shapes"])
-
-
-@functools.lru_cache(4)
-def _unmarked_drawings(results: Path, changed: int) -> frozenset[str]:
-    """The names of the drawings that the first release wrote with this predictions.json."""
-    if not (first := _RECORD.match(_head(results))) or first["indent"]:
-        return frozenset()
-    names, counts = set(), dict[str, int]()
-    with results.open("rb") as file:
-        for line in iter(lambda: file.readline(_LONGEST_RECORD), b""):
-            record = json.loads(line.rstrip(b",\r\n")) if line.startswith(b"{") else {}
-            if "label_map" in record:
-                names.add(_last_part(record["label_map"]))
-            if "image" in record and not record.get("frame"):
-                stem = Path(_last_part(record["image"])).stem[:200]
-                counts[stem.lower()] = count = counts.get(stem.lower(), 0) + 1
-                form = MOVIE if "frame" in record else PICTURE
-                names.add(form.format(stem if count == 1 else f"{stem}_{count}"))
-    return frozenset(names)
-
-
-def _last_part(written: object) -> str:
-    return re.split(r"[/\\]", str(written))[-1]
-
-
-def _is_drawing(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    if _has_mark(path):
-        return not is_edited(path)
-    results = path.with_name(RESULTS_FILE).absolute()
-    return path.name in _unmarked_drawings(results, results.stat().st_mtime_ns)
 
 
 def _is_details(path: Path) -> bool:
@@ -206,7 +172,7 @@ _TESTS: dict[str, Callable[[Path], bool]] = {
 
 
 def is_output(path: Path) -> bool:
-    """Whether predict, evaluate, check, export or training wrote it.
+    """Whether this file was written by predict, evaluate, check, export or training.
 
     Only a file with a name like theirs is opened. A drawing that was edited is no output any more.
     A sheet still is one, so that it is never taken for labels.
@@ -222,13 +188,15 @@ def is_output(path: Path) -> bool:
                 return _head(path).startswith(f"{','.join(columns)}\r\n".encode("utf-8-sig"))
         if name.endswith(".html"):
             return PAGE_MARK in _head(path)
-        return name.startswith("vdlrecords.") or bool(drawing_stem(name) and _is_drawing(path))
-    except (OSError, ValueError, RecursionError):
+        if drawing_stem(name):
+            return path.is_file() and _has_mark(path) and not is_edited(path)
+        return name.startswith("vdlrecords.")
+    except (OSError, ValueError):
         return False
 
 
 def holds_only_outputs(folder: Path) -> bool:
-    """Whether it has files, at any depth, and all but hidden ones are outputs."""
+    """Whether the folder has files, at any depth, and all but the hidden ones are outputs."""
     has_any = False
     for root, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]

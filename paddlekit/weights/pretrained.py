@@ -13,6 +13,7 @@ from typing import Any
 
 from paddlekit.errors import DiskFullError, DownloadError, ModelError
 from paddlekit.io import archives, downloads, workspaces
+from paddlekit.io.files import checksum
 from paddlekit.io.storage.home import CACHE_VARIABLE, cache_folder
 from paddlekit.runtime import logging, stack
 from paddlekit.weights.state import State, read_state
@@ -141,10 +142,7 @@ class Weights:
             )
             if isinstance(cached, str) and revision == self.revision:
                 return self._verified(Path(cached))
-            if (
-                isinstance(cached, str)
-                and downloads.checksum(Path(cached), "sha256") == self.sha256
-            ):
+            if isinstance(cached, str) and checksum(Path(cached)) == self.sha256:
                 return Path(cached)
         if downloads.is_offline():
             raise DownloadError("Downloads are switched off.")
@@ -172,7 +170,7 @@ class Weights:
 
     def _verified(self, path: Path) -> Path:
         """A mismatch is no DownloadError, after which the recipe would go on to other weights."""
-        if self.sha256 is None or (found := downloads.checksum(path, "sha256")) == self.sha256:
+        if self.sha256 is None or (found := checksum(path)) == self.sha256:
             return path
         # In the Hub's cache `path` is a link, which would only be made again.
         raise ModelError(

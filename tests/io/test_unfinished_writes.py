@@ -43,10 +43,13 @@ def test_a_killed_convert_is_simply_run_again(exists, scenes):
     assert all_below("out") == all_below("whole") and not hidden()
 
 
-def test_what_the_first_release_left_of_a_convert_goes_too(scenes):
-    shutil.copytree(scenes, "out/.tmp-0123456789ab")
-    pdx.tools.convert_folder(scenes, "out", "coco")
-    assert not hidden()
+def test_a_folder_that_an_earlier_release_left_is_never_deleted():
+    (notes := Path(".saved.tmp-0123456789ab/notes.txt")).parent.mkdir()
+    notes.write_text("mine")
+    for path in (notes, notes.parent):
+        os.utime(path, (0, 0))
+    pdx.load_model(STORED / "cls/paddle").export_inference_model("saved")
+    assert notes.read_text() == "mine"
 
 
 def test_a_live_writer_keeps_its_work(scenes, monkeypatch):
@@ -66,7 +69,7 @@ def test_another_machines_work_is_left_for_a_day(scenes):
     from paddlekit.io import workspaces
 
     tag = f"{int(workspaces.new_name(None)[-12:-8], 16) ^ 1:04x}abcdef01"
-    (theirs := Path(f".theirs.tmp-{tag}")).mkdir()
+    (theirs := Path(f".theirs.pdx.tmp-{tag}")).mkdir()
     pdx.tools.convert_folder(scenes, "first", "voc")
     assert theirs.exists()
     os.utime(theirs, (time.time() - 25 * 3600,) * 2)

@@ -131,8 +131,8 @@ def test_the_card_itself_may_be_edited(originals):
 def test_each_file_is_hashed_once_and_only_if_it_is_read(route, originals, shapes, monkeypatch):
     from paddlekit.stored import checksums
 
-    hashed, real = [], checksums.of_file
-    monkeypatch.setattr(checksums, "of_file", lambda path: hashed.append(path) or real(path))
+    hashed, real = [], checksums.checksum
+    monkeypatch.setattr(checksums, "checksum", lambda path: hashed.append(path) or real(path))
     ROUTES[route](folder := originals / "checkpoint", shapes)
     others = ["model.pdopt", "train_state.json"] if route == "resume" else []
     assert sorted(p.name for p in hashed if p.parent == folder) == sorted(

@@ -12,7 +12,6 @@ from PIL import Image
 
 import paddlekit as pdx
 from paddlekit.cli import main
-from paddlekit.io.storage import receipts
 
 CLASSIFIER, DETECTOR, SEGMENTER = (str(STORED / f"{task}/onnx") for task in ("cls", "det", "seg"))
 PHOTO = STORED / "seg/image.png"
@@ -109,17 +108,13 @@ def test_drawings_are_predicted_when_they_alone_are_given(predict):
     assert Path(record["image"]).name == "visualize_image.jpg"
 
 
-def test_the_first_releases_output_is_replaced_and_never_read(predict):
-    photos("a.png", "a.jpg", "visualize_a.jpg", "visualize_a_2.jpg", "labels_a.png")
-    earlier = [
-        {"image": "photos/a.jpg", "predictions": [], "label_map": "photos\\labels_a.png"},
-        {"image": "photos/a.png", "predictions": []},
-    ]
-    lines = ",\n".join(map(json.dumps, earlier))
-    Path("photos/predictions.json").write_text(f"[\n{lines}\n]\n")
-    before = all_below("photos")
-    assert len(predict(SEGMENTER, "photos", "--save-dir", "photos")) == 2
-    assert all_below("photos") == sorted([*before, "labels_a_2.png", receipts.FILE_NAME])
+def test_a_drawing_without_our_mark_is_the_users(predict):
+    photos("a.jpg", "visualize_a.jpg", "labels_a.png")
+    before = {path: path.read_bytes() for path in Path("photos").iterdir()}
+    record = {"image": "photos/a.jpg", "predictions": [], "label_map": "photos/labels_a.png"}
+    Path("photos/predictions.json").write_text(f"[\n{json.dumps(record)}\n]\n")
+    assert len(predict(SEGMENTER, "photos", "--save-dir", "photos")) == 3
+    assert all(path.read_bytes() == content for path, content in before.items())
 
 
 @pytest.mark.parametrize(

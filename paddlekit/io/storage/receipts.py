@@ -11,6 +11,8 @@ import os
 import re
 from pathlib import Path
 
+from paddlekit.io import files
+
 FILE_NAME = ".paddlekit_receipts"
 
 _LISTED_NAMES = re.compile(
@@ -19,7 +21,7 @@ _LISTED_NAMES = re.compile(
     r"|visualize_.+\.mp4|labels_.+\.tif|shapes_.+\.geojson",
     re.DOTALL,
 )
-_DIGITS, _CHUNK_BYTES = 16, 1 << 20
+_DIGITS = 16
 
 
 def checksum(content: bytes) -> bytes:
@@ -27,15 +29,11 @@ def checksum(content: bytes) -> bytes:
 
 
 def file_checksum(path: Path) -> bytes:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(_CHUNK_BYTES):
-            digest.update(chunk)
-    return digest.hexdigest()[:_DIGITS].encode()
+    return files.checksum(path)[:_DIGITS].encode()
 
 
 def _key(path: Path) -> bytes:
-    """The list holds no names, so it reveals nothing about outputs that were deleted."""
+    """Hash a file's name, so that the list reveals nothing about outputs that were deleted."""
     return checksum(os.fsencode(path.name))
 
 
@@ -62,7 +60,7 @@ def _read(listing: Path, version: tuple[int, int]) -> dict[bytes, set[bytes]]:
 
 
 def matches(path: Path) -> bool | None:
-    """Whether the file is as it was written. None if its folder has no receipt for its name."""
+    """Whether the file is as it was written, or None if its folder has no receipt for that name."""
     listing = path.with_name(FILE_NAME).absolute()
     if not listing.is_file():
         return None
