@@ -12,8 +12,8 @@ from server_support import serving
 from support import TESTS, head, nn
 
 import paddlekit as pdx
-from paddlekit.inference.thresholded import PredictsByThreshold
 from paddlekit.io.imaging.images import find_images, read_image, write_image
+from paddlekit.paddlex.methods import ThresholdMethods
 
 _PREDICTING = "predict batch_predict evaluate"
 METHODS = {
@@ -21,7 +21,7 @@ METHODS = {
     "export_onnx_model export_quant_model",
     pdx.det.BaseDetector: f"{_PREDICTING} overlap_tile_predict",
     pdx.seg.BaseSegmenter: f"{_PREDICTING} overlap_tile_predict",
-    PredictsByThreshold: _PREDICTING,
+    ThresholdMethods: _PREDICTING,
     pdx.deploy.Predictor: "predict batch_predict overlap_tile_predict",
     pdx.Result: "counts crops plot save to_json to_rows to_supervision",
 }

@@ -11,6 +11,7 @@ import time
 
 import paddlekit as pdx
 from paddlekit.inference.pipeline import Query
+from paddlekit.paddlex.methods import predict_batch
 
 ROUNDS, WARM_UP = 40, 5
 
@@ -28,7 +29,7 @@ def main(model: str, image: str) -> None:
     timed = dataclasses.replace(pipeline, runner=timed_runner)
     for _ in range(WARM_UP + ROUNDS):
         started = time.perf_counter()
-        timed.predict([image], None, Query(1, None, None, score_map=True))
+        predict_batch(timed, [image], None, Query(1, None, None, score_map=True))
         whole.append(time.perf_counter() - started)
     around = [total - network for total, network in zip(whole, inside, strict=True)]
     value, total = (1000 * statistics.median(times[WARM_UP:]) for times in (around, whole))

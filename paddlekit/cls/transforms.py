@@ -1,10 +1,8 @@
 """Transforms for classification."""
 
+from paddlekit.paddlex.transforms.cls import ArrangeClassifier, ClsTransform, Compose
 from paddlekit.tasks.cls.transforms import (
-    ArrangeClassifier,
     CenterCrop,
-    ClsTransform,
-    Compose,
     ComposedClsTransforms,
     Normalize,
     RandomCrop,

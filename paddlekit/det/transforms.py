@@ -1,13 +1,13 @@
 """Transforms for detection."""
 
-from paddlekit.tasks.det.transforms.batches import BatchRandomShape, GenerateYoloTarget
-from paddlekit.tasks.det.transforms.calls import (
+from paddlekit.paddlex.transforms.det import (
     ArrangeFasterRCNN,
     ArrangeMaskRCNN,
     ArrangeYOLOv3,
     Compose,
     DetTransform,
 )
+from paddlekit.tasks.det.transforms.batches import BatchRandomShape, GenerateYoloTarget
 from paddlekit.tasks.det.transforms.mixing import Cutmix, MixupImage, Mosaic
 from paddlekit.tasks.det.transforms.steps import (
     CLAHE,

@@ -7,7 +7,7 @@ from typing import Any
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import UsageError
 from paddlekit.export.exporter import Exporter, onnx_file_name
-from paddlekit.inference.methods import Predicts
+from paddlekit.inference.methods import GivesResults
 from paddlekit.io import native_paths
 from paddlekit.io.atomic import PathLike
 from paddlekit.onnx_builder import OPSET
@@ -17,7 +17,7 @@ from paddlekit.stored.card import ModelCard
 from paddlekit.stored.folder import replaceable_files
 
 
-class Exports(Predicts):
+class Exports(GivesResults):
     """Every export is run against the model, and nothing is written if they differ."""
 
     def exporter(self) -> Exporter:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
 from paddlekit.errors import UsageError
-from paddlekit.inference.methods import Predicts
+from paddlekit.inference.methods import GivesResults
 from paddlekit.preprocessing.base import Arrange, Chain
 from paddlekit.preprocessing.transform_set import Entries, TransformSet
 from paddlekit.runtime import checks
@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class _OnCard(Generic[T]):
-    """A field of the card. Unlike a property, it lets a subclass keep its own under that name."""
+    """Reads a field of the card. Unlike a property, it lets a subclass assign to the same name."""
 
     def __init__(self, field: str) -> None:
         self._field = field
@@ -22,27 +22,39 @@ class _OnCard(Generic[T]):
     def __set_name__(self, kind: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, model: Predicts | None, kind: type | None = None) -> T:
+    def __get__(self, model: GivesResults | None, kind: type | None = None) -> T:
         if model is None:
             return self  # type: ignore[return-value]
         own = vars(model)
         return own[self._name] if self._name in own else getattr(model.card, self._field)
 
-    def __set__(self, model: Predicts, value: T) -> None:
+    def __set__(self, model: GivesResults, value: T) -> None:
         # Without this method, `inspect` and `help` would take the attribute for a method.
         vars(model)[self._name] = value
 
 
-class Attributes(Predicts):
+class Attributes(GivesResults):
     model_name = _OnCard[str]("model")
     input_channel = _OnCard[int]("input_channel")
     eval_metrics = _OnCard[dict[str, Any]]("eval_metrics")
 
     _test_transforms: Chain | None = None
-    _eval_transforms: tuple[Entries | None, Chain | None] = None, None  # and what they came from
+    _eval_transforms: tuple[Entries | None, Chain | None] = None, None  # with the source entries
 
     def _transform_set(self) -> TransformSet:
         return self.pipeline().decoder.transforms
+
+    @property
+    def labels(self) -> list[str] | None:
+        return self.card.labels
+
+    @property
+    def num_classes(self) -> int:
+        return self.card.num_classes
+
+    @property
+    def status(self) -> str:
+        return self.card.status
 
     @property
     def completed_epochs(self) -> int:
@@ -78,7 +90,7 @@ class Attributes(Predicts):
 
     @property
     def fixed_input_shape(self) -> list[int] | None:
-        """The only [width, height] that it takes, if any. Setting it changes no transform."""
+        """The only [width, height] that the model takes. Setting it changes no transform."""
         return self.card.fixed_input_shape
 
     @fixed_input_shape.setter
@@ -94,8 +106,8 @@ class Attributes(Predicts):
         self.card.fixed_input_shape = shape
 
     def _replace_argument(self, name: str, value: object) -> None:
-        """`load_model` builds from the constructor's arguments, and a subclass may lack this."""
-        if name in self.card.init_params:
+        """Change a stored argument of the constructor, from which `load_model` builds the model."""
+        if name in self.card.init_params:  # a subclass's constructor may lack it
             self.card.init_params[name] = value
 
     def get_model_info(self) -> dict[str, Any]:

@@ -83,33 +83,6 @@ class GivesResults:
         return f"<{kind}{card.model} {card.model_type}{form}: {', '.join(facts)}>"
 
 
-class Predicts(GivesResults):
-    """What PaddleX's models have in common, live or exported."""
-
-    @property
-    def labels(self) -> list[str] | None:
-        return self.card.labels
-
-    @property
-    def num_classes(self) -> int:
-        return self.card.num_classes
-
-    @property
-    def status(self) -> str:
-        return self.card.status
-
-    def _evaluate(
-        self,
-        dataset: Dataset,
-        batch_size: int,
-        epoch: int | None,
-        devices: Devices | None,
-        metric: str | None = None,
-    ) -> Scores:
-        logging.debug(f"Evaluating {self.card.model}{f' after epoch {epoch}' if epoch else ''}.")
-        return assess(self, dataset, batch_size, devices, metric, tile=None)[1]
-
-
 def assess(
     model: HasPipeline,
     dataset: Dataset,

@@ -207,16 +207,6 @@ class Pipeline:
                 result = self.decoder.within_data(result, coverage)
         return with_source(result, source, chain.reading)
 
-    def predict(
-        self, images: Sequence[ImageSource], transforms: Chain | None, query: Query
-    ) -> list[Any]:
-        """What PaddleX's `batch_predict` gives."""
-        if not isinstance(images, list | tuple) and getattr(images, "ndim", 0) != 4:
-            raise UsageError(
-                f"batch_predict takes a list of images, not a {type(images).__name__}."
-            )
-        return list(map(self.decoder.to_paddlex, self.results(images, query, transforms)))
-
     def run(self, samples: list[Sample]) -> list[Outputs]:
         """Each sample's outputs. Padding would change them, so only equal sizes share a batch."""
         by_shape: dict[object, list[int]] = collections.defaultdict(list)

@@ -1,6 +1,6 @@
 """Transforms for semantic segmentation."""
 
-from paddlekit.tasks.seg.transforms.calls import ArrangeSegmenter, Compose, SegTransform
+from paddlekit.paddlex.transforms.seg import ArrangeSegmenter, Compose, SegTransform
 from paddlekit.tasks.seg.transforms.steps import (
     Clip,
     ComposedSegTransforms,

@@ -20,8 +20,8 @@ from paddlekit.errors import DataError, ModelError, UsageError
 from paddlekit.inference.methods import run_evaluation
 from paddlekit.io.imaging.images import write_image
 from paddlekit.io.imaging.label_maps import write_label_map
+from paddlekit.paddlex.methods import SegmenterMethods
 from paddlekit.stored.card import ModelCard
-from paddlekit.tasks.seg.methods import Segments
 
 QUICK = {"epochs": 1, "image_size": 32, "batch_size": 8, "use_vdl": False}
 
@@ -184,7 +184,7 @@ def test_a_model_that_cannot_say_what_trained_it_is_not_scored_on_a_guess(run):
 
 def test_miou_leaves_out_absent_classes_and_paddlex_keeps_its_own():
 
-    class Segmenter(Colours, Segments):
+    class Segmenter(Colours, SegmenterMethods):
         pass
 
     model, image = Segmenter("seg"), np.zeros((32, 32, 3), np.uint8)

@@ -17,10 +17,10 @@ from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.io.imaging.images import read_image, write_image
 from paddlekit.io.video.videos import writing_video
+from paddlekit.paddlex.methods import DetectorMethods
 from paddlekit.serving import server
 from paddlekit.stored.card import ModelCard
 from paddlekit.tasks.det.decoder import Detection
-from paddlekit.tasks.det.methods import Detects
 from paddlekit.tasks.det.metrics import score_detections
 from paddlekit.tasks.seg.decoder import Segmentation
 from paddlekit.workflows import records
@@ -31,7 +31,7 @@ BOXES = [[2, 3, 12, 9], [20, 4, 30, 24], [33, 10, 39, 16], [40, 20, 48, 30]]
 SCORES = [[0.9, 0], [0, 0.45], [0.35, 0], [0, 0.1]]
 
 
-class StandIn(Detects):
+class StandIn(DetectorMethods):
     def __init__(self, decoder, runner, chain):
         self.card, self._pipeline = decoder.card, Pipeline(decoder, runner, chain)
 

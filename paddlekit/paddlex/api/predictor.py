@@ -5,16 +5,19 @@ from typing import Any
 
 from paddlekit.backends import open_pipeline
 from paddlekit.inference.decoder import Threshold
-from paddlekit.inference.methods import GivesResults, given
+from paddlekit.inference.methods import GivesResults
 from paddlekit.inference.pipeline import Pipeline, Query, Tile
 from paddlekit.inference.runners import RunnerOptions
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import ImageSource
+from paddlekit.paddlex.docstrings import documented_by
+from paddlekit.paddlex.methods import TilingMethods, given, predict_batch
 from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import checks, logging
 from paddlekit.runtime.names import Backend
 
 
+@documented_by(TilingMethods, image="img_file", image_list="img_file_list")
 class Predictor(GivesResults):
     """Opens an ONNX export, a Paddle export or a checkpoint. Any thread may call it.
 
@@ -72,22 +75,13 @@ class Predictor(GivesResults):
         score_threshold: Threshold = None,
         tile: Tile = None,
     ) -> Any:
-        """What the model's own `predict` gives.
-
-        Args:
-            image: A path, encoded bytes or a BGR array.
-            topk: For a classifier, how many of the best classes to give.
-            transforms: A `Compose` for this call, in place of the model's own.
-            score_threshold: The lowest score that is kept, or 'model' for the model's own
-                thresholds.
-            tile: Predict in tiles of this side, or with 'model' in those that suit the model, if
-                any do. None takes the image whole, as PaddleX does.
+        """Predict one image, and return what the model's own `predict` returns.
 
         Example:
             >>> predictor = pdx.deploy.Predictor("exported")
             >>> best = predictor.predict("photo.jpg")[0]["category"]
         """
-        options = given(score_threshold=score_threshold, tile=tile)
+        options: dict[str, Any] = given(score_threshold=score_threshold, tile=tile)
         return self.batch_predict([image], topk, transforms, **options)[0]
 
     def batch_predict(
@@ -99,23 +93,14 @@ class Predictor(GivesResults):
         score_threshold: Threshold = None,
         tile: Tile = None,
     ) -> list[Any]:
-        """What `predict` gives, for each image.
-
-        Args:
-            image_list: Paths, encoded bytes or BGR arrays.
-            topk: For a classifier, how many of the best classes to give.
-            transforms: A `Compose` for this call, in place of the model's own.
-            score_threshold: The lowest score that is kept, or 'model' for the model's own
-                thresholds.
-            tile: Predict in tiles of this side, or with 'model' in those that suit the model, if
-                any do. None takes the image whole, as PaddleX does.
+        """Predict several images, and return what the model's own `batch_predict` returns.
 
         Example:
             >>> predictor = pdx.deploy.Predictor("exported")
             >>> first, second = predictor.batch_predict(["photo.jpg", "aerial.jpg"])
         """
         query = Query(topk, score_threshold, tile, score_map=True)
-        return self._pipeline.predict(image_list, transforms, query)
+        return predict_batch(self._pipeline, image_list, transforms, query)
 
     def overlap_tile_predict(
         self,
@@ -128,18 +113,7 @@ class Predictor(GivesResults):
         score_map: bool = True,
         score_threshold: Threshold = None,
     ) -> Any:
-        """As `predict`, from each tile with its margin. For detectors and segmenters.
-
-        Args:
-            image: A path, encoded bytes or a BGR array.
-            tile_size: Each tile's [width, height].
-            pad_size: The margin that it is predicted with, across and down.
-            batch_size: Tiles in a batch.
-            transforms: A `Compose` for this call, in place of the model's own.
-            score_map: For a segmenter. False leaves out the scores, so that memory holds only the
-                image and its labels.
-            score_threshold: For a detector. The lowest score that is kept, or 'model' for the
-                model's own thresholds.
+        """Predict a large image as a detector's or segmenter's `overlap_tile_predict` does.
 
         Example:
             >>> pdx.load_model("segmenter/best_model").export_onnx_model("exported_segmenter")

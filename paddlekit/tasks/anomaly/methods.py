@@ -1,14 +1,4 @@
-"""`predict` and `evaluate` of an anomaly detector, live and exported."""
+from paddlekit.paddlex.dictionaries import Verdict
+from paddlekit.paddlex.methods import ThresholdMethods
 
-from typing import Any
-
-from paddlekit.export.exported import ExportedModel
-from paddlekit.inference.thresholded import PredictsByThreshold
-
-
-class GivesVerdicts(PredictsByThreshold[dict[str, Any]]):
-    pass
-
-
-class ExportedAnomalyDetector(ExportedModel, GivesVerdicts):
-    pass
+GivesVerdicts = ThresholdMethods[Verdict]

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from paddlekit.paddlex.models import ExportedThresholdModel
 from paddlekit.tasks.anomaly.decoder import AnomalyScoring, EndToEndHeat
-from paddlekit.tasks.anomaly.methods import ExportedAnomalyDetector
 from paddlekit.tasks.anomaly.review import AnomalyReview
 from paddlekit.tasks.spec import TaskSpec
 
@@ -27,7 +27,7 @@ def _recipe() -> "type[Recipe]":
 SPEC = TaskSpec(
     name="anomaly",
     decoders=[AnomalyScoring, EndToEndHeat],
-    exported_model=ExportedAnomalyDetector,
+    exported_model=ExportedThresholdModel,
     review=AnomalyReview,
     load_data=_data,
     load_recipe=_recipe,

@@ -16,9 +16,9 @@ from paddlekit.models.base import BaseAPI
 from paddlekit.models.training_method import STEP_DECAY, USUAL_ENDING, training_method
 from paddlekit.nn.losses import divergence
 from paddlekit.options.settings import TrainSettings
+from paddlekit.paddlex.methods import ClassifierMethods
 from paddlekit.structures.sample import Batch, Sample, stack_images
 from paddlekit.tasks.cls.decoder import Classification
-from paddlekit.tasks.cls.methods import Classifies
 from paddlekit.tasks.cls.metrics import TOP_K, ranked_classes
 from paddlekit.tasks.cls.mixing import mix_batch
 from paddlekit.weights import paddleclas
@@ -42,7 +42,7 @@ def classifier_training(weights: str) -> TrainMethod:
     )
 
 
-class BaseClassifier(BaseAPI, Classifies):
+class BaseClassifier(BaseAPI, ClassifierMethods):
     """Subclass it with a `build_net` whose network gives [N, num_classes] logits."""
 
     model_type = Classification.model_type

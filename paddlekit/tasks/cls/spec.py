@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from paddlekit.paddlex.models import ExportedClassifier
 from paddlekit.tasks.cls.decoder import Classification, EndToEndClasses
-from paddlekit.tasks.cls.methods import ExportedClassifier
 from paddlekit.tasks.cls.review import ClassReview
 from paddlekit.tasks.spec import TaskSpec
 

@@ -1,72 +1,23 @@
-"""Transforms for classification, with PaddleX's names, defaults and calling convention."""
+"""Transforms for classification, with PaddleX's names and defaults."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
 
 import cv2
 import numpy as np
 
 from paddlekit.errors import DataError, UsageError
-from paddlekit.io.imaging.images import ImageSource
+from paddlekit.paddlex.transforms.cls import ArrangeClassifier, ClsTransform, Compose
 from paddlekit.preprocessing import geometry, shared
 from paddlekit.preprocessing.base import (
     MODES,
-    Arrange,
-    Chain,
     Step,
     Transform,
-    call_on_copy,
-    global_rng,
-    takes_targets,
 )
 from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.preprocessing.transform_set import TransformSet
 from paddlekit.runtime import checks
 from paddlekit.structures.sample import Sample
-
-
-def _as_tuple(sample: Sample) -> tuple[Any, ...]:
-    image = geometry.as_float(sample.image)
-    return (image,) if sample.label is None else (image, sample.label)
-
-
-class ClsTransform(Transform):
-    """A step that can also be called as in PaddleX: `step(im, label=None)` gives a tuple."""
-
-    def __call__(self, im: np.ndarray, label: int | None = None) -> tuple[Any, ...]:
-        sample = Sample.of(im.reshape(*im.shape[:2], -1), label=label)
-        return _as_tuple(self.apply(sample, global_rng()))
-
-
-class Compose(Chain):
-    """Decode an image to RGB and run `transforms` on it in order.
-
-    A step may also be your own function of a float32 HWC image. It returns an image, or takes
-    and returns `(image, label)`.
-    """
-
-    def __call__(self, im_file: ImageSource, label: int | None = None) -> tuple[Any, ...]:
-        return self.as_tuple(self.load(im_file, global_rng(), label=label))
-
-    def _call_users_step(self, step: Any, sample: Sample) -> Sample:
-        image, rest = call_on_copy(step, sample, *[sample.label] * takes_targets(step, "label"))
-        return replace(sample, image=image, label=rest[0] if rest else sample.label)
-
-    def as_tuple(self, sample: Sample) -> tuple[Any, ...]:
-        last = self.transforms[-1]
-        return (
-            last(*_as_tuple(sample)) if isinstance(last, ArrangeClassifier) else _as_tuple(sample)
-        )
-
-
-class ArrangeClassifier(Arrange, ClsTransform):
-    """HWC to CHW. Gives `(im, label)` in the train and eval modes, and `(im,)` in the others."""
-
-    def __call__(self, im: np.ndarray, label: int | None = None) -> tuple[Any, ...]:
-        image = np.ascontiguousarray(im.transpose(2, 0, 1), np.float32)
-        return (image, label) if self.mode in ("train", "eval") else (image,)
 
 
 class Normalize(shared.ImageNetNormalize, ClsTransform):

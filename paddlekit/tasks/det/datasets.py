@@ -22,13 +22,13 @@ from paddlekit.errors import DataError
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import find_images, size_and_orientation
 from paddlekit.io.text.encodings import one_dataset
+from paddlekit.paddlex.transforms.det import ArrangeMaskRCNN
 from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import checks, logging
 from paddlekit.structures.masks import Mask, mask_array
 from paddlekit.structures.rle import RLE
 from paddlekit.structures.sample import Instances
 from paddlekit.tasks.det.counting.nodata import labels_within_data
-from paddlekit.tasks.det.transforms.calls import ArrangeMaskRCNN
 
 Entry = tuple[Path, Annotation]
 

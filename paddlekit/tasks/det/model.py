@@ -11,11 +11,11 @@ from paddlekit.models.backbones import IMAGENET_WEIGHTS
 from paddlekit.models.on_backbone import OnBackbone
 from paddlekit.models.training_method import STEP_DECAY, USUAL_ENDING, training_method
 from paddlekit.options.settings import TrainSettings
+from paddlekit.paddlex.methods import DetectorMethods
 from paddlekit.runtime import checks, logging
 from paddlekit.structures.sample import Batch, Instances, Sample, stack_images
 from paddlekit.tasks.det.assignment import Grid
 from paddlekit.tasks.det.decoder import Detection
-from paddlekit.tasks.det.methods import Detects
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.weights import known_classes, paddledet
 from paddlekit.weights.state import State
@@ -26,7 +26,7 @@ DETECTOR_ORDER = f"{STEP_DECAY} metric {USUAL_ENDING}"
 _GREEDY = Suppression("greedy", 0.05, 1000, 100, 0.6)
 
 
-class BaseDetector(OnBackbone, Detects):
+class BaseDetector(OnBackbone, DetectorMethods):
     """A subclass gives `strides`, `build_net`, `assign`, `loss` and `decode`.
 
     `decode` gives [N, cells, 4] boxes in the input's pixels and [N, cells, classes] scores.

@@ -16,6 +16,7 @@ from paddlekit.models.base import BaseAPI
 from paddlekit.models.fitting import Fitting
 from paddlekit.models.on_backbone import backbone_part
 from paddlekit.options.keywords import Settings
+from paddlekit.paddlex.transforms.det import Compose
 from paddlekit.preprocessing.base import Chain, Step
 from paddlekit.preprocessing.small_copies import SmallCopies
 from paddlekit.runtime import logging
@@ -25,7 +26,6 @@ from paddlekit.tasks.det.families.dfine import DFINE
 from paddlekit.tasks.det.families.fcos import FCOS
 from paddlekit.tasks.det.model import BaseDetector
 from paddlekit.tasks.det.transforms.batches import BatchRandomShape
-from paddlekit.tasks.det.transforms.calls import Compose
 from paddlekit.tasks.det.transforms.mixing import Mosaic
 from paddlekit.tasks.det.transforms.steps import Normalize, Padding, ResizeByLong, SmoothResize
 from paddlekit.tasks.det.transforms.windows import RandomWindow

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from paddlekit.paddlex.models import ExportedDetector
 from paddlekit.tasks.det.decoder import (
     Detection,
     EndToEndBoxes,
@@ -9,7 +10,6 @@ from paddlekit.tasks.det.decoder import (
     QueryDetection,
     RegionDetection,
 )
-from paddlekit.tasks.det.methods import ExportedDetector
 from paddlekit.tasks.det.paddlex_exports import PaddlexBoxes, PaddlexRegions
 from paddlekit.tasks.det.review import ObjectReview
 from paddlekit.tasks.spec import TaskSpec

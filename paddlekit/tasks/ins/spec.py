@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from paddlekit.tasks.det.methods import ExportedDetector
+from paddlekit.paddlex.models import ExportedDetector
 from paddlekit.tasks.det.review import ObjectReview
 from paddlekit.tasks.ins.decoder import EndToEndMaskedRegions, EndToEndMasks, MaskedRegions
 from paddlekit.tasks.ins.dynamic_masks import DynamicMasks

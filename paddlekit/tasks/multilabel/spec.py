@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from paddlekit.paddlex.models import ExportedThresholdModel
 from paddlekit.tasks.multilabel.decoder import EndToEndTags, Tagging
-from paddlekit.tasks.multilabel.methods import ExportedMultiLabelClassifier
 from paddlekit.tasks.multilabel.review import TagReview
 from paddlekit.tasks.spec import TaskSpec
 
@@ -27,7 +27,7 @@ def _recipe() -> "type[Recipe]":
 SPEC = TaskSpec(
     name="multilabel",
     decoders=[Tagging, EndToEndTags],
-    exported_model=ExportedMultiLabelClassifier,
+    exported_model=ExportedThresholdModel,
     review=TagReview,
     load_data=_data,
     load_recipe=_recipe,

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from paddlekit.paddlex.models import ExportedDetector
 from paddlekit.tasks.obb.decoder import EndToEndCorners, RotatedDetection
-from paddlekit.tasks.obb.methods import ExportedRotatedDetector
 from paddlekit.tasks.obb.review import RotatedReview
 from paddlekit.tasks.spec import TaskSpec
 
@@ -27,7 +27,7 @@ def _recipe() -> "type[Recipe]":
 SPEC = TaskSpec(
     name="obb",
     decoders=[RotatedDetection, EndToEndCorners],
-    exported_model=ExportedRotatedDetector,
+    exported_model=ExportedDetector,
     review=RotatedReview,
     load_data=_data,
     load_recipe=_recipe,

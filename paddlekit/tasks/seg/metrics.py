@@ -26,13 +26,6 @@ def class_counts(places: np.ndarray, pixels: np.ndarray, count: int) -> list[lis
     return rows[rows[:, 1:].any(axis=1)].astype(np.int64).tolist()
 
 
-def paddlex_miou(iou: Sequence[float], labels: Sequence[str], unscored: Collection[str]) -> float:
-    """PaddleX's mean, in which a class that is in neither the truth nor the result counts as 0."""
-    return float(
-        np.mean([own for own, name in zip(iou, labels, strict=True) if name not in unscored])
-    )
-
-
 def score_pixels(
     confusion: np.ndarray, labels: Sequence[str], unscored: Collection[str] = ()
 ) -> tuple[dict[str, Any], dict[str, Any]]:

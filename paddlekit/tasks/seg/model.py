@@ -20,12 +20,12 @@ from paddlekit.nn.layers import Conv2D, ConvNorm, resized_to
 from paddlekit.nn.losses import divergence
 from paddlekit.nn.pixel_losses import PixelLoss
 from paddlekit.options.settings import TrainSettings
+from paddlekit.paddlex.methods import SegmenterMethods
 from paddlekit.preprocessing.base import Chain
 from paddlekit.preprocessing.shared import HALF
 from paddlekit.runtime import checks
 from paddlekit.structures.sample import IGNORE_LABEL, Batch, Sample, stack_images
 from paddlekit.tasks.seg.decoder import Segmentation
-from paddlekit.tasks.seg.methods import Segments
 from paddlekit.weights import paddleseg
 from paddlekit.weights.first_layer import InputForm, change_form
 from paddlekit.weights.inputs import form_of
@@ -65,7 +65,7 @@ def segmenter_training(weights: str, decay: float = 4e-5) -> TrainMethod:
     )
 
 
-class BaseSegmenter(OnBackbone, Segments):
+class BaseSegmenter(OnBackbone, SegmenterMethods):
     """Subclass it with a `build_net` whose network gives [N, num_classes, H, W] logits.
 
     It may give a list: those logits, and then auxiliary ones, weighed by `loss_weights`.

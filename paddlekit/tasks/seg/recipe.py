@@ -16,6 +16,7 @@ from paddlekit.models.base import BaseAPI
 from paddlekit.models.fitting import Fitting
 from paddlekit.models.subclasses import accepts
 from paddlekit.options.keywords import Settings
+from paddlekit.paddlex.transforms.seg import Compose
 from paddlekit.preprocessing.base import Chain, Step
 from paddlekit.preprocessing.shared import IMAGENET_MEAN, IMAGENET_STD
 from paddlekit.tasks.augmentation import COMMON_KINDS, Kinds, common_steps
@@ -23,7 +24,6 @@ from paddlekit.tasks.frozen_recipe import FrozenRecipe
 from paddlekit.tasks.recipe import Pretrained, Recipe
 from paddlekit.tasks.seg.families.unet import UNet
 from paddlekit.tasks.seg.thinness import best_overlaps
-from paddlekit.tasks.seg.transforms.calls import Compose
 from paddlekit.tasks.seg.transforms.focus import FocusedCrop
 from paddlekit.tasks.seg.transforms.steps import (
     Normalize,

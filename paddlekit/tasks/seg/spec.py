@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from paddlekit.paddlex.models import ExportedSegmenter
 from paddlekit.tasks.seg.decoder import EndToEndMap, Segmentation
-from paddlekit.tasks.seg.methods import ExportedSegmenter
 from paddlekit.tasks.seg.review import MapReview
 from paddlekit.tasks.spec import TaskSpec
 

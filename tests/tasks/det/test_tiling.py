@@ -6,6 +6,7 @@ import pytest
 
 from paddlekit.det import transforms as T
 from paddlekit.inference.pipeline import Pipeline, Query
+from paddlekit.paddlex.methods import predict_batch
 from paddlekit.stored.card import ModelCard
 from paddlekit.structures.sample import Instances
 from paddlekit.tasks.det.decoder import Detection
@@ -51,7 +52,7 @@ def test_each_small_object_is_found_once(seed):
         for x in range(0, 2000, 150)
         for y in range(0, 1400, 150)
     ]
-    assert pipeline().predict([picture(boxes)], None, Query()) == [[]]
+    assert predict_batch(pipeline(), [picture(boxes)], None, Query()) == [[]]
     found = pipeline().tiled(picture(boxes), 96, 16, 8, Query()).to_json()
     assert sorted(entry["bbox"] for entry in found) == sorted(boxes)
 

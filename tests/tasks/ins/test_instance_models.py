@@ -17,6 +17,7 @@ from paddlekit.errors import DataError, ExportError, UsageError
 from paddlekit.export.verify import verify
 from paddlekit.inference.pipeline import Pipeline, Query
 from paddlekit.nn import losses
+from paddlekit.paddlex.methods import predict_batch
 from paddlekit.stored.card import ModelCard
 from paddlekit.structures import boxes as box_ops
 from paddlekit.structures.sample import Instances
@@ -259,7 +260,7 @@ def test_masks_land_on_the_source_also_from_tiles():
         wanted.append(cv2.fillPoly(np.zeros_like(image), [np.array(corners)], 1))
         image += wanted[-1] * 255
     for found in (
-        pipeline.predict([image], None, Query(score_threshold=None))[0],
+        predict_batch(pipeline, [image], None, Query(score_threshold=None))[0],
         pipeline.decoder.to_paddlex(pipeline.tiled(image, 100, 12, 4, Query(score_threshold=None))),
     ):
         assert len(found) == 2 and all(e["mask"].dtype == np.uint8 for e in found)

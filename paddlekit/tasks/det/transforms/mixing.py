@@ -8,13 +8,13 @@ import cv2
 import numpy as np
 
 from paddlekit.errors import UsageError
+from paddlekit.paddlex.transforms.det import DetTransform
 from paddlekit.preprocessing import geometry
 from paddlekit.preprocessing.base import Mixing
 from paddlekit.runtime import checks
 from paddlekit.structures import boxes as box_ops
 from paddlekit.structures.masks import compact, mask_array
 from paddlekit.structures.sample import Instances, Sample
-from paddlekit.tasks.det.transforms.calls import DetTransform
 
 Window = tuple[int, int, int, int]
 

@@ -7,6 +7,14 @@ import cv2
 import numpy as np
 
 from paddlekit.errors import DataError, UsageError
+from paddlekit.paddlex.transforms.det import (
+    ArrangeFasterRCNN,
+    ArrangeMaskRCNN,
+    ArrangeYOLOv3,
+    Compose,
+    DetTransform,
+    arrange_step,
+)
 from paddlekit.preprocessing import geometry, shared
 from paddlekit.preprocessing.base import MODES, Step, Transform
 from paddlekit.preprocessing.graph_picture import GraphPicture
@@ -16,14 +24,6 @@ from paddlekit.runtime import checks
 from paddlekit.structures import boxes as box_ops
 from paddlekit.structures.sample import Sample
 from paddlekit.tasks.det.transforms.batches import BatchRandomShape, GenerateYoloTarget
-from paddlekit.tasks.det.transforms.calls import (
-    ArrangeFasterRCNN,
-    ArrangeMaskRCNN,
-    ArrangeYOLOv3,
-    Compose,
-    DetTransform,
-    arrange_step,
-)
 from paddlekit.tasks.det.transforms.mixing import Cutmix, MixupImage, Mosaic
 
 

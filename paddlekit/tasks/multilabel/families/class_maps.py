@@ -16,9 +16,10 @@ from paddlekit.nn import losses
 from paddlekit.nn.backbone import Backbone
 from paddlekit.nn.layers import Conv2D
 from paddlekit.options.settings import TrainSettings
+from paddlekit.paddlex.dictionaries import Category
+from paddlekit.paddlex.methods import ThresholdMethods
 from paddlekit.structures.sample import Batch, Sample, stack_images
 from paddlekit.tasks.multilabel.decoder import Tagging
-from paddlekit.tasks.multilabel.methods import GivesTags
 
 _TEMPERATURE = 2
 
@@ -40,7 +41,7 @@ class ClassMapNetwork(nn.Layer):
         return paddle.log(paddle.exp(places - peak).mean(axis=2)) + peak.squeeze(2)
 
 
-class MultiLabelClassifier(OnBackbone, GivesTags):
+class MultiLabelClassifier(OnBackbone, ThresholdMethods[Category]):
     """An independent score from 0 to 1 for each class, on any backbone."""
 
     model_type = Tagging.model_type

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from paddlekit.errors import UsageError
+from paddlekit.paddlex.transforms.seg import ArrangeSegmenter, Compose, SegTransform
 from paddlekit.preprocessing import geometry, shared
 from paddlekit.preprocessing.base import MODES, Step, Transform
 from paddlekit.preprocessing.graph_picture import GraphPicture
@@ -15,7 +16,6 @@ from paddlekit.preprocessing.shared import HALF
 from paddlekit.preprocessing.transform_set import TransformSet, letterboxed
 from paddlekit.runtime import checks
 from paddlekit.structures.sample import IGNORE_LABEL, Sample
-from paddlekit.tasks.seg.transforms.calls import ArrangeSegmenter, Compose, SegTransform
 
 GREY = [127.5, 127.5, 127.5]
 _BLUR_KERNELS = (3, 5, 7, 9)

@@ -24,3 +24,12 @@ class DetectedObject(_Box, total=False):
 class PixelMaps(TypedDict):
     label_map: np.ndarray  # uint8 (height, width)
     score_map: np.ndarray  # float32 (height, width, classes)
+
+
+class _Region(TypedDict):
+    bbox: list[float]
+    score: float
+
+
+class Verdict(Category):
+    regions: list[_Region]  # the anomalous parts of the image
