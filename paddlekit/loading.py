@@ -40,13 +40,13 @@ def load_model(model_dir: PathLike, fixed_input_shape: Sequence[int] | None = No
 
 
 def open_folder(model_dir: PathLike) -> tuple[Path, Decoder]:
-    """A model's folder, and what its card and task make of the network's outputs."""
+    """Return a model's folder, and the postprocessor that its card describes."""
     folder, card = open_model_folder(located(model_dir))
     return folder, tasks.of_card(card).decoder_for(card)
 
 
 def located(model: PathLike) -> PathLike:
-    """A published checkpoint's folder, if `model` is its name. Else `model`, as a path."""
+    """Return the folder of the published checkpoint that `model` names, or else `model` itself."""
     if not isinstance(model, str | os.PathLike) or os.fspath(model) != Path(model).name:
         return model
     text, names = os.fspath(model), tasks.published_names()

@@ -57,7 +57,7 @@ class Member(NamedTuple):
 
 
 def _zip_name(entry: zipfile.ZipInfo) -> str:
-    """Where the entry does not say that it is UTF-8, its bytes are kept as escapes."""
+    """Return an entry's name. Unless it is marked as UTF-8, its raw bytes are kept as escapes."""
     # Python has read a second, Unicode name if it differs from the stored one.
     has_two = entry.filename.replace("\\", "/") != entry.orig_filename.replace("\\", "/")
     if entry.flag_bits & _UTF8_NAME or has_two:
@@ -71,7 +71,7 @@ def _undecoded(name: str) -> bytes | None:
 
 
 def _encoding_of_names(names: Iterable[bytes]) -> tuple[str, bool]:
-    """Windows writes names in its own code page, and does not say which. True if it is sure."""
+    """Guess the code page in which Windows wrote these names, and say whether the guess is sure."""
     import chardet  # not at the top: it would add a fifth to a first prediction
 
     parts = dict.fromkeys(part for name in names for part in name.split(b"/") if not part.isascii())
@@ -97,7 +97,7 @@ def _encoding_of_names(names: Iterable[bytes]) -> tuple[str, bool]:
 
 
 def _decoded(members: list[Member], path: Path) -> list[Member]:
-    """With all of their names read in one encoding."""
+    """Return the members with all of their names decoded in one and the same encoding."""
     if not (names := list(filter(None, (_undecoded(member.name) for member in members)))):
         return members
     encoding, is_sure = _encoding_of_names(names)
@@ -122,6 +122,7 @@ def _decoded(members: list[Member], path: Path) -> list[Member]:
 
 
 def leaves(name: str) -> bool:
+    """Whether a member of this name would land outside the folder that it is unpacked into."""
     first = posixpath.normpath(name.replace("\\", "/")).partition("/")[0]
     return bool(PureWindowsPath(name).anchor) or first == ".."
 
@@ -163,7 +164,7 @@ def _zip_member(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, path: Path) ->
 
 
 def _within_limits(members: Iterable[Member], path: Path, max_bytes: float) -> list[Member]:
-    """Checked one by one, since listing a tar means decompressing it."""
+    """List the members, stopping at the first over a limit, since listing a tar decompresses it."""
     found, size = [], 0
     for member in members:
         found.append(member)
@@ -175,7 +176,7 @@ def _within_limits(members: Iterable[Member], path: Path, max_bytes: float) -> l
 
 @contextlib.contextmanager
 def members_of(path: Path, max_bytes: float = math.inf) -> Iterator[list[Member]]:
-    """A link inside a tar opens as the file that it names."""
+    """Open a tar or zip file and yield its members. A link in a tar opens as the file it names."""
     try:
         if tarfile.is_tarfile(path):
             with tarfile.open(path, encoding="ascii") as tar:  # other bytes are kept as escapes

@@ -21,7 +21,7 @@ _SHARED_FOLDERS = ("PROGRAMDATA", "PUBLIC")  # variables that name folders any u
 
 
 def is_utf8(path: Path) -> bool:
-    """On Linux a name may hold any bytes, which native libraries refuse or crash on."""
+    """Whether a path is valid UTF-8. Linux allows any bytes, on which native libraries crash."""
     try:
         str(path.absolute()).encode()
     except UnicodeEncodeError:
@@ -35,7 +35,7 @@ def is_native(path: Path) -> bool:
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """A temporary folder that native libraries can open."""
+    """Yield a temporary folder whose path native libraries can open."""
     parents = [tempfile.gettempdir(), *(os.environ.get(name) for name in _SHARED_FOLDERS)]
     for parent in (name for name in parents if name and is_native(Path(name))):
         with contextlib.ExitStack() as stack:
@@ -53,7 +53,7 @@ def scratch_folder() -> Iterator[Path]:
 
 @contextlib.contextmanager
 def readable(folder: Path, names: Sequence[str]) -> Iterator[Path]:
-    """`folder`, or a temporary one with copies of its files `names`."""
+    """Yield `folder`, or if native libraries can't open it, a copy of its files `names`."""
     if is_native(folder):
         yield folder
         return
@@ -65,7 +65,7 @@ def readable(folder: Path, names: Sequence[str]) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def writable(folder: Path) -> Iterator[Path]:
-    """`folder`, or a temporary one whose files are copied there after the block."""
+    """Yield `folder`, or if native libraries can't open it, one that is copied there afterwards."""
     if is_native(folder):
         yield folder
         return

@@ -8,6 +8,7 @@ import codecs
 import collections
 import io
 import pickle
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,33 +20,40 @@ MAX_NESTING = 32
 
 
 class _DType:
-    def __init__(self, code: str, *flags: Any) -> None:
+    def __init__(self, code: str, *flags: object) -> None:
         self.code, self.byte_order = code, "="
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
+    def __setstate__(self, state: tuple[str, ...]) -> None:
         self.byte_order = state[1]
 
-    def real(self) -> np.dtype:
+    def to_numpy(self) -> np.dtype:
         dtype = np.dtype(str(self.code))
         if dtype.kind not in "biuf":
             raise pickle.UnpicklingError(f"it holds an array of {dtype}, not of numbers")
         return dtype.newbyteorder(">" if self.byte_order == ">" else "<")
 
 
+_ArrayState = tuple[tuple[int, ...], _DType, bool, bytes | str]  # shape, type, is Fortran, data
+
+
 class _Array:
-    def __init__(self, *ignored: Any) -> None:
-        self.state: tuple[Any, ...] = ()
+    def __init__(self, *ignored: object) -> None:
+        self.state: _ArrayState | None = None
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.state = state[-4:]
+    def __setstate__(self, state: _ArrayState) -> None:
+        self.state = state[-4:]  # NumPy may put a version first
 
-    def real(self) -> np.ndarray:
+    def to_numpy(self) -> np.ndarray:
+        if self.state is None:
+            raise pickle.UnpicklingError("it holds an array without data")
         shape, dtype, fortran, data = self.state
         data = data.encode("latin1") if isinstance(data, str) else data
-        return np.frombuffer(data, dtype.real()).reshape(shape, order="F" if fortran else "C")
+        return np.frombuffer(data, dtype.to_numpy()).reshape(shape, order="F" if fortran else "C")
 
 
-def _array_from_buffer(data: Any, dtype: _DType, shape: Any, order: str = "C") -> _Array:
+def _array_from_buffer(
+    data: bytes, dtype: _DType, shape: tuple[int, ...], order: str = "C"
+) -> _Array:
     array = _Array()
     array.state = (shape, dtype, order == "F", data)
     return array
@@ -55,7 +63,7 @@ def _latin1_bytes(text: str, encoding: str) -> bytes:
     return codecs.latin_1_encode(text)[0]  # how protocol 2 spells bytes
 
 
-_ALLOWED: dict[tuple[str, str], Any] = {
+_ALLOWED: dict[tuple[str, str], Callable[..., object]] = {
     ("collections", "OrderedDict"): collections.OrderedDict,
     ("builtins", "tuple"): tuple,
     ("__builtin__", "tuple"): tuple,
@@ -69,7 +77,7 @@ for _core in ("numpy.core", "numpy._core"):
 
 
 class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> Callable[..., object]:
         if (module, name) not in _ALLOWED:
             raise pickle.UnpicklingError(f"it asks to run {module}.{name}, which is not allowed")
         allowed = _ALLOWED[module, name]
@@ -77,27 +85,29 @@ class _Unpickler(pickle.Unpickler):
         return lambda *arguments: allowed(*arguments)
 
 
-def _realise(value: Any, depth: int, done: dict[int, Any]) -> Any:
+def _with_arrays(value: object, depth: int, done: dict[int, object]) -> object:
     if depth > MAX_NESTING:
         raise pickle.UnpicklingError(f"it nests over {MAX_NESTING} deep")
     if not isinstance(value, _Array | dict | list | tuple):
         return value
     if id(value) not in done:
         if isinstance(value, _Array):
-            done[id(value)] = value.real()
+            done[id(value)] = value.to_numpy()
         elif isinstance(value, dict):
-            done[id(value)] = {key: _realise(item, depth + 1, done) for key, item in value.items()}
+            done[id(value)] = {
+                key: _with_arrays(item, depth + 1, done) for key, item in value.items()
+            }
         else:
-            done[id(value)] = type(value)(_realise(item, depth + 1, done) for item in value)
+            done[id(value)] = type(value)(_with_arrays(item, depth + 1, done) for item in value)
     return done[id(value)]
 
 
-def _load(stream: IO[bytes]) -> Any:
-    return _realise(_Unpickler(stream, encoding="latin1").load(), 0, {})
+def _load(stream: IO[bytes]) -> object:
+    return _with_arrays(_Unpickler(stream, encoding="latin1").load(), 0, {})
 
 
 def loads(data: bytes) -> Any:
-    """Plain data and read-only numeric arrays."""
+    """Unpickle plain data and numeric arrays, which come back read-only."""
     return _load(io.BytesIO(data))
 
 
@@ -119,6 +129,6 @@ def read(path: Path) -> Any:
         ) from error
 
 
-def write(path: Path, value: Any) -> None:
+def write(path: Path, value: object) -> None:
     with path.open("wb") as stream:
         pickle.dump(value, stream, protocol=4)

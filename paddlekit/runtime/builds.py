@@ -32,7 +32,7 @@ def has_tensorrt() -> bool:
 
 
 def onnx_export_obstacle() -> str | None:
-    """Why nothing can be converted to ONNX here, with the cure. None if it can."""
+    """Say why this machine can't convert to ONNX and what to do, or return None if it can."""
     cure = "The Paddle export works here, and so does int8 from an ONNX folder made elsewhere."
     if not stack.is_installed("paddle2onnx"):
         if sys.version_info[:2] > _LAST_PYTHON_WITH_CONVERTER:
@@ -52,7 +52,7 @@ def onnx_export_obstacle() -> str | None:
 
 @functools.cache
 def nvidia_gpu_count() -> int:
-    """The visible GPUs by the driver's word, whether or not any installed runtime can use them."""
+    """Count the visible GPUs that the driver lists, whether or not any runtime can use them."""
     if (tool := shutil.which("nvidia-smi")) is None:
         return 0
     try:
@@ -69,7 +69,7 @@ def nvidia_gpu_count() -> int:
 
 
 def why_paddle_has_no_gpu() -> str | None:
-    """For a machine that has one. None if it has none."""
+    """Say why Paddle can't use this machine's GPU, or return None if the machine has none."""
     if not nvidia_gpu_count():
         return None
     if stack.import_paddle().device.is_compiled_with_cuda():
@@ -81,13 +81,13 @@ def why_paddle_has_no_gpu() -> str | None:
 
 
 def onnx_gpu_providers() -> list[str]:
-    """Those that this ONNX Runtime was built with, best first."""
+    """List the GPU execution providers that this ONNX Runtime was built with, best first."""
     available = stack.import_onnxruntime().get_available_providers()
     return [name for name in _GPU_PROVIDERS if name in available]
 
 
 def why_onnxruntime_has_no_gpu() -> str | None:
-    """For a machine that has one. None if it has none."""
+    """Say why ONNX Runtime can't use this machine's GPU, or return None if the machine has none."""
     if not nvidia_gpu_count() and not (sys.modules.get("paddle") and stack.gpu_count()):
         return None
     if onnx_gpu_providers():

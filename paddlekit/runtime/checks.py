@@ -4,35 +4,34 @@ import difflib
 import math
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
-from typing import Any
 
 from paddlekit.errors import UsageError
 
 
-def whole_number(name: str, value: Any, minimum: int = 1) -> int:
+def whole_number(name: str, value: object, minimum: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise UsageError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
     return int(value)
 
 
-def number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> float:
-    is_finite = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
-    if not is_finite or not low <= value <= high:
+def number(name: str, value: object, low: float = 0.0, high: float = math.inf) -> float:
+    found = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if not math.isfinite(found) or not low <= found <= high:
         span = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
         raise UsageError(f"{name} must be a number {span}, not {value!r}.")
-    return float(value)
+    return found
 
 
-def size_pair(name: str, value: Any, minimum: int = 1) -> list[int]:
-    """[width, height], from that or from one number for both."""
+def size_pair(name: str, value: object, minimum: int = 1) -> list[int]:
+    """Return [width, height], from such a pair or from one number that stands for both."""
     sides = list(value) if isinstance(value, list | tuple) else [value] * 2
     if len(sides) != 2:
         raise UsageError(f"{name} must be a number or [width, height], not {value!r}.")
     return [whole_number(name, side, minimum) for side in sides]
 
 
-def one_of(name: str, value: Any, choices: Collection[str]) -> str:
-    """The choice that `value` spells, in any case."""
+def one_of(name: str, value: object, choices: Collection[str]) -> str:
+    """Return the choice that `value` spells, in upper or lower case, or raise UsageError."""
     for choice in choices:
         if isinstance(value, str) and value.lower() == choice.lower():
             return choice

@@ -19,7 +19,7 @@ def running() -> Iterator[None]:
 
 
 def started() -> float:
-    """On `time.monotonic`'s scale. Now, if the clock is not running."""
+    """Return the `time.monotonic()` at which the clock started, or now if it is not running."""
     start = _start.get()
     return time.monotonic() if start is None else start
 

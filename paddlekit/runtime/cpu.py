@@ -25,7 +25,7 @@ _before_paddle: dict[str, str | None] = {}
 
 
 def users_omp_setting() -> str | None:
-    """Importing Paddle sets OMP_NUM_THREADS to 1, which must not pass for the user's choice."""
+    """Return the user's own OMP_NUM_THREADS, and not the 1 that importing Paddle sets."""
     value = os.environ.get(OMP)
     if "paddle" not in sys.modules:
         _before_paddle[OMP] = value
@@ -45,7 +45,7 @@ def requested_threads() -> int | None:
 
 
 def usable_cores() -> int:
-    """The user's thread setting, or else the cores that affinity and container limits leave."""
+    """Count the cores that affinity and container limits leave, unless the user set a number."""
     if hasattr(os, "sched_getaffinity"):
         cores = len(os.sched_getaffinity(0))
     else:
@@ -84,7 +84,7 @@ def _read(path: Path) -> str:
 
 @functools.cache
 def features() -> frozenset[str]:
-    """The first core's vendor and instruction sets, as words. Empty on macOS."""
+    """Return the first core's vendor and instruction sets as words. On macOS the set is empty."""
     if sys.platform == "win32":
         has_avx2 = ctypes.windll.kernel32.IsProcessorFeaturePresent(_WINDOWS_AVX2)
         vendor = os.environ.get("PROCESSOR_IDENTIFIER", "").split()[-1:]
@@ -94,12 +94,12 @@ def features() -> frozenset[str]:
 
 @functools.cache
 def microsoft_openmp() -> ctypes.PyDLL | None:
-    """On Windows, oneDNN threads through this library, and Paddle sets only Intel's count."""
+    """Load the OpenMP library that oneDNN uses on Windows, where Paddle sets only Intel's."""
     return ctypes.PyDLL("vcomp140.dll") if sys.platform == "win32" else None
 
 
 def set_onednn_threads(count: int) -> None:
-    """Where Paddle's own setting does not reach oneDNN. Paddle must have been imported."""
+    """Set oneDNN's thread count where Paddle's setting misses it. Import Paddle first."""
     if openmp := microsoft_openmp():
         openmp.omp_set_num_threads(count)
 

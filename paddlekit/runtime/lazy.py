@@ -1,27 +1,29 @@
 """Module attributes that are imported on first use."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import ModuleType
 
 from paddlekit.paddlex.imports import why_absent
 from paddlekit.runtime.checks import did_you_mean
 
 
 def no_such_name(module: str, name: str, present: Iterable[str]) -> AttributeError:
-    """The error, with the nearest name, and with the PaddleX that has this one if any does."""
+    """Build the error for a missing name. It suggests a near name, or a PaddleX that has it."""
     hints = f"{did_you_mean(name, present)} {why_absent(f'{module}.{name}')}".rstrip()
     return AttributeError(f"module {module!r} has no attribute {name!r}.{hints}")
 
 
 def lazy_names(
-    module: str, load: Callable[[], dict[str, Any]], present: Sequence[Any]
-) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """A module's `__getattr__` and `__dir__`. `present` are its public functions and modules."""
+    module: str,
+    load: Callable[[], Mapping[str, object]],
+    present: Sequence[ModuleType | Callable[..., object]],
+) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
+    """Build a module's `__getattr__` and `__dir__`. `present` lists what it defines eagerly."""
 
     def names() -> list[str]:
         return [*load(), *(item.__name__.rpartition(".")[2] for item in present)]
 
-    def find(name: str) -> Any:
+    def find(name: str) -> object:
         if name == "__all__":
             return names()
         loaded = {} if name.startswith("_") else load()

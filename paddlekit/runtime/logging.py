@@ -9,10 +9,13 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 from paddlekit.errors import PaddlekitError
 from paddlekit.runtime.threads import between_forks
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 ERROR, WARNING, INFO, DEBUG = range(4)
 TERMINAL_VARIABLE = "PADDLEKIT_TERMINAL"  # set for a rank whose stderr is relayed to a terminal
@@ -25,7 +28,7 @@ _said: set[str] = set()
 listener: contextvars.ContextVar[Callable[[str], object] | None] = contextvars.ContextVar(
     "listener", default=None
 )
-"""While one is set, it gets the warnings instead of stderr."""
+"""While a function is set here, it receives the warnings in place of stderr."""
 
 
 def level() -> int:
@@ -50,14 +53,14 @@ def on_terminal() -> bool:
     return TERMINAL_VARIABLE in os.environ or bool(sys.stderr and sys.stderr.isatty())
 
 
-def _bars() -> Any:
+def _bars() -> "type[tqdm]":
     from tqdm import tqdm  # not at the top: it would add a tenth to a first prediction
 
     return tqdm
 
 
 def _is_paddles(handler: logging.Handler) -> bool:
-    """Importing Paddle before paddlekit gives the root logger a handler that nobody asked for."""
+    """Whether this is the root handler that Paddle adds if it is imported before paddlekit."""
     return getattr(handler.formatter, "_fmt", None) == _PADDLES_FORMAT
 
 
@@ -77,7 +80,7 @@ def application_prints(standard_level: int) -> bool:
 
 
 class _Console(logging.Handler):
-    """It writes above any progress bar, and to whatever `sys.stderr` is at that moment."""
+    """A handler that writes above any progress bar, to whatever `sys.stderr` is at that moment."""
 
     def emit(self, record: logging.LogRecord) -> None:
         is_shown = getattr(record, "is_shown", False) or application_prints(record.levelno)
@@ -123,14 +126,14 @@ def warning(message: str = "", use_color: bool = True) -> None:
 
 
 def error(message: str = "", use_color: bool = True, exit: bool = True) -> None:
-    """With `exit`, raises where PaddleX ended the process."""
+    """Log an error. With `exit`, also raise PaddlekitError, where PaddleX ended the process."""
     _write(ERROR, message, use_color)
     if exit:
         raise PaddlekitError(message)
 
 
 def warning_once(message: str, kind: str = "") -> None:
-    """Once for each `kind`, or without one for each message."""
+    """Warn only the first time for each `kind`, or without a kind for each message."""
     if listener.get():
         warning(message)
     elif (kind or message) not in _said:
@@ -139,14 +142,14 @@ def warning_once(message: str, kind: str = "") -> None:
 
 
 def info_once(message: str, kind: str = "") -> None:
-    """Once for each `kind`, or without one for each message. A silenced one does not count."""
+    """Log only the first time for each `kind` or message. A silenced call does not count."""
     if level() >= INFO and (kind or message) not in _said:
         _said.add(kind or message)
         info(message)
 
 
-def progress_bar(total: int, description: str, done: int = 0) -> Any:
-    """A bar with an ETA on a terminal. Elsewhere it prints nothing."""
+def progress_bar(total: int, description: str, done: int = 0) -> "tqdm":
+    """Make a progress bar that shows on a terminal, and prints nothing elsewhere."""
     shown = on_terminal() and level() >= INFO
     return _bars()(
         total=total, initial=done, desc=description, leave=False, file=sys.stderr, disable=not shown

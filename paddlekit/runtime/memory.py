@@ -1,4 +1,4 @@
-"""Recognises a lack of memory, which each runtime reports in its own way; rests the collector."""
+"""Recognises each runtime's out-of-memory errors, and pauses the garbage collector."""
 
 import contextlib
 import gc
@@ -34,7 +34,7 @@ def explained(message: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def uncollected() -> Iterator[None]:
-    """For work that makes many small objects, which Python would search for cycles repeatedly."""
+    """Pause the garbage collector, which would scan many new small objects again and again."""
     was_on = gc.isenabled()
     gc.disable()
     try:

@@ -3,14 +3,13 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any
 
 
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
-    """For short work that must not stop halfway. A signal takes effect when the block has ended."""
+    """Hold back Ctrl-C and SIGTERM until the block ends, for short work that must be finished."""
     signals = StopSignals(is_patient=True)
     try:
         with signals:
@@ -29,7 +28,7 @@ class StopSignals:
     def __init__(self, *, is_patient: bool = False) -> None:
         self._is_patient = is_patient
         self.received: int | None = None
-        self._previous: dict[int, Any] = {}
+        self._previous: dict[int, Callable[[int, FrameType | None], object] | int | None] = {}
 
     def __enter__(self) -> "StopSignals":
         if threading.current_thread() is threading.main_thread():
@@ -39,7 +38,7 @@ class StopSignals:
         return self
 
     def rearm(self) -> None:
-        """Importing Paddle replaces the SIGTERM handler behind Python's back."""
+        """Install the handlers again, since importing Paddle replaces the one for SIGTERM."""
         for number in self._previous:
             signal.signal(number, self._note)
 
@@ -53,7 +52,7 @@ class StopSignals:
         self.received = number
 
     def deliver(self) -> None:
-        """After the block: let the signal do what it would have done without us."""
+        """Call this after the block, to let the signal do what it would have done without us."""
         if self.received is not None:
             signal.raise_signal(self.received)
         raise KeyboardInterrupt

@@ -7,7 +7,7 @@ import os
 import platform
 import sys
 import warnings
-from typing import Any
+from types import ModuleType
 
 from paddlekit.errors import MissingDependencyError
 from paddlekit.runtime import cpu, memory, signals
@@ -45,7 +45,7 @@ def require_extra(extra: str, *packages: str) -> None:
 
 
 def _require_paddle() -> None:
-    """Where Paddle has no wheel, the extras leave it out, and installing them again is no cure."""
+    """Raise if Paddle is absent, with other advice on platforms for which it has no wheel."""
     if is_installed("paddle"):
         return
     if sys.version_info[:2] > _LAST_PYTHON_WITH_PADDLE:
@@ -61,7 +61,7 @@ def _require_paddle() -> None:
 
 
 @functools.cache
-def import_paddle() -> Any:
+def import_paddle() -> ModuleType:
     _require_paddle()
     os.environ.setdefault("GLOG_minloglevel", "2")
     cpu.choose_mkl_kernel()
@@ -90,14 +90,14 @@ def import_paddle() -> Any:
     return paddle
 
 
-def import_onnxruntime() -> Any:
+def import_onnxruntime() -> ModuleType:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
     return onnxruntime
 
 
-def import_openvino() -> Any:
+def import_openvino() -> ModuleType:
     require_extra("openvino", "openvino")
     os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
     import openvino
@@ -112,6 +112,6 @@ def gpu_count() -> int:
 
 
 @functools.cache
-def env_info() -> dict[str, Any]:
+def env_info() -> dict[str, str | int]:
     gpus = gpu_count() if is_installed("paddle") else 0
     return {"place": "cuda" if gpus else "cpu", "num": gpus or 1}

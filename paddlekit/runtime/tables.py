@@ -7,13 +7,13 @@ from collections.abc import Iterable, Sequence
 
 
 def _cell(value: object) -> str:
-    """Control characters in a label or a file's name are spelt out, so that no terminal acts."""
+    """Format a value, with control characters spelt out so that no terminal acts on them."""
     text = f"{value:.4f}" if isinstance(value, float) else str(value)
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
 def _width(text: str) -> int:
-    """A Chinese character takes two of a terminal's columns."""
+    """Count a text's columns in a terminal, where a Chinese character takes two."""
     return len(text) + sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
 
 
@@ -22,9 +22,9 @@ def _padded(text: str, width: int) -> str:
 
 
 class GrowingTable:
-    """One that is printed in parts. A column widens when it must, and never narrows again.
+    """A table that is printed in parts. A column widens when it must, and never narrows again.
 
-    It starts as wide as any of the cells that are `expected` in it.
+    Each column starts as wide as the widest of the cells that are `expected` in it.
     """
 
     def __init__(self, *expected: Iterable[object]) -> None:

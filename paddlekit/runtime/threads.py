@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 def prefetch(
     work: Callable[[Item], Result], items: Iterable[Item], workers: int, depth: int
 ) -> Generator[Result, None, None]:
-    """`map(work, items)`, at most `depth` results ahead. An exception arrives in its turn."""
+    """Yield `map(work, items)`, which threads compute up to `depth` results ahead."""
     if workers == 0:
         yield from map(work, items)
         return
@@ -111,7 +111,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def between_forks() -> contextlib.AbstractContextManager[None]:
-    """A block that a fork on another thread waits for. Any number of threads may be in one."""
+    """Make a fork on any other thread wait until this block has ended."""
     return _gate.closed()
 
 

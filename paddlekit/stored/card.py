@@ -45,12 +45,12 @@ _Side = Annotated[int, msgspec.Meta(ge=1, le=2**20)]
 
 
 class _Frame(msgspec.Struct):
-    """What must be right before the other fields can be found."""
+    """The top-level keys of model.yml, which must be right before the other fields can be found."""
 
     model: str = msgspec.field(name="Model")
     status: str
-    attributes: dict[Any, Any] = msgspec.field(name="_Attributes")
-    init_params: dict[str, Any] = msgspec.field(name="_init_params", default_factory=dict)
+    attributes: dict[object, object] = msgspec.field(name="_Attributes")
+    init_params: dict[str, object] = msgspec.field(name="_init_params", default_factory=dict)
     mode: Literal["RGB", "BGR"] = msgspec.field(name="TransformsMode", default="RGB")
 
 
@@ -59,7 +59,7 @@ class TrainingData:
     """What prediction needs to know of the images and labels that a model learned from."""
 
     long_side: _Side
-    """The median over the training images, as is `short_side`."""
+    """The median long side of the training images. `short_side` is a median too."""
     short_side: _Side
     longest_side: _Side
     """The long side of the largest image, leaving out a few that are far larger than the rest."""
@@ -97,7 +97,7 @@ class ModelCard:
     class_thresholds: list[_Share] | None = None  # the same for each class that a dataset has
     custom_class: bool = False
     recipe: dict[str, Any] = field(default_factory=dict)
-    training_data: dict[str, Any] = field(default_factory=dict)  # a TrainingData's fields
+    training_data: dict[str, object] = field(default_factory=dict)  # a TrainingData's fields
     pruning: dict[str, Any] = field(default_factory=dict)
     quantization: dict[str, Any] = field(default_factory=dict)
     export: dict[str, Any] = field(default_factory=dict)
@@ -112,7 +112,7 @@ class ModelCard:
 
     @property
     def kind(self) -> str:
-        """'checkpoint', 'paddle', 'onnx', or 'paddlex' for an export of PaddleX 1.3's."""
+        """The folder's kind: 'checkpoint', 'paddle', 'onnx', or 'paddlex' (PaddleX's export)."""
         if self.format_version == 0:
             return "paddlex" if self.status in ("Infer", "Quant") else "checkpoint"
         return self.export.get("format", "checkpoint")
@@ -127,7 +127,7 @@ class ModelCard:
 
     @property
     def learned_from(self) -> TrainingData | None:
-        """None for a model that was stored before this was recorded, or was never trained here."""
+        """Facts about the training data, or None if the model was stored without them."""
         return msgspec.convert(self.training_data, TrainingData) if self.training_data else None
 
     @property
@@ -153,14 +153,14 @@ class ModelCard:
         """Whether this is an export whose record stayed on the machine that made it."""
         return self.val_split is not None and self.image_record is None
 
-    def _recall(self, record: ImageRecord | None) -> None:
+    def _restore_image_record(self, record: ImageRecord | None) -> None:
         if record:
             self.trained_on = record.trained_on
             if record.split_digest or record.held_out:
                 self.recipe.update(held_out=record.held_out, split_digest=record.split_digest)
 
     def _for_sharing(self) -> "ModelCard":
-        """Without anything that identifies an image, and without any path."""
+        """Copy the card for an export, without paths or anything that identifies an image."""
         val_split = self.val_split
         if record := self.image_record:
             val_split = "drawn" if record.split_digest or record.held_out else "given"
@@ -206,7 +206,7 @@ class ModelCard:
 
     @classmethod
     def from_file(cls, path: Path, text: str | None = None) -> "ModelCard":
-        """`text` is for a file that holds a card among other things."""
+        """Read a card from `path`, or from `text` if that came out of an ONNX file there."""
         try:
             card = cls._from_dict(_parsed(text or read_text(path, MAX_BYTES)), path)
         except DataError as error:
@@ -218,12 +218,13 @@ class ModelCard:
             raise ModelError(f"{path} is damaged: {reason}. Restore it or save again.") from error
         if card.has_lost_image_record:
             # A lone ONNX file can't hold its own checksum.
-            card._recall(image_records.find(path if text else card.checksums))
+            card._restore_image_record(image_records.find(path if text else card.checksums))
         return card
 
     @classmethod
     def _from_dict(cls, data: object, path: Path) -> "ModelCard":
-        given = {k: v for k, v in msgspec.convert(data, dict[Any, Any]).items() if v is not None}
+        pairs = msgspec.convert(data, dict[object, object]).items()
+        given = {str(key): value for key, value in pairs if value is not None}
         if (version := msgspec.convert(given.get("format_version", 0), int)) > FORMAT_VERSION:
             raise ModelError(
                 f"{path} has format_version {version}, written by paddlekit "
@@ -235,7 +236,7 @@ class ModelCard:
                 f"{path} was written by PaddleX {given['version']}, and paddlekit opens only the "
                 "models of PaddleX 1. Train it again here; see docs/migrating.md."
             )
-        frame = msgspec.convert({str(key): value for key, value in given.items()}, _Frame)
+        frame = msgspec.convert(given, _Frame)
         inner = {key: frame.attributes.get(key) for key in _ATTRIBUTES}
         inner["input_channel"] = inner["input_channel"] or frame.init_params.get("input_channel")
         # Files without this key come from when OpenCV read all TIFFs.
@@ -253,7 +254,7 @@ class ModelCard:
         return card
 
     def _check(self) -> None:
-        """What no single field's type can say."""
+        """Raise ValueError for faults that no single field's type can show."""
         if self.labels is not None and len(self.labels) != self.num_classes:
             raise ValueError(f"it has {len(self.labels)} labels for {self.num_classes} classes")
         if self.band_order not in BAND_ORDERS:
@@ -305,14 +306,14 @@ def is_file_name(name: str) -> bool:
 
 
 class _Loader(yaml.SafeLoader):
-    """Plain YAML, and the tuples that PaddleX wrote."""
+    """A loader for plain YAML, and for the Python tuples that PaddleX wrote."""
 
 
 class _FastLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    """The same through libyaml, as `trained_on` may have megabytes."""
+    """The same loader on libyaml, since the field `trained_on` may have megabytes."""
 
 
-def _tuple_as_list(loader: _Loader, node: Any) -> list[Any]:
+def _tuple_as_list(loader: _Loader, node: yaml.SequenceNode) -> list[object]:
     return loader.construct_sequence(node, deep=True)
 
 

@@ -11,7 +11,10 @@ from paddlekit.io.imaging.rasters import MAX_PIXELS
 
 
 class Span(NamedTuple):
-    """Both ends are allowed. With `is_area`, the values are sides with a limited area."""
+    """An inclusive range.
+
+    With `is_area`, the values are an image's sides, whose area is limited.
+    """
 
     least: float
     most: float
@@ -91,13 +94,13 @@ def check(name: str, value: object, span: Span) -> None:
 
 
 def check_all(values: object, spans: Mapping[str, Span]) -> None:
-    """Of the names without a span, only NaN is refused."""
+    """Check each value against the span of its name. A name without a span may be all but NaN."""
     for name, value in values.items() if isinstance(values, dict) else ():
         check(name, value, spans.get(name, Span(-math.inf, math.inf)))
 
 
 def check_whole(values: Mapping[str, object], spans: Mapping[str, Span]) -> None:
-    """For values that no constructor checks later."""
+    """Check the values that `spans` names, which must also be whole numbers."""
     for name, span in spans.items():
         if not all(isinstance(leaf, int) for leaf in _leaves(values.get(name))):
             raise ValueError(f"{name} must be a whole number, not {values[name]!r}")

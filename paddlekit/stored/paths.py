@@ -11,7 +11,7 @@ _ELSEWHERE = ".../"  # stands for folders that are not shown
 
 
 def names_within(root: Path | None, files: Sequence[str]) -> list[str]:
-    """Each file's path from `root`, with forward slashes.
+    """Return each file's path relative to `root`, with forward slashes.
 
     Files that lie elsewhere, and all if there is no root, lose the folders that they share.
     """
@@ -31,7 +31,7 @@ def names_within(root: Path | None, files: Sequence[str]) -> list[str]:
 
 
 def _full(folder: Path) -> str:
-    """With a separator at its end. No link is followed, as an image may be a link to elsewhere."""
+    """Return a folder's absolute path with a final separator, without following any link."""
     return os.path.join(os.path.abspath(folder), "")  # noqa: PTH100, PTH118
 
 

@@ -15,14 +15,14 @@ _STARTS_A_FORMULA = ("=", "+", "-", "@")
 
 
 def _text(value: object) -> str:
-    """A cell as it is shown. A spreadsheet stores the whole number 7 as 7.0."""
+    """Return a cell as a spreadsheet shows it, such as 7 for the stored 7.0."""
     if isinstance(value, float):
         return f"{value:.15g}"
     return str(getattr(value, "value", value))  # an error such as #REF! has its text there
 
 
 def read_workbook(path: Path) -> dict[str, list[list[str]]]:
-    """The rows of each visible sheet, from its first. A merged cell is repeated down its rows."""
+    """Read the rows of each visible sheet. A merged cell is repeated down its rows."""
     import python_calamine as calamine  # not at the top: predicting never needs it
 
     sheets, has_merged_cells = {}, path.suffix.lower() != ".ods"  # the library can't list those
@@ -46,14 +46,14 @@ def read_workbook(path: Path) -> dict[str, list[list[str]]]:
 
 
 def cell(value: object) -> object:
-    """An apostrophe keeps a name from being run as a formula."""
+    """Prepare a value for a CSV. An apostrophe keeps a name from being run as a formula."""
     if isinstance(value, str) and value.lstrip().startswith(_STARTS_A_FORMULA):
         return f"'{value}"
     return round(value, 4) if isinstance(value, float) else value
 
 
 def save_sheet(path: Path, rows: Iterable[Sequence[object]]) -> bool:
-    """Its name decides its columns; short rows are filled. False if the old one is held open."""
+    """Write a CSV, whose name decides its columns. Return False if the old file is held open."""
     columns = next(c for ending, c in outputs.SHEET_COLUMNS.items() if path.name.endswith(ending))
     outputs.check_replaceable(path)
     writer = csv.writer(text := io.StringIO())

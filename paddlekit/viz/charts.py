@@ -20,7 +20,7 @@ Line = tuple[Sequence[float] | np.ndarray, Sequence[float] | np.ndarray]  # its 
 
 
 def _ticks(values: np.ndarray, least_step: float = 0) -> np.ndarray:
-    """About five round numbers, from below the values to above them."""
+    """Choose about five round numbers, from below the values to above them."""
     low, high = float(values.min()), float(values.max())
     rough = max((high - low) / 5 or abs(high) / 5 or 1, least_step)
     power = 10 ** math.floor(math.log10(rough))
@@ -37,7 +37,7 @@ class Chart(NamedTuple):
     """Whether both axes run from 0 to 1. Otherwise x counts something, such as epochs."""
 
     def svg(self, colours: Sequence[str]) -> str:
-        """Points that are not finite are left out."""
+        """Draw the chart, leaving out points that are not finite."""
         lines = [np.array(line, float).T for line in self.lines.values()]
         lines = [points[np.isfinite(points).all(axis=1)] for points in lines]
         every = np.concatenate([*lines, np.zeros((0, 2))])

@@ -12,7 +12,7 @@ _YELLOW, _SIDE_IN_LINES, _SIDE_IN_LETTERS, _LEAST_FONT = (0, 220, 255), 280, 40,
 
 
 def draw_counts(picture: np.ndarray, line: np.ndarray | None, texts: Sequence[str]) -> np.ndarray:
-    """An arrow from the middle of the `line` points the way in."""
+    """Draw the totals and the counting line, with an arrow in the direction that counts as 'in'."""
     side = max(picture.shape[:2])
     if line is not None:
         (start, end), width = line, max(1, round(side / _SIDE_IN_LINES))

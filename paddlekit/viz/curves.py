@@ -2,13 +2,17 @@
 
 import io
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _COLUMNS = 4
 
 
 def panels_of(rows: Sequence[dict[str, float]]) -> dict[str, list[str]]:
-    """The columns of metrics.csv for each quantity, such as train_loss and val_loss for loss."""
+    """Group the columns of metrics.csv by quantity, such as train_loss and val_loss under loss."""
     panels: dict[str, list[str]] = {}
     for key in dict.fromkeys(key for row in rows for key in row):
         if key not in ("epoch", "step"):
@@ -17,7 +21,7 @@ def panels_of(rows: Sequence[dict[str, float]]) -> dict[str, list[str]]:
 
 
 def draw_curves(rows: Sequence[dict[str, float]]) -> bytes:
-    """A PNG with one panel for each quantity in the rows of metrics.csv."""
+    """Draw a PNG with one panel for each quantity in the rows of metrics.csv."""
     # Not pyplot, which would choose a backend for the user's whole process.
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
@@ -37,18 +41,20 @@ def draw_curves(rows: Sequence[dict[str, float]]) -> bytes:
         axes.grid(alpha=0.3)
         if keys != [title]:
             axes.legend()
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png")
+    return as_png(figure)
+
+
+def as_png(figure: "Figure") -> bytes:
+    figure.savefig(picture := io.BytesIO(), format="png")
     return picture.getvalue()
 
 
-def _one_panel(draw: Callable[[Any], object], **labels: Any) -> bytes:
+def _one_panel(draw: Callable[["Axes"], object], **labels: str) -> bytes:
     from matplotlib.figure import Figure
 
-    figure, picture = Figure(figsize=(6, 4), dpi=90, layout="tight"), io.BytesIO()
+    figure = Figure(figsize=(6, 4), dpi=90, layout="tight")
     draw(figure.add_subplot(**labels))
-    figure.savefig(picture, format="png")
-    return picture.getvalue()
+    return as_png(figure)
 
 
 def draw_histogram(values: Sequence[float], counts: Sequence[int], title: str) -> bytes:

@@ -13,7 +13,7 @@ from paddlekit.structures.boxes import affine, to_xywh
 from paddlekit.structures.masks import Mask, compact
 from paddlekit.structures.sample import Instances
 from paddlekit.viz.fonts import drawable_name, font_for
-from paddlekit.viz.predictions import displayable
+from paddlekit.viz.predictions import displayable, scaled_size
 
 _TINT = 0.4
 _GOLDEN_RATIO = 0.618  # steps of hue that keep any number of classes apart
@@ -50,7 +50,7 @@ def draw_objects(
     long_side: int | None = None,
     track_ids: np.ndarray | None = None,
 ) -> np.ndarray:
-    """A BGR picture, at the image's size or with that long side. `colours` are BGR, by class."""
+    """Draw objects on a BGR copy of their image. `colours` has a BGR colour for each class."""
     order = np.argsort(objects.confidence, kind="stable")  # the best are drawn on top
     shown = objects[order]
     suffixes = [""] * len(shown) if shown.scores is None else [f" {s:.2f}" for s in shown.scores]
@@ -70,10 +70,10 @@ def draw_objects(
 def draw_marks(
     source: ImageSource, objects: Instances, marks: Sequence[Mark], long_side: int | None = None
 ) -> np.ndarray:
-    """Each object with its own mark, in their order. Lines and letters grow with the picture."""
+    """Draw each object in turn with its own mark. Lines and letters grow with the picture."""
     image = displayable(source)
     scale = 1.0 if long_side is None else long_side / max(image.shape[:2])
-    size = [max(1, round(side * scale)) for side in image.shape[1::-1]]
+    size = scaled_size(image, long_side)
     canvas = cv2.resize(
         image, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
     )

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import os
 from pathlib import Path
-from typing import Any
 
 from PIL import ImageFont
 
@@ -19,6 +18,7 @@ _FOLDERS = (
     "/Library/Fonts",
     os.environ.get("WINDIR", "C:/Windows") + "/Fonts",
 )
+Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 _ANY_SIZE = 16
 _NEVER_ASSIGNED = "\U0010ffff"
 
@@ -33,14 +33,14 @@ def _installed() -> list[Path]:
     return sorted(paths, key=lambda path: ("Sans" not in path.name, len(path.name), path))
 
 
-def _can_draw(font: Any, text: str) -> bool:
+def _can_draw(font: Font, text: str) -> bool:
     missing = bytes(font.getmask(_NEVER_ASSIGNED))
     return all(bytes(font.getmask(letter)) != missing for letter in set(text) if letter.strip())
 
 
 @functools.lru_cache(1024)
-def font_for(text: str, size: int) -> Any | None:
-    """None if no installed font has all of its letters."""
+def font_for(text: str, size: int) -> Font | None:
+    """Find an installed font that has all the letters of `text`, or return None."""
     default = _default_font(size)
     if _can_draw(default, text):
         return default
@@ -53,7 +53,7 @@ def font_for(text: str, size: int) -> Any | None:
 
 
 def drawable_name(label: str, stand_in: str) -> str:
-    """`label` on one line, or `stand_in` if no font has its letters."""
+    """Return `label` on one line, or `stand_in` if no font has its letters."""
     name = " ".join(label.split())
     if font_for(f"{name} 0.123456789", _ANY_SIZE) is None:
         logging.warning_once(
@@ -65,6 +65,6 @@ def drawable_name(label: str, stand_in: str) -> str:
 
 
 def font_file_for(text: str) -> str | None:
-    """The file of a font for `text`, if the usual one will not do."""
+    """Return the file of a font for `text`, or None if the default font can draw it."""
     path = getattr(font_for(text, _ANY_SIZE), "path", None)
     return os.fspath(path) if isinstance(path, str | Path) else None

@@ -7,7 +7,7 @@ from paddlekit.io.imaging.images import ImageSource
 from paddlekit.structures.sample import Instances
 from paddlekit.viz.detections import Mark, draw_marks
 from paddlekit.viz.pages import FALSE_ALARM, HIT
-from paddlekit.viz.predictions import displayable
+from paddlekit.viz.predictions import displayable, scaled_size
 
 _REACH, _OPACITY = 0.12, 0.6  # the scores either side of the threshold over which colours change
 
@@ -25,8 +25,7 @@ def draw_heat_map(
     `regions` are boxes in shares of the image's size. A good image has none.
     """
     image = displayable(source)
-    scale = 1.0 if long_side is None else long_side / max(image.shape[:2])
-    size = [max(1, round(side * scale)) for side in image.shape[1::-1]]
+    size = scaled_size(image, long_side)
     image, heat = cv2.resize(image, size, interpolation=cv2.INTER_AREA), cv2.resize(heat, size)
     above = max(_REACH, float(heat.max()) - threshold)  # so that only the peak is reddest
     level = np.interp(heat, [threshold - _REACH, threshold, threshold + above], [0, 0.5, 1])

@@ -10,7 +10,7 @@ from paddlekit.errors import UsageError
 from paddlekit.io.imaging.images import ImageSource
 from paddlekit.io.imaging.label_maps import VOC_COLOURS, class_pixels
 from paddlekit.viz.fonts import drawable_name, font_for
-from paddlekit.viz.predictions import displayable
+from paddlekit.viz.predictions import displayable, scaled_size
 
 _LEAST_FONT, _SIDE_IN_LETTERS = 10, 32
 
@@ -23,12 +23,12 @@ def draw_label_map(
     colours: np.ndarray | None = None,
     long_side: int | None = None,
 ) -> np.ndarray:
-    """A BGR picture, with a legend in its corner if there are `names`. `colours` are BGR rows."""
+    """Blend a label map into its image, with a legend if there are `names`. Colours are BGR."""
     image = displayable(source, label_map.shape)
     if image.shape[:2] != label_map.shape:
         raise UsageError("The label map is not the size of this image. Draw it on its own one.")
     if long_side:
-        size = [max(1, round(n * long_side / max(label_map.shape))) for n in label_map.shape[::-1]]
+        size = scaled_size(label_map, long_side)
         image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
         label_map = cv2.resize(label_map, size, interpolation=cv2.INTER_NEAREST_EXACT)
     palette = VOC_COLOURS[:, ::-1].copy()
@@ -44,7 +44,7 @@ def draw_label_map(
 
 
 def _add_legend(picture: np.ndarray, entries: dict[str, np.ndarray]) -> None:
-    """It takes at most half of each side, and lists the largest classes."""
+    """Draw a legend of the largest classes in the corner, over at most half of each side."""
     height, width = picture.shape[:2]
     size = max(_LEAST_FONT, max(height, width) // _SIDE_IN_LETTERS)
     line = size * 3 // 2

@@ -4,7 +4,7 @@ import base64
 import html
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import cv2
 import numpy as np
@@ -69,13 +69,13 @@ IGNORED = Swatch("not scored", (150, 150, 150))
 
 
 class Figure(NamedTuple):
-    """BGR pictures of one image, by their titles."""
+    """One item of a gallery: BGR pictures of one image by their titles, and a caption."""
 
     pictures: Mapping[str, np.ndarray]
     caption: str
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.3f}" if abs(value) < 10 else f"{value:.1f}"
     return "" if value is None else html.escape(str(value))
@@ -93,7 +93,7 @@ def _image(pixels: np.ndarray) -> str:
 
 class Page:
     def __init__(self, title: str, roots: Iterable[Path] = ()) -> None:
-        """Paths in paragraphs and folded lines are shown from `roots`, a dataset's folders."""
+        """Start a page. Paths in its text are shown relative to `roots`, a dataset's folders."""
         self._parts = [_HEAD, f"<title>{_text(title)}</title><h1>{_text(title)}</h1>"]
         self._shortened = Shortener(roots)
 
@@ -104,7 +104,7 @@ class Page:
         self._parts.append(f'<p class="{style}">{_text(self._shortened(text))}</p>')
 
     def folded(self, summary: str, lines: Iterable[str]) -> None:
-        """Lines that show when the summary is clicked."""
+        """Add lines that show only when the summary is clicked."""
         items = "".join(f"<li>{_text(self._shortened(line))}" for line in lines)
         self._parts.append(
             f"<details><summary>{_text(summary)}</summary><ul>{items}</ul></details>"
@@ -117,8 +117,11 @@ class Page:
     def key(self, swatches: Iterable[Swatch]) -> None:
         self._parts.append(_key(swatches))
 
-    def table(self, rows: Iterable[Sequence[Any]], shades: np.ndarray | None = None) -> None:
-        """`shades`, from 0 to 1, tint the cells after the header and the first column."""
+    def table(self, rows: Iterable[Sequence[object]], shades: np.ndarray | None = None) -> None:
+        """Add a table.
+
+        `shades`, from 0 to 1, tint the cells after the header and the first column.
+        """
         self._parts.append('<div class="wide"><table>')
         for y, row in enumerate(rows):
             cells = []
@@ -160,14 +163,14 @@ class Page:
         self._parts += [f'<div class="grid{" small" if is_small else ""}">', *parts, "</div>"]
 
     def save(self, path: Path) -> bool:
-        """False if another program holds the earlier page."""
+        """Write the page, or return False if another program holds the earlier one open."""
         check_page_path(path)
         content = "\n".join(self._parts).encode(errors="backslashreplace")
         return atomic.write_unless_held(path, outputs.sealed_page(content))
 
 
 def check_page_path(path: Path) -> None:
-    """Only a page of ours is replaced, and only if nobody has edited it."""
+    """Refuse to replace any file but a page of paddlekit's that nobody has edited."""
     atomic.check_folder_path(path.parent)
     if path.is_file():
         with path.open("rb") as file:

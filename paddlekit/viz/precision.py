@@ -1,13 +1,18 @@
 """Plots of precision against recall."""
 
-import io
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from paddlekit.runtime import stack
+from paddlekit.viz.curves import as_png
 from paddlekit.viz.fonts import drawable_name, font_file_for
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from matplotlib.text import Text
 
 _MOST_IN_LEGEND = 20
 _STEPS = {
@@ -21,7 +26,7 @@ _STEPS = {
 }
 
 
-def _panels(count: int, width: float) -> tuple[Any, Any]:
+def _panels(count: int, width: float) -> tuple["Figure", Sequence["Axes"]]:
     stack.require("matplotlib")
     from matplotlib.figure import Figure
 
@@ -32,7 +37,7 @@ def _panels(count: int, width: float) -> tuple[Any, Any]:
     return figure, panels
 
 
-def _write(text: Any, label: str, stand_in: str, suffix: str = "") -> None:
+def _write(text: "Text", label: str, stand_in: str, suffix: str = "") -> None:
     from matplotlib.font_manager import FontProperties
 
     name = drawable_name(label, stand_in)
@@ -41,14 +46,8 @@ def _write(text: Any, label: str, stand_in: str, suffix: str = "") -> None:
         text.set_fontproperties(FontProperties(fname=file))
 
 
-def _png(figure: Any) -> bytes:
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png")
-    return picture.getvalue()
-
-
 def draw_precision_curves(curves: Mapping[str, np.ndarray], title: str) -> bytes:
-    """A line for each class and for their mean. The legend lists the weakest classes."""
+    """Draw a curve for each class and for their mean. The legend lists the weakest classes."""
     figure, (axes,) = _panels(1, 7)
     ranked = sorted(curves.items(), key=lambda pair: pair[1].mean())
     ranked.insert(0, ("mean", np.mean(list(curves.values()), axis=0)))
@@ -65,11 +64,11 @@ def draw_precision_curves(curves: Mapping[str, np.ndarray], title: str) -> bytes
         )
     axes.set_title(title)
     axes.grid(alpha=0.3)
-    return _png(figure)
+    return as_png(figure)
 
 
 def draw_error_curves(curves: np.ndarray, areas: Sequence[str], label: str, stand_in: str) -> bytes:
-    """A panel for each size of object, from precision as [steps, recalls, areas]."""
+    """Draw a panel for each size of object, from precisions of shape [steps, recalls, areas]."""
     figure, panels = _panels(len(areas), 4)
     recalls = np.linspace(0, 1, curves.shape[1])
     for axes, area, steps in zip(panels, areas, curves.transpose(2, 0, 1), strict=True):
@@ -82,4 +81,4 @@ def draw_error_curves(curves: np.ndarray, areas: Sequence[str], label: str, stan
                 axes.fill_between(recalls, below, step, fc=colour, ec="black", lw=0.5, label=text)
             axes.legend(loc="lower left", fontsize=8)
     _write(figure.suptitle("?"), label, stand_in)
-    return _png(figure)
+    return as_png(figure)

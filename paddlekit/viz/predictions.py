@@ -28,7 +28,11 @@ _DARKEST_PERCENT = 0.5  # of a deep image, shown as black; as many are shown as 
 
 
 def displayable(source: ImageSource, shape: tuple[int, ...] | None = None) -> np.ndarray:
-    """8-bit BGR, from the first three bands. `shape` tells if a result ignored the EXIF turn."""
+    """Read any image as 8-bit BGR, from its first three bands.
+
+    If the upright image does not have a result's `shape`, its EXIF orientation is ignored, as it
+    was for that result.
+    """
     source = source[-1] if isinstance(source, tuple) else source
     image = read_image(source, DecodeOptions(None))
     if shape not in (None, image.shape[:2]):
@@ -58,21 +62,26 @@ def _caption(name: str, score: float, width: int) -> np.ndarray:
 def draw_classes(
     source: ImageSource, scores: Mapping[int, float], names: Sequence[str], side: int | None = None
 ) -> np.ndarray:
-    """A square BGR thumbnail, with a line under it for each class id in `scores`."""
+    """Draw a square BGR thumbnail, with a caption under it for each class id in `scores`."""
     side = side or THUMBNAIL_SIDE
     lines = [_caption(drawable_name(names[n], f"class {n}"), s, side) for n, s in scores.items()]
     return np.vstack([_padded(thumbnail(source, side), side, side), *lines])
 
 
+def scaled_size(image: np.ndarray, long_side: int | None) -> list[int]:
+    """Return the [width, height] at which the image has that long side, or else its own size."""
+    longest = max(image.shape[:2])
+    return [max(1, round(side * (long_side or longest) / longest)) for side in image.shape[1::-1]]
+
+
 def thumbnail(source: ImageSource, long_side: int) -> np.ndarray:
     source = source[-1] if isinstance(source, tuple) else source
     image = displayable(read_at_least(source, 2 * long_side))  # twice, for a sharp picture
-    size = [max(1, round(side * long_side / max(image.shape[:2]))) for side in image.shape[1::-1]]
-    return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+    return cv2.resize(image, scaled_size(image, long_side), interpolation=cv2.INTER_AREA)
 
 
 def colour_layout(source: ImageSource) -> np.ndarray:
-    """The mean colours of an 8 by 8 grid, from 0 to 1: a cheap way to tell alike images."""
+    """Describe an image by the mean colours of an 8 by 8 grid, a cheap way to find similar ones."""
     cells = cv2.resize(displayable(source), (8, 8), interpolation=cv2.INTER_AREA)
     return cells.ravel().astype(np.float32) / 255
 

@@ -14,11 +14,16 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from paddlekit.errors import DataError
 from paddlekit.io.imaging.rasters import Raster
 
+if TYPE_CHECKING:
+    from rasterio import DatasetReader
+
+RasterSource = str | os.PathLike[str] | bytes  # a file's path, or its content
 MASK, NOTES, CRS = ".msk", ".aux.xml", ".prj"
 
 _DRIVERS = {
@@ -35,7 +40,7 @@ _OTHER_PLACINGS = (".wld", ".tab", ".rpb", "_rpc.txt", CRS)
 _CACHE_BYTES = 256 << 20
 
 
-def _driver_of(source: Any) -> str | None:
+def _driver_of(source: RasterSource) -> str | None:
     if not isinstance(source, bytes):
         with Path(source).open("rb") as file:
             source = file.read(16)
@@ -43,20 +48,20 @@ def _driver_of(source: Any) -> str | None:
 
 
 def _present(start: str, ending: str) -> str | None:
-    """This runs for every photo, so it works on strings, which is twice as fast."""
+    """Find a file with this ending, in either case. Strings are twice as fast here as Paths."""
     names = start + ending, start + ending.upper()
     return next(filter(os.path.isfile, names), None)
 
 
-def has_sidecar(source: Any, *endings: str) -> bool:
-    """For those that add their ending to the raster's whole name."""
+def has_sidecar(source: object, *endings: str) -> bool:
+    """Whether a file lies beside `source` whose name is the source's whole name plus an ending."""
     if not isinstance(source, str | os.PathLike):
         return False
     return any(_present(os.fspath(source), ending) for ending in endings)
 
 
-def sidecars(source: Any) -> dict[str, Path]:
-    """The files that may place or mask a raster, by what follows the stem in their names."""
+def sidecars(source: object) -> dict[str, Path]:
+    """Find the files that may georeference or mask a raster, keyed by what follows their stem."""
     if not isinstance(source, str | os.PathLike):
         return {}
     whole = os.fspath(source)
@@ -77,8 +82,8 @@ def _link(original: Path, link: Path) -> None:
 
 
 @contextlib.contextmanager
-def _shown_with(source: Any, beside: dict[str, Path]) -> Iterator[Any]:
-    """What GDAL is to open. A raster that has sidecars gets a folder with links to just those."""
+def _shown_with(source: RasterSource, beside: dict[str, Path]) -> Iterator[Path | io.BytesIO]:
+    """Yield what GDAL is to open. A raster with sidecars gets a folder with links to just those."""
     if isinstance(source, bytes):
         yield io.BytesIO(source)
     elif not beside and str(path := Path(source).absolute()).isprintable():
@@ -92,8 +97,8 @@ def _shown_with(source: Any, beside: dict[str, Path]) -> Iterator[Any]:
 
 
 @contextlib.contextmanager
-def environment(sees_folder: bool = False) -> Iterator[Any]:
-    """Gives the module rasterio. Unless GDAL `sees_folder`, it takes any raster to lie alone."""
+def environment(sees_folder: bool = False) -> Iterator[ModuleType]:
+    """Yield the module rasterio, set up to look for sidecars only if `sees_folder` is true."""
     import rasterio  # which is slow to import
 
     listing = "FALSE" if sees_folder else "EMPTY_DIR"
@@ -105,12 +110,12 @@ def environment(sees_folder: bool = False) -> Iterator[Any]:
         yield rasterio
 
 
-def has_own_mask(file: Any) -> bool:
+def has_own_mask(file: "DatasetReader") -> bool:
     """Whether a dataset has a mask that is neither its alpha nor made from a nodata value."""
     return [flag.name for flag in file.mask_flag_enums[0]] == ["per_dataset"]
 
 
-def _check_mask(path: Path, raster: Any) -> None:
+def _check_mask(path: Path, raster: "DatasetReader") -> None:
     with opened(path, str(path), alone=True) as mask:
         if mask is None or mask.driver != "GTiff" or mask.shape != raster.shape:
             raise DataError(
@@ -120,8 +125,10 @@ def _check_mask(path: Path, raster: Any) -> None:
 
 
 @contextlib.contextmanager
-def opened(source: Any, name: str, *, alone: bool = False) -> Iterator[Any]:
-    """A path's or bytes' rasterio dataset, or None for a format that holds no maps."""
+def opened(
+    source: RasterSource, name: str, *, alone: bool = False
+) -> Iterator["DatasetReader | None"]:
+    """Open a path or bytes with rasterio, or yield None for a format that can't hold a map."""
     if (driver := _driver_of(source)) is None:
         yield None
         return
@@ -144,11 +151,11 @@ def opened(source: Any, name: str, *, alone: bool = False) -> Iterator[Any]:
             raise DataError(f"{name} is a damaged {kind} ({error}). Replace it.") from error
 
 
-def masked(raster: Raster, source: Any, name: str) -> Raster:
-    """With 0 under its mask, where anything may lie, and with a nodata value from a sidecar."""
+def masked(raster: Raster, source: RasterSource, name: str) -> Raster:
+    """Set a raster's masked pixels to 0, or else give it the nodata value from its sidecar."""
     if raster.orientation != 1 or not (raster.has_mask or has_sidecar(source, MASK, NOTES)):
         return raster
-    with opened(source if isinstance(source, str | os.PathLike) else bytes(source), name) as file:
+    with opened(source, name) as file:
         if file is None:
             return raster
         if not has_own_mask(file):

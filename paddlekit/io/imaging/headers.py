@@ -29,7 +29,7 @@ class PhotoHeader(NamedTuple):
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    """A damaged header can raise anything, and the decoder names the fault afterwards."""
+    """Swallow whatever a damaged header raises, since the decoder names the fault afterwards."""
     with contextlib.suppress(Exception), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield
@@ -52,7 +52,7 @@ def photo_header(data: bytes) -> PhotoHeader:
 
 
 def _png_header(data: bytes) -> PhotoHeader:
-    """Pillow would take longer to open a small PNG than OpenCV takes to decode it."""
+    """Parse a PNG's chunks directly: Pillow opens a small PNG slower than OpenCV decodes it."""
     chunks, position = {}, len(PNG)
     while (kind := data[position + 4 : position + 8]).isalpha() and kind != b"IDAT":
         chunks[kind] = position + 8
@@ -71,7 +71,7 @@ def _png_header(data: bytes) -> PhotoHeader:
 
 
 def exif_orientation(data: bytes) -> int:
-    """OpenCV applies it only when it drops the alpha."""
+    """Read a photo's EXIF orientation, which OpenCV applies only when it drops the alpha."""
     if not data.startswith(PNG) or b"eXIf" in data:  # else Pillow would decode the PNG to look
         with _quietly(), Image.open(io.BytesIO(data)) as image:
             return image.getexif().get(ORIENTATION_TAG, 1)

@@ -1,18 +1,21 @@
 """HEIC photos, which pillow-heif decodes."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from paddlekit.errors import DataError, MissingDependencyError
 from paddlekit.io.imaging.rasters import MAX_PIXELS
 
+if TYPE_CHECKING:
+    from pillow_heif import HeifFile
+
 WHITE_LEVEL = 2**16 - 1
-"""Of a photo with over 8 bits, since the decoder widens those to 16."""
+"""The value of white in a photo of over 8 bits, which the decoder widens to 16."""
 
 
-def _opened(data: bytes, name: str) -> Any:
+def _opened(data: bytes, name: str) -> "HeifFile":
     try:
         import pillow_heif
     except ImportError as error:
@@ -27,7 +30,7 @@ def heic_size(data: bytes, name: str) -> tuple[int, int]:
 
 
 def read_heic(data: bytes, name: str) -> np.ndarray:
-    """Grey, BGR or BGRA. Its decoder always turns it upright."""
+    """Decode a HEIC photo to grey, BGR or BGRA pixels. The decoder always turns it upright."""
     try:
         photo = _opened(data, name)
         if math.prod(photo.size) > MAX_PIXELS:

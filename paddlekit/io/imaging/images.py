@@ -42,10 +42,11 @@ class SeveralPagesError(DataError):
 
 
 class DecodeOptions(NamedTuple):
-    """How to decode. With `channels` of None, photos give 3 and rasters all that they have.
+    """How an image is decoded.
 
-    None is for a look at a file that no model is about to take, so it refuses no file for its
-    pages: an animation gives its first frame, and a TIFF's pages follow each other as bands.
+    With `channels=None`, a photo gives 3 channels and a raster all that it has. That is meant for
+    looking at a file that no model is about to take, so no file is refused for its pages: an
+    animation gives its first frame, and a TIFF's pages follow each other as bands.
     """
 
     channels: int | None = 3
@@ -64,7 +65,7 @@ def source_name(source: ImageSource) -> str:
 
 
 def only_images(paths: list[Path]) -> list[Path]:
-    """Beside photos, .npy files are more likely some program's features than images."""
+    """Keep the paths that are images. Beside photos, .npy files are taken for cached features."""
     photos = [path for path in paths if path.suffix.lower() in SUFFIXES]
     if not any(str(path).lower().endswith(".npy") for path in paths):
         return sorted(photos, key=Path.as_posix)
@@ -78,9 +79,10 @@ def find_images(folder: Path) -> list[Path]:
 
 
 def read_image(source: ImageSource, reading: DecodeOptions | int = 3) -> np.ndarray:
-    """An HWC image at the depth it was stored in: BGR if of 3 channels, else in the file's order.
+    """Decode an image to HWC pixels, at the depth that it was stored in.
 
-    A number stands for a Reading with so many channels.
+    Three channels come as BGR, and any other number in the file's order. A number in place of
+    `reading` stands for the default options with that many channels.
     """
     reading = reading if isinstance(reading, DecodeOptions) else DecodeOptions(reading)
     name = source_name(source)
@@ -96,7 +98,7 @@ def read_image(source: ImageSource, reading: DecodeOptions | int = 3) -> np.ndar
 
 
 def from_raster(raster: rasters.Raster, reading: DecodeOptions, name: str) -> np.ndarray:
-    """What `read_image` makes of a TIFF's pixels."""
+    """Turn a TIFF's decoded pixels into the array that `read_image` gives for that file."""
     image = _from_tiff(raster, reading)
     return _finished(image, image.shape[2] == 3, reading, name)
 
@@ -111,7 +113,7 @@ def _finished(image: np.ndarray, is_photo: bool, reading: DecodeOptions, name: s
 
 
 def check_image(source: ImageSource, reading: DecodeOptions | int = 3) -> np.ndarray:
-    """Raise DataError if it can't be read so. Gives its pixels; of a JPEG, a quick few."""
+    """Raise DataError if the image can't be read, or return it (a JPEG in grey, at 1/8 size)."""
     channels = reading.channels if isinstance(reading, DecodeOptions) else reading
     if channels is None:
         refuse_pages(source)
@@ -150,7 +152,7 @@ def _refuse_pages(data: bytes, name: str, channels: int) -> None:
 
 
 def is_jpeg(source: ImageSource) -> bool:
-    """Whether it is the path of one, by the file's first bytes."""
+    """Whether `source` is the path of a JPEG, going by the file's first bytes."""
     if isinstance(source, str | os.PathLike):
         with contextlib.suppress(OSError, ValueError), Path(source).open("rb") as file:
             return file.read(len(JPEG)) == JPEG
@@ -160,9 +162,9 @@ def is_jpeg(source: ImageSource) -> bool:
 def reduced_jpeg(
     path: str, reading: DecodeOptions, long_side: int
 ) -> tuple[np.ndarray, tuple[int, int]] | None:
-    """A JPEG at the smallest of its own scales that keeps that side, and its whole size.
+    """Decode a JPEG at the smallest scale that keeps `long_side`, and give its full size too.
 
-    None for any other file, and for one too small to gain by it.
+    The result is None for any other file, and for a JPEG that is too small to gain by this.
     """
     if reading.channels != 3 or Path(path).suffix.lower() not in (".jpg", ".jpeg"):
         return None
@@ -178,7 +180,7 @@ def reduced_jpeg(
 
 
 def read_at_least(source: ImageSource, long_side: int, channels: int | None = None) -> np.ndarray:
-    """For a glance: as `read_image`, but a large JPEG comes at a fraction of its size."""
+    """Read an image as `read_image` does, but decode a large JPEG at a fraction of its size."""
     if isinstance(source, str | os.PathLike) and channels in (None, 3):
         reduced = reduced_jpeg(os.fspath(source), DecodeOptions(3), long_side)
         if reduced is not None:
@@ -209,14 +211,14 @@ def size_and_orientation(path: Path) -> tuple[tuple[int, int], int]:
 
 
 def turned_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    """What a viewer shows of stored pixels with this EXIF orientation."""
+    """Turn and flip stored pixels as a viewer does for this EXIF orientation."""
     pixels = pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels
     axes = [axis for axis, when in ((0, (3, 4, 7, 8)), (1, (2, 3, 6, 7))) if orientation in when]
     return np.flip(pixels, tuple(axes))
 
 
 def encoded(image: np.ndarray, path: Path) -> bytes:
-    """In the format of that path. OpenCV may report a failure only by a flag beside the bytes."""
+    """Encode an image in the format that `path`'s suffix names, or raise UsageError."""
     is_whole = False
     with contextlib.suppress(cv2.error):
         is_whole, content = cv2.imencode(path.suffix, image)
@@ -233,7 +235,7 @@ def write_image(path: Path, image: np.ndarray) -> None:
 
 
 def write_picture(path: Path, image: np.ndarray) -> None:
-    """For a person to look at. If a viewer holds the old one, that is only a warning."""
+    """Write an image for a person to look at. If a viewer holds the old one, only warn."""
     atomic.write_unless_held(path, encoded(image, path))
 
 
@@ -262,7 +264,7 @@ def _checked_array(image: np.ndarray) -> np.ndarray:
 
 
 def _from_pillow(image: Image.Image, name: str, reading: DecodeOptions) -> np.ndarray:
-    """The pixels that its file would give."""
+    """Convert a PIL image to the pixels that reading its file would give."""
     try:
         if image.mode.startswith(("I", "F")):  # 16 or 32 bits of grey, which `convert` would clip
             pixels = np.asarray(image, np.uint16 if "16" in image.mode else np.float32)
@@ -278,7 +280,7 @@ def _from_pillow(image: Image.Image, name: str, reading: DecodeOptions) -> np.nd
 
 
 def _with_channels(image: np.ndarray, channels: int, is_photo: bool, name: str) -> np.ndarray:
-    """Only a photo's alpha or colour may be dropped, never a raster's band."""
+    """Fit an image to `channels`. A photo may lose its alpha or colour, but a raster no band."""
     found = image.shape[2]
     if found == channels:
         return image
@@ -295,8 +297,9 @@ def _with_channels(image: np.ndarray, channels: int, is_photo: bool, name: str) 
 
 
 def _decode(source: ImageSource, name: str, reading: DecodeOptions) -> tuple[np.ndarray, bool]:
-    """The pixels, and whether they are a photo's."""
+    """Decode a file or bytes. The flag is true for a photo, and false for a raster's bands."""
     data = read_bytes(source)
+    source = source if isinstance(source, str | os.PathLike) else data
     if rasters.is_npy(data):
         return rasters.read_npy(data, name, reading.channels).pixels, False
     if rasters.is_tiff(data):
@@ -318,17 +321,16 @@ def _from_photo(data: bytes, name: str, reading: DecodeOptions) -> np.ndarray:
     header = headers.photo_header(data)
     if header.is_animated and reading.channels:
         _refuse_pages(data, name, reading.channels)
-    # Older OpenCVs read neither GIF nor AVIF, and none turns an AVIF upright.
+    # Not every build of OpenCV reads GIF and AVIF, and none turns an AVIF upright.
     if header.is_animated or data.startswith(headers.GIF) or headers.AVIF.match(data):
         with opened_by_pillow(data, name) as first_frame:
             return _from_pillow(first_frame, name, reading)
     if reading.channels not in _PHOTO_CHANNELS:
         return decode_photo(data, name, cv2.IMREAD_UNCHANGED)
-    if header.has_alpha:
-        orientation = headers.exif_orientation(data) if reading.upright else 1
-    else:
+    if not header.has_alpha:
         turning = 0 if reading.upright else cv2.IMREAD_IGNORE_ORIENTATION
         return decode_photo(data, name, _COLOUR | turning)
+    orientation = headers.exif_orientation(data) if reading.upright else 1
     image = decode_photo(data, name, cv2.IMREAD_UNCHANGED)
     if header.clear_grey is not None and image.ndim == 2:
         opaque = image.dtype.type(np.iinfo(image.dtype).max)
@@ -337,7 +339,7 @@ def _from_photo(data: bytes, name: str, reading: DecodeOptions) -> np.ndarray:
 
 
 def _as_photo(pixels: np.ndarray, reading: DecodeOptions) -> np.ndarray:
-    """BGR from grey or BGR, with or without alpha, unless the model takes other bands."""
+    """Convert grey or BGR, with or without alpha, to BGR, unless the model takes other bands."""
     pixels = pixels.reshape(*pixels.shape[:2], -1)
     if reading.channels not in _PHOTO_CHANNELS:
         return pixels
@@ -399,7 +401,7 @@ def read_bytes(source: ImageSource) -> bytes:
 
 
 def decode_photo(data: bytes, name: str, flags: int) -> np.ndarray:
-    """OpenCV checks MAX_PIXELS against the header, before it allocates."""
+    """Decode with OpenCV, which checks MAX_PIXELS against the header before it allocates."""
     if not data:
         raise DataError(f"{name} is empty. Replace it or leave it out.")
     if data.startswith(JPEG) and _jpeg_is_cut_short(data):  # the rest would be filled with grey
@@ -445,12 +447,12 @@ def stated_shape(data: bytes) -> tuple[int, ...] | None:
 
 
 def first_path(image: Any) -> Path:
-    """An image's file, or of a stack of images the first's."""
+    """Return an image's path, or the first path of a stack of images."""
     return Path(image[0] if isinstance(image, tuple) else image)
 
 
 def own_copy(source: ImageSource) -> ImageSource:
-    """The same image, safe from a caller who goes on to reuse its buffer or close it."""
+    """Copy an image that is in memory, since the caller may go on to reuse or close it."""
     if isinstance(source, tuple):
         return cast(ImageSource, tuple(map(own_copy, source)))
     if isinstance(source, np.ndarray):

@@ -2,24 +2,25 @@
 
 import io
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image, PngImagePlugin
 
 from paddlekit.errors import DataError
 from paddlekit.io import atomic
 from paddlekit.io.imaging import rasters
-from paddlekit.io.imaging.images import decode_photo, read_bytes, source_name
+from paddlekit.io.imaging.images import ImageSource, decode_photo, read_bytes, source_name
 from paddlekit.structures.sample import IGNORE_LABEL
 
 _PNG, _PNG_COLOUR_TYPE, _PNG_PALETTE = b"\x89PNG", slice(25, 26), b"\x03"
 GREY_STEP = 0x010101  # a packed colour is a multiple of this if it is grey
 
 
-def packed(colours: Any) -> np.ndarray:
-    """RGB rows as numbers like 0xRRGGBB."""
+def packed(colours: ArrayLike) -> np.ndarray:
+    """Pack each row of red, green and blue into one number, 0xRRGGBB."""
     red, green, blue = np.moveaxis(np.asarray(colours, np.int32), -1, 0)
     return red << 16 | green << 8 | blue
 
@@ -34,7 +35,7 @@ VOC_COLOURS = _voc_colours()
 
 
 class MaskFile(NamedTuple):
-    """`codes` are grey levels, indices into a `palette`, or packed colours."""
+    """A mask as it is stored. Its `codes` are grey levels, palette indices or packed colours."""
 
     codes: np.ndarray
     is_coloured: bool = False
@@ -42,7 +43,7 @@ class MaskFile(NamedTuple):
     nodata: int | None = None  # the code that a GeoTIFF declares so
 
 
-def read_mask_file(source: Any) -> MaskFile:
+def read_mask_file(source: ImageSource) -> MaskFile:
     data, name = read_bytes(source), source_name(source)
     raster = rasters.read_tiff(data, name) if rasters.is_tiff(data) else None
     if rasters.is_npy(data):
@@ -59,14 +60,14 @@ def read_mask_file(source: Any) -> MaskFile:
 
 
 def _painted_layer(pixels: np.ndarray) -> np.ndarray:
-    """What lies under transparency is invisible, so it can't be a label."""
+    """Take the visible part of a BGRA mask, since what is transparent can't be a label."""
     if not pixels[..., :3].any():
         return pixels[..., 3:]
     return pixels[..., 2::-1] * (pixels[..., 3:] > 0)
 
 
 def _paletted(data: bytes, name: str) -> rasters.Raster | None:
-    """OpenCV would give the colours, and lose the indices."""
+    """Read a paletted image's indices with Pillow, since OpenCV would give only their colours."""
     is_png = data.startswith(_PNG) and data[_PNG_COLOUR_TYPE] == _PNG_PALETTE
     if not is_png and not data.startswith((b"GIF8", b"BM")):
         return None
@@ -109,7 +110,7 @@ def write_label_map(path: Path, label_map: np.ndarray) -> None:
 
 
 def palette_png(label_map: np.ndarray) -> bytes:
-    """A PNG whose values are the class ids, and whose palette is Pascal VOC's."""
+    """Encode a label map as a PNG whose values are the class ids, in Pascal VOC's palette."""
     image, content = Image.fromarray(np.asarray(label_map, np.uint8)), io.BytesIO()
     image.putpalette(VOC_COLOURS.tobytes())
     image.save(content, "PNG")
@@ -117,7 +118,7 @@ def palette_png(label_map: np.ndarray) -> bytes:
 
 
 def class_pixels(label_map: np.ndarray) -> np.ndarray:
-    """The count of each value up to 255. NumPy would first copy the map at 8 bytes a pixel."""
+    """Count the pixels of each value, in strips: `bincount` copies its input at 8 bytes a pixel."""
     rows = max(1, 2**20 // label_map.shape[1])
     parts = (label_map[top : top + rows].ravel() for top in range(0, len(label_map), rows))
     return np.sum([np.bincount(part, minlength=IGNORE_LABEL + 1) for part in parts], axis=0)

@@ -30,7 +30,7 @@ def has_pages(source: ImageSource) -> bool:
 
 
 def read_pages(source: ImageSource, reading: DecodeOptions) -> Iterator[np.ndarray]:
-    """Each as `read_image` would give it from a file of its own, one at a time."""
+    """Yield a file's pages one at a time, each as `read_image` would give it from its own file."""
     data, name = read_bytes(source), source_name(source)
     if not rasters.is_tiff(data):
         with opened_by_pillow(data, name) as animation:

@@ -5,12 +5,15 @@ import io
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from paddlekit.errors import DataError
 from paddlekit.io.imaging import transparency
+
+if TYPE_CHECKING:
+    from tifffile import TiffFile, TiffPage, TiffPageSeries
 
 MAX_PIXELS = 2**30
 MAX_BANDS = 1024
@@ -41,7 +44,7 @@ class Raster(NamedTuple):
     on_black: bool | None = None  # the background, if it was chosen for a larger image
 
     def is_nodata(self) -> np.ndarray:
-        """For each value."""
+        """Return a boolean array that is true for each value that equals `nodata`."""
         assert self.nodata is not None
         if self.pixels.dtype.kind != "f":
             return self.pixels == self.nodata
@@ -61,26 +64,23 @@ class Header(NamedTuple):
     is_premultiplied: bool
 
 
-def _nodata(page: Any) -> float | None:
+def _nodata(page: "TiffPage") -> float | None:
     try:
         return float(str(page.tags.valueof(_NODATA_TAG)).replace(",", "."))
     except ValueError:
         return None
 
 
-def _has_mask(file: Any) -> bool:
-    """GDAL stores it right after the image, or after the overviews that the image had before."""
+def _has_mask(file: "TiffFile") -> bool:
+    """Whether a TIFF has a mask page, which GDAL stores right after the image or its overviews."""
     later = (file.pages[number].aspage() for number in range(1, len(file.pages)))
     return next((page.subfiletype for page in later if page.subfiletype != _OVERVIEW), 0) == _MASK
 
 
-def header_of(source: Any) -> Header | None:
-    """Of a TIFF's path or bytes. None if it is none; reading it then says what is wrong."""
-    import tifffile
-
-    logging.getLogger("tifffile").addHandler(_SILENCE)
+def header_of(source: object) -> Header | None:
+    """Read the header of a TIFF's path or bytes. It is None for a damaged file, or any other."""
     try:
-        with tifffile.TiffFile(io.BytesIO(source) if isinstance(source, bytes) else source) as file:
+        with _opened_tiff(source, "") as file:
             page = file.pages.first
             has_mask = _has_mask(file) or (page.is_geotiff and bool(page.extrasamples))
             return Header(
@@ -91,7 +91,7 @@ def header_of(source: Any) -> Header | None:
                 page.bitspersample,
                 _PREMULTIPLIED_ALPHA in page.extrasamples,
             )
-    except Exception:  # noqa: BLE001 - a damaged header can raise anything
+    except DataError:
         return None
 
 
@@ -103,8 +103,8 @@ def is_npy(data: bytes) -> bool:
     return data.startswith(b"\x93NUMPY")
 
 
-def _check_header(shape: Sequence[int], dtype: Any, name: str) -> None:
-    """`shape` is (height, width, bands)."""
+def _check_header(shape: Sequence[int], dtype: np.dtype | None, name: str) -> None:
+    """Refuse an image whose (height, width, bands) or type is unusable, before it is decoded."""
     if dtype is None or np.dtype(dtype).kind not in "buif" or len(shape) != 3 or min(shape) < 1:
         raise DataError(f"{name} holds {dtype} with shape {tuple(shape)}, not one image's numbers.")
     is_large = math.prod(shape) * np.dtype(dtype).itemsize > MAX_DECODED_BYTES
@@ -120,7 +120,7 @@ def _native(pixels: np.ndarray) -> np.ndarray:
     return pixels.astype(dtype, copy=False)
 
 
-def _npy_header(stream: io.BytesIO) -> Any:
+def _npy_header(stream: io.BytesIO) -> tuple[tuple[int, ...], bool, np.dtype]:
     layout = np.lib.format
     is_first_version = layout.read_magic(stream)[0] == 1
     return (layout.read_array_header_1_0 if is_first_version else layout.read_array_header_2_0)(
@@ -129,17 +129,15 @@ def _npy_header(stream: io.BytesIO) -> Any:
 
 
 def stated_shape(data: bytes) -> tuple[int, ...]:
-    """In any order. A TIFF's separate pages count as one more axis."""
+    """Read the sides and bands from a header, in any order. A TIFF's pages are one more axis."""
     if is_npy(data):
         return _npy_header(io.BytesIO(data))[0]
-    import tifffile
-
-    with tifffile.TiffFile(io.BytesIO(data)) as file:
+    with _opened_tiff(data, "") as file:
         return (len(file.series), *file.series[0].shape)
 
 
 def read_npy(data: bytes, name: str, bands: int | None = None) -> Raster:
-    """Bands come last, unless only the first axis has their number, or is far the shortest."""
+    """Read a .npy image. Its first axis is the bands if only that fits, or if it is far shorter."""
     stream = io.BytesIO(data)
     try:
         shape, fortran, dtype = _npy_header(stream)
@@ -160,12 +158,12 @@ def read_npy(data: bytes, name: str, bands: int | None = None) -> Raster:
 
 
 @contextlib.contextmanager
-def _opened_tiff(data: bytes, name: str) -> Iterator[Any]:
+def _opened_tiff(source: object, name: str) -> Iterator["TiffFile"]:
     import tifffile
 
     logging.getLogger("tifffile").addHandler(_SILENCE)  # else it prints each odd tag
     try:
-        with tifffile.TiffFile(io.BytesIO(data)) as file:
+        with tifffile.TiffFile(io.BytesIO(source) if isinstance(source, bytes) else source) as file:
             yield file
     except DataError:
         raise
@@ -180,21 +178,21 @@ class Stack(NamedTuple):
     bands: int
 
 
-def _row_and_column_axes(series: Any) -> tuple[int, int]:
+def _row_and_column_axes(series: "TiffPageSeries") -> tuple[int, int]:
     if series.axes == "QYX" and 2 * series.shape[2] < min(series.shape[:2]):
         return 0, 1  # tifffile stores an HWC array of many bands as a page for each row
     return series.axes.index("Y"), series.axes.index("X")
 
 
-def _page_axes(series: Any) -> list[int]:
-    """Those that count images, such as time and depth, and are neither sides nor bands."""
+def _page_axes(series: "TiffPageSeries") -> list[int]:
+    """List the axes that count images, such as time and depth, and are neither sides nor bands."""
     if _row_and_column_axes(series) == (0, 1) and series.ndim == 3:
         return []
     return [axis for axis, letter in enumerate(series.axes) if letter not in "YX" + _BAND_AXES]
 
 
-def _image_series(file: Any) -> list[Any]:
-    """Without masks, overviews and thumbnails."""
+def _image_series(file: "TiffFile") -> list["TiffPageSeries"]:
+    """List a TIFF's series of pages, without its masks, overviews and thumbnails."""
     images = [s for s in file.series if not s.keyframe.is_mask and not s.keyframe.is_reduced]
     first, *others = images or file.series[:1]
     if file.is_svs or file.is_ndpi:  # a slide, with photos of its label and its glass
@@ -202,7 +200,7 @@ def _image_series(file: Any) -> list[Any]:
     return [first, *(s for s in others if not _is_thumbnail(s.keyframe, first.keyframe))]
 
 
-def _is_thumbnail(page: Any, whole: Any) -> bool:
+def _is_thumbnail(page: "TiffPage", whole: "TiffPage") -> bool:
     """Not every writer marks its thumbnail, which is a far smaller page of the same shape."""
     shrink = page.imagewidth / whole.imagewidth
     is_small = shrink <= 1 / 4 and max(page.imagewidth, page.imagelength) <= _THUMBNAIL_SIDE
@@ -218,15 +216,15 @@ def tiff_stack(data: bytes, name: str) -> Stack:
         return Stack(pages, bands)
 
 
-def _band_count(series: Any) -> int:
+def _band_count(series: "TiffPageSeries") -> int:
     sides = _row_and_column_axes(series)
     return math.prod(size for axis, size in enumerate(series.shape) if axis not in sides)
 
 
 def read_tiff(data: bytes, name: str) -> Raster | None:
-    """As one image, in which pages of one size follow each other as bands.
+    """Read a TIFF as one image, in which pages of one size follow each other as bands.
 
-    None for colour models such as CMYK, which a photo codec should convert.
+    The result is None for colour models such as CMYK, which a photo codec should convert.
     """
     with _opened_tiff(data, name) as file:
         series, *_ = images = _image_series(file)
@@ -243,7 +241,7 @@ def read_tiff(data: bytes, name: str) -> Raster | None:
 
 
 def tiff_pages(data: bytes, name: str) -> Iterator[Raster | int]:
-    """Each image in the file's order. One that a photo codec should convert comes as its place."""
+    """Yield each image of a TIFF, or only its page index if a photo codec should convert it."""
     with _opened_tiff(data, name) as file:
         # tifffile gathers alike pages into a series, even from between others.
         places = [
@@ -262,7 +260,7 @@ def tiff_pages(data: bytes, name: str) -> Iterator[Raster | int]:
             yield _raster(np.dstack(parts), page, name)
 
 
-def _directory(series: Any, number: int, data: bytes) -> np.ndarray:
+def _directory(series: "TiffPageSeries", number: int, data: bytes) -> np.ndarray:
     if not series.is_truncated:
         return series.pages[number].asarray()
     # ImageJ may describe only the first page. The others then follow it, uncompressed.
@@ -272,15 +270,15 @@ def _directory(series: Any, number: int, data: bytes) -> np.ndarray:
     return np.frombuffer(data, dtype, page.size, start).reshape(page.shape)
 
 
-def _directories_by_page(series: Any) -> np.ndarray:
-    """A row for each image. Declared channels lie in directories of their own, as pages do."""
+def _directories_by_page(series: "TiffPageSeries") -> np.ndarray:
+    """Number the TIFF directories that make up each image, as one row for each image."""
     outer = series.shape[: series.ndim - series.keyframe.ndim]
     axes = [axis for axis in _page_axes(series) if axis < len(outer)]
     numbers = np.moveaxis(np.arange(math.prod(outer)).reshape(outer), axes, range(len(axes)))
     return numbers.reshape(math.prod(outer[axis] for axis in axes), -1)
 
 
-def _check_series(series: Any, bands: int, length: int, name: str) -> None:
+def _check_series(series: "TiffPageSeries", bands: int, length: int, name: str) -> None:
     page, (row, column) = series.keyframe, _row_and_column_axes(series)
     if any(map(lambda *span: sum(span) > length, page.dataoffsets, page.databytecounts)):
         raise DataError(f"{name} is a truncated TIFF. Replace it or leave it out.")
@@ -292,7 +290,7 @@ def _bands_last(pixels: np.ndarray, sides: tuple[int, int]) -> np.ndarray:
     return pixels.reshape(*pixels.shape[:2], -1)
 
 
-def _raster(pixels: np.ndarray, page: Any, name: str) -> Raster:
+def _raster(pixels: np.ndarray, page: "TiffPage", name: str) -> Raster:
     _check_header(pixels.shape, pixels.dtype, name)
     pixels = _native(pixels * np.uint8(255) if pixels.dtype == bool else pixels)
     if page.photometric == _WHITE_IS_ZERO and pixels.dtype.kind == "u":
@@ -309,14 +307,14 @@ def _raster(pixels: np.ndarray, page: Any, name: str) -> Raster:
     )
 
 
-def _is_marked_as_alpha(page: Any) -> bool:
+def _is_marked_as_alpha(page: "TiffPage") -> bool:
     if not page.extrasamples:  # OpenCV writes its alpha without the tag
         return page.photometric == _RGB and page.samplesperpixel == 4
     return page.extrasamples in ((_PREMULTIPLIED_ALPHA,), (_STRAIGHT_ALPHA,))
 
 
 def looks_like_alpha(pixels: np.ndarray, is_map: bool) -> bool:
-    """Many writers mark any fourth band as alpha, so it must also look like one."""
+    """Whether the last band looks like alpha. Many writers mark any fourth band as alpha."""
     if pixels.shape[2] not in (2, 4) or pixels.dtype not in (np.uint8, np.uint16):
         return False
     return transparency.is_mask(pixels[..., -1]) if is_map else transparency.ends_in_alpha(pixels)

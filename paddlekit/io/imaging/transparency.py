@@ -28,7 +28,7 @@ def is_mask(band: np.ndarray) -> bool:
 
 
 def ends_in_alpha(image: np.ndarray) -> bool:
-    """For arrays and TIFFs, whose last channel may just as well be data, such as near infrared."""
+    """Guess whether the last channel of an array or TIFF is alpha, or data such as infrared."""
     band, colours = image[..., -1], image[..., :-1]
     clear, opaque = (band == 0).mean(), (band == _opaque_level(band)).mean()
     has_soft_edges = clear + opaque > _MOST and min(clear, opaque) > _SOME
@@ -39,7 +39,7 @@ def ends_in_alpha(image: np.ndarray) -> bool:
 
 
 def is_padding(image: np.ndarray) -> bool:
-    """Screen grabbers leave a fourth channel of zeros, which is not meant to hide the picture."""
+    """Whether the fourth channel is all zeros, which screen grabbers leave as mere padding."""
     return not image[..., -1].any() and bool(image.any())
 
 
@@ -60,7 +60,7 @@ def needs_black(image: np.ndarray, is_premultiplied: bool = False) -> bool:
 def composited(
     image: np.ndarray, on_black: bool | None = None, is_premultiplied: bool = False
 ) -> np.ndarray:
-    """The image without its alpha, on white or, if it `needs_black`, on black.
+    """Put an image on white, or on black if it `needs_black`, and drop its alpha.
 
     The parts of a large image pass the `on_black` that was found for the whole.
     """
@@ -79,7 +79,7 @@ def composited(
 
 
 def without_fourth_channel(image: np.ndarray) -> np.ndarray:
-    """For an array, which does not say what its fourth channel is."""
+    """Drop an array's fourth channel, after compositing if that channel looks like alpha."""
     if ends_in_alpha(image) and not is_padding(image):
         return composited(image)
     return image[..., :3]

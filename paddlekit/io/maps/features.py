@@ -2,8 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from paddlekit.structures.rle import Patch
 from paddlekit.structures.sample import IGNORE_LABEL
 
 Polygon = list[np.ndarray]  # the outer ring and then any holes, each as [points, 2] on pixel edges
-Shape = tuple[dict[str, Any], Sequence[Polygon]]  # with its properties
+Shape = tuple[Mapping[str, object], Sequence[Polygon]]  # with its properties
 
 _SHAPES_AT_ONCE = 2048  # setting up a projection takes longer than projecting a shape
 _LONGEST_EDGE = 16  # in pixels. An edge that is straight in the image is curved on the globe.
@@ -38,7 +37,7 @@ def polygons_of(patch: Patch) -> list[Polygon]:
 
 
 def regions_of(label_map: np.ndarray) -> Iterator[tuple[int, Polygon]]:
-    """Each connected region with its class. GDAL reads a file by lines, but copies an array."""
+    """Yield each connected region with its class. GDAL gets a file, as it would copy an array."""
     import rasterio.features
 
     with geo.label_tiff(label_map, None, VOC_COLOURS) as memory, memory.open() as file:
@@ -70,7 +69,7 @@ def _split_like(points: np.ndarray, rings: list[np.ndarray]) -> list[np.ndarray]
 
 
 def _area_on_globe(ring: np.ndarray) -> float:
-    """From a ring in the equal-area projection, which may cross 180 degrees or go round a pole.
+    """Measure a ring in the equal-area projection, which may cross 180 degrees or circle a pole.
 
     It sums the strips between each edge and the equator, on the sphere that has the Earth's area.
     """
@@ -83,7 +82,7 @@ def _area_on_globe(ring: np.ndarray) -> float:
 
 
 def _ground_areas(rings: list[np.ndarray], place: geo.Place) -> list[float]:
-    """In square metres on the WGS 84 ellipsoid. NaN for a ring that is not all on the Earth."""
+    """Measure rings in square metres on WGS 84. A ring that is not all on the Earth gets NaN."""
     from rasterio import warp
     from rasterio._err import CPLE_BaseError  # which it raises, and has under no other name
 
@@ -101,15 +100,18 @@ def _ground_areas(rings: list[np.ndarray], place: geo.Place) -> list[float]:
 
 
 def _is_on_globe(place: geo.Place) -> bool:
-    """A site's own grid is not, and neither is a world file without a CRS."""
+    """Whether the CRS is the Earth's, unlike a site's own grid or a world file without a CRS."""
     return bool(place.crs and (place.crs.is_geographic or place.crs.is_projected))
 
 
-def _feature(shape: Shape, placed: Iterator[tuple[np.ndarray, float]]) -> dict[str, Any]:
-    """`placed` gives each of its rings on the map, with that ring's area."""
+def _feature(shape: Shape, placed: Iterator[tuple[np.ndarray, float]]) -> dict[str, object]:
+    """Build a shape's GeoJSON feature.
+
+    `placed` gives each of its rings on the map, and its area.
+    """
     (properties, polygons), parts, area = shape, [], 0.0
     for polygon in polygons:
-        parts.append(rings := list[Any]())
+        parts.append(rings := list[list[list[float]]]())
         for number, (ring, own) in enumerate(itertools.islice(placed, len(polygon))):
             sign = -1 if number else 1  # holes run the other way round
             rings.append((ring if _signed_area(ring) * sign > 0 else ring[::-1]).tolist())
@@ -120,9 +122,9 @@ def _feature(shape: Shape, placed: Iterator[tuple[np.ndarray, float]]) -> dict[s
     return {"type": "Feature", "properties": properties, "geometry": geometry}
 
 
-def collection_head(place: geo.Place | None) -> dict[str, Any]:
-    """`units` are those of the coordinates, and `area_units` those of each `area`."""
-    head: dict[str, Any] = {"type": "FeatureCollection", "generator": "paddlekit"}
+def collection_head(place: geo.Place | None) -> dict[str, object]:
+    """Build a FeatureCollection's keys. `units` is for coordinates, and `area_units` for areas."""
+    head = {"type": "FeatureCollection", "generator": "paddlekit"}
     if place is None or not place.crs:
         units = "pixel" if place is None else "unknown"
         return {**head, "units": units, "area_units": "unknown" if place else "square pixel"}
@@ -133,7 +135,7 @@ def collection_head(place: geo.Place | None) -> dict[str, Any]:
     return {**head, "units": place.crs.units_factor[0], "area_units": "square metre", "crs": crs}
 
 
-def features_of(shapes: Iterable[Shape], place: geo.Place | None) -> Iterator[dict[str, Any]]:
+def features_of(shapes: Iterable[Shape], place: geo.Place | None) -> Iterator[dict[str, object]]:
     waiting = iter(shapes)
     while batch := list(itertools.islice(waiting, _SHAPES_AT_ONCE)):
         rings = [_closed(ring) for _, polygons in batch for part in polygons for ring in part]

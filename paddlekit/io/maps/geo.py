@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,12 @@ from paddlekit.io.imaging.images import (
 from paddlekit.io.text.encodings import read_text
 from paddlekit.structures.sample import IGNORE_LABEL
 
+if TYPE_CHECKING:
+    from rasterio import Affine, DatasetReader, MemoryFile
+    from rasterio.control import GroundControlPoint
+    from rasterio.crs import CRS
+    from rasterio.rpc import RPC
+
 LARGEST_WHOLE = 2**26
 """The pixels of the largest TIFF that tiled prediction reads at once."""
 MOST_PIXELS = 2**36
@@ -35,18 +41,18 @@ _RPC_LEEWAY = 1e-3  # in pixels. GDAL finds a pixel's place by iterating, and wo
 
 
 class Place(NamedTuple):
-    """A raster is placed in one of three ways. The other two are None."""
+    """A raster's georeferencing: its CRS, and exactly one of the three fields after that."""
 
-    crs: Any
-    transform: Any = None
+    crs: "CRS | None"
+    transform: "Affine | None" = None
     """The affine map from a pixel's corner to the ground."""
-    gcps: Any = None
+    gcps: "list[GroundControlPoint] | None" = None
     """Ground control points."""
-    rpcs: Any = None
+    rpcs: "RPC | None" = None
     """A satellite camera's rational polynomial coefficients."""
 
     def to_map(self, points: np.ndarray) -> np.ndarray:
-        """[points, 2] on pixel edges, as x and y in the CRS."""
+        """Convert [points, 2] from pixel coordinates to x and y in the CRS."""
         if self.transform is not None:
             matrix = np.reshape(self.transform, (3, 3))
             return points @ matrix[:2, :2].T + matrix[:2, 2]
@@ -54,6 +60,7 @@ class Place(NamedTuple):
             if self.gcps:
                 transformer, height = rasterio.transform.GCPTransformer(self.gcps), 0
             else:  # without a model of the terrain, the ground lies at the scene's mean height
+                assert self.rpcs is not None
                 transformer = rasterio.transform.RPCTransformer(
                     self.rpcs, RPC_PIXEL_ERROR_THRESHOLD=_RPC_LEEWAY, RPC_MAX_ITERATIONS=50
                 )
@@ -77,8 +84,8 @@ def _is_jpeg_2000(source: ImageSource) -> bool:
 
 
 @contextlib.contextmanager
-def _as_map(source: Any) -> Iterator[Any]:
-    """None for what is no map. A GIS never turns an image, so one that asks for that is none."""
+def _as_map(source: Any) -> Iterator["DatasetReader | None"]:
+    """Open a source with GDAL, or yield None if it is no map, as when its EXIF tag turns it."""
     if header := _header(source):
         is_map = header.orientation == 1
     elif _is_jpeg_2000(source):
@@ -90,8 +97,8 @@ def _as_map(source: Any) -> Iterator[Any]:
         yield file
 
 
-def _crs_beside(source: ImageSource) -> Any:
-    """A world file holds no CRS, so a .prj comes with it. GDAL leaves that to its caller."""
+def _crs_beside(source: ImageSource) -> "CRS | None":
+    """Read the .prj that comes with a world file, which GDAL leaves to its caller."""
     if (path := gdal.sidecars(source).get(gdal.CRS)) is None:
         return None
     from rasterio.crs import CRS
@@ -104,7 +111,7 @@ def _crs_beside(source: ImageSource) -> Any:
     return CRS.from_epsg(code) if (code := crs.to_epsg()) else crs
 
 
-def _place(file: Any, source: ImageSource) -> Place | None:
+def _place(file: "DatasetReader", source: ImageSource) -> Place | None:
     if not file.transform.is_identity:
         return Place(file.crs or _crs_beside(source), file.transform)
     points, crs = file.gcps
@@ -116,7 +123,7 @@ def _place(file: Any, source: ImageSource) -> Place | None:
 
 
 def place_of(source: ImageSource | None) -> Place | None:
-    """From the file itself or from its sidecars. None for an image that is on no map."""
+    """Read an image's georeferencing from the file or its sidecars, or give None if it has none."""
     with _as_map(source) as file:
         return None if file is None or source is None else _place(file, source)
 
@@ -136,13 +143,13 @@ def _spans(window: Window, shape: tuple[int, int]) -> tuple[tuple[int, int], ...
     return tuple(part.indices(side)[:2] for part, side in zip(window, shape, strict=True))
 
 
-def _has_alpha(file: Any) -> bool:
+def _has_alpha(file: "DatasetReader") -> bool:
     if file.count not in (2, 4) or file.colorinterp[-1].name != "alpha":
         return False
     return rasters.looks_like_alpha(_sample(file), file.crs is not None)
 
 
-def _sample(file: Any) -> np.ndarray:
+def _sample(file: "DatasetReader") -> np.ndarray:
     shape = file.count, min(file.height, _SAMPLE_SIDE), min(file.width, _SAMPLE_SIDE)
     return file.read(out_shape=shape).transpose(1, 2, 0)
 
@@ -150,12 +157,12 @@ def _sample(file: Any) -> np.ndarray:
 class Coverage:
     """Where an image has data. It is read by windows, so the image may be of any size."""
 
-    def __init__(self, masked_bands: list[tuple[Any, list[int]]]) -> None:
+    def __init__(self, masked_bands: list[tuple["DatasetReader", list[int]]]) -> None:
         self._masked_bands = masked_bands
         self.shape: tuple[int, int] = masked_bands[0][0].shape
 
     def __getitem__(self, window: Window) -> np.ndarray:
-        """True where some band has data, in each image of a stack."""
+        """Return a window's mask: true where each image of a stack has data in some band."""
         spans = _spans(window, self.shape)
         masks = (file.read_masks(bands, window=spans) for file, bands in self._masked_bands)
         return np.logical_and.reduce([mask.any(axis=0) for mask in masks])
@@ -176,15 +183,15 @@ class Coverage:
 
 
 def _may_lack_data(source: ImageSource) -> bool:
-    """This is asked of every photo, so it looks for as few files as it can."""
+    """Whether a source may have nodata pixels. Every photo is asked, so this opens few files."""
     if _suffix(source) in _WITHOUT_ALPHA:
         return gdal.has_sidecar(source, gdal.MASK, gdal.NOTES)
     header = _header(source)
     return bool((header and header.may_lack_data) or _is_jpeg_2000(source) or gdal.sidecars(source))
 
 
-def _masked_bands(file: Any, source: ImageSource) -> list[int]:
-    """The bands whose masks tell where the file has data. Empty if it has data everywhere."""
+def _masked_bands(file: "DatasetReader", source: ImageSource) -> list[int]:
+    """List the bands whose masks tell where the file has data, or none if it has no gaps."""
     flags = {flag.name for flag in file.mask_flag_enums[0]}
     is_transparency = "alpha" in flags or (file.driver != "GTiff" and "nodata" in flags)
     if "all_valid" in flags or ("alpha" in flags and not _has_alpha(file)):
@@ -196,7 +203,7 @@ def _masked_bands(file: Any, source: ImageSource) -> list[int]:
 
 @contextlib.contextmanager
 def coverage_of(source: ImageSource) -> Iterator[Coverage | None]:
-    """By the image's nodata value, mask or alpha. None if it declares none of those."""
+    """Yield where an image has data, or None if it declares no nodata value, mask or alpha."""
     with contextlib.ExitStack() as stack:
         found = []
         for part in filter(_may_lack_data, source if isinstance(source, tuple) else [source]):
@@ -216,7 +223,7 @@ def mark_missing(plane: np.ndarray, source: ImageSource, value: object = IGNORE_
 class Windows:
     """A TIFF that is sliced like the array which `read_image` would give."""
 
-    def __init__(self, file: Any, reading: DecodeOptions, name: str) -> None:
+    def __init__(self, file: "DatasetReader", reading: DecodeOptions, name: str) -> None:
         if file.width * file.height > MOST_PIXELS or file.count > rasters.MAX_BANDS:
             raise DataError(f"{name} is over the limit of {MOST_PIXELS:,} pixels. Cut it up.")
         self._file, self._reading, self._name = file, reading, name
@@ -234,7 +241,11 @@ class Windows:
                 on_black=transparency.needs_black(_sample(file), is_premultiplied),
             )
 
-    def _image(self, window: Any = None, shape: Any = None) -> np.ndarray:
+    def _image(
+        self,
+        window: tuple[tuple[int, int], ...] | None = None,
+        shape: tuple[int, ...] | None = None,
+    ) -> np.ndarray:
         bands = self._file.read(window=window, out_shape=shape and (self._file.count, *shape))
         if gdal.has_own_mask(self._file):
             bands[:, self._file.read_masks(1, window=window, out_shape=shape) == 0] = 0
@@ -245,7 +256,7 @@ class Windows:
         return self._image(window=_spans(window, self.shape))
 
     def overview(self) -> np.ndarray:
-        """Enough of its pixels to tell the range of their values."""
+        """Read a small copy, with enough pixels to tell the range of the image's values."""
         return self.shrunk(min(max(self.shape), _OVERVIEW_SIDE))
 
     def shrunk(self, long_side: int) -> np.ndarray:
@@ -262,8 +273,8 @@ def windows_of(source: Any, reading: DecodeOptions) -> Iterator[Windows]:
 @contextlib.contextmanager
 def label_tiff(
     label_map: np.ndarray, place: Place | None, colours: np.ndarray, **tags: str
-) -> Iterator[Any]:
-    """A compressed TIFF whose nodata is 255, as a rasterio MemoryFile.
+) -> Iterator["MemoryFile"]:
+    """Yield a label map as a compressed TIFF in memory, whose nodata value is 255.
 
     It is made in memory because GDAL only logs a write that fails, as on a full disk.
     """

@@ -27,7 +27,7 @@ _trimmed: set[Path] = set()
 
 
 def private_folder(cache: str) -> Path:
-    """That cache's folder, which only its owner may enter."""
+    """Make the folder of the cache with this name, so that only its owner may enter it."""
     folder = cache_folder(cache)
     folder.mkdir(0o700, parents=True, exist_ok=True)
     with contextlib.suppress(OSError):  # it may be read-only, or on a disk without permissions
@@ -36,7 +36,7 @@ def private_folder(cache: str) -> Path:
 
 
 def hold(entry: Path) -> None:
-    """Mark it as used now. No other process drops it for as long as this one lives."""
+    """Mark an entry as used now. No other process drops it for as long as this one lives."""
     release(entry)
     with contextlib.suppress(OSError):
         os.utime(entry)
@@ -51,7 +51,7 @@ def release(entry: Path) -> None:
 
 
 def drop(entry: Path, delete: Callable[[Path], object]) -> bool:
-    """False if it is in use. Without locks, an entry is taken to be in use for a day."""
+    """Delete an entry, or return False if it is in use. Without locks, use lasts for a day."""
     with contextlib.suppress(OSError), workspaces.locking(entry) as is_free:
         if is_free or (is_free is None and time.time() - entry.stat().st_mtime > DAY):
             delete(entry)
@@ -83,7 +83,7 @@ def trim(
 
 
 def image_folder(name: str) -> Path:
-    """The entry for one image that was stored inside a label file.
+    """Return the cache entry for one image that was stored inside a label file.
 
     A run uses thousands, which it can't all lock, so those of the last week are never dropped.
     """

@@ -24,7 +24,7 @@ _TIMEOUT_MS, _POLL_SECONDS, _LONGEST_PAUSE = round(1000 * TIMEOUT_SECONDS), 0.1,
 
 
 def address_in(source: object) -> Address | None:
-    """A camera's number or a stream's address, if `source` is one and no file has that name."""
+    """Return `source` as a camera's number or a stream's address, or None if it is neither."""
     if isinstance(source, int) and not isinstance(source, bool):
         return source
     if not isinstance(source, str):
@@ -35,7 +35,7 @@ def address_in(source: object) -> Address | None:
 
 
 def public_name(address: Address) -> str:
-    """The host alone. Cameras take passwords before it, in the path, and in the query."""
+    """Name a source by its host alone, since a password may lie anywhere else in the address."""
     if isinstance(address, int):
         return f"camera {address}"
     scheme, _, rest = address.partition("://")
@@ -46,7 +46,7 @@ def public_name(address: Address) -> str:
 
 @contextlib.contextmanager
 def _silently() -> Iterator[None]:
-    """OpenCV and FFmpeg would print the whole address."""
+    """Silence OpenCV and FFmpeg, which would print the whole address with its password."""
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     earlier = cv2.utils.logging.getLogLevel()
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
@@ -57,10 +57,11 @@ def _silently() -> Iterator[None]:
 
 
 class LiveSource:
-    """A thread reads all frames, and iterating gives the newest. Numbers count dropped ones too.
+    """A camera or stream. A thread reads every frame, and iterating gives the newest one.
 
-    A frame's time is that of its arrival, since many cameras send no times or wrong ones.
-    An address at which a whole video lies is read frame by frame, with its own times, and ends.
+    Frame numbers count the dropped frames too. A frame's time is that of its arrival, since many
+    cameras send no times or wrong ones. If a whole video lies at the address, it is read frame by
+    frame with its own times, and it ends.
     """
 
     path = None

@@ -5,7 +5,8 @@ import os
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from types import ModuleType
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import cv2
 import numpy as np
@@ -13,6 +14,9 @@ import numpy as np
 from paddlekit.errors import DataError, FileInUseError
 from paddlekit.io import atomic
 from paddlekit.runtime import logging, stack
+
+if TYPE_CHECKING:
+    import av
 
 _CONTAINERS = "mp4 m4v mov avi mkv webm mpg mpeg wmv asf flv ogv 3gp ts mts m2ts vob mxf h264 h265"
 SUFFIXES = frozenset(f".{name}" for name in _CONTAINERS.split())
@@ -38,15 +42,15 @@ def is_video(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
 
 
-def import_av() -> Any:
-    """PyAV is an extra, because its wheels hold x264 and x265, which are under the GPL."""
+def import_av() -> ModuleType:
+    """Import PyAV, which is an extra because its wheels hold x264 and x265 under the GPL."""
     stack.require_extra("video", "av")
     import av
 
     return av
 
 
-def _display_matrix(frame: Any) -> np.ndarray:
+def _display_matrix(frame: "av.VideoFrame") -> np.ndarray:
     """How the file wants its frames turned and mirrored. A row (x, y) is multiplied by it."""
     tag = frame.side_data.get("DISPLAYMATRIX")
     return np.eye(2) if tag is None else np.frombuffer(bytes(tag), np.int32).reshape(3, 3)[:2, :2]
@@ -63,7 +67,7 @@ def _upright(pixels: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 
 
 class Video:
-    """A file, or an address at which a whole video lies. Messages call it `name`."""
+    """A video in a file or at an address, read frame by frame. Messages call it `name`."""
 
     def __init__(self, source: Path | str, name: str | None = None) -> None:
         self.path = source if isinstance(source, Path) else None
@@ -95,7 +99,7 @@ class Video:
         return (frame.pixels for frame in self)
 
     def __iter__(self) -> Iterator[Frame]:
-        """A video that breaks off raises after its last good frame."""
+        """Yield the frames. A video that breaks off raises DataError after its last good frame."""
         count, has_fault = 0, False
         with self._file:
             length = (self._file.duration or 0) / self._av.time_base
@@ -116,7 +120,7 @@ class Video:
                 "left as a new video."
             )
 
-    def _decoded(self) -> Iterator[Any]:
+    def _decoded(self) -> Iterator["av.VideoFrame"]:
         has_begun = False
         for packet in self._file.demux(self._stream):
             try:
@@ -129,8 +133,8 @@ class Video:
             has_begun = has_begun or bool(frames)
             yield from frames
 
-    def _timed(self, frames: Iterator[Any]) -> Iterator[Frame]:
-        """A frame follows the one before if it has no time, or if the clock starts again."""
+    def _timed(self, frames: Iterator["av.VideoFrame"]) -> Iterator[Frame]:
+        """Give each frame its time. One without a later timestamp simply follows the one before."""
         tick, seconds, duration = float(self._stream.time_base), 0.0, 0.0
         matrix, earlier = np.eye(2), None
         # PyAV's shared converter keeps threads, for which a forked child would wait for ever.
@@ -156,7 +160,7 @@ class Video:
 
 
 def _boxes(file: BinaryIO, size: int) -> Iterator[tuple[bytes, int]]:
-    """An MP4 is a row of boxes. Gives the kind of each, and where it says that it ends."""
+    """Yield the kind of each top-level box in an MP4 file, and where it says that it ends."""
     position = 0
     while position < size:
         file.seek(position)
@@ -188,10 +192,12 @@ def _is_cut_short(path: Path) -> bool:
 class _Encoder:
     """Adds frames to an open MP4 file as H.264, which every browser plays."""
 
-    def __init__(self, file: Any, rate: float, pixel_aspect: Fraction) -> None:
+    def __init__(
+        self, file: "av.container.OutputContainer", rate: float, pixel_aspect: Fraction
+    ) -> None:
         self._pixel_aspect = pixel_aspect
         self._av, self._file, self._rate = import_av(), file, rate
-        self._stream: Any = None
+        self._stream: av.VideoStream = None
         self._size, self._end, self._last_tick = (0, 0), 0.0, -1
         self._lengths: dict[int, int] = {}  # of the frames that the encoder still holds, in ticks
 
@@ -224,7 +230,7 @@ class _Encoder:
         frame.pts, frame.time_base = self._last_tick, Fraction(1, _TICKS_PER_SECOND)
         self._write(frame)
 
-    def _write(self, frame: Any) -> None:
+    def _write(self, frame: "av.VideoFrame | None") -> None:
         for packet in self._stream.encode(frame):
             packet.duration = self._lengths.pop(packet.pts)
             self._file.mux(packet)
