@@ -1,5 +1,6 @@
 """`paddlekit export` and `paddlekit prune`."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from paddlekit.io import atomic
 from paddlekit.runtime.tables import table
 
 
-def _before_and_after(pairs: dict[str, Any]) -> list[str]:
+def _before_and_after(pairs: Mapping[str, Sequence[object]]) -> list[str]:
     return table([["", "before", "after"], *([name, *pair] for name, pair in pairs.items())])
 
 

@@ -3,9 +3,9 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import click
 
@@ -25,7 +25,7 @@ class Report(NamedTuple):
     Both may be iterators, which are printed as they come. Only one of them is read.
     """
 
-    data: Any
+    data: object
     lines: Iterable[str]
     error: Exception | None = None
 
@@ -35,7 +35,7 @@ def reports(command: Callable[..., Report]) -> Callable[..., None]:
 
     @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
     @functools.wraps(command)
-    def run(as_json: bool, **options: Any) -> None:
+    def run(as_json: bool, **options: object) -> None:
         output, encoding = sys.stdout, sys.stdout.encoding or "utf-8"
         with contextlib.redirect_stdout(sys.stderr):
             report = command(**options)
@@ -51,7 +51,7 @@ def reports(command: Callable[..., Report]) -> Callable[..., None]:
     return run
 
 
-def summary(values: dict[str, Any]) -> Report:
+def summary(values: Mapping[str, object]) -> Report:
     return Report(values, table(list(values.items())))
 
 

@@ -23,11 +23,11 @@ from paddlekit.cli.options import (
 from paddlekit.options.settings import OPTIONS, TrainSettings
 from paddlekit.runtime import clock
 
-Command = Callable[..., Any]
+Command = Callable[..., object]
 
 
-def _flag_type(annotation: Any) -> Any:
-    """The first of a union's members. Choices are text, which the option's own check judges."""
+def _flag_type(annotation: object) -> object:
+    """Return a union's first member. A choice stays text, which the option's own check judges."""
     while get_origin(annotation) in (Union, UnionType):
         annotation = get_args(annotation)[0]
     return str if get_origin(annotation) is Literal else annotation
@@ -45,7 +45,7 @@ def _flag(name: str, annotation: object, text: str) -> Callable[[Command], Comma
 
 
 def _settings_options(command: Command) -> Command:
-    """A flag for each training option. Left out, the recipe decides."""
+    """Add a flag for each training option. The recipe decides those that are left out."""
     types = get_type_hints(TrainSettings)
     for name, option in reversed(OPTIONS.items()):
         if option.has_flag:

@@ -1,26 +1,30 @@
 """Grad-CAM (Selvaraju et al., 2017): a feature map, weighed by the class's gradient."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 
 from paddlekit.errors import UsageError
+from paddlekit.inference.protocols import Model
 from paddlekit.interpret.subject import Explanation, Subject
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import ImageSource
 from paddlekit.runtime import checks
 
+if TYPE_CHECKING:
+    from paddlekit.models.base import BaseAPI
+
 
 def grad_cam(
     img_file: ImageSource,
-    model: Any,
+    model: "BaseAPI | Model",
     save_dir: PathLike = "./",
     *,
     category_id: int | None = None,
     layer: str | None = None,
 ) -> Explanation:
-    """Show which parts of an image a class rests on, by its gradients.
+    """Show which parts of an image support a class, from the gradients of its score.
 
     Args:
         img_file: A path, encoded bytes or a BGR array.
@@ -42,7 +46,7 @@ def grad_cam(
     layers, maps = dict(model.net.named_sublayers()), []
     chosen = [layers[checks.one_of("layer", layer, layers)]] if layer else layers.values()
 
-    def keep(layer: Any, inputs: Any, output: Any) -> None:
+    def keep(layer: paddle.nn.Layer, inputs: object, output: paddle.Tensor) -> None:
         if paddle.is_tensor(output) and output.ndim == 4 and max(output.shape[2:]) > 1:
             maps.append(output)
 

@@ -2,7 +2,6 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -18,11 +17,11 @@ from paddlekit.io.imaging.images import ImageSource
 from paddlekit.io.text.encodings import read_json
 from paddlekit.runtime import logging
 
-_KINDS = 32
+_CLUSTERS = 32
 
 
-def _looks(image: np.ndarray, regions: np.ndarray) -> np.ndarray:
-    """For each region, its mean colour, its contrast, and its edges across and down."""
+def _region_features(image: np.ndarray, regions: np.ndarray) -> np.ndarray:
+    """Describe each region by its mean colour, its contrast, and its edges across and down."""
     grey = image.mean(axis=2)
     edges = np.abs(np.stack([np.gradient(grey, axis=axis) for axis in (0, 1)], axis=2))
     inside = (regions == number for number in range(regions.max() + 1))
@@ -31,22 +30,24 @@ def _looks(image: np.ndarray, regions: np.ndarray) -> np.ndarray:
     )
 
 
-def _survey(model: HasPipeline, dataset: Dataset, samples: int, batch: int) -> dict[str, Any]:
-    """Regions that look alike are of one kind. Each class gets a weight for each kind."""
-    looks, shares, classes = [], [], []
+def _global_weights(
+    model: HasPipeline, dataset: Dataset, samples: int, batch: int
+) -> dict[str, object]:
+    """Cluster the dataset's regions by their features, and weigh each cluster for each class."""
+    features, shares, classes = [], [], []
     for index in range(len(dataset)):
         logging.info(f"NormLIME: image {index + 1} of {len(dataset)}.")
         subject = Subject(dataset.image(index), model)
         regions = superpixels(subject.image)
         weights = region_weights(subject, regions, samples, batch).clip(0)
-        looks.append(_looks(subject.image, regions))
+        features.append(_region_features(subject.image, regions))
         shares.append(weights**2 / max(weights.sum(), 1e-12))
         classes += [subject.category_id] * len(weights)
-    points = np.concatenate(looks)
+    points = np.concatenate(features)
     ranks = points.sum(axis=1).argsort().argsort()
-    kinds, centres = clusters(points, ranks * min(_KINDS, len(points)) // len(points))
+    cluster_ids, centres = clusters(points, ranks * min(_CLUSTERS, len(points)) // len(points))
     sums, counts = np.zeros((2, model.card.num_classes, len(centres)))
-    places = np.array(classes), kinds
+    places = np.array(classes), cluster_ids
     np.add.at(sums, places, np.concatenate(shares))
     np.add.at(counts, places, 1)
     return {"centres": centres.tolist(), "weights": (sums / counts.clip(1)).tolist()}
@@ -63,14 +64,14 @@ def normlime(
     *,
     category_id: int | None = None,
 ) -> Explanation:
-    """As `lime`, with each region weighed by how much its like matters across a dataset.
+    """Work as `lime`, and weigh each region by how much similar ones matter across a dataset.
 
     Args:
         img_file: A path, encoded bytes or a BGR array.
         model: A classifier or its export.
         dataset: Its images are all explained first, which is slow.
         num_samples: How many copies with hidden regions are predicted.
-        batch_size: How many of them at once.
+        batch_size: How many copies are predicted at once.
         save_dir: Where to write `<stem>_normlime_s<num_samples>.png`.
         normlime_weights_file: A JSON file below `save_dir` that keeps the work on `dataset` for
             later calls.
@@ -88,13 +89,13 @@ def normlime(
     else:
         check_dataset(dataset, model.card, "dataset")
         assert dataset is not None
-        stored = _survey(model, dataset, num_samples, batch_size)
+        stored = _global_weights(model, dataset, num_samples, batch_size)
         if path:
             atomic.write_file(path, json.dumps(stored).encode())
     regions = superpixels(subject.image)
-    looks = _looks(subject.image, regions)
+    features = _region_features(subject.image, regions)
     try:
-        centres = np.array(stored["centres"], float).reshape(-1, looks.shape[1])
+        centres = np.array(stored["centres"], float).reshape(-1, features.shape[1])
         weights = np.array(stored["weights"], float).reshape(model.card.num_classes, len(centres))
     except (KeyError, TypeError, ValueError) as error:
         raise DataError(
@@ -104,7 +105,7 @@ def normlime(
         raise DataError(
             f"No image of the dataset is taken for class {subject.category_id}. Add some."
         )
-    kinds = np.linalg.norm(looks[:, None] - centres, axis=2).argmin(axis=1)
+    cluster_ids = np.linalg.norm(features[:, None] - centres, axis=2).argmin(axis=1)
     own = region_weights(subject, regions, num_samples, batch_size)
-    heat = (own * weights[subject.category_id, kinds])[regions]
+    heat = (own * weights[subject.category_id, cluster_ids])[regions]
     return subject.explained(heat, save_dir, f"normlime_s{num_samples}")

@@ -19,7 +19,7 @@ _SHOWN_SIDE = 320
 
 
 class Explanation(NamedTuple):
-    """`heat` is (H, W) on the network's input; above 0 speaks for the class."""
+    """The evidence for a class. `heat` is (H, W) on the network's input, positive in favour."""
 
     category_id: int
     category: str
@@ -50,7 +50,7 @@ class Subject:
         return self.pipeline.runner(np.ascontiguousarray(images.transpose(0, 3, 1, 2)))[0]
 
     def explained(self, heat: np.ndarray, save_dir: PathLike, ending: str) -> Explanation:
-        """Draws the input, and beside it the same with the evidence lit."""
+        """Write a picture of the input beside its heat map, and return the Explanation."""
         scale = _SHOWN_SIDE / max(heat.shape)
         size = [max(1, round(side * scale)) for side in heat.shape[::-1]]
         photo = displayable(self.source, self._sample.source_size[::-1])

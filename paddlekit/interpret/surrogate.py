@@ -13,7 +13,7 @@ _CELLS, _KERNEL_WIDTH, _RIDGE = 7, 0.25, 0.1
 
 
 def superpixels(image: np.ndarray) -> np.ndarray:
-    """Region numbers from 0: k-means on colour and place, started from a grid."""
+    """Number the image's superpixels from 0, by k-means on colour and place, from a grid."""
     height, width = image.shape[:2]
     y, x = np.mgrid[:height, :width] * (_CELLS / np.array([height, width]))[:, None, None]
     smooth = cv2.blur(np.ascontiguousarray(image[..., :4]), (3, 3)).reshape(height, width, -1)
@@ -23,7 +23,7 @@ def superpixels(image: np.ndarray) -> np.ndarray:
 
 
 def clusters(points: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each point's cluster, and the centres. From a given start, k-means draws nothing."""
+    """Return each point's cluster, and the centres. A given start makes k-means deterministic."""
     _, numbers, centres = cv2.kmeans(
         points.astype(np.float32),
         int(start.max()) + 1,
@@ -36,7 +36,7 @@ def clusters(points: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 def region_weights(subject: Subject, regions: np.ndarray, samples: int, batch: int) -> np.ndarray:
-    """What each region adds to the score. A hidden one takes the image's mean colour."""
+    """Fit what each region adds to the score. A hidden region takes the image's mean colour."""
     samples = checks.whole_number("num_samples", samples, 2)
     batch = checks.whole_number("batch_size", batch)
     kept = np.random.default_rng(0).random((samples, regions.max() + 1)) < 0.5
@@ -63,13 +63,13 @@ def lime(
     *,
     category_id: int | None = None,
 ) -> Explanation:
-    """Show which regions of an image a class rests on, by hiding some at random.
+    """Show which regions of an image support a class, by hiding some at random.
 
     Args:
         img_file: A path, encoded bytes or a BGR array.
         model: A classifier or its export.
         num_samples: How many copies with hidden regions are predicted.
-        batch_size: How many of them at once.
+        batch_size: How many copies are predicted at once.
         save_dir: Where to write `<stem>_lime_s<num_samples>.png`.
         category_id: The class to explain. By default the best.
 

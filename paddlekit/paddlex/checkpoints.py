@@ -4,12 +4,15 @@ import math
 import re
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from paddlekit.errors import ModelError
 from paddlekit.stored.card import ModelCard
 from paddlekit.weights.split_tensors import LARGEST_WHOLE
 from paddlekit.weights.state import State
+
+if TYPE_CHECKING:
+    from paddle import nn
 
 # PaddleX's other networks align their maps or boxes, or scale dropout, in other ways than today's.
 _SAME = re.compile(r"(ResNet|MobileNet|DarkNet|DenseNet|ShuffleNet|YOLOv3)\w*")
@@ -32,8 +35,8 @@ def check_loadable(card: ModelCard, folder: Path) -> None:
     )
 
 
-def from_paddlex(state: State, card: ModelCard, network: Any, source: object) -> State:
-    """Its names follow no one rule, but its tensors are in the order of their use."""
+def from_paddlex(state: State, card: ModelCard, network: "nn.Layer", source: object) -> State:
+    """Rename PaddleX's tensors to ours. Their names follow no rule, so they are paired by order."""
     tensors = network.state_dict()
     ours = _in_paddlex_order(list(tensors))
     are_large = [array.size > LARGEST_WHOLE for array in state.values()]
@@ -53,7 +56,7 @@ def _is_same_kind(ours: str, theirs: str) -> bool:
 
 
 def _in_paddlex_order(names: list[str]) -> list[str]:
-    """A YOLO's neck and head go level by level there. Other tensors keep their order."""
+    """PaddleX stores a YOLO's neck and head level by level. Other tensors keep their order."""
 
     def place(name: str) -> tuple[int, ...]:
         part = re.match(rf"(?:neck|head)\.({'|'.join(_YOLO_PARTS)})\.(\d)", name)

@@ -42,7 +42,7 @@ def is_paddlex_call(arguments: Sequence[str]) -> bool:
 @click.option("--fixed_input_shape", "-fs", callback=numbers, help="[WIDTH,HEIGHT]")
 @click.option("--onnx_opset", "-oo", type=int, default=17, show_default=True)
 def paddlex_flags(**options: Any) -> None:
-    """PaddleX 1.3's flags."""
+    """Export, convert or split, with PaddleX 1.3's flags."""
     action, *others = (name for name in _ACTIONS if options[name])
     if others:
         raise click.UsageError(f"Give only one of --{action} and --{others[0]}.")
@@ -61,16 +61,12 @@ def paddlex_flags(**options: Any) -> None:
             folder, kind, val, options["test_value"], folder, overwrite=options["overwrite"]
         )
     else:
-        _export(action, options)
+        from paddlekit.loading import load_model
 
-
-def _export(action: str, options: dict[str, Any]) -> None:
-    from paddlekit.loading import load_model
-
-    model = load_model(options["model_dir"], options["fixed_input_shape"])
-    if action == "export_inference":
-        model.export_inference_model(options["save_dir"])
-    else:
-        model.export_onnx_model(
-            options["save_dir"], "paddle2onnx_model.onnx", opset_version=options["onnx_opset"]
-        )
+        model_dir, save_dir = given
+        model = load_model(model_dir, options["fixed_input_shape"])
+        if action == "export_inference":
+            model.export_inference_model(save_dir)
+        else:
+            opset = options["onnx_opset"]
+            model.export_onnx_model(save_dir, "paddle2onnx_model.onnx", opset_version=opset)

@@ -1,8 +1,9 @@
 """Runs imgaug's augmenters, known by their `augment` method, as steps."""
 
 import inspect
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Protocol, TypeGuard
 
 import numpy as np
 
@@ -12,17 +13,21 @@ from paddlekit.structures.sample import Sample
 _LARGEST_NORMALISED = 5
 
 
-def is_augmenter(step: object) -> bool:
+class Augmenter(Protocol):
+    augment: Callable[..., np.ndarray | tuple[np.ndarray, np.ndarray]]
+
+
+def is_augmenter(step: object) -> TypeGuard[Augmenter]:
     return callable(getattr(step, "augment", None))
 
 
-def _accepts(step: Any, name: str) -> bool:
+def _accepts(step: Augmenter, name: str) -> bool:
     parameters = inspect.signature(step.augment).parameters
     return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
 
-def augment(step: Any, sample: Sample) -> Sample:
-    """PaddleX gave it only the image, so that one which moved pixels left the labels behind."""
+def augment(step: Augmenter, sample: Sample) -> Sample:
+    """Run an augmenter on the image and its labels. PaddleX left the labels where they were."""
     is_normalised = sample.image.min() < 0 and np.abs(sample.image).max() < _LARGEST_NORMALISED
     if is_normalised or sample.image.dtype == np.uint16:
         raise UsageError("An imgaug augmenter takes 8-bit pixels. Put it before Normalize.")

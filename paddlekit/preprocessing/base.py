@@ -5,8 +5,8 @@ import copy
 import functools
 import inspect
 import random
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,7 +37,7 @@ MODES = ("train", "eval", "test", "quant")
 
 
 class Transform:
-    """One step. It takes all its random numbers from `rng`, and moves targets with the image."""
+    """A step that takes all its random numbers from `rng`, and moves targets with the image."""
 
     white_level: float | None = None
     """The pixel value that this step takes as full scale, if it has an opinion."""
@@ -46,14 +46,14 @@ class Transform:
         raise NotImplementedError(f"{type(self).__name__} must define apply(sample, rng)")
 
     def into_graph(self, picture: GraphPicture) -> GraphPicture:
-        """The same as `apply`, for an end-to-end export."""
+        """Write what `apply` does into the ONNX graph of an end-to-end export."""
         raise UsageError(
             f"The transform {step_name(self)} can't go into an ONNX graph. Take it out of the "
             "model's transforms, or export without end_to_end."
         )
 
-    def arguments(self) -> dict[str, Any]:
-        """The constructor's arguments, for model.yml."""
+    def arguments(self) -> dict[str, object]:
+        """Return the constructor's arguments, for model.yml."""
         return {
             name: to_plain(getattr(self, name)) for name in inspect.signature(type(self)).parameters
         }
@@ -82,7 +82,7 @@ class Mixing(Transform):
     """Combines several training samples. Outside training it does nothing."""
 
     last_epoch: int | None = None
-    """The last epoch, from 1, in which it acts. None for all."""
+    """The last epoch, counted from 1, in which it mixes. None means that it always does."""
 
     def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
         return sample
@@ -108,7 +108,7 @@ class BatchStep(Transform):
         return samples
 
     def at_largest(self) -> "BatchStep":
-        """This step, held to the largest batch that it can make."""
+        """Return a version of this step that always makes its largest batch."""
         return self
 
 
@@ -116,14 +116,14 @@ class TrainingContext(NamedTuple):
     """What mixing needs: the epoch, from 1, and a way to draw an image with its targets."""
 
     epoch: int
-    draw: Callable[[np.random.Generator], tuple[ImageSource, dict[str, Any]]]
+    draw: Callable[[np.random.Generator], tuple[ImageSource, Mapping[str, object]]]
 
 
-Step = Transform | Callable[..., Any]
+Step = Transform | Callable[..., object]
 
 
 def global_rng() -> np.random.Generator:
-    """A generator for direct calls, which `numpy.random.seed` governs as it did in PaddleX."""
+    """Return a generator for direct calls, which `numpy.random.seed` governs as in PaddleX."""
     return np.random.default_rng(np.random.randint(2**31 - 1))
 
 
@@ -133,7 +133,7 @@ class Chain:
     to_rgb = True
     band_order = "usual"
     pixels: Pixels | None = None
-    """Those that the model was trained on. Images on another scale are rescaled or refused."""
+    """The pixel scale of the model's training images. Other images are rescaled or refused."""
     white_level: float | None = None
     """The value that the user says is white, in images that are not 8-bit."""
     is_for_training = False
@@ -163,7 +163,7 @@ class Chain:
         return duplicate
 
     def at_largest(self) -> "Chain":
-        """A copy whose batch steps always choose their largest size."""
+        """Return a copy whose batch steps always choose their largest size."""
         largest = self.copy()
         largest.transforms = [
             step.at_largest() if isinstance(step, BatchStep) else step for step in self.transforms
@@ -175,7 +175,7 @@ class Chain:
         source: ImageSource,
         rng: np.random.Generator,
         context: TrainingContext | None = None,
-        **targets: Any,
+        **targets: object,
     ) -> Sample:
         """Decode `source` and transform it with its targets."""
         return self._run(self._decode(source, targets), self.transforms, rng, context)
@@ -186,8 +186,10 @@ class Chain:
                 samples = step.apply_to_batch(samples, rng)
         return samples
 
-    def keep_small_copy(self, source: ImageSource, targets: Callable[[], dict[str, Any]]) -> bool:
-        """Decode a large JPEG now, if training would keep its copy anyway. Whether it did."""
+    def keep_small_copy(
+        self, source: ImageSource, targets: Callable[[], Mapping[str, object]]
+    ) -> bool:
+        """Decode and cache a large JPEG now if training would anyway. Return whether it did."""
         copies = self.small_copies
         if copies is None or not copies.has_room or self.input_channel != 3 or not is_jpeg(source):
             return False
@@ -198,7 +200,7 @@ class Chain:
         self._decode(source, targets())
         return True
 
-    def _decode(self, source: ImageSource, targets: dict[str, Any]) -> Sample:
+    def _decode(self, source: ImageSource, targets: Mapping[str, object]) -> Sample:
         decode = functools.partial(self._decode_whole, source, targets)
         if self.small_copies is None or not isinstance(source, str) or "label_map" in targets:
             return decode()
@@ -209,7 +211,7 @@ class Chain:
             source, targets, lambda: self._decode_reduced(source, targets, side) or decode()
         )
 
-    def _decode_reduced(self, path: str, targets: dict[str, Any], side: int) -> Sample | None:
+    def _decode_reduced(self, path: str, targets: Mapping[str, object], side: int) -> Sample | None:
         is_photo = self.pixels is None or self.pixels.type == "uint8"
         if not is_photo or (reduced := reduced_jpeg(path, self.reading, side)) is None:
             return None
@@ -218,7 +220,7 @@ class Chain:
         small = image[..., ::-1] if self.to_rgb else image
         return with_shrunk(Sample.of(blank, path, **targets), small)
 
-    def _decode_whole(self, source: ImageSource, targets: dict[str, Any]) -> Sample:
+    def _decode_whole(self, source: ImageSource, targets: Mapping[str, object]) -> Sample:
         image, name = self._read(source), source_name(source)
         if self.to_rgb and image.shape[2] == 3:
             image = image[..., ::-1]
@@ -228,9 +230,9 @@ class Chain:
         return Sample.of(image, name, **targets)
 
     def settled_on(self, whole: np.ndarray, source: ImageSource) -> "Chain":
-        """A copy for the tiles of one image, which all get the scale that suits the whole.
+        """Return a copy for the tiles of one image, which scales all their values alike.
 
-        Of a very large image, `whole` may be a shrunken copy.
+        The scale is the one that suits `whole`, which may be a shrunken copy of a very large image.
         """
         settled = self.copy()
         settled._settled_factor = self._factor(whole, source)
@@ -262,17 +264,17 @@ class Chain:
         return factor * self._unit(trained.type)
 
     def _unit(self, kind: str) -> float:
-        """Steps that are set for 8 bits take 16 as 0 to 255 too."""
+        """Return the factor that brings 16-bit pixels to 0..255, if the steps expect 8 bits."""
         return WHITE_8 / WHITE_16 if kind == "uint16" and self.expects_8_bits() else 1
 
     def _plain_factor(self, image: np.ndarray) -> float:
-        """Without a model's word on the scale, the steps mean what their arguments say."""
+        """Return the factor for a chain that has no model's pixel scale to follow."""
         if image.dtype != np.uint8 and self.expects_8_bits():
             self.warn_if_dim(image.dtype.name, image.max())
         return self._unit(image.dtype.name)
 
     def warn_if_dim(self, kind: str, high: float) -> None:
-        """For hand-built steps, which keep PaddleX's default of 255."""
+        """Warn if hand-built steps, which keep PaddleX's white of 255, would darken the image."""
         if kind != "uint8" and 0 < high <= (WHITE_14 if kind == "uint16" else 1):
             logging.warning_once(
                 f"These {kind} pixels go up to only {high:g}, so the transforms make them dark. "
@@ -318,11 +320,12 @@ class Chain:
             with between_forks():  # OpenCV's thread pool has locks
                 return step.apply(sample, rng)
         with _seeded_globals(rng):
-            return (
-                augment(step, sample) if is_augmenter(step) else self._call_users_step(step, sample)
-            )
+            if is_augmenter(step):
+                return augment(step, sample)
+            assert callable(step)
+            return self._call_users_step(step, sample)
 
-    def _call_users_step(self, step: Any, sample: Sample) -> Sample:
+    def _call_users_step(self, step: Callable[..., object], sample: Sample) -> Sample:
         """Run a step that is written in the task's calling convention."""
         raise NotImplementedError
 
@@ -373,24 +376,3 @@ def _seeded_globals(rng: np.random.Generator) -> Iterator[None]:
         finally:
             random.setstate(python_state)
             np.random.set_state(numpy_state)
-
-
-def takes_targets(step: Callable[..., Any], second_name: str) -> bool:
-    """Whether a user's step wants more than the image, as PaddleX's steps did."""
-    try:
-        parameters = list(inspect.signature(step).parameters.values())
-    except ValueError:  # built-in functions have no signature
-        return False
-    if len(parameters) < 2 or parameters[1].kind is not parameters[1].POSITIONAL_OR_KEYWORD:
-        return False
-    return parameters[1].name == second_name or parameters[1].default is parameters[1].empty
-
-
-def call_on_copy(step: Any, sample: Sample, *targets: Any) -> tuple[np.ndarray, list[Any]]:
-    """Run a user's step on a float32 copy. Gives its image, and whatever else it returned."""
-    result = step(np.array(sample.image, np.float32, order="C"), *targets)
-    image, *rest = result if isinstance(result, tuple) and result else (result,)
-    if not isinstance(image, np.ndarray) or image.ndim not in (2, 3) or image.size == 0:
-        found = image.shape if isinstance(image, np.ndarray) else type(image).__name__
-        raise UsageError(f"A step must return an HWC array, alone or first, not {found}.")
-    return image.reshape(*image.shape[:2], -1), rest

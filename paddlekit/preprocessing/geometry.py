@@ -22,14 +22,14 @@ PILLOW_FILTERS = {"LINEAR": Image.Resampling.BILINEAR, "CUBIC": Image.Resampling
 
 
 def interpolation(name: str, rng: np.random.Generator) -> int:
-    """OpenCV's flag."""
+    """Return OpenCV's flag for an interpolation's name. 'RANDOM' draws one."""
     name = _INTERPOLATIONS[rng.integers(len(_INTERPOLATIONS))] if name == "RANDOM" else name
     # The plain NEAREST takes each block's corner, which shifts the picture against its boxes.
     return cv2.INTER_NEAREST_EXACT if name == "NEAREST" else getattr(cv2, f"INTER_{name}")
 
 
 def map_boxes(boxes: np.ndarray, matrix: np.ndarray, size: Size) -> np.ndarray:
-    """The boxes around the mapped corners of `boxes`, clipped to `size`."""
+    """Return the boxes around the mapped corners of `boxes`, clipped to `size`."""
     points = np.ascontiguousarray(corners(boxes, matrix).swapaxes(0, 1))  # reduces far faster
     mapped = np.concatenate([points.min(axis=0), points.max(axis=0)], axis=1)
     return mapped.clip(0, size * 2).astype(np.float32)
@@ -42,7 +42,10 @@ def _moved(
     move_plane: Callable[[np.ndarray, int], np.ndarray],
     label_fill: int = IGNORE_LABEL,
 ) -> Sample:
-    """`move_plane(plane, fill)` does to a mask or label map what was done to the image."""
+    """Return `sample` with `image`, and with its targets moved by `matrix` as the image was.
+
+    `move_plane(plane, fill)` does to a mask or label map what was done to the image.
+    """
     height, width = image.shape[:2]
     instances, label_map = sample.instances, sample.label_map
     if instances is not None:
@@ -77,12 +80,12 @@ def _moved(
 
 
 def as_float(image: np.ndarray) -> np.ndarray:
-    """PaddleX interpolates in float32, so that resizing neither rounds nor clips."""
+    """Convert to float32, in which PaddleX interpolates so as neither to round nor to clip."""
     return np.ascontiguousarray(_forwards(image), np.float32)
 
 
 def _forwards(image: np.ndarray) -> np.ndarray:
-    """NumPy copies a view with reversed channels or columns ten times as slowly as OpenCV."""
+    """Copy a view with reversed channels or columns by OpenCV, ten times as fast as NumPy."""
     if image.shape[2:] != (3,) or image.dtype not in (np.uint8, np.float32) or not image.size:
         return image
     if image.strides[2] < 0:
@@ -91,7 +94,7 @@ def _forwards(image: np.ndarray) -> np.ndarray:
 
 
 def by_bands(image: np.ndarray, work: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """Many of OpenCV's functions take at most four channels."""
+    """Apply `work` to four channels at a time, as many of OpenCV's functions take no more."""
     if image.shape[2] <= 4:
         return work(np.asarray(_forwards(image), np.float32))  # a crop need not be copied
     parts = [work(as_float(image[..., n : n + 4])) for n in range(0, image.shape[2], 4)]
@@ -111,7 +114,7 @@ def _check_size(sample: Sample, size: Size) -> None:
 
 
 def resize_smoothly(sample: Sample, size: Size, interp: str) -> Sample:
-    """8 bits stay 8 bits, as for the publishers: that rounding moves DETR's boxes by a pixel."""
+    """Resize with Pillow. 8 bits stay 8 bits, as that rounding moves DETR's boxes by a pixel."""
     _check_size(sample, size)
     dtype = np.uint8 if sample.image.dtype == np.uint8 else np.float32
     bands = map(Image.fromarray, np.ascontiguousarray(np.moveaxis(sample.image, 2, 0), dtype))
@@ -135,7 +138,7 @@ def resize(sample: Sample, size: Size, method: int = cv2.INTER_LINEAR) -> Sample
 
 
 def with_shrunk(sample: Sample, image: np.ndarray) -> Sample:
-    """`sample`, with a smaller picture of the same scene in place of its own."""
+    """Replace the sample's image with a smaller one of the same scene, and scale the targets."""
     size = image.shape[1], image.shape[0]
     matrix = affine(size[0] / sample.size[0], size[1] / sample.size[1])
     return _moved(sample, image, matrix, lambda plane, fill: _warp(plane, matrix, size, fill))
@@ -219,7 +222,7 @@ def _warp(plane: np.ndarray, matrix: np.ndarray, size: Size, fill: int) -> np.nd
 
 
 def to_source(sample: Sample) -> np.ndarray:
-    """The matrix that undoes its geometry."""
+    """Return the matrix that undoes the geometric steps that the sample went through."""
     if np.isnan(sample.from_source).any():
         raise UsageError(
             "A step of your own moved the image, so results can't be mapped back to it. For "
@@ -229,10 +232,5 @@ def to_source(sample: Sample) -> np.ndarray:
 
 
 def boxes_to_source(sample: Sample, boxes: np.ndarray) -> np.ndarray:
-    """Boxes on the transformed image, in the pixels of the decoded one."""
+    """Map boxes from the transformed image back to the pixels of the decoded one."""
     return map_boxes(boxes, to_source(sample), sample.source_size)
-
-
-def plane_to_source(sample: Sample, plane: np.ndarray, fill: int = 0) -> np.ndarray:
-    """A mask or label map on the transformed image, at the size of the decoded one."""
-    return _warp(plane, to_source(sample), sample.source_size, fill)

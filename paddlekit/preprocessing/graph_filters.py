@@ -43,7 +43,7 @@ _PILLOW = {"LINEAR": (_triangle, 1), "CUBIC": (_cubic(-0.5), 2)}
 
 
 def _around(old: Value, new: Value, reach: Value) -> Taps:
-    """The old pixels within `reach` of each new one's centre, and their distances from it."""
+    """Return the old pixels within `reach` of each new pixel's centre, and their distances."""
     steps = old.graph.arange(0, new).expand(1)
     centres = ((2 * steps + 1) * old - new).real / (2 * new).real
     places = centres.op("Floor").astype(np.int64) + old.graph.arange(1 - reach, reach + 1)
@@ -51,7 +51,7 @@ def _around(old: Value, new: Value, reach: Value) -> Taps:
 
 
 def _area(old: Value, new: Value, shrinks: Value) -> Taps:
-    """The pixels under each new one. Unless both axes shrink, OpenCV takes at most two."""
+    """Return the old pixels under each new one. OpenCV takes only two unless both axes shrink."""
     starts = old.graph.arange(0, new).expand(1) * old  # in units of an old pixel over `new`
     offsets = old.graph.arange(0, old / new + 2)
     places = starts / new + offsets
@@ -62,7 +62,10 @@ def _area(old: Value, new: Value, shrinks: Value) -> Taps:
 
 
 def taps(old: Value, new: Value, method: int | str, shrinks: Value) -> Taps:
-    """`method` is OpenCV's flag or the name of Pillow's filter. `shrinks` is for both axes."""
+    """Return the positions and weights that resize one axis from `old` pixels to `new`.
+
+    `method` is OpenCV's flag or the name of Pillow's filter. `shrinks` says whether both axes do.
+    """
     if isinstance(method, str):
         (kernel, reach), width = _PILLOW[method], (old.real / new.real).at_least(1)
         places, distances = _around(old, new, (width * reach).op("Ceil").astype(np.int64))
@@ -79,7 +82,7 @@ def taps(old: Value, new: Value, method: int | str, shrinks: Value) -> Taps:
 
 
 def blended(rows: Value, places: Value, weights: Value) -> Value:
-    """[old, values] of any type to [new, values] in float. The edge's rows repeat beyond it."""
+    """Blend `rows`, of shape [old, values], to floats of [new, values]. Edge rows are repeated."""
     chosen = rows.take(places.at_least(0).at_most(rows.side(0) - 1)).real
     shares = weights / weights.sum(1).expand(1)
     return (shares.expand(1) @ chosen).op("Squeeze", [1])

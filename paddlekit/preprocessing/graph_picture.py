@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import cv2
 import numpy as np
@@ -14,21 +13,22 @@ Size = tuple[Value, Value]  # width, height
 
 
 def rounded(numerator: Value, denominator: Value) -> Value:
-    """Their quotient as Python rounds it, halves to even, but at least 1."""
+    """Divide and round as Python does, with halves to even, but to at least 1."""
     up = (2 * numerator + denominator) / (2 * denominator)
     is_half = ((2 * numerator + denominator) % (2 * denominator)).equals(0)
     return is_half.where(up - up % 2, up).at_least(1)
 
 
 def _levels(values: Value) -> Value:
-    """As 8 bits would hold them. Halves go up, also where a float falls just short of one."""
+    """Round to 8-bit levels. Halves go up, also where a float falls just short of a half."""
     return (values + 0.5001).op("Floor").at_least(0).at_most(255)
 
 
 @dataclass(frozen=True)
 class GraphPicture:
-    """`content` is the size that the whole source now has, which padding leaves as it is.
+    """An image's pixels and sizes, as nodes of the graph.
 
+    `content` is the size that the whole source now has, which padding leaves as it is.
     The pixels stay as they came, HWC, until a step needs them. So a large photo is shrunk
     before it is turned into floats.
     """
@@ -55,21 +55,23 @@ class GraphPicture:
     def long(self) -> Value:
         return self.size[0].at_least(self.size[1])
 
-    def whole(self, number: Any) -> Value:
+    def whole(self, number: int | Value) -> Value:
         return number if isinstance(number, Value) else self.pixels.graph.constant(number)
 
     def planes(self) -> Value:
-        """Float32 CHW, in the model's order of channels."""
+        """Return the pixels as float32 CHW, in the model's order of channels."""
         return self._entered(self.pixels.transpose(2, 0, 1).real) if self.is_raw else self.pixels
 
     def _entered(self, planes: Value) -> Value:
         planes = planes.take([2, 1, 0]) if self.reverses else planes
         return planes if self.unit == 1 else planes * self.unit
 
-    def with_planes(self, planes: Value, **changes: Any) -> "GraphPicture":
-        return replace(self, pixels=planes, is_raw=False, **changes)
+    def with_planes(self, planes: Value, size: Size | None = None) -> "GraphPicture":
+        return replace(self, pixels=planes, is_raw=False, size=size or self.size)
 
-    def resized(self, size: Sequence[Any], method: int | str = cv2.INTER_LINEAR) -> "GraphPicture":
+    def resized(
+        self, size: Sequence[int | Value], method: int | str = cv2.INTER_LINEAR
+    ) -> "GraphPicture":
         (old_width, old_height), (width, height) = self.size, map(self.whole, size)
         shrinks = (width <= old_width) & (height <= old_height)
         across = taps(old_width, width, method, shrinks)
@@ -88,19 +90,21 @@ class GraphPicture:
             rounded(self.content[1] * height, old_height),
         )
         planes = self._entered(planes) if self.is_raw else planes
-        return self.with_planes(planes, size=(width, height), content=content)
+        return replace(self.with_planes(planes, (width, height)), content=content)
 
-    def scaled(self, new: Any, old: Value, method: int = cv2.INTER_LINEAR) -> "GraphPicture":
-        """By the factor `new / old`."""
+    def scaled(
+        self, new: int | Value, old: Value, method: int = cv2.INTER_LINEAR
+    ) -> "GraphPicture":
+        """Resize by the factor `new / old`."""
         return self.resized([rounded(side * new, old) for side in self.size], method)
 
     def fitted(self, size: Sequence[int], method: int) -> "GraphPicture":
-        """Scaled to the most that fits in `size`."""
+        """Resize to the largest that fits in `size`, keeping the aspect ratio."""
         is_wide = self.size[1] * size[0] <= self.size[0] * size[1]
         return self.scaled(is_wide.where(*map(self.whole, size)), is_wide.where(*self.size), method)
 
-    def padded(self, least: Sequence[Any], fill: Sequence[float] = (0,)) -> "GraphPicture":
-        """Right and bottom, up to that size."""
+    def padded(self, least: Sequence[int | Value], fill: Sequence[float] = (0,)) -> "GraphPicture":
+        """Pad the right and the bottom, up to the size `least`."""
         width, height = (own.at_least(side) for own, side in zip(self.size, least, strict=True))
         pads = self.pixels.graph.vector(0, 0, 0, 0, height - self.size[1], width - self.size[0])
         if not any(fill):
@@ -115,11 +119,11 @@ class GraphPicture:
         return self.with_planes(planes).exactly((side, side))
 
     def exactly(self, size: Sequence[int]) -> "GraphPicture":
-        """The graph fails on any other size, where the transform would raise."""
+        """Make the graph fail on any other size, as the transform would raise an error."""
         planes = self.planes().reshape(self.channels, size[1], size[0])
         return self.with_planes(planes, size=(self.whole(size[0]), self.whole(size[1])))
 
     def to_source(self) -> Value:
-        """The factors of x and y that lead back to the source's pixels."""
+        """Return the factors of x and y that lead back to the source's pixels."""
         graph = self.pixels.graph
         return graph.vector(*self.source).real / graph.vector(*self.content).real

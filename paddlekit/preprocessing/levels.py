@@ -31,14 +31,14 @@ _PNM_MAXIMUM = re.compile(rb"P[2356](?:(?:\s|#.*\n)+(\d+)){3}")
 
 
 class Levels(NamedTuple):
-    """One image's values."""
+    """The type and range of one image's values."""
 
     type: str
     low: float
     high: float
     median: float
     white: float | None
-    """None if the image alone does not tell."""
+    """The value that stands for white, or None if the image alone does not tell."""
 
     def __str__(self) -> str:
         if self.type == "uint8":

@@ -32,9 +32,10 @@ def factor_for(
     white_level: float | None = None,
     may_be_part: bool = False,
 ) -> float:
-    """What the image must be multiplied by, to be like the training images.
+    """Return the factor that brings an image's values to the scale of the training images.
 
-    `white_level` is the user's word for the image. An image that `may_be_part` of a larger one
+    `white_level` is the image's white, as the user gave it.
+    An image that `may_be_part` of a larger one
     can be far darker than any whole one.
     """
     target = WHITE_8 if trained.type == "uint8" else trained.white
@@ -75,14 +76,14 @@ def _is_on_scale(found: Levels, trained: Pixels, may_be_part: bool) -> bool:
 
 
 def _fills_a_smaller_scale(found: Levels, dimmest: float) -> bool:
-    """Whether it peaks as an image of fewer bits would, far under every training image."""
+    """Whether the image peaks as one of fewer bits would, far under every training image."""
     if found.white == 1:
         return dimmest > _DARKER * OVERSHOOT
     return any(top / 2 < found.high <= top and dimmest > _LEEWAY * top for top in CEILINGS)
 
 
 def pixels_of_training(images: Mapping[str, Levels], expects_8_bits: bool, bands: int) -> Pixels:
-    """The scale that a model learns from these images, by their names."""
+    """Return the pixel scale that a model learns from `images`, which are keyed by name."""
     by_type: dict[str, list[Levels]] = {}
     for levels in images.values():
         by_type.setdefault(levels.type, []).append(levels)
@@ -101,7 +102,7 @@ def pixels_of_training(images: Mapping[str, Levels], expects_8_bits: bool, bands
 
 
 def misfits(images: Mapping[str, Levels], usual: Pixels) -> dict[str, str]:
-    """Of a dataset's images, those that can't be brought to its scale, each with the reason."""
+    """Return the images that can't be brought to the scale `usual`, each with the reason."""
     reasons = {}
     for name, levels in images.items():
         try:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import cv2
 import numpy as np
@@ -26,7 +25,7 @@ def per_channel(name: str, values: Sequence[float]) -> list[float]:
 
 
 def for_channels(step: Transform, name: str, channels: int) -> np.ndarray:
-    """A step's list of values. Equal ones serve any number of channels."""
+    """Return a step's value of `name` for each channel. Equal values suit any channel count."""
     values = getattr(step, name)
     if len(values) == channels:
         return np.array(values)
@@ -79,7 +78,7 @@ class Normalize(Transform):
 
 
 class ImageNetNormalize(Normalize):
-    """With the defaults of classification and detection."""
+    """Scale min_val..max_val to 0..1, then standardise, by default with ImageNet's statistics."""
 
     def __init__(
         self,
@@ -94,13 +93,13 @@ class ImageNetNormalize(Normalize):
 class ResizeByShort(Transform):
     """Scale the short side to `short_size`, or the long one to a positive `max_size` if less.
 
-    From a list of short sizes, one is drawn.
+    If `short_size` is a list, each image draws one size from it.
     """
 
     method = cv2.INTER_LINEAR
 
     def __init__(self, short_size: int | Sequence[int], max_size: int) -> None:
-        self.short_size: Any = (
+        self.short_size = (
             [checks.whole_number("short_size", size) for size in short_size]
             if isinstance(short_size, list | tuple) and short_size
             else checks.whole_number("short_size", short_size)
@@ -108,8 +107,8 @@ class ResizeByShort(Transform):
         self.max_size = checks.whole_number("max_size", max_size, -1)
 
     def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        is_list = isinstance(self.short_size, list)
-        factor = (rng.choice(self.short_size) if is_list else self.short_size) / min(sample.size)
+        short = self.short_size
+        factor = (rng.choice(short) if isinstance(short, list) else short) / min(sample.size)
         if 0 < self.max_size < round(factor * max(sample.size)):
             factor = self.max_size / max(sample.size)
         return geometry.scale(sample, factor, self.method)
@@ -136,9 +135,7 @@ class SmoothResize(Transform):
         self, size: int | Sequence[int], max_size: int = -1, interp: str = "LINEAR"
     ) -> None:
         is_pair = isinstance(size, list | tuple)
-        self.size: Any = (
-            checks.size_pair("size", size) if is_pair else checks.whole_number("size", size)
-        )
+        self.size = checks.size_pair("size", size) if is_pair else checks.whole_number("size", size)
         self.max_size = checks.whole_number("max_size", max_size, -1)
         self.interp = checks.one_of("interp", interp, geometry.PILLOW_FILTERS)
 

@@ -2,25 +2,24 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
-from typing import Any
 
 import cv2
 import numpy as np
 
 from paddlekit.preprocessing import geometry
-from paddlekit.structures.sample import Sample
+from paddlekit.structures.sample import Instances, Sample
 
 MEMORY_BOUND = 2**30
 
 
-class _Bounded:
-    """For one run's images, which are taken not to change during it."""
+class _SampleCache:
+    """Keeps samples up to a bound in bytes. It assumes that no image changes during a run."""
 
     def __init__(self, bound: int = MEMORY_BOUND) -> None:
         self._bound = self._room = bound
         self._kept: dict[Hashable, Sample] = {}
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_room": self._bound, "_kept": {}}
 
     @property
@@ -37,16 +36,20 @@ class _Bounded:
             self._kept[key] = sample
 
 
-def _key(path: str, targets: Mapping[str, Any]) -> Hashable:
+def _key(path: str, targets: Mapping[str, object]) -> Hashable:
     objects = targets.get("instances")
-    own = () if objects is None else (objects.boxes, objects.classes, targets.get("ignored"))
+    own = (
+        (objects.boxes, objects.classes, targets.get("ignored"))
+        if isinstance(objects, Instances)
+        else ()
+    )
     return path, *(
         np.asarray(part).tobytes() for part in (targets.get("label", 0), *own) if part is not None
     )
 
 
-class SmallCopies(_Bounded):
-    """For training, which needs no exact pixels. Each is shrunk alike whether it is kept or not.
+class SmallCopies(_SampleCache):
+    """Caches shrunken training images. An image is shrunk alike whether or not it is kept.
 
     `is_smooth` averages pixels, which lets a JPEG be decoded at a fraction of its size. It is for
     models whose predictions average too, since others would then meet noise that they never saw.
@@ -57,10 +60,10 @@ class SmallCopies(_Bounded):
         self.long_side, self.is_smooth = long_side, is_smooth
 
     def share_of_one_in(self, count: int) -> "SmallCopies":
-        """For each of so many processes, so that together they keep to the bound."""
+        """Return an empty cache for one of `count` processes, which together keep to the bound."""
         return SmallCopies(self.long_side, self._bound // count, self.is_smooth)
 
-    def of(self, path: str, targets: Mapping[str, Any], decode: Callable[[], Sample]) -> Sample:
+    def of(self, path: str, targets: Mapping[str, object], decode: Callable[[], Sample]) -> Sample:
         if (key := _key(path, targets)) in self._kept:
             return self._kept[key]
         whole = decode()
@@ -74,10 +77,10 @@ class SmallCopies(_Bounded):
         return small
 
 
-class PreparedImages(_Bounded):
-    """For validation: exactly what the transforms gave, if that is far smaller than the photo."""
+class PreparedImages(_SampleCache):
+    """Caches transformed validation images exactly, if they are far smaller than their photos."""
 
-    def of(self, path: str, targets: Mapping[str, Any], load: Callable[[], Sample]) -> Sample:
+    def of(self, path: str, targets: Mapping[str, object], load: Callable[[], Sample]) -> Sample:
         if (key := _key(path, targets)) in self._kept:
             return self._kept[key]
         sample = load()

@@ -26,11 +26,11 @@ class TransformSet:
     """Changes entries so that every image comes out as [width, height]."""
 
     def plain(self) -> Chain:
-        """Transforms that only normalise."""
+        """Return transforms that only normalise."""
         return self.compose([self.normalize()])
 
     def describe(self, transforms: Chain) -> Entries:
-        """The entries for model.yml. A user's own step is recorded by name only."""
+        """Return the entries for model.yml. A user's own step is recorded by name only."""
         return [
             {step_name(step): step.arguments()}
             if isinstance(step, Transform) and type(step) in self.steps
@@ -39,7 +39,7 @@ class TransformSet:
             if not isinstance(step, Arrange)
         ]
 
-    def build(self, entries: Sequence[dict[str, Any]], to_rgb: bool) -> Chain:
+    def build(self, entries: Entries, to_rgb: bool) -> Chain:
         known, steps = {step.__name__: step for step in self.steps}, []
         for entry in entries:
             if not isinstance(entry, dict) or len(entry) != 1:
@@ -66,7 +66,7 @@ class TransformSet:
         transforms.input_channel, transforms.has_model = input_channel, True
 
     def arranged_copy(self, card: ModelCard, transforms: Chain, mode: str) -> Chain:
-        """As `arrange`, leaving the caller's object as it is."""
+        """Return an arranged copy of `transforms` that reads images as the card's model does."""
         self._check(transforms, card.model)
         duplicate = transforms.copy()
         self.arrange(card.model, duplicate, mode, card.input_channel)
@@ -87,7 +87,7 @@ class TransformSet:
 
 
 def letterboxed(entries: Entries, shape: list[int], **padding: object) -> Entries:
-    """`entries`, with a resize and a padding to `shape` in place of their own sizing."""
+    """Replace the steps in `entries` that set the size with a resize and a padding to `shape`."""
     sizing = {"Resize", "ResizeByShort", "CubicResizeByShort", "ResizeByLong", "Padding"}
     smooth = next((entry["SmoothResize"] for entry in entries if "SmoothResize" in entry), None)
     if smooth:  # whose models never saw padding

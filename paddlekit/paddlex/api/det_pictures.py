@@ -1,4 +1,4 @@
-"""PaddleX's functions that picture a detector's results."""
+"""PaddleX's functions that draw a detector's results and plot its scores."""
 
 import math
 import re
@@ -16,6 +16,7 @@ from paddlekit.inference.stored_details import load_details
 from paddlekit.io import atomic
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import ImageSource
+from paddlekit.paddlex.docstrings import documented_like
 from paddlekit.runtime import checks, logging
 from paddlekit.structures.boxes import from_xywh
 from paddlekit.structures.masks import Mask, mask_array
@@ -70,7 +71,7 @@ def visualize(
 
 
 def _as_objects(entries: Sequence[Mapping[str, Any]], shape: tuple[int, ...]) -> Instances:
-    """A user's own dictionaries may lack scores, and masks."""
+    """Convert PaddleX's dictionaries. Those that a user wrote may lack scores and masks."""
     has_scores = all("score" in entry for entry in entries)
     return Instances(
         from_xywh([entry["bbox"] for entry in entries]),
@@ -80,17 +81,17 @@ def _as_objects(entries: Sequence[Mapping[str, Any]], shape: tuple[int, ...]) ->
     )
 
 
-def _as_mask(mask: Any, shape: tuple[int, ...]) -> Mask:
-    """From an array or COCO's RLE, for an image of `shape`."""
+def _as_mask(mask: np.ndarray | dict[str, object] | None, shape: tuple[int, ...]) -> Mask:
+    """Convert an array or COCO's RLE to a Mask, and check that it has the image's `shape`."""
     if mask is None:
         return Mask(Patch(0, 0, np.zeros((0, 0), bool)))
     runs = RLE.of_coco(mask) if isinstance(mask, dict) else None
-    if (runs.size[::-1] if runs else np.shape(mask)) != shape:
+    if (runs.size[::-1] if runs else np.asarray(mask).shape) != shape:
         raise UsageError("The masks are not the size of this image. Draw them on their own one.")
     return Mask(runs or Patch(0, 0, np.asarray(mask) > 0).trimmed())
 
 
-def _inputs(
+def _truth_and_results(
     file: PathLike | None, gt: Truth | None, boxes: Results | None, masks: Results | None
 ) -> tuple[Truth, dict[str, Results]]:
     if file is not None:
@@ -124,21 +125,22 @@ def draw_pr_curve(
     Args:
         eval_details_file: A checkpoint, or its eval_details.json. Without it, give the next two.
         gt: The 'gt' of the details that `evaluate` returns.
-        pred_bbox: Their 'bbox'.
-        pred_mask: Their 'mask', for a second set of plots.
+        pred_bbox: The 'bbox' of those details.
+        pred_mask: The 'mask' of those details, for a second set of plots.
         iou_thresh: The overlap at which a box counts as right.
         save_dir: Where to write `bbox_pr_curve(iou-0.5).png`.
 
     Example:
         >>> pdx.det.draw_pr_curve("detector/best_model/eval_details.json")
     """
-    truth, results = _inputs(eval_details_file, gt, pred_bbox, pred_mask)
+    truth, results = _truth_and_results(eval_details_file, gt, pred_bbox, pred_mask)
     for kind, found in results.items():
         curves = precision_curves(truth, found, kind, checks.number("iou_thresh", iou_thresh, 0, 1))
         picture = draw_precision_curves(curves, f"{kind} AP at IoU {iou_thresh}")
         atomic.write_unless_held(Path(save_dir, f"{kind}_pr_curve(iou-{iou_thresh}).png"), picture)
 
 
+@documented_like(draw_pr_curve)
 def coco_error_analysis(
     eval_details_file: PathLike | None = None,
     gt: Truth | None = None,
@@ -149,16 +151,12 @@ def coco_error_analysis(
     """Plot what each kind of error costs, for each class and for all.
 
     Args:
-        eval_details_file: A checkpoint, or its eval_details.json. Without it, give the next two.
-        gt: The 'gt' of the details that `evaluate` returns.
-        pred_bbox: Their 'bbox'.
-        pred_mask: Their 'mask', for a second set of plots.
         save_dir: The plots go to its folders `bbox` and `segm`.
 
     Example:
         >>> pdx.det.coco_error_analysis("detector/best_model/eval_details.json", save_dir="errors")
     """
-    truth, results = _inputs(eval_details_file, gt, pred_bbox, pred_mask)
+    truth, results = _truth_and_results(eval_details_file, gt, pred_bbox, pred_mask)
     for kind, found in results.items():
         curves = error_curves(truth, found, kind)
         for number, (label, steps) in enumerate(curves.items()):

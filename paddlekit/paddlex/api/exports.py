@@ -7,6 +7,7 @@ from paddlekit.errors import UsageError
 from paddlekit.export.methods import Exports
 from paddlekit.inference.protocols import Model
 from paddlekit.io.atomic import PathLike
+from paddlekit.paddlex.docstrings import documented_like
 from paddlekit.parallel.devices import is_writer
 
 
@@ -29,6 +30,7 @@ def export_onnx_model(model: Exports | Model, save_file: PathLike, opset_version
         model.exporter().to_onnx_file(save_file, opset_version)
 
 
+@documented_like(Exports.export_quant_model, test_dataset="dataset")
 def export_quant_model(
     model: Exports | Model,
     test_dataset: Dataset,
@@ -40,17 +42,10 @@ def export_quant_model(
     eval_dataset: Dataset | None = None,
     max_drop: float = 1.0,
 ) -> dict[str, Any]:
-    """The model's own `export_quant_model`, with the arguments in another order.
+    """Call the model's own `export_quant_model`, which takes the arguments in another order.
 
     Args:
         model: A model, as `load_model` gives it.
-        test_dataset: The images that calibrate.
-        batch_size: With `batch_num`, how many images calibrate: their product.
-        batch_num: See `batch_size`.
-        save_dir: The folder to write.
-        cache_dir: Not used. PaddleX had it.
-        eval_dataset: What the loss is measured on. By default the images that did not calibrate.
-        max_drop: The points that int8 may cost. If it can't stay within them, nothing is written.
 
     Example:
         >>> model = pdx.load_model("output/best_model")

@@ -1,7 +1,6 @@
-"""PaddleX's function that pictures a segmenter's result."""
+"""PaddleX's functions that draw a segmenter's result."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -17,10 +16,10 @@ from paddlekit.viz.predictions import save_picture
 
 def visualize(
     image: ImageSource,
-    result: Mapping[str, Any] | Result,
+    result: Mapping[str, object] | Result,
     weight: float = 0.6,
     save_dir: PathLike | None = "./",
-    color: Sequence[Any] | None = None,
+    color: Sequence[int] | Sequence[Sequence[int]] | None = None,
     *,
     labels: Sequence[str] | None = None,
     legend: bool = True,
@@ -34,7 +33,7 @@ def visualize(
         save_dir: Where to write `visualize_<name>`. With None, the BGR picture is returned.
         color: A BGR triple for each class, nested or flat.
         labels: The names in the legend. By default those of the model that gave `result`.
-        legend: Whether to draw one.
+        legend: Whether to draw the legend.
 
     Example:
         >>> model = pdx.load_model("segmenter/best_model")
@@ -42,7 +41,7 @@ def visualize(
     """
     if isinstance(result, Result):
         labels, result = labels or result.names.tolist(), {"label_map": result.label_map}
-    if not isinstance(result, Mapping) or np.ndim(result.get("label_map", ())) != 2:
+    if not isinstance(result, Mapping) or np.asarray(result.get("label_map")).ndim != 2:
         raise UsageError("result must be what a segmenter's predict() gives for one image.")
     label_map = np.asarray(result["label_map"], np.uint8)
     colours = None if color is None else np.ravel(color)
@@ -63,7 +62,7 @@ def visualize(
 
 
 def get_color_map_list(num_classes: int) -> list[list[int]]:
-    """Pascal VOC's colour for each class."""
+    """Return Pascal VOC's colour for each class."""
     if checks.whole_number("num_classes", num_classes, 0) > len(VOC_COLOURS):
         raise UsageError(f"There are colours for {len(VOC_COLOURS)} classes, not {num_classes}.")
     return VOC_COLOURS[:num_classes].tolist()

@@ -21,7 +21,7 @@ from paddlekit.viz.curves import draw_histogram
 _DIGITS_KEPT = 12  # of a float's 23 bits, so that a histogram stays small
 
 
-def _histogram(band: np.ndarray) -> dict[Any, int]:
+def _histogram(band: np.ndarray) -> dict[float, int]:
     if band.dtype.kind == "f" and (band % 1).any():
         fractions, exponents = np.frexp(band)
         band = np.ldexp(np.round(fractions * 2**_DIGITS_KEPT), exponents - _DIGITS_KEPT)
@@ -29,8 +29,8 @@ def _histogram(band: np.ndarray) -> dict[Any, int]:
     return dict(zip(values.tolist(), counts.tolist(), strict=True))
 
 
-def _moments(histogram: dict[Any, int], low: float, high: float) -> tuple[float, float]:
-    """The mean and standard deviation, once low..high is clipped and scaled to 0..1."""
+def _moments(histogram: dict[float, int], low: float, high: float) -> tuple[float, float]:
+    """Return the mean and standard deviation, once low..high is clipped and scaled to 0..1."""
     values = (np.clip(list(histogram), low, high) - low) / ((high - low) or 1)
     counts = list(histogram.values())
     mean = np.average(values, weights=counts)
@@ -38,7 +38,7 @@ def _moments(histogram: dict[Any, int], low: float, high: float) -> tuple[float,
 
 
 class Seg:
-    """Channels are in the order that `seg.transforms` sees them."""
+    """Measures a segmentation dataset. Channels are in the order that its transforms see them."""
 
     def __init__(self, data_dir: PathLike, file_list: PathLike, label_list: PathLike) -> None:
         self.data_dir, self._mode = Path(data_dir), Path(file_list).stem.removesuffix("_list")
@@ -47,7 +47,7 @@ class Seg:
 
     def analysis(self) -> dict[str, Any]:
         """Log and return the statistics. Writes `<list>_infomation.pkl`, and a histogram a band."""
-        histograms: list[collections.Counter[Any]] = []
+        histograms: list[collections.Counter[float]] = []
         for image, _ in self.file_list:
             pixels = read_image(image, DecodeOptions(len(histograms) or None))
             histograms = histograms or [collections.Counter() for _ in range(pixels.shape[2])]

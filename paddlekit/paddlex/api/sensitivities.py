@@ -11,6 +11,7 @@ from paddlekit.inference.protocols import Model
 from paddlekit.io import atomic
 from paddlekit.io.atomic import PathLike
 from paddlekit.models.base import BaseAPI
+from paddlekit.paddlex.docstrings import documented_like
 from paddlekit.pruning import sensitivity
 from paddlekit.runtime import logging
 from paddlekit.viz.curves import draw_line
@@ -29,13 +30,13 @@ def analysis(
     batch_size: int = 8,
     save_file: PathLike = "./model.sensi.data",
 ) -> sensitivity.Sensitivities:
-    """For each group of channels and each ratio cut from it, the share of the metric that is lost.
+    """Measure the share of the metric that is lost when each group of channels is pruned.
 
     Args:
         model: A model from a checkpoint.
-        dataset: What each cut is scored on.
-        batch_size: For that scoring.
-        save_file: It is written as the work goes on, and a second call finishes the first.
+        dataset: The images on which each pruned network is scored.
+        batch_size: The number of images in a batch.
+        save_file: The file for the results. A second call resumes from what it holds.
 
     Example:
         >>> model = pdx.load_model("output/best_model")
@@ -47,16 +48,11 @@ def analysis(
     return sensitivity.analyse(model, channels, dataset, batch_size, Path(save_file))
 
 
+@documented_like(analysis, eval_dataset="dataset")
 def cal_params_sensitivities(
     model: BaseAPI | Model, save_file: PathLike, eval_dataset: Dataset, batch_size: int = 8
 ) -> sensitivity.Sensitivities:
-    """`analysis`, under its earlier name.
-
-    Args:
-        model: A model from a checkpoint.
-        save_file: Where the result is kept.
-        eval_dataset: What each cut is scored on.
-        batch_size: For that scoring.
+    """Call `slim.prune.analysis`. This is PaddleX's earlier name for it.
 
     Example:
         >>> model = pdx.load_model("output/best_model")

@@ -2,11 +2,13 @@
 
 from paddlekit.dataset_tools.splitting import split_folder
 from paddlekit.io.atomic import PathLike
+from paddlekit.paddlex.docstrings import documented_like
 from paddlekit.runtime import checks, logging
 from paddlekit.runtime.names import FormatName
 
 Counts = tuple[int, int, int]
 
+_RENAMED = {"val_percent": "val_value", "test_percent": "test_value"}
 _FORMATS: dict[str, FormatName] = {
     "imagenet": "folders",
     "voc": "voc",
@@ -28,10 +30,10 @@ def dataset_split(
     """Split as PaddleX does, and return the counts of train, val and test.
 
     Args:
-        dataset_dir: The dataset.
+        dataset_dir: The dataset's folder.
         dataset_format: 'imagenet', 'voc', 'coco' or 'seg'.
         val_value: The share of the images for val, from 0 to 1.
-        test_value: Likewise for test.
+        test_value: The share of the images for test.
         save_dir: Where to write the lists.
         seed: Decides which images go where.
         overwrite: Replace the lists of an earlier split.
@@ -54,16 +56,11 @@ def dataset_split(
     return counts["train"], counts["val"], counts["test"]
 
 
+@documented_like(dataset_split, **_RENAMED)
 def split_imagenet_dataset(
     dataset_dir: PathLike, val_percent: float, test_percent: float, save_dir: PathLike
 ) -> Counts:
-    """`dataset_split` for a folder for each class.
-
-    Args:
-        dataset_dir: The dataset.
-        val_percent: The share of the images for val, from 0 to 1.
-        test_percent: Likewise for test.
-        save_dir: Where to write the lists.
+    """Call `dataset_split` on a dataset that has a folder for each class.
 
     Example:
         >>> counts = pdx.tools.split_imagenet_dataset("my_photos", 0.2, 0.1, "imagenet_lists")
@@ -71,16 +68,11 @@ def split_imagenet_dataset(
     return dataset_split(dataset_dir, "imagenet", val_percent, test_percent, save_dir)
 
 
+@documented_like(dataset_split, **_RENAMED)
 def split_voc_dataset(
     dataset_dir: PathLike, val_percent: float, test_percent: float, save_dir: PathLike
 ) -> Counts:
-    """`dataset_split` for a VOC folder.
-
-    Args:
-        dataset_dir: The dataset.
-        val_percent: The share of the images for val, from 0 to 1.
-        test_percent: Likewise for test.
-        save_dir: Where to write the lists.
+    """Call `dataset_split` on a VOC folder.
 
     Example:
         >>> counts = pdx.tools.split_voc_dataset("my_boxes", 0.2, 0.1, "voc_lists")
@@ -88,16 +80,11 @@ def split_voc_dataset(
     return dataset_split(dataset_dir, "voc", val_percent, test_percent, save_dir)
 
 
+@documented_like(dataset_split, **_RENAMED)
 def split_coco_dataset(
     dataset_dir: PathLike, val_percent: float, test_percent: float, save_dir: PathLike
 ) -> Counts:
-    """`dataset_split` for a COCO folder.
-
-    Args:
-        dataset_dir: The dataset.
-        val_percent: The share of the images for val, from 0 to 1.
-        test_percent: Likewise for test.
-        save_dir: Where to write the lists.
+    """Call `dataset_split` on a COCO folder.
 
     Example:
         >>> counts = pdx.tools.split_coco_dataset("my_coco", 0.2, 0.1, "coco_lists")
@@ -105,16 +92,11 @@ def split_coco_dataset(
     return dataset_split(dataset_dir, "coco", val_percent, test_percent, save_dir)
 
 
+@documented_like(dataset_split, **_RENAMED)
 def split_seg_dataset(
     dataset_dir: PathLike, val_percent: float, test_percent: float, save_dir: PathLike
 ) -> Counts:
-    """`dataset_split` for images with masks.
-
-    Args:
-        dataset_dir: The dataset.
-        val_percent: The share of the images for val, from 0 to 1.
-        test_percent: Likewise for test.
-        save_dir: Where to write the lists.
+    """Call `dataset_split` on images with masks.
 
     Example:
         >>> counts = pdx.tools.split_seg_dataset("my_masks", 0.2, 0.1, "seg_lists")

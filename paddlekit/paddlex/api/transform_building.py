@@ -1,21 +1,12 @@
-"""PaddleX's functions that take a model's type by name."""
-
-from collections.abc import Sequence
-from typing import Any
+"""PaddleX's functions that build and arrange the transforms for a type of model."""
 
 from paddlekit import tasks
 from paddlekit.preprocessing.base import Chain
+from paddlekit.preprocessing.transform_set import Entries
 
 
-def describe_transforms(model_type: str, transforms: Chain) -> list[dict[str, Any]]:
-    """The `Transforms` entries of a model.yml."""
-    return tasks.of_model_type(model_type).transforms.describe(transforms)
-
-
-def build_transforms(
-    model_type: str, transforms_info: Sequence[dict[str, Any]], to_rgb: bool = True
-) -> Chain:
-    """A `Compose` from the `Transforms` entries of a model.yml.
+def build_transforms(model_type: str, transforms_info: Entries, to_rgb: bool = True) -> Chain:
+    """Build a `Compose` from the `Transforms` entries of a model.yml.
 
     Args:
         model_type: 'classifier', 'detector' or 'segmenter'.

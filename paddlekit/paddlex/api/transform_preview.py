@@ -2,10 +2,10 @@
 
 import contextlib
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.io import atomic
 from paddlekit.io.atomic import PathLike
 from paddlekit.preprocessing.base import Arrange, global_rng, step_name
@@ -13,7 +13,7 @@ from paddlekit.runtime import checks, logging, stack
 from paddlekit.viz.samples import draw_sample
 
 
-def visualize(dataset: Any, img_count: int = 3, save_dir: PathLike = "vdl_output") -> None:
+def visualize(dataset: Dataset, img_count: int = 3, save_dir: PathLike = "vdl_output") -> None:
     """Log images with their labels for VisualDL, as they are after each transform.
 
     Args:

@@ -1,19 +1,19 @@
 """PaddleX's calling convention for classification, `(im, label)`, to and from Samples."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from paddlekit.io.imaging.images import ImageSource
+from paddlekit.paddlex.transforms.custom_steps import call_on_copy, takes_targets
 from paddlekit.preprocessing import geometry
 from paddlekit.preprocessing.base import (
     Arrange,
     Chain,
     Transform,
-    call_on_copy,
     global_rng,
-    takes_targets,
 )
 from paddlekit.structures.sample import Sample
 
@@ -41,11 +41,12 @@ class Compose(Chain):
     def __call__(self, im_file: ImageSource, label: int | None = None) -> tuple[Any, ...]:
         return self.as_tuple(self.load(im_file, global_rng(), label=label))
 
-    def _call_users_step(self, step: Any, sample: Sample) -> Sample:
-        image, rest = call_on_copy(step, sample, *[sample.label] * takes_targets(step, "label"))
+    def _call_users_step(self, step: Callable[..., object], sample: Sample) -> Sample:
+        targets = [sample.label] if takes_targets(step, "label") else []
+        image, rest = call_on_copy(step, sample, *targets)
         return replace(sample, image=image, label=rest[0] if rest else sample.label)
 
-    def as_tuple(self, sample: Sample) -> tuple[Any, ...]:
+    def as_tuple(self, sample: Sample) -> tuple[object, ...]:
         last = self.transforms[-1]
         return (
             last(*_as_tuple(sample)) if isinstance(last, ArrangeClassifier) else _as_tuple(sample)
@@ -53,7 +54,7 @@ class Compose(Chain):
 
 
 class ArrangeClassifier(Arrange, ClsTransform):
-    """HWC to CHW. Gives `(im, label)` in the train and eval modes, and `(im,)` in the others."""
+    """Transposes HWC to CHW. It returns `(im, label)` for 'train' and 'eval', or else `(im,)`."""
 
     def __call__(self, im: np.ndarray, label: int | None = None) -> tuple[Any, ...]:
         image = np.ascontiguousarray(im.transpose(2, 0, 1), np.float32)

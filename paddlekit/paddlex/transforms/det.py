@@ -4,6 +4,7 @@ Its boxes name the last pixel inside, where ours lie on the edge after it.
 """
 
 import copy
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,14 +12,13 @@ import numpy as np
 
 from paddlekit.errors import UsageError
 from paddlekit.io.imaging.images import ImageSource
+from paddlekit.paddlex.transforms.custom_steps import call_on_copy, takes_targets
 from paddlekit.preprocessing import geometry
 from paddlekit.preprocessing.base import (
     Arrange,
     Chain,
     Transform,
-    call_on_copy,
     global_rng,
-    takes_targets,
 )
 from paddlekit.runtime import logging
 from paddlekit.structures import boxes as box_ops
@@ -32,12 +32,13 @@ _TO_EDGES = np.array([0, 0, 1, 1], np.float32)
 YOLO_BOX_SLOTS = 50  # in the tuples of direct calls only; training has no limit
 
 
-def _masks(outlines: Any, count: int, boxes: np.ndarray) -> np.ndarray | None:
-    """None unless `gt_poly` has a list of polygons for each object."""
-    if outlines is None or len(outlines) != count or not all(isinstance(o, list) for o in outlines):
+def _masks(outlines: Sequence[object] | None, count: int, boxes: np.ndarray) -> np.ndarray | None:
+    """Draw the masks of `gt_poly`. Return None unless it has a list of polygons for each object."""
+    lists = [] if outlines is None else [each for each in outlines if isinstance(each, list)]
+    if outlines is None or not len(outlines) == len(lists) == count:
         return None
     width, height = (np.ceil(boxes[:, 2:].max(axis=0, initial=1)).astype(int) + 1).tolist()
-    flat = ([np.ravel(p).astype(float).tolist() for p in o if np.size(p) >= 6] for o in outlines)
+    flat = ([np.ravel(p).astype(float).tolist() for p in o if np.size(p) >= 6] for o in lists)
     return mask_array(Mask(RLE.of_polygons(polygons, (width, height))) for polygons in flat)
 
 
@@ -99,11 +100,11 @@ class Compose(Chain):
     ) -> tuple[Any, ...]:
         return self.as_tuple(self.load(im, global_rng(), instances=_instances(label_info)), im_info)
 
-    def as_tuple(self, sample: Sample, im_info: Info | None = None) -> tuple[Any, ...]:
+    def as_tuple(self, sample: Sample, im_info: Info | None = None) -> tuple[object, ...]:
         last, values = self.transforms[-1], _as_tuple(sample, im_info)
         return last(*values) if isinstance(last, _ArrangeDetector) else values
 
-    def _call_users_step(self, step: Any, sample: Sample) -> Sample:
+    def _call_users_step(self, step: Callable[..., object], sample: Sample) -> Sample:
         with_targets = takes_targets(step, "im_info")
         infos = _infos(sample) if with_targets else ({}, None)
         outlines = copy.deepcopy((infos[1] or {}).get("gt_poly"))
@@ -151,17 +152,20 @@ class _ArrangeDetector(Arrange, DetTransform):
         info, labels = _infos(sample, im_info)
         info.setdefault("im_id", np.zeros(1, np.int32))
         image = np.ascontiguousarray(im.transpose(2, 0, 1), np.float32)
-        return image, *self._rest(sample, info, labels or {})
+        return image, *self._arranged_labels(sample, info, labels or {})
 
-    def _rest(self, sample: Sample, info: Info, labels: Info) -> tuple[Any, ...]:
+    def _arranged_labels(self, sample: Sample, info: Info, labels: Info) -> tuple[object, ...]:
         raise NotImplementedError
 
 
 class ArrangeYOLOv3(_ArrangeDetector):
-    """After the CHW image: for 'train' boxes (centre and size, as shares of the image), classes,
-    scores and the source's shape; for 'eval' that shape, the id, boxes, classes and difficult."""
+    """Returns the CHW image, followed by the values that a YOLO takes in this mode.
 
-    def _rest(self, sample: Sample, info: Info, labels: Info) -> tuple[Any, ...]:
+    For 'train' those are the boxes (centre and size, as shares of the image), classes, scores and
+    the source's shape. For 'eval' they are that shape, the id, boxes, classes and difficult.
+    """
+
+    def _arranged_labels(self, sample: Sample, info: Info, labels: Info) -> tuple[object, ...]:
         def slots(values: np.ndarray) -> np.ndarray:
             filled = np.zeros((YOLO_BOX_SLOTS, *values.shape[1:]), values.dtype)
             filled[: len(values)] = values[:YOLO_BOX_SLOTS]
@@ -180,10 +184,13 @@ class ArrangeYOLOv3(_ArrangeDetector):
 
 
 class ArrangeFasterRCNN(_ArrangeDetector):
-    """After the CHW image and `im_resize_info`: for 'train' boxes, classes and is_crowd; for 'eval'
-    the id, the source's shape, boxes, classes and difficult; else that shape."""
+    """Returns the CHW image and `im_resize_info`, followed by the values for this mode.
 
-    def _rest(self, sample: Sample, info: Info, labels: Info) -> tuple[Any, ...]:
+    For 'train' those are the boxes, classes and is_crowd. For 'eval' they are the id, the source's
+    shape, boxes, classes and difficult. The other modes add only that shape.
+    """
+
+    def _arranged_labels(self, sample: Sample, info: Info, labels: Info) -> tuple[object, ...]:
         resized, shape = info["im_resize_info"], np.array([*info["image_shape"], 1], np.float32)
         truth = labels["gt_bbox"], labels["gt_class"]
         if self.mode == "train":
@@ -194,10 +201,10 @@ class ArrangeFasterRCNN(_ArrangeDetector):
 
 
 class ArrangeMaskRCNN(ArrangeFasterRCNN):
-    """As ArrangeFasterRCNN, with each object's polygons for 'train', and no truth for 'eval'."""
+    """Works as ArrangeFasterRCNN, but adds polygons for 'train' and drops the truth for 'eval'."""
 
-    def _rest(self, sample: Sample, info: Info, labels: Info) -> tuple[Any, ...]:
-        rest = super()._rest(sample, info, labels)
+    def _arranged_labels(self, sample: Sample, info: Info, labels: Info) -> tuple[object, ...]:
+        rest = super()._arranged_labels(sample, info, labels)
         if self.mode != "train":
             return rest[:3]
         if len(sample.objects) and "gt_poly" not in labels:

@@ -4,22 +4,23 @@
 """
 
 import itertools
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from paddlekit.errors import DataError, UsageError
+from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import DecodeOptions, ImageSource, read_image
 from paddlekit.io.imaging.label_maps import read_mask_file
+from paddlekit.paddlex.transforms.custom_steps import call_on_copy, takes_targets
 from paddlekit.preprocessing import geometry
 from paddlekit.preprocessing.base import (
     Arrange,
     Chain,
     Transform,
-    call_on_copy,
     global_rng,
-    takes_targets,
 )
 from paddlekit.structures.boxes import affine
 from paddlekit.structures.sample import IGNORE_LABEL, Sample
@@ -27,7 +28,7 @@ from paddlekit.structures.sample import IGNORE_LABEL, Sample
 Info = list[tuple[str, tuple[int, int]]]
 
 
-def _label_map(label: Any) -> np.ndarray | None:
+def _label_map(label: np.ndarray | PathLike | None) -> np.ndarray | None:
     if label is None:
         return None
     ids = label if isinstance(label, np.ndarray) else read_mask_file(label).codes
@@ -40,14 +41,16 @@ def _as_tuple(sample: Sample, im_info: Info | None) -> tuple[Any, ...]:
     info, (width, height), matrix = list(im_info or ()), sample.source_size, sample.from_source
     if np.allclose(matrix, np.diag(matrix.diagonal())):
         scaled = round(height * matrix[1, 1]), round(width * matrix[0, 0])
-        info += [("resize", (height, width))] * (scaled != (height, width))
-        info += [("padding", scaled)] * (scaled != sample.image.shape[:2])
+        if scaled != (height, width):
+            info.append(("resize", (height, width)))
+        if scaled != sample.image.shape[:2]:
+            info.append(("padding", scaled))
     image, label = geometry.as_float(sample.image), sample.label_map
     return (image, info) if label is None else (image, info, np.ascontiguousarray(label))
 
 
-def _matrix_of(info: Any, before: tuple[int, ...], after: tuple[int, ...]) -> np.ndarray:
-    """What a user's step says it did. NaN if that does not explain the new size."""
+def _matrix_of(info: Info | None, before: tuple[int, ...], after: tuple[int, ...]) -> np.ndarray:
+    """Return the matrix of what a user's step lists in `im_info`, or NaN if the sizes disagree."""
     entries, matrix = [*(info or ()), ("end", after)], np.eye(3)
     if tuple(entries[0][1]) != before:
         return np.full((3, 3), np.nan)
@@ -67,7 +70,7 @@ class SegTransform(Transform):
 
 
 class ArrangeSegmenter(Arrange, SegTransform):
-    """HWC to CHW, with the label in training, and `im_info` where results are mapped back."""
+    """Transposes HWC to CHW. 'train' adds the label, 'test' adds `im_info`, and 'eval' both."""
 
     def __init__(self, mode: str) -> None:
         super().__init__(mode)
@@ -92,32 +95,37 @@ class Compose(Chain):
 
     @staticmethod
     def read_img(img_path: ImageSource, input_channel: int = 3) -> np.ndarray:
-        """An HWC image, as a model reads it. With the default, a raster keeps all its bands."""
+        """Read an HWC image as a model does. With the default, a raster keeps all its bands."""
         return read_image(img_path, DecodeOptions(None if input_channel == 3 else input_channel))
 
     def __call__(
-        self, im: ImageSource, im_info: Info | None = None, label: Any = None
+        self,
+        im: ImageSource,
+        im_info: Info | None = None,
+        label: np.ndarray | PathLike | None = None,
     ) -> tuple[Any, ...]:
         return self.as_tuple(self.load(im, global_rng(), label_map=_label_map(label)), im_info)
 
-    def as_tuple(self, sample: Sample, im_info: Info | None = None) -> tuple[Any, ...]:
+    def as_tuple(self, sample: Sample, im_info: Info | None = None) -> tuple[object, ...]:
         last, values = self.transforms[-1], _as_tuple(sample, im_info)
         if not isinstance(last, ArrangeSegmenter):
             return values
         label = sample.source_label_map if last.mode == "eval" else sample.label_map
         return last(values[0], values[1], label)
 
-    def _call_users_step(self, step: Any, sample: Sample) -> Sample:
+    def _call_users_step(self, step: Callable[..., object], sample: Sample) -> Sample:
         label = sample.label_map
-        targets: list[Any] = [[], None if label is None else label.copy()]
-        image, rest = call_on_copy(step, sample, *targets * takes_targets(step, "im_info"))
+        if takes_targets(step, "im_info"):
+            image, rest = call_on_copy(step, sample, [], None if label is None else label.copy())
+        else:
+            image, rest = call_on_copy(step, sample)
         label = _label_map(rest[1]) if len(rest) > 1 and rest[1] is not None else label
         if label is not None and label.shape != image.shape[:2]:
             raise UsageError(
                 "A step that changes the image's size must do the same to the label. Take and "
                 "return (im, im_info, label)."
             )
-        matrix = _matrix_of(rest[0] if rest else (), sample.image.shape[:2], image.shape[:2])
+        matrix = _matrix_of(rest[0] if rest else None, sample.image.shape[:2], image.shape[:2])
         return replace(
             sample, image=image, label_map=label, from_source=matrix @ sample.from_source
         )

@@ -82,7 +82,7 @@ class RandomDistort(shared.RandomDistort, ClsTransform):
 
 
 class CenterCrop(ClsTransform):
-    """The central square of side `crop_size`."""
+    """Crop the central square of side `crop_size`."""
 
     def __init__(self, crop_size: int = 224) -> None:
         self.crop_size = checks.whole_number("crop_size", crop_size)
@@ -101,7 +101,7 @@ class CenterCrop(ClsTransform):
 
 
 class RandomCrop(ClsTransform):
-    """A random part, of at least `lower_scale` of the area, resized to a square."""
+    """Crop a random part, of at least `lower_scale` of the area, and resize it to a square."""
 
     def __init__(
         self,

@@ -7,8 +7,8 @@ import yaml
 import paddlekit as pdx
 from paddlekit.cls import transforms as T
 from paddlekit.errors import DataError, ModelError, UsageError
-from paddlekit.paddlex.api.transform_building import describe_transforms
 from paddlekit.tasks.cls.mixing import mix_batch
+from paddlekit.tasks.cls.spec import SPEC
 
 PHOTO = np.random.default_rng(0).integers(0, 256, (33, 51, 3), np.uint8)
 
@@ -65,7 +65,7 @@ def test_any_chain_repeats_for_a_seed_survives_yaml_and_leaves_its_input(seed):
     chain = T.Compose([pool[index] for index in rng.integers(len(pool), size=4)])
     image = rng.integers(0, 256, (*rng.integers(1, 60, 2), 3), np.uint8)
     image.flags.writeable = False
-    entries = yaml.safe_load(yaml.safe_dump(describe_transforms("classifier", chain)))
+    entries = yaml.safe_load(yaml.safe_dump(SPEC.transforms.describe(chain)))
     rebuilt = pdx.transforms.build_transforms("classifier", entries)
     first, second = (run(*c.transforms, image=image, seed=seed) for c in (chain, rebuilt))
     assert np.isfinite(first).all() and (first == second).all()
@@ -81,7 +81,7 @@ def test_users_steps_follow_the_samples_seed():
 
 
 def test_a_users_step_is_never_silently_left_out():
-    entries = describe_transforms("classifier", T.Compose([np.sqrt, T.Normalize()]))
+    entries = SPEC.transforms.describe(T.Compose([np.sqrt, T.Normalize()]))
     with pytest.raises(ModelError, match="step of your own"):
         pdx.transforms.build_transforms("classifier", entries)
 

@@ -9,11 +9,11 @@ from det_support import ANCHORS, scene_set
 import paddlekit as pdx
 from paddlekit.det import transforms as T
 from paddlekit.errors import DataError, UsageError
-from paddlekit.paddlex.api.transform_building import describe_transforms
 from paddlekit.preprocessing import geometry
 from paddlekit.preprocessing.base import TrainingContext
 from paddlekit.structures.sample import Instances
 from paddlekit.tasks.det import assignment
+from paddlekit.tasks.det.spec import SPEC
 
 
 def marked(rng):
@@ -125,7 +125,7 @@ def test_presets_survive_yaml_and_take_background(scenes):
         T.ComposedYOLOv3Transforms("train", 64),
         T.ComposedRCNNTransforms("eval", [64, 90]),
     ):
-        entries = yaml.safe_load(yaml.safe_dump(describe_transforms("detector", preset)))
+        entries = yaml.safe_load(yaml.safe_dump(SPEC.transforms.describe(preset)))
         dataset, rebuilt = (
             scene_set(scenes, "train"),
             pdx.transforms.build_transforms("detector", entries),

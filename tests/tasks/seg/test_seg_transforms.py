@@ -4,9 +4,9 @@ import pytest
 
 import paddlekit as pdx
 from paddlekit.errors import UsageError
-from paddlekit.paddlex.api.transform_building import describe_transforms
 from paddlekit.seg import transforms as T
 from paddlekit.stored.card import ModelCard
+from paddlekit.tasks.seg.spec import SPEC
 
 LABEL = np.kron(np.arange(12, dtype=np.uint8).reshape(3, 4), np.ones((20, 21), np.uint8))
 PHOTO = np.random.default_rng(0).integers(0, 256, (60, 84, 3), np.uint8)
@@ -46,9 +46,7 @@ def test_labels_follow_every_band(step, bands):
 )
 def test_steps_survive_model_yml(step):
     chain = T.Compose([step])
-    again = pdx.transforms.build_transforms(
-        "segmenter", describe_transforms("segmenter", chain), False
-    )
+    again = pdx.transforms.build_transforms("segmenter", SPEC.transforms.describe(chain), False)
     found = [c.load(PHOTO, np.random.default_rng(3)).image for c in (chain, again)]
     np.testing.assert_equal(*found)
 

@@ -30,7 +30,7 @@ def _visible_shares(objects: Instances, window: Window) -> np.ndarray:
 
 
 def _cut_out(sample: Sample, window: Window, left: int, top: int, size: geometry.Size) -> Sample:
-    """The `window` of `sample`, at (left, top) on a black canvas."""
+    """Place the `window` of `sample` at (left, top) on a black canvas."""
     objects = sample.objects[_visible_shares(sample.objects, window) >= _LEAST_VISIBLE]
     x1, y1, x2, y2 = window
     part = geometry.crop(replace(sample, instances=objects), x1, y1, (x2 - x1, y2 - y1))
@@ -102,7 +102,7 @@ class Cutmix(Mixing, DetTransform):
 
 
 class Mosaic(Mixing, DetTransform):
-    """Four images around a random point, up to epoch `mosaic_epoch` (None for always).
+    """Arrange four images around a random point, up to epoch `mosaic_epoch` (None for always).
 
     The result has the first one's size. Each is scaled to a share of that size from `scaling`.
     """

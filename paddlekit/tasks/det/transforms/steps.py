@@ -43,7 +43,7 @@ class ResizeByShort(shared.ResizeByShort, DetTransform):
 
 
 class CubicResizeByShort(ResizeByShort):
-    """As PaddleDetection resizes for its R-CNNs."""
+    """Resize by the short side with a cubic filter, as PaddleDetection does for its R-CNNs."""
 
     method = cv2.INTER_CUBIC
 
@@ -221,7 +221,7 @@ class CLAHE(DetTransform):
 
 
 class ComposedYOLOv3Transforms(Compose):
-    """PaddleX's preset for YOLO: its augmentation for mode 'train', and a cubic resize else."""
+    """PaddleX's preset for YOLO: it augments in the mode 'train', and else only resizes."""
 
     def __init__(
         self,

@@ -17,7 +17,7 @@ _LEAST_VISIBLE = 0.25  # of its area, for an object to keep its box
 
 @dataclass(repr=False)
 class RandomWindow(Transform):
-    """At most `window` of the image, as it is at a long side of about `long_size`.
+    """Crop at most `window` pixels from the image, scaled to a long side of about `long_size`.
 
     Most windows hold a whole object, which is drawn by its class's weight.
     """

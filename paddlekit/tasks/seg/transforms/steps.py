@@ -84,7 +84,7 @@ class ResizeByLong(shared.ResizeByLong, SegTransform):
 
 
 class ResizeByShort(shared.ResizeByShort, SegTransform):
-    """With nearest pixels, as the models that PaddleX trained expect."""
+    """Resize by the short side with nearest pixels, as the models that PaddleX trained expect."""
 
     method = cv2.INTER_NEAREST
 
@@ -185,7 +185,7 @@ class Padding(_Filling):
 
 
 class RandomPaddingCrop(_Filling):
-    """A random part of `crop_size`. A smaller image is first filled right and bottom."""
+    """Crop a random part of `crop_size`. A smaller image is first filled right and bottom."""
 
     def __init__(
         self,
@@ -220,7 +220,7 @@ class RandomRotate(_Filling):
 
 
 class RandomBlur(SegTransform):
-    """With probability `prob`, a Gaussian blur of 3 to 9 pixels."""
+    """With probability `prob`, apply a Gaussian blur of 3 to 9 pixels."""
 
     def __init__(self, prob: float = 0.1) -> None:
         self.prob = checks.number("prob", prob, 0, 1)
@@ -234,7 +234,7 @@ class RandomBlur(SegTransform):
 
 
 class RandomScaleAspect(SegTransform):
-    """A part with at least `min_scale` of the area, resized back. Either at 0 turns it off."""
+    """Crop at least `min_scale` of the area, and resize back. An argument of 0 turns it off."""
 
     def __init__(self, min_scale: float = 0.5, aspect_ratio: float = 0.33) -> None:
         self.min_scale = checks.number("min_scale", min_scale, 0, 1)
