@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 from pathlib import Path
 
 import grimp
@@ -26,6 +27,13 @@ HOMONYMS = {
     "data/formats/via.py": {"regions"},
     "paddlex/api/splitting.py": {"seg"},
 }
+FACADES = ["cls", "det", "seg", "anomaly", "datasets", "transforms", "deploy", "slim", "tools"]
+FACADES += ["converter", "utils", "cv"]
+NAMING = re.compile(
+    r"from [\w.]+ import .*"
+    r"|__all__ \+?= (\[[\w', ]*\]|\w+\.__all__)"
+    r"|\(?__getattr__(, __dir__)?\)? = (lazy|forwarded)_names\([\w.,' \[\]]*\)"
+)
 
 
 def parsed(path):
@@ -62,6 +70,48 @@ def test_nothing_outside_the_tasks_names_one():
 )
 def test_a_planted_comparison_is_found(code):
     assert task_words_in(ast.parse(code)) == [1]
+
+
+def logic_in(statements):
+    """Lines that do more than import names, list them, or hand them to `runtime/lazy.py`."""
+    lines = []
+    for statement in statements:
+        if isinstance(statement, ast.If) and ast.unparse(statement.test).endswith("TYPE_CHECKING"):
+            lines += logic_in(statement.body + statement.orelse)
+        elif not NAMING.fullmatch(ast.unparse(statement)):
+            lines.append(statement.lineno)
+    return lines
+
+
+@pytest.mark.parametrize("facade", FACADES)
+def test_a_facade_holds_only_names(facade):
+    files = [
+        path for path in MODULES if path.relative_to(PACKAGE).with_suffix("").parts[0] == facade
+    ]
+    found = {path.name: logic_in(parsed(path).body[1:]) for path in files}
+    assert found and not any(found.values()), found
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "def f(): pass",
+        "class C: pass",
+        "x = 1",
+        "if not TYPE_CHECKING: __getattr__ = lambda name: 1",
+        "__all__ = [name for name in dir()]",
+    ],
+)
+def test_planted_logic_is_found(code):
+    assert logic_in(ast.parse(code).body) == [1]
+
+
+def test_each_part_of_paddlex_has_a_layer():
+    """import-linter's `exhaustive` sees only the package's top level."""
+    settings = (PACKAGE.parent / "pyproject.toml").read_text("utf-8")
+    layers = settings.partition("\nlayers = [")[2].partition("]")[0]
+    parts = {path.stem for path in (PACKAGE / "paddlex").glob("[!_.]*")}
+    assert set(re.findall(r"paddlex\.(\w+)", layers)) == parts
 
 
 def test_no_modules_form_a_circle():

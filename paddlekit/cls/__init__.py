@@ -1,8 +1,9 @@
 """Image classification. The transforms need no Paddle; the models load it on first use."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from paddlekit.cls import transforms
+from paddlekit.paddlex.api.model_classes import classifiers
 from paddlekit.runtime.lazy import lazy_names
 
 if TYPE_CHECKING:
@@ -70,12 +71,5 @@ if TYPE_CHECKING:
     ]
 
 
-def _classes() -> dict[str, Any]:
-    from paddlekit.tasks.cls.model import BaseClassifier
-    from paddlekit.tasks.zoo import model_classes
-
-    return {"BaseClassifier": BaseClassifier, **model_classes(BaseClassifier.model_type)}
-
-
 if not TYPE_CHECKING:  # which would take any misspelt name for one of these
-    __getattr__, __dir__ = lazy_names(__name__, _classes, [transforms])
+    __getattr__, __dir__ = lazy_names(__name__, classifiers, [transforms])

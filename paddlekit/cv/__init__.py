@@ -1,10 +1,10 @@
 """PaddleX 1.3's longer paths to the same names. `paddlex.imports.PATHS` has the deepest of them."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from paddlekit import datasets, transforms
 from paddlekit.cv import models
-from paddlekit.runtime.lazy import no_such_name
+from paddlekit.runtime.lazy import forwarded_names
 from paddlekit.transforms import cls_transforms, det_transforms, seg_transforms
 
 if TYPE_CHECKING:
@@ -30,11 +30,5 @@ __all__ = [
 ]
 
 
-def _find(name: str) -> Any:
-    if name not in __all__:
-        raise no_such_name(__name__, name, __all__)
-    return getattr(models, name)
-
-
 if not TYPE_CHECKING:  # which would take any misspelt name for one of these
-    __getattr__ = _find
+    __getattr__ = forwarded_names(__name__, __all__, models)

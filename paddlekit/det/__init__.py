@@ -1,9 +1,10 @@
 """Detection and instance segmentation. Only the models load Paddle, on first use."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from paddlekit.det import transforms
 from paddlekit.paddlex.api.det_pictures import coco_error_analysis, draw_pr_curve, visualize
+from paddlekit.paddlex.api.model_classes import detectors
 from paddlekit.runtime.lazy import lazy_names
 from paddlekit.tasks.det.anchors import cluster_anchors
 from paddlekit.tasks.det.pasting import paste_objects
@@ -45,17 +46,9 @@ if TYPE_CHECKING:
     ]
 
 
-def _classes() -> dict[str, Any]:
-    from paddlekit.tasks.det.model import BaseDetector
-    from paddlekit.tasks.zoo import model_classes
-
-    own = {name: kind for name, kind in model_classes().items() if issubclass(kind, BaseDetector)}
-    return {"BaseDetector": BaseDetector, **own}
-
-
 if not TYPE_CHECKING:  # which would take any misspelt name for one of these
     __getattr__, __dir__ = lazy_names(
         __name__,
-        _classes,
+        detectors,
         [cluster_anchors, coco_error_analysis, draw_pr_curve, paste_objects, transforms, visualize],
     )

@@ -1,5 +1,6 @@
 """Module attributes that are imported on first use."""
 
+import importlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import ModuleType
 
@@ -13,20 +14,42 @@ def no_such_name(module: str, name: str, present: Iterable[str]) -> AttributeErr
     return AttributeError(f"module {module!r} has no attribute {name!r}.{hints}")
 
 
+def forwarded_names(
+    module: str, names: Sequence[str], source: ModuleType | None = None
+) -> Callable[[str], object]:
+    """Build a `__getattr__` that finds `names` in `source`, and explains any other name."""
+
+    def find(name: str) -> object:
+        if name not in names:
+            raise no_such_name(module, name, names)
+        return getattr(source, name)
+
+    return find
+
+
 def lazy_names(
     module: str,
     load: Callable[[], Mapping[str, object]],
     present: Sequence[ModuleType | Callable[..., object]],
+    late_modules: Sequence[str] = (),
 ) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
-    """Build a module's `__getattr__` and `__dir__`. `present` lists what it defines eagerly."""
+    """Build a module's `__getattr__` and `__dir__`.
+
+    `present` lists what the module defines eagerly. What `load` returns, and the modules that
+    `late_modules` names, are imported when a name is first looked up.
+    """
+
+    def load_all() -> dict[str, object]:
+        modules = {path.rpartition(".")[2]: importlib.import_module(path) for path in late_modules}
+        return {**load(), **modules}
 
     def names() -> list[str]:
-        return [*load(), *(item.__name__.rpartition(".")[2] for item in present)]
+        return [*load_all(), *(item.__name__.rpartition(".")[2] for item in present)]
 
     def find(name: str) -> object:
         if name == "__all__":
             return names()
-        loaded = {} if name.startswith("_") else load()
+        loaded = {} if name.startswith("_") else load_all()
         if name not in loaded:
             raise no_such_name(module, name, loaded)
         return loaded[name]

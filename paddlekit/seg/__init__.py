@@ -1,7 +1,8 @@
 """Semantic segmentation. Only the models load Paddle, on first use."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from paddlekit.paddlex.api.model_classes import segmenters
 from paddlekit.paddlex.api.seg_pictures import visualize
 from paddlekit.runtime.lazy import lazy_names
 from paddlekit.seg import transforms
@@ -28,12 +29,5 @@ if TYPE_CHECKING:
     ]
 
 
-def _classes() -> dict[str, Any]:
-    from paddlekit.tasks.seg.model import BaseSegmenter
-    from paddlekit.tasks.zoo import model_classes
-
-    return {"BaseSegmenter": BaseSegmenter, **model_classes(BaseSegmenter.model_type)}
-
-
 if not TYPE_CHECKING:  # which would take any misspelt name for one of these
-    __getattr__, __dir__ = lazy_names(__name__, _classes, [transforms, visualize])
+    __getattr__, __dir__ = lazy_names(__name__, segmenters, [transforms, visualize])

@@ -1,9 +1,10 @@
 """The models of all tasks. They load Paddle on first use."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from paddlekit.cv.models import utils
 from paddlekit.loading import load_model
+from paddlekit.paddlex.api.model_classes import all_models
 from paddlekit.runtime.lazy import lazy_names
 
 if TYPE_CHECKING:
@@ -80,15 +81,7 @@ if TYPE_CHECKING:
     ]
 
 
-def _with_paddle() -> dict[str, Any]:
-    from paddlekit import slim
-    from paddlekit.cls import BaseClassifier
-    from paddlekit.models.base import BaseAPI
-    from paddlekit.tasks.zoo import model_classes
-
-    bases = {"BaseAPI": BaseAPI, "BaseClassifier": BaseClassifier}
-    return {**bases, **model_classes(), "prune": slim.prune, "slim": slim}
-
-
 if not TYPE_CHECKING:  # which would take any misspelt name for one of these
-    __getattr__, __dir__ = lazy_names(__name__, _with_paddle, [load_model, utils])
+    __getattr__, __dir__ = lazy_names(
+        __name__, all_models, [load_model, utils], ["paddlekit.slim", "paddlekit.slim.prune"]
+    )
