@@ -96,6 +96,14 @@ def narrow_dinov2(monkeypatch, tmp_path_factory):
     return dinov2_support.narrowed(monkeypatch, tmp_path_factory.getbasetemp())
 
 
+@pytest.fixture
+def shallow_backbone(monkeypatch):
+    """Six convolutions stand in for the backbone of the small detectors. Ranks don't see that."""
+    import backbone_support
+
+    backbone_support.replace_backbone(monkeypatch)
+
+
 @pytest.fixture(scope="session")
 def peer(request):
     """Installs other projects' packages, apart from ours, and gives the folder that holds them."""

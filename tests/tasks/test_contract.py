@@ -4,9 +4,11 @@ import base64
 import dataclasses
 import json
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
+from backbone_support import REPLACED, ShallowClassifier, replace_backbone
 from fastapi.testclient import TestClient
 from support import StopAt, distance
 
@@ -18,100 +20,179 @@ from paddlekit.errors import ModelError, UsageError
 from paddlekit.io.imaging.images import read_image
 from paddlekit.serving.server import create_app
 from paddlekit.stored.card import ModelCard
-from paddlekit.workflows.scored_images import scored_images
+from paddlekit.tasks.spec import TaskSpec
+
+pytestmark = pytest.mark.usefixtures("shallow_backbone")
+
+_BRIEF = {"epochs": 4, "image_size": 64, "batch_size": 8, "augment": "none"}
+_SHALLOW = {**_BRIEF, "backbone": REPLACED, "learning_rate": 4e-3}
+QUICKER = {
+    "cls": {**_BRIEF, "model": ShallowClassifier, "image_size": 48, "learning_rate": 4e-3},
+    "det": _SHALLOW,
+    "ins": {**_SHALLOW, "epochs": 3},
+    "seg": {**_BRIEF, "image_size": 48},
+    "multilabel": _SHALLOW,
+    "obb": {**_SHALLOW, "epochs": 3},
+    "anomaly": {"backbone": REPLACED},
+}
+"""Changes to the demo's arguments that only save time. A task needs no entry here."""
+
+LEAST_GAIN = 0.25  # over the untrained model. Scores run from 0 to 1.
+
+
+class Trained(NamedTuple):
+    """A task's run on the demo's data. Tests share it, and must not change its files."""
+
+    task: TaskSpec
+    data: Path
+    checkpoint: Path
+    metric: str
+    score: float
+
+    def model(self):
+        return pdx.load_model(self.checkpoint)
+
+    def score_of(self, model):
+        return pdx.evaluate(model, self.data)[self.metric]
+
+
+def train(task, data, **changes):
+    # Mixed precision differs from one CPU to another.
+    plain = {"pretrain_weights": None, "use_vdl": False, "devices": "cpu", "amp": False}
+    chosen = {**task.recipe.demo_arguments(), **QUICKER.get(task.name, {}), **changes}
+    return pdx.train(data, **{**plain, **chosen})
+
+
+@pytest.fixture(scope="module", params=tasks.NAMES)
+def trained(request, tmp_path_factory):
+    task, folder = tasks.named(request.param), tmp_path_factory.mktemp(request.param)
+    data, (metric, _) = task.data.generate(folder / "data"), task.recipe.selftest_floor
+    with pytest.MonkeyPatch.context() as patch:
+        replace_backbone(patch)
+        model = train(task, data, save_dir=folder / "output")
+    score = pdx.evaluate(model, data)[metric]
+    return Trained(task, data, folder / "output/best_model", metric, score)
+
+
+@pytest.fixture(scope="module")
+def exports(trained, tmp_path_factory):
+    """A folder with the Paddle export, and the ONNX export that was converted from it."""
+    folder = tmp_path_factory.mktemp("exports")
+    with pytest.MonkeyPatch.context() as patch:
+        replace_backbone(patch)
+        trained.model().export_inference_model(folder / "paddle")
+    pdx.load_model(folder / "paddle").export_onnx_model(folder / "onnx")
+    return folder
 
 
 @pytest.fixture
 def few_images(monkeypatch):
-    """Training and evaluation get the first 8 images of each split."""
+    """Training gets the first 8 images of each split."""
     draw = FolderData.with_val_split
 
-    def cut(found, seed):
-        splits = {name: part[:8] for name, part in draw(found, seed).splits.items()}
-        return dataclasses.replace(found, splits=splits)
+    def cut(found, *arguments, **options):
+        splits = draw(found, *arguments, **options).splits
+        return dataclasses.replace(found, splits={name: part[:8] for name, part in splits.items()})
 
     monkeypatch.setattr(FolderData, "with_val_split", cut)
-
-    def first_scored(*arguments, **options):
-        part, entries, left_out = scored_images(*arguments, **options)
-        return part, entries[:8], left_out
-
-    monkeypatch.setattr("paddlekit.workflows.evaluation.scored_images", first_scored)
-
-
-def train(task, **changes):
-    quick = {"epochs": 1, "batch_size": 4, "image_size": 64, "use_vdl": False, "devices": "cpu"}
-    arguments = {**task.recipe.demo_arguments(), **quick, **changes}
-    return pdx.train("data", pretrain_weights=None, **arguments)
 
 
 def scores(result):
     return result.label_map if result.scores is None else np.sort(result.scores)[-3:]
 
 
-@pytest.mark.parametrize("name", tasks.NAMES)
-def test_from_check_to_a_served_export(name, few_images):
-    task = tasks.named(name)
-    task.data.generate(Path("data"))
-    checked = pdx.check("data", report="check.html")
-    assert task.name == checked.facts["task"] == name and not checked.errors
-    assert "<img" in Path("check.html").read_text("utf-8") and f"task {name}" in str(checked)
+def assert_agree(found, expected):
+    assert len(found) and np.isclose(scores(found), scores(expected), atol=1e-3).mean() > 0.99
 
-    model = train(task)
-    assert tasks.of_card(model.card) is task and model.labels == checked.facts["labels"]
-    assert "Worst mistakes" in Path("output/report.html").read_text("utf-8")
+
+def test_its_data_is_checked(trained):
+    name, checked = trained.task.name, pdx.check(trained.data, report="check.html")
+    assert checked.facts["task"] == name and not checked.errors
+    assert "<img" in Path("check.html").read_text("utf-8") and f"task {name}" in str(checked)
+    assert checked.facts["labels"] == trained.model().labels
+    dataset = pdx.datasets.load(trained.data, "val")
+    assert dataset[0].name == dataset.image(0) and f"{len(dataset)} images" in repr(dataset)
+
+
+def test_it_learns(trained):
+    assert trained.score >= trained.task.recipe.selftest_floor[1]
+    if trained.task.learns_by_steps:  # Any other model can't predict until it is fitted.
+        model = trained.model()
+        untrained = type(model)(**model.card.init_params)
+        untrained.net_initialize(seed=0)
+        model.net.set_state_dict(untrained.net.state_dict())
+        assert trained.score >= trained.score_of(model) + LEAST_GAIN
+
+
+def test_its_checkpoint_scores_as_it_did_in_training_and_predicts(trained):
+    model, evaluation = trained.model(), pdx.evaluate(trained.checkpoint, trained.data)
+    assert tasks.of_card(model.card) is trained.task
+    assert "Worst mistakes" in trained.checkpoint.with_name("report.html").read_text("utf-8")
     ((metric, score),) = model.card.eval_metrics.items()
-    evaluation = pdx.evaluate("output/best_model", "data")
     assert evaluation[metric] == pytest.approx(score, abs=1e-3) and metric in str(evaluation)
 
-    dataset = pdx.datasets.load("data", "val")
-    image, sample = dataset.image(0), dataset[0]
-    assert sample.name == image and f"{len(dataset)} images" in repr(dataset)
-    for parameter, values in model.net.named_parameters():
-        # After two steps, a detector would find no object, and its masks would be empty.
-        if parameter.endswith(("classes.bias", "kernels.bias")):
-            values.set_value(values + 4)
-    expected = model(image, score_threshold=0)
-    assert expected.plot().ndim == 3 and len(expected.to_rows()) == len(expected)
-    assert expected._repr_png_().startswith(b"\x89PNG") and Path(image).name in repr(expected)
-
-    model.export_onnx_model("onnx")
-    found = pdx.deploy.Predictor("onnx", use_gpu=False)(image, score_threshold=0)
-    assert len(found) and np.isclose(scores(found), scores(expected), atol=1e-3).mean() > 0.99
-    drafts = pdx.label("onnx", image, "drafts", "cvat")["drafts"]
-    assert [draft["file"] for draft in drafts] == [Path(image).name]
-    assert pdx.compare(["onnx", model], "data")["differences"][0]["difference"] == pytest.approx(
-        0, abs=0.01
-    )
-    client = TestClient(create_app("onnx"))
-    answer = client.post("/predict?score_threshold=0&draw=true", content=Path(image).read_bytes())
-    assert answer.json()["predictions"] == found.to_json()
-    assert read_image(base64.b64decode(answer.json()["picture"])).ndim == 3
+    image = pdx.datasets.load(trained.data, "val").image(0)
+    result = model(image, score_threshold=0)
+    assert result.plot().ndim == 3 and len(result.to_rows()) == len(result)
+    assert result._repr_png_().startswith(b"\x89PNG") and Path(image).name in repr(result)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", tasks.NAMES)
-def test_resumes_prunes_and_quantizes(name, few_images, capsys):
-    task = tasks.named(name)
-    task.data.generate(Path("data"))
-    pruned = train(task, epochs=2, save_dir="whole")
-    if task.learns_by_steps:
-        train(task, epochs=2, callbacks=[StopAt(3)], use_vdl=False)
-        pdx.train("data", resume=True)
-        assert distance("whole/epoch_2", "output/epoch_2") == 0
-        pruned = pdx.prune("output/best_model", "data", 0.8, epochs=1)
-        before, after = pruned.card.pruning["flops"]
-        assert after <= 0.8 * before
-    else:
-        with pytest.raises(UsageError, match="can't be pruned"):
-            pdx.prune("whole/best_model", "data", 0.8)
-    pruned.export_inference_model("paddle")
-    int8 = ["--format", "int8", "--data", "data", "--max-drop", "100", "--calibration-images", "4"]
-    int8.append("--end-to-end")
-    assert main(["export", "paddle", "--save-dir", "int8", *int8]) == 0
+def test_a_resumed_run_ends_with_the_same_weights(trained, few_images):
+    if not trained.task.learns_by_steps:
+        pytest.skip("A run without steps can't be interrupted.")
+    # The run stops within its second epoch. The recipe's augmentation and an average are state too.
+    options = {"epochs": 2, "batch_size": 4, "augment": None, "use_ema": True}
+    train(trained.task, trained.data, save_dir="whole", **options)
+    train(trained.task, trained.data, callbacks=[StopAt(3)], **options)
+    assert not Path("output/epoch_2").exists()
+    own_class = ShallowClassifier if trained.task.name == "cls" else None
+    pdx.train(trained.data, own_class, resume=True)
+    assert distance("whole/epoch_2", "output/epoch_2") == 0
+
+
+def test_its_exports_agree_with_it(trained, exports):
+    model, image = trained.model(), pdx.datasets.load(trained.data, "val").image(0)
+    pdx.load_model(exports / "onnx").export_onnx_model("file", end_to_end=True)
+    for export in (exports / "paddle", exports / "onnx", "file/model.onnx"):
+        predictor = pdx.deploy.Predictor(export, use_gpu=False)
+        assert_agree(predictor(image, score_threshold=0), model(image, score_threshold=0))
+    rows = pdx.compare([exports / "onnx", "file", model], trained.data)["differences"]
+    assert [row["difference"] for row in rows] == pytest.approx([0, 0], abs=0.02)
+
+
+def test_its_export_drafts_labels_and_is_served(trained, exports):
+    image, onnx = Path(pdx.datasets.load(trained.data, "val").image(0)), exports / "onnx"
+    drafts = pdx.label(onnx, image, "drafts", "cvat")["drafts"]
+    assert [draft["file"] for draft in drafts] == [image.name]
+    client = TestClient(create_app(onnx))
+    answer = client.post("/predict?score_threshold=0&draw=true", content=image.read_bytes()).json()
+    found = pdx.deploy.Predictor(onnx, use_gpu=False)(image, score_threshold=0)
+    assert answer["predictions"] == found.to_json()
+    assert read_image(base64.b64decode(answer["picture"])).ndim == 3
+
+
+def test_int8_keeps_its_score(trained, exports, capsys):
+    options = ["--format", "int8", "--data", str(trained.data), "--calibration-images", "16"]
+    options += ["--max-drop", "100", "--end-to-end"]  # so that no layer returns to float
+    assert main(["export", str(exports / "onnx"), "--save-dir", "int8", *options]) == 0
     capsys.readouterr()
-    assert main(["evaluate", "int8", "data", "--json"]) == 0
-    assert pruned.card.eval_metrics.keys() <= json.loads(capsys.readouterr().out).keys()
+    assert main(["evaluate", "int8", str(trained.data), "--json"]) == 0
+    score = json.loads(capsys.readouterr().out)[trained.metric]
+    assert score >= 0.8 * trained.score
+    assert pdx.load_model("int8").status == "Quant"
+
+
+def test_pruning_keeps_its_score(trained):
+    if not trained.task.learns_by_steps:
+        with pytest.raises(UsageError, match="can't be pruned"):
+            pdx.prune(trained.checkpoint, trained.data, 0.8)
+        return
+    options = {"epochs": 1, "batch_size": 8, "use_vdl": False, "amp": False}
+    pruned = pdx.prune(trained.checkpoint, trained.data, 0.8, **options)
+    before, after = pruned.card.pruning["flops"]
+    assert after <= 0.8 * before and pruned.status == "Prune"
+    assert pruned.card.transforms == trained.model().card.transforms
+    assert trained.score_of("pruned/best_model") >= 0.6 * trained.score
 
 
 @pytest.mark.parametrize("key", ["model_type", "decoding"])
