@@ -13,6 +13,7 @@ from discovery_support import build, photos, read, rows
 import paddlekit as pdx
 from paddlekit.data.labels.folder_data import LabelKind
 from paddlekit.errors import DataError
+from paddlekit.runtime import checks
 
 PETS = photos("cat/c{}.jpg", "dog/d{}.jpg")
 BOX = "10,10,50,40"
@@ -362,17 +363,24 @@ def _keeps_its_reading_or_names_the_files(name, seed, trials):
             found, said, after = None, Path(str(error)).as_posix(), {}
         # A message may name a new folder for the files in it.
         places = {p for path in added for p in (path, *path.parents) if not _was_there(p)}
-        is_named = any(
-            re.search(rf"{re.escape(p.as_posix())}\b|\b{p.name}\b", said) for p in places
+        assert any(_is_named(place, said) for place in places) or _is_kept(before, after), (
+            added,
+            said,
         )
-        assert is_named or _is_kept(before, after), (added, said)
         if found:
             used = {
                 *(image for image, _ in after),
                 *(getattr(target, "path", None) for _, target in found.entries),
             }
             for path in (path for path in added if path.suffix in (".jpg", ".png")):
-                assert path in used or path.as_posix() in said or " more" in said, (path, said)
+                assert path in used or path.as_posix() in said, (path, said)
+
+
+def _is_named(place, said):
+    """A folder's bare name proves nothing, since 'images' and 'more' are in many a sentence."""
+    name = re.escape(place.name)
+    alone = rf"\b{name}\b" if place.suffix else rf"\b{name}/|'{name}'"
+    return bool(re.search(rf"{re.escape(place.as_posix())}\b|{alone}", said))
 
 
 def _was_there(path):
@@ -383,13 +391,19 @@ def _is_kept(before, after):
     return all(after.get(place) == labels for place, labels in before.items())
 
 
+@pytest.fixture
+def whole_lists(monkeypatch):
+    """Messages name every file, where they would name five "and 3 more"."""
+    monkeypatch.setattr(checks.first_few, "__defaults__", (10_000, ", "))
+
+
 @pytest.mark.parametrize("name", VALID)
-def test_added_files_change_nothing_or_are_named(name):
+def test_added_files_change_nothing_or_are_named(name, whole_lists):
     _keeps_its_reading_or_names_the_files(name, 0, 15)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", VALID)
 @pytest.mark.parametrize("seed", range(1, 6))
-def test_many_added_files_change_nothing_or_are_named(name, seed):
+def test_many_added_files_change_nothing_or_are_named(name, seed, whole_lists):
     _keeps_its_reading_or_names_the_files(name, seed, 100)
