@@ -21,15 +21,18 @@ _WIDE_STEP, _NARROW_STEP = 16, 8  # the floats in an AVX-512 and an AVX2 registe
 
 
 def step_of(count: int) -> int:
-    """A group of so many channels keeps a multiple of this."""
+    """Return the multiple of channels that a group of this size must keep."""
     return _WIDE_STEP if count >= 4 * _WIDE_STEP else _NARROW_STEP
 
 
 @dataclass(frozen=True)
 class Channels:
-    """`groups` holds the identities that the same layers make, under the first one's weight.
+    """The channels of a network, and which of them can only be removed together.
 
-    `removed`, wherever it is taken, is an array of such identities.
+    Coupled channels, such as the two sides of a residual sum, share one number, their identity.
+    `slots` gives the identity of each position along an axis of a tensor. `groups` holds the
+    identities that the same layers produce, under the name of the first layer's weight. Every
+    method's `removed` is an array of identities.
     """
 
     slots: dict[Slot, np.ndarray]
@@ -42,7 +45,7 @@ class Channels:
 
     @classmethod
     def of(cls, model: Prunable, size: tuple[int, int]) -> "Channels":
-        """For inputs of that (width, height)."""
+        """Trace a model on inputs of that (width, height)."""
         tracer, tensors = _traced(model, size), model.net.state_dict()
         slots, made_by = tracer.slots(), collections.defaultdict(list)
         for slot in tracer.outputs:
@@ -50,7 +53,8 @@ class Channels:
                 made_by[identity].append(slot)
         by_makers: dict[tuple[Slot, ...], list[int]] = collections.defaultdict(list)
         for identity, makers in made_by.items():
-            by_makers[tuple(makers)] += [identity] * (identity != FIXED)
+            if identity != FIXED:
+                by_makers[tuple(makers)].append(identity)
         groups: dict[str, np.ndarray] = {}
         makers_of = {}
         for key, ids in by_makers.items():
@@ -74,7 +78,7 @@ class Channels:
         return {slot: is_kept[ids] for slot, ids in self.slots.items()}
 
     def shares(self, removed: np.ndarray) -> dict[str, float]:
-        """What is left of each tensor that has channels."""
+        """Return the share that is left of each tensor that has channels."""
         shares: dict[str, float] = collections.defaultdict(lambda: 1.0)
         for (name, _), kept in self._kept(removed).items():
             shares[name] *= np.count_nonzero(kept) / len(kept)
@@ -89,7 +93,7 @@ class Channels:
         return sum(math.prod(shape) * shares[name] for name, shape in self.shapes.items())
 
     def costs(self, removed: np.ndarray) -> np.ndarray:
-        """The multiply-adds that each further identity would save."""
+        """Return the multiply-adds that removing each further identity would save."""
         shares, costs = self.shares(removed), np.zeros(self.count)
         for (name, axis), kept in self._kept(removed).items():
             each = self.work.get(name, 0) * shares[name] / max(1, int(kept.sum()))
@@ -104,7 +108,7 @@ class Channels:
 
     @contextlib.contextmanager
     def masked(self, network: paddle.nn.Layer, removed: np.ndarray) -> Iterator[None]:
-        """No layer reads those channels meanwhile, which gives what cutting them would."""
+        """Zero the weights that read the removed channels, so the block sees a pruned network."""
         tensors = network.state_dict()
         with contextlib.ExitStack() as undo:
             for (name, axis), kept in self._kept(removed).items():
@@ -125,7 +129,7 @@ class Channels:
 
 
 def _traced(model: Prunable, size: tuple[int, int]) -> ChannelTracer:
-    """Both programs: some layers run only in training, and some only in `decode`."""
+    """Trace the test and training programs, since each runs some layers that the other does not."""
     tracer = ChannelTracer({tensor.name: name for name, tensor in model.net.state_dict().items()})
     spec = image_spec(model.card.input_channel, list(size), 1)
     unseen = {name for name, _ in model.net.named_parameters()}

@@ -15,7 +15,7 @@ _TOLERANCE = 1e-3
 
 
 def cut(model: Prunable, channels: Channels, removed: np.ndarray) -> None:
-    """In place. The card gets status Prune, and the sizes before and after."""
+    """Remove channels from the model in place, and note its sizes before and after in its card."""
     network, whole, none = model.net, state_of(model.net), removed[:0]
     parameters, program = parameter_count(network), model.build_program(compile=False).test
 
@@ -47,16 +47,12 @@ def cut(model: Prunable, channels: Channels, removed: np.ndarray) -> None:
             f"counts from its tensors. The error: {' '.join(str(error).split())[:300]}"
         ) from error
     earlier = model.card.pruning
-    model.card.status, model.card.pruning = (
-        "Prune",
-        {
-            "flops": [
-                earlier.get("flops", [round(channels.flops(none))])[0],
-                round(channels.flops(removed)),
-            ],
-            "parameters": [earlier.get("parameters", [parameters])[0], parameter_count(network)],
-        },
-    )
+    first_flops = earlier.get("flops", [round(channels.flops(none))])[0]
+    model.card.status = "Prune"
+    model.card.pruning = {
+        "flops": [first_flops, round(channels.flops(removed))],
+        "parameters": [earlier.get("parameters", [parameters])[0], parameter_count(network)],
+    }
     model.mark_weights_chosen()
     logging.info(
         f"Pruned to {channels.flops(removed) / channels.flops(none):.0%} of the FLOPs and "

@@ -35,7 +35,7 @@ def check_reachable(channels: Channels, share: float, name: str) -> None:
 
 
 def _importance(model: Prunable, channels: Channels, batches: Iterable[Batch]) -> np.ndarray:
-    """The squared change in the loss if a channel were lost, to first order (Molchanov, 2019)."""
+    """Estimate each channel's importance, as its squared Taylor term (Molchanov, 2019)."""
     program, tensors = model.build_program(compile=False).train, model.net.state_dict()
     totals = np.zeros(channels.count)
     for batch in batches:
@@ -57,7 +57,7 @@ def _importance(model: Prunable, channels: Channels, batches: Iterable[Batch]) -
 def _remove_more(
     channels: Channels, removed: np.ndarray, importance: np.ndarray, goal: float
 ) -> np.ndarray:
-    """Take whole registers' worth from one group at a time."""
+    """Remove channels until the FLOPs reach `goal`, one step of one group at a time."""
     ranked = {
         name: sorted(np.setdiff1d(ids, removed), key=importance.__getitem__)
         for name, ids in channels.groups.items()
@@ -81,7 +81,7 @@ def _remove_more(
 def choose(
     model: Prunable, channels: Channels, share: float, batches: Iterator[Batch]
 ) -> np.ndarray:
-    """In rounds, since a channel matters more once those like it are gone."""
+    """Choose the channels to remove, in rounds, since one matters more once its likes are gone."""
     removed = np.zeros(0, int)
     whole = channels.flops(removed)
     with logging.progress_bar(_ROUNDS, "Ranking channels") as bar:
@@ -98,11 +98,13 @@ def choose(
 
 
 def estimate_statistics(model: Prunable, batches: Iterator[Batch]) -> None:
-    """Give BatchNorm the plain mean of some batches' statistics."""
+    """Set BatchNorm's running statistics to their plain mean over a few batches."""
     norms = [layer for layer in model.net.sublayers() if hasattr(layer, "_variance")]
     program, momenta = model.build_program(compile=False).train, [n._momentum for n in norms]
     try:
-        for seen, batch in enumerate(itertools.islice(batches, _CALIBRATION_BATCHES * bool(norms))):
+        for seen, batch in enumerate(
+            itertools.islice(batches, _CALIBRATION_BATCHES if norms else 0)
+        ):
             for norm in norms:
                 norm._momentum = seen / (seen + 1)
             with program.active(), paddle.no_grad():

@@ -24,7 +24,7 @@ _DEFAULT_LOSS_AT_RATIO = 1 / 6  # so the usual limit of 0.05 takes 30%
 
 
 def weakest(channels: Channels, state: State, group: str, ratio: float) -> np.ndarray:
-    """About that share of a group, by its filters' norms. What stays is whole registers' worth."""
+    """Choose about that share of a group's channels: those whose filters have the least L1 norm."""
     ids, step = channels.groups[group], step_of(len(channels.groups[group]))
     kept = min(len(ids), max(1, round(len(ids) * (1 - ratio) / step)) * step) if ratio else len(ids)
     return ids[np.argsort(channels.filter_norms(state, group), kind="stable")[: len(ids) - kept]]
@@ -60,7 +60,7 @@ def within_loss(
     sensitivities: Mapping[str, Mapping[float, float]],
     limit: float,
 ) -> np.ndarray:
-    """Each group loses the highest ratio up to which the metric's loss stays within `limit`."""
+    """Choose for each group the most channels whose removal costs the metric at most `limit`."""
     parts = [np.zeros(0, int)]
     for group, curve in sensitivities.items():
         too_high = min((ratio for ratio, loss in curve.items() if loss > limit), default=1)
@@ -73,7 +73,7 @@ def within_loss(
 def analyse(
     model: Prunable, channels: Channels, dataset: Dataset, batch_size: int, path: Path
 ) -> Sensitivities:
-    """Saved after each measurement, so that a second call goes on where the first stopped."""
+    """Measure each group's sensitivity. It saves as it goes, so a second call can continue."""
 
     def score() -> float:
         metrics = run_evaluation(model, dataset, batch_size)[0]

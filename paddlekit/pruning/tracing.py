@@ -3,10 +3,11 @@
 A channel that meets an operator which this file does not know can't be removed.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from paddle.pir import Operation, Program, Value
 
 FIXED = 0  # the identity of every channel that must stay
 
@@ -44,28 +45,29 @@ class _Channels(NamedTuple):
     ids: list[int]
 
 
-def _kind(operator: Any) -> str:
+def _kind(operator: Operation) -> str:
     return operator.name().partition(".")[2].rstrip("_")
 
 
-def _members(value: Any) -> list[Any]:
+def _members(value: Value) -> list[Value]:
     source = value.get_defining_op()
     return source.operands_source() if source and _kind(source) == "combine" else [value]
 
 
-def _constant(value: Any) -> Any:
+def _constant(value: Value) -> float | None:
     source = value.get_defining_op()
     return source.attrs().get("value") if source and _kind(source).startswith("full") else None
 
 
 class ChannelTracer:
-    """`slots` has an identity for each position along a tensor's axis.
+    """Gives coupled channels one identity, by following a program's operators.
 
-    `inputs` are the slots through which a layer reads channels, and `outputs` those that make them.
+    `slots` has an identity for each position along a tensor's axis. `inputs` are the slots through
+    which a layer reads channels, and `outputs` those through which it produces them.
     """
 
     def __init__(self, names: dict[str, str]) -> None:
-        """`names` maps Paddle's generated parameter names to the state dict's."""
+        """`names` maps Paddle's generated parameter names to those of the state dict."""
         self._names, self._parents = names, [FIXED]
         self._slots: dict[Slot, list[int]] = {}
         self._flow: dict[int, _Channels] = {}
@@ -74,7 +76,7 @@ class ChannelTracer:
         self.outputs: list[Slot] = []
         self.seen: set[str | None] = set()
 
-    def follow(self, program: Any, results: Iterable[Any]) -> None:
+    def follow(self, program: Program, results: Iterable[Value]) -> None:
         self._flow = {}
         for operator in program.global_block().ops:
             if _kind(operator) == "parameter":
@@ -106,7 +108,7 @@ class ChannelTracer:
     def _bind(self, slot: Slot, ids: list[int]) -> None:
         self._join(self._slots.setdefault(slot, ids), ids)
 
-    def _fix(self, value: Any) -> None:
+    def _fix(self, value: Value) -> None:
         if not value.initialized():
             return
         for member in _members(value):
@@ -115,25 +117,25 @@ class ChannelTracer:
             if name := self._name(member):
                 self._pinned.add(name)
 
-    def _fix_inputs(self, operator: Any) -> None:
+    def _fix_inputs(self, operator: Operation) -> None:
         for value in operator.operands_source():
             self._fix(value)
         for block in operator.blocks():  # a branch or a loop
             for inner in block.ops:
                 self._fix_inputs(inner)
 
-    def _name(self, value: Any) -> str | None:
+    def _name(self, value: Value) -> str | None:
         source = value.get_defining_op()
         is_parameter = source and source.name() == "builtin.parameter"
         return self._names.get(source.attrs()["parameter_name"]) if is_parameter else None
 
-    def _vector(self, value: Any) -> str | None:
-        """A parameter of one axis, also where it is reshaped to broadcast."""
+    def _vector(self, value: Value) -> str | None:
+        """Name the 1-D parameter that `value` is, or that it was reshaped from to broadcast."""
         source = value.get_defining_op()
         value = source.operand_source(0) if source and _kind(source) == "reshape" else value
         return self._name(value) if len(value.shape) == 1 else None
 
-    def _ids(self, value: Any, axis: int, count: int) -> list[int]:
+    def _ids(self, value: Value, axis: int, count: int) -> list[int]:
         found = self._flow.get(value.id)
         if found and found.axis == axis and len(found.ids) == count:
             return found.ids
@@ -142,7 +144,7 @@ class ChannelTracer:
 
     # Operators. Each of these gives False if it can't vouch for this use.
 
-    def _pass_through(self, operator: Any) -> bool:
+    def _pass_through(self, operator: Operation) -> bool:
         kind, inputs = _kind(operator), operator.operands_source()
         if not inputs or not operator.num_results():
             return False
@@ -167,8 +169,8 @@ class ChannelTracer:
             self._flow[operator.result(0).id] = found
         return found is not None
 
-    def _layer(self, x: Any, axis: int, name: str, shape: Sequence[int], reads: int) -> _Channels:
-        """The weight's axis `reads` takes x's channels, and its other one makes new ones."""
+    def _layer(self, x: Value, axis: int, name: str, shape: Sequence[int], reads: int) -> _Channels:
+        """Record a layer whose weight reads x's channels on axis `reads`, and makes new ones."""
         self._bind((name, reads), self._ids(x, axis, shape[reads]))
         self.inputs.add((name, reads))
         made, start = (name, 1 - reads), len(self._parents)
@@ -178,7 +180,9 @@ class ChannelTracer:
             self.outputs.append(made)
         return _Channels(axis, self._slots[made])
 
-    def _convolution(self, kind: str, attributes: Any, x: Any, weight: Any) -> _Channels | None:
+    def _convolution(
+        self, kind: str, attributes: Mapping[str, Any], x: Value, weight: Value
+    ) -> _Channels | None:
         name, groups, shape = self._name(weight), attributes["groups"], weight.shape
         if name is None or attributes["data_format"] != "NCHW":
             return None
@@ -189,7 +193,9 @@ class ChannelTracer:
         self._bind((name, 0), ids := self._ids(x, 1, groups))
         return _Channels(1, ids)
 
-    def _product(self, attributes: Any, x: Any, weight: Any, bias: Any = None) -> _Channels | None:
+    def _product(
+        self, attributes: Mapping[str, Any], x: Value, weight: Value, bias: Value | None = None
+    ) -> _Channels | None:
         last, found = len(x.shape) - 1, self._flow.get(x.id)
         if len(weight.shape) != 2 or any(v for k, v in attributes.items() if "transpose" in k):
             return None
@@ -201,19 +207,19 @@ class ChannelTracer:
         self._fix(weight)
         return found if found and found.axis < last and bias is None else None
 
-    def _per_channel(self, value: Any, ids: list[int]) -> bool:
+    def _per_channel(self, value: Value, ids: list[int]) -> bool:
         name = self._vector(value)
         if name is None or np.prod(value.shape) != len(ids):
             return False
         self._bind((name, 0), ids)
         return True
 
-    def _normalisation(self, x: Any, *vectors: Any) -> _Channels | None:
+    def _normalisation(self, x: Value, *vectors: Value) -> _Channels | None:
         ids = self._ids(x, 1, vectors[0].shape[0])
         known = [self._per_channel(vector, ids) for vector in vectors if vector.initialized()]
         return _Channels(1, ids) if all(known) else None
 
-    def _pairwise(self, result: Any, *operands: Any) -> _Channels | None:
+    def _pairwise(self, result: Value, *operands: Value) -> _Channels | None:
         rank = len(result.shape)
         tracked = [
             _Channels(found.axis + rank - len(value.shape), found.ids)
@@ -231,7 +237,7 @@ class ChannelTracer:
                 self._join(ids, self._ids(value, own_axis, len(ids)))
         return _Channels(axis, ids)
 
-    def _concatenation(self, listed: Any, axis_value: Any) -> _Channels | None:
+    def _concatenation(self, listed: Value, axis_value: Value) -> _Channels | None:
         parts, axis = _members(listed), _constant(axis_value)
         tracked = [found for part in parts if (found := self._flow.get(part.id))]
         if axis is None or not tracked:
@@ -252,7 +258,9 @@ class ChannelTracer:
             [n for p, count in zip(parts, counts, strict=True) for n in self._ids(p, own, count)],
         )
 
-    def _rearranged(self, kind: str, attributes: Any, inputs: list[Any]) -> _Channels | None:
+    def _rearranged(
+        self, kind: str, attributes: Mapping[str, Any], inputs: list[Value]
+    ) -> _Channels | None:
         found = self._flow.get(inputs[0].id) if inputs[0].initialized() else None
         if found is None:
             return None

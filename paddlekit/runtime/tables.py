@@ -4,6 +4,7 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 def _cell(value: object) -> str:
@@ -35,6 +36,16 @@ class GrowingTable:
         needed = [max(map(_width, column)) for column in zip(*cells, strict=True)]
         self._widths = list(map(max, itertools.zip_longest(needed, self._widths, fillvalue=0)))
         return ["  ".join(map(_padded, row, self._widths)).rstrip() for row in cells]
+
+
+class PrintableDict(dict[str, Any]):
+    """A command's result: a dictionary that is ready for JSON, and that prints as text."""
+
+    def lines(self) -> list[str]:
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines())
 
 
 def table(rows: Sequence[Sequence[object]]) -> list[str]:

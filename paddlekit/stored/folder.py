@@ -42,6 +42,10 @@ def needed_files(card: ModelCard) -> list[str]:
     return [card.export["file"], *([PROGRAM_WEIGHTS] if card.kind == "paddle" else [])]
 
 
+def megabytes(folder: Path, card: ModelCard) -> float:
+    return sum((folder / name).stat().st_size for name in needed_files(card)) / 1e6
+
+
 def open_model_folder(model_dir: atomic.PathLike) -> tuple[Path, ModelCard]:
     """Return a model's folder and its card, after checking that the needed files are there.
 

@@ -26,7 +26,7 @@ class Suspect(NamedTuple):
 
 
 class Auditor:
-    """It is shown a model's result for each entry of `found`, and keeps little of each."""
+    """Finds doubtful labels. It is shown a model's result for each entry, and keeps little."""
 
     needs_model: ClassVar[bool] = True
     legend: ClassVar[Sequence[Swatch]] = ()
@@ -35,11 +35,11 @@ class Auditor:
         self.found, self.labels, self.entries = found, found.labels, found.entries
 
     def judge(self, index: int, result: Result, decoder: Decoder) -> None:
-        """`result` has every row, whatever its score."""
+        """Compare one entry's labels with the model's `result`, which has rows of any score."""
         raise NotImplementedError
 
     def cross_validate(self) -> np.ndarray:
-        """Judge every image with no trained model. Gives a row of features for each."""
+        """Judge every image without a trained model, and return a row of features for each."""
         raise NotImplementedError
 
     def suspects(self) -> list[Suspect]:

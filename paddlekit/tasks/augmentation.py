@@ -20,7 +20,7 @@ class _Mirror(shared.RandomFlip):
 
 
 def _parsed(given: Augment) -> tuple[set[str] | None, set[str]]:
-    """The kinds that replace the usual ones, or None if those stay, and the kinds taken away."""
+    """Split the option into the kinds that replace the usual ones (or None), and those removed."""
     if given is None or isinstance(given, bool):
         return set() if given is False else None, set()
     parts = [given] if isinstance(given, str) else given
@@ -39,7 +39,7 @@ def _parsed(given: Augment) -> tuple[set[str] | None, set[str]]:
 
 
 def chosen_kinds(given: Augment, usual: Kinds, known: Collection[str]) -> Kinds:
-    """Plain names replace the `usual` kinds, and a name after 'no-' takes one away."""
+    """Apply the option: plain names replace the `usual` kinds, and 'no-NAME' takes one away."""
     wanted, dropped = _parsed(given)
     for name in sorted({*(wanted or ()), *dropped}.difference(known)):
         raise UsageError(
@@ -50,7 +50,7 @@ def chosen_kinds(given: Augment, usual: Kinds, known: Collection[str]) -> Kinds:
 
 
 def settled_kinds(given: Augment, kinds: Collection[str]) -> dict[str, bool]:
-    """Those of `kinds` that the user has turned on or off, whatever the recipe would choose."""
+    """Say which of `kinds` the user has turned on or off, whatever the recipe would choose."""
     wanted, dropped = _parsed(given)
     if wanted is None:
         return dict.fromkeys(dropped.intersection(kinds), False)
@@ -58,7 +58,7 @@ def settled_kinds(given: Augment, kinds: Collection[str]) -> dict[str, bool]:
 
 
 def common_steps(kinds: Kinds, takes_bgr: bool = False) -> list[Step]:
-    """For those of `COMMON_KINDS`. Hues stay, since a class may differ from another by its own."""
+    """Build the steps for `COMMON_KINDS`. Hues stay, since they may tell two classes apart."""
     reach = _COLOUR_RANGE
     colours = shared.RandomDistort(reach, 0.5, reach, 0.5, reach, 0.5, hue_prob=0)
     colours.takes_bgr = takes_bgr
@@ -67,7 +67,7 @@ def common_steps(kinds: Kinds, takes_bgr: bool = False) -> list[Step]:
 
 
 def close_mixing(transforms: Chain, epochs: int) -> None:
-    """The last epochs see images as they really are."""
+    """Stop mixing images near the end, so that the last epochs see them as they really are."""
     for step in transforms.transforms:
         if isinstance(step, Mixing):
             step.last_epoch = max(1, int(epochs * _MIXED_SHARE))

@@ -51,7 +51,7 @@ def _name_of(entry: Published, is_first_source: bool) -> str:
 
 @functools.cache
 def checkpoints() -> dict[str, Published]:
-    """A family's own name stands for its default form, or else for its first."""
+    """List the checkpoints by name. A family's own name stands for its default or first form."""
     found: dict[str, Published] = {}
     for family, kind in model_classes().items():
         own = [
@@ -69,7 +69,7 @@ def checkpoints() -> dict[str, Published]:
 
 
 def checkpoint_folder(name: str) -> Path:
-    """That checkpoint as a model folder in the cache. It is fetched and converted once."""
+    """Return that checkpoint as a model folder in the cache, fetching and converting it once."""
     entry, folder = checkpoints()[name], cache_folder("published") / name
     model = entry.untrained()
     if not _holds(folder, model.card):

@@ -17,7 +17,7 @@ from paddlekit.viz.predictions import thumbnail
 
 Details = Mapping[str, Any]
 Scorer = Callable[[np.ndarray], tuple[float, np.ndarray]]
-"""From how often each image counts, to a metric and its value for each class (NaN if absent)."""
+"""Takes how often each image counts, and gives a metric and its value for each class, or NaN."""
 
 _FEW_EXAMPLES = 10
 
@@ -48,7 +48,10 @@ class Mistake(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """A row for each class that an image has or was given."""
+    """Counts with one row for each image and each class that it has or was predicted to have.
+
+    `right` counts the true positives, `support` what is truly there, and `guessed` the predictions.
+    """
 
     images: np.ndarray
     classes: np.ndarray
@@ -84,22 +87,22 @@ _ADVICE = {
 
 
 class Review:
-    """A task's subclass reads the details of an evaluation.
+    """Reads the details of an evaluation. Each task has a subclass.
 
-    `thresholds` has one for each class. They default to those that the evaluation suggests.
+    `thresholds` has a score for each class, and defaults to those that the evaluation suggests.
     """
 
     unit: ClassVar[str]
     """What the task counts, in the plural."""
     outcome: ClassVar[str] = "right"
     gives_one_class: ClassVar[bool] = False
-    """Whether each unit gets exactly one, so that a miss and a false alarm are the same error."""
+    """Whether each unit gets exactly one class, so that a miss is also a false alarm."""
     class_metric: ClassVar[str | None] = None
     """What a scorer gives for each class, if that is not its own metric."""
     legend: ClassVar[Sequence[Swatch]] = ()
-    """The colours in its pictures."""
+    """The key to the colours in its pictures."""
     meanings: ClassVar[Mapping[str, str]]
-    """Of its metrics, and of its columns in the details."""
+    """What each of its metrics, and each of its columns in the details, means in plain words."""
 
     def __init__(self, details: Details, thresholds: Sequence[float] | None = None) -> None:
         self.details, self.labels, self.files = details, details["labels"], details["files"]
@@ -117,30 +120,36 @@ class Review:
         raise NotImplementedError
 
     def finding(self, right: int, total: int, false: int) -> str:
-        """The report's first sentence."""
+        """Write the report's first sentence, from the hits, the true total and the false alarms."""
         raise NotImplementedError
 
     def rule(self) -> str:
-        """When a prediction counts, and when it is right."""
+        """Say in a sentence when a prediction counts, and when it is right."""
         raise NotImplementedError
 
     def rankings(self) -> dict[str, Ranking]:
-        """For the curves of precision and recall. Empty for a task without scores."""
+        """Return each class's Ranking for the curves, or none if the task has no scores."""
         return {}
 
     def confusion(self) -> np.ndarray | None:
-        """Rows are the truth. A last row and column beyond the classes stand for 'nothing'."""
+        """Return the confusion matrix: rows are the truth, and an extra class is 'nothing'.
+
+        An extra row and column are 'nothing'.
+        """
         matrix = self.details.get("confusion_matrix")
         return None if matrix is None else np.array(matrix)
 
     def pictures(
         self, index: int, dataset: Dataset, predict: Callable[[], Result]
     ) -> dict[str, np.ndarray]:
-        """Of one image, by their titles."""
+        """Draw one image's result, as one or more pictures by their titles."""
         return {"": thumbnail(dataset.image(index), PICTURE_SIDE // 2)}
 
     def scorers(self) -> dict[str, Callable[[], Scorer]]:
-        """By metric. Models are compared on the first that they all have."""
+        """Return a Scorer factory for each metric. Models compare on the first they share.
+
+        Models are compared on the first they share.
+        """
         raise NotImplementedError
 
     # What follows from those.
@@ -150,29 +159,32 @@ class Review:
         return self.count()
 
     def by_class(self, weights: np.ndarray | None = None) -> np.ndarray:
-        """[3, classes]: right, true and guessed. `weights` says how often each image counts."""
+        """Sum right, support and guessed as [3, classes].
+
+        `weights` says how often each image counts.
+        """
         images, classes, *counts = self.tally
         times = 1 if weights is None else weights[images]
         return np.array([np.bincount(classes, c * times, len(self.labels)) for c in counts])
 
     def by_image(self) -> np.ndarray:
-        """[3, images], as `by_class`."""
+        """Sum right, support and guessed as [3, images]."""
         images, _, *counts = self.tally
         return np.array([np.bincount(images, c, len(self.files)) for c in counts])
 
     def error_counts(self) -> np.ndarray:
-        """For each image: misses and false alarms, of which a wrong class is one of each."""
+        """Count each image's misses and false alarms. A wrong class is one of each."""
         right, support, guessed = self.by_image()
         errors = support + guessed - 2 * right
         return errors // 2 if self.gives_one_class else errors
 
     def mistakes(self) -> list[Mistake]:
-        """The worst first."""
+        """List the images that have a mistake, the worst first."""
         found = filter(None, map(self.mistake_in, range(len(self.files))))
         return sorted(found, key=lambda mistake: -mistake.severity)
 
     def errors(self) -> Iterator[tuple[int, Error]]:
-        """Each with its image's index, the worst image first."""
+        """Yield every error with its image's index, the worst image first."""
         for mistake in self.mistakes():
             yield from ((mistake.image_index, e) for e in self.errors_in(mistake.image_index))
 
@@ -188,13 +200,13 @@ class Review:
         return self.finding(*counts) + (spread if support.any() else "") + self._never_right()
 
     def _never_right(self) -> str:
-        """A rare class hardly shows in the totals."""
+        """Name the classes that were never found, since a rare one hardly shows in the totals."""
         right, support, _ = self.by_class()
         names = [self.labels[number] for number in np.flatnonzero((support > 0) & (right == 0))]
         return f" It never found {first_few(names)}." if names and right.any() else ""
 
     def advice(self) -> str:
-        """On the class with the lowest F1."""
+        """Advise on how to improve the class with the lowest F1."""
         right, support, guessed = self.by_class()
         f1 = np.where(support > 0, 2 * right / (support + guessed).clip(1), 1)
         if f1[weakest := int(f1.argmin())] == 1:
@@ -209,7 +221,7 @@ class Review:
         )
 
     def main_cause(self, number: int) -> tuple[Cause, int | None]:
-        """Of that class's errors, and the class that it is most confused with."""
+        """Return a class's commonest cause of error, and the class it is most confused with."""
         own = [error for _, error in self.errors() if number in (error.truth, error.predicted)]
         causes = collections.Counter(error.cause for error in own)
         others = collections.Counter(
@@ -217,9 +229,7 @@ class Review:
             for error in own
             if error.cause is Cause.CONFUSED
         )
-        return max(causes, key=causes.__getitem__), max(
-            others, key=others.__getitem__, default=None
-        )
+        return causes.most_common(1)[0][0], max(others, key=others.__getitem__, default=None)
 
 
 def mean_of_present(values: np.ndarray) -> float:

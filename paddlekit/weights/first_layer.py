@@ -1,7 +1,7 @@
 """Fits a network's first convolution to other inputs than its weights were trained on."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from paddle import nn
@@ -11,9 +11,10 @@ from paddlekit.weights.state import State, assign
 
 
 class InputForm(NamedTuple):
-    """How 8-bit colour reaches a network. `mean` and `std` are in its own channel order.
+    """The channel order and normalisation with which 8-bit colour reaches a network.
 
-    They are empty for deeper images, whose values are taken as standardised already.
+    `mean` and `std` are in that channel order. They are empty for deeper images, whose values are
+    taken as standardised already.
     """
 
     is_rgb: bool
@@ -21,13 +22,13 @@ class InputForm(NamedTuple):
     std: Sequence[float]
 
 
-def _first_convolution(network: Any) -> tuple[str, Any]:
+def _first_convolution(network: nn.Layer) -> tuple[str, nn.Conv2D]:
     layers = ((n, layer) for n, layer in network.named_sublayers() if isinstance(layer, nn.Conv2D))
     return next(layers, ("", None))
 
 
-def with_channels(state: State, network: Any, source: object) -> State:
-    """Spread three channels' filters over the network's, so that a grey image gives the same."""
+def with_channels(state: State, network: nn.Layer, source: object) -> State:
+    """Adapt 3-channel first filters to the network's count, so a grey image gives the same."""
     name, layer = _first_convolution(network)
     filters = state.get(f"{name}.weight")
     if filters is None or filters.ndim != 4 or filters.shape[1] != 3 or layer.weight.shape[1] == 3:
@@ -40,38 +41,39 @@ def with_channels(state: State, network: Any, source: object) -> State:
     return {**state, f"{name}.weight": spread}
 
 
-def change_form(network: Any, old: InputForm, new: InputForm) -> None:
-    """Make the outputs for `new` inputs what they were for `old` ones, padded borders aside."""
+def change_form(network: nn.Layer, old: InputForm, new: InputForm) -> None:
+    """Rewrite the first layer to give for `new` inputs what it gave for `old`, borders aside."""
     first = _first_convolution(network)[1]
     for name, layer in network.named_sublayers():
         if layer is first or getattr(layer, "reads_image", False):
             _change_form_of(network, name, layer, old, new)
 
 
-def can_change_form(network: Any) -> bool:
+def can_change_form(network: nn.Layer) -> bool:
     """Whether the first layer can take up another mean, which needs a bias or a BatchNorm."""
     name, layer = _first_convolution(network)
     return layer is not None and (layer.bias is not None or _norm_after(network, name) is not None)
 
 
-def _norm_after(network: Any, convolution: str) -> Any:
+def _norm_after(network: nn.Layer, convolution: str) -> nn.BatchNorm2D | None:
     norm = dict(network.named_sublayers()).get(f"{convolution.removesuffix('conv')}norm")
     return norm if isinstance(norm, nn.BatchNorm2D) else None
 
 
-def _change_form_of(network: Any, name: str, layer: Any, old: InputForm, new: InputForm) -> None:
+def _change_form_of(
+    network: nn.Layer, name: str, layer: nn.Conv2D, old: InputForm, new: InputForm
+) -> None:
     order = 1 if old.is_rgb == new.is_rgb else -1
     filters = layer.weight.numpy()[:, ::order].astype(np.float64)
     norm = _norm_after(network, name)
-    has_norm = norm is not None
-    can_shift = has_norm or (layer.bias is not None and filters.shape[1] == 3)
+    can_shift = norm is not None or (layer.bias is not None and filters.shape[1] == 3)
     if not (old.mean and new.mean and can_shift):
         assign(layer.weight, filters)
         return
     mean, std = np.array(old.mean)[::order], np.array(old.std)[::order]
     shift = np.einsum("oihw,i->o", filters, (np.array(new.mean) - mean) / std)
     assign(layer.weight, filters * (np.array(new.std) / std)[:, None, None])
-    if has_norm:
+    if norm is not None:
         assign(norm._mean, norm._mean.numpy() - shift)
     else:
         assign(layer.bias, layer.bias.numpy() + shift)

@@ -1,4 +1,4 @@
-"""What input weights were trained on: by their record, their model.yml or their library's habit."""
+"""Finds the normalisation that weights expect, from their record, model.yml or library."""
 
 import os
 from pathlib import Path
@@ -22,9 +22,9 @@ _TRANSFORMERS_VIT, _TORCH_RESNET = "vit.layernorm.weight", "bn1.running_mean"
 
 
 def expected_input(model: Any, source: object) -> InputForm | None:
-    """What `model` must be fed with `source` as its `pretrain_weights`, if that is known.
+    """Return the input that `model` must get with `source` as its `pretrain_weights`.
 
-    It is None too for a model that fits its first layer to whatever it is fed.
+    It is None if that is unknown, or if the model fits its first layer to whatever it is fed.
     """
     if model.adapts_to_normalisation or model.card.input_channel != 3:
         return None
@@ -78,7 +78,7 @@ def form_of_record(record: Weights) -> InputForm:
 
 
 def form_of_library(state: State) -> InputForm | None:
-    """Other libraries' files say nothing, but each library has its habit."""
+    """Infer the normalisation from the library whose names the tensors have, if it is known."""
     if paddleseg.is_official(state) or _TRANSFORMERS_VIT in state:
         return InputForm(True, HALF, HALF)
     tests = paddleclas.is_official, paddledet.is_official, paddleseg.is_stdc
@@ -87,7 +87,7 @@ def form_of_library(state: State) -> InputForm | None:
 
 
 def form_of(entries: list[dict[str, Any]] | None, is_rgb: bool) -> InputForm | None:
-    """From transforms as model.yml lists them. Other ranges than 0..255 have no fixed meaning."""
+    """Read the normalisation from model.yml's transforms. Only a range of 0..255 gives a mean."""
     if not entries:
         return None
     found = [entry["Normalize"] for entry in entries if entry.get("Normalize")]

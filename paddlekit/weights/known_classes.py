@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
+import paddle
 
 from paddlekit.weights.state import assign
 
@@ -16,15 +16,15 @@ def _plain(name: str) -> str:
 
 
 def namesakes(labels: Sequence[str], known: Sequence[str]) -> dict[int, int]:
-    """From our class ids to theirs, whatever the case and the spaces."""
+    """Map our class ids to those of `known` classes of the same name, ignoring case and spaces."""
     ids = {_plain(name): number for number, name in enumerate(known)}
     return {n: ids[_plain(name)] for n, name in enumerate(labels) if _plain(name) in ids}
 
 
 def copy_rows(
-    source: np.ndarray, target: Any, theirs: Rows, ours: Rows, shared: Mapping[int, int]
+    source: np.ndarray, target: paddle.Tensor, theirs: Rows, ours: Rows, shared: Mapping[int, int]
 ) -> None:
-    """The rows of the `shared` classes, and those for all. Other classes keep their values."""
+    """Copy a head's rows for the `shared` classes, and the rows that belong to no one class."""
     sides = zip(source.shape, target.shape, strict=True)
     axis = next(n for n, pair in enumerate(sides) if pair == (len(theirs), len(ours)))
     values = np.moveaxis(target.numpy().copy(), axis, 0)

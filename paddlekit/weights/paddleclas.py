@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
+
+from paddle import nn
 
 from paddlekit.weights.pretrained import Weights, centre_crop
 from paddlekit.weights.renaming import MOBILE_LAYERS, Rules, block_names, from_zero, renamed
@@ -16,13 +17,13 @@ _MOBILENET_V2_FIRST_BLOCKS = (0, 1, 3, 6, 10, 13, 16)
 
 
 def _numbered(blocks: list[str], pattern: str, number: Callable[..., int] = int) -> Rules:
-    """`number` turns the pattern's groups into a position among `blocks`."""
+    """Build the rule for numbered blocks. `number` turns the pattern's groups into a position."""
     known = dict(enumerate(blocks))
     return ((pattern, lambda match: known.get(number(*match.groups()), match[0])),)
 
 
 def _resnet(blocks: list[str], is_tweaked: bool) -> Rules:
-    pooled = [(r"(stages\.[123]\.0)\.short\.", r"\1.shortcut.1.")] * is_tweaked
+    pooled = [(r"(stages\.[123]\.0)\.short\.", r"\1.shortcut.1.")] if is_tweaked else []
     return (
         (r"^stem\.", "backbone.stem."),
         *_numbered(blocks, r"^blocks\.(\d+)\."),
@@ -33,7 +34,7 @@ def _resnet(blocks: list[str], is_tweaked: bool) -> Rules:
 
 
 def _mobilenet(blocks: list[str]) -> Rules:
-    """All three versions, and PP-LCNet."""
+    """Build the rules for all three versions of MobileNet, and for PP-LCNet."""
     return (
         (r"^conv1?\.", "backbone.stem."),
         *_numbered(blocks, r"^blocks\.(\d+)\."),
@@ -100,7 +101,7 @@ def _xception(blocks: list[str]) -> Rules:
 
 
 def _hrnet_link(match: re.Match[str]) -> str:
-    """PaddleClas numbers an exchange's convolutions straight through."""
+    """Name one of an exchange's convolutions, which PaddleClas numbers straight through."""
     branches = range(int(match[2]) + 1)
     links = [
         f"{i}_from_{j}." + (f"{step}." if j < i else "")
@@ -149,8 +150,8 @@ def is_official(state: State) -> bool:
     return has_head and not any(name.startswith("backbone.") for name in state)
 
 
-def from_official(state: State, family: str, backbone: Any) -> State:
-    """`family` is the backbone's name. Names that no rule knows stay, for the loader to report."""
+def from_official(state: State, family: str, backbone: nn.Layer) -> State:
+    """Rename the tensors of the backbone `family`. Unknown names stay, for the loader to report."""
     blocks = block_names(backbone)
     by_start = {
         "ResNet": _resnet(blocks, "_vd" in family),
@@ -169,11 +170,9 @@ def from_official(state: State, family: str, backbone: Any) -> State:
 
 
 def imagenet_weights(name: str, top1: float | None = None, is_legendary: bool = False) -> Weights:
-    """PaddleClas keeps its most used models in a folder of their own."""
-    host, accuracy = (
-        _HOST + "/legendary_models" * is_legendary,
-        None if top1 is None else f"top-1 {top1}",
-    )
+    """Describe a PaddleClas checkpoint. Its 'legendary' models lie in a folder of their own."""
+    host = f"{_HOST}/legendary_models" if is_legendary else _HOST
+    accuracy = None if top1 is None else f"top-1 {top1}"
     file = f"{name}_pretrained.pdparams"
     sizes = next((sizes for start, sizes in _SIZES.items() if name.startswith(start)), (256, 224))
     sizing = centre_crop(*sizes)

@@ -1,11 +1,11 @@
 """PaddleDetection's checkpoints: where they are published, and their tensors under our names."""
 
 import re
-from typing import Any
 
 import numpy as np
+from paddle import nn
 
-from paddlekit.weights.pretrained import Weights
+from paddlekit.weights.pretrained import Steps, Weights
 from paddlekit.weights.renaming import HRNET, MOBILE_LAYERS, Rules, block_names, renamed
 from paddlekit.weights.state import State
 from paddlekit.weights.training_data import COCO
@@ -121,8 +121,8 @@ _DARKNET: Rules = (
 )
 
 
-def _mobile_rules(backbone: Any) -> Rules:
-    """The MobileNets and LCNet. Some number their blocks straight through."""
+def _mobile_rules(backbone: nn.Layer) -> Rules:
+    """Build the rules for the MobileNets and LCNet. Some number their blocks straight through."""
     blocks = block_names(backbone)
     by_v1_name = dict(zip(_MOBILENET_V1_BLOCKS, blocks, strict=False))
     by_v3_name = {str(number): block for number, block in enumerate(blocks, 2)}
@@ -141,8 +141,8 @@ def is_official(state: State) -> bool:
     )
 
 
-def from_official(state: State, backbone: Any) -> State:
-    """Names that no rule knows stay as they are, for the strict loader to report."""
+def from_official(state: State, backbone: nn.Layer) -> State:
+    """Rename a checkpoint's tensors. Unknown names stay, for the strict loader to report."""
     rules = [*_RCNN, *_SOLO, *HRNET, *_RESNET, *_DARKNET, *_mobile_rules(backbone), *MOBILE_LAYERS]
     rules += [*_pyramid_rules(state), *_YOLO, *_FCOS, *_PICODET]
     ours = renamed(state, rules, _UNUSED)
@@ -153,14 +153,12 @@ def from_official(state: State, backbone: Any) -> State:
     return ours
 
 
-def squashed(side: int) -> tuple[dict[str, Any], ...]:
+def squashed(side: int) -> Steps:
     return ({"Resize": {"target_size": side, "interp": "CUBIC"}},)
 
 
-def coco_weights(
-    name: str, ap: float | None = None, sizing: tuple[dict[str, Any], ...] | None = None
-) -> Weights:
-    """Without a `sizing`, the aspect ratio is kept, with a short side of 800."""
+def coco_weights(name: str, ap: float | None = None, sizing: Steps | None = None) -> Weights:
+    """Describe a COCO checkpoint. Without a `sizing`, images are scaled to a short side of 800."""
     kind = "mask" if name.startswith(("mask_", "solo")) else "box"
     resize = "CubicResizeByShort" if "rcnn" in name else "ResizeByShort"
     return Weights(

@@ -1,7 +1,8 @@
 """PaddleSeg's checkpoints: where they are published, and their tensors under our names."""
 
 import re
-from typing import Any
+
+from paddle import nn
 
 from paddlekit.runtime import logging
 from paddlekit.weights.pretrained import Weights
@@ -74,7 +75,7 @@ _LITESEG: Rules = (
 )
 
 
-def stdc_rules(backbone: Any) -> Rules:
+def stdc_rules(backbone: nn.Layer) -> Rules:
     blocks = dict(enumerate(["backbone.stem.", *block_names(backbone)]))
     return (
         (r"^backbone\.features\.(\d+)\.", lambda m: blocks.get(int(m[1]), m[0])),
@@ -89,8 +90,8 @@ def is_official(state: State) -> bool:
     return any(name.startswith(_OWN_NAMES) for name in state)
 
 
-def from_official(state: State, network: Any) -> State:
-    """Names that no rule knows stay as they are, for the strict loader to report."""
+def from_official(state: State, network: nn.Layer) -> State:
+    """Rename a checkpoint's tensors. Unknown names stay, for the strict loader to report."""
     rules = [*_UNET, *_DEEPLAB, *HRNET, *_FAST_SCNN, *_LITESEG, *_LAYERS]
     if hasattr(network, "backbone"):
         rules += stdc_rules(network.backbone)
@@ -132,7 +133,7 @@ def is_stdc(state: State) -> bool:
     return "features.2.avd_layer.0.weight" in state
 
 
-def from_stdc(state: State, backbone: Any) -> State:
-    """The backbone alone, without the layers that classified ImageNet."""
+def from_stdc(state: State, backbone: nn.Layer) -> State:
+    """Rename STDC's backbone tensors, and drop the layers that classified ImageNet."""
     features = {f"backbone.{n}": array for n, array in state.items() if n.startswith("features.")}
     return renamed(features, stdc_rules(backbone))

@@ -13,6 +13,7 @@ _CONSTANTS = r"yolo_head\.(\w*proj|anchor_points|stride_tensor|half_pi)"
 _STAGE_PARTS = {"conv1": "bypass", "conv2": "entry", "conv3": "merge", "attn.fc": "gate"}
 _HEAD_PARTS = {"c": "classes", "r": "sides", "a": "angles"}  # by the official part's first letter
 
+_HEAD_ENDINGS = {"stem": "_stem", "pred": ""}
 _RULES: Rules = (
     (r"\.bn\.", ".norm."),
     (r"\.(\d+)\.conv2\.conv1\.", r".\1.second.wide."),
@@ -30,9 +31,7 @@ _RULES: Rules = (
     (r"\.(conv[123]|attn\.fc)\.", lambda m: f".{_STAGE_PARTS[m[1]]}."),
     (
         r"^yolo_head\.(stem|pred)_(cls|reg|angle)\.(\d)\.",
-        lambda m: (
-            f"head.levels.{2 - int(m[3])}.{_HEAD_PARTS[m[2][0]]}{'_stem' * (m[1] == 'stem')}."
-        ),
+        lambda m: f"head.levels.{2 - int(m[3])}.{_HEAD_PARTS[m[2][0]]}{_HEAD_ENDINGS[m[1]]}.",
     ),
     (r"_stem\.fc\.", "_stem.gate."),
     (r"_stem\.conv\.", "_stem.gated."),
@@ -45,7 +44,7 @@ def is_official(state: State) -> bool:
 
 
 def from_official(state: State) -> State:
-    """Of a whole detector, or of a backbone that classified ImageNet."""
+    """Rename the tensors of a whole detector, or of a backbone that classified ImageNet."""
     if not any(name.startswith("neck.") for name in state):
         bare = {name.removeprefix("backbone."): array for name, array in state.items()}
         state = {f"backbone.{n}": a for n, a in bare.items() if n.startswith(("stem.", "stages."))}

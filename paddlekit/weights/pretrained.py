@@ -6,7 +6,7 @@ import itertools
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from paddlekit.runtime import logging, stack
 from paddlekit.weights.state import State, read_state
 from paddlekit.weights.training_data import IMAGENET, TrainingData
 
+Steps = tuple[dict[str, Any], ...]  # transforms, as model.yml lists them
 _ARCHIVED_FILE = "model.pdparams"
 _LONGEST_TIMEOUT = 2_000_000  # seconds; Windows refuses a socket any more
 _NEWEST = "main"
@@ -32,7 +33,7 @@ def _chosen_folder() -> Path | None:
 
 
 def _fit_to_windows(settings: Any) -> None:
-    """Most accounts there may not make the links of the Hub's cache, and it would warn of that."""
+    """Turn off the links in the Hub's cache, which most Windows accounts may not make."""
     settings.HF_HUB_DISABLE_SYMLINKS = True
     for name in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):  # may be huge, for "never"
         setattr(settings, name, min(getattr(settings, name), _LONGEST_TIMEOUT))
@@ -40,7 +41,7 @@ def _fit_to_windows(settings: Any) -> None:
 
 @contextlib.contextmanager
 def _from_mirror_alone(settings: Any) -> Iterator[None]:
-    """`hf_xet` would fetch from the Hub's own store, whatever HF_ENDPOINT says."""
+    """Turn off `hf_xet` for a mirror, since it would fetch from the Hub's own store anyway."""
     was_disabled = getattr(settings, "HF_HUB_DISABLE_XET", False)
     settings.HF_HUB_DISABLE_XET = was_disabled or settings.ENDPOINT != _HUB
     try:
@@ -55,11 +56,9 @@ def _is_refusal(error: BaseException) -> bool:
     return any(getattr(response, "status_code", None) in (403, 404) for response in responses)
 
 
-def centre_crop(
-    short_size: int, side: int, smooth: str | None = None
-) -> tuple[dict[str, Any], ...]:
-    """A classifier's `sizing`. `smooth` names Pillow's filter, if its publisher uses one."""
-    resize: dict[str, Any] = {"ResizeByShort": {"short_size": short_size}}
+def centre_crop(short_size: int, side: int, smooth: str | None = None) -> Steps:
+    """Build a classifier's `sizing`. `smooth` names Pillow's filter, if its publisher uses one."""
+    resize: dict[str, Mapping[str, object]] = {"ResizeByShort": {"short_size": short_size}}
     if smooth:
         resize = {"SmoothResize": {"size": short_size, "interp": smooth}}
     return resize, {"CenterCrop": {"crop_size": side}}
@@ -86,7 +85,7 @@ class Weights:
     sha256: str | None = None
     data: TrainingData = IMAGENET
     sizing: tuple[dict[str, Any], ...] = centre_crop(256, 224)
-    """Its publisher's steps before Normalize, as model.yml lists them."""
+    """The transforms that the publisher applies before Normalize."""
     padding: int | None = None
     """The stride to which the publisher pads after Normalize."""
 
@@ -113,7 +112,7 @@ class Weights:
         return folder / self.repository / self.file
 
     def fetch(self) -> Path:
-        """The file on disk. No request is made if it is there already."""
+        """Return the file's path on disk, after downloading it if it is not there yet."""
         if self.manual_path.is_file():
             return self._verified(self.manual_path)
         try:
@@ -169,7 +168,10 @@ class Weights:
         return self._verified(Path(path))
 
     def _verified(self, path: Path) -> Path:
-        """A mismatch is no DownloadError, after which the recipe would go on to other weights."""
+        """Check the SHA-256.
+
+        A mismatch is a ModelError, so that no other weights are tried instead.
+        """
         if self.sha256 is None or (found := checksum(path)) == self.sha256:
             return path
         # In the Hub's cache `path` is a link, which would only be made again.

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+
+from paddle import nn
 
 from paddlekit.weights.state import State
 
@@ -10,7 +11,7 @@ Rules = Sequence[tuple[str, str | Callable[[re.Match[str]], str]]]
 
 
 def renamed(state: State, rules: Rules, unused: str | None = None) -> State:
-    """Each rule acts in turn. Tensors whose names match `unused` are left out."""
+    """Apply each rule in turn to each name, and drop the tensors whose names match `unused`."""
     result = {}
     for name, array in state.items():
         if unused is None or not re.match(unused, name):
@@ -21,12 +22,12 @@ def renamed(state: State, rules: Rules, unused: str | None = None) -> State:
 
 
 def from_zero(template: str) -> Callable[[re.Match[str]], str]:
-    """Fills `template` with a match's numbers, each less by one."""
+    """Build a replacement that fills `template` with a match's numbers, each less by one."""
     return lambda match: template.format(*(int(number) - 1 for number in match.groups()))
 
 
-def block_names(backbone: Any) -> list[str]:
-    """Our prefix for each block, for libraries that number theirs straight through."""
+def block_names(backbone: nn.Layer) -> list[str]:
+    """List our name prefix for each block, for libraries that number theirs straight through."""
     return [
         f"backbone.stages.{stage}.{position}."
         for stage, layers in enumerate(backbone.stages)
@@ -35,7 +36,7 @@ def block_names(backbone: Any) -> list[str]:
 
 
 def without_biases(state: State) -> State:
-    """Before a BatchNorm, a convolution's bias only shifts the mean."""
+    """Fold each convolution's bias into the running mean of the BatchNorm that follows it."""
     state = dict(state)
     for bias in [name for name in state if name.endswith(".conv.bias")]:
         mean = f"{bias.removesuffix('conv.bias')}norm._mean"

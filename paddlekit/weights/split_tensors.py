@@ -14,8 +14,8 @@ LARGEST_WHOLE = 2**22  # elements, in Paddle 2.0. Later versions split only at 1
 _MOST_AXES = 32
 
 
-def joined(content: dict[str, Any], path: Path) -> dict[str, Any]:
-    """What `path` held, with whole tensors. Those come last: their places are not stored."""
+def joined(content: dict[str, object], path: Path) -> dict[str, Any]:
+    """Join the split tensors that `path` held. They come last, as their places are not stored."""
     rest = dict(content)
     table = rest.pop(TABLE, {})
     try:
@@ -34,8 +34,10 @@ def joined(content: dict[str, Any], path: Path) -> dict[str, Any]:
     }
 
 
-def _take(name: Any, entry: Any, rest: dict[str, Any]) -> tuple[list[np.ndarray], list[int]]:
-    """A tensor's slices, which are removed from `rest`, and its shape."""
+def _take(
+    name: object, entry: object, rest: dict[str, object]
+) -> tuple[list[np.ndarray], list[int]]:
+    """Remove a tensor's slices from `rest`, and return them with the tensor's shape."""
     if not isinstance(name, str) or not isinstance(entry, dict):
         raise ValueError("an entry is not a name with a shape and slices")
     if name in rest:
@@ -59,5 +61,5 @@ def _take(name: Any, entry: Any, rest: dict[str, Any]) -> tuple[list[np.ndarray]
     return parts, list(shape)
 
 
-def _is_list_of(kind: type, values: Any) -> bool:
+def _is_list_of(kind: type, values: object) -> bool:
     return isinstance(values, list | tuple) and {type(value) for value in values} == {kind}

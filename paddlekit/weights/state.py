@@ -3,9 +3,9 @@
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import paddle
 
 from paddlekit.errors import ModelError
 from paddlekit.io import pickles
@@ -19,7 +19,7 @@ _NAME_TABLE = "StructuredToParameterName@@"
 
 
 def read_state(path: Path) -> State:
-    """A .safetensors file, or what `paddle.save(layer.state_dict(), path)` wrote."""
+    """Read a .safetensors file, or what `paddle.save(layer.state_dict(), path)` wrote."""
     checksums.verify(path)
     if path.suffix == ".safetensors":
         from safetensors import SafetensorError, numpy
@@ -45,19 +45,21 @@ def read_state(path: Path) -> State:
     )
 
 
-def state_of(network: Any) -> State:
+def state_of(network: paddle.nn.Layer) -> State:
     return {name: tensor.numpy() for name, tensor in network.state_dict().items()}
 
 
-def fingerprint(network: Any) -> int:
-    """Changes when any weight does."""
+def fingerprint(network: paddle.nn.Layer) -> int:
+    """Return a checksum that changes when any of the network's weights does."""
     checksum = 0
     for tensor in network.state_dict().values():
         checksum = zlib.crc32(np.ascontiguousarray(tensor.numpy()).data, checksum)
     return checksum
 
 
-def load_state(network: Any, state: State, source: object, head: Sequence[str] = ()) -> None:
+def load_state(
+    network: paddle.nn.Layer, state: State, source: object, head: Sequence[str] = ()
+) -> None:
     """Set every tensor of `network`, or none. Paddle's own loader skips misfits with a warning.
 
     Only tensors named in `head` may be absent or of another size, and they then keep their values.
@@ -82,7 +84,8 @@ def load_state(network: Any, state: State, source: object, head: Sequence[str] =
         and tensors.keys() <= state.keys()  # else the spare ones may be a head under other names
         and surplus.is_harmless(spare, tensors)
     )
-    problems += [] if may_spare else [f"{name} has no place" for name in spare]
+    if not may_spare:
+        problems += [f"{name} has no place" for name in spare]
     if problems:
         raise ModelError(
             f"{source} does not fit this network ({len(tensors) - len(misfits)} of {len(tensors)} "
@@ -107,6 +110,6 @@ def load_state(network: Any, state: State, source: object, head: Sequence[str] =
             assign(tensor, state[name])
 
 
-def assign(tensor: Any, array: np.ndarray) -> None:
+def assign(tensor: paddle.Tensor, array: np.ndarray) -> None:
     dtype = tensor.dtype.name.lower().replace("fp", "float")
     tensor.set_value(np.array(array, dtype, order="C"))

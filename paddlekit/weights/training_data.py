@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 
 class TrainingData(NamedTuple):
-    """A checkpoint's licence and its data's terms are two facts. No `classes` means no head."""
+    """A dataset and the terms of its use, which are separate from a checkpoint's licence.
+
+    Weights that were trained without `classes` have no head.
+    """
 
     name: str
     terms: str

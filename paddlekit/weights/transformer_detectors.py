@@ -93,7 +93,7 @@ _CONSTANTS = r".*(num_batches_tracked|num_points_scale|\.up|\.reg_scale|\.anchor
 
 
 def _transposed(state: State, table: str) -> State:
-    """PyTorch stores a linear layer's outputs first. An embedding `table` is the same in both."""
+    """Transpose PyTorch's linear weights to Paddle's layout, but not the embedding `table`."""
     return {n: array.T if array.ndim == 2 and n != table else array for n, array in state.items()}
 
 
@@ -115,7 +115,7 @@ def is_dfine(state: State) -> bool:
 
 
 def from_dfine(state: State, points: Sequence[int]) -> State:
-    """`points` are those that we sample on each level. Others would fit the same shapes."""
+    """Rename D-FINE's tensors, after checking that they sample as many `points` as we do."""
     ours = np.repeat([1 / count for count in points], points)
     theirs = state.get(_POINT_SHARES, ours)
     if theirs.shape != ours.shape or not np.allclose(theirs, ours):

@@ -1,7 +1,6 @@
 """Times a model in every runner that is installed, and compares their outputs."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -27,21 +26,23 @@ _OWN_RUNNERS = {
 
 
 def _megabytes(folder: Path) -> float:
-    folder, card = files.open_model_folder(folder)
-    needed = files.needed_files(card)
-    return round(sum((folder / name).stat().st_size for name in needed) / 1e6, 2)
+    return round(files.megabytes(*files.open_model_folder(folder)), 2)
 
 
 def _open_all(model_dir: Path, scratch: Path) -> dict[str, tuple[Runner, float]]:
-    """Each runner with its model's size. The folder's own comes first."""
+    """Open the model in each runner, with its size in MB. The folder's own runner comes first."""
     folder, card = model_dir, files.open_model_folder(model_dir)[1]
     options = RunnerOptions.on("auto")
     own = open_pipeline(folder, None, options).runner
     found = {_OWN_RUNNERS[card.kind]: (own, _megabytes(folder))}
     if card.is_end_to_end:  # which only one runner takes
         return found
-    others = ["paddle"] * (card.kind == "checkpoint") + ["onnxruntime"] * (card.kind != "onnx")
-    for backend in [*others, *["openvino"] * stack.is_installed("openvino")]:
+    is_wanted = {
+        "paddle": card.kind == "checkpoint",
+        "onnxruntime": card.kind != "onnx",
+        "openvino": stack.is_installed("openvino"),
+    }
+    for backend in filter(is_wanted.get, is_wanted):
         source = folder if card.kind == "onnx" else scratch / str(backend == "paddle")
         try:
             if not source.exists():
@@ -52,8 +53,10 @@ def _open_all(model_dir: Path, scratch: Path) -> dict[str, tuple[Runner, float]]
     return found
 
 
-def compare_runners(model_dir: Path, image: Path | None, batch_size: int) -> list[dict[str, Any]]:
-    """Times are the network's alone. `agreement` is with the first row."""
+def compare_runners(
+    model_dir: Path, image: Path | None, batch_size: int
+) -> list[dict[str, object]]:
+    """Time the network alone in each runner, and compare its outputs with the first runner's."""
     decoder = open_folder(model_dir := Path(located(model_dir)))[1]
     card = decoder.card
     if card.kind == "paddlex" and decoder.takes_one_image:  # and its size beside it
@@ -89,15 +92,13 @@ def compare_runners(model_dir: Path, image: Path | None, batch_size: int) -> lis
 
 def _end_to_end_row(
     pipeline: Pipeline, image: Path | None, found: dict[str, tuple[Runner, float]]
-) -> dict[str, Any]:
-    """Its time includes the transforms and the post-processing."""
+) -> dict[str, object]:
+    """Time a one-file export, which includes its transforms and its post-processing."""
     rng, chain = np.random.default_rng(0), pipeline.arranged(None, "test")
     chain.pixels = chain.pixels if image else None
     sample = chain.load(image or texture(rng, 640, 480, pipeline.card.input_channel), rng)
-    (seconds,), ((name, (_, size)),) = (
-        median_seconds([(pipeline.run_batch, [sample])]),
-        found.items(),
-    )
+    (seconds,) = median_seconds([(pipeline.run_batch, [sample])])
+    ((name, (_, size)),) = found.items()
     return {
         "backend": name,
         "latency_ms": round(1000 * seconds, 2),

@@ -15,7 +15,7 @@ _PICTURES = 12
 
 
 def run_demo(task: TaskSpec, save_dir: Path) -> dict[str, object]:
-    """Returns the score, and where each result is."""
+    """Run the demo, and return its score and the path of each thing that it wrote."""
     obstacle = builds.onnx_export_obstacle()
     kind = "paddle" if obstacle else "onnx"
     export, picture = save_dir / kind, save_dir / "predictions.png"

@@ -26,7 +26,7 @@ def frame_stem(stem: str, frame: int | None) -> str:
 
 
 def _others_stems(save_dir: Path, inputs: Sequence[Path]) -> set[str]:
-    """Of the files with names like a drawing's, those that are inputs or the user's."""
+    """Find the stems of files that are named like drawings, but are inputs or the user's own."""
     sources = set(map(os.path.realpath, inputs))
     return {
         stem
@@ -41,7 +41,7 @@ def _has_frames(path: Path) -> bool:
 
 
 def stems_for(inputs: Sequence[Path], save_dir: Path) -> list[str]:
-    """A stem for each input's drawings. It gets a number where they would replace another file."""
+    """Choose a stem for each input's drawings, numbered where they would replace another file."""
     taken, numbers, stems = _others_stems(save_dir, inputs), collections.Counter[str](), []
     # A video's label maps are named after its frames, as stills cut from it often are.
     stills = [*taken, *(path.stem.lower() for path in inputs)]
@@ -57,13 +57,13 @@ def stems_for(inputs: Sequence[Path], save_dir: Path) -> list[str]:
 
 
 def write_picture(save_dir: Path, stem: str, picture: np.ndarray) -> None:
-    """If a viewer holds the old one, that is only a warning."""
+    """Write a marked drawing. If a viewer holds the old one open, only warn."""
     content = outputs.marked_jpeg(cv2.imencode(".jpg", picture)[1].tobytes())
     atomic.write_unless_held(save_dir / outputs.PICTURE.format(stem), content)
 
 
 def write_label_maps(save_dir: Path, stem: str, result: Result) -> dict[str, str]:
-    """The paths, by their keys in a record. A raster too large for a PNG gets only the TIFF."""
+    """Write a label map, and return its paths by key. A huge raster gets only a TIFF."""
     written, is_large = {}, result.path is not None and geo.is_large(result.path)
     if is_large or (result.frame is None and geo.place_of(result.path)):
         written["geotiff"] = str(result.save_label_map(save_dir / outputs.GEOTIFF.format(stem)))

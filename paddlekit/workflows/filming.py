@@ -28,7 +28,7 @@ def drawn_results(
     movie: Path | None,
     reconnect: float,
 ) -> Generator[Result, None, None]:
-    """Whatever ends the video early, the frames until then are kept in the file `movie`.
+    """Yield each frame's result, and draw it into `movie`, which survives an early end.
 
     Ctrl-C is the ordinary end of a camera or stream. For a file, it raises a StoppedError.
     """

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Collection, Sequence
-from typing import Any
 
 from paddlekit import tasks
 from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
@@ -21,7 +20,7 @@ LeftOut = dict[str, int]  # the numbers of `trained` images and of `drafts`
 
 
 def entries_for(found: FolderData, split: str, card: ModelCard) -> tuple[str, list[Entry]]:
-    """The split that a model means by that name, and its entries.
+    """Return the name and the entries of the split that this model means by `split`.
 
     A val split that training drew is drawn again. In another folder without one, val is 'all'.
     """
@@ -58,10 +57,10 @@ def _refuse_if_unknowable(found: FolderData, card: ModelCard) -> None:
 def scored_images(
     found: FolderData, split: str, cards: Sequence[ModelCard], *, may_be_trained: bool = False
 ) -> tuple[str, list[Entry], LeftOut]:
-    """As `entries_for` the first model, without drafts and what trained any of the models.
+    """Choose a split's entries to score, without drafts and images that trained any model.
 
-    Whoever asks for 'train' gets the trained images. With `may_be_trained`, so does a caller who
-    would otherwise get none.
+    The trained images are kept if the split is 'train', or with `may_be_trained` if no others are
+    left. The result is the split's name, its entries, and the counts of those left out.
     """
     found = with_drafts_marked(found)
     if may_be_trained and cards[0].has_lost_image_record:
@@ -92,9 +91,9 @@ def scored_images(
 def scored_part(
     dataset: Dataset, origin: Origin | None, card: ModelCard
 ) -> tuple[Dataset, LeftOut]:
-    """The same for a dataset. One that holds only trained images can only be meant as it is."""
+    """Leave a dataset's drafts and trained images out, unless all of its images are trained."""
     found = origin and with_drafts_marked(origin.found)
-    drafted: Collection[Any] = {_key(image) for image in found.drafts} if found else ()
+    drafted: Collection[tuple[str, ...]] = {_key(image) for image in found.drafts} if found else ()
     # A folder without splits is all 'train', which is no sign that a training score is meant.
     if origin and (origin.split != "train" or (origin.seed is None and not origin.found.is_split)):
         card = with_stand_in_record(card, origin.found, origin.split)
@@ -111,8 +110,8 @@ def scored_part(
     return dataset, _reported(len(trained), len(every) - len(images))
 
 
-def _key(image: Any) -> tuple[str, ...]:
-    """A dataset holds as text the paths that a folder's entries hold as objects."""
+def _key(image: object) -> tuple[str, ...]:
+    """Make an image's paths comparable, since a dataset holds text where a folder holds Paths."""
     return tuple(map(str, image if isinstance(image, tuple) else [image]))
 
 

@@ -30,14 +30,14 @@ _EPOCHS = {"cpu": 8, "gpu": 30}  # a GPU's models are larger, and start from not
 
 
 class _Steps:
-    """Each returns what it found, or raises."""
+    """The self-test's steps. Each returns a line on what it found, or raises if it fails."""
 
     def __init__(self, folder: Path, gpus: int, chosen: Collection[TaskSpec]) -> None:
         self._folder, self._gpus, self._tasks = folder, gpus, chosen
         self._data = _BASIC.data.generate(folder / "data")
         self._images = find_images(self._data)[::16]
 
-    def train(self, name: str, **options: Any) -> str:
+    def train(self, name: str, **options: object) -> str:
         plain = {"devices": 1 if self._gpus else "cpu", "amp": False, "compile": False}
         settings = {**_BASIC.recipe.demo_arguments(), **plain, "save_interval_epochs": 2, **options}
         save_dir = self._folder / name
@@ -50,7 +50,7 @@ class _Steps:
         return f"accuracy {accuracy:.2f}"
 
     def predict(self, export: str | None) -> str:
-        """With the checkpoint, or with what its method `export` writes, against the CPU."""
+        """Compare the checkpoint on the CPU with itself, or with what `export` writes."""
         source = folder = self._folder / "float" / BEST_MODEL
         if export:
             getattr(load_model(source), export)(folder := self._folder / export)
@@ -67,12 +67,12 @@ class _Steps:
         return f"scores within {gap:.1g} of the checkpoint's on the CPU"
 
     def _runs_on_gpu(self, export: str | None) -> bool:
-        """The ONNX Runtime that we install is for CPUs."""
+        """Whether to run this export on a GPU. The ONNX Runtime that we install is for CPUs."""
         has_runtime = export != "export_onnx_model" or bool(builds.onnx_gpu_providers())
         return bool(self._gpus) and has_runtime
 
     def train_default(self, task: TaskSpec) -> str:
-        """The model, precision and compiling that `paddlekit train` chooses on this device."""
+        """Train with the model, precision and compiling that `paddlekit train` chooses here."""
         epochs = _EPOCHS["gpu" if self._gpus else "cpu"]
         schedule: dict[str, Any] = {"epochs": epochs, "learning_rate": 1e-3}
         model = train(
@@ -85,16 +85,14 @@ class _Steps:
             pretrain_weights=None,
             **(schedule if task.learns_by_steps else {}),
         )
-        (metric, least), score = (
-            task.recipe.selftest_floor,
-            self._score(task, BEST_MODEL, on_gpu=False),
-        )
+        metric, least = task.recipe.selftest_floor
+        score = self._score(task, BEST_MODEL, on_gpu=False)
         if score < least:
             raise TrainingError(f"{metric} is {score:.2f}, and not {least} or more.")
         return f"{model.card.model} on {model.card.init_params['backbone']}, {metric} {score:.2f}"
 
     def score_again(self, task: TaskSpec, export: str | None) -> str:
-        """As `predict`, by the task's metric."""
+        """Make the same comparison as `predict`, but by the task's metric."""
         if export:
             checkpoint = load_model(self._folder / task.name / BEST_MODEL)
             getattr(checkpoint, export)(self._folder / task.name / export)
@@ -110,7 +108,7 @@ class _Steps:
         return metrics[task.recipe.selftest_floor[0]]
 
     def __iter__(self) -> Iterator[tuple[str, Callable[[], str] | str]]:
-        """Each step's name, with its work or the reason to skip it."""
+        """Yield each step's name, with the function that runs it or the reason to skip it."""
         gpus, step = self._gpus, functools.partial
         if _BASIC in self._tasks:
             yield "train", step(self.train, "float")
@@ -136,7 +134,7 @@ class _Steps:
 
 
 def run_selftest(on_cpu: bool, names: Collection[str] = ()) -> list[dict[str, Any]]:
-    """A row for each step of those tasks, or of all. A failure does not stop the later ones."""
+    """Run the named tasks' steps, or all, and give a row for each. A failure stops no others."""
     gpus = 0 if on_cpu else stack.gpu_count()
     if not gpus and not on_cpu:
         is_gpu_build = stack.import_paddle().device.is_compiled_with_cuda()

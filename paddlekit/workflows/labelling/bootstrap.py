@@ -13,14 +13,14 @@ LEAST_IMAGES = 10  # resampling fewer gives intervals that are too narrow
 
 
 class Resampled(NamedTuple):
-    """A model's `scorer`, and for each of its samples the image that it is, or is a tile of."""
+    """A model's scorer, and for each sample the number of its image, which may have many tiles."""
 
     scorer: Scorer
     images: np.ndarray
 
 
 def paired_intervals(models: Sequence[Resampled], count: int) -> list[tuple[float, float]]:
-    """For each model after the first, its lead over the first. All hold at once, 19 times in 20."""
+    """Bootstrap each later model's lead over the first, as simultaneous 95% intervals."""
     rng, scores = np.random.default_rng(0), np.empty((_DRAWS, len(models)))
     with logging.progress_bar(_DRAWS, "Resampling") as bar:
         for row in scores:

@@ -17,7 +17,7 @@ _BESIDE_COMMON_FILE = {"annotations.json": "JPEGImages"}
 
 
 def image_folder_of(label: Path, root: Path, may_be_users: bool) -> Path | None:
-    """Where the image of a lone label file belongs. None unless the file is a draft.
+    """Return the folder for the image of a lone label file, or None unless that is a draft.
 
     Text files and masks do not say who made them, so `may_be_users` decides for those.
     """
@@ -29,7 +29,7 @@ def image_folder_of(label: Path, root: Path, may_be_users: bool) -> Path | None:
 
 
 def named_in(common_file: Path, images: Sequence[Path]) -> dict[str, Path]:
-    """For the stems of the images that this file has labels for, where those images belong."""
+    """Map the stem of each image that `common_file` labels to the folder where it belongs."""
     text = common_file.read_bytes().decode(errors="replace")
     written = set(re.findall(r'[^"/=]+\.\w+(?=")', text))
     place = common_file.with_name(_BESIDE_COMMON_FILE.get(common_file.name, "images"))
@@ -37,13 +37,13 @@ def named_in(common_file: Path, images: Sequence[Path]) -> dict[str, Path]:
 
 
 def _spellings(name: str) -> set[str]:
-    """As JSON, XML and an address write it."""
+    """Return a file name as JSON, XML and a URL would each write it."""
     in_address = urllib.parse.quote(name, errors="surrogateescape")
     return {name, json.dumps(name)[1:-1], html.escape(name, quote=False), in_address}
 
 
 def missing_copies(images: Sequence[Path], places: dict[str, Path]) -> dict[Path, Path]:
-    """Where to copy each image. Of several with one name, nobody knows which was drafted."""
+    """Map each image to the path for its copy. Images that share a stem are ambiguous, and stay."""
     counts = collections.Counter(folded(image.stem) for image in images)
     return {
         image: places[stem] / image.name

@@ -42,7 +42,10 @@ _TIFF_TYPE_BYTES = (0, 1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4, 0, 0, 8, 8, 8)
 
 
 def without_metadata(path: Path) -> bytes:
-    """The content for a copy. A format without metadata, such as BMP, is left as it is."""
+    """Return a file's bytes without its metadata.
+
+    A format that has none, like BMP, is unchanged.
+    """
     data = path.read_bytes()
     try:
         if data.startswith(b"\xff\xd8"):
@@ -65,7 +68,7 @@ def without_metadata(path: Path) -> bytes:
 
 
 def _exif(orientation: int) -> bytes:
-    """A TIFF directory with that one tag."""
+    """Build an EXIF block that holds only the orientation."""
     return b"MM\0*" + struct.pack(">IHHHIHxxI", 8, 1, _ORIENTATION, 3, 1, orientation, 0)
 
 
@@ -75,7 +78,7 @@ def _exif_for(path: Path) -> bytes:
 
 
 def _jpeg(data: bytes, exif: bytes) -> bytes:
-    """What follows the image goes too: phones put previews and videos there."""
+    """Strip a JPEG's metadata, and the previews and videos that phones put after the image."""
 
     def segment(kind: int, body: bytes) -> bytes:
         return struct.pack(">BBH", 0xFF, kind, len(body) + 2) + body
@@ -149,7 +152,7 @@ def _gif(data: bytes) -> bytes:
 
 
 def _tiff(data: bytes) -> bytes:
-    """What is kept is copied to the same place in a file of zeros, so that no offset changes.
+    """Copy what is kept to the same place in a file of zeros, so that no offset changes.
 
     Erasing the unwanted tags would not do, since editors leave old values lying in the file.
     """
@@ -195,7 +198,7 @@ def _boxes(data: bytes, start: int, end: int) -> Iterator[tuple[bytes, int, int]
 
 
 def _boxed(data: bytes) -> bytes:
-    """Metadata is overwritten where it lies. A HEIC's or AVIF's orientation is no part of it."""
+    """Overwrite the metadata of a HEIC, AVIF or JP2 file. Their orientation lies elsewhere."""
     clean = bytearray(data)
     for kind, start, end in _boxes(data, 0, len(data)):
         is_map = data.startswith(_GEO_JP2, start)

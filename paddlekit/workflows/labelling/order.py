@@ -9,7 +9,7 @@ _MOST_CHOSEN = 1000  # each costs a pass over all images; the rest follow by the
 
 
 def looks_of(result: Result) -> np.ndarray:
-    """The image's coarse colours, and the share of each class in what was found."""
+    """Describe an image by its coarse colours, and the share of each class in what was found."""
     shares = np.bincount(result.class_ids, minlength=len(result.names)) / max(1, len(result))
     layout = colour_layout(result.image)
     # Both parts then reach about 1 between images that have nothing in common.
@@ -17,7 +17,7 @@ def looks_of(result: Result) -> np.ndarray:
 
 
 def worth_order(doubts: np.ndarray, looks: np.ndarray, is_known: np.ndarray) -> list[int]:
-    """Each next image has the most doubt times distance from the nearest one before it.
+    """Order images greedily by their doubt times their distance from the nearest earlier one.
 
     The images that are known, as they trained the model, count as chosen and come last.
     """

@@ -17,7 +17,7 @@ _LEAST_RATIO = 1.5  # of the usual distance, or images that are all alike would 
 
 
 def descriptions(images: Sequence[ImageSource]) -> np.ndarray:
-    """By DINOv2. An audit with an ONNX export may have neither it nor Paddle."""
+    """Embed the images with DINOv2, or by their colours alone if it or Paddle is missing."""
     try:
         from paddlekit.tasks.cls.embedding import Embedder
 
@@ -29,7 +29,7 @@ def descriptions(images: Sequence[ImageSource]) -> np.ndarray:
 
 
 def outliers(features: np.ndarray) -> list[tuple[int, float]]:
-    """Each one's row, and how many times the usual distance lies between it and its neighbours."""
+    """Return each outlier's row, and its distance to its neighbours over the usual distance."""
     if len(features) < _LEAST_IMAGES:
         return []
     picks = np.unique(np.linspace(0, len(features) - 1, _MOST_REFERENCES).astype(int))

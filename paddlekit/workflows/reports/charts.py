@@ -18,7 +18,7 @@ MOST_CLASSES = len(COLOURS) - 1
 
 
 def training_charts(history: Path, metric: str | None) -> list[Chart]:
-    """The `metric`, the loss and the rate, from a run's metrics.csv. None if that was changed."""
+    """Chart the metric, loss and learning rate in a run's metrics.csv, unless it is not ours."""
     if not outputs.is_output(history):
         return []
     try:
@@ -44,7 +44,7 @@ def training_charts(history: Path, metric: str | None) -> list[Chart]:
 
 
 def _curves(ranking: Ranking) -> tuple[np.ndarray, np.ndarray]:
-    """The best precision at each recall or more, and the F1 at each threshold."""
+    """Compute the best precision at or beyond each recall, and the F1 at each threshold."""
     found = ranking.hits[np.argsort(-ranking.scores, kind="stable")].cumsum()
     precision = np.append(found / np.arange(1, len(found) + 1), 0)
     best_beyond = np.maximum.accumulate(precision[::-1])[::-1]
@@ -54,7 +54,7 @@ def _curves(ranking: Ranking) -> tuple[np.ndarray, np.ndarray]:
 
 
 def threshold_charts(rankings: Mapping[str, Ranking]) -> list[Chart]:
-    """The mean, and the weakest classes."""
+    """Chart precision and F1 for the mean of all classes, and for the weakest classes."""
     curves = {name: _curves(ranking) for name, ranking in rankings.items() if ranking.support}
     if not curves:
         return []

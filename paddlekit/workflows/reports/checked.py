@@ -22,9 +22,9 @@ class Checked:
     facts: dict[str, Any]
     """The task, format, labels, counts for each split, sizes, and what was not used."""
     problems: list[Problem]
-    """The errors first."""
+    """Every problem, with the errors first."""
     groups: list[ProblemGroup]
-    """The same, with those that differ only in their file as one."""
+    """The problems again, with those that differ only in their file grouped as one."""
 
     @property
     def errors(self) -> list[Problem]:
@@ -37,8 +37,8 @@ class Checked:
         counts = f"Errors: {errors}. Warnings: {warnings}."
         return f"Training would stop. {counts}" if errors else f"Training can start. {counts}"
 
-    def _counts(self) -> list[list[Any]]:
-        """Images for each split and class, and objects too where an image can have several."""
+    def _counts(self) -> list[list[object]]:
+        """Tabulate each split's images by class, and its objects if an image can have several."""
         has_objects = self.found is not None and self.found.kind is LabelKind.OBJECTS
         columns = [["class", "(all)", *self.facts["labels"]]]
         for name, split in self.facts["splits"].items():
@@ -48,7 +48,7 @@ class Checked:
                 columns.append([f"{start}objects", split["objects"], *split["classes"].values()])
         return [list(row) for row in zip(*columns, strict=False)]
 
-    def tables(self) -> list[list[list[Any]]]:
+    def tables(self) -> list[list[list[object]]]:
         sizes = [
             [key.replace("_", " "), *self.facts[key].values()]
             for key in ("image_width", "image_height", "object_size")

@@ -5,14 +5,13 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.runtime.checks import counted
-from paddlekit.runtime.tables import table
+from paddlekit.runtime.tables import PrintableDict, table
 from paddlekit.stored import outputs
 from paddlekit.tasks.review import Mistake, Review
 from paddlekit.viz.pages import Figure, Page
@@ -40,7 +39,7 @@ class Contender:
 
     @functools.cached_property
     def _samples(self) -> dict[str, list[int]]:
-        """A large image is scored in several tiles."""
+        """Map each file to its samples, since a large image is scored in several tiles."""
         found = collections.defaultdict(list)
         for index, file in enumerate(self.review.files):
             found[file].append(index)
@@ -58,7 +57,7 @@ class Contender:
         return list(self.review.pictures(index, self.dataset, predict).values())[-1]
 
 
-class Comparison(dict[str, Any]):
+class Comparison(PrintableDict):
     """`models` has each one's figures, and `differences` each later one's lead over the first.
 
     A difference has its `interval`, whether it is `significant`, and a `verdict`: 'better',
@@ -79,7 +78,7 @@ class Comparison(dict[str, Any]):
             sentences.append(words.format(**row, **facts))
         return sentences
 
-    def totals(self) -> list[list[Any]]:
+    def totals(self) -> list[list[object]]:
         models = self["models"]
         shared = [key for key in models[0]["metrics"] if all(key in m["metrics"] for m in models)]
         rows = [[key, *(model["metrics"][key] for model in models)] for key in shared]
@@ -87,14 +86,12 @@ class Comparison(dict[str, Any]):
             rows.append([words, *("-" if m[key] is None else f"{m[key]:.1f}" for m in models)])
         return [["metric", *(model["model"] for model in models)], *rows]
 
-    def classes(self) -> list[list[Any]]:
+    def classes(self) -> list[list[object]]:
         models = self["models"]
         names = dict.fromkeys(name for model in models for name in model["by_class"])
         rows = [[name, *(model["by_class"].get(name, "-") for model in models)] for name in names]
-        return [
-            [f"{self['class_metric']} of the class", *(model["model"] for model in models)],
-            *rows,
-        ]
+        heading = f"{self['class_metric']} of the class"
+        return [[heading, *(model["model"] for model in models)], *rows]
 
     def lines(self) -> list[str]:
         differing = self["differing_images"]
@@ -104,13 +101,9 @@ class Comparison(dict[str, Any]):
             rows = [[image["file"], *image["errors"].values()] for image in differing]
             lines += [*table([["errors in", *differing[0]["errors"]], *rows[:_MOST_PRINTED]]), ""]
         lines += [f"Skipped {row['file']}." for row in self["skipped"][:_MOST_PRINTED]]
-        lines += (
-            [f"Pictures: {self['page']}. Every image: {self['sheet']}."] if self["page"] else []
-        )
+        if self["page"]:
+            lines.append(f"Pictures: {self['page']}. Every image: {self['sheet']}.")
         return [*lines, *self.verdicts()]
-
-    def __str__(self) -> str:
-        return "\n".join(self.lines())
 
 
 def comparison_page(report: Comparison, contenders: Sequence[Contender]) -> Page:
@@ -127,7 +120,7 @@ def comparison_page(report: Comparison, contenders: Sequence[Contender]) -> Page
     page.heading("Scores")
     page.table(totals := report.totals())
     meanings = contenders[0].review.meanings
-    page.definitions({row[0]: meanings[row[0]] for row in totals if row[0] in meanings})
+    page.definitions({name: meanings[name] for row in totals if (name := str(row[0])) in meanings})
     page.heading("Classes")
     page.table(report.classes())
     differing = report["differing_images"]

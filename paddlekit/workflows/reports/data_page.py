@@ -19,7 +19,8 @@ from paddlekit.workflows.reports.checked import Checked
 from paddlekit.workflows.reports.problem_groups import ProblemGroup
 
 _SAMPLES, _MOST_KINDS, _MOST_ALIKE = 24, 200, 2000
-_SEVERITIES = {
+_Severity = Literal["error", "warning", "note"]
+_SEVERITIES: dict[_Severity, tuple[str, str]] = {
     "error": ("Errors", "Training stops at each of these."),
     "warning": ("Warnings", "Training goes on past these, as each says."),
     "note": ("Notes", "These were put right as the data was read."),
@@ -27,7 +28,7 @@ _SEVERITIES = {
 
 
 def _samples(found: FolderData) -> list[Entry]:
-    """Each class in turn, so that the rare ones show too."""
+    """Pick the entries to draw from each class in turn, so that the rare classes show too."""
     entries = sorted(found.entries, key=lambda entry: found.lot(entry[0], 0))
     seen: dict[Hashable, int] = {}
     turns = []
@@ -49,9 +50,7 @@ def _drawn(found: FolderData, task: TaskSpec) -> Iterator[Figure]:
             yield Figure({"": picture}, ": ".join(words))
 
 
-def _add_problems(
-    page: Page, groups: list[ProblemGroup], severity: Literal["error", "warning", "note"]
-) -> None:
+def _add_problems(page: Page, groups: list[ProblemGroup], severity: _Severity) -> None:
     title, meaning = _SEVERITIES[severity]
     if own := [group for group in groups if group.severity == severity]:
         page.heading(f"{title}: {sum(len(group.messages) for group in own)}")
@@ -73,9 +72,8 @@ def save_data_page(checked: Checked, path: Path) -> bool:
     page.paragraph(checked.verdict(), "lead")
     if found:
         page.paragraph(f"{found.layout}, for the task {facts['task']}.")
-    _add_problems(page, checked.groups, "error")
-    _add_problems(page, checked.groups, "warning")
-    _add_problems(page, checked.groups, "note")
+    for severity in _SEVERITIES:
+        _add_problems(page, checked.groups, severity)
     if tables := checked.tables():
         page.heading("Counts")
     for rows in tables:

@@ -33,7 +33,7 @@ _COLUMNS = ("labels", *_OWN_COLUMNS, "precision", "recall", "f1", "support", "th
 _MOST_MISTAKES, _MOST_IN_MATRIX = 12, 40
 
 
-def class_table(details: Details) -> list[list[Any]]:
+def class_table(details: Details) -> list[list[object]]:
     columns = [column for column in _COLUMNS if column in details]
     rows = zip(*(details[column] for column in columns), strict=True)
     return [["class", *columns[1:]], *map(list, rows)]
@@ -52,7 +52,7 @@ def left_out_lines(counts: dict[str, int]) -> list[str]:
 
 
 def caveats(details: Details) -> list[str]:
-    """What a reader of these scores must know."""
+    """List what a reader of these scores must know, such as images that were left out."""
     count = details.get("trained_on")
     lines = [f"The model was trained on {count} of the scored images."] if count else []
     lines += left_out_lines(details.get("left_out", {}))
@@ -64,7 +64,7 @@ def caveats(details: Details) -> list[str]:
 
 
 def review_of(card: ModelCard, details: Details) -> Review:
-    """At the thresholds with which the model predicts, if it has its own."""
+    """Build the task's Review, at the model's own thresholds if it has any."""
     task = tasks.of_card(card)
     if card.score_threshold is None and not card.class_thresholds:
         return task.review(details)
@@ -119,7 +119,7 @@ def _add_confusion(page: Page, matrix: np.ndarray, review: Review) -> None:
 
 
 def predicted(pipeline: Pipeline, dataset: Dataset, index: int) -> Result:
-    """As the evaluation predicted that sample."""
+    """Predict one sample of a dataset exactly as its evaluation did."""
     return next(pipeline.results([dataset.image(index)], Query(tile=None), dataset.transforms))
 
 
@@ -155,14 +155,14 @@ def save_report(
     path: Path,
     model: HasPipeline,
     dataset: Dataset,
-    metrics: Mapping[str, Any],
+    metrics: Mapping[str, object],
     details: Details,
     history: Path | None,
     standing: str = "",
 ) -> bool:
-    """`details` are those of `model` on `dataset`. False if the earlier page is held open.
+    """Write the report on `model`'s evaluation. Return False if the old page is held open.
 
-    `history` is the run's metrics.csv, and `standing` says what the images were to the model.
+    `history` is the run's metrics.csv, and `standing` says how the images relate to training.
     """
     page = Page(f"{model.card.model} on {counted(len(dataset), 'image')}")
     pipeline = model.pipeline()

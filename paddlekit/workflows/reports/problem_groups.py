@@ -1,4 +1,4 @@
-"""Problems that differ only in their file, as one, with paths relative to the dataset."""
+"""Groups the problems that differ only in their file, with paths relative to the dataset."""
 
 import os
 import re
@@ -25,14 +25,14 @@ def _without_roots(text: str, roots: Iterable[Path]) -> str:
 
 
 def _kind(problem: Problem) -> str:
-    """Its message without what is particular to a file: names of files, and numbers."""
+    """Return a problem's message without the file names and numbers that are particular to it."""
     return re.sub(r"\S*[/\\]\S*|\S+\.\w{2,4}\b|\d+", "", problem.message.replace(problem.file, ""))
 
 
 def grouped(
     problems: Sequence[Problem], notices: Mapping[Problem, Notice], roots: Sequence[Path]
 ) -> list[ProblemGroup]:
-    """In the order of each group's first problem."""
+    """Group the problems, in the order of each group's first one."""
     alike: dict[tuple[str, ...], list[Problem]] = {}
     for problem in problems:
         kind = notices[problem].action if problem in notices else _kind(problem)
