@@ -10,7 +10,6 @@ import click
 from paddlekit.cli import commands, compress, data, deploy, labelling, train
 from paddlekit.errors import PaddlekitError
 from paddlekit.io import workspaces
-from paddlekit.paddlex.command_line import is_paddlex_call, paddlex_flags
 from paddlekit.version import __version__
 
 MISTAKE, INTERRUPTED = 2, 130
@@ -56,9 +55,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _command_for(arguments: Sequence[str]) -> click.Command:
+    """Choose our commands, or PaddleX's flags if the arguments start with one of its options."""
+    if set(arguments) <= {"-h", "--help"} or not arguments[0].startswith("-"):
+        return paddlekit
+    from paddlekit.paddlex.command_line import names_an_action, paddlex_flags
+
+    return paddlex_flags if names_an_action(arguments) else paddlekit
+
+
 def _run(arguments: Sequence[str]) -> None:
-    """Other libraries hide Ctrl-C and a full temporary folder behind errors of their own."""
-    command = paddlex_flags if arguments and is_paddlex_call(arguments) else paddlekit
+    """Run the command, and unmask a Ctrl-C or a full disk that a library's own error hides."""
+    command = _command_for(arguments)
     try:
         command.main(list(arguments) or ["--help"], "paddlekit", standalone_mode=False)
     except (click.Abort, click.ClickException, PaddlekitError, MemoryError):
@@ -72,7 +80,7 @@ def _run(arguments: Sequence[str]) -> None:
 
 
 def _complain(message: str) -> int:
-    """An address in the wrong place is quoted in the message, perhaps with its password."""
+    """Print the error on one line, without the password of any address that it quotes."""
     message = re.sub(
         r"\b(rtsps?|https?):[/\\]+\S*(@|pass|pwd)\S*", r"\1://...", message, flags=re.I
     )

@@ -3,13 +3,16 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import click
 
 from paddlekit.cli.options import COUNT, PATH, Report, devices_option, reports
 from paddlekit.runtime.names import Backend
 from paddlekit.runtime.tables import GrowingTable, table
+
+if TYPE_CHECKING:
+    from paddlekit.workflows.records import Record
 
 backend_option = click.option(
     "--backend",
@@ -34,7 +37,7 @@ def _line(context: click.Context, option: click.Parameter, text: str | None) -> 
 
 
 def _as_frames(sources: Sequence[str]) -> Sequence[str | Path]:
-    """A shell lists `frames/*` with f10 before f2, which is not the order of filming."""
+    """Sort numbered files into the order of filming. A shell lists f10 before f2."""
     from paddlekit.io.files import in_numeric_order
     from paddlekit.runtime import logging
 
@@ -56,8 +59,10 @@ def _totals(data: dict[str, Any], is_cut_short: bool = False) -> list[str]:
     return ["", f"Counted up to {end} of {data['image']}:", *table([header, *rows])]
 
 
-def _lines(records: Iterable[Any], sources: list[str], classes: Iterable[str]) -> Iterator[str]:
-    """Each image's rows as they come, with a header above the first. Totals follow a video."""
+def _lines(
+    records: Iterable["Record"], sources: list[str], classes: Iterable[str]
+) -> Iterator[str]:
+    """Yield each image's rows as they come, under one header. A video's totals follow it."""
     has_header, counted = False, dict[str, Any]()
     printed = GrowingTable(sources, classes, [1.0], *[_WIDEST_COORDINATES] * 2)
     for data, _ in records:
@@ -69,16 +74,18 @@ def _lines(records: Iterable[Any], sources: list[str], classes: Iterable[str]) -
         rows: list[list[object]] = []
         for found in data.get("predictions", ()):
             measure, box = "score" if "score" in found else "share", found.get("bbox", ())
-            ids = [found["track_id"]] if "track_id" in found else []
+            ids = {"id": found["track_id"]} if "track_id" in found else {}
             if not has_header:
                 sides = ("x", "y", "width", "height")[: len(box)]
-                rows, has_header = [["image", "class", measure, *sides, *["id"] * len(ids)]], True
-            rows.append([name, found["category"], found.get(measure), *map(round, box), *ids])
+                rows, has_header = [["image", "class", measure, *sides, *ids]], True
+            rows.append(
+                [name, found["category"], found.get(measure), *map(round, box), *ids.values()]
+            )
         yield from printed.lines(rows)
     yield from _totals(counted) if counted else ()
 
 
-def _sheet_lines(records: Iterable[Any]) -> Iterator[str]:
+def _sheet_lines(records: Iterable["Record"]) -> Iterator[str]:
     from paddlekit.workflows.saved_results import Sheet
 
     sheet = Sheet()

@@ -18,9 +18,9 @@ _ACTIONS = {
 }
 
 
-def is_paddlex_call(arguments: Sequence[str]) -> bool:
+def names_an_action(arguments: Sequence[str]) -> bool:
     flags = {flag for name, (short, *_) in _ACTIONS.items() for flag in (f"--{name}", short)}
-    return arguments[0].startswith("-") and bool(flags & set(arguments))
+    return bool(flags & set(arguments))
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})

@@ -1,7 +1,5 @@
 """PaddleX's confusion matrix, with which scripts score label maps that they predicted."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -56,20 +54,20 @@ class ConfusionMatrix:
         return values.astype(np.int64)
 
     def mean_iou(self) -> tuple[np.ndarray, float]:
-        """Each class's IoU, and their mean. An absent class scores 0."""
-        iou = self._scores()["category_iou"]
+        """Return each class's IoU, and their mean. An absent class scores 0."""
+        iou = self._score("category_iou")
         return iou, float(iou.mean())
 
     def accuracy(self) -> tuple[np.ndarray, float]:
-        """Each class's precision, and the share of all pixels that are right."""
-        scores = self._scores()
-        return scores["category_acc"], scores["oacc"]
+        """Return each class's precision, and the share of all pixels that are right."""
+        return self._score("category_acc"), float(self._score("oacc"))
 
     def kappa(self) -> float:
-        return self._scores()["kappa"]
+        return float(self._score("kappa"))
 
     def f1_score(self) -> np.ndarray:
-        return self._scores()["category_F1-score"]
+        return self._score("category_F1-score")
 
-    def _scores(self) -> dict[str, Any]:
-        return score_pixels(self.confusion_matrix, list(map(str, range(self.num_classes))))[0]
+    def _score(self, name: str) -> np.ndarray:
+        labels = list(map(str, range(self.num_classes)))
+        return np.asarray(score_pixels(self.confusion_matrix, labels)[0][name])

@@ -19,7 +19,7 @@ from paddlekit.runtime.names import Backend
 
 @documented_by(TilingMethods, image="img_file", image_list="img_file_list")
 class Predictor(GivesResults):
-    """Opens an ONNX export, a Paddle export or a checkpoint. Any thread may call it.
+    """Opens an ONNX export, a Paddle export or a checkpoint. It is safe for threads.
 
     With `use_gpu` and no GPU it runs on the CPU and says so once. `mkl_thread_num` is an upper
     limit on an export's CPU threads, and `use_mkl` chooses oneDNN for a Paddle export, where

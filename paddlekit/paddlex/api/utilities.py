@@ -4,10 +4,10 @@ import os
 
 
 def seconds_to_hms(seconds: float) -> str:
-    """A duration in PaddleX's form, without leading zeros.
+    """Format a duration as PaddleX does, without leading zeros.
 
     Args:
-        seconds: Any fraction is dropped.
+        seconds: The duration. A fraction of a second is dropped.
 
     Example:
         >>> pdx.utils.seconds_to_hms(3725)
@@ -18,10 +18,10 @@ def seconds_to_hms(seconds: float) -> str:
 
 
 def path_normalization(path: str | os.PathLike[str]) -> str:
-    """A path with this system's separators.
+    """Return a path with this system's separators.
 
     Args:
-        path: One with either kind.
+        path: A path with slashes or backslashes.
 
     Example:
         >>> path = pdx.utils.path_normalization("photos/a.jpg")

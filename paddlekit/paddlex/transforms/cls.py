@@ -18,7 +18,7 @@ from paddlekit.preprocessing.base import (
 from paddlekit.structures.sample import Sample
 
 
-def _as_tuple(sample: Sample) -> tuple[Any, ...]:
+def _as_tuple(sample: Sample) -> tuple[np.ndarray] | tuple[np.ndarray, int]:
     image = geometry.as_float(sample.image)
     return (image,) if sample.label is None else (image, sample.label)
 

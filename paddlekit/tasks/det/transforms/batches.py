@@ -1,7 +1,6 @@
 """Steps that act on a whole training batch for detection."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from paddlekit.tasks.det.assignment import Grid, match_anchors
 
 SHAPES = [320, 352, 384, 416, 448, 480, 512, 544, 576, 608]
 
-Rows = list[tuple[Any, ...]]  # what ArrangeYOLOv3 gives for 'train'
+Rows = list[tuple[np.ndarray, ...]]  # what ArrangeYOLOv3 gives for 'train'
 
 
 class BatchRandomShape(BatchStep):
