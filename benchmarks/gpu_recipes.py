@@ -16,7 +16,7 @@ def main() -> None:
     parser.add_argument("--save-interval-epochs", type=int, default=1)
     parser.add_argument("--learning-rate", type=float, help="One rate for all layers instead.")
     given = {name: value for name, value in vars(parser.parse_args()).items() if value is not None}
-    planning.training_devices = lambda devices: ["gpu:0"]  # only the recipe asks this one
+    planning.device_kind = lambda start: "gpu"  # only the recipe asks this one
     with tempfile.TemporaryDirectory() as scratch:
         pdx.train(devices="cpu", save_dir=scratch, keep_checkpoints=1, use_vdl=False, **given)
 

@@ -1,4 +1,4 @@
-"""Training, for every task: settings, the loop, hooks, checkpoints and ranks."""
+"""Training, for every task: the resolver, the loop, hooks, checkpoints and ranks."""
 
 from paddlekit.runtime.stack import import_paddle
 

@@ -2,10 +2,12 @@
 
 import dataclasses
 import json
+import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from paddlekit.engine.group import Group
 from paddlekit.errors import ModelError
 from paddlekit.inference.stored_details import details_json
 from paddlekit.io import pickles
@@ -30,6 +32,10 @@ class Progress:
     # Under a time limit: what has been used of it, and of the schedule.
     seconds: float = 0.0
     share_done: float = 0.0
+
+    @classmethod
+    def of_new_run(cls, epoch: int = 0) -> "Progress":
+        return cls(uuid.uuid4().hex, epoch)
 
     @property
     def position(self) -> tuple[int, int]:
@@ -104,8 +110,13 @@ class Checkpoint:
             checksums.verify(folder / files.TRAIN_STATE, card)
         return cls(card, read_state(folder / files.WEIGHTS), optimizer, TrainState.read(folder))
 
+    @classmethod
+    def read_on_main(cls, path: Path, group: Group) -> "Checkpoint":
+        """Rank 0 reads it for all ranks, since the others may not see this disk."""
+        return cls.from_plain(group.on_main(lambda: cls.read(path).to_plain()))
+
     def to_plain(self) -> dict[str, Any]:
-        """For the other ranks, which may not see this disk."""
+        """The form in which ranks can send it to each other."""
         state = self.state and dataclasses.asdict(self.state)
         return {**vars(self), "card": vars(self.card), "state": state}
 

@@ -31,20 +31,14 @@ def card_of_weights(source: object) -> ModelCard | None:
         return None
 
 
-def card_of_teacher(teacher: object) -> ModelCard | None:
-    """A student learns its outputs by position, so it needs the teacher's order of classes."""
-    card = card_of_weights(teacher) or getattr(teacher, "card", None)
-    return card if isinstance(card, ModelCard) and card.labels else None
-
-
 def earlier_labels(model: Trainable, earlier: ModelCard | None) -> list[str] | None:
-    """As a dataset has them."""
+    """The earlier model's classes without its background, which a dataset does not list."""
     labels = earlier.labels if earlier else None
     return labels[model.decoder_class.first_class :] if labels else None
 
 
 def _transforms(model: Trainable, earlier: ModelCard | None) -> Chain | None:
-    """Those with which the earlier model predicts, if they are known and suit this one."""
+    """The transforms that the earlier model predicts with, if they are known and suit `model`."""
     if earlier is model.card:
         return model.test_transforms if model.pipeline().has_transforms else None
     if not earlier or earlier.model != model.card.model or not earlier.transforms:
@@ -59,7 +53,7 @@ def _transforms(model: Trainable, earlier: ModelCard | None) -> Chain | None:
 def inheriting(
     model: Trainable,
     earlier: ModelCard | None,
-    teacher: object,
+    teacher: ModelCard | None,
     train_set: Dataset,
     val_set: Dataset | None,
 ) -> tuple[Dataset, Dataset | None]:
@@ -83,7 +77,8 @@ def inheriting(
         )
     training = fitted(train_set)
     if origin_of(train_set):
-        order = earlier_labels(model, card_of_teacher(teacher) or earlier)
+        # A student learns its teacher's outputs by position, so it needs the same order.
+        order = earlier_labels(model, teacher) or earlier_labels(model, earlier)
         training = training.with_labels(in_earlier_order(training.labels, order))
     return training, None if val_set is None else fitted(val_set)
 
@@ -98,9 +93,10 @@ def report_teachers_images(teacher: ModelCard, val_set: Dataset) -> None:
 
 
 def remember_images(card: ModelCard, train_set: Dataset, val_set: Dataset | None) -> str:
-    """The card's `trained_on` with this run's images. Says first how many of val are in it.
+    """Return the card's `trained_on` with this run's training images added.
 
-    It also gives the card their fingerprints, which only the rank that saves checkpoints needs.
+    It first says how many val images trained the model before. It also gives the card the new
+    images' fingerprints, which only the rank that saves checkpoints needs.
     """
     if val_set is not None:
         report_trained_images(card, val_set)

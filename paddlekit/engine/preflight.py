@@ -2,12 +2,11 @@
 
 import dataclasses
 import secrets
-import uuid
-from collections.abc import Collection
 from pathlib import Path
 from typing import cast
 
 from paddlekit.data.loading.dataset import Dataset
+from paddlekit.engine import freezing
 from paddlekit.engine.checkpoint import Checkpoint, Progress, TrainState
 from paddlekit.engine.early_stopping import EarlyStopping
 from paddlekit.engine.hooks import hook_names, users_hooks
@@ -17,7 +16,6 @@ from paddlekit.engine.logs.visual_log import VisualLog
 from paddlekit.engine.rebalancing import Rebalancing
 from paddlekit.engine.trainable import Trainable
 from paddlekit.errors import ModelError, UsageError
-from paddlekit.options.effects import Circumstances, without_effect
 from paddlekit.options.kinds import DetectionMetric
 from paddlekit.options.settings import TrainSettings
 from paddlekit.runtime import checks, logging
@@ -99,11 +97,23 @@ def check_resumable(stored: ModelCard, model: Trainable, labels: list[str], fold
         )
 
 
-def warn_of_idle_options(
-    settings: TrainSettings, given: Collection[str], circumstances: Circumstances
-) -> None:
-    for name, reason in without_effect(settings, given, circumstances).items():
-        logging.warning(f"{name} has no effect, because {reason}.")
+def learns_batch_norm(model: Trainable, settings: TrainSettings) -> bool:
+    """Whether BatchNorm layers take their statistics from each device's own images."""
+    is_spared = settings.freeze_bn or model.frozen_bn or settings.sync_bn
+    return not is_spared and freezing.has_batch_norm(model.net)
+
+
+def spare_batch_norm(settings: TrainSettings, device: str, has_statistics: bool) -> None:
+    """Avoid statistics from one image a device, which would not hold in prediction."""
+    start = "Each device gets one image, which is too few for BatchNorm"
+    if device != "cpu":
+        settings.sync_bn = True
+        logging.info(f"{start}, so it takes its statistics from all of them.")
+    elif has_statistics:
+        settings.freeze_bn = True
+        logging.info(f"{start}, so it stays as it was trained.")
+    else:
+        logging.warning(f"{start} to learn at its best. Use fewer devices, or a larger batch.")
 
 
 def warn_of_dropped_hooks(state: TrainState, settings: TrainSettings) -> None:
@@ -130,11 +140,11 @@ def starting_point(
     resumed: Checkpoint | None, settings: TrainSettings, samples: int, steps_per_epoch: int
 ) -> Progress:
     if resumed is None:
-        return Progress(uuid.uuid4().hex)
+        return Progress.of_new_run()
     if resumed.optimizer is None:
         logging.warning("The checkpoint has no model.pdopt of ours, so the optimizer starts fresh.")
     state, epoch = resumed.state, resumed.card.completed_epochs
-    progress = dataclasses.replace(state.progress) if state else Progress(uuid.uuid4().hex, epoch)
+    progress = dataclasses.replace(state.progress) if state else Progress.of_new_run(epoch)
     if state and (state.num_samples, state.steps_per_epoch) != (samples, steps_per_epoch):
         logging.warning(
             f"That run had {state.num_samples} images and {state.steps_per_epoch} steps an epoch, "

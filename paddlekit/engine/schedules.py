@@ -9,6 +9,12 @@ from paddlekit.runtime import logging
 _SHRUNK_WARMUP_SHARE = 0.1
 
 
+def _first_decay(settings: TrainSettings, steps_per_epoch: int) -> float:
+    if settings.lr_schedule == "piecewise" and settings.lr_decay_epochs:
+        return settings.lr_decay_epochs[0] * steps_per_epoch
+    return math.inf
+
+
 @dataclass(frozen=True)
 class Schedule:
     settings: TrainSettings
@@ -16,19 +22,29 @@ class Schedule:
     warmup_steps: int
 
     @classmethod
-    def fitted(cls, settings: TrainSettings, steps_per_epoch: int) -> "Schedule":
-        """Shortens a warm-up that would outlast the run or its first decay."""
+    def fitted(cls, settings: TrainSettings, samples: int) -> "Schedule":
+        """The schedule for a training set of that many samples.
+
+        A warm-up that would outlast the run or its first decay is shortened.
+        """
+        steps_per_epoch = math.ceil(
+            samples // settings.train_batch_size / settings.accumulate_steps
+        )
         warmup, total = settings.warmup_steps, settings.num_epochs * steps_per_epoch
-        first_decay = math.inf
-        if settings.lr_schedule == "piecewise" and settings.lr_decay_epochs:
-            first_decay = settings.lr_decay_epochs[0] * steps_per_epoch
+        first_decay = _first_decay(settings, steps_per_epoch)
         if warmup >= total or warmup > first_decay:
             warmup = int(min(first_decay, total * _SHRUNK_WARMUP_SHARE))
-            limit = f"this run's {total} steps" if total <= first_decay else "the first decay"
-            logging.warning(
-                f"warmup_steps={settings.warmup_steps} would outlast {limit}; using {warmup}."
-            )
         return cls(settings, steps_per_epoch, warmup)
+
+    def warn_if_shortened(self) -> None:
+        settings, total = self.settings, self.settings.num_epochs * self.steps_per_epoch
+        if self.warmup_steps != settings.warmup_steps:
+            ends_first = total <= _first_decay(settings, self.steps_per_epoch)
+            limit = f"this run's {total} steps" if ends_first else "the first decay"
+            logging.warning(
+                f"warmup_steps={settings.warmup_steps} would outlast {limit}; "
+                f"using {self.warmup_steps}."
+            )
 
     def rate(self, step: float) -> float:
         """The rate of the update that follows `step` earlier ones."""

@@ -10,6 +10,7 @@ from paddlekit.data.loading.dataset import Dataset
 from paddlekit.data.loading.loader import TrainLoader
 from paddlekit.engine.checkpoint import Checkpoint
 from paddlekit.io.atomic import PathLike
+from paddlekit.options.choices import Options
 from paddlekit.options.settings import TrainSettings
 from paddlekit.preprocessing.base import Chain
 from paddlekit.pruning.channels import Channels
@@ -28,6 +29,9 @@ class Trainable(Prunable, Protocol):
     def test_transforms(self) -> Chain | None: ...
     @test_transforms.setter
     def test_transforms(self, transforms: Chain) -> None: ...
+
+    @classmethod
+    def option_defaults(cls) -> Options: ...
 
     # Data.
     def arrange_transforms(self, transforms: Chain, mode: str = "train") -> Chain: ...

@@ -6,35 +6,28 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from paddlekit.data.loading.dataset import Dataset
 from paddlekit.engine import memory, rescoring
 from paddlekit.engine.averaging import WeightAverage
-from paddlekit.engine.checkpoint import Checkpoint, Progress, TrainState
+from paddlekit.engine.checkpoint import Checkpoint, TrainState
 from paddlekit.engine.compiling import choose_program
 from paddlekit.engine.early_stopping import EarlyStopping
 from paddlekit.engine.frozen_features import FrozenFeatures
 from paddlekit.engine.group import Group
 from paddlekit.engine.hooks import Hook, hook_names, users_hooks
+from paddlekit.engine.job import Job
 from paddlekit.engine.logs.console import ConsoleLog
 from paddlekit.engine.logs.history import History
 from paddlekit.engine.logs.visual_log import VisualLog
 from paddlekit.engine.optimizers import ScheduledOptimizer
 from paddlekit.engine.rebalancing import Rebalancing
-from paddlekit.engine.run_folder import RunFolder
 from paddlekit.engine.saving import CheckpointWriter
-from paddlekit.engine.schedules import Schedule
 from paddlekit.engine.teaching.choice import teacher_record
 from paddlekit.engine.teaching.distillation import with_teacher
-from paddlekit.engine.teaching.teacher import Teacher
 from paddlekit.engine.timing.speed import Speed
 from paddlekit.engine.timing.timetable import TimeLimit, Timetable
-from paddlekit.engine.trainable import Trainable
 from paddlekit.engine.updates import Loss, Updater
 from paddlekit.engine.validation import Validation
 from paddlekit.errors import TrainingError, UsageError
@@ -42,40 +35,24 @@ from paddlekit.inference.decoder import Scores
 from paddlekit.inference.learning import is_empty
 from paddlekit.io.text.plain import to_plain
 from paddlekit.nn.programs import device_of
-from paddlekit.options.settings import TrainSettings
 from paddlekit.parallel.watchdog import STARTUP_SECONDS
-from paddlekit.runtime import clock, logging
+from paddlekit.runtime import logging
 from paddlekit.runtime.signals import StopSignals
 from paddlekit.weights.state import State, load_state, state_of
 
 
-@dataclass
-class TrainJob:
-    """A checked run, ready to start here or to be handed to other processes."""
-
-    model: Trainable
-    settings: TrainSettings
-    train_dataset: Dataset
-    eval_dataset: Dataset | None
-    schedule: Schedule
-    progress: Progress
-    resumed: Checkpoint | None
-    teacher: Teacher | None
-    started: float = field(default_factory=clock.started)
-
-
 class Trainer:
-    """It is the `Run` that hooks see."""
+    """Takes the steps of a job on one rank. Hooks see it as their `Run`."""
 
-    def __init__(self, job: TrainJob, group: Group, signals: StopSignals) -> None:
+    def __init__(self, job: Job, group: Group, signals: StopSignals) -> None:
         self.model, self.settings, self.progress = job.model, job.settings, job.progress
-        self.eval_dataset = job.eval_dataset
+        self.eval_dataset = job.val_set
         self.rank, self.world_size = group.rank, group.world_size
-        self.save_dir = Path(self.settings.save_dir)
+        self._folder, self.save_dir = job.folder, job.folder.path
         self.steps_per_epoch = job.schedule.steps_per_epoch
         self.interrupted = False
         self._group, self._signals = group, signals
-        self._checkpoints = CheckpointWriter(RunFolder(self.save_dir), self.settings)
+        self._checkpoints = CheckpointWriter(self._folder, self.settings)
         self._stop_requested = False
         self._is_best_useful = True  # A resumed run finds out when it scores best_model again.
         self._saved_position = self.progress.position
@@ -83,7 +60,7 @@ class Trainer:
 
         model, settings = self.model, self.settings
         self._loader = model.build_train_data_loader(
-            job.train_dataset,
+            job.train_set,
             settings.train_batch_size,
             seed=settings.seed or 0,
             rank=self.rank,
@@ -95,13 +72,13 @@ class Trainer:
         self.optimizer = optimizer.inner
         loss: Loss = model.loss
         if job.teacher is not None:
-            loss = with_teacher(model, job.teacher, job.train_dataset, settings)
+            loss = with_teacher(model, job.teacher, job.train_set, settings)
         self._teacher_record = job.teacher and teacher_record(job.teacher)
         self._updater = Updater(program, loss, optimizer, settings, group)
         self._average = WeightAverage(model.net, settings.ema_decay) if settings.use_ema else None
         self._features = FrozenFeatures(model.net, self._loader)
         in_step = settings.train_batch_size * settings.accumulate_steps // self.world_size
-        self._speed = Speed(self._features, in_step, len(job.eval_dataset or ()) // self.world_size)
+        self._speed = Speed(self._features, in_step, len(job.val_set or ()) // self.world_size)
         times = settings, self.progress, self.steps_per_epoch, self._speed
         self._timetable = (
             TimeLimit(*times, group, job.started) if settings.time_limit else Timetable(*times)
@@ -110,8 +87,7 @@ class Trainer:
         self._hooks = self._make_hooks(job.started)
         self._is_resumed = job.resumed is not None
         if job.resumed is not None:
-            self._resume(job.resumed)
-            job.resumed = None  # frees its arrays
+            self._resume(job.resumed.checkpoint)
 
     def request_stop(self) -> None:
         self._stop_requested = True
@@ -163,7 +139,7 @@ class Trainer:
         named = zip(hook_names(hooks), hooks, strict=True)
         return {name: hook for name, hook in named if self._group.is_main or hook.every_rank}
 
-    def _call(self, event: str, *arguments: Any) -> None:
+    def _call(self, event: str, *arguments: object) -> None:
         for hook in self._hooks.values():
             getattr(hook, event)(self, *arguments)
 
@@ -269,7 +245,7 @@ class Trainer:
         if earlier is None:
             return
         group.meet_after_startup()
-        best, stored = rescoring.read_best(RunFolder(self.save_dir), group)
+        best, stored = rescoring.read_best(self._folder, group)
         scores = self._evaluate_weights(best.weights) if best else None
         if self.interrupted:
             return
@@ -387,7 +363,7 @@ class Trainer:
         )
         return Checkpoint(card, weights, optimizer, state, details)
 
-    def _hook_states(self) -> dict[str, Any]:
+    def _hook_states(self) -> dict[str, object]:
         states = {}
         for name, hook in self._hooks.items():
             try:
@@ -402,6 +378,7 @@ class Trainer:
             self._updater.optimizer.load_state_dict(checkpoint.optimizer)
             if trained := checkpoint.optimizer.get("trained_weights"):
                 load_state(self.model.net, trained, "model.pdopt")
+            checkpoint.optimizer = None  # This frees its arrays.
         if checkpoint.state is not None:
             self._updater.load_state_dict(checkpoint.state.updater)
             for name, hook in self._hooks.items():

@@ -16,8 +16,10 @@ from typing_extensions import Self, Unpack
 
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.data.loading.loader import TrainLoader
-from paddlekit.engine import session
+from paddlekit.engine import running
 from paddlekit.engine.checkpoint import Checkpoint
+from paddlekit.engine.job import Request
+from paddlekit.engine.start import find_start
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.export.exporter import Exporter
 from paddlekit.export.methods import Exports
@@ -38,6 +40,7 @@ from paddlekit.nn.layers import use_tuned_convolutions
 from paddlekit.nn.losses import relative_gap
 from paddlekit.nn.programs import Decoded, Program, Programs, device_of, image_spec, on_device
 from paddlekit.nn.resizing import narrow_to
+from paddlekit.options.choices import Options
 from paddlekit.options.keywords import TrainOptions
 from paddlekit.options.settings import TrainSettings
 from paddlekit.paddlex.checkpoints import check_loadable, from_paddlex
@@ -45,7 +48,7 @@ from paddlekit.parallel.devices import is_writer
 from paddlekit.preprocessing.base import Chain
 from paddlekit.preprocessing.transform_set import TransformSet
 from paddlekit.pruning.channels import Channels
-from paddlekit.runtime import checks
+from paddlekit.runtime import checks, clock
 from paddlekit.stored import folder as files
 from paddlekit.stored.card import ModelCard
 from paddlekit.structures.sample import Batch, Sample
@@ -274,6 +277,11 @@ class BaseAPI(Exports, Attributes):
 
     # Training.
 
+    @classmethod
+    def option_defaults(cls) -> Options:
+        """The options that this model's `train` takes, with their defaults."""
+        return training_defaults(cls)
+
     def published_weights(self, name: object) -> Weights | None:
         if not isinstance(name, str):
             return None
@@ -334,13 +342,11 @@ class BaseAPI(Exports, Attributes):
     ) -> None:
         """Run training. `settings` are any other arguments of the task's `train`."""
         size = {} if train_batch_size is None else {"train_batch_size": train_batch_size}
-        passed, defaults = (
-            {"num_epochs": num_epochs, **size, **settings},
-            training_defaults(type(self)),
-        )
-        session.train(
-            session.Call(self, train_dataset, eval_dataset, passed, defaults, load_checkpoint)
-        )
+        with clock.running():
+            start = find_start(
+                {"num_epochs": num_epochs, **size, **settings}, self, load_checkpoint
+            )
+            running.train(Request(self, train_dataset, eval_dataset, start))
 
     # Prediction, saving and export.
 

@@ -7,6 +7,7 @@ from typing_extensions import Unpack
 
 from paddlekit.errors import UsageError
 from paddlekit.inference.protocols import TrainMethod
+from paddlekit.options.choices import Options
 from paddlekit.options.keywords import TrainOptions
 from paddlekit.options.settings import DEFAULTS, OPTIONS, TrainSettings, refuse_unknown
 
@@ -72,9 +73,14 @@ def training_method(
     return cast(TrainMethod, train)
 
 
-def training_defaults(model_class: type) -> dict[str, Any]:
+def training_defaults(model_class: type) -> Options:
     """The options of the nearest `training_method` among the class's bases, with their defaults."""
     for base in model_class.__mro__:
         if hasattr(vars(base).get("train"), "defaults"):
             return vars(base)["train"].defaults
     raise UsageError(f"{model_class.__name__} has no task. Subclass paddlekit.cls.BaseClassifier.")
+
+
+def is_training_method(method: object) -> bool:
+    """Whether `training_method` made it. A decorator may copy its attributes onto an override."""
+    return hasattr(method, "defaults") and not hasattr(method, "__wrapped__")

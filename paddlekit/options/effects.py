@@ -13,6 +13,11 @@ _SCHEDULING = (
     "lr_decay_power",
 )
 _WARMING = ("warmup", "warmup_start_lr")
+_USED_WITHOUT_STEPS = {"pretrain_weights", "save_dir", "resume_checkpoint", "seed", "devices"}
+_USED_WITHOUT_STEPS |= {"time_limit", "false_alarms"}
+# Scripts pass these to every model by habit, and expect nothing of the result from them.
+_ROUTINE = {"train_batch_size", "shrink_batch", "keep_checkpoints", "use_vdl", "num_epochs"}
+_ROUTINE |= {"save_interval_epochs", "log_interval_steps"}
 
 
 class Circumstances(NamedTuple):
@@ -20,7 +25,7 @@ class Circumstances(NamedTuple):
     is_resumed: bool
     has_batch_norm: bool
     accepted: Collection[str]  # by this model's `train`
-    is_backbone_frozen: bool = False
+    is_backbone_frozen: bool
 
 
 def _idle(
@@ -64,10 +69,19 @@ def _idle(
 def without_effect(
     settings: TrainSettings, given: Collection[str], run: Circumstances
 ) -> dict[str, str]:
-    """The reason for each. One that is off, empty or zero asks for nothing, and is left out."""
+    """Map each option in `given` that would do nothing to the reason why.
+
+    An option that is off, empty or zero asks for nothing, and is left out.
+    """
     reasons: dict[str, str] = {}
     for names, reason in _idle(settings, given, run):
         for name in names:
             if name in given and getattr(settings, name):
                 reasons.setdefault(name, reason)
     return reasons
+
+
+def without_steps(settings: TrainSettings, given: Collection[str]) -> list[str]:
+    """The options in `given` that do nothing for a model which learns without gradients."""
+    idle = sorted(set(given) - _USED_WITHOUT_STEPS - _ROUTINE)
+    return [*idle, "epochs"] if settings.num_epochs > 1 else idle

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from paddlekit.errors import UnknownArgumentError, UsageError
+from paddlekit.errors import UnknownArgumentError
 from paddlekit.options import checking as check
 from paddlekit.options.kinds import (
     Callback,
@@ -197,11 +197,17 @@ class TrainSettings:
         if self.sensitivities_file is not None:  # PaddleX's scripts pass anything without one
             self.eval_metric_loss = checks.number("eval_metric_loss", self.eval_metric_loss, 0, 1)
 
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> TrainSettings:
+        """Check options whose names and values are not known to be right."""
+        refuse_unknown(options)
+        return cls(**options)
+
     @property
     def has_users_optimizer(self) -> bool:
         return not isinstance(self.optimizer, str)
 
-    def to_record(self) -> dict[str, Any]:
+    def to_record(self) -> dict[str, object]:
         """The values that a checkpoint stores."""
         record = {name: getattr(self, name) for name, o in OPTIONS.items() if o.is_inherited}
         return {**record, "optimizer": USERS_OPTIMIZER} if self.has_users_optimizer else record
@@ -210,7 +216,7 @@ class TrainSettings:
 OPTIONS: dict[str, Option] = {
     f.name: f.metadata["option"] for f in dataclasses.fields(TrainSettings)
 }
-DEFAULTS: dict[str, Any] = {f.name: f.default for f in dataclasses.fields(TrainSettings)}
+DEFAULTS: dict[str, object] = {f.name: f.default for f in dataclasses.fields(TrainSettings)}
 
 
 def refuse_unknown(given: Iterable[str], names: Collection[str] = OPTIONS) -> None:
@@ -220,27 +226,13 @@ def refuse_unknown(given: Iterable[str], names: Collection[str] = OPTIONS) -> No
             raise UnknownArgumentError(f"This model's train() has no argument {name!r}.{hint}")
 
 
-def implied_schedule(given: Mapping[str, Any]) -> ScheduleName | None:
+def implied_schedule(given: Mapping[str, object]) -> ScheduleName | None:
     """The one schedule that would use the options in `given`."""
     if given.get("lr_decay_epochs"):
         return "piecewise"
     return "polynomial" if "lr_decay_power" in given else None
 
 
-def merge_settings(
-    defaults: Mapping[str, Any], stored: Mapping[str, Any], given: Mapping[str, Any]
-) -> TrainSettings:
-    """What the caller gave; else what the resumed checkpoint stored; else the model's default."""
-    refuse_unknown(given)
-    inherited = {k: v for k, v in stored.items() if k in OPTIONS and OPTIONS[k].is_inherited}
-    if inherited.get("optimizer") == USERS_OPTIMIZER and "optimizer" not in given:
-        raise UsageError("That run used an optimizer of your own. Pass it again with optimizer=.")
-    implied = {"lr_schedule": "piecewise"} if implied_schedule(given) == "piecewise" else {}
-    earlier = {**defaults, **implied, **inherited}
-    settings = TrainSettings(**{**earlier, **given})
-    # A warm-up that was made for a higher rate would start above this one.
-    is_above = settings.warmup_start_lr > settings.learning_rate
-    if is_above and "warmup_start_lr" not in given and "learning_rate" in given:
-        share = settings.warmup_start_lr / max(earlier["learning_rate"], settings.warmup_start_lr)
-        settings.warmup_start_lr = settings.learning_rate * share
-    return settings
+def inherited_options(stored: Mapping[str, object]) -> dict[str, object]:
+    """The options in a checkpoint's record that a resumed run takes over."""
+    return {k: v for k, v in stored.items() if k in OPTIONS and OPTIONS[k].is_inherited}

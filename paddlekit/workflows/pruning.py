@@ -1,14 +1,14 @@
 """Prunes a model to a share of its FLOPs, and fine-tunes it with the original as its teacher."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from typing_extensions import Unpack
 
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.data.splits.remembered import held_out_record, split_seed
-from paddlekit.engine.group import Group
+from paddlekit.engine.start import Start
 from paddlekit.errors import UsageError
 from paddlekit.inference.methods import given, run_evaluation
 from paddlekit.inference.protocols import Model
@@ -16,8 +16,7 @@ from paddlekit.io.atomic import PathLike
 from paddlekit.loading import load_model
 from paddlekit.models.base import BaseAPI
 from paddlekit.options.keywords import Settings
-from paddlekit.options.kinds import Devices
-from paddlekit.parallel.devices import training_devices
+from paddlekit.options.kinds import DetectionMetric, Devices
 from paddlekit.preprocessing.base import Chain
 from paddlekit.pruning.ranking import check_reachable
 from paddlekit.pruning.routes import prune_to_share
@@ -27,20 +26,18 @@ from paddlekit.tasks.det.transforms import steps as det_steps
 from paddlekit.tasks.recipe import Recipe
 from paddlekit.tasks.zoo import task_of
 from paddlekit.workflows.evaluation import read_for
-from paddlekit.workflows.plans.plan import Choice, Chooser, Plan, Request
+from paddlekit.workflows.plans.plan import FolderRequest, Plan
 from paddlekit.workflows.plans.planning import (
-    Pace,
+    device_kind,
     gpus_to_use,
-    hardware_for,
-    new_pace,
-    resumed_pace,
+    on_gpus,
+    with_recipes_choices,
+    with_resumed_length,
     with_splits,
 )
-from paddlekit.workflows.plans.resuming import resume_request, resumed_folder, time_limit_of
 from paddlekit.workflows.plans.task_choice import refuse_saving_inside
-from paddlekit.workflows.training import check_setting_names
 
-_RATE_SHARE = 0.5  # of the recipe's, as the weights need mending and not learning
+_LR_SCALE = 0.5  # The weights need mending and not learning, so the recipe's rate is too high.
 
 
 def _image_size(model: BaseAPI, recipe: Recipe) -> int:
@@ -91,28 +88,27 @@ def prune(
     Example:
         >>> smaller = pdx.prune("output/best_model", "my_photos", flops=0.5)
     """
-    check_setting_names(settings)
     share, original = checks.number("flops", flops, 0.01, 0.99), _live(model_dir)
     if Path(model_dir).resolve().is_relative_to(Path(save_dir).resolve()):
         raise UsageError(
             f"{save_dir} holds the original. Choose another folder for the pruned one."
         )
-    request = Request(
+    refuse_saving_inside(data, save_dir)
+    request, start = FolderRequest(
         data=data,
         save_dir=save_dir,
         devices=devices,
-        resume_from=resume_request(resume),
-        settings=settings,
+        resume=resume,
+        settings={"teacher": cast(Model, original), **settings},
         epochs=epochs,
         batch_size=batch_size,
-        seed=seed,
-    )
-    group = Group.join()
-    if folder := resumed_folder(request, group):
-        plan = _resumed_plan(request, group, original, _live(folder), share)
+        seed=seed or None,  # The default must not override a resumed run's seed.
+    ).started(original)
+    if start.resumed:
+        plan = _resumed_plan(request, start, _live(start.resumed.folder), share)
     else:
-        plan = _pruned_plan(request, group, original, _live(model_dir), share)
-    plan.run(save_dir, request.resume_from)
+        plan = _pruned_plan(request, start, _live(model_dir), share)
+    plan.run()
     best = load_model(Path(save_dir, BEST_MODEL))
     for name, before in best.card.pruning["original_metrics"].items():
         after = best.card.eval_metrics[name]
@@ -127,21 +123,18 @@ def _live(folder: PathLike) -> BaseAPI:
     return model
 
 
-def _plan(
-    request: Request, group: Group, model: BaseAPI, pace_for: Callable[[Recipe, int], Pace]
-) -> Plan:
-    """With the data read and transformed as for the original's training."""
-    task, stored, hardware = task_of(model), model.card.recipe, hardware_for(request, group)
-    refuse_saving_inside(request.data, request.save_dir)
+def _plan(request: FolderRequest, start: Start, model: BaseAPI) -> Plan:
+    """Read and transform the data as it was for the original's training."""
+    task, stored = task_of(model), model.card.recipe
     found = read_for(model, request.data)
     found = with_splits(task, found, split_seed(model.card), model.card)
     form = stored.get("bands", {}), stored.get("colours", {}), stored.get("tile")
-    recipe = replace(task.recipe(found, hardware.kind, *form), model=type(model))
+    recipe = replace(task.recipe(found, device_kind(start), *form), model=type(model))
     pipeline = model.pipeline()
     recipe = (stored.get("is_frozen") and recipe.frozen_variant()) or recipe
     size = _image_size(model, recipe)
     recipe = recipe.as_recorded(stored.get("augment"), size)
-    gpus = gpus_to_use(request, hardware, recipe, None)
+    start = on_gpus(start, gpus_to_use(request, start, recipe, None))
 
     def dataset(split: str, chain: Chain) -> Dataset:
         is_train = split == "train"
@@ -153,20 +146,13 @@ def _plan(
         )
 
     val_set = dataset("val", pipeline.arranged(None, "eval"))
+    train_set = dataset("train", _training_chain(model, recipe, val_set.transforms))
     return Plan(
-        task=task,
-        recipe=recipe,
-        network=model,
-        val_set=val_set,
-        train_set=dataset("train", _training_chain(model, recipe, val_set.transforms)),
-        devices=gpus or hardware.devices,
-        **pace_for(recipe, gpus or hardware.ranks)._asdict(),
+        model=model, train_set=train_set, val_set=val_set, start=start, task=task, recipe=recipe
     )
 
 
-def _pruned_plan(
-    request: Request, group: Group, original: BaseAPI, model: BaseAPI, share: float
-) -> Plan:
+def _pruned_plan(request: FolderRequest, start: Start, model: BaseAPI, share: float) -> Plan:
     channels, stored = model.channels(), model.card.recipe
     check_reachable(channels, share, model.card.model)
     if stored.get("is_frozen"):
@@ -174,19 +160,18 @@ def _pruned_plan(
             "DINOv2 was frozen in training, and after pruning all of it must learn, which is slow "
             "and loses much. A small network such as ResNet18 is faster than a pruned DINOv2."
         )
-
-    def pace_for(recipe: Recipe, ranks: int) -> Pace:
-        fixed: Settings = {"pretrain_weights": None, "freeze_bn": False, "teacher": original}
-        asked = replace(request, epochs=request.epochs or stored.get("epochs"))
-        pace = new_pace(asked, recipe, model, _image_size(model, recipe), ranks, fixed, _RATE_SHARE)
-        if model.card.metric and "metric" not in request.settings:
-            pace.options["metric"] = Choice(model.card.metric, Chooser.RECIPE)
-        return pace
-
-    plan = _plan(request, group, model, pace_for)
-    assert plan.batch_size is not None
-    size = min(len(plan.train_set), plan.batch_size.value)
-    model.move_to(training_devices(plan.devices)[0])
+    plan = _plan(request, start, model)
+    fixed: Settings = {"pretrain_weights": None, "freeze_bn": False}
+    if model.card.metric:
+        fixed["metric"] = cast(DetectionMetric, model.card.metric)
+    asked = replace(request, epochs=request.epochs or stored.get("epochs"))
+    image_size = _image_size(model, plan.recipe)
+    start = with_recipes_choices(
+        plan.start, asked, plan.recipe, model, image_size, fixed, _LR_SCALE
+    )
+    batch_size = checks.whole_number("batch_size", start.choices.values["train_batch_size"])
+    size, epochs = min(len(plan.train_set), batch_size), start.choices.epochs
+    model.move_to(start.devices[0])
     assert plan.val_set is not None
     metric = request.settings.get("metric")
     scores = run_evaluation(model, plan.val_set, size, metric=metric)[0]
@@ -195,16 +180,14 @@ def _pruned_plan(
     model.card.pruning.update(
         original_metrics=dict([model.decoder_class.main_score(scores)]),
         share=share,
-        epochs=plan.epochs.value,
+        epochs=epochs,
     )
-    changes = {"epochs": plan.epochs.value, "held_out": held_out_record(plan.recipe.data)}
+    changes = {"epochs": epochs, "held_out": held_out_record(plan.recipe.data)}
     model.card.recipe = {**stored, **given(**changes)} if stored else {}
-    return plan
+    return replace(plan, start=start)
 
 
-def _resumed_plan(
-    request: Request, group: Group, original: BaseAPI, model: BaseAPI, share: float
-) -> Plan:
+def _resumed_plan(request: FolderRequest, start: Start, model: BaseAPI, share: float) -> Plan:
     done = model.card.pruning
     if "original_metrics" not in done:
         raise UsageError(f"{model.card.folder} is not from pruning. Resume it with train.")
@@ -215,7 +198,4 @@ def _resumed_plan(
     epochs = done.get("epochs") or model.card.recipe.get("epochs") or request.epochs
     if not epochs:
         raise UsageError(f"{model.card.folder} does not say how long its run is. Pass epochs.")
-    limit = group.on_main(lambda: time_limit_of(Path(model.card.folder or "")))
-    pace = resumed_pace(replace(request, seed=request.seed or None), epochs, limit)
-    pace.options.setdefault("teacher", Choice(original, Chooser.RECIPE))
-    return _plan(request, group, model, lambda recipe, ranks: pace)
+    return _plan(request, with_resumed_length(start, epochs), model)

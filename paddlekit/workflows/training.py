@@ -1,6 +1,6 @@
 """`paddlekit.train`: a folder of labelled images in, the best model out."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import cast
 
@@ -8,14 +8,13 @@ from typing_extensions import Unpack
 
 from paddlekit.data.labels.ignoring import Ignore
 from paddlekit.engine.checkpoint import Checkpoint
-from paddlekit.engine.group import Group
-from paddlekit.engine.run_folder import METRICS_FILE, REPORT_FILE, RunFolder
-from paddlekit.errors import PaddlekitError, UsageError
+from paddlekit.engine.run_folder import METRICS_FILE, REPORT_FILE
+from paddlekit.errors import PaddlekitError
 from paddlekit.inference.methods import assess
 from paddlekit.inference.protocols import Model
 from paddlekit.inference.stored_details import load_details
-from paddlekit.io import atomic
 from paddlekit.io.atomic import PathLike
+from paddlekit.options.choices import Chooser
 from paddlekit.options.keywords import Settings
 from paddlekit.options.kinds import Devices
 from paddlekit.runtime import clock, logging
@@ -24,9 +23,8 @@ from paddlekit.runtime.names import FormatName
 from paddlekit.tasks import TaskName
 from paddlekit.tasks.augmentation import Augment
 from paddlekit.workflows.outcome import judge
-from paddlekit.workflows.plans.plan import Chooser, ModelChoice, Plan, Request
+from paddlekit.workflows.plans.plan import FolderRequest, ModelChoice, Plan
 from paddlekit.workflows.plans.planning import make_plan
-from paddlekit.workflows.plans.resuming import resume_request
 from paddlekit.workflows.reports.cost import say_cost
 from paddlekit.workflows.reports.model_page import (
     CHOSE_NOTHING,
@@ -34,14 +32,6 @@ from paddlekit.workflows.reports.model_page import (
     review_of,
     save_report,
 )
-
-_OWN_NAMES = {
-    "num_epochs": "epochs",
-    "train_batch_size": "batch_size",
-    "resume_checkpoint": "resume",
-    "train_dataset": "data",
-    "eval_dataset": "data",
-}
 
 
 @clock.running()
@@ -96,8 +86,7 @@ def train(
     Example:
         >>> model = pdx.train("my_photos", epochs=2, save_dir="first_try")
     """
-    check_setting_names(settings)
-    request = Request(
+    request = FolderRequest(
         data=data,
         model=model,
         task=task,
@@ -107,7 +96,7 @@ def train(
         batch_size=batch_size,
         devices=devices,
         seed=seed,
-        resume_from=resume_request(resume),
+        resume=resume,
         save_dir=save_dir,
         tile=tile,
         upright=upright,
@@ -118,31 +107,24 @@ def train(
         ignore=ignore,
         settings=settings,
     )
-    group = Group.join()
-    group.on_main(lambda: atomic.check_folder_path(Path(save_dir)))  # before the data is read
-    plan = make_plan(request, group)
+    plan = make_plan(request)
+    group, best = plan.start.group, plan.start.folder.best_model
     if group.is_main:
         _announce(plan)
-    plan.run(save_dir, request.resume_from)
-    best = RunFolder(save_dir).best_model
-    if stored := group.on_main(lambda: best.exists() and Checkpoint.read(best).to_plain()):
-        plan.network.adopt(Checkpoint.from_plain(stored))
+    plan.run()
+    if group.on_main(best.exists):
+        plan.model.adopt(Checkpoint.read_on_main(best, group))
         if group.is_main:
             _save_report(plan, best)
-        if plan.task.learns_by_steps:
-            group.on_main(lambda: judge(plan, load_details(best), Path(save_dir)))
+        if plan.takes_steps:
+            group.on_main(lambda: judge(plan, load_details(best)))
         if group.is_main:
             say_cost(plan, data, best)
-    return cast(Model, plan.network)
-
-
-def check_setting_names(settings: Collection[str]) -> None:
-    for name in _OWN_NAMES.keys() & set(settings):
-        raise UsageError(f"paddlekit.train calls {name} `{_OWN_NAMES[name]}`.")
+    return cast(Model, plan.model)
 
 
 def _announce(plan: Plan) -> None:
-    recipe, found, card = plan.recipe, plan.recipe.data, plan.network.card
+    recipe, found, card = plan.recipe, plan.recipe.data, plan.model.card
     used = "train", found.scored_split
     counts = ", ".join(f"{len(found.splits.get(split, ()))} {split}" for split in used)
     drawn = f" (val held out with seed {card.recipe['split_seed']})" if found.split_digest else ""
@@ -150,11 +132,12 @@ def _announce(plan: Plan) -> None:
     logging.info(f"Data: {found.layout}, {classes}, {counts} images{drawn}.")
     logging.info(f"Model: {card.model}({_listed(card.init_params, repr)}).")
     size = card.recipe["image_size"]
-    limit = plan.time_limit
-    length = f"{limit:g} s" if limit else counted(plan.epochs.value, "epoch")
-    length = length if plan.task.learns_by_steps else "one pass"
+    choices = plan.start.choices
+    limit = choices.time_limit
+    length = f"{limit:g} s" if limit else counted(choices.epochs, "epoch")
+    length = length if plan.takes_steps else "one pass"
     logging.info(f"Run: {length} at {size} px, on {recipe.kind.upper()}.")
-    if limit and plan.epochs.by is Chooser.USER:
+    if limit and choices.chooser_of("num_epochs") is Chooser.USER:
         logging.warning("With time_limit, the time decides how many epochs there are.")
     changes = ", ".join(card.recipe["augment"]) or "none"
     logging.info(f"Transforms: {recipe.transforms_in_words}. Augmentation: {changes}.")
@@ -163,7 +146,10 @@ def _announce(plan: Plan) -> None:
     if tile := recipe.tile_size():
         logging.info(f"Tiles: the images are cut into {recipe.images} parts of up to {tile} px.")
     for chooser in Chooser:
-        if chosen := plan.settings_by(chooser):
+        chosen = plan.settings_by(chooser)
+        if chooser is Chooser.RESUMED_RUN:  # It gives dozens, which its first log has listed.
+            chosen = {name: chosen[name] for name in ("epochs", "time_limit") if chosen.get(name)}
+        if chosen:
             logging.info(f"Settings from {chooser.value}: {_listed(chosen, str)}.")
 
 
@@ -172,18 +158,18 @@ def _listed(values: Mapping[str, object], spell: Callable[[object], str]) -> str
 
 
 def _save_report(plan: Plan, best: Path) -> None:
-    """From the evaluation that training stored. The model is saved, so a fault is no error."""
+    """Report the evaluation that training stored. The model is saved, so a fault only warns."""
     if plan.val_set is None:
         return
-    standing = CHOSE_THE_EPOCH if plan.task.learns_by_steps else CHOSE_NOTHING
+    standing = CHOSE_THE_EPOCH if plan.takes_steps else CHOSE_NOTHING
     page, history = best.with_name(REPORT_FILE), best.with_name(METRICS_FILE)
     try:
         details = load_details(best)
-        metrics = {**plan.network.card.eval_metrics, **details.get("summary", {})}
+        metrics = {**plan.model.card.eval_metrics, **details.get("summary", {})}
         if "files" not in details:  # the first release stored less
-            details = assess(plan.network, plan.val_set, 1)[1][1]
-        logging.info(review_of(plan.network.card, details).verdict())
-        if save_report(page, plan.network, plan.val_set, metrics, details, history, standing):
+            details = assess(plan.model, plan.val_set, 1)[1][1]
+        logging.info(review_of(plan.model.card, details).verdict())
+        if save_report(page, plan.model, plan.val_set, metrics, details, history, standing):
             logging.info(f"{page} shows the scores and the worst mistakes.")
     except (PaddlekitError, OSError, LookupError) as error:  # a resumed run's data may differ
         logging.warning(f"No {page} was written ({error}). Use `paddlekit evaluate --report`.")

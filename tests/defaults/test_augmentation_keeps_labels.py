@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import paddlekit as pdx
-from paddlekit.engine.group import Group
-from paddlekit.workflows.plans.plan import Request
+from paddlekit.workflows.plans.plan import FolderRequest
 from paddlekit.workflows.plans.planning import make_plan
 
 SIDE, REACH = 96, 13
@@ -20,13 +19,15 @@ SQUARE, DIAMOND = [(-1, -1), (1, -1), (1, 1), (-1, 1)], [(0, -1), (1, 0), (0, 1)
 
 
 def plan(data, task=None, **choices):
-    usual = {"save_dir": "output", "devices": "cpu", "resume_from": None}
-    request = Request(data=data, task=task, settings={"pretrain_weights": None}, **usual, **choices)
-    return make_plan(request, Group.join())
+    usual = {"save_dir": "output", "devices": "cpu"}
+    request = FolderRequest(
+        data=data, task=task, settings={"pretrain_weights": None}, **usual, **choices
+    )
+    return make_plan(request)
 
 
 def kinds_for(data, task=None, **choices):
-    return set(plan(data, task, **choices).network.card.recipe["augment"])
+    return set(plan(data, task, **choices).model.card.recipe["augment"])
 
 
 def scenes(outlines, count, seed=0, place_of=None, lamp=0):

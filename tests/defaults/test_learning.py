@@ -10,7 +10,6 @@ import pytest
 from support import Recorder, Smooth, StopAt, distance, paddle
 
 import paddlekit as pdx
-from paddlekit.engine.group import Group
 from paddlekit.errors import TrainingError
 from paddlekit.inference import learning
 from paddlekit.structures.sample import Instances, Sample
@@ -19,7 +18,7 @@ from paddlekit.tasks.det import trial
 from paddlekit.tasks.multilabel.metrics import score_tags
 from paddlekit.tasks.seg.metrics import score_pixels
 from paddlekit.weights.pretrained import Weights
-from paddlekit.workflows.plans.plan import Request
+from paddlekit.workflows.plans.plan import FolderRequest
 from paddlekit.workflows.plans.planning import make_plan
 
 QUICK = {"image_size": 32, "pretrain_weights": None, "use_vdl": False}
@@ -35,8 +34,8 @@ def texture(rng, side=32):
 
 
 def plan(data, **choices):
-    usual = {"save_dir": "output", "devices": "cpu", "resume_from": None, "settings": {}}
-    return make_plan(Request(data=data, **usual, **choices), Group.join())
+    usual = {"save_dir": "output", "devices": "cpu", "settings": {}}
+    return make_plan(FolderRequest(data=data, **usual, **choices))
 
 
 @pytest.fixture
@@ -102,7 +101,7 @@ def test_dinov2_is_for_large_things_that_only_it_tells_apart(
         return marks + np.random.default_rng(0).normal(size=marks.shape)
 
     monkeypatch.setattr(trial, "_patch_features", features)
-    assert plan(boxed_things("data", is_varied, side)).network.backbone == backbone
+    assert plan(boxed_things("data", is_varied, side)).model.backbone == backbone
 
 
 def test_a_detector_on_patches_resumes_exactly_and_exports(narrow_dinov2, monkeypatch):
@@ -116,16 +115,14 @@ def test_a_detector_on_patches_resumes_exactly_and_exports(narrow_dinov2, monkey
     model.export_onnx_model("exported")  # An export checks its results against the model's.
     assert pdx.deploy.Predictor("exported").labels == ["apple", "pear"]
     tuned = make_plan(
-        Request(
+        FolderRequest(
             data=data,
             save_dir="tuned",
             devices="cpu",
-            resume_from=None,
             settings={"pretrain_weights": "whole/best_model"},
-        ),
-        Group.join(),
+        )
     )
-    assert tuned.network.strides == (16, 32, 64)
+    assert tuned.model.strides == (16, 32, 64)
 
 
 # Segmenters.
@@ -150,7 +147,7 @@ def test_few_images_get_enough_steps_at_a_size_that_keeps_their_regions(
     side, width, model, long_side, narrow_dinov2, no_downloads
 ):
     made = plan(lines("data", side, width))
-    assert (made.network.card.model, max(made.val_set[0].size)) == (model, long_side)
+    assert (made.model.card.model, max(made.val_set[0].size)) == (model, long_side)
     assert made.epochs.value * (len(made.train_set) // made.batch_size.value) >= 550
 
 

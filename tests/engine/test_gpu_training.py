@@ -13,9 +13,8 @@ from support import Recorder, Smooth, Tiny, distance, fit, nn, paddle, weights
 import paddlekit as pdx
 from paddlekit.cli import main
 from paddlekit.datasets.generated import generate_shapes
-from paddlekit.engine import compiling, preflight
+from paddlekit.engine import compiling, preflight, running
 from paddlekit.errors import PaddlekitError, TrainingError
-from paddlekit.models.base import BaseAPI
 from paddlekit.runtime import stack
 
 REFUSAL = "ResourceExhaustedError: Out of memory error on GPU 0. Cannot allocate 1.5GB memory"
@@ -216,15 +215,16 @@ class Planned(Exception):
 
 @pytest.fixture
 def plan(monkeypatch, tmp_path):
-    """What `pdx.train` would ask of a model's `train` on a machine with that many GPUs."""
+    """What `pdx.train` would ask of the engine on a machine with that many GPUs."""
 
     def planned(data, gpus, **options):
-        def stop(self, **given):
-            raise Planned(given)
+        def stop(request):
+            choices, devices = request.start.choices, request.start.devices
+            raise Planned({**choices.values, "devices": len(devices)})
 
         monkeypatch.setattr(stack, "gpu_count", lambda: gpus)
         monkeypatch.setattr(paddle.base.core, "ProcessGroupNCCL", object, raising=False)
-        monkeypatch.setattr(BaseAPI, "train_loop", stop)
+        monkeypatch.setattr(running, "train", stop)
         with pytest.raises(Planned) as caught:
             pdx.train(data, **{"pretrain_weights": "IMAGENET", **options})
         return caught.value.args[0]

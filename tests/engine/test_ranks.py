@@ -132,11 +132,11 @@ def test_one_failing_rank_stops_all(how, error, words, shapes):
 
 
 def test_auto_takes_threads_however_many_cores_there_are(shapes, monkeypatch):
-    def stop(call, settings, resumed, devices, *rest):
-        raise InterruptedError(len(devices))
+    def stop(request):
+        raise InterruptedError(len(request.start.devices))
 
     monkeypatch.setenv("OMP_NUM_THREADS", "16")
-    monkeypatch.setattr("paddlekit.engine.session._prepare", stop)
+    monkeypatch.setattr("paddlekit.engine.running.resolve", stop)
     with pytest.raises(InterruptedError, match="1"):
         fit(pdx.cls.ResNet18, shapes, epochs=500, train_batch_size=16)
 

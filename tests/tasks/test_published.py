@@ -11,14 +11,14 @@ from support import paddle, weights
 import paddlekit as pdx
 from paddlekit import tasks
 from paddlekit.cli import main
-from paddlekit.engine.group import Group
 from paddlekit.errors import DownloadError, ModelError
+from paddlekit.options.choices import Chooser
 from paddlekit.tasks.det.decoder import QueryDetection
 from paddlekit.tasks.published import checkpoints
 from paddlekit.weights.pretrained import Weights
 from paddlekit.weights.training_data import COCO
 from paddlekit.workflows.plans import planning
-from paddlekit.workflows.plans.plan import Chooser, Request
+from paddlekit.workflows.plans.plan import FolderRequest
 
 
 def test_each_name_has_its_own_weights_classes_and_transforms():
@@ -87,9 +87,9 @@ def planned(data, monkeypatch, kind, reachable, **choices):
             raise DownloadError("Downloads are switched off.")
 
     monkeypatch.setattr(Weights, "fetch", fetch)
-    monkeypatch.setattr(planning, "hardware_for", lambda *_: planning.Hardware(kind, 1, "auto"))
-    fixed = {"save_dir": "output", "devices": "auto", "resume_from": None, "settings": {}}
-    plan = planning.make_plan(Request(data=data, **fixed, **choices), Group.join())
+    monkeypatch.setattr(planning, "device_kind", lambda start: kind)
+    fixed = {"save_dir": "output", "devices": "auto", "settings": {}}
+    plan = planning.make_plan(FolderRequest(data=data, **fixed, **choices))
     return plan, plan.settings_by(Chooser.RECIPE)
 
 
@@ -106,8 +106,8 @@ def planned(data, monkeypatch, kind, reachable, **choices):
 def test_what_a_detector_starts_from(kind, reachable, choices, expected, scenes, monkeypatch):
     plan, settings = planned(scenes, monkeypatch, kind, reachable, **choices)
     assert (
-        plan.network.card.model,
-        plan.network.backbone,
+        plan.model.card.model,
+        plan.model.backbone,
         settings["pretrain_weights"],
     ) == expected
     (normalise,) = (s for s in plan.val_set.transforms.transforms if hasattr(s, "std"))

@@ -17,7 +17,6 @@ from paddlekit.data.generated import generate_scenes
 from paddlekit.data.labels.annotations import Annotation, Object
 from paddlekit.data.labels.folder_data import FolderData, LabelKind
 from paddlekit.data.loading.bands import measure_bands
-from paddlekit.engine.group import Group
 from paddlekit.errors import UsageError
 from paddlekit.io.imaging import images
 from paddlekit.preprocessing.base import Chain, Mixing
@@ -27,7 +26,7 @@ from paddlekit.tasks.augmentation import chosen_kinds
 from paddlekit.tasks.det.transforms.windows import RandomWindow
 from paddlekit.tasks.seg.transforms.focus import FocusedCrop
 from paddlekit.viz.predictions import thumbnail
-from paddlekit.workflows.plans.plan import Request
+from paddlekit.workflows.plans.plan import FolderRequest
 from paddlekit.workflows.plans.planning import make_plan
 
 TASKS = [("shapes", "cls"), ("scenes", "det"), ("instances", "ins"), ("label_maps", "seg")]
@@ -35,9 +34,11 @@ TASKS += [("scenes", "multilabel")]
 
 
 def plan(data, task, **choices):
-    usual = {"save_dir": "output", "devices": "cpu", "resume_from": None}
-    request = Request(data=data, task=task, settings={"pretrain_weights": None}, **usual, **choices)
-    return make_plan(request, Group.join())
+    usual = {"save_dir": "output", "devices": "cpu"}
+    request = FolderRequest(
+        data=data, task=task, settings={"pretrain_weights": None}, **usual, **choices
+    )
+    return make_plan(request)
 
 
 def drawn(dataset, count):
@@ -86,7 +87,7 @@ def test_every_kind_changes_the_batches(request, data, task):
 
     def views(augment):
         made = plan(root, task, augment=augment, **size)
-        loader = made.network.build_train_data_loader(made.train_set, 2)
+        loader = made.model.build_train_data_loader(made.train_set, 2)
         return len({loader.first_image(draw).tobytes() for draw in range(8)})
 
     assert [kind for kind in tasks.named(task).recipe.known_augmentation if views(kind) < 2] == []

@@ -9,11 +9,9 @@ from support import Recorder, Smooth, StopAt, Tiny, distance, fit, head, nn, pad
 
 import paddlekit as pdx
 from paddlekit.cli import main
-from paddlekit.engine.group import Group
 from paddlekit.errors import UsageError
-from paddlekit.models.training_method import training_defaults
-from paddlekit.options.settings import merge_settings
-from paddlekit.workflows.plans.plan import Choice, Chooser, Request
+from paddlekit.options.choices import Choices, Chooser
+from paddlekit.workflows.plans.plan import FolderRequest
 from paddlekit.workflows.plans.planning import make_plan
 
 
@@ -28,16 +26,16 @@ def train(data, model=Smooth, **options):
     return pdx.train(data, model, **{**usual, **options})
 
 
-def plan(data, model=None, resume_from=None, **settings):
-    request = Request(
+def plan(data, model=None, resume=False, **settings):
+    request = FolderRequest(
         data=data,
         model=model,
         save_dir="output",
         devices="cpu",
-        resume_from=resume_from,
+        resume=resume,
         settings=settings,
     )
-    return make_plan(request, Group.join())
+    return make_plan(request)
 
 
 def rates(data, **options):
@@ -52,11 +50,11 @@ def test_the_warm_up_rises_to_the_users_rate(rate, shapes):
 
 
 def test_no_inherited_warm_up_starts_above_the_users_rate():
-    defaults, given = training_defaults(pdx.det.FasterRCNN), {"learning_rate": 3e-5}
-    assert merge_settings(defaults, {}, given).warmup_start_lr == pytest.approx(1e-5)
-    assert merge_settings(defaults, {}, {"learning_rate": 0.01}).warmup_start_lr == 1 / 1200
+    defaults, given = pdx.det.FasterRCNN.option_defaults(), {"learning_rate": 3e-5}
+    assert Choices(given).settings(defaults).warmup_start_lr == pytest.approx(1e-5)
+    assert Choices({"learning_rate": 0.01}).settings(defaults).warmup_start_lr == 1 / 1200
     stored = {"learning_rate": 1e-2, "warmup_start_lr": 4e-4}
-    assert merge_settings(defaults, stored, given).warmup_start_lr == pytest.approx(3e-5 / 25)
+    assert Choices(given, stored).settings(defaults).warmup_start_lr == pytest.approx(3e-5 / 25)
 
 
 def test_decay_epochs_choose_their_schedule(shapes, capsys):
@@ -92,11 +90,12 @@ def test_an_option_without_effect_is_named(options, idle, shapes, caplog):
 def test_the_plan_knows_who_chose_what(shapes):
     first = plan(shapes, Smooth, learning_rate=0.5, pretrain_weights=None)
     assert first.settings_by(Chooser.USER) == {"learning_rate": 0.5, "pretrain_weights": None}
-    assert first.options["warmup_start_lr"] == Choice(0.02, Chooser.RECIPE)
+    assert first.settings_by(Chooser.RECIPE)["warmup_start_lr"] == 0.02
     train(shapes, epochs=3, callbacks=[StopAt(1)])
     again = plan(shapes, Smooth, "latest", weight_decay=0.2)
-    assert again.settings_by(Chooser.RESUMED_RUN) == {"epochs": 3}
-    assert again.options == {"weight_decay": Choice(0.2, Chooser.USER)}
+    assert again.settings_by(Chooser.RESUMED_RUN).items() >= {"epochs": 3, "seed": 0}.items()
+    assert again.settings_by(Chooser.USER) == {"weight_decay": 0.2}
+    assert not again.settings_by(Chooser.RECIPE)
 
 
 def test_only_a_whole_detectors_weights_lower_the_rate(scenes):
@@ -104,7 +103,7 @@ def test_only_a_whole_detectors_weights_lower_the_rate(scenes):
     pdx.det.FCOS(3, "MobileNetV3_small", fpn_channels=32, head_convs=1).save_model("detector")
 
     def rate(weights):
-        return plan(scenes, "FCOS", pretrain_weights=weights).options["learning_rate"].value
+        return plan(scenes, "FCOS", pretrain_weights=weights).start.choices.values["learning_rate"]
 
     assert rate("classifier") == rate("classifier/model.pdparams") == rate(None)
     assert (
@@ -112,7 +111,7 @@ def test_only_a_whole_detectors_weights_lower_the_rate(scenes):
         == rate("detector/model.pdparams")
         == pytest.approx(rate(None) / 4, rel=0.05)
     )
-    assert plan(scenes, pretrain_weights="classifier").network.backbone == "MobileNetV3_small"
+    assert plan(scenes, pretrain_weights="classifier").model.backbone == "MobileNetV3_small"
 
 
 def test_a_subclass_with_its_own_constructor_is_not_given_its_parents_arguments(scenes):
@@ -120,9 +119,7 @@ def test_a_subclass_with_its_own_constructor_is_not_given_its_parents_arguments(
         def __init__(self, num_classes):
             super().__init__(num_classes, "MobileNetV3_small", fpn_channels=32)
 
-    assert plan(scenes, Narrow, pretrain_weights=None).network.card.init_params == {
-        "num_classes": 3
-    }
+    assert plan(scenes, Narrow, pretrain_weights=None).model.card.init_params == {"num_classes": 3}
 
 
 def test_resuming_finds_the_teacher_again(shapes, caplog):

@@ -7,11 +7,10 @@ import pytest
 from support import StopAt, distance
 
 import paddlekit as pdx
-from paddlekit.engine.group import Group
 from paddlekit.errors import DownloadError
 from paddlekit.models.backbones import dinov2
 from paddlekit.weights.pretrained import Weights
-from paddlekit.workflows.plans.plan import Request
+from paddlekit.workflows.plans.plan import FolderRequest
 from paddlekit.workflows.plans.planning import make_plan
 
 pytestmark = pytest.mark.usefixtures("narrow_dinov2")
@@ -19,10 +18,10 @@ pytestmark = pytest.mark.usefixtures("narrow_dinov2")
 
 def planned(data, settings=None, **choices):
     """The model, its backbone, and whether all of DINOv2 stays frozen."""
-    fixed = {"save_dir": "output", "devices": "cpu", "resume_from": None}
-    plan = make_plan(Request(data=data, settings=settings or {}, **fixed, **choices), Group.join())
-    is_frozen = plan.options["freeze"].value == list(dinov2.PRETRAINED_PARTS)
-    return plan.network.card.model, plan.network.backbone, is_frozen
+    fixed = {"save_dir": "output", "devices": "cpu"}
+    plan = make_plan(FolderRequest(data=data, settings=settings or {}, **fixed, **choices))
+    is_frozen = plan.start.choices.values["freeze"] == list(dinov2.PRETRAINED_PARTS)
+    return plan.model.card.model, plan.model.backbone, is_frozen
 
 
 @pytest.mark.parametrize(
@@ -89,17 +88,17 @@ def test_a_run_resumes_and_is_fine_tuned_with_its_own_recipe(shapes):
 def test_a_time_limit_leaves_time_to_learn(data, task, cell, usual, request, monkeypatch, caplog):
     def plan_for(patch_seconds, **choices):
         monkeypatch.setattr(dinov2, "seconds_for_a_patch", lambda name: patch_seconds)
-        fixed = {"save_dir": "output", "devices": "cpu", "resume_from": None, "task": task}
-        limited = Request(data=folder, settings={"time_limit": 1000}, **fixed, **choices)
-        return make_plan(limited, Group.join())
+        fixed = {"save_dir": "output", "devices": "cpu", "task": task}
+        limited = FolderRequest(data=folder, settings={"time_limit": 1000}, **fixed, **choices)
+        return make_plan(limited)
 
     folder = request.getfixturevalue(data)
     plan = plan_for(1e-9)
-    assert plan.network.card.recipe["image_size"] == usual and "To fit" not in caplog.text
+    assert plan.model.card.recipe["image_size"] == usual and "To fit" not in caplog.text
     images = len(plan.train_set) + len(plan.val_set)
     slow = 1000 / images / (usual / cell) ** 2  # at which that size would take all of the time
-    record = plan_for(slow).network.card.recipe
+    record = plan_for(slow).model.card.recipe
     assert 400 < images * (record["image_size"] / cell) ** 2 * slow <= 750
     assert not record["augment"] and "To fit the time limit" in caplog.text
-    assert plan_for(slow, image_size=usual).network.card.recipe["image_size"] == usual
-    assert plan_for(1e3).network.card.recipe["image_size"] == 6 * cell
+    assert plan_for(slow, image_size=usual).model.card.recipe["image_size"] == usual
+    assert plan_for(1e3).model.card.recipe["image_size"] == 6 * cell

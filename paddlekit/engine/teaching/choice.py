@@ -17,8 +17,6 @@ LoadModel = Callable[[Path], Trainable]
 
 
 def as_teacher(given: object, load: LoadModel) -> Teacher:
-    if isinstance(given, Teacher):
-        return given
     if isinstance(given, str | os.PathLike):
         return Teacher(load(Path(given)))
     if not hasattr(given, "build_program"):
@@ -50,18 +48,14 @@ def check_teacher(teacher: Teacher, model: Trainable, labels: list[str]) -> None
 
 
 def teacher_record(teacher: Teacher) -> dict[str, object]:
-    """What a checkpoint keeps of it."""
+    """What a checkpoint stores so that a resumed run can find the same teacher."""
     return {"folder": teacher.card.folder, "weights": fingerprint(teacher.model.net)}
 
 
 def resumed_teacher(state: TrainState, load: LoadModel) -> Teacher | None:
-    """The teacher of a run that is resumed without a word about one."""
+    """Load the teacher that the checkpoint records, if it records one."""
     cure = "Pass it again with teacher=, or go on without one with teacher=None."
     if not (record := state.settings.get("teacher")):
-        # Format 1 began without the record, but the log of losses shows a teacher.
-        rows = state.hooks.get("History", {}).get("rows", ())
-        if "teacher" not in state.settings and any("train_loss_teacher" in row for row in rows):
-            logging.warning(f"That run had a teacher, and this has none. {cure}")
         return None
     if not (folder := record["folder"]):
         raise UsageError(f"That run had a teacher, which came from no folder. {cure}")

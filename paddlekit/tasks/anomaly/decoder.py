@@ -24,9 +24,9 @@ from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.stored.card import ModelCard
 from paddlekit.structures import boxes as box_ops
 from paddlekit.structures.sample import Sample
+from paddlekit.tasks.anomaly.memory_bank import TOP_SHARE
 from paddlekit.tasks.anomaly.metrics import pixel_auroc, score_images
 from paddlekit.tasks.anomaly.result import AnomalyResult
-from paddlekit.tasks.anomaly.store import TOP_SHARE
 from paddlekit.tasks.cls.transforms import TRANSFORMS
 
 _LEEWAY, _SHIFT_FOR_A_POINT = 2e-3, 0.02

@@ -1,15 +1,15 @@
-"""Keeps defective images out of the store, where one of them would hide every defect of its kind.
+"""Keeps defective images out of the memory bank, where one would hide every defect of its kind.
 
 An image that stands out from the others is left out. The exception is a rarer variant of the part,
 which differs all over and is shown by several images. A defect differs in one place.
 """
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from paddlekit.tasks.anomaly import store as stores
+from paddlekit.tasks.anomaly import memory_bank
+from paddlekit.tasks.anomaly.memory_bank import ImagePatches
 
 _ROUNDS = 3  # a defect may only stand out once another of its kind has gone
 _LEAST_LEAD = 1.3  # over the usual distance. A smaller lead is chance
@@ -18,42 +18,42 @@ _WIDESPREAD = 0.75  # at this quantile of an image's distances, a quarter of its
 
 
 class Screened(NamedTuple):
-    store: stores.Store
+    bank: memory_bank.MemoryBank
     kept: np.ndarray
-    """The positions of the images that the store is made from."""
+    """The positions of the images that the bank is made from."""
     distances: np.ndarray
-    """Each of those images' distance from the store, as if it were new."""
+    """Each of those images' distance from the bank, as if it were new."""
 
 
-class _Subset(Sequence[np.ndarray]):
+class _Subset:
     """Some of the images' patches, which stay on the disk until they are asked for."""
 
-    def __init__(self, images: Sequence[np.ndarray], positions: np.ndarray) -> None:
+    def __init__(self, images: ImagePatches, positions: np.ndarray) -> None:
         self._images, self._positions = images, positions
 
     def __len__(self) -> int:
         return len(self._positions)
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: int) -> np.ndarray:
         return self._images[self._positions[index]]
 
 
 def fence(distances: np.ndarray) -> float:
     """The distance beyond which an image stands out: Tukey's outer fence."""
     low, usual, high = np.quantile(distances, [0.25, 0.5, 0.75])
-    return float(max(high + 3 * (high - low), _LEAST_LEAD * usual, stores.LEAST_LIMIT))
+    return float(max(high + 3 * (high - low), _LEAST_LEAD * usual, memory_bank.LEAST_LIMIT))
 
 
-def _distances(images: Sequence[np.ndarray], store: stores.Store) -> tuple[np.ndarray, float]:
+def _distances(images: ImagePatches, bank: memory_bank.MemoryBank) -> tuple[np.ndarray, float]:
     """Each image's distance, with a rare variant's taken from its own kind, and their fence."""
     distances, widespread = np.zeros((2, len(images)))
-    for number, of_patches in enumerate(stores.unseen_patch_distances(images, store)):
-        distances[number] = stores.image_distance(of_patches)
+    for number, of_patches in enumerate(memory_bank.unseen_patch_distances(images, bank)):
+        distances[number] = memory_bank.image_distance(of_patches)
         widespread[number] = np.quantile(of_patches, _WIDESPREAD)
     limit = fence(distances)
     from_own_kind = {
-        number: stores.image_distance(
-            stores.patch_distances(images[number], store, store.owners != number)
+        number: memory_bank.image_distance(
+            memory_bank.patch_distances(images[number], bank, bank.owners != number)
         )
         for number in np.flatnonzero(
             (distances > limit) & (widespread > fence(widespread))
@@ -66,13 +66,13 @@ def _distances(images: Sequence[np.ndarray], store: stores.Store) -> tuple[np.nd
     return distances, limit
 
 
-def screened_store(images: Sequence[np.ndarray], size: int, rng: np.random.Generator) -> Screened:
-    """A store of at most `size` patches, from the images that don't stand out."""
+def screened_bank(images: ImagePatches, size: int, rng: np.random.Generator) -> Screened:
+    """A memory bank of at most `size` patches, from the images that don't stand out."""
     kept, rounds = np.arange(len(images)), 0
     while True:
         subset = _Subset(images, kept)
-        store = stores.build_store(subset, size, rng)
-        distances, limit = _distances(subset, store)
+        bank = memory_bank.build_bank(subset, size, rng)
+        distances, limit = _distances(subset, bank)
         if rounds == _ROUNDS or (distances <= limit).all():
-            return Screened(store, kept, distances)
+            return Screened(bank, kept, distances)
         kept, rounds = kept[distances <= limit], rounds + 1

@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 
 from paddlekit.data.loading.dataset import Dataset
-from paddlekit.engine.group import Group
+from paddlekit.engine.start import Start
 from paddlekit.errors import UsageError
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.fitting import Fitting
@@ -12,14 +12,14 @@ from paddlekit.models.subclasses import accepts
 from paddlekit.tasks.recipe import Recipe
 from paddlekit.tasks.spec import TaskSpec
 from paddlekit.workflows.plans.fallback import RESNETS, first_reachable, whole_model
-from paddlekit.workflows.plans.plan import Request, ResumedRun
+from paddlekit.workflows.plans.plan import FolderRequest
 from paddlekit.workflows.plans.task_choice import Family, family_of
 
 
 @dataclass(frozen=True)
 class Builder:
-    request: Request
-    resumed: ResumedRun | None
+    request: FolderRequest
+    start: Start
     task: TaskSpec
     recipe: Recipe
     family: Family | None
@@ -49,8 +49,9 @@ class Builder:
         return family.model(**{**arguments, "num_classes": count})  # type: ignore[arg-type]
 
     def _arguments(self, model: type[BaseAPI], backbone: str | None) -> dict[str, object]:
-        if self.resumed and self.resumed.card.model == model.__name__:
-            return {**self.resumed.card.init_params, **({"backbone": backbone} if backbone else {})}
+        parent = self.start.parent
+        if self.start.resumed and parent and parent.model == model.__name__:
+            return {**parent.init_params, **({"backbone": backbone} if backbone else {})}
         recipe, found, size = self.recipe, self.recipe.data, self.image_size
 
         def dataset() -> Dataset:
@@ -64,11 +65,12 @@ class Builder:
             arguments["input_channel"] = recipe.channels
         return arguments
 
-    def with_weights(self, group: Group) -> tuple[BaseAPI, str | None]:
+    def with_weights(self) -> tuple[BaseAPI, str | None]:
         """The model, and the name of its weights if the recipe has chosen them."""
         build = functools.cache(self.build)
         network = build(None)
-        if self.resumed or "pretrain_weights" in self.request.settings or network.has_weights:
+        is_chosen = self.start.resumed or "pretrain_weights" in self.request.settings
+        if is_chosen or network.has_weights:
             return network, None
         if self.recipe.varies_backbone:
             named = self.request.backbone or (self.family and self.family.arguments.get("backbone"))
@@ -77,5 +79,5 @@ class Builder:
             is_named = self.family is not None
         is_free = network.backbone in RESNETS or bool(whole_model(network))
         others = RESNETS if is_free and not is_named else ()
-        other, weights = group.on_main(lambda: first_reachable(build, others))
+        other, weights = self.start.group.on_main(lambda: first_reachable(build, others))
         return build(other), weights

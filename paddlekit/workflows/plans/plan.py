@@ -1,62 +1,55 @@
-"""What the user asked for, and the plan that is made of it."""
+"""What the user asked of `paddlekit.train`, and the plan that a recipe makes of it."""
 
-import enum
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Generic, TypeVar, cast
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import cast
 
 import msgspec
 
 from paddlekit.data.labels.ignoring import Ignore
-from paddlekit.data.loading.dataset import Dataset
-from paddlekit.errors import TrainingError
+from paddlekit.engine import running
+from paddlekit.engine.gradient_free import GradientFree
+from paddlekit.engine.job import Request
+from paddlekit.engine.start import LATEST, ResumedRun, Start, find_start
+from paddlekit.errors import ModelError, TrainingError, UsageError
 from paddlekit.inference.protocols import Model
 from paddlekit.io.atomic import PathLike
-from paddlekit.models.base import BaseAPI
+from paddlekit.models.base import BaseAPI, load_checkpoint
+from paddlekit.models.training_method import is_training_method
+from paddlekit.options.choices import Chooser
 from paddlekit.options.keywords import Settings
 from paddlekit.options.kinds import Devices
-from paddlekit.runtime.checks import number
-from paddlekit.stored.card import ModelCard
-from paddlekit.stored.folder import BEST_MODEL
+from paddlekit.options.settings import OPTIONS, refuse_unknown
+from paddlekit.runtime import checks
+from paddlekit.stored.folder import BEST_MODEL, CARD
 from paddlekit.tasks.augmentation import Augment
-from paddlekit.tasks.recipe import Pretrained, Recipe
+from paddlekit.tasks.recipe import SMALLEST_SIZE, Pretrained, Recipe
 from paddlekit.tasks.spec import TaskSpec
 
-Value = TypeVar("Value")
 ModelChoice = str | type[BaseAPI] | BaseAPI | Model | None
 
-
-class Chooser(enum.Enum):
-    USER = "you"
-    RESUMED_RUN = "the resumed run"
-    RECIPE = "the recipe"
-
-
-@dataclass(frozen=True)
-class Choice(Generic[Value]):
-    value: Value
-    by: Chooser
-
-
-def choose(user: Value | None, resumed: Value | None, recipe: Callable[[], Value]) -> Choice[Value]:
-    """The first who has an opinion decides."""
-    if user is not None:
-        return Choice(user, Chooser.USER)
-    if resumed is not None:
-        return Choice(resumed, Chooser.RESUMED_RUN)
-    return Choice(recipe(), Chooser.RECIPE)
+# What `paddlekit.train` calls these arguments of a model's `train`.
+_OWN_NAMES = {
+    "num_epochs": "epochs",
+    "train_batch_size": "batch_size",
+    "resume_checkpoint": "resume",
+    "train_dataset": "data",
+    "eval_dataset": "data",
+}
+_LEAST = {"epochs": 1, "batch_size": 1, "seed": 0}
+_LEAST |= {"image_size": SMALLEST_SIZE, "tile": SMALLEST_SIZE}
+_PLACES = ("save_dir", "devices", "resume_checkpoint")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
-    """The arguments of `paddlekit.train`. None means no opinion."""
+class FolderRequest:
+    """The arguments of `paddlekit.train`. None leaves a choice to the recipe or the resumed run."""
 
     data: PathLike
-    save_dir: PathLike
-    devices: Devices
-    resume_from: PathLike | None
+    save_dir: PathLike = "output"
+    devices: Devices = "auto"
+    resume: bool | PathLike = False
     settings: Settings
     model: ModelChoice = None
     task: str | None = None
@@ -73,9 +66,36 @@ class Request:
     unlabelled: PathLike | None = None
     ignore: Ignore = None
 
+    def __post_init__(self) -> None:
+        for name in _OWN_NAMES.keys() & self.settings.keys():
+            raise UsageError(f"paddlekit.train calls {name} `{_OWN_NAMES[name]}`.")
+        for name, least in _LEAST.items():
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, checks.whole_number(name, value, least))
+
     @property
     def weights(self) -> Pretrained:
         return self.settings.get("pretrain_weights", "IMAGENET")
+
+    def started(self, model: ModelChoice) -> tuple["FolderRequest", Start]:
+        """Find what the run starts from. The returned request names any moved weights anew."""
+        named = {"num_epochs": self.epochs, "train_batch_size": self.batch_size, "seed": self.seed}
+        options = {
+            **{name: value for name, value in named.items() if value is not None},
+            **{name: value for name, value in self.settings.items() if name in OPTIONS},
+            "save_dir": self.save_dir,
+            "devices": self.devices,
+            "resume_checkpoint": LATEST if self.resume is True else self.resume or None,
+        }
+        start = find_start(options, model if isinstance(model, BaseAPI) else None, load_checkpoint)
+        # A subclass's own `train` may take arguments that are no options of ours.
+        user = {
+            **{n: v for n, v in self.settings.items() if n not in OPTIONS},
+            **start.choices.user,
+        }
+        start = replace(start, choices=replace(start.choices, user=user))
+        found = {name: value for name, value in user.items() if name in self.settings}
+        return replace(self, settings=cast(Settings, found)), start
 
 
 class RunRecord(msgspec.Struct, omit_defaults=True):
@@ -94,62 +114,63 @@ class RunRecord(msgspec.Struct, omit_defaults=True):
     gpus: int | None = None
     is_frozen: bool = False  # whether its recipe was the one that keeps DINOv2 as it is
     held_out: str | None = None  # the images of a val split that was drawn
-    augment: list[str] | None = (
-        None  # None in the first runs of format 1, which had the basic kinds
-    )
+    augment: list[str] | None = None  # None in the first release, which had the basic kinds
     unlabelled: str | None = None
     source_side: int | None = None  # the usual long side of the training images
     ignore: list[str] = []  # classes of the data that the model does not have
 
 
-@dataclass(frozen=True)
-class ResumedRun:
-    card: ModelCard
-    record: RunRecord
-    folder: Path
-    time_limit: float | None
+def record_of(resumed: ResumedRun) -> RunRecord:
+    if not (stored := resumed.checkpoint.card.recipe):
+        raise ModelError(
+            f"{resumed.folder} was trained by a script with transforms of its own. Resume it "
+            "there, with resume_checkpoint=, or start a new run with it as pretrain_weights."
+        )
+    try:
+        return msgspec.convert({"split_digest": None, **stored}, RunRecord)
+    except msgspec.ValidationError as error:
+        raise ModelError(
+            f"The recipe in {resumed.folder / CARD} is damaged: {error}. Restore the file."
+        ) from error
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class Plan(Request):
+    """The engine's request, with the task and the recipe that made it from a folder."""
+
+    model: BaseAPI
     task: TaskSpec
     recipe: Recipe
-    network: BaseAPI
-    train_set: Dataset
-    val_set: Dataset | None
-    devices: Devices
-    epochs: Choice[int]
-    batch_size: Choice[int] | None
-    """None in a resumed run, whose checkpoint has it, as it has the options that are absent."""
-    options: Mapping[str, Choice[object]]
 
     @property
-    def time_limit(self) -> float | None:
-        given = self.options.get("time_limit")
-        return (
-            None if given is None or given.value is None else number("time_limit", given.value, 1)
-        )
-
-    def run(self, save_dir: PathLike, resume_from: PathLike | None) -> None:
-        options = {name: choice.value for name, choice in self.options.items()}
-        if self.batch_size:
-            options["train_batch_size"] = self.batch_size.value
-        cast(Model, self.network).train(
-            self.epochs.value,
-            self.train_set,
-            eval_dataset=self.val_set,
-            save_dir=save_dir,
-            devices=self.devices,
-            resume_checkpoint=resume_from,
-            **cast(dict[str, Any], options),
-        )
-        scores = self.network.card.eval_metrics.values()
-        if not all(map(math.isfinite, scores)) and not Path(save_dir, BEST_MODEL).exists():
-            raise TrainingError(
-                f"No epoch had a finite score, so {save_dir} has checkpoints but no {BEST_MODEL}. "
-                "Lower the learning rate, and look at the data with `paddlekit check`."
-            )
+    def takes_steps(self) -> bool:
+        return not isinstance(self.model, GradientFree)
 
     def settings_by(self, chooser: Chooser) -> dict[str, object]:
-        choices = {"epochs": self.epochs, "batch_size": self.batch_size, **self.options}
-        return {name: c.value for name, c in choices.items() if c and c.by is chooser}
+        """The options that `chooser` decided, under the names that `paddlekit.train` uses."""
+        choices = self.start.choices
+        return {
+            _OWN_NAMES.get(name, name): value
+            for name, value in choices.values.items()
+            if choices.chooser_of(name) is chooser and name not in _PLACES
+        }
+
+    def run(self) -> None:
+        model, choices = cast(Model, self.model), self.start.choices
+        own_loop = getattr(self.model.train_loop, "__func__", None) is not BaseAPI.train_loop
+        if own_loop or not is_training_method(model.train):
+            # A user's override may change any argument, so its call makes a request of its own.
+            keywords = {**choices.recipe, **choices.user}
+            keywords.pop("num_epochs", None)
+            train: Callable[..., None] = model.train
+            train(choices.epochs, self.train_set, eval_dataset=self.val_set, **keywords)
+        else:
+            refuse_unknown(choices.user, self.model.option_defaults())
+            running.train(self)
+        folder, scores = self.start.folder, self.model.card.eval_metrics.values()
+        if not all(map(math.isfinite, scores)) and not folder.best_model.exists():
+            raise TrainingError(
+                f"No epoch had a finite score, so {folder.path} has checkpoints but no "
+                f"{BEST_MODEL}. Lower the learning rate, and look at the data with "
+                "`paddlekit check`."
+            )

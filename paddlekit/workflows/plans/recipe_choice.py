@@ -7,12 +7,12 @@ from paddlekit.engine.group import Group
 from paddlekit.errors import DownloadError
 from paddlekit.models.backbones import dinov2
 from paddlekit.options.checking import prefixes
-from paddlekit.runtime import checks, clock, logging
+from paddlekit.runtime import clock, logging
 from paddlekit.tasks.frozen_recipe import BACKBONE, FrozenRecipe
 from paddlekit.tasks.probing.symmetry import Symmetry
-from paddlekit.tasks.recipe import SMALLEST_SIZE, Recipe, backbone_of, card_of
+from paddlekit.tasks.recipe import Recipe, backbone_of, card_of
 from paddlekit.weights.pretrained import Weights
-from paddlekit.workflows.plans.plan import Request
+from paddlekit.workflows.plans.plan import FolderRequest
 from paddlekit.workflows.plans.task_choice import Family
 
 # Whoever passes one of these and names no model has a convolutional network in mind.
@@ -29,8 +29,8 @@ _FOR_FINE_TUNING = (
 _LEAST_FOR_A_TRIAL = 120  # seconds of a time limit
 
 
-def _chosen_backbone(request: Request, family: Family | None) -> str | None:
-    """The one that the user's model, backbone or weights imply."""
+def _chosen_backbone(request: FolderRequest, family: Family | None) -> str | None:
+    """The backbone that the user's model, backbone or weights imply."""
     card = card_of(request.weights)
     of_family = family and (family.arguments.get("backbone") or family.model.backbone)
     return str(request.backbone or of_family or (card and backbone_of(card)) or "") or None
@@ -55,15 +55,14 @@ def _with_published_start(usual: Recipe, group: Group) -> Recipe:
     return replace(usual, model=kind) if is_had else usual
 
 
-def _in_time(request: Request, frozen: FrozenRecipe, group: Group) -> Recipe:
+def _in_time(request: FolderRequest, frozen: FrozenRecipe, group: Group) -> Recipe:
     if (limit := request.settings.get("time_limit")) is None or frozen.kind != "cpu":
         return frozen
-    left = checks.number("time_limit", limit, 1) - (time.monotonic() - clock.started())
+    left = limit - (time.monotonic() - clock.started())
     fitted = replace(frozen, patches_in_time=group.on_main(lambda: frozen.patches_within(left)))
     size, usual = (request.image_size or recipe.image_size() for recipe in (fitted, frozen))
-    cuts = [f"have {size} px and not {usual}"] * (size != usual)
-    is_chosen = request.augment is None and isinstance(size, int) and size >= SMALLEST_SIZE
-    if is_chosen and fitted.augmentation(size) != frozen.augmentation(usual):
+    cuts = [f"have {size} px and not {usual}"] if size != usual else []
+    if request.augment is None and fitted.augmentation(size) != frozen.augmentation(usual):
         cuts.append("get less augmentation")
     if cuts:
         logging.info(
@@ -73,7 +72,9 @@ def _in_time(request: Request, frozen: FrozenRecipe, group: Group) -> Recipe:
     return fitted
 
 
-def choose_recipe(request: Request, usual: Recipe, family: Family | None, group: Group) -> Recipe:
+def choose_recipe(
+    request: FolderRequest, usual: Recipe, family: Family | None, group: Group
+) -> Recipe:
     backbone = _chosen_backbone(request, family)
     usual = replace(usual, model=family.kind if family else None, backbone=backbone)
     usual = replace(usual, symmetry=Symmetry(usual.data, request.augment))
@@ -93,14 +94,12 @@ def choose_recipe(request: Request, usual: Recipe, family: Family | None, group:
         return usual
     if not group.on_main(lambda: _can_be_had(dinov2.WEIGHTS[BACKBONE], "a ResNet is fine-tuned")):
         return usual
-    size = request.image_size
-    size = None if size is None else checks.whole_number("image_size", size, SMALLEST_SIZE)
-    seed = checks.whole_number("seed", request.seed or 0, 0)
+    size, seed = request.image_size, request.seed or 0
     if (limit := request.settings.get("time_limit")) is None and group.world_size == 1:
         return frozen.after_trial(usual, size, seed)
     # A trial takes from a time limit, and a launcher's other ranks would wait through it.
     if frozen.needs_trial:
-        has_time = limit is None or checks.number("time_limit", limit, 1) >= _LEAST_FOR_A_TRIAL
+        has_time = limit is None or limit >= _LEAST_FOR_A_TRIAL
         if not (
             has_time and group.on_main(lambda: frozen.after_trial(usual, size, seed) is frozen)
         ):

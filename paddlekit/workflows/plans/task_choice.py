@@ -17,7 +17,7 @@ from paddlekit.runtime import checks
 from paddlekit.tasks.recipe import card_of
 from paddlekit.tasks.spec import TaskSpec
 from paddlekit.tasks.zoo import model_classes, task_of
-from paddlekit.workflows.plans.plan import ModelChoice, Request, ResumedRun
+from paddlekit.workflows.plans.plan import FolderRequest, ModelChoice
 
 
 class Family(NamedTuple):
@@ -54,8 +54,8 @@ def refuse_saving_inside(data: PathLike, save_dir: PathLike) -> None:
         )
 
 
-def _unsaid_task(request: Request, found: FolderData) -> TaskSpec:
-    """That of the data, or of the pretrained model if that learns from the same labels."""
+def _unsaid_task(request: FolderRequest, found: FolderData) -> TaskSpec:
+    """The data's usual task, or the pretrained model's if that learns from the same labels."""
     task, card = tasks.of_data(found), card_of(request.weights)
     if card and card.model_type == task.model_type:
         return tasks.of_card(card)
@@ -64,15 +64,11 @@ def _unsaid_task(request: Request, found: FolderData) -> TaskSpec:
 
 
 def choose_task(
-    request: Request, resumed: ResumedRun | None, format: str | None, ignored: list[str]
+    request: FolderRequest, ignored: list[str]
 ) -> tuple[TaskSpec, FolderData, Family | None]:
-    """The family is None where the recipe is to choose."""
-    model_classes()  # defines them, since the weights may be of another task's model
-    task = tasks.named(request.task) if request.task else None
-    model = request.model
-    if resumed:
-        task, model = task or tasks.of_card(resumed.card), model or resumed.record.model
-    family = family_of(model, task) if model else None
+    """Read the data, and decide on the task. The family is None where the recipe is to choose."""
+    task, format = tasks.named(request.task) if request.task else None, request.format
+    family = family_of(request.model, task) if request.model else None
     if task:
         if family and (own := task_of(family.model)) is not task:
             raise UsageError(

@@ -1,39 +1,21 @@
 """Adds images without labels to the train split, as the teacher labels them."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.data.splits.fingerprints import copies_among
 from paddlekit.data.splits.memory import digests_of
-from paddlekit.engine.checkpoint import TrainState
-from paddlekit.engine.group import Group
-from paddlekit.engine.teaching.choice import as_teacher, check_classes, resumed_teacher
+from paddlekit.engine.teaching.choice import check_classes
 from paddlekit.engine.teaching.teacher import Teacher
 from paddlekit.errors import DataError, UsageError
 from paddlekit.io.imaging.images import find_images
-from paddlekit.models.base import load_checkpoint
 from paddlekit.runtime import logging
 from paddlekit.tasks.spec import TaskSpec
-from paddlekit.workflows.plans.plan import Request, ResumedRun
-
-
-def labelling_teacher(request: Request, resumed: ResumedRun | None, group: Group) -> Teacher:
-    """The one that was given, or the resumed run's."""
-    given: object = request.settings.get("teacher")
-    if resumed and "teacher" not in request.settings:
-        state = group.on_main(lambda: (found := TrainState.read(resumed.folder)) and asdict(found))
-        given = state and resumed_teacher(TrainState.from_dict(state), load_checkpoint)
-    if given is None:
-        raise UsageError(
-            "Unlabelled images need a teacher to label them. Train a model on the labelled ones "
-            "first, and pass its best_model as the teacher (--teacher)."
-        )
-    return as_teacher(given, load_checkpoint)
 
 
 def _new_images(folder: Path, found: FolderData) -> list[Path]:
-    """Each once, and none of the dataset's: training on a val image would flatter its score."""
+    """The folder's images without copies, above all of val images, whose score they'd flatter."""
     if not folder.is_dir():
         raise DataError(f"unlabelled must be a folder of images, and {folder} is none.")
     images = find_images(folder)
@@ -55,8 +37,13 @@ def _new_images(folder: Path, found: FolderData) -> list[Path]:
 
 
 def with_unlabelled(
-    task: TaskSpec, found: FolderData, folder: Path, teacher: Teacher, upright: bool
+    task: TaskSpec, found: FolderData, folder: Path, teacher: Teacher | None, upright: bool
 ) -> FolderData:
+    if teacher is None:
+        raise UsageError(
+            "Unlabelled images need a teacher to label them. Train a model on the labelled ones "
+            "first, and pass its best_model as the teacher (--teacher)."
+        )
     check_classes(teacher, task.model_type, found.labels)
     if teacher.card.upright != upright:
         raise UsageError(

@@ -18,7 +18,7 @@ _MOST_RUNS, _SECONDS = 3, 0.5
 
 def _latency(plan: Plan) -> float:
     """From the decoded and transformed image to the result."""
-    pipeline = plan.network.pipeline()
+    pipeline = plan.model.pipeline()
     chain = pipeline.arranged(None, "test")
     sample, times = (
         chain.load((plan.val_set or plan.train_set).image(0), np.random.default_rng(0)),
@@ -38,16 +38,17 @@ def say_cost(plan: Plan, data: PathLike, best: Path) -> None:
     except PaddlekitError as error:
         logging.warning(f"The model could not be timed: {error}")
         return
-    device = device_of(plan.network.net).partition(":")[0].upper()
+    device = device_of(plan.model.net).partition(":")[0].upper()
     megabytes = (best / WEIGHTS).stat().st_size / 1e6
     folder = str(best.parent)
     if smaller := plan.recipe.smaller_model():
         words = ["train", str(data), "--task", plan.task.name, *smaller]
-        words += ["--teacher", str(best)] * plan.task.learns_by_steps
+        if plan.takes_steps:
+            words += ["--teacher", str(best)]
         words += ["--save-dir", f"{folder}_small" if best.parent.name else "small"]
     elif plan.val_set is None:  # on which int8 would be measured
         words = ["train", str(data), "--task", plan.task.name, "--image-size"]
-        words += [str(plan.network.card.recipe["image_size"] * 3 // 4), "--save-dir", "small"]
+        words += [str(plan.model.card.recipe["image_size"] * 3 // 4), "--save-dir", "small"]
     else:
         words = ["export", str(best), "--format", "int8", "--data", str(data)]
         words += ["--save-dir", str(best.with_name("int8"))]

@@ -1,4 +1,4 @@
-"""Anomaly detection: its folders, store, threshold, metrics and results."""
+"""Anomaly detection: its folders, memory bank, threshold, metrics and results."""
 
 import shutil
 from pathlib import Path
@@ -13,9 +13,9 @@ import paddlekit as pdx
 from paddlekit import tasks
 from paddlekit.errors import DataError, UsageError
 from paddlekit.io.imaging.images import write_image
-from paddlekit.tasks.anomaly import metrics, store
+from paddlekit.tasks.anomaly import memory_bank, metrics
 from paddlekit.tasks.anomaly.result import AnomalyResult
-from paddlekit.tasks.anomaly.screening import screened_store
+from paddlekit.tasks.anomaly.screening import screened_bank
 
 DATA = tasks.named("anomaly").data
 
@@ -57,7 +57,7 @@ def test_the_limit_gives_the_rate_that_was_asked():
         (30, 0.05, 1 / 31),
         (4, 0.05, 0.2),
     ):
-        exceeded = [1 - store.limit_for(rng.random(count), rate) for _ in range(2000)]
+        exceeded = [1 - memory_bank.limit_for(rng.random(count), rate) for _ in range(2000)]
         assert np.mean(exceeded) == pytest.approx(expected, rel=0.08)
 
 
@@ -71,19 +71,20 @@ def photos_of_parts(rng, parts, each):
 def test_several_photos_of_one_part_do_not_lower_the_threshold():
     rng = np.random.default_rng(0)
     images = photos_of_parts(rng, 20, 4)
-    kept, _, distances = screened_store(images, 800, rng)
-    limit = store.limit_for(distances, 0.05)
+    kept, _, distances = screened_bank(images, 800, rng)
+    limit = memory_bank.limit_for(distances, 0.05)
     new = [
-        store.image_distance(1 - (p @ kept.patches.T).max(1)) for p in photos_of_parts(rng, 200, 1)
+        memory_bank.image_distance(1 - (p @ kept.patches.T).max(1))
+        for p in photos_of_parts(rng, 200, 1)
     ]
     assert np.mean(np.array(new) > limit) < 0.12 and limit < 1.5 * max(new)
 
 
-def test_the_store_is_bounded_and_keeps_a_rare_look():
+def test_the_memory_bank_is_bounded_and_keeps_a_rare_look():
     rng = np.random.default_rng(0)
     images = [np.float32(rng.normal(size=(50, 16)) * 0.05 + np.eye(16)[0]) for _ in range(60)]
     images[7][3] = np.eye(16)[5]
-    kept = store.build_store(images, 32, rng)
+    kept = memory_bank.build_bank(images, 32, rng)
     assert len(kept.patches) == 32 and kept.owners[kept.patches[:, 5] > 0.99].tolist() == [7]
 
 
@@ -184,10 +185,10 @@ def test_defects_and_strays_are_left_out_but_a_rare_variant_stays(seed):
     images = [look + rng.normal(size=(100, 32)) * 0.2 for look in looks]
     images[3][:4] = images[9][50:54] = defect
     images = [np.float32(rows / np.linalg.norm(rows, axis=1, keepdims=True)) for rows in images]
-    screened = screened_store(images, 1000, rng)
+    screened = screened_bank(images, 1000, rng)
     assert set(range(60)) - set(screened.kept) == {3, 9, 59}
-    limit = store.limit_for(screened.distances, 0.05)
-    assert store.image_distance(1 - (images[3] @ screened.store.patches.T).max(1)) > 3 * limit
+    limit = memory_bank.limit_for(screened.distances, 0.05)
+    assert memory_bank.image_distance(1 - (images[3] @ screened.bank.patches.T).max(1)) > 3 * limit
 
 
 def test_every_region_is_given():

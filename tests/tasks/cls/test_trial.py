@@ -5,11 +5,10 @@ import pytest
 from sklearn.linear_model import Ridge
 
 from paddlekit.datasets.generated import generate_shapes
-from paddlekit.engine.group import Group
 from paddlekit.tasks.cls import probe, trial
 from paddlekit.tasks.cls.embedding import Embedder
 from paddlekit.weights.pretrained import Weights
-from paddlekit.workflows.plans.plan import Request
+from paddlekit.workflows.plans.plan import FolderRequest
 from paddlekit.workflows.plans.planning import make_plan
 
 
@@ -45,6 +44,6 @@ def test_a_rival_must_win_clearly(
     monkeypatch.setattr(trial, "_tuned_hits", lambda r, o, n, s: np.arange(n) < n * tuned_share)
     monkeypatch.setattr(Weights, "fetch", lambda record: None)
     monkeypatch.setattr(Embedder, "__init__", lambda self: None)
-    request = Request(data=data, settings={}, save_dir="output", devices="cpu", resume_from=None)
-    assert make_plan(request, Group.join()).network.card.model == expected
+    request = FolderRequest(data=data, settings={}, save_dir="output", devices="cpu")
+    assert make_plan(request).model.card.model == expected
     assert "Right in the trial, of 63 training images" in caplog.text

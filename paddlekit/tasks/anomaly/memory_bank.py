@@ -1,13 +1,15 @@
-"""Chooses which patches of the good images are kept, and scores those images as if unseen.
+"""Builds the memory bank, a coreset of the good images' patches, and scores them as if unseen.
 
 Patches are rows of unit length, so the distance of two is 1 minus their product.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import IO, NamedTuple, Protocol
 
 import numpy as np
+
+from paddlekit.runtime import logging
 
 TOP_SHARE = 0.01
 """An image's distance is the mean over this share of its patches, the farthest (AnomalyDINO)."""
@@ -16,22 +18,47 @@ LEAST_LIMIT = 1e-3
 """A smaller distance is only rounding."""
 
 _SKETCH_WIDTH = 128  # a random projection keeps distances well enough to choose by (PatchCore)
-_POOL = 8  # stores' worth of patches that are held before they are thinned
+_POOL = 8  # memory banks' worth of patches that are held before they are thinned
 _SHORTLIST, _PICKS = 1024, 64
 _LEFT_OUT = 0.2  # of the images, as in five-fold cross-validation
 
 
-class Store(NamedTuple):
+class ImagePatches(Protocol):
+    """An array of patches for each image. A list of arrays will do."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> np.ndarray: ...
+
+
+class PatchesOnDisk:
+    """Keeps each image's patches in a temporary file, since they may not all fit in memory."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._starts = file, list[int]()
+
+    def append(self, patches: np.ndarray) -> None:
+        self._starts.append(self._file.seek(0, 2))
+        np.save(self._file, patches.astype(np.float16))
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        self._file.seek(self._starts[index])
+        return np.load(self._file)
+
+
+class MemoryBank(NamedTuple):
     patches: np.ndarray
     owners: np.ndarray
-    """The image that each is from."""
+    """The position of the image that each patch comes from."""
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:
     return rows / np.linalg.norm(rows, axis=-1, keepdims=True).clip(1e-12)
 
 
-def spread_out(rows: np.ndarray, count: int) -> np.ndarray:
+def greedy_coreset(rows: np.ndarray, count: int) -> np.ndarray:
     """The positions of `count` rows that leave no other far away, by greedy k-centre selection.
 
     Each round picks among the farthest rows alone, so that the update is one matrix product.
@@ -53,19 +80,20 @@ def spread_out(rows: np.ndarray, count: int) -> np.ndarray:
     return np.sort(chosen)
 
 
-def build_store(images: Sequence[np.ndarray], size: int, rng: np.random.Generator) -> Store:
-    """Of at most `size` patches. Memory does not grow with the number of images."""
+def build_bank(images: ImagePatches, size: int, rng: np.random.Generator) -> MemoryBank:
+    """A coreset of at most `size` patches. Memory does not grow with the number of images."""
     projection = rng.normal(size=(images[0].shape[1], _SKETCH_WIDTH)).astype(np.float32)
     sketches, places = list[np.ndarray](), list[np.ndarray]()
-    for number, patches in enumerate(images):
+    for number in range(len(images)):
+        patches = images[number]
         sketches.append(_unit(patches @ projection))
         places.append(np.stack(np.broadcast_arrays(number, np.arange(len(patches))), axis=1))
         if sum(map(len, places)) >= _POOL * size or number == len(images) - 1:
-            kept = spread_out(pool := np.concatenate(sketches), size)
+            kept = greedy_coreset(pool := np.concatenate(sketches), size)
             sketches, places = [pool[kept]], [np.concatenate(places)[kept]]
     owners, rows = places[0].T
     parts = [images[number][rows[owners == number]] for number in np.unique(owners)]
-    return Store(_unit(np.concatenate(parts).astype(np.float32)), owners)
+    return MemoryBank(_unit(np.concatenate(parts).astype(np.float32)), owners)
 
 
 def image_distance(distances: np.ndarray) -> float:
@@ -81,26 +109,38 @@ def _likely_copies(looks: np.ndarray, number: int) -> np.ndarray:
     return is_copy
 
 
-def patch_distances(patches: np.ndarray, store: Store, is_used: np.ndarray) -> np.ndarray:
+def patch_distances(patches: np.ndarray, bank: MemoryBank, is_used: np.ndarray) -> np.ndarray:
     """Each patch's distance to the nearest of the stored patches that `is_used` marks."""
     if not is_used.any():  # all the images are the same
         return np.zeros(len(patches))
-    likeness = _unit(patches.astype(np.float32)) @ store.patches.T
+    likeness = _unit(patches.astype(np.float32)) @ bank.patches.T
     return 1 - likeness.max(axis=1, where=is_used, initial=-1)
 
 
-def unseen_patch_distances(images: Sequence[np.ndarray], store: Store) -> Iterator[np.ndarray]:
-    """Each training image's distances from the store, without the images that are most like it.
+def unseen_patch_distances(images: ImagePatches, bank: MemoryBank) -> Iterator[np.ndarray]:
+    """Each training image's distances from the bank, without the images that are most like it.
 
-    A part is often photographed several times. A new part will find no such twin in the store, so
+    A part is often photographed several times. A new part will find no such twin in the bank, so
     with the twins left in, a threshold from these distances would give far more false alarms.
     """
-    looks = _unit(np.stack([patches.mean(axis=0, dtype=np.float32) for patches in images]))
-    for number, patches in enumerate(images):
-        is_other = ~_likely_copies(looks, number)[store.owners]
+    numbers = range(len(images))
+    looks = _unit(np.stack([images[n].mean(axis=0, dtype=np.float32) for n in numbers]))
+    for number in numbers:
+        is_other = ~_likely_copies(looks, number)[bank.owners]
         yield patch_distances(
-            patches, store, is_other if is_other.any() else store.owners != number
+            images[number], bank, is_other if is_other.any() else bank.owners != number
         )
+
+
+def reachable_rate(false_alarms: float, count: int) -> float:
+    """At best the threshold is the highest of `count` scores, which a new one may still exceed."""
+    lowest = 1 / (count + 1)
+    if false_alarms < lowest - 1e-9:
+        logging.info(
+            f"With {count} good images the rate of false alarms is set to {lowest:.2g}. A rate of "
+            f"{false_alarms:.3g} takes {math.ceil(1 / false_alarms - 1 - 1e-9)} images."
+        )
+    return max(false_alarms, lowest)
 
 
 def limit_for(distances: np.ndarray, false_alarms: float) -> float:

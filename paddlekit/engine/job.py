@@ -1,0 +1,45 @@
+"""The two ends of the resolver: the request that goes in, and the job that comes out."""
+
+from dataclasses import dataclass, field
+
+from paddlekit.data.loading.dataset import Dataset
+from paddlekit.engine.checkpoint import Progress
+from paddlekit.engine.run_folder import RunFolder
+from paddlekit.engine.schedules import Schedule
+from paddlekit.engine.start import ResumedRun, Start
+from paddlekit.engine.teaching.teacher import Teacher
+from paddlekit.engine.trainable import Trainable
+from paddlekit.options.settings import TrainSettings
+from paddlekit.runtime import clock
+
+
+@dataclass(frozen=True)
+class Request:
+    """A wish to train a model on datasets. Every way of training makes one of these."""
+
+    model: Trainable
+    train_set: Dataset
+    val_set: Dataset | None
+    start: Start
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """A run with every decision made. It can run here, or be pickled for other processes."""
+
+    model: Trainable
+    """It holds the weights that the run begins with."""
+    settings: TrainSettings
+    train_set: Dataset
+    val_set: Dataset | None
+    folder: RunFolder
+    devices: list[str]
+    progress: Progress
+    """Where the run stands. The trainer advances it."""
+    resumed: ResumedRun | None
+    teacher: Teacher | None
+    started: float = field(default_factory=clock.started)
+
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule.fitted(self.settings, len(self.train_set))
