@@ -83,7 +83,7 @@ IMAGENET_WEIGHTS = {
 
 
 def build_backbone(name: str, input_channel: int, deformable: Sequence[int] = ()) -> Backbone:
-    """A ResNet's `deformable` stages, counted from 0, learn where to sample."""
+    """Build a backbone. A ResNet gets deformable convolutions in the stages `deformable`."""
     if not deformable:
         return BACKBONES[name](input_channel)
     return BACKBONES[name](input_channel, deformable_stages=deformable)

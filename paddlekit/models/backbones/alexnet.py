@@ -28,7 +28,7 @@ class _Stage(Downsampling):
 
 
 def alexnet_backbone(input_channel: int = 3, is_padded: bool = True) -> Backbone:
-    """Heads expect each map to cover the whole image. The classifier's maps lose their borders."""
+    """Build AlexNet. Other tasks' heads need padded maps, which cover the whole image."""
     pools = [nn.MaxPool2D(3, 2, int(is_padded)) for _ in range(3)]
     blocks = [
         as_block(nn.Sequential(nn.ReLU()), 1, 64),

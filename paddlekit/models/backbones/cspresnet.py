@@ -15,7 +15,7 @@ from paddlekit.nn.layers import Conv2D, ConvNorm, global_average
 from paddlekit.weights.ppyoloe import backbone_weights
 
 SIZES = {"S": (0.33, 0.5), "M": (0.67, 0.75), "L": (1.0, 1.0), "X": (1.33, 1.25)}
-"""The factors of the depth and of the width."""
+"""Each size multiplies the network's depth by the first number, and its width by the second."""
 
 
 def swish_conv(in_channels: int, out_channels: int, kernel_size: int, stride: int = 1) -> ConvNorm:

@@ -24,7 +24,7 @@ class _NormFirst(nn.Layer):
         return self.conv(relu(self.norm(x)))
 
 
-class _Growing(nn.Layer):
+class _DenseLayer(nn.Layer):
     stride = 1
 
     def __init__(self, channels: int, growth: int) -> None:
@@ -54,16 +54,17 @@ class _Transition(nn.Layer):
 
 
 def densenet_backbone(depth: int, input_channel: int = 3, rounds_up: bool = True) -> Backbone:
-    """Heads expect odd sizes to round up. The classifier's round down."""
+    """Build DenseNet. Pooling rounds odd sizes up for other tasks' heads, and down to classify."""
     growth, counts = _FORMS[depth]
     stem = nn.Sequential(
         ConvNorm(input_channel, 2 * growth, 7, 2, activation=relu), nn.MaxPool2D(3, 2, 1)
     )
     blocks: list[nn.Layer] = []
     for count in counts:
-        blocks += [_Transition(blocks[-1].out_channels, rounds_up)] if blocks else []
+        if blocks:
+            blocks.append(_Transition(blocks[-1].out_channels, rounds_up))
         for _ in range(count):
-            blocks.append(_Growing(blocks[-1].out_channels if blocks else 2 * growth, growth))
+            blocks.append(_DenseLayer(blocks[-1].out_channels if blocks else 2 * growth, growth))
     return Backbone(stem, 4, blocks)
 
 

@@ -38,8 +38,8 @@ class _ScaledReLU(nn.Layer):
         return functional.relu(x) * self.scale + self.bias
 
 
-def _one_more(x: paddle.Tensor) -> paddle.Tensor:
-    """A row and a column, so that a window of 2 keeps the size."""
+def _padded(x: paddle.Tensor) -> paddle.Tensor:
+    """Pad by one row and one column, so that a window of 2 keeps the size."""
     return functional.pad(x, [0, 1, 0, 1])
 
 
@@ -59,7 +59,7 @@ class _Stem(nn.Layer):
     def forward(self, image: paddle.Tensor) -> paddle.Tensor:
         x = self.part1(image)
         pooled = functional.max_pool2d(functional.pad(x, [0, 1, 0, 1], self.edge), 2, 1)
-        filtered = self.part2b(_one_more(self.part2a(_one_more(x))))
+        filtered = self.part2b(_padded(self.part2a(_padded(x))))
         return self.part4(self.part3(paddle.concat([pooled, filtered], axis=1)))
 
 
@@ -102,7 +102,8 @@ def hgnet_backbone(size: str, input_channel: int = 3) -> Backbone:
     form, new = FORMS[size], activation_for(size)
     stem, blocks, channels = _Stem(input_channel, *form.stem, new), [], form.stem[1]
     for stage, width in enumerate(form.widths):
-        blocks += [ConvNorm(channels, channels, 3, 2, groups=channels)] if stage else []
+        if stage:
+            blocks.append(ConvNorm(channels, channels, 3, 2, groups=channels))
         for _ in range(form.third_stage_blocks if stage == 2 else 1):
             blocks.append(_Block(channels, form, stage, new))
             channels = width

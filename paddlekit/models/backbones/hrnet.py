@@ -23,7 +23,7 @@ def _descent(in_channels: int, out_channels: int, steps: int) -> nn.Layer:
 
 
 class _Exchange(nn.Layer):
-    """Residual blocks on each branch; then each branch adds all the others."""
+    """Runs residual blocks on each branch, and then adds all the other branches to each."""
 
     def __init__(self, widths: Sequence[int], depth: int, enlarge: Enlarge) -> None:
         super().__init__()
@@ -53,7 +53,7 @@ class _Exchange(nn.Layer):
 
 
 class _Stage(nn.Layer):
-    """Adds a coarser branch."""
+    """Adds a coarser branch to those before it, and then runs `count` exchanges."""
 
     def __init__(
         self, before: Sequence[int], widths: Sequence[int], count: int, depth: int, enlarge: Enlarge
@@ -74,7 +74,7 @@ class _Stage(nn.Layer):
 
 
 class HRNetBackbone(nn.Layer):
-    """Has a Backbone's attributes. PaddleSeg's weights enlarge bilinearly, unlike the others'."""
+    """HRNet, with a Backbone's attributes. PaddleSeg's weights need a bilinear `enlarge`."""
 
     def __init__(
         self, width: int | str, input_channel: int = 3, enlarge: Enlarge = upsample_to

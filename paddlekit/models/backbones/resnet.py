@@ -1,8 +1,6 @@
 """ResNet (He et al., 2015), with the stride in each block's 3x3 convolution."""
 
-import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import paddle
 from paddle import nn
@@ -15,6 +13,7 @@ from paddlekit.nn.layers import ConvNorm, DeformableConv, run_and_add
 from paddlekit.nn.programs import device_of, on_device
 from paddlekit.weights.paddleclas import imagenet_weights
 from paddlekit.weights.pretrained import Weights, centre_crop
+from paddlekit.weights.renaming import Rules, renamed
 from paddlekit.weights.state import State
 
 _BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
@@ -79,13 +78,13 @@ def resnet_backbone(
     return Backbone(stem, 4, blocks)
 
 
-def variant_of(state: State) -> dict[str, Any]:
+def variant_of(state: State) -> dict[str, str]:
     """Paddle's ResNet18 and 34 have a projection in the first block's shortcut; timm's don't."""
     projects = "backbone.stages.0.0.shortcut.conv.weight" in state
     return {"first_shortcut": "projection" if projects else "identity"}
 
 
-def set_variant(backbone: Backbone, variant: dict[str, Any]) -> None:
+def set_variant(backbone: Backbone, variant: Mapping[str, object]) -> None:
     if variant.get("first_shortcut") not in ("projection", "identity"):
         raise ModelError(f"model.yml has the unknown variant {variant}. Restore the file.")
     block, projects = backbone.stages[0][0], variant["first_shortcut"] == "projection"
@@ -94,28 +93,27 @@ def set_variant(backbone: Backbone, variant: dict[str, Any]) -> None:
             block.shortcut = ConvNorm(_STEM_WIDTH, _STEM_WIDTH, 1) if projects else nn.Identity()
 
 
-def is_torch(state: State) -> bool:
-    return "bn1.running_mean" in state
+_TORCH_LAYERS = {"conv": "conv", "bn": "norm"}
+_FROM_TORCH: Rules = (
+    (r"^(conv|bn)1\.", lambda m: f"backbone.stem.0.{_TORCH_LAYERS[m[1]]}."),
+    (r"^layer(\d)\.", lambda m: f"backbone.stages.{int(m[1]) - 1}."),
+    (r"\.(conv|bn)(\d)\.", lambda m: f".convs.{int(m[2]) - 1}.{_TORCH_LAYERS[m[1]]}."),
+    (r"downsample\.0", "shortcut.conv"),
+    (r"downsample\.1", "shortcut.norm"),
+    (r"running_mean", "_mean"),
+    (r"running_var", "_variance"),
+    (r"^fc\.", "head."),
+)
 
 
 def from_torch(state: State) -> State:
-    """The names and layouts of timm and torchvision, as ours."""
-    kinds = {"conv": "conv", "bn": "norm"}
-    renamed = {}
-    for name, array in state.items():
-        if name.endswith("num_batches_tracked"):
-            continue
-        name = re.sub(r"^(conv|bn)1\.", lambda m: f"backbone.stem.0.{kinds[m[1]]}.", name)
-        name = re.sub(r"^layer(\d)\.", lambda m: f"backbone.stages.{int(m[1]) - 1}.", name)
-        name = re.sub(
-            r"\.(conv|bn)(\d)\.", lambda m: f".convs.{int(m[2]) - 1}.{kinds[m[1]]}.", name
-        )
-        name = name.replace("downsample.0", "shortcut.conv").replace(
-            "downsample.1", "shortcut.norm"
-        )
-        name = name.replace("running_mean", "_mean").replace("running_var", "_variance")
-        renamed[re.sub(r"^fc\.", "head.", name)] = array.T if name == "fc.weight" else array
-    return renamed
+    """Convert the names and layouts of timm and torchvision to ours."""
+    state = {name: array.T if name == "fc.weight" else array for name, array in state.items()}
+    return renamed(state, _FROM_TORCH, unused=r".*num_batches_tracked$")
+
+
+def is_torch(state: State) -> bool:
+    return "bn1.running_mean" in state
 
 
 # timm's training recipe gives better weights than PaddleClas's, which remain as a second source.
@@ -151,6 +149,8 @@ WEIGHTS = {
 }
 
 
-def named_backbone(name: str, input_channel: int = 3, **options: Any) -> Backbone:
+def named_backbone(
+    name: str, input_channel: int = 3, deformable_stages: Sequence[int] = ()
+) -> Backbone:
     depth = int(name.removeprefix("ResNet").partition("_")[0])
-    return resnet_backbone(depth, input_channel, "_vd" in name, **options)
+    return resnet_backbone(depth, input_channel, "_vd" in name, deformable_stages)

@@ -17,7 +17,7 @@ class _Block(nn.Layer):
     """Three separable convolutions. The last block has no shortcut, and activates after each."""
 
     def __init__(self, widths: Sequence[int], stride: int, is_last: bool = False) -> None:
-        """`widths` start with the input's."""
+        """`widths` has the input's channels, and then those of each convolution."""
         super().__init__()
         self.stride, self.out_channels, self.is_last = stride, widths[-1], is_last
         options = {"activation": relu if is_last else None, "epsilon": _EPSILON}

@@ -1,7 +1,6 @@
 """What all classifiers share."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from paddlekit import models  # noqa: F401 - it imports Paddle with our settings, so it comes first
 
@@ -29,7 +28,7 @@ _TEMPERATURE = 4
 
 
 def classifier_training(weights: str) -> TrainMethod:
-    """PaddleX's `train`, whose default weights differ by model."""
+    """Declare PaddleX's `train` for a classifier, with that model's default weights."""
     return training_method(
         f"{STEP_DECAY} {USUAL_ENDING}",
         train_batch_size=64,
@@ -74,7 +73,7 @@ class BaseClassifier(BaseAPI, ClassifierMethods):
         distribution = distribution.astype(np.float32)
         return Batch(images, samples, {"label": labels, "distribution": distribution})
 
-    def loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
+    def loss(self, outputs: paddle.Tensor, batch: Batch) -> dict[str, paddle.Tensor]:
         distribution = batch.targets["distribution"]
         if not paddle.is_tensor(outputs) or outputs.shape != list(distribution.shape):
             raise UsageError(
@@ -82,30 +81,30 @@ class BaseClassifier(BaseAPI, ClassifierMethods):
                 f"batch, not {getattr(outputs, 'shape', type(outputs).__name__)}."
             )
         logits = outputs.astype("float32")
-        surprise = -functional.log_softmax(logits) * paddle.to_tensor(distribution)
+        cross_entropy = -functional.log_softmax(logits) * paddle.to_tensor(distribution)
         k = min(TOP_K, self.num_classes)
         hits = ranked_classes(logits.numpy())[:, :k] == distribution.argmax(axis=1)[:, None]
         return {
-            "loss": surprise.sum() / len(distribution),
+            "loss": cross_entropy.sum() / len(distribution),
             "acc1": hits[:, 0].mean(),
             f"acc{k}": hits.any(axis=1).mean(),
         }
 
-    def distillation_loss(self, outputs: Any, teachers: Any) -> paddle.Tensor:
+    def distillation_loss(self, outputs: paddle.Tensor, teachers: paddle.Tensor) -> paddle.Tensor:
         return divergence(outputs, teachers, _TEMPERATURE)
 
-    def decode(self, outputs: Any) -> list[paddle.Tensor]:
+    def decode(self, outputs: paddle.Tensor) -> list[paddle.Tensor]:
         return [functional.softmax(outputs)]
 
 
 class ZooClassifier(BaseClassifier):
-    """One of ours: its `backbone` serves other tasks too, and PaddleClas has its weights."""
+    """A built-in classifier, with a `backbone` that other tasks share and PaddleClas's weights."""
 
-    def __init_subclass__(cls, backbone: str = "", weights: Mapping[str, Weights] = {}) -> None:
-        """Given the family's table of weights by backbone, a class finds its own."""
+    def __init_subclass__(cls, weights: Mapping[str, Weights] = {}) -> None:
+        """Take the entry of `weights`, the family's table, that has the subclass's name."""
         super().__init_subclass__()
-        if backbone or weights:
-            cls.backbone = backbone or cls.__name__
+        if weights:
+            cls.backbone = cls.__name__
             cls.weights = {"IMAGENET": weights[cls.backbone], **vars(cls).get("weights", {})}
 
     def convert_state(self, state: State) -> State:

@@ -68,12 +68,12 @@ def cluster_anchors(
 
 
 def five_sizes(shapes: np.ndarray, finest_at_most: float) -> np.ndarray:
-    """Sizes for five levels that span the objects', in even steps."""
+    """Choose an anchor size for each of five levels, in even steps that span the objects' sizes."""
     small, large = np.quantile(np.sqrt(shapes.prod(axis=1)), [0.1, 0.99])
     first = np.clip(small, _LEAST_ANCHOR, finest_at_most)
     return np.geomspace(first, max(large, first * _LEAST_STEP**4), 5)
 
 
 def most_results(dataset: Dataset) -> int:
-    """A limit on an image's objects, with room above the most crowded one."""
+    """Choose a limit on an image's results, with room above the most crowded image."""
     return max(100, *(len(entry.objects) * 3 // 2 for _, entry in dataset.file_list))

@@ -1,4 +1,4 @@
-"""Which of a detector's outputs learns which box. All of it is vectorised NumPy."""
+"""Label assignment: which of a detector's outputs learns which box, in vectorised NumPy."""
 
 import functools
 from collections.abc import Sequence
@@ -49,7 +49,7 @@ class Matches(NamedTuple):
 
 
 class AnchorMatches(NamedTuple):
-    """Slots are numbered by level, anchor, row and column."""
+    """YOLO's matches, whose slots are numbered by level, anchor, row and column."""
 
     slots: np.ndarray
     boxes: np.ndarray
@@ -59,13 +59,13 @@ class AnchorMatches(NamedTuple):
 
 
 def _winners(slots: np.ndarray, cost: np.ndarray) -> np.ndarray:
-    """The positions of the cheapest claim on each slot."""
+    """Return the position of the cheapest claim on each slot."""
     order = np.argsort(cost, kind="stable")
     return order[np.unique(slots[order], return_index=True)[1]]
 
 
 def sides_from(points: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-    """The distances to the left, top, right and bottom; negative outside. It broadcasts."""
+    """Measure from points to boxes' left, top, right and bottom. It is negative outside."""
     return np.concatenate([points - boxes[..., :2], boxes[..., 2:] - points], axis=-1)
 
 
@@ -76,7 +76,7 @@ def match_anchors(
     masks: Sequence[Sequence[int]],
     iou_threshold: float = 1.0,
 ) -> AnchorMatches:
-    """YOLO: in the cell of a box's centre, its best anchor and any that fit above the threshold."""
+    """Match as YOLO does: at a box's centre, its best anchor and any above the threshold."""
     shapes = np.array([anchors[index] for mask in masks for index in mask], np.float64)
     levels = np.repeat(np.arange(len(masks)), [len(mask) for mask in masks])
     cells_each = np.array(grid.counts)[levels]
@@ -96,7 +96,7 @@ def match_anchors(
 
 
 def _with_nearest(boxes: np.ndarray, grid: Grid, slots: np.ndarray, box: np.ndarray) -> Matches:
-    """A box so thin that it holds no cell's centre takes the finest cell under its own."""
+    """Give each box that has no match, as it is too thin, the finest cell under its centre."""
     left_out = np.setdiff1d(np.arange(len(boxes)), box)
     rows, columns = grid.shapes[0]
     cell = (box_ops.centres(boxes[left_out]) // grid.strides[0]).astype(np.int64)
@@ -105,7 +105,7 @@ def _with_nearest(boxes: np.ndarray, grid: Grid, slots: np.ndarray, box: np.ndar
 
 
 def match_centres(boxes: np.ndarray, grid: Grid) -> Matches:
-    """FCOS: the 3x3 cells at a box's centre, on the level for its size. The smaller box wins."""
+    """Match as FCOS does: 3x3 cells at a box's centre, on its size's level. Smaller boxes win."""
     around = np.indices((3, 3)).reshape(2, -1).T - 1
     found, start = [], 0
     for level, (stride, (rows, columns)) in enumerate(zip(grid.strides, grid.shapes, strict=True)):
@@ -132,7 +132,7 @@ def _inside(boxes: np.ndarray, grid: Grid, candidates: np.ndarray) -> np.ndarray
 
 
 def match_adaptively(boxes: np.ndarray, grid: Grid) -> Matches:
-    """ATSS (Zhang et al., 2020): of each level's nearest cells, those that fit unusually well."""
+    """Match by ATSS (Zhang et al., 2020): the nearest cells whose IoU is unusually high."""
     reach = grid.cell_strides[:, None] * _ATSS_ANCHOR_CELLS / 2
     anchors = np.hstack([grid.points - reach, grid.points + reach])
     x, y = box_ops.centres(boxes).T[..., None]
@@ -159,16 +159,16 @@ def match_aligned(
     scores: np.ndarray,
     count: int = _ALIGNED_BEST,
 ) -> tuple[Matches, np.ndarray]:
-    """TOOD (Feng et al., 2021): the cells that already find a box best, and their target scores.
+    """Match by TOOD's task alignment (Feng et al., 2021), and give each match's target score.
 
     `scores` is [boxes, cells]: each cell's score for that box's class.
     """
     overlaps = box_ops.iou(predicted, boxes[:, None]).astype(np.float64)
     is_inside = _inside(boxes, grid, np.arange(len(predicted))[None])
-    return match_by_merit(boxes, grid, overlaps, is_inside, scores, count)
+    return match_by_alignment(boxes, grid, overlaps, is_inside, scores, count)
 
 
-def match_by_merit(
+def match_by_alignment(
     boxes: np.ndarray,
     grid: Grid,
     overlaps: np.ndarray,
@@ -176,13 +176,13 @@ def match_by_merit(
     scores: np.ndarray,
     count: int,
 ) -> tuple[Matches, np.ndarray]:
-    """`match_aligned` for shapes of any kind, from three [boxes, cells] arrays."""
-    merit = scores * overlaps**_ALIGNED_IOU_POWER
-    candidates = _smallest(np.where(is_inside, -merit, 1), count)
+    """Do `match_aligned` for shapes of any kind, from three [boxes, cells] arrays."""
+    alignment = scores * overlaps**_ALIGNED_IOU_POWER
+    candidates = _smallest(np.where(is_inside, -alignment, 1), count)
     chosen = np.take_along_axis(is_inside, candidates, axis=1)
     slots, box = _with_nearest(boxes, grid, candidates[chosen], chosen.nonzero()[0])
     won = _winners(slots, -overlaps[box, slots])
     slots, box = slots[won], box[won]
     best = np.zeros((len(boxes), 2))
-    np.maximum.at(best, box, np.column_stack([merit[box, slots], overlaps[box, slots]]))
-    return Matches(slots, box), merit[box, slots] / (best[box, 0] + 1e-30) * best[box, 1]
+    np.maximum.at(best, box, np.column_stack([alignment[box, slots], overlaps[box, slots]]))
+    return Matches(slots, box), alignment[box, slots] / (best[box, 0] + 1e-30) * best[box, 1]

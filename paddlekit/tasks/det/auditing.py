@@ -39,7 +39,7 @@ class _Guess(NamedTuple):
 
 
 class _Doubt(NamedTuple):
-    """The cause is as a report would give it for the model, so FALSE is a missing label."""
+    """A doubt about a label. Its cause is the model's in a report, so FALSE is a missing label."""
 
     cause: Cause
     weight: float
@@ -120,7 +120,7 @@ class ObjectAuditor(Auditor):
             yield index, _Doubt(Cause.CONFUSED, 2 * trust[row] - 1, item, guess)
 
     def suspects(self) -> list[Suspect]:
-        """One for each label. A guess is as credible as the share of hits that scored lower."""
+        """Give at most one for each label. A guess is as credible as the share of lower hits."""
         hits = {name: np.sort(scores) for name, scores in self._hits.items()}
         every = np.sort(np.concatenate([[], *hits.values()]))
         best: dict[object, tuple[Suspect, _Guess | None]] = {}
@@ -152,7 +152,7 @@ class ObjectAuditor(Auditor):
 
 
 def _paired(overlaps: np.ndarray) -> tuple[dict[int, int], np.ndarray]:
-    """The guess for each truth that has one, the best guesses first, and which guesses are left."""
+    """Map each truth to its guess, taking the best guesses first, and mark the guesses left."""
     own, is_free, left = {}, np.ones(len(overlaps), bool), overlaps.copy()
     for guess in np.flatnonzero(overlaps.max(axis=1, initial=0) >= MATCH).tolist():
         if left[guess, truth := int(left[guess].argmax())] >= MATCH:

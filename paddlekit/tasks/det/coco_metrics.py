@@ -2,9 +2,12 @@
 
 import collections
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from faster_coco_eval import COCOeval_faster
 
 Truth = dict[str, Any]
 Results = Sequence[dict[str, Any]]
@@ -25,7 +28,7 @@ def _scored_results(truth: Truth, results: Results) -> tuple[Results, int]:
     crowded = {image for image, count in objects.items() if count > COCO_LIMIT}
     if not crowded:
         return results, COCO_LIMIT
-    counts, kept = collections.Counter[tuple[Any, Any]](), []
+    counts, kept = collections.Counter[tuple[int | str, int]](), []
     for number in sorted(range(len(results)), key=lambda number: -results[number]["score"]):
         key = results[number]["image_id"], results[number]["category_id"]
         if key[0] in crowded or counts[key] < COCO_LIMIT:
@@ -40,8 +43,8 @@ def evaluate_coco(
     kind: str = "bbox",
     ious: Sequence[float] | None = None,
     category: int | None = None,
-) -> Any:
-    """The library's evaluator, run. Its `eval['precision']` is -1 where there is no truth."""
+) -> "COCOeval_faster":
+    """Run the library's evaluator. Its `eval['precision']` is -1 where there is no truth."""
     from faster_coco_eval import COCO, COCOeval_faster
 
     # The library writes into the records, and sorts ids, which may be text or numbers.
@@ -49,7 +52,7 @@ def evaluate_coco(
     if all(isinstance(key, int) for key in numbers):
         numbers = {key: key for key in numbers}
 
-    def renumbered(records: Results) -> list[dict[str, Any]]:
+    def renumbered(records: Results) -> list[dict[str, object]]:
         return [
             {**record, "id": number, "image_id": numbers[record["image_id"]]}
             for number, record in enumerate(records, 1)
@@ -76,7 +79,7 @@ def evaluate_coco(
 def coco_scores(
     truth: Truth, results: Results, kind: str = "bbox"
 ) -> tuple[dict[str, float], dict[int, float]]:
-    """The twelve statistics (-1 where there is no truth), and AP by category id."""
+    """Return COCO's twelve statistics (-1 where there is no truth), and AP by category id."""
     evaluator = evaluate_coco(truth, results, kind)
     evaluator.summarize()
     by_class = evaluator.eval["precision"][..., 0, -1].mean(axis=(0, 1)).clip(0)
@@ -89,7 +92,7 @@ def coco_scores(
 def precision_curves(
     truth: Truth, results: Results, kind: str, iou: float
 ) -> dict[str, np.ndarray]:
-    """For each class with truth, the precision at 101 recalls from 0 to 1."""
+    """Return the precision at 101 recalls from 0 to 1, for each class that has truth."""
     evaluator = evaluate_coco(truth, results, kind, [iou])
     names = {category["id"]: category["name"] for category in truth["categories"]}
     curves = zip(
@@ -99,10 +102,10 @@ def precision_curves(
 
 
 def error_curves(truth: Truth, results: Results, kind: str) -> dict[str, np.ndarray]:
-    """Hoiem's diagnosis. For each class, precision as [7 steps, recalls, AREAS]; NaN without truth.
+    """Diagnose errors as Hoiem does: each class's precision as [7 steps, recalls, AREAS].
 
-    The steps are IoU 0.75, 0.5 and 0.1, then forgiving confusion within the supercategory, with
-    any class, with the background, and last the objects that were missed.
+    The steps are IoU 0.75, 0.5 and 0.1, then forgiving confusion within the supercategory, with any
+    class, with the background, and last the objects that were missed. NaN means no truth.
     """
     families = {c["id"]: c.get("supercategory") or c["id"] for c in truth["categories"]}
     curves = {}

@@ -9,7 +9,7 @@ from paddlekit.structures.sample import Sample
 from paddlekit.tasks.det.assignment import Grid
 
 IGNORED_SHARE = 0.5
-"""Of a box's area. With that much in an ignored region it is no false alarm, as in COCO."""
+"""A box with this share of its area in an ignored region is no false alarm, as in COCO."""
 
 
 def ignored_points(
@@ -33,13 +33,13 @@ def ignored_slots(
     samples: Sequence[Sample],
     grid: Grid,
     targets: dict[str, np.ndarray],
-    cells_have: Sequence[int] | None = None,
+    outputs_per_cell: Sequence[int] | None = None,
 ) -> np.ndarray:
-    """For outputs on a grid. `cells_have` counts a cell's outputs on each level, if not one."""
+    """Number the outputs on a grid that lie in ignored regions and learn no object."""
     if not any(len(sample.ignored) for sample in samples):
         return np.zeros(0, np.int64)
     levels = np.split(grid.points, np.cumsum(grid.counts)[:-1])
-    repeats = zip(levels, cells_have or [1] * len(levels), strict=True)
+    repeats = zip(levels, outputs_per_cell or [1] * len(levels), strict=True)
     points = np.concatenate([np.tile(level, (count, 1)) for level, count in repeats])
     matched = targets["slots"][targets["weights"] > 0]
     return ignored_points(samples, points, min(grid.strides), matched)

@@ -22,7 +22,7 @@ def is_rotated(records: Sequence[Record]) -> bool:
 
 
 def corners_in(records: Sequence[Record]) -> np.ndarray:
-    """An ignored region has only an upright box."""
+    """Return each record's four corners. An ignored region gives those of its upright box."""
     upright = box_ops.corners(box_ops.from_xywh([record["bbox"] for record in records]), np.eye(3))
     rows = [record.get("corners", box) for record, box in zip(records, upright, strict=True)]
     return np.reshape(rows, (-1, 4, 2))
@@ -31,7 +31,7 @@ def corners_in(records: Sequence[Record]) -> np.ndarray:
 def box_overlaps(
     guesses: Sequence[Record], truths: Sequence[Record]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """[guesses, truths] twice: the IoU, and the share of the guess that lies in the true box."""
+    """Return the IoUs, and the share of each guess inside each true box, as [guesses, truths]."""
     if is_rotated(guesses):
         found, true = map(corners_in, (guesses, truths))
         shared, own = rotated.intersections(found[:, None], true), rotated.areas(found)[:, None]
@@ -65,7 +65,7 @@ class Scene(NamedTuple):
         return np.array([SECOND_CLASS not in record for record in self.guesses], bool)
 
     def overlaps(self, field: str = "bbox") -> np.ndarray:
-        """[guesses, truths] IoUs. With a crowd, it is the share of the guess that lies in it."""
+        """Return [guesses, truths] IoUs. For a crowd, that is the share of the guess inside it."""
         from faster_coco_eval.core import mask as coco
 
         if not (self.guesses and self.truths):
@@ -78,7 +78,7 @@ class Scene(NamedTuple):
 
 
 def scenes_of(details: Record) -> list[Scene]:
-    """From an evaluation. A guess has its mask too, if it has one."""
+    """Split an evaluation's details by image. A guess's record includes any mask that it has."""
     truth, results = details["gt"], details["bbox"]
     if "mask" in details:
         results = [box | mask for box, mask in zip(results, details["mask"], strict=True)]
@@ -116,7 +116,7 @@ def _nearest(overlaps: np.ndarray, is_allowed: np.ndarray, least: float) -> int 
 
 
 def pairs_in(scene: Scene, is_meant: np.ndarray) -> list[Pair]:
-    """Each required truth once, and each guess that `is_meant` unless a crowd excuses it."""
+    """Pair off the required truths and the guesses that `is_meant` marks, bar those on crowds."""
     overlaps, is_open = scene.overlaps(), scene.is_required.copy()
     is_alike = scene.classes[:, None] == scene.true_classes
     pairs, waiting = [], np.flatnonzero(is_meant).tolist()

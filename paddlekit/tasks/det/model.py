@@ -35,7 +35,7 @@ class BaseDetector(OnBackbone, DetectorMethods):
     model_type = Detection.model_type
     decoder_class: ClassVar[type[Decoder]] = Detection
     strides: Sequence[int]
-    cells_have: Sequence[int] | None = None
+    outputs_per_cell: Sequence[int] | None = None
     """How many outputs a cell has on each level, if not one."""
     has_masks: ClassVar[bool] = False
     learns_from_windows: ClassVar[bool] = False
@@ -67,8 +67,11 @@ class BaseDetector(OnBackbone, DetectorMethods):
     # Targets.
 
     def assign(self, objects: Instances, grid: Grid) -> Targets:
-        """One image's matched `slots`, the number of the object that each learns under `objects`,
-        and any other arrays with a row for each slot."""
+        """Match one image's objects to the network's outputs.
+
+        The result has the matched outputs' numbers under `slots`, the object that each learns under
+        `objects`, and any other arrays with a row for each match.
+        """
         raise NotImplementedError
 
     def grid_of(self, images: np.ndarray) -> Grid:
@@ -100,7 +103,7 @@ class BaseDetector(OnBackbone, DetectorMethods):
 
         A batch without objects gets one row of weight 0, so that it runs the same code as any.
         """
-        each = int(np.dot(grid.counts, self.cells_have or [1] * len(grid.counts)))
+        each = int(np.dot(grid.counts, self.outputs_per_cell or [1] * len(grid.counts)))
         matched = Instances.joined(
             [s.objects[p["objects"]] for s, p in zip(samples, parts, strict=True)]
         )

@@ -166,7 +166,7 @@ class ObjectReview(Review):
     def pictures(
         self, index: int, dataset: Dataset, predict: Callable[[], Result]
     ) -> dict[str, np.ndarray]:
-        """Hits have no caption, which leaves room for those of the errors."""
+        """Draw the hits and errors. Hits get no caption, which leaves room for the errors'."""
         scene = self._scenes[index]
         optional = {tuple(r["bbox"]): r for r in np.array(scene.truths)[~scene.is_required]}
         drawn = [(record, Mark(IGNORED.bgr)) for record in optional.values()]

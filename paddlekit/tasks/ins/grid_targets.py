@@ -33,7 +33,7 @@ def grid_targets(
     grids: Sequence[int],
     scale_ranges: Sequence[Sequence[float]],
 ) -> GridTargets:
-    """Up to 3x3 cells at a mask's centre of mass, on each level whose range holds its size.
+    """Assign each mask up to 3x3 cells at its centre of mass, on each level that fits its size.
 
     The outer ranges are open, so that no object is left out. The smaller object wins a cell.
     """

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
@@ -89,7 +88,7 @@ class RotatedData(DetectionData):
         return found
 
     def generate(self, folder: Path) -> Path:
-        """Bars and ovals at any angle, laid out as DOTA is."""
+        """Write bars and ovals at any angle, laid out as DOTA is."""
         root, rng = start_folder(folder, _SHAPES), np.random.default_rng(0)
         for split, count in _GENERATED.items():
             for number in range(count):
@@ -104,7 +103,7 @@ class RotatedData(DetectionData):
                 atomic.write_file(root / split / "labelTxt" / f"{stem}.txt", rows)
         return root
 
-    def draw_truth(self, dataset: Any, index: int) -> np.ndarray:
+    def draw_truth(self, dataset: Dataset, index: int) -> np.ndarray:
         truth = dataset.targets(index)["instances"]
         return draw_objects(dataset.image(index), truth, dataset.labels, long_side=PICTURE_SIDE)
 

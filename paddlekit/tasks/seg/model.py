@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from paddlekit import models  # noqa: F401 - it imports Paddle with our settings, so it comes first
 
@@ -54,7 +53,7 @@ class PixelHead(nn.Layer):
 
 
 def segmenter_training(weights: str, decay: float = 4e-5) -> TrainMethod:
-    """PaddleX's `train`, whose defaults differ by family."""
+    """Declare PaddleX's `train` for a segmenter, with that family's weights and weight decay."""
     return training_method(
         f"lr_decay_power {USUAL_ENDING}",
         train_batch_size=2,
@@ -139,7 +138,7 @@ class BaseSegmenter(OnBackbone, SegmenterMethods):
                 )
         return Batch(images, samples, self._loss.targets(labels))
 
-    def loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
+    def loss(self, outputs: paddle.Tensor | Maps, batch: Batch) -> dict[str, paddle.Tensor]:
         heads = _as_list(outputs)
         wanted = [len(batch.images), self.num_classes, *batch.images.shape[2:]]
         shapes = [getattr(logits, "shape", None) for logits in heads]
@@ -155,11 +154,13 @@ class BaseSegmenter(OnBackbone, SegmenterMethods):
             return {"loss": main}
         return {"loss": paddle.add_n([main, *others]), "loss_aux": paddle.add_n(others)}
 
-    def distillation_loss(self, outputs: Any, teachers: Any) -> paddle.Tensor:
+    def distillation_loss(
+        self, outputs: paddle.Tensor | Maps, teachers: paddle.Tensor | Maps
+    ) -> paddle.Tensor:
         own, theirs = _as_list(outputs)[0], _as_list(teachers)[0]
         return divergence(own, theirs if theirs.shape == own.shape else resized_to(theirs, own), 1)
 
-    def decode(self, outputs: Any) -> Maps:
+    def decode(self, outputs: paddle.Tensor | Maps) -> Maps:
         return [functional.softmax(_as_list(outputs)[0], axis=1)]
 
     # Weights.
@@ -174,7 +175,7 @@ class BaseSegmenter(OnBackbone, SegmenterMethods):
         return super().convert_state(state)
 
     def load_pretrained(self, state: State, source: str) -> None:
-        """Auxiliary heads serve only training, so either side may lack them."""
+        """Load the weights, of which either side may lack the heads that serve only training."""
         if not backbone_part(state):
             own = {n: a for n, a in state_of(self.net).items() if n.startswith("auxiliary.")}
             kept = {n: a for n, a in state.items() if n in own or not n.startswith("auxiliary.")}
@@ -197,5 +198,5 @@ class BaseSegmenter(OnBackbone, SegmenterMethods):
         self._input_form = form
 
 
-def _as_list(outputs: Any) -> Maps:
+def _as_list(outputs: paddle.Tensor | Maps) -> Maps:
     return list(outputs) if isinstance(outputs, list | tuple) else [outputs]

@@ -1,13 +1,15 @@
 """The pixels that a segmenter got wrong."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.inference.result import Result
 from paddlekit.structures.sample import IGNORE_LABEL
 from paddlekit.tasks.review import Cause, Error, Mistake, Review, Scorer, Tally, mean_of_present
+from paddlekit.tasks.seg.datasets import SegmentationDataset
 from paddlekit.viz.label_maps import draw_label_map
 from paddlekit.viz.pages import FALSE_ALARM, HIT, MISS, PICTURE_SIDE, Swatch
 
@@ -66,8 +68,9 @@ class MapReview(Review):
         return Cause.CONFUSED, int(mixed.argmax())
 
     def pictures(
-        self, index: int, dataset: Any, predict: Callable[[], Result]
+        self, index: int, dataset: Dataset, predict: Callable[[], Result]
     ) -> dict[str, np.ndarray]:
+        assert isinstance(dataset, SegmentationDataset)
         result, truth = predict(), dataset.truth(index)
         found, image = result.label_map, result.image
         pictures = {
@@ -95,7 +98,7 @@ class MapReview(Review):
 def _draw_errors(
     image: np.ndarray, truth: np.ndarray, found: np.ndarray, number: int
 ) -> np.ndarray:
-    """Each pixel's kind is its swatch's place in the legend, after 0 for the other right ones."""
+    """Colour each pixel by the legend: hit, miss or false alarm of that class, or other error."""
     is_true, is_found, is_labelled = truth == number, found == number, truth != IGNORE_LABEL
     cases = [is_true & is_found, is_true, is_found & is_labelled, (truth != found) & is_labelled]
     kinds = np.select(cases, np.arange(1, 5, dtype=np.uint8), np.uint8(0))

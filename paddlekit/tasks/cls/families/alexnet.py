@@ -1,7 +1,6 @@
 """AlexNet as a classifier."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import cv2
 import numpy as np
@@ -43,7 +42,7 @@ class _AlexNet(nn.Layer):
 
 
 class AlexNet(ZooClassifier, weights=WEIGHTS):
-    """It takes only images of `input_shape`, as [width, height]."""
+    """AlexNet, which takes only images of `input_shape`, given as [width, height]."""
 
     lr_scale = 0.03
 
@@ -79,18 +78,18 @@ class AlexNet(ZooClassifier, weights=WEIGHTS):
         return _cells_of(self.fixed_input_shape)
 
     @classmethod
-    def fitted_arguments(cls, fitting: Fitting) -> dict[str, Any]:
+    def fitted_arguments(cls, fitting: Fitting) -> dict[str, object]:
         return {"input_shape": [fitting.image_size] * 2}
 
     @classmethod
-    def published_arguments(cls, form: str) -> dict[str, Any]:
+    def published_arguments(cls, form: str) -> dict[str, object]:
         return {"input_shape": [224, 224]}
 
     def build_net(self) -> nn.Layer:
         return _AlexNet(self.card.input_channel, self._cells[0] * self._cells[1], self.num_classes)
 
     def convert_state(self, state: State) -> State:
-        """The first fully connected layer is resampled from the published 224 px."""
+        """Also resample the first fully connected layer, which was published for 224 px."""
         state, side = dict(super().convert_state(state)), _PUBLISHED_CELLS
         first = state.get("hidden.0.1.weight")
         if first is not None and len(first) == LAST_WIDTH * side**2 != LAST_WIDTH * np.prod(

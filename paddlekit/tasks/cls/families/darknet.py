@@ -8,7 +8,7 @@ from paddlekit.tasks.cls.model import ZooClassifier
 
 
 class DarkNet53(ZooClassifier, weights=WEIGHTS):
-    """With ReLU, as Paddle trained it. Its detectors take the same weights with LeakyReLU."""
+    """DarkNet53 with ReLU, as Paddle trained it. Detectors use its weights with LeakyReLU."""
 
     def build_net(self) -> nn.Layer:
         backbone = darknet_backbone(self.card.input_channel, nn.functional.relu)

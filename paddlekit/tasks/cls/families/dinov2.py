@@ -30,7 +30,7 @@ class _Classifier(nn.Layer):
 
 
 class _DINOv2(ZooClassifier):
-    """It takes any size. Rows and columns past the last whole patch of 14 are not seen."""
+    """DINOv2 takes images of any size, but ignores what lies past the last whole patch of 14."""
 
     train = training_method(
         f"{STEP_DECAY} {USUAL_ENDING}",

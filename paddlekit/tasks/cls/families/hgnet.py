@@ -1,6 +1,6 @@
 """PP-HGNetV2 as a classifier."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from paddle import nn
 
@@ -26,7 +26,7 @@ class PPHGNetV2(ZooClassifier):
         self.backbone = f"PPHGNetV2_{self._size}"
 
     @classmethod
-    def published_arguments(cls, form: str) -> dict[str, Any]:
+    def published_arguments(cls, form: str) -> dict[str, object]:
         return {"size": form[-2:]}
 
     def build_net(self) -> nn.Layer:

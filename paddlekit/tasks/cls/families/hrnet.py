@@ -1,7 +1,5 @@
 """HRNet as a classifier."""
 
-from typing import Any
-
 import paddle
 from paddle import nn
 from paddle.nn.functional import relu
@@ -14,9 +12,9 @@ from paddlekit.tasks.cls.model import ZooClassifier
 
 
 class _HRNetClassifier(ClassifierNetwork):
-    """Widens each branch, and adds each to the next coarser one."""
+    """HRNet's classification head, which widens each branch and adds it to the next coarser one."""
 
-    def __init__(self, backbone: Any, num_classes: int) -> None:
+    def __init__(self, backbone: HRNetBackbone, num_classes: int) -> None:
         super().__init__(backbone, 2048, num_classes, ConvNorm(1024, 2048, 1, activation=relu))
         self.widen = nn.LayerList()
         for number, channels in enumerate(backbone.channels):

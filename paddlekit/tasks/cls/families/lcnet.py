@@ -1,6 +1,6 @@
 """PP-LCNet as a classifier."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from paddle import nn
 
@@ -23,7 +23,7 @@ class PPLCNet(ZooClassifier):
         self.backbone = checks.one_of("The form", f"PPLCNet_x{self._scale}", WEIGHTS)
 
     @classmethod
-    def published_arguments(cls, form: str) -> dict[str, Any]:
+    def published_arguments(cls, form: str) -> dict[str, object]:
         return {"scale": float(form.partition("_x")[2])}
 
     def build_net(self) -> nn.Layer:

@@ -1,6 +1,6 @@
 """ResNet as a classifier."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from paddle import nn
 
@@ -33,10 +33,10 @@ class _BasicResNet(_ResNet):
         super().__init__(num_classes, input_channel)
         self.card.variant = dict(PADDLES_VARIANT)
 
-    def variant_of(self, state: State) -> dict[str, Any]:
+    def variant_of(self, state: State) -> dict[str, str]:
         return variant_of(state)
 
-    def set_variant(self, variant: dict[str, Any]) -> None:
+    def set_variant(self, variant: dict[str, object]) -> None:
         set_variant(self.net.backbone, variant)
         super().set_variant(variant)
 

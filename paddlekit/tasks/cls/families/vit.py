@@ -61,7 +61,7 @@ def _from_transformers(state: State) -> State:
 
 
 class ViT_B16(BaseClassifier):
-    """It takes any size, by resampling its position embeddings."""
+    """ViT-Base with patches of 16. It takes any size, by resampling its position embeddings."""
 
     weights: ClassVar = {
         "IMAGENET": Weights(

@@ -1,7 +1,7 @@
 """DETR (Carion et al., 2020)."""
 
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import paddle
@@ -62,7 +62,7 @@ class _Network(nn.Layer):
         return [detection.size_of(image), self.projection(self.backbone(image)[-1])]
 
     def _positions(self, level: paddle.Tensor, filled: paddle.Tensor) -> paddle.Tensor:
-        """Sines of each cell's place within the [N, 2] columns and rows that its image fills."""
+        """Encode each cell's position as sines, within the [N, 2] cells that its image fills."""
         half = self.width // 2
         rates = 2 * math.pi * 1e4 ** -(np.arange(half) // 2 * 2 / half)
         places = (detection.cell_places(level) + 1) / filled.unsqueeze(1)
@@ -70,7 +70,7 @@ class _Network(nn.Layer):
         return paddle.sin(angles + constant(np.arange(half) % 2 * math.pi / 2)).flatten(2)
 
     def states(self, level: paddle.Tensor, filled: np.ndarray | None = None) -> list[paddle.Tensor]:
-        """The queries after each layer. No attention goes to the cells beyond those `filled`."""
+        """Return the queries after each decoder layer. Cells beyond those `filled` are masked."""
         bias, extent = None, detection.size_of(level).unsqueeze(0)
         if filled is not None:
             extent = losses.tensor(filled)
@@ -84,15 +84,15 @@ class _Network(nn.Layer):
             states.append(layer(states[-1], self.slots, keys, memory, bias))
         return states[1:]
 
-    def answers(self, state: paddle.Tensor) -> tuple[paddle.Tensor, paddle.Tensor]:
-        """Each query's box, and its logits with 'no object' last."""
+    def predictions(self, state: paddle.Tensor) -> tuple[paddle.Tensor, paddle.Tensor]:
+        """Return each query's box, and its logits with 'no object' last."""
         state = self.norm(state)
         boxes, logits = self.boxes(state).astype("float32"), self.classes(state).astype("float32")
         return functional.sigmoid(boxes), logits
 
 
 class DETR(queries._QueryDetector):
-    """It finds at most 100 objects. Start it from COCO: on its own it needs hundreds of epochs.
+    """DETR finds at most 100 objects. Start it from COCO, or it needs hundreds of epochs.
 
     `width` and `layers` are the transformer's.
     """
@@ -155,10 +155,10 @@ class DETR(queries._QueryDetector):
         self.check_samples(samples)
         return Batch(stack_images(samples), samples)
 
-    def loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
+    def loss(self, outputs: list[paddle.Tensor], batch: Batch) -> dict[str, paddle.Tensor]:
         level, sizes = outputs[1], np.array([sample.size for sample in batch.samples])
         filled = -(-sizes * level.shape[:1:-1] // batch.images.shape[:1:-1])
-        boxes, logits = zip(*map(self.net.answers, self.net.states(level, filled)), strict=True)
+        boxes, logits = zip(*map(self.net.predictions, self.net.states(level, filled)), strict=True)
         log_scores = [functional.log_softmax(stage) for stage in logits]
         truths = [queries.Truth.of(sample, sample.size) for sample in batch.samples]
         pairings = queries.matched(boxes, log_scores, truths, lambda found: -np.exp(found))
@@ -179,7 +179,7 @@ class DETR(queries._QueryDetector):
             **{name: value / objects for name, value in sums.items()},
         }
 
-    def decode(self, outputs: Any) -> list[paddle.Tensor]:
-        boxes, logits = self.net.answers(self.net.states(outputs[1])[-1])
+    def decode(self, outputs: list[paddle.Tensor]) -> list[paddle.Tensor]:
+        boxes, logits = self.net.predictions(self.net.states(outputs[1])[-1])
         scores = functional.softmax(logits)[:, :, : self.num_classes]
         return [queries.in_pixels(boxes, outputs[0]), scores]

@@ -1,6 +1,6 @@
 """D-FINE (Peng et al., 2024)."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import paddle
@@ -75,7 +75,7 @@ class DFINE(queries._QueryDetector):
     )
 
     @classmethod
-    def published_arguments(cls, form: str) -> dict[str, Any]:
+    def published_arguments(cls, form: str) -> dict[str, object]:
         return {"size": form}
 
     def published_weights(self, name: object) -> Weights | None:
@@ -93,7 +93,7 @@ class DFINE(queries._QueryDetector):
         return [n for n in self.net.state_dict() if {"classes", "hints"} & set(n.split("."))]
 
     def head_rows(self, name: str, classes: int) -> list[int | None]:
-        return [*range(classes), *[None] * name.startswith("hints.")]
+        return [*range(classes), None] if name.startswith("hints.") else [*range(classes)]
 
     def convert_state(self, state: State) -> State:
         if published.is_dfine(state):
@@ -111,26 +111,27 @@ class DFINE(queries._QueryDetector):
         noisy = dfine_losses.noisy_copies(self._truths(images, samples), self.num_classes, rng)
         return Batch(images, samples, noisy)
 
-    def loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
+    def loss(self, outputs: list[paddle.Tensor], batch: Batch) -> dict[str, paddle.Tensor]:
         levels, truths = outputs[1:], self._truths(batch.images, batch.samples)
         count = min(self.queries, sum(level.shape[2] * level.shape[3] for level in levels))
-        hints = dfine_losses.hints_from(batch.targets, count) if batch.targets else None
+        denoising = dfine_losses.denoising_queries(batch.targets, count) if batch.targets else None
         stages = [
-            stage._replace(boxes=stage.boxes.clip(0, 1)) for stage in self.net.stages(levels, hints)
+            stage._replace(boxes=stage.boxes.clip(0, 1))
+            for stage in self.net.stages(levels, denoising)
         ]
         parts = []
-        if hints is not None:
-            hinted = [_part_of(stage, slice(-count)) for stage in stages[1:]]
+        if denoising is not None:
+            denoised = [_part_of(stage, slice(-count)) for stage in stages[1:]]
             stages[1:] = [_part_of(stage, slice(-count, None)) for stage in stages[1:]]
-            pairs = dfine_losses.hinted_pairs(batch.targets, truths)
-            parts = [dfine_losses.stage_loss(stage, pairs, hinted[-1]) for stage in hinted]
+            pairs = dfine_losses.denoising_pairs(batch.targets, truths)
+            parts = [dfine_losses.stage_loss(stage, pairs, denoised[-1]) for stage in denoised]
         boxes, logits = [stage.boxes for stage in stages], [stage.logits for stage in stages]
         pairings = queries.matched(boxes, logits, truths, dfine_losses.focal_cost)
         for stage, pairs in zip(stages, pairings, strict=True):
             parts.append(dfine_losses.stage_loss(stage, pairs, stages[-1]))
         return queries.summed(parts)
 
-    def decode(self, outputs: Any) -> list[paddle.Tensor]:
+    def decode(self, outputs: list[paddle.Tensor]) -> list[paddle.Tensor]:
         last = self.net.stages(outputs[1:])[-1]
         return [
             queries.in_pixels(last.boxes, outputs[0]),

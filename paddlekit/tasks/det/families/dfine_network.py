@@ -34,7 +34,7 @@ class Form(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """What one layer says of each query. `bins` move the sides of `start`."""
+    """One decoder layer's prediction for each query. `bins` move the sides of the box `start`."""
 
     boxes: paddle.Tensor
     logits: paddle.Tensor
@@ -42,8 +42,8 @@ class Stage(NamedTuple):
     start: paddle.Tensor | None = None
 
 
-class Hints(NamedTuple):
-    """Queries for denoising, which come before the others, and a bias that keeps them apart."""
+class DenoisingQueries(NamedTuple):
+    """Noisy copies of the truth, put before the other queries, and their attention bias."""
 
     classes: paddle.Tensor
     boxes: paddle.Tensor
@@ -65,7 +65,7 @@ class _Branch(nn.Layer):
 
 
 class _Merger(nn.Layer):
-    """Makes one level of two that lie side by side."""
+    """Fuses two levels that have been concatenated into one."""
 
     def __init__(self, form: Form) -> None:
         super().__init__()
@@ -86,7 +86,7 @@ class _Merger(nn.Layer):
 
 
 class _Neck(nn.Layer):
-    """Attention on the coarsest level, then down and up again."""
+    """The hybrid encoder: attention on the coarsest level, then a top-down and a bottom-up path."""
 
     def __init__(self, in_channels: Sequence[int], form: Form) -> None:
         super().__init__()
@@ -151,7 +151,7 @@ class _DecoderLayer(nn.Layer):
         return self.feed_forward(self.norm(kept * x + taken * seen))
 
     def logits(self, x: paddle.Tensor, shares: paddle.Tensor) -> paddle.Tensor:
-        """A box whose sides' distributions are sharp is likelier to be right."""
+        """Return the class logits, raised where the sides' distributions are sharp."""
         peaks = paddle.topk(shares, _PEAKS)[0]
         sharpness = paddle.concat([peaks, peaks.mean(axis=3, keepdim=True)], axis=3).flatten(2)
         return (self.classes(x) + self.quality(sharpness)).astype("float32")
@@ -193,7 +193,7 @@ class Network(nn.Layer):
         return [detection.size_of(image), *self.neck(self.backbone(image))]
 
     def proposals(self, levels: Sequence[paddle.Tensor]) -> tuple[paddle.Tensor, Stage]:
-        """The cells with the best scores become the queries. Those at the very edge are blank."""
+        """Select the best-scoring cells as queries. Cells at the very edge are blanked first."""
         anchors = _anchors(levels)
         margins = paddle.minimum(anchors, 1 - anchors).min(axis=1, keepdim=True)
         is_inner = (margins > _EDGE).astype("float32")
@@ -207,13 +207,15 @@ class Network(nn.Layer):
         boxes = functional.sigmoid(self.boxes(states).astype("float32") + starts)
         return states, Stage(boxes, detection.rows_of_each(logits, best))
 
-    def stages(self, levels: Sequence[paddle.Tensor], hints: Hints | None = None) -> list[Stage]:
-        """The proposals, the first layer's rough boxes, then each layer's refined ones."""
+    def stages(
+        self, levels: Sequence[paddle.Tensor], denoising: DenoisingQueries | None = None
+    ) -> list[Stage]:
+        """Return the proposals, the first layer's rough boxes, and each layer's refined ones."""
         x, proposed = self.proposals(levels)
         x, boxes, bias = x.detach(), proposed.boxes.detach(), None
-        if hints is not None:
-            x = paddle.concat([self.hints(hints.classes).astype(x.dtype), x], axis=1)
-            boxes, bias = paddle.concat([hints.boxes, boxes], axis=1), hints.bias
+        if denoising is not None:
+            x = paddle.concat([self.hints(denoising.classes).astype(x.dtype), x], axis=1)
+            boxes, bias = paddle.concat([denoising.boxes, boxes], axis=1), denoising.bias
         sample = attention.Sampler([level.astype("float32") for level in levels], self.points)
         stages = [proposed]
         for number, layer in enumerate(self.decoder):

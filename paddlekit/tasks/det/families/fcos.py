@@ -1,7 +1,7 @@
 """FCOS (Tian et al., 2019), with the generalised IoU loss, and either of two assigners."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import paddle
@@ -35,7 +35,7 @@ _ALIGNED_THRESHOLD = 0.02  # its scores are lower, being no square roots
 
 
 class FCOSHead(nn.Layer):
-    """One head for all levels. Its channels are four distances, any centerness, and classes."""
+    """The head that all levels share. It gives four distances, any centerness, and the classes."""
 
     def __init__(
         self, width: int, depth: int, levels: int, num_classes: int, has_centerness: bool = True
@@ -107,7 +107,7 @@ class FCOS(BaseDetector):
         self._is_aligned = checks.one_of("assigner", assigner, ("centres", "aligned")) == "aligned"
 
     @classmethod
-    def fitted_arguments(cls, fitting: Fitting) -> dict[str, Any]:
+    def fitted_arguments(cls, fitting: Fitting) -> dict[str, object]:
         if not fitting.is_shape_free:
             return {}
         levels = 3 if fitting.image_size <= _LARGEST_SIZE_FOR_3_LEVELS else 5
@@ -151,7 +151,7 @@ class FCOS(BaseDetector):
         }
 
     def _aligned_targets(self, cells: paddle.Tensor, batch: Batch, grid: Grid) -> Targets:
-        """One copy brings the boxes from the device, and the scores of the classes present."""
+        """Match cells to boxes on the host, after one copy of the boxes and scores it needs."""
         present = np.unique(np.concatenate([sample.objects.classes for sample in batch.samples]))
         columns = paddle.to_tensor(np.concatenate([np.arange(4), 4 + present]))
         found = paddle.index_select(cells.detach(), columns, axis=2).numpy()
@@ -161,26 +161,26 @@ class FCOS(BaseDetector):
         for sample, own_boxes, scores in zip(batch.samples, boxes, root_scores, strict=True):
             objects = sample.objects
             own_scores = scores[:, np.searchsorted(present, objects.classes)].T
-            matches, merit = match_aligned(
+            matches, quality = match_aligned(
                 objects.boxes, grid, own_boxes, own_scores, _ALIGNED_CELLS
             )
-            parts.append({"slots": matches.slots, "objects": matches.boxes, "merit": merit})
+            parts.append({"slots": matches.slots, "objects": matches.boxes, "quality": quality})
         return self.join_targets(parts, batch.samples, grid)
 
-    def _aligned_loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
+    def _aligned_loss(self, outputs: list[paddle.Tensor], batch: Batch) -> dict[str, paddle.Tensor]:
         grid, cells = self.grid_of(batch.images), detection.by_cell(outputs).astype("float32")
         targets = self._aligned_targets(cells, batch, grid)
         slots, own = targets["slots"], targets["slots"] % len(grid.points)
         sides, logits = cells.split([4, self.num_classes], axis=2)
         found = losses.rows_at(sides, slots) * losses.tensor(_OUTWARD)
         wanted = sides_from(grid.points[own], targets["boxes"]) / grid.cell_strides[own, None]
-        _, fit = losses.overlaps(found, losses.tensor(wanted * _OUTWARD))
+        _, giou = losses.overlaps(found, losses.tensor(wanted * _OUTWARD))
         return losses.with_total(
             loss_cls=aligned_class_loss(logits, targets, batch.samples, grid),
-            loss_bbox=((1 - fit) * losses.tensor(box_shares(targets))).sum() * _BOX_WEIGHT,
+            loss_bbox=((1 - giou) * losses.tensor(box_shares(targets))).sum() * _BOX_WEIGHT,
         )
 
-    def loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
+    def loss(self, outputs: list[paddle.Tensor], batch: Batch) -> dict[str, paddle.Tensor]:
         if self._is_aligned:
             return self._aligned_loss(outputs, batch)
         targets = batch.targets
@@ -194,16 +194,16 @@ class FCOS(BaseDetector):
         places = slots * self.num_classes + targets["classes"]
 
         outward, count = losses.tensor(_OUTWARD), max(1.0, float(weights.sum()))
-        _, fit = losses.overlaps(sides * outward, losses.tensor(targets["sides"]) * outward)
+        _, giou = losses.overlaps(sides * outward, losses.tensor(targets["sides"]) * outward)
         emphasis = weights * centerness / max(float(weights @ centerness), 1e-6)
         centring = losses.cross_entropy(centre_logits.flatten(), losses.tensor(centerness))
         return losses.with_total(
             loss_cls=losses.focal_loss(logits, places, weights) / count,
-            loss_bbox=((1 - fit) * losses.tensor(emphasis)).sum(),
+            loss_bbox=((1 - giou) * losses.tensor(emphasis)).sum(),
             loss_centerness=(centring * losses.tensor(weights / count)).sum(),
         )
 
-    def decode(self, outputs: Any) -> list[paddle.Tensor]:
+    def decode(self, outputs: list[paddle.Tensor]) -> list[paddle.Tensor]:
         boxes, scores = [], []
         for number, level in enumerate(outputs):
             if self._is_aligned:

@@ -1,7 +1,7 @@
 """PP-PicoDet (Yu et al., 2021), in its second form: LCNet, LC-PAN and a task-aligned head."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import paddle
 from paddle import nn
@@ -34,7 +34,7 @@ def _separable(in_channels: int, out_channels: int, stride: int = 1) -> nn.Layer
 
 
 class PathAggregation(nn.Layer):
-    """Three levels go down and up again, and give a fourth at stride 64."""
+    """LC-PAN: top-down and bottom-up paths over three levels, and a fourth at stride 64."""
 
     def __init__(self, in_channels: Sequence[int], width: int) -> None:
         super().__init__()
@@ -65,7 +65,7 @@ class PathAggregation(nn.Layer):
 
 
 class _LevelHead(nn.Layer):
-    """Its channels are the bins of four distances, a quality, then the classes."""
+    """One level's head, which gives the bins of four distances, a quality, and the classes."""
 
     def __init__(self, width: int, depth: int, num_classes: int) -> None:
         super().__init__()
@@ -100,7 +100,7 @@ def _log_scores(classes: paddle.Tensor, quality: paddle.Tensor) -> paddle.Tensor
 
 
 # A small object's first box is far too large. Weighed by that IoU alone, it would never shrink.
-_LEAST_PULL = 0.3
+_LEAST_BOX_WEIGHT = 0.3
 _PUBLISHED_AP = {"S": 32.5, "M": 37.5, "L": 39.4}
 
 
@@ -112,7 +112,7 @@ class PicoDet(BaseDetector):
     """
 
     strides = (8, 16, 32, 64)
-    _sides = SideBins(_BINS, strides, _LEAST_PULL, weighs_matches=False)
+    _sides = SideBins(_BINS, strides, _LEAST_BOX_WEIGHT, weighs_matches=False)
     presets: ClassVar = {f"PicoDet-{size}": {"size": size} for size in SIZES}
     weights: ClassVar = {
         **IMAGENET_WEIGHTS,
@@ -145,7 +145,7 @@ class PicoDet(BaseDetector):
         self._static_epochs = checks.whole_number("static_assigner_epoch", static_assigner_epoch, 0)
 
     @classmethod
-    def published_arguments(cls, form: str) -> dict[str, Any]:
+    def published_arguments(cls, form: str) -> dict[str, object]:
         return next({"size": size} for size, (backbone, *_) in SIZES.items() if backbone == form)
 
     def build_net(self) -> nn.Layer:
@@ -161,7 +161,7 @@ class PicoDet(BaseDetector):
         slots, chosen = match_adaptively(objects.boxes, grid)
         return {"slots": slots, "objects": chosen}
 
-    def loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
+    def loss(self, outputs: list[paddle.Tensor], batch: Batch) -> dict[str, paddle.Tensor]:
         grid, targets = self.grid_of(batch.images), batch.targets
         cells = detection.by_cell(outputs).astype("float32")
         bins, quality, logits = cells.split([4 * _BINS, 1, self.num_classes], axis=2)
@@ -172,7 +172,7 @@ class PicoDet(BaseDetector):
         logits = losses.silenced(logits, ignored_slots(batch.samples, grid, targets))
         return self._sides.loss(bins, _log_scores(logits, quality), targets, grid)
 
-    def decode(self, outputs: Any) -> list[paddle.Tensor]:
+    def decode(self, outputs: list[paddle.Tensor]) -> list[paddle.Tensor]:
         boxes, scores = [], []
         for number, level in enumerate(outputs):
             bins, quality, classes = paddle.split(level, [4 * _BINS, 1, self.num_classes], axis=1)

@@ -1,7 +1,7 @@
 """PP-YOLOE+ (Xu et al., 2022)."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import paddle
 from paddle import nn
@@ -28,7 +28,7 @@ _FIRST_SIDES = [-0.4 * distance for distance in range(_BINS)] * 4  # about two c
 
 
 class _PPYOLOE(BaseDetector):
-    """What upright and rotated boxes share."""
+    """What PP-YOLOE's detectors of upright and of rotated boxes share."""
 
     strides, learns_from_windows = (8, 16, 32), True
 
@@ -42,11 +42,11 @@ class _PPYOLOE(BaseDetector):
             raise UsageError(f"neck_channels must be even, not {neck_channels}.")
 
     @classmethod
-    def published_arguments(cls, form: str) -> dict[str, Any]:
+    def published_arguments(cls, form: str) -> dict[str, object]:
         return {"size": form[-1]}
 
     @classmethod
-    def fitted_arguments(cls, fitting: Fitting) -> dict[str, Any]:
+    def fitted_arguments(cls, fitting: Fitting) -> dict[str, object]:
         """Nothing is published for the layers after another backbone, so they may be narrow."""
         is_other = not (fitting.backbone or "CSPResNet").startswith("CSPResNet")
         is_light = is_other and fitting.is_light and fitting.is_shape_free
@@ -79,7 +79,7 @@ class PPYOLOE(_PPYOLOE):
         64,
         {"optimizer": "momentum", "learning_rate": 1e-3, "weight_decay": 5e-4, "use_ema": True},
     )
-    _sides = SideBins(_BINS, _PPYOLOE.strides, least_pull=0.0, weighs_matches=True)
+    _sides = SideBins(_BINS, _PPYOLOE.strides, least_box_weight=0.0, weighs_matches=True)
 
     def __init__(
         self,
@@ -103,7 +103,7 @@ class PPYOLOE(_PPYOLOE):
         self._static_epochs = checks.whole_number("static_assigner_epoch", static_assigner_epoch, 0)
 
     @classmethod
-    def fitted_arguments(cls, fitting: Fitting) -> dict[str, Any]:
+    def fitted_arguments(cls, fitting: Fitting) -> dict[str, object]:
         """The recipe's epochs are few and long, so the first suffices for matching by position."""
         return {**super().fitted_arguments(fitting), "static_assigner_epoch": 1}
 
@@ -114,7 +114,7 @@ class PPYOLOE(_PPYOLOE):
         slots, chosen = match_adaptively(objects.boxes, grid)
         return {"slots": slots, "objects": chosen}
 
-    def loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
+    def loss(self, outputs: list[paddle.Tensor], batch: Batch) -> dict[str, paddle.Tensor]:
         grid, targets = self.grid_of(batch.images), batch.targets
         cells = detection.by_cell(outputs).astype("float32")
         bins, logits = cells.split([4 * _BINS, self.num_classes], axis=2)
@@ -124,7 +124,7 @@ class PPYOLOE(_PPYOLOE):
         logits = losses.silenced(logits, ignored_slots(batch.samples, grid, targets))
         return self._sides.loss(bins, log_sigmoid(logits), targets, grid)
 
-    def decode(self, outputs: Any) -> list[paddle.Tensor]:
+    def decode(self, outputs: list[paddle.Tensor]) -> list[paddle.Tensor]:
         boxes, scores = [], []
         for number, level in enumerate(outputs):
             bins, classes = paddle.split(level, [4 * _BINS, self.num_classes], axis=1)

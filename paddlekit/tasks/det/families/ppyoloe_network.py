@@ -12,7 +12,7 @@ from paddlekit.nn.layers import Conv2D, global_average
 
 
 class _Pooling(nn.Layer):
-    """Each cell beside the maxima of the 5, 9 and 13 cells around it."""
+    """Spatial pyramid pooling: joins each cell with its maxima over 5, 9 and 13 cells."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -26,7 +26,7 @@ class _Pooling(nn.Layer):
 
 
 class CrossStageNeck(nn.Layer):
-    """Three levels go down and up again. `channels` are those that it gives, finest first."""
+    """Top-down and bottom-up paths over three levels. `channels` lists the finest first."""
 
     def __init__(self, in_channels: Sequence[int], width: int, depth: int, has_gain: bool) -> None:
         super().__init__()
@@ -91,7 +91,7 @@ class _LevelHead(nn.Layer):
 
 
 class GatedHead(nn.Layer):
-    """Its channels are those of the `geometry`, each part with its first values, then classes."""
+    """A head that gives the `geometry`'s parts, starting from those values, and then classes."""
 
     def __init__(
         self, channels: Sequence[int], geometry: Mapping[str, list[float]], num_classes: int

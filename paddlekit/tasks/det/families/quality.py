@@ -1,4 +1,4 @@
-"""The losses' shared parts where a score learns how well its box fits, as in TOOD."""
+"""The losses of heads whose score learns its box's quality, as in TOOD (Feng et al., 2021)."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -11,8 +11,8 @@ from paddlekit.structures.sample import Sample
 from paddlekit.tasks.det.assignment import Grid
 from paddlekit.tasks.det.ignored import ignored_slots
 
-_LEAST_PULL = 0.05  # a tiny box starts with no merit, and must still be learned
-_MERIT_OF_AN_OBJECT = 3.5  # Seven cells learn it, each with a target of about a half.
+_LEAST_BOX_WEIGHT = 0.05  # a tiny box starts with no quality, and must still be learned
+_QUALITY_OF_AN_OBJECT = 3.5  # Seven cells learn it, each with a target of about a half.
 
 
 def fit_class_biases(
@@ -32,26 +32,29 @@ def fit_class_biases(
     for sample in samples:
         counts += np.bincount(sample.objects.classes, minlength=len(counts))[: len(counts)]
         cells += sum(Grid(sample.size, strides).counts)
-    scores = (counts * _MERIT_OF_AN_OBJECT / cells).clip(max=0.1)
+    scores = (counts * _QUALITY_OF_AN_OBJECT / cells).clip(max=0.1)
     for bias in biases:
         bias.set_value(np.log(scores / (1 - scores)).astype(np.float32))
 
 
 def box_shares(targets: Mapping[str, np.ndarray]) -> np.ndarray:
-    """Each match's weight in the loss of the boxes."""
-    pull = np.maximum(targets["merit"], _LEAST_PULL) * targets["weights"]
-    return pull / max(1.0, pull.sum())
+    """Return each match's weight in the box loss, which grows with the match's quality."""
+    weights = np.maximum(targets["quality"], _LEAST_BOX_WEIGHT) * targets["weights"]
+    return weights / max(1.0, weights.sum())
 
 
 def aligned_class_loss(
     logits: paddle.Tensor, targets: dict[str, np.ndarray], samples: list[Sample], grid: Grid
 ) -> paddle.Tensor:
-    """Of [N, cells, classes]."""
-    merit, matched = targets["merit"] * targets["weights"], losses.rows_at(logits, targets["slots"])
-    count = max(1.0, float(merit.sum()))
-    places = np.arange(len(merit)) * logits.shape[2] + targets["classes"]
-    # The binary cross-entropy of every score, whose target is 0 or a match's merit.
+    """Return the classification loss of [N, cells, classes] logits."""
+    quality, matched = (
+        targets["quality"] * targets["weights"],
+        losses.rows_at(logits, targets["slots"]),
+    )
+    count = max(1.0, float(quality.sum()))
+    places = np.arange(len(quality)) * logits.shape[2] + targets["classes"]
+    # The binary cross-entropy of every score, whose target is 0 or a match's quality.
     against = softplus(losses.silenced(logits, ignored_slots(samples, grid, targets))).sum() / count
     # That alone is slow to tell similar classes apart, so they also compete at each match.
     right = losses.values_at(matched + log_softmax(matched), places)
-    return against - (right * losses.tensor(merit / count)).sum()
+    return against - (right * losses.tensor(quality / count)).sum()

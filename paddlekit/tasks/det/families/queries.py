@@ -67,7 +67,7 @@ def corners_of(boxes: paddle.Tensor) -> paddle.Tensor:
 
 
 def in_pixels(boxes: paddle.Tensor, size: paddle.Tensor) -> paddle.Tensor:
-    """Their corners. `size` is the image's [width, height]."""
+    """Convert boxes to corners in pixels. `size` is the image's [width, height]."""
     return corners_of(boxes) * paddle.concat([size, size])
 
 
@@ -77,7 +77,7 @@ def matched(
     truths: Sequence[Truth],
     cost_of: Callable[[np.ndarray], np.ndarray],
 ) -> list[Pairs]:
-    """The cheapest pairing for each stage, by the Hungarian method. `cost_of` takes scores.
+    """Pair queries with objects in each stage, by the Hungarian method. `cost_of` takes scores.
 
     One copy brings the boxes from the device, and the scores of the classes present.
     """
@@ -114,13 +114,13 @@ def _paired(
 def box_losses(
     boxes: paddle.Tensor, pairs: Pairs
 ) -> tuple[dict[str, paddle.Tensor], paddle.Tensor]:
-    """The sums over the pairs, and each pair's IoU."""
+    """Return the L1 and GIoU losses, summed over the pairs, and each pair's IoU."""
     found, weights = losses.rows_at(boxes, pairs.slots), losses.tensor(pairs.objects.shares)
-    iou, fit = losses.overlaps(corners_of(found), losses.tensor(pairs.objects.boxes))
+    iou, giou = losses.overlaps(corners_of(found), losses.tensor(pairs.objects.boxes))
     distance = (found - losses.tensor(centred(pairs.objects.boxes))).abs().sum(axis=1)
     return {
         "loss_bbox": (distance * weights).sum() * _DISTANCE_WEIGHT,
-        "loss_giou": ((1 - fit) * weights).sum() * _OVERLAP_WEIGHT,
+        "loss_giou": ((1 - giou) * weights).sum() * _OVERLAP_WEIGHT,
     }, iou.detach()
 
 
@@ -130,8 +130,11 @@ def summed(stages: Sequence[dict[str, paddle.Tensor]]) -> dict[str, paddle.Tenso
 
 
 class _QueryDetector(BaseDetector):
-    """The network's `forward` gives maps. Its decoder runs from `loss` and from `decode`, which
-    hand it what only they know: the padding of a batch, or noisy copies of its objects."""
+    """A detector whose network's `forward` gives only the feature maps.
+
+    Its decoder runs from `loss` and from `decode`, which hand it what only they know: the padding
+    of a batch, or noisy copies of its objects.
+    """
 
     decoder_class: ClassVar = QueryDetection
 

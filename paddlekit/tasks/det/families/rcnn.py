@@ -1,7 +1,7 @@
 """Faster R-CNN, with PaddleX's options and PaddleDetection's layers."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import paddle
@@ -187,7 +187,7 @@ class FasterRCNN(BaseDetector):
     )
 
     @classmethod
-    def fitted_arguments(cls, fitting: Fitting) -> dict[str, Any]:
+    def fitted_arguments(cls, fitting: Fitting) -> dict[str, object]:
         if not fitting.is_shape_free:
             return {}
         shapes = object_shapes(fitting.dataset, fitting.image_size)
@@ -198,7 +198,7 @@ class FasterRCNN(BaseDetector):
         if tall > _LONG_RATIO:
             ratios.append(tall)
         most = most_results(fitting.dataset)
-        fitted: dict[str, Any] = {
+        fitted: dict[str, object] = {
             "backbone": fitting.usual_backbone,
             "anchor_sizes": np.rint(five_sizes(shapes, 32)).astype(int).tolist(),
             "aspect_ratios": [float(f"{ratio:.2g}") for ratio in ratios],
@@ -225,20 +225,22 @@ class FasterRCNN(BaseDetector):
     def published_weights(self, name: object) -> Weights | None:
         if str(name).upper() != "COCO" or f"COCO for {self.backbone}" in self.stand_ins:
             return super().published_weights(name)
-        form = self.backbone + " with DCN" * self.with_dcn + " without FPN" * (not self.with_fpn)
-        return self.weights.get(f"COCO for {form}")
+        dcn, fpn = " with DCN" if self.with_dcn else "", "" if self.with_fpn else " without FPN"
+        return self.weights.get(f"COCO for {self.backbone}{dcn}{fpn}")
 
     def head_names(self) -> list[str]:
-        layers = ["box_head.classes", "box_head.deltas", *["mask_head.logits"] * self.has_masks]
+        layers = ["box_head.classes", "box_head.deltas"]
+        if self.has_masks:
+            layers.append("mask_head.logits")
         return [f"{layer}.{part}" for layer in layers for part in ("weight", "bias")]
 
     def head_rows(self, name: str, classes: int) -> list[int | None]:
         if name.startswith("box_head.deltas"):
             return [row // 4 for row in range(4 * classes)]
-        return [*range(classes), *[None] * name.startswith("box_head")]
+        return [*range(classes), None] if name.startswith("box_head") else [*range(classes)]
 
     @classmethod
-    def published_arguments(cls, form: str) -> dict[str, Any]:
+    def published_arguments(cls, form: str) -> dict[str, object]:
         with_fpn, with_dcn = "without FPN" not in form, "with DCN" in form
         return {"backbone": form.split()[0], "with_fpn": with_fpn, "with_dcn": with_dcn}
 
@@ -265,11 +267,11 @@ class FasterRCNN(BaseDetector):
         targets = {key: np.concatenate([row[key] for row in rows]) for key in rows[0]}
         return Batch(images, samples, {**targets, "seed": rng.integers(2**63, size=1)})
 
-    def loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
+    def loss(self, outputs: list[paddle.Tensor], batch: Batch) -> dict[str, paddle.Tensor]:
         return self._losses(self.net, FirstStage.of(outputs), batch)
 
     def _candidates(self, stage: FirstStage, most: int) -> list[paddle.Tensor]:
-        """Boxes, scores and classes, best first, before suppression."""
+        """Return the best boxes with their scores and classes, best first, before NMS."""
         count = self.num_classes - 1
         proposals = self.net.proposals(stage, 0, *self._proposals)
         logits, deltas = self.net.classify(self.net.pooled(stage.levels, proposals))
@@ -291,10 +293,10 @@ class FasterRCNN(BaseDetector):
         ]
 
     def _by_class(self, scores: paddle.Tensor, classes: paddle.Tensor) -> paddle.Tensor:
-        """[1, candidates, classes], with 0 for all but a candidate's own class."""
+        """Spread scores to [1, candidates, classes], with 0 for all but a candidate's class."""
         distances = (classes.unsqueeze(1) - regions.constant(range(self.num_classes - 1))).abs()
         return ((distances < 0.5).astype("float32") * scores.unsqueeze(1)).unsqueeze(0)
 
-    def decode(self, outputs: Any) -> list[paddle.Tensor]:
+    def decode(self, outputs: list[paddle.Tensor]) -> list[paddle.Tensor]:
         boxes, scores, classes = self._candidates(FirstStage.of(outputs), MOST_CANDIDATES)
         return [boxes.unsqueeze(0), self._by_class(scores, classes)]

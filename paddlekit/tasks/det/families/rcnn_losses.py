@@ -76,14 +76,11 @@ class RegionLosses:
         goals, first = starts.copy(), 0
         for sample, pick in zip(batch.samples, picks, strict=True):
             objects, rows = sample.objects[pick.objects], np.s_[first : first + len(pick.objects)]
-            classes[rows], weights[rows], goals[rows] = (
-                objects.classes,
-                objects.shares,
-                objects.boxes,
-            )
+            classes[rows], goals[rows] = objects.classes, objects.boxes
+            weights[rows] = objects.shares
             first += len(pick.boxes)
         places = np.arange(len(starts)) * (background + 1) + classes
-        surprise = -losses.values_at(functional.log_softmax(logits), places)
+        cross_entropy = -losses.values_at(functional.log_softmax(logits), places)
         own = np.arange(len(starts)) * background + classes.clip(max=background - 1)
         deltas = paddle.gather(deltas, paddle.to_tensor(own))
         if self.uses_ciou:
@@ -94,7 +91,7 @@ class RegionLosses:
         else:
             misses = _smooth_l1(deltas, box_deltas(starts, goals) / DELTA_UNITS)
         return {
-            "loss_cls": (surprise * losses.tensor(weights)).mean(),
+            "loss_cls": (cross_entropy * losses.tensor(weights)).mean(),
             "loss_bbox": (misses * losses.tensor(weights * (classes < background))).mean(),
         }
 

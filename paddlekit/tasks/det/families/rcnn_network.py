@@ -20,7 +20,7 @@ _BOX_SIDE, _WIDE_SIDE = 7, 14
 
 
 class FirstStage(NamedTuple):
-    """The network's outputs, by level. It gives them as one flat list, which compiles."""
+    """The first stage's outputs by level, unpacked from the flat list that `forward` gives."""
 
     size: paddle.Tensor  # the image's width and height
     levels: Maps
@@ -47,7 +47,7 @@ class ProposalHead(nn.Layer):
 
 
 class BoxHead(nn.Layer):
-    """Logits with the background last, and a change to the box for each class."""
+    """Gives each region's logits, with the background last, and box deltas for each class."""
 
     def __init__(self, in_features: int, width: int | None, classes: int) -> None:
         super().__init__()
@@ -67,7 +67,7 @@ class BoxHead(nn.Layer):
 
 
 class MaskHead(nn.Layer):
-    """Logits at twice the pooled side, for the class that each region is given."""
+    """Gives mask logits at twice the pooled side, for the class that each region is given."""
 
     def __init__(self, in_channels: int, width: int, depth: int, side: int, classes: int) -> None:
         super().__init__()
@@ -91,7 +91,7 @@ class MaskHead(nn.Layer):
 
 
 class RegionNetwork(nn.Layer):
-    """`forward` is the first stage. `proposals` and `pooled` serve one image.
+    """An R-CNN. `forward` runs the first stage; `proposals` and `pooled` serve one image.
 
     Without a `neck`, proposals come from stride 16 and the last stage runs on each region.
     """
@@ -142,7 +142,7 @@ class RegionNetwork(nn.Layer):
         return (shapes + places.reshape([1, -1, 4]) * self.strides[number]).reshape([-1, 4])
 
     def proposals(self, stage: FirstStage, image: int, before: int, after: int) -> paddle.Tensor:
-        """The best `before` anchors of each level are moved and suppressed; `after` stay in all."""
+        """Decode each level's best `before` anchors, run NMS, and keep the best `after` of all."""
         found, scores = [], []
         for number, level in enumerate(stage.levels):
             logits = stage.logits[number][image].detach().astype("float32")
@@ -166,11 +166,11 @@ class RegionNetwork(nn.Layer):
     def pooled_batch(
         self, levels: Maps, boxes: Sequence[np.ndarray], for_masks: bool = False
     ) -> paddle.Tensor:
-        """For training, where the host has chosen each image's `boxes`."""
+        """Pool the regions of a training batch, whose `boxes` the host has sampled."""
         return regions.pooled_batch(levels[:4], self.strides, boxes, self._pooled_side(for_masks))
 
     def classify(self, pooled: paddle.Tensor) -> Maps:
-        """[regions, classes + 1] logits, and [regions * classes, 4] deltas."""
+        """Return [regions, classes + 1] logits, and [regions * classes, 4] deltas."""
         if self.neck is None:
             pooled = global_average(self.backbone.stages[-1](pooled))
         return self.box_head(pooled)

@@ -17,7 +17,7 @@ from paddlekit.tasks.det.families.rcnn_network import (
 
 
 def _rows_of(values: paddle.Tensor, rows: paddle.Tensor) -> paddle.Tensor:
-    """Of [N, count, channels], each image's own [N, chosen] rows."""
+    """Gather each image's own [N, chosen] `rows` from [N, count, channels] values."""
     images, count, channels = values.shape
     starts = paddle.arange(0, images * count, count).unsqueeze(1)
     found = paddle.gather(values.reshape([-1, channels]), (rows + starts).flatten())
@@ -27,7 +27,7 @@ def _rows_of(values: paddle.Tensor, rows: paddle.Tensor) -> paddle.Tensor:
 def _candidates(
     network: RegionNetwork, stage: FirstStage, number: int, size: paddle.Tensor, most: int
 ) -> paddle.Tensor:
-    """[N, chosen, 6]: a level's best boxes, their logits, and its number, or -1 if too small."""
+    """Return a level's best boxes as [N, chosen, 6], with logit and level (-1 if too small)."""
     logits = stage.logits[number].astype("float32")
     rows = paddle.stack([regions.best(own, most) for own in logits.unbind()])
     deltas = _rows_of(stage.deltas[number], rows).reshape([-1, 4]).astype("float32")
@@ -45,7 +45,7 @@ def _candidates(
 def batch_proposals(
     network: RegionNetwork, stage: FirstStage, size: tuple[int, int], before: int, after: int
 ) -> list[np.ndarray]:
-    """Each image's boxes, best first. `size` is the batch's width and height."""
+    """Return each image's proposals, best first. `size` is the batch's width and height."""
     count, extent = len(stage.levels), losses.tensor(np.array(size))
     with paddle.no_grad():
         found = paddle.concat(

@@ -16,14 +16,17 @@ _PAIRS_AT_ONCE = 1 << 22
 
 
 class Picks(NamedTuple):
-    """The first `len(objects)` of `boxes` learn those objects. The others are background."""
+    """Sampled anchors or regions.
+
+    The first `len(objects)` are positive, and learn those objects.
+    """
 
     slots: np.ndarray
     boxes: np.ndarray
     objects: np.ndarray
 
     def outside(self, ignored: np.ndarray) -> "Picks":
-        """Without the background that lies in those regions."""
+        """Drop the negative samples that lie in the `ignored` regions."""
         if not len(ignored) or not len(self.slots):
             return self
         shares = box_ops.share_inside(self.boxes, ignored)
@@ -34,20 +37,20 @@ class Picks(NamedTuple):
 
 
 def anchor_shapes(sizes: Sequence[float], ratios: Sequence[float]) -> np.ndarray:
-    """Boxes around the origin, size by size. A ratio is height over width."""
+    """Build anchors around the origin, size by size. A ratio is height over width."""
     halves = np.array([[s / r**0.5 / 2, s * r**0.5 / 2] for s in sizes for r in ratios], np.float32)
     return np.hstack([-halves, halves])
 
 
 def box_deltas(start: np.ndarray, goal: np.ndarray) -> np.ndarray:
-    """The shift in units of `start`'s size, and the log of the change in size."""
+    """Encode `goal` as a shift in units of `start`'s size, and the log of the change in size."""
     sizes = box_ops.sizes(start)
     shifts = (box_ops.centres(goal) - box_ops.centres(start)) / sizes
     return np.hstack([shifts, np.log(box_ops.sizes(goal) / sizes)])
 
 
 def _anchor_overlaps(boxes: np.ndarray, grid: Grid, shapes: Sequence[np.ndarray]) -> np.ndarray:
-    """[boxes, anchors]. On a grid the shared width and height can be found apart."""
+    """Compute IoUs as [boxes, anchors]. On a grid, the two axes' overlaps are separable."""
     levels = []
     for stride, counts, shape in zip(grid.strides, grid.shapes, shapes, strict=True):
         spans = []
@@ -83,7 +86,7 @@ def pick_anchors(
     object_share: float,
     rng: np.random.Generator,
 ) -> Picks:
-    """Slots are numbered by level, shape, row and column. Every box has its best anchors."""
+    """Sample anchors, numbered by level, shape, row and column. A box's best are positive."""
     total = sum(grid.counts) * len(shapes[0])
     best, owners = np.zeros(total, np.float32), np.zeros(total, np.int64)
     is_favourite, step = np.zeros(total, bool), max(1, _PAIRS_AT_ONCE // total)
@@ -104,7 +107,7 @@ def pick_anchors(
 def _evenly(
     items: np.ndarray, groups: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """One from each group in turn, so that a small group leaves its places to the others."""
+    """Sample from each group in turn, so that a small group leaves its places to the others."""
     order = np.lexsort((rng.random(len(items)), groups))
     turns = np.arange(len(items)) - np.searchsorted(groups[order], groups[order])
     return items[order[np.argsort(turns + rng.random(len(items)))[:count]]]
@@ -113,7 +116,7 @@ def _evenly(
 def pick_regions(
     proposals: np.ndarray, boxes: np.ndarray, count: int, balanced: bool, rng: np.random.Generator
 ) -> Picks:
-    """From the proposals and the true boxes.
+    """Sample the second stage's regions from the proposals and the true boxes.
 
     `balanced` is Libra R-CNN's sampling (Pang et al., 2019): as many regions for each object, and
     as much background from each band of IoU.

@@ -23,12 +23,12 @@ _OUTWARD = np.array([-1, -1, 1, 1])
 class SideBins:
     """A distance is a distribution over 0 to `count - 1` cells, in a level's first channels.
 
-    A match pulls on its box with its merit, or with `least_pull` if that is more.
+    A match's box loss is weighted by its quality, or by `least_box_weight` if that is more.
     """
 
     count: int
     strides: Sequence[int]
-    least_pull: float
+    least_box_weight: float
     weighs_matches: bool  # whether a good match's score counts for more than a poor one's
 
     def boxes(self, bins: paddle.Tensor, level: int) -> paddle.Tensor:
@@ -40,7 +40,7 @@ class SideBins:
     def aligned_matches(
         self, outputs: Sequence[paddle.Tensor], log_scores: paddle.Tensor, batch: Batch, grid: Grid
     ) -> list[Targets]:
-        """One copy brings the boxes from the device, and the scores of the classes present."""
+        """Match cells to boxes on the host, after one copy of the boxes and scores it needs."""
         present = [np.unique(sample.objects.classes) for sample in batch.samples]
         count, _, classes = log_scores.shape
         owners = np.repeat(np.arange(count), [len(own) for own in present])
@@ -56,36 +56,38 @@ class SideBins:
         for number, sample in enumerate(batch.samples):
             objects = sample.objects
             own = scores[owners == number][np.searchsorted(present[number], objects.classes)]
-            matches, merit = match_aligned(objects.boxes, grid, boxes[number], own)
-            parts.append({"slots": matches.slots, "objects": matches.boxes, "merit": merit})
+            matches, quality = match_aligned(objects.boxes, grid, boxes[number], own)
+            parts.append({"slots": matches.slots, "objects": matches.boxes, "quality": quality})
         return parts
 
     def loss(
         self, bins: paddle.Tensor, log_scores: paddle.Tensor, targets: Targets, grid: Grid
     ) -> dict[str, paddle.Tensor]:
-        """Of [N, cells, channels]. A match without a `merit` has its box's IoU for one."""
+        """Compute the losses from [N, cells, channels]. A match's `quality` defaults to its IoU."""
         slots, own = targets["slots"], targets["slots"] % len(grid.points)
         wanted = sides_from(grid.points[own], targets["boxes"]) / grid.cell_strides[own, None]
         log_bins = functional.log_softmax(losses.rows_at(bins, slots).reshape([-1, 4, self.count]))
         sides = (log_bins.exp() * losses.tensor(np.arange(self.count))).sum(axis=2)
         outward = losses.tensor(_OUTWARD)
-        iou, fit = losses.overlaps(sides * outward, losses.tensor(wanted * _OUTWARD))
+        iou, giou = losses.overlaps(sides * outward, losses.tensor(wanted * _OUTWARD))
         weights = losses.tensor(targets["weights"])
-        merit = (losses.tensor(targets["merit"]) if "merit" in targets else iou.detach()) * weights
-        pull = paddle.maximum(merit, self.least_pull * weights)
-        pull = pull / pull.sum().clip(min=1.0)
+        quality = (
+            losses.tensor(targets["quality"]) if "quality" in targets else iou.detach()
+        ) * weights
+        shares = paddle.maximum(quality, self.least_box_weight * weights)
+        shares = shares / shares.sum().clip(min=1.0)
         places = slots * log_scores.shape[2] + targets["classes"]
         is_real = targets["weights"] > 0
-        emphasis = merit if self.weighs_matches else losses.tensor(is_real)
-        scoring = losses.varifocal_loss(log_scores, places, is_real, merit, emphasis)
-        spread = (log_bins * losses.tensor(nearness(wanted, self.count))).sum(axis=[1, 2])
+        emphasis = quality if self.weighs_matches else losses.tensor(is_real)
+        scoring = losses.varifocal_loss(log_scores, places, is_real, quality, emphasis)
+        spread = (log_bins * losses.tensor(two_hot(wanted, self.count))).sum(axis=[1, 2])
         return losses.with_total(
-            loss_cls=scoring / merit.sum().clip(min=1.0),
-            loss_bbox=((1 - fit) * pull).sum() * _BOX_WEIGHT,
-            loss_dfl=-(spread * pull).sum() * (_BIN_WEIGHT / 4),
+            loss_cls=scoring / quality.sum().clip(min=1.0),
+            loss_bbox=((1 - giou) * shares).sum() * _BOX_WEIGHT,
+            loss_dfl=-(spread * shares).sum() * (_BIN_WEIGHT / 4),
         )
 
 
-def nearness(places: np.ndarray, bins: int) -> np.ndarray:
-    """Each place's shares of the two bins that it lies between, on a new last axis."""
+def two_hot(places: np.ndarray, bins: int) -> np.ndarray:
+    """Split each place between the two bins that it lies between, on a new last axis."""
     return (1 - np.abs(places.clip(0, bins - 1.01)[..., None] - np.arange(bins))).clip(0)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import paddle
 from paddle import nn
@@ -105,13 +105,13 @@ class YOLOv3(BaseDetector):
         super().__init__(num_classes, backbone, nms, input_channel)
         self.anchors, self.anchor_masks = _checked_anchors(anchors, anchor_masks)
         self.strides = STRIDES[: len(self.anchor_masks)]
-        self.cells_have = [len(mask) for mask in self.anchor_masks]
+        self.outputs_per_cell = [len(mask) for mask in self.anchor_masks]
         self._anchor_iou = checks.number("anchor_iou_threshold", anchor_iou_threshold, 0, 1)
         self._shapes = BatchRandomShape(train_random_shapes) if train_random_shapes else None
         self._neck = NeckOptions(checks.whole_number("neck_channels", neck_channels, 4))
         if neck_channels % 4:
             raise UsageError(f"neck_channels must be a multiple of 4, not {neck_channels}.")
-        self._deformable = False
+        self._deformable: list[int] = []  # the backbone's stages
         self._coding = YoloCoding(
             [[self.anchors[index] for index in mask] for mask in self.anchor_masks],
             self.num_classes,
@@ -122,10 +122,8 @@ class YOLOv3(BaseDetector):
     train = training_method(DETECTOR_ORDER, train_batch_size=8, **_TRAINING)
 
     @classmethod
-    def fitted_arguments(cls, fitting: Fitting) -> dict[str, Any]:
-        fitted: dict[str, Any] = {
-            "train_random_shapes": None
-        }  # the recipe's transforms have scales
+    def fitted_arguments(cls, fitting: Fitting) -> dict[str, object]:
+        fitted: dict[str, object] = {"train_random_shapes": None}  # the recipe varies the scale
         if fitting.is_shape_free:
             anchors = cluster_anchors(fitting.dataset, len(_ANCHORS), fitting.image_size)
             fitted.update(
@@ -136,7 +134,7 @@ class YOLOv3(BaseDetector):
         return fitted
 
     def build_net(self) -> nn.Layer:
-        backbone = build_backbone(self.backbone, self.card.input_channel, [3] * self._deformable)
+        backbone = build_backbone(self.backbone, self.card.input_channel, self._deformable)
         neck = YoloNeck(backbone.channels[-len(self.strides) :], self._neck)
         counts = [len(mask) for mask in self.anchor_masks]
         head = YoloHead(neck.channels, counts, self.num_classes, self._coding.iou_aware)
@@ -148,7 +146,7 @@ class YOLOv3(BaseDetector):
     def head_rows(self, name: str, classes: int) -> list[int | None]:
         anchors = len(self._coding.level_anchors[int(name.split(".")[2])])
         each: list[int | None] = [*[None] * 5, *range(classes)]
-        return [*[None] * (anchors * self._coding.iou_aware), *each * anchors]
+        return [*[None] * (anchors if self._coding.iou_aware else 0), *each * anchors]
 
     def arrange_transforms(self, transforms: Chain, mode: str = "train") -> Chain:
         chain = super().arrange_transforms(transforms, mode)
@@ -169,10 +167,10 @@ class YOLOv3(BaseDetector):
             "strides": found.strides,
         }
 
-    def loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
+    def loss(self, outputs: list[paddle.Tensor], batch: Batch) -> dict[str, paddle.Tensor]:
         return self._coding.loss(outputs, batch)
 
-    def decode(self, outputs: Any) -> list[paddle.Tensor]:
+    def decode(self, outputs: list[paddle.Tensor]) -> list[paddle.Tensor]:
         return self._coding.decode(outputs)
 
 
@@ -231,7 +229,7 @@ class PPYOLO(YOLOv3):
         )
         if with_dcn_v2:
             check_deformable(self.backbone)
-        self._deformable = bool(with_dcn_v2)
+            self._deformable = [3]
         self._neck = NeckOptions(neck_channels, use_coord_conv, use_spp, use_drop_block)
         self._coding = dataclasses.replace(
             self._coding,
@@ -246,8 +244,10 @@ class PPYOLO(YOLOv3):
     )
 
     @classmethod
-    def fitted_arguments(cls, fitting: Fitting) -> dict[str, Any]:
+    def fitted_arguments(cls, fitting: Fitting) -> dict[str, object]:
         fitted = YOLOv3.fitted_arguments(fitting)
         if fitting.is_shape_free:
-            fitted["with_dcn_v2"] = not fitting.is_light and fitted["backbone"].startswith("ResNet")
+            fitted["with_dcn_v2"] = not fitting.is_light and fitting.usual_backbone.startswith(
+                "ResNet"
+            )
         return fitted

@@ -31,7 +31,7 @@ class YoloCoding:
     iou_loss: bool = False
 
     def _fields(self, level: paddle.Tensor, number: int) -> paddle.Tensor:
-        """[N, fields, anchors, rows, columns]: x, y, w, h, the object, the classes, any IoU."""
+        """Reshape to [N, fields, anchors, rows, columns]: x, y, w, h, object, classes, any IoU."""
         count, width = len(self.level_anchors[number]), 5 + self.num_classes
         rows, columns = level.shape[2], level.shape[3]
         if not self.iou_aware:
@@ -44,7 +44,7 @@ class YoloCoding:
         return (sigmoid(logits) - 0.5) * self.scale_x_y + 0.5
 
     def _boxes(self, parts: list[paddle.Tensor], number: int) -> paddle.Tensor:
-        """From a level's fields, split into x, y and the size."""
+        """Decode a level's boxes from its first three `parts`: x, y and the size."""
         column, row = detection.cell_numbers(parts[0])
         place = [self._within_cell(parts[0]) + column, self._within_cell(parts[1]) + row]
         centre = paddle.concat(place, axis=1) * STRIDES[number]
@@ -55,19 +55,19 @@ class YoloCoding:
     def decode(self, outputs: list[paddle.Tensor]) -> list[paddle.Tensor]:
         boxes, scores = [], []
         for number, level in enumerate(outputs):
-            sections = [1, 1, 2, 1, self.num_classes] + [1] * self.iou_aware
+            sections = [1, 1, 2, 1, self.num_classes] + ([1] if self.iou_aware else [])
             parts = paddle.split(self._fields(level, number), sections, axis=1)
             boxes.append(self._boxes(parts, number))
             if self.iou_aware:
-                presence = detection.sigmoid_power(parts[3], 1 - _IOU_SHARE)
-                presence = presence * detection.sigmoid_power(parts[5], _IOU_SHARE)
+                objectness = detection.sigmoid_power(parts[3], 1 - _IOU_SHARE)
+                objectness = objectness * detection.sigmoid_power(parts[5], _IOU_SHARE)
             else:
-                presence = sigmoid(parts[3])
-            scores.append(presence * sigmoid(parts[4]))
+                objectness = sigmoid(parts[3])
+            scores.append(objectness * sigmoid(parts[4]))
         return [detection.by_cell(boxes), detection.by_cell(scores)]
 
     def _background(self, fields: list[paddle.Tensor], batch: Batch) -> paddle.Tensor:
-        """1 for each unmatched output that is not ignored, and lies far from every object."""
+        """Mark with 1 each unmatched output that is not ignored and lies far from every object."""
         with paddle.no_grad():
             parts = [level[:, :4].split([1, 1, 2], axis=1) for level in fields]
             boxes = detection.by_cell([self._boxes(own, n) for n, own in enumerate(parts)])
@@ -82,13 +82,13 @@ class YoloCoding:
         return is_far * losses.filled(is_far, 1, np.append(matched, ignored), 0)
 
     def loss(self, outputs: list[paddle.Tensor], batch: Batch) -> dict[str, paddle.Tensor]:
-        """Summed over each image and averaged over the batch, which PaddleX's rates assume."""
+        """Sum over each image and average over the batch, as PaddleX's learning rates assume."""
         outputs, targets = [level.astype("float32") for level in outputs], batch.targets
         slots, count = targets["slots"], len(batch.samples)
         fields = [self._fields(level, number) for number, level in enumerate(outputs)]
-        sections = [2, 2, 1, self.num_classes] + [1] * self.iou_aware
+        sections = [2, 2, 1, self.num_classes] + ([1] if self.iou_aware else [])
         matched = losses.rows_at(detection.by_cell(fields), slots).split(sections, axis=1)
-        xy_logits, log_size, presence, class_logits, *iou_logits = matched
+        xy_logits, log_size, objectness, class_logits, *iou_logits = matched
         true_xy, true_log_size = losses.tensor(targets["offsets"]).split(2, axis=1)
         weights = losses.tensor(targets["weights"][:, None] / count)
         emphasis = weights * losses.tensor(targets["emphasis"][:, None])
@@ -109,7 +109,7 @@ class YoloCoding:
         parts = {
             "loss_xy": (xy_error * emphasis).sum(),
             "loss_wh": ((log_size - true_log_size).abs() * emphasis).sum(),
-            "loss_obj": (losses.cross_entropy(presence, 1) * weights).sum() + false_alarms.sum(),
+            "loss_obj": (losses.cross_entropy(objectness, 1) * weights).sum() + false_alarms.sum(),
             "loss_cls": (
                 losses.cross_entropy(class_logits, losses.tensor(classes)) * weights
             ).sum(),
@@ -137,7 +137,7 @@ def _nearest_on_host(predicted: paddle.Tensor, truths: list[np.ndarray]) -> padd
 
 
 def _nearest_on_device(predicted: paddle.Tensor, truths: list[np.ndarray]) -> paddle.Tensor:
-    """The same with no copy to the host. Empty boxes, which overlap nothing, fill the batch."""
+    """Compute what `_nearest_on_host` does, with no copy to the host, by padding the batch."""
     most = max(map(len, truths))
     padded = np.stack([np.pad(own, ((0, most - len(own)), (0, 0))) for own in truths])
     left, top, right, bottom = predicted.unsqueeze(1).unbind(axis=3)
@@ -154,7 +154,7 @@ def _nearest_on_device(predicted: paddle.Tensor, truths: list[np.ndarray]) -> pa
 def _iou(
     shift: paddle.Tensor, log_ratio: paddle.Tensor, targets: dict[str, np.ndarray]
 ) -> paddle.Tensor:
-    """From the centre's error in cells, and the log of the size over the true size."""
+    """Compute each match's IoU from its centre's error in cells and its log size ratio."""
     true_half = losses.tensor(box_ops.sizes(targets["boxes"]) / 2)
     centre = shift * losses.tensor(targets["strides"][:, None])
     half = true_half * paddle.exp(log_ratio.clip(max=_LARGEST_LOG_SIZE))

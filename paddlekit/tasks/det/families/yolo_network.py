@@ -21,7 +21,7 @@ class NeckOptions(NamedTuple):
 
 
 class CoordConv(ConvNorm):
-    """Sees each cell's x and y as two more channels, scaled as PaddleDetection scales them."""
+    """A convolution with x and y as two more inputs, scaled as PaddleDetection scales them."""
 
     def __init__(self, in_channels: int, out_channels: int, kernel_size: int) -> None:
         super().__init__(in_channels + 2, out_channels, kernel_size, activation=leaky_relu)
@@ -66,7 +66,7 @@ def _plain(in_channels: int, out_channels: int, kernel_size: int) -> nn.Layer:
 
 
 class YoloNeck(nn.Layer):
-    """Gives the levels coarsest first. The width halves with each."""
+    """YOLOv3's neck, which gives the levels coarsest first. The width halves with each."""
 
     def __init__(self, in_channels: Sequence[int], options: NeckOptions) -> None:
         super().__init__()
@@ -103,7 +103,7 @@ class YoloNeck(nn.Layer):
 
 
 class YoloHead(nn.Layer):
-    """Its channels are each anchor's IoU, if wanted, then each anchor's box, object and classes."""
+    """Gives each anchor's IoU, if wanted, and then each anchor's box, objectness and classes."""
 
     def __init__(
         self, in_channels: Sequence[int], anchors: Sequence[int], num_classes: int, iou_aware: bool
@@ -112,7 +112,7 @@ class YoloHead(nn.Layer):
         each = [0.0] * 4 + [detection.RARE] + [0.0] * num_classes
         self.outputs = nn.LayerList()
         for channels, count in zip(in_channels, anchors, strict=True):
-            biases = [0.0] * count * iou_aware + each * count
+            biases = ([0.0] * count if iou_aware else []) + each * count
             self.outputs.append(detection.output_conv(channels, len(biases), 1, biases))
 
     def forward(self, levels: list[paddle.Tensor]) -> list[paddle.Tensor]:

@@ -1,7 +1,7 @@
 """Mask R-CNN (He et al., 2017), with PaddleX's options and PaddleDetection's layers."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import paddle
 from paddle.nn import functional
@@ -86,7 +86,8 @@ class MaskRCNN(FasterRCNN):
     ) -> None:
         given = locals()
         super().__init__(**{name: given[name] for name in FasterRCNN.__signature__.parameters})
-        depth = 4 * self.with_fpn if mask_head_convs is None else mask_head_convs
+        usual = 4 if self.with_fpn else 0
+        depth = usual if mask_head_convs is None else mask_head_convs
         self._mask_shape = (
             checks.whole_number("mask_head_channels", mask_head_channels),
             checks.whole_number("mask_head_convs", depth, 0),
@@ -103,13 +104,13 @@ class MaskRCNN(FasterRCNN):
     )
 
     @classmethod
-    def fitted_arguments(cls, fitting: Fitting) -> dict[str, Any]:
+    def fitted_arguments(cls, fitting: Fitting) -> dict[str, object]:
         fitted = FasterRCNN.fitted_arguments(fitting)
         if fitting.is_shape_free and fitting.is_light:
             fitted.update(mask_head_channels=64, mask_head_convs=2)
         return fitted
 
-    def decode(self, outputs: Any) -> list[paddle.Tensor]:
+    def decode(self, outputs: list[paddle.Tensor]) -> list[paddle.Tensor]:
         stage, settings = FirstStage.of(outputs), self.card.postprocess
         is_greedy = settings["method"] == "greedy"
         boxes, scores, classes = self._candidates(

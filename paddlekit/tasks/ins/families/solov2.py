@@ -1,7 +1,7 @@
 """SOLOv2 (Wang et al., 2020): each cell of a grid predicts a class, and a kernel for its mask."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import paddle
@@ -14,6 +14,7 @@ from paddlekit.models.fitting import Fitting
 from paddlekit.nn import detection, losses
 from paddlekit.nn.layers import GroupNormConv, resized_to
 from paddlekit.nn.pyramids import FIVE_STRIDES, FivePyramid
+from paddlekit.options.settings import TrainSettings
 from paddlekit.runtime import checks
 from paddlekit.structures.sample import Batch, Sample, stack_images
 from paddlekit.tasks.det.anchors import five_sizes, most_results, object_shapes
@@ -53,7 +54,7 @@ def _conv(in_channels: int, out_channels: int, kernel_size: int = 3) -> nn.Layer
 
 
 def _places(level: paddle.Tensor) -> paddle.Tensor:
-    """[N, 2, rows, columns]: x and y from -1 to 1."""
+    """Return CoordConv's channels as [N, 2, rows, columns]: x and y from -1 to 1."""
     blank = paddle.zeros_like(level[:, :1])
     spans = [n * 2 / n.max().clip(min=1.0) - 1 for n in detection.cell_numbers(level)]
     return paddle.concat([blank + span.astype(level.dtype) for span in spans], axis=1)
@@ -99,7 +100,7 @@ class _MaskFeatures(nn.Layer):
         super().__init__()
         self.levels = nn.LayerList()
         for number in range(4):
-            inputs = [widths.pyramid + 2 * (number == 3)] + [widths.branch] * (number - 1)
+            inputs = [widths.pyramid + (2 if number == 3 else 0)] + [widths.branch] * (number - 1)
             self.levels.append(nn.LayerList([_conv(n, widths.branch) for n in inputs]))
         self.output = _conv(widths.branch, widths.kernel, 1)
 
@@ -207,7 +208,7 @@ class SOLOv2(BaseDetector):
         )
 
     @classmethod
-    def fitted_arguments(cls, fitting: Fitting) -> dict[str, Any]:
+    def fitted_arguments(cls, fitting: Fitting) -> dict[str, object]:
         if not fitting.is_shape_free:
             return {}
         side, most = fitting.image_size, most_results(fitting.dataset)
@@ -235,7 +236,9 @@ class SOLOv2(BaseDetector):
     def head_names(self) -> list[str]:
         return ["head.classes.weight", "head.classes.bias"]
 
-    def collate(self, samples: list[Sample], rng: np.random.Generator, settings: Any) -> Batch:
+    def collate(
+        self, samples: list[Sample], rng: np.random.Generator, settings: TrainSettings | None
+    ) -> Batch:
         self.check_samples(samples)
         images, targets = stack_images(samples), {}
         each, places, weights = sum(side * side for side in self._grids), [], []
@@ -256,7 +259,7 @@ class SOLOv2(BaseDetector):
         targets["ignored"] = ignored_points(samples, points, spacing, matched)
         return Batch(images, samples, targets)
 
-    def loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
+    def loss(self, outputs: Maps, batch: Batch) -> dict[str, paddle.Tensor]:
         logits, kernels, features = (output.astype("float32") for output in outputs)
         misses, total = [kernels[0, 0, 0] * features[0, 0, 0, 0] * 0], 0.0
         for number, (own, shared) in enumerate(
@@ -288,5 +291,5 @@ class SOLOv2(BaseDetector):
             loss_mask=paddle.add_n(misses) * (_MASK_WEIGHT / max(total, 1.0)),
         )
 
-    def decode(self, outputs: Any) -> list[paddle.Tensor]:
+    def decode(self, outputs: Maps) -> list[paddle.Tensor]:
         return [functional.sigmoid(outputs[0]), outputs[1], outputs[2]]

@@ -1,7 +1,5 @@
 """A multi-label head that scores each place, and pools as Pinheiro and Collobert (2015) do."""
 
-from typing import Any
-
 import numpy as np
 import paddle
 from paddle import nn
@@ -25,7 +23,7 @@ _TEMPERATURE = 2
 
 
 class ClassMapNetwork(nn.Layer):
-    """A class's logit is a soft maximum of its map.
+    """A network that scores each class at each place, and pools the map by log-sum-exp.
 
     A mean would drown a small object, and a hard maximum would teach only one place an image.
     """
@@ -63,7 +61,7 @@ class MultiLabelClassifier(OnBackbone, ThresholdMethods[Category]):
     )
 
     @classmethod
-    def fitted_arguments(cls, fitting: Fitting) -> dict[str, Any]:
+    def fitted_arguments(cls, fitting: Fitting) -> dict[str, object]:
         return {"backbone": fitting.usual_backbone}
 
     def build_net(self) -> nn.Layer:
@@ -91,7 +89,7 @@ class MultiLabelClassifier(OnBackbone, ThresholdMethods[Category]):
         return {"loss": losses.cross_entropy(outputs.astype("float32"), marks).mean()}
 
     def distillation_loss(self, outputs: paddle.Tensor, teachers: paddle.Tensor) -> paddle.Tensor:
-        """The divergence of each class's softened score from the teacher's."""
+        """Return the divergence of each class's softened score from the teacher's."""
         own, theirs = (x.astype("float32") / _TEMPERATURE for x in (outputs, teachers))
         wanted = functional.sigmoid(theirs)
         gap = losses.cross_entropy(own, wanted) - losses.cross_entropy(theirs, wanted)

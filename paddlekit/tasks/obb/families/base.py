@@ -1,7 +1,7 @@
 """What the detectors of rotated boxes share: their assigner and their loss."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import paddle
@@ -12,7 +12,7 @@ from paddlekit.inference.decoder import Decoder
 from paddlekit.nn import detection, losses
 from paddlekit.structures import rotated
 from paddlekit.structures.sample import Batch, Instances, Sample
-from paddlekit.tasks.det.assignment import Grid, match_by_merit
+from paddlekit.tasks.det.assignment import Grid, match_by_alignment
 from paddlekit.tasks.det.families.quality import aligned_class_loss, box_shares, fit_class_biases
 from paddlekit.tasks.det.model import BaseDetector, Targets
 from paddlekit.tasks.obb.decoder import RotatedDetection
@@ -21,8 +21,11 @@ from paddlekit.tasks.obb.gaussians import distance, gaussian, shapes_of
 _CELLS_FOR_A_BOX, _BOX_WEIGHT = 7, 4.0
 
 
-def _holds(shapes: np.ndarray, grid: Grid) -> np.ndarray:
-    """[boxes, cells]: whether each cell's centre is inside. A thin box reaches half a cell."""
+def _cells_inside(shapes: np.ndarray, grid: Grid) -> np.ndarray:
+    """Say whether each cell's centre is in each box, as [boxes, cells].
+
+    Boxes are a cell or wider.
+    """
     offsets = grid.points - shapes[:, None, :2]
     sides = np.maximum(shapes[:, 2:4], grid.strides[0])
     axes = rotated.half_axes(sides, np.arctan2(shapes[:, 5], shapes[:, 4]) / 2)
@@ -34,8 +37,9 @@ def _holds(shapes: np.ndarray, grid: Grid) -> np.ndarray:
 
 
 class _RotatedDetector(BaseDetector):
-    """Its network's channels are a shift of the centre, two sides, `angle_channels`, and classes.
+    """A dense detector of rotated boxes.
 
+    Its network's channels are a shift of the centre, two sides, `angle_channels`, and the classes.
     A subclass gives `build_net`, `doubled_angle` and `angle_loss`.
     """
 
@@ -45,11 +49,11 @@ class _RotatedDetector(BaseDetector):
     learns_from_windows = True
 
     def doubled_angle(self, angles: paddle.Tensor) -> paddle.Tensor:
-        """From those channels, on axis 1, to a vector at twice the angle of the first side."""
+        """Turn the angle channels on axis 1 into a vector at twice the first side's angle."""
         raise NotImplementedError
 
     def angle_loss(self, angles: paddle.Tensor, wanted: np.ndarray) -> paddle.Tensor:
-        """For each match. It tells a square's angle, which its Gaussian does not."""
+        """Return a loss for each match's angle, which ProbIoU can't see in a square box."""
         raise NotImplementedError
 
     def check_samples(self, samples: list[Sample]) -> None:
@@ -67,7 +71,7 @@ class _RotatedDetector(BaseDetector):
         fit_class_biases(biases, samples, self.strides)
 
     def assign(self, objects: Instances, grid: Grid) -> Targets:
-        """Matching has to wait for the network's outputs."""
+        """Assign nothing yet, since task-aligned matching needs the network's outputs."""
         return {"slots": np.zeros(0, np.int64), "objects": np.zeros(0, np.int64)}
 
     def _split(self, channels: paddle.Tensor) -> list[paddle.Tensor]:
@@ -80,7 +84,7 @@ class _RotatedDetector(BaseDetector):
         return paddle.concat([paddle.concat(places, 1) * stride, self.doubled_angle(angles)], 1)
 
     def _targets(self, shapes: paddle.Tensor, logits: paddle.Tensor, batch: Batch) -> Targets:
-        """One copy brings the shapes from the device, and the scores of the classes present."""
+        """Match cells to boxes on the host, after one copy of the shapes and scores it needs."""
         grid = self.grid_of(batch.images)
         present = np.unique(np.concatenate([sample.objects.classes for sample in batch.samples]))
         columns = paddle.to_tensor(np.concatenate([np.arange(6), 6 + present]))
@@ -91,22 +95,22 @@ class _RotatedDetector(BaseDetector):
         ):
             objects = sample.objects
             wanted = shapes_of(np.zeros((0, 4, 2)) if objects.corners is None else objects.corners)
-            is_inside, overlaps = _holds(wanted, grid), np.zeros((len(wanted), len(cells)))
+            is_inside, overlaps = _cells_inside(wanted, grid), np.zeros((len(wanted), len(cells)))
             box, cell = np.nonzero(is_inside)
             pairs = (
                 gaussian(*rows.T.astype(np.float64)) for rows in (wanted[box], cells[cell, :6])
             )
-            overlaps[box, cell] = (1 - distance(*pairs)).clip(0)
+            overlaps[box, cell] = (1 - distance(next(pairs), next(pairs))).clip(0)
             own = cells[:, 6 + np.searchsorted(present, objects.classes)].T
             roots = np.exp(-np.logaddexp(0, -own) / 2)
-            matches, merit = match_by_merit(
+            matches, quality = match_by_alignment(
                 objects.boxes, grid, overlaps, is_inside, roots, _CELLS_FOR_A_BOX
             )
-            found = {"slots": matches.slots, "objects": matches.boxes, "merit": merit}
+            found = {"slots": matches.slots, "objects": matches.boxes, "quality": quality}
             parts.append({**found, "shapes": wanted[matches.boxes]})
         return self.join_targets(parts, batch.samples, grid)
 
-    def loss(self, outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
+    def loss(self, outputs: list[paddle.Tensor], batch: Batch) -> dict[str, paddle.Tensor]:
         levels, grid = [level.astype("float32") for level in outputs], self.grid_of(batch.images)
         shapes = detection.by_cell(list(map(self._shapes, levels, self.strides)))
         _, angles, logits = detection.by_cell(levels).split(
@@ -128,7 +132,7 @@ class _RotatedDetector(BaseDetector):
             loss_angle=(self.angle_loss(losses.rows_at(angles, slots), wanted) * shares).sum(),
         )
 
-    def decode(self, outputs: Any) -> list[paddle.Tensor]:
+    def decode(self, outputs: list[paddle.Tensor]) -> list[paddle.Tensor]:
         shapes, scores = [], []
         for number, level in enumerate(outputs):
             shapes.append(self._shapes(level, self.strides[number]))

@@ -1,6 +1,6 @@
 """FCOS with a head for rotated boxes."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import paddle
@@ -69,7 +69,7 @@ class RotatedFCOS(_RotatedDetector):
         self.strides = fcos.STRIDES[:levels]
 
     @classmethod
-    def fitted_arguments(cls, fitting: Fitting) -> dict[str, Any]:
+    def fitted_arguments(cls, fitting: Fitting) -> dict[str, object]:
         arguments = fcos.FCOS.fitted_arguments(fitting)
         return {name: value for name, value in arguments.items() if name != "assigner"}
 
@@ -86,7 +86,7 @@ class RotatedFCOS(_RotatedDetector):
         return angles
 
     def angle_loss(self, angles: paddle.Tensor, wanted: np.ndarray) -> paddle.Tensor:
-        """Either side of a square may be its first, and the opposite vector means the other."""
+        """Return the vector's L1 error. The squarer a box, the more its opposite is right too."""
         ratio = wanted[:, 2].clip(1e-3) / wanted[:, 3].clip(1e-3)
         is_long = (np.log(ratio) / np.log(_CLEARLY_LONG)).clip(0, 1)
         aim = losses.tensor(wanted[:, 4:])

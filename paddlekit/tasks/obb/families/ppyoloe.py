@@ -62,7 +62,7 @@ class PPYOLOE_R(_RotatedDetector, _PPYOLOE):
         return paddle.concat([paddle.cos(doubled), paddle.sin(doubled)], axis=1)
 
     def angle_loss(self, angles: paddle.Tensor, wanted: np.ndarray) -> paddle.Tensor:
-        """The cross-entropy with the two degrees beside the true one."""
+        """Return the cross-entropy with the two whole degrees on either side of the true angle."""
         degrees = np.degrees(np.arctan2(wanted[:, 5], wanted[:, 4])) / 2 % _DEGREES
         aim = (1 - np.abs(np.arange(self.angle_channels) - degrees[:, None])).clip(0)
         return -(log_softmax(angles) * losses.tensor(aim)).sum(1) * _ANGLE_WEIGHT

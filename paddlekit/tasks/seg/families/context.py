@@ -27,7 +27,7 @@ def _bins(length: int, count: int) -> paddle.Tensor:
 
 
 def binned_average(x: paddle.Tensor, count: int) -> paddle.Tensor:
-    """Adaptive pooling, as matrix products: the operator converts wrongly to ONNX."""
+    """Pool adaptively by matrix products, since Paddle's operator converts wrongly to ONNX."""
     if count == 1:
         return global_average(x)
     return _averaged(x, _bins(x.shape[2], count), _bins(x.shape[3], count))
@@ -39,13 +39,13 @@ def _neighbours(length: int, reach: int) -> paddle.Tensor:
 
 
 def local_average(x: paddle.Tensor, window: Sequence[int]) -> paddle.Tensor:
-    """Around each cell, over a `window` of [columns, rows] that may be larger than the map."""
+    """Average around each cell, over a `window` of [columns, rows] that may exceed the map."""
     rows, columns = _neighbours(x.shape[2], window[1] // 2), _neighbours(x.shape[3], window[0] // 2)
     return _averaged(x, rows, columns)
 
 
 def separable(in_channels: int, out_channels: int, stride: int = 1, dilation: int = 1) -> nn.Layer:
-    """With no activation between its two convolutions."""
+    """Build a separable convolution, with no activation between its two parts."""
     depthwise = ConvNorm(in_channels, in_channels, 3, stride, groups=in_channels, dilation=dilation)
     layer = Series(depthwise, ConvNorm(in_channels, out_channels, 1, activation=relu))
     return as_block(layer, stride, out_channels)

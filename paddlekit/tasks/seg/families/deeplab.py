@@ -1,7 +1,7 @@
 """DeepLabv3+ (Chen et al., 2018)."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import paddle
 from paddle import nn
@@ -62,7 +62,7 @@ class _DeepLab(nn.Layer):
         classes: int,
         align_corners: bool,
     ) -> None:
-        """Without a decoder, `separable_decoder` is None."""
+        """`separable_decoder` is None for a network without a decoder."""
         super().__init__()
         self.backbone, self.pyramid = backbone, nn.Identity() if pyramid is None else pyramid
         self.align_corners = align_corners
@@ -141,14 +141,14 @@ class DeepLabv3p(BaseSegmenter):
         self._crop = None if crop is None else checks.size_pair("pooling_crop_size", crop)
 
     @classmethod
-    def fitted_arguments(cls, fitting: Fitting) -> dict[str, Any]:
+    def fitted_arguments(cls, fitting: Fitting) -> dict[str, object]:
         if not fitting.is_shape_free:  # as in the published checkpoint
             return {"backbone": fitting.backbone or "ResNet50_vd"}
         light = {"head_channels": 96} if fitting.is_light else {}
         return {"backbone": fitting.usual_backbone, **light}
 
     @classmethod
-    def published_arguments(cls, form: str) -> dict[str, Any]:
+    def published_arguments(cls, form: str) -> dict[str, object]:
         return {"backbone": form, "output_stride": 8, "align_corners": "101" in form}
 
     def build_net(self) -> nn.Layer:

@@ -1,7 +1,5 @@
 """A light decoder on DINOv2, which learns well while the transformer stays frozen."""
 
-from typing import Any
-
 import paddle
 from paddle import nn
 
@@ -24,7 +22,7 @@ class _Segmenter(nn.Layer):
 
 
 class DINOv2Seg(BaseSegmenter):
-    """It labels the backbone's finest map, at stride 4. `backbone` is one of the two DINOv2s."""
+    """Labels DINOv2's finest map, at stride 4. `backbone` is 'DINOv2_small' or 'DINOv2_base'."""
 
     backbone = "DINOv2_small"
 
@@ -52,7 +50,7 @@ class DINOv2Seg(BaseSegmenter):
     )
 
     @classmethod
-    def fitted_arguments(cls, fitting: Fitting) -> dict[str, Any]:
+    def fitted_arguments(cls, fitting: Fitting) -> dict[str, object]:
         return {"backbone": fitting.backbone or cls.backbone}
 
     def build_net(self) -> nn.Layer:

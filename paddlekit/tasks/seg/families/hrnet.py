@@ -1,6 +1,6 @@
 """HRNet as a segmenter: all four branches, joined at stride 4."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import paddle
 from paddle import nn
@@ -65,7 +65,7 @@ class HRNet(BaseSegmenter):
     train = segmenter_training("IMAGENET", 5e-4)
 
     @classmethod
-    def published_arguments(cls, form: str) -> dict[str, Any]:
+    def published_arguments(cls, form: str) -> dict[str, object]:
         return {"width": int(form.partition("_W")[2])}
 
     def build_net(self) -> nn.Layer:

@@ -1,7 +1,7 @@
 """PP-LiteSeg (Peng et al., 2022)."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import paddle
 from paddle import nn
@@ -67,7 +67,7 @@ class _LiteSeg(nn.Layer):
 
 
 class PPLiteSeg(BaseSegmenter):
-    """Its own backbones are STDC1 and STDC2. Heads at strides 16 and 32 add auxiliary losses."""
+    """PP-LiteSeg, whose own backbones are STDC1 and STDC2. Two coarser heads add losses."""
 
     weights: ClassVar = {
         **IMAGENET_WEIGHTS,
@@ -95,7 +95,7 @@ class PPLiteSeg(BaseSegmenter):
         self.choose_backbone(backbone)
 
     @classmethod
-    def fitted_arguments(cls, fitting: Fitting) -> dict[str, Any]:
+    def fitted_arguments(cls, fitting: Fitting) -> dict[str, object]:
         return {"backbone": fitting.usual_backbone} if fitting.is_shape_free else {}
 
     def build_net(self) -> nn.Layer:
