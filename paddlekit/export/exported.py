@@ -8,10 +8,10 @@ from typing import NoReturn
 from paddlekit.errors import UsageError
 from paddlekit.export.exporter import Exporter, copying, copying_paddlex
 from paddlekit.export.methods import Exports
-from paddlekit.inference.attributes import Attributes
 from paddlekit.inference.decoder import Decoder
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.runners import RunnerOptions, open_runner
+from paddlekit.paddlex.attributes import Attributes
 from paddlekit.stored import checksums
 from paddlekit.stored.card import ModelCard
 

@@ -1,9 +1,8 @@
-"""Prediction and evaluation as users call them, for live and exported models alike."""
+"""Calls a model on an image, or scores it on a dataset, whether it is live or exported."""
 
 import functools
 import os
 from pathlib import Path
-from typing import Any
 
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import UsageError
@@ -24,12 +23,12 @@ from paddlekit.stored.card import ModelCard
 
 
 class GivesResults:
-    """Something with a card that can give a pipeline: a model or a Predictor."""
+    """The base of models and the Predictor, which can be called on an image to get a Result."""
 
     card: ModelCard
 
     def pipeline(self, device: str | None = None) -> Pipeline:
-        """The prediction path, on `device` or where the network already is."""
+        """Return the prediction path, on `device` or else where the network already is."""
         raise NotImplementedError
 
     def __call__(
@@ -42,7 +41,7 @@ class GivesResults:
         white_level: float | None = None,
         transforms: Chain | None = None,
     ) -> Result:
-        """What is in one image, as a Result.
+        """Predict one image, and return a Result.
 
         Args:
             image: A path, encoded bytes, a BGR array or a PIL image.
@@ -94,7 +93,7 @@ def assess(
 ) -> tuple[Dataset, Scores]:
     """Score the classes that model and data share, and say what would mislead a reader.
 
-    Also gives the dataset as it was scored, whose positions the details go by.
+    It also returns the dataset as it was scored, since the details refer to its images by index.
     """
     places = places_for(devices, model.card)
     pipeline = model.pipeline(places[0] if len(places) == 1 else None)
@@ -114,7 +113,7 @@ def assess(
 def run_evaluation(
     model: HasPipeline, dataset: Dataset, batch_size: int, metric: str | None = None
 ) -> Scores:
-    """For a search that scores many times: where the model is, and without remarks."""
+    """Score the model on its own device, without remarks. This suits a repeated search."""
     pipeline = model.pipeline()
     return _scores(model, pipeline, [], pipeline.matched(dataset), batch_size, metric, None)
 
@@ -146,7 +145,7 @@ def _scores(
 
 
 def places_for(devices: Devices | None, card: ModelCard) -> list[str]:
-    """The devices asked for; none for 'where the model is'."""
+    """Return the devices that were asked for. An empty list leaves the model where it is."""
     if devices is None:
         return []
     gpus = stack.gpu_count() if stack.is_installed("paddle") else 0
@@ -167,8 +166,3 @@ def _score_share(
         scored += rows
         rank.watchdog.tick()
     return scored
-
-
-def given(**options: Any) -> dict[str, Any]:
-    """Those that are set. A subclass's own `batch_predict` may know only PaddleX's arguments."""
-    return {name: value for name, value in options.items() if value is not None}

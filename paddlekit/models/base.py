@@ -24,7 +24,6 @@ from paddlekit.errors import ModelError, UsageError
 from paddlekit.export.exporter import Exporter
 from paddlekit.export.methods import Exports
 from paddlekit.export.tracing import tracing
-from paddlekit.inference.attributes import Attributes
 from paddlekit.inference.decoder import Decoder
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.probes import usual_size
@@ -43,6 +42,7 @@ from paddlekit.nn.resizing import narrow_to
 from paddlekit.options.choices import Options
 from paddlekit.options.keywords import TrainOptions
 from paddlekit.options.settings import TrainSettings
+from paddlekit.paddlex.attributes import Attributes
 from paddlekit.paddlex.checkpoints import check_loadable, from_paddlex
 from paddlekit.parallel.devices import is_writer
 from paddlekit.preprocessing.base import Chain

@@ -11,12 +11,12 @@ import numpy as np
 
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import UsageError
-from paddlekit.inference.attributes import Attributes
 from paddlekit.inference.decoder import Scores, Threshold
 from paddlekit.inference.methods import assess
 from paddlekit.inference.pipeline import Pipeline, Query, Tile
 from paddlekit.io.imaging.images import ImageSource
 from paddlekit.options.kinds import DetectionMetric, Devices
+from paddlekit.paddlex.attributes import Attributes
 from paddlekit.paddlex.dictionaries import Category, DetectedObject, PixelMaps
 from paddlekit.paddlex.docstrings import documented_by
 from paddlekit.preprocessing.base import Chain

@@ -10,7 +10,7 @@ from paddlekit.data.loading.dataset import Dataset
 from paddlekit.data.splits.remembered import held_out_record, split_seed
 from paddlekit.engine.start import Start
 from paddlekit.errors import UsageError
-from paddlekit.inference.methods import given, run_evaluation
+from paddlekit.inference.methods import run_evaluation
 from paddlekit.inference.protocols import Model
 from paddlekit.io.atomic import PathLike
 from paddlekit.loading import load_model
@@ -183,7 +183,8 @@ def _pruned_plan(request: FolderRequest, start: Start, model: BaseAPI, share: fl
         epochs=epochs,
     )
     changes = {"epochs": epochs, "held_out": held_out_record(plan.recipe.data)}
-    model.card.recipe = {**stored, **given(**changes)} if stored else {}
+    known = {name: value for name, value in changes.items() if value is not None}
+    model.card.recipe = {**stored, **known} if stored else {}
     return replace(plan, start=start)
 
 

@@ -20,11 +20,12 @@ from paddlekit.models.backbones import build_backbone, dinov2
 from paddlekit.models.fitting import Fitting
 from paddlekit.models.on_backbone import OnBackbone
 from paddlekit.models.training_method import training_method
+from paddlekit.paddlex.dictionaries import Verdict
+from paddlekit.paddlex.methods import ThresholdMethods
 from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import checks, logging
 from paddlekit.tasks.anomaly import memory_bank
 from paddlekit.tasks.anomaly.decoder import AnomalyScoring
-from paddlekit.tasks.anomaly.methods import GivesVerdicts
 from paddlekit.tasks.anomaly.screening import screened_bank
 from paddlekit.weights.state import assign
 
@@ -71,7 +72,7 @@ class PatchNetwork(nn.Layer):
         return [worst / (worst + self.limit), distances / (distances + self.limit)]
 
 
-class NearestPatch(OnBackbone, GivesVerdicts, GradientFree):
+class NearestPatch(OnBackbone, ThresholdMethods[Verdict], GradientFree):
     """Scores how unlike the good images an image is. `train` stores patches, and takes no steps.
 
     `store_size` patches are kept however many images there are. `num_classes` is always 2.
