@@ -17,6 +17,7 @@ OPENING = '''"""The training options as keywords. `make reference` writes it fro
 from collections.abc import Sequence
 from typing import Literal, TypedDict
 
+from paddlekit.io.atomic import PathLike
 from paddlekit.options.kinds import (
     Callback,
     DetectionMetric,
@@ -26,7 +27,6 @@ from paddlekit.options.kinds import (
     Teacher,
     WarmupName,
 )
-from paddlekit.io.atomic import PathLike
 '''
 
 

@@ -17,7 +17,7 @@ _MOST_RUNS, _SECONDS = 3, 0.5
 
 
 def _latency(plan: Plan) -> float:
-    """From the decoded and transformed image to the result."""
+    """Time the model on one image, from the transformed pixels to the result."""
     pipeline = plan.model.pipeline()
     chain = pipeline.arranged(None, "test")
     sample, times = (
@@ -32,7 +32,7 @@ def _latency(plan: Plan) -> float:
 
 
 def say_cost(plan: Plan, data: PathLike, best: Path) -> None:
-    """The model is saved, so a fault is no error."""
+    """Log the model's size and speed. It is saved by now, so a failure here is only a warning."""
     try:
         latency = _latency(plan)
     except PaddlekitError as error:
