@@ -9,12 +9,12 @@ from paddlekit.runtime import builds, checks, logging, stack
 
 
 def launcher_world_size() -> int:
-    """How many ranks a launcher started, this one among them. 1 without a launcher."""
+    """Count the ranks that a launcher started, this one among them, or 1 without a launcher."""
     return int(os.environ.get("PADDLE_TRAINERS_NUM", "1"))
 
 
 def is_writer() -> bool:
-    """Under a launcher every rank runs the whole script, and only the first may write."""
+    """Whether this process may write. Under a launcher all ranks run the script, and one writes."""
     return launcher_world_size() == 1 or os.environ.get("PADDLE_TRAINER_ID") == "0"
 
 
@@ -24,7 +24,7 @@ def resolve_devices(devices: Devices, gpus: int) -> list[str]:
         use_gpus = (
             checks.one_of("devices, if not a count or ids,", devices, ("auto", "cpu")) == "auto"
         )
-        return [f"gpu:{index}" for index in range(gpus * use_gpus)] or ["cpu"]
+        return [f"gpu:{index}" for index in range(gpus if use_gpus else 0)] or ["cpu"]
     if not isinstance(devices, Sequence):
         count = checks.whole_number("devices, a count unless it is a list like [0],", devices)
         if not gpus:
@@ -42,7 +42,7 @@ def resolve_devices(devices: Devices, gpus: int) -> list[str]:
 
 
 def training_devices(devices: Devices) -> list[str]:
-    """As `resolve_devices`, for ranks that must exchange gradients."""
+    """Resolve the devices, and check that this Paddle build can exchange gradients among them."""
     places = resolve_devices(devices, stack.gpu_count())
     is_auto = isinstance(devices, str) and devices.lower() == "auto"
     wants_cpu = isinstance(devices, str) and not is_auto

@@ -3,11 +3,14 @@
 import io
 import pickle
 import sys
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from paddlekit.runtime.stack import import_paddle, is_installed
+
+if TYPE_CHECKING:
+    import paddle
 
 LAUNCHER_ADVICE = (
     "Use devices=1, or start the script with `python -m paddle.distributed.launch`, "
@@ -15,7 +18,9 @@ LAUNCHER_ADVICE = (
 )
 
 
-def _rebuild_tensor(array: np.ndarray, name: str, frozen: bool, attributes: dict | None) -> Any:
+def _rebuild_tensor(
+    array: np.ndarray, name: str, frozen: bool, attributes: dict | None
+) -> "paddle.Tensor":
     paddle = import_paddle()
     tensor = paddle.to_tensor(array, stop_gradient=frozen)
     if attributes is not None:
@@ -25,8 +30,8 @@ def _rebuild_tensor(array: np.ndarray, name: str, frozen: bool, attributes: dict
     return tensor
 
 
-def _reduce_tensor(value: Any) -> Any:
-    """Paddle's own pickling turns a parameter into a nameless tensor that no optimizer takes."""
+def _reduce_tensor(value: object) -> tuple[object, ...] | None:
+    """Pickle a tensor with its name. Paddle's own pickling gives one that no optimizer takes."""
     paddle = sys.modules.get("paddle")
     if paddle is None or not isinstance(value, paddle.Tensor):
         return None
@@ -36,13 +41,13 @@ def _reduce_tensor(value: Any) -> Any:
     return _rebuild_tensor, (value.numpy(), value.name, value.stop_gradient, attributes)
 
 
-def dumps(job: Any) -> bytes:
+def dumps(job: object) -> bytes:
     if not is_installed("cloudpickle"):
         return pickle.dumps(job)  # enough for an export's path, all that a bare install runs
     import cloudpickle
 
     class Pickler(cloudpickle.Pickler):
-        def reducer_override(self, value: Any) -> Any:
+        def reducer_override(self, value: object) -> object:
             return _reduce_tensor(value) or super().reducer_override(value)
 
     buffer = io.BytesIO()

@@ -10,7 +10,7 @@ _FILE = "log"
 
 
 def levels() -> tuple[int, int]:
-    """For a rank: the logger's level, and that from which it need not print for itself."""
+    """Return the log level for a rank, and the level from which its parent prints for it."""
     if CONSOLE not in LOGGER.handlers:
         return LOGGER.getEffectiveLevel(), logging.NOTSET
     standard = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL)
@@ -23,7 +23,7 @@ class _AsJson(logging.Formatter):
 
 
 def start_sending(folder: Path, least: int, printed_from: int) -> None:
-    """In the rank. It still prints its messages itself, in step with its progress bar."""
+    """Send this rank's log to its parent. The rank still prints, in step with its progress bar."""
     handler = logging.FileHandler(folder / _FILE, encoding="ascii")
     handler.setFormatter(_AsJson())
     LOGGER.addHandler(handler)

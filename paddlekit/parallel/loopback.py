@@ -30,7 +30,7 @@ def free_ports(count: int) -> list[int]:
 
 
 def _endpoints() -> list[str]:
-    """The store's, and then each rank's."""
+    """Return the address of Paddle's store, and then that of each rank."""
     ranks = os.environ.get("PADDLE_TRAINER_ENDPOINTS", "").split(",")
     return [os.environ.get(_MASTER) or ranks[0], *filter(None, ranks)]
 
@@ -95,7 +95,7 @@ def _serve_store(create_store: Callable[[], Any], port: int) -> None:
 
 @contextlib.contextmanager
 def _environment(changes: dict[str, str]) -> Iterator[None]:
-    """Other values for variables that are set."""
+    """Give environment variables that are already set other values during the block."""
     before = {name: os.environ[name] for name in changes}
     os.environ.update(changes)
     try:

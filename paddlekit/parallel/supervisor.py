@@ -38,7 +38,10 @@ def run_ranks(
     timeout: float = DEFAULT_TIMEOUT,
     signals: StopSignals | None = None,
 ) -> list[Result]:
-    """Each rank's result, or the first error. A stop noted by `signals` is passed to the ranks."""
+    """Run `job` once on each device, and return each rank's result or raise the first error.
+
+    A stop that `signals` has noted is passed on to the ranks.
+    """
     if worker.WORKER_VARIABLE in os.environ:
         raise UsageError(
             "A rank tried to start ranks of its own, perhaps by importing a module that trains. "

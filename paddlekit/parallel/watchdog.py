@@ -10,7 +10,7 @@ STARTUP_SECONDS = 120.0
 
 
 class Watchdog:
-    """Uses faulthandler's timer, which also fires while native code holds the GIL."""
+    """A timer that ends the process. It is faulthandler's, which fires even without the GIL."""
 
     def __init__(self, timeout: float, descriptor: int | None) -> None:
         """`descriptor` receives the stack. With None, the watchdog does nothing."""

@@ -11,7 +11,6 @@ import time
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from paddlekit.io import atomic
 from paddlekit.parallel import handover, log_relay
@@ -83,7 +82,7 @@ def main(
     with StopSignals() as signals, stack_path(folder, index).open("w") as stack:
         watchdog = Watchdog(float(timeout), stack.fileno())
         watchdog.tick(STARTUP_SECONDS)
-        job: Any = None
+        job = None
         try:
             job = pickle.loads(_take_job(folder, index))
             signals.rearm()

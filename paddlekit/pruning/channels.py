@@ -69,7 +69,7 @@ class Channels:
 
     @property
     def count(self) -> int:
-        """One more than the highest identity."""
+        """The number of identities, which run from 0."""
         return 1 + max((int(ids.max()) for ids in self.slots.values()), default=0)
 
     def _kept(self, removed: np.ndarray) -> dict[Slot, np.ndarray]:

@@ -99,7 +99,7 @@ class ModelCard:
     recipe: dict[str, Any] = field(default_factory=dict)
     training_data: dict[str, object] = field(default_factory=dict)  # a TrainingData's fields
     pruning: dict[str, Any] = field(default_factory=dict)
-    quantization: dict[str, Any] = field(default_factory=dict)
+    quantization: dict[str, object] = field(default_factory=dict)
     export: dict[str, Any] = field(default_factory=dict)
     inputs_outputs: dict[str, Any] = field(default_factory=dict)
     trained_on: str | None = None  # digests of the images that trained it: data/splits/memory.py

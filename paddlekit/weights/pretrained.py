@@ -19,7 +19,8 @@ from paddlekit.runtime import logging, stack
 from paddlekit.weights.state import State, read_state
 from paddlekit.weights.training_data import IMAGENET, TrainingData
 
-Steps = tuple[dict[str, Any], ...]  # transforms, as model.yml lists them
+Step = dict[str, Mapping[str, object]]  # a transform's arguments under its name, as in model.yml
+Steps = tuple[Step, ...]
 _ARCHIVED_FILE = "model.pdparams"
 _LONGEST_TIMEOUT = 2_000_000  # seconds; Windows refuses a socket any more
 _NEWEST = "main"
@@ -58,7 +59,7 @@ def _is_refusal(error: BaseException) -> bool:
 
 def centre_crop(short_size: int, side: int, smooth: str | None = None) -> Steps:
     """Build a classifier's `sizing`. `smooth` names Pillow's filter, if its publisher uses one."""
-    resize: dict[str, Mapping[str, object]] = {"ResizeByShort": {"short_size": short_size}}
+    resize: Step = {"ResizeByShort": {"short_size": short_size}}
     if smooth:
         resize = {"SmoothResize": {"size": short_size, "interp": smooth}}
     return resize, {"CenterCrop": {"crop_size": side}}
@@ -84,15 +85,17 @@ class Weights:
     revision: str = _NEWEST
     sha256: str | None = None
     data: TrainingData = IMAGENET
-    sizing: tuple[dict[str, Any], ...] = centre_crop(256, 224)
+    sizing: tuple[Step, ...] = centre_crop(256, 224)
     """The transforms that the publisher applies before Normalize."""
     padding: int | None = None
     """The stride to which the publisher pads after Normalize."""
 
     @property
-    def transforms(self) -> list[dict[str, Any]]:
-        normalise = {"Normalize": {"mean": list(self.mean), "std": list(self.std)}}
-        padding = [{"Padding": {"coarsest_stride": self.padding}}] if self.padding else []
+    def transforms(self) -> list[Step]:
+        normalise: Step = {"Normalize": {"mean": list(self.mean), "std": list(self.std)}}
+        padding: list[Step] = (
+            [{"Padding": {"coarsest_stride": self.padding}}] if self.padding else []
+        )
         return [*self.sizing, normalise, *padding]
 
     @property
@@ -107,7 +110,7 @@ class Weights:
 
     @property
     def manual_path(self) -> Path:
-        """Where someone without a network puts the file."""
+        """The path at which someone without a network should put the file."""
         folder = _chosen_folder() or Path.home() / ".cache" / "paddlekit" / "weights"
         return folder / self.repository / self.file
 

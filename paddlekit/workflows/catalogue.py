@@ -97,7 +97,7 @@ def _weight_cells(entry: dict[str, Any], linked: bool) -> list[str]:
 
 
 def tables(linked: bool = False) -> tuple[list[list[str]], list[list[str]]]:
-    """The models with their own weights, and the weights that any detector or segmenter takes."""
+    """Tabulate the models with their own weights, and the backbones' weights that any takes."""
     columns = ["weights", "publisher", "licence", "trained on", "accuracy"]
     models = [["model", "type", "parameters", "GFLOPs", "predicts as", *columns]]
     for record in records():

@@ -31,7 +31,7 @@ class Embedder:
         self._prepared: PackedWeights = {}
 
     def describe(self, images: Sequence[ImageSource], side: int) -> np.ndarray:
-        """Of images with any bands, as they would be shown. All must be readable."""
+        """Embed images of any bands as they would be shown. All of them must be readable."""
         transforms = Compose([Resize(side, "AREA"), Normalize()])
         return self(images, transforms, displayable)
 
@@ -41,7 +41,7 @@ class Embedder:
         transforms: Chain,
         view: Callable[[ImageSource], ImageSource] = lambda image: image,
     ) -> np.ndarray:
-        """A row for each image. One that can't be read is named in a warning, and gets NaN."""
+        """Return a row of features for each image, or a warning and NaN if it can't be read."""
         chain = self._model.arrange_transforms(transforms, "test")
 
         def load(image: ImageSource) -> Sample | DataError:

@@ -22,9 +22,9 @@ def crop_features(image: np.ndarray, box: Sequence[float]) -> np.ndarray:
 
 
 def second_opinions(features: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each box a class, and how often an opinion for it that is as firm matches the label.
+    """Predict each box's class, and say how often so confident a prediction matches the label.
 
-    So it claims little where size and colour don't tell the classes apart.
+    That share is low where size and colour don't tell the classes apart.
     """
     trust = np.zeros(len(classes))
     if len(classes) < _LEAST_BOXES:

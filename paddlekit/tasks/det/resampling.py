@@ -12,7 +12,7 @@ _IOUS, _RECALLS = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101)
 
 
 def _outcomes(scene: Scene, field: str) -> tuple[np.ndarray, np.ndarray]:
-    """[IoUs, guesses] twice: whether each is a hit, and whether it is a false alarm."""
+    """Return which guesses are hits and which are false alarms, each as [IoUs, guesses]."""
     overlaps = scene.overlaps(field) * (scene.classes[:, None] == scene.true_classes)
     is_hit = np.zeros((len(_IOUS), len(scene.guesses)), bool)
     is_open, levels = np.tile(scene.is_scored, (len(_IOUS), 1)), np.arange(len(_IOUS))
@@ -25,7 +25,7 @@ def _outcomes(scene: Scene, field: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 class ResampledPrecision:
-    """A `Scorer`. `field` is 'bbox' or 'segmentation'."""
+    """A `Scorer` that gives COCO's AP. `field` is 'bbox' or 'segmentation'."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class ResampledPrecision:
         return mean_of_present(each), each
 
     def by_iou(self, weights: np.ndarray) -> np.ndarray:
-        """[classes, IoUs], with NaN for a class that no image has."""
+        """Return the AP as [classes, IoUs], with NaN for a class that no image has."""
         support = np.bincount(self._true_classes, weights[self._true_images], len(self._guesses))
         each = np.full((len(support), len(_IOUS)), np.nan)
         for number in np.flatnonzero(support):
@@ -68,7 +68,7 @@ class ResampledPrecision:
 
 
 def _among_the_best(scene: Scene, most: int | None) -> np.ndarray:
-    """Only so many guesses of each class are scored, unless the image has more objects."""
+    """Mark the `most` best guesses of each class, or all if the image has more objects."""
     classes, is_kept = scene.classes, np.ones(len(scene.classes), bool)
     if most is not None and np.count_nonzero(~scene.is_crowd) > most:
         return is_kept

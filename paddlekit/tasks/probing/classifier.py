@@ -12,14 +12,14 @@ _DIRECTIONS, _CELLS = 12, 4
 
 
 def _blocks(planes: np.ndarray, cells: int) -> np.ndarray:
-    """The mean of each block of [examples, side, side, channels], as one row for each example."""
+    """Average [examples, side, side, channels] over blocks, into one row for each example."""
     count, side = planes.shape[:2]
     blocks = planes.reshape(count, cells, side // cells, cells, side // cells, -1)
     return blocks.mean(axis=(2, 4)).reshape(count, -1)
 
 
 def appearance(pictures: np.ndarray) -> list[np.ndarray]:
-    """Colours, and histograms of the edges' directions on three grids, as in pyramid HOG."""
+    """Describe pictures by their colours, and by gradient histograms on three grids (PHOG)."""
     down, across = np.gradient(pictures.mean(axis=3, dtype=np.float32), axis=(1, 2))
     strength, angle = np.hypot(down, across), np.arctan2(down, across)
     direction = np.rint(angle * _DIRECTIONS / (2 * np.pi)).astype(int) % _DIRECTIONS
@@ -36,7 +36,7 @@ def appearance(pictures: np.ndarray) -> list[np.ndarray]:
 
 
 def gaussian_kernel(blocks: Sequence[np.ndarray]) -> np.ndarray:
-    """A Gaussian kernel, in which each block of features has the same weight."""
+    """Compute a Gaussian kernel matrix, in which each block of features has the same weight."""
     rows = np.hstack([b / math.sqrt(b.var(axis=0).sum() * len(blocks) + 1e-12) for b in blocks])
     rows = (rows - rows.mean(axis=0)).astype(np.float32)
     lengths = np.square(rows).sum(axis=1)
@@ -44,7 +44,7 @@ def gaussian_kernel(blocks: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def marks_of(examples: Sequence[Example]) -> tuple[list[Hashable], np.ndarray]:
-    """The classes, and a table of [examples, classes] that says which each example has."""
+    """Return the classes, and a table of [examples, classes] that says which each example has."""
     held = [own if isinstance(own := example.label, tuple) else (own,) for example in examples]
     classes = list(dict.fromkeys(label for labels in held for label in labels))
     return classes, np.array([[label in labels for label in classes] for labels in held])
@@ -53,7 +53,7 @@ def marks_of(examples: Sequence[Example]) -> tuple[list[Hashable], np.ndarray]:
 def held_out_scores(
     examples: Sequence[Example], kernel: np.ndarray, *others: np.ndarray
 ) -> np.ndarray:
-    """Each example's score for each class, from a ridge regression that never saw its image.
+    """Score each example for each class, by a ridge regression that never saw its image.
 
     The result has one such table for `kernel` and one for each of `others`, which compare other
     forms of the examples with those that were learned. A rare class weighs as much as any.

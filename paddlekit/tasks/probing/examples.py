@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
+from paddlekit.data.labels.annotations import Annotation
 from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
 from paddlekit.errors import DataError
 from paddlekit.io.imaging.images import ImageSource
@@ -38,7 +39,7 @@ class Example(NamedTuple):
     label: Hashable
     """A class's name or id, or for an image with several classes a tuple of their ids."""
     picture: np.ndarray
-    """BGR, stretched to `SIDE` each way."""
+    """The BGR pixels, stretched to a square of `SIDE`."""
     box: np.ndarray
     """Where it lies, as shares of the image's width and height."""
 
@@ -52,20 +53,20 @@ def _part(image: np.ndarray, box: np.ndarray) -> np.ndarray:
     return image[y1:y2, x1:x2]
 
 
-def _object_boxes(annotation: Any) -> Iterator[tuple[Hashable, np.ndarray]]:
+def _object_boxes(annotation: Annotation) -> Iterator[tuple[Hashable, np.ndarray]]:
     for item in annotation.objects:
         yield item.name, np.divide(item.box, np.tile(annotation.size, 2))
 
 
-def _side_for_objects(annotation: Any) -> int:
-    """A long side at which the image's usual object still shows its shape."""
+def _side_for_objects(annotation: Annotation) -> int:
+    """Choose a long side at which the image's usual object still shows its shape."""
     sides = [math.sqrt(box_ops.areas(np.array(item.box))) for item in annotation.objects]
     wanted = max(annotation.size) * min(1, _CLEAR_PART / np.median(sides or [math.inf]))
     return int(np.clip(wanted, _IMAGE_SIDE, _LARGEST_IMAGE_SIDE))
 
 
 def _region_boxes(mask: Any, classes: int) -> Iterator[tuple[Hashable, np.ndarray]]:
-    """The box around each connected region of a label map, a class's largest first."""
+    """Yield the box around each connected region of a label map, each class's largest first."""
     label_map = mask.read(np.where((mask.ids >= 0) & (mask.ids < classes), mask.ids, classes))
     step = math.ceil(max(label_map.shape) / _IMAGE_SIDE)
     label_map = label_map[::step, ::step]
@@ -76,7 +77,7 @@ def _region_boxes(mask: Any, classes: int) -> Iterator[tuple[Hashable, np.ndarra
 
 
 def _look_alike(image: np.ndarray, moved: np.ndarray, taken: np.ndarray) -> np.ndarray | None:
-    """The box of the unlabelled place that is most like the picture `moved`, if there is room.
+    """Find the box of the unlabelled place that is most like the picture `moved`, if any fits.
 
     Where only the left-hand parts are labelled, this finds the right-hand ones.
     """
@@ -128,7 +129,7 @@ def _parts_of(number: int, entry: Entry, found: FolderData, moves: Sequence[Move
 
 
 def classes_in_turn(found: FolderData) -> list[Entry]:
-    """The training images, in an order in which any first part has the classes evenly."""
+    """Order the training images so that any first part of them has the classes evenly."""
     entries = sorted(found.splits["train"], key=lambda entry: found.lot(entry[0], 0))
     groups = collections.defaultdict(list)
     for entry, rarest_class in zip(entries, found.strata(entries), strict=True):
@@ -137,7 +138,7 @@ def classes_in_turn(found: FolderData) -> list[Entry]:
 
 
 def examples_of(found: FolderData, moves: Sequence[Move]) -> list[Example]:
-    """Whole images where the label is the image's, and else its objects or regions."""
+    """Cut out examples: whole images if the labels are the images', and else objects or regions."""
     is_whole = found.kind in WHOLE_IMAGE_KINDS
 
     def cut(numbered: tuple[int, Entry]) -> list[Example]:

@@ -20,7 +20,7 @@ _LEAST_HITS = 0.5  # of a class's examples; with fewer, the classifier does not 
 
 
 def _moved_boxes(boxes: np.ndarray, move: Move) -> np.ndarray:
-    """The centres and sizes that the boxes have after `move`."""
+    """Return the centres and sizes that the boxes have after `move`."""
     # The square's corners, each holding where it came from, show what the move does to a point.
     came_from = move(np.array([[[0, 0], [1, 0]], [[0, 1], [1, 1]]]))
     origin = came_from[0, 0]
@@ -30,7 +30,7 @@ def _moved_boxes(boxes: np.ndarray, move: Move) -> np.ndarray:
 
 
 def _kernels(examples: Sequence[Example], move: Move) -> list[np.ndarray]:
-    """Over the examples and then their moved copies: by appearance, and by place in the image.
+    """Compute kernels over the examples and their moved copies: by appearance, and by position.
 
     Place alone tells a left lung from a right one, which look alike.
     """
@@ -47,7 +47,7 @@ def _kernels(examples: Sequence[Example], move: Move) -> list[np.ndarray]:
 
 
 def _loses_hits(plain: np.ndarray, moved: np.ndarray) -> bool:
-    """Each array says for some examples whether they were given their class."""
+    """Whether clearly fewer examples are classified rightly once moved, by McNemar's test."""
     lost, gained = int((plain & ~moved).sum()), int((moved & ~plain).sum())
     return bool(
         plain.mean() >= _LEAST_HITS
@@ -95,7 +95,7 @@ def _has_tags(examples: Sequence[Example]) -> bool:
 
 
 def changed_classes(examples: Sequence[Example], move: Move) -> list[Hashable]:
-    """Those whose examples look like another class's, or like no object, after `move`."""
+    """List the classes whose examples look like another class, or no object, after `move`."""
     classes, marks = marks_of(examples)
     has_tags = _has_tags(examples)
     count, changed = len(examples), np.zeros(len(classes), bool)

@@ -27,12 +27,12 @@ _DIRECTION_WORDS["half turn"] = _DIRECTION_WORDS["turn"]
 
 
 def _words(name: str) -> set[str]:
-    """'turnLeft_2' has 'turn' and 'left'. Each character of a script without spaces is a word."""
+    """Split a name such as 'turnLeft_2' into words. In Chinese, each character is a word."""
     return {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]", name)}
 
 
 class Symmetry:
-    """Looks at the training images only when it is first asked, and answers each question once."""
+    """Says which flips and turns keep a dataset's labels. It reads images only when first asked."""
 
     def __init__(self, found: FolderData, asked: Augment = None) -> None:
         """`asked` is the user's choice of augmentation. What that settles is not looked into."""
@@ -57,7 +57,7 @@ class Symmetry:
         return None
 
     def keeps_labels(self, kind: str) -> bool:
-        """Whether a kind of augmentation does. Those that neither flip nor turn always do."""
+        """Whether this kind of augmentation keeps the labels. All but flips and turns always do."""
         if kind in _MOVES and kind not in self._answers:
             if objection := self._objection(kind):
                 logging.info(f"No {kind}s are used, since {objection}.")

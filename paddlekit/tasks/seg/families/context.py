@@ -11,7 +11,7 @@ from paddlekit.nn.layers import ConvNorm, Series, global_average
 
 
 def _averaged(x: paddle.Tensor, rows: paddle.Tensor, columns: paddle.Tensor) -> paddle.Tensor:
-    """Each of `rows` and `columns` marks, for an output cell, the input cells that it averages."""
+    """Average a map. `rows` and `columns` mark, for each output cell, its input cells."""
     down, across = rows.astype("float32"), columns.astype("float32")
     down, across = down / down.sum(1, keepdim=True), across / across.sum(1, keepdim=True)
     narrow = paddle.matmul(x, across.transpose([1, 0])).transpose([0, 1, 3, 2])
