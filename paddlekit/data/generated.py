@@ -95,10 +95,8 @@ def generate_scenes(folder: PathLike, train: int = 160, val: int = 24, side: int
         lines = []
         for number in range(count):
             image, objects = draw_scene(side, _COUNTS[number % 8], rng)
-            photo, xml = (
-                f"JPEGImages/{split}_{number:03}.png",
-                f"Annotations/{split}_{number:03}.xml",
-            )
+            photo = f"JPEGImages/{split}_{number:03}.png"
+            xml = f"Annotations/{split}_{number:03}.xml"
             write_image(root / photo, image)
             atomic.write_file(root / xml, voc_xml(Path(photo).name, (side, side), objects))
             lines.append(f"{photo} {xml}\n")

@@ -79,10 +79,8 @@ def _fill(url: str, part: Path, stamp: Path) -> None:
             if workspaces.is_disk_full(error):
                 raise
             status = getattr(error, "code", 500)
-            failures, furthest = (
-                1 if _size(part) > furthest else failures + 1,
-                max(furthest, _size(part)),
-            )
+            failures = 1 if _size(part) > furthest else failures + 1
+            furthest = max(furthest, _size(part))
             if status == _UNSATISFIABLE:
                 part.unlink(missing_ok=True)
             is_hopeless = status < 500 and status not in (*_WORTH_RETRYING, _UNSATISFIABLE)

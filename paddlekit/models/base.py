@@ -243,10 +243,8 @@ class BaseAPI(Exports, Attributes):
 
     def narrow_to(self, state: State, card: ModelCard) -> None:
         """Take the shapes of a pruned model's weights. A head keeps its own classes."""
-        shapes, tensors = (
-            {name: list(array.shape) for name, array in state.items()},
-            self.net.state_dict(),
-        )
+        shapes = {name: list(array.shape) for name, array in state.items()}
+        tensors = self.net.state_dict()
         for name in self.head_names() if card.num_classes != self.num_classes else ():
             if name in shapes and name in tensors:
                 made = -1 if len(shapes[name]) == 2 else 0

@@ -143,10 +143,8 @@ class _RankProcess:
         self, folder: Path, index: int, devices: Sequence[str], ports: list[int], timeout: float
     ) -> None:
         self.index, self._timeout, self._tail = index, timeout, ""
-        self.report, self._stack = (
-            worker.report_path(folder, index),
-            worker.stack_path(folder, index),
-        )
+        self.report = worker.report_path(folder, index)
+        self._stack = worker.stack_path(folder, index)
         levels = logging.level() if index == 0 else logging.ERROR, *log_relay.levels()
         self.process = subprocess.Popen(
             python_command(

@@ -48,10 +48,8 @@ class Normalize(Transform):
         max_val: Sequence[float],
     ) -> None:
         self.mean, self.std = per_channel("mean", mean), per_channel("std", std)
-        self.min_val, self.max_val = (
-            per_channel("min_val", min_val),
-            per_channel("max_val", max_val),
-        )
+        self.min_val = per_channel("min_val", min_val)
+        self.max_val = per_channel("max_val", max_val)
         if 0 in self.std or any(hi <= lo for lo, hi in zip(min_val, max_val, strict=False)):
             raise UsageError("Normalize needs a std other than 0, and max_val above min_val.")
         self.white_level = max(self.max_val)

@@ -5,7 +5,7 @@ import re
 
 from paddlekit.weights import training_data
 from paddlekit.weights.paddledet import HOST, coco_weights, squashed
-from paddlekit.weights.pretrained import Weights
+from paddlekit.weights.pretrained import Steps, Weights
 from paddlekit.weights.renaming import Rules, from_zero, renamed
 from paddlekit.weights.state import State
 
@@ -74,7 +74,7 @@ def plus_weights(size: str, ap: float) -> Weights:
 
 
 def rotated_weights(size: str, ap: float) -> Weights:
-    sizing = ({"CubicResizeByShort": {"short_size": 1024, "max_size": 1024}},)
+    sizing: Steps = ({"CubicResizeByShort": {"short_size": 1024, "max_size": 1024}},)
     return dataclasses.replace(
         coco_weights(f"ppyoloe_r_crn_{size.lower()}_3x_dota", None, sizing),
         accuracy=f"rotated AP50 {ap}",

@@ -25,10 +25,8 @@ def swish_conv(in_channels: int, out_channels: int, kernel_size: int, stride: in
 class RepBlock(nn.Layer):
     def __init__(self, channels: int, is_residual: bool, has_gain: bool) -> None:
         super().__init__()
-        self.first, self.second = (
-            swish_conv(channels, channels, 3),
-            BranchedConv(channels, has_gain),
-        )
+        self.first = swish_conv(channels, channels, 3)
+        self.second = BranchedConv(channels, has_gain)
         self.is_residual = is_residual
 
     def forward(self, x: paddle.Tensor) -> paddle.Tensor:

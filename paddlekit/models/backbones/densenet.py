@@ -44,10 +44,8 @@ class _Transition(nn.Layer):
     def __init__(self, channels: int, rounds_up: bool) -> None:
         super().__init__()
         self.out_channels = channels // 2
-        self.narrow, self.pool = (
-            _NormFirst(channels, channels // 2, 1),
-            nn.AvgPool2D(2, ceil_mode=rounds_up),
-        )
+        self.narrow = _NormFirst(channels, channels // 2, 1)
+        self.pool = nn.AvgPool2D(2, ceil_mode=rounds_up)
 
     def forward(self, x: paddle.Tensor) -> paddle.Tensor:
         return self.pool(self.narrow(x))

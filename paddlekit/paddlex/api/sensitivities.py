@@ -79,10 +79,8 @@ def visualize(
         >>> pdx.slim.visualize(model, "model.sensi.data")
     """
     channels, state = _live(model).channels(), state_of(model.net)
-    curves, limits = (
-        sensitivity.read_sensitivities(sensitivities_file, channels),
-        np.arange(1, 101) / 100,
-    )
+    curves = sensitivity.read_sensitivities(sensitivities_file, channels)
+    limits = np.arange(1, 101) / 100
     whole = channels.size(np.zeros(0, int))
     shares = [
         1 - channels.size(sensitivity.within_loss(channels, state, curves, x)) / whole

@@ -16,10 +16,8 @@ _LEAST_ANCHOR, _LEAST_STEP = 8, 1.5
 
 def object_shapes(dataset: Dataset, image_size: int | Sequence[int]) -> np.ndarray:
     """The (width, height) of every box, once the images have that size."""
-    target, keeps_ratio = (
-        np.array(checks.size_pair("image_size", image_size)),
-        np.ndim(image_size) == 0,
-    )
+    target = np.array(checks.size_pair("image_size", image_size))
+    keeps_ratio = np.ndim(image_size) == 0
     parts = [
         sizes(dataset.targets(index)["instances"].boxes)
         * (target / (max(annotation.size) if keeps_ratio else annotation.size))

@@ -72,10 +72,8 @@ def _patch_features(examples: Sequence[Example], size: int) -> np.ndarray:
         patches = program.run(stack_images([sample]), prepared)[0][0]
         for example in own:
             edges = example.box.clip(0, 1) * (patches.shape[:0:-1] * 2)
-            (left, top), (right, bottom) = (
-                np.floor(edges[:2]).astype(int),
-                np.ceil(edges[2:]).astype(int),
-            )
+            left, top = np.floor(edges[:2]).astype(int)
+            right, bottom = np.ceil(edges[2:]).astype(int)
             rows.append(patches[:, top:bottom, left:right].mean(axis=(1, 2)))
     return np.array(rows)
 
@@ -84,10 +82,8 @@ def frozen_features_win(examples: Sequence[Example], size: int) -> bool:
     """`size` is the long side at which DINOv2 would see the images. Val takes no part."""
     logging.info("A short trial checks whether these objects call for DINOv2.")
     examples = _first_images(examples)
-    plain, frozen = (
-        _plain_recall(examples),
-        _mean_recall(examples, [_patch_features(examples, size)]),
-    )
+    plain = _plain_recall(examples)
+    frozen = _mean_recall(examples, [_patch_features(examples, size)])
     wins = frozen >= plain + _LEAST_GAIN and 1 - frozen <= _MOST_ERRORS * (1 - plain)
     logging.info(
         f"Right in the trial, of {len(examples)} boxes: colours and edges, {plain:.0%}; frozen "

@@ -20,10 +20,8 @@ def _latency(plan: Plan) -> float:
     """Time the model on one image, from the transformed pixels to the result."""
     pipeline = plan.model.pipeline()
     chain = pipeline.arranged(None, "test")
-    sample, times = (
-        chain.load((plan.val_set or plan.train_set).image(0), np.random.default_rng(0)),
-        list[float](),
-    )
+    sample = chain.load((plan.val_set or plan.train_set).image(0), np.random.default_rng(0))
+    times = list[float]()
     while len(times) < _MOST_RUNS and sum(times[1:]) < _SECONDS:
         start = time.perf_counter()
         pipeline.decoder.result(pipeline.run([sample])[0], sample)

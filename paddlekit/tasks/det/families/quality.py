@@ -47,10 +47,8 @@ def aligned_class_loss(
     logits: paddle.Tensor, targets: dict[str, np.ndarray], samples: list[Sample], grid: Grid
 ) -> paddle.Tensor:
     """Return the classification loss of [N, cells, classes] logits."""
-    quality, matched = (
-        targets["quality"] * targets["weights"],
-        losses.rows_at(logits, targets["slots"]),
-    )
+    quality = targets["quality"] * targets["weights"]
+    matched = losses.rows_at(logits, targets["slots"])
     count = max(1.0, float(quality.sum()))
     places = np.arange(len(quality)) * logits.shape[2] + targets["classes"]
     # The binary cross-entropy of every score, whose target is 0 or a match's quality.

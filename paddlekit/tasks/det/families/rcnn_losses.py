@@ -101,10 +101,8 @@ class RegionLosses:
     ) -> paddle.Tensor:
         side, chosen, planes, classes, weights = 2 * network.mask_head.side, [], [], [], []
         for pick, sample in zip(picks, batch.samples, strict=True):
-            boxes, objects = (
-                _or_spare(pick.boxes[: len(pick.objects)]),
-                sample.objects[pick.objects],
-            )
+            boxes = _or_spare(pick.boxes[: len(pick.objects)])
+            objects = sample.objects[pick.objects]
             chosen.append(boxes)
             planes.append(np.zeros((len(boxes), side, side), bool))
             masks = () if objects.masks is None else compact(objects.masks)

@@ -162,10 +162,8 @@ class RandomCrop(DetTransform):
         allow_no_crop: bool = True,
         cover_all_box: bool = False,
     ) -> None:
-        self.aspect_ratio, self.scaling = (
-            _span("aspect_ratio", aspect_ratio),
-            _span("scaling", scaling, 1),
-        )
+        self.aspect_ratio = _span("aspect_ratio", aspect_ratio)
+        self.scaling = _span("scaling", scaling, 1)
         self.thresholds = [checks.number("thresholds", value, 0, 1) for value in thresholds]
         self.num_attempts = checks.whole_number("num_attempts", num_attempts)
         self.allow_no_crop, self.cover_all_box = bool(allow_no_crop), bool(cover_all_box)

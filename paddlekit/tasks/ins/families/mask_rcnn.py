@@ -129,11 +129,9 @@ class MaskRCNN(FasterRCNN):
             spared = self.decoder_class(self.card).own_thresholds().min()
             spared = max(min(float(spared), _ALWAYS_MASKED), settings["score_threshold"])
             rows = paddle.gather(rows, regions.passing(paddle.gather(scores, rows) >= spared, most))
-        boxes, scores, classes = (
-            paddle.gather(boxes, rows),
-            paddle.gather(scores, rows),
-            paddle.gather(classes, rows),
-        )
+        boxes = paddle.gather(boxes, rows)
+        scores = paddle.gather(scores, rows)
+        classes = paddle.gather(classes, rows)
         logits = self.net.masks(self.net.pooled(stage.levels, boxes, True), classes.astype("int64"))
         masks = functional.sigmoid(logits).unsqueeze(0)
         return [boxes.unsqueeze(0), self._by_class(scores, classes), masks]

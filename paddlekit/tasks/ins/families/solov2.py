@@ -248,10 +248,8 @@ class SOLOv2(BaseDetector):
             places.append((number * each + cells) * self.num_classes + objects.classes[owners])
             weights.append(objects.shares[owners])
             learned = rng.permutation(len(cells))[:_MOST_CELLS]
-            targets[f"cells_{number}"], targets[f"owners_{number}"] = (
-                cells[learned],
-                owners[learned],
-            )
+            targets[f"cells_{number}"] = cells[learned]
+            targets[f"owners_{number}"] = owners[learned]
             targets[f"masks_{number}"] = masks
         targets.update(places=np.concatenate(places), weights=np.concatenate(weights))
         size, matched = self.grid_of(images).size, targets["places"] // self.num_classes
