@@ -5,7 +5,10 @@ import json
 import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
+
+import numpy as np
+from typing_extensions import NotRequired
 
 from paddlekit.engine.group import Group
 from paddlekit.errors import ModelError
@@ -50,7 +53,7 @@ class TrainState:
     num_samples: int = 0
     steps_per_epoch: int = 0
     settings: dict[str, Any] = field(default_factory=dict)
-    updater: dict[str, Any] = field(default_factory=dict)
+    updater: dict[str, object] = field(default_factory=dict)
     hooks: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
@@ -68,16 +71,23 @@ class TrainState:
             raise ModelError(f"{path} is damaged ({error}). Resume from another folder.") from error
 
 
+class OptimizerState(TypedDict):
+    """The content of model.pdopt. `slots` holds each parameter's moments, by its name."""
+
+    type: str
+    slots: dict[str, dict[str, np.ndarray]]
+    scheduler: dict[str, object] | None
+    rate: float
+    trained_weights: NotRequired[State]  # where the checkpoint's own weights are their average
+
+
 @dataclass
 class Checkpoint:
-    """`weights` are the ones to predict with: the average, if one is kept.
-
-    `optimizer` is model.pdopt. With an average, it also holds the trained weights.
-    """
+    """A checkpoint in memory. `weights` are those to predict with: the average, if one is kept."""
 
     card: ModelCard
     weights: State
-    optimizer: dict[str, Any] | None = None
+    optimizer: OptimizerState | None = None
     state: TrainState | None = None
     eval_details: dict[str, Any] | None = None
 
@@ -115,7 +125,7 @@ class Checkpoint:
         """Rank 0 reads it for all ranks, since the others may not see this disk."""
         return cls.from_plain(group.on_main(lambda: cls.read(path).to_plain()))
 
-    def to_plain(self) -> dict[str, Any]:
+    def to_plain(self) -> dict[str, object]:
         """The form in which ranks can send it to each other."""
         state = self.state and dataclasses.asdict(self.state)
         return {**vars(self), "card": vars(self.card), "state": state}

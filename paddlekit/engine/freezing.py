@@ -2,9 +2,8 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-from paddle import nn
+from paddle import Tensor, nn
 
 from paddlekit.errors import UsageError
 from paddlekit.runtime import checks
@@ -38,10 +37,10 @@ def _under(name: str, prefix: str) -> bool:
 def adjusted(
     network: nn.Layer, prefixes: Sequence[str], freeze_bn: bool, sync_bn: bool
 ) -> Iterator[None]:
-    """BatchNorm under a frozen prefix also keeps its statistics, so that part stays as it is."""
+    """Freeze or synchronise layers within the block. Frozen BatchNorm keeps its statistics too."""
     with contextlib.ExitStack() as undo:
 
-        def change(target: Any, attribute: str, value: Any) -> None:
+        def change(target: object, attribute: str, value: object) -> None:
             undo.callback(setattr, target, attribute, getattr(target, attribute))
             setattr(target, attribute, value)
 
@@ -65,7 +64,7 @@ def has_batch_norm(network: nn.Layer) -> bool:
     return any(isinstance(layer, _BATCH_NORMS) for layer in network.sublayers())
 
 
-def running_statistics(network: nn.Layer) -> list[Any]:
+def running_statistics(network: nn.Layer) -> list[Tensor]:
     """The tensors that a forward pass in training may change."""
     norms = [layer for layer in network.sublayers() if isinstance(layer, _BATCH_NORMS)]
     return [tensor for layer in norms for tensor in (layer._mean, layer._variance)]

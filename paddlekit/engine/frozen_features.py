@@ -16,12 +16,12 @@ _DRAWS, _MOST_VIEWS = 16, 8
 
 
 def count_views(loader: TrainLoader) -> int:
-    """In how many forms an image comes back: a few after flips, and many after random crops."""
+    """Count the forms that augmentation gives an image: few for flips, many for random crops."""
     return len({hashlib.sha256(loader.first_image(draw).data).digest() for draw in range(_DRAWS)})
 
 
 class FrozenFeatures:
-    """A GPU keeps none, since it computes them about as fast as they could be sent to it."""
+    """Caches frozen layers' outputs on a CPU. A GPU computes them as fast as it gets them."""
 
     def __init__(self, network: nn.Layer, loader: TrainLoader) -> None:
         layers = network.sublayers(include_self=True) if device_of(network) == "cpu" else []
@@ -42,7 +42,7 @@ class FrozenFeatures:
 
     @contextlib.contextmanager
     def kept(self, training: bool) -> Iterator[None]:
-        """For an epoch or an evaluation. Between those, a hook may have changed the weights."""
+        """Use the cache for an epoch or evaluation. A hook may change the weights between those."""
         is_used = self._views_repeat if training else bool(self._weights)
         if is_used:
             self._cache.hold_for([zlib.crc32(weight.numpy().data) for weight in self._weights])
@@ -61,7 +61,7 @@ class FrozenFeatures:
 
     @property
     def seconds_to_come(self) -> float:
-        """For the training views that have not been met yet."""
+        """The time that the frozen layers will need for the training views not yet cached."""
         met = self._cache.computed - self._computed_for_scoring
         return max(0, self._all_views - met) * self.seconds_for_an_image
 

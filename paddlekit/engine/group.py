@@ -5,7 +5,7 @@ import io
 import os
 import pickle
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 import paddle
@@ -21,7 +21,7 @@ from paddlekit.runtime import stack
 Result = TypeVar("Result")
 
 
-def _create_store() -> Any:
+def _create_store() -> object:
     # The server that uses libuv would not notice that its listener was swapped, and so would hang.
     with contextlib.suppress(ValueError):  # earlier versions of Paddle have only the other server
         paddle.set_flags({"FLAGS_tcp_store_using_libuv": False})
@@ -29,7 +29,7 @@ def _create_store() -> Any:
 
 
 class Group:
-    """With one rank, every method returns at once."""
+    """The processes that train together. With only one, every method returns at once."""
 
     def __init__(
         self, rank: int = 0, world_size: int = 1, watchdog: Watchdog | None = None
@@ -58,7 +58,9 @@ class Group:
     def is_main(self) -> bool:
         return self.rank == 0
 
-    def _collective(self, operation: Callable[..., Any], *arguments: Any, extra: float = 0) -> None:
+    def _collective(
+        self, operation: Callable[..., object], *arguments: object, extra: float = 0
+    ) -> None:
         if self.world_size == 1:
             return
         try:
@@ -70,7 +72,7 @@ class Group:
             ) from error
 
     def meet_after_startup(self) -> None:
-        """Imports and compiling take unequal times, which the timeout should not count."""
+        """Wait for all ranks patiently, since imports and compiling take unequal times."""
         self._collective(distributed.all_reduce, paddle.zeros([1]), extra=STARTUP_SECONDS)
 
     def sum_in_place(self, tensor: paddle.Tensor) -> None:
@@ -84,7 +86,7 @@ class Group:
         return tensor.numpy().tolist()
 
     def share(self, value: Result, source: int = 0) -> Result:
-        """`source`'s value on every rank. It must be plain data and arrays."""
+        """Give every rank the value of rank `source`. It must be plain data and arrays."""
         if self.world_size == 1:
             return value
         data = pickle.dumps(value, protocol=4) if self.rank == source else b""
@@ -101,8 +103,7 @@ class Group:
         if self.world_size == 1:
             return work()
         if not self.is_main:
-            outcome: Any = self.share(None)
-            failure, result = outcome
+            failure, result = cast(tuple[str | None, Result], self.share(None))
             if failure is not None:
                 raise errors.TrainingError(f"Rank 0 failed: {failure}")
             return result
@@ -119,8 +120,8 @@ class Group:
             for tensor, array in zip(tensors, arrays, strict=True):
                 tensor.set_value(np.array(array))
 
-    def sum_gradients(self, parameters: Sequence[Any]) -> None:
-        """One exchange of one flat buffer.
+    def sum_gradients(self, parameters: Sequence[paddle.Tensor]) -> None:
+        """Sum the gradients over all ranks, in one exchange of one flat buffer.
 
         A rank that did not use a parameter adds zeros, so ranks stay equal whichever branches
         they took. A parameter that no rank used keeps no gradient, as it would on one rank.

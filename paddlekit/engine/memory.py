@@ -70,7 +70,7 @@ def _halved(settings: TrainSettings, ranks: int) -> TrainSettings:
 
 
 def smaller_batch(settings: TrainSettings, ranks: int, learns_bn: bool) -> TrainSettings | None:
-    """Half the batch, twice accumulated. None if that is not allowed, or would spoil BatchNorm."""
+    """Halve the batch and double the accumulation. None if that is off or would harm BatchNorm."""
     least = _LEAST_FOR_BATCH_NORM if learns_bn else 1
     if not settings.shrink_batch or settings.train_batch_size // ranks <= least:
         return None

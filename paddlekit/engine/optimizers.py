@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import paddle
@@ -10,6 +9,7 @@ from paddle import nn
 from paddle.optimizer import Optimizer
 from paddle.optimizer.lr import LRScheduler
 
+from paddlekit.engine.checkpoint import OptimizerState
 from paddlekit.engine.schedules import Schedule
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.io.text.plain import to_plain
@@ -21,15 +21,17 @@ MOMENTUM = 0.9
 _PUBLISHED_BACKBONE_FACTOR = 0.1  # as in SegFormer's and Deformable DETR's recipes
 
 
-def backbone_parameters(network: nn.Layer) -> list[Any]:
+def backbone_parameters(network: nn.Layer) -> list[paddle.Tensor]:
     return [p for name, p in network.named_parameters() if name.startswith("backbone.")]
 
 
 def fitting_backbone_factor(network: nn.Layer) -> float:
-    """The published factor, raised by as much as the filters exceed He's initial size.
+    """The value of backbone_lr_factor='auto' for this network.
 
-    Adam's steps don't grow with the weights. timm's ResNets have filters of four to six times
-    that size, and barely learn at the rate that suits torchvision's.
+    It is the published 0.1 for filters of the size that He's initialisation gives. For larger
+    filters it grows in proportion, up to 1. Adam's steps don't grow with the weights, so timm's
+    ResNets, whose filters are four to six times that size, barely
+    learn at the rate that suits torchvision's.
     """
     filters = [p.numpy() for p in backbone_parameters(network) if p.ndim == 4]
     sizes = [np.sqrt(np.square(weights).mean() * weights[0].size / 2) for weights in filters]
@@ -39,7 +41,7 @@ def fitting_backbone_factor(network: nn.Layer) -> float:
 
 @contextlib.contextmanager
 def backbone_rate(network: nn.Layer, factor: float) -> Iterator[None]:
-    """Every Paddle optimizer multiplies its rate by the one that a parameter carries."""
+    """Scale the backbone's rate within the block, by an attribute that every optimizer reads."""
     parameters = backbone_parameters(network) if factor != 1 else []
     if factor != 1 and not parameters:
         raise UsageError("backbone_lr_factor needs a network with a part named 'backbone'.")
@@ -53,7 +55,7 @@ def backbone_rate(network: nn.Layer, factor: float) -> Iterator[None]:
             parameter.optimize_attr = own
 
 
-def _by_name(settings: TrainSettings, parameters: list[Any]) -> Optimizer:
+def _by_name(settings: TrainSettings, parameters: list[paddle.Tensor]) -> Optimizer:
     common = {"learning_rate": settings.learning_rate, "parameters": parameters}
     if settings.optimizer == "adamw":
         decayed = {parameter.name for parameter in parameters if parameter.ndim > 1}
@@ -69,7 +71,7 @@ def _by_name(settings: TrainSettings, parameters: list[Any]) -> Optimizer:
     return kind(**common, **options, weight_decay=settings.weight_decay or None)
 
 
-def _from_user(given: object, parameters: dict[str, Any]) -> Optimizer:
+def _from_user(given: object, parameters: dict[str, paddle.Tensor]) -> Optimizer:
     if callable(given) and not isinstance(given, type):
         given = given(list(parameters.values()))
     if not isinstance(given, Optimizer):
@@ -116,9 +118,9 @@ class ScheduledOptimizer:
             self._scheduler.step()
         return float(rate)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> OptimizerState:
         # Paddle keys this by generated names, which differ for a second model in one process.
-        slots: dict[str, dict[str, Any]] = {}
+        slots: dict[str, dict[str, np.ndarray]] = {}
         for slot, tensors in self.inner._accumulators.items():
             for name, parameter in self.parameters.items():
                 if parameter.name in tensors:
@@ -130,7 +132,7 @@ class ScheduledOptimizer:
             "rate": float(self.inner.get_lr()),
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: OptimizerState) -> None:
         if state["type"] != type(self.inner).__name__:
             logging.warning(f"That run used {state['type']}, so the new optimizer starts fresh.")
             return

@@ -62,7 +62,7 @@ def drop_gpu_options(settings: TrainSettings) -> None:
 
 
 def warn_of_likely_mistakes(val: Dataset | None, settings: TrainSettings) -> None:
-    """These waste time or leave something out. The model and its scores stay true."""
+    """Warn of settings that waste time or leave something out, but keep the scores true."""
     if settings.warmup == "constant" and settings.warmup_steps and not settings.warmup_start_lr:
         logging.warning("A constant warm-up at warmup_start_lr=0 learns nothing. Set that rate.")
     if settings.warmup_steps and settings.warmup_start_lr > settings.learning_rate:

@@ -9,7 +9,7 @@ import numpy as np
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.engine.hooks import Hook, Run
 from paddlekit.engine.training_sets import classes_in
-from paddlekit.inference.learning import unfound_classes
+from paddlekit.inference.learning import Details, unfound_classes
 from paddlekit.runtime import checks, logging
 
 # Before the first share of the steps a class may only be slow, and after the second it is too late.
@@ -20,14 +20,14 @@ _FIRST_FACTOR, _MOST_FACTOR = 4, 32  # for a class's weight, which doubles while
 
 @runtime_checkable
 class WeighsClasses(Protocol):
-    """A model for which more images are not enough, since a class may fill little of each."""
+    """A model whose loss can weigh classes. A segmenter's class may fill little of any image."""
 
     def weigh_classes(self, factors: Mapping[int, float]) -> None:
-        """Multiply those classes' weights in the loss. The others get their own again."""
+        """Multiply those classes' weights in the loss. The others get their usual weight back."""
 
 
 class Rebalancing(Hook):
-    """Gives the images of such a class a larger share of each later epoch.
+    """Gives the images of a class that the model keeps missing a larger share of later epochs.
 
     An epoch keeps its length, so the schedule stays as it was. The samples that make room are
     drawn anew for each epoch from the seed, so all images are still seen and resuming is exact.
@@ -41,7 +41,7 @@ class Rebalancing(Hook):
         self._factors: dict[int, int] = {}  # for each class that has been missed
 
     def _samples_with(self, number: int) -> list[int]:
-        """It reads every label, so only a run that misses a class pays for it."""
+        """The indices of the samples with that class. The first call reads every label."""
         if self._holders is None:
             self._dataset.file_list, self._holders = self._entries, collections.defaultdict(list)
             known: dict[object, frozenset[int]] = {}  # An image comes once for each window or tile.
@@ -55,9 +55,7 @@ class Rebalancing(Hook):
     def before_train(self, trainer: Run) -> None:
         self.after_epoch(trainer)
 
-    def after_evaluation(
-        self, trainer: Run, metrics: dict[str, float], details: dict[str, Any]
-    ) -> None:
+    def after_evaluation(self, trainer: Run, metrics: dict[str, float], details: Details) -> None:
         if not _FIRST_SHARE <= trainer.progress.step / trainer.total_steps <= _LAST_SHARE:
             return
         missed = [n for n in unfound_classes(details) if self._can_help(trainer, n)]
@@ -107,7 +105,7 @@ class Rebalancing(Hook):
         if isinstance(trainer.model, WeighsClasses):
             trainer.model.weigh_classes({})
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, object]:
         return {"factors": list(self._factors.items())}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

@@ -26,7 +26,7 @@ _LOCK_WAIT_SECONDS = 2  # a killed run's ranks take a moment to go
 
 
 def _progress_in(folder: Path) -> Progress | None:
-    """None unless `folder` is a complete checkpoint."""
+    """How far the run in `folder` had come, or None unless that is a complete checkpoint."""
     needed = (files.SUCCESS, files.CARD, files.WEIGHTS)
     with contextlib.suppress(ModelError):
         if all((folder / name).is_file() for name in needed) and (state := TrainState.read(folder)):
@@ -109,19 +109,16 @@ class RunFolder:
         self._set_aside([path for path in in_the_way if path.exists() or path.is_symlink()])
 
         if earlier_best and not self.best_model.exists() and of_this_run(earlier_best):
-            self._copy_to_best(earlier_best)
+            _copy_checkpoint(earlier_best, self.best_model)
         # best_model is behind if another program held it when the best epoch was saved, or if the
         # run was killed just then.
         held = of_this_run(self.best_model)
         if resumed and ((held and held.best_epoch) or 0) < (progress.best_epoch or 0):
             best_epoch = resumed.resolve().parent / f"epoch_{progress.best_epoch}"
             if of_this_run(best_epoch):
-                self._copy_to_best(best_epoch)
+                _copy_checkpoint(best_epoch, self.best_model)
         best = of_this_run(self.best_model)
         return (best.best_score, best.best_epoch) if best else (None, None)
-
-    def _copy_to_best(self, source: Path) -> None:
-        _copy_checkpoint(source, self.best_model)
 
     def holds(self, folder: Path) -> bool:
         """Whether a run in this folder may move, replace or delete that checkpoint."""

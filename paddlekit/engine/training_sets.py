@@ -40,7 +40,7 @@ def is_sorted_by_class(dataset: Dataset) -> bool:
 def with_mixed_batches(train_set: Dataset) -> Dataset:
     """A shuffled copy, if in list order the network would forget each class while it sees the next.
 
-    Any other order is the caller's to choose, as it is in PaddleX.
+    Every other order is the caller's to choose, as it is in PaddleX.
     """
     if train_set.shuffle or not is_sorted_by_class(train_set):
         return train_set
@@ -51,7 +51,7 @@ def with_mixed_batches(train_set: Dataset) -> Dataset:
 
 
 def _can_be_left_out(step: Step) -> bool:
-    """These keep the image's size, so the other steps work the same without them."""
+    """Whether the random step keeps the image's size, so that the others work without it."""
     is_named = step_name(step) in ("RandomRotate", "RandomBlur")
     return is_named or isinstance(step, RandomFlip | RandomDistort)
 
@@ -77,7 +77,7 @@ def without_augmentation(val_set: Dataset) -> Dataset:
 
 
 def _normalising_steps(transforms: Chain) -> list[Normalize] | None:
-    """None if a user's own step may be doing that job."""
+    """The Normalize steps, or None if a user's own step may be doing their job."""
     steps = transforms.transforms
     found = [step for step in steps if isinstance(step, Normalize)]
     is_ours = [isinstance(s, Transform) and s.__module__.startswith("paddlekit.") for s in steps]

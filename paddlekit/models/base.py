@@ -81,16 +81,16 @@ class BaseAPI(Exports, Attributes):
     As in `weights`, a key may be for one backbone: 'COCO for ResNet18'.
     """
     lr_scale: ClassVar[float] = 1.0
-    """The share of the recipe's learning rate that it takes. Without BatchNorm that is less."""
+    """A factor for the recipe's learning rate. A network without BatchNorm needs a lower rate."""
     presets: ClassVar[Mapping[str, Mapping[str, object]]] = {}
     """Other names that `paddlekit.train` knows it by, with the arguments that each implies."""
     fine_tuning: ClassVar[FineTuning | None] = None
-    """With this, `paddlekit.train` starts it from a whole published model where there is one."""
+    """If set, `paddlekit.train` starts from a whole published model where there is one."""
     backbone = ""
     adapts_to_normalisation: ClassVar[bool] = False
 
     __signature__: ClassVar[inspect.Signature]
-    _init_params: dict[str, Any]
+    _init_params: dict[str, object]
     _prepared: PackedWeights | None = None
 
     def __init_subclass__(cls) -> None:
@@ -125,14 +125,14 @@ class BaseAPI(Exports, Attributes):
         self._random_fingerprint: int | None = None
         self._trained: tuple[int, Checkpoint] | None = None
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         self._prepared = None  # a shallow copy shares the network
         return {**vars(self), "_trained": None}  # ranks have no use for it, and it is large
 
     # What a task or a model defines.
 
     @classmethod
-    def fitted_arguments(cls, fitting: Fitting) -> dict[str, Any]:
+    def fitted_arguments(cls, fitting: Fitting) -> dict[str, object]:
         """The constructor's arguments that suit a dataset and a device, for `paddlekit.train`."""
         return {}
 
@@ -163,11 +163,11 @@ class BaseAPI(Exports, Attributes):
         """How far the raw outputs are from those of a teacher."""
         return relative_gap(outputs, teachers)
 
-    def variant_of(self, state: State) -> dict[str, Any]:
+    def variant_of(self, state: State) -> dict[str, object]:
         """Which form of the network these weights are for, if it has several."""
         return {}
 
-    def set_variant(self, variant: dict[str, Any]) -> None:
+    def set_variant(self, variant: dict[str, object]) -> None:
         """Give the network that form, in place."""
         self.card.variant = dict(variant)
 
@@ -183,7 +183,7 @@ class BaseAPI(Exports, Attributes):
         return [name for name in tensors if name.rpartition(".")[0] == layer]
 
     def head_rows(self, name: str, classes: int) -> list[int | None]:
-        """With so many classes, the one that each row of that tensor is for. None is for all."""
+        """The class that each row of a head's tensor belongs to, or None for a shared row."""
         return list(range(classes))
 
     def fit_classes(self, source: object, labels: Sequence[str]) -> None:
@@ -193,7 +193,7 @@ class BaseAPI(Exports, Attributes):
         load_state(self.net, with_channels(state, self.net, source), source, self.head_names())
 
     def note_input_form(self, form: InputForm | None) -> None:
-        """Told what the weights just loaded were trained on, if that is known."""
+        """Called after loading weights, with the form of input that trained them, if known."""
 
     def fit_inputs(self, transforms: Chain) -> None:
         """Called before a new run, with the transforms that it will train with."""
@@ -429,11 +429,11 @@ def load_checkpoint(path: Path) -> BaseAPI:
 
 def _bound_arguments(
     cls: type[BaseAPI], arguments: tuple[object, ...], keywords: dict[str, object]
-) -> dict[str, Any]:
+) -> dict[str, object]:
     signature = cls.__signature__
     bound = signature.bind_partial(*arguments, **keywords)
     bound.apply_defaults()
-    named: dict[str, Any] = {}
+    named: dict[str, object] = {}
     for name, value in bound.arguments.items():
         kind = signature.parameters[name].kind
         if kind is inspect.Parameter.VAR_POSITIONAL and value:

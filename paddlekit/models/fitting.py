@@ -12,9 +12,9 @@ from paddlekit.options.keywords import Settings
 class Fitting:
     image_size: int
     is_light: bool
-    """Whether it will train on a CPU, and so should be small."""
+    """Whether the model will train on a CPU, and so should be small."""
     backbone: str | None
-    """The user's choice, or that of the weights."""
+    """The backbone that the user chose, or else the one that the pretrained weights are for."""
     is_shape_free: bool
     """False where the pretrained weights fill the layers after the backbone too."""
     load_dataset: Callable[[], Dataset]
@@ -31,13 +31,13 @@ class Fitting:
 
 @dataclass(frozen=True)
 class FineTuning:
-    """How a family's publisher trains it on from the `weights` of that name."""
+    """The settings with which a family's publisher fine-tunes the `weights` of that name."""
 
     weights: str
     batch_size: int
-    """The one that the rate in `settings` is for."""
+    """The batch size that the learning rate in `settings` was published for."""
     settings: Settings
 
     def as_defaults(self) -> Settings:
-        """For the family's own `train`."""
+        """The same settings, as the defaults of the family's own `train`."""
         return {"pretrain_weights": self.weights, "lr_schedule": "cosine", **self.settings}

@@ -1,7 +1,7 @@
 """What detectors and segmenters share: a backbone by name, which a classifier's weights fill."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from paddlekit.models.backbones import BACKBONES, IMAGENET_WEIGHTS, dinov2, resnet
 from paddlekit.models.base import BaseAPI
@@ -39,10 +39,10 @@ class OnBackbone(BaseAPI):
             return paddleseg.from_stdc(state, self.net.backbone)
         return state
 
-    def variant_of(self, state: State) -> dict[str, Any]:
+    def variant_of(self, state: State) -> dict[str, object]:
         return resnet.variant_of(state) if self.card.variant else {}
 
-    def set_variant(self, variant: dict[str, Any]) -> None:
+    def set_variant(self, variant: dict[str, object]) -> None:
         if self.card.variant:
             resnet.set_variant(self.net.backbone, variant)
         super().set_variant(variant)

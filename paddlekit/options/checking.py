@@ -3,13 +3,13 @@
 import math
 import os
 from collections.abc import Callable
-from typing import Any, get_args
+from typing import get_args
 
 from paddlekit.errors import UsageError
 from paddlekit.options.kinds import OptimizerName
 from paddlekit.runtime import checks
 
-Check = Callable[[str, Any], Any]
+Check = Callable[[str, object], object]
 
 
 def whole(least: int = 1) -> Check:
@@ -25,7 +25,7 @@ def choice(literal: object) -> Check:
 
 
 def unless(other: str | None, check: Check) -> Check:
-    """`check`, which lets the value `other` pass too."""
+    """Extend `check` so that it lets the value `other` pass too."""
     return lambda name, value: (
         value
         if value is other or (isinstance(value, str) and value == other)
@@ -45,7 +45,7 @@ def path(name: str, value: object) -> object:
     return value
 
 
-def as_list(name: str, value: object) -> list[Any]:
+def as_list(name: str, value: object) -> list[object]:
     if value is None:
         return []
     return list(value) if isinstance(value, list | tuple | range) else [value]
@@ -58,15 +58,15 @@ def epochs(name: str, value: object) -> list[float]:
 def prefixes(name: str, value: object) -> list[str]:
     if not all(isinstance(prefix, str) for prefix in as_list(name, value)):
         raise UsageError(f"{name} takes name prefixes such as 'backbone', not {value!r}.")
-    return [prefix for prefix in as_list(name, value) if prefix != "none"]
+    return [str(prefix) for prefix in as_list(name, value) if prefix != "none"]
 
 
 def optimizer(name: str, value: object) -> object:
-    """A user's own is checked once there are parameters for it."""
+    """Check an optimizer's name. A user's own optimizer is checked when training starts."""
     is_name = value is None or isinstance(value, str)
     return choice(OptimizerName)(name, value or "momentum") if is_name else value
 
 
 def anything(name: str, value: object) -> object:
-    """For what is checked where it is used."""
+    """Accept every value of an option that is checked where it is used."""
     return value

@@ -5,7 +5,7 @@ Their transforms give each image one view or a few, so that its features are com
 
 import math
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from paddlekit.models.backbones import dinov2
 from paddlekit.models.base import BaseAPI
@@ -20,20 +20,23 @@ _LEAST_CELLS = 6  # a side; with fewer patches, DINOv2 tells little apart
 
 
 class FrozenRecipe(Recipe):
-    """A task's own has this as its first base, and the recipe that fine-tunes as its second."""
+    """A task's frozen recipe inherits from this first, and then from its fine-tuning recipe."""
 
     encoding_share: ClassVar[float] = 0.75
-    """Of a time limit, what the frozen layers may take. The head learns in the rest."""
+    """The share of a time limit that the frozen layers may take. The head learns in the rest."""
     needs_trial: ClassVar[bool] = False
     """Whether it must win a trial to be chosen. If not, it is chosen unless it loses one."""
 
     def patches_within(self, seconds: float) -> float:
-        """For a time limit on a CPU, which the frozen layers alone could otherwise use up."""
+        """How many patches DINOv2 may encode on this CPU under a time limit of `seconds`."""
         each = dinov2.seconds_for_a_patch(self.backbone or BACKBONE)
         return self.encoding_share * max(0.0, seconds - _OTHER_SECONDS) / each
 
     def _size_in_time(self, size: int, cell: int, shape_share: float = 1.0) -> int:
-        """No more than lets each image pass once. They fill `shape_share` of a square."""
+        """Lower `size` until there is time to encode each image once.
+
+        `shape_share` is the share of a square of that size which an image fills.
+        """
         images = self.images + len(self.data.splits.get(self.data.scored_split, ()))
         cells = math.sqrt(self.patches_in_time / images / shape_share)
         return size if cells * cell >= size else min(size, max(_LEAST_CELLS, int(cells)) * cell)
@@ -55,7 +58,7 @@ class FrozenRecipe(Recipe):
 
     def model_arguments(
         self, model: type[BaseAPI], fitting: Fitting, weights: Pretrained
-    ) -> dict[str, Any]:
+    ) -> dict[str, object]:
         if accepts(model, "backbone") and not fitting.backbone and not card_of(weights):
             fitting = replace(fitting, backbone=BACKBONE)
         return super().model_arguments(model, fitting, weights)

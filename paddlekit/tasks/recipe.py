@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal, cast
+from typing import ClassVar, Literal, TypedDict, cast
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from paddlekit.tasks.probing.symmetry import Symmetry
 
 Pretrained = PathLike | None  # what `pretrain_weights` takes
 DeviceKind = Literal["cpu", "gpu"]
+Aliases = dict[str, tuple[type[BaseAPI], Mapping[str, object]]]
 
 SMALLEST_SIZE = 32
 
@@ -40,14 +41,19 @@ _MOST_CHECKPOINTS = 20
 _EARLY_LAYERS = ("backbone.stem", "backbone.stages.0")
 
 
+class DemoArguments(TypedDict, total=False):
+    model: str | BaseAPI
+    backbone: str
+    epochs: int
+    image_size: int
+    batch_size: int
+    learning_rate: float
+
+
 def card_of(weights: Pretrained) -> ModelCard | None:
     """The card of `pretrain_weights`, if those are a model folder."""
-    is_name = str(weights).upper() in (
-        "IMAGENET",
-        "COCO",
-        "CITYSCAPES",
-        "DOTA",
-    )  # or a data folder's
+    # A dataset's folder may well have one of these names.
+    is_name = str(weights).upper() in ("IMAGENET", "COCO", "CITYSCAPES", "DOTA")
     if isinstance(weights, str | Path) and not is_name and Path(weights).is_dir():
         return open_model_folder(weights)[1]
     return None
@@ -69,12 +75,18 @@ def backbone_of(card: ModelCard) -> str:
 
 @dataclass(frozen=True)
 class Recipe:
-    """The tables are keyed by the `kind` of device. `bands` is empty for photos."""
+    """Chooses the model, image size, transforms and schedule for one dataset on one device.
+
+    The class's tables have a row for each `kind` of device. `bands` holds the statistics of a
+    raster's channels, and is empty for photos.
+    """
 
     data: FolderData
     kind: DeviceKind
-    bands: Mapping[str, Any] = field(default_factory=dict)
-    colours: Mapping[str, Any] = field(default_factory=dict)  # Normalize's, if not ImageNet's
+    bands: Mapping[str, list[float]] = field(default_factory=dict)
+    colours: Mapping[str, list[float]] = field(
+        default_factory=dict
+    )  # Normalize's, if not ImageNet's
     tile: int | None = None  # the user's, for a recipe that `trains_on_tiles`
     augment: Kinds | None = None  # the user's, or a resumed run's
     model: type[BaseAPI] | None = None  # if the user's choices imply one
@@ -101,12 +113,12 @@ class Recipe:
     """A metric, and a score on the demo's data that no untrained default model reaches."""
 
     @classmethod
-    def demo_arguments(cls) -> dict[str, Any]:
+    def demo_arguments(cls) -> DemoArguments:
         """Arguments of `paddlekit.train` that learn the demo's data in a minute."""
         raise NotImplementedError
 
     @classmethod
-    def other_models(cls) -> dict[str, tuple[type[BaseAPI], Mapping[str, object]]]:
+    def other_models(cls) -> Aliases:
         """Names that mean another class and arguments for this task than they usually do."""
         return {}
 
@@ -127,12 +139,12 @@ class Recipe:
         return len(self.bands["mean"]) if self.bands else 3
 
     def usual_side(self, pick: Callable[[Sequence[int]], int]) -> float:
-        """The median over some training images. `pick` is `min` or `max`."""
+        """The median side of some training images. `pick` chooses a side, as `min` or `max` do."""
         entries = self.data.splits["train"]
         spread = entries[:: max(1, len(entries) // _IMAGES_MEASURED)]
         return float(np.median([pick(size_and_orientation(first_path(i))[0]) for i, _ in spread]))
 
-    def rgb_bands(self) -> dict[str, Any]:
+    def rgb_bands(self) -> dict[str, list[float]]:
         """Normalize's arguments, for tasks whose transforms turn three channels to RGB."""
         order = -1 if self.channels == 3 else 1
         return {key: value[::order] for key, value in self.bands.items()} or dict(self.colours)
@@ -150,7 +162,7 @@ class Recipe:
 
     def model_arguments(
         self, model: type[BaseAPI], fitting: Fitting, weights: Pretrained
-    ) -> dict[str, Any]:
+    ) -> dict[str, object]:
         """The constructor's arguments but num_classes. `fitting` has the user's backbone."""
         card, inherited = card_of(weights), {}
         if card and card.model == model.__name__:
@@ -165,8 +177,8 @@ class Recipe:
             fitted.update(self.arguments_for_data(model))
         return {**inherited, **fitted, **({"backbone": backbone} if backbone else {})}
 
-    def arguments_for_data(self, model: type[BaseAPI]) -> dict[str, Any]:
-        """Those that every family of the task takes."""
+    def arguments_for_data(self, model: type[BaseAPI]) -> dict[str, object]:
+        """The arguments that follow from the data and suit every family of the task."""
         return {}
 
     def check_image_size(self, size: int) -> None:
@@ -176,7 +188,7 @@ class Recipe:
         raise NotImplementedError
 
     def basic_augmentation(self, size: int) -> Kinds:
-        """That of a run whose record names none."""
+        """The augmentation of a stored run whose record does not name any."""
         return frozenset({"flip"})
 
     def usual_augmentation(self, size: int) -> Kinds:
@@ -191,23 +203,23 @@ class Recipe:
         return self.symmetry is None or self.symmetry.keeps_labels(kind)
 
     def as_recorded(self, kinds: Sequence[str] | None, size: int) -> "Recipe":
-        """With the augmentation of an earlier run."""
+        """A copy of this recipe with the augmentation that an earlier run recorded."""
         chosen = self.basic_augmentation(size) if kinds is None else frozenset(kinds)
         return replace(self, augment=chosen)
 
     def training_entries(self, size: int) -> list[Entry]:
-        """One for each sample of an epoch. An image may come several times."""
+        """The entry for each sample of an epoch. An image may come several times."""
         return self.data.splits["train"]
 
     def samples(self, size: int) -> int:
-        """In an epoch."""
+        """The number of samples in an epoch."""
         return self.images * len(self.training_entries(size)) // len(self.data.splits["train"])
 
     def train_transforms(self, size: int) -> Chain:
         raise NotImplementedError
 
     def small_copies(self, size: int) -> SmallCopies | None:
-        """Where training on photos that are far larger than `size` may see shrunken ones."""
+        """How to cache shrunken copies of photos that are far larger than `size`, if at all."""
         return None
 
     def _copies_of_short_side(self, side: int, is_smooth: bool) -> SmallCopies | None:
@@ -222,7 +234,7 @@ class Recipe:
         return 1.0
 
     def full_batch(self, size: int) -> int:
-        """For one rank."""
+        """The batch size for one rank, where there are enough images."""
         return self.batch_for_a_rank[self.kind]
 
     def batch_size(self, ranks: int, size: int) -> int:
@@ -254,7 +266,7 @@ class Recipe:
 
     @property
     def _takes_many_steps(self) -> bool:
-        """So many that the new layers' rate would erase what the backbone knows."""
+        """Whether the run is so long that the new layers' rate would erase the backbone."""
         return self.kind == "gpu"
 
     def _slows_backbone(self, network: BaseAPI, given: Settings) -> bool:
@@ -269,13 +281,18 @@ class Recipe:
         )
 
     def _first_layers(self, network: BaseAPI, weights: Pretrained) -> list[str]:
-        """Published first layers suit most photos, and their backward pass is dear on a CPU."""
+        """The layers to freeze. The first ones suit most photos, and are slow to train on a CPU."""
         if not network.published_weights(weights) or self.kind != "cpu" or self.bands:
             return []
         if network.backbone in dinov2.WEIGHTS:
             return list(dinov2.PRETRAINED_PARTS)
         names = [name for name, _ in network.net.named_parameters()]
         return [p for p in _EARLY_LAYERS if any(name.startswith(p) for name in names)]
+
+    @property
+    def uses_amp(self) -> bool:
+        """Whether to train in mixed precision, unless the user says otherwise."""
+        return self.kind == "gpu"
 
     def _optimisation(
         self, steps: int, batch_size: int, network: BaseAPI, given: Settings, share: float
@@ -301,7 +318,7 @@ class Recipe:
         return chosen
 
     def _as_published(self, batch_size: int, network: BaseAPI, given: Settings) -> Settings:
-        """Its publisher's settings for a whole pretrained model, with the rate for this batch."""
+        """The publisher's settings for a whole pretrained model, with the rate for this batch."""
         tuning = network.fine_tuning
         if not tuning or str(given.get("pretrain_weights")).upper() != tuning.weights:
             return {}
@@ -328,7 +345,7 @@ class Recipe:
         chosen: Settings = {
             **self._optimisation(steps, batch_size, network, given, lr_scale),
             "freeze": self._first_layers(network, given.get("pretrain_weights", "IMAGENET")),
-            "amp": self.kind == "gpu",
+            "amp": self.uses_amp,
             "rebalance": True,
             "use_vdl": True,
             "log_interval_steps": min(50, max(1, steps_per_epoch // 4)),

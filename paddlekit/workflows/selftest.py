@@ -39,7 +39,8 @@ class _Steps:
 
     def train(self, name: str, **options: object) -> str:
         plain = {"devices": 1 if self._gpus else "cpu", "amp": False, "compile": False}
-        settings = {**_BASIC.recipe.demo_arguments(), **plain, "save_interval_epochs": 2, **options}
+        settings: dict[str, Any] = {**_BASIC.recipe.demo_arguments(), "save_interval_epochs": 2}
+        settings |= {**plain, **options}
         save_dir = self._folder / name
         model = train(self._data, save_dir=save_dir, pretrain_weights=None, **settings)
         if self._gpus and settings["devices"] == 1 and device_of(model.net) == "cpu":

@@ -3,11 +3,11 @@
 import datetime
 import math
 import time
-from typing import Any
 
 from paddlekit.engine.hooks import Hook, Run
 from paddlekit.engine.timing.speed import Speed
 from paddlekit.engine.timing.timetable import Timetable
+from paddlekit.inference.learning import Details
 from paddlekit.runtime import clock, logging
 
 _STEPS_TO_FORECAST = 6
@@ -47,9 +47,7 @@ class ConsoleLog(Hook):
                 f"{_listed(values)}, time_each_step={self._speed.of_steps(1):.2f}s, eta={left}"
             )
 
-    def after_evaluation(
-        self, trainer: Run, metrics: dict[str, float], details: dict[str, Any]
-    ) -> None:
+    def after_evaluation(self, trainer: Run, metrics: dict[str, float], details: Details) -> None:
         values = _listed({**metrics, **details.get("summary", {}), "loss": details["loss"]})
         logging.info(f"[EVAL] Epoch={trainer.progress.epoch}, {values}")
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from paddlekit.engine.hooks import Hook, Run
 from paddlekit.engine.run_folder import CURVES_FILE, METRICS_FILE
+from paddlekit.inference.learning import Details
 from paddlekit.io import atomic
 from paddlekit.io.storage import receipts
 from paddlekit.viz.curves import draw_curves
@@ -17,7 +18,7 @@ _SECONDS_BETWEEN_PICTURES = 60
 
 
 def _update(path: Path, content: bytes) -> None:
-    """Someone may have added notes to it, during the run or before resuming it."""
+    """Replace the file, but keep the old one aside if somebody has edited it."""
     with contextlib.suppress(PermissionError):  # a file that can't be read can't be replaced either
         if path.is_file() and receipts.matches(path) is False:
             atomic.keep_edited(path)
@@ -41,9 +42,7 @@ class History(Hook):
             if name != "lr":
                 self._sums[name] = self._sums.get(name, 0.0) + value
 
-    def after_evaluation(
-        self, trainer: Run, metrics: dict[str, float], details: dict[str, Any]
-    ) -> None:
+    def after_evaluation(self, trainer: Run, metrics: dict[str, float], details: Details) -> None:
         self._scores = {"loss": details["loss"], **metrics, **details.get("summary", {})}
 
     def after_epoch(self, trainer: Run) -> None:
@@ -75,7 +74,7 @@ class History(Hook):
             _update(trainer.save_dir / CURVES_FILE, draw_curves(self._rows))
             self._drawn_at = time.monotonic()
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, object]:
         return {"rows": self._rows, "sums": self._sums, "steps": self._steps, "rate": self._rate}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from paddlekit.engine.frozen_features import FrozenFeatures
 from paddlekit.engine.hooks import Hook, Run
 from paddlekit.engine.run_folder import VDL_FOLDER
+from paddlekit.inference.learning import Details
 from paddlekit.inference.pipeline import Query
 from paddlekit.inference.result import plot_again
 from paddlekit.runtime import logging, stack
@@ -24,7 +25,7 @@ _SAMPLES = 8
 
 
 def _now() -> int:
-    """In milliseconds, as VisualDL counts."""
+    """The time in milliseconds, which is how VisualDL counts it."""
     return round(time.time() * 1000)
 
 
@@ -57,8 +58,9 @@ class VisualLog(Hook):
         self._append(base_component.hparam(run_name, values, losses, _now()))
 
     def _append(self, *records: Any) -> None:
-        """Each follows its length. VisualDL's own writer is not used, because a full disk ends
-        its thread, and the next flush then waits for ever.
+        """Append the records to the log, each after its length.
+
+        VisualDL's own writer is not used, since it hangs for ever once the disk has been full.
         """
         contents = [record.SerializeToString() for record in records]
         data = b"".join(len(content).to_bytes(8, "little") + content for content in contents)
@@ -80,9 +82,7 @@ class VisualLog(Hook):
         if trainer.progress.step % trainer.settings.log_interval_steps == 0:
             self._add_scalars(TRAIN_TAG, values, trainer.progress.step)
 
-    def after_evaluation(
-        self, trainer: Run, metrics: dict[str, float], details: dict[str, Any]
-    ) -> None:
+    def after_evaluation(self, trainer: Run, metrics: dict[str, float], details: Details) -> None:
         epoch, dataset = trainer.progress.epoch, trainer.eval_dataset
         self._add_scalars(
             EVAL_TAG, {**metrics, **details.get("summary", {}), "loss": details["loss"]}, epoch
@@ -96,7 +96,7 @@ class VisualLog(Hook):
                 picture = grid([plot_again(r, THUMBNAIL_SIDE, self._backdrops) for r in results])
             self._append(self._records.image(SAMPLES_TAG, picture[..., ::-1], epoch, _now()))
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, object]:
         return {"bytes": self._saved_bytes}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

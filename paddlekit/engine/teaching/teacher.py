@@ -1,7 +1,7 @@
 """A model as it teaches: each image is shown to it in the form that it was trained on."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import paddle
@@ -9,6 +9,7 @@ import paddle
 from paddlekit.engine.trainable import Trainable
 from paddlekit.inference.pipeline import Query
 from paddlekit.inference.result import Result
+from paddlekit.io.imaging.images import ImageSource
 from paddlekit.preprocessing import geometry
 from paddlekit.preprocessing.base import Chain
 from paddlekit.preprocessing.shared import Normalize, for_channels
@@ -19,7 +20,7 @@ _NEARLY_THE_SAME = 0.1  # as a share of the scale
 
 
 def _normalisation(chain: Chain, channels: int) -> tuple[np.ndarray, np.ndarray]:
-    """The scale and shift that it gives each channel's pixels."""
+    """The scale and shift that the transforms apply to each channel's pixels."""
     scale, shift = np.ones(channels), np.zeros(channels)
     for step in chain.transforms:
         if isinstance(step, Normalize):
@@ -31,7 +32,7 @@ def _normalisation(chain: Chain, channels: int) -> tuple[np.ndarray, np.ndarray]
 
 
 class Conversion(NamedTuple):
-    """From a student's input to its teacher's."""
+    """Turns an image that was prepared for a student into its teacher's input."""
 
     swaps_channels: bool = False
     scale: np.ndarray | float = 1.0
@@ -40,8 +41,8 @@ class Conversion(NamedTuple):
     fixed_size: geometry.Size | None = None
 
     @classmethod
-    def between(cls, student: Chain, teacher: Chain, image: Any) -> "Conversion":
-        """Both are for prediction. Their scales are compared on `image`."""
+    def between(cls, student: Chain, teacher: Chain, image: ImageSource) -> "Conversion":
+        """Compare the two models' prediction transforms, by applying them to `image`."""
         samples = [chain.load(image, np.random.default_rng(0)) for chain in (student, teacher)]
         channels = samples[0].image.shape[2]
         swaps = student.to_rgb != teacher.to_rgb and channels == 3
@@ -82,12 +83,12 @@ class Teacher:
         pipeline = self.model.pipeline()
         return pipeline.arranged(None, "test") if pipeline.has_transforms else None
 
-    def raw_outputs(self) -> Callable[[np.ndarray], Any]:
-        """The network, which gives what a loss takes."""
+    def raw_outputs(self) -> Callable[[np.ndarray], paddle.Tensor]:
+        """A function that runs the network and gives its outputs before decoding."""
         return self.model.build_program(compile=False).test.raw_for_testing()
 
     def of_whole_image(self, image: str) -> np.ndarray:
-        """For a task whose labels are of the whole image: its raw outputs, computed only once."""
+        """The raw outputs for a whole image file. They are computed once, and then kept."""
         if image not in self._of_whole_images:
             chain = self.model.pipeline().arranged(None, "test")
             pixels = chain.load(image, np.random.default_rng(0)).image.transpose(2, 0, 1)
@@ -96,7 +97,7 @@ class Teacher:
         return self._of_whole_images[image]
 
     def result(self, image: str) -> Result:
-        """What it finds in that file, at its own thresholds."""
+        """What the teacher finds in that file, at its own thresholds."""
         pipeline = self.model.pipeline()
         decoder = pipeline.decoder
         if not decoder.labels_whole_images:

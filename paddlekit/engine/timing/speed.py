@@ -14,7 +14,7 @@ _SCORING_SHARE, _SAVING_SECONDS = 0.45, 1.0
 
 
 class Speed:
-    """Of one rank, in seconds. Frozen layers count apart, since their work comes to an end."""
+    """One rank's timings in seconds. Frozen layers are timed apart, since their work is cached."""
 
     def __init__(self, features: FrozenFeatures, images_in_step: int, val_images: int) -> None:
         self._features, self._images_in_step = features, images_in_step
@@ -32,7 +32,7 @@ class Speed:
         return time.monotonic() - self._features.seconds_spent_once
 
     def end_step(self) -> None:
-        """A lap includes the wait for the loader, and the hooks."""
+        """Record a step's time, which includes the wait for the loader and the hooks."""
         if self.steps_timed == 1:  # the first step also prepared the kernels
             self._steps.clear()
         self._steps.append(self._own_clock() - self._mark)
@@ -59,13 +59,13 @@ class Speed:
         return count * self.step + min(count * self._first_sight, self._features.seconds_to_come)
 
     def steps_within(self, seconds: float) -> float:
-        """The inverse of `of_steps`."""
+        """How many steps fit into that many seconds."""
         with_all_kept = (seconds - self._features.seconds_to_come) / self.step
         return max(with_all_kept, seconds / (self.step + self._first_sight))
 
     @property
     def evaluation(self) -> float:
-        """With its checkpoint, and without the frozen layers."""
+        """The seconds for one evaluation and its checkpoint, without the frozen layers' work."""
         if self._scoring is not None:
             return self._scoring
         learning = self._val_images * self.step / self._images_in_step

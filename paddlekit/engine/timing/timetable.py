@@ -16,7 +16,7 @@ _CLOSING_SECONDS, _MOST_CLOSING_SHARE = 5.0, 0.15  # for the curves and the repo
 
 
 class Timetable:
-    """By the count of epochs. `progress` is the run's own, which the trainer advances."""
+    """Times a run by its count of epochs. It reads `progress`, which the trainer advances."""
 
     def __init__(
         self, settings: TrainSettings, progress: Progress, steps_per_epoch: int, speed: Speed
@@ -41,7 +41,7 @@ class Timetable:
 
     @property
     def scheduled_epoch(self) -> int:
-        """For transforms and losses that change at some epoch."""
+        """The epoch as the transforms and losses see it, some of which change late in a run."""
         return self._progress.epoch
 
     @property

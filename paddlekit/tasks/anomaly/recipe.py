@@ -2,20 +2,18 @@
 
 import math
 import operator
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from paddlekit.models.backbones import BACKBONES
-from paddlekit.models.base import BaseAPI
 from paddlekit.options.keywords import Settings
 from paddlekit.preprocessing.base import Chain
 from paddlekit.tasks.anomaly.families.nearest_patch import NearestPatch
 from paddlekit.tasks.augmentation import Kinds
 from paddlekit.tasks.cls.transforms import Compose, Normalize, SmoothResize
 from paddlekit.tasks.frozen_recipe import FrozenRecipe
-from paddlekit.tasks.recipe import Recipe
+from paddlekit.tasks.recipe import Aliases, DemoArguments, Recipe
 
 _CELL = 16
 _MOST_CELLS = {"cpu": 32 * 32, "gpu": 48 * 48}  # the first is AnomalyDINO's
@@ -29,11 +27,11 @@ class AnomalyRecipe(Recipe):
     selftest_floor = "image_auroc", 0.8  # chance is 0.5
 
     @classmethod
-    def demo_arguments(cls) -> dict[str, Any]:
+    def demo_arguments(cls) -> DemoArguments:
         return {"backbone": "ResNet18", "image_size": 128}
 
     @classmethod
-    def other_models(cls) -> dict[str, tuple[type[BaseAPI], Mapping[str, object]]]:
+    def other_models(cls) -> Aliases:
         """A classifier's name means its backbone."""
         return {name: (NearestPatch, {"backbone": name}) for name in BACKBONES}
 
@@ -65,7 +63,7 @@ class AnomalyRecipe(Recipe):
     def epochs(self, steps_per_epoch: int, size: int) -> int:
         return 1
 
-    def settings(self, *_: Any, **__: Any) -> Settings:
+    def settings(self, *_: object, **__: object) -> Settings:
         return {}
 
 

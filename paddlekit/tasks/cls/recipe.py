@@ -1,6 +1,6 @@
 """The choices made for a classification folder."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from paddlekit.tasks.cls.shrinking import RandomShrink
 from paddlekit.tasks.cls.transforms import Compose, Normalize, RandomCrop, Resize
 from paddlekit.tasks.cls.trial import best_by_trial
 from paddlekit.tasks.frozen_recipe import BACKBONE, FrozenRecipe
-from paddlekit.tasks.recipe import Recipe
+from paddlekit.tasks.recipe import DemoArguments, Recipe
 
 _LARGEST_SIZE = {"cpu": 160, "gpu": 224}
 _IMAGES_FOR_RESNET50 = 2000
@@ -48,8 +48,8 @@ class ClassificationRecipe(Recipe):
         )
 
     @classmethod
-    def demo_arguments(cls) -> dict[str, Any]:
-        sizes = {"epochs": 8, "image_size": 48, "batch_size": 16}
+    def demo_arguments(cls) -> DemoArguments:
+        sizes: DemoArguments = {"epochs": 8, "image_size": 48, "batch_size": 16}
         return {"model": "ResNet18", **sizes, "learning_rate": 1e-3}
 
     def image_size(self) -> int:

@@ -40,7 +40,7 @@ def _classes_in_turn(recipe: Recipe, seed: int) -> list[Entry]:
 
 
 def _probe_hits(features: np.ndarray, entries: Sequence[Entry]) -> np.ndarray:
-    """Classes weigh alike, or a rare one would never win."""
+    """Whether a linear probe gets each image right. Classes weigh alike, so a rare one can win."""
     classes = np.unique([label for _, label in entries], return_inverse=True)[1]
     marks = np.eye(classes.max() + 1)[classes]
     scores = left_out_scores(np.nan_to_num(features), marks)
@@ -77,20 +77,20 @@ def _tuned_hits(recipe: Recipe, ordered: Sequence[Entry], count: int, seed: int)
 
 
 def beats(hits: np.ndarray, others: np.ndarray) -> bool:
-    """By two standard errors, over the images on which they differ (McNemar's test)."""
+    """Whether `hits` leads by two standard errors on the images that differ (McNemar's test)."""
     won, lost = int((hits & ~others).sum()), int((others & ~hits).sum())
     return won - lost > 2 * math.sqrt(won + lost)
 
 
 def _larger_size(frozen: Recipe) -> int | None:
-    """As large as the images are and the time allows, if that is much more than the usual."""
+    """The largest size that the images and the time allow, if that is far above the usual."""
     affordable = math.sqrt(_PATCHES_AFFORDABLE[frozen.kind] / len(frozen.data.entries))
     size = int(min(_MOST_CELLS, frozen.usual_side(max) / PATCH, affordable)) * PATCH
     return size if size >= _LEAST_GROWTH * frozen.image_size() else None
 
 
 def best_by_trial(frozen: Recipe, tuned: Recipe, size: int | None, seed: int) -> Recipe:
-    """`size` is the user's, if any. Val takes no part."""
+    """The recipe that does best on some training images. `size` is the user's, if any."""
     ordered, classes = _classes_in_turn(frozen, seed), len(frozen.data.labels)
     sample, least = ordered[:_MOST_IMAGES], _LEAST_IN_A_CLASS * classes
     if len(sample) < max(_LEAST_IMAGES, least):

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -31,7 +31,7 @@ from paddlekit.tasks.det.transforms.steps import Normalize, Padding, ResizeByLon
 from paddlekit.tasks.det.transforms.windows import RandomWindow
 from paddlekit.tasks.det.trial import frozen_features_win, have_varied_looks
 from paddlekit.tasks.frozen_recipe import FrozenRecipe
-from paddlekit.tasks.recipe import Pretrained, Recipe, card_of, is_for_backbone
+from paddlekit.tasks.recipe import DemoArguments, Pretrained, Recipe, card_of, is_for_backbone
 from paddlekit.tasks.zoo import model_classes
 from paddlekit.weights.state import read_state
 
@@ -69,7 +69,7 @@ class DetectionRecipe(Recipe):
         return "FCOS"
 
     def frozen_variant(self) -> Recipe | None:
-        """Only for upright boxes. Masks and angles need finer maps than DINOv2's patches."""
+        """Only upright boxes have one. Masks and angles need finer maps than DINOv2's patches."""
         own = {field.name: getattr(self, field.name) for field in fields(self)}
         return FrozenDetectionRecipe(**own) if type(self) is DetectionRecipe else None
 
@@ -81,13 +81,13 @@ class DetectionRecipe(Recipe):
         )
 
     @classmethod
-    def demo_arguments(cls) -> dict[str, Any]:
-        sizes = {"epochs": 14, "image_size": 96, "batch_size": 8}
+    def demo_arguments(cls) -> DemoArguments:
+        sizes: DemoArguments = {"epochs": 14, "image_size": 96, "batch_size": 8}
         return {"model": "FCOS", "backbone": "MobileNetV3_small", **sizes, "learning_rate": 4e-3}
 
     def model_arguments(
         self, model: type[BaseAPI], fitting: Fitting, weights: Pretrained
-    ) -> dict[str, Any]:
+    ) -> dict[str, object]:
         arguments = super().model_arguments(model, fitting, weights)
         is_new = not (card := card_of(weights)) or card.model != model.__name__
         is_free = model is FCOS and is_new and arguments.get("assigner") == "aligned"
@@ -95,7 +95,7 @@ class DetectionRecipe(Recipe):
         return {**arguments, "levels": 3, "first_stride": 16} if is_coarse else arguments
 
     def _has_no_small_objects(self, size: int) -> bool:
-        """Then the finest level would have most of the cells, and hardly an object to learn."""
+        """Whether the finest level, which has most of the cells, would have hardly an object."""
         return self.kind == "cpu" and self._small_share() * size >= _LARGE_OBJECT
 
     def check_image_size(self, size: int) -> None:
@@ -136,12 +136,12 @@ class DetectionRecipe(Recipe):
         return float(np.quantile(np.sqrt(self._object_shares.prod(axis=1)), 0.1))
 
     def _large_share(self) -> float:
-        """The long side of one at the last decile."""
+        """The long side of an object at the last decile, as a share of its image's long side."""
         return float(np.quantile(self._object_shares.max(axis=1), 0.9))
 
     @property
     def _learns_from_windows(self) -> bool:
-        """DINOv2 needs views that repeat."""
+        """Whether it trains on random crops. DINOv2 does not, as its cache needs repeated views."""
         return self._family.learns_from_windows and self.backbone not in dinov2.WEIGHTS
 
     @property
@@ -157,7 +157,7 @@ class DetectionRecipe(Recipe):
         return self.kind == "gpu" or (self._learns_from_windows and not self.bands)
 
     def image_size(self) -> int:
-        """Enough for the small objects, but no larger than the images are."""
+        """The size is enough for the small objects, but no larger than the images are."""
         least, most = SIZE_RANGE[self.kind]
         if (
             self.kind == "cpu"
@@ -179,7 +179,7 @@ class DetectionRecipe(Recipe):
         return self.basic_augmentation(size)
 
     def _window(self, size: int) -> tuple[int, int]:
-        """It holds all but the largest objects. A GPU has the time for all of the image."""
+        """A crop's size. On a CPU it fits all but the largest objects, and on a GPU the image."""
         side = max(_LEAST_WINDOW, self._large_share() * size) if self.kind == "cpu" else size
         return self._canvas(size, side)
 

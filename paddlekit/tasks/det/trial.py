@@ -33,7 +33,7 @@ _MOST_ERRORS = 0.6  # that DINOv2 may make, as a share of those of the plain fea
 
 
 def _mean_recall(examples: Sequence[Example], features: Sequence[np.ndarray]) -> float:
-    """Over the classes, among which the unlabelled look-alikes are one."""
+    """The held-out recall, averaged over the classes. Unlabelled look-alikes count as a class."""
     sizes = np.log([example.box[2:] - example.box[:2] for example in examples])
     # A hint of the size, which a detector knows too, and which resized pictures have lost.
     kernel = gaussian_kernel(features) * gaussian_kernel([sizes]) ** 0.2
@@ -51,7 +51,7 @@ def _plain_recall(examples: Sequence[Example]) -> float:
 
 
 def have_varied_looks(examples: Sequence[Example]) -> bool:
-    """Whether there are enough for a trial, and plain features fail on them."""
+    """Whether there are enough examples for a trial, and plain features fail on them."""
     examples = _first_images(examples)
     images = {example.image_number for example in examples}
     return len(images) >= _FEWEST_IMAGES and _plain_recall(examples) < 1 - _LEAST_GAIN
@@ -79,7 +79,7 @@ def _patch_features(examples: Sequence[Example], size: int) -> np.ndarray:
 
 
 def frozen_features_win(examples: Sequence[Example], size: int) -> bool:
-    """`size` is the long side at which DINOv2 would see the images. Val takes no part."""
+    """Whether DINOv2, seeing the training images at a long side of `size`, clearly does better."""
     logging.info("A short trial checks whether these objects call for DINOv2.")
     examples = _first_images(examples)
     plain = _plain_recall(examples)

@@ -1,10 +1,11 @@
 """The choices made for a folder of objects with masks."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from paddlekit.tasks.det.recipe import SIZE_RANGE, SMALL_OBJECT, DetectionRecipe
+from paddlekit.tasks.recipe import DemoArguments
 
 _MOST_ENLARGEMENT = 1.5
 
@@ -17,7 +18,7 @@ class InstanceRecipe(DetectionRecipe):
     selftest_floor = "segm_mmap", 0.1
 
     @classmethod
-    def demo_arguments(cls) -> dict[str, Any]:
+    def demo_arguments(cls) -> DemoArguments:
         return {**super().demo_arguments(), "model": "SOLOv2", "epochs": 12}
 
     def published_start(self) -> None:

@@ -1,13 +1,11 @@
 """The choices made for a folder with several classes for each image."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from paddlekit.models.backbones import BACKBONES
 from paddlekit.models.backbones.dinov2 import STRIDE
-from paddlekit.models.base import BaseAPI
 from paddlekit.options.keywords import Settings
 from paddlekit.preprocessing.base import Chain
 from paddlekit.preprocessing.small_copies import SmallCopies
@@ -16,7 +14,7 @@ from paddlekit.tasks.cls.recipe import stretched
 from paddlekit.tasks.cls.transforms import Compose, Normalize
 from paddlekit.tasks.frozen_recipe import FrozenRecipe
 from paddlekit.tasks.multilabel.families.class_maps import MultiLabelClassifier
-from paddlekit.tasks.recipe import Recipe
+from paddlekit.tasks.recipe import Aliases, DemoArguments, Recipe
 
 # Larger than a classifier's, since a class is often a small part of its image.
 _LARGEST_SIZE = {"cpu": 256, "gpu": 448}
@@ -34,12 +32,12 @@ class MultiLabelRecipe(Recipe):
     selftest_floor = "map", 0.7  # chance is 0.4
 
     @classmethod
-    def demo_arguments(cls) -> dict[str, Any]:
-        sizes = {"epochs": 10, "image_size": 64, "batch_size": 16}
+    def demo_arguments(cls) -> DemoArguments:
+        sizes: DemoArguments = {"epochs": 10, "image_size": 64, "batch_size": 16}
         return {"backbone": "ResNet18", **sizes, "learning_rate": 1e-3}
 
     @classmethod
-    def other_models(cls) -> dict[str, tuple[type[BaseAPI], Mapping[str, object]]]:
+    def other_models(cls) -> Aliases:
         """A classifier's name means its backbone."""
         return {name: (MultiLabelClassifier, {"backbone": name}) for name in BACKBONES}
 

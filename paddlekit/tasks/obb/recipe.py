@@ -1,6 +1,6 @@
 """The choices made for a folder of rotated boxes."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from paddlekit.models.base import BaseAPI
 from paddlekit.options.keywords import Settings
@@ -8,6 +8,7 @@ from paddlekit.tasks.augmentation import Kinds
 from paddlekit.tasks.det.recipe import DetectionRecipe
 from paddlekit.tasks.obb.families.fcos import RotatedFCOS
 from paddlekit.tasks.obb.families.ppyoloe import PPYOLOE_R
+from paddlekit.tasks.recipe import Aliases, DemoArguments
 
 
 class RotatedRecipe(DetectionRecipe):
@@ -16,11 +17,11 @@ class RotatedRecipe(DetectionRecipe):
     selftest_floor = "obb_ap50", 0.1
 
     @classmethod
-    def demo_arguments(cls) -> dict[str, Any]:
+    def demo_arguments(cls) -> DemoArguments:
         return {**super().demo_arguments(), "model": RotatedFCOS.__name__}
 
     @classmethod
-    def other_models(cls) -> dict[str, Any]:
+    def other_models(cls) -> Aliases:
         return {"FCOS": (RotatedFCOS, {}), "PPYOLOE": (PPYOLOE_R, {})}
 
     def model_name(self) -> str:

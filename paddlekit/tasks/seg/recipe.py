@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import fields
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from paddlekit.preprocessing.base import Chain, Step
 from paddlekit.preprocessing.shared import IMAGENET_MEAN, IMAGENET_STD
 from paddlekit.tasks.augmentation import COMMON_KINDS, Kinds, common_steps
 from paddlekit.tasks.frozen_recipe import FrozenRecipe
-from paddlekit.tasks.recipe import Pretrained, Recipe
+from paddlekit.tasks.recipe import DemoArguments, Pretrained, Recipe
 from paddlekit.tasks.seg.families.unet import UNet
 from paddlekit.tasks.seg.thinness import best_overlaps
 from paddlekit.tasks.seg.transforms.focus import FocusedCrop
@@ -86,7 +86,7 @@ class SegmentationRecipe(Recipe):
         return "DeepLabv3p"
 
     @classmethod
-    def demo_arguments(cls) -> dict[str, Any]:
+    def demo_arguments(cls) -> DemoArguments:
         # With milder class weights, some initial weights never learn to tell the shapes apart.
         model = UNet(len(SHAPES) + 1, class_weight="dynamic", width=8)
         return {
@@ -110,7 +110,7 @@ class SegmentationRecipe(Recipe):
         shares = self._class_shares
         return np.flatnonzero((shares > 0) & (shares < _RARE_SHARE)).tolist()
 
-    def arguments_for_data(self, model: type[BaseAPI]) -> dict[str, Any]:
+    def arguments_for_data(self, model: type[BaseAPI]) -> dict[str, object]:
         """Class weights. Without them, a short run never predicts a class of a few pixels."""
         if not accepts(model, "class_weight"):
             return {}
@@ -124,7 +124,7 @@ class SegmentationRecipe(Recipe):
 
     @functools.cached_property
     def _side_for_thin_regions(self) -> int | None:
-        """The long side that they need, where the usual shrinking of a photo would erase them."""
+        """The long side that thin regions need, if the usual shrinking would erase them."""
         own = min(int(np.median(self._sizes.max(axis=1))), _SIDES_FOR_THIN_REGIONS[-1])
         sides = [*(side for side in _SIDES_FOR_THIN_REGIONS if side < own), own]
         if self._is_raster or len(sides) == 1:
@@ -147,7 +147,7 @@ class SegmentationRecipe(Recipe):
         return entries * max(1, int(min(to_cover, in_an_epoch / len(entries))))
 
     def _long_side(self, size: int) -> int | None:
-        """None if the images keep their scale."""
+        """The long side that images are scaled to, or None if they keep their scale."""
         sides = self._sizes.max(axis=1)
         # Oblong images of one size are a camera's frames, and the next camera may have more pixels.
         are_frames = not self._is_square and sides.min() == sides.max()
@@ -166,7 +166,7 @@ class SegmentationRecipe(Recipe):
     def basic_augmentation(self, size: int) -> Kinds:
         # Rasters and square patches are mostly seen from above, and have no up.
         has_no_up = self._is_raster or (not self._long_side(size) and self._is_square)
-        return frozenset({"crop", "flip", *["turn"] * has_no_up})
+        return frozenset({"crop", "flip", "turn"} if has_no_up else {"crop", "flip"})
 
     def usual_augmentation(self, size: int) -> Kinds:
         basic = self.basic_augmentation(size)
@@ -205,7 +205,7 @@ class FrozenSegmentationRecipe(FrozenRecipe, SegmentationRecipe):
 
     def model_arguments(
         self, model: type[BaseAPI], fitting: Fitting, weights: Pretrained
-    ) -> dict[str, Any]:
+    ) -> dict[str, object]:
         """Dice beside the cross-entropy, so that thin and rare classes count as much as others."""
         losses = {"use_dice_loss": True, "use_bce_loss": len(self.data.labels) <= 2}
         taken = {name: value for name, value in losses.items() if accepts(model, name)}
