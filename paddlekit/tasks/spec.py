@@ -1,6 +1,7 @@
 """All that the rest of paddlekit may ask about a task."""
 
-from collections.abc import Callable, Sequence
+import pkgutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -20,16 +21,18 @@ class TaskSpec:
     """The readers and the recipe load on first use, so that a prediction needs neither."""
 
     name: str
-    """As `--task` takes it, and as its folder is called."""
+    """The name that `--task` takes, which is also that of the task's folder."""
     decoders: Sequence[type[Decoder]]
     """One for each kind of output that its models give. They hold its metrics and results."""
     exported_model: type[ExportedModel]
     review: type[Review]
     """Reads an evaluation's details for reports and comparisons."""
-    load_data: "Callable[[], TaskData]"
-    load_recipe: "Callable[[], type[Recipe]]"
+    data_class: str
+    """Its subclass of `TaskData`, as 'module:Class'."""
+    recipe_class: str
+    """Its subclass of `Recipe`, as 'module:Class'. Importing that loads Paddle."""
     learns_by_steps: bool = True
-    """Without steps there are no epochs to choose from, and nothing to teach, prune or resume."""
+    """False if its models are `GradientFree`, and so have no epochs, teachers or pruning."""
 
     @property
     def model_type(self) -> str:
@@ -41,12 +44,11 @@ class TaskSpec:
 
     @property
     def data(self) -> "TaskData":
-        return self.load_data()
+        return pkgutil.resolve_name(self.data_class)()
 
     @property
     def recipe(self) -> "type[Recipe]":
-        """It needs Paddle."""
-        return self.load_recipe()
+        return pkgutil.resolve_name(self.recipe_class)
 
     def decoder_for(self, card: ModelCard) -> Decoder:
         kind = next(kind for kind in self.decoders if kind.reads(card))

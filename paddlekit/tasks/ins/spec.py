@@ -1,30 +1,11 @@
 """The parts of instance segmentation. Those that concern boxes are detection's."""
 
-from typing import TYPE_CHECKING
-
 from paddlekit.paddlex.models import ExportedDetector
 from paddlekit.tasks.det.review import ObjectReview
 from paddlekit.tasks.ins.decoder import EndToEndMaskedRegions, EndToEndMasks, MaskedRegions
 from paddlekit.tasks.ins.dynamic_masks import DynamicMasks
 from paddlekit.tasks.ins.paddlex_exports import PaddlexMasks
 from paddlekit.tasks.spec import TaskSpec
-
-if TYPE_CHECKING:
-    from paddlekit.tasks.data import TaskData
-    from paddlekit.tasks.recipe import Recipe
-
-
-def _data() -> "TaskData":
-    from paddlekit.tasks.ins.data import InstanceData
-
-    return InstanceData()
-
-
-def _recipe() -> "type[Recipe]":
-    from paddlekit.tasks.ins.recipe import InstanceRecipe
-
-    return InstanceRecipe
-
 
 SPEC = TaskSpec(
     name="ins",
@@ -37,6 +18,6 @@ SPEC = TaskSpec(
     ],
     exported_model=ExportedDetector,
     review=ObjectReview,
-    load_data=_data,
-    load_recipe=_recipe,
+    data_class="paddlekit.tasks.ins.data:InstanceData",
+    recipe_class="paddlekit.tasks.ins.recipe:InstanceRecipe",
 )
