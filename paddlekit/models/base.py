@@ -163,11 +163,11 @@ class BaseAPI(Exports, Attributes):
         """How far the raw outputs are from those of a teacher."""
         return relative_gap(outputs, teachers)
 
-    def variant_of(self, state: State) -> dict[str, object]:
+    def variant_of(self, state: State) -> dict[str, str]:
         """Which form of the network these weights are for, if it has several."""
         return {}
 
-    def set_variant(self, variant: dict[str, object]) -> None:
+    def set_variant(self, variant: dict[str, str]) -> None:
         """Give the network that form, in place."""
         self.card.variant = dict(variant)
 

@@ -1,31 +1,44 @@
 """Gives a model the weights that it starts training from."""
 
-from __future__ import annotations
-
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import ClassVar, Protocol
 
 import paddle
 
 from paddlekit.engine.lineage import card_of_weights
 from paddlekit.engine.teaching.choice import LoadModel
+from paddlekit.engine.trainable import Trainable
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.runtime import checks, logging
 from paddlekit.stored import folder as files
 from paddlekit.stored.card import ModelCard
 from paddlekit.weights.first_layer import InputForm
 from paddlekit.weights.inputs import IMAGENET_FORM, form_of, form_of_library, form_of_record
+from paddlekit.weights.pretrained import Weights
 from paddlekit.weights.state import State, assign, read_state, state_of
 from paddlekit.weights.surplus import PublishedName
-
-if TYPE_CHECKING:
-    from paddlekit.models.base import BaseAPI
 
 _PUBLISHED_NAMES = ("IMAGENET", "COCO", "CITYSCAPES", "DOTA", "BAIDU10W", "PADDLECLAS")
 
 
-def initialise(model: BaseAPI, source: object, seed: int | None, load: LoadModel) -> None:
+class Initialisable(Trainable, Protocol):
+    weights: ClassVar[Mapping[str, Weights]]
+    stand_ins: ClassVar[Mapping[str, str]]
+    backbone: str
+
+    @property
+    def is_built(self) -> bool: ...
+    def build_net(self) -> paddle.nn.Layer: ...
+    def published_weights(self, name: object) -> Weights | None: ...
+    def convert_state(self, state: State) -> State: ...
+    def variant_of(self, state: State) -> dict[str, str]: ...
+    def load_pretrained(self, state: State, source: str) -> None: ...
+    def note_input_form(self, form: InputForm | None) -> None: ...
+
+
+def initialise(model: Initialisable, source: object, seed: int | None, load: LoadModel) -> None:
     state, name, form = (None, "", None) if source is None else _read(model, source, load)
     if seed is not None and not model.has_weights:
         _draw_again(model, seed)
@@ -49,12 +62,12 @@ def initialise(model: BaseAPI, source: object, seed: int | None, load: LoadModel
     model.mark_weights_chosen()
 
 
-def stand_in_for(model: BaseAPI, name: str) -> str | None:
+def stand_in_for(model: Initialisable, name: str) -> str | None:
     key = name.upper()
     return model.stand_ins.get(f"{key} for {model.backbone}") or model.stand_ins.get(key)
 
 
-def _pruned_card(model: BaseAPI, source: object) -> ModelCard | None:
+def _pruned_card(model: Initialisable, source: object) -> ModelCard | None:
     is_path = isinstance(source, str | os.PathLike) and not model.published_weights(source)
     if not is_path or not Path(str(source)).is_dir():
         return None
@@ -64,7 +77,7 @@ def _pruned_card(model: BaseAPI, source: object) -> ModelCard | None:
     return card if card.status == "Prune" else None
 
 
-def _draw_again(model: BaseAPI, seed: int) -> None:
+def _draw_again(model: Initialisable, seed: int) -> None:
     earlier = paddle.get_rng_state()
     paddle.seed(seed % 2**31 + 1)  # to Paddle, 0 means unseeded
     try:
@@ -79,7 +92,9 @@ def _draw_again(model: BaseAPI, seed: int) -> None:
         paddle.set_rng_state(earlier)
 
 
-def _read(model: BaseAPI, source: object, load: LoadModel) -> tuple[State, str, InputForm | None]:
+def _read(
+    model: Initialisable, source: object, load: LoadModel
+) -> tuple[State, str, InputForm | None]:
     if weights := model.published_weights(source):
         form = form_of_record(weights)
         if stand_in := stand_in_for(model, str(source)):
@@ -115,7 +130,7 @@ def _read(model: BaseAPI, source: object, load: LoadModel) -> tuple[State, str, 
     return model.convert_state(state), str(path), form_of(card.transforms, card.to_rgb)
 
 
-def _offers(model: BaseAPI, wanted: str) -> str:
+def _offers(model: Initialisable, wanted: str) -> str:
     usable = [name for name in _PUBLISHED_NAMES if model.published_weights(name)]
     forms = [key.partition(" for ")[2] for key in model.weights if key.startswith(f"{wanted} for ")]
     others = f" {wanted} exists for {', '.join(forms)}." if forms else ""

@@ -39,10 +39,10 @@ class OnBackbone(BaseAPI):
             return paddleseg.from_stdc(state, self.net.backbone)
         return state
 
-    def variant_of(self, state: State) -> dict[str, object]:
+    def variant_of(self, state: State) -> dict[str, str]:
         return resnet.variant_of(state) if self.card.variant else {}
 
-    def set_variant(self, variant: dict[str, object]) -> None:
+    def set_variant(self, variant: dict[str, str]) -> None:
         if self.card.variant:
             resnet.set_variant(self.net.backbone, variant)
         super().set_variant(variant)
