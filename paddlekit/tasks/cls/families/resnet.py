@@ -36,7 +36,7 @@ class _BasicResNet(_ResNet):
     def variant_of(self, state: State) -> dict[str, str]:
         return variant_of(state)
 
-    def set_variant(self, variant: dict[str, object]) -> None:
+    def set_variant(self, variant: dict[str, str]) -> None:
         set_variant(self.net.backbone, variant)
         super().set_variant(variant)
 
