@@ -5,6 +5,7 @@ from typing import get_args
 
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.inference.decoder import Decoder, Runner
+from paddlekit.inference.export_graph import graph_for
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.probes import probe_batch, usual_size
 from paddlekit.inference.runners import (
@@ -73,7 +74,9 @@ def _check(reference: Pipeline, runner: Runner) -> None:
     """The export was proved in ONNX Runtime, and another runtime may read an operator otherwise."""
     images = probe_batch(1, usual_size(reference), reference.card.input_channel)
     try:
-        difference = reference.decoder.mismatch(reference.runner(images), runner(images))
+        difference = graph_for(reference.decoder).output_mismatch(
+            reference.runner(images), runner(images)
+        )
     except (RuntimeError, ValueError) as error:
         difference = " ".join(str(error).split())[-200:]
     if difference:

@@ -8,6 +8,7 @@ import onnx
 import onnxruntime
 
 from paddlekit.export import end_to_end
+from paddlekit.inference.export_graph import graph_for
 from paddlekit.inference.methods import GivesResults
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.stored.card import ModelCard
@@ -100,7 +101,7 @@ def one_file(own, outputs):
         ir_version=8,
     )
     session = onnxruntime.InferenceSession(end_to_end._assembled(network, own).SerializeToString())
-    keys = own.finished().output_names
+    keys = graph_for(own).end_to_end_decoder().output_names
     return lambda photo: dict(zip(keys, session.run(keys, {"image": photo}), strict=True))
 
 

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from paddlekit.engine.hooks import Hook, Run
+from paddlekit.inference.evaluator import main_score
 from paddlekit.runtime import logging
 
 
@@ -44,7 +45,7 @@ class EarlyStopping(Hook):
     def after_evaluation(
         self, trainer: Run, metrics: dict[str, float], details: dict[str, Any]
     ) -> None:
-        self.observe(trainer.model.decoder_class.main_score(metrics)[1])
+        self.observe(main_score(trainer.model.decoder_class, metrics)[1])
         self._stop_if_stale(trainer)
 
     def _stop_if_stale(self, trainer: Run) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 from paddlekit.data.splits.memory import digests_of, packed
 from paddlekit.engine.checkpoint import Checkpoint
 from paddlekit.engine.job import Job
+from paddlekit.inference.evaluator import main_score
 from paddlekit.inference.methods import run_evaluation
 from paddlekit.inference.scoring import report_trained_images
 from paddlekit.io.text.plain import to_plain
@@ -88,7 +89,7 @@ def fit_and_save(job: Job) -> None:
     else:
         report_trained_images(card, job.val_set)
         metrics, details = run_evaluation(model, job.val_set, 1)
-        card.eval_metrics = dict([model.decoder_class.main_score(metrics)])
+        card.eval_metrics = dict([main_score(model.decoder_class, metrics)])
     checkpoint = Checkpoint(card, state_of(model.net), eval_details=to_plain(details))
     with uninterrupted():
         job.folder.prepare(job.progress, None)

@@ -31,7 +31,7 @@ from paddlekit.engine.timing.timetable import TimeLimit, Timetable
 from paddlekit.engine.updates import Loss, Updater
 from paddlekit.engine.validation import Validation
 from paddlekit.errors import TrainingError, UsageError
-from paddlekit.inference.decoder import Scores
+from paddlekit.inference.evaluator import Scores, main_score
 from paddlekit.inference.learning import is_empty
 from paddlekit.io.text.plain import to_plain
 from paddlekit.nn.programs import device_of
@@ -223,7 +223,7 @@ class Trainer:
     def _takes_the_lead(self, scores: Scores, epoch: int) -> bool:
         """Whether these are the best scores so far. If so, the progress notes them."""
         metrics, details = scores
-        progress, (name, score) = self.progress, self.model.decoder_class.main_score(metrics)
+        progress, (name, score) = self.progress, main_score(self.model.decoder_class, metrics)
         if not math.isfinite(score):
             if self._group.is_main:
                 logging.warning(f"Epoch {epoch} scored {name}={score}, so it can't be the best.")
@@ -252,7 +252,7 @@ class Trainer:
         group.watchdog.tick(STARTUP_SECONDS)
         progress.best_score = progress.best_epoch = None
         if best and scores:
-            name, score = self.model.decoder_class.main_score(scores[0])
+            name, score = main_score(self.model.decoder_class, scores[0])
             self._takes_the_lead(scores, best.card.completed_epochs)
             if group.is_main and f"{score:.4f}" != f"{earlier:.4f}":
                 logging.warning(
@@ -346,7 +346,7 @@ class Trainer:
         card = dataclasses.replace(
             self.model.card,
             completed_epochs=self.progress.epoch,
-            eval_metrics=dict([self.model.decoder_class.main_score(metrics)] if metrics else []),
+            eval_metrics=dict([main_score(self.model.decoder_class, metrics)] if metrics else []),
         )
         weights = trained = state_of(self.model.net)
         optimizer = self._updater.optimizer.state_dict() if self.settings.save_optimizer else None

@@ -1,16 +1,17 @@
 """Puts a model's transforms and post-processing into its ONNX graph, and checks both."""
 
 import dataclasses
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import onnx
+from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 
 from paddlekit.errors import ExportError, UsageError
 from paddlekit.inference.decoder import Decoder
-from paddlekit.inference.end_to_end import UNLIMITED, input_type
+from paddlekit.inference.end_to_end import input_type
+from paddlekit.inference.export_graph import graph_for
 from paddlekit.inference.probes import texture
 from paddlekit.io.imaging.images import BAND_ORDERS
 from paddlekit.onnx_builder import OPSET, Graph, Value, all_nodes, element_type
@@ -25,13 +26,6 @@ _INNER = "network/"
 _LEEWAY = 1.5 / 255  # Pillow rounds to 8 bits, in an order that depends on its version
 # Each has prime sides, so that no scaled side falls on a half, which may round either way.
 _PROBE_SIZES = ((641, 479), (173, 331))
-_SHAPES: dict[str, list[Any]] = {
-    "boxes": ["count", 4],
-    "corners": ["count", 4, 2],
-    "masks": ["count", "height", "width"],
-    "label_map": ["height", "width"],
-    "heat_map": ["height", "width"],
-}
 
 
 def _chain(decoder: Decoder) -> Chain:
@@ -48,7 +42,7 @@ def _chain(decoder: Decoder) -> Chain:
 
 def check_possible(decoder: Decoder) -> None:
     """Before the slow conversion."""
-    decoder.finished()
+    graph_for(decoder).end_to_end_decoder()
     _prepared(Graph(), decoder)
     card = decoder.card
     if (card.input_channel in BAND_ORDERS[card.band_order]) != (card.input_channel == 3):
@@ -69,18 +63,23 @@ def _prepared(graph: Graph, decoder: Decoder) -> GraphPicture:
     return picture
 
 
-def _assembled(network: Any, decoder: Decoder, shows_inside: bool = False) -> Any:
+def _assembled(
+    network: onnx.ModelProto, decoder: Decoder, shows_inside: bool = False
+) -> onnx.ModelProto:
     """With `shows_inside`, the network's own input and outputs follow the results."""
     graph, card, inner = Graph(), decoder.card, network.graph
     picture = _prepared(graph, decoder)
     batch = picture.planes().expand(0)
     graph.nodes += [helper.make_node("Identity", [batch.name], [inner.input[0].name]), *inner.node]
     raw = [Value(graph, output.name, np.dtype(np.float32)) for output in inner.output]
-    results = decoder.finish([output.take(0) for output in raw], picture)
+    results = graph_for(decoder).results([output.take(0) for output in raw], picture)
     graph.nodes += [helper.make_node("Identity", [v.name], [name]) for name, v in results.items()]
-    shapes = {name: _SHAPES.get(name, ["count"]) for name in results}
-    outputs = [_typed(name, value.dtype, shapes[name]) for name, value in results.items()]
-    outputs += [_typed(value.name, value.dtype, None) for value in [batch, *raw] * shows_inside]
+    shapes = graph_for(decoder).output_shapes()
+    outputs = [
+        _typed(name, own.dtype, shapes.get(name, ["count"])) for name, own in results.items()
+    ]
+    if shows_inside:
+        outputs += [_typed(value.name, value.dtype, None) for value in [batch, *raw]]
     read = {name for node in all_nodes(graph.nodes) for name in node.input}
     constants = [
         numpy_helper.from_array(a, name) for name, a in graph.constants.items() if name in read
@@ -94,7 +93,7 @@ def _assembled(network: Any, decoder: Decoder, shows_inside: bool = False) -> An
     )
 
 
-def _typed(name: str, dtype: Any, shape: list[Any] | None) -> Any:
+def _typed(name: str, dtype: DTypeLike, shape: Sequence[int | str] | None) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, element_type(dtype), shape)
 
 
@@ -105,14 +104,14 @@ def _probe_photos(card: ModelCard) -> Iterator[np.ndarray]:
         yield (low + noise * ((high - low) / 255)).astype(input_type(card))
 
 
-def _check(network: Any, decoder: Decoder) -> None:
+def _check(network: onnx.ModelProto, decoder: Decoder) -> None:
     """Each half gets the same numbers as its Python twin, so that rounding reorders nothing."""
     runtime = stack.import_onnxruntime()
     options = runtime.SessionOptions()
     options.log_severity_level = 3
     model = _assembled(network, decoder, shows_inside=True)
     session = runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    final, chain = decoder.finished(), _chain(decoder)
+    final, chain = graph_for(decoder).end_to_end_decoder(), _chain(decoder)
     count, rng = len(final.output_names), np.random.default_rng(0)
     for photo in _probe_photos(decoder.card):
         outputs = session.run(None, {"image": photo})
@@ -124,7 +123,7 @@ def _check(network: Any, decoder: Decoder) -> None:
             and np.mean(np.abs(prepared - wanted) > _LEEWAY * np.ptp(wanted)) < 0.02
         )
         difference = None if is_alike else "another input to the network"
-        difference = difference or decoder.differs_from(
+        difference = difference or graph_for(decoder).result_mismatch(
             decoder.select(decoder.result([part[0] for part in raw], sample), 10**9, "model"),
             final.result(outputs[:count], Sample.of(photo)),
         )
@@ -135,23 +134,21 @@ def _check(network: Any, decoder: Decoder) -> None:
             )
 
 
-def end_to_end(network: Any, decoder: Decoder) -> Any:
+def end_to_end(network: onnx.ModelProto, decoder: Decoder) -> onnx.ModelProto:
     """The ONNX model `network`, from a photo to its results. It uses up `network`."""
     if next(entry.version for entry in network.opset_import if not entry.domain) != OPSET:
         raise UsageError(f"An end-to-end export has opset {OPSET}. Leave the opset out.")
     onnx.compose.add_prefix(network, _INNER, inplace=True)
     # A generated photo has no objects. Without thresholds there are still rows to compare.
-    _check(network, decoder.with_card(decoder.without_thresholds()))
+    _check(network, decoder.with_card(graph_for(decoder).without_thresholds()))
     return _assembled(network, decoder)
 
 
-def finished_card(card: ModelCard, decoder: Decoder) -> ModelCard:
-    final = decoder.finished()
+def end_to_end_card(card: ModelCard, decoder: Decoder) -> ModelCard:
+    final = graph_for(decoder).end_to_end_decoder()
     names = {
         "test_inputs": [["image", "image"]],
         "test_outputs": [[name, name] for name in final.output_names],
     }
-    export = {**card.export, "end_to_end": True}
-    if decoder.finds_objects and decoder.own_thresholds().any():
-        export[UNLIMITED] = True
+    export = {**card.export, "end_to_end": True, **graph_for(decoder).export_notes()}
     return dataclasses.replace(card, decoding=final.decoding, inputs_outputs=names, export=export)

@@ -9,6 +9,7 @@ from paddlekit.errors import UsageError
 from paddlekit.export.exporter import Exporter, copying, copying_paddlex
 from paddlekit.export.methods import Exports
 from paddlekit.inference.decoder import Decoder
+from paddlekit.inference.export_graph import graph_for
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.runners import RunnerOptions, open_runner
 from paddlekit.paddlex.attributes import Attributes
@@ -56,6 +57,6 @@ class ExportedModel(Exports, Attributes):
                 f"{self._folder} is an ONNX export. Export from its checkpoint instead."
             )
         if self.card.kind == "paddlex":
-            converts = self._decoder.paddlex_export_converts
+            converts = graph_for(self._decoder).paddlex_export_converts
             return Exporter(self.pipeline("cpu"), copying_paddlex(self._folder, converts))
         return Exporter(self.pipeline("cpu"), copying(self._folder, self.card.export["file"]))

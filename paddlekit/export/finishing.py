@@ -46,7 +46,7 @@ def write_finished(
     if end_to_end:
         model, card = (
             whole.end_to_end(model, decoder),
-            whole.finished_card(card, decoder),
+            whole.end_to_end_card(card, decoder),
         )
     describe(model, decoder, card)
     with files.writing_model_folder(target, card) as staging:

@@ -9,6 +9,7 @@ from onnx import helper, numpy_helper
 
 from paddlekit.errors import ExportError
 from paddlekit.export.quantizer import Quantizer
+from paddlekit.inference.export_graph import graph_for
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.probes import probe_batch, usual_size
 from paddlekit.inference.runners import OnnxRunner, RunnerOptions
@@ -80,7 +81,7 @@ def write_half(source: Path, target: Path, floating: Pipeline) -> None:
     _convert(model.graph, chosen - _overflowing(model, chosen, images, source.parent))
     target.write_bytes(model.SerializeToString())
     outputs = floating.runner(images), OnnxRunner(target, RunnerOptions())(images)
-    for wanted, got in zip(*floating.decoder.comparable(*outputs), strict=True):
+    for wanted, got in zip(*graph_for(floating.decoder).comparable(*outputs), strict=True):
         error = float(np.sqrt(np.square(wanted - got).mean()) / (wanted.std() + 1e-3))
         if not error <= _MOST_ERROR:
             raise ExportError(

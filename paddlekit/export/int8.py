@@ -12,6 +12,8 @@ from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import DataError, ExportError, UsageError
 from paddlekit.export import finishing
 from paddlekit.export.quantizer import DYNAMIC_SCHEMES, SCHEMES, Quantizer, Scheme
+from paddlekit.inference.evaluator import Details, evaluator_for, main_score, metrics_in
+from paddlekit.inference.export_graph import graph_for
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.runners import OnnxRunner, RunnerOptions
 from paddlekit.inference.timing import median_seconds
@@ -56,10 +58,12 @@ class _Search:
         self.quantizer = Quantizer(source, source.parent)
         self.before, self._details = self._scores(floating)
 
-    def _scores(self, pipeline: Pipeline) -> tuple[dict[str, float], dict[str, Any]]:
+    def _scores(self, pipeline: Pipeline) -> tuple[dict[str, float], Details]:
         scored = [row for rows in pipeline.score(self._dataset, 1) for row in rows]
         metrics, details = pipeline.summarise(self._dataset, scored)
-        return {name: metrics[name] for name, _ in pipeline.decoder.metrics_in(metrics)}, details
+        return {
+            name: metrics[name] for name, _ in metrics_in(type(pipeline.decoder), metrics)
+        }, details
 
     def attempt(self, layers: Collection[str], scheme: Scheme) -> _Trial:
         self._count += 1
@@ -67,9 +71,11 @@ class _Search:
         self.quantizer.write(path, layers, self._images, scheme)
         runner = OnnxRunner(path, RunnerOptions())
         after, details = self._scores(dataclasses.replace(self._floating, runner=runner))
-        guarded = self._floating.decoder.metrics_in(after)
+        guarded = metrics_in(type(self._floating.decoder), after)
         drop = max((self.before[name] - after[name]) * (100 / best) for name, best in guarded)
-        drop = max(drop, self._floating.decoder.drift(self._details, details) or drop)
+        drop = max(
+            drop, evaluator_for(self._floating.decoder).drift(self._details, details) or drop
+        )
         floats = checks.counted(len(self.quantizer.layers) - len(layers), "layer")
         logging.info(f"With {scheme} and {floats} in float: {drop:.2f} points lost.")
         return _Trial(path, layers, scheme, after, drop)
@@ -93,7 +99,7 @@ class _Search:
         return sorted((part.tolist() for part in parts), key=harm, reverse=True)
 
     def _distance(self, expected: list[np.ndarray], actual: list[np.ndarray]) -> float:
-        pairs = zip(*self._floating.decoder.comparable(expected, actual), strict=True)
+        pairs = zip(*graph_for(self._floating.decoder).comparable(expected, actual), strict=True)
         return sum(float(np.square(a - b).mean() / (a.var() + 1e-12)) for a, b in pairs)
 
     def within(self, max_drop: float) -> _Trial:
@@ -101,7 +107,7 @@ class _Search:
         if not layers:
             raise ExportError("This network has no convolution or linear layer to quantize.")
         is_small = self.int8_share(last) < _SMALL_LAST_LAYERS
-        if is_small or self._floating.decoder.needs_exact_last_layer:
+        if is_small or graph_for(self._floating.decoder).needs_exact_last_layer:
             layers = [name for name in layers if name not in last]
         trials, schemes = [], SCHEMES
         dense = [name for name in self.quantizer.transformer_layers() if name in layers]
@@ -187,7 +193,7 @@ def export_int8(
             "evaluation_images": len(held_out),
         }
         card.status, card.quantization, card.export["file"] = "Quant", report, "model.onnx"
-        card.eval_metrics = dict([floating.decoder.main_score(found.metrics)])
+        card.eval_metrics = dict([main_score(type(floating.decoder), found.metrics)])
         finishing.write_finished(found.path, floating, card, target, end_to_end)
     _announce(report, target)
     return report

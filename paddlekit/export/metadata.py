@@ -3,13 +3,17 @@
 import dataclasses
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from paddlekit.inference.decoder import Decoder
+from paddlekit.inference.export_graph import graph_for
 from paddlekit.stored.card import METADATA_KEY, ModelCard
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
-def describe(model: Any, decoder: Decoder, card: ModelCard) -> None:
+
+def describe(model: "ModelProto", decoder: Decoder, card: ModelCard) -> None:
     """Other programs read the plain keys. paddlekit reads the whole card."""
     import onnx
 
@@ -20,11 +24,7 @@ def describe(model: Any, decoder: Decoder, card: ModelCard) -> None:
         "labels": json.dumps(card.class_names, ensure_ascii=True),
         METADATA_KEY: dataclasses.replace(card, checksums={}).to_text(),
     }
-    if own.has_thresholds:
-        facts["thresholds"] = json.dumps(own.own_thresholds().tolist())
-    if own.capacity is not None:
-        facts["capacity"] = str(own.capacity)
-    onnx.helper.set_model_props(model, facts)
+    onnx.helper.set_model_props(model, {**facts, **graph_for(own).metadata()})
 
 
 def described_file(path: Path, decoder: Decoder, card: ModelCard) -> bytes:

@@ -6,6 +6,7 @@ import numpy as np
 
 from paddlekit.errors import ExportError
 from paddlekit.inference.decoder import Decoder, Runner
+from paddlekit.inference.export_graph import graph_for
 from paddlekit.inference.probes import other_size, probe_batch
 from paddlekit.runtime.memory import is_out_of_memory
 
@@ -37,7 +38,9 @@ def verify(decoder: Decoder, size: tuple[int, int], reference: Runner, exported:
         fixed = 2 if decoder.chooses_candidates else 0  # their number may differ
         is_alike = [shape[fixed:] for shape in got] == [shape[fixed:] for shape in wanted]
         difference = (
-            decoder.mismatch(expected, actual) if is_alike else f"{got} instead of {wanted}"
+            graph_for(decoder).output_mismatch(expected, actual)
+            if is_alike
+            else f"{got} instead of {wanted}"
         )
         if difference:
             raise ExportError(

@@ -1,40 +1,29 @@
-"""What a task must say about its networks' outputs, to predict, score and export with them."""
+"""The step from a network's outputs to a Result, which each task defines."""
 
 import copy
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, ClassVar, Literal, NamedTuple
+import importlib.util
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from typing_extensions import Self
 
 from paddlekit.data.loading.dataset import Dataset
-from paddlekit.errors import ModelError, UsageError
-from paddlekit.inference.result import Result
+from paddlekit.errors import ModelError
+from paddlekit.inference.result import Result, paddlex_entries
 from paddlekit.io.maps.geo import Coverage
-from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.base import Chain
-from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.preprocessing.transform_set import TransformSet
 from paddlekit.stored.card import ModelCard
-from paddlekit.structures.sample import Sample, stack_images
+from paddlekit.structures.fields import Field
+from paddlekit.structures.sample import Instances, Sample, stack_images
 
 Outputs = list[np.ndarray]  # the network's outputs, for a batch or for one image
 Runner = Callable[..., Outputs]  # takes NCHW images; one of PaddleX's detectors also their sizes
-Scored = tuple[int, Any]  # a sample's index, and what `to_score` gave for it
-Scores = tuple[dict[str, Any], dict[str, Any]]  # PaddleX's metrics, and the details
 Threshold = float | Literal["model"] | None
 
 _USUAL_THRESHOLD = 0.5  # for a model that was never evaluated
-_SCORE_FLOOR = 1e-3  # runtimes approximate the sigmoid, so lower scores can't be compared by ratio
-
-
-class Metric(NamedTuple):
-    """A score that rises with a model's quality, up to `best`."""
-
-    name: str
-    best: float = 1.0
 
 
 class Tiles(NamedTuple):
@@ -62,51 +51,51 @@ class LargeImage(NamedTuple):
 
 
 class Decoder:
-    """One kind of network output, with one model's card. A task has at least one subclass."""
+    """Turns one kind of network output into a Result, for the model whose card it holds.
+
+    A task has a subclass for each kind of output that its networks or its exports give.
+    """
 
     model_type: ClassVar[str]
     task_name: ClassVar[str]
     decoding: ClassVar[str | None] = None
     """model.yml's name for outputs that are not the usual ones of that `model_type`."""
     transforms: ClassVar[TransformSet]
-    metrics: ClassVar[Sequence[Metric]]
-    """Of those that an evaluation gives, the first picks the best model, and int8 guards all."""
     output_names: ClassVar[Sequence[str]]
     first_class: ClassVar[int] = 0
     """The id of a dataset's first class. It is 1 where the model counts the background."""
     takes_one_image: ClassVar[bool] = False
     chooses_candidates: ClassVar[bool] = False
-    """Whether the graph selects rows, so that their number varies with rounding."""
+    """Whether the network selects rows, so that their number varies with rounding."""
     gives_maps: ClassVar[bool] = False
     """Whether the outputs are as large as the image."""
-    can_tile: ClassVar[bool] = False
-    finds_objects: ClassVar[bool] = False
-    """Whether each row is one thing with a box, which can be tracked."""
-    has_thresholds: ClassVar[bool] = False
-    """Whether a row counts only from its class's least score."""
-    outputs_differ_by_family: ClassVar[bool] = False
-    """Whether raw outputs compare only between models that were built alike."""
     labels_whole_images: ClassVar[bool] = False
     """Whether a label holds for the image however that is scaled or flipped."""
-    needs_exact_last_layer: ClassVar[bool] = False
-    """Whether int8 leaves it in float, however large it is."""
-    paddlex_export_converts: ClassVar[bool] = False
-    """Whether paddle2onnx can translate what PaddleX 1.3 exported for this task."""
 
     def __init__(self, card: ModelCard) -> None:
         self.card = card
         self._wanted: Threshold = None
         self._run: Callable[[list[Sample]], list[Outputs]] | None = None
 
-    # Cards.
-
     @classmethod
     def reads(cls, card: ModelCard) -> bool:
         return (card.model_type, card.decoding) == (cls.model_type, cls.decoding)
 
     @classmethod
+    def usual_for(cls, model_type: str) -> "type[Decoder] | None":
+        """The imported subclass that declares this `model_type`."""
+        if vars(cls).get("model_type") == model_type:
+            return cls
+        return next(filter(None, (own.usual_for(model_type) for own in cls.__subclasses__())), None)
+
+    @classmethod
     def complete_paddlex_card(cls, card: ModelCard) -> None:
         """Add what PaddleX 1.3 knew from the model's class, and so did not store."""
+
+    @property
+    def fields(self) -> Sequence[Field]:
+        """The fields that the rows of its results have, besides a class, a score and a box."""
+        return ()
 
     @functools.cached_property
     def names(self) -> np.ndarray:
@@ -120,24 +109,21 @@ class Decoder:
     def learn_labels(self, labels: Sequence[str]) -> None:
         self.card.labels = ["background"] * self.first_class + list(labels)
 
-    def learn_data(self, dataset: Any) -> None:
+    def learn_data(self, dataset: Dataset) -> None:
         """Record in the card what prediction needs to know of the training set."""
 
-    # Prediction.
-
-    @property
-    def capacity(self) -> int | None:
-        """About how many objects one run of the graph can give, if there is a limit."""
-        return None
-
     def own_transforms(self, given: Chain | None) -> Chain | None:
-        """Those that hold in place of the card's. `given` are the caller's."""
+        """The transforms to use in place of the card's, if any. `given` are the caller's."""
         return given
 
     def asked(
         self, score_threshold: Threshold, run: Callable[[list[Sample]], list[Outputs]]
     ) -> Self:
-        """One for a caller who will `select` by that threshold, and who can `run` more samples."""
+        """A copy for one request, which will `select` by this threshold.
+
+        The copy may call `run` to put further samples through the network, such as parts of a
+        crowd.
+        """
         own = copy.copy(self)
         own._wanted, own._run = score_threshold, run
         return own
@@ -149,22 +135,12 @@ class Decoder:
         """All that the outputs say of one image. `score_map` is for tasks that have one."""
         raise NotImplementedError
 
-    def result_of_tiles(self, image: np.ndarray, tiles: Tiles, score_map: bool) -> Result:
-        """For a task that `can_tile`."""
-        raise NotImplementedError
-
-    def result_at_own_scale(
-        self, outputs: Outputs, sample: Sample, scene: LargeImage, score_map: bool
-    ) -> tuple[Result, Tiles | None]:
-        """For a task that `can_tile`: from the whole image's `outputs`, or else from tiles."""
-        raise NotImplementedError
-
     def within_data(self, result: Result, coverage: Coverage) -> Result:
-        """Without what lies where the image has no data. An image with none at all has no rows."""
+        """Removes what lies where a raster has no data. A raster with none at all has no rows."""
         return result[:0] if coverage.is_empty() else result
 
     def own_thresholds(self) -> np.ndarray:
-        """For each class id, the score from which the model means it."""
+        """The least score at which the model reports a class, for each class id."""
         card, count = self.card, self.card.num_classes - self.first_class
         common = _USUAL_THRESHOLD if card.score_threshold is None else card.score_threshold
         own = card.class_thresholds or [common] * count
@@ -182,91 +158,85 @@ class Decoder:
 
     def doubt(self, result: Result) -> float:
         """How unsure an unselected result is: about how many rows lie near their threshold."""
+        assert result.scores is not None
         scores, least = result.scores, self.own_thresholds()[result.class_ids].clip(0.01, 0.99)
         return float(np.square(np.minimum(scores / least, (1 - scores) / (1 - least))).sum())
 
     def to_paddlex(self, result: Result) -> Any:
         """What PaddleX's `predict` gives."""
-        return result.to_json()
+        return paddlex_entries(result)
 
-    # Evaluation.
-
-    def prepared(self, dataset: Any) -> Dataset:
+    def prepared(self, dataset: Dataset) -> Dataset:
         """`dataset`, or a copy that gives the targets which this task needs."""
         return dataset
 
-    def to_score(self, outputs: Outputs, sample: Sample) -> Any:
-        """What `summarise` needs of one image. Small, and made of plain data and arrays."""
-        raise NotImplementedError
-
-    def result_to_score(self, result: Result, sample: Sample) -> Any:
-        """Unless the task `labels_whole_images`: the same, from an unselected result."""
-        raise NotImplementedError
-
-    def summarise(self, dataset: Any, scored: list[Scored], metric: str | None = None) -> Scores:
-        """The details may suggest a `score_threshold` and `class_thresholds` for the card."""
-        raise NotImplementedError
-
-    @classmethod
-    def metrics_in(cls, scores: Mapping[str, object]) -> list[Metric]:
-        return [metric for metric in cls.metrics if metric.name in scores]
-
-    @classmethod
-    def main_score(cls, scores: Mapping[str, float]) -> tuple[str, float]:
-        name = cls.metrics_in(scores)[0].name
-        return name, scores[name]
-
-    # Teaching.
-
-    def as_targets(self, outputs: Outputs, sample: Sample) -> dict[str, Any]:
-        """Where `outputs_differ_by_family`: what it found, as the fields of a labelled Sample."""
-        raise NotImplementedError
-
     @classmethod
     def lacking_in(cls, other: type["Decoder"]) -> str | None:
-        """What a model of this kind can't learn from one of the `other`, of the same model_type."""
+        """Names what this kind of model can't learn from a teacher of the `other` kind, if
+        anything.
+        """
         return None
-
-    # Export.
-
-    def mismatch(self, expected: Outputs, actual: Outputs) -> str | None:
-        """How two runners' outputs of equal shapes differ, if by more than rounding."""
-        raise NotImplementedError
-
-    def comparable(self, expected: Outputs, actual: Outputs) -> tuple[Outputs, Outputs]:
-        """The parts of two networks' outputs that can be subtracted."""
-        return expected, actual
-
-    def drift(self, before: Mapping[str, Any], after: Mapping[str, Any]) -> float:
-        """The points of harm that two evaluations' details show, and their metrics may not."""
-        return 0.0
-
-    def finish(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
-        """`result` and `select` as a graph's operators, from one image's outputs."""
-        raise NotImplementedError
-
-    def finished(self) -> "Decoder":
-        """The one that reads what `finish` gives."""
-        raise UsageError(f"This {self.card.model} has no end-to-end form. Export it without.")
-
-    def without_thresholds(self) -> ModelCard:
-        """A card with which any image gives some rows."""
-        return replace(self.card, score_threshold=0.0, class_thresholds=None)
-
-    def differs_from(self, expected: Result, actual: Result) -> str | None:
-        """How two results from the same raw outputs differ, if by more than rounding."""
-        is_alike = len(expected) == len(actual) and np.allclose(expected.scores, actual.scores)
-        return (
-            None if is_alike and (expected.class_ids == actual.class_ids).all() else "other scores"
-        )
 
     def with_card(self, card: ModelCard) -> Self:
         return type(self)(card)
 
 
-def score_mismatch(expected: np.ndarray, actual: np.ndarray) -> str | None:
-    # Every score is compared, so an image without objects still proves the whole network.
-    wanted, got = (np.log(out.astype(np.float64) + _SCORE_FLOOR) for out in (expected, actual))
-    if (error := np.abs(wanted - got).max()) <= 1e-3 * np.ptp(wanted) + 5e-4:
-        return None
-    return f"log-scores that are off by {error:.2g}"
+class TiledDecoding:
+    """A Decoder that inherits this can also predict a large image tile by tile."""
+
+    def result_of_tiles(self, image: np.ndarray, tiles: Tiles, score_map: bool) -> Result:
+        raise NotImplementedError
+
+    def result_at_own_scale(
+        self, outputs: Outputs, sample: Sample, scene: LargeImage, score_map: bool
+    ) -> tuple[Result, Tiles | None]:
+        """Chooses between the whole image's `outputs` and tiles, and gives any tiles it used."""
+        raise NotImplementedError
+
+
+class ObjectDecoding(TiledDecoding):
+    """A Decoder that inherits this finds objects, which can be tracked and taught to a student."""
+
+    def as_labels(self, outputs: Outputs, sample: Sample) -> Instances:
+        """The objects that pass the model's thresholds, in the form of a dataset's labels."""
+        raise NotImplementedError
+
+
+@functools.cache
+def _import_sibling(module: str, name: str) -> None:
+    package = module.rpartition(".")[0]
+    if package and importlib.util.find_spec(f"{package}.{name}"):
+        importlib.import_module(f"{package}.{name}")
+
+
+SomeDecoder = TypeVar("SomeDecoder", bound=Decoder)
+
+
+class Companion(Generic[SomeDecoder]):
+    """The base of evaluators and graphs, which work with a decoder and are found from its class.
+
+    `class BoxEvaluator(Evaluator[Detection, ...], of=Detection)` serves `Detection` and its
+    subclasses. It lies beside that decoder, in a module that is imported when first needed.
+    """
+
+    _module: ClassVar[str]
+    _declared: ClassVar[dict[tuple[str, type], type]] = {}
+
+    def __init_subclass__(cls, of: type[Decoder] | None = None) -> None:
+        super().__init_subclass__()
+        if of is not None:
+            cls._declared[cls._module, of] = cls
+
+    def __init__(self, decoder: SomeDecoder) -> None:
+        self.decoder, self.card = decoder, decoder.card
+
+    @classmethod
+    def class_for(cls, decoder_class: type[Decoder]) -> type[Self]:
+        for base in decoder_class.__mro__:
+            _import_sibling(base.__module__, cls._module)
+            if (cls._module, base) in cls._declared:
+                return cls._declared[cls._module, base]
+        raise TypeError(
+            f"{decoder_class.__name__} has no {cls.__name__}. Declare one with "
+            f"of={decoder_class.__name__}, in a {cls._module}.py beside it."
+        )

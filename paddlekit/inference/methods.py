@@ -6,7 +6,8 @@ from pathlib import Path
 
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import UsageError
-from paddlekit.inference.decoder import Scored, Scores, Threshold
+from paddlekit.inference.decoder import Threshold
+from paddlekit.inference.evaluator import Scored, Scores
 from paddlekit.inference.pipeline import Pipeline, Query, Tile
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.inference.result import Result

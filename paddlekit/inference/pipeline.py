@@ -5,7 +5,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, cast
+from typing import Literal, cast
 
 import numpy as np
 
@@ -17,11 +17,11 @@ from paddlekit.inference.decoder import (
     LargeImage,
     Outputs,
     Runner,
-    Scored,
-    Scores,
     Threshold,
+    TiledDecoding,
     Tiles,
 )
+from paddlekit.inference.evaluator import Scored, Scores, evaluator_for
 from paddlekit.inference.result import Result, with_source
 from paddlekit.inference.scales import LEAST_TILE, announce_tiles, windows_to_try
 from paddlekit.inference.stored_details import with_files
@@ -79,6 +79,10 @@ class Pipeline:
         is_stored = bool(entries) and not any(USERS_STEP in entry for entry in entries or ())
         return is_stored or self.default_transforms is not None
 
+    @property
+    def can_tile(self) -> bool:
+        return isinstance(self.decoder, TiledDecoding)
+
     def arranged(self, transforms: Chain | None, mode: str) -> Chain:
         card, known = self.card, self.decoder.transforms
         # A dataset always comes with transforms, which an end-to-end export has no use for.
@@ -118,7 +122,7 @@ class Pipeline:
         chain.white_level = query.white_level
         decoder = self.decoder.asked(query.score_threshold, self.run)
         side = self.tile_side(query)
-        if not side and query.tile and decoder.can_tile and any(map(geo.is_large, images)):
+        if not side and query.tile and self.can_tile and any(map(geo.is_large, images)):
             if len(images) > 1:
                 yield from (r for image in images for r in self.results([image], query, transforms))
                 return
@@ -144,8 +148,7 @@ class Pipeline:
 
     def _as_large(self, source: ImageSource, sample: Sample, chain: Chain) -> LargeImage | None:
         """None unless the image is far larger than the training images, and tiles may suit it."""
-        can_tile = self.decoder.can_tile
-        windows = np.array(windows_to_try(self.card, sample.source_size) if can_tile else [])
+        windows = np.array(windows_to_try(self.card, sample.source_size) if self.can_tile else [])
         pixels = functools.cache(lambda: read_image(source, chain.reading))
         run = self._window_runner(chain, source, pixels)
         tilings = [
@@ -176,13 +179,13 @@ class Pipeline:
         transforms: Chain | None = None,
     ) -> Result:
         """For an image too large to shrink: tile by tile, with a margin around each."""
-        if not self.decoder.can_tile:
+        decoder = self.decoder.asked(query.score_threshold, self.run)
+        if not isinstance(decoder, TiledDecoding):
             raise UsageError(
                 f"Tiled prediction is for detectors and segmenters, not a {self.card.model_type}."
             )
         chain = self.arranged(transforms, "test")
         chain.white_level = query.white_level
-        decoder = self.decoder.asked(query.score_threshold, self.run)
         tiles = functools.partial(
             Tiles,
             np.array(checks.size_pair("tile_size", tile_size, 16)),
@@ -294,9 +297,10 @@ class Pipeline:
         size = checks.whole_number("batch_size", batch_size)
         chain = self.arranged(dataset.transforms, "eval")
         decoder = self.decoder.asked(None, self.run) if query else self.decoder
+        evaluator = evaluator_for(decoder)
         may_tile = query is not None and query.tile == "model" and not self.tile_side(query)
 
-        def to_score(index: int, outputs: Outputs, sample: Sample) -> Any:
+        def to_score(index: int, outputs: Outputs, sample: Sample) -> object:
             result, source = None, dataset.image(index)
             if may_tile and (large := self._as_large(source, sample, chain)):
                 result = _at_own_scale(decoder, outputs, sample, large, score_map=False)
@@ -307,8 +311,8 @@ class Pipeline:
                         result = decoder.result(outputs, sample) if result is None else result
                         result = decoder.within_data(result, coverage)
             if result is None:
-                return decoder.to_score(outputs, sample)
-            return decoder.result_to_score(result, sample)
+                return evaluator.score_outputs(outputs, sample)
+            return evaluator.score_result(result, sample)
 
         mine = dataset.order(np.random.default_rng(0)).tolist()[rank::world_size]
         batches = [mine[start : start + size] for start in range(0, len(mine), size)]
@@ -326,7 +330,7 @@ class Pipeline:
     ) -> Scores:
         """Metrics and details, in the dataset's order however the work was shared."""
         in_order = sorted(scored, key=lambda row: row[0])
-        metrics, details = self.decoder.summarise(dataset, in_order, metric)
+        metrics, details = evaluator_for(self.decoder).summarise(dataset, in_order, metric)
         files = [str(first_path(dataset.file_list[index][0])) for index, _ in in_order]
         return metrics, with_files(details, files, dataset.root)
 
@@ -338,6 +342,7 @@ def _at_own_scale(
     large: LargeImage,
     score_map: bool,
 ) -> Result:
+    assert isinstance(decoder, TiledDecoding)
     result, tiles = decoder.result_at_own_scale(outputs, sample, large, score_map)
     if tiles is not None:
         announce_tiles(large.size, tuple(np.minimum(tiles.window, large.size).tolist()))

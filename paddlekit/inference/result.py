@@ -1,19 +1,19 @@
 """What a model found in one image."""
 
 import collections
-import json
 import os
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cv2
 import numpy as np
 from typing_extensions import Self
 
 from paddlekit.errors import DataError, MissingDependencyError, UsageError
+from paddlekit.inference.task_attributes import TaskAttributes
 from paddlekit.io import atomic, workspaces
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import (
@@ -25,16 +25,15 @@ from paddlekit.io.imaging.images import (
     source_name,
     write_image,
 )
-from paddlekit.io.imaging.label_maps import VOC_COLOURS, write_label_map
 from paddlekit.io.maps import features, geo
 from paddlekit.runtime import checks, stack
 from paddlekit.stored import outputs
-from paddlekit.structures import rotated
+from paddlekit.structures.fields import Columns, Fields
 from paddlekit.viz.predictions import PICTURE_SUFFIXES
 
 Rows = int | np.integer | slice | str | Sequence[int] | Sequence[bool] | Sequence[str] | np.ndarray
-# An array or None. With `None` here, a type checker would make users test for it at each use.
-OptionalArray = np.ndarray | Any
+
+Entry = dict[str, Any]  # one row as plain data, whose keys depend on the task
 
 _NOTEBOOK_SIDE, _LARGE_PICTURE_SIDE = 640, 4096
 _MOST_CLASSES_PRINTED = 8
@@ -56,7 +55,7 @@ class Totals(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Result:
+class Result(TaskAttributes["Result"]):
     """A row for each object or class that was found, the best first.
 
     `class_ids`, `class_names`, `scores`, `boxes` and `masks` are arrays with an item for each row,
@@ -77,9 +76,9 @@ class Result:
     """Its number in the video, from 0."""
     seconds: float | None = None
     """The time of a video's frame, counted from the first frame."""
-    track_ids: OptionalArray = None
+    track_ids: np.ndarray | None = None
     """With tracking, a number for each row that its object keeps from frame to frame."""
-    totals: Totals | Any = None
+    totals: Totals | None = None
     """With tracking, the counts so far."""
     _source: ImageSource | None = None
     _reading: DecodeOptions = DecodeOptions(None)  # noqa: RUF009 - immutable
@@ -92,66 +91,27 @@ class Result:
         raise NotImplementedError
 
     @property
-    def scores(self) -> OptionalArray:
+    def scores(self) -> np.ndarray | None:
         """From 0 to 1. A label map has none."""
         return None
 
     @property
-    def boxes(self) -> OptionalArray:
+    def boxes(self) -> np.ndarray | None:
         """[rows, 4], as x1, y1, x2, y2 on the edges of the image's pixels."""
-        return None
-
-    @property
-    def corners(self) -> OptionalArray:
-        """[rows, 4, 2] of rotated boxes, clockwise on the screen. `boxes` are then around them."""
-        return None
-
-    @property
-    def rotated_boxes(self) -> OptionalArray:
-        """[rows, 5]: the centre's x and y, the long and the short side, and the angle."""
-        return None if self.corners is None else rotated.described(self.corners)
-
-    @property
-    def masks(self) -> OptionalArray:
-        """Boolean [rows, height, width]. They are made on each use, so filter large ones first."""
-        return None
-
-    @property
-    def label_map(self) -> OptionalArray:
-        """A class id for each pixel, as uint8 [height, width]."""
-        return None
-
-    @property
-    def heat_map(self) -> OptionalArray:
-        """An anomaly detector's score for each pixel, as float32 [height, width]."""
-        return None
-
-    @property
-    def score(self) -> float | Any:
-        """How anomalous the image is, from 0 to 1."""
-        return None
-
-    @property
-    def is_anomalous(self) -> bool | Any:
-        """Whether `score` is above the threshold."""
-        return None
-
-    @property
-    def verdict(self) -> str | Any:
-        """'good' or 'anomaly'."""
-        return None
-
-    @property
-    def regions(self) -> "Result | Any":
-        """Where an anomalous image is so, as a Result with `boxes`, `masks` and `scores`."""
         return None
 
     def _take(self, rows: np.ndarray) -> Self:
         raise NotImplementedError
 
-    def _columns(self) -> dict[str, list[Any]]:
-        """What `to_rows` gives besides classes, scores and boxes."""
+    def _fields(self) -> Fields:
+        """What each row has besides its class, score and box. All written forms follow from it."""
         return {}
+
+    def _common_columns(self) -> Columns:
+        """The keys that each entry of `to_json` begins with."""
+        ids, names = self.class_ids.tolist(), self.class_names.tolist()
+        scores = {} if self.scores is None else {"score": self.scores.tolist()}
+        return {"category_id": ids, "category": names, **scores}
 
     def plot(self, long_side: int | None = None) -> np.ndarray:
         """The image with the rows drawn on it, as a BGR array.
@@ -165,14 +125,19 @@ class Result:
         """
         raise NotImplementedError
 
-    def to_json(self) -> list[dict[str, Any]]:
+    def to_json(self) -> list[Entry]:
         """The rows as the command line and the server give them, under PaddleX's keys.
 
         Example:
             >>> result = pdx.load_model("detector/best_model")("photo.jpg")
             >>> boxes = [row["bbox"] for row in result.to_json()]
         """
-        raise NotImplementedError
+        columns = self._common_columns()
+        for field, values in self._fields().items():
+            columns.update(field.to_json(values, self.size))
+        if self.track_ids is not None:
+            columns["track_id"] = self.track_ids.tolist()
+        return entries_of(columns)
 
     def shapes(self) -> Iterator[features.Shape]:
         """Polygons in the image's pixels, each with its properties."""
@@ -182,7 +147,21 @@ class Result:
 
     # What follows from those.
 
-    def _properties(self) -> list[dict[str, Any]]:
+    @property
+    def fields(self) -> dict[str, np.ndarray]:
+        """What the task adds to each row, such as `masks`, by name. Each is an attribute too."""
+        return {own.name: own.for_users(rows, self.size) for own, rows in self._fields().items()}
+
+    if not TYPE_CHECKING:  # or a type checker would accept any misspelt attribute
+
+        def __getattr__(self, name):
+            fields = {} if name.startswith("_") else self._fields()
+            for field, values in fields.items():
+                if field.name == name:
+                    return field.for_users(values, self.size)
+            return object.__getattribute__(self, name)
+
+    def _properties(self) -> list[dict[str, object]]:
         kept = "class_id", "class_name", "score", "track_id"
         return [{key: row[key] for key in kept if key in row} for row in self.to_rows()]
 
@@ -198,7 +177,7 @@ class Result:
             return windows.shrunk(long_side or _LARGE_PICTURE_SIDE)
 
     def _reduced(self, long_side: int) -> np.ndarray | None:
-        """Of a large JPEG, at twice that side or more, which keeps the picture sharp."""
+        """Decodes a large JPEG small, which is faster. Twice `long_side` keeps it sharp."""
         if self._small is not None or not isinstance(self._source, str | os.PathLike):
             return self._small
         reading = self._reading._replace(channels=self._reading.channels or 3)
@@ -214,24 +193,6 @@ class Result:
         place = geo.place_of(self._source)
         found = list(features.features_of(self.shapes(), place))
         return {**features.collection_head(place), "features": found}
-
-    def save_label_map(self, path: PathLike) -> Path:
-        """Write the class ids as a PNG, or as a TIFF that lies on the map where its source does."""
-        target = Path(path)
-        if self.label_map is None:
-            raise UsageError("Only a segmenter's result has a label map.")
-        if target.suffix.lower() not in (".png", ".tif", ".tiff"):
-            raise UsageError(f"{target} must end in .png or .tif, which keep class ids exactly.")
-        if self.path and target.resolve() == self.path.resolve():
-            raise UsageError(f"{target} is the image itself. Choose another name.")
-        if target.suffix.lower() == ".png":
-            write_label_map(target, self.label_map)
-            return target
-        tags = {**outputs.TIFF_MARK, "labels": json.dumps(self.names.tolist())}
-        place = geo.place_of(self._source)
-        with geo.label_tiff(self.label_map, place, VOC_COLOURS, **tags) as tiff:
-            atomic.write_file(target, tiff.read())
-        return target
 
     @property
     def class_names(self) -> np.ndarray:
@@ -251,7 +212,7 @@ class Result:
         return len(self.class_ids)
 
     def __getitem__(self, rows: Rows) -> Self:
-        chosen: Any = rows if isinstance(rows, slice) else np.atleast_1d(rows)
+        chosen = rows if isinstance(rows, slice) else np.atleast_1d(rows)
         if not isinstance(chosen, slice) and not chosen.size:
             chosen = slice(0)
         elif not isinstance(chosen, slice) and isinstance(chosen.flat[0], str):
@@ -319,7 +280,7 @@ class Result:
         return target
 
     def _place_in(self, folder: Path) -> Path:
-        """With a number where it would replace a user's file, or another image's drawing."""
+        """A name for the drawing, numbered so that it replaces no user's file or other drawing."""
         stem = workspaces.shortened(self.path.stem[:80], 200) if self.path else str(time.time_ns())
         stem += "" if self.frame is None else f"_{self.frame:06}"
         source, number = self.path and self.path.resolve(), 1
@@ -332,28 +293,31 @@ class Result:
                 return target
             number += 1
 
-    def to_rows(self) -> list[dict[str, Any]]:
+    def to_rows(self) -> list[Entry]:
         """A flat dictionary for each row, as `csv.DictWriter` and `pandas.DataFrame` take them.
 
         Example:
             >>> result = pdx.load_model("detector/best_model")("photo.jpg")
             >>> rows = result.to_rows()
         """
-        columns = {"class_id": self.class_ids.tolist(), "class_name": self.class_names.tolist()}
+        columns: Columns = {
+            "class_id": self.class_ids.tolist(),
+            "class_name": self.class_names.tolist(),
+        }
         if self.scores is not None:
             columns["score"] = self.scores.tolist()
         if (boxes := self.boxes) is not None:
             columns.update(zip(("x1", "y1", "x2", "y2"), boxes.T.tolist(), strict=True))
-        columns.update(self._columns())
+        for field, values in self._fields().items():
+            columns.update(field.columns(values, self.size))
         if self.track_ids is not None:
             columns["track_id"] = self.track_ids.tolist()
-        place: dict[str, Any] = {"path": self.path and str(self.path)}
+        place: dict[str, object] = {"path": self.path and str(self.path)}
         if self.frame is not None:
             place["frame"] = self.frame
         if self.seconds is not None:
             place["seconds"] = self.seconds
-        rows = zip(*columns.values(), strict=True)
-        return [{**place, **dict(zip(columns, row, strict=True))} for row in rows]
+        return [{**place, **row} for row in entries_of(columns)]
 
     def to_supervision(self) -> Any:
         """A `supervision.Detections`, or without boxes a `supervision.Classifications`.
@@ -368,10 +332,12 @@ class Result:
 
         if (boxes := self.boxes) is None:
             return supervision.Classifications(self.class_ids, self.scores)
-        names = {"class_name": self.class_names.astype(str)}
-        names.update({} if self.corners is None else {"xyxyxyxy": self.corners})
+        data = {"class_name": self.class_names.astype(str), **self.fields}
+        masks = data.pop("masks") if "masks" in data else self.masks
+        if "corners" in data:
+            data["xyxyxyxy"] = data.pop("corners")
         return supervision.Detections(
-            boxes, self.masks, self.scores, self.class_ids, self.track_ids, names
+            boxes, masks, self.scores, self.class_ids, self.track_ids, data
         )
 
     def _findings(self) -> list[str]:
@@ -392,6 +358,18 @@ class Result:
         return cv2.imencode(".png", self.plot(side))[1].tobytes()
 
 
+def entries_of(columns: Columns) -> list[Entry]:
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def paddlex_entries(result: Result) -> list[Entry]:
+    """The dictionaries that PaddleX's `predict` gives, one for each row."""
+    columns = result._common_columns()
+    for field, values in result._fields().items():
+        columns.update(field.to_paddlex(values, result.size))
+    return entries_of(columns)
+
+
 def plot_again(result: Result, long_side: int, kept: dict[object, np.ndarray | None]) -> np.ndarray:
     """`result.plot(long_side)`, for an image that is drawn often. `kept` saves decoding it."""
     if result.path not in kept:
@@ -400,7 +378,7 @@ def plot_again(result: Result, long_side: int, kept: dict[object, np.ndarray | N
 
 
 def with_source(result: Result, source: ImageSource, reading: DecodeOptions) -> Result:
-    """`result`, knowing the image that it is about. Of a stack of images, that is the last."""
+    """A copy of `result` that knows its image. For a stack of images, that is the last one."""
     source = source[-1] if isinstance(source, tuple) else source
     if not isinstance(source, str | os.PathLike):
         return replace(result, _source=source, _reading=reading._replace(channels=None))

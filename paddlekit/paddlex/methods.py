@@ -11,7 +11,8 @@ import numpy as np
 
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import UsageError
-from paddlekit.inference.decoder import Scores, Threshold
+from paddlekit.inference.decoder import Threshold
+from paddlekit.inference.evaluator import Scores
 from paddlekit.inference.methods import assess
 from paddlekit.inference.pipeline import Pipeline, Query, Tile
 from paddlekit.io.imaging.images import ImageSource

@@ -53,10 +53,11 @@ def augment(step: Augmenter, sample: Sample) -> Sample:
         boxes = np.asarray(moved[0], np.float32).clip(0, changed.size * 2)
         if boxes.shape != before.shape or (
             (has_moved := has_moved or not np.allclose(boxes, before, atol=0.01))
-            and (sample.objects.masks is not None or sample.objects.corners is not None)
+            and any(field.has_place for field in sample.objects.fields)
         ):
             raise UsageError(
-                "An imgaug augmenter may not drop boxes, or move those that have masks or angles."
+                "An imgaug augmenter may not drop boxes, or move those that have masks, angles "
+                "or points."
             )
         boxes, ignored = np.split(boxes.astype(np.float32), [len(sample.objects)])
         instances = replace(sample.objects, boxes=boxes)[(boxes[:, 2:] > boxes[:, :2]).all(axis=1)]

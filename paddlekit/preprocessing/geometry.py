@@ -9,9 +9,9 @@ from PIL import Image
 
 from paddlekit.errors import DataError, UsageError
 from paddlekit.io.imaging.rasters import MAX_PIXELS
-from paddlekit.structures import rotated
-from paddlekit.structures.boxes import affine, corners
-from paddlekit.structures.masks import mask_array, on_centres
+from paddlekit.structures.boxes import affine, corners, map_boxes
+from paddlekit.structures.fields import Warp
+from paddlekit.structures.masks import on_centres
 from paddlekit.structures.sample import IGNORE_LABEL, Sample
 
 Size = tuple[int, int]  # width, height
@@ -28,13 +28,6 @@ def interpolation(name: str, rng: np.random.Generator) -> int:
     return cv2.INTER_NEAREST_EXACT if name == "NEAREST" else getattr(cv2, f"INTER_{name}")
 
 
-def map_boxes(boxes: np.ndarray, matrix: np.ndarray, size: Size) -> np.ndarray:
-    """Return the boxes around the mapped corners of `boxes`, clipped to `size`."""
-    points = np.ascontiguousarray(corners(boxes, matrix).swapaxes(0, 1))  # reduces far faster
-    mapped = np.concatenate([points.min(axis=0), points.max(axis=0)], axis=1)
-    return mapped.clip(0, size * 2).astype(np.float32)
-
-
 def _moved(
     sample: Sample,
     image: np.ndarray,
@@ -49,23 +42,7 @@ def _moved(
     height, width = image.shape[:2]
     instances, label_map = sample.instances, sample.label_map
     if instances is not None:
-        boxes, masks = map_boxes(instances.boxes, matrix, (width, height)), instances.masks
-        if masks is not None and masks.dtype == object:
-            masks = mask_array(mask.moved(matrix, (width, height)) for mask in masks)
-            reach = corners(instances.boxes, matrix)
-            is_cut = ((reach < -1) | (reach > (width + 1, height + 1))).any(axis=(1, 2))
-            for number in np.flatnonzero(is_cut):  # what is left may not fill the clipped box
-                boxes[number] = masks[number].patch((width, height)).box
-        elif masks is not None:
-            masks = np.array([move_plane(mask, 0) for mask in masks], np.uint8)
-            masks = masks.reshape(-1, height, width)
-        if instances.corners is not None:
-            turned, boxes = rotated.cut_to(
-                rotated.moved(instances.corners, matrix), (width, height)
-            )
-            instances = replace(instances, corners=turned)
-        has_area = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
-        instances = replace(instances, boxes=boxes, masks=masks)[has_area]
+        instances = instances.warped(Warp(matrix, (width, height), move_plane))
     if len(ignored := sample.ignored):
         ignored = map_boxes(ignored, matrix, (width, height))
         ignored = ignored[(ignored[:, 2:] > ignored[:, :2]).all(axis=1)]

@@ -4,6 +4,7 @@ import numpy as np
 import paddle
 
 from paddlekit.errors import ModelError
+from paddlekit.inference.export_graph import graph_for
 from paddlekit.nn.flops import parameter_count
 from paddlekit.nn.resizing import narrow_to
 from paddlekit.pruning.channels import Channels
@@ -36,7 +37,9 @@ def cut(model: Prunable, channels: Channels, removed: np.ndarray) -> None:
             is_inner = model.decoder_class.chooses_candidates and wanted.shape != got.shape
             if not is_inner and not np.abs(wanted - got).max() <= _TOLERANCE * np.abs(wanted).max():
                 raise ValueError("its outputs differ from those of a masked copy")
-        if difference := model.pipeline().decoder.mismatch(decoded, program.run(channels.probe)):
+        if difference := graph_for(model.pipeline().decoder).output_mismatch(
+            decoded, program.run(channels.probe)
+        ):
             raise ValueError(f"against a masked copy it gives {difference}")
     except (ValueError, RuntimeError) as error:
         for layer, attributes, tensors in kept:

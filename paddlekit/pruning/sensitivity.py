@@ -8,6 +8,7 @@ import numpy as np
 
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import ModelError, UsageError
+from paddlekit.inference.evaluator import main_score
 from paddlekit.inference.methods import run_evaluation
 from paddlekit.io import atomic, pickles
 from paddlekit.io.atomic import PathLike
@@ -77,7 +78,7 @@ def analyse(
 
     def score() -> float:
         metrics = run_evaluation(model, dataset, batch_size)[0]
-        return float(model.decoder_class.main_score(metrics)[1])
+        return float(main_score(model.decoder_class, metrics)[1])
 
     if not channels.groups:
         raise UsageError(f"This {model.card.model} has no channels that can be pruned.")

@@ -125,7 +125,7 @@ def _answer(
         height, width = image.shape[:2]
         if max(height, width) > _LONGEST_RATIO * min(height, width):
             raise DataError(f"The image is over {_LONGEST_RATIO} times as long as it is wide.")
-        is_whole = pipeline.decoder.can_tile and not pipeline.tile_side(query)
+        is_whole = pipeline.can_tile and not pipeline.tile_side(query)
         if is_whole and not resizes_images(card) and height * width > _LARGEST_WHOLE:
             query = replace(query, tile=_TILE)
         has_more_to_say = is_tiff(data) or image.dtype != "uint8"  # its nodata, or its depth

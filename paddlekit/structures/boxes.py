@@ -86,6 +86,13 @@ def corners(boxes: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     return (points @ matrix[:2, :2].T + matrix[:2, 2]).reshape(-1, 4, 2)
 
 
+def map_boxes(boxes: np.ndarray, matrix: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Return the boxes around the mapped corners of `boxes`, clipped to `size`."""
+    points = np.ascontiguousarray(corners(boxes, matrix).swapaxes(0, 1))  # reduces far faster
+    mapped = np.concatenate([points.min(axis=0), points.max(axis=0)], axis=1)
+    return mapped.clip(0, size * 2).astype(np.float32)
+
+
 def shape_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The IoU of all pairs of (width, height), as if they had one centre."""
     shared = np.minimum(first[:, None], second).prod(axis=2)

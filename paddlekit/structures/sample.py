@@ -1,31 +1,53 @@
 """One image with its targets, and a batch of them."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from paddlekit.errors import DataError
+from paddlekit.structures import boxes as box_ops
+from paddlekit.structures import rotated
+from paddlekit.structures.fields import Field, Fields, Geometry, Warp
+from paddlekit.structures.standard_fields import CORNERS, MASKS, SCORES, WEIGHTS
 
 IGNORE_LABEL = 255
+UPRIGHT = Geometry(box_ops.iou, box_ops.intersections, box_ops.areas, lambda boxes: boxes)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Instances:
-    """The objects in an image. All fields index together; no objects is an ordinary value.
+    """The objects in an image: a box, a class and a value of each field for every one of them.
 
     Boxes are float32 (x1, y1, x2, y2) on pixel edges, so a box around pixel 0 is (0, 0, 1, 1).
-    Masks are an array of compact `Mask`s, as datasets give them, or uint8 [N, H, W].
-    `weights` are each object's share in a blend; None means all 1. Only predictions have `scores`.
-    Rotated boxes have [N, 4, 2] `corners`, and their `boxes` are upright around what is visible.
+    Indexing selects objects, and an image without any is an ordinary value. The arguments from
+    `masks` to `corners` are short for putting those standard fields into `fields`.
     """
 
     boxes: np.ndarray
     classes: np.ndarray
-    masks: np.ndarray | None = None
-    weights: np.ndarray | None = None
-    scores: np.ndarray | None = None
-    corners: np.ndarray | None = None
+    fields: Fields
+
+    def __init__(
+        self,
+        boxes: np.ndarray,
+        classes: np.ndarray,
+        masks: np.ndarray | None = None,
+        weights: np.ndarray | None = None,
+        scores: np.ndarray | None = None,
+        corners: np.ndarray | None = None,
+        *,
+        fields: Mapping[Field, np.ndarray | None] | None = None,
+    ) -> None:
+        standard = (MASKS, masks), (WEIGHTS, weights), (SCORES, scores), (CORNERS, corners)
+        given = {own: a for own, a in (*(fields or {}).items(), *standard) if a is not None}
+        vars(self).update(boxes=boxes, classes=classes, fields=given)
+        if boxes.shape != (count := len(classes), 4):
+            raise ValueError(f"Instances needs one box for each of {count} classes")
+        for own, values in given.items():
+            if len(values) != count:
+                raise ValueError(f"Instances has {len(values)} {own.name} for {count} classes")
 
     @classmethod
     def none(cls) -> "Instances":
@@ -33,33 +55,72 @@ class Instances:
 
     @classmethod
     def joined(cls, parts: "list[Instances]") -> "Instances":
-        rows = [{**vars(part), "weights": part.shares} for part in parts]
-        columns = {name: [r[name] for r in rows if r[name] is not None] for name in rows[0]}
-        return cls(**{name: np.concatenate(arrays) for name, arrays in columns.items() if arrays})
+        """The objects of all parts. One that lacks a field must be empty, or have its `filler`."""
+        fields = {}
+        for own in dict.fromkeys(own for part in parts for own in part.fields):
+            arrays = (p.fields[own] if own in p.fields else own.filler(len(p)) for p in parts)
+            fields[own] = np.concatenate([array for array in arrays if array is not None])
+        boxes, classes = zip(*((part.boxes, part.classes) for part in parts), strict=True)
+        return cls(np.concatenate(boxes), np.concatenate(classes), fields=fields)
+
+    @property
+    def masks(self) -> np.ndarray | None:
+        return self.fields.get(MASKS)
+
+    @property
+    def corners(self) -> np.ndarray | None:
+        return self.fields.get(CORNERS)
+
+    @property
+    def scores(self) -> np.ndarray | None:
+        return self.fields.get(SCORES)
 
     @property
     def shares(self) -> np.ndarray:
-        return np.ones(len(self), np.float32) if self.weights is None else self.weights
+        """Each object's weight in a loss. It is 1 unless images were blended."""
+        return self.fields[WEIGHTS] if WEIGHTS in self.fields else np.ones(len(self), np.float32)
 
     @property
     def confidence(self) -> np.ndarray:
-        """The `scores`. The truth is certain."""
-        return np.ones(len(self), np.float32) if self.scores is None else self.scores
+        """The scores of predictions, or ones for labels."""
+        return self.fields[SCORES] if SCORES in self.fields else np.ones(len(self), np.float32)
 
-    def __post_init__(self) -> None:
-        count = len(self.classes)
-        has_rows = all(len(array) == count for array in vars(self).values() if array is not None)
-        if self.boxes.shape != (count, 4) or not has_rows:
-            raise ValueError(f"Instances needs one box, and one mask if any, for {count} classes")
+    def outlines(self) -> tuple[np.ndarray, Geometry]:
+        """The shapes by which the objects overlap, and the functions that measure those."""
+        exact = ((values, own.geometry) for own, values in self.fields.items() if own.geometry)
+        return next(exact, (self.boxes, UPRIGHT))
 
     def __len__(self) -> int:
         return len(self.classes)
 
-    def __getitem__(self, index: Any) -> "Instances":
-        return Instances(**{name: a[index] for name, a in vars(self).items() if a is not None})
+    def __getitem__(self, index: np.ndarray | np.bool_ | slice | list[int]) -> "Instances":
+        fields = {own: values[index] for own, values in self.fields.items()}
+        return Instances(self.boxes[index], self.classes[index], fields=fields)
 
     def best_first(self) -> "Instances":
         return self[np.argsort(-self.confidence, kind="stable")]
+
+    def with_fields(self, changes: Mapping[Field, np.ndarray | None]) -> "Instances":
+        """A copy in which these fields are added, replaced or, given None, removed."""
+        return Instances(self.boxes, self.classes, fields={**self.fields, **changes})
+
+    def moved(self, matrix: np.ndarray) -> "Instances":
+        """The objects after a 3x3 affine `matrix` has moved their image, with nothing cut off."""
+        fields = {own: own.moved(values, matrix) for own, values in self.fields.items()}
+        boxes = rotated.extents(box_ops.corners(self.boxes, matrix))
+        return Instances(boxes, self.classes, fields=fields)
+
+    def cut(self, box: Sequence[float], keep_inside: bool) -> "Instances":
+        """The objects after all that is outside `box`, or else inside it, was painted over."""
+        return self.with_fields({f: f.cut(a, box, keep_inside) for f, a in self.fields.items()})
+
+    def warped(self, warp: Warp) -> "Instances":
+        """The objects that a transformed image still shows, cut to its edges."""
+        boxes, fields = box_ops.map_boxes(self.boxes, warp.matrix, warp.size), {}
+        for own, values in self.fields.items():
+            fields[own], boxes = own.warped(values, warp, self.boxes, boxes)
+        has_area = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+        return Instances(boxes, self.classes, fields=fields)[has_area]
 
 
 @dataclass(frozen=True)

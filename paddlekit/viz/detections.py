@@ -1,4 +1,4 @@
-"""Draws boxes and masks on their image."""
+"""Draws objects on their image: their boxes and classes, and whatever their fields draw."""
 
 import colorsys
 from collections.abc import Mapping, Sequence
@@ -10,12 +10,10 @@ from PIL import Image, ImageDraw
 
 from paddlekit.io.imaging.images import ImageSource
 from paddlekit.structures.boxes import affine, to_xywh
-from paddlekit.structures.masks import Mask, compact
-from paddlekit.structures.sample import Instances
+from paddlekit.structures.sample import UPRIGHT, Instances
 from paddlekit.viz.fonts import drawable_name, font_for
 from paddlekit.viz.predictions import displayable, scaled_size
 
-_TINT = 0.4
 _GOLDEN_RATIO = 0.618  # steps of hue that keep any number of classes apart
 _LEAST_FONT, _SIDE_IN_LETTERS, _SIDE_IN_LINES = 10, 32, 280
 
@@ -34,14 +32,6 @@ def class_colour(number: int) -> tuple[int, ...]:
     return tuple(round(255 * value) for value in reversed(rgb))
 
 
-def _tint(canvas: np.ndarray, mask: Mask, colour: tuple[int, ...]) -> None:
-    patch = mask.patch((canvas.shape[1], canvas.shape[0]))
-    if patch.pixels.size:
-        window, inside = canvas[patch.window], patch.pixels > 0
-        window[inside] = window[inside] * (1 - _TINT) + np.multiply(colour, _TINT)
-        window[inside & (cv2.erode(patch.pixels, None, borderValue=0) == 0)] = colour
-
-
 def draw_objects(
     source: ImageSource,
     objects: Instances,
@@ -53,14 +43,15 @@ def draw_objects(
     """Draw objects on a BGR copy of their image. `colours` has a BGR colour for each class."""
     order = np.argsort(objects.confidence, kind="stable")  # the best are drawn on top
     shown = objects[order]
-    suffixes = [""] * len(shown) if shown.scores is None else [f" {s:.2f}" for s in shown.scores]
-    suffixes = suffixes if track_ids is None else [f" #{number}" for number in track_ids[order]]
+    captions = [field.captions(values) for field, values in shown.fields.items()]
+    if track_ids is not None:
+        captions = [[f" #{number}" for number in track_ids[order]]]
     marks = [
         Mark(
             class_colour(n) if colours is None else tuple(map(int, colours[n])),
             names[n],
             f"class {n}",
-            suffixes[row],
+            "".join(texts[row] for texts in captions),
         )
         for row, n in enumerate(shown.classes.tolist())
     ]
@@ -77,10 +68,10 @@ def draw_marks(
     canvas = cv2.resize(
         image, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
     )
-    if objects.masks is not None:
-        to_canvas = affine(size[0] / image.shape[1], size[1] / image.shape[0])
-        for mask, mark in zip(compact(objects.masks), marks, strict=True):
-            _tint(canvas, mask.moved(to_canvas), mark.colour)
+    to_canvas = affine(size[0] / image.shape[1], size[1] / image.shape[0])
+    for field, values in objects.fields.items():
+        field.draw(canvas, field.moved(values, to_canvas), [mark.colour for mark in marks])
+    outlines, geometry = objects.outlines()
     picture = Image.fromarray(canvas)
     pen, line = ImageDraw.Draw(picture), max(1, round(max(size) / _SIDE_IN_LINES))
     # A picture that was sized for a page or a notebook may be shown on a phone.
@@ -88,10 +79,10 @@ def draw_marks(
     most = max(least, max(size) / _SIDE_IN_LETTERS)
     for row, (x, y, width, height) in enumerate(to_xywh(objects.boxes) * scale):
         mark, corners = marks[row], (x, y, x + max(0, width - 1), y + max(0, height - 1))
-        if objects.corners is None:
+        if geometry is UPRIGHT:
             pen.rectangle(corners, outline=mark.colour, width=line)
         else:
-            ring = objects.corners[row, [0, 1, 2, 3, 0, 1]] * scale - 0.5
+            ring = np.concatenate([outlines[row], outlines[row, :2]]) * scale - 0.5
             pen.line(ring.ravel().tolist(), mark.colour, line, joint="curve")
         if not mark.name:
             continue

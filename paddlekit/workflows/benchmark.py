@@ -7,6 +7,7 @@ import numpy as np
 from paddlekit.backends import convert, open_pipeline
 from paddlekit.errors import PaddlekitError, UsageError
 from paddlekit.inference.decoder import Runner
+from paddlekit.inference.export_graph import graph_for
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.probes import probe_batch, texture, usual_size
 from paddlekit.inference.runners import RunnerOptions
@@ -84,7 +85,7 @@ def compare_runners(
             "latency_ms": round(1000 * latencies[number], 2),
             "images_per_second": round(len(many) / batch_times[number], 1),
             "size_mb": size,
-            "agreement": decoder.mismatch(expected, runner(one)) or "same",
+            "agreement": graph_for(decoder).output_mismatch(expected, runner(one)) or "same",
         }
         for number, (name, (runner, size)) in enumerate(found.items())
     ]

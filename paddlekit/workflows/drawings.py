@@ -69,6 +69,7 @@ def write_label_maps(save_dir: Path, stem: str, result: Result) -> dict[str, str
         written["geotiff"] = str(result.save_label_map(save_dir / outputs.GEOTIFF.format(stem)))
     if is_large:
         return {"label_map": written["geotiff"], **written}
+    assert result.label_map is not None
     path = save_dir / outputs.LABEL_MAP.format(stem)
     atomic.write_file(path, outputs.marked_png(palette_png(result.label_map)))
     return {"label_map": str(path), **written}

@@ -10,6 +10,7 @@ from paddlekit.data.loading.dataset import Dataset
 from paddlekit.data.splits.remembered import held_out_record, split_seed
 from paddlekit.engine.start import Start
 from paddlekit.errors import UsageError
+from paddlekit.inference.evaluator import main_score
 from paddlekit.inference.methods import run_evaluation
 from paddlekit.inference.protocols import Model
 from paddlekit.io.atomic import PathLike
@@ -178,7 +179,7 @@ def _pruned_plan(request: FolderRequest, start: Start, model: BaseAPI, share: fl
     loader = model.build_train_data_loader(plan.train_set, size, seed=request.seed or 0)
     prune_to_share(model, channels, loader, share)
     model.card.pruning.update(
-        original_metrics=dict([model.decoder_class.main_score(scores)]),
+        original_metrics=dict([main_score(model.decoder_class, scores)]),
         share=share,
         epochs=epochs,
     )

@@ -25,7 +25,7 @@ from det_support import fit_detector, small
 
 import paddlekit as pdx
 from paddlekit.errors import ModelError
-from paddlekit.export.end_to_end import finished_card
+from paddlekit.export.end_to_end import end_to_end_card
 from paddlekit.inference.scales import training_record
 from paddlekit.structures import boxes as box_ops
 from paddlekit.structures.sample import Instances
@@ -110,7 +110,7 @@ def test_a_stored_one_file_export_with_its_limit_inside_looks_again():
         return [boxes[found], scores[found, 0], np.zeros(found.sum(), np.int64)]
 
     plain = decoder(Detection, SIDE, export={"format": "onnx", "file": "model.onnx"})
-    card = finished_card(plain.card, plain)
+    card = end_to_end_card(plain.card, plain)
     assert EndToEndBoxes(card).capacity is None
     stored = EndToEndBoxes(replace(card, export={**plain.card.export, "end_to_end": True}))
     assert sorted_rows(Model(stored, graph)(CROWD).boxes) == sorted_rows(BOXES)

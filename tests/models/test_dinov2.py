@@ -8,6 +8,7 @@ from support import distance, fit, paddle, plant_change, run_script
 import paddlekit as pdx
 from paddlekit.cli import main
 from paddlekit.cls import transforms as T
+from paddlekit.inference.export_graph import graph_for
 from paddlekit.models.backbones import dinov2
 from paddlekit.nn.transformer import TransformerBlock
 from paddlekit.weights.first_layer import InputForm, change_form
@@ -57,7 +58,10 @@ def test_dense_models_export_at_any_size(kind, narrow_dinov2):
     for rows in (70, 13) if kind is pdx.seg.DINOv2Seg else (70,):
         images = np.random.default_rng(0).normal(size=(1, 3, rows, 133)).astype(np.float32)
         for export in exports:
-            assert live.decoder.mismatch(live.runner(images), export.runner(images)) is None
+            assert (
+                graph_for(live.decoder).output_mismatch(live.runner(images), export.runner(images))
+                is None
+            )
 
 
 def test_a_detector_takes_it_from_a_classifiers_file(narrow_dinov2, scenes):

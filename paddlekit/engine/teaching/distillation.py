@@ -11,6 +11,7 @@ from paddlekit.data.loading.dataset import Dataset
 from paddlekit.engine.teaching.teacher import Conversion, Teacher
 from paddlekit.engine.trainable import Trainable
 from paddlekit.engine.updates import Loss
+from paddlekit.inference.decoder import ObjectDecoding
 from paddlekit.nn import feature_cache
 from paddlekit.nn.programs import device_of
 from paddlekit.options.settings import TrainSettings
@@ -52,13 +53,15 @@ def _by_whole_images(model: Trainable, teacher: Teacher) -> Gap:
 def _by_findings(model: Trainable, teacher: Teacher, convert: Conversion) -> Gap:
     """The student's own loss, with what the teacher finds in place of the labels."""
     pipeline = teacher.model.pipeline()
+    decoder = pipeline.decoder
+    assert isinstance(decoder, ObjectDecoding)
 
     def gap(outputs: Any, batch: Batch) -> paddle.Tensor:
         pairs = zip(batch.images, batch.samples, strict=True)
         views = [convert(image[:, : own.size[1], : own.size[0]]) for image, own in pairs]
         with feature_cache.using(None):
-            found = map(pipeline.decoder.as_targets, pipeline.run(views), views)
-        samples = [replace(s, **t) for s, t in zip(batch.samples, found, strict=True)]
+            found = map(decoder.as_labels, pipeline.run(views), views)
+        samples = [replace(s, instances=t) for s, t in zip(batch.samples, found, strict=True)]
         taught = model.collate(samples, np.random.default_rng(0), None)
         return model.loss(outputs, replace(taught, epoch=batch.epoch))["loss"]
 
@@ -69,7 +72,7 @@ def _gap(model: Trainable, teacher: Teacher, dataset: Dataset, settings: TrainSe
     kind, convert = model.decoder_class, _conversion(model, teacher, dataset)
     own, theirs = model.card, teacher.card
     is_twin = (theirs.model, theirs.init_params) == (own.model, own.init_params)
-    if kind.outputs_differ_by_family and not (is_twin and convert.keeps_size):
+    if issubclass(kind, ObjectDecoding) and not (is_twin and convert.keeps_size):
         return _by_findings(model, teacher, convert)
     # On a CPU, a larger teacher would take several times as long as its student in each step.
     is_dear = device_of(model.net) == "cpu" and not convert.keeps_size

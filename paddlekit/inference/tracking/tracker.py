@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from paddlekit.errors import UsageError
-from paddlekit.inference.decoder import Decoder
+from paddlekit.inference.decoder import Decoder, ObjectDecoding
 from paddlekit.inference.result import Result, Totals
 from paddlekit.inference.tracking import matching
 from paddlekit.inference.tracking.counting import checked_line, line_in_frame
@@ -296,7 +296,7 @@ class Following(NamedTuple):
             None if line is None else checked_line(line),
             None if patience is None else checks.whole_number("patience", patience, 0),
         )
-        if following.is_on and not decoder.finds_objects:
+        if following.is_on and not isinstance(decoder, ObjectDecoding):
             raise UsageError(
                 f"Tracking needs a detector of objects, which {decoder.card.model} is not."
             )

@@ -20,6 +20,7 @@ class Frame:
     def __init__(self, result: Result, number: int, time: float) -> None:
         self.number, self.time, self.size = number, time, result.size
         self.name = f"frame {number}" + (f" ({result.path})" if result.path else "")
+        assert result.boxes is not None and result.scores is not None
         self.corners, self.scores = result.boxes.astype(np.float64), result.scores
         self.boxes = Boxes.of(self.corners, result.class_ids)
         self.ids = np.zeros(len(result), np.int64)  # 0 until a box is given to a track

@@ -25,6 +25,7 @@ from paddlekit.structures import boxes as box_ops
 from paddlekit.structures.masks import Mask, compact, mask_array
 from paddlekit.structures.rle import RLE
 from paddlekit.structures.sample import Instances, Sample
+from paddlekit.structures.standard_fields import MASKS, WEIGHTS
 
 Info = dict[str, Any]
 
@@ -130,9 +131,11 @@ class Compose(Chain):
                         "are in label_info['gt_poly']."
                     )
                 if is_same:  # polygons would lose the holes
-                    instances = replace(instances, masks=sample.objects.masks)
-            if same_count and not has_moved:  # else a rotated detector refuses the sample
-                instances = replace(instances, corners=sample.objects.corners)
+                    instances = instances.with_fields({MASKS: sample.objects.masks})
+            if same_count:  # the step never saw the other fields, and a task refuses their lack
+                unseen = sample.objects.with_fields({MASKS: None, WEIGHTS: None}).fields.items()
+                kept = {own: values for own, values in unseen if not (has_moved and own.has_place)}
+                instances = instances.with_fields(kept)
             instances = instances[(box_ops.sizes(instances.boxes) > 0).all(axis=1)]
         if has_moved and len(sample.ignored):
             logging.warning_once(

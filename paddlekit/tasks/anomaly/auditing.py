@@ -17,7 +17,7 @@ class AnomalyAuditor(Auditor):
 
     def judge(self, index: int, result: Result, decoder: Decoder) -> None:
         (given,) = self.entries[index][1].ids
-        seen = int(decoder.select(result, 1, "model").is_anomalous)
+        seen = int(bool(decoder.select(result, 1, "model").is_anomalous))
         if given != seen:
             gap = abs(result.score - decoder.own_thresholds()[-1])
             doubt = LISTED + (1 - LISTED) * float(np.tanh(gap / _CLEAR))

@@ -1,8 +1,8 @@
-"""From an anomaly detector's outputs to its verdicts and metrics."""
+"""From an anomaly detector's outputs to its verdicts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import cv2
 import numpy as np
@@ -10,27 +10,19 @@ import numpy as np
 from paddlekit.errors import UsageError
 from paddlekit.inference.decoder import (
     Decoder,
-    Metric,
     Outputs,
-    Scored,
-    Scores,
     Threshold,
 )
-from paddlekit.inference.end_to_end import THRESHOLDS, EndToEnd
+from paddlekit.inference.end_to_end import EndToEnd
 from paddlekit.inference.result import Result
 from paddlekit.io.maps.geo import Coverage
-from paddlekit.onnx_builder import Value
-from paddlekit.preprocessing.graph_picture import GraphPicture
-from paddlekit.stored.card import ModelCard
 from paddlekit.structures import boxes as box_ops
+from paddlekit.structures.fields import Field
 from paddlekit.structures.sample import Sample
 from paddlekit.tasks.anomaly.memory_bank import TOP_SHARE
-from paddlekit.tasks.anomaly.metrics import pixel_auroc, score_images
-from paddlekit.tasks.anomaly.result import AnomalyResult
+from paddlekit.tasks.anomaly.result import REGIONS, AnomalyResult
 from paddlekit.tasks.cls.transforms import TRANSFORMS
 
-_LEEWAY, _SHIFT_FOR_A_POINT = 2e-3, 0.02
-_KEPT_SIDE = 256  # of a heat map, until all images are scored
 _EDGE_REACH = 1 / 32  # of the image's side, and at least one patch
 _WHOLE_PATCH = 0.95  # the share that has data. A few black pixels may pass for nodata.
 _NEAR = 0.05  # a score this far from the threshold is a fairly sure one
@@ -41,9 +33,11 @@ class AnomalyScoring(Decoder):
 
     model_type, task_name = "anomaly_detector", "anomaly"
     transforms = TRANSFORMS
-    metrics: ClassVar[Sequence[Metric]] = (Metric("image_auroc"), Metric("balanced_accuracy"))
     output_names: ClassVar[Sequence[str]] = ("score", "heat_map")
-    has_thresholds = needs_exact_last_layer = True
+
+    @property
+    def fields(self) -> Sequence[Field]:
+        return (REGIONS,)
 
     @property
     def threshold(self) -> float:
@@ -92,53 +86,8 @@ class AnomalyScoring(Decoder):
         return replace(result, threshold=self.threshold if is_own else float(score_threshold))
 
     def doubt(self, result: Result) -> float:
-        return float(np.exp(-abs(result.score - self.threshold) / _NEAR))
-
-    def to_score(self, outputs: Outputs, sample: Sample) -> tuple[float, np.ndarray]:
-        return self.result_to_score(self.result(outputs, sample), sample)
-
-    def result_to_score(self, result: Result, sample: Sample) -> tuple[float, np.ndarray]:
         assert isinstance(result, AnomalyResult)
-        size = np.minimum(result._heat.shape[::-1], _KEPT_SIDE).tolist()
-        return result.score, cv2.resize(result._heat, size)
-
-    def summarise(self, dataset: Any, scored: list[Scored], metric: str | None = None) -> Scores:
-        conditions = [dataset.file_list[index][1] for index, _ in scored]
-        masks = ((heat, dataset.mask(index)) for index, (_, heat) in scored)
-        has_masks = any(condition.path for condition in conditions)
-        of_pixels = (
-            pixel_auroc(pair for pair in masks if pair[1] is not None) if has_masks else None
-        )
-        scores = np.array([score for _, (score, _) in scored])
-        defects = [condition.defect for condition in conditions]
-        metrics, details = score_images(defects, scores, self.threshold, of_pixels)
-        return metrics, {"labels": self.card.class_names, **details}
-
-    def mismatch(self, expected: Outputs, actual: Outputs) -> str | None:
-        gap = max(np.abs(a - b).max() for a, b in zip(expected, actual, strict=True))
-        return None if gap <= _LEEWAY else f"scores that are off by {gap:.2g}"
-
-    def drift(self, before: Mapping[str, Any], after: Mapping[str, Any]) -> float:
-        """Noise raises good images' scores, which undoes the threshold before any metric falls."""
-        shifts = np.abs(np.subtract(after["scores"], before["scores"]))
-        return float(shifts.mean()) / _SHIFT_FOR_A_POINT
-
-    def finish(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
-        (score, heat), graph = outputs, picture.pixels.graph
-        least = graph.constant(self.own_thresholds(), np.float32, THRESHOLDS).take([1])
-        sizes = graph.vector(1, 1, *picture.source[::-1])
-        heat = heat.expand(0).expand(0).op("Resize", None, None, sizes, mode="linear")
-        parts = score, (score > least).astype(np.int64), heat.take(0).take(0)
-        return dict(zip(EndToEndHeat.output_names, parts, strict=True))
-
-    def finished(self) -> Decoder:
-        return EndToEndHeat(self.card)
-
-    def without_thresholds(self) -> ModelCard:
-        return self.card
-
-    def differs_from(self, expected: Result, actual: Result) -> str | None:
-        return self.mismatch(*([own.scores, own.heat_map] for own in (expected, actual)))
+        return float(np.exp(-abs(result.score - self.threshold) / _NEAR))
 
 
 class EndToEndHeat(EndToEnd, AnomalyScoring):

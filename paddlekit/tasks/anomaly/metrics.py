@@ -6,7 +6,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from paddlekit.inference.decoder import Scores
+from paddlekit.inference.evaluator import Scores
 
 _PIXEL_LEVELS = 2**16
 

@@ -3,20 +3,34 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import cv2
 import numpy as np
-from typing_extensions import Self
+from typing_extensions import Self, TypedDict
 
 from paddlekit.inference.result import Result
 from paddlekit.io.maps import features
 from paddlekit.structures import boxes as box_ops
+from paddlekit.structures.fields import Columns, Field, Fields
 from paddlekit.structures.masks import Mask, mask_array
-from paddlekit.structures.rle import RLE, Patch
+from paddlekit.structures.rle import RLE, Patch, Size
 from paddlekit.structures.sample import Instances
+from paddlekit.structures.standard_fields import MASKS, SCORES
 from paddlekit.tasks.det.result import ObjectResult
 from paddlekit.viz.heat_maps import draw_heat_map
+
+
+class Region(TypedDict):
+    bbox: list[float]
+    score: float
+
+
+class _Regions(Field):
+    def columns(self, values: np.ndarray, size: Size) -> Columns:
+        return {self.name: [len(regions) for regions in values]}
+
+
+REGIONS = _Regions("regions", "Where the image is anomalous.", ("regions",), Region)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -58,7 +72,7 @@ class AnomalyResult(Result):
     @functools.cached_property
     def _regions(self) -> Instances:
         if not (self.is_anomalous and self._rows):
-            return replace(Instances.none(), masks=mask_array([]), scores=np.zeros(0, np.float32))
+            return Instances.none().with_fields({MASKS: mask_array([]), SCORES: np.zeros(0, "f4")})
         heat = self.heat_map
         is_hot = heat >= min(self.threshold, heat.max())  # enlarging can shave off a lone peak
         _, numbers, facts, _ = cv2.connectedComponentsWithStats(is_hot.view(np.uint8))
@@ -77,12 +91,18 @@ class AnomalyResult(Result):
         return Instances(boxes, np.ones(len(kept), np.int64), masks, scores=peaks[kept])
 
     @property
-    def regions(self) -> Result:
+    def regions(self) -> ObjectResult:
         shared = "names", "size", "path", "frame", "_source", "_reading"
         return ObjectResult(**{key: getattr(self, key) for key in shared}, _objects=self._regions)
 
-    def _columns(self) -> dict[str, list[Any]]:
-        return {"regions": [len(self._regions)] * self._rows}
+    def _fields(self) -> Fields:
+        found, rows = self._regions, np.empty(self._rows, object)
+        boxes, scores = box_ops.to_xywh(found.boxes).tolist(), found.confidence.tolist()
+        rows.fill([Region(bbox=box, score=own) for box, own in zip(boxes, scores, strict=True)])
+        return {REGIONS: rows}
+
+    def _common_columns(self) -> Columns:
+        return {**super()._common_columns(), "score": [self._score] * self._rows}  # not rounded
 
     def _findings(self) -> list[str]:
         return [f"{self.verdict} (score {self._score:.2f})"] * self._rows
@@ -98,13 +118,3 @@ class AnomalyResult(Result):
         image = self._backdrop(long_side)
         boxes = self._regions.boxes / np.tile(self.size, 2)
         return draw_heat_map(image, self._heat, self.threshold, boxes, words, long_side)
-
-    def to_json(self) -> list[dict[str, Any]]:
-        found = self._regions
-        boxes = box_ops.to_xywh(found.boxes).tolist()
-        regions = [
-            {"bbox": box, "score": score}
-            for box, score in zip(boxes, found.confidence.tolist(), strict=True)
-        ]
-        row = {"category_id": int(self.is_anomalous), "category": self.verdict}
-        return [{**row, "score": self._score, "regions": regions}] * self._rows

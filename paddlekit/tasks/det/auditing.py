@@ -81,6 +81,7 @@ class ObjectAuditor(Auditor):
         strength: np.ndarray,
         unlabelled: Sequence[Sequence[float]],
     ) -> Iterator[_Doubt]:
+        assert result.boxes is not None and result.scores is not None
         names, boxes = result.class_names, result.boxes
         guesses = list(map(_Guess, names.tolist(), result.scores.tolist(), boxes))
         overlaps = box_ops.iou(boxes[:, None], np.reshape([o.box for o in truths], (-1, 4)))

@@ -1,173 +1,191 @@
-"""`nms.py`'s suppression as ONNX operators, for end-to-end exports.
+"""Checks a detector's exports, and decodes its objects inside an end-to-end one."""
 
-Runtimes differ on empty tensors, so a row of score 0 is kept among the others until the end.
-"""
-
-import math
-from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
-from paddlekit.inference.end_to_end import THRESHOLDS
+from paddlekit.inference.decoder import Decoder, Outputs
+from paddlekit.inference.end_to_end import THRESHOLDS, UNLIMITED
+from paddlekit.inference.export_graph import ExportGraph, score_mismatch, threshold_metadata
+from paddlekit.inference.result import Result
 from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.graph_picture import GraphPicture
+from paddlekit.stored.card import ModelCard
+from paddlekit.structures import boxes as box_ops
+from paddlekit.structures.fields import Field
+from paddlekit.structures.standard_fields import Points
+from paddlekit.tasks.det import graph_nms
+from paddlekit.tasks.det.decoder import (
+    Detection,
+    EndToEndBoxes,
+    EndToEndRegions,
+    QueryDetection,
+    RegionDetection,
+)
 from paddlekit.tasks.det.nms import Suppression
+from paddlekit.tasks.det.result import ObjectResult
 
-Overlap = Callable[[Value, Value], Value]
-
-_TINY, _ANY_NUMBER = 1e-9, 2**31 - 1
-
-
-class Found(NamedTuple):
-    rows: Value  # of the network's outputs
-    classes: Value
-    scores: Value
-
-    @classmethod
-    def passing(cls, scores: Value, least: float) -> "Found":
-        """Of [cells, classes], best first."""
-        count, flat = scores.side(1), scores.reshape(-1)
-        places = (flat > least).positions()
-        return cls(places / count, places % count, flat.take(places)).with_blank().best()
-
-    def with_blank(self) -> "Found":
-        graph = self.rows.graph
-        return Found._make(graph.concat(part, graph.constant([0], part.dtype)) for part in self)
-
-    def take(self, positions: Value) -> "Found":
-        return Found._make(part.take(positions) for part in self)
-
-    def best(self, limit: int = -1) -> "Found":
-        return self.take(self.scores.best(max(limit, 1) if limit >= 0 else -1)[1])
-
-    def meant(self, thresholds: np.ndarray, first_class: int) -> "Found":
-        """Those that the model's thresholds pass, with the model's own class ids."""
-        ids = self.classes + first_class
-        least = ids.graph.constant(thresholds, np.float32, THRESHOLDS).take(ids)
-        is_meant = (self.scores >= least) & (self.scores > 0)
-        return self._replace(classes=ids).take(is_meant.positions())
+_LEAST_MATCHED, _LEAST_RESULTS_ALIKE, _FAINT = 0.75, 0.85, 1e-4
+_MOVED_BY_A_TIE, _MOST_TIES = 20, 0.1
 
 
-def _corners(boxes: Value) -> tuple[Value, Value]:
-    return boxes.part(0, 2, -1), boxes.part(2, 4, -1)
+class BoxGraph(ExportGraph[Detection], of=Detection):
+    box_leeway: ClassVar[float] = 0.05
+    """The pixels by which an end-to-end graph's box may differ."""
 
+    def metadata(self) -> dict[str, str]:
+        facts, capacity = threshold_metadata(self.decoder), self.decoder.capacity
+        return facts if capacity is None else {**facts, "capacity": str(capacity)}
 
-def _product(sizes: Value) -> Value:
-    return sizes.take(0, -1) * sizes.take(1, -1)
+    def output_shapes(self) -> dict[str, tuple[int | str, ...]]:
+        return {"boxes": ("count", 4), **super().output_shapes()}
 
+    def export_notes(self) -> dict[str, bool]:
+        return {UNLIMITED: True} if self.decoder.own_thresholds().any() else {}
 
-def iou(first: Value, second: Value) -> Value:
-    (low, high), (other_low, other_high) = _corners(first), _corners(second)
-    shared = _product((high.at_most(other_high) - low.at_least(other_low)).at_least(0))
-    union = _product(high - low) + _product(other_high - other_low) - shared
-    return shared / union.at_least(_TINY)
+    def output_mismatch(self, expected: Outputs, actual: Outputs) -> str | None:
+        if difference := score_mismatch(expected[1], actual[1]):
+            return difference
+        shifts = np.abs(expected[0] - actual[0]).max(axis=-1)
+        if not (shifts <= 0.05 + 1e-3 * box_ops.sizes(expected[0]).max(axis=-1)).all():
+            return f"boxes that are off by up to {shifts.max():.2g} pixels"
+        for field, wanted, got in zip(self.decoder.fields, expected[2:], actual[2:], strict=True):
+            if not field.is_close(wanted, got, self.box_leeway):
+                return f"other {field.name}"
+        return None
 
+    def limits(self, scores: Value) -> tuple[Value, Suppression]:
+        """The [cells, classes] scores that can pass, and the settings to suppress them with.
 
-def complete_iou(first: Value, second: Value) -> Value:
-    (low, high), (other_low, other_high) = _corners(first), _corners(second)
-    hull, gap = (
-        high.at_least(other_high) - low.at_most(other_low),
-        (low + high - other_low - other_high) / 2,
-    )
-    apart, overlap = (gap * gap).sum(-1) / ((hull * hull).sum(-1) + _TINY), iou(first, second)
-    own, other = (
-        (s.take(0, -1) / (s.take(1, -1) + _TINY)).op("Atan")
-        for s in (high - low, other_high - other_low)
-    )
-    unlike = (own - other) * (own - other) * (2 / math.pi) ** 2
-    return overlap - apart - unlike * unlike / (1 - overlap + unlike + _TINY)
-
-
-def one_by_one(found: Found, shapes: Value, settings: Suppression, overlap: Overlap) -> Found:
-    """Each round keeps the best that is left, which lowers or drops its neighbours."""
-    shapes, graph = shapes.take(found.rows), shapes.graph
-    numbers = graph.arange(0, shapes.side(0))
-
-    def keep_best(_: Value, scores: Value) -> list[Value]:
-        best = scores.op("ArgMax", axis=0, keepdims=0)
-        is_alike = found.classes.equals(found.classes.take(best))
-        near = is_alike.where(overlap(shapes.take(best).expand(0), shapes), 0)
-        if settings.sigma is not None and settings.method == "soft":
-            lowered = scores * (near * near / -settings.sigma).op("Exp")
-        else:
-            lowered = (near <= settings.iou_threshold).where(scores, 0)
-        is_left = (lowered > settings.score_threshold) & numbers.equals(best).op("Not")
-        return [is_left.where(lowered, 0), best, scores.take(best)]
-
-    rounds = shapes.side(0).at_most(
-        max(settings.keep_topk, 1) if settings.keep_topk >= 0 else _ANY_NUMBER
-    )
-    _, kept, scores = graph.loop(rounds, keep_best, found.scores)
-    return found.take(kept)._replace(scores=scores)
-
-
-def _matrix(found: Found, boxes: Value, least: float) -> Found:
-    graph, boxes = boxes.graph, boxes.take(found.rows)
-    present = found.classes.op("Unique")
-
-    def lower(step: Value, scores: Value) -> list[Value]:
-        members = found.classes.equals(present.take(step)).positions()
-        own = boxes.take(members)
-        overlaps = iou(own.expand(1), own).op("Trilu", 1)
-        spared = (1 - overlaps.max(0)).at_least(_TINY)
-        lowered = scores.take(members) * ((1 - overlaps) / spared.expand(1)).min(0)
-        return [scores.op("ScatterElements", members, lowered)]
-
-    (scores,) = graph.loop(present.side(0), lower, found.scores)
-    return found._replace(scores=(scores > least).where(scores, 0))
-
-
-def _greedy(boxes: Value, scores: Value, settings: Suppression) -> Found:
-    limit = settings.keep_topk if settings.keep_topk >= 0 else _ANY_NUMBER
-    kept = boxes.expand(0).op(
-        "NonMaxSuppression",
-        scores.transpose(1, 0).expand(0),
-        [limit],
-        [float(settings.iou_threshold)],
-        [float(settings.score_threshold)],
-    )
-    rows, classes = kept.take(2, 1), kept.take(1, 1)
-    return Found(
-        rows, classes, scores.reshape(-1).take(rows * scores.side(1) + classes)
-    ).with_blank()
-
-
-def likely_rows(scores: Value, settings: Suppression) -> tuple[Value, Value]:
-    """The rows with a passing score, and their scores. The first is a blank."""
-    graph = scores.graph
-    rows = graph.concat([0], (scores.max(1) > settings.score_threshold).positions())
-    return rows, (graph.arange(0, rows.side(0)) > 0).expand(1).where(scores.take(rows), 0)
-
-
-def best_of_each_class(scores: Value, settings: Suppression) -> Value:
-    if settings.topk < 0:
-        return scores
-    best, rows = scores.best(max(settings.topk, 1))
-    return (scores * 0).op("ScatterElements", rows, best)
-
-
-def detections(
-    boxes: Value, scores: Value, picture: GraphPicture, settings: Suppression
-) -> tuple[Found, Value]:
-    """What is left after suppression, and every cell's box in the source's pixels."""
-    graph, factors = boxes.graph, picture.to_source()
-    extent = graph.vector(*picture.source, *picture.source).real
-    boxes = (boxes * graph.concat(factors, factors)).at_least(0).at_most(extent)
-    rows, scores = likely_rows(scores, settings)
-    likely = boxes.take(rows)
-    low, high = _corners(likely)
-    scores = ((high - low).min(1) > 0).expand(1).where(scores, 0)  # not those in the padding
-    scores = best_of_each_class(scores, settings)
-    if settings.method == "greedy":
-        found = _greedy(likely, scores, settings)
-    else:
-        found = Found.passing(scores, settings.score_threshold)
-    if settings.method == "matrix":
-        found = _matrix(found, likely, settings.score_threshold)
-    elif settings.method in ("soft", "ciou"):
-        found = one_by_one(
-            found, likely, settings, iou if settings.method == "soft" else complete_iou
+        A graph gives only what passes the thresholds. It needs no limits once the rest is gone.
+        """
+        if self.decoder.spared is None:
+            return scores, self.decoder.suppress
+        least = scores.graph.constant(self.decoder.own_thresholds(), np.float32, THRESHOLDS)
+        # These ids depend on the scores only in form. Else a runtime would look up the thresholds
+        # in advance, and miss that `EndToEndRunner` replaces them.
+        ids = (scores.take(0) > 2).astype(np.int64) + np.arange(
+            self.decoder.first_class, self.card.num_classes
         )
-    found = found.best(settings.keep_topk)
-    return found._replace(rows=rows.take(found.rows)), boxes
+        passing = (scores >= least.take(ids)).where(scores, 0)
+        return passing, replace(self.decoder.suppress, topk=-1, keep_topk=-1)
+
+    def first_classes(self, rows: dict[str, Value], overlap: graph_nms.Overlap) -> Value:
+        """The positions of the `rows` that the decoder's `select` would keep."""
+        ids, decoder = rows["class_ids"], self.decoder
+        if decoder.one_class.class_count == 1:
+            return ids.graph.arange(0, ids.side(0))
+        least = ids.graph.constant(decoder.own_thresholds(), np.float32, THRESHOLDS).take(ids)
+        outline = next((field for field in decoder.fields if field.geometry), None)
+        classes = ids - decoder.first_class
+        return graph_nms.first_classes(
+            decoder.one_class, rows, classes, least > 0, overlap, outline
+        )
+
+    def field_values(
+        self, field: Field, values: Value, boxes: Value, picture: GraphPicture
+    ) -> Value:
+        """The decoder's `field_values` as operators. Override it where a field moves otherwise."""
+        if isinstance(field, Points):
+            return values * values.graph.concat(picture.to_source(), [1.0])
+        return values
+
+    def results(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
+        scores, settings = self.limits(outputs[1])
+        found, boxes = graph_nms.detections(outputs[0], scores, picture, settings)
+        found = found.above(self.decoder.own_thresholds(), self.decoder.first_class)
+        rows = {"boxes": boxes.take(found.rows), "scores": found.scores, "class_ids": found.classes}
+        kept = self.first_classes(rows, graph_nms.iou)
+        rows, cells = {name: own.take(kept) for name, own in rows.items()}, found.rows.take(kept)
+        for field, values in zip(self.decoder.fields, outputs[2:], strict=True):
+            rows[field.name] = self.field_values(
+                field, values.take(cells), outputs[0].take(cells), picture
+            )
+        return rows
+
+    def end_to_end_decoder(self) -> Decoder:
+        if self.card.kind == "paddlex":
+            return super().end_to_end_decoder()
+        return (EndToEndRegions if self.decoder.first_class else EndToEndBoxes)(self.card)
+
+    def without_thresholds(self) -> ModelCard:
+        settings = {**self.card.postprocess, "score_threshold": _FAINT}
+        return replace(super().without_thresholds(), postprocess=settings)
+
+    def result_mismatch(self, expected: Result, actual: Result) -> str | None:
+        assert isinstance(expected, ObjectResult) and isinstance(actual, ObjectResult)
+        # A pair whose overlap is just at the threshold may go either way, and take others along.
+        for first, second in ((expected, actual), (actual, expected)):
+            twins = [self._has_result_twin(row, second) for row in first]
+            if twins and np.mean(twins) < _LEAST_RESULTS_ALIKE:
+                return f"other objects for {1 - np.mean(twins):.0%} of its rows"
+        return None
+
+    def _has_result_twin(self, row: ObjectResult, others: ObjectResult) -> bool:
+        is_alike = np.isclose(others.scores, row.scores, 1e-3, 0)
+        is_alike &= others.class_ids == row.class_ids
+        is_alike &= np.abs(others.boxes - row.boxes).max(axis=1, initial=0) <= self.box_leeway
+        own, fields, leeway = row.fields, self.decoder.fields, self.box_leeway
+        return any(
+            all(field.is_close(own[field.name], theirs[field.name], leeway) for field in fields)
+            for theirs in (other.fields for other in others[is_alike])
+        )
+
+
+class RegionGraph(BoxGraph, of=RegionDetection):
+    def comparable(self, expected: Outputs, actual: Outputs) -> tuple[Outputs, Outputs]:
+        """The candidates differ, so only their scores compare."""
+        best = [np.sort(outputs[1].max(axis=2).ravel())[::-1] for outputs in (expected, actual)]
+        count = min(map(len, best))
+        return [best[0][:count]], [best[1][:count]]
+
+    def output_mismatch(self, expected: Outputs, actual: Outputs) -> str | None:
+        # Rounding may swap near-equal candidates, or change a few. A faulty layer changes most.
+        for first, second in ((expected, actual), (actual, expected)):
+            share = np.mean(
+                [self._has_twin(first, row, second) for row in range(first[0].shape[1])]
+            )
+            if share < _LEAST_MATCHED:
+                return f"other boxes, scores or masks for {1 - share:.0%} of its candidates"
+        return None
+
+    @staticmethod
+    def _has_twin(outputs: Outputs, row: int, others: list[np.ndarray]) -> bool:
+        box, scores, *mask = (output[0, row] for output in outputs)
+        reach = 0.05 + 1e-3 * box_ops.sizes(box).max()
+        return any(
+            np.allclose(others[1][0, twin], scores, rtol=2e-3, atol=1e-7)
+            and (not mask or np.allclose(others[2][0, twin], mask[0], atol=5e-3))
+            for twin in np.flatnonzero(np.abs(others[0][0] - box).max(axis=1) <= reach)
+        )
+
+
+class QueryGraph(BoxGraph, of=QueryDetection):
+    def comparable(self, expected: Outputs, actual: Outputs) -> tuple[Outputs, Outputs]:
+        first, second = (np.sort(outputs[1], axis=1) for outputs in (expected, actual))
+        return [first], [second]
+
+    def output_mismatch(self, expected: Outputs, actual: Outputs) -> str | None:
+        for image in range(len(expected[0])):
+            gaps = self._gaps(*([output[image] for output in both] for both in (expected, actual)))
+            # Where two cells tie for the last place, a runtime may take the other one. That query
+            # then has no twin, and it moves the rest a little by their attention.
+            strangers = np.mean(gaps > _MOVED_BY_A_TIE)
+            if gaps.max() > 1 and not 0 < strangers <= _MOST_TIES:
+                return f"other boxes or scores for {np.mean(gaps > 1):.0%} of its queries"
+        return None
+
+    @staticmethod
+    def _gaps(expected: Outputs, actual: Outputs) -> np.ndarray:
+        """How far each query is from the most similar one, in units of what rounding explains."""
+        wanted, got = (np.log(outputs[1] + 1e-3) for outputs in (expected, actual))
+        reach = 0.05 + 1e-3 * np.abs(box_ops.sizes(expected[0])).max(axis=1)
+        leeway = 1e-3 * np.ptp(wanted) + 5e-4
+        gaps = [
+            np.maximum(
+                np.abs(actual[0] - box).max(axis=1) / own, np.abs(got - scores).max(axis=1) / leeway
+            ).min()
+            for box, scores, own in zip(expected[0], wanted, reach, strict=True)
+        ]
+        return np.nan_to_num(gaps, nan=np.inf)

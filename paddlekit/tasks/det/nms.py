@@ -9,8 +9,9 @@ import numpy as np
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.runtime import checks
 from paddlekit.structures import boxes as box_ops
-from paddlekit.structures import rotated
-from paddlekit.structures.sample import Instances
+from paddlekit.structures.fields import Fields
+from paddlekit.structures.sample import UPRIGHT, Instances
+from paddlekit.structures.standard_fields import SCORES
 
 Overlap = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -24,15 +25,15 @@ def greedy(
     overlap: Overlap = box_ops.iou,
     spared: float = np.inf,
 ) -> Instances:
-    """Of `found`, best first, drop each box that overlaps a kept one of its class.
+    """Drops each box that overlaps a better, kept box of its class. `found` must be best first.
 
     It stops once it has kept `limit` boxes or more and the scores have fallen below `spared`.
     """
-    boxes, classes, kept = found.boxes, found.classes, list[int]()
-    if found.corners is not None:
-        boxes, overlap = found.corners, rotated.iou
+    (boxes, geometry), classes, kept = found.outlines(), found.classes, list[int]()
+    if geometry is not UPRIGHT:
+        overlap = geometry.iou
 
-    def spares(better: Any, worse: np.ndarray) -> np.ndarray:
+    def spares(better: np.ndarray | list[int], worse: np.ndarray) -> np.ndarray:
         overlaps = overlap(boxes[better, None], boxes[worse]) > iou_threshold
         return ~(overlaps & (classes[better, None] == classes[worse]))
 
@@ -50,20 +51,22 @@ def greedy(
 
 
 def overlapping_pairs(found: Instances, least_iou: float) -> tuple[np.ndarray, np.ndarray]:
-    """The earlier and the later row of each pair whose IoU is over that, whatever their classes."""
-    shapes, extents, overlap = found.boxes, found.boxes, box_ops.iou
-    if found.corners is not None:
-        shapes, extents, overlap = found.corners, rotated.extents(found.corners), rotated.iou
+    """The earlier and the later row of each pair with over `least_iou`, whatever their classes."""
+    shapes, geometry = found.outlines()
+    extents = geometry.extents(shapes)
     pairs = [np.zeros((2, 0), np.int64)]
     for first, second in box_ops.meeting_pairs(extents, extents):
         ordered = np.stack([first, second])[:, first < second]
-        pairs.append(ordered[:, overlap(*shapes[ordered]) > least_iou])
+        pairs.append(ordered[:, geometry.iou(*shapes[ordered]) > least_iou])
     earlier, later = np.hstack(pairs)
     return earlier, later
 
 
 def merged(parts: list[Instances], iou_threshold: float) -> Instances:
-    """The objects of several looks at one scene, each once. It is `greedy` for sparse overlaps."""
+    """Joins several predictions for one scene and drops the duplicates.
+
+    It gives what `greedy` would, but is faster where few of very many boxes overlap.
+    """
     found = Instances.joined(parts).best_first()
     better, worse = overlapping_pairs(found, iou_threshold)
     alike = np.flatnonzero(found.classes[better] == found.classes[worse])
@@ -93,7 +96,7 @@ def soft_nms(
             -(overlaps**2) * (found.classes[others] == found.classes[best]) / sigma
         )
         remaining = others[scores[others] > score_threshold]
-    return dataclasses.replace(found, scores=scores)[np.array(kept, np.int64)]
+    return found.with_fields({SCORES: scores})[np.array(kept, np.int64)]
 
 
 def matrix_nms(found: Instances) -> Instances:
@@ -108,7 +111,7 @@ def matrix_nms(found: Instances) -> Instances:
             # A suppressed box suppresses less.
             spared[start:end] = np.maximum(1 - overlaps.max(axis=0), 1e-9)
             scores[members[start:end]] *= ((1 - overlaps) / spared[:end, None]).min(axis=0)
-    return dataclasses.replace(found, scores=scores).best_first()
+    return found.with_fields({SCORES: scores}).best_first()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -165,7 +168,7 @@ class Suppression:
         return dataclasses.replace(self, topk=topk, keep_topk=count)
 
     def limited(self, found: Instances, thresholds: np.ndarray | None) -> Instances:
-        """Of rows that come best first, those that `keep_topk` leaves."""
+        """The rows that `keep_topk` leaves, of rows that come best first."""
         is_spared = reaches(found.confidence, found.classes, thresholds)
         return found[is_within(self.keep_topk, np.arange(len(found))) | is_spared]
 
@@ -173,15 +176,13 @@ class Suppression:
         self,
         boxes: np.ndarray,
         scores: np.ndarray,
-        masks: np.ndarray | None = None,
-        corners: np.ndarray | None = None,
+        fields: Fields | None = None,
         thresholds: np.ndarray | None = None,
     ) -> Instances:
-        """From [cells, 4] boxes and [cells, classes] scores."""
+        """The objects that remain of [cells, 4] boxes, [cells, classes] scores and fields."""
         cells, classes = np.nonzero(scores > self.score_threshold)
-        masks = None if masks is None else masks[cells]
-        corners = None if corners is None else corners[cells]
-        found = Instances(boxes[cells], classes, masks, None, scores[cells, classes], corners)
+        own = {field: values[cells] for field, values in (fields or {}).items()}
+        found = Instances(boxes[cells], classes, scores=scores[cells, classes], fields=own)
         found = found.best_first()
         by_class = np.argsort(found.classes, kind="stable")
         grouped = found.classes[by_class]

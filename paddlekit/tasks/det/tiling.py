@@ -2,14 +2,11 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from paddlekit.inference.decoder import Outputs, Tiles
 from paddlekit.structures import boxes as box_ops
-from paddlekit.structures import rotated
-from paddlekit.structures.masks import mask_array
 from paddlekit.structures.sample import Instances, Sample
 from paddlekit.tasks.det.nms import merged
 
@@ -23,7 +20,10 @@ WEAKER = 0.5  # a box with less than this share of another's score does not spea
 
 
 def windows_of(size: np.ndarray, tiles: Tiles) -> np.ndarray:
-    """All have one size, so that objects have one scale. Those at the border move inwards."""
+    """The tiles with their margins, as boxes on an image of this `size`.
+
+    All have one size, so that objects have one scale. Windows at the border move inwards.
+    """
     tile, margin, extent = tiles.tile, tiles.margin, np.minimum(tiles.window, size)
     starts = [
         np.unique(
@@ -36,15 +36,8 @@ def windows_of(size: np.ndarray, tiles: Tiles) -> np.ndarray:
 
 def _shares_inside(pieces: Instances, others: Instances) -> np.ndarray:
     """For each pair of rows, how much of the piece's area lies in the other."""
-    if pieces.corners is not None and others.corners is not None:
-        shared = rotated.intersections(pieces.corners, others.corners)
-        areas = rotated.areas(pieces.corners)
-    else:
-        shared, areas = (
-            box_ops.intersections(pieces.boxes, others.boxes),
-            box_ops.areas(pieces.boxes),
-        )
-    return shared / areas.clip(1e-9)
+    own, geometry = pieces.outlines()
+    return geometry.intersections(own, others.outlines()[0]) / geometry.areas(own).clip(1e-9)
 
 
 def _covers(pieces: Instances, others: Instances, share: float) -> np.ndarray:
@@ -88,22 +81,15 @@ def _mend(pieces: Instances, whole: Instances, size: tuple[int, int]) -> Instanc
         elif scores[index] > WEAKER * scores[partner := near[0]]:
             other = joined.boxes[partner]
             other[:2], other[2:] = np.minimum(other, box)[:2], np.maximum(other, box)[2:]
-            if (masks := joined.masks) is not None:
-                masks[partner] = masks[partner].joined(masks[index], size)
-            if (turned := joined.corners) is not None:
-                turned[partner] = rotated.least_rectangle(turned[[partner, index]].reshape(-1, 2))
+            for field, values in joined.fields.items():
+                values[partner] = field.merged(values[[partner, index]], size)
     return joined[is_kept]
 
 
 def _placed(found: Instances, window: np.ndarray) -> Instances:
-    """A window's objects, on the whole image."""
-    found = replace(found, boxes=found.boxes + np.tile(window[:2], 2))
-    if found.corners is not None:
-        found = replace(found, corners=(found.corners + window[:2]).astype(np.float32))
-    if found.masks is None:
-        return found
-    shift, inside = box_ops.affine(1, 1, *window[:2]), (0, 0, *box_ops.sizes(window))
-    return replace(found, masks=mask_array(m.cut(inside, True).moved(shift) for m in found.masks))
+    """Moves the objects that were found in a window to their places in the whole image."""
+    inside = found.cut((0, 0, *box_ops.sizes(window)), keep_inside=True)
+    return inside.moved(box_ops.affine(1, 1, *window[:2]))
 
 
 def looks_at(

@@ -1,61 +1,110 @@
-"""Draws masks at the source's size as ONNX operators, for end-to-end exports."""
+"""Checks an instance segmenter's exports, and paints its masks inside an end-to-end one."""
 
 import numpy as np
 
+from paddlekit.inference.decoder import Decoder, Outputs
+from paddlekit.inference.export_graph import score_mismatch
 from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.graph_picture import GraphPicture
+from paddlekit.structures.fields import Field
+from paddlekit.tasks.det.graph import BoxGraph, RegionGraph
+from paddlekit.tasks.det.graph_nms import Found, iou
+from paddlekit.tasks.ins.decoder import (
+    EndToEndMaskedRegions,
+    EndToEndMasks,
+    MaskedRegions,
+    WithMasks,
+)
+from paddlekit.tasks.ins.dynamic_masks import DECAYED_SHARE, DynamicMasks
+from paddlekit.tasks.ins.graph_masks import painted
+from paddlekit.tasks.ins.grid_targets import MASK_STRIDE
 
-_FAR = 1e9
+
+class MaskGraph(BoxGraph, of=WithMasks):
+    def end_to_end_decoder(self) -> Decoder:
+        super().end_to_end_decoder()  # which refuses PaddleX's exports
+        return (EndToEndMaskedRegions if self.decoder.first_class else EndToEndMasks)(self.card)
 
 
-def extents(is_inside: Value) -> Value:
-    """The box around what is true in each of [..., rows, columns]. An empty one is inside out."""
-    sides, planes = [], is_inside.real
-    for is_used in (planes.max(-2) > 0, planes.max(-1) > 0):
-        places = planes.graph.arange(0, is_used.side(-1)).real
-        sides.append(
-            [is_used.where(places, _FAR).min(-1), is_used.where(places + 1, -_FAR).max(-1)]
+class MaskedRegionGraph(MaskGraph, RegionGraph, of=MaskedRegions):
+    def field_values(
+        self, field: Field, values: Value, boxes: Value, picture: GraphPicture
+    ) -> Value:
+        factors = picture.to_source()
+        return painted(values, boxes * factors.graph.concat(factors, factors), picture)[0]
+
+
+class DynamicMaskGraph(MaskGraph, of=DynamicMasks):
+    decoder: DynamicMasks
+    box_leeway = 1.0  # its boxes are whole pixels
+
+    def _rivals(self) -> tuple[np.ndarray, np.ndarray]:
+        """[4, cells]: each cell, and those above it and to its left. Also its least mask area."""
+        sides = np.array(self.decoder.grids, np.int64)
+        levels = np.split(np.arange(np.square(sides).sum()), np.square(sides).cumsum()[:-1])
+        around = [
+            np.pad(level.reshape(side, side), (1, 0), "edge")
+            for level, side in zip(levels, sides, strict=True)
+        ]
+        shifts = np.s_[1:, 1:], np.s_[:-1, 1:], np.s_[1:, :-1], np.s_[:-1, :-1]
+        rivals = [np.concatenate([level[shift].ravel() for level in around]) for shift in shifts]
+        return np.array(rivals), np.repeat(
+            np.array(self.decoder.least_areas, float), np.square(sides)
         )
-    corners = sides[0][0], sides[1][0], sides[0][1], sides[1][1]
-    return planes.graph.concat(*(side.expand(-1) for side in corners), axis=-1)
 
+    def results(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
+        scores, kernels, features = outputs
+        (rivals, least_areas), constant = self._rivals(), scores.graph.constant
+        peaks = (scores >= scores.take(rivals).max(0)).where(scores, 0)
+        # A cell's score only falls from here, so one below its threshold can't be in the results.
+        peaks, settings = self.limits(peaks)
+        found = Found.passing(peaks, settings.score_threshold).best(settings.topk)
+        logits = kernels.take(found.rows) @ features.reshape(features.side(0), -1)
+        chances, inside = logits.op("Sigmoid"), (logits > 0).real
+        areas = inside.sum(1)
+        scores = found.scores * (chances * inside).sum(1) / areas.at_least(1)
+        scores = (areas > constant(least_areas).take(found.rows)).where(scores, 0)
+        found = Found(scores.graph.arange(0, scores.side(0)), found.classes, scores).best()
 
-def painted(
-    planes: Value, frames: Value, picture: GraphPicture, finds_boxes: bool = False
-) -> list[Value]:
-    """[count, height, width] masks of 0 and 1, from probabilities that fill their `frames`.
-
-    Each is drawn only where it lies, and one at a time, so no large plane of floats is made.
-    """
-    graph, (width, height) = planes.graph, picture.source
-    limits = graph.vector(width, height)
-    cells = graph.vector(planes.side(2), planes.side(1)).real
-
-    def paint(number: Value) -> list[Value]:
-        plane, frame = planes.take(number), frames.take(number)
-        origin = frame.part(0, 2)
-        step = ((frame.part(2, 4) - origin) / cells).at_least(1e-6)
-        used = extents(plane >= 0.5).at_least(0).at_most(graph.concat(cells, cells))
-        low = (origin + (used.part(0, 2) - 1) * step).op("Floor").astype(np.int64)
-        low = low.at_least(0).at_most(limits - 1)
-        high = (origin + (used.part(2, 4) + 1) * step).op("Ceil").astype(np.int64)
-        high = high.at_most(limits).at_least(low + 1)
-        across, down = (
-            _blend(low.take(n), high.take(n), origin.take(n), step.take(n), plane.side(1 - n))
-            for n in (0, 1)
+        inside, areas = inside.take(found.rows), areas.take(found.rows)
+        shared = inside @ inside.transpose(1, 0)
+        overlaps = shared / (areas.expand(1) + areas - shared).at_least(1)
+        overlaps = found.classes.expand(1).equals(found.classes).where(overlaps, 0).op("Trilu", 1)
+        squares = overlaps * overlaps
+        worst = (squares - squares.max(0).expand(1)).max(0).at_least(0)
+        scores = found.scores * (worst / -(settings.sigma or 0.5)).op("Exp")
+        scores = (scores >= settings.score_threshold * DECAYED_SHARE).where(scores, 0)
+        found = (
+            found._replace(scores=scores)
+            .best(settings.keep_topk)
+            .above(self.decoder.own_thresholds(), 0)
         )
-        window = down @ plane @ across.transpose(1, 0) >= 0.5
-        pads = graph.concat(low.take([1, 0]), (limits - high).take([1, 0]))
-        mask = window.astype(np.uint8).op("Pad", pads)
-        return [mask, extents(window) + graph.concat(low, low).real] if finds_boxes else [mask]
 
-    count = planes.side(0)
-    masks, *boxes = graph.loop(count, paint)
-    return [masks.reshape(count, height, width), *(own.reshape(count, 4) for own in boxes)]
+        rows, columns = features.side(1), features.side(2)
+        planes = chances.reshape(-1, rows, columns).op("Pad", [0, 1, 1, 0, 1, 1], mode="edge")
+        factors = picture.to_source() * MASK_STRIDE
+        frame = scores.graph.vector(-1, -1, columns + 1, rows + 1).real * scores.graph.concat(
+            factors, factors
+        )
+        frames = (found.scores * 0).expand(1) + frame
+        masks, boxes = painted(planes.take(found.rows), frames, picture, finds_boxes=True)
+        seen = (boxes.take(2, 1) > 0).positions()  # not those that lie in the padding
+        results = {
+            "boxes": boxes,
+            "scores": found.scores,
+            "class_ids": found.classes,
+            "masks": masks,
+        }
+        rest = {name: values.take(seen) for name, values in results.items() if name != "masks"}
+        kept = seen.take(self.first_classes(rest, iou))
+        return {name: values.take(kept) for name, values in results.items()}
 
-
-def _blend(first: Value, end: Value, origin: Value, step: Value, cells: Value) -> Value:
-    """[pixels, cells]: each cell's share in each pixel from `first` to `end`."""
-    graph = origin.graph
-    places = (graph.arange(first, end).real + 0.5 - origin) / step - 0.5
-    return (1 - (places.expand(1) - graph.arange(0, cells).real).op("Abs")).at_least(0)
+    def output_mismatch(self, expected: Outputs, actual: Outputs) -> str | None:
+        for name, wanted, got in zip(
+            self.decoder.output_names[1:], expected[1:], actual[1:], strict=True
+        ):
+            axes = (0, 1) if name == "kernels" else (0, 2, 3)  # channels have scales of their own
+            errors, sizes = np.abs(wanted - got).max(axis=axes), np.abs(wanted).max(axis=axes)
+            if not (errors <= 3e-3 * np.maximum(sizes, np.median(sizes)) + 1e-6).all():
+                return f"{name} that are off by {errors.max():.2g}"
+        return score_mismatch(expected[0], actual[0])

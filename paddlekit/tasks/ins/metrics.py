@@ -2,15 +2,13 @@
 
 from collections import OrderedDict
 from collections.abc import Iterable
-from typing import Any
 
+from paddlekit.inference.evaluator import Details, Metrics, Scores
 from paddlekit.tasks.det.coco_metrics import coco_scores
 from paddlekit.tasks.det.metrics import METRIC_KEYS
 
 
-def with_mask_scores(
-    metrics: dict[str, float], details: dict[str, Any], masks: Iterable[dict[str, Any]]
-) -> tuple[dict[str, float], dict[str, Any]]:
+def with_mask_scores(metrics: Metrics, details: Details, masks: Iterable[object]) -> Scores:
     """What `score_detections` gave, with the scores of one RLE mask for each of its results."""
     results = [
         {**{key: box[key] for key in ("image_id", "category_id", "score")}, "segmentation": mask}

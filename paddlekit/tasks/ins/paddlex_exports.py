@@ -1,7 +1,5 @@
 """The Mask R-CNNs that PaddleX 1.3 exported."""
 
-from dataclasses import replace
-
 import cv2
 import numpy as np
 
@@ -10,6 +8,7 @@ from paddlekit.structures import boxes as box_ops
 from paddlekit.structures.masks import Mask, mask_array
 from paddlekit.structures.rle import RLE, Patch
 from paddlekit.structures.sample import Instances, Sample
+from paddlekit.structures.standard_fields import MASKS
 from paddlekit.tasks.det.paddlex_exports import PaddlexRegions
 from paddlekit.tasks.ins.decoder import WithMasks
 
@@ -22,7 +21,7 @@ class PaddlexMasks(WithMasks, PaddlexRegions):
         found = super()._unsorted(outputs, sample)
         pairs = zip(outputs[1][: len(found)], outputs[0][: len(found)], strict=True)
         masks = mask_array(_pasted(grids[int(row[0])], row[2:], sample) for grids, row in pairs)
-        return replace(found, masks=masks)
+        return found.with_fields({MASKS: masks})
 
 
 def _pasted(grid: np.ndarray, box: np.ndarray, sample: Sample) -> Mask:

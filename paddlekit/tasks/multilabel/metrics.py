@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from paddlekit.inference.decoder import Scores
+from paddlekit.inference.evaluator import Scores
 from paddlekit.structures import thresholds
 
 

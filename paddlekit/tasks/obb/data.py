@@ -77,6 +77,7 @@ class RotatedData(DetectionData):
         return RotatedDataset(entries, found.labels, transforms, shuffle).under(found.root)
 
     def labels_from(self, result: Result, image: Path) -> Annotation:
+        assert result.corners is not None and result.boxes is not None
         rows = zip(result.class_names, result.corners, result.boxes.tolist(), strict=True)
         objects = [
             polygon(name, corners.astype(np.float64).round(2))._replace(box=tuple(box))

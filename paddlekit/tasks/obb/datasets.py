@@ -12,6 +12,7 @@ from paddlekit.data.labels.instance_masks import with_read_masks
 from paddlekit.preprocessing.base import Chain
 from paddlekit.structures import boxes as box_ops
 from paddlekit.structures import rotated
+from paddlekit.structures.standard_fields import CORNERS
 from paddlekit.tasks.det.datasets import DetectionDataset, Entry
 
 
@@ -66,7 +67,7 @@ class RotatedDataset(DetectionDataset):
     def targets(self, index: int) -> dict[str, Any]:
         targets, objects = super().targets(index), self.file_list[index][1].objects
         corners = corners_of(item for item in objects if not item.crowd)
-        return {**targets, "instances": replace(targets["instances"], corners=corners)}
+        return {**targets, "instances": targets["instances"].with_fields({CORNERS: corners})}
 
     def to_coco(
         self, indices: Iterable[int] | None = None, with_written_masks: bool = False

@@ -1,12 +1,16 @@
-"""`structures/rotated.py`'s corners and overlaps as ONNX operators, for end-to-end exports."""
+"""Checks a rotated detector's exports, and repeats `structures/rotated.py` as ONNX operators."""
 
 import numpy as np
 
+from paddlekit.inference.decoder import Decoder, Outputs
+from paddlekit.inference.export_graph import score_mismatch
 from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.structures.rotated import SIGNS
-from paddlekit.tasks.det.graph import Found, best_of_each_class, likely_rows, one_by_one
+from paddlekit.tasks.det.graph import BoxGraph
+from paddlekit.tasks.det.graph_nms import Found, best_of_each_class, likely_rows, one_by_one
 from paddlekit.tasks.det.nms import Suppression
+from paddlekit.tasks.obb.decoder import EndToEndCorners, RotatedDetection
 
 _TINY, _SHRINK = 1e-12, 1e-4  # float32 needs a wider gap between edges that would coincide
 
@@ -83,3 +87,26 @@ def detections(
     scores = ((high - low).min(1) > 0).expand(1).where(scores, 0)  # not those in the padding
     found = Found.passing(best_of_each_class(scores, settings), settings.score_threshold)
     return one_by_one(found, corners, settings, iou), corners, graph.concat(low, high, axis=1)
+
+
+class RotatedGraph(BoxGraph, of=RotatedDetection):
+    def output_mismatch(self, expected: Outputs, actual: Outputs) -> str | None:
+        if difference := score_mismatch(expected[1], actual[1]):
+            return difference
+        gaps = np.abs(expected[0] - actual[0])
+        if not (gaps[..., :4] <= 0.05 + 1e-3 * expected[0][..., 2:4].max(-1, keepdims=True)).all():
+            return f"boxes that are off by up to {gaps[..., :4].max():.2g} pixels"
+        is_alike = gaps[..., 4:].max() <= 2e-3 * max(1, np.abs(expected[0][..., 4:]).max())
+        return None if is_alike else "other angles"
+
+    def results(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
+        scores, settings = self.limits(outputs[1])
+        found, corners, boxes = detections(outputs[0], scores, picture, settings)
+        found = found.above(self.decoder.own_thresholds(), self.decoder.first_class)
+        parts = boxes.take(found.rows), found.scores, found.classes, corners.take(found.rows)
+        rows = dict(zip(EndToEndCorners.output_names, parts, strict=True))
+        kept = self.first_classes(rows, iou)
+        return {name: values.take(kept) for name, values in rows.items()}
+
+    def end_to_end_decoder(self) -> Decoder:
+        return EndToEndCorners(self.card)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.inference.decoder import Scores
+from paddlekit.inference.evaluator import Scores
 from paddlekit.tasks.det.matching import scenes_of
 from paddlekit.tasks.det.metrics import class_details
 from paddlekit.tasks.det.resampling import ResampledPrecision

@@ -44,6 +44,7 @@ class MapAuditor(Auditor):
         ids, count = {name: n for n, name in enumerate(self.labels)}, len(self.labels)
         to_ours = np.full(256, IGNORE_LABEL, np.uint8)
         to_ours[: len(result.names)] = [ids.get(name, IGNORE_LABEL) for name in result.names]
+        assert result.label_map is not None
         step = -(-max(result.size) // _SIDE)
         truth, seen = (
             self._masks.truth(index)[::step, ::step],

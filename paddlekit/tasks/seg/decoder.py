@@ -1,4 +1,4 @@
-"""From a segmenter's probabilities to its results and metrics, at the source's size."""
+"""From a segmenter's probabilities to its results, at the source's size."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,30 +13,24 @@ from paddlekit.errors import ModelError
 from paddlekit.inference.decoder import (
     Decoder,
     LargeImage,
-    Metric,
     Outputs,
-    Scored,
-    Scores,
+    TiledDecoding,
     Tiles,
-    score_mismatch,
 )
 from paddlekit.inference.end_to_end import EndToEnd
 from paddlekit.inference.result import Result
 from paddlekit.inference.scales import training_record
 from paddlekit.io.maps.geo import Coverage
-from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.geometry import to_source
-from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.stored.card import ModelCard
 from paddlekit.structures.boxes import corners
+from paddlekit.structures.fields import Field
 from paddlekit.structures.masks import on_centres
 from paddlekit.structures.sample import IGNORE_LABEL, Sample
-from paddlekit.tasks.seg.metrics import class_counts, pixel_pairs, score_pixels
-from paddlekit.tasks.seg.result import MapResult, maps_of
+from paddlekit.tasks.seg.result import PIXELS, SHARE, MapResult, maps_of
 from paddlekit.tasks.seg.tiling import STRIDE, clearest_tiles, fill_from_tiles
 from paddlekit.tasks.seg.transforms.steps import TRANSFORMS
 
-_MOST_TIED_PIXELS = 0.02
 _PIXELS_JUDGED, _WIDER = 2**16, 0.25
 
 
@@ -66,12 +60,15 @@ class Segmented(dict[str, np.ndarray]):
     labels: Sequence[str] = ()
 
 
-class Segmentation(Decoder):
+class Segmentation(Decoder, TiledDecoding):
     model_type, task_name = "segmenter", "seg"
     transforms = TRANSFORMS
-    metrics = (Metric("miou"),)
     output_names = ("logit",)  # PaddleX's name; they are probabilities
-    gives_maps = can_tile = True
+    gives_maps = True
+
+    @property
+    def fields(self) -> Sequence[Field]:
+        return PIXELS, SHARE
 
     @classmethod
     def complete_paddlex_card(cls, card: ModelCard) -> None:
@@ -143,7 +140,7 @@ class Segmentation(Decoder):
         return replace(whole, doubt=float(np.mean(doubts)))
 
     def within_data(self, result: Result, coverage: Coverage) -> Result:
-        coverage.mark(result.label_map)
+        coverage.mark(maps_of(result)["label_map"])
         return result
 
     def doubt(self, result: Result) -> float:
@@ -154,45 +151,6 @@ class Segmentation(Decoder):
         maps = Segmented(maps_of(result))
         maps.labels = self.card.class_names
         return maps
-
-    def to_score(self, outputs: Outputs, sample: Sample) -> list[np.ndarray]:
-        return self.result_to_score(self.result(outputs, sample), sample)
-
-    def result_to_score(self, result: Result, sample: Sample) -> list[np.ndarray]:
-        assert sample.source_label_map is not None
-        return list(pixel_pairs(sample.source_label_map, result.label_map, self.card.num_classes))
-
-    def summarise(self, dataset: Any, scored: list[Scored], metric: str | None = None) -> Scores:
-        count = self.card.num_classes
-        confusion = np.zeros(count * count, np.int64)
-        for _, (places, pixels) in scored:
-            confusion[places] += pixels
-        metrics, details = score_pixels(
-            confusion.reshape(count, count), dataset.labels, dataset.unlisted
-        )
-        details["image_accuracy"] = [
-            float(pixels[places % (count + 1) == 0].sum() / pixels.sum()) if len(places) else 1.0
-            for _, (places, pixels) in scored
-        ]
-        details["image_pixels"] = [class_counts(a, b, count) for _, (a, b) in scored]
-        return metrics, details
-
-    def mismatch(self, expected: list[np.ndarray], actual: list[np.ndarray]) -> str | None:
-        return score_mismatch(expected[-1], actual[-1])
-
-    def finish(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
-        (width, height), graph = picture.content, picture.pixels.graph
-        scores = outputs[-1].part(0, height, 1).part(0, width, 2).expand(0)
-        sizes = graph.vector(1, self.card.num_classes, *picture.source[::-1])
-        scores = scores.op("Resize", None, None, sizes, mode="linear").take(0)
-        return {"label_map": scores.op("ArgMax", axis=0, keepdims=0).astype(np.uint8)}
-
-    def finished(self) -> Decoder:
-        return EndToEndMap(self.card)
-
-    def differs_from(self, expected: Result, actual: Result) -> str | None:
-        share = np.mean(expected.label_map != actual.label_map)
-        return f"other classes for {share:.0%} of the pixels" if share > _MOST_TIED_PIXELS else None
 
 
 class EndToEndMap(EndToEnd, Segmentation):

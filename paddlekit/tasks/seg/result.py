@@ -3,20 +3,28 @@
 import collections
 import functools
 import itertools
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
 
 import cv2
 import numpy as np
 from typing_extensions import Self
 
+from paddlekit.errors import UsageError
 from paddlekit.inference.result import Result
-from paddlekit.io import workspaces
-from paddlekit.io.imaging.label_maps import class_pixels
+from paddlekit.io import atomic, workspaces
+from paddlekit.io.atomic import PathLike
+from paddlekit.io.imaging.label_maps import VOC_COLOURS, class_pixels, write_label_map
 from paddlekit.io.maps import features, geo
+from paddlekit.stored import outputs
+from paddlekit.structures.fields import Field, Fields
 from paddlekit.structures.sample import IGNORE_LABEL
 from paddlekit.viz.label_maps import draw_label_map
+
+PIXELS = Field("pixels", "How many pixels the class has.", item_type=int)
+SHARE = Field("share", "The class's share of all pixels with data.")
 
 
 def _zeros_on_disk(width: int, height: int) -> np.ndarray:
@@ -96,9 +104,24 @@ class MapResult(Result):
         labels = cv2.LUT(self._label_map, table)
         return replace(self, _label_map=labels, _kept=kept, _with_data=self._area)
 
-    def _columns(self) -> dict[str, list[Any]]:
+    def _fields(self) -> Fields:
         pixels = self._pixels[self.class_ids]
-        return {"pixels": pixels.tolist(), "share": (pixels / self._area).tolist()}
+        return {PIXELS: pixels, SHARE: pixels / self._area}
+
+    def save_label_map(self, path: PathLike) -> Path:
+        target = Path(path)
+        if target.suffix.lower() not in (".png", ".tif", ".tiff"):
+            raise UsageError(f"{target} must end in .png or .tif, which keep class ids exactly.")
+        if self.path and target.resolve() == self.path.resolve():
+            raise UsageError(f"{target} is the image itself. Choose another name.")
+        if target.suffix.lower() == ".png":
+            write_label_map(target, self.label_map)
+            return target
+        tags = {**outputs.TIFF_MARK, "labels": json.dumps(self.names.tolist())}
+        place = geo.place_of(self._source)
+        with geo.label_tiff(self.label_map, place, VOC_COLOURS, **tags) as tiff:
+            atomic.write_file(target, tiff.read())
+        return target
 
     def _findings(self) -> list[str]:
         return [f"{name} {n / self._area:.0%}" for name, n in self.counts().items()]
@@ -118,13 +141,6 @@ class MapResult(Result):
     def shapes(self) -> Iterator[features.Shape]:
         for number, polygon in features.regions_of(self._label_map):
             yield {"class_id": number, "class_name": self.names[number]}, [polygon]
-
-    def to_json(self) -> list[dict[str, Any]]:
-        rows = zip(self.class_ids.tolist(), *self._columns().values(), strict=True)
-        return [
-            {"category_id": n, "category": self.names[n], "pixels": pixels, "share": share}
-            for n, pixels, share in rows
-        ]
 
 
 def maps_of(result: Result) -> dict[str, np.ndarray]:

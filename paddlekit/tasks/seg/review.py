@@ -73,6 +73,7 @@ class MapReview(Review):
         assert isinstance(dataset, SegmentationDataset)
         result, truth = predict(), dataset.truth(index)
         found, image = result.label_map, result.image
+        assert found is not None
         pictures = {
             title: draw_label_map(image, label_map, self.labels, long_side=PICTURE_SIDE)
             for title, label_map in (("Truth", truth), ("Model", found))

@@ -16,6 +16,7 @@ from paddlekit.data.splits.choosing import with_sound_splits, with_val, without_
 from paddlekit.data.splits.remembered import held_out_record, refuse_lost_split, split_seed
 from paddlekit.engine.start import Start
 from paddlekit.errors import UsageError
+from paddlekit.inference.decoder import TiledDecoding
 from paddlekit.io.text.encodings import one_dataset
 from paddlekit.models.base import BaseAPI
 from paddlekit.options.choices import Choices
@@ -260,7 +261,9 @@ def make_plan(request: FolderRequest) -> Plan:
         held_out=held_out_record(found),
         augment=sorted(recipe.augmentation(size)),
         unlabelled=str(Path(request.unlabelled).absolute()) if request.unlabelled else None,
-        source_side=round(recipe.usual_side(max)) if task.decoders[0].can_tile else None,
+        source_side=round(recipe.usual_side(max))
+        if issubclass(task.decoders[0], TiledDecoding)
+        else None,
         ignore=ignored,
     )
     network.card.recipe = msgspec.to_builtins(record)

@@ -12,6 +12,7 @@ from support import weights
 import paddlekit as pdx
 from paddlekit import tasks
 from paddlekit.errors import DataError, UsageError
+from paddlekit.inference.evaluator import evaluator_for
 from paddlekit.io.imaging.images import write_image
 from paddlekit.tasks.anomaly import memory_bank, metrics
 from paddlekit.tasks.anomaly.result import AnomalyResult
@@ -150,7 +151,7 @@ def test_a_result_has_a_verdict_and_the_place(model, cloth):
     assert scores["image_auroc"] == scores["recall"] == 1 and scores["pixel_auroc"] > 0.9
     assert scores["false_alarms"] < 0.4
     noisy = {"scores": np.maximum(scores.details["scores"], 0.499)}  # with the same verdicts
-    assert model.pipeline().decoder.drift(scores.details, noisy) > 0.5
+    assert evaluator_for(model.pipeline().decoder).drift(scores.details, noisy) > 0.5
     T = pdx.cls.transforms
     with pytest.raises(UsageError, match="whole image"):
         model(cloth / "test/stain/000.png", transforms=T.Compose([T.CenterCrop(96), T.Normalize()]))

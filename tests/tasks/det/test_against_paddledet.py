@@ -8,6 +8,7 @@ from parity_support import TOLERANCE, batch_of, publish, relative_error, run_off
 from support import plant_change, weights
 
 import paddlekit as pdx
+from paddlekit.structures.standard_fields import MASKS
 from paddlekit.tasks.zoo import model_classes
 
 pytestmark = pytest.mark.parity
@@ -42,7 +43,7 @@ def cell_error(model, images, expected):
 def region_error(model, images, expected):
     """For each official result, how far our nearest candidate is: box, score and mask."""
     boxes, scores, *masks = (output[0] for output in model.pipeline().runner(images))
-    kept = model.pipeline().decoder.suppress(boxes, scores, np.arange(len(boxes)))
+    kept = model.pipeline().decoder.suppress(boxes, scores, {MASKS: np.arange(len(boxes))})
     assert len(kept.scores) == len(expected["found"]) == 20
     gaps = []
     for number, (label, score, *box) in enumerate(expected["found"]):

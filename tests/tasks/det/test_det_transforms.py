@@ -82,9 +82,9 @@ def test_mixup_weighs_boxes_as_it_weighs_pixels():
     image, targets = marked(rng)
     black = TrainingContext(1, lambda rng: (np.zeros((99, 20, 3), np.uint8), targets))
     sample = T.Compose([T.MixupImage(mixup_epoch=1)]).load(image, rng, black, **targets)
-    share = sample.instances.weights[0]
+    share = sample.instances.shares[0]
     assert 0 < share < 1 and sample.image.max() == pytest.approx(255 * share)
-    assert sample.instances.weights[-1] == pytest.approx(1 - share) and sample.size[1] == 99
+    assert sample.instances.shares[-1] == pytest.approx(1 - share) and sample.size[1] == 99
     assert T.Compose([T.MixupImage()]).load(image, rng, black, **targets).image.max() == 255
 
 

@@ -13,6 +13,7 @@ import paddlekit as pdx
 from paddlekit.data.labels.annotations import Annotation, Object, box_outline
 from paddlekit.det import transforms as T
 from paddlekit.errors import UsageError
+from paddlekit.inference.evaluator import evaluator_for
 from paddlekit.io.imaging.images import write_image
 from paddlekit.structures.masks import Mask, mask_array
 from paddlekit.structures.rle import RLE
@@ -113,11 +114,11 @@ def test_a_detection_in_a_region_is_no_false_alarm(metric, as_crowd):
     region = Object("a" if as_crowd else "DontCare", (0, 0, 50, 50), crowd=as_crowd)
     boxes = np.array([[5, 5, 15, 15], [20, 20, 30, 30], *(o.box for o in objects)], np.float32)
     classes = np.array([0, 0 if as_crowd else 1, 0, 1])
-    scored = [(0, [boxes, classes, np.array([0.9, 0.9, 0.8, 0.8]), np.zeros(4, bool)])]
+    scored = [(0, [boxes, classes, np.array([0.9, 0.9, 0.8, 0.8]), np.zeros(4, bool), {}])]
 
     def details(annotation):
         dataset = DetectionDataset([("a.png", annotation)], ["a", "b"], T.Compose([T.Normalize()]))
-        return Detection(small("FCOS").card).summarise(dataset, scored, metric)[1]
+        return evaluator_for(Detection(small("FCOS").card)).summarise(dataset, scored, metric)[1]
 
     marked = details(Annotation((99, 99), [*objects, region]).ignoring(["DontCare"]))
     assert marked["summary"]["bbox_map"] == pytest.approx(100) and marked["precision"] == [1, 1]

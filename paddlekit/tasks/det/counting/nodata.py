@@ -12,6 +12,7 @@ from paddlekit.runtime import logging
 from paddlekit.structures.masks import Mask, mask_array
 from paddlekit.structures.rle import RLE, Patch
 from paddlekit.structures.sample import Instances
+from paddlekit.structures.standard_fields import MASKS
 
 # Where the edge of the data runs across an object's corners, half of its box is still missing.
 _LEAST_WITH_DATA = 1 / 4
@@ -47,7 +48,8 @@ def within_data(found: Instances, coverage: geo.Coverage) -> Instances:
             boxes[row] = boxes[row].clip(np.tile(seen.box[:2], 2), np.tile(seen.box[2:], 2))
             if masks is not None:
                 masks[row] = Mask(RLE.of_patch(seen, size))
-    return replace(found, boxes=boxes, masks=None if masks is None else mask_array(masks))[is_kept]
+    found = found.with_fields({MASKS: None if masks is None else mask_array(masks)})
+    return replace(found, boxes=boxes)[is_kept]
 
 
 def labels_within_data(image: Path, annotation: Annotation) -> Annotation:

@@ -13,8 +13,8 @@ from paddlekit.preprocessing import geometry
 from paddlekit.preprocessing.base import Mixing
 from paddlekit.runtime import checks
 from paddlekit.structures import boxes as box_ops
-from paddlekit.structures.masks import compact, mask_array
 from paddlekit.structures.sample import Instances, Sample
+from paddlekit.structures.standard_fields import WEIGHTS
 
 Window = tuple[int, int, int, int]
 
@@ -54,7 +54,7 @@ class MixupImage(Mixing, DetTransform):
         size = max(s.size[0] for s in pair), max(s.size[1] for s in pair)
         first, second = (s if s.size == size else geometry.place(s, 0, 0, size) for s in pair)
         parts = [
-            replace(s.objects, weights=s.objects.shares * weight)
+            s.objects.with_fields({WEIGHTS: s.objects.shares * weight})
             for s, weight in ((first, share), (second, 1 - share))
         ]
         one, other = (geometry.as_float(s.image).reshape(size[1], -1) for s in (first, second))
@@ -94,9 +94,7 @@ class Cutmix(Mixing, DetTransform):
         image = np.array(sample.image, np.float32)
         image[y1:y2, x1:x2] = patch.image[y1:y2, x1:x2]
         kept = sample.objects[1 - _visible_shares(sample.objects, hole) >= _LEAST_VISIBLE]
-        if kept.masks is not None:
-            covered = (mask.cut(hole, keep_inside=False) for mask in compact(kept.masks))
-            kept = replace(kept, masks=mask_array(covered))
+        kept = kept.cut(hole, keep_inside=False)
         objects, ignored = Instances.joined([kept, patch.objects]), _ignored_in(sample, patch)
         return replace(sample, image=image, instances=objects, ignored=ignored)
 

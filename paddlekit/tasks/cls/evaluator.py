@@ -1,0 +1,27 @@
+"""Scores a classifier."""
+
+import numpy as np
+
+from paddlekit.data.loading.dataset import Dataset
+from paddlekit.inference.decoder import Outputs
+from paddlekit.inference.evaluator import Evaluator, Metric, Scores
+from paddlekit.structures.sample import Sample
+from paddlekit.tasks.cls.decoder import Classification
+from paddlekit.tasks.cls.metrics import ClassificationMetric
+
+_Kept = tuple[int, np.ndarray]  # the true class, and every class's score
+
+
+class ClassEvaluator(Evaluator[Classification, _Kept], of=Classification):
+    metrics = (Metric("acc1"),)
+
+    def score_outputs(self, outputs: Outputs, sample: Sample) -> _Kept:
+        return int(sample.label or 0), self.decoder.class_scores(outputs)
+
+    def summarise(
+        self, dataset: Dataset, scored: list[tuple[int, _Kept]], metric: str | None = None
+    ) -> Scores:
+        tally = ClassificationMetric(dataset.labels)
+        for _, (truth, scores) in scored:
+            tally.update(truth, scores)
+        return tally.compute()

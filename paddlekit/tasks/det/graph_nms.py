@@ -1,0 +1,219 @@
+"""`nms.py`'s suppression as ONNX operators, for end-to-end exports.
+
+Runtimes differ on empty tensors, so a row of score 0 is kept among the others until the end.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from paddlekit.inference.end_to_end import THRESHOLDS
+from paddlekit.onnx_builder import Value
+from paddlekit.preprocessing.graph_picture import GraphPicture
+from paddlekit.structures.fields import Field
+from paddlekit.tasks.det.counting.classes import SAME_OBJECT, OneClassRule
+from paddlekit.tasks.det.nms import Suppression
+
+Overlap = Callable[[Value, Value], Value]
+
+_TINY, _ANY_NUMBER = 1e-9, 2**31 - 1
+
+
+class Found(NamedTuple):
+    rows: Value  # of the network's outputs
+    classes: Value
+    scores: Value
+
+    @classmethod
+    def passing(cls, scores: Value, least: float) -> "Found":
+        """The entries of [cells, classes] scores that are above `least`, best first."""
+        count, flat = scores.side(1), scores.reshape(-1)
+        places = (flat > least).positions()
+        return cls(places / count, places % count, flat.take(places)).with_blank().best()
+
+    def with_blank(self) -> "Found":
+        graph = self.rows.graph
+        return Found._make(graph.concat(part, graph.constant([0], part.dtype)) for part in self)
+
+    def take(self, positions: Value) -> "Found":
+        return Found._make(part.take(positions) for part in self)
+
+    def best(self, limit: int = -1) -> "Found":
+        return self.take(self.scores.best(max(limit, 1) if limit >= 0 else -1)[1])
+
+    def above(self, thresholds: np.ndarray, first_class: int) -> "Found":
+        """The rows that reach the model's thresholds, with the model's own class ids."""
+        ids = self.classes + first_class
+        least = ids.graph.constant(thresholds, np.float32, THRESHOLDS).take(ids)
+        passes = (self.scores >= least) & (self.scores > 0)
+        return self._replace(classes=ids).take(passes.positions())
+
+
+def _corners(boxes: Value) -> tuple[Value, Value]:
+    return boxes.part(0, 2, -1), boxes.part(2, 4, -1)
+
+
+def _product(sizes: Value) -> Value:
+    return sizes.take(0, -1) * sizes.take(1, -1)
+
+
+def iou(first: Value, second: Value) -> Value:
+    (low, high), (other_low, other_high) = _corners(first), _corners(second)
+    shared = _product((high.at_most(other_high) - low.at_least(other_low)).at_least(0))
+    union = _product(high - low) + _product(other_high - other_low) - shared
+    return shared / union.at_least(_TINY)
+
+
+def complete_iou(first: Value, second: Value) -> Value:
+    (low, high), (other_low, other_high) = _corners(first), _corners(second)
+    hull, gap = (
+        high.at_least(other_high) - low.at_most(other_low),
+        (low + high - other_low - other_high) / 2,
+    )
+    apart, overlap = (gap * gap).sum(-1) / ((hull * hull).sum(-1) + _TINY), iou(first, second)
+    own, other = (
+        (s.take(0, -1) / (s.take(1, -1) + _TINY)).op("Atan")
+        for s in (high - low, other_high - other_low)
+    )
+    unlike = (own - other) * (own - other) * (2 / math.pi) ** 2
+    return overlap - apart - unlike * unlike / (1 - overlap + unlike + _TINY)
+
+
+def one_by_one(found: Found, shapes: Value, settings: Suppression, overlap: Overlap) -> Found:
+    """Each round keeps the best that is left, which lowers or drops its neighbours."""
+    shapes, graph = shapes.take(found.rows), shapes.graph
+    numbers = graph.arange(0, shapes.side(0))
+
+    def keep_best(_: Value, scores: Value) -> list[Value]:
+        best = scores.op("ArgMax", axis=0, keepdims=0)
+        is_alike = found.classes.equals(found.classes.take(best))
+        near = is_alike.where(overlap(shapes.take(best).expand(0), shapes), 0)
+        if settings.sigma is not None and settings.method == "soft":
+            lowered = scores * (near * near / -settings.sigma).op("Exp")
+        else:
+            lowered = (near <= settings.iou_threshold).where(scores, 0)
+        is_left = (lowered > settings.score_threshold) & numbers.equals(best).op("Not")
+        return [is_left.where(lowered, 0), best, scores.take(best)]
+
+    rounds = shapes.side(0).at_most(
+        max(settings.keep_topk, 1) if settings.keep_topk >= 0 else _ANY_NUMBER
+    )
+    _, kept, scores = graph.loop(rounds, keep_best, found.scores)
+    return found.take(kept)._replace(scores=scores)
+
+
+def _matrix(found: Found, boxes: Value, least: float) -> Found:
+    graph, boxes = boxes.graph, boxes.take(found.rows)
+    present = found.classes.op("Unique")
+
+    def lower(step: Value, scores: Value) -> list[Value]:
+        members = found.classes.equals(present.take(step)).positions()
+        own = boxes.take(members)
+        overlaps = iou(own.expand(1), own).op("Trilu", 1)
+        spared = (1 - overlaps.max(0)).at_least(_TINY)
+        lowered = scores.take(members) * ((1 - overlaps) / spared.expand(1)).min(0)
+        return [scores.op("ScatterElements", members, lowered)]
+
+    (scores,) = graph.loop(present.side(0), lower, found.scores)
+    return found._replace(scores=(scores > least).where(scores, 0))
+
+
+def _greedy(boxes: Value, scores: Value, settings: Suppression) -> Found:
+    limit = settings.keep_topk if settings.keep_topk >= 0 else _ANY_NUMBER
+    kept = boxes.expand(0).op(
+        "NonMaxSuppression",
+        scores.transpose(1, 0).expand(0),
+        [limit],
+        [float(settings.iou_threshold)],
+        [float(settings.score_threshold)],
+    )
+    rows, classes = kept.take(2, 1), kept.take(1, 1)
+    return Found(
+        rows, classes, scores.reshape(-1).take(rows * scores.side(1) + classes)
+    ).with_blank()
+
+
+def likely_rows(scores: Value, settings: Suppression) -> tuple[Value, Value]:
+    """The rows with a passing score, and their scores. The first is a blank."""
+    graph = scores.graph
+    rows = graph.concat([0], (scores.max(1) > settings.score_threshold).positions())
+    return rows, (graph.arange(0, rows.side(0)) > 0).expand(1).where(scores.take(rows), 0)
+
+
+def best_of_each_class(scores: Value, settings: Suppression) -> Value:
+    if settings.topk < 0:
+        return scores
+    best, rows = scores.best(max(settings.topk, 1))
+    return (scores * 0).op("ScatterElements", rows, best)
+
+
+def detections(
+    boxes: Value, scores: Value, picture: GraphPicture, settings: Suppression
+) -> tuple[Found, Value]:
+    """What is left after suppression, and every cell's box in the source's pixels."""
+    graph, factors = boxes.graph, picture.to_source()
+    extent = graph.vector(*picture.source, *picture.source).real
+    boxes = (boxes * graph.concat(factors, factors)).at_least(0).at_most(extent)
+    rows, scores = likely_rows(scores, settings)
+    likely = boxes.take(rows)
+    low, high = _corners(likely)
+    scores = ((high - low).min(1) > 0).expand(1).where(scores, 0)  # not those in the padding
+    scores = best_of_each_class(scores, settings)
+    if settings.method == "greedy":
+        found = _greedy(likely, scores, settings)
+    else:
+        found = Found.passing(scores, settings.score_threshold)
+    if settings.method == "matrix":
+        found = _matrix(found, likely, settings.score_threshold)
+    elif settings.method in ("soft", "ciou"):
+        found = one_by_one(
+            found, likely, settings, iou if settings.method == "soft" else complete_iou
+        )
+    found = found.best(settings.keep_topk)
+    return found._replace(rows=rows.take(found.rows)), boxes
+
+
+def first_classes(
+    rule: OneClassRule,
+    rows: dict[str, Value],
+    classes: Value,
+    has_threshold: Value,
+    overlap: Overlap,
+    outline: Field | None,
+) -> Value:
+    """The positions of the `rows` that `rule.is_second` would leave.
+
+    Only those with a threshold compete, since a threshold of 0 asks for all rows. Runtimes
+    differ on empty tensors, so a blank row goes before the others, and a blank pair too.
+    """
+    graph, count = classes.graph, classes.side(0)
+
+    def with_blank(values: Value, *shape: int) -> Value:
+        return graph.concat(graph.constant(np.zeros((1, *shape)), values.dtype), values)
+
+    competing = with_blank(has_threshold.positions() + 1)
+    boxes, ids = (
+        with_blank(rows["boxes"], 4).take(competing),
+        with_blank(classes).take(competing),
+    )
+    shapes = boxes
+    if outline is not None:
+        shapes = with_blank(rows[outline.name], *map(int, outline.shape)).take(competing)
+    low, high = boxes.part(0, 2, 1), boxes.part(2, 4, 1)
+    meets = (high.expand(1).at_most(high) - low.expand(1).at_least(low)).min(2) > 0
+    is_candidate = meets & ids.expand(1).equals(ids).op("Not")
+    is_candidate = is_candidate & (competing.expand(1) < competing)
+    pairs = with_blank(is_candidate.reshape(-1).positions())
+    better, worse = pairs / competing.side(0), pairs % competing.side(0)
+    first, second = ids.take(better), ids.take(worse)
+    codes = first.at_most(second) * rule.class_count + first.at_least(second)
+    is_allowed = codes.expand(1).equals([-1, *rule.allowed]).real.max(1) > 0
+    clashes = (overlap(shapes.take(better), shapes.take(worse)) > SAME_OBJECT) & is_allowed.op(
+        "Not"
+    )
+    scores, losers = with_blank(rows["scores"]), clashes.where(competing.take(worse), 0)
+    is_second = (scores * 0).op("ScatterElements", losers, losers.real * 0 + 1) > 0
+    is_second = is_second & (scores < min(rule.kept_from, 2.0))
+    return is_second.op("Not").part(1, count + 1).positions()

@@ -1,0 +1,33 @@
+"""Scores a multi-label classifier."""
+
+import numpy as np
+
+from paddlekit.data.loading.dataset import Dataset
+from paddlekit.inference.decoder import Outputs
+from paddlekit.inference.evaluator import Evaluator, Metric, Scores
+from paddlekit.runtime import checks, logging
+from paddlekit.structures.sample import Sample
+from paddlekit.tasks.multilabel.decoder import Tagging
+from paddlekit.tasks.multilabel.metrics import score_tags
+
+_Kept = tuple[np.ndarray, np.ndarray]  # whether each class is present, and its score
+
+
+class TagEvaluator(Evaluator[Tagging, _Kept], of=Tagging):
+    metrics = (Metric("map"),)
+
+    def score_outputs(self, outputs: Outputs, sample: Sample) -> _Kept:
+        return np.asarray(sample.label, bool), self.decoder.class_scores(outputs)
+
+    def summarise(
+        self, dataset: Dataset, scored: list[tuple[int, _Kept]], metric: str | None = None
+    ) -> Scores:
+        """F1 is at the model's own thresholds. Training has none yet, and so gets the best."""
+        truth, scores = map(np.stack, zip(*(pair for _, pair in scored), strict=True))
+        if absent := [dataset.labels[n] for n in np.flatnonzero(~truth.any(axis=0))]:
+            logging.warning_once(
+                "These classes are in no evaluated image, and are left out of map and f1: "
+                f"{checks.first_few(absent)}."
+            )
+        own = self.decoder.own_thresholds().tolist() if self.card.class_thresholds else None
+        return score_tags(truth, scores, dataset.labels, own)
