@@ -4,19 +4,25 @@ Everything stays in float32 and int64, as runtimes for phones and browsers may l
 """
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+if TYPE_CHECKING:
+    from onnx import NodeProto
+
+Operand: TypeAlias = "Value | ArrayLike"  # plain numbers and arrays become constants
 
 OPSET = 17
-_GIVE_TRUTH = {"Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal"}
-_GIVE_POSITIONS = {"Shape", "Size", "NonZero", "ArgMax", "NonMaxSuppression"}
+_BOOLEAN_OPS = {"Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal"}
+_INDEX_OPS = {"Shape", "Size", "NonZero", "ArgMax", "NonMaxSuppression"}
 
 
-def _operator(kind: str, is_reflected: bool = False) -> Callable[["Value", Any], "Value"]:
-    def apply(own: "Value", other: Any) -> "Value":
+def _operator(kind: str, is_reflected: bool = False) -> Callable[["Value", Operand], "Value"]:
+    def apply(own: "Value", other: Operand) -> "Value":
         other = other if isinstance(other, Value) else own.graph.constant(other, own.dtype)
         return own.graph.op(kind, *((other, own) if is_reflected else (own, other)))
 
@@ -29,7 +35,7 @@ class Value:
 
     graph: "Graph"
     name: str
-    dtype: Any
+    dtype: DTypeLike
 
     __add__, __radd__ = _operator("Add"), _operator("Add", True)
     __sub__, __rsub__ = _operator("Sub"), _operator("Sub", True)
@@ -38,34 +44,36 @@ class Value:
     __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
     __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
     __and__, __mod__, __matmul__ = _operator("And"), _operator("Mod"), _operator("MatMul")
-    equals, at_least, at_most = _operator("Equal"), _operator("Max"), _operator("Min")
+    equals, maximum, minimum = _operator("Equal"), _operator("Max"), _operator("Min")
 
-    def op(self, kind: str, *others: Any, **attributes: Any) -> "Value":
-        return self.graph.op(kind, self, *others, **attributes)
+    def op(
+        self,
+        kind: str,
+        *others: "Operand | None",
+        dtype: DTypeLike | None = None,
+        **attributes: object,
+    ) -> "Value":
+        return self.graph.op(kind, self, *others, dtype=dtype, **attributes)
 
-    def astype(self, dtype: Any) -> "Value":
+    def cast(self, dtype: DTypeLike) -> "Value":
         if np.dtype(dtype) == self.dtype:
             return self
         return self.op("Cast", to=element_type(dtype), dtype=dtype)
 
-    @property
-    def real(self) -> "Value":
-        return self.astype(np.float32)
-
-    def side(self, axis: int) -> "Value":
+    def dim(self, axis: int) -> "Value":
         return self.op("Shape").take(axis)
 
-    def take(self, positions: Any, axis: int = 0) -> "Value":
+    def take(self, positions: Operand, axis: int = 0) -> "Value":
         return self.op("Gather", positions, axis=axis)
 
-    def part(self, start: Any, end: Any, axis: int = 0) -> "Value":
+    def slice(self, start: Operand, end: Operand, axis: int = 0) -> "Value":
         return self.op("Slice", self.graph.vector(start), self.graph.vector(end), [axis])
 
-    def reshape(self, *sides: Any) -> "Value":
+    def reshape(self, *sides: Operand) -> "Value":
         return self.op("Reshape", self.graph.vector(*sides), allowzero=int(-1 not in sides))
 
-    def expand(self, axis: int) -> "Value":
-        """With a new axis of length 1."""
+    def unsqueeze(self, axis: int) -> "Value":
+        """Adds an axis of length 1."""
         return self.op("Unsqueeze", [axis])
 
     def transpose(self, *order: int) -> "Value":
@@ -80,22 +88,25 @@ class Value:
     def sum(self, axis: int) -> "Value":
         return self.op("ReduceSum", [axis], keepdims=0)
 
-    def where(self, yes: "Value", no: Any) -> "Value":
+    def where(self, yes: "Value", no: Operand) -> "Value":
         no = no if isinstance(no, Value) else self.graph.constant(no, yes.dtype)
         return self.op("Where", yes, no, dtype=yes.dtype)
 
-    def positions(self) -> "Value":
-        """Where a vector is true."""
+    def nonzero(self) -> "Value":
+        """The indices at which a vector is true."""
         return self.op("NonZero").take(0)
 
-    def best(self, limit: int = -1, axis: int = 0) -> tuple["Value", "Value"]:
-        """The highest values with their positions, best first. The axis must not be empty."""
-        count = self.side(axis) if limit < 0 else self.side(axis).at_most(limit)
+    def topk(self, limit: int = -1, axis: int = 0) -> tuple["Value", "Value"]:
+        """The highest values and their indices, highest first. The axis must not be empty.
+
+        A negative `limit` sorts the whole axis.
+        """
+        count = self.dim(axis) if limit < 0 else self.dim(axis).minimum(limit)
         names = self.graph.node("TopK", [self, self.graph.vector(count)], 2, axis=axis)
         return Value(self.graph, names[0], self.dtype), Value(self.graph, names[1], np.int64)
 
 
-def element_type(dtype: Any) -> int:
+def element_type(dtype: DTypeLike) -> int:
     import onnx
 
     return onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
@@ -103,14 +114,16 @@ def element_type(dtype: Any) -> int:
 
 class Graph:
     def __init__(self) -> None:
-        self.nodes: list[Any] = []
+        self.nodes: list[NodeProto] = []
         self.constants: dict[str, np.ndarray] = {}
         self._numbers = itertools.count()
 
     def _new_name(self) -> str:
         return f"paddlekit/{next(self._numbers)}"
 
-    def constant(self, values: Any, dtype: Any = None, name: str | None = None) -> Value:
+    def constant(
+        self, values: ArrayLike, dtype: DTypeLike | None = None, name: str | None = None
+    ) -> Value:
         array = np.asarray(values)
         array = array.astype(
             dtype or {"f": np.float32, "i": np.int64}.get(array.dtype.kind, array.dtype)
@@ -118,11 +131,13 @@ class Graph:
         self.constants[name := name or self._new_name()] = array
         return Value(self, name, array.dtype)
 
-    def _value(self, given: Any) -> Value:
+    def _value(self, given: Operand) -> Value:
         return given if isinstance(given, Value) else self.constant(given)
 
-    def node(self, kind: str, inputs: Sequence[Any], count: int, **attributes: Any) -> list[str]:
-        """The names of its outputs. None leaves out an optional input."""
+    def node(
+        self, kind: str, inputs: Sequence["Operand | None"], count: int, **attributes: object
+    ) -> list[str]:
+        """Adds a node with `count` outputs and gives their names. None skips an optional input."""
         import onnx
 
         names = ["" if given is None else self._value(given).name for given in inputs]
@@ -130,31 +145,43 @@ class Graph:
         self.nodes.append(onnx.helper.make_node(kind, names, outputs, outputs[0], **attributes))
         return outputs
 
-    def op(self, kind: str, *inputs: Any, dtype: Any = None, **attributes: Any) -> Value:
-        """Without a `dtype`, it has that of its first input, unless it compares or counts."""
-        first = self._value(inputs[0])
-        usual = (
-            bool if kind in _GIVE_TRUTH else np.int64 if kind in _GIVE_POSITIONS else first.dtype
-        )
-        (name,) = self.node(kind, [first, *inputs[1:]], 1, **attributes)
+    def op(
+        self,
+        kind: str,
+        first: Operand,
+        *rest: "Operand | None",
+        dtype: DTypeLike | None = None,
+        **attributes: object,
+    ) -> Value:
+        """Adds a node with one output.
+
+        Without a `dtype`, the output has that of the first input, unless the operator compares or
+        counts.
+        """
+        first = self._value(first)
+        usual = bool if kind in _BOOLEAN_OPS else np.int64 if kind in _INDEX_OPS else first.dtype
+        (name,) = self.node(kind, [first, *rest], 1, **attributes)
         return Value(self, name, np.dtype(dtype or usual))
 
-    def concat(self, *parts: Any, axis: int = 0) -> Value:
+    def concat(self, *parts: Operand, axis: int = 0) -> Value:
         return self.op("Concat", *parts, axis=axis)
 
-    def vector(self, *items: Any) -> Value:
-        """Of single numbers."""
+    def vector(self, *items: Operand) -> Value:
+        """Joins scalars into a vector."""
         if not any(isinstance(item, Value) for item in items):
-            return self.constant(items)
-        return self.concat(*(self._value(item).expand(0) for item in items))
+            return self.constant(np.array(items))
+        return self.concat(*(self._value(item).unsqueeze(0) for item in items))
 
-    def arange(self, start: Any, end: Any) -> Value:
+    def arange(self, start: Operand, end: Operand) -> Value:
         return self.op("Range", start, end, 1)
 
     def loop(
         self, count: Value, body: Callable[..., Sequence[Value]], *carried: Value
     ) -> list[Value]:
-        """`body(step, *carried)` gives their next values, and then any to stack over the steps."""
+        """Runs `body(step, *carried)` that many times, and gives what it returned.
+
+        The body returns the next values of `carried`, and then any values to stack over the steps.
+        """
         from onnx import helper
 
         outer, self.nodes = self.nodes, []
@@ -175,8 +202,8 @@ class Graph:
         return [Value(self, n, value.dtype) for n, value in zip(names, outputs[1:], strict=True)]
 
 
-def all_nodes(nodes: Any) -> Iterator[Any]:
-    """With those inside loops and branches."""
+def all_nodes(nodes: "Iterable[NodeProto]") -> "Iterator[NodeProto]":
+    """Yields the nodes, and also those inside their loops and branches."""
     for node in nodes:
         yield node
         for attribute in node.attribute:

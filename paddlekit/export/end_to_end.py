@@ -69,7 +69,7 @@ def _assembled(
     """With `shows_inside`, the network's own input and outputs follow the results."""
     graph, card, inner = Graph(), decoder.card, network.graph
     picture = _prepared(graph, decoder)
-    batch = picture.planes().expand(0)
+    batch = picture.planes().unsqueeze(0)
     graph.nodes += [helper.make_node("Identity", [batch.name], [inner.input[0].name]), *inner.node]
     raw = [Value(graph, output.name, np.dtype(np.float32)) for output in inner.output]
     results = graph_for(decoder).results([output.take(0) for output in raw], picture)

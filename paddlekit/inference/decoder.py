@@ -82,13 +82,6 @@ class Decoder:
         return (card.model_type, card.decoding) == (cls.model_type, cls.decoding)
 
     @classmethod
-    def usual_for(cls, model_type: str) -> "type[Decoder] | None":
-        """The imported subclass that declares this `model_type`."""
-        if vars(cls).get("model_type") == model_type:
-            return cls
-        return next(filter(None, (own.usual_for(model_type) for own in cls.__subclasses__())), None)
-
-    @classmethod
     def complete_paddlex_card(cls, card: ModelCard) -> None:
         """Add what PaddleX 1.3 knew from the model's class, and so did not store."""
 

@@ -17,7 +17,7 @@ Kernel = Callable[[Value], Value]  # from distances
 
 
 def _triangle(distance: Value) -> Value:
-    return (1 - distance).at_least(0)
+    return (1 - distance).maximum(0)
 
 
 def _cubic(a: float) -> Kernel:
@@ -29,7 +29,7 @@ def _cubic(a: float) -> Kernel:
 
 
 def _lanczos(distance: Value) -> Value:
-    angle = distance.at_least(1e-4) * math.pi
+    angle = distance.maximum(1e-4) * math.pi
     return angle.op("Sin") * (angle / 4).op("Sin") / (angle * angle)
 
 
@@ -44,21 +44,21 @@ _PILLOW = {"LINEAR": (_triangle, 1), "CUBIC": (_cubic(-0.5), 2)}
 
 def _around(old: Value, new: Value, reach: Value) -> Taps:
     """Return the old pixels within `reach` of each new pixel's centre, and their distances."""
-    steps = old.graph.arange(0, new).expand(1)
-    centres = ((2 * steps + 1) * old - new).real / (2 * new).real
-    places = centres.op("Floor").astype(np.int64) + old.graph.arange(1 - reach, reach + 1)
-    return places, (places.real - centres).op("Abs")
+    steps = old.graph.arange(0, new).unsqueeze(1)
+    centres = ((2 * steps + 1) * old - new).cast(np.float32) / (2 * new).cast(np.float32)
+    places = centres.op("Floor").cast(np.int64) + old.graph.arange(1 - reach, reach + 1)
+    return places, (places.cast(np.float32) - centres).op("Abs")
 
 
 def _area(old: Value, new: Value, shrinks: Value) -> Taps:
     """Return the old pixels under each new one. OpenCV takes only two unless both axes shrink."""
-    starts = old.graph.arange(0, new).expand(1) * old  # in units of an old pixel over `new`
+    starts = old.graph.arange(0, new).unsqueeze(1) * old  # in units of an old pixel over `new`
     offsets = old.graph.arange(0, old / new + 2)
     places = starts / new + offsets
-    covered = ((places + 1) * new).at_most(starts + old) - (places * new).at_least(starts)
-    second = (starts + old - (starts / new + 1) * new).at_least(0) % old
+    covered = ((places + 1) * new).minimum(starts + old) - (places * new).maximum(starts)
+    second = (starts + old - (starts / new + 1) * new).maximum(0) % old
     pair = offsets.equals(0).where(old - second, offsets.equals(1).where(second, 0))
-    return places, shrinks.where(covered.at_least(0), pair).real
+    return places, shrinks.where(covered.maximum(0), pair).cast(np.float32)
 
 
 def taps(old: Value, new: Value, method: int | str, shrinks: Value) -> Taps:
@@ -67,8 +67,11 @@ def taps(old: Value, new: Value, method: int | str, shrinks: Value) -> Taps:
     `method` is OpenCV's flag or the name of Pillow's filter. `shrinks` says whether both axes do.
     """
     if isinstance(method, str):
-        (kernel, reach), width = _PILLOW[method], (old.real / new.real).at_least(1)
-        places, distances = _around(old, new, (width * reach).op("Ceil").astype(np.int64))
+        (kernel, reach), width = (
+            _PILLOW[method],
+            (old.cast(np.float32) / new.cast(np.float32)).maximum(1),
+        )
+        places, distances = _around(old, new, (width * reach).op("Ceil").cast(np.int64))
         return places, ((places >= 0) & (places < old)).where(kernel(distances / width), 0)
     if method == cv2.INTER_AREA:
         return _area(old, new, shrinks)
@@ -76,13 +79,13 @@ def taps(old: Value, new: Value, method: int | str, shrinks: Value) -> Taps:
         kernel, reach = _OPENCV[method]
         places, distances = _around(old, new, old.graph.constant(reach))
         return places, kernel(distances)
-    steps = old.graph.arange(0, new).expand(1)
+    steps = old.graph.arange(0, new).unsqueeze(1)
     places = (2 * steps + int(method == cv2.INTER_NEAREST_EXACT)) * old / (2 * new)
-    return places, places.real * 0 + 1
+    return places, places.cast(np.float32) * 0 + 1
 
 
 def blended(rows: Value, places: Value, weights: Value) -> Value:
     """Blend `rows`, of shape [old, values], to floats of [new, values]. Edge rows are repeated."""
-    chosen = rows.take(places.at_least(0).at_most(rows.side(0) - 1)).real
-    shares = weights / weights.sum(1).expand(1)
-    return (shares.expand(1) @ chosen).op("Squeeze", [1])
+    chosen = rows.take(places.maximum(0).minimum(rows.dim(0) - 1)).cast(np.float32)
+    shares = weights / weights.sum(1).unsqueeze(1)
+    return (shares.unsqueeze(1) @ chosen).op("Squeeze", [1])

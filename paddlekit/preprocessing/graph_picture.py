@@ -16,12 +16,12 @@ def rounded(numerator: Value, denominator: Value) -> Value:
     """Divide and round as Python does, with halves to even, but to at least 1."""
     up = (2 * numerator + denominator) / (2 * denominator)
     is_half = ((2 * numerator + denominator) % (2 * denominator)).equals(0)
-    return is_half.where(up - up % 2, up).at_least(1)
+    return is_half.where(up - up % 2, up).maximum(1)
 
 
 def _levels(values: Value) -> Value:
     """Round to 8-bit levels. Halves go up, also where a float falls just short of a half."""
-    return (values + 0.5001).op("Floor").at_least(0).at_most(255)
+    return (values + 0.5001).op("Floor").maximum(0).minimum(255)
 
 
 @dataclass(frozen=True)
@@ -44,23 +44,27 @@ class GraphPicture:
 
     @classmethod
     def of(cls, image: Value, channels: int, reverses: bool, unit: float) -> "GraphPicture":
-        size = image.side(1), image.side(0)
+        size = image.dim(1), image.dim(0)
         return cls(image, channels, size, size, size, True, reverses, unit)
 
     @property
     def short(self) -> Value:
-        return self.size[0].at_most(self.size[1])
+        return self.size[0].minimum(self.size[1])
 
     @property
     def long(self) -> Value:
-        return self.size[0].at_least(self.size[1])
+        return self.size[0].maximum(self.size[1])
 
     def whole(self, number: int | Value) -> Value:
         return number if isinstance(number, Value) else self.pixels.graph.constant(number)
 
     def planes(self) -> Value:
         """Return the pixels as float32 CHW, in the model's order of channels."""
-        return self._entered(self.pixels.transpose(2, 0, 1).real) if self.is_raw else self.pixels
+        return (
+            self._entered(self.pixels.transpose(2, 0, 1).cast(np.float32))
+            if self.is_raw
+            else self.pixels
+        )
 
     def _entered(self, planes: Value) -> Value:
         planes = planes.take([2, 1, 0]) if self.reverses else planes
@@ -105,7 +109,7 @@ class GraphPicture:
 
     def padded(self, least: Sequence[int | Value], fill: Sequence[float] = (0,)) -> "GraphPicture":
         """Pad the right and the bottom, up to the size `least`."""
-        width, height = (own.at_least(side) for own, side in zip(self.size, least, strict=True))
+        width, height = (own.maximum(side) for own, side in zip(self.size, least, strict=True))
         pads = self.pixels.graph.vector(0, 0, 0, 0, height - self.size[1], width - self.size[0])
         if not any(fill):
             return self.with_planes(self.planes().op("Pad", pads), size=(width, height))
@@ -115,7 +119,7 @@ class GraphPicture:
 
     def centre(self, side: int) -> "GraphPicture":
         left, top = ((own - side) / 2 for own in self.size)
-        planes = self.planes().part(top, top + side, 1).part(left, left + side, 2)
+        planes = self.planes().slice(top, top + side, 1).slice(left, left + side, 2)
         return self.with_planes(planes).exactly((side, side))
 
     def exactly(self, size: Sequence[int]) -> "GraphPicture":
@@ -126,4 +130,6 @@ class GraphPicture:
     def to_source(self) -> Value:
         """Return the factors of x and y that lead back to the source's pixels."""
         graph = self.pixels.graph
-        return graph.vector(*self.source).real / graph.vector(*self.content).real
+        return graph.vector(*self.source).cast(np.float32) / graph.vector(*self.content).cast(
+            np.float32
+        )

@@ -155,7 +155,7 @@ class SmoothResize(Transform):
         if self.max_size > 0:
             limit = min(self.max_size, 2**31)
             short = (long > limit).where(rounded(picture.short * limit, picture.long), short)
-            long = long.at_most(limit)
+            long = long.minimum(limit)
         is_tall = picture.size[0] <= picture.size[1]
         size = is_tall.where(short, long), is_tall.where(long, short)
         return picture.resized(size, self.interp)

@@ -1,8 +1,12 @@
 """What the server answers, for /openapi.json and the clients that are generated from it."""
 
+from collections.abc import Sequence
+from types import GenericAlias
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, create_model
+
+from paddlekit.structures import fields
 
 
 class Health(BaseModel):
@@ -10,7 +14,9 @@ class Health(BaseModel):
 
 
 class Problem(BaseModel):
-    detail: str | list[dict[str, Any]] = Field(description="For a person, or the wrong parameters.")
+    detail: str | list[dict[str, object]] = Field(
+        description="For a person, or the wrong parameters."
+    )
 
 
 class Facts(BaseModel):
@@ -24,20 +30,8 @@ class Facts(BaseModel):
     input_channel: int
     score_threshold: float | None
     class_thresholds: list[float] | None
-    eval_metrics: dict[str, Any]
+    eval_metrics: dict[str, object]
     limits: dict[str, int]
-
-
-class RunLengths(BaseModel):
-    """A mask in COCO's compressed form."""
-
-    size: list[int] = Field(description="Height and width.")
-    counts: str
-
-
-class Region(BaseModel):
-    bbox: list[float]
-    score: float
 
 
 class Prediction(BaseModel):
@@ -45,12 +39,6 @@ class Prediction(BaseModel):
     category: str
     score: float | None = Field(None, description="From 0 to 1. A segmenter gives none.")
     bbox: list[float] | None = Field(None, description="x, y, width and height, in pixels.")
-    corners: list[list[float]] | None = Field(None, description="A rotated box's four points.")
-    rotated_box: list[float] | None = Field(None, description="Its centre, sides and angle.")
-    regions: list[Region] | None = Field(None, description="Where an image is anomalous.")
-    mask: RunLengths | None = None
-    pixels: int | None = Field(None, description="A segmenter's count for the class.")
-    share: float | None = Field(None, description="The same, of all pixels with data.")
 
 
 class Answer(BaseModel):
@@ -70,8 +58,23 @@ _PROBLEMS = {
     422: "An image that this model can't take, or a wrong parameter",
     429: "Too many requests are in progress",
 }
-OF_PREDICT: dict[int | str, Any] = {
-    200: {"model": Answer},
-    **{status: {"model": Problem, "description": text} for status, text in _PROBLEMS.items()},
+_Responses = dict[int | str, dict[str, object]]
+_OF_PROBLEMS: _Responses = {
+    status: {"model": Problem, "description": text} for status, text in _PROBLEMS.items()
 }
-OF_MODEL: dict[int | str, Any] = {200: {"model": Facts}, 401: OF_PREDICT[401]}
+OF_MODEL: _Responses = {200: {"model": Facts}, 401: _OF_PROBLEMS[401]}
+
+
+def answer_with(row_fields: Sequence[fields.Field]) -> type[Answer]:
+    """The answer of a model whose predictions also have these fields."""
+    keys: dict[str, Any] = {
+        key: (kind, Field(description=text))
+        for field in row_fields
+        for key, (kind, text) in field.schema().items()
+    }
+    rows: Any = GenericAlias(list, create_model("Prediction", __base__=Prediction, **keys))
+    return create_model("Answer", __base__=Answer, predictions=(rows, ...))
+
+
+def of_predict(row_fields: Sequence[fields.Field]) -> _Responses:
+    return {200: {"model": answer_with(row_fields)}, **_OF_PROBLEMS}

@@ -88,7 +88,7 @@ async def _upload(request: Request, limit: int) -> bytes:
     if not request.headers.get("content-type", "").lower().startswith("multipart/"):
         return body
 
-    async def replay() -> dict[str, Any]:
+    async def replay() -> dict[str, object]:
         return {"type": "http.request", "body": body, "more_body": False}
 
     try:
@@ -117,7 +117,7 @@ def _check_header(data: bytes, limits: Limits) -> None:
 
 def _answer(
     pipeline: Pipeline, data: bytes, limits: Limits, query: Query, draws: bool, side: int | None
-) -> dict[str, Any]:
+) -> dict[str, object]:
     _check_header(data, limits)
     card, encoded = pipeline.card, dict[str, bytes]()
     try:
@@ -202,7 +202,7 @@ def create_app(
     @app.post(
         "/predict",
         dependencies=[Depends(check_key)],
-        responses=schemas.OF_PREDICT,
+        responses=schemas.of_predict(pipeline.decoder.fields),
         openapi_extra={"requestBody": {"required": True, "content": _BODY}},
     )
     async def predict(

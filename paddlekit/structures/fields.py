@@ -6,6 +6,7 @@ written. Transforms, tiling, NMS, Result, the server and the exports go by that 
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from types import GenericAlias
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -111,7 +112,7 @@ class Field:
         """The type and the description of each key of `to_json`, for the server's OpenAPI."""
         kind: object = self.item_type
         for _ in self.shape:
-            kind = list.__class_getitem__(kind)
+            kind = GenericAlias(list, kind)
         return {self.name: (kind, self.description)}
 
     def from_output(self, output: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The tasks. Each is a folder with a `spec.SPEC`, and has its name in `TaskName`."""
+"""The tasks. Each is a folder with a `spec.py`, and is found by being here."""
 
 import importlib
 from pathlib import Path
@@ -13,8 +13,10 @@ if TYPE_CHECKING:
     from paddlekit.tasks.spec import TaskSpec
 
 TaskName = Literal["cls", "det", "ins", "seg", "multilabel", "obb", "anomaly"]
+"""The names that type checkers know. A task works without being listed."""
 
-NAMES: tuple[str, ...] = get_args(TaskName)
+_FOUND = sorted(spec.parent.name for spec in Path(__file__).parent.glob("*/spec.py"))
+NAMES: tuple[str, ...] = tuple(dict.fromkeys([*get_args(TaskName), *_FOUND]))
 PUBLISHED_NAMES_FILE = Path(__file__).with_name("published_names.txt")
 
 
@@ -50,5 +52,5 @@ def of_data(found: "FolderData") -> "TaskSpec":
 
 
 def published_names() -> list[str]:
-    """Those of `published.checkpoints`, which needs Paddle. `make models` stores them."""
+    """The names of `published.checkpoints`, without importing Paddle. `make models` stores them."""
     return PUBLISHED_NAMES_FILE.read_text("utf-8").split()

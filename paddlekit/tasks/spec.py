@@ -23,7 +23,7 @@ class TaskSpec:
     name: str
     """The name that `--task` takes, which is also that of the task's folder."""
     decoders: Sequence[type[Decoder]]
-    """One for each kind of output that its models give. They hold its metrics and results."""
+    """A decoder for each kind of output that its models and exports give, the usual one first."""
     exported_model: type[ExportedModel]
     review: type[Review]
     """Reads an evaluation's details for reports and comparisons."""

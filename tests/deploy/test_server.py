@@ -166,11 +166,10 @@ def test_masks_and_label_maps(instances, label_maps):
 
     def ask(model):
         model.save_model("saved")
-        answer = (
-            TestClient(create_app("saved"))
-            .post("/predict?draw=true", content=image.read_bytes())
-            .json()
-        )
+        client = TestClient(create_app("saved"))
+        answer = client.post("/predict?draw=true", content=image.read_bytes()).json()
+        described = client.get("/openapi.json").json()["components"]["schemas"]["Prediction"]
+        assert set(answer["predictions"][0]) <= set(described["properties"])
         assert Image.open(io.BytesIO(base64.b64decode(answer["picture"]))).size == (64, 64)
         return answer, model(image)
 

@@ -32,8 +32,8 @@ class AnomalyGraph(ExportGraph[AnomalyScoring], of=AnomalyScoring):
         (score, heat), graph = outputs, picture.pixels.graph
         least = graph.constant(self.decoder.own_thresholds(), np.float32, THRESHOLDS).take([1])
         sizes = graph.vector(1, 1, *picture.source[::-1])
-        heat = heat.expand(0).expand(0).op("Resize", None, None, sizes, mode="linear")
-        parts = score, (score > least).astype(np.int64), heat.take(0).take(0)
+        heat = heat.unsqueeze(0).unsqueeze(0).op("Resize", None, None, sizes, mode="linear")
+        parts = score, (score > least).cast(np.int64), heat.take(0).take(0)
         return dict(zip(EndToEndHeat.output_names, parts, strict=True))
 
     def end_to_end_decoder(self) -> Decoder:

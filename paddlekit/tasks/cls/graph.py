@@ -22,7 +22,7 @@ class ClassGraph(ExportGraph[Classification], of=Classification):
         return f"log-probabilities that are off by {error:.2g}, where {allowed:.2g} is allowed"
 
     def results(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
-        return dict(zip(EndToEndClasses.output_names, outputs[0].best(), strict=True))
+        return dict(zip(EndToEndClasses.output_names, outputs[0].topk(), strict=True))
 
     def end_to_end_decoder(self) -> Decoder:
         return EndToEndClasses(self.card)

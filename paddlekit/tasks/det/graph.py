@@ -65,7 +65,7 @@ class BoxGraph(ExportGraph[Detection], of=Detection):
         least = scores.graph.constant(self.decoder.own_thresholds(), np.float32, THRESHOLDS)
         # These ids depend on the scores only in form. Else a runtime would look up the thresholds
         # in advance, and miss that `EndToEndRunner` replaces them.
-        ids = (scores.take(0) > 2).astype(np.int64) + np.arange(
+        ids = (scores.take(0) > 2).cast(np.int64) + np.arange(
             self.decoder.first_class, self.card.num_classes
         )
         passing = (scores >= least.take(ids)).where(scores, 0)
@@ -75,7 +75,7 @@ class BoxGraph(ExportGraph[Detection], of=Detection):
         """The positions of the `rows` that the decoder's `select` would keep."""
         ids, decoder = rows["class_ids"], self.decoder
         if decoder.one_class.class_count == 1:
-            return ids.graph.arange(0, ids.side(0))
+            return ids.graph.arange(0, ids.dim(0))
         least = ids.graph.constant(decoder.own_thresholds(), np.float32, THRESHOLDS).take(ids)
         outline = next((field for field in decoder.fields if field.geometry), None)
         classes = ids - decoder.first_class

@@ -29,8 +29,8 @@ class Found(NamedTuple):
     @classmethod
     def passing(cls, scores: Value, least: float) -> "Found":
         """The entries of [cells, classes] scores that are above `least`, best first."""
-        count, flat = scores.side(1), scores.reshape(-1)
-        places = (flat > least).positions()
+        count, flat = scores.dim(1), scores.reshape(-1)
+        places = (flat > least).nonzero()
         return cls(places / count, places % count, flat.take(places)).with_blank().best()
 
     def with_blank(self) -> "Found":
@@ -41,18 +41,18 @@ class Found(NamedTuple):
         return Found._make(part.take(positions) for part in self)
 
     def best(self, limit: int = -1) -> "Found":
-        return self.take(self.scores.best(max(limit, 1) if limit >= 0 else -1)[1])
+        return self.take(self.scores.topk(max(limit, 1) if limit >= 0 else -1)[1])
 
     def above(self, thresholds: np.ndarray, first_class: int) -> "Found":
         """The rows that reach the model's thresholds, with the model's own class ids."""
         ids = self.classes + first_class
         least = ids.graph.constant(thresholds, np.float32, THRESHOLDS).take(ids)
         passes = (self.scores >= least) & (self.scores > 0)
-        return self._replace(classes=ids).take(passes.positions())
+        return self._replace(classes=ids).take(passes.nonzero())
 
 
 def _corners(boxes: Value) -> tuple[Value, Value]:
-    return boxes.part(0, 2, -1), boxes.part(2, 4, -1)
+    return boxes.slice(0, 2, -1), boxes.slice(2, 4, -1)
 
 
 def _product(sizes: Value) -> Value:
@@ -61,15 +61,15 @@ def _product(sizes: Value) -> Value:
 
 def iou(first: Value, second: Value) -> Value:
     (low, high), (other_low, other_high) = _corners(first), _corners(second)
-    shared = _product((high.at_most(other_high) - low.at_least(other_low)).at_least(0))
+    shared = _product((high.minimum(other_high) - low.maximum(other_low)).maximum(0))
     union = _product(high - low) + _product(other_high - other_low) - shared
-    return shared / union.at_least(_TINY)
+    return shared / union.maximum(_TINY)
 
 
 def complete_iou(first: Value, second: Value) -> Value:
     (low, high), (other_low, other_high) = _corners(first), _corners(second)
     hull, gap = (
-        high.at_least(other_high) - low.at_most(other_low),
+        high.maximum(other_high) - low.minimum(other_low),
         (low + high - other_low - other_high) / 2,
     )
     apart, overlap = (gap * gap).sum(-1) / ((hull * hull).sum(-1) + _TINY), iou(first, second)
@@ -84,12 +84,12 @@ def complete_iou(first: Value, second: Value) -> Value:
 def one_by_one(found: Found, shapes: Value, settings: Suppression, overlap: Overlap) -> Found:
     """Each round keeps the best that is left, which lowers or drops its neighbours."""
     shapes, graph = shapes.take(found.rows), shapes.graph
-    numbers = graph.arange(0, shapes.side(0))
+    numbers = graph.arange(0, shapes.dim(0))
 
     def keep_best(_: Value, scores: Value) -> list[Value]:
         best = scores.op("ArgMax", axis=0, keepdims=0)
         is_alike = found.classes.equals(found.classes.take(best))
-        near = is_alike.where(overlap(shapes.take(best).expand(0), shapes), 0)
+        near = is_alike.where(overlap(shapes.take(best).unsqueeze(0), shapes), 0)
         if settings.sigma is not None and settings.method == "soft":
             lowered = scores * (near * near / -settings.sigma).op("Exp")
         else:
@@ -97,7 +97,7 @@ def one_by_one(found: Found, shapes: Value, settings: Suppression, overlap: Over
         is_left = (lowered > settings.score_threshold) & numbers.equals(best).op("Not")
         return [is_left.where(lowered, 0), best, scores.take(best)]
 
-    rounds = shapes.side(0).at_most(
+    rounds = shapes.dim(0).minimum(
         max(settings.keep_topk, 1) if settings.keep_topk >= 0 else _ANY_NUMBER
     )
     _, kept, scores = graph.loop(rounds, keep_best, found.scores)
@@ -109,43 +109,43 @@ def _matrix(found: Found, boxes: Value, least: float) -> Found:
     present = found.classes.op("Unique")
 
     def lower(step: Value, scores: Value) -> list[Value]:
-        members = found.classes.equals(present.take(step)).positions()
+        members = found.classes.equals(present.take(step)).nonzero()
         own = boxes.take(members)
-        overlaps = iou(own.expand(1), own).op("Trilu", 1)
-        spared = (1 - overlaps.max(0)).at_least(_TINY)
-        lowered = scores.take(members) * ((1 - overlaps) / spared.expand(1)).min(0)
+        overlaps = iou(own.unsqueeze(1), own).op("Trilu", 1)
+        spared = (1 - overlaps.max(0)).maximum(_TINY)
+        lowered = scores.take(members) * ((1 - overlaps) / spared.unsqueeze(1)).min(0)
         return [scores.op("ScatterElements", members, lowered)]
 
-    (scores,) = graph.loop(present.side(0), lower, found.scores)
+    (scores,) = graph.loop(present.dim(0), lower, found.scores)
     return found._replace(scores=(scores > least).where(scores, 0))
 
 
 def _greedy(boxes: Value, scores: Value, settings: Suppression) -> Found:
     limit = settings.keep_topk if settings.keep_topk >= 0 else _ANY_NUMBER
-    kept = boxes.expand(0).op(
+    kept = boxes.unsqueeze(0).op(
         "NonMaxSuppression",
-        scores.transpose(1, 0).expand(0),
+        scores.transpose(1, 0).unsqueeze(0),
         [limit],
         [float(settings.iou_threshold)],
         [float(settings.score_threshold)],
     )
     rows, classes = kept.take(2, 1), kept.take(1, 1)
     return Found(
-        rows, classes, scores.reshape(-1).take(rows * scores.side(1) + classes)
+        rows, classes, scores.reshape(-1).take(rows * scores.dim(1) + classes)
     ).with_blank()
 
 
 def likely_rows(scores: Value, settings: Suppression) -> tuple[Value, Value]:
     """The rows with a passing score, and their scores. The first is a blank."""
     graph = scores.graph
-    rows = graph.concat([0], (scores.max(1) > settings.score_threshold).positions())
-    return rows, (graph.arange(0, rows.side(0)) > 0).expand(1).where(scores.take(rows), 0)
+    rows = graph.concat([0], (scores.max(1) > settings.score_threshold).nonzero())
+    return rows, (graph.arange(0, rows.dim(0)) > 0).unsqueeze(1).where(scores.take(rows), 0)
 
 
 def best_of_each_class(scores: Value, settings: Suppression) -> Value:
     if settings.topk < 0:
         return scores
-    best, rows = scores.best(max(settings.topk, 1))
+    best, rows = scores.topk(max(settings.topk, 1))
     return (scores * 0).op("ScatterElements", rows, best)
 
 
@@ -154,12 +154,12 @@ def detections(
 ) -> tuple[Found, Value]:
     """What is left after suppression, and every cell's box in the source's pixels."""
     graph, factors = boxes.graph, picture.to_source()
-    extent = graph.vector(*picture.source, *picture.source).real
-    boxes = (boxes * graph.concat(factors, factors)).at_least(0).at_most(extent)
+    extent = graph.vector(*picture.source, *picture.source).cast(np.float32)
+    boxes = (boxes * graph.concat(factors, factors)).maximum(0).minimum(extent)
     rows, scores = likely_rows(scores, settings)
     likely = boxes.take(rows)
     low, high = _corners(likely)
-    scores = ((high - low).min(1) > 0).expand(1).where(scores, 0)  # not those in the padding
+    scores = ((high - low).min(1) > 0).unsqueeze(1).where(scores, 0)  # not those in the padding
     scores = best_of_each_class(scores, settings)
     if settings.method == "greedy":
         found = _greedy(likely, scores, settings)
@@ -188,12 +188,12 @@ def first_classes(
     Only those with a threshold compete, since a threshold of 0 asks for all rows. Runtimes
     differ on empty tensors, so a blank row goes before the others, and a blank pair too.
     """
-    graph, count = classes.graph, classes.side(0)
+    graph, count = classes.graph, classes.dim(0)
 
     def with_blank(values: Value, *shape: int) -> Value:
         return graph.concat(graph.constant(np.zeros((1, *shape)), values.dtype), values)
 
-    competing = with_blank(has_threshold.positions() + 1)
+    competing = with_blank(has_threshold.nonzero() + 1)
     boxes, ids = (
         with_blank(rows["boxes"], 4).take(competing),
         with_blank(classes).take(competing),
@@ -201,19 +201,19 @@ def first_classes(
     shapes = boxes
     if outline is not None:
         shapes = with_blank(rows[outline.name], *map(int, outline.shape)).take(competing)
-    low, high = boxes.part(0, 2, 1), boxes.part(2, 4, 1)
-    meets = (high.expand(1).at_most(high) - low.expand(1).at_least(low)).min(2) > 0
-    is_candidate = meets & ids.expand(1).equals(ids).op("Not")
-    is_candidate = is_candidate & (competing.expand(1) < competing)
-    pairs = with_blank(is_candidate.reshape(-1).positions())
-    better, worse = pairs / competing.side(0), pairs % competing.side(0)
+    low, high = boxes.slice(0, 2, 1), boxes.slice(2, 4, 1)
+    meets = (high.unsqueeze(1).minimum(high) - low.unsqueeze(1).maximum(low)).min(2) > 0
+    is_candidate = meets & ids.unsqueeze(1).equals(ids).op("Not")
+    is_candidate = is_candidate & (competing.unsqueeze(1) < competing)
+    pairs = with_blank(is_candidate.reshape(-1).nonzero())
+    better, worse = pairs / competing.dim(0), pairs % competing.dim(0)
     first, second = ids.take(better), ids.take(worse)
-    codes = first.at_most(second) * rule.class_count + first.at_least(second)
-    is_allowed = codes.expand(1).equals([-1, *rule.allowed]).real.max(1) > 0
+    codes = first.minimum(second) * rule.class_count + first.maximum(second)
+    is_allowed = codes.unsqueeze(1).equals([-1, *rule.allowed]).cast(np.float32).max(1) > 0
     clashes = (overlap(shapes.take(better), shapes.take(worse)) > SAME_OBJECT) & is_allowed.op(
         "Not"
     )
     scores, losers = with_blank(rows["scores"]), clashes.where(competing.take(worse), 0)
-    is_second = (scores * 0).op("ScatterElements", losers, losers.real * 0 + 1) > 0
+    is_second = (scores * 0).op("ScatterElements", losers, losers.cast(np.float32) * 0 + 1) > 0
     is_second = is_second & (scores < min(rule.kept_from, 2.0))
-    return is_second.op("Not").part(1, count + 1).positions()
+    return is_second.op("Not").slice(1, count + 1).nonzero()

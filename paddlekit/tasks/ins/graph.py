@@ -59,19 +59,21 @@ class DynamicMaskGraph(MaskGraph, of=DynamicMasks):
         # A cell's score only falls from here, so one below its threshold can't be in the results.
         peaks, settings = self.limits(peaks)
         found = Found.passing(peaks, settings.score_threshold).best(settings.topk)
-        logits = kernels.take(found.rows) @ features.reshape(features.side(0), -1)
-        chances, inside = logits.op("Sigmoid"), (logits > 0).real
+        logits = kernels.take(found.rows) @ features.reshape(features.dim(0), -1)
+        chances, inside = logits.op("Sigmoid"), (logits > 0).cast(np.float32)
         areas = inside.sum(1)
-        scores = found.scores * (chances * inside).sum(1) / areas.at_least(1)
+        scores = found.scores * (chances * inside).sum(1) / areas.maximum(1)
         scores = (areas > constant(least_areas).take(found.rows)).where(scores, 0)
-        found = Found(scores.graph.arange(0, scores.side(0)), found.classes, scores).best()
+        found = Found(scores.graph.arange(0, scores.dim(0)), found.classes, scores).best()
 
         inside, areas = inside.take(found.rows), areas.take(found.rows)
         shared = inside @ inside.transpose(1, 0)
-        overlaps = shared / (areas.expand(1) + areas - shared).at_least(1)
-        overlaps = found.classes.expand(1).equals(found.classes).where(overlaps, 0).op("Trilu", 1)
+        overlaps = shared / (areas.unsqueeze(1) + areas - shared).maximum(1)
+        overlaps = (
+            found.classes.unsqueeze(1).equals(found.classes).where(overlaps, 0).op("Trilu", 1)
+        )
         squares = overlaps * overlaps
-        worst = (squares - squares.max(0).expand(1)).max(0).at_least(0)
+        worst = (squares - squares.max(0).unsqueeze(1)).max(0).maximum(0)
         scores = found.scores * (worst / -(settings.sigma or 0.5)).op("Exp")
         scores = (scores >= settings.score_threshold * DECAYED_SHARE).where(scores, 0)
         found = (
@@ -80,15 +82,15 @@ class DynamicMaskGraph(MaskGraph, of=DynamicMasks):
             .above(self.decoder.own_thresholds(), 0)
         )
 
-        rows, columns = features.side(1), features.side(2)
+        rows, columns = features.dim(1), features.dim(2)
         planes = chances.reshape(-1, rows, columns).op("Pad", [0, 1, 1, 0, 1, 1], mode="edge")
         factors = picture.to_source() * MASK_STRIDE
-        frame = scores.graph.vector(-1, -1, columns + 1, rows + 1).real * scores.graph.concat(
-            factors, factors
-        )
-        frames = (found.scores * 0).expand(1) + frame
+        frame = scores.graph.vector(-1, -1, columns + 1, rows + 1).cast(
+            np.float32
+        ) * scores.graph.concat(factors, factors)
+        frames = (found.scores * 0).unsqueeze(1) + frame
         masks, boxes = painted(planes.take(found.rows), frames, picture, finds_boxes=True)
-        seen = (boxes.take(2, 1) > 0).positions()  # not those that lie in the padding
+        seen = (boxes.take(2, 1) > 0).nonzero()  # not those that lie in the padding
         results = {
             "boxes": boxes,
             "scores": found.scores,

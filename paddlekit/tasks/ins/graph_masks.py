@@ -10,14 +10,14 @@ _FAR = 1e9
 
 def extents(is_inside: Value) -> Value:
     """The box around what is true in each of [..., rows, columns]. An empty one is inside out."""
-    sides, planes = [], is_inside.real
+    sides, planes = [], is_inside.cast(np.float32)
     for is_used in (planes.max(-2) > 0, planes.max(-1) > 0):
-        places = planes.graph.arange(0, is_used.side(-1)).real
+        places = planes.graph.arange(0, is_used.dim(-1)).cast(np.float32)
         sides.append(
             [is_used.where(places, _FAR).min(-1), is_used.where(places + 1, -_FAR).max(-1)]
         )
     corners = sides[0][0], sides[1][0], sides[0][1], sides[1][1]
-    return planes.graph.concat(*(side.expand(-1) for side in corners), axis=-1)
+    return planes.graph.concat(*(side.unsqueeze(-1) for side in corners), axis=-1)
 
 
 def painted(
@@ -29,27 +29,31 @@ def painted(
     """
     graph, (width, height) = planes.graph, picture.source
     limits = graph.vector(width, height)
-    cells = graph.vector(planes.side(2), planes.side(1)).real
+    cells = graph.vector(planes.dim(2), planes.dim(1)).cast(np.float32)
 
     def paint(number: Value) -> list[Value]:
         plane, frame = planes.take(number), frames.take(number)
-        origin = frame.part(0, 2)
-        step = ((frame.part(2, 4) - origin) / cells).at_least(1e-6)
-        used = extents(plane >= 0.5).at_least(0).at_most(graph.concat(cells, cells))
-        low = (origin + (used.part(0, 2) - 1) * step).op("Floor").astype(np.int64)
-        low = low.at_least(0).at_most(limits - 1)
-        high = (origin + (used.part(2, 4) + 1) * step).op("Ceil").astype(np.int64)
-        high = high.at_most(limits).at_least(low + 1)
+        origin = frame.slice(0, 2)
+        step = ((frame.slice(2, 4) - origin) / cells).maximum(1e-6)
+        used = extents(plane >= 0.5).maximum(0).minimum(graph.concat(cells, cells))
+        low = (origin + (used.slice(0, 2) - 1) * step).op("Floor").cast(np.int64)
+        low = low.maximum(0).minimum(limits - 1)
+        high = (origin + (used.slice(2, 4) + 1) * step).op("Ceil").cast(np.int64)
+        high = high.minimum(limits).maximum(low + 1)
         across, down = (
-            _blend(low.take(n), high.take(n), origin.take(n), step.take(n), plane.side(1 - n))
+            _blend(low.take(n), high.take(n), origin.take(n), step.take(n), plane.dim(1 - n))
             for n in (0, 1)
         )
         window = down @ plane @ across.transpose(1, 0) >= 0.5
         pads = graph.concat(low.take([1, 0]), (limits - high).take([1, 0]))
-        mask = window.astype(np.uint8).op("Pad", pads)
-        return [mask, extents(window) + graph.concat(low, low).real] if finds_boxes else [mask]
+        mask = window.cast(np.uint8).op("Pad", pads)
+        return (
+            [mask, extents(window) + graph.concat(low, low).cast(np.float32)]
+            if finds_boxes
+            else [mask]
+        )
 
-    count = planes.side(0)
+    count = planes.dim(0)
     masks, *boxes = graph.loop(count, paint)
     return [masks.reshape(count, height, width), *(own.reshape(count, 4) for own in boxes)]
 
@@ -57,5 +61,7 @@ def painted(
 def _blend(first: Value, end: Value, origin: Value, step: Value, cells: Value) -> Value:
     """[pixels, cells]: each cell's share in each pixel from `first` to `end`."""
     graph = origin.graph
-    places = (graph.arange(first, end).real + 0.5 - origin) / step - 0.5
-    return (1 - (places.expand(1) - graph.arange(0, cells).real).op("Abs")).at_least(0)
+    places = (graph.arange(first, end).cast(np.float32) + 0.5 - origin) / step - 0.5
+    return (1 - (places.unsqueeze(1) - graph.arange(0, cells).cast(np.float32)).op("Abs")).maximum(
+        0
+    )

@@ -21,9 +21,9 @@ class TagGraph(ExportGraph[Tagging], of=Tagging):
         )
 
     def results(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
-        scores, ids = outputs[0].best()
+        scores, ids = outputs[0].topk()
         least = ids.graph.constant(self.decoder.own_thresholds(), np.float32, THRESHOLDS).take(ids)
-        kept = (scores >= least).positions()
+        kept = (scores >= least).nonzero()
         return {"scores": scores.take(kept), "class_ids": ids.take(kept)}
 
     def end_to_end_decoder(self) -> Decoder:

@@ -28,12 +28,12 @@ def _across(vectors: Value) -> Value:
 
 
 def _squared(vectors: Value) -> Value:
-    return (vectors * vectors).sum(1).expand(1)
+    return (vectors * vectors).sum(1).unsqueeze(1)
 
 
 def _direction(doubled: Value) -> Value:
     """The unit vector at half of each one's angle. Each formula fails on the other's side."""
-    graph, cos, sin = doubled.graph, doubled.part(0, 1, 1), doubled.part(1, 2, 1)
+    graph, cos, sin = doubled.graph, doubled.slice(0, 1, 1), doubled.slice(1, 2, 1)
     length = _squared(doubled).op("Sqrt") + 1e-9
     halved = (cos >= 0).where(
         graph.concat(length + cos, sin, axis=1), graph.concat(sin, length - cos, axis=1)
@@ -42,25 +42,25 @@ def _direction(doubled: Value) -> Value:
 
 
 def _corners(shapes: Value, factors: Value) -> Value:
-    unit = _direction(shapes.part(4, 6, 1))
-    first = unit * shapes.part(2, 3, 1) * factors / 2
-    second = _across(unit) * shapes.part(3, 4, 1) * factors / 2
+    unit = _direction(shapes.slice(4, 6, 1))
+    first = unit * shapes.slice(2, 3, 1) * factors / 2
+    second = _across(unit) * shapes.slice(3, 4, 1) * factors / 2
     along = (_squared(first) >= _squared(second)).where(first, second)
-    along = (along.part(0, 1, 1) > 0).where(along, along * -1)
-    ratio = _cross(first, second).op("Abs").expand(1) / _squared(along).at_least(_TINY)
-    axes = shapes.graph.concat(along.expand(1), (_across(along) * ratio).expand(1), axis=1)
+    along = (along.slice(0, 1, 1) > 0).where(along, along * -1)
+    ratio = _cross(first, second).op("Abs").unsqueeze(1) / _squared(along).maximum(_TINY)
+    axes = shapes.graph.concat(along.unsqueeze(1), (_across(along) * ratio).unsqueeze(1), axis=1)
     signs = shapes.graph.constant(SIGNS, np.float32)
-    return (shapes.part(0, 2, 1) * factors).expand(1) + signs @ axes
+    return (shapes.slice(0, 2, 1) * factors).unsqueeze(1) + signs @ axes
 
 
 def _swept_inside(own: Value, other: Value) -> Value:
     """The area between the origin and the parts of `own`'s edges that lie within `other`."""
-    walls = _edges(other).expand(1)
-    depth = _cross(walls, own.expand(2) - other.expand(1))
-    change = _cross(walls, _edges(own).expand(2))
+    walls = _edges(other).unsqueeze(1)
+    depth = _cross(walls, own.unsqueeze(2) - other.unsqueeze(1))
+    change = _cross(walls, _edges(own).unsqueeze(2))
     crossing = depth / (change.op("Abs") > 0).where(change, _TINY) * -1
-    start = (change >= 0).where(crossing, 0).max(2).at_least(0).at_most(1)
-    end = (change < 0).where(crossing, 1).min(2).at_least(start).at_most(1)
+    start = (change >= 0).where(crossing, 0).max(2).maximum(0).minimum(1)
+    end = (change < 0).where(crossing, 1).min(2).maximum(start).minimum(1)
     return (_cross(own, _edges(own)) * (end - start)).sum(1) / 2
 
 
@@ -69,10 +69,10 @@ def _areas(corners: Value) -> Value:
 
 
 def iou(one: Value, others: Value) -> Value:
-    origin = (one.sum(1) / 4).expand(1)
+    origin = (one.sum(1) / 4).unsqueeze(1)
     one, others = (one - origin) * (1 - _SHRINK), others - origin
-    shared = (_swept_inside(one, others) + _swept_inside(others, one)).at_least(0)
-    return shared / (_areas(one) + _areas(others) - shared).at_least(_TINY)
+    shared = (_swept_inside(one, others) + _swept_inside(others, one)).maximum(0)
+    return shared / (_areas(one) + _areas(others) - shared).maximum(_TINY)
 
 
 def detections(
@@ -82,9 +82,9 @@ def detections(
     graph = shapes.graph
     rows, scores = likely_rows(scores, settings)
     corners = _corners(shapes.take(rows), picture.to_source())
-    extent = graph.vector(*picture.source).real
-    low, high = (side.at_least(0).at_most(extent) for side in (corners.min(1), corners.max(1)))
-    scores = ((high - low).min(1) > 0).expand(1).where(scores, 0)  # not those in the padding
+    extent = graph.vector(*picture.source).cast(np.float32)
+    low, high = (side.maximum(0).minimum(extent) for side in (corners.min(1), corners.max(1)))
+    scores = ((high - low).min(1) > 0).unsqueeze(1).where(scores, 0)  # not those in the padding
     found = Found.passing(best_of_each_class(scores, settings), settings.score_threshold)
     return one_by_one(found, corners, settings, iou), corners, graph.concat(low, high, axis=1)
 

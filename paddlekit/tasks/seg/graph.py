@@ -21,10 +21,10 @@ class MapGraph(ExportGraph[Segmentation], of=Segmentation):
 
     def results(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
         (width, height), graph = picture.content, picture.pixels.graph
-        scores = outputs[-1].part(0, height, 1).part(0, width, 2).expand(0)
+        scores = outputs[-1].slice(0, height, 1).slice(0, width, 2).unsqueeze(0)
         sizes = graph.vector(1, self.card.num_classes, *picture.source[::-1])
         scores = scores.op("Resize", None, None, sizes, mode="linear").take(0)
-        return {"label_map": scores.op("ArgMax", axis=0, keepdims=0).astype(np.uint8)}
+        return {"label_map": scores.op("ArgMax", axis=0, keepdims=0).cast(np.uint8)}
 
     def end_to_end_decoder(self) -> Decoder:
         return EndToEndMap(self.card)

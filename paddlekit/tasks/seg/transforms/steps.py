@@ -57,7 +57,7 @@ class Clip(SegTransform):
             shared.for_channels(self, name, picture.channels)[:, None, None]
             for name in ("min_val", "max_val")
         )
-        return picture.with_planes(picture.planes().at_least(low).at_most(high))
+        return picture.with_planes(picture.planes().maximum(low).minimum(high))
 
 
 class RandomHorizontalFlip(shared.RandomFlip, SegTransform):
