@@ -41,7 +41,7 @@ def _chain(decoder: Decoder) -> Chain:
 
 
 def check_possible(decoder: Decoder) -> None:
-    """Before the slow conversion."""
+    """Raises UsageError if the model has no end-to-end form, before the slow conversion."""
     graph_for(decoder).end_to_end_decoder()
     _prepared(Graph(), decoder)
     card = decoder.card
@@ -66,7 +66,10 @@ def _prepared(graph: Graph, decoder: Decoder) -> GraphPicture:
 def _assembled(
     network: onnx.ModelProto, decoder: Decoder, shows_inside: bool = False
 ) -> onnx.ModelProto:
-    """With `shows_inside`, the network's own input and outputs follow the results."""
+    """Joins the transforms, the network and the decoding into one ONNX model.
+
+    With `shows_inside`, the network's own input and outputs follow the results.
+    """
     graph, card, inner = Graph(), decoder.card, network.graph
     picture = _prepared(graph, decoder)
     batch = picture.planes().unsqueeze(0)
@@ -105,7 +108,10 @@ def _probe_photos(card: ModelCard) -> Iterator[np.ndarray]:
 
 
 def _check(network: onnx.ModelProto, decoder: Decoder) -> None:
-    """Each half gets the same numbers as its Python twin, so that rounding reorders nothing."""
+    """Compares the graph's transforms, and then its decoding, with their NumPy versions.
+
+    The decoder gets the graph's own raw outputs, so that rounding reorders nothing.
+    """
     runtime = stack.import_onnxruntime()
     options = runtime.SessionOptions()
     options.log_severity_level = 3

@@ -1,7 +1,6 @@
 """Puts float16 into an ONNX graph, where that is safe."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -23,9 +22,13 @@ _LARGEST = 65504 / 8  # real photos may give more than the generated ones
 _MOST_ERROR = 0.03  # as a share of the outputs' spread
 
 
-def _overflowing(model: Any, names: set[str], images: np.ndarray, scratch: Path) -> set[str]:
-    """Of those nodes, the ones that read or give large values. A CPU would not show the harm,
-    as it computes most float16 operators in float32."""
+def _overflowing(
+    model: onnx.ModelProto, names: set[str], images: np.ndarray, scratch: Path
+) -> set[str]:
+    """Finds the named nodes that read or give values too large for float16.
+
+    A CPU would not show the harm, as it computes most float16 operators in float32.
+    """
     probe, nodes = onnx.ModelProto(), [node for node in model.graph.node if node.name in names]
     probe.CopyFrom(model)
     del probe.graph.output[:]
@@ -45,8 +48,8 @@ def _overflowing(model: Any, names: set[str], images: np.ndarray, scratch: Path)
     return {node.name for node in nodes if large & {*node.input, *node.output}}
 
 
-def _convert(graph: Any, chosen: set[str]) -> None:
-    """Those nodes get float16 inputs. Whatever else reads their outputs still finds float32."""
+def _convert(graph: onnx.GraphProto, chosen: set[str]) -> None:
+    """Gives the `chosen` nodes float16 inputs. Other readers of their outputs still get float32."""
     constants, nodes = {tensor.name: tensor for tensor in graph.initializer}, []
     in_half: set[str] = set()
     for node in graph.node:

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -26,6 +26,20 @@ from paddlekit.structures.sample import stack_images
 _LEAST_INT8_SHARE = 0.5  # of the weights; with less it would be an int8 model only in name
 _SMALL_LAST_LAYERS = 0.05
 _MOST_PARTS, _PROBE_IMAGES = 16, 6
+
+
+class Int8Report(TypedDict):
+    """What an int8 export measured. Each list has the float model's value and then its own."""
+
+    metrics: dict[str, list[float]]
+    drop: float
+    max_drop: float
+    bytes: list[int]
+    latency_ms: list[float]
+    scheme: str
+    int8_share: float
+    calibration_images: int
+    evaluation_images: int
 
 
 class _Trial(NamedTuple):
@@ -179,7 +193,7 @@ def export_int8(
             )
         found = search.within(max_drop)
         runners = floating.runner, OnnxRunner(found.path, RunnerOptions())
-        report = {
+        report: Int8Report = {
             "metrics": {key: [value, found.metrics[key]] for key, value in search.before.items()},
             "drop": found.drop,
             "max_drop": max_drop,
@@ -192,14 +206,14 @@ def export_int8(
             "calibration_images": len(images),
             "evaluation_images": len(held_out),
         }
-        card.status, card.quantization, card.export["file"] = "Quant", report, "model.onnx"
+        card.status, card.quantization, card.export["file"] = "Quant", dict(report), "model.onnx"
         card.eval_metrics = dict([main_score(type(floating.decoder), found.metrics)])
         finishing.write_finished(found.path, floating, card, target, end_to_end)
     _announce(report, target)
-    return report
+    return dict(report)
 
 
-def _announce(report: dict[str, Any], target: Path) -> None:
+def _announce(report: Int8Report, target: Path) -> None:
     scores = ", ".join(f"{key} {a:.4f} to {b:.4f}" for key, (a, b) in report["metrics"].items())
     (large, small), (before, after) = report["bytes"], report["latency_ms"]
     logging.info(

@@ -10,7 +10,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from paddlekit.errors import ExportError, MissingDependencyError
 from paddlekit.export.room import blaming_a_full_disk
@@ -20,6 +20,9 @@ from paddlekit.io.native_paths import scratch_folder
 from paddlekit.runtime import builds, logging
 from paddlekit.runtime.interpreter import python_command
 from paddlekit.stored import folder as files
+
+if TYPE_CHECKING:
+    from onnx import GraphProto
 
 OLD_PROGRAM = "model.pdmodel"  # in the format of Paddle 1 and 2
 
@@ -70,7 +73,7 @@ def convert(program: Path, target: Path, opset: int) -> int:
     return used_opset
 
 
-def _input_names(graph: Any) -> set[str]:
+def _input_names(graph: "GraphProto") -> set[str]:
     names = {output.name for output in graph.output}
     for node in graph.node:
         names.update(node.input)

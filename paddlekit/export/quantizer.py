@@ -5,7 +5,7 @@ import io
 import logging
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -49,7 +49,7 @@ class _Feed:
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    """It prints, and configures the root logger."""
+    """Keeps ONNX Runtime's quantizer from printing, and from configuring the root logger."""
     handlers, disabled = list(logging.root.handlers), logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
@@ -127,8 +127,8 @@ class Quantizer:
     ) -> None:
         from onnxruntime import quantization
 
-        kinds: Any = quantization.QuantType
-        weights: dict[str, Any] = {
+        kinds = quantization.QuantType
+        weights: dict[str, object] = {
             "per_channel": True,
             "reduce_range": not scheme.is_unsigned,
             "weight_type": kinds.QUInt8 if scheme.is_unsigned else kinds.QInt8,

@@ -125,7 +125,7 @@ class Decoder:
         return runner(stack_images(samples))
 
     def result(self, outputs: Outputs, sample: Sample, score_map: bool = False) -> Result:
-        """All that the outputs say of one image. `score_map` is for tasks that have one."""
+        """One image's result with all its rows. A segmenter adds its `score_map` if asked."""
         raise NotImplementedError
 
     def within_data(self, result: Result, coverage: Coverage) -> Result:
@@ -160,7 +160,7 @@ class Decoder:
         return paddlex_entries(result)
 
     def prepared(self, dataset: Dataset) -> Dataset:
-        """`dataset`, or a copy that gives the targets which this task needs."""
+        """Gives `dataset`, or a copy of it that yields the targets which this task needs."""
         return dataset
 
     @classmethod

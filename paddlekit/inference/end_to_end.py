@@ -18,14 +18,9 @@ UNLIMITED = "unlimited"
 
 
 def input_type(card: ModelCard) -> np.dtype:
-    """That of the training images. Any but 8 and 16 bits are read as float32."""
-    return np.dtype(
-        card.pixel_type
-        if card.pixel_type in ("uint8", "uint16")
-        else "float32"
-        if card.pixel_type
-        else "uint8"
-    )
+    """The graph takes the training images' pixel type, or float32 if that is not 8 or 16 bits."""
+    name = card.pixel_type or "uint8"
+    return np.dtype(name if name in ("uint8", "uint16") else "float32")
 
 
 class _AsItIs(Transform):
@@ -37,7 +32,10 @@ class _AsItIs(Transform):
 
 
 class EndToEnd(Decoder):
-    """The first base of each task's own. Its `output_names` are the graph's."""
+    """A task's decoder for an end-to-end export inherits this first, and then its usual one.
+
+    Its `output_names` are the keys of the graph's `results`.
+    """
 
     takes_one_image: ClassVar[bool] = True
 
@@ -54,8 +52,6 @@ class EndToEnd(Decoder):
         image = sample.image
         if image.dtype != dtype and dtype.kind == "u":
             image = np.rint(image).clip(0, np.iinfo(dtype).max)
-        elif (
-            image.shape[2] == 3 and image.strides[2] < 0
-        ):  # NumPy would copy it ten times as slowly
+        elif image.shape[2] == 3 and image.strides[2] < 0:  # NumPy copies it ten times as slowly
             image = cv2.cvtColor(image[..., ::-1], cv2.COLOR_BGR2RGB)
         return [output[None] for output in runner(np.ascontiguousarray(image, dtype))]

@@ -1,12 +1,11 @@
 """Reads from an evaluation's details whether a model has learned its classes at all."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-Details = Mapping[str, Any]
+from paddlekit.inference.evaluator import Details
 
 _LEAST_F1 = 0.05  # below it, the few hits are those that any spray of guesses would get
 _NEARLY_ALL = 0.95
@@ -46,7 +45,7 @@ def is_guessing(details: Details) -> bool:
 
 
 def _ranks_by_chance(tags: Sequence[Sequence[int]], scores: np.ndarray) -> bool:
-    """For several classes an image: whether no class's scores go with its presence."""
+    """Whether no class's scores correlate with its presence, in a multi-label task."""
     truth = np.zeros(scores.shape)
     for row, own in zip(truth, tags, strict=True):
         row[own] = 1
@@ -61,6 +60,9 @@ def _ranks_by_chance(tags: Sequence[Sequence[int]], scores: np.ndarray) -> bool:
 
 
 def _confusion_of_classes(details: Details) -> np.ndarray | None:
-    """Only where each image or pixel gets exactly one class. A detector's has a row for none."""
+    """The confusion matrix, if each image or pixel gets exactly one class.
+
+    A detector's matrix has a further row for no class, and gives None.
+    """
     confusion = np.array(details.get("confusion_matrix", ()))
     return confusion if len(confusion) == len(details.get("support", ())) > 0 else None

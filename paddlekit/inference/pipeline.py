@@ -63,7 +63,10 @@ class Query:
 
 @dataclass(frozen=True)
 class Pipeline:
-    """`default_transforms` stand in for the card's where those hold a user's own code."""
+    """Runs images through a model's transforms, its runner and its decoder.
+
+    `default_transforms` stand in for the card's where those hold a user's own code.
+    """
 
     decoder: Decoder
     runner: Runner
@@ -117,7 +120,7 @@ class Pipeline:
         transforms: Chain | None = None,
         prepared: PreparedImages | None = None,
     ) -> Iterator[Result]:
-        """`prepared` has what those transforms already gave for some of the images."""
+        """Yields a Result for each image. `prepared` may have some of them transformed already."""
         chain, rng = self.arranged(transforms, "test"), global_rng()
         chain.white_level = query.white_level
         decoder = self.decoder.asked(query.score_threshold, self.run)
@@ -147,7 +150,7 @@ class Pipeline:
                 yield self._answer(result, query, image, chain)
 
     def _as_large(self, source: ImageSource, sample: Sample, chain: Chain) -> LargeImage | None:
-        """None unless the image is far larger than the training images, and tiles may suit it."""
+        """The tilings to try, if the image is far larger than the training images."""
         windows = np.array(windows_to_try(self.card, sample.source_size) if self.can_tile else [])
         pixels = functools.cache(lambda: read_image(source, chain.reading))
         run = self._window_runner(chain, source, pixels)
@@ -178,7 +181,7 @@ class Pipeline:
         query: Query,
         transforms: Chain | None = None,
     ) -> Result:
-        """For an image too large to shrink: tile by tile, with a margin around each."""
+        """Predicts an image that is too large to shrink in tiles, each with a margin around it."""
         decoder = self.decoder.asked(query.score_threshold, self.run)
         if not isinstance(decoder, TiledDecoding):
             raise UsageError(
@@ -211,7 +214,7 @@ class Pipeline:
         return with_source(result, source, chain.reading)
 
     def run(self, samples: list[Sample]) -> list[Outputs]:
-        """Each sample's outputs. Padding would change them, so only equal sizes share a batch."""
+        """Gives each sample's outputs. Padding would change them, so only equal sizes batch."""
         by_shape: dict[object, list[int]] = collections.defaultdict(list)
         for position, sample in enumerate(samples):
             self._check_shape(sample)
@@ -230,7 +233,7 @@ class Pipeline:
         return [found[position] for position in range(len(samples))]
 
     def _run_within_memory(self, samples: list[Sample]) -> list[Outputs]:
-        """Each sample's outputs. A batch that does not fit runs in halves."""
+        """Runs the samples as one batch, or in halves if that does not fit in memory."""
         try:
             outputs = self.run_batch(samples)
             return [[output[row] for output in outputs] for row in range(len(samples))]
@@ -266,14 +269,14 @@ class Pipeline:
             )
 
     def suited(self, dataset: Dataset) -> Dataset:
-        """`dataset` with this task's targets, and the model's transforms if it was given none."""
+        """Gives `dataset` this task's targets, and the model's transforms if it has none."""
         check_dataset(dataset, self.card, "eval_dataset")
         is_known = self.card.transforms or self.default_transforms
         chain = self.arranged(None, "eval") if is_known and lacks_transforms(dataset) else None
         return self.decoder.prepared(remade(dataset, self.card, chain))
 
     def matched(self, dataset: Dataset) -> Dataset:
-        """`dataset`, suited to the model, with its class ids."""
+        """Suits `dataset` to the model, and renumbers its classes as the model has them."""
         dataset = self.suited(dataset)
         if (labels := self.decoder.dataset_labels) is not None:
             return dataset.with_labels(labels)

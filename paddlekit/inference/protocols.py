@@ -7,6 +7,7 @@ from typing_extensions import Unpack
 
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.inference.decoder import Threshold
+from paddlekit.inference.evaluator import Metrics
 from paddlekit.inference.pipeline import Pipeline, Tile
 from paddlekit.inference.result import Result
 from paddlekit.io.atomic import PathLike
@@ -62,7 +63,7 @@ class Model(HasPipeline, Protocol):
     @property
     def input_channel(self) -> int: ...
     @property
-    def eval_metrics(self) -> dict[str, Any]: ...
+    def eval_metrics(self) -> Metrics: ...
     @property
     def test_transforms(self) -> Chain | None: ...
     @test_transforms.setter

@@ -92,7 +92,7 @@ class Result(TaskAttributes["Result"]):
 
     @property
     def scores(self) -> np.ndarray | None:
-        """From 0 to 1. A label map has none."""
+        """Each row's score, from 0 to 1. The rows of a label map have none."""
         return None
 
     @property
@@ -371,7 +371,7 @@ def paddlex_entries(result: Result) -> list[Entry]:
 
 
 def plot_again(result: Result, long_side: int, kept: dict[object, np.ndarray | None]) -> np.ndarray:
-    """`result.plot(long_side)`, for an image that is drawn often. `kept` saves decoding it."""
+    """Plots a result whose image is drawn often. `kept` caches the decoded image."""
     if result.path not in kept:
         kept[result.path] = result._reduced(long_side)
     return replace(result, _small=kept[result.path]).plot(long_side)

@@ -145,7 +145,7 @@ class EndToEndRunner(OnnxRunner):
 
 
 class OpenVinoRunner:
-    """On the CPU, in float32: by default OpenVINO takes bfloat16 where the processor has it."""
+    """Runs an ONNX file on the CPU in float32, where OpenVINO would by default take bfloat16."""
 
     def __init__(self, path: Path, options: RunnerOptions) -> None:
         core, self._lock = stack.import_openvino().Core(), ForkSafeLock()

@@ -9,7 +9,7 @@ from typing import Any
 from paddlekit.errors import ModelError
 from paddlekit.io.native_paths import scratch_folder
 
-Graph = dict[str, Any]  # model.json's content
+Graph = dict[str, Any]  # model.json's content, or any object within it
 
 ANY_NUMBER_OF_BOXES = 4097
 """On a GPU, `multiclass_nms3` refuses fewer boxes than its `nms_top_k`, unless that is at least
@@ -25,7 +25,7 @@ _FORMAT_OF_PADDLE = {"3.1": 2, "3.2": 3}  # the newest that each reads
 _NEWEST_FORMAT = 4  # Paddle 3.3's
 
 
-def _dictionaries(node: Any) -> Iterator[dict[str, Any]]:
+def _dictionaries(node: object) -> Iterator[Graph]:
     if isinstance(node, dict):
         yield node
     if isinstance(node, dict | list):
@@ -33,12 +33,12 @@ def _dictionaries(node: Any) -> Iterator[dict[str, Any]]:
             yield from _dictionaries(item)
 
 
-def _operators(graph: Graph, names: Collection[str]) -> list[dict[str, Any]]:
+def _operators(graph: Graph, names: Collection[str]) -> list[Graph]:
     tags = [f"1.{name}" for name in names]
     return [node for node in _dictionaries(graph) if node.get("#") in tags]
 
 
-def _retype(attributes: Any, old: str, new: str) -> None:
+def _retype(attributes: object, old: str, new: str) -> None:
     for value in _dictionaries(attributes):
         if value.get("#") == f"0.a_{old}":
             value["#"] = f"0.a_{new}"

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,7 @@ _USUAL_IMAGES = 0.98
 
 def training_record(
     sizes: Sequence[tuple[int, int]], overlapping_classes: Sequence[list[int]] = ()
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """A card's `training_data`, from each training image's width and height."""
     short, long = np.sort(sizes).T
     longest = np.quantile(long, _USUAL_IMAGES, method="higher")

@@ -1,13 +1,13 @@
 """An evaluation's details as a checkpoint stores them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from paddlekit.errors import DataError
+from paddlekit.inference.evaluator import Details
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import first_path
 from paddlekit.io.text.encodings import read_json
@@ -19,7 +19,7 @@ _MOST_SCORES_IN_FULL, _KEPT_FOR_AN_IMAGE = 250_000, 10
 _MOST_CELLS_WRITTEN, _MOST_CELLS_READ = 1_000_000, 10**9  # even a 0 takes two bytes in JSON
 
 
-def with_files(details: Mapping[str, Any], files: list[str], root: Path | None) -> dict[str, Any]:
+def with_files(details: Details, files: list[str], root: Path | None) -> Details:
     """The details with each scored sample's file. All paths start from the dataset's `root`."""
     truth = details.get("gt")
     images = truth["images"] if truth else []
@@ -32,9 +32,12 @@ def with_files(details: Mapping[str, Any], files: list[str], root: Path | None) 
     return named
 
 
-def details_json(details: Mapping[str, Any]) -> str:
-    """Of a large table of scores, each row keeps its highest and its true classes', and has 0
-    for the rest. Of a very large table, only the cells that are not 0 are written."""
+def details_json(details: Details) -> str:
+    """The text of eval_details.json, with its large tables made smaller.
+
+    In a large table of scores, each row keeps its highest scores and those of its true classes, and
+    has 0 for the rest. Of a very large table, only the cells that are not 0 are written.
+    """
     stored = dict(details)
     if _cells(rows := stored.get("pred_scores", ())) > _MOST_SCORES_IN_FULL:
         least = min(stored.get("class_thresholds") or [np.inf])  # which a report goes by
@@ -48,7 +51,7 @@ def details_json(details: Mapping[str, Any]) -> str:
     return json.dumps(stored, separators=(",", ":"))
 
 
-def load_details(path: PathLike) -> dict[str, Any]:
+def load_details(path: PathLike) -> Details:
     """What a checkpoint stored of its evaluation, as `evaluate(return_details=True)` gives it.
 
     The keys depend on the task: a classifier has `pred_scores` and `true_labels`, a detector `gt`
@@ -80,11 +83,13 @@ def load_details(path: PathLike) -> dict[str, Any]:
         ) from error
 
 
-def _cells(rows: Any) -> int:
+def _cells(rows: Sequence[Sequence[float]]) -> int:
     return len(rows) and len(rows) * len(rows[0])
 
 
-def _with_zeros(width: int, columns: list[list[int]], values: list[list[float]]) -> list[Any]:
+def _with_zeros(
+    width: int, columns: list[list[int]], values: list[list[float]]
+) -> list[list[float]]:
     if width * len(columns) > _MOST_CELLS_READ:
         raise ValueError(f"a table is over the limit of {_MOST_CELLS_READ:,} cells")
     rows: list[list[float]] = [[0] * width for _ in columns]

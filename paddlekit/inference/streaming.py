@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -41,7 +41,7 @@ def tracked_frames(
 
 
 def page_results(pipeline: Pipeline, source: ImageSource, query: Query) -> Iterator[Result]:
-    """For a file that `results_or_errors` answered with a SeveralPagesError."""
+    """Predicts each page of a file for which `results_or_errors` gave a SeveralPagesError."""
     if isinstance(source, tuple):
         raise DataError(f"{source_name(source)} can't be stacked, as a file has several pages.")
     chain, path = pipeline.arranged(None, "test"), None
@@ -63,9 +63,9 @@ def page_results(pipeline: Pipeline, source: ImageSource, query: Query) -> Itera
 
 
 def batches_of(
-    pipeline: Pipeline, sources: Iterable[Item], query: Query, image_of: Callable[[Item], Any]
+    pipeline: Pipeline, sources: Iterable[Item], query: Query, image_of: Callable[[Item], object]
 ) -> Iterator[list[Item]]:
-    """In their order. A video is a batch of its own."""
+    """Groups the sources into batches, in their order. A video is a batch of its own."""
     is_large = pipeline.tile_side(query) or pipeline.decoder.gives_maps
     for are_videos, run in itertools.groupby(sources, lambda item: is_video(image_of(item))):
         count = 1 if is_large or are_videos else PREDICT_BATCH

@@ -3,15 +3,17 @@
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar
+
+Argument = TypeVar("Argument")
 
 _LEAST_ROUNDS, _MOST_ROUNDS = 5, 200
 
 
 def median_seconds(
-    calls: Sequence[tuple[Callable[[Any], Any], Any]], budget: float = 1.0
+    calls: Sequence[tuple[Callable[[Argument], object], Argument]], budget: float = 1.0
 ) -> list[float]:
-    """For each function and its argument. They take turns, so that a busy spell slows all alike."""
+    """Times each function on its argument. They take turns, so a busy spell slows all alike."""
     times: list[list[float]] = [[] for _ in calls]
     started = time.perf_counter()
     for number in range(_MOST_ROUNDS):

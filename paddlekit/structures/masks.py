@@ -28,7 +28,7 @@ def on_centres(matrix: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Mask:
-    """`matrix` takes a point of `source` to the present image."""
+    """An object's pixels, kept as their `source` and a `matrix` from that to the present image."""
 
     source: RLE | Patch
     matrix: np.ndarray = field(default_factory=lambda: np.eye(3))
@@ -41,7 +41,7 @@ class Mask:
         return cls(Patch(0, 0, pixels), affine(scale_x, scale_y, box[0], box[1]))
 
     def moved(self, matrix: np.ndarray, size: Size | None = None) -> "Mask":
-        """With a `size`, what falls outside that canvas is lost."""
+        """Moves the mask by `matrix`. With a `size`, what falls outside that canvas is lost."""
         moved = replace(self, matrix=matrix @ self.matrix)
         return moved if size is None else moved.cut((0, 0, *size), keep_inside=True)
 
@@ -59,7 +59,7 @@ class Mask:
         return Patch(patch.left, patch.top, patch.pixels.astype(np.float32, copy=False)), cuts
 
     def _drawn(self, patch: Patch, cuts: list[_Cut], matrix: np.ndarray, size: Size) -> np.ndarray:
-        """On a canvas of `size`, to which `matrix` takes the present image."""
+        """Draws the mask on a canvas of `size`, to which `matrix` takes the present image."""
         if not patch.pixels.size or min(size) < 1:
             return np.zeros(size[::-1], np.float32)
         whole = on_centres(matrix @ self.matrix @ affine(1, 1, patch.left, patch.top))

@@ -9,7 +9,10 @@ _LEAST_SLACK, _SLACK_SHARE, _SPECK_SHARE = 0.75, 0.01, 0.02
 
 
 def outline(patch: Patch) -> np.ndarray:
-    """[points, 2] on pixel edges. Holes and separate parts hang on bridges of no width."""
+    """A mask's outline, as [points, 2] on pixel edges.
+
+    Holes and separate parts hang on bridges of no width, so that one polygon holds them all.
+    """
     return _joined(_rings(patch)) + np.array([patch.left, patch.top])
 
 

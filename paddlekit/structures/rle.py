@@ -40,7 +40,7 @@ class Patch(NamedTuple):
 
 
 class RLE(NamedTuple):
-    """Its cost follows the object's outline, and not the image's area."""
+    """A run-length coded mask, whose cost follows the object's outline and not the image's area."""
 
     size: Size
     lengths: np.ndarray
@@ -74,7 +74,7 @@ class RLE(NamedTuple):
 
     @classmethod
     def of_coco(cls, rle: dict[str, Any]) -> "RLE":
-        """From either form of RLE. Raises ValueError for runs that would overrun their image."""
+        """Reads either form of COCO's RLE. Raises ValueError if the runs don't fill their image."""
         (height, width), counts = map(int, rle["size"]), rle["counts"]
         lengths = _unpacked(counts) if isinstance(counts, str | bytes) else np.array(counts, float)
         is_valid = lengths.ndim == 1 and (lengths >= 0).all() and (lengths % 1 == 0).all()
@@ -86,7 +86,7 @@ class RLE(NamedTuple):
     def area(self) -> int:
         return int(self.lengths[1::2].sum())
 
-    def to_coco(self) -> dict[str, Any]:
+    def to_coco(self) -> dict[str, object]:
         from faster_coco_eval.core import mask as coco
 
         width, height = self.size

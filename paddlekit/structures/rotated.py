@@ -25,13 +25,13 @@ def _edges(corners: np.ndarray) -> np.ndarray:
 
 
 def areas(corners: np.ndarray) -> np.ndarray:
-    """Negative for corners that go the other way round."""
+    """The boxes' areas, which are negative for corners that go anticlockwise."""
     diagonals = corners[..., 2:, :] - corners[..., :2, :]
     return _cross(diagonals[..., 0, :], diagonals[..., 1, :]) / 2
 
 
 def extents(corners: np.ndarray) -> np.ndarray:
-    """The upright boxes around them."""
+    """The upright boxes around rotated ones."""
     return np.concatenate([corners.min(axis=-2), corners.max(axis=-2)], axis=-1)
 
 
@@ -54,7 +54,7 @@ def half_axes(sides: np.ndarray, radians: np.ndarray) -> tuple[np.ndarray, np.nd
 
 
 def rectangles(corners: np.ndarray) -> np.ndarray:
-    """Of [n, 4, 2] parallelograms: with their centres, areas and long edges."""
+    """The rectangles with the centres, areas and long edges of [n, 4, 2] parallelograms."""
     edges = _edges(corners.astype(np.float64))
     return from_axes(corners.mean(axis=1), edges[:, 0] / 2, edges[:, 1] / 2)
 
@@ -75,7 +75,7 @@ def least_rectangle(points: np.ndarray) -> np.ndarray:
 
 
 def is_parallelogram(points: np.ndarray) -> bool:
-    """But for the rounding of [n, 2] points to pixels."""
+    """Whether [n, 2] points form a parallelogram, but for their rounding to pixels."""
     if len(points) != 4:
         return False
     gap = np.linalg.norm(points[0] + points[2] - points[1] - points[3])
@@ -109,7 +109,7 @@ def _shared_areas(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def intersections(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """It broadcasts, and works out only the pairs whose extents meet."""
+    """The shared areas. It broadcasts, and works out only the pairs whose extents meet."""
     meets = box_ops.intersections(extents(first), extents(second)) > 0
     pairs, shared = np.flatnonzero(meets), np.zeros(meets.shape)
     both = [np.broadcast_to(corners, (*meets.shape, 4, 2)) for corners in (first, second)]
@@ -125,7 +125,10 @@ def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def cut_to(corners: np.ndarray, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
-    """Each shortened to its part within an image, at the same angle; and that part's extent."""
+    """Shortens each box to its part within the image, keeping its angle.
+
+    It also gives the upright box around that part.
+    """
     corners, boxes = corners.copy(), extents(corners)
     frame = box_ops.corners(np.array([[0, 0, *size]]), np.eye(3))
     for row in np.flatnonzero(((corners < 0) | (corners > size)).any(axis=(1, 2))):

@@ -21,7 +21,7 @@ def best_candidate(f1: np.ndarray) -> int:
 
 
 def class_thresholds(f1: np.ndarray, support: np.ndarray) -> list[float]:
-    """From the F1 of [classes, candidates], and each class's number of examples."""
+    """Each class's best threshold, from its F1 at each candidate and its number of examples."""
     common = best_candidate(f1.sum(axis=0))
     has_own = (support >= LEAST_SUPPORT) & f1.any(axis=1)
     chosen = [best_candidate(row) if own else common for row, own in zip(f1, has_own, strict=True)]

@@ -7,13 +7,13 @@ import os
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, NamedTuple
 
 from paddlekit.backends import open_pipeline
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.methods import places_for
 from paddlekit.inference.pipeline import Pipeline, Query
-from paddlekit.inference.result import Result
+from paddlekit.inference.result import Entry, Result
 from paddlekit.inference.runners import RunnerOptions
 from paddlekit.inference.streaming import batches_of, page_results, results_or_errors
 from paddlekit.inference.tracking import Following, TrackingError
@@ -35,8 +35,8 @@ from paddlekit.workflows.saved_results import Sheet, write_geojson
 
 
 class Record(NamedTuple):
-    data: dict[str, Any]  # `image`, a video's `frame`, and either `predictions` or `error`
-    rows: Sequence[dict[str, Any]] = ()  # the predictions, in the form of a sheet
+    data: Entry  # `image`, a video's `frame`, and either `predictions` or `error`
+    rows: Sequence[Entry] = ()  # the predictions, in the form of a sheet
 
 
 class Predictions(NamedTuple):
@@ -133,17 +133,15 @@ def _reported(records: Iterable[Record], total: int, options: Options) -> Iterat
     is_stopped = False
     with contextlib.ExitStack() as stack:
 
-        def opened(path: Path, **form: Any) -> Any:
-            return stack.enter_context(
-                stack.enter_context(atomic.staged_file(path)).open("w", **form)
-            )
+        def opened(path: Path, encoding: str, newline: str | None = None) -> IO[str]:
+            staged = stack.enter_context(atomic.staged_file(path))
+            return stack.enter_context(staged.open("w", -1, encoding, "backslashreplace", newline))
 
         bar = stack.enter_context(logging.progress_bar(total, "Predicting"))
-        file = save_dir and opened(save_dir / outputs.RESULTS_FILE, encoding="utf-8")
+        file = opened(save_dir / outputs.RESULTS_FILE, "utf-8") if save_dir else None
         table = None
         if save_dir and options.to == "csv":  # Excel needs the byte-order mark
-            form = {"encoding": "utf-8-sig", "errors": "backslashreplace", "newline": ""}
-            table = opened(save_dir / outputs.RESULTS_SHEET, **form)
+            table = opened(save_dir / outputs.RESULTS_SHEET, "utf-8-sig", newline="")
         for number, record in enumerate(records):
             if file:
                 start = f"{',' if number else '['}\n{outputs.RECORD_INDENT}"
@@ -223,7 +221,7 @@ def _failed(job: _Job, error: DataError) -> Record:
 
 
 def _record(result: Result, job: _Job, options: Options) -> Record:
-    data: dict[str, Any] = {"image": job.name, "predictions": result.to_json()}
+    data: Entry = {"image": job.name, "predictions": result.to_json()}
     stem = job.stem if result.frame is None else drawings.frame_stem(job.stem, result.frame)
     if options.save_dir and result.label_map is not None:
         data.update(drawings.write_label_maps(options.save_dir, stem, result))

@@ -5,9 +5,8 @@ import io
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
-from paddlekit.inference.result import Result
+from paddlekit.inference.result import Entry, Result
 from paddlekit.io import atomic
 from paddlekit.io.maps import features, geo
 from paddlekit.stored import outputs, sheets
@@ -24,7 +23,7 @@ class Sheet:
     def __init__(self) -> None:
         self._columns: list[str] | None = None
 
-    def lines(self, name: str, rows: Iterable[dict[str, Any]]) -> str:
+    def lines(self, name: str, rows: Iterable[Entry]) -> str:
         writer = csv.writer(text := io.StringIO())
         for row in rows:
             row = {"file": name, **{key: value for key, value in row.items() if key != "path"}}
@@ -45,6 +44,6 @@ def write_geojson(save_dir: Path, stem: str, result: Result) -> Path:
     with atomic.staged_file(path) as staged, staged.open("w", encoding="utf-8") as file:
         file.write(json.dumps(features.collection_head(place))[:-1] + ', "features": [')
         for number, feature in enumerate(features.features_of(result.shapes(), place)):
-            file.write(f"{',' * bool(number)}\n{json.dumps(feature)}")
+            file.write(f"{',' if number else ''}\n{json.dumps(feature)}")
         file.write("\n]}\n")
     return path

@@ -21,7 +21,7 @@ def checked_line(line: Sequence[float]) -> np.ndarray:
 
 
 def line_in_frame(line: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """In pixels. A line whose numbers are all from 0 to 1 is in shares of the frame's sides."""
+    """The counting line in pixels. Numbers that are all from 0 to 1 are shares of the sides."""
     start, end = pixels = line * size if ((line >= 0) & (line <= 1)).all() else line
     # No centre of a box gets past the outermost pixels, so nothing crosses a line that lies there.
     low, high = np.ones(2), np.subtract(size, 1)

@@ -40,7 +40,7 @@ Hinter = Callable[[matching.Boxes], matching.Hints]
 
 
 class Tracker:
-    """For one video. Memory holds only the objects that were seen lately.
+    """Follows the objects of one video. It remembers only those that were seen lately.
 
     With `is_live`, motion is measured by frame numbers, as a network delays frames unevenly.
     """
@@ -63,7 +63,7 @@ class Tracker:
         self._last_id, self._doubts = 0, Doubts()
 
     def __call__(self, result: Result) -> Result:
-        """With its `track_ids` and `totals`. Results without a frame number follow one another."""
+        """Adds `track_ids` and `totals`. Results without a frame number follow one another."""
         now = self._begin(result)
         self._follow_confirmed(now)
         if self._recent:

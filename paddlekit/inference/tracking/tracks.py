@@ -63,7 +63,7 @@ def last_seen(tracks: np.ndarray) -> Boxes:
 def with_sightings(
     tracks: np.ndarray, boxes: np.ndarray, time: float, line: np.ndarray | None
 ) -> np.ndarray:
-    """The same array, with a box added to each track. One without sightings starts afresh."""
+    """Adds a box to each track, in place. A track without sightings starts afresh."""
     is_new = tracks["sightings"] == 0
     for field, values in (("boxes", boxes), ("times", np.full(len(boxes), time))):
         tracks[field][:, 1:] = tracks[field][:, :-1]

@@ -1,18 +1,17 @@
 """How well scores tell defective images and pixels from good ones."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import cv2
 import numpy as np
 
-from paddlekit.inference.evaluator import Scores
+from paddlekit.inference.evaluator import Details, Scores
 
 _PIXEL_LEVELS = 2**16
 
 
 def auroc_of_counts(good: np.ndarray, defective: np.ndarray) -> float:
-    """From how many of each have each score, lowest first. A tie counts half."""
+    """The AUROC from two histograms of scores, lowest score first. A tie counts half."""
     beaten = good.cumsum() - good / 2
     return float(beaten @ defective / good.sum() / defective.sum())
 
@@ -25,7 +24,7 @@ def auroc(is_defective: np.ndarray, scores: np.ndarray, weights: np.ndarray | No
 
 
 def pixel_auroc(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> float | None:
-    """Of heat maps and their boolean masks, at the masks' sizes and in bounded memory."""
+    """The AUROC of heat maps against boolean masks, at the masks' sizes and in bounded memory."""
     counts = np.zeros(2 * _PIXEL_LEVELS)
     for heat, mask in pairs:
         levels = np.rint(cv2.resize(heat, mask.shape[::-1]) * (_PIXEL_LEVELS - 1)).astype(np.int32)
@@ -37,7 +36,7 @@ def pixel_auroc(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> float | None:
 def score_images(
     defects: Sequence[str | None], scores: np.ndarray, threshold: float, of_pixels: float | None
 ) -> Scores:
-    """Only those metrics that the images allow. `defects` has None for a good one."""
+    """Gives those metrics that the images allow. `defects` has None for a good image."""
     truth, is_flagged = np.array([name is not None for name in defects]), scores > threshold
     rights = [float((is_flagged == truth)[own].mean()) for own in (~truth, truth) if own.any()]
     metrics = {
@@ -48,7 +47,7 @@ def score_images(
         "balanced_accuracy": float(np.mean(rights)),
     }
     summary = {name: value for name, value in metrics.items() if value is not None}
-    details: dict[str, Any] = {"defects": list(defects), "scores": scores.tolist()}
+    details: Details = {"defects": list(defects), "scores": scores.tolist()}
     details.update(score_threshold=threshold, summary=summary)
     details["confusion_matrix"] = (
         np.bincount(2 * truth + is_flagged, minlength=4).reshape(2, 2).tolist()

@@ -2,9 +2,10 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+
+from paddlekit.inference.evaluator import Scores
 
 TOP_K = 5
 _IMBALANCE = 2  # the commonest class over the rarest, from which acc1 can hide a failing class
@@ -29,7 +30,7 @@ class ClassificationMetric:
         self._truths.append(truth)
         self._scores.append(scores)
 
-    def compute(self) -> tuple[dict[str, float], dict[str, Any]]:
+    def compute(self) -> Scores:
         """PaddleX's metrics, and the details."""
         truths, scores, count = np.array(self._truths), np.stack(self._scores), len(self.labels)
         k = min(TOP_K, count)

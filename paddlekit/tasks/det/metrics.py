@@ -3,10 +3,11 @@
 import collections
 from collections import OrderedDict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from paddlekit.inference.evaluator import Details, Scores
 from paddlekit.structures import thresholds
 from paddlekit.structures.boxes import from_xywh, share_inside
 from paddlekit.tasks.det.coco_metrics import Results, Truth, coco_scores
@@ -29,7 +30,7 @@ class _Image(NamedTuple):
     is_first_class: np.ndarray
 
     def as_predicted(self) -> "_Image":
-        """Without second classes, which prediction leaves out."""
+        """Leaves out the rows that give an object a second class, as prediction does."""
         of_guesses = (values[self.is_first_class] for values in self[2:])
         return _Image(self.true_classes, self.ignored, *of_guesses)
 
@@ -104,7 +105,7 @@ def _confusion(images: list[_Image], count: int, threshold: float) -> np.ndarray
     return matrix
 
 
-def class_details(truth: Truth, results: Results) -> tuple[dict[str, Any], np.ndarray]:
+def class_details(truth: Truth, results: Results) -> tuple[Details, np.ndarray]:
     """The details that need only an IoU of 0.5, and each class's VOC AP."""
     images, count = list(_images(truth, results)), len(truth["categories"])
     judged, images = _ranked(images), [image.as_predicted() for image in images]
@@ -135,9 +136,7 @@ def class_details(truth: Truth, results: Results) -> tuple[dict[str, Any], np.nd
     return details, voc_ap
 
 
-def score_detections(
-    truth: Truth, results: Results, metric: str
-) -> tuple[dict[str, float], dict[str, Any]]:
+def score_detections(truth: Truth, results: Results, metric: str) -> Scores:
     """The metric that was asked for, and the details. docs/detection.md describes them."""
     details, voc_ap = class_details(truth, results)
     statistics, coco_ap = coco_scores(truth, results)

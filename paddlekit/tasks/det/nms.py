@@ -1,7 +1,7 @@
 """Non-maximum suppression. It runs outside the graph, so that all runners agree."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -149,7 +149,7 @@ class Suppression:
         )
 
     @classmethod
-    def stored(cls, values: dict[str, Any]) -> "Suppression":
+    def stored(cls, values: Mapping[str, Any]) -> "Suppression":
         try:
             return cls.checked(
                 **{k: v for k, v in values.items() if k not in ("grids", "least_areas")}
@@ -157,11 +157,11 @@ class Suppression:
         except (TypeError, UsageError) as error:
             raise ModelError(f"model.yml's postprocess is wrong: {error}") from error
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         return {key: value for key, value in vars(self).items() if value is not None}
 
     def with_room_for(self, count: int) -> "Suppression":
-        """With both limits raised in proportion, if fewer rows than `count` would be kept."""
+        """Raises both limits in proportion, if fewer rows than `count` would be kept."""
         if not 0 <= self.keep_topk < count:
             return self
         topk = self.topk if self.topk < 0 else self.topk * count // max(self.keep_topk, 1)

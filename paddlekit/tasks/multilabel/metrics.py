@@ -17,7 +17,7 @@ def average_precision(truth: np.ndarray, scores: np.ndarray) -> float:
 
 
 def best_thresholds(truth: np.ndarray, scores: np.ndarray) -> list[float]:
-    """For [images, classes] arrays."""
+    """Each class's threshold with the best F1, from [images, classes] arrays."""
     counts = [thresholds.counts_above(*pair) for pair in zip(scores.T, truth.T, strict=True)]
     (guessed, right), support = np.array(counts).swapaxes(0, 1), truth.sum(axis=0)
     f1 = 2 * right / (guessed + support[:, None]).clip(1)

@@ -1,18 +1,16 @@
 """The average precision of rotated boxes."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 
 from paddlekit.inference.evaluator import Scores
+from paddlekit.tasks.det.coco_metrics import Results, Truth
 from paddlekit.tasks.det.matching import scenes_of
 from paddlekit.tasks.det.metrics import class_details
 from paddlekit.tasks.det.resampling import ResampledPrecision
 from paddlekit.tasks.review import mean_of_present
 
 
-def score_rotated(truth: dict[str, Any], results: Sequence[dict[str, Any]]) -> Scores:
+def score_rotated(truth: Truth, results: Results) -> Scores:
     """COCO's AP, with the exact IoU of each record's `corners` and any number of boxes an image.
 
     As in DOTA, a difficult object need not be found, and finding it is no false alarm.

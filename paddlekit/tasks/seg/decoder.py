@@ -42,7 +42,7 @@ def _content_end(sample: Sample) -> np.ndarray:
 
 
 def _restored(scores: np.ndarray, sample: Sample) -> Iterator[np.ndarray]:
-    """Each class's plane on the decoded image. Blending ids instead would invent classes."""
+    """Yields each class's scores at the decoded image's size. Blending ids would invent classes."""
     back, size = to_source(sample), sample.source_size
     x2, y2 = _content_end(sample)
     is_inside = 0 < x2 <= sample.size[0] and 0 < y2 <= sample.size[1]
@@ -84,7 +84,7 @@ class Segmentation(Decoder, TiledDecoding):
         self.card.training_data = training_record([mask.size for mask in dataset.masks.values()])
 
     def result(self, outputs: Outputs, sample: Sample, score_map: bool = False) -> MapResult:
-        """Without the `score_map`, it needs memory for two planes."""
+        """The classes are resized one by one, so without `score_map` two planes are in memory."""
         scores, count, (width, height) = outputs[-1], self.card.num_classes, sample.source_size
         if scores.shape != (count, *sample.image.shape[:2]):
             raise ModelError(

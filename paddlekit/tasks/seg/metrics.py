@@ -2,9 +2,10 @@
 
 from collections import OrderedDict
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import numpy as np
+
+from paddlekit.inference.evaluator import Metrics, Scores
 
 _PIXELS_AT_ONCE = 2**20
 
@@ -19,7 +20,7 @@ def pixel_pairs(truth: np.ndarray, found: np.ndarray, count: int) -> tuple[np.nd
 
 
 def class_counts(places: np.ndarray, pixels: np.ndarray, count: int) -> list[list[int]]:
-    """From `pixel_pairs`, for each class in them: its id, and its right, true and given pixels."""
+    """Lists each class of `pixel_pairs` as its id and its right, true and predicted pixels."""
     truths, found = np.divmod(np.asarray(places, np.int64), count)
     parts = (truths, pixels * (truths == found)), (truths, pixels), (found, pixels)
     rows = np.column_stack([np.arange(count), *(np.bincount(a, b, count) for a, b in parts)])
@@ -28,7 +29,7 @@ def class_counts(places: np.ndarray, pixels: np.ndarray, count: int) -> list[lis
 
 def score_pixels(
     confusion: np.ndarray, labels: Sequence[str], unscored: Collection[str] = ()
-) -> tuple[dict[str, Any], dict[str, Any]]:
+) -> Scores:
     """Rows are the truth. `category_acc` is precision, and an absent class scores 0.
 
     `miou` leaves out the `unscored` classes, and those in neither the truth nor the result.
@@ -40,7 +41,7 @@ def score_pixels(
     chance = float((support / total) @ (predicted / total))
     is_scored = np.array([name not in unscored for name in labels]) & (support + predicted > 0)
     miou = float(iou[is_scored].sum() / max(1, is_scored.sum()))
-    metrics: dict[str, Any] = OrderedDict(miou=miou, category_iou=iou, oacc=accuracy)
+    metrics: Metrics = OrderedDict(miou=miou, category_iou=iou, oacc=accuracy)
     metrics["category_acc"] = precision
     metrics["kappa"] = (accuracy - chance) / (1 - chance) if chance < 1 else 0.0
     metrics["category_F1-score"] = f1

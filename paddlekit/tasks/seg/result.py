@@ -28,7 +28,10 @@ SHARE = Field("share", "The class's share of all pixels with data.")
 
 
 def _zeros_on_disk(width: int, height: int) -> np.ndarray:
-    """Each row is written now: a full disk would later kill the process, and raise nothing."""
+    """A label map in a scratch file.
+
+    Every row is written now, because a full disk would later kill the process without an error.
+    """
     with workspaces.scratch_file() as file:
         file.writelines(itertools.repeat(bytes(width), height))
         file.flush()
@@ -95,7 +98,7 @@ class MapResult(Result):
 
     @property
     def boxes(self) -> np.ndarray:
-        """Around all of each class's pixels."""
+        """The box around all of each class's pixels."""
         return self._extents
 
     def _take(self, rows: np.ndarray) -> Self:
@@ -144,7 +147,7 @@ class MapResult(Result):
 
 
 def maps_of(result: Result) -> dict[str, np.ndarray]:
-    """Its own arrays, under PaddleX's keys."""
+    """A segmenter's own arrays, not copies, under PaddleX's keys."""
     assert isinstance(result, MapResult)
     maps = {"label_map": result._label_map, "score_map": result._score_map}
     return {key: array for key, array in maps.items() if array is not None}

@@ -60,7 +60,7 @@ class OneClassRule(NamedTuple):
         return cls(class_count, [min(pair) * class_count + max(pair) for pair in pairs], np.inf)
 
     def is_second(self, found: Instances) -> np.ndarray:
-        """For each row of `found`, which comes best first."""
+        """Whether each row only gives a second class to a better one. `found` is best first."""
         is_second = np.zeros(len(found), bool)
         if _has_several_classes(found):
             better, worse = overlapping_pairs(found, SAME_OBJECT)

@@ -64,12 +64,12 @@ class Crowd:
         return self._in_halves(found, np.array([0, 0, *self.sample.source_size], float), 0)
 
     def _in_halves(self, found: Instances, window: np.ndarray, depth: int) -> Instances:
-        meant = self._meant(found)
-        if not may_be_full(len(meant), self.capacity):
+        passing = self._passing(found)
+        if not may_be_full(len(passing), self.capacity):
             return found
         axis = int(box_ops.sizes(window).argmax())
         middle, length = box_ops.centres(window)[axis], box_ops.sizes(window)[axis]
-        median, large = np.quantile(box_ops.sizes(meant.boxes).max(axis=1), [0.5, _USUAL_SIZES])
+        median, large = np.quantile(box_ops.sizes(passing.boxes).max(axis=1), [0.5, _USUAL_SIZES])
         margin = min(large, max(median, _USUAL_MARGIN * length))
         if length / 2 + 1.5 * margin > _LEAST_SHRINKING * length:
             return found  # so many boxes of this size lie on top of each other, and are no crowd
@@ -92,13 +92,16 @@ class Crowd:
             is_cut = np.abs(part.boxes[:, edge] - half[edge]) < margin / 4
             parts.append(part[(beyond < margin / 2) & ~is_cut])
         both = merged(parts, self.iou_threshold)
-        return both if len(self._meant(both)) > len(meant) else found
+        return both if len(self._passing(both)) > len(passing) else found
 
-    def _meant(self, found: Instances) -> Instances:
+    def _passing(self, found: Instances) -> Instances:
         return found[reaches(found.confidence, found.classes, self.thresholds)]
 
     def _look_at(self, window: np.ndarray) -> Instances | None:
-        """None if the model finds many objects in the paint too, as one that is untrained does."""
+        """Detects with all but `window` painted over.
+
+        It gives None if the model finds many objects in the paint too, as an untrained one does.
+        """
         image = self.sample.image
         corners = box_ops.corners(window[None], self.sample.from_source)[0]
         (x1, y1), (x2, y2) = np.rint([corners.min(axis=0), corners.max(axis=0)]).astype(int).clip(0)
@@ -109,5 +112,5 @@ class Crowd:
         found = self.detect(self.sample.with_image(painted))
         centres = box_ops.centres(found.boxes)
         is_inside = ((centres >= window[:2]) & (centres <= window[2:])).all(axis=1)
-        is_blind = len(self._meant(found[~is_inside])) > _MOST_STRAYS * self.capacity
+        is_blind = len(self._passing(found[~is_inside])) > _MOST_STRAYS * self.capacity
         return None if is_blind else found[is_inside]

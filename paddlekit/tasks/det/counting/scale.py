@@ -29,7 +29,10 @@ _SAME_OBJECT, _INSIDE = 0.3, 0.8  # an IoU, and a share of a box's area
 
 @dataclass(frozen=True)
 class ScaleChoice:
-    """`thresholds` are the model's own, so that no caller's threshold changes the choice."""
+    """Chooses between the whole image and tiles.
+
+    `thresholds` are the model's own, so that no caller's threshold changes the choice.
+    """
 
     detect: Detect
     thresholds: np.ndarray
@@ -41,21 +44,21 @@ class ScaleChoice:
         """The objects and the tiles that showed them, or None if the `whole` image is right."""
         best, choice = whole, None
         for tiles in scene.tilings:
-            meant, windows = self._meant(best), windows_of(np.array(scene.size), tiles)
+            passing, windows = self._passing(best), windows_of(np.array(scene.size), tiles)
             order = _most_promising_first(windows, whole)
             # A few tiles can confirm a result. Objects that nothing has shown yet may be anywhere,
             # so only all the tiles can rule those out.
             count = len(order)
-            if len(meant):
-                is_sure = self._sureness(meant).mean() >= _SURE
+            if len(passing):
+                is_sure = self._sureness(passing).mean() >= _SURE
                 count = _TRIAL_WHEN_SURE if is_sure else _TRIAL_WHEN_UNSURE
             looks = self._looks(scene, tiles, windows, order[:count])
             if count < len(order):
-                if not self._shows_surer_objects(self._uncut(looks), meant):
+                if not self._shows_surer_objects(self._uncut(looks), passing):
                     continue
                 looks.update(self._looks(scene, tiles, windows, order[count:]))
             seen = self._uncut(looks)
-            if self._are_tiles_right(seen, meant, looks):
+            if self._are_tiles_right(seen, passing, looks):
                 in_order = [looks[number] for number in range(len(windows))]
                 overview = _unexplained(whole, seen)
                 best = joined_looks(in_order, overview, tiles, scene.size, self.iou_threshold)
@@ -72,16 +75,16 @@ class ScaleChoice:
 
     def _uncut(self, looks: _Looks) -> Instances:
         """A piece at a tile's edge is no evidence, since enlarged objects are all in pieces."""
-        return merged([self._meant(uncut) for uncut, _ in looks.values()], self.iou_threshold)
+        return merged([self._passing(uncut) for uncut, _ in looks.values()], self.iou_threshold)
 
-    def _is_meant(self, found: Instances) -> np.ndarray:
+    def _passes(self, found: Instances) -> np.ndarray:
         return reaches(found.confidence, found.classes, self.thresholds)
 
-    def _meant(self, found: Instances) -> Instances:
-        return found[self._is_meant(found)]
+    def _passing(self, found: Instances) -> Instances:
+        return found[self._passes(found)]
 
-    def _sureness(self, meant: Instances) -> np.ndarray:
-        both = np.clip([meant.confidence, self.thresholds[meant.classes]], 0.01, 0.999)
+    def _sureness(self, passing: Instances) -> np.ndarray:
+        both = np.clip([passing.confidence, self.thresholds[passing.classes]], 0.01, 0.999)
         own, least = np.log(both / (1 - both))
         return own - least
 
@@ -96,7 +99,7 @@ class ScaleChoice:
 
         Those are the ones that only the whole image shows, and those that tiles show in pieces.
         """
-        pieces = self._meant(Instances.joined([cut for _, cut in looks.values()]))
+        pieces = self._passing(Instances.joined([cut for _, cut in looks.values()]))
         strays = self._sureness(uncovered(pieces, seen))
         if not len(known) and len(strays) and strays.mean() >= _SURE:
             return True  # the scene's few objects happen to lie on the tiles' edges
@@ -106,7 +109,7 @@ class ScaleChoice:
 
 
 def _unlike(found: Instances, others: Instances) -> Instances:
-    """Those that are none of the `others`, whatever their classes, nor a detail of a surer one."""
+    """The objects that are none of the `others`, of any class, nor a detail of a surer one."""
     is_new = np.ones(len(found), bool)
     for own, other in box_ops.meeting_pairs(found.boxes, others.boxes):
         first, second = found.boxes[own], others.boxes[other]
@@ -117,7 +120,7 @@ def _unlike(found: Instances, others: Instances) -> Instances:
 
 
 def _unexplained(whole: Instances, seen: Instances) -> Instances:
-    """Without the boxes that lie on a surer object of the tiles, and are its shrunken likeness."""
+    """Drops the whole image's boxes that overlap a surer object which the tiles have `seen`."""
     is_left = np.ones(len(whole), bool)
     for own, other in box_ops.meeting_pairs(whole.boxes, seen.boxes):
         is_left[own[whole.confidence[own] < seen.confidence[other]]] = False
