@@ -9,6 +9,7 @@ import pytest
 from data_support import photo, write
 from public_layouts import mask
 
+from paddlekit.data.context import ReadContext
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.runtime import logging
@@ -48,11 +49,11 @@ class Read(NamedTuple):
         return {split: len(part) for split, part in self.found.splits.items()}
 
 
-def read(root="data", kind=None, format=None):
+def read(root="data", kind=None, format=None, encoding=None):
     said = []
     token = logging.listener.set(said.append)
     try:
-        found = read_folder(root, kind, format)
+        found = read_folder(root, kind, format, ReadContext(encoding))
     finally:
         logging.listener.reset(token)
     return Read(found, "\n".join(said).replace(os.sep, "/"))

@@ -6,24 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from paddlekit import tasks
-from paddlekit.data import problems
+from paddlekit.data.context import ReadContext
 from paddlekit.data.discovery.layouts import read_folder
-from paddlekit.data.evidence.sizes import resized_as
-from paddlekit.data.formats.writers import WRITERS, Writer
-from paddlekit.data.formats.writing import items_of
+from paddlekit.data.formats.registry import WRITERS
+from paddlekit.data.formats.writing import Writer, items_of
 from paddlekit.data.labels.annotations import Annotation, Object, Repairs
 from paddlekit.data.labels.folder_data import FolderData, LabelKind
 from paddlekit.data.splits.drafts import pass_on_drafts, with_drafts_marked
 from paddlekit.errors import UsageError
 from paddlekit.io import atomic
 from paddlekit.io.atomic import PathLike
-from paddlekit.io.text.encodings import one_dataset
 from paddlekit.runtime import checks, logging
 from paddlekit.runtime.names import FormatName, Resizing, WrittenFormatName
 from paddlekit.tasks import TaskName
 
 _IGNORED_CLASS = "DontCare"
-_NO_CROWDS = ("yolo", "dota")
 
 
 def write_dataset(
@@ -39,11 +36,13 @@ def write_dataset(
         )
     if wanted is LabelKind.OBJECTS and not writer.is_for_a_tool:
         regions = [image for image, annotation in found.entries if annotation.ignored]
-        problems.notice("That format has no ignored regions, so those become background", regions)
+        found.context.notice(
+            "That format has no ignored regions, so those become background", regions
+        )
     with atomic.new_folder(save_dir) as folder:
         writer.write(found, items_of(found, keep_splits and found.is_split), folder, losses)
         pass_on_drafts(found, folder)
-    losses.report()
+    losses.report(found.context)
     return found
 
 
@@ -57,7 +56,7 @@ def _with_ignored_as_class(found: FolderData) -> FolderData:
     """Left out, ignored regions would become background. As `DontCare` they are ignored again."""
     if not (images := [image for image, annotation in found.entries if annotation.ignored]):
         return found
-    problems.note(f"Writing ignored regions as the class {_IGNORED_CLASS!r}", images)
+    found.context.note(f"Writing ignored regions as the class {_IGNORED_CLASS!r}", images)
 
     def with_regions(_: Path, annotation: Annotation) -> Annotation:
         regions = [Object(_IGNORED_CLASS, box) for box in annotation.ignored]
@@ -99,13 +98,11 @@ def convert_folder(
         )
     # Objects can be made of label maps too, so for them any labels are read.
     kind = None if LabelKind.OBJECTS in writer.kinds else writer.kinds[0]
-    with one_dataset(encoding), resized_as(resized):
-        found = (
-            tasks.named(task).data.read(data, format) if task else read_folder(data, kind, format)
-        )
+    context = ReadContext(encoding, resized=resized)
+    found = read_folder(data, tasks.named(task).data.kind if task else kind, format, context)
     if found.kind is LabelKind.OBJECTS and not writer.is_for_a_tool:
         found = _with_ignored_as_class(
-            found.with_targets(_crowds_ignored) if to in _NO_CROWDS else found
+            found.with_targets(_crowds_ignored) if writer.ignores_crowds else found
         )
     found = write_dataset(found, writer, Path(save_dir))
     for step in writer.steps(Path(save_dir)):

@@ -2,13 +2,13 @@
 
 from typing import get_args
 
+from paddlekit.data.context import ReadContext
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.data.splits.choosing import with_sound_splits, with_val
 from paddlekit.data.splits.drafts import with_drafts_marked
 from paddlekit.data.splits.origin import Origin
 from paddlekit.errors import DataError
 from paddlekit.io.atomic import PathLike
-from paddlekit.io.text.encodings import one_dataset
 from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import checks
 from paddlekit.runtime.names import FormatName, SplitName
@@ -45,8 +45,7 @@ def load(
         >>> pdx.datasets.load("my_photos", "train").labels
         ['circle', 'cross', 'triangle']
     """
-    with one_dataset(encoding):
-        spec, whole = read_for_task(data, task, format)
+    spec, whole = read_for_task(data, task, format, context=ReadContext(encoding))
     found, shuffle = whole, split == "train" if shuffle is None else shuffle
     if split is None:
         split = "train" if "train" in found.splits else "all"

@@ -5,10 +5,11 @@ import dataclasses
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
+from paddlekit.data.context import ReadContext
 from paddlekit.data.labels.class_ids import renumbered
-from paddlekit.data.labels.folder_data import FolderData, LabelKind, list_files, without_lists
+from paddlekit.data.labels.folder_data import FolderData, LabelKind, list_files
+from paddlekit.data.splits.memory import ImageFiles
 from paddlekit.dataset_tools.split_files import whole_coco
 from paddlekit.errors import DataError
 from paddlekit.runtime import checks, logging
@@ -26,17 +27,18 @@ def _held_warnings() -> Iterator[list[str]]:
         logging.listener.reset(token)
 
 
-def read_with_added(read: Callable[[], FolderData]) -> tuple[FolderData, dict[Any, str]]:
+def read_with_added(
+    read: Callable[[ReadContext], FolderData], context: ReadContext
+) -> tuple[FolderData, dict[ImageFiles, str]]:
     """All labelled images, and the side of each that an earlier split has."""
     with _held_warnings() as said:
-        whole = listed = read()
+        whole = listed = read(context)
     with _held_warnings() as said_of_whole:
         if listed.format == "coco":
             whole = whole_coco(listed)
         elif list_files(listed.root):
             try:
-                with without_lists():
-                    whole = _joined(listed, read())
+                whole = _joined(listed, read(dataclasses.replace(context, follows_lists=False)))
             except DataError as error:
                 if listed.format != "lists":  # whose classes may be written nowhere else
                     said.append(f"Images that no list names are left out. {error}")
@@ -67,7 +69,9 @@ def _joined(listed: FolderData, whole: FolderData) -> FolderData:
     return dataclasses.replace(listed, labels=labels, splits={"train": [*listed.entries, *added]})
 
 
-def _named_as_listed(whole: FolderData, own: dict[Any, int], labels: list[str]) -> FolderData:
+def _named_as_listed(
+    whole: FolderData, own: dict[ImageFiles, int], labels: list[str]
+) -> FolderData:
     """A label list may call the folders otherwise, as `cat` for `n02123045`."""
     names: dict[int, set[str]] = {}
     for image, number in whole.entries:

@@ -6,15 +6,13 @@ import json
 import math
 from collections.abc import Hashable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from paddlekit.data import problems
-from paddlekit.data.discovery.recognition import find_formats
-from paddlekit.data.files.pairing import split_of
+from paddlekit.data.context import ReadContext
 from paddlekit.data.files.survey import Survey
-from paddlekit.data.formats.coco import from_coco
-from paddlekit.data.formats.labelling_tools import FOR_EACH_IMAGE
+from paddlekit.data.formats.coco import read_uncut
 from paddlekit.data.formats.multi_hot import multi_hot_line
+from paddlekit.data.formats.registry import BY_NAME
 from paddlekit.data.formats.writing import lines
 from paddlekit.data.formats.yolo_settings import SETTINGS, settings_for_split
 from paddlekit.data.labels.folder_data import (
@@ -26,11 +24,12 @@ from paddlekit.data.labels.folder_data import (
     report_grouping,
 )
 from paddlekit.data.splits.drafts import only_drafts_error, with_drafts_marked
+from paddlekit.data.splits.memory import ImageFiles
 from paddlekit.data.tabular.lists import listed_path
 from paddlekit.errors import DataError, UsageError
 from paddlekit.io import atomic
 from paddlekit.io.storage.home import cache_folder
-from paddlekit.io.text.encodings import numbered_lines, read_json
+from paddlekit.io.text.encodings import read_json
 from paddlekit.runtime import checks, logging
 
 
@@ -40,7 +39,7 @@ def draw_split(
     test: float,
     seed: int,
     per_class: bool = False,
-    sides: Mapping[Any, str] | None = None,
+    sides: Mapping[ImageFiles, str] | None = None,
 ) -> dict[str, list[Entry]]:
     """The counts are floored: in all, or for each class. Images in `sides` stay there."""
     val, test = checks.number("val", val, 0, 1), checks.number("test", test, 0, 1)
@@ -144,16 +143,11 @@ def _filled(
 
 
 def whole_coco(found: FolderData) -> FolderData:
-    """An earlier split's files hide the one that they were cut from."""
-    survey = Survey(found.root)
-    files = find_formats(survey)[0]["coco"] if found.is_split else {}
-    whole = {path: c for path, c in files.items() if not split_of(found.root, path, with_name=True)}
-    return (
-        dataclasses.replace(from_coco(survey, whole), format="coco") if len(whole) == 1 else found
-    )
+    """Returns all images of a COCO folder, where an earlier split's files hide the whole one."""
+    return (found.is_split and read_uncut(Survey(found.root, found.context))) or found
 
 
-def _lines_by_image(found: FolderData) -> dict[Any, str]:
+def _lines_by_image(found: FolderData) -> dict[ImageFiles, str]:
     # The empty mask of a flawless image lies in the cache, which no list may name.
     names_masks = found.format == "masks" and not any(
         mask.path.is_relative_to(cache_folder("masks")) for _, mask in found.entries
@@ -168,7 +162,7 @@ def _line(found: FolderData, entry: Entry, names_masks: bool) -> str:
         raise DataError(f"{found.root} holds its images inside other files. Convert it first.")
     if names_masks:
         paths.append(target.path)
-    elif found.kind is LabelKind.OBJECTS and found.format in ("voc", *FOR_EACH_IMAGE):
+    elif found.kind is LabelKind.OBJECTS and BY_NAME[found.format].lists_name_label_files:
         paths.append(target.source)
     words = [listed_path(path, found.root) for path in paths]
     if _lists_hold_classes(found) and found.kind is LabelKind.TAGS:
@@ -183,31 +177,32 @@ def _lists_hold_classes(found: FolderData) -> bool:
     return found.kind is LabelKind.CLASS and found.format != "table"
 
 
-def _id_key(image_id: Any) -> str:
+def _id_key(image_id: object) -> str:
     return str(image_id).removesuffix(".0").lstrip("0")
 
 
-def _file_names(coco_file: Path) -> dict[str, str]:
+def _file_names(context: ReadContext, coco_file: Path) -> dict[str, str]:
     """By image id."""
-    with problems.reading(coco_file, "COCO"):
-        records = read_json(coco_file)["images"]
+    with context.reading(coco_file, "COCO"):
+        records = read_json(coco_file, context.encoding)["images"]
         return {_id_key(record["id"]): str(record["file_name"]) for record in records}
     return {}
 
 
-def written_sides(found: FolderData, save_dir: Path) -> dict[Any, str]:
+def written_sides(found: FolderData, save_dir: Path) -> dict[ImageFiles, str]:
     """The side of each image that an earlier split into `save_dir` names."""
+    context = found.context
     if found.format != "coco":
         lists = list_files(save_dir).items()
-        sides = {line: split for split, path in lists for _, line in numbered_lines(path)}
+        sides = {line: split for split, path in lists for _, line in context.lines(path)}
         line_of = _lines_by_image(found)
         keys = [line_of[image] for image, _ in found.entries]
     else:
         # By name, as a labelling tool numbers the images anew with each export.
         files = {split: save_dir / f"{split}.json" for split in ("train", "val", "test")}
-        present = {split: _file_names(path) for split, path in files.items() if path.is_file()}
+        present = {s: _file_names(context, path) for s, path in files.items() if path.is_file()}
         sides = {name: split for split, names in present.items() for name in names.values()}
-        sources = {path: _file_names(path) for path in {a.source for _, a in found.entries}}
+        sources = {p: _file_names(context, p) for p in {a.source for _, a in found.entries}}
         keys = [sources[a.source][_id_key(a.image_id)] for _, a in found.entries]
     pairs = zip(found.entries, keys, strict=True)
     return {image: sides[key] for (image, _), key in pairs if key in sides}
@@ -220,7 +215,7 @@ def _coco_files(found: FolderData, splits: dict[str, list[Entry]]) -> dict[str, 
         raise UsageError(
             f"{source} and {others[0]} are splits already. Give one file of all images."
         )
-    content, files = read_json(source), {}
+    content, files = read_json(source, found.context.encoding), {}
     for split, part in splits.items():
         ids = {_id_key(annotation.image_id) for _, annotation in part}
         own = {
@@ -247,14 +242,15 @@ def write_split(
     if found.format == "coco":
         files, earlier = _coco_files(found, splits), {}
     else:
-        line_of = _lines_by_image(found)
+        # Lists beside a user's files must be in the same encoding as those.
+        line_of, encoding = _lines_by_image(found), found.context.encoding or "utf-8"
         earlier = list_files(save_dir) if save_dir.is_dir() else {}
         names = {s: earlier[s].name if s in earlier else f"{s}_list.txt" for s in splits}
         # Ultralytics looks for an image beside its list only if the line begins with "./".
         is_yolo = found.format == "yolo" and save_dir.is_dir() and save_dir.samefile(found.root)
         start = "./" if is_yolo else ""
         files = {
-            names[split]: lines([start + line_of[image] for image, _ in part])
+            names[split]: lines([start + line_of[image] for image, _ in part], encoding)
             for split, part in splits.items()
         }
         if is_yolo:
@@ -263,8 +259,8 @@ def write_split(
             (notes if name == SETTINGS else files)[name] = content
         are_ids = found.labels == list(map(str, range(len(found.labels))))
         needs_labels = _lists_hold_classes(found) or found.format == "voc" or are_ids
-        if needs_labels and not (save_dir.is_dir() and listed_labels(save_dir) == found.labels):
-            files["labels.txt"] = lines(found.labels)
+        if needs_labels and listed_labels(found.context, save_dir) != found.labels:
+            files["labels.txt"] = lines(found.labels, encoding)
     if not splits["test"]:  # an empty file only takes the place of a stale one
         files = {
             n: c for n, c in files.items() if n[:4].lower() != "test" or (save_dir / n).exists()

@@ -1,10 +1,10 @@
 """Splits a dataset folder into train, val and test."""
 
 import functools
-from collections.abc import Callable
 from pathlib import Path
 
 from paddlekit import tasks
+from paddlekit.data.context import ReadContext
 from paddlekit.data.discovery.archives import is_archive
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.labels.folder_data import FolderData, LabelKind
@@ -17,7 +17,6 @@ from paddlekit.dataset_tools.resplitting import (
 from paddlekit.dataset_tools.split_files import draw_split, whole_coco, write_split, written_sides
 from paddlekit.errors import UsageError
 from paddlekit.io.atomic import PathLike
-from paddlekit.io.text.encodings import one_dataset
 from paddlekit.runtime import checks, logging
 from paddlekit.runtime.names import FormatName
 from paddlekit.tasks import TaskName
@@ -66,23 +65,11 @@ def split_folder(
             "the folder."
         )
     seed, read = checks.whole_number("seed", seed, 0), functools.partial(_read, data, task, format)
-    with one_dataset(encoding):
-        return _split(read, val, test, seed, save_dir, overwrite, per_class)
-
-
-def _split(
-    read: Callable[[], FolderData],
-    val: float,
-    test: float,
-    seed: int,
-    save_dir: PathLike | None,
-    overwrite: bool,
-    per_class: bool,
-) -> dict[str, int]:
+    context = ReadContext(encoding)
     if overwrite:
-        found, sides = read_with_added(read)
+        found, sides = read_with_added(read, context)
     else:
-        found, sides = read(), {}
+        found, sides = read(context), {}
         found = whole_coco(found) if found.format == "coco" else found
         if len(found.splits) > 1 and not save_dir:
             raise UsageError(
@@ -120,11 +107,13 @@ def _warn_of_missed_shares(counts: dict[str, int], shares: dict[str, float]) -> 
             )
 
 
-def _read(data: PathLike, task: TaskName | None, format: FormatName | None) -> FolderData:
+def _read(
+    data: PathLike, task: TaskName | None, format: FormatName | None, context: ReadContext
+) -> FolderData:
     """With the labels that the files hold, where a task would derive others from them."""
     # Classes like DontCare stay in the files that are written, and are ignored when those are read.
-    found = tasks.named(task).data.read(data, format) if task else read_folder(data, None, format)
+    found = read_folder(data, tasks.named(task).data.kind if task else None, format, context)
     is_painted = found.kind is LabelKind.LABEL_MAP and found.format != "masks"
     if is_painted or (found.kind is LabelKind.TAGS and found.format in _NO_TAGS):
-        return read_folder(data, None, found.format)
+        return read_folder(data, None, found.format, context)
     return found

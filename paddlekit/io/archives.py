@@ -22,7 +22,6 @@ from paddlekit.errors import DataError
 from paddlekit.io import atomic, workspaces
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.downloads import download
-from paddlekit.io.text.encodings import named_encoding
 from paddlekit.runtime import checks, logging
 
 MAX_MEMBERS = 5_000_000
@@ -70,7 +69,7 @@ def _undecoded(name: str) -> bytes | None:
     return name.encode("utf-8", "surrogateescape") if is_escaped else None
 
 
-def _encoding_of_names(names: Iterable[bytes]) -> tuple[str, bool]:
+def _encoding_of_names(names: Iterable[bytes], named: str | None = None) -> tuple[str, bool]:
     """Guess the code page in which Windows wrote these names, and say whether the guess is sure."""
     import chardet  # not at the top: it would add a fifth to a first prediction
 
@@ -84,23 +83,23 @@ def _encoding_of_names(names: Iterable[bytes]) -> tuple[str, bool]:
     )
     encoding, confidence = (guesses[0]["encoding"] or _NO_MATCH).lower(), guesses[0]["confidence"]
     if encoding == _NO_MATCH:
-        return named_encoding() or "cp437", bool(named_encoding())
+        return named or "cp437", bool(named)
     text = sample.decode(encoding, "replace")
     rivals = [g for g in guesses[1:] if sample.decode(g["encoding"] or encoding, "replace") != text]
     # Single characters are no evidence: the bytes of 猫 in GBK are those of è in UTF-8.
     has_words = max(map(len, parts)) > 2
     is_sure = has_words and all(confidence > _SURE_LEAD * g["confidence"] for g in rivals)
     # --encoding also names that of the label files, which a Mac may have packed under UTF-8 names.
-    if (named := named_encoding()) and not (is_sure and encoding == "utf-8"):
+    if named and not (is_sure and encoding == "utf-8"):
         return named, True
     return encoding, is_sure
 
 
-def _decoded(members: list[Member], path: Path) -> list[Member]:
+def _decoded(members: list[Member], path: Path, named: str | None) -> list[Member]:
     """Return the members with all of their names decoded in one and the same encoding."""
     if not (names := list(filter(None, (_undecoded(member.name) for member in members)))):
         return members
-    encoding, is_sure = _encoding_of_names(names)
+    encoding, is_sure = _encoding_of_names(names, named)
 
     def decoded(name: str) -> str:
         try:
@@ -175,16 +174,19 @@ def _within_limits(members: Iterable[Member], path: Path, max_bytes: float) -> l
 
 
 @contextlib.contextmanager
-def members_of(path: Path, max_bytes: float = math.inf) -> Iterator[list[Member]]:
+def members_of(
+    path: Path, max_bytes: float = math.inf, encoding: str | None = None
+) -> Iterator[list[Member]]:
     """Open a tar or zip file and yield its members. A link in a tar opens as the file it names."""
     try:
         if tarfile.is_tarfile(path):
             with tarfile.open(path, encoding="ascii") as tar:  # other bytes are kept as escapes
-                yield _decoded(_within_limits(_tar_members(tar, path), path, max_bytes), path)
+                members = _tar_members(tar, path)
+                yield _decoded(_within_limits(members, path, max_bytes), path, encoding)
         else:
             with zipfile.ZipFile(path) as zipped:
                 members = (_zip_member(zipped, entry, path) for entry in zipped.infolist())
-                yield _decoded(_within_limits(members, path, max_bytes), path)
+                yield _decoded(_within_limits(members, path, max_bytes), path, encoding)
     except NotImplementedError as error:
         raise DataError(f"Can't read {path}: {error}. Unpack it with another program.") from error
     except _DAMAGE as error:

@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from paddlekit.data.context import ReadContext
 from paddlekit.data.discovery.layouts import read_folder
-from paddlekit.data.formats.writers import Writer
+from paddlekit.data.formats.writing import Writer
 from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import DataError
@@ -27,13 +28,17 @@ class TaskData:
 
     # Reading.
 
-    def read(self, root: PathLike, format: str | None) -> FolderData:
+    def read(
+        self, root: PathLike, format: str | None, context: ReadContext | None = None
+    ) -> FolderData:
         """For a user who has named this task."""
-        return read_folder(root, self.kind, format)
+        return read_folder(root, self.kind, format, context)
 
-    def read_for_model(self, root: PathLike, format: str | None) -> FolderData:
+    def read_for_model(
+        self, root: PathLike, format: str | None, context: ReadContext
+    ) -> FolderData:
         """For a user who has named only a model, which may be the wrong one for the folder."""
-        return read_folder(root, None, format)
+        return read_folder(root, None, format, context)
 
     def claims(self, found: FolderData) -> bool:
         """Whether this is the task for a folder, if the user names none."""

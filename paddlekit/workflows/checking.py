@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from paddlekit import tasks
-from paddlekit.data import problems
+from paddlekit.data.context import ReadContext
 from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.data.labels.ignoring import Ignore
 from paddlekit.data.loading.bands import scale_faults
@@ -25,7 +25,6 @@ from paddlekit.io.imaging.images import (
     read_image,
     refuse_pages,
 )
-from paddlekit.io.text.encodings import one_dataset
 from paddlekit.preprocessing.levels import Levels, levels_of
 from paddlekit.runtime import checks, cpu, logging
 from paddlekit.runtime.names import FormatName
@@ -73,8 +72,9 @@ def check(
     if task:
         tasks.named(task)  # a wrong name is no fault of the data's
     facts: dict[str, Any] = {"task": task, "format": format, "labels": [], "splits": {}}
-    with one_dataset(encoding), problems.collected(root) as findings, problems.reading(root):
-        spec, found = read_for_task(root, task, format, ignore)
+    context = ReadContext(encoding)
+    with context.collecting(root) as findings, context.reading(root):
+        spec, found = read_for_task(root, task, format, ignore, context)
         facts.update(_counts(found, spec), unused=dataclasses.asdict(findings.unused))
         found = _with_sound_images(found, facts)
         if found.entries:
@@ -146,7 +146,7 @@ def _with_sound_images(found: FolderData, facts: dict[str, Any]) -> FolderData:
             if isinstance(result, DataError) and image not in opened:
                 logging.warning(f"{result} Training does not use this test image.")
             elif isinstance(result, DataError):
-                problems.refuse(str(result), {first_path(image): str(result)})
+                found.context.refuse(first_path(image), str(result))
             else:
                 shapes[image], kind, levels[image] = result
                 kinds[kind] += 1
@@ -158,11 +158,11 @@ def _with_sound_images(found: FolderData, facts: dict[str, Any]) -> FolderData:
     if sound:
         channels = int(max(kinds, key=kinds.__getitem__).split()[0])
         if len(kinds) > 1:
-            _check_channels(sound, channels)
-        with problems.reading(found.root):
+            _check_channels(found, sound, channels)
+        with found.context.reading(found.root):
             by_name = {str(first_path(image)): levels[image] for image in sound}
             for name, reason in scale_faults(by_name, channels).items():
-                problems.refuse(reason, {Path(name): reason})
+                found.context.refuse(Path(name), reason)
     leaks.report_leaks(found)
     splits = {
         s: [entry for entry in part if entry[0] in shapes] for s, part in found.splits.items()
@@ -170,10 +170,10 @@ def _with_sound_images(found: FolderData, facts: dict[str, Any]) -> FolderData:
     return dataclasses.replace(found, splits={s: part for s, part in splits.items() if part})
 
 
-def _check_channels(images: list[ImageSource], channels: int) -> None:
+def _check_channels(found: FolderData, images: list[ImageSource], channels: int) -> None:
     """Training's own test, for which grey photos and alpha are no other kind."""
     for image in images:
-        with problems.reading(first_path(image)):
+        with found.context.reading(first_path(image)):
             read_image(image, channels)
 
 
@@ -181,18 +181,18 @@ def _try_datasets(found: FolderData, task: TaskSpec) -> None:
     """Do as training does, image by image where one can fail, so that all are named."""
     data, chain = task.data, task.transforms.plain()
     drawn, sound = found, []
-    with problems.reading(found.root):
+    with found.context.reading(found.root):
         drawn = with_val(with_sound_splits(found), 0)
         data.check_splits(drawn)
     for split in ("train", "val"):
         for entry in drawn.splits.get(split, ()):
-            with problems.reading(first_path(entry[0])), logging.at_most(logging.WARNING):
+            with found.context.reading(first_path(entry[0])), logging.at_most(logging.WARNING):
                 if data.checks_each_image:
                     data.prepared(data.dataset(found, [entry], chain))
                 if split == "train":
                     sound.append(entry)
     if sound:
-        with problems.reading(found.root):
+        with found.context.reading(found.root):
             data.dataset(found, sound, chain).check_trainable()
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, get_args
 
 from paddlekit import tasks
-from paddlekit.data.discovery.layouts import MissingFormatError
-from paddlekit.data.labels.annotations import allowing_unlisted
+from paddlekit.data.context import ReadContext
+from paddlekit.data.discovery.search import MissingFormatError
 from paddlekit.data.labels.folder_data import Entry, FolderData
 from paddlekit.data.labels.ignoring import Ignore, names_in, with_ignored
 from paddlekit.data.loading.dataset import Dataset
@@ -20,7 +20,7 @@ from paddlekit.inference.methods import assess
 from paddlekit.inference.protocols import HasPipeline, Model
 from paddlekit.io import atomic
 from paddlekit.io.atomic import PathLike
-from paddlekit.io.text.encodings import one_dataset, read_json
+from paddlekit.io.text.encodings import checked_encoding, read_json
 from paddlekit.io.text.plain import to_plain
 from paddlekit.loading import load_model
 from paddlekit.options.kinds import Devices
@@ -124,7 +124,7 @@ def evaluate(
             model.pipeline().suited(dataset), origin_of(data), model.card
         )
     else:
-        labelled = read_for(model, data, format, encoding, ignore)
+        labelled = read_for(model, data, format, ReadContext(encoding), ignore)
         part, entries, left_out = scored_images(labelled, part, [model.card])
         dataset = dataset_of(model, labelled, entries, part)
     logging.info(f"Evaluating {model.card.model} on {counted(len(dataset), 'image')} ({part}).")
@@ -189,24 +189,24 @@ def read_for(
     model: HasPipeline,
     data: PathLike,
     format: str | None = None,
-    encoding: str | None = None,
+    context: ReadContext | None = None,
     ignore: Ignore = None,
 ) -> FolderData:
     """As training read its data: its encoding, its ignored classes, and its format if it fits."""
-    was_ignored = model.card.recipe.get("ignore", [])
+    was_ignored, context = model.card.recipe.get("ignore", []), context or ReadContext()
+    context.unlisted = [*was_ignored, *names_in(ignore)]
 
     def read(data: PathLike, format: str | None) -> FolderData:
-        with allowing_unlisted([*was_ignored, *names_in(ignore)]):
-            found = tasks.of_card(model.card).data.read(data, format)
+        found = tasks.of_card(model.card).data.read(data, format, context)
         return with_ignored(found, ignore, was_ignored, model.card.labels or [])
 
-    if not encoding and (encoding := model.card.recipe.get("encoding")):
+    if not context.encoding and (encoding := model.card.recipe.get("encoding")):
         logging.info(f"Text is read as {encoding}, as in training. --encoding names another.")
-    with one_dataset(encoding):
-        if not format and (trained_on := model.card.recipe.get("format")):
-            with contextlib.suppress(MissingFormatError):
-                return read(data, trained_on)
-        return read(data, format)
+        context.encoding = checked_encoding(encoding)
+    if not format and (trained_on := model.card.recipe.get("format")):
+        with contextlib.suppress(MissingFormatError):
+            return read(data, trained_on)
+    return read(data, format)
 
 
 def dataset_of(model: HasPipeline, found: FolderData, entries: list[Entry], split: str) -> Dataset:

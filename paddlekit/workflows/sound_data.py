@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from paddlekit.data import problems
+from paddlekit.data.context import ReadContext
 from paddlekit.data.labels.folder_data import Entry, FolderData
 from paddlekit.errors import DataError
 from paddlekit.inference.pipeline import Pipeline, Query
@@ -22,11 +23,11 @@ Skipped = list[dict[str, str]]  # each with its `file` and `reason`
 
 
 @contextlib.contextmanager
-def skipping_bad_files(root: Path) -> Iterator[Skipped]:
+def skipping_bad_files(root: Path, context: ReadContext) -> Iterator[Skipped]:
     """After the block, the list has each file that readers went past."""
     skipped = Skipped()
     try:
-        with problems.collected(root) as findings:
+        with context.collecting(root) as findings:
             yield skipped
     finally:
         for group in grouped(list(findings.problems), findings.notices, ()):
@@ -48,7 +49,7 @@ def with_sound_entries(found: FolderData, task: TaskSpec, reading: DecodeOptions
         return None
 
     def is_sound(entry: Entry, fault: DataError | None) -> bool:
-        with problems.reading(first_path(entry[0])), logging.at_most(logging.WARNING):
+        with found.context.reading(first_path(entry[0])), logging.at_most(logging.WARNING):
             if fault:
                 raise fault
             if task.data.checks_each_image:

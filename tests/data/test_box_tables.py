@@ -8,12 +8,10 @@ from pathlib import Path
 import pytest
 from data_support import photo, write
 
+from paddlekit.data.context import ReadContext
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.files.survey import Survey
-from paddlekit.data.formats.box_tables import (
-    find_box_tables,
-    repeats_class_folders,
-)
+from paddlekit.data.formats.box_tables import find_box_tables
 from paddlekit.errors import DataError
 
 BOLT, NUT = (60, 40, 90, 70), (2, 4, 30, 20)
@@ -200,15 +198,4 @@ def test_what_is_unclear_is_refused(text, reason):
 )
 def test_other_tables_hold_no_boxes(text):
     write("data/table.csv", text)
-    assert not find_box_tables(Survey(Path("data")))
-
-
-@pytest.mark.parametrize(("classes", "repeats"), [("0011", True), ("0101", False), ("0000", False)])
-def test_a_box_for_each_photo_of_class_folders(classes, repeats):
-    for number, name in enumerate(classes):
-        photo(image := Path(f"data/0000{number // 2}/{number}.png"))
-        write(
-            image.with_suffix(".csv"),
-            f"Filename;Roi.X1;Roi.Y1;Roi.X2;Roi.Y2;ClassId\n{image.name};5;6;90;70;{name}",
-        )
-    assert repeats_class_folders(find_box_tables(Survey(Path("data")))) == repeats
+    assert not find_box_tables(Survey(Path("data"), ReadContext()))

@@ -14,11 +14,11 @@ from data_support import EXPECTED, FILES, boxes, copied, masks, one_image, photo
 from PIL import Image
 
 import paddlekit as pdx
+from paddlekit.data.context import ReadContext
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.labels.folder_data import LabelKind
 from paddlekit.errors import DataError
 from paddlekit.io.imaging.images import DecodeOptions, read_image, size_and_orientation
-from paddlekit.io.text.encodings import one_dataset
 from paddlekit.structures.rle import RLE
 
 
@@ -65,8 +65,8 @@ def test_names_in_any_encoding(format, encoding):
         text = path.read_text("utf-8").replace("cat<", "猫<").replace('"cat"', '"猫"')
         text = text.replace("dog", "狗")
         path.write_bytes(text.replace("cat\n", "猫\n").replace("\n", " \r\n").encode(encoding))
-    with one_dataset("gbk" if encoding == "gbk" else None):
-        assert {item[0] for item in boxes("data")["a"]} == {"猫", "狗"}
+    context = ReadContext("gbk" if encoding == "gbk" else None)
+    assert {item[0] for item in boxes("data", context=context)["a"]} == {"猫", "狗"}
 
 
 def mutated(content, rng):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from data_support import boxes, masks, photo, write
 
+from paddlekit.data.context import ReadContext
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.files.survey import Survey
 from paddlekit.data.formats import dota
@@ -110,4 +111,4 @@ def test_wrong_dota(row, reason):
 
 def test_yolo_polygons_are_not_dota():
     write("data/a.txt", "0 " + " ".join(map(str, np.linspace(0.1, 0.9, 8))))
-    assert not dota.label_files(Survey(Path("data")))
+    assert not dota.label_files(Survey(Path("data"), ReadContext()))

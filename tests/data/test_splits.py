@@ -1,6 +1,5 @@
 """The val split that is drawn in memory, and the copies that it keeps together."""
 
-import os
 import random
 import shutil
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import pytest
 from data_support import checked, photo
 
+from paddlekit.data.context import ReadContext
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.labels.class_ids import in_earlier_order
 from paddlekit.data.labels.folder_data import FolderData, LabelKind
@@ -41,7 +41,7 @@ def listed(names, kind=LabelKind.CLASS):
     ids = [labels.index(name.split("/")[0]) for name in names]
     targets = ids if kind is LabelKind.CLASS else [(number,) for number in ids]
     entries = [(Path("data", name), target) for name, target in zip(names, targets, strict=True)]
-    return FolderData(Path("data"), "", kind, labels, {"train": entries})
+    return FolderData(ReadContext(), Path("data"), "", kind, labels, {"train": entries})
 
 
 def val_of(found):
@@ -144,17 +144,14 @@ RELEASED_DIGEST = "a0f4ce96e7de4301"
 RELEASED_VAL = {"cat/cat3.bmp", "cat/cat7.bmp", "dog/dog0.bmp", "dog/dog9.bmp"}
 
 
-@pytest.mark.parametrize("grows", [False, True])
-def test_a_released_model_gets_the_split_that_it_drew(grows):
+def test_a_released_model_gets_the_split_that_it_drew():
     fill(range(10))
-    old = {path.relative_to("data").as_posix() for path in Path("data").glob("*/*")}
-    for name in old:
-        os.utime(Path("data", name), (1e9, 1e9))
-    fill(range(10, 30 if grows else 0))
     card = ModelCard("M", "classifier", 2, recipe={"split_digest": RELEASED_DIGEST})
     found, is_its_own = with_models_split(read_folder("data"), card, 0)
-    assert is_its_own and val_of(found) & old == RELEASED_VAL
-    assert val_of(read_folder("data").with_val_split(0)) & old != RELEASED_VAL
+    assert is_its_own and val_of(found) == RELEASED_VAL
+    assert val_of(read_folder("data").with_val_split(0)) != RELEASED_VAL
+    fill(range(10, 30))
+    assert not with_models_split(read_folder("data"), card, 0)[1]
 
 
 def test_a_released_run_does_not_resume_on_a_split_that_is_lost():

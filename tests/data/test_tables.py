@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from data_support import photo, write
 
+from paddlekit.data.context import ReadContext
 from paddlekit.data.files.survey import Survey
 from paddlekit.data.tabular.tables import read_table
 
@@ -13,7 +14,7 @@ def read(text):
     for name in ("a.png", "b.png", "my b.png"):
         photo(f"data/{name}")
     write("data/labels.csv", text)
-    return read_table(Survey(Path("data")), Path("data/labels.csv"))
+    return read_table(Survey(Path("data"), ReadContext()), Path("data/labels.csv"))
 
 
 @pytest.mark.parametrize(

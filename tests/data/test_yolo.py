@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from data_support import boxes, photo, write
 
+from paddlekit.data.context import ReadContext
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.files.survey import Survey
 from paddlekit.data.formats import yolo
@@ -100,7 +101,7 @@ def test_corners_are_not_taken_for_centres():
 
 def kept_counts(shapes):
     rows = [Row(Path(f"{n}.txt"), 1, 0, shape.ravel().tolist()) for n, shape in enumerate(shapes)]
-    keep_shapes(rows, are_polygons=False)
+    keep_shapes(ReadContext(), rows, are_polygons=False)
     return {len(row.values) for row in rows}
 
 
@@ -127,7 +128,9 @@ def test_rows_without_images_are_named():
     for n in range(3):
         photo(f"data/b{n}_test.png")
         write(f"data/notes/b{n}.txt", "30 20 70 60 1")
-    assert "look like boxes in pixels" in str(yolo.unpaired_rows(Survey(Path("data"))))
+    assert "look like boxes in pixels" in str(
+        yolo.Yolo().near_miss(Survey(Path("data"), ReadContext()))
+    )
 
 
 @pytest.mark.parametrize(

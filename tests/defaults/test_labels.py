@@ -19,7 +19,6 @@ import paddlekit as pdx
 from paddlekit.data.labels.folder_data import LabelKind
 from paddlekit.data.labels.ignoring import with_ignored
 from paddlekit.errors import DataError
-from paddlekit.io.text.encodings import one_dataset
 
 BOX = "0 .5 .5 .4 .5"
 
@@ -573,8 +572,7 @@ def test_unsure_class_names_stop_and_the_encoding_decides(classes, encoding):
 @pytest.mark.parametrize("named", [None, "gbk"])
 def test_utf8_names_are_never_garbled(classes, named):
     archive = _zip([f"{name}/{n}.png" for n, name in enumerate(classes.split())], "utf-8")
-    with one_dataset(named):
-        assert read(archive).found.labels == sorted(classes.split())
+    assert read(archive, encoding=named).found.labels == sorted(classes.split())
 
 
 def test_unsure_names_of_files_alone_do_no_harm():

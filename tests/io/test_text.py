@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from paddlekit.data.context import ReadContext
 from paddlekit.errors import DataError, UsageError
-from paddlekit.io.text.encodings import one_dataset, read_text
+from paddlekit.io.text.encodings import read_text
 
 CHINESE = ["狗", "人", "安全帽", "划痕", "苹果", "烟雾"]
 WESTERN = ["Größe", "café", "niño", "Tür", "maçã", "Öl", "blåbær", "défaut de soudure"]
@@ -32,10 +33,9 @@ def test_unicode_reads_as_typed(encoding, form, caplog):
 )
 def test_a_few_words_in_a_code_page_need_its_name(names, encoding, form):
     for text in map(form.format, names):
-        with pytest.raises(DataError, match=r"a\.txt.*--encoding"), one_dataset():
+        with pytest.raises(DataError, match=r"a\.txt.*--encoding"):
             read_text(saved(text, encoding))
-        with one_dataset(encoding):
-            assert read_text(saved(text, encoding)) == text
+        assert read_text(saved(text, encoding), encoding=encoding) == text
 
 
 def test_xml_that_declares_gbk_needs_no_option():
@@ -60,25 +60,22 @@ def test_valid_utf8_is_never_garbled():
 
 @pytest.mark.parametrize(("names", "named"), [(CHINESE, "gbk"), (WESTERN, "cp1252")])
 def test_unicode_stays_as_it_is_beside_files_in_a_named_encoding(names, named):
-    with one_dataset(named):
-        for encoding in ("utf-8", "utf-8-sig", "utf-16"):
-            assert [read_text(saved(name, encoding)) for name in names] == names
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        assert [read_text(saved(name, encoding), encoding=named) for name in names] == names
 
 
 def test_a_named_encoding_is_used_without_a_word(caplog):
-    with one_dataset("GBK"):
-        assert read_text(saved("猫", "gbk")) == "猫"  # which is also UTF-8's è
-    with one_dataset("cp1251"):
-        assert read_text(saved("кот", "cp1251")) == "кот"
+    assert ReadContext("GBK").text(saved("猫", "gbk")) == "猫"  # which is also UTF-8's è
+    assert ReadContext("cp1251").text(saved("кот", "cp1251")) == "кот"
     assert not caplog.text and read_text(saved("猫", "gbk")) == "è"
 
 
 def test_a_wrong_encoding_is_refused():
-    with one_dataset("utf-8"), pytest.raises(DataError, match=r"a\.txt is not utf-8"):
-        read_text(saved("狗", "gbk"))
+    with pytest.raises(DataError, match=r"a\.txt is not utf-8"):
+        ReadContext("utf-8").text(saved("狗", "gbk"))
     for name in ("klingon", "hex"):
-        with pytest.raises(UsageError, match="no encoding"), one_dataset(name):
-            pass
+        with pytest.raises(UsageError, match="no encoding"):
+            ReadContext(name)
 
 
 def test_binary_files_are_refused():

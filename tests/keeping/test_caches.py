@@ -21,7 +21,6 @@ from support import Tiny, run_script, start_script
 import paddlekit as pdx
 from paddlekit.cli import main
 from paddlekit.errors import DataError, DiskFullError
-from paddlekit.io.text.encodings import one_dataset
 from paddlekit.tasks import published
 from paddlekit.weights.pretrained import Weights
 
@@ -141,8 +140,7 @@ def test_names_in_a_systems_code_page(classes, encoding):
         for name in classes.split():
             archive.writestr(Unmarked(f"{name}/a.jpg"), Path("source/cat/c0.jpg").read_bytes())
     for named in (None, encoding):
-        with one_dataset(named):
-            assert read("data.zip").found.labels == sorted(classes.split())
+        assert read("data.zip", encoding=named).found.labels == sorted(classes.split())
 
 
 def test_deflate64_is_named():

@@ -12,7 +12,7 @@ from property_support import boxes, examples, in_a_new_folder, masks, rotated_bo
 
 import paddlekit as pdx
 from paddlekit.data.discovery.layouts import read_folder
-from paddlekit.data.formats.writers import WRITERS
+from paddlekit.data.formats.registry import WRITERS
 from paddlekit.data.labels.folder_data import LabelKind
 from paddlekit.structures.rle import RLE, Patch
 

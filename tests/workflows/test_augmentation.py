@@ -12,6 +12,7 @@ from support import Smooth, StopAt, distance
 
 import paddlekit as pdx
 from paddlekit import tasks
+from paddlekit.data.context import ReadContext
 from paddlekit.data.files import roles
 from paddlekit.data.generated import generate_scenes
 from paddlekit.data.labels.annotations import Annotation, Object
@@ -194,7 +195,7 @@ def sparse_recipe(images, rare_images=0, side=40, size=(2000, 1500)):
         return Path(f"{number}.jpg"), Annotation(size, objects)
 
     splits = {"train": list(map(entry, range(images)))}
-    found = FolderData(Path(), "", LabelKind.OBJECTS, ["common", "rare"], splits)
+    found = FolderData(ReadContext(), Path(), "", LabelKind.OBJECTS, ["common", "rare"], splits)
     return tasks.named("det").recipe(found, "cpu")
 
 

@@ -3,20 +3,20 @@
 import collections
 import functools
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 
-from paddlekit.data import problems
 from paddlekit.data.discovery.archives import is_archive
 from paddlekit.data.discovery.label_files import BINARY, TEXT, Holds, find_label_files
-from paddlekit.data.discovery.recognition import ParsedLabels
+from paddlekit.data.discovery.search import Evidence
 from paddlekit.data.files import roles
 from paddlekit.data.files.survey import TAKE_IN, Survey, name_unlisted
 from paddlekit.data.labels.folder_data import SPLIT_NAMES, FolderData, list_files
+from paddlekit.data.problems import ERROR, Unused
 from paddlekit.data.tabular.lists import folded
 from paddlekit.io.files import real
 from paddlekit.io.imaging.images import SUFFIXES, find_images
-from paddlekit.runtime import checks
+from paddlekit.runtime import checks, logging
 
 # What other programs hide in a folder. Their images are copies or thumbnails.
 _TOOLS_FOLDER = re.compile(
@@ -33,49 +33,53 @@ _FAULTY = "files that an error left out"
 def name_odd_entries(survey: Survey) -> list[Path]:
     """Warns of what the walk passed over, and returns the hidden images."""
     tree = survey.tree
-    problems.notice("Not following links to a folder that holds them", tree.links_up)
-    problems.notice(
+    survey.context.notice("Not following links to a folder that holds them", tree.links_up)
+    survey.context.notice(
         "Not following links that lead nowhere, or back to themselves",
         [path for path in tree.dead_links if path.suffix.lower() not in (*SUFFIXES, *TEXT)],
     )
-    problems.notice("Not reading folders that can't be opened", tree.unreadable)
+    survey.context.notice("Not reading folders that can't be opened", tree.unreadable)
     hidden = []
     for path in tree.hidden:
         if not _TOOLS_FOLDER.fullmatch(path.name.lower()):
             is_image = path.suffix.lower() in SUFFIXES and path.is_file()
             hidden += [path] if is_image else find_images(path) if path.is_dir() else []
-    problems.notice(_HIDDEN, hidden, "To use them, take the dot off the file's or folder's name.")
+    survey.context.notice(
+        _HIDDEN, hidden, "To use them, take the dot off the file's or folder's name."
+    )
     return hidden
 
 
-def account(
-    survey: Survey, reading: ParsedLabels, hidden: Iterable[Path], reasons: Mapping[str, str]
-) -> problems.Unused:
-    """`reasons` holds those that the reader gave. Files without one get theirs here."""
-    found = reading.found
+def account(survey: Survey, found: FolderData, evidence: Evidence, hidden: list[Path]) -> None:
+    """Counts the files that were not used. Those that no reader has named yet are named here."""
+    context, reasons = survey.context, survey.context.reasons
     is_used = _is_among(_used_files(found), survey)
     images = [path for path in survey.images if not is_used(path)]
     masks = set(filter(functools.partial(_is_mask, survey), images))
-    labels = _unused_label_files(survey, reading, is_used, reasons)
-    if not problems.errors_so_far():
+    labels = _unused_label_files(survey, found, evidence, is_used)
+    if not (context.findings and any(p.severity == ERROR for p in context.findings.problems)):
         unnamed = [path for path in images if str(path) not in reasons]
-        source = checks.first_few(sorted(map(str, reading.files)), 2)
+        source = checks.first_few(sorted(map(str, evidence.files)), 2)
         source = source and f"The labels are taken from {source}."
         _name_unlabelled(found, [path for path in unnamed if path not in masks], source)
-        problems.notice(
+        context.notice(
             f"Not using masks, as the data is read as {found.layout}",
             [path for path in unnamed if path in masks],
             source,
         )
-        problems.notice(
+        context.notice(
             f"Not using other label files, as the data is read as {found.layout}",
             [path for path in labels if str(path) not in reasons],
             source,
         )
-        problems.notice("Not opening archives within a dataset", _packed(survey), _UNPACK)
+        context.notice("Not opening archives within a dataset", _packed(survey), _UNPACK)
     images += hidden
     counts = collections.Counter(reasons.get(str(path), _FAULTY) for path in (*images, *labels))
-    return problems.Unused(len(images) - len(masks), len(labels) + len(masks), dict(counts))
+    unused = Unused(len(images) - len(masks), len(labels) + len(masks), dict(counts))
+    if context.findings:
+        context.findings.unused = unused
+    elif counts:
+        logging.warning(str(unused))
 
 
 def _packed(survey: Survey) -> list[Path]:
@@ -113,11 +117,11 @@ def _is_mask(survey: Survey, path: Path) -> bool:
 
 
 def _name_unlabelled(found: FolderData, images: list[Path], source: str) -> None:
-    if found.format != "coco" and (lists := list_files(found.root)):
-        name_unlisted(images, lists)
+    if found.format != "coco" and found.context.follows_lists and (lists := list_files(found.root)):
+        name_unlisted(found.context, images, lists)
         return
     is_cut = found.format == "coco" and len(found.splits) > 1
-    problems.notice(
+    found.context.notice(
         f"Not using images that get no label when the data is read as {found.layout}",
         images,
         f"{source} {TAKE_IN}" if is_cut else source,
@@ -125,22 +129,18 @@ def _name_unlabelled(found: FolderData, images: list[Path], source: str) -> None
 
 
 def _unused_label_files(
-    survey: Survey,
-    reading: ParsedLabels,
-    is_used: Callable[[Path], bool],
-    reasons: Mapping[str, str],
+    survey: Survey, found: FolderData, evidence: Evidence, is_used: Callable[[Path], bool]
 ) -> list[Path]:
-    found = reading.found
-    paths = survey.files(*TEXT, *BINARY)
+    paths, reasons = survey.files(*TEXT, *BINARY), survey.context.reasons
     unused = {path for path in paths if str(path) in reasons and not is_used(path)}
     used_stems = {image.stem for image in survey.images if is_used(image)}
-    for path in reading.files:  # one for each image, of which some are left out
+    for path in evidence.files:  # one for each image, of which some are left out
         if survey.images_named(path.stem) and path.stem not in used_stems and not is_used(path):
             unused.add(path)
-    unused.update(path for path in reading.passed_over if not is_used(path))
+    unused.update(path for path in evidence.passed_over if not is_used(path))
     # `split` reads a folder without its lists too, and they are no less in use for that.
     lists = (path for path in paths if path.parent == found.root and _LIST.fullmatch(path.name))
-    known = {*reading.files, *unused, *lists, *filter(is_used, paths)}
+    known = {*evidence.files, *unused, *lists, *filter(is_used, paths)}
     is_split = len(found.splits) > 1
     for file in find_label_files(survey, known):
         is_list = (file.holds is Holds.NAMES and is_split) or "ImageSets" in file.path.parts

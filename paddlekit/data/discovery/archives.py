@@ -7,19 +7,18 @@ import json
 import os
 import posixpath
 import shutil
-from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
 from filelock import FileLock
 
+from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.errors import DataError
 from paddlekit.io import atomic
 from paddlekit.io.archives import Member, leaves, members_of
 from paddlekit.io.files import real
 from paddlekit.io.storage import caches
 from paddlekit.io.storage.home import CACHE_VARIABLE, cache_folder
-from paddlekit.io.text.encodings import named_encoding
 from paddlekit.runtime import checks, logging
 
 ENDINGS = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
@@ -46,10 +45,10 @@ def _digest(*values: object) -> str:
     return hashlib.sha256(ascii(values).encode()).hexdigest()[:12]
 
 
-def _cache_of(archive: Path) -> Path:
+def _cache_of(archive: Path, encoding: str | None) -> Path:
     """All copies of one archive start with the same name."""
     state = archive.stat()
-    version = _digest(state.st_size, state.st_mtime_ns, named_encoding())
+    version = _digest(state.st_size, state.st_mtime_ns, encoding)
     return cache_folder(_CACHE) / f"{_digest(str(real(archive)))}-{version}"
 
 
@@ -70,10 +69,11 @@ def _files_in(folder: Path) -> dict[str, tuple[int, int]]:
     return found
 
 
-def refuse_guessed_classes(archive: Path, classes: Iterable[str]) -> None:
+def refuse_guessed_classes(archive: Path, found: FolderData) -> None:
     """A garbled name does no harm to a file. As the name of a class it is a wrong label."""
-    names = [name for name in classes if not name.isascii()]
-    if names and (inventory := _inventory_of(_cache_of(archive))) and inventory.has_guessed_names:
+    names = [name for name in found.labels if not name.isascii()]
+    inventory = _inventory_of(_cache_of(archive, found.context.encoding)) if names else None
+    if inventory and inventory.has_guessed_names:
         raise DataError(
             f"{archive} does not say in which encoding its names are, so its classes may not be "
             f"{checks.first_few(names)}. Name it with --encoding: utf-8, or gbk for an archive "
@@ -83,9 +83,9 @@ def refuse_guessed_classes(archive: Path, classes: Iterable[str]) -> None:
         )
 
 
-def unpacked(archive: Path) -> Path:
+def unpacked(archive: Path, encoding: str | None = None) -> Path:
     """A folder with its files. Links become copies, so nothing can be written outside it."""
-    folder = _cache_of(archive)
+    folder = _cache_of(archive, encoding)
     try:
         # Each rank of a run comes here.
         with FileLock(caches.private_folder(_CACHE) / f".{folder.name.partition('-')[0]}.lock"):
@@ -95,7 +95,7 @@ def unpacked(archive: Path) -> Path:
                 if folder.exists():
                     logging.info(f"{folder} is no longer as it was unpacked, so it is replaced.")
                     _delete(folder)
-                _unpack(archive, folder)
+                _unpack(archive, folder, encoding)
             caches.hold(folder)
     except OSError as error:
         raise DataError(f"Can't unpack {archive}: {error}. {_CURE}") from error
@@ -103,10 +103,10 @@ def unpacked(archive: Path) -> Path:
     return folder
 
 
-def _unpack(archive: Path, folder: Path) -> None:
+def _unpack(archive: Path, folder: Path, encoding: str | None) -> None:
     logging.info(f"Unpacking {archive} into {folder}.")
     max_bytes = max(SMALL_BYTES, MAX_GROWTH * archive.stat().st_size)
-    with members_of(archive, max_bytes) as members, atomic.new_folder(folder) as new:
+    with members_of(archive, max_bytes, encoding) as members, atomic.new_folder(folder) as new:
         _write(archive, [member for member in members if member.open], new, max_bytes)
         files = _files_in(new)
         files.pop("./.unfinished", None)  # new_folder's own mark

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from paddlekit.data.context import ReadContext
 from paddlekit.data.files import roles
 from paddlekit.data.files.pairing import name_words
 from paddlekit.data.files.survey import Survey
@@ -15,7 +16,7 @@ from paddlekit.data.masks.colour_tables import TABLE_NAMES
 from paddlekit.data.tabular.tables import TABLES
 from paddlekit.errors import DataError
 from paddlekit.io.imaging.images import SUFFIXES
-from paddlekit.io.text.encodings import UnclearEncodingError, read_text
+from paddlekit.io.text.encodings import UnclearEncodingError
 from paddlekit.stored.sheets import WORKBOOKS
 
 TEXT: tuple[str, ...] = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".geojson")
@@ -88,12 +89,14 @@ def find_label_files(survey: Survey, known: Collection[Path] = ()) -> list[Label
     return found
 
 
-def refuse_unclear_encoding(files: Sequence[LabelFile], *wanted: Holds) -> None:
+def refuse_unclear_encoding(
+    context: ReadContext, files: Sequence[LabelFile], *wanted: Holds
+) -> None:
     """No reader knows a file for its own if it can't decode it, so that cause is named here."""
     texts = [f.path for f in files if f.holds in wanted and f.path.suffix.lower() in TEXT]
     for path in roles.sample(texts):
         try:
-            read_text(path)
+            context.text(path)
         except UnclearEncodingError:
             raise
         except DataError:

@@ -5,37 +5,39 @@ import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
 
-from paddlekit.data import problems
 from paddlekit.data.evidence.class_names import case_may_matter, listed_spelling, spelling_key
 from paddlekit.data.labels.class_ids import renumbered
 from paddlekit.data.labels.folder_data import FolderData, LabelKind, listed_labels
 from paddlekit.errors import DataError
 
 _LETTERS_OF_AN_ALPHABET = 5
-_DECLARE_CLASSES = ("coco", "yolo", "cvat", "lists", "masks")
 
 
-def with_one_spelling(found: FolderData) -> FolderData:
-    """Each class keeps its spelling in the list of classes, or else its commonest one."""
+def with_one_spelling(found: FolderData, is_declared: bool) -> FolderData:
+    """Each class keeps its spelling in the list of classes, or else its commonest one.
+
+    `is_declared` says that the format lists its classes, so that `a` beside `A` is no slip.
+    """
     uses = _uses(found)
     groups = collections.defaultdict(list)
     for name in dict.fromkeys([*found.labels, *uses]):
         groups[spelling_key(name)].append(name)
     if not (alike := [names for names in groups.values() if len(names) > 1]):
         return found
-    listed, renamed = listed_labels(found.root) or [], dict[str, str]()
+    listed, renamed = listed_labels(found.context, found.root) or [], dict[str, str]()
     letters = [
         names
         for names in alike
         if any(itertools.starmap(case_may_matter, itertools.combinations(names, 2)))
     ]
-    _refuse_doubtful_letters(found, letters, listed)
+    if not is_declared and len(letters) < _LETTERS_OF_AN_ALPHABET:
+        _refuse_doubtful_letters(found, letters, listed)
     for names in (names for names in alike if names not in letters):
         kept = max(names, key=lambda name: (name in listed, name in found.labels, uses[name]))
         others = [name for name in names if name != kept]
         renamed.update(dict.fromkeys(others, kept))
         spellings = " and ".join(map(repr, others))
-        problems.note(f"Reading {spellings} as the class {kept!r}", [found.root])
+        found.context.note(f"Reading {spellings} as the class {kept!r}", [found.root])
     return _renamed(found, renamed)
 
 
@@ -57,8 +59,6 @@ def _refuse_doubtful_letters(
     found: FolderData, letters: list[list[str]], listed: list[str]
 ) -> None:
     """`a` beside `A` is a slip among grades, and a class of its own in an alphabet."""
-    if len(letters) >= _LETTERS_OF_AN_ALPHABET or found.format in _DECLARE_CLASSES:
-        return
     for names in (names for names in letters if not set(names) <= set(listed)):
         raise DataError(
             f"In {found.root}, {' and '.join(map(repr, names))} may be one class or several. If "

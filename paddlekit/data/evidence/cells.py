@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
-from paddlekit.data import problems
+from paddlekit.data.context import ReadContext
 from paddlekit.data.evidence.class_names import spelling_key
 from paddlekit.errors import DataError
 
@@ -18,6 +18,7 @@ _LONGEST_NAME = 12  # in parts between commas
 
 
 def name_splitter(
+    context: ReadContext,
     cells: Sequence[str],
     known: Collection[str],
     has_several: bool | None,
@@ -32,11 +33,15 @@ def name_splitter(
     keys = set(map(spelling_key, known))
     plain = {c for c in cells if c and spelling_key(c) not in keys and _listed(c) is None}
     separators = [_SURE]
-    if keys or _commas_part_names(plain, has_several, path):
+    if keys or _commas_part_names(context, plain, has_several, path):
         separators.append(_COMMA)
     is_parted = any(_listed(cell) is not None for cell in set(cells))
     is_parted = is_parted or any(re.search(f"{_SURE}|,", cell) for cell in plain)
-    if is_one_column and not is_parted and _spaces_part_names(plain, keys, has_several, path):
+    if (
+        is_one_column
+        and not is_parted
+        and _spaces_part_names(context, plain, keys, has_several, path)
+    ):
         separators.append(_SPACE)
 
     @functools.cache
@@ -72,7 +77,9 @@ def _with_known_names(pieces: list[str], keys: Collection[str]) -> list[str]:
     return list(filter(None, names))
 
 
-def _commas_part_names(cells: Collection[str], has_several: bool | None, path: Path) -> bool:
+def _commas_part_names(
+    context: ReadContext, cells: Collection[str], has_several: bool | None, path: Path
+) -> bool:
     """`bolt, large` may be one class or two. Its parts are classes if they stand alone too."""
     names = {name.strip() for cell in cells for name in re.split(_SURE, cell)}
     # In `M8 x 1,25` the comma is a decimal one, while `3,7` is two ids.
@@ -94,12 +101,16 @@ def _commas_part_names(cells: Collection[str], has_several: bool | None, path: P
             f"In {path}, {example!r} may be one class or several. --task cls takes it for one, and "
             "--task multilabel for several. A labels.txt with each class on a line decides too."
         )
-    problems.note(f"Taking {example!r} for one class, with a comma in its name", [path])
+    context.note(f"Taking {example!r} for one class, with a comma in its name", [path])
     return False
 
 
 def _spaces_part_names(
-    cells: Collection[str], keys: Collection[str], has_several: bool | None, path: Path
+    context: ReadContext,
+    cells: Collection[str],
+    keys: Collection[str],
+    has_several: bool | None,
+    path: Path,
 ) -> bool:
     """`red dress` may be one class or two. Words that come back in other company may be two."""
     example = next((cell[:200] for cell in sorted(cells) if " " in cell), None)
@@ -114,7 +125,7 @@ def _spaces_part_names(
             f"In {path}, {example!r} may be one class or several. If it is several, put commas "
             "between them. A labels.txt with each class on a line decides too."
         )
-    problems.note(
+    context.note(
         f"Taking {example!r} for {'several classes' if recurring else 'one class'}", [path]
     )
     return bool(recurring)

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
-from paddlekit.data import problems
+from paddlekit.data.context import ReadContext
 from paddlekit.errors import DataError
 
 _MEANS_UNLABELLED = re.compile(r"do ?(nt|not) ?care|ignored?( ?(region|area|zone)s?)?")
@@ -79,7 +79,9 @@ def may_be_heading(labels: Sequence[str]) -> bool:
     return len(others) > 1 and any(has(first) and not any(map(has, others)) for has in traits)
 
 
-def settle_heading(labels: list[str], ids: Collection[int], place: object) -> list[str]:
+def settle_heading(
+    context: ReadContext, labels: list[str], ids: Collection[int], place: object
+) -> list[str]:
     """The classes that `ids` count, where the first line of a list may be a heading.
 
     A heading makes the list one name longer than the ids need, and so shifts every name.
@@ -88,7 +90,7 @@ def settle_heading(labels: list[str], ids: Collection[int], place: object) -> li
         return labels
     first, second, last = labels[0][:200], labels[1][:200], labels[-1][:200]
     if re.match(r"#[^\W\d]", first) or first == str(len(labels) - 1):
-        problems.note(f"Taking {first!r} for a heading, so class 0 is {second!r}", [place])
+        context.note(f"Taking {first!r} for a heading, so class 0 is {second!r}", [place])
         return labels[1:]
     raise DataError(
         f"The list of classes in {place} starts with {first!r}, and nothing has its last class, "

@@ -3,15 +3,14 @@
 import contextlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
-from paddlekit.data import problems
-from paddlekit.data.evidence.sizes import Misfit, frame_of, have_one_shape, is_decided, resizing_of
+from paddlekit.data.context import ReadContext
+from paddlekit.data.evidence.sizes import Misfit, frame_of, have_one_shape, resizing_of
 from paddlekit.data.files import roles
-from paddlekit.data.labels.annotations import Annotation, Object, Repairs, Size, annotate
+from paddlekit.data.labels.annotations import Annotation, Object, Repairs, Written, annotate
 from paddlekit.data.tabular.box_forms import Form, rival_form
 from paddlekit.io.imaging.images import size_and_orientation
 from paddlekit.runtime.names import Resizing
@@ -28,27 +27,18 @@ _DONE = {
 }
 
 
-class Written(NamedTuple):
-    """One image's objects as a label file has them, with the size that it states."""
-
-    image: Path
-    stated: Size | None
-    objects: Sequence[Object]
-    place: object
-    source: Path
-    image_id: int | str | None = None
-
-
-def annotate_all(written: Sequence[Written], last_pixel: bool = False) -> list[Annotation | None]:
+def annotate_all(
+    context: ReadContext, written: Sequence[Written], last_pixel: bool = False
+) -> list[Annotation | None]:
     """An annotation for each, or None for one that is left out. See `annotate` for `last_pixel`."""
     headers, misfits, repairs = {}, {}, Repairs()
     for number, one in enumerate(written):
-        with problems.reading(one.image):
+        with context.reading(one.image):
             size, orientation = headers[number] = size_and_orientation(one.image)
             frame = frame_of(one.stated, size, orientation) if one.stated else size
             if one.objects and one.stated and one.stated != frame:
                 misfits[number] = Misfit(one.stated, frame, [item.box for item in one.objects])
-    resizings, found = _resizings(written, misfits, repairs), list[Annotation | None]()
+    resizings, found = _resizings(context, written, misfits, repairs), list[Annotation | None]()
     for number, one in enumerate(written):
         if number not in headers or (number in misfits and number not in resizings):
             found.append(None)
@@ -56,21 +46,19 @@ def annotate_all(written: Sequence[Written], last_pixel: bool = False) -> list[A
         if misfit := misfits.get(number):
             objects = [_moved(item, misfit, resizings[number]) for item in one.objects]
             one = one._replace(stated=misfit.real, objects=objects)
-        options: dict[str, Any] = {"image_id": one.image_id, "source": one.source}
-        options.update(last_pixel=last_pixel, header=headers[number])
-        found.append(annotate(one.image, one.stated, one.objects, one.place, repairs, **options))
+        found.append(annotate(one, headers[number], repairs, last_pixel))
     as_written = [
         pair for n, pair in enumerate(zip(written, found, strict=True)) if n not in resizings
     ]
-    if not is_decided():
-        _refuse_sizes_for_corners(as_written)
-        _refuse_lost_boxes(as_written)
-    repairs.report()
+    if not (context.resized or context.resized_if_unclear):
+        _refuse_sizes_for_corners(context, as_written)
+        _refuse_lost_boxes(context, as_written)
+    repairs.report(context)
     return found
 
 
 def _resizings(
-    written: Sequence[Written], misfits: dict[int, Misfit], repairs: Repairs
+    context: ReadContext, written: Sequence[Written], misfits: dict[int, Misfit], repairs: Repairs
 ) -> dict[int, Resizing]:
     """For the misfits that can be used. Those that kept their shape are judged apart."""
 
@@ -81,12 +69,12 @@ def _resizings(
     found: dict[int, Resizing] = {}
     for keeps_shape in (True, False):
         own = [n for n, one in misfits.items() if have_one_shape(*one[:2]) is keeps_shape]
-        if own and (resizing := resizing_of([misfits[number] for number in own])):
+        if own and (resizing := resizing_of(context, [misfits[number] for number in own])):
             found.update(dict.fromkeys(own, resizing))
-            problems.note(_DONE[resizing], map(place, own))
+            context.note(_DONE[resizing], map(place, own))
         elif len(own) <= _FEW_IMAGES * sum(bool(one.objects) for one in written):
             action = "Not using images that were labelled at a size or shape which they lack"
-            problems.notice(action, (written[number].image for number in own))
+            context.notice(action, (written[number].image for number in own))
         else:
             ways = "stretched" if keeps_shape else "stretched, padded or cropped"
             message = (
@@ -95,14 +83,14 @@ def _resizings(
                 f"be wrong. `paddlekit convert` writes a corrected copy with --resized {ways}, or "
                 "with --resized no."
             )
-            problems.refuse(message, {written[own[0]].source: message})
+            context.refuse(written[own[0]].source, message)
     return found
 
 
 def _moved(item: Object, misfit: Misfit, resizing: Resizing) -> Object:
     scale, shift = misfit.scale_and_shift(resizing)
 
-    def moved(points: Any) -> list[float]:
+    def moved(points: Sequence[object]) -> list[float]:
         return (np.array(points, np.float64).reshape(-1, 2) * scale + shift).ravel().tolist()
 
     mask = item.segmentation
@@ -123,7 +111,9 @@ def _moved(item: Object, misfit: Misfit, resizing: Resizing) -> Object:
     return item._replace(box=tuple(moved(item.box)), area=area, segmentation=mask)
 
 
-def _refuse_sizes_for_corners(pairs: Sequence[tuple[Written, Annotation | None]]) -> None:
+def _refuse_sizes_for_corners(
+    context: ReadContext, pairs: Sequence[tuple[Written, Annotation | None]]
+) -> None:
     """A box's width and height, written in place of its far corner, look like swapped corners."""
     some = roles.sample([(one, found) for one, found in pairs if found], _IMAGES_SAMPLED)
     shares = [np.divide(item.box, found.size * 2) for one, found in some for item in one.objects]
@@ -133,10 +123,12 @@ def _refuse_sizes_for_corners(pairs: Sequence[tuple[Written, Annotation | None]]
             f"Many boxes, as in {source}, don't fit their images as `{Form.CORNERS.value}`, "
             f"and all would as `{form.value}`. Write them as the format does."
         )
-        problems.refuse(message, {source: message})
+        context.refuse(source, message)
 
 
-def _refuse_lost_boxes(pairs: Sequence[tuple[Written, Annotation | None]]) -> None:
+def _refuse_lost_boxes(
+    context: ReadContext, pairs: Sequence[tuple[Written, Annotation | None]]
+) -> None:
     """Where no size is stated, boxes beyond their images are all that shows a resizing."""
     lost, total = dict[Path, int](), 0
     for one, found in pairs:
@@ -155,4 +147,4 @@ def _refuse_lost_boxes(pairs: Sequence[tuple[Written, Annotation | None]]) -> No
             f"{image}. If the images were made smaller after labelling, restore them, or state "
             "the old size in the labels. If they were cut from larger ones, remove those boxes."
         )
-        problems.refuse(message, {image: message})
+        context.refuse(image, message)

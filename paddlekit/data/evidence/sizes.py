@@ -1,13 +1,11 @@
 """Where shapes lie on an image whose size is not the one that its label file states."""
 
-import contextlib
-import contextvars
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, get_args
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from paddlekit.runtime import checks
+from paddlekit.data.context import ReadContext
 from paddlekit.runtime.names import Resizing
 
 Size = tuple[int, int]
@@ -18,32 +16,6 @@ _OVERHANG = 1.05  # of a side, up to which a box still counts as inside
 _CLEAR_SHARE = 0.1
 _FEW_BOXES, _MANY_BOXES = 5, 30
 _CORNER, _NEAR_THE_EDGE = 0.6, 0.85  # as shares of a side
-
-
-class _Choice(NamedTuple):
-    resizing: Resizing | None = None
-    only_if_unclear: bool = False
-
-
-_NO_CHOICE = _Choice()
-_chosen = contextvars.ContextVar("resized", default=_NO_CHOICE)
-
-
-@contextlib.contextmanager
-def resized_as(resizing: Resizing | None, only_if_unclear: bool = False) -> Iterator[None]:
-    """Within the block, the caller's word on how the images were resized decides."""
-    if resizing is not None:
-        checks.one_of("resized", resizing, get_args(Resizing))
-    token = _chosen.set(_Choice(resizing, only_if_unclear))
-    try:
-        yield
-    finally:
-        _chosen.reset(token)
-
-
-def is_decided() -> bool:
-    """Whether the caller has said what to do, so that no doubt about sizes stops the reading."""
-    return _chosen.get().resizing is not None
 
 
 def have_one_shape(first: Size, second: Size) -> bool:
@@ -76,13 +48,12 @@ class Misfit(NamedTuple):
         return scale, (self.real - scale * self.stated) / 2
 
 
-def resizing_of(misfits: Sequence[Misfit]) -> Resizing | None:
+def resizing_of(context: ReadContext, misfits: Sequence[Misfit]) -> Resizing | None:
     """How the images were resized since they were labelled, or None if the boxes don't show it.
 
     It is 'no' where the boxes fit the images as they are, and only the stated sizes are wrong.
     """
-    chosen, only_if_unclear = _chosen.get()
-    return chosen if chosen and not only_if_unclear else _shown_resizing(misfits) or chosen
+    return context.resized or _shown_resizing(misfits) or context.resized_if_unclear
 
 
 def _shown_resizing(misfits: Sequence[Misfit]) -> Resizing | None:

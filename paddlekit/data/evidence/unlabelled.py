@@ -12,7 +12,6 @@ from paddlekit.errors import DataError
 _BACKGROUND = re.compile(r"backgrounds?|bg|neg(atives?)?|empty|good|ok|normal|背景|负样本")
 _MOST_BACKGROUNDS = 1 / 3  # of a folder; guides to YOLO advise up to a tenth
 _FEW, _LONG_TAIL = 2, 10  # images
-_LIST_EVERY_IMAGE = ("coco", "cvat", "via")
 
 
 def _is_called_background(root: Path, image: Path) -> bool:
@@ -38,7 +37,7 @@ def refuse_unfinished(found: FolderData) -> None:
 
     People label in order, so an unfinished export ends in a long run of images without labels.
     """
-    if found.format not in _LIST_EVERY_IMAGE or found.kind is LabelKind.CLASS:
+    if found.kind is LabelKind.CLASS:
         return
     part = found.splits.get("train", [])
     least = int(found.kind is LabelKind.LABEL_MAP)  # which always holds the background

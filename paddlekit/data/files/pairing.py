@@ -6,11 +6,10 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from paddlekit.data import problems
+from paddlekit.data.context import ReadContext
 from paddlekit.data.labels.folder_data import SPLIT_NAMES, by_split
 from paddlekit.data.tabular.lists import folded, listed_path
 from paddlekit.errors import DataError
-from paddlekit.io.text.encodings import numbered_lines
 
 Pairs = list[tuple[Path, Path]]
 
@@ -140,7 +139,7 @@ class Namesakes:
 
 
 def split_pairs(
-    root: Path, image_set: str, lists: dict[str, Path], pairs: Pairs
+    context: ReadContext, root: Path, image_set: str, lists: dict[str, Path], pairs: Pairs
 ) -> dict[str, Pairs]:
     """By the names in VOC's ImageSets or in lists; else by folder; else all for training."""
     if image_sets := sorted(root.glob(f"ImageSets/{image_set}/*.txt")):
@@ -157,12 +156,12 @@ def split_pairs(
     by_name = {key: pair for pair in pairs for key in (pair[0].stem, pair[0].name)}
     by_name.update({listed_path(pair[0], root): pair for pair in pairs})
     for split, path in lists.items():
-        for number, line in numbered_lines(path):
+        for number, line in context.lines(path):
             parts = line.replace("\\", "/").split("/")[-_DEEPEST:]
             tails = ("/".join(parts[start:]) for start in range(len(parts)))
             if pair := next(filter(None, map(by_name.get, tails)), None):
                 splits[split].append(pair)
             else:
                 message = f"{path}, line {number}: {line!r:.200} is no labelled image."
-                problems.refuse(message, {path: message})
+                context.refuse(path, message)
     return dict(splits)

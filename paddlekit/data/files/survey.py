@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from paddlekit.data import problems
+from paddlekit.data.context import ReadContext
 from paddlekit.data.files import roles
 from paddlekit.data.files.pairing import Namesakes, Pairs, split_of, split_pairs
 from paddlekit.data.labels.folder_data import Entry, list_files
@@ -13,21 +13,22 @@ from paddlekit.data.tabular.lists import clean_label, find_listed_file, folded, 
 from paddlekit.errors import DataError
 from paddlekit.io.files import Tree, walk
 from paddlekit.io.imaging.images import SUFFIXES, only_images
-from paddlekit.io.text.encodings import numbered_lines
 from paddlekit.stored.outputs import is_output
 
 TAKE_IN = "If images were added after `paddlekit split`, run it again with --overwrite."
 _LONGEST_NAME = 4096
 
 
-def name_unlisted(images: Iterable[Path], lists: Mapping[str, Path]) -> None:
+def name_unlisted(context: ReadContext, images: Iterable[Path], lists: Mapping[str, Path]) -> None:
     which = f"The lists are {', '.join(map(str, lists.values()))}. " if lists else ""
-    problems.notice("Not using images that no list names", images, which + TAKE_IN)
+    context.notice("Not using images that no list names", images, which + TAKE_IN)
 
 
 class Survey:
-    def __init__(self, root: Path, tree: Tree | None = None) -> None:
-        self.root, self.tree = root, tree or walk(root)
+    """The files below a dataset's folder, with the context in which they are read."""
+
+    def __init__(self, root: Path, context: ReadContext, tree: Tree | None = None) -> None:
+        self.root, self.context, self.tree = root, context, tree or walk(root)
         self.outputs: list[Path] = []  # what paddlekit itself wrote is no data
         self._by_suffix: dict[str, list[Path]] = collections.defaultdict(list)
         for path in self.tree.files:
@@ -40,16 +41,17 @@ class Survey:
 
     @functools.cached_property
     def lists(self) -> dict[str, Path]:
-        return list_files(self.root)
+        return list_files(self.root) if self.context.follows_lists else {}
 
     @functools.cached_property
     def first_lines(self) -> list[str]:
-        return [line for path in self.lists.values() for _, line in numbered_lines(path)[:1]]
+        return [line for path in self.lists.values() for _, line in self.context.lines(path)[:1]]
 
     def below(self, folder: Path) -> "Survey":
         """The same walk, seen from a folder within."""
         depth = len(folder.parts)
-        return Survey(folder, Tree([p for p in self.tree.files if p.parts[:depth] == folder.parts]))
+        files = [path for path in self.tree.files if path.parts[:depth] == folder.parts]
+        return Survey(folder, self.context, Tree(files))
 
     def files(self, *suffixes: str) -> list[Path]:
         found = (path for suffix in set(suffixes) for path in self._by_suffix.get(suffix, ()))
@@ -104,7 +106,7 @@ class Survey:
     def pair(self, files: Iterable[Path], kind: str) -> Pairs:
         found = {path: self.image_of(path) for path in files}
         lone = [path for path, image in found.items() if image is None]
-        problems.notice(f"Not using {kind} files with no image of their name", lone)
+        self.context.notice(f"Not using {kind} files with no image of their name", lone)
         return [(image, path) for path, image in found.items() if image]
 
     def others_beside(self, images: Iterable[Path]) -> list[Path]:
@@ -153,13 +155,18 @@ class Survey:
                 splits[split or split_of(self.root, entry[0]) or "train"].append(entry)
             return dict(splits)
         if self.lists_end_in(".json"):
-            pairs = {split: read_pairs(self.root, path) for split, path in self.lists.items()}
+            pairs = {
+                split: read_pairs(self.context, self.root, path)
+                for split, path in self.lists.items()
+            }
         else:
-            pairs = split_pairs(self.root, "Main", self.lists, list(first_source.items()))
+            pairs = split_pairs(
+                self.context, self.root, "Main", self.lists, list(first_source.items())
+            )
         found = {
             split: [by_image[image] for image, _ in part if image in by_image]
             for split, part in pairs.items()
         }
         used = {image for part in found.values() for image, _ in part}
-        name_unlisted(sorted(by_image.keys() - used), self.lists)
+        name_unlisted(self.context, sorted(by_image.keys() - used), self.lists)
         return found

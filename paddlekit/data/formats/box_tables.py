@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 import math
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -11,13 +12,13 @@ from typing import NamedTuple
 import numpy as np
 import yaml
 
-from paddlekit.data import problems
+from paddlekit.data.context import ReadContext
 from paddlekit.data.evidence.class_names import settle_heading
 from paddlekit.data.evidence.placing import Written, annotate_all
 from paddlekit.data.files.survey import Survey
 from paddlekit.data.formats import shapes
 from paddlekit.data.formats.tag_tables import are_points
-from paddlekit.data.labels.annotations import Object, Size, check_classes
+from paddlekit.data.labels.annotations import Object, Size, check_classes, names_of
 from paddlekit.data.labels.folder_data import (
     SPLIT_NAMES,
     Entry,
@@ -182,7 +183,7 @@ def _form(table: Table, columns: BoxColumns, shares: np.ndarray, were_shares: bo
             f"first, or `{titles[rival]}` for the second."
         )
     if others or form is not columns.forms[0]:
-        problems.note(
+        table.context.note(
             f"Reading boxes as `{form.value}`, which fits the images best",
             [table.path],
             f"The titles {' or '.join(f'`{titles[f]}`' for f in forms)} would say it outright.",
@@ -237,7 +238,7 @@ def _refuse_untitled_classes(table: Table, columns: BoxColumns) -> None:
 def _names(table: Table, columns: BoxColumns, boxes: list[_Box]) -> list[str]:
     if columns.name is None:
         _refuse_untitled_classes(table, columns)
-        problems.note(
+        table.context.note(
             f"Without a column of classes, each box is an {UNNAMED_CLASS!r}", [table.path]
         )
         return [UNNAMED_CLASS] * len(boxes)
@@ -260,7 +261,7 @@ def _objects(
     if not boxes:
         return found
     if are_points(table, _spare_columns(table, columns)):
-        problems.note(shapes.ONLY_BOXES, [table.path])
+        table.context.note(shapes.ONLY_BOXES, [table.path])
     points, names = _points(table, columns, boxes, sizes).tolist(), _names(table, columns, boxes)
     for (row, _), own, name in zip(boxes, points, names, strict=True):
         item = Object(name, tuple(own)) if len(own) == 4 else shapes.polygon(name, own)
@@ -275,21 +276,25 @@ def _objects(
 
 def _names_of_ids(survey: Survey, ids: Collection[str], tables: Collection[Path]) -> dict[str, str]:
     """From a table of ids and names, as Open Images has one, or else from labels.txt."""
-    labels = listed_labels(survey.root)
+    labels = listed_labels(survey.context, survey.root)
     if set(ids) == {UNNAMED_CLASS} and labels and len(labels) == 1:
         return {UNNAMED_CLASS: labels[0]}
     if not ids or not all(map(_CLASS_ID.fullmatch, ids)):
         return {}
     for path in survey.files(*TABLES):
         if path not in tables and _CLASS_TABLE.search(path.stem.lower()):
-            pairs = [cells for cells in plain_rows(path) if len(cells) == 2 and all(cells)]
+            pairs = [
+                cells
+                for cells in plain_rows(survey.context, path)
+                if len(cells) == 2 and all(cells)
+            ]
             for names in (dict(pairs), {second: first for first, second in pairs}):
                 if set(ids) <= names.keys():
                     return _told_apart({key: shapes.class_name(names[key]) for key in ids})
     if not labels or set(ids) <= set(labels) or not all(key.isdecimal() for key in ids):
         return {}
     numbers = {key: int(key[:9]) for key in ids}
-    labels = settle_heading(labels, set(numbers.values()), survey.root)
+    labels = settle_heading(survey.context, labels, set(numbers.values()), survey.root)
     first = int(min(numbers.values()) > 0 and max(numbers.values()) == len(labels))
     if not first and (lowest := min(numbers.values())) > 0 and lowest < len(labels):
         raise DataError(
@@ -323,7 +328,7 @@ def _read(survey: Survey, table: Table) -> list[_Labelled]:
         columns = _without_class_id(table, columns)
     sizes, splits = {}, stated_splits(survey, table)
     for image in dict.fromkeys(row.image for row in table.rows):
-        with problems.reading(image):
+        with survey.context.reading(image):
             sizes[image] = size_and_orientation(image)[0]
     if "split" in columns.others:
         splits = [SPLIT_NAMES.get(value.lower()) for value in table.values(columns.others["split"])]
@@ -349,7 +354,7 @@ def _states_sizes(
     return bool(gaps and np.median(gaps) > 1.5)
 
 
-def _each_once(labelled: list[_Labelled]) -> list[_Labelled]:
+def _each_once(context: ReadContext, labelled: list[_Labelled]) -> list[_Labelled]:
     """A table of all boxes often lies beside one for each split."""
     first: dict[Path, _Labelled] = {}
     kept: dict[tuple[Path, str | None], _Labelled] = {}
@@ -361,7 +366,7 @@ def _each_once(labelled: list[_Labelled]) -> list[_Labelled]:
                 f"{one.image} has some boxes in {other.source} and others in {second}. Keep all "
                 "of an image's rows together."
             )
-            problems.refuse(message, {one.image: message})
+            context.refuse(one.image, message)
         elif other is one or one.split:
             kept.setdefault((one.image, one.split), one)
     return list(kept.values())
@@ -370,42 +375,36 @@ def _each_once(labelled: list[_Labelled]) -> list[_Labelled]:
 def from_box_tables(survey: Survey, tables: Mapping[Path, Table]) -> FolderData:
     labelled: list[_Labelled] = []
     for path, table in tables.items():
-        with problems.reading(path, "as a table of boxes"):
+        with survey.context.reading(path, "as a table of boxes"):
             labelled += _read(survey, table)
-    labelled, listed = _each_once(labelled), listed_labels(survey.root)
+    labelled, listed = (
+        _each_once(survey.context, labelled),
+        listed_labels(survey.context, survey.root),
+    )
     names = _names_of_ids(survey, {item.name for one in labelled for item in one.objects}, tables)
     written, sound = [], []
     for one in labelled:
         place = f"{one.image.name} in {one.source}"
-        with problems.reading(one.source):
+        with survey.context.reading(one.source):
             objects = [item._replace(name=names.get(item.name, item.name)) for item in one.objects]
             if listed:
-                check_classes(objects, listed, place)
+                check_classes(names_of(objects), listed, place, survey.context.unlisted)
             written.append(Written(one.image, one.size, objects, place, one.source))
             sound.append(one)
-    read = [(one, found) for one, found in zip(sound, annotate_all(written), strict=True) if found]
+    read = [
+        (one, found)
+        for one, found in zip(sound, annotate_all(survey.context, written), strict=True)
+        if found
+    ]
     entries: list[Entry] = [(one.image, found) for one, found in read]
     used = [one for one, _ in read]
     named = {row.image for table in tables.values() for row in table.rows}
-    problems.notice(
+    survey.context.notice(
         "Not using images that no table names",
         [image for image in survey.images if image not in named],
         "To train on one as background, give it a row with its box left empty.",
     )
     labels = listed or sorted({item.name for _, found in entries for item in found.objects})
     splits = survey.into_splits(entries, [one.source for one in used], [one.split for one in used])
-    return with_boxes(survey.root, "a table", labels, splits)
-
-
-def repeats_class_folders(tables: Mapping[Path, Table]) -> bool:
-    """Whether each image has one box, and each of several folders one class, as in GTSRB."""
-    pairs = set()
-    for table in tables.values():
-        columns = box_columns(table)
-        if not columns or len({row.image for row in table.rows}) < len(table.rows):
-            return False
-        # Test images often lie loose.
-        own = {(row.image.parent.name, row.cell(columns.name)) for row in table.rows}
-        pairs |= {pair for pair in own if pair[0].lower() not in (*SPLIT_NAMES, "images")}
-    folders, names = ({pair[side] for pair in pairs} for side in (0, 1))
-    return len(pairs) == len(folders) == len(names) > 1
+    found = with_boxes(survey.context, survey.root, "a table", labels, splits)
+    return dataclasses.replace(found, format="table")

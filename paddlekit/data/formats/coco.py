@@ -13,18 +13,20 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from paddlekit.data import problems
+from paddlekit.data.context import ReadContext
+from paddlekit.data.discovery.documents import Document, Documents
+from paddlekit.data.discovery.search import Evidence, Format, Search
 from paddlekit.data.evidence.placing import Written, annotate_all
 from paddlekit.data.files.pairing import split_of
 from paddlekit.data.files.survey import Survey
 from paddlekit.data.formats import shapes
 from paddlekit.data.formats.coco_boxes import Attributes, Record, reconcile_boxes
-from paddlekit.data.formats.writing import Item, mask_runs, plain_polygons, put
+from paddlekit.data.formats.writing import Item, Writer, mask_runs, plain_polygons, put
 from paddlekit.data.labels.annotations import Object, Repairs, box_outline, finite_numbers
-from paddlekit.data.labels.folder_data import Entry, FolderData, with_boxes
+from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind, with_boxes
 from paddlekit.data.tabular.lists import clean_label
 from paddlekit.errors import DataError
-from paddlekit.io.text.encodings import parse_json, read_text
+from paddlekit.io.text.encodings import parse_json
 from paddlekit.runtime import checks
 from paddlekit.runtime.memory import uncollected
 from paddlekit.structures.rle import RLE
@@ -133,20 +135,22 @@ def _objects(records: list[Record], names: dict[Any, str], path: Path) -> dict[A
     return objects
 
 
-def _read(content: CocoContent, path: Path, locate: Callable[[str], Path | None]) -> CocoFile:
+def _read(
+    context: ReadContext, content: CocoContent, path: Path, locate: Callable[[str], Path | None]
+) -> CocoFile:
     categories = _by_id(content.categories, "categories")
     names = {key: _name(record) for key, record in categories.items()}
     images = _by_id(content.images, "images")
     sizes = {str(k): shapes.stated_size(r.get("width"), r.get("height")) for k, r in images.items()}
-    reconcile_boxes(content.annotations, sizes, path)
+    reconcile_boxes(context, content.annotations, sizes, path)
     if any(record.keypoints for record in content.annotations):
-        problems.note(shapes.ONLY_BOXES, [path])
+        context.note(shapes.ONLY_BOXES, [path])
     objects = _objects(content.annotations, names, path)
     if orphans := objects.keys() - images.keys():
         raise ValueError(f"annotations name image ids that it lacks: {checks.first_few(orphans)}")
     files = {key: locate(str(record["file_name"])) for key, record in images.items()}
     if missing := [images[key]["file_name"] for key, file in files.items() if file is None]:
-        problems.refuse_missing(
+        context.refuse_missing(
             f"{path} names images that can't be found: {checks.first_few(missing)}. Check the "
             "image folder, or remove them from the file.",
             path,
@@ -157,7 +161,7 @@ def _read(content: CocoContent, path: Path, locate: Callable[[str], Path | None]
         for key, file in files.items()
         if file
     ]
-    annotations = zip(written, annotate_all(written), strict=True)
+    annotations = zip(written, annotate_all(context, written), strict=True)
     entries = [(one.image, annotation) for one, annotation in annotations if annotation]
     # Roboflow adds a parent category, which may have its child's name. The child comes later.
     ids = {name: int(key) for key, name in names.items()}
@@ -178,17 +182,20 @@ def parse_coco(text: str, path: Path) -> CocoContent | None:
 
 
 def read_coco(
-    path: Path, locate: Callable[[str], Path | None], content: CocoContent | None = None
+    context: ReadContext,
+    path: Path,
+    locate: Callable[[str], Path | None],
+    content: CocoContent | None = None,
 ) -> CocoFile:
     """`locate` finds the image that a `file_name` means. `content` spares parsing, and is spent."""
     try:
         with uncollected():
-            content = content or parse_coco(read_text(path), path)
+            content = content or parse_coco(context.text(path), path)
             if content is None or not content.images or not content.categories:
                 raise DataError(
                     f"{path} is not COCO: it needs images, annotations and categories as lists."
                 )
-            return _read(content, path, locate)
+            return _read(context, content, path, locate)
     except DataError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
@@ -209,7 +216,7 @@ def _files_by_split(survey: Survey, contents: dict[Path, CocoContent]) -> dict[s
         # Splitting tools leave the whole set's file beside their own. It repeats their images.
         named = set().union(*(_file_names(contents[path]) for path in names if names[path]))
         unused = [p for p, name in names.items() if not name and named & _file_names(contents[p])]
-        problems.notice("Not using files that are not named after a split", unused)
+        survey.context.notice("Not using files that are not named after a split", unused)
         names = {path: name for path, name in names.items() if path not in unused}
     files = collections.defaultdict(list)
     for path, name in names.items():
@@ -226,7 +233,7 @@ def from_coco(survey: Survey, contents: dict[Path, CocoContent]) -> FolderData:
             if split != "train" and not contents[path].images:
                 continue
             locate = functools.partial(survey.locate, path)
-            entries, ids, _ = read_coco(path, locate, contents.pop(path))
+            entries, ids, _ = read_coco(survey.context, path, locate, contents.pop(path))
             if twice := next((image for image, _ in entries if image in sources), None):
                 raise DataError(
                     f"{sources[twice]} and {path} could both be the {split} split, and both label "
@@ -239,7 +246,7 @@ def from_coco(survey: Survey, contents: dict[Path, CocoContent]) -> FolderData:
                 is_taken = len(paths) > 1 and ids[name] in known.values()
                 known[name] = max(known.values()) + 1 if is_taken else ids[name]
     labels = list(category_ids.get("train") or next(iter(category_ids.values()), {}))
-    found = with_boxes(survey.root, "COCO", labels, splits)
+    found = with_boxes(survey.context, survey.root, "COCO", labels, splits)
     return dataclasses.replace(found, category_ids=category_ids)
 
 
@@ -274,3 +281,26 @@ def write_coco(found: FolderData, items: list[Item], folder: Path, losses: Repai
     for split, content in files.items():
         info = {"info": {"description": items[0].credit}} if items[0].drafted_by else {}
         put(folder / f"{split or 'annotations'}.json", json.dumps({**info, **content}))
+
+
+class Coco(Format):
+    name = "coco"
+    writer = Writer((LabelKind.OBJECTS,), write_coco, "annotations.json")
+    has_shapes = counts_by_ids = declares_classes = lists_every_image = True
+
+    def claim(self, document: Document) -> CocoContent | None:
+        if document.is_xml or document.is_per_image or '"categories"' not in document.text:
+            return None
+        return parse_coco(document.text, document.path)
+
+    def evidence(self, search: Search) -> Evidence | None:
+        files = search.documents.common(self.claim)
+        return Evidence(lambda: from_coco(search.survey, files), list(files)) if files else None
+
+
+def read_uncut(survey: Survey) -> FolderData | None:
+    """Reads the one file that is not named after a split, which the splits were cut from."""
+    claim = Coco().claim
+    files = Documents(survey, [claim]).common(claim)
+    whole = {path: c for path, c in files.items() if not split_of(survey.root, path, True)}
+    return dataclasses.replace(from_coco(survey, whole), format="coco") if len(whole) == 1 else None

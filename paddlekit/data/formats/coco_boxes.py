@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from paddlekit.data import problems
+from paddlekit.data.context import ReadContext
 from paddlekit.data.labels.annotations import Size
 from paddlekit.data.tabular.box_forms import Form, rival_form
 from paddlekit.errors import DataError
@@ -156,7 +156,9 @@ def _refuse_boxes_apart(evidence: _Evidence, is_mended: np.ndarray, path: Path) 
 
 
 @np.errstate(all="ignore")
-def reconcile_boxes(records: list[Record], sizes: Mapping[str, Size | None], path: Path) -> None:
+def reconcile_boxes(
+    context: ReadContext, records: list[Record], sizes: Mapping[str, Size | None], path: Path
+) -> None:
     """Corrects in place what the file itself proves wrong. `sizes` are by image id."""
     step = -(-len(records) // _SAMPLED) or 1
     evidence = _evidence(records[::step], sizes)
@@ -177,5 +179,5 @@ def reconcile_boxes(records: list[Record], sizes: Mapping[str, Size | None], pat
             mended.append(place)
         else:
             doubted.append(place)
-    problems.notice("Using the mask's box where the bbox is not written as COCO's", mended)
-    problems.notice("The bbox disagrees with its own mask or area", doubted, "Using the bbox.")
+    context.notice("Using the mask's box where the bbox is not written as COCO's", mended)
+    context.notice("The bbox disagrees with its own mask or area", doubted, "Using the bbox.")

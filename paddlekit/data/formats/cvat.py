@@ -1,32 +1,32 @@
 """CVAT for images 1.1: one XML file for a task or a project."""
 
-from collections.abc import Callable
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 
+from paddlekit.data.context import ReadContext
+from paddlekit.data.discovery.documents import Document
 from paddlekit.data.formats import shapes
+from paddlekit.data.formats.labelling_tools import ExportTool, Locate
 from paddlekit.data.formats.shapes import Drawing
-from paddlekit.data.formats.writing import Item, Shape, lines, names_with, put, shapes_of, tags_of
+from paddlekit.data.formats.writing import (
+    SHAPES_AND_TAGS,
+    Item,
+    Shape,
+    Writer,
+    lines,
+    names_with,
+    put,
+    shapes_of,
+    tags_of,
+)
 from paddlekit.data.labels.annotations import Object, Repairs
 from paddlekit.data.labels.folder_data import SPLIT_NAMES, FolderData
 from paddlekit.errors import DataError
 from paddlekit.io.imaging.images import size_and_orientation
 from paddlekit.io.imaging.rasters import MAX_PIXELS
-
-MAX_BYTES = 1 << 30
-
-
-def is_cvat(root: Element) -> bool:
-    return root.tag == "annotations" and any(e.tag in ("image", "track", "meta") for e in root)
-
-
-def labels(root: Element) -> list[str]:
-    named = root.findall("meta/*/labels/label")
-    classes = (label for label in named if not label.findtext("parent"))  # not a skeleton's points
-    return [shapes.class_name(label.findtext("name")) for label in classes]
 
 
 def _shape(element: Element, drawing: Drawing) -> Object | None:
@@ -52,28 +52,6 @@ def _shape(element: Element, drawing: Drawing) -> Object | None:
     pixels = np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(height, width)
     size = drawing.size or size_and_orientation(drawing.image)[0]
     return shapes.bitmap(name, left, top, pixels, size)
-
-
-def read(root: Element, source: Path, locate: Callable[..., Path | None]) -> list[Drawing]:
-    if root.find("track") is not None:
-        raise DataError(f"{source} holds a video's tracks. Export it as 'CVAT for images'.")
-    drawings = []
-    for record in root.findall("image"):
-        name = record.attrib["name"]
-        # A video's frames are named without a suffix.
-        if (image := locate(name, f"{name}.png", f"{name}.jpg")) is None:
-            continue
-        size = shapes.stated_size(record.get("width"), record.get("height"))
-        split = SPLIT_NAMES.get(record.get("subset", "").lower())
-        drawings.append(drawing := Drawing(image, source, size, split=split))
-        for element in sorted(record, key=lambda element: int(element.get("z_order", 0))):
-            if element.tag == "tag":
-                drawing.tags.append(shapes.class_name(element.attrib["label"]))
-            elif shape := _shape(element, drawing):
-                drawing.add(shape, int(element.get("group_id", 0)) or None)
-            else:
-                drawing.leave_out(element.tag, element.get("label"))
-    return drawings
 
 
 def _add_shapes(record: Element, drawn: list[Shape], source: str) -> None:
@@ -111,3 +89,42 @@ def write_cvat(found: FolderData, items: list[Item], folder: Path, losses: Repai
             losses.note("CVAT can't mark objects as difficult", item.image)
     ElementTree.indent(root)
     put(folder / "annotations.xml", ElementTree.tostring(root, "utf-8", xml_declaration=True))
+
+
+class Cvat(ExportTool[Element]):
+    name, title = "cvat", "CVAT"
+    writer = Writer(SHAPES_AND_TAGS, write_cvat, "annotations.xml")
+    declares_classes = lists_every_image = True
+
+    def claim(self, document: Document) -> Element | None:
+        if (root := document.xml) is None or root.tag != "annotations":
+            return None
+        return root if any(child.tag in ("image", "track", "meta") for child in root) else None
+
+    def declared_labels(self, root: Element) -> list[str]:
+        named = root.findall("meta/*/labels/label")
+        classes = (label for label in named if not label.findtext("parent"))  # no skeleton's points
+        return [shapes.class_name(label.findtext("name")) for label in classes]
+
+    def drawings(
+        self, context: ReadContext, root: Element, source: Path, locate: Locate
+    ) -> list[Drawing]:
+        if root.find("track") is not None:
+            raise DataError(f"{source} holds a video's tracks. Export it as 'CVAT for images'.")
+        drawings = []
+        for record in root.findall("image"):
+            name = record.attrib["name"]
+            # A video's frames are named without a suffix.
+            if (image := locate(name, f"{name}.png", f"{name}.jpg")) is None:
+                continue
+            size = shapes.stated_size(record.get("width"), record.get("height"))
+            split = SPLIT_NAMES.get(record.get("subset", "").lower())
+            drawings.append(drawing := Drawing(image, source, size, split=split))
+            for element in sorted(record, key=lambda element: int(element.get("z_order", 0))):
+                if element.tag == "tag":
+                    drawing.tags.append(shapes.class_name(element.attrib["label"]))
+                elif shape := _shape(element, drawing):
+                    drawing.add(shape, int(element.get("group_id", 0)) or None)
+                else:
+                    drawing.leave_out(element.tag, element.get("label"))
+        return drawings

@@ -7,16 +7,21 @@ from pathlib import Path
 
 import numpy as np
 
-from paddlekit.data import problems
+from paddlekit.data.discovery.search import Evidence, Format, Search
 from paddlekit.data.evidence.placing import Written, annotate_all
 from paddlekit.data.files.survey import Survey
 from paddlekit.data.formats import shapes
-from paddlekit.data.formats.writing import Item, lines, put, shapes_of
-from paddlekit.data.labels.annotations import Object, Repairs, box_outline, check_classes
-from paddlekit.data.labels.folder_data import Entry, FolderData, listed_labels, with_boxes
+from paddlekit.data.formats.writing import Item, Writer, lines, put, shapes_of
+from paddlekit.data.labels.annotations import Object, Repairs, box_outline, check_classes, names_of
+from paddlekit.data.labels.folder_data import (
+    Entry,
+    FolderData,
+    LabelKind,
+    listed_labels,
+    with_boxes,
+)
 from paddlekit.data.labels.rasterize import IGNORED
 from paddlekit.errors import DataError
-from paddlekit.io.text.encodings import numbered_lines
 from paddlekit.runtime import checks
 from paddlekit.structures import rotated
 
@@ -41,7 +46,7 @@ def label_files(survey: Survey) -> list[Path]:
     paired = [path for path in files if survey.images_named(path.stem)]
     for path in [path for path in paired if path.is_file() and path.stat().st_size][:_SAMPLED]:
         with contextlib.suppress(DataError):
-            if any(_is_object(line) for _, line in numbered_lines(path)[:5]):
+            if any(_is_object(line) for _, line in survey.context.lines(path)[:5]):
                 homes = {path.parent for path in paired}
                 lists = ("classes.txt", "labels.txt", "label_list.txt")
                 return [p for p in files if p.parent in homes and p.name.lower() not in lists]
@@ -61,26 +66,32 @@ def _object(line: str, place: str) -> Object:
     return item._replace(difficult=match["difficult"] in ("1", "2"))
 
 
-def from_dota(survey: Survey, files: list[Path]) -> FolderData:
-    labels, written = listed_labels(survey.root), []
+def _from_dota(survey: Survey, files: list[Path]) -> FolderData:
+    labels, written = listed_labels(survey.context, survey.root), []
     pairs = survey.pair(files, "label")
-    problems.notice(
+    survey.context.notice(
         "Not using images without a label file",
         survey.others_beside(image for image, _ in pairs),
         "To train on one as background, give it an empty file.",
     )
     for image, source in pairs:
-        with problems.reading(source, "DOTA"):
-            rows = [(n, line) for n, line in numbered_lines(source) if not _HEADER.match(line)]
+        with survey.context.reading(source, "DOTA"):
+            rows = [
+                (n, line) for n, line in survey.context.lines(source) if not _HEADER.match(line)
+            ]
             objects = [_object(line, f"{source}, line {number}") for number, line in rows]
             if labels:
-                check_classes(objects, labels, source)
+                check_classes(names_of(objects), labels, source, survey.context.unlisted)
             written.append(Written(image, None, objects, source, source))
-    read = [pair for pair in zip(written, annotate_all(written), strict=True) if pair[1]]
+    read = [
+        pair for pair in zip(written, annotate_all(survey.context, written), strict=True) if pair[1]
+    ]
     entries: list[Entry] = [(one.image, annotation) for one, annotation in read]
     sources = [one.source for one, _ in read]
     labels = labels or sorted({item.name for _, found in entries for item in found.objects})
-    return with_boxes(survey.root, "DOTA", labels, survey.into_splits(entries, sources))
+    return with_boxes(
+        survey.context, survey.root, "DOTA", labels, survey.into_splits(entries, sources)
+    )
 
 
 def dota_lines(objects: Sequence[Object], corners: Sequence[np.ndarray]) -> bytes:
@@ -114,3 +125,13 @@ def write_dota(found: FolderData, items: list[Item], folder: Path, losses: Repai
         put(home / "images" / item.name, item.image)
         put(home / "labelTxt" / f"{item.name.stem}.txt", dota_lines(objects, corners))
     put(folder / "labels.txt", lines(found.labels))
+
+
+class Dota(Format):
+    name = "dota"
+    writer = Writer((LabelKind.OBJECTS,), write_dota, ignores_crowds=True)
+    has_shapes = is_per_image = True
+
+    def evidence(self, search: Search) -> Evidence | None:
+        files = label_files(search.survey)
+        return Evidence(lambda: _from_dota(search.survey, files), files) if files else None

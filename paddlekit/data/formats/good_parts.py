@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from paddlekit.data import problems
+from paddlekit.data.discovery.search import Evidence, Format, Search
 from paddlekit.data.evidence.masks import unnamed_masks
 from paddlekit.data.evidence.nesting import batch_names
 from paddlekit.data.files import roles
@@ -56,7 +56,7 @@ def _is_mask(root: Path, image: Path) -> bool:
     return bool(is_named) and roles.is_flat(image)
 
 
-def has_only_good_training_images(survey: Survey) -> bool:
+def _has_only_good_training_images(survey: Survey) -> bool:
     """Whether it is laid out as MVTec AD, which no other task could learn from."""
     places = (_folders(survey.root, image) for image in survey.images)
     training = [names for names in places if names and SPLIT_NAMES.get(names[0]) == "train"]
@@ -87,11 +87,11 @@ def _refuse_several_parts(root: Path, images: list[Path]) -> None:
         )
 
 
-def has_good_folders(survey: Survey) -> bool:
+def _has_good_folders(survey: Survey) -> bool:
     return any(_says(_GOOD, n) for image in survey.images for n in _folders(survey.root, image))
 
 
-def stated_defects(found: FolderData) -> dict[Path, str | None]:
+def _stated_defects(found: FolderData) -> dict[Path, str | None]:
     """What label files say of each image: a class that is not a good one, or an object."""
     defects = {}
     for image, target in found.entries:
@@ -101,7 +101,7 @@ def stated_defects(found: FolderData) -> dict[Path, str | None]:
     return defects
 
 
-def from_good_parts(survey: Survey, stated: Mapping[Path, str | None]) -> FolderData:
+def _from_good_parts(survey: Survey, stated: Mapping[Path, str | None]) -> FolderData:
     """What is `stated` of an image counts before its folder's name."""
     root, masks, images = survey.root, collections.defaultdict(list), []
     for image in survey.images:
@@ -143,12 +143,14 @@ def from_good_parts(survey: Survey, stated: Mapping[Path, str | None]) -> Folder
             moved += [image] * (split == "train" and "train" in map(SPLIT_NAMES.get, names))
         else:
             unsaid.append(image)
-    problems.notice(
+    survey.context.notice(
         "Not using images that are said to be neither good nor defective",
         unsaid,
         "Put them in a folder `good`, or in one that is named after their defect.",
     )
-    problems.notice("Only good images are learned, so these defective ones are tested on", moved)
+    survey.context.notice(
+        "Only good images are learned, so these defective ones are tested on", moved
+    )
     if not any(splits.values()):
         raise DataError(f"{root} has no images. Put those of good parts in it.")
     homes = {
@@ -163,7 +165,7 @@ def from_good_parts(survey: Survey, stated: Mapping[Path, str | None]) -> Folder
             "then tested on."
         )
     parts = {name: part for name, part in splits.items() if part}
-    found = FolderData(root, "good parts", LabelKind.CONDITION, LABELS, parts, format="folders")
+    found = FolderData(survey.context, root, "good parts", LabelKind.CONDITION, LABELS, parts)
     return _with_good_test_images(found)
 
 
@@ -178,3 +180,23 @@ def _with_good_test_images(found: FolderData) -> FolderData:
     scored += [entry for entry in train if entry[0] in held]
     train[:] = [entry for entry in train if entry[0] not in held]
     return found
+
+
+class GoodParts(Format):
+    name = "folders"
+
+    def is_asked(self, search: Search) -> bool:
+        return search.kind is LabelKind.CONDITION
+
+    def evidence(self, search: Search) -> Evidence | None:
+        """The folders' names say which images are good, unless only label files do."""
+        survey, format, is_asked = search.survey, search.format, self.is_asked(search)
+        if not is_asked and (search.kind or not _has_only_good_training_images(survey)):
+            return None
+        has_files = format != "folders" and (format or survey.lists or search.shapes)
+        if has_files and not is_asked:
+            return None  # the label files make these images another task's
+        if not has_files or (not format and _has_good_folders(survey)):
+            return Evidence(lambda: _from_good_parts(survey, {}))
+        tagged, evidence = Search(survey, search.formats, LabelKind.TAGS, format).read()
+        return evidence._replace(read=lambda: _from_good_parts(survey, _stated_defects(tagged)))

@@ -3,19 +3,30 @@
 import collections
 import json
 import re
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 from urllib.parse import quote, unquote
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 
-from paddlekit.data import problems
+from paddlekit.data.context import ReadContext
+from paddlekit.data.discovery.documents import Document
 from paddlekit.data.formats import shapes
+from paddlekit.data.formats.labelling_tools import ExportTool, Locate
 from paddlekit.data.formats.shapes import Drawing
-from paddlekit.data.formats.writing import Item, Shape, lines, names_with, put, shapes_of, tags_of
+from paddlekit.data.formats.writing import (
+    SHAPES_AND_TAGS,
+    Item,
+    Shape,
+    Writer,
+    lines,
+    names_with,
+    put,
+    shapes_of,
+    tags_of,
+)
 from paddlekit.data.labels.annotations import Object, Repairs, Size
 from paddlekit.data.labels.folder_data import FolderData, LabelKind
 from paddlekit.errors import DataError
@@ -28,12 +39,25 @@ _TASK_FILES = ("tasks.json", "train.json", "val.json", "test.json")
 _LOCAL_FILES = "/data/local-files/?d="
 
 
-def is_label_studio(content: Any) -> bool:
-    first = content[0] if isinstance(content, list) and content else None
-    return isinstance(first, dict) and "data" in first and "annotations" in first
+class _Annotation(TypedDict, total=False):
+    """One person's or one model's labels for a task."""
+
+    result: list[dict[str, Any]]
+    ground_truth: bool
+    updated_at: str
 
 
-def _spellings(task: dict[str, Any]) -> list[str]:
+class _Task(TypedDict, total=False):
+    data: dict[str, object]
+    annotations: list[_Annotation]
+    predictions: list[_Annotation | int]
+
+
+def _precedence(annotation: _Annotation) -> tuple[bool, str]:
+    return bool(annotation.get("ground_truth")), annotation.get("updated_at") or ""
+
+
+def _spellings(task: _Task) -> list[str]:
     """An upload gets a prefix to its name, and a local file stands in a URL's query."""
     data = task["data"]
     written = [data["image"]] if "image" in data else list(data.values())
@@ -57,7 +81,7 @@ def _shape(kind: str, name: str, value: dict[str, Any], size: Size) -> Object:
     return shapes.turned_box(name, [*start, *(start + pixels("width", "height"))], start, degrees)
 
 
-def _drawing(results: list[Any], image: Path, source: Path) -> Drawing:
+def _drawing(results: list[dict[str, Any]], image: Path, source: Path) -> Drawing:
     drawing = Drawing(image, source)
     # With separate tags for shapes and labels, a region is two results that share an id.
     names = {r.get("id"): r["value"].get("labels") for r in results if r["type"] == "labels"}
@@ -80,45 +104,13 @@ def _drawing(results: list[Any], image: Path, source: Path) -> Drawing:
     return drawing
 
 
-def _drafts(task: dict[str, Any]) -> list[Any]:
+def _drafts(task: _Task) -> list[_Annotation]:
     """An export names a task's predictions only by their ids."""
     whole = (found for found in task.get("predictions") or () if isinstance(found, dict))
     return [found for found in whole if str(found.get("model_version")).startswith(_DRAFTER)]
 
 
-def read(tasks: list[Any], source: Path, locate: Callable[..., Path | None]) -> list[Drawing]:
-    drawings, unlabelled, doubled, turned = [], [], [], []
-    # Once a person has begun, a task that has only its draft is one that they have not seen.
-    are_drafts = all(_drafts(task) and not task["annotations"] for task in tasks)
-    if are_drafts:
-        problems.notice("Using a model's drafts, which nobody has corrected", [source])
-    for task in tasks:
-        given = _drafts(task) if are_drafts else task["annotations"]
-        done = [found for found in given if not found.get("was_cancelled")]
-        if not done:
-            unlabelled.append(f"{_spellings(task)[0]} in {source}")
-        elif image := locate(*_spellings(task)):
-            doubled += [image] * (len(done) > 1)
-            chosen = max(
-                reversed(done),
-                key=lambda found: (bool(found.get("ground_truth")), found.get("updated_at") or ""),
-            )
-            drawing = _drawing(chosen["result"], image, source)
-            if drawing.shapes and any(result.get("image_rotation") for result in chosen["result"]):
-                turned.append(image)
-            else:
-                drawings.append(drawing)
-    problems.notice("Not using tasks that have no annotation yet", unlabelled)
-    problems.notice("Of several annotations, using the ground truth or else the newest", doubled)
-    problems.notice(
-        "Not using images that were labelled in a turned view",
-        turned,
-        "The export does not say whether their shapes are turned too. Save them upright.",
-    )
-    return drawings
-
-
-def _region(shape: Shape, size: Size) -> dict[str, Any]:
+def _region(shape: Shape, size: Size) -> dict[str, object]:
     kind = "polygonlabels" if shape.rings else "rectanglelabels"
     if shape.rings:
         value = {"points": (shape.rings[0] * 100 / size).tolist(), "closed": True}
@@ -130,7 +122,7 @@ def _region(shape: Shape, size: Size) -> dict[str, Any]:
     return {"type": kind, **stated, "value": {**value, kind: [shape.name]}}
 
 
-def _task(item: Item, drawn: list[Shape], tags: list[str]) -> dict[str, Any]:
+def _task(item: Item, drawn: list[Shape], tags: list[str]) -> dict[str, object]:
     results = [_region(shape, item.target.size) for shape in drawn]
     results += [{"type": "choices", "value": {"choices": tags}}] if tags else []
     for number, result in enumerate(results):
@@ -192,3 +184,45 @@ def label_studio_steps(folder: Path) -> list[str]:
         '5. For drafts, turn on Settings > Annotation > "Use predictions to prelabel tasks".',
         "6. Submit each task. Then export the project as JSON, and replace the imported file.",
     ]
+
+
+class LabelStudio(ExportTool[list[_Task]]):
+    name, title = "labelstudio", "Label Studio"
+    writer = Writer(SHAPES_AND_TAGS, write_label_studio, "tasks.json", steps=label_studio_steps)
+
+    def claim(self, document: Document) -> list[_Task] | None:
+        if document.is_per_image or not isinstance(tasks := document.json, list) or not tasks:
+            return None
+        is_task = isinstance(tasks[0], dict) and tasks[0].keys() >= {"data", "annotations"}
+        return tasks if is_task else None
+
+    def drawings(
+        self, context: ReadContext, tasks: list[_Task], source: Path, locate: Locate
+    ) -> list[Drawing]:
+        drawings, unlabelled, doubled, turned = [], [], [], []
+        # Once a person has begun, a task that has only its draft is one that they have not seen.
+        are_drafts = all(_drafts(task) and not task["annotations"] for task in tasks)
+        if are_drafts:
+            context.notice("Using a model's drafts, which nobody has corrected", [source])
+        for task in tasks:
+            given = _drafts(task) if are_drafts else task["annotations"]
+            done = [found for found in given if not found.get("was_cancelled")]
+            if not done:
+                unlabelled.append(f"{_spellings(task)[0]} in {source}")
+            elif image := locate(*_spellings(task)):
+                if len(done) > 1:
+                    doubled.append(image)
+                results = max(reversed(done), key=_precedence)["result"]
+                drawing = _drawing(results, image, source)
+                if drawing.shapes and any(result.get("image_rotation") for result in results):
+                    turned.append(image)
+                else:
+                    drawings.append(drawing)
+        context.notice("Not using tasks that have no annotation yet", unlabelled)
+        context.notice("Of several annotations, using the ground truth or else the newest", doubled)
+        context.notice(
+            "Not using images that were labelled in a turned view",
+            turned,
+            "The export does not say whether their shapes are turned too. Save them upright.",
+        )
+        return drawings

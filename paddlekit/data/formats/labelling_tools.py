@@ -1,24 +1,18 @@
-"""From a labelling tool's files to the kind of labels that is wanted."""
+"""What labelling tools share: finding their files, and making a dataset of their drawings."""
 
 import collections
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Generic, TypeGuard, TypeVar
 
-from paddlekit.data import problems
+from paddlekit.data.context import ReadContext
+from paddlekit.data.discovery.documents import Document
+from paddlekit.data.discovery.search import Evidence, Format, NoTagsError, Search
 from paddlekit.data.evidence.placing import Written, annotate_all
 from paddlekit.data.files.pairing import split_of
 from paddlekit.data.files.survey import Survey
 from paddlekit.data.formats import (
-    createml,
-    cvat,
-    easydata,
-    jingling,
-    label_studio,
-    labelme,
     shapes,
-    via,
 )
 from paddlekit.data.formats.shapes import Drawing
 from paddlekit.data.labels.annotations import (
@@ -37,9 +31,7 @@ from paddlekit.data.labels.folder_data import (
 )
 from paddlekit.data.labels.instance_masks import with_read_masks
 from paddlekit.data.labels.rasterize import BACKGROUNDS, IGNORED, as_label_maps
-from paddlekit.data.tabular.lists import read_labels, read_pairs
 from paddlekit.errors import DataError
-from paddlekit.io.atomic import PathLike
 from paddlekit.io.text.encodings import read_json
 from paddlekit.runtime import checks
 from paddlekit.structures.rle import RLE
@@ -47,150 +39,206 @@ from paddlekit.structures.rle import RLE
 _NOT_OBJECTS = (IGNORED, BACKGROUNDS[0])
 _POINTS = {"point", "points", "keypoint", "skeleton"}
 
-IntoSplits = Callable[[Sequence[Entry], Sequence[Drawing]], dict[str, list[Entry]]]
+Splits = dict[str, list[Entry]]
+IntoSplits = Callable[[Sequence[Entry], Sequence[Drawing]], Splits]
+Locate = Callable[..., Path | None]
+Content = TypeVar("Content", bound=Mapping[str, object])
+Export = TypeVar("Export")
 
 
-class NoTagsError(DataError):
-    """Classes were wanted from files that hold only shapes."""
+class Tool(Format):
+    """A labelling tool. Its module only makes Drawings, from which any kind of labels follows."""
+
+    title: str  # as messages spell it
+    has_shapes = has_tags = True
+    paints_outlines = False  # in a label map, the pixels under a polygon's outline are inside it
+
+    def _dataset(
+        self, search: Search, drawings: Sequence[Drawing], labels: list[str] | None
+    ) -> FolderData:
+        survey = search.survey
+
+        def into_splits(entries: Sequence[Entry], used: Sequence[Drawing]) -> Splits:
+            return survey.into_splits(entries, [d.source for d in used], [d.split for d in used])
+
+        root, kind = survey.root, search.kind
+        return assemble(survey.context, root, self, drawings, labels, kind, into_splits)
 
 
-class Tool(NamedTuple):
-    name: str
-    owns: Callable[[Any], bool]
-    read: Callable[..., Any]
+class PerImageTool(Tool, Generic[Content]):
+    """A tool that saves a JSON file for each image, under that image's name."""
 
+    is_per_image = lists_name_label_files = True
 
-FOR_EACH_IMAGE = {
-    "labelme": Tool("LabelMe", labelme.is_labelme, labelme.read),
-    "easydata": Tool("EasyData", easydata.is_easydata, easydata.read),
-    "jingling": Tool("JingLing", jingling.is_jingling, jingling.read),
-}
-FOR_ALL_IMAGES = {
-    "cvat": Tool("CVAT", cvat.is_cvat, cvat.read),
-    "labelstudio": Tool("Label Studio", label_studio.is_label_studio, label_studio.read),
-    "via": Tool("VIA", via.is_via, via.read),
-    "createml": Tool("Create ML", createml.is_createml, createml.read),
-}
+    def owns(self, content: object) -> TypeGuard[Content]:
+        raise NotImplementedError
 
+    def drawing(self, content: Content, image: Path, source: Path) -> Drawing | None:
+        """Returns None for an image that nobody has labelled yet."""
+        raise NotImplementedError
 
-def read_own_files(key: str, pairs: Sequence[tuple[Path | None, Path]]) -> list[Drawing]:
-    """From (image, JSON) pairs. Without an image, a file may hold it."""
-    tool, drawings, repairs = FOR_EACH_IMAGE[key], [], Repairs()
-    for image, source in pairs:
-        with problems.reading(source, f"{tool.name} JSON"):
-            content = read_json(source)
-            if not tool.owns(content):
-                repairs.note(f"Not using JSON files that are not {tool.name}'s", source)
-                continue
-            named = Path(str(content.get("imagePath") or "").replace("\\", "/"))
-            if image and named.name and named.stem != image.stem:
-                repairs.note(
-                    "These name another image, but belong to the one of their name", source
-                )
-            if (found := image or labelme.embedded_image(content, source)) is None:
-                repairs.note("Not using JSON files with no image of their name", source)
-            elif drawing := tool.read(content, found, source):
-                drawings.append(drawing)
-            else:
-                repairs.note("Not using images that are marked as unlabelled", source)
-    repairs.report()
-    return drawings
+    def embedded_image(self, content: Content, source: Path) -> Path | None:
+        """Returns the image that the file itself holds, if the tool can store one."""
+        return None
 
+    def claim(self, document: Document) -> object:
+        return True if document.is_per_image and self.owns(document.json) else None
 
-def _read_common_file(survey: Survey, tool: Tool, source: Path, content: Any) -> list[Drawing]:
-    missing, drawings = list[str](), []
+    def label_files(self, search: Search) -> list[Path]:
+        return search.documents.per_image(self.claim)
 
-    def locate(*spellings: str) -> Path | None:
-        found = next(filter(None, map(functools.partial(survey.locate, source), spellings)), None)
-        missing.extend([] if found else spellings[:1])
-        return found
+    def evidence(self, search: Search) -> Evidence | None:
+        files = self.label_files(search)
+        return Evidence(lambda: self._read(search, files), files) if files else None
 
-    with problems.reading(source, tool.name):
-        drawings = tool.read(content, source, locate)
-    if missing:
-        summary = f"{source} names images that can't be found: {checks.first_few(missing)}."
-        problems.refuse_missing(f"{summary} Put them in {survey.root}.", source, missing)
-    # labelImg writes such a file for each image, under the image's name.
-    is_own = len(drawings) == 1 and drawings[0].image.stem == source.stem
-    for drawing in drawings:
-        drawing.split = drawing.split or split_of(survey.root, source, with_name=not is_own)
-    return drawings
-
-
-def from_tool(
-    survey: Survey, key: str, files: Mapping[Path, Any], kind: LabelKind | None
-) -> FolderData:
-    """`files` has the content of each file that is for all images."""
-    labels, drawings = listed_labels(survey.root), []
-    if key in FOR_EACH_IMAGE:
+    def _read(self, search: Search, files: list[Path]) -> FolderData:
+        survey, context = search.survey, search.survey.context
+        labels = listed_labels(context, survey.root)
         pairs = [(survey.image_of(path), path) for path in files]
-        drawings = read_own_files(key, pairs)
-        problems.notice(
+        drawings = self.drawings(context, pairs)
+        context.notice(
             "Not using images without a JSON file",
             survey.others_beside(image for image, _ in pairs if image),
             "To train on one as background, save it with no shapes.",
         )
-    else:
-        declared: list[str] = []
+        return self._dataset(search, drawings, labels)
+
+    def drawings(
+        self, context: ReadContext, pairs: Sequence[tuple[Path | None, Path]]
+    ) -> list[Drawing]:
+        """Reads pairs of an image and its JSON file. The image is None if none has that name."""
+        drawings, repairs = [], Repairs()
+        for image, source in pairs:
+            with context.reading(source, f"{self.title} JSON"):
+                content = read_json(source, context.encoding)
+                if not self.owns(content):
+                    repairs.note(f"Not using JSON files that are not {self.title}'s", source)
+                    continue
+                named = Path(str(content.get("imagePath") or "").replace("\\", "/"))
+                if image and named.name and named.stem != image.stem:
+                    action = "These name another image, but belong to the one of their name"
+                    repairs.note(action, source)
+                if (found := image or self.embedded_image(content, source)) is None:
+                    repairs.note("Not using JSON files with no image of their name", source)
+                elif drawing := self.drawing(content, found, source):
+                    drawings.append(drawing)
+                else:
+                    repairs.note("Not using images that are marked as unlabelled", source)
+        repairs.report(context)
+        return drawings
+
+
+class ExportTool(Tool, Generic[Export]):
+    """A tool that exports one file for many images."""
+
+    def claim(self, document: Document) -> Export | None:
+        raise NotImplementedError
+
+    def drawings(
+        self, context: ReadContext, content: Export, source: Path, locate: Locate
+    ) -> list[Drawing]:
+        """`locate` takes one or more spellings of an image's path, and reports a missing one."""
+        raise NotImplementedError
+
+    def declared_labels(self, content: Export) -> list[str]:
+        return []
+
+    def exports(self, search: Search) -> dict[Path, Export]:
+        return search.documents.common(self.claim)
+
+    def evidence(self, search: Search) -> Evidence | None:
+        files = self.exports(search)
+        return Evidence(lambda: self._read(search, files), files) if files else None
+
+    def _read(self, search: Search, files: Mapping[Path, Export]) -> FolderData:
+        survey, drawings, declared = search.survey, list[Drawing](), list[str]()
+        labels = listed_labels(survey.context, survey.root)
         for source, content in files.items():
-            drawings += _read_common_file(survey, FOR_ALL_IMAGES[key], source, content)
-            with problems.reading(source, "CVAT"):
-                declared += cvat.labels(content) if key == "cvat" else []
-        labels = list(dict.fromkeys(declared)) or labels
+            drawings += self._read_export(survey, source, content)
+            with survey.context.reading(source, self.title):
+                declared += self.declared_labels(content)
+        return self._dataset(search, drawings, list(dict.fromkeys(declared)) or labels)
 
-    def into_splits(entries: Sequence[Entry], used: Sequence[Drawing]) -> dict[str, list[Entry]]:
-        return survey.into_splits(entries, [d.source for d in used], [d.split for d in used])
+    def _read_export(self, survey: Survey, source: Path, content: Export) -> list[Drawing]:
+        context, missing, drawings = survey.context, list[str](), []
 
-    return assemble(survey.root, key, drawings, labels, kind, into_splits)
+        def locate(*spellings: str) -> Path | None:
+            found = next(filter(None, (survey.locate(source, one) for one in spellings)), None)
+            missing.extend([] if found else spellings[:1])
+            return found
+
+        with context.reading(source, self.title):
+            drawings = self.drawings(context, content, source, locate)
+        if missing:
+            summary = f"{source} names images that can't be found: {checks.first_few(missing)}."
+            context.refuse_missing(f"{summary} Put them in {survey.root}.", source, missing)
+        # labelImg writes such a file for each image, under the image's name.
+        is_own = len(drawings) == 1 and drawings[0].image.stem == source.stem
+        for drawing in drawings:
+            drawing.split = drawing.split or split_of(survey.root, source, with_name=not is_own)
+        return drawings
 
 
 def assemble(
+    context: ReadContext,
     root: Path,
-    key: str,
+    tool: Tool,
     drawings: Sequence[Drawing],
     labels: list[str] | None,
     kind: LabelKind | None,
     into_splits: IntoSplits = lambda entries, _: {"train": list(entries)},
 ) -> FolderData:
-    layout = {**FOR_EACH_IMAGE, **FOR_ALL_IMAGES}[key].name
+    """Makes the wanted kind of labels from drawings, or without a `kind` the richest one."""
+    layout = tool.title
     drawn = sorted({item.name for drawing in drawings for item, _ in drawing.shapes})
     tags = sorted({tag for drawing in drawings for tag in drawing.tags})
     has_several = any(len(set(drawing.tags) - {IGNORED}) > 1 for drawing in drawings)
     if tags and (kind is LabelKind.TAGS or (kind is None and has_several and not drawn)):
         # A tool's own list of labels has those of shapes too.
         names = [n for n in labels or tags if n != IGNORED and (n in tags or n not in drawn)]
-        names = _with_unlisted(names, drawings)
+        names = _with_unlisted(context, names, drawings)
         return FolderData(
-            root, layout, LabelKind.TAGS, names, into_splits(*_all_tags(drawings, names))
+            context,
+            root,
+            layout,
+            LabelKind.TAGS,
+            names,
+            into_splits(*_all_tags(context, drawings, names)),
         )
     if kind is LabelKind.CLASS or (kind is None and tags and not drawn):
-        names = _with_unlisted([name for name in labels or tags if name != IGNORED], drawings)
-        entries, used = _tagged(drawings, names)
+        names = _with_unlisted(
+            context, [name for name in labels or tags if name != IGNORED], drawings
+        )
+        entries, used = _tagged(context, drawings, names)
         if not entries:
             raise NoTagsError(f"The {layout} files in {root} give no image a class. Tag them.")
-        return FolderData(root, layout, LabelKind.CLASS, names, into_splits(entries, used))
+        return FolderData(context, root, layout, LabelKind.CLASS, names, into_splits(entries, used))
     is_painted = kind is LabelKind.LABEL_MAP
     of_points = {name for drawing in drawings for name in drawing.left_out_names} - set(drawn)
     names = [n for n in labels or drawn if n not in (*_NOT_OBJECTS[: 2 - is_painted], *of_points)]
-    entries, used = _annotated(_with_areas(root, drawings), names, layout, is_painted)
+    entries, used = _annotated(
+        context, _with_areas(context, root, drawings), names, layout, is_painted
+    )
     if not is_painted:
-        return with_boxes(root, layout, names, into_splits(entries, used))
-    found = FolderData(root, layout, LabelKind.OBJECTS, names, into_splits(entries, used))
-    return as_label_maps(found, with_outlines=key in ("labelme", "jingling"))
+        return with_boxes(context, root, layout, names, into_splits(entries, used))
+    found = FolderData(context, root, layout, LabelKind.OBJECTS, names, into_splits(entries, used))
+    return as_label_maps(found, with_outlines=tool.paints_outlines)
 
 
-def _with_unlisted(labels: list[str], drawings: Sequence[Drawing]) -> list[str]:
+def _with_unlisted(
+    context: ReadContext, labels: list[str], drawings: Sequence[Drawing]
+) -> list[str]:
     """The labels, and after them the tags that will be merged into one or be ignored."""
     found = dict.fromkeys(labels)
     for drawing in drawings:
-        with problems.reading(drawing.source):
+        with context.reading(drawing.source):
             tags = [tag for tag in drawing.tags if tag != IGNORED]
-            check_classes([Object(tag, ()) for tag in tags], labels, drawing.source)
+            check_classes(tags, labels, drawing.source, context.unlisted)
             found.update(dict.fromkeys(tags))
     return list(found)
 
 
-def _with_areas(root: Path, drawings: Sequence[Drawing]) -> list[Drawing]:
+def _with_areas(context: ReadContext, root: Path, drawings: Sequence[Drawing]) -> list[Drawing]:
     """Without the images that have only points or lines, which are surely no background."""
     bare = [drawing for drawing in drawings if drawing.left_out and not drawing.shapes]
     if bare and not any(drawing.shapes for drawing in drawings):
@@ -200,13 +248,13 @@ def _with_areas(root: Path, drawings: Sequence[Drawing]) -> list[Drawing]:
             f"{root} has only {what} ({checks.first_few(kinds)}), as in {bare[0].source}, and no "
             "task learns those. Draw a box or a polygon around each object."
         )
-    problems.notice("Not using images that have only points or lines", [d.image for d in bare])
+    context.notice("Not using images that have only points or lines", [d.image for d in bare])
     drawn = {item.name for drawing in drawings for item, _ in drawing.shapes}
     kept, with_lines = list[Drawing](), list[Drawing]()
     for drawing in (drawing for drawing in drawings if drawing.shapes or not drawing.left_out):
         has_lines = drawing.left_out - _POINTS and drawing.left_out_names & drawn
         (with_lines if has_lines else kept).append(drawing)
-    problems.notice(
+    context.notice(
         "Not using images in which an object is drawn as a line",
         [drawing.image for drawing in with_lines],
         "It would be learned as background. Draw a box or a polygon around it.",
@@ -215,62 +263,74 @@ def _with_areas(root: Path, drawings: Sequence[Drawing]) -> list[Drawing]:
 
 
 def _annotated(
-    drawings: Sequence[Drawing], labels: list[str], layout: str, is_painted: bool
+    context: ReadContext,
+    drawings: Sequence[Drawing],
+    labels: list[str],
+    layout: str,
+    is_painted: bool,
 ) -> tuple[list[Entry], list[Drawing]]:
     repairs, written, sound = Repairs(), [], []
     for drawing in drawings:
-        with problems.reading(drawing.source, layout):
-            written.append(_written(drawing, labels, is_painted, repairs))
+        with context.reading(drawing.source, layout):
+            written.append(_written(context, drawing, labels, is_painted, repairs))
             sound.append(drawing)
-    repairs.report()
-    problems.note(shapes.ONLY_BOXES, dict.fromkeys(d.source for d in sound if d.left_out & _POINTS))
-    read = [(d, found) for d, found in zip(sound, annotate_all(written), strict=True) if found]
+    repairs.report(context)
+    context.note(shapes.ONLY_BOXES, dict.fromkeys(d.source for d in sound if d.left_out & _POINTS))
+    read = [
+        (d, found) for d, found in zip(sound, annotate_all(context, written), strict=True) if found
+    ]
     entries = [(d.image, found if is_painted else found.ignoring([IGNORED])) for d, found in read]
     return entries, [drawing for drawing, _ in read]
 
 
-def _all_tags(drawings: Sequence[Drawing], labels: list[str]) -> tuple[list[Entry], list[Drawing]]:
+def _all_tags(
+    context: ReadContext, drawings: Sequence[Drawing], labels: list[str]
+) -> tuple[list[Entry], list[Drawing]]:
     entries, used, ids = [], [], {name: number for number, name in enumerate(labels)}
     for drawing in (drawing for drawing in drawings if IGNORED not in drawing.tags):
-        with problems.reading(drawing.source):
-            check_classes([Object(tag, ()) for tag in drawing.tags], ids, drawing.source)
+        with context.reading(drawing.source):
+            check_classes(drawing.tags, ids, drawing.source, context.unlisted)
             entries.append((drawing.image, tuple(sorted({ids[tag] for tag in drawing.tags}))))
             used.append(drawing)
-    problems.notice(
+    context.notice(
         "Images without a tag are taken to show no class", [d.image for d in used if not d.tags]
     )
     return entries, used
 
 
-def _tagged(drawings: Sequence[Drawing], labels: list[str]) -> tuple[list[Entry], list[Drawing]]:
+def _tagged(
+    context: ReadContext, drawings: Sequence[Drawing], labels: list[str]
+) -> tuple[list[Entry], list[Drawing]]:
     entries, used, untagged = [], [], []
     for drawing in drawings:
         tags = sorted(set(drawing.tags))
         if not tags or IGNORED in tags:
             untagged.append(drawing.image)
             continue
-        with problems.reading(drawing.source):
+        with context.reading(drawing.source):
             if len(tags) > 1:
                 raise DataError(
                     f"{drawing.source} gives {drawing.image.name} the classes "
                     f"{checks.first_few(tags)}. A classifier takes one for each image, so use "
                     "--task multilabel."
                 )
-            check_classes([Object(tags[0], ())], labels, drawing.source)
+            check_classes(tags, labels, drawing.source, context.unlisted)
             entries.append((drawing.image, labels.index(tags[0])))
             used.append(drawing)
-    problems.notice("Not using images without a class", untagged)
+    context.notice("Not using images without a class", untagged)
     return entries, used
 
 
-def _written(drawing: Drawing, labels: list[str], is_painted: bool, repairs: Repairs) -> Written:
+def _written(
+    context: ReadContext, drawing: Drawing, labels: list[str], is_painted: bool, repairs: Repairs
+) -> Written:
     place = f"{drawing.image.name} in {drawing.source}"
     for kind in sorted(drawing.left_out - _POINTS):
         repairs.note(f"Not using shapes of the kind {kind!r}, which has no area", place)
     groups = collections.defaultdict(list)
     for number, (item, group) in enumerate(drawing.shapes):
         if item.name not in _NOT_OBJECTS:
-            check_classes([item], labels, drawing.source)
+            check_classes([item.name], labels, drawing.source, context.unlisted)
         elif not is_painted and item.name != IGNORED:
             repairs.note(f"Shapes called {item.name} are not objects", place)
             continue
@@ -298,12 +358,3 @@ def _joined(parts: list[Object], drawing: Drawing) -> Object:
     filled = [part._replace(segmentation=mask) for part, mask in zip(parts, masks, strict=True)]
     read = with_read_masks(Annotation(size, filled), str(drawing.image), Repairs()).objects
     return whole._replace(segmentation=RLE.union([o.segmentation for o in read], size).to_coco())
-
-
-def read_easydata_list(
-    kind: LabelKind, data_dir: PathLike, file_list: PathLike, label_list: PathLike
-) -> tuple[list[Entry], list[str]]:
-    """PaddleX's form: each line of `file_list` is an image and its JSON file."""
-    drawings = read_own_files("easydata", read_pairs(Path(data_dir), Path(file_list)))
-    found = assemble(Path(data_dir), "easydata", drawings, read_labels(Path(label_list)), kind)
-    return found.entries, found.labels

@@ -7,12 +7,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from paddlekit.data import problems
+from paddlekit.data.context import ReadContext
+from paddlekit.data.discovery.search import Evidence, Format, Search
 from paddlekit.data.evidence.class_names import settle_heading
 from paddlekit.data.evidence.sizes import frame_of, have_one_shape
 from paddlekit.data.files.pairing import Pairs, name_words, split_pairs
 from paddlekit.data.files.survey import Survey, name_unlisted
-from paddlekit.data.formats.writing import Item, write_pairs
+from paddlekit.data.formats.writing import Item, Writer, write_pairs
 from paddlekit.data.labels.annotations import Repairs
 from paddlekit.data.labels.folder_data import FolderData, LabelKind, listed_labels
 from paddlekit.data.masks.colour_tables import find_colour_table
@@ -24,7 +25,6 @@ from paddlekit.io import atomic
 from paddlekit.io.imaging.images import SUFFIXES, size_and_orientation
 from paddlekit.io.imaging.label_maps import palette_png
 from paddlekit.io.storage.home import cache_folder
-from paddlekit.io.text.encodings import numbered_lines
 from paddlekit.runtime import checks, logging
 from paddlekit.structures.sample import IGNORE_LABEL
 
@@ -33,35 +33,37 @@ _MOST_RESIZING = 10  # a far smaller mask is a thumbnail or a placeholder
 _SPARSE = 8  # unnamed grey levels this far apart on average are a palette, not ids
 
 
-def read_segmentation(survey: Survey, is_asked: bool = False) -> FolderData | None:
-    """None if the folder has no masks."""
+def _find_rows(survey: Survey, is_asked: bool) -> tuple[str, dict[str, list[list[Path]]]] | None:
+    """Returns the layout's name and each split's rows of images and a mask, if there are masks."""
     root, lists = survey.root, survey.lists
     if survey.first_lines and (columns := _columns(root, survey.first_lines[0])):
-        rows = {split: read_rows(root, path, columns) for split, path in lists.items()}
-        return _from_rows(root, "masks with PaddleX list files", rows)
+        rows = {
+            split: read_rows(survey.context, root, path, columns) for split, path in lists.items()
+        }
+        return "masks with PaddleX list files", rows
     if (masks := find_masks(root, survey.images, is_asked)) is None:
         return None
     flawless = _flawless(survey, masks.pairs)
     pairs = [*masks.pairs, *((image, _empty_mask(image)) for image in flawless)]
-    splits = split_pairs(root, "Segmentation", lists, pairs)
+    splits = split_pairs(survey.context, root, "Segmentation", lists, pairs)
     if flawless and "train" in splits and {i for i, _ in splits["train"]} <= set(flawless):
         raise DataError(
             f"{root} is laid out for anomaly detection, as MVTec is: it trains only on flawless "
             f"images, like {splits['train'][0][0]}, and has masks only for the others. Use "
             "--task anomaly. For a segmenter, move images that have masks into the train split."
         )
-    problems.notice("Images in a folder for flawless ones are all background", flawless)
-    problems.notice("Not using masks with no image of their name", masks.lone)
-    problems.notice("Not using a second kind of masks, such as", masks.rivals)
+    survey.context.notice("Images in a folder for flawless ones are all background", flawless)
+    survey.context.notice("Not using masks with no image of their name", masks.lone)
+    survey.context.notice("Not using a second kind of masks, such as", masks.rivals)
     own = {*masks.lone, *(path for pair in pairs for path in pair)}
     beside = survey.others_beside(image for image, _ in pairs)
-    problems.notice(
+    survey.context.notice(
         "Not using images without a mask",
         [p for p in beside if p not in own],
         f"The masks are those like {masks.pairs[0][1]}.",
     )
     listed = {image for part in splits.values() for image, _ in part}
-    name_unlisted([image for image, _ in pairs if image not in listed], lists)
+    name_unlisted(survey.context, [image for image, _ in pairs if image not in listed], lists)
     rows = {
         split: [[image, *_later_image(image, masks), mask] for image, mask in part]
         for split, part in splits.items()
@@ -69,7 +71,7 @@ def read_segmentation(survey: Survey, is_asked: bool = False) -> FolderData | No
     layout, first = "images with masks", masks.pairs[0][0].parent
     if first in masks.later:
         layout = f"pairs of images ({first.name}, then {masks.later[first].path.name}) with masks"
-    return _from_rows(root, layout, rows)
+    return layout, rows
 
 
 def _flawless(survey: Survey, pairs: Pairs) -> list[Path]:
@@ -105,10 +107,10 @@ def _later_image(image: Path, masks: MaskSet) -> list[Path]:
     return [masks.later[image.parent].partner_of(image)] if image.parent in masks.later else []
 
 
-def _roboflow_labels(root: Path) -> list[str] | None:
+def _roboflow_labels(context: ReadContext, root: Path) -> list[str] | None:
     """Its `_classes.csv` has lines like `1, road`."""
     for path in sorted([*root.glob("_classes.csv"), *root.glob("*/_classes.csv")]):
-        rows = [line.partition(",") for _, line in numbered_lines(path)[1:]]
+        rows = [line.partition(",") for _, line in context.lines(path)[1:]]
         if rows and [value.strip() for value, _, _ in rows] == list(map(str, range(len(rows)))):
             return [clean_label(name.strip().strip('"')) for _, _, name in rows]
     return None
@@ -140,7 +142,9 @@ def _refuse_unclear_nodata(masks: list[CodedMask]) -> None:
             )
 
 
-def _at_images_sizes(images: list[Path], masks: list[CodedMask]) -> list[CodedMask]:
+def _at_images_sizes(
+    context: ReadContext, images: list[Path], masks: list[CodedMask]
+) -> list[CodedMask]:
     """A mask of its image's shape is resized to it. The dataset refuses one of another shape."""
     fitted, resized = [], []
     for image, mask in zip(images, masks, strict=True):
@@ -152,28 +156,57 @@ def _at_images_sizes(images: list[Path], masks: list[CodedMask]) -> list[CodedMa
             resized.append(mask.path)
             mask = mask.resized(size)
         fitted.append(mask)
-    problems.note("Resized these masks to their images' sizes", resized)
+    context.note("Resized these masks to their images' sizes", resized)
     return fitted
 
 
-def _from_rows(root: Path, layout: str, rows: dict[str, list[list[Path]]]) -> FolderData:
-    labels, table = find_colour_table(root, listed_labels(root) or _roboflow_labels(root))
+def _from_rows(
+    context: ReadContext, root: Path, layout: str, rows: dict[str, list[list[Path]]]
+) -> FolderData:
+    labels, table = find_colour_table(
+        context, root, listed_labels(context, root) or _roboflow_labels(context, root)
+    )
     every = [row for part in rows.values() for row in part]
     coding = decode_masks([row[-1] for row in every], labels, table)
     if labels and table is None and coding.labels == labels:
         values = {int(n) for mask in coding.masks for n in mask.ids if 0 <= n < IGNORE_LABEL}
-        if (settled := settle_heading(labels, values, root)) != labels:
+        if (settled := settle_heading(context, labels, values, root)) != labels:
             coding = decode_masks([row[-1] for row in every], settled, table)
     if not labels:
         _refuse_unclear_nodata(coding.masks)
     coding = coding if coding.labels else _named_by_value(coding)
-    masks = iter(_at_images_sizes([row[0] for row in every], coding.masks))
+    masks = iter(_at_images_sizes(context, [row[0] for row in every], coding.masks))
     splits = {split: entries_of(part, [next(masks) for _ in part]) for split, part in rows.items()}
-    return FolderData(
-        root, layout, LabelKind.LABEL_MAP, coding.labels or [], splits, format="masks"
-    )
+    return FolderData(context, root, layout, LabelKind.LABEL_MAP, coding.labels or [], splits)
 
 
 def write_masks(found: FolderData, items: list[Item], folder: Path, losses: Repairs) -> None:
     """Each item's target is a function that gives its label map."""
     write_pairs(items, folder, found.labels, ".png", lambda item: palette_png(item.target()))
+
+
+class Masks(Format):
+    name = "masks"
+    writer = Writer((LabelKind.LABEL_MAP,), write_masks)
+    counts_by_ids = declares_classes = True
+
+    def is_asked(self, search: Search) -> bool:
+        return search.format == self.name if search.format else search.kind is LabelKind.LABEL_MAP
+
+    def evidence(self, search: Search) -> Evidence | None:
+        survey, is_asked = search.survey, self.is_asked(search)
+        is_wanted = is_asked or search.kind in (None, LabelKind.TAGS)
+        if not is_wanted or not (found := _find_rows(survey, is_asked)):
+            return None
+        masks = {row[-1] for part in found[1].values() for row in part}
+        return Evidence(lambda: _from_rows(survey.context, survey.root, *found), masks)
+
+    def contest(self, search: Search, chosen: Format) -> str | None:
+        survey = search.survey
+        with contextlib.suppress(DataError):
+            if not survey.lists and (masks := find_masks(survey.root, survey.images, False)):
+                return (
+                    f"{survey.root} has masks too, such as {masks.pairs[0][1]}. Using its "
+                    f"{chosen.name} objects; --task seg decides."
+                )
+        return None

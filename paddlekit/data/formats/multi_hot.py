@@ -4,25 +4,24 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from paddlekit.data import problems
+from paddlekit.data.discovery.search import Evidence, Format, Search
 from paddlekit.data.evidence.class_names import settle_heading
 from paddlekit.data.files.pairing import split_of
 from paddlekit.data.files.survey import Survey
 from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind, by_split
 from paddlekit.data.tabular.lists import find_listed_file, read_labels
 from paddlekit.errors import DataError
-from paddlekit.io.text.encodings import numbered_lines
 from paddlekit.runtime import checks, logging
 
 _LINE = re.compile(r"(?P<image>.+?\.\w+[\"']?)\s+(?P<marks>[01](\s*,\s*[01])+),?")
 _LABEL_FILE = re.compile(r"(.*[-_])?(labels?|label_list|classes)")
 
 
-def multi_hot_lists(survey: Survey) -> list[Path]:
+def _multi_hot_lists(survey: Survey) -> list[Path]:
     found = []
     for path in (path for path in survey.files(".txt") if path.parent == survey.root):
         if split_of(survey.root, path, with_name=True) or "list" in path.stem.lower():
-            found += [path for _, line in numbered_lines(path)[:1] if _LINE.fullmatch(line)]
+            found += [path for _, line in survey.context.lines(path)[:1] if _LINE.fullmatch(line)]
     return found
 
 
@@ -30,9 +29,9 @@ def _labels(survey: Survey, lists: Collection[Path], count: int) -> list[str]:
     """From a file like labels.txt, whose lines may start with their class id."""
     for path in (p for p in survey.files(".txt") if p.parent == survey.root and p not in lists):
         if _LABEL_FILE.fullmatch(path.stem.lower()):
-            names = read_labels(path)
+            names = read_labels(survey.context, path)
             if len(names) == count + 1:
-                names = settle_heading(names, range(count), path)
+                names = settle_heading(survey.context, names, range(count), path)
             if len(names) != count:
                 raise DataError(
                     f"{path} has {len(names)} classes, and the lists have {count}. Make them agree."
@@ -46,7 +45,7 @@ def _labels(survey: Survey, lists: Collection[Path], count: int) -> list[str]:
 
 def _read_list(survey: Survey, path: Path, count: int) -> list[Entry]:
     entries, missing = [], []
-    for number, line in numbered_lines(path):
+    for number, line in survey.context.lines(path):
         match = _LINE.fullmatch(line)
         if not match or len(marks := match["marks"].split(",")) != count:
             raise DataError(
@@ -59,7 +58,7 @@ def _read_list(survey: Survey, path: Path, count: int) -> list[Entry]:
         else:
             missing.append(f"{written} (line {number})")
     if missing:
-        problems.refuse_missing(
+        survey.context.refuse_missing(
             f"{path} names images that are not in {survey.root}: {checks.first_few(missing)}. "
             "Restore them or remove their lines.",
             path,
@@ -68,20 +67,28 @@ def _read_list(survey: Survey, path: Path, count: int) -> list[Entry]:
     return entries
 
 
-def from_multi_hot(survey: Survey, lists: Sequence[Path]) -> FolderData:
-    first = _LINE.fullmatch(numbered_lines(lists[0])[0][1])
+def _from_multi_hot(survey: Survey, lists: Sequence[Path]) -> FolderData:
+    first = _LINE.fullmatch(survey.context.lines(lists[0])[0][1])
     assert first is not None
     labels = _labels(survey, lists, first["marks"].count(",") + 1)
     names = {path: split_of(survey.root, path, with_name=True) for path in lists}
     if any(names.values()):  # the whole set's list may lie beside its splits
         unused = [path for path, name in names.items() if not name]
-        problems.notice("Not using lists that are not named after a split", unused)
+        survey.context.notice("Not using lists that are not named after a split", unused)
         names = {path: name for path, name in names.items() if name}
     chosen = by_split({path: name or "train" for path, name in names.items()})
     splits = {split: _read_list(survey, path, len(labels)) for split, path in chosen.items()}
     layout = "PaddleClas's multi-hot lists"
-    return FolderData(survey.root, layout, LabelKind.TAGS, labels, splits, format="lists")
+    return FolderData(survey.context, survey.root, layout, LabelKind.TAGS, labels, splits)
 
 
 def multi_hot_line(name: str, tags: Collection[int], count: int) -> str:
     return f"{name}\t{','.join(str(int(number in tags)) for number in range(count))}"
+
+
+class MultiHot(Format):
+    name = "lists"
+
+    def evidence(self, search: Search) -> Evidence | None:
+        lists = _multi_hot_lists(search.survey) if search.accepts_classes else []
+        return Evidence(lambda: _from_multi_hot(search.survey, lists), lists) if lists else None

@@ -5,11 +5,10 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from paddlekit.data import problems
 from paddlekit.data.evidence.cells import name_splitter
 from paddlekit.data.files.pairing import split_of
 from paddlekit.data.files.survey import TAKE_IN, Survey
-from paddlekit.data.labels.annotations import Object, check_classes
+from paddlekit.data.labels.annotations import check_classes
 from paddlekit.data.labels.folder_data import FolderData, LabelKind, listed_labels
 from paddlekit.data.labels.tags import as_classes
 from paddlekit.data.tabular.box_columns import has_boxes
@@ -84,7 +83,7 @@ def _from_marks(table: Table, columns: list[int]) -> tuple[list[str], Tags]:
     others = [c for c in table.other_columns if c not in columns and any(table.values(c))]
     for column in others:
         _refuse_stray_mark(table, column)
-    problems.notice(
+    table.context.notice(
         "Not using columns that hold more than 0 and 1",
         (
             f"{table.title(column) or column + 1!r} of {table.path}"
@@ -123,7 +122,7 @@ def _from_names(
     else:
         has_several = kind is LabelKind.TAGS or is_plural or None
     every = [cell for column in cells for cell in column]
-    names = name_splitter(every, known, has_several, len(cells) == 1, table.path)
+    names = name_splitter(table.context, every, known, has_several, len(cells) == 1, table.path)
     return [{name for cell in row for name in names(cell)} for row in zip(*cells, strict=True)]
 
 
@@ -140,7 +139,7 @@ def _headerless_columns(table: Table, columns: list[int], wants_several: bool) -
             "classes is called `labels`; or pass --task multilabel to learn them all."
         )
     unused = (f"column {column + 1} of {table.path}" for column in columns if column not in varied)
-    problems.notice("Not using columns that are the same on every row", unused)
+    table.context.notice("Not using columns that are the same on every row", unused)
     return varied
 
 
@@ -250,7 +249,7 @@ def tag_tables(survey: Survey, kind: LabelKind | None) -> list[Table]:
 
 def from_tables(survey: Survey, tables: Sequence[Table], kind: LabelKind | None) -> FolderData:
     """Unless a kind is asked for, one class on every row makes it a classifier's data."""
-    listed, declared = listed_labels(survey.root), list[str]()
+    listed, declared = listed_labels(survey.context, survey.root), list[str]()
     tagged: dict[Path, tuple[set[str], Path, str | None]] = {}
     for table in tables:
         names, tags = _tags(table, set(listed or ()), kind)
@@ -266,10 +265,9 @@ def from_tables(survey: Survey, tables: Sequence[Table], kind: LabelKind | None)
             known.update(own)  # an image may have a row for each class
             if split and not tagged[row.image][2]:
                 tagged[row.image] = known, source, split
-            check_classes(
-                [Object(name, ()) for name in own], listed or own, f"{table.path}, line {row.line}"
-            )
-    problems.notice(
+            place = f"{table.path}, line {row.line}"
+            check_classes(own, listed or own, place, survey.context.unlisted)
+    survey.context.notice(
         "Not using images that no table labels",
         [image for image in survey.images if image not in tagged],
         f"The labels are taken from {checks.first_few(table.path for table in tables)}."
@@ -285,7 +283,9 @@ def from_tables(survey: Survey, tables: Sequence[Table], kind: LabelKind | None)
     entries = [(image, tuple(sorted(ids[n] for n in row[0]))) for image, row in tagged.items()]
     _, sources, stated = zip(*tagged.values(), strict=True)
     splits = survey.into_splits(entries, sources, stated)
-    found = FolderData(survey.root, "a table", LabelKind.TAGS, labels, splits, format="table")
+    found = FolderData(
+        survey.context, survey.root, "a table", LabelKind.TAGS, labels, splits, format="table"
+    )
     # An empty cell is a gap. A row of marks that are all 0 says that no class is there.
     counts = {len(names) for names, _, _ in tagged.values()}
     is_single = counts <= ({1} if declared else {0, 1})

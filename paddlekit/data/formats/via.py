@@ -1,12 +1,13 @@
 """The VGG Image Annotator, versions 1 and 2: its JSON export, or a saved project."""
 
 import math
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
-from paddlekit.data import problems
+from paddlekit.data.context import ReadContext
+from paddlekit.data.discovery.documents import Document
 from paddlekit.data.formats import shapes
+from paddlekit.data.formats.labelling_tools import ExportTool, Locate
 from paddlekit.data.formats.shapes import Drawing
 from paddlekit.data.labels.annotations import Object
 from paddlekit.data.labels.rasterize import IGNORED
@@ -17,24 +18,25 @@ UNNAMED = "object"
 _CLASS_KEYS = ("class", "label", "category", "type", "object", "name")
 
 
-def _records(content: dict[str, Any]) -> Any:
-    return content.get("_via_img_metadata", content)
+_Attributes = dict[str, object]
 
 
-def is_via(content: Any) -> bool:
-    records = _records(content) if isinstance(content, dict) else None
-    first = next(iter(records.values()), None) if isinstance(records, dict) else None
-    return isinstance(first, dict) and "filename" in first and "regions" in first
+class _Record(TypedDict):
+    """One image. Version 1 numbers its regions in a mapping, and version 2 lists them."""
+
+    filename: str
+    regions: list[dict[str, Any]] | dict[str, dict[str, Any]]
+    file_attributes: _Attributes
 
 
-def _values(value: Any) -> list[Any]:
+def _values(value: object) -> list[object]:
     """A checkbox's value is a mapping of the ticked options."""
     if isinstance(value, dict):
         return [name for name, is_ticked in value.items() if is_ticked]
     return [value] if value is not None and str(value).strip() else []
 
 
-def _class_key(attributes: list[dict[str, Any]], source: Path) -> str | None:
+def _class_key(attributes: list[_Attributes], source: Path) -> str | None:
     """VIA's users name their attributes freely. Numbers are counts or tracks, not classes."""
     filled = {key: v for record in attributes for key, v in record.items() if _values(v)}
     for usual in _CLASS_KEYS:
@@ -49,7 +51,7 @@ def _class_key(attributes: list[dict[str, Any]], source: Path) -> str | None:
     return keys[0] if keys else None
 
 
-def _shape(name: Any, given: dict[str, Any]) -> Object | None:
+def _shape(name: object, given: dict[str, Any]) -> Object | None:
     kind = given["name"]
     if kind == "rect":
         x, y, width, height = (float(given[key]) for key in ("x", "y", "width", "height"))
@@ -65,34 +67,47 @@ def _shape(name: Any, given: dict[str, Any]) -> Object | None:
     )
 
 
-def read(content: Any, source: Path, locate: Callable[..., Path | None]) -> list[Drawing]:
-    records = list(_records(content).values())
-    regions = [r["regions"] for r in records]
-    regions = [list(found.values()) if isinstance(found, dict) else found for found in regions]
-    every = [region.get("region_attributes") or {} for found in regions for region in found]
-    key = _class_key(every or [r.get("file_attributes") or {} for r in records], source)
-    # Among regions that have classes, one without is of an unknown class and not of another.
-    drawings, unnamed, unknown = [], 0, UNNAMED if key is None else IGNORED
-    for record, found in zip(records, regions, strict=True):
-        if (image := locate(record["filename"])) is None:
-            continue
-        drawings.append(drawing := Drawing(image, source))
-        if not every:
-            tags = _values((record.get("file_attributes") or {}).get(key))
-            drawing.tags = list(map(shapes.class_name, tags))
-        for region in found:
-            names = _values((region.get("region_attributes") or {}).get(key))
-            if len(names) > 1:
-                raise DataError(
-                    f"{source}: a region of {image.name} has several classes. Keep one."
-                )
-            if shape := _shape(names[0] if names else unknown, region["shape_attributes"]):
-                drawing.add(shape)
-                unnamed += not names
-            else:
-                drawing.left_out.add(str(region["shape_attributes"]["name"]))
-    if unnamed and key is not None:
-        problems.note(f"Ignoring {checks.counted(unnamed, 'region')} without a class", [source])
-    elif unnamed:
-        logging.warning(f"{source} gives {unnamed} regions no class, so they are {UNNAMED!r}.")
-    return drawings
+class Via(ExportTool[list[_Record]]):
+    name, title = "via", "VIA"
+    lists_every_image = True
+
+    def claim(self, document: Document) -> list[_Record] | None:
+        if document.is_per_image or not isinstance(document.json, dict):
+            return None
+        records = document.json.get("_via_img_metadata", document.json)
+        first = next(iter(records.values()), None) if isinstance(records, dict) else None
+        is_record = isinstance(first, dict) and first.keys() >= {"filename", "regions"}
+        return list(records.values()) if is_record else None
+
+    def drawings(
+        self, context: ReadContext, records: list[_Record], source: Path, locate: Locate
+    ) -> list[Drawing]:
+        written = [record["regions"] for record in records]
+        regions = [list(found.values()) if isinstance(found, dict) else found for found in written]
+        every = [region.get("region_attributes") or {} for found in regions for region in found]
+        key = _class_key(every or [r.get("file_attributes") or {} for r in records], source)
+        # Among regions that have classes, one without is of an unknown class and not of another.
+        drawings, unnamed, unknown = [], 0, UNNAMED if key is None else IGNORED
+        for record, found in zip(records, regions, strict=True):
+            if (image := locate(record["filename"])) is None:
+                continue
+            drawings.append(drawing := Drawing(image, source))
+            if not every:
+                tags = _values((record.get("file_attributes") or {}).get(key or ""))
+                drawing.tags = list(map(shapes.class_name, tags))
+            for region in found:
+                names = _values((region.get("region_attributes") or {}).get(key))
+                if len(names) > 1:
+                    raise DataError(
+                        f"{source}: a region of {image.name} has several classes. Keep one."
+                    )
+                if shape := _shape(names[0] if names else unknown, region["shape_attributes"]):
+                    drawing.add(shape)
+                    unnamed += not names
+                else:
+                    drawing.left_out.add(str(region["shape_attributes"]["name"]))
+        if unnamed and key is not None:
+            context.note(f"Ignoring {checks.counted(unnamed, 'region')} without a class", [source])
+        elif unnamed:
+            logging.warning(f"{source} gives {unnamed} regions no class, so they are {UNNAMED!r}.")
+        return drawings

@@ -9,20 +9,28 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from paddlekit.data import problems
+from paddlekit.data.context import ReadContext
+from paddlekit.data.discovery.search import Evidence, Format, Search
 from paddlekit.data.evidence.placing import Written, annotate_all
 from paddlekit.data.files.pairing import split_pairs
 from paddlekit.data.files.survey import Survey
 from paddlekit.data.formats import shapes
-from paddlekit.data.formats.writing import Item, write_pairs
+from paddlekit.data.formats.writing import Item, Writer, write_pairs
 from paddlekit.data.labels.annotations import (
     Object,
     Repairs,
     Size,
     check_classes,
     finite_numbers,
+    names_of,
 )
-from paddlekit.data.labels.folder_data import Entry, FolderData, listed_labels, with_boxes
+from paddlekit.data.labels.folder_data import (
+    Entry,
+    FolderData,
+    LabelKind,
+    listed_labels,
+    with_boxes,
+)
 from paddlekit.data.tabular.lists import clean_label, read_pairs
 from paddlekit.errors import DataError
 from paddlekit.io.text.markup import read_xml
@@ -86,8 +94,8 @@ def _shape(element: ElementTree.Element, name: str, place: str) -> Object:
     return Object(name, tuple(box))
 
 
-def parse_xml(path: Path) -> VocFile:
-    root = read_xml(path, MAX_XML_BYTES)
+def parse_xml(context: ReadContext, path: Path) -> VocFile:
+    root = read_xml(path, MAX_XML_BYTES, context.encoding)
     found = _children(root, "object")
     if _tag(root) != "annotation" or len(found) < sum(_tag(e) == "object" for e in root.iter()):
         raise DataError(f"{path} is not Pascal VOC: <object> must stand directly in <annotation>.")
@@ -136,15 +144,18 @@ def voc_xml(
 
 
 def read_annotations(
-    pairs: Sequence[tuple[Path, Path]], labels: Sequence[str] | None, by_stem: bool = False
+    context: ReadContext,
+    pairs: Sequence[tuple[Path, Path]],
+    labels: Sequence[str] | None,
+    by_stem: bool = False,
 ) -> list[Entry]:
     """Read (image, XML) pairs. With `by_stem`, say where an XML names another image."""
     written, repairs, with_points = [], Repairs(), []
     for image, xml in pairs:
-        with problems.reading(xml):
-            content = parse_xml(xml)
+        with context.reading(xml):
+            content = parse_xml(context, xml)
             if labels is not None:
-                check_classes(content.objects, labels, xml)
+                check_classes(names_of(content.objects), labels, xml, context.unlisted)
             named = Path(content.image_name.replace("\\", "/"))
             if by_stem and named.name and image.stem not in (named.stem, named.name):
                 repairs.note(
@@ -153,33 +164,40 @@ def read_annotations(
             if content.has_keypoints:
                 with_points.append(xml)
             written.append(Written(image, content.size, content.objects, xml, xml))
-    repairs.report()
-    problems.note(shapes.ONLY_BOXES, with_points)
-    annotations = zip(written, annotate_all(written, last_pixel=True), strict=True)
+    repairs.report(context)
+    context.note(shapes.ONLY_BOXES, with_points)
+    annotations = zip(written, annotate_all(context, written, last_pixel=True), strict=True)
     return [(one.image, annotation) for one, annotation in annotations if annotation]
 
 
-def from_voc(survey: Survey, files: list[Path]) -> FolderData:
+def _from_voc(survey: Survey, files: list[Path]) -> FolderData:
     root, is_listed = survey.root, survey.lists_end_in(".xml")
     if is_listed:
-        pairs = {split: read_pairs(root, path) for split, path in survey.lists.items()}
+        pairs = {
+            split: read_pairs(survey.context, root, path) for split, path in survey.lists.items()
+        }
     else:
         paired = survey.pair(files, "XML")
-        problems.notice(
+        survey.context.notice(
             "Not using images without an XML file",
             survey.others_beside(image for image, _ in paired),
             "To train on one as background, give it an XML file with no objects.",
         )
-        pairs = split_pairs(root, "Main", survey.lists, paired)
-    labels = listed_labels(root)
+        pairs = split_pairs(survey.context, root, "Main", survey.lists, paired)
+    labels = listed_labels(survey.context, root)
     # All splits are read at once, so that they agree on whether the images were resized.
     every = list(dict.fromkeys(pair for part in pairs.values() for pair in part))
-    read = {(e[0], e[1].source): e for e in read_annotations(every, labels, not is_listed)}
+    read = {
+        (e[0], e[1].source): e
+        for e in read_annotations(survey.context, every, labels, not is_listed)
+    }
     splits = {split: [read[p] for p in part if p in read] for split, part in pairs.items()}
     if labels is None:
         entries = splits.get("train") or [entry for part in splits.values() for entry in part]
         labels = sorted({item.name for _, annotation in entries for item in annotation.objects})
-    return with_boxes(root, "VOC with PaddleX list files" if is_listed else "VOC", labels, splits)
+    return with_boxes(
+        survey.context, root, "VOC with PaddleX list files" if is_listed else "VOC", labels, splits
+    )
 
 
 def voc_file(found: FolderData, item: Item, losses: Repairs) -> bytes:
@@ -198,3 +216,28 @@ def voc_file(found: FolderData, item: Item, losses: Repairs) -> bytes:
 
 def write_voc(found: FolderData, items: list[Item], folder: Path, losses: Repairs) -> None:
     write_pairs(items, folder, found.labels, ".xml", lambda item: voc_file(found, item, losses))
+
+
+class Voc(Format):
+    name = "voc"
+    writer = Writer(
+        (LabelKind.OBJECTS,), write_voc, beside=(".xml", voc_file), holds_outlines=False
+    )
+    has_shapes = is_per_image = lists_name_label_files = True
+
+    def evidence(self, search: Search) -> Evidence | None:
+        survey, files = search.survey, search.survey.files(".xml")
+        if not any(survey.images_named(path.stem) for path in files):
+            return None
+        files = [path for path in files if not search.documents.is_claimed(path)]
+        return Evidence(lambda: _from_voc(survey, files), files)
+
+
+class ListedVoc(Format):
+    """PaddleX's lists name each XML file, so no other format needs to be looked for."""
+
+    name = "voc"
+
+    def evidence(self, search: Search) -> Evidence | None:
+        is_listed = search.kind is not LabelKind.CLASS and search.survey.lists_end_in(".xml")
+        return Evidence(lambda: _from_voc(search.survey, [])) if is_listed else None

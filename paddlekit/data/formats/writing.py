@@ -17,7 +17,6 @@ from paddlekit.data.labels.rasterize import IGNORED
 from paddlekit.data.tabular.lists import folded
 from paddlekit.errors import DataError, UsageError
 from paddlekit.io import workspaces
-from paddlekit.io.text.encodings import named_encoding
 from paddlekit.runtime import checks, logging
 from paddlekit.structures.outlines import outline
 from paddlekit.structures.rle import RLE
@@ -47,10 +46,9 @@ def put(path: Path, content: Path | bytes | str) -> None:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
 
 
-def lines(texts: Sequence[str]) -> bytes:
+def lines(texts: Sequence[str], encoding: str = "utf-8") -> bytes:
     if wrong := [repr(text) for text in texts if NOT_IN_A_LINE.search(text)]:
         raise DataError(f"{checks.first_few(wrong)} can't stand on a line of a list. Rename it.")
-    encoding = named_encoding() or "utf-8"  # lists beside a user's files must read as those do
     try:
         return "".join(f"{text}\n" for text in texts).encode(encoding, "surrogateescape")
     except UnicodeEncodeError as error:
@@ -159,3 +157,24 @@ def shapes_of(found: FolderData, item: Item, losses: Repairs, joined: bool = Fal
 def names_with(shapes: Iterable[Shape], labels: list[str]) -> list[str]:
     """The classes that a tool must offer."""
     return [*labels, IGNORED] if any(shape.name == IGNORED for shape in shapes) else labels
+
+
+SHAPES_AND_TAGS = LabelKind.OBJECTS, LabelKind.CLASS, LabelKind.TAGS
+
+
+class Writer(NamedTuple):
+    """How a format is written, and what it can hold."""
+
+    kinds: tuple[LabelKind, ...]  # other labels are turned into the first, if they can be
+    write: Callable[[FolderData, list[Item], Path, Repairs], None]
+    common_file: str = ""  # the one file with all the labels of unsplit data, if it has one
+    beside: tuple[str, Callable[[FolderData, Item, Repairs], bytes]] | None = None
+    """The suffix and content of a label file that may lie beside its image."""
+    holds_outlines: bool = True
+    ignores_crowds: bool = False  # it has no mark for a crowd, so that becomes an ignored region
+    steps: Callable[[Path], list[str]] = lambda folder: []
+    """What a person must do to open that folder in the tool, where opening a file is not enough."""
+
+    @property
+    def is_for_a_tool(self) -> bool:
+        return self.kinds == SHAPES_AND_TAGS

@@ -11,12 +11,13 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from paddlekit.data import problems
+from paddlekit.data.context import ReadContext
+from paddlekit.data.discovery.search import Evidence, Format, Search
 from paddlekit.data.evidence.class_names import settle_heading
 from paddlekit.data.evidence.unlabelled import unlabelled_images
 from paddlekit.data.files.survey import Survey
 from paddlekit.data.formats.shapes import ONLY_BOXES
-from paddlekit.data.formats.writing import Item, lines, mask_runs, plain_polygons, put
+from paddlekit.data.formats.writing import Item, Writer, lines, mask_runs, plain_polygons, put
 from paddlekit.data.formats.yolo_rows import Row, keep_shapes, refuse_other_forms
 from paddlekit.data.formats.yolo_settings import (
     SETTINGS,
@@ -26,12 +27,11 @@ from paddlekit.data.formats.yolo_settings import (
     settings_text,
     stated_splits,
 )
-from paddlekit.data.labels.annotations import Annotation, Object, Repairs, Size, annotate
-from paddlekit.data.labels.folder_data import Entry, FolderData, with_boxes
+from paddlekit.data.labels.annotations import Annotation, Object, Repairs, Size, Written, annotate
+from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind, with_boxes
 from paddlekit.data.tabular.lists import folded, read_labels
 from paddlekit.errors import DataError
 from paddlekit.io.imaging.images import encoded, read_image, size_and_orientation
-from paddlekit.io.text.encodings import numbered_lines
 from paddlekit.runtime import logging
 from paddlekit.structures import boxes as box_ops
 from paddlekit.structures import rotated
@@ -48,9 +48,9 @@ _SAMPLED = 200
 _UNREAD_PHOTOS = (".gif", ".jfif", ".jpe", ".pbm", ".pgm", ".pnm", ".ppm")  # by Ultralytics
 
 
-def _has_rows(path: Path) -> bool:
+def _has_rows(context: ReadContext, path: Path) -> bool:
     try:
-        return any(_LINE.fullmatch(line[:200].rstrip(" ,")) for _, line in numbered_lines(path))
+        return any(_LINE.fullmatch(line[:200].rstrip(" ,")) for _, line in context.lines(path))
     except DataError:
         return False
 
@@ -87,31 +87,15 @@ def label_files(survey: Survey) -> list[Path]:
     paired = [*(path for path in files if survey.images_named(path.stem)), *_renamed(survey, files)]
     homes = {path.parent for path in paired}
     filled = (path for path in paired if path.is_file() and path.stat().st_size)
-    if any(map(_has_rows, itertools.islice(filled, _SAMPLED))):
+    if any(_has_rows(survey.context, path) for path in itertools.islice(filled, _SAMPLED)):
         return [path for path in files if path.parent in homes]
     return []
-
-
-def unpaired_rows(survey: Survey) -> DataError | None:
-    """The fault, if many text files hold rows of numbers and none has an image's name."""
-    files = _text_files(survey)
-    if len(files) < max(2, len(survey.images) / 4) or not survey.images:
-        return None
-    if len(found := list(filter(_has_rows, files[:_SAMPLED]))) < 2:
-        return None
-    line = next(line for _, line in numbered_lines(found[0]) if _LINE.match(line))
-    in_pixels = any(len(digits) > 1 for digits in re.findall(r"[\s,](\d+)", _with_points(line)))
-    return DataError(
-        f"{found[0]} and others like it hold rows such as {line[:60]!r}, which look like boxes"
-        f"{' in pixels' * in_pixels}, but no image has their names, and such files are read only "
-        "as YOLO's. Name each after its image, with `class x y width height` in shares of its size."
-    )
 
 
 def _class_list(survey: Survey) -> list[str] | None:
     files = survey.files(".txt", ".names", ".labels")
     found = {
-        tuple(read_labels(path)): path
+        tuple(read_labels(survey.context, path)): path
         for path in files
         if path.name.lower() in _CLASS_LISTS or path.suffix.lower() == ".names"
     }
@@ -128,9 +112,9 @@ def _with_points(line: str) -> str:
     return line.replace(",", ".") if is_decimal else line
 
 
-def _rows(source: Path, is_pose: bool) -> list[Row]:
+def _rows(context: ReadContext, source: Path, is_pose: bool) -> list[Row]:
     rows = []
-    for number, line in numbered_lines(source):
+    for number, line in context.lines(source):
         if line.startswith("#"):
             continue
         try:
@@ -168,7 +152,7 @@ def _object(row: Row, size: Size, labels: list[str] | None) -> Object:
 def _pairs(survey: Survey, files: list[Path]) -> dict[Path, Path]:
     """Each image's label file."""
     renamed, texts = _renamed(survey, files), dict[Path, Path]()
-    problems.notice("Pairing these with their images without an upload's prefix", renamed)
+    survey.context.notice("Pairing these with their images without an upload's prefix", renamed)
     pairs = survey.pair((path for path in files if path not in renamed), "label")
     pairs += [(image, path) for path, name in renamed.items() if (image := survey.image_of(name))]
     for image, text in pairs:
@@ -178,34 +162,37 @@ def _pairs(survey: Survey, files: list[Path]) -> dict[Path, Path]:
 
 
 def _read_rows(
-    images: list[Path], texts: dict[Path, Path], settings: dict[str, Any]
+    context: ReadContext, images: list[Path], texts: dict[Path, Path], settings: dict[str, Any]
 ) -> dict[Path, list[Row]]:
     rows, is_pose = {}, "kpt_shape" in settings
     for image in images:
-        with problems.reading(texts.get(image, image)):
-            rows[image] = _rows(texts[image], is_pose) if image in texts else []
+        with context.reading(texts.get(image, image)):
+            rows[image] = _rows(context, texts[image], is_pose) if image in texts else []
     every = [row for own in rows.values() for row in own]
     if is_pose:
-        problems.note(ONLY_BOXES, dict.fromkeys(row.source.parent for row in every))
-    keep_shapes(every, are_polygons=settings.get("task") in ("segment", "obb"))
+        context.note(ONLY_BOXES, dict.fromkeys(row.source.parent for row in every))
+    keep_shapes(context, every, are_polygons=settings.get("task") in ("segment", "obb"))
     refuse_other_forms(every)
     return rows
 
 
 def _annotations(
-    rows: dict[Path, list[Row]], texts: dict[Path, Path], labels: list[str] | None
+    context: ReadContext,
+    rows: dict[Path, list[Row]],
+    texts: dict[Path, Path],
+    labels: list[str] | None,
 ) -> dict[Path, Annotation]:
     read, repairs = {}, Repairs()
     for image, own in rows.items():
-        with problems.reading(source := texts.get(image, image)):
-            size = size_and_orientation(image)[0]
-            objects = [_object(row, size, labels) for row in own]
-            read[image] = annotate(image, None, objects, source, repairs, source=source)
-    repairs.report()
+        with context.reading(source := texts.get(image, image)):
+            header = size_and_orientation(image)
+            objects = [_object(row, header[0], labels) for row in own]
+            read[image] = annotate(Written(image, None, objects, source, source), header, repairs)
+    repairs.report(context)
     return read
 
 
-def from_yolo(survey: Survey, files: list[Path]) -> FolderData:
+def _from_yolo(survey: Survey, files: list[Path]) -> FolderData:
     path, settings = find_settings(survey)
     labels = class_names(path, settings) if path and "names" in settings else _class_list(survey)
     texts = _pairs(survey, files)
@@ -213,15 +200,15 @@ def from_yolo(survey: Survey, files: list[Path]) -> FolderData:
     has_own_lists |= settings.get("train") == TRAIN_LIST  # also while a new split passes over them
     stated = stated_splits(survey, path, settings) if path and not has_own_lists else {}
     wanted = [i for part in stated.values() for i in part] or [*texts, *survey.others_beside(texts)]
-    problems.notice("Not using images in no split", sorted(texts.keys() - set(wanted)))
+    survey.context.notice("Not using images in no split", sorted(texts.keys() - set(wanted)))
     unlabelled = unlabelled_images(survey.root, wanted, texts)
     backgrounds = [image for image in wanted if image not in texts and image not in unlabelled]
-    problems.notice("Images without a label file are background", backgrounds)
-    rows = _read_rows(sorted(set(wanted)), texts, settings)
+    survey.context.notice("Images without a label file are background", backgrounds)
+    rows = _read_rows(survey.context, sorted(set(wanted)), texts, settings)
     if labels and "names" not in settings:
         ids = {row.class_id for own in rows.values() for row in own}
-        labels = settle_heading(labels, ids, survey.root)
-    read = _annotations(rows, texts, labels)
+        labels = settle_heading(survey.context, labels, ids, survey.root)
+    read = _annotations(survey.context, rows, texts, labels)
     if labels is None:
         logging.warning(f"{survey.root} has no data.yaml or classes.txt, so classes go by number.")
         last = max((int(o.name) for found in read.values() for o in found.objects), default=-1)
@@ -230,7 +217,7 @@ def from_yolo(survey: Survey, files: list[Path]) -> FolderData:
         split: [(image, read[image]) for image in part if image in read]
         for split, part in stated.items()
     } or survey.into_splits(list(read.items()), [texts.get(image, image) for image in read])
-    problems.notice(
+    survey.context.notice(
         "Not using images without a label file",
         sorted(unlabelled),
         "They are too many to be taken for background. To train on one as such, give it an empty "
@@ -238,7 +225,7 @@ def from_yolo(survey: Survey, files: list[Path]) -> FolderData:
     )
     kept = {split: [e for e in part if e[0] not in unlabelled] for split, part in splits.items()}
     splits = {split: part for split, part in kept.items() if part}
-    found = with_boxes(survey.root, "YOLO", labels, splits)
+    found = with_boxes(survey.context, survey.root, "YOLO", labels, splits)
     return dataclasses.replace(found, has_polygons=settings.get("task") == "segment")
 
 
@@ -301,3 +288,29 @@ def write_yolo(found: FolderData, items: list[Item], folder: Path, losses: Repai
     # The task is named since a short polygon could pass for a box with keypoints.
     task = {"task": "segment"} if has_outlines and not any(map(_is_rotated_box, outlines)) else {}
     put(folder / SETTINGS, settings_text(places, {**task, "names": dict(enumerate(found.labels))}))
+
+
+class Yolo(Format):
+    name = "yolo"
+    writer = Writer((LabelKind.OBJECTS,), write_yolo, ignores_crowds=True)
+    has_shapes = is_per_image = counts_by_ids = declares_classes = True
+
+    def evidence(self, search: Search) -> Evidence | None:
+        files = label_files(search.survey)
+        return Evidence(lambda: _from_yolo(search.survey, files), files) if files else None
+
+    def near_miss(self, survey: Survey) -> DataError | None:
+        """Finds the case where many text files hold rows of numbers, but no image's name."""
+        files = _text_files(survey)
+        if len(files) < max(2, len(survey.images) / 4) or not survey.images:
+            return None
+        if len(found := [p for p in files[:_SAMPLED] if _has_rows(survey.context, p)]) < 2:
+            return None
+        line = next(line for _, line in survey.context.lines(found[0]) if _LINE.match(line))
+        in_pixels = any(len(digits) > 1 for digits in re.findall(r"[\s,](\d+)", _with_points(line)))
+        return DataError(
+            f"{found[0]} and others like it hold rows such as {line[:60]!r}, which look like "
+            f"boxes{' in pixels' if in_pixels else ''}, but no image has their names, and such "
+            "files are read only as YOLO's. Name each after its image, with `class x y width "
+            "height` in shares of its size."
+        )

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from paddlekit.data import problems
+from paddlekit.data.context import ReadContext
 from paddlekit.data.formats.shapes import ONLY_BOXES
 from paddlekit.data.tabular.box_forms import Form, rival_form
 from paddlekit.errors import DataError
@@ -30,10 +30,12 @@ class Row(NamedTuple):
     values: list[float]
 
 
-def _keep(rows: Sequence[Row], part: slice, what: str, advice: str = "") -> None:
+def _keep(
+    context: ReadContext, rows: Sequence[Row], part: slice, what: str, advice: str = ""
+) -> None:
     for row in rows:
         row.values[:] = row.values[part]
-    problems.note(what, dict.fromkeys(row.source for row in rows), advice)
+    context.note(what, dict.fromkeys(row.source for row in rows), advice)
 
 
 def _sample(rows: Sequence[Row]) -> list[np.ndarray]:
@@ -59,12 +61,13 @@ def _are_track_ids(rows: Sequence[Row], column: int) -> bool:
     return all(n >= 0 and n.is_integer() for _, n in ids) and len(set(ids)) == len(ids)
 
 
-def _one_beside_a_box(rows: Sequence[Row]) -> None:
+def _one_beside_a_box(context: ReadContext, rows: Sequence[Row]) -> None:
     for column, start, where in ((-1, 0, "after"), (0, 1, "before")):
         is_confidence = _are_confidences(rows, column)
         if (is_confidence or _are_track_ids(rows, column)) and _are_boxes(rows, start):
             meaning = "a confidence" if is_confidence else "a track id"
             return _keep(
+                context,
                 rows,
                 slice(start, start + 4),
                 f"Taking the number {where} each box for {meaning}, and not using it",
@@ -142,7 +145,7 @@ def _starts_with_its_box(values: np.ndarray) -> bool:
     return bool(np.abs(Form.CENTRES.corners(values[:4]) - extent).max() < 0.005)
 
 
-def _drop_keypoints(rows: Sequence[Row], are_all: bool) -> None:
+def _drop_keypoints(context: ReadContext, rows: Sequence[Row], are_all: bool) -> None:
     """With `are_all`, no plain box lies among the rows, so that all may have the same extras."""
     if _most(rows, _is_parallelogram, _NEARLY_ALL):
         return
@@ -154,7 +157,7 @@ def _drop_keypoints(rows: Sequence[Row], are_all: bool) -> None:
                 f"are boxes, remove those numbers. {_POLYGONS}"
             )
     elif (width == 3 and _has_flags(rows)) or count % 2 or _most(rows, _is_no_outline, 0.5):
-        _keep(rows, slice(4), ONLY_BOXES, _POLYGONS)
+        _keep(context, rows, slice(4), ONLY_BOXES, _POLYGONS)
     elif are_all and count <= 2 * _FEW_POINTS:  # more keypoints in turn would have crossed
         raise DataError(
             f"The rows in {folder} may be polygons, or boxes with keypoints. To say which, add "
@@ -162,17 +165,22 @@ def _drop_keypoints(rows: Sequence[Row], are_all: bool) -> None:
         )
 
 
-def _drop_endings(rows: Sequence[Row]) -> None:
+def _drop_endings(context: ReadContext, rows: Sequence[Row]) -> None:
     """A tracker's id, and before it a detector's confidence, after a polygon or keypoints."""
     if _are_track_ids(rows, -1) and any(row.values[-1] > 2 for row in rows):
-        _keep(rows, slice(-1), "Taking each row's last number for a track id, and not using it")
+        _keep(
+            context,
+            rows,
+            slice(-1),
+            "Taking each row's last number for a track id, and not using it",
+        )
     if _are_confidences(rows, -1) and not _keypoint_width(rows):
         shorter = [row._replace(values=row.values[:-1]) for row in rows]
         if all(len(row.values) % 2 for row in rows) or _keypoint_width(shorter) == 3:
-            _keep(rows, slice(-1), "Taking the number after each shape for a confidence")
+            _keep(context, rows, slice(-1), "Taking the number after each shape for a confidence")
 
 
-def keep_shapes(rows: Sequence[Row], are_polygons: bool) -> None:
+def keep_shapes(context: ReadContext, rows: Sequence[Row], are_polygons: bool) -> None:
     """Cuts each row's values down to a box or a polygon. What can't be explained is left."""
     fives, sixes, longer = (
         [row for row in rows if min(len(row.values), 7) == count] for count in (5, 6, 7)
@@ -182,17 +190,19 @@ def keep_shapes(rows: Sequence[Row], are_polygons: bool) -> None:
     orders = ((4, 5), (5, 4)) if may_be_tracked else ()
     if any(_are_confidences(sixes, a) and _are_track_ids(sixes, b) for a, b in orders):
         what = "Taking the two numbers after each box for a confidence and a track id"
-        _keep(sixes, slice(4), what, _POLYGONS)
+        _keep(context, sixes, slice(4), what, _POLYGONS)
         sixes = []
     if fives and not sixes and not longer:
-        _one_beside_a_box(fives)
+        _one_beside_a_box(context, fives)
     if shapes := [*sixes, *longer]:
         if not sixes and all(abs(value) <= 2 for row in longer[:1] for value in row.values[:-1]):
-            _drop_endings(longer)
+            _drop_endings(context, longer)
         if _most(shapes, _starts_with_its_box, 1) and len({len(r.values) for r in shapes}) > 1:
-            _keep(shapes, slice(4, None), "Using the polygons, and not the boxes before them")
+            _keep(
+                context, shapes, slice(4, None), "Using the polygons, and not the boxes before them"
+            )
         elif not are_polygons:
-            _drop_keypoints(shapes, len(shapes) == len(rows))
+            _drop_keypoints(context, shapes, len(shapes) == len(rows))
 
 
 def refuse_other_forms(rows: Sequence[Row]) -> None:

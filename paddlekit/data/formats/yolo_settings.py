@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from paddlekit.data import problems
+from paddlekit.data.context import ReadContext
 from paddlekit.data.files.pairing import split_of
 from paddlekit.data.files.survey import Survey
 from paddlekit.data.labels.folder_data import SPLIT_NAMES, FolderData
 from paddlekit.data.tabular.lists import clean_label, folded, read_labels
 from paddlekit.errors import DataError
-from paddlekit.io.text.encodings import numbered_lines, read_text
 from paddlekit.io.text.markup import load_yaml
 from paddlekit.runtime import logging
 
@@ -42,7 +41,7 @@ class _Place(NamedTuple):
 def find_settings(survey: Survey) -> tuple[Path | None, dict[str, Any]]:
     found = {}
     for path in survey.files(".yaml", ".yml"):
-        text = read_text(path, MAX_YAML_BYTES)
+        text = survey.context.text(path, MAX_YAML_BYTES)
         if path.name == SPLIT_SETTINGS and text.startswith(_MARK):
             continue
         keys = "names|task|kpt_shape" if path.stem.lower() == "data" else "names"
@@ -75,10 +74,10 @@ def class_names(path: Path, settings: dict[str, Any]) -> list[str]:
 
 
 def _listed(survey: Survey, path: Path) -> list[Path]:
-    listed = {line: survey.locate(path, line) for _, line in numbered_lines(path)}
+    listed = {line: survey.locate(path, line) for _, line in survey.context.lines(path)}
     if missing := [line for line, image in listed.items() if image is None]:
         summary = f"{path} names {missing[0]}, which can't be found. Restore it."
-        problems.refuse_missing(summary, path, missing)
+        survey.context.refuse_missing(summary, path, missing)
     return [image for image in listed.values() if image]
 
 
@@ -131,7 +130,7 @@ def stated_splits(survey: Survey, path: Path, settings: dict[str, Any]) -> dict[
         if place.images and not _is_anothers(place, [other for _, other in places]):
             found.setdefault(place.split, {}).update(dict.fromkeys(place.images))
         else:
-            problems.notice(f"Not using {text!r}, where there are no images", [path])
+            survey.context.notice(f"Not using {text!r}, where there are no images", [path])
     if "val" in found and found["val"] == found.get("train"):
         logging.info(f"{path} has its training images as val, so it counts as having no val.")
         del found["val"]
@@ -146,10 +145,10 @@ def settings_text(places: Mapping[str, str], others: Mapping[str, Any]) -> str:
     return f"{_MARK}\n{advice}{yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)}"
 
 
-def _parsed(path: Path) -> dict[str, Any]:
+def _parsed(context: ReadContext, path: Path) -> dict[str, Any]:
     """Empty for a file that is absent, or that holds no plain settings."""
     try:
-        content = load_yaml(read_text(path, MAX_YAML_BYTES), yaml.SafeLoader)
+        content = load_yaml(context.text(path, MAX_YAML_BYTES), yaml.SafeLoader)
     except (yaml.YAMLError, ValueError):
         return {}
     return content if isinstance(content, dict) else {}
@@ -160,13 +159,14 @@ def name_same_classes(first: Path, second: Path) -> bool:
 
     It does if it starts with the same classes, whatever the user has added after them.
     """
+    context = ReadContext()
     if first.name == SETTINGS:
-        ours, theirs = (_parsed(path).get("names") or () for path in (first, second))
+        ours, theirs = (_parsed(context, path).get("names") or () for path in (first, second))
         ours, theirs = (dict(n if isinstance(n, dict) else enumerate(n)) for n in (ours, theirs))
         return ours.items() <= theirs.items()
     if first.name in ("labels.txt", "classes.txt"):
-        ours = read_labels(first)
-        return read_labels(second)[: len(ours)] == ours
+        ours = read_labels(context, first)
+        return read_labels(context, second)[: len(ours)] == ours
     return False
 
 
@@ -175,10 +175,14 @@ def settings_for_split(found: FolderData, lists: Mapping[str, str]) -> tuple[str
 
     It is data.yaml only if that is ours, and nobody has added a comment or changed its form.
     """
-    old = _parsed(path := found.root / SETTINGS)
+    old = _parsed(found.context, path := found.root / SETTINGS)
     places = {key: value for key, value in old.items() if key in _PLACES}
     others = {key: value for key, value in old.items() if key not in _PLACES}
-    if old and lists["train"] == TRAIN_LIST and read_text(path) == settings_text(places, others):
+    if (
+        old
+        and lists["train"] == TRAIN_LIST
+        and found.context.text(path) == settings_text(places, others)
+    ):
         return SETTINGS, settings_text(lists, others).encode()
     logging.info(f"To train on this split with Ultralytics, give it {found.root / SPLIT_SETTINGS}.")
     return SPLIT_SETTINGS, settings_text(lists, {"names": dict(enumerate(found.labels))}).encode()

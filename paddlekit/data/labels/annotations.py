@@ -1,20 +1,17 @@
 """One image's boxes, and the repairs that every reader of boxes makes."""
 
 import collections
-import contextlib
-import contextvars
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from paddlekit.data import problems
+from paddlekit.data.context import ReadContext
 from paddlekit.data.evidence.class_names import listed_spelling, means_unlabelled
 from paddlekit.errors import DataError
-from paddlekit.io.imaging.images import size_and_orientation
 from paddlekit.runtime import checks
 
 Size = tuple[int, int]
@@ -29,6 +26,10 @@ class Object(NamedTuple):
     difficult: bool = False
     area: float | None = None  # the mask's, where the file gives one
     segmentation: Any = None  # as the file has it, until a model asks for masks
+
+
+def names_of(objects: Iterable[Object]) -> list[str]:
+    return [item.name for item in objects]
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Annotation:
         """With each class spelt as in `labels`, and with an unlisted `DontCare` ignored."""
         if not (unlisted := {item.name for item in self.objects if item.name not in labels}):
             return self
-        check_classes(self.objects, labels, place)
+        check_classes(names_of(self.objects), labels, place)
         new_names = {name: to for name in unlisted if (to := listed_spelling(name, labels))}
         return self.renamed(new_names).ignoring(unlisted - new_names.keys())
 
@@ -76,9 +77,9 @@ class Repairs:
     def note(self, action: str, place: object) -> None:
         self._places[action][str(place)] = None
 
-    def report(self) -> None:
+    def report(self, context: ReadContext) -> None:
         for action, places in self._places.items():
-            problems.notice(action, places)
+            context.notice(action, places)
 
 
 def finite_numbers(values: Sequence[Any], what: str, place: object) -> list[float]:
@@ -98,42 +99,39 @@ def _upright(box: np.ndarray, orientation: int, size: Size) -> np.ndarray:
     return np.sort(np.where(mirrored, size - corners, corners), axis=0).ravel()
 
 
-def annotate(
-    image: Path,
-    declared: Size | None,
-    objects: Sequence[Object],
-    place: object,
-    repairs: Repairs,
-    *,
-    last_pixel: bool = False,
-    image_id: int | str | None = None,
-    source: Path | None = None,
-    header: tuple[Size, int] | None = None,
-) -> Annotation:
-    """Sort, clip and drop boxes against the image's real size.
+class Written(NamedTuple):
+    """One image's objects as a label file has them, with the size that it states."""
 
-    With `last_pixel`, as in VOC, a box's far corner names the last pixel inside it. `header` is the
-    image's size and orientation, if the caller has read them already.
+    image: Path
+    stated: Size | None
+    objects: Sequence[Object]
+    place: object
+    source: Path
+    image_id: int | str | None = None
+
+
+def annotate(
+    written: Written, header: tuple[Size, int], repairs: Repairs, last_pixel: bool = False
+) -> Annotation:
+    """Sorts, clips and drops boxes against the image's real size.
+
+    `header` is the image's size and EXIF orientation. With `last_pixel`, as in VOC, a box's far
+    corner names the last pixel inside it.
     """
-    size, orientation = header or size_and_orientation(image)
-    kept, turned_by = _fitted(size, orientation, declared, objects, place, repairs, last_pixel)
+    (size, orientation), image_id, source = header, written.image_id, written.source
+    kept, turned_by = _fitted(written, size, orientation, repairs, last_pixel)
     upright = Annotation(size, kept, image_id, turned_by, source=source)
     if orientation < 5:
         return upright
-    stored, _ = _fitted(size[::-1], 1, declared, objects, place, Repairs(), last_pixel)
+    stored, _ = _fitted(written, size[::-1], 1, Repairs(), last_pixel)
     return replace(upright, as_stored=Annotation(size[::-1], stored, image_id, source=source))
 
 
 def _fitted(
-    size: Size,
-    orientation: int,
-    declared: Size | None,
-    objects: Sequence[Object],
-    place: object,
-    repairs: Repairs,
-    last_pixel: bool,
+    written: Written, size: Size, orientation: int, repairs: Repairs, last_pixel: bool
 ) -> tuple[list[Object], int | None]:
-    is_turned = orientation in (5, 6, 7, 8) and declared == size[::-1] != size
+    _, stated, objects, place, *_ = written
+    is_turned = orientation in (5, 6, 7, 8) and stated == size[::-1] != size
     if is_turned:
         repairs.note("Turned boxes that were drawn without the image's EXIF rotation", place)
     kept, (width, height), is_direct = [], size, not (is_turned or last_pixel)
@@ -160,30 +158,19 @@ def _fitted(
     return kept, orientation if is_turned else None
 
 
-_unlisted: contextvars.ContextVar[Collection[str]] = contextvars.ContextVar("unlisted", default=())
+def check_classes(
+    names: Iterable[str], labels: Collection[str], place: object, unlisted: Collection[str] = ()
+) -> None:
+    """Refuses an unknown class, since dropping it would teach that its objects are background.
 
-
-@contextlib.contextmanager
-def allowing_unlisted(names: Collection[str]) -> Iterator[None]:
-    """Within the block, objects may have these classes though no list of labels has them."""
-    token = _unlisted.set(names)
-    try:
-        yield
-    finally:
-        _unlisted.reset(token)
-
-
-def check_classes(objects: Sequence[Object], labels: Collection[str], place: object) -> None:
-    """Dropping an unknown class would teach the model that its objects are background.
-
-    Another spelling of a label passes, and so does a class that will be ignored.
+    Another spelling of a label passes. So do `unlisted` and names like `DontCare`, which are
+    ignored later.
     """
-    for item in (item for item in objects if item.name not in labels):
-        is_ignored = item.name in _unlisted.get() or means_unlabelled(item.name)
-        if not is_ignored and not listed_spelling(item.name, labels):
+    for name in (name for name in names if name not in labels):
+        if not (name in unlisted or means_unlabelled(name) or listed_spelling(name, labels)):
             raise DataError(
-                f"{place} has the class {item.name!r}, which is not among the labels "
-                f"({checks.first_few(labels, 20)}).{checks.did_you_mean(item.name, labels)} "
+                f"{place} has the class {name!r}, which is not among the labels "
+                f"({checks.first_few(labels, 20)}).{checks.did_you_mean(name, labels)} "
                 "Correct it, or add it to them."
             )
 

@@ -1,8 +1,6 @@
 """What a dataset folder holds, for any task, and the split that is drawn where it has none."""
 
 import collections
-import contextlib
-import contextvars
 import dataclasses
 import enum
 import hashlib
@@ -11,8 +9,8 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from pathlib import Path
 from typing import Any
 
-from paddlekit.data import problems
-from paddlekit.data.labels.annotations import check_classes
+from paddlekit.data.context import ReadContext
+from paddlekit.data.labels.annotations import check_classes, names_of
 from paddlekit.data.splits import copies, drawing
 from paddlekit.data.splits.look_alikes import look_alikes
 from paddlekit.data.tabular.lists import clean_label, read_labels
@@ -44,6 +42,7 @@ class LabelKind(enum.Enum):
 class FolderData:
     """`split_digest` is set if the val split was drawn from train."""
 
+    context: ReadContext = dataclasses.field(compare=False, repr=False)
     root: Path
     layout: str
     kind: LabelKind
@@ -215,41 +214,27 @@ def _text_files(root: Path) -> list[Path]:
     return sorted(p for p in root.glob("*.[tT][xX][tT]") if p.is_file())
 
 
-_follows_lists = contextvars.ContextVar("follows_lists", default=True)
-
-
-@contextlib.contextmanager
-def without_lists() -> Iterator[None]:
-    """Within the block, a folder reads as it did before it was split."""
-    token = _follows_lists.set(False)
-    try:
-        yield
-    finally:
-        _follows_lists.reset(token)
-
-
 def list_files(root: Path) -> dict[str, Path]:
     """Each split's list in `root`. Splitting tools write empty ones for splits that aren't used."""
-    if not _follows_lists.get():
-        return {}
     lists = by_split({path: path.stem.lower().removesuffix("_list") for path in _text_files(root)})
     return {split: path for split, path in lists.items() if split == "train" or path.stat().st_size}
 
 
-def listed_labels(root: Path) -> list[str] | None:
+def listed_labels(context: ReadContext, root: Path) -> list[str] | None:
     for name in ("labels.txt", "label_list.txt", "classes.txt"):
         for path in _text_files(root):
             if path.name.lower() == name:
-                return read_labels(path)
+                return read_labels(context, path)
     return None
 
 
 def with_boxes(
-    root: Path, layout: str, labels: list[str], splits: dict[str, list[Entry]]
+    context: ReadContext, root: Path, layout: str, labels: list[str], splits: dict[str, list[Entry]]
 ) -> FolderData:
     if not labels:
         raise DataError(f"The annotations in {root} have no boxes. Label some objects.")
     for image, annotation in splits.get("val", ()):
-        with problems.reading(image):
-            check_classes(annotation.objects, labels, f"The annotation of {image}")
-    return FolderData(root, layout, LabelKind.OBJECTS, labels, splits)
+        with context.reading(image):
+            place = f"The annotation of {image}"
+            check_classes(names_of(annotation.objects), labels, place, context.unlisted)
+    return FolderData(context, root, layout, LabelKind.OBJECTS, labels, splits)

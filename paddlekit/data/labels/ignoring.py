@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from paddlekit.data import problems
 from paddlekit.data.discovery.spellings import spelt_like
 from paddlekit.data.evidence.class_names import listed_spelling, means_unlabelled
 from paddlekit.data.labels.class_ids import renumbered
@@ -56,7 +55,7 @@ def with_ignored(
     }
     for name in (n for n in unlabelled_classes(found) if n not in names and n not in learned):
         names.add(name)
-        problems.note(
+        found.context.note(
             f"Ignoring {name!r}, which marks what nobody labelled",
             [found.root],
             "It is neither a class nor background. To learn it, give it another name.",

@@ -8,7 +8,6 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
-from paddlekit.data import problems
 from paddlekit.data.evidence.class_names import listed_spelling
 from paddlekit.data.labels.annotations import Annotation, Object, Repairs, box_outline
 from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
@@ -97,12 +96,12 @@ def as_label_maps(
     splits: dict[str, list[Entry]] = {split: [] for split in found.splits}
     for split, part in found.splits.items():
         for image, annotation in part:
-            with problems.reading(source := annotation.source or image, found.layout):
+            with found.context.reading(source := annotation.source or image, found.layout):
                 if not all(item.segmentation for item in annotation.objects):
                     repairs.note("Boxes without a mask are filled", source)
                 plane = _painted((image, annotation), ids, with_outlines, repairs)
                 splits[split].append((image, PaintedMask.of(plane, source)))
-    repairs.report()
+    repairs.report(found.context)
     return dataclasses.replace(found, kind=LabelKind.LABEL_MAP, labels=labels, splits=splits)
 
 

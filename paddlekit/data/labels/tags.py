@@ -5,7 +5,6 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
-from paddlekit.data import problems
 from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
 from paddlekit.errors import DataError
 
@@ -43,6 +42,6 @@ def as_classes(found: FolderData) -> FolderData:
             f"{several} has several classes. A classifier takes one for each image, so use "
             "--task multilabel."
         )
-    problems.notice("Not using images without a class", [i for i, t in found.entries if not t])
+    found.context.notice("Not using images without a class", [i for i, t in found.entries if not t])
     splits = {s: [(i, t[0]) for i, t in part if t] for s, part in found.splits.items()}
     return replace(found, kind=LabelKind.CLASS, splits={s: p for s, p in splits.items() if p})

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from typing_extensions import Self
 
+from paddlekit.data.context import ReadContext
 from paddlekit.errors import DataError, UsageError
 from paddlekit.io.imaging.images import ImageSource, check_image, source_name
 from paddlekit.preprocessing import scaling
@@ -35,6 +36,8 @@ class Dataset:
     """How `datasets.load` made it, so that it can be made again to suit a model."""
     root: Path | None = None
     """The dataset's folder, from which reports and details give the paths of its images."""
+    context = ReadContext()
+    """Where it reports the flaws of labels that are read only when a model needs them."""
 
     def __init__(
         self,
@@ -60,9 +63,9 @@ class Dataset:
         self.shuffle = shuffle
         self._limit: int | None = None
 
-    def under(self, root: Path) -> Self:
-        """This dataset, which now knows its folder."""
-        self.root = root
+    def under(self, root: Path, context: ReadContext | None = None) -> Self:
+        """Tells this dataset its folder and the context in which that was read, and returns it."""
+        self.root, self.context = root, context or self.context
         return self
 
     @property

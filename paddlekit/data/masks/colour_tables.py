@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from paddlekit.data.context import ReadContext
 from paddlekit.data.masks.mask_coding import Colours
 from paddlekit.data.tabular.lists import clean_label
 from paddlekit.errors import DataError
 from paddlekit.io.imaging.label_maps import packed
-from paddlekit.io.text.encodings import numbered_lines
 from paddlekit.runtime import checks
 from paddlekit.structures.sample import IGNORE_LABEL
 
@@ -46,13 +46,13 @@ def colour_table(
 
 
 def find_colour_table(
-    root: Path, labels: list[str] | None
+    context: ReadContext, root: Path, labels: list[str] | None
 ) -> tuple[list[str] | None, Colours | None]:
     """From lines like `road:128,64,128`, `road,128,64,128` or `128 64 128 road`."""
     path = next((p for p in sorted(root.glob("*.*")) if p.name.lower() in TABLE_NAMES), None)
     if path is None:
         return labels, None
-    rows, lines = [], [pair for pair in numbered_lines(path) if pair[1].strip(",;")[:1] not in "#"]
+    rows, lines = [], [pair for pair in context.lines(path) if pair[1].strip(",;")[:1] not in "#"]
     for number, line in lines:
         text = line[:_LONGEST_LINE].replace('"', "")
         match = next(filter(None, (row.fullmatch(text) for row in _ROWS)), None)

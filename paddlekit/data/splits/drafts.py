@@ -16,6 +16,7 @@ import cv2
 import msgspec
 import numpy as np
 
+from paddlekit.data.context import ReadContext
 from paddlekit.data.labels.annotations import Annotation, Object
 from paddlekit.data.labels.folder_data import FolderData, LabelKind
 from paddlekit.data.labels.rasterize import BACKGROUNDS, as_label_maps
@@ -176,7 +177,9 @@ def _paintings(
     """The pixels of each class, in each of the two ways in which readers fill polygons."""
     objects = [Object(shape.name, shape.box, segmentation=shape.rings or None) for shape in shapes]
     names, entries = sorted({shape.name for shape in shapes}), [(image, Annotation(size, objects))]
-    drafts = FolderData(Path(), "drafts", LabelKind.OBJECTS, names, {"train": entries})
+    drafts = FolderData(
+        ReadContext(), Path(), "drafts", LabelKind.OBJECTS, names, {"train": entries}
+    )
     for with_outlines in (False, True):
         with contextlib.suppress(DataError), logging.at_most(0):  # boxes alone make no label map
             painted = as_label_maps(drafts, with_outlines, may_be_empty=True)

@@ -4,7 +4,6 @@ import collections
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from paddlekit.data import problems
 from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
 from paddlekit.data.splits import copies
 from paddlekit.data.splits.fingerprints import copies_among
@@ -86,7 +85,7 @@ def without_leaks(found: FolderData, learned: Collection[bytes] = ()) -> FolderD
 def report_leaks(found: FolderData) -> None:
     """For `check`, which names every file."""
     twins = {twin: image for image, twin in reversed(find_leaks(found))}
-    problems.notice(
+    found.context.notice(
         "Copies of training images leak into val or test",
         sorted(f"{first_path(twin)} is {first_path(image)}" for twin, image in twins.items()),
         "Training uses each picture on one side only.",

@@ -4,7 +4,7 @@ import collections
 
 from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.data.splits.memory import digests_of, packed, unpacked
-from paddlekit.data.splits.released import sides_by_rank
+from paddlekit.data.splits.released import has_same_images, sides_by_rank
 from paddlekit.errors import DataError
 from paddlekit.runtime import logging
 from paddlekit.stored.card import ModelCard
@@ -34,25 +34,24 @@ def with_models_split(found: FolderData, card: ModelCard, seed: int) -> tuple[Fo
     if digest and seed != split_seed(card):
         return found.with_val_split(seed), False
     if digest:
-        if (known := sides_by_rank(found, seed, digest)) is not None:
-            return found.with_val_split(seed, known), True
-        # Ranks shift little when a few images come or go, so this is still the nearest.
-        return found.with_val_split(seed, sides_by_rank(found, seed, None)), False
+        # Ranks shift little when a few images come or go, so this is the nearest split even then.
+        drawn = found.with_val_split(seed, sides_by_rank(found, seed))
+        return drawn, has_same_images(found, seed, digest)
     records_nothing = not (card.recipe or card.trained_on or card.val_split)
     if card.format_version and card.completed_epochs and records_nothing:
         logging.warning_once(
             "This model does not record its images, so val is drawn as `datasets.load` drew it "
             "when the model was saved. If the folder has changed, val may hold trained ones."
         )
-        return found.with_val_split(seed, sides_by_rank(found, seed, None)), True
+        return found.with_val_split(seed, sides_by_rank(found, seed)), True
     return found.with_val_split(seed), False
 
 
 def refuse_lost_split(found: FolderData, card: ModelCard) -> None:
     """For a resumed run that stored only a digest of its files' names, which no longer fits."""
     digest = card.recipe.get("split_digest")
-    is_by_rank = digest and not card.trained_on and found.needs_val
-    if is_by_rank and sides_by_rank(found, split_seed(card), digest) is None:
+    is_by_rank = not card.trained_on and found.needs_val
+    if digest and is_by_rank and not has_same_images(found, split_seed(card), digest):
         raise DataError(
             f"{found.root} has changed, and this run does not record which images it held out. "
             "Restore the folder, or put images that the run has not seen into a val split."

@@ -10,10 +10,9 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from paddlekit.data import problems
+from paddlekit.data.context import ReadContext
 from paddlekit.data.evidence.class_names import without_headings
 from paddlekit.errors import DataError
-from paddlekit.io.text.encodings import numbered_lines
 from paddlekit.runtime import checks, logging
 
 _LONGEST_LINE, _DEEPEST = 8192, 64
@@ -26,13 +25,13 @@ def clean_label(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def read_labels(path: Path) -> list[str]:
+def read_labels(context: ReadContext, path: Path) -> list[str]:
     """The class on each line, without comments and headings."""
-    labels, headings = without_headings([clean_label(line) for _, line in numbered_lines(path)])
+    labels, headings = without_headings([clean_label(line) for _, line in context.lines(path)])
     if not labels:
         raise DataError(f"{path} is empty. Write one class name on each line.")
     if headings:
-        problems.note(f"Taking {headings[0][:200]!r} for a heading, and not for a class", [path])
+        context.note(f"Taking {headings[0][:200]!r} for a heading, and not for a class", [path])
     repeated = [name for name, count in collections.Counter(labels).items() if count > 1]
     if repeated:
         logging.warning_once(
@@ -124,11 +123,11 @@ def splits_into_files(root: Path, line: str, count: int) -> list[list[Path]]:
     ]
 
 
-def read_rows(root: Path, file_list: Path, count: int) -> list[list[Path]]:
+def read_rows(context: ReadContext, root: Path, file_list: Path, count: int) -> list[list[Path]]:
     """Lines of `count` paths: images, and then their annotation."""
     rows, missing = [], []
     wanted = f"{'an image and its' if count == 2 else 'two images and their'} annotation"
-    for number, line in numbered_lines(file_list):
+    for number, line in context.lines(file_list):
         found = splits_into_files(root, line, count)
         if len(found) > 1:
             raise DataError(
@@ -138,7 +137,7 @@ def read_rows(root: Path, file_list: Path, count: int) -> list[list[Path]]:
         rows += found
         missing += [] if found else [f"{line[:200]!r} (line {number})"]
     if missing:
-        problems.refuse_missing(
+        context.refuse_missing(
             f"Each line of {file_list} must name {wanted} in {root}. These "
             f"don't: {checks.first_few(missing)}. Restore the files or remove the lines.",
             file_list,
@@ -149,5 +148,5 @@ def read_rows(root: Path, file_list: Path, count: int) -> list[list[Path]]:
     return rows
 
 
-def read_pairs(root: Path, file_list: Path) -> list[tuple[Path, Path]]:
-    return [(image, annotation) for image, annotation in read_rows(root, file_list, 2)]
+def read_pairs(context: ReadContext, root: Path, file_list: Path) -> list[tuple[Path, Path]]:
+    return [(image, annotation) for image, annotation in read_rows(context, root, file_list, 2)]

@@ -12,13 +12,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from paddlekit.data import problems
+from paddlekit.data.context import ReadContext
 from paddlekit.data.files.pairing import split_of
 from paddlekit.data.files.survey import Survey
 from paddlekit.data.labels.folder_data import SPLIT_NAMES
 from paddlekit.errors import DataError
 from paddlekit.io.imaging.images import SUFFIXES
-from paddlekit.io.text.encodings import UnclearEncodingError, read_text
+from paddlekit.io.text.encodings import UnclearEncodingError
 from paddlekit.runtime import checks
 from paddlekit.stored.sheets import WORKBOOKS, read_workbook
 
@@ -75,6 +75,7 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
+    context: ReadContext
     path: Path
     header: list[str] | None
     image_column: int
@@ -251,11 +252,11 @@ def _mentions_image_files(path: Path) -> bool:
     return any(suffix.encode() in start for suffix in SUFFIXES)
 
 
-def _texts(path: Path) -> dict[str, str]:
+def _texts(context: ReadContext, path: Path) -> dict[str, str]:
     """Each sheet of a spreadsheet as CSV, so that both are read alike. A CSV file is one sheet."""
     if path.suffix.lower() not in WORKBOOKS:
         try:
-            return {"": read_text(path, _MAX_BYTES)}
+            return {"": context.text(path, _MAX_BYTES)}
         except UnclearEncodingError:
             if is_named_for_labels(path) or _mentions_image_files(path):
                 raise
@@ -272,7 +273,10 @@ def _texts(path: Path) -> dict[str, str]:
 
 def _read(survey: Survey, path: Path, limit: int | None) -> tuple[Table | None, list[str]]:
     """With the names of images that can't be found."""
-    sheets = {name: _read_sheet(survey, path, text, limit) for name, text in _texts(path).items()}
+    sheets = {
+        name: _read_sheet(survey, path, text, limit)
+        for name, text in _texts(survey.context, path).items()
+    }
     tables = {name: table for name, (table, _) in sheets.items() if table}
     if len(tables) > 1:  # notes or counts on other sheets may name images too
         titled = {n: t for n, t in tables.items() if any(map(_OF_LABELS.search, _keys(t)))}
@@ -309,7 +313,8 @@ def _joined(sheets: dict[str, Table]) -> Table:
         rows += [row._replace(cells=[*split, *row.cells]) for row in new]
     if not adds_split:
         return replace(first, rows=rows)
-    return Table(first.path, ["split", *(first.header or ())], first.image_column + 1, rows)
+    header = ["split", *(first.header or ())]
+    return replace(first, header=header, image_column=first.image_column + 1, rows=rows)
 
 
 def _read_sheet(
@@ -334,7 +339,7 @@ def _read_sheet(
         else:
             missing.setdefault(written, line)
     places = [f"{written[:200]!r} (line {line})" for written, line in missing.items()]
-    return Table(path, header, start.column, rows) if rows else None, places
+    return Table(survey.context, path, header, start.column, rows) if rows else None, places
 
 
 def table_files(survey: Survey) -> list[Path]:
@@ -351,7 +356,7 @@ def read_table(survey: Survey, path: Path) -> Table | None:
     """None if it names no image of the folder. Titles above the header are passed over."""
     table, missing = _read(survey, path, None)
     if missing:
-        problems.refuse_missing(
+        survey.context.refuse_missing(
             f"{path} names images that are not in {survey.root}: {checks.first_few(missing)}. "
             "Restore them or remove their rows.",
             path,
@@ -360,16 +365,16 @@ def read_table(survey: Survey, path: Path) -> Table | None:
     return table
 
 
-def plain_rows(path: Path) -> list[list[str]]:
+def plain_rows(context: ReadContext, path: Path) -> list[list[str]]:
     """The cells of a table that names no images, by the separator that parts the most rows."""
-    text = "\n".join(_texts(path).values())
+    text = "\n".join(_texts(context, path).values())
     readings = ([cells for _, cells in _rows(text, mark, path)] for mark in _SEPARATORS)
     return max(readings, key=lambda rows: sum(len(cells) > 1 for cells in rows))
 
 
-def refuse_empty(path: Path) -> None:
+def refuse_empty(context: ReadContext, path: Path) -> None:
     """For a table that labels no image. Its name or its header may say that it was meant to."""
-    rows = [cells for row in plain_rows(path) if (cells := list(filter(_key, row)))]
+    rows = [cells for row in plain_rows(context, path) if (cells := list(filter(_key, row)))]
     is_named, keys = is_named_for_labels(path), list(map(_key, rows[-1])) if rows else []
     of_images = [cells for cells in rows if any(map(_is_file_name, cells))]
     if any(map(_IMAGE_TITLE.fullmatch, keys)) and (is_named or any(map(_OF_LABELS.search, keys))):

@@ -1,11 +1,7 @@
 """Reads text files in the encodings that editors really save."""
 
 import codecs
-import contextlib
-import contextvars
 import json
-import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,39 +17,26 @@ _CURE = (
     "cp1252 from Western Windows, or save it as UTF-8."
 )
 
-_named: contextvars.ContextVar[str | None] = contextvars.ContextVar("encoding", default=None)
-
 
 class UnclearEncodingError(DataError):
     """A file's bytes can't be turned into text without the user's word."""
 
 
-def named_encoding() -> str | None:
-    """What the user said that the present dataset's files are in."""
-    return _named.get()
-
-
-@contextlib.contextmanager
-def one_dataset(encoding: str | None = None) -> Iterator[None]:
-    """The files read inside are in `encoding`, or else in that of an enclosing block."""
-    encoding = encoding or named_encoding()
+def checked_encoding(name: str) -> str:
+    """Returns Python's standard name for the text encoding that a user has named."""
     try:
-        "a".encode(encoding or "utf-8")  # codecs like hex are not for text
-        token = _named.set(encoding and codecs.lookup(encoding).name)
+        "a".encode(name)  # codecs like hex are not for text
+        return codecs.lookup(name).name
     except (LookupError, TypeError):
-        raise UsageError(f"{encoding!r} is no encoding. Try utf-8, gbk or cp1252.") from None
-    try:
-        yield
-    finally:
-        _named.reset(token)
+        raise UsageError(f"{name!r} is no encoding. Try utf-8, gbk or cp1252.") from None
 
 
-def _decoded(data: bytes, path: Path) -> str:
+def _decoded(data: bytes, path: Path, named: str | None) -> str:
     import chardet  # not at the top: commands that read no text start faster without it
 
     guess = chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)
     sure = guess["encoding"] if guess["confidence"] >= _LEAST_CONFIDENCE else None
-    if not (encodings := list(filter(None, (named_encoding(), sure)))):
+    if not (encodings := list(filter(None, (named, sure)))):
         raise UnclearEncodingError(f"{path} is not text in an encoding that is clear. {_CURE}")
     # UTF-8 files often lie beside those that --encoding is meant for. Garbling makes them longer.
     encoding = min(encodings, key=lambda name: len(data.decode(name, "backslashreplace")))
@@ -63,8 +46,8 @@ def _decoded(data: bytes, path: Path) -> str:
         raise UnclearEncodingError(f"{path} is not {encoding} throughout. {_CURE}") from error
 
 
-def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
-    """In the encoding that the user named, or else in the one that chardet is sure of."""
+def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES, encoding: str | None = None) -> str:
+    """Decodes a file in the `encoding` that the user named, or in one that chardet is sure of."""
     try:
         if path.stat().st_size > max_bytes:
             raise DataError(
@@ -74,11 +57,11 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     except OSError as error:
         raise DataError(f"Can't read {path}: {error.strerror}. Check the path.") from error
     # Files that were joined with `cat` have byte-order marks inside.
-    return _decoded(data, path).replace("\ufeff", "") if data else ""
+    return _decoded(data, path, encoding).replace("\ufeff", "") if data else ""
 
 
-def read_json(path: Path) -> Any:
-    return parse_json(read_text(path), path)
+def read_json(path: Path, encoding: str | None = None) -> Any:
+    return parse_json(read_text(path, encoding=encoding), path)
 
 
 def parse_json(text: str, path: Path) -> Any:
@@ -88,9 +71,3 @@ def parse_json(text: str, path: Path) -> Any:
         raise DataError(f"{path} nests hundreds of levels deep. Is it the right file?") from error
     except ValueError as error:
         raise DataError(f"{path} is not valid JSON: {error}. Repair or export it again.") from error
-
-
-def numbered_lines(path: Path) -> list[tuple[int, str]]:
-    """The lines that are not blank, stripped, with their numbers from 1."""
-    lines = (line.strip() for line in re.split(r"\r*\n|\r", read_text(path)))
-    return [(number, line) for number, line in enumerate(lines, 1) if line]

@@ -14,8 +14,8 @@ MAX_NESTING = 32
 MAX_NODES = 16 << 20
 
 
-def load_yaml(text: str, loader: Any) -> Any:
-    """Refuses first whatever is too deep, or grows too large through aliases."""
+def load_yaml(text: str, loader: type[yaml.BaseLoader | yaml.SafeLoader | yaml.CSafeLoader]) -> Any:
+    """Parses YAML, after checking that it is not too deep and that its aliases stay small."""
     sizes: dict[str | None, int] = {}
     open_nodes: list[tuple[str | None, int]] = []
     count = 0
@@ -46,9 +46,9 @@ class _ShallowTree(ElementTree.TreeBuilder):
         return super().end(tag)
 
 
-def read_xml(path: Path, max_bytes: int) -> ElementTree.Element:
+def read_xml(path: Path, max_bytes: int, encoding: str | None = None) -> ElementTree.Element:
     # The declaration goes, because editors change a file's encoding and leave it as it was.
-    text = re.sub(r"^\s*<\?xml[^>]*\?>", "", read_text(path, max_bytes))
+    text = re.sub(r"^\s*<\?xml[^>]*\?>", "", read_text(path, max_bytes, encoding))
     if "<!ENTITY" in text:
         raise DataError(f"{path} defines XML entities, which are never expanded. Remove them.")
     try:

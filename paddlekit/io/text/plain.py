@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 
-def to_plain(value: Any) -> Any:
-    """A copy made of dicts, lists, strings, numbers and None. Raises TypeError if there is none."""
+def to_plain(value: object) -> Any:
+    """Copies a value into dicts, lists, strings, numbers and None, or raises TypeError."""
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, Mapping):

@@ -2,12 +2,11 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any
 
 from paddlekit.errors import PaddlekitError
 
 
-def json_pieces(value: Any) -> Iterator[str]:
+def json_pieces(value: object) -> Iterator[str]:
     """An iterator becomes a list, which is closed even if Ctrl-C or one of our errors ends it."""
     if not isinstance(value, Iterator):
         yield f"{json.dumps(value)}\n"

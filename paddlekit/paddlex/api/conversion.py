@@ -3,9 +3,9 @@
 import dataclasses
 from pathlib import Path
 
-from paddlekit.data import problems
-from paddlekit.data.formats.labelling_tools import FOR_EACH_IMAGE, assemble, read_own_files
-from paddlekit.data.formats.writers import WRITERS
+from paddlekit.data.context import ReadContext
+from paddlekit.data.formats.labelling_tools import PerImageTool, assemble
+from paddlekit.data.formats.registry import FORMATS, WRITERS
 from paddlekit.data.labels.annotations import box_outline
 from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.data.tabular.lists import folded
@@ -16,6 +16,7 @@ from paddlekit.io.files import find_files
 from paddlekit.io.imaging.images import find_images
 from paddlekit.runtime import checks
 
+_SOURCES = {tool.name: tool for tool in FORMATS if isinstance(tool, PerImageTool)}
 _TARGETS = {"PascalVOC": "voc", "MSCOCO": "coco", "SEG": "masks", "ImageNet": "folders"}
 
 
@@ -48,7 +49,7 @@ def dataset_conversion(
     Example:
         >>> pdx.tools.dataset_conversion("labelme", "PascalVOC", "drawn", "drawn", "as_voc")
     """
-    key = checks.one_of("source", source, FOR_EACH_IMAGE)
+    tool, context = _SOURCES[checks.one_of("source", source, _SOURCES)], ReadContext()
     target = _TARGETS[checks.one_of("to", to, _TARGETS)]
 
     def place(path: Path, folder: PathLike) -> str:
@@ -61,8 +62,9 @@ def dataset_conversion(
         raise DataError(
             f"No image in {pics} has a JSON file of its name in {anns}. Check the paths."
         )
-    problems.notice("Not using images without a JSON file", [i for i in images if not images[i]])
-    found = assemble(Path(pics), key, read_own_files(key, pairs), None, WRITERS[target].kinds[0])
+    context.notice("Not using images without a JSON file", [i for i in images if not images[i]])
+    drawings = tool.drawings(context, pairs)
+    found = assemble(context, Path(pics), tool, drawings, None, WRITERS[target].kinds[0])
     found = _with_box_masks(found) if target == "coco" else found
     write_dataset(found, WRITERS[target], Path(save_dir), keep_splits=False)
 

@@ -8,9 +8,9 @@ from typing import Any
 import cv2
 import numpy as np
 
-from paddlekit.data import problems
+from paddlekit.data.context import ReadContext
 from paddlekit.data.formats.good_parts import LABELS, Condition
-from paddlekit.data.formats.writers import Writer
+from paddlekit.data.formats.writing import Writer
 from paddlekit.data.generated import start_folder
 from paddlekit.data.labels.folder_data import SPLIT_NAMES, Entry, FolderData, LabelKind
 from paddlekit.data.loading.dataset import Dataset
@@ -37,8 +37,10 @@ class AnomalyData(TaskData):
     kind = LabelKind.CONDITION
     auditor = AnomalyAuditor
 
-    def read_for_model(self, root: PathLike, format: str | None) -> FolderData:
-        return self.read(root, format)
+    def read_for_model(
+        self, root: PathLike, format: str | None, context: ReadContext
+    ) -> FolderData:
+        return self.read(root, format, context)
 
     def explain_claim(self, found: FolderData) -> None:
         logging.info("All the training images are good ones, so the task is anomaly.")
@@ -60,7 +62,7 @@ class AnomalyData(TaskData):
             raise DataError(f"{found.root} has no good images to learn. Put them in train/good.")
         for image, condition in found.entries:
             if condition.path:  # a faulty mask must not wait until the work is done
-                with problems.reading(condition.path):
+                with found.context.reading(condition.path):
                     mask_of(image, condition)
 
     def entries_to_score(self, found: FolderData, card: ModelCard) -> list[Entry]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from paddlekit.data.context import ReadContext
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.generated import generate_shapes
 from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
@@ -26,11 +27,13 @@ class ClassificationData(TaskData):
     kind = LabelKind.CLASS
     auditor = ClassAuditor
 
-    def read_for_model(self, root: PathLike, format: str | None) -> FolderData:
+    def read_for_model(
+        self, root: PathLike, format: str | None, context: ReadContext
+    ) -> FolderData:
         """A labelling tool's shapes may lie beside images that are in class folders."""
-        found = read_folder(root, None, format)
+        found = read_folder(root, None, format, context)
         has_shapes = found.kind is LabelKind.OBJECTS and found.format not in ("voc", "coco")
-        return self.read(root, None) if has_shapes and not format else found
+        return self.read(root, None, context) if has_shapes and not format else found
 
     def dataset(
         self,

@@ -5,14 +5,14 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from paddlekit.data.formats.class_folders import read_list
-from paddlekit.data.formats.labelling_tools import read_easydata_list
+from paddlekit.data.context import ReadContext
+from paddlekit.data.formats.class_lists import read_list
+from paddlekit.data.formats.easydata import read_easydata_list
 from paddlekit.data.labels.folder_data import LabelKind
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.data.tabular.lists import read_labels
 from paddlekit.errors import DataError
 from paddlekit.io.atomic import PathLike
-from paddlekit.io.text.encodings import one_dataset
 from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import checks, logging
 
@@ -91,9 +91,9 @@ class ImageNet(ClassificationDataset):
         encoding: str | None = None,
     ) -> None:
         self.root = Path(data_dir)
-        with one_dataset(encoding):
-            labels = read_labels(Path(label_list))
-            entries = read_list(Path(data_dir), Path(file_list), len(labels))
+        context = ReadContext(encoding)
+        labels = read_labels(context, Path(label_list))
+        entries = read_list(context, Path(data_dir), Path(file_list), len(labels))
         super().__init__(
             entries, labels, transforms, num_workers, buffer_size, parallel_method, shuffle
         )

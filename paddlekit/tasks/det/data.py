@@ -69,7 +69,7 @@ class DetectionData(TaskData):
         ids = found.category_ids.get(split) or found.category_ids.get("train")
         return DetectionDataset(
             entries, found.labels, transforms, shuffle=shuffle, category_ids=ids
-        ).under(found.root)
+        ).under(found.root, found.context)
 
     def labels_from(self, result: Result, image: Path) -> Annotation:
         found, size = objects_of(result), result.size

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.data.evidence.sizes import resized_as
+from paddlekit.data.context import ReadContext
 from paddlekit.data.formats.coco import read_coco
-from paddlekit.data.formats.labelling_tools import read_easydata_list
+from paddlekit.data.formats.easydata import read_easydata_list
 from paddlekit.data.formats.voc import read_annotations
 from paddlekit.data.labels.annotations import Annotation, Repairs, box_outline
 from paddlekit.data.labels.folder_data import LabelKind
@@ -21,7 +21,6 @@ from paddlekit.data.tabular.lists import find_listed_file, read_labels, read_pai
 from paddlekit.errors import DataError
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import find_images, size_and_orientation
-from paddlekit.io.text.encodings import one_dataset
 from paddlekit.paddlex.transforms.det import ArrangeMaskRCNN
 from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import checks, logging
@@ -101,7 +100,7 @@ class DetectionDataset(Dataset):
             for path, annotation in self.file_list:
                 masked.file_list.append([path, with_read_masks(annotation, path, repairs)])
                 bar.update()
-        repairs.report()
+        repairs.report(self.context)
         return masked
 
     def generator(
@@ -265,10 +264,9 @@ class VOCDetection(DetectionDataset):
         encoding: str | None = None,
     ) -> None:
         self.root = Path(data_dir)
-        # PaddleX never stops for a stated size.
-        with one_dataset(encoding), resized_as("no", only_if_unclear=True):
-            labels = read_labels(Path(label_list))
-            entries = read_annotations(read_pairs(Path(data_dir), Path(file_list)), labels)
+        context = ReadContext(encoding, resized_if_unclear="no")  # PaddleX never stops for a size
+        labels = read_labels(context, Path(label_list))
+        entries = read_annotations(context, read_pairs(context, self.root, Path(file_list)), labels)
         super().__init__(
             entries, labels, transforms, num_workers, buffer_size, parallel_method, shuffle
         )
@@ -291,8 +289,8 @@ class CocoDetection(DetectionDataset):
     ) -> None:
         self.root = Path(data_dir)
         locate = functools.partial(find_listed_file, self.root)
-        with one_dataset(encoding), resized_as("no", only_if_unclear=True):
-            entries, ids, families = read_coco(Path(ann_file), locate)
+        context = ReadContext(encoding, resized_if_unclear="no")
+        entries, ids, families = read_coco(context, Path(ann_file), locate)
         loading = num_workers, buffer_size, parallel_method, shuffle
         super().__init__(entries, list(ids), transforms, *loading, category_ids=ids)
         self._supercategories = {name: str(family) for name, family in families.items() if family}

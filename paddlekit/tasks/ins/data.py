@@ -4,7 +4,7 @@ import functools
 from dataclasses import replace
 from pathlib import Path
 
-from paddlekit.data.formats.writers import Writer
+from paddlekit.data.formats.writing import Writer
 from paddlekit.data.generated import generate_instances
 from paddlekit.data.labels.folder_data import FolderData, LabelKind
 from paddlekit.data.labels.instance_masks import mask_counts

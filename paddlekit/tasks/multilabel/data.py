@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from paddlekit.data.context import ReadContext
 from paddlekit.data.generated import SHAPES, draw_scene, start_folder
 from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
 from paddlekit.data.loading.dataset import Dataset
@@ -28,8 +29,10 @@ class MultiLabelData(TaskData):
     kind = LabelKind.TAGS
     auditor = TagAuditor
 
-    def read_for_model(self, root: PathLike, format: str | None) -> FolderData:
-        return self.read(root, format)
+    def read_for_model(
+        self, root: PathLike, format: str | None, context: ReadContext
+    ) -> FolderData:
+        return self.read(root, format, context)
 
     def explain_claim(self, found: FolderData) -> None:
         logging.info("Images have several classes or none, so the task is multilabel.")

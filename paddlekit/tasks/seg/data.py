@@ -7,9 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from paddlekit.data import problems
-from paddlekit.data.formats.writers import Writer
-from paddlekit.data.formats.writing import refuse_pairs
+from paddlekit.data.context import ReadContext
+from paddlekit.data.formats.writing import Writer, refuse_pairs
 from paddlekit.data.generated import generate_label_maps
 from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
 from paddlekit.data.labels.rasterize import PaintedMask, regions_of
@@ -32,9 +31,11 @@ class SegmentationData(TaskData):
     auditor = MapAuditor
     checks_each_image = True
 
-    def read_for_model(self, root: PathLike, format: str | None) -> FolderData:
+    def read_for_model(
+        self, root: PathLike, format: str | None, context: ReadContext
+    ) -> FolderData:
         """VOC has boxes and masks side by side, so a segmenter must ask for the masks."""
-        return self.read(root, format)
+        return self.read(root, format, context)
 
     def dataset(
         self,
@@ -46,14 +47,16 @@ class SegmentationData(TaskData):
         shuffle: bool = False,
         tile: int | None = None,
     ) -> Dataset:
-        whole = SegmentationDataset(entries, found.labels, transforms, shuffle=shuffle)
-        whole = whole.under(found.root)
+        whole = SegmentationDataset(
+            entries, found.labels, transforms, shuffle=shuffle, context=found.context
+        ).under(found.root)
         return whole if tile is None else whole.in_tiles(tile)
 
     def prepared(self, dataset: SegmentationDataset) -> SegmentationDataset:
         return dataset.for_model(dataset.labels, IGNORE_LABEL)
 
     def labels_from(self, result: Result, image: Path) -> PaintedMask:
+        assert result.label_map is not None
         return PaintedMask.of(result.label_map, image)
 
     def draft_kind(self, writer: Writer) -> LabelKind | None:
@@ -80,7 +83,7 @@ class SegmentationData(TaskData):
                 lambda image, _: functools.partial(maps.label_map, str(image))
             )
         refuse_pairs(found)
-        problems.notice(
+        found.context.notice(
             f"Connected regions are objects, and {found.labels[0]!r} is background", [found.root]
         )
         regions = found.with_targets(

@@ -10,10 +10,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from paddlekit.data import problems
+from paddlekit.data.context import ReadContext
 from paddlekit.data.evidence.edges import edge_contrast
 from paddlekit.data.files import roles
-from paddlekit.data.formats.labelling_tools import read_easydata_list
+from paddlekit.data.formats.easydata import read_easydata_list
 from paddlekit.data.labels.annotations import Repairs
 from paddlekit.data.labels.folder_data import LabelKind
 from paddlekit.data.loading.dataset import Dataset
@@ -33,7 +33,6 @@ from paddlekit.io.imaging.images import (
 )
 from paddlekit.io.imaging.label_maps import packed
 from paddlekit.io.maps import geo
-from paddlekit.io.text.encodings import one_dataset
 from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import checks, logging
 from paddlekit.structures.sample import IGNORE_LABEL, Sample
@@ -77,8 +76,10 @@ class SegmentationDataset(Dataset):
         buffer_size: int = 16,
         parallel_method: str = "process",
         shuffle: bool = False,
+        context: ReadContext | None = None,
     ) -> None:
         """Without `labels`, the ids are taken as the model's."""
+        self.context = context or self.context
         images = [tuple(map(str, i)) if isinstance(i, tuple) else str(i) for i, _ in entries]
         self.masks = {image: mask for image, (_, mask) in zip(images, entries, strict=True)}
         for image, (_, mask) in zip(images, entries, strict=True):
@@ -123,7 +124,7 @@ class SegmentationDataset(Dataset):
                 "If the images were stretched after labelling, resize the masks too, by nearest "
                 "pixels. If they were cropped or padded, do the same to the masks."
             )
-        repairs.report()
+        repairs.report(self.context)
         return turns | self._turns_by_edges(unsure)
 
     def _turns_by_edges(self, orientations: dict[Any, int]) -> dict[Any, int]:
@@ -136,10 +137,10 @@ class SegmentationDataset(Dataset):
             turned += edge_contrast(pixels, turned_upright(label_map, orientations[image]).copy())
         if turned > _CLEARLY * as_drawn:
             action = "Turned masks that were drawn without their images' EXIF tags"
-            problems.note(action, map(source_name, orientations))
+            self.context.note(action, map(source_name, orientations))
             return orientations
         if as_drawn <= _CLEARLY * turned:
-            problems.notice(_UNSURE_TURN, map(source_name, orientations))
+            self.context.notice(_UNSURE_TURN, map(source_name, orientations))
         return {}
 
     def ids_of(self, mask: LabelSource) -> np.ndarray:
@@ -317,9 +318,9 @@ class SegDataset(SegmentationDataset):
         encoding: str | None = None,
     ) -> None:
         self.root = Path(data_dir)
-        with one_dataset(encoding):
-            rows = read_rows(Path(data_dir), Path(file_list), self._columns)
-            labels = None if label_list is None else read_labels(Path(label_list))
+        context = ReadContext(encoding)
+        rows = read_rows(context, Path(data_dir), Path(file_list), self._columns)
+        labels = None if label_list is None else read_labels(context, Path(label_list))
         table = None
         if isinstance(colors, Mapping):
             labels, table = colour_table(colors.items(), labels, "colors")
@@ -328,8 +329,7 @@ class SegDataset(SegmentationDataset):
                 raise UsageError("colors must have an RGB triple for each class.")
             table = {int(colour): number for number, colour in enumerate(packed(colors))}
         else:
-            with one_dataset(encoding):
-                labels, table = find_colour_table(Path(data_dir), labels)
+            labels, table = find_colour_table(context, Path(data_dir), labels)
         coding = decode_masks([row[-1] for row in rows], labels, table)
         loading = num_workers, buffer_size, parallel_method, shuffle
         super().__init__(entries_of(rows, coding.masks), coding.labels, transforms, *loading)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from paddlekit import tasks
+from paddlekit.data.context import ReadContext
 from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.data.labels.ignoring import Ignore
 from paddlekit.data.splits.drafts import only_drafts_error, with_drafts_marked
@@ -16,7 +17,6 @@ from paddlekit.io import atomic
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.files import real
 from paddlekit.io.imaging.images import DecodeOptions, first_path
-from paddlekit.io.text.encodings import one_dataset
 from paddlekit.runtime import logging
 from paddlekit.runtime.checks import counted
 from paddlekit.runtime.names import FormatName
@@ -106,8 +106,9 @@ def audit(
     """
     folder = None if save_dir is None else _checked_folder(Path(save_dir), Path(data))
     judge = None if model is None else as_model(model)
-    with skipping_bad_files(Path(data)) as skipped:
-        spec, found = _read(data, judge, task, format, encoding, ignore)
+    context = ReadContext(encoding)
+    with skipping_bad_files(Path(data), context) as skipped:
+        spec, found = _read(data, judge, task, format, context, ignore)
         found = _without_drafts(found)
         pipeline = judge and judge.pipeline()
         reading = pipeline.arranged(None, "test").reading if pipeline else DecodeOptions(None)
@@ -150,16 +151,15 @@ def _read(
     model: HasPipeline | None,
     task: str | None,
     format: str | None,
-    encoding: str | None,
+    context: ReadContext,
     ignore: Ignore,
 ) -> tuple[TaskSpec, FolderData]:
     if model:
         spec = tasks.of_card(model.card)
         if task and tasks.named(task) is not spec:
             raise UsageError(f"The model is for the task {spec.name}. Leave out --task {task}.")
-        return spec, read_for(model, data, format, encoding, ignore)
-    with one_dataset(encoding):
-        spec, found = read_for_task(data, task, format, ignore)
+        return spec, read_for(model, data, format, context, ignore)
+    spec, found = read_for_task(data, task, format, ignore, context)
     if spec.data.auditor.needs_model:
         raise UsageError(
             f"{data} has {found.kind.value}, which only a model can judge. Train one on it with "

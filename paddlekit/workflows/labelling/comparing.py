@@ -11,6 +11,7 @@ from typing import Any, cast, get_args
 import numpy as np
 
 from paddlekit import tasks
+from paddlekit.data.context import ReadContext
 from paddlekit.data.labels.folder_data import Entry, FolderData
 from paddlekit.data.labels.ignoring import Ignore
 from paddlekit.errors import DataError, UsageError
@@ -76,8 +77,9 @@ def compare(
     if len({model.card.model_type for model in loaded}) > 1:
         kinds = (f"{name} is a {m.card.model_type}" for name, m in zip(names, loaded, strict=True))
         raise UsageError(f"Only models of one kind compare: {', '.join(kinds)}.")
-    with skipping_bad_files(Path(data)) as skipped:
-        found = read_for(first, data, format, encoding, ignore)
+    context = ReadContext(encoding)
+    with skipping_bad_files(Path(data), context) as skipped:
+        found = read_for(first, data, format, context, ignore)
         name, entries, left_out = scored_images(found, split, [model.card for model in loaded])
         split = cast(SplitName, name)
         reading = first.pipeline().arranged(None, "test").reading

@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from paddlekit.data.formats.writers import WRITERS
+from paddlekit.data.formats.registry import WRITERS
 from paddlekit.data.formats.writing import Item, items_of, put
 from paddlekit.data.formats.yolo_settings import name_same_classes
 from paddlekit.data.labels.annotations import Repairs
@@ -134,7 +134,7 @@ class Destination:
                 with uninterrupted():
                     self._move_in(staging)
                     yield items
-        losses.report()
+        losses.report(found.context)
 
     def _move_in(self, staging: Path) -> None:
         """A file that both have, such as the list of classes, must be the same."""

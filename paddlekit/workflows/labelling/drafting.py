@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from paddlekit import tasks
-from paddlekit.data.formats.writers import WRITERS
+from paddlekit.data.context import ReadContext
+from paddlekit.data.formats.registry import WRITERS
 from paddlekit.data.labels.folder_data import FolderData, LabelKind
 from paddlekit.data.splits.drafts import confirm_drafts
 from paddlekit.data.splits.trained import trained_among
@@ -123,7 +124,8 @@ def label(
     chosen = [drafts[index] for index in worth_order(doubts, looks, is_known)[:most]]
     names = model.card.class_names[pipeline.decoder.first_class :]
     entries = {"train": [(draft.image, draft.labels) for draft in chosen]}
-    found = data.as_drafts(FolderData(Path(images), "drafts", data.kind, names, entries), kind)
+    found = FolderData(ReadContext(), Path(images), "drafts", data.kind, names, entries)
+    found = data.as_drafts(found, kind)
     with destination.writing(found, name) as items:
         for rank, (draft, item) in enumerate(zip(chosen, items, strict=True), 1):
             row = {"rank": rank, "file": str(item.name), "source": str(draft.image)}

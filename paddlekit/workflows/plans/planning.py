@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from paddlekit import tasks
-from paddlekit.data.labels.annotations import allowing_unlisted
+from paddlekit.data.context import ReadContext
 from paddlekit.data.labels.class_ids import in_earlier_order, renumbered
 from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.data.labels.ignoring import names_in, with_ignored
@@ -17,7 +17,6 @@ from paddlekit.data.splits.remembered import held_out_record, refuse_lost_split,
 from paddlekit.engine.start import Start
 from paddlekit.errors import UsageError
 from paddlekit.inference.decoder import TiledDecoding
-from paddlekit.io.text.encodings import one_dataset
 from paddlekit.models.base import BaseAPI
 from paddlekit.options.choices import Choices
 from paddlekit.options.keywords import Settings
@@ -201,8 +200,7 @@ def _read(
 ) -> tuple[TaskSpec, FolderData, Family | None]:
     """Read and split the data, and find out its task and any model that the user named."""
     parent, teacher = start.parent, _teachers_card(start)
-    with one_dataset(request.encoding), allowing_unlisted(ignored):
-        task, found, family = choose_task(request, ignored)
+    task, found, family = choose_task(request, ReadContext(request.encoding, ignored))
     if earlier and parent:
         found = with_ignored(found, request.ignore, earlier.ignore, parent.labels or [])
         refuse_lost_split(found, parent)

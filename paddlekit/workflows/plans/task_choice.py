@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from paddlekit import tasks
+from paddlekit.data.context import ReadContext
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.data.labels.ignoring import unlabelled_classes, without_classes
@@ -64,7 +65,7 @@ def _unsaid_task(request: FolderRequest, found: FolderData) -> TaskSpec:
 
 
 def choose_task(
-    request: FolderRequest, ignored: list[str]
+    request: FolderRequest, context: ReadContext
 ) -> tuple[TaskSpec, FolderData, Family | None]:
     """Read the data, and decide on the task. The family is None where the recipe is to choose."""
     task, format = tasks.named(request.task) if request.task else None, request.format
@@ -75,10 +76,10 @@ def choose_task(
                 f"{family.name} is a {own.model_type} for the task {own.name!r}, so it can't do "
                 f"the task {task.name!r}. Leave out one of the two."
             )
-        found = task.data.read(request.data, format)
+        found = task.data.read(request.data, format, context)
     elif family:
         task = task_of(family.model)
-        found = task.data.read_for_model(request.data, format)
+        found = task.data.read_for_model(request.data, format, context)
         if found.kind is not task.data.kind:
             raise UsageError(
                 f"{family.name} is a {task.model_type}, but {found.root} was read as data for a "
@@ -86,8 +87,8 @@ def choose_task(
                 "set the task. A classifier's name may serve as the backbone."
             )
     else:
-        found = read_folder(request.data, None, format)
-        learned = without_classes(found, {*ignored, *unlabelled_classes(found)})
+        found = read_folder(request.data, None, format, context)
+        learned = without_classes(found, {*context.unlisted, *unlabelled_classes(found)})
         task = _unsaid_task(request, learned)
     card = None if family else card_of(request.weights)
     if card and not card.custom_class and tasks.of_card(card) is task:

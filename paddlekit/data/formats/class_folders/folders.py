@@ -1,12 +1,11 @@
-"""One class for each image: a folder for each class, or PaddleX's lists of class ids."""
+"""Finds, reads and writes a folder for each class."""
 
 import collections
 import dataclasses
 import re
 from pathlib import Path
 
-from paddlekit.data import problems
-from paddlekit.data.evidence.class_names import listed_spelling, means_unlabelled, settle_heading
+from paddlekit.data.evidence.class_names import listed_spelling, means_unlabelled
 from paddlekit.data.evidence.nesting import inner_classes
 from paddlekit.data.files import roles
 from paddlekit.data.files.pairing import folder_split, split_and_affix
@@ -19,14 +18,12 @@ from paddlekit.data.labels.folder_data import (
     FolderData,
     LabelKind,
     by_split,
-    listed_labels,
 )
 from paddlekit.data.masks.mask_pairs import masks_within
 from paddlekit.data.tabular.lists import clean_label, find_listed_file, folded
 from paddlekit.errors import DataError
 from paddlekit.io.files import is_junk, leads_up
 from paddlekit.io.imaging.images import find_images
-from paddlekit.io.text.encodings import numbered_lines
 from paddlekit.runtime import checks, logging
 from paddlekit.stored.outputs import holds_only_outputs, is_output
 
@@ -196,7 +193,9 @@ def from_class_folders(found: ClassFolders, survey: Survey, use_lists: bool = Tr
     _name_left_out(found, survey)
     if not set(images.get("test", ())) <= set(labels):
         unused = [path for paths in images.pop("test").values() for path in paths]
-        problems.notice("Not using test images, as their folders are not the classes'", unused)
+        survey.context.notice(
+            "Not using test images, as their folders are not the classes'", unused
+        )
     splits = {
         split: [(path, i) for i, name in enumerate(labels) for path in by_class.get(name, ())]
         for split, by_class in images.items()
@@ -209,20 +208,22 @@ def from_class_folders(found: ClassFolders, survey: Survey, use_lists: bool = Tr
     elif is_plain:
         splits = _by_inner_folders(home, splits["train"])
     layout = "class folders" if is_plain or home == found.root else "split folders of class folders"
-    return FolderData(found.root, layout, LabelKind.CLASS, labels, splits, format="folders")
+    return FolderData(
+        survey.context, found.root, layout, LabelKind.CLASS, labels, splits, format="folders"
+    )
 
 
 def _name_left_out(found: ClassFolders, survey: Survey) -> None:
     for folder in found.empty:
         logging.warning(f"Not using {folder}: it holds no images.")
-    problems.note(
+    survey.context.note(
         "Not using masks that lie among a class's images", found.masks, "--task seg learns them."
     )
     homes = {*found.homes.values(), found.root}
     loose = [image for image in survey.images if image.parent in homes]
-    problems.notice("Not using images that are in no class", loose)
+    survey.context.notice("Not using images that are in no class", loose)
     beside = [image for folder in found.beside_splits for image in _images_in(folder)]
-    problems.notice("Not using images whose folder has not a split's name", beside)
+    survey.context.notice("Not using images whose folder has not a split's name", beside)
 
 
 def _name_lists(survey: Survey, found: ClassFolders) -> dict[str, Path]:
@@ -234,7 +235,7 @@ def _name_lists(survey: Survey, found: ClassFolders) -> dict[str, Path]:
     is_known = all(
         survey.find_image(path, line)
         for path in lists.values()
-        for _, line in numbered_lines(path)[:1]
+        for _, line in survey.context.lines(path)[:1]
     )
     return lists if is_known and "train" in lists else {}
 
@@ -245,7 +246,7 @@ def _by_name_lists(
     class_ids, splits = dict(entries), collections.defaultdict(list)
     class_of_ids: dict[str, int] = {}
     for split, path in lists.items():
-        for number, line in numbered_lines(path):
+        for number, line in survey.context.lines(path):
             match = _WITH_IDS.fullmatch(line)
             name, ids = match.groups() if match else (line, None)
             image = find_listed_file(survey.root, name)
@@ -261,7 +262,7 @@ def _by_name_lists(
                     "Correct it, with a space before any class id, or pass --format folders to "
                     "read the folders without the lists."
                 )
-                problems.refuse(message, {path: message})
+                survey.context.refuse(path, message)
     if len(set(class_of_ids.values())) < len(class_of_ids):
         raise DataError(
             f"The ids in {checks.first_few(lists.values())} part the images otherwise than their "
@@ -271,7 +272,7 @@ def _by_name_lists(
     if not splits:
         raise DataError(f"{checks.first_few(lists.values())} names no image. Fill or remove it.")
     used = {image for part in splits.values() for image, _ in part}
-    name_unlisted([image for image in class_ids if image not in used], lists)
+    name_unlisted(survey.context, [image for image in class_ids if image not in used], lists)
     return dict(splits)
 
 
@@ -285,81 +286,12 @@ def _by_inner_folders(home: Path, entries: list[Entry]) -> dict[str, list[Entry]
     return dict(splits) if "train" in splits and "" not in splits else {"train": entries}
 
 
-def from_lists(survey: Survey, is_asked: bool = False) -> FolderData:
-    """Unless this format `is_asked` for, lists that contradict their folders are refused."""
-    root, labels = survey.root, listed_labels(survey.root)
-    if labels is None:
-        raise DataError(
-            f"{root} has list files ({checks.first_few(p.name for p in survey.lists.values())}) "
-            "but no labels.txt. Add it, one class name a line."
-        )
-    splits = {split: read_list(root, path, len(labels)) for split, path in survey.lists.items()}
-    if not is_asked:
-        labels = settle_heading(labels, {n for part in splits.values() for _, n in part}, root)
-    for split, entries in splits.items():
-        if not is_asked:
-            _refuse_shifted_ids(survey.lists[split], entries, labels)
-        first_id = dict(reversed(entries))
-        twice = dict.fromkeys(image for image, class_id in entries if first_id[image] != class_id)
-        problems.notice(
-            f"Using each of the classes that {survey.lists[split]} gives one image", twice
-        )
-    return FolderData(root, "PaddleX list files", LabelKind.CLASS, labels, splits, format="lists")
-
-
-def _refuse_shifted_ids(file_list: Path, entries: list[Entry], labels: list[str]) -> None:
-    """A few images in another class's folder are corrected labels. Most of a folder are not."""
-    by_folder = collections.defaultdict(list)
-    for image, class_id in entries:
-        by_folder[image.parent.name].append(labels[class_id])
-    for folder, names in by_folder.items():
-        name = collections.Counter(names).most_common(1)[0][0]
-        is_named = clean_label(folder) in labels and not folder.isdecimal()
-        if is_named and len(names) > 2 and 2 * names.count(clean_label(folder)) < len(names):
-            raise DataError(
-                f"By {file_list} and labels.txt, the images in the folder {folder!r} are {name!r}. "
-                "If they are, pass --format lists. If not, put the names in the order of their "
-                "ids, or pass --format folders."
-            )
-
-
 def _class_name(folder: Path) -> str:
     try:
         folder.name.encode()
     except UnicodeEncodeError as error:
         raise DataError(f"The name of {str(folder)!r} is not UTF-8. Rename the folder.") from error
     return clean_label(folder.name)
-
-
-def read_list(data_dir: Path, file_list: Path, class_count: int | None) -> list[Entry]:
-    """Lines of `path class_id`. The id is the last word, so paths may hold spaces."""
-    entries, missing = [], []
-    for number, line in numbered_lines(file_list):
-        *written, class_id = line.rsplit(maxsplit=1)
-        if not written or not class_id.isdecimal() or len(class_id) > 9:
-            raise DataError(
-                f"{file_list}, line {number}: expected an image path, a space and a class id "
-                f"from 0, but found {line[:200]!r}."
-            )
-        if class_count is not None and int(class_id) >= class_count:
-            raise DataError(
-                f"{file_list}, line {number}: class id {class_id} is not in the label list, whose "
-                f"{class_count} names have the ids 0 to {class_count - 1}."
-            )
-        if path := find_listed_file(data_dir, written[0]):
-            entries.append((path, int(class_id)))
-        else:
-            missing.append(f"{written[0]} (line {number})")
-    if missing:
-        problems.refuse_missing(
-            f"{file_list} names images that are not in {data_dir}: {checks.first_few(missing)}. "
-            "Restore them or remove their lines.",
-            file_list,
-            missing,
-        )
-    elif not entries:
-        raise DataError(f"{file_list} is empty. Write `path class_id` on a line for each image.")
-    return entries
 
 
 def write_class_folders(

@@ -1,4 +1,4 @@
-"""Chooses between class folders and tables, and stops where something else lies unexplained."""
+"""Weighs class folders against tables, and stops where other label files lie unexplained."""
 
 import collections
 import contextlib
@@ -6,9 +6,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from paddlekit.data import problems
-from paddlekit.data.discovery import doubts
 from paddlekit.data.discovery.archives import is_archive
+from paddlekit.data.discovery.documents import JSON_LINES, broken_json, with_likely_cause
 from paddlekit.data.discovery.label_files import (
     BINARY,
     Holds,
@@ -19,17 +18,21 @@ from paddlekit.data.discovery.label_files import (
     refuse_unclear_encoding,
     stated_classes,
 )
-from paddlekit.data.discovery.recognition import ParsedLabels, find_formats, read_tables
-from paddlekit.data.discovery.unnamed_masks import signs_of_masks
+from paddlekit.data.discovery.search import Evidence, Format, Search
 from paddlekit.data.evidence.class_names import spelling_key
 from paddlekit.data.files.survey import Survey
-from paddlekit.data.formats import yolo
-from paddlekit.data.formats.class_folders import (
+from paddlekit.data.formats.class_folders import doubts
+from paddlekit.data.formats.class_folders.folders import (
     ClassFolders,
     find_class_folders,
     from_class_folders,
+    write_class_folders,
 )
+from paddlekit.data.formats.class_folders.unnamed_masks import signs_of_masks
+from paddlekit.data.formats.class_lists import CLASS_ID, from_lists
+from paddlekit.data.formats.label_tables import table_evidence
 from paddlekit.data.formats.tag_tables import class_columns, has_points, likely_columns
+from paddlekit.data.formats.writing import Writer
 from paddlekit.data.labels.folder_data import SPLIT_NAMES, LabelKind
 from paddlekit.data.tabular.box_columns import has_boxes
 from paddlekit.data.tabular.tables import (
@@ -52,31 +55,84 @@ _FOLDERS_DECIDE = "If the folders are the classes, pass --format folders."
 _CONVERT = "Convert them to COCO, VOC, YOLO or a table."
 _NEARLY_ALL = 0.9
 _FILES_TRIED = 5
-_JSON_LINES = re.compile(r"\{.*\}[ \t]*\n\s*\{")
 
 
-def read_classes(survey: Survey, kind: LabelKind | None) -> ParsedLabels:
-    """For a folder in which no format of objects or masks was found."""
+class FoldersFormat(Format):
+    name = "folders"
+    writer = Writer((LabelKind.CLASS,), write_class_folders)
+
+    def is_asked(self, search: Search) -> bool:
+        """A folder that has lost its lists is read by the class folders that they named."""
+        return search.format in ("folders", "subfolders", "lists")
+
+    def evidence(self, search: Search) -> Evidence | None:
+        survey = search.survey
+        if search.format in ("folders", "subfolders"):
+            folders = _named_folders(survey, is_inner=search.format == "subfolders")
+            return Evidence(lambda: from_class_folders(folders, survey, use_lists=False))
+        if not (search.format or search.accepts_classes):
+            return None
+        lines = (line for path in survey.lists.values() for _, line in survey.context.lines(path))
+        if any(map(CLASS_ID.search, lines)):  # so the first line is wrong, which that reader says
+            return Evidence(lambda: from_lists(survey))
+        return _folders_or_table(search)
+
+    def contest(self, search: Search, chosen: Format) -> str | None:
+        if not _may_be_class_folders(search.survey):
+            return None
+        search.refuse_few_files(chosen, self.name)
+        return (
+            f"{search.survey.root} could also be class folders. Using its {chosen.name} labels, in "
+            f"{checks.first_few(search.shapes[chosen].files, 2)}; --format folders decides."
+        )
+
+
+def _named_folders(survey: Survey, is_inner: bool) -> ClassFolders:
+    """Returns the outer or the innermost folders, for a user who has said which are classes."""
+    folders = find_class_folders(survey.root)
+    if (inner := folders.innermost(is_asked=is_inner)) and not is_inner:
+        action = f"Taking the {len(folders.names)} outer folders as classes"
+        advice = f"--format subfolders takes the {len(inner.names)} innermost."
+        survey.context.note(action, [survey.root], advice)
+    return inner if inner and is_inner else folders
+
+
+def _may_be_class_folders(survey: Survey) -> bool:
+    if len({image.parent.name for image in survey.images} - SPLIT_NAMES.keys()) < 2:
+        return False
+    try:
+        folders = find_class_folders(survey.root)
+    except DataError:
+        return False
+    is_direct = any(paths[0].parent == folder for folder, paths in folders.images.items())
+    return len(folders.names) > 1 and is_direct and not doubts.of_names(folders)
+
+
+def _folders_or_table(search: Search) -> Evidence:
+    """Chooses the source of the classes, in a folder that has no shapes and no masks."""
+    survey, kind = search.survey, search.kind
     files = find_label_files(survey)
     tables = _tables(survey)
-    refuse_unclear_encoding(files, *((Holds.CLASSES,) if kind else (Holds.CLASSES, Holds.SHAPES)))
+    refuse_unclear_encoding(
+        survey.context, files, *((Holds.CLASSES,) if kind else (Holds.CLASSES, Holds.SHAPES))
+    )
     try:
         folders = find_class_folders(survey.root)
     except DataError as error:
-        return _without_folders(survey, kind, tables, files, error)
+        return _without_folders(search, tables, files, error)
     has_labels = any(class_columns(table) or has_boxes(table) for table in tables)
     if doubt := doubts.of_names(folders) or (has_labels and doubts.of_parts(folders)):
         if not any(_agrees(table, folders) for table in tables if class_columns(table)):
-            return _without_folders(survey, kind, tables, files, _refusal(survey, doubt))
+            return _without_folders(search, tables, files, _refusal(survey, doubt))
     elif not any(_agrees(table, folders) for table in tables):
         if found := _table_instead(survey, kind, tables, folders):
             return found
-        if kind is None and len(folders.names) == 1 and (fault := _broken_json(survey)):
+        if kind is None and len(folders.names) == 1 and (fault := broken_json(survey)):
             raise DataError(f"{fault} Without it, {survey.root} has only one class.")
         if not lists_classes(survey, folders.names):
             if kind is None:
-                _refuse_faulty(survey, files)
-            _refuse_unread(survey, _weighty(survey, kind, files, folders))
+                _refuse_faulty(search, files)
+            _refuse_unread(search, _weighty(survey, kind, files, folders))
             _refuse_other_classes(survey, files, folders)
             _weigh_doubts(survey, kind, folders)
         if not doubts.of_copies(folders):
@@ -87,7 +143,7 @@ def read_classes(survey: Survey, kind: LabelKind | None) -> ParsedLabels:
         raise _refusal(survey, doubt, "If it is a second copy, give that folder, or move it away.")
     if kind is not LabelKind.TAGS and (doubt := doubts.of_links(folders)):
         raise _refusal(survey, doubt, "Remove the link.")
-    return ParsedLabels(from_class_folders(folders, survey))
+    return Evidence(lambda: from_class_folders(folders, survey))
 
 
 def _outer_or_inner(survey: Survey, outer: ClassFolders) -> ClassFolders:
@@ -95,7 +151,9 @@ def _outer_or_inner(survey: Survey, outer: ClassFolders) -> ClassFolders:
     if (inner := outer.innermost()) is None:
         return outer
     if lists_classes(survey, inner.names, also=(".csv", ".tsv")):
-        problems.note("The innermost folders are the classes, as its list says", [survey.root])
+        survey.context.note(
+            "The innermost folders are the classes, as its list says", [survey.root]
+        )
         return inner
     if lists_classes(survey, outer.names):
         return outer
@@ -124,12 +182,12 @@ def _tables(survey: Survey) -> list[Table]:
     found: dict[Path, Table | None] = {}
     try:
         for path in table_files(survey):
-            with _unless_unclear(), problems.collected(survey.root):
+            with _unless_unclear(), survey.context.collecting(survey.root):
                 found[path] = read_table(survey, path)
         has_values = any(any(t.values(c)) for t in found.values() if t for c in t.other_columns)
         for path in () if has_values else found:
             with _unless_unclear():
-                refuse_empty(path)
+                refuse_empty(survey.context, path)
     except (UnclearTableError, UnclearEncodingError) as error:
         raise DataError(f"{error} {_FOLDERS_DECIDE}") from error
     return list(filter(None, found.values()))
@@ -147,24 +205,21 @@ def _unless_unclear() -> Iterator[None]:
 
 
 def _without_folders(
-    survey: Survey,
-    kind: LabelKind | None,
-    tables: Sequence[Table],
-    files: Sequence[LabelFile],
-    error: DataError,
-) -> ParsedLabels:
-    """A table has the labels. Else the truest reason is given, which may not be the `error`."""
+    search: Search, tables: Sequence[Table], files: Sequence[LabelFile], error: DataError
+) -> Evidence:
+    """Falls back on a table. Without one it raises the likeliest cause, or else `error`."""
+    survey, kind = search.survey, search.kind
     _refuse_points(tables)
     has_table = any(file.path.suffix.lower() in TABLES for file in files)
-    if (tables or has_table) and (found := read_tables(survey, kind)):
+    if (tables or has_table) and (found := table_evidence(survey, kind)):
         return found
-    _refuse_faulty(survey, files)
-    if _broken_json(survey):
+    _refuse_faulty(search, files)
+    if broken_json(survey):
         raise DataError(with_likely_cause(survey, error))
     if not survey.images and (archives := [p for p in survey.tree.files if is_archive(p)]):
         raise DataError(f"{survey.root} has no images. Give the archive itself: {archives[0]}.")
     labelling = [file for file in files if file.holds in (Holds.SHAPES, Holds.CLASSES)]
-    _refuse_unread(survey, labelling, str(error))
+    _refuse_unread(search, labelling, str(error))
     if unread := dict.fromkeys([*(file.path for file in files), *table_files(survey)]):
         raise DataError(f"{error} Found, but not read: {checks.first_few(unread)}.")
     raise error
@@ -202,7 +257,7 @@ def _is_same(name: str, value: str) -> bool:
 
 def _table_instead(
     survey: Survey, kind: LabelKind | None, tables: Sequence[Table], folders: ClassFolders
-) -> ParsedLabels | None:
+) -> Evidence | None:
     """None if the tables hold no labels, or have them for few of the images."""
     labelling = [t for t in tables if _has_classes(t, folders) or has_boxes(t) or has_points(t)]
     named = {row.image for table in labelling for row in table.rows}
@@ -215,8 +270,8 @@ def _table_instead(
     if len(folders.names) > 1 and of_classes and _outranks_folders(of_classes, folders):
         names = checks.first_few(folders.names)
         action = f"Taking the classes from a table, and not from the folders ({names})"
-        problems.note(action, [table.path for table in of_classes], _FOLDERS_DECIDE)
-        return read_tables(survey, kind)
+        survey.context.note(action, [table.path for table in of_classes], _FOLDERS_DECIDE)
+        return table_evidence(survey, kind)
     if len(folders.names) > 1 and of_classes:
         raise DataError(
             f"{checks.first_few(t.path for t in of_classes)} gives the images other classes than "
@@ -225,7 +280,7 @@ def _table_instead(
         )
     if kind is not None and len(folders.names) > 1:
         return None
-    found = read_tables(survey, kind)
+    found = table_evidence(survey, kind)
     if found and len(folders.names) > 1:
         logging.warning(
             f"{survey.root} could also be class folders. Using the boxes in {labelling[0].path}; "
@@ -297,33 +352,17 @@ def _weighty(
     return [f for f in found if not f.is_per_image or 2 * counts[True] >= len(survey.images)]
 
 
-def _refuse_faulty(survey: Survey, files: Sequence[LabelFile]) -> None:
+def _refuse_faulty(search: Search, files: Sequence[LabelFile]) -> None:
     """Labels in a known format that were not recognised, such as COCO's file cut short."""
     try:
         for file in files:
             is_json = file.path.suffix.lower() == ".json" and not file.is_per_image
-            if is_json and not _JSON_LINES.match(head(file.path)):
-                read_json(file.path)
-        if fault := yolo.unpaired_rows(survey):
+            if is_json and not JSON_LINES.match(head(file.path)):
+                read_json(file.path, search.survey.context.encoding)
+        if fault := search.near_miss():
             raise fault
     except DataError as error:
         raise DataError(f"{error} {_FOLDERS_DECIDE}") from error
-
-
-def _broken_json(survey: Survey) -> str | None:
-    """Where no labels were found, a file that can't be parsed is the likeliest cause."""
-    for path in survey.files(".json"):
-        if not survey.images_named(path.stem) and not _JSON_LINES.match(head(path)):
-            try:
-                read_json(path)
-            except DataError as error:
-                return str(error)
-    return None
-
-
-def with_likely_cause(survey: Survey, lack: object) -> str:
-    fault = _broken_json(survey)
-    return f"{fault} Without it, {lack}" if fault else str(lack)
 
 
 def _how_to_convert(survey: Survey, files: Sequence[LabelFile]) -> str:
@@ -336,16 +375,18 @@ def _how_to_convert(survey: Survey, files: Sequence[LabelFile]) -> str:
     return _CONVERT
 
 
-def _refuse_unread(survey: Survey, files: Sequence[LabelFile], cure: str = _FOLDERS_DECIDE) -> None:
+def _refuse_unread(search: Search, files: Sequence[LabelFile], cure: str = _FOLDERS_DECIDE) -> None:
     if not files:
         return
-    with problems.collected(survey.root):
-        known = find_formats(survey)[0]
+    survey = search.survey
+    with survey.context.collecting(survey.root):
+        known = Search(survey, search.formats).shapes
     if known:  # passed over because classes were asked for
-        format, paths = next(iter(known.items()))
+        format, evidence = next(iter(known.items()))
         raise DataError(
-            f"{survey.root} has {format} annotations, such as {next(iter(paths))}, and those give "
-            f"no one class for each image. Use --task det or --task multilabel. {cure}"
+            f"{survey.root} has {format.name} annotations, such as "
+            f"{next(iter(evidence.files))}, and those give no one class for each image. Use --task "
+            f"det or --task multilabel. {cure}"
         )
     # One of each folder first, so that thousands of a kind don't hide the others.
     firsts = {file.path.parent: file.path for file in reversed(files)}

@@ -11,7 +11,7 @@ import numpy as np
 
 from paddlekit.data.files import roles
 from paddlekit.data.files.pairing import Pairs
-from paddlekit.data.formats.class_folders import ClassFolders
+from paddlekit.data.formats.class_folders.folders import ClassFolders
 from paddlekit.errors import DataError
 from paddlekit.io.imaging.label_maps import read_mask_file
 

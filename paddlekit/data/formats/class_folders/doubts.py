@@ -11,7 +11,7 @@ import numpy as np
 
 from paddlekit.data.files import roles
 from paddlekit.data.files.pairing import Pairs, folder_split, name_words, split_and_affix
-from paddlekit.data.formats.class_folders import ClassFolders
+from paddlekit.data.formats.class_folders.folders import ClassFolders
 from paddlekit.data.labels.folder_data import SPLIT_NAMES
 from paddlekit.errors import DataError
 from paddlekit.io.files import real
