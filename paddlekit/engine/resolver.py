@@ -100,7 +100,10 @@ def _prepare_fit(request: Request, settings: TrainSettings, source: PathLike | N
         start.group.on_main(lambda: model.net_initialize(source, seed=settings.seed))
     model.card.pixels = _check_images(request)
     model.decoder_class(model.card).learn_labels(request.train_set.labels)
+    # It predicts on the very form of image that it was fitted to, unless that has random steps.
     model.test_transforms = request.train_set.transforms
+    if request.val_set is not None and training_sets.random_steps_of(request.train_set):
+        model.test_transforms = request.val_set.transforms
     return Progress.of_new_run()
 
 

@@ -56,11 +56,14 @@ def _can_be_left_out(step: Step) -> bool:
     return is_named or isinstance(step, RandomFlip | RandomDistort)
 
 
+def random_steps_of(dataset: Dataset) -> list[Step]:
+    named = ((step_name(step), step) for step in dataset.transforms.transforms)
+    return [step for name, step in named if name.startswith("Random") or name in _RANDOM_SIZES]
+
+
 def without_augmentation(val_set: Dataset) -> Dataset:
     """A copy with no random step, since the model keeps these transforms for its predictions."""
-    steps = val_set.transforms.transforms
-    is_random = [step_name(s).startswith("Random") or step_name(s) in _RANDOM_SIZES for s in steps]
-    random_steps = [step for step, is_one in zip(steps, is_random, strict=True) if is_one]
+    steps, random_steps = val_set.transforms.transforms, random_steps_of(val_set)
     if not random_steps:
         return val_set
     if needed := [step_name(step) for step in random_steps if not _can_be_left_out(step)]:

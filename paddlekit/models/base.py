@@ -32,7 +32,6 @@ from paddlekit.io.text.plain import to_plain
 from paddlekit.models import initial_weights
 from paddlekit.models.fitting import FineTuning, Fitting
 from paddlekit.models.subclasses import class_for, is_users
-from paddlekit.models.training_method import training_defaults
 from paddlekit.nn import branches
 from paddlekit.nn.cpu.fusing import PackedWeights
 from paddlekit.nn.layers import use_tuned_convolutions
@@ -278,7 +277,10 @@ class BaseAPI(Exports, Attributes):
     @classmethod
     def option_defaults(cls) -> Options:
         """The options that this model's `train` takes, with their defaults."""
-        return training_defaults(cls)
+        for base in cls.__mro__:  # A user's override of `train` has no defaults of its own.
+            if hasattr(method := vars(base).get("train"), "defaults"):
+                return vars(method)["defaults"]
+        raise UsageError(f"{cls.__name__} has no task. Subclass paddlekit.cls.BaseClassifier.")
 
     def published_weights(self, name: object) -> Weights | None:
         if not isinstance(name, str):

@@ -5,9 +5,7 @@ from typing import Any, cast
 
 from typing_extensions import Unpack
 
-from paddlekit.errors import UsageError
 from paddlekit.inference.protocols import TrainMethod
-from paddlekit.options.choices import Options
 from paddlekit.options.keywords import TrainOptions
 from paddlekit.options.settings import DEFAULTS, OPTIONS, TrainSettings, refuse_unknown
 
@@ -71,14 +69,6 @@ def training_method(
     train.__doc__ = _HELP
     vars(train).update(__signature__=signature, defaults=accepted)
     return cast(TrainMethod, train)
-
-
-def training_defaults(model_class: type) -> Options:
-    """The options of the nearest `training_method` among the class's bases, with their defaults."""
-    for base in model_class.__mro__:
-        if hasattr(vars(base).get("train"), "defaults"):
-            return vars(base)["train"].defaults
-    raise UsageError(f"{model_class.__name__} has no task. Subclass paddlekit.cls.BaseClassifier.")
 
 
 def is_training_method(method: object) -> bool:

@@ -1,6 +1,7 @@
 """Every way of training goes through one resolver, and a method without gradients needs `fit`."""
 
 import functools
+import shutil
 import signal
 from pathlib import Path
 
@@ -33,6 +34,18 @@ def test_a_resumed_run_and_its_devices_are_found_once(shapes, monkeypatch):
     monkeypatch.setattr(Checkpoint, "read", counted(Checkpoint.read))
     pdx.train(shapes, Smooth, resume=True)
     assert calls == [Path("output/step_1"), "auto", Path("output/best_model")]
+
+
+def test_a_resumed_student_is_still_not_scored_on_its_teachers_images(shapes):
+    shutil.copytree(shapes, "seen")
+    lists = [Path("seen", f"{split}_list.txt") for split in ("train", "val")]
+    learned, scored = (path.read_text().splitlines() for path in lists)
+    lists[0].write_text("\n".join([*learned, scored[0]]))
+    lists[1].write_text("\n".join(scored[1:]))
+    train("seen", epochs=1, save_dir="teacher")
+    train(shapes, teacher="teacher/best_model", callbacks=[StopAt(4)])
+    pdx.train(shapes, Smooth, resume=True)
+    assert len(pdx.load_details("output/epoch_2")["files"]) == len(scored) - 1
 
 
 class OwnTrain(Smooth):
@@ -89,10 +102,11 @@ def test_a_method_without_gradients_gets_the_rest_of_a_run(caplog):
         for number in range(5):
             image = rng.integers(0, 100, (32, 32, 3)) + 150 * np.eye(3)[channel]
             cv2.imwrite(f"data/{name}/{number}.png", image.astype(np.uint8))
-    train("data", ClassMeans, epochs=1, learning_rate=0.1, augment="none")
+    train("data", ClassMeans, epochs=1, learning_rate=0.1, augment="flip")
     assert "ClassMeans takes no steps, so learning_rate does nothing" in caplog.text
     card = pdx.load_model("output/best_model").card
     assert card.eval_metrics["acc1"] > 0.9 and card.trained_on
+    assert not any("Random" in name for step in card.transforms for name in step)
     assert Path("output/report.html").is_file()
 
 
