@@ -5,6 +5,7 @@ from typing import Any
 
 from paddlekit.engine.hooks import Hook, Run
 from paddlekit.inference.evaluator import main_score
+from paddlekit.inference.learning import Details
 from paddlekit.runtime import logging
 
 
@@ -36,15 +37,13 @@ class EarlyStopping(Hook):
         self.previous = score
 
     def start_again(self, record: float | None) -> None:
-        """For when earlier scores can't be compared with those to come."""
+        """Forget the earlier scores, because they came from other val data."""
         self.record, self.previous, self.stale = record, record, 0
 
     def before_train(self, trainer: Run) -> None:
         self._stop_if_stale(trainer)
 
-    def after_evaluation(
-        self, trainer: Run, metrics: dict[str, float], details: dict[str, Any]
-    ) -> None:
+    def after_evaluation(self, trainer: Run, metrics: dict[str, float], details: Details) -> None:
         self.observe(main_score(trainer.model.decoder_class, metrics)[1])
         self._stop_if_stale(trainer)
 
@@ -53,7 +52,7 @@ class EarlyStopping(Hook):
             logging.info(f"Stopping early: no gain in the last {self.stale} evaluations.")
             trainer.request_stop()
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, object]:
         return {"record": self.record, "previous": self.previous, "stale": self.stale}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

@@ -21,7 +21,7 @@ from paddlekit.runtime import stack
 Result = TypeVar("Result")
 
 
-def _create_store() -> object:
+def _create_store() -> loopback.Store:
     # The server that uses libuv would not notice that its listener was swapped, and so would hang.
     with contextlib.suppress(ValueError):  # earlier versions of Paddle have only the other server
         paddle.set_flags({"FLAGS_tcp_store_using_libuv": False})

@@ -240,7 +240,7 @@ class Trainer:
         return True
 
     def _score_best_again(self) -> None:
-        """Its score may be from other images, labels or transforms than this run scores with."""
+        """Score a resumed run's best_model again, since its val data may have changed."""
         group, progress, earlier = self._group, self.progress, self.progress.best_score
         if earlier is None:
             return
@@ -274,7 +274,7 @@ class Trainer:
         group.watchdog.tick(STARTUP_SECONDS)
 
     def _offer_resumed_weights(self) -> None:
-        """The last epoch lost on the earlier val data, and may win on this."""
+        """Let the resumed epoch compete. It lost on the old val data, and may win on the new."""
         progress = self.progress
         if progress.step_in_epoch or progress.epoch in (0, progress.best_epoch):
             return
@@ -284,7 +284,7 @@ class Trainer:
             self._checkpoints.replace_best(self._checkpoint())
 
     def _evaluate_weights(self, weights: State) -> Scores | None:
-        """The network and its card are left as they were."""
+        """Score other weights, and leave the network and its card as they were."""
         net, card = self.model.net, self.model.card
         own, thresholds = state_of(net), (card.score_threshold, card.class_thresholds)
         try:
@@ -373,7 +373,7 @@ class Trainer:
         return states
 
     def _resume(self, checkpoint: Checkpoint) -> None:
-        """The network, and so the average, already hold the checkpoint's weights."""
+        """Restore the optimizer and the hooks. The network already holds the stored weights."""
         if checkpoint.optimizer is not None:
             self._updater.optimizer.load_state_dict(checkpoint.optimizer)
             if trained := checkpoint.optimizer.get("trained_weights"):

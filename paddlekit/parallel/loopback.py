@@ -11,7 +11,7 @@ import socket
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from paddlekit.errors import TrainingError
 
@@ -52,7 +52,11 @@ def is_one_machine() -> bool:
     return all(_is_loopback(endpoint.rpartition(":")[0]) for endpoint in _endpoints())
 
 
-def confine_ranks(create_store: Callable[[], object]) -> None:
+class Store(Protocol):
+    def add(self, key: str, value: int, /) -> int: ...
+
+
+def confine_ranks(create_store: Callable[[], Store]) -> None:
     """Have this rank meet the others over loopback. Call it before `init_parallel_env`.
 
     `create_store` makes the process's one store from the environment, as Paddle does.
@@ -63,7 +67,7 @@ def confine_ranks(create_store: Callable[[], object]) -> None:
         _serve_store(create_store, port)
 
 
-def _serve_store(create_store: Callable[[], object], port: int) -> None:
+def _serve_store(create_store: Callable[[], Store], port: int) -> None:
     """Start the store on a spare port, and at once swap its listener for one on loopback.
 
     Binding Paddle's own socket to the loopback device would be shorter, but before Linux 5.7 only

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import paddle
@@ -17,11 +16,11 @@ from paddlekit.nn.programs import device_of
 from paddlekit.options.settings import TrainSettings
 from paddlekit.structures.sample import Batch, stack_images
 
-Gap = Callable[[Any, Batch], paddle.Tensor]
+DistillationLoss = Callable[[object, Batch], paddle.Tensor]
 
 
 def _conversion(model: Trainable, teacher: Teacher, dataset: Dataset) -> Conversion:
-    """Where either's transforms are unknown, the teacher gets the student's images as they are."""
+    """If the transforms of either are unknown, the teacher gets the student's images unchanged."""
     pipeline, theirs = model.pipeline(), teacher.own_transforms()
     conversion = Conversion()
     if theirs is not None and pipeline.has_transforms:
@@ -30,33 +29,33 @@ def _conversion(model: Trainable, teacher: Teacher, dataset: Dataset) -> Convers
     return conversion._replace(fixed_size=(fixed[0], fixed[1])) if fixed else conversion
 
 
-def _by_outputs(model: Trainable, teacher: Teacher, convert: Conversion) -> Gap:
+def _by_outputs(model: Trainable, teacher: Teacher, convert: Conversion) -> DistillationLoss:
     network = teacher.raw_outputs()
 
-    def gap(outputs: Any, batch: Batch) -> paddle.Tensor:
+    def loss(outputs: object, batch: Batch) -> paddle.Tensor:
         with feature_cache.using(None):
             theirs = network(stack_images([convert(image) for image in batch.images]))
         return model.distillation_loss(outputs, theirs)
 
-    return gap
+    return loss
 
 
-def _by_whole_images(model: Trainable, teacher: Teacher) -> Gap:
-    def gap(outputs: Any, batch: Batch) -> paddle.Tensor:
+def _by_whole_images(model: Trainable, teacher: Teacher) -> DistillationLoss:
+    def loss(outputs: object, batch: Batch) -> paddle.Tensor:
         with feature_cache.using(None):
             theirs = [teacher.of_whole_image(sample.name) for sample in batch.samples]
         return model.distillation_loss(outputs, paddle.to_tensor(np.stack(theirs)))
 
-    return gap
+    return loss
 
 
-def _by_findings(model: Trainable, teacher: Teacher, convert: Conversion) -> Gap:
+def _by_pseudo_labels(model: Trainable, teacher: Teacher, convert: Conversion) -> DistillationLoss:
     """The student's own loss, with what the teacher finds in place of the labels."""
     pipeline = teacher.model.pipeline()
     decoder = pipeline.decoder
     assert isinstance(decoder, ObjectDecoding)
 
-    def gap(outputs: Any, batch: Batch) -> paddle.Tensor:
+    def loss(outputs: object, batch: Batch) -> paddle.Tensor:
         pairs = zip(batch.images, batch.samples, strict=True)
         views = [convert(image[:, : own.size[1], : own.size[0]]) for image, own in pairs]
         with feature_cache.using(None):
@@ -65,21 +64,23 @@ def _by_findings(model: Trainable, teacher: Teacher, convert: Conversion) -> Gap
         taught = model.collate(samples, np.random.default_rng(0), None)
         return model.loss(outputs, replace(taught, epoch=batch.epoch))["loss"]
 
-    return gap
+    return loss
 
 
-def _gap(model: Trainable, teacher: Teacher, dataset: Dataset, settings: TrainSettings) -> Gap:
+def _distillation_loss(
+    model: Trainable, teacher: Teacher, dataset: Dataset, settings: TrainSettings
+) -> DistillationLoss:
     kind, convert = model.decoder_class, _conversion(model, teacher, dataset)
     own, theirs = model.card, teacher.card
     is_twin = (theirs.model, theirs.init_params) == (own.model, own.init_params)
     if issubclass(kind, ObjectDecoding) and not (is_twin and convert.keeps_size):
-        return _by_findings(model, teacher, convert)
+        return _by_pseudo_labels(model, teacher, convert)
     # On a CPU, a larger teacher would take several times as long as its student in each step.
-    is_dear = device_of(model.net) == "cpu" and not convert.keeps_size
+    is_costly = device_of(model.net) == "cpu" and not convert.keeps_size
     shows_one_file = not (settings.mixup_alpha or settings.cutmix_alpha) and all(
         isinstance(entry[0], str) for entry in dataset.file_list
     )
-    if kind.labels_whole_images and is_dear and shows_one_file:
+    if kind.labels_whole_images and is_costly and shows_one_file:
         return _by_whole_images(model, teacher)
     return _by_outputs(model, teacher, convert)
 
@@ -88,10 +89,10 @@ def with_teacher(
     model: Trainable, teacher: Teacher, dataset: Dataset, settings: TrainSettings
 ) -> Loss:
     teacher.model.move_to(device_of(model.net))
-    gap_of = _gap(model, teacher, dataset, settings)
+    distance_of = _distillation_loss(model, teacher, dataset, settings)
 
-    def loss(outputs: Any, batch: Batch) -> dict[str, paddle.Tensor]:
-        values, gap = model.loss(outputs, batch), gap_of(outputs, batch)
-        return {**values, "loss": values["loss"] + gap, "loss_teacher": gap}
+    def loss(outputs: object, batch: Batch) -> dict[str, paddle.Tensor]:
+        values, distance = model.loss(outputs, batch), distance_of(outputs, batch)
+        return {**values, "loss": values["loss"] + distance, "loss_teacher": distance}
 
     return loss
