@@ -4,9 +4,16 @@ from paddlekit.data.loading.dataset import Dataset
 from paddlekit.dataset_tools.loading import load
 from paddlekit.datasets import analysis, generated
 from paddlekit.datasets.analysis import Seg
-from paddlekit.tasks.cls.datasets import EasyDataCls, ImageNet
-from paddlekit.tasks.det.datasets import CocoDetection, EasyDataDet, VOCDetection
-from paddlekit.tasks.seg.datasets import ChangeDetDataset, EasyDataSeg, SegDataset
+from paddlekit.paddlex.api.datasets import (
+    ChangeDetDataset,
+    CocoDetection,
+    EasyDataCls,
+    EasyDataDet,
+    EasyDataSeg,
+    ImageNet,
+    SegDataset,
+    VOCDetection,
+)
 
 __all__ = [
     "ChangeDetDataset",

@@ -12,9 +12,9 @@ from paddlekit.errors import DataError, ModelError, UsageError
 from paddlekit.io import atomic, pickles
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import DecodeOptions, read_image
+from paddlekit.paddlex.api.datasets import SegDataset
 from paddlekit.paddlex.transforms.seg import Compose
 from paddlekit.runtime import logging, stack
-from paddlekit.tasks.seg.datasets import SegDataset
 from paddlekit.tasks.seg.transforms.steps import Normalize
 from paddlekit.viz.curves import draw_histogram
 

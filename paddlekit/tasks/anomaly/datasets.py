@@ -20,7 +20,7 @@ _SHAPE_LEEWAY = 0.03
 
 
 def mask_of(image: PathLike, condition: Condition) -> np.ndarray | None:
-    """Where the defects are, or None if nobody has drawn them."""
+    """Return the mask of an image's defects, or None if nobody has drawn them."""
     width, height = size_and_orientation(Path(image))[0]
     if condition.path is None:
         return None if condition.defect else np.zeros((height, width), bool)

@@ -5,14 +5,8 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from paddlekit.data.context import ReadContext
-from paddlekit.data.formats.class_lists import read_list
-from paddlekit.data.formats.easydata import read_easydata_list
-from paddlekit.data.labels.folder_data import LabelKind
 from paddlekit.data.loading.dataset import Dataset
-from paddlekit.data.tabular.lists import read_labels
 from paddlekit.errors import DataError
-from paddlekit.io.atomic import PathLike
 from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import checks, logging
 
@@ -68,51 +62,3 @@ class ClassificationDataset(Dataset):
         renumbered.labels = list(labels)
         renumbered.file_list = [[path, ids[self.labels[old]]] for path, old in self.file_list]
         return renumbered
-
-
-class ImageNet(ClassificationDataset):
-    """PaddleX's classification dataset.
-
-    Each line of `file_list` is an image path, relative to `data_dir`, and a class id from 0.
-    `label_list` has one class name a line.
-    """
-
-    def __init__(
-        self,
-        data_dir: PathLike,
-        file_list: PathLike,
-        label_list: PathLike,
-        transforms: Chain | None = None,
-        num_workers: int | str = "auto",
-        buffer_size: int = 8,
-        parallel_method: str = "process",
-        shuffle: bool = False,
-        *,
-        encoding: str | None = None,
-    ) -> None:
-        self.root = Path(data_dir)
-        context = ReadContext(encoding)
-        labels = read_labels(context, Path(label_list))
-        entries = read_list(context, Path(data_dir), Path(file_list), len(labels))
-        super().__init__(
-            entries, labels, transforms, num_workers, buffer_size, parallel_method, shuffle
-        )
-
-
-class EasyDataCls(ClassificationDataset):
-    """One tag for each image."""
-
-    def __init__(
-        self,
-        data_dir: PathLike,
-        file_list: PathLike,
-        label_list: PathLike,
-        transforms: Chain | None = None,
-        num_workers: int | str = "auto",
-        buffer_size: int = 8,
-        parallel_method: str = "process",
-        shuffle: bool = False,
-    ) -> None:
-        self.root = Path(data_dir)
-        found = read_easydata_list(LabelKind.CLASS, data_dir, file_list, label_list)
-        super().__init__(*found, transforms, num_workers, buffer_size, parallel_method, shuffle)

@@ -1,23 +1,16 @@
-"""Datasets of boxes: what they share, and PaddleX's classes."""
+"""Images with a box, and perhaps a mask, for each object."""
 
 import copy
-import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from paddlekit.data.context import ReadContext
-from paddlekit.data.formats.coco import read_coco
-from paddlekit.data.formats.easydata import read_easydata_list
-from paddlekit.data.formats.voc import read_annotations
 from paddlekit.data.labels.annotations import Annotation, Repairs, box_outline
-from paddlekit.data.labels.folder_data import LabelKind
 from paddlekit.data.labels.instance_masks import with_read_masks
 from paddlekit.data.loading.dataset import Dataset
-from paddlekit.data.tabular.lists import find_listed_file, read_labels, read_pairs
 from paddlekit.errors import DataError
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import find_images, size_and_orientation
@@ -29,11 +22,14 @@ from paddlekit.structures.rle import RLE
 from paddlekit.structures.sample import Instances
 from paddlekit.tasks.det.counting.nodata import labels_within_data
 
+if TYPE_CHECKING:
+    from faster_coco_eval import COCO
+
 Entry = tuple[Path, Annotation]
 
 
 class DetectionDataset(Dataset):
-    """Images with their Annotations. One without objects is background, and is kept."""
+    """Images with their Annotations. An image without objects is kept, as background."""
 
     model_type = "detector"
     default_metric = "COCO"
@@ -68,7 +64,7 @@ class DetectionDataset(Dataset):
 
     @property
     def category_ids(self) -> list[int]:
-        """The id of each label. Those that the file lacks get numbers after its last."""
+        """The COCO id of each label. Labels that the file lacks are numbered after its last."""
         spare = max(self._own_ids.values(), default=0) + 1
         return [self._own_ids.get(name, spare + n) for n, name in enumerate(self.labels)]
 
@@ -91,7 +87,7 @@ class DetectionDataset(Dataset):
         return sorted({*super().unlike_indices(count), *measures.argmax(axis=1).tolist()})
 
     def with_masks(self) -> "DetectionDataset":
-        """A copy whose objects have masks. Only now are they read, so boxes never pay for them."""
+        """Return a copy whose objects have masks. They are read only now, to spare detectors."""
         if self._gives_masks:
             return self
         masked, repairs = copy.copy(self), Repairs()
@@ -173,7 +169,7 @@ class DetectionDataset(Dataset):
         self.file_list = [*self.file_list, *added]
 
     def image_ids(self) -> list[int | str]:
-        """The file's own id for each image, or a new number where it has none to itself."""
+        """Return the file's id for each image, or a new number if it has no unique one."""
         own = [annotation.image_id for _, annotation in self.file_list]
         spare = max((value for value in own if isinstance(value, int)), default=-1) + 1
         ids: dict[int | str, None] = {}
@@ -184,10 +180,10 @@ class DetectionDataset(Dataset):
     def to_coco(
         self, indices: Iterable[int] | None = None, with_written_masks: bool = False
     ) -> dict[str, Any]:
-        """The truth in COCO's form, with `difficult` beside `iscrowd`."""
+        """Return the truth in COCO's form, with `difficult` beside `iscrowd`."""
         category_ids = dict(zip(self.labels, self.category_ids, strict=True))
         image_ids, images = self.image_ids(), []
-        annotations: list[dict[str, Any]] = []
+        annotations: list[dict[str, object]] = []
         for index in range(len(self.file_list)) if indices is None else indices:
             (path, annotation), image_id = self.file_list[index], image_ids[index]
             width, height = annotation.size
@@ -215,10 +211,10 @@ class DetectionDataset(Dataset):
         ]
         return {"images": images, "annotations": annotations, "categories": categories}
 
-    def crowds_for_ignored(self, guesses: Iterable[tuple[int, int]]) -> list[dict[str, Any]]:
-        """COCO's records by which an image's ignored regions excuse each class that was guessed.
+    def crowds_for_ignored(self, guesses: Iterable[tuple[int, int]]) -> list[dict[str, object]]:
+        """Return COCO crowd records for ignored regions, so that boxes there aren't errors.
 
-        `guesses` are pairs of an image's index and a class id.
+        `guesses` are pairs of an image's index and a class id that was predicted in it.
         """
         image_ids, category_ids, records = self.image_ids(), self.category_ids, []
         for index, number in sorted(set(guesses)):
@@ -226,7 +222,7 @@ class DetectionDataset(Dataset):
             for x1, y1, x2, y2 in annotation.ignored:
                 record = {"image_id": image_ids[index], "category_id": category_ids[number]}
                 record.update(iscrowd=1, difficult=0)
-                shape: dict[str, Any] = {"bbox": [x1, y1, x2 - x1, y2 - y1]}
+                shape: dict[str, object] = {"bbox": [x1, y1, x2 - x1, y2 - y1]}
                 if self._gives_masks:
                     runs = RLE.of_polygons(box_outline((x1, y1, x2, y2)), annotation.size)
                     shape["segmentation"] = runs.to_coco()
@@ -234,82 +230,8 @@ class DetectionDataset(Dataset):
         return records
 
     @property
-    def coco_gt(self) -> Any:
+    def coco_gt(self) -> "COCO":
         """The truth as an object with pycocotools' COCO interface."""
         from faster_coco_eval import COCO
 
         return COCO(self.to_coco(with_written_masks=True))
-
-
-class VOCDetection(DetectionDataset):
-    """PaddleX's VOC dataset.
-
-    Each line of `file_list` is an image and its XML file, relative to `data_dir`. `label_list`
-    has one class name a line.
-    """
-
-    default_metric = "VOC"
-
-    def __init__(
-        self,
-        data_dir: PathLike,
-        file_list: PathLike,
-        label_list: PathLike,
-        transforms: Chain | None = None,
-        num_workers: int | str = "auto",
-        buffer_size: int = 100,
-        parallel_method: str = "process",
-        shuffle: bool = False,
-        *,
-        encoding: str | None = None,
-    ) -> None:
-        self.root = Path(data_dir)
-        context = ReadContext(encoding, resized_if_unclear="no")  # PaddleX never stops for a size
-        labels = read_labels(context, Path(label_list))
-        entries = read_annotations(context, read_pairs(context, self.root, Path(file_list)), labels)
-        super().__init__(
-            entries, labels, transforms, num_workers, buffer_size, parallel_method, shuffle
-        )
-
-
-class CocoDetection(DetectionDataset):
-    """PaddleX's COCO dataset. `file_name`s are relative to `data_dir`; crowds aren't trained on."""
-
-    def __init__(
-        self,
-        data_dir: PathLike,
-        ann_file: PathLike,
-        transforms: Chain | None = None,
-        num_workers: int | str = "auto",
-        buffer_size: int = 100,
-        parallel_method: str = "process",
-        shuffle: bool = False,
-        *,
-        encoding: str | None = None,
-    ) -> None:
-        self.root = Path(data_dir)
-        locate = functools.partial(find_listed_file, self.root)
-        context = ReadContext(encoding, resized_if_unclear="no")
-        entries, ids, families = read_coco(context, Path(ann_file), locate)
-        loading = num_workers, buffer_size, parallel_method, shuffle
-        super().__init__(entries, list(ids), transforms, *loading, category_ids=ids)
-        self._supercategories = {name: str(family) for name, family in families.items() if family}
-
-
-class EasyDataDet(DetectionDataset):
-    """Boxes, with or without masks."""
-
-    def __init__(
-        self,
-        data_dir: PathLike,
-        file_list: PathLike,
-        label_list: PathLike,
-        transforms: Chain | None = None,
-        num_workers: int | str = "auto",
-        buffer_size: int = 100,
-        parallel_method: str = "process",
-        shuffle: bool = False,
-    ) -> None:
-        self.root = Path(data_dir)
-        found = read_easydata_list(LabelKind.OBJECTS, data_dir, file_list, label_list)
-        super().__init__(*found, transforms, num_workers, buffer_size, parallel_method, shuffle)

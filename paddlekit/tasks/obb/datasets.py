@@ -17,7 +17,7 @@ from paddlekit.tasks.det.datasets import DetectionDataset, Entry
 
 
 def _outline(item: Object, annotation: Annotation, place: str) -> np.ndarray:
-    """Points around an object: its polygons', its mask's, or else its box's."""
+    """Return points around an object, from its polygons, its mask, or else its box."""
     if isinstance(item.segmentation, list) and not annotation.turned_by:
         try:
             points = np.concatenate([np.reshape(ring, (-1, 2)) for ring in item.segmentation])
@@ -34,7 +34,7 @@ def _outline(item: Object, annotation: Annotation, place: str) -> np.ndarray:
 
 
 def with_rectangles(annotation: Annotation, place: str) -> Annotation:
-    """Each object's outline becomes the least rectangle around it."""
+    """Replace each object's outline with the smallest rotated rectangle around it."""
     objects = [
         item._replace(
             segmentation=[
@@ -47,7 +47,7 @@ def with_rectangles(annotation: Annotation, place: str) -> Annotation:
 
 
 def corners_of(objects: Iterable[Object]) -> np.ndarray:
-    """Of those that `with_rectangles` gave."""
+    """Return the [count, 4, 2] corners of objects that went through `with_rectangles`."""
     return np.array([item.segmentation for item in objects], np.float32).reshape(-1, 4, 2)
 
 

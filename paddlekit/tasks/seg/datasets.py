@@ -4,23 +4,18 @@ import copy
 import dataclasses
 import functools
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from paddlekit.data.context import ReadContext
 from paddlekit.data.evidence.edges import edge_contrast
 from paddlekit.data.files import roles
-from paddlekit.data.formats.easydata import read_easydata_list
 from paddlekit.data.labels.annotations import Repairs
-from paddlekit.data.labels.folder_data import LabelKind
 from paddlekit.data.loading.dataset import Dataset
-from paddlekit.data.masks.colour_tables import colour_table, find_colour_table
-from paddlekit.data.masks.mask_coding import decode_masks, entries_of
-from paddlekit.data.tabular.lists import read_labels, read_rows
-from paddlekit.errors import DataError, UsageError
+from paddlekit.errors import DataError
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import (
     DecodeOptions,
@@ -31,7 +26,6 @@ from paddlekit.io.imaging.images import (
     source_name,
     turned_upright,
 )
-from paddlekit.io.imaging.label_maps import packed
 from paddlekit.io.maps import geo
 from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import checks, logging
@@ -42,7 +36,7 @@ _IMAGES_COMPARED, _CLEARLY = 8, 1.2
 
 
 class LabelSource(Protocol):
-    """The class `ids` in one image, with the pixel `counts` of each."""
+    """One image's label map, which knows its class `ids` and the pixel `counts` of each."""
 
     @property
     def path(self) -> Path: ...
@@ -54,18 +48,19 @@ class LabelSource(Protocol):
     def counts(self) -> np.ndarray: ...
 
     def read(self, ids: np.ndarray) -> np.ndarray:
-        """The label map, with these in place of its own `ids`."""
+        """Read the label map, with the given `ids` in place of its own."""
 
 
-Entry = tuple[Any, LabelSource]  # an image, or a tuple of them
+ImagePaths = str | tuple[str, ...]  # change detection stacks a pair of images
+Entry = tuple[PathLike | tuple[PathLike, ...], LabelSource]
 
 
 class SegmentationDataset(Dataset):
-    """Each entry of `file_list` is an image and its mask's path; of a tile, also its window."""
+    """Each entry of `file_list` is an image and its mask's path. A tile's also has its window."""
 
     model_type = "segmenter"
     unlisted: Collection[str] = ()
-    """Those of its labels that are a model's, and that its own list lacked."""
+    """The labels that it took from a model, because its own list lacked them."""
 
     def __init__(
         self,
@@ -103,8 +98,8 @@ class SegmentationDataset(Dataset):
         self._turns = self._fit_sizes()
         self._images_cached = 0
 
-    def _fit_sizes(self) -> dict[Any, int]:
-        """The EXIF orientation by which each mask must be turned to lie on its image."""
+    def _fit_sizes(self) -> dict[ImagePaths, int]:
+        """Check the masks' sizes, and return the EXIF orientation by which to turn each."""
         turns, unsure, misfits, repairs = {}, {}, [], Repairs()
         for image, mask in self.masks.items():
             size, orientation = size_and_orientation(first_path(image))
@@ -127,7 +122,7 @@ class SegmentationDataset(Dataset):
         repairs.report(self.context)
         return turns | self._turns_by_edges(unsure)
 
-    def _turns_by_edges(self, orientations: dict[Any, int]) -> dict[Any, int]:
+    def _turns_by_edges(self, orientations: dict[ImagePaths, int]) -> dict[ImagePaths, int]:
         """Where an EXIF tag keeps the size, the masks are laid as the images' edges show."""
         as_drawn = turned = 0.0
         for image in roles.sample(list(orientations), _IMAGES_COMPARED):
@@ -144,11 +139,11 @@ class SegmentationDataset(Dataset):
         return {}
 
     def ids_of(self, mask: LabelSource) -> np.ndarray:
-        """What its ids mean here. Ignored pixels are 255."""
+        """Translate a mask's ids to this dataset's class ids. Ignored pixels become 255."""
         is_ignored = (mask.ids == self.ignore_index) | (mask.ids < 0)
         return self._new_ids[np.where(is_ignored, IGNORE_LABEL, mask.ids).clip(max=IGNORE_LABEL)]
 
-    def label_map(self, image: Any) -> np.ndarray:
+    def label_map(self, image: ImagePaths) -> np.ndarray:
         mask = self.masks[image]
         label_map = turned_upright(mask.read(self.ids_of(mask)), self._turns.get(image, 1))
         geo.mark_missing(label_map, image)
@@ -162,7 +157,7 @@ class SegmentationDataset(Dataset):
             label_map = label_map[y1:y2, x1:x2]
         return label_map
 
-    def targets(self, index: int) -> dict[str, Any]:
+    def targets(self, index: int) -> dict[str, object]:
         return {"label_map": self.label_map(self.file_list[index][0])}
 
     def class_pixels(self) -> np.ndarray:
@@ -172,7 +167,7 @@ class SegmentationDataset(Dataset):
         return totals
 
     def for_model(self, names: Sequence[str], ignore_index: int) -> "SegmentationDataset":
-        """A copy whose every value is known to be a class, or ignored."""
+        """Return a copy, after checking that each mask value is a class or is ignored."""
         fitted = copy.copy(self)
         fitted.ignore_index = ignore_index
         fitted.labels = self.labels if self.has_names else list(names)
@@ -190,13 +185,13 @@ class SegmentationDataset(Dataset):
             )
         return fitted
 
-    def without_classes(self, names: Collection[str]) -> Dataset:
+    def without_classes(self, names: Collection[str]) -> "SegmentationDataset":
         rest = copy.copy(self)
         ids = [number for number, name in enumerate(self.labels) if name in names]
         rest._new_ids = np.where(np.isin(self._new_ids, ids), IGNORE_LABEL, self._new_ids)
         return rest
 
-    def with_labels(self, labels: Sequence[str]) -> Dataset:
+    def with_labels(self, labels: Sequence[str]) -> "SegmentationDataset":
         if list(labels) == self.labels:
             return self
         renumbered = copy.copy(self)
@@ -219,7 +214,7 @@ class SegmentationDataset(Dataset):
 
     def matched_to(self, training: Dataset) -> Dataset:
         """A small validation set may lack class 1, and so only look black and white."""
-        matched: Any = self
+        matched: SegmentationDataset = self
         if self.white_is_class and isinstance(training, SegmentationDataset):  # noqa: SIM102
             if not training.white_is_class and training.class_pixels()[IGNORE_LABEL]:
                 logging.warning("The training masks ignore 255, so the validation masks do too.")
@@ -241,7 +236,7 @@ class SegmentationDataset(Dataset):
             logging.warning(f"These classes have no training pixels: {checks.first_few(absent)}.")
 
     def in_tiles(self, side: int) -> "SegmentationDataset":
-        """A copy whose samples are even parts of the images, at most `side` wide and high."""
+        """Return a copy whose samples are equal tiles, at most `side` wide and high."""
         tiled = copy.copy(self)
         tiled.file_list, largest = [], 1
         for image, path, *_ in self.file_list:
@@ -254,13 +249,13 @@ class SegmentationDataset(Dataset):
         return tiled
 
     @functools.cached_property
-    def _whole(self) -> Any:
-        """Decoding a large image for each of its tiles would take longer than training."""
+    def _whole(self) -> Callable[[ImagePaths, DecodeOptions], tuple[np.ndarray, np.ndarray]]:
+        """Caches whole images, as decoding one for each tile would take longer than training."""
         return functools.lru_cache(self._images_cached)(
             lambda image, reading: (read_image(image, reading), self.label_map(image))
         )
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_whole"}
 
     def image(self, index: int) -> ImageSource:
@@ -292,73 +287,3 @@ def tile_windows(size: Sequence[int], side: int) -> list[tuple[int, int, int, in
     edges = [np.linspace(0, n, -(-n // side) + 1).round().astype(int).tolist() for n in size]
     spans = itertools.product(*map(itertools.pairwise, edges))
     return [(x1, y1, x2, y2) for (x1, x2), (y1, y2) in spans]
-
-
-class SegDataset(SegmentationDataset):
-    """PaddleX's segmentation dataset. Each line of `file_list` is an image and its mask.
-
-    Masks hold class ids, or colours. `colors` has an RGB triple for each class, as a list or by
-    name; Pascal VOC's need none.
-    """
-
-    _columns = 2
-
-    def __init__(
-        self,
-        data_dir: PathLike,
-        file_list: PathLike,
-        label_list: PathLike | None = None,
-        transforms: Chain | None = None,
-        num_workers: int | str = "auto",
-        buffer_size: int = 100,
-        parallel_method: str = "process",
-        shuffle: bool = False,
-        *,
-        colors: Sequence[Sequence[int]] | Mapping[str, Sequence[int]] | None = None,
-        encoding: str | None = None,
-    ) -> None:
-        self.root = Path(data_dir)
-        context = ReadContext(encoding)
-        rows = read_rows(context, Path(data_dir), Path(file_list), self._columns)
-        labels = None if label_list is None else read_labels(context, Path(label_list))
-        table = None
-        if isinstance(colors, Mapping):
-            labels, table = colour_table(colors.items(), labels, "colors")
-        elif colors is not None:
-            if np.shape(colors)[1:] != (3,):
-                raise UsageError("colors must have an RGB triple for each class.")
-            table = {int(colour): number for number, colour in enumerate(packed(colors))}
-        else:
-            labels, table = find_colour_table(context, Path(data_dir), labels)
-        coding = decode_masks([row[-1] for row in rows], labels, table)
-        loading = num_workers, buffer_size, parallel_method, shuffle
-        super().__init__(entries_of(rows, coding.masks), coding.labels, transforms, *loading)
-        self.white_is_class = coding.white_is_class
-
-
-class ChangeDetDataset(SegDataset):
-    """Each line is two images of one place and a mask. Their channels are stacked.
-
-    To predict, give the pair as a tuple.
-    """
-
-    _columns = 3
-
-
-class EasyDataSeg(SegmentationDataset):
-    """Masks. A class `background` is put first, if the labels have none."""
-
-    def __init__(
-        self,
-        data_dir: PathLike,
-        file_list: PathLike,
-        label_list: PathLike,
-        transforms: Chain | None = None,
-        num_workers: int | str = "auto",
-        buffer_size: int = 100,
-        parallel_method: str = "process",
-        shuffle: bool = False,
-    ) -> None:
-        self.root = Path(data_dir)
-        found = read_easydata_list(LabelKind.LABEL_MAP, data_dir, file_list, label_list)
-        super().__init__(*found, transforms, num_workers, buffer_size, parallel_method, shuffle)
