@@ -31,7 +31,7 @@ from paddlekit.io.atomic import PathLike
 from paddlekit.io.text.plain import to_plain
 from paddlekit.models import initial_weights
 from paddlekit.models.fitting import FineTuning, Fitting
-from paddlekit.models.subclasses import class_for, is_users
+from paddlekit.models.subclasses import class_for, descendants, is_users
 from paddlekit.nn import branches
 from paddlekit.nn.cpu.fusing import PackedWeights
 from paddlekit.nn.layers import use_tuned_convolutions
@@ -100,8 +100,8 @@ class BaseAPI(Exports, Attributes):
         if "__init__" in own and "fitted_arguments" not in own:  # its parent's may not suit it
             cls.fitted_arguments = vars(BaseAPI)["fitted_arguments"]  # type: ignore[method-assign]
         if "model_type" in own and not hasattr(cls, "decoder_class"):
-            for usual in Decoder.__subclasses__():
-                if usual.model_type == cls.model_type:
+            for usual in descendants(Decoder):
+                if vars(usual).get("model_type") == cls.model_type:
                     cls.decoder_class = usual
 
     def __new__(cls, *arguments: object, **keywords: object) -> Self:
