@@ -15,6 +15,8 @@ from paddlekit.cls import transforms
 model = pdx.train("d", "ResNet18", task="cls", learning_rate=1, lr_schedule="cosine", devices=[0])
 result: pdx.Result = pdx.load_model("m")("a.jpg", score_threshold="model")
 counts: dict[str, int] = result[result.class_ids == 1].counts()
+if result.heat_map is not None and result.regions is not None:
+    print(result.heat_map.shape, result.regions.counts(), result.verdict, result.fields)
 names: list[str] = [str(r.path) for r in pdx.predict(model, ["a.jpg"], tile=512)]
 data = pdx.datasets.load("d", "val", transforms.Compose([transforms.Normalize()]))
 pdx.cls.ResNet18(3).train(2, data, train_batch_size=8, lr_decay_epochs=[1], teacher=model)
@@ -43,6 +45,8 @@ pdx.seg.UNet().train(2, data, warmup="cubic")
 pdx.cls.ResNet18(3).train(2, data, lerning_rate=1)
 pdx.cls.ResNet18(3).predict("a.jpg")[0]["scor"]
 pdx.load_model("m")("a.jpg").count()
+result.boxes.shape
+result.heatmap
 pdx.deploy.Predictor("m", backend="tensorflow")
 """
 

@@ -200,10 +200,10 @@ class Pipeline:
                 parts = cast(np.ndarray, windows)
                 run = self._window_runner(chain, source, windows.overview)
                 result = decoder.result_of_tiles(parts, tiles(run), query.score_map)
-            return self._answer(result, query, source, chain)
-        image = read_image(source, chain.reading)
-        run = self._window_runner(chain, source, lambda: image)
-        result = decoder.result_of_tiles(image, tiles(run), query.score_map)
+        else:
+            image = read_image(source, chain.reading)
+            run = self._window_runner(chain, source, lambda: image)
+            result = decoder.result_of_tiles(image, tiles(run), query.score_map)
         return self._answer(result, query, source, chain)
 
     def _answer(self, result: Result, query: Query, source: ImageSource, chain: Chain) -> Result:

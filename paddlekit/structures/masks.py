@@ -40,10 +40,8 @@ class Mask:
         scale_x, scale_y = (box[2:] - box[:2]) / pixels.shape[::-1]
         return cls(Patch(0, 0, pixels), affine(scale_x, scale_y, box[0], box[1]))
 
-    def moved(self, matrix: np.ndarray, size: Size | None = None) -> "Mask":
-        """Moves the mask by `matrix`. With a `size`, what falls outside that canvas is lost."""
-        moved = replace(self, matrix=matrix @ self.matrix)
-        return moved if size is None else moved.cut((0, 0, *size), keep_inside=True)
+    def moved(self, matrix: np.ndarray) -> "Mask":
+        return replace(self, matrix=matrix @ self.matrix)
 
     def cut(self, box: Sequence[float], keep_inside: bool) -> "Mask":
         return replace(self, cuts=(*self.cuts, _Cut(self.matrix, box, keep_inside)))

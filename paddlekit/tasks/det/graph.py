@@ -151,12 +151,12 @@ class RegionGraph(BoxGraph, of=RegionDetection):
         return None
 
     @staticmethod
-    def _has_twin(outputs: Outputs, row: int, others: list[np.ndarray]) -> bool:
-        box, scores, *mask = (output[0, row] for output in outputs)
+    def _has_twin(outputs: list[np.ndarray], row: int, others: list[np.ndarray]) -> bool:
+        box, scores, *fields = (output[0, row] for output in outputs)
         reach = 0.05 + 1e-3 * box_ops.sizes(box).max()
         return any(
             np.allclose(others[1][0, twin], scores, rtol=2e-3, atol=1e-7)
-            and (not mask or np.allclose(others[2][0, twin], mask[0], atol=5e-3))
+            and all(np.allclose(others[n][0, twin], a, atol=5e-3) for n, a in enumerate(fields, 2))
             for twin in np.flatnonzero(np.abs(others[0][0] - box).max(axis=1) <= reach)
         )
 

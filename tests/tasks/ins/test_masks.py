@@ -208,7 +208,7 @@ def test_masks_stay_compact_on_a_large_image():
     size, matrix = (4000, 3000), np.diag([0.2, 0.2, 1])
     runs = RLE.of_polygons([[100, 100, 3900, 300, 2000, 2900]], size)
     tracemalloc.start()
-    masks = [Mask(runs).moved(matrix, (800, 600)) for _ in range(100)]
+    masks = [Mask(runs).moved(matrix).cut((0, 0, 800, 600), True) for _ in range(100)]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1 << 20 and runs.lengths.nbytes < 1 << 16
