@@ -3,14 +3,10 @@
 import io
 import pickle
 import sys
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from paddlekit.runtime.stack import import_paddle, is_installed
-
-if TYPE_CHECKING:
-    import paddle
 
 LAUNCHER_ADVICE = (
     "Use devices=1, or start the script with `python -m paddle.distributed.launch`, "
@@ -18,9 +14,7 @@ LAUNCHER_ADVICE = (
 )
 
 
-def _rebuild_tensor(
-    array: np.ndarray, name: str, frozen: bool, attributes: dict | None
-) -> "paddle.Tensor":
+def _rebuild_tensor(array: np.ndarray, name: str, frozen: bool, attributes: dict | None) -> object:
     paddle = import_paddle()
     tensor = paddle.to_tensor(array, stop_gradient=frozen)
     if attributes is not None:

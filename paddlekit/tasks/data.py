@@ -1,6 +1,6 @@
 """How a task reads, checks and shows a dataset folder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -18,11 +18,15 @@ from paddlekit.io.atomic import PathLike
 from paddlekit.preprocessing.base import Chain
 from paddlekit.stored.card import ModelCard
 from paddlekit.tasks.auditing import Auditor
+from paddlekit.viz.pages import PICTURE_SIDE
+from paddlekit.viz.predictions import thumbnail
 
 
 class TaskData:
     kind: ClassVar[LabelKind]
     auditor: ClassVar[type[Auditor]]
+    dataset_class: ClassVar[Callable[..., Dataset]]
+    """The default `dataset` calls this with the entries, labels, transforms and `shuffle`."""
     checks_each_image: ClassVar[bool] = False
     """Whether `prepared` can fail on one image's labels, so that `check` tries each alone."""
 
@@ -31,13 +35,13 @@ class TaskData:
     def read(
         self, root: PathLike, format: str | None, context: ReadContext | None = None
     ) -> FolderData:
-        """For a user who has named this task."""
+        """Read a folder for a user who has named this task."""
         return read_folder(root, self.kind, format, context)
 
     def read_for_model(
         self, root: PathLike, format: str | None, context: ReadContext
     ) -> FolderData:
-        """For a user who has named only a model, which may be the wrong one for the folder."""
+        """Read a folder for a user who has named only a model, which may not suit the folder."""
         return read_folder(root, None, format, context)
 
     def claims(self, found: FolderData) -> bool:
@@ -57,18 +61,20 @@ class TaskData:
         shuffle: bool = False,
         tile: int | None = None,
     ) -> Dataset:
-        raise NotImplementedError
+        """Build a dataset of some of `found`'s entries, which come from that `split`."""
+        dataset = type(self).dataset_class(entries, found.labels, transforms, shuffle=shuffle)
+        return dataset.under(found.root)
 
     def entries_to_score(self, found: FolderData, card: ModelCard) -> list[Entry] | None:
-        """For a task whose default is not simply the val split."""
+        """Return what to score by default, or None if that is simply the val split."""
         return None
 
     def prepared(self, dataset: Any) -> Dataset:
-        """`dataset` as a model would get it, with all of its labels read."""
+        """Return `dataset` as a model would get it, with all of its labels read."""
         return dataset
 
     def labels_from(self, result: Result, image: Path) -> Any:
-        """A model's result for that image, as an entry holds its labels."""
+        """Convert a model's result for that image to labels, in the form that an entry holds."""
         raise NotImplementedError
 
     def generate(self, folder: Path) -> Path:
@@ -78,7 +84,7 @@ class TaskData:
     # Checking.
 
     def check_splits(self, found: FolderData) -> None:
-        """What training needs of the splits, once val is drawn."""
+        """Raise DataError unless the splits, once val is drawn, are enough to train on."""
         if "train" not in found.splits:
             raise DataError(
                 f"{found.root} has no train split. Add a train folder or train_list.txt."
@@ -93,37 +99,37 @@ class TaskData:
         """Raise DataError if the train split has too few classes."""
 
     def counted_classes(self, found: FolderData, target: Any) -> list[str]:
-        """The names that `check` counts in one image's labels."""
+        """List the class names that `check` counts in one image's labels."""
         return [found.labels[n] for n in found.classes_of(target) if 0 <= n < len(found.labels)]
 
     def sizes(self, found: FolderData) -> dict[str, np.ndarray]:
-        """Lengths in pixels, whose spread `check` gives."""
+        """Return lengths in pixels, such as the objects' sizes, for `check` to summarise."""
         return {}
 
     # Drafting.
 
     def draft_kind(self, writer: Writer) -> LabelKind | None:
-        """The form in which that writer takes this task's drafts, if it can."""
+        """Return the kind of labels in which that writer takes this task's drafts, or None."""
         return self.kind if self.kind in writer.kinds else None
 
     def draft_of(self, result: Result, decoder: Decoder, threshold: Threshold) -> Result:
-        """The rows of an unselected result that are drafted."""
+        """Select the rows of a whole result that go into a draft."""
         return decoder.select(result, 1, threshold)
 
     def as_drafts(self, found: FolderData, wanted: LabelKind) -> FolderData:
-        """A model's labels, in a `draft_kind` and simple enough for a person to edit."""
+        """Convert a model's labels to the `wanted` kind, simple enough for a person to edit."""
         return found
 
     # Showing and converting.
 
     def draw_truth(self, dataset: Any, index: int) -> np.ndarray:
-        """An image with its labels, as a model gets them."""
-        raise NotImplementedError
+        """Draw an image with its labels, as a model gets them. The default draws no labels."""
+        return thumbnail(dataset.image(index), PICTURE_SIDE // 2)
 
     def caption(self, dataset: Any, index: int) -> str:
-        """The labels that `draw_truth` can't draw."""
+        """Name the labels that `draw_truth` can't draw, such as the image's class."""
         return ""
 
     def for_writer(self, found: FolderData, wanted: LabelKind) -> FolderData:
-        """`found`, as a writer of that kind of labels takes it, if it can be made so."""
+        """Convert `found` to the `wanted` kind of labels, if this task knows how."""
         return found

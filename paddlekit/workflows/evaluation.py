@@ -27,11 +27,12 @@ from paddlekit.options.kinds import Devices
 from paddlekit.runtime import checks, logging
 from paddlekit.runtime.checks import counted
 from paddlekit.runtime.names import FormatName, SplitName
-from paddlekit.runtime.tables import table
+from paddlekit.runtime.tables import PrintableDict, table
 from paddlekit.stored import outputs
 from paddlekit.stored.folder import BEST_MODEL, EVAL_DETAILS
 from paddlekit.viz.pages import check_page_path
 from paddlekit.workflows.reports.model_page import (
+    Details,
     caveats,
     class_table,
     mistakes_path,
@@ -43,14 +44,14 @@ from paddlekit.workflows.scored_images import entries_for, scored_images, scored
 _HISTORY = "metrics.csv"
 
 
-class Evaluation(dict[str, Any]):
+class Evaluation(PrintableDict):
     """The metrics by name. `details` has the scores of each class and image."""
 
     details: dict[str, Any]
     verdict: str
     """The result in a sentence, with its uncertainty."""
-    _as_predicted: Mapping[str, Any] = {}
-    """Columns at the model's thresholds. Those in `details` are at the best one for this data."""
+    _as_predicted: Mapping[str, list[float]] = {}
+    """The class table's columns at the model's thresholds, and not at the best for this data."""
 
     def lines(self) -> list[str]:
         totals = {name: value for name, value in self.items() if not isinstance(value, list)}
@@ -59,9 +60,6 @@ class Evaluation(dict[str, Any]):
         lines = [*table(class_table({**self.details, **self._as_predicted})), ""]
         lines += table([("metric", "value"), *totals.items()])
         return [*lines, "", self.verdict, *caveats(self.details)]
-
-    def __str__(self) -> str:
-        return "\n".join(self.lines())
 
 
 def as_model(model: PathLike | HasPipeline) -> HasPipeline:
@@ -73,7 +71,7 @@ def as_model(model: PathLike | HasPipeline) -> HasPipeline:
 
 
 def name_of(model: HasPipeline) -> str:
-    """Its folder's name, after that of the run which it lies in. Pages show no more of a path."""
+    """Name a model by its folder and its run's folder. Pages show no more of a path than that."""
     if not model.card.folder:
         return model.card.model
     folder = Path(model.card.folder).absolute()
@@ -152,8 +150,8 @@ def evaluate(
     return found
 
 
-def _standing(split: str, details: dict[str, Any]) -> str:
-    """What the scored images were to the model. A caveat tells of any that trained it."""
+def _standing(split: str, details: Details) -> str:
+    """Say how the scored images relate to training. If any trained it, a caveat says so instead."""
     if details["trained_on"] is None:
         return "The model does not record its training images. Any among these flatter it."
     if details["trained_on"]:
@@ -174,7 +172,7 @@ def quantize_folder(
     max_drop: float,
     end_to_end: bool = False,
 ) -> dict[str, Any]:
-    """Calibrates on the train split, and measures on val."""
+    """Export an int8 model, calibrated on the train split and measured on val."""
     found = read_for(model, data)
     first = "train" if "train" in found.splits else "val"
     calibration = dataset_of(model, found, entries_for(found, first, model.card)[1], first)
@@ -192,7 +190,7 @@ def read_for(
     context: ReadContext | None = None,
     ignore: Ignore = None,
 ) -> FolderData:
-    """As training read its data: its encoding, its ignored classes, and its format if it fits."""
+    """Read a folder as the model's training did: its encoding, ignored classes and format."""
     was_ignored, context = model.card.recipe.get("ignore", []), context or ReadContext()
     context.unlisted = [*was_ignored, *names_in(ignore)]
 
@@ -210,7 +208,7 @@ def read_for(
 
 
 def dataset_of(model: HasPipeline, found: FolderData, entries: list[Entry], split: str) -> Dataset:
-    """With the model's own transforms."""
+    """Build a dataset of these entries, with the model's own evaluation transforms."""
     transforms, tile = model.pipeline().arranged(None, "eval"), model.card.recipe.get("tile")
     return tasks.of_card(model.card).data.dataset(
         found, entries, transforms, split=split, tile=tile
@@ -223,7 +221,7 @@ def stored_summary(checkpoint: Path) -> dict[str, float]:
     return read_json(path).get("summary", {}) if path.is_file() else {}
 
 
-def save_details(details: dict[str, Any], save_dir: Path) -> None:
+def save_details(details: Details, save_dir: Path) -> None:
     """Write the details, and a detector's results as the JSON files that COCO's tools read."""
     parts = {name: details.get(key) for key, name in outputs.COCO_RESULTS.items()}
     contents = {

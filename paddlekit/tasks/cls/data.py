@@ -1,31 +1,25 @@
 """Folders with one class for each image."""
 
-from collections.abc import Sequence
 from pathlib import Path
-
-import numpy as np
 
 from paddlekit.data.context import ReadContext
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.generated import generate_shapes
-from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
+from paddlekit.data.labels.folder_data import FolderData, LabelKind
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import DataError
 from paddlekit.inference.decoder import Decoder, Threshold
 from paddlekit.inference.result import Result
 from paddlekit.io.atomic import PathLike
-from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import logging
 from paddlekit.tasks.cls.auditing import ClassAuditor
 from paddlekit.tasks.cls.datasets import ClassificationDataset
 from paddlekit.tasks.data import TaskData
-from paddlekit.viz.pages import PICTURE_SIDE
-from paddlekit.viz.predictions import thumbnail
 
 
 class ClassificationData(TaskData):
     kind = LabelKind.CLASS
-    auditor = ClassAuditor
+    auditor, dataset_class = ClassAuditor, ClassificationDataset
 
     def read_for_model(
         self, root: PathLike, format: str | None, context: ReadContext
@@ -34,19 +28,6 @@ class ClassificationData(TaskData):
         found = read_folder(root, None, format, context)
         has_shapes = found.kind is LabelKind.OBJECTS and found.format not in ("voc", "coco")
         return self.read(root, None, context) if has_shapes and not format else found
-
-    def dataset(
-        self,
-        found: FolderData,
-        entries: Sequence[Entry],
-        transforms: Chain,
-        *,
-        split: str = "train",
-        shuffle: bool = False,
-        tile: int | None = None,
-    ) -> Dataset:
-        dataset = ClassificationDataset(entries, found.labels, transforms, shuffle=shuffle)
-        return dataset.under(found.root)
 
     def labels_from(self, result: Result, image: Path) -> int:
         return int(result.class_ids[0])
@@ -63,9 +44,6 @@ class ClassificationData(TaskData):
     def check_classes(self, found: FolderData) -> None:
         if len({label for _, label in found.splits["train"]}) < 2:
             raise DataError(f"{found.root} has images of only one class. A classifier needs two.")
-
-    def draw_truth(self, dataset: Dataset, index: int) -> np.ndarray:
-        return thumbnail(dataset.image(index), PICTURE_SIDE // 2)
 
     def caption(self, dataset: Dataset, index: int) -> str:
         return dataset.labels[dataset.file_list[index][1]]

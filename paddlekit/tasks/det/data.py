@@ -28,7 +28,7 @@ from paddlekit.viz.pages import PICTURE_SIDE
 
 
 def labelled_objects(found: FolderData) -> list[Object]:
-    """Those that training sees. Test images often have fewer labels."""
+    """List the objects outside the test split, whose images often have fewer labels."""
     parts = [part for split, part in found.splits.items() if split != "test"] or [found.entries]
     return [item for part in parts for _, annotation in part for item in annotation.objects]
 

@@ -1,25 +1,21 @@
 """Folders that say which classes each image holds. Any other labels say that too."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from paddlekit.data.context import ReadContext
 from paddlekit.data.generated import SHAPES, draw_scene, start_folder
-from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
+from paddlekit.data.labels.folder_data import FolderData, LabelKind
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.inference.result import Result
 from paddlekit.io import atomic
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import write_image
-from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import logging
 from paddlekit.tasks.data import TaskData
 from paddlekit.tasks.multilabel.auditing import TagAuditor
 from paddlekit.tasks.multilabel.datasets import MultiLabelDataset
-from paddlekit.viz.pages import PICTURE_SIDE
-from paddlekit.viz.predictions import thumbnail
 
 _GENERATED = {"train": 240, "valid": 48}
 _SIDE = 64
@@ -27,7 +23,7 @@ _SIDE = 64
 
 class MultiLabelData(TaskData):
     kind = LabelKind.TAGS
-    auditor = TagAuditor
+    auditor, dataset_class = TagAuditor, MultiLabelDataset
 
     def read_for_model(
         self, root: PathLike, format: str | None, context: ReadContext
@@ -37,23 +33,11 @@ class MultiLabelData(TaskData):
     def explain_claim(self, found: FolderData) -> None:
         logging.info("Images have several classes or none, so the task is multilabel.")
 
-    def dataset(
-        self,
-        found: FolderData,
-        entries: Sequence[Entry],
-        transforms: Chain,
-        *,
-        split: str = "train",
-        shuffle: bool = False,
-        tile: int | None = None,
-    ) -> Dataset:
-        return MultiLabelDataset(entries, found.labels, transforms, shuffle).under(found.root)
-
     def labels_from(self, result: Result, image: Path) -> tuple[int, ...]:
         return tuple(sorted(result.class_ids.tolist()))
 
     def generate(self, folder: Path) -> Path:
-        """Scenes of up to two shapes, laid out as Roboflow exports them."""
+        """Write scenes of up to two shapes, laid out as Roboflow exports them."""
         root, rng = start_folder(folder), np.random.default_rng(0)
         for split, count in _GENERATED.items():
             rows = [",".join(["filename", *SHAPES])]
@@ -64,9 +48,6 @@ class MultiLabelData(TaskData):
                 rows.append(",".join([name, *(str(int(shape in present)) for shape in SHAPES)]))
             atomic.write_file(root / split / "_classes.csv", "\n".join([*rows, ""]).encode())
         return root
-
-    def draw_truth(self, dataset: Dataset, index: int) -> np.ndarray:
-        return thumbnail(dataset.image(index), PICTURE_SIDE // 2)
 
     def caption(self, dataset: Dataset, index: int) -> str:
         return ", ".join(dataset.labels[tag] for tag in dataset.file_list[index][1]) or "no class"

@@ -1,7 +1,6 @@
 """`paddlekit.audit`: the labels that are probably wrong, likeliest first."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from paddlekit.io.imaging.images import DecodeOptions, first_path
 from paddlekit.runtime import logging
 from paddlekit.runtime.checks import counted
 from paddlekit.runtime.names import FormatName
-from paddlekit.runtime.tables import table
+from paddlekit.runtime.tables import PrintableDict, table
 from paddlekit.stored import outputs
 from paddlekit.stored.paths import names_within
 from paddlekit.stored.sheets import save_sheet
@@ -43,7 +42,7 @@ PAGE = "audit.html"
 _MOST_PRINTED, _MOST_DRAWN, _MOST_OUTLIERS_DRAWN = 20, 48, 12
 
 
-class Audit(dict[str, Any]):
+class Audit(PrintableDict):
     """`suspects`, likeliest first, have a `file`, `given`, `suggested`, `score` and `reason`.
 
     `given` is None for a missing label, and `suggested` for one that should go. `outliers` and
@@ -69,13 +68,10 @@ class Audit(dict[str, Any]):
         )
         lines += [f"Unlike the others: {row['file']}" for row in self["outliers"][:_MOST_PRINTED]]
         lines += [f"Skipped {row['file']}." for row in self["skipped"][:_MOST_PRINTED]]
-        saved = (
-            [f"Pictures: {self['page']}. The whole list: {self['sheet']}."] if self["page"] else []
-        )
-        return [*lines, self.verdict, *saved]
-
-    def __str__(self) -> str:
-        return "\n".join(self.lines())
+        lines.append(self.verdict)
+        if self["page"]:
+            lines.append(f"Pictures: {self['page']}. The whole list: {self['sheet']}.")
+        return lines
 
 
 def audit(
@@ -169,7 +165,7 @@ def _read(
 
 
 def _without_drafts(found: FolderData) -> FolderData:
-    """A model agrees with its own drafts, which would pass for labels that it had found sound."""
+    """Leave out unconfirmed drafts: a model agrees with its own, so they would seem sound."""
     found = with_drafts_marked(found)
     labelled = found.without(found.drafts, found.splits)
     if found.drafts:
@@ -180,7 +176,7 @@ def _without_drafts(found: FolderData) -> FolderData:
 
 
 def _judge_with(pipeline: Pipeline, auditor: Auditor, skipped: Skipped) -> np.ndarray:
-    """Gives the images' features."""
+    """Show the auditor the model's result for each image, and return the images' features."""
     known, labels = pipeline.card.class_names, auditor.labels
     if not set(known) & set(labels):
         raise DataError(
@@ -198,7 +194,7 @@ def _judge_with(pipeline: Pipeline, auditor: Auditor, skipped: Skipped) -> np.nd
     return descriptions(images)
 
 
-def _record(suspect: Suspect, file: str) -> dict[str, Any]:
+def _record(suspect: Suspect, file: str) -> dict[str, object]:
     _, given, suggested, score, reason, box = suspect
     record = {"file": file, "given": given, "suggested": suggested, "score": score}
     return {**record, "reason": reason, **({"box": list(box)} if box else {})}

@@ -24,9 +24,10 @@ from paddlekit.io.text.plain import to_plain
 from paddlekit.runtime import checks, logging
 from paddlekit.runtime.names import FormatName, SplitName
 from paddlekit.stored import outputs
-from paddlekit.stored.folder import needed_files
+from paddlekit.stored.folder import megabytes
 from paddlekit.stored.paths import names_within
 from paddlekit.stored.sheets import save_sheet
+from paddlekit.structures.sample import Sample
 from paddlekit.viz.pages import check_page_path
 from paddlekit.workflows.evaluation import as_model, dataset_of, name_of, read_for
 from paddlekit.workflows.labelling.bootstrap import LEAST_IMAGES, Resampled, paired_intervals
@@ -115,7 +116,7 @@ def _names(models: Sequence[HasPipeline]) -> list[str]:
 
 
 def _unshared_classes(found: FolderData, models: Sequence[HasPipeline]) -> set[str]:
-    """Those that some of the models know. One without names takes the data's."""
+    """Find the classes that only some models know. A model without names takes the data's."""
     own = [set(model.card.labels or found.labels) & set(found.labels) for model in models]
     if any(own) and not set.intersection(*own):
         raise DataError(f"The models share no class of {found.root}, so they can't be compared.")
@@ -166,10 +167,7 @@ def _compared(contenders: list[Contender]) -> Comparison:
                 "size_mb": _megabytes(contender.model),
             }
         )
-    differing, intervals = (
-        _differing(contenders, resampled, files),
-        paired_intervals(resampled, len(files)),
-    )
+    intervals = paired_intervals(resampled, len(files))
     differences = [
         _difference(records[0], record, interval, len(files))
         for record, interval in zip(records[1:], intervals, strict=True)
@@ -180,13 +178,13 @@ def _compared(contenders: list[Contender]) -> Comparison:
         images=len(files),
         models=records,
         differences=differences,
-        differing_images=differing,
+        differing_images=_differing(contenders, resampled, files),
     )
 
 
 def _difference(
     first: dict[str, Any], other: dict[str, Any], interval: tuple[float, float], images: int
-) -> dict[str, Any]:
+) -> dict[str, object]:
     lead, (low, high) = other["score"] - first["score"], interval
     is_clear = images >= LEAST_IMAGES and (low > 0 or high < 0)
     verdict = "better" if lead > 0 else "worse"
@@ -202,7 +200,7 @@ def _difference(
 
 def _differing(
     contenders: list[Contender], resampled: list[Resampled], files: list[str]
-) -> list[dict[str, Any]]:
+) -> list[dict[str, object]]:
     """The images on which the models' mistakes are not the same, the largest gap first."""
     errors = np.zeros((len(files), len(contenders)), int)
     counts: dict[tuple[int, str], np.ndarray] = collections.defaultdict(
@@ -226,9 +224,9 @@ def _differing(
 
 
 def _latencies(contenders: list[Contender]) -> list[float]:
-    """From a decoded and transformed image to its result."""
+    """Time each model on one image, from the transformed pixels to the result."""
 
-    def answer(model: HasPipeline, sample: Any) -> None:
+    def answer(model: HasPipeline, sample: Sample) -> None:
         pipeline = model.pipeline()
         pipeline.decoder.result(pipeline.run([sample])[0], sample)
 
@@ -241,8 +239,8 @@ def _latencies(contenders: list[Contender]) -> list[float]:
 
 
 def _megabytes(model: HasPipeline) -> float | None:
-    """None for a model that has not been saved."""
-    if not model.card.folder:
+    """Return the size of a model's files, or None if it has not been saved."""
+    try:
+        return megabytes(Path(model.card.folder), model.card) if model.card.folder else None
+    except FileNotFoundError:
         return None
-    paths = [Path(model.card.folder, name) for name in needed_files(model.card)]
-    return sum(path.stat().st_size for path in paths) / 1e6 if paths[0].is_file() else None

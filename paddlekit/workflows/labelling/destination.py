@@ -31,7 +31,7 @@ _LABEL_SUFFIXES = (".json", ".xml", ".txt")
 
 
 class Destination:
-    """A folder that holds the images themselves gets a label file beside each, and no copies."""
+    """The folder for drafts. If it holds the images, each gets a label file and no copy."""
 
     def __init__(self, folder: Path, to: str, images: Path) -> None:
         self.folder, self._writer = folder, WRITERS[to]
@@ -63,7 +63,7 @@ class Destination:
         return is_mask or file.suffix.lower() in _LABEL_SUFFIXES
 
     def unlabelled(self, images: list[Path]) -> list[Path]:
-        """Those for which the folder has no label yet. Drafts without their images get them now."""
+        """Return the images with no label here yet, after giving any lone drafts their images."""
         labels = list(filter(self._is_label, self._files))
         if self.is_beside:
             taken = {_place(file) for file in labels if file.suffix.lower() in _LABEL_SUFFIXES}
@@ -137,7 +137,10 @@ class Destination:
         losses.report(found.context)
 
     def _move_in(self, staging: Path) -> None:
-        """A file that both have, such as the list of classes, must be the same."""
+        """Move the staged files in.
+
+        One that exists already, such as a class list, must be the same.
+        """
         staged = [path for path in staging.rglob("*") if path.is_file()]
         moves = {path: self.folder / path.relative_to(staging) for path in staged}
         held = {path for path, target in moves.items() if os.path.lexists(target)}
@@ -159,7 +162,7 @@ class Destination:
             atomic.rename(path, moves[path])
 
     def new_sheet(self) -> Path:
-        """Each batch of drafts keeps its own list."""
+        """Choose an unused name for the list of drafts, since each batch keeps its own."""
         names = itertools.chain(
             [outputs.DRAFTS], (f"{n}_{outputs.DRAFTS}" for n in itertools.count(2))
         )
@@ -167,7 +170,7 @@ class Destination:
 
 
 def _without_copies_in(own: list[Path], images: list[Path]) -> list[Path]:
-    """A copy may have its metadata or not, as someone else may have made it."""
+    """Leave out the images that have a copy in `own`, with their metadata or without it."""
     if not (copies := set(digests_of(own))):
         return images
 

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from paddlekit.io.video import videos
 from paddlekit.runtime import checks, logging
 from paddlekit.runtime.checks import counted
 from paddlekit.runtime.names import WrittenFormatName
-from paddlekit.runtime.tables import table
+from paddlekit.runtime.tables import PrintableDict, table
 from paddlekit.stored.paths import names_within
 from paddlekit.stored.sheets import save_sheet
 from paddlekit.tasks.data import TaskData
@@ -42,7 +42,7 @@ this folder, and train on it. Until then, a label that nobody has changed is nev
 """
 
 
-class Drafts(dict[str, Any]):
+class Drafts(PrintableDict):
     """`drafts` has each one's `rank`, `file`, `source`, `doubt` and what was `found`."""
 
     def lines(self) -> list[str]:
@@ -59,18 +59,14 @@ class Drafts(dict[str, Any]):
                 f"{self['save_dir']}`."
             )
             lines += WRITERS[self["to"]].steps(Path(self["save_dir"]))
-        lines += (
-            [f"{counted(kept, 'image')} had labels there, which are unchanged."] if kept else []
-        )
+        if kept:
+            lines.append(f"{counted(kept, 'image')} had labels there, which are unchanged.")
         return lines + [f"Skipped {row['file']}." for row in self["skipped"][:_MOST_PRINTED]]
-
-    def __str__(self) -> str:
-        return "\n".join(self.lines())
 
 
 class _Draft(NamedTuple):
     image: Path
-    labels: Any
+    labels: object
     doubt: float
     looks: np.ndarray
     found: str
@@ -135,7 +131,7 @@ def label(
 
 
 def _list_drafts(report: Drafts, destination: Destination, images: Path) -> Path:
-    """The folder may be passed on, so its sheet does not say where the images lay."""
+    """Write the sheet of drafts. It has no full paths, since the folder may be passed on."""
     sheet, drafts = destination.new_sheet(), report["drafts"]
     sources = names_within(images if images.is_dir() else None, [row["source"] for row in drafts])
     rows = ({**row, "source": source} for row, source in zip(drafts, sources, strict=True))
@@ -173,7 +169,7 @@ def _kind_for(to: str, data: TaskData) -> LabelKind:
 
 
 def _images(source: Path, drafts: Path | None) -> list[Path]:
-    """Without the copies in a folder of `drafts` that lies among them."""
+    """List the images of `source`, without the copies in a `drafts` folder that lies among them."""
     if not (paths := [path for path in expanded(source) if path.exists()]):
         raise DataError(f"{source} does not exist. Check the path.")
     files = [file for path in paths for file in (media_in(path) if path.is_dir() else [path])]
