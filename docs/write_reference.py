@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from paddlekit import Model
 from paddlekit.cli import paddlekit as commands
 from paddlekit.io import atomic
 from paddlekit.options.settings import DEFAULTS, OPTIONS
@@ -29,6 +30,7 @@ METHODS = """
     add_augmenters generator set_num_samples add_negative_samples analysis cal_clipped_mean_std
     convert __call__ counts crops plot save to_rows to_json to_supervision
 """
+SHARED_TEXT = ("predict", "batch_predict", "overlap_tile_predict", "evaluate")
 OPENING = """# Reference
 
 `make reference` writes this page from the code. A method is listed once, under the first class that
@@ -50,9 +52,13 @@ def signature(function: Any) -> str:
     return str(inspect.Signature(bare))
 
 
+def opening(text: str | None) -> str:
+    """Cut a docstring before its arguments and its example, which `help()` shows."""
+    return " ".join(re.split(r"^\s*(?:Args|Example):$", text or "", flags=re.M)[0].split())
+
+
 def entry(name: str, call: Any, text: str | None, indent: str = "") -> str:
-    """Of a docstring it gives the opening. `help()` has the arguments and the example."""
-    words = " ".join(re.split(r"^\s*(?:Args|Example):$", text or "", flags=re.M)[0].split())
+    words = opening(text)
     return f"{indent}- `{name}{signature(call) if call else ''}`{f': {words}' if words else ''}"
 
 
@@ -65,7 +71,11 @@ def methods(kind: type, listed: set[Any]) -> Iterator[str]:
         family = next((base for base in kind.__mro__[::-1] if hasattr(base, name)), None)
         if callable(method) and (key := (family, name, signature(method))) not in listed:
             listed.add(key)
-            yield entry(f".{name}", method, method.__doc__, "  ")
+            text = inspect.getdoc(method) if name in SHARED_TEXT else method.__doc__
+            if name in SHARED_TEXT and kind is not Model:
+                is_same = opening(text) == opening(inspect.getdoc(getattr(Model, name)))
+                text = "See `Model`." if is_same else text
+            yield entry(f".{name}", method, text, "  ")
 
 
 def description(kind: type) -> str | None:

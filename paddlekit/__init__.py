@@ -27,11 +27,11 @@ if TYPE_CHECKING:
         utils,
     )
     from paddlekit.engine.hooks import Hook
-    from paddlekit.inference.protocols import Model
     from paddlekit.inference.result import Result
     from paddlekit.inference.stored_details import load_details
     from paddlekit.loading import load_model
     from paddlekit.models.base import BaseAPI
+    from paddlekit.paddlex.models import Model
     from paddlekit.workflows.checking import check
     from paddlekit.workflows.evaluation import evaluate
     from paddlekit.workflows.labelling.auditing import audit
@@ -89,7 +89,7 @@ env_info: dict[str, Any]
 _HOMES = {
     "BaseAPI": "models.base",
     "Hook": "engine.hooks",
-    "Model": "inference.protocols",
+    "Model": "paddlex.models",
     "Result": "inference.result",
     "audit": "workflows.labelling.auditing",
     "check": "workflows.checking",

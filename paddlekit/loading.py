@@ -8,8 +8,8 @@ from typing import cast
 from paddlekit import tasks
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.inference.decoder import Decoder
-from paddlekit.inference.protocols import Model
 from paddlekit.io.atomic import PathLike
+from paddlekit.paddlex.models import Model
 from paddlekit.runtime import checks, logging
 from paddlekit.stored.folder import open_model_folder
 

@@ -6,7 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from support import TESTS
+
+import paddlekit as pdx
 
 RIGHT = """
 import paddlekit as pdx
@@ -59,6 +62,14 @@ def test_mypy_flags_each_wrong_line_and_no_other():
     lines = (RIGHT + WRONG).splitlines()
     flagged = {lines[int(n) - 1] for n in re.findall(r"script\.py:(\d+): error", output)}
     assert flagged == set(WRONG.strip().splitlines()), output
+
+
+def test_models_and_exports_are_instances_of_the_declared_type():
+    folder = TESTS / "stored/release-6d41a4e/models/cls/onnx"
+    assert isinstance(pdx.load_model(folder), pdx.Model)
+    assert not isinstance(pdx.deploy.Predictor(folder, use_gpu=False), pdx.Model)
+    with pytest.raises(TypeError, match="load_model"):
+        pdx.Model(folder)
 
 
 def test_the_keywords_are_current():

@@ -6,10 +6,10 @@ import cv2
 import numpy as np
 
 from paddlekit.errors import UsageError
-from paddlekit.inference.protocols import Model
 from paddlekit.interpret.subject import Explanation, Subject
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import ImageSource
+from paddlekit.paddlex.models import Model
 from paddlekit.runtime import checks
 
 if TYPE_CHECKING:

@@ -103,7 +103,8 @@ class TaskMethods(Attributes):
         """Score the model on a dataset, and return PaddleX's metrics.
 
         A classifier returns its top-1 and top-k accuracy, and a multi-label classifier `map` and
-        `f1`. A detector returns its mAP, and an anomaly detector the metrics that the images allow.
+        `f1`. A detector returns its mAP, by the `metric` 'VOC' or 'COCO'. An anomaly detector
+        returns the metrics that the images allow.
 
         A segmenter returns `miou`, `category_iou`, `oacc`, `category_acc`, `kappa` and
         `category_F1-score`, at the images' own size. As in PaddleX, a class that is in neither the

@@ -17,13 +17,14 @@ from paddlekit.data.loading.dataset import Dataset
 from paddlekit.data.splits.origin import lacks_transforms, origin_of
 from paddlekit.errors import UsageError
 from paddlekit.inference.methods import assess
-from paddlekit.inference.protocols import HasPipeline, Model
+from paddlekit.inference.protocols import HasPipeline
 from paddlekit.io import atomic
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.text.encodings import checked_encoding, read_json
 from paddlekit.io.text.plain import to_plain
 from paddlekit.loading import load_model
 from paddlekit.options.kinds import Devices
+from paddlekit.paddlex.models import Model
 from paddlekit.runtime import checks, logging
 from paddlekit.runtime.checks import counted
 from paddlekit.runtime.names import FormatName, SplitName

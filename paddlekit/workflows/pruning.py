@@ -12,12 +12,12 @@ from paddlekit.engine.start import Start
 from paddlekit.errors import UsageError
 from paddlekit.inference.evaluator import main_score
 from paddlekit.inference.methods import run_evaluation
-from paddlekit.inference.protocols import Model
 from paddlekit.io.atomic import PathLike
 from paddlekit.loading import load_model
 from paddlekit.models.base import BaseAPI
 from paddlekit.options.keywords import Settings
 from paddlekit.options.kinds import DetectionMetric, Devices
+from paddlekit.paddlex.models import Model
 from paddlekit.preprocessing.base import Chain
 from paddlekit.pruning.ranking import check_reachable
 from paddlekit.pruning.routes import prune_to_share

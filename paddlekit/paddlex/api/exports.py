@@ -5,13 +5,12 @@ from typing import Any
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import UsageError
 from paddlekit.export.methods import Exports
-from paddlekit.inference.protocols import Model
 from paddlekit.io.atomic import PathLike
 from paddlekit.paddlex.docstrings import documented_like
 from paddlekit.parallel.devices import is_writer
 
 
-def export_onnx_model(model: Exports | Model, save_file: PathLike, opset_version: int = 17) -> None:
+def export_onnx_model(model: Exports, save_file: PathLike, opset_version: int = 17) -> None:
     """Write one checked .onnx file. For a folder that a Predictor opens, use the model's method.
 
     Args:
@@ -32,7 +31,7 @@ def export_onnx_model(model: Exports | Model, save_file: PathLike, opset_version
 
 @documented_like(Exports.export_quant_model, test_dataset="dataset")
 def export_quant_model(
-    model: Exports | Model,
+    model: Exports,
     test_dataset: Dataset,
     batch_size: int = 1,
     batch_num: int = 10,

@@ -7,11 +7,11 @@ import numpy as np
 
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import UsageError
-from paddlekit.inference.protocols import Model
 from paddlekit.io import atomic
 from paddlekit.io.atomic import PathLike
 from paddlekit.models.base import BaseAPI
 from paddlekit.paddlex.docstrings import documented_like
+from paddlekit.paddlex.models import Model
 from paddlekit.pruning import sensitivity
 from paddlekit.runtime import logging
 from paddlekit.viz.curves import draw_line

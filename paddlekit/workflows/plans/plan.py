@@ -13,7 +13,6 @@ from paddlekit.engine.gradient_free import GradientFree
 from paddlekit.engine.job import Request
 from paddlekit.engine.start import LATEST, ResumedRun, Start, find_start
 from paddlekit.errors import ModelError, TrainingError, UsageError
-from paddlekit.inference.protocols import Model
 from paddlekit.io.atomic import PathLike
 from paddlekit.models.base import BaseAPI, load_checkpoint
 from paddlekit.models.training_method import is_training_method
@@ -21,6 +20,7 @@ from paddlekit.options.choices import Chooser
 from paddlekit.options.keywords import Settings
 from paddlekit.options.kinds import Devices
 from paddlekit.options.settings import OPTIONS, refuse_unknown
+from paddlekit.paddlex.models import Model
 from paddlekit.runtime import checks
 from paddlekit.stored.folder import BEST_MODEL, CARD
 from paddlekit.tasks.augmentation import Augment
