@@ -4,15 +4,18 @@ It merges the settings, checks the datasets against the model, and gives the mod
 weights. It writes nothing to the run's folder, so a request that is refused leaves no trace.
 """
 
+from collections.abc import Iterator
+
+import numpy as np
 import paddle
 
 from paddlekit.data.labels.class_ids import report_ids
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.engine import freezing, lineage, preflight, training_sets
 from paddlekit.engine.checkpoint import Progress
 from paddlekit.engine.gradient_free import GradientFree
 from paddlekit.engine.job import Job, Request
 from paddlekit.engine.optimizers import fitting_backbone_factor
-from paddlekit.engine.priors import fit_priors
 from paddlekit.engine.schedules import Schedule
 from paddlekit.engine.teaching.choice import check_teacher
 from paddlekit.engine.trainable import Trainable
@@ -26,8 +29,11 @@ from paddlekit.pruning.routes import prune_by_sensitivities
 from paddlekit.runtime import logging
 from paddlekit.stored.card import ModelCard
 from paddlekit.stored.pixels import Pixels
+from paddlekit.structures.sample import Sample
 from paddlekit.weights.inputs import expected_input, fit_to_transforms
 from paddlekit.weights.state import load_state, state_of
+
+_SAMPLES_FOR_PRIORS = 32
 
 
 def resolve(request: Request) -> Job:
@@ -163,7 +169,7 @@ def _initialise(request: Request, settings: TrainSettings, source: PathLike | No
         expected = expected_input(model, source)
         model.net_initialize(source, seed=settings.seed)
         model.fit_classes(source, train_set.labels)
-        fit_priors(model, train_set, settings.seed or 0)
+        model.fit_priors(_some_samples(model, train_set, settings.seed or 0))
         model.fit_inputs(train_set.transforms)
         if expected:
             fit_to_transforms(model, expected, train_set.transforms)
@@ -176,6 +182,13 @@ def _initialise(request: Request, settings: TrainSettings, source: PathLike | No
         if fields["status"] == "Prune":
             model.narrow_to(state, ModelCard(**fields))
         load_state(model.net, state, "Rank 0's network")
+
+
+def _some_samples(model: Trainable, dataset: Dataset, seed: int) -> Iterator[Sample]:
+    transforms = model.arrange_transforms(dataset.transforms, "train")
+    rng = np.random.default_rng(seed)
+    for index in np.sort(dataset.order(rng)[:_SAMPLES_FOR_PRIORS]).tolist():
+        yield dataset.load(index, transforms, rng, 1)
 
 
 def _prune_if_asked(model: Trainable, settings: TrainSettings, transforms: Chain) -> None:

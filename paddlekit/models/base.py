@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -193,6 +193,9 @@ class BaseAPI(Exports, Attributes):
 
     def note_input_form(self, form: InputForm | None) -> None:
         """Called after loading weights, with the form of input that trained them, if known."""
+
+    def fit_priors(self, samples: Iterable[Sample]) -> None:
+        """Called before a new run, so that a head can start from how common each class is."""
 
     def fit_inputs(self, transforms: Chain) -> None:
         """Called before a new run, with the transforms that it will train with."""

@@ -148,7 +148,8 @@ def test_few_images_get_enough_steps_at_a_size_that_keeps_their_regions(
 ):
     made = plan(lines("data", side, width))
     assert (made.model.card.model, max(made.val_set[0].size)) == (model, long_side)
-    assert made.epochs.value * (len(made.train_set) // made.batch_size.value) >= 550
+    chosen = made.start.choices.values
+    assert chosen["num_epochs"] * (len(made.train_set) // chosen["train_batch_size"]) >= 550
 
 
 def test_a_new_segmenter_starts_at_the_shares_of_its_classes():
