@@ -97,11 +97,12 @@ def narrow_dinov2(monkeypatch, tmp_path_factory):
 
 
 @pytest.fixture
-def shallow_backbone(monkeypatch):
-    """Six convolutions stand in for the backbone of the small detectors. Ranks don't see that."""
+def shallow_backbone(monkeypatch, request):
+    """Six convolutions stand in for the backbone of the small detectors, but not in slow tests."""
     import backbone_support
 
-    backbone_support.replace_backbone(monkeypatch)
+    if not request.node.get_closest_marker("slow"):
+        backbone_support.replace_backbone(monkeypatch)
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from backbone_support import ShallowClassifier
 from support import TESTS
 
 import paddlekit as pdx
@@ -38,7 +39,7 @@ def earlier_run(tmp_path_factory, shapes):
     """What a reader has after the README's steps."""
     folder = tmp_path_factory.mktemp("reader")
     options = {"epochs": 1, "pretrain_weights": None, "save_optimizer": False}
-    pdx.train(shapes, "MobileNetV1", save_dir=folder / "output", **options).export_onnx_model(
+    pdx.train(shapes, ShallowClassifier, save_dir=folder / "output", **options).export_onnx_model(
         folder / "exported"
     )
     return folder

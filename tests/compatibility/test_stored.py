@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 import pytest
-from support import TESTS, Tiny, fit, weights
+from support import TESTS, Tiny, fit, paddle, weights
 
 import paddlekit as pdx
 from paddlekit.stored.card import ModelCard
@@ -42,7 +42,8 @@ def test_a_run_resumes_as_it_did(shapes):
     "name", [pytest.param(n, marks=pytest.mark.slow if "101" in n else []) for n in LAYOUTS]
 )
 def test_tensors_keep_their_names_and_shapes(name):
-    assert layout(usual(name)) == LAYOUTS[name]
+    with paddle.LazyGuard():  # which gives the tensors their shapes and no values
+        assert layout(usual(name)) == LAYOUTS[name]
 
 
 def test_a_detectors_card_rebuilds_it():

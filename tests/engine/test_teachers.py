@@ -148,6 +148,7 @@ def test_a_predicted_mask_reads_back_whole(seed):
     assert mask.counts.tolist() == np.unique(labels, return_counts=True)[1].tolist()
 
 
+@pytest.mark.usefixtures("shallow_backbone")
 def test_a_detector_learns_the_boxes_that_another_family_finds(scenes, monkeypatch):
     """The teacher's box is the middle of its own view, which is twice as large."""
     teacher, taught = train(scenes, small("YOLOv3"), image_size=128, save_dir="wise"), []
@@ -174,6 +175,7 @@ def test_a_detector_learns_the_boxes_that_another_family_finds(scenes, monkeypat
     assert box_ops.iou(theirs.objects.boxes[0], wanted) > 0.99
 
 
+@pytest.mark.usefixtures("shallow_backbone")
 def test_masks_are_taught_only_by_a_model_that_gives_them(instances):
     images = photos_of(instances)
     teacher = train(instances, small("MaskRCNN"), image_size=64, save_dir="wise")

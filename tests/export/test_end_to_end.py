@@ -146,6 +146,7 @@ def test_a_step_that_cannot_go_in_is_named():
             end_to_end.check_possible(built(Detection, steps, postprocess=GREEDY)[0])
 
 
+@pytest.mark.usefixtures("shallow_backbone")
 def test_the_file_alone_is_a_model(scenes, monkeypatch, capsys):
     model, image = lively("FCOS", scenes), scenes / "JPEGImages/val_000.png"
     model.card.score_threshold = float(model(image, score_threshold=0).scores[4:6].mean())

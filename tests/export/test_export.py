@@ -158,13 +158,11 @@ def test_a_converter_that_fails_leaves_nothing():
     assert not list(Path().iterdir())
 
 
-@pytest.mark.parametrize("name", ["ResNet18", "MobileNetV2", "MobileNetV3_small"])
-def test_each_family_exports(name, shapes):
-    model = fit(getattr(pdx.cls, name), shapes, 1, learning_rate=1e-3, save_optimizer=False)
+def test_a_published_network_exports_to_paddle(shapes):
+    """The zoo's tests export each family to ONNX."""
+    model = fit(pdx.cls.MobileNetV3_small, shapes, 1, learning_rate=1e-3, save_optimizer=False)
     model.export_inference_model("paddle")
-    model.export_onnx_model("onnx")
-    for kind in ("paddle", "onnx"):
-        assert_same(pdx.load_model(kind).predict(PHOTO), model.predict(PHOTO))
+    assert_same(pdx.load_model("paddle").predict(PHOTO), model.predict(PHOTO))
 
 
 def test_fixed_input_shape(shapes):

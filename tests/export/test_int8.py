@@ -105,6 +105,7 @@ def test_a_loss_that_cannot_be_measured_is_refused(trained, shapes, monkeypatch)
         for name in (*det_support.SMALL, *seg_support.SMALL)
     ],
 )
+@pytest.mark.usefixtures("shallow_backbone")
 def test_decoding_stays_in_float(name, instances, label_maps):
     if name in det_support.SMALL:
         # SOLOv2's random scores end near its usual threshold, where rounding decides.

@@ -82,11 +82,13 @@ def export(instances, tmp_path_factory):
     return folder
 
 
+@pytest.mark.usefixtures("shallow_backbone")
 def test_an_exports_limits_suit_any_number_of_boxes(export):
     limits = limits_in(export / "model.json")
     assert len(limits) == 6 and min(limits) > MOST_BOXES_ON_GPU
 
 
+@pytest.mark.usefixtures("shallow_backbone")
 def test_an_early_export_gets_such_limits_and_keeps_its_results(export):
     from paddlekit.inference import saved_programs
 

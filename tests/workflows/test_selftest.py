@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from support import Smooth
 
 from paddlekit import tasks
 from paddlekit.cli import main
@@ -19,7 +20,7 @@ def results(capsys):
 
 
 def test_a_network_that_learns_nothing_fails_and_later_steps_still_run(monkeypatch, capsys):
-    idle = {"model": "MobileNetV1", "epochs": 1, "image_size": 32, "learning_rate": 0.0}
+    idle = {"model": Smooth, "epochs": 1, "image_size": 32, "learning_rate": 0.0}
     monkeypatch.setattr(tasks.named("cls").recipe, "demo_arguments", lambda: idle)
     steps = selftest._Steps.__iter__
     chosen = ("train", "mixed precision", "Paddle export")

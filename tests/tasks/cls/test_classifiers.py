@@ -22,7 +22,8 @@ def test_parameter_counts_match_paddles_own_networks(name, twin):
     def count(network):
         return sum(int(np.prod(parameter.shape)) for parameter in network.parameters())
 
-    assert count(getattr(pdx.cls, name)().net) == count(getattr(paddle.vision.models, twin)())
+    with paddle.LazyGuard():
+        assert count(getattr(pdx.cls, name)().net) == count(getattr(paddle.vision.models, twin)())
 
 
 @pytest.mark.parametrize("name", ["ResNet18", "ResNet50"])

@@ -54,6 +54,7 @@ def test_background_alone_only_lowers_the_scores():
         assert not slope.numpy()[:, :4].any() and (slope.numpy()[:, 4:] > 0).all()
 
 
+@pytest.mark.usefixtures("shallow_backbone")
 def test_a_compiled_step_equals_an_eager_one(scenes):
     eager, compiled = Recorder(), Recorder()
     for recorder in (eager, compiled):

@@ -48,6 +48,7 @@ def test_every_family_has_a_small_form():
 
 
 @pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.usefixtures("shallow_backbone")
 def test_eager_steps_also_on_background_and_a_reload(name, scenes):
     train_set, recorder = scene_set(scenes, "train"), Recorder()
     train_set.file_list, train_set.shuffle = [train_set.file_list[i] for i in (0, 1, 3, 3)], False
@@ -62,6 +63,7 @@ def test_eager_steps_also_on_background_and_a_reload(name, scenes):
 
 
 @pytest.mark.parametrize("name", each_family([*ALIKE, "SOLOv2", "FCOS"]))
+@pytest.mark.usefixtures("shallow_backbone")
 def test_a_compiled_step_equals_an_eager_one(name, scenes):
     eager, compiled = Recorder(), Recorder()
     changes = {"use_drop_block": False} if name == "PPYOLO" else {}
@@ -88,6 +90,7 @@ def test_two_ranks_of_which_one_has_no_boxes(name, scenes):
     assert (np.load("rank_0.npy") == np.load("rank_1.npy")).all()
 
 
+@pytest.mark.usefixtures("shallow_backbone")
 def test_resume_is_exact_with_mixing_and_multi_scale(scenes):
     def run(**settings):
         train_set = scene_set(
@@ -108,6 +111,7 @@ def test_each_batch_takes_one_of_the_random_shapes(scenes):
 
 
 @pytest.mark.parametrize("name", each_family(ALIKE, without=["SOLOv2"]))
+@pytest.mark.usefixtures("shallow_backbone")
 def test_live_paddle_and_onnx_agree_on_many_one_and_no_objects(name, scenes):
     model, images = lively(name, scenes), sorted((scenes / "JPEGImages").iterdir())
     # Choose images and a threshold that give those three cases.
@@ -133,6 +137,7 @@ def test_live_paddle_and_onnx_agree_on_many_one_and_no_objects(name, scenes):
             assert_same_objects(found, wanted)
 
 
+@pytest.mark.usefixtures("shallow_backbone")
 def test_metrics_ignore_batch_size_and_follow_the_metric(scenes):
     model, val = lively("FCOS", scenes), scene_set(scenes, "val")
     metrics, details = model.evaluate(val, return_details=True)
@@ -145,6 +150,7 @@ def test_metrics_ignore_batch_size_and_follow_the_metric(scenes):
         )
 
 
+@pytest.mark.usefixtures("shallow_backbone")
 def test_fixed_input_shape(scenes):
     lively("FCOS", scenes).save_model("saved")
     pdx.load_model("saved", [96, 64]).export_inference_model("fixed")
@@ -180,6 +186,11 @@ def losses_of(model):
     return {name: value.item() for name, value in values.items()}
 
 
+@pytest.fixture(scope="module")
+def usual():
+    return losses_of(small("PPYOLO"))
+
+
 @pytest.mark.parametrize(
     ("option", "value", "changed"),
     [
@@ -193,8 +204,8 @@ def losses_of(model):
         ("anchor_masks", [[4, 5, 6, 7, 8], [0, 1, 2, 3]], None),
     ],
 )
-def test_each_yolo_option_acts(option, value, changed):
-    usual, other = losses_of(small("PPYOLO")), losses_of(small("PPYOLO", **{option: value}))
+def test_each_yolo_option_acts(option, value, changed, usual):
+    other = losses_of(small("PPYOLO", **{option: value}))
     differing = {name for name in usual if usual[name] != other.get(name)} - {"loss"}
     assert differing == changed if changed else differing
 

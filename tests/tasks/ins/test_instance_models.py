@@ -59,6 +59,7 @@ FIRST = {"loss_rpn_cls", "loss_rpn_bbox"}
         ({"backbone": "ResNet18"}, {"with_dcn": True}, FIRST | SECOND),
     ],
 )
+@pytest.mark.usefixtures("shallow_backbone")
 def test_each_training_option_acts(base, change, changed, instances):
     usual, other = (first_losses(small("MaskRCNN", **base, **c), instances) for c in ({}, change))
     differing = {name for name in usual if usual[name] != other[name]} - {"loss"}
@@ -206,6 +207,7 @@ def test_without_fpn_resume_is_exact_and_only_learned_statistics_are_frozen(inst
         ),
     ],
 )
+@pytest.mark.usefixtures("shallow_backbone")
 def test_other_forms_export(name, changes, instances):
     model, image = (
         lively(name, instances, **changes),
@@ -226,6 +228,7 @@ def test_other_forms_export(name, changes, instances):
 @pytest.mark.parametrize(
     ("name", "spoilt"), [(n, k) for n in ("MaskRCNN", "SOLOv2") for k in range(3)]
 )
+@pytest.mark.usefixtures("shallow_backbone")
 def test_the_export_check_notices_each_output_even_with_no_objects(name, spoilt, instances):
     model = lively(name, instances)
     model.card.postprocess["score_threshold"] = 1.0
@@ -301,6 +304,7 @@ def test_mask_metrics_are_the_librarys_at_any_batch_size(instances):
     assert Path("segm_pr_curve(iou-0.5).png").exists()
 
 
+@pytest.mark.usefixtures("shallow_backbone")
 def test_the_command_line_picks_masks_unless_told_otherwise(instances, capsys):
     def run(*arguments):
         assert main([*map(str, arguments), "--json"]) == 0

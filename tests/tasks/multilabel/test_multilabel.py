@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from backbone_support import REPLACED
 from sklearn import metrics as sklearn
 
 import paddlekit as pdx
@@ -35,11 +36,11 @@ def test_each_class_gets_the_threshold_that_separates_it():
     )
 
 
-def test_it_learns_which_shapes_are_present_and_keeps_its_thresholds(scenes):
+def test_it_learns_which_shapes_are_present_and_keeps_its_thresholds(scenes, shallow_backbone):
     options = {"epochs": 25, "batch_size": 8, "save_interval_epochs": 25, "use_vdl": False}
-    pdx.train(scenes, "ResNet18", task="multilabel", pretrain_weights=None, **options)
+    pdx.train(scenes, task="multilabel", backbone=REPLACED, pretrain_weights=None, **options)
     model = pdx.load_model("output/best_model")
-    assert model.backbone == "ResNet18" and len(model.card.class_thresholds) == 3
+    assert model.backbone == REPLACED and len(model.card.class_thresholds) == 3
     scored = pdx.evaluate(model, scenes, split="train")
     assert scored["map"] > 0.95 and scored.details["threshold"] == model.card.class_thresholds
 
