@@ -14,6 +14,7 @@ import paddlekit as pdx
 from paddlekit.cli import main
 from paddlekit.errors import ExportError, ModelError, UsageError
 from paddlekit.export import end_to_end
+from paddlekit.inference.export_graph import graph_for
 from paddlekit.inference.probes import texture
 from paddlekit.preprocessing import shared
 from paddlekit.preprocessing.graph_picture import GraphPicture
@@ -84,7 +85,9 @@ def test_transforms_at_any_size(steps):
     session = session_around(own, None if is_seg else [np.ones((2, 4)), np.ones((2, 3))])
     for width, height in [(131, 97), (23, 37), (53, 211), (307, 29), (1, 1), (64, 48)]:
         photo = texture(RNG, width, height, 3).astype(np.uint8)
-        batch = session.run(None, {"image": photo})[len(own.finished().output_names)]
+        batch = session.run(None, {"image": photo})[
+            len(graph_for(own).end_to_end_decoder().output_names)
+        ]
         wanted = chain.load(photo[..., ::-1], RNG).image
         assert batch[0].transpose(1, 2, 0).shape == wanted.shape
         leeway = 1.01 if "Smooth" in repr(steps) else 1e-3 * np.abs(wanted).max()
@@ -94,7 +97,7 @@ def test_transforms_at_any_size(steps):
 
 
 def both_results(own, chain, outputs):
-    photo, final = np.zeros((97, 131, 3), np.uint8), own.finished()
+    photo, final = np.zeros((97, 131, 3), np.uint8), graph_for(own).end_to_end_decoder()
     found = session_around(own, outputs).run(final.output_names, {"image": photo})
     outputs = [np.float32(output) for output in outputs]
     expected = own.select(own.result(outputs, chain.load(photo, RNG)), 1, "model")
@@ -134,7 +137,8 @@ def test_masks(kind, brightness):
         outputs = [scores, RNG.normal(size=(25, 6)), (blobs(6, 24) - 0.5) * 9]
     expected, found = both_results(own, chain, outputs)
     assert (
-        len(found) == len(expected) >= 5 * brightness and own.differs_from(expected, found) is None
+        len(found) == len(expected) >= 5 * brightness
+        and graph_for(own).result_mismatch(expected, found) is None
     )
     assert found.masks.shape == (len(found), 97, 131)
     assert (found.masks != expected.masks).sum() <= 0.01 * expected.masks.sum()

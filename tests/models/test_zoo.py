@@ -13,6 +13,7 @@ from support import TESTS, Recorder, assert_finite, distance, fit, paddle, shape
 import paddlekit as pdx
 from paddlekit.cli import main
 from paddlekit.cls import transforms as T
+from paddlekit.inference.export_graph import graph_for
 from paddlekit.tasks.zoo import model_classes
 from paddlekit.workflows import catalogue
 
@@ -88,7 +89,7 @@ def test_builds_steps_saves_loads_and_exports(name, request):
     batch, pipeline = images[:1].astype(np.float32), model.pipeline()
     for kind in ["onnx"] + ["paddle"] * is_thorough:
         outputs = pdx.load_model(kind).pipeline().runner(batch)
-        assert pipeline.decoder.mismatch(pipeline.runner(batch), outputs) is None
+        assert graph_for(pipeline.decoder).output_mismatch(pipeline.runner(batch), outputs) is None
     for folder in ("output", "onnx", "paddle"):
         shutil.rmtree(folder, ignore_errors=True)
 

@@ -27,6 +27,7 @@ from support import (
 import paddlekit as pdx
 from paddlekit.cli import main
 from paddlekit.errors import ModelError, UsageError
+from paddlekit.inference.export_graph import graph_for
 from paddlekit.pruning import ranking, sensitivity
 from paddlekit.pruning.channels import Channels
 from paddlekit.pruning.cutting import cut
@@ -96,7 +97,7 @@ def test_equals_a_masked_reference_reloads_and_exports(name, request):
     whole = pipeline.runner(images)
     with channels.masked(model.net, removed):
         expected = pipeline.runner(images)
-    assert pipeline.decoder.mismatch(whole, expected)
+    assert graph_for(pipeline.decoder).output_mismatch(whole, expected)
     cut(model, channels, removed)
     print(f"{name}: {model.card.pruning}")
     before, after = model.card.pruning["flops"]
@@ -108,7 +109,12 @@ def test_equals_a_masked_reference_reloads_and_exports(name, request):
     else:
         exec(RELOAD)
     for kind in ("pruned", "onnx"):
-        assert pipeline.decoder.mismatch(expected, list(np.load(f"{kind}.npz").values())) is None
+        assert (
+            graph_for(pipeline.decoder).output_mismatch(
+                expected, list(np.load(f"{kind}.npz").values())
+            )
+            is None
+        )
 
 
 def test_predicted_work_is_the_real_work(shapes):
