@@ -165,9 +165,7 @@ class Decoder:
 
     @classmethod
     def lacking_in(cls, other: type["Decoder"]) -> str | None:
-        """Names what this kind of model can't learn from a teacher of the `other` kind, if
-        anything.
-        """
+        """Names anything that this kind of model can't learn from the `other` kind of teacher."""
         return None
 
     def with_card(self, card: ModelCard) -> Self:

@@ -8,16 +8,11 @@ import cv2
 import numpy as np
 
 from paddlekit.errors import UsageError
-from paddlekit.inference.decoder import (
-    Decoder,
-    Outputs,
-    Threshold,
-)
+from paddlekit.inference.decoder import Decoder, Outputs, Threshold
 from paddlekit.inference.end_to_end import EndToEnd
 from paddlekit.inference.result import Result
 from paddlekit.io.maps.geo import Coverage
 from paddlekit.structures import boxes as box_ops
-from paddlekit.structures.fields import Field
 from paddlekit.structures.sample import Sample
 from paddlekit.tasks.anomaly.memory_bank import TOP_SHARE
 from paddlekit.tasks.anomaly.result import REGIONS, AnomalyResult
@@ -34,10 +29,7 @@ class AnomalyScoring(Decoder):
     model_type, task_name = "anomaly_detector", "anomaly"
     transforms = TRANSFORMS
     output_names: ClassVar[Sequence[str]] = ("score", "heat_map")
-
-    @property
-    def fields(self) -> Sequence[Field]:
-        return (REGIONS,)
+    fields = (REGIONS,)
 
     @property
     def threshold(self) -> float:

@@ -5,11 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from paddlekit.inference.decoder import (
-    Decoder,
-    Outputs,
-    Threshold,
-)
+from paddlekit.inference.decoder import Decoder, Outputs, Threshold
 from paddlekit.inference.end_to_end import EndToEnd
 from paddlekit.inference.result import Result
 from paddlekit.runtime import checks

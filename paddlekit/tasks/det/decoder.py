@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import ModelError
 from paddlekit.inference.decoder import (
     Decoder,
@@ -65,7 +66,7 @@ class Detection(Decoder, ObjectDecoding):
             settings = {k: card.init_params.get(f"nms_{k}", v) for k, v in _PADDLEX_NMS.items()}
             card.postprocess = {"method": "greedy", **settings}
 
-    def learn_data(self, dataset: Any) -> None:
+    def learn_data(self, dataset: Dataset) -> None:
         # A recipe may list an image several times.
         places = {entry[0]: index for index, entry in enumerate(dataset.file_list)}
         entries = list(places.values())[:: 1 + len(places) // _MOST_IMAGES_MEASURED]
@@ -175,10 +176,7 @@ class Detection(Decoder, ObjectDecoding):
     ) -> tuple[Result, Tiles | None]:
         whole = self.objects(outputs, sample)
         choice = ScaleChoice(
-            self.objects,
-            self.class_thresholds,
-            self.suppress.iou_threshold,
-            self._trimmed,
+            self.objects, self.class_thresholds, self.suppress.iou_threshold, self._trimmed
         )
         found, tiles = choice.in_tiles(whole, scene) or (whole, None)
         return self._result_of(found, scene.size), tiles

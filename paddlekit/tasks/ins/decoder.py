@@ -1,6 +1,5 @@
 """From an instance segmenter's outputs to objects with masks."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,10 +17,7 @@ class WithMasks(Detection):
     """The base of every decoder whose objects have masks."""
 
     task_name = "ins"
-
-    @property
-    def fields(self) -> Sequence[Field]:
-        return (MASKS,)
+    fields = (MASKS,)
 
     def prepared(self, dataset: Any) -> Dataset:
         return dataset.with_masks()

@@ -1,8 +1,6 @@
 """From a score for each class to the classes that are present."""
 
-from paddlekit.inference.decoder import (
-    Threshold,
-)
+from paddlekit.inference.decoder import Threshold
 from paddlekit.inference.result import Result
 from paddlekit.tasks.cls.decoder import EndToEndScores, ImageScoring
 

@@ -5,13 +5,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from paddlekit.inference.decoder import (
-    Outputs,
-)
+from paddlekit.inference.decoder import Outputs
 from paddlekit.preprocessing.geometry import to_source
 from paddlekit.structures import boxes as box_ops
 from paddlekit.structures import rotated
-from paddlekit.structures.fields import Field
 from paddlekit.structures.sample import Instances, Sample
 from paddlekit.structures.standard_fields import CORNERS
 from paddlekit.tasks.det.decoder import Detection, EndToEndBoxes
@@ -26,10 +23,7 @@ class RotatedDetection(Detection):
 
     model_type, task_name = "rotated_detector", "obb"
     output_names: ClassVar[Sequence[str]] = ("shapes", "scores")
-
-    @property
-    def fields(self) -> Sequence[Field]:
-        return (CORNERS,)
+    fields = (CORNERS,)
 
     def detections(self, outputs: Outputs, sample: Sample) -> Instances:
         self.check_outputs(outputs, outputs[:2][-1])

@@ -10,13 +10,7 @@ import numpy as np
 
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import ModelError
-from paddlekit.inference.decoder import (
-    Decoder,
-    LargeImage,
-    Outputs,
-    TiledDecoding,
-    Tiles,
-)
+from paddlekit.inference.decoder import Decoder, LargeImage, Outputs, TiledDecoding, Tiles
 from paddlekit.inference.end_to_end import EndToEnd
 from paddlekit.inference.result import Result
 from paddlekit.inference.scales import training_record
@@ -24,7 +18,6 @@ from paddlekit.io.maps.geo import Coverage
 from paddlekit.preprocessing.geometry import to_source
 from paddlekit.stored.card import ModelCard
 from paddlekit.structures.boxes import corners
-from paddlekit.structures.fields import Field
 from paddlekit.structures.masks import on_centres
 from paddlekit.structures.sample import IGNORE_LABEL, Sample
 from paddlekit.tasks.seg.result import PIXELS, SHARE, MapResult, maps_of
@@ -65,10 +58,7 @@ class Segmentation(Decoder, TiledDecoding):
     transforms = TRANSFORMS
     output_names = ("logit",)  # PaddleX's name; they are probabilities
     gives_maps = True
-
-    @property
-    def fields(self) -> Sequence[Field]:
-        return PIXELS, SHARE
+    fields = PIXELS, SHARE
 
     @classmethod
     def complete_paddlex_card(cls, card: ModelCard) -> None:
