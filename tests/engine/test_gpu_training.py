@@ -255,12 +255,14 @@ def test_a_users_rate_and_a_random_backbone_are_not_slowed(options, plan, shapes
 
 @pytest.mark.parametrize(("each", "gpus"), [(33, 1), (70, 3), (180, 8)])
 def test_auto_takes_the_gpus_that_the_data_fills(each, gpus, plan):
-    given = plan(generate_shapes(Path("data"), train=each, val=1, side=16), 8)
+    given = plan(generate_shapes(Path("data"), train=each, val=1, side=16), 8, model="ResNet18")
     assert given["devices"] == gpus and given["train_batch_size"] == 8 * gpus
 
 
 def test_gpus_that_were_asked_for_get_enough_images_for_batch_norm(plan):
-    given = plan(generate_shapes(Path("data"), train=33, val=1, side=16), 8, devices=8)
+    given = plan(
+        generate_shapes(Path("data"), train=33, val=1, side=16), 8, devices=8, augment="none"
+    )
     assert given["train_batch_size"] == 64
 
 

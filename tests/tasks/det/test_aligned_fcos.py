@@ -46,6 +46,26 @@ def test_its_loss_is_least_where_the_decoded_boxes_are_the_true_ones():
     assert scores[is_outside].max() < 0.01
 
 
+@pytest.mark.parametrize("level", range(3))
+def test_the_box_loss_is_zero_for_exact_boxes_on_each_level(level):
+    """The other levels predict tiny boxes, so this level's cells are chosen."""
+    model, box = small("FCOS", assigner="aligned", levels=3), np.array([2, 3, 93, 62], np.float32)
+    batch = batch_of(model, [box], [0])
+    grid, maps = model.grid_of(batch.images), [own.numpy() for own in free_outputs(model, batch)]
+    stride = grid.strides[level]
+    sides = sides_from(grid.points[grid.cell_strides == stride], box) / stride
+    for own in maps:
+        own[:, :4] = 0.01
+    maps[level][:, :4] = sides.T.reshape(4, *grid.shapes[level])
+
+    def box_loss():
+        return model.loss([paddle.to_tensor(own) for own in maps], batch)["loss_bbox"].item()
+
+    exact = box_loss()
+    maps[level][:, :4] *= 0.8
+    assert exact < 0.05 and box_loss() > 0.5
+
+
 def test_background_alone_only_lowers_the_scores():
     model = small("FCOS", assigner="aligned", levels=3)
     batch = batch_of(model, [], [])

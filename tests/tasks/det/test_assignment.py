@@ -1,0 +1,50 @@
+"""Which box a cell learns where boxes overlap, as they do in crowds and never in generated scenes."""
+
+import numpy as np
+import pytest
+
+from paddlekit.structures import boxes as box_ops
+from paddlekit.tasks.det.assignment import Grid, match_adaptively, match_aligned, match_centres
+
+GRID = Grid((64, 64), (8,))
+NESTED = np.array([[4, 4, 52, 52], [16, 16, 40, 40]], np.float32)
+MIDDLE = 3 * 8 + 3  # the cell at the centre of both boxes
+ORDERS = pytest.mark.parametrize("order", [[0, 1], [1, 0]])
+
+
+def box_of(matches, boxes, slot):
+    assert len(set(matches.slots)) == len(matches.slots)
+    (number,) = matches.boxes[matches.slots == slot]
+    return boxes[number].tolist()
+
+
+@ORDERS
+@pytest.mark.parametrize("predicted", NESTED.tolist())
+def test_aligned_gives_a_contested_cell_the_box_that_it_predicts_best(predicted, order):
+    guesses, boxes = np.tile(GRID.points, 2) + np.array([-2, -2, 2, 2]), NESTED[order]
+    guesses[MIDDLE] = predicted
+    matches, _ = match_aligned(boxes, GRID, guesses, np.ones((2, len(guesses))))
+    assert box_of(matches, boxes, MIDDLE) == predicted
+
+
+def test_aligned_takes_the_best_cells_and_the_best_one_learns_its_iou():
+    box = NESTED[:1]
+    guesses = box + np.random.default_rng(0).uniform(-6, 6, (len(GRID.points), 4))
+    matches, targets = match_aligned(box, GRID, guesses, np.ones((1, len(guesses))), 3)
+    is_inside = ((GRID.points > 4) & (GRID.points < 52)).all(axis=1)
+    overlaps = np.where(is_inside, box_ops.iou(guesses, box), 0)
+    assert matches.slots[np.argsort(-targets)].tolist() == np.argsort(-overlaps)[:3].tolist()
+    assert targets.max() == pytest.approx(overlaps.max())
+
+
+@ORDERS
+def test_centres_give_a_contested_cell_the_smaller_box(order):
+    boxes = NESTED[order]
+    assert box_of(match_centres(boxes, GRID), boxes, MIDDLE) == NESTED[1].tolist()
+
+
+@ORDERS
+def test_atss_gives_a_contested_cell_the_box_that_fits_its_anchor(order):
+    """An anchor's side is five cells, or 40 pixels."""
+    boxes = NESTED[order]
+    assert box_of(match_adaptively(boxes, GRID), boxes, MIDDLE) == NESTED[0].tolist()
