@@ -261,7 +261,7 @@ def test_auto_takes_the_gpus_that_the_data_fills(each, gpus, plan):
 
 def test_gpus_that_were_asked_for_get_enough_images_for_batch_norm(plan):
     given = plan(
-        generate_shapes(Path("data"), train=33, val=1, side=16), 8, devices=8, augment="none"
+        generate_shapes(Path("data"), train=33, val=1, side=16), 8, devices=8, model="ResNet18"
     )
     assert given["train_batch_size"] == 64
 
