@@ -1,4 +1,4 @@
-"""Which box a cell learns where boxes overlap, as they do in crowds and never in generated scenes."""
+"""Which box a cell learns where boxes overlap, which they never do in the generated scenes."""
 
 import numpy as np
 import pytest
