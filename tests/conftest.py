@@ -105,6 +105,16 @@ def shallow_backbone(monkeypatch, request):
         backbone_support.replace_backbone(monkeypatch)
 
 
+@pytest.fixture
+def constant_weights():
+    """For tests of shapes. Drawing random weights takes most of the time to build a network."""
+    from support import nn
+
+    nn.initializer.set_global_initializer(nn.initializer.Constant(0.01))
+    yield
+    nn.initializer.set_global_initializer(None)
+
+
 @pytest.fixture(scope="session")
 def peer(request):
     """Installs other projects' packages, apart from ours, and gives the folder that holds them."""

@@ -33,7 +33,6 @@ QUICKER = {
     "seg": {**_BRIEF, "image_size": 48},
     "multilabel": _SHALLOW,
     "obb": {**_SHALLOW, "epochs": 3},
-    "anomaly": {"backbone": REPLACED},
 }
 """Changes to the demo's arguments that only save time. A task needs no entry here."""
 

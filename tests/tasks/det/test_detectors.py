@@ -160,7 +160,7 @@ def test_fixed_input_shape(scenes):
 
 
 @pytest.mark.parametrize("name", UNLIKE_BACKBONES)
-def test_backbones_declare_their_maps(name):
+def test_backbones_declare_their_maps(name, constant_weights):
     backbone = BACKBONES[name](4)
     maps = backbone(paddle.ones([2, 4, 65, 33]))[-3:]
     assert backbone.strides[-3:] == [8, 16, 32]

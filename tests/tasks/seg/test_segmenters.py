@@ -188,7 +188,7 @@ def test_each_deeplab_switch_changes_the_network(option):
 @pytest.mark.parametrize(
     "name", [name for name in UNLIKE_BACKBONES if not name.startswith(("HRNet", "DINOv2"))]
 )
-def test_any_backbone_dilates(name):
+def test_any_backbone_dilates(name, constant_weights):
     backbone = BACKBONES[name](3)
     dilate(backbone, 8)
     maps = backbone(paddle.ones([1, 3, 33, 17]))
