@@ -93,6 +93,14 @@ def test_earlier_four_channel_models_keep_opencvs_order():
     assert (found == cv2.imread("a.tif", cv2.IMREAD_UNCHANGED)).all()
 
 
+def test_a_tiff_with_fewer_strips_than_rows_is_not_filled_with_zeros():
+    tifffile.imwrite("short.tif", DEEP[:8, :8], planarconfig="contig", compression="zlib", **GREY)
+    with tifffile.TiffFile("short.tif", mode="r+") as file:
+        file.pages[0].tags["ImageLength"].overwrite(80)
+    with pytest.raises(DataError, match=r"short\.tif is a truncated TIFF"):
+        read_image("short.tif", 10)
+
+
 def test_damaged_rasters_end_in_our_error():
     rng, samples = np.random.default_rng(0), [io.BytesIO(), io.BytesIO()]
     tifffile.imwrite(samples[0], DEEP[:8, :8], planarconfig="contig", compression="zlib", **GREY)

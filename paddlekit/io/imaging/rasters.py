@@ -280,7 +280,10 @@ def _directories_by_page(series: "TiffPageSeries") -> np.ndarray:
 
 def _check_series(series: "TiffPageSeries", bands: int, length: int, name: str) -> None:
     page, (row, column) = series.keyframe, _row_and_column_axes(series)
-    if any(map(lambda *span: sum(span) > length, page.dataoffsets, page.databytecounts)):
+    # tifffile would fill the strips or tiles that a damaged file does not list with zeros.
+    lacks_parts = not page.is_contiguous and len(page.dataoffsets) < math.prod(page.chunked)
+    spans = zip(page.dataoffsets, page.databytecounts, strict=False)
+    if lacks_parts or any(start + count > length for start, count in spans):
         raise DataError(f"{name} is a truncated TIFF. Replace it or leave it out.")
     _check_header((series.shape[row], series.shape[column], bands), series.dtype, name)
 
