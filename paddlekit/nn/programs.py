@@ -107,7 +107,8 @@ class Program:
             yield
 
     def __call__(self, images: Any) -> Any:
-        with self.active(), rewriting_once():  # a compiled layer is traced in its first call
+        # A compiled layer is traced in its first call.
+        with self.active(), rewriting_once() if self.compiled else contextlib.nullcontext():
             return self.layer(images if paddle.is_tensor(images) else paddle.to_tensor(images))
 
     def traced_anew(self) -> "Program":

@@ -4,39 +4,38 @@ Paddle's own cache goes by the bound method, so it never hits. That doubles a tr
 """
 
 import contextlib
-import contextvars
 import inspect
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from paddle.jit.dy2static import program_translator
 
-Function = Callable[..., Any]
-
-_rewritten: contextvars.ContextVar[dict[Function, Function] | None] = contextvars.ContextVar(
-    "rewritten", default=None
-)
-_paddles_own = program_translator._FUNCTION_CACHE.convert_with_cache
-
-
-def _rewrite(function: Function) -> Function:
-    """The result takes `self` as an argument, so it serves every instance."""
-    known = _rewritten.get()
-    if known is None or not inspect.ismethod(function):
-        return _paddles_own(function)
-    if function.__func__ not in known:
-        known[function.__func__] = _paddles_own(function)
-    return known[function.__func__]
-
-
-program_translator._FUNCTION_CACHE.convert_with_cache = _rewrite
+Function = Callable[..., object]
 
 
 @contextlib.contextmanager
 def rewriting_once() -> Iterator[None]:
-    """Nothing is kept past it, since a rewritten method has a copy of its module's globals."""
-    token = _rewritten.set({})
+    """Replace a method of Paddle's private cache for the length of one trace.
+
+    A Paddle without that method traces as usual, and so does a trace within another. Nothing is
+    kept afterwards, since a rewritten method holds a copy of its module's globals.
+    """
+    cache = getattr(program_translator, "_FUNCTION_CACHE", None)
+    paddles_own = getattr(cache, "convert_with_cache", None)
+    if cache is None or not inspect.ismethod(paddles_own):
+        yield
+        return
+    rewritten: dict[Function, Function] = {}
+
+    def rewrite(function: Function) -> Function:
+        # The result takes `self` as an argument, so it serves every instance of the class.
+        if not inspect.ismethod(function):
+            return paddles_own(function)
+        if function.__func__ not in rewritten:
+            rewritten[function.__func__] = paddles_own(function)
+        return rewritten[function.__func__]
+
+    cache.convert_with_cache = rewrite
     try:
         yield
     finally:
-        _rewritten.reset(token)
+        vars(cache).pop("convert_with_cache", None)
