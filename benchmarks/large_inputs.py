@@ -1,9 +1,13 @@
 """Time and peak memory on large sets and large images, each in a process of its own.
 
 The images are generated, and the weights are random, so that every image has many results.
+
+    python benchmarks/large_inputs.py               # evaluation and tiling
+    python benchmarks/large_inputs.py sets 100000   # `check` and the first step, on so many images
 """
 
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -61,6 +65,71 @@ def tile(folder: Path) -> str:
     return f"{labels.shape} labels in {time.process_time() - started:.1f} CPU s"
 
 
+def photo_set(folder: Path, count: int, has_boxes: bool) -> None:
+    """Writes distinct JPEGs of 64x64, in ten class folders or with three YOLO boxes each."""
+    rng, classes = np.random.default_rng(0), [f"kind_{letter}" for letter in "abcdefghij"]
+    for name in ("images", "labels") if has_boxes else classes:
+        (folder / name).mkdir(parents=True)
+    if has_boxes:
+        (folder / "data.yaml").write_text(f"names: {classes}")
+    for number in range(count):
+        photo = cv2.resize(rng.integers(0, 256, (8, 8, 3), np.uint8), (64, 64))
+        home = "images" if has_boxes else classes[number % 10]
+        cv2.imwrite(str(folder / home / f"photo_{number}.jpg"), photo)
+        if has_boxes:
+            boxes = rng.uniform((0.3, 0.3, 0.2, 0.2), (0.7, 0.7, 0.5, 0.5), (3, 4)).round(4)
+            rows = (" ".join(map(str, [rng.integers(10), *box])) for box in boxes)
+            (folder / "labels" / f"photo_{number}.txt").write_text("\n".join(rows))
+
+
+FIRST_STEP = """
+import os, sys, paddlekit as pdx
+
+class Stop(pdx.Hook):
+    def after_step(self, trainer, values):
+        os._exit(0)
+
+data, model, save_dir = sys.argv[1:]
+pdx.train(
+    data, model, image_size=64, batch_size=8, save_dir=save_dir, pretrain_weights=None,
+    callbacks=[Stop()],
+)
+sys.exit("No step was taken.")
+"""
+
+
+def timed(title: str, *arguments: object) -> None:
+    """Runs Python with these arguments. Its times include starting up and importing Paddle."""
+    started = time.perf_counter()
+    with tempfile.TemporaryFile("w+") as log:
+        child = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=log, stderr=log)
+        _, status, used = os.wait4(child.pid, 0)
+        if status:
+            log.seek(0)
+            sys.exit(f"{title} failed:\n{log.read()}")
+    print(
+        f"{title}: {time.perf_counter() - started:.1f} s, {used.ru_utime + used.ru_stime:.1f} CPU "
+        f"s, peak {used.ru_maxrss / 1024:.0f} MiB",
+        flush=True,
+    )
+
+
+def large_sets(count: int) -> None:
+    """`check` and the first run each start with an empty cache of their own."""
+    timed("importing Paddle", "-c", "import paddlekit; paddlekit.cls.MobileNetV3_small")
+    for name, model in (("class folders", "MobileNetV3_small"), ("YOLO boxes", "PicoDet")):
+        with tempfile.TemporaryDirectory() as scratch:
+            photo_set(data := Path(scratch, "data"), count, name == "YOLO boxes")
+            time.sleep(3)  # what was written a moment ago is never cached
+            os.environ["PADDLEKIT_HOME"] = str(Path(scratch, "cache_of_check"))
+            timed(f"{count} in {name}, check", "-m", "paddlekit", "check", data)
+            os.environ["PADDLEKIT_HOME"] = str(Path(scratch, "cache_of_train"))
+            for run in ("first step", "first step again"):
+                timed(
+                    f"{count} in {name}, {run}", "-c", FIRST_STEP, data, model, Path(scratch, run)
+                )
+
+
 CASES = {
     "evaluate 20 images": lambda folder: evaluate_masks(folder, 20, (192, 128), 10),
     "evaluate 200 images": lambda folder: evaluate_masks(folder, 200, (192, 128), 10),
@@ -70,6 +139,8 @@ CASES = {
 
 if __name__ == "__main__":
     pdx.log_level = 1
+    if sys.argv[1:2] == ["sets"]:
+        sys.exit(large_sets(int(sys.argv[2])))
     for case in sys.argv[1:]:
         with tempfile.TemporaryDirectory() as scratch:
             outcome = CASES[case](Path(scratch))

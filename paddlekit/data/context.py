@@ -50,7 +50,8 @@ class ReadContext:
 
     def lines(self, path: Path) -> list[tuple[int, str]]:
         """Returns a file's lines that are not blank, stripped, with their numbers from 1."""
-        lines = (line.strip() for line in re.split(r"\r*\n|\r", self.text(path)))
+        text = self.text(path)
+        lines = map(str.strip, re.split(r"\r*\n|\r", text) if "\r" in text else text.split("\n"))
         return [(number, line) for number, line in enumerate(lines, 1) if line]
 
     @contextlib.contextmanager

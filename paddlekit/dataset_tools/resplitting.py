@@ -9,7 +9,7 @@ from pathlib import Path
 from paddlekit.data.context import ReadContext
 from paddlekit.data.labels.class_ids import renumbered
 from paddlekit.data.labels.folder_data import FolderData, LabelKind, list_files
-from paddlekit.data.splits.memory import ImageFiles
+from paddlekit.data.splits.file_facts import ImageFiles
 from paddlekit.dataset_tools.split_files import whole_coco
 from paddlekit.errors import DataError
 from paddlekit.runtime import checks, logging

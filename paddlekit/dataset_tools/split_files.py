@@ -24,7 +24,7 @@ from paddlekit.data.labels.folder_data import (
     report_grouping,
 )
 from paddlekit.data.splits.drafts import only_drafts_error, with_drafts_marked
-from paddlekit.data.splits.memory import ImageFiles
+from paddlekit.data.splits.file_facts import ImageFiles
 from paddlekit.data.tabular.lists import listed_path
 from paddlekit.errors import DataError, UsageError
 from paddlekit.io import atomic

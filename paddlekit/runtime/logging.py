@@ -8,8 +8,8 @@ import contextvars
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Collection, Iterator
+from typing import TYPE_CHECKING, TypeVar
 
 from paddlekit.errors import PaddlekitError
 from paddlekit.runtime.threads import between_forks
@@ -23,6 +23,8 @@ TERMINAL_VARIABLE = "PADDLEKIT_TERMINAL"  # set for a rank whose stderr is relay
 LOGGER = logging.getLogger("paddlekit")
 _STANDARD_LEVELS = (logging.ERROR, logging.WARNING, logging.INFO, logging.DEBUG)
 _PADDLES_FORMAT = "[%(asctime)-15s] [%(levelname)8s] %(filename)s:%(lineno)s - %(message)s"
+
+Item = TypeVar("Item")
 
 _said: set[str] = set()
 listener: contextvars.ContextVar[Callable[[str], object] | None] = contextvars.ContextVar(
@@ -146,6 +148,14 @@ def info_once(message: str, kind: str = "") -> None:
     if level() >= INFO and (kind or message) not in _said:
         _said.add(kind or message)
         info(message)
+
+
+def with_progress(items: Collection[Item], description: str) -> Iterator[Item]:
+    """Yield the items, under a progress bar."""
+    with progress_bar(len(items), description) as bar:
+        for item in items:
+            yield item
+            bar.update()
 
 
 def progress_bar(total: int, description: str, done: int = 0) -> "tqdm":

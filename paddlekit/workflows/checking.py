@@ -2,9 +2,11 @@
 
 import collections
 import dataclasses
-from collections.abc import Sequence
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +18,8 @@ from paddlekit.data.loading.bands import scale_faults
 from paddlekit.data.problems import ERROR, NOTE, WARNING
 from paddlekit.data.splits import leaks
 from paddlekit.data.splits.choosing import with_sound_splits, with_val
+from paddlekit.data.splits.file_facts import ImageFiles
+from paddlekit.data.splits.thumbnails import glances_at
 from paddlekit.errors import DataError
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import (
@@ -25,7 +29,7 @@ from paddlekit.io.imaging.images import (
     read_image,
     refuse_pages,
 )
-from paddlekit.preprocessing.levels import Levels, levels_of
+from paddlekit.preprocessing.levels import OF_8_BITS, Levels, levels_of
 from paddlekit.runtime import checks, cpu, logging
 from paddlekit.runtime.names import FormatName
 from paddlekit.runtime.threads import prefetch
@@ -36,6 +40,7 @@ from paddlekit.viz.pages import check_page_path
 from paddlekit.workflows.reports.checked import Checked
 from paddlekit.workflows.reports.data_page import save_data_page
 from paddlekit.workflows.reports.problem_groups import grouped
+from paddlekit.workflows.sound_data import has_sound_labels
 
 _GRAVEST_FIRST = ERROR, WARNING, NOTE
 _RARE = 20  # times fewer than the commonest class
@@ -90,16 +95,11 @@ def check(
     return checked
 
 
-def _spread(values: Sequence[float] | np.ndarray) -> dict[str, float] | None:
+def _spread(values: Sequence[float] | np.ndarray) -> dict[str, int] | None:
     if not len(values):
         return None
-    return dict(
-        zip(
-            ("min", "median", "max"),
-            np.percentile(values, [0, 50, 100]).round().astype(int).tolist(),
-            strict=True,
-        )
-    )
+    low, median, high = np.percentile(values, [0, 50, 100]).round().astype(int).tolist()
+    return {"min": low, "median": median, "max": high}
 
 
 def _counts(found: FolderData, task: TaskSpec) -> dict[str, Any]:
@@ -124,76 +124,84 @@ def _counts(found: FolderData, task: TaskSpec) -> dict[str, Any]:
     }
 
 
-def _measure(image: ImageSource) -> tuple[tuple[int, ...], str, Levels] | DataError:
+class _Measured(NamedTuple):
+    width: int
+    height: int
+    kind: str  # its channels and their type
+    levels: Levels
+
+
+def _measure(image: ImageSource) -> _Measured | DataError:
     try:
         refuse_pages(image)
         pixels = read_image(image, DecodeOptions(None))
     except DataError as error:
         return error
-    return pixels.shape, f"{pixels.shape[2]} x {pixels.dtype}", levels_of(pixels, image)
+    height, width, channels = pixels.shape
+    return _Measured(width, height, f"{channels} x {pixels.dtype}", levels_of(pixels, image))
+
+
+def _measure_all(images: list[ImageFiles]) -> Iterator[_Measured | DataError]:
+    """Decodes the images that the search for copies has not seen whole and found sound."""
+    glances, workers = glances_at(images), cpu.usable_cores()
+    rest = list(itertools.compress(images, ~glances.of("is_whole")))
+    results = prefetch(
+        _measure, logging.with_progress(rest, "Checking images"), workers, 4 * workers
+    )
+    photo = functools.cache(lambda width, height: _Measured(width, height, "3 x uint8", OF_8_BITS))
+    sides = glances.of("photo_size").T.tolist()
+    for is_whole, width, height in zip(glances.of("is_whole").tolist(), *sides, strict=True):
+        yield photo(width, height) if is_whole else next(results)
 
 
 def _with_sound_images(found: FolderData, facts: dict[str, Any]) -> FolderData:
-    images, workers = list(dict.fromkeys(image for image, _ in found.entries)), cpu.usable_cores()
-    shapes, kinds = {}, collections.Counter[str]()
+    images, context = list(dict.fromkeys(image for image, _ in found.entries)), found.context
+    measured, faults = {}, {}
+    for image, result in zip(images, _measure_all(images), strict=True):
+        if isinstance(result, DataError):
+            faults[image] = str(result)
+        else:
+            measured[image] = result
     # Training opens no image of another split, so a bad one there does not stop it.
-    opened = {i for s in ("train", found.scored_split) for i, _ in found.splits.get(s, ())}
-    levels = {}
-    with logging.progress_bar(len(images), "Checking images") as bar:
-        for image, result in zip(
-            images, prefetch(_measure, images, workers, 4 * workers), strict=True
-        ):
-            if isinstance(result, DataError) and image not in opened:
-                logging.warning(f"{result} Training does not use this test image.")
-            elif isinstance(result, DataError):
-                found.context.refuse(first_path(image), str(result))
-            else:
-                shapes[image], kind, levels[image] = result
-                kinds[kind] += 1
-            bar.update()
-    for name, axis in (("image_width", 1), ("image_height", 0)):
-        facts[name] = _spread([shape[axis] for shape in shapes.values()])
-    facts["pixels"] = dict(kinds)
-    sound = [e[0] for s in ("train", "val") for e in found.splits.get(s, ()) if e[0] in shapes]
-    if sound:
+    parts = (found.splits.get(split, ()) for split in ("train", found.scored_split))
+    opened = {image for part in parts for image, _ in part if image in faults}
+    for image, fault in faults.items():
+        if image in opened:
+            context.refuse(first_path(image), fault)
+        else:
+            logging.warning(f"{fault} Training does not use this test image.")
+    facts["image_width"] = _spread([one.width for one in measured.values()])
+    facts["image_height"] = _spread([one.height for one in measured.values()])
+    facts["pixels"] = dict(kinds := collections.Counter(one.kind for one in measured.values()))
+    found_sound = found.without(faults, found.splits)
+    if sound := [i for s in ("train", "val") for i, _ in found_sound.splits.get(s, ())]:
         channels = int(max(kinds, key=kinds.__getitem__).split()[0])
-        if len(kinds) > 1:
-            _check_channels(found, sound, channels)
-        with found.context.reading(found.root):
-            by_name = {str(first_path(image)): levels[image] for image in sound}
+        # This is training's own test, for which grey photos and alpha are no other kind.
+        for image in sound if len(kinds) > 1 else ():
+            with context.reading(first_path(image)):
+                read_image(image, channels)
+        with context.reading(found.root):
+            by_name = {str(first_path(image)): measured[image].levels for image in sound}
             for name, reason in scale_faults(by_name, channels).items():
-                found.context.refuse(Path(name), reason)
+                context.refuse(Path(name), reason)
     leaks.report_leaks(found)
-    splits = {
-        s: [entry for entry in part if entry[0] in shapes] for s, part in found.splits.items()
-    }
-    return dataclasses.replace(found, splits={s: part for s, part in splits.items() if part})
-
-
-def _check_channels(found: FolderData, images: list[ImageSource], channels: int) -> None:
-    """Training's own test, for which grey photos and alpha are no other kind."""
-    for image in images:
-        with found.context.reading(first_path(image)):
-            read_image(image, channels)
+    return dataclasses.replace(found, splits={s: p for s, p in found_sound.splits.items() if p})
 
 
 def _try_datasets(found: FolderData, task: TaskSpec) -> None:
-    """Do as training does, image by image where one can fail, so that all are named."""
-    data, chain = task.data, task.transforms.plain()
-    drawn, sound = found, []
+    """Does as training does, image by image where one can fail, so that all are named."""
+    data, chain, drawn = task.data, task.transforms.plain(), found
     with found.context.reading(found.root):
         drawn = with_val(with_sound_splits(found), 0)
         data.check_splits(drawn)
-    for split in ("train", "val"):
-        for entry in drawn.splits.get(split, ()):
-            with found.context.reading(first_path(entry[0])), logging.at_most(logging.WARNING):
-                if data.checks_each_image:
-                    data.prepared(data.dataset(found, [entry], chain))
-                if split == "train":
-                    sound.append(entry)
-    if sound:
+    train, val = (drawn.splits.get(split, []) for split in ("train", "val"))
+    if data.checks_each_image:
+        train = [entry for entry in train if has_sound_labels(found, entry, task, chain)]
+        for entry in val:
+            has_sound_labels(found, entry, task, chain)
+    if train:
         with found.context.reading(found.root):
-            data.dataset(found, sound, chain).check_trainable()
+            data.dataset(found, train, chain).check_trainable()
 
 
 def _note_imbalance(facts: dict[str, Any], root: Path) -> None:
@@ -202,6 +210,5 @@ def _note_imbalance(facts: dict[str, Any], root: Path) -> None:
     if rare := [name for name, count in counts.items() if 0 < count * _RARE < most]:
         logging.warning(
             f"In {root}, the classes {checks.first_few(rare)} are over {_RARE} times rarer than "
-            "the "
-            "commonest. They are trained on as they are; more examples would help."
+            "the commonest. They are trained on as they are; more examples would help."
         )

@@ -14,6 +14,7 @@ from paddlekit.inference.result import Result
 from paddlekit.inference.streaming import batches_of, results_or_errors
 from paddlekit.io.imaging.images import DecodeOptions, ImageSource, check_image, first_path
 from paddlekit.io.maps import geo
+from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import cpu, logging
 from paddlekit.runtime.threads import prefetch
 from paddlekit.tasks.spec import TaskSpec
@@ -38,6 +39,15 @@ def skipping_bad_files(root: Path, context: ReadContext) -> Iterator[Skipped]:
     skipped += [{"file": problem.file, "reason": problem.message} for problem in errors]
 
 
+def has_sound_labels(found: FolderData, entry: Entry, task: TaskSpec, chain: Chain) -> bool:
+    """Reads one image's labels as a model would, and reports any fault to the dataset's context."""
+    with found.context.reading(first_path(entry[0])), logging.at_most(logging.WARNING):
+        if task.data.checks_each_image:
+            task.data.prepared(task.data.dataset(found, [entry], chain))
+        return True
+    return False
+
+
 def with_sound_entries(found: FolderData, task: TaskSpec, reading: DecodeOptions) -> FolderData:
     """Without those whose image or labels can't be used. Call it within `skipping_bad_files`."""
 
@@ -48,15 +58,6 @@ def with_sound_entries(found: FolderData, task: TaskSpec, reading: DecodeOptions
             return error
         return None
 
-    def is_sound(entry: Entry, fault: DataError | None) -> bool:
-        with found.context.reading(first_path(entry[0])), logging.at_most(logging.WARNING):
-            if fault:
-                raise fault
-            if task.data.checks_each_image:
-                task.data.prepared(task.data.dataset(found, [entry], chain))
-            return True
-        return False
-
     splits: dict[str, list[Entry]] = {}
     workers, chain = cpu.usable_cores(), task.transforms.plain()
     chain.upright = reading.upright
@@ -64,7 +65,10 @@ def with_sound_entries(found: FolderData, task: TaskSpec, reading: DecodeOptions
         for split, part in found.splits.items():
             faults = prefetch(fault_of, [image for image, _ in part], workers, 4 * workers)
             for entry, fault in zip(part, faults, strict=True):
-                if is_sound(entry, fault):
+                if fault:
+                    with found.context.reading(first_path(entry[0])):
+                        raise fault
+                elif has_sound_labels(found, entry, task, chain):
                     splits.setdefault(split, []).append(entry)
                 bar.update()
     if not splits:

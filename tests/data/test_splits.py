@@ -109,7 +109,7 @@ def test_identical_files_stay_together_under_any_name():
 def test_files_that_differ_are_not_read_whole(monkeypatch):
     fill(range(20))
     read = []
-    monkeypatch.setattr(copies, "digest_of", read.append)
+    monkeypatch.setattr(copies, "digests_of", lambda images: read.extend(images) or [])
     assert len(read_folder("data").with_val_split(0).splits["val"]) == 8 and not read
 
 
@@ -173,9 +173,9 @@ def test_memory_takes_eight_characters_an_image_and_refuses_damage():
 
 def test_an_edited_file_is_another_image():
     photo("a.bmp"), photo("b.bmp")
-    before = memory.digest_of("a.bmp")
+    before = memory.digests_of(["a.bmp"])
     Path("b.bmp").replace("a.bmp")
-    assert memory.digest_of("a.bmp") != before
+    assert memory.digests_of(["a.bmp"]) != before
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from paddlekit.cli import main
 from paddlekit.cls import transforms as cls_steps
 from paddlekit.data.generated import generate_shapes
 from paddlekit.data.labels.rasterize import PaintedMask
-from paddlekit.data.splits.memory import digest_of, unpacked
+from paddlekit.data.splits.memory import digests_of, unpacked
 from paddlekit.engine.teaching.teacher import Conversion, Teacher
 from paddlekit.errors import DataError, UsageError
 from paddlekit.seg import transforms as seg_steps
@@ -94,7 +94,7 @@ def test_unlabelled_images_join_with_the_teachers_labels_and_resume(shapes, wise
     options = {"teacher": wise, "unlabelled": more, "epochs": 2}
     model = train(shapes, Smooth, save_dir="whole", **options)
     remembered = unpacked(model.card.trained_on)
-    assert len(remembered) == 24 + len(new) and digest_of(held_out) not in remembered
+    assert len(remembered) == 24 + len(new) and digests_of([held_out])[0] not in remembered
     assert "1 images of more are left out" in caplog.text and "damaged.png" in caplog.text
 
     train(shapes, Smooth, callbacks=[StopAt(3)], **options)

@@ -1,12 +1,12 @@
 """Finds folders that show the same places at two dates, as data for change detection has."""
 
-import collections
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from paddlekit.errors import DataError
+from paddlekit.io.files import by_folder
 
 _NUMBERED = ("t", "time", "date", "im", "img", "image")
 _LATER_WORD = {"a": "b", "pre": "post", "before": "after", "old": "new"}
@@ -29,15 +29,13 @@ def later_folders(images: Sequence[Path]) -> dict[Path, LaterFolder]:
 
     Most of their images must have the same names. Otherwise they are just two lots of images.
     """
-    held: dict[Path, dict[str, Path]] = collections.defaultdict(dict)
-    for image in images:
-        held[image.parent][image.stem] = image
+    held = by_folder(images)
     named, found = {(folder.parent, folder.name.lower()): folder for folder in held}, {}
     for (parent, name), folder in named.items():
         later = named.get((parent, _EARLIER_WORD.sub(lambda word: _LATER_WORD[word[0]], name)))
         if later is not None and later != folder:
-            shared = held[folder].keys() & held[later].keys()
-            if 2 * len(shared) >= min(len(held[folder]), len(held[later])):
-                found[folder] = LaterFolder(later, held[later])
+            first, second = ({image.stem: image for image in held[f]} for f in (folder, later))
+            if 2 * len(first.keys() & second.keys()) >= min(len(first), len(second)):
+                found[folder] = LaterFolder(later, second)
     # Three or more, such as t0, t1 and t2, are a series and no pair.
     return {} if found.keys() & {later.path for later in found.values()} else found

@@ -8,6 +8,7 @@ from pathlib import Path
 from paddlekit.data.files import roles
 from paddlekit.data.files.pairing import name_words
 from paddlekit.data.labels.folder_data import SPLIT_NAMES
+from paddlekit.io.files import by_folder
 
 Folders = Mapping[Path, Sequence[Path]]  # the images below each folder
 
@@ -43,7 +44,7 @@ def batch_names(names: Collection[str]) -> set[str]:
 
 def _inner_folders(outer: Path, images: Sequence[Path]) -> dict[Path, list[Path]]:
     """For each folder of images, those from `outer` down to it that are no split or `images`."""
-    homes = dict.fromkeys(image.parent for image in images)
+    homes = by_folder(images)
     depth, children = len(outer.parts), collections.defaultdict(set)
     chains = {h: [Path(*h.parts[: n + 1]) for n in range(depth, len(h.parts))] for h in homes}
     for folder in (folder for chain in chains.values() for folder in chain):
@@ -63,6 +64,8 @@ def inner_classes(outer: Folders, is_asked: bool = False) -> dict[Path, list[Pat
     """
     chains = {folder: _inner_folders(folder, images) for folder, images in outer.items()}
     names = {f.name for own in chains.values() for chain in own.values() for f in chain}
+    if not (names or is_asked):
+        return None
     batches = batch_names(names)
     if is_asked and batches == names:
         batches = set()

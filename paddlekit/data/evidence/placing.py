@@ -13,6 +13,7 @@ from paddlekit.data.files import roles
 from paddlekit.data.labels.annotations import Annotation, Object, Repairs, Written, annotate
 from paddlekit.data.tabular.box_forms import Form, rival_form
 from paddlekit.io.imaging.images import size_and_orientation
+from paddlekit.runtime import logging
 from paddlekit.runtime.names import Resizing
 from paddlekit.structures.rle import RLE, Patch
 
@@ -32,7 +33,7 @@ def annotate_all(
 ) -> list[Annotation | None]:
     """An annotation for each, or None for one that is left out. See `annotate` for `last_pixel`."""
     headers, misfits, repairs = {}, {}, Repairs()
-    for number, one in enumerate(written):
+    for number, one in enumerate(logging.with_progress(written, "Reading sizes")):
         with context.reading(one.image):
             size, orientation = headers[number] = size_and_orientation(one.image)
             frame = frame_of(one.stated, size, orientation) if one.stated else size

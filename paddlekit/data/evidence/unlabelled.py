@@ -1,6 +1,5 @@
 """Tells images that show no object from those that nobody has labelled yet."""
 
-import collections
 import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from paddlekit.data.files.pairing import name_words
 from paddlekit.data.labels.folder_data import FolderData, LabelKind
 from paddlekit.errors import DataError
+from paddlekit.io.files import by_folder
 
 _BACKGROUND = re.compile(r"backgrounds?|bg|neg(atives?)?|empty|good|ok|normal|背景|负样本")
 _MOST_BACKGROUNDS = 1 / 3  # of a folder; guides to YOLO advise up to a tenth
@@ -21,11 +21,8 @@ def _is_called_background(root: Path, image: Path) -> bool:
 
 def unlabelled_images(root: Path, images: Iterable[Path], labelled: Collection[Path]) -> set[Path]:
     """Those without a label file, in each folder that has too many for them to be background."""
-    folders = collections.defaultdict(list)
-    for image in images:
-        folders[image.parent].append(image)
     found = set()
-    for own in folders.values():
+    for own in by_folder(images).values():
         bare = [i for i in own if i not in labelled and not _is_called_background(root, i)]
         if len(bare) == len(own) or len(bare) > max(_FEW, _MOST_BACKGROUNDS * len(own)):
             found.update(bare)

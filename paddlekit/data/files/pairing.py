@@ -10,6 +10,7 @@ from paddlekit.data.context import ReadContext
 from paddlekit.data.labels.folder_data import SPLIT_NAMES, by_split
 from paddlekit.data.tabular.lists import folded, listed_path
 from paddlekit.errors import DataError
+from paddlekit.io.files import is_below
 
 Pairs = list[tuple[Path, Path]]
 
@@ -71,7 +72,7 @@ def _affixed_splits(parent: Path, changed: int) -> dict[str, str | None]:
 
 def split_of(root: Path, path: Path, with_name: bool = False) -> str | None:
     """From folders such as `valid` or `train2017`, or names such as `instances_val.json`."""
-    if not path.is_relative_to(root):
+    if not is_below(path, root):
         return None
     if with_name and (split := _split_in(re.findall(r"[a-z]+", path.name.lower()))):
         return split
@@ -149,18 +150,17 @@ def split_pairs(
             lists.pop("val", None)
     splits = collections.defaultdict(list)
     if not lists:
-        for image, annotation in pairs:
-            splits[split_of(root, annotation) or split_of(root, image) or "train"].append(
-                (image, annotation)
-            )
+        for pair in pairs:
+            splits[split_of(root, pair[1]) or split_of(root, pair[0]) or "train"].append(pair)
+        return dict(splits)
     by_name = {key: pair for pair in pairs for key in (pair[0].stem, pair[0].name)}
     by_name.update({listed_path(pair[0], root): pair for pair in pairs})
     for split, path in lists.items():
         for number, line in context.lines(path):
             parts = line.replace("\\", "/").split("/")[-_DEEPEST:]
             tails = ("/".join(parts[start:]) for start in range(len(parts)))
-            if pair := next(filter(None, map(by_name.get, tails)), None):
-                splits[split].append(pair)
+            if named := next(filter(None, map(by_name.get, tails)), None):
+                splits[split].append(named)
             else:
                 message = f"{path}, line {number}: {line!r:.200} is no labelled image."
                 context.refuse(path, message)

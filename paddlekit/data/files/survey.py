@@ -11,8 +11,9 @@ from paddlekit.data.files.pairing import Namesakes, Pairs, split_of, split_pairs
 from paddlekit.data.labels.folder_data import Entry, list_files
 from paddlekit.data.tabular.lists import clean_label, find_listed_file, folded, read_pairs
 from paddlekit.errors import DataError
-from paddlekit.io.files import Tree, walk
+from paddlekit.io.files import Tree, by_folder, walk
 from paddlekit.io.imaging.images import SUFFIXES, only_images
+from paddlekit.runtime.memory import uncollected
 from paddlekit.stored.outputs import is_output
 
 TAKE_IN = "If images were added after `paddlekit split`, run it again with --overwrite."
@@ -24,9 +25,14 @@ def name_unlisted(context: ReadContext, images: Iterable[Path], lists: Mapping[s
     context.notice("Not using images that no list names", images, which + TAKE_IN)
 
 
+def _is_among_vocs_masks(image: Path) -> bool:
+    return "".join(image.parts[-2:-1]).lower().startswith("segmentation")
+
+
 class Survey:
     """The files below a dataset's folder, with the context in which they are read."""
 
+    @uncollected()
     def __init__(self, root: Path, context: ReadContext, tree: Tree | None = None) -> None:
         self.root, self.context, self.tree = root, context, tree or walk(root)
         self.outputs: list[Path] = []  # what paddlekit itself wrote is no data
@@ -86,7 +92,7 @@ class Survey:
             found = self.images_named(stem) or [
                 image for image in self.images_named(Path(stem).stem) if image.name == stem
             ]
-            photos = [p for p in found if not p.parent.name.lower().startswith("segmentation")]
+            photos = [p for p in found if not _is_among_vocs_masks(p)]
             plain = [p for p in photos if len(photos) > 1 and not self._may_be_mask(p)]
             self._namesakes[stem, "photos"] = Namesakes(self.root, plain or photos)
         return self._namesakes[stem, "photos"]
@@ -98,6 +104,9 @@ class Survey:
 
     def image_of(self, annotation: Path) -> Path | None:
         """The image of an annotation's name."""
+        named = self.images_named(annotation.stem)
+        if len(named) == 1 and not _is_among_vocs_masks(named[0]):  # as for nearly all files
+            return named[0]
         photos = self._photos_of(annotation.stem)
         if len(photos.images) < 2:
             return photos.images[0] if photos.images else None
@@ -111,8 +120,8 @@ class Survey:
 
     def others_beside(self, images: Iterable[Path]) -> list[Path]:
         known = set(images)
-        folders = {image.parent for image in known}
-        return [path for path in self.images if path.parent in folders and path not in known]
+        folders = by_folder(known)
+        return [path for path in self.images if path not in known and path.parent in folders]
 
     def locate(self, source: Path, written: str) -> Path | None:
         """The image that `source` means by a path from another machine."""

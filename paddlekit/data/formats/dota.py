@@ -1,6 +1,7 @@
 """DOTA: a text file for each image, with four corners in pixels and a class on each line."""
 
 import contextlib
+import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,6 +23,7 @@ from paddlekit.data.labels.folder_data import (
 )
 from paddlekit.data.labels.rasterize import IGNORED
 from paddlekit.errors import DataError
+from paddlekit.io.files import by_folder
 from paddlekit.runtime import checks
 from paddlekit.structures import rotated
 
@@ -44,10 +46,11 @@ def label_files(survey: Survey) -> list[Path]:
     """Empty unless the text files with the images' names look like DOTA's."""
     files = [path for path in survey.files(".txt") if path not in survey.lists.values()]
     paired = [path for path in files if survey.images_named(path.stem)]
-    for path in [path for path in paired if path.is_file() and path.stat().st_size][:_SAMPLED]:
+    filled = (path for path in paired if path.is_file() and path.stat().st_size)
+    for path in itertools.islice(filled, _SAMPLED):
         with contextlib.suppress(DataError):
             if any(_is_object(line) for _, line in survey.context.lines(path)[:5]):
-                homes = {path.parent for path in paired}
+                homes = by_folder(paired)
                 lists = ("classes.txt", "labels.txt", "label_list.txt")
                 return [p for p in files if p.parent in homes and p.name.lower() not in lists]
     return []

@@ -33,7 +33,7 @@ from paddlekit.data.labels.instance_masks import with_read_masks
 from paddlekit.data.labels.rasterize import BACKGROUNDS, IGNORED, as_label_maps
 from paddlekit.errors import DataError
 from paddlekit.io.text.encodings import read_json
-from paddlekit.runtime import checks
+from paddlekit.runtime import checks, logging
 from paddlekit.structures.rle import RLE
 
 _NOT_OBJECTS = (IGNORED, BACKGROUNDS[0])
@@ -108,7 +108,7 @@ class PerImageTool(Tool, Generic[Content]):
     ) -> list[Drawing]:
         """Reads pairs of an image and its JSON file. The image is None if none has that name."""
         drawings, repairs = [], Repairs()
-        for image, source in pairs:
+        for image, source in logging.with_progress(pairs, "Reading labels"):
             with context.reading(source, f"{self.title} JSON"):
                 content = read_json(source, context.encoding)
                 if not self.owns(content):

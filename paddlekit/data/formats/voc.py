@@ -34,6 +34,7 @@ from paddlekit.data.labels.folder_data import (
 from paddlekit.data.tabular.lists import clean_label, read_pairs
 from paddlekit.errors import DataError
 from paddlekit.io.text.markup import read_xml
+from paddlekit.runtime import logging
 
 MAX_XML_BYTES = 64 << 20
 
@@ -151,7 +152,7 @@ def read_annotations(
 ) -> list[Entry]:
     """Read (image, XML) pairs. With `by_stem`, say where an XML names another image."""
     written, repairs, with_points = [], Repairs(), []
-    for image, xml in pairs:
+    for image, xml in logging.with_progress(pairs, "Reading labels"):
         with context.reading(xml):
             content = parse_xml(context, xml)
             if labels is not None:

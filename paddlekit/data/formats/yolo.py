@@ -31,8 +31,10 @@ from paddlekit.data.labels.annotations import Annotation, Object, Repairs, Size,
 from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind, with_boxes
 from paddlekit.data.tabular.lists import folded, read_labels
 from paddlekit.errors import DataError
+from paddlekit.io.files import by_folder
 from paddlekit.io.imaging.images import encoded, read_image, size_and_orientation
 from paddlekit.runtime import logging
+from paddlekit.runtime.memory import uncollected
 from paddlekit.structures import boxes as box_ops
 from paddlekit.structures import rotated
 from paddlekit.structures.outlines import outline
@@ -43,6 +45,7 @@ _CLASS_LISTS = ("classes.txt", "labels.txt", "label_list.txt", "_darknet.labels"
 _LINE = re.compile(r"\d+(\.0*)?([\s,]+[-+.\deE]+){4,}")
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio's
 _EXPECTED = "expected a class id and then `x y width height` or a polygon's points"
+_CELLS = re.compile(r"[\s,]+")
 _FARTHEST = 1.5  # image sizes; tools let a shape hang over the edge
 _SAMPLED = 200
 _UNREAD_PHOTOS = (".gif", ".jfif", ".jpe", ".pbm", ".pgm", ".pnm", ".ppm")  # by Ultralytics
@@ -85,10 +88,10 @@ def label_files(survey: Survey) -> list[Path]:
     """Empty unless the text files with the images' names look like YOLO's."""
     files = _text_files(survey)
     paired = [*(path for path in files if survey.images_named(path.stem)), *_renamed(survey, files)]
-    homes = {path.parent for path in paired}
     filled = (path for path in paired if path.is_file() and path.stat().st_size)
     if any(_has_rows(survey.context, path) for path in itertools.islice(filled, _SAMPLED)):
-        return [path for path in files if path.parent in homes]
+        held = by_folder(files)
+        return sorted((p for home in by_folder(paired) for p in held[home]), key=Path.as_posix)
     return []
 
 
@@ -118,7 +121,9 @@ def _rows(context: ReadContext, source: Path, is_pose: bool) -> list[Row]:
         if line.startswith("#"):
             continue
         try:
-            class_id, *values = map(float, re.split(r"[\s,]+", _with_points(line)))
+            class_id, *values = map(
+                float, _CELLS.split(_with_points(line)) if "," in line else line.split()
+            )
         except ValueError:
             class_id, values = math.nan, []
         is_finite = math.isfinite(sum(values := values[:4] if is_pose else values))
@@ -136,7 +141,7 @@ def _object(row: Row, size: Size, labels: list[str] | None) -> Object:
             "the rest fit neither keypoints, a confidence nor a track id. Write a rotated box as "
             "its four corners, and for keypoints add `kpt_shape` to data.yaml."
         )
-    if not all(abs(value) <= _FARTHEST for value in values):
+    if max(map(abs, values)) > _FARTHEST:
         raise DataError(f"{place}: write shares of the image's size, from 0 to 1, not pixels.")
     if number >= (count := len(labels) if labels else MAX_UNNAMED_CLASSES):
         raise DataError(f"{place}: class id {number:g} is past the last, {count - 1}. Name it.")
@@ -161,11 +166,12 @@ def _pairs(survey: Survey, files: list[Path]) -> dict[Path, Path]:
     return texts
 
 
+@uncollected()
 def _read_rows(
     context: ReadContext, images: list[Path], texts: dict[Path, Path], settings: dict[str, Any]
 ) -> dict[Path, list[Row]]:
     rows, is_pose = {}, "kpt_shape" in settings
-    for image in images:
+    for image in logging.with_progress(images, "Reading labels"):
         with context.reading(texts.get(image, image)):
             rows[image] = _rows(context, texts[image], is_pose) if image in texts else []
     every = [row for own in rows.values() for row in own]
@@ -183,7 +189,7 @@ def _annotations(
     labels: list[str] | None,
 ) -> dict[Path, Annotation]:
     read, repairs = {}, Repairs()
-    for image, own in rows.items():
+    for image, own in logging.with_progress(rows.items(), "Reading sizes"):
         with context.reading(source := texts.get(image, image)):
             header = size_and_orientation(image)
             objects = [_object(row, header[0], labels) for row in own]

@@ -13,8 +13,10 @@ from paddlekit.data.context import ReadContext
 from paddlekit.data.labels.annotations import check_classes, names_of
 from paddlekit.data.splits import copies, drawing
 from paddlekit.data.splits.look_alikes import look_alikes
+from paddlekit.data.splits.thumbnails import glances_at
 from paddlekit.data.tabular.lists import clean_label, read_labels
 from paddlekit.errors import DataError
+from paddlekit.io.files import is_below
 from paddlekit.io.imaging.images import first_path
 from paddlekit.runtime import logging
 from paddlekit.runtime.checks import counted
@@ -111,8 +113,9 @@ class FolderData:
 
     def _name(self, image: Any) -> str:
         path = first_path(image)
-        name = path.relative_to(self.root) if path.is_relative_to(self.root) else path
-        return clean_label(name.as_posix())
+        if is_below(path, self.root):
+            return clean_label("/".join(path.parts[len(self.root.parts) :]))
+        return clean_label(path.as_posix())
 
     def stems(self, entries: Sequence[Entry]) -> list[str]:
         """'folder/stem' for each image, without the folders that only name its split."""
@@ -125,13 +128,18 @@ class FolderData:
         return [stem(image) for image, _ in entries]
 
     def photos(self, entries: Sequence[Entry]) -> list[str]:
-        """For each image, a name that it shares only with its copies and its look-alikes."""
+        """Returns a name for each image, which it shares only with its copies and look-alikes."""
         images = [image for image, _ in entries]
-        groups = copies.identical(images)
-        if self.kind is not LabelKind.CONDITION:  # good parts are meant to look alike
-            strata = [target if self.kind is LabelKind.CLASS else None for _, target in entries]
-            groups += look_alikes(images, strata)
-        return copies.photos(self.stems(entries), groups)
+        if self.kind is LabelKind.CONDITION:  # good parts are meant to look alike
+            return copies.photos(self.stems(entries), copies.identical(images))
+        strata = [target if self.kind is LabelKind.CLASS else None for _, target in entries]
+        glances = glances_at(images)
+
+        def names() -> list[str]:
+            groups = copies.identical(images) + look_alikes(images, strata, glances)
+            return copies.photos(self.stems(entries), groups)
+
+        return glances.remembered("photos", (str(self.root), strata), names)
 
     def classes_of(self, target: Any) -> list[Any]:
         """The classes in one image's labels, each once: names for objects, and else ids."""

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 from typing_extensions import Self
 
 from paddlekit.data.context import ReadContext
+from paddlekit.data.splits.thumbnails import glances_at
 from paddlekit.errors import DataError, UsageError
 from paddlekit.io.imaging.images import ImageSource, check_image, source_name
 from paddlekit.preprocessing import scaling
@@ -195,15 +197,19 @@ class Dataset:
                 return error
 
         images = self.used_images()
-        workers, problems, measured = cpu.usable_cores(), [], {}
-        with logging.progress_bar(len(images), "Checking images") as bar:
-            results = prefetch(measure, images, workers, 16 * workers)
-            for image, found in zip(images, results, strict=True):
-                if isinstance(found, DataError):
-                    problems.append(str(found))
-                else:
-                    measured[source_name(image)] = found
-                bar.update()
+        measured = dict.fromkeys(map(source_name, images), OF_8_BITS)
+        if reading.channels in (None, 3) and all(isinstance(i, str | Path) for i in images):
+            # Sound photos need no second look, unless a small copy is to be kept of them.
+            sides = glances_at(images).of("photo_size").max(axis=1)
+            large = 2 * chain.small_copies.long_side if chain.small_copies else math.inf
+            images = list(itertools.compress(images, (sides == 0) | (sides >= large)))
+        workers, problems = cpu.usable_cores(), []
+        results = prefetch(measure, images, workers, 16 * workers)
+        for image in logging.with_progress(images, "Checking images"):
+            if isinstance(found := next(results), DataError):
+                problems.append(str(found))
+            else:
+                measured[source_name(image)] = found
         _refuse(problems)
         return _common_scale(measured, chain)
 

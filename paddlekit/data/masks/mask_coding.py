@@ -91,13 +91,12 @@ def decode_masks(
 ) -> Coding:
     """Without `labels`, colours and sparse grey levels may supply names."""
     workers, masks, problems = cpu.usable_cores(), [], []
-    with logging.progress_bar(len(paths), "Reading masks") as bar:
-        for found in prefetch(_survey, paths, workers, 2 * workers):
-            if isinstance(found, DataError):
-                problems.append(str(found))
-            else:
-                masks.append(found)
-            bar.update()
+    shown = logging.with_progress(paths, "Reading masks")
+    for found in prefetch(_survey, shown, workers, 2 * workers):
+        if isinstance(found, DataError):
+            problems.append(str(found))
+        else:
+            masks.append(found)
     if problems:
         raise DataError(
             f"{len(problems)} of {len(paths)} masks can't be used. "

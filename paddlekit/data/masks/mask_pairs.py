@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -92,16 +93,16 @@ def _several_kinds(root: Path, examples: Iterable[Path]) -> DataError:
 
 
 def _by_usual_names(root: Path, files: Sequence[Path], is_asked: bool) -> MaskSet | None:
-    depth = len(root.parts)
-    masks, images = [], collections.defaultdict(list)
-    for path in files:
-        folders = [name.lower() for name in path.parts[depth:-1]]
-        if any(map(_MASK_FOLDER.fullmatch, folders)) or _MASK_ENDING.search(path.stem):
-            masks.append(path)
-        elif "segmentationobject" not in folders:
+    depth, images = len(root.parts), collections.defaultdict(list)
+    is_of_masks = functools.cache(lambda dirs: any(_MASK_FOLDER.fullmatch(d.lower()) for d in dirs))
+    masks = dict.fromkeys(
+        p for p in files if is_of_masks(p.parts[depth:-1]) or _MASK_ENDING.search(p.stem)
+    )
+    for path in files if masks else ():
+        if path not in masks and "segmentationobject" not in map(str.lower, path.parts[depth:-1]):
             for stem in {path.stem, path.name, _IMAGE_ENDING.sub("", path.stem)}:
                 images[clean_label(stem)].append(path)
-    named = {stem: Namesakes(root, paths) for stem, paths in images.items()} if masks else {}
+    named = {stem: Namesakes(root, paths) for stem, paths in images.items()}
     matches, lone = [], []
     for mask in masks:
         stem = clean_label(mask.stem)
@@ -146,11 +147,16 @@ def _is_by_product(words: Iterable[str]) -> bool:
     return any(map(_BY_PRODUCT.fullmatch, words))
 
 
+@functools.lru_cache(4096)
+def _named_home(folders: tuple[str, ...]) -> str:
+    """Returns the innermost of the folders whose name speaks of masks or of images."""
+    return next((f for f in folders[::-1] if roles.names_masks(f) or roles.names_images(f)), "")
+
+
 def _kind_of(root: Path, path: Path) -> tuple[str, ...] | None:
     """The words that make it a mask, without those for a split. None if there are no such."""
     ending = roles.core_and_ending(path.stem)[1]
-    folders = path.parts[len(root.parts) : -1]
-    home = next((f for f in folders[::-1] if roles.names_masks(f) or roles.names_images(f)), "")
+    home = _named_home(path.parts[len(root.parts) : -1])
     if not roles.names_masks(home) and not roles.names_masks(ending):
         return None
     return (*split_and_affix(home)[1], *name_words(ending), path.suffix.lower())

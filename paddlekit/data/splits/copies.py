@@ -2,12 +2,16 @@
 
 import collections
 import contextlib
+import os
 import re
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from pathlib import Path
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 
-from paddlekit.data.splits.memory import ImageFiles, digest_of
-from paddlekit.io.imaging.images import first_path
+import numpy as np
+
+from paddlekit.data.splits.file_facts import FactTable, ImageFiles
+from paddlekit.data.splits.memory import digests_of
+from paddlekit.io.files import open_quickly
 
 _PROBE_BYTES = 4096
 
@@ -30,6 +34,7 @@ _MARKS = (
     re.compile(rf"^(?:copy of |(?:{_COPY}|{_CHANGE})(?:[-_]?\d+)?[-_ ])"),
     re.compile(rf"^(?:{_COPY}|{_CHANGE})[-_ ]"),
 )
+_ANY_MARK = re.compile(rf"{_COPY}|{_CHANGE}|\.rf\.|_original_")
 _MOST_MARKS = 4
 
 
@@ -49,42 +54,42 @@ def _unmarked(stem: str, depth: int = _MOST_MARKS) -> Iterator[str]:
 
 
 def photo_names(names: Sequence[str]) -> list[str]:
-    """For each 'folder/stem', that of the photo which it is a copy of, or else its own."""
-    parts = [name.lower().rpartition("/") for name in names]
-    bare = [(folder + slash, _without_export_mark(stem)) for folder, slash, stem in parts]
-    known = set(bare)
-    return [
-        folder + min([stem, *(s for s in _unmarked(stem) if (folder, s) in known)], key=len)
-        for folder, stem in bare
-    ]
+    """Returns for each 'folder/stem' the name of the photo that it is a copy of, or its own."""
+    photos = [name.lower() for name in names]
+    marked = {}  # few names are, and only those are worth taking apart
+    for number, name in enumerate(photos):
+        folder, slash, stem = name.rpartition("/")
+        if _ANY_MARK.search(stem):
+            marked[number] = folder + slash, _without_export_mark(stem)
+            photos[number] = "".join(marked[number])
+    known = set(photos) if marked else set()
+    for number, (folder, stem) in marked.items():
+        originals = (shorter for shorter in _unmarked(stem) if folder + shorter in known)
+        photos[number] = folder + min([stem, *originals], key=len)
+    return photos
 
 
-def _alike(keys: Iterable[tuple[Hashable, int]]) -> list[list[int]]:
-    by_key = collections.defaultdict(list)
-    for key, number in keys:
-        by_key[key].append(number)
-    return [numbers for numbers in by_key.values() if len(numbers) > 1]
+def _probe(image: ImageFiles) -> tuple[int] | None:
+    """Sums up a file's size and a part from its middle, which few different files share."""
+    path = image[0] if isinstance(image, tuple) else image
+    with contextlib.suppress(OSError), open_quickly(path) as file:
+        file.seek((size := file.seek(0, os.SEEK_END)) // 2)
+        return (hash((size, zlib.crc32(file.read(_PROBE_BYTES)))),)
+    return None
 
 
-def _probe(path: Path, size: int) -> bytes:
-    with contextlib.suppress(OSError), path.open("rb") as file:
-        file.seek(size // 2)
-        return file.read(_PROBE_BYTES)
-    return b""
+_PROBES = FactTable("Looking for copies", _probe, [("probe", "i8")])
 
 
 def identical(images: Sequence[ImageFiles]) -> list[list[int]]:
-    """Positions of the images with the same bytes. Only files that begin to match are read."""
-    paths, sizes = list(map(first_path, images)), {}
-    for number, path in enumerate(paths):
-        with contextlib.suppress(OSError):
-            sizes[number] = path.stat().st_size
-    return [
-        same
-        for as_long in _alike((size, number) for number, size in sizes.items())
-        for similar in _alike((hash(_probe(paths[n], sizes[n])), n) for n in as_long)
-        for same in _alike((digest_of(images[n]), n) for n in similar)
-    ]
+    """Groups the positions of images with the same bytes. Only likely copies are read whole."""
+    facts = _PROBES.find(images)
+    _, places, counts = np.unique(facts.of("probe"), return_inverse=True, return_counts=True)
+    likely = np.flatnonzero((counts[places] > 1) & facts.of("is_read")).tolist()
+    groups = collections.defaultdict(list)
+    for number, digest in zip(likely, digests_of([images[n] for n in likely]), strict=True):
+        groups[digest].append(number)
+    return [numbers for numbers in groups.values() if len(numbers) > 1]
 
 
 def photos(names: Sequence[str], groups: Iterable[list[int]]) -> list[str]:

@@ -20,9 +20,11 @@ from paddlekit.data.context import ReadContext
 from paddlekit.data.labels.annotations import Annotation, Object
 from paddlekit.data.labels.folder_data import FolderData, LabelKind
 from paddlekit.data.labels.rasterize import BACKGROUNDS, as_label_maps
-from paddlekit.data.splits.memory import ImageFiles, digests_of
+from paddlekit.data.splits.file_facts import ImageFiles
+from paddlekit.data.splits.memory import digests_of
 from paddlekit.errors import DataError
 from paddlekit.io import atomic
+from paddlekit.io.files import by_folder
 from paddlekit.io.imaging.images import first_path
 from paddlekit.io.imaging.label_maps import class_pixels
 from paddlekit.runtime import logging
@@ -100,7 +102,7 @@ def pass_on_drafts(found: FolderData, folder: Path) -> None:
 
 def _records_above(images: Iterable[ImageFiles]) -> list[Path]:
     """The records in the images' folders, and in the folders that hold those."""
-    homes = {home.absolute() for home in {first_path(image).parent for image in images}}
+    homes = {home.absolute() for home in by_folder(map(first_path, images))}
     folders = {folder for home in homes for folder in (home, *home.parents)}
     return sorted(path for folder in folders for path in folder.glob(_RECORD.format("*")))
 

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from paddlekit.data.splits.memory import ImageFiles
+from paddlekit.data.splits.file_facts import ImageFiles
 from paddlekit.data.splits.neighbours import nearest
-from paddlekit.data.splits.thumbnails import shrunk, thumbnails_of
+from paddlekit.data.splits.thumbnails import SIDE, glances_at, shrunk
 
 _SIDE, _DETAILED_SIDE = 8, 32
 FINGERPRINT_BYTES = _SIDE * _SIDE
+_IMAGES_AT_ONCE = 1024
 
 # Resizing and JPEG change a fingerprint by less than this, in grey levels: at any one place, and as
 # a root mean square.
@@ -28,14 +29,15 @@ _MOST_DETAILED_CHANGE, _MOST_PEAK = 8, 9
 
 
 def fingerprints_of(images: Sequence[ImageFiles]) -> np.ndarray:
-    """A row of 8 by 8 grey levels for each image."""
-    rows = [
-        cv2.resize(
-            cv2.cvtColor(t, cv2.COLOR_BGR2GRAY), (_SIDE, _SIDE), interpolation=cv2.INTER_AREA
-        )
-        for t in thumbnails_of(images)
-    ]
-    return np.array(rows, np.uint8).reshape(-1, FINGERPRINT_BYTES)
+    """Returns a row of 8 by 8 grey levels for each image."""
+    glances, rows = glances_at(images), np.empty((len(images), FINGERPRINT_BYTES), np.uint8)
+    for start in range(0, len(images), _IMAGES_AT_ONCE):
+        part = slice(start, start + _IMAGES_AT_ONCE)
+        column = glances.of("thumbnail", part).reshape(-1, SIDE, 3)  # each below the one before
+        grey, scale = cv2.cvtColor(column, cv2.COLOR_BGR2GRAY), _SIDE / SIDE
+        small = cv2.resize(grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+        rows[part] = small.reshape(-1, FINGERPRINT_BYTES)
+    return rows
 
 
 def matches(fingerprints: np.ndarray, known: np.ndarray) -> list[tuple[int, int]]:

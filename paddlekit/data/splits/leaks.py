@@ -2,16 +2,16 @@
 
 import collections
 from collections.abc import Collection, Iterator
-from typing import Any
 
 from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
 from paddlekit.data.splits import copies
+from paddlekit.data.splits.file_facts import ImageFiles
 from paddlekit.data.splits.fingerprints import copies_among
-from paddlekit.data.splits.memory import digest_of
+from paddlekit.data.splits.memory import digests_of
 from paddlekit.io.imaging.images import first_path
 from paddlekit.runtime import checks, logging
 
-Leak = tuple[Any, Any]  # a training image, and its copy in val or test
+Leak = tuple[ImageFiles, ImageFiles]  # a training image, and its copy in val or test
 
 
 def _named_alike(stems: list[str]) -> Iterator[list[int]]:
@@ -50,7 +50,7 @@ def find_leaks(found: FolderData) -> list[Leak]:
     return list(dict.fromkeys([*leaks, *_saved_again(found, train, scored)]))
 
 
-def _can_spare(found: FolderData, images: Collection[Any]) -> bool:
+def _can_spare(found: FolderData, images: Collection[ImageFiles]) -> bool:
     """Whether train keeps half of its images, and all of its classes, without these."""
     train = found.splits["train"]
     rest = [entry for entry in train if entry[0] not in images]
@@ -68,7 +68,9 @@ def without_leaks(found: FolderData, learned: Collection[bytes] = ()) -> FolderD
     """
     if not (leaks := find_leaks(found)):
         return found
-    dropped = {image for image, _ in leaks if digest_of(image) not in learned}
+    trained = [image for image, _ in leaks]
+    digests = zip(trained, digests_of(trained), strict=True)
+    dropped = {image for image, digest in digests if digest not in learned}
     if not _can_spare(found, dropped):
         dropped = set()
     unscored = {twin for image, twin in leaks if image not in dropped}

@@ -1,64 +1,51 @@
 """Knows images by their bytes, so that a model remembers them through any move or renaming."""
 
 import base64
-import functools
+import contextlib
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
-from typing import TypeVar
+from collections.abc import Iterable, Sequence
 
+import numpy as np
+
+from paddlekit.data.splits.file_facts import FactTable, ImageFiles
 from paddlekit.errors import ModelError
-from paddlekit.runtime import cpu, logging
-from paddlekit.runtime.threads import prefetch
-
-ImageFiles = str | Path | tuple[str | Path, ...]  # a tuple is stacked into one image
-_Result = TypeVar("_Result")
+from paddlekit.io.files import open_quickly
+from paddlekit.io.imaging.images import source_name
+from paddlekit.runtime import logging
 
 MOST_REMEMBERED = 1_000_000
 _DIGEST_BYTES = 6  # of 100,000 new images and as many old ones, none is confused in 25,000 tries
-_CHUNK_BYTES, _IMAGES_IN_A_JOB = 1 << 20, 64
+_CHUNK_BYTES = 1 << 16
 
 
-@functools.lru_cache(1 << 18)
-def _file_digest(path: str, version: tuple[int, ...]) -> bytes:
+def _digest(image: ImageFiles) -> bytes:
+    if isinstance(image, tuple):
+        return hashlib.sha256(b"".join(map(_digest, image))).digest()[:_DIGEST_BYTES]
     digest = hashlib.sha256()
-    with Path(path).open("rb") as file:
+    with open_quickly(image) as file:
         while chunk := file.read(_CHUNK_BYTES):
             digest.update(chunk)
-    return digest.digest()
+    return digest.digest()[:_DIGEST_BYTES]
 
 
-def version_of(path: Path) -> tuple[int, ...]:
-    """What changes whenever the file does, so that it can be part of a cache's key."""
-    facts = path.stat()
-    return facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
+def _measure(image: ImageFiles) -> tuple[bytes] | None:
+    with contextlib.suppress(OSError):  # whoever decodes it names the fault
+        return (_digest(image),)
+    return None
 
 
-def digest_of(image: ImageFiles) -> bytes:
-    if isinstance(image, tuple):
-        return hashlib.sha256(b"".join(map(digest_of, image))).digest()[:_DIGEST_BYTES]
-    try:
-        return _file_digest(os.fspath(image), version_of(Path(image)))[:_DIGEST_BYTES]
-    except OSError:  # whoever decodes it names the fault
-        return hashlib.sha256(os.fsencode(image)).digest()[:_DIGEST_BYTES]
-
-
-def map_images(
-    work: Callable[[ImageFiles], _Result], images: Sequence[ImageFiles]
-) -> list[_Result]:
-    """`work` for each image, on all cores."""
-
-    def job(start: int) -> list[_Result]:
-        return list(map(work, images[start : start + _IMAGES_IN_A_JOB]))
-
-    workers = cpu.usable_cores()
-    jobs = prefetch(job, range(0, len(images), _IMAGES_IN_A_JOB), workers, 2 * workers)
-    return [result for results in jobs for result in results]
+_DIGESTS = FactTable("Hashing images", _measure, [("digest", f"V{_DIGEST_BYTES}")])
 
 
 def digests_of(images: Sequence[ImageFiles]) -> list[bytes]:
-    return map_images(digest_of, images)
+    """Returns a short hash of each image's bytes, or of its name if it can't be read."""
+    facts = _DIGESTS.find(images)
+    digests = facts.of("digest").tolist()
+    for number in np.flatnonzero(~facts.of("is_read")).tolist():
+        name = os.fsencode(source_name(images[number]))
+        digests[number] = hashlib.sha256(name).digest()[:_DIGEST_BYTES]
+    return digests
 
 
 def packed(digests: Iterable[bytes]) -> str:

@@ -1,12 +1,25 @@
 """Finds the nearest of many vectors, in a time that grows little faster than their number."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import itertools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from paddlekit.runtime import cpu, logging
+from paddlekit.runtime.threads import prefetch
+
 _BLOCK = 1024  # so many vectors are compared each with each
 _TREES = 4
+_MOST_HELD = 1 << 15  # of the vectors that are made on demand
+
+
+class Vectors(Protocol):
+    """The rows of a matrix, which may be made on demand if they are too many to hold."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray: ...
 
 
 class Neighbours(NamedTuple):
@@ -17,22 +30,40 @@ class Neighbours(NamedTuple):
 
 
 def distances_between(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The Euclidean distance of each row of `first` from each row of `second`."""
-    squares = np.square(first).sum(1)[:, None] + np.square(second).sum(1) - 2 * first @ second.T
-    return np.sqrt(squares.clip(0))
+    """Returns the Euclidean distance of each row of `first` from each row of `second`."""
+    squares = np.square(first).sum(1)[:, None] + np.square(second).sum(1)
+    squares -= 2 * first @ second.T
+    return np.sqrt(squares.clip(0, out=squares), out=squares)
 
 
-def _blocks(vectors: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """The leaves of a random projection tree. Vectors that are close seldom fall apart."""
-    waiting = [np.arange(len(vectors))]
-    while waiting:
-        members = waiting.pop()
-        if len(members) <= _BLOCK:
-            yield members
-        else:
-            first, second = vectors[rng.choice(members, 2, replace=False)]
-            order = np.argsort(vectors[members] @ (first - second), kind="stable")
-            waiting += np.array_split(members[order], 2)
+def in_blocks(work: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
+    """Returns `work(rows)`, made on all cores a block at a time, which needs little memory."""
+    if len(rows) <= _BLOCK:
+        return work(rows)
+    cores, starts = cpu.usable_cores(), range(0, len(rows), _BLOCK)
+    parts = prefetch(lambda start: work(rows[start : start + _BLOCK]), starts, cores, 2 * cores)
+    whole = np.empty((len(rows), *(first := next(parts)).shape[1:]), first.dtype)
+    for start, part in zip(starts, itertools.chain([first], parts), strict=True):
+        whole[start : start + _BLOCK] = part
+    return whole
+
+
+_Leaf = tuple[np.ndarray, Vectors, np.ndarray]  # positions, what holds them, and their rows there
+
+
+def _leaves(vectors: Vectors, members: np.ndarray, rng: np.random.Generator) -> Iterator[_Leaf]:
+    """Yields the leaves of a random projection tree. Vectors that are close seldom fall apart."""
+    if len(members) <= _BLOCK:
+        yield members, vectors, members
+    elif len(members) <= _MOST_HELD and not isinstance(vectors, np.ndarray):
+        held = in_blocks(vectors.__getitem__, members)
+        for rows, _, _ in _leaves(held, np.arange(len(members)), rng):
+            yield members[rows], held, rows
+    else:
+        first, second = vectors[rng.choice(members, 2, replace=False)]
+        sides = in_blocks(lambda rows: vectors[rows] @ (first - second), members)
+        for half in reversed(np.array_split(members[np.argsort(sides, kind="stable")], 2)):
+            yield from _leaves(vectors, half, rng)
 
 
 def _smallest(positions: np.ndarray, distances: np.ndarray, count: int) -> Neighbours:
@@ -44,26 +75,45 @@ def _smallest(positions: np.ndarray, distances: np.ndarray, count: int) -> Neigh
     return Neighbours(*(np.take_along_axis(a, order, 1) for a in (positions, distances)))
 
 
-def nearest(queries: np.ndarray, references: np.ndarray | None, count: int) -> Neighbours:
-    """For each query, the `count` nearest references. Without any, the nearest other queries.
+def nearest(
+    queries: Vectors, references: np.ndarray | None, count: int, within: np.ndarray | None = None
+) -> Neighbours:
+    """Finds each query's `count` nearest references, or without any its nearest other queries.
 
-    The search is exact for up to a thousand vectors, and may miss a neighbour among more.
+    The search is exact for up to a thousand vectors, and may miss a neighbour among more. If
+    `within` has a distance for each query, neighbours that are farther may be left out.
     """
-    vectors = queries if references is None else np.concatenate([queries, references])
-    start, rng = 0 if references is None else len(queries), np.random.default_rng(0)
+    own, rng = np.arange(len(queries)), np.random.default_rng(0)
+    vectors = queries if references is None else np.concatenate([queries[own], references])
+    start = 0 if references is None else len(queries)
     positions = np.full((len(queries), count), -1)
     distances = np.full((len(queries), count), np.inf, np.float32)
-    for _ in range(_TREES if len(vectors) > _BLOCK else 1):
-        for block in _blocks(vectors, rng):
-            rows, columns = block[block < len(queries)], block[block >= start]
-            if not len(rows) or not len(columns):
-                continue
-            table = distances_between(vectors[rows], vectors[columns])
-            table[rows[:, None] == columns] = np.inf
-            best = np.argpartition(table, min(count, len(columns)) - 1, axis=1)[:, :count]
-            positions[rows], distances[rows] = _smallest(
-                np.hstack([positions[rows], columns[best] - start]),
-                np.hstack([distances[rows], np.take_along_axis(table, best, 1)]),
-                count,
-            )
+
+    def search(leaf: _Leaf) -> tuple[np.ndarray, Neighbours] | None:
+        block, holder, places = leaf
+        is_row, is_column = block < len(queries), block >= start
+        if not is_row.any() or not is_column.any():
+            return None
+        rows, columns = block[is_row], block[is_column]
+        table = distances_between(holder[places[is_row]], holder[places[is_column]])
+        if references is None:
+            np.fill_diagonal(table, np.inf)
+        if within is not None:
+            has_near = table.min(axis=1) <= within[rows]
+            rows, table = rows[has_near], table[has_near]
+        best = np.argpartition(table, min(count, len(columns)) - 1, axis=1)[:, :count]
+        return rows, Neighbours(columns[best] - start, np.take_along_axis(table, best, 1))
+
+    trees, cores = _TREES if len(vectors) > _BLOCK else 1, cpu.usable_cores()
+    leaves = (leaf for _ in range(trees) for leaf in _leaves(vectors, np.arange(len(vectors)), rng))
+    with logging.progress_bar(trees * len(vectors), "Comparing images") as bar:
+        for done, found in prefetch(lambda leaf: (leaf[0], search(leaf)), leaves, cores, cores):
+            bar.update(len(done))
+            if found:
+                rows, new = found
+                positions[rows], distances[rows] = _smallest(
+                    np.hstack([positions[rows], new.positions]),
+                    np.hstack([distances[rows], new.distances]),
+                    count,
+                )
     return Neighbours(positions, distances)

@@ -1,17 +1,27 @@
 """Tiny versions of images, by which copies and look-alikes are found."""
 
-import functools
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-from paddlekit.data.splits.memory import ImageFiles, map_images, version_of
+from paddlekit.data.splits.file_facts import Facts, FactTable, ImageFiles
 from paddlekit.errors import DataError
-from paddlekit.io.imaging.images import read_at_least
+from paddlekit.io.files import open_quickly
+from paddlekit.io.imaging import gdal
+from paddlekit.io.imaging.headers import plain_jpeg_size
+from paddlekit.io.imaging.images import (
+    DecodeOptions,
+    read_at_least,
+    read_image,
+    reduced_jpeg,
+    refuse_pages,
+)
 
 SIDE = 16
+_SMALL_BYTES = 1 << 16
 
 # A JPEG is decoded at a fraction of its size, which rounds its sides up to whole pixels. With this
 # many pixels left, the rounding shifts a thumbnail by too little to matter.
@@ -29,6 +39,10 @@ def shrunk(image: ImageFiles, side: int) -> np.ndarray:
         pixels = read_at_least(image, _LEAST_DECODED_SIDE)
     except DataError:
         return np.zeros((side, side, 3), np.uint8)
+    return _square(pixels, side)
+
+
+def _square(pixels: np.ndarray, side: int) -> np.ndarray:
     if pixels.shape[2] != 3:
         pixels = pixels[..., np.linspace(0, pixels.shape[2] - 1, 3).astype(int)]
     small = cv2.resize(pixels, (side, side), interpolation=cv2.INTER_AREA)
@@ -37,20 +51,46 @@ def shrunk(image: ImageFiles, side: int) -> np.ndarray:
     return cv2.normalize(small, np.empty(0), 0, 255, cv2.NORM_MINMAX).round().astype(np.uint8)
 
 
-@functools.lru_cache(1 << 18)
-def _thumbnail(image: ImageFiles, version: object) -> np.ndarray:
-    return shrunk(image, SIDE)
+def _small_jpeg(path: str | Path) -> bytes | None:
+    """Returns the bytes of a JPEG so small that opening it again would cost as much as decoding."""
+    with contextlib.suppress(OSError), open_quickly(path) as file:
+        data = file.read(_SMALL_BYTES)
+        size = plain_jpeg_size(data) if not file.read(1) else None
+        if size and max(size) < 2 * _LEAST_DECODED_SIDE and not gdal.has_sidecar(path, gdal.MASK):
+            return data
+    return None
 
 
-def thumbnails_of(images: Sequence[ImageFiles]) -> np.ndarray:
-    """An array of [images, SIDE, SIDE, 3]. A file is decoded again only if it has changed."""
+def _glance(image: ImageFiles) -> tuple[np.ndarray, tuple[int, int], bool] | None:
+    if isinstance(image, tuple):
+        return (shrunk(image, SIDE), (0, 0), False) if all(map(_glance, image)) else None
+    try:
+        source = _small_jpeg(image) or image
+        if source is image and (
+            reduced := reduced_jpeg(str(image), DecodeOptions(3), _LEAST_DECODED_SIDE)
+        ):
+            return _square(reduced[0], SIDE), reduced[1], False
+        pixels, size = read_image(source, DecodeOptions(None)), (0, 0)
+    except DataError:
+        return None
+    if pixels.shape[2] == 3 and pixels.dtype == np.uint8:
+        with contextlib.suppress(DataError):
+            refuse_pages(source)
+            size = pixels.shape[1], pixels.shape[0]
+    return _square(pixels, SIDE), size, size != (0, 0)
 
-    def thumbnail(image: ImageFiles) -> np.ndarray:
-        parts = tuple(map(Path, image)) if isinstance(image, tuple) else (Path(image),)
-        try:
-            version = tuple(map(version_of, parts))
-        except OSError:
-            return np.zeros((SIDE, SIDE, 3), np.uint8)
-        return _thumbnail(parts if len(parts) > 1 else parts[0], version)
 
-    return np.array(map_images(thumbnail, images), np.uint8).reshape(-1, SIDE, SIDE, 3)
+_GLANCES = FactTable(
+    "Reading images",
+    _glance,
+    [("thumbnail", ("u1", (SIDE, SIDE, 3))), ("photo_size", ("i4", 2)), ("is_whole", "?")],
+)
+
+
+def glances_at(images: Sequence[ImageFiles]) -> Facts:
+    """Decodes each image once, for all who need to know a little about it.
+
+    The fields are its `thumbnail`, and the (width, height) as `photo_size` if it is a sound 8-bit
+    photo on one page, or else zeros. `is_whole` says that the photo was decoded at its full size.
+    """
+    return _GLANCES.find(images)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from paddlekit.data.splits.file_facts import ImageFiles
 from paddlekit.data.splits.fingerprints import (
     FINGERPRINT_BYTES,
     agree_in_detail,
@@ -12,7 +13,7 @@ from paddlekit.data.splits.fingerprints import (
     fingerprints_of,
     matches,
 )
-from paddlekit.data.splits.memory import ImageFiles, digests_of, unpacked
+from paddlekit.data.splits.memory import digests_of, unpacked
 from paddlekit.errors import ModelError
 from paddlekit.stored.card import ModelCard
 
@@ -39,8 +40,8 @@ def with_fingerprints_of(
     new = fingerprints_of(train)
     pairs = matches(fingerprints_of(val), new)
     misleading = [other for own, other in pairs if not agree_in_detail(val[own], train[other])]
-    rows = [*_stored_fingerprints(card), *np.delete(new, misleading, axis=0)]
-    distinct = list(dict.fromkeys(row.tobytes() for row in rows))
+    rows = np.concatenate([_stored_fingerprints(card), np.delete(new, misleading, axis=0)])
+    distinct = list(dict.fromkeys(rows.view(f"V{FINGERPRINT_BYTES}").ravel().tolist()))
     return base64.b64encode(b"".join(distinct[-_MOST_FINGERPRINTS:])).decode()
 
 

@@ -48,9 +48,11 @@ def _driver_of(source: RasterSource) -> str | None:
 
 
 def _present(start: str, ending: str) -> str | None:
-    """Find a file with this ending, in either case. Strings are twice as fast here as Paths."""
-    names = start + ending, start + ending.upper()
-    return next(filter(os.path.isfile, names), None)
+    """Find a file with this ending, in either case. Nearly always there is none."""
+    for name in (start + ending, start + ending.upper()):
+        if "\0" not in name and os.access(name, os.F_OK) and Path(name).is_file():
+            return name
+    return None
 
 
 def has_sidecar(source: object, *endings: str) -> bool:

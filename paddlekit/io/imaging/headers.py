@@ -3,6 +3,7 @@
 import contextlib
 import io
 import re
+import struct
 import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -17,6 +18,8 @@ AVIF, _HEIF = re.compile(_BRANDS + rb"avi[fs]"), re.compile(_BRANDS + rb"(he[iv]
 
 _PNG_DEPTH, _PNG_COLOUR_TYPE = 24, 25  # positions in the file
 _PNG_GREY, _PNG_ALPHA_BIT = 0, 4
+_JPEG_BASELINE, _JPEG_PROGRESSIVE, _JPEG_SCAN, _JPEG_EXIF = 0xC0, 0xC2, 0xDA, 0xE1  # markers
+_MOST_USUAL_PIXELS = 1 << 26
 _ANIMATED_FORMATS = ("GIF", "WEBP", "AVIF")
 
 
@@ -49,6 +52,28 @@ def photo_header(data: bytes) -> PhotoHeader:
         is_animated = image.format in _ANIMATED_FORMATS and getattr(image, "is_animated", False)
         return PhotoHeader(image.has_transparency_data, is_animated)
     return PhotoHeader()
+
+
+def jpeg_segments(data: bytes) -> tuple[dict[int, int], int]:
+    """Returns where each kind of segment starts in a JPEG's header, and where that header ends."""
+    starts, position = {}, len(JPEG)
+    while position + 4 <= len(data) and data[position] == 0xFF:
+        starts[marker := data[position + 1]] = position
+        if marker == _JPEG_SCAN:
+            break
+        position += 1 if marker == 0xFF else 2 + (data[position + 2] << 8 | data[position + 3])
+    return starts, position
+
+
+def plain_jpeg_size(start: bytes) -> tuple[int, int] | None:
+    """Reads the size of a usual JPEG that has no metadata, from the start of its file."""
+    starts = jpeg_segments(start)[0] if start.startswith(JPEG) else {}
+    frame = starts.get(_JPEG_BASELINE) or starts.get(_JPEG_PROGRESSIVE)
+    if not frame or _JPEG_SCAN not in starts or _JPEG_EXIF in starts or len(start) < frame + 10:
+        return None
+    bits, height, width, channels = struct.unpack_from(">BHHB", start, frame + 4)
+    is_usual = bits == 8 and channels in (1, 3) and 0 < width * height <= _MOST_USUAL_PIXELS
+    return (width, height) if is_usual else None
 
 
 def _png_header(data: bytes) -> PhotoHeader:

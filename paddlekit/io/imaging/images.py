@@ -14,7 +14,7 @@ from PIL import Image
 
 from paddlekit.errors import DataError, UsageError
 from paddlekit.io import atomic
-from paddlekit.io.files import find_files
+from paddlekit.io.files import find_files, open_quickly
 from paddlekit.io.imaging import gdal, headers, heif, rasters, transparency
 from paddlekit.io.imaging.headers import JPEG, ORIENTATION_TAG
 from paddlekit.io.imaging.rasters import MAX_PIXELS
@@ -34,6 +34,7 @@ BAND_ORDERS = {"usual": (3,), "opencv": (3, 4), "file": ()}
 _COLOUR = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
 _REDUCED = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4}
 _REDUCED[2] = cv2.IMREAD_REDUCED_COLOR_2
+_JPEG_HEADER_BYTES = 4096
 _PHOTO_CHANNELS = (None, 1, 3)  # a model of any other number takes the alpha as a band
 
 
@@ -154,7 +155,7 @@ def _refuse_pages(data: bytes, name: str, channels: int) -> None:
 def is_jpeg(source: ImageSource) -> bool:
     """Whether `source` is the path of a JPEG, going by the file's first bytes."""
     if isinstance(source, str | os.PathLike):
-        with contextlib.suppress(OSError, ValueError), Path(source).open("rb") as file:
+        with contextlib.suppress(OSError, ValueError), open_quickly(source) as file:
             return file.read(len(JPEG)) == JPEG
     return False
 
@@ -166,11 +167,11 @@ def reduced_jpeg(
 
     The result is None for any other file, and for a JPEG that is too small to gain by this.
     """
-    if reading.channels != 3 or Path(path).suffix.lower() not in (".jpg", ".jpeg"):
+    if reading.channels != 3 or not path.lower().endswith((".jpg", ".jpeg")):
         return None
     if gdal.has_sidecar(path, gdal.MASK):  # which fits only the whole image
         return None
-    size, orientation = size_and_orientation(Path(path))
+    size, orientation = size_and_orientation(path)
     flag = next((f for times, f in _REDUCED.items() if max(size) >= times * long_side), None)
     if flag is None or not (data := read_bytes(path)).startswith(JPEG):
         return None
@@ -188,9 +189,11 @@ def read_at_least(source: ImageSource, long_side: int, channels: int | None = No
     return read_image(source, DecodeOptions(channels))
 
 
-def size_and_orientation(path: Path) -> tuple[tuple[int, int], int]:
+def size_and_orientation(path: str | Path) -> tuple[tuple[int, int], int]:
     """The (width, height) that `read_image` gives, and the EXIF orientation that it applies."""
-    orientation = 1
+    if size := _plain_jpeg_size(path):
+        return size, 1
+    path, orientation = Path(path), 1
     with contextlib.suppress(Exception), warnings.catch_warnings():  # the decoder names any fault
         warnings.simplefilter("ignore")
         if path.suffix.lower() in RASTER_SUFFIXES:
@@ -208,6 +211,13 @@ def size_and_orientation(path: Path) -> tuple[tuple[int, int], int]:
                 return header.size, 1
     height, width = read_image(path, DecodeOptions(None)).shape[:2]
     return (width, height), orientation if orientation in range(1, 9) else 1
+
+
+def _plain_jpeg_size(path: str | Path) -> tuple[int, int] | None:
+    """Pillow would take longer to open a small JPEG than OpenCV takes to decode it."""
+    with contextlib.suppress(OSError, ValueError), open_quickly(path) as file:
+        return headers.plain_jpeg_size(file.read(_JPEG_HEADER_BYTES))
+    return None
 
 
 def turned_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
@@ -388,16 +398,18 @@ def read_bytes(source: ImageSource) -> bytes:
         raise UsageError(
             f"An image is a path, bytes, a BGR array or a PIL image, not a {type(source).__name__}."
         )
-    path = Path(source)
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise DataError(f"{path} is over the limit of 2 GiB for an image. Cut it into tiles.")
-        return path.read_bytes()
+        with open_quickly(source) as file:
+            if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
+                limit = "the limit of 2 GiB for an image"
+                raise DataError(f"{Path(source)} is over {limit}. Cut it into tiles.")
+            return file.read()
     except (OSError, ValueError) as error:
         if isinstance(error, DataError):
             raise
         reason = getattr(error, "strerror", error)
-        raise DataError(f"Can't read the image {path}: {reason}. Check the path.") from error
+        message = f"Can't read the image {Path(source)}: {reason}. Check the path."
+        raise DataError(message) from error
 
 
 def decode_photo(data: bytes, name: str, flags: int) -> np.ndarray:
@@ -421,14 +433,7 @@ def decode_photo(data: bytes, name: str, flags: int) -> np.ndarray:
 
 def _jpeg_is_cut_short(data: bytes) -> bool:
     # Skip the header's segments: an EXIF thumbnail has an end marker of its own.
-    position = 2
-    while data[position : position + 1] == b"\xff" and position + 4 <= len(data):
-        marker = data[position + 1]
-        if marker == 0xDA:
-            break
-        length = int.from_bytes(data[position + 2 : position + 4], "big")
-        position += 1 if marker == 0xFF else 2 + length
-    return data.rfind(b"\xff\xd9", position) < 0
+    return data.rfind(b"\xff\xd9", headers.jpeg_segments(data)[1]) < 0
 
 
 def stated_shape(data: bytes) -> tuple[int, ...] | None:
@@ -448,7 +453,8 @@ def stated_shape(data: bytes) -> tuple[int, ...] | None:
 
 def first_path(image: Any) -> Path:
     """Return an image's path, or the first path of a stack of images."""
-    return Path(image[0] if isinstance(image, tuple) else image)
+    first = image[0] if isinstance(image, tuple) else image
+    return first if isinstance(first, Path) else Path(first)
 
 
 def own_copy(source: ImageSource) -> ImageSource:

@@ -18,7 +18,7 @@ from paddlekit.io.storage.home import cache_folder
 if sys.platform != "win32":
     import fcntl
 
-BOUNDS = {"datasets": 20 << 30, "published": 4 << 30, "images": 4 << 30}  # in bytes
+BOUNDS = {"datasets": 20 << 30, "published": 4 << 30, "images": 4 << 30, "facts": 2 << 30}  # bytes
 DAY = 24 * 3600
 STALE_SECONDS = 30 * DAY
 

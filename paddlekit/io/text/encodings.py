@@ -2,16 +2,20 @@
 
 import codecs
 import json
+import os
+import re
 from pathlib import Path
 from typing import Any
 
 from paddlekit.errors import DataError, UsageError
+from paddlekit.io.files import open_quickly
 
 MAX_TEXT_BYTES = 2 << 30
 
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _ENCODINGS = (*_UNICODE, "gb18030", "cp1252")
 _LEAST_CONFIDENCE = 0.5
+_PLAIN = re.compile(rb"[\t\n\r -~]*")
 _CURE = (
     "Name its encoding with --encoding (encoding= in Python), such as gbk from Chinese Windows or "
     "cp1252 from Western Windows, or save it as UTF-8."
@@ -32,6 +36,8 @@ def checked_encoding(name: str) -> str:
 
 
 def _decoded(data: bytes, path: Path, named: str | None) -> str:
+    if not named and _PLAIN.fullmatch(data):  # as label files are, of which there may be millions
+        return data.decode("ascii")
     import chardet  # not at the top: commands that read no text start faster without it
 
     guess = chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)
@@ -49,11 +55,11 @@ def _decoded(data: bytes, path: Path, named: str | None) -> str:
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES, encoding: str | None = None) -> str:
     """Decodes a file in the `encoding` that the user named, or in one that chardet is sure of."""
     try:
-        if path.stat().st_size > max_bytes:
-            raise DataError(
-                f"{path} is over the limit of {max_bytes >> 20} MiB. Is it the right file?"
-            )
-        data = path.read_bytes().removesuffix(b"\x1a")  # DOS tools end a file with Ctrl-Z
+        with open_quickly(path) as file:
+            if os.fstat(file.fileno()).st_size > max_bytes:
+                limit = f"the limit of {max_bytes >> 20} MiB"
+                raise DataError(f"{path} is over {limit}. Is it the right file?")
+            data = file.read().removesuffix(b"\x1a")  # DOS tools end a file with Ctrl-Z
     except OSError as error:
         raise DataError(f"Can't read {path}: {error.strerror}. Check the path.") from error
     # Files that were joined with `cat` have byte-order marks inside.

@@ -14,7 +14,7 @@ from paddlekit.data.files.pairing import Pairs, folder_split, name_words, split_
 from paddlekit.data.formats.class_folders.folders import ClassFolders
 from paddlekit.data.labels.folder_data import SPLIT_NAMES
 from paddlekit.errors import DataError
-from paddlekit.io.files import real
+from paddlekit.io.files import by_folder, real
 from paddlekit.io.imaging.images import read_at_least, read_image
 from paddlekit.runtime import checks
 
@@ -99,7 +99,7 @@ def _role_names(found: ClassFolders) -> Iterator[str]:
 def _inner_names(found: ClassFolders) -> dict[Path, set[str]]:
     """For each class, its own folders that hold images."""
     return {
-        folder: {path.parts[len(folder.parts)] for path in _by_parent(images) if path != folder}
+        folder: {path.parts[len(folder.parts)] for path in by_folder(images) if path != folder}
         for folder, images in found.images.items()
     }
 
@@ -117,7 +117,7 @@ def of_copies(found: ClassFolders) -> str | None:
 def _inside(found: ClassFolders) -> Iterator[str]:
     for folder, images in found.images.items():
         depth = len(folder.parts)
-        for parent, paths in _by_parent(images).items():
+        for parent, paths in by_folder(images).items():
             inside = parent.parts[depth:]
             if len(inside) > 1 and inside[0].lower() in SPLIT_NAMES and len(found.homes) == 1:
                 yield f"{folder} has splits and folders of its own, like a whole dataset"
@@ -126,17 +126,10 @@ def _inside(found: ClassFolders) -> Iterator[str]:
                 yield f"{parent} holds masks that have no image of their name"
 
 
-def _by_parent(paths: Sequence[Path]) -> dict[Path, list[Path]]:
-    found = collections.defaultdict(list)
-    for path in paths:
-        found[path.parent].append(path)
-    return found
-
-
 def of_links(found: ClassFolders) -> str | None:
     first: dict[Path, tuple[Path, str]] = {}
     for folder, images in found.images.items():
-        for parent in _by_parent(images):
+        for parent in by_folder(images):
             other, name = first.setdefault(real(parent), (parent, folder.name))
             if name != folder.name:
                 return f"a link makes {parent} and {other} one folder, in two classes"

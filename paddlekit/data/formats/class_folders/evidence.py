@@ -47,6 +47,7 @@ from paddlekit.data.tabular.tables import (
     table_files,
 )
 from paddlekit.errors import DataError
+from paddlekit.io.files import by_folder
 from paddlekit.io.text.encodings import UnclearEncodingError, read_json
 from paddlekit.runtime import checks, logging
 from paddlekit.stored.sheets import WORKBOOKS
@@ -98,7 +99,7 @@ def _named_folders(survey: Survey, is_inner: bool) -> ClassFolders:
 
 
 def _may_be_class_folders(survey: Survey) -> bool:
-    if len({image.parent.name for image in survey.images} - SPLIT_NAMES.keys()) < 2:
+    if len({folder.name for folder in by_folder(survey.images)} - SPLIT_NAMES.keys()) < 2:
         return False
     try:
         folders = find_class_folders(survey.root)

@@ -22,7 +22,7 @@ from paddlekit.data.labels.folder_data import (
 from paddlekit.data.masks.mask_pairs import masks_within
 from paddlekit.data.tabular.lists import clean_label, find_listed_file, folded
 from paddlekit.errors import DataError
-from paddlekit.io.files import is_junk, leads_up
+from paddlekit.io.files import by_folder, is_junk, leads_up
 from paddlekit.io.imaging.images import find_images
 from paddlekit.runtime import checks, logging
 from paddlekit.stored.outputs import holds_only_outputs, is_output
@@ -220,7 +220,8 @@ def _name_left_out(found: ClassFolders, survey: Survey) -> None:
         "Not using masks that lie among a class's images", found.masks, "--task seg learns them."
     )
     homes = {*found.homes.values(), found.root}
-    loose = [image for image in survey.images if image.parent in homes]
+    held = by_folder(survey.images)
+    loose = sorted((image for home in homes for image in held.get(home, ())), key=Path.as_posix)
     survey.context.notice("Not using images that are in no class", loose)
     beside = [image for folder in found.beside_splits for image in _images_in(folder)]
     survey.context.notice("Not using images whose folder has not a split's name", beside)
