@@ -21,18 +21,10 @@ def paddlekit() -> None:
     """From a folder of labelled images to a deployed model. Try `paddlekit demo`."""
 
 
-for _command in (
-    train.train,
-    *commands.ALL,
-    *data.ALL,
-    *labelling.ALL,
-    compress.export,
-    compress.prune,
-    deploy.predict,
-    deploy.benchmark,
-    deploy.serve,
-):
-    paddlekit.add_command(_command)
+for _module in (train, commands, data, labelling, compress, deploy):
+    for _value in vars(_module).values():
+        if isinstance(_value, click.Command):
+            paddlekit.add_command(_value)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -44,13 +36,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return INTERRUPTED
     except click.ClickException as error:
         return _complain(error.format_message())
-    except (PaddlekitError, OSError) as error:
+    except (PaddlekitError, OSError, MemoryError) as error:
         if "PADDLEKIT_TRACEBACK" in os.environ:
             raise
-        return _complain(str(error))
-    except MemoryError as error:
-        if "PADDLEKIT_TRACEBACK" in os.environ:
-            raise
+        if isinstance(error, PaddlekitError | OSError):
+            return _complain(str(error))
         return _complain(f"Out of memory. Close other programs. {str(error)[-300:]}")
     return 0
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from paddlekit.cli.options import COUNT, PATH, Report, devices_option, numbers, reports, summary
-from paddlekit.io import atomic
+from paddlekit.cli import options as shared
+from paddlekit.cli.options import COUNT, PATH, Report, numbers, reports, summary
 from paddlekit.runtime.tables import table
 
 
@@ -48,6 +48,7 @@ def export(model: Path, kind: str, save_dir: Path, data: Path | None, **options:
     whole, half = options["end_to_end"], options["half"]
     if (whole and kind == "paddle") or (half and kind != "onnx"):
         raise click.UsageError("--end-to-end is for onnx and int8, and --half for onnx.")
+    from paddlekit.io import atomic
     from paddlekit.loading import load_model
     from paddlekit.workflows.evaluation import quantize_folder
 
@@ -85,10 +86,11 @@ def export(model: Path, kind: str, save_dir: Path, data: Path | None, **options:
 @click.option("--learning-rate", type=float)
 @click.option("--seed", type=click.IntRange(0))
 @click.option("--resume", is_flag=True, help="Go on from the newest checkpoint in --save-dir.")
-@devices_option
+@shared.devices
 @reports
 def prune(model: Path, data: Path, save_dir: Path, **options: Any) -> Report:
     """Prune a checkpoint to a share of its FLOPs, and fine-tune it on DATA."""
+    from paddlekit.io import atomic
     from paddlekit.workflows import pruning
 
     atomic.check_folder_path(save_dir)

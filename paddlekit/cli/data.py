@@ -5,26 +5,17 @@ from typing import Any, get_args
 
 import click
 
-from paddlekit.cli.options import (
-    PATH,
-    Report,
-    encoding_option,
-    format_option,
-    ignore_option,
-    reports,
-    summary,
-    task_option,
-)
+from paddlekit.cli import options as shared
+from paddlekit.cli.options import PATH, Report, reports, summary
 from paddlekit.errors import DataError
 from paddlekit.runtime.names import Resizing, WrittenFormatName
 
 
 @click.command()
 @click.argument("data", type=PATH)
-@task_option
-@format_option
-@encoding_option
-@ignore_option
+@shared.task
+@shared.reading
+@shared.ignore
 @click.option("--report", type=PATH, default="paddlekit_check.html", show_default=True)
 @reports
 def check(data: Path, report: Path, **options: Any) -> Report:
@@ -51,9 +42,8 @@ def check(data: Path, report: Path, **options: Any) -> Report:
     type=click.Choice(get_args(Resizing)),
     help="How the images were resized after labelling, where the labels don't show it.",
 )
-@task_option
-@format_option
-@encoding_option
+@shared.task
+@shared.reading
 @reports
 def convert(**options: Any) -> Report:
     """Copy DATA into another format."""
@@ -69,15 +59,11 @@ def convert(**options: Any) -> Report:
 @click.option("--seed", type=int, default=0, show_default=True)
 @click.option("--save-dir", type=PATH, help="For the lists. By default DATA itself.")
 @click.option("--overwrite", is_flag=True, help="Take in new images, or else draw another split.")
-@task_option
-@format_option
-@encoding_option
+@shared.task
+@shared.reading
 @reports
 def split(**options: Any) -> Report:
     """Write train, val and test lists for DATA, each with its share of every class."""
     from paddlekit.tools import split_folder
 
     return summary(split_folder(**options))
-
-
-ALL = (check, convert, split)

@@ -1,13 +1,15 @@
 """`paddlekit predict`, `benchmark` and `serve`."""
 
+import functools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-from paddlekit.cli.options import COUNT, PATH, Report, devices_option, reports
+from paddlekit.cli import options as shared
+from paddlekit.cli.options import COUNT, PATH, Report, listing, reports
 from paddlekit.runtime.names import Backend
 from paddlekit.runtime.tables import GrowingTable, table
 
@@ -25,15 +27,6 @@ _WIDEST_COORDINATES = [9999]
 class _ShareOrModel(click.FloatRange):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         return value if value == "model" else super().convert(value, param, ctx)
-
-
-def _line(context: click.Context, option: click.Parameter, text: str | None) -> list[float] | None:
-    if text is None:
-        return None
-    try:
-        return [float(part) for part in text.strip("[]() ").split(",") if part.strip()]
-    except ValueError:
-        raise click.BadParameter(f"{text!r} is not numbers with commas between.") from None
 
 
 def _as_frames(sources: Sequence[str]) -> Sequence[str | Path]:
@@ -127,7 +120,7 @@ def _sheet_lines(records: Iterable["Record"]) -> Iterator[str]:
 @click.option("--track", is_flag=True, help="Give objects ids across frames, and count each once.")
 @click.option(
     "--count-line",
-    callback=_line,
+    callback=functools.partial(shared.numbers, kind=float),
     help="X1,Y1,X2,Y2, in pixels or in shares of the frame's sides. Track, and count crossings.",
 )
 @click.option(
@@ -144,14 +137,9 @@ def _sheet_lines(records: Iterable["Record"]) -> Iterator[str]:
     help="The seconds for which a stream that broke off is tried again.",
 )
 @backend_option
-@devices_option
+@shared.devices
 @reports
-def predict(
-    model: Path,
-    sources: tuple[str, ...],
-    score_threshold: float | Literal["model"],
-    **options: Any,
-) -> Report:
+def predict(model: Path, sources: tuple[str, ...], **options: Any) -> Report:
     """Predict images, folders, videos, a camera's number, or an RTSP or HTTP address."""
     if options["to"] == "geojson" and not options["save_dir"]:
         raise click.UsageError("--to geojson writes a file for each image, so it needs --save-dir.")
@@ -159,7 +147,8 @@ def predict(
     from paddlekit.workflows.records import Options, predict_sources
 
     tile: Tile = "model" if options["tile"] is None else options["tile"] or None
-    query = Query(options["topk"], score_threshold, tile, white_level=options["white_level"])
+    asked = {name: options[name] for name in ("topk", "score_threshold", "white_level")}
+    query = Query(tile=tile, **asked)
     chosen = Options(query, **{name: options[name] for name in Options._fields[1:]})
     is_tracking = options["track"] or options["count_line"] or options["patience"] is not None
     files = _as_frames(sources) if is_tracking else sources
@@ -178,8 +167,7 @@ def benchmark(model: Path, image: Path | None, batch_size: int) -> Report:
     """Time MODEL in each runner that is installed, and compare their outputs."""
     from paddlekit.workflows.benchmark import compare_runners
 
-    rows = compare_runners(model, image, batch_size)
-    return Report(rows, table([list(rows[0]), *(list(row.values()) for row in rows)]))
+    return listing(compare_runners(model, image, batch_size))
 
 
 @click.command()
@@ -198,19 +186,12 @@ def benchmark(model: Path, image: Path | None, batch_size: int) -> Report:
     "--cors", multiple=True, metavar="ORIGIN", help="Let pages from there call it. May be repeated."
 )
 @backend_option
-def serve(
-    model: Path,
-    host: str,
-    port: int,
-    api_key: str | None,
-    backend: str | None,
-    cors: tuple[str, ...],
-    **limits: int,
-) -> None:
+def serve(model: Path, **options: Any) -> None:
     """Answer predictions over HTTP, with a page to try them on."""
     from paddlekit.runtime import stack
 
     stack.require_extra("serve", "fastapi", "uvicorn", "python_multipart")
     from paddlekit.serving import server
 
-    server.serve(model, host, port, api_key, backend, server.Limits(**limits), cors)
+    limits = server.Limits(*map(options.pop, server.Limits._fields))
+    server.serve(model, limits=limits, **options)

@@ -5,18 +5,10 @@ from typing import Any, get_args
 
 import click
 
-from paddlekit.cli.options import (
-    COUNT,
-    PATH,
-    Report,
-    encoding_option,
-    format_option,
-    ignore_option,
-    reports,
-    task_option,
-)
+from paddlekit.cli import options as shared
+from paddlekit.cli.options import COUNT, PATH, Report, reports
 from paddlekit.runtime.checks import counted
-from paddlekit.runtime.names import SplitName, WrittenFormatName
+from paddlekit.runtime.names import WrittenFormatName
 
 
 @click.command()
@@ -62,10 +54,9 @@ def confirm(paths: tuple[Path, ...]) -> Report:
     type=PATH,
     help="For the page and the CSV. By default paddlekit_audit, outside DATA.",
 )
-@task_option
-@format_option
-@encoding_option
-@ignore_option
+@shared.task
+@shared.reading
+@shared.ignore
 @reports
 def audit(data: Path, save_dir: Path | None, **options: Any) -> Report:
     """Rank the labels of DATA that are probably wrong."""
@@ -80,11 +71,10 @@ def audit(data: Path, save_dir: Path | None, **options: Any) -> Report:
 @click.command()
 @click.argument("models", type=PATH, nargs=-1, required=True)
 @click.argument("data", type=PATH)
-@click.option("--split", type=click.Choice(get_args(SplitName)), default="val", show_default=True)
+@shared.split
 @click.option("--save-dir", type=PATH, help="Write a page, and a CSV of the images that differ.")
-@format_option
-@encoding_option
-@ignore_option
+@shared.reading
+@shared.ignore
 @reports
 def compare(**options: Any) -> Report:
     """Score MODELS on DATA, and say whether they differ by more than noise."""
@@ -94,6 +84,3 @@ def compare(**options: Any) -> Report:
         raise click.UsageError("Give two or more models, and then the data.")
     found = comparing.compare(**options)
     return Report(found, found.lines())
-
-
-ALL = (label, confirm, audit, compare)

@@ -3,18 +3,21 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import click
 
 from paddlekit import tasks
 from paddlekit.io.text.streams import json_pieces
 from paddlekit.options.number_lists import numbers
-from paddlekit.runtime.names import FORMATS
+from paddlekit.runtime.names import FORMATS, SplitName
 from paddlekit.runtime.tables import table
 
+Command = Callable[..., object]
+
+_SPLITS = get_args(SplitName)
 PATH = click.Path(path_type=Path)
 COUNT = click.IntRange(min=1)
 
@@ -55,29 +58,38 @@ def summary(values: Mapping[str, object]) -> Report:
     return Report(values, table(list(values.items())))
 
 
+def listing(rows: Sequence[Mapping[str, object]], error: Exception | None = None) -> Report:
+    """Report rows that have the same keys, as a table under those keys."""
+    return Report(rows, table([list(rows[0]), *(list(row.values()) for row in rows)]), error)
+
+
 def _devices(context: click.Context, option: click.Parameter, text: str | None) -> object:
     if text is None or text.isalpha():
         return text
     return int(text) if text.isdecimal() else numbers(context, option, text)
 
 
-devices_option = click.option(
+devices = click.option(
     "--devices", callback=_devices, help="auto, cpu, a count, or GPU ids such as 0,1 or [2]."
 )
-task_option = click.option(
-    "--task", type=click.Choice(tasks.NAMES), help="By default, what DATA is for."
-)
-format_option = click.option(
-    "--format",
-    type=click.Choice(FORMATS, case_sensitive=False),
-    help="DATA's format, where it can be read in two ways.",
-)
-encoding_option = click.option(
-    "--encoding", help="Of DATA's text files, such as gbk or cp1251. By default it is guessed."
-)
-ignore_option = click.option(
+task = click.option("--task", type=click.Choice(tasks.NAMES), help="By default, what DATA is for.")
+split = click.option("--split", type=click.Choice(_SPLITS), default="val", show_default=True)
+ignore = click.option(
     "--ignore",
     multiple=True,
     metavar="CLASS",
     help="A class that marks what nobody labelled, as DontCare does. Repeat it for several.",
 )
+_format = click.option(
+    "--format",
+    type=click.Choice(FORMATS, case_sensitive=False),
+    help="DATA's format, where it can be read in two ways.",
+)
+_encoding = click.option(
+    "--encoding", help="Of DATA's text files, such as gbk or cp1251. By default it is guessed."
+)
+
+
+def reading(command: Command) -> Command:
+    """Add --format and --encoding, which every command that reads a dataset takes."""
+    return _format(_encoding(command))

@@ -7,23 +7,10 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import click
 
-from paddlekit.cli.options import (
-    COUNT,
-    PATH,
-    Report,
-    devices_option,
-    encoding_option,
-    format_option,
-    ignore_option,
-    numbers,
-    reports,
-    summary,
-    task_option,
-)
+from paddlekit.cli import options as shared
+from paddlekit.cli.options import COUNT, PATH, Command, Report, numbers, reports, summary
 from paddlekit.options.settings import OPTIONS, TrainSettings
 from paddlekit.runtime import clock
-
-Command = Callable[..., object]
 
 
 def _flag_type(annotation: object) -> object:
@@ -56,10 +43,9 @@ def _settings_options(command: Command) -> Command:
 @click.command()
 @click.argument("data", type=PATH)
 @click.option("--model", help="A name from `paddlekit models`, or a size such as DFINE-N.")
-@task_option
-@format_option
-@encoding_option
-@ignore_option
+@shared.task
+@shared.reading
+@shared.ignore
 @click.option("--backbone", help="For a detector or segmenter, such as ResNet50.")
 @click.option("--epochs", type=COUNT, help="Passes over the data.")
 @click.option(
@@ -70,7 +56,7 @@ def _settings_options(command: Command) -> Command:
 @click.option("--augment", help="none, names such as flip,colour, or no-flip to drop one.")
 @click.option("--unlabelled", type=PATH, help="A folder of more images, which --teacher labels.")
 @click.option("--batch-size", type=COUNT, help="The total over all devices.")
-@devices_option
+@shared.devices
 @click.option("--seed", type=int, help="Decides the split, the order and all else random. [0]")
 @click.option("--resume", is_flag=True, help="Go on from the newest checkpoint in --save-dir.")
 @click.option("--resume-checkpoint", type=PATH, help="Go on from this checkpoint folder.")
