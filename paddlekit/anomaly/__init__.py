@@ -6,10 +6,6 @@ from paddlekit.paddlex.api.model_classes import anomaly_detectors
 from paddlekit.runtime.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from paddlekit.tasks.anomaly.families.nearest_patch import NearestPatch
-
-    __all__ = ["NearestPatch"]
-
-
-if not TYPE_CHECKING:  # which would take any misspelt name for one of these
-    __getattr__, __dir__ = lazy_names(__name__, anomaly_detectors, [])
+    from paddlekit.tasks.anomaly.families.nearest_patch import NearestPatch as NearestPatch
+else:  # A type checker would take any misspelt name for one of these.
+    __getattr__, __dir__ = lazy_names(__name__, anomaly_detectors)

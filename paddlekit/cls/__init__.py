@@ -2,74 +2,43 @@
 
 from typing import TYPE_CHECKING
 
-from paddlekit.cls import transforms
+from paddlekit.cls import transforms as transforms
 from paddlekit.paddlex.api.model_classes import classifiers
 from paddlekit.runtime.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from paddlekit.tasks.cls.families.alexnet import AlexNet
-    from paddlekit.tasks.cls.families.darknet import DarkNet53
-    from paddlekit.tasks.cls.families.densenet import DenseNet121, DenseNet161, DenseNet201
-    from paddlekit.tasks.cls.families.dinov2 import DINOv2_base, DINOv2_small
-    from paddlekit.tasks.cls.families.hgnet import PPHGNetV2
-    from paddlekit.tasks.cls.families.hrnet import HRNet_W18
-    from paddlekit.tasks.cls.families.lcnet import PPLCNet
-    from paddlekit.tasks.cls.families.mobilenet_v1 import MobileNetV1
-    from paddlekit.tasks.cls.families.mobilenet_v2 import MobileNetV2
+    from paddlekit.tasks.cls.families.alexnet import AlexNet as AlexNet
+    from paddlekit.tasks.cls.families.darknet import DarkNet53 as DarkNet53
+    from paddlekit.tasks.cls.families.densenet import DenseNet121 as DenseNet121
+    from paddlekit.tasks.cls.families.densenet import DenseNet161 as DenseNet161
+    from paddlekit.tasks.cls.families.densenet import DenseNet201 as DenseNet201
+    from paddlekit.tasks.cls.families.dinov2 import DINOv2_base as DINOv2_base
+    from paddlekit.tasks.cls.families.dinov2 import DINOv2_small as DINOv2_small
+    from paddlekit.tasks.cls.families.hgnet import PPHGNetV2 as PPHGNetV2
+    from paddlekit.tasks.cls.families.hrnet import HRNet_W18 as HRNet_W18
+    from paddlekit.tasks.cls.families.lcnet import PPLCNet as PPLCNet
+    from paddlekit.tasks.cls.families.mobilenet_v1 import MobileNetV1 as MobileNetV1
+    from paddlekit.tasks.cls.families.mobilenet_v2 import MobileNetV2 as MobileNetV2
+    from paddlekit.tasks.cls.families.mobilenet_v3 import MobileNetV3_large as MobileNetV3_large
     from paddlekit.tasks.cls.families.mobilenet_v3 import (
-        MobileNetV3_large,
-        MobileNetV3_large_ssld,
-        MobileNetV3_small,
-        MobileNetV3_small_ssld,
+        MobileNetV3_large_ssld as MobileNetV3_large_ssld,
     )
-    from paddlekit.tasks.cls.families.resnet import (
-        ResNet18,
-        ResNet34,
-        ResNet50,
-        ResNet50_vd,
-        ResNet50_vd_ssld,
-        ResNet101,
-        ResNet101_vd,
-        ResNet101_vd_ssld,
+    from paddlekit.tasks.cls.families.mobilenet_v3 import MobileNetV3_small as MobileNetV3_small
+    from paddlekit.tasks.cls.families.mobilenet_v3 import (
+        MobileNetV3_small_ssld as MobileNetV3_small_ssld,
     )
-    from paddlekit.tasks.cls.families.shufflenet import ShuffleNetV2
-    from paddlekit.tasks.cls.families.vit import ViT_B16
-    from paddlekit.tasks.cls.families.xception import Xception41, Xception65
-    from paddlekit.tasks.cls.model import BaseClassifier
-
-    __all__ = [
-        "AlexNet",
-        "BaseClassifier",
-        "DINOv2_base",
-        "DINOv2_small",
-        "DarkNet53",
-        "DenseNet121",
-        "DenseNet161",
-        "DenseNet201",
-        "HRNet_W18",
-        "MobileNetV1",
-        "MobileNetV2",
-        "MobileNetV3_large",
-        "MobileNetV3_large_ssld",
-        "MobileNetV3_small",
-        "MobileNetV3_small_ssld",
-        "PPHGNetV2",
-        "PPLCNet",
-        "ResNet18",
-        "ResNet34",
-        "ResNet50",
-        "ResNet50_vd",
-        "ResNet50_vd_ssld",
-        "ResNet101",
-        "ResNet101_vd",
-        "ResNet101_vd_ssld",
-        "ShuffleNetV2",
-        "ViT_B16",
-        "Xception41",
-        "Xception65",
-        "transforms",
-    ]
-
-
-if not TYPE_CHECKING:  # which would take any misspelt name for one of these
-    __getattr__, __dir__ = lazy_names(__name__, classifiers, [transforms])
+    from paddlekit.tasks.cls.families.resnet import ResNet18 as ResNet18
+    from paddlekit.tasks.cls.families.resnet import ResNet34 as ResNet34
+    from paddlekit.tasks.cls.families.resnet import ResNet50 as ResNet50
+    from paddlekit.tasks.cls.families.resnet import ResNet50_vd as ResNet50_vd
+    from paddlekit.tasks.cls.families.resnet import ResNet50_vd_ssld as ResNet50_vd_ssld
+    from paddlekit.tasks.cls.families.resnet import ResNet101 as ResNet101
+    from paddlekit.tasks.cls.families.resnet import ResNet101_vd as ResNet101_vd
+    from paddlekit.tasks.cls.families.resnet import ResNet101_vd_ssld as ResNet101_vd_ssld
+    from paddlekit.tasks.cls.families.shufflenet import ShuffleNetV2 as ShuffleNetV2
+    from paddlekit.tasks.cls.families.vit import ViT_B16 as ViT_B16
+    from paddlekit.tasks.cls.families.xception import Xception41 as Xception41
+    from paddlekit.tasks.cls.families.xception import Xception65 as Xception65
+    from paddlekit.tasks.cls.model import BaseClassifier as BaseClassifier
+else:  # A type checker would take any misspelt name for one of these.
+    __getattr__, __dir__ = lazy_names(__name__, classifiers)

@@ -1,32 +1,21 @@
 """PaddleX's datasets, and `load` for any folder."""
 
-from paddlekit.data.loading.dataset import Dataset
-from paddlekit.dataset_tools.loading import load
-from paddlekit.datasets import analysis, generated
-from paddlekit.datasets.analysis import Seg
-from paddlekit.paddlex.api.datasets import (
-    ChangeDetDataset,
-    CocoDetection,
-    EasyDataCls,
-    EasyDataDet,
-    EasyDataSeg,
-    ImageNet,
-    SegDataset,
-    VOCDetection,
-)
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "ChangeDetDataset",
-    "CocoDetection",
-    "Dataset",
-    "EasyDataCls",
-    "EasyDataDet",
-    "EasyDataSeg",
-    "ImageNet",
-    "Seg",
-    "SegDataset",
-    "VOCDetection",
-    "analysis",
-    "generated",
-    "load",
-]
+from paddlekit.data.loading.dataset import Dataset as Dataset
+from paddlekit.dataset_tools.loading import load as load
+from paddlekit.datasets import analysis as analysis
+from paddlekit.datasets import generated as generated
+from paddlekit.datasets.analysis import Seg as Seg
+from paddlekit.paddlex.api.datasets import ChangeDetDataset as ChangeDetDataset
+from paddlekit.paddlex.api.datasets import CocoDetection as CocoDetection
+from paddlekit.paddlex.api.datasets import EasyDataCls as EasyDataCls
+from paddlekit.paddlex.api.datasets import EasyDataDet as EasyDataDet
+from paddlekit.paddlex.api.datasets import EasyDataSeg as EasyDataSeg
+from paddlekit.paddlex.api.datasets import ImageNet as ImageNet
+from paddlekit.paddlex.api.datasets import SegDataset as SegDataset
+from paddlekit.paddlex.api.datasets import VOCDetection as VOCDetection
+from paddlekit.runtime.lazy import lazy_names
+
+if not TYPE_CHECKING:  # which would take any misspelt name for one of these
+    __getattr__, __dir__ = lazy_names(__name__)

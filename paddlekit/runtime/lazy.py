@@ -1,6 +1,7 @@
 """Module attributes that are imported on first use."""
 
 import importlib
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import ModuleType
 
@@ -29,29 +30,30 @@ def forwarded_names(
 
 def lazy_names(
     module: str,
-    load: Callable[[], Mapping[str, object]],
-    present: Sequence[ModuleType | Callable[..., object]],
+    load: Callable[[], Mapping[str, object]] = dict,
     late_modules: Sequence[str] = (),
 ) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
-    """Build a module's `__getattr__` and `__dir__`.
+    """Build a facade's `__getattr__` and `__dir__`. They also give it its `__all__`.
 
-    `present` lists what the module defines eagerly. What `load` returns, and the modules that
-    `late_modules` names, are imported when a name is first looked up.
+    The facade publishes what it has imported so far. It also publishes what `load` returns and the
+    modules that `late_modules` names, which are imported when a name is first looked up.
     """
+    helpers = "TYPE_CHECKING", lazy_names.__name__, load.__name__
+    present = [name for name in vars(sys.modules[module]) if name[0] != "_" and name not in helpers]
 
     def load_all() -> dict[str, object]:
         modules = {path.rpartition(".")[2]: importlib.import_module(path) for path in late_modules}
         return {**load(), **modules}
 
     def names() -> list[str]:
-        return [*load_all(), *(item.__name__.rpartition(".")[2] for item in present)]
+        return [*load_all(), *present]
 
     def find(name: str) -> object:
         if name == "__all__":
             return names()
         loaded = {} if name.startswith("_") else load_all()
         if name not in loaded:
-            raise no_such_name(module, name, loaded)
+            raise no_such_name(module, name, [*loaded, *present])
         return loaded[name]
 
     return find, names
