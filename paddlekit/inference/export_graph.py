@@ -24,6 +24,10 @@ class ExportGraph(Companion[SomeDecoder]):
     """Whether int8 leaves the network's last layer in float, however large that is."""
     paddlex_export_converts: ClassVar[bool] = False
     """Whether paddle2onnx can translate what PaddleX 1.3 exported for this task."""
+    has_thresholds: ClassVar[bool] = False
+    """Whether the model's thresholds choose its results, so that an ONNX file must state them."""
+    end_to_end_class: ClassVar[type[Decoder] | None] = None
+    """The decoder that reads what `results` gives."""
 
     def output_mismatch(self, expected: Outputs, actual: Outputs) -> str | None:
         """Says how two runners' outputs for a batch differ, if by more than rounding."""
@@ -35,18 +39,21 @@ class ExportGraph(Companion[SomeDecoder]):
 
     def metadata(self) -> dict[str, str]:
         """What an ONNX file tells other programs, besides its task, model and labels."""
-        return {}
+        if not self.has_thresholds:
+            return {}
+        return {"thresholds": json.dumps(self.decoder.own_thresholds().tolist())}
 
     def results(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
         """The decoder's `result` and `select` as operators, from one image's outputs.
 
-        The keys are the `output_names` of the `end_to_end_decoder`, in their order.
+        The keys are the `output_names` of the `end_to_end_class`, in their order.
         """
         raise NotImplementedError
 
     def end_to_end_decoder(self) -> Decoder:
-        """The decoder that reads what `results` gives."""
-        raise UsageError(f"This {self.card.model} has no end-to-end form. Export it without.")
+        if self.end_to_end_class is None:
+            raise UsageError(f"This {self.card.model} has no end-to-end form. Export it without.")
+        return self.end_to_end_class(self.card)
 
     def output_shapes(self) -> dict[str, tuple[int | str, ...]]:
         """The shape of each of the `results` that is not a plain vector."""
@@ -69,10 +76,6 @@ class ExportGraph(Companion[SomeDecoder]):
 
 def graph_for(decoder: Decoder) -> ExportGraph[Decoder]:
     return ExportGraph[Decoder].class_for(type(decoder))(decoder)
-
-
-def threshold_metadata(decoder: Decoder) -> dict[str, str]:
-    return {"thresholds": json.dumps(decoder.own_thresholds().tolist())}
 
 
 def score_mismatch(expected: np.ndarray, actual: np.ndarray) -> str | None:

@@ -30,6 +30,7 @@ from paddlekit.inference.probes import usual_size
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.text.plain import to_plain
 from paddlekit.models import initial_weights
+from paddlekit.models.backbones import resnet
 from paddlekit.models.fitting import FineTuning, Fitting
 from paddlekit.models.subclasses import class_for, descendants, is_users
 from paddlekit.nn import branches
@@ -163,11 +164,13 @@ class BaseAPI(Exports, Attributes):
         return relative_gap(outputs, teachers)
 
     def variant_of(self, state: State) -> dict[str, str]:
-        """Which form of the network these weights are for, if it has several."""
-        return {}
+        """Which form of the network these weights are for, if it has several, as ResNet18 has."""
+        return resnet.variant_of(state) if self.card.variant else {}
 
     def set_variant(self, variant: dict[str, str]) -> None:
         """Give the network that form, in place."""
+        if self.card.variant:
+            resnet.set_variant(self.net.backbone, variant)
         self.card.variant = dict(variant)
 
     def convert_state(self, state: State) -> State:

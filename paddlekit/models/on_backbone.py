@@ -39,13 +39,10 @@ class OnBackbone(BaseAPI):
             return paddleseg.from_stdc(state, self.net.backbone)
         return state
 
-    def variant_of(self, state: State) -> dict[str, str]:
-        return resnet.variant_of(state) if self.card.variant else {}
-
-    def set_variant(self, variant: dict[str, str]) -> None:
-        if self.card.variant:
-            resnet.set_variant(self.net.backbone, variant)
-        super().set_variant(variant)
+    def head_names(self) -> list[str]:
+        """A network that calls its last layers `classes` need not override this."""
+        own = [name for name in self.net.state_dict() if "classes" in name.split(".")]
+        return own or super().head_names()
 
     def load_pretrained(self, state: State, source: str) -> None:
         """A classifier's weights, or a backbone's, go into the backbone alone."""

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from paddlekit.inference.decoder import Decoder, Outputs
+from paddlekit.inference.decoder import Outputs
 from paddlekit.inference.end_to_end import THRESHOLDS
-from paddlekit.inference.export_graph import ExportGraph, threshold_metadata
+from paddlekit.inference.export_graph import ExportGraph
 from paddlekit.inference.result import Result
 from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.graph_picture import GraphPicture
@@ -16,10 +16,9 @@ _LEEWAY = 2e-3
 
 
 class AnomalyGraph(ExportGraph[AnomalyScoring], of=AnomalyScoring):
+    end_to_end_class = EndToEndHeat
+    has_thresholds = True
     needs_exact_last_layer = True
-
-    def metadata(self) -> dict[str, str]:
-        return threshold_metadata(self.decoder)
 
     def output_shapes(self) -> dict[str, tuple[int | str, ...]]:
         return {"heat_map": ("height", "width")}
@@ -35,9 +34,6 @@ class AnomalyGraph(ExportGraph[AnomalyScoring], of=AnomalyScoring):
         heat = heat.unsqueeze(0).unsqueeze(0).op("Resize", None, None, sizes, mode="linear")
         parts = score, (score > least).cast(np.int64), heat.take(0).take(0)
         return dict(zip(EndToEndHeat.output_names, parts, strict=True))
-
-    def end_to_end_decoder(self) -> Decoder:
-        return EndToEndHeat(self.card)
 
     def without_thresholds(self) -> ModelCard:
         return self.card

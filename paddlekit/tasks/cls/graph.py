@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from paddlekit.inference.decoder import Decoder, Outputs
+from paddlekit.inference.decoder import Outputs
 from paddlekit.inference.export_graph import ExportGraph
 from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.graph_picture import GraphPicture
@@ -10,6 +10,7 @@ from paddlekit.tasks.cls.decoder import Classification, EndToEndClasses
 
 
 class ClassGraph(ExportGraph[Classification], of=Classification):
+    end_to_end_class = EndToEndClasses
     paddlex_export_converts = True
 
     def output_mismatch(self, expected: Outputs, actual: Outputs) -> str | None:
@@ -23,6 +24,3 @@ class ClassGraph(ExportGraph[Classification], of=Classification):
 
     def results(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
         return dict(zip(EndToEndClasses.output_names, outputs[0].topk(), strict=True))
-
-    def end_to_end_decoder(self) -> Decoder:
-        return EndToEndClasses(self.card)

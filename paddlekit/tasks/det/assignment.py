@@ -23,7 +23,7 @@ class Grid:
 
     @property
     def shapes(self) -> list[tuple[int, int]]:
-        """Each level's rows and columns."""
+        """The number of rows and columns on each level."""
         return [(-(-self.size[1] // stride), -(-self.size[0] // stride)) for stride in self.strides]
 
     @property
@@ -42,17 +42,17 @@ class Grid:
 
 
 class Matches(NamedTuple):
-    """Output number `slots[i]` learns box number `boxes[i]`. No slot appears twice."""
+    """Output number `slots[i]` learns box number `objects[i]`. No slot appears twice."""
 
     slots: np.ndarray
-    boxes: np.ndarray
+    objects: np.ndarray
 
 
 class AnchorMatches(NamedTuple):
     """YOLO's matches, whose slots are numbered by level, anchor, row and column."""
 
     slots: np.ndarray
-    boxes: np.ndarray
+    objects: np.ndarray
     offsets: np.ndarray  # the centre within its cell, and the log of the size over the anchor's
     emphasis: np.ndarray  # 2 for a tiny box, down to 1 for one that fills the image
     strides: np.ndarray
@@ -158,10 +158,11 @@ def match_aligned(
     predicted: np.ndarray,
     scores: np.ndarray,
     count: int = _ALIGNED_BEST,
-) -> tuple[Matches, np.ndarray]:
-    """Match by TOOD's task alignment (Feng et al., 2021), and give each match's target score.
+) -> dict[str, np.ndarray]:
+    """Match by TOOD's task alignment (Feng et al., 2021), and give the arrays of `Matches`.
 
-    `scores` is [boxes, cells]: each cell's score for that box's class.
+    `scores` is [boxes, cells]: each cell's score for that box's class. The result also has each
+    match's target score, as `quality`.
     """
     overlaps = box_ops.iou(predicted, boxes[:, None]).astype(np.float64)
     is_inside = _inside(boxes, grid, np.arange(len(predicted))[None])
@@ -175,7 +176,7 @@ def match_by_alignment(
     is_inside: np.ndarray,
     scores: np.ndarray,
     count: int,
-) -> tuple[Matches, np.ndarray]:
+) -> dict[str, np.ndarray]:
     """Do `match_aligned` for shapes of any kind, from three [boxes, cells] arrays."""
     alignment = scores * overlaps**_ALIGNED_IOU_POWER
     candidates = _smallest(np.where(is_inside, -alignment, 1), count)
@@ -185,4 +186,5 @@ def match_by_alignment(
     slots, box = slots[won], box[won]
     best = np.zeros((len(boxes), 2))
     np.maximum.at(best, box, np.column_stack([alignment[box, slots], overlaps[box, slots]]))
-    return Matches(slots, box), alignment[box, slots] / (best[box, 0] + 1e-30) * best[box, 1]
+    quality = alignment[box, slots] / (best[box, 0] + 1e-30) * best[box, 1]
+    return {"slots": slots, "objects": box, "quality": quality}

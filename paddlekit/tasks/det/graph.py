@@ -7,7 +7,7 @@ import numpy as np
 
 from paddlekit.inference.decoder import Decoder, Outputs
 from paddlekit.inference.end_to_end import THRESHOLDS, UNLIMITED
-from paddlekit.inference.export_graph import ExportGraph, score_mismatch, threshold_metadata
+from paddlekit.inference.export_graph import ExportGraph, score_mismatch
 from paddlekit.inference.result import Result
 from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.graph_picture import GraphPicture
@@ -24,6 +24,7 @@ from paddlekit.tasks.det.decoder import (
     RegionDetection,
 )
 from paddlekit.tasks.det.nms import Suppression
+from paddlekit.tasks.det.paddlex_exports import PaddlexBoxes
 from paddlekit.tasks.det.result import ObjectResult
 
 _LEAST_MATCHED, _LEAST_RESULTS_ALIKE, _FAINT = 0.75, 0.85, 1e-4
@@ -31,11 +32,13 @@ _MOVED_BY_A_TIE, _MOST_TIES = 20, 0.1
 
 
 class BoxGraph(ExportGraph[Detection], of=Detection):
+    end_to_end_class: ClassVar[type[Decoder] | None] = EndToEndBoxes
+    has_thresholds = True
     box_leeway: ClassVar[float] = 0.05
     """The pixels by which an end-to-end graph's box may differ."""
 
     def metadata(self) -> dict[str, str]:
-        facts, capacity = threshold_metadata(self.decoder), self.decoder.capacity
+        facts, capacity = super().metadata(), self.decoder.capacity
         return facts if capacity is None else {**facts, "capacity": str(capacity)}
 
     def output_shapes(self) -> dict[str, tuple[int | str, ...]]:
@@ -104,11 +107,6 @@ class BoxGraph(ExportGraph[Detection], of=Detection):
             )
         return rows
 
-    def end_to_end_decoder(self) -> Decoder:
-        if self.card.kind == "paddlex":
-            return super().end_to_end_decoder()
-        return (EndToEndRegions if self.decoder.first_class else EndToEndBoxes)(self.card)
-
     def without_thresholds(self) -> ModelCard:
         settings = {**self.card.postprocess, "score_threshold": _FAINT}
         return replace(super().without_thresholds(), postprocess=settings)
@@ -134,6 +132,8 @@ class BoxGraph(ExportGraph[Detection], of=Detection):
 
 
 class RegionGraph(BoxGraph, of=RegionDetection):
+    end_to_end_class: ClassVar[type[Decoder] | None] = EndToEndRegions
+
     def comparable(self, expected: Outputs, actual: Outputs) -> tuple[Outputs, Outputs]:
         """The candidates differ, so only their scores compare."""
         best = [np.sort(outputs[1].max(axis=2).ravel())[::-1] for outputs in (expected, actual)]
@@ -189,3 +189,7 @@ class QueryGraph(BoxGraph, of=QueryDetection):
             for box, scores, own in zip(expected[0], wanted, reach, strict=True)
         ]
         return np.nan_to_num(gaps, nan=np.inf)
+
+
+class PaddlexGraph(BoxGraph, of=PaddlexBoxes):
+    end_to_end_class = None

@@ -201,7 +201,7 @@ def first_classes(
     shapes = boxes
     if outline is not None:
         shapes = with_blank(rows[outline.name], *map(int, outline.shape)).take(competing)
-    low, high = boxes.slice(0, 2, 1), boxes.slice(2, 4, 1)
+    low, high = _corners(boxes)
     meets = (high.unsqueeze(1).minimum(high) - low.unsqueeze(1).maximum(low)).min(2) > 0
     is_candidate = meets & ids.unsqueeze(1).equals(ids).op("Not")
     is_candidate = is_candidate & (competing.unsqueeze(1) < competing)
@@ -210,9 +210,8 @@ def first_classes(
     first, second = ids.take(better), ids.take(worse)
     codes = first.minimum(second) * rule.class_count + first.maximum(second)
     is_allowed = codes.unsqueeze(1).equals([-1, *rule.allowed]).cast(np.float32).max(1) > 0
-    clashes = (overlap(shapes.take(better), shapes.take(worse)) > SAME_OBJECT) & is_allowed.op(
-        "Not"
-    )
+    is_same_object = overlap(shapes.take(better), shapes.take(worse)) > SAME_OBJECT
+    clashes = is_same_object & is_allowed.op("Not")
     scores, losers = with_blank(rows["scores"]), clashes.where(competing.take(worse), 0)
     is_second = (scores * 0).op("ScatterElements", losers, losers.cast(np.float32) * 0 + 1) > 0
     is_second = is_second & (scores < min(rule.kept_from, 2.0))

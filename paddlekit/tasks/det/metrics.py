@@ -1,8 +1,7 @@
 """PaddleX's VOC mAP, and what a detector gets right and wrong at an IoU of 0.5."""
 
-import collections
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +11,9 @@ from paddlekit.structures import thresholds
 from paddlekit.structures.boxes import from_xywh, share_inside
 from paddlekit.tasks.det.coco_metrics import Results, Truth, coco_scores
 from paddlekit.tasks.det.ignored import IGNORED_SHARE
-from paddlekit.tasks.det.matching import SECOND_CLASS, box_overlaps
+from paddlekit.tasks.det.matching import MATCH, Record, Scene, box_overlaps, scenes_of
 
 METRIC_KEYS = {"VOC": "bbox_map", "COCO": "bbox_mmap"}
-_MATCHING_IOU = 0.5
 
 
 class _Image(NamedTuple):
@@ -29,33 +27,19 @@ class _Image(NamedTuple):
     is_excused: np.ndarray  # whether each prediction lies in a crowd of its class
     is_first_class: np.ndarray
 
+    @classmethod
+    def of(cls, scene: Scene) -> "_Image":
+        shapes = scene.guesses, scene.truths
+        of_guesses = scene.classes, scene.scores, box_overlaps(*shapes)[0], in_crowds(*shapes)
+        return cls(scene.true_classes, ~scene.is_required, *of_guesses, scene.is_first_class)
+
     def as_predicted(self) -> "_Image":
         """Leaves out the rows that give an object a second class, as prediction does."""
         of_guesses = (values[self.is_first_class] for values in self[2:])
         return _Image(self.true_classes, self.ignored, *of_guesses)
 
 
-def _images(truth: Truth, results: Results) -> Iterator[_Image]:
-    positions = {category["id"]: n for n, category in enumerate(truth["categories"])}
-    known, found = collections.defaultdict(list), collections.defaultdict(list)
-    for record in truth["annotations"]:
-        known[record["image_id"]].append(record)
-    for record in sorted(results, key=lambda record: -record["score"]):
-        found[record["image_id"]].append(record)
-    for image in truth["images"]:
-        truths, guesses = known[image["id"]], found[image["id"]]
-        yield _Image(
-            np.array([positions[r["category_id"]] for r in truths], np.int64),
-            np.array([r.get("difficult") or r.get("iscrowd") for r in truths], bool),
-            np.array([positions[r["category_id"]] for r in guesses], np.int64),
-            np.array([r["score"] for r in guesses], np.float64),
-            box_overlaps(guesses, truths)[0],
-            in_crowds(guesses, truths),
-            np.array([SECOND_CLASS not in record for record in guesses], bool),
-        )
-
-
-def in_crowds(guesses: Results, truths: Results) -> np.ndarray:
+def in_crowds(guesses: Sequence[Record], truths: Sequence[Record]) -> np.ndarray:
     is_inside, boxes = np.zeros(len(guesses), bool), from_xywh([r["bbox"] for r in guesses])
     classes = np.array([record["category_id"] for record in guesses])
     for crowd in (record for record in truths if record.get("iscrowd")):
@@ -69,7 +53,7 @@ def _judge(image: _Image) -> np.ndarray:
     hits, counted = np.zeros(len(image.classes)), np.ones(len(image.classes), bool)
     if image.overlaps.size:
         overlaps = image.overlaps * (image.classes[:, None] == image.true_classes)
-        nearest, matched = overlaps.argmax(axis=1), overlaps.max(axis=1) > _MATCHING_IOU
+        nearest, matched = overlaps.argmax(axis=1), overlaps.max(axis=1) > MATCH
         hits[np.flatnonzero(matched)[np.unique(nearest[matched], return_index=True)[1]]] = 1
         counted = ~(matched & image.ignored[nearest]) & ~(image.is_excused & (hits == 0))
     return np.column_stack([image.classes, image.scores, hits])[counted]
@@ -93,7 +77,7 @@ def _confusion(images: list[_Image], count: int, threshold: float) -> np.ndarray
         free = np.ones(len(image.true_classes), bool)
         for guess in np.flatnonzero(image.scores >= threshold):
             overlaps, column = image.overlaps[guess], image.classes[guess]
-            candidates = np.flatnonzero((overlaps > _MATCHING_IOU) & free)
+            candidates = np.flatnonzero((overlaps > MATCH) & free)
             if not len(candidates):
                 matrix[count, column] += not image.is_excused[guess]
                 continue
@@ -107,7 +91,8 @@ def _confusion(images: list[_Image], count: int, threshold: float) -> np.ndarray
 
 def class_details(truth: Truth, results: Results) -> tuple[Details, np.ndarray]:
     """The details that need only an IoU of 0.5, and each class's VOC AP."""
-    images, count = list(_images(truth, results)), len(truth["categories"])
+    scenes, count = scenes_of({"gt": truth, "bbox": results}), len(truth["categories"])
+    images = [_Image.of(scene) for scene in scenes]
     judged, images = _ranked(images), [image.as_predicted() for image in images]
     predicted = _ranked(images)
     wanted = np.concatenate([image.true_classes[~image.ignored] for image in images])

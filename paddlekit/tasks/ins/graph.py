@@ -2,31 +2,22 @@
 
 import numpy as np
 
-from paddlekit.inference.decoder import Decoder, Outputs
+from paddlekit.inference.decoder import Outputs
 from paddlekit.inference.export_graph import score_mismatch
 from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.structures.fields import Field
 from paddlekit.tasks.det.graph import BoxGraph, RegionGraph
 from paddlekit.tasks.det.graph_nms import Found, iou
-from paddlekit.tasks.ins.decoder import (
-    EndToEndMaskedRegions,
-    EndToEndMasks,
-    MaskedRegions,
-    WithMasks,
-)
+from paddlekit.tasks.ins.decoder import EndToEndMaskedRegions, EndToEndMasks, MaskedRegions
 from paddlekit.tasks.ins.dynamic_masks import DECAYED_SHARE, DynamicMasks
 from paddlekit.tasks.ins.graph_masks import painted
 from paddlekit.tasks.ins.grid_targets import MASK_STRIDE
 
 
-class MaskGraph(BoxGraph, of=WithMasks):
-    def end_to_end_decoder(self) -> Decoder:
-        super().end_to_end_decoder()  # which refuses PaddleX's exports
-        return (EndToEndMaskedRegions if self.decoder.first_class else EndToEndMasks)(self.card)
+class MaskedRegionGraph(RegionGraph, of=MaskedRegions):
+    end_to_end_class = EndToEndMaskedRegions
 
-
-class MaskedRegionGraph(MaskGraph, RegionGraph, of=MaskedRegions):
     def field_values(
         self, field: Field, values: Value, boxes: Value, picture: GraphPicture
     ) -> Value:
@@ -34,8 +25,9 @@ class MaskedRegionGraph(MaskGraph, RegionGraph, of=MaskedRegions):
         return painted(values, boxes * factors.graph.concat(factors, factors), picture)[0]
 
 
-class DynamicMaskGraph(MaskGraph, of=DynamicMasks):
+class DynamicMaskGraph(BoxGraph, of=DynamicMasks):
     decoder: DynamicMasks
+    end_to_end_class = EndToEndMasks
     box_leeway = 1.0  # its boxes are whole pixels
 
     def _rivals(self) -> tuple[np.ndarray, np.ndarray]:

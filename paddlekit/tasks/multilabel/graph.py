@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from paddlekit.inference.decoder import Decoder, Outputs
+from paddlekit.inference.decoder import Outputs
 from paddlekit.inference.end_to_end import THRESHOLDS
-from paddlekit.inference.export_graph import ExportGraph, score_mismatch, threshold_metadata
+from paddlekit.inference.export_graph import ExportGraph, score_mismatch
 from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.tasks.multilabel.decoder import EndToEndTags, Tagging
 
 
 class TagGraph(ExportGraph[Tagging], of=Tagging):
-    def metadata(self) -> dict[str, str]:
-        return threshold_metadata(self.decoder)
+    end_to_end_class = EndToEndTags
+    has_thresholds = True
 
     def output_mismatch(self, expected: Outputs, actual: Outputs) -> str | None:
         # Scores near 1 hide a wrong network as those near 0 do, so both ends are compared.
@@ -25,6 +25,3 @@ class TagGraph(ExportGraph[Tagging], of=Tagging):
         least = ids.graph.constant(self.decoder.own_thresholds(), np.float32, THRESHOLDS).take(ids)
         kept = (scores >= least).nonzero()
         return {"scores": scores.take(kept), "class_ids": ids.take(kept)}
-
-    def end_to_end_decoder(self) -> Decoder:
-        return EndToEndTags(self.card)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from paddlekit.inference.decoder import Decoder, Outputs
+from paddlekit.inference.decoder import Outputs
 from paddlekit.inference.export_graph import score_mismatch
 from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.graph_picture import GraphPicture
@@ -90,6 +90,8 @@ def detections(
 
 
 class RotatedGraph(BoxGraph, of=RotatedDetection):
+    end_to_end_class = EndToEndCorners
+
     def output_mismatch(self, expected: Outputs, actual: Outputs) -> str | None:
         if difference := score_mismatch(expected[1], actual[1]):
             return difference
@@ -107,6 +109,3 @@ class RotatedGraph(BoxGraph, of=RotatedDetection):
         rows = dict(zip(EndToEndCorners.output_names, parts, strict=True))
         kept = self.first_classes(rows, iou)
         return {name: values.take(kept) for name, values in rows.items()}
-
-    def end_to_end_decoder(self) -> Decoder:
-        return EndToEndCorners(self.card)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from paddlekit.inference.decoder import Decoder, Outputs
+from paddlekit.inference.decoder import Outputs
 from paddlekit.inference.export_graph import ExportGraph, score_mismatch
 from paddlekit.inference.result import Result
 from paddlekit.onnx_builder import Value
@@ -13,6 +13,8 @@ _MOST_TIED_PIXELS = 0.02
 
 
 class MapGraph(ExportGraph[Segmentation], of=Segmentation):
+    end_to_end_class = EndToEndMap
+
     def output_shapes(self) -> dict[str, tuple[int | str, ...]]:
         return {"label_map": ("height", "width")}
 
@@ -25,9 +27,6 @@ class MapGraph(ExportGraph[Segmentation], of=Segmentation):
         sizes = graph.vector(1, self.card.num_classes, *picture.source[::-1])
         scores = scores.op("Resize", None, None, sizes, mode="linear").take(0)
         return {"label_map": scores.op("ArgMax", axis=0, keepdims=0).cast(np.uint8)}
-
-    def end_to_end_decoder(self) -> Decoder:
-        return EndToEndMap(self.card)
 
     def result_mismatch(self, expected: Result, actual: Result) -> str | None:
         share = np.mean(expected.label_map != actual.label_map)

@@ -165,10 +165,6 @@ class BaseSegmenter(OnBackbone, SegmenterMethods):
 
     # Weights.
 
-    def head_names(self) -> list[str]:
-        own = [name for name in self.net.state_dict() if "classes" in name.split(".")]
-        return own or super().head_names()
-
     def convert_state(self, state: State) -> State:
         if paddleseg.is_official(state):
             return paddleseg.from_official(state, self.net)

@@ -13,8 +13,8 @@ ORDERS = pytest.mark.parametrize("order", [[0, 1], [1, 0]])
 
 
 def box_of(matches, boxes, slot):
-    assert len(set(matches.slots)) == len(matches.slots)
-    (number,) = matches.boxes[matches.slots == slot]
+    assert len(set(matches["slots"])) == len(matches["slots"])
+    (number,) = matches["objects"][matches["slots"] == slot]
     return boxes[number].tolist()
 
 
@@ -23,28 +23,29 @@ def box_of(matches, boxes, slot):
 def test_aligned_gives_a_contested_cell_the_box_that_it_predicts_best(predicted, order):
     guesses, boxes = np.tile(GRID.points, 2) + np.array([-2, -2, 2, 2]), NESTED[order]
     guesses[MIDDLE] = predicted
-    matches, _ = match_aligned(boxes, GRID, guesses, np.ones((2, len(guesses))))
+    matches = match_aligned(boxes, GRID, guesses, np.ones((2, len(guesses))))
     assert box_of(matches, boxes, MIDDLE) == predicted
 
 
 def test_aligned_takes_the_best_cells_and_the_best_one_learns_its_iou():
     box = NESTED[:1]
     guesses = box + np.random.default_rng(0).uniform(-6, 6, (len(GRID.points), 4))
-    matches, targets = match_aligned(box, GRID, guesses, np.ones((1, len(guesses))), 3)
+    matches = match_aligned(box, GRID, guesses, np.ones((1, len(guesses))), 3)
+    slots, targets = matches["slots"], matches["quality"]
     is_inside = ((GRID.points > 4) & (GRID.points < 52)).all(axis=1)
     overlaps = np.where(is_inside, box_ops.iou(guesses, box), 0)
-    assert matches.slots[np.argsort(-targets)].tolist() == np.argsort(-overlaps)[:3].tolist()
+    assert slots[np.argsort(-targets)].tolist() == np.argsort(-overlaps)[:3].tolist()
     assert targets.max() == pytest.approx(overlaps.max())
 
 
 @ORDERS
 def test_centres_give_a_contested_cell_the_smaller_box(order):
     boxes = NESTED[order]
-    assert box_of(match_centres(boxes, GRID), boxes, MIDDLE) == NESTED[1].tolist()
+    assert box_of(match_centres(boxes, GRID)._asdict(), boxes, MIDDLE) == NESTED[1].tolist()
 
 
 @ORDERS
 def test_atss_gives_a_contested_cell_the_box_that_fits_its_anchor(order):
     """An anchor's side is five cells, or 40 pixels."""
     boxes = NESTED[order]
-    assert box_of(match_adaptively(boxes, GRID), boxes, MIDDLE) == NESTED[0].tolist()
+    assert box_of(match_adaptively(boxes, GRID)._asdict(), boxes, MIDDLE) == NESTED[0].tolist()

@@ -159,10 +159,10 @@ def test_every_assigner_finds_a_cell_for_a_box_of_any_shape(seed):
     corner = rng.uniform(0, size - sides)
     box, grid = np.array([[*corner, *(corner + sides)]]), assignment.Grid(tuple(size), (8, 16, 32))
     guesses = np.hstack([grid.points - 9, grid.points + 9])
-    for slots, _ in (
-        assignment.match_centres(box, grid),
-        assignment.match_adaptively(box, grid),
-        assignment.match_aligned(box, grid, guesses, np.ones((1, len(guesses))))[0],
+    for slots in (
+        assignment.match_centres(box, grid).slots,
+        assignment.match_adaptively(box, grid).slots,
+        assignment.match_aligned(box, grid, guesses, np.ones((1, len(guesses))))["slots"],
     ):
         assert 0 < len(slots) == len(set(slots))
         assert assignment.sides_from(grid.points[slots], box).min() > -8

@@ -11,8 +11,6 @@ from paddlekit.models.backbones.resnet import (
     from_torch,
     is_torch,
     named_backbone,
-    set_variant,
-    variant_of,
 )
 from paddlekit.nn.backbone import ClassifierNetwork
 from paddlekit.tasks.cls.model import ZooClassifier, classifier_training
@@ -32,13 +30,6 @@ class _BasicResNet(_ResNet):
     def __init__(self, num_classes: int = 1000, input_channel: int = 3) -> None:
         super().__init__(num_classes, input_channel)
         self.card.variant = dict(PADDLES_VARIANT)
-
-    def variant_of(self, state: State) -> dict[str, str]:
-        return variant_of(state)
-
-    def set_variant(self, variant: dict[str, str]) -> None:
-        set_variant(self.net.backbone, variant)
-        super().set_variant(variant)
 
 
 class ResNet18(_BasicResNet, weights=WEIGHTS):

@@ -138,9 +138,6 @@ class DETR(queries._QueryDetector):
         backbone = build_backbone(self.backbone, self.card.input_channel)
         return _Network(backbone, self._width, self._depth, self.num_classes)
 
-    def head_names(self) -> list[str]:
-        return ["classes.weight", "classes.bias"]
-
     def head_rows(self, name: str, classes: int) -> list[int | None]:
         return [*range(classes), None]
 

@@ -17,7 +17,13 @@ from paddlekit.nn.pyramids import FeaturePyramid
 from paddlekit.runtime import checks
 from paddlekit.structures.sample import Batch, Instances, Sample
 from paddlekit.tasks.det.assignment import Grid, match_aligned, match_centres, sides_from
-from paddlekit.tasks.det.families.quality import aligned_class_loss, box_shares, fit_class_biases
+from paddlekit.tasks.det.families.quality import (
+    aligned_class_loss,
+    box_shares,
+    class_scores,
+    copied_for_matching,
+    fit_class_biases,
+)
 from paddlekit.tasks.det.ignored import ignored_slots
 from paddlekit.tasks.det.model import BaseDetector, Targets
 from paddlekit.tasks.det.nms import Suppression
@@ -124,9 +130,6 @@ class FCOS(BaseDetector):
         head = FCOSHead(self._width, self._depth, levels, self.num_classes, not self._is_aligned)
         return detection.DetectorNetwork(backbone, neck, head)
 
-    def head_names(self) -> list[str]:
-        return ["head.classes.weight", "head.classes.bias"]
-
     def fit_priors(self, samples: Iterable[Sample]) -> None:
         if self._is_aligned:
             fit_class_biases([self.net.head.classes.bias], samples, self.strides)
@@ -151,20 +154,10 @@ class FCOS(BaseDetector):
         }
 
     def _aligned_targets(self, cells: paddle.Tensor, batch: Batch, grid: Grid) -> Targets:
-        """Match cells to boxes on the host, after one copy of the boxes and scores it needs."""
-        present = np.unique(np.concatenate([sample.objects.classes for sample in batch.samples]))
-        columns = paddle.to_tensor(np.concatenate([np.arange(4), 4 + present]))
-        found = paddle.index_select(cells.detach(), columns, axis=2).numpy()
-        boxes = np.tile(grid.points, 2) + found[..., :4] * grid.cell_strides[:, None] * _OUTWARD
-        root_scores = np.exp(-np.logaddexp(0, -found[..., 4:]) / 2)
         parts = []
-        for sample, own_boxes, scores in zip(batch.samples, boxes, root_scores, strict=True):
-            objects = sample.objects
-            own_scores = scores[:, np.searchsorted(present, objects.classes)].T
-            matches, quality = match_aligned(
-                objects.boxes, grid, own_boxes, own_scores, _ALIGNED_CELLS
-            )
-            parts.append({"slots": matches.slots, "objects": matches.boxes, "quality": quality})
+        for objects, sides, scores in copied_for_matching(cells, 4, batch.samples):
+            boxes = np.tile(grid.points, 2) + sides * grid.cell_strides[:, None] * _OUTWARD
+            parts.append(match_aligned(objects.boxes, grid, boxes, scores, _ALIGNED_CELLS))
         return self.join_targets(parts, batch.samples, grid)
 
     def _aligned_loss(self, outputs: list[paddle.Tensor], batch: Batch) -> dict[str, paddle.Tensor]:
@@ -205,15 +198,9 @@ class FCOS(BaseDetector):
 
     def decode(self, outputs: list[paddle.Tensor]) -> list[paddle.Tensor]:
         boxes, scores = [], []
+        sections = [4, self.num_classes] if self._is_aligned else [4, 1, self.num_classes]
         for number, level in enumerate(outputs):
-            if self._is_aligned:
-                sides, classes = paddle.split(level, [4, self.num_classes], axis=1)
-                score = detection.sigmoid_power(classes, 1.0)
-            else:
-                sides, centerness, classes = paddle.split(level, [4, 1, self.num_classes], axis=1)
-                score = detection.sigmoid_power(classes, 0.5) * detection.sigmoid_power(
-                    centerness, 0.5
-                )
-            boxes.append(detection.boxes_around(sides, self.strides[number]))
-            scores.append(score)
+            parts = paddle.split(level, sections, axis=1)
+            scores.append(class_scores(parts[-1], parts[1:-1]))
+            boxes.append(detection.boxes_around(parts[0], self.strides[number]))
         return [detection.by_cell(boxes), detection.by_cell(scores)]

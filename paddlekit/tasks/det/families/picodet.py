@@ -9,14 +9,10 @@ from paddle.nn import functional
 from paddle.nn.functional import hardswish
 
 from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone
-from paddlekit.nn import detection, losses
+from paddlekit.nn import detection
 from paddlekit.nn.layers import ConvNorm, SeparableConv, global_average
 from paddlekit.runtime import checks
-from paddlekit.structures.sample import Batch, Instances
-from paddlekit.tasks.det.assignment import Grid, match_adaptively
-from paddlekit.tasks.det.families.side_bins import SideBins
-from paddlekit.tasks.det.ignored import ignored_slots
-from paddlekit.tasks.det.model import BaseDetector, Targets
+from paddlekit.tasks.det.families.side_bins import _SideBinDetector
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.weights.paddledet import coco_weights, squashed
 
@@ -91,20 +87,10 @@ class PicoHead(nn.Layer):
         return [head(levels[number]) for number, head in enumerate(self.levels)]
 
 
-def _scores(classes: paddle.Tensor, quality: paddle.Tensor) -> paddle.Tensor:
-    return detection.sigmoid_power(classes, 0.5) * detection.sigmoid_power(quality, 0.5)
-
-
-def _log_scores(classes: paddle.Tensor, quality: paddle.Tensor) -> paddle.Tensor:
-    return (functional.log_sigmoid(classes) + functional.log_sigmoid(quality)) / 2
-
-
-# A small object's first box is far too large. Weighed by that IoU alone, it would never shrink.
-_LEAST_BOX_WEIGHT = 0.3
 _PUBLISHED_AP = {"S": 32.5, "M": 37.5, "L": 39.4}
 
 
-class PicoDet(BaseDetector):
+class PicoDet(_SideBinDetector):
     """`size` is 'S', 'M' or 'L'. `backbone` replaces that size's LCNet.
 
     Cells are matched to boxes by position (ATSS) for `static_assigner_epoch` epochs, and from then
@@ -112,7 +98,9 @@ class PicoDet(BaseDetector):
     """
 
     strides = (8, 16, 32, 64)
-    _sides = SideBins(_BINS, strides, _LEAST_BOX_WEIGHT, weighs_matches=False)
+    bins, has_quality, weighs_matches = _BINS, True, False
+    # A small object's first box is far too large. Weighed by that IoU alone, it would never shrink.
+    least_box_weight = 0.3
     presets: ClassVar = {f"PicoDet-{size}": {"size": size} for size in SIZES}
     weights: ClassVar = {
         **IMAGENET_WEIGHTS,
@@ -153,29 +141,3 @@ class PicoDet(BaseDetector):
         neck = PathAggregation(backbone.channels[-3:], self._width)
         head = PicoHead(self._width, self._depth, self.num_classes)
         return detection.DetectorNetwork(backbone, neck, head)
-
-    def head_names(self) -> list[str]:
-        return [name for name in self.net.state_dict() if ".classes." in name]
-
-    def assign(self, objects: Instances, grid: Grid) -> Targets:
-        slots, chosen = match_adaptively(objects.boxes, grid)
-        return {"slots": slots, "objects": chosen}
-
-    def loss(self, outputs: list[paddle.Tensor], batch: Batch) -> dict[str, paddle.Tensor]:
-        grid, targets = self.grid_of(batch.images), batch.targets
-        cells = detection.by_cell(outputs).astype("float32")
-        bins, quality, logits = cells.split([4 * _BINS, 1, self.num_classes], axis=2)
-        if batch.epoch >= self._static_epochs:
-            log_scores = _log_scores(logits.detach(), quality.detach())
-            parts = self._sides.aligned_matches(outputs, log_scores, batch, grid)
-            targets = self.join_targets(parts, batch.samples, grid)
-        logits = losses.silenced(logits, ignored_slots(batch.samples, grid, targets))
-        return self._sides.loss(bins, _log_scores(logits, quality), targets, grid)
-
-    def decode(self, outputs: list[paddle.Tensor]) -> list[paddle.Tensor]:
-        boxes, scores = [], []
-        for number, level in enumerate(outputs):
-            bins, quality, classes = paddle.split(level, [4 * _BINS, 1, self.num_classes], axis=1)
-            boxes.append(self._sides.boxes(bins, number))
-            scores.append(_scores(classes, quality))
-        return [detection.by_cell(boxes), detection.by_cell(scores)]

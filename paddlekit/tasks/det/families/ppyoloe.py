@@ -3,22 +3,17 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
-import paddle
 from paddle import nn
-from paddle.nn.functional import log_sigmoid
 
 from paddlekit.errors import UsageError
 from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone
 from paddlekit.models.backbones.cspresnet import SIZES
 from paddlekit.models.fitting import FineTuning, Fitting
-from paddlekit.nn import detection, losses
+from paddlekit.nn import detection
 from paddlekit.runtime import checks
-from paddlekit.structures.sample import Batch, Instances
-from paddlekit.tasks.det.assignment import Grid, match_adaptively
 from paddlekit.tasks.det.families.ppyoloe_network import CrossStageNeck, GatedHead
-from paddlekit.tasks.det.families.side_bins import SideBins
-from paddlekit.tasks.det.ignored import ignored_slots
-from paddlekit.tasks.det.model import BaseDetector, Targets
+from paddlekit.tasks.det.families.side_bins import _SideBinDetector
+from paddlekit.tasks.det.model import BaseDetector
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.weights.ppyoloe import plus_weights
 
@@ -58,11 +53,8 @@ class _PPYOLOE(BaseDetector):
         head = GatedHead(neck.channels, geometry, self.num_classes)
         return detection.DetectorNetwork(backbone, neck, head)
 
-    def head_names(self) -> list[str]:
-        return [name for name in self.net.state_dict() if ".classes." in name]
 
-
-class PPYOLOE(_PPYOLOE):
+class PPYOLOE(_PPYOLOE, _SideBinDetector):
     """`size` is 'S', 'M', 'L' or 'X'. `backbone` replaces that size's CSPResNet.
 
     `neck_channels` is the finest level's width. Cells are matched to boxes by position (ATSS) for
@@ -79,7 +71,8 @@ class PPYOLOE(_PPYOLOE):
         64,
         {"optimizer": "momentum", "learning_rate": 1e-3, "weight_decay": 5e-4, "use_ema": True},
     )
-    _sides = SideBins(_BINS, _PPYOLOE.strides, least_box_weight=0.0, weighs_matches=True)
+    bins, has_quality, weighs_matches = _BINS, False, True
+    least_box_weight = 0.0
 
     def __init__(
         self,
@@ -109,25 +102,3 @@ class PPYOLOE(_PPYOLOE):
 
     def build_net(self) -> nn.Layer:
         return self.network_for({"sides": _FIRST_SIDES}, has_gain=False)
-
-    def assign(self, objects: Instances, grid: Grid) -> Targets:
-        slots, chosen = match_adaptively(objects.boxes, grid)
-        return {"slots": slots, "objects": chosen}
-
-    def loss(self, outputs: list[paddle.Tensor], batch: Batch) -> dict[str, paddle.Tensor]:
-        grid, targets = self.grid_of(batch.images), batch.targets
-        cells = detection.by_cell(outputs).astype("float32")
-        bins, logits = cells.split([4 * _BINS, self.num_classes], axis=2)
-        if batch.epoch >= self._static_epochs:
-            parts = self._sides.aligned_matches(outputs, log_sigmoid(logits.detach()), batch, grid)
-            targets = self.join_targets(parts, batch.samples, grid)
-        logits = losses.silenced(logits, ignored_slots(batch.samples, grid, targets))
-        return self._sides.loss(bins, log_sigmoid(logits), targets, grid)
-
-    def decode(self, outputs: list[paddle.Tensor]) -> list[paddle.Tensor]:
-        boxes, scores = [], []
-        for number, level in enumerate(outputs):
-            bins, classes = paddle.split(level, [4 * _BINS, self.num_classes], axis=1)
-            boxes.append(self._sides.boxes(bins, number))
-            scores.append(detection.sigmoid_power(classes, 1.0))
-        return [detection.by_cell(boxes), detection.by_cell(scores)]

@@ -1,13 +1,13 @@
 """The losses of heads whose score learns its box's quality, as in TOOD (Feng et al., 2021)."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import paddle
 from paddle.nn.functional import log_softmax, softplus
 
 from paddlekit.nn import detection, losses
-from paddlekit.structures.sample import Sample
+from paddlekit.structures.sample import Instances, Sample
 from paddlekit.tasks.det.assignment import Grid
 from paddlekit.tasks.det.ignored import ignored_slots
 
@@ -56,3 +56,25 @@ def aligned_class_loss(
     # That alone is slow to tell similar classes apart, so they also compete at each match.
     right = losses.values_at(matched + log_softmax(matched), places)
     return against - (right * losses.tensor(quality / count)).sum()
+
+
+def class_scores(logits: paddle.Tensor, quality: Sequence[paddle.Tensor] = ()) -> paddle.Tensor:
+    """Turn logits into scores. If a head also gives a `quality`, take the two's geometric mean."""
+    if not quality:
+        return detection.sigmoid_power(logits, 1.0)
+    return detection.sigmoid_power(logits, 0.5) * detection.sigmoid_power(quality[0], 0.5)
+
+
+def copied_for_matching(
+    cells: paddle.Tensor, width: int, samples: list[Sample]
+) -> Iterator[tuple[Instances, np.ndarray, np.ndarray]]:
+    """Yield each image's objects, its cells' first `width` channels, and [objects, cells] scores.
+
+    One copy from the device serves the batch. A score is the root of that for the object's class.
+    """
+    present = np.unique(np.concatenate([sample.objects.classes for sample in samples]))
+    columns = paddle.to_tensor(np.concatenate([np.arange(width), width + present]))
+    found = paddle.index_select(cells.detach(), columns, axis=2).numpy()
+    roots = np.exp(-np.logaddexp(0, -found[..., width:]) / 2)
+    for sample, shapes, scores in zip(samples, found[..., :width], roots, strict=True):
+        yield sample.objects, shapes, scores[:, np.searchsorted(present, sample.objects.classes)].T

@@ -156,16 +156,8 @@ class YOLOv3(BaseDetector):
         return chain
 
     def assign(self, objects: Instances, grid: Grid) -> Targets:
-        found = match_anchors(
-            objects.boxes, grid, self.anchors, self.anchor_masks, self._anchor_iou
-        )
-        return {
-            "slots": found.slots,
-            "objects": found.boxes,
-            "offsets": found.offsets,
-            "emphasis": found.emphasis,
-            "strides": found.strides,
-        }
+        anchors, masks = self.anchors, self.anchor_masks
+        return match_anchors(objects.boxes, grid, anchors, masks, self._anchor_iou)._asdict()
 
     def loss(self, outputs: list[paddle.Tensor], batch: Batch) -> dict[str, paddle.Tensor]:
         return self._coding.loss(outputs, batch)

@@ -87,7 +87,7 @@ class GenerateYoloTarget(BatchStep):
         shapes = [(len(m), *shape) for m, shape in zip(self.anchor_masks, grid.shapes, strict=True)]
         counts = [int(np.prod(shape)) for shape in shapes]
         flat = np.zeros((sum(counts), 6 + self.num_classes), np.float32)
-        matched = objects[matches.boxes]
+        matched = objects[matches.objects]
         flat[matches.slots, :6] = np.column_stack(
             [matches.offsets, matches.emphasis, matched.shares]
         )

@@ -233,9 +233,6 @@ class SOLOv2(BaseDetector):
         )
         return detection.DetectorNetwork(backbone, neck, head)
 
-    def head_names(self) -> list[str]:
-        return ["head.classes.weight", "head.classes.bias"]
-
     def collate(
         self, samples: list[Sample], rng: np.random.Generator, settings: TrainSettings | None
     ) -> Batch:

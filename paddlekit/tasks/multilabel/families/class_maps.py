@@ -69,9 +69,6 @@ class MultiLabelClassifier(OnBackbone, ThresholdMethods[Category]):
         build = dinov2.PatchMaps if self.backbone in dinov2.WEIGHTS else build_backbone
         return ClassMapNetwork(build(self.backbone, self.card.input_channel), self.num_classes)
 
-    def head_names(self) -> list[str]:
-        return ["classes.weight", "classes.bias"]
-
     def collate(
         self, samples: list[Sample], rng: np.random.Generator, settings: TrainSettings | None
     ) -> Batch:

@@ -13,7 +13,12 @@ from paddlekit.nn import detection, losses
 from paddlekit.structures import rotated
 from paddlekit.structures.sample import Batch, Instances, Sample
 from paddlekit.tasks.det.assignment import Grid, match_by_alignment
-from paddlekit.tasks.det.families.quality import aligned_class_loss, box_shares, fit_class_biases
+from paddlekit.tasks.det.families.quality import (
+    aligned_class_loss,
+    box_shares,
+    copied_for_matching,
+    fit_class_biases,
+)
 from paddlekit.tasks.det.model import BaseDetector, Targets
 from paddlekit.tasks.obb.decoder import RotatedDetection
 from paddlekit.tasks.obb.gaussians import distance, gaussian, shapes_of
@@ -84,30 +89,18 @@ class _RotatedDetector(BaseDetector):
         return paddle.concat([paddle.concat(places, 1) * stride, self.doubled_angle(angles)], 1)
 
     def _targets(self, shapes: paddle.Tensor, logits: paddle.Tensor, batch: Batch) -> Targets:
-        """Match cells to boxes on the host, after one copy of the shapes and scores it needs."""
-        grid = self.grid_of(batch.images)
-        present = np.unique(np.concatenate([sample.objects.classes for sample in batch.samples]))
-        columns = paddle.to_tensor(np.concatenate([np.arange(6), 6 + present]))
+        grid, parts = self.grid_of(batch.images), []
         both = paddle.concat([shapes.detach(), logits.detach()], axis=2)
-        parts = []
-        for sample, cells in zip(
-            batch.samples, paddle.index_select(both, columns, axis=2).numpy(), strict=True
-        ):
-            objects = sample.objects
+        for objects, cells, scores in copied_for_matching(both, 6, batch.samples):
             wanted = shapes_of(np.zeros((0, 4, 2)) if objects.corners is None else objects.corners)
             is_inside, overlaps = _cells_inside(wanted, grid), np.zeros((len(wanted), len(cells)))
             box, cell = np.nonzero(is_inside)
-            pairs = (
-                gaussian(*rows.T.astype(np.float64)) for rows in (wanted[box], cells[cell, :6])
+            pair = (gaussian(*rows.T.astype(np.float64)) for rows in (wanted[box], cells[cell]))
+            overlaps[box, cell] = (1 - distance(next(pair), next(pair))).clip(0)
+            found = match_by_alignment(
+                objects.boxes, grid, overlaps, is_inside, scores, _CELLS_FOR_A_BOX
             )
-            overlaps[box, cell] = (1 - distance(next(pairs), next(pairs))).clip(0)
-            own = cells[:, 6 + np.searchsorted(present, objects.classes)].T
-            roots = np.exp(-np.logaddexp(0, -own) / 2)
-            matches, quality = match_by_alignment(
-                objects.boxes, grid, overlaps, is_inside, roots, _CELLS_FOR_A_BOX
-            )
-            found = {"slots": matches.slots, "objects": matches.boxes, "quality": quality}
-            parts.append({**found, "shapes": wanted[matches.boxes]})
+            parts.append({**found, "shapes": wanted[found["objects"]]})
         return self.join_targets(parts, batch.samples, grid)
 
     def loss(self, outputs: list[paddle.Tensor], batch: Batch) -> dict[str, paddle.Tensor]:

@@ -79,9 +79,6 @@ class RotatedFCOS(_RotatedDetector):
         head = _Head(self._width, self._depth, self.num_classes)
         return detection.DetectorNetwork(backbone, neck, head)
 
-    def head_names(self) -> list[str]:
-        return ["head.classes.weight", "head.classes.bias"]
-
     def doubled_angle(self, angles: paddle.Tensor) -> paddle.Tensor:
         return angles
 
