@@ -171,7 +171,7 @@ def _line(found: FolderData, entry: Entry, names_masks: bool) -> str:
 
 
 def _lists_hold_classes(found: FolderData) -> bool:
-    """Else they only name the images, so that later changes to a table or a tool's files count."""
+    """Whether lists give classes too. Bare names let later changes to a table or a tool count."""
     if found.kind is LabelKind.TAGS:
         return found.format in ("lists", "folders")
     return found.kind is LabelKind.CLASS and found.format != "table"
@@ -182,7 +182,7 @@ def _id_key(image_id: object) -> str:
 
 
 def _file_names(context: ReadContext, coco_file: Path) -> dict[str, str]:
-    """By image id."""
+    """Map each image id in a COCO file to that image's file name."""
     with context.reading(coco_file, "COCO"):
         records = read_json(coco_file, context.encoding)["images"]
         return {_id_key(record["id"]): str(record["file_name"]) for record in records}

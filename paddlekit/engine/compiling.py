@@ -13,7 +13,7 @@ from paddlekit.runtime.memory import is_out_of_memory
 
 
 def compiles_by_default(device: str) -> bool:
-    """On a CPU compiling gains nothing, and loses the tuned convolution."""
+    """Compile only on GPUs. On a CPU it gains nothing, and loses the tuned convolution."""
     return device != "cpu"
 
 

@@ -40,21 +40,21 @@ class Hook:
     every_rank = False
 
     def before_train(self, trainer: Run) -> None:
-        """Once, after any resumed state has been loaded."""
+        """Called once, after any resumed state has been loaded."""
 
     def after_step(self, trainer: Run, values: dict[str, float]) -> None:
-        """After each update, with its losses and `lr`. Not after a skipped one."""
+        """Called after each update that was not skipped, with its losses and `lr`."""
 
     def after_evaluation(
         self, trainer: Run, metrics: dict[str, float], details: dict[str, Any]
     ) -> None:
-        """After each evaluation, while the network holds the weights that were scored."""
+        """Called after each evaluation, while the network holds the weights that were scored."""
 
     def after_epoch(self, trainer: Run) -> None:
-        """After each epoch and its evaluation, before its checkpoint is written."""
+        """Called after each epoch and its evaluation, before its checkpoint is written."""
 
     def after_train(self, trainer: Run) -> None:
-        """Once, however training ends."""
+        """Called once, however training ends."""
 
     def state_dict(self) -> dict[str, Any]:
         return {}

@@ -35,7 +35,7 @@ def _endpoints() -> list[str]:
     return [os.environ.get(_MASTER) or ranks[0], *filter(None, ranks)]
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -49,7 +49,7 @@ def is_one_machine() -> bool:
     """
     if local_size := os.environ.get("PADDLE_LOCAL_SIZE"):
         return local_size == os.environ.get(_WORLD_SIZE)
-    return all(_is_loopback(endpoint.rpartition(":")[0]) for endpoint in _endpoints())
+    return all(is_loopback(endpoint.rpartition(":")[0]) for endpoint in _endpoints())
 
 
 class Store(Protocol):
@@ -89,7 +89,7 @@ def _serve_store(create_store: Callable[[], Store], port: int) -> None:
         with socket.socket(fileno=os.dup(descriptor)) as exposed:
             os.dup2(listener.fileno(), descriptor, inheritable=False)
             exposed.shutdown(socket.SHUT_RDWR)
-    if strangers := [s.peer for s in _sockets_at(spare) if not _is_loopback(s.peer)]:
+    if strangers := [s.peer for s in _sockets_at(spare) if not is_loopback(s.peer)]:
         raise TrainingError(
             f"{strangers[0]} connected to Paddle's store in the moment before its port was closed "
             "to the network, so the run can't be trusted. Start it again."

@@ -1,10 +1,8 @@
-"""Predictions over HTTP."""
+"""Answers predictions over HTTP."""
 
 import asyncio
 import base64
-import contextlib
 import hmac
-import ipaddress
 import math
 import re
 import socket
@@ -36,6 +34,7 @@ from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import read_image, stated_shape
 from paddlekit.io.imaging.label_maps import palette_png
 from paddlekit.io.imaging.rasters import is_tiff
+from paddlekit.parallel.loopback import is_loopback
 from paddlekit.runtime import cpu, logging
 from paddlekit.serving import schemas
 from paddlekit.version import __version__
@@ -186,16 +185,7 @@ def create_app(
     @app.get("/model", dependencies=[Depends(check_key)], responses=schemas.OF_MODEL)
     async def model() -> JSONResponse:
         """What the model is for, and this server's limits."""
-        shown = (
-            "model",
-            "model_type",
-            "status",
-            "input_channel",
-            "score_threshold",
-            "class_thresholds",
-            "eval_metrics",
-        )
-        facts = {key: getattr(card, key) for key in shown}
+        facts = {key: getattr(card, key, None) for key in schemas.Facts.model_fields}
         facts.update(task=pipeline.decoder.task_name, labels=card.class_names)
         return JSONResponse(jsonable_encoder({**facts, "limits": bounds._asdict()}))
 
@@ -226,17 +216,9 @@ def create_app(
         waiting += 1
         try:
             query = Query(topk, score_threshold, white_level=white_level)
-            work = (
-                pipeline,
-                await _upload(request, bounds.max_bytes),
-                bounds,
-                query,
-                draw,
-                picture_side,
-            )
-            return JSONResponse(
-                await asyncio.get_running_loop().run_in_executor(workers, _answer, *work)
-            )
+            data = await _upload(request, bounds.max_bytes)
+            work = workers.submit(_answer, pipeline, data, bounds, query, draw, picture_side)
+            return JSONResponse(await asyncio.wrap_future(work))
         finally:
             waiting -= 1
 
@@ -275,12 +257,6 @@ class _Impatient(H11Protocol):
         super().connection_lost(exc)
 
 
-def _is_loopback(host: str) -> bool:
-    with contextlib.suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
-
-
 def serve(
     model_dir: PathLike,
     host: str,
@@ -291,7 +267,7 @@ def serve(
     cors: Sequence[str] = (),
 ) -> None:
     app = create_app(model_dir, api_key, backend, limits, cors)
-    if not _is_loopback(host) and not api_key:
+    if not is_loopback(host) and not api_key:
         logging.warning(f"Anyone who reaches {host} can use this model. --api-key limits that.")
     elif not api_key and ":" not in host:
         # A web page could otherwise reach us, through a name of its own that it points here.

@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING
 
 from paddlekit.cls import transforms as cls_transforms
 from paddlekit.det import transforms as det_transforms
-from paddlekit.paddlex.api.transform_building import arrange_transforms, build_transforms
-from paddlekit.paddlex.api.transform_preview import visualize
+from paddlekit.paddlex.api.transforms import arrange_transforms, build_transforms, visualize
 from paddlekit.preprocessing.base import Transform
 from paddlekit.runtime.lazy import forwarded_names
 from paddlekit.seg import transforms as seg_transforms

@@ -66,10 +66,11 @@ def compare_runners(
         )
     with workspaces.scratch() as scratch:
         found = _open_all(model_dir, scratch)
-    runners = [runner for runner, _ in found.values()]
+    runners, sizes = zip(*found.values(), strict=True)
     pipeline = Pipeline(decoder, runners[0])
     if card.is_end_to_end:
-        return [_end_to_end_row(pipeline, image, found)]
+        seconds = _end_to_end_seconds(pipeline, image)
+        return [_row(_OWN_RUNNERS[card.kind], seconds, 1 / seconds, sizes[0])]
     if image is None:
         one = probe_batch(1, usual_size(pipeline), card.input_channel)
     else:
@@ -79,31 +80,26 @@ def compare_runners(
         median_seconds([(r, images) for r in runners]) for images in (one, many)
     )
     expected = runners[0](one)
-    return [
-        {
-            "backend": name,
-            "latency_ms": round(1000 * latencies[number], 2),
-            "images_per_second": round(len(many) / batch_times[number], 1),
-            "size_mb": size,
-            "agreement": graph_for(decoder).output_mismatch(expected, runner(one)) or "same",
-        }
-        for number, (name, (runner, size)) in enumerate(found.items())
-    ]
+    differences = (graph_for(decoder).output_mismatch(expected, runner(one)) for runner in runners)
+    speeds = (len(many) / seconds for seconds in batch_times)
+    return list(map(_row, found, latencies, speeds, sizes, differences))
 
 
-def _end_to_end_row(
-    pipeline: Pipeline, image: Path | None, found: dict[str, tuple[Runner, float]]
+def _row(
+    backend: str, latency: float, speed: float, megabytes: float, difference: str | None = None
 ) -> dict[str, object]:
+    return {
+        "backend": backend,
+        "latency_ms": round(1000 * latency, 2),
+        "images_per_second": round(speed, 1),
+        "size_mb": megabytes,
+        "agreement": difference or "same",
+    }
+
+
+def _end_to_end_seconds(pipeline: Pipeline, image: Path | None) -> float:
     """Time a one-file export, which includes its transforms and its post-processing."""
     rng, chain = np.random.default_rng(0), pipeline.arranged(None, "test")
     chain.pixels = chain.pixels if image else None
     sample = chain.load(image or texture(rng, 640, 480, pipeline.card.input_channel), rng)
-    (seconds,) = median_seconds([(pipeline.run_batch, [sample])])
-    ((name, (_, size)),) = found.items()
-    return {
-        "backend": name,
-        "latency_ms": round(1000 * seconds, 2),
-        "images_per_second": round(1 / seconds, 1),
-        "size_mb": size,
-        "agreement": "same",
-    }
+    return median_seconds([(pipeline.run_batch, [sample])])[0]

@@ -91,16 +91,15 @@ def predict(
     pipeline.arranged(None, "test")
     stacks = pipeline.card.input_channel not in (1, 3)
     following = Following.of(track, count_line, pipeline.decoder, patience)
-    images = functools.partial(
-        _images, stacks=stacks, reconnect=checks.number("reconnect", reconnect)
-    )
-    results = functools.partial(_results, pipeline, query, following, following.tracker())
+    reconnect = checks.number("reconnect", reconnect)
+    images = functools.partial(_images, stacks=stacks, reconnect=reconnect)
+    by_file = functools.partial(_by_file, pipeline, query, following, following.tracker())
     if isinstance(source, str | os.PathLike | int):
-        return results(list(images(source)))
+        return _results(by_file(list(images(source))))
     if isinstance(source, Sized) or not isinstance(source, Iterable):
-        return results(images(source))
+        return _results(by_file(images(source)))
     # A generator's frames are answered as they come, and don't wait for a batch to fill.
-    return (result for item in source for result in results(images(item)))
+    return (result for item in source for result in _results(by_file(images(item))))
 
 
 def expanded(source: Path) -> list[Path]:
@@ -147,7 +146,7 @@ def _files(path: Path) -> list[_Image]:
 
 
 def media_in(folder: Path) -> list[Path]:
-    """Its images and videos. What paddlekit drew is left out, unless there is nothing else."""
+    """List a folder's images and videos, without paddlekit's drawings if it has any others."""
     found = [*find_images(folder), *find_files(folder, videos.SUFFIXES)]
     if not found:
         raise DataError(f"{folder} holds no images or videos. Check the path.")
@@ -157,15 +156,9 @@ def media_in(folder: Path) -> list[Path]:
     return in_numeric_order(wanted)
 
 
-def _results(
-    pipeline: Pipeline,
-    query: Query,
-    following: Following,
-    track_stills: Callable[[Result], Result],
-    images: Iterable[_Image],
-) -> Iterator[Result]:
+def _results(files: Iterable[tuple[_Image, Iterator[Result]]]) -> Iterator[Result]:
     has_result, first_fault = False, None
-    for image, results in _by_file(pipeline, query, following, track_stills, images):
+    for image, results in files:
         has_begun = False
         try:
             for result in results:

@@ -103,7 +103,6 @@ def predict_sources(
 ) -> Predictions:
     """Records come in order. A bad file does not stop the others, and raises at the end."""
     if options.save_dir:
-        atomic.check_folder_path(options.save_dir)
         outputs.check_replaceable(options.save_dir / outputs.RESULTS_FILE)
         if options.to == "csv":
             outputs.check_replaceable(options.save_dir / outputs.RESULTS_SHEET)
@@ -205,7 +204,7 @@ def _predict(pipeline: Pipeline, jobs: list[_Job], options: Options) -> Iterator
 def _predict_pages(
     pipeline: Pipeline, job: _Job, options: Options, following: Following
 ) -> Iterator[Record]:
-    """Each page of a TIFF, or frame of an animation, gets a record and a picture of its own."""
+    """Yield a record, and draw a picture, for each page of a TIFF or frame of an animation."""
     try:
         for result in map(following.tracker(), page_results(pipeline, job.path, options.query)):
             if options.save_dir:

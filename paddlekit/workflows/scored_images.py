@@ -1,19 +1,20 @@
 """The images that a score covers: none that trained the model, and none with drafted labels."""
 
 import copy
+import dataclasses
 from collections.abc import Collection, Sequence
 
 from paddlekit import tasks
 from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.data.splits.drafts import only_drafts_error, with_drafts_marked
+from paddlekit.data.splits.memory import digests_of, packed
 from paddlekit.data.splits.origin import Origin
 from paddlekit.data.splits.remembered import split_seed, with_models_split
 from paddlekit.data.splits.trained import trained_among
 from paddlekit.errors import DataError
 from paddlekit.runtime import logging
 from paddlekit.stored.card import ModelCard
-from paddlekit.workflows.lost_records import with_stand_in_record
 from paddlekit.workflows.reports.model_page import left_out_lines
 
 LeftOut = dict[str, int]  # the numbers of `trained` images and of `drafts`
@@ -66,7 +67,7 @@ def scored_images(
     if may_be_trained and cards[0].has_lost_image_record:
         found = found.with_val_split(split_seed(cards[0]))  # the nearest to what it held out
     elif split != "train":
-        cards = [with_stand_in_record(card, found, split) for card in cards]
+        cards = [_with_stand_in_record(card, found, split) for card in cards]
     split, entries = entries_for(found, split, cards[0])
     labelled = [entry for entry in entries if entry[0] not in found.drafts]
     if entries and not labelled:
@@ -96,7 +97,7 @@ def scored_part(
     drafted: Collection[tuple[str, ...]] = {_key(image) for image in found.drafts} if found else ()
     # A folder without splits is all 'train', which is no sign that a training score is meant.
     if origin and (origin.split != "train" or (origin.seed is None and not origin.found.is_split)):
-        card = with_stand_in_record(card, origin.found, origin.split)
+        card = _with_stand_in_record(card, origin.found, origin.split)
     every = dataset.used_images()
     images = [image for image in every if _key(image) not in drafted]
     if found and every and not images:
@@ -120,3 +121,38 @@ def _reported(trained: int, drafts: int) -> LeftOut:
     for line in left_out_lines(counts):
         logging.info(line)
     return counts
+
+
+def _with_stand_in_record(card: ModelCard, found: FolderData, split: str) -> ModelCard:
+    """A card by which `split` can be scored without the images that may have trained the model.
+
+    A model that trained on a dataset's own train split is taken to have learned this folder's.
+    Where training drew the split, or the folder states none, nothing tells the images apart. Only
+    the user can then say that all of them are new, by asking for 'all'.
+    """
+    if not card.has_lost_image_record:
+        return card
+    train = [image for image, _ in found.splits.get("train", ())]
+    if not train:
+        return card
+    if card.val_split == "given" and _states_its_train_split(found, card):
+        logging.info(f"The train split of {found.root} is taken to have trained this export.")
+        return dataclasses.replace(card, trained_on=packed(digests_of(train)))
+    # Training draws val from the train split alone, so it never touched a test split beside that.
+    if split == "all" or (split == "test" and found.needs_val):
+        return card
+    raise DataError(
+        "An export does not say which images trained it, and this one's record of them is on the "
+        f"machine that made it. So {found.root} may hold some, which would flatter it. Score it "
+        "there, or score its checkpoint. If all of these images are new to it, pass --split all "
+        "(`split='all'` in Python)."
+    )
+
+
+def _states_its_train_split(found: FolderData, card: ModelCard) -> bool:
+    """An anomaly dataset's good images count as its train split, whatever it calls them."""
+    if not found.is_split:
+        return False
+    train = {image for image, _ in found.splits["train"]}
+    scored = tasks.of_card(card).data.entries_to_score(found, card) or ()
+    return not any(image in train for image, _ in scored)

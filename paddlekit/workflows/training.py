@@ -86,28 +86,7 @@ def train(
     Example:
         >>> model = pdx.train("my_photos", epochs=2, save_dir="first_try")
     """
-    request = FolderRequest(
-        data=data,
-        model=model,
-        task=task,
-        backbone=backbone,
-        epochs=epochs,
-        image_size=image_size,
-        batch_size=batch_size,
-        devices=devices,
-        seed=seed,
-        resume=resume,
-        save_dir=save_dir,
-        tile=tile,
-        upright=upright,
-        format=format,
-        encoding=encoding,
-        augment=augment,
-        unlabelled=unlabelled,
-        ignore=ignore,
-        settings=settings,
-    )
-    plan = make_plan(request)
+    plan = make_plan(FolderRequest(**locals()))  # which has a field for each argument
     group, best = plan.start.group, plan.start.folder.best_model
     if group.is_main:
         _announce(plan)

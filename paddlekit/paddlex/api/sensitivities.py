@@ -1,4 +1,4 @@
-"""PaddleX's sensitivity analysis."""
+"""PaddleX's functions that measure and plot what pruning each layer would cost."""
 
 import pickle
 from pathlib import Path

@@ -12,7 +12,6 @@ from paddlekit.data.splits.drafts import only_drafts_error, with_drafts_marked
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.protocols import HasPipeline
-from paddlekit.io import atomic
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.files import real
 from paddlekit.io.imaging.images import DecodeOptions, first_path
@@ -136,9 +135,8 @@ def _checked_folder(folder: Path, data: Path) -> Path:
             f"{folder} is inside {data}, which an audit leaves as it is. Choose a --save-dir "
             "outside it."
         )
-    atomic.check_folder_path(folder)
-    check_page_path(folder / PAGE)
     outputs.check_replaceable(folder / outputs.SUSPECTS)
+    check_page_path(folder / PAGE)
     return folder
 
 

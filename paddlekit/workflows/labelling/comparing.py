@@ -18,7 +18,6 @@ from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.methods import assess
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.inference.timing import median_seconds
-from paddlekit.io import atomic
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.text.plain import to_plain
 from paddlekit.runtime import checks, logging
@@ -70,9 +69,8 @@ def compare(
         raise UsageError("compare takes a list of two or more models, and then the data.")
     checks.one_of("split", split, get_args(SplitName))
     if folder := None if save_dir is None else Path(save_dir):
-        atomic.check_folder_path(folder)
-        check_page_path(folder / PAGE)
         outputs.check_replaceable(folder / outputs.DIFFERENCES)
+        check_page_path(folder / PAGE)
     loaded = [as_model(model) for model in models]
     names, first = _names(loaded), loaded[0]
     if len({model.card.model_type for model in loaded}) > 1:

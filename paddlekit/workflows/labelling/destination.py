@@ -1,11 +1,19 @@
-"""Puts drafts into a folder that may hold a person's work, and replaces nothing there."""
+"""Puts drafts into a folder that may hold a person's work, and replaces nothing there.
 
+Drafts that an interrupted `label` left without their images get those too.
+"""
+
+import collections
 import contextlib
 import dataclasses
 import filecmp
 import hashlib
+import html
 import itertools
+import json
 import os
+import re
+import urllib.parse
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -24,10 +32,13 @@ from paddlekit.io.imaging.images import SUFFIXES
 from paddlekit.runtime import checks, logging
 from paddlekit.runtime.signals import uninterrupted
 from paddlekit.stored import outputs
-from paddlekit.workflows.labelling import mending
 from paddlekit.workflows.labelling.metadata import without_metadata
 
 _LABEL_SUFFIXES = (".json", ".xml", ".txt")
+_CREDIT = b"Drafted by the model"
+# The folder of a format's images, by that of its label files, or by its one file of labels.
+_IMAGE_FOLDERS = {"Annotations": "JPEGImages", "labels": "images", "labelTxt": "images"}
+_BESIDE_COMMON_FILE = {"annotations.json": "JPEGImages"}
 
 
 class Destination:
@@ -77,14 +88,14 @@ class Destination:
         places = {
             stem: place
             for stem in lone.keys() & {folded(image.stem) for image in waiting}
-            if (place := mending.image_folder_of(lone[stem], self.folder, self._holds_sources))
+            if (place := _image_folder_of(lone[stem], self.folder, self._holds_sources))
         }
         common = self.folder / self._writer.common_file
         has_common_file = bool(self._writer.common_file) and os.path.lexists(common)
         if has_common_file and common.is_file() and not self._holds_sources:
             absent = [image for image in waiting if folded(image.stem) not in own_stems]
-            places.update(mending.named_in(common, absent))
-        mended = self._mend(mending.missing_copies(waiting, places))
+            places.update(_named_in(common, absent))
+        mended = self._mend(_missing_copies(waiting, places))
         users = lone.keys() - places.keys()
         waiting = [i for i in waiting if i not in mended and folded(i.stem) not in users]
         if has_common_file and (waiting or not mended):
@@ -186,3 +197,39 @@ def _without_copies_in(own: list[Path], images: list[Path]) -> list[Path]:
 
 def _place(path: Path) -> tuple[Path, str]:
     return real(path.parent), folded(path.stem)
+
+
+def _image_folder_of(label: Path, root: Path, may_be_users: bool) -> Path | None:
+    """Return the folder for the image of a lone label file, or None unless that is a draft.
+
+    Text files and masks do not say who made them, so `may_be_users` decides for those.
+    """
+    folders = label.relative_to(root).parent.parts
+    place = root.joinpath(*(_IMAGE_FOLDERS.get(name, name) for name in folders))
+    if label.suffix in (".json", ".xml"):
+        return place if _CREDIT in label.read_bytes() else None
+    return None if may_be_users or place == label.parent else place
+
+
+def _named_in(common_file: Path, images: Sequence[Path]) -> dict[str, Path]:
+    """Map the stem of each image that `common_file` labels to the folder where it belongs."""
+    text = common_file.read_bytes().decode(errors="replace")
+    written = set(re.findall(r'[^"/=]+\.\w+(?=")', text))
+    place = common_file.with_name(_BESIDE_COMMON_FILE.get(common_file.name, "images"))
+    return {folded(image.stem): place for image in images if written & _spellings(image.name)}
+
+
+def _spellings(name: str) -> set[str]:
+    """Return a file name as JSON, XML and a URL would each write it."""
+    in_address = urllib.parse.quote(name, errors="surrogateescape")
+    return {name, json.dumps(name)[1:-1], html.escape(name, quote=False), in_address}
+
+
+def _missing_copies(images: Sequence[Path], places: dict[str, Path]) -> dict[Path, Path]:
+    """Map each image to the path for its copy. Images that share a stem are ambiguous, and stay."""
+    counts = collections.Counter(folded(image.stem) for image in images)
+    return {
+        image: places[stem] / image.name
+        for image in images
+        if (stem := folded(image.stem)) in places and counts[stem] == 1
+    }

@@ -1,4 +1,4 @@
-"""What `paddlekit.check` found."""
+"""Holds what `paddlekit.check` found, and prints it."""
 
 from dataclasses import dataclass
 from pathlib import Path
