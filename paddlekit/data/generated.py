@@ -26,7 +26,7 @@ def ground(side: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def draw_shape(shape: str, side: int, rng: np.random.Generator) -> np.ndarray:
-    """A bright shape of any colour, size and angle on a dark, noisy ground."""
+    """Draws a bright shape of any colour, size and angle on a dark, noisy ground."""
     image = ground(side, rng)
     _paint(image, shape, rng)
     return image
@@ -72,7 +72,7 @@ def generate_shapes(folder: PathLike, train: int = 64, val: int = 16, side: int 
 
 
 def draw_scene(side: int, count: int, rng: np.random.Generator) -> tuple[np.ndarray, list[Object]]:
-    """Up to four shapes, each in a quarter of its own."""
+    """Draws up to four shapes, each in a quarter of its own."""
     image, objects, half = ground(side, rng), [], side // 2
     for quarter in rng.permutation(4)[:count]:
         shape, layer = SHAPES[rng.integers(len(SHAPES))], np.zeros((half, half, 3), np.uint8)

@@ -35,12 +35,10 @@ class Unused:
     reasons: dict[str, int] = dataclasses.field(default_factory=dict)
 
     def __str__(self) -> str:
-        counts = (
-            f"{count} {noun}{'s' * (count != 1)}"
-            for count, noun in ((self.images, "image"), (self.label_files, "label file"))
-        )
+        images = f"{self.images} image{'' if self.images == 1 else 's'}"
+        counts = f"{images} and {self.label_files} label file{'' if self.label_files == 1 else 's'}"
         reasons = "; ".join(f"{reason}: {count}" for reason, count in self.reasons.items())
-        return f"Not used: {' and '.join(counts)}{f' ({reasons})' if reasons else ''}."
+        return f"Not used: {counts}{f' ({reasons})' if reasons else ''}."
 
 
 class Findings:

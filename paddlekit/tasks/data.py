@@ -73,7 +73,7 @@ class TaskData:
         """Return `dataset` as a model would get it, with all of its labels read."""
         return dataset
 
-    def labels_from(self, result: Result, image: Path) -> Any:
+    def labels_from(self, result: Result, image: Path) -> object:
         """Convert a model's result for that image to labels, in the form that an entry holds."""
         raise NotImplementedError
 

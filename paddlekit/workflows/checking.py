@@ -102,7 +102,7 @@ def _spread(values: Sequence[float] | np.ndarray) -> dict[str, int] | None:
     return {"min": low, "median": median, "max": high}
 
 
-def _counts(found: FolderData, task: TaskSpec) -> dict[str, Any]:
+def _counts(found: FolderData, task: TaskSpec) -> dict[str, object]:
     splits, is_split, data = {}, found.is_split, task.data
     for split, part in found.splits.items():
         names = [data.counted_classes(found, target) for _, target in part]
@@ -154,7 +154,7 @@ def _measure_all(images: list[ImageFiles]) -> Iterator[_Measured | DataError]:
         yield photo(width, height) if is_whole else next(results)
 
 
-def _with_sound_images(found: FolderData, facts: dict[str, Any]) -> FolderData:
+def _with_sound_images(found: FolderData, facts: dict[str, object]) -> FolderData:
     images, context = list(dict.fromkeys(image for image, _ in found.entries)), found.context
     measured, faults = {}, {}
     for image, result in zip(images, _measure_all(images), strict=True):

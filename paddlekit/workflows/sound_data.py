@@ -49,7 +49,7 @@ def has_sound_labels(found: FolderData, entry: Entry, task: TaskSpec, chain: Cha
 
 
 def with_sound_entries(found: FolderData, task: TaskSpec, reading: DecodeOptions) -> FolderData:
-    """Without those whose image or labels can't be used. Call it within `skipping_bad_files`."""
+    """Leaves out entries whose image or labels are unusable. Call it in `skipping_bad_files`."""
 
     def fault_of(image: ImageSource) -> DataError | None:
         try:
@@ -84,7 +84,7 @@ def _has_no_data(image: ImageSource) -> bool:
 def sound_results(
     pipeline: Pipeline, images: Sequence[ImageSource], title: str, skipped: Skipped
 ) -> Iterator[tuple[int, Result]]:
-    """Each readable image's place and its unselected result. The others join `skipped`."""
+    """Yields each readable image's position and unselected result. Others join `skipped`."""
     query = Query(topk=2, score_threshold=0.0)
     with logging.progress_bar(len(images), title) as bar:
         for batch in batches_of(pipeline, range(len(images)), query, images.__getitem__):

@@ -161,3 +161,15 @@ def test_a_plain_jpegs_size_is_read_from_its_header(mode, progressive):
     turned[headers.ORIENTATION_TAG] = 6
     image.save(path, exif=turned)
     assert size_and_orientation(path) == ((32, 48), 6)
+
+
+def test_a_limit_on_the_distance_loses_no_neighbour_within_it():
+    rng = np.random.default_rng(0)
+    vectors = rng.normal(size=(1500, 200)) * np.geomspace(1, 0.1, 200)
+    vectors[1000:] = vectors[:500] + rng.normal(size=(500, 200)) * rng.uniform(0, 0.3, (500, 1))
+    vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
+    whole = neighbours.nearest(vectors, None, 1)
+    limited = neighbours.nearest(vectors, None, 1, np.full(1500, 0.4))
+    is_near = whole.distances <= 0.4
+    assert 300 < is_near.sum() < 1000 and np.isinf(limited.distances).sum() > 300
+    assert (limited.positions[is_near] == whole.positions[is_near]).all()

@@ -83,7 +83,7 @@ def account(survey: Survey, found: FolderData, evidence: Evidence, hidden: list[
 
 
 def _packed(survey: Survey) -> list[Path]:
-    """Archives with no folder of their name beside them."""
+    """Lists the archives that have no folder of their name beside them."""
     archives = filter(is_archive, survey.tree.files)
     return [p for p in archives if not (p.parent / p.stem.removesuffix(".tar")).is_dir()]
 
@@ -108,7 +108,7 @@ def _is_among(used: set[Path], survey: Survey) -> Callable[[Path], bool]:
 
 
 def _is_mask(survey: Survey, path: Path) -> bool:
-    """By its name alone, since only the count depends on it."""
+    """Judges by the file's name alone, since only a count depends on it."""
     folders = path.parts[len(survey.root.parts) : -1]
     ending = roles.core_and_ending(path.stem)[1]
     if path.suffix.lower() in (".jpg", ".jpeg") or any(map(roles.names_images, folders[-1:])):

@@ -84,7 +84,7 @@ def refuse_guessed_classes(archive: Path, found: FolderData) -> None:
 
 
 def unpacked(archive: Path, encoding: str | None = None) -> Path:
-    """A folder with its files. Links become copies, so nothing can be written outside it."""
+    """Returns a folder with its files. Links become copies, so nothing is written outside it."""
     folder = _cache_of(archive, encoding)
     try:
         # Each rank of a run comes here.
@@ -137,7 +137,7 @@ def _copies(cache: Path, start: str = "") -> list[Path]:
 
 
 def _drop_older_copies(folder: Path) -> None:
-    """One that another run is training on stays until a later call."""
+    """Deletes older copies of the archive, except any that another run is training on."""
     for copy in _copies(folder.parent, folder.name.partition("-")[0]):
         if copy != folder:
             caches.release(copy)

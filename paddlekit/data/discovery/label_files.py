@@ -60,7 +60,7 @@ class LabelFile(NamedTuple):
 
 
 def head(path: Path) -> str:
-    """Enough to judge by, in whatever encoding. Text that is not UTF-8 keeps its ASCII."""
+    """Returns the start of a file as text. In an encoding other than UTF-8, only ASCII is kept."""
     try:
         if not path.is_file():  # opening a pipe would wait for ever
             return ""
@@ -72,7 +72,7 @@ def head(path: Path) -> str:
 
 
 def find_label_files(survey: Survey, known: Collection[Path] = ()) -> list[LabelFile]:
-    """Apart from the `known` ones. Of those under images' names, only a few are read."""
+    """Lists likely label files, other than the `known`. Of per-image files a few are read."""
     paths = [path for path in survey.files(*TEXT, *BINARY) if path not in known]
     paths = [path for path in paths if not _is_setting(path)]
     cores = {roles.core_and_ending(image.stem)[0] for image in survey.images} if paths else set()
@@ -110,7 +110,7 @@ def _is_setting(path: Path) -> bool:
 
 
 def _has_images_name(survey: Survey, cores: Collection[str], stem: str) -> bool:
-    """Also as `a.jpg.json`, `gt_a.txt` or `a_polygons.json`."""
+    """Accepts `a.json` for the image `a.jpg`, and also `a.jpg.json` or `gt_a.txt`."""
     stems = (stem, stem.rpartition(".")[0], re.sub(r"(?i)^(gt|labels?|anno?)[-_]", "", stem))
     return any(map(survey.images_named, stems)) or roles.core_and_ending(stem)[0] in cores
 
@@ -173,7 +173,7 @@ def _names_images(survey: Survey, text: str, lines: list[str]) -> bool:
 
 
 def stated_classes(survey: Survey, file: LabelFile) -> dict[Path, str]:
-    """From its first lines or records, where each has an image's name and one value or a label."""
+    """Returns the class of each image that the file's first lines or records name."""
     found, text = {}, head(file.path)
     if "json" not in file.path.suffix.lower():
         pairs = [line.split() for line in text.split("\n") if len(line.split()) == 2]

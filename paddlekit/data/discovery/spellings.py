@@ -42,13 +42,13 @@ def with_one_spelling(found: FolderData, is_declared: bool) -> FolderData:
 
 
 def spelt_like(found: FolderData, labels: Sequence[str]) -> FolderData:
-    """The same data, with its classes spelt as a model spells them."""
+    """Returns the same data, with its classes spelt as a model spells them."""
     own = (name for name in found.labels if name not in labels)
     return _renamed(found, {name: to for name in own if (to := listed_spelling(name, labels))})
 
 
 def _uses(found: FolderData) -> collections.Counter[str]:
-    """How many images have each class."""
+    """Counts the images that have each class."""
     classes = (name for _, target in found.entries for name in found.classes_of(target))
     if found.kind is LabelKind.OBJECTS:
         return collections.Counter(classes)

@@ -25,7 +25,7 @@ def name_splitter(
     is_one_column: bool,
     path: Path,
 ) -> Callable[[str], list[str]]:
-    """A function from a cell to its classes, as judged over all the `cells` of a table.
+    """Returns a function that splits a cell into classes, judged over all the `cells`.
 
     `known` are the classes that a list declares. `has_several` is what the user or the column's
     title says of an image's number of classes, or None if neither says anything.
@@ -56,7 +56,7 @@ def name_splitter(
 
 
 def _listed(cell: str) -> list[str] | None:
-    """The names in a list as pandas writes it, whose quotes keep a name with commas whole."""
+    """Parses a list as pandas writes it, whose quotes keep a name with commas whole."""
     if cell[:1] + cell[-1:] not in ("[]", "{}"):
         return None
     with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):

@@ -21,19 +21,19 @@ _MAY_BE_HEADING = re.compile(r"(?i)#.+|labels?|name|objects?|type|tags?|species|
 
 @functools.lru_cache(1 << 16)
 def _plain(name: str) -> str:
-    """The name with one kind of space between its words, and without what can't be seen."""
+    """Evens out the spaces between a name's words, and removes invisible characters."""
     shown = (c for c in unicodedata.normalize("NFKC", name) if unicodedata.category(c) != "Cf")
     spaced = re.sub(r"(?<=[^\W\d_])[-_](?=[^\W\d_])", " ", "".join(shown))
     return " ".join(spaced.split()).removesuffix(".")
 
 
 def spelling_key(name: str) -> str:
-    """A key that is equal for names that differ only in case, width, spacing or a last period."""
+    """Makes one key of names that differ only in case, width, spacing or a last period."""
     return _plain(name).casefold()
 
 
 def case_may_matter(first: str, second: str) -> bool:
-    """Whether two names with one key may still be two classes, as the letters `a` and `A` are."""
+    """Tells whether two names with one key may be two classes, as `a` and `A` may."""
     (start, _, last), (other_start, _, other) = (_plain(n).rpartition(" ") for n in (first, second))
     is_short = sum(map(str.isalpha, last)) <= 2 and last.lower() not in _SHORT_WORDS
     return start == other_start and last != other and is_short
@@ -53,7 +53,7 @@ def means_unlabelled(name: str) -> bool:
 
 
 def without_headings(lines: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The classes of a list, and the lines that are surely comments or headings."""
+    """Splits a list into its classes and the lines that are surely comments or headings."""
     # Classes may be called `# 1` and `# 2`, but then nearly all lines look like comments.
     comments = [line for line in lines if _COMMENT.fullmatch(line)]
     if len(comments) == len(lines):
@@ -67,7 +67,7 @@ def without_headings(lines: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 def may_be_heading(labels: Sequence[str]) -> bool:
-    """Whether the first name is a word like `label`, or is written unlike all of the others."""
+    """Tells whether the first name is a word like `label`, or looks unlike the others."""
     if len(labels) < 2:
         return False
     first, *others = labels
@@ -82,7 +82,7 @@ def may_be_heading(labels: Sequence[str]) -> bool:
 def settle_heading(
     context: ReadContext, labels: list[str], ids: Collection[int], place: object
 ) -> list[str]:
-    """The classes that `ids` count, where the first line of a list may be a heading.
+    """Returns the classes that `ids` count, where a list's first line may be a heading.
 
     A heading makes the list one name longer than the ids need, and so shifts every name.
     """

@@ -25,7 +25,7 @@ class LaterFolder(NamedTuple):
 
 
 def later_folders(images: Sequence[Path]) -> dict[Path, LaterFolder]:
-    """For each folder like `pre` or `T1_rgb`, the `post` or `T2_rgb` beside it.
+    """Maps each folder like `pre` or `T1_rgb` to the `post` or `T2_rgb` beside it.
 
     Most of their images must have the same names. Otherwise they are just two lots of images.
     """

@@ -7,7 +7,7 @@ _SIDE_COMPARED = 256
 
 
 def edge_contrast(image: np.ndarray, label_map: np.ndarray) -> float:
-    """How much the image changes across the label map's borders, as a multiple of its average."""
+    """Divides the image's gradient on the label map's borders by its average gradient."""
     size = _SIDE_COMPARED, _SIDE_COMPARED
     grey = cv2.resize(image.mean(axis=2, dtype=np.float32), size, interpolation=cv2.INTER_AREA)
     labels = cv2.resize(label_map, size, interpolation=cv2.INTER_NEAREST_EXACT)

@@ -69,7 +69,7 @@ class _Name(NamedTuple):
 
     @property
     def places(self) -> tuple[str, str, None]:
-        """Where its namesakes are looked for, the nearest first. None is anywhere."""
+        """The folders in which to look for related files, the nearest first. None is anywhere."""
         return self.folder, self.folder.rpartition(os.sep)[0], None
 
     @property
@@ -93,7 +93,7 @@ class _Index:
             self._files[place, key].setdefault(kind, name.path)
 
     def partners(self, name: _Name, key: Hashable, own_kind: Hashable = None) -> list[Path]:
-        """The nearest few that have this key and are of another kind."""
+        """Returns the nearest few files that have this key and are of another kind."""
         for place in name.places:
             kinds = itertools.islice(self._files.get((place, key), {}).items(), _MOST_PARTNERS + 1)
             if others := [path for kind, path in kinds if kind != own_kind]:
@@ -105,14 +105,14 @@ Link = tuple[str, _Name, list[Path]]  # what a series' names share, a file, and 
 
 
 def _shorter_stems(stem: str) -> Iterator[tuple[str, str]]:
-    """Each name that this one may have been made from, with what was then added to it."""
+    """Yields each name that this one may have been made from, with what was added to it."""
     cuts = [match.start() for match in _TOKEN.finditer(stem)][1:]
     yield from ((stem[:cut], f"*{stem[cut:]}") for cut in cuts[-_MOST_TOKENS_ADDED:])
     yield from ((stem[cut:], f"{stem[:cut]}*") for cut in cuts[:_MOST_TOKENS_ADDED])
 
 
 def _linked_by_stem(names: Sequence[_Name]) -> Iterator[Link]:
-    """As `a.png`, `a_m.png` and `bw_a.png` are to `a.jpg`."""
+    """Links files whose names extend another's, as `a_m.png` and `bw_a.png` do `a.jpg`."""
     stems = collections.Counter(name.stem for name in names)
     cores = [(name, name.stem, "*") for name in names if stems[name.stem] > 1]
     shortest = min(map(len, stems))
@@ -126,7 +126,7 @@ def _linked_by_stem(names: Sequence[_Name]) -> Iterator[Link]:
 
 
 def _linked_by_number(names: Sequence[_Name]) -> Iterator[Link]:
-    """As `out_007.png` is to `in_7.jpg`."""
+    """Links files that have the same numbers, as `out_007.png` and `in_7.jpg` do."""
     shapes, index = collections.Counter(name.shape for name in names), _Index()
     counted = [name for name in names if shapes[name.shape] > 1 and "#" in name.shape]
     for name in counted:
@@ -136,7 +136,7 @@ def _linked_by_number(names: Sequence[_Name]) -> Iterator[Link]:
 
 
 def _linked_by_folder(names: Sequence[_Name]) -> Iterator[Link]:
-    """As `case_7/liver.png` is to `case_7/scan.png`."""
+    """Links the few files of one folder, such as `case_7/liver.png` and `scan.png`."""
     folders = collections.defaultdict(list)
     for name in names:
         folders[name.folder].append(name)
@@ -146,7 +146,7 @@ def _linked_by_folder(names: Sequence[_Name]) -> Iterator[Link]:
 
 
 def _series(files: Sequence[Path]) -> dict[Hashable, dict[Path, list[Path]]]:
-    """For each series, its files with the few others that each could be the mask of."""
+    """Groups files into series, and gives each file the few that it could be the mask of."""
     names = list(map(_Name.of, files))
     found: dict[Hashable, dict[Path, list[Path]]] = collections.defaultdict(dict)
     if len({(name.home, name.shape) for name in names}) < 2:
@@ -169,7 +169,7 @@ def _photo_of(
 
 
 def unnamed_masks(files: Sequence[Path]) -> dict[Path, Path]:
-    """Each mask among `files`, blank or not, with the photo that it is named after."""
+    """Maps each mask among `files`, blank or not, to the photo that it is named after."""
     found: dict[Path, Path] = {}
     look = functools.cache(_look)
     for members in _series(files).values():

@@ -29,7 +29,7 @@ _DATE_OR_ID = re.compile(r"\d{5}|(19|20)\d\d|\d+[-_.]\d+[-_.]\d+|\d[a-f]+\d+[a-f
 
 
 def batch_names(names: Collection[str]) -> set[str]:
-    """Those of some folders' names that count, date or place photos, as `session_2` does."""
+    """Picks the folders' names that count, date or place photos, as `session_2` does."""
     series = collections.Counter(re.sub(r"\d+", "#", name) for name in set(names))
 
     def is_batch(name: str) -> bool:
@@ -43,7 +43,7 @@ def batch_names(names: Collection[str]) -> set[str]:
 
 
 def _inner_folders(outer: Path, images: Sequence[Path]) -> dict[Path, list[Path]]:
-    """For each folder of images, those from `outer` down to it that are no split or `images`."""
+    """Lists the folders from `outer` down to each folder of images, but splits and `images`."""
     homes = by_folder(images)
     depth, children = len(outer.parts), collections.defaultdict(set)
     chains = {h: [Path(*h.parts[: n + 1]) for n in range(depth, len(h.parts))] for h in homes}
@@ -58,7 +58,7 @@ def _inner_folders(outer: Path, images: Sequence[Path]) -> dict[Path, list[Path]
 
 
 def inner_classes(outer: Folders, is_asked: bool = False) -> dict[Path, list[Path]] | None:
-    """The images by their innermost folder that is named like a class, at whatever depth.
+    """Groups the images by their innermost folder that is named like a class.
 
     Unless that reading is asked for, it is None where no class is parted into such folders.
     """

@@ -31,7 +31,7 @@ _DONE = {
 def annotate_all(
     context: ReadContext, written: Sequence[Written], last_pixel: bool = False
 ) -> list[Annotation | None]:
-    """An annotation for each, or None for one that is left out. See `annotate` for `last_pixel`."""
+    """Fits each image's shapes to it, or gives None for an image that is left out."""
     headers, misfits, repairs = {}, {}, Repairs()
     for number, one in enumerate(logging.with_progress(written, "Reading sizes")):
         with context.reading(one.image):
@@ -61,7 +61,7 @@ def annotate_all(
 def _resizings(
     context: ReadContext, written: Sequence[Written], misfits: dict[int, Misfit], repairs: Repairs
 ) -> dict[int, Resizing]:
-    """For the misfits that can be used. Those that kept their shape are judged apart."""
+    """Decides how each usable misfit was resized. Those that kept their shape go apart."""
 
     def place(number: int) -> str:
         stated, real, _ = misfits[number]

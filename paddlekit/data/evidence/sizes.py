@@ -19,7 +19,7 @@ _CORNER, _NEAR_THE_EDGE = 0.6, 0.85  # as shares of a side
 
 
 def have_one_shape(first: Size, second: Size) -> bool:
-    """Whether one is the other at another scale, allowing for sides rounded to whole pixels."""
+    """Tells whether two sizes have one aspect ratio, allowing for rounded sides."""
     (width, height), (large_width, large_height) = sorted((first, second), key=sum)
     misses = abs(large_height * width / large_width - height)
     misses = min(misses, abs(large_width * height / large_height - width))
@@ -27,7 +27,7 @@ def have_one_shape(first: Size, second: Size) -> bool:
 
 
 def frame_of(stated: Size, size: Size, orientation: int) -> Size:
-    """The image's size as it was labelled: without its EXIF quarter turn, if that fits better."""
+    """Returns the size as labelled, which lacks the EXIF quarter turn if that fits better."""
     is_turned = orientation > 4 and have_one_shape(stated, size[::-1])
     is_turned = is_turned and (stated == size[::-1] or not have_one_shape(stated, size))
     return size[::-1] if is_turned else size
@@ -39,7 +39,7 @@ class Misfit(NamedTuple):
     boxes: Sequence[Sequence[float]]
 
     def scale_and_shift(self, resizing: Resizing) -> tuple[np.ndarray, np.ndarray]:
-        """These take a point from the stated frame into the real one."""
+        """Returns the scale and shift that take a point from the stated size to the real one."""
         if resizing == "no":
             return np.ones(2), np.zeros(2)
         scale = np.divide(self.real, self.stated)
@@ -49,7 +49,7 @@ class Misfit(NamedTuple):
 
 
 def resizing_of(context: ReadContext, misfits: Sequence[Misfit]) -> Resizing | None:
-    """How the images were resized since they were labelled, or None if the boxes don't show it.
+    """Says how the images were resized after labelling, or None if the boxes don't show it.
 
     It is 'no' where the boxes fit the images as they are, and only the stated sizes are wrong.
     """

@@ -20,7 +20,7 @@ def _is_called_background(root: Path, image: Path) -> bool:
 
 
 def unlabelled_images(root: Path, images: Iterable[Path], labelled: Collection[Path]) -> set[Path]:
-    """Those without a label file, in each folder that has too many for them to be background."""
+    """Finds images without a label file where they are too many to be background."""
     found = set()
     for own in by_folder(images).values():
         bare = [i for i in own if i not in labelled and not _is_called_background(root, i)]

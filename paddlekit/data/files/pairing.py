@@ -36,7 +36,7 @@ def _split_in(words: Iterable[str]) -> str | None:
 
 @functools.lru_cache(4096)
 def split_and_affix(name: str) -> tuple[str | None, tuple[str, ...]]:
-    """The one split that a name mentions, and its other words. `train_val` is no split."""
+    """Returns the one split that a name mentions, and its other words. `train_val` is none."""
     words = name_words(name)
     splits = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}
     affix = tuple(word for word in words if word not in SPLIT_NAMES)
@@ -71,7 +71,7 @@ def _affixed_splits(parent: Path, changed: int) -> dict[str, str | None]:
 
 
 def split_of(root: Path, path: Path, with_name: bool = False) -> str | None:
-    """From folders such as `valid` or `train2017`, or names such as `instances_val.json`."""
+    """Reads a file's split from folders like `train2017`, or from a name like `a_val.json`."""
     if not is_below(path, root):
         return None
     if with_name and (split := _split_in(re.findall(r"[a-z]+", path.name.lower()))):
@@ -97,7 +97,7 @@ class Namesakes:
 
     @functools.cached_property
     def _by_start(self) -> dict[tuple[str | None, ...], "Namesakes"]:
-        """Keyed by the split, or by "" for any, and then the first folders."""
+        """The images, keyed by their split, or "" for any, and then their first folders."""
         found = collections.defaultdict(list)
         for image in self.images:
             for split in (split_of(self.root, image), ""):
@@ -107,7 +107,7 @@ class Namesakes:
 
     @functools.cached_property
     def _by_end(self) -> dict[tuple[str, ...], "Namesakes"]:
-        """Keyed by the last folders, after the file's name or "" for any."""
+        """The images, keyed by their file's name, or "" for any, and then their last folders."""
         found = collections.defaultdict(list)
         for image in self.images:
             name, *folders = map(folded, reversed(image.parts))
@@ -117,13 +117,13 @@ class Namesakes:
         return {key: Namesakes(self.root, images) for key, images in found.items()}
 
     def ending_like(self, parts: Sequence[str]) -> "Namesakes | None":
-        """Those whose paths share the longest end with `parts`. A last part of "" fits any."""
+        """Finds the images whose paths end most like `parts`. A last part of "" fits any."""
         end = tuple(map(folded, reversed(parts[-_DEEPEST:])))
         shorter = (self._by_end.get(end[:length]) for length in range(len(end), 0, -1))
         return next(filter(None, shorter), None)
 
     def nearest(self, source: Path, split: str | None) -> Sequence[Path]:
-        """Those in the same split, then nearest to `source`, then in folders named like its."""
+        """Narrows the images by split, by nearness to `source`, and then by folder names."""
         if len(self.images) < 2:
             return self.images
         folders = source.parts[:-1]
@@ -142,7 +142,7 @@ class Namesakes:
 def split_pairs(
     context: ReadContext, root: Path, image_set: str, lists: dict[str, Path], pairs: Pairs
 ) -> dict[str, Pairs]:
-    """By the names in VOC's ImageSets or in lists; else by folder; else all for training."""
+    """Splits pairs by VOC's ImageSets or lists, or else by folder. The default is train."""
     if image_sets := sorted(root.glob(f"ImageSets/{image_set}/*.txt")):
         lists = by_split({path: path.stem.lower() for path in image_sets})
         if "train" not in lists and (both := image_sets[0].with_name("trainval.txt")).is_file():

@@ -30,7 +30,7 @@ _MOST_VALUES, _FLAT_SHARE = 48, 0.85
 
 @functools.lru_cache(4096)
 def names_masks(name: str) -> bool:
-    """As `gtFine`, `masks_png` or `DUTS-TR-Mask` do."""
+    """Tells whether a name speaks of masks, as `gtFine` and `DUTS-TR-Mask` do."""
     return any(map(_MASK_WORD.fullmatch, name_words(name)))
 
 
@@ -51,12 +51,12 @@ def core_and_ending(stem: str) -> tuple[str, str]:
 
 
 def sample(items: Sequence[Item], count: int = _SAMPLED) -> Sequence[Item]:
-    """A few, spread evenly."""
+    """Picks a few items, spread evenly."""
     return items[:: max(1, len(items) // count)][:count]
 
 
 def _is_large_photo(path: Path) -> bool:
-    """A quick no for `is_flat`, where a JPEG's reduced copy is mostly uneven middle tones."""
+    """Spares `is_flat` a large JPEG whose reduced copy is mostly uneven middle tones."""
     if (reduced := reduced_jpeg(str(path), DecodeOptions(), _GLANCE_SIDE)) is None:
         return False
     green = reduced[0][..., 1]
@@ -65,7 +65,7 @@ def _is_large_photo(path: Path) -> bool:
 
 
 def is_flat(path: Path) -> bool:
-    """Whether the image has few values, in areas, as a mask does and a photo does not."""
+    """Tells whether an image has areas of few values, as a mask does and a photo does not."""
     try:
         if _is_large_photo(path):
             return False
@@ -75,7 +75,7 @@ def is_flat(path: Path) -> bool:
 
 
 def has_few_values(codes: np.ndarray) -> bool:
-    """The test of `is_flat`, for pixels that are decoded already."""
+    """Does the test of `is_flat` on pixels that are decoded already."""
     step = max(1, min(codes.shape) // 256)
     values = np.unique(codes[::step, ::step])
     if len(values) <= 2:
@@ -89,6 +89,6 @@ def has_few_values(codes: np.ndarray) -> bool:
 
 
 def are_masks(pairs: Sequence[tuple[Path, Path]]) -> bool:
-    """Whether, of most (image, mask) pairs, the mask is flat and the image is not."""
+    """Tells whether in most (image, mask) pairs the mask is flat and the image is not."""
     some = sample(pairs)
     return 2 * sum(is_flat(mask) and not is_flat(image) for image, mask in some) > len(some)

@@ -54,7 +54,7 @@ class Survey:
         return [line for path in self.lists.values() for _, line in self.context.lines(path)[:1]]
 
     def below(self, folder: Path) -> "Survey":
-        """The same walk, seen from a folder within."""
+        """Returns the survey of a folder within this one, without walking it again."""
         depth = len(folder.parts)
         files = [path for path in self.tree.files if path.parts[:depth] == folder.parts]
         return Survey(folder, self.context, Tree(files))
@@ -67,13 +67,13 @@ class Survey:
         return any(line.lower().rstrip("\"'").endswith(suffix) for line in self.first_lines)
 
     def images_named(self, stem: str) -> Sequence[Path]:
-        """In that case of letters if there are such, and else in any."""
+        """Finds the images with this stem. Other cases of letters count if none has this one."""
         found = self._by_stem.get(folded(stem), [])
         return found if len(found) < 2 else self._named(stem).images
 
     @functools.cached_property
     def padded_stems(self) -> dict[str, str]:
-        """`0007` for `7`, as spreadsheets drop the zeros. Not where two stems are one number."""
+        """Maps `7` to the stem `0007`, if no other fits, as spreadsheets drop the zeros."""
         stems = collections.defaultdict(list)
         for stem in filter(str.isdecimal, self._by_stem):
             stems[stem.lstrip("0") or "0"].append(stem)
@@ -103,7 +103,7 @@ class Survey:
         return is_named and roles.is_flat(path)
 
     def image_of(self, annotation: Path) -> Path | None:
-        """The image of an annotation's name."""
+        """Finds the image that has an annotation file's name."""
         named = self.images_named(annotation.stem)
         if len(named) == 1 and not _is_among_vocs_masks(named[0]):  # as for nearly all files
             return named[0]
@@ -124,7 +124,7 @@ class Survey:
         return [path for path in self.images if path not in known and path.parent in folders]
 
     def locate(self, source: Path, written: str) -> Path | None:
-        """The image that `source` means by a path from another machine."""
+        """Finds the image that the file `source` means by a path, perhaps from another machine."""
         parts = written.replace("\\", "/").split("/")
         stem = parts[-1].rpartition(".")[0] or parts[-1]
         named = self.images_named(stem)
@@ -135,7 +135,7 @@ class Survey:
         return find_listed_file(source.parent, written)
 
     def find_image(self, source: Path, written: str) -> Path | None:
-        """As `locate`, where the name may lack its ending."""
+        """Does as `locate`, but the written name may lack its suffix."""
         if not written or len(written) > _LONGEST_NAME:
             return None
         if Path(written).suffix.lower() in (*SUFFIXES, ".npy"):
@@ -148,7 +148,7 @@ class Survey:
     def into_splits(
         self, entries: Sequence[Entry], sources: Sequence[Path], stated: Sequence[str | None] = ()
     ) -> dict[str, list[Entry]]:
-        """By list files; else as `stated` for each; else by the folders of it or its source."""
+        """Splits entries by list files, or else as `stated`, or else by their files' folders."""
         by_image: dict[Path, Entry] = {}
         first_source: dict[Path, Path] = {}
         for entry, source in zip(entries, sources, strict=True):

@@ -80,7 +80,7 @@ def find_box_tables(survey: Survey) -> dict[Path, Table]:
 
 
 def _cell_boxes(cell: str) -> Iterator[list[str]]:
-    """From `[1, 2, 3, 4]`, `1 2 3 4;5 6 7 8`, `[{'x': 1, ...}]` or a list of lists."""
+    """Parses `[1, 2, 3, 4]`, `1 2 3 4;5 6 7 8`, `[{'x': 1, ...}]` or a list of lists."""
     if "{" in cell:
         if re.search('original_width|"name"', cell):
             raise ValueError("this is Label Studio's or VIA's CSV. Export JSON from that tool")
@@ -135,7 +135,7 @@ def _boxes(table: Table, columns: BoxColumns) -> list[_Box]:
 
 
 def _numbers(row: Row, *columns: int | None) -> list[float]:
-    """Those of the cells that are numbers."""
+    """Returns the numbers in these columns of a row, and skips the other cells."""
     cells = [row.cell(column) for column in columns]
     return [float(cell.replace(",", ".")) for cell in cells if is_number(cell)]
 
@@ -204,7 +204,7 @@ def _stated_size(row: Row, columns: BoxColumns) -> Size | None:
 def _points(
     table: Table, columns: BoxColumns, boxes: list[_Box], sizes: Mapping[Path, Size]
 ) -> np.ndarray:
-    """Each box's two or four corners, in pixels."""
+    """Returns each box's two or four corners, in pixels."""
     numbers, are_shares = np.array([box.numbers for box in boxes]), _are_shares(boxes)
     repeats = numbers.shape[1] // 2
     frames = np.tile([sizes[box.row.image] for box in boxes], repeats)
@@ -256,7 +256,7 @@ def _names(table: Table, columns: BoxColumns, boxes: list[_Box]) -> list[str]:
 def _objects(
     table: Table, columns: BoxColumns, boxes: list[_Box], sizes: Mapping[Path, Size]
 ) -> dict[int, list[Object]]:
-    """By line."""
+    """Returns the objects on each line of the table."""
     found: dict[int, list[Object]] = collections.defaultdict(list)
     if not boxes:
         return found
@@ -275,7 +275,7 @@ def _objects(
 
 
 def _names_of_ids(survey: Survey, ids: Collection[str], tables: Collection[Path]) -> dict[str, str]:
-    """From a table of ids and names, as Open Images has one, or else from labels.txt."""
+    """Names class ids from a table of ids and names, as in Open Images, or labels.txt."""
     labels = listed_labels(survey.context, survey.root)
     if set(ids) == {UNNAMED_CLASS} and labels and len(labels) == 1:
         return {UNNAMED_CLASS: labels[0]}
@@ -346,7 +346,7 @@ def _read(survey: Survey, table: Table) -> list[_Labelled]:
 def _states_sizes(
     columns: BoxColumns, boxes: list[_Box], objects: Mapping[int, list[Object]]
 ) -> bool:
-    """Whether it says at which size the boxes were drawn. `width` may also be a box's own."""
+    """Tells whether the table gives the images' sizes. `width` may also be a box's own."""
     if not boxes or _are_shares(boxes):
         return False
     sides = [(_stated_size(row, columns), objects[row.line][0].box) for row, _ in boxes[:_SAMPLED]]

@@ -77,7 +77,7 @@ def _refuse_shifted_ids(file_list: Path, entries: list[Entry], labels: list[str]
 def read_list(
     context: ReadContext, data_dir: Path, file_list: Path, class_count: int | None
 ) -> list[Entry]:
-    """Lines of `path class_id`. The id is the last word, so paths may hold spaces."""
+    """Reads lines of `path class_id`. The id is the last word, so paths may hold spaces."""
     entries, missing = [], []
     for number, line in context.lines(file_list):
         *written, class_id = line.rsplit(maxsplit=1)

@@ -8,7 +8,7 @@ import json
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import msgspec
 import numpy as np
@@ -34,6 +34,19 @@ from paddlekit.structures.rle import RLE
 _FLAGS = {None: False, 0: False, "0": False, 1: True, "1": True}
 
 
+_Id = int | str
+
+
+class _Listed(TypedDict, total=False):
+    """An image or a category."""
+
+    id: _Id
+    name: object
+    file_name: str
+    width: float
+    height: float
+
+
 class CocoContent(msgspec.Struct):
     images: list[Any]
     annotations: list[Record]
@@ -43,16 +56,16 @@ class CocoContent(msgspec.Struct):
 class CocoFile(NamedTuple):
     entries: list[Entry]
     category_ids: dict[str, int]  # by name, in the file's order
-    supercategories: dict[str, Any]
+    supercategories: dict[str, object]
 
 
-def is_coco(content: Any) -> bool:
+def is_coco(content: object) -> bool:
     return isinstance(content, dict) and all(
         isinstance(content.get(key), list) for key in ("images", "annotations", "categories")
     )
 
 
-def _identity(value: Any) -> int | str:
+def _identity(value: object) -> _Id:
     """Tools write one id as 7, 7.0 or "7"."""
     if isinstance(value, float) and value.is_integer():
         return int(value)
@@ -61,15 +74,15 @@ def _identity(value: Any) -> int | str:
     return int(value) if isinstance(value, str) and value.isdecimal() else value
 
 
-def _by_id(records: list[Any], kind: str) -> dict[int | str, Any]:
-    found: dict[int | str, Any] = {}
+def _by_id(records: list[_Listed], kind: str) -> dict[_Id, _Listed]:
+    found: dict[_Id, _Listed] = {}
     for record in records:
         if found.setdefault(_identity(record["id"]), record) != record:
             raise ValueError(f"two {kind} have the id {record['id']}")
     return found
 
 
-def _name(category: dict[str, Any]) -> str:
+def _name(category: _Listed) -> str:
     name = "" if category["name"] is None else str(category["name"]).strip("\0").strip()
     if not name:
         raise ValueError(f"category {category['id']} has no name")
@@ -87,7 +100,7 @@ def _box(record: Record, place: str) -> tuple[float, ...]:
     return x, y, x + width, y + height
 
 
-def _object(record: Record, names: dict[Any, str], place: str) -> Object:
+def _object(record: Record, names: dict[_Id, str], place: str) -> Object:
     if _identity(record.category_id) not in names:
         raise DataError(f"{place} has category_id {record.category_id}. Add that category.")
     if record.iscrowd not in _FLAGS:
@@ -110,7 +123,7 @@ def _turned(item: Object, degrees: float) -> Object:
     return turned._replace(crowd=item.crowd, difficult=item.difficult, area=item.area)
 
 
-def _objects(records: list[Record], names: dict[Any, str], path: Path) -> dict[Any, list[Object]]:
+def _objects(records: list[Record], names: dict[_Id, str], path: Path) -> dict[_Id, list[Object]]:
     """Empties `records` as it goes, so that a large file is never held twice."""
     objects, total = collections.defaultdict(list), len(records)
     records.reverse()
@@ -171,7 +184,7 @@ def _read(
 
 
 def parse_coco(text: str, path: Path) -> CocoContent | None:
-    """None for JSON of another kind."""
+    """Parses the text of a COCO file, or returns None for JSON of another kind."""
     with uncollected(), contextlib.suppress(ValueError, RecursionError, msgspec.DecodeError):
         return msgspec.json.decode(text, type=CocoContent)
     content = parse_json(text, path)  # Python's reader takes NaN, and names the place of a fault
@@ -254,7 +267,7 @@ def write_coco(found: FolderData, items: list[Item], folder: Path, losses: Repai
     own = next(iter(found.category_ids.values()), {})
     ids = own if own.keys() == set(found.labels) else {n: i for i, n in enumerate(found.labels, 1)}
     categories = [{"id": ids[name], "name": name, "supercategory": name} for name in found.labels]
-    files: dict[str | None, dict[str, list[Any]]] = collections.defaultdict(
+    files: dict[str | None, dict[str, list[dict[str, object]]]] = collections.defaultdict(
         lambda: {"images": [], "annotations": [], "categories": categories}
     )
     for number, item in enumerate(items, 1):

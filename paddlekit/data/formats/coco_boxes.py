@@ -30,16 +30,16 @@ class Attributes(msgspec.Struct, gc=False):
 class Record(msgspec.Struct, gc=False):
     """An annotation. Tools write its values in many types, which are judged later."""
 
-    image_id: Any
+    image_id: object
     category_id: Any
-    id: Any = None
+    id: object = None
     bbox: Any = None
     area: Any = 0
     iscrowd: Any = None
     difficult: Any = None
     segmentation: Any = None
-    keypoints: Any = None
-    attributes: Attributes | list[Any] | str | float | bool | None = None
+    keypoints: object = None
+    attributes: Attributes | list[object] | str | float | bool | None = None
 
 
 class _Evidence(NamedTuple):
@@ -56,7 +56,7 @@ class _Evidence(NamedTuple):
         return ((np.abs(boxes - self.extents) - _ROUNDING) / sides).max(axis=1)
 
     def confirms(self, form: Form, in_shares: bool = False) -> np.ndarray:
-        """By the mask, or without one by the area, which is then the box's."""
+        """Marks the boxes that, read in `form`, match their mask, or without one their area."""
         boxes = form.corners(self.numbers * self.sizes if in_shares else self.numbers)
         sides = boxes[:, 2:] - boxes[:, :2]
         # Some tools count the last pixel too.
@@ -66,7 +66,7 @@ class _Evidence(NamedTuple):
         return np.where(np.isnan(self.extents[:, 0]), by_area, self.mask_gaps(boxes) <= _NEAR)
 
 
-def _extent(mask: Any, reads_bitmaps: bool) -> Sequence[float]:
+def _extent(mask: object, reads_bitmaps: bool) -> Sequence[float]:
     with contextlib.suppress(LookupError, TypeError, ValueError, OverflowError):
         if isinstance(mask, dict) and reads_bitmaps and (runs := RLE.of_coco(mask)).area:
             return tuple(runs.patch().box)
@@ -95,7 +95,7 @@ def _evidence(records: Sequence[Record], sizes: Mapping[str, Size | None]) -> _E
 
 
 def _doubts(evidence: _Evidence) -> tuple[np.ndarray, np.ndarray]:
-    """Which boxes their mask or area denies, and which of those it confirms in another form."""
+    """Marks the boxes that their mask or area denies, and those it confirms in another form."""
     is_usual = evidence.confirms(Form.SIZES)
     others = [evidence.confirms(form, shares) for form in Form for shares in (False, True)]
     is_other = np.any(others, axis=0) & ~is_usual
@@ -112,7 +112,7 @@ def _rewrite(record: Record, corners: np.ndarray) -> None:
 
 
 def _rewrite_all(evidence: _Evidence, path: Path) -> bool:
-    """If the masks or areas agree on one form that is not COCO's."""
+    """Corrects all boxes if their masks or areas agree on a form that is not COCO's."""
     is_judged = ~np.isnan(evidence.extents[:, 0]) | ~np.isnan(evidence.areas)
     usual = evidence.confirms(Form.SIZES).sum()
     for form, in_shares in ((form, in_shares) for in_shares in (False, True) for form in Form):
@@ -123,8 +123,9 @@ def _rewrite_all(evidence: _Evidence, path: Path) -> bool:
             numbers = evidence.numbers * evidence.sizes if in_shares else evidence.numbers
             for record, corners in zip(evidence.records, form.corners(numbers), strict=True):
                 _rewrite(record, corners)
+            unit = " in shares" if in_shares else ""
             logging.warning(
-                f"{path} writes each bbox as `{form.value}`{' in shares' * in_shares}, as its own "
+                f"{path} writes each bbox as `{form.value}`{unit}, as its own "
                 f"masks or areas show, and is read so. COCO's is `{Form.SIZES.value}` in pixels."
             )
             return True

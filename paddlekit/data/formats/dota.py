@@ -43,7 +43,7 @@ def _is_object(line: str) -> bool:
 
 
 def label_files(survey: Survey) -> list[Path]:
-    """Empty unless the text files with the images' names look like DOTA's."""
+    """Lists the label files, if the text files with the images' names look like DOTA's."""
     files = [path for path in survey.files(".txt") if path not in survey.lists.values()]
     paired = [path for path in files if survey.images_named(path.stem)]
     filled = (path for path in paired if path.is_file() and path.stat().st_size)

@@ -57,7 +57,7 @@ def _is_mask(root: Path, image: Path) -> bool:
 
 
 def _has_only_good_training_images(survey: Survey) -> bool:
-    """Whether it is laid out as MVTec AD, which no other task could learn from."""
+    """Tells whether the layout is MVTec AD's, which no other task could learn from."""
     places = (_folders(survey.root, image) for image in survey.images)
     training = [names for names in places if names and SPLIT_NAMES.get(names[0]) == "train"]
     return bool(training) and all(len(n) == 2 and _says(_GOOD, n[1]) for n in training)
@@ -92,7 +92,7 @@ def _has_good_folders(survey: Survey) -> bool:
 
 
 def _stated_defects(found: FolderData) -> dict[Path, str | None]:
-    """What label files say of each image: a class that is not a good one, or an object."""
+    """Returns each image's defect by its label file: an object, or a class that is not good."""
     defects = {}
     for image, target in found.entries:
         own = found.classes_of(target)
@@ -127,9 +127,8 @@ def _from_good_parts(survey: Survey, stated: Mapping[Path, str | None]) -> Folde
     for image, names in places.items():
         split = split_of[image]
         own = [n for n in names if n not in SPLIT_NAMES and not roles.names_images(n)]
-        is_defective = any(
-            _says(_DEFECTIVE, name) for name in names[-1:] * (image in good) or names
-        )
+        judged = names[-1:] if image in good else names
+        is_defective = any(_says(_DEFECTIVE, name) for name in judged)
         if image in stated:
             is_learned = split == "train" and stated[image] is None
             scored = "test" if split == "train" else split
@@ -140,7 +139,8 @@ def _from_good_parts(survey: Survey, stated: Mapping[Path, str | None]) -> Folde
             mask = _mask_of(image, masks, stems[image.stem.lower()]) or own_masks.get(image)
             scored = split if split != "train" else "test"
             splits[scored].append((image, Condition((own or names)[-1], mask)))
-            moved += [image] * (split == "train" and "train" in map(SPLIT_NAMES.get, names))
+            if split == "train" and "train" in map(SPLIT_NAMES.get, names):
+                moved.append(image)
         else:
             unsaid.append(image)
     survey.context.notice(

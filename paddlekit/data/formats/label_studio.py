@@ -135,7 +135,7 @@ def _task(item: Item, drawn: list[Shape], tags: list[str]) -> dict[str, object]:
 
 
 def _interface(found: FolderData, drawn: list[Shape]) -> bytes:
-    """The project's labelling setup, which must name each control as the tasks do."""
+    """Writes the project's labelling setup, which must name each control as the tasks do."""
     view = Element("View")
     SubElement(view, "Image", name="image", value="$image", zoom="true")
     if found.kind is LabelKind.OBJECTS:

@@ -215,7 +215,8 @@ def assemble(
         return FolderData(context, root, layout, LabelKind.CLASS, names, into_splits(entries, used))
     is_painted = kind is LabelKind.LABEL_MAP
     of_points = {name for drawing in drawings for name in drawing.left_out_names} - set(drawn)
-    names = [n for n in labels or drawn if n not in (*_NOT_OBJECTS[: 2 - is_painted], *of_points)]
+    skipped = of_points.union([IGNORED] if is_painted else _NOT_OBJECTS)
+    names = [name for name in labels or drawn if name not in skipped]
     entries, used = _annotated(
         context, _with_areas(context, root, drawings), names, layout, is_painted
     )
@@ -228,7 +229,7 @@ def assemble(
 def _with_unlisted(
     context: ReadContext, labels: list[str], drawings: Sequence[Drawing]
 ) -> list[str]:
-    """The labels, and after them the tags that will be merged into one or be ignored."""
+    """Adds to the labels the tags that will later be merged into one or be ignored."""
     found = dict.fromkeys(labels)
     for drawing in drawings:
         with context.reading(drawing.source):
@@ -239,7 +240,7 @@ def _with_unlisted(
 
 
 def _with_areas(context: ReadContext, root: Path, drawings: Sequence[Drawing]) -> list[Drawing]:
-    """Without the images that have only points or lines, which are surely no background."""
+    """Leaves out the images that have only points or lines, which are surely no background."""
     bare = [drawing for drawing in drawings if drawing.left_out and not drawing.shapes]
     if bare and not any(drawing.shapes for drawing in drawings):
         kinds = sorted({kind for drawing in bare for kind in drawing.left_out})

@@ -32,12 +32,12 @@ class _File(TypedDict, total=False):
     shapes: list[dict[str, Any]]
     flags: dict[str, object] | None
     imageData: str
-    imageWidth: object
-    imageHeight: object
+    imageWidth: float
+    imageHeight: float
 
 
 def labelme_json(found: FolderData, item: Item, losses: Repairs) -> bytes:
-    """The file that lies beside `item`'s image."""
+    """Returns the content of the JSON file that lies beside `item`'s image."""
     records, tags = [], tags_of(found, item)
     for number, shape in enumerate(shapes_of(found, item, losses)):
         outlines = [ring.tolist() for ring in shape.rings] or [[shape.box[:2], shape.box[2:]]]

@@ -85,7 +85,7 @@ def _flawless(survey: Survey, pairs: Pairs) -> list[Path]:
 
 
 def _empty_mask(image: Path) -> Path:
-    """In the cache, because a dataset is never written to."""
+    """Writes an all-background mask into the cache, as a dataset is never written to."""
     width, height = size_and_orientation(image)[0]
     path = cache_folder("masks") / f"empty_{width}x{height}.png"
     if not path.is_file():
@@ -94,7 +94,7 @@ def _empty_mask(image: Path) -> Path:
 
 
 def _columns(root: Path, line: str) -> int | None:
-    """How many images a list's line names, if more than one."""
+    """Counts the image files that a list's line names, if there are two or three."""
     endings = re.findall(r"(\.\w+)[\"']?(?=\s|$)", line.lower())
     if not line.lower().rstrip("\"'").endswith((*SUFFIXES, ".npy")):
         return None
@@ -103,12 +103,12 @@ def _columns(root: Path, line: str) -> int | None:
 
 
 def _later_image(image: Path, masks: MaskSet) -> list[Path]:
-    """In change detection, its partner in the folder for the second date."""
+    """Returns, in change detection, the same image in the folder for the second date."""
     return [masks.later[image.parent].partner_of(image)] if image.parent in masks.later else []
 
 
 def _roboflow_labels(context: ReadContext, root: Path) -> list[str] | None:
-    """Its `_classes.csv` has lines like `1, road`."""
+    """Reads Roboflow's `_classes.csv`, which has lines like `1, road`."""
     for path in sorted([*root.glob("_classes.csv"), *root.glob("*/_classes.csv")]):
         rows = [line.partition(",") for _, line in context.lines(path)[1:]]
         if rows and [value.strip() for value, _, _ in rows] == list(map(str, range(len(rows)))):

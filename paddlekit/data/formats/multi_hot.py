@@ -26,7 +26,7 @@ def _multi_hot_lists(survey: Survey) -> list[Path]:
 
 
 def _labels(survey: Survey, lists: Collection[Path], count: int) -> list[str]:
-    """From a file like labels.txt, whose lines may start with their class id."""
+    """Reads the classes from a file like labels.txt, whose lines may start with an id."""
     for path in (p for p in survey.files(".txt") if p.parent == survey.root and p not in lists):
         if _LABEL_FILE.fullmatch(path.stem.lower()):
             names = read_labels(survey.context, path)

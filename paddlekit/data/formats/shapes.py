@@ -4,7 +4,6 @@ import dataclasses
 import math
 from collections.abc import Hashable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,6 +15,8 @@ from paddlekit.structures.rle import RLE, Patch
 ONLY_BOXES = "Using only the boxes, and not the keypoints, which no task learns"
 
 _ELLIPSE_POINTS = 64
+Number = float | str  # tools write numbers as text too
+Coordinates = Sequence[object] | np.ndarray  # x and y in turn, flat or in pairs
 
 
 @dataclasses.dataclass
@@ -39,7 +40,7 @@ class Drawing:
         self.shapes.append((shape, group))
 
 
-def class_name(value: Any) -> str:
+def class_name(value: object) -> str:
     name = str(value).strip("\0").strip()
     if not isinstance(value, str | int) or not name:
         raise ValueError(f"a class's name is {value!r:.50}")
@@ -47,62 +48,64 @@ def class_name(value: Any) -> str:
     return clean_label(name)
 
 
-def stated_size(width: Any, height: Any) -> Size | None:
+def stated_size(width: Number | None, height: Number | None) -> Size | None:
     size = round(float(width or 0)), round(float(height or 0))
     return size if min(size) > 0 else None
 
 
-def _points(values: Any, least: int) -> np.ndarray:
+def _points(values: Coordinates, least: int) -> np.ndarray:
     points = np.array(values, np.float64).reshape(-1, 2)
     if len(points) < least or not (np.abs(points) < MAX_PIXELS).all():
         raise ValueError(f"a shape needs {least} or more points, not {values!r:.100}")
     return points
 
 
-def rectangle(name: Any, corners: Any) -> Object:
-    """From two opposite corners in any order, or all four."""
+def rectangle(name: object, corners: Coordinates) -> Object:
+    """Makes a box from two opposite corners in any order, or from all four."""
     points = _points(corners, 2)
     return Object(class_name(name), (*points.min(axis=0).tolist(), *points.max(axis=0).tolist()))
 
 
-def polygon(name: Any, corners: Any) -> Object:
+def polygon(name: object, corners: Coordinates) -> Object:
     points = _points(corners, 1)
     return rectangle(name, [*points, points[0]])._replace(segmentation=[points.ravel().tolist()])
 
 
-def _turned(points: Any, pivot: Sequence[float], degrees: float) -> np.ndarray:
-    """Clockwise on the screen."""
+def _turned(points: Coordinates, pivot: Sequence[float], degrees: float) -> np.ndarray:
+    """Rotates points about `pivot`, clockwise on the screen."""
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     return (_points(points, 1) - pivot) @ np.array([[cos, sin], [-sin, cos]]) + pivot
 
 
-def turned_box(name: Any, box: Sequence[float], pivot: Sequence[float], degrees: float) -> Object:
+def turned_box(
+    name: object, box: Sequence[float], pivot: Sequence[float], degrees: float
+) -> Object:
     if not degrees % 360:
         return rectangle(name, box)
     return polygon(name, _turned(box_outline(box), pivot, degrees))
 
 
-def box_turned_in_place(name: Any, box: Sequence[float], degrees: float) -> Object:
+def box_turned_in_place(name: object, box: Sequence[float], degrees: float) -> Object:
     x1, y1, x2, y2 = box
     return polygon(name, _turned(box_outline(box), [(x1 + x2) / 2, (y1 + y2) / 2], degrees))
 
 
-def stated_rotation(value: Any) -> float:
-    """The degrees in CVAT's attribute. A user's own attribute of that name may hold any text."""
+def stated_rotation(value: Number) -> float:
+    """Reads CVAT's attribute in degrees. A user's own of that name may hold any text."""
     try:
         return float(value) % 360
     except (TypeError, ValueError):
         return 0.0
 
 
-def ellipse(name: Any, centre: Any, radii: Any, degrees: float = 0) -> Object:
+def ellipse(name: object, centre: Coordinates, radii: Coordinates, degrees: float = 0) -> Object:
     angles = np.linspace(0, 2 * np.pi, _ELLIPSE_POINTS, endpoint=False)
     (middle,), (reach,) = _points(centre, 1), _points(radii, 1)
     ring = np.stack([np.cos(angles), np.sin(angles)], axis=1) * reach + middle
     return polygon(name, _turned(ring, middle, degrees))
 
 
-def bitmap(name: Any, left: int, top: int, pixels: np.ndarray, size: Size) -> Object:
+def bitmap(name: object, left: int, top: int, pixels: np.ndarray, size: Size) -> Object:
     inside = pixels[max(0, -top) : max(0, size[1] - top), max(0, -left) : max(0, size[0] - left)]
     patch = Patch(max(0, left), max(0, top), inside != 0).trimmed()
     mask = RLE.of_patch(patch, size).to_coco()

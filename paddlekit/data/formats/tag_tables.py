@@ -158,7 +158,7 @@ def _refuse_measures(table: Table, columns: list[int]) -> None:
 
 
 def class_columns(table: Table) -> list[int]:
-    """Those that say by their titles, or as several columns of marks, that they hold classes."""
+    """Finds the columns that are titled like classes, or else several columns of 0 and 1."""
     named = [c for c in table.other_columns if _NAMES_COLUMN.fullmatch(table.key(c))]
     marks = [
         column
@@ -171,12 +171,12 @@ def class_columns(table: Table) -> list[int]:
 
 
 def likely_columns(table: Table) -> list[int]:
-    """Those that hold the classes if no title says so outright."""
+    """Finds columns like `species`, which hold the classes if no title says so outright."""
     return [c for c in table.other_columns if _LIKELY_COLUMN.fullmatch(table.key(c))]
 
 
 def _tags(table: Table, known: Collection[str], kind: LabelKind | None) -> tuple[list[str], Tags]:
-    """The classes that the table declares, if it does, and each row's."""
+    """Returns the classes that the table declares, if it does, and each row's classes."""
     wants_several = kind is LabelKind.TAGS
     others = [c for c in table.other_columns if table.key(c) not in SPLIT_COLUMNS]
     named = [column for column in others if _NAMES_COLUMN.fullmatch(table.key(column))]
@@ -206,7 +206,7 @@ def _tags(table: Table, known: Collection[str], kind: LabelKind | None) -> tuple
 
 
 def has_points(table: Table) -> bool:
-    """Whether it has columns like `x` and `y` or `nose_x` and `nose_y`, and those are no boxes."""
+    """Tells whether a table has columns like `nose_x` and `nose_y` that are no boxes."""
     return are_points(table, table.other_columns) and not has_boxes(table)
 
 

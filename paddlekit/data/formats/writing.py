@@ -111,14 +111,14 @@ def mask_runs(one: Object, item: Item, losses: Repairs) -> RLE | None:
 
 
 def plain_polygons(one: Object, annotation: Annotation) -> list[list[float]] | None:
-    """Its polygons, if they can be written as they stand."""
+    """Returns an object's polygons, if they can be written as they stand."""
     rings = one.segmentation
     is_plain = isinstance(rings, list) and all(isinstance(r, list) and len(r) > 5 for r in rings)
     return rings if is_plain and not annotation.turned_by else None
 
 
 def tags_of(found: FolderData, item: Item) -> list[str]:
-    """The classes of a whole image. One with objects has none."""
+    """Returns the classes of a whole image. An image with objects has none."""
     if found.kind is LabelKind.OBJECTS:
         return []
     return [found.labels[number] for number in found.classes_of(item.target)]
@@ -155,7 +155,7 @@ def shapes_of(found: FolderData, item: Item, losses: Repairs, joined: bool = Fal
 
 
 def names_with(shapes: Iterable[Shape], labels: list[str]) -> list[str]:
-    """The classes that a tool must offer."""
+    """Returns the classes that a tool must offer, with the one for ignored regions if used."""
     return [*labels, IGNORED] if any(shape.name == IGNORED for shape in shapes) else labels
 
 

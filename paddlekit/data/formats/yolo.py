@@ -6,7 +6,6 @@ import itertools
 import math
 import re
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
@@ -64,7 +63,7 @@ def _text_files(survey: Survey) -> list[Path]:
 
 
 def _renamed(survey: Survey, files: list[Path]) -> dict[Path, Path]:
-    """For label files that an upload's prefix parts from their images, the name that would pair."""
+    """Maps label files that differ from their images by an upload's prefix to fitting names."""
 
     def bare(stem: str) -> str:
         return folded(unquote(_UPLOAD_PREFIX.sub("", stem)))
@@ -85,7 +84,7 @@ def _renamed(survey: Survey, files: list[Path]) -> dict[Path, Path]:
 
 
 def label_files(survey: Survey) -> list[Path]:
-    """Empty unless the text files with the images' names look like YOLO's."""
+    """Lists the label files, if the text files with the images' names look like YOLO's."""
     files = _text_files(survey)
     paired = [*(path for path in files if survey.images_named(path.stem)), *_renamed(survey, files)]
     filled = (path for path in paired if path.is_file() and path.stat().st_size)
@@ -155,7 +154,7 @@ def _object(row: Row, size: Size, labels: list[str] | None) -> Object:
 
 
 def _pairs(survey: Survey, files: list[Path]) -> dict[Path, Path]:
-    """Each image's label file."""
+    """Maps each image to its label file."""
     renamed, texts = _renamed(survey, files), dict[Path, Path]()
     survey.context.notice("Pairing these with their images without an upload's prefix", renamed)
     pairs = survey.pair((path for path in files if path not in renamed), "label")
@@ -168,7 +167,7 @@ def _pairs(survey: Survey, files: list[Path]) -> dict[Path, Path]:
 
 @uncollected()
 def _read_rows(
-    context: ReadContext, images: list[Path], texts: dict[Path, Path], settings: dict[str, Any]
+    context: ReadContext, images: list[Path], texts: dict[Path, Path], settings: dict[str, object]
 ) -> dict[Path, list[Row]]:
     rows, is_pose = {}, "kpt_shape" in settings
     for image in logging.with_progress(images, "Reading labels"):
@@ -257,9 +256,10 @@ def _numbers(one: Object, item: Item, as_polygon: bool, losses: Repairs) -> np.n
     return (points / size).ravel()
 
 
-def _is_rotated_box(outline: Any) -> bool:
-    is_one_ring = isinstance(outline, list) and len(outline) == 1 and np.size(outline[0]) == 8
-    return is_one_ring and rotated.is_parallelogram(np.reshape(outline[0], (4, 2)))
+def _is_rotated_box(outline: object) -> bool:
+    if not isinstance(outline, list) or len(outline) != 1:
+        return False
+    return np.size(outline[0]) == 8 and rotated.is_parallelogram(np.reshape(outline[0], (4, 2)))
 
 
 def _put_image(item: Item, is_draft: bool, folder: Path, losses: Repairs) -> None:

@@ -83,12 +83,12 @@ def _keypoints(values: np.ndarray, width: int) -> np.ndarray:
 
 
 def _has_flags(rows: Sequence[Row]) -> bool:
-    """Whether every third number after the box says, as COCO does, how well a keypoint is seen."""
+    """Tells whether every third number after the box is COCO's flag of visibility."""
     return all(np.isin(values[6::3], (0, 1, 2)).all() for values in _sample(rows))
 
 
 def _keypoint_width(rows: Sequence[Row]) -> int | None:
-    """2 or 3, if the rows can be a box with keypoints of so many numbers inside it."""
+    """Returns 2 or 3 if the rows can be a box that holds keypoints of so many numbers."""
     count = len(rows[0].values) - 4
     if any(len(row.values) - 4 != count for row in rows) or not _are_boxes(rows):
         return None
@@ -130,7 +130,7 @@ def _is_no_outline(values: np.ndarray) -> bool:
 
 
 def _is_parallelogram(values: np.ndarray) -> bool:
-    """As rotated boxes are, whatever the image's proportions."""
+    """Tells whether it may be a rotated box, whatever the image's proportions."""
     if len(values) != 8:
         return False
     x1, y1, x2, y2, x3, y3, x4, y4 = values
@@ -166,7 +166,7 @@ def _drop_keypoints(context: ReadContext, rows: Sequence[Row], are_all: bool) ->
 
 
 def _drop_endings(context: ReadContext, rows: Sequence[Row]) -> None:
-    """A tracker's id, and before it a detector's confidence, after a polygon or keypoints."""
+    """Cuts a track id, and a confidence before it, off rows of polygons or keypoints."""
     if _are_track_ids(rows, -1) and any(row.values[-1] > 2 for row in rows):
         _keep(
             context,

@@ -38,7 +38,7 @@ class _Place(NamedTuple):
     images: list[Path]
 
 
-def find_settings(survey: Survey) -> tuple[Path | None, dict[str, Any]]:
+def find_settings(survey: Survey) -> tuple[Path | None, dict[str, object]]:
     found = {}
     for path in survey.files(".yaml", ".yml"):
         text = survey.context.text(path, MAX_YAML_BYTES)
@@ -62,7 +62,7 @@ def find_settings(survey: Survey) -> tuple[Path | None, dict[str, Any]]:
     return chosen, found[chosen]
 
 
-def class_names(path: Path, settings: dict[str, Any]) -> list[str]:
+def class_names(path: Path, settings: dict[str, object]) -> list[str]:
     names = settings.get("names")
     if isinstance(names, dict):
         names = [names.get(str(number)) for number in range(len(names))]
@@ -101,7 +101,7 @@ def _place(survey: Survey, split: str, written: str) -> _Place:
 
 
 def _is_anothers(place: _Place, places: list[_Place]) -> bool:
-    """Whether only the end of its path was found, and another split has a better claim to that."""
+    """Tells whether only the end of a path was found, and that fits another split better."""
 
     def claim(one: _Place) -> tuple[bool, int, bool]:
         return one.found_parts == len(one.parts), one.found_parts, one.split == "train"
@@ -117,14 +117,14 @@ def _is_anothers(place: _Place, places: list[_Place]) -> bool:
     )
 
 
-def stated_splits(survey: Survey, path: Path, settings: dict[str, Any]) -> dict[str, list[Path]]:
+def stated_splits(survey: Survey, path: Path, settings: dict[str, object]) -> dict[str, list[Path]]:
     places = []
     for key in sorted(settings.keys() & SPLIT_NAMES.keys()):
-        texts = settings[key] if isinstance(settings[key], list) else [settings[key]]
+        texts = given if isinstance(given := settings[key], list) else [given]
         texts = [text for text in texts if text not in ("", "null", "~")]
         if not all(isinstance(text, str) for text in texts):
             raise DataError(f"{path}: {key} must be a folder, a list file, or a list of those.")
-        places += [(text, _place(survey, SPLIT_NAMES[key], text)) for text in texts]
+        places += [(text, _place(survey, SPLIT_NAMES[key], str(text))) for text in texts]
     found: dict[str, dict[Path, None]] = {}
     for text, place in places:
         if place.images and not _is_anothers(place, [other for _, other in places]):
@@ -137,7 +137,7 @@ def stated_splits(survey: Survey, path: Path, settings: dict[str, Any]) -> dict[
     return {split: list(images) for split, images in found.items()} if "train" in found else {}
 
 
-def settings_text(places: Mapping[str, str], others: Mapping[str, Any]) -> str:
+def settings_text(places: Mapping[str, str], others: Mapping[str, object]) -> str:
     """Ultralytics refuses a file without `train` or `val`, even where it needs only one."""
     train = places.get("train")
     settings = {"train": train, "val": train, **places, **others}
@@ -146,7 +146,7 @@ def settings_text(places: Mapping[str, str], others: Mapping[str, Any]) -> str:
 
 
 def _parsed(context: ReadContext, path: Path) -> dict[str, Any]:
-    """Empty for a file that is absent, or that holds no plain settings."""
+    """Reads YAML settings. They are empty for a file that is absent or holds none."""
     try:
         content = load_yaml(context.text(path, MAX_YAML_BYTES), yaml.SafeLoader)
     except (yaml.YAMLError, ValueError):
@@ -155,7 +155,7 @@ def _parsed(context: ReadContext, path: Path) -> dict[str, Any]:
 
 
 def name_same_classes(first: Path, second: Path) -> bool:
-    """Whether the `second` list of classes or file of settings serves for the first one's labels.
+    """Tells whether the `second` list of classes or data.yaml serves for the first's labels.
 
     It does if it starts with the same classes, whatever the user has added after them.
     """
@@ -171,7 +171,7 @@ def name_same_classes(first: Path, second: Path) -> bool:
 
 
 def settings_for_split(found: FolderData, lists: Mapping[str, str]) -> tuple[str, bytes]:
-    """The name and content of the file through which Ultralytics follows these lists.
+    """Returns the name and content of a file through which Ultralytics follows `lists`.
 
     It is data.yaml only if that is ours, and nobody has added a comment or changed its form.
     """

@@ -45,7 +45,7 @@ class Annotation:
     ignored: tuple[tuple[float, ...], ...] = ()  # boxes of what is neither object nor background
 
     def ignoring(self, names: Collection[str]) -> "Annotation":
-        """With the objects of those classes as ignored regions."""
+        """Returns a copy in which the objects of those classes are ignored regions."""
         boxes = tuple(item.box for item in self.objects if item.name in names)
         return replace(
             self,
@@ -60,7 +60,7 @@ class Annotation:
         return replace(self, objects=objects, as_stored=stored)
 
     def with_labels(self, labels: Collection[str], place: object) -> "Annotation":
-        """With each class spelt as in `labels`, and with an unlisted `DontCare` ignored."""
+        """Returns a copy that spells classes as `labels` do, and ignores unlisted `DontCare`."""
         if not (unlisted := {item.name for item in self.objects if item.name not in labels}):
             return self
         check_classes(names_of(self.objects), labels, place)
@@ -82,7 +82,7 @@ class Repairs:
             context.notice(action, places)
 
 
-def finite_numbers(values: Sequence[Any], what: str, place: object) -> list[float]:
+def finite_numbers(values: Sequence[float | str], what: str, place: object) -> list[float]:
     try:
         numbers = [float(value) for value in values]
     except (TypeError, ValueError, OverflowError):
@@ -93,7 +93,7 @@ def finite_numbers(values: Sequence[Any], what: str, place: object) -> list[floa
 
 
 def _upright(box: np.ndarray, orientation: int, size: Size) -> np.ndarray:
-    """A box on the stored pixels of an image with EXIF orientation 5 to 8, on the upright one."""
+    """Moves a box from the stored pixels to the upright ones, for EXIF orientations 5 to 8."""
     corners = box.reshape(2, 2)[:, ::-1]
     mirrored = orientation in (6, 7), orientation in (7, 8)
     return np.sort(np.where(mirrored, size - corners, corners), axis=0).ravel()

@@ -14,7 +14,7 @@ _LEFT_OUT = -1
 
 
 def in_earlier_order(labels: Sequence[str], earlier: Sequence[str] | None) -> list[str]:
-    """`labels`, each at its place in `earlier` if that exists. The others fill the gaps."""
+    """Puts each label at its place in `earlier`, if it has one. The others fill the gaps."""
     names = set(labels)
     if not earlier or len(names) < len(labels) or len(set(earlier)) < len(earlier):
         return list(labels)  # a repeated name can't say which class it is
@@ -51,7 +51,7 @@ class _RenumberedMask:
 
 
 def renumbered(found: FolderData, labels: list[str]) -> FolderData:
-    """`labels` are those of `found`, in any order. What has a class that they lack is ignored."""
+    """Gives the classes the order of `labels`, and leaves out what has a class that they lack."""
     if labels == found.labels:
         return found
     ids = {name: number for number, name in enumerate(labels)}

@@ -12,6 +12,7 @@ from typing import Any
 from paddlekit.data.context import ReadContext
 from paddlekit.data.labels.annotations import check_classes, names_of
 from paddlekit.data.splits import copies, drawing
+from paddlekit.data.splits.file_facts import ImageFiles
 from paddlekit.data.splits.look_alikes import look_alikes
 from paddlekit.data.splits.thumbnails import glances_at
 from paddlekit.data.tabular.lists import clean_label, read_labels
@@ -52,9 +53,11 @@ class FolderData:
     splits: dict[str, list[Entry]]
     split_digest: str | None = None
     category_ids: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)  # by split
-    format: str = ""  # one of utils.names.FORMATS
+    format: str = ""  # one of runtime.names.FORMATS
     has_polygons: bool = False  # the folder itself says that its outlines are no rotated boxes
-    drafts: frozenset[Any] = frozenset()  # images whose labels are a model's: splits/drafts.py
+    drafts: frozenset[ImageFiles] = (
+        frozenset()
+    )  # images whose labels are a model's: splits/drafts.py
 
     @property
     def entries(self) -> list[Entry]:
@@ -62,22 +65,22 @@ class FolderData:
 
     @property
     def needs_val(self) -> bool:
-        """Whether one is drawn from train. Good images alone would score no anomaly detector."""
+        """Whether val is drawn from train. Good images alone would score no anomaly detector."""
         has_only_train = "train" in self.splits and "val" not in self.splits
         return has_only_train and self.kind is not LabelKind.CONDITION
 
     @property
     def scored_split(self) -> str:
-        """The one that a model is scored on by default. It may be missing."""
+        """The split that a model is scored on by default. It may be missing."""
         return "test" if self.kind is LabelKind.CONDITION and "val" not in self.splits else "val"
 
     @property
     def scored_splits(self) -> list[str]:
-        """Those of val and test that it has."""
+        """The names of the splits other than train."""
         return [split for split in self.splits if split != "train"]
 
-    def without(self, images: Collection[Any], splits: Collection[str]) -> "FolderData":
-        """With those images taken out of those splits. A split that is left empty goes too."""
+    def without(self, images: Collection[ImageFiles], splits: Collection[str]) -> "FolderData":
+        """Takes those images out of those splits, and drops a split that this leaves empty."""
         parts = {
             split: [entry for entry in part if split not in splits or entry[0] not in images]
             for split, part in self.splits.items()
@@ -86,7 +89,7 @@ class FolderData:
         return dataclasses.replace(self, splits=kept)
 
     def with_targets(self, target_of: Callable[[Any, Any], Any]) -> "FolderData":
-        """The same images and splits, with `target_of(image, old_target)` as their labels."""
+        """Returns a copy whose labels are `target_of(image, old_target)`."""
         splits = {
             split: [(image, target_of(image, target)) for image, target in part]
             for split, part in self.splits.items()
@@ -106,21 +109,21 @@ class FolderData:
             for word in re.findall("[a-z]+", path.relative_to(self.root).as_posix().lower())
         )
 
-    def lot(self, image: Any, seed: int) -> bytes:
-        """By name within the folder, so that a split survives a move to another machine."""
+    def lot(self, image: ImageFiles, seed: int) -> bytes:
+        """Returns a sort key from the path within the folder, so a split survives a move."""
         text = f"{seed}/{self._name(image)}"
         return hashlib.sha256(text.encode(errors="surrogateescape")).digest()
 
-    def _name(self, image: Any) -> str:
+    def _name(self, image: ImageFiles) -> str:
         path = first_path(image)
         if is_below(path, self.root):
             return clean_label("/".join(path.parts[len(self.root.parts) :]))
         return clean_label(path.as_posix())
 
     def stems(self, entries: Sequence[Entry]) -> list[str]:
-        """'folder/stem' for each image, without the folders that only name its split."""
+        """Returns 'folder/stem' for each image, without the folders that only name its split."""
 
-        def stem(image: Any) -> str:
+        def stem(image: ImageFiles) -> str:
             *folders, name = self._name(image).split("/")
             kept = [f for f in folders if f.lower().rstrip("0123456789_") not in SPLIT_NAMES]
             return "/".join([*kept, name.rpartition(".")[0] or name])
@@ -142,7 +145,7 @@ class FolderData:
         return glances.remembered("photos", (str(self.root), strata), names)
 
     def classes_of(self, target: Any) -> list[Any]:
-        """The classes in one image's labels, each once: names for objects, and else ids."""
+        """Lists the classes in one image's labels, each once: names for objects, else ids."""
         if self.kind is LabelKind.CLASS:
             return [target]
         if self.kind is LabelKind.TAGS:
@@ -152,7 +155,7 @@ class FolderData:
         return sorted(set(target.ids))
 
     def strata(self, entries: Sequence[Entry]) -> list[Hashable]:
-        """For each image, the rarest class in it."""
+        """Returns the rarest class in each image."""
         classes = [self.classes_of(target) for _, target in entries]
         counts = collections.Counter(name for names in classes for name in names)
         return [min(names, key=counts.__getitem__, default=None) for names in classes]
@@ -177,7 +180,7 @@ class FolderData:
     def _draws(
         self, seed: int, settled: Mapping[int, bool] | None
     ) -> Iterator[tuple[set[int], list[str]]]:
-        """The val positions, and the name by which each image was drawn.
+        """Yields sets of val positions, each with the names by which the images were drawn.
 
         The best comes first. The later ones are for data in which that leaves a side empty.
         """
@@ -207,7 +210,7 @@ def digest_of_lots(lots: Iterable[bytes]) -> str:
 
 
 def by_split(names: dict[Path, str]) -> dict[str, Path]:
-    """The paths whose names are those of splits."""
+    """Maps each split to the path whose name means it."""
     found: dict[str, Path] = {}
     for path, name in names.items():
         if name in SPLIT_NAMES and found.setdefault(SPLIT_NAMES[name], path) != path:
@@ -223,7 +226,7 @@ def _text_files(root: Path) -> list[Path]:
 
 
 def list_files(root: Path) -> dict[str, Path]:
-    """Each split's list in `root`. Splitting tools write empty ones for splits that aren't used."""
+    """Finds each split's list in `root`. Splitting tools leave unused splits' lists empty."""
     lists = by_split({path: path.stem.lower().removesuffix("_list") for path in _text_files(root)})
     return {split: path for split, path in lists.items() if split == "train" or path.stat().st_size}
 

@@ -28,7 +28,7 @@ def _classes(found: FolderData) -> list[str]:
 
 
 def unlabelled_classes(found: FolderData) -> list[str]:
-    """Those with names like `DontCare`, unless the dataset would have too few classes left."""
+    """Finds classes like `DontCare`, unless too few others would be left."""
     names = list(filter(means_unlabelled, classes := _classes(found)))
     least = 1 if found.kind in (LabelKind.OBJECTS, LabelKind.TAGS) else 2
     return names if len(classes) - len(names) >= least else []
@@ -37,7 +37,7 @@ def unlabelled_classes(found: FolderData) -> list[str]:
 def with_ignored(
     found: FolderData, given: Ignore, stored: Sequence[str] = (), learned: Sequence[str] = ()
 ) -> FolderData:
-    """The data without the classes that are `given`, `stored` by a model, or like `DontCare`.
+    """Takes out the classes that are `given`, `stored` by a model, or like `DontCare`.
 
     The folder must have each that is given. `learned` are the labels of a model that the data is
     for: the data takes their spelling, and keeps a `DontCare` that the model has as a class.

@@ -1,7 +1,6 @@
 """Turns COCO's three ways of writing a mask into one, and names the masks that are wrong."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ _LEAST_FIT = 0.2  # IoU of a mask's extent with its box
 _LEAST_SIDE_JUDGED = 8
 
 
-def _polygons(written: list[Any], size: Size) -> list[list[float]]:
+def _polygons(written: list[object], size: Size) -> list[list[float]]:
     is_flat = not isinstance(written[0], list)
     is_points = not is_flat and all(isinstance(p, list) and len(p) == 2 for p in written)
     polygons = []
@@ -28,7 +27,7 @@ def _polygons(written: list[Any], size: Size) -> list[list[float]]:
     return polygons
 
 
-def _runs(written: Any, size: Size) -> RLE:
+def _runs(written: list[object] | dict[str, object], size: Size) -> RLE:
     if isinstance(written, list) and len(written) == 1 and isinstance(written[0], dict):
         written = written[0]
     if isinstance(written, list):
@@ -65,7 +64,7 @@ def _mask(item: Object, annotation: Annotation, place: str) -> RLE:
 
 
 def with_read_masks(annotation: Annotation, image: str, repairs: Repairs) -> Annotation:
-    """`annotation` with each object's `segmentation` as RLE."""
+    """Returns `annotation` with each object's `segmentation` as RLE."""
     objects = []
     for number, item in enumerate(annotation.objects, 1):
         place = f"Object {number} ({item.name}) of {image}"
@@ -93,7 +92,7 @@ def _is_its_box(item: Object) -> bool:
 
 
 def mask_counts(objects: list[Object]) -> tuple[int, int]:
-    """How many objects have a mask, and how many lack one. Converters write boxes as polygons."""
+    """Counts the objects with a mask and without. Converters write boxes as polygons."""
     single = [item for item in objects if not item.crowd]
     masked = [item for item in single if item.segmentation]
     if all(map(_is_its_box, masked)):

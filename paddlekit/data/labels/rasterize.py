@@ -69,7 +69,7 @@ def _painted(
 
 
 def _starts_filled(annotation: Annotation) -> bool:
-    """Whether its first polygon is the whole image, as in drafts of a model with no background."""
+    """Tells whether the first polygon is the whole image, as in drafts with no background."""
     whole = box_outline((0, 0, *annotation.size))
     return any(item.segmentation == whole for item in annotation.objects[:1])
 

@@ -36,7 +36,7 @@ def _merged_copies(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def as_classes(found: FolderData) -> FolderData:
-    """For tags that prove to be one for each image."""
+    """Turns tags into one class for each image, and refuses an image that has several."""
     if several := next((image for image, tags in found.entries if len(tags) > 1), None):
         raise DataError(
             f"{several} has several classes. A classifier takes one for each image, so use "

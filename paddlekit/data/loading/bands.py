@@ -2,7 +2,6 @@
 
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -17,13 +16,13 @@ _FULL_SCALE = {"uint8": 255.0, "uint16": 65535.0, "float32": 1.0}
 
 
 def scale_faults(images: Mapping[str, Levels], bands: int) -> dict[str, str]:
-    """The images, by name, that the default training would refuse for their values, and why."""
+    """Names the images that the default training would refuse for their values, and why."""
     are_photos = bands in (1, 3) and any(levels.type == "uint8" for levels in images.values())
     return scaling.misfits(images, scaling.pixels_of_training(images, are_photos, bands))
 
 
-def measure_bands(sources: Sequence[ImageSource], channels: int | None) -> dict[str, Any]:
-    """Normalize's arguments, in `read_image`'s order of bands. Empty for photos."""
+def measure_bands(sources: Sequence[ImageSource], channels: int | None) -> dict[str, list[float]]:
+    """Returns Normalize's arguments in `read_image`'s order of bands, or none for photos."""
     images, some = [], sources[:: max(1, len(sources) // _IMAGES_MEASURED)]
     if channels in (None, 3) and all(map(is_jpeg, some)):
         return {}

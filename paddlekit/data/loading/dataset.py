@@ -92,7 +92,7 @@ class Dataset:
         self._limit = checks.whole_number("num_samples", num_samples)
 
     def targets(self, index: int) -> dict[str, Any]:
-        """The fields of the Sample for `file_list[index]`, other than the image."""
+        """Returns the fields of the Sample for `file_list[index]`, other than the image."""
         raise NotImplementedError
 
     def with_labels(self, labels: Sequence[str]) -> "Dataset":
@@ -100,11 +100,11 @@ class Dataset:
         raise NotImplementedError
 
     def without_classes(self, names: Collection[str]) -> "Dataset":
-        """A copy in which nothing has those classes, so that the others can be scored."""
+        """Returns a copy in which nothing has those classes, so the others can be scored."""
         raise NotImplementedError
 
     def ignoring(self, names: Collection[str]) -> "Dataset":
-        """A copy in which those classes are neither to be found, nor wrong to find."""
+        """Returns a copy in which those classes are neither to be found, nor wrong to find."""
         return self.without_classes(names)
 
     def load_like(self, other: "Dataset") -> None:
@@ -113,7 +113,7 @@ class Dataset:
             setattr(self, name, getattr(other, name))
 
     def used_images(self) -> list[Any]:
-        """Each image that a pass can give, once."""
+        """Lists each image that a pass can give, once."""
         entries = self.file_list if self.shuffle else self.file_list[: self.num_samples]
         return list(dict.fromkeys(entry[0] for entry in entries))
 
@@ -143,12 +143,12 @@ class Dataset:
         return self.file_list[index][0], self.targets(index)
 
     def order(self, rng: np.random.Generator) -> np.ndarray:
-        """The indices of one pass."""
+        """Returns the indices of one pass."""
         count = len(self.file_list)
         return (rng.permutation(count) if self.shuffle else np.arange(count))[: self.num_samples]
 
     def unlike_indices(self, count: int) -> list[int]:
-        """`count` samples from end to end, and any that the annotations show to be extreme."""
+        """Picks `count` evenly spread samples, and any that the labels show to be extreme."""
         return np.unique(np.linspace(0, self.num_samples - 1, count).astype(int)).tolist()
 
     def batches_ahead(self, batch_size: int) -> int:
@@ -156,17 +156,17 @@ class Dataset:
 
     def generator(
         self, batch_size: int = 1, drop_last: bool = True
-    ) -> Callable[[], Iterator[list[tuple[Any, ...]]]]:
+    ) -> Callable[[], Iterator[list[tuple[object, ...]]]]:
         """A function that starts a pass, which gives lists of what the transforms return."""
         size = checks.whole_number("batch_size", batch_size)
         chain: Any = self.transforms
         epochs = itertools.count(1)
 
-        def one_pass() -> Iterator[list[tuple[Any, ...]]]:
+        def one_pass() -> Iterator[list[tuple[object, ...]]]:
             rng, epoch = global_rng(), next(epochs)
             order, seed = self.order(rng), int(rng.integers(2**63))
 
-            def load(start: int) -> list[tuple[Any, ...]]:
+            def load(start: int) -> list[tuple[object, ...]]:
                 own = np.random.default_rng([seed, start])
                 samples = [self.load(i, chain, own, epoch) for i in order[start : start + size]]
                 return list(map(chain.as_tuple, chain.finish_batch(samples, own)))

@@ -43,7 +43,7 @@ class TrainLoader:
     def batches(
         self, epoch: int, start: int = 0, scheduled_epoch: int | None = None
     ) -> Generator[Batch, None, None]:
-        """The batches of `epoch` from number `start` on, read ahead.
+        """Yields the batches of `epoch` from number `start` on, and reads ahead.
 
         Under a time limit, transforms and losses that change with time follow `scheduled_epoch`.
         """
@@ -92,7 +92,7 @@ class TrainLoader:
             self._started.pop().close()
 
     def first_image(self, draw: int) -> np.ndarray:
-        """The dataset's first image as the network would get it, under one draw of chance."""
+        """Returns the first image as the network would get it, under one random seed."""
         rng = np.random.default_rng(draw)
         indices = range(min(2, len(self.dataset)))  # the second is for steps that mix images
         samples = [self.dataset.load(index, self.transforms, rng, 1) for index in indices]

@@ -14,6 +14,7 @@ import sys
 import weakref
 from collections.abc import Callable
 from pathlib import Path
+from types import NotImplementedType
 from typing import Any
 
 import cv2
@@ -28,7 +29,7 @@ _DONE, _FAILED = b"1", b"0"
 class _OnlyOurs(pickle.Pickler):
     """A user's step or dataset may keep state, or live in a script that must not run twice."""
 
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> NotImplementedType:
         home = getattr(value, "__module__", None) if callable(value) else None
         package = str(home or type(value).__module__).partition(".")[0]
         if package not in {"paddlekit", "numpy", *sys.stdlib_module_names}:
@@ -43,16 +44,16 @@ class LoaderProcesses:
         cleanup = contextlib.ExitStack()
         self.close = weakref.finalize(self, _close_in, os.getpid(), cleanup)
         self._folder, self._version = cleanup.enter_context(workspaces.scratch()), ""
-        self._idle: queue.SimpleQueue[tuple[Any, Path]] = queue.SimpleQueue()
+        self._idle: queue.SimpleQueue[tuple[subprocess.Popen[bytes], Path]] = queue.SimpleQueue()
         self._count, self._cleanup = count, cleanup
 
-    def take_on(self, work: Callable[..., Any]) -> None:
+    def take_on(self, work: Callable[..., object]) -> None:
         """Make `work` what `run` calls. Raises if it holds anything of a user's."""
         job, is_first = self._folder / "job", not self._version
         with job.open("wb") as file:
             _OnlyOurs(file, pickle.HIGHEST_PROTOCOL).dump(work)
         self._version = hashlib.sha256(job.read_bytes()).hexdigest()
-        for number in range(self._count * is_first):
+        for number in range(self._count if is_first else 0):
             answer = self._folder / f"answer-{number}"
             answer.touch()
             process = subprocess.Popen(
@@ -69,9 +70,10 @@ class LoaderProcesses:
             self._cleanup.callback(process.kill)
             self._idle.put((process, answer))
 
-    def run(self, *arguments: Any) -> Any | None:
-        """The work's result, or None if the process failed."""
+    def run(self, *arguments: object) -> Any:
+        """Returns the work's result, or None if the process failed."""
         process, answer = worker = self._idle.get()
+        assert process.stdin and process.stdout
         try:
             process.stdin.write(pickle.dumps((self._version, arguments)))
             if (reply := process.stdout.read(1)) == _FAILED:
@@ -105,7 +107,7 @@ def main(job: str, answer: str) -> None:
     cv2.setNumThreads(1)
     logging.set_level(logging.WARNING)
     logging.LOGGER.handlers[:] = [heard := log_handlers.BufferingHandler(sys.maxsize)]
-    loaded: dict[str, Callable[..., Any]] = {}
+    loaded: dict[str, Callable[..., object]] = {}
     with cpu.reusing_freed_memory(), contextlib.suppress(EOFError, BrokenPipeError):
         while True:
             version, arguments = pickle.load(sys.stdin.buffer)

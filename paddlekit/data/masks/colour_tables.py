@@ -26,7 +26,7 @@ _LONGEST_LINE = 500
 def colour_table(
     rows: Iterable[tuple[str, Sequence[int]]], labels: Sequence[str] | None, place: object
 ) -> tuple[list[str], Colours]:
-    """The labels, which are the rows' names unless given, and each colour's id."""
+    """Returns the labels, which are the rows' names unless given, and each colour's id."""
     rows = list(rows)
     if labels is None:
         labels = list(dict.fromkeys(name for name, _ in rows if name.lower() not in _IGNORED))
@@ -48,7 +48,7 @@ def colour_table(
 def find_colour_table(
     context: ReadContext, root: Path, labels: list[str] | None
 ) -> tuple[list[str] | None, Colours | None]:
-    """From lines like `road:128,64,128`, `road,128,64,128` or `128 64 128 road`."""
+    """Reads lines like `road:128,64,128`, `road,128,64,128` or `128 64 128 road`."""
     path = next((p for p in sorted(root.glob("*.*")) if p.name.lower() in TABLE_NAMES), None)
     if path is None:
         return labels, None

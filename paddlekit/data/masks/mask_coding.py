@@ -4,7 +4,7 @@ import collections
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -43,7 +43,7 @@ class CodedMask:
     nodata: int | None = None
 
     def read(self, ids: np.ndarray) -> np.ndarray:
-        """The label map, with `ids` in place of the codes."""
+        """Reads the label map, with `ids` in place of the codes."""
         codes, ids = read_mask_file(self.path).codes, ids.astype(np.uint8)
         if codes.dtype != np.uint8:
             label_map = ids[np.searchsorted(self.codes, codes).clip(max=len(ids) - 1)]
@@ -56,7 +56,7 @@ class CodedMask:
         return cv2.resize(label_map, self.size, interpolation=cv2.INTER_NEAREST_EXACT)
 
     def resized(self, size: tuple[int, int]) -> "CodedMask":
-        """The same file, which `read` then gives at that size."""
+        """Returns the same mask, which `read` then gives at that size."""
         growth = size[0] * size[1] / (self.size[0] * self.size[1])
         counts = np.ceil(self.counts * growth).astype(np.int64)
         return dataclasses.replace(self, size=size, counts=counts)
@@ -246,7 +246,7 @@ def _as_two_classes(coding: Coding) -> Coding | None:
 
 def entries_of(
     rows: Sequence[Sequence[Path]], masks: Sequence[CodedMask]
-) -> list[tuple[Any, CodedMask]]:
+) -> list[tuple[Path | tuple[Path, ...], CodedMask]]:
     """Each row is one or more images, and then the mask."""
     images = [tuple(row[:-1]) if len(row) > 2 else row[0] for row in rows]
     return list(zip(images, masks, strict=True))

@@ -55,7 +55,7 @@ def find_masks(root: Path, files: Sequence[Path], is_asked: bool) -> MaskSet | N
 
 
 def _find_masks(root: Path, files: Sequence[Path], is_asked: bool) -> MaskSet | None:
-    """By the usual names; else by any name that speaks of masks, if the pixels bear it out."""
+    """Tries the usual names, and then any that speaks of masks if the pixels bear it out."""
     usual = _by_usual_names(root, files, is_asked)
     if usual is None:
         named = _one_kind(root, _by_any_names(root, files))
@@ -154,7 +154,7 @@ def _named_home(folders: tuple[str, ...]) -> str:
 
 
 def _kind_of(root: Path, path: Path) -> tuple[str, ...] | None:
-    """The words that make it a mask, without those for a split. None if there are no such."""
+    """Returns the words that make a file a mask, without those for a split, or None."""
     ending = roles.core_and_ending(path.stem)[1]
     home = _named_home(path.parts[len(root.parts) : -1])
     if not roles.names_masks(home) and not roles.names_masks(ending):
@@ -163,7 +163,7 @@ def _kind_of(root: Path, path: Path) -> tuple[str, ...] | None:
 
 
 def _core(stem: str) -> str:
-    """The same for `img_07`, `mask_07` and `07_labelIds`."""
+    """Returns the part of a name that `img_07`, `mask_07` and `07_labelIds` share."""
     return _ROLE_START.sub("", clean_label(roles.core_and_ending(stem)[0]))
 
 
@@ -219,7 +219,7 @@ def _one_kind(root: Path, kinds: dict[tuple[str, ...], MaskSet]) -> MaskSet | No
 
 
 def masks_within(folder: Path, files: Sequence[Path]) -> set[Path]:
-    """The masks that one class's folder holds beside or below its images, under any names."""
+    """Finds the masks that one class's folder holds among its images, under any names."""
     masks: set[Path] = set()
     with contextlib.suppress(DataError):  # several images have a mask's name
         for found in _by_any_names(folder, files).values():

@@ -14,7 +14,7 @@ from paddlekit.stored.card import ModelCard
 
 
 def with_sound_splits(found: FolderData, parent: ModelCard | None = None) -> FolderData:
-    """A folder's own splits, without drafts among the scored images and without leaks.
+    """Takes drafts out of a folder's scored splits, and removes leaks between its splits.
 
     `parent` is the model that a run starts from.
     """
@@ -45,7 +45,7 @@ def with_val(found: FolderData, seed: int, parent: ModelCard | None = None) -> F
 
 
 def without_trained_val(found: FolderData, cards: Sequence[ModelCard]) -> FolderData:
-    """Val without what trained those models, unless nothing else is there to choose an epoch by."""
+    """Takes the images that trained those models out of val, unless it has no others."""
     images = [image for image, _ in found.splits.get(found.scored_split, ())]
     trained = {images[number] for card in cards for number in trained_among(images, card)}
     if not trained or trained == set(images):

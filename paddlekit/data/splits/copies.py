@@ -93,7 +93,7 @@ def identical(images: Sequence[ImageFiles]) -> list[list[int]]:
 
 
 def photos(names: Sequence[str], groups: Iterable[list[int]]) -> list[str]:
-    """As `photo_names`, where the positions of each group also share a name: their shortest."""
+    """Does as `photo_names`, and gives all the positions of a group their shortest name."""
     own = photo_names(names)
     leaders: dict[str, str] = {}
 

@@ -83,7 +83,7 @@ def _shape_of(item: Object, size: tuple[int, int]) -> _Shape:
 
 
 def record_of(found: FolderData) -> tuple[str, bytes]:
-    """The name and content of a file that marks all of `found` as drafts.
+    """Returns the name and content of a file that marks all of `found` as drafts.
 
     Each has its own name, so that folders of drafts can be merged.
     """
@@ -101,7 +101,7 @@ def pass_on_drafts(found: FolderData, folder: Path) -> None:
 
 
 def _records_above(images: Iterable[ImageFiles]) -> list[Path]:
-    """The records in the images' folders, and in the folders that hold those."""
+    """Finds the records in the images' folders, and in the folders that hold those."""
     homes = {home.absolute() for home in by_folder(map(first_path, images))}
     folders = {folder for home in homes for folder in (home, *home.parents)}
     return sorted(path for folder in folders for path in folder.glob(_RECORD.format("*")))
@@ -132,7 +132,7 @@ def confirm_drafts(images: Sequence[ImageFiles]) -> int:
 
 
 def with_drafts_marked(found: FolderData) -> FolderData:
-    """`found`, with the images whose labels are still as they were drafted in its `drafts`."""
+    """Sets `drafts` to the images whose labels are still as they were drafted."""
     images, drafted = [image for image, _ in found.entries], collections.defaultdict(list)
     for path in _records_above(images):
         for key, draft in _read(path).items():
@@ -155,7 +155,7 @@ def only_drafts_error(found: FolderData, purpose: str) -> DataError:
     )
 
 
-def _is_unchanged(draft: _Draft, found: FolderData, image: Any, target: Any) -> bool:
+def _is_unchanged(draft: _Draft, found: FolderData, image: ImageFiles, target: Any) -> bool:
     now = _draft_of(found, target)
     # A class that is read as ignored has not been deleted by anyone.
     absent = set(draft.classes) - {name.casefold() for name in found.labels}
@@ -174,9 +174,9 @@ def _without_background(names: Collection[str]) -> set[str]:
 
 
 def _paintings(
-    shapes: list[_Shape], image: Any, size: tuple[int, int]
+    shapes: list[_Shape], image: ImageFiles, size: tuple[int, int]
 ) -> Iterator[dict[str, int] | None]:
-    """The pixels of each class, in each of the two ways in which readers fill polygons."""
+    """Counts each class's pixels, in both of the ways in which readers fill polygons."""
     objects = [Object(shape.name, shape.box, segmentation=shape.rings or None) for shape in shapes]
     names, entries = sorted({shape.name for shape in shapes}), [(image, Annotation(size, objects))]
     drafts = FolderData(
@@ -189,7 +189,7 @@ def _paintings(
 
 
 def _same_shapes(drafted: list[_Shape], present: list[_Shape]) -> bool:
-    """In any order, as a tool may sort them."""
+    """Compares two lists of shapes in any order, as a tool may sort them."""
     if len(drafted) != len(present):
         return False
     boxes, is_free = np.reshape([s.box for s in present], (-1, 4)), np.ones(len(present), bool)

@@ -17,7 +17,7 @@ def _lot(name: str, seed: int) -> int:
 
 
 def is_held_out(photo: str, seed: int) -> bool:
-    """True of one name in five.
+    """Decides from its name whether a photo is in val, which one in five is.
 
     Numbered names draw in blocks of five, of which exactly one is held out. Small classes then get
     their share, which independent draws would often miss.
@@ -34,7 +34,7 @@ def held_out(
     seed: int,
     settled: Mapping[int, bool],
 ) -> set[int]:
-    """The positions of the val images, given each image's photo and classes.
+    """Returns the positions of the val images, given each image's photo and classes.
 
     `settled` says of some positions whether they are in val. New copies of those follow them.
     """
@@ -85,7 +85,7 @@ def _give_each_class_both_sides(
 
 
 def one_of(photos: Sequence[str], seed: int, trained: Collection[int]) -> set[int]:
-    """The positions of one photo's images, for a dataset too small for `held_out`.
+    """Returns the positions of one photo's images, for a dataset too small for `held_out`.
 
     It is no photo of the `trained` positions.
     """

@@ -41,7 +41,7 @@ def fingerprints_of(images: Sequence[ImageFiles]) -> np.ndarray:
 
 
 def matches(fingerprints: np.ndarray, known: np.ndarray) -> list[tuple[int, int]]:
-    """Pairs of positions: one of `fingerprints`, and one of the `known` that it is a copy of."""
+    """Pairs the position of each of `fingerprints` with any `known` one that it is a copy of."""
     if not len(fingerprints) or not len(known):
         return []
     # With the middle grey at 0, the squares are small enough to be exact in 32 bits.
@@ -59,7 +59,7 @@ def matches(fingerprints: np.ndarray, known: np.ndarray) -> list[tuple[int, int]
 
 
 def agree_in_detail(first: ImageFiles, second: ImageFiles) -> bool:
-    """A second test for two images whose fingerprints match, where both files are at hand."""
+    """Compares two images whose fingerprints match again, at a higher resolution."""
     changes = shrunk(first, _DETAILED_SIDE).astype(np.float32) - shrunk(second, _DETAILED_SIDE)
     usual = np.sqrt(np.square(changes).mean())
     peak = np.abs(changes.mean(axis=2)).max()
@@ -69,7 +69,7 @@ def agree_in_detail(first: ImageFiles, second: ImageFiles) -> bool:
 def copies_among(
     images: Sequence[ImageFiles], known: Sequence[ImageFiles]
 ) -> list[tuple[int, int]]:
-    """As `matches`, for files."""
+    """Does as `matches` for files, and confirms each pair in detail."""
     if not images or not known:
         return []
     pairs = matches(fingerprints_of(images), fingerprints_of(known))

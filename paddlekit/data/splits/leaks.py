@@ -35,7 +35,7 @@ def _saved_again(found: FolderData, train: list[Entry], scored: list[Entry]) -> 
 
 
 def find_leaks(found: FolderData) -> list[Leak]:
-    """By their bytes, their names and their pixels. Each copy is in at least one pair."""
+    """Finds copies by their bytes, names and pixels. Each copy is in at least one pair."""
     train = found.splits.get("train", [])
     scored = [entry for split in found.scored_splits for entry in found.splits[split]]
     if not train or not scored:
@@ -51,7 +51,7 @@ def find_leaks(found: FolderData) -> list[Leak]:
 
 
 def _can_spare(found: FolderData, images: Collection[ImageFiles]) -> bool:
-    """Whether train keeps half of its images, and all of its classes, without these."""
+    """Tells whether train keeps half of its images, and all its classes, without these."""
     train = found.splits["train"]
     rest = [entry for entry in train if entry[0] not in images]
     before, after = (
@@ -85,7 +85,7 @@ def without_leaks(found: FolderData, learned: Collection[bytes] = ()) -> FolderD
 
 
 def report_leaks(found: FolderData) -> None:
-    """For `check`, which names every file."""
+    """Names every leaked file, for `check`."""
     twins = {twin: image for image, twin in reversed(find_leaks(found))}
     found.context.notice(
         "Copies of training images leak into val or test",

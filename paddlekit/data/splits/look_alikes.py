@@ -39,7 +39,7 @@ _Link = tuple[float, int, int]  # a distance, and the positions of two images
 def look_alikes(
     images: Sequence[ImageFiles], strata: Sequence[Hashable], glances: Facts | None = None
 ) -> list[list[int]]:
-    """Groups of positions. Each of the `strata`, such as a class, must reach both sides of a split.
+    """Groups positions. Each of the `strata`, such as a class, must reach both sides of a split.
 
     A group that would prevent that, as one long video does, is cut into runs of similar images.
     """
@@ -167,7 +167,7 @@ class _Search:
         )
 
     def _is_only_a_backdrop(self, group: list[int]) -> bool:
-        """Whether its images are distinct, and share only the view of one of several cameras.
+        """Tells whether a group's images are distinct, and share only a camera's view.
 
         In a video, each frame is much nearer to the next than to most, or else nothing moves.
         """

@@ -49,7 +49,7 @@ def digests_of(images: Sequence[ImageFiles]) -> list[bytes]:
 
 
 def packed(digests: Iterable[bytes]) -> str:
-    """As model.yml holds them."""
+    """Joins digests into the text that model.yml holds."""
     known = sorted(set(digests))
     if len(known) > MOST_REMEMBERED:
         logging.warning(f"The model remembers {MOST_REMEMBERED} of its {len(known)} images.")

@@ -1,16 +1,21 @@
 """Finds the nearest of many vectors, in a time that grows little faster than their number."""
 
+import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from paddlekit.runtime import cpu, logging
 from paddlekit.runtime.threads import prefetch
 
 _BLOCK = 1024  # so many vectors are compared each with each
 _TREES = 4
+_AXES, _SAMPLE = 96, 256  # the main directions of so many vectors bound the distances of all
+_ROUNDING = 2e-3  # of a distance between vectors of length 1, in 32 bits
 _MOST_HELD = 1 << 15  # of the vectors that are made on demand
 
 
@@ -36,15 +41,26 @@ def distances_between(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.sqrt(squares.clip(0, out=squares), out=squares)
 
 
+@functools.cache
+def _openblas() -> ThreadpoolController:
+    return ThreadpoolController().select(internal_api="openblas")
+
+
+def _one_blas_thread() -> contextlib.AbstractContextManager[object]:
+    """NumPy's own threads would only compete with those that each work on a block."""
+    return _openblas().limit(limits=1)
+
+
 def in_blocks(work: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
     """Returns `work(rows)`, made on all cores a block at a time, which needs little memory."""
     if len(rows) <= _BLOCK:
         return work(rows)
     cores, starts = cpu.usable_cores(), range(0, len(rows), _BLOCK)
     parts = prefetch(lambda start: work(rows[start : start + _BLOCK]), starts, cores, 2 * cores)
-    whole = np.empty((len(rows), *(first := next(parts)).shape[1:]), first.dtype)
-    for start, part in zip(starts, itertools.chain([first], parts), strict=True):
-        whole[start : start + _BLOCK] = part
+    with _one_blas_thread():
+        whole = np.empty((len(rows), *(first := next(parts)).shape[1:]), first.dtype)
+        for start, part in zip(starts, itertools.chain([first], parts), strict=True):
+            whole[start : start + _BLOCK] = part
     return whole
 
 
@@ -67,7 +83,7 @@ def _leaves(vectors: Vectors, members: np.ndarray, rng: np.random.Generator) -> 
 
 
 def _smallest(positions: np.ndarray, distances: np.ndarray, count: int) -> Neighbours:
-    """The `count` nearest in each row, where a position that is there twice counts once."""
+    """Keeps the `count` nearest in each row. A position that is there twice counts once."""
     order = np.argsort(positions, axis=1, kind="stable")
     positions, distances = (np.take_along_axis(a, order, 1) for a in (positions, distances))
     distances[:, 1:][positions[:, 1:] == positions[:, :-1]] = np.inf
@@ -89,24 +105,34 @@ def nearest(
     positions = np.full((len(queries), count), -1)
     distances = np.full((len(queries), count), np.inf, np.float32)
 
+    axes = None
+    if within is not None and references is None and len(own) > _BLOCK:
+        sample = queries[own[:: -(-len(own) // _SAMPLE)]]
+        axes = np.linalg.svd(sample, full_matrices=False).Vh[:_AXES].T.copy()
+
     def search(leaf: _Leaf) -> tuple[np.ndarray, Neighbours] | None:
         block, holder, places = leaf
         is_row, is_column = block < len(queries), block >= start
         if not is_row.any() or not is_column.any():
             return None
         rows, columns = block[is_row], block[is_column]
-        table = distances_between(holder[places[is_row]], holder[places[is_column]])
+        first, second = holder[places[is_row]], holder[places[is_column]]
+        if within is not None and axes is not None:
+            # A projection never lengthens a distance, so it rules out most rows at little cost.
+            bounds = distances_between(projected := first @ axes, projected)
+            np.fill_diagonal(bounds, np.inf)
+            may_be_near = bounds.min(axis=1) <= within[rows] + _ROUNDING
+            rows, first = rows[may_be_near], first[may_be_near]
+        table = distances_between(first, second)
         if references is None:
-            np.fill_diagonal(table, np.inf)
-        if within is not None:
-            has_near = table.min(axis=1) <= within[rows]
-            rows, table = rows[has_near], table[has_near]
+            table[rows[:, None] == columns] = np.inf
         best = np.argpartition(table, min(count, len(columns)) - 1, axis=1)[:, :count]
         return rows, Neighbours(columns[best] - start, np.take_along_axis(table, best, 1))
 
     trees, cores = _TREES if len(vectors) > _BLOCK else 1, cpu.usable_cores()
     leaves = (leaf for _ in range(trees) for leaf in _leaves(vectors, np.arange(len(vectors)), rng))
-    with logging.progress_bar(trees * len(vectors), "Comparing images") as bar:
+    bar = logging.progress_bar(trees * len(vectors), "Comparing images")
+    with bar, _one_blas_thread() if trees > 1 else contextlib.nullcontext():
         for done, found in prefetch(lambda leaf: (leaf[0], search(leaf)), leaves, cores, cores):
             bar.update(len(done))
             if found:

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.data.loading.dataset import Dataset
@@ -22,7 +21,7 @@ class Origin:
     seed: int | None  # None unless this split was drawn
     build: Callable[..., Dataset]  # a task's `dataset`
     stand_in_steps: list[Step] | None  # None if the user gave transforms
-    file_list: list[list[Any]]
+    file_list: list[list[object]]
 
 
 def origin_of(dataset: object) -> Origin | None:
@@ -36,7 +35,7 @@ def lacks_transforms(dataset: Dataset) -> bool:
 
 
 def drawn_with(dataset: Dataset | None) -> int | None:
-    """The seed, if its split was drawn and it still holds just that."""
+    """Returns the seed of a dataset's drawn split, unless its files were changed since."""
     origin = origin_of(dataset)
     return origin.seed if dataset and origin and origin.file_list == dataset.file_list else None
 
@@ -44,7 +43,7 @@ def drawn_with(dataset: Dataset | None) -> int | None:
 def remade(
     dataset: Dataset, card: ModelCard, transforms: Chain | None, *, keeps_images: bool = False
 ) -> Dataset:
-    """`dataset` as the model of `card` means it. `transforms`, if given, replace its own."""
+    """Makes `dataset` again for the model of `card`. Any `transforms` replace its own."""
     if (origin := origin_of(dataset)) is None:
         return dataset
     made, chain = copy.copy(dataset), transforms or dataset.transforms

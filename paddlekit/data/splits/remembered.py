@@ -15,13 +15,13 @@ def split_seed(card: ModelCard) -> int:
 
 
 def held_out_record(found: FolderData) -> str | None:
-    """What a recipe stores of a drawn val split."""
+    """Returns the digests of a drawn val split, as a recipe stores them."""
     is_drawn = found.split_digest is not None
     return packed(digests_of([image for image, _ in found.splits["val"]])) if is_drawn else None
 
 
 def with_models_split(found: FolderData, card: ModelCard, seed: int) -> tuple[FolderData, bool]:
-    """`found` with a val split, and False if that was drawn and the model is known to differ."""
+    """Returns `found` with a val split, and False if the model is known to have had another."""
     if not found.needs_val:
         return found.with_val_split(seed), True  # which draws nothing
     digest = card.recipe.get("split_digest")
@@ -48,7 +48,7 @@ def with_models_split(found: FolderData, card: ModelCard, seed: int) -> tuple[Fo
 
 
 def refuse_lost_split(found: FolderData, card: ModelCard) -> None:
-    """For a resumed run that stored only a digest of its files' names, which no longer fits."""
+    """Stops a resumed run whose stored digest of file names no longer fits the folder."""
     digest = card.recipe.get("split_digest")
     is_by_rank = not card.trained_on and found.needs_val
     if digest and is_by_rank and not has_same_images(found, split_seed(card), digest):

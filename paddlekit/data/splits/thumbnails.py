@@ -29,7 +29,7 @@ _LEAST_DECODED_SIDE = 256
 
 
 def shrunk(image: ImageFiles, side: int) -> np.ndarray:
-    """A square of three 8-bit channels. It is blank if the image can't be read.
+    """Shrinks an image to a square of three 8-bit channels, which is blank if it can't be read.
 
     Whoever decodes the image for a model names the fault.
     """

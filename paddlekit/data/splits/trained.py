@@ -33,7 +33,7 @@ def _stored_fingerprints(card: ModelCard) -> np.ndarray:
 def with_fingerprints_of(
     card: ModelCard, train: Sequence[ImageFiles], val: Sequence[ImageFiles]
 ) -> str:
-    """The card's `trained_fingerprints`, with those of a run's training images added.
+    """Returns the card's `trained_fingerprints`, with a run's training images added.
 
     One that a distinct val image would be mistaken for is not stored.
     """
@@ -48,7 +48,7 @@ def with_fingerprints_of(
 def trained_among(
     images: Sequence[ImageFiles], card: ModelCard, nearby: Sequence[ImageFiles] = ()
 ) -> set[int]:
-    """The positions of the images that trained the model, and of copies of any that did.
+    """Finds the positions of the images that trained the model, or are copies of such.
 
     An export has no fingerprints. It still knows the copies of training images that are `nearby`.
     """

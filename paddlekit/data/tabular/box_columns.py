@@ -124,13 +124,13 @@ def _by_titles(table: Table) -> BoxColumns | None:
 
 
 def _is_ragged(table: Table, columns: list[int]) -> bool:
-    """As lists of class ids are. A box has all of its numbers or none."""
+    """Tells lists of class ids from boxes, which have all of their numbers or none."""
     counts = [sum(not is_blank(row.cell(column)) for column in columns) for row in table.rows]
     return 2 * counts.count(len(columns)) < len(counts) - counts.count(0)
 
 
 def _by_content(table: Table) -> BoxColumns | None:
-    """Without a header, as RetinaNet and AutoML write them: four numbers in a row, and a name."""
+    """Finds four numbers in a row and a name, as RetinaNet and AutoML write without a header."""
     columns = [c for c in table.other_columns if _filled(table, c)]
     # A few mistyped numbers must not hide that these are boxes; the reader names them.
     shares = {c: statistics.fmean(map(is_number, _filled(table, c))) for c in columns}
@@ -155,7 +155,7 @@ def _by_content(table: Table) -> BoxColumns | None:
 
 
 def box_columns(table: Table) -> BoxColumns | None:
-    """None if the table holds no boxes."""
+    """Returns the columns of a table's boxes, or None if it holds none."""
     is_titled = table.header and not all(is_number(t) or not t for t in table.header)
     return _by_titles(table) if is_titled else _by_content(table)
 

@@ -23,20 +23,20 @@ class Form(enum.Enum):
         return np.concatenate([start, start + second], axis=-1)
 
     def fit(self, shares: np.ndarray) -> float:
-        """Of boxes in shares of their images' sizes, the part that lies inside when read so."""
+        """Returns the share of boxes, given from 0 to 1, that lie inside when read in this form."""
         boxes = self.corners(shares)
         is_inside = ((boxes >= -_SLACK) & (boxes <= 1 + _SLACK)).all(axis=1)
         return float((is_inside & (boxes[:, 2:] >= boxes[:, :2]).all(axis=1)).mean())
 
 
 def likely_forms(shares: np.ndarray, forms: Sequence[Form]) -> list[Form]:
-    """Those of `forms`, in their order, that fit about as well as the best."""
+    """Keeps those of `forms`, in their order, that fit about as well as the best."""
     fits = [form.fit(shares) for form in forms]
     return [form for form, fit in zip(forms, fits, strict=True) if fit >= max(fits) - _STRAYS]
 
 
 def still_open(shares: np.ndarray, usual: Form, others: Sequence[Form]) -> Form | None:
-    """Of other forms that fit as well as the usual one, the first that the boxes speak for.
+    """Returns the first form that fits as well as the usual one, and that the boxes speak for.
 
     Many boxes have their second pair of numbers above their first only if those are corners.
     Otherwise a wrong form shifts every box by half its size, away from the images' middles.
@@ -54,7 +54,7 @@ def still_open(shares: np.ndarray, usual: Form, others: Sequence[Form]) -> Form 
 
 
 def rival_form(shares: np.ndarray, usual: Form) -> Form | None:
-    """The form in which every box fits its image, if many don't in the format's own."""
+    """Finds a form in which every box fits its image, if many don't in the `usual` one."""
     if len(shares) < _LEAST_BOXES or usual.fit(shares) > 1 - _LEAST_MISFITS:
         return None
     if len(np.unique(shares, axis=0)) < _LEAST_BOXES:

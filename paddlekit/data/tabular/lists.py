@@ -26,7 +26,7 @@ def clean_label(name: str) -> str:
 
 
 def read_labels(context: ReadContext, path: Path) -> list[str]:
-    """The class on each line, without comments and headings."""
+    """Reads the class on each line, without comments and headings."""
     labels, headings = without_headings([clean_label(line) for _, line in context.lines(path)])
     if not labels:
         raise DataError(f"{path} is empty. Write one class name on each line.")
@@ -41,7 +41,7 @@ def read_labels(context: ReadContext, path: Path) -> list[str]:
 
 
 def listed_path(path: Path, root: Path) -> str:
-    """How a list in `root` names `path`: relatively, unless Windows has it on another drive."""
+    """Spells `path` for a list in `root`: relatively, unless it is on another drive."""
     try:
         return _as_utf8(Path(os.path.relpath(path, root)).as_posix())
     except ValueError:
@@ -58,7 +58,7 @@ def _as_utf8(name: str) -> str:
 
 
 def find_listed_file(root: Path, written: str) -> Path | None:
-    """The file that a list means by `written`, allowing for quotes and other machines' ways."""
+    """Finds the file that a list means, allowing for quotes and other systems' paths."""
     # Unlike Path.is_file, this gives False for a name that is too long.
     if os.path.isfile(path := root / written):  # noqa: PTH113
         return path
@@ -68,7 +68,7 @@ def find_listed_file(root: Path, written: str) -> Path | None:
 
 
 def _moved_paths(root: Path, written: str) -> Iterator[Sequence[str]]:
-    """The ends of a path that starts outside `root`, the longest first.
+    """Yields the ends of a path that starts outside `root`, the longest first.
 
     A folder that is merely missing must not lead to another image of the same name. So a split's
     folder is never cut off, and of a relative path more than the file's name must stay.
@@ -111,7 +111,7 @@ def _spellings(folder: Path, changed: int) -> dict[str, list[str]]:
 
 
 def splits_into_files(root: Path, line: str, count: int) -> list[list[Path]]:
-    """Each way to read `line` as `count` existing files, whose names may hold spaces."""
+    """Lists each way to read `line` as `count` existing files, whose names may hold spaces."""
     if count == 1:
         return [[path]] if (path := find_listed_file(root, line)) else []
     return [
@@ -124,7 +124,7 @@ def splits_into_files(root: Path, line: str, count: int) -> list[list[Path]]:
 
 
 def read_rows(context: ReadContext, root: Path, file_list: Path, count: int) -> list[list[Path]]:
-    """Lines of `count` paths: images, and then their annotation."""
+    """Reads lines of `count` paths: one or two images, and then their annotation."""
     rows, missing = [], []
     wanted = f"{'an image and its' if count == 2 else 'two images and their'} annotation"
     for number, line in context.lines(file_list):

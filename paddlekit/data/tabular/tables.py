@@ -51,12 +51,12 @@ class UnclearTableError(DataError):
 
 
 def is_blank(cell: str) -> bool:
-    """As spreadsheets, pandas and R write a missing number."""
+    """Tells whether a cell is a missing number, as spreadsheets, pandas and R write it."""
     return cell.lower() in _BLANKS
 
 
 def is_number(cell: str) -> bool:
-    """With a decimal point or comma."""
+    """Tells whether a cell is a number, with a decimal point or comma."""
     return bool(_NUMBER.fullmatch(cell))
 
 
@@ -87,11 +87,11 @@ class Table:
         return [column for column in range(width) if column != self.image_column]
 
     def title(self, column: int) -> str:
-        """As it is written, or empty."""
+        """Returns a column's title as it is written, or an empty string."""
         return self.header[column] if self.header and column < len(self.header) else ""
 
     def key(self, column: int) -> str:
-        """The title in lower case, without spaces and punctuation."""
+        """Returns a column's title in lower case, without spaces and punctuation."""
         return _key(self.title(column))
 
     def values(self, column: int) -> list[str]:
@@ -104,7 +104,7 @@ class Table:
 
 
 def _rows(text: str, separator: str, path: Path) -> Iterator[tuple[int, list[str]]]:
-    """Those that are not empty, with their line numbers."""
+    """Yields the rows that are not empty, with their line numbers."""
     lines = io.StringIO(text.replace("\0", ""), newline=None)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
@@ -134,7 +134,7 @@ def _is_file_name(cell: str) -> bool:
 
 
 def _is_data(rows: list[list[str]], row: int, column: int) -> bool:
-    """Whether the row above one of data is one too, whose image is missing, or the header."""
+    """Tells whether the row above the data is data too, with a missing image, or the header."""
     cells, below = rows[row], rows[row + 1]
     if column < len(cells) and _is_file_name(cells[column]):
         return True
@@ -146,7 +146,7 @@ def _is_data(rows: list[list[str]], row: int, column: int) -> bool:
 def _late_start(
     survey: Survey, first: list[list[str]], rest: Iterator[list[str]], separator: str
 ) -> _Start | None:
-    """For a table of a whole dataset beside some of its images, which a title must point to."""
+    """Finds the images' column by its title, where the first rows name only absent images."""
     for row, titles in enumerate(first):
         for column, title in enumerate(titles):
             if len(titles) > 1 and _IMAGE_TITLE.fullmatch(_key(title)):
@@ -159,7 +159,7 @@ def _late_start(
 def _start_without_zeros(
     survey: Survey, path: Path, text: str, first: list[list[str]], separator: str
 ) -> _Start | None:
-    """For a column of 1, 2, 3 beside 0001.jpg. A list of classes has a column `id` too."""
+    """Finds a column of 1, 2, 3 for 0001.jpg and so on. A list of classes has `id` too."""
     if any(_is_file_name(cell) for cells in first for cell in cells):
         return None
     is_long = 2 * text.count("\n") >= len(survey.images)
@@ -218,7 +218,7 @@ def _best_start(survey: Survey, path: Path, text: str) -> _Start | None:
 
 
 def _header(above: list[list[str]], image_column: int) -> list[str] | None:
-    """The last row above the data, unless that is a row of units, with none for the images."""
+    """Returns the last row above the data, or the one before if the last holds only units."""
     upper, last = [[], [], *above][-2:]
     is_units = not any(last[image_column : image_column + 1]) and len(upper) == len(last)
     titles = upper if is_units and sum(map(bool, upper)) > sum(map(bool, last)) else last
@@ -226,7 +226,7 @@ def _header(above: list[list[str]], image_column: int) -> list[str] | None:
 
 
 def _plain(cell: str) -> str:
-    """Without what copying from a page or typing in Chinese leaves in it."""
+    """Removes what copying from a page or typing in Chinese leaves in a cell."""
     if cell.isascii():
         return cell
     narrow = unicodedata.normalize("NFKC", cell)
@@ -253,7 +253,7 @@ def _mentions_image_files(path: Path) -> bool:
 
 
 def _texts(context: ReadContext, path: Path) -> dict[str, str]:
-    """Each sheet of a spreadsheet as CSV, so that both are read alike. A CSV file is one sheet."""
+    """Returns each sheet of a spreadsheet as CSV text. A CSV file is one sheet."""
     if path.suffix.lower() not in WORKBOOKS:
         try:
             return {"": context.text(path, _MAX_BYTES)}
@@ -272,7 +272,7 @@ def _texts(context: ReadContext, path: Path) -> dict[str, str]:
 
 
 def _read(survey: Survey, path: Path, limit: int | None) -> tuple[Table | None, list[str]]:
-    """With the names of images that can't be found."""
+    """Returns the table, and the names of the images that can't be found."""
     sheets = {
         name: _read_sheet(survey, path, text, limit)
         for name, text in _texts(survey.context, path).items()
@@ -343,17 +343,17 @@ def _read_sheet(
 
 
 def table_files(survey: Survey) -> list[Path]:
-    """Not a competition's form for answers, whose labels are made up."""
+    """Lists the tables, but not a competition's form for answers, whose labels are made up."""
     return [path for path in survey.files(*TABLES) if "submission" not in path.stem.lower()]
 
 
 def first_rows(survey: Survey, path: Path) -> Table | None:
-    """Enough of a table to tell what it holds. Missing images are passed over."""
+    """Reads enough of a table to tell what it holds. Missing images are passed over."""
     return _read(survey, path, _ROWS_SAMPLED)[0]
 
 
 def read_table(survey: Survey, path: Path) -> Table | None:
-    """None if it names no image of the folder. Titles above the header are passed over."""
+    """Returns None for a table that names no image. Titles above the header are skipped."""
     table, missing = _read(survey, path, None)
     if missing:
         survey.context.refuse_missing(
@@ -366,14 +366,14 @@ def read_table(survey: Survey, path: Path) -> Table | None:
 
 
 def plain_rows(context: ReadContext, path: Path) -> list[list[str]]:
-    """The cells of a table that names no images, by the separator that parts the most rows."""
+    """Reads a table that names no images, by the separator that parts the most rows."""
     text = "\n".join(_texts(context, path).values())
     readings = ([cells for _, cells in _rows(text, mark, path)] for mark in _SEPARATORS)
     return max(readings, key=lambda rows: sum(len(cells) > 1 for cells in rows))
 
 
 def refuse_empty(context: ReadContext, path: Path) -> None:
-    """For a table that labels no image. Its name or its header may say that it was meant to."""
+    """Stops at a table that labels no image, if its name or header says that it should."""
     rows = [cells for row in plain_rows(context, path) if (cells := list(filter(_key, row)))]
     is_named, keys = is_named_for_labels(path), list(map(_key, rows[-1])) if rows else []
     of_images = [cells for cells in rows if any(map(_is_file_name, cells))]
@@ -389,7 +389,7 @@ def refuse_empty(context: ReadContext, path: Path) -> None:
 
 
 def stated_splits(survey: Survey, table: Table) -> list[str | None]:
-    """Each row's, by a column of splits or else by the table's own name."""
+    """Returns each row's split, from a column of splits or else the table's own name."""
     of_file = split_of(survey.root, table.path, with_name=True)
     for column in (c for c in table.other_columns if table.key(c) in SPLIT_COLUMNS):
         values = [value.lower() for value in table.values(column)]

@@ -49,18 +49,18 @@ _SIDE, _ALIKE, _UNLIKE = 32, 0.6, 0.3
 
 
 def of_names(found: ClassFolders) -> str | None:
-    """What the folders' names, and those of the folders within, say against their being classes."""
+    """Returns what the folders' names, or those of subfolders, say against their being classes."""
     return next(itertools.chain(_split_names(found), _role_names(found), _inside(found)), None)
 
 
 def of_parts(found: ClassFolders) -> str | None:
-    """A weak doubt, unless `of_names` has it too."""
+    """Objects to folders like `batch_1`. This doubt is weak, unless `of_names` has it too."""
     parts = _parts(found)
     return f"these are named like parts of one set: {_shown(list(parts))}" if parts else None
 
 
 def _parts(found: ClassFolders) -> dict[Path, list[str]]:
-    """Folders like `batch_1`, with the words before their numbers, if most are such."""
+    """Maps folders like `batch_1` to the words before their numbers, if most are such."""
     matches = {folder: re.fullmatch(r"(.*\D)\d+\)?", folder.name) for folder in found.images}
     words = {folder: name_words(match[1]) for folder, match in matches.items() if match}
     parts = {folder: own for folder, own in words.items() if own and _PART.fullmatch(own[-1])}
@@ -97,7 +97,7 @@ def _role_names(found: ClassFolders) -> Iterator[str]:
 
 
 def _inner_names(found: ClassFolders) -> dict[Path, set[str]]:
-    """For each class, its own folders that hold images."""
+    """Lists for each class folder the names of its subfolders that hold images."""
     return {
         folder: {path.parts[len(folder.parts)] for path in by_folder(images) if path != folder}
         for folder, images in found.images.items()
@@ -105,7 +105,7 @@ def _inner_names(found: ClassFolders) -> dict[Path, set[str]]:
 
 
 def of_copies(found: ClassFolders) -> str | None:
-    """As when an archive was unpacked twice, into `cat` and into `pets/cat`."""
+    """Objects to classes that recur, as when an archive is unpacked to `cat` and `pets/cat`."""
     inner = _inner_names(found)
     for folder, names in inner.items():
         again = [n for n in sorted(names) if inner.get(folder.parent / n) == set()]
@@ -137,7 +137,7 @@ def of_links(found: ClassFolders) -> str | None:
 
 
 def paired_folders(found: ClassFolders) -> list[Pairs]:
-    """For each two class folders of one split whose files have the same names, those files."""
+    """Pairs the files of any two class folders in a split whose files have the same names."""
     if len(found.names) > _MOST_VIEWS:
         return []
     by_name: dict[object, dict[Path, Path]] = collections.defaultdict(dict)
@@ -198,7 +198,7 @@ def _fit_as_masks(pairs: Sequence[tuple[Path, Path]]) -> bool:
 
 
 def _are_counted(pairs: Pairs) -> bool:
-    """Whether names could agree by chance: a count from near 0, or a few plain words."""
+    """Tells whether names could agree by chance, as a count or a few plain words can."""
     stems = [path.stem for path, _ in pairs]
     numbers = [re.findall(r"\d{1,18}", stem) for stem in stems]
     if not all(numbers):
@@ -237,7 +237,7 @@ def slight(found: ClassFolders, paired: Sequence[Pairs]) -> Iterator[str]:
 
 
 def _show_same_scenes(pairs: Pairs) -> bool:
-    """Whether images of one name look alike, and those of other names do not."""
+    """Tells whether images of one name look alike, and those of other names do not."""
     some = [[_outline(path) for path in pair] for pair in roles.sample(pairs)]
     same = [abs(first @ second) for first, second in some]
     other = [abs(first @ second) for (first, _), (_, second) in itertools.pairwise(some)]
@@ -245,7 +245,7 @@ def _show_same_scenes(pairs: Pairs) -> bool:
 
 
 def _outline(path: Path) -> np.ndarray:
-    """The steps in brightness across a small copy, scaled to a length of 1."""
+    """Returns the steps in brightness across a small copy, scaled to a length of 1."""
     try:
         pixels = read_at_least(path, 8 * _SIDE, 3).mean(axis=2, dtype=np.float32)
     except DataError:

@@ -179,7 +179,7 @@ def _refusal(survey: Survey, doubt: str, cure: str = "") -> DataError:
 
 
 def _tables(survey: Survey) -> list[Table]:
-    """Those that name images. Their faults are not reported, since they may not be needed."""
+    """Reads the tables that name images. Their faults are not reported, as they may be unused."""
     found: dict[Path, Table | None] = {}
     try:
         for path in table_files(survey):
@@ -236,7 +236,7 @@ def _refuse_points(tables: Sequence[Table]) -> None:
 
 
 def _agrees(table: Table, folders: ClassFolders) -> bool:
-    """Whether one of its columns sorts the images just as the folders do."""
+    """Tells whether one of the table's columns sorts the images just as the folders do."""
     class_of = folders.class_of_each()
     classes = [class_of.get(row.image) for row in table.rows]
     marks = [table.values(column) for column in class_columns(table)]
@@ -259,7 +259,7 @@ def _is_same(name: str, value: str) -> bool:
 def _table_instead(
     survey: Survey, kind: LabelKind | None, tables: Sequence[Table], folders: ClassFolders
 ) -> Evidence | None:
-    """None if the tables hold no labels, or have them for few of the images."""
+    """Prefers the tables to the folders, unless they label few of the images or none."""
     labelling = [t for t in tables if _has_classes(t, folders) or has_boxes(t) or has_points(t)]
     named = {row.image for table in labelling for row in table.rows}
     touched = [paths for paths in folders.images.values() if named.intersection(paths)]
@@ -291,7 +291,7 @@ def _table_instead(
 
 
 def _outranks_folders(tables: Sequence[Table], folders: ClassFolders) -> bool:
-    """Whether they say by name and title that they label all images, and with other classes.
+    """Tells whether tables, by name and title, give nearly all images other classes.
 
     A table that only moves images between the folders' classes may be older than the folders.
     """
@@ -306,7 +306,7 @@ def _outranks_folders(tables: Sequence[Table], folders: ClassFolders) -> bool:
 
 
 def _has_classes(table: Table, folders: ClassFolders) -> bool:
-    """By a column's title; or by a likely or lone column that cuts across the folders."""
+    """Looks for a title like `label`, or a likely or lone column that cuts across folders."""
     if class_columns(table):
         return True
     filled = [column for column in table.other_columns if any(table.values(column))]
@@ -318,7 +318,7 @@ def _has_classes(table: Table, folders: ClassFolders) -> bool:
 
 
 def _cut_across(values: Mapping[Path, str], folders: ClassFolders) -> bool:
-    """Whether the values repeat as classes do, and are neither the folders nor parts of them."""
+    """Tells whether values repeat as classes do, and are not the folders or parts of them."""
     class_of, distinct = folders.class_of_each(), set(values.values())
     pairs = {(class_of[image], value) for image, value in values.items() if image in class_of}
     names = {name for name, _ in pairs}
@@ -343,18 +343,19 @@ def _refuse_other_classes(
 def _weighty(
     survey: Survey, kind: LabelKind | None, files: Sequence[LabelFile], folders: ClassFolders
 ) -> list[LabelFile]:
-    """The files that are likelier to be the dataset's labels than its folders are."""
+    """Picks the files that are likelier to be the dataset's labels than its folders are."""
     is_series = len({re.sub(r"\d+", "", name) for name in folders.names}) == 1
     is_series = is_series and not any(name.isdecimal() for name in folders.names)
-    is_open = kind is None or is_series
-    weighty = (Holds.SHAPES, Holds.CLASSES) if is_series else (Holds.SHAPES,) * is_open
+    if kind and not is_series:
+        return []
+    weighty = (Holds.SHAPES, Holds.CLASSES) if is_series else (Holds.SHAPES,)
     found = [f for f in files if f.holds in weighty and f.path.suffix.lower() not in TABLES]
     counts = collections.Counter(file.is_per_image for file in found)
     return [f for f in found if not f.is_per_image or 2 * counts[True] >= len(survey.images)]
 
 
 def _refuse_faulty(search: Search, files: Sequence[LabelFile]) -> None:
-    """Labels in a known format that were not recognised, such as COCO's file cut short."""
+    """Stops at faulty labels in a known format, such as a COCO file that is cut short."""
     try:
         for file in files:
             is_json = file.path.suffix.lower() == ".json" and not file.is_per_image

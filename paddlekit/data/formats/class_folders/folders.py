@@ -65,13 +65,13 @@ class ClassFolders:
         return {path: folder.name for folder, paths in self.images.items() for path in paths}
 
     def innermost(self, is_asked: bool = False) -> "ClassFolders | None":
-        """The other reading of classes within classes. See `inner_classes`."""
+        """Reads the innermost folders as the classes, as `inner_classes` describes."""
         inner = inner_classes(self.images, is_asked)
         return dataclasses.replace(self, images=inner) if inner else None
 
 
 def find_class_folders(root: Path) -> ClassFolders:
-    """Class folders, or split folders of them."""
+    """Finds the class folders in `root`, or in its split folders."""
     folders = _subfolders(root)
     if homes := _split_homes(folders):
         others = [f for f in folders if not any(h.is_relative_to(f) for h in homes.values())]
@@ -103,7 +103,7 @@ def _images_in(folder: Path) -> list[Path]:
 
 
 def _split_homes(folders: list[Path]) -> dict[str, Path]:
-    """Empty if these are no split folders. Plain names such as `val` go before `val_old`."""
+    """Finds each split's folder, if there are any. A plain `val` goes before `val_old`."""
     plain = by_split({folder: folder.name.lower() for folder in folders})
     others = collections.defaultdict(list)
     for folder in folders:
@@ -135,7 +135,7 @@ def _splits_by_content(folders: list[Path]) -> dict[str, Path]:
 
 
 def _unwrapped(folder: Path) -> Path:
-    """Past the inner folder of `seg_train/seg_train/cat` or `train/images/cat`."""
+    """Steps into the inner folder of `seg_train/seg_train/cat` or `train/images/cat`."""
     while len(inside := _subfolders(folder)) == 1 and _subfolders(inside[0]):
         name = inside[0].name
         if not (name == folder.name or split_and_affix(name)[0] or roles.names_images(name)):
@@ -228,7 +228,7 @@ def _name_left_out(found: ClassFolders, survey: Survey) -> None:
 
 
 def _name_lists(survey: Survey, found: ClassFolders) -> dict[str, Path]:
-    """Lists that only name images: at the top, or as in Food-101 in a folder beside `images`."""
+    """Finds lists that only name images: at the top, or beside `images` as in Food-101."""
     if survey.lists or found.homes.keys() != {"train"} or found.homes["train"] == found.root:
         return survey.lists
     beside = [p for p in survey.files(".txt") if p.parent.parent == found.root]
@@ -278,7 +278,7 @@ def _by_name_lists(
 
 
 def _by_inner_folders(home: Path, entries: list[Entry]) -> dict[str, list[Entry]]:
-    """As in `cat/train` and `cat/val`, if all images lie so."""
+    """Splits entries by folders like `cat/train` and `cat/val`, if all images lie so."""
     splits = collections.defaultdict(list)
     for entry in entries:
         inside = entry[0].parts[len(home.parts) + 1 : -1]

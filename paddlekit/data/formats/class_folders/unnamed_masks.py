@@ -52,7 +52,7 @@ def _is_flat(path: Path) -> bool:
 
 
 def _areas(path: Path) -> collections.Counter[int]:
-    """Of each value, in a copy of modest size."""
+    """Counts the pixels of each value, in a copy of modest size."""
     codes = read_mask_file(path).codes
     step = max(1, min(codes.shape) // _SIDE)
     values, counts = np.unique(codes[::step, ::step], return_counts=True)
@@ -69,7 +69,7 @@ def _is_mask(path: Path) -> bool:
 
 
 def _drawn_masks(paths: Sequence[Path]) -> list[Path]:
-    """Some that are not blank, if all seem flat. Most may be blank, and make the smallest files."""
+    """Picks a few images that are not blank, if all seem flat. Blank ones are the smallest."""
     some = roles.sample(paths)
     if not all(map(_is_flat, some)):
         return []
@@ -80,7 +80,7 @@ def _drawn_masks(paths: Sequence[Path]) -> list[Path]:
 
 
 def _by_number(images: Sequence[Path], masks: Sequence[Path]) -> Pairs:
-    """As scan_7 goes with outline_007."""
+    """Pairs images with masks that have the same numbers, as scan_7 and outline_007 do."""
 
     def numbers(path: Path) -> tuple[int, ...]:
         return tuple(map(int, re.findall(r"\d{1,18}", path.stem)))
@@ -117,7 +117,7 @@ def _mask_and_image(paths: Sequence[Path]) -> tuple[Path, Path] | None:
 
 
 def _masks_in_each_folder(found: ClassFolders) -> Iterator[Sign]:
-    """As in case_1/scan.png beside case_1/liver.png."""
+    """Looks for pairs like case_1/scan.png and case_1/liver.png in every folder."""
     some = roles.sample(list(found.images.values()))
     seen = list(itertools.takewhile(bool, map(_mask_and_image, some)))
     if len(seen) == len(some) and seen[0]:
