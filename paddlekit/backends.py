@@ -17,10 +17,9 @@ from paddlekit.inference.runners import (
     paddle_gpu,
 )
 from paddlekit.io import workspaces
-from paddlekit.io.atomic import PathLike
 from paddlekit.loading import load_model, open_folder
 from paddlekit.runtime import checks, logging, memory
-from paddlekit.runtime.names import Backend
+from paddlekit.runtime.names import Backend, PathLike
 from paddlekit.stored import checksums
 
 

@@ -15,9 +15,8 @@ from paddlekit.data.labels.folder_data import FolderData, LabelKind
 from paddlekit.data.splits.drafts import pass_on_drafts, with_drafts_marked
 from paddlekit.errors import UsageError
 from paddlekit.io import atomic
-from paddlekit.io.atomic import PathLike
 from paddlekit.runtime import checks, logging
-from paddlekit.runtime.names import FormatName, Resizing, WrittenFormatName
+from paddlekit.runtime.names import FormatName, PathLike, Resizing, WrittenFormatName
 from paddlekit.tasks import TaskName
 
 _IGNORED_CLASS = "DontCare"

@@ -8,10 +8,9 @@ from paddlekit.data.splits.choosing import with_sound_splits, with_val
 from paddlekit.data.splits.drafts import with_drafts_marked
 from paddlekit.data.splits.origin import Origin
 from paddlekit.errors import DataError
-from paddlekit.io.atomic import PathLike
 from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import checks
-from paddlekit.runtime.names import FormatName, SplitName
+from paddlekit.runtime.names import FormatName, PathLike, SplitName
 from paddlekit.tasks import TaskName
 from paddlekit.tasks.reading import read_for_task
 

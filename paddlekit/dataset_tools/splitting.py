@@ -16,9 +16,8 @@ from paddlekit.data.labels.folder_data import FolderData, LabelKind, list_files
 from paddlekit.data.splits.file_facts import ImageFiles
 from paddlekit.dataset_tools.split_files import draw_split, whole_coco, write_split, written_sides
 from paddlekit.errors import DataError, UsageError
-from paddlekit.io.atomic import PathLike
 from paddlekit.runtime import checks, logging
-from paddlekit.runtime.names import FormatName
+from paddlekit.runtime.names import FormatName, PathLike
 from paddlekit.tasks import TaskName
 
 _SHARE_TOLERANCE = 0.05

@@ -57,7 +57,7 @@ def run_ranks(
         folder = cleanup.enter_context(workspaces.scratch())
         ports, ranks = loopback.free_ports(len(devices) + 1), []
         for index in range(len(devices)):
-            worker.job_path(folder, index).write_bytes(pickled)
+            worker.files_of(folder, index)[0].write_bytes(pickled)
             ranks.append(_RankProcess(folder, index, devices, ports, timeout))
             cleanup.callback(ranks[-1].end)
         del pickled
@@ -143,8 +143,7 @@ class _RankProcess:
         self, folder: Path, index: int, devices: Sequence[str], ports: list[int], timeout: float
     ) -> None:
         self.index, self._timeout, self._tail = index, timeout, ""
-        self.report = worker.report_path(folder, index)
-        self._stack = worker.stack_path(folder, index)
+        _, self.report, self._stack = worker.files_of(folder, index)
         levels = logging.level() if index == 0 else logging.ERROR, *log_relay.levels()
         self.process = subprocess.Popen(
             python_command(

@@ -41,12 +41,9 @@ class Failure:
     while_loading: bool
 
 
-def report_path(folder: Path, rank: int) -> Path:
-    return folder / f"report-{rank}"
-
-
-def stack_path(folder: Path, rank: int) -> Path:
-    return folder / f"stack-{rank}"
+def files_of(folder: Path, rank: int) -> tuple[Path, Path, Path]:
+    """Name the files for a rank's job, for its report, and for its stack if it hangs."""
+    return folder / f"job-{rank}", folder / f"report-{rank}", folder / f"stack-{rank}"
 
 
 def _die_with_parent() -> threading.Thread:
@@ -76,35 +73,31 @@ def main(
     folder_name: str, rank: str, world_size: str, device: str, timeout: str, *levels: str
 ) -> None:
     lifeline, folder, index = _die_with_parent(), Path(folder_name), int(rank)
+    job_file, report_file, stack_file = files_of(folder, index)
     logging.set_level(int(levels[0]))
     if index == 0:
         log_relay.start_sending(folder, int(levels[1]), int(levels[2]))
-    with StopSignals() as signals, stack_path(folder, index).open("w") as stack:
+    with StopSignals() as signals, stack_file.open("w") as stack:
         watchdog = Watchdog(float(timeout), stack.fileno())
         watchdog.tick(STARTUP_SECONDS)
         job = None
         try:
-            job = pickle.loads(_take_job(folder, index))
+            job = pickle.loads(_take_job(job_file))
             signals.rearm()
             report = handover.dumps(job(Rank(index, int(world_size), device, watchdog, signals)))
         except BaseException as error:  # noqa: BLE001 - the parent raises it
             report = pickle.dumps(_failure(error, while_loading=job is None))
         watchdog.stop()
         sys.stdout.flush()
-        unfinished = report_path(folder, index).with_suffix(".tmp")
+        unfinished = report_file.with_suffix(".tmp")
         unfinished.write_bytes(report)
-        atomic.rename(unfinished, report_path(folder, index))
+        atomic.rename(unfinished, report_file)
         # Leaving now would break the peers' connections and bury this report under their errors.
         lifeline.join()
 
 
-def job_path(folder: Path, rank: int) -> Path:
-    return folder / f"job-{rank}"
-
-
-def _take_job(folder: Path, rank: int) -> bytes:
+def _take_job(path: Path) -> bytes:
     # The job holds the weights. Deleting it now leaves nothing large if the parent is killed.
-    path = job_path(folder, rank)
     job = path.read_bytes()
     path.unlink()
     return job

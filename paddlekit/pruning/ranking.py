@@ -84,16 +84,10 @@ def choose(
     """Choose the channels to remove, in rounds, since one matters more once its likes are gone."""
     removed = np.zeros(0, int)
     whole = channels.flops(removed)
-    with logging.progress_bar(_ROUNDS, "Ranking channels") as bar:
-        for number in range(1, _ROUNDS + 1):
-            with channels.masked(model.net, removed):
-                importance = _importance(
-                    model, channels, itertools.islice(batches, _BATCHES_A_ROUND)
-                )
-            removed = _remove_more(
-                channels, removed, importance, whole * share ** (number / _ROUNDS)
-            )
-            bar.update()
+    for number in logging.with_progress(range(1, _ROUNDS + 1), "Ranking channels"):
+        with channels.masked(model.net, removed):
+            importance = _importance(model, channels, itertools.islice(batches, _BATCHES_A_ROUND))
+        removed = _remove_more(channels, removed, importance, whole * share ** (number / _ROUNDS))
     return removed
 
 

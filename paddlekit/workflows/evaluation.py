@@ -19,7 +19,6 @@ from paddlekit.errors import UsageError
 from paddlekit.inference.methods import assess
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.io import atomic
-from paddlekit.io.atomic import PathLike
 from paddlekit.io.text.encodings import checked_encoding, read_json
 from paddlekit.io.text.plain import to_plain
 from paddlekit.loading import load_model
@@ -27,7 +26,7 @@ from paddlekit.options.kinds import Devices
 from paddlekit.paddlex.models import Model
 from paddlekit.runtime import checks, logging
 from paddlekit.runtime.checks import counted
-from paddlekit.runtime.names import FormatName, SplitName
+from paddlekit.runtime.names import FormatName, PathLike, SplitName
 from paddlekit.runtime.tables import PrintableDict, table
 from paddlekit.stored import outputs
 from paddlekit.stored.folder import BEST_MODEL, EVAL_DETAILS

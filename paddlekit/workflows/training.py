@@ -12,14 +12,13 @@ from paddlekit.engine.run_folder import METRICS_FILE, REPORT_FILE
 from paddlekit.errors import PaddlekitError
 from paddlekit.inference.methods import assess
 from paddlekit.inference.stored_details import load_details
-from paddlekit.io.atomic import PathLike
 from paddlekit.options.choices import Chooser
 from paddlekit.options.keywords import Settings
 from paddlekit.options.kinds import Devices
 from paddlekit.paddlex.models import Model
 from paddlekit.runtime import clock, logging
 from paddlekit.runtime.checks import counted
-from paddlekit.runtime.names import FormatName
+from paddlekit.runtime.names import FormatName, PathLike
 from paddlekit.tasks import TaskName
 from paddlekit.tasks.augmentation import Augment
 from paddlekit.workflows.outcome import judge

@@ -8,13 +8,12 @@ from paddlekit.inference.decoder import Threshold
 from paddlekit.inference.methods import GivesResults
 from paddlekit.inference.pipeline import Pipeline, Query, Tile
 from paddlekit.inference.runners import RunnerOptions
-from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import ImageSource
 from paddlekit.paddlex.docstrings import documented_by
 from paddlekit.paddlex.methods import TilingMethods, given, predict_batch
 from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import checks, logging
-from paddlekit.runtime.names import Backend
+from paddlekit.runtime.names import Backend, PathLike
 
 
 @documented_by(TilingMethods, image="img_file", image_list="img_file_list")

@@ -1,10 +1,9 @@
 """PaddleX's functions that split a dataset."""
 
 from paddlekit.dataset_tools.splitting import split_folder
-from paddlekit.io.atomic import PathLike
 from paddlekit.paddlex.docstrings import documented_like
 from paddlekit.runtime import checks, logging
-from paddlekit.runtime.names import FormatName
+from paddlekit.runtime.names import FormatName, PathLike
 
 Counts = tuple[int, int, int]
 

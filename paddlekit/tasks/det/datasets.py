@@ -92,10 +92,8 @@ class DetectionDataset(Dataset):
             return self
         masked, repairs = copy.copy(self), Repairs()
         masked.file_list, masked._gives_masks = [], True
-        with logging.progress_bar(len(self.file_list), "Reading masks") as bar:
-            for path, annotation in self.file_list:
-                masked.file_list.append([path, with_read_masks(annotation, path, repairs)])
-                bar.update()
+        for path, annotation in logging.with_progress(self.file_list, "Reading masks"):
+            masked.file_list.append([path, with_read_masks(annotation, path, repairs)])
         repairs.report(self.context)
         return masked
 

@@ -12,12 +12,11 @@ from paddlekit.data.splits.drafts import only_drafts_error, with_drafts_marked
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.protocols import HasPipeline
-from paddlekit.io.atomic import PathLike
 from paddlekit.io.files import real
 from paddlekit.io.imaging.images import DecodeOptions, first_path
 from paddlekit.runtime import logging
 from paddlekit.runtime.checks import counted
-from paddlekit.runtime.names import FormatName
+from paddlekit.runtime.names import FormatName, PathLike
 from paddlekit.runtime.tables import PrintableDict, table
 from paddlekit.stored import outputs
 from paddlekit.stored.paths import names_within

@@ -22,11 +22,9 @@ class Resampled(NamedTuple):
 def paired_intervals(models: Sequence[Resampled], count: int) -> list[tuple[float, float]]:
     """Bootstrap each later model's lead over the first, as simultaneous 95% intervals."""
     rng, scores = np.random.default_rng(0), np.empty((_DRAWS, len(models)))
-    with logging.progress_bar(_DRAWS, "Resampling") as bar:
-        for row in scores:
-            times = np.bincount(rng.integers(count, size=count), minlength=count)
-            row[:] = [model.scorer(times[model.images])[0] for model in models]
-            bar.update()
+    for row in logging.with_progress(scores, "Resampling"):
+        times = np.bincount(rng.integers(count, size=count), minlength=count)
+        row[:] = [model.scorer(times[model.images])[0] for model in models]
     tail = _LEVEL / 2 / (len(models) - 1)
     low, high = np.nanquantile(scores[:, 1:] - scores[:, :1], [tail, 1 - tail], axis=0)
     return list(zip(low.tolist(), high.tolist(), strict=True))

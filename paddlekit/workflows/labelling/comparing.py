@@ -18,10 +18,9 @@ from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.methods import assess
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.inference.timing import median_seconds
-from paddlekit.io.atomic import PathLike
 from paddlekit.io.text.plain import to_plain
 from paddlekit.runtime import checks, logging
-from paddlekit.runtime.names import FormatName, SplitName
+from paddlekit.runtime.names import FormatName, PathLike, SplitName
 from paddlekit.stored import outputs
 from paddlekit.stored.folder import megabytes
 from paddlekit.stored.paths import names_within

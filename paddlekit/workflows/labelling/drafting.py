@@ -17,12 +17,11 @@ from paddlekit.inference.decoder import Threshold
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.io import atomic
-from paddlekit.io.atomic import PathLike
 from paddlekit.io.files import real
 from paddlekit.io.video import videos
 from paddlekit.runtime import checks, logging
 from paddlekit.runtime.checks import counted
-from paddlekit.runtime.names import WrittenFormatName
+from paddlekit.runtime.names import PathLike, WrittenFormatName
 from paddlekit.runtime.tables import PrintableDict, table
 from paddlekit.stored.paths import names_within
 from paddlekit.stored.sheets import save_sheet

@@ -52,13 +52,11 @@ def with_unlabelled(
         )
     images, entries = _new_images(folder, found), []
     logging.info(f"The teacher labels {len(images)} images of {folder}.")
-    with logging.progress_bar(len(images), "Labelling") as bar:
-        for image in images:
-            try:
-                entries.append((image, task.data.labels_from(teacher.result(str(image)), image)))
-            except DataError as error:
-                logging.warning(f"Skipped: {error}")
-            bar.update()
+    for image in logging.with_progress(images, "Labelling"):
+        try:
+            entries.append((image, task.data.labels_from(teacher.result(str(image)), image)))
+        except DataError as error:
+            logging.warning(f"Skipped: {error}")
     if not entries:
         raise DataError(f"No image of {folder} can be read. Replace them, or leave unlabelled out.")
     return replace(found, splits={**found.splits, "train": [*found.splits["train"], *entries]})
