@@ -8,12 +8,13 @@ from paddlekit.structures.rle import Patch
 _LEAST_SLACK, _SLACK_SHARE, _SPECK_SHARE = 0.75, 0.01, 0.02
 
 
-def outline(patch: Patch) -> np.ndarray:
+def outline(patch: Patch, inset: float = 0) -> np.ndarray:
     """A mask's outline, as [points, 2] on pixel edges.
 
     Holes and separate parts hang on bridges of no width, so that one polygon holds them all.
+    Right and lower edges move inwards by `inset`, for tools that paint each pixel a line touches.
     """
-    return _joined(_rings(patch)) + np.array([patch.left, patch.top])
+    return _joined(_rings(patch, inset)) + np.array([patch.left, patch.top])
 
 
 def editable_outline(patch: Patch) -> np.ndarray:
@@ -32,11 +33,11 @@ def editable_outline(patch: Patch) -> np.ndarray:
     return _joined(simple) + np.array([patch.left, patch.top])
 
 
-def _rings(patch: Patch) -> list[np.ndarray]:
+def _rings(patch: Patch, inset: float = 0) -> list[np.ndarray]:
     # Contours run through pixels' centres. At twice the size, those round to the edges.
     doubled = (patch.pixels > 0).astype(np.uint8).repeat(2, axis=0).repeat(2, axis=1)
     contours, _ = cv2.findContours(doubled, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-    return [(contour[:, 0] + 1) // 2 for contour in contours]
+    return [(contour[:, 0] + 1) // 2 - contour[:, 0] % 2 * inset for contour in contours]
 
 
 def _joined(parts: list[np.ndarray]) -> np.ndarray:

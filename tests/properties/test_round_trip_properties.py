@@ -140,8 +140,4 @@ def test_label_maps(to, coarse):
         copy = pdx.datasets.load("copy", task="seg")
         assert copy.labels == ["background", "road", "roof"]
         read = [copy.label_map(entry[0]) for entry in copy.file_list]
-    # LabelMe paints a polygon's outline too, so a region gains a pixel to the right and below.
-    is_compared = np.ones(SIZE[::-1], bool)
-    if to == "labelme":
-        is_compared[::8] = is_compared[:, ::8] = False
-    np.testing.assert_array_equal(np.array(read)[:, is_compared], np.array(maps)[:, is_compared])
+    np.testing.assert_array_equal(read, maps)

@@ -27,6 +27,9 @@ from paddlekit.io import atomic
 from paddlekit.io.imaging.images import read_image, size_and_orientation
 from paddlekit.io.storage import caches
 
+# LabelMe paints the pixel that starts at a polygon's right or lower edge, unless it stops short.
+_INSET = 2**-10
+
 
 class _File(TypedDict, total=False):
     shapes: list[dict[str, Any]]
@@ -39,7 +42,7 @@ class _File(TypedDict, total=False):
 def labelme_json(found: FolderData, item: Item, losses: Repairs) -> bytes:
     """Returns the content of the JSON file that lies beside `item`'s image."""
     records, tags = [], tags_of(found, item)
-    for number, shape in enumerate(shapes_of(found, item, losses)):
+    for number, shape in enumerate(shapes_of(found, item, losses, inset=_INSET)):
         outlines = [ring.tolist() for ring in shape.rings] or [[shape.box[:2], shape.box[2:]]]
         common: dict[str, object] = {
             "label": shape.name,

@@ -133,7 +133,9 @@ class Shape(NamedTuple):
     difficult: bool = False
 
 
-def shapes_of(found: FolderData, item: Item, losses: Repairs, joined: bool = False) -> list[Shape]:
+def shapes_of(
+    found: FolderData, item: Item, losses: Repairs, joined: bool = False, inset: float = 0
+) -> list[Shape]:
     """Crowds become ignored regions. With `joined`, an object has at most one ring."""
     if found.kind is not LabelKind.OBJECTS:
         return []
@@ -149,7 +151,7 @@ def shapes_of(found: FolderData, item: Item, losses: Repairs, joined: bool = Fal
         if written and not (joined and len(written) > 1):
             rings = [np.reshape(ring, (-1, 2)) for ring in written]
         elif one.segmentation and (runs := mask_runs(one, item, losses)):
-            rings = [outline(runs.patch())]
+            rings = [outline(runs.patch(), inset)]
         shapes.append(Shape(one.name, one.box, rings, one.difficult))
     return shapes
 
