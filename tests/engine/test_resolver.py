@@ -69,6 +69,13 @@ def test_a_subclasss_override_takes_part_in_a_run_from_a_folder(model, options, 
     assert distance("plain/epoch_2", "output/epoch_2") == 0
 
 
+def test_a_resumed_run_finds_the_users_own_class(shapes):
+    train(shapes, save_dir="whole")
+    train(shapes, callbacks=[StopAt(4)])
+    pdx.train(shapes, resume=True)
+    assert distance("whole/epoch_2", "output/epoch_2") == 0
+
+
 def test_a_refused_request_leaves_no_folder(shapes):
     with pytest.raises(UsageError, match="no argument 'boost'"):
         train(shapes, boost=2, resume=True)

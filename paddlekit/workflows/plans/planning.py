@@ -18,6 +18,7 @@ from paddlekit.engine.start import Start
 from paddlekit.errors import UsageError
 from paddlekit.inference.decoder import TiledDecoding
 from paddlekit.models.base import BaseAPI
+from paddlekit.models.subclasses import class_for
 from paddlekit.options.choices import Choices
 from paddlekit.options.keywords import Settings
 from paddlekit.preprocessing.base import Chain
@@ -181,10 +182,10 @@ def _teachers_card(start: Start) -> ModelCard | None:
 
 def _as_resumed(request: FolderRequest, start: Start, earlier: RunRecord) -> FolderRequest:
     """Fill in the arguments that the user left to the resumed run."""
-    assert start.parent is not None
+    assert start.parent is not None and start.resumed is not None
     return replace(
         request,
-        model=request.model or earlier.model,
+        model=request.model or class_for(start.parent, BaseAPI, start.resumed.folder),
         task=request.task or tasks.of_card(start.parent).name,
         format=request.format or earlier.format,
         encoding=request.encoding or earlier.encoding,
