@@ -4,7 +4,7 @@ import base64
 import dataclasses
 import json
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 import pytest
@@ -105,11 +105,14 @@ def assert_agree(found, expected):
 
 
 def test_its_data_is_checked(trained):
-    name, checked = trained.task.name, pdx.check(trained.data, report="check.html")
+    name = trained.task.name
+    # A new task may read the same labels as a built-in one, and is then chosen by its name.
+    chosen = {} if name in get_args(tasks.TaskName) else {"task": name}
+    checked = pdx.check(trained.data, report="check.html", **chosen)
     assert checked.facts["task"] == name and not checked.errors
     assert "<img" in Path("check.html").read_text("utf-8") and f"task {name}" in str(checked)
     assert checked.facts["labels"] == trained.model().labels
-    dataset = pdx.datasets.load(trained.data, "val")
+    dataset = pdx.datasets.load(trained.data, "val", **chosen)
     assert dataset[0].name == dataset.image(0) and f"{len(dataset)} images" in repr(dataset)
 
 

@@ -74,11 +74,10 @@ class DetectionRecipe(Recipe):
         return FrozenDetectionRecipe(**own) if type(self) is DetectionRecipe else None
 
     def published_start(self) -> type[BaseAPI] | None:
-        """D-FINE has seen only photos, and needs queries to spare."""
+        """D-FINE gives only upright boxes, has seen only photos, and needs queries to spare."""
         most = max(len(found.objects) for _, found in self.data.splits["train"])
-        return (
-            DFINE if self.kind == "gpu" and not self.bands and most <= _MOST_FOR_QUERIES else None
-        )
+        suits = type(self) is DetectionRecipe and not self.bands and most <= _MOST_FOR_QUERIES
+        return DFINE if self.kind == "gpu" and suits else None
 
     @classmethod
     def demo_arguments(cls) -> DemoArguments:

@@ -21,9 +21,6 @@ class InstanceRecipe(DetectionRecipe):
     def demo_arguments(cls) -> DemoArguments:
         return {**super().demo_arguments(), "model": "SOLOv2", "epochs": 12}
 
-    def published_start(self) -> None:
-        return None
-
     def model_name(self) -> str:
         return "MaskRCNN"
 

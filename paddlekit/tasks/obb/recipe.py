@@ -2,7 +2,6 @@
 
 from typing import ClassVar
 
-from paddlekit.models.base import BaseAPI
 from paddlekit.options.keywords import Settings
 from paddlekit.tasks.augmentation import Kinds
 from paddlekit.tasks.det.recipe import DetectionRecipe
@@ -26,10 +25,6 @@ class RotatedRecipe(DetectionRecipe):
 
     def model_name(self) -> str:
         return RotatedFCOS.__name__
-
-    def published_start(self) -> type[BaseAPI] | None:
-        """DOTA's terms forbid commercial use, so its checkpoints must be asked for."""
-        return None
 
     def usual_augmentation(self, size: int) -> Kinds:
         """Quarter turns show each object at other angles."""
