@@ -64,7 +64,7 @@ def run_command(line):
 def test_snippets(page, request, monkeypatch, shapes, scenes, label_maps, narrow_dinov2):
     for recipe in (Recipe, DetectionRecipe, FrozenSegmentationRecipe):
         monkeypatch.setattr(recipe, "epochs", lambda self, steps, size: 1)
-    monkeypatch.setattr("paddlekit.workflows.outcome._was_cut_short", lambda plan, folder: True)
+    monkeypatch.setattr("paddlekit.workflows.outcome._was_cut_short", lambda plan: True)
     folders = {"my_photos": shapes, "new_photos": shapes / "circle", "my_masks": label_maps}
     folders.update(my_boxes=scenes, my_data=scenes if page.stem == "data" else shapes)
     for name, source in folders.items():

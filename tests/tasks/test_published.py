@@ -14,6 +14,7 @@ from paddlekit.cli import main
 from paddlekit.errors import DownloadError, ModelError
 from paddlekit.options.choices import Chooser
 from paddlekit.tasks.det.decoder import QueryDetection
+from paddlekit.tasks.det.graph import QueryGraph
 from paddlekit.tasks.published import checkpoints
 from paddlekit.weights.pretrained import Weights
 from paddlekit.weights.training_data import COCO
@@ -118,7 +119,10 @@ def test_what_a_detector_starts_from(kind, reachable, choices, expected, scenes,
 
 
 def test_an_export_may_order_queries_otherwise_but_not_change_them():
-    rng, check = np.random.default_rng(0), QueryDetection(small("DFINE").card).mismatch
+    rng, check = (
+        np.random.default_rng(0),
+        QueryGraph(QueryDetection(small("DFINE").card)).output_mismatch,
+    )
     boxes, scores = rng.uniform(0, 99, (2, 40, 4)), rng.random((2, 40, 3))
     order = rng.permutation(40)
     assert check([boxes, scores], [boxes[:, order], scores[:, order]]) is None
