@@ -33,7 +33,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 models: $(READY)
-	$(BIN)/python -c "from paddlekit.workflows import catalogue; catalogue.main('docs/models.md')"
+	$(BIN)/python docs/write_models.py
 
 reference: $(READY)
 	$(BIN)/python docs/write_keywords.py

@@ -1,6 +1,7 @@
 """The contract that every model keeps, and the list of them."""
 
 import json
+import runpy
 import shutil
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from paddlekit.cls import transforms as T
 from paddlekit.inference.export_graph import graph_for
 from paddlekit.tasks.zoo import model_classes
 from paddlekit.workflows import catalogue
+
+WRITER = runpy.run_path(str(TESTS.parent / "docs/write_models.py"))
 
 # One of each family. The detectors and segmenters also keep it in their own tests.
 QUICK = {
@@ -99,7 +102,7 @@ def test_the_list_has_every_model_and_the_page_is_current(capsys):
     records = {record["name"]: record for record in json.loads(capsys.readouterr().out)}
     assert records.keys() == model_classes().keys()
     assert all(r["flops"] > r["parameters"] > 0 and r["weights"] for r in records.values())
-    assert Path(TESTS.parent, "docs/models.md").read_text("utf-8") == catalogue.page()
+    assert Path(TESTS.parent, "docs/models.md").read_text("utf-8") == WRITER["page"]()
     # The paper's multiply-adds; and torchvision's parameters, with Paddle's projection.
     assert records["ResNet34"]["flops"] == pytest.approx(3.6e9, rel=0.03)
     assert records["ResNet34"]["parameters"] == 21_797_672 + 64 * 64 + 2 * 64
@@ -110,7 +113,7 @@ def test_the_list_has_every_model_and_the_page_is_current(capsys):
     [pytest.param(n, marks=[] if n == "FastSCNN" else pytest.mark.slow) for n in model_classes()],
 )
 def test_stored_sizes_are_the_networks(name):
-    assert catalogue.measure(model_classes()[name]) == catalogue.stored_sizes()[name]
+    assert WRITER["measure"](model_classes()[name]) == catalogue.stored_sizes()[name]
 
 
 def test_alexnet_takes_its_weights_at_another_size():
