@@ -58,13 +58,12 @@ class ReadContext:
     def collecting(self, root: Path) -> Iterator[Findings]:
         """Within the block, errors and warnings are kept instead of being raised or shown."""
         outer, findings = self.findings, Findings(root)
-        heard = logging.listener.set(lambda message: findings.add(message, WARNING, message))
         self.findings = findings
         try:
-            yield findings
+            with logging.heard_by(lambda message: findings.add(message, WARNING, message)):
+                yield findings
         finally:
             self.findings = outer
-            logging.listener.reset(heard)
 
     def notice(self, action: str, places: Iterable[object], advice: str = "") -> None:
         """Gives one warning for all the `places`, if there are any."""
@@ -99,6 +98,14 @@ class ReadContext:
         for name in names:
             cure = "Restore it, or remove it there."
             self.findings.add(source, ERROR, f"{source} names {name}, which can't be found. {cure}")
+
+    def refuse_missing_images(
+        self, source: Path, root: Path, places: Collection[str], unit: str = "lines"
+    ) -> None:
+        """Does as `refuse_missing` for the `places` in a list or table, if there are any."""
+        if places:
+            summary = f"{source} names images that are not in {root}: {checks.first_few(places)}."
+            self.refuse_missing(f"{summary} Restore them or remove their {unit}.", source, places)
 
     @contextlib.contextmanager
     def reading(self, path: Path, kind: str = "") -> Iterator[None]:

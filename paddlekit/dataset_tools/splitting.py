@@ -1,10 +1,9 @@
 """Splits a dataset folder into train, val and test, or takes new images into its split."""
 
-import contextlib
 import dataclasses
 import functools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 from paddlekit import tasks
@@ -121,23 +120,14 @@ def _read(
     return found
 
 
-@contextlib.contextmanager
-def _held_warnings() -> Iterator[list[str]]:
-    held: list[str] = []
-    token = logging.listener.set(held.append)
-    try:
-        yield held
-    finally:
-        logging.listener.reset(token)
-
-
 def _read_with_added(
     read: Callable[[ReadContext], FolderData], context: ReadContext
 ) -> tuple[FolderData, dict[ImageFiles, str]]:
     """All labelled images, and the side of each that an earlier split has."""
-    with _held_warnings() as said:
+    said, said_of_whole = list[str](), list[str]()
+    with logging.heard_by(said.append):
         whole = listed = read(context)
-    with _held_warnings() as said_of_whole:
+    with logging.heard_by(said_of_whole.append):
         if listed.format == "coco":
             whole = whole_coco(listed)
         elif list_files(listed.root):

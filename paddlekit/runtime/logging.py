@@ -51,6 +51,15 @@ def at_most(value: int) -> Iterator[None]:
         set_level(before)
 
 
+@contextlib.contextmanager
+def heard_by(hear: Callable[[str], object]) -> Iterator[None]:
+    token = listener.set(hear)
+    try:
+        yield
+    finally:
+        listener.reset(token)
+
+
 def on_terminal() -> bool:
     return TERMINAL_VARIABLE in os.environ or bool(sys.stderr and sys.stderr.isatty())
 

@@ -10,7 +10,9 @@ import numpy as np
 from paddlekit.data.context import ReadContext
 from paddlekit.data.evidence.sizes import Misfit, frame_of, have_one_shape, resizing_of
 from paddlekit.data.files import roles
+from paddlekit.data.files.survey import Survey
 from paddlekit.data.labels.annotations import Annotation, Object, Repairs, Written, annotate
+from paddlekit.data.labels.folder_data import FolderData, with_boxes
 from paddlekit.data.tabular.box_forms import Form, rival_form
 from paddlekit.io.imaging.images import size_and_orientation
 from paddlekit.runtime import logging
@@ -30,8 +32,8 @@ _DONE = {
 
 def annotate_all(
     context: ReadContext, written: Sequence[Written], last_pixel: bool = False
-) -> list[Annotation | None]:
-    """Fits each image's shapes to it, or gives None for an image that is left out."""
+) -> list[tuple[Written, Annotation]]:
+    """Fits each image's shapes to it. An image that can't be used is reported and left out."""
     headers, misfits, repairs = {}, {}, Repairs()
     for number, one in enumerate(logging.with_progress(written, "Reading sizes")):
         with context.reading(one.image):
@@ -39,27 +41,34 @@ def annotate_all(
             frame = frame_of(one.stated, size, orientation) if one.stated else size
             if one.objects and one.stated and one.stated != frame:
                 misfits[number] = Misfit(one.stated, frame, [item.box for item in one.objects])
-    resizings, found = _resizings(context, written, misfits, repairs), list[Annotation | None]()
+    resizings, found = _resizings(context, written, misfits), {}
     for number, one in enumerate(written):
         if number not in headers or (number in misfits and number not in resizings):
-            found.append(None)
             continue
         if misfit := misfits.get(number):
             objects = [_moved(item, misfit, resizings[number]) for item in one.objects]
             one = one._replace(stated=misfit.real, objects=objects)
-        found.append(annotate(one, headers[number], repairs, last_pixel))
-    as_written = [
-        pair for n, pair in enumerate(zip(written, found, strict=True)) if n not in resizings
-    ]
+        found[number] = annotate(one, headers[number], repairs, last_pixel)
+    as_written = [(one, found.get(n)) for n, one in enumerate(written) if n not in resizings]
     if not (context.resized or context.resized_if_unclear):
         _refuse_sizes_for_corners(context, as_written)
         _refuse_lost_boxes(context, as_written)
     repairs.report(context)
-    return found
+    return [(written[number], annotation) for number, annotation in found.items()]
+
+
+def dataset_of(
+    survey: Survey, layout: str, written: Sequence[Written], listed: list[str] | None
+) -> FolderData:
+    """Fits and splits the objects. Unless classes are `listed`, they are those that are used."""
+    read = annotate_all(survey.context, written)
+    labels = listed or sorted({item.name for _, found in read for item in found.objects})
+    splits = survey.into_splits([((w.image, found), w.source, w.split) for w, found in read])
+    return with_boxes(survey.context, survey.root, layout, labels, splits)
 
 
 def _resizings(
-    context: ReadContext, written: Sequence[Written], misfits: dict[int, Misfit], repairs: Repairs
+    context: ReadContext, written: Sequence[Written], misfits: dict[int, Misfit]
 ) -> dict[int, Resizing]:
     """Decides how each usable misfit was resized. Those that kept their shape go apart."""
 

@@ -19,6 +19,8 @@ from paddlekit.stored.outputs import is_output
 TAKE_IN = "If images were added after `paddlekit split`, run it again with --overwrite."
 _LONGEST_NAME = 4096
 
+Labelled = tuple[Entry, Path, str | None]  # with its label file, and any split that this states
+
 
 def name_unlisted(context: ReadContext, images: Iterable[Path], lists: Mapping[str, Path]) -> None:
     which = f"The lists are {', '.join(map(str, lists.values()))}. " if lists else ""
@@ -145,22 +147,20 @@ class Survey:
         suffixes = self._named(stem).suffixes if len(named) > 1 else [i.suffix for i in named]
         return next(filter(None, (self.locate(source, written + s) for s in suffixes)), None)
 
-    def into_splits(
-        self, entries: Sequence[Entry], sources: Sequence[Path], stated: Sequence[str | None] = ()
-    ) -> dict[str, list[Entry]]:
-        """Splits entries by list files, or else as `stated`, or else by their files' folders."""
+    def into_splits(self, labelled: Sequence[Labelled]) -> dict[str, list[Entry]]:
+        """Splits entries by list files, or else as stated, or else by their files' folders."""
         by_image: dict[Path, Entry] = {}
         first_source: dict[Path, Path] = {}
-        for entry, source in zip(entries, sources, strict=True):
+        for entry, source, _ in labelled:
             if by_image.setdefault(entry[0], entry)[1] != entry[1]:
                 raise DataError(
                     f"{entry[0]} is labelled twice, in {first_source[entry[0]]} and {source}. "
                     "Keep one of the two."
                 )
             first_source[entry[0]] = source
-        if any(stated) and not self.lists:
+        if any(split for _, _, split in labelled) and not self.lists:
             splits = collections.defaultdict(list)
-            for entry, split in zip(entries, stated, strict=True):
+            for entry, _, split in labelled:
                 splits[split or split_of(self.root, entry[0]) or "train"].append(entry)
             return dict(splits)
         if self.lists_end_in(".json"):

@@ -14,17 +14,15 @@ import yaml
 
 from paddlekit.data.context import ReadContext
 from paddlekit.data.evidence.class_names import settle_heading
-from paddlekit.data.evidence.placing import Written, annotate_all
+from paddlekit.data.evidence.placing import Written, dataset_of
 from paddlekit.data.files.survey import Survey
 from paddlekit.data.formats import shapes
 from paddlekit.data.formats.tag_tables import are_points
 from paddlekit.data.labels.annotations import Object, Size, check_classes, names_of
 from paddlekit.data.labels.folder_data import (
     SPLIT_NAMES,
-    Entry,
     FolderData,
     listed_labels,
-    with_boxes,
 )
 from paddlekit.data.tabular.box_columns import BoxColumns, box_columns, has_boxes
 from paddlekit.data.tabular.box_forms import Form, likely_forms, rival_form, still_open
@@ -311,17 +309,7 @@ def _told_apart(names: dict[str, str]) -> dict[str, str]:
     return {key: name if counts[name] == 1 else f"{name} {key}" for key, name in names.items()}
 
 
-class _Labelled(NamedTuple):
-    """What one table says of one image."""
-
-    image: Path
-    source: Path
-    split: str | None
-    size: Size | None
-    objects: list[Object]
-
-
-def _read(survey: Survey, table: Table) -> list[_Labelled]:
+def _read(survey: Survey, table: Table) -> list[Written]:
     if (columns := box_columns(table)) is None or not columns.shape:
         raise _needs_header(table)
     if len(columns.shape) == 5:
@@ -333,12 +321,13 @@ def _read(survey: Survey, table: Table) -> list[_Labelled]:
     if "split" in columns.others:
         splits = [SPLIT_NAMES.get(value.lower()) for value in table.values(columns.others["split"])]
     boxes = [box for box in _boxes(table, columns) if box.row.image in sizes]
-    objects, found = _objects(table, columns, boxes, sizes), dict[object, _Labelled]()
+    objects, found = _objects(table, columns, boxes, sizes), dict[object, Written]()
     states_sizes = _states_sizes(columns, boxes, objects)
     for row, split in zip(table.rows, splits, strict=True):
         if row.image in sizes:
             size = _stated_size(row, columns) if states_sizes else None
-            one = _Labelled(row.image, table.path, split, size, [])
+            place = f"{row.image.name} in {table.path}"
+            one = Written(row.image, size, [], place, table.path, split=split)
             found.setdefault((row.image, split), one).objects.extend(objects[row.line])
     return list(found.values())
 
@@ -354,10 +343,10 @@ def _states_sizes(
     return bool(gaps and np.median(gaps) > 1.5)
 
 
-def _each_once(context: ReadContext, labelled: list[_Labelled]) -> list[_Labelled]:
+def _each_once(context: ReadContext, labelled: list[Written]) -> list[Written]:
     """A table of all boxes often lies beside one for each split."""
-    first: dict[Path, _Labelled] = {}
-    kept: dict[tuple[Path, str | None], _Labelled] = {}
+    first: dict[Path, Written] = {}
+    kept: dict[tuple[Path, str | None], Written] = {}
     for one in sorted(labelled, key=lambda one: one.split is None):
         other = first.setdefault(one.image, one)
         if other is not one and sorted(other.objects) != sorted(one.objects):
@@ -373,38 +362,23 @@ def _each_once(context: ReadContext, labelled: list[_Labelled]) -> list[_Labelle
 
 
 def from_box_tables(survey: Survey, tables: Mapping[Path, Table]) -> FolderData:
-    labelled: list[_Labelled] = []
+    labelled: list[Written] = []
     for path, table in tables.items():
         with survey.context.reading(path, "as a table of boxes"):
             labelled += _read(survey, table)
-    labelled, listed = (
-        _each_once(survey.context, labelled),
-        listed_labels(survey.context, survey.root),
-    )
+    labelled = _each_once(survey.context, labelled)
+    listed, written = listed_labels(survey.context, survey.root), []
     names = _names_of_ids(survey, {item.name for one in labelled for item in one.objects}, tables)
-    written, sound = [], []
     for one in labelled:
-        place = f"{one.image.name} in {one.source}"
         with survey.context.reading(one.source):
             objects = [item._replace(name=names.get(item.name, item.name)) for item in one.objects]
             if listed:
-                check_classes(names_of(objects), listed, place, survey.context.unlisted)
-            written.append(Written(one.image, one.size, objects, place, one.source))
-            sound.append(one)
-    read = [
-        (one, found)
-        for one, found in zip(sound, annotate_all(survey.context, written), strict=True)
-        if found
-    ]
-    entries: list[Entry] = [(one.image, found) for one, found in read]
-    used = [one for one, _ in read]
+                check_classes(names_of(objects), listed, one.place, survey.context.unlisted)
+            written.append(one._replace(objects=objects))
     named = {row.image for table in tables.values() for row in table.rows}
     survey.context.notice(
         "Not using images that no table names",
         [image for image in survey.images if image not in named],
         "To train on one as background, give it a row with its box left empty.",
     )
-    labels = listed or sorted({item.name for _, found in entries for item in found.objects})
-    splits = survey.into_splits(entries, [one.source for one in used], [one.split for one in used])
-    found = with_boxes(survey.context, survey.root, "a table", labels, splits)
-    return dataclasses.replace(found, format="table")
+    return dataclasses.replace(dataset_of(survey, "a table", written, listed), format="table")

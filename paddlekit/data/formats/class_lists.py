@@ -95,13 +95,7 @@ def read_list(
             entries.append((path, int(class_id)))
         else:
             missing.append(f"{written[0]} (line {number})")
-    if missing:
-        context.refuse_missing(
-            f"{file_list} names images that are not in {data_dir}: {checks.first_few(missing)}. "
-            "Restore them or remove their lines.",
-            file_list,
-            missing,
-        )
-    elif not entries:
+    context.refuse_missing_images(file_list, data_dir, missing)
+    if not entries and not missing:
         raise DataError(f"{file_list} is empty. Write `path class_id` on a line for each image.")
     return entries

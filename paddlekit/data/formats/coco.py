@@ -174,8 +174,7 @@ def _read(
         for key, file in files.items()
         if file
     ]
-    annotations = zip(written, annotate_all(context, written), strict=True)
-    entries = [(one.image, annotation) for one, annotation in annotations if annotation]
+    entries = [(one.image, annotation) for one, annotation in annotate_all(context, written)]
     # Roboflow adds a parent category, which may have its child's name. The child comes later.
     ids = {name: int(key) for key, name in names.items()}
     return CocoFile(

@@ -9,17 +9,15 @@ from pathlib import Path
 import numpy as np
 
 from paddlekit.data.discovery.search import Evidence, Format, Search
-from paddlekit.data.evidence.placing import Written, annotate_all
+from paddlekit.data.evidence.placing import Written, dataset_of
 from paddlekit.data.files.survey import Survey
 from paddlekit.data.formats import shapes
 from paddlekit.data.formats.writing import Item, Writer, lines, put, shapes_of
 from paddlekit.data.labels.annotations import Object, Repairs, box_outline, check_classes, names_of
 from paddlekit.data.labels.folder_data import (
-    Entry,
     FolderData,
     LabelKind,
     listed_labels,
-    with_boxes,
 )
 from paddlekit.data.labels.rasterize import IGNORED
 from paddlekit.errors import DataError
@@ -86,15 +84,7 @@ def _from_dota(survey: Survey, files: list[Path]) -> FolderData:
             if labels:
                 check_classes(names_of(objects), labels, source, survey.context.unlisted)
             written.append(Written(image, None, objects, source, source))
-    read = [
-        pair for pair in zip(written, annotate_all(survey.context, written), strict=True) if pair[1]
-    ]
-    entries: list[Entry] = [(one.image, annotation) for one, annotation in read]
-    sources = [one.source for one, _ in read]
-    labels = labels or sorted({item.name for _, found in entries for item in found.objects})
-    return with_boxes(
-        survey.context, survey.root, "DOTA", labels, survey.into_splits(entries, sources)
-    )
+    return dataset_of(survey, "DOTA", written, labels)
 
 
 def dota_lines(objects: Sequence[Object], corners: Sequence[np.ndarray]) -> bytes:

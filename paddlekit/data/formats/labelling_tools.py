@@ -10,10 +10,8 @@ from paddlekit.data.discovery.documents import Document
 from paddlekit.data.discovery.search import Evidence, Format, NoTagsError, Search
 from paddlekit.data.evidence.placing import Written, annotate_all
 from paddlekit.data.files.pairing import split_of
-from paddlekit.data.files.survey import Survey
-from paddlekit.data.formats import (
-    shapes,
-)
+from paddlekit.data.files.survey import Labelled, Survey
+from paddlekit.data.formats import shapes
 from paddlekit.data.formats.shapes import Drawing
 from paddlekit.data.labels.annotations import (
     Annotation,
@@ -39,8 +37,7 @@ from paddlekit.structures.rle import RLE
 _NOT_OBJECTS = (IGNORED, BACKGROUNDS[0])
 _POINTS = {"point", "points", "keypoint", "skeleton"}
 
-Splits = dict[str, list[Entry]]
-IntoSplits = Callable[[Sequence[Entry], Sequence[Drawing]], Splits]
+IntoSplits = Callable[[Sequence[Labelled]], dict[str, list[Entry]]]
 Locate = Callable[..., Path | None]
 Content = TypeVar("Content", bound=Mapping[str, object])
 Export = TypeVar("Export")
@@ -52,17 +49,6 @@ class Tool(Format):
     title: str  # as messages spell it
     has_shapes = has_tags = True
     paints_outlines = False  # in a label map, the pixels under a polygon's outline are inside it
-
-    def _dataset(
-        self, search: Search, drawings: Sequence[Drawing], labels: list[str] | None
-    ) -> FolderData:
-        survey = search.survey
-
-        def into_splits(entries: Sequence[Entry], used: Sequence[Drawing]) -> Splits:
-            return survey.into_splits(entries, [d.source for d in used], [d.split for d in used])
-
-        root, kind = survey.root, search.kind
-        return assemble(survey.context, root, self, drawings, labels, kind, into_splits)
 
 
 class PerImageTool(Tool, Generic[Content]):
@@ -101,7 +87,9 @@ class PerImageTool(Tool, Generic[Content]):
             survey.others_beside(image for image, _ in pairs if image),
             "To train on one as background, save it with no shapes.",
         )
-        return self._dataset(search, drawings, labels)
+        return assemble(
+            context, survey.root, self, drawings, labels, search.kind, survey.into_splits
+        )
 
     def drawings(
         self, context: ReadContext, pairs: Sequence[tuple[Path | None, Path]]
@@ -152,12 +140,15 @@ class ExportTool(Tool, Generic[Export]):
 
     def _read(self, search: Search, files: Mapping[Path, Export]) -> FolderData:
         survey, drawings, declared = search.survey, list[Drawing](), list[str]()
-        labels = listed_labels(survey.context, survey.root)
+        context, labels = survey.context, listed_labels(survey.context, survey.root)
         for source, content in files.items():
             drawings += self._read_export(survey, source, content)
-            with survey.context.reading(source, self.title):
+            with context.reading(source, self.title):
                 declared += self.declared_labels(content)
-        return self._dataset(search, drawings, list(dict.fromkeys(declared)) or labels)
+        labels = list(dict.fromkeys(declared)) or labels
+        return assemble(
+            context, survey.root, self, drawings, labels, search.kind, survey.into_splits
+        )
 
     def _read_export(self, survey: Survey, source: Path, content: Export) -> list[Drawing]:
         context, missing, drawings = survey.context, list[str](), []
@@ -186,7 +177,7 @@ def assemble(
     drawings: Sequence[Drawing],
     labels: list[str] | None,
     kind: LabelKind | None,
-    into_splits: IntoSplits = lambda entries, _: {"train": list(entries)},
+    into_splits: IntoSplits = lambda labelled: {"train": [entry for entry, _, _ in labelled]},
 ) -> FolderData:
     """Makes the wanted kind of labels from drawings, or without a `kind` the richest one."""
     layout = tool.title
@@ -197,32 +188,23 @@ def assemble(
         # A tool's own list of labels has those of shapes too.
         names = [n for n in labels or tags if n != IGNORED and (n in tags or n not in drawn)]
         names = _with_unlisted(context, names, drawings)
-        return FolderData(
-            context,
-            root,
-            layout,
-            LabelKind.TAGS,
-            names,
-            into_splits(*_all_tags(context, drawings, names)),
-        )
+        labelled = _all_tags(context, drawings, names)
+        return FolderData(context, root, layout, LabelKind.TAGS, names, into_splits(labelled))
     if kind is LabelKind.CLASS or (kind is None and tags and not drawn):
         names = _with_unlisted(
             context, [name for name in labels or tags if name != IGNORED], drawings
         )
-        entries, used = _tagged(context, drawings, names)
-        if not entries:
+        if not (labelled := _tagged(context, drawings, names)):
             raise NoTagsError(f"The {layout} files in {root} give no image a class. Tag them.")
-        return FolderData(context, root, layout, LabelKind.CLASS, names, into_splits(entries, used))
+        return FolderData(context, root, layout, LabelKind.CLASS, names, into_splits(labelled))
     is_painted = kind is LabelKind.LABEL_MAP
     of_points = {name for drawing in drawings for name in drawing.left_out_names} - set(drawn)
     skipped = of_points.union([IGNORED] if is_painted else _NOT_OBJECTS)
     names = [name for name in labels or drawn if name not in skipped]
-    entries, used = _annotated(
-        context, _with_areas(context, root, drawings), names, layout, is_painted
-    )
+    labelled = _annotated(context, _with_areas(context, root, drawings), names, layout, is_painted)
     if not is_painted:
-        return with_boxes(context, root, layout, names, into_splits(entries, used))
-    found = FolderData(context, root, layout, LabelKind.OBJECTS, names, into_splits(entries, used))
+        return with_boxes(context, root, layout, names, into_splits(labelled))
+    found = FolderData(context, root, layout, LabelKind.OBJECTS, names, into_splits(labelled))
     return as_label_maps(found, with_outlines=tool.paints_outlines)
 
 
@@ -269,7 +251,7 @@ def _annotated(
     labels: list[str],
     layout: str,
     is_painted: bool,
-) -> tuple[list[Entry], list[Drawing]]:
+) -> list[Labelled]:
     repairs, written, sound = Repairs(), [], []
     for drawing in drawings:
         with context.reading(drawing.source, layout):
@@ -277,32 +259,28 @@ def _annotated(
             sound.append(drawing)
     repairs.report(context)
     context.note(shapes.ONLY_BOXES, dict.fromkeys(d.source for d in sound if d.left_out & _POINTS))
-    read = [
-        (d, found) for d, found in zip(sound, annotate_all(context, written), strict=True) if found
+    return [
+        ((one.image, found if is_painted else found.ignoring([IGNORED])), one.source, one.split)
+        for one, found in annotate_all(context, written)
     ]
-    entries = [(d.image, found if is_painted else found.ignoring([IGNORED])) for d, found in read]
-    return entries, [drawing for drawing, _ in read]
 
 
 def _all_tags(
     context: ReadContext, drawings: Sequence[Drawing], labels: list[str]
-) -> tuple[list[Entry], list[Drawing]]:
-    entries, used, ids = [], [], {name: number for number, name in enumerate(labels)}
+) -> list[Labelled]:
+    labelled, ids = [], {name: number for number, name in enumerate(labels)}
     for drawing in (drawing for drawing in drawings if IGNORED not in drawing.tags):
         with context.reading(drawing.source):
             check_classes(drawing.tags, ids, drawing.source, context.unlisted)
-            entries.append((drawing.image, tuple(sorted({ids[tag] for tag in drawing.tags}))))
-            used.append(drawing)
-    context.notice(
-        "Images without a tag are taken to show no class", [d.image for d in used if not d.tags]
-    )
-    return entries, used
+            tags = tuple(sorted({ids[tag] for tag in drawing.tags}))
+            labelled.append(((drawing.image, tags), drawing.source, drawing.split))
+    untagged = [image for (image, tags), _, _ in labelled if not tags]
+    context.notice("Images without a tag are taken to show no class", untagged)
+    return labelled
 
 
-def _tagged(
-    context: ReadContext, drawings: Sequence[Drawing], labels: list[str]
-) -> tuple[list[Entry], list[Drawing]]:
-    entries, used, untagged = [], [], []
+def _tagged(context: ReadContext, drawings: Sequence[Drawing], labels: list[str]) -> list[Labelled]:
+    labelled, untagged = [], []
     for drawing in drawings:
         tags = sorted(set(drawing.tags))
         if not tags or IGNORED in tags:
@@ -316,10 +294,9 @@ def _tagged(
                     "--task multilabel."
                 )
             check_classes(tags, labels, drawing.source, context.unlisted)
-            entries.append((drawing.image, labels.index(tags[0])))
-            used.append(drawing)
+            labelled.append(((drawing.image, labels.index(tags[0])), drawing.source, drawing.split))
     context.notice("Not using images without a class", untagged)
-    return entries, used
+    return labelled
 
 
 def _written(
@@ -341,7 +318,7 @@ def _written(
         objects = [
             o._replace(name="background") if o.name == BACKGROUNDS[0] else o for o in objects
         ]
-    return Written(drawing.image, drawing.size, objects, place, drawing.source)
+    return Written(drawing.image, drawing.size, objects, place, drawing.source, split=drawing.split)
 
 
 def _joined(parts: list[Object], drawing: Drawing) -> Object:

@@ -11,7 +11,7 @@ from paddlekit.data.files.survey import Survey
 from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind, by_split
 from paddlekit.data.tabular.lists import find_listed_file, read_labels
 from paddlekit.errors import DataError
-from paddlekit.runtime import checks, logging
+from paddlekit.runtime import logging
 
 _LINE = re.compile(r"(?P<image>.+?\.\w+[\"']?)\s+(?P<marks>[01](\s*,\s*[01])+),?")
 _LABEL_FILE = re.compile(r"(.*[-_])?(labels?|label_list|classes)")
@@ -57,13 +57,7 @@ def _read_list(survey: Survey, path: Path, count: int) -> list[Entry]:
             entries.append((image, tuple(n for n, mark in enumerate(marks) if int(mark))))
         else:
             missing.append(f"{written} (line {number})")
-    if missing:
-        survey.context.refuse_missing(
-            f"{path} names images that are not in {survey.root}: {checks.first_few(missing)}. "
-            "Restore them or remove their lines.",
-            path,
-            missing,
-        )
+    survey.context.refuse_missing_images(path, survey.root, missing)
     return entries
 
 

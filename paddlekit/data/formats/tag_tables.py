@@ -15,6 +15,7 @@ from paddlekit.data.tabular.box_columns import has_boxes
 from paddlekit.data.tabular.lists import clean_label
 from paddlekit.data.tabular.tables import (
     SPLIT_COLUMNS,
+    YES,
     Table,
     first_rows,
     is_blank,
@@ -37,7 +38,7 @@ _UNDECIDED = re.compile(r"\?+|tbd|todo|unlabell?ed", re.IGNORECASE)
 _SHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 _NOT_A_POINT = re.compile(r"(^|_)res(_|$)|resolution|dpi|size|scale|spacing|dim|gps|utm")
 _UNLABELLED = "unlabeled"  # Roboflow's column for images that nobody has looked at
-_YES, _NO = {"1", "1.0", "true", "yes", "y", "x"}, {"0", "0.0", "false", "no", "n", ""}
+_NO = {"0", "0.0", "false", "no", "n", ""}
 _MINUS = {"-1", "-1.0"}  # CelebA's no; beside 0 it means unsure
 _LEAST_ROWS_JUDGED = 20
 _FEW_STRAYS = 0.1
@@ -49,7 +50,7 @@ def _columns_of_marks(table: Table) -> list[int]:
     found = []
     for column in table.other_columns:
         values = {value.lower() for value in table.values(column)}
-        if table.key(column) in _NOT_CLASSES or not values <= _YES | _NO | _MINUS:
+        if table.key(column) in _NOT_CLASSES or not values <= YES | _NO | _MINUS:
             continue
         if values & _MINUS and values & (_NO - {""}):
             raise DataError(
@@ -63,7 +64,7 @@ def _columns_of_marks(table: Table) -> list[int]:
 def _refuse_stray_mark(table: Table, column: int) -> None:
     """One mistyped cell must not take a whole class out of the dataset."""
     cells = [(row.line, row.cell(column)) for row in table.rows if row.cell(column)]
-    strays = [(line, cell) for line, cell in cells if cell.lower() not in _YES | _NO]
+    strays = [(line, cell) for line, cell in cells if cell.lower() not in YES | _NO]
     if 0 < len(strays) <= _FEW_STRAYS * len(cells) and table.key(column) not in _NOT_CLASSES:
         line, cell = strays[0]
         raise DataError(
@@ -77,7 +78,7 @@ def _from_marks(table: Table, columns: list[int]) -> tuple[list[str], Tags]:
     names = {column: clean_label(table.title(column)) for column in columns}
     for column, name in names.items():
         for own, value in zip(tags, table.values(column), strict=True):
-            if value.lower() in _YES:
+            if value.lower() in YES:
                 own.add(name)
     unlabelled = {name for column, name in names.items() if table.key(column) == _UNLABELLED}
     others = [c for c in table.other_columns if c not in columns and any(table.values(c))]
@@ -164,7 +165,7 @@ def class_columns(table: Table) -> list[int]:
         column
         for column in table.other_columns
         if table.key(column) not in _NOT_CLASSES
-        and {value.lower() for value in table.values(column)} <= _YES | _NO | _MINUS
+        and {value.lower() for value in table.values(column)} <= YES | _NO | _MINUS
         and any(table.values(column))
     ]
     return named or (marks if len(marks) > max(1, len(table.other_columns) / 2) else [])
@@ -217,7 +218,7 @@ def are_points(table: Table, columns: Collection[int]) -> bool:
         values = set(table.values(column)) - {""}
         if match and _NOT_A_POINT.search(match[0]):
             continue
-        if match and all(map(is_number, values)) and not values <= _YES | _NO | _MINUS:
+        if match and all(map(is_number, values)) and not values <= YES | _NO | _MINUS:
             axes.add(match[1] or match[2])
     return len(axes) == 2
 
@@ -280,9 +281,11 @@ def from_tables(survey: Survey, tables: Sequence[Table], kind: LabelKind | None)
     if not used:
         raise DataError(f"{tables[0].path} gives no image a class. Fill it in.")
     ids = {name: number for number, name in enumerate(labels)}
-    entries = [(image, tuple(sorted(ids[n] for n in row[0]))) for image, row in tagged.items()]
-    _, sources, stated = zip(*tagged.values(), strict=True)
-    splits = survey.into_splits(entries, sources, stated)
+    labelled = [
+        ((image, tuple(sorted(ids[name] for name in names))), source, split)
+        for image, (names, source, split) in tagged.items()
+    ]
+    splits = survey.into_splits(labelled)
     found = FolderData(
         survey.context, survey.root, "a table", LabelKind.TAGS, labels, splits, format="table"
     )

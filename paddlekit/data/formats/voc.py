@@ -100,9 +100,9 @@ def parse_xml(context: ReadContext, path: Path) -> VocFile:
     found = _children(root, "object")
     if _tag(root) != "annotation" or len(found) < sum(_tag(e) == "object" for e in root.iter()):
         raise DataError(f"{path} is not Pascal VOC: <object> must stand directly in <annotation>.")
-    width = height = 0
+    size = None
     with contextlib.suppress(ValueError, OverflowError):
-        width, height = (round(float(_text(root, "size", tag))) for tag in ("width", "height"))
+        size = shapes.stated_size(_text(root, "size", "width"), _text(root, "size", "height"))
     objects = []
     for number, element in enumerate(found, 1):
         place, name = f"{path}, object {number}", clean_label(_text(element, "name"))
@@ -115,7 +115,6 @@ def parse_xml(context: ReadContext, path: Path) -> VocFile:
             raise
         except ValueError as error:
             raise DataError(f"{place} has a wrong rotated box: {error}. Repair it.") from error
-    size = (width, height) if min(width, height) > 0 else None
     has_keypoints = any(_tag(child) in _POINT_TAGS for element in found for child in element)
     return VocFile(_text(root, "filename"), size, objects, has_keypoints)
 
@@ -167,8 +166,7 @@ def read_annotations(
             written.append(Written(image, content.size, content.objects, xml, xml))
     repairs.report(context)
     context.note(shapes.ONLY_BOXES, with_points)
-    annotations = zip(written, annotate_all(context, written, last_pixel=True), strict=True)
-    return [(one.image, annotation) for one, annotation in annotations if annotation]
+    return [(one.image, found) for one, found in annotate_all(context, written, last_pixel=True)]
 
 
 def _from_voc(survey: Survey, files: list[Path]) -> FolderData:

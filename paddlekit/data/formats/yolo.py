@@ -221,7 +221,9 @@ def _from_yolo(survey: Survey, files: list[Path]) -> FolderData:
     splits: dict[str, list[Entry]] = {
         split: [(image, read[image]) for image in part if image in read]
         for split, part in stated.items()
-    } or survey.into_splits(list(read.items()), [texts.get(image, image) for image in read])
+    } or survey.into_splits(
+        [(entry, texts.get(entry[0], entry[0]), None) for entry in read.items()]
+    )
     survey.context.notice(
         "Not using images without a label file",
         sorted(unlabelled),

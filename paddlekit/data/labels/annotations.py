@@ -104,10 +104,11 @@ class Written(NamedTuple):
 
     image: Path
     stated: Size | None
-    objects: Sequence[Object]
+    objects: list[Object]
     place: object
     source: Path
     image_id: int | str | None = None
+    split: str | None = None
 
 
 def annotate(

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from paddlekit.data.labels.annotations import Annotation, Object, Repairs
+from paddlekit.data.labels.annotations import Annotation, Object, Repairs, box_outline
 from paddlekit.errors import DataError
 from paddlekit.io.imaging.images import turned_upright
 from paddlekit.structures import boxes as box_ops
@@ -50,8 +50,7 @@ def _mask(item: Object, annotation: Annotation, place: str) -> RLE:
                 f"{place} has no mask. Instance segmentation needs COCO's `segmentation` for every "
                 "object. Add it, or train on boxes alone (--task det)."
             )
-        x1, y1, x2, y2 = item.box
-        return RLE.of_polygons([[x1, y1, x2, y1, x2, y2, x1, y2]], annotation.size)
+        return RLE.of_polygons(box_outline(item.box), annotation.size)
     try:
         if annotation.turned_by:
             return _upright(_runs(item.segmentation, annotation.size[::-1]), annotation.turned_by)

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import functools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -103,18 +103,10 @@ def _by_usual_names(root: Path, files: Sequence[Path], is_asked: bool) -> MaskSe
             for stem in {path.stem, path.name, _IMAGE_ENDING.sub("", path.stem)}:
                 images[clean_label(stem)].append(path)
     named = {stem: Namesakes(root, paths) for stem, paths in images.items()}
-    matches, lone = [], []
-    for mask in masks:
-        stem = clean_label(mask.stem)
-        if candidates := named.get(stem) or named.get(_MASK_ENDING.sub("", stem)):
-            matches.append((candidates, mask))
-        else:
-            lone.append(mask)
-    likely = [(c.nearest(mask, split_of(root, mask))[0], mask) for c, mask in roles.sample(matches)]
-    if not matches or not (is_asked or (len(matches) > len(lone) and _is_convincing(root, likely))):
-        return None
-    pairs = [(candidates.closest(mask, split_of(root, mask)), mask) for candidates, mask in matches]
-    return MaskSet(_one_for_each_image(root, pairs), lone)
+    stems = {mask: clean_label(mask.stem) for mask in masks}
+    partners = {m: named.get(s) or named.get(_MASK_ENDING.sub("", s)) for m, s in stems.items()}
+    found = _paired(root, partners, functools.partial(_is_convincing, root), is_asked)
+    return found and found._replace(pairs=_one_for_each_image(root, found.pairs))
 
 
 def _is_convincing(root: Path, pairs: Pairs) -> bool:
@@ -186,22 +178,29 @@ def _by_any_names(root: Path, files: Sequence[Path]) -> dict[tuple[str, ...], Ma
         by_name["stem", clean_label(image.stem)].append(image)
         by_name["core", _core(image.stem)].append(image)
     named = {key: Namesakes(root, paths) for key, paths in by_name.items()}
-    found = {kind: _paired(root, masks, named) for kind, masks in kinds.items()}
+
+    def partners(mask: Path) -> Namesakes | None:
+        stem = clean_label(mask.stem)
+        return named.get(("stem", stem)) or named.get(("core", _core(stem)))
+
+    found = {
+        kind: _paired(root, {mask: partners(mask) for mask in masks}, roles.are_masks)
+        for kind, masks in kinds.items()
+    }
     return {kind: masks for kind, masks in found.items() if masks}
 
 
 def _paired(
-    root: Path, masks: Sequence[Path], named: dict[tuple[str, str], Namesakes]
+    root: Path,
+    partners: Mapping[Path, Namesakes | None],
+    convinces: Callable[[Pairs], bool],
+    is_asked: bool = False,
 ) -> MaskSet | None:
-    matches, lone = [], []
-    for mask in masks:
-        stem = clean_label(mask.stem)
-        if candidates := named.get(("stem", stem)) or named.get(("core", _core(stem))):
-            matches.append((candidates, mask))
-        else:
-            lone.append(mask)
+    """Unless masks are asked for, most must have an image, and a sample of the pairs convince."""
+    matches = [(images, mask) for mask, images in partners.items() if images]
+    lone = [mask for mask, images in partners.items() if not images]
     likely = [(c.nearest(mask, split_of(root, mask))[0], mask) for c, mask in roles.sample(matches)]
-    if len(matches) <= len(lone) or not roles.are_masks(likely):
+    if not matches or not (is_asked or (len(matches) > len(lone) and convinces(likely))):
         return None
     return MaskSet([(c.closest(mask, split_of(root, mask)), mask) for c, mask in matches], lone)
 

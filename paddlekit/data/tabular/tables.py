@@ -19,7 +19,6 @@ from paddlekit.data.labels.folder_data import SPLIT_NAMES
 from paddlekit.errors import DataError
 from paddlekit.io.imaging.images import SUFFIXES
 from paddlekit.io.text.encodings import UnclearEncodingError
-from paddlekit.runtime import checks
 from paddlekit.stored.sheets import WORKBOOKS, read_workbook
 
 TABLES = (".csv", ".tsv", *WORKBOOKS)
@@ -355,13 +354,7 @@ def first_rows(survey: Survey, path: Path) -> Table | None:
 def read_table(survey: Survey, path: Path) -> Table | None:
     """Returns None for a table that names no image. Titles above the header are skipped."""
     table, missing = _read(survey, path, None)
-    if missing:
-        survey.context.refuse_missing(
-            f"{path} names images that are not in {survey.root}: {checks.first_few(missing)}. "
-            "Restore them or remove their rows.",
-            path,
-            missing,
-        )
+    survey.context.refuse_missing_images(path, survey.root, missing, "rows")
     return table
 
 
