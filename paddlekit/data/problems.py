@@ -3,11 +3,19 @@
 import dataclasses
 import os
 import re
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+from paddlekit.errors import DataError
+from paddlekit.runtime import cpu, logging
+from paddlekit.runtime.threads import prefetch
 
 ERROR, WARNING, NOTE = "error", "warning", "note"
 _LONGEST_PATH = 4096
+
+File = TypeVar("File")
+Fact = TypeVar("Fact")
 
 
 class Problem(NamedTuple):
@@ -62,3 +70,18 @@ class Findings:
         ends = [match.start() for match in re.finditer(r"[ ,.:;)]|$", rest)]
         found = (rest[:end] for end in reversed(ends) if os.path.lexists(rest[:end]))
         return next(found, str(self.root))
+
+
+def facts_or_faults(
+    measure: Callable[[File], Fact], files: Collection[File], title: str
+) -> Iterator[Fact | DataError]:
+    """Measures files on all cores, and goes on past a bad one so that all can be named at once."""
+
+    def attempt(file: File) -> Fact | DataError:
+        try:
+            return measure(file)
+        except DataError as error:
+            return error
+
+    workers = cpu.usable_cores()
+    return prefetch(attempt, logging.with_progress(files, title), workers, 16 * workers)

@@ -48,10 +48,6 @@ def rename(source: Path, target: Path) -> Path:
     return _retrying(lambda: source.replace(target), target if target.is_file() else source)
 
 
-def _delete(file: Path) -> None:
-    _retrying(lambda: file.unlink(missing_ok=True), file)
-
-
 def keep_edited(path: Path) -> None:
     """Copy an output that someone has edited to a new name, before it is replaced."""
     starts = itertools.chain(["edited"], (f"edited_{number}" for number in itertools.count(2)))
@@ -282,7 +278,7 @@ def _delete_ours(folder: Path, successor: Path, ours: Collection[str]) -> None:
     for entry in list(folder.iterdir()):
         try:
             if entry.name in ours:
-                _delete(entry)
+                _retrying(functools.partial(entry.unlink, missing_ok=True), entry)
             elif not os.path.lexists(successor / entry.name):
                 successor.mkdir(exist_ok=True)
                 rename(entry, successor / entry.name)

@@ -37,12 +37,8 @@ def open_quickly(path: str | os.PathLike[str]) -> io.FileIO:
     return io.FileIO(path)
 
 
-def is_junk(path: Path) -> bool:
-    return _is_junk_name(path.name)
-
-
-def _is_junk_name(name: str) -> bool:
-    return name.startswith((".", "~$")) or name.lower() in _SYSTEM_FOLDERS
+def is_junk(entry: Path | os.DirEntry[str]) -> bool:
+    return entry.name.startswith((".", "~$")) or entry.name.lower() in _SYSTEM_FOLDERS
 
 
 def real(path: Path) -> Path:
@@ -93,7 +89,7 @@ def _add_entries(folder: Path, tree: Tree) -> list[Path]:
     folders: list[Path] = []
     for entry in entries:
         path = folder / entry.name
-        if _is_junk_name(entry.name):
+        if is_junk(entry):
             if entry.name.startswith("."):
                 tree.hidden.append(path)
         elif entry.is_symlink() and not os.path.exists(path):  # noqa: PTH110, as it never raises
@@ -128,10 +124,10 @@ def in_numeric_order(paths: Sequence[Path]) -> list[Path]:
     return sorted(paths, key=lambda path: (keys[path], path.as_posix()))
 
 
-def checksum(path: Path, algorithm: str = "sha256") -> str:
+def checksum(path: str | Path, algorithm: str = "sha256") -> str:
     digest = hashlib.new(algorithm, usedforsecurity=False)
-    with path.open("rb") as file:
-        while chunk := file.read(1 << 20):
+    with open_quickly(path) as file:
+        while chunk := file.read(1 << 16):
             digest.update(chunk)
     return digest.hexdigest()
 

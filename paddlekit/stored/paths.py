@@ -41,20 +41,18 @@ class Shortener:
     def __init__(self, roots: Iterable[Path]) -> None:
         forms = [form for root in roots for form in (root, root.absolute(), root.resolve())]
         # A relative name of one word, such as 'data', may be an ordinary word of the message.
-        self._names = {str(form): "the dataset" for form in forms if len(form.parts) > 1}
+        names = {str(form): "the dataset" for form in forms if len(form.parts) > 1}
         above = [up for form in forms for up in form.parents if len(up.parts) > up.is_absolute()]
-        self._starts = {f"{folder}{os.sep}": _ELSEWHERE for folder in above}
-        self._starts.update({f"{form}{os.sep}": "" for form in forms})
-        choices = {re.escape(start): start for start in self._starts}
-        choices.update({rf"{re.escape(name)}(?![\w/\\-]|\.\w)": name for name in self._names})
+        starts = {f"{folder}{os.sep}": _ELSEWHERE for folder in above}
+        starts.update({f"{form}{os.sep}": "" for form in forms})
+        choices = {re.escape(start): start for start in starts}
+        choices.update({rf"{re.escape(name)}(?![\w/\\-]|\.\w)": name for name in names})
+        self._stand_ins = names | starts
         longest_first = sorted(choices, key=lambda choice: -len(choices[choice]))
         self._pattern = re.compile(rf"(?<![^\s(\"'`])(?:{'|'.join(longest_first) or '(?!)'})")
 
     def __call__(self, text: str) -> str:
-        return self._pattern.sub(lambda found: self._stand_in(found[0]), text)
-
-    def _stand_in(self, path: str) -> str:
-        return self._starts[path] if path in self._starts else self._names[path]
+        return self._pattern.sub(lambda found: self._stand_ins[found[0]], text)
 
 
 def holds_path(value: object) -> bool:

@@ -15,7 +15,7 @@ from paddlekit.data.context import ReadContext
 from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.data.labels.ignoring import Ignore
 from paddlekit.data.loading.bands import scale_faults
-from paddlekit.data.problems import ERROR, NOTE, WARNING
+from paddlekit.data.problems import ERROR, NOTE, WARNING, facts_or_faults
 from paddlekit.data.splits import leaks
 from paddlekit.data.splits.choosing import with_sound_splits, with_val
 from paddlekit.data.splits.file_facts import ImageFiles
@@ -30,9 +30,8 @@ from paddlekit.io.imaging.images import (
     refuse_pages,
 )
 from paddlekit.preprocessing.levels import OF_8_BITS, Levels, levels_of
-from paddlekit.runtime import checks, cpu, logging
+from paddlekit.runtime import checks, logging
 from paddlekit.runtime.names import FormatName
-from paddlekit.runtime.threads import prefetch
 from paddlekit.tasks import TaskName
 from paddlekit.tasks.reading import read_for_task
 from paddlekit.tasks.spec import TaskSpec
@@ -131,23 +130,18 @@ class _Measured(NamedTuple):
     levels: Levels
 
 
-def _measure(image: ImageSource) -> _Measured | DataError:
-    try:
-        refuse_pages(image)
-        pixels = read_image(image, DecodeOptions(None))
-    except DataError as error:
-        return error
+def _measure(image: ImageSource) -> _Measured:
+    refuse_pages(image)
+    pixels = read_image(image, DecodeOptions(None))
     height, width, channels = pixels.shape
     return _Measured(width, height, f"{channels} x {pixels.dtype}", levels_of(pixels, image))
 
 
 def _measure_all(images: list[ImageFiles]) -> Iterator[_Measured | DataError]:
     """Decodes the images that the search for copies has not seen whole and found sound."""
-    glances, workers = glances_at(images), cpu.usable_cores()
+    glances = glances_at(images)
     rest = list(itertools.compress(images, ~glances.of("is_whole")))
-    results = prefetch(
-        _measure, logging.with_progress(rest, "Checking images"), workers, 4 * workers
-    )
+    results = facts_or_faults(_measure, rest, "Checking images")
     photo = functools.cache(lambda width, height: _Measured(width, height, "3 x uint8", OF_8_BITS))
     sides = glances.of("photo_size").T.tolist()
     for is_whole, width, height in zip(glances.of("is_whole").tolist(), *sides, strict=True):

@@ -21,10 +21,6 @@ _LONGEST_STEM = 228  # bytes; with a number, a frame and the words around them, 
 _FRAME = re.compile(r"_\d{6,}$")
 
 
-def frame_stem(stem: str, frame: int | None) -> str:
-    return f"{stem}_{frame:06}"
-
-
 def _others_stems(save_dir: Path, inputs: Sequence[Path]) -> set[str]:
     """Find the stems of files that are named like drawings, but are inputs or the user's own."""
     sources = set(map(os.path.realpath, inputs))

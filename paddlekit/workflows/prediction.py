@@ -118,7 +118,7 @@ def _images(source: Source, stacks: bool, reconnect: float) -> Iterator[_Image]:
         yield _Image(LiveSource(address, reconnect))
     elif isinstance(source, str | os.PathLike):
         for path in expanded(Path(source)):
-            yield from _files(path)
+            yield from (_Image(file, is_found=file != path) for file in media_in(path))
     elif (
         (isinstance(source, np.ndarray) and source.ndim != 4)
         or isinstance(source, bytes | bytearray | memoryview | Image.Image)
@@ -137,22 +137,18 @@ def _images(source: Source, stacks: bool, reconnect: float) -> Iterator[_Image]:
         )
 
 
-def _files(path: Path) -> list[_Image]:
-    if not path.exists():
-        raise DataError(f"{path} does not exist. Check the path.")
-    if not path.is_dir():
-        return [_Image(path)]
-    return [_Image(file, is_found=True) for file in media_in(path)]
-
-
-def media_in(folder: Path) -> list[Path]:
-    """List a folder's images and videos, without paddlekit's drawings if it has any others."""
-    found = [*find_images(folder), *find_files(folder, videos.SUFFIXES)]
+def media_in(place: Path) -> list[Path]:
+    """List a file, or a folder's images and videos, without paddlekit's drawings among others."""
+    if not place.exists():
+        raise DataError(f"{place} does not exist. Check the path.")
+    if not place.is_dir():
+        return [place]
+    found = [*find_images(place), *find_files(place, videos.SUFFIXES)]
     if not found:
-        raise DataError(f"{folder} holds no images or videos. Check the path.")
+        raise DataError(f"{place} holds no images or videos. Check the path.")
     wanted = [path for path in found if not outputs.is_output(path)] or found
     if len(wanted) < len(found):
-        logging.info(f"Leaving out {len(found) - len(wanted)} of paddlekit's drawings in {folder}.")
+        logging.info(f"Leaving out {len(found) - len(wanted)} of paddlekit's drawings in {place}.")
     return in_numeric_order(wanted)
 
 

@@ -69,11 +69,7 @@ class _Job(NamedTuple):
 
 
 def _listed_files(sources: Sequence[Path], save_dir: Path | None) -> list[Path]:
-    paths = []
-    for source in (path for given in sources for path in expanded(given)):
-        if not source.exists():
-            raise DataError(f"{source} does not exist. Check the path.")
-        paths += media_in(source) if source.is_dir() else [source]
+    paths = [file for source in sources for path in expanded(source) for file in media_in(path)]
     if not save_dir:
         return paths
     # On a second run, a shell makes `photos/*` name the drawings too.
@@ -180,13 +176,19 @@ def _predict(pipeline: Pipeline, jobs: list[_Job], options: Options) -> Iterator
     track = following.tracker()
     for batch in batches_of(pipeline, jobs, options.query, lambda job: job.path):
         if videos.is_video(batch[0].path):
-            if (yield from _predict_video(pipeline, batch[0], options, following)):
-                return
+            job, query, save_dir = batch[0], options.query, options.save_dir
+            source = job.path if job.address is None else job.address
+            movie = save_dir and save_dir / outputs.MOVIE.format(job.stem)
+            frames = drawn_results(pipeline, source, query, following, movie, options.reconnect)
+            with contextlib.closing(frames):
+                if (yield from _frame_records(frames, job, options)):
+                    return
             continue
         results = results_or_errors(pipeline, [job.path for job in batch], options.query)
         for job, result in zip(batch, results, strict=True):
             if isinstance(result, SeveralPagesError):
-                yield from _predict_pages(pipeline, job, options, following)
+                pages = page_results(pipeline, job.path, options.query)
+                yield from _frame_records(map(following.tracker(), pages), job, options)
                 continue
             if isinstance(result, DataError):
                 yield _failed(job, result)
@@ -196,23 +198,7 @@ def _predict(pipeline: Pipeline, jobs: list[_Job], options: Options) -> Iterator
             except TrackingError as error:
                 yield _failed(job, error)
                 return
-            if options.save_dir:
-                drawings.write_picture(options.save_dir, job.stem, result.plot())
             yield _record(result, job, options)
-
-
-def _predict_pages(
-    pipeline: Pipeline, job: _Job, options: Options, following: Following
-) -> Iterator[Record]:
-    """Yield a record, and draw a picture, for each page of a TIFF or frame of an animation."""
-    try:
-        for result in map(following.tracker(), page_results(pipeline, job.path, options.query)):
-            if options.save_dir:
-                stem = drawings.frame_stem(job.stem, result.frame)
-                drawings.write_picture(options.save_dir, stem, result.plot())
-            yield _record(result, job, options)
-    except DataError as error:
-        yield _failed(job, error)
 
 
 def _failed(job: _Job, error: DataError) -> Record:
@@ -221,7 +207,9 @@ def _failed(job: _Job, error: DataError) -> Record:
 
 def _record(result: Result, job: _Job, options: Options) -> Record:
     data: Entry = {"image": job.name, "predictions": result.to_json()}
-    stem = job.stem if result.frame is None else drawings.frame_stem(job.stem, result.frame)
+    stem = job.stem if result.frame is None else f"{job.stem}_{result.frame:06}"
+    if options.save_dir and not videos.is_video(job.path):  # whose frames are drawn as a movie
+        drawings.write_picture(options.save_dir, stem, result.plot())
     if options.save_dir and result.label_map is not None:
         data.update(drawings.write_label_maps(options.save_dir, stem, result))
     if options.save_dir and options.to == "geojson":
@@ -236,17 +224,13 @@ def _record(result: Result, job: _Job, options: Options) -> Record:
     return Record(data, result.to_rows() if options.to == "csv" else ())
 
 
-def _predict_video(
-    pipeline: Pipeline, job: _Job, options: Options, following: Following
+def _frame_records(
+    results: Iterable[Result], job: _Job, options: Options
 ) -> Generator[Record, None, bool]:
-    """Returns whether Ctrl-C stopped it."""
-    source = job.path if job.address is None else job.address
-    movie = options.save_dir and options.save_dir / outputs.MOVIE.format(job.stem)
-    results = drawn_results(pipeline, source, options.query, following, movie, options.reconnect)
+    """Yield a record for each frame or page of a file, and return whether Ctrl-C stopped it."""
     try:
-        with contextlib.closing(results):
-            for result in results:
-                yield _record(result, job, options)
+        for result in results:
+            yield _record(result, job, options)
     except StoppedError as error:
         yield Record({**_failed(job, error).data, "stopped": True})
         return True

@@ -8,6 +8,7 @@ from pathlib import Path
 from paddlekit.data import problems
 from paddlekit.data.context import ReadContext
 from paddlekit.data.labels.folder_data import Entry, FolderData
+from paddlekit.data.problems import facts_or_faults
 from paddlekit.errors import DataError
 from paddlekit.inference.pipeline import Pipeline, Query
 from paddlekit.inference.result import Result
@@ -15,8 +16,7 @@ from paddlekit.inference.streaming import batches_of, results_or_errors
 from paddlekit.io.imaging.images import DecodeOptions, ImageSource, check_image, first_path
 from paddlekit.io.maps import geo
 from paddlekit.preprocessing.base import Chain
-from paddlekit.runtime import cpu, logging
-from paddlekit.runtime.threads import prefetch
+from paddlekit.runtime import logging
 from paddlekit.tasks.spec import TaskSpec
 from paddlekit.workflows.reports.problem_groups import grouped
 
@@ -51,26 +51,17 @@ def has_sound_labels(found: FolderData, entry: Entry, task: TaskSpec, chain: Cha
 def with_sound_entries(found: FolderData, task: TaskSpec, reading: DecodeOptions) -> FolderData:
     """Leaves out entries whose image or labels are unusable. Call it in `skipping_bad_files`."""
 
-    def fault_of(image: ImageSource) -> DataError | None:
-        try:
-            check_image(image, reading)
-        except DataError as error:
-            return error
-        return None
-
     splits: dict[str, list[Entry]] = {}
-    workers, chain = cpu.usable_cores(), task.transforms.plain()
+    chain, images = task.transforms.plain(), [image for image, _ in found.entries]
     chain.upright = reading.upright
-    with logging.progress_bar(len(found.entries), "Checking images") as bar:
-        for split, part in found.splits.items():
-            faults = prefetch(fault_of, [image for image, _ in part], workers, 4 * workers)
-            for entry, fault in zip(part, faults, strict=True):
-                if fault:
-                    with found.context.reading(first_path(entry[0])):
-                        raise fault
-                elif has_sound_labels(found, entry, task, chain):
-                    splits.setdefault(split, []).append(entry)
-                bar.update()
+    shapes = facts_or_faults(lambda i: check_image(i, reading).shape, images, "Checking images")
+    for split, part in found.splits.items():
+        for entry in part:
+            if isinstance(fault := next(shapes), DataError):
+                with found.context.reading(first_path(entry[0])):
+                    raise fault
+            elif has_sound_labels(found, entry, task, chain):
+                splits.setdefault(split, []).append(entry)
     if not splits:
         raise DataError(f"No image of {found.root} can be used. `paddlekit check` says why.")
     return dataclasses.replace(found, splits=splits)

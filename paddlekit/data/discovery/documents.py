@@ -67,7 +67,7 @@ class Documents:
         common = [path for path in xml_files if not survey.images_named(path.stem)]
         if len(common) < len(xml_files):  # the others are then likely to have lost their images
             common = [path for path in common if "annotations" in path.stem.lower()]
-        self._per_image = [path for path in json_files if self._has_images_name(path)]
+        self._per_image = [path for path in json_files if survey.images_for(path.stem)]
         self._per_image_owner = self._owner_of(self._per_image[:_SAMPLED])
         # Among a few, an image may just happen to be called train.jpg.
         is_settled = self._per_image_owner or len(self._per_image) > _SAMPLED
@@ -85,13 +85,6 @@ class Documents:
 
     def is_claimed(self, path: Path) -> bool:
         return any(path in files for files in self._contents.values())
-
-    def _has_images_name(self, path: Path) -> bool:
-        """Some tools write a.json for a.jpg, and others a.jpg.json."""
-        named = self._survey.images_named
-        return bool(named(path.stem)) or any(
-            i.name == path.stem for i in named(Path(path.stem).stem)
-        )
 
     def _owner_of(self, files: list[Path]) -> Claim | None:
         """Other programs keep JSON under the images' names too, such as Google Photos."""

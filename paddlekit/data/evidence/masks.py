@@ -175,7 +175,7 @@ def unnamed_masks(files: Sequence[Path]) -> dict[Path, Path]:
     for members in _series(files).values():
         some = roles.sample([path for path in members if path not in found])
         # One flat image may be a photo of a wall. Most series end here, after two images each.
-        if len(members) < 2 or not some or not any(_is_mask(look(path)) for path in some[:2]):
+        if len(members) < 2 or not some or not any(i and i.is_mask for i in map(look, some[:2])):
             continue
         photos = {mask: _photo_of(mask, members[mask], look) for mask in some}
         if 2 * sum(map(bool, photos.values())) > len(some):
@@ -184,7 +184,3 @@ def unnamed_masks(files: Sequence[Path]) -> dict[Path, Path]:
                 photo = photos.get(mask) or min(partners, key=lambda p: p.suffix not in suffixes)
                 found.setdefault(mask, photo)
     return found
-
-
-def _is_mask(look: _Look | None) -> bool:
-    return bool(look and look.is_mask)

@@ -68,6 +68,9 @@ class Survey:
     def lists_end_in(self, suffix: str) -> bool:
         return any(line.lower().rstrip("\"'").endswith(suffix) for line in self.first_lines)
 
+    def listed_pairs(self) -> dict[str, Pairs]:
+        return {s: read_pairs(self.context, self.root, path) for s, path in self.lists.items()}
+
     def images_named(self, stem: str) -> Sequence[Path]:
         """Finds the images with this stem. Other cases of letters count if none has this one."""
         found = self._by_stem.get(folded(stem), [])
@@ -88,13 +91,15 @@ class Survey:
             self._namesakes[stem,] = Namesakes(self.root, exact or found)
         return self._namesakes[stem,]
 
+    def images_for(self, stem: str) -> Sequence[Path]:
+        """Finds the images for a label file's stem. Some tools write a.jpg.json for a.jpg."""
+        named = self.images_named
+        return named(stem) or [image for image in named(Path(stem).stem) if image.name == stem]
+
     def _photos_of(self, stem: str) -> Namesakes:
-        """Some tools write a.jpg.json for a.jpg. VOC keeps masks under the photos' names."""
+        """VOC keeps masks under the photos' names."""
         if (stem, "photos") not in self._namesakes:
-            found = self.images_named(stem) or [
-                image for image in self.images_named(Path(stem).stem) if image.name == stem
-            ]
-            photos = [p for p in found if not _is_among_vocs_masks(p)]
+            photos = [p for p in self.images_for(stem) if not _is_among_vocs_masks(p)]
             plain = [p for p in photos if len(photos) > 1 and not self._may_be_mask(p)]
             self._namesakes[stem, "photos"] = Namesakes(self.root, plain or photos)
         return self._namesakes[stem, "photos"]
@@ -164,10 +169,7 @@ class Survey:
                 splits[split or split_of(self.root, entry[0]) or "train"].append(entry)
             return dict(splits)
         if self.lists_end_in(".json"):
-            pairs = {
-                split: read_pairs(self.context, self.root, path)
-                for split, path in self.lists.items()
-            }
+            pairs = self.listed_pairs()
         else:
             pairs = split_pairs(
                 self.context, self.root, "Main", self.lists, list(first_source.items())

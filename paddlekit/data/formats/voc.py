@@ -31,7 +31,7 @@ from paddlekit.data.labels.folder_data import (
     listed_labels,
     with_boxes,
 )
-from paddlekit.data.tabular.lists import clean_label, read_pairs
+from paddlekit.data.tabular.lists import clean_label
 from paddlekit.errors import DataError
 from paddlekit.io.text.markup import read_xml
 from paddlekit.runtime import logging
@@ -172,9 +172,7 @@ def read_annotations(
 def _from_voc(survey: Survey, files: list[Path]) -> FolderData:
     root, is_listed = survey.root, survey.lists_end_in(".xml")
     if is_listed:
-        pairs = {
-            split: read_pairs(survey.context, root, path) for split, path in survey.lists.items()
-        }
+        pairs = survey.listed_pairs()
     else:
         paired = survey.pair(files, "XML")
         survey.context.notice(

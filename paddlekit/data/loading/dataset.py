@@ -12,6 +12,7 @@ import numpy as np
 from typing_extensions import Self
 
 from paddlekit.data.context import ReadContext
+from paddlekit.data.problems import facts_or_faults
 from paddlekit.data.splits.thumbnails import glances_at
 from paddlekit.errors import DataError, UsageError
 from paddlekit.io.imaging.images import ImageSource, check_image, source_name
@@ -188,13 +189,10 @@ class Dataset:
 
         places = {entry[0]: index for index, entry in enumerate(self.file_list)}
 
-        def measure(image: ImageSource) -> Levels | DataError:
-            try:
-                if chain.keep_small_copy(image, lambda: self.targets(places[image])):
-                    return OF_8_BITS
-                return levels_of(check_image(image, reading), image)
-            except DataError as error:
-                return error
+        def measure(image: ImageSource) -> Levels:
+            if chain.keep_small_copy(image, lambda: self.targets(places[image])):
+                return OF_8_BITS
+            return levels_of(check_image(image, reading), image)
 
         images = self.used_images()
         measured = dict.fromkeys(map(source_name, images), OF_8_BITS)
@@ -203,10 +201,9 @@ class Dataset:
             sides = glances_at(images).of("photo_size").max(axis=1)
             large = 2 * chain.small_copies.long_side if chain.small_copies else math.inf
             images = list(itertools.compress(images, (sides == 0) | (sides >= large)))
-        workers, problems = cpu.usable_cores(), []
-        results = prefetch(measure, images, workers, 16 * workers)
-        for image in logging.with_progress(images, "Checking images"):
-            if isinstance(found := next(results), DataError):
+        problems, results = [], facts_or_faults(measure, images, "Checking images")
+        for image, found in zip(images, results, strict=True):
+            if isinstance(found, DataError):
                 problems.append(str(found))
             else:
                 measured[source_name(image)] = found

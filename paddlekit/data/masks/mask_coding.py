@@ -9,6 +9,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from paddlekit.data.problems import facts_or_faults
 from paddlekit.errors import DataError
 from paddlekit.io.imaging.label_maps import (
     GREY_STEP,
@@ -17,8 +18,7 @@ from paddlekit.io.imaging.label_maps import (
     packed,
     read_mask_file,
 )
-from paddlekit.runtime import checks, cpu, logging
-from paddlekit.runtime.threads import prefetch
+from paddlekit.runtime import checks, logging
 from paddlekit.structures.sample import IGNORE_LABEL
 
 Colours = Mapping[int, int]  # from a packed colour to a class id
@@ -71,11 +71,8 @@ class Coding(NamedTuple):
     white_is_class: bool = False
 
 
-def _survey(path: Path) -> CodedMask | DataError:
-    try:
-        plane, is_coloured, palette, nodata = read_mask_file(path)
-    except DataError as error:
-        return error
+def _survey(path: Path) -> CodedMask:
+    plane, is_coloured, palette, nodata = read_mask_file(path)
     if plane.dtype == np.uint8:
         counts = class_pixels(plane)
         codes, counts = np.flatnonzero(counts), counts[counts > 0]
@@ -90,9 +87,8 @@ def decode_masks(
     paths: Sequence[Path], labels: Sequence[str] | None, table: Colours | None = None
 ) -> Coding:
     """Without `labels`, colours and sparse grey levels may supply names."""
-    workers, masks, problems = cpu.usable_cores(), [], []
-    shown = logging.with_progress(paths, "Reading masks")
-    for found in prefetch(_survey, shown, workers, 2 * workers):
+    masks, problems = [], []
+    for found in facts_or_faults(_survey, paths, "Reading masks"):
         if isinstance(found, DataError):
             problems.append(str(found))
         else:

@@ -10,23 +10,18 @@ import numpy as np
 
 from paddlekit.data.splits.file_facts import FactTable, ImageFiles
 from paddlekit.errors import ModelError
-from paddlekit.io.files import open_quickly
+from paddlekit.io.files import checksum
 from paddlekit.io.imaging.images import source_name
 from paddlekit.runtime import logging
 
 MOST_REMEMBERED = 1_000_000
 _DIGEST_BYTES = 6  # of 100,000 new images and as many old ones, none is confused in 25,000 tries
-_CHUNK_BYTES = 1 << 16
 
 
 def _digest(image: ImageFiles) -> bytes:
     if isinstance(image, tuple):
         return hashlib.sha256(b"".join(map(_digest, image))).digest()[:_DIGEST_BYTES]
-    digest = hashlib.sha256()
-    with open_quickly(image) as file:
-        while chunk := file.read(_CHUNK_BYTES):
-            digest.update(chunk)
-    return digest.digest()[:_DIGEST_BYTES]
+    return bytes.fromhex(checksum(image))[:_DIGEST_BYTES]
 
 
 def _measure(image: ImageFiles) -> tuple[bytes] | None:

@@ -31,7 +31,7 @@ class PhotoHeader(NamedTuple):
 
 
 @contextlib.contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """Swallow whatever a damaged header raises, since the decoder names the fault afterwards."""
     with contextlib.suppress(Exception), warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -48,7 +48,7 @@ def photo_header(data: bytes) -> PhotoHeader:
         return PhotoHeader()
     if data.startswith(PNG):
         return _png_header(data)
-    with _quietly(), Image.open(io.BytesIO(data)) as image:
+    with quietly(), Image.open(io.BytesIO(data)) as image:
         is_animated = image.format in _ANIMATED_FORMATS and getattr(image, "is_animated", False)
         return PhotoHeader(image.has_transparency_data, is_animated)
     return PhotoHeader()
@@ -98,6 +98,6 @@ def _png_header(data: bytes) -> PhotoHeader:
 def exif_orientation(data: bytes) -> int:
     """Read a photo's EXIF orientation, which OpenCV applies only when it drops the alpha."""
     if not data.startswith(PNG) or b"eXIf" in data:  # else Pillow would decode the PNG to look
-        with _quietly(), Image.open(io.BytesIO(data)) as image:
+        with quietly(), Image.open(io.BytesIO(data)) as image:
             return image.getexif().get(ORIENTATION_TAG, 1)
     return 1

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import os
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -152,12 +151,15 @@ def _refuse_pages(data: bytes, name: str, channels: int) -> None:
     )
 
 
+def _start_of(path: str | os.PathLike[str], length: int) -> bytes:
+    with contextlib.suppress(OSError, ValueError), open_quickly(path) as file:
+        return file.read(length)
+    return b""
+
+
 def is_jpeg(source: ImageSource) -> bool:
     """Whether `source` is the path of a JPEG, going by the file's first bytes."""
-    if isinstance(source, str | os.PathLike):
-        with contextlib.suppress(OSError, ValueError), open_quickly(source) as file:
-            return file.read(len(JPEG)) == JPEG
-    return False
+    return isinstance(source, str | os.PathLike) and _start_of(source, len(JPEG)) == JPEG
 
 
 def reduced_jpeg(
@@ -191,11 +193,11 @@ def read_at_least(source: ImageSource, long_side: int, channels: int | None = No
 
 def size_and_orientation(path: str | Path) -> tuple[tuple[int, int], int]:
     """The (width, height) that `read_image` gives, and the EXIF orientation that it applies."""
-    if size := _plain_jpeg_size(path):
+    # Pillow would take longer to open a small JPEG than OpenCV takes to decode it.
+    if size := headers.plain_jpeg_size(_start_of(path, _JPEG_HEADER_BYTES)):
         return size, 1
     path, orientation = Path(path), 1
-    with contextlib.suppress(Exception), warnings.catch_warnings():  # the decoder names any fault
-        warnings.simplefilter("ignore")
+    with headers.quietly():
         if path.suffix.lower() in RASTER_SUFFIXES:
             data = read_bytes(path)
             raster = rasters.read_tiff(data, str(path)) if rasters.is_tiff(data) else None
@@ -211,13 +213,6 @@ def size_and_orientation(path: str | Path) -> tuple[tuple[int, int], int]:
                 return header.size, 1
     height, width = read_image(path, DecodeOptions(None)).shape[:2]
     return (width, height), orientation if orientation in range(1, 9) else 1
-
-
-def _plain_jpeg_size(path: str | Path) -> tuple[int, int] | None:
-    """Pillow would take longer to open a small JPEG than OpenCV takes to decode it."""
-    with contextlib.suppress(OSError, ValueError), open_quickly(path) as file:
-        return headers.plain_jpeg_size(file.read(_JPEG_HEADER_BYTES))
-    return None
 
 
 def turned_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
@@ -438,8 +433,7 @@ def _jpeg_is_cut_short(data: bytes) -> bool:
 
 def stated_shape(data: bytes) -> tuple[int, ...] | None:
     """The sides, and any bands, that a file's header states. Nothing is decoded."""
-    with contextlib.suppress(Exception), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with headers.quietly():
         if rasters.is_npy(data) or rasters.is_tiff(data):
             return rasters.stated_shape(data)
         if headers.is_heic(data):

@@ -171,13 +171,6 @@ def _opened_tiff(source: object, name: str) -> Iterator["TiffFile"]:
         raise DataError(f"{name} is a damaged TIFF ({error}). Replace it.") from error
 
 
-class Stack(NamedTuple):
-    """How many images a TIFF holds, and how many bands they would make together."""
-
-    pages: int
-    bands: int
-
-
 def _row_and_column_axes(series: "TiffPageSeries") -> tuple[int, int]:
     if series.axes == "QYX" and 2 * series.shape[2] < min(series.shape[:2]):
         return 0, 1  # tifffile stores an HWC array of many bands as a page for each row
@@ -207,13 +200,14 @@ def _is_thumbnail(page: "TiffPage", whole: "TiffPage") -> bool:
     return is_small and abs(page.imagelength - shrink * whole.imagelength) <= 2
 
 
-def tiff_stack(data: bytes, name: str) -> Stack:
+def tiff_stack(data: bytes, name: str) -> tuple[int, int]:
+    """Count the images that a TIFF holds, and the bands that they would make together."""
     with _opened_tiff(data, name) as file:
         pages = bands = 0
         for series in _image_series(file):
             pages += math.prod(series.shape[axis] for axis in _page_axes(series))
             bands += _band_count(series)
-        return Stack(pages, bands)
+        return pages, bands
 
 
 def _band_count(series: "TiffPageSeries") -> int:

@@ -171,7 +171,7 @@ def _images(source: Path, drafts: Path | None) -> list[Path]:
     """List the images of `source`, without the copies in a `drafts` folder that lies among them."""
     if not (paths := [path for path in expanded(source) if path.exists()]):
         raise DataError(f"{source} does not exist. Check the path.")
-    files = [file for path in paths for file in (media_in(path) if path.is_dir() else [path])]
+    files = [file for path in paths for file in media_in(path)]
     if drafts and real(drafts).is_relative_to(real(source)):
         files = [file for file in files if not real(file.parent).is_relative_to(real(drafts))]
     if films := [file.name for file in files if videos.is_video(file)]:
