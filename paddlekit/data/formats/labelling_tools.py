@@ -170,6 +170,10 @@ class ExportTool(Tool, Generic[Export]):
         return drawings
 
 
+def _all_in_train(labelled: Sequence[Labelled]) -> dict[str, list[Entry]]:
+    return {"train": [entry for entry, _, _ in labelled]}
+
+
 def assemble(
     context: ReadContext,
     root: Path,
@@ -177,7 +181,7 @@ def assemble(
     drawings: Sequence[Drawing],
     labels: list[str] | None,
     kind: LabelKind | None,
-    into_splits: IntoSplits = lambda labelled: {"train": [entry for entry, _, _ in labelled]},
+    into_splits: IntoSplits = _all_in_train,
 ) -> FolderData:
     """Makes the wanted kind of labels from drawings, or without a `kind` the richest one."""
     layout = tool.title
