@@ -41,8 +41,11 @@ class TaskData:
     def read_for_model(
         self, root: PathLike, format: str | None, context: ReadContext
     ) -> FolderData:
-        """Read a folder for a user who has named only a model, which may not suit the folder."""
-        return read_folder(root, None, format, context)
+        """Read a folder for a user who has named only a model, which may not suit the folder.
+
+        It asks for this task's kind of labels, since a folder such as VOC's has several.
+        """
+        return self.read(root, format, context)
 
     def claims(self, found: FolderData) -> bool:
         """Whether this is the task for a folder, if the user names none."""

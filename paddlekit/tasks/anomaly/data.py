@@ -1,6 +1,5 @@
 """Folders of good images, perhaps with defective ones to test on."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,18 +7,14 @@ from typing import Any
 import cv2
 import numpy as np
 
-from paddlekit.data.context import ReadContext
 from paddlekit.data.formats.good_parts import LABELS, Condition
 from paddlekit.data.formats.writing import Writer
 from paddlekit.data.generated import start_folder
 from paddlekit.data.labels.folder_data import SPLIT_NAMES, Entry, FolderData, LabelKind
-from paddlekit.data.loading.dataset import Dataset
 from paddlekit.data.splits.memory import digests_of, unpacked
 from paddlekit.errors import DataError
 from paddlekit.inference.result import Result
-from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import write_image
-from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import logging
 from paddlekit.stored.card import ModelCard
 from paddlekit.tasks.anomaly.auditing import AnomalyAuditor
@@ -35,27 +30,10 @@ _SIDE = 128
 
 class AnomalyData(TaskData):
     kind = LabelKind.CONDITION
-    auditor = AnomalyAuditor
-
-    def read_for_model(
-        self, root: PathLike, format: str | None, context: ReadContext
-    ) -> FolderData:
-        return self.read(root, format, context)
+    auditor, dataset_class = AnomalyAuditor, AnomalyDataset
 
     def explain_claim(self, found: FolderData) -> None:
         logging.info("All the training images are good ones, so the task is anomaly.")
-
-    def dataset(
-        self,
-        found: FolderData,
-        entries: Sequence[Entry],
-        transforms: Chain,
-        *,
-        split: str = "train",
-        shuffle: bool = False,
-        tile: int | None = None,
-    ) -> Dataset:
-        return AnomalyDataset(entries, transforms, shuffle).under(found.root)
 
     def check_splits(self, found: FolderData) -> None:
         if "train" not in found.splits:

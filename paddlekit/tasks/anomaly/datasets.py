@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from paddlekit.data.formats.good_parts import LABELS, Condition
+from paddlekit.data.formats.good_parts import Condition
 from paddlekit.data.labels.folder_data import Entry
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import DataError
@@ -41,9 +41,11 @@ class AnomalyDataset(Dataset):
     model_type = "anomaly_detector"
     has_names = False  # a model may call its two verdicts anything
 
-    def __init__(self, entries: Sequence[Entry], transforms: Chain, shuffle: bool) -> None:
+    def __init__(
+        self, entries: Sequence[Entry], labels: Sequence[str], transforms: Chain, shuffle: bool
+    ) -> None:
         file_list = [[str(image), condition] for image, condition in entries]
-        super().__init__(file_list, list(LABELS), transforms, "auto", 8, "thread", shuffle)
+        super().__init__(file_list, list(labels), transforms, "auto", 8, "thread", shuffle)
 
     def targets(self, index: int) -> dict[str, Any]:
         return {"label": self.file_list[index][1].ids[0]}

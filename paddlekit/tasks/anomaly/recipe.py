@@ -68,5 +68,4 @@ class AnomalyRecipe(Recipe):
 
 
 class FrozenAnomalyRecipe(AnomalyRecipe, FrozenRecipe):
-    def smaller_model(self) -> list[str]:
-        return ["--backbone", "ResNet18"]
+    """It takes no steps either, so its own choices come before those of a frozen recipe."""

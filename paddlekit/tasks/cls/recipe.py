@@ -1,5 +1,6 @@
 """The choices made for a classification folder."""
 
+from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -15,27 +16,44 @@ from paddlekit.tasks.cls.trial import best_by_trial
 from paddlekit.tasks.frozen_recipe import BACKBONE, FrozenRecipe
 from paddlekit.tasks.recipe import DemoArguments, Recipe
 
-_LARGEST_SIZE = {"cpu": 160, "gpu": 224}
 _IMAGES_FOR_RESNET50 = 2000
 _FROZEN_CELLS, _MOST_ENLARGEMENT = (10, 16), 2
 
 
-def stretched(recipe: Recipe, size: int) -> Resize:
-    """Large photos are averaged down, since picking pixels would turn fine textures to noise."""
-    return Resize(size, "AREA" if recipe.usual_side(min) > size else "LINEAR")
-
-
-class ClassificationRecipe(Recipe):
+class WholeImageRecipe(Recipe):
     """The model always sees all of an image, since its only evidence may lie at an edge."""
 
-    batch_for_a_rank: ClassVar = {"cpu": 32, "gpu": 32}
+    largest_size: ClassVar[Mapping[str, int]]
     steps_wanted: ClassVar = {"cpu": 300, "gpu": 2000}
     epoch_range: ClassVar = {"cpu": (5, 30), "gpu": (15, 60)}
+    transforms_in_words = "whole images stretched to a square"
+    published_size = 224
+
+    def image_size(self) -> int:
+        """No larger than the images are, but large enough for a network of stride 32."""
+        side = round(self.usual_side(max) / 32) * 32
+        return self.tried_size or int(np.clip(side, 64, self.largest_size[self.kind]))
+
+    def train_transforms(self, size: int) -> Chain:
+        kinds, (*sizing, normalize) = self.augmentation(size), self.eval_transforms(size).transforms
+        if "crop" in kinds:
+            sizing = [RandomCrop(size, lower_scale=0.5)]
+        if "scale" in kinds:
+            sizing.append(RandomShrink())
+        return Compose([*sizing, *common_steps(kinds), normalize])
+
+    def eval_transforms(self, size: int) -> Chain:
+        """Large photos are averaged down, as picking pixels would turn fine textures to noise."""
+        resize = Resize(size, "AREA" if self.usual_side(min) > size else "LINEAR")
+        return Compose([resize, Normalize(**self.rgb_bands())])
+
+
+class ClassificationRecipe(WholeImageRecipe):
+    batch_for_a_rank: ClassVar = {"cpu": 32, "gpu": 32}
+    largest_size: ClassVar = {"cpu": 160, "gpu": 224}
     rate_at_batch = 3e-3, 32
     extra_settings: ClassVar[Settings] = {"label_smoothing": 0.1}
-    transforms_in_words = "whole images stretched to a square"
     known_augmentation = *COMMON_KINDS, "crop", "scale"
-    published_size = 224
     varies_backbone = False
     selftest_floor = "acc1", 0.8  # chance is a third
 
@@ -52,27 +70,11 @@ class ClassificationRecipe(Recipe):
         sizes: DemoArguments = {"epochs": 8, "image_size": 48, "batch_size": 16}
         return {"model": "ResNet18", **sizes, "learning_rate": 1e-3}
 
-    def image_size(self) -> int:
-        """No larger than the images are, but large enough for a network of stride 32."""
-        side = round(self.usual_side(max) / 32) * 32
-        return self.tried_size or int(np.clip(side, 64, _LARGEST_SIZE[self.kind]))
-
     def basic_augmentation(self, size: int) -> Kinds:
         return frozenset({"flip", "scale"})
 
     def small_copies(self, size: int) -> SmallCopies | None:
         return self._copies_of_short_side(2 * size, is_smooth=True)
-
-    def train_transforms(self, size: int) -> Chain:
-        kinds, (*sizing, normalize) = self.augmentation(size), self.eval_transforms(size).transforms
-        if "crop" in kinds:
-            sizing = [RandomCrop(size, lower_scale=0.5)]
-        if "scale" in kinds:
-            sizing.append(RandomShrink())
-        return Compose([*sizing, *common_steps(kinds), normalize])
-
-    def eval_transforms(self, size: int) -> Chain:
-        return Compose([stretched(self, size), Normalize(**self.rgb_bands())])
 
 
 class FrozenClassificationRecipe(FrozenRecipe, ClassificationRecipe):

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from paddlekit.data.context import ReadContext
+from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.formats.shapes import polygon
 from paddlekit.data.generated import generate_scenes
 from paddlekit.data.labels.annotations import Annotation, Object
@@ -12,6 +14,7 @@ from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
 from paddlekit.data.labels.instance_masks import mask_counts
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.inference.result import Result
+from paddlekit.io.atomic import PathLike
 from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import logging
 from paddlekit.structures import boxes as box_ops
@@ -48,6 +51,11 @@ def _editable(annotation: Annotation) -> Annotation:
 class DetectionData(TaskData):
     kind = LabelKind.OBJECTS
     auditor = ObjectAuditor
+
+    def read_for_model(
+        self, root: PathLike, format: str | None, context: ReadContext
+    ) -> FolderData:
+        return read_folder(root, None, format, context)
 
     def explain_claim(self, found: FolderData) -> None:
         masked, bare = mask_counts(labelled_objects(found))

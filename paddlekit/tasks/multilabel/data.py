@@ -4,13 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from paddlekit.data.context import ReadContext
 from paddlekit.data.generated import SHAPES, draw_scene, start_folder
 from paddlekit.data.labels.folder_data import FolderData, LabelKind
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.inference.result import Result
 from paddlekit.io import atomic
-from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import write_image
 from paddlekit.runtime import logging
 from paddlekit.tasks.data import TaskData
@@ -24,11 +22,6 @@ _SIDE = 64
 class MultiLabelData(TaskData):
     kind = LabelKind.TAGS
     auditor, dataset_class = TagAuditor, MultiLabelDataset
-
-    def read_for_model(
-        self, root: PathLike, format: str | None, context: ReadContext
-    ) -> FolderData:
-        return self.read(root, format, context)
 
     def explain_claim(self, found: FolderData) -> None:
         logging.info("Images have several classes or none, so the task is multilabel.")

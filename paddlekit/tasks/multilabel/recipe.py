@@ -7,28 +7,21 @@ import numpy as np
 from paddlekit.models.backbones import BACKBONES
 from paddlekit.models.backbones.dinov2 import STRIDE
 from paddlekit.options.keywords import Settings
-from paddlekit.preprocessing.base import Chain
 from paddlekit.preprocessing.small_copies import SmallCopies
-from paddlekit.tasks.augmentation import common_steps
-from paddlekit.tasks.cls.recipe import stretched
-from paddlekit.tasks.cls.transforms import Compose, Normalize
+from paddlekit.tasks.cls.recipe import WholeImageRecipe
 from paddlekit.tasks.frozen_recipe import FrozenRecipe
 from paddlekit.tasks.multilabel.families.class_maps import MultiLabelClassifier
 from paddlekit.tasks.recipe import Aliases, DemoArguments, Recipe
 
-# Larger than a classifier's, since a class is often a small part of its image.
-_LARGEST_SIZE = {"cpu": 256, "gpu": 448}
 _FROZEN_SIZES = {"cpu": (160, 320), "gpu": (160, 448)}
 
 
-class MultiLabelRecipe(Recipe):
+class MultiLabelRecipe(WholeImageRecipe):
     batch_for_a_rank: ClassVar = {"cpu": 16, "gpu": 32}
-    steps_wanted: ClassVar = {"cpu": 300, "gpu": 2000}
-    epoch_range: ClassVar = {"cpu": (5, 30), "gpu": (15, 60)}
+    # Larger than a classifier's, since a class is often a small part of its image.
+    largest_size: ClassVar = {"cpu": 256, "gpu": 448}
     rate_at_batch = 1e-3, 16
     extra_settings: ClassVar[Settings] = {}
-    transforms_in_words = "whole images stretched to a square"
-    published_size = 224
     selftest_floor = "map", 0.7  # chance is 0.4
 
     @classmethod
@@ -47,20 +40,8 @@ class MultiLabelRecipe(Recipe):
     def model_name(self) -> str:
         return MultiLabelClassifier.__name__
 
-    def image_size(self) -> int:
-        """No larger than the images are, but large enough for a network of stride 32."""
-        side = self.usual_side(max)
-        return int(np.clip(round(side / 32) * 32, 64, _LARGEST_SIZE[self.kind]))
-
     def small_copies(self, size: int) -> SmallCopies | None:
         return self._copies_of_short_side(3 * size // 2, is_smooth=True)
-
-    def train_transforms(self, size: int) -> Chain:
-        changes = common_steps(self.augmentation(size))
-        return Compose([stretched(self, size), *changes, Normalize(**self.rgb_bands())])
-
-    def eval_transforms(self, size: int) -> Chain:
-        return Compose([stretched(self, size), Normalize(**self.rgb_bands())])
 
 
 class FrozenMultiLabelRecipe(FrozenRecipe, MultiLabelRecipe):

@@ -1,6 +1,5 @@
 """Folders of rotated boxes. Any other outline gives the least rectangle around it."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
@@ -10,15 +9,15 @@ from paddlekit.data.formats.dota import dota_lines
 from paddlekit.data.formats.shapes import polygon
 from paddlekit.data.generated import ground, start_folder
 from paddlekit.data.labels.annotations import Annotation
-from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
+from paddlekit.data.labels.folder_data import FolderData, LabelKind
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import DataError
 from paddlekit.inference.result import Result
 from paddlekit.io import atomic
 from paddlekit.io.imaging.images import write_image
-from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import logging
 from paddlekit.structures import rotated
+from paddlekit.tasks.data import TaskData
 from paddlekit.tasks.det.data import DetectionData, labelled_objects
 from paddlekit.tasks.obb.datasets import RotatedDataset
 from paddlekit.viz.detections import draw_objects
@@ -35,6 +34,8 @@ def _is_turned(corners: np.ndarray) -> bool:
 
 class RotatedData(DetectionData):
     checks_each_image = True
+    dataset_class = RotatedDataset
+    dataset = TaskData.dataset  # without the category ids that detection keeps for COCO's tools
 
     def claims(self, found: FolderData) -> bool:
         if not super().claims(found) or found.format not in (*_CAN_TURN_BOXES, "dota"):
@@ -63,18 +64,6 @@ class RotatedData(DetectionData):
                 f"{found.root} has only upright boxes, which show no angle. Use --task det, or "
                 "label rotated boxes or polygons."
             )
-
-    def dataset(
-        self,
-        found: FolderData,
-        entries: Sequence[Entry],
-        transforms: Chain,
-        *,
-        split: str = "train",
-        shuffle: bool = False,
-        tile: int | None = None,
-    ) -> Dataset:
-        return RotatedDataset(entries, found.labels, transforms, shuffle).under(found.root)
 
     def labels_from(self, result: Result, image: Path) -> Annotation:
         assert result.corners is not None and result.boxes is not None

@@ -7,14 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from paddlekit.data.context import ReadContext
 from paddlekit.data.formats.writing import Writer, refuse_pairs
 from paddlekit.data.generated import generate_label_maps
 from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
 from paddlekit.data.labels.rasterize import PaintedMask, regions_of
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.inference.result import Result
-from paddlekit.io.atomic import PathLike
 from paddlekit.preprocessing.base import Chain
 from paddlekit.structures.sample import IGNORE_LABEL
 from paddlekit.tasks.data import TaskData
@@ -30,12 +28,6 @@ class SegmentationData(TaskData):
     kind = LabelKind.LABEL_MAP
     auditor = MapAuditor
     checks_each_image = True
-
-    def read_for_model(
-        self, root: PathLike, format: str | None, context: ReadContext
-    ) -> FolderData:
-        """VOC has boxes and masks side by side, so a segmenter must ask for the masks."""
-        return self.read(root, format, context)
 
     def dataset(
         self,
