@@ -42,10 +42,10 @@ class Normalize(Transform):
 
     def __init__(
         self,
-        mean: Sequence[float],
-        std: Sequence[float],
-        min_val: Sequence[float],
-        max_val: Sequence[float],
+        mean: Sequence[float] = HALF,
+        std: Sequence[float] = HALF,
+        min_val: Sequence[float] = [0, 0, 0],
+        max_val: Sequence[float] = [255.0, 255.0, 255.0],
     ) -> None:
         self.mean, self.std = per_channel("mean", mean), per_channel("std", std)
         self.min_val = per_channel("min_val", min_val)
@@ -88,6 +88,35 @@ class ImageNetNormalize(Normalize):
         super().__init__(mean, std, min_val, max_val)
 
 
+class Resize(Transform):
+    """Resize to a square or to [width, height]. With `keep_ratio`, to the most that fits in it."""
+
+    _interpolations: Sequence[str] = geometry.INTERPOLATION_NAMES[:-1]
+
+    def __init__(
+        self, target_size: int | Sequence[int], interp: str = "LINEAR", *, keep_ratio: bool = False
+    ) -> None:
+        self._size = checks.size_pair("target_size", target_size)
+        self.target_size, self.keep_ratio = target_size, bool(keep_ratio)
+        self.interp = checks.one_of("interp", interp, self._interpolations)
+
+    def _method(self, rng: np.random.Generator) -> int:
+        return getattr(cv2, f"INTER_{self.interp}")
+
+    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        (width, height), method = self._size, self._method(rng)
+        if self.keep_ratio:
+            factor = min(width / sample.size[0], height / sample.size[1])
+            return geometry.scale(sample, factor, method)
+        return geometry.resize(sample, (width, height), method)
+
+    def into_graph(self, picture: GraphPicture) -> GraphPicture:
+        if self.interp == "RANDOM":
+            return super().into_graph(picture)
+        method = self._method(np.random.default_rng(0))
+        return (picture.fitted if self.keep_ratio else picture.resized)(self._size, method)
+
+
 class ResizeByShort(Transform):
     """Scale the short side to `short_size`, or the long one to a positive `max_size` if less.
 
@@ -96,7 +125,7 @@ class ResizeByShort(Transform):
 
     method = cv2.INTER_LINEAR
 
-    def __init__(self, short_size: int | Sequence[int], max_size: int) -> None:
+    def __init__(self, short_size: int | Sequence[int] = 800, max_size: int = 1333) -> None:
         self.short_size = (
             [checks.whole_number("short_size", size) for size in short_size]
             if isinstance(short_size, list | tuple) and short_size

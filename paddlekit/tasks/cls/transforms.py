@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import cv2
 import numpy as np
 
 from paddlekit.errors import DataError, UsageError
@@ -33,20 +32,11 @@ class SmoothResize(shared.SmoothResize, ClsTransform):
     pass
 
 
-class Resize(ClsTransform):
+class Resize(shared.Resize, ClsTransform):
     """Stretch to a square. Unlike a crop, that can't cut away the only evidence for a class."""
 
     def __init__(self, target_size: int = 224, interp: str = "LINEAR") -> None:
-        self.target_size = checks.whole_number("target_size", target_size)
-        self.interp = checks.one_of("interp", interp, geometry.INTERPOLATION_NAMES[:-1])
-
-    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        return geometry.resize(
-            sample, (self.target_size,) * 2, getattr(cv2, f"INTER_{self.interp}")
-        )
-
-    def into_graph(self, picture: GraphPicture) -> GraphPicture:
-        return picture.resized((self.target_size,) * 2, getattr(cv2, f"INTER_{self.interp}"))
+        super().__init__(checks.whole_number("target_size", target_size), interp)
 
 
 class RandomHorizontalFlip(shared.RandomFlip, ClsTransform):

@@ -38,8 +38,7 @@ class Normalize(shared.ImageNetNormalize, DetTransform):
 
 
 class ResizeByShort(shared.ResizeByShort, DetTransform):
-    def __init__(self, short_size: int | Sequence[int] = 800, max_size: int = 1333) -> None:
-        super().__init__(short_size, max_size)
+    pass
 
 
 class CubicResizeByShort(ResizeByShort):
@@ -68,8 +67,8 @@ class RandomDistort(shared.RandomDistort, DetTransform):
     pass
 
 
-class Resize(DetTransform):
-    """Resize to a square or to [width, height]. With `keep_ratio`, to the most that fits in it."""
+class Resize(shared.Resize, DetTransform):
+    _interpolations = geometry.INTERPOLATION_NAMES
 
     def __init__(
         self,
@@ -78,22 +77,10 @@ class Resize(DetTransform):
         *,
         keep_ratio: bool = False,
     ) -> None:
-        self._size = checks.size_pair("target_size", target_size)
-        self.target_size, self.keep_ratio = target_size, bool(keep_ratio)
-        self.interp = checks.one_of("interp", interp, geometry.INTERPOLATION_NAMES)
+        super().__init__(target_size, interp, keep_ratio=keep_ratio)
 
-    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        (width, height), method = self._size, geometry.interpolation(self.interp, rng)
-        if self.keep_ratio:
-            factor = min(width / sample.size[0], height / sample.size[1])
-            return geometry.scale(sample, factor, method)
-        return geometry.resize(sample, (width, height), method)
-
-    def into_graph(self, picture: GraphPicture) -> GraphPicture:
-        if self.interp == "RANDOM":
-            return super().into_graph(picture)
-        method = geometry.interpolation(self.interp, np.random.default_rng(0))
-        return (picture.fitted if self.keep_ratio else picture.resized)(self._size, method)
+    def _method(self, rng: np.random.Generator) -> int:
+        return geometry.interpolation(self.interp, rng)
 
 
 class Padding(DetTransform):

@@ -23,14 +23,7 @@ _CROP_ATTEMPTS = 10
 
 
 class Normalize(shared.Normalize, SegTransform):
-    def __init__(
-        self,
-        mean: Sequence[float] = HALF,
-        std: Sequence[float] = HALF,
-        min_val: Sequence[float] = [0, 0, 0],
-        max_val: Sequence[float] = [255.0, 255.0, 255.0],
-    ) -> None:
-        super().__init__(mean, std, min_val, max_val)
+    pass
 
 
 class Clip(SegTransform):
@@ -88,30 +81,9 @@ class ResizeByShort(shared.ResizeByShort, SegTransform):
 
     method = cv2.INTER_NEAREST
 
-    def __init__(self, short_size: int = 800, max_size: int = 1333) -> None:
-        super().__init__(short_size, max_size)
 
-
-class Resize(SegTransform):
-    """Resize to a square or to [width, height]. With `keep_ratio`, to the most that fits in it."""
-
-    def __init__(
-        self, target_size: int | Sequence[int], interp: str = "LINEAR", *, keep_ratio: bool = False
-    ) -> None:
-        self._size = checks.size_pair("target_size", target_size)
-        self.target_size, self.keep_ratio = target_size, bool(keep_ratio)
-        self.interp = checks.one_of("interp", interp, geometry.INTERPOLATION_NAMES[:-1])
-
-    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        (width, height), method = self._size, getattr(cv2, f"INTER_{self.interp}")
-        if self.keep_ratio:
-            factor = min(width / sample.size[0], height / sample.size[1])
-            return geometry.scale(sample, factor, method)
-        return geometry.resize(sample, (width, height), method)
-
-    def into_graph(self, picture: GraphPicture) -> GraphPicture:
-        method = getattr(cv2, f"INTER_{self.interp}")
-        return (picture.fitted if self.keep_ratio else picture.resized)(self._size, method)
+class Resize(shared.Resize, SegTransform):
+    pass
 
 
 class ResizeRangeScaling(SegTransform):
