@@ -63,6 +63,12 @@ class Tally(NamedTuple):
     def of(cls, rows: Sequence[Sequence[int]]) -> "Tally":
         return cls(*np.array(rows, np.int64).reshape(-1, 5).T)
 
+    @classmethod
+    def of_marks(cls, truth: np.ndarray, guessed: np.ndarray) -> "Tally":
+        """Count boolean [images, classes] tables of what each image has, and what it was given."""
+        cells = np.nonzero(truth | guessed)
+        return cls(*cells, *(m[cells].astype(int) for m in (truth & guessed, truth, guessed)))
+
 
 class Ranking(NamedTuple):
     """A class's predictions at any score, and how many true ones there are to find."""
@@ -132,10 +138,7 @@ class Review:
         return {}
 
     def confusion(self) -> np.ndarray | None:
-        """Return the confusion matrix: rows are the truth, and an extra class is 'nothing'.
-
-        An extra row and column are 'nothing'.
-        """
+        """Return the confusion matrix: rows are the truth, and an extra class is 'nothing'."""
         matrix = self.details.get("confusion_matrix")
         return None if matrix is None else np.array(matrix)
 
@@ -146,10 +149,7 @@ class Review:
         return {"": thumbnail(dataset.image(index), PICTURE_SIDE // 2)}
 
     def scorers(self) -> dict[str, Callable[[], Scorer]]:
-        """Return a Scorer factory for each metric. Models compare on the first they share.
-
-        Models are compared on the first they share.
-        """
+        """Return a Scorer factory for each metric. Models compare on the first they share."""
         raise NotImplementedError
 
     # What follows from those.

@@ -13,7 +13,7 @@ import paddlekit as pdx
 from paddlekit.errors import TrainingError
 from paddlekit.inference import learning
 from paddlekit.structures.sample import Instances, Sample
-from paddlekit.tasks.cls.metrics import ClassificationMetric
+from paddlekit.tasks.cls.metrics import score_classes
 from paddlekit.tasks.det import trial
 from paddlekit.tasks.multilabel.metrics import score_tags
 from paddlekit.tasks.seg.metrics import score_pixels
@@ -226,10 +226,8 @@ def test_a_run_that_the_user_has_cut_short_is_no_error(caplog):
 
 
 def classified(truths, answers, classes):
-    metric = ClassificationMetric([str(number) for number in range(classes)])
-    for truth, answer in zip(truths, answers, strict=True):
-        metric.update(truth, np.eye(classes)[answer])
-    return metric.compute()[1]
+    labels = [str(number) for number in range(classes)]
+    return score_classes(np.array(truths), np.eye(classes)[np.array(answers)], labels)[1]
 
 
 def test_guessing_is_told_from_learning_at_any_balance_of_classes():

@@ -11,7 +11,8 @@ from support import TESTS, Recorder, Smooth, Tiny, distance, fit, shape_set
 import paddlekit as pdx
 from paddlekit.errors import TrainingError
 from paddlekit.inference.stored_details import details_json
-from paddlekit.tasks.cls.metrics import ClassificationMetric
+from paddlekit.tasks.cls.evaluator import ClassEvaluator
+from paddlekit.tasks.cls.metrics import score_classes
 from paddlekit.workflows.evaluation import save_details
 
 
@@ -98,7 +99,7 @@ def test_a_score_that_is_nan_is_never_the_best(spoiled, shapes):
 
 
 def test_a_run_with_only_nan_scores_claims_no_best_model(shapes, monkeypatch):
-    monkeypatch.setattr(ClassificationMetric, "compute", lambda self: ({"acc1": math.nan}, {}))
+    monkeypatch.setattr(ClassEvaluator, "summarise", lambda *_: ({"acc1": math.nan}, {}))
     with pytest.raises(TrainingError, match="no best_model"):
         pdx.train(shapes, Smooth(3), epochs=1, image_size=32, pretrain_weights=None, use_vdl=False)
     assert Path("output/epoch_1").is_dir() and not Path("output/best_model").exists()
@@ -119,10 +120,9 @@ def test_a_large_table_of_scores_is_stored_thin_with_its_shape_and_ranking():
 
 
 def test_the_details_of_4000_images_and_1000_classes_are_small_and_open_whole():
-    rng, metric = np.random.default_rng(0), ClassificationMetric(list(map(str, range(1000))))
-    for scores in rng.dirichlet(np.ones(1000), 4000).astype(np.float32):
-        metric.update(int(rng.integers(1000)), scores)
-    details = metric.compute()[1]
+    rng, labels = np.random.default_rng(0), list(map(str, range(1000)))
+    scores = rng.dirichlet(np.ones(1000), 4000).astype(np.float32)
+    details = score_classes(rng.integers(1000, size=4000), scores, labels)[1]
     assert Path("eval_details.json").write_text(details_json(details)) < 5e6
     stored = pdx.load_details(".")
     assert stored == {**details, "pred_scores": stored["pred_scores"]}

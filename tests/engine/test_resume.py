@@ -8,7 +8,7 @@ from support import Recorder, Smooth, StopAt, Tiny, distance, fit, paddle, shape
 
 import paddlekit as pdx
 from paddlekit.errors import ModelError, UsageError
-from paddlekit.tasks.cls.metrics import ClassificationMetric
+from paddlekit.tasks.cls.evaluator import ClassEvaluator
 
 
 def scheduled_adam(parameters):
@@ -50,7 +50,7 @@ def scores(monkeypatch):
     """The accuracies that the next evaluations report."""
     queue = []
     monkeypatch.setattr(
-        ClassificationMetric, "compute", lambda self: ({"acc1": queue.pop(0)}, {"loss": 1.0})
+        ClassEvaluator, "summarise", lambda *_: ({"acc1": queue.pop(0)}, {"loss": 1.0})
     )
     return queue
 

@@ -39,11 +39,7 @@ class AnomalyReview(Review):
         return self._scores > self.details["score_threshold"]
 
     def count(self) -> Tally:
-        rows = []
-        for index, (truth, guess) in enumerate(zip(self._truth, self._is_flagged, strict=True)):
-            rows.append((index, truth, truth == guess, 1, truth == guess))
-            rows += [] if truth == guess else [(index, guess, 0, 0, 1)]
-        return Tally.of(rows)
+        return Tally.of_marks(*(np.c_[~own, own] for own in (self._truth, self._is_flagged)))
 
     def errors_in(self, index: int) -> list[Error]:
         score, defect = float(self._scores[index]), self.details["defects"][index]

@@ -7,7 +7,7 @@ from paddlekit.inference.decoder import Outputs
 from paddlekit.inference.evaluator import Evaluator, Metric, Scores
 from paddlekit.structures.sample import Sample
 from paddlekit.tasks.cls.decoder import Classification
-from paddlekit.tasks.cls.metrics import ClassificationMetric
+from paddlekit.tasks.cls.metrics import score_classes
 
 _Kept = tuple[int, np.ndarray]  # the true class, and every class's score
 
@@ -21,7 +21,5 @@ class ClassEvaluator(Evaluator[Classification, _Kept], of=Classification):
     def summarise(
         self, dataset: Dataset, scored: list[tuple[int, _Kept]], metric: str | None = None
     ) -> Scores:
-        tally = ClassificationMetric(dataset.labels)
-        for _, (truth, scores) in scored:
-            tally.update(truth, scores)
-        return tally.compute()
+        truths, scores = map(np.array, zip(*(pair for _, pair in scored), strict=True))
+        return score_classes(truths, scores, dataset.labels)

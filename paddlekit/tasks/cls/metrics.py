@@ -16,45 +16,31 @@ def ranked_classes(scores: np.ndarray) -> np.ndarray:
     return np.argsort(-scores, axis=-1, kind="stable")
 
 
-class ClassificationMetric:
-    def __init__(self, labels: Sequence[str]) -> None:
-        self.labels = list(labels)
-        self.reset()
+def score_classes(truths: np.ndarray, scores: np.ndarray, labels: Sequence[str]) -> Scores:
+    """PaddleX's metrics and the details, from class ids and [images, classes] probabilities."""
+    count = len(labels)
+    k = min(TOP_K, count)
+    ranked = ranked_classes(scores)[:, :k]
+    hits = ranked == truths[:, None]
+    metrics = OrderedDict(acc1=float(hits[:, 0].mean()))
+    metrics[f"acc{k}"] = float(hits.any(axis=1).mean())
 
-    def reset(self) -> None:
-        self._truths: list[int] = []
-        self._scores: list[np.ndarray] = []
-
-    def update(self, truth: int, scores: np.ndarray) -> None:
-        """Add one image's class id and predicted probabilities."""
-        self._truths.append(truth)
-        self._scores.append(scores)
-
-    def compute(self) -> Scores:
-        """PaddleX's metrics, and the details."""
-        truths, scores, count = np.array(self._truths), np.stack(self._scores), len(self.labels)
-        k = min(TOP_K, count)
-        ranked = ranked_classes(scores)[:, :k]
-        hits = ranked == truths[:, None]
-        metrics = OrderedDict(acc1=float(hits[:, 0].mean()))
-        metrics[f"acc{k}"] = float(hits.any(axis=1).mean())
-
-        confusion = np.zeros((count, count), np.int64)
-        np.add.at(confusion, (truths, ranked[:, 0]), 1)
-        right, support, predicted = confusion.diagonal(), confusion.sum(1), confusion.sum(0)
-        likelihoods = scores[np.arange(len(truths)), truths].clip(np.finfo(np.float32).tiny)
-        details = {
-            "true_labels": truths.tolist(),
-            "pred_scores": scores.tolist(),
-            "loss": float(-np.log(likelihoods.astype(np.float64)).mean()),
-            "labels": self.labels,
-            "precision": (right / predicted.clip(1)).tolist(),
-            "recall": (right / support.clip(1)).tolist(),
-            "f1": (2 * right / (support + predicted).clip(1)).tolist(),
-            "support": support.tolist(),
-            "confusion_matrix": confusion.tolist(),
-        }
-        if support.max() >= _IMBALANCE * support[support > 0].min():
-            recalls = right[support > 0] / support[support > 0]
-            details["summary"] = {"balanced_acc1": float(recalls.mean())}
-        return metrics, details
+    confusion = np.zeros((count, count), np.int64)
+    np.add.at(confusion, (truths, ranked[:, 0]), 1)
+    right, support, predicted = confusion.diagonal(), confusion.sum(1), confusion.sum(0)
+    likelihoods = scores[np.arange(len(truths)), truths].clip(np.finfo(np.float32).tiny)
+    details = {
+        "true_labels": truths.tolist(),
+        "pred_scores": scores.tolist(),
+        "loss": float(-np.log(likelihoods.astype(np.float64)).mean()),
+        "labels": list(labels),
+        "precision": (right / predicted.clip(1)).tolist(),
+        "recall": (right / support.clip(1)).tolist(),
+        "f1": (2 * right / (support + predicted).clip(1)).tolist(),
+        "support": support.tolist(),
+        "confusion_matrix": confusion.tolist(),
+    }
+    if support.max() >= _IMBALANCE * support[support > 0].min():
+        recalls = right[support > 0] / support[support > 0]
+        details["summary"] = {"balanced_acc1": float(recalls.mean())}
+    return metrics, details

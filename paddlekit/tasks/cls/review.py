@@ -26,14 +26,8 @@ class ClassReview(Review):
         return np.array(self.details["pred_scores"])
 
     def count(self) -> Tally:
-        pairs = zip(self.details["true_labels"], self._scores.argmax(axis=1), strict=True)
-        return Tally.of(
-            [
-                (index, number, truth == chosen, number == truth, number == chosen)
-                for index, (truth, chosen) in enumerate(pairs)
-                for number in {truth, chosen}
-            ]
-        )
+        ids = np.array(self.details["true_labels"]), self._scores.argmax(axis=1)
+        return Tally.of_marks(*(own[:, None] == np.arange(len(self.labels)) for own in ids))
 
     def errors_in(self, index: int) -> list[Error]:
         truth, scores = self.details["true_labels"][index], self._scores[index]

@@ -41,9 +41,7 @@ class TagReview(Review):
         return marks
 
     def count(self) -> Tally:
-        truth, guessed = self._truth, self._scores >= self.thresholds
-        cells = np.nonzero(truth | guessed)
-        return Tally(*cells, *(m[cells].astype(int) for m in (truth & guessed, truth, guessed)))
+        return Tally.of_marks(self._truth, self._scores >= self.thresholds)
 
     def errors_in(self, index: int) -> list[Error]:
         errors, scores = [], self._scores[index]

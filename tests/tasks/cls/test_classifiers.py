@@ -10,7 +10,7 @@ from support import Smooth, Tiny, distance, fit, paddle, shape_set, weights
 import paddlekit as pdx
 from paddlekit.cls import transforms as T
 from paddlekit.errors import ModelError, UsageError
-from paddlekit.tasks.cls.metrics import ClassificationMetric
+from paddlekit.tasks.cls.metrics import score_classes
 from paddlekit.weights.pretrained import Weights
 
 
@@ -80,10 +80,7 @@ def test_weights_that_are_not_there(source, words, shapes):
 def test_metric_agrees_with_scikit_learn():
     rng = np.random.default_rng(0)
     truths, scores = rng.integers(7, size=200), rng.dirichlet(np.ones(7), 200)
-    metric = ClassificationMetric(list("abcdefg"))
-    for pair in zip(truths, scores, strict=True):
-        metric.update(*pair)
-    found, details = metric.compute()
+    found, details = score_classes(truths, scores, list("abcdefg"))
     guesses = scores.argmax(axis=1)
     assert found["acc1"] == sklearn_metrics.accuracy_score(truths, guesses)
     assert found["acc5"] == sklearn_metrics.top_k_accuracy_score(truths, scores, k=5)
@@ -115,13 +112,9 @@ def test_a_batch_of_mixed_sizes_gives_what_each_image_gives(shapes):
 
 
 def test_unequal_classes_get_a_balanced_accuracy():
-    from paddlekit.tasks.cls.metrics import ClassificationMetric
-
     def details(truths):
-        tally = ClassificationMetric(["good", "scratched", "absent"])
-        for truth in truths:
-            tally.update(truth, np.array([0.8, 0.1, 0.1]))
-        return tally.compute()[1]
+        scores = np.tile([0.8, 0.1, 0.1], (len(truths), 1))
+        return score_classes(np.array(truths), scores, ["good", "scratched", "absent"])[1]
 
     assert details([0] * 9 + [1])["summary"] == {"balanced_acc1": 0.5}
     assert "summary" not in details([0, 0, 0, 1, 1])
