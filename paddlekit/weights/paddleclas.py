@@ -12,6 +12,7 @@ from paddlekit.weights.state import State
 # The short side and the crop at which these are scored.
 _SIZES = {"DarkNet53": (292, 256), "Xception": (320, 299), "PPHGNetV2": (232, 224)}
 _HOST = "https://paddle-imagenet-models-name.bj.bcebos.com/dygraph"
+_LEGENDARY = "ResNet", "MobileNetV1", "MobileNetV3", "HRNet", "PPLCNet", "PPHGNetV2"
 _LAST_LAYER = r"^_?(fc|fc8|out)\."
 _MOBILENET_V2_FIRST_BLOCKS = (0, 1, 3, 6, 10, 13, 16)
 
@@ -169,13 +170,12 @@ def from_official(state: State, family: str, backbone: nn.Layer) -> State:
     return renamed(state, [(_LAST_LAYER, "head."), *rules, *MOBILE_LAYERS])
 
 
-def imagenet_weights(name: str, top1: float | None = None, is_legendary: bool = False) -> Weights:
+def imagenet_weights(name: str, top1: float) -> Weights:
     """Describe a PaddleClas checkpoint. Its 'legendary' models lie in a folder of their own."""
-    host = f"{_HOST}/legendary_models" if is_legendary else _HOST
-    accuracy = None if top1 is None else f"top-1 {top1}"
+    host = f"{_HOST}/legendary_models" if name.startswith(_LEGENDARY) else _HOST
     file = f"{name}_pretrained.pdparams"
     sizes = next((sizes for start, sizes in _SIZES.items() if name.startswith(start)), (256, 224))
     sizing = centre_crop(*sizes)
     return Weights(
-        "PaddleClas", "Apache-2.0", dict, file, host=host, accuracy=accuracy, sizing=sizing
+        "PaddleClas", "Apache-2.0", dict, file, host=host, accuracy=f"top-1 {top1}", sizing=sizing
     )

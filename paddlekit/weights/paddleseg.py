@@ -105,19 +105,16 @@ def from_official(state: State, network: nn.Layer) -> State:
     return ours
 
 
-def cityscapes_weights(name: str, miou: float | None = None, host: str = _HOST) -> Weights:
-    half, accuracy = (0.5, 0.5, 0.5), None if miou is None else f"mIoU {miou}"
-    file = f"{name}/model.pdparams"
+def cityscapes_weights(name: str, miou: float, host: str = _HOST) -> Weights:
     return Weights(
         "PaddleSeg",
         "Apache-2.0",
         dict,
-        file,
-        "RGB",
-        half,
-        half,
-        host,
-        accuracy,
+        f"{name}/model.pdparams",
+        mean=(0.5, 0.5, 0.5),
+        std=(0.5, 0.5, 0.5),
+        host=host,
+        accuracy=f"mIoU {miou}",
         data=CITYSCAPES,
         sizing=(),
     )

@@ -1,7 +1,9 @@
 """The backbones that any detector or segmenter can take, by PaddleX's names."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from paddlekit.errors import UsageError
 from paddlekit.models.backbones import (
@@ -25,49 +27,26 @@ from paddlekit.nn.backbone import Backbone
 from paddlekit.weights.pretrained import Weights
 
 BACKBONES: dict[str, Callable[..., Backbone]] = {
-    **{name: partial(resnet.named_backbone, name) for name in resnet.WEIGHTS},
+    **{name: partial(resnet.resnet_backbone, name) for name in resnet.WEIGHTS},
     "AlexNet": alexnet.alexnet_backbone,
-    **{name: partial(cspresnet.cspresnet_backbone, name[-1]) for name in cspresnet.WEIGHTS},
+    **{name: partial(cspresnet.cspresnet_backbone, name) for name in cspresnet.WEIGHTS},
     "DarkNet53": darknet.darknet_backbone,
-    **{name: partial(densenet.densenet_backbone, int(name[-3:])) for name in densenet.WEIGHTS},
+    **{name: partial(densenet.densenet_backbone, name) for name in densenet.WEIGHTS},
     **{name: partial(dinov2.PyramidBackbone, name) for name in dinov2.WEIGHTS},
     "HRNet_W18": partial(hrnet.HRNetBackbone, 18),
     "MobileNetV1": mobilenet_v1.mobilenet_v1_backbone,
-    **{
-        name: partial(mobilenet_v2.mobilenet_v2_backbone, scale=float(name.partition("_x")[2] or 1))
-        for name in mobilenet_v2.WEIGHTS
-    },
-    **{
-        name: partial(mobilenet_v3.mobilenet_v3_backbone, name.split("_")[1])
-        for name in mobilenet_v3.WEIGHTS
-    },
-    **{name: partial(hgnet.hgnet_backbone, name[-2:]) for name in hgnet.WEIGHTS},
-    **{
-        name: partial(lcnet.lcnet_backbone, float(name.partition("_x")[2]))
-        for name in lcnet.WEIGHTS
-    },
+    **{name: partial(mobilenet_v2.mobilenet_v2_backbone, name) for name in mobilenet_v2.WEIGHTS},
+    **{name: partial(mobilenet_v3.mobilenet_v3_backbone, name) for name in mobilenet_v3.WEIGHTS},
+    **{name: partial(hgnet.hgnet_backbone, name) for name in hgnet.WEIGHTS},
+    **{name: partial(lcnet.lcnet_backbone, name) for name in lcnet.WEIGHTS},
     "ShuffleNetV2": shufflenet.shufflenet_backbone,
     "STDC1": partial(stdc.stdc_backbone, (2, 2, 2)),
     "STDC2": partial(stdc.stdc_backbone, (4, 5, 3)),
-    **{name: partial(xception.xception_backbone, int(name[-2:])) for name in xception.WEIGHTS},
+    **{name: partial(xception.xception_backbone, name) for name in xception.WEIGHTS},
 }
-
-_FAMILIES = (
-    resnet,
-    alexnet,
-    cspresnet,
-    darknet,
-    densenet,
-    dinov2,
-    hrnet,
-    mobilenet_v1,
-    mobilenet_v2,
-    mobilenet_v3,
-    hgnet,
-    lcnet,
-    shufflenet,
-    stdc,
-    xception,
+# The module of each row, which has the records of its weights.
+_FAMILIES: dict[Any, None] = dict.fromkeys(
+    inspect.getmodule(getattr(build, "func", build)) for build in BACKBONES.values()
 )
 ALL_WEIGHTS: dict[str, Weights] = {
     **{

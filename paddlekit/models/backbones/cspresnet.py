@@ -70,8 +70,8 @@ class CrossStage(nn.Layer):
         return run(self.merge, both)
 
 
-def cspresnet_backbone(size: str, input_channel: int = 3) -> Backbone:
-    depth, width = SIZES[size]
+def cspresnet_backbone(name: str, input_channel: int) -> Backbone:
+    depth, width = SIZES[name[-1]]
     widths = [round(channels * width) for channels in (64, 128, 256, 512, 1024)]
     narrow = widths[0] // 2
     stem = nn.Sequential(

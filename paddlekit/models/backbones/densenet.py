@@ -51,9 +51,9 @@ class _Transition(nn.Layer):
         return self.pool(self.narrow(x))
 
 
-def densenet_backbone(depth: int, input_channel: int = 3, rounds_up: bool = True) -> Backbone:
+def densenet_backbone(name: str, input_channel: int, rounds_up: bool = True) -> Backbone:
     """Build DenseNet. Pooling rounds odd sizes up for other tasks' heads, and down to classify."""
-    growth, counts = _FORMS[depth]
+    growth, counts = _FORMS[int(name[-3:])]
     stem = nn.Sequential(
         ConvNorm(input_channel, 2 * growth, 7, 2, activation=relu), nn.MaxPool2D(3, 2, 1)
     )

@@ -98,8 +98,8 @@ def activation_for(size: str) -> Callable[[], nn.Layer]:
     return _ScaledReLU if FORMS[size].learns_activation else nn.ReLU
 
 
-def hgnet_backbone(size: str, input_channel: int = 3) -> Backbone:
-    form, new = FORMS[size], activation_for(size)
+def hgnet_backbone(name: str, input_channel: int) -> Backbone:
+    form, new = FORMS[name[-2:]], activation_for(name[-2:])
     stem, blocks, channels = _Stem(input_channel, *form.stem, new), [], form.stem[1]
     for stage, width in enumerate(form.widths):
         if stage:
@@ -111,7 +111,7 @@ def hgnet_backbone(size: str, input_channel: int = 3) -> Backbone:
 
 
 WEIGHTS = {
-    "PPHGNetV2_B0": imagenet_weights("PPHGNetV2_B0_ssld", 77.77, is_legendary=True),
-    "PPHGNetV2_B2": imagenet_weights("PPHGNetV2_B2_ssld", 81.74, is_legendary=True),
-    "PPHGNetV2_B4": imagenet_weights("PPHGNetV2_B4_ssld", 83.57, is_legendary=True),
+    "PPHGNetV2_B0": imagenet_weights("PPHGNetV2_B0_ssld", 77.77),
+    "PPHGNetV2_B2": imagenet_weights("PPHGNetV2_B2_ssld", 81.74),
+    "PPHGNetV2_B4": imagenet_weights("PPHGNetV2_B4_ssld", 83.57),
 }

@@ -104,11 +104,11 @@ class HRNetBackbone(nn.Layer):
 
 
 WEIGHTS = {
-    "HRNet_W18": imagenet_weights("HRNet_W18_C", 76.92, is_legendary=True),
-    "HRNet_W30": imagenet_weights("HRNet_W30_C", 78.04, is_legendary=True),
-    "HRNet_W32": imagenet_weights("HRNet_W32_C", 78.28, is_legendary=True),
-    "HRNet_W40": imagenet_weights("HRNet_W40_C", 78.77, is_legendary=True),
-    "HRNet_W44": imagenet_weights("HRNet_W44_C", 79.0, is_legendary=True),
-    "HRNet_W48": imagenet_weights("HRNet_W48_C", 78.95, is_legendary=True),
-    "HRNet_W64": imagenet_weights("HRNet_W64_C", 79.3, is_legendary=True),
+    "HRNet_W18": imagenet_weights("HRNet_W18_C", 76.92),
+    "HRNet_W30": imagenet_weights("HRNet_W30_C", 78.04),
+    "HRNet_W32": imagenet_weights("HRNet_W32_C", 78.28),
+    "HRNet_W40": imagenet_weights("HRNet_W40_C", 78.77),
+    "HRNet_W44": imagenet_weights("HRNet_W44_C", 79.0),
+    "HRNet_W48": imagenet_weights("HRNet_W48_C", 78.95),
+    "HRNet_W64": imagenet_weights("HRNet_W64_C", 79.3),
 }

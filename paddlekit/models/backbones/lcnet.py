@@ -21,7 +21,9 @@ _BLOCKS = (
 _STEM_WIDTH = 16
 
 
-def lcnet_backbone(scale: float, input_channel: int = 3) -> Backbone:
+def lcnet_backbone(name: str, input_channel: int) -> Backbone:
+    scale = float(name.partition("_x")[2])
+
     def scaled(width: int) -> int:
         return 8 * int(width * scale / 8 + 0.5)
 
@@ -36,8 +38,8 @@ def lcnet_backbone(scale: float, input_channel: int = 3) -> Backbone:
 
 
 WEIGHTS = {
-    "PPLCNet_x0.75": imagenet_weights("PPLCNet_x0_75", 68.18, is_legendary=True),
-    "PPLCNet_x1.0": imagenet_weights("PPLCNet_x1_0", 71.32, is_legendary=True),
-    "PPLCNet_x1.5": imagenet_weights("PPLCNet_x1_5", 73.71, is_legendary=True),
-    "PPLCNet_x2.0": imagenet_weights("PPLCNet_x2_0", 75.18, is_legendary=True),
+    "PPLCNet_x0.75": imagenet_weights("PPLCNet_x0_75", 68.18),
+    "PPLCNet_x1.0": imagenet_weights("PPLCNet_x1_0", 71.32),
+    "PPLCNet_x1.5": imagenet_weights("PPLCNet_x1_5", 73.71),
+    "PPLCNet_x2.0": imagenet_weights("PPLCNet_x2_0", 75.18),
 }

@@ -23,4 +23,4 @@ def mobilenet_v1_backbone(input_channel: int = 3) -> Backbone:
     return Backbone(stem, 2, blocks, _STAGE_LENGTHS)
 
 
-WEIGHTS = {"MobileNetV1": imagenet_weights("MobileNetV1", 70.99, is_legendary=True)}
+WEIGHTS = {"MobileNetV1": imagenet_weights("MobileNetV1", 70.99)}

@@ -19,7 +19,8 @@ _STAGES = (
 _STEM_WIDTH = 32
 
 
-def mobilenet_v2_backbone(input_channel: int = 3, scale: float = 1.0) -> Backbone:
+def mobilenet_v2_backbone(name: str, input_channel: int) -> Backbone:
+    scale = float(name.partition("_x")[2] or 1)
     blocks, channels = [], int(_STEM_WIDTH * scale)
     stem = ConvNorm(input_channel, channels, 3, 2, activation=relu6)
     for expansion, full_width, count, first_stride in _STAGES:

@@ -37,23 +37,19 @@ _BLOCKS = {
 _STEM_WIDTH = 16
 
 
-def mobilenet_v3_backbone(size: str, input_channel: int = 3) -> Backbone:
+def mobilenet_v3_backbone(name: str, input_channel: int) -> Backbone:
     stem = ConvNorm(input_channel, _STEM_WIDTH, 3, 2, activation=hardswish)
     blocks, channels = [], _STEM_WIDTH
-    for row in _BLOCKS[size]:
+    for row in _BLOCKS[name.split("_")[1]]:
         blocks.append(InvertedResidual(channels, *row))
         channels = blocks[-1].out_channels
     return Backbone(stem, 2, blocks)
 
 
 WEIGHTS = {
-    "MobileNetV3_small": imagenet_weights("MobileNetV3_small_x1_0", 68.24, is_legendary=True),
-    "MobileNetV3_large": imagenet_weights("MobileNetV3_large_x1_0", 75.32, is_legendary=True),
-    "MobileNetV3_small_ssld": imagenet_weights(
-        "MobileNetV3_small_x1_0_ssld", 71.29, is_legendary=True
-    ),
-    "MobileNetV3_large_ssld": imagenet_weights(
-        "MobileNetV3_large_x1_0_ssld", 78.96, is_legendary=True
-    ),
+    "MobileNetV3_small": imagenet_weights("MobileNetV3_small_x1_0", 68.24),
+    "MobileNetV3_large": imagenet_weights("MobileNetV3_large_x1_0", 75.32),
+    "MobileNetV3_small_ssld": imagenet_weights("MobileNetV3_small_x1_0_ssld", 71.29),
+    "MobileNetV3_large_ssld": imagenet_weights("MobileNetV3_large_x1_0_ssld", 78.96),
 }
 WEIGHTS["MobileNetV3_large_x1_0_ssld"] = WEIGHTS["MobileNetV3_large_ssld"]

@@ -56,9 +56,10 @@ class ResidualBlock(nn.Layer):
 
 
 def resnet_backbone(
-    depth: int, input_channel: int = 3, tweaked: bool = False, deformable_stages: Sequence[int] = ()
+    name: str, input_channel: int, deformable_stages: Sequence[int] = ()
 ) -> Backbone:
-    """`tweaked` is Paddle's `_vd` (He et al., 2018): a deeper stem, and shortcuts that pool."""
+    """Paddle's `_vd` forms (He et al., 2018) have a deeper stem, and shortcuts that pool."""
+    depth, tweaked = int(name.removeprefix("ResNet").partition("_")[0]), "_vd" in name
     half = _STEM_WIDTH // 2
     shapes = [(input_channel, _STEM_WIDTH, 7, 2)]
     if tweaked:
@@ -118,8 +119,8 @@ def is_torch(state: State) -> bool:
 
 # timm's training recipe gives better weights than PaddleClas's, which remain as a second source.
 SECOND_SOURCE = {
-    "ResNet18": imagenet_weights("ResNet18", 70.98, is_legendary=True),
-    "ResNet50": imagenet_weights("ResNet50", 76.5, is_legendary=True),
+    "ResNet18": imagenet_weights("ResNet18", 70.98),
+    "ResNet50": imagenet_weights("ResNet50", 76.5),
 }
 WEIGHTS = {
     "ResNet18": Weights(
@@ -140,17 +141,10 @@ WEIGHTS = {
         revision="767268603ca0cb0bfe326fa87277f19c419566ef",
         sha256="773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
     ),
-    "ResNet34": imagenet_weights("ResNet34", 74.57, is_legendary=True),
-    "ResNet101": imagenet_weights("ResNet101", 77.56, is_legendary=True),
-    "ResNet50_vd": imagenet_weights("ResNet50_vd", 79.12, is_legendary=True),
-    "ResNet101_vd": imagenet_weights("ResNet101_vd", 80.17, is_legendary=True),
-    "ResNet50_vd_ssld": imagenet_weights("ResNet50_vd_ssld", 83.0, is_legendary=True),
-    "ResNet101_vd_ssld": imagenet_weights("ResNet101_vd_ssld", 83.73, is_legendary=True),
+    "ResNet34": imagenet_weights("ResNet34", 74.57),
+    "ResNet101": imagenet_weights("ResNet101", 77.56),
+    "ResNet50_vd": imagenet_weights("ResNet50_vd", 79.12),
+    "ResNet101_vd": imagenet_weights("ResNet101_vd", 80.17),
+    "ResNet50_vd_ssld": imagenet_weights("ResNet50_vd_ssld", 83.0),
+    "ResNet101_vd_ssld": imagenet_weights("ResNet101_vd_ssld", 83.73),
 }
-
-
-def named_backbone(
-    name: str, input_channel: int = 3, deformable_stages: Sequence[int] = ()
-) -> Backbone:
-    depth = int(name.removeprefix("ResNet").partition("_")[0])
-    return resnet_backbone(depth, input_channel, "_vd" in name, deformable_stages)

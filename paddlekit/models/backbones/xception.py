@@ -10,7 +10,7 @@ from paddlekit.nn.backbone import Backbone
 from paddlekit.nn.layers import ConvNorm
 from paddlekit.weights.paddleclas import imagenet_weights
 
-_MIDDLE_BLOCKS, _MIDDLE_WIDTH, _EPSILON = {41: 8, 65: 16}, 728, 1e-3
+_MIDDLE_BLOCKS, _MIDDLE_WIDTH, _EPSILON = {"Xception41": 8, "Xception65": 16}, 728, 1e-3
 
 
 class _Block(nn.Layer):
@@ -39,14 +39,14 @@ class _Block(nn.Layer):
         return y if self.is_last else y + self.shortcut(x)
 
 
-def xception_backbone(depth: int, input_channel: int = 3) -> Backbone:
+def xception_backbone(name: str, input_channel: int) -> Backbone:
     stem = nn.Sequential(
         ConvNorm(input_channel, 32, 3, 2, activation=relu, epsilon=_EPSILON),
         ConvNorm(32, 64, 3, activation=relu, epsilon=_EPSILON),
     )
     entry = ((64, 128), (128, 256), (256, _MIDDLE_WIDTH))
     blocks = [_Block([old, new, new, new], 2) for old, new in entry]
-    blocks += [_Block([_MIDDLE_WIDTH] * 4, 1) for _ in range(_MIDDLE_BLOCKS[depth])]
+    blocks += [_Block([_MIDDLE_WIDTH] * 4, 1) for _ in range(_MIDDLE_BLOCKS[name])]
     blocks += [_Block([_MIDDLE_WIDTH, _MIDDLE_WIDTH, 1024, 1024], 2)]
     return Backbone(stem, 2, [*blocks, _Block([1024, 1536, 1536, 2048], 1, is_last=True)])
 

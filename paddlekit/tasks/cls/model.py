@@ -11,8 +11,10 @@ from paddle.nn import functional
 
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.protocols import TrainMethod
+from paddlekit.models.backbones import build_backbone
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.training_method import STEP_DECAY, USUAL_ENDING, training_method
+from paddlekit.nn.backbone import ClassifierNetwork
 from paddlekit.nn.losses import divergence
 from paddlekit.options.settings import TrainSettings
 from paddlekit.paddlex.methods import ClassifierMethods
@@ -106,6 +108,10 @@ class ZooClassifier(BaseClassifier):
         if weights:
             cls.backbone = cls.__name__
             cls.weights = {"IMAGENET": weights[cls.backbone], **vars(cls).get("weights", {})}
+
+    def build_net(self) -> paddle.nn.Layer:
+        backbone = build_backbone(self.backbone, self.card.input_channel)
+        return ClassifierNetwork(backbone, backbone.channels[-1], self.num_classes)
 
     def convert_state(self, state: State) -> State:
         if paddleclas.is_official(state):

@@ -9,7 +9,7 @@ from paddlekit.tasks.cls.model import ZooClassifier
 
 class _DenseNet(ZooClassifier):
     def build_net(self) -> nn.Layer:
-        backbone = densenet_backbone(int(self.backbone[-3:]), self.card.input_channel, False)
+        backbone = densenet_backbone(self.backbone, self.card.input_channel, False)
         neck = nn.Sequential(nn.BatchNorm2D(backbone.channels[-1]), nn.ReLU())
         return ClassifierNetwork(backbone, backbone.channels[-1], self.num_classes, neck)
 

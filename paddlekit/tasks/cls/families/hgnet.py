@@ -30,7 +30,7 @@ class PPHGNetV2(ZooClassifier):
         return {"size": form[-2:]}
 
     def build_net(self) -> nn.Layer:
-        backbone = hgnet_backbone(self._size, self.card.input_channel)
+        backbone = hgnet_backbone(self.backbone, self.card.input_channel)
         widen = Conv2D(backbone.channels[-1], _EMBEDDING_WIDTH, 1, bias_attr=False)
         embedding = nn.Sequential(widen, activation_for(self._size)())
         return ClassifierNetwork(backbone, _EMBEDDING_WIDTH, self.num_classes, embedding=embedding)

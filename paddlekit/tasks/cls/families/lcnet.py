@@ -19,14 +19,14 @@ class PPLCNet(ZooClassifier):
         self, num_classes: int = 1000, input_channel: int = 3, *, scale: float = 1.0
     ) -> None:
         super().__init__(num_classes, input_channel)
-        self._scale = checks.number("scale", scale)
-        self.backbone = checks.one_of("The form", f"PPLCNet_x{self._scale}", WEIGHTS)
+        name = f"PPLCNet_x{checks.number('scale', scale)}"
+        self.backbone = checks.one_of("The form", name, WEIGHTS)
 
     @classmethod
     def published_arguments(cls, form: str) -> dict[str, object]:
         return {"scale": float(form.partition("_x")[2])}
 
     def build_net(self) -> nn.Layer:
-        backbone = lcnet_backbone(self._scale, self.card.input_channel)
+        backbone = lcnet_backbone(self.backbone, self.card.input_channel)
         embedding = wide_embedding(backbone.channels[-1], 1280)
         return ClassifierNetwork(backbone, 1280, self.num_classes, embedding=embedding)

@@ -13,6 +13,6 @@ _NECK_WIDTH = 1280
 
 class MobileNetV2(ZooClassifier, weights=WEIGHTS):
     def build_net(self) -> nn.Layer:
-        backbone = mobilenet_v2_backbone(self.card.input_channel)
+        backbone = mobilenet_v2_backbone(self.backbone, self.card.input_channel)
         neck = ConvNorm(backbone.channels[-1], _NECK_WIDTH, 1, activation=relu6)
         return ClassifierNetwork(backbone, _NECK_WIDTH, self.num_classes, neck)

@@ -17,7 +17,7 @@ class _MobileNetV3(ZooClassifier):
     size: ClassVar[str]
 
     def build_net(self) -> nn.Layer:
-        backbone = mobilenet_v3_backbone(self.size, self.card.input_channel)
+        backbone = mobilenet_v3_backbone(f"MobileNetV3_{self.size}", self.card.input_channel)
         width = backbone.channels[-1] * _NECK_EXPANSION
         neck = ConvNorm(backbone.channels[-1], width, 1, activation=hardswish)
         embedding = wide_embedding(width, _EMBEDDING_WIDTH)

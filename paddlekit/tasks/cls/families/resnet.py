@@ -2,26 +2,18 @@
 
 from typing import ClassVar
 
-from paddle import nn
-
 from paddlekit.models.backbones.resnet import (
     PADDLES_VARIANT,
     SECOND_SOURCE,
     WEIGHTS,
     from_torch,
     is_torch,
-    named_backbone,
 )
-from paddlekit.nn.backbone import ClassifierNetwork
 from paddlekit.tasks.cls.model import ZooClassifier, classifier_training
 from paddlekit.weights.state import State
 
 
 class _ResNet(ZooClassifier):
-    def build_net(self) -> nn.Layer:
-        backbone = named_backbone(self.backbone, self.card.input_channel)
-        return ClassifierNetwork(backbone, backbone.channels[-1], self.num_classes)
-
     def convert_state(self, state: State) -> State:
         return from_torch(state) if is_torch(state) else super().convert_state(state)
 

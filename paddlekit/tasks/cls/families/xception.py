@@ -9,7 +9,7 @@ from paddlekit.tasks.cls.model import ZooClassifier
 
 class _Xception(ZooClassifier):
     def build_net(self) -> nn.Layer:
-        backbone = xception_backbone(int(self.backbone[-2:]), self.card.input_channel)
+        backbone = xception_backbone(self.backbone, self.card.input_channel)
         dropout = nn.Dropout(0.5, mode="downscale_in_infer")
         return ClassifierNetwork(backbone, backbone.channels[-1], self.num_classes, dropout)
 
