@@ -26,6 +26,17 @@ class DetectorNetwork(nn.Layer):
         return self.head(self.neck(self.backbone(image)))
 
 
+class LevelHeads(nn.Layer):
+    """A head with layers of its own for each level."""
+
+    def __init__(self, heads: Sequence[nn.Layer]) -> None:
+        super().__init__()
+        self.levels = nn.LayerList(heads)
+
+    def forward(self, levels: list[paddle.Tensor]) -> list[paddle.Tensor]:
+        return [head(levels[number]) for number, head in enumerate(self.levels)]
+
+
 def output_conv(
     in_channels: int, out_channels: int, kernel_size: int, bias: object = 0.0
 ) -> Conv2D:

@@ -1,5 +1,7 @@
 """SOLOv2's post-processing: each likely cell's kernel turns shared features into a mask."""
 
+import contextlib
+
 import numpy as np
 
 from paddlekit.errors import ModelError
@@ -25,22 +27,25 @@ class DynamicMasks(WithMasks):
         super().__init__(card)
         self.grids, self.least_areas = (card.postprocess.get(k) for k in ("grids", "least_areas"))
 
+    def rivals(self) -> tuple[np.ndarray, np.ndarray]:
+        """[4, cells]: each cell, and those above it and to its left. Also its least mask area."""
+        sides = np.array(self.grids, np.int64)
+        counts = np.square(sides)
+        levels = zip(np.split(np.arange(counts.sum()), counts.cumsum()[:-1]), sides, strict=True)
+        around = [np.pad(level.reshape(side, side), (1, 0), "edge") for level, side in levels]
+        shifts = np.s_[1:, 1:], np.s_[:-1, 1:], np.s_[1:, :-1], np.s_[:-1, :-1]
+        rivals = [np.concatenate([level[shift].ravel() for level in around]) for shift in shifts]
+        return np.array(rivals), np.repeat(np.array(self.least_areas, float), counts)
+
     def _peaks(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Scores that no cell above or to the left beats, and each cell's least mask area."""
-        try:
-            counts = np.square(np.array(self.grids, np.int64))
-            levels = zip(np.split(scores, counts.cumsum()[:-1]), self.grids or (), strict=True)
-            peaks = []
-            for level, side in levels:
-                around = np.pad(level.reshape(side, side, -1), ((1, 0), (1, 0), (0, 0)))
-                rows = np.maximum(around[1:], around[:-1])
-                best = np.maximum(rows[:, 1:], rows[:, :-1]).reshape(level.shape)
-                peaks.append(level * (level == best))
-            return np.concatenate(peaks), np.repeat(np.array(self.least_areas, float), counts)
-        except (TypeError, ValueError) as error:
-            raise ModelError(
-                "model.yml's grids and least_areas don't fit the network. Restore the file."
-            ) from error
+        """Scores that none of their rivals beats, and each cell's least mask area."""
+        with contextlib.suppress(TypeError, ValueError):
+            if np.square(np.array(self.grids, float)).sum() == len(scores):
+                rivals, least_areas = self.rivals()
+                return scores * (scores == scores[rivals].max(axis=0)), least_areas
+        raise ModelError(
+            "model.yml's grids and least_areas don't fit the network. Restore the file."
+        )
 
     def detections(self, outputs: list[np.ndarray], sample: Sample) -> Instances:
         self.check_outputs(outputs, outputs[0])

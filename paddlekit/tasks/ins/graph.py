@@ -30,23 +30,9 @@ class DynamicMaskGraph(BoxGraph, of=DynamicMasks):
     end_to_end_class = EndToEndMasks
     box_leeway = 1.0  # its boxes are whole pixels
 
-    def _rivals(self) -> tuple[np.ndarray, np.ndarray]:
-        """[4, cells]: each cell, and those above it and to its left. Also its least mask area."""
-        sides = np.array(self.decoder.grids, np.int64)
-        levels = np.split(np.arange(np.square(sides).sum()), np.square(sides).cumsum()[:-1])
-        around = [
-            np.pad(level.reshape(side, side), (1, 0), "edge")
-            for level, side in zip(levels, sides, strict=True)
-        ]
-        shifts = np.s_[1:, 1:], np.s_[:-1, 1:], np.s_[1:, :-1], np.s_[:-1, :-1]
-        rivals = [np.concatenate([level[shift].ravel() for level in around]) for shift in shifts]
-        return np.array(rivals), np.repeat(
-            np.array(self.decoder.least_areas, float), np.square(sides)
-        )
-
     def results(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
         scores, kernels, features = outputs
-        (rivals, least_areas), constant = self._rivals(), scores.graph.constant
+        (rivals, least_areas), constant = self.decoder.rivals(), scores.graph.constant
         peaks = (scores >= scores.take(rivals).max(0)).where(scores, 0)
         # A cell's score only falls from here, so one below its threshold can't be in the results.
         peaks, settings = self.limits(peaks)
@@ -83,15 +69,10 @@ class DynamicMaskGraph(BoxGraph, of=DynamicMasks):
         frames = (found.scores * 0).unsqueeze(1) + frame
         masks, boxes = painted(planes.take(found.rows), frames, picture, finds_boxes=True)
         seen = (boxes.take(2, 1) > 0).nonzero()  # not those that lie in the padding
-        results = {
-            "boxes": boxes,
-            "scores": found.scores,
-            "class_ids": found.classes,
-            "masks": masks,
-        }
-        rest = {name: values.take(seen) for name, values in results.items() if name != "masks"}
+        results = {"boxes": boxes, "scores": found.scores, "class_ids": found.classes}
+        rest = {name: values.take(seen) for name, values in results.items()}
         kept = seen.take(self.first_classes(rest, iou))
-        return {name: values.take(kept) for name, values in results.items()}
+        return {name: values.take(kept) for name, values in (results | {"masks": masks}).items()}
 
     def output_mismatch(self, expected: Outputs, actual: Outputs) -> str | None:
         for name, wanted, got in zip(

@@ -78,15 +78,6 @@ class _LevelHead(nn.Layer):
         return paddle.concat([self.sides(gated), self.quality(x), self.classes(gated)], axis=1)
 
 
-class PicoHead(nn.Layer):
-    def __init__(self, width: int, depth: int, num_classes: int) -> None:
-        super().__init__()
-        self.levels = nn.LayerList([_LevelHead(width, depth, num_classes) for _ in range(4)])
-
-    def forward(self, levels: list[paddle.Tensor]) -> list[paddle.Tensor]:
-        return [head(levels[number]) for number, head in enumerate(self.levels)]
-
-
 _PUBLISHED_AP = {"S": 32.5, "M": 37.5, "L": 39.4}
 
 
@@ -139,5 +130,5 @@ class PicoDet(_SideBinDetector):
     def build_net(self) -> nn.Layer:
         backbone = build_backbone(self.backbone, self.card.input_channel)
         neck = PathAggregation(backbone.channels[-3:], self._width)
-        head = PicoHead(self._width, self._depth, self.num_classes)
-        return detection.DetectorNetwork(backbone, neck, head)
+        heads = [_LevelHead(self._width, self._depth, self.num_classes) for _ in self.strides]
+        return detection.DetectorNetwork(backbone, neck, detection.LevelHeads(heads))

@@ -50,7 +50,8 @@ class _PPYOLOE(BaseDetector):
     def network_for(self, geometry: Mapping[str, list[float]], has_gain: bool) -> nn.Layer:
         backbone = build_backbone(self.backbone, self.card.input_channel)
         neck = CrossStageNeck(backbone.channels[-3:], self._width, self._depth, has_gain)
-        head = GatedHead(neck.channels, geometry, self.num_classes)
+        outputs = {**geometry, "classes": [detection.RARE] * self.num_classes}
+        head = detection.LevelHeads([GatedHead(count, outputs) for count in neck.channels])
         return detection.DetectorNetwork(backbone, neck, head)
 
 

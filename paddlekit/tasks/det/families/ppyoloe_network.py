@@ -74,7 +74,9 @@ class _GatedStem(nn.Layer):
         return self.gated(x * functional.sigmoid(self.gate(average)))
 
 
-class _LevelHead(nn.Layer):
+class GatedHead(nn.Layer):
+    """One level's head. It gives each of the `outputs` in turn, starting from those values."""
+
     def __init__(self, channels: int, outputs: Mapping[str, list[float]]) -> None:
         super().__init__()
         self._names = list(outputs)
@@ -88,17 +90,3 @@ class _LevelHead(nn.Layer):
             hidden = getattr(self, f"{name}_stem")(x, average)
             parts.append(getattr(self, name)(hidden + x if name == "classes" else hidden))
         return paddle.concat(parts, axis=1)
-
-
-class GatedHead(nn.Layer):
-    """A head that gives the `geometry`'s parts, starting from those values, and then classes."""
-
-    def __init__(
-        self, channels: Sequence[int], geometry: Mapping[str, list[float]], num_classes: int
-    ) -> None:
-        super().__init__()
-        outputs = {**geometry, "classes": [detection.RARE] * num_classes}
-        self.levels = nn.LayerList([_LevelHead(count, outputs) for count in channels])
-
-    def forward(self, levels: list[paddle.Tensor]) -> list[paddle.Tensor]:
-        return [head(levels[number]) for number, head in enumerate(self.levels)]
