@@ -4,11 +4,12 @@ Patches are rows of unit length, so the distance of two is 1 minus their product
 """
 
 import math
-from collections.abc import Iterator
-from typing import IO, NamedTuple, Protocol
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from paddlekit.io import workspaces
 from paddlekit.runtime import logging
 
 TOP_SHARE = 0.01
@@ -23,29 +24,21 @@ _SHORTLIST, _PICKS = 1024, 64
 _LEFT_OUT = 0.2  # of the images, as in five-fold cross-validation
 
 
-class ImagePatches(Protocol):
-    """An array of patches for each image. A list of arrays will do."""
-
-    def __len__(self) -> int: ...
-    def __getitem__(self, index: int, /) -> np.ndarray: ...
+ImagePatches = Sequence[np.ndarray]
+"""An array of patches for each image."""
 
 
-class PatchesOnDisk:
-    """Keeps each image's patches in a temporary file, since they may not all fit in memory."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._starts = file, list[int]()
-
-    def append(self, patches: np.ndarray) -> None:
-        self._starts.append(self._file.seek(0, 2))
-        np.save(self._file, patches.astype(np.float16))
-
-    def __len__(self) -> int:
-        return len(self._starts)
-
-    def __getitem__(self, index: int) -> np.ndarray:
-        self._file.seek(self._starts[index])
-        return np.load(self._file)
+def patches_on_disk(features: Iterable[tuple[int, np.ndarray]]) -> tuple[list[int], ImagePatches]:
+    """The images' indices and patches. Those may not all fit in memory, so they lie in a file."""
+    indices, ends = [], []
+    with workspaces.scratch_file() as file:
+        for index, maps in features:
+            file.write(maps.astype(np.float16).tobytes())
+            indices.append(index)
+            ends.append(file.tell())
+        file.flush()
+        parts = np.split(np.asarray(np.memmap(file, mode="r")), ends[:-1])
+    return indices, [part.view(np.float16).reshape(len(maps), -1).T for part in parts]
 
 
 class MemoryBank(NamedTuple):
@@ -84,8 +77,7 @@ def build_bank(images: ImagePatches, size: int, rng: np.random.Generator) -> Mem
     """A coreset of at most `size` patches. Memory does not grow with the number of images."""
     projection = rng.normal(size=(images[0].shape[1], _SKETCH_WIDTH)).astype(np.float32)
     sketches, places = list[np.ndarray](), list[np.ndarray]()
-    for number in range(len(images)):
-        patches = images[number]
+    for number, patches in enumerate(images):
         sketches.append(_unit(patches @ projection))
         places.append(np.stack(np.broadcast_arrays(number, np.arange(len(patches))), axis=1))
         if sum(map(len, places)) >= _POOL * size or number == len(images) - 1:
@@ -123,13 +115,10 @@ def unseen_patch_distances(images: ImagePatches, bank: MemoryBank) -> Iterator[n
     A part is often photographed several times. A new part will find no such twin in the bank, so
     with the twins left in, a threshold from these distances would give far more false alarms.
     """
-    numbers = range(len(images))
-    looks = _unit(np.stack([images[n].mean(axis=0, dtype=np.float32) for n in numbers]))
-    for number in numbers:
+    looks = _unit(np.stack([patches.mean(axis=0, dtype=np.float32) for patches in images]))
+    for number, patches in enumerate(images):
         is_other = ~_likely_copies(looks, number)[bank.owners]
-        yield patch_distances(
-            images[number], bank, is_other if is_other.any() else bank.owners != number
-        )
+        yield patch_distances(patches, bank, is_other if is_other.any() else bank.owners != number)
 
 
 def reachable_rate(false_alarms: float, count: int) -> float:

@@ -25,19 +25,6 @@ class Screened(NamedTuple):
     """Each of those images' distance from the bank, as if it were new."""
 
 
-class _Subset:
-    """Some of the images' patches, which stay on the disk until they are asked for."""
-
-    def __init__(self, images: ImagePatches, positions: np.ndarray) -> None:
-        self._images, self._positions = images, positions
-
-    def __len__(self) -> int:
-        return len(self._positions)
-
-    def __getitem__(self, index: int) -> np.ndarray:
-        return self._images[self._positions[index]]
-
-
 def fence(distances: np.ndarray) -> float:
     """The distance beyond which an image stands out: Tukey's outer fence."""
     low, usual, high = np.quantile(distances, [0.25, 0.5, 0.75])
@@ -70,7 +57,7 @@ def screened_bank(images: ImagePatches, size: int, rng: np.random.Generator) -> 
     """A memory bank of at most `size` patches, from the images that don't stand out."""
     kept, rounds = np.arange(len(images)), 0
     while True:
-        subset = _Subset(images, kept)
+        subset = [images[number] for number in kept.tolist()]
         bank = memory_bank.build_bank(subset, size, rng)
         distances, limit = _distances(subset, bank)
         if rounds == _ROUNDS or (distances <= limit).all():

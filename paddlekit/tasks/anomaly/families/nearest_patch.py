@@ -14,7 +14,6 @@ from paddle.nn import functional
 from paddlekit.engine.checkpoint import Checkpoint
 from paddlekit.engine.gradient_free import Fit, GradientFree
 from paddlekit.errors import UsageError
-from paddlekit.io import workspaces
 from paddlekit.io.imaging.images import source_name
 from paddlekit.models.backbones import build_backbone, dinov2
 from paddlekit.models.fitting import Fitting
@@ -129,13 +128,9 @@ class NearestPatch(OnBackbone, ThresholdMethods[Verdict], GradientFree):
 
     def fit(self, run: Fit) -> list[int]:
         """Fill the memory bank from the good images, and set the threshold."""
-        size, indices = self._store_size, []
-        with workspaces.scratch_file() as file:
-            patches = memory_bank.PatchesOnDisk(file)
-            for index, maps in run.features():
-                indices.append(index)
-                patches.append(maps.reshape(len(maps), -1).T)
-            bank, kept, distances = screened_bank(patches, size, run.rng)
+        size = self._store_size
+        indices, patches = memory_bank.patches_on_disk(run.features())
+        bank, kept, distances = screened_bank(patches, size, run.rng)
         left_out = [source_name(run.job.train_set.image(n)) for n in np.delete(indices, kept)]
         if left_out:
             logging.info(
