@@ -10,19 +10,16 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from paddlekit.errors import ExportError, MissingDependencyError
 from paddlekit.export.room import blaming_a_full_disk
 from paddlekit.inference.saved_programs import narrow_doubles
 from paddlekit.io import atomic
 from paddlekit.io.native_paths import scratch_folder
+from paddlekit.onnx_builder import all_nodes
 from paddlekit.runtime import builds, logging
 from paddlekit.runtime.interpreter import python_command
 from paddlekit.stored import folder as files
-
-if TYPE_CHECKING:
-    from onnx import GraphProto
 
 OLD_PROGRAM = "model.pdmodel"  # in the format of Paddle 1 and 2
 
@@ -73,16 +70,6 @@ def convert(program: Path, target: Path, opset: int) -> int:
     return used_opset
 
 
-def _input_names(graph: "GraphProto") -> set[str]:
-    names = {output.name for output in graph.output}
-    for node in graph.node:
-        names.update(node.input)
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                names |= _input_names(attribute.g)
-    return names
-
-
 def main(program: str, weights: str, target: str, opset: str, opset_file: str) -> None:
     gc.disable()  # this process is short, and a quarter of it would go to collecting
     import onnx
@@ -92,7 +79,10 @@ def main(program: str, weights: str, target: str, opset: str, opset_file: str) -
     paddle2onnx.export(program, weights, target, opset_version=int(opset), optimize_tool=None)
     model = onnx.load(target, format="protobuf")
     # ONNX Runtime would print a warning for each constant that nothing reads.
-    used = _input_names(model.graph)
+    nodes = list(all_nodes(model.graph.node))
+    graphs = [model.graph, *(attribute.g for node in nodes for attribute in node.attribute)]
+    used = {name for node in nodes for name in node.input}
+    used |= {output.name for graph in graphs for output in graph.output}
     for constants, name_of in (
         (model.graph.initializer, lambda tensor: tensor.name),
         (model.graph.node, lambda node: node.output[0] if node.op_type == "Constant" else None),

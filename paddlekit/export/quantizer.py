@@ -5,6 +5,7 @@ import io
 import logging
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -37,14 +38,6 @@ class Scheme(NamedTuple):
 SCHEMES = [Scheme(averages, unsigned) for unsigned in (False, True) for averages in (False, True)]
 # For transformers, whose activations have outliers that no fixed range suits.
 DYNAMIC_SCHEMES = [Scheme(False, unsigned, is_dynamic=True) for unsigned in (False, True)]
-
-
-class _Feed:
-    def __init__(self, name: str, images: Sequence[np.ndarray]) -> None:
-        self._feeds = iter([{name: image} for image in images])
-
-    def get_next(self) -> dict[str, np.ndarray] | None:
-        return next(self._feeds, None)
 
 
 @contextlib.contextmanager
@@ -127,7 +120,7 @@ class Quantizer:
     ) -> None:
         from onnxruntime import quantization
 
-        kinds = quantization.QuantType
+        kinds, feeds = quantization.QuantType, ({self._input: image} for image in images)
         weights: dict[str, object] = {
             "per_channel": True,
             "reduce_range": not scheme.is_unsigned,
@@ -143,7 +136,7 @@ class Quantizer:
                 quantization.quantize_static(
                     self.folded,
                     target,
-                    _Feed(self._input, images),
+                    SimpleNamespace(get_next=lambda: next(feeds, None)),
                     quant_format=quantization.QuantFormat.QDQ,
                     op_types_to_quantize=[*_WEIGHTED, *_BETWEEN],
                     nodes_to_quantize=self.with_those_between(layers),

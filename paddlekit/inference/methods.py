@@ -105,9 +105,13 @@ def assess(
     dataset, unscored = with_shared_classes(dataset, labels)
     dataset = pipeline.matched(dataset)
     trained = report_trained_images(model.card, dataset)
-    metrics, details = _scores(
-        model, pipeline, places, dataset, batch_size, metric, Query(tile=tile)
-    )
+    query = Query(tile=tile)
+    if len(places) > 1:
+        score = functools.partial(_score_share, model, dataset, batch_size, query)
+        scored = [row for share in run_ranks(score, places) for row in share]
+    else:
+        scored = _score_here(pipeline, dataset, batch_size, query)
+    metrics, details = pipeline.summarise(dataset, scored, metric)
     return dataset, (metrics, {**details, **unscored, "trained_on": trained})
 
 
@@ -116,33 +120,19 @@ def run_evaluation(
 ) -> Scores:
     """Score the model on its own device, without remarks. This suits a repeated search."""
     pipeline = model.pipeline()
-    return _scores(model, pipeline, [], pipeline.matched(dataset), batch_size, metric, None)
+    dataset = pipeline.matched(dataset)
+    return pipeline.summarise(dataset, _score_here(pipeline, dataset, batch_size, None), metric)
 
 
-def _scores(
-    model: HasPipeline,
-    pipeline: Pipeline,
-    places: list[str],
-    dataset: Dataset,
-    batch_size: int,
-    metric: str | None,
-    query: Query | None,
-) -> Scores:
-    scored: list[Scored] = []
-    if len(places) > 1:
-        shares = run_ranks(
-            functools.partial(_score_share, model, dataset, batch_size, query), places
-        )
-        scored = [row for share in shares for row in share]
-    else:
-        with (
-            cpu.reusing_freed_memory(),
-            logging.progress_bar(len(dataset), "Evaluating") as bar,
-        ):
-            for rows in pipeline.score(dataset, batch_size, query=query):
-                scored += rows
-                bar.update(len(rows))
-    return pipeline.summarise(dataset, scored, metric)
+def _score_here(
+    pipeline: Pipeline, dataset: Dataset, batch_size: int, query: Query | None
+) -> list[Scored]:
+    scored = []
+    with cpu.reusing_freed_memory(), logging.progress_bar(len(dataset), "Evaluating") as bar:
+        for rows in pipeline.score(dataset, batch_size, query=query):
+            scored += rows
+            bar.update(len(rows))
+    return scored
 
 
 def places_for(devices: Devices | None, card: ModelCard) -> list[str]:

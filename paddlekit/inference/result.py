@@ -380,9 +380,6 @@ def plot_again(result: Result, long_side: int, kept: dict[object, np.ndarray | N
 def with_source(result: Result, source: ImageSource, reading: DecodeOptions) -> Result:
     """A copy of `result` that knows its image. For a stack of images, that is the last one."""
     source = source[-1] if isinstance(source, tuple) else source
-    if not isinstance(source, str | os.PathLike):
-        return replace(result, _source=source, _reading=reading._replace(channels=None))
-    path = Path(source)
-    return replace(
-        result, path=path, _source=path.absolute(), _reading=reading._replace(channels=None)
-    )
+    if isinstance(source, str | os.PathLike):
+        result, source = replace(result, path=Path(source)), Path(source).absolute()
+    return replace(result, _source=source, _reading=reading._replace(channels=None))

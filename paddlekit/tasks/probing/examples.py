@@ -44,8 +44,8 @@ class Example(NamedTuple):
     """Where it lies, as shares of the image's width and height."""
 
 
-def _squared(image: np.ndarray, side: int = SIDE) -> np.ndarray:
-    return cv2.resize(image, (side, side), interpolation=cv2.INTER_AREA)
+def _squared(image: np.ndarray) -> np.ndarray:
+    return cv2.resize(image, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
 
 
 def _part(image: np.ndarray, box: np.ndarray) -> np.ndarray:
