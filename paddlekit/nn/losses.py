@@ -112,7 +112,7 @@ def overlaps(found: paddle.Tensor, wanted: paddle.Tensor) -> tuple[paddle.Tensor
 
 
 def complete_iou(found: paddle.Tensor, wanted: paddle.Tensor) -> paddle.Tensor:
-    """As `core.boxes.complete_iou`, for each pair of rows."""
+    """As `structures.boxes.complete_iou`, for each pair of rows."""
     overlap = overlaps(found, wanted)[0]
     (low, high), (true_low, true_high) = found.split(2, axis=1), wanted.split(2, axis=1)
     hull = paddle.maximum(high, true_high) - paddle.minimum(low, true_low)

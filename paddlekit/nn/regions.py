@@ -41,7 +41,7 @@ def passing(is_good: paddle.Tensor, at_least: int) -> paddle.Tensor:
 
 
 def moved_boxes(boxes: paddle.Tensor, deltas: paddle.Tensor) -> paddle.Tensor:
-    """The inverse of `region_targets.box_deltas`."""
+    """The inverse of `rcnn_targets.box_deltas`."""
     (low, high), (shift, growth) = paddle.split(boxes, 2, axis=1), paddle.split(deltas, 2, axis=1)
     centre = (low + high) * 0.5 + shift * (high - low)
     half = paddle.exp(growth.clip(-10.0, _LARGEST_GROWTH)) * (high - low) * 0.5

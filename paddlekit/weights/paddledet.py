@@ -6,7 +6,7 @@ import numpy as np
 from paddle import nn
 
 from paddlekit.weights.pretrained import Steps, Weights
-from paddlekit.weights.renaming import HRNET, MOBILE_LAYERS, Rules, block_names, renamed
+from paddlekit.weights.renaming import HRNET, MOBILE_LAYERS, Rules, block_names, from_zero, renamed
 from paddlekit.weights.state import State
 from paddlekit.weights.training_data import COCO
 
@@ -63,10 +63,7 @@ _RCNN: Rules = (
     (r"^bbox_head\.head\.fc([67])\.", lambda m: f"box_head.hidden.{int(m[1]) - 6}.0."),
     (r"^bbox_head\.bbox_score\.", "box_head.classes."),
     (r"^bbox_head\.bbox_delta\.", "box_head.deltas."),
-    (
-        r"^mask_head\.head\.upsample\.mask_inter_feat_(\d)\.",
-        lambda m: f"mask_head.convs.{int(m[1]) - 1}.",
-    ),
+    (r"^mask_head\.head\.upsample\.mask_inter_feat_(\d)\.", from_zero("mask_head.convs.{}.")),
     (r"^mask_head\.head\.upsample\.conv5_mask\.", "mask_head.quarters."),
     (r"^mask_head\.mask_fcn_logits\.", "mask_head.logits."),
     (r"^neck\.fpn_conv_(\d)\.", r"neck.outputs.\1."),

@@ -9,7 +9,6 @@ from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.structures.rotated import SIGNS
 from paddlekit.tasks.det.graph import BoxGraph
 from paddlekit.tasks.det.graph_nms import Found, best_of_each_class, likely_rows, one_by_one
-from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.obb.decoder import EndToEndCorners, RotatedDetection
 
 _TINY, _SHRINK = 1e-12, 1e-4  # float32 needs a wider gap between edges that would coincide
@@ -75,20 +74,6 @@ def iou(one: Value, others: Value) -> Value:
     return shared / (_areas(one) + _areas(others) - shared).maximum(_TINY)
 
 
-def detections(
-    shapes: Value, scores: Value, picture: GraphPicture, settings: Suppression
-) -> tuple[Found, Value, Value]:
-    """What is left after suppression, and the corners and boxes that its rows refer to."""
-    graph = shapes.graph
-    rows, scores = likely_rows(scores, settings)
-    corners = _corners(shapes.take(rows), picture.to_source())
-    extent = graph.vector(*picture.source).cast(np.float32)
-    low, high = (side.maximum(0).minimum(extent) for side in (corners.min(1), corners.max(1)))
-    scores = ((high - low).min(1) > 0).unsqueeze(1).where(scores, 0)  # not those in the padding
-    found = Found.passing(best_of_each_class(scores, settings), settings.score_threshold)
-    return one_by_one(found, corners, settings, iou), corners, graph.concat(low, high, axis=1)
-
-
 class RotatedGraph(BoxGraph, of=RotatedDetection):
     end_to_end_class = EndToEndCorners
 
@@ -103,7 +88,14 @@ class RotatedGraph(BoxGraph, of=RotatedDetection):
 
     def results(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
         scores, settings = self.limits(outputs[1])
-        found, corners, boxes = detections(outputs[0], scores, picture, settings)
+        graph, (likely, scores) = scores.graph, likely_rows(scores, settings)
+        corners = _corners(outputs[0].take(likely), picture.to_source())
+        extent = graph.vector(*picture.source).cast(np.float32)
+        low, high = (side.maximum(0).minimum(extent) for side in (corners.min(1), corners.max(1)))
+        is_seen = (high - low).min(1) > 0  # not those that lie in the padding
+        scores = best_of_each_class(is_seen.unsqueeze(1).where(scores, 0), settings)
+        found = one_by_one(Found.passing(scores, settings.score_threshold), corners, settings, iou)
+        boxes = graph.concat(low, high, axis=1)
         found = found.above(self.decoder.own_thresholds(), self.decoder.first_class)
         parts = boxes.take(found.rows), found.scores, found.classes, corners.take(found.rows)
         rows = dict(zip(EndToEndCorners.output_names, parts, strict=True))
