@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-slow test-windows lint models reference parity benchmark
+.PHONY: demo test test-slow test-bfloat16 test-windows lint models reference parity benchmark
 
 # uv installs many times faster than pip. Without bytecode, each `import paddle` takes 10 s.
 $(READY): pyproject.toml
@@ -22,6 +22,9 @@ test: $(READY)
 
 test-slow: $(READY)
 	$(BIN)/python -m pytest -m slow
+
+test-bfloat16: $(READY)
+	ONEDNN_MAX_CPU_ISA=ALL $(BIN)/python -m pytest -k "bfloat16 or mixed_precision"
 
 test-windows: $(READY)
 	$(BIN)/python -m pytest -m wine -rP

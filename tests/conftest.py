@@ -20,6 +20,8 @@ from paddlekit.viz.curves import draw_curves, panels_of
 
 # Test processes run side by side, and spinning OpenMP threads would starve each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Each machine then takes the same kernels and the same default precision, in child processes too.
+os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX2")
 
 
 def pytest_collection_finish():
@@ -64,6 +66,13 @@ def mirror(tmp_path, monkeypatch):
         yield server
     for folder in ("mirror", "home"):  # all the zoo's weights would fill a disk
         shutil.rmtree(tmp_path / folder, ignore_errors=True)
+
+
+@pytest.fixture
+def bfloat16_cpu(monkeypatch):
+    from bfloat16_support import give_bfloat16
+
+    give_bfloat16(monkeypatch)
 
 
 @pytest.fixture(autouse=True)

@@ -35,7 +35,7 @@ from paddlekit.models.fitting import FineTuning, Fitting
 from paddlekit.models.subclasses import class_for, descendants, is_users
 from paddlekit.nn import branches
 from paddlekit.nn.cpu.fusing import PackedWeights
-from paddlekit.nn.layers import use_tuned_convolutions
+from paddlekit.nn.layers import use_tuned_layers
 from paddlekit.nn.losses import relative_gap
 from paddlekit.nn.programs import Decoded, Program, Programs, device_of, image_spec, on_device
 from paddlekit.nn.resizing import narrow_to
@@ -213,7 +213,7 @@ class BaseAPI(Exports, Attributes):
             self._net = self.build_net()
             if not isinstance(self._net, nn.Layer):
                 raise UsageError(f"build_net() must return a paddle.nn.Layer, not {self._net!r}.")
-            use_tuned_convolutions(self._net)
+            use_tuned_layers(self._net)
             self._random_fingerprint = fingerprint(self._net)
         return self._net
 

@@ -10,8 +10,10 @@ from paddle import nn
 from paddle.nn import functional
 
 from paddlekit.nn import losses
+from paddlekit.nn.cpu import fusing, kernels
 from paddlekit.nn.layers import Activation
 from paddlekit.nn.regions import constant
+from paddlekit.nn.transformer import attend
 
 HEADS = 8
 UNSEEN = -1e4
@@ -53,13 +55,8 @@ class Attention(nn.Layer):
         values: paddle.Tensor,
         bias: paddle.Tensor | None = None,
     ) -> paddle.Tensor:
-        query, key, value = [
-            tokens.reshape([0, 0, HEADS, self.head_width]).transpose([0, 2, 1, 3])
-            for tokens in (self.query(queries), self.key(keys), self.value(values))
-        ]
-        scores = paddle.matmul(query * self.head_width**-0.5, key, transpose_y=True)
-        shares = functional.softmax(scores if bias is None else scores + bias)
-        blend = paddle.matmul(shares, value).transpose([0, 2, 1, 3]).flatten(2)
+        query, key, value = self.query(queries), self.key(keys), self.value(values)
+        blend = attend(query, key, value, HEADS, self.head_width, bias)
         return self.norm(x + self.dropout(self.mix(blend)))
 
 
@@ -107,12 +104,15 @@ class Sampler:
         if not self._gathers:
             self._levels = levels
             return
-        # A border of zeros takes the place of all that lies outside.
-        padded = [functional.pad(level, [1, 2, 1, 2]) for level in levels]
-        cells = paddle.concat([level.flatten(2) for level in padded], axis=2)
-        self._rows = cells.reshape([-1, self._head_width, cells.shape[2]]).transpose([0, 2, 1])
+        cells = paddle.concat([level.flatten(2) for level in levels], axis=2)
+        by_head = cells.reshape([-1, self._head_width, cells.shape[2]])
+        if fusing.applies(by_head, axes=3):
+            by_cell = kernels.transpose(by_head, (0, 2, 1), by_head.dtype)
+        else:
+            by_cell = by_head.transpose([0, 2, 1])
+        self._rows, self._cells = by_cell.reshape([-1, self._head_width]), cells.shape[2]
         sizes = np.array([level.shape[:1:-1] for level in levels])
-        counts = (sizes + 3).prod(axis=1)
+        counts = sizes.prod(axis=1)
         self._sizes = np.repeat(sizes, points, axis=0)
         self._starts = np.repeat(np.cumsum(counts) - counts, points)
 
@@ -135,27 +135,30 @@ class Sampler:
     def _by_gathering(
         self, x: paddle.Tensor, y: paddle.Tensor, shares: paddle.Tensor
     ) -> paddle.Tensor:
-        wholes, parts = [], []
+        neighbours, are_inside, parts = [], [], []
         for place, sides in zip((x, y), self._sizes.T, strict=True):
-            place = place * losses.tensor(sides) + 0.5
-            place = paddle.minimum(functional.relu(place), losses.tensor(sides + 1))
-            wholes.append(
-                np.floor(np.nan_to_num(place.numpy())).clip(0, sides + 1).astype(np.int64)
-            )
-            parts.append(place - losses.tensor(wholes[-1]))
-        (right, down), pitch = parts, self._sizes[:, 0] + 3
-        maps, cells, width = self._rows.shape
-        first = (
-            np.arange(maps)[:, None, None] * cells + self._starts + wholes[1] * pitch + wholes[0]
+            place = place * losses.tensor(sides) - 0.5
+            before = np.floor(np.nan_to_num(place.numpy()))
+            parts.append(place - losses.tensor(before))
+            both = before, before + 1
+            neighbours.append([own.clip(0, sides - 1).astype(np.int64) for own in both])
+            are_inside.append([(own >= 0) & (own < sides) for own in both])
+        (right, down), maps, width = parts, len(x), self._head_width
+        first, pitch = (
+            np.arange(maps)[:, None, None] * self._cells + self._starts,
+            self._sizes[:, 0],
         )
-        rows = np.concatenate([first, first + 1, first + pitch, first + pitch + 1], axis=2)
+        rows = np.concatenate(
+            [first + row * pitch + column for row in neighbours[1] for column in neighbours[0]], 2
+        )
+        is_inside = np.concatenate([a & b for a in are_inside[1] for b in are_inside[0]], 2)
         lower = shares * down
         upper = shares - lower
         upper_right, lower_right = upper * right, lower * right
         weights = paddle.concat(
             [upper - upper_right, upper_right, lower - lower_right, lower_right], 2
-        )
-        found = functional.embedding(paddle.to_tensor(rows), self._rows.reshape([-1, width]))
+        ) * losses.tensor(is_inside)
+        found = functional.embedding(paddle.to_tensor(rows), self._rows)
         return paddle.bmm(weights.flatten(0, 1).unsqueeze(1), found.flatten(0, 1)).reshape(
             [maps, -1, width]
         )

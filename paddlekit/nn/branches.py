@@ -21,7 +21,8 @@ class BranchedConv(nn.Layer):
         return silu(self.wide(x) + self._weighted(self.narrow(x)))
 
     def fused(self, x: Map) -> Map:
-        return run_and_add(self.wide, x, run(self.narrow, x).through(self._weighted), silu)
+        x, other = x.forked()
+        return run_and_add(self.wide, x, run(self.narrow, other).through(self._weighted), silu)
 
     def _weighted(self, x: paddle.Tensor) -> paddle.Tensor:
         return x if self.gain is None else x * self.gain

@@ -6,17 +6,18 @@ file or transform can meet a stale entry. The engine says when the frozen weight
 
 import contextlib
 import contextvars
-import hashlib
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import paddle
+import xxhash
 from paddle import nn
 
 from paddlekit.io import workspaces
+from paddlekit.nn.cpu import fusing, onednn, precision
 from paddlekit.runtime import logging
 
 MEMORY_BOUND, DISK_BOUND = 2**30, 32 * 2**30
@@ -43,6 +44,7 @@ class FeatureCache:
 
     def clear(self) -> None:
         self._cleanup.close()
+        self._packed: fusing.PackedWeights = {}
         self._entries: dict[str, list[np.ndarray] | Path] = {}
         self._folder: Path | None = None
         self._memory_left, self._disk_left = self._bounds
@@ -54,12 +56,13 @@ class FeatureCache:
         self._weights = weights
 
     def features(self, owner: object, compute: Compute, images: paddle.Tensor) -> Features:
-        found = [self._of_image(owner, compute, image) for image in images.numpy()]
-        batches = (np.concatenate(part, dtype=np.float32) for part in zip(*found, strict=True))
-        return [paddle.to_tensor(batch) for batch in batches]
+        pixels = onednn.view(images := onednn.dense(images)).reshape(images.shape)
+        found = [self._of_image(owner, compute, image) for image in pixels]
+        return [_as_batch(part) for part in zip(*found, strict=True)]
 
     def _of_image(self, owner: object, compute: Compute, image: np.ndarray) -> list[np.ndarray]:
-        key = f"{hashlib.sha256(image.data).hexdigest()}-{image.shape[-2]}-{id(owner)}"
+        digest, dtype = xxhash.xxh3_128_hexdigest(image.data), precision.activations().name
+        key = f"{digest}-{image.shape[-2]}-{id(owner)}-{dtype}"
         entry = self._entries.get(key)
         if isinstance(entry, Path):
             entry = _read(entry)
@@ -67,9 +70,9 @@ class FeatureCache:
             self.reused += 1
             return entry
         start = time.monotonic()
-        with using(None), paddle.no_grad():
+        with using(None), paddle.no_grad(), fusing.constant_weights(self._packed):
             tensors = compute(paddle.to_tensor(image[None]))
-        arrays = [_compact(tensor.astype("float32").numpy()) for tensor in tensors]
+        arrays = [_compact(tensor.numpy()) for tensor in tensors]
         self.computed += 1
         self._keep(key, arrays)
         self.seconds += (spent := time.monotonic() - start)
@@ -103,8 +106,17 @@ class FeatureCache:
 
 
 def _compact(array: np.ndarray) -> np.ndarray:
-    fits = array.size > _LARGEST_EXACT and np.abs(array).max() < np.finfo(np.float16).max
+    """A bfloat16 tensor comes as uint16, and is compact already."""
+    is_large = array.dtype == np.float32 and array.size > _LARGEST_EXACT
+    fits = is_large and np.abs(array).max() < np.finfo(np.float16).max
     return array.astype(np.float16) if fits else array
+
+
+def _as_batch(arrays: Sequence[np.ndarray]) -> paddle.Tensor:
+    dtype = paddle.bfloat16 if arrays[0].dtype == np.uint16 else paddle.float32
+    batch = onednn.empty([len(arrays), *arrays[0].shape[1:]], dtype)
+    np.concatenate(arrays, out=onednn.view(batch).reshape(batch.shape))
+    return batch
 
 
 def _read(path: Path) -> list[np.ndarray] | None:

@@ -1,7 +1,7 @@
 """Building blocks that the model families share."""
 
+import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import paddle
@@ -9,10 +9,14 @@ from paddle import nn
 from paddle.nn import functional
 from paddle.vision.ops import deform_conv2d
 
-from paddlekit.nn.cpu import fusing, kernels, resizing
+from paddlekit.nn.cpu import fusing, kernels, layer_norm, resizing
 from paddlekit.nn.cpu.fusing import Map, run
 
 Activation = Callable[[paddle.Tensor], paddle.Tensor]
+
+leaky_relu = kernels.leaky_relu
+
+_LEAST_DENSE_SIDE = 64
 
 
 class Conv2D(nn.Conv2D):
@@ -27,11 +31,44 @@ class Conv2D(nn.Conv2D):
         return fusing.convolve(self, x) or Map(nn.Conv2D.forward(self, x.nchw))
 
 
-def use_tuned_convolutions(network: nn.Layer) -> None:
-    """Give a user's network the fast convolution. Its parameters and results stay the same."""
+class Linear(nn.Linear):
+    """Paddle's layer, faster on a CPU in eager mode.
+
+    A narrow one is left to Paddle. It is quick anyway, and most often it gives classes' scores or
+    boxes, which should keep the digits of float32.
+    """
+
+    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
+        if paddle.in_dynamic_mode() and self._suits_kernel(x):
+            return kernels.cast(fusing.linear(self, x), paddle.float32)
+        return nn.Linear.forward(self, x)
+
+    def _suits_kernel(self, x: paddle.Tensor) -> bool:
+        (inputs, outputs), shape = self.weight.shape, x.shape
+        is_large = min(inputs, outputs, math.prod(shape[:-1])) >= _LEAST_DENSE_SIDE
+        return (
+            is_large and shape[-1] == inputs and len(shape) <= 4 and fusing.applies(x, len(shape))
+        )
+
+
+class LayerNorm(nn.LayerNorm):
+    """Paddle's layer, faster on a CPU in eager mode."""
+
+    def forward(self, x: paddle.Tensor) -> paddle.Tensor:
+        if paddle.in_dynamic_mode() and self._suits_kernel(x):
+            return layer_norm.normalise(x, self.weight, self.bias, float(self._epsilon))
+        return nn.LayerNorm.forward(self, x)
+
+    def _suits_kernel(self, x: paddle.Tensor) -> bool:
+        is_usual = self.weight is not None and self.bias is not None
+        return is_usual and self._normalized_shape == x.shape[-1:] and fusing.applies(x, x.ndim)
+
+
+def use_tuned_layers(network: nn.Layer) -> None:
+    """Swap Paddle's layers in a network for the fast ones. Its parameters stay the same."""
+    tuned = {nn.Conv2D: Conv2D, nn.Linear: Linear, nn.LayerNorm: LayerNorm}
     for layer in network.sublayers(include_self=True):
-        if type(layer) is nn.Conv2D:
-            layer.__class__ = Conv2D
+        layer.__class__ = tuned.get(type(layer), type(layer))
 
 
 class Series(nn.Sequential):
@@ -46,20 +83,6 @@ class Series(nn.Sequential):
         for layer in self._sub_layers.values():
             x = run(layer, x)
         return x
-
-
-def leaky_relu(x: paddle.Tensor) -> paddle.Tensor:
-    return functional.leaky_relu(x, 0.1)
-
-
-_KERNELS: dict[Activation | None, Any] = {
-    None: None,
-    functional.relu: kernels.RELU,
-    functional.relu6: kernels.RELU6,
-    functional.hardswish: kernels.HARDSWISH,
-    functional.silu: kernels.SWISH,
-    leaky_relu: kernels.LEAKY_RELU,
-}
 
 
 class DeformableConv(nn.Layer):
@@ -136,10 +159,15 @@ class ConvNorm(nn.Layer):
     def fused(self, x: Map, residual: Map | None = None, then: Activation | None = None) -> Map:
         """A layer with no activation of its own may add a `residual`, and `then` apply one."""
         conv, norm, activation = self.conv, self.norm, self.activation or then
-        is_usual = type(conv) is Conv2D and type(norm) is nn.BatchNorm2D and activation in _KERNELS
+        kernel, is_layer = kernels.ACTIVATIONS.get(activation), isinstance(activation, nn.Layer)
+        is_usual = (
+            type(conv) is Conv2D
+            and type(norm) is nn.BatchNorm2D
+            and (activation is None or kernel or is_layer)
+        )
         is_usual = is_usual and fusing.is_plain(conv) and fusing.is_plain(norm)
-        if is_usual and (found := fusing.convolve(conv, x, norm, residual, _KERNELS[activation])):
-            return found
+        if is_usual and (found := fusing.convolve(conv, x, norm, residual, kernel)):
+            return run(activation, found) if is_layer else found
         y = run(norm, run(conv, x)).nchw
         y = y if residual is None else y + residual.nchw
         return Map(y if activation is None else activation(y))
@@ -217,7 +245,8 @@ class SqueezeExcite(nn.Layer):
         return x * self._squashed(gate)
 
     def fused(self, x: Map) -> Map:
-        reduced = run(self.reduce, Map(nhwc=kernels.average(x.nhwc))).through(functional.relu)
+        x, pooled = x.forked()
+        reduced = run(self.reduce, Map(nhwc=kernels.average(pooled.nhwc))).through(functional.relu)
         gate = run(self.expand, reduced).through(self._squashed)
         return Map(nhwc=kernels.gated(x.nhwc, gate.nhwc))
 
@@ -281,5 +310,6 @@ class InvertedResidual(nn.Layer):
         return x + y if self.residual else y
 
     def fused(self, x: Map) -> Map:
+        x, skipped = x.forked() if self.residual else (x, x)
         y = run(self.attention, run(self.depthwise, run(self.expand, x)))
-        return run_and_add(self.project, y, x) if self.residual else run(self.project, y)
+        return run_and_add(self.project, y, skipped) if self.residual else run(self.project, y)

@@ -9,6 +9,7 @@ import paddle
 from paddle.nn import functional
 
 from paddlekit.errors import UsageError
+from paddlekit.nn.cpu import softmax
 from paddlekit.nn.losses import cross_entropy, tensor
 from paddlekit.runtime import checks
 from paddlekit.structures.sample import IGNORE_LABEL
@@ -78,18 +79,24 @@ class PixelLoss:
             return PixelTargets(label, valid, valid * float(by_class[0]))
         return PixelTargets(label, valid, valid * paddle.gather(tensor(by_class), label))
 
-    def _with_mean_dice(self, by_pixel: paddle.Tensor, targets: PixelTargets) -> paddle.Tensor:
+    def _with_mean_dice(self, logits: paddle.Tensor, targets: PixelTargets) -> paddle.Tensor:
         """Dice counts each class in the batch the same, however few its pixels.
 
         It shares its softmax with the cross-entropy, since that is most of the work of each.
         """
-        valid, truth = targets.valid[None], functional.one_hot(targets.label, self.num_classes)
+        count, classes = logits.shape[:2]
+        label = (targets.label.astype("float32") + targets.valid - 1).reshape([count, -1])
+        truth = paddle.stack([(label == own).astype("float32") for own in range(classes)], axis=1)
+        valid = targets.valid.reshape([count, 1, -1])
         with paddle.amp.auto_cast(enable=False):  # a sum of so many pixels overflows float16
-            found = functional.softmax(by_pixel)
-            right = paddle.index_sample(found, targets.label[:, None]).flatten()
+            found = softmax.over_channels(logits).flatten(2)
+            # On a CPU, Paddle sums far faster by a matrix product, and so too in the backward pass.
+            right = paddle.matmul(paddle.ones([count, 1, classes]), hits := found * truth).flatten()
             surprise = -(paddle.log(right + _LEAST_CHANCE) * targets.weight).sum()
-            shared, wanted = paddle.matmul(right * valid, truth), paddle.matmul(valid, truth)
-            own = paddle.matmul(valid, found)
+            shared, wanted, own = (
+                paddle.matmul(valid, part, transpose_y=True).sum(axis=0)
+                for part in (hits, truth, found)
+            )
         is_present = wanted.clip(max=1)
         misfit = 1 - (2 * shared + 1) / (own + wanted + 1)
         return surprise + (misfit * is_present).sum() / is_present.sum().clip(min=1)
@@ -97,9 +104,9 @@ class PixelLoss:
     def __call__(self, logits: paddle.Tensor, targets: PixelTargets) -> paddle.Tensor:
         logits = logits.astype("float32")
         if self.num_classes > 2 or not (self.use_bce or self.use_dice):
-            by_pixel = logits.transpose([0, 2, 3, 1]).reshape([-1, self.num_classes])
             if self.use_dice:
-                return self._with_mean_dice(by_pixel, targets)
+                return self._with_mean_dice(logits, targets)
+            by_pixel = logits.transpose([0, 2, 3, 1]).reshape([-1, self.num_classes])
             surprise = functional.cross_entropy(by_pixel, targets.label, reduction="none")
             return (surprise.flatten() * targets.weight).sum()
         # The softmax of two logits is the sigmoid of their difference.

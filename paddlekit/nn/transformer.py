@@ -4,11 +4,33 @@ import paddle
 from paddle import nn
 from paddle.nn import functional
 
-from paddlekit.nn.cpu import attention, fusing
+from paddlekit.nn.cpu import attention, fusing, kernels, precision
+from paddlekit.nn.layers import Linear
 
 
 def linear(inputs: int, outputs: int) -> nn.Linear:
-    return nn.Linear(inputs, outputs, nn.initializer.Normal(std=0.02))
+    return Linear(inputs, outputs, nn.initializer.Normal(std=0.02))
+
+
+def attend(
+    query: paddle.Tensor,
+    key: paddle.Tensor,
+    value: paddle.Tensor,
+    heads: int,
+    head_width: int,
+    bias: paddle.Tensor | None = None,
+) -> paddle.Tensor:
+    """Scaled dot-product attention on [N, tokens, width], with the heads side by side."""
+    if paddle.in_dynamic_mode() and fusing.applies(query, axes=3):
+        query, key, value = [kernels.cast(x, precision.activations()) for x in (query, key, value)]
+        return kernels.cast(attention.attend(query, key, value, heads, bias), paddle.float32)
+    query, key, value = [
+        tokens.reshape([0, 0, heads, head_width]).transpose([0, 2, 1, 3])
+        for tokens in (query, key, value)
+    ]
+    scores = paddle.matmul(query * head_width**-0.5, key, transpose_y=True)
+    shares = functional.softmax(scores if bias is None else scores + bias)
+    return paddle.matmul(shares, value).transpose([0, 2, 1, 3]).flatten(2)
 
 
 class TransformerBlock(nn.Layer):
@@ -29,35 +51,26 @@ class TransformerBlock(nn.Layer):
 
     def forward(self, x: paddle.Tensor) -> paddle.Tensor:
         if paddle.in_dynamic_mode() and self._can_fuse(x):
-            return paddle.stack([self._fused(tokens) for tokens in x.unbind()])
+            return self._fused(x)
         normed = self.norm_before(x)
-        query, key, value = [
-            layer(normed).reshape([0, 0, self.heads, self.head_width]).transpose([0, 2, 1, 3])
-            for layer in (self.query, self.key, self.value)
-        ]
-        scores = paddle.matmul(query * self.head_width**-0.5, key, transpose_y=True)
-        blend = paddle.matmul(functional.softmax(scores), value)
-        change = self.mix(blend.transpose([0, 2, 1, 3]).flatten(2))
+        query, key, value = self.query(normed), self.key(normed), self.value(normed)
+        change = self.mix(attend(query, key, value, self.heads, self.head_width))
         x = x + (change if self.attention_scale is None else change * self.attention_scale)
         change = self.narrow(functional.gelu(self.widen(self.norm_after(x))))
         return x + (change if self.dense_scale is None else change * self.dense_scale)
 
     def _can_fuse(self, x: paddle.Tensor) -> bool:
-        tensors = [x, *self.parameters()]
-        if paddle.is_grad_enabled() and not all(tensor.stop_gradient for tensor in tensors):
-            return False
         dense_layers = self.query, self.key, self.value, self.mix, self.widen, self.narrow
-        is_usual = all(
-            type(layer) is nn.Linear and fusing.is_plain(layer) for layer in dense_layers
-        )
-        return is_usual and fusing.applies(x.unsqueeze(0))
+        is_usual = all(type(layer) is Linear and fusing.is_plain(layer) for layer in dense_layers)
+        return is_usual and fusing.applies(x, axes=3)
 
     def _fused(self, x: paddle.Tensor) -> paddle.Tensor:
-        normed = self.norm_before(x)
+        """The sum that runs through the blocks stays float32, since it has some huge values."""
+        normed = kernels.cast(self.norm_before(x), precision.activations())
         query, key, value = (
-            attention.linear(layer, normed) for layer in (self.query, self.key, self.value)
+            fusing.linear(layer, normed) for layer in (self.query, self.key, self.value)
         )
         blend = attention.attend(query, key, value, self.heads)
-        x = attention.linear(self.mix, blend, scale=self.attention_scale, residual=x)
-        wide = attention.linear(self.widen, self.norm_after(x), gelu=True)
-        return attention.linear(self.narrow, wide, scale=self.dense_scale, residual=x)
+        x = fusing.linear(self.mix, blend, scale=self.attention_scale, residual=x)
+        wide = fusing.linear(self.widen, self.norm_after(x), kernels.GELU)
+        return fusing.linear(self.narrow, wide, scale=self.dense_scale, residual=x)

@@ -9,7 +9,7 @@ from paddlekit.engine.freezing import adjusted
 from paddlekit.models.backbones.resnet import ResidualBlock
 from paddlekit.nn import layers
 from paddlekit.nn.backbone import Backbone
-from paddlekit.nn.cpu import fusing, onednn, winograd
+from paddlekit.nn.cpu import fusing, kernels, onednn, products, winograd
 from paddlekit.nn.layers import Conv2D, ConvNorm
 from paddlekit.preprocessing import geometry
 from paddlekit.runtime import cpu
@@ -17,7 +17,7 @@ from paddlekit.structures import boxes
 from paddlekit.structures.sample import Instances, Sample
 from paddlekit.tasks.det import nms
 
-ACTIVATIONS = [*layers._KERNELS, nn.functional.sigmoid]
+ACTIVATIONS = [None, *kernels.ACTIVATIONS, nn.functional.sigmoid]
 
 
 def everything_from(layer, image):
@@ -78,8 +78,9 @@ def test_wide_depthwise_filter(seed):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_a_pointwise_filter_on_a_small_map_is_a_product(seed, monkeypatch):
-    calls, call = [], onednn.product
-    monkeypatch.setattr(onednn, "product", lambda *a: (calls.append(1), call(*a)))
+    calls, call = [], products.matmul
+    monkeypatch.setattr(products, "matmul", lambda *a: calls.append(1) or call(*a))
+    monkeypatch.setattr(winograd, "fastest_plan", onednn.kept(winograd._fastest_plan))
     rng = np.random.default_rng(seed)
     sizes = rng.choice([1, 3, 16, 70], 2).tolist()
     image = rng.normal(size=(rng.integers(1, 4), sizes[0], *rng.integers(1, 6, 2)))
@@ -91,8 +92,8 @@ def test_a_pointwise_filter_on_a_small_map_is_a_product(seed, monkeypatch):
 def mixed_rows(monkeypatch):
     """Winograd's way for every 3x3 convolution that it can do. Lists the calls."""
     fusing._is_sound()
-    for limit in ("_FEWEST_CHANNELS", "_CHANNELS_FOR_A_ROW", "_FEWEST_USES_OF_A_WEIGHT"):
-        monkeypatch.setattr(winograd, limit, 0)
+    for limits in ("_LEAST_WITH_AVX512", "_LEAST_WITHOUT"):
+        monkeypatch.setattr(winograd, limits, (0, 0, 0))
     monkeypatch.setattr(winograd, "_MOST_WORK", np.inf)
     monkeypatch.setattr(winograd, "fastest_plan", onednn.kept(winograd._fastest_plan))
     calls, call = [], onednn.multiply

@@ -11,7 +11,7 @@ from paddle.nn import functional
 
 from paddlekit.nn import feature_cache
 from paddlekit.nn.backbone import Backbone
-from paddlekit.nn.cpu import fusing, resizing
+from paddlekit.nn.cpu import fusing, kernels, precision, resizing
 from paddlekit.nn.cpu.fusing import Map, run
 from paddlekit.nn.layers import Conv2D, ConvNorm, Series, resized_to
 from paddlekit.nn.programs import use_all_cores
@@ -120,9 +120,10 @@ class _Stem(nn.Layer):
         return paddle.concat([paddle.zeros_like(cells[:, :1]) + self.token, cells], axis=1)
 
     def _positions_at(self, rows: int, columns: int) -> paddle.Tensor:
-        if paddle.in_dynamic_mode():
-            return functional.interpolate(self.positions, size=[rows, columns], mode="bicubic")
-        # The same, as a matrix for each axis. ONNX Runtime takes 20 ms to resize all the channels.
+        """Resizes bicubically, with a matrix for each axis.
+
+        Resizing all the channels themselves takes ONNX Runtime 20 ms, and Paddle several.
+        """
         side = _PUBLISHED_CELLS
         identity = paddle.assign(np.eye(side, dtype=np.float32)[None, None])
         down = functional.interpolate(identity, size=[rows, side], mode="bicubic")
@@ -227,14 +228,22 @@ class PatchMaps(Encoder):
         return [self.patch_map(image)]
 
     def patch_map(self, image: paddle.Tensor) -> paddle.Tensor:
-        if paddle.in_dynamic_mode() and self.keeps_results():
-            return feature_cache.cached(self, self._patch_map, image)[0]
-        return self._patch_map(image)[0]
-
-    def _patch_map(self, image: paddle.Tensor) -> Maps:
-        tokens = paddle.concat([self.norm(state) for state in self.states(image)], axis=2)
+        if paddle.in_dynamic_mode() and self.keeps_results() and fusing.applies(image):
+            return self.kept_map(image).nchw
         rows, columns = _cells(image)
-        return [self.as_map(tokens, rows, columns)]
+        return self.as_map(self._tokens(image), rows, columns)
+
+    def kept_map(self, image: paddle.Tensor) -> Map:
+        """Gives the map from the cache of features, which holds it as the kernels take it."""
+
+        def compute(one: paddle.Tensor) -> Maps:
+            cells = self._tokens(one)[:, 1:].reshape([1, *_cells(one), -1])
+            return [kernels.cast(cells, precision.activations())]
+
+        return Map(nhwc=feature_cache.cached(self, compute, image)[0])
+
+    def _tokens(self, image: paddle.Tensor) -> paddle.Tensor:
+        return paddle.concat([self.norm(state) for state in self.states(image)], axis=2)
 
 
 def _conv(inputs: int, outputs: int, kernel_size: int = 3, stride: int = 1) -> ConvNorm:
@@ -257,7 +266,7 @@ class _Pyramid(nn.Layer):
 
     def forward(self, image: paddle.Tensor, patches: paddle.Tensor) -> Maps:
         if paddle.in_dynamic_mode() and fusing.applies(image):
-            return fusing.tensors_of(self._fused(Map(image), Map(patches)))
+            return fusing.tensors_of(self.from_maps(Map(image), Map(patches)))
         quarter, at_16 = self.pixels_4(image), self.level_16(patches)
         eighth = self.pixels_8(quarter)
         at_8 = self.level_8(paddle.concat([resized_to(at_16, eighth), eighth], axis=1))
@@ -265,7 +274,7 @@ class _Pyramid(nn.Layer):
         maps = [at_4, at_8, at_16]
         return maps if self.level_32 is None else [*maps, self.level_32(at_16)]
 
-    def _fused(self, image: Map, patches: Map) -> list[Map]:
+    def from_maps(self, image: Map, patches: Map) -> list[Map]:
         def joined(coarse: Map, fine: Map) -> Map:
             return fusing.joined([resizing.resized(coarse, fine.nhwc.shape[1:3]), fine])
 
@@ -287,7 +296,12 @@ class PyramidBackbone(PatchMaps, Backbone):
         self.channels, self.strides = list(_PYRAMID_WIDTHS[:levels]), [4, 8, 16, 32][:levels]
 
     def forward(self, image: paddle.Tensor) -> Maps:
+        if paddle.in_dynamic_mode() and self._can_fuse(image):
+            return fusing.tensors_of(self.pyramid.from_maps(Map(image), self.kept_map(image)))
         return self.pyramid(image, self.patch_map(image))
+
+    def _can_fuse(self, image: paddle.Tensor) -> bool:
+        return self.keeps_results() and fusing.applies(image) and fusing.is_plain(self.pyramid)
 
 
 class _CoarsePyramid(nn.Layer):

@@ -8,6 +8,7 @@ from paddle import nn
 from paddle.nn import functional
 
 from paddlekit.nn.backbone import Backbone
+from paddlekit.nn.cpu.fusing import Map, joined, run, scaled
 from paddlekit.nn.layers import ConvNorm
 from paddlekit.weights.paddleclas import imagenet_weights
 
@@ -36,6 +37,9 @@ class _ScaledReLU(nn.Layer):
 
     def forward(self, x: paddle.Tensor) -> paddle.Tensor:
         return functional.relu(x) * self.scale + self.bias
+
+    def fused(self, x: Map) -> Map:
+        return scaled(x.through(functional.relu), self.scale, self.bias)
 
 
 def _padded(x: paddle.Tensor) -> paddle.Tensor:
@@ -92,6 +96,16 @@ class _Block(nn.Layer):
             maps.append(layer(maps[-1]))
         merged = self.merge(paddle.concat(maps, axis=1))
         return merged + x if self.residual else merged
+
+    def fused(self, x: Map) -> Map:
+        last, skipped = x.forked() if self.residual else (x, x)
+        maps = []
+        for layer in self.layers:
+            last, kept = last.forked()
+            maps.append(kept)
+            last = run(layer, last)
+        merged = run(self.merge, joined([*maps, last]))
+        return merged + skipped if self.residual else merged
 
 
 def activation_for(size: str) -> Callable[[], nn.Layer]:

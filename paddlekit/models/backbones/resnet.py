@@ -52,7 +52,8 @@ class ResidualBlock(nn.Layer):
         return relu(self.convs(x) + self.shortcut(x))
 
     def fused(self, x: Map) -> Map:
-        return run_and_add(self.convs, x, run(self.shortcut, x), relu)
+        x, skipped = x.forked()
+        return run_and_add(self.convs, x, run(self.shortcut, skipped), relu)
 
 
 def resnet_backbone(

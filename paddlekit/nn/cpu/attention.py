@@ -1,74 +1,133 @@
-"""A transformer's products through oneDNN, for tokens that need no gradient.
+"""Scaled dot-product attention and its gradient, through oneDNN.
 
-Paddle's own take twice as long. Tokens are [count, width] float32 tensors of one image.
+Tokens are [images, count, width], with the heads side by side in each. One image is done at a
+time, so that its scores stay in the cache and its result does not depend on the batch.
 """
 
-from typing import Any
+import functools
+import itertools
 
-from paddle import nn
+import paddle
+from paddle import Tensor
+from paddle.autograd import PyLayerContext
 
 from paddlekit.nn.cpu import onednn
 from paddlekit.nn.cpu.onednn import (
-    BIAS,
+    DIFF_DST,
+    DIFF_SRC,
     DST,
     SRC,
-    WEIGHTS,
     Binary,
     Elementwise,
+    Gradients,
     Layout,
+    Operands,
+    PostOp,
     Primitive,
-    dense,
+    Shape,
+    Slice,
     empty,
+    empty_like,
 )
+from paddlekit.nn.cpu.products import matmul
 
-_GELU, _SCALING = Elementwise(0x31), 0x26
-_INFERENCE, _SOFTMAX = 96, 0x30000
-
-
-@onednn.kept
-def _product(
-    count: int, inputs: int, outputs: int, has_gelu: bool, is_scaled: bool, has_residual: bool
-) -> Primitive:
-    row, result = Layout.plain((1, outputs)), Layout.plain((count, outputs))
-    then: list[Elementwise | Binary] = [_GELU] if has_gelu else []
-    then += [Binary(onednn.MULTIPLY, row)] if is_scaled else []
-    then += [Binary(onednn.ADD, result)] if has_residual else []
-    layouts = [Layout.plain((count, inputs)), Layout.plain((inputs, outputs)), row, result]
-    return Primitive("matmul", layouts, {SRC: None, WEIGHTS: None, BIAS: None}, {DST: None}, then)
+_SOFTMAX, _KEYS_AXIS = 0x30000, 3
+_MOST_SCORES = 2**19
 
 
-def linear(
-    layer: nn.Linear, tokens: Any, gelu: bool = False, scale: Any = None, residual: Any = None
-) -> Any:
-    """`residual + scale * gelu(layer(tokens))`, without the parts that are not given."""
-    count, (inputs, outputs) = tokens.shape[0], layer.weight.shape
-    primitive = _product(count, inputs, outputs, gelu, scale is not None, residual is not None)
-    operands = (tokens, layer.weight, layer.bias, scale, residual)
-    result = empty([count, outputs])
-    primitive(*(dense(operand) for operand in operands if operand is not None), result)
-    return result
+class _Plan:
+    def __init__(
+        self, queries: int, keys: int, width: int, heads: int, dtype: paddle.dtype, bias: Shape
+    ) -> None:
+        each = width // heads
+        # Many tokens' scores would not stay in the cache, so those go one head at a time.
+        self.heads = heads = heads if heads * queries * keys <= _MOST_SCORES else 1
+        self._query, self._key = (
+            Layout((1, heads, count, each), (count * width, each, width, 1), dtype)
+            for count in (queries, keys)
+        )
+        # Scores can be large, and the softmax would magnify their rounding, so they are float32.
+        self.scores = Layout.plain((1, heads, queries, keys))
+        self._shares = self.scores._replace(dtype=dtype)
+        self._scaling = [Elementwise(onednn.LINEAR, each**-0.5)]
+        biasing = [Binary(onednn.ADD, Layout.plain((1, 1, *bias)))] if bias else []
+        then: list[PostOp] = [*self._scaling, *biasing]
+        self.compare = matmul(self._query, self._key.transposed, self.scores, then=then)
+        softmax = [onednn.TRAINING, _SOFTMAX, self.scores, self._shares, _KEYS_AXIS]
+        self.softmax = Primitive("softmax_forward", softmax, {SRC: None}, {DST: None})
+        self.blend = matmul(self._shares, self._key, self._query)
+
+    @functools.cached_property
+    def backward(self) -> tuple[Primitive, ...]:
+        query, key, shares = self._query, self._key, self._shares
+        softmax = [_SOFTMAX, shares, shares, shares, _KEYS_AXIS, self.softmax]
+        return (
+            matmul(query, key.transposed, shares, then=self._scaling),
+            Primitive("softmax_backward", softmax, {DST: None, DIFF_DST: None}, {DIFF_SRC: None}),
+            matmul(shares.transposed, query, key),
+        )
 
 
-@onednn.kept
-def _attention(count: int, width: int, heads: int) -> tuple[Primitive, ...]:
-    each, factors = width // heads, {SRC: None, WEIGHTS: None}
-    by_head = Layout((heads, count, each), (each, width, 1))
-    transposed = Layout((heads, each, count), (each, 1, width))
-    pairs, scaling = Layout.plain((heads, count, count)), [Elementwise(_SCALING, each**-0.5)]
-    softmax = [_INFERENCE, _SOFTMAX, pairs, pairs, 2]
-    return (
-        Primitive("matmul", [by_head, transposed, None, pairs], factors, {DST: None}, scaling),
-        Primitive("softmax_forward", softmax, {SRC: None}, {DST: None}),
-        Primitive("matmul", [pairs, by_head, None, by_head], factors, {DST: None}),
-    )
+_plan_for = onednn.kept(_Plan)
 
 
-def attend(query: Any, key: Any, value: Any, heads: int) -> Any:
-    """Scaled dot-product attention. The heads lie side by side in a token."""
-    count, width = query.shape
-    compare, softmax, blend = _attention(count, width, heads)
-    weights, result = empty([heads, count, count]), empty([count, width])
-    compare(query, key, weights)
-    softmax(weights, weights)
-    blend(weights, value, result)
-    return result
+def _part(tensor: Tensor, image: int, head: int, heads: int) -> Slice:
+    """Points at one head of one image, in tokens or in [images, heads, queries, keys].
+
+    An axis of length 1 serves every image or head.
+    """
+    shape = tensor.shape
+    if len(shape) == 3:
+        return Slice(tensor, image * shape[1] * shape[2] + head * shape[2] // heads)
+    return Slice(tensor, (image % shape[0] * shape[1] + head % shape[1]) * shape[2] * shape[3])
+
+
+class _Attention(paddle.autograd.PyLayer):
+    @staticmethod
+    def forward(
+        ctx: PyLayerContext, heads: int, bias: Operands, operands: Operands, _: list[Tensor]
+    ) -> Tensor:
+        query, key, value = map(onednn.dense, operands.tensors)
+        (images, queries, width), keys = query.shape, key.shape[1]
+        biases = list(map(onednn.dense, bias.tensors))
+        bias_shape = tuple(biases[0].shape[2:]) if biases else ()
+        ctx.plan = plan = _plan_for(queries, keys, width, heads, query.dtype, bias_shape)
+        ctx.wanted, scores, result = operands.wanted, empty(plan.scores.shape), empty_like(query)
+        is_kept = any(ctx.wanted)
+        shares = empty([images, heads, queries, keys] if is_kept else scores.shape, query.dtype)
+        ctx.parts = [
+            (*at, heads) for at in itertools.product(range(images), range(0, heads, plan.heads))
+        ]
+        for at in ctx.parts:
+            q, k, v, own, output, *added = (
+                _part(tensor, *at) for tensor in (query, key, value, shares, result, *biases)
+            )
+            plan.compare(q, k, *added, scores)
+            plan.softmax(scores, own)
+            plan.blend(own, v, output)
+        ctx.save_for_backward(query, key, value, shares)
+        return result
+
+    @staticmethod
+    def backward(ctx: PyLayerContext, gradient: Tensor) -> Gradients:
+        saved, (compare, softmax_gradient, collect) = ctx.saved_tensor(), ctx.plan.backward
+        tensors = *saved, onednn.dense(gradient), *(found := list(map(empty_like, saved[:3])))
+        for_scores = empty(ctx.plan.scores.shape, gradient.dtype)
+        for at in ctx.parts:
+            q, k, v, shares, outer, for_q, for_k, for_v = (_part(t, *at) for t in tensors)
+            collect(shares, outer, for_v)
+            compare(outer, v, for_scores)
+            softmax_gradient(shares, for_scores, for_scores)
+            ctx.plan.blend(for_scores, k, for_q)
+            collect(for_scores, q, for_k)
+        return onednn.only_wanted(found, ctx.wanted)
+
+
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, heads: int, bias: Tensor | None = None
+) -> Tensor:
+    """A float32 `bias` is broadcast to [images, 1, queries, keys], and gets no gradient."""
+    if bias is not None:
+        bias = bias.reshape([1] * (4 - bias.ndim) + bias.shape)
+    operands = Operands(query, key, value)
+    return _Attention.apply(heads, Operands(bias), operands, operands.trained)

@@ -2,10 +2,12 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import paddle
+from paddle import Tensor
+from paddle.autograd import PyLayerContext
 
 from paddlekit.nn.cpu import onednn
 from paddlekit.nn.cpu.onednn import (
@@ -19,9 +21,11 @@ from paddlekit.nn.cpu.onednn import (
     WEIGHTS,
     Binary,
     Elementwise,
+    Gradients,
     KernelError,
     Layout,
     Operands,
+    PostOp,
     Primitive,
     Shape,
     dense,
@@ -38,10 +42,28 @@ class Geometry(NamedTuple):
     groups: int
 
 
+class Passes(Protocol):
+    """The three passes that train a linear layer. Each call fills its last tensors."""
+
+    output_shape: Shape
+
+    @property
+    def forward(self) -> Callable[..., None]: ...
+
+    @property
+    def image_gradient(self) -> Callable[..., None]: ...
+
+    @property
+    def weight_gradient(self) -> Callable[..., None]: ...
+
+
 class Plan:
     """The passes of a convolution of one shape, each made when it is first needed."""
 
-    def __init__(self, image: Shape, weight: Shape, geometry: Geometry, has_bias: bool) -> None:
+    def __init__(
+        self, image: Shape, weight: Shape, geometry: Geometry, has_bias: bool, dtype: paddle.dtype
+    ) -> None:
+        """`dtype` is that of the image and the output. The weight and the bias are float32."""
         stride, padding, dilation, groups = geometry
         sides = [
             (image[1 + i] + 2 * padding[i] - dilation[i] * (weight[2 + i] - 1) - 1) // stride[i] + 1
@@ -49,19 +71,18 @@ class Plan:
         ]
         if min(sides) < 1 or image[3] != weight[1] * groups:
             raise KernelError("the image does not fit the filter")
-        self.output_shape = image[0], sides[0], sides[1], weight[0]
-        self._x, self._y = Layout.of_nhwc(image), Layout.of_nhwc(self.output_shape)
+        self.output_shape: Shape = image[0], sides[0], sides[1], weight[0]
+        self._x, self._y = Layout.of_nhwc(image, dtype), Layout.of_nhwc(self.output_shape, dtype)
         self._w = Layout.plain([groups, weight[0] // groups, *weight[1:]] if groups > 1 else weight)
         self._bias = Layout.plain(weight[:1]) if has_bias else None
         self._window = stride, tuple(step - 1 for step in dilation), padding, padding
         self._image, self._weight, self._geometry = image, weight, geometry
+        self._is_depthwise = groups == weight[0] == image[3] > 1
         self._fused: dict[object, Primitive] = {}
 
-    def forward_for(
-        self, weights: Layout | None, then: Sequence[Elementwise | Binary] = ()
-    ) -> Primitive:
+    def forward_for(self, weights: Layout | None, then: Sequence[PostOp] = ()) -> Primitive:
         """With None for their layout, the weights are packed. So too for the gradients."""
-        shapes = self._x, self._w.free, self._bias, self._y
+        shapes = self._x, self._w.free(self._x.dtype), self._bias, self._y
         return Primitive(
             "convolution_forward",
             [onednn.TRAINING, _DIRECT, *shapes, *self._window],
@@ -72,25 +93,27 @@ class Plan:
 
     @functools.cached_property
     def forward(self) -> Primitive:
-        return self.forward_for(self._w)
+        return self.forward_for(self._w._replace(dtype=self._x.dtype))
 
     @functools.cached_property
     def image_gradient(self) -> Primitive:
-        return self.image_gradient_for(self._w)
+        return self.image_gradient_for(self._w._replace(dtype=self._x.dtype))
 
     def image_gradient_for(self, weights: Layout | None) -> Primitive:
         return Primitive(
             "convolution_backward_data",
-            [_DIRECT, self._x, self._w.free, self._y, *self._window, self.forward],
+            [_DIRECT, self._x, self._w.free(self._x.dtype), self._y, *self._window, self.forward],
             {DIFF_DST: self._y, WEIGHTS: weights},
             {DIFF_SRC: self._x},
+            # In bfloat16, oneDNN's first choice for a strided depthwise filter is 20 times slower.
+            preferred="jit_dw" if self._is_depthwise else "",
         )
 
     @functools.cached_property
     def weight_gradient(self) -> Callable[..., None]:
         """Takes the image and the output's gradient, and fills those of the weight and any bias."""
-        (stride, _, dilation, groups), (count, _, _, width) = self._geometry, self._weight
-        is_plain = groups == count == self._image[3] > 1 and dilation == (1, 1) and not self._bias
+        (stride, _, dilation, _), width = self._geometry, self._weight[3]
+        is_plain = self._is_depthwise and dilation == (1, 1) and not self._bias
         if is_plain and width > _WIDEST_DEPTHWISE >= stride[1]:
             return self._weight_gradient_in_strips
         return self.weight_gradient_for(self._w)
@@ -98,19 +121,19 @@ class Plan:
     def weight_gradient_for(self, weights: Layout | None) -> Primitive:
         return Primitive(
             "convolution_backward_weights",
-            [_DIRECT, self._x, self._w.free, self._bias, self._y, *self._window, self.forward],
+            [_DIRECT, self._x, self._w.free(), self._bias, self._y, *self._window, self.forward],
             {SRC: self._x, DIFF_DST: self._y},
             {DIFF_WEIGHTS: weights, **({DIFF_BIAS: self._bias} if self._bias else {})},
         )
 
-    def _weight_gradient_in_strips(self, image: Any, gradient: Any, found: Any) -> None:
+    def _weight_gradient_in_strips(self, image: Tensor, gradient: Tensor, found: Tensor) -> None:
         """Each strip of the filter's columns is a narrow filter on a shifted, padded image."""
         (stride, (top, left), _, _), width = self._geometry, self._weight[3]
         span = (self.output_shape[2] - 1) * stride[1] + _WIDEST_DEPTHWISE
         count, rows, columns, channels = self._image
         shapes = (count, rows + 2 * top, span, channels), (*self._weight[:3], _WIDEST_DEPTHWISE)
-        plan = plan_for(*shapes, self._geometry._replace(padding=(0, 0)), False)
-        shifted, strip = map(onednn.empty, shapes)
+        plan = plan_for(*shapes, self._geometry._replace(padding=(0, 0)), False, image.dtype)
+        shifted, strip = onednn.empty(shapes[0], image.dtype), onednn.empty(shapes[1])
         pixels, moved, whole, part = (
             onednn.view(tensor).reshape(tensor.shape) for tensor in (image, shifted, found, strip)
         )
@@ -131,12 +154,16 @@ class Plan:
         key = is_scaled, has_residual, activation
         if key not in self._fused:
             channels = Layout.of_nhwc((1, 1, 1, self.output_shape[3]))
-            then = [Binary(onednn.MULTIPLY, channels), Binary(onednn.ADD, channels)] * is_scaled
-            then += [Binary(onednn.ADD, self._y)] * has_residual
+            then: list[PostOp] = []
+            if is_scaled:
+                then += [Binary(onednn.MULTIPLY, channels), Binary(onednn.ADD, channels)]
+            if has_residual:
+                then.append(Binary(onednn.ADD, self._y))
             self._fused[key] = self.forward_for(None, [*then, activation] if activation else then)
         return self._fused[key]
 
-    def packed(self, weight: Any, primitive: Primitive) -> Any:
+    def packed(self, weight: Tensor, primitive: Callable[..., None]) -> Tensor:
+        assert isinstance(primitive, Primitive)
         primitive.packer(WEIGHTS, self._w)(dense(weight), copy := primitive.room_for(WEIGHTS))
         return copy
 
@@ -144,7 +171,7 @@ class Plan:
 plan_for = onednn.kept(Plan)
 
 
-def without_idle_taps(image: Shape, weight: Any, geometry: Geometry) -> tuple[Any, Geometry]:
+def without_idle_taps(image: Shape, weight: Tensor, geometry: Geometry) -> tuple[Tensor, Geometry]:
     """On a small map, all but the centre of a widely dilated filter meets only padding.
 
     oneDNN has no fast kernel for that if it is depthwise, as DeepLab's are.
@@ -159,26 +186,29 @@ def without_idle_taps(image: Shape, weight: Any, geometry: Geometry) -> tuple[An
 
 class _Convolution(paddle.autograd.PyLayer):
     @staticmethod
-    def forward(ctx: Any, plan: Plan, operands: Operands, _: list[Any]) -> Any:
+    def forward(ctx: PyLayerContext, plan: Passes, operands: Operands, _: list[Tensor]) -> Tensor:
         ctx.plan, ctx.wanted = plan, operands.wanted
-        tensors, output = tuple(map(dense, operands.tensors)), onednn.empty(plan.output_shape)
+        image, weight, *bias = map(dense, operands.tensors)
+        tensors = image, onednn.converted(weight, image.dtype), *bias
+        output = onednn.empty(plan.output_shape, tensors[0].dtype)
         ctx.save_for_backward(*tensors)
         plan.forward(*tensors, output)
         return output
 
     @staticmethod
-    def backward(ctx: Any, gradient: Any) -> tuple[Any, ...]:
+    def backward(ctx: PyLayerContext, gradient: Tensor) -> Gradients:
         image, weight, *_ = saved = ctx.saved_tensor()
-        gradient, found = dense(gradient), [None] * len(saved)
+        gradient = dense(gradient)
+        found: list[Tensor | None] = [None] * len(saved)
         if any(ctx.wanted[1:]):
             found[1:] = [onednn.empty(tensor.shape) for tensor in saved[1:]]
             ctx.plan.weight_gradient(image, gradient, *found[1:])
         if ctx.wanted[0]:
-            found[0] = onednn.empty(image.shape)
+            found[0] = onednn.empty_like(image)
             ctx.plan.image_gradient(gradient, weight, found[0])
         return onednn.only_wanted(found, ctx.wanted)
 
 
-def convolve(plan: Plan, image: Any, weight: Any, bias: Any | None) -> Any:
+def convolve(plan: Passes, image: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     operands = Operands(image, weight, bias)
     return _Convolution.apply(plan, operands, operands.trained)

@@ -7,12 +7,12 @@ make the weights four times as large and round worse.
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import paddle
+from paddle import Tensor
 
-from paddlekit.nn.cpu import onednn, pointwise
+from paddlekit.nn.cpu import onednn, products
 from paddlekit.nn.cpu.convolution import Geometry, Plan
 from paddlekit.nn.cpu.onednn import (
     DIFF_WEIGHTS,
@@ -32,8 +32,10 @@ from paddlekit.nn.cpu.onednn import (
 _TILE, _TAPS, _MIXTURES = 4, 3, 6
 _POINTS = (1, 0, -1, 0.5, -2)  # with infinity. The first reaches every row whole, so takes the bias
 
-# Short of these, mixing costs about what it saves.
-_FEWEST_CHANNELS, _CHANNELS_FOR_A_ROW, _FEWEST_USES_OF_A_WEIGHT, _MOST_WORK = 96, 2, 96, 0.7
+# Short of these, mixing costs about what it saves: the fewest channels, channels for each row and
+# uses of a weight. Multiplying is dearer without AVX-512, so mixing pays sooner there.
+_LEAST_WITH_AVX512, _LEAST_WITHOUT = (96, 2, 96), (64, 1.5, 64)
+_MOST_WORK = 0.7
 
 
 def _powers(count: int) -> np.ndarray:
@@ -60,7 +62,7 @@ class _Mixing:
     def __init__(self, matrix: np.ndarray) -> None:
         self._there, self._back = (np.ascontiguousarray(m, np.float32) for m in (matrix, matrix.T))
 
-    def spread(self, source: Any, count: int, width: int) -> Any:
+    def spread(self, source: Tensor, count: int, width: int) -> Tensor:
         """[count, rows, width] to [mixtures, count, width]."""
         mixtures, rows = self._there.shape
         target = empty([mixtures, count, width])
@@ -69,7 +71,7 @@ class _Mixing:
             onednn.multiply(self._there, given, width, found, count * width, width)
         return target
 
-    def gather(self, source: Any, target: Any, count: int, width: int) -> None:
+    def gather(self, source: Tensor, target: Tensor, count: int, width: int) -> None:
         for number in range(count):
             given = Slice(source, number * width)
             found = Slice(target, number * len(self._back) * width)
@@ -79,7 +81,7 @@ class _Mixing:
 _FILTER_ROWS = _Mixing(_powers(_TAPS))
 
 
-def _each_mixture(primitive: Primitive, *tensors: Any) -> None:
+def _each_mixture(primitive: Primitive, *tensors: Tensor) -> None:
     sizes = [int(np.prod(tensor.shape)) // _MIXTURES for tensor in tensors]
     for number in range(_MIXTURES):
         primitive(*(Slice(t, number * size) for t, size in zip(tensors, sizes, strict=True)))
@@ -88,9 +90,11 @@ def _each_mixture(primitive: Primitive, *tensors: Any) -> None:
 class MixedRows:
     """Stands in for a Plan whose stride is 1, and whose padding keeps the size."""
 
-    def __init__(self, image: Shape, weight: Shape, geometry: Geometry, has_bias: bool) -> None:
+    def __init__(
+        self, image: Shape, weight: Shape, geometry: Geometry, has_bias: bool, dtype: paddle.dtype
+    ) -> None:
         (count, rows, columns, channels), (down, across) = image, geometry.dilation
-        self.output_shape = count, rows, columns, weight[0]
+        self.output_shape: Shape = count, rows, columns, weight[0]
         self._inputs = _Mixing(_over_tiles(np.linalg.inv(_powers(_MIXTURES)).T, rows, down, -1))
         self._outputs = _Mixing(_over_tiles(_powers(_TILE), rows, down, 0))
         self._x, self._y = (count, columns * channels), (count, columns * weight[0])
@@ -98,7 +102,7 @@ class MixedRows:
         self._filter_row = Layout((*weight[:2], 1, _TAPS), Layout.plain(weight).strides)
         flat = Geometry((1, 1), (0, across), (1, across), 1)
         self._plan = Plan(
-            (1, self._lines, columns, channels), self._filter_row.shape, flat, has_bias
+            (1, self._lines, columns, channels), self._filter_row.shape, flat, has_bias, dtype
         )
         self._fused: dict[object, Callable[..., None]] = {}
 
@@ -114,7 +118,7 @@ class MixedRows:
     def _weight_gradient(self) -> Primitive:
         return self._plan.weight_gradient_for(None)
 
-    def _mixed_filters(self, weight: Any, primitive: Primitive) -> Any:
+    def _mixed_filters(self, weight: Tensor, primitive: Primitive) -> Tensor:
         """Mixing is the same for every value, so it can follow packing, which is the dearer."""
         size = primitive.floats_in(WEIGHTS)
         rows, pack = empty([_TAPS, size]), primitive.packer(WEIGHTS, self._filter_row)
@@ -122,7 +126,9 @@ class MixedRows:
             pack(Slice(weight, row * _TAPS), Slice(rows, row * size))
         return _FILTER_ROWS.spread(rows, 1, size)
 
-    def _convolve(self, image: Any, filters: Any, bias: Sequence[Any], output: Any) -> None:
+    def _convolve(
+        self, image: Tensor, filters: Tensor, bias: Sequence[Tensor], output: Tensor
+    ) -> None:
         biases = [
             paddle.concat([b.detach(), *[paddle.zeros_like(b)] * (_MIXTURES - 1)]) for b in bias
         ]
@@ -130,16 +136,18 @@ class MixedRows:
         _each_mixture(self._forward, self._inputs.spread(image, *self._x), filters, *biases, mixed)
         self._outputs.gather(mixed, output, *self._y)
 
-    def forward(self, image: Any, weight: Any, *rest: Any) -> None:
+    def forward(self, image: Tensor, weight: Tensor, *rest: Tensor) -> None:
         self._convolve(image, self._mixed_filters(weight, self._forward), rest[:-1], rest[-1])
 
-    def image_gradient(self, gradient: Any, weight: Any, found: Any) -> None:
+    def image_gradient(self, gradient: Tensor, weight: Tensor, found: Tensor) -> None:
         primitive, mixed = self._image_gradient, empty([_MIXTURES, self._lines, self._x[1]])
         filters = self._mixed_filters(weight, primitive)
         _each_mixture(primitive, self._outputs.spread(gradient, *self._y), filters, mixed)
         self._inputs.gather(mixed, found, *self._x)
 
-    def weight_gradient(self, image: Any, gradient: Any, found: Any, *for_bias: Any) -> None:
+    def weight_gradient(
+        self, image: Tensor, gradient: Tensor, found: Tensor, *for_bias: Tensor
+    ) -> None:
         primitive = self._weight_gradient
         size = primitive.floats_in(DIFF_WEIGHTS)
         mixed, rows = empty([_MIXTURES, size]), empty([_TAPS, size])
@@ -159,7 +167,9 @@ class MixedRows:
         key = is_scaled, has_residual, activation
         if key not in self._fused:
             y, channels = map(Layout.of_nhwc, (self.output_shape, (1, 1, 1, self.output_shape[3])))
-            then = [Binary(onednn.ADD, channels), *[Binary(onednn.ADD, y)] * has_residual]
+            then = [Binary(onednn.ADD, channels)]
+            if has_residual:
+                then.append(Binary(onednn.ADD, y))
             finish = Primitive(
                 "binary",
                 [onednn.MULTIPLY, y, channels, y],
@@ -170,12 +180,14 @@ class MixedRows:
             self._fused[key] = functools.partial(self._finished, finish if is_scaled else None)
         return self._fused[key]
 
-    def _finished(self, finish: Primitive | None, image: Any, filters: Any, *rest: Any) -> None:
+    def _finished(
+        self, finish: Primitive | None, image: Tensor, filters: Tensor, *rest: Tensor
+    ) -> None:
         self._convolve(image, filters, rest[: self._has_bias], rest[-1])
         if finish:
             finish(rest[-1], *rest[self._has_bias :])
 
-    def packed(self, weight: Any, _: object) -> Any:
+    def packed(self, weight: Tensor, _: object) -> Tensor:
         return self._mixed_filters(onednn.dense(weight), self._forward)
 
 
@@ -184,18 +196,22 @@ def pays(image: Shape, weight: Shape, geometry: Geometry) -> bool:
     if (stride, padding, groups, weight[1:]) != ((1, 1), dilation, 1, (channels, _TAPS, _TAPS)):
         return False
     tiles, unpadded_taps = len(_first_rows(rows, dilation[0])), _TAPS * rows - 2 * dilation[0]
+    fewest, for_a_row, uses = _LEAST_WITH_AVX512 if onednn.has(onednn.AVX512) else _LEAST_WITHOUT
     return (
-        min(weight[:2]) >= max(_FEWEST_CHANNELS, _CHANNELS_FOR_A_ROW * rows)
-        and count * tiles * columns >= _FEWEST_USES_OF_A_WEIGHT
+        min(weight[:2]) >= max(fewest, for_a_row * rows)
+        and count * tiles * columns >= uses
         and _MIXTURES * tiles <= _MOST_WORK * unpadded_taps
     )
 
 
-def _fastest_plan(image: Shape, weight: Shape, geometry: Geometry, has_bias: bool) -> Any:
-    if pointwise.pays(image, weight, geometry):
-        return pointwise.Products(image, weight, geometry, has_bias)
-    kind = MixedRows if pays(image, weight, geometry) else Plan
-    return kind(image, weight, geometry, has_bias)
+def _fastest_plan(
+    image: Shape, weight: Shape, geometry: Geometry, has_bias: bool, dtype: paddle.dtype
+) -> Plan | MixedRows | products.Pointwise:
+    if products.pays(image, weight, geometry):
+        return products.Pointwise(image, weight, geometry, has_bias, dtype)
+    # Bfloat16 has too few digits for mixed rows.
+    kind = MixedRows if dtype == paddle.float32 and pays(image, weight, geometry) else Plan
+    return kind(image, weight, geometry, has_bias, dtype)
 
 
 fastest_plan = onednn.kept(_fastest_plan)

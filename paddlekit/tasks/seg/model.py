@@ -15,6 +15,7 @@ from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.protocols import TrainMethod
 from paddlekit.models.on_backbone import OnBackbone, backbone_part
 from paddlekit.models.training_method import USUAL_ENDING, training_method
+from paddlekit.nn.cpu import softmax
 from paddlekit.nn.layers import Conv2D, ConvNorm, resized_to
 from paddlekit.nn.losses import divergence
 from paddlekit.nn.pixel_losses import PixelLoss
@@ -161,7 +162,7 @@ class BaseSegmenter(OnBackbone, SegmenterMethods):
         return divergence(own, theirs if theirs.shape == own.shape else resized_to(theirs, own), 1)
 
     def decode(self, outputs: paddle.Tensor | Maps) -> Maps:
-        return [functional.softmax(_as_list(outputs)[0], axis=1)]
+        return [softmax.over_channels(_as_list(outputs)[0])]
 
     # Weights.
 

@@ -19,6 +19,7 @@ from paddlekit.models.backbones import build_backbone, dinov2
 from paddlekit.models.fitting import Fitting
 from paddlekit.models.on_backbone import OnBackbone
 from paddlekit.models.training_method import training_method
+from paddlekit.nn.cpu import fusing
 from paddlekit.paddlex.dictionaries import Verdict
 from paddlekit.paddlex.methods import ThresholdMethods
 from paddlekit.preprocessing.base import Chain
@@ -60,7 +61,7 @@ class PatchNetwork(nn.Layer):
 
     def scores(self, patches: paddle.Tensor) -> list[paddle.Tensor]:
         """The scores of the image and of each patch, from 0 to 1. A distance of `limit` is 0.5."""
-        likeness = paddle.matmul(patches.transpose([0, 2, 3, 1]), self.store).max(axis=3)
+        likeness = fusing.product(patches.transpose([0, 2, 3, 1]), self.store).max(axis=3)
         distances = (1 - likeness).clip(min=0)
         ranked = paddle.sort(distances.flatten(1), axis=1, descending=True)
         ranks = paddle.cumsum(paddle.ones_like(ranked), axis=1)

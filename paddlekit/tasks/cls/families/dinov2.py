@@ -20,8 +20,12 @@ class _Classifier(nn.Layer):
 
     def forward(self, image: paddle.Tensor) -> paddle.Tensor:
         if paddle.in_dynamic_mode() and self.backbone.keeps_results():
-            return self.head(feature_cache.cached(self, self._embedding, image)[0])
+            return self.head(self.kept_embedding(image)[0])
         return self.head(self._embedding(image)[0])
+
+    def kept_embedding(self, image: paddle.Tensor) -> list[paddle.Tensor]:
+        """The head's input, from the active feature cache if there is one."""
+        return feature_cache.cached(self, self._embedding, image)
 
     def _embedding(self, image: paddle.Tensor) -> list[paddle.Tensor]:
         tokens = self.backbone.norm(self.backbone.states(image)[-1])
