@@ -10,6 +10,7 @@ from typing import Any, TypedDict
 import numpy as np
 from typing_extensions import NotRequired
 
+from paddlekit.engine.frozen_file import FrozenFile
 from paddlekit.engine.group import Group
 from paddlekit.errors import ModelError
 from paddlekit.inference.stored_details import details_json
@@ -91,9 +92,14 @@ class Checkpoint:
     state: TrainState | None = None
     eval_details: dict[str, Any] | None = None
 
-    def write(self, target: Path) -> None:
-        with files.writing_model_folder(target, self.card) as staging:
-            pickles.write(staging / files.WEIGHTS, self.weights)
+    def write(self, target: Path, frozen_file: FrozenFile | None = None) -> None:
+        """With `frozen_file`, the frozen weights are shared with the run's other checkpoints."""
+        frozen, sums = frozen_file.part_of(self.weights) if frozen_file else {}, dict[str, str]()
+        with files.writing_model_folder(target, self.card, sums) as staging:
+            if frozen_file and frozen:
+                sums[files.FROZEN_WEIGHTS] = frozen_file.put(frozen, staging, target)
+            rest = {name: array for name, array in self.weights.items() if name not in frozen}
+            pickles.write(staging / files.WEIGHTS, rest)
             if self.optimizer is not None:
                 pickles.write(staging / files.OPTIMIZER, self.optimizer)
             if self.state is not None:

@@ -2,15 +2,16 @@
 
 import contextlib
 import hashlib
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+import numpy as np
 from paddle import nn
 
 from paddlekit.data.loading.loader import TrainLoader
 from paddlekit.nn import feature_cache
 from paddlekit.nn.programs import device_of
 from paddlekit.runtime import logging
+from paddlekit.weights.state import digest
 
 _DRAWS, _MOST_VIEWS = 16, 8
 
@@ -20,17 +21,25 @@ def count_views(loader: TrainLoader) -> int:
     return len({hashlib.sha256(loader.first_image(draw).data).digest() for draw in range(_DRAWS)})
 
 
+def digest_of(parts: Iterable[nn.Layer]) -> bytes:
+    """Stands for those layers' weights in `FeatureCache.hold_for`. They must be on the CPU."""
+    # Unlike `numpy()`, DLPack does not copy them.
+    return digest(np.from_dlpack(p.detach()) for part in parts for p in part.parameters())
+
+
 class FrozenFeatures:
     """Caches frozen layers' outputs on a CPU. A GPU computes them as fast as it gets them."""
 
-    def __init__(self, network: nn.Layer, loader: TrainLoader) -> None:
+    def __init__(
+        self, network: nn.Layer, loader: TrainLoader, cache: feature_cache.FeatureCache | None
+    ) -> None:
+        """`cache` may hold features that this network has given before the run."""
         layers = network.sublayers(include_self=True) if device_of(network) == "cpu" else []
         parts = [part for x in layers if hasattr(x, "frozen_parts") for part in x.frozen_parts()]
-        self._weights = [parameter for part in parts for parameter in part.parameters()]
-        self._cache = feature_cache.FeatureCache()
+        self._parts, self._cache = parts, cache or feature_cache.FeatureCache()
         views = count_views(loader) if parts else 0
         self._views_repeat = 0 < views <= _MOST_VIEWS
-        self._all_views = views * len(loader.dataset) if self._views_repeat else 0
+        self.kept_views = views * len(loader.dataset) if self._views_repeat else 0
         self._computed_for_scoring = 0
         if self._views_repeat:
             logging.info("The frozen layers see each view once, so later epochs are much quicker.")
@@ -43,9 +52,9 @@ class FrozenFeatures:
     @contextlib.contextmanager
     def kept(self, training: bool) -> Iterator[None]:
         """Use the cache for an epoch or evaluation. A hook may change the weights between those."""
-        is_used = self._views_repeat if training else bool(self._weights)
+        is_used = self._views_repeat if training else bool(self._parts)
         if is_used:
-            self._cache.hold_for([zlib.crc32(weight.numpy().data) for weight in self._weights])
+            self._cache.hold_for(digest_of(self._parts))
         before = self._cache.computed
         with feature_cache.using(self._cache if is_used else None):
             yield
@@ -63,7 +72,7 @@ class FrozenFeatures:
     def seconds_to_come(self) -> float:
         """The time that the frozen layers will need for the training views not yet cached."""
         met = self._cache.computed - self._computed_for_scoring
-        return max(0, self._all_views - met) * self.seconds_for_an_image
+        return max(0, self.kept_views - met) * self.seconds_for_an_image
 
     def close(self) -> None:
         self._cache.clear()

@@ -9,6 +9,7 @@ from paddlekit.engine.schedules import Schedule
 from paddlekit.engine.start import ResumedRun, Start
 from paddlekit.engine.teaching.teacher import Teacher
 from paddlekit.engine.trainable import Trainable
+from paddlekit.nn.feature_cache import FeatureCache
 from paddlekit.options.settings import TrainSettings
 from paddlekit.runtime import clock
 
@@ -21,6 +22,8 @@ class Request:
     train_set: Dataset
     val_set: Dataset | None
     start: Start
+    features: FeatureCache | None = None
+    """What the model's frozen layers have already given for some of the training images."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +41,7 @@ class Job:
     """Where the run stands. The trainer advances it."""
     resumed: ResumedRun | None
     teacher: Teacher | None
+    features: FeatureCache | None = None
     started: float = field(default_factory=clock.started)
 
     @property

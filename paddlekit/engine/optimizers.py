@@ -1,7 +1,7 @@
 """Optimizers by name or from the user, with state that is keyed by the parameters' own names."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import paddle
@@ -55,11 +55,31 @@ def backbone_rate(network: nn.Layer, factor: float) -> Iterator[None]:
             parameter.optimize_attr = own
 
 
+class AdamW(paddle.optimizer.AdamW):
+    """Paddle's optimizer with its state, but twice as fast on a CPU.
+
+    It shrinks each weight itself, and then takes the step with Paddle's kernel for several tensors.
+    """
+
+    def _append_optimize_op(self, block: object, param_and_grad: Sequence[paddle.Tensor]) -> object:
+        parameter, gradient = param_and_grad
+        if not parameter.place.is_cpu_place() or not gradient.is_dense():
+            return super()._append_optimize_op(block, param_and_grad)
+        rate = self.get_lr() * parameter.optimize_attr["learning_rate"]
+        if self._apply_decay_param_fun(parameter.name):
+            parameter.scale_(1 - rate * self._weight_decay)
+        slots = "moment1", "moment2", "beta1_pow_acc", "beta2_pow_acc"
+        first, second, *powers = ([self._get_accumulator(slot, parameter)] for slot in slots)
+        tensors = [parameter], [gradient], [paddle.full([1], rate, parameter.dtype)], first, second
+        constants = self._beta1, self._beta2, self._epsilon, False, False, False
+        return paddle._C_ops.merged_adam_(*tensors, None, *powers, None, *constants)
+
+
 def _by_name(settings: TrainSettings, parameters: list[paddle.Tensor]) -> Optimizer:
     common = {"learning_rate": settings.learning_rate, "parameters": parameters}
     if settings.optimizer == "adamw":
         decayed = {parameter.name for parameter in parameters if parameter.ndim > 1}
-        return paddle.optimizer.AdamW(
+        return AdamW(
             **common, weight_decay=settings.weight_decay, apply_decay_param_fun=decayed.__contains__
         )
     kind, options = {

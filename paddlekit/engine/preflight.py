@@ -2,6 +2,7 @@
 
 import dataclasses
 import secrets
+from collections.abc import Collection
 from pathlib import Path
 from typing import cast
 
@@ -16,6 +17,7 @@ from paddlekit.engine.logs.visual_log import VisualLog
 from paddlekit.engine.rebalancing import Rebalancing
 from paddlekit.engine.trainable import Trainable
 from paddlekit.errors import ModelError, UsageError
+from paddlekit.nn.cpu import fusing, precision
 from paddlekit.options.kinds import DetectionMetric
 from paddlekit.options.settings import TrainSettings
 from paddlekit.runtime import checks, logging
@@ -54,11 +56,21 @@ def fit_batch_size(settings: TrainSettings, samples: int, ranks: int) -> None:
         )
 
 
-def drop_gpu_options(settings: TrainSettings) -> None:
-    for name in ("amp", "sync_bn"):
-        if getattr(settings, name):
-            logging.warning(f"{name} needs a GPU, so it is off.")
-            setattr(settings, name, False)
+def fit_to_cpu(settings: TrainSettings, from_user: Collection[str]) -> None:
+    """Turn off what this CPU can't do. Only the user may ask for bfloat16 that is emulated."""
+    if settings.sync_bn:
+        logging.warning("sync_bn needs a GPU, so it is off.")
+        settings.sync_bn = False
+    if not settings.amp:
+        return
+    is_asked = "amp" in from_user
+    has_bfloat16 = fusing.has_bfloat16(or_emulated=is_asked)
+    if settings.compile is True or not has_bfloat16:
+        lacking = "compiled programs have" if has_bfloat16 else "this CPU's kernels have"
+        (logging.warning if is_asked else logging.info)(f"amp is off, since {lacking} no bfloat16.")
+        settings.amp = False
+    elif not precision.is_native():
+        logging.warning("This CPU only emulates bfloat16, so amp makes training slower.")
 
 
 def warn_of_likely_mistakes(val: Dataset | None, settings: TrainSettings) -> None:

@@ -67,6 +67,10 @@ class Rebalancing(Hook):
             names = checks.first_few([self._dataset.labels[number] for number in new], 5)
             logging.info(f"The model has not found {names} yet, so from now on that counts more.")
 
+    def needs_scores(self, trainer: Run) -> bool:
+        """Whether it has begun to help a class, and further scores could still change how much."""
+        return bool(self._factors) and trainer.progress.step / trainer.total_steps <= _LAST_SHARE
+
     def _is_scarce(self, number: int) -> bool:
         """More of a class that is as common as the others would only crowd those out."""
         return 0 < len(self._samples_with(number)) < self._commonest_count() / 2

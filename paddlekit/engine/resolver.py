@@ -58,6 +58,7 @@ def resolve(request: Request) -> Job:
         progress=progress,
         resumed=start.resumed,
         teacher=start.teacher,
+        features=request.features,
     )
 
 
@@ -90,7 +91,7 @@ def _with_checked_datasets(request: Request) -> Request:
     check_class_count(train_set, decoder)
     if start.group.is_main and (known := lineage.earlier_labels(model, parent)):
         report_ids(train_set.labels, known, decoder.first_class)
-    return Request(model, train_set, val_set, start)
+    return Request(model, train_set, val_set, start, request.features)
 
 
 def _prepare_fit(request: Request, settings: TrainSettings, source: PathLike | None) -> Progress:
@@ -126,7 +127,7 @@ def _prepare_steps(request: Request, settings: TrainSettings, source: PathLike |
         preflight.warn_of_dropped_hooks(resumed.state, settings)
     preflight.choose_metric(settings, train_set, resumed)
     if start.devices[0] == "cpu":
-        preflight.drop_gpu_options(settings)
+        preflight.fit_to_cpu(settings, start.choices.user)
     preflight.fit_batch_size(settings, len(train_set), len(start.devices))
     schedule = Schedule.fitted(settings, len(train_set))
     schedule.warn_if_shortened()

@@ -11,11 +11,11 @@ import filelock
 
 from paddlekit.engine.checkpoint import Progress, TrainState
 from paddlekit.errors import ModelError, UsageError
-from paddlekit.io import atomic
+from paddlekit.io import atomic, pickles
 from paddlekit.runtime import logging
 from paddlekit.stored import checksums
 from paddlekit.stored import folder as files
-from paddlekit.stored.card import ModelCard
+from paddlekit.weights.state import read_state
 
 METRICS_FILE, CURVES_FILE, VDL_FOLDER = "metrics.csv", "curves.png", "vdl_log"
 REPORT_FILE, MISTAKES_FILE = "report.html", "report_mistakes.csv"
@@ -35,9 +35,12 @@ def _progress_in(folder: Path) -> Progress | None:
 
 
 def _copy_checkpoint(source: Path, target: Path) -> None:
-    with files.writing_model_folder(target, ModelCard.read(source)) as copy:
-        for name in files.CHECKPOINT_FILES:
-            if (source / name).is_file():
+    """The copy has all its weights in model.pdparams."""
+    with files.writing_model_folder(target, files.open_model_folder(source)[1]) as copy:
+        if (source / files.FROZEN_WEIGHTS).is_file():
+            pickles.write(copy / files.WEIGHTS, read_state(source / files.WEIGHTS))
+        for name in files.CHECKPOINT_FILES - {files.FROZEN_WEIGHTS}:
+            if (source / name).is_file() and not (copy / name).exists():
                 checksums.copy_verified(source / name, copy / name)
 
 
@@ -144,6 +147,15 @@ class RunFolder:
         for path in paths:
             atomic.rename(path, archive / path.name)
         logging.warning(f"{self.path} held earlier results. They are now in {archive}.")
+
+    def join_weights(self) -> None:
+        """Move the checkpoints' frozen weights into model.pdparams, for other programs to read."""
+        for folder in (self.best_model, *self._numbered()):
+            if (folder / files.FROZEN_WEIGHTS).is_file() and not files.edited_files(folder):
+                try:
+                    _copy_checkpoint(folder, folder)
+                except ModelError as error:
+                    logging.warning(f"{error} {folder} keeps its weights in two files.")
 
     def keep_newest(self, count: int, run_id: str) -> None:
         ours = [folder for progress, folder in self.checkpoints() if progress.run_id == run_id]

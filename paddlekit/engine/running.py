@@ -124,7 +124,7 @@ def _run_as_rank(job: Job, rank: Rank) -> Ending | None:
 
 def _run_on_ranks(job: Job, signals: StopSignals) -> Ending:
     logging.info(f"Starting {len(job.devices)} ranks on {', '.join(dict.fromkeys(job.devices))}.")
-    work = functools.partial(_run_as_rank, job)
+    work = functools.partial(_run_as_rank, replace(job, features=None))
     ending = run_ranks(work, job.devices, job.settings.rank_timeout, signals)[0]
     assert ending is not None and ending.last.state is not None
     # The ranks ran copies of the caller's hooks, so the originals take over their state.

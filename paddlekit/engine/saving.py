@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 
 from paddlekit.engine.checkpoint import Checkpoint
+from paddlekit.engine.frozen_file import FrozenFile
 from paddlekit.engine.run_folder import RunFolder
 from paddlekit.errors import FileInUseError, ModelError, TrainingError
 from paddlekit.options.settings import TrainSettings
@@ -14,11 +15,20 @@ class CheckpointWriter:
     def __init__(self, folder: RunFolder, settings: TrainSettings) -> None:
         self._folder, self._keep = folder, settings.keep_checkpoints
         self._unsaved_best: tuple[str, Checkpoint] | None = None
+        # Checkpoints that are kept for good are written whole, since `finish` would join them all.
+        self._frozen = FrozenFile(settings.freeze) if self._keep == 1 else None
 
     def write(
-        self, checkpoint: Checkpoint, name: str, is_best: bool, tick: Callable[[], None]
+        self,
+        checkpoint: Checkpoint,
+        name: str,
+        is_best: bool,
+        tick: Callable[[], None],
+        is_last: bool,
     ) -> None:
         """Save under `name`. `tick` is called after each folder, which may be slow to write."""
+        if is_last:
+            self._frozen = None
         if is_best:
             self._unsaved_best = name, checkpoint
         # A whole best_model goes first: after a kill between the two, the epoch is done again and
@@ -26,7 +36,7 @@ class CheckpointWriter:
         if not self._keep:
             self._update_best()
             tick()
-        checkpoint.write(self._folder.path / name)
+        checkpoint.write(self._folder.path / name, self._frozen)
         tick()
         if self._keep:
             self._update_best()
@@ -47,8 +57,11 @@ class CheckpointWriter:
             logging.warning(f"{obstacle} It is out of date until the next checkpoint.")
 
     def finish(self) -> None:
-        """Raise if best_model is still out of date, so that nobody takes it for the best."""
-        if (obstacle := self._write_best()) and self._unsaved_best:
+        """Join the weights. Raise if best_model is out of date, or it would pass for the best."""
+        self._frozen = None
+        obstacle = self._write_best()
+        self._folder.join_weights()
+        if obstacle and self._unsaved_best:
             raise TrainingError(
                 f"{obstacle} Training has ended, but that folder is out of date: the best model "
                 f"is {self._folder.path / self._unsaved_best[0]}. Resuming puts it there."
@@ -60,7 +73,7 @@ class CheckpointWriter:
             if self._keep:  # AdamW's state is twice as large as the weights
                 best = dataclasses.replace(best, optimizer=None)
             try:
-                best.write(self._folder.best_model)
+                best.write(self._folder.best_model, self._frozen)
             except ModelError as error:
                 if isinstance(error.__cause__, FileInUseError):
                     return error.__cause__

@@ -26,6 +26,7 @@ from paddlekit.engine.rebalancing import Rebalancing
 from paddlekit.engine.saving import CheckpointWriter
 from paddlekit.engine.teaching.choice import teacher_record
 from paddlekit.engine.teaching.distillation import with_teacher
+from paddlekit.engine.timing.cadence import Cadence, cadence_for_work
 from paddlekit.engine.timing.speed import Speed
 from paddlekit.engine.timing.timetable import TimeLimit, Timetable
 from paddlekit.engine.updates import Loss, Updater
@@ -76,10 +77,10 @@ class Trainer:
         self._teacher_record = job.teacher and teacher_record(job.teacher)
         self._updater = Updater(program, loss, optimizer, settings, group)
         self._average = WeightAverage(model.net, settings.ema_decay) if settings.use_ema else None
-        self._features = FrozenFeatures(model.net, self._loader)
+        self._features = FrozenFeatures(model.net, self._loader, job.features)
         in_step = settings.train_batch_size * settings.accumulate_steps // self.world_size
         self._speed = Speed(self._features, in_step, len(job.val_set or ()) // self.world_size)
-        times = settings, self.progress, self.steps_per_epoch, self._speed
+        times = settings, self.progress, self.steps_per_epoch, self._speed, self._cadence()
         self._timetable = (
             TimeLimit(*times, group, job.started) if settings.time_limit else Timetable(*times)
         )
@@ -120,11 +121,21 @@ class Trainer:
                 logging.info("Stopping, once the run is saved. A second Ctrl-C stops it unsaved.")
             self._save_step()
             self._group.watchdog.tick()
-        self._checkpoints.finish()
+        if self._group.is_main:
+            self._checkpoints.finish()
         self._updater.clear_gradients()
         last = self._checkpoint()
         load_state(self.model.net, last.weights, "The trained network")
         return last
+
+    def _cadence(self) -> Cadence:
+        settings = self.settings
+        if settings.save_interval_epochs != "auto":
+            return Cadence(settings.num_epochs, settings.save_interval_epochs)
+        if settings.time_limit:  # The clock then decides which of the epochs are scored.
+            return Cadence(settings.num_epochs, 1)
+        sizes = len(self._loader.dataset), len(self.eval_dataset or ()), self._features.kept_views
+        return cadence_for_work(settings.num_epochs, *sizes, settings.early_stop)
 
     def _make_hooks(self, started: float) -> dict[str, Hook]:
         settings = self.settings
@@ -197,7 +208,9 @@ class Trainer:
                 f"Every update of epoch {epoch} was skipped as not finite. Lower learning_rate, "
                 "or check the images named above and the transforms."
             )
-        is_due = self._timetable.is_due_for_scoring(epoch)
+        hooks = self._hooks.values()
+        is_watched = any(isinstance(h, Rebalancing) and h.needs_scores(self) for h in hooks)
+        is_due = self._timetable.is_due_for_scoring(epoch, is_watched)
         with self._speed.scoring_and_saving() if is_due else contextlib.nullcontext():
             self._close_epoch(epoch, is_due)
 
@@ -217,7 +230,7 @@ class Trainer:
             with self._scored_weights():
                 self._call("after_evaluation", *self._scores)
         self._call("after_epoch")
-        if self._should_stop() or is_due:
+        if self._should_stop() or is_due or self._timetable.cadence.is_saved_unscored(epoch):
             self._save(f"epoch_{epoch}", as_best=is_best)
 
     def _takes_the_lead(self, scores: Scores, epoch: int) -> bool:
@@ -339,7 +352,9 @@ class Trainer:
     def _save(self, name: str, as_best: bool = False) -> None:
         self._saved_position = self.progress.position
         if self._group.is_main:
-            self._checkpoints.write(self._checkpoint(), name, as_best, self._group.watchdog.tick)
+            is_last = self._timetable.is_over or self.interrupted
+            tick = self._group.watchdog.tick
+            self._checkpoints.write(self._checkpoint(), name, as_best, tick, is_last)
 
     def _checkpoint(self) -> Checkpoint:
         metrics, details = self._scores or ({}, None)

@@ -11,7 +11,8 @@ from paddlekit.engine.freezing import running_statistics
 from paddlekit.engine.group import Group
 from paddlekit.engine.optimizers import ScheduledOptimizer
 from paddlekit.errors import TrainingError, UsageError
-from paddlekit.nn.programs import Program
+from paddlekit.nn.cpu import onednn, precision
+from paddlekit.nn.programs import Program, device_of
 from paddlekit.options.settings import TrainSettings
 from paddlekit.runtime import checks, logging
 from paddlekit.structures.sample import Batch
@@ -46,10 +47,15 @@ class Updater:
         self._loss, self._settings, self._group = loss, settings, group
         self._parameters = list(optimizer.parameters.values())
         self._statistics = running_statistics(program.layer)
-        # Float16 gradients underflow unless the loss is scaled up. The scale adapts.
-        self.loss_scale = _FIRST_LOSS_SCALE if settings.amp else 1.0
+        self._on_cpu = device_of(program.layer) == "cpu"
+        self.loss_scale = _FIRST_LOSS_SCALE if self._scales_loss else 1.0
         self._steps_at_scale = self._skips_in_a_row = 0
         self._in_float32: Program | None = None  # for a run that began in mixed precision
+
+    @property
+    def _scales_loss(self) -> bool:
+        """A GPU's float16 gradients underflow without a loss scale. A CPU's bfloat16 ones don't."""
+        return self._settings.amp and not self._on_cpu
 
     def update(
         self, batches: Sequence[Batch], step: int, scheduled_step: float | None = None
@@ -59,7 +65,15 @@ class Updater:
         `scheduled_step` gives the learning rate, where that is not by `step`.
         """
         before, mixed = self._flat_statistics(), self._settings.amp
-        outcome = self._attempt(batches, step, before, mixed)
+        try:
+            outcome = self._attempt(batches, step, before, mixed)
+        except Exception as error:
+            # oneDNN's bfloat16 kernels differ by CPU. One rank can't repeat a step by itself.
+            if not (mixed and onednn.has_failed_in(error)) or self._group.world_size > 1:
+                raise
+            self._restore(before)
+            self._leave_mixed_precision("oneDNN lacks one of the bfloat16 kernels on this CPU")
+            return self.update(batches, step, scheduled_step)
         # An overflow in the gradients alone is the loss scale's to cure, while it can still fall.
         if mixed and not outcome.is_finite and (outcome.bad_ranks or self.loss_scale <= 1):
             outcome = self._without_mixed_precision(batches, step, before) or outcome
@@ -105,12 +119,12 @@ class Updater:
         outcome = self._attempt(batches, step, before, mixed=False)
         if not outcome.is_finite:
             return None
-        self._settings.amp, self.loss_scale = False, 1.0
-        logging.warning(
-            "This step is not finite in mixed precision, and is in float32. Mixed precision is "
-            "off for the rest of the run."
-        )
+        self._leave_mixed_precision("This step is not finite in mixed precision, and is in float32")
         return outcome
+
+    def _leave_mixed_precision(self, cause: str) -> None:
+        self._settings.amp, self.loss_scale = False, 1.0
+        logging.warning(f"{cause}. Mixed precision is off for the rest of the run.")
 
     def try_out(self, batch: Batch) -> None:
         """Run forward and backward, and leave the network as it was."""
@@ -130,8 +144,9 @@ class Updater:
         means: dict[str, float] = {}
         share = scale / (len(batches) * self._group.world_size)
         program = self.program if mixed else self._in_float32 or self.program
+        autocast = precision.mixed if self._on_cpu else paddle.amp.auto_cast
         for batch in batches:
-            with program.active(), paddle.amp.auto_cast(enable=mixed):
+            with program.active(), autocast(mixed):
                 values = self._loss(program(batch.images), batch)
             if not isinstance(values, dict) or not paddle.is_tensor(values.get("loss")):
                 raise UsageError("A model's loss() must return a dict with a tensor under 'loss'.")
@@ -186,7 +201,7 @@ class Updater:
     def _count_good_step(self) -> None:
         self._skips_in_a_row = 0
         self._steps_at_scale += 1
-        if self._settings.amp and self._steps_at_scale >= _STEPS_TO_GROW_SCALE:
+        if self._scales_loss and self._steps_at_scale >= _STEPS_TO_GROW_SCALE:
             self.loss_scale, self._steps_at_scale = self.loss_scale * 2, 0
 
     def state_dict(self) -> dict[str, Any]:
@@ -198,5 +213,5 @@ class Updater:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._skips_in_a_row = state["skips_in_a_row"]
-        if self._settings.amp:
+        if self._scales_loss:
             self.loss_scale, self._steps_at_scale = state["loss_scale"], state["steps_at_scale"]

@@ -54,7 +54,7 @@ class Settings(TypedDict, total=False):
     amp: bool
     sync_bn: bool
     rank_timeout: float
-    save_interval_epochs: int
+    save_interval_epochs: int | Literal["auto"]
     save_interval_steps: int | None
     keep_checkpoints: int | None
     save_optimizer: bool

@@ -168,12 +168,18 @@ class TrainSettings:
     compile: bool | Literal["auto"] = _option(
         "auto", "Compile the network. By default only on GPUs.", check.unless("auto", check.switch)
     )
-    amp: bool = _option(False, "Mixed precision, on GPUs.", check.switch)
+    amp: bool = _option(
+        False, "Mixed precision: float16 on a GPU, and bfloat16 on a CPU that has it.", check.switch
+    )
     sync_bn: bool = _option(False, "BatchNorm over all GPUs.", check.switch)
     rank_timeout: float = _option(
         600.0, "Seconds without progress after which all ranks stop.", check.number(1)
     )
-    save_interval_epochs: int = _option(1, "Evaluate and save this often.", check.whole())
+    save_interval_epochs: int | Literal["auto"] = _option(
+        1,
+        "Evaluate and save this often. The recipes' 'auto' keeps that to a tenth of the work.",
+        check.unless("auto", check.whole()),
+    )
     save_interval_steps: int | None = _option(
         None, "Also save within epochs.", check.unless(None, check.whole())
     )

@@ -1,5 +1,6 @@
-"""Keeps shrunken copies of large photos, which take longer to decode than to learn from."""
+"""Keeps decoded images for a run, since many take longer to decode than to learn from."""
 
+import copy
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 
@@ -18,9 +19,10 @@ class _SampleCache:
     def __init__(self, bound: int = MEMORY_BOUND) -> None:
         self._bound = self._room = bound
         self._kept: dict[Hashable, Sample] = {}
+        self._transformed: dict[Hashable, tuple[Sample, int]] = {}
 
     def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "_room": self._bound, "_kept": {}}
+        return {**vars(self), "_room": self._bound, "_kept": {}, "_transformed": {}}
 
     @property
     def is_used(self) -> bool:
@@ -30,9 +32,13 @@ class _SampleCache:
     def has_room(self) -> bool:
         return self._room > self._bound // 100
 
-    def _keep(self, key: Hashable, sample: Sample) -> None:
-        if sample.image.nbytes <= self._room:
+    def _takes_room_for(self, sample: Sample) -> bool:
+        if fits := sample.image.nbytes <= self._room:
             self._room -= sample.image.nbytes
+        return fits
+
+    def _keep(self, key: Hashable, sample: Sample) -> None:
+        if self._takes_room_for(sample):
             self._kept[key] = sample
 
 
@@ -48,6 +54,12 @@ def _key(path: str, targets: Mapping[str, object]) -> Hashable:
     )
 
 
+def with_planar_image(sample: Sample) -> Sample:
+    """Lay the same values out in memory channel by channel, so that a batch is quick to fill."""
+    planes = np.ascontiguousarray(sample.image.transpose(2, 0, 1))
+    return sample.with_image(planes.transpose(1, 2, 0))
+
+
 class SmallCopies(_SampleCache):
     """Caches shrunken training images. An image is shrunk alike whether or not it is kept.
 
@@ -57,11 +69,31 @@ class SmallCopies(_SampleCache):
 
     def __init__(self, long_side: int, bound: int = MEMORY_BOUND, is_smooth: bool = False) -> None:
         super().__init__(bound)
-        self.long_side, self.is_smooth = long_side, is_smooth
+        self.long_side, self.is_smooth, self.keeps_transformed = long_side, is_smooth, False
 
     def share_of_one_in(self, count: int) -> "SmallCopies":
         """Return an empty cache for one of `count` processes, which together keep to the bound."""
-        return SmallCopies(self.long_side, self._bound // count, self.is_smooth)
+        share = copy.copy(self)
+        share._bound = share._room = self._bound // count
+        return share
+
+    def transformed(
+        self,
+        path: str,
+        targets: Mapping[str, object],
+        chain: Hashable,
+        load: Callable[[], tuple[Sample, int]],
+    ) -> tuple[Sample, int]:
+        """Keep what `load` gives: the sample before the first random step, and that step's number.
+
+        `chain` stands for all else that decides the sample.
+        """
+        if (key := (_key(path, targets), chain)) in self._transformed:
+            return self._transformed[key]
+        sample, _ = loaded = load()
+        if sample is self._kept.get(key[0]) or self._takes_room_for(sample):
+            self._transformed[key] = loaded
+        return loaded
 
     def of(self, path: str, targets: Mapping[str, object], decode: Callable[[], Sample]) -> Sample:
         if (key := _key(path, targets)) in self._kept:
@@ -78,14 +110,12 @@ class SmallCopies(_SampleCache):
 
 
 class PreparedImages(_SampleCache):
-    """Caches transformed validation images exactly, if they are far smaller than their photos."""
+    """Caches transformed validation images exactly."""
 
     def of(self, path: str, targets: Mapping[str, object], load: Callable[[], Sample]) -> Sample:
         if (key := _key(path, targets)) in self._kept:
             return self._kept[key]
-        sample = load()
-        if max(sample.source_size) >= 2 * max(sample.size):
-            self._keep(key, sample)
+        self._keep(key, sample := with_planar_image(load()))
         return sample
 
     def with_any_targets(self, path: object) -> Sample | None:

@@ -10,11 +10,15 @@ from typing import Any
 def _cell(value: object) -> str:
     """Format a value, with control characters spelt out so that no terminal acts on them."""
     text = f"{value:.4f}" if isinstance(value, float) else str(value)
+    if text.isprintable():
+        return text
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
 def _width(text: str) -> int:
     """Count a text's columns in a terminal, where a Chinese character takes two."""
+    if text.isascii():
+        return len(text)
     return len(text) + sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
 
 

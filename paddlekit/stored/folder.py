@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from paddlekit.errors import DiskFullError, FileInUseError, ModelError, UsageError
@@ -17,6 +17,7 @@ from paddlekit.stored.card import MAX_BYTES, METADATA_KEY, ModelCard
 
 SUCCESS = ".success"
 WEIGHTS = "model.pdparams"
+FROZEN_WEIGHTS = "frozen.pdparams"  # the rest of the weights, while a run lasts
 OPTIMIZER = "model.pdopt"
 EVAL_DETAILS = "eval_details.json"
 TRAIN_STATE = "train_state.json"
@@ -26,7 +27,16 @@ PADDLEX_PROGRAM, PADDLEX_WEIGHTS = "__model__", "__params__"
 BEST_MODEL = "best_model"
 
 CHECKPOINT_FILES = frozenset(
-    {CARD, SUCCESS, WEIGHTS, OPTIMIZER, EVAL_DETAILS, TRAIN_STATE, receipts.FILE_NAME}
+    {
+        CARD,
+        SUCCESS,
+        WEIGHTS,
+        FROZEN_WEIGHTS,
+        OPTIMIZER,
+        EVAL_DETAILS,
+        TRAIN_STATE,
+        receipts.FILE_NAME,
+    }
 )
 
 # `evaluate` may write the details again, and then adds a receipt for them.
@@ -36,7 +46,7 @@ _KIND_NAMES = {"checkpoint": "a checkpoint", "paddle": "a Paddle export", "onnx"
 
 def needed_files(card: ModelCard) -> list[str]:
     if card.kind == "checkpoint":
-        return [WEIGHTS]
+        return [WEIGHTS, *({FROZEN_WEIGHTS} & card.checksums.keys())]
     if card.kind == "paddlex":
         return [PADDLEX_PROGRAM, PADDLEX_WEIGHTS]
     return [card.export["file"], *([PROGRAM_WEIGHTS] if card.kind == "paddle" else [])]
@@ -144,15 +154,20 @@ def edited_files(folder: Path) -> list[Path]:
 
 
 @contextlib.contextmanager
-def writing_model_folder(target: Path, card: ModelCard) -> Iterator[Path]:
-    """Yield a folder to fill. It appears at `target`, with `card`, once the block succeeds."""
+def writing_model_folder(
+    target: Path, card: ModelCard, known_checksums: Mapping[str, str] = {}
+) -> Iterator[Path]:
+    """Yield a folder to fill. It appears at `target`, with `card`, once the block succeeds.
+
+    The files that are in `known_checksums` by then are not read again.
+    """
     try:
         atomic.check_folder_path(target)
         atomic.finish_interrupted_swap(target.resolve(), {*CHECKPOINT_FILES, *needed_files(card)})
         with atomic.staged_folder(target, replaceable_files(target, card.kind), CARD) as staging:
             yield staging
             names = sorted({file.name for file in staging.iterdir()} - _WITHOUT_CHECKSUM)
-            sums = {name: checksum(staging / name) for name in names}
+            sums = {name: known_checksums.get(name) or checksum(staging / name) for name in names}
             dataclasses.replace(card, checksums=sums).write(staging)
             (staging / SUCCESS).write_bytes(receipts.file_checksum(staging / CARD))
             for file in edited_files(target):

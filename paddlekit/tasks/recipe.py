@@ -1,10 +1,11 @@
 """What a task's recipe decides, and the choices that all tasks make alike."""
 
 import math
+import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import ClassVar, Literal, TypedDict, cast
+from typing import ClassVar, Literal, NamedTuple, TypedDict, cast
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from paddlekit.models.backbones import dinov2
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.fitting import Fitting
 from paddlekit.models.subclasses import accepts, class_for
+from paddlekit.nn.cpu import fusing
+from paddlekit.nn.feature_cache import FeatureCache
 from paddlekit.options.keywords import Settings
 from paddlekit.options.settings import implied_schedule
 from paddlekit.preprocessing.base import Chain
@@ -37,7 +40,6 @@ _WARMUP_SHARE, _WARMUP_RISE = 0.1, 25
 _GPU_RATE, _GPU_RATE_BATCH, _MOST_GPU_RATE = 6e-4, 16, 1e-3
 _LEAST_FOR_A_GPU = 8  # images, from which each BatchNorm takes its statistics
 _IMAGES_MEASURED = 32
-_MOST_CHECKPOINTS = 20
 _EARLY_LAYERS = ("backbone.stem", "backbone.stages.0")
 
 
@@ -48,6 +50,13 @@ class DemoArguments(TypedDict, total=False):
     image_size: int
     batch_size: int
     learning_rate: float
+
+
+class TriedModel(NamedTuple):
+    """The model that a trial has built, and the frozen features that it has computed with it."""
+
+    model: BaseAPI
+    features: FeatureCache
 
 
 def card_of(weights: Pretrained) -> ModelCard | None:
@@ -91,7 +100,9 @@ class Recipe:
     augment: Kinds | None = None  # the user's, or a resumed run's
     model: type[BaseAPI] | None = None  # if the user's choices imply one
     backbone: str | None = None  # likewise
+    allows_amp: bool = True  # unless the user has turned it off
     tried_size: int | None = None  # the image size, where a trial has chosen it
+    tried: TriedModel | None = None  # if a trial has built the run's model
     patches_in_time: float = math.inf  # how many can pass DINOv2 within a time limit
     symmetry: Symmetry | None = None  # says which flips and turns a new run's labels survive
 
@@ -222,6 +233,14 @@ class Recipe:
         """How to cache shrunken copies of photos that are far larger than `size`, if at all."""
         return None
 
+    def training_cache(self, size: int) -> SmallCopies | None:
+        """What a run keeps of its images. On a CPU, loading them again would slow the network."""
+        copies = self.small_copies(size)
+        if self.kind == "cpu":
+            copies = copies or SmallCopies(sys.maxsize)
+            copies.keeps_transformed = True
+        return copies
+
     def _copies_of_short_side(self, side: int, is_smooth: bool) -> SmallCopies | None:
         long, short = self.usual_side(max), self.usual_side(min)
         is_worth_it = short >= 2 * side
@@ -291,8 +310,8 @@ class Recipe:
 
     @property
     def uses_amp(self) -> bool:
-        """Whether to train in mixed precision, unless the user says otherwise."""
-        return self.kind == "gpu"
+        """Whether the run and its trials are in mixed precision."""
+        return self.allows_amp and (self.kind == "gpu" or fusing.has_bfloat16())
 
     def _optimisation(
         self, steps: int, batch_size: int, network: BaseAPI, given: Settings, share: float
@@ -348,11 +367,10 @@ class Recipe:
             "amp": self.uses_amp,
             "rebalance": True,
             "use_vdl": True,
+            "save_interval_epochs": "auto",
             "log_interval_steps": min(50, max(1, steps_per_epoch // 4)),
             **self.extra_settings,
         }
-        if epochs > _MOST_CHECKPOINTS:  # On few images, scoring and saving outlast the epoch.
-            chosen["save_interval_epochs"] = math.ceil(epochs / _MOST_CHECKPOINTS)
         if published := self._as_published(batch_size, network, given):
             if "warmup_start_lr" not in chosen:
                 published.pop("warmup_start_lr", None)

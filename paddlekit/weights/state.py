@@ -1,16 +1,18 @@
 """State dicts as NumPy arrays: reading them, and putting them into a network strictly."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 import paddle
+import xxhash
 
 from paddlekit.errors import ModelError
 from paddlekit.io import pickles
 from paddlekit.runtime import checks, logging
 from paddlekit.stored import checksums
+from paddlekit.stored.folder import FROZEN_WEIGHTS, WEIGHTS
 from paddlekit.weights import split_tensors, surplus
 
 State = dict[str, np.ndarray]
@@ -19,7 +21,15 @@ _NAME_TABLE = "StructuredToParameterName@@"
 
 
 def read_state(path: Path) -> State:
-    """Read a .safetensors file, or what `paddle.save(layer.state_dict(), path)` wrote."""
+    """Read a .safetensors file, or what `paddle.save(layer.state_dict(), path)` wrote.
+
+    A checkpoint's weights include those in the file of frozen weights beside them, if it has one.
+    """
+    frozen = path.with_name(FROZEN_WEIGHTS) if path.name == WEIGHTS else None
+    return {**(_read_file(frozen) if frozen and frozen.is_file() else {}), **_read_file(path)}
+
+
+def _read_file(path: Path) -> State:
     checksums.verify(path)
     if path.suffix == ".safetensors":
         from safetensors import SafetensorError, numpy
@@ -55,6 +65,14 @@ def fingerprint(network: paddle.nn.Layer) -> int:
     for tensor in network.state_dict().values():
         checksum = zlib.crc32(np.ascontiguousarray(tensor.numpy()).data, checksum)
     return checksum
+
+
+def digest(arrays: Iterable[np.ndarray]) -> bytes:
+    """Return a checksum that is quick enough to compare large weights at every epoch."""
+    checksum = xxhash.xxh3_128()
+    for array in arrays:
+        checksum.update(np.ascontiguousarray(array).data)
+    return checksum.digest()
 
 
 def load_state(

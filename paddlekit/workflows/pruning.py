@@ -49,7 +49,7 @@ def _training_chain(model: BaseAPI, recipe: Recipe, evaluating: Chain) -> Chain:
     """A script's own augmentation is not stored, so it gets the evaluation steps and flips."""
     if "image_size" in model.card.recipe:
         chain = recipe.train_transforms(size := model.card.recipe["image_size"])
-        chain.small_copies = recipe.small_copies(size)
+        chain.small_copies = recipe.training_cache(size)
     else:
         chain = evaluating.copy()
         chain.add_augmenters([det_steps.RandomHorizontalFlip()])

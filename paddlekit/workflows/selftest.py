@@ -11,6 +11,7 @@ from paddlekit.errors import MissingDependencyError, ModelError, TrainingError
 from paddlekit.io import workspaces
 from paddlekit.io.imaging.images import find_images
 from paddlekit.loading import load_model
+from paddlekit.nn.cpu import fusing
 from paddlekit.nn.programs import device_of
 from paddlekit.paddlex.api.predictor import Predictor
 from paddlekit.runtime import builds, logging, stack
@@ -113,7 +114,8 @@ class _Steps:
         gpus, step = self._gpus, functools.partial
         if _BASIC in self._tasks:
             yield "train", step(self.train, "float")
-            yield "mixed precision", step(self.train, "amp", amp=True) if gpus else "needs a GPU"
+            mixed, can_mix = step(self.train, "amp", amp=True), gpus or fusing.has_bfloat16()
+            yield "mixed precision", mixed if can_mix else "needs a GPU, or a CPU with bfloat16"
             yield "compile", step(self.train, "compiled", compile=True, amp=bool(gpus))
             shared = {"devices": 2, "amp": True, "compile": True, "sync_bn": True}
             has_two = gpus > 1 and builds.has_collectives("gpu")

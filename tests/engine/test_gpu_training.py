@@ -13,7 +13,7 @@ from support import Recorder, Smooth, Tiny, distance, fit, nn, paddle, weights
 import paddlekit as pdx
 from paddlekit.cli import main
 from paddlekit.datasets.generated import generate_shapes
-from paddlekit.engine import compiling, preflight, running
+from paddlekit.engine import compiling, preflight, running, updates
 from paddlekit.errors import PaddlekitError, TrainingError
 from paddlekit.runtime import stack
 
@@ -129,6 +129,11 @@ def test_prediction_splits_a_batch_and_then_names_the_image(shapes):
         model.predict(images[0])
 
 
+def update_as_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(preflight, "fit_to_cpu", lambda *_: None)
+    monkeypatch.setattr(updates, "device_of", lambda _: "gpu:0")
+
+
 @pytest.fixture
 def mixed(monkeypatch):
     """Holds whether the present forward pass is in mixed precision."""
@@ -141,7 +146,7 @@ def mixed(monkeypatch):
         state[0] = False
 
     monkeypatch.setattr(paddle.amp, "auto_cast", auto_cast)
-    monkeypatch.setattr(preflight, "drop_gpu_options", lambda _: None)
+    update_as_on_a_gpu(monkeypatch)
     return state
 
 
@@ -187,7 +192,7 @@ def test_turning_mixed_precision_off_leaves_the_compiled_half_graph(monkeypatch,
             return nn.Sequential(super().build_net(), Rounding())
 
     monkeypatch.setattr(paddle.amp, "auto_cast", in_bfloat16)
-    monkeypatch.setattr(preflight, "drop_gpu_options", lambda _: None)
+    update_as_on_a_gpu(monkeypatch)
     model = fit(Fragile, shapes, amp=True, compile=True)
     assert capsys.readouterr().err.count("Mixed precision is off") == 1
     assert distance(fit(Fragile, shapes, save_dir="plain"), model) < 1e-5

@@ -37,10 +37,10 @@ def test_a_default_run_keeps_the_best_and_the_newest(whole, shapes):
 def test_a_run_that_dies_before_its_first_best_model_resumes_exactly(whole, shapes, monkeypatch):
     write = Checkpoint.write
 
-    def dying(checkpoint, target):
+    def dying(checkpoint, target, *more):
         if target.name == "best_model":
             raise OSError(errno.EIO, "gone")
-        write(checkpoint, target)
+        write(checkpoint, target, *more)
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="gone"):
         patch.setattr(Checkpoint, "write", dying)

@@ -56,8 +56,7 @@ class Trained(NamedTuple):
 
 
 def train(task, data, **changes):
-    # Mixed precision differs from one CPU to another.
-    plain = {"pretrain_weights": None, "use_vdl": False, "devices": "cpu", "amp": False}
+    plain = {"pretrain_weights": None, "use_vdl": False, "devices": "cpu"}
     chosen = {**task.recipe.demo_arguments(), **QUICKER.get(task.name, {}), **changes}
     return pdx.train(data, **{**plain, **chosen})
 
@@ -68,7 +67,7 @@ def trained(request, tmp_path_factory):
     data, (metric, _) = task.data.generate(folder / "data"), task.recipe.selftest_floor
     with pytest.MonkeyPatch.context() as patch:
         replace_backbone(patch)
-        model = train(task, data, save_dir=folder / "output")
+        model = train(task, data, save_dir=folder / "output", amp=False)
     score = pdx.evaluate(model, data)[metric]
     return Trained(task, data, folder / "output/best_model", metric, score)
 
@@ -139,16 +138,24 @@ def test_its_checkpoint_scores_as_it_did_in_training_and_predicts(trained):
     assert result._repr_png_().startswith(b"\x89PNG") and Path(image).name in repr(result)
 
 
-def test_a_resumed_run_ends_with_the_same_weights(trained, few_images):
+def test_it_learns_in_mixed_precision(trained, bfloat16_cpu):
+    if not trained.task.learns_by_steps:
+        pytest.skip("A run without steps stays in float32.")
+    model = train(trained.task, trained.data)
+    assert distance(model, trained.checkpoint) > 0
+    assert trained.score_of(model) >= trained.task.recipe.selftest_floor[1]
+
+
+@pytest.mark.parametrize("amp", [False, True])
+def test_a_resumed_run_ends_with_the_same_weights(trained, amp, few_images, bfloat16_cpu):
     if not trained.task.learns_by_steps:
         pytest.skip("A run without steps can't be interrupted.")
     # The run stops within its second epoch. The recipe's augmentation and an average are state too.
-    options = {"epochs": 2, "batch_size": 4, "augment": None, "use_ema": True}
+    options = {"epochs": 2, "batch_size": 4, "augment": None, "use_ema": True, "amp": amp}
     train(trained.task, trained.data, save_dir="whole", **options)
     train(trained.task, trained.data, callbacks=[StopAt(3)], **options)
     assert not Path("output/epoch_2").exists()
-    own_class = ShallowClassifier if trained.task.name == "cls" else None
-    pdx.train(trained.data, own_class, resume=True)
+    pdx.train(trained.data, resume=True)
     assert distance("whole/epoch_2", "output/epoch_2") == 0
 
 
@@ -189,7 +196,7 @@ def test_pruning_keeps_its_score(trained):
         with pytest.raises(UsageError, match="can't be pruned"):
             pdx.prune(trained.checkpoint, trained.data, 0.8)
         return
-    options = {"epochs": 1, "batch_size": 8, "use_vdl": False, "amp": False}
+    options = {"epochs": 1, "batch_size": 8, "use_vdl": False}
     pruned = pdx.prune(trained.checkpoint, trained.data, 0.8, **options)
     before, after = pruned.card.pruning["flops"]
     assert after <= 0.8 * before and pruned.status == "Prune"

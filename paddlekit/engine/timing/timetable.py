@@ -5,6 +5,7 @@ import time
 
 from paddlekit.engine.checkpoint import Progress
 from paddlekit.engine.group import Group
+from paddlekit.engine.timing.cadence import Cadence
 from paddlekit.engine.timing.speed import Speed
 from paddlekit.options.settings import TrainSettings
 from paddlekit.runtime import logging
@@ -19,10 +20,15 @@ class Timetable:
     """Times a run by its count of epochs. It reads `progress`, which the trainer advances."""
 
     def __init__(
-        self, settings: TrainSettings, progress: Progress, steps_per_epoch: int, speed: Speed
+        self,
+        settings: TrainSettings,
+        progress: Progress,
+        steps_per_epoch: int,
+        speed: Speed,
+        cadence: Cadence,
     ) -> None:
         self._settings, self._progress, self._speed = settings, progress, speed
-        self._steps_per_epoch = steps_per_epoch
+        self._steps_per_epoch, self.cadence = steps_per_epoch, cadence
         self.total_steps = self._scheduled_steps = steps_per_epoch * settings.num_epochs
 
     @property
@@ -46,19 +52,16 @@ class Timetable:
 
     @property
     def seconds_left(self) -> float:
-        settings, progress = self._settings, self._progress
-        interval = settings.save_interval_epochs
-        evaluations = math.ceil(settings.num_epochs / interval) - progress.epoch // interval
-        steps = self.total_steps - progress.step
+        evaluations = self.cadence.evaluations_after(self._progress.epoch)
+        steps = self.total_steps - self._progress.step
         return self._speed.of_steps(steps) + self._speed.of_evaluations(evaluations)
 
     def after_step(self) -> None:
         """All ranks must call this together."""
 
-    def is_due_for_scoring(self, epoch: int) -> bool:
+    def is_due_for_scoring(self, epoch: int, is_watched: bool) -> bool:
         """All ranks must call this together."""
-        settings = self._settings
-        return epoch % settings.save_interval_epochs == 0 or epoch == settings.num_epochs
+        return self.cadence.is_scored(epoch, is_watched)
 
 
 class TimeLimit(Timetable):
@@ -74,10 +77,11 @@ class TimeLimit(Timetable):
         progress: Progress,
         steps_per_epoch: int,
         speed: Speed,
+        cadence: Cadence,
         group: Group,
         started: float,
     ) -> None:
-        super().__init__(settings, progress, steps_per_epoch, speed)
+        super().__init__(settings, progress, steps_per_epoch, speed, cadence)
         assert settings.time_limit is not None
         self._limit, self._group = settings.time_limit, group
         self._started = started - progress.seconds
@@ -140,13 +144,13 @@ class TimeLimit(Timetable):
                 "choose a smaller model or image size."
             )
 
-    def is_due_for_scoring(self, epoch: int) -> bool:
+    def is_due_for_scoring(self, epoch: int, is_watched: bool) -> bool:
         speed = self._speed
         is_cheap = speed.spent_on_scoring + speed.evaluation <= _SCORING_SHARE * self._note_time()
         is_early = self._seconds_for_steps() > 2 * speed.evaluation
         share = self._progress.share_done
         is_new = share - self._scored_at >= 1 / _MOST_CHECKPOINTS
-        is_wanted = epoch % self._settings.save_interval_epochs == 0 and is_new
+        is_wanted = epoch % self.cadence.interval == 0 and is_new
         is_due = self.is_out_of_time or bool(self._from_main(is_wanted and is_cheap and is_early))
         self._scored_at = share if is_due else self._scored_at
         return is_due

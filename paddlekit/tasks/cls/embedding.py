@@ -1,17 +1,21 @@
 """DINOv2's description of whole images, which tells classes apart with no training."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from paddlekit.engine.frozen_features import digest_of
 from paddlekit.errors import DataError
 from paddlekit.io.imaging.images import ImageSource
-from paddlekit.nn.cpu.fusing import PackedWeights
+from paddlekit.nn.cpu import precision
+from paddlekit.nn.cpu.fusing import PackedWeights, constant_weights
+from paddlekit.nn.feature_cache import FeatureCache, using
 from paddlekit.nn.programs import Decoded, Program
 from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import logging
 from paddlekit.runtime.stack import import_paddle
-from paddlekit.runtime.threads import prefetch
+from paddlekit.runtime.threads import on_steady_thread, prefetch
 from paddlekit.structures.sample import Sample, stack_images
 from paddlekit.tasks.cls.families.dinov2 import DINOv2_small
 from paddlekit.tasks.cls.transforms import Compose, Normalize, Resize
@@ -21,14 +25,26 @@ _IMAGES_AHEAD = 4
 
 
 class Embedder:
-    def __init__(self) -> None:
-        self._model = model = DINOv2_small(num_classes=2)
+    """With a `cache`, a run that then trains `model` need not describe the same images again."""
+
+    def __init__(
+        self, classes: int = 2, seed: int = 0, cache: FeatureCache | None = None, amp: bool = False
+    ) -> None:
+        self.model = model = DINOv2_small(num_classes=classes)
         with logging.at_most(logging.WARNING):
-            model.net_initialize("IMAGENET", seed=0)
+            model.net_initialize("IMAGENET", seed=seed)
+        self._net, self._cache, self._amp = model.net, cache, amp
         self._width = model.net.head.weight.shape[0]
-        model.net.head = import_paddle().nn.Identity()
-        self._program = Program(Decoded(model.net, lambda features: [features]), training=False)
+        self._program = Program(Decoded(model.net), training=False)
         self._prepared: PackedWeights = {}
+        if cache:
+            cache.hold_for(digest_of([model.net.backbone]))
+
+    def _embed(self, sample: Sample) -> np.ndarray:
+        with self._program.active(), using(self._cache), constant_weights(self._prepared):
+            images = import_paddle().to_tensor(stack_images([sample]))
+            with precision.mixed(self._amp):
+                return self._net.kept_embedding(images)[0].numpy()[0]
 
     def describe(self, images: Sequence[ImageSource], side: int) -> np.ndarray:
         """Embed images of any bands as they would be shown. All of them must be readable."""
@@ -42,7 +58,7 @@ class Embedder:
         view: Callable[[ImageSource], ImageSource] = lambda image: image,
     ) -> np.ndarray:
         """Return a row of features for each image, or a warning and NaN if it can't be read."""
-        chain = self._model.arrange_transforms(transforms, "test")
+        chain = self.model.arrange_transforms(transforms, "test")
 
         def load(image: ImageSource) -> Sample | DataError:
             try:
@@ -56,6 +72,6 @@ class Embedder:
                 if isinstance(sample, DataError):
                     logging.warning(f"Skipped: {sample}")
                 else:
-                    row[:] = self._program.run(stack_images([sample]), self._prepared)[0][0]
+                    row[:] = on_steady_thread(functools.partial(self._embed, sample))
                 bar.update()
         return rows

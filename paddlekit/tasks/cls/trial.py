@@ -15,12 +15,14 @@ from paddlekit.errors import DownloadError
 from paddlekit.inference.pipeline import Query
 from paddlekit.io import workspaces
 from paddlekit.models.backbones.dinov2 import PATCH
+from paddlekit.nn.feature_cache import FeatureCache
 from paddlekit.runtime import logging
+from paddlekit.runtime.stack import import_paddle
 from paddlekit.tasks.cls.datasets import ClassificationDataset
 from paddlekit.tasks.cls.embedding import Embedder
 from paddlekit.tasks.cls.families.resnet import ResNet18
 from paddlekit.tasks.cls.probe import left_out_scores
-from paddlekit.tasks.recipe import Recipe
+from paddlekit.tasks.recipe import Recipe, TriedModel
 
 _LEAST_IMAGES, _FIRST_IMAGES, _MOST_IMAGES, _LEAST_IN_A_CLASS = 60, 80, 200, 5
 _GOOD_ENOUGH = 0.75  # of the way from chance to no mistakes
@@ -95,11 +97,17 @@ def best_by_trial(frozen: Recipe, tuned: Recipe, size: int | None, seed: int) ->
     sample, least = ordered[:_MOST_IMAGES], _LEAST_IN_A_CLASS * classes
     if len(sample) < max(_LEAST_IMAGES, least):
         return frozen
-    embed, usual = Embedder(), size or frozen.image_size()
+    cache = FeatureCache() if import_paddle().get_device() == "cpu" else None
+    embed, usual = Embedder(classes, seed, cache, frozen.uses_amp), size or frozen.image_size()
+    if cache:
+        frozen = replace(frozen, tried=TriedModel(embed.model, cache))
 
     def features(entries: Sequence[Entry], side: int) -> np.ndarray:
+        # Large photos are shrunk as in the run, which finds their features by their pixels.
+        transforms = frozen.eval_transforms(side)
+        transforms.small_copies = frozen.small_copies(side)
         with logging.at_most(logging.ERROR):  # training names a bad image
-            return embed([image for image, _ in entries], frozen.eval_transforms(side))
+            return embed([str(image) for image, _ in entries], transforms)
 
     logging.info("A short trial checks that frozen features suit these images.")
     known = features(first := sample[: max(_FIRST_IMAGES, least)], usual)

@@ -54,11 +54,7 @@ class DetectionRecipe(Recipe):
     steps_wanted: ClassVar = {"cpu": 900, "gpu": 4000}
     epoch_range: ClassVar = {"cpu": (6, 100), "gpu": (24, 200)}
     rate_at_batch = 2e-3, 4
-    extra_settings: ClassVar[Settings] = {
-        "clip_grad_norm": 10.0,
-        "metric": "COCO",
-        "save_interval_epochs": 1,
-    }
+    extra_settings: ClassVar[Settings] = {"clip_grad_norm": 10.0, "metric": "COCO"}
     transforms_in_words = "the aspect ratio is kept"
     known_augmentation: ClassVar[Sequence[str]] = *COMMON_KINDS, "crop", "scale", "mosaic"
     length_factor: ClassVar[float] = 1

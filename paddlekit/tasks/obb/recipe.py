@@ -11,7 +11,7 @@ from paddlekit.tasks.recipe import Aliases, DemoArguments
 
 
 class RotatedRecipe(DetectionRecipe):
-    extra_settings: ClassVar[Settings] = {"clip_grad_norm": 10.0, "save_interval_epochs": 1}
+    extra_settings: ClassVar[Settings] = {"clip_grad_norm": 10.0}
     length_factor = 2  # an angle is slow to learn, and a box at a wrong one overlaps little
     selftest_floor = "obb_ap50", 0.1
 

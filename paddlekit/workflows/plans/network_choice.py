@@ -68,7 +68,7 @@ class Builder:
     def with_weights(self) -> tuple[BaseAPI, str | None]:
         """The model, and the name of its weights if the recipe has chosen them."""
         build = functools.cache(self.build)
-        network = build(None)
+        network = self.recipe.tried.model if self.recipe.tried else build(None)
         is_chosen = self.start.resumed or "pretrain_weights" in self.request.settings
         if is_chosen or network.has_weights:
             return network, None

@@ -268,12 +268,18 @@ def make_plan(request: FolderRequest) -> Plan:
     network.card.recipe = msgspec.to_builtins(record)
     training, validating = recipe.train_transforms(size), recipe.eval_transforms(size)
     close_mixing(training, record.epochs)
-    training.small_copies = recipe.small_copies(size)
+    training.small_copies = recipe.training_cache(size)
     training.upright = validating.upright = request.upright in (None, True)
     val_set = None
     if found.scored_split in found.splits:
         val_set = dataset_for(task, recipe, found.scored_split, validating, size)
     train_set = dataset_for(task, recipe, "train", training, size)
     return Plan(
-        model=network, train_set=train_set, val_set=val_set, start=start, task=task, recipe=recipe
+        model=network,
+        train_set=train_set,
+        val_set=val_set,
+        start=start,
+        features=recipe.tried.features if recipe.tried else None,
+        task=task,
+        recipe=recipe,
     )

@@ -77,7 +77,8 @@ def choose_recipe(
 ) -> Recipe:
     backbone = _chosen_backbone(request, family)
     usual = replace(usual, model=family.kind if family else None, backbone=backbone)
-    usual = replace(usual, symmetry=Symmetry(usual.data, request.augment))
+    symmetry, allows_amp = Symmetry(usual.data, request.augment), request.settings.get("amp", True)
+    usual = replace(usual, symmetry=symmetry, allows_amp=allows_amp)
     if not (family or backbone or "pretrain_weights" in request.settings):
         usual = _with_published_start(usual, group)
     frozen = usual.frozen_variant()

@@ -10,7 +10,7 @@ from paddlekit.errors import PaddlekitError
 from paddlekit.io.atomic import PathLike
 from paddlekit.nn.programs import device_of
 from paddlekit.runtime import logging
-from paddlekit.stored.folder import WEIGHTS
+from paddlekit.stored.folder import megabytes, open_model_folder
 from paddlekit.workflows.plans.plan import Plan
 
 _MOST_RUNS, _SECONDS = 3, 0.5
@@ -37,7 +37,7 @@ def say_cost(plan: Plan, data: PathLike, best: Path) -> None:
         logging.warning(f"The model could not be timed: {error}")
         return
     device = device_of(plan.model.net).partition(":")[0].upper()
-    megabytes = (best / WEIGHTS).stat().st_size / 1e6
+    size = megabytes(*open_model_folder(best))
     folder = str(best.parent)
     if smaller := plan.recipe.smaller_model():
         words = ["train", str(data), "--task", plan.task.name, *smaller]
@@ -51,6 +51,6 @@ def say_cost(plan: Plan, data: PathLike, best: Path) -> None:
         words = ["export", str(best), "--format", "int8", "--data", str(data)]
         words += ["--save-dir", str(best.with_name("int8"))]
     logging.info(
-        f"The model has {megabytes:.3g} MB, and takes {1000 * latency:.0f} ms for an image "
+        f"The model has {size:.3g} MB, and takes {1000 * latency:.0f} ms for an image "
         f"on this {device}. For a faster one: {shlex.join(['paddlekit', *words])}"
     )
