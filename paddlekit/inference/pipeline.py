@@ -152,13 +152,15 @@ class Pipeline:
     def _as_large(self, source: ImageSource, sample: Sample, chain: Chain) -> LargeImage | None:
         """The tilings to try, if the image is far larger than the training images."""
         windows = np.array(windows_to_try(self.card, sample.source_size) if self.can_tile else [])
+        if not len(windows):
+            return None
         pixels = functools.cache(lambda: read_image(source, chain.reading))
         run = self._window_runner(chain, source, pixels)
         tilings = [
             Tiles(window - 2 * margin, margin, _TILES_AT_ONCE, run)
             for window, margin in zip(windows, windows // _MARGINS_IN_A_TILE, strict=True)
         ]
-        return LargeImage(sample.source_size, pixels, tilings) if tilings else None
+        return LargeImage(sample.source_size, pixels, tilings)
 
     def _window_runner(
         self, chain: Chain, source: ImageSource, whole: Callable[[], np.ndarray]

@@ -27,7 +27,7 @@ from paddlekit.preprocessing.augmenters import augment, is_augmenter
 from paddlekit.preprocessing.geometry import with_shrunk
 from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.preprocessing.levels import WHITE_8, WHITE_14, WHITE_16, levels_of
-from paddlekit.preprocessing.small_copies import SmallCopies
+from paddlekit.preprocessing.small_copies import SmallCopies, with_planar_image
 from paddlekit.runtime import checks, logging
 from paddlekit.runtime.threads import ForkSafeLock, between_forks
 from paddlekit.stored.pixels import Pixels
@@ -178,7 +178,31 @@ class Chain:
         **targets: object,
     ) -> Sample:
         """Decode `source` and transform it with its targets."""
-        return self._run(self._decode(source, targets), self.transforms, rng, context)
+        copies = self.small_copies
+        is_kept = context and self.pixels and copies and copies.keeps_transformed
+        if not (copies and is_kept and isinstance(source, str)) or "label_map" in targets:
+            return self._run(self._decode(source, targets), self.transforms, rng, context)
+        chain = self.pixels, self.reading, repr(self)  # A hook may replace or change a step.
+        sample, done = copies.transformed(
+            source, targets, chain, lambda: self._before_chance(self._decode(source, targets))
+        )
+        return self._run(sample, self.transforms, rng, context, first=done)
+
+    def _before_chance(self, sample: Sample) -> tuple[Sample, int]:
+        """Run the first steps that give the same in every epoch, and count them.
+
+        A built-in step is among those if it draws no random number.
+        """
+        rng = np.random.default_rng(0)
+        untouched = rng.bit_generator.state
+        for position, step in enumerate(self.transforms):
+            if isinstance(step, Mixing) or not type(step).__module__.startswith("paddlekit."):
+                return sample, position
+            after = self._run(sample, [step], rng, None)
+            if rng.bit_generator.state != untouched:
+                return sample, position
+            sample = after
+        return with_planar_image(sample), len(self.transforms)
 
     def finish_batch(self, samples: list[Sample], rng: np.random.Generator) -> list[Sample]:
         for step in self.transforms:
@@ -296,12 +320,13 @@ class Chain:
         steps: list[Step],
         rng: np.random.Generator,
         context: TrainingContext | None,
+        first: int = 0,
     ) -> Sample:
         def draw(count: int) -> Sample:
             assert context is not None
             return self._run(self._decode(*context.draw(rng)), steps[:count], rng, context)
 
-        for position, step in enumerate(steps):
+        for position, step in enumerate(steps[first:], first):
             try:
                 if not isinstance(step, Mixing):
                     sample = self._run_step(step, sample, rng)

@@ -9,6 +9,7 @@ from PIL import Image
 
 from paddlekit.errors import DataError, UsageError
 from paddlekit.io.imaging.rasters import MAX_PIXELS
+from paddlekit.preprocessing import strips
 from paddlekit.structures.boxes import affine, corners, map_boxes
 from paddlekit.structures.fields import Warp
 from paddlekit.structures.masks import on_centres
@@ -93,9 +94,7 @@ def _check_size(sample: Sample, size: Size) -> None:
 def resize_smoothly(sample: Sample, size: Size, interp: str) -> Sample:
     """Resize with Pillow. 8 bits stay 8 bits, as that rounding moves DETR's boxes by a pixel."""
     _check_size(sample, size)
-    dtype = np.uint8 if sample.image.dtype == np.uint8 else np.float32
-    bands = map(Image.fromarray, np.ascontiguousarray(np.moveaxis(sample.image, 2, 0), dtype))
-    image = np.dstack([np.asarray(band.resize(size, PILLOW_FILTERS[interp])) for band in bands])
+    image = strips.resized_by_pillow(sample.image, size, PILLOW_FILTERS[interp])
     matrix = affine(size[0] / sample.size[0], size[1] / sample.size[1])
     return _moved(sample, image, matrix, lambda plane, fill: _warp(plane, matrix, size, fill))
 
@@ -104,9 +103,10 @@ def resize(sample: Sample, size: Size, method: int = cv2.INTER_LINEAR) -> Sample
     _check_size(sample, size)
     # Channels are resized apart, so reversing them can wait until there may be fewer pixels.
     order = -1 if sample.image.strides[2] < 0 else 1
-    image = by_bands(
-        sample.image[..., ::order], lambda p: cv2.resize(p, size, interpolation=method)
-    )
+    if strips.suits(image := sample.image[..., ::order], size, method):
+        image = strips.shrunk(image, size, method)
+    else:
+        image = by_bands(image, lambda part: cv2.resize(part, size, interpolation=method))
     image = image.reshape(size[1], size[0], -1)[..., ::order]
     matrix = affine(size[0] / sample.size[0], size[1] / sample.size[1])
     if method == cv2.INTER_NEAREST:  # labels must come from the very pixels that were kept

@@ -40,6 +40,10 @@ def meeting_pairs(first: np.ndarray, second: np.ndarray) -> Iterator[tuple[np.nd
     """
     if not len(first):
         return
+    if len(first) * len(second) <= _NEIGHBOURS_AT_ONCE**2 // 4:  # too few for sorting to pay
+        own, other = np.nonzero(intersections(first[:, None], second) > 0)
+        yield own, other
+        return
     x, y = centres(first).T
     band = max(1.0, np.sqrt(np.ptp(x) * np.ptp(y) * _NEIGHBOURS_AT_ONCE / len(first)))
     order = np.lexsort((x, y // band))

@@ -47,8 +47,10 @@ class RLE(NamedTuple):
 
     @classmethod
     def of_patch(cls, patch: Patch, size: Size) -> "RLE":
-        columns = np.pad(patch.pixels.astype(bool).T, ((0, 0), (1, 1)))
-        column, row = np.nonzero(columns[:, 1:] != columns[:, :-1])
+        # The changes down each column are found in the order of memory, and sorted afterwards.
+        padded = np.zeros((len(patch.pixels) + 2, patch.pixels.shape[1]), bool)
+        padded[1:-1] = patch.pixels
+        row, column = np.divmod(np.flatnonzero(padded[1:] != padded[:-1]), padded.shape[1])
         places, counts = np.unique(
             (column + patch.left) * size[1] + row + patch.top, return_counts=True
         )

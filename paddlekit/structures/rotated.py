@@ -13,7 +13,8 @@ SIGNS = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
 
 _TINY, _THINNEST = 1e-12, 1.0
 _SHRINK = 1e-8  # keeps two boxes' edges from coinciding, where both would count
-_PAIRS_AT_ONCE = 2**14
+_PAIRS_AT_ONCE = 2**11
+_NEXT = np.array([1, 2, 3, 0])  # the corner that follows each
 
 
 def _cross(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -21,7 +22,7 @@ def _cross(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _edges(corners: np.ndarray) -> np.ndarray:
-    return np.roll(corners, -1, axis=-2) - corners
+    return corners.take(_NEXT, axis=-2) - corners
 
 
 def areas(corners: np.ndarray) -> np.ndarray:
@@ -32,7 +33,9 @@ def areas(corners: np.ndarray) -> np.ndarray:
 
 def extents(corners: np.ndarray) -> np.ndarray:
     """The upright boxes around rotated ones."""
-    return np.concatenate([corners.min(axis=-2), corners.max(axis=-2)], axis=-1)
+    points = np.ascontiguousarray(corners.swapaxes(0, -2))  # which reduces far faster
+    both = np.concatenate([points.min(0, keepdims=True), points.max(0, keepdims=True)], axis=-1)
+    return both.swapaxes(0, -2)[..., 0, :]
 
 
 def from_axes(centres: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -89,23 +92,25 @@ def moved(corners: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 
 def _parts_inside(own: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """From and to which share of its length each edge of `own` lies within `other`."""
-    walls = _edges(other)[:, None]
-    depth = _cross(walls, own[:, :, None] - other[:, None])
-    change = _cross(walls, _edges(own)[:, :, None])
+    # The boxes go on the last axis, since NumPy is slow on short ones: [x or y, corner, box].
+    (x, y), (wall_x, wall_y) = own.T.copy(), other.T.copy()[:, :, None]
+    along_x, along_y = wall_x[_NEXT] - wall_x, wall_y[_NEXT] - wall_y
+    depth = along_x * (y - wall_y) - along_y * (x - wall_x)
+    change = along_x * (y[_NEXT] - y) - along_y * (x[_NEXT] - x)
     crossing = -depth / np.where(change == 0, _TINY, change)
-    start = np.where(change >= 0, crossing, 0).max(axis=2).clip(0, 1)
-    return start, np.where(change < 0, crossing, 1).min(axis=2).clip(start, 1)
+    enters = change >= 0
+    start = np.minimum(np.where(enters, crossing, 0).max(axis=0, initial=0), 1)
+    return start.T, np.maximum(np.where(enters, 1, crossing).min(axis=0, initial=1), start).T
 
 
 def _shared_areas(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The outline of the overlap is made of each one's edges within the other (Green's theorem)."""
-    origin = second.mean(axis=1, keepdims=True)
+    origin = (second[:, :1] + second[:, 2:3]) / 2
     pair = first - origin, (second - origin) * (1 - _SHRINK)
-    total = np.zeros(len(first))
-    for own, other in (pair, pair[::-1]):
-        start, end = _parts_inside(own, other)
-        total += (_cross(own, _edges(own)) * (end - start)).sum(axis=1) / 2
-    return total.clip(0)
+    own = np.concatenate(pair)
+    start, end = _parts_inside(own, np.concatenate(pair[::-1]))
+    halves = np.einsum("ij,ij->i", _cross(own, _edges(own)), end - start)
+    return np.maximum(halves[: len(first)] + halves[len(first) :], 0) / 2
 
 
 def intersections(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Draws objects on their image: their boxes and classes, and whatever their fields draw."""
 
 import colorsys
+import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from paddlekit.viz.predictions import displayable, scaled_size
 
 _GOLDEN_RATIO = 0.618  # steps of hue that keep any number of classes apart
 _LEAST_FONT, _SIDE_IN_LETTERS, _SIDE_IN_LINES = 10, 32, 280
+_LARGEST_KEPT_FONT = 32  # larger captions would fill the memory
 
 
 class Mark(NamedTuple):
@@ -72,25 +74,41 @@ def draw_marks(
     for field, values in objects.fields.items():
         field.draw(canvas, field.moved(values, to_canvas), [mark.colour for mark in marks])
     outlines, geometry = objects.outlines()
-    picture = Image.fromarray(canvas)
-    pen, line = ImageDraw.Draw(picture), max(1, round(max(size) / _SIDE_IN_LINES))
+    line = max(1, round(max(size) / _SIDE_IN_LINES))
     # A picture that was sized for a page or a notebook may be shown on a phone.
     least = max(_LEAST_FONT, max(size) / (_SIDE_IN_LETTERS if long_side else 2 * _SIDE_IN_LETTERS))
     most = max(least, max(size) / _SIDE_IN_LETTERS)
-    for row, (x, y, width, height) in enumerate(to_xywh(objects.boxes) * scale):
-        mark, corners = marks[row], (x, y, x + max(0, width - 1), y + max(0, height - 1))
+    for row, (x, y, width, height) in enumerate((to_xywh(objects.boxes) * scale).tolist()):
+        mark = marks[row]
         if geometry is UPRIGHT:
-            pen.rectangle(corners, outline=mark.colour, width=line)
+            x1, y1, x2, y2 = map(int, (x, y, x + max(0, width - 1), y + max(0, height - 1)))
+            for n in range(min(line, (x2 - x1) // 2 + 1, (y2 - y1) // 2 + 1)):  # inwards
+                cv2.rectangle(canvas, (x1 + n, y1 + n), (x2 - n, y2 - n), mark.colour)
         else:
-            ring = np.concatenate([outlines[row], outlines[row, :2]]) * scale - 0.5
-            pen.line(ring.ravel().tolist(), mark.colour, line, joint="curve")
+            ring = (outlines[row] * scale - 0.5).astype(np.int32)
+            cv2.polylines(canvas, [ring], True, mark.colour, line)
         if not mark.name:
             continue
         text = drawable_name(mark.name, mark.stand_in) + mark.suffix
-        font = font_for(text, int(np.clip(width / 4, least, most)))
-        _, _, text_width, text_height = pen.textbbox((0, 0), text, font)
-        left, top = max(0, min(x, size[0] - text_width - 4)), max(0, y - text_height - 2)
-        pen.rectangle((left, top, left + text_width + 3, top + text_height + 1), mark.colour)
-        is_light = np.dot(mark.colour, (0.114, 0.587, 0.299)) > 128
-        pen.text((left + 2, top), text, "black" if is_light else "white", font)
-    return np.array(picture)
+        letters = int(min(max(width / 4, least), most))
+        render = _kept_caption if letters <= _LARGEST_KEPT_FONT else _caption
+        caption = render(text, letters, mark.colour)
+        left = int(max(0, min(x, size[0] - caption.shape[1])))
+        top = int(max(0, y - len(caption)))
+        window = canvas[top : top + len(caption), left : left + caption.shape[1]]
+        window[:] = caption[: len(window), : window.shape[1]]
+    return canvas
+
+
+def _caption(text: str, letters: int, colour: tuple[int, ...]) -> np.ndarray:
+    """Write `text` on a ground of `colour`, in letters of that size."""
+    font = font_for(text, letters)
+    _, _, width, height = ImageDraw.Draw(Image.new("RGB", (1, 1))).textbbox((0, 0), text, font)
+    picture = Image.new("RGB", (int(width) + 4, int(height) + 2), colour)
+    is_light = np.dot(colour, (0.114, 0.587, 0.299)) > 128
+    ImageDraw.Draw(picture).text((2, 0), text, "black" if is_light else "white", font)
+    return np.asarray(picture)
+
+
+# Rendering its letters costs far more than all else that is drawn for an object.
+_kept_caption = functools.lru_cache(1024)(_caption)

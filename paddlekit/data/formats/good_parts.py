@@ -1,6 +1,7 @@
 """Images of good parts, and perhaps of defective ones to test on, as MVTec AD lays them out."""
 
 import collections
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -58,7 +59,8 @@ def _is_mask(root: Path, image: Path) -> bool:
 
 def _has_only_good_training_images(survey: Survey) -> bool:
     """Tells whether the layout is MVTec AD's, which no other task could learn from."""
-    places = (_folders(survey.root, image) for image in survey.images)
+    one_of_each_folder = {str(image).rpartition(os.sep)[0]: image for image in survey.images}
+    places = (_folders(survey.root, image) for image in one_of_each_folder.values())
     training = [names for names in places if names and SPLIT_NAMES.get(names[0]) == "train"]
     return bool(training) and all(len(n) == 2 and _says(_GOOD, n[1]) for n in training)
 

@@ -194,20 +194,19 @@ def _candidate_shifts(before: Boxes, now: Boxes, size: np.ndarray) -> list[np.nd
     old, new = candidate_steps(sample, now, np.zeros_like(sample.centres))
     steps, shifts = now.centres[new] - sample.centres[old], list[np.ndarray]()
     least_votes = max(2, MOST * len(sample.centres))
-    while len(steps) >= least_votes:
-        own, other = pairs_within(steps, np.broadcast_to(_CLOSE * size, steps.shape), steps)
-        votes = np.bincount(own)
-        if votes.max() < least_votes:
-            break
+    own, other = pairs_within(steps, np.broadcast_to(_CLOSE * size, steps.shape), steps)
+    while (votes := np.bincount(own)).max(initial=0) >= least_votes:
         if not shifts:  # missed boxes cost each shift a different number of votes
             least_votes = max(2, votes.max() / 2)
         shifts.append(np.median(steps[other[own == votes.argmax()]], axis=0))
-        steps = steps[lengths((steps - shifts[-1]) / size) > 2 * _CLOSE]
+        is_apart = lengths((steps - shifts[-1]) / size) > 2 * _CLOSE
+        stays = is_apart[own] & is_apart[other]
+        own, other = own[stays], other[stays]
     return shifts
 
 
 def is_inside(places: np.ndarray, margin: np.ndarray, frame_size: tuple[int, int]) -> np.ndarray:
-    return ((places > margin) & (places < frame_size - margin)).all(axis=1)
+    return ((places > margin) & (places < frame_size - margin)).all(axis=-1)
 
 
 def common_speed(
@@ -226,20 +225,20 @@ def common_speed(
     if len(speeds) < 2:
         return speeds[0] if len(speeds) else None
 
-    def past_the_end(start: Boxes, end: Boxes, shift: np.ndarray) -> int:
+    def past_the_end(start: Boxes, end: Boxes, moves: np.ndarray) -> np.ndarray:
         # The edge of the picture cuts a box, and so moves its centre.
         whole = start.centres[is_inside(start.centres, size * 0.55, frame_size)]
-        places = (whole + shift)[is_inside(whole + shift, size * 0.55, frame_size)]
+        places = whole + moves[:, None]
         # A gap within the row proves nothing, since the detector may have missed a part.
         low = end.centres.min(axis=0, initial=np.inf) - REACH * size
         high = end.centres.max(axis=0, initial=-np.inf) + REACH * size
-        return ((places < low) | (places > high)).any(axis=1).sum()
+        is_past = ((places < low) | (places > high)).any(axis=-1)
+        return (is_past & is_inside(places, size * 0.55, frame_size)).sum(axis=1)
 
     faults = np.zeros(len(speeds))
     for (before, after), step in zip(itertools.pairwise(frames), np.diff(times), strict=True):
-        for number, shift in enumerate(speeds * step):
-            faults[number] += past_the_end(before, after, shift)
-            faults[number] += past_the_end(after, before, -shift)
+        faults += past_the_end(before, after, speeds * step)
+        faults += past_the_end(after, before, -speeds * step)
     # A few faults may be the detector's too. Among the speeds that fit, the slowest is meant.
     fitting = np.flatnonzero(faults <= 1 + 3 * faults.min())
     pace = lengths(shifts / size)

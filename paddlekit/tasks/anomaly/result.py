@@ -80,12 +80,11 @@ class AnomalyResult(Result):
         np.maximum.at(peaks, numbers[is_hot], heat[is_hot])
         kept = np.argsort(-peaks[1:], kind="stable") + 1
         # A strong defect warms all around it, so a region ends at half of its peak's distance.
-        is_hot &= heat >= (peaks / (2 - peaks))[numbers]
-        numbers[~is_hot] = 0
-        patches = [
-            Patch(x, y, (numbers[y : y + height, x : x + width] == number).view("u1")).trimmed()
-            for number, (x, y, width, height, _) in zip(kept, facts[kept].tolist(), strict=True)
-        ]
+        floors, patches = peaks / (2 - peaks), []
+        for number, (x, y, width, height, _) in zip(kept, facts[kept].tolist(), strict=True):
+            box = np.s_[y : y + height, x : x + width]
+            is_within = (numbers[box] == number) & (heat[box] >= floors[number])
+            patches.append(Patch(x, y, is_within.view("u1")).trimmed())
         masks = mask_array(Mask(RLE.of_patch(patch, self.size)) for patch in patches)
         boxes = np.array([patch.box for patch in patches], np.float32)
         return Instances(boxes, np.ones(len(kept), np.int64), masks, scores=peaks[kept])

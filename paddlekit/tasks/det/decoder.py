@@ -1,10 +1,12 @@
 """From a detector's outputs to its results."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
+from typing_extensions import Self
 
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import ModelError
@@ -37,6 +39,7 @@ from paddlekit.tasks.det.tiling import WEAKER, detect_in_tiles
 from paddlekit.tasks.det.transforms.steps import TRANSFORMS
 
 _MOST_IMAGES_MEASURED = 20_000
+_JUST_UNDER = 0.999  # a score passes when it equals a threshold, also after rounding
 _PADDLEX_NMS = {"score_threshold": 0.01, "topk": 1000, "keep_topk": 100, "iou_threshold": 0.45}
 
 
@@ -106,13 +109,16 @@ class Detection(Decoder, ObjectDecoding):
                 "Its model.yml belongs to another model."
             )
 
+    def likely_rows(self, scores: np.ndarray) -> np.ndarray:
+        """The rows of [cells, classes] scores in which any class is worth suppressing."""
+        return np.unique(np.flatnonzero(scores > self.suppress.score_threshold) // scores.shape[1])
+
     def candidates(
         self, outputs: Outputs, sample: Sample
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The likely rows of the outputs, their boxes on the decoded image, and their scores."""
         self.check_outputs(outputs, outputs[:2][-1])
-        passing = np.flatnonzero(outputs[1] > self.suppress.score_threshold)
-        rows = np.unique(passing // outputs[1].shape[1])
+        rows = self.likely_rows(outputs[1])
         boxes = boxes_to_source(sample, outputs[0][rows])
         has_area = (box_ops.sizes(boxes) > 0).all(axis=1)  # not those that lie in the padding
         return rows[has_area], boxes[has_area], outputs[1][rows[has_area]]
@@ -149,8 +155,21 @@ class Detection(Decoder, ObjectDecoding):
         )
         return crowd.completed(found)
 
-    def _trimmed(self, found: Instances) -> Instances:
-        """Drops the rows too faint to pass or to change one that does. Tiles have very many."""
+    def _skipping_faint(self, share: float = 1.0) -> Self:
+        """A copy that spends no work on rows under this share of the least score that can pass.
+
+        Suppression only ever lowers or drops the worse of two rows, so the others stay as they are.
+        """
+        if self._wanted is None or (spared := self.spared) is None:
+            return self
+        own, least = copy.copy(self), float(spared.min()) * share * _JUST_UNDER
+        if least > self.suppress.score_threshold:
+            own.suppress = replace(self.suppress, score_threshold=least)
+        return own
+
+    def _in_tile(self, outputs: Outputs, sample: Sample) -> Instances:
+        """The objects of a tile, without those too faint to pass or to change one that does."""
+        found = self._skipping_faint(WEAKER**2).objects(outputs, sample)
         if self._wanted is None or (spared := self.spared) is None:
             return found
         return found[reaches(found.confidence, found.classes, spared * WEAKER**2)]
@@ -160,24 +179,17 @@ class Detection(Decoder, ObjectDecoding):
         return ObjectResult(names=self.names, size=size, _objects=numbered)
 
     def result(self, outputs: Outputs, sample: Sample, score_map: bool = False) -> Result:
-        return self._result_of(self.objects(outputs, sample), sample.source_size)
+        return self._result_of(self._skipping_faint().objects(outputs, sample), sample.source_size)
 
     def result_of_tiles(self, image: np.ndarray, tiles: Tiles, score_map: bool) -> Result:
-        found = detect_in_tiles(
-            image,
-            tiles,
-            lambda *seen: self._trimmed(self.objects(*seen)),
-            self.suppress.iou_threshold,
-        )
+        found = detect_in_tiles(image, tiles, self._in_tile, self.suppress.iou_threshold)
         return self._result_of(found, (image.shape[1], image.shape[0]))
 
     def result_at_own_scale(
         self, outputs: Outputs, sample: Sample, scene: LargeImage, score_map: bool
     ) -> tuple[Result, Tiles | None]:
         whole = self.objects(outputs, sample)
-        choice = ScaleChoice(
-            self.objects, self.class_thresholds, self.suppress.iou_threshold, self._trimmed
-        )
+        choice = ScaleChoice(self._in_tile, self.class_thresholds, self.suppress.iou_threshold)
         found, tiles = choice.in_tiles(whole, scene) or (whole, None)
         return self._result_of(found, scene.size), tiles
 
@@ -191,15 +203,14 @@ class Detection(Decoder, ObjectDecoding):
 
     def select(self, result: Result, topk: int, score_threshold: Threshold) -> Result:
         """An object keeps its best class. A threshold of 0 asks for all rows, and so gets them."""
-        result = super().select(result, topk, score_threshold)
         if not score_threshold:
             return result
-        found, is_kept = self.unnumbered(result), np.ones(len(result), bool)
-        competes = is_kept.copy()
-        if score_threshold == "model":
-            competes = self.class_thresholds[found.classes] > 0
+        found, is_own = self.unnumbered(result), score_threshold == "model"
+        least = self.class_thresholds[found.classes] if is_own else np.float64(score_threshold)
+        is_kept = found.confidence >= least
+        competes = is_kept & (least > 0)
         is_kept[competes] = ~self.one_class.is_second(found[competes])
-        return result[is_kept]
+        return result if is_kept.all() else result[is_kept]
 
     def as_labels(self, outputs: Outputs, sample: Sample) -> Instances:
         found = self.unnumbered(self.select(self.result(outputs, sample), 1, "model"))

@@ -122,7 +122,8 @@ def pairs_in(scene: Scene, is_meant: np.ndarray) -> list[Pair]:
     pairs, waiting = [], np.flatnonzero(is_meant).tolist()
 
     def pair_off(cause: Cause | None, fits: np.ndarray, least: float) -> None:
-        for guess in list(waiting):
+        may_pair = (fits & is_open & (overlaps >= least)).any(axis=1).tolist()
+        for guess in [guess for guess in waiting if may_pair[guess]]:
             if (truth := _nearest(overlaps[guess], fits[guess] & is_open, least)) is not None:
                 pairs.append(Pair(cause, truth, guess))
                 waiting.remove(guess)

@@ -29,19 +29,26 @@ def greedy(
 
     It stops once it has kept `limit` boxes or more and the scores have fallen below `spared`.
     """
-    (boxes, geometry), classes, kept = found.outlines(), found.classes, list[int]()
-    if geometry is not UPRIGHT:
-        overlap = geometry.iou
+    (shapes, geometry), classes, kept = found.outlines(), found.classes, list[int]()
+    boxes = geometry.extents(shapes)
 
-    def spares(better: np.ndarray | list[int], worse: np.ndarray) -> np.ndarray:
-        overlaps = overlap(boxes[better, None], boxes[worse]) > iou_threshold
-        return ~(overlaps & (classes[better, None] == classes[worse]))
+    def spares(better: np.ndarray, worse: np.ndarray) -> np.ndarray:
+        clashes = classes[better, None] == classes[worse]
+        if geometry is UPRIGHT:
+            return ~(clashes & (overlap(boxes[better, None], boxes[worse]) > iou_threshold))
+        # Exact outlines are costly, so only the pairs that can matter are measured.
+        clashes &= better[:, None] < worse
+        clashes &= box_ops.intersections(boxes[better, None], boxes[worse]) > 0
+        first, second = np.nonzero(clashes)
+        clashes[first, second] = _exceeds(found, better[first], worse[second], iou_threshold)
+        return ~clashes
 
     for start in range(0, len(boxes), _BLOCK):
         if 0 <= limit <= len(kept) and found.confidence[start] < spared:
             break
         block = np.arange(start, min(start + _BLOCK, len(boxes)))
-        block = block[spares(kept, block).all(axis=0)]
+        if kept:
+            block = block[spares(np.array(kept), block).all(axis=0)]
         is_left, leaves = np.ones(len(block), bool), spares(block, block)
         for position, index in enumerate(block.tolist()):
             if is_left[position]:
@@ -50,14 +57,26 @@ def greedy(
     return found[np.array(kept, np.int64)]
 
 
-def overlapping_pairs(found: Instances, least_iou: float) -> tuple[np.ndarray, np.ndarray]:
-    """The earlier and the later row of each pair with over `least_iou`, whatever their classes."""
+def _exceeds(found: Instances, first: np.ndarray, second: np.ndarray, least: float) -> np.ndarray:
+    """Whether each of these pairs of rows has an IoU over `least`."""
+    shapes, geometry = found.outlines()
+    return geometry.iou(shapes[first], shapes[second]) > least if len(first) else np.zeros(0, bool)
+
+
+def overlapping_pairs(
+    found: Instances, least_iou: float, *, same_class: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The earlier and the later row of each pair with over `least_iou`.
+
+    `same_class` chooses between the pairs of one class and those of two.
+    """
     shapes, geometry = found.outlines()
     extents = geometry.extents(shapes)
     pairs = [np.zeros((2, 0), np.int64)]
     for first, second in box_ops.meeting_pairs(extents, extents):
-        ordered = np.stack([first, second])[:, first < second]
-        pairs.append(ordered[:, geometry.iou(*shapes[ordered]) > least_iou])
+        is_alike = found.classes[first] == found.classes[second]
+        ordered = np.stack([first, second])[:, (first < second) & (is_alike == same_class)]
+        pairs.append(ordered[:, _exceeds(found, ordered[0], ordered[1], least_iou)])
     earlier, later = np.hstack(pairs)
     return earlier, later
 
@@ -68,10 +87,9 @@ def merged(parts: list[Instances], iou_threshold: float) -> Instances:
     It gives what `greedy` would, but is faster where few of very many boxes overlap.
     """
     found = Instances.joined(parts).best_first()
-    better, worse = overlapping_pairs(found, iou_threshold)
-    alike = np.flatnonzero(found.classes[better] == found.classes[worse])
+    better, worse = overlapping_pairs(found, iou_threshold, same_class=True)
     is_kept = np.ones(len(found), bool)
-    for pair in alike[np.argsort(better[alike], kind="stable")].tolist():
+    for pair in np.argsort(better, kind="stable").tolist():
         if is_kept[better[pair]]:
             is_kept[worse[pair]] = False
     return found[is_kept]
@@ -169,6 +187,8 @@ class Suppression:
 
     def limited(self, found: Instances, thresholds: np.ndarray | None) -> Instances:
         """The rows that `keep_topk` leaves, of rows that come best first."""
+        if len(found) <= self.keep_topk:
+            return found
         is_spared = reaches(found.confidence, found.classes, thresholds)
         return found[is_within(self.keep_topk, np.arange(len(found))) | is_spared]
 
@@ -181,15 +201,15 @@ class Suppression:
     ) -> Instances:
         """The objects that remain of [cells, 4] boxes, [cells, classes] scores and fields."""
         cells, classes = np.nonzero(scores > self.score_threshold)
+        order = np.argsort(-scores[cells, classes], kind="stable")
+        cells, classes = cells[order], classes[order]
         own = {field: values[cells] for field, values in (fields or {}).items()}
         found = Instances(boxes[cells], classes, scores=scores[cells, classes], fields=own)
-        found = found.best_first()
-        by_class = np.argsort(found.classes, kind="stable")
-        grouped = found.classes[by_class]
-        ranks = np.empty_like(by_class)
-        ranks[by_class] = np.arange(len(grouped)) - np.searchsorted(grouped, grouped)
-        is_spared = reaches(found.confidence, found.classes, thresholds)
-        found = found[is_within(self.topk, ranks) | is_spared]
+        if 0 <= self.topk < len(found):
+            by_class = np.argsort(classes, kind="stable")
+            grouped, ranks = classes[by_class], np.empty_like(by_class)
+            ranks[by_class] = np.arange(len(grouped)) - np.searchsorted(grouped, grouped)
+            found = found[(ranks < self.topk) | reaches(found.confidence, classes, thresholds)]
         return self.limited(self._suppressed(found, thresholds), thresholds)
 
     def _suppressed(self, found: Instances, thresholds: np.ndarray | None) -> Instances:

@@ -45,7 +45,12 @@ class ResampledPrecision:
         is_counted = np.concatenate([_among_the_best(s, most_guesses) for s in scenes])
         order = np.argsort(-scores, kind="stable")
         rows = [order[(classes[order] == n) & is_counted[order]] for n in range(class_count)]
-        self._guesses = [(images[own], hits[:, own], false[:, own]) for own in rows]
+        # Most guesses are false at every IoU, and only their number before each other one matters.
+        places = [np.flatnonzero(~false[:, own].all(axis=0)) for own in rows]
+        self._guesses = [
+            (images[own], at, hits[:, own[at]], ~false[:, own[at]])
+            for own, at in zip(rows, places, strict=True)
+        ]
         self._true_images = np.repeat(np.arange(len(scenes)), [s.is_scored.sum() for s in scenes])
         self._true_classes = true_classes
 
@@ -58,12 +63,15 @@ class ResampledPrecision:
         support = np.bincount(self._true_classes, weights[self._true_images], len(self._guesses))
         each = np.full((len(support), len(_IOUS)), np.nan)
         for number in np.flatnonzero(support):
-            images, hits, false = self._guesses[number]
-            right, wrong = ((marks * weights[images]).cumsum(axis=1) for marks in (hits, false))
-            precision = np.pad(right / (right + wrong).clip(1), ((0, 0), (0, 1)))
+            images, places, hits, sound = self._guesses[number]
+            counted = weights[images]
+            right, not_wrong = ((marks * counted[places]).cumsum(axis=1) for marks in (hits, sound))
+            wrong = counted.cumsum()[places] - not_wrong
+            precision = np.zeros((len(_IOUS), len(places) + 1))
+            precision[:, :-1] = right / np.maximum(right + wrong, 1)
             best_beyond = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
-            curves = zip(best_beyond, right / support[number], strict=True)
-            each[number] = [p[np.searchsorted(r, _RECALLS)].mean() for p, r in curves]
+            reached = [recalls.searchsorted(_RECALLS) for recalls in right / support[number]]
+            each[number] = best_beyond[np.arange(len(_IOUS))[:, None], reached].mean(axis=1)
         return each
 
 

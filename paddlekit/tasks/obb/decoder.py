@@ -27,7 +27,7 @@ class RotatedDetection(Detection):
 
     def detections(self, outputs: Outputs, sample: Sample) -> Instances:
         self.check_outputs(outputs, outputs[:2][-1])
-        rows = np.flatnonzero(outputs[1].max(axis=1) > self.suppress.score_threshold)
+        rows = self.likely_rows(outputs[1])
         shapes, back = outputs[0][rows].astype(np.float64), to_source(sample)
         axes = rotated.half_axes(shapes[:, 2:4], np.arctan2(shapes[:, 5], shapes[:, 4]) / 2)
         centres, *axes_back = (part @ back[:2, :2].T for part in (shapes[:, :2], *axes))

@@ -30,8 +30,8 @@ def overlapping_classes(images: Iterable[Instances]) -> list[list[int]]:
     for objects in images:
         totals.update(objects.classes.tolist())
         if _has_several_classes(objects):
-            pairs = objects.classes[np.stack(overlapping_pairs(objects, _LABELS_OVERLAP))]
-            overlaps.update((low, high) for low, high in np.sort(pairs.T).tolist() if low < high)
+            rows = np.stack(overlapping_pairs(objects, _LABELS_OVERLAP, same_class=False))
+            overlaps.update(map(tuple, np.sort(objects.classes[rows].T).tolist()))
 
     def is_usual(pair: tuple[int, int]) -> bool:
         rarer = min(totals[number] for number in pair)
@@ -63,8 +63,10 @@ class OneClassRule(NamedTuple):
         """Whether each row only gives a second class to a better one. `found` is best first."""
         is_second = np.zeros(len(found), bool)
         if _has_several_classes(found):
-            better, worse = overlapping_pairs(found, SAME_OBJECT)
+            better, worse = overlapping_pairs(found, SAME_OBJECT, same_class=False)
+            if not len(worse):
+                return is_second
             low, high = np.sort([found.classes[better], found.classes[worse]], axis=0)
-            clashes = (low < high) & ~np.isin(low * self.class_count + high, self.allowed)
+            clashes = ~np.isin(low * self.class_count + high, self.allowed)
             is_second[worse[clashes]] = True
         return is_second & (found.confidence < self.kept_from)

@@ -4,7 +4,6 @@ A larger scene shows its objects in tiles, and a camera with more pixels shows t
 image. At the wrong scale a detector finds little, and is barely sure of what it finds.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,8 +36,6 @@ class ScaleChoice:
     detect: Detect
     thresholds: np.ndarray
     iou_threshold: float
-    trimmed: Callable[[Instances], Instances]
-    """Drops the rows of a tile that can't matter to what was asked."""
 
     def in_tiles(self, whole: Instances, scene: LargeImage) -> tuple[Instances, Tiles] | None:
         """The objects and the tiles that showed them, or None if the `whole` image is right."""
@@ -68,9 +65,7 @@ class ScaleChoice:
     def _looks(
         self, scene: LargeImage, tiles: Tiles, windows: np.ndarray, numbers: list[int]
     ) -> _Looks:
-        looks = looks_at(
-            scene.pixels(), windows[numbers], tiles, lambda *seen: self.trimmed(self.detect(*seen))
-        )
+        looks = looks_at(scene.pixels(), windows[numbers], tiles, self.detect)
         return dict(zip(numbers, looks, strict=True))
 
     def _uncut(self, looks: _Looks) -> Instances:
