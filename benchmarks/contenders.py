@@ -15,6 +15,7 @@ from paddlekit.runtime import cpu
 
 WORKLOADS = Path(__file__).with_name("workloads")
 CORES = cpu.usable_cores()
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": 0, "MALLOC_TRIM_THRESHOLD_": 2**31 - 1}  # as our trainer does
 Setting = dict[str, Any]  # capitalised keys go to the environment, and the others to the workload
 
 _NO_NETWORK = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "CUDA_VISIBLE_DEVICES": ""}

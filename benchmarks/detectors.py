@@ -4,13 +4,13 @@ python benchmarks/detectors.py [PYTHON_WITH_TRANSFORMERS]
 """
 
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
+from contenders import KEEP_MEMORY, run
 
 ORACLES = Path(__file__).parents[1] / "tests/oracles"
 NAMES = ("PicoDet-S", "PPYOLOE-S", "DFINE-N", "DFINE-S", "DETR")
@@ -27,7 +27,7 @@ def step_seconds(step) -> float:
     return statistics.median(times[1:])
 
 
-def their_step() -> float:
+def their_step(amp: bool) -> float:
     sys.path.append(str(ORACLES))
     import torch
     from hub_detectors import dfine_network
@@ -37,11 +37,19 @@ def their_step() -> float:
         np.hstack([CORNERS[:, :2] + CORNERS[:, 2:], 2 * (CORNERS[:, 2:] - CORNERS[:, :2])]) / 640
     )
     labels = [{"boxes": torch.tensor(boxes), "class_labels": torch.arange(3)}] * len(IMAGES)
-    return step_seconds(lambda: network(torch.tensor(IMAGES), labels=labels).loss.backward())
+
+    def step() -> None:
+        with torch.autocast("cpu", enabled=amp):
+            loss = network(torch.tensor(IMAGES), labels=labels).loss
+        loss.backward()
+
+    return step_seconds(step)
 
 
-def our_step() -> float:
+def our_step(amp: bool) -> float:
     import paddlekit as pdx
+    from paddlekit.nn.cpu import precision
+    from paddlekit.runtime import cpu
     from paddlekit.structures.sample import Instances, Sample
 
     model, objects = pdx.det.DFINE(5), Instances(CORNERS, np.arange(3))
@@ -50,10 +58,11 @@ def our_step() -> float:
 
     def step() -> None:
         batch = model.collate(samples, np.random.default_rng(0), None)
-        with program.active():
+        with program.active(), precision.mixed(amp):
             model.loss(program(batch.images), batch)["loss"].backward()
 
-    return step_seconds(step)
+    with cpu.reusing_freed_memory():  # as the trainer does
+        return step_seconds(step)
 
 
 def latencies() -> list[float]:
@@ -74,12 +83,20 @@ def latencies() -> list[float]:
     return median_seconds([(runner, image) for runner in runners])
 
 
-if __name__ == "__main__" and sys.argv[1:] == ["--peer"]:
-    print(their_step())
-elif __name__ == "__main__":
+def main(peer: list[str]) -> None:
+    from paddlekit.nn.cpu import precision
+
     for name, seconds in zip(NAMES, latencies(), strict=True):
         print(f"{name}: {seconds * 1e3:.0f} ms")
-    print(f"A training step of DFINE-S, 4 images of 320 px: {(ours := our_step()):.2f} s")
-    if sys.argv[1:]:
-        theirs = float(subprocess.check_output([sys.argv[1], __file__, "--peer"]))
+    ours = our_step(precision.is_native())
+    print(f"A training step of DFINE-S, 4 images of 320 px: {ours:.2f} s")
+    if peer:
+        kinds = ["float32", "bfloat16"] if precision.is_native() else ["float32"]
+        theirs = min(float(run([*peer, __file__, "--peer", k], KEEP_MEMORY)[0]) for k in kinds)
         print(f"transformers: {theirs:.2f} s; ours takes {ours / theirs:.2f} times as long")
+
+
+if __name__ == "__main__" and sys.argv[1:2] == ["--peer"]:
+    print(their_step(sys.argv[2] == "bfloat16"))
+elif __name__ == "__main__":
+    main(sys.argv[1:])

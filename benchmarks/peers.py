@@ -17,9 +17,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import environments
-from contenders import CORES, WORKLOADS, Contender, Failure, environment, in_turn, note, run
+from contenders import (
+    CORES,
+    KEEP_MEMORY,
+    WORKLOADS,
+    Contender,
+    Failure,
+    environment,
+    in_turn,
+    note,
+    run,
+)
 
 import paddlekit as pdx
+from paddlekit.nn.cpu import precision
 from paddlekit.nn.flops import multiply_adds
 from paddlekit.runtime import stack
 
@@ -33,8 +44,10 @@ PADDLEX_LOADING = [
     {"parallel_method": "thread", "num_workers": CORES},
     {"parallel_method": "process", "num_workers": CORES},
 ]
-KEEP_MEMORY = {"MALLOC_MMAP_MAX_": 0, "MALLOC_TRIM_THRESHOLD_": 2**31 - 1}  # as our trainer does
+# PyTorch emulates bfloat16 on a CPU that lacks it, far too slowly for a trial.
+PRECISIONS = [{"amp": True}, {"amp": False}] if precision.is_native() else [{"amp": False}]
 PYTORCH_CHOICES = [
+    PRECISIONS,
     [{"processes": 1}, {"processes": CORES}],
     [{"workers": 0}, {"workers": 1}],
     [{"channels_last": True}, {"channels_last": False}],
@@ -44,8 +57,8 @@ PYTORCH_CHOICES = [
 # PyTorch that is aimed at.
 TRAINED = {
     "ResNet18": ("resnet18", 1, 1.2),
-    "MobileNetV2": ("mobilenet_v2", 1, 1.2),
-    "MobileNetV3_small": ("mobilenet_v3_small", 2, 1),
+    "MobileNetV2": ("mobilenet_v2", 1, 1.4),
+    "MobileNetV3_small": ("mobilenet_v3_small", 2, 1.2),
 }
 # Our options, the column of metrics.csv, and what the peer's recipe has scored before.
 RACES = {
@@ -121,12 +134,23 @@ class Benchmark:
                 "train", PYTORCH_CHOICES, **{**theirs, "epochs": 1, "images": 192}
             )
             ours, pytorch = self.values(
-                "train", (self.ours, job), (self.pytorch, {**theirs, **best})
+                "train", (self.ours, {**job, **PRECISIONS[0]}), (self.pytorch, {**theirs, **best})
             )
             yield Row(f"Training {model}, images/s", ours, "PyTorch", pytorch, target)
             yield Row(
                 "The same in GFLOP/s", ours * training_work(model), "matrix products", peak, None
             )
+
+    def features(self) -> Iterator[Row]:
+        ours = Contender("paddlekit", [sys.executable, WORKLOADS / "features.py"])
+        for side, count in ((224, 64), (448, 16)):
+            job = {"side": side, "count": count}
+            choices = [PRECISIONS, [{"batch": 8}, {"batch": 1}], [KEEP_MEMORY, {}]]
+            best = self.pytorch.best("features", choices, **{**job, "count": 8})
+            own, pytorch = self.values(
+                "features", (ours, {**job, **PRECISIONS[0]}), (self.pytorch, {**job, **best})
+            )
+            yield Row(f"DINOv2's features at {side} px, images/s", own, "PyTorch", pytorch, 1.2)
 
     def paddlex_training(self) -> Iterator[Row]:
         for model in TRAINED:
@@ -139,7 +163,7 @@ class Benchmark:
         for name, (options, column, earlier) in RACES.items():
             folder = self.data / name
             setting = self.pytorch.best(
-                "reach", PYTORCH_CHOICES[:3], folder=folder, steps=10, **KEEP_MEMORY
+                "reach", PYTORCH_CHOICES[:-1], folder=folder, steps=10, **KEEP_MEMORY
             )
             peer = self.pytorch("reach", folder=folder, **setting, **KEEP_MEMORY)
             goal = max(peer["score"], earlier)
@@ -153,7 +177,7 @@ class Benchmark:
         """With no option but a time limit, which is a share of the time that the peer took."""
         for name in ("clothing_cls", "dubai_seg"):
             job = {"folder": self.data / name, **KEEP_MEMORY}
-            setting = self.pytorch.best("reach", PYTORCH_CHOICES[:3], steps=10, **job)
+            setting = self.pytorch.best("reach", PYTORCH_CHOICES[:-1], steps=10, **job)
             for network, share, work, own in (
                 ("DINOv2", 0.8, "frozen", {}),
                 ("ResNet18", 0.3, "reach", setting),
@@ -257,6 +281,7 @@ def training_work(model: str) -> float:
 def timed_scores(data: Path, options: str, column: str, save_dir: Path) -> tuple[list, float]:
     """Each epoch's score with the second at which its checkpoint was there, and the whole time."""
     command = [COMMAND, "train", data, *options.split(), "--save-dir", save_dir]
+    command += ["--save-interval-epochs", "1"]  # so that every checkpoint has a score
     started, saved, log = time.perf_counter(), [], []
     with subprocess.Popen(
         command, env=environment(), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
@@ -275,6 +300,7 @@ def timed_scores(data: Path, options: str, column: str, save_dir: Path) -> tuple
 
 PARTS = (
     "training",
+    "features",
     "paddlex_training",
     "races",
     "limited_races",

@@ -29,7 +29,7 @@ def photos(folder, split, mode, size, **options):
     return read("ImageNet", folder, split, transforms, **options)
 
 
-def train(folder, model, size, batch, epochs, images=None, **loading):
+def train(folder, model, size, batch, epochs, images=None, amp=False, **loading):
     """Images a second over the whole call; for the peer also between steps, to choose a setting."""
     dataset = photos(folder, "train", "train", size, shuffle=True, **loading)
     if images:
@@ -40,6 +40,8 @@ def train(folder, model, size, batch, epochs, images=None, **loading):
         network.exe.run = lambda *a, **k: (run(*a, **k), ends.append(time.perf_counter()))[0]
     with tempfile.TemporaryDirectory() as save_dir:
         options = {"pretrain_weights": None, "learning_rate": 0.01, "save_interval_epochs": epochs}
+        if amp:
+            options["amp"] = True
         started = time.perf_counter()
         network.train(epochs, dataset, batch, save_dir=save_dir, **options)
         seconds = time.perf_counter() - started

@@ -23,7 +23,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 WARM_UP = 2
 
 
-def fit(recipe, epochs, trial_steps, processes, workers, channels_last):
+def fit(recipe, epochs, trial_steps, processes, workers, channels_last, amp):
     """Returns the images seen, and their rate between steps."""
     layout = torch.channels_last if channels_last else torch.contiguous_format
     network = recipe.network.to(memory_format=layout).train()
@@ -45,7 +45,9 @@ def fit(recipe, epochs, trial_steps, processes, workers, channels_last):
         sampler.set_epoch(epoch)
         for images, targets in itertools.islice(loader, trial_steps):
             optimizer.zero_grad()
-            recipe.loss(network, images.contiguous(memory_format=layout), targets).backward()
+            with torch.autocast("cpu", enabled=amp):
+                loss = recipe.loss(network, images.contiguous(memory_format=layout), targets)
+            loss.backward()
             if schedule:
                 torch.nn.utils.clip_grad_norm_(network.parameters(), 10)
             optimizer.step()
@@ -81,6 +83,18 @@ def frozen(folder, **setting):
     import pytorch_frozen
 
     return {"score": pytorch_frozen.BY_DATASET[Path(folder).name](Path(folder))}
+
+
+def features(side, count, batch, amp, **setting):
+    import pytorch_frozen
+
+    network, images = pytorch_frozen.dinov2(), torch.randn(count, 3, side, side)
+    with torch.inference_mode(), torch.autocast("cpu", enabled=amp):
+        network(images[:batch])
+        started = time.perf_counter()
+        for part in images.split(batch):
+            network(part)
+    return {"value": count / (time.perf_counter() - started)}
 
 
 def prediction(model, size, image, **setting):

@@ -16,12 +16,16 @@ from transformers import Dinov2Config, Dinov2Model
 SIDE, CELLS, TAPS, WIDTH, EPOCHS, BATCH = 224, 16, (3, 6, 9, 12), 64, 12, 8
 
 
+def dinov2():
+    small = Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
+    weights = load_file(os.environ["DINOV2_WEIGHTS"])  # the peers run offline
+    return Dinov2Model.from_pretrained(None, config=small, state_dict=weights).eval()
+
+
 @torch.no_grad()
 def encoded(folder, split, target_of, features_of):
     """Images, features and targets of a split, each stacked."""
-    small = Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
-    weights = load_file(os.environ["DINOV2_WEIGHTS"])  # the peers run offline
-    network = Dinov2Model.from_pretrained(None, config=small, state_dict=weights).eval()
+    network = dinov2()
     rows = Listed(
         folder, split, lambda image, t: (NORMALISE(v2.Resize((SIDE, SIDE))(image)), target_of(t))
     )
