@@ -26,7 +26,7 @@ from paddlekit.engine.rebalancing import Rebalancing
 from paddlekit.engine.saving import CheckpointWriter
 from paddlekit.engine.teaching.choice import teacher_record
 from paddlekit.engine.teaching.distillation import with_teacher
-from paddlekit.engine.timing.cadence import Cadence, cadence_for_work
+from paddlekit.engine.timing.cadence import Cadence, cadence_for_work, in_training_images
 from paddlekit.engine.timing.speed import Speed
 from paddlekit.engine.timing.timetable import TimeLimit, Timetable
 from paddlekit.engine.updates import Loss, Updater
@@ -134,7 +134,11 @@ class Trainer:
             return Cadence(settings.num_epochs, settings.save_interval_epochs)
         if settings.time_limit:  # The clock then decides which of the epochs are scored.
             return Cadence(settings.num_epochs, 1)
-        sizes = len(self._loader.dataset), len(self.eval_dataset or ()), self._features.kept_views
+        in_val = 0.0
+        if (val_set := self.eval_dataset) is not None:
+            scoring = self.model.arrange_transforms(val_set.transforms, "eval")
+            in_val = in_training_images(val_set, scoring, self._loader)
+        sizes = len(self._loader.dataset), in_val, self._features.kept_views
         return cadence_for_work(settings.num_epochs, *sizes, settings.early_stop)
 
     def _make_hooks(self, started: float) -> dict[str, Hook]:

@@ -53,6 +53,19 @@ def test_a_resumed_run_is_scored_and_saved_like_an_unbroken_one(shapes, monkeypa
     assert distance("whole/epoch_12", "output/epoch_12") == 0
 
 
+def test_whole_val_images_count_for_more_than_small_training_crops(shapes):
+    steps, counts = pdx.cls.transforms, []
+    for side in (64, 16):
+        chains = (steps.Compose([steps.RandomCrop(side)]), steps.Compose([steps.CenterCrop(32)]))
+        sets = [
+            pdx.datasets.load(shapes, split, own)
+            for split, own in zip(("train", "val"), chains, strict=True)
+        ]
+        loader = Tiny(3).build_train_data_loader(sets[0], 4)
+        counts.append(cadence.in_training_images(sets[1], chains[1], loader) / len(sets[1]))
+    assert counts == [1, 4]
+
+
 def test_the_users_interval_wins(shapes):
     assert train(shapes, epochs=5, save_interval_epochs=2) == [2, 4, 5]
 

@@ -7,6 +7,12 @@ unit of work is what it takes to learn from one image.
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
+from paddlekit.data.loading.dataset import Dataset
+from paddlekit.data.loading.loader import TrainLoader
+from paddlekit.preprocessing.base import Chain
+
 _SCORING_SHARE = 0.07  # of a run's work. The costs below are rough, and a tenth is the limit.
 _SCORING, _ENCODING = 0.5, 4  # for a val image, and for a view whose frozen features are kept
 _SAVING, _STARTING = 16, 500
@@ -41,8 +47,14 @@ class Cadence:
         return sum(later > epoch for later in self.scored_epochs)
 
 
+def in_training_images(val_set: Dataset, scoring: Chain, loader: TrainLoader) -> float:
+    """Val's size. Where a run learns from small windows, each whole image counts as several."""
+    whole = val_set.load(0, scoring, np.random.default_rng(0)).size
+    return len(val_set) * max(1.0, math.prod(whole) / math.prod(loader.first_image(0).shape[1:]))
+
+
 def cadence_for_work(
-    epochs: int, train_images: int, val_images: int, kept_views: int, stops_early: bool
+    epochs: int, train_images: int, val_images: float, kept_views: int, stops_early: bool
 ) -> Cadence:
     """As many evaluations as the work allows, closer together late, where the best epoch lies."""
     interval = math.ceil(epochs / _MOST_WHEN_WATCHED)
