@@ -122,7 +122,8 @@ def large_sets(count: int) -> None:
             photo_set(data := Path(scratch, "data"), count, name == "YOLO boxes")
             time.sleep(3)  # what was written a moment ago is never cached
             os.environ["PADDLEKIT_HOME"] = str(Path(scratch, "cache_of_check"))
-            timed(f"{count} in {name}, check", "-m", "paddlekit", "check", data)
+            report = "--report", Path(scratch, "check.html")
+            timed(f"{count} in {name}, check", "-m", "paddlekit", "check", data, *report)
             os.environ["PADDLEKIT_HOME"] = str(Path(scratch, "cache_of_train"))
             for run in ("first step", "first step again"):
                 timed(
