@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.inference.decoder import Companion, Decoder, Outputs, SomeDecoder
 from paddlekit.inference.result import Result
+from paddlekit.structures.operating_point import ClassScores
 from paddlekit.structures.sample import Sample
 
 Metrics = dict[str, Any]  # under PaddleX's names; most are numbers, and some a list by class
@@ -48,6 +49,14 @@ class Evaluator(Companion[SomeDecoder], Generic[SomeDecoder, Kept]):
         The details may suggest a `score_threshold` and `class_thresholds` for the model's card.
         """
         raise NotImplementedError
+
+    def class_scores(self, details: Details) -> dict[int, ClassScores]:
+        """The scores from which a threshold for a recall is chosen, by a dataset's class ids.
+
+        It has every class that has a threshold, even one without objects, and a task without
+        thresholds has none. The threshold of a lone class becomes the card's `score_threshold`.
+        """
+        return {}
 
     def drift(self, before: Details, after: Details) -> float:
         """The points of harm that two evaluations' details show, and their metrics may not."""
