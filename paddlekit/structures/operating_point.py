@@ -1,6 +1,7 @@
 """Finds the threshold that gives one class a recall, and says what any threshold does to it."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,19 @@ class ClassScores(NamedTuple):
     images: int
     floor: float = 0.0
     """No threshold is put under this, since the model gives nothing there."""
+    kinds: Sequence[str] = ()
+    """Each positive's kind, such as its defect. A recall must hold for every kind."""
+
+    def by_kind(self) -> dict[str, "ClassScores"]:
+        kinds = np.array(self.kinds, object)
+        return {
+            name: self._replace(
+                positives=self.positives[kinds == name],
+                positive_images=self.positive_images[kinds == name],
+                kinds=(),
+            )
+            for name in sorted(set(self.kinds))
+        }
 
 
 class OperatingPoint(NamedTuple):
@@ -51,17 +65,27 @@ def fewest_to_show(recall: float) -> float:
     return math.inf if recall >= 1 else math.ceil(recall / (1 - recall) - 1e-9)
 
 
+def hits_needed(support: int, recall: float) -> int:
+    """How many of these objects a threshold must find, for that recall of new ones.
+
+    A new object is as likely to take any rank among n known ones, so the k best stand for a recall
+    of k / (n + 1), and not k / n.
+    """
+    return min(support, max(1, math.ceil(recall * (support + 1) - 1e-9)))
+
+
 def threshold_for(scores: ClassScores, recall: float) -> float | None:
     """The threshold at which new images are expected to have this recall, or as near as can be.
 
-    A new object is as likely to take any rank among n known ones, so the k best stand for a recall
-    of k / (n + 1), and not k / n. It is None if no threshold finds anything.
+    It is None if no threshold finds anything.
     """
+    if len(scores.kinds):
+        each = (threshold_for(own, recall) for own in scores.by_kind().values())
+        return min((own for own in each if own is not None), default=None)
     findable = np.sort(scores.positives[scores.positives > NEVER].astype(np.float64))[::-1]
     if not len(findable):
         return None
-    needed = math.ceil(recall * (len(scores.positives) + 1) - 1e-9)
-    last = float(findable[min(max(needed, 1), len(findable)) - 1])
+    last = float(findable[min(hits_needed(len(scores.positives), recall), len(findable)) - 1])
     # Down to the next score, a lower threshold costs nothing here and finds more in new images.
     others = np.concatenate([findable, scores.negatives])
     below = float(others[others < last].max(initial=min(scores.floor, last)))
