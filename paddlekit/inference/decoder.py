@@ -16,6 +16,7 @@ from paddlekit.io.maps.geo import Coverage
 from paddlekit.preprocessing.base import Chain
 from paddlekit.preprocessing.transform_set import TransformSet
 from paddlekit.stored.card import ModelCard
+from paddlekit.stored.windows import Windows
 from paddlekit.structures.fields import Field
 from paddlekit.structures.sample import Instances, Sample, stack_images
 
@@ -33,6 +34,8 @@ class Tiles(NamedTuple):
     margin: np.ndarray
     batch_size: int
     run: Callable[[list[np.ndarray]], list[tuple[Outputs, Sample]]]
+    windows: Windows | None = None
+    """The model's own windows, if the image is cut into those."""
 
     @property
     def window(self) -> np.ndarray:

@@ -37,6 +37,10 @@ class Evaluator(Companion[SomeDecoder], Generic[SomeDecoder, Kept]):
         """What `summarise` needs to know of one image."""
         return self.score_result(self.decoder.result(outputs, sample), sample)
 
+    def tile_decoder(self, sample: Sample) -> Decoder:
+        """The decoder for the tiles of this labelled image, whose result is then scored."""
+        return self.decoder
+
     def score_result(self, result: Result, sample: Sample) -> Kept:
         """The same from a result with all its rows, such as one that was made from tiles."""
         raise NotImplementedError

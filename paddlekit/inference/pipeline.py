@@ -36,6 +36,7 @@ from paddlekit.stored.card import ModelCard
 from paddlekit.structures.sample import Sample
 
 Tile = int | Literal["model"] | None
+_Tiling = Callable[..., Tiles]  # It takes the function that runs the network on windows.
 
 PREDICT_BATCH = 16
 _PIXELS_AT_ONCE = 2**20  # for outputs that are as large as the image
@@ -104,7 +105,16 @@ class Pipeline:
         return known.arranged_copy(card, transforms, mode)
 
     def tile_side(self, query: Query) -> int | None:
-        return self.card.recipe.get("tile") if query.tile == "model" else query.tile
+        """A model that has learned from windows would find nothing in a shrunken photo."""
+        is_own = query.tile == "model" or (query.tile is None and self.card.windows)
+        return self.card.recipe.get("tile") if is_own else cast(int | None, query.tile)
+
+    def _tiling(self, side: int) -> _Tiling:
+        own = self.card.windows
+        own = own if own and own.side == side else None
+        margin = own.overlap // 2 if own else side // _MARGINS_IN_A_TILE
+        tile = np.full(2, side - 2 * margin)
+        return functools.partial(Tiles, tile, np.full(2, margin), _TILES_AT_ONCE, windows=own)
 
     def _side_for_large(self, source: ImageSource) -> int:
         """Tiles as large as the training images keep the scale that the model knows."""
@@ -131,9 +141,9 @@ class Pipeline:
                 return
             side = self._side_for_large(images[0])
         if side:
-            margin = side // _MARGINS_IN_A_TILE
-            tiling = side - 2 * margin, margin, _TILES_AT_ONCE
-            yield from (self.tiled(image, *tiling, query, transforms) for image in images)
+            for image in images:
+                result = self._in_tiles(decoder, image, self._tiling(side), chain, query.score_map)
+                yield self._answer(result, query, image, chain)
             return
         for start in range(0, len(images), PREDICT_BATCH):
             batch = images[start : start + PREDICT_BATCH]
@@ -185,28 +195,31 @@ class Pipeline:
     ) -> Result:
         """Predicts an image that is too large to shrink in tiles, each with a margin around it."""
         decoder = self.decoder.asked(query.score_threshold, self.run)
-        if not isinstance(decoder, TiledDecoding):
-            raise UsageError(
-                f"Tiled prediction is for detectors and segmenters, not a {self.card.model_type}."
-            )
         chain = self.arranged(transforms, "test")
         chain.white_level = query.white_level
-        tiles = functools.partial(
+        tiling = functools.partial(
             Tiles,
             np.array(checks.size_pair("tile_size", tile_size, 16)),
             np.array(checks.size_pair("pad_size", pad_size, 0)),
             checks.whole_number("batch_size", batch_size),
         )
+        result = self._in_tiles(decoder, source, tiling, chain, query.score_map)
+        return self._answer(result, query, source, chain)
+
+    def _in_tiles(
+        self, decoder: Decoder, source: ImageSource, tiling: _Tiling, chain: Chain, score_map: bool
+    ) -> Result:
+        if not isinstance(decoder, TiledDecoding):
+            raise UsageError(
+                f"Tiled prediction is for detectors and segmenters, not a {self.card.model_type}."
+            )
         if geo.is_large(source):
             with geo.windows_of(source, chain.reading) as windows:
-                parts = cast(np.ndarray, windows)
                 run = self._window_runner(chain, source, windows.overview)
-                result = decoder.result_of_tiles(parts, tiles(run), query.score_map)
-        else:
-            image = read_image(source, chain.reading)
-            run = self._window_runner(chain, source, lambda: image)
-            result = decoder.result_of_tiles(image, tiles(run), query.score_map)
-        return self._answer(result, query, source, chain)
+                return decoder.result_of_tiles(cast(np.ndarray, windows), tiling(run), score_map)
+        image = read_image(source, chain.reading)
+        run = self._window_runner(chain, source, lambda: image)
+        return decoder.result_of_tiles(image, tiling(run), score_map)
 
     def _answer(self, result: Result, query: Query, source: ImageSource, chain: Chain) -> Result:
         result = self.decoder.select(result, query.topk, query.score_threshold)
@@ -297,7 +310,8 @@ class Pipeline:
         """Predict this rank's share of a `matched` dataset, a batch at a time.
 
         With a `query`, a crowded or large image gets the further looks that `results` would give
-        it. Without one, as in training, the network runs once for each image.
+        it. Without one, as in training, the network runs once for each image, or for each tile of a
+        model that has learned from tiles.
         """
         size = checks.whole_number("batch_size", batch_size)
         chain = self.arranged(dataset.transforms, "eval")
@@ -305,9 +319,9 @@ class Pipeline:
         evaluator = evaluator_for(decoder)
         may_tile = query is not None and query.tile == "model" and not self.tile_side(query)
 
-        def to_score(index: int, outputs: Outputs, sample: Sample) -> object:
-            result, source = None, dataset.image(index)
-            if may_tile and (large := self._as_large(source, sample, chain)):
+        def to_score(index: int, outputs: Outputs, sample: Sample, result: Result | None) -> object:
+            source = dataset.image(index)
+            if result is None and may_tile and (large := self._as_large(source, sample, chain)):
                 result = _at_own_scale(decoder, outputs, sample, large, score_map=False)
             # A label map's truth leaves nodata out already, and a whole image's label holds anyway.
             if not decoder.gives_maps and not decoder.labels_whole_images:
@@ -320,6 +334,13 @@ class Pipeline:
             return evaluator.score_result(result, sample)
 
         mine = dataset.order(np.random.default_rng(0)).tolist()[rank::world_size]
+        if self.card.windows and (side := self.tile_side(query or Query())):
+            for index in mine:
+                sample, source = dataset.labels_alone(index), dataset.image(index)
+                own = evaluator.tile_decoder(sample)
+                result = self._in_tiles(own, source, self._tiling(side), chain, score_map=False)
+                yield [(index, to_score(index, [], sample, result))]
+            return
         batches = [mine[start : start + size] for start in range(0, len(mine), size)]
 
         def load(indices: list[int]) -> list[Sample]:
@@ -328,7 +349,7 @@ class Pipeline:
         loaded = prefetch(load, batches, dataset.num_workers, dataset.num_workers + 1)
         for indices, samples in zip(batches, loaded, strict=True):
             rows = zip(indices, self.run(samples), samples, strict=True)
-            yield [(index, to_score(index, outputs, sample)) for index, outputs, sample in rows]
+            yield [(n, to_score(n, outputs, sample, None)) for n, outputs, sample in rows]
 
     def summarise(
         self, dataset: Dataset, scored: list[Scored], metric: str | None = None

@@ -17,6 +17,7 @@ from paddlekit.stored import image_records, limits
 from paddlekit.stored.image_records import ImageRecord
 from paddlekit.stored.paths import holds_path
 from paddlekit.stored.pixels import Pixels
+from paddlekit.stored.windows import Windows
 from paddlekit.version import __version__
 
 FILE_NAME = "model.yml"
@@ -129,6 +130,14 @@ class ModelCard:
     def learned_from(self) -> TrainingData | None:
         """Facts about the training data, or None if the model was stored without them."""
         return msgspec.convert(self.training_data, TrainingData) if self.training_data else None
+
+    @property
+    def windows(self) -> Windows | None:
+        """The windows through which the model sees every photo, if it has learned from such."""
+        side, overlap = self.recipe.get("tile"), self.recipe.get("tile_overlap")
+        if side is None or overlap is None:
+            return None
+        return Windows(side, overlap, bool(self.recipe.get("tile_overview")))
 
     @property
     def pixels(self) -> Pixels | None:
@@ -282,6 +291,7 @@ class ModelCard:
                 limits.check_all(arguments, limits.OF_TRANSFORMS)
         limits.check_all(self.postprocess, limits.OF_POSTPROCESSING)
         limits.check_whole(self.recipe, limits.OF_RECIPES)
+        _ = self.windows  # which checks the overlap against the tile
         if self.pixel_range and not self.pixel_range[0] <= self.pixel_range[1]:
             raise ValueError(f"pixel_range is {self.pixel_range}, and must go from low to high")
 

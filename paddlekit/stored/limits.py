@@ -67,6 +67,7 @@ OF_POSTPROCESSING = {"grids": _GRID}
 OF_RECIPES = {
     "image_size": SIZE,
     "tile": SIZE._replace(least=16),
+    "tile_overlap": _SIDE,
     "source_side": Span(1, 2**20),
     "epochs": EPOCHS,
     "split_seed": Span(0, math.inf),

@@ -15,7 +15,13 @@ from paddlekit.data.context import ReadContext
 from paddlekit.data.problems import facts_or_faults
 from paddlekit.data.splits.thumbnails import glances_at
 from paddlekit.errors import DataError, UsageError
-from paddlekit.io.imaging.images import ImageSource, check_image, source_name
+from paddlekit.io.imaging.images import (
+    ImageSource,
+    check_image,
+    first_path,
+    size_and_orientation,
+    source_name,
+)
 from paddlekit.preprocessing import scaling
 from paddlekit.preprocessing.base import Chain, TrainingContext, global_rng
 from paddlekit.preprocessing.levels import OF_8_BITS, Levels, levels_of
@@ -124,6 +130,17 @@ class Dataset:
 
     def image(self, index: int) -> ImageSource:
         return self.file_list[index][0]
+
+    def size_of(self, index: int) -> tuple[int, int]:
+        """The width and height of an image, as the transforms read it."""
+        (width, height), orientation = size_and_orientation(first_path(self.file_list[index][0]))
+        return (width, height) if self.transforms.upright or orientation < 5 else (height, width)
+
+    def labels_alone(self, index: int) -> Sample:
+        """An image's labels without its pixels, which spares decoding a large photo."""
+        width, height = self.size_of(index)
+        blank = np.broadcast_to(np.uint8(0), (height, width, 1))
+        return Sample.of(blank, source_name(self.file_list[index][0]), **self.targets(index))
 
     def check_trainable(self) -> None:
         """Raise DataError if training on it could teach nothing."""

@@ -37,6 +37,7 @@ from paddlekit.tasks.det.nms import Suppression, reaches
 from paddlekit.tasks.det.result import ObjectResult, objects_of
 from paddlekit.tasks.det.tiling import WEAKER, detect_in_tiles
 from paddlekit.tasks.det.transforms.steps import TRANSFORMS
+from paddlekit.tasks.det.windows import detect_in_windows
 
 _MOST_IMAGES_MEASURED = 20_000
 _JUST_UNDER = 0.999  # a score passes when it equals a threshold, also after rounding
@@ -182,7 +183,10 @@ class Detection(Decoder, ObjectDecoding):
         return self._result_of(self._skipping_faint().objects(outputs, sample), sample.source_size)
 
     def result_of_tiles(self, image: np.ndarray, tiles: Tiles, score_map: bool) -> Result:
-        found = detect_in_tiles(image, tiles, self._in_tile, self.suppress.iou_threshold)
+        if tiles.windows:
+            found = detect_in_windows(image, tiles, self._in_tile)
+        else:
+            found = detect_in_tiles(image, tiles, self._in_tile, self.suppress.iou_threshold)
         return self._result_of(found, (image.shape[1], image.shape[0]))
 
     def result_at_own_scale(

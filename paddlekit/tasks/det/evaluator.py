@@ -1,5 +1,6 @@
 """Scores a detector, by way of COCO's records."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
@@ -24,6 +25,7 @@ from paddlekit.tasks.det.metrics import METRIC_KEYS, score_detections
 # An evaluation keeps this many rows for each true object, and any with this score. It can't go by
 # the model's thresholds, since it is what chooses them.
 _ROWS_FOR_AN_OBJECT, _SPARED_IN_EVALUATION = 2, 0.5
+_MOST_ROWS_FOR_A_TILE = 1000
 
 # An image's boxes, classes and scores, whether each row only gives a second class to a better
 # row's object, and the rows' fields in the form of JSON.
@@ -38,6 +40,11 @@ class BoxEvaluator(Evaluator[Detection, Kept], of=Detection):
         card = replace(self.card, score_threshold=_SPARED_IN_EVALUATION, class_thresholds=None)
         own, count = self.decoder.with_card(card), _ROWS_FOR_AN_OBJECT * len(sample.objects)
         own.suppress = self.decoder.suppress.with_room_for(count)
+        return own
+
+    def tile_decoder(self, sample: Sample) -> Detection:
+        own, count = copy.copy(self.decoder), _ROWS_FOR_AN_OBJECT * len(sample.objects)
+        own.suppress = own.suppress.with_room_for(min(count, _MOST_ROWS_FOR_A_TILE))
         return own
 
     def score_outputs(self, outputs: Outputs, sample: Sample) -> Kept:

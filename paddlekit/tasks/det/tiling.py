@@ -86,7 +86,7 @@ def _mend(pieces: Instances, whole: Instances, size: tuple[int, int]) -> Instanc
     return joined[is_kept]
 
 
-def _placed(found: Instances, window: np.ndarray) -> Instances:
+def placed(found: Instances, window: np.ndarray) -> Instances:
     """Moves the objects that were found in a window to their places in the whole image."""
     inside = found.cut((0, 0, *box_ops.sizes(window)), keep_inside=True)
     return inside.moved(box_ops.affine(1, 1, *window[:2]))
@@ -101,7 +101,7 @@ def looks_at(
         batch = windows[start : start + tiles.batch_size]
         parts = tiles.run([image[y1:y2, x1:x2] for x1, y1, x2, y2 in batch])
         for window, (outputs, sample) in zip(batch, parts, strict=True):
-            found = _placed(detect(outputs, sample), window)
+            found = placed(detect(outputs, sample), window)
             reach = 1 + _EDGE_SHARE * np.tile(sample.source_size, 2)
             is_cut = ((np.abs(found.boxes - window) < reach) & (window != frame)).any(axis=1)
             yield found[~is_cut], found[is_cut]
