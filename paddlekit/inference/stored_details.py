@@ -12,14 +12,14 @@ from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import first_path
 from paddlekit.io.text.encodings import read_json
 from paddlekit.stored.folder import EVAL_DETAILS, open_model_folder
-from paddlekit.stored.paths import names_within
+from paddlekit.stored.paths import Roots, names_within
 
 _TABLES = "pred_scores", "confusion_matrix"
 _MOST_SCORES_IN_FULL, _KEPT_FOR_AN_IMAGE = 250_000, 10
 _MOST_CELLS_WRITTEN, _MOST_CELLS_READ = 1_000_000, 10**9  # even a 0 takes two bytes in JSON
 
 
-def with_files(details: Details, files: list[str], root: Path | None) -> Details:
+def with_files(details: Details, files: list[str], root: Roots | None) -> Details:
     """The details with each scored sample's file. All paths start from the dataset's `root`."""
     truth = details.get("gt")
     images = truth["images"] if truth else []

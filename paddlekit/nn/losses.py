@@ -11,7 +11,8 @@ import paddle
 from paddle.nn import functional
 
 _TINY, _LEAST_VARIANCE = 1e-7, 1e-2
-_SILENT_LOGIT, _BACKGROUND_WEIGHT = -30.0, 0.75
+_BACKGROUND_WEIGHT = 0.75
+SILENT_LOGIT = -30.0
 
 
 def tensor(array: np.ndarray) -> paddle.Tensor:
@@ -54,7 +55,7 @@ def silenced(logits: paddle.Tensor, slots: np.ndarray) -> paddle.Tensor:
     if not len(slots):
         return logits
     is_kept = filled(logits[..., :1], 1, slots, 0)
-    return logits * is_kept + (1 - is_kept) * _SILENT_LOGIT
+    return logits * is_kept + (1 - is_kept) * SILENT_LOGIT
 
 
 def cross_entropy(logits: paddle.Tensor, targets: paddle.Tensor) -> paddle.Tensor:

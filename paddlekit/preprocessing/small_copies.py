@@ -49,9 +49,8 @@ def _key(path: str, targets: Mapping[str, object]) -> Hashable:
         if isinstance(objects, Instances)
         else ()
     )
-    return path, *(
-        np.asarray(part).tobytes() for part in (targets.get("label", 0), *own) if part is not None
-    )
+    parts = targets.get("label", 0), targets.get("unannotated"), *own
+    return path, *(np.asarray(part).tobytes() for part in parts if part is not None)
 
 
 def with_planar_image(sample: Sample) -> Sample:

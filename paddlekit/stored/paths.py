@@ -9,17 +9,37 @@ from paddlekit.io.files import short_names
 
 _ELSEWHERE = ".../"  # stands for folders that are not shown
 
+Roots = Path | tuple[Path, ...]  # a dataset's folder, or the folders that were read as one
 
-def names_within(root: Path | None, files: Sequence[str]) -> list[str]:
+
+def folder_names(roots: Sequence[Path]) -> list[str]:
+    """Name each folder by as few of its path's last parts as tell it from the others."""
+    paths = [Path(os.path.abspath(root)).parts[1:] for root in roots]  # noqa: PTH100
+
+    def name(own: tuple[str, ...]) -> str:
+        others = [path for path in paths if path != own]
+        depths = (n for n in range(1, len(own)) if all(o[-n:] != own[-n:] for o in others))
+        return "/".join(own[-next(depths, len(own)) :])
+
+    return list(map(name, paths))
+
+
+def names_within(root: Roots | None, files: Sequence[str]) -> list[str]:
     """Return each file's path relative to `root`, with forward slashes.
 
-    Files that lie elsewhere, and all if there is no root, lose the folders that they share.
+    With several roots, a path starts with the name of its own. Files that lie elsewhere, and all
+    if there is no root, lose the folders that they share.
     """
-    roots = [] if root is None else [_full(root), os.path.join(root.resolve(), "")]  # noqa: PTH118
+    folders = {} if root is None else _prefixes(root) if isinstance(root, tuple) else {root: ""}
+    roots = {
+        start: prefix
+        for folder, prefix in folders.items()
+        for start in (_full(folder), _full(folder.resolve()))
+    }
     paths = {file: os.path.abspath(file) for file in files}  # noqa: PTH100
     names = {
-        file: path.removeprefix(start).replace(os.sep, "/")
-        for start in reversed(roots)
+        file: prefix + path.removeprefix(start).replace(os.sep, "/")
+        for start, prefix in reversed(roots.items())
         for file, path in paths.items()
         if path.startswith(start)
     }
@@ -28,6 +48,10 @@ def names_within(root: Path | None, files: Sequence[str]) -> list[str]:
     start = _ELSEWHERE if roots else ""
     names.update(zip(others, (start + name.lstrip("/") for name in short), strict=True))
     return [names[file] for file in files]
+
+
+def _prefixes(roots: Sequence[Path]) -> dict[Path, str]:
+    return {root: f"{name}/" for root, name in zip(roots, folder_names(roots), strict=True)}
 
 
 def _full(folder: Path) -> str:

@@ -142,6 +142,8 @@ class Sample:
     source_label_map: np.ndarray | None = None  # what a segmenter is scored against
     ignored: np.ndarray = field(default_factory=lambda: np.zeros((0, 4), np.float32))
     """Boxes around what was left unlabelled, such as crowds. It is not background."""
+    unannotated: tuple[int, ...] = ()
+    """The ids of the classes that nobody labelled in this image, so that it may show them."""
 
     @classmethod
     def of(cls, image: np.ndarray, name: str = "an array", **targets: Any) -> "Sample":

@@ -66,7 +66,7 @@ class TaskData:
     ) -> Dataset:
         """Build a dataset of some of `found`'s entries, which come from that `split`."""
         dataset = type(self).dataset_class(entries, found.labels, transforms, shuffle=shuffle)
-        return dataset.under(found.root)
+        return dataset.under(found)
 
     def entries_to_score(self, found: FolderData, card: ModelCard) -> list[Entry] | None:
         """Return what to score by default, or None if that is simply the val split."""

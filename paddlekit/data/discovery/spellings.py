@@ -69,6 +69,10 @@ def _refuse_doubtful_letters(
 def _renamed(found: FolderData, new_names: Mapping[str, str]) -> FolderData:
     if not new_names:
         return found
+    gaps = set(found.unannotated.values())
+    spelt = {own: frozenset(new_names.get(name, name) for name in own) for own in gaps}
+    unannotated = {image: spelt[own] for image, own in found.unannotated.items()}
+    found = dataclasses.replace(found, unannotated=unannotated)
     names = [new_names.get(name, name) for name in found.labels]
     labels = list(dict.fromkeys(names))
     if found.kind is not LabelKind.OBJECTS:

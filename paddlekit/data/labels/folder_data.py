@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import enum
+import functools
 import hashlib
 import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -21,6 +22,7 @@ from paddlekit.io.files import is_below
 from paddlekit.io.imaging.images import first_path
 from paddlekit.runtime import logging
 from paddlekit.runtime.checks import counted
+from paddlekit.stored.paths import Roots, folder_names
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -58,6 +60,16 @@ class FolderData:
     drafts: frozenset[ImageFiles] = (
         frozenset()
     )  # images whose labels are a model's: splits/drafts.py
+    parts: tuple[Path, ...] = ()
+    """The folders below `root` that were read as one, if there were several."""
+    unannotated: Mapping[ImageFiles, frozenset[str]] = dataclasses.field(default_factory=dict)
+    """The classes that an image has no labels for, because its folder never labelled them."""
+    unsplit: frozenset[ImageFiles] = frozenset()
+    """The training images of folders without a val split, while the other folders have one."""
+
+    @property
+    def roots(self) -> Roots:
+        return self.parts or self.root
 
     @property
     def entries(self) -> list[Entry]:
@@ -66,8 +78,8 @@ class FolderData:
     @property
     def needs_val(self) -> bool:
         """Whether val is drawn from train. Good images alone would score no anomaly detector."""
-        has_only_train = "train" in self.splits and "val" not in self.splits
-        return has_only_train and self.kind is not LabelKind.CONDITION
+        lacks_val = bool(self.unsplit) or "val" not in self.splits
+        return "train" in self.splits and lacks_val and self.kind is not LabelKind.CONDITION
 
     @property
     def scored_split(self) -> str:
@@ -116,9 +128,16 @@ class FolderData:
 
     def _name(self, image: ImageFiles) -> str:
         path = first_path(image)
-        if is_below(path, self.root):
-            return clean_label("/".join(path.parts[len(self.root.parts) :]))
+        for root, start in self._starts.items():
+            if is_below(path, root):
+                return clean_label("/".join([*start, *path.parts[len(root.parts) :]]))
         return clean_label(path.as_posix())
+
+    @functools.cached_property
+    def _starts(self) -> dict[Path, list[str]]:
+        """What the names of each folder's images start with."""
+        named = zip(self.parts, folder_names(self.parts), strict=True)
+        return {root: [name] for root, name in named} or {self.root: []}
 
     def stems(self, entries: Sequence[Entry]) -> list[str]:
         """Returns 'folder/stem' for each image, without the folders that only name its split."""
@@ -154,6 +173,12 @@ class FolderData:
             return sorted({item.name for item in target.objects})
         return sorted(set(target.ids))
 
+    def class_names(self, target: Any) -> set[str]:
+        """Names the classes in one image's labels."""
+        if self.kind is LabelKind.OBJECTS:
+            return set(self.classes_of(target))
+        return {self.labels[n] for n in self.classes_of(target) if 0 <= n < len(self.labels)}
+
     def strata(self, entries: Sequence[Entry]) -> list[Hashable]:
         """Returns the rarest class in each image."""
         classes = [self.classes_of(target) for _, target in entries]
@@ -167,6 +192,8 @@ class FolderData:
         """
         if not self.needs_val:
             return self
+        if self.unsplit:
+            return self._with_more_val(seed, settled or {})
         train = self.splits["train"]
         draws = self._draws(seed, settled)
         held_out, photos = next((d for d in draws if 0 < len(d[0]) < len(train)), (set(), []))
@@ -176,6 +203,22 @@ class FolderData:
             splits["val"] = [train[number] for number in sorted(held_out)]
         digest = digest_of_lots(self.lot(image, seed) for image, _ in train)
         return dataclasses.replace(self, splits=splits, split_digest=digest)
+
+    def _with_more_val(self, seed: int, settled: Mapping[int, bool]) -> "FolderData":
+        """Adds a share of the `unsplit` images to val. The other images keep their sides."""
+        train = self.splits["train"]
+        free = [number for number, (image, _) in enumerate(train) if image in self.unsplit]
+        rest = dataclasses.replace(self, unsplit=frozenset())
+        if not free:
+            return rest
+        drawn = dataclasses.replace(rest, splits={"train": [train[n] for n in free]})
+        sides = {place: settled[number] for place, number in enumerate(free) if number in settled}
+        drawn = drawn.with_val_split(seed, sides)
+        if not (held_out := drawn.splits.get("val")):
+            return rest
+        rest = rest.without({image for image, _ in held_out}, ["train"])
+        splits = {**rest.splits, "val": [*rest.splits.get("val", ()), *held_out]}
+        return dataclasses.replace(rest, splits=splits, split_digest=drawn.split_digest)
 
     def _draws(
         self, seed: int, settled: Mapping[int, bool] | None

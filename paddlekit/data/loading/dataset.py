@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from typing_extensions import Self
 
 from paddlekit.data.context import ReadContext
+from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.data.problems import facts_or_faults
 from paddlekit.data.splits.thumbnails import glances_at
 from paddlekit.errors import DataError, UsageError
@@ -28,6 +29,7 @@ from paddlekit.preprocessing.levels import OF_8_BITS, Levels, levels_of
 from paddlekit.preprocessing.small_copies import PreparedImages
 from paddlekit.runtime import checks, cpu, logging
 from paddlekit.runtime.threads import prefetch
+from paddlekit.stored.paths import Roots
 from paddlekit.stored.pixels import Pixels
 from paddlekit.structures.sample import Sample
 
@@ -43,8 +45,10 @@ class Dataset:
     """Set for a run's val set, which is always loaded with the same transforms."""
     origin: object = None
     """How `datasets.load` made it, so that it can be made again to suit a model."""
-    root: Path | None = None
+    root: Roots | None = None
     """The dataset's folder, from which reports and details give the paths of its images."""
+    unannotated: Mapping[str, frozenset[str]] = {}
+    """The classes that some images have no labels for, by each image's `source_name`."""
     context = ReadContext()
     """Where it reports the flaws of labels that are read only when a model needs them."""
 
@@ -72,10 +76,21 @@ class Dataset:
         self.shuffle = shuffle
         self._limit: int | None = None
 
-    def under(self, root: Path, context: ReadContext | None = None) -> Self:
+    def under(self, found: FolderData, context: ReadContext | None = None) -> Self:
         """Tells this dataset its folder and the context in which that was read, and returns it."""
-        self.root, self.context = root, context or self.context
+        self.root, self.context = found.roots, context or self.context
+        self.unannotated = {source_name(image): own for image, own in found.unannotated.items()}
         return self
+
+    def _unannotated_in(self, index: int) -> frozenset[str]:
+        return self.unannotated.get(source_name(self.file_list[index][0]), frozenset())
+
+    def unannotated_ids(self, index: int) -> tuple[int, ...]:
+        """Returns the classes that `file_list[index]` has no labels for."""
+        if not self.unannotated:
+            return ()
+        names = self._unannotated_in(index)
+        return tuple(number for number, name in enumerate(self.labels) if name in names)
 
     @property
     def num_samples(self) -> int:
@@ -149,15 +164,23 @@ class Dataset:
         self, index: int, transforms: Chain, rng: np.random.Generator, epoch: int | None = None
     ) -> Sample:
         """`epoch`, from 1, is given in training, where transforms may mix in other samples."""
-        context = None if epoch is None else TrainingContext(epoch, self._draw)
+        draw = functools.partial(self._draw, index)
+        context = None if epoch is None else TrainingContext(epoch, draw)
         image, targets = self.file_list[index][0], self.targets(index)
         load = functools.partial(transforms.load, image, rng, context, **targets)
         if self.prepared is None or not isinstance(image, str) or "label_map" in targets:
             return load()
         return self.prepared.of(image, targets, load)
 
-    def _draw(self, rng: np.random.Generator) -> tuple[str, dict[str, Any]]:
-        index = int(rng.integers(len(self.file_list) if self.shuffle else self.num_samples))
+    def _draw(self, first: int, rng: np.random.Generator) -> tuple[str, dict[str, Any]]:
+        """Draws an image to mix with the `first`.
+
+        It has labels for the same classes, so that the mixture has them for every part of it.
+        """
+        count = len(self.file_list) if self.shuffle else self.num_samples
+        index = int(rng.integers(count))
+        while self.unannotated and self._unannotated_in(index) != self._unannotated_in(first):
+            index = int(rng.integers(max(count, first + 1)))
         return self.file_list[index][0], self.targets(index)
 
     def order(self, rng: np.random.Generator) -> np.ndarray:

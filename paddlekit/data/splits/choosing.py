@@ -25,6 +25,10 @@ def with_sound_splits(found: FolderData, parent: ModelCard | None = None) -> Fol
             "are not used for val or test. Once they are checked, `paddlekit confirm` says so."
         )
         found = found.without(found.drafts, found.scored_splits)
+    return _without_leaks_for(found, parent)
+
+
+def _without_leaks_for(found: FolderData, parent: ModelCard | None) -> FolderData:
     if parent is None or not (parent.recipe or parent.trained_on):
         return without_leaks(found)
     learned = unpacked(parent.trained_on)
@@ -41,7 +45,8 @@ def with_val(found: FolderData, seed: int, parent: ModelCard | None = None) -> F
         drawn = with_models_split(found, parent, seed)[0]
     if found.drafts and found.needs_val and "val" not in drawn.splits:
         raise only_drafts_error(found, "to spare for val")
-    return drawn
+    # What is drawn from one folder may have copies in the train split of another.
+    return _without_leaks_for(drawn, parent) if found.unsplit else drawn
 
 
 def without_trained_val(found: FolderData, cards: Sequence[ModelCard]) -> FolderData:

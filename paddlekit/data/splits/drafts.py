@@ -144,7 +144,7 @@ def with_drafts_marked(found: FolderData) -> FolderData:
         for (image, target), key in zip(found.entries, _keys(images), strict=True)
         if any(_is_unchanged(draft, found, image, target) for draft in drafted.get(key, ()))
     )
-    return dataclasses.replace(found, drafts=frozenset(unchanged))
+    return dataclasses.replace(found, drafts=found.drafts.union(unchanged))
 
 
 def only_drafts_error(found: FolderData, purpose: str) -> DataError:

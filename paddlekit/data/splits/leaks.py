@@ -30,7 +30,9 @@ def _saved_again(found: FolderData, train: list[Entry], scored: list[Entry]) -> 
         return
     for own, other in copies_among([i for i, _ in scored], [i for i, _ in train]):
         # With other classes, it is more likely the same part with a flaw too small to see here.
-        if found.classes_of(scored[own][1]) == found.classes_of(train[other][1]):
+        differing = found.class_names(scored[own][1]) ^ found.class_names(train[other][1])
+        pair = scored[own], train[other]
+        if not differing.difference(*(found.unannotated.get(image, ()) for image, _ in pair)):
             yield train[other][0], scored[own][0]
 
 

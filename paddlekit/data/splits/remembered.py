@@ -28,6 +28,8 @@ def with_models_split(found: FolderData, card: ModelCard, seed: int) -> tuple[Fo
     if card.trained_on and (card.recipe.get("held_out") or not digest):
         held_out = unpacked(card.recipe.get("held_out"))
         sides = _sides_by_bytes(found, held_out, unpacked(card.trained_on))
+        # Of several folders, some may have a val split of their own.
+        held_out = held_out.difference(digests_of([i for i, _ in found.splits.get("val", ())]))
         # Another folder may hold a few of the model's val images, or those and no trained one.
         is_its_own = 2 * sum(sides.values()) > len(held_out) and not all(sides.values())
         return found.with_val_split(seed, sides), is_its_own

@@ -77,7 +77,7 @@ class DetectionData(TaskData):
         ids = found.category_ids.get(split) or found.category_ids.get("train")
         return DetectionDataset(
             entries, found.labels, transforms, shuffle=shuffle, category_ids=ids
-        ).under(found.root, found.context)
+        ).under(found, found.context)
 
     def labels_from(self, result: Result, image: Path) -> Annotation:
         found, size = objects_of(result), result.size

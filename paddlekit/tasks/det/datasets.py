@@ -78,6 +78,7 @@ class DetectionDataset(Dataset):
         return {
             "instances": Instances(boxes, classes, masks),
             "ignored": np.array(ignored, np.float32).reshape(-1, 4),
+            "unannotated": self.unannotated_ids(index),
         }
 
     def unlike_indices(self, count: int) -> list[int]:

@@ -31,7 +31,7 @@ class MultiLabelDataset(Dataset):
     def targets(self, index: int) -> dict[str, Any]:
         marks = np.zeros(len(self.labels), np.float32)
         marks[list(self.file_list[index][1])] = 1
-        return {"label": marks}
+        return {"label": marks, "unannotated": self.unannotated_ids(index)}
 
     def check_trainable(self) -> None:
         counts = collections.Counter(tag for _, tags in self.file_list for tag in tags)

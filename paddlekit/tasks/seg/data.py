@@ -41,7 +41,7 @@ class SegmentationData(TaskData):
     ) -> Dataset:
         whole = SegmentationDataset(
             entries, found.labels, transforms, shuffle=shuffle, context=found.context
-        ).under(found.root)
+        ).under(found)
         return whole if tile is None else whole.in_tiles(tile)
 
     def prepared(self, dataset: SegmentationDataset) -> SegmentationDataset:

@@ -158,7 +158,8 @@ class SegmentationDataset(Dataset):
         return label_map
 
     def targets(self, index: int) -> dict[str, object]:
-        return {"label_map": self.label_map(self.file_list[index][0])}
+        label_map = self.label_map(self.file_list[index][0])
+        return {"label_map": label_map, "unannotated": self.unannotated_ids(index)}
 
     def class_pixels(self) -> np.ndarray:
         totals = np.zeros(IGNORE_LABEL + 1, np.int64)
@@ -274,7 +275,8 @@ class SegmentationDataset(Dataset):
         x1, y1, x2, y2 = window[0]
         label_map = self._whole(image, self.transforms.reading._replace(channels=None))[1]
         sample = transforms.load(self.image(index), rng, label_map=label_map[y1:y2, x1:x2])
-        return dataclasses.replace(sample, name=f"{source_name(image)} at {x1}, {y1}")
+        name = f"{source_name(image)} at {x1}, {y1}"
+        return dataclasses.replace(sample, name=name, unannotated=self.unannotated_ids(index))
 
 
 _UNSURE_TURN = (

@@ -15,9 +15,10 @@ from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.protocols import TrainMethod
 from paddlekit.models.on_backbone import OnBackbone, backbone_part
 from paddlekit.models.training_method import USUAL_ENDING, training_method
+from paddlekit.nn import unannotated
 from paddlekit.nn.cpu import softmax
 from paddlekit.nn.layers import Conv2D, ConvNorm, resized_to
-from paddlekit.nn.losses import divergence
+from paddlekit.nn.losses import divergence, tensor
 from paddlekit.nn.pixel_losses import PixelLoss
 from paddlekit.options.settings import TrainSettings
 from paddlekit.paddlex.methods import SegmenterMethods
@@ -149,11 +150,21 @@ class BaseSegmenter(OnBackbone, SegmenterMethods):
                 f"loss_weights, not {shapes}."
             )
         targets = self._loss.on_device(batch.targets)
+        if unannotated.has_gaps(batch.samples):
+            is_joined = self._may_pass_for_background(batch)
+            heads = [unannotated.as_background(h.astype("float32"), is_joined, 0) for h in heads]
         pairs = zip(heads, self.loss_weights, strict=False)
         main, *others = (self._loss(logits, targets) * weight for logits, weight in pairs)
         if not others:
             return {"loss": main}
         return {"loss": paddle.add_n([main, *others]), "loss_aux": paddle.add_n(others)}
+
+    def _may_pass_for_background(self, batch: Batch) -> paddle.Tensor:
+        """Mark the unannotated classes at each pixel of class 0, as which they were painted."""
+        gaps = unannotated.marks(batch.samples, self.num_classes)
+        gaps[:, 0] = False
+        is_background = (batch.targets["label"] == 0) & batch.targets["valid"]
+        return tensor(gaps[:, :, None, None]) * tensor(is_background[:, None])
 
     def distillation_loss(
         self, outputs: paddle.Tensor | Maps, teachers: paddle.Tensor | Maps

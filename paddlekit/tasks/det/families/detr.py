@@ -12,7 +12,7 @@ from paddlekit.errors import UsageError
 from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone, resnet
 from paddlekit.models.fitting import FineTuning
 from paddlekit.models.training_method import training_method
-from paddlekit.nn import attention, detection, losses
+from paddlekit.nn import attention, detection, losses, unannotated
 from paddlekit.nn.layers import Conv2D
 from paddlekit.nn.regions import constant
 from paddlekit.options.settings import TrainSettings
@@ -159,16 +159,26 @@ class DETR(queries._QueryDetector):
         log_scores = [functional.log_softmax(stage) for stage in logits]
         truths = [queries.Truth.of(sample, sample.size) for sample in batch.samples]
         pairings = queries.matched(boxes, log_scores, truths, lambda found: -np.exp(found))
-        return queries.summed(list(map(self._stage_loss, boxes, log_scores, pairings)))
+        stages = zip(boxes, log_scores, pairings, strict=True)
+        return queries.summed([self._stage_loss(*stage, batch.samples) for stage in stages])
 
     def _stage_loss(
-        self, boxes: paddle.Tensor, log_scores: paddle.Tensor, pairs: queries.Pairs
+        self,
+        boxes: paddle.Tensor,
+        log_scores: paddle.Tensor,
+        pairs: queries.Pairs,
+        samples: list[Sample],
     ) -> dict[str, paddle.Tensor]:
         count, shares = math.prod(boxes.shape[:2]), pairs.objects.shares
         classes, weights = np.full(count, self.num_classes), np.full(count, _NO_OBJECT_WEIGHT)
         real, is_real = pairs.slots[shares > 0], shares > 0
         classes[real], weights[real] = pairs.objects.classes[is_real], shares[is_real]
         weights[pairs.idle] = 0
+        if unannotated.has_gaps(samples):
+            gaps = unannotated.marks(samples, self.num_classes + 1).repeat(boxes.shape[1], axis=0)
+            is_joined = losses.tensor(gaps & (classes == self.num_classes)[:, None])
+            rows = log_scores.reshape(gaps.shape).astype("float32")
+            log_scores = unannotated.as_background(rows, is_joined, self.num_classes)
         right = losses.values_at(log_scores, np.arange(count) * (self.num_classes + 1) + classes)
         sums, objects = queries.box_losses(boxes, pairs)[0], max(1.0, float(shares.sum()))
         return {

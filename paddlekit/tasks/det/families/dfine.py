@@ -124,11 +124,14 @@ class DFINE(queries._QueryDetector):
             denoised = [_part_of(stage, slice(-count)) for stage in stages[1:]]
             stages[1:] = [_part_of(stage, slice(-count, None)) for stage in stages[1:]]
             pairs = dfine_losses.denoising_pairs(batch.targets, truths)
-            parts = [dfine_losses.stage_loss(stage, pairs, denoised[-1]) for stage in denoised]
+            parts = [
+                dfine_losses.stage_loss(stage, pairs, denoised[-1], batch.samples)
+                for stage in denoised
+            ]
         boxes, logits = [stage.boxes for stage in stages], [stage.logits for stage in stages]
         pairings = queries.matched(boxes, logits, truths, dfine_losses.focal_cost)
         for stage, pairs in zip(stages, pairings, strict=True):
-            parts.append(dfine_losses.stage_loss(stage, pairs, stages[-1]))
+            parts.append(dfine_losses.stage_loss(stage, pairs, stages[-1], batch.samples))
         return queries.summed(parts)
 
     def decode(self, outputs: list[paddle.Tensor]) -> list[paddle.Tensor]:

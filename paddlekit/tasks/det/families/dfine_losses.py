@@ -6,9 +6,10 @@ import numpy as np
 import paddle
 from paddle.nn import functional
 
-from paddlekit.nn import losses
+from paddlekit.nn import losses, unannotated
 from paddlekit.nn.attention import UNSEEN
 from paddlekit.structures import boxes as box_ops
+from paddlekit.structures.sample import Sample
 from paddlekit.tasks.det.families.dfine_network import BINS, OFFSETS, DenoisingQueries, Stage
 from paddlekit.tasks.det.families.queries import Pairs, Truth, box_losses, centred, corners_of
 from paddlekit.tasks.det.model import Targets
@@ -69,11 +70,14 @@ def focal_cost(logits: np.ndarray) -> np.ndarray:
     return 2 * (0.25 * np.exp(-2 * wrong) * right - 0.75 * np.exp(-2 * right) * wrong)
 
 
-def stage_loss(stage: Stage, pairs: Pairs, last: Stage) -> dict[str, paddle.Tensor]:
+def stage_loss(
+    stage: Stage, pairs: Pairs, last: Stage, samples: Sequence[Sample]
+) -> dict[str, paddle.Tensor]:
     shares = pairs.objects.shares
     sums, iou = box_losses(stage.boxes, pairs)
     quality = iou * losses.tensor(shares)
-    log_scores = functional.log_sigmoid(losses.silenced(stage.logits, pairs.idle))
+    logits = unannotated.silenced(stage.logits, samples, pairs.slots[shares > 0])
+    log_scores = functional.log_sigmoid(losses.silenced(logits, pairs.idle))
     places = pairs.slots * stage.logits.shape[2] + pairs.objects.classes
     sums["loss_cls"] = losses.varifocal_loss(log_scores, places, shares > 0, quality, quality)
     if stage.bins is not None:

@@ -23,8 +23,8 @@ from paddlekit.tasks.det.families.quality import (
     class_scores,
     copied_for_matching,
     fit_class_biases,
+    without_unlabelled,
 )
-from paddlekit.tasks.det.ignored import ignored_slots
 from paddlekit.tasks.det.model import BaseDetector, Targets
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.weights.paddledet import coco_weights
@@ -181,8 +181,7 @@ class FCOS(BaseDetector):
         weights = targets["weights"] * targets["boost"]
         cells = detection.by_cell(outputs).astype("float32")
         geometry, logits = cells.split([5, self.num_classes], axis=2)
-        ignored = ignored_slots(batch.samples, self.grid_of(batch.images), targets)
-        logits = losses.silenced(logits, ignored)
+        logits = without_unlabelled(logits, targets, batch.samples, self.grid_of(batch.images))
         sides, centre_logits = losses.rows_at(geometry, slots).split([4, 1], axis=1)
         places = slots * self.num_classes + targets["classes"]
 

@@ -6,7 +6,7 @@ import numpy as np
 import paddle
 from paddle.nn.functional import log_softmax, softplus
 
-from paddlekit.nn import detection, losses
+from paddlekit.nn import detection, losses, unannotated
 from paddlekit.structures.sample import Instances, Sample
 from paddlekit.tasks.det.assignment import Grid
 from paddlekit.tasks.det.ignored import ignored_slots
@@ -43,6 +43,14 @@ def box_shares(targets: Mapping[str, np.ndarray]) -> np.ndarray:
     return weights / max(1.0, weights.sum())
 
 
+def without_unlabelled(
+    logits: paddle.Tensor, targets: dict[str, np.ndarray], samples: list[Sample], grid: Grid
+) -> paddle.Tensor:
+    """Silence [N, cells, classes] logits in ignored regions, and for unannotated classes."""
+    logits = losses.silenced(logits, ignored_slots(samples, grid, targets))
+    return unannotated.silenced(logits, samples, targets["slots"][targets["weights"] > 0])
+
+
 def aligned_class_loss(
     logits: paddle.Tensor, targets: dict[str, np.ndarray], samples: list[Sample], grid: Grid
 ) -> paddle.Tensor:
@@ -52,7 +60,7 @@ def aligned_class_loss(
     count = max(1.0, float(quality.sum()))
     places = np.arange(len(quality)) * logits.shape[2] + targets["classes"]
     # The binary cross-entropy of every score, whose target is 0 or a match's quality.
-    against = softplus(losses.silenced(logits, ignored_slots(samples, grid, targets))).sum() / count
+    against = softplus(without_unlabelled(logits, targets, samples, grid)).sum() / count
     # That alone is slow to tell similar classes apart, so they also compete at each match.
     right = losses.values_at(matched + log_softmax(matched), places)
     return against - (right * losses.tensor(quality / count)).sum()

@@ -6,7 +6,7 @@ import numpy as np
 import paddle
 from paddle.nn import functional
 
-from paddlekit.nn import losses, regions
+from paddlekit.nn import losses, regions, unannotated
 from paddlekit.structures.masks import compact
 from paddlekit.structures.sample import Batch
 from paddlekit.tasks.det.families.rcnn_network import DELTA_UNITS, FirstStage, RegionNetwork
@@ -49,12 +49,20 @@ class RegionLosses:
         parts = self._boxes(network, levels, picks, batch)
         if hasattr(network, "mask_head"):
             parts["loss_mask"] = self._masks(network, levels, picks, batch)
-        return losses.with_total(**parts, **self._anchors(stage, batch.targets))
+        return losses.with_total(**parts, **self._anchors(stage, batch))
 
-    def _anchors(self, stage: FirstStage, targets: dict[str, np.ndarray]) -> Losses:
+    def _anchors(self, stage: FirstStage, batch: Batch) -> Losses:
+        targets = batch.targets
         slots, is_object, weights = targets["slots"], targets["is_object"], targets["weights"]
         logits = losses.rows_at(paddle.concat(stage.logits, axis=1).unsqueeze(2), slots)
         logits = logits.flatten().astype("float32")
+        if unannotated.has_gaps(batch.samples):
+            # This stage knows no classes, so what it takes for an object may be an unannotated one.
+            anchors = sum(level.shape[1] for level in stage.logits)
+            has_gaps = np.array([bool(sample.unannotated) for sample in batch.samples])
+            may_be_object = losses.tensor(has_gaps[slots // anchors] & ~is_object.astype(bool))
+            is_silent = may_be_object * (logits > 0).astype("float32")
+            logits = logits * (1 - is_silent) + is_silent * losses.SILENT_LOGIT
         if self.focal is None:
             each = losses.cross_entropy(logits, losses.tensor(is_object))
             objectness = (each * losses.tensor(weights)).sum() / len(slots)
@@ -79,6 +87,11 @@ class RegionLosses:
             classes[rows], goals[rows] = objects.classes, objects.boxes
             weights[rows] = objects.shares
             first += len(pick.boxes)
+        if unannotated.has_gaps(batch.samples):
+            gaps = unannotated.marks(batch.samples, background + 1)
+            gaps = gaps.repeat([len(pick.boxes) for pick in picks], axis=0)
+            is_joined = losses.tensor(gaps & (classes == background)[:, None])
+            logits = unannotated.as_background(logits, is_joined, background)
         places = np.arange(len(starts)) * (background + 1) + classes
         cross_entropy = -losses.values_at(functional.log_softmax(logits), places)
         own = np.arange(len(starts)) * background + classes.clip(max=background - 1)

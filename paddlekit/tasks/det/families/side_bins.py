@@ -13,8 +13,7 @@ from paddle.nn import functional
 from paddlekit.nn import detection, losses
 from paddlekit.structures.sample import Batch, Instances
 from paddlekit.tasks.det.assignment import Grid, match_adaptively, match_aligned, sides_from
-from paddlekit.tasks.det.families.quality import class_scores
-from paddlekit.tasks.det.ignored import ignored_slots
+from paddlekit.tasks.det.families.quality import class_scores, without_unlabelled
 from paddlekit.tasks.det.model import BaseDetector, Targets
 
 _BOX_WEIGHT, _BIN_WEIGHT = 2.5, 0.5
@@ -47,7 +46,7 @@ class _SideBinDetector(BaseDetector):
         if batch.epoch >= self._static_epochs:
             with paddle.no_grad():
                 targets = self._aligned_targets(outputs, _log_scores(logits, quality), batch, grid)
-        logits = losses.silenced(logits, ignored_slots(batch.samples, grid, targets))
+        logits = without_unlabelled(logits, targets, batch.samples, grid)
         return self._loss(bins, _log_scores(logits, quality), targets, grid)
 
     def decode(self, outputs: list[paddle.Tensor]) -> list[paddle.Tensor]:

@@ -6,7 +6,7 @@ import numpy as np
 import paddle
 from paddle.nn.functional import relu, sigmoid
 
-from paddlekit.nn import detection, losses
+from paddlekit.nn import detection, losses, unannotated
 from paddlekit.structures import boxes as box_ops
 from paddlekit.structures.sample import Batch
 from paddlekit.tasks.det.assignment import Grid
@@ -17,6 +17,7 @@ STRIDES = (32, 16, 8)
 _IOU_SHARE = 0.4  # of the exponent in an IoU-aware score
 _IOU_LOSS_WEIGHT = 2.5
 _LARGEST_LOG_SIZE = 8.0  # keeps exp() finite
+_LEAST_CHANCE = 1e-6  # keeps the logarithm finite
 _BOXES_AT_ONCE, _LEAST_UNION = 64, 1e-9
 
 
@@ -81,6 +82,21 @@ class YoloCoding:
         ignored = ignored_slots(batch.samples, grid, batch.targets, anchors)
         return is_far * losses.filled(is_far, 1, np.append(matched, ignored), 0)
 
+    def _background_loss(self, fields: list[paddle.Tensor], batch: Batch) -> paddle.Tensor:
+        """Return what each output costs where no object is labelled, as [N, outputs].
+
+        If an image has unannotated classes, an object may be there, but of no annotated class.
+        """
+        objectness = paddle.concat([level[:, 4].flatten(1) for level in fields], axis=1)
+        usual = losses.cross_entropy(objectness, 0)
+        if not unannotated.has_gaps(batch.samples):
+            return usual
+        gaps = unannotated.marks(batch.samples, self.num_classes)
+        scores = sigmoid(detection.by_cell([own[:, 5 : 5 + self.num_classes] for own in fields]))
+        annotated = (scores * losses.tensor(~gaps[:, None])).max(axis=2)
+        partial = -paddle.log(1 + _LEAST_CHANCE - sigmoid(objectness) * annotated)
+        return usual + (partial - usual) * losses.tensor(gaps.any(axis=1)[:, None])
+
     def loss(self, outputs: list[paddle.Tensor], batch: Batch) -> dict[str, paddle.Tensor]:
         """Sum over each image and average over the batch, as PaddleX's learning rates assume."""
         outputs, targets = [level.astype("float32") for level in outputs], batch.targets
@@ -94,8 +110,7 @@ class YoloCoding:
         emphasis = weights * losses.tensor(targets["emphasis"][:, None])
 
         background = self._background(fields, batch)
-        everywhere = paddle.concat([level[:, 4].flatten(1) for level in fields], axis=1).flatten()
-        false_alarms = losses.cross_entropy(everywhere, 0) * (background / count)
+        false_alarms = self._background_loss(fields, batch).flatten() * (background / count)
         doubt = min(1 / self.num_classes, 1 / 40) if self.label_smooth else 0.0
         classes = np.full((len(slots), self.num_classes), doubt)
         classes[np.arange(len(slots)), targets["classes"]] = 1 - doubt

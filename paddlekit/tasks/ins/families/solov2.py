@@ -11,7 +11,7 @@ from paddle.nn import functional
 from paddlekit.errors import UsageError
 from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone
 from paddlekit.models.fitting import Fitting
-from paddlekit.nn import detection, losses
+from paddlekit.nn import detection, losses, unannotated
 from paddlekit.nn.layers import GroupNormConv, resized_to
 from paddlekit.nn.pyramids import FIVE_STRIDES, FivePyramid
 from paddlekit.options.settings import TrainSettings
@@ -281,6 +281,7 @@ class SOLOv2(BaseDetector):
             total += float(weights.sum())
         places, shares = batch.targets["places"], batch.targets["weights"]
         logits = losses.silenced(logits, batch.targets["ignored"])
+        logits = unannotated.silenced(logits, batch.samples, places // self.num_classes)
         return losses.with_total(
             loss_cls=losses.focal_loss(logits, places, shares) / (float(shares.sum()) + 1),
             loss_mask=paddle.add_n(misses) * (_MASK_WEIGHT / max(total, 1.0)),

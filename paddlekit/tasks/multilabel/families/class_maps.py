@@ -10,7 +10,7 @@ from paddlekit.models.backbones import build_backbone, dinov2
 from paddlekit.models.fitting import Fitting
 from paddlekit.models.on_backbone import OnBackbone
 from paddlekit.models.training_method import training_method
-from paddlekit.nn import losses
+from paddlekit.nn import losses, unannotated
 from paddlekit.nn.backbone import Backbone
 from paddlekit.nn.layers import Conv2D
 from paddlekit.options.settings import TrainSettings
@@ -83,7 +83,10 @@ class MultiLabelClassifier(OnBackbone, ThresholdMethods[Category]):
 
     def loss(self, outputs: paddle.Tensor, batch: Batch) -> dict[str, paddle.Tensor]:
         marks = losses.tensor(batch.targets["marks"])
-        return {"loss": losses.cross_entropy(outputs.astype("float32"), marks).mean()}
+        each = losses.cross_entropy(outputs.astype("float32"), marks)
+        if unannotated.has_gaps(batch.samples):
+            each = each * losses.tensor(~unannotated.marks(batch.samples, self.num_classes))
+        return {"loss": each.mean()}
 
     def distillation_loss(self, outputs: paddle.Tensor, teachers: paddle.Tensor) -> paddle.Tensor:
         """Return the divergence of each class's softened score from the teacher's."""
