@@ -19,6 +19,11 @@ Details = Mapping[str, Any]
 Scorer = Callable[[np.ndarray], tuple[float, np.ndarray]]
 """Takes how often each image counts, and gives a metric and its value for each class, or NaN."""
 
+Curves = dict[str, np.ndarray]
+"""Each class's precision at RECALLS, for the classes that some image has."""
+
+RECALLS = np.linspace(0, 1, 101)
+OWN_COLUMNS = ("iou", "ap", "ap50", "segm_ap")
 _FEW_EXAMPLES = 10
 
 
@@ -28,6 +33,9 @@ class Cause(enum.Enum):
     FALSE = "false alarm"
     LOOSE = "loose box"
     DOUBLE = "found twice"
+    PART = "part of an object"
+    MERGED = "one box over several"
+    FAINT = "low score"
 
 
 class Error(NamedTuple):
@@ -39,6 +47,8 @@ class Error(NamedTuple):
     score: float | None
     why: str
     box: Sequence[float] = ()
+    under: int | None = None
+    """The class of the label on which a false alarm lies, if a better guess has that label."""
 
 
 class Mistake(NamedTuple):
@@ -78,6 +88,20 @@ class Ranking(NamedTuple):
     support: int
 
 
+class Column(NamedTuple):
+    values: np.ndarray  # one for each class
+    meaning: str
+
+
+class View(NamedTuple):
+    """One image of a model's evaluation, with all that a picture of it may need."""
+
+    review: "Review"
+    image_index: int
+    dataset: Dataset
+    predict: Callable[[], Result]
+
+
 _ADVICE = {
     Cause.CONFUSED: "It is mostly confused with {other}. Check that the two are labelled "
     "consistently (`paddlekit audit`), and add images that show their difference.",
@@ -89,6 +113,14 @@ _ADVICE = {
     "alike, and train for longer or at a larger --image-size.",
     Cause.DOUBLE: "It is mostly a second box on an object that was found already. Train for "
     "longer, and check that objects which overlap each have a label.",
+    Cause.PART: "It is mostly found in parts, with a box on a piece of a labelled object. No label "
+    "is missing there. Check that such objects are always labelled whole, and never in pieces, "
+    "and add images of large or broken ones.",
+    Cause.MERGED: "It mostly gets one box over several labelled objects. No label is missing "
+    "there. Check that objects which touch are always labelled one by one, and add images of such "
+    "groups.",
+    Cause.FAINT: "It is mostly seen, but with a score under its threshold. `--min-recall` sets a "
+    "lower one, and says what that costs in false alarms. More images of it would raise the score.",
 }
 
 
@@ -137,6 +169,21 @@ class Review:
         """Return each class's Ranking for the curves, or none if the task has no scores."""
         return {}
 
+    def precision_curves(self) -> dict[str, Curves]:
+        """Return the curves of precision by the column that holds their areas, or else by ''."""
+        rankings = self.rankings().items()
+        curves = {name: precision_curve(ranking) for name, ranking in rankings if ranking.support}
+        return {"ap" if "ap" in self.details else "": curves} if curves else {}
+
+    def class_scores(self) -> dict[str, Column]:
+        """Return the task's own columns in the table of classes."""
+        keys = [key for key in OWN_COLUMNS if key in self.details]
+        return {key: Column(np.array(self.details[key], float), self.meanings[key]) for key in keys}
+
+    def tables(self) -> dict[str, list[list[object]]]:
+        """Return any further tables for the report, by their headings, each with a header row."""
+        return {}
+
     def confusion(self) -> np.ndarray | None:
         """Return the confusion matrix: rows are the truth, and an extra class is 'nothing'."""
         matrix = self.details.get("confusion_matrix")
@@ -147,6 +194,14 @@ class Review:
     ) -> dict[str, np.ndarray]:
         """Draw one image's result, as one or more pictures by their titles."""
         return {"": thumbnail(dataset.image(index), PICTURE_SIDE // 2)}
+
+    @classmethod
+    def side_by_side(cls, views: Mapping[str, View]) -> dict[str, np.ndarray]:
+        """Draw several models' results on one image, in the same way. The keys are their titles."""
+        return {
+            title: list(review.pictures(index, dataset, predict).values())[-1]
+            for title, (review, index, dataset, predict) in views.items()
+        }
 
     def scorers(self) -> dict[str, Callable[[], Scorer]]:
         """Return a Scorer factory for each metric. Models compare on the first they share."""
@@ -222,14 +277,24 @@ class Review:
 
     def main_cause(self, number: int) -> tuple[Cause, int | None]:
         """Return a class's commonest cause of error, and the class it is most confused with."""
-        own = [error for _, error in self.errors() if number in (error.truth, error.predicted)]
+        own = [e for _, e in self.errors() if number in (e.truth, e.predicted)]
         causes = collections.Counter(error.cause for error in own)
         others = collections.Counter(
-            error.predicted if error.truth == number else error.truth
+            other
             for error in own
-            if error.cause is Cause.CONFUSED
+            for other in (error.truth, error.predicted, error.under)
+            if error.cause is Cause.CONFUSED and other not in (None, number)
         )
         return causes.most_common(1)[0][0], max(others, key=others.__getitem__, default=None)
+
+
+def precision_curve(ranking: Ranking) -> np.ndarray:
+    """Return the precision at the highest threshold that reaches each of RECALLS, or else 0."""
+    order = np.argsort(-ranking.scores, kind="stable")
+    last_of_ties = np.flatnonzero(np.diff(ranking.scores[order], append=-np.inf))
+    found = ranking.hits[order].cumsum()[last_of_ties]
+    reached = np.searchsorted(found / ranking.support, (RECALLS - 1e-9).clip(1e-9))
+    return np.append(found / (last_of_ties + 1), 0)[reached]
 
 
 def mean_of_present(values: np.ndarray) -> float:

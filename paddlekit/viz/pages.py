@@ -33,12 +33,22 @@ table { border-collapse: collapse; font-size: 14px; overflow-wrap: normal }
 th, td { border-bottom: 1px solid #ddd; padding: .3rem .45rem; text-align: left }
 td { font-variant-numeric: tabular-nums }
 .long { overflow-wrap: anywhere; min-width: 9rem }
+tr > :first-child, .pinned tr > :last-child { position: sticky; left: 0; background: white }
+tr > .long:first-child { max-width: 40vw }
+.pinned tr > :last-child { left: auto; right: 0; box-shadow: inset 1px 0 #888 }
+.matrix tr > * { text-align: center; vertical-align: bottom; min-width: 1.4em }
+.matrix tr > :first-child { text-align: left; max-width: 28vw; min-width: 4.5em;
+ overflow-wrap: anywhere }
+.matrix th span { display: inline-block; writing-mode: vertical-rl; transform: rotate(180deg);
+ text-align: left; max-height: 9em; overflow-wrap: anywhere }
 dl { font-size: 14px } dt { font-weight: 600; float: left; margin-right: .4rem }
 dd { margin: 0 0 .3rem }
 .grid { display: grid; gap: 1rem;
  grid-template-columns: repeat(auto-fill, minmax(min(100%, 340px), 1fr)) }
 .grid.small { grid-template-columns: repeat(auto-fill, minmax(160px, 1fr)) }
-figure { margin: 0 } figure.set { grid-column: 1 / -1 }
+figure { margin: 0 }
+figure.set { grid-column: 1 / -1; border-top: 1px solid #ddd; padding-top: .5rem }
+figure.set > figcaption { font-weight: 600 } figure.set .grid { align-items: end }
 img, svg { display: block; width: 100% }
 figcaption, .key, .title { font-size: 14px }
 .key span { display: inline-block; margin-right: .8rem }
@@ -81,6 +91,20 @@ def _text(value: object) -> str:
     return "" if value is None else html.escape(str(value))
 
 
+def _short(count: int) -> str:
+    """Write a count of pixels in a few characters, such as 1.2M."""
+    for unit, letter in ((10**9, "G"), (10**6, "M"), (10**3, "k")):
+        if count >= max(10_000, 0.9995 * unit):
+            return f"{count / unit:.3g}{letter}"
+    return str(count)
+
+
+def _shaded(shade: float) -> str:
+    """The tint is opaque, since other cells scroll under a pinned one."""
+    red, green, blue = (round(255 - shade * dimming) for dimming in (129, 81, 21))
+    return f' style="background: rgb({red}, {green}, {blue})"' if shade else ""
+
+
 def _key(swatches: Iterable[Swatch]) -> str:
     spans = (f'<span><i style="background: {s.css}"></i>{_text(s.name)}</span>' for s in swatches)
     return f'<div class="key">{"".join(spans)}</div>'
@@ -117,22 +141,34 @@ class Page:
     def key(self, swatches: Iterable[Swatch]) -> None:
         self._parts.append(_key(swatches))
 
-    def table(self, rows: Iterable[Sequence[object]], shades: np.ndarray | None = None) -> None:
-        """Add a table.
-
-        `shades`, from 0 to 1, tint the cells after the header and the first column.
-        """
+    def table(self, rows: Iterable[Sequence[object]]) -> None:
+        """Add a table whose first column stays in view. A short row's last cell fills the row."""
         self._parts.append('<div class="wide"><table>')
+        width = 0
         for y, row in enumerate(rows):
-            cells = []
-            for x, text in enumerate(map(_text, row)):
-                shade = float(shades[y - 1, x - 1]) if shades is not None and x and y else 0
-                style = (
-                    f' style="background: rgba(40, 120, 220, {0.6 * shade:.2f})"' if shade else ""
-                )
+            cells, width = [], width or len(row)
+            for x, text in enumerate(map(_text, row), 1):
                 kind = ' class="long"' if len(text) > _LONG_CELL else ""
-                cells.append(f"<{'td' if y else 'th'}{kind}{style}>{text}")
+                span = f' colspan="{width - x + 1}"' if x == len(row) < width else ""
+                cells.append(f"<{'td' if y else 'th'}{kind}{span}>{text}")
             self._parts.append(f"<tr>{''.join(cells)}")
+        self._parts.append("</table></div>")
+
+    def matrix(
+        self, corner: str, names: Sequence[str], counts: np.ndarray, pins_last: bool
+    ) -> None:
+        """Add a square of shaded counts, as narrow as it can be.
+
+        If it must still scroll, the rows' names stay in view, and with `pins_last` the last column.
+        """
+        self._parts.append(f'<div class="wide"><table class="matrix{" pinned" * pins_last}">')
+        header = "".join(f"<th><span>{_text(name)}</span>" for name in names)
+        self._parts.append(f"<tr><th>{_text(corner)}{header}")
+        # The root keeps a few errors visible beside a large diagonal.
+        shades = np.sqrt(counts / max(1, counts.max()))
+        for name, row, own in zip(names, counts.tolist(), shades.tolist(), strict=True):
+            cells = (f"<td{_shaded(shade)}>{_short(n)}" for n, shade in zip(row, own, strict=True))
+            self._parts.append(f"<tr><td>{_text(name)}{''.join(cells)}")
         self._parts.append("</table></div>")
 
     def charts(self, charts: Iterable[Chart]) -> None:

@@ -6,9 +6,9 @@ import numpy as np
 
 from paddlekit.tasks.det.coco_metrics import COCO_LIMIT
 from paddlekit.tasks.det.matching import Scene
-from paddlekit.tasks.review import mean_of_present
+from paddlekit.tasks.review import RECALLS, mean_of_present
 
-_IOUS, _RECALLS = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101)
+_IOUS = np.linspace(0.5, 0.95, 10)
 
 
 def _outcomes(scene: Scene, field: str) -> tuple[np.ndarray, np.ndarray]:
@@ -60,8 +60,12 @@ class ResampledPrecision:
 
     def by_iou(self, weights: np.ndarray) -> np.ndarray:
         """Return the AP as [classes, IoUs], with NaN for a class that no image has."""
+        return self.curves(weights).mean(axis=2)
+
+    def curves(self, weights: np.ndarray) -> np.ndarray:
+        """Return the precision as [classes, IoUs, RECALLS]. Each curve's mean is its AP."""
         support = np.bincount(self._true_classes, weights[self._true_images], len(self._guesses))
-        each = np.full((len(support), len(_IOUS)), np.nan)
+        each = np.full((len(support), len(_IOUS), len(RECALLS)), np.nan)
         for number in np.flatnonzero(support):
             images, places, hits, sound = self._guesses[number]
             counted = weights[images]
@@ -70,8 +74,8 @@ class ResampledPrecision:
             precision = np.zeros((len(_IOUS), len(places) + 1))
             precision[:, :-1] = right / np.maximum(right + wrong, 1)
             best_beyond = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
-            reached = [recalls.searchsorted(_RECALLS) for recalls in right / support[number]]
-            each[number] = best_beyond[np.arange(len(_IOUS))[:, None], reached].mean(axis=1)
+            reached = [recalls.searchsorted(RECALLS) for recalls in right / support[number]]
+            each[number] = best_beyond[np.arange(len(_IOUS))[:, None], reached]
         return each
 
 

@@ -14,10 +14,11 @@ class RotatedReview(ObjectReview):
         "obb_map": "The average precision (AP) of rotated boxes, from 0 to 1. It is a mean over "
         "IoUs from 0.5 to 0.95, so it needs tight boxes at the right angle.",
         "obb_ap50": "The AP at an IoU of 0.5: whether objects are found at all.",
-        "ap": "The class's obb_map: the area under its curve of precision and recall.",
-        "ap50": "The same at an IoU of 0.5.",
+        **{column: ObjectReview.meanings[column] for column in ("ap50", "ap")},
     }
 
+    def _precision(self, field: str) -> ResampledPrecision:
+        return ResampledPrecision(self._scenes, len(self.labels), field, most_guesses=None)
+
     def scorers(self) -> dict[str, Callable[[], Scorer]]:
-        arguments = self._scenes, len(self.labels), "bbox"
-        return {"obb_map": functools.partial(ResampledPrecision, *arguments, most_guesses=None)}
+        return {"obb_map": functools.partial(self._precision, "bbox")}

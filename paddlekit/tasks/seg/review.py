@@ -1,6 +1,6 @@
 """The pixels that a segmenter got wrong."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -8,17 +8,23 @@ import numpy as np
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.inference.result import Result
 from paddlekit.structures.sample import IGNORE_LABEL
-from paddlekit.tasks.review import Cause, Error, Mistake, Review, Scorer, Tally, mean_of_present
+from paddlekit.tasks.review import (
+    Cause,
+    Error,
+    Mistake,
+    Review,
+    Scorer,
+    Tally,
+    View,
+    mean_of_present,
+)
 from paddlekit.tasks.seg.datasets import SegmentationDataset
-from paddlekit.viz.label_maps import draw_label_map
-from paddlekit.viz.pages import FALSE_ALARM, HIT, MISS, PICTURE_SIDE, Swatch
-
-_OTHER_ERROR = Swatch("wrong in other classes", (255, 255, 255))
+from paddlekit.tasks.seg.pictures import LEGEND, MapPictures
 
 
 class MapReview(Review):
     unit, gives_one_class = "pixels", True
-    legend = HIT, MISS, FALSE_ALARM, _OTHER_ERROR
+    legend = LEGEND
     meanings: ClassVar = {
         "miou": "The mean iou of the classes that are in the truth or the result, from 0 to 1.",
         "oacc": "The share of all pixels that are right. Large classes decide it.",
@@ -67,22 +73,37 @@ class MapReview(Review):
         mixed[number] = 0
         return Cause.CONFUSED, int(mixed.argmax())
 
+    def _worst_class(self, index: int) -> str | None:
+        errors = self.errors_in(index)[:1]
+        return next(
+            (self.labels[n] for e in errors for n in (e.truth, e.predicted) if n is not None), None
+        )
+
     def pictures(
         self, index: int, dataset: Dataset, predict: Callable[[], Result]
     ) -> dict[str, np.ndarray]:
+        result = predict()
+        assert result.label_map is not None and isinstance(dataset, SegmentationDataset)
+        pictures = MapPictures(result.image, dataset.truth(index), self.labels)
+        return pictures.of_model(result.label_map, self._worst_class(index))
+
+    @classmethod
+    def side_by_side(cls, views: Mapping[str, View]) -> dict[str, np.ndarray]:
+        """Give every map the first model's ids, so that a class has one colour in all."""
+        results = {title: view.predict() for title, view in views.items()}
+        if len({result.size for result in results.values()}) > 1:  # only one knows EXIF's turns
+            return super().side_by_side(views)
+        names = list(dict.fromkeys(name for view in views.values() for name in view.review.labels))
+        maps = {}
+        for title, result in results.items():
+            assert result.label_map is not None
+            ids, own = np.full(IGNORE_LABEL + 1, IGNORE_LABEL, np.uint8), views[title].review.labels
+            ids[: len(own)] = [min(names.index(name), IGNORE_LABEL) for name in own]
+            maps[title] = ids[result.label_map]
+        (_, index, dataset, _), *_ = views.values()
         assert isinstance(dataset, SegmentationDataset)
-        result, truth = predict(), dataset.truth(index)
-        found, image = result.label_map, result.image
-        assert found is not None
-        pictures = {
-            title: draw_label_map(image, label_map, self.labels, long_side=PICTURE_SIDE)
-            for title, label_map in (("Truth", truth), ("Model", found))
-        }
-        if errors := self.errors_in(index):
-            worst = next(n for n in (errors[0].truth, errors[0].predicted) if n is not None)
-            title = f"Errors of {self.labels[worst]}"
-            pictures[title] = _draw_errors(image, truth, found, worst)
-        return pictures
+        image = next(iter(results.values())).image
+        return MapPictures(image, dataset.truth(index), names).of_models(maps)
 
     def scorers(self) -> dict[str, Callable[[], Scorer]]:
         is_scored = [name not in self.details.get("only_in_model", ()) for name in self.labels]
@@ -94,14 +115,3 @@ class MapReview(Review):
             return mean_of_present(each), each
 
         return {"miou": lambda: mean_overlap}
-
-
-def _draw_errors(
-    image: np.ndarray, truth: np.ndarray, found: np.ndarray, number: int
-) -> np.ndarray:
-    """Colour each pixel by the legend: hit, miss or false alarm of that class, or other error."""
-    is_true, is_found, is_labelled = truth == number, found == number, truth != IGNORE_LABEL
-    cases = [is_true & is_found, is_true, is_found & is_labelled, (truth != found) & is_labelled]
-    kinds = np.select(cases, np.arange(1, 5, dtype=np.uint8), np.uint8(0))
-    colours = np.array([(0, 0, 0), *(swatch.bgr for swatch in MapReview.legend)], np.uint8)
-    return draw_label_map(image, kinds, None, 0.4, colours, PICTURE_SIDE)

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,14 +22,13 @@ from paddlekit.runtime import checks, logging
 from paddlekit.runtime.names import FormatName, PathLike, SplitName
 from paddlekit.stored import outputs
 from paddlekit.stored.folder import megabytes
-from paddlekit.stored.paths import names_within
 from paddlekit.stored.sheets import save_sheet
-from paddlekit.structures.sample import Sample
 from paddlekit.viz.pages import check_page_path
 from paddlekit.workflows.evaluation import as_model, dataset_of, name_of, read_for
 from paddlekit.workflows.labelling.bootstrap import LEAST_IMAGES, Resampled, paired_intervals
 from paddlekit.workflows.reports.comparison import PAGE, Comparison, Contender, comparison_page
 from paddlekit.workflows.reports.model_page import review_of
+from paddlekit.workflows.reports.predicting import is_tiled, least_seconds, work_for
 from paddlekit.workflows.scored_images import scored_images
 from paddlekit.workflows.sound_data import skipping_bad_files, with_sound_entries
 
@@ -92,11 +90,9 @@ def compare(
     report.update(split=split, skipped=skipped, left_out=left_out, page=None, sheet=None)
     if folder:
         report.update(page=str(folder / PAGE), sheet=str(folder / outputs.DIFFERENCES))
-        differing = report["differing_images"]
-        files = names_within(found.root, [image["file"] for image in differing])
         rows = [
-            [file, name, image["errors"][name], words]
-            for file, image in zip(files, differing, strict=True)
+            [image["file"], name, image["errors"][name], words]
+            for image in report["differing_images"]
             for name, words in image["descriptions"].items()
         ]
         save_sheet(folder / outputs.DIFFERENCES, rows)
@@ -105,8 +101,15 @@ def compare(
 
 
 def _names(models: Sequence[HasPipeline]) -> list[str]:
-    seen, names = collections.Counter[str](), []
-    for name in map(name_of, models):
+    """Name each model. Namesakes get as many of the folders above them as tell them apart."""
+    seen, names, short = collections.Counter[str](), [], list(map(name_of, models))
+    folders = [Path(os.path.abspath(m.card.folder)).parts if m.card.folder else () for m in models]  # noqa: PTH100
+    for name, own in zip(short, folders, strict=True):
+        namesakes = {f for n, f in zip(short, folders, strict=True) if n == name and f != own}
+        depth = name.count("/") + 1
+        while own and any(other[-depth:] == own[-depth:] for other in namesakes):
+            depth += 1
+            name = Path(*own[-depth:]).as_posix()
         seen[name] += 1
         names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
     return names
@@ -164,6 +167,9 @@ def _compared(contenders: list[Contender]) -> Comparison:
                 "size_mb": _megabytes(contender.model),
             }
         )
+    differing = _differing(contenders, resampled, files)
+    for record in records:
+        record["wins"] = sum(record["model"] in image["winners"] for image in differing)
     intervals = paired_intervals(resampled, len(files))
     differences = [
         _difference(records[0], record, interval, len(files))
@@ -175,7 +181,7 @@ def _compared(contenders: list[Contender]) -> Comparison:
         images=len(files),
         models=records,
         differences=differences,
-        differing_images=_differing(contenders, resampled, files),
+        differing_images=differing,
     )
 
 
@@ -197,7 +203,7 @@ def _difference(
 
 def _differing(
     contenders: list[Contender], resampled: list[Resampled], files: list[str]
-) -> list[dict[str, object]]:
+) -> list[dict[str, Any]]:
     """The images on which the models' mistakes are not the same, the largest gap first."""
     errors = np.zeros((len(files), len(contenders)), int)
     counts: dict[tuple[int, str], np.ndarray] = collections.defaultdict(
@@ -210,10 +216,12 @@ def _differing(
             counts[images[index], review.labels[number]][column] += right, guessed
     places = sorted({place for (place, _), own in counts.items() if (own != own[0]).any()})
     names = [contender.name for contender in contenders]
+    is_winner = (errors == errors.min(axis=1)[:, None]) & (errors < errors.max(axis=1)[:, None])
     return [
         {
             "file": files[place],
             "errors": dict(zip(names, errors[place].tolist(), strict=True)),
+            "winners": np.array(names, object)[is_winner[place]].tolist(),
             "descriptions": {c.name: c.description_of(files[place]) for c in contenders},
         }
         for place in sorted(places, key=lambda place: -np.ptp(errors[place]))
@@ -221,18 +229,12 @@ def _differing(
 
 
 def _latencies(contenders: list[Contender]) -> list[float]:
-    """Time each model on one image, from the transformed pixels to the result."""
-
-    def answer(model: HasPipeline, sample: Sample) -> None:
-        pipeline = model.pipeline()
-        pipeline.decoder.result(pipeline.run([sample])[0], sample)
-
-    rng = np.random.default_rng(0)
-    samples = (
-        c.model.pipeline().arranged(None, "test").load(c.dataset.image(0), rng) for c in contenders
-    )
-    calls = [functools.partial(answer, contender.model) for contender in contenders]
-    return median_seconds(list(zip(calls, samples, strict=True)), budget=0.2)
+    """Time each model on one image. Tiles of a photo are many runs already, and take seconds."""
+    pipelines = [contender.model.pipeline() for contender in contenders]
+    works = list(map(work_for, pipelines, (c.dataset.image(0) for c in contenders)))
+    if any(map(is_tiled, pipelines)):
+        return list(map(least_seconds, works))
+    return median_seconds([(lambda work: work(), work) for work in works], budget=0.2)
 
 
 def _megabytes(model: HasPipeline) -> float | None:

@@ -1,18 +1,16 @@
 """The report's charts: of training, and of precision, recall and F1."""
 
 import csv
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from paddlekit.stored import outputs
 from paddlekit.structures import thresholds
-from paddlekit.tasks.review import Ranking
+from paddlekit.tasks.review import RECALLS, Curves, Ranking, Review
 from paddlekit.viz.charts import COLOURS, Chart, Line
 from paddlekit.viz.curves import panels_of
 
-_RECALLS = np.linspace(0, 1, 101)
 _TITLES = {"loss": "Loss (lower is better)", "lr": "Learning rate"}
 MOST_CLASSES = len(COLOURS) - 1
 
@@ -43,28 +41,38 @@ def training_charts(history: Path, metric: str | None) -> list[Chart]:
     ]
 
 
-def _curves(ranking: Ranking) -> tuple[np.ndarray, np.ndarray]:
-    """Compute the best precision at or beyond each recall, and the F1 at each threshold."""
-    found = ranking.hits[np.argsort(-ranking.scores, kind="stable")].cumsum()
-    precision = np.append(found / np.arange(1, len(found) + 1), 0)
-    best_beyond = np.maximum.accumulate(precision[::-1])[::-1]
+def _f1_curve(ranking: Ranking) -> np.ndarray:
     guessed, right = thresholds.counts_above(ranking.scores, ranking.hits)
-    at_recalls = best_beyond[np.searchsorted(found / ranking.support, _RECALLS)]
-    return at_recalls, 2 * right / (guessed + ranking.support)
+    return 2 * right / (guessed + ranking.support)
 
 
-def threshold_charts(rankings: Mapping[str, Ranking]) -> list[Chart]:
-    """Chart precision and F1 for the mean of all classes, and for the weakest classes."""
-    curves = {name: _curves(ranking) for name, ranking in rankings.items() if ranking.support}
-    if not curves:
+def threshold_charts(review: Review) -> list[Chart]:
+    """Chart precision and F1 for the mean of all classes, and for the weakest classes.
+
+    A class has one colour in all charts, and the key gives the area that the table gives.
+    """
+    every = {column: curves for column, curves in review.precision_curves().items() if curves}
+    if not every:
         return []
-    shown = dict(sorted(curves.items(), key=lambda pair: pair[1][0].mean())[:MOST_CLASSES])
-    if len(curves) > 1:
-        precision, f1 = (np.mean(part, axis=0) for part in zip(*curves.values(), strict=True))
-        shown = {"mean of all classes": (precision, f1), **shown}
-    by_recall = {name: (_RECALLS, precision) for name, (precision, _) in shown.items()}
-    by_threshold = {name: (thresholds.CANDIDATES, f1) for name, (_, f1) in shown.items()}
-    return [
-        Chart("Precision at each recall", "recall", by_recall, is_of_shares=True),
-        Chart("F1 at each threshold", "threshold", by_threshold, is_of_shares=True),
-    ]
+    first, columns = next(iter(every.values())), review.class_scores()
+    weakest = sorted(first, key=lambda name: first[name].mean())[:MOST_CLASSES]
+
+    def lines(xs: np.ndarray, curves: Curves, column: str = "") -> dict[str, Line]:
+        shown = [(name, [name]) for name in weakest if name in curves]
+        shown[:0] = [("mean of all classes", list(curves))] * (len(curves) > 1)
+        areas = dict(zip(review.labels, columns[column].values, strict=True)) if column else {}
+        return {
+            title + (f" {np.mean([areas[n] for n in names]):.3f}" if areas else ""): (
+                xs,
+                np.mean([curves[name] for name in names], axis=0),
+            )
+            for title, names in shown
+        }
+
+    charts = []
+    for column, curves in every.items():
+        title = "Precision at each recall" + (f": the area is {column}" if column else "")
+        charts.append(Chart(title, "recall", lines(RECALLS, curves, column), is_of_shares=True))
+    f1 = {name: _f1_curve(own) for name, own in review.rankings().items() if own.support}
+    by_threshold = lines(thresholds.CANDIDATES, f1)
+    return [*charts, Chart("F1 at each threshold", "threshold", by_threshold, is_of_shares=True)]

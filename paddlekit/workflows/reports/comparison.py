@@ -2,24 +2,24 @@
 
 import collections
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.runtime.checks import counted
 from paddlekit.runtime.tables import PrintableDict, table
 from paddlekit.stored import outputs
-from paddlekit.tasks.review import Mistake, Review
+from paddlekit.tasks.review import Mistake, Review, View
 from paddlekit.viz.pages import Figure, Page
 from paddlekit.workflows.labelling.bootstrap import LEAST_IMAGES
-from paddlekit.workflows.reports.model_page import caveats, predicted
+from paddlekit.workflows.reports.model_page import NOT_SCORED, caveats
+from paddlekit.workflows.reports.predicting import PagePredictor
 
 PAGE = "compare.html"
-_MOST_PRINTED, _MOST_DRAWN = 5, 8
+_MOST_PRINTED, _MOST_DRAWN = 6, 10
 _VERDICTS = {
     "equal": "{model} is equal to {against} in {metric} on these images.",
     "better": "{model} is better than {against}, by more than noise: {figures}.",
@@ -51,18 +51,52 @@ class Contender:
     def description_of(self, file: str) -> str:
         return worst.description if (worst := self._worst_in(file)) else "right"
 
-    def picture_of(self, file: str) -> np.ndarray:
-        index = worst.image_index if (worst := self._worst_in(file)) else self._samples[file][0]
-        predict = functools.partial(predicted, self.model.pipeline(), self.dataset, index)
-        return list(self.review.pictures(index, self.dataset, predict).values())[-1]
+    @functools.cached_property
+    def predictor(self) -> PagePredictor:
+        return PagePredictor(self.model.pipeline(), self.dataset)
+
+    def view_of(self, file: str, like: "Contender") -> View:
+        """Take the sample that is worst for `like`, if the two have cut the image alike."""
+        own, theirs = self._samples[file], like._samples[file]
+        if len(own) != len(theirs):
+            return self.view_of(file, self)
+        index = own[theirs.index(worst.image_index) if (worst := like._worst_in(file)) else 0]
+        return View(self.review, index, self.dataset, self.predictor.later(index))
 
 
 class Comparison(PrintableDict):
     """`models` has each one's figures, and `differences` each later one's lead over the first.
 
     A difference has its `interval`, whether it is `significant`, and a `verdict`: 'better',
-    'worse', 'equal' or 'unclear'. `differing_images` are those with other mistakes.
+    'worse', 'equal' or 'unclear'. `differing_images` are those with other mistakes. The
+    `winners` of one have its fewest mistakes, unless all have as many. Each model counts its
+    `wins`.
     """
+
+    def wins(self) -> str:
+        differing, (first, *rest) = self["differing_images"], self["models"]
+        said = f"They differ on {len(differing):,} of {counted(self['images'], 'image')}."
+        if not differing:
+            return said
+        counts = [f"{first['model']} has the fewest mistakes on {first['wins']:,}"]
+        counts += [f"{model['model']} on {model['wins']:,}" for model in rest]
+        if tied := sum(not image["winners"] for image in differing):
+            counts.append(f"on {tied:,} they have as many, but other ones")
+        return f"{said} {', '.join(counts[:-1])}, and {counts[-1]}."
+
+    def examples(self, most: int) -> list[tuple[str | None, dict[str, Any]]]:
+        """Choose images with their winner, taking each model's clearest wins in turn, then ties."""
+        differing = self["differing_images"]
+        chosen: dict[str, tuple[str | None, dict[str, Any]]] = {}
+        queues = [
+            [(name, image) for image in differing if name in image["winners"]]
+            for name in (model["model"] for model in self["models"])
+        ]
+        ties = ((None, image) for image in differing if not image["winners"])
+        in_turns = itertools.chain.from_iterable(itertools.zip_longest(*queues))
+        for name, image in itertools.chain(filter(None, in_turns), ties):
+            chosen.setdefault(image["file"], (name, image))
+        return list(chosen.values())[: max(most, len(queues))]
 
     def verdicts(self) -> list[str]:
         sentences = []
@@ -84,22 +118,26 @@ class Comparison(PrintableDict):
         rows = [[key, *(model["metrics"][key] for model in models)] for key in shared]
         for key, words in (("latency_ms", "ms for an image"), ("size_mb", "size in MB")):
             rows.append([words, *("-" if m[key] is None else f"{m[key]:.1f}" for m in models)])
+        rows.append(["images won", *(model["wins"] for model in models)])
         return [["metric", *(model["model"] for model in models)], *rows]
 
     def classes(self) -> list[list[object]]:
         models = self["models"]
         names = dict.fromkeys(name for model in models for name in model["by_class"])
-        rows = [[name, *(model["by_class"].get(name, "-") for model in models)] for name in names]
+        rows = [
+            [name, *(model["by_class"].get(name, NOT_SCORED) for model in models)] for name in names
+        ]
         heading = f"{self['class_metric']} of the class"
         return [[heading, *(model["model"] for model in models)], *rows]
 
     def lines(self) -> list[str]:
         differing = self["differing_images"]
         lines = [*table(self.classes()), "", *table(self.totals()), ""]
-        lines.append(f"They differ on {len(differing):,} of {counted(self['images'], 'image')}.")
+        lines.append(self.wins())
         if differing:
-            rows = [[image["file"], *image["errors"].values()] for image in differing]
-            lines += [*table([["errors in", *differing[0]["errors"]], *rows[:_MOST_PRINTED]]), ""]
+            examples = self.examples(_MOST_PRINTED)
+            rows = [[image["file"], *image["errors"].values()] for _, image in examples]
+            lines += [*table([["errors in", *differing[0]["errors"]], *rows]), ""]
         lines += [f"Skipped {row['file']}." for row in self["skipped"][:_MOST_PRINTED]]
         if self["page"]:
             lines.append(f"Pictures: {self['page']}. Every image: {self['sheet']}.")
@@ -123,21 +161,31 @@ def comparison_page(report: Comparison, contenders: Sequence[Contender]) -> Page
     page.definitions({name: meanings[name] for row in totals if (name := str(row[0])) in meanings})
     page.heading("Classes")
     page.table(report.classes())
-    differing = report["differing_images"]
-    page.heading("Where they differ")
-    page.paragraph(
-        f"Here are {min(_MOST_DRAWN, len(differing))} of {counted(len(differing), 'image')}. "
-        f"{outputs.DIFFERENCES}, beside this page, lists every one."
-    )
-    page.key(contenders[0].review.legend)
-    page.gallery(
-        Figure(
-            {
-                f"{c.name}: {image['descriptions'][c.name]}": c.picture_of(image["file"])
-                for c in contenders
-            },
-            Path(image["file"]).name,
-        )
-        for image in differing[:_MOST_DRAWN]
-    )
+    _add_differences(page, report, contenders)
     return page
+
+
+def _figure(image: dict[str, Any], contenders: Sequence[Contender]) -> Figure:
+    worst = max(contenders, key=lambda contender: image["errors"][contender.name])
+    views = {
+        f"{c.name}: {image['descriptions'][c.name]}": c.view_of(image["file"], worst)
+        for c in contenders
+    }
+    return Figure(contenders[0].review.side_by_side(views), image["file"])
+
+
+def _add_differences(page: Page, report: Comparison, contenders: Sequence[Contender]) -> None:
+    page.heading("Where they differ")
+    page.paragraph(f"{report.wins()} {outputs.DIFFERENCES}, beside this page, lists every one.")
+    figures = collections.defaultdict(list)
+    for winner, image in report.examples(_MOST_DRAWN):
+        if winner not in figures or not contenders[0].predictor.is_spent:
+            figures[winner].append(_figure(image, contenders))
+    counts = {model["model"]: model["wins"] for model in report["models"]}
+    counts[None] = sum(not image["winners"] for image in report["differing_images"])
+    for winner, count in counts.items():
+        if winner in figures:
+            page.heading(f"Where {winner} wins" if winner else "Where none wins")
+            page.paragraph(f"Here are {len(figures[winner])} of {counted(count, 'image')}.")
+            page.key(contenders[0].review.legend)
+            page.gallery(figures[winner])

@@ -1,10 +1,7 @@
 """What a trained model costs to run, and how to get a faster one."""
 
 import shlex
-import time
 from pathlib import Path
-
-import numpy as np
 
 from paddlekit.errors import PaddlekitError
 from paddlekit.io.atomic import PathLike
@@ -12,27 +9,14 @@ from paddlekit.nn.programs import device_of
 from paddlekit.runtime import logging
 from paddlekit.stored.folder import megabytes, open_model_folder
 from paddlekit.workflows.plans.plan import Plan
-
-_MOST_RUNS, _SECONDS = 3, 0.5
-
-
-def _latency(plan: Plan) -> float:
-    """Time the model on one image, from the transformed pixels to the result."""
-    pipeline = plan.model.pipeline()
-    chain = pipeline.arranged(None, "test")
-    sample = chain.load((plan.val_set or plan.train_set).image(0), np.random.default_rng(0))
-    times = list[float]()
-    while len(times) < _MOST_RUNS and sum(times[1:]) < _SECONDS:
-        start = time.perf_counter()
-        pipeline.decoder.result(pipeline.run([sample])[0], sample)
-        times.append(time.perf_counter() - start)
-    return min(times)
+from paddlekit.workflows.reports.predicting import least_seconds, work_for
 
 
 def say_cost(plan: Plan, data: PathLike, best: Path) -> None:
     """Log the model's size and speed. It is saved by now, so a failure here is only a warning."""
     try:
-        latency = _latency(plan)
+        image = (plan.val_set or plan.train_set).image(0)
+        latency = least_seconds(work_for(plan.model.pipeline(), image))
     except PaddlekitError as error:
         logging.warning(f"The model could not be timed: {error}")
         return

@@ -1,6 +1,5 @@
 """One page that says how good a model is, where it fails, and what would help."""
 
-import functools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,17 +8,17 @@ import numpy as np
 
 from paddlekit import tasks
 from paddlekit.data.loading.dataset import Dataset
-from paddlekit.inference.pipeline import Pipeline, Query
+from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.protocols import HasPipeline
-from paddlekit.inference.result import Result
 from paddlekit.io.files import short_names
 from paddlekit.runtime import checks
 from paddlekit.runtime.checks import counted
 from paddlekit.stored.card import ModelCard
 from paddlekit.stored.sheets import save_sheet
-from paddlekit.tasks.review import Review
+from paddlekit.tasks.review import OWN_COLUMNS, Column, Review
 from paddlekit.viz.pages import Figure, Page
 from paddlekit.workflows.reports.charts import MOST_CLASSES, threshold_charts, training_charts
+from paddlekit.workflows.reports.predicting import PagePredictor
 
 Details = dict[str, Any]
 
@@ -28,15 +27,19 @@ CHOSE_THE_EPOCH = (
     "These images were held out of training, but they chose the best epoch and any thresholds, so "
     "new images may score a little lower."
 )
-_OWN_COLUMNS = ("iou", "ap", "ap50", "segm_ap")
-_COLUMNS = ("labels", *_OWN_COLUMNS, "precision", "recall", "f1", "support", "threshold")
+NOT_SCORED = "not scored"
+_COLUMNS = ("labels", *OWN_COLUMNS, "precision", "recall", "f1", "support", "threshold")
 _MOST_MISTAKES, _MOST_IN_MATRIX = 12, 40
 
 
 def class_table(details: Details) -> list[list[object]]:
     columns = [column for column in _COLUMNS if column in details]
-    rows = zip(*(details[column] for column in columns), strict=True)
-    return [["class", *columns[1:]], *map(list, rows)]
+    rows = [list(row) for row in zip(*(details[column] for column in columns), strict=True)]
+    places = [n for n, key in enumerate(columns) if key not in ("labels", "support", "threshold")]
+    for row, support in zip(rows, details.get("support", ()), strict=False):
+        for place in () if support else places:  # a 0 would make it look like the worst class
+            row[place] = NOT_SCORED if place == places[0] else "-"
+    return [["class", *columns[1:]], *rows]
 
 
 def left_out_lines(counts: dict[str, int]) -> list[str]:
@@ -78,70 +81,69 @@ def mistakes_path(page: Path) -> Path:
 
 def _add_classes(page: Page, review: Review) -> None:
     (right, support, guessed), unit = review.by_class(), review.unit
-    counts = {
-        unit: (support.astype(int), f"How many {unit} truly have the class."),
-        "recall": (right / support.clip(1), "The share of those that the model found."),
-        "precision": (
-            right / guessed.clip(1),
-            "Where the model gave it, how often that was right.",
+    columns = {
+        unit: Column(support.astype(int), f"How many {unit} truly have the class."),
+        "recall": Column(right / support.clip(1), "The share of those that the model found."),
+        "precision": Column(
+            right / guessed.clip(1), "Where the model gave it, how often that was right."
         ),
-        "F1": (2 * right / (support + guessed).clip(1), "Both in one number. 1 is perfect."),
+        "F1": Column(2 * right / (support + guessed).clip(1), "Both in one number. 1 is perfect."),
+        **review.class_scores(),
     }
-    for key in filter(review.details.__contains__, _OWN_COLUMNS):
-        counts[key] = np.array(review.details[key], float), review.meanings[key]
     if review.thresholds:
         words = (
             "The least score that counts. A higher one gives fewer false alarms and more misses."
         )
-        counts["threshold"] = np.array(review.thresholds), words
+        columns["threshold"] = Column(np.array(review.thresholds), words)
     page.heading("Classes")
     page.paragraph(review.rule())
-    rows = zip(review.labels, *(values.tolist() for values, _ in counts.values()), strict=True)
-    page.table([["class", *counts], *rows])
-    page.definitions({name: meaning for name, (_, meaning) in counts.items()})
+    cells = zip(review.labels, *(values.tolist() for values, _ in columns.values()), strict=True)
+    rows = [
+        row if has_any else (row[0], 0, _unscored(int(false), unit))
+        for row, has_any, false in zip(cells, support, guessed, strict=True)
+    ]
+    page.table([["class", *columns], *rows])
+    page.definitions({name: meaning for name, (_, meaning) in columns.items()})
+
+
+def _unscored(false: int, unit: str) -> str:
+    wrongly = f" It was wrongly given to {counted(false, unit.removesuffix('s'))}."
+    return f"{NOT_SCORED}, as no image here has it.{wrongly if false else ''}"
 
 
 def _add_confusion(page: Page, matrix: np.ndarray, review: Review) -> None:
-    names = [*review.labels, "(nothing)"][: len(matrix)]
-    mixed = matrix.sum(axis=0) + matrix.sum(axis=1) - 2 * matrix.diagonal()
+    names, has_nothing = [*review.labels, "(nothing)"], len(matrix) > len(review.labels)
+    mixed = (matrix.sum(axis=0) + matrix.sum(axis=1) - 2 * matrix.diagonal()).astype(float)
+    mixed[len(review.labels) :] = np.inf
     shown = np.sort(np.argsort(-mixed, kind="stable")[:_MOST_IN_MATRIX])
-    counts = matrix[np.ix_(shown, shown)]
     page.heading("Confusion matrix")
     most = f" These are the {len(shown)} most confused classes." if len(shown) < len(matrix) else ""
+    nothing = " The last column has the misses, and the last row the false alarms."
     page.paragraph(
-        "Rows are the truth, and columns what the model says. The diagonal is right. "
-        f"A darker cell has more {review.unit}.{most}"
+        "Rows are the truth, and columns what the model says. The diagonal is right."
+        f"{nothing if has_nothing else ''} A darker cell has more {review.unit}.{most}"
     )
-    rows = [[names[row], *own] for row, own in zip(shown, counts.tolist(), strict=True)]
-    # The root keeps a few errors visible beside a large diagonal.
-    shades = np.sqrt(counts / max(1, counts.max()))
-    page.table([["truth", *(names[column] for column in shown)], *rows], shades)
-
-
-def predicted(pipeline: Pipeline, dataset: Dataset, index: int) -> Result:
-    """Predict one sample of a dataset exactly as its evaluation did."""
-    return next(pipeline.results([dataset.image(index)], Query(tile=None), dataset.transforms))
+    page.matrix("truth", [names[n] for n in shown], matrix[np.ix_(shown, shown)], has_nothing)
 
 
 def _add_mistakes(
     page: Page, review: Review, pipeline: Pipeline, dataset: Dataset, sheet: Path
 ) -> None:
     mistakes, names = review.mistakes(), short_names(review.files)
+    predictor, figures = PagePredictor(pipeline, dataset), []
+    for _, index, said in mistakes[:_MOST_MISTAKES]:
+        if not predictor.is_spent:
+            pictures = review.pictures(index, dataset, predictor.later(index))
+            figures.append(Figure(pictures, f"{names[index]}: {said}"))
     page.heading("Worst mistakes")
-    shown = f" Here are the worst {_MOST_MISTAKES}." if len(mistakes) > _MOST_MISTAKES else ""
+    shown = f" Here are the worst {len(figures)}." if len(mistakes) > len(figures) else ""
     page.paragraph(
         f"{len(mistakes)} of {counted(len(names), 'image')} had a mistake.{shown} "
         f"{sheet.name}, beside this page, lists every one."
     )
     if mistakes and review.legend:
         page.key(review.legend)
-    page.gallery(
-        Figure(
-            review.pictures(index, dataset, functools.partial(predicted, pipeline, dataset, index)),
-            f"{names[index]}: {said}",
-        )
-        for _, index, said in mistakes[:_MOST_MISTAKES]
-    )
+    page.gallery(figures)
 
 
 def _mistake_rows(review: Review) -> Iterator[list[object]]:
@@ -178,7 +180,10 @@ def save_report(
     page.table([["metric", "score"], *totals.items()])
     page.definitions({name: review.meanings[name] for name in totals if name in review.meanings})
     _add_classes(page, review)
-    if charts := threshold_charts(review.rankings()):
+    for heading, rows in review.tables().items():
+        page.heading(heading)
+        page.table(rows)
+    if charts := threshold_charts(review):
         page.heading("Precision and recall")
         weakest = f" The lines are the {MOST_CLASSES} weakest classes."
         page.paragraph(
