@@ -18,7 +18,8 @@ def picture(folder: Path) -> np.ndarray:
     """The scored image in which the model is surest of most."""
     images = pdx.datasets.load(next(folder.glob("sample_*")), "val").used_images()
     results = pdx.predict(folder / "onnx", images)
-    return max(results, key=lambda result: np.power(result.scores, 4).sum()).plot(_SIDE)
+    surest = max(results, key=lambda result: np.power(result.scores, 4).sum())
+    return surest.plot(_SIDE, legend=False)
 
 
 if __name__ == "__main__":

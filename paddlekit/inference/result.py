@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import cv2
 import numpy as np
@@ -29,13 +29,14 @@ from paddlekit.io.maps import features, geo
 from paddlekit.runtime import checks, stack
 from paddlekit.stored import outputs
 from paddlekit.structures.fields import Columns, Fields
+from paddlekit.viz.legends import Drawing
 from paddlekit.viz.predictions import PICTURE_SUFFIXES
 
 Rows = int | np.integer | slice | str | Sequence[int] | Sequence[bool] | Sequence[str] | np.ndarray
 
 Entry = dict[str, Any]  # one row as plain data, whose keys depend on the task
 
-_NOTEBOOK_SIDE, _LARGE_PICTURE_SIDE = 640, 4096
+_LEGIBLE_SIDE, _NOTEBOOK_SIDE, _LARGE_PICTURE_SIDE = 320, 640, 4096
 _MOST_CLASSES_PRINTED = 8
 _drawn_from: dict[Path, Path | None] = {}  # the image of each drawing that this process has saved
 
@@ -49,9 +50,9 @@ class Totals(NamedTuple):
     """'in' is to the right of the way from the line's first point to its second, 'out' back."""
     line: np.ndarray | None = None
 
-    def in_words(self) -> list[str]:
+    def in_words(self) -> dict[str, str]:
         ways = {n: f", {c['in']} in, {c['out']} out" for n, c in (self.crossings or {}).items()}
-        return [f"{name}: {count} seen{ways.get(name, '')}" for name, count in self.objects.items()]
+        return {name: f"{count} seen{ways.get(name, '')}" for name, count in self.objects.items()}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -83,6 +84,7 @@ class Result(TaskAttributes["Result"]):
     _source: ImageSource | None = None
     _reading: DecodeOptions = DecodeOptions(None)  # noqa: RUF009 - immutable
     _small: np.ndarray | None = None  # a shrunken copy of the image, to draw on
+    _needs_legend: ClassVar[bool] = False  # whether the picture says nothing without it
 
     # What each task's result defines.
 
@@ -113,17 +115,30 @@ class Result(TaskAttributes["Result"]):
         scores = {} if self.scores is None else {"score": self.scores.tolist()}
         return {"category_id": ids, "category": names, **scores}
 
-    def plot(self, long_side: int | None = None) -> np.ndarray:
+    def _drawing(self, long_side: int | None, has_legend: bool) -> Drawing:
+        """The picture, and its legend. Words that a legend shows need not be in the picture."""
+        raise NotImplementedError
+
+    def _legible_side(self) -> int | None:
+        """The side to which a tiny image is enlarged, by a whole factor, so that words fit."""
+        side = max(self.size)
+        return side * -(-_LEGIBLE_SIDE // side) if side < _LEGIBLE_SIDE else None
+
+    def plot(self, long_side: int | None = None, *, legend: bool | None = None) -> np.ndarray:
         """The image with the rows drawn on it, as a BGR array.
 
         Args:
-            long_side: Scale the image to this. A classifier's caption adds to it.
+            long_side: Scale the image to this. A legend or a classifier's caption adds to it.
+            legend: Whether to add, under the image, each class's colour with its count or share.
+                By default only a label map has one.
 
         Example:
             >>> result = pdx.load_model("detector/best_model")("photo.jpg")
-            >>> picture = result.plot(long_side=640)
+            >>> picture = result.plot(long_side=640, legend=True)
         """
-        raise NotImplementedError
+        has_legend = self._needs_legend if legend is None else legend
+        drawing = self._drawing(long_side, has_legend)
+        return drawing.with_legend() if has_legend else drawing.picture
 
     def to_json(self) -> list[Entry]:
         """The rows as the command line and the server give them, under PaddleX's keys.
@@ -257,7 +272,7 @@ class Result(TaskAttributes["Result"]):
         return [image[y1:y2, x1:x2].copy() for x1, y1, x2, y2 in windows]
 
     def save(self, path: PathLike | None = None) -> Path:
-        """Write `plot()`, and return the path.
+        """Write the drawing with its legend, and return the path. A tiny image is enlarged.
 
         Args:
             path: A file, or a folder for `visualize_<name>.jpg`. By default this folder.
@@ -269,14 +284,14 @@ class Result(TaskAttributes["Result"]):
         target = Path(path or ".")
         if target.is_dir() or not target.suffix:
             target = self._place_in(target)
-            content = encoded(self.plot(), target)
+            content = encoded(legible_plot(self), target)
             atomic.write_file(target, outputs.marked_jpeg(content))  # so it is never read as data
             return target
         if target.suffix.lower() not in PICTURE_SUFFIXES:
             raise UsageError(f"{target} must end in one of {', '.join(PICTURE_SUFFIXES)}.")
         if self.path and target.resolve() == self.path.resolve():
             raise UsageError(f"{target} is the image itself. Choose another name.")
-        write_image(target, self.plot())
+        write_image(target, legible_plot(self))
         return target
 
     def _place_in(self, folder: Path) -> Path:
@@ -354,8 +369,8 @@ class Result(TaskAttributes["Result"]):
 
     def _repr_png_(self) -> bytes:
         """What a notebook shows."""
-        side = _NOTEBOOK_SIDE if max(self.size) > _NOTEBOOK_SIDE else None
-        return cv2.imencode(".png", self.plot(side))[1].tobytes()
+        side = _NOTEBOOK_SIDE if max(self.size) > _NOTEBOOK_SIDE else self._legible_side()
+        return cv2.imencode(".png", self.plot(side, legend=True))[1].tobytes()
 
 
 def entries_of(columns: Columns) -> list[Entry]:
@@ -368,6 +383,16 @@ def paddlex_entries(result: Result) -> list[Entry]:
     for field, values in result._fields().items():
         columns.update(field.to_paddlex(values, result.size))
     return entries_of(columns)
+
+
+def legible_plot(result: Result) -> np.ndarray:
+    """The drawing that is saved for people to look at. It has its legend, and is never tiny."""
+    return result.plot(result._legible_side(), legend=True)
+
+
+def drawing_of(result: Result, long_side: int | None) -> Drawing:
+    """The picture and its legend apart, for a page that writes the legend itself."""
+    return result._drawing(long_side, True)
 
 
 def plot_again(result: Result, long_side: int, kept: dict[object, np.ndarray | None]) -> np.ndarray:

@@ -41,12 +41,19 @@ class Prediction(BaseModel):
     bbox: list[float] | None = Field(None, description="x, y, width and height, in pixels.")
 
 
+class LegendEntry(BaseModel):
+    name: str
+    colour: str = Field(description="As in the picture, such as #ff2626.")
+    amount: str = Field(description="A count or a share, for a person.")
+
+
 class Answer(BaseModel):
     width: int
     height: int
     predictions: list[Prediction]
     label_map: str | None = Field(None, description="A segmenter's class ids, as a PNG in base64.")
     picture: str | None = Field(None, description="With `draw`, a JPEG in base64.")
+    legend: list[LegendEntry] | None = Field(None, description="With `draw` and `legend=false`.")
 
 
 _PROBLEMS = {

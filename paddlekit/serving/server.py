@@ -28,6 +28,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from paddlekit.backends import open_pipeline
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.pipeline import Pipeline, Query
+from paddlekit.inference.result import Result, drawing_of
 from paddlekit.inference.runners import RunnerOptions
 from paddlekit.inference.scales import resizes_images
 from paddlekit.io.atomic import PathLike
@@ -38,6 +39,7 @@ from paddlekit.parallel.loopback import is_loopback
 from paddlekit.runtime import cpu, logging
 from paddlekit.serving import schemas
 from paddlekit.version import __version__
+from paddlekit.viz.pages import Swatch
 
 _PAGE = Path(__file__).with_name("page.html")
 _POLICY = "default-src 'none'; connect-src 'self'; img-src data:; script-src 'unsafe-inline'; "
@@ -56,6 +58,13 @@ class Limits(NamedTuple):
     max_bytes: int = 32 << 20
     max_pixels: int = 2**26  # a phone's 64 megapixels fit
     max_queue: int = 32
+
+
+class _Picture(NamedTuple):
+    """How a request wants its result drawn."""
+
+    side: int | None
+    legend: bool | None
 
 
 def _megabytes(count: int) -> str:
@@ -114,8 +123,22 @@ def _check_header(data: bytes, limits: Limits) -> None:
         )
 
 
+def _drawn(result: Result, wanted: _Picture) -> dict[str, object]:
+    answer: dict[str, object] = {}
+    if wanted.legend is False:
+        picture, legend = drawing_of(result, wanted.side)
+        answer["legend"] = [
+            {"name": own.name, "colour": Swatch(own.name, own.colour).css, "amount": own.amount}
+            for own in legend.entries
+        ]
+    else:
+        picture = result.plot(wanted.side, legend=wanted.legend)
+    content = cv2.imencode(".jpg", picture)[1].tobytes()
+    return {"picture": base64.b64encode(content).decode(), **answer}
+
+
 def _answer(
-    pipeline: Pipeline, data: bytes, limits: Limits, query: Query, draws: bool, side: int | None
+    pipeline: Pipeline, data: bytes, limits: Limits, query: Query, picture: _Picture | None
 ) -> dict[str, object]:
     _check_header(data, limits)
     card, encoded = pipeline.card, dict[str, bytes]()
@@ -133,10 +156,9 @@ def _answer(
         raise HTTPException(422, str(error)) from error
     if result.label_map is not None:
         encoded["label_map"] = palette_png(result.label_map)
-    if draws:
-        encoded["picture"] = cv2.imencode(".jpg", result.plot(side))[1].tobytes()
     files = {key: base64.b64encode(content).decode() for key, content in encoded.items()}
-    return {"width": width, "height": height, "predictions": result.to_json(), **files}
+    drawn = _drawn(result, picture) if picture else {}
+    return {"width": width, "height": height, "predictions": result.to_json(), **files, **drawn}
 
 
 def _origin(text: str) -> str:
@@ -202,11 +224,14 @@ def create_app(
         draw: bool = False,
         picture_side: Annotated[int | None, Parameter(ge=32, le=4096)] = None,
         white_level: Annotated[float | None, Parameter(ge=1, le=2**32)] = None,
+        legend: bool | None = None,
     ) -> JSONResponse:
         """`predictions` for one image. `label_map` and `picture` are PNG and JPEG, in base64.
 
         `picture_side` is the picture's long side, if not the image's own. `white_level` is the
         value that stands for white in an image that is not 8-bit, such as 4095 for 12 bits.
+        `legend` says whether the picture has one under it, as by default only a label map's has.
+        If it is false, the answer has the legend as data.
         """
         nonlocal waiting
         if waiting >= bounds.max_queue:
@@ -217,7 +242,8 @@ def create_app(
         try:
             query = Query(topk, score_threshold, white_level=white_level)
             data = await _upload(request, bounds.max_bytes)
-            work = workers.submit(_answer, pipeline, data, bounds, query, draw, picture_side)
+            picture = _Picture(picture_side, legend) if draw else None
+            work = workers.submit(_answer, pipeline, data, bounds, query, picture)
             return JSONResponse(await asyncio.wrap_future(work))
         finally:
             waiting -= 1

@@ -1,23 +1,24 @@
 """Draws objects on their image: their boxes and classes, and whatever their fields draw."""
 
-import colorsys
-import functools
+import collections
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import cv2
 import numpy as np
-from PIL import Image, ImageDraw
 
 from paddlekit.io.imaging.images import ImageSource
-from paddlekit.structures.boxes import affine, to_xywh
+from paddlekit.structures.boxes import affine
 from paddlekit.structures.sample import UPRIGHT, Instances
-from paddlekit.viz.fonts import drawable_name, font_for
+from paddlekit.viz.captions import Caption, write_captions
+from paddlekit.viz.colours import class_colour
+from paddlekit.viz.fonts import drawable_name
 from paddlekit.viz.predictions import displayable, scaled_size
 
-_GOLDEN_RATIO = 0.618  # steps of hue that keep any number of classes apart
-_LEAST_FONT, _SIDE_IN_LETTERS, _SIDE_IN_LINES = 10, 32, 280
-_LARGEST_KEPT_FONT = 32  # larger captions would fill the memory
+_SIDE_IN_LINES = 280
+_SMALL_IN_LINES = 8  # an object under this many lines across is outlined from outside
+_SIDE_IN_SPECKS = 50  # an object under this share of the picture's side gets a ring
+_MOST_IN_RINGS = 0.1  # of the picture. More rings would hide what they point at.
 
 
 class Mark(NamedTuple):
@@ -27,11 +28,6 @@ class Mark(NamedTuple):
     name: str = ""
     stand_in: str = ""
     suffix: str = ""
-
-
-def class_colour(number: int) -> tuple[int, ...]:
-    rgb = colorsys.hsv_to_rgb(number * _GOLDEN_RATIO % 1, 0.85, 1)
-    return tuple(round(255 * value) for value in reversed(rgb))
 
 
 def draw_objects(
@@ -63,7 +59,10 @@ def draw_objects(
 def draw_marks(
     source: ImageSource, objects: Instances, marks: Sequence[Mark], long_side: int | None = None
 ) -> np.ndarray:
-    """Draw each object in turn with its own mark. Lines and letters grow with the picture."""
+    """Draw each object in turn with its own mark. Lines and letters grow with the picture.
+
+    Where room is short, rings and captions go to the rarest colours, and then to the last marks.
+    """
     image = displayable(source)
     scale = 1.0 if long_side is None else long_side / max(image.shape[:2])
     size = scaled_size(image, long_side)
@@ -73,42 +72,93 @@ def draw_marks(
     to_canvas = affine(size[0] / image.shape[1], size[1] / image.shape[0])
     for field, values in objects.fields.items():
         field.draw(canvas, field.moved(values, to_canvas), [mark.colour for mark in marks])
-    outlines, geometry = objects.outlines()
-    line = max(1, round(max(size) / _SIDE_IN_LINES))
-    # A picture that was sized for a page or a notebook may be shown on a phone.
-    least = max(_LEAST_FONT, max(size) / (_SIDE_IN_LETTERS if long_side else 2 * _SIDE_IN_LETTERS))
-    most = max(least, max(size) / _SIDE_IN_LETTERS)
-    for row, (x, y, width, height) in enumerate((to_xywh(objects.boxes) * scale).tolist()):
-        mark = marks[row]
+    (outlines, geometry), colours = objects.outlines(), [mark.colour for mark in marks]
+    line = max(1 + (max(size) > _SIDE_IN_LINES), round(max(size) / _SIDE_IN_LINES))
+    counts = collections.Counter(colours)
+    boxes = np.nan_to_num(objects.boxes * scale).clip(-max(size), 2 * max(size)).astype(int)
+    boxes[:, 2:] = np.maximum(boxes[:, 2:], boxes[:, :2] + 1)
+    rows = sorted(range(len(marks)), key=lambda row: (counts[colours[row]], -row))
+    rings = _draw_rings(canvas, boxes, rows, colours, line)
+    for row, colour in enumerate(colours):
         if geometry is UPRIGHT:
-            x1, y1, x2, y2 = map(int, (x, y, x + max(0, width - 1), y + max(0, height - 1)))
-            for n in range(min(line, (x2 - x1) // 2 + 1, (y2 - y1) // 2 + 1)):  # inwards
-                cv2.rectangle(canvas, (x1 + n, y1 + n), (x2 - n, y2 - n), mark.colour)
+            boxes[row] = _draw_box(canvas, boxes[row], colour, line)
         else:
-            ring = (outlines[row] * scale - 0.5).astype(np.int32)
-            cv2.polylines(canvas, [ring], True, mark.colour, line)
-        if not mark.name:
-            continue
-        text = drawable_name(mark.name, mark.stand_in) + mark.suffix
-        letters = int(min(max(width / 4, least), most))
-        render = _kept_caption if letters <= _LARGEST_KEPT_FONT else _caption
-        caption = render(text, letters, mark.colour)
-        left = int(max(0, min(x, size[0] - caption.shape[1])))
-        top = int(max(0, y - len(caption)))
-        window = canvas[top : top + len(caption), left : left + caption.shape[1]]
-        window[:] = caption[: len(window), : window.shape[1]]
+            boxes[row] = _draw_polygon(canvas, outlines[row] * scale, colour, line)
+    for row, ring in rings.items():
+        boxes[row] = ring
+    captions = (
+        Caption(row, drawable_name(mark.name, mark.stand_in), mark.suffix, mark.colour)
+        for row in rows
+        if (mark := marks[row]).name
+    )
+    write_captions(canvas, boxes, captions, long_side is not None)
     return canvas
 
 
-def _caption(text: str, letters: int, colour: tuple[int, ...]) -> np.ndarray:
-    """Write `text` on a ground of `colour`, in letters of that size."""
-    font = font_for(text, letters)
-    _, _, width, height = ImageDraw.Draw(Image.new("RGB", (1, 1))).textbbox((0, 0), text, font)
-    picture = Image.new("RGB", (int(width) + 4, int(height) + 2), colour)
-    is_light = np.dot(colour, (0.114, 0.587, 0.299)) > 128
-    ImageDraw.Draw(picture).text((2, 0), text, "black" if is_light else "white", font)
-    return np.asarray(picture)
+def _outline_of(across: float, line: int) -> tuple[int, int]:
+    """The width of the line around an object of that breadth, and how far it lies outside."""
+    if across >= _SMALL_IN_LINES * line:
+        return line, 0
+    width = int(np.clip(across / 5, (line + 3) // 4, line))
+    return width, width
 
 
-# Rendering its letters costs far more than all else that is drawn for an object.
-_kept_caption = functools.lru_cache(1024)(_caption)
+def _draw_box(canvas: np.ndarray, box: np.ndarray, colour: Sequence[int], line: int) -> list[int]:
+    """Draw an upright box, and return the box around what was drawn."""
+    x1, y1, x2, y2 = box.tolist()
+    width, reach = _outline_of(min(x2 - x1, y2 - y1), line)
+    for n in range(-reach, width - reach):
+        cv2.rectangle(canvas, (x1 + n, y1 + n), (x2 - 1 - n, y2 - 1 - n), colour)
+    return [x1 - reach, y1 - reach, x2 + reach, y2 + reach]
+
+
+def _draw_polygon(
+    canvas: np.ndarray, corners: np.ndarray, colour: Sequence[int], line: int
+) -> list[int]:
+    """Draw a rotated box, and return the upright box around what was drawn."""
+    edges = corners - np.roll(corners, 1, axis=0)
+    lengths = np.hypot(*edges.T)
+    width, reach = _outline_of(lengths.min(), line)
+    ways = edges / lengths.clip(1e-6)[:, None]
+    outwards = ways - np.roll(ways, -1, axis=0)
+    ring = np.rint(corners + outwards * (reach + 1 if reach else 0) / 2 - 0.5).astype(np.int32)
+    cv2.polylines(canvas, [ring], True, colour, width)
+    return [*(ring.min(axis=0) - width // 2), *(ring.max(axis=0) + width // 2 + 1)]
+
+
+def _draw_rings(
+    canvas: np.ndarray,
+    boxes: np.ndarray,
+    rows: Sequence[int],
+    colours: Sequence[Sequence[int]],
+    line: int,
+) -> dict[int, list[int]]:
+    """Ring the objects that are too small to find in the whole picture. Return each ring's box.
+
+    A colour's objects get rings all together or not at all, so that none seems to matter more.
+    """
+    speck = max(canvas.shape[:2]) // _SIDE_IN_SPECKS
+    radius = max(speck, 5 * line)
+    is_speck = (boxes[:, 2:] - boxes[:, :2]).max(axis=1) < speck
+    specks = collections.defaultdict(list)
+    for row in rows:
+        if is_speck[row]:
+            specks[colours[row]].append(row)
+    room = _MOST_IN_RINGS * canvas.shape[0] * canvas.shape[1] / (np.pi * radius**2)
+    ringed: list[int] = []
+    for own in specks.values():
+        if len(ringed) + len(own) <= room:
+            ringed += own
+    if not ringed:
+        return {}
+    # A ring passes behind its small neighbours, whose pixels are put back afterwards.
+    windows = [np.s_[y1:y2, x1:x2] for x1, y1, x2, y2 in boxes[is_speck].clip(0).tolist()]
+    kept, rings = [canvas[window].copy() for window in windows], {}
+    for row in ringed:
+        x, y = ((boxes[row, :2] + boxes[row, 2:]) // 2).tolist()
+        cv2.circle(canvas, (x, y), radius, (0, 0, 0), line + 2 * max(1, line // 6), cv2.LINE_AA)
+        cv2.circle(canvas, (x, y), radius, colours[row], line, cv2.LINE_AA)
+        rings[row] = [x - radius, y - radius, x + radius, y + radius]
+    for window, pixels in zip(windows, kept, strict=True):
+        canvas[window] = pixels
+    return rings

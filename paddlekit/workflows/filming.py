@@ -6,7 +6,7 @@ from pathlib import Path
 
 from paddlekit.errors import DataError
 from paddlekit.inference.pipeline import Pipeline, Query
-from paddlekit.inference.result import Result
+from paddlekit.inference.result import Result, legible_plot
 from paddlekit.inference.streaming import tracked_frames
 from paddlekit.inference.tracking import Following
 from paddlekit.io.video import videos
@@ -57,7 +57,7 @@ def drawn_results(
                         movie, video.rate, outputs.MOVIE_MARK, video.pixel_aspect
                     )
                     add = stack.enter_context(writer)
-                add(result.plot(), frame.seconds, frame.duration)
+                add(legible_plot(result), frame.seconds, frame.duration)
             count += 1
             yield result
     if signals.received is not None and (isinstance(source, Path) or count == 0):

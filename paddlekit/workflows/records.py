@@ -13,7 +13,7 @@ from paddlekit.backends import open_pipeline
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.methods import places_for
 from paddlekit.inference.pipeline import Pipeline, Query
-from paddlekit.inference.result import Entry, Result
+from paddlekit.inference.result import Entry, Result, legible_plot
 from paddlekit.inference.runners import RunnerOptions
 from paddlekit.inference.streaming import batches_of, page_results, results_or_errors
 from paddlekit.inference.tracking import Following, TrackingError
@@ -209,7 +209,7 @@ def _record(result: Result, job: _Job, options: Options) -> Record:
     data: Entry = {"image": job.name, "predictions": result.to_json()}
     stem = job.stem if result.frame is None else f"{job.stem}_{result.frame:06}"
     if options.save_dir and not videos.is_video(job.path):  # whose frames are drawn as a movie
-        drawings.write_picture(options.save_dir, stem, result.plot())
+        drawings.write_picture(options.save_dir, stem, legible_plot(result))
     if options.save_dir and result.label_map is not None:
         data.update(drawings.write_label_maps(options.save_dir, stem, result))
     if options.save_dir and options.to == "geojson":

@@ -261,12 +261,12 @@ def test_a_line_outside_the_frame_is_refused(line, source, predict, capsys):
 
 
 def test_ctrl_c_on_a_file_keeps_the_frames_until_then(predict, monkeypatch, capsys):
-    def interrupted(result, plot):
+    def interrupted(result, *side, plot, **options):
         if result.frame == 9:
             signal.raise_signal(signal.SIGINT)
-        return plot(result)
+        return plot(result, *side, **options)
 
-    plot = functools.partialmethod(interrupted, ObjectResult.plot)
+    plot = functools.partialmethod(interrupted, plot=ObjectResult.plot)
     monkeypatch.setattr(ObjectResult, "plot", plot)
     sources = film("a.mp4", GLIDE[:5]), film("b.mp4", GLIDE), film("c.mp4", GLIDE[:5])
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none

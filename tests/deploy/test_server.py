@@ -258,6 +258,6 @@ def test_the_page_in_chromium(exported, shapes):
         page.dispatch_event("#drop", "drop", {"dataTransfer": dropped})
         expect(page.locator("#results")).to_contain_text(HTML)
         expect(page.locator("#picture")).to_have_js_property("naturalWidth", 1280)
-        assert page.locator("img").count() == 1 and page.locator("b").count() == 0
+        assert page.locator("img").count() == 1 and page.locator("#message b").count() == 0
         assert page.title() == "paddlekit"
         page.screenshot(path="page.png")

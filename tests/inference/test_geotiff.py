@@ -77,7 +77,8 @@ def test_label_map_and_polygons_lie_on_the_source(kind, by_windows, monkeypatch)
     (result,) = pdx.predict(Bright(bands), "a.tif", tile=64 if by_windows else "model")
     assert result.counts() == {"dark": 9000 - 1100, "roof": 1100}
     assert sum(row["share"] for row in result.to_json()) == pytest.approx(1)
-    assert result["roof"].boxes.tolist() == [[20, 10, 60, 40]] and result.plot(64).shape[1] == 64
+    assert result["roof"].boxes.tolist() == [[20, 10, 60, 40]]
+    assert result.plot(64, legend=False).shape[1] == 64
 
     saved = Path(drawings.write_label_maps(Path("out"), "a", result)["geotiff"])
     with rasterio.open(saved) as ours, rasterio.open("a.tif") as source:

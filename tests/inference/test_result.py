@@ -135,7 +135,7 @@ def test_boxes_as_crops_rows_and_pictures(photo):
     theirs = result.to_supervision()
     assert theirs.xyxy.tolist() == BOXES[:2] and theirs["class_name"].tolist() == ["cat", "dog"]
     assert result.save("drawn") == Path("drawn/visualize_photo.jpg")
-    np.testing.assert_array_equal(read_image(result.save("a.png")), result.plot())
+    np.testing.assert_array_equal(read_image(result.save("a.png")), result.plot(336, legend=True))
     with pytest.raises(UsageError, match="the image itself"):
         result.save(photo)
     with pytest.raises(UsageError, match="Did you mean 'dog'"):

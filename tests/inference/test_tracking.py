@@ -103,11 +103,11 @@ def test_a_stream_that_drops_once_and_then_for_good(blobs_model, capfd):
 def test_ctrl_c_leaves_whole_files_and_a_slow_model_skips_frames(blobs_model, monkeypatch):
     plot = ObjectResult.plot
 
-    def slowly(result):
+    def slowly(result, *side, **options):
         time.sleep(0.1)
         if result.frame > 20:
             signal.raise_signal(signal.SIGINT)
-        return plot(result)
+        return plot(result, *side, **options)
 
     monkeypatch.setattr(ObjectResult, "plot", slowly)
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none

@@ -33,7 +33,7 @@ def visualize(
         save_dir: Where to write `visualize_<name>`. With None, the BGR picture is returned.
         color: A BGR triple for each class, nested or flat.
         labels: The names in the legend. By default those of the model that gave `result`.
-        legend: Whether to draw the legend.
+        legend: Whether to add the legend, under the image.
 
     Example:
         >>> model = pdx.load_model("segmenter/best_model")
@@ -48,12 +48,15 @@ def visualize(
     if colours is not None and (len(colours) % 3 or not len(colours) or np.any(colours // 256)):
         raise UsageError("color must have a BGR triple, from 0 to 255, for each class.")
     names = labels or getattr(result, "labels", None) or [str(number) for number in range(255)]
+    palette = VOC_COLOURS[:, ::-1].copy()
+    if colours is not None:
+        palette[: len(colours) // 3] = colours.reshape(-1, 3)[: len(palette)]
     picture = draw_label_map(
         image,
         label_map,
         names if legend else None,
         checks.number("weight", weight, 0, 1),
-        None if colours is None else colours.reshape(-1, 3),
+        palette,
     )
     if save_dir is None:
         return picture

@@ -18,6 +18,7 @@ from paddlekit.structures.sample import Instances
 from paddlekit.structures.standard_fields import MASKS, SCORES
 from paddlekit.tasks.det.result import ObjectResult
 from paddlekit.viz.heat_maps import draw_heat_map
+from paddlekit.viz.legends import Drawing
 
 
 class Region(TypedDict):
@@ -112,8 +113,8 @@ class AnomalyResult(Result):
     def shapes(self) -> Iterator[features.Shape]:
         return self.regions.shapes()
 
-    def plot(self, long_side: int | None = None) -> np.ndarray:
+    def _drawing(self, long_side: int | None, has_legend: bool) -> Drawing:
         words = f"{self.verdict} {self._score:.2f}"
         image = self._backdrop(long_side)
         boxes = self._regions.boxes / np.tile(self.size, 2)
-        return draw_heat_map(image, self._heat, self.threshold, boxes, words, long_side)
+        return draw_heat_map(image, self._heat, self.threshold, boxes, words, long_side, has_legend)

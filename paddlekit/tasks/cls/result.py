@@ -9,6 +9,7 @@ from paddlekit.errors import ModelError
 from paddlekit.inference.result import Result
 from paddlekit.structures.fields import Fields
 from paddlekit.tasks.cls.metrics import ranked_classes
+from paddlekit.viz.legends import Drawing
 from paddlekit.viz.predictions import draw_classes
 
 
@@ -53,6 +54,10 @@ class ClassResult(Result):
     def _findings(self) -> list[str]:
         return [f"{n} {s:.2f}" for n, s in zip(self.class_names, self.scores, strict=True)]
 
-    def plot(self, long_side: int | None = None) -> np.ndarray:
+    def _legible_side(self) -> None:
+        """A thumbnail has its own size, whatever the image's is."""
+
+    def _drawing(self, long_side: int | None, has_legend: bool) -> Drawing:
         scores = dict(zip(self._ids.tolist(), self.scores.tolist(), strict=True))
-        return draw_classes(self._backdrop(long_side), scores, self.names.tolist(), long_side)
+        image = self._backdrop(long_side)
+        return Drawing(draw_classes(image, scores, self.names.tolist(), long_side))

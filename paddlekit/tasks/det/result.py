@@ -13,8 +13,9 @@ from paddlekit.structures import rotated
 from paddlekit.structures.fields import Columns, Fields
 from paddlekit.structures.sample import Instances
 from paddlekit.structures.standard_fields import MASKS, SCORES, WEIGHTS
-from paddlekit.viz.counts import draw_counts
+from paddlekit.viz.counts import counts_legend, draw_counts
 from paddlekit.viz.detections import draw_objects
+from paddlekit.viz.legends import Drawing
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -59,15 +60,26 @@ class ObjectResult(Result):
             "category": self.class_names.tolist(),
         }
 
-    def plot(self, long_side: int | None = None) -> np.ndarray:
+    def _drawing(self, long_side: int | None, has_legend: bool) -> Drawing:
         image, names = self._backdrop(long_side), self.names.tolist()
         factor = image.shape[1] / self.size[0]
         objects = self._objects.moved(box_ops.affine(factor, factor))
         picture = draw_objects(image, objects, names, None, long_side, self.track_ids)
-        if self.totals is None:
-            return picture
-        line, scale = self.totals.line, picture.shape[1] / self.size[0]
-        return draw_counts(picture, None if line is None else line * scale, self.totals.in_words())
+        totals, widest = {}, "000"
+        if self.totals is not None:
+            totals, line = self.totals.in_words(), self.totals.line
+            widest = "000 now, 0000 seen" + ("" if line is None else ", 0000 in, 0000 out")
+            texts = [] if has_legend else [f"{name}: {words}" for name, words in totals.items()]
+            scale = picture.shape[1] / self.size[0]
+            picture = draw_counts(picture, None if line is None else line * scale, texts)
+        # Some families number their classes after a background, which is never found.
+        classes = {n: name for n, name in enumerate(names) if n or not self._has_background}
+        fixed = None if self.frame is None else widest
+        return Drawing(picture, counts_legend(self.class_ids, classes, totals, fixed))
+
+    @property
+    def _has_background(self) -> bool:
+        return len(self.names) > 1 and self.names[0] == "background" and 0 not in self.class_ids
 
     def shapes(self) -> Iterator[features.Shape]:
         masks, corners = self._objects.masks, box_ops.corners(self.boxes, np.eye(3))

@@ -87,4 +87,4 @@ class MapAuditor(Auditor):
         labelled = draw_label_map(image, truth, self.labels, 0.75, long_side=PICTURE_SIDE)
         box = np.array([suspect.box]) * PICTURE_SIDE / max(truth.shape)
         marks = [Mark(SUGGESTED.bgr, str(suspect.suggested))]
-        return draw_marks(labelled, Instances(box, np.zeros(1, int)), marks, PICTURE_SIDE)
+        return draw_marks(labelled, Instances(box, np.zeros(1, int)), marks, max(labelled.shape))

@@ -21,7 +21,9 @@ from paddlekit.io.maps import features, geo
 from paddlekit.stored import outputs
 from paddlekit.structures.fields import Field, Fields
 from paddlekit.structures.sample import IGNORE_LABEL
-from paddlekit.viz.label_maps import draw_label_map
+from paddlekit.viz.label_maps import label_map_drawing
+from paddlekit.viz.legends import Drawing
+from paddlekit.viz.predictions import displayable
 
 PIXELS = Field("pixels", "How many pixels the class has.", item_type=int)
 SHARE = Field("share", "The class's share of all pixels with data.")
@@ -48,6 +50,7 @@ class MapResult(Result):
     _score_map: np.ndarray | None = None
     _kept: np.ndarray | None = None  # the rows' class ids, once they are indexed
     _with_data: int | None = None  # the pixels that had a class before that
+    _needs_legend = True
 
     @classmethod
     def blank(cls, names: np.ndarray, size: tuple[int, int], score_map: bool) -> Self:
@@ -135,11 +138,12 @@ class MapResult(Result):
             totals[self.names[number]] += int(self._pixels[number])
         return dict(totals.most_common())
 
-    def plot(self, long_side: int | None = None) -> np.ndarray:
-        image, labels = self._backdrop(long_side), self._label_map
-        if image.shape[:2] != labels.shape:
-            labels = cv2.resize(labels, image.shape[1::-1], interpolation=cv2.INTER_NEAREST)
-        return draw_label_map(image, labels, self.names.tolist(), long_side=long_side)
+    def _drawing(self, long_side: int | None, has_legend: bool) -> Drawing:
+        image, names = displayable(self._backdrop(long_side)), self.names.tolist()
+        is_frame = self.frame is not None
+        return label_map_drawing(
+            image, self._label_map, names, long_side, area=self._area, is_frame=is_frame
+        )
 
     def shapes(self) -> Iterator[features.Shape]:
         for number, polygon in features.regions_of(self._label_map):

@@ -258,7 +258,8 @@ def test_visualize_blends_and_names_the_classes():
     plain = pdx.seg.visualize(PHOTO, result, 0.25, None, [0, 0, 0, 10, 200, 30], legend=False)
     assert np.abs(plain[100] - (PHOTO[100] * 0.25 + [7.5, 150, 22.5])).max() <= 1
     named, numbered = (pdx.seg.visualize(PHOTO, r, save_dir=None) for r in (result, dict(result)))
-    assert (named != numbered)[:32, :60].any() and (named == numbered)[64:].all()
+    rows = len(PHOTO)  # only the legends differ, and they lie under the image
+    assert (named[:rows] == numbered[:rows]).all() and not np.array_equal(named, numbered)
     cv2.imwrite("a.png", PHOTO)
     pdx.seg.visualize("a.png", result, save_dir="drawn")
     assert (cv2.imread("drawn/visualize_a.png") == named).all()
