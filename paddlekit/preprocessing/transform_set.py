@@ -70,7 +70,7 @@ class TransformSet:
         self._check(transforms, card.model)
         duplicate = transforms.copy()
         self.arrange(card.model, duplicate, mode, card.input_channel)
-        duplicate.band_order = card.band_order
+        duplicate.band_order, duplicate.pair = card.band_order, tuple(card.pair or ())
         duplicate.pixels, duplicate.is_for_training = card.pixels, mode == "train"
         # Published models and PaddleX's don't record their pixels. Those of photos are 8-bit.
         takes_photos = card.transforms and card.input_channel == 3 and duplicate.expects_8_bits()

@@ -15,6 +15,7 @@ FormatName = Literal[
     "yolo",
     "dota",
     "createml",
+    "deeppcb",
     "masks",
     "labelme",
     "cvat",

@@ -89,6 +89,7 @@ class ModelCard:
     white_level: Annotated[float, msgspec.Meta(gt=0)] | None = None
     dimmest_peak: float | None = None  # `Pixels` explains these two
     band_order: str = "usual"
+    pair: Annotated[list[str], _Pair] | None = None  # the words for the two images that it compares
     upright: bool = True  # whether images are turned by their EXIF tag
     variant: dict[str, Any] = field(default_factory=dict)
     postprocess: dict[str, Any] = field(default_factory=dict)
@@ -121,6 +122,12 @@ class ModelCard:
     @property
     def is_end_to_end(self) -> bool:
         return bool(self.export.get("end_to_end"))
+
+    @property
+    def takes_pairs(self) -> bool | None:
+        """None for a model without `pair` whose channels may yet be those of two images."""
+        may_stack = self.input_channel % 2 == 0
+        return True if self.pair else None if may_stack else False
 
     @property
     def class_names(self) -> list[str]:

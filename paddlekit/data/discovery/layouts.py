@@ -15,6 +15,7 @@ from paddlekit.data.formats.registry import BY_NAME, FORMATS
 from paddlekit.data.labels.folder_data import SPLIT_NAMES, FolderData, LabelKind, list_files
 from paddlekit.data.labels.tags import as_classes, as_tags
 from paddlekit.data.masks.colour_tables import TABLE_NAMES
+from paddlekit.data.pairs.reading import read_with_pairs
 from paddlekit.errors import DataError
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.files import is_junk, leads_up, refuse_loop
@@ -39,7 +40,7 @@ def read_folder(
     whole = Survey(_folder_of(Path(data_dir), context.encoding), context)
     root, hidden = _innermost(whole.root, context), accounting.name_odd_entries(whole)
     survey = whole if root == whole.root else whole.below(root)
-    found, evidence = Search(survey, FORMATS, kind, format).read()
+    found, evidence = read_with_pairs(Search(survey, FORMATS, kind, format))
     chosen = BY_NAME[found.format]
     found = with_one_spelling(found, chosen.declares_classes)
     if not chosen.counts_by_ids:

@@ -143,7 +143,8 @@ def split_pairs(
     context: ReadContext, root: Path, image_set: str, lists: dict[str, Path], pairs: Pairs
 ) -> dict[str, Pairs]:
     """Splits pairs by VOC's ImageSets or lists, or else by folder. The default is train."""
-    if image_sets := sorted(root.glob(f"ImageSets/{image_set}/*.txt")):
+    in_folder = [] if lists else root.glob("list/*.txt")  # as data for change detection has them
+    if image_sets := sorted(root.glob(f"ImageSets/{image_set}/*.txt")) or sorted(in_folder):
         lists = by_split({path: path.stem.lower() for path in image_sets})
         if "train" not in lists and (both := image_sets[0].with_name("trainval.txt")).is_file():
             lists = {**lists, "train": both}

@@ -61,6 +61,11 @@ class Survey:
         files = [path for path in self.tree.files if path.parts[:depth] == folder.parts]
         return Survey(folder, self.context, Tree(files))
 
+    def add_name(self, stem: str, image: Path) -> None:
+        """Lets label files with that stem mean this image too."""
+        if image not in self._by_stem[folded(stem)][-1:] and folded(stem) != folded(image.stem):
+            self._by_stem[folded(stem)].append(image)
+
     def files(self, *suffixes: str) -> list[Path]:
         found = (path for suffix in set(suffixes) for path in self._by_suffix.get(suffix, ()))
         return sorted(found, key=Path.as_posix)

@@ -19,6 +19,7 @@ from paddlekit.data.labels.folder_data import FolderData, LabelKind, listed_labe
 from paddlekit.data.masks.colour_tables import find_colour_table
 from paddlekit.data.masks.mask_coding import CodedMask, Coding, decode_masks, entries_of
 from paddlekit.data.masks.mask_pairs import MaskSet, find_masks
+from paddlekit.data.pairs.survey import PairedSurvey
 from paddlekit.data.tabular.lists import clean_label, read_rows, splits_into_files
 from paddlekit.errors import DataError
 from paddlekit.io import atomic
@@ -36,12 +37,12 @@ _SPARSE = 8  # unnamed grey levels this far apart on average are a palette, not 
 def _find_rows(survey: Survey, is_asked: bool) -> tuple[str, dict[str, list[list[Path]]]] | None:
     """Returns the layout's name and each split's rows of images and a mask, if there are masks."""
     root, lists = survey.root, survey.lists
-    if survey.first_lines and (columns := _columns(root, survey.first_lines[0])):
+    if columns := listed_columns(survey):
         rows = {
             split: read_rows(survey.context, root, path, columns) for split, path in lists.items()
         }
         return "masks with PaddleX list files", rows
-    if (masks := find_masks(root, survey.images, is_asked)) is None:
+    if (masks := _masks_in(survey, is_asked)) is None:
         return None
     flawless = _flawless(survey, masks.pairs)
     pairs = [*masks.pairs, *((image, _empty_mask(image)) for image in flawless)]
@@ -64,14 +65,19 @@ def _find_rows(survey: Survey, is_asked: bool) -> tuple[str, dict[str, list[list
     )
     listed = {image for part in splits.values() for image, _ in part}
     name_unlisted(survey.context, [image for image, _ in pairs if image not in listed], lists)
-    rows = {
-        split: [[image, *_later_image(image, masks), mask] for image, mask in part]
-        for split, part in splits.items()
-    }
-    layout, first = "images with masks", masks.pairs[0][0].parent
-    if first in masks.later:
-        layout = f"pairs of images ({first.name}, then {masks.later[first].path.name}) with masks"
-    return layout, rows
+    return "images with masks", {split: list(map(list, part)) for split, part in splits.items()}
+
+
+def _masks_in(survey: Survey, is_asked: bool) -> MaskSet | None:
+    """A pair's mask may be named after neither of its images, which the usual search expects."""
+    of_scenes = survey.masks if isinstance(survey, PairedSurvey) else []
+    try:
+        usual = find_masks(survey.root, survey.images, is_asked)
+    except DataError:
+        if not of_scenes:
+            raise
+        usual = None
+    return MaskSet(of_scenes, []) if len(of_scenes) > len(usual.pairs if usual else ()) else usual
 
 
 def _flawless(survey: Survey, pairs: Pairs) -> list[Path]:
@@ -93,18 +99,14 @@ def _empty_mask(image: Path) -> Path:
     return path
 
 
-def _columns(root: Path, line: str) -> int | None:
-    """Counts the image files that a list's line names, if there are two or three."""
+def listed_columns(survey: Survey) -> int | None:
+    """Counts the image files that a list's first line names, if there are two or three."""
+    root, line = survey.root, "".join(survey.first_lines[:1])
     endings = re.findall(r"(\.\w+)[\"']?(?=\s|$)", line.lower())
     if not line.lower().rstrip("\"'").endswith((*SUFFIXES, ".npy")):
         return None
     found = next((count for count in (2, 3) if splits_into_files(root, line, count)), None)
     return found or (len(endings) if len(endings) in (2, 3) else None)
-
-
-def _later_image(image: Path, masks: MaskSet) -> list[Path]:
-    """Returns, in change detection, the same image in the folder for the second date."""
-    return [masks.later[image.parent].partner_of(image)] if image.parent in masks.later else []
 
 
 def _roboflow_labels(context: ReadContext, root: Path) -> list[str] | None:

@@ -6,6 +6,7 @@ from paddlekit.data.formats.class_lists import ClassLists
 from paddlekit.data.formats.coco import Coco
 from paddlekit.data.formats.createml import CreateML
 from paddlekit.data.formats.cvat import Cvat
+from paddlekit.data.formats.deeppcb import DeepPcb
 from paddlekit.data.formats.dota import Dota
 from paddlekit.data.formats.easydata import EasyData
 from paddlekit.data.formats.good_parts import GoodParts
@@ -26,6 +27,7 @@ FORMATS: tuple[Format, ...] = (
     MultiHot(),
     ClassLists(),
     ListedVoc(),
+    DeepPcb(),
     Voc(),
     Coco(),
     Yolo(),

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from paddlekit.data.evidence.dates import LaterFolder, later_folders
 from paddlekit.data.evidence.masks import unnamed_masks
 from paddlekit.data.files import roles
 from paddlekit.data.files.pairing import Namesakes, Pairs, name_words, split_and_affix, split_of
@@ -41,20 +40,9 @@ class MaskSet(NamedTuple):
     pairs: Pairs
     lone: list[Path]  # masks with no image
     rivals: Sequence[Path] = ()  # one mask of each other kind that the same images have
-    later: Mapping[Path, LaterFolder] = {}  # in change detection, by the first date's folder
 
 
 def find_masks(root: Path, files: Sequence[Path], is_asked: bool) -> MaskSet | None:
-    """Of images at two dates, the earlier ones are paired with the masks."""
-    later = later_folders(files)
-    second = {image for folder in later.values() for image in folder.images.values()}
-    if any(_kind_of(root, image) for image in second):  # each date has masks of its own
-        later, second = {}, set()
-    found = _find_masks(root, [path for path in files if path not in second], is_asked)
-    return found and found._replace(later=later)
-
-
-def _find_masks(root: Path, files: Sequence[Path], is_asked: bool) -> MaskSet | None:
     """Tries the usual names, and then any that speaks of masks if the pixels bear it out."""
     usual = _by_usual_names(root, files, is_asked)
     if usual is None:

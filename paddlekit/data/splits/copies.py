@@ -71,7 +71,7 @@ def photo_names(names: Sequence[str]) -> list[str]:
 
 def _probe(image: ImageFiles) -> tuple[int] | None:
     """Sums up a file's size and a part from its middle, which few different files share."""
-    path = image[0] if isinstance(image, tuple) else image
+    path = image[-1] if isinstance(image, tuple) else image
     with contextlib.suppress(OSError), open_quickly(path) as file:
         file.seek((size := file.seek(0, os.SEEK_END)) // 2)
         return (hash((size, zlib.crc32(file.read(_PROBE_BYTES)))),)

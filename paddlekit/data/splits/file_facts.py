@@ -24,6 +24,7 @@ from paddlekit.data.loading.loader_processes import LoaderProcesses
 from paddlekit.errors import PaddlekitError
 from paddlekit.io import atomic
 from paddlekit.io.imaging import gdal
+from paddlekit.io.imaging.images import as_text
 from paddlekit.io.storage import caches
 from paddlekit.io.storage.home import cache_folder
 from paddlekit.runtime import cpu, logging
@@ -116,7 +117,7 @@ class FactTable:
             size = _FILES_IN_A_JOB[processes is not None]
 
             def job(start: int) -> np.ndarray:
-                part = [_as_text(image) for image in images[start : start + size]]
+                part = [as_text(image) for image in images[start : start + size]]
                 done = processes.run(part) if processes else None
                 return self._work(part) if done is None else done
 
@@ -138,10 +139,6 @@ def _measured(
         if (values := measure(image)) is not None:
             rows[number] = 0, True, *values
     return rows
-
-
-def _as_text(image: ImageFiles) -> ImageFiles:
-    return tuple(map(str, image)) if isinstance(image, tuple) else str(image)
 
 
 def _keys(images: Sequence[ImageFiles]) -> tuple[np.ndarray, bool]:

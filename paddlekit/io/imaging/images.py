@@ -52,6 +52,7 @@ class DecodeOptions(NamedTuple):
     channels: int | None = 3
     upright: bool = True
     band_order: str = "usual"
+    pair: tuple[str, ...] = ()  # the words for its two images, if the model takes a pair
 
 
 def source_name(source: ImageSource) -> str:
@@ -109,6 +110,11 @@ def _finished(image: np.ndarray, is_photo: bool, reading: DecodeOptions, name: s
         if not np.isfinite(image).all():
             raise DataError(f"{name} holds NaN or infinite values. Replace them.")
     image = image.reshape(*image.shape[:2], -1)
+    if reading.pair and reading.channels not in (None, image.shape[2]):
+        raise DataError(
+            "This model compares two images ({}, then {}), and ".format(*reading.pair)
+            + f"{name} is only one. Give its partner too; in Python, a pair is a tuple."
+        )
     return _with_channels(image, reading.channels or image.shape[2], is_photo, name)
 
 
@@ -246,13 +252,21 @@ def write_picture(path: Path, image: np.ndarray) -> None:
 
 def _stacked(sources: tuple[_OneImage, ...], reading: DecodeOptions) -> np.ndarray:
     name, total = source_name(sources), reading.channels
+    if reading.pair and len(sources) != len(reading.pair):
+        raise DataError(f"This model compares two images, and {name or 'the tuple'} is no pair.")
     if not sources or (total and total % len(sources)):
         raise DataError(
             f"{name} can't be stacked into {total} channels. Build the model with an "
             "input_channel that counts the channels of all of them."
         )
-    each = reading._replace(channels=total and total // len(sources))
+    each = reading._replace(channels=total and total // len(sources), pair=())
     images = [read_image(source, each) for source in sources]
+    if len({image.shape[:2] for image in images}) > 1:
+        sides = " and ".join("{1}x{0}".format(*image.shape) for image in images)
+        raise DataError(
+            f"{name} can't be stacked: their sizes are {sides}. Crop or resize them to one size "
+            "that shows the same area."
+        )
     if len({(image.shape, image.dtype) for image in images}) > 1:
         found = " and ".join(f"{image.shape} {image.dtype}" for image in images)
         raise DataError(f"{name} can't be stacked: they are {found}. Make them alike.")
@@ -446,9 +460,14 @@ def stated_shape(data: bytes) -> tuple[int, ...] | None:
 
 
 def first_path(image: Any) -> Path:
-    """Return an image's path, or the first path of a stack of images."""
-    first = image[0] if isinstance(image, tuple) else image
-    return first if isinstance(first, Path) else Path(first)
+    """Return an image's path. A pair goes by its second, as many may share one reference."""
+    own = image[-1] if isinstance(image, tuple) else image
+    return own if isinstance(own, Path) else Path(own)
+
+
+def as_text(image: Any) -> str | tuple[str, ...]:
+    """Spell the path of an image, or the paths of a pair, as a dataset's `file_list` has them."""
+    return tuple(map(str, image)) if isinstance(image, tuple) else str(image)
 
 
 def own_copy(source: ImageSource) -> ImageSource:

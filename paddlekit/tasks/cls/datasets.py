@@ -7,6 +7,7 @@ from typing import Any
 
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import DataError
+from paddlekit.io.imaging.images import as_text
 from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import checks, logging
 
@@ -28,7 +29,7 @@ class ClassificationDataset(Dataset):
         parallel_method: str = "process",
         shuffle: bool = False,
     ) -> None:
-        file_list = [[str(path), class_id] for path, class_id in entries]
+        file_list = [[as_text(path), class_id] for path, class_id in entries]
         super().__init__(
             file_list, list(labels), transforms, num_workers, buffer_size, parallel_method, shuffle
         )

@@ -238,13 +238,13 @@ def slight(found: ClassFolders, paired: Sequence[Pairs]) -> Iterator[str]:
 
 def _show_same_scenes(pairs: Pairs) -> bool:
     """Tells whether images of one name look alike, and those of other names do not."""
-    some = [[_outline(path) for path in pair] for pair in roles.sample(pairs)]
+    some = [[outline_of(path) for path in pair] for pair in roles.sample(pairs)]
     same = [abs(first @ second) for first, second in some]
     other = [abs(first @ second) for (first, _), (_, second) in itertools.pairwise(some)]
     return bool(np.median(same) > _ALIKE and np.median(other) < _UNLIKE)
 
 
-def _outline(path: Path) -> np.ndarray:
+def outline_of(path: Path) -> np.ndarray:
     """Returns the steps in brightness across a small copy, scaled to a length of 1."""
     try:
         pixels = read_at_least(path, 8 * _SIDE, 3).mean(axis=2, dtype=np.float32)

@@ -1,0 +1,1 @@
+"""Pairs of images: before and after, or a part beside its reference."""
