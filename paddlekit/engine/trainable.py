@@ -51,7 +51,11 @@ class Trainable(Prunable, Protocol):
 
     # Weights.
     def net_initialize(
-        self, pretrain_weights: PathLike | None = None, *, seed: int | None = None
+        self,
+        pretrain_weights: PathLike | None = None,
+        *,
+        seed: int | None = None,
+        labels: Sequence[str] = (),
     ) -> None: ...
     def fit_classes(self, source: object, labels: Sequence[str]) -> None: ...
     def fit_priors(self, samples: Iterable[Sample]) -> None: ...

@@ -300,13 +300,15 @@ class BaseAPI(Exports, Attributes):
         fuse_bn: bool = False,
         *,
         seed: int | None = None,
+        labels: Sequence[str] = (),
     ) -> None:
         """Load published weights by name, a weights file or a checkpoint folder.
 
         `seed` decides the values that are not loaded. With `fuse_bn`, BatchNorm layers keep their
-        statistics, scale and shift in later training.
+        statistics, scale and shift in later training. Given the `labels` that the model is to
+        learn, a checkpoint's head keeps its rows for the classes of the same name.
         """
-        initial_weights.initialise(self, pretrain_weights, seed, load=load_checkpoint)
+        initial_weights.initialise(self, pretrain_weights, seed, load_checkpoint, labels)
         self.frozen_bn = self.frozen_bn or fuse_bn
 
     def build_program(self, compile: bool = True) -> Programs:

@@ -1,19 +1,20 @@
 """Gives a model the weights that it starts training from."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, Protocol
 
 import paddle
 
-from paddlekit.engine.lineage import card_of_weights
+from paddlekit.engine.lineage import card_of_weights, earlier_labels
 from paddlekit.engine.teaching.choice import LoadModel
 from paddlekit.engine.trainable import Trainable
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.runtime import checks, logging
 from paddlekit.stored import folder as files
 from paddlekit.stored.card import ModelCard
+from paddlekit.weights import own_classes
 from paddlekit.weights.first_layer import InputForm
 from paddlekit.weights.inputs import IMAGENET_FORM, form_of, form_of_library, form_of_record
 from paddlekit.weights.pretrained import Weights
@@ -34,32 +35,60 @@ class Initialisable(Trainable, Protocol):
     def published_weights(self, name: object) -> Weights | None: ...
     def convert_state(self, state: State) -> State: ...
     def variant_of(self, state: State) -> dict[str, str]: ...
+    def head_names(self) -> list[str]: ...
+    def head_rows(self, name: str, classes: int) -> list[int | None]: ...
     def load_pretrained(self, state: State, source: str) -> None: ...
     def note_input_form(self, form: InputForm | None) -> None: ...
 
 
-def initialise(model: Initialisable, source: object, seed: int | None, load: LoadModel) -> None:
+def initialise(
+    model: Initialisable, source: object, seed: int | None, load: LoadModel, labels: Sequence[str]
+) -> None:
     state, name, form = (None, "", None) if source is None else _read(model, source, load)
     if seed is not None and not model.has_weights:
         _draw_again(model, seed)
+    if state is None and labels and model.card.labels and model.has_weights:  # which it keeps
+        tensors = model.net.state_dict()
+        head = {key: tensors[key].numpy() for key in model.head_names()}
+        for key, array in _head_by_name(model, head, model.card, labels).items():
+            assign(tensors[key], array)
     if state is not None:
+        parent = None if model.published_weights(source) else card_of_weights(source)
         earlier_variant = model.card.variant
         model.set_variant(model.variant_of(state))
         try:
             if (card := _pruned_card(model, source)) is not None:
                 model.narrow_to(state, card)
-            model.load_pretrained(state, name)
+            model.load_pretrained(state | _head_by_name(model, state, parent, labels), name)
         except ModelError:
             model.set_variant(earlier_variant)
             raise
         model.card.completed_epochs, model.card.eval_metrics = 0, {}
         model.card.score_threshold = model.card.class_thresholds = None
-        parent = None if model.published_weights(source) else card_of_weights(source)
         model.card.trained_on = parent.trained_on if parent else None
         model.card.trained_fingerprints = parent.trained_fingerprints if parent else None
         model.note_input_form(form)
         logging.info(f"Loaded {name}.")
     model.mark_weights_chosen()
+
+
+def _head_by_name(
+    model: Initialisable, state: State, parent: ModelCard | None, labels: Sequence[str]
+) -> State:
+    """Return the head in `parent`'s `state` with rows for `labels`, if they share a class."""
+    is_same_task = parent is not None and parent.model_type == model.card.model_type
+    earlier = earlier_labels(model, parent) if is_same_task else None
+    if not earlier or list(labels) == earlier:
+        return {}
+    if not (shared := own_classes.earlier_ids(labels, earlier)):
+        return {}
+    tensors, head = model.net.state_dict(), {}
+    for key in (key for key in model.head_names() if key in state):
+        rows = model.head_rows(key, len(earlier)), model.head_rows(key, len(labels))
+        head[key] = own_classes.rearranged(state[key], tensors[key].shape, *rows, shared)
+    if head and all(list(array.shape) == tensors[key].shape for key, array in head.items()):
+        logging.info(own_classes.in_words(labels, shared))
+    return head
 
 
 def stand_in_for(model: Initialisable, name: str) -> str | None:

@@ -1,9 +1,11 @@
 """Choices that the command line offers before it imports the code behind them."""
 
 import os
+from collections.abc import Sequence
 from typing import Literal, get_args
 
 PathLike = str | os.PathLike[str]
+Folders = PathLike | Sequence[PathLike]  # one dataset, or several that are read as one
 
 FormatName = Literal[
     "folders",

@@ -1,5 +1,6 @@
 """Works out which format a dataset folder is in, and reads it."""
 
+import functools
 import itertools
 import re
 from pathlib import Path
@@ -16,8 +17,8 @@ from paddlekit.data.labels.folder_data import SPLIT_NAMES, FolderData, LabelKind
 from paddlekit.data.labels.tags import as_classes, as_tags
 from paddlekit.data.masks.colour_tables import TABLE_NAMES
 from paddlekit.data.pairs.reading import read_with_pairs
+from paddlekit.data.several.reading import folders_in, read_several
 from paddlekit.errors import DataError
-from paddlekit.io.atomic import PathLike
 from paddlekit.io.files import is_junk, leads_up, refuse_loop
 from paddlekit.runtime import checks, names
 
@@ -25,19 +26,29 @@ _NOTE = re.compile(r"(readme|licen[sc]e|citation).*|.*\.(md|pdf|html|docx?|py|ip
 
 
 def read_folder(
-    data_dir: PathLike,
+    data: names.Folders,
     kind: LabelKind | None = None,
     format: str | None = None,
     context: ReadContext | None = None,
 ) -> FolderData:
     """Reads a folder or an archive, in the named `format` or else in the one that it shows.
 
-    Unless a `kind` of labels is asked for, objects come first, then masks, then classes.
+    Unless a `kind` of labels is asked for, objects come first, then masks, then classes. Several
+    folders are read as one.
     """
     format = format and checks.one_of("format", format.lower(), names.FORMATS)
     context = context or ReadContext()
     context.reasons.clear()
-    whole = Survey(_folder_of(Path(data_dir), context.encoding), context)
+    read = functools.partial(_read_one, context)
+    if len(folders := folders_in(data)) > 1:
+        return read_several(folders, kind, format, read)
+    return read(folders[0], kind, format)
+
+
+def _read_one(
+    context: ReadContext, data_dir: Path, kind: LabelKind | None, format: str | None
+) -> FolderData:
+    whole = Survey(_folder_of(data_dir, context.encoding), context)
     root, hidden = _innermost(whole.root, context), accounting.name_odd_entries(whole)
     survey = whole if root == whole.root else whole.below(root)
     found, evidence = read_with_pairs(Search(survey, FORMATS, kind, format))
@@ -45,8 +56,8 @@ def read_folder(
     found = with_one_spelling(found, chosen.declares_classes)
     if not chosen.counts_by_ids:
         found = without_unused_heading(found)
-    if found.format == "folders" and archives.is_archive(Path(data_dir)):
-        archives.refuse_guessed_classes(Path(data_dir), found)
+    if found.format == "folders" and archives.is_archive(data_dir):
+        archives.refuse_guessed_classes(data_dir, found)
     if chosen.lists_every_image and not format:
         refuse_unfinished(found)
     if kind is LabelKind.CLASS and found.kind is LabelKind.TAGS:

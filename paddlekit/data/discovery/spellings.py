@@ -24,7 +24,7 @@ def with_one_spelling(found: FolderData, is_declared: bool) -> FolderData:
         groups[spelling_key(name)].append(name)
     if not (alike := [names for names in groups.values() if len(names) > 1]):
         return found
-    listed, renamed = listed_labels(found.context, found.root) or [], dict[str, str]()
+    listed, new_names = listed_labels(found.context, found.root) or [], dict[str, str]()
     letters = [
         names
         for names in alike
@@ -35,16 +35,16 @@ def with_one_spelling(found: FolderData, is_declared: bool) -> FolderData:
     for names in (names for names in alike if names not in letters):
         kept = max(names, key=lambda name: (name in listed, name in found.labels, uses[name]))
         others = [name for name in names if name != kept]
-        renamed.update(dict.fromkeys(others, kept))
+        new_names.update(dict.fromkeys(others, kept))
         spellings = " and ".join(map(repr, others))
         found.context.note(f"Reading {spellings} as the class {kept!r}", [found.root])
-    return _renamed(found, renamed)
+    return renamed(found, new_names)
 
 
 def spelt_like(found: FolderData, labels: Sequence[str]) -> FolderData:
     """Returns the same data, with its classes spelt as a model spells them."""
     own = (name for name in found.labels if name not in labels)
-    return _renamed(found, {name: to for name in own if (to := listed_spelling(name, labels))})
+    return renamed(found, {name: to for name in own if (to := listed_spelling(name, labels))})
 
 
 def _uses(found: FolderData) -> collections.Counter[str]:
@@ -66,7 +66,7 @@ def _refuse_doubtful_letters(
         )
 
 
-def _renamed(found: FolderData, new_names: Mapping[str, str]) -> FolderData:
+def renamed(found: FolderData, new_names: Mapping[str, str]) -> FolderData:
     if not new_names:
         return found
     gaps = set(found.unannotated.values())

@@ -37,7 +37,8 @@ def report_ids(labels: Sequence[str], earlier: Sequence[str], first_id: int) -> 
     if lost := [repr(name) for name in old_ids if name not in ids]:
         logging.warning(
             "The model was trained on other labels, and now learns this dataset's. It will no "
-            f"longer give {checks.first_few(lost)}."
+            f"longer give {checks.first_few(lost)}. To add classes and keep those, give the "
+            "earlier data too: `paddlekit train OLD NEW`."
         )
     if added := [f"{name!r} as {number}" for name, number in ids.items() if name not in old_ids]:
         logging.info(f"New classes: {checks.first_few(added, 20)}.")

@@ -14,7 +14,6 @@ from paddlekit.inference.result import Entry, Result
 from paddlekit.runtime import checks
 from paddlekit.structures import boxes as box_ops
 from paddlekit.structures.fields import Columns
-from paddlekit.structures.rle import Size
 from paddlekit.structures.sample import Instances, Sample
 from paddlekit.tasks.det.counting.crowds import may_be_full
 from paddlekit.tasks.det.datasets import DetectionDataset
@@ -51,17 +50,19 @@ class BoxEvaluator(Evaluator[Detection, Kept], of=Detection):
         found = self._generous_decoder(sample).detections(outputs, sample)
         if may_be_full(len(sample.objects), self.decoder.capacity):
             found = self.decoder.completed(found, sample)
-        return self._kept(found, sample.source_size)
+        return self._kept(found, sample)
 
     def score_result(self, result: Result, sample: Sample) -> Kept:
         limits, found = self._generous_decoder(sample).suppress, self.decoder.unnumbered(result)
-        return self._kept(limits.limited(found, self.decoder.spared), sample.source_size)
+        return self._kept(limits.limited(found, self.decoder.spared), sample)
 
-    def _kept(self, found: Instances, size: Size) -> Kept:
+    def _kept(self, found: Instances, sample: Sample) -> Kept:
+        """Nobody can say whether a row of an unannotated class is right, so it is left out."""
+        is_judged = ~np.isin(found.classes, sample.unannotated)
+        are_second, found = self.decoder.one_class.is_second(found)[is_judged], found[is_judged]
         written: Columns = {}
         for field in self.decoder.fields:
-            written.update(field.to_json(found.fields[field], size))
-        are_second = self.decoder.one_class.is_second(found)
+            written.update(field.to_json(found.fields[field], sample.source_size))
         return found.boxes, found.classes, found.confidence, are_second, written
 
     def as_coco(

@@ -17,7 +17,9 @@ class TagEvaluator(Evaluator[Tagging, _Kept], of=Tagging):
     metrics = (Metric("map"),)
 
     def score_outputs(self, outputs: Outputs, sample: Sample) -> _Kept:
-        return np.asarray(sample.label, bool), self.decoder.class_scores(outputs)
+        scores = self.decoder.class_scores(outputs).copy()
+        scores[list(sample.unannotated)] = 0  # which is no false alarm at any threshold
+        return np.asarray(sample.label, bool), scores
 
     def summarise(
         self, dataset: Dataset, scored: list[tuple[int, _Kept]], metric: str | None = None

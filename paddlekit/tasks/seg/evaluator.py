@@ -8,7 +8,7 @@ from paddlekit.inference.result import Result
 from paddlekit.structures.sample import Sample
 from paddlekit.tasks.seg.datasets import SegmentationDataset
 from paddlekit.tasks.seg.decoder import Segmentation
-from paddlekit.tasks.seg.metrics import class_counts, pixel_pairs, score_pixels
+from paddlekit.tasks.seg.metrics import class_counts, known_truth, pixel_pairs, score_pixels
 
 _Kept = list[np.ndarray]  # cells of the flat confusion matrix, and how many pixels each one gets
 
@@ -18,7 +18,8 @@ class MapEvaluator(Evaluator[Segmentation, _Kept], of=Segmentation):
 
     def score_result(self, result: Result, sample: Sample) -> list[np.ndarray]:
         assert sample.source_label_map is not None and result.label_map is not None
-        return list(pixel_pairs(sample.source_label_map, result.label_map, self.card.num_classes))
+        truth = known_truth(sample.source_label_map, result.label_map, sample.unannotated)
+        return list(pixel_pairs(truth, result.label_map, self.card.num_classes))
 
     def summarise(
         self, dataset: Dataset, scored: list[tuple[int, _Kept]], metric: str | None = None

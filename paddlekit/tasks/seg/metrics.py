@@ -6,8 +6,16 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from paddlekit.inference.evaluator import Metrics, Scores
+from paddlekit.structures.sample import IGNORE_LABEL
 
 _PIXELS_AT_ONCE = 2**20
+
+
+def known_truth(truth: np.ndarray, found: np.ndarray, unannotated: Collection[int]) -> np.ndarray:
+    """Ignore the pixels of class 0 where the model `found` a class that nobody labelled there."""
+    if not unannotated:
+        return truth
+    return np.where((truth == 0) & np.isin(found, list(unannotated)), IGNORE_LABEL, truth)
 
 
 def pixel_pairs(truth: np.ndarray, found: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

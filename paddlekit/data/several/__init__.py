@@ -1,0 +1,1 @@
+"""Reads several dataset folders as one."""
