@@ -51,7 +51,9 @@ def _settings_options(command: Command) -> Command:
 @click.option(
     "--image-size", type=COUNT, help="In pixels: a crop's side, or for boxes the long side."
 )
-@click.option("--tile", type=COUNT, help="For a segmenter: cut images to this side, unscaled.")
+@click.option(
+    "--tile", type=click.IntRange(0), help="See large photos in windows of this side; 0: whole."
+)
 @click.option("--upright/--no-upright", default=None, help="Turn images by their EXIF tags. [on]")
 @click.option("--augment", help="none, names such as flip,colour, or no-flip to drop one.")
 @click.option("--unlabelled", type=PATH, help="A folder of more images, which --teacher labels.")

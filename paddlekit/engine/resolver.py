@@ -80,6 +80,10 @@ def _with_checked_datasets(request: Request) -> Request:
     train_set = decoder.prepared(train_set)
     train_set.check_trainable()
     train_set = training_sets.with_mixed_batches(train_set)
+    # A model that predicts in tiles must go on learning from them, whoever built the dataset.
+    side = model.card.recipe.get("tile")
+    if side and train_set.sampler is None and not isinstance(model, GradientFree):
+        train_set = train_set.in_tiles(side, pads=model.card.windows is not None)
     model.arrange_transforms(train_set.transforms, "train")
     if val_set is not None:
         model.arrange_transforms(val_set.transforms, "eval")

@@ -137,7 +137,8 @@ class Trainer:
         in_val = 0.0
         if (val_set := self.eval_dataset) is not None:
             scoring = self.model.arrange_transforms(val_set.transforms, "eval")
-            in_val = in_training_images(val_set, scoring, self._loader)
+            tile = self.model.card.recipe.get("tile")
+            in_val = in_training_images(val_set, scoring, self._loader, tile)
         sizes = len(self._loader.dataset), in_val, self._features.kept_views
         return cadence_for_work(settings.num_epochs, *sizes, settings.early_stop)
 

@@ -317,7 +317,7 @@ class Pipeline:
         chain = self.arranged(dataset.transforms, "eval")
         decoder = self.decoder.asked(None, self.run) if query else self.decoder
         evaluator = evaluator_for(decoder)
-        may_tile = query is not None and query.tile == "model" and not self.tile_side(query)
+        may_tile = query is not None and query.tile == "model"
 
         def to_score(index: int, outputs: Outputs, sample: Sample, result: Result | None) -> object:
             source = dataset.image(index)
@@ -334,11 +334,12 @@ class Pipeline:
             return evaluator.score_result(result, sample)
 
         mine = dataset.order(np.random.default_rng(0)).tolist()[rank::world_size]
-        if self.card.windows and (side := self.tile_side(query or Query())):
+        if side := self.tile_side(query or Query()):
             for index in mine:
                 sample, source = dataset.labels_alone(index), dataset.image(index)
                 own = evaluator.tile_decoder(sample)
                 result = self._in_tiles(own, source, self._tiling(side), chain, score_map=False)
+                self.after_tiles(dataset, index, chain, side)
                 yield [(index, to_score(index, [], sample, result))]
             return
         batches = [mine[start : start + size] for start in range(0, len(mine), size)]
@@ -350,6 +351,9 @@ class Pipeline:
         for indices, samples in zip(batches, loaded, strict=True):
             rows = zip(indices, self.run(samples), samples, strict=True)
             yield [(n, to_score(n, outputs, sample, None)) for n, outputs, sample in rows]
+
+    def after_tiles(self, dataset: Dataset, index: int, chain: Chain, side: int) -> None:
+        """Called for each image that was scored in tiles, none of which had labels."""
 
     def summarise(
         self, dataset: Dataset, scored: list[Scored], metric: str | None = None

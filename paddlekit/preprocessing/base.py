@@ -113,10 +113,10 @@ class BatchStep(Transform):
 
 
 class TrainingContext(NamedTuple):
-    """What mixing needs: the epoch, from 1, and a way to draw an image with its targets."""
+    """What mixing needs: the epoch, from 1, and a way to draw a sample that no step has seen."""
 
     epoch: int
-    draw: Callable[[np.random.Generator], tuple[ImageSource, Mapping[str, object]]]
+    draw: Callable[["Chain", np.random.Generator], Sample]
 
 
 Step = Transform | Callable[..., object]
@@ -181,12 +181,17 @@ class Chain:
         copies = self.small_copies
         is_kept = context and self.pixels and copies and copies.keeps_transformed
         if not (copies and is_kept and isinstance(source, str)) or "label_map" in targets:
-            return self._run(self._decode(source, targets), self.transforms, rng, context)
+            return self.transformed(self.decode(source, targets), rng, context)
         chain = self.pixels, self.reading, repr(self)  # A hook may replace or change a step.
         sample, done = copies.transformed(
-            source, targets, chain, lambda: self._before_chance(self._decode(source, targets))
+            source, targets, chain, lambda: self._before_chance(self.decode(source, targets))
         )
         return self._run(sample, self.transforms, rng, context, first=done)
+
+    def transformed(
+        self, sample: Sample, rng: np.random.Generator, context: TrainingContext | None = None
+    ) -> Sample:
+        return self._run(sample, self.transforms, rng, context)
 
     def _before_chance(self, sample: Sample) -> tuple[Sample, int]:
         """Run the first steps that give the same in every epoch, and count them.
@@ -221,10 +226,11 @@ class Chain:
             return False
         if max(stated_shape(read_bytes(source)) or [0]) < 2 * copies.long_side:
             return False
-        self._decode(source, targets())
+        self.decode(source, targets())
         return True
 
-    def _decode(self, source: ImageSource, targets: Mapping[str, object]) -> Sample:
+    def decode(self, source: ImageSource, targets: Mapping[str, object]) -> Sample:
+        """The image with its targets, before any step."""
         decode = functools.partial(self._decode_whole, source, targets)
         if self.small_copies is None or not isinstance(source, str) or "label_map" in targets:
             return decode()
@@ -246,12 +252,14 @@ class Chain:
 
     def _decode_whole(self, source: ImageSource, targets: Mapping[str, object]) -> Sample:
         image, name = self._read(source), source_name(source)
+        factor = self._settled_factor or self.factor_for(image, source, "label_map" in targets)
+        return Sample.of(self.in_own_form(image, factor), name, **targets)
+
+    def in_own_form(self, image: np.ndarray, factor: float) -> np.ndarray:
+        """Bring decoded pixels to the colour order that the steps take, and scale their values."""
         if self.to_rgb and image.shape[2] == 3:
             image = image[..., ::-1]
-        factor = self._settled_factor or self._factor(image, source, "label_map" in targets)
-        if factor != 1:
-            image = np.multiply(image, factor, dtype=np.float32)
-        return Sample.of(image, name, **targets)
+        return image if factor == 1 else np.multiply(image, factor, dtype=np.float32)
 
     def settled_on(self, whole: np.ndarray, source: ImageSource) -> "Chain":
         """Return a copy for the tiles of one image, which scales all their values alike.
@@ -259,10 +267,11 @@ class Chain:
         The scale is the one that suits `whole`, which may be a shrunken copy of a very large image.
         """
         settled = self.copy()
-        settled._settled_factor = self._factor(whole, source)
+        settled._settled_factor = self.factor_for(whole, source)
         return settled
 
-    def _factor(self, image: np.ndarray, source: ImageSource, has_mask: bool = False) -> float:
+    def factor_for(self, image: np.ndarray, source: ImageSource, has_mask: bool = False) -> float:
+        """The factor that brings a decoded image's values to the scale that the steps expect."""
         trained, kind = self.pixels, image.dtype.name
         if trained is None:
             return self._plain_factor(image)
@@ -324,7 +333,7 @@ class Chain:
     ) -> Sample:
         def draw(count: int) -> Sample:
             assert context is not None
-            return self._run(self._decode(*context.draw(rng)), steps[:count], rng, context)
+            return self._run(context.draw(self, rng), steps[:count], rng, context)
 
         for position, step in enumerate(steps[first:], first):
             try:

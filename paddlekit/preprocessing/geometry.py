@@ -10,13 +10,14 @@ from PIL import Image
 from paddlekit.errors import DataError, UsageError
 from paddlekit.io.imaging.rasters import MAX_PIXELS
 from paddlekit.preprocessing import strips
-from paddlekit.structures.boxes import affine, corners, map_boxes
+from paddlekit.structures.boxes import affine, areas, corners, intersections, map_boxes
 from paddlekit.structures.fields import Warp
 from paddlekit.structures.masks import on_centres
 from paddlekit.structures.sample import IGNORE_LABEL, Sample
 
 Size = tuple[int, int]  # width, height
 
+_LEAST_VISIBLE = 0.25  # of its area, for an object to keep its box
 _INTERPOLATIONS = ("NEAREST", "LINEAR", "CUBIC", "AREA", "LANCZOS4")
 INTERPOLATION_NAMES = (*_INTERPOLATIONS, "RANDOM")
 PILLOW_FILTERS = {"LINEAR": Image.Resampling.BILINEAR, "CUBIC": Image.Resampling.BICUBIC}
@@ -116,9 +117,43 @@ def resize(sample: Sample, size: Size, method: int = cv2.INTER_LINEAR) -> Sample
 
 def with_shrunk(sample: Sample, image: np.ndarray) -> Sample:
     """Replace the sample's image with a smaller one of the same scene, and scale the targets."""
+    return with_view(sample, image, affine(*np.divide(image.shape[1::-1], sample.size)))
+
+
+def with_view(sample: Sample, image: np.ndarray, matrix: np.ndarray) -> Sample:
+    """Replace the sample's image with the view of the same scene to which `matrix` takes it."""
     size = image.shape[1], image.shape[0]
-    matrix = affine(size[0] / sample.size[0], size[1] / sample.size[1])
     return _moved(sample, image, matrix, lambda plane, fill: _warp(plane, matrix, size, fill))
+
+
+def aimed_corner(
+    size: Size,
+    extent: np.ndarray,
+    boxes: np.ndarray,
+    odds: np.ndarray,
+    share: float,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Draw the top left corner of a window of `extent` on an image of `size`.
+
+    That `share` of the windows holds one of the `boxes`, and the others fall anywhere.
+    """
+    room = np.subtract(size, extent)
+    if not len(boxes) or rng.random() >= share:
+        return rng.integers(room + 1)
+    box = boxes[rng.choice(len(boxes), p=odds / odds.sum())]
+    first, last = box[2:] - extent, box[:2]  # in the other order if the box is the larger
+    return np.rint(first + (last - first) * rng.random(2)).clip(0, room).astype(int)
+
+
+def without_slivers(sample: Sample, window: np.ndarray) -> Sample:
+    """Drop the objects of which `window` shows too little for them to keep their boxes."""
+    if sample.instances is None:
+        return sample
+    boxes = sample.instances.boxes
+    # An object that fills the window is still one, however little of it that is.
+    least = _LEAST_VISIBLE * np.minimum(areas(boxes), areas(window))
+    return replace(sample, instances=sample.instances[intersections(boxes, window) >= least])
 
 
 def crop(sample: Sample, left: int, top: int, size: Size) -> Sample:

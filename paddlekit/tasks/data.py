@@ -62,7 +62,6 @@ class TaskData:
         *,
         split: str = "train",
         shuffle: bool = False,
-        tile: int | None = None,
     ) -> Dataset:
         """Build a dataset of some of `found`'s entries, which come from that `split`."""
         dataset = type(self).dataset_class(entries, found.labels, transforms, shuffle=shuffle)

@@ -10,6 +10,7 @@ from typing import ClassVar, Literal, NamedTuple, TypedDict, cast
 import numpy as np
 
 from paddlekit.data.labels.folder_data import Entry, FolderData
+from paddlekit.data.loading.windows import WindowSampling
 from paddlekit.engine.optimizers import backbone_parameters
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import first_path, size_and_orientation
@@ -26,6 +27,7 @@ from paddlekit.preprocessing.small_copies import SmallCopies
 from paddlekit.runtime import checks
 from paddlekit.stored.card import ModelCard
 from paddlekit.stored.folder import open_model_folder
+from paddlekit.stored.windows import Windows
 from paddlekit.tasks.augmentation import COMMON_KINDS, Kinds
 from paddlekit.tasks.probing.symmetry import Symmetry
 
@@ -96,7 +98,7 @@ class Recipe:
     colours: Mapping[str, list[float]] = field(
         default_factory=dict
     )  # Normalize's, if not ImageNet's
-    tile: int | None = None  # the user's, for a recipe that `trains_on_tiles`
+    tile: int | None = None  # the user's, or 0 for whole images, in a recipe that `trains_on_tiles`
     augment: Kinds | None = None  # the user's, or a resumed run's
     model: type[BaseAPI] | None = None  # if the user's choices imply one
     backbone: str | None = None  # likewise
@@ -116,6 +118,8 @@ class Recipe:
     published_size: ClassVar[int] = 512
     """The side at which the list of models counts FLOPs."""
     trains_on_tiles: ClassVar[bool] = False
+    size_is_long_side: ClassVar[bool] = False
+    """Whether an image size that the user gives is that of the whole image, and rules tiles out."""
     varies_backbone: ClassVar[bool] = True
     """Whether another network of the same kind is another backbone, or else another model."""
     dataset_arguments: ClassVar[Collection[str]] = ("num_classes",)
@@ -162,6 +166,14 @@ class Recipe:
 
     def tile_size(self) -> int | None:
         """The side of the parts that the images are cut into, if they are."""
+        return None
+
+    def windows(self, size: int) -> Windows | None:
+        """How a model that must keep to its tiles' scale will look at each photo."""
+        return None
+
+    def window_sampling(self, size: int) -> WindowSampling | None:
+        """How training draws windows from the photos, if it does not load them whole."""
         return None
 
     def model_name(self) -> str:
@@ -224,7 +236,7 @@ class Recipe:
 
     def samples(self, size: int) -> int:
         """The number of samples in an epoch."""
-        return self.images * len(self.training_entries(size)) // len(self.data.splits["train"])
+        return len(self.training_entries(size))
 
     def train_transforms(self, size: int) -> Chain:
         raise NotImplementedError
@@ -235,6 +247,8 @@ class Recipe:
 
     def training_cache(self, size: int) -> SmallCopies | None:
         """What a run keeps of its images. On a CPU, loading them again would slow the network."""
+        if self.window_sampling(size):  # whose sampler keeps the photos
+            return None
         copies = self.small_copies(size)
         if self.kind == "cpu":
             copies = copies or SmallCopies(sys.maxsize)

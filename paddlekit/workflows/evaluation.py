@@ -209,10 +209,8 @@ def read_for(
 
 def dataset_of(model: HasPipeline, found: FolderData, entries: list[Entry], split: str) -> Dataset:
     """Build a dataset of these entries, with the model's own evaluation transforms."""
-    transforms, tile = model.pipeline().arranged(None, "eval"), model.card.recipe.get("tile")
-    return tasks.of_card(model.card).data.dataset(
-        found, entries, transforms, split=split, tile=tile
-    )
+    transforms = model.pipeline().arranged(None, "eval")
+    return tasks.of_card(model.card).data.dataset(found, entries, transforms, split=split)
 
 
 def stored_summary(checkpoint: Path) -> dict[str, float]:

@@ -39,7 +39,7 @@ def _has_learned_its_own_images(plan: Plan) -> bool:
     found, val_set = plan.recipe.data, plan.val_set
     assert val_set is not None
     entries = classes_in_turn(found)[:_IMAGES_LOOKED_AT]
-    seen = plan.task.data.dataset(found, entries, val_set.transforms, tile=plan.recipe.tile_size())
+    seen = plan.task.data.dataset(found, entries, val_set.transforms)
     return not _symptom(run_evaluation(plan.model, seen, 1)[1])
 
 

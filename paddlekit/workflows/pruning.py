@@ -129,7 +129,7 @@ def _plan(request: FolderRequest, start: Start, model: BaseAPI) -> Plan:
     task, stored = task_of(model), model.card.recipe
     found = read_for(model, request.data)
     found = with_splits(task, found, split_seed(model.card), model.card)
-    form = stored.get("bands", {}), stored.get("colours", {}), stored.get("tile")
+    form = stored.get("bands", {}), stored.get("colours", {}), stored.get("tile") or 0
     recipe = replace(task.recipe(found, device_kind(start), *form), model=type(model))
     pipeline = model.pipeline()
     recipe = (stored.get("is_frozen") and recipe.frozen_variant()) or recipe
@@ -140,11 +140,9 @@ def _plan(request: FolderRequest, start: Start, model: BaseAPI) -> Plan:
     def dataset(split: str, chain: Chain) -> Dataset:
         is_train = split == "train"
         entries = recipe.training_entries(size) if is_train else found.splits[split]
-        return pipeline.matched(
-            task.data.dataset(
-                found, entries, chain, split=split, shuffle=is_train, tile=recipe.tile
-            )
-        )
+        made = task.data.dataset(found, entries, chain, split=split, shuffle=is_train)
+        sampling = recipe.window_sampling(size) if is_train else None
+        return pipeline.matched(made.in_windows(sampling) if sampling else made)
 
     val_set = dataset("val", pipeline.arranged(None, "eval"))
     train_set = dataset("train", _training_chain(model, recipe, val_set.transforms))

@@ -72,7 +72,8 @@ def train(
         seed: Decides the split, the order and all else that is random.
         resume: A checkpoint folder, or True for the newest in `save_dir`.
         save_dir: The run's folder, which gets `best_model` and `report.html`.
-        tile: For a segmenter: cut images into parts of this side instead of shrinking them.
+        tile: Learn from windows of this side, and predict in them, instead of shrinking large
+            photos. By default the size of the objects decides, and 0 takes the photos whole.
         upright: False ignores EXIF tags.
         format: Such as 'voc' or 'yolo', for a folder that can be read in two ways.
         encoding: Of its text files, such as 'gbk'. By default it is guessed.
@@ -122,7 +123,13 @@ def _announce(plan: Plan) -> None:
     if recipe.bands:
         logging.info(f"Bands: {recipe.channels}, each normalised by its own mean and deviation.")
     if tile := recipe.tile_size():
-        logging.info(f"Tiles: the images are cut into {recipe.images} parts of up to {tile} px.")
+        own = card.windows
+        overlap = f" that overlap by {own.overlap} px" if own else ""
+        whole = ", and once whole for its large objects" if own and own.overview else ""
+        logging.info(
+            f"Tiles: the model sees each photo in windows of {tile} px{overlap}{whole}, now and "
+            "when it predicts. --tile sets another side, and --tile 0 shrinks the photos instead."
+        )
     for chooser in Chooser:
         chosen = plan.settings_by(chooser)
         if chooser is Chooser.RESUMED_RUN:  # It gives dozens, which its first log has listed.

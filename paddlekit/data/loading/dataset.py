@@ -1,10 +1,11 @@
 """What all datasets have in common."""
 
+import copy
 import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from typing_extensions import Self
 
 from paddlekit.data.context import ReadContext
 from paddlekit.data.labels.folder_data import FolderData
+from paddlekit.data.loading.windows import WindowSampler, WindowSampling
 from paddlekit.data.problems import facts_or_faults
 from paddlekit.data.splits.thumbnails import glances_at
 from paddlekit.errors import DataError, UsageError
@@ -43,6 +45,8 @@ class Dataset:
     """False if its labels only stand for ids, which are then taken as the model's."""
     prepared: PreparedImages | None = None
     """Set for a run's val set, which is always loaded with the same transforms."""
+    sampler: WindowSampler | None = None
+    """Set if each sample is a random window of its image."""
     origin: object = None
     """How `datasets.load` made it, so that it can be made again to suit a model."""
     root: Roots | None = None
@@ -157,6 +161,25 @@ class Dataset:
         blank = np.broadcast_to(np.uint8(0), (height, width, 1))
         return Sample.of(blank, source_name(self.file_list[index][0]), **self.targets(index))
 
+    def labels_key(self, index: int) -> Hashable:
+        """Tells an image's labels from those that a changed copy of this dataset would give."""
+        return id(self.file_list[index][1]), *self.labels
+
+    def in_windows(self, sampling: WindowSampling) -> Self:
+        """Returns a copy whose samples are random windows of the images."""
+        windowed = copy.copy(self)
+        windowed.sampler = WindowSampler(sampling)
+        return windowed
+
+    def in_tiles(self, side: int, pads: bool = False) -> Self:
+        """Returns a copy with enough random windows of that side to cover each image in a pass."""
+        sizes = np.array([self.size_of(index) for index in range(len(self.file_list))])
+        pixels = sizes.prod(axis=1, dtype=float).sum()
+        tiled = self.in_windows(WindowSampling(side, pads=pads, total_pixels=pixels))
+        counts = zip(self.file_list, (-(-sizes // side)).prod(axis=1), strict=True)
+        tiled.file_list = [entry for entry, count in counts for _ in range(count)]
+        return tiled
+
     def check_trainable(self) -> None:
         """Raise DataError if training on it could teach nothing."""
 
@@ -166,13 +189,22 @@ class Dataset:
         """`epoch`, from 1, is given in training, where transforms may mix in other samples."""
         draw = functools.partial(self._draw, index)
         context = None if epoch is None else TrainingContext(epoch, draw)
+        if self.sampler:
+            return transforms.transformed(self._decoded(index, transforms, rng), rng, context)
         image, targets = self.file_list[index][0], self.targets(index)
         load = functools.partial(transforms.load, image, rng, context, **targets)
         if self.prepared is None or not isinstance(image, str) or "label_map" in targets:
             return load()
         return self.prepared.of(image, targets, load)
 
-    def _draw(self, first: int, rng: np.random.Generator) -> tuple[str, dict[str, Any]]:
+    def _decoded(self, index: int, transforms: Chain, rng: np.random.Generator) -> Sample:
+        image = self.file_list[index][0]
+        if self.sampler is None:
+            return transforms.decode(image, self.targets(index))
+        labelled = functools.partial(self.labels_alone, index)
+        return self.sampler.draw(image, self.labels_key(index), labelled, transforms, rng)
+
+    def _draw(self, first: int, transforms: Chain, rng: np.random.Generator) -> Sample:
         """Draws an image to mix with the `first`.
 
         It has labels for the same classes, so that the mixture has them for every part of it.
@@ -181,7 +213,7 @@ class Dataset:
         index = int(rng.integers(count))
         while self.unannotated and self._unannotated_in(index) != self._unannotated_in(first):
             index = int(rng.integers(max(count, first + 1)))
-        return self.file_list[index][0], self.targets(index)
+        return self._decoded(index, transforms, rng)
 
     def order(self, rng: np.random.Generator) -> np.ndarray:
         """Returns the indices of one pass."""

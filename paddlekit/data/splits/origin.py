@@ -1,4 +1,4 @@
-"""Makes a dataset from `datasets.load` again for a model: with its transforms, tiles and split."""
+"""Makes a dataset from `datasets.load` again for a model: with its transforms and split."""
 
 import copy
 from collections.abc import Callable
@@ -58,9 +58,8 @@ def remade(
     is_redrawn = [image for image, _ in entries] != [image for image, _ in earlier]
     if is_redrawn:
         logging.info(f"Using the model's own {origin.split} split, of {len(entries)} images.")
-    tile = card.recipe.get("tile") if transforms else None
-    if is_redrawn or tile or chain.upright != dataset.transforms.upright:
-        made = origin.build(found, entries, chain, split=origin.split, tile=tile)
+    if is_redrawn or chain.upright != dataset.transforms.upright:
+        made = origin.build(found, entries, chain, split=origin.split)
         made.load_like(dataset)
     return made
 

@@ -47,10 +47,13 @@ class Cadence:
         return sum(later > epoch for later in self.scored_epochs)
 
 
-def in_training_images(val_set: Dataset, scoring: Chain, loader: TrainLoader) -> float:
+def in_training_images(
+    val_set: Dataset, scoring: Chain, loader: TrainLoader, tile: int | None
+) -> float:
     """Val's size. Where a run learns from small windows, each whole image counts as several."""
-    whole = val_set.load(0, scoring, np.random.default_rng(0)).size
-    return len(val_set) * max(1.0, math.prod(whole) / math.prod(loader.first_image(0).shape[1:]))
+    scored = val_set.in_tiles(tile) if tile else val_set
+    whole = scored.load(0, scoring, np.random.default_rng(0)).size
+    return len(scored) * max(1.0, math.prod(whole) / math.prod(loader.first_image(0).shape[1:]))
 
 
 def cadence_for_work(

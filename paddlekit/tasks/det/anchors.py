@@ -9,18 +9,26 @@ from paddlekit.errors import DataError, UsageError
 from paddlekit.runtime import checks, logging
 from paddlekit.structures.boxes import shape_iou, sizes
 from paddlekit.tasks.det.datasets import DetectionDataset
+from paddlekit.tasks.det.window_choice import most_in_a_window
 
 _MOST_BOXES, _ROUNDS = 50_000, 100
 _LEAST_ANCHOR, _LEAST_STEP = 8, 1.5
 
 
+def _window_side(dataset: Dataset) -> int | None:
+    return dataset.sampler.sampling.side if dataset.sampler else None
+
+
 def object_shapes(dataset: Dataset, image_size: int | Sequence[int]) -> np.ndarray:
-    """The (width, height) of every box, once the images have that size."""
+    """The (width, height) of every box, once the images or their windows have that size."""
     target = np.array(checks.size_pair("image_size", image_size))
     keeps_ratio = np.ndim(image_size) == 0
     parts = [
         sizes(dataset.targets(index)["instances"].boxes)
-        * (target / (max(annotation.size) if keeps_ratio else annotation.size))
+        * (
+            target
+            / (_window_side(dataset) or (max(annotation.size) if keeps_ratio else annotation.size))
+        )
         for index, (_, annotation) in enumerate(dataset.file_list)
     ]
     shapes = np.concatenate(parts)
@@ -74,4 +82,5 @@ def five_sizes(shapes: np.ndarray, finest_at_most: float) -> np.ndarray:
 
 def most_results(dataset: Dataset) -> int:
     """Choose a limit on an image's results, with room above the most crowded image."""
-    return max(100, *(len(entry.objects) * 3 // 2 for _, entry in dataset.file_list))
+    side = _window_side(dataset)
+    return max(100, *(most_in_a_window(entry, side) * 3 // 2 for _, entry in dataset.file_list))

@@ -72,7 +72,6 @@ class DetectionData(TaskData):
         *,
         split: str = "train",
         shuffle: bool = False,
-        tile: int | None = None,
     ) -> Dataset:
         ids = found.category_ids.get(split) or found.category_ids.get("train")
         return DetectionDataset(

@@ -52,8 +52,12 @@ class DetectionDataset(Dataset):
             repeated = {name for name in labels if labels.count(name) > 1}
             raise DataError(f"The labels repeat {checks.first_few(repeated)}. List each once.")
         known = dict.fromkeys(labels)
-        entries = [(path, annotation.with_labels(known, path)) for path, annotation in entries]
-        entries = [(path, labels_within_data(path, annotation)) for path, annotation in entries]
+        distinct = {(path, id(own)): (path, own) for path, own in entries}  # A recipe repeats them.
+        fitted = {
+            key: labels_within_data(path, own.with_labels(known, path))
+            for key, (path, own) in distinct.items()
+        }
+        entries = [(path, fitted[path, id(own)]) for path, own in entries]
         upright = getattr(transforms, "upright", True)
         file_list = [[str(p), a if upright else a.as_stored or a] for p, a in entries]
         super().__init__(
@@ -81,6 +85,9 @@ class DetectionDataset(Dataset):
             "unannotated": self.unannotated_ids(index),
         }
 
+    def size_of(self, index: int) -> tuple[int, int]:
+        return self.file_list[index][1].size
+
     def unlike_indices(self, count: int) -> list[int]:
         rows = [(*entry.size, len(entry.objects)) for _, entry in self.file_list]
         width, height, objects = np.array(rows, float).T
@@ -93,8 +100,11 @@ class DetectionDataset(Dataset):
             return self
         masked, repairs = copy.copy(self), Repairs()
         masked.file_list, masked._gives_masks = [], True
+        read: dict[int, Annotation] = {}  # A recipe lists an image several times.
         for path, annotation in logging.with_progress(self.file_list, "Reading masks"):
-            masked.file_list.append([path, with_read_masks(annotation, path, repairs)])
+            if id(annotation) not in read:
+                read[id(annotation)] = with_read_masks(annotation, path, repairs)
+            masked.file_list.append([path, read[id(annotation)]])
         repairs.report(self.context)
         return masked
 

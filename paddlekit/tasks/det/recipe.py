@@ -11,6 +11,7 @@ from typing import ClassVar
 import numpy as np
 
 from paddlekit.data.labels.folder_data import Entry
+from paddlekit.data.loading.windows import WindowSampling
 from paddlekit.models.backbones import dinov2
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.fitting import Fitting
@@ -20,6 +21,7 @@ from paddlekit.paddlex.transforms.det import Compose
 from paddlekit.preprocessing.base import Chain, Step
 from paddlekit.preprocessing.small_copies import SmallCopies
 from paddlekit.runtime import logging
+from paddlekit.stored.windows import Windows
 from paddlekit.structures import boxes as box_ops
 from paddlekit.tasks.augmentation import COMMON_KINDS, Kinds, common_steps
 from paddlekit.tasks.det.families.dfine import DFINE
@@ -30,6 +32,12 @@ from paddlekit.tasks.det.transforms.mixing import Mosaic
 from paddlekit.tasks.det.transforms.steps import Normalize, Padding, ResizeByLong, SmoothResize
 from paddlekit.tasks.det.transforms.windows import RandomWindow
 from paddlekit.tasks.det.trial import frozen_features_win, have_varied_looks
+from paddlekit.tasks.det.window_choice import (
+    ObjectSizes,
+    most_in_a_window,
+    occupied_cells,
+    windows_for_each,
+)
 from paddlekit.tasks.frozen_recipe import FrozenRecipe
 from paddlekit.tasks.recipe import DemoArguments, Pretrained, Recipe, card_of, is_for_backbone
 from paddlekit.tasks.zoo import model_classes
@@ -47,6 +55,12 @@ _LEAST_OBJECT, _LARGE_OBJECT, _LARGEST_SIZE = 8, 96, 1600
 _RARE_SHARE, _MOST_REPEATS = 0.2, 4  # of the images, which a class should be in
 _FROZEN_SIZES, _SMALL_FOR_PATCHES = (320, 448), 1.5 * dinov2.STRIDE
 _ENCODED_PIXELS = 120e6  # what passes DINOv2 on two cores in a few minutes
+# Photos are cut up where their objects need this many times the largest usual image size.
+_WORTH_TILING = 1.6
+# The size at which the network sees a tile. It is small where a CPU must learn from whole tiles.
+_TILE_SIZE, _SMALL_TILE_SIZE = 640, 384
+_ROOM_FOR_A_CROP = 1.6  # A crop is zoomed, and then placed around an object.
+_FEWEST_IN_AN_EPOCH = 32
 
 
 class DetectionRecipe(Recipe):
@@ -59,19 +73,25 @@ class DetectionRecipe(Recipe):
     known_augmentation: ClassVar[Sequence[str]] = *COMMON_KINDS, "crop", "scale", "mosaic"
     length_factor: ClassVar[float] = 1
     """How much longer than for upright boxes a run on windows is."""
+    most_enlargement: ClassVar[float] = 1
+    """The largest factor by which a photo of tiny objects is scaled."""
+    trains_on_tiles = size_is_long_side = True
     selftest_floor = "bbox_mmap", 0.1
 
     def model_name(self) -> str:
         return "FCOS"
 
     def frozen_variant(self) -> Recipe | None:
-        """Only upright boxes have one. Masks and angles need finer maps than DINOv2's patches."""
+        """Only upright boxes have one. Masks and angles need finer maps than DINOv2's patches,
+        and random windows never repeat, so their features could not be kept."""
         own = {field.name: getattr(self, field.name) for field in fields(self)}
-        return FrozenDetectionRecipe(**own) if type(self) is DetectionRecipe else None
+        has_one = type(self) is DetectionRecipe and not self.tile_size()
+        return FrozenDetectionRecipe(**{**own, "tile": 0}) if has_one else None
 
     def published_start(self) -> type[BaseAPI] | None:
         """D-FINE gives only upright boxes, has seen only photos, and needs queries to spare."""
-        most = max(len(found.objects) for _, found in self.data.splits["train"])
+        side = self.tile_size()
+        most = max(most_in_a_window(found, side) for _, found in self.data.splits["train"])
         suits = type(self) is DetectionRecipe and not self.bands and most <= _MOST_FOR_QUERIES
         return DFINE if self.kind == "gpu" and suits else None
 
@@ -94,10 +114,11 @@ class DetectionRecipe(Recipe):
         return self.kind == "cpu" and self._small_share() * size >= _LARGE_OBJECT
 
     def check_image_size(self, size: int) -> None:
-        if self._small_share() * size < _TOO_SMALL:
+        is_shrunk = size < np.median(self._image_sizes.max(axis=1))
+        if is_shrunk and self._small_share() * size < _TOO_SMALL:
             logging.warning(
                 f"At {size} px a tenth of the objects are under {_TOO_SMALL} px, and will be hard "
-                "to find. Raise the image size, or train on tiles cut from the images."
+                "to find. Leave out --image-size and --tile, and the recipe keeps them larger."
             )
 
     def lr_scale(self, network: BaseAPI, weights: Pretrained) -> float:
@@ -113,18 +134,81 @@ class DetectionRecipe(Recipe):
         return _FINE_TUNING_SHARE if is_whole else 1.0
 
     @functools.cached_property
+    def _object_sizes(self) -> ObjectSizes:
+        return ObjectSizes.of([annotation for _, annotation in self.data.splits["train"]])
+
+    @functools.cached_property
+    def _photo_sizes(self) -> np.ndarray:
+        return np.array([annotation.size for _, annotation in self.data.splits["train"]])
+
+    @property
+    def _largest_usual_size(self) -> int:
+        is_quick = self.kind == "cpu" and self._learns_from_windows
+        return _SIZES_WITH_WINDOWS[1] if is_quick else SIZE_RANGE[self.kind][1]
+
+    @property
+    def _size_for_tiles(self) -> int:
+        return _TILE_SIZE if self.kind == "gpu" or self._learns_from_windows else _SMALL_TILE_SIZE
+
+    @functools.cached_property
+    def _needed_scale(self) -> float:
+        return min(self._object_sizes.needed_scale(), self.most_enlargement)
+
+    def tile_size(self) -> int | None:
+        if self.tile is not None:
+            return self.tile or None
+        needed = min(self._needed_scale, 1) * np.quantile(self._photo_sizes.max(axis=1), 0.75)
+        is_worth_it = needed > _WORTH_TILING * self._largest_usual_size
+        return round(self._size_for_tiles / self._needed_scale) if is_worth_it else None
+
+    def windows(self, size: int) -> Windows | None:
+        return self._windows
+
+    @functools.cached_property
+    def _windows(self) -> Windows | None:
+        return self._object_sizes.windows(side) if (side := self.tile_size()) else None
+
+    def _drawn_side(self, size: int, tile: int) -> int:
+        """The side of a drawn window. Where only a crop of it is learned, a part of a tile does."""
+        if "crop" not in self.augmentation(size):
+            return tile
+        return min(tile, round(_ROOM_FOR_A_CROP * max(self._window(size)) * tile / size))
+
+    def window_sampling(self, size: int) -> WindowSampling | None:
+        if (own := self._windows) is None:
+            return None
+        return WindowSampling(
+            self._drawn_side(size, own.side),
+            self._class_weights,
+            pads=True,
+            shrink=min(1, 2 * size / own.side),
+            overview=(own.side, own.overlap) if own.overview else None,
+            total_pixels=self._photo_sizes.prod(axis=1, dtype=float).sum(),
+        )
+
+    @property
+    def images(self) -> int:
+        """A large photo counts for as many images as it has tiles."""
+        side = self.tile_size()
+        return int((-(-self._photo_sizes // side)).prod(axis=1).sum()) if side else super().images
+
+    @functools.cached_property
     def _object_shares(self) -> np.ndarray:
-        """Each object's width and height, as shares of its image's long side."""
-        shares = [
-            box_ops.sizes(np.array(item.box)) / max(annotation.size)
-            for _, annotation in self.data.splits["train"]
-            for item in annotation.objects
-        ]
-        return np.reshape(shares or [1.0, 1.0], (-1, 2))
+        """Each object's width and height, as shares of the long side of its image or its tile."""
+        own, shares = self._windows, [np.zeros((0, 2))]
+        for _, annotation in self.data.splits["train"]:
+            sizes = box_ops.sizes(np.reshape([item.box for item in annotation.objects], (-1, 4)))
+            views = np.full(len(sizes), max(annotation.size))
+            if own:
+                views[(sizes.max(axis=1) <= own.overlap) | (not own.overview)] = own.side
+            shares.append(sizes / views[:, None])
+        return found if len(found := np.concatenate(shares)) else np.ones((1, 2))
 
     @functools.cached_property
     def _image_sizes(self) -> np.ndarray:
-        return np.array([annotation.size for _, annotation in self.data.splits["train"]])
+        """The sizes of the images, or of their tiles."""
+        side = self.tile_size()
+        return np.full_like(self._photo_sizes, side) if side else self._photo_sizes
 
     def _small_share(self) -> float:
         """The side of an object at the first decile, as a share of its image's long side."""
@@ -153,6 +237,13 @@ class DetectionRecipe(Recipe):
 
     def image_size(self) -> int:
         """The size is enough for the small objects, but no larger than the images are."""
+        if self.tile:  # The user's tiles keep their pixels, unless that would be far too slow.
+            most = max(self._size_for_tiles, self._needed_scale * self.tile)
+            is_huge = self.tile > _WORTH_TILING * _TILE_SIZE
+            return max(32, round(min(self.tile, most if is_huge else math.inf) / 32) * 32)
+        return self._size_for_tiles if self.tile_size() else self._size_for_whole_images()
+
+    def _size_for_whole_images(self) -> int:
         least, most = SIZE_RANGE[self.kind]
         if (
             self.kind == "cpu"
@@ -192,24 +283,48 @@ class DetectionRecipe(Recipe):
         entries = self.data.splits["train"]
         return collections.Counter(item.name for _, found in entries for item in found.objects)
 
+    @property
+    def _class_weights(self) -> list[float]:
+        return [max(1, self._class_counts[name]) ** -0.5 for name in self.data.labels]
+
     def training_entries(self, size: int) -> list[Entry]:
         """An epoch of windows covers about as much as one of whole images would.
 
         Images with a rare class come more often, as in LVIS (Gupta et al., 2019).
         """
         entries = self.data.splits["train"]
-        if "crop" not in self.augmentation(size):
+        if tile := self.tile_size():
+            counts = self._windows_in_an_epoch(size, tile)
+        elif "crop" in self.augmentation(size):
+            window, sizes = math.prod(self._window(size)), self._image_sizes
+            whole = size**2 * np.median(sizes.min(axis=1) / sizes.max(axis=1))
+            affordable = _PIXELS_LEARNED / (_LEAST_EPOCHS_OF_WINDOWS * len(entries) * window)
+            views = max(1, round(min(whole / window, affordable)))
+            counts = np.rint(self._repeats * views).astype(int)
+        else:
             return entries
-        window, sizes = math.prod(self._window(size)), self._image_sizes
-        whole = size**2 * np.median(sizes.min(axis=1) / sizes.max(axis=1))
-        affordable = _PIXELS_LEARNED / (_LEAST_EPOCHS_OF_WINDOWS * len(entries) * window)
-        views = max(1, round(min(whole / window, affordable)))
-        classes = [self.data.classes_of(annotation) for _, annotation in entries]
-        holders = collections.Counter(name for names in classes for name in names)
-        rarest = [min(map(holders.__getitem__, names), default=len(entries)) for names in classes]
-        repeats = np.sqrt(_RARE_SHARE * len(entries) / np.array(rarest)).clip(1, _MOST_REPEATS)
-        counts = np.rint(repeats * views).astype(int)
         return [entry for entry, count in zip(entries, counts, strict=True) for _ in range(count)]
+
+    @functools.cached_property
+    def _repeats(self) -> np.ndarray:
+        classes = [self.data.classes_of(annotation) for _, annotation in self.data.splits["train"]]
+        holders = collections.Counter(name for names in classes for name in names)
+        rarest = [min(map(holders.__getitem__, names), default=len(classes)) for names in classes]
+        return np.sqrt(_RARE_SHARE * len(classes) / np.array(rarest)).clip(1, _MOST_REPEATS)
+
+    def _windows_in_an_epoch(self, size: int, tile: int) -> np.ndarray:
+        """For each photo, about two for every place with objects, as far as a run has the time."""
+        side, least_epochs = float(tile), self.epoch_range[self.kind][0]
+        affordable = self.steps_wanted[self.kind] * self.full_batch(size) / least_epochs
+        if self._on_cpu_windows(size):
+            window = max(math.prod(self._window(size)), _LEAST_WINDOW**2)
+            side = math.sqrt(window) * tile / size
+            affordable = (
+                _PIXELS_LEARNED * self.length_factor / (2 * _LEAST_EPOCHS_OF_WINDOWS * window)
+            )
+        places = np.array([occupied_cells(own, side) for _, own in self.data.splits["train"]])
+        total = max(_FEWEST_IN_AN_EPOCH, min(2 * places.sum(), affordable))
+        return windows_for_each(places * self._repeats, total)
 
     def full_batch(self, size: int) -> int:
         usual = super().full_batch(size)
@@ -229,8 +344,9 @@ class DetectionRecipe(Recipe):
         kinds = self.augmentation(size)
         steps: list[Step] = [self._resize(size)]
         if "crop" in kinds:
-            weights = [max(1, self._class_counts[name]) ** -0.5 for name in self.data.labels]
-            steps = [RandomWindow(size, self._window(size), weights)]
+            tile = self.tile_size()
+            drawn = round(size * self._drawn_side(size, tile) / tile) if tile else size
+            steps = [RandomWindow(drawn, self._window(size), self._class_weights)]
         steps += common_steps(kinds)
         if "mosaic" in kinds:
             steps.append(Mosaic(prob=0.5))

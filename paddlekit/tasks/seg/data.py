@@ -37,12 +37,10 @@ class SegmentationData(TaskData):
         *,
         split: str = "train",
         shuffle: bool = False,
-        tile: int | None = None,
     ) -> Dataset:
-        whole = SegmentationDataset(
+        return SegmentationDataset(
             entries, found.labels, transforms, shuffle=shuffle, context=found.context
         ).under(found)
-        return whole if tile is None else whole.in_tiles(tile)
 
     def prepared(self, dataset: SegmentationDataset) -> SegmentationDataset:
         return dataset.for_model(dataset.labels, IGNORE_LABEL)

@@ -1,10 +1,7 @@
 """Images with label maps."""
 
 import copy
-import dataclasses
-import functools
-import itertools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -19,7 +16,6 @@ from paddlekit.errors import DataError
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import (
     DecodeOptions,
-    ImageSource,
     first_path,
     read_image,
     size_and_orientation,
@@ -29,9 +25,8 @@ from paddlekit.io.imaging.images import (
 from paddlekit.io.maps import geo
 from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import checks, logging
-from paddlekit.structures.sample import IGNORE_LABEL, Sample
+from paddlekit.structures.sample import IGNORE_LABEL
 
-_CACHE_BYTES = 2 << 30
 _IMAGES_COMPARED, _CLEARLY = 8, 1.2
 
 
@@ -56,7 +51,7 @@ Entry = tuple[PathLike | tuple[PathLike, ...], LabelSource]
 
 
 class SegmentationDataset(Dataset):
-    """Each entry of `file_list` is an image and its mask's path. A tile's also has its window."""
+    """Each entry of `file_list` is an image and its mask's path."""
 
     model_type = "segmenter"
     unlisted: Collection[str] = ()
@@ -96,7 +91,6 @@ class SegmentationDataset(Dataset):
         self.ignore_index = IGNORE_LABEL
         self._new_ids = np.arange(IGNORE_LABEL + 1)
         self._turns = self._fit_sizes()
-        self._images_cached = 0
 
     def _fit_sizes(self) -> dict[ImagePaths, int]:
         """Check the masks' sizes, and return the EXIF orientation by which to turn each."""
@@ -150,12 +144,14 @@ class SegmentationDataset(Dataset):
         return label_map
 
     def truth(self, index: int) -> np.ndarray:
-        """The label map of `image(index)`, which may be a tile."""
-        image, _, *window = self.file_list[index]
-        label_map = self.label_map(image)
-        for x1, y1, x2, y2 in window:
-            label_map = label_map[y1:y2, x1:x2]
-        return label_map
+        return self.label_map(self.file_list[index][0])
+
+    def size_of(self, index: int) -> tuple[int, int]:
+        width, height = self.masks[image := self.file_list[index][0]].size
+        return (height, width) if self._turns.get(image, 1) > 4 else (width, height)
+
+    def labels_key(self, index: int) -> Hashable:
+        return self._new_ids.tobytes(), self.ignore_index
 
     def targets(self, index: int) -> dict[str, object]:
         label_map = self.label_map(self.file_list[index][0])
@@ -236,56 +232,8 @@ class SegmentationDataset(Dataset):
         if absent:
             logging.warning(f"These classes have no training pixels: {checks.first_few(absent)}.")
 
-    def in_tiles(self, side: int) -> "SegmentationDataset":
-        """Return a copy whose samples are equal tiles, at most `side` wide and high."""
-        tiled = copy.copy(self)
-        tiled.file_list, largest = [], 1
-        for image, path, *_ in self.file_list:
-            size = self.masks[image].size[:: -1 if self._turns.get(image, 1) > 4 else 1]
-            largest = max(largest, size[0] * size[1])
-            tiled.file_list += [[image, path, window] for window in tile_windows(size, side)]
-        first = read_image(self.file_list[0][0], DecodeOptions(None))
-        tiled._images_cached = max(1, _CACHE_BYTES // (largest * (first[0, 0].nbytes + 1)))
-        vars(tiled).pop("_whole", None)
-        return tiled
-
-    @functools.cached_property
-    def _whole(self) -> Callable[[ImagePaths, DecodeOptions], tuple[np.ndarray, np.ndarray]]:
-        """Caches whole images, as decoding one for each tile would take longer than training."""
-        return functools.lru_cache(self._images_cached)(
-            lambda image, reading: (read_image(image, reading), self.label_map(image))
-        )
-
-    def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_whole"}
-
-    def image(self, index: int) -> ImageSource:
-        image, _, *window = self.file_list[index]
-        if not window:
-            return image
-        x1, y1, x2, y2 = window[0]
-        return self._whole(image, self.transforms.reading._replace(channels=None))[0][y1:y2, x1:x2]
-
-    def load(
-        self, index: int, transforms: Chain, rng: np.random.Generator, epoch: int | None = None
-    ) -> Sample:
-        image, _, *window = self.file_list[index]
-        if not window:
-            return super().load(index, transforms, rng, epoch)
-        x1, y1, x2, y2 = window[0]
-        label_map = self._whole(image, self.transforms.reading._replace(channels=None))[1]
-        sample = transforms.load(self.image(index), rng, label_map=label_map[y1:y2, x1:x2])
-        name = f"{source_name(image)} at {x1}, {y1}"
-        return dataclasses.replace(sample, name=name, unannotated=self.unannotated_ids(index))
-
 
 _UNSURE_TURN = (
     "These images are flipped by their EXIF tags. If their masks were drawn without that, "
     "pass upright=False to Compose (--no-upright)"
 )
-
-
-def tile_windows(size: Sequence[int], side: int) -> list[tuple[int, int, int, int]]:
-    edges = [np.linspace(0, n, -(-n // side) + 1).round().astype(int).tolist() for n in size]
-    spans = itertools.product(*map(itertools.pairwise, edges))
-    return [(x1, y1, x2, y2) for (x1, x2), (y1, y2) in spans]

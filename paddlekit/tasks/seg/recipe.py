@@ -10,6 +10,7 @@ import numpy as np
 
 from paddlekit.data.generated import SHAPES
 from paddlekit.data.labels.folder_data import Entry
+from paddlekit.data.loading.windows import WindowSampling
 from paddlekit.io.imaging.images import RASTER_SUFFIXES, first_path
 from paddlekit.models.backbones.dinov2 import STRIDE
 from paddlekit.models.base import BaseAPI
@@ -32,19 +33,22 @@ from paddlekit.tasks.seg.transforms.steps import (
     RandomVerticalFlip,
     ResizeByLong,
     ResizeRangeScaling,
+    ResizeStepScaling,
 )
 
 _CROP = {"cpu": 160, "gpu": 512}
 _IMAGE_TO_CROP = 2  # a larger photo is shrunk to this many crops' length
-_LARGEST_WHOLE = 1024  # a larger raster is cut into tiles
+_LARGEST_WHOLE = 1024  # A larger raster is cut into tiles, and a larger photo kept in blocks.
 _RARE_SHARE = 0.02
 _FROZEN_SIDES, _MOST_ENLARGEMENT = (224, 448), 1.5
 # What two cores manage in a few minutes: the pixels that pass DINOv2, and those that are learned.
 _ENCODED_PIXELS, _LEARNED_PIXELS = 120e6, 550e6
 # Where the regions are too thin for the first of these long sides, a larger one is taken.
+# Where they are too thin for all, the photos keep their pixels and are cut into tiles.
 _SIDES_FOR_THIN_REGIONS, _MASKS_MEASURED = (448, 640, 896, 1280, 1792), 8
 _BEARABLE_SHARE, _WANTED_SHARE = 0.8, 0.9  # of the IoU that the largest side would allow
 _USUAL_EPOCHS, _LEAST_BATCH = 20, 2
+_MOST_LENGTH = 2  # A run on tiles may take this many times the usual steps.
 
 
 class SegmentationRecipe(Recipe):
@@ -73,11 +77,37 @@ class SegmentationRecipe(Recipe):
     @property
     def images(self) -> int:
         side = self.tile_size()
-        return int((-(-self._sizes // side)).prod(axis=1).sum()) if side else len(self._sizes)
+        return int(self._squares(side).sum()) if side else len(self._sizes)
+
+    def _squares(self, side: int) -> np.ndarray:
+        return (-(-self._sizes // side)).prod(axis=1)
 
     def tile_size(self) -> int | None:
-        is_large = self._is_raster and self._sizes.max() > _LARGEST_WHOLE
-        return self.tile or (_CROP[self.kind] * _IMAGE_TO_CROP if is_large else None)
+        if self.tile is not None:
+            return self.tile or None
+        if self._is_raster:
+            is_large = self._sizes.max() > _LARGEST_WHOLE
+            return _CROP[self.kind] * _IMAGE_TO_CROP if is_large else None
+        is_too_thin = (self._side_for_thin_regions or 0) > _SIDES_FOR_THIN_REGIONS[-1]
+        return _LARGEST_WHOLE if is_too_thin else None
+
+    def _is_cropped(self, size: int) -> bool:
+        return bool(self.augmentation(size) & {"crop", "focus"})
+
+    def window_sampling(self, size: int) -> WindowSampling | None:
+        tile, long_side = self.tile_size(), self._long_side(size)
+        is_large = long_side and np.median(self._sizes.max(axis=1)) > _LARGEST_WHOLE
+        if not tile and not (is_large and self._is_cropped(size)):
+            return None
+        side = min(tile or math.inf, size * _IMAGE_TO_CROP) if self._is_cropped(size) else tile
+        scales = long_side / self._sizes.max(axis=1) if long_side else 1
+        rare = self._rare_classes if "focus" in self.augmentation(size) else []
+        return WindowSampling(
+            int(side or 0),
+            [float(number in rare) for number in range(len(self.data.labels))],
+            long_side=long_side,
+            total_pixels=(self._sizes.prod(axis=1, dtype=float) * np.square(scales)).sum(),
+        )
 
     def frozen_variant(self) -> Recipe:
         return FrozenSegmentationRecipe(**{f.name: getattr(self, f.name) for f in fields(self)})
@@ -125,7 +155,7 @@ class SegmentationRecipe(Recipe):
     @functools.cached_property
     def _side_for_thin_regions(self) -> int | None:
         """The long side that thin regions need, if the usual shrinking would erase them."""
-        own = min(int(np.median(self._sizes.max(axis=1))), _SIDES_FOR_THIN_REGIONS[-1])
+        own = int(np.median(self._sizes.max(axis=1)))
         sides = [*(side for side in _SIDES_FOR_THIN_REGIONS if side < own), own]
         if self._is_raster or len(sides) == 1:
             return None
@@ -139,7 +169,16 @@ class SegmentationRecipe(Recipe):
     def training_entries(self, size: int) -> list[Entry]:
         """A few large images each give several crops to an epoch, or it would hardly have steps."""
         entries = self.data.splits["train"]
-        if self.tile_size() or not self.augmentation(size) & {"crop", "focus"}:
+        if self.tile_size() and (sampling := self.window_sampling(size)):
+            counts, least_epochs = self._squares(sampling.side), self.epoch_range[self.kind][0]
+            most = (
+                _MOST_LENGTH * self.steps_wanted[self.kind] * self.full_batch(size) / least_epochs
+            )
+            counts = np.rint(counts * min(1, most / counts.sum())).clip(1).astype(int)
+            return [
+                entry for entry, count in zip(entries, counts, strict=True) for _ in range(count)
+            ]
+        if not self._is_cropped(size):
             return entries
         scale = (self._long_side(size) or self._sizes.max()) / self._sizes.max()
         to_cover = np.median(self._sizes.prod(axis=1)) * (scale / size) ** 2
@@ -151,9 +190,11 @@ class SegmentationRecipe(Recipe):
         sides = self._sizes.max(axis=1)
         # Oblong images of one size are a camera's frames, and the next camera may have more pixels.
         are_frames = not self._is_square and sides.min() == sides.max()
-        if self._is_raster or (sides.max() <= size * _IMAGE_TO_CROP and not are_frames):
+        is_small = sides.max() <= size * _IMAGE_TO_CROP and not are_frames
+        if self._is_raster or is_small or self.tile_size():
             return None
-        wanted = max(size * _IMAGE_TO_CROP, self._side_for_thin_regions or 0)
+        for_thin = min(self._side_for_thin_regions or 0, _SIDES_FOR_THIN_REGIONS[-1])
+        wanted = max(size * _IMAGE_TO_CROP, for_thin)
         return int(min(np.median(sides), wanted))
 
     def _normalize(self) -> Normalize:
@@ -175,8 +216,10 @@ class SegmentationRecipe(Recipe):
     def train_transforms(self, size: int) -> Chain:
         kinds, normalize, side = self.augmentation(size), self._normalize(), self._long_side(size)
         steps: list[Step] = [ResizeByLong(side)] if side else []
-        if kinds & {"crop", "focus"}:
+        if self._is_cropped(size):
             steps = [ResizeRangeScaling(side * 4 // 5, side * 5 // 4)] if side else []
+            if side and self.window_sampling(size):  # which has scaled the photo already
+                steps = [ResizeStepScaling(4 / 5, 5 / 4, 0)]
             grey = np.multiply(normalize.mean, normalize.max_val).tolist()
             focused = FocusedCrop(size, grey, self._rare_classes)
             steps.append(focused if "focus" in kinds else RandomPaddingCrop(size, grey))
@@ -202,6 +245,9 @@ class FrozenSegmentationRecipe(FrozenRecipe, SegmentationRecipe):
 
     def model_name(self) -> str:
         return "DINOv2Seg"
+
+    def window_sampling(self, size: int) -> None:
+        return None
 
     def model_arguments(
         self, model: type[BaseAPI], fitting: Fitting, weights: Pretrained

@@ -7,7 +7,20 @@ import cv2
 import numpy as np
 
 _OUTPUT_STRIDE = 4  # The recipes' segmenters give one score for so many pixels each way.
+_LARGEST_PART = 1792
 _INSIDE = 0.4  # A loss that weighs rare classes more draws their borders a little wide.
+
+
+def _part_with(label_map: np.ndarray, number: int) -> np.ndarray:
+    """A part of a large map that shows the class, which is enough to compare the sides."""
+    if max(label_map.shape) <= _LARGEST_PART:
+        return label_map
+    places = np.flatnonzero(label_map == number)
+    middle = np.unravel_index(places[len(places) // 2] if len(places) else 0, label_map.shape)
+    top, left = np.minimum(
+        np.subtract(middle, _LARGEST_PART // 2), np.subtract(label_map.shape, _LARGEST_PART)
+    ).clip(0)
+    return label_map[top : top + _LARGEST_PART, left : left + _LARGEST_PART]
 
 
 def best_overlaps(masks: Sequence[Any], classes: int, long_sides: Sequence[int]) -> np.ndarray:
@@ -18,14 +31,14 @@ def best_overlaps(masks: Sequence[Any], classes: int, long_sides: Sequence[int])
     shared, either = np.zeros((2, len(long_sides), classes))
     for mask in masks:
         label_map = mask.read(np.where((mask.ids >= 0) & (mask.ids < classes), mask.ids, classes))
-        # Small maps are enough to compare the sides, and a large raster would take minutes.
-        step = max(1, max(label_map.shape) // max(long_sides))
-        label_map = label_map[::step, ::step]
-        size = label_map.shape[::-1]
+        step, length = max(1, max(label_map.shape) // max(long_sides)), max(label_map.shape)
         for number in np.intersect1d(mask.ids, range(classes)):
-            truth = (label_map == number).astype(np.uint8) * 255
+            truth = (_part_with(label_map[::step, ::step], number) == number).astype(np.uint8) * 255
+            size = truth.shape[::-1]
             for row, side in enumerate(long_sides):
-                cells = np.ceil(np.multiply(size, side / _OUTPUT_STRIDE / max(size))).astype(int)
+                cells = np.ceil(np.multiply(size, step * side / _OUTPUT_STRIDE / length)).astype(
+                    int
+                )
                 scores = cv2.resize(truth, cells.tolist(), interpolation=cv2.INTER_AREA)
                 found = cv2.resize(scores, size) > _INSIDE * 255
                 shared[row, number] += np.count_nonzero(found & (truth > 0))

@@ -4,6 +4,7 @@ import functools
 from dataclasses import dataclass
 
 from paddlekit.data.loading.dataset import Dataset
+from paddlekit.data.loading.windows import WindowSampling
 from paddlekit.engine.start import Start
 from paddlekit.errors import UsageError
 from paddlekit.models.base import BaseAPI
@@ -56,7 +57,8 @@ class Builder:
 
         def dataset() -> Dataset:
             entries = found.splits["train"]
-            return self.task.data.dataset(found, entries, recipe.eval_transforms(size))
+            whole = self.task.data.dataset(found, entries, recipe.eval_transforms(size))
+            return whole.in_windows(WindowSampling(side)) if (side := recipe.tile_size()) else whole
 
         recipe.check_image_size(size)
         fitting = Fitting(size, recipe.kind == "cpu", backbone, True, dataset)

@@ -70,7 +70,7 @@ class FolderRequest:
         for name in _OWN_NAMES.keys() & self.settings.keys():
             raise UsageError(f"paddlekit.train calls {name} `{_OWN_NAMES[name]}`.")
         for name, least in _LEAST.items():
-            if (value := getattr(self, name)) is not None:
+            if (value := getattr(self, name)) is not None and (name, value) != ("tile", 0):
                 object.__setattr__(self, name, checks.whole_number(name, value, least))
 
     @property
@@ -109,6 +109,8 @@ class RunRecord(msgspec.Struct, omit_defaults=True):
     bands: dict[str, list[float]] = {}
     colours: dict[str, list[float]] = {}
     tile: int | None = None
+    tile_overlap: int | None = None  # These two complete the `Windows` of a model that has them.
+    tile_overview: bool = False
     format: str | None = None
     encoding: str | None = None
     gpus: int | None = None

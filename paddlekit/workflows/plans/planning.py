@@ -90,11 +90,11 @@ def _with_earlier_ids(task: TaskSpec, found: FolderData, earlier: ModelCard | No
 def dataset_for(
     task: TaskSpec, recipe: Recipe, split: str, transforms: Chain, size: int
 ) -> Dataset:
-    found, tile = recipe.data, recipe.tile_size()
+    found = recipe.data
     entries = recipe.training_entries(size) if split == "train" else found.splits[split]
-    dataset = task.data.dataset(
-        found, entries, transforms, split=split, shuffle=split == "train", tile=tile
-    )
+    dataset = task.data.dataset(found, entries, transforms, split=split, shuffle=split == "train")
+    if split == "train" and (sampling := recipe.window_sampling(size)):
+        dataset = dataset.in_windows(sampling)
     dataset.prepared = PreparedImages() if split == "val" else None
     if recipe.kind == "gpu":  # which leaves all cores but one to loading
         dataset.num_workers = min(_MOST_LOADERS, max(1, cpu.usable_cores() - 1))
@@ -143,8 +143,12 @@ def _recipe_for(
     kind: DeviceKind,
 ) -> Recipe:
     tile = request.tile
-    if tile is not None and not task.recipe.trains_on_tiles:
-        raise UsageError(f"tile is for segmenters, and {found.root} is a {task.model_type}'s.")
+    if tile and not task.recipe.trains_on_tiles:
+        raise UsageError(
+            f"{found.root} has labels for whole images, which no tile would keep. Leave out --tile."
+        )
+    if tile is None and request.image_size and task.recipe.size_is_long_side:
+        tile = 0
     if earlier:
         usual = task.recipe(found, kind, earlier.bands, earlier.colours, tile)
         return (earlier.is_frozen and usual.frozen_variant()) or usual
@@ -190,7 +194,7 @@ def _as_resumed(request: FolderRequest, start: Start, earlier: RunRecord) -> Fol
         format=request.format or earlier.format,
         encoding=request.encoding or earlier.encoding,
         image_size=request.image_size or earlier.image_size,
-        tile=request.tile or earlier.tile,
+        tile=earlier.tile or 0 if request.tile is None else request.tile,
         upright=start.parent.upright if request.upright is None else request.upright,
         unlabelled=request.unlabelled or earlier.unlabelled,
     )
@@ -244,6 +248,7 @@ def make_plan(request: FolderRequest) -> Plan:
         fixed: Settings = {"pretrain_weights": weights} if weights else {}
         start = with_recipes_choices(start, request, recipe, network, size, fixed)
 
+    windows = recipe.windows(size)
     record = RunRecord(
         model=network.card.model,
         image_size=size,
@@ -253,6 +258,8 @@ def make_plan(request: FolderRequest) -> Plan:
         bands=dict(recipe.bands),
         colours=dict(recipe.colours),
         tile=recipe.tile_size(),
+        tile_overlap=windows.overlap if windows else None,
+        tile_overview=bool(windows and windows.overview),
         format=request.format,
         encoding=request.encoding,
         gpus=gpus,

@@ -60,27 +60,33 @@ def test_a_box_still_encloses_its_pixels_and_maps_back(seed):
         np.testing.assert_allclose(back, original, atol=1e-3)
 
 
+def draw_marked(chain, rng):
+    return chain.decode(*marked(rng))
+
+
 @pytest.mark.parametrize("seed", range(15))
 @pytest.mark.parametrize("step", [T.Mosaic(mosaic_epoch=2), T.Cutmix(cutmix_epoch=2, prob=1)])
 def test_mixed_boxes_lie_on_their_objects(step, seed):
     rng = np.random.default_rng(seed)
     image, targets = marked(rng)
     chain = T.Compose([step])
-    sample = chain.load(image, rng, TrainingContext(2, marked), **targets)
+    sample = chain.load(image, rng, TrainingContext(2, draw_marked), **targets)
     assert sample.size == image.shape[1::-1] and (sample.image != image[..., ::-1]).any()
     for box, channel in zip(sample.instances.boxes, sample.instances.classes, strict=True):
         x1, y1, x2, y2 = np.rint(box).astype(int)
         assert sample.image[y1:y2, x1:x2, channel].mean() > (
             200 if isinstance(step, T.Mosaic) else 60
         )
-    for context in (TrainingContext(3, marked), None):
+    for context in (TrainingContext(3, draw_marked), None):
         assert (chain.load(image, rng, context, **targets).image == image[..., ::-1]).all()
 
 
 def test_mixup_weighs_boxes_as_it_weighs_pixels():
     rng = np.random.default_rng(0)
     image, targets = marked(rng)
-    black = TrainingContext(1, lambda rng: (np.zeros((99, 20, 3), np.uint8), targets))
+    black = TrainingContext(
+        1, lambda chain, _: chain.decode(np.zeros((99, 20, 3), np.uint8), targets)
+    )
     sample = T.Compose([T.MixupImage(mixup_epoch=1)]).load(image, rng, black, **targets)
     share = sample.instances.shares[0]
     assert 0 < share < 1 and sample.image.max() == pytest.approx(255 * share)

@@ -222,12 +222,12 @@ def test_change_detection_from_lists_and_folders():
     np.testing.assert_equal(from_folder("levir").load(0, chain, None).image, chain(stacked)[0])
 
 
-def test_tiles_cover_each_pixel_once():
+def test_a_model_with_tiles_is_scored_on_each_pixel_of_whole_images_once():
     root, model = write_set([IDS, IDS.T.copy()]), Local(3)
-    whole = map_set(root, "val")
-    tiled = whole.in_tiles(20)
-    supports = [model.evaluate(d, return_details=True)[1]["support"] for d in (whole, tiled)]
-    assert len(tiled) == 12 and supports[0] == supports[1]
+    whole = model.evaluate(map_set(root, "val"), return_details=True)[1]
+    model.card.recipe["tile"] = 32
+    tiled = pdx.evaluate(model, map_set(root, "val")).details
+    assert len(tiled["files"]) == 2 and tiled["support"] == whole["support"]
 
 
 def test_analysis_gives_what_normalize_needs():
