@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 if TYPE_CHECKING:
-    from onnx import NodeProto
+    from onnx import GraphProto, NodeProto, TensorProto
 
 Operand: TypeAlias = "Value | ArrayLike"  # plain numbers and arrays become constants
 
@@ -44,6 +44,7 @@ class Value:
     __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
     __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
     __and__, __mod__, __matmul__ = _operator("And"), _operator("Mod"), _operator("MatMul")
+    __or__ = _operator("Or")
     equals, maximum, minimum = _operator("Equal"), _operator("Max"), _operator("Min")
 
     def op(
@@ -54,6 +55,9 @@ class Value:
         **attributes: object,
     ) -> "Value":
         return self.graph.op(kind, self, *others, dtype=dtype, **attributes)
+
+    def __invert__(self) -> "Value":
+        return self.op("Not")
 
     def cast(self, dtype: DTypeLike) -> "Value":
         if np.dtype(dtype) == self.dtype:
@@ -88,6 +92,9 @@ class Value:
     def sum(self, axis: int) -> "Value":
         return self.op("ReduceSum", [axis], keepdims=0)
 
+    def any(self, axis: int) -> "Value":
+        return self.cast(np.float32).sum(axis) > 0
+
     def where(self, yes: "Value", no: Operand) -> "Value":
         no = no if isinstance(no, Value) else self.graph.constant(no, yes.dtype)
         return self.op("Where", yes, no, dtype=yes.dtype)
@@ -116,7 +123,10 @@ class Graph:
     def __init__(self) -> None:
         self.nodes: list[NodeProto] = []
         self.constants: dict[str, np.ndarray] = {}
+        self.weights: list[TensorProto] = []
+        """Those of a network whose nodes are in `nodes`."""
         self._numbers = itertools.count()
+        self._constant_names: dict[tuple[np.dtype, tuple[int, ...], bytes], str] = {}
 
     def _new_name(self) -> str:
         return f"paddlekit/{next(self._numbers)}"
@@ -128,7 +138,10 @@ class Graph:
         array = array.astype(
             dtype or {"f": np.float32, "i": np.int64}.get(array.dtype.kind, array.dtype)
         )
-        self.constants[name := name or self._new_name()] = array
+        # A loop is handed each constant that it reads on every step, so equal ones are shared.
+        content = array.dtype, array.shape, array.tobytes()
+        name = name or self._constant_names.setdefault(content, self._new_name())
+        self.constants[name] = array
         return Value(self, name, array.dtype)
 
     def _value(self, given: Operand) -> Value:
@@ -175,31 +188,75 @@ class Graph:
     def arange(self, start: Operand, end: Operand) -> Value:
         return self.op("Range", start, end, 1)
 
+    def inline(self, network: "GraphProto", given: Value) -> list[Value]:
+        """Runs a network of float32 outputs here. Its names allow that only once in a graph.
+
+        The weights go into the same loop as the nodes, since ONNX Runtime picks its fast kernels
+        only for weights that lie there.
+        """
+        from onnx import helper
+
+        self.nodes.append(helper.make_node("Identity", [given.name], [network.input[0].name]))
+        self.nodes += network.node
+        self.weights += network.initializer
+        return [Value(self, output.name, np.dtype(np.float32)) for output in network.output]
+
     def loop(
-        self, count: Value, body: Callable[..., Sequence[Value]], *carried: Value
+        self,
+        count: Value,
+        body: Callable[..., Sequence[Value]],
+        *carried: Value,
+        goes_on: Callable[..., Value] | None = None,
     ) -> list[Value]:
         """Runs `body(step, *carried)` that many times, and gives what it returned.
 
         The body returns the next values of `carried`, and then any values to stack over the steps.
+        The loop ends early once `goes_on` is false of what the body returned.
         """
+        kinds = np.int64, bool, *(value.dtype for value in carried)
+        step, is_running, *state = inputs = [Value(self, self._new_name(), kind) for kind in kinds]
+
+        def one_step() -> list[Value]:
+            returned = body(step, *state)
+            return [goes_on(*returned) if goes_on else is_running, *returned]
+
+        inner, outputs = self._subgraph(inputs, one_step)
+        names = self.node("Loop", [count, True, *carried], len(outputs) - 1, body=inner)
+        return [Value(self, n, value.dtype) for n, value in zip(names, outputs[1:], strict=True)]
+
+    def branch(
+        self,
+        condition: Value,
+        yes: Callable[[], Sequence[Value]],
+        no: Callable[[], Sequence[Value]],
+    ) -> list[Value]:
+        """Gives what one of the two gives. Unlike `where`, it spends no work on the other."""
+        (first, outputs), (second, _) = self._subgraph([], yes), self._subgraph([], no)
+        names = self.node("If", [condition], len(outputs), then_branch=first, else_branch=second)
+        return [Value(self, n, value.dtype) for n, value in zip(names, outputs, strict=True)]
+
+    def _subgraph(
+        self, inputs: Sequence[Value], write: Callable[[], Sequence[Value]]
+    ) -> tuple["GraphProto", list[Value]]:
+        """Only a loop has `inputs`. Its first two, and its first output, are scalars."""
         from onnx import helper
 
-        outer, self.nodes = self.nodes, []
-        kinds = np.int64, bool, *(value.dtype for value in carried)
-        step, goes_on, *state = inputs = [Value(self, self._new_name(), kind) for kind in kinds]
-        outputs = [value.op("Identity") for value in (goes_on, *body(step, *state))]
+        outer, self.nodes, self.weights = (self.nodes, self.weights), [], []
+        outputs = [value.op("Identity") for value in write()]
         ends = (
             [
                 helper.make_tensor_value_info(
-                    v.name, element_type(v.dtype), None if n >= scalars else []
+                    v.name, element_type(v.dtype), [] if inputs and n < scalars else None
                 )
                 for n, v in enumerate(values)
             ]
             for values, scalars in ((inputs, 2), (outputs, 1))
         )
-        inner, self.nodes = helper.make_graph(self.nodes, step.name, *ends), outer
-        names = self.node("Loop", [count, True, *carried], len(outputs) - 1, body=inner)
-        return [Value(self, n, value.dtype) for n, value in zip(names, outputs[1:], strict=True)]
+        inner = helper.make_graph(
+            needed(self.nodes, (v.name for v in outputs)), self._new_name(), *ends, self.weights
+        )
+        self.nodes, self.weights = outer
+        return inner, outputs
 
 
 def all_nodes(nodes: "Iterable[NodeProto]") -> "Iterator[NodeProto]":
@@ -208,3 +265,13 @@ def all_nodes(nodes: "Iterable[NodeProto]") -> "Iterator[NodeProto]":
         yield node
         for attribute in node.attribute:
             yield from all_nodes(attribute.g.node)
+
+
+def needed(nodes: "Sequence[NodeProto]", outputs: Iterable[str]) -> "list[NodeProto]":
+    """Leaves out the nodes on which no output depends, which a runtime would still run."""
+    read, kept = set(outputs), []
+    for node in reversed(nodes):
+        if read.intersection(node.output):
+            kept.append(node)
+            read.update(name for inner in all_nodes([node]) for name in inner.input)
+    return kept[::-1]

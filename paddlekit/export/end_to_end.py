@@ -1,7 +1,7 @@
 """Puts a model's transforms and post-processing into its ONNX graph, and checks both."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import onnx
@@ -9,16 +9,20 @@ from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 
 from paddlekit.errors import ExportError, UsageError
-from paddlekit.inference.decoder import Decoder
-from paddlekit.inference.end_to_end import input_type
+from paddlekit.inference.decoder import Decoder, Runner
+from paddlekit.inference.end_to_end import TILES, input_type
 from paddlekit.inference.export_graph import graph_for
+from paddlekit.inference.pipeline import Pipeline, Query
 from paddlekit.inference.probes import texture
+from paddlekit.inference.runners import OnnxRunner, RunnerOptions
+from paddlekit.inference.scales import usual_images
+from paddlekit.io import native_paths
 from paddlekit.io.imaging.images import BAND_ORDERS
-from paddlekit.onnx_builder import OPSET, Graph, Value, all_nodes, element_type
+from paddlekit.onnx_builder import OPSET, Graph, Value, all_nodes, element_type, needed
 from paddlekit.preprocessing.base import Chain
 from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.preprocessing.transform_set import USERS_STEP
-from paddlekit.runtime import logging, stack
+from paddlekit.runtime import logging
 from paddlekit.stored.card import ModelCard
 from paddlekit.structures.sample import Sample
 
@@ -26,6 +30,7 @@ _INNER = "network/"
 _LEEWAY = 1.5 / 255  # Pillow rounds to 8 bits, in an order that depends on its version
 # Each has prime sides, so that no scaled side falls on a half, which may round either way.
 _PROBE_SIZES = ((641, 479), (173, 331))
+_SIDES_IN_A_PROBE = ((2.1, 1.3), (0.7, 0.6))  # several windows, and less than one
 
 
 def _chain(decoder: Decoder) -> Chain:
@@ -43,8 +48,8 @@ def _chain(decoder: Decoder) -> Chain:
 def check_possible(decoder: Decoder) -> None:
     """Raises UsageError if the model has no end-to-end form, before the slow conversion."""
     graph_for(decoder).end_to_end_decoder()
-    _prepared(Graph(), decoder)
     card = decoder.card
+    _prepared(Value(Graph(), "image", input_type(card)), decoder)
     if (card.input_channel in BAND_ORDERS[card.band_order]) != (card.input_channel == 3):
         logging.warning(
             "This model read TIFFs' first three bands in reverse, compared with photos. Give the "
@@ -52,9 +57,8 @@ def check_possible(decoder: Decoder) -> None:
         )
 
 
-def _prepared(graph: Graph, decoder: Decoder) -> GraphPicture:
+def _prepared(image: Value, decoder: Decoder) -> GraphPicture:
     card, chain = decoder.card, _chain(decoder)
-    image = Value(graph, "image", input_type(card))
     unit = 1 / 257 if image.dtype == np.uint16 and chain.expects_8_bits() else 1.0
     reverses = card.input_channel == 3 and not card.to_rgb
     picture = GraphPicture.of(image, card.input_channel, reverses, unit)
@@ -68,28 +72,32 @@ def _assembled(
 ) -> onnx.ModelProto:
     """Joins the transforms, the network and the decoding into one ONNX model.
 
-    With `shows_inside`, the network's own input and outputs follow the results.
+    With `shows_inside`, the photo is one window, and the network's own input and outputs follow
+    the results.
     """
-    graph, card, inner = Graph(), decoder.card, network.graph
-    picture = _prepared(graph, decoder)
-    batch = picture.planes().unsqueeze(0)
-    graph.nodes += [helper.make_node("Identity", [batch.name], [inner.input[0].name]), *inner.node]
-    raw = [Value(graph, output.name, np.dtype(np.float32)) for output in inner.output]
-    results = graph_for(decoder).results([output.take(0) for output in raw], picture)
+    graph, card, own, inside = Graph(), decoder.card, graph_for(decoder), list[Value]()
+
+    def look(pixels: Value) -> tuple[list[Value], GraphPicture]:
+        picture = _prepared(pixels, decoder)
+        batch = picture.planes().unsqueeze(0)
+        inside.extend([batch, *graph.inline(network.graph, batch)])
+        return [output.take(0) for output in inside[1:]], picture
+
+    photo = Value(graph, "image", input_type(card))
+    results = own.results(*look(photo)) if shows_inside else own.photo_results(photo, look)
     graph.nodes += [helper.make_node("Identity", [v.name], [name]) for name, v in results.items()]
-    shapes = graph_for(decoder).output_shapes()
-    outputs = [
-        _typed(name, own.dtype, shapes.get(name, ["count"])) for name, own in results.items()
-    ]
+    shapes = own.output_shapes()
+    outputs = [_typed(name, v.dtype, shapes.get(name, ["count"])) for name, v in results.items()]
     if shows_inside:
-        outputs += [_typed(value.name, value.dtype, None) for value in [batch, *raw]]
+        outputs += [_typed(value.name, value.dtype, None) for value in inside]
+    graph.nodes = needed(graph.nodes, (output.name for output in outputs))
     read = {name for node in all_nodes(graph.nodes) for name in node.input}
     constants = [
         numpy_helper.from_array(a, name) for name, a in graph.constants.items() if name in read
     ]
     image = _typed("image", input_type(card), ["height", "width", card.input_channel])
     whole = helper.make_graph(
-        graph.nodes, card.model, [image], outputs, [*inner.initializer, *constants]
+        graph.nodes, card.model, [image], outputs, [*graph.weights, *constants]
     )
     return helper.make_model(
         whole, opset_imports=network.opset_import, ir_version=network.ir_version
@@ -100,11 +108,28 @@ def _typed(name: str, dtype: DTypeLike, shape: Sequence[int | str] | None) -> on
     return helper.make_tensor_value_info(name, element_type(dtype), shape)
 
 
-def _probe_photos(card: ModelCard) -> Iterator[np.ndarray]:
+def _probe_photo(card: ModelCard, size: tuple[int, int]) -> np.ndarray:
     low, high = card.pixel_range or (0, 255)
-    for size in _PROBE_SIZES:
-        noise = texture(np.random.default_rng(size), *size, card.input_channel)
-        yield (low + noise * ((high - low) / 255)).astype(input_type(card))
+    noise = texture(np.random.default_rng(size), *size, card.input_channel)
+    return (low + noise * ((high - low) / 255)).astype(input_type(card))
+
+
+def _as_decoded(photo: np.ndarray) -> np.ndarray:
+    return photo[..., ::-1] if photo.shape[2] == 3 else photo
+
+
+def _refuse_any(difference: str | None, photo: np.ndarray) -> None:
+    if difference:
+        raise ExportError(
+            f"On a photo of {photo.shape[1]}x{photo.shape[0]} the end-to-end graph gives "
+            f"{difference}, so nothing was written. Export without end_to_end."
+        )
+
+
+def _runner(model: onnx.ModelProto) -> Runner:
+    with native_paths.scratch_folder() as scratch:
+        (path := scratch / "whole.onnx").write_bytes(model.SerializeToString())
+        return OnnxRunner(path, RunnerOptions())
 
 
 def _check(network: onnx.ModelProto, decoder: Decoder) -> None:
@@ -112,17 +137,12 @@ def _check(network: onnx.ModelProto, decoder: Decoder) -> None:
 
     The decoder gets the graph's own raw outputs, so that rounding reorders nothing.
     """
-    runtime = stack.import_onnxruntime()
-    options = runtime.SessionOptions()
-    options.log_severity_level = 3
-    model = _assembled(network, decoder, shows_inside=True)
-    session = runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    run = _runner(_assembled(network, decoder, shows_inside=True))
     final, chain = graph_for(decoder).end_to_end_decoder(), _chain(decoder)
     count, rng = len(final.output_names), np.random.default_rng(0)
-    for photo in _probe_photos(decoder.card):
-        outputs = session.run(None, {"image": photo})
-        decoded = photo[..., ::-1] if photo.shape[2] == 3 else photo
-        sample, (batch, *raw) = chain.load(decoded, rng), outputs[count:]
+    for photo in (_probe_photo(decoder.card, size) for size in _PROBE_SIZES):
+        outputs = run(photo)
+        sample, (batch, *raw) = chain.load(_as_decoded(photo), rng), outputs[count:]
         prepared, wanted = batch[0].transpose(1, 2, 0), sample.image
         is_alike = (
             prepared.shape == wanted.shape
@@ -133,11 +153,31 @@ def _check(network: onnx.ModelProto, decoder: Decoder) -> None:
             decoder.select(decoder.result([part[0] for part in raw], sample), 10**9, "model"),
             final.result(outputs[:count], Sample.of(photo)),
         )
-        if difference:
-            raise ExportError(
-                f"On a photo of {photo.shape[1]}x{photo.shape[0]} the end-to-end graph gives "
-                f"{difference}, so nothing was written. Export without end_to_end."
-            )
+        _refuse_any(difference, photo)
+    if graph_for(decoder).tiling != "never":
+        _check_windows(network, decoder, lambda pixels: run(pixels)[:count])
+
+
+def _check_windows(network: onnx.ModelProto, decoder: Decoder, one_window: Runner) -> None:
+    """Compares the graph's windows, and how it joins them, with the Python pipeline's.
+
+    That runs the graph of `one_window`, so that both get the same rows from each window.
+    """
+    card, own, run = decoder.card, graph_for(decoder), _runner(_assembled(network, decoder))
+    final = own.end_to_end_decoder().with_card(end_to_end_card(card, decoder))
+    final = final.with_card(dataclasses.replace(graph_for(final).with_one_look(), pixel_range=None))
+    if side := card.recipe.get("tile"):
+        sizes = [(int(side * x), int(side * y)) for x, y in _SIDES_IN_A_PROBE]
+    else:
+        usual = usual_images(card)
+        assert usual is not None
+        sizes = [(usual.long_side, usual.short_side)]
+        # On noise, the choice of a scale is a matter of rounding. It must only be made.
+        run(_probe_photo(card, (2 * usual.longest_side, usual.short_side)))
+    for photo in (_probe_photo(card, size) for size in sizes):
+        (expected,) = Pipeline(final, one_window).results([_as_decoded(photo)], Query())
+        found = final.select(final.result(run(photo), Sample.of(photo)), 10**9, "model")
+        _refuse_any(own.result_mismatch(expected, found), photo)
 
 
 def end_to_end(network: onnx.ModelProto, decoder: Decoder) -> onnx.ModelProto:
@@ -151,10 +191,11 @@ def end_to_end(network: onnx.ModelProto, decoder: Decoder) -> onnx.ModelProto:
 
 
 def end_to_end_card(card: ModelCard, decoder: Decoder) -> ModelCard:
-    final = graph_for(decoder).end_to_end_decoder()
+    own = graph_for(decoder)
     names = {
         "test_inputs": [["image", "image"]],
-        "test_outputs": [[name, name] for name in final.output_names],
+        "test_outputs": [[name, name] for name in own.end_to_end_names()],
     }
-    export = {**card.export, "end_to_end": True, **graph_for(decoder).export_notes()}
+    export = {**card.export, "end_to_end": True, TILES: own.tiling, **own.export_notes()}
+    final = own.end_to_end_decoder()
     return dataclasses.replace(card, decoding=final.decoding, inputs_outputs=names, export=export)

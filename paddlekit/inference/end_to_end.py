@@ -1,6 +1,6 @@
 """Runs an end-to-end export, whose graph does what the transforms and a decoder do."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import cv2
 import numpy as np
@@ -13,6 +13,15 @@ from paddlekit.structures.sample import Sample
 
 THRESHOLDS = "thresholds"
 """The graph's constant with each class's least score. We open it with zeros, and choose later."""
+TILING = "tiling"
+"""The graph's constant that is 1 while it cuts large photos into windows itself.
+
+We open it with 0 and cut the same windows, so that a caller's own tiles, rasters that don't fit in
+memory and crowds work as they do with any other model.
+"""
+TILES = "tiles"
+"""A key of the card's `export`, which says when the graph cuts a photo into windows."""
+Tiling = Literal["always", "when_large", "never"]
 UNLIMITED = "unlimited"
 """A key of the card's `export`. A graph without it has `topk` and `keep_topk` inside."""
 

@@ -1,6 +1,7 @@
 """How a task's exports are checked, and how its decoder's work is written as ONNX operators."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
 
@@ -8,7 +9,10 @@ import numpy as np
 
 from paddlekit.errors import UsageError
 from paddlekit.inference.decoder import Companion, Decoder, Outputs, SomeDecoder
+from paddlekit.inference.end_to_end import TILES, Tiling
+from paddlekit.inference.graph_windows import Look
 from paddlekit.inference.result import Result
+from paddlekit.inference.scales import usual_images
 from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.stored.card import ModelCard
@@ -26,6 +30,8 @@ class ExportGraph(Companion[SomeDecoder]):
     """Whether paddle2onnx can translate what PaddleX 1.3 exported for this task."""
     has_thresholds: ClassVar[bool] = False
     """Whether the model's thresholds choose its results, so that an ONNX file must state them."""
+    finds_scale: ClassVar[bool] = False
+    """Whether `photo_results` tries tiles on a photo far larger than the training images."""
     end_to_end_class: ClassVar[type[Decoder] | None] = None
     """The decoder that reads what `results` gives."""
 
@@ -50,6 +56,25 @@ class ExportGraph(Companion[SomeDecoder]):
         """
         raise NotImplementedError
 
+    @property
+    def tiling(self) -> Tiling:
+        """When an end-to-end export cuts a photo into windows."""
+        if self.card.recipe.get("tile"):
+            return "always"
+        is_wanted = self.finds_scale and self.card.export.get(TILES) != "never"
+        return "when_large" if is_wanted and usual_images(self.card) else "never"
+
+    def photo_results(self, photo: Value, look: Look) -> dict[str, Value]:
+        """The `results` for a whole photo. A task that has a `tiling` overrides this.
+
+        Unless `is_tiling_on`, it must give what `results` gives.
+        """
+        return self.results(*look(photo))
+
+    def end_to_end_names(self) -> Sequence[str]:
+        """The keys of `photo_results`."""
+        return self.end_to_end_decoder().output_names
+
     def end_to_end_decoder(self) -> Decoder:
         if self.end_to_end_class is None:
             raise UsageError(f"This {self.card.model} has no end-to-end form. Export it without.")
@@ -66,6 +91,10 @@ class ExportGraph(Companion[SomeDecoder]):
     def without_thresholds(self) -> ModelCard:
         """A card with which any image gives some rows, so that there is something to compare."""
         return replace(self.card, score_threshold=0.0, class_thresholds=None)
+
+    def with_one_look(self) -> ModelCard:
+        """The card of an end-to-end export, changed so that no window is looked at again."""
+        return self.card
 
     def result_mismatch(self, expected: Result, actual: Result) -> str | None:
         """Says how two results from the same raw outputs differ, if by more than rounding."""

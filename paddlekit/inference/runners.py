@@ -11,7 +11,7 @@ import numpy as np
 from paddlekit.errors import ModelError, PaddlekitError, UsageError
 from paddlekit.inference import saved_programs
 from paddlekit.inference.decoder import Outputs, Runner
-from paddlekit.inference.end_to_end import THRESHOLDS
+from paddlekit.inference.end_to_end import THRESHOLDS, TILING
 from paddlekit.io import native_paths
 from paddlekit.runtime import builds, cpu, logging, memory, stack
 from paddlekit.runtime.threads import ForkSafeLock, between_forks, on_steady_thread
@@ -133,10 +133,14 @@ class OnnxRunner:
 
 
 class EndToEndRunner(OnnxRunner):
-    """Gives all that the graph finds, so that the caller's thresholds can still choose."""
+    """Gives all that the graph finds, so that the caller's thresholds can still choose.
+
+    The graph takes each image whole, and leaves tiles to the caller too.
+    """
 
     def __init__(self, path: Path, options: RunnerOptions, classes: int) -> None:
-        super().__init__(path, options, {THRESHOLDS: np.zeros(classes, np.float32)})
+        off = np.zeros(1, np.int64)
+        super().__init__(path, options, {THRESHOLDS: np.zeros(classes, np.float32), TILING: off})
 
     def __call__(self, images: np.ndarray) -> Outputs:
         if images.ndim != 3:

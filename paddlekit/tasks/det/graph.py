@@ -1,21 +1,26 @@
 """Checks a detector's exports, and decodes its objects inside an end-to-end one."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
 
+from paddlekit.errors import UsageError
+from paddlekit.inference import graph_windows as layout
 from paddlekit.inference.decoder import Decoder, Outputs
 from paddlekit.inference.end_to_end import THRESHOLDS, UNLIMITED
 from paddlekit.inference.export_graph import ExportGraph, score_mismatch
+from paddlekit.inference.graph_windows import Look
 from paddlekit.inference.result import Result
-from paddlekit.onnx_builder import Value
+from paddlekit.onnx_builder import Graph, Value
 from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.stored.card import ModelCard
 from paddlekit.structures import boxes as box_ops
 from paddlekit.structures.fields import Field
 from paddlekit.structures.standard_fields import Points
 from paddlekit.tasks.det import graph_nms
+from paddlekit.tasks.det.counting.graph_scale import ScaleChoice
 from paddlekit.tasks.det.decoder import (
     Detection,
     EndToEndBoxes,
@@ -23,9 +28,13 @@ from paddlekit.tasks.det.decoder import (
     QueryDetection,
     RegionDetection,
 )
+from paddlekit.tasks.det.graph_looks import Looking, Sighting
+from paddlekit.tasks.det.graph_rows import UPRIGHT, Outline, Rows
+from paddlekit.tasks.det.graph_windows import detect_in_windows
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.det.paddlex_exports import PaddlexBoxes
 from paddlekit.tasks.det.result import ObjectResult
+from paddlekit.tasks.det.tiling import WEAKER
 
 _LEAST_MATCHED, _LEAST_RESULTS_ALIKE, _FAINT = 0.75, 0.85, 1e-4
 _MOVED_BY_A_TIE, _MOST_TIES = 20, 0.1
@@ -33,7 +42,8 @@ _MOVED_BY_A_TIE, _MOST_TIES = 20, 0.1
 
 class BoxGraph(ExportGraph[Detection], of=Detection):
     end_to_end_class: ClassVar[type[Decoder] | None] = EndToEndBoxes
-    has_thresholds = True
+    has_thresholds = finds_scale = True
+    outline: ClassVar[Outline] = UPRIGHT
     box_leeway: ClassVar[float] = 0.05
     """The pixels by which an end-to-end graph's box may differ."""
 
@@ -58,14 +68,16 @@ class BoxGraph(ExportGraph[Detection], of=Detection):
                 return f"other {field.name}"
         return None
 
-    def limits(self, scores: Value) -> tuple[Value, Suppression]:
+    def thresholds(self, graph: Graph) -> Value:
+        return graph.constant(self.decoder.own_thresholds(), np.float32, THRESHOLDS)
+
+    def limits(self, scores: Value, least: Value) -> tuple[Value, Suppression]:
         """The [cells, classes] scores that can pass, and the settings to suppress them with.
 
         A graph gives only what passes the thresholds. It needs no limits once the rest is gone.
         """
         if self.decoder.spared is None:
             return scores, self.decoder.suppress
-        least = scores.graph.constant(self.decoder.own_thresholds(), np.float32, THRESHOLDS)
         # These ids depend on the scores only in form. Else a runtime would look up the thresholds
         # in advance, and miss that `EndToEndRunner` replaces them.
         ids = (scores.take(0) > 2).cast(np.int64) + np.arange(
@@ -73,18 +85,6 @@ class BoxGraph(ExportGraph[Detection], of=Detection):
         )
         passing = (scores >= least.take(ids)).where(scores, 0)
         return passing, replace(self.decoder.suppress, topk=-1, keep_topk=-1)
-
-    def first_classes(self, rows: dict[str, Value], overlap: graph_nms.Overlap) -> Value:
-        """The positions of the `rows` that the decoder's `select` would keep."""
-        ids, decoder = rows["class_ids"], self.decoder
-        if decoder.one_class.class_count == 1:
-            return ids.graph.arange(0, ids.dim(0))
-        least = ids.graph.constant(decoder.own_thresholds(), np.float32, THRESHOLDS).take(ids)
-        outline = next((field for field in decoder.fields if field.geometry), None)
-        classes = ids - decoder.first_class
-        return graph_nms.first_classes(
-            decoder.one_class, rows, classes, least > 0, overlap, outline
-        )
 
     def field_values(
         self, field: Field, values: Value, boxes: Value, picture: GraphPicture
@@ -94,18 +94,92 @@ class BoxGraph(ExportGraph[Detection], of=Detection):
             return values * values.graph.concat(picture.to_source(), [1.0])
         return values
 
-    def results(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
-        scores, settings = self.limits(outputs[1])
-        found, boxes = graph_nms.detections(outputs[0], scores, picture, settings)
-        found = found.above(self.decoder.own_thresholds(), self.decoder.first_class)
-        rows = {"boxes": boxes.take(found.rows), "scores": found.scores, "class_ids": found.classes}
-        kept = self.first_classes(rows, graph_nms.iou)
-        rows, cells = {name: own.take(kept) for name, own in rows.items()}, found.rows.take(kept)
-        for field, values in zip(self.decoder.fields, outputs[2:], strict=True):
-            rows[field.name] = self.field_values(
+    def merged_fields(self, first: Rows, second: Rows) -> dict[str, Value]:
+        """Each field's `merged` as operators, for one row each. By default the first one wins."""
+        names = [field.name for field in self.decoder.fields if isinstance(field, Points)]
+        pairs = {name: (first.columns[name], second.columns[name]) for name in names}
+        return {
+            n: (a.slice(2, 3, 2) >= b.slice(2, 3, 2)).where(a, b) for n, (a, b) in pairs.items()
+        }
+
+    def objects(self, outputs: list[Value], picture: GraphPicture, least: Value) -> Sighting:
+        """The decoder's `detections` as operators, down to the `least` score of each class id."""
+        rows, cells = self.suppressed(outputs, picture, least)
+        fields = {
+            field.name: self.field_values(
                 field, values.take(cells), outputs[0].take(cells), picture
             )
-        return rows
+            for field, values in zip(self.decoder.fields, outputs[2:], strict=True)
+        }
+        return Sighting.of(rows.having(**fields))
+
+    def suppressed(
+        self, outputs: list[Value], picture: GraphPicture, least: Value
+    ) -> tuple[Rows, Value]:
+        """The objects without their fields, and the cell from which each comes."""
+        scores, settings = self.limits(outputs[1], least)
+        found, boxes = graph_nms.detections(outputs[0], scores, picture, settings)
+        found = found.above(least, self.decoder.first_class)
+        return found.as_rows(boxes.take(found.rows), self.outline), found.rows
+
+    def selected(self, seen: Sighting) -> Rows:
+        """The decoder's `select` as operators."""
+        found, least = seen.rows, self.thresholds(seen.runs.graph)
+        found = found.only(found.scores >= least.take(found.classes))
+        return graph_nms.first_classes(
+            self.decoder.one_class, found, self.decoder.first_class, least
+        )
+
+    def final(self, seen: Sighting, size: Value, names: Sequence[str]) -> dict[str, Value]:
+        """The outputs of those `names`, for a photo of that width and height."""
+        columns = self.selected(seen).columns
+        return {name: columns[name] for name in names}
+
+    def results(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
+        graph = picture.pixels.graph
+        seen = self.objects(outputs, picture, self.thresholds(graph))
+        return self.final(
+            seen, graph.vector(*picture.source), self.end_to_end_decoder().output_names
+        )
+
+    def photo_results(self, photo: Value, look: Look) -> dict[str, Value]:
+        if self.tiling == "never":
+            return super().photo_results(photo, look)
+        graph, fields, own = photo.graph, self.decoder.fields, self.card.windows
+        none, least = Sighting.none(graph, fields, self.outline), self.thresholds(graph)
+        if own:
+            side = layout.own_side(photo, own)
+
+            def in_window(pixels: Value) -> Sighting:
+                return self._in_tile(look(layout.widened(pixels, side)), graph.constant(WEAKER))
+
+            seen = detect_in_windows(Looking(photo, fields, in_window), none, own)
+        elif self.tiling == "always":
+            raise UsageError("model.yml has a tile but no tile_overlap. Give the tile with --tile.")
+        else:
+            tilings = layout.windows_to_try(photo, self.card)
+            share = (tilings.dim(0) > 0).where(graph.constant(WEAKER**2), 1)
+            looking = Looking(photo, fields, lambda pixels: self._in_tile(look(pixels), share))
+            iou_threshold = self.decoder.suppress.iou_threshold
+            seen = ScaleChoice(looking, tilings, least, iou_threshold, self.merged_fields).chosen(
+                none
+            )
+        return self.final(seen, layout.size_of(photo), self.end_to_end_names())
+
+    def _in_tile(self, seen: tuple[list[Value], GraphPicture], share: Value) -> Sighting:
+        """The objects down to a `share` of their thresholds. Faint ones may speak for a piece."""
+        # The picture counts only in form, as the scores do in `limits`.
+        least = self.thresholds(share.graph)
+        found = self.objects(*seen, least * (seen[1].source[0] > 0).where(share, 1))
+        rows, limit = found.rows, self.decoder.suppress.keep_topk
+        if limit < 0:
+            return found
+        is_within = share.graph.arange(0, rows.count) < limit
+        return found._replace(rows=rows.only(is_within | (rows.scores >= least.take(rows.classes))))
+
+    def with_one_look(self) -> ModelCard:
+        settings = {**self.card.postprocess, "topk": -1, "keep_topk": -1}
+        return replace(self.card, init_params={}, postprocess=settings)
 
     def without_thresholds(self) -> ModelCard:
         settings = {**self.card.postprocess, "score_threshold": _FAINT}

@@ -4,21 +4,26 @@ Runtimes differ on empty tensors, so a row of score 0 is kept among the others u
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from paddlekit.inference.end_to_end import THRESHOLDS
 from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.graph_picture import GraphPicture
-from paddlekit.structures.fields import Field
 from paddlekit.tasks.det.counting.classes import SAME_OBJECT, OneClassRule
+from paddlekit.tasks.det.graph_rows import (
+    TINY,
+    Measure,
+    Outline,
+    Rows,
+    among,
+    corners_of,
+    iou,
+    overlapping_pairs,
+)
 from paddlekit.tasks.det.nms import Suppression
 
-Overlap = Callable[[Value, Value], Value]
-
-_TINY, _ANY_NUMBER = 1e-9, 2**31 - 1
+_ANY_NUMBER = 2**31 - 1
 
 
 class Found(NamedTuple):
@@ -43,45 +48,32 @@ class Found(NamedTuple):
     def best(self, limit: int = -1) -> "Found":
         return self.take(self.scores.topk(max(limit, 1) if limit >= 0 else -1)[1])
 
-    def above(self, thresholds: np.ndarray, first_class: int) -> "Found":
-        """The rows that reach the model's thresholds, with the model's own class ids."""
+    def as_rows(self, boxes: Value, outline: Outline) -> Rows:
+        return Rows({"boxes": boxes, "scores": self.scores, "class_ids": self.classes}, outline)
+
+    def above(self, thresholds: Value, first_class: int) -> "Found":
+        """The rows that reach the thresholds, with the model's own class ids."""
         ids = self.classes + first_class
-        least = ids.graph.constant(thresholds, np.float32, THRESHOLDS).take(ids)
-        passes = (self.scores >= least) & (self.scores > 0)
+        passes = (self.scores >= thresholds.take(ids)) & (self.scores > 0)
         return self._replace(classes=ids).take(passes.nonzero())
 
 
-def _corners(boxes: Value) -> tuple[Value, Value]:
-    return boxes.slice(0, 2, -1), boxes.slice(2, 4, -1)
-
-
-def _product(sizes: Value) -> Value:
-    return sizes.take(0, -1) * sizes.take(1, -1)
-
-
-def iou(first: Value, second: Value) -> Value:
-    (low, high), (other_low, other_high) = _corners(first), _corners(second)
-    shared = _product((high.minimum(other_high) - low.maximum(other_low)).maximum(0))
-    union = _product(high - low) + _product(other_high - other_low) - shared
-    return shared / union.maximum(_TINY)
-
-
 def complete_iou(first: Value, second: Value) -> Value:
-    (low, high), (other_low, other_high) = _corners(first), _corners(second)
+    (low, high), (other_low, other_high) = corners_of(first), corners_of(second)
     hull, gap = (
         high.maximum(other_high) - low.minimum(other_low),
         (low + high - other_low - other_high) / 2,
     )
-    apart, overlap = (gap * gap).sum(-1) / ((hull * hull).sum(-1) + _TINY), iou(first, second)
+    apart, overlap = (gap * gap).sum(-1) / ((hull * hull).sum(-1) + TINY), iou(first, second)
     own, other = (
-        (s.take(0, -1) / (s.take(1, -1) + _TINY)).op("Atan")
+        (s.take(0, -1) / (s.take(1, -1) + TINY)).op("Atan")
         for s in (high - low, other_high - other_low)
     )
     unlike = (own - other) * (own - other) * (2 / math.pi) ** 2
-    return overlap - apart - unlike * unlike / (1 - overlap + unlike + _TINY)
+    return overlap - apart - unlike * unlike / (1 - overlap + unlike + TINY)
 
 
-def one_by_one(found: Found, shapes: Value, settings: Suppression, overlap: Overlap) -> Found:
+def one_by_one(found: Found, shapes: Value, settings: Suppression, overlap: Measure) -> Found:
     """Each round keeps the best that is left, which lowers or drops its neighbours."""
     shapes, graph = shapes.take(found.rows), shapes.graph
     numbers = graph.arange(0, shapes.dim(0))
@@ -112,7 +104,7 @@ def _matrix(found: Found, boxes: Value, least: float) -> Found:
         members = found.classes.equals(present.take(step)).nonzero()
         own = boxes.take(members)
         overlaps = iou(own.unsqueeze(1), own).op("Trilu", 1)
-        spared = (1 - overlaps.max(0)).maximum(_TINY)
+        spared = (1 - overlaps.max(0)).maximum(TINY)
         lowered = scores.take(members) * ((1 - overlaps) / spared.unsqueeze(1)).min(0)
         return [scores.op("ScatterElements", members, lowered)]
 
@@ -158,7 +150,7 @@ def detections(
     boxes = (boxes * graph.concat(factors, factors)).maximum(0).minimum(extent)
     rows, scores = likely_rows(scores, settings)
     likely = boxes.take(rows)
-    low, high = _corners(likely)
+    low, high = corners_of(likely)
     scores = ((high - low).min(1) > 0).unsqueeze(1).where(scores, 0)  # not those in the padding
     scores = best_of_each_class(scores, settings)
     if settings.method == "greedy":
@@ -175,44 +167,18 @@ def detections(
     return found._replace(rows=rows.take(found.rows)), boxes
 
 
-def first_classes(
-    rule: OneClassRule,
-    rows: dict[str, Value],
-    classes: Value,
-    has_threshold: Value,
-    overlap: Overlap,
-    outline: Field | None,
-) -> Value:
-    """The positions of the `rows` that `rule.is_second` would leave.
+def first_classes(rule: OneClassRule, found: Rows, first_class: int, thresholds: Value) -> Rows:
+    """The rows that `rule.is_second` would leave.
 
-    Only those with a threshold compete, since a threshold of 0 asks for all rows. Runtimes
-    differ on empty tensors, so a blank row goes before the others, and a blank pair too.
+    Only those with a threshold compete, since a threshold of 0 asks for all rows.
     """
-    graph, count = classes.graph, classes.dim(0)
-
-    def with_blank(values: Value, *shape: int) -> Value:
-        return graph.concat(graph.constant(np.zeros((1, *shape)), values.dtype), values)
-
-    competing = with_blank(has_threshold.nonzero() + 1)
-    boxes, ids = (
-        with_blank(rows["boxes"], 4).take(competing),
-        with_blank(classes).take(competing),
-    )
-    shapes = boxes
-    if outline is not None:
-        shapes = with_blank(rows[outline.name], *map(int, outline.shape)).take(competing)
-    low, high = _corners(boxes)
-    meets = (high.unsqueeze(1).minimum(high) - low.unsqueeze(1).maximum(low)).min(2) > 0
-    is_candidate = meets & ids.unsqueeze(1).equals(ids).op("Not")
-    is_candidate = is_candidate & (competing.unsqueeze(1) < competing)
-    pairs = with_blank(is_candidate.reshape(-1).nonzero())
-    better, worse = pairs / competing.dim(0), pairs % competing.dim(0)
-    first, second = ids.take(better), ids.take(worse)
+    if rule.class_count == 1:
+        return found
+    competing = (thresholds.take(found.classes) > 0).nonzero()
+    pairs = overlapping_pairs(found.take(competing), SAME_OBJECT, same_class=False)
+    better, worse = (competing.take(own) for own in pairs)
+    first, second = (found.classes.take(own) - first_class for own in (better, worse))
     codes = first.minimum(second) * rule.class_count + first.maximum(second)
-    is_allowed = codes.unsqueeze(1).equals([-1, *rule.allowed]).cast(np.float32).max(1) > 0
-    is_same_object = overlap(shapes.take(better), shapes.take(worse)) > SAME_OBJECT
-    clashes = is_same_object & is_allowed.op("Not")
-    scores, losers = with_blank(rows["scores"]), clashes.where(competing.take(worse), 0)
-    is_second = (scores * 0).op("ScatterElements", losers, losers.cast(np.float32) * 0 + 1) > 0
-    is_second = is_second & (scores < min(rule.kept_from, 2.0))
-    return is_second.op("Not").slice(1, count + 1).nonzero()
+    is_allowed = codes.unsqueeze(1).equals([-1, *rule.allowed]).any(1)
+    is_weak = found.scores.take(worse) < min(rule.kept_from, 2.0)
+    return found.without(*among(is_weak & ~is_allowed, worse))

@@ -12,10 +12,10 @@ from paddlekit.tasks.det.nms import merged
 
 Detect = Callable[[Outputs, Sample], Instances]
 
-_EDGE_SHARE = 0.025  # of a window: a box this near an inner edge counts as cut by it
-_COVERED, _TOUCHING = 0.6, 0.2  # shares of a cut box's area
+EDGE_SHARE = 0.025  # of a window: a box this near an inner edge counts as cut by it
+COVERED, TOUCHING = 0.6, 0.2  # shares of a cut box's area
 # A slice has this share of its area in its object, and spans this share of its width or height.
-_SPANNED = 0.4
+SPANNED = 0.4
 WEAKER = 0.5  # a box with less than this share of another's score does not speak for it
 
 
@@ -52,7 +52,7 @@ def _is_slice_of(pieces: Instances, others: Instances) -> np.ndarray:
     another is seen uncut by the tile that shows the outer one whole, and so needs no pieces.
     """
     spans = (box_ops.sizes(pieces.boxes) / box_ops.sizes(others.boxes).clip(1e-9)).max(axis=1)
-    return (_shares_inside(pieces, others) > _SPANNED) & (spans > _SPANNED)
+    return (_shares_inside(pieces, others) > SPANNED) & (spans > SPANNED)
 
 
 def uncovered(pieces: Instances, whole: Instances) -> Instances:
@@ -61,7 +61,7 @@ def uncovered(pieces: Instances, whole: Instances) -> Instances:
     for own, other in box_ops.meeting_pairs(pieces.boxes, whole.boxes):
         speaks = whole.confidence[other] > WEAKER * pieces.confidence[own]
         pair = pieces[own], whole[other]
-        is_covered[own[speaks & (_covers(*pair, _COVERED) | _is_slice_of(*pair))]] = True
+        is_covered[own[speaks & (_covers(*pair, COVERED) | _is_slice_of(*pair))]] = True
     return pieces[~is_covered]
 
 
@@ -75,7 +75,7 @@ def _mend(pieces: Instances, whole: Instances, size: tuple[int, int]) -> Instanc
         )
         if len(near):
             own, others = joined[np.full(len(near), index)], joined[near]
-            near = near[_covers(own, others, _TOUCHING) | _covers(others, own, _TOUCHING)]
+            near = near[_covers(own, others, TOUCHING) | _covers(others, own, TOUCHING)]
         if not len(near):
             is_kept[index] = True
         elif scores[index] > WEAKER * scores[partner := near[0]]:
@@ -102,7 +102,7 @@ def looks_at(
         parts = tiles.run([image[y1:y2, x1:x2] for x1, y1, x2, y2 in batch])
         for window, (outputs, sample) in zip(batch, parts, strict=True):
             found = placed(detect(outputs, sample), window)
-            reach = 1 + _EDGE_SHARE * np.tile(sample.source_size, 2)
+            reach = 1 + EDGE_SHARE * np.tile(sample.source_size, 2)
             is_cut = ((np.abs(found.boxes - window) < reach) & (window != frame)).any(axis=1)
             yield found[~is_cut], found[is_cut]
 

@@ -4,8 +4,11 @@ import numpy as np
 
 from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.graph_picture import GraphPicture
+from paddlekit.tasks.det.graph_looks import KEYS, Sighting
+from paddlekit.tasks.det.graph_rows import Rows
 
 _FAR = 1e9
+_MOST_PLANE_BYTES = 2**30
 
 
 def extents(is_inside: Value) -> Value:
@@ -23,7 +26,7 @@ def extents(is_inside: Value) -> Value:
 def painted(
     planes: Value, frames: Value, picture: GraphPicture, finds_boxes: bool = False
 ) -> list[Value]:
-    """[count, height, width] masks of 0 and 1, from probabilities that fill their `frames`.
+    """The masks as a `Sighting`'s runs, from probabilities that fill their `frames`.
 
     Each is drawn only where it lies, and one at a time, so no large plane of floats is made.
     """
@@ -31,7 +34,7 @@ def painted(
     limits = graph.vector(width, height)
     cells = graph.vector(planes.dim(2), planes.dim(1)).cast(np.float32)
 
-    def paint(number: Value) -> list[Value]:
+    def paint(number: Value, earlier: Value) -> list[Value]:
         plane, frame = planes.take(number), frames.take(number)
         origin = frame.slice(0, 2)
         step = ((frame.slice(2, 4) - origin) / cells).maximum(1e-6)
@@ -45,17 +48,64 @@ def painted(
             for n in (0, 1)
         )
         window = down @ plane @ across.transpose(1, 0) >= 0.5
-        pads = graph.concat(low.take([1, 0]), (limits - high).take([1, 0]))
-        mask = window.cast(np.uint8).op("Pad", pads)
-        return (
-            [mask, extents(window) + graph.concat(low, low).cast(np.float32)]
-            if finds_boxes
-            else [mask]
+        # Each row's values change an even number of times, once zeros frame it.
+        framed = window.cast(np.uint8).op("Pad", [0, 1, 0, 1]).cast(bool)
+        changes = framed.slice(0, -1, 1).op("Xor", framed.slice(1, 2**31, 1)).op("NonZero")
+        places = changes.transpose(1, 0).reshape(-1, 4).take([0, 0, 1, 3], 1) * [0, 1, 1, 1]
+        runs = graph.concat(
+            earlier, places + graph.concat(graph.vector(number), low.take([1, 0, 0]))
         )
+        if not finds_boxes:
+            return [runs]
+        return [runs, extents(window) + graph.concat(low, low).cast(np.float32)]
 
     count = planes.dim(0)
-    masks, *boxes = graph.loop(count, paint)
-    return [masks.reshape(count, height, width), *(own.reshape(count, 4) for own in boxes)]
+    runs, *boxes = graph.loop(count, paint, graph.constant(np.zeros((0, 4), np.int64)))
+    return [runs, *(own.reshape(count, 4) for own in boxes)]
+
+
+def runs_of(found: Rows, seen: Sighting, size: Value) -> Value:
+    """The runs of the rows that are left, in order, with a row's position in place of its key.
+
+    Runs that overlap are joined, as those of a mended object do.
+    """
+    graph, width, height = size.graph, size.take(0), size.take(1)
+    nobody = graph.arange(0, seen.next_key + 1) * 0 - 1
+    runs = seen.with_runs_of(found.columns[KEYS], graph.arange(0, found.count), nobody)
+    runs = runs.take(((runs.take(0, 1) >= 0) & (runs.take(2, 1) < width)).nonzero())
+    # All masks' rows lie end to end on one line, with a gap after each.
+    pitch = width + 1
+    lines = (runs.take(0, 1) * height + runs.take(1, 1)) * pitch
+    starts, ends = (((lines + runs.take(n, 1).minimum(width)) * -1).topk()[0] * -1 for n in (2, 3))
+    is_first = starts > graph.concat([-1], ends).slice(0, -1)
+    is_last = graph.concat(is_first, [True]).slice(1, 2**31)
+    starts, ends = starts.take(is_first.nonzero()), ends.take(is_last.nonzero())
+    columns = starts / pitch / height, starts / pitch % height, starts % pitch, ends % pitch
+    return graph.concat(*(column.unsqueeze(1) for column in columns), axis=1)
+
+
+def planes_of(runs: Value, count: Value, size: Value, may_be_empty: bool) -> Value:
+    """[count, height, width] masks of 0 and 1. If they `may_be_empty`, huge ones have no pixels."""
+    graph, width, height = size.graph, size.take(0), size.take(1)
+
+    def zeros(*sides: Value | int) -> Value:
+        return graph.constant(0, np.uint8).op("Expand", graph.vector(*sides))
+
+    def drawn() -> list[Value]:
+        lengths = runs.take(3, 1) - runs.take(2, 1)
+        firsts = (runs.take(0, 1) * height + runs.take(1, 1)) * width + runs.take(2, 1)
+        # Each pixel lies one after the last, but for the jump to the start of a run.
+        jumps = firsts - graph.concat([0], firsts + lengths - 1).slice(0, -1)
+        ones = graph.constant(1).op("Expand", graph.vector(lengths.sum(0)))
+        steps = ones.op("ScatterElements", lengths.op("CumSum", 0, exclusive=1), jumps)
+        flat = zeros(count * height * width)
+        flat = flat.op("ScatterElements", steps.op("CumSum", 0), ones.cast(np.uint8))
+        return [flat.reshape(count, height, width)]
+
+    if not may_be_empty:
+        return drawn()[0]
+    fits = count * height * width <= _MOST_PLANE_BYTES
+    return graph.branch(fits, drawn, lambda: [zeros(count, 0, 0)])[0]
 
 
 def _blend(first: Value, end: Value, origin: Value, step: Value, cells: Value) -> Value:

@@ -7,8 +7,11 @@ from paddlekit.inference.export_graph import score_mismatch
 from paddlekit.onnx_builder import Value
 from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.structures.rotated import SIGNS
+from paddlekit.structures.standard_fields import CORNERS
 from paddlekit.tasks.det.graph import BoxGraph
+from paddlekit.tasks.det.graph_looks import Sighting
 from paddlekit.tasks.det.graph_nms import Found, best_of_each_class, likely_rows, one_by_one
+from paddlekit.tasks.det.graph_rows import Outline, Rows
 from paddlekit.tasks.obb.decoder import EndToEndCorners, RotatedDetection
 
 _TINY, _SHRINK = 1e-12, 1e-4  # float32 needs a wider gap between edges that would coincide
@@ -67,15 +70,37 @@ def _areas(corners: Value) -> Value:
     return _cross(_edges(corners).take(0, 1), _edges(corners).take(1, 1))
 
 
-def iou(one: Value, others: Value) -> Value:
+def _intersections(one: Value, others: Value) -> Value:
     origin = (one.sum(1) / 4).unsqueeze(1)
     one, others = (one - origin) * (1 - _SHRINK), others - origin
-    shared = (_swept_inside(one, others) + _swept_inside(others, one)).maximum(0)
+    return (_swept_inside(one, others) + _swept_inside(others, one)).maximum(0)
+
+
+def iou(one: Value, others: Value) -> Value:
+    shared = _intersections(one, others)
     return shared / (_areas(one) + _areas(others) - shared).maximum(_TINY)
+
+
+def _least_rectangle(points: Value) -> Value:
+    """[1, 4, 2] around 8 points. One of its sides runs through two of them."""
+    first, second = np.triu_indices(8, 1)
+    along = points.take(second) - points.take(first)
+    lengths = _squared(along).op("Sqrt")
+    along = (lengths > _SHRINK).where(along / lengths.maximum(_SHRINK), [1, 0])
+    axes = points.graph.concat(along.unsqueeze(1), _across(along).unsqueeze(1), axis=1)
+    origin = points.slice(0, 1)
+    places = axes @ (points - origin).transpose(1, 0)
+    low, high = places.min(2), places.max(2)
+    best = ((high - low).take(0, 1) * (high - low).take(1, 1)).op("ArgMin", dtype=np.int64)
+    centre = ((low + high) / 2).take(best) @ axes.take(best.take(0)) + origin
+    x, y = (along.take(best).slice(n, n + 1, 1) for n in (0, 1))
+    parts = centre, (high - low).take(best), x * x - y * y, 2 * x * y
+    return _corners(points.graph.concat(*parts, axis=1), points.graph.constant([1.0, 1.0]))
 
 
 class RotatedGraph(BoxGraph, of=RotatedDetection):
     end_to_end_class = EndToEndCorners
+    outline = Outline(CORNERS.name, iou, _intersections, _areas)
 
     def output_mismatch(self, expected: Outputs, actual: Outputs) -> str | None:
         if difference := score_mismatch(expected[1], actual[1]):
@@ -86,8 +111,12 @@ class RotatedGraph(BoxGraph, of=RotatedDetection):
         is_alike = gaps[..., 4:].max() <= 2e-3 * max(1, np.abs(expected[0][..., 4:]).max())
         return None if is_alike else "other angles"
 
-    def results(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
-        scores, settings = self.limits(outputs[1])
+    def merged_fields(self, first: Rows, second: Rows) -> dict[str, Value]:
+        both = first.shapes.graph.concat(first.shapes, second.shapes)
+        return {CORNERS.name: _least_rectangle(both.reshape(8, 2))}
+
+    def objects(self, outputs: list[Value], picture: GraphPicture, least: Value) -> Sighting:
+        scores, settings = self.limits(outputs[1], least)
         graph, (likely, scores) = scores.graph, likely_rows(scores, settings)
         corners = _corners(outputs[0].take(likely), picture.to_source())
         extent = graph.vector(*picture.source).cast(np.float32)
@@ -95,9 +124,6 @@ class RotatedGraph(BoxGraph, of=RotatedDetection):
         is_seen = (high - low).min(1) > 0  # not those that lie in the padding
         scores = best_of_each_class(is_seen.unsqueeze(1).where(scores, 0), settings)
         found = one_by_one(Found.passing(scores, settings.score_threshold), corners, settings, iou)
-        boxes = graph.concat(low, high, axis=1)
-        found = found.above(self.decoder.own_thresholds(), self.decoder.first_class)
-        parts = boxes.take(found.rows), found.scores, found.classes, corners.take(found.rows)
-        rows = dict(zip(EndToEndCorners.output_names, parts, strict=True))
-        kept = self.first_classes(rows, iou)
-        return {name: values.take(kept) for name, values in rows.items()}
+        found = found.above(least, self.decoder.first_class)
+        rows = found.as_rows(graph.concat(low, high, axis=1).take(found.rows), self.outline)
+        return Sighting.of(rows.having(corners=corners.take(found.rows)))

@@ -21,10 +21,10 @@ from paddlekit.structures.boxes import corners
 from paddlekit.structures.masks import on_centres
 from paddlekit.structures.sample import IGNORE_LABEL, Sample
 from paddlekit.tasks.seg.result import PIXELS, SHARE, MapResult, maps_of
-from paddlekit.tasks.seg.tiling import STRIDE, clearest_tiles, fill_from_tiles
+from paddlekit.tasks.seg.tiling import PIXELS_JUDGED, STRIDE, clearest_tiles, fill_from_tiles
 from paddlekit.tasks.seg.transforms.steps import TRANSFORMS
 
-_PIXELS_JUDGED, _WIDER = 2**16, 0.25
+_WIDER = 0.25
 
 
 def _content_end(sample: Sample) -> np.ndarray:
@@ -111,7 +111,7 @@ class Segmentation(Decoder, TiledDecoding):
         """For each class, its total lead over the next best where it wins, and those pixels."""
         width, height = _content_end(sample)
         scores = outputs[-1][:, :height, :width].reshape(self.card.num_classes, -1)
-        scores = scores[:, :: 1 + scores.shape[1] // _PIXELS_JUDGED]
+        scores = scores[:, :: 1 + scores.shape[1] // PIXELS_JUDGED]
         second, first = np.partition(scores, -2, axis=0)[-2:]
         winners = scores.argmax(axis=0)
         return np.array(
@@ -159,7 +159,7 @@ class EndToEndMap(EndToEnd, Segmentation):
         height, width = outputs[0].shape
         rim = (0, round(height * _WIDER)), (0, round(width * _WIDER)), (0, 0)
         ((again,),) = self._run([sample.with_image(np.pad(sample.image, rim, "reflect"))])
-        step = 1 + math.isqrt(again.size // _PIXELS_JUDGED)
+        step = 1 + math.isqrt(again.size // PIXELS_JUDGED)
         first, second = (own[:height:step, :width:step].ravel() for own in (outputs[0], again))
         count = self.card.num_classes
         return np.array([np.bincount(first, each, count) for each in (first == second, None)])

@@ -7,13 +7,15 @@ import numpy as np
 
 from paddlekit.inference.decoder import LargeImage, Outputs, Tiles
 from paddlekit.inference.result import Result
+from paddlekit.inference.scales import spread_order
 from paddlekit.structures.sample import Sample
 from paddlekit.tasks.seg.result import maps_of
 
 STRIDE = 32  # windows start on this grid, so that a network samples them as it would the whole
+PIXELS_JUDGED = 2**16
 _PIXELS_AT_ONCE = 2**19
-_TRIAL_TILES, _NEARLY_ALL = 6, 0.99
-_UNCLEAR, _NOTICEABLE = 0.3, 0.03  # a clarity, and a difference between two
+TRIAL_TILES, NEARLY_ALL = 6, 0.99
+UNCLEAR, NOTICEABLE = 0.3, 0.03  # a clarity, and a difference between two
 
 
 def _spans(length: int, tile: int, margin: int, stride: int) -> list[tuple[slice, slice]]:
@@ -34,8 +36,8 @@ def _spans(length: int, tile: int, margin: int, stride: int) -> list[tuple[slice
 def _places(
     size: tuple[int, int], tiles: Tiles, stride: int
 ) -> list[tuple[tuple[slice, slice], ...]]:
-    spans = (_spans(size[n], tiles.tile[n], tiles.margin[n], stride) for n in (1, 0))
-    return list(itertools.product(*spans))
+    across, down = (_spans(size[n], tiles.tile[n], tiles.margin[n], stride) for n in (0, 1))
+    return [(rows, columns) for columns in across for rows in down]
 
 
 def clearest_tiles(
@@ -61,16 +63,16 @@ def clearest_tiles(
     (by_pixel, by_class), choice = means(whole), None
     # A few tiles can be compared where the whole image shows something. If it shows next to
     # nothing, what it misses may be anywhere.
-    is_blank = by_pixel <= _UNCLEAR and whole[1, background] > _NEARLY_ALL * whole[1].sum()
+    is_blank = by_pixel <= UNCLEAR and whole[1, background] > NEARLY_ALL * whole[1].sum()
     for tiles in large.tilings:
         places = [(rows[1], columns[1]) for rows, columns in _places(large.size, tiles, stride=1)]
-        shuffled = [places[n] for n in np.random.default_rng(0).permutation(len(places))]
+        shuffled = [places[n] for n in spread_order(len(places))]
         showing = (window for window in shuffled if (label_map[window] != background).any())
-        tried = shuffled if is_blank else itertools.islice(showing, _TRIAL_TILES)
+        tried = shuffled if is_blank else itertools.islice(showing, TRIAL_TILES)
         looks = (clarity(*tiles.run([large.pixels()[window]])[0]) for window in tried)
         own = means(sum(looks, np.zeros_like(whole)))
-        is_as_clear = own[0] > max(by_pixel - _NOTICEABLE, _UNCLEAR)
-        if is_as_clear and max(own[0] - by_pixel, own[1] - by_class) > 2 * _NOTICEABLE:
+        is_as_clear = own[0] > max(by_pixel - NOTICEABLE, UNCLEAR)
+        if is_as_clear and max(own[0] - by_pixel, own[1] - by_class) > 2 * NOTICEABLE:
             (by_pixel, by_class), choice = own, tiles
     return choice
 

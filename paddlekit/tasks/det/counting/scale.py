@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from paddlekit.inference.decoder import LargeImage, Tiles
+from paddlekit.inference.scales import spread_order
 from paddlekit.structures import boxes as box_ops
 from paddlekit.structures.sample import Instances
 from paddlekit.tasks.det.nms import merged, reaches
@@ -18,12 +19,12 @@ _Looks = dict[int, tuple[Instances, Instances]]  # by window, its whole and its 
 
 # A row's sureness is the log of how far its odds exceed those of its threshold. False alarms lie
 # just above 0, and objects at the learned scale far above it.
-_SURE, _DOUBTFUL = 1.5, 0.3
-_NEARLY_AS_SURE = 0.7
-_PIECES_OF_AN_OBJECT = 3  # about how many tiles see an object that none of them holds
+SURE, DOUBTFUL = 1.5, 0.3
+NEARLY_AS_SURE = 0.7
+PIECES_OF_AN_OBJECT = 3  # about how many tiles see an object that none of them holds
 # How many tiles are tried against a whole image that shows sure objects, or only less sure ones.
-_TRIAL_WHEN_SURE, _TRIAL_WHEN_UNSURE = 2, 8
-_SAME_OBJECT, _INSIDE = 0.3, 0.8  # an IoU, and a share of a box's area
+TRIAL_WHEN_SURE, TRIAL_WHEN_UNSURE = 2, 8
+SAME_OBJECT, INSIDE = 0.3, 0.8  # an IoU, and a share of a box's area
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,8 @@ class ScaleChoice:
             # so only all the tiles can rule those out.
             count = len(order)
             if len(passing):
-                is_sure = self._sureness(passing).mean() >= _SURE
-                count = _TRIAL_WHEN_SURE if is_sure else _TRIAL_WHEN_UNSURE
+                is_sure = self._sureness(passing).mean() >= SURE
+                count = TRIAL_WHEN_SURE if is_sure else TRIAL_WHEN_UNSURE
             looks = self._looks(scene, tiles, windows, order[:count])
             if count < len(order):
                 if not self._shows_surer_objects(self._uncut(looks), passing):
@@ -87,7 +88,7 @@ class ScaleChoice:
         """Whether tiles have `seen` new objects, and are about as sure as of those `known`."""
         new = self._sureness(_unlike(seen, known))
         usual = self._sureness(known).mean() if len(known) else 0.0
-        return len(new) > 0 and new.mean() >= max(_DOUBTFUL, _NEARLY_AS_SURE * usual)
+        return len(new) > 0 and new.mean() >= max(DOUBTFUL, NEARLY_AS_SURE * usual)
 
     def _are_tiles_right(self, seen: Instances, known: Instances, looks: _Looks) -> bool:
         """Whether the objects that only tiles show outweigh those too large for them.
@@ -96,10 +97,10 @@ class ScaleChoice:
         """
         pieces = self._passing(Instances.joined([cut for _, cut in looks.values()]))
         strays = self._sureness(uncovered(pieces, seen))
-        if not len(known) and len(strays) and strays.mean() >= _SURE:
+        if not len(known) and len(strays) and strays.mean() >= SURE:
             return True  # the scene's few objects happen to lie on the tiles' edges
         gained, lost = (self._sureness(_unlike(*pair)) for pair in ((seen, known), (known, seen)))
-        outweighs = gained.sum() > lost.sum() + strays.sum() / _PIECES_OF_AN_OBJECT
+        outweighs = gained.sum() > lost.sum() + strays.sum() / PIECES_OF_AN_OBJECT
         return bool(outweighs) and self._shows_surer_objects(seen, known)
 
 
@@ -108,9 +109,9 @@ def _unlike(found: Instances, others: Instances) -> Instances:
     is_new = np.ones(len(found), bool)
     for own, other in box_ops.meeting_pairs(found.boxes, others.boxes):
         first, second = found.boxes[own], others.boxes[other]
-        is_detail = box_ops.intersections(first, second) > _INSIDE * box_ops.areas(first)
+        is_detail = box_ops.intersections(first, second) > INSIDE * box_ops.areas(first)
         is_detail &= found.confidence[own] < others.confidence[other]
-        is_new[own[is_detail | (box_ops.iou(first, second) > _SAME_OBJECT)]] = False
+        is_new[own[is_detail | (box_ops.iou(first, second) > SAME_OBJECT)]] = False
     return found[is_new]
 
 
@@ -127,5 +128,5 @@ def _most_promising_first(windows: np.ndarray, whole: Instances) -> list[int]:
     promise = np.zeros(len(windows))
     for window, row in box_ops.meeting_pairs(windows, whole.boxes):
         np.add.at(promise, window, whole.confidence[row])
-    spread = np.random.default_rng(0).permutation(len(windows))  # for those that tie
+    spread = spread_order(len(windows))  # for those that tie
     return spread[np.argsort(-promise[spread], kind="stable")].tolist()
