@@ -6,7 +6,7 @@ model learned from, scores it and saves it.
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,19 +14,32 @@ import numpy as np
 from paddlekit.data.splits.memory import digests_of, packed
 from paddlekit.engine.checkpoint import Checkpoint
 from paddlekit.engine.job import Job
-from paddlekit.inference.evaluator import main_score
+from paddlekit.engine.trainable import Trainable
+from paddlekit.inference.evaluator import Scores, main_score
 from paddlekit.inference.methods import run_evaluation
 from paddlekit.inference.scoring import report_trained_images
+from paddlekit.io.imaging.images import read_image
 from paddlekit.io.text.plain import to_plain
 from paddlekit.nn.cpu.fusing import PackedWeights
 from paddlekit.nn.programs import Decoded, Program
 from paddlekit.runtime import clock, logging
 from paddlekit.runtime.signals import uninterrupted
 from paddlekit.runtime.threads import prefetch
-from paddlekit.structures.sample import stack_images
+from paddlekit.structures.sample import Sample, stack_images
 from paddlekit.weights.state import state_of
 
 _READING_SHARE = 0.8  # of a time limit. The rest is for what `fit` does with the features.
+
+
+Views = Callable[[np.ndarray], Iterable[np.ndarray]]
+"""Cuts a photo's pixels into the parts that the network sees."""
+
+
+def forward_of(model: Trainable) -> Callable[[Sample], np.ndarray]:
+    """A function that gives what the network's `forward` gives for one sample."""
+    program = Program(Decoded(model.net, lambda outputs: [outputs]), training=False)
+    prepared = PackedWeights()
+    return lambda sample: program.run(stack_images([sample]), prepared)[0][0]
 
 
 @dataclass(frozen=True)
@@ -36,21 +49,30 @@ class Fit:
     job: Job
     rng: np.random.Generator
 
-    def features(self) -> Iterator[tuple[int, np.ndarray]]:
+    def features(self, views: Views | None = None) -> Iterator[tuple[int, np.ndarray]]:
         """Yield the index of each training image, with what the network's `forward` gives for it.
 
-        The order is random, so that a time limit which ends it early leaves a fair sample.
+        The order is random, so that a time limit which ends it early leaves a fair sample. With
+        `views`, the outputs for an image's parts are stacked along a first axis.
         """
         model, dataset, count = self.job.model, self.job.train_set, len(self.job.train_set)
         order = self.rng.permutation(count).tolist()
-        program = Program(Decoded(model.net, lambda outputs: [outputs]), training=False)
-        chain, prepared = model.arrange_transforms(dataset.transforms, "eval"), PackedWeights()
-        samples = prefetch(lambda n: dataset.load(n, chain, np.random.default_rng(n)), order, 1, 2)
+        chain, forward = model.arrange_transforms(dataset.transforms, "eval"), forward_of(model)
+
+        def load(index: int) -> Iterable[Sample]:
+            rng, source = np.random.default_rng(index), dataset.image(index)
+            if views is None:
+                return [dataset.load(index, chain, rng)]
+            settled = chain.settled_on(photo := read_image(source, chain.reading), source)
+            return (settled.load(part, rng) for part in views(photo))
+
+        loaded = prefetch(load, order, 1, 2)
         start, limit = time.monotonic(), self.job.settings.time_limit or math.inf
         to_score = len(self.job.val_set or ())  # These images must fit into the limit too.
         with logging.progress_bar(count, "Extracting features") as bar:
-            for done, (index, sample) in enumerate(zip(order, samples, strict=True), 1):
-                yield index, program.run(stack_images([sample]), prepared)[0][0]
+            for done, (index, samples) in enumerate(zip(order, loaded, strict=True), 1):
+                outputs = np.stack([forward(sample) for sample in samples])
+                yield index, outputs if views else outputs[0]
                 bar.update()
                 each = (time.monotonic() - start) / done
                 if done == 2 and limit == math.inf:
@@ -72,6 +94,10 @@ class GradientFree:
         """Set the network's tensors, and return the indices of the training images that it used."""
         raise NotImplementedError(f"{type(self).__name__} must define fit()")
 
+    def adjusted_to_val(self, job: Job, scores: Scores) -> Scores:
+        """Set what the val images decide, such as a threshold, and give their scores with that."""
+        return scores
+
 
 def fit_and_save(job: Job) -> None:
     """Write `best_model`. An interruption before then leaves the folder as it was."""
@@ -88,7 +114,7 @@ def fit_and_save(job: Job) -> None:
         )
     else:
         report_trained_images(card, job.val_set)
-        metrics, details = run_evaluation(model, job.val_set, 1)
+        metrics, details = model.adjusted_to_val(job, run_evaluation(model, job.val_set, 1))
         card.eval_metrics = dict([main_score(model.decoder_class, metrics)])
     checkpoint = Checkpoint(card, state_of(model.net), eval_details=to_plain(details))
     with uninterrupted():

@@ -42,6 +42,8 @@ class Job:
     resumed: ResumedRun | None
     teacher: Teacher | None
     features: FeatureCache | None = None
+    users_options: frozenset[str] = frozenset()
+    """The names of the settings that the user chose."""
     started: float = field(default_factory=clock.started)
 
     @property

@@ -59,6 +59,7 @@ def resolve(request: Request) -> Job:
         resumed=start.resumed,
         teacher=start.teacher,
         features=request.features,
+        users_options=frozenset(start.choices.user),
     )
 
 

@@ -178,6 +178,11 @@ class Decoder:
 class TiledDecoding:
     """A Decoder that inherits this can also predict a large image tile by tile."""
 
+    @property
+    def takes_tiles(self) -> bool:
+        """Whether this very model can, which may depend on how it was trained."""
+        return True
+
     def result_of_tiles(self, image: np.ndarray, tiles: Tiles, score_map: bool) -> Result:
         raise NotImplementedError
 

@@ -85,7 +85,7 @@ class Pipeline:
 
     @property
     def can_tile(self) -> bool:
-        return isinstance(self.decoder, TiledDecoding)
+        return isinstance(self.decoder, TiledDecoding) and self.decoder.takes_tiles
 
     def arranged(self, transforms: Chain | None, mode: str) -> Chain:
         card, known = self.card, self.decoder.transforms

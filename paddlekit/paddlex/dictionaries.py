@@ -32,4 +32,5 @@ class _Region(TypedDict):
 
 
 class Verdict(Category):
+    threshold: float  # the limit; an image that scores above it is an anomaly
     regions: list[_Region]  # the anomalous parts of the image

@@ -6,6 +6,7 @@ import numpy as np
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.inference.evaluator import Details, Evaluator, Metric, Scores
 from paddlekit.inference.result import Result
+from paddlekit.structures.operating_point import ClassScores
 from paddlekit.structures.sample import Sample
 from paddlekit.tasks.anomaly.datasets import AnomalyDataset
 from paddlekit.tasks.anomaly.decoder import AnomalyScoring
@@ -14,7 +15,11 @@ from paddlekit.tasks.anomaly.result import AnomalyResult
 
 _Kept = tuple[float, np.ndarray]  # the image's score, and a small copy of its heat map
 
+BALANCED_THRESHOLD = "balanced_threshold"
+"""A key of the card's `postprocess`: the threshold that its run's defective images set."""
+
 _KEPT_SIDE, _SHIFT_FOR_A_POINT = 256, 0.02
+_UNDER_THE_FAINTEST = 0.05
 
 
 class AnomalyEvaluator(Evaluator[AnomalyScoring, _Kept], of=AnomalyScoring):
@@ -37,7 +42,19 @@ class AnomalyEvaluator(Evaluator[AnomalyScoring, _Kept], of=AnomalyScoring):
         scores = np.array([score for _, (score, _) in scored])
         defects = [condition.defect for condition in conditions]
         metrics, details = score_images(defects, scores, self.decoder.threshold, of_pixels)
+        if self.card.postprocess.get(BALANCED_THRESHOLD) == self.decoder.threshold:
+            details["is_threshold_from_val"] = True
         return metrics, {"labels": self.card.class_names, **details}
+
+    def class_scores(self, details: Details) -> dict[int, ClassScores]:
+        scores, kinds = np.array(details["scores"]), details["defects"]
+        truth = np.array([kind is not None for kind in kinds])
+        defective, good = np.flatnonzero(truth), np.flatnonzero(~truth)
+        # Without good images, nothing shows what a threshold far under the faintest defect costs.
+        floor = 0.0 if len(good) else max(0.0, float(scores.min()) - _UNDER_THE_FAINTEST)
+        names = [kinds[number] for number in defective]
+        own = ClassScores(scores[truth], defective, scores[good], good, len(scores), floor, names)
+        return {1: own}
 
     def drift(self, before: Details, after: Details) -> float:
         """Noise raises good images' scores, which undoes the threshold before any metric falls."""

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from paddlekit.io import workspaces
-from paddlekit.runtime import logging
 
 TOP_SHARE = 0.01
 """An image's distance is the mean over this share of its patches, the farthest (AnomalyDINO)."""
@@ -22,6 +21,8 @@ _SKETCH_WIDTH = 128  # a random projection keeps distances well enough to choose
 _POOL = 8  # memory banks' worth of patches that are held before they are thinned
 _SHORTLIST, _PICKS = 1024, 64
 _LEFT_OUT = 0.2  # of the images, as in five-fold cross-validation
+_SAME_LOOK = 1e-6
+_ROWS_AT_ONCE = 1024
 
 
 ImagePatches = Sequence[np.ndarray]
@@ -30,7 +31,7 @@ ImagePatches = Sequence[np.ndarray]
 
 def patches_on_disk(features: Iterable[tuple[int, np.ndarray]]) -> tuple[list[int], ImagePatches]:
     """The images' indices and patches. Those may not all fit in memory, so they lie in a file."""
-    indices, ends = [], []
+    indices, ends = list[int](), list[int]()
     with workspaces.scratch_file() as file:
         for index, maps in features:
             file.write(maps.astype(np.float16).tobytes())
@@ -88,15 +89,20 @@ def build_bank(images: ImagePatches, size: int, rng: np.random.Generator) -> Mem
     return MemoryBank(_unit(np.concatenate(parts).astype(np.float32)), owners)
 
 
-def image_distance(distances: np.ndarray) -> float:
-    count = max(1, int(distances.size * TOP_SHARE))
+def top_count(cells: int) -> int:
+    return max(1, int(cells * TOP_SHARE))
+
+
+def image_distance(distances: np.ndarray, window_cells: int | None = None) -> float:
+    """A large photo counts as many patches as one window does, or a small defect would be lost."""
+    count = min(distances.size, top_count(window_cells or distances.size))
     return float(np.partition(distances.ravel(), -count)[-count:].mean())
 
 
 def _likely_copies(looks: np.ndarray, number: int) -> np.ndarray:
     """Which images are nearest to that one, itself included. They may show the very same part."""
     gaps = 1 - looks @ looks[number]
-    is_copy = gaps < np.quantile(gaps, _LEFT_OUT)
+    is_copy = gaps < max(np.quantile(gaps, _LEFT_OUT), _SAME_LOOK)
     is_copy[number] = True
     return is_copy
 
@@ -105,8 +111,9 @@ def patch_distances(patches: np.ndarray, bank: MemoryBank, is_used: np.ndarray) 
     """Each patch's distance to the nearest of the stored patches that `is_used` marks."""
     if not is_used.any():  # all the images are the same
         return np.zeros(len(patches))
-    likeness = _unit(patches.astype(np.float32)) @ bank.patches.T
-    return 1 - likeness.max(axis=1, where=is_used, initial=-1)
+    stored = bank.patches[is_used].T
+    parts = np.array_split(patches, math.ceil(len(patches) / _ROWS_AT_ONCE))
+    return 1 - np.concatenate([(_unit(p.astype(np.float32)) @ stored).max(axis=1) for p in parts])
 
 
 def unseen_patch_distances(images: ImagePatches, bank: MemoryBank) -> Iterator[np.ndarray]:
@@ -119,17 +126,6 @@ def unseen_patch_distances(images: ImagePatches, bank: MemoryBank) -> Iterator[n
     for number, patches in enumerate(images):
         is_other = ~_likely_copies(looks, number)[bank.owners]
         yield patch_distances(patches, bank, is_other if is_other.any() else bank.owners != number)
-
-
-def reachable_rate(false_alarms: float, count: int) -> float:
-    """At best the threshold is the highest of `count` scores, which a new one may still exceed."""
-    lowest = 1 / (count + 1)
-    if false_alarms < lowest - 1e-9:
-        logging.info(
-            f"With {count} good images the rate of false alarms is set to {lowest:.2g}. A rate of "
-            f"{false_alarms:.3g} takes {math.ceil(1 / false_alarms - 1 - 1e-9)} images."
-        )
-    return max(false_alarms, lowest)
 
 
 def limit_for(distances: np.ndarray, false_alarms: float) -> float:

@@ -32,6 +32,13 @@ class _Regions(Field):
 
 
 REGIONS = _Regions("regions", "Where the image is anomalous.", ("regions",), Region)
+THRESHOLD = Field("threshold", "The limit. An image whose anomaly score is above it is an anomaly.")
+
+
+def against_limit(score: float, limit: float) -> str:
+    """Both numbers, with as many places as it takes to tell them apart."""
+    places = next((n for n in range(2, 7) if f"{score:.{n}f}" != f"{limit:.{n}f}"), 2)
+    return f"anomaly score {score:.{places}f}, limit {limit:.{places}f}"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -42,6 +49,7 @@ class AnomalyResult(Result):
     _score: float
     _heat: np.ndarray  # over the whole image, at any size
     _rows: int = 1
+    _window_cells: int | None = None  # the patches of one window, if `_heat` is stitched from such
 
     @property
     def score(self) -> float:
@@ -99,13 +107,13 @@ class AnomalyResult(Result):
         found, rows = self._regions, np.empty(self._rows, object)
         boxes, scores = box_ops.to_xywh(found.boxes).tolist(), found.confidence.tolist()
         rows.fill([Region(bbox=box, score=own) for box, own in zip(boxes, scores, strict=True)])
-        return {REGIONS: rows}
+        return {THRESHOLD: np.full(self._rows, self.threshold), REGIONS: rows}
 
     def _common_columns(self) -> Columns:
         return {**super()._common_columns(), "score": [self._score] * self._rows}  # not rounded
 
     def _findings(self) -> list[str]:
-        return [f"{self.verdict} (score {self._score:.2f})"] * self._rows
+        return [f"{self.verdict} ({against_limit(self._score, self.threshold)})"] * self._rows
 
     def crops(self, margin: int = 0) -> list[np.ndarray]:
         return self.regions.crops(margin)
@@ -114,7 +122,7 @@ class AnomalyResult(Result):
         return self.regions.shapes()
 
     def _drawing(self, long_side: int | None, has_legend: bool) -> Drawing:
-        words = f"{self.verdict} {self._score:.2f}"
+        words = f"{self.verdict}: {against_limit(self._score, self.threshold)}"
         image = self._backdrop(long_side)
         boxes = self._regions.boxes / np.tile(self.size, 2)
         return draw_heat_map(image, self._heat, self.threshold, boxes, words, long_side, has_legend)

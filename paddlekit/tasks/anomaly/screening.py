@@ -31,16 +31,18 @@ def fence(distances: np.ndarray) -> float:
     return float(max(high + 3 * (high - low), _LEAST_LEAD * usual, memory_bank.LEAST_LIMIT))
 
 
-def _distances(images: ImagePatches, bank: memory_bank.MemoryBank) -> tuple[np.ndarray, float]:
+def _distances(
+    images: ImagePatches, bank: memory_bank.MemoryBank, window_cells: int | None
+) -> tuple[np.ndarray, float]:
     """Each image's distance, with a rare variant's taken from its own kind, and their fence."""
     distances, widespread = np.zeros((2, len(images)))
     for number, of_patches in enumerate(memory_bank.unseen_patch_distances(images, bank)):
-        distances[number] = memory_bank.image_distance(of_patches)
+        distances[number] = memory_bank.image_distance(of_patches, window_cells)
         widespread[number] = np.quantile(of_patches, _WIDESPREAD)
     limit = fence(distances)
     from_own_kind = {
         number: memory_bank.image_distance(
-            memory_bank.patch_distances(images[number], bank, bank.owners != number)
+            memory_bank.patch_distances(images[number], bank, bank.owners != number), window_cells
         )
         for number in np.flatnonzero(
             (distances > limit) & (widespread > fence(widespread))
@@ -53,13 +55,15 @@ def _distances(images: ImagePatches, bank: memory_bank.MemoryBank) -> tuple[np.n
     return distances, limit
 
 
-def screened_bank(images: ImagePatches, size: int, rng: np.random.Generator) -> Screened:
+def screened_bank(
+    images: ImagePatches, size: int, rng: np.random.Generator, window_cells: int | None = None
+) -> Screened:
     """A memory bank of at most `size` patches, from the images that don't stand out."""
     kept, rounds = np.arange(len(images)), 0
     while True:
         subset = [images[number] for number in kept.tolist()]
         bank = memory_bank.build_bank(subset, size, rng)
-        distances, limit = _distances(subset, bank)
+        distances, limit = _distances(subset, bank, window_cells)
         if rounds == _ROUNDS or (distances <= limit).all():
             return Screened(bank, kept, distances)
         kept, rounds = kept[distances <= limit], rounds + 1

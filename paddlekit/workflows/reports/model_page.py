@@ -22,7 +22,7 @@ from paddlekit.workflows.reports.predicting import PagePredictor
 
 Details = dict[str, Any]
 
-CHOSE_NOTHING = "These images had no part in training or in choosing the threshold."
+CHOSE_NOTHING = "These images had no part in training."
 CHOSE_THE_EPOCH = (
     "These images were held out of training, but they chose the best epoch and any thresholds, so "
     "new images may score a little lower."

@@ -14,7 +14,7 @@ from paddlekit import tasks
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.evaluator import evaluator_for
 from paddlekit.io.imaging.images import write_image
-from paddlekit.tasks.anomaly import memory_bank, metrics
+from paddlekit.tasks.anomaly import memory_bank, metrics, thresholds
 from paddlekit.tasks.anomaly.result import AnomalyResult
 from paddlekit.tasks.anomaly.screening import screened_bank
 
@@ -157,10 +157,22 @@ def test_a_result_has_a_verdict_and_the_place(model, cloth):
         model(cloth / "test/stain/000.png", transforms=T.Compose([T.CenterCrop(96), T.Normalize()]))
 
 
-def test_test_images_choose_nothing(model, cloth, capsys):
+def test_defective_images_set_the_threshold_unless_a_rate_is_asked(cloth, capsys, monkeypatch):
+    limit = thresholds.good_limit
+    monkeypatch.setattr(thresholds, "good_limit", lambda *given: 12 * limit(*given))  # far too high
+    assert pdx.evaluate(train(cloth, false_alarms=0.05), cloth)["recall"] < 0.6
+    assert "flatter" not in capsys.readouterr().err
+    train(cloth, save_dir="balanced")
+    said = capsys.readouterr().err
+    assert "of 6 defective images would pass" in said and "was set without it" in said
+    scores = pdx.evaluate("balanced/best_model", cloth)
+    assert scores["recall"] == 1 and scores["false_alarms"] == 0 and "flatter" in scores.verdict
+
+
+def test_test_images_leave_the_weights_alone(model, cloth, capsys):
     alone = train(shutil.copytree(cloth / "train/good", "good_ones"))
     said = capsys.readouterr().err
-    assert "nothing was scored" in said and "is set to" not in said and "Left out" not in said
+    assert "nothing was scored" in said and "an estimate" not in said and "Left out" not in said
     assert not alone.card.eval_metrics
     ours, theirs = weights(alone), weights(model)
     assert all((ours[key] == theirs[key]).all() for key in theirs)
@@ -168,11 +180,10 @@ def test_test_images_choose_nothing(model, cloth, capsys):
 
 def test_a_defect_among_the_good_is_left_out_and_still_found(cloth, capsys):
     odd = Path(shutil.copytree(cloth / "train/good", "x"), "odd.png")
-    count = len(list(odd.parent.iterdir()))
     shutil.copy(cloth / "test/stain/000.png", odd)
     model = train("x", false_alarms=0.01, learning_rate=0.1)
     assert all(result.is_anomalous for result in pdx.predict(model, cloth / "test/stain"))
-    assert model.card.postprocess == {"false_alarms": 1 / (count + 1)}
+    assert model.card.postprocess == {"false_alarms": 0.01}
     said = capsys.readouterr().err
     assert f"all of its kind: {odd}." in said and "takes 99 images" in said
     assert "learning_rate does nothing" in said

@@ -13,8 +13,9 @@ from paddle.nn import functional
 
 from paddlekit.engine.checkpoint import Checkpoint
 from paddlekit.engine.gradient_free import Fit, GradientFree
+from paddlekit.engine.job import Job
 from paddlekit.errors import UsageError
-from paddlekit.io.imaging.images import source_name
+from paddlekit.inference.evaluator import Scores
 from paddlekit.models.backbones import build_backbone, dinov2
 from paddlekit.models.fitting import Fitting
 from paddlekit.models.on_backbone import OnBackbone
@@ -24,9 +25,12 @@ from paddlekit.paddlex.dictionaries import Verdict
 from paddlekit.paddlex.methods import ThresholdMethods
 from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import checks, logging
-from paddlekit.tasks.anomaly import memory_bank
+from paddlekit.tasks.anomaly import memory_bank, thresholds
 from paddlekit.tasks.anomaly.decoder import AnomalyScoring
-from paddlekit.tasks.anomaly.screening import screened_bank
+from paddlekit.tasks.anomaly.evaluator import BALANCED_THRESHOLD
+from paddlekit.tasks.anomaly.fitting import fit_banks
+from paddlekit.tasks.anomaly.metrics import score_images
+from paddlekit.tasks.anomaly.windows import OVERVIEW_LIMIT
 from paddlekit.weights.state import assign
 
 _MOST_STORED = 2**18
@@ -81,8 +85,8 @@ class NearestPatch(OnBackbone, ThresholdMethods[Verdict], GradientFree):
     model_type = AnomalyScoring.model_type
     decoder_class = AnomalyScoring
     test_advice = (
-        "To see how many defects it finds, put some in a folder `test/defective`, and good ones "
-        "in `test/good`."
+        "So nothing shows how many defects it finds. To see that, put some in a folder "
+        "`test/defective`, and good ones in `test/good`. They then improve the threshold too."
     )
 
     def __init__(
@@ -129,24 +133,42 @@ class NearestPatch(OnBackbone, ThresholdMethods[Verdict], GradientFree):
 
     def fit(self, run: Fit) -> list[int]:
         """Fill the memory bank from the good images, and set the threshold."""
-        size = self._store_size
-        indices, patches = memory_bank.patches_on_disk(run.features())
-        bank, kept, distances = screened_bank(patches, size, run.rng)
-        left_out = [source_name(run.job.train_set.image(n)) for n in np.delete(indices, kept)]
-        if left_out:
-            logging.info(
-                f"Left out {checks.counted(len(left_out), 'training image')} unlike the rest, "
-                "since a defect in the memory bank would hide all of its kind: "
-                f"{checks.first_few(sorted(left_out), 10)}. To have such parts pass as good, add "
-                "more photos of them."
-            )
-        false_alarms = memory_bank.reachable_rate(run.job.settings.false_alarms, len(kept))
-        limit = memory_bank.limit_for(distances, false_alarms)
-        assign(self.net.store, np.resize(bank.patches, (size, bank.patches.shape[1])).T)
-        assign(self.net.limit, np.full(1, limit, np.float32))
-        self.card.score_threshold, self.card.postprocess = 0.5, {"false_alarms": false_alarms}
-        logging.info(
-            f"The memory bank has {len(bank.patches):,} patches of {len(kept)} good images. The "
-            "threshold is from each of those images, scored without it and the most similar ones."
-        )
-        return [indices[position] for position in kept]
+        size, false_alarms = self._store_size, run.job.settings.false_alarms
+        fitted = fit_banks(run, size)
+        stored = fitted.patches
+        assign(self.net.store, np.resize(stored, (size, stored.shape[1])).T)
+        assign(self.net.limit, np.full(1, fitted.limit, np.float32))
+        self.card.score_threshold = thresholds.FROM_GOOD_IMAGES
+        self.card.postprocess = {"false_alarms": false_alarms}
+        if fitted.overview_limit:
+            self.card.postprocess[OVERVIEW_LIMIT] = fitted.overview_limit / fitted.limit
+        return fitted.indices
+
+    def adjusted_to_val(self, job: Job, scores: Scores) -> Scores:
+        """Defective images move the threshold, unless the user has asked for a rate."""
+        details, rate = scores[1], job.settings.false_alarms
+        truth = np.array([name is not None for name in details["defects"]])
+        if not truth.any() or job.users_options & {"false_alarms", "min_recall"}:
+            return scores
+        own = np.array(details["scores"])
+        threshold = thresholds.balanced_threshold(own[~truth], own[truth], rate)
+        self.card.score_threshold = threshold
+        self.card.postprocess[BALANCED_THRESHOLD] = threshold
+        _announce(threshold, own, truth)
+        of_pixels = details["summary"].get("pixel_auroc")
+        metrics, moved = score_images(details["defects"], own, threshold, of_pixels)
+        as_if_new = thresholds.verdicts_as_if_new(own, truth, rate).tolist()
+        return metrics, {**details, **moved, "rejected_as_if_new": as_if_new}
+
+
+def _announce(threshold: float, scores: np.ndarray, truth: np.ndarray) -> None:
+    usual, images = thresholds.FROM_GOOD_IMAGES, checks.counted(truth.sum(), "defective image")
+    if threshold == usual:
+        logging.info(f"The threshold stays at {usual}, which suits the {images} too.")
+        return
+    logging.info(
+        f"The threshold is {threshold:g}, which balances missed defects and false alarms. At the "
+        f"{usual} from good images alone, {(scores[truth] <= usual).sum()} of {images} would pass, "
+        f"and {(scores[~truth] > usual).sum()} of {(~truth).sum()} good ones would be rejected. "
+        "--min-recall or --false-alarms chooses another balance."
+    )
