@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from backbone_support import ShallowClassifier
+from pair_support import write_pairs
 from support import TESTS
 
 import paddlekit as pdx
@@ -75,6 +76,8 @@ def test_snippets(page, request, monkeypatch, shapes, scenes, label_maps, narrow
             for file in sorted(Path(name).glob("train/*/train_*.*")):
                 if int(file.stem[-3:]) > 5:
                     file.unlink()
+    if "my_pairs" in page.read_text("utf-8"):
+        write_pairs("my_pairs", 8)
     for name in ("photo.jpg", "aerial.jpg", "scene.tif"):
         write_image(Path(name), read_image(find_images(scenes)[0]))
     code = "".join(text for _, text in snippets(page))

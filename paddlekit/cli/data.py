@@ -16,6 +16,7 @@ from paddlekit.runtime.names import Resizing, WrittenFormatName
 @shared.task
 @shared.reading
 @shared.ignore
+@shared.pairs
 @click.option("--report", type=PATH, default="paddlekit_check.html", show_default=True)
 @reports
 def check(data: Path, report: Path, **options: Any) -> Report:
@@ -44,6 +45,7 @@ def check(data: Path, report: Path, **options: Any) -> Report:
 )
 @shared.task
 @shared.reading
+@shared.pairs
 @reports
 def convert(**options: Any) -> Report:
     """Copy DATA into another format."""
@@ -61,6 +63,7 @@ def convert(**options: Any) -> Report:
 @click.option("--overwrite", is_flag=True, help="Take in new images, or else draw another split.")
 @shared.task
 @shared.reading
+@shared.pairs
 @reports
 def split(**options: Any) -> Report:
     """Write train, val and test lists for DATA, each with its share of every class."""

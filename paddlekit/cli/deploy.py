@@ -140,7 +140,10 @@ def _sheet_lines(records: Iterable["Record"]) -> Iterator[str]:
 @shared.devices
 @reports
 def predict(model: Path, sources: tuple[str, ...], **options: Any) -> Report:
-    """Predict images, folders, videos, a camera's number, or an RTSP or HTTP address."""
+    """Predict images, folders, videos, a camera's number, or an RTSP or HTTP address.
+
+    A model of pairs takes two files, two folders, a reference and a folder, or a folder of pairs.
+    """
     if options["to"] == "geojson" and not options["save_dir"]:
         raise click.UsageError("--to geojson writes a file for each image, so it needs --save-dir.")
     from paddlekit.inference.pipeline import Query, Tile

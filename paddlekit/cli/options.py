@@ -90,6 +90,11 @@ _encoding = click.option(
 )
 
 
+def pairs(command: Command) -> Command:
+    text = "Read the images as pairs, or singly. By default their names decide."
+    return click.option("--pairs/--no-pairs", default=None, help=text)(command)
+
+
 def reading(command: Command) -> Command:
     """Add --format and --encoding, which every command that reads a dataset takes."""
     return _format(_encoding(command))

@@ -46,6 +46,7 @@ def _settings_options(command: Command) -> Command:
 @shared.task
 @shared.reading
 @shared.ignore
+@shared.pairs
 @click.option("--backbone", help="For a detector or segmenter, such as ResNet50.")
 @click.option("--epochs", type=COUNT, help="Passes over the data.")
 @click.option(

@@ -74,6 +74,7 @@ def convert_folder(
     format: FormatName | None = None,
     encoding: str | None = None,
     resized: Resizing | None = None,
+    pairs: bool | None = None,
 ) -> dict[str, Any]:
     """Copy a dataset into another format.
 
@@ -86,6 +87,7 @@ def convert_folder(
         encoding: Of its text files, such as 'gbk'. By default it is guessed.
         resized: How the images were resized after labelling, where the labels don't show it:
             'stretched', or 'padded' or 'cropped' evenly on both sides. 'no' keeps the shapes.
+        pairs: False copies the images of pairs singly. No format that is written holds pairs.
 
     Example:
         >>> converted = pdx.tools.convert_folder("my_boxes", "as_coco", "coco")
@@ -97,7 +99,7 @@ def convert_folder(
         )
     # Objects can be made of label maps too, so for them any labels are read.
     kind = None if LabelKind.OBJECTS in writer.kinds else writer.kinds[0]
-    context = ReadContext(encoding, resized=resized)
+    context = ReadContext(encoding, resized=resized, pairs=pairs)
     found = read_folder(data, tasks.named(task).data.kind if task else kind, format, context)
     if found.kind is LabelKind.OBJECTS and not writer.is_for_a_tool:
         found = _with_ignored_as_class(

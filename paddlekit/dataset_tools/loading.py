@@ -25,6 +25,7 @@ def load(
     encoding: str | None = None,
     seed: int = 0,
     shuffle: bool | None = None,
+    pairs: bool | None = None,
 ) -> Dataset:
     """One split of a folder in any format, as a dataset for a model's `train` or `evaluate`.
 
@@ -39,12 +40,13 @@ def load(
         encoding: Of its text files, such as 'gbk'. By default it is guessed.
         seed: Decides which images are held out for val.
         shuffle: Whether each pass has another order. By default it has if `split` is 'train'.
+        pairs: True reads the images as pairs, and False singly. By default their names decide.
 
     Example:
         >>> pdx.datasets.load("my_photos", "train").labels
         ['circle', 'cross', 'triangle']
     """
-    spec, whole = read_for_task(data, task, format, context=ReadContext(encoding))
+    spec, whole = read_for_task(data, task, format, context=ReadContext(encoding, pairs=pairs))
     found, shuffle = whole, split == "train" if shuffle is None else shuffle
     if split is None:
         split = "train" if "train" in found.splits else "all"

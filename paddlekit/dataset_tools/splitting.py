@@ -36,6 +36,7 @@ def split_folder(
     format: FormatName | None = None,
     encoding: str | None = None,
     per_class: bool = False,
+    pairs: bool | None = None,
 ) -> dict[str, int]:
     """Write list files, or COCO files, and return the count of each split. No image moves.
 
@@ -54,6 +55,7 @@ def split_folder(
         format: Such as 'voc' or 'yolo', for a folder that can be read in two ways.
         encoding: Of its text files, such as 'gbk'. By default it is guessed.
         per_class: Round the counts down class by class, as PaddleX does.
+        pairs: True reads the images as pairs, and False singly. By default their names decide.
 
     Example:
         >>> counts = pdx.tools.split_folder("my_photos", val=0.2, save_dir="split_lists")
@@ -64,7 +66,7 @@ def split_folder(
             "the folder."
         )
     seed, read = checks.whole_number("seed", seed, 0), functools.partial(_read, data, task, format)
-    context = ReadContext(encoding)
+    context = ReadContext(encoding, pairs=pairs)
     if overwrite:
         found, sides = _read_with_added(read, context)
     else:

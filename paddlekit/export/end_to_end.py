@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 
 from paddlekit.errors import ExportError, UsageError
 from paddlekit.inference.decoder import Decoder, Runner
-from paddlekit.inference.end_to_end import TILES, input_type
+from paddlekit.inference.end_to_end import PAIR_SWAPPED, TILES, input_type, is_colour_pair
 from paddlekit.inference.export_graph import graph_for
 from paddlekit.inference.pipeline import Pipeline, Query
 from paddlekit.inference.probes import texture
@@ -61,6 +61,7 @@ def _prepared(image: Value, decoder: Decoder) -> GraphPicture:
     card, chain = decoder.card, _chain(decoder)
     unit = 1 / 257 if image.dtype == np.uint16 and chain.expects_8_bits() else 1.0
     reverses = card.input_channel == 3 and not card.to_rgb
+    image = image.take(PAIR_SWAPPED, 2) if is_colour_pair(card) else image
     picture = GraphPicture.of(image, card.input_channel, reverses, unit)
     for step in chain.transforms:
         picture = step.into_graph(picture)  # type: ignore[union-attr]
@@ -114,7 +115,9 @@ def _probe_photo(card: ModelCard, size: tuple[int, int]) -> np.ndarray:
     return (low + noise * ((high - low) / 255)).astype(input_type(card))
 
 
-def _as_decoded(photo: np.ndarray) -> np.ndarray:
+def _as_decoded(photo: np.ndarray, card: ModelCard) -> np.ndarray:
+    if is_colour_pair(card):
+        return photo[..., PAIR_SWAPPED]
     return photo[..., ::-1] if photo.shape[2] == 3 else photo
 
 
@@ -142,7 +145,7 @@ def _check(network: onnx.ModelProto, decoder: Decoder) -> None:
     count, rng = len(final.output_names), np.random.default_rng(0)
     for photo in (_probe_photo(decoder.card, size) for size in _PROBE_SIZES):
         outputs = run(photo)
-        sample, (batch, *raw) = chain.load(_as_decoded(photo), rng), outputs[count:]
+        sample, (batch, *raw) = chain.load(_as_decoded(photo, decoder.card), rng), outputs[count:]
         prepared, wanted = batch[0].transpose(1, 2, 0), sample.image
         is_alike = (
             prepared.shape == wanted.shape
@@ -175,7 +178,7 @@ def _check_windows(network: onnx.ModelProto, decoder: Decoder, one_window: Runne
         # On noise, the choice of a scale is a matter of rounding. It must only be made.
         run(_probe_photo(card, (2 * usual.longest_side, usual.short_side)))
     for photo in (_probe_photo(card, size) for size in sizes):
-        (expected,) = Pipeline(final, one_window).results([_as_decoded(photo)], Query())
+        (expected,) = Pipeline(final, one_window).results([_as_decoded(photo, card)], Query())
         found = final.select(final.result(run(photo), Sample.of(photo)), 10**9, "model")
         _refuse_any(own.result_mismatch(expected, found), photo)
 

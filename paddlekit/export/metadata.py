@@ -24,6 +24,8 @@ def describe(model: "ModelProto", decoder: Decoder, card: ModelCard) -> None:
         "labels": json.dumps(card.class_names, ensure_ascii=True),
         METADATA_KEY: dataclasses.replace(card, checksums={}).to_text(),
     }
+    if card.pair:
+        facts["pair"] = json.dumps(card.pair)
     onnx.helper.set_model_props(model, {**facts, **graph_for(own).metadata()})
 
 

@@ -24,12 +24,19 @@ TILES = "tiles"
 Tiling = Literal["always", "when_large", "never"]
 UNLIMITED = "unlimited"
 """A key of the card's `export`. A graph without it has `topk` and `keep_topk` inside."""
+PAIR_SWAPPED = [2, 1, 0, 5, 4, 3]
+"""The order of channels that turns two stacked photos from RGB to BGR, and back."""
 
 
 def input_type(card: ModelCard) -> np.dtype:
     """The graph takes the training images' pixel type, or float32 if that is not 8 or 16 bits."""
     name = card.pixel_type or "uint8"
     return np.dtype(name if name in ("uint8", "uint16") else "float32")
+
+
+def is_colour_pair(card: ModelCard) -> bool:
+    """The graph of such a model takes each of the two photos in RGB, as others take their one."""
+    return bool(card.pair) and card.input_channel == 6
 
 
 class _AsItIs(Transform):
@@ -58,7 +65,7 @@ class EndToEnd(Decoder):
 
     def run(self, runner: Runner, samples: list[Sample]) -> Outputs:
         (sample,), dtype = samples, input_type(self.card)
-        image = sample.image
+        image = sample.image[..., PAIR_SWAPPED] if is_colour_pair(self.card) else sample.image
         if image.dtype != dtype and dtype.kind == "u":
             image = np.rint(image).clip(0, np.iinfo(dtype).max)
         elif image.shape[2] == 3 and image.strides[2] < 0:  # NumPy copies it ten times as slowly

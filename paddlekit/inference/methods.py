@@ -45,7 +45,8 @@ class GivesResults:
         """Predict one image, and return a Result.
 
         Args:
-            image: A path, encoded bytes, a BGR array or a PIL image.
+            image: A path, encoded bytes, a BGR array or a PIL image. For a model of pairs, it is
+                a tuple of two.
             score_threshold: The lowest score that is kept, or 'model' for the model's own
                 thresholds. A segmenter takes no notice of it.
             topk: For a classifier, how many of the best classes to give.

@@ -73,6 +73,8 @@ class Result(TaskAttributes["Result"]):
     """The image's width and height."""
     path: Path | None = None
     """The image's or video's file, if it has one."""
+    reference: Path | None = None
+    """For a pair of files, the first. `path` is then the second, on which the result is drawn."""
     frame: int | None = None
     """Its number in the video, from 0."""
     seconds: float | None = None
@@ -328,6 +330,8 @@ class Result(TaskAttributes["Result"]):
         if self.track_ids is not None:
             columns["track_id"] = self.track_ids.tolist()
         place: dict[str, object] = {"path": self.path and str(self.path)}
+        if self.reference is not None:
+            place["reference"] = str(self.reference)
         if self.frame is not None:
             place["frame"] = self.frame
         if self.seconds is not None:
@@ -404,7 +408,10 @@ def plot_again(result: Result, long_side: int, kept: dict[object, np.ndarray | N
 
 def with_source(result: Result, source: ImageSource, reading: DecodeOptions) -> Result:
     """A copy of `result` that knows its image. For a stack of images, that is the last one."""
-    source = source[-1] if isinstance(source, tuple) else source
+    if isinstance(source, tuple):
+        if len(source) == 2 and isinstance(source[0], str | os.PathLike):
+            result = replace(result, reference=Path(source[0]))
+        source = source[-1]
     if isinstance(source, str | os.PathLike):
         result, source = replace(result, path=Path(source)), Path(source).absolute()
     return replace(result, _source=source, _reading=reading._replace(channels=None))

@@ -132,6 +132,7 @@ class Chain:
 
     to_rgb = True
     band_order = "usual"
+    pair: tuple[str, ...] = ()
     pixels: Pixels | None = None
     """The pixel scale of the model's training images. Other images are rescaled or refused."""
     white_level: float | None = None
@@ -151,7 +152,7 @@ class Chain:
 
     @property
     def reading(self) -> DecodeOptions:
-        return DecodeOptions(self.input_channel, self.upright, self.band_order)
+        return DecodeOptions(self.input_channel, self.upright, self.band_order, self.pair)
 
     def add_augmenters(self, augmenters: Sequence[Step]) -> None:
         """Put `augmenters` before the present steps."""

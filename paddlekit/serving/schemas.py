@@ -28,6 +28,7 @@ class Facts(BaseModel):
     status: str
     labels: list[str]
     input_channel: int
+    pair: list[str] | None = Field(None, description="If it compares two images, a word for each.")
     score_threshold: float | None
     class_thresholds: list[float] | None
     eval_metrics: dict[str, object]

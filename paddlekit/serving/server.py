@@ -22,7 +22,6 @@ from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.security import APIKeyHeader
 from pydantic import Field
-from starlette.requests import ClientDisconnect
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from paddlekit.backends import open_pipeline
@@ -38,19 +37,15 @@ from paddlekit.io.imaging.rasters import is_tiff
 from paddlekit.parallel.loopback import is_loopback
 from paddlekit.runtime import cpu, logging
 from paddlekit.serving import schemas
+from paddlekit.serving.uploads import request_body, uploads_of
 from paddlekit.version import __version__
 from paddlekit.viz.pages import Swatch
 
 _PAGE = Path(__file__).with_name("page.html")
 _POLICY = "default-src 'none'; connect-src 'self'; img-src data:; script-src 'unsafe-inline'; "
 _POLICY += "style-src 'unsafe-inline'; frame-ancestors 'none'"
-_LONGEST_RATIO, _BANDS_A_PIXEL, _UPLOAD_SECONDS, _HEADER_SECONDS = 64, 4, 60, 10
+_LONGEST_RATIO, _BANDS_A_PIXEL, _HEADER_SECONDS = 64, 4, 10
 _LARGEST_WHOLE, _TILE = 2**22, 1024  # a segmenter that keeps the scale takes larger images in tiles
-_BINARY = {"type": "string", "format": "binary"}
-_BODY = {
-    "application/octet-stream": {"schema": _BINARY},
-    "multipart/form-data": {"schema": {"type": "object", "properties": {"file": _BINARY}}},
-}
 _Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -65,46 +60,6 @@ class _Picture(NamedTuple):
 
     side: int | None
     legend: bool | None
-
-
-def _megabytes(count: int) -> str:
-    return f"{count / 2**20:.3g} MB" if count >= 2**20 else f"{count:,} bytes"
-
-
-async def _body(request: Request, limit: int) -> bytes:
-    stated, chunks, size = request.headers.get("content-length", "0"), [], 0
-    too_large = HTTPException(
-        413, f"The file is too large. This server takes up to {_megabytes(limit)}."
-    )
-    if not stated.isdecimal() or int(stated) > limit:
-        raise too_large
-    async for chunk in request.stream():
-        chunks.append(chunk)
-        if (size := size + len(chunk)) > limit:
-            raise too_large
-    return b"".join(chunks)
-
-
-async def _upload(request: Request, limit: int) -> bytes:
-    """The body itself, or a form's one file."""
-    try:
-        body = await asyncio.wait_for(_body(request, limit), _UPLOAD_SECONDS)
-    except asyncio.TimeoutError as error:
-        raise HTTPException(408, f"The upload took over {_UPLOAD_SECONDS} seconds.") from error
-    except ClientDisconnect as error:
-        raise HTTPException(400, "The upload broke off.") from error
-    if not request.headers.get("content-type", "").lower().startswith("multipart/"):
-        return body
-
-    async def replay() -> dict[str, object]:
-        return {"type": "http.request", "body": body, "more_body": False}
-
-    try:
-        async with Request(request.scope, replay).form(max_files=1, max_fields=16) as form:
-            uploads = [await value.read() for value in form.values() if not isinstance(value, str)]
-    except ValueError as error:
-        raise HTTPException(400, f"The form is damaged: {error}") from error
-    return uploads[0] if uploads else b""
 
 
 def _check_header(data: bytes, limits: Limits) -> None:
@@ -138,10 +93,18 @@ def _drawn(result: Result, wanted: _Picture) -> dict[str, object]:
 
 
 def _answer(
-    pipeline: Pipeline, data: bytes, limits: Limits, query: Query, picture: _Picture | None
+    pipeline: Pipeline, files: list[bytes], limits: Limits, query: Query, picture: _Picture | None
 ) -> dict[str, object]:
-    _check_header(data, limits)
+    for file in files:
+        _check_header(file, limits)
     card, encoded = pipeline.card, dict[str, bytes]()
+    data = files[0] if len(files) == 1 else tuple(files)
+    if card.pair and len(files) == 1 and not is_tiff(files[0]):  # which may have all the bands
+        raise HTTPException(
+            422,
+            f"This model compares two images. Send a form with the first ({card.pair[0]}) as "
+            f"`reference`, and the second ({card.pair[1]}) as `file`.",
+        )
     try:
         image = read_image(data, pipeline.arranged(None, "test").reading)
         height, width = image.shape[:2]
@@ -150,15 +113,16 @@ def _answer(
         is_whole = pipeline.can_tile and not pipeline.tile_side(query)
         if is_whole and not resizes_images(card) and height * width > _LARGEST_WHOLE:
             query = replace(query, tile=_TILE)
-        has_more_to_say = is_tiff(data) or image.dtype != "uint8"  # its nodata, or its depth
+        # A file also has its nodata, its depth, and for a pair the one image to draw on.
+        has_more_to_say = len(files) > 1 or is_tiff(files[0]) or image.dtype != "uint8"
         (result,) = pipeline.results([data if has_more_to_say else image], query)
     except (DataError, UsageError) as error:
         raise HTTPException(422, str(error)) from error
     if result.label_map is not None:
         encoded["label_map"] = palette_png(result.label_map)
-    files = {key: base64.b64encode(content).decode() for key, content in encoded.items()}
+    texts = {key: base64.b64encode(content).decode() for key, content in encoded.items()}
     drawn = _drawn(result, picture) if picture else {}
-    return {"width": width, "height": height, "predictions": result.to_json(), **files, **drawn}
+    return {"width": width, "height": height, "predictions": result.to_json(), **texts, **drawn}
 
 
 def _origin(text: str) -> str:
@@ -215,7 +179,7 @@ def create_app(
         "/predict",
         dependencies=[Depends(check_key)],
         responses=schemas.of_predict(pipeline.decoder.fields),
-        openapi_extra={"requestBody": {"required": True, "content": _BODY}},
+        openapi_extra={"requestBody": request_body(card)},
     )
     async def predict(
         request: Request,
@@ -226,7 +190,7 @@ def create_app(
         white_level: Annotated[float | None, Parameter(ge=1, le=2**32)] = None,
         legend: bool | None = None,
     ) -> JSONResponse:
-        """`predictions` for one image. `label_map` and `picture` are PNG and JPEG, in base64.
+        """`predictions` for one image or pair. `label_map` and `picture` are in base64.
 
         `picture_side` is the picture's long side, if not the image's own. `white_level` is the
         value that stands for white in an image that is not 8-bit, such as 4095 for 12 bits.
@@ -241,9 +205,9 @@ def create_app(
         waiting += 1
         try:
             query = Query(topk, score_threshold, white_level=white_level)
-            data = await _upload(request, bounds.max_bytes)
+            files = await uploads_of(request, bounds.max_bytes, card)
             picture = _Picture(picture_side, legend) if draw else None
-            work = workers.submit(_answer, pipeline, data, bounds, query, picture)
+            work = workers.submit(_answer, pipeline, files, bounds, query, picture)
             return JSONResponse(await asyncio.wrap_future(work))
         finally:
             waiting -= 1

@@ -53,6 +53,7 @@ def check(
     encoding: str | None = None,
     report: PathLike | None = None,
     ignore: Ignore = None,
+    pairs: bool | None = None,
 ) -> Checked:
     """Read every image and label of a folder as training would, and list what is wrong.
 
@@ -65,6 +66,7 @@ def check(
         encoding: Of its text files, such as 'gbk'. By default it is guessed.
         report: A path for an HTML page with drawn samples.
         ignore: Classes that mark what nobody labelled, beyond those like 'DontCare'.
+        pairs: True reads the images as pairs, and False singly. By default their names decide.
 
     Example:
         >>> len(pdx.check("my_photos").errors)
@@ -76,7 +78,7 @@ def check(
     if task:
         tasks.named(task)  # a wrong name is no fault of the data's
     facts: dict[str, Any] = {"task": task, "format": format, "labels": [], "splits": {}}
-    context = ReadContext(encoding)
+    context = ReadContext(encoding, pairs=pairs)
     with context.collecting(root) as findings, context.reading(root):
         spec, found = read_for_task(root, task, format, ignore, context)
         facts.update(_counts(found, spec), unused=dataclasses.asdict(findings.unused))

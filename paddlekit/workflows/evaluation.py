@@ -192,6 +192,7 @@ def read_for(
 ) -> FolderData:
     """Read a folder as the model's training did: its encoding, ignored classes and format."""
     was_ignored, context = model.card.recipe.get("ignore", []), context or ReadContext()
+    context.pairs = model.card.takes_pairs
     context.unlisted = [*was_ignored, *names_in(ignore)]
 
     def read(data: PathLike, format: str | None) -> FolderData:

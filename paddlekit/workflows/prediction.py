@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import NamedTuple, TypeGuard, cast
 
 import numpy as np
 from PIL import Image
@@ -36,7 +36,9 @@ from paddlekit.io.video.live import RECONNECT_SECONDS, LiveSource, address_in
 from paddlekit.preprocessing.scaling import ScaleError
 from paddlekit.runtime import checks, logging
 from paddlekit.stored import outputs
+from paddlekit.stored.card import ModelCard
 from paddlekit.workflows.evaluation import as_model
+from paddlekit.workflows.pair_sources import as_model_takes
 
 Source = ImageSource | int | Iterable["Source"]
 
@@ -66,7 +68,8 @@ def predict(
     Args:
         model: A model, a Predictor or a model's folder.
         source: A file, a folder, a pattern, a BGR array, a PIL image, encoded bytes, a camera's
-            number, an RTSP or HTTP address, or any iterable of those.
+            number, an RTSP or HTTP address, or any iterable of those. For a model of pairs, it
+            is a tuple of two images or folders, a folder of pairs, or a list of such tuples.
         score_threshold: The lowest score that is kept, or 'model' for the model's own thresholds.
             A segmenter takes no notice of it.
         topk: For a classifier, how many of the best classes to give.
@@ -89,12 +92,11 @@ def predict(
     pipeline = as_model(model).pipeline()
     # A model without transforms, or a wrong path, fails now and not at the first `next`.
     pipeline.arranged(None, "test")
-    stacks = pipeline.card.input_channel not in (1, 3)
     following = Following.of(track, count_line, pipeline.decoder, patience)
     reconnect = checks.number("reconnect", reconnect)
-    images = functools.partial(_images, stacks=stacks, reconnect=reconnect)
+    images = functools.partial(_images, card=pipeline.card, reconnect=reconnect)
     by_file = functools.partial(_by_file, pipeline, query, following, following.tracker())
-    if isinstance(source, str | os.PathLike | int):
+    if isinstance(source, str | os.PathLike | int) or (pipeline.card.pair and _are_paths(source)):
         return _results(by_file(list(images(source))))
     if isinstance(source, Sized) or not isinstance(source, Iterable):
         return _results(by_file(images(source)))
@@ -112,13 +114,26 @@ def expanded(source: Path) -> list[Path]:
     return in_numeric_order(list(found)) or [source]
 
 
-def _images(source: Source, stacks: bool, reconnect: float) -> Iterator[_Image]:
-    """`stacks` tells whether a tuple is one sample, as in change detection."""
+def _are_paths(source: object) -> TypeGuard[Sequence[PathLike]]:
+    is_list = isinstance(source, list | tuple) and bool(source)
+    return is_list and all(isinstance(s, str | os.PathLike) for s in cast(list[object], source))
+
+
+def _files(sources: Sequence[PathLike], card: ModelCard) -> Iterator[_Image]:
+    listed = [(path, media_in(path)) for source in sources for path in expanded(Path(source))]
+    named = {path for path, _ in listed}
+    for image in as_model_takes(listed, card):
+        yield _Image(image, is_found=first_path(image) not in named)
+
+
+def _images(source: Source, card: ModelCard, reconnect: float) -> Iterator[_Image]:
+    stacks = bool(card.pair) or card.input_channel not in (1, 3)  # so a tuple is one sample
     if (address := address_in(source)) is not None:
         yield _Image(LiveSource(address, reconnect))
     elif isinstance(source, str | os.PathLike):
-        for path in expanded(Path(source)):
-            yield from (_Image(file, is_found=file != path) for file in media_in(path))
+        yield from _files([source], card)
+    elif card.pair and _are_paths(source):
+        yield from _files(source, card)
     elif (
         (isinstance(source, np.ndarray) and source.ndim != 4)
         or isinstance(source, bytes | bytearray | memoryview | Image.Image)
@@ -129,7 +144,7 @@ def _images(source: Source, stacks: bool, reconnect: float) -> Iterator[_Image]:
         for item in source:
             if isinstance(item, int):  # more likely a pixel than a camera
                 raise UsageError("source is a list of numbers. Give an array, or one camera.")
-            yield from _images(item, stacks, reconnect)
+            yield from _images(item, card, reconnect)
     else:
         raise UsageError(
             "source must be a file, a folder, an array, a PIL image, bytes or a list of those, "

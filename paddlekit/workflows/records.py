@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from paddlekit.backends import open_pipeline
+from paddlekit.data.pairs.sources import Listed
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.methods import places_for
 from paddlekit.inference.pipeline import Pipeline, Query
@@ -18,7 +19,7 @@ from paddlekit.inference.runners import RunnerOptions
 from paddlekit.inference.streaming import batches_of, page_results, results_or_errors
 from paddlekit.inference.tracking import Following, TrackingError
 from paddlekit.io import atomic, workspaces
-from paddlekit.io.imaging.images import SeveralPagesError
+from paddlekit.io.imaging.images import ImageSource, SeveralPagesError, first_path
 from paddlekit.io.video import videos
 from paddlekit.io.video.live import RECONNECT_SECONDS, Address, address_in, public_name
 from paddlekit.loading import located
@@ -27,9 +28,11 @@ from paddlekit.parallel.supervisor import run_ranks
 from paddlekit.parallel.worker import Rank
 from paddlekit.runtime import checks, logging
 from paddlekit.stored import outputs
+from paddlekit.stored.card import ModelCard
 from paddlekit.stored.folder import open_model_folder
 from paddlekit.workflows import drawings
 from paddlekit.workflows.filming import StoppedError, drawn_results
+from paddlekit.workflows.pair_sources import as_model_takes
 from paddlekit.workflows.prediction import expanded, media_in
 from paddlekit.workflows.saved_results import Sheet, write_geojson
 
@@ -62,32 +65,44 @@ class _Job(NamedTuple):
     path: Path
     stem: str  # of the files that are written for it
     address: Address | None = None  # of a live source, for which `path` is only a name
+    reference: Path | None = None  # the first image of a pair
+
+    @property
+    def image(self) -> ImageSource:
+        return (self.reference, self.path) if self.reference else self.path
 
     @property
     def name(self) -> str:
         return str(self.path) if self.address is None else public_name(self.address)
 
 
-def _listed_files(sources: Sequence[Path], save_dir: Path | None) -> list[Path]:
-    paths = [file for source in sources for path in expanded(source) for file in media_in(path)]
+def _listed_files(sources: Sequence[Path], save_dir: Path | None) -> list[Listed]:
+    places = [(path, media_in(path)) for source in sources for path in expanded(source)]
     if not save_dir:
-        return paths
+        return places
+    paths = [file for _, files in places for file in files]
     # On a second run, a shell makes `photos/*` name the drawings too.
     home = os.path.realpath(save_dir)
     drawn = {p for p in paths if outputs.is_output(p) and os.path.realpath(p.parent) == home}
-    return [path for path in paths if path not in drawn] or paths
+    kept = ((place, [file for file in files if file not in drawn]) for place, files in places)
+    return [(place, files) for place, files in kept if files] or places
 
 
-def _jobs(sources: Sequence[str | Path], save_dir: Path | None) -> list[_Job]:
+def _jobs(sources: Sequence[str | Path], save_dir: Path | None, card: ModelCard) -> list[_Job]:
     address = next((found for found in map(address_in, sources) if found is not None), None)
     if address is None:
-        paths = _listed_files(list(map(Path, sources)), save_dir)
+        images = as_model_takes(_listed_files(list(map(Path, sources)), save_dir), card)
     elif len(sources) > 1:
         raise UsageError(f"{public_name(address)} has no end, so give it as the only source.")
     else:
-        paths = [Path(re.sub(r"\W+", "_", public_name(address)) + ".mp4")]
+        images = [Path(re.sub(r"\W+", "_", public_name(address)) + ".mp4")]
+    paths = list(map(first_path, images))
+    firsts = [image[0] if isinstance(image, tuple) else None for image in images]
     stems = drawings.stems_for(paths, save_dir) if save_dir else [""] * len(paths)
-    return [_Job(path, stem, address) for path, stem in zip(paths, stems, strict=True)]
+    return [
+        _Job(path, stem, address, first)
+        for path, stem, first in zip(paths, stems, firsts, strict=True)
+    ]
 
 
 def predict_sources(
@@ -103,9 +118,9 @@ def predict_sources(
         if options.to == "csv":
             outputs.check_replaceable(options.save_dir / outputs.RESULTS_SHEET)
         workspaces.clear_abandoned(options.save_dir)
-    jobs = _jobs(sources, options.save_dir)
     model_dir = Path(located(model_dir))
     card = open_model_folder(model_dir)[1]
+    jobs = _jobs(sources, options.save_dir, card)
     places = places_for(devices, card)
     opener = functools.partial(_open, model_dir, backend)
     is_in_order = options.track or options.count_line or options.patience is not None
@@ -184,10 +199,10 @@ def _predict(pipeline: Pipeline, jobs: list[_Job], options: Options) -> Iterator
                 if (yield from _frame_records(frames, job, options)):
                     return
             continue
-        results = results_or_errors(pipeline, [job.path for job in batch], options.query)
+        results = results_or_errors(pipeline, [job.image for job in batch], options.query)
         for job, result in zip(batch, results, strict=True):
             if isinstance(result, SeveralPagesError):
-                pages = page_results(pipeline, job.path, options.query)
+                pages = page_results(pipeline, job.image, options.query)
                 yield from _frame_records(map(following.tracker(), pages), job, options)
                 continue
             if isinstance(result, DataError):
@@ -207,6 +222,8 @@ def _failed(job: _Job, error: DataError) -> Record:
 
 def _record(result: Result, job: _Job, options: Options) -> Record:
     data: Entry = {"image": job.name, "predictions": result.to_json()}
+    if job.reference:
+        data["reference"] = str(job.reference)
     stem = job.stem if result.frame is None else f"{job.stem}_{result.frame:06}"
     if options.save_dir and not videos.is_video(job.path):  # whose frames are drawn as a movie
         drawings.write_picture(options.save_dir, stem, legible_plot(result))

@@ -49,6 +49,7 @@ def train(
     save_dir: PathLike = "output",
     tile: int | None = None,
     upright: bool | None = None,
+    pairs: bool | None = None,
     format: FormatName | None = None,
     encoding: str | None = None,
     augment: Augment = None,
@@ -75,6 +76,7 @@ def train(
         tile: Learn from windows of this side, and predict in them, instead of shrinking large
             photos. By default the size of the objects decides, and 0 takes the photos whole.
         upright: False ignores EXIF tags.
+        pairs: True reads the images as pairs, and False singly. By default their names decide.
         format: Such as 'voc' or 'yolo', for a folder that can be read in two ways.
         encoding: Of its text files, such as 'gbk'. By default it is guessed.
         augment: 'none', names such as 'flip,colour', or 'no-flip' for the recipe's without one.

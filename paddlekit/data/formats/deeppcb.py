@@ -18,7 +18,7 @@ from paddlekit.errors import DataError
 
 _DEFECTS = ["open", "short", "mousebite", "spur", "copper", "pin-hole"]
 _ROW = re.compile(r"[\s,;]+".join([r"(\d{1,7})(?:\.0+)?"] * 5) + "[,;]*")
-_SAMPLED = 50
+_TRAIN_LIST, _SAMPLED = "trainval.txt", 50
 
 
 def _row(line: str) -> tuple[tuple[float, ...], int] | None:
@@ -54,7 +54,7 @@ def _objects(survey: Survey, source: Path, labels: list[str] | None) -> list[Obj
 
 def _listed_splits(survey: Survey) -> tuple[dict[str, Path], dict[Path, str]]:
     """Each line of a list ends in a label file or an image. `trainval.txt` is for training."""
-    both = survey.root / "trainval.txt"
+    both = survey.root / _TRAIN_LIST
     lists = {**({"train": both} if both.is_file() else {}), **survey.lists}
     splits = {}
     for split, path in lists.items() if survey.context.follows_lists else ():
@@ -100,4 +100,5 @@ class DeepPcb(Format):
         survey = search.survey
         is_likely = isinstance(survey, PairedSurvey) and search.kind is not LabelKind.CLASS
         files = _label_files(survey) if is_likely or self.is_asked(search) else []
-        return Evidence(lambda: _from_deeppcb(survey, files), files) if files else None
+        used = [*files, survey.root / _TRAIN_LIST]
+        return Evidence(lambda: _from_deeppcb(survey, files), used) if files else None

@@ -58,7 +58,10 @@ def lines(texts: Sequence[str], encoding: str = "utf-8") -> bytes:
 
 def refuse_pairs(found: FolderData) -> None:
     if any(isinstance(image, tuple) for image, _ in found.entries):
-        raise UsageError(f"{found.root} has pairs of images, which only lists can hold.")
+        raise UsageError(
+            f"{found.root} has pairs of images, which this format can't hold. --no-pairs copies "
+            "the labelled images alone."
+        )
 
 
 def _portable_stem(image: Path) -> str:

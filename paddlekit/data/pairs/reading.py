@@ -54,8 +54,9 @@ def _labels_of_each(search: Search, paired: PairedSurvey) -> list[Path] | None:
 
 def _are_labelled_pairs(pairing: Pairing, is_for_both: bool) -> bool:
     """Two lots, `old` and `new`, may be counted alike, with labels for only one of them so far."""
-    are_both_named = pairing.words != WORDS
-    return (are_both_named and (is_for_both or pairing.is_telling)) or Likeness.of(pairing).is_alike
+    if pairing.words == WORDS:  # so only the references have a word in their names
+        return (pairing.is_by_folder and not pairing.is_shared) or Likeness.of(pairing).is_alike
+    return is_for_both or pairing.is_telling or Likeness.of(pairing).is_alike
 
 
 def _sides_named(root: Path, labels: list[Path], pairing: Pairing) -> set[str]:

@@ -53,7 +53,7 @@ _Record = dict[str, _Draft]  # by the digest of each image, in hexadecimal
 
 
 def _keys(images: Sequence[ImageFiles]) -> list[str]:
-    return [digest.hex() for digest in digests_of(images)]
+    return [digest.hex() for digest in digests_of(list(map(first_path, images)))]
 
 
 def _draft_of(found: FolderData, target: Any) -> _Draft:

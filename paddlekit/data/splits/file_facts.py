@@ -132,7 +132,7 @@ class FactTable:
 def _measured(
     measure: Callable[[ImageFiles], tuple[object, ...] | None],
     row_type: np.dtype,
-    images: list[ImageFiles],
+    images: Sequence[ImageFiles],
 ) -> np.ndarray:
     rows = np.zeros(len(images), row_type)
     for number, image in enumerate(images):

@@ -10,6 +10,7 @@ import numpy as np
 from paddlekit.data.labels.folder_data import Entry
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import DataError
+from paddlekit.io.imaging.images import as_text
 from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import checks, logging
 
@@ -22,10 +23,7 @@ class MultiLabelDataset(Dataset):
     def __init__(
         self, entries: Sequence[Entry], labels: Sequence[str], transforms: Chain, shuffle: bool
     ) -> None:
-        file_list = [
-            [tuple(map(str, image)) if isinstance(image, tuple) else str(image), tuple(tags)]
-            for image, tags in entries
-        ]
+        file_list = [[as_text(image), tuple(tags)] for image, tags in entries]
         super().__init__(file_list, list(labels), transforms, "auto", 8, "process", shuffle)
 
     def targets(self, index: int) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
 from paddlekit.data.labels.rasterize import PaintedMask, regions_of
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.inference.result import Result
+from paddlekit.io.imaging.images import as_text
 from paddlekit.preprocessing.base import Chain
 from paddlekit.structures.sample import IGNORE_LABEL
 from paddlekit.tasks.data import TaskData
@@ -70,7 +71,7 @@ class SegmentationData(TaskData):
         maps = self.prepared(SegmentationDataset(found.entries, found.labels, TRANSFORMS.plain()))
         if wanted is not LabelKind.OBJECTS:
             return found.with_targets(
-                lambda image, _: functools.partial(maps.label_map, str(image))
+                lambda image, _: functools.partial(maps.label_map, as_text(image))
             )
         refuse_pairs(found)
         found.context.notice(

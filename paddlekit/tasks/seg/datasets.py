@@ -16,6 +16,7 @@ from paddlekit.errors import DataError
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import (
     DecodeOptions,
+    as_text,
     first_path,
     read_image,
     size_and_orientation,
@@ -70,7 +71,7 @@ class SegmentationDataset(Dataset):
     ) -> None:
         """Without `labels`, the ids are taken as the model's."""
         self.context = context or self.context
-        images = [tuple(map(str, i)) if isinstance(i, tuple) else str(i) for i, _ in entries]
+        images = [as_text(i) for i, _ in entries]
         self.masks = {image: mask for image, (_, mask) in zip(images, entries, strict=True)}
         for image, (_, mask) in zip(images, entries, strict=True):
             if mask.path != self.masks[image].path:

@@ -14,7 +14,7 @@ import json
 import os
 import re
 import urllib.parse
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from paddlekit.data.formats.registry import WRITERS
@@ -35,6 +35,7 @@ from paddlekit.stored import outputs
 from paddlekit.workflows.labelling.metadata import without_metadata
 
 _LABEL_SUFFIXES = (".json", ".xml", ".txt")
+_REFERENCES = "reference"
 _CREDIT = b"Drafted by the model"
 # The folder of a format's images, by that of its label files, or by its one file of labels.
 _IMAGE_FOLDERS = {"Annotations": "JPEGImages", "labels": "images", "labelTxt": "images"}
@@ -113,8 +114,14 @@ class Destination:
         return copies
 
     @contextlib.contextmanager
-    def writing(self, found: FolderData, model: str) -> Iterator[list[Item]]:
-        """Write the drafts, and yield them. Once copies start to arrive, Ctrl-C waits."""
+    def writing(
+        self, found: FolderData, model: str, references: Mapping[Path, Path]
+    ) -> Iterator[list[Item]]:
+        """Write the drafts, and yield them. Once copies start to arrive, Ctrl-C waits.
+
+        `references` has the first image of each pair, by the second. It is copied under the
+        second's name, so that the folder can be trained on as pairs.
+        """
         losses = Repairs()
         if self.is_beside:
             assert self._writer.beside
@@ -136,6 +143,9 @@ class Destination:
                 items = [i._replace(image=cleaned / i.name, drafted_by=model) for i in named]
                 for source, item in zip(named, items, strict=True):
                     put(item.image, without_metadata(source.image))
+                    if first := references.get(source.image):
+                        copy = staging / _REFERENCES / item.name.with_suffix(first.suffix)
+                        put(copy, without_metadata(first))
                 # The record knows each image by the bytes of its copy.
                 entries = [(item.image, item.target) for item in items]
                 found = dataclasses.replace(found, splits={"train": entries})

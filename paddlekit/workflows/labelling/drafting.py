@@ -10,6 +10,7 @@ from paddlekit import tasks
 from paddlekit.data.context import ReadContext
 from paddlekit.data.formats.registry import WRITERS
 from paddlekit.data.labels.folder_data import FolderData, LabelKind
+from paddlekit.data.pairs.sources import PairOrLone
 from paddlekit.data.splits.drafts import confirm_drafts
 from paddlekit.data.splits.trained import trained_among
 from paddlekit.errors import DataError, UsageError
@@ -18,6 +19,7 @@ from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.io import atomic
 from paddlekit.io.files import real
+from paddlekit.io.imaging.images import first_path
 from paddlekit.io.video import videos
 from paddlekit.runtime import checks, logging
 from paddlekit.runtime.checks import counted
@@ -29,6 +31,7 @@ from paddlekit.tasks.data import TaskData
 from paddlekit.workflows.evaluation import as_model, name_of
 from paddlekit.workflows.labelling.destination import Destination
 from paddlekit.workflows.labelling.order import looks_of, worth_order
+from paddlekit.workflows.pair_sources import as_model_takes
 from paddlekit.workflows.prediction import expanded, media_in
 from paddlekit.workflows.sound_data import Skipped, sound_results
 
@@ -102,8 +105,10 @@ def label(
     pipeline, data, name = model.pipeline(), tasks.of_card(model.card).data, name_of(model)
     kind, destination = _kind_for(to, data), Destination(folder, to, Path(images))
     every = _images(Path(images), None if destination.is_beside else folder)
+    sources = {first_path(i): i for i in as_model_takes([(Path(images), every)], model.card)}
+    every = list(sources)  # of a pair, the second image gets the labels
     waiting, skipped = destination.unlabelled(every), Skipped()
-    drafts = _drafts(pipeline, data, waiting, score_threshold, skipped)
+    drafts = _drafts(pipeline, data, [sources[path] for path in waiting], score_threshold, skipped)
     if waiting and not drafts and len(waiting) == len(every):
         raise DataError(f"No image of {images} can be used. {skipped[0]['reason']}")
     report = Drafts(drafted_by=name, to=to, save_dir=str(folder), sheet=None, drafts=[])
@@ -111,7 +116,7 @@ def label(
     if not drafts:
         return report
 
-    known = trained_among([draft.image for draft in drafts], model.card)
+    known = trained_among([sources[draft.image] for draft in drafts], model.card)
     is_known = np.array([number in known for number in range(len(drafts))])
     if is_known.any():
         logging.info(f"{is_known.sum()} of the images trained the model, and so come last.")
@@ -121,7 +126,8 @@ def label(
     entries = {"train": [(draft.image, draft.labels) for draft in chosen]}
     found = FolderData(ReadContext(), Path(images), "drafts", data.kind, names, entries)
     found = data.as_drafts(found, kind)
-    with destination.writing(found, name) as items:
+    references = {path: pair[0] for path, pair in sources.items() if isinstance(pair, tuple)}
+    with destination.writing(found, name, references) as items:
         for rank, (draft, item) in enumerate(zip(chosen, items, strict=True), 1):
             row = {"rank": rank, "file": str(item.name), "source": str(draft.image)}
             report["drafts"].append({**row, "doubt": draft.doubt, "found": draft.found})
@@ -182,13 +188,18 @@ def _images(source: Path, drafts: Path | None) -> list[Path]:
 
 
 def _drafts(
-    pipeline: Pipeline, data: TaskData, images: list[Path], threshold: Threshold, skipped: Skipped
+    pipeline: Pipeline,
+    data: TaskData,
+    images: list[PairOrLone],
+    threshold: Threshold,
+    skipped: Skipped,
 ) -> list[_Draft]:
     drafts, decoder = [], pipeline.decoder
     if threshold != "model":
         checks.number("score_threshold, if not 'model',", threshold, 0, 1)
     for index, whole in sound_results(pipeline, images, "Drafting", skipped):
         meant = data.draft_of(whole, decoder, threshold)
-        labels, doubt = data.labels_from(meant, images[index]), decoder.doubt(whole)
-        drafts.append(_Draft(images[index], labels, doubt, looks_of(meant), meant.summary()))
+        image = first_path(images[index])
+        labels, doubt = data.labels_from(meant, image), decoder.doubt(whole)
+        drafts.append(_Draft(image, labels, doubt, looks_of(meant), meant.summary()))
     return drafts

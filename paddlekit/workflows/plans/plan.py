@@ -62,6 +62,7 @@ class FolderRequest:
     seed: int | None = None
     tile: int | None = None
     upright: bool | None = None
+    pairs: bool | None = None
     augment: Augment = None
     unlabelled: PathLike | None = None
     ignore: Ignore = None

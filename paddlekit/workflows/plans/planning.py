@@ -196,6 +196,7 @@ def _as_resumed(request: FolderRequest, start: Start, earlier: RunRecord) -> Fol
         image_size=request.image_size or earlier.image_size,
         tile=earlier.tile or 0 if request.tile is None else request.tile,
         upright=start.parent.upright if request.upright is None else request.upright,
+        pairs=start.parent.takes_pairs if request.pairs is None else request.pairs,
         unlabelled=request.unlabelled or earlier.unlabelled,
     )
 
@@ -205,7 +206,9 @@ def _read(
 ) -> tuple[TaskSpec, FolderData, Family | None]:
     """Read and split the data, and find out its task and any model that the user named."""
     parent, teacher = start.parent, _teachers_card(start)
-    task, found, family = choose_task(request, ReadContext(request.encoding, ignored))
+    task, found, family = choose_task(
+        request, ReadContext(request.encoding, ignored, pairs=request.pairs)
+    )
     if earlier and parent:
         found = with_ignored(found, request.ignore, earlier.ignore, parent.labels or [])
         refuse_lost_split(found, parent)
