@@ -8,10 +8,14 @@ from typing import cast
 from paddlekit import tasks
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.inference.decoder import Decoder
+from paddlekit.inference.pipeline import Pipeline
+from paddlekit.inference.probes import usual_size
 from paddlekit.io.atomic import PathLike
 from paddlekit.paddlex.models import Model
 from paddlekit.runtime import checks, logging
 from paddlekit.stored.folder import open_model_folder
+
+_MOST_RESCALING = 1.25
 
 
 def load_model(model_dir: PathLike, fixed_input_shape: Sequence[int] | None = None) -> Model:
@@ -71,6 +75,20 @@ def _fix_shape(folder: Path, decoder: Decoder, shape: Sequence[int]) -> None:
         raise UsageError(f"fixed_input_shape must be [width, height], not {shape!r}.")
     if card.kind == "paddlex" and card.fixed_input_shape not in (None, list(shape)):
         raise UsageError(f"{folder} was exported for {card.fixed_input_shape}, and takes no other.")
-    card.fixed_input_shape = [checks.whole_number("A side", side) for side in shape]
+    shape = [checks.whole_number("A side", side) for side in shape]
+    if card.recipe.get("tile") and card.transforms and not card.is_end_to_end:
+        _check_keeps_scale(decoder, shape)
+    card.fixed_input_shape = shape
     if (resizing_to := decoder.transforms.resizing_to) and card.transforms:
         card.transforms = resizing_to(card.transforms, card.fixed_input_shape)
+
+
+def _check_keeps_scale(decoder: Decoder, shape: Sequence[int]) -> None:
+    """Each tile is fitted into the shape, so the shape of a whole photo would enlarge it."""
+    width, height = usual_size(Pipeline(decoder, runner=list))  # which is never run
+    if not 1 / _MOST_RESCALING <= min(shape) / min(width, height) <= _MOST_RESCALING:
+        raise UsageError(
+            f"This model takes a photo in tiles of {decoder.card.recipe['tile']}, and "
+            f"fixed_input_shape is the network's input for one tile. Give {width},{height}: "
+            f"{shape[0]},{shape[1]} would change the scale that it learned."
+        )

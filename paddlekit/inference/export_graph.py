@@ -9,7 +9,7 @@ import numpy as np
 
 from paddlekit.errors import UsageError
 from paddlekit.inference.decoder import Companion, Decoder, Outputs, SomeDecoder
-from paddlekit.inference.end_to_end import TILES, Tiling
+from paddlekit.inference.end_to_end import Tiling
 from paddlekit.inference.graph_windows import Look
 from paddlekit.inference.result import Result
 from paddlekit.inference.scales import usual_images
@@ -31,7 +31,7 @@ class ExportGraph(Companion[SomeDecoder]):
     has_thresholds: ClassVar[bool] = False
     """Whether the model's thresholds choose its results, so that an ONNX file must state them."""
     finds_scale: ClassVar[bool] = False
-    """Whether `photo_results` tries tiles on a photo far larger than the training images."""
+    """Whether `photo_results` can use tiles that the model was not trained on, and choose them."""
     end_to_end_class: ClassVar[type[Decoder] | None] = None
     """The decoder that reads what `results` gives."""
 
@@ -45,9 +45,10 @@ class ExportGraph(Companion[SomeDecoder]):
 
     def metadata(self) -> dict[str, str]:
         """What an ONNX file tells other programs, besides its task, model and labels."""
-        if not self.has_thresholds:
-            return {}
-        return {"thresholds": json.dumps(self.decoder.own_thresholds().tolist())}
+        facts = {"tile": str(side)} if (side := self.card.recipe.get("tile")) else {}
+        if self.has_thresholds:
+            facts["thresholds"] = json.dumps(self.decoder.own_thresholds().tolist())
+        return facts
 
     def results(self, outputs: list[Value], picture: GraphPicture) -> dict[str, Value]:
         """The decoder's `result` and `select` as operators, from one image's outputs.
@@ -61,8 +62,7 @@ class ExportGraph(Companion[SomeDecoder]):
         """When an end-to-end export cuts a photo into windows."""
         if self.card.recipe.get("tile"):
             return "always"
-        is_wanted = self.finds_scale and self.card.export.get(TILES) != "never"
-        return "when_large" if is_wanted and usual_images(self.card) else "never"
+        return "when_large" if self.finds_scale and usual_images(self.card) else "never"
 
     def photo_results(self, photo: Value, look: Look) -> dict[str, Value]:
         """The `results` for a whole photo. A task that has a `tiling` overrides this.

@@ -22,18 +22,20 @@ def texture(rng: np.random.Generator, width: int, height: int, channels: int) ->
 
 
 def usual_size(reference: Pipeline) -> tuple[int, int]:
-    """The (width, height) that the model's transforms make of a photo."""
+    """The (width, height) that the model's transforms make of a photo, or of one of its tiles."""
     card = reference.card
     if not reference.has_transforms:
         width, height = card.fixed_input_shape or (_USUAL_SIDE, _USUAL_SIDE)
         return width, height
     rng = np.random.default_rng(0)
-    photo = texture(rng, 1024, 768, card.input_channel)
+    side = card.recipe.get("tile")
+    photo = texture(rng, side or 1024, side or 768, card.input_channel)
     chain = reference.arranged(None, "test")
     chain.pixels = None
     width, height = chain.load(photo, rng).size
     takes_any_size = reference.decoder.gives_maps and (width, height) == photo.shape[1::-1]
-    return (_USUAL_SIDE,) * 2 if takes_any_size and not card.fixed_input_shape else (width, height)
+    is_free = takes_any_size and not card.fixed_input_shape and not side
+    return (_USUAL_SIDE,) * 2 if is_free else (width, height)
 
 
 def other_size(size: tuple[int, int]) -> tuple[int, int]:

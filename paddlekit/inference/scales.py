@@ -10,6 +10,8 @@ from paddlekit.runtime import logging
 from paddlekit.stored.card import ModelCard, TrainingData
 
 LEAST_TILE, MARGINS_IN_A_TILE = 32, 8
+WHOLE_IMAGES = "whole_images"
+"""A key of the card's `recipe`, for an export that was asked never to try tiles."""
 FAR_LARGER = 1.5  # up to this factor, models find things at another scale nearly as well
 STRIP = 2.0  # an image that is this much more oblong than the training images
 GOLDEN_STEP, GOLDEN_TURN = 648_055, 2**20  # in the golden ratio, whose multiples never bunch
@@ -36,7 +38,7 @@ def usual_images(card: ModelCard) -> TrainingData | None:
     """The training images' sizes, if they are known and a larger image would be shrunk to them."""
     side = card.recipe.get("source_side")
     learned = card.learned_from or (TrainingData(side, side, side) if side else None)
-    return learned if resizes_images(card) else None
+    return learned if resizes_images(card) and not card.recipe.get(WHOLE_IMAGES) else None
 
 
 def spread_order(count: int) -> np.ndarray:

@@ -10,6 +10,7 @@ import pytest
 from counts_support import decoder
 
 from paddlekit.export import end_to_end
+from paddlekit.export.tiles import with_tile
 from paddlekit.inference.export_graph import graph_for
 from paddlekit.inference.pipeline import Pipeline, Query
 from paddlekit.inference.scales import training_record
@@ -132,6 +133,17 @@ def test_an_ordinary_model_chooses_the_scale_of_a_large_photo_as_python_does(kin
     scene = 320, 240
     assert len(both.same_objects(scene)) > 2 * len(both.in_python(scene, tile=None))
     for size in [(64, 48), (80, 60), (128, 96), (96, 320), (512, 96), (9, 9)]:
+        both.same_objects(size)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_tiles_given_to_an_export_are_those_of_predict(kind):
+    network, fields = finder(kind, 1, 120, 260, (6, 90)), {"score_threshold": 0.3}
+    ordinary = decoder(kind, SIDE, 2, training_data=LEARNED)
+    both = Both(kind, network, recipe=with_tile(ordinary, 80).recipe, **fields)
+    expected = both.in_python((256, 200), tile=80)
+    assert len(both.same_objects((256, 200))) == len(expected) > 20
+    for size in [(80, 80), (40, 30), (128, 32)]:
         both.same_objects(size)
 
 

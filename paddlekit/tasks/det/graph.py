@@ -6,7 +6,6 @@ from typing import ClassVar
 
 import numpy as np
 
-from paddlekit.errors import UsageError
 from paddlekit.inference import graph_windows as layout
 from paddlekit.inference.decoder import Decoder, Outputs
 from paddlekit.inference.end_to_end import THRESHOLDS, UNLIMITED
@@ -30,6 +29,7 @@ from paddlekit.tasks.det.decoder import (
 )
 from paddlekit.tasks.det.graph_looks import Looking, Sighting
 from paddlekit.tasks.det.graph_rows import UPRIGHT, Outline, Rows
+from paddlekit.tasks.det.graph_tiling import detect_in_tiles
 from paddlekit.tasks.det.graph_windows import detect_in_windows
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.det.paddlex_exports import PaddlexBoxes
@@ -145,26 +145,25 @@ class BoxGraph(ExportGraph[Detection], of=Detection):
     def photo_results(self, photo: Value, look: Look) -> dict[str, Value]:
         if self.tiling == "never":
             return super().photo_results(photo, look)
-        graph, fields, own = photo.graph, self.decoder.fields, self.card.windows
-        none, least = Sighting.none(graph, fields, self.outline), self.thresholds(graph)
-        if own:
-            side = layout.own_side(photo, own)
-
-            def in_window(pixels: Value) -> Sighting:
-                return self._in_tile(look(layout.widened(pixels, side)), graph.constant(WEAKER))
-
-            seen = detect_in_windows(Looking(photo, fields, in_window), none, own)
-        elif self.tiling == "always":
-            raise UsageError("model.yml has a tile but no tile_overlap. Give the tile with --tile.")
-        else:
-            tilings = layout.windows_to_try(photo, self.card)
-            share = (tilings.dim(0) > 0).where(graph.constant(WEAKER**2), 1)
-            looking = Looking(photo, fields, lambda pixels: self._in_tile(look(pixels), share))
-            iou_threshold = self.decoder.suppress.iou_threshold
-            seen = ScaleChoice(looking, tilings, least, iou_threshold, self.merged_fields).chosen(
-                none
-            )
+        none = Sighting.none(photo.graph, self.decoder.fields, self.outline)
+        seen = self._in_windows(photo, look, none)
         return self.final(seen, layout.size_of(photo), self.end_to_end_names())
+
+    def _in_windows(self, photo: Value, look: Look, none: Sighting) -> Sighting:
+        graph, joining = photo.graph, (self.decoder.suppress.iou_threshold, self.merged_fields)
+
+        def looking(share: Value, how: Look = look) -> Looking:
+            return Looking(photo, self.decoder.fields, lambda part: self._in_tile(how(part), share))
+
+        if own := self.card.windows:
+            side, share = layout.own_side(photo, own), graph.constant(WEAKER)
+            widening = looking(share, lambda part: look(layout.widened(part, side)))
+            return detect_in_windows(widening, none, own)
+        if tile := self.card.recipe.get("tile"):
+            return detect_in_tiles(looking(graph.constant(WEAKER**2)), none, tile, *joining)
+        tilings = layout.windows_to_try(photo, self.card)
+        share = (tilings.dim(0) > 0).where(graph.constant(WEAKER**2), 1)
+        return ScaleChoice(looking(share), tilings, self.thresholds(graph), *joining).chosen(none)
 
     def _in_tile(self, seen: tuple[list[Value], GraphPicture], share: Value) -> Sighting:
         """The objects down to a `share` of their thresholds. Faint ones may speak for a piece."""

@@ -1,14 +1,14 @@
-"""`tiling.py` as ONNX operators, for a scene far larger than a model's training images."""
+"""`tiling.py` as ONNX operators, for a model that has learned from whole images."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from paddlekit.inference.graph_windows import Spans, frame_of, grid
+from paddlekit.inference.graph_windows import Spans, frame_of, grid, is_tiling_on, size_of
 from paddlekit.inference.scales import MARGINS_IN_A_TILE
 from paddlekit.onnx_builder import Value
 from paddlekit.tasks.det import tiling as rules
-from paddlekit.tasks.det.graph_looks import KEYS, WINDOWS, Sighting
+from paddlekit.tasks.det.graph_looks import KEYS, WINDOWS, Looking, Sighting
 from paddlekit.tasks.det.graph_rows import (
     TINY,
     Rows,
@@ -102,3 +102,24 @@ def joined_looks(
     mended, owners = _mend(pieces, merge)
     runs = seen.with_runs_of(pieces.columns[KEYS], owners, cut.graph.arange(0, seen.next_key + 1))
     return seen._replace(rows=merged(whole.joined(mended), iou_threshold), runs=runs)
+
+
+def detect_in_tiles(
+    looking: Looking, none: Sighting, side: int, iou_threshold: float, merge: Merge
+) -> Sighting:
+    photo, graph = looking.photo, looking.photo.graph
+    window = is_tiling_on(photo).where(graph.vector(side, side), size_of(photo))
+    windows = windows_of(photo, window)
+    has_several = windows.dim(0) > 1
+    seen = looking.at(windows, graph.arange(has_several.cast(np.int64) * -1, windows.dim(0)), none)
+
+    def joined() -> list[Value]:
+        is_overview = seen.rows.columns[WINDOWS] < 0
+        tiled, overview = (
+            seen._replace(rows=seen.rows.only(~is_overview)),
+            seen.rows.only(is_overview),
+        )
+        cut = is_cut(tiled.rows, windows, photo)
+        return joined_looks(tiled, cut, overview, window, iou_threshold, merge).values
+
+    return seen.like(graph.branch(has_several, joined, lambda: seen.values))
