@@ -1,5 +1,7 @@
 """The exceptions that paddlekit raises. Each message names the cause and the cure."""
 
+from collections.abc import Mapping
+
 
 class PaddlekitError(Exception):
     """Base of all the others. The command line prints these as one line."""
@@ -31,6 +33,15 @@ class TrainingError(PaddlekitError):
 
 class ExportError(PaddlekitError):
     """An export failed or gave other numbers than the network. Nothing was written."""
+
+
+class RequirementError(PaddlekitError):
+    """An evaluation did not meet what was required of it. The command line exits with 1."""
+
+    def __init__(self, message: str, evaluation: Mapping[str, object] | None = None) -> None:
+        super().__init__(message)
+        self.evaluation = evaluation or {}
+        """What `evaluate` would have returned."""
 
 
 class MissingDependencyError(PaddlekitError, ImportError):

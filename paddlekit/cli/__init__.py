@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import click
 
 from paddlekit.cli import commands, compress, data, deploy, labelling, train
-from paddlekit.errors import PaddlekitError
+from paddlekit.errors import PaddlekitError, RequirementError
 from paddlekit.io import workspaces
 from paddlekit.version import __version__
 
-MISTAKE, INTERRUPTED = 2, 130
+NOT_MET, MISTAKE, INTERRUPTED = 1, 2, 130
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -36,6 +36,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return INTERRUPTED
     except click.ClickException as error:
         return _complain(error.format_message())
+    except RequirementError as error:
+        _complain(str(error))
+        return NOT_MET
     except (PaddlekitError, OSError, MemoryError) as error:
         if "PADDLEKIT_TRACEBACK" in os.environ:
             raise

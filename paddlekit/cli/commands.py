@@ -1,14 +1,14 @@
 """`demo`, `selftest`, `evaluate` and `models`. Their imports are late, so --help is quick."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 
 from paddlekit import tasks
 from paddlekit.cli import options as shared
 from paddlekit.cli.options import COUNT, PATH, Report, listing, reports, summary
-from paddlekit.errors import PaddlekitError
+from paddlekit.errors import PaddlekitError, RequirementError
 from paddlekit.runtime.tables import table
 
 
@@ -45,6 +45,14 @@ def selftest(cpu: bool, task: tuple[str, ...]) -> Report:
 @click.option("--batch-size", type=COUNT, default=16, show_default=True)
 @click.option("--save-dir", type=PATH, help="Write the details here, and results as COCO JSON.")
 @click.option("--report", is_flag=True, help="Write report.html, here or in --save-dir.")
+@shared.score_threshold
+@click.option(
+    "--require",
+    multiple=True,
+    metavar="RULE",
+    help='Exit with 1 unless this holds, as in "recall>=0.99" for every class, or '
+    '"recall[scratch]>=0.99" for one. May be repeated.',
+)
 @shared.reading
 @shared.ignore
 @shared.devices
@@ -57,10 +65,13 @@ def evaluate(save_dir: Path | None, report: bool, **options: Any) -> Report:
     page = (save_dir or Path()) / "report.html" if report else None
     if save_dir:
         outputs.check_replaceable(save_dir / folder.EVAL_DETAILS)  # now, not after the work
-    found = evaluation.evaluate(report=page, **options)
+    try:
+        found, failure = evaluation.evaluate(report=page, **options), None
+    except RequirementError as error:
+        found, failure = cast(evaluation.Evaluation, error.evaluation), error
     if save_dir:
         evaluation.save_details(found.details, save_dir)
-    return Report(found, found.lines())
+    return Report(found.to_json(), found.lines(), failure)
 
 
 @click.command()

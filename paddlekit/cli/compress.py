@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from paddlekit.cli import options as shared
-from paddlekit.cli.options import COUNT, PATH, Report, numbers, reports, summary
+from paddlekit.cli.options import COUNT, PATH, Report, numbers, reports
 from paddlekit.runtime.tables import table
 
 
@@ -31,7 +31,17 @@ def _before_and_after(pairs: Mapping[str, Sequence[object]]) -> list[str]:
 @click.option("--half", is_flag=True, help="For ONNX: float16, where that is safe.")
 @click.option("--opset", type=int, default=17, show_default=True, help="For ONNX.")
 @click.option("--fixed-input-shape", callback=numbers, help="WIDTH,HEIGHT. By default any size.")
-@click.option("--data", type=PATH, help="For int8: calibrates on its train split, measures on val.")
+@shared.score_threshold
+@click.option(
+    "--min-recall",
+    type=click.FloatRange(0, 1, min_open=True),
+    help="Set each class's threshold for this recall, on the val split of --data.",
+)
+@click.option(
+    "--data",
+    type=PATH,
+    help="For --min-recall. For int8: calibrates on its train split, measures on val.",
+)
 @click.option("--calibration-images", type=COUNT, default=64, show_default=True)
 @click.option(
     "--max-drop",
@@ -43,31 +53,39 @@ def _before_and_after(pairs: Mapping[str, Sequence[object]]) -> list[str]:
 @reports
 def export(model: Path, kind: str, save_dir: Path, data: Path | None, **options: Any) -> Report:
     """Write a deployment folder, and check it against the model."""
-    if (kind == "int8") != (data is not None):
+    if kind == "int8" and data is None:
         raise click.UsageError("--format int8 and --data go together.")
     whole, half = options["end_to_end"], options["half"]
     if (whole and kind == "paddle") or (half and kind != "onnx"):
         raise click.UsageError("--end-to-end is for onnx and int8, and --half for onnx.")
+    from paddlekit.export.shipping import checked_recall
     from paddlekit.io import atomic
     from paddlekit.loading import load_model
-    from paddlekit.workflows.evaluation import quantize_folder
+    from paddlekit.stored.card import ModelCard
+    from paddlekit.workflows.evaluation import quantize_folder, val_for_thresholds
 
     atomic.check_folder_path(save_dir)
     loaded = load_model(model, options["fixed_input_shape"])
+    point = {name: options[name] for name in ("score_threshold", "min_recall")}
+    if checked_recall(loaded.pipeline().decoder, **point) is None and data and kind != "int8":
+        raise click.UsageError("--data goes with --format int8, or with --min-recall.")
     done = {"format": kind, "save_dir": str(save_dir)}
-    if data is not None:
-        found = quantize_folder(
-            loaded, data, save_dir, options["calibration_images"], options["max_drop"], whole
-        )
+    found, lines = dict[str, Any](), table(list(done.items()))
+    if kind == "int8" and data is not None:
+        counts = options["calibration_images"], options["max_drop"]
+        found = quantize_folder(loaded, data, save_dir, *counts, whole, **point)
         pairs = {**found["metrics"], **{key: found[key] for key in ("bytes", "latency_ms")}}
-        return Report({**done, **found}, _before_and_after(pairs))
-    if kind == "onnx":
-        loaded.export_onnx_model(
-            save_dir, opset_version=options["opset"], end_to_end=whole, half=half
-        )
+        lines = _before_and_after(pairs)
     else:
-        loaded.export_inference_model(save_dir)
-    return summary(done)
+        point["data"] = data and val_for_thresholds(loaded, data)
+        if kind == "onnx":
+            form = {"opset_version": options["opset"], "end_to_end": whole, "half": half}
+            loaded.export_onnx_model(save_dir, **form, **point)
+        else:
+            loaded.export_inference_model(save_dir, **point)
+    if measured := ModelCard.read(save_dir).operating_point:
+        found["operating_point"] = measured
+    return Report({**done, **found}, lines)
 
 
 @click.command()

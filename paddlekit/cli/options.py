@@ -80,6 +80,11 @@ ignore = click.option(
     metavar="CLASS",
     help="A class that marks what nobody labelled, as DontCare does. Repeat it for several.",
 )
+score_threshold = click.option(
+    "--score-threshold",
+    type=click.FloatRange(0, 1),
+    help="One threshold for every class, in place of the model's own.",
+)
 _format = click.option(
     "--format",
     type=click.Choice(FORMATS, case_sensitive=False),

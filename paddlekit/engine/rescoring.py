@@ -63,6 +63,7 @@ def rescored(
         eval_metrics={name: score},
         score_threshold=details.get("score_threshold"),
         class_thresholds=details.get("class_thresholds"),
+        operating_point=run.operating_point,
         transforms=run.transforms,
         to_rgb=run.to_rgb,
         upright=run.upright,

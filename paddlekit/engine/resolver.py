@@ -11,7 +11,7 @@ import paddle
 
 from paddlekit.data.labels.class_ids import report_ids
 from paddlekit.data.loading.dataset import Dataset
-from paddlekit.engine import freezing, lineage, preflight, training_sets
+from paddlekit.engine import freezing, lineage, min_recall, preflight, training_sets
 from paddlekit.engine.checkpoint import Progress
 from paddlekit.engine.gradient_free import GradientFree
 from paddlekit.engine.job import Job, Request
@@ -40,6 +40,7 @@ def resolve(request: Request) -> Job:
     """Make every remaining decision of a run. All ranks of a launcher must call this together."""
     model, start = request.model, request.start
     settings = start.choices.settings(model.option_defaults())
+    min_recall.check_possible(request, settings)
     request = _with_checked_datasets(request)
     # A model that has weights keeps them, unless somebody names others.
     keeps_weights = model.has_weights and "pretrain_weights" not in start.choices.values

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import cv2
 import paddle
 
-from paddlekit.engine import freezing, gradient_free, memory, preflight
+from paddlekit.engine import freezing, gradient_free, memory, min_recall, preflight
 from paddlekit.engine.checkpoint import Checkpoint
 from paddlekit.engine.group import Group
 from paddlekit.engine.hooks import hook_names, users_hooks
@@ -41,6 +41,7 @@ def train(request: Request) -> None:
         group.on_main(lambda: cleanup.enter_context(job.folder.locked()))
         if isinstance(job.model, gradient_free.GradientFree):
             group.on_main(lambda: gradient_free.fit_and_save(job))
+            group.on_main(lambda: min_recall.settle_best(job))
             job.model.adopt(Checkpoint.read_on_main(job.folder.best_model, group))
         else:
             _take_steps(job, group)
@@ -54,6 +55,8 @@ def _take_steps(job: Job, group: Group) -> None:
         group.on_main(lambda: folder.preserve(Path(source)))
     with StopSignals() as signals:
         last, was_interrupted = _run_within_memory(job, group, signals)
+    if job.settings.min_recall and not (was_interrupted or signals.received):
+        group.on_main(lambda: min_recall.settle_best(job))
     job.model.adopt(last)
     job.model.card.folder = None  # No folder is known to hold these weights.
     if was_interrupted or signals.received:

@@ -21,6 +21,7 @@ from paddlekit.engine.job import Job
 from paddlekit.engine.logs.console import ConsoleLog
 from paddlekit.engine.logs.history import History
 from paddlekit.engine.logs.visual_log import VisualLog
+from paddlekit.engine.min_recall import at_recall
 from paddlekit.engine.optimizers import ScheduledOptimizer
 from paddlekit.engine.rebalancing import Rebalancing
 from paddlekit.engine.saving import CheckpointWriter
@@ -328,7 +329,7 @@ class Trainer:
             return None
         model, program = self.model, self._validating
         # Thresholds are chosen afresh, since the last epoch's suit other weights.
-        card = dataclasses.replace(model.card, score_threshold=None, class_thresholds=None)
+        card = model.card.without_thresholds()
         pipeline = Validation(model.decoder_class(card), program.run, model=model, program=program)
         batch_size, scored = self.settings.train_batch_size // self.world_size, []
         tensors = self.model.net.state_dict().values()
@@ -345,6 +346,9 @@ class Trainer:
         (loss,) = group.total([sum(pipeline.losses) / len(dataset)])
         scored = [row for share in group.gather(scored) for row in share]
         metrics, details = pipeline.summarise(dataset, scored)
+        if recall := self.settings.min_recall:
+            metrics, details = at_recall(pipeline, dataset, scored, (metrics, details), recall)
+        model.card.operating_point = {"min_recall": recall} if recall else {}
         model.card.score_threshold = details.get("score_threshold")
         model.card.class_thresholds = details.get("class_thresholds")
         metrics = {name: value for name, value in metrics.items() if np.ndim(value) == 0}

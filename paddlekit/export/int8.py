@@ -14,6 +14,7 @@ from paddlekit.export import finishing
 from paddlekit.export.quantizer import DYNAMIC_SCHEMES, SCHEMES, Quantizer, Scheme
 from paddlekit.inference.evaluator import Details, evaluator_for, main_score, metrics_in
 from paddlekit.inference.export_graph import graph_for
+from paddlekit.inference.operating_point import RecallGoal
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.runners import OnnxRunner, RunnerOptions
 from paddlekit.inference.timing import median_seconds
@@ -162,6 +163,7 @@ def export_int8(
     max_drop: float,
     target: Path,
     end_to_end: bool = False,
+    min_recall: float | None = None,
 ) -> dict[str, Any]:
     max_drop = checks.number("max_drop", max_drop, 0, 100)
     if reference.card.status == "Quant":
@@ -181,7 +183,7 @@ def export_int8(
     rng = np.random.default_rng(0)
     images = [stack_images([matched.load(index, chain, rng)]) for index in chosen]
     with native_paths.scratch_folder() as scratch:
-        card = write_float_onnx(Path(scratch, "float"))
+        card = write_float_onnx(Path(scratch, "float")).with_thresholds_of(reference.card)
         source = Path(scratch, "float", card.export["file"])
         floating = Pipeline(reference.decoder.with_card(card), OnnxRunner(source, RunnerOptions()))
         search = _Search(floating, source, images, held_out)
@@ -208,7 +210,8 @@ def export_int8(
         }
         card.status, card.quantization, card.export["file"] = "Quant", dict(report), "model.onnx"
         card.eval_metrics = dict([main_score(type(floating.decoder), found.metrics)])
-        finishing.write_finished(found.path, floating, card, target, end_to_end)
+        goal = RecallGoal(min_recall, held_out) if min_recall else None
+        finishing.write_finished(found.path, floating, card, target, end_to_end, goal=goal)
     _announce(report, target)
     return dict(report)
 

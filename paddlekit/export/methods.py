@@ -1,13 +1,16 @@
 """The exports as users call them, for live and exported models alike."""
 
 import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import UsageError
 from paddlekit.export.exporter import Exporter, onnx_file_name
+from paddlekit.export.shipping import Shipping, checked_recall
 from paddlekit.inference.methods import GivesResults
+from paddlekit.inference.operating_point import under, with_score_threshold
 from paddlekit.io import native_paths
 from paddlekit.io.atomic import PathLike
 from paddlekit.onnx_builder import OPSET
@@ -23,17 +26,35 @@ class Exports(GivesResults):
     def exporter(self) -> Exporter:
         raise NotImplementedError
 
-    def export_inference_model(self, save_dir: PathLike) -> None:
+    def export_inference_model(
+        self,
+        save_dir: PathLike,
+        *,
+        score_threshold: float | None = None,
+        min_recall: float | None = None,
+        data: Dataset | None = None,
+    ) -> None:
         """Write a folder for Paddle Inference.
 
         Args:
             save_dir: The folder to write.
+            score_threshold: One threshold for every class, in place of the model's own.
+            min_recall: Set each class's threshold for this recall, on `data`.
+            data: Labelled images that did not train the model, from `datasets.load`.
 
         Example:
             >>> pdx.load_model("output/best_model").export_inference_model("inference_model")
         """
         if is_writer():
-            self.exporter().to_paddle(save_dir)
+            shipping = Shipping.asked(self.pipeline().decoder, score_threshold, min_recall, data)
+            self._exporter_for(shipping, Path(save_dir), "paddle").to_paddle(save_dir)
+
+    def _exporter_for(self, shipping: Shipping, target: Path, kind: str) -> Exporter:
+        exporter = self.exporter()
+        if shipping.goal:
+            replaceable_files(target, kind)  # now, not after the work
+        card = shipping.settled_on(exporter.reference)
+        return replace(exporter, reference=under(exporter.reference, card))
 
     def export_onnx_model(
         self,
@@ -43,6 +64,9 @@ class Exports(GivesResults):
         opset_version: int = 17,
         end_to_end: bool = False,
         half: bool = False,
+        score_threshold: float | None = None,
+        min_recall: float | None = None,
+        data: Dataset | None = None,
     ) -> None:
         """Write a folder with model.yml and an ONNX file, which needs no Paddle.
 
@@ -53,6 +77,9 @@ class Exports(GivesResults):
                 later one.
             end_to_end: Make one file that takes a photo of any size and gives final results.
             half: Store most weights as float16.
+            score_threshold: One threshold for every class, in place of the model's own.
+            min_recall: Set each class's threshold for this recall, on `data`.
+            data: Labelled images that did not train the model, from `datasets.load`.
 
         Example:
             >>> model = pdx.load_model("output/best_model")
@@ -60,8 +87,12 @@ class Exports(GivesResults):
         """
         if not is_writer():
             return
-        if not (end_to_end or half):
-            self.exporter().to_onnx(save_dir, onnx_name, opset_version)
+        shipping = Shipping.asked(self.pipeline().decoder, score_threshold, min_recall, data)
+        # An ONNX export is its own network, so it needs no converting to get new thresholds.
+        is_rewritten = self.card.kind == "onnx" and (shipping.goal or score_threshold is not None)
+        if not (end_to_end or half or is_rewritten):
+            exporter = self._exporter_for(shipping, Path(save_dir), "onnx")
+            exporter.to_onnx(save_dir, onnx_name, opset_version)
             return
         stack.require("onnx")
         from paddlekit.export import finishing  # it needs onnx, which deployment lacks
@@ -72,9 +103,12 @@ class Exports(GivesResults):
         finishing.check_wanted(plain.decoder, end_to_end, half)
         replaceable_files(Path(save_dir), "onnx")
         with native_paths.scratch_folder() as scratch:
-            card = self.write_float_onnx(scratch / "float")
+            card = self.write_float_onnx(scratch / "float").with_thresholds_of(shipping.card)
             source, card.export["file"] = scratch / "float" / card.export["file"], name
-            finishing.write_finished(source, plain, card, Path(save_dir), end_to_end, half)
+            finishing.write_finished(
+                source, plain, card, Path(save_dir), end_to_end, half, shipping.goal
+            )
+        shipping.say_if_unmeasured()
         logging.info(f"Exported and checked {save_dir}.")
 
     def write_float_onnx(self, folder: Path) -> ModelCard:
@@ -93,6 +127,8 @@ class Exports(GivesResults):
         eval_dataset: Dataset | None = None,
         max_drop: float = 1.0,
         end_to_end: bool = False,
+        score_threshold: float | None = None,
+        min_recall: float | None = None,
     ) -> dict[str, Any]:
         """Write an int8 ONNX folder, and return its metric, size and latency before and after.
 
@@ -107,6 +143,9 @@ class Exports(GivesResults):
             max_drop: The points that int8 may cost. If it can't stay within them, nothing is
                 written.
             end_to_end: Make one file that takes a photo of any size and gives final results.
+            score_threshold: One threshold for every class, in place of the model's own.
+            min_recall: Set each class's threshold for this recall, on the int8 file and the images
+                that measure its loss. By default it is the recall that the model was given, if any.
 
         Example:
             >>> model = pdx.load_model("output/best_model")
@@ -119,7 +158,10 @@ class Exports(GivesResults):
         count *= checks.whole_number("batch_num", batch_num)
         if not is_writer():
             return {}
-        data = dataset, eval_dataset, count
+        data, reference = (dataset, eval_dataset, count), self.pipeline()
+        recall = checked_recall(reference.decoder, score_threshold, min_recall)
+        if score_threshold is not None:
+            reference = under(reference, with_score_threshold(reference.decoder, score_threshold))
         return export_int8(
-            self.pipeline(), self.write_float_onnx, *data, max_drop, Path(save_dir), end_to_end
+            reference, self.write_float_onnx, *data, max_drop, Path(save_dir), end_to_end, recall
         )

@@ -24,7 +24,7 @@ Outputs = list[np.ndarray]  # the network's outputs, for a batch or for one imag
 Runner = Callable[..., Outputs]  # takes NCHW images; one of PaddleX's detectors also their sizes
 Threshold = float | Literal["model"] | None
 
-_USUAL_THRESHOLD = 0.5  # for a model that was never evaluated
+USUAL_THRESHOLD = 0.5  # for a model that was never evaluated
 
 
 class Tiles(NamedTuple):
@@ -138,11 +138,16 @@ class Decoder:
     def own_thresholds(self) -> np.ndarray:
         """The least score at which the model reports a class, for each class id."""
         card, count = self.card, self.card.num_classes - self.first_class
-        common = _USUAL_THRESHOLD if card.score_threshold is None else card.score_threshold
+        common = USUAL_THRESHOLD if card.score_threshold is None else card.score_threshold
         own = card.class_thresholds or [common] * count
         if len(own) != count:
             raise ModelError(f"model.yml has {len(own)} class_thresholds for {count} classes.")
         return np.array([common] * self.first_class + own)
+
+    @property
+    def least_score(self) -> float:
+        """Rows under this score are never given, whatever the threshold."""
+        return 0.0
 
     def select(self, result: Result, topk: int, score_threshold: Threshold) -> Result:
         """The rows that were asked for. `topk` is for classifiers."""

@@ -50,9 +50,15 @@ class Evaluator(Companion[SomeDecoder], Generic[SomeDecoder, Kept]):
     ) -> Scores:
         """The metrics and the details, from each sample's index and what was kept of it.
 
-        The details may suggest a `score_threshold` and `class_thresholds` for the model's card.
+        Counts are at the card's thresholds. If it has none, as in training, the details choose a
+        `score_threshold` and `class_thresholds` for it. The dataset may have further classes after
+        the model's own, and all of those are missed.
         """
         raise NotImplementedError
+
+    def may_give(self, name: str) -> bool:
+        """Whether this model can have a metric that its task's review explains."""
+        return True
 
     def class_scores(self, details: Details) -> dict[int, ClassScores]:
         """The scores from which a threshold for a recall is chosen, by a dataset's class ids.

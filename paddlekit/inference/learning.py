@@ -12,9 +12,14 @@ _NEARLY_ALL = 0.95
 _FEWEST_TO_TELL_CHANCE, _STANDARD_ERRORS = 40, 2
 
 
+def best_f1(details: Details) -> np.ndarray:
+    """Each class's F1 at its best threshold. One for a high recall may well have a poor F1."""
+    return np.array(details.get("best_f1", details.get("f1", ())))
+
+
 def unfound_classes(details: Details) -> list[int]:
     """The ids of the classes that the images hold and the model does not find."""
-    support, f1 = np.array(details.get("support", ())), np.array(details.get("f1", ()))
+    support, f1 = np.array(details.get("support", ())), best_f1(details)
     return np.flatnonzero((support > 0) & (f1 < _LEAST_F1)).tolist()
 
 

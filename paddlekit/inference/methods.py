@@ -2,16 +2,17 @@
 
 import functools
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import UsageError
-from paddlekit.inference.decoder import Threshold
+from paddlekit.inference.decoder import USUAL_THRESHOLD, Threshold
 from paddlekit.inference.evaluator import Scored, Scores
 from paddlekit.inference.pipeline import Pipeline, Query, Tile
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.inference.result import Result
-from paddlekit.inference.scoring import report_trained_images, with_shared_classes
+from paddlekit.inference.scoring import report_trained_images, with_unlearned_classes
 from paddlekit.inference.streaming import is_video
 from paddlekit.io.imaging.images import ImageSource, own_copy
 from paddlekit.options.kinds import Devices
@@ -93,17 +94,20 @@ def assess(
     *,
     tile: Tile = "model",
 ) -> tuple[Dataset, Scores]:
-    """Score the classes that model and data share, and say what would mislead a reader.
+    """Score the model at the thresholds that it predicts with, and say what would mislead.
 
     It also returns the dataset as it was scored, since the details refer to its images by index.
     """
     places = places_for(devices, model.card)
     pipeline = model.pipeline(places[0] if len(places) == 1 else None)
+    if not pipeline.card.has_thresholds:  # Else the evaluator would choose the best for this data.
+        usual = replace(pipeline.card, score_threshold=USUAL_THRESHOLD)
+        pipeline = replace(pipeline, decoder=pipeline.decoder.with_card(usual))
     labels = pipeline.decoder.dataset_labels
     dataset = pipeline.suited(dataset)
     if ignored := set(model.card.recipe.get("ignore", ())) & set(dataset.labels):
         dataset = dataset.ignoring(ignored)
-    dataset, unscored = with_shared_classes(dataset, labels)
+    dataset, unscored = with_unlearned_classes(dataset, labels)
     dataset = pipeline.matched(dataset)
     trained = report_trained_images(model.card, dataset)
     query = Query(tile=tile)

@@ -294,7 +294,7 @@ class Pipeline:
         """Suits `dataset` to the model, and renumbers its classes as the model has them."""
         dataset = self.suited(dataset)
         if (labels := self.decoder.dataset_labels) is not None:
-            return dataset.with_labels(labels)
+            return dataset.with_labels([*labels, *dataset.unlearned])
         check_class_count(dataset, self.decoder)
         return dataset
 

@@ -12,12 +12,13 @@ from paddlekit.errors import ModelError, PaddlekitError, UsageError
 from paddlekit.inference import saved_programs
 from paddlekit.inference.decoder import Outputs, Runner
 from paddlekit.inference.end_to_end import THRESHOLDS, TILING
+from paddlekit.inference.file_card import check_against_file
 from paddlekit.io import native_paths
 from paddlekit.runtime import builds, cpu, logging, memory, stack
 from paddlekit.runtime.threads import ForkSafeLock, between_forks, on_steady_thread
 from paddlekit.stored import checksums
 from paddlekit.stored import folder as files
-from paddlekit.stored.card import ModelCard
+from paddlekit.stored.card import METADATA_KEY, ModelCard
 
 # With these, Paddle 3.3 crashes on LeakyReLU, rejects `interpolate`, and pools wrongly once the
 # input size has changed.
@@ -126,6 +127,7 @@ class OnnxRunner:
             _note_cpu(options, builds.why_onnxruntime_has_no_gpu)
         self.input_name = self._session.get_inputs()[0].name
         self.output_names = [output.name for output in self._session.get_outputs()]
+        self.card_text = self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
 
     def __call__(self, images: np.ndarray) -> Outputs:
         with between_forks():
@@ -222,13 +224,19 @@ class PaddleRunner:
         return on_steady_thread(run)
 
 
+def open_onnx(path: Path, card: ModelCard, options: RunnerOptions) -> OnnxRunner:
+    if card.is_end_to_end:
+        return EndToEndRunner(path, options, card.num_classes)
+    return OnnxRunner(path, options)
+
+
 def open_runner(folder: Path, card: ModelCard, options: RunnerOptions) -> Runner:
     """The runner that suits the export in `folder`."""
     for name in files.needed_files(card):
         checksums.verify(folder / name, card)
-    if card.is_end_to_end:
-        return EndToEndRunner(folder / card.export["file"], options, card.num_classes)
     if card.kind == "onnx":
-        return OnnxRunner(folder / card.export["file"], options)
+        runner = open_onnx(path := folder / card.export["file"], card, options)
+        check_against_file(card, path, runner.card_text)
+        return runner
     program = files.PADDLEX_PROGRAM if card.kind == "paddlex" else card.export["file"]
     return PaddleRunner(folder, options, program)

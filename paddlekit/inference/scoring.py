@@ -1,5 +1,6 @@
-"""What a score must not hide: classes that it leaves out, and images that trained the model."""
+"""What a score must not hide: classes that one side lacks, and images that trained the model."""
 
+import copy
 from collections.abc import Collection
 
 from paddlekit.data.loading.dataset import Dataset
@@ -9,22 +10,19 @@ from paddlekit.runtime import checks, logging
 from paddlekit.stored.card import ModelCard
 
 
-def with_shared_classes(
+def with_unlearned_classes(
     dataset: Dataset, labels: list[str] | None
 ) -> tuple[Dataset, dict[str, list[str]]]:
-    """`dataset` without the classes that a model lacks, and the names that only one side has."""
+    """`dataset` with its classes that a model lacks marked, and the names that one side has."""
     if labels is None or not dataset.has_names or not set(labels) & set(dataset.labels):
         return dataset, {}  # its ids are the model's, or `with_labels` says what is wrong
     unknown, unlisted = _lacking(labels, dataset.labels), _lacking(dataset.labels, labels)
-    shared = dataset.without_classes(set(unknown)) if unknown else dataset
-    if not len(shared):
-        return dataset, {}
+    shared = copy.copy(dataset)
+    shared.unlearned = unknown
     if unknown:
-        dropped = len(dataset) - len(shared)
-        images = f", nor are their {dropped} images" if dropped else ""
         logging.warning(
-            f"The model has no class {checks.first_few(map(repr, unknown), 20)}. Those are not "
-            f"scored{images}.{checks.did_you_mean(unknown[0], unlisted)}"
+            f"The model has no class {checks.first_few(map(repr, unknown), 20)}. Those count as "
+            f"missed, unless --ignore names them.{checks.did_you_mean(unknown[0], unlisted)}"
         )
     if unlisted:
         logging.warning(

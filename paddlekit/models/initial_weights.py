@@ -65,6 +65,7 @@ def initialise(
             raise
         model.card.completed_epochs, model.card.eval_metrics = 0, {}
         model.card.score_threshold = model.card.class_thresholds = None
+        model.card.operating_point = {}
         model.card.trained_on = parent.trained_on if parent else None
         model.card.trained_fingerprints = parent.trained_fingerprints if parent else None
         model.note_input_form(form)

@@ -14,7 +14,7 @@ _SCHEDULING = (
 )
 _WARMING = ("warmup", "warmup_start_lr")
 _USED_WITHOUT_STEPS = {"pretrain_weights", "save_dir", "resume_checkpoint", "seed", "devices"}
-_USED_WITHOUT_STEPS |= {"time_limit", "false_alarms"}
+_USED_WITHOUT_STEPS |= {"time_limit", "min_recall", "false_alarms"}
 # Scripts pass these to every model by habit, and expect nothing of the result from them.
 _ROUTINE = {"train_batch_size", "shrink_batch", "keep_checkpoints", "use_vdl", "num_epochs"}
 _ROUTINE |= {"save_interval_epochs", "log_interval_steps"}

@@ -46,6 +46,7 @@ class Settings(TypedDict, total=False):
     cutmix_alpha: float
     false_alarms: float
     metric: DetectionMetric | None
+    min_recall: float | None
     rebalance: bool
     early_stop: bool
     early_stop_patience: int

@@ -153,6 +153,12 @@ class TrainSettings:
         **_TASKS_OWN,
     )
 
+    min_recall: float | None = _option(
+        None,
+        "Set each class's threshold for this recall on val, and not for the best F1.",
+        check.unless(None, check.number(1e-6, 1)),
+    )
+
     rebalance: bool = _option(
         False,
         "Show a class more often if the model keeps missing it. The recipes do.",

@@ -17,10 +17,12 @@ from paddlekit.stored import image_records, limits
 from paddlekit.stored.image_records import ImageRecord
 from paddlekit.stored.paths import holds_path
 from paddlekit.stored.pixels import Pixels
+from paddlekit.stored.thresholds import Thresholds, marks_in_details
 from paddlekit.stored.windows import Windows
 from paddlekit.version import __version__
 
 FILE_NAME = "model.yml"
+DETAILS_NAME = "eval_details.json"
 METADATA_KEY = "paddlekit"  # under which an ONNX file holds the same text
 FORMAT_VERSION = 1
 MAX_BYTES = 16 << 20
@@ -39,6 +41,8 @@ _ATTRIBUTES = (
 )
 _NOT_AS_THEY_ARE = ("to_rgb", "format_version", "folder")
 _PRIVATE_IN_RECIPE = ("held_out", "split_digest", "unlabelled")  # hashes of images, and a path
+
+_MARKS = "thresholds_checksums"  # by which an edit of either is told
 
 _Pair = msgspec.Meta(min_length=2, max_length=2)
 _Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
@@ -97,6 +101,7 @@ class ModelCard:
     metric: str | None = None
     score_threshold: _Share | None = None  # the one with the best F1 in the last evaluation
     class_thresholds: list[_Share] | None = None  # the same for each class that a dataset has
+    operating_point: dict[str, Any] = field(default_factory=dict)  # if a recall chose those two
     custom_class: bool = False
     recipe: dict[str, Any] = field(default_factory=dict)
     training_data: dict[str, object] = field(default_factory=dict)  # a TrainingData's fields
@@ -132,6 +137,26 @@ class ModelCard:
     @property
     def class_names(self) -> list[str]:
         return self.labels or [str(index) for index in range(self.num_classes)]
+
+    @property
+    def thresholds(self) -> Thresholds:
+        return Thresholds(self.score_threshold, self.class_thresholds)
+
+    @property
+    def has_thresholds(self) -> bool:
+        return self.thresholds.in_effect is not None
+
+    def with_thresholds_of(self, other: "ModelCard") -> "ModelCard":
+        return replace(
+            self,
+            score_threshold=other.score_threshold,
+            class_thresholds=other.class_thresholds,
+            operating_point=other.operating_point,
+        )
+
+    def without_thresholds(self) -> "ModelCard":
+        """A card whose evaluation chooses the thresholds with the best F1."""
+        return replace(self, score_threshold=None, class_thresholds=None, operating_point={})
 
     @property
     def learned_from(self) -> TrainingData | None:
@@ -207,6 +232,7 @@ class ModelCard:
                 "_Attributes": {key: values[key] for key in _ATTRIBUTES},
                 "TransformsMode": "RGB" if self.to_rgb else "BGR",
                 **optional,
+                **({_MARKS: self.thresholds.marks()} if self.has_thresholds else {}),
             }
         )
 
@@ -267,7 +293,19 @@ class ModelCard:
             values["labels"] = values["labels"] or None
         card = msgspec.convert({name: v for name, v in values.items() if v is not None}, cls)
         card._check()
+        card._follow_edits(msgspec.convert(given.get(_MARKS), tuple[int, int] | None), path)
         return card
+
+    def _follow_edits(self, marks: Sequence[int] | None, path: Path) -> None:
+        """Let an edited score_threshold count, which class_thresholds would otherwise hide."""
+        if marks is None and self.kind == "checkpoint":
+            marks = marks_in_details(path.with_name(DETAILS_NAME), self.thresholds)
+        if marks is None or list(marks) == self.thresholds.marks():
+            return
+        if not self.thresholds.as_meant(marks, path).by_class:
+            self.class_thresholds = None
+        if self.operating_point:  # What was measured holds no longer.
+            self.operating_point = {"edited": True}
 
     def _check(self) -> None:
         """Raise ValueError for faults that no single field's type can show."""
@@ -282,6 +320,7 @@ class ModelCard:
             raise ValueError("export's file must be a name inside the folder")
         if self.training_data:
             msgspec.convert(self.training_data, TrainingData)
+        msgspec.convert(self.operating_point.get("min_recall"), _Share | None)
         self._check_limits()
 
     def _check_limits(self) -> None:

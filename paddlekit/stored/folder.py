@@ -12,14 +12,14 @@ from paddlekit.io.files import checksum
 from paddlekit.io.storage import receipts
 from paddlekit.runtime import stack
 from paddlekit.stored import checksums
+from paddlekit.stored.card import DETAILS_NAME, MAX_BYTES, METADATA_KEY, ModelCard
 from paddlekit.stored.card import FILE_NAME as CARD
-from paddlekit.stored.card import MAX_BYTES, METADATA_KEY, ModelCard
 
 SUCCESS = ".success"
 WEIGHTS = "model.pdparams"
 FROZEN_WEIGHTS = "frozen.pdparams"  # the rest of the weights, while a run lasts
 OPTIMIZER = "model.pdopt"
-EVAL_DETAILS = "eval_details.json"
+EVAL_DETAILS = DETAILS_NAME
 TRAIN_STATE = "train_state.json"
 PROGRAM = "model.json"
 PROGRAM_WEIGHTS = "model.pdiparams"

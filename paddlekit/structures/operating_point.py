@@ -86,9 +86,9 @@ def threshold_for(scores: ClassScores, recall: float) -> float | None:
     if not len(findable):
         return None
     last = float(findable[min(hits_needed(len(scores.positives), recall), len(findable)) - 1])
-    # Down to the next score, a lower threshold costs nothing here and finds more in new images.
-    others = np.concatenate([findable, scores.negatives])
-    below = float(others[others < last].max(initial=min(scores.floor, last)))
+    # Down to the next false alarm, a lower threshold costs nothing here and finds more.
+    below = float(scores.negatives[scores.negatives < last].max(initial=min(scores.floor, last)))
+    last = float(findable[findable > below].min(initial=last))
     leeway = _LEEWAY * last * (1 - last) + _LEAST_LEEWAY
     highest = min((last + below) / 2, last - leeway)
     return _short_decimal(highest, max(highest - below, leeway) / 2)

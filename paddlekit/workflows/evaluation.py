@@ -4,7 +4,6 @@ import contextlib
 import copy
 import json
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, get_args
 
@@ -15,8 +14,9 @@ from paddlekit.data.labels.folder_data import Entry, FolderData
 from paddlekit.data.labels.ignoring import Ignore, names_in, with_ignored
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.data.splits.origin import lacks_transforms, origin_of
-from paddlekit.errors import UsageError
+from paddlekit.errors import RequirementError, UsageError
 from paddlekit.inference.methods import assess
+from paddlekit.inference.operating_point import Rethresholded, with_score_threshold
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.io import atomic
 from paddlekit.io.text.encodings import checked_encoding, read_json
@@ -31,35 +31,68 @@ from paddlekit.runtime.tables import PrintableDict, table
 from paddlekit.stored import outputs
 from paddlekit.stored.folder import BEST_MODEL, EVAL_DETAILS
 from paddlekit.viz.pages import check_page_path
+from paddlekit.workflows import verdicts
+from paddlekit.workflows.gate import Gate, Rows
 from paddlekit.workflows.reports.model_page import (
+    NOT_SCORED,
     Details,
     caveats,
-    class_table,
     mistakes_path,
     review_of,
     save_report,
 )
+from paddlekit.workflows.requirements import Outcome, Require, outcome_line, requirements_in
 from paddlekit.workflows.scored_images import entries_for, scored_images, scored_part
+from paddlekit.workflows.verdicts import ImageVerdict
 
 _HISTORY = "metrics.csv"
 
 
 class Evaluation(PrintableDict):
-    """The metrics by name. `details` has the scores of each class and image."""
+    """The metrics by name. Its members say what the model's thresholds give."""
 
     details: dict[str, Any]
+    """Every score of every class and image."""
     verdict: str
     """The result in a sentence, with its uncertainty."""
-    _as_predicted: Mapping[str, list[float]] = {}
-    """The class table's columns at the model's thresholds, and not at the best for this data."""
+    classes: Rows
+    """Each class's precision, recall and counts, by its name."""
+    defects: Rows
+    """For an anomaly detector, the recall of each kind of defect."""
+    images: list[ImageVerdict]
+    """For each image, whether it is `rejected`, and whether it `should_be_rejected`."""
+    rejections: dict[str, float | None]
+    """How many good images are rejected, and how many bad ones pass."""
+    requirements: list[Outcome]
+    """Whether each requirement has `passed`."""
+
+    def to_json(self) -> dict[str, object]:
+        """The metrics and those members, as `paddlekit evaluate --json` prints them."""
+        whole = {**self, "classes": self.classes}
+        whole.update({"defects": self.defects} if self.defects else {})
+        whole.update(rejections=self.rejections, images=self.images)
+        if self.requirements:
+            is_met = all(own["passed"] for own in self.requirements)
+            whole.update(requirements=self.requirements, passed=is_met)
+        return whole
 
     def lines(self) -> list[str]:
         totals = {name: value for name, value in self.items() if not isinstance(value, list)}
-        if not self._as_predicted and "score_threshold" in self.details:
-            totals["score_threshold"] = self.details["score_threshold"]
-        lines = [*table(class_table({**self.details, **self._as_predicted})), ""]
-        lines += table([("metric", "value"), *totals.items()])
-        return [*lines, "", self.verdict, *caveats(self.details)]
+        lines = [*_class_table("class", self.classes), ""]
+        lines += [*_class_table("defect", self.defects), ""] if self.defects else []
+        lines += [*table([("metric", "value"), *totals.items()]), "", self.verdict]
+        lines += [*verdicts.rejection_line(self.rejections), *caveats(self.details)]
+        return [*lines, *map(outcome_line, self.requirements)]
+
+
+def _class_table(title: str, rows: Rows) -> list[str]:
+    columns = [key for key in next(iter(rows.values())) if key not in ("found", "missed")]
+    cells: list[list[object]] = []
+    for name, row in rows.items():
+        cells.append([name, *("-" if row[key] is None else row[key] for key in columns)])
+        if not row["support"]:
+            cells[-1][1] = NOT_SCORED
+    return table([[title, *columns], *cells])
 
 
 def as_model(model: PathLike | HasPipeline) -> HasPipeline:
@@ -91,8 +124,10 @@ def evaluate(
     encoding: str | None = None,
     report: PathLike | None = None,
     ignore: Ignore = None,
+    score_threshold: float | None = None,
+    require: Require = None,
 ) -> Evaluation:
-    """Score a model on a folder of labelled images, with the model's own transforms.
+    """Score a model on a folder of labelled images, with its own transforms and thresholds.
 
     Args:
         model: A model, a Predictor or a model's folder.
@@ -106,14 +141,23 @@ def evaluate(
         encoding: Of its text files, such as 'gbk'. By default it is guessed.
         report: A path for an HTML page of the scores and the worst mistakes.
         ignore: As for `train`. It adds to the classes that the model was trained to ignore.
+        score_threshold: One threshold for every class, in place of the model's own.
+        require: A rule such as "recall>=0.99", or a list of them. If one fails, a RequirementError
+            is raised, whose `evaluation` is the result. docs/gate.md has the rules.
 
     Example:
         >>> scores = pdx.evaluate("output/best_model", "my_photos")
     """
+    requirements = requirements_in(require)
     if report:
         check_page_path(Path(report))
         outputs.check_replaceable(mistakes_path(Path(report)))
     model, part = as_model(model), checks.one_of("split", split, get_args(SplitName))
+    if score_threshold is not None:
+        card = with_score_threshold(model.pipeline().decoder, score_threshold)
+        model = Rethresholded(model, card)
+    gate = Gate(model.pipeline().decoder, requirements)
+    gate.check_metrics()
     if isinstance(data, Dataset):
         dataset, part = copy.copy(data.ignoring(names_in(ignore)) if ignore else data), "all"
         if model.pipeline().has_transforms and not lacks_transforms(data):
@@ -125,6 +169,7 @@ def evaluate(
         labelled = read_for(model, data, format, ReadContext(encoding), ignore)
         part, entries, left_out = scored_images(labelled, part, [model.card])
         dataset = dataset_of(model, labelled, entries, part)
+    gate.check_classes(dataset)
     logging.info(f"Evaluating {model.card.model} on {counted(len(dataset), 'image')} ({part}).")
     dataset, (metrics, details) = assess(model, dataset, batch_size, devices)
     details["left_out"] = left_out
@@ -133,20 +178,23 @@ def evaluate(
     where = ""
     if review.thresholds and not review.gives_one_class:
         where = "At the model's thresholds for each class: "
-        right, support, guessed = review.by_class()
-        found._as_predicted = {
-            "precision": (right / guessed.clip(1)).tolist(),
-            "recall": (right / support.clip(1)).tolist(),
-            "f1": (2 * right / (support + guessed).clip(1)).tolist(),
-            "threshold": list(review.thresholds),
-        }
+        where = where if score_threshold is None else f"At a threshold of {score_threshold:g}: "
     found.details, found.verdict = details, where + review.verdict()
+    found.classes = verdicts.class_rows(review, [own.metric for own in requirements])
+    found.defects = gate.defect_rows(review)
+    found.images = verdicts.image_verdicts(review)
+    found.rejections = verdicts.rejections(found.images)
+    ignored = [*model.card.recipe.get("ignore", ()), *names_in(ignore)]
+    rows = {**found.defects, **found.classes}
+    found.requirements = gate.outcomes(review, {**found.rejections, **found}, rows, ignored)
     if report:
         history = Path(model.card.folder).parent / _HISTORY if model.card.folder else None
         if save_report(
             Path(report), model, dataset, found, details, history, _standing(part, details)
         ):
             logging.info(f"Wrote {report}.")
+    if failed := [own for own in found.requirements if not own["passed"]]:
+        raise RequirementError(" ".join(map(outcome_line, failed)), found)
     return found
 
 
@@ -171,6 +219,8 @@ def quantize_folder(
     images: int,
     max_drop: float,
     end_to_end: bool = False,
+    score_threshold: float | None = None,
+    min_recall: float | None = None,
 ) -> dict[str, Any]:
     """Export an int8 model, calibrated on the train split and measured on val."""
     found = read_for(model, data)
@@ -179,8 +229,23 @@ def quantize_folder(
     part, entries, _ = scored_images(found, "val", [model.card], may_be_trained=True)
     val = dataset_of(model, found, entries, part)
     return model.export_quant_model(
-        calibration, save_dir, 1, images, eval_dataset=val, max_drop=max_drop, end_to_end=end_to_end
+        calibration,
+        save_dir,
+        1,
+        images,
+        eval_dataset=val,
+        max_drop=max_drop,
+        end_to_end=end_to_end,
+        score_threshold=score_threshold,
+        min_recall=min_recall,
     )
+
+
+def val_for_thresholds(model: HasPipeline, data: PathLike) -> Dataset:
+    """The images that `evaluate` would score, none of which trained the model."""
+    found = read_for(model, data)
+    part, entries, _ = scored_images(found, "val", [model.card])
+    return dataset_of(model, found, entries, part)
 
 
 def read_for(
@@ -194,6 +259,9 @@ def read_for(
     was_ignored, context = model.card.recipe.get("ignore", []), context or ReadContext()
     context.pairs = model.card.takes_pairs
     context.unlisted = [*was_ignored, *names_in(ignore)]
+    # A class of the model's own may be ignored just because this folder has none of it.
+    was_ignored = [*was_ignored, *(n for n in names_in(ignore) if n in model.card.class_names)]
+    ignore = [name for name in names_in(ignore) if name not in model.card.class_names]
 
     def read(data: PathLike, format: str | None) -> FolderData:
         found = tasks.of_card(model.card).data.read(data, format, context)

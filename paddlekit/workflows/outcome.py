@@ -1,11 +1,10 @@
 """Judges a finished run: one whose model has learned nothing must not pass for a success."""
 
-import numpy as np
-
 from paddlekit.engine.checkpoint import TrainState
 from paddlekit.errors import TrainingError
-from paddlekit.inference.learning import Details, is_empty, is_guessing, unfound_classes
+from paddlekit.inference.learning import Details, best_f1, is_empty, is_guessing, unfound_classes
 from paddlekit.inference.methods import run_evaluation
+from paddlekit.inference.operating_point import Rethresholded
 from paddlekit.options.choices import Chooser
 from paddlekit.runtime import checks, logging
 from paddlekit.tasks.probing.examples import classes_in_turn
@@ -18,8 +17,8 @@ _IMAGES_LOOKED_AT = 40
 
 def _symptom(details: Details) -> str | None:
     if is_empty(details):
-        found = np.array(details["f1"]).argmax()
-        if found in unfound_classes(details) or not details["f1"][found]:
+        found = best_f1(details).argmax()
+        if found in unfound_classes(details) or not best_f1(details)[found]:
             return "it finds none of the classes in val"
         return f"it takes everything in val for {details['labels'][found]!r}"
     return "it does no better on val than guessing" if is_guessing(details) else None
@@ -40,7 +39,9 @@ def _has_learned_its_own_images(plan: Plan) -> bool:
     assert val_set is not None
     entries = classes_in_turn(found)[:_IMAGES_LOOKED_AT]
     seen = plan.task.data.dataset(found, entries, val_set.transforms)
-    return not _symptom(run_evaluation(plan.model, seen, 1)[1])
+    # Thresholds from a val set in which nothing was found say nothing, so the best are taken.
+    untuned = Rethresholded(plan.model, plan.model.card.without_thresholds())
+    return not _symptom(run_evaluation(untuned, seen, 1)[1])
 
 
 def judge(plan: Plan, details: Details) -> None:

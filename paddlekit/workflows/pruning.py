@@ -163,6 +163,8 @@ def _pruned_plan(request: FolderRequest, start: Start, model: BaseAPI, share: fl
     fixed: Settings = {"pretrain_weights": None, "freeze_bn": False}
     if model.card.metric:
         fixed["metric"] = cast(DetectionMetric, model.card.metric)
+    if recall := model.card.operating_point.get("min_recall"):
+        fixed["min_recall"] = recall
     asked = replace(request, epochs=request.epochs or stored.get("epochs"))
     image_size = _image_size(model, plan.recipe)
     start = with_recipes_choices(

@@ -28,7 +28,7 @@ def test_from_class_folders_to_predictions(command, shapes):
     trained = command("train", data, "--epochs", 2, "--resume")
     assert snapshot(data) == before and Path("output/epoch_2").is_dir()
     scores = command("evaluate", "output/best_model", data)
-    assert scores == {"acc1": trained["acc1"], "acc3": 1.0}
+    assert (scores["acc1"], scores["acc3"]) == (trained["acc1"], 1.0)
     command("export", "output/best_model", "--format", "onnx", "--save-dir", "onnx")
     assert command("evaluate", "onnx", data) == scores
     records = command("predict", "onnx", data / "cross", "--save-dir", "drawn")
@@ -44,9 +44,11 @@ def test_from_a_voc_folder_to_tiled_predictions(command, scenes):
     command("train", scenes, *options, "--epochs", 1, "--image-size", 64)
     trained = command("train", scenes, "--epochs", 2, "--resume")
     scores = command("evaluate", "output/best_model", scenes)
-    assert scores.keys() == {"bbox_map", "bbox_mmap", "bbox_ap50"}
+    assert list(scores) == ["bbox_mmap", "bbox_map", "bbox_ap50", "classes", "rejections", "images"]
     assert scores["bbox_mmap"] == pytest.approx(trained["bbox_mmap"], abs=1e-6)
-    assert command("evaluate", "output/best_model", scenes, "--devices", 2) == pytest.approx(scores)
+    shared = command("evaluate", "output/best_model", scenes, "--devices", 2)
+    assert shared["bbox_mmap"] == pytest.approx(scores["bbox_mmap"])
+    assert shared["images"] == scores["images"]
     command(
         "train",
         scenes,

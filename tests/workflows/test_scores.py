@@ -212,15 +212,17 @@ def test_evaluate_scores_the_shared_classes_and_names_the_rest(run, capsys):
     for key in ("support", "recall") if task in ("cls", "seg") else ("support", "ap"):
         assert [found.details[key][n] for n in shared] == [whole.details[key][n] for n in shared]
     assert found.details["support"][labels.index("cross")] == 0
+    assert found.classes["arrow"]["missed"] == whole.classes["cross"]["support"] > 0
     if task == "seg":
-        assert found["miou"] == pytest.approx(np.mean([found.details["iou"][n] for n in shared]))
+        overlaps = [found.details["iou"][n] for n in shared]
+        assert found["miou"] == pytest.approx(np.mean([*overlaps, 0]))
     assert scored(model, task, other)[1]["support"] == found.details["support"]
 
 
-def test_a_script_scores_the_shared_classes(shapes, capsys):
+def test_a_script_counts_a_lacking_class_as_missed(shapes, capsys):
     other = pdx.datasets.load(make_data("cls", "other", names=("circle", "arrow", "triangle")))
     details = fit(Smooth, shapes, 1).evaluate(other, return_details=True)[1]
-    assert details["support"] == [5, 0, 5] and "no class 'arrow'" in capsys.readouterr().err
+    assert details["support"] == [5, 0, 5, 5] and "no class 'arrow'" in capsys.readouterr().err
 
 
 @SLOW

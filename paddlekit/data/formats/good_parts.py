@@ -51,6 +51,10 @@ def _says(words: re.Pattern[str], name: str) -> bool:
     return bool(words.fullmatch(_PLAIN_ENDING.sub("", name)))
 
 
+def names_good_parts(name: str) -> bool:
+    return _says(_GOOD, name.lower())
+
+
 def _is_mask(root: Path, image: Path) -> bool:
     """A defect may be called 'label' or 'missing_label', so a sample's pixels have a say too."""
     is_named = any(map(roles.names_masks, _folders(root, image))) or _MASK_ENDING.search(image.stem)

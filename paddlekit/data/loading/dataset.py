@@ -43,6 +43,8 @@ class Dataset:
     default_metric: str | None = None
     has_names = True
     """False if its labels only stand for ids, which are then taken as the model's."""
+    unlearned: Sequence[str] = ()
+    """Classes that the scored model lacks. They are numbered after its own, and count as missed."""
     prepared: PreparedImages | None = None
     """Set for a run's val set, which is always loaded with the same transforms."""
     sampler: WindowSampler | None = None

@@ -17,9 +17,12 @@ def ranked_classes(scores: np.ndarray) -> np.ndarray:
 
 
 def score_classes(truths: np.ndarray, scores: np.ndarray, labels: Sequence[str]) -> Scores:
-    """PaddleX's metrics and the details, from class ids and [images, classes] probabilities."""
-    count = len(labels)
-    k = min(TOP_K, count)
+    """PaddleX's metrics and the details, from class ids and [images, classes] probabilities.
+
+    Labels beyond the scores' columns are classes that the model lacks, and never gives.
+    """
+    count, k = len(labels), min(TOP_K, scores.shape[1])
+    scores = np.pad(scores, [(0, 0), (0, count - scores.shape[1])])
     ranked = ranked_classes(scores)[:, :k]
     hits = ranked == truths[:, None]
     metrics = OrderedDict(acc1=float(hits[:, 0].mean()))
@@ -40,7 +43,7 @@ def score_classes(truths: np.ndarray, scores: np.ndarray, labels: Sequence[str])
         "support": support.tolist(),
         "confusion_matrix": confusion.tolist(),
     }
+    details["balanced_acc1"] = float((right[support > 0] / support[support > 0]).mean())
     if support.max() >= _IMBALANCE * support[support > 0].min():
-        recalls = right[support > 0] / support[support > 0]
-        details["summary"] = {"balanced_acc1": float(recalls.mean())}
+        details["summary"] = {"balanced_acc1": details["balanced_acc1"]}
     return metrics, details

@@ -54,6 +54,14 @@ class Detection(Decoder, ObjectDecoding):
     def __init__(self, card: ModelCard) -> None:
         super().__init__(card)
         self.suppress = self._suppression()
+        if card.operating_point:  # A recall may need fainter boxes than suppression looks at.
+            least = float(self.class_thresholds.min()) * _JUST_UNDER
+            if 0 < least < self.least_score:
+                self.suppress = replace(self.suppress, score_threshold=least)
+
+    @property
+    def least_score(self) -> float:
+        return self.suppress.score_threshold
 
     def _suppression(self) -> Suppression:
         return Suppression.stored(self.card.postprocess)

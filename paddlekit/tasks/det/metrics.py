@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from paddlekit.inference.evaluator import Details, Scores
+from paddlekit.stored.thresholds import Thresholds
 from paddlekit.structures import thresholds
 from paddlekit.structures.boxes import from_xywh, share_inside
 from paddlekit.tasks.det.coco_metrics import Results, Truth, coco_scores
 from paddlekit.tasks.det.ignored import IGNORED_SHARE
 from paddlekit.tasks.det.matching import MATCH, Record, Scene, box_overlaps, scenes_of
+from paddlekit.tasks.det.outcomes import outcomes_at
 
 METRIC_KEYS = {"VOC": "bbox_map", "COCO": "bbox_mmap"}
 
@@ -70,60 +72,53 @@ def _eleven_point(hits: np.ndarray, support: int) -> float:
     return float(np.mean([precision[found * 10 >= support * n].max(initial=0) for n in range(11)]))
 
 
-def _confusion(images: list[_Image], count: int, threshold: float) -> np.ndarray:
-    """Rows are the truth and columns the prediction. The last of each is the background."""
-    matrix = np.zeros((count + 1, count + 1), np.int64)
-    for image in images:
-        free = np.ones(len(image.true_classes), bool)
-        for guess in np.flatnonzero(image.scores >= threshold):
-            overlaps, column = image.overlaps[guess], image.classes[guess]
-            candidates = np.flatnonzero((overlaps > MATCH) & free)
-            if not len(candidates):
-                matrix[count, column] += not image.is_excused[guess]
-                continue
-            nearest = candidates[(overlaps + (image.true_classes == column))[candidates].argmax()]
-            if not image.ignored[nearest]:
-                matrix[image.true_classes[nearest], column] += 1
-                free[nearest] = False
-        np.add.at(matrix[:, count], image.true_classes[free & ~image.ignored], 1)
-    return matrix
-
-
-def class_details(truth: Truth, results: Results) -> tuple[Details, np.ndarray]:
-    """The details that need only an IoU of 0.5, and each class's VOC AP."""
+def best_thresholds(truth: Truth, results: Results) -> Thresholds:
+    """The threshold with the best mean F1, and each class's own."""
     scenes, count = scenes_of({"gt": truth, "bbox": results}), len(truth["categories"])
-    images = [_Image.of(scene) for scene in scenes]
-    judged, images = _ranked(images), [image.as_predicted() for image in images]
+    images = [_Image.of(scene).as_predicted() for scene in scenes]
     predicted = _ranked(images)
     wanted = np.concatenate([image.true_classes[~image.ignored] for image in images])
     support = np.bincount(wanted, minlength=count)
-    voc_ap, right, guessed = np.zeros(count), *np.zeros((2, count, len(thresholds.CANDIDATES)))
+    right, guessed = np.zeros((2, count, len(thresholds.CANDIDATES)))
     for number in range(count):
-        hits = judged[judged[:, 0] == number, 2]
-        voc_ap[number] = 100 * _eleven_point(hits, support[number]) if support[number] else 0
         _, scores, hits = predicted[predicted[:, 0] == number].T
         guessed[number], right[number] = thresholds.counts_above(scores, hits)
     f1 = 2 * right / (guessed + support[:, None]).clip(1)
     best = thresholds.best_candidate(f1.sum(axis=0))
+    return Thresholds(float(thresholds.CANDIDATES[best]), thresholds.class_thresholds(f1, support))
 
+
+def class_details(
+    truth: Truth, results: Results, chosen: Thresholds | None = None
+) -> tuple[Details, np.ndarray]:
+    """The details that need only an IoU of 0.5, and each class's VOC AP.
+
+    Without `chosen` thresholds, the counts are at those with the best F1.
+    """
+    common, by_class = chosen or best_thresholds(truth, results)
+    assert by_class is not None
+    scenes = scenes_of({"gt": truth, "bbox": results})
     details = {
         "gt": truth,
         "bbox": list(results),
         "labels": [category["name"] for category in truth["categories"]],
-        "score_threshold": float(thresholds.CANDIDATES[best]),
-        "class_thresholds": thresholds.class_thresholds(f1, support),
-        "precision": (right[:, best] / guessed[:, best].clip(1)).tolist(),
-        "recall": (right[:, best] / support.clip(1)).tolist(),
-        "f1": f1[:, best].tolist(),
-        "support": support.tolist(),
-        "confusion_matrix": _confusion(images, count, thresholds.CANDIDATES[best]).tolist(),
+        "score_threshold": common,
+        "class_thresholds": list(by_class),
+        **outcomes_at(scenes, by_class),
     }
-    return details, voc_ap
+    judged = _ranked([_Image.of(scene) for scene in scenes])
+    voc_ap = [
+        100 * _eleven_point(judged[judged[:, 0] == number, 2], support) if support else 0.0
+        for number, support in enumerate(details["support"])
+    ]
+    return details, np.array(voc_ap)
 
 
-def score_detections(truth: Truth, results: Results, metric: str) -> Scores:
+def score_detections(
+    truth: Truth, results: Results, metric: str, chosen: Thresholds | None = None
+) -> Scores:
     """The metric that was asked for, and the details. docs/detection.md describes them."""
-    details, voc_ap = class_details(truth, results)
+    details, voc_ap = class_details(truth, results, chosen)
     statistics, coco_ap = coco_scores(truth, results)
     summary = {
         "bbox_map": float(voc_ap.sum() / max(1, int(np.count_nonzero(details["support"])))),

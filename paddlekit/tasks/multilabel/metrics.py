@@ -27,14 +27,22 @@ def best_thresholds(truth: np.ndarray, scores: np.ndarray) -> list[float]:
 
 
 def score_tags(
-    truth: np.ndarray, scores: np.ndarray, labels: Sequence[str], least: Sequence[float] | None
+    truth: np.ndarray,
+    scores: np.ndarray,
+    labels: Sequence[str],
+    least: Sequence[float] | None,
+    lacking: int = 0,
 ) -> Scores:
-    """F1 is at the thresholds `least`, or at the best ones. The means skip classes never true."""
+    """F1 is at the thresholds `least`, or at the best ones. The means skip classes never true.
+
+    The model has none of the last `lacking` classes, so their AP is 0 and not that of a guess.
+    """
     scores, support = scores.astype(np.float64), truth.sum(axis=0)
     least = list(least or best_thresholds(truth, scores))
     guessed = scores >= least
     right, is_present = (guessed & truth).sum(axis=0), support > 0
     ap = np.array([average_precision(*pair) for pair in zip(truth.T, scores.T, strict=True)])
+    ap[len(ap) - lacking :] = 0
     f1, present = 2 * right / (guessed.sum(axis=0) + support).clip(1), max(1, is_present.sum())
     metrics = {"map": float(ap.sum() / present), "f1": float(f1.sum() / present)}
     return metrics, {

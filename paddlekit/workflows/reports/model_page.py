@@ -15,7 +15,7 @@ from paddlekit.runtime import checks
 from paddlekit.runtime.checks import counted
 from paddlekit.stored.card import ModelCard
 from paddlekit.stored.sheets import save_sheet
-from paddlekit.tasks.review import OWN_COLUMNS, Column, Review
+from paddlekit.tasks.review import Column, Review
 from paddlekit.viz.pages import Figure, Page
 from paddlekit.workflows.reports.charts import MOST_CLASSES, threshold_charts, training_charts
 from paddlekit.workflows.reports.predicting import PagePredictor
@@ -28,18 +28,7 @@ CHOSE_THE_EPOCH = (
     "new images may score a little lower."
 )
 NOT_SCORED = "not scored"
-_COLUMNS = ("labels", *OWN_COLUMNS, "precision", "recall", "f1", "support", "threshold")
 _MOST_MISTAKES, _MOST_IN_MATRIX = 12, 40
-
-
-def class_table(details: Details) -> list[list[object]]:
-    columns = [column for column in _COLUMNS if column in details]
-    rows = [list(row) for row in zip(*(details[column] for column in columns), strict=True)]
-    places = [n for n, key in enumerate(columns) if key not in ("labels", "support", "threshold")]
-    for row, support in zip(rows, details.get("support", ()), strict=False):
-        for place in () if support else places:  # a 0 would make it look like the worst class
-            row[place] = NOT_SCORED if place == places[0] else "-"
-    return [["class", *columns[1:]], *rows]
 
 
 def left_out_lines(counts: dict[str, int]) -> list[str]:
@@ -59,10 +48,12 @@ def caveats(details: Details) -> list[str]:
     count = details.get("trained_on")
     lines = [f"The model was trained on {count} of the scored images."] if count else []
     lines += left_out_lines(details.get("left_out", {}))
-    for key, side in (("only_in_data", "data"), ("only_in_model", "model")):
+    for key, words in (
+        ("only_in_data", "Counted as missed, as only the data has them"),
+        ("only_in_model", "Not scored, as only the model has them"),
+    ):
         if key in details:
-            names = checks.first_few(details[key], 20)
-            lines.append(f"Not scored, as only the {side} has them: {names}.")
+            lines.append(f"{words}: {checks.first_few(details[key], 20)}.")
     return lines
 
 
@@ -72,7 +63,8 @@ def review_of(card: ModelCard, details: Details) -> Review:
     if card.score_threshold is None and not card.class_thresholds:
         return task.review(details)
     decoder = task.decoder_for(card)
-    return task.review(details, decoder.own_thresholds()[decoder.first_class :].tolist())
+    own = decoder.own_thresholds()[decoder.first_class :].tolist()
+    return task.review(details, own + [1.0] * (len(details["labels"]) - len(own)))  # any it lacks
 
 
 def mistakes_path(page: Path) -> Path:

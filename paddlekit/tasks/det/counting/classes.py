@@ -59,14 +59,20 @@ class OneClassRule(NamedTuple):
         pairs = learned.overlapping_classes
         return cls(class_count, [min(pair) * class_count + max(pair) for pair in pairs], np.inf)
 
+    def rivals(self, found: Instances) -> tuple[np.ndarray, np.ndarray]:
+        """The better and the worse row of each pair that gives one object two classes."""
+        if not _has_several_classes(found):
+            return np.zeros(0, np.int64), np.zeros(0, np.int64)
+        better, worse = overlapping_pairs(found, SAME_OBJECT, same_class=False)
+        if not len(worse):
+            return better, worse
+        low, high = np.sort([found.classes[better], found.classes[worse]], axis=0)
+        clashes = ~np.isin(low * self.class_count + high, self.allowed)
+        clashes &= found.confidence[worse] < self.kept_from
+        return better[clashes], worse[clashes]
+
     def is_second(self, found: Instances) -> np.ndarray:
         """Whether each row only gives a second class to a better one. `found` is best first."""
         is_second = np.zeros(len(found), bool)
-        if _has_several_classes(found):
-            better, worse = overlapping_pairs(found, SAME_OBJECT, same_class=False)
-            if not len(worse):
-                return is_second
-            low, high = np.sort([found.classes[better], found.classes[worse]], axis=0)
-            clashes = ~np.isin(low * self.class_count + high, self.allowed)
-            is_second[worse[clashes]] = True
-        return is_second & (found.confidence < self.kept_from)
+        is_second[self.rivals(found)[1]] = True
+        return is_second
