@@ -11,6 +11,7 @@ import paddle
 
 from paddlekit.data.labels.class_ids import report_ids
 from paddlekit.data.loading.dataset import Dataset
+from paddlekit.data.pairs.finding import words_for_image
 from paddlekit.engine import freezing, lineage, min_recall, preflight, training_sets
 from paddlekit.engine.checkpoint import Progress
 from paddlekit.engine.gradient_free import GradientFree
@@ -78,6 +79,7 @@ def _with_checked_datasets(request: Request) -> Request:
     train_set, val_set = lineage.inheriting(
         model, parent, teacher, request.train_set, request.val_set
     )
+    model.card.pair = words_for_image(next(iter(train_set.used_images()), None))
     decoder = model.decoder_class(model.card)
     train_set = decoder.prepared(train_set)
     train_set.check_trainable()
