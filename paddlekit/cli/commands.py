@@ -40,7 +40,7 @@ def selftest(cpu: bool, task: tuple[str, ...]) -> Report:
 
 @click.command()
 @click.argument("model", type=PATH)
-@click.argument("data", type=PATH)
+@shared.folders
 @shared.split
 @click.option("--batch-size", type=COUNT, default=16, show_default=True)
 @click.option("--save-dir", type=PATH, help="Write the details here, and results as COCO JSON.")

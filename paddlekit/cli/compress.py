@@ -39,8 +39,9 @@ def _before_and_after(pairs: Mapping[str, Sequence[object]]) -> list[str]:
 )
 @click.option(
     "--data",
+    multiple=True,
     type=PATH,
-    help="For --min-recall. For int8: calibrates on its train split, measures on val.",
+    help="For --min-recall. For int8: calibrates on its train split, measures on val. Repeatable.",
 )
 @click.option("--calibration-images", type=COUNT, default=64, show_default=True)
 @click.option(
@@ -51,9 +52,11 @@ def _before_and_after(pairs: Mapping[str, Sequence[object]]) -> list[str]:
     help="The points that int8 may cost.",
 )
 @reports
-def export(model: Path, kind: str, save_dir: Path, data: Path | None, **options: Any) -> Report:
+def export(
+    model: Path, kind: str, save_dir: Path, data: tuple[Path, ...], **options: Any
+) -> Report:
     """Write a deployment folder, and check it against the model."""
-    if kind == "int8" and data is None:
+    if kind == "int8" and not data:
         raise click.UsageError("--format int8 and --data go together.")
     whole, half = options["end_to_end"], options["half"]
     if (whole and kind == "paddle") or (half and kind != "onnx"):
@@ -71,13 +74,13 @@ def export(model: Path, kind: str, save_dir: Path, data: Path | None, **options:
         raise click.UsageError("--data goes with --format int8, or with --min-recall.")
     done = {"format": kind, "save_dir": str(save_dir)}
     found, lines = dict[str, Any](), table(list(done.items()))
-    if kind == "int8" and data is not None:
+    if kind == "int8":
         counts = options["calibration_images"], options["max_drop"]
         found = quantize_folder(loaded, data, save_dir, *counts, whole, **point)
         pairs = {**found["metrics"], **{key: found[key] for key in ("bytes", "latency_ms")}}
         lines = _before_and_after(pairs)
     else:
-        point["data"] = data and val_for_thresholds(loaded, data)
+        point["data"] = val_for_thresholds(loaded, data) if data else None
         if kind == "onnx":
             form = {"opset_version": options["opset"], "end_to_end": whole, "half": half}
             loaded.export_onnx_model(save_dir, **form, **point)
@@ -90,7 +93,7 @@ def export(model: Path, kind: str, save_dir: Path, data: Path | None, **options:
 
 @click.command()
 @click.argument("model", type=PATH)
-@click.argument("data", type=PATH)
+@shared.folders
 @click.option(
     "--flops",
     type=click.FloatRange(0.01, 0.99),
@@ -106,7 +109,7 @@ def export(model: Path, kind: str, save_dir: Path, data: Path | None, **options:
 @click.option("--resume", is_flag=True, help="Go on from the newest checkpoint in --save-dir.")
 @shared.devices
 @reports
-def prune(model: Path, data: Path, save_dir: Path, **options: Any) -> Report:
+def prune(model: Path, data: tuple[Path, ...], save_dir: Path, **options: Any) -> Report:
     """Prune a checkpoint to a share of its FLOPs, and fine-tune it on DATA."""
     from paddlekit.io import atomic
     from paddlekit.workflows import pruning

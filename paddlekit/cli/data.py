@@ -12,19 +12,20 @@ from paddlekit.runtime.names import Resizing, WrittenFormatName
 
 
 @click.command()
-@click.argument("data", type=PATH)
+@shared.folders
 @shared.task
 @shared.reading
 @shared.ignore
 @shared.pairs
 @click.option("--report", type=PATH, default="paddlekit_check.html", show_default=True)
 @reports
-def check(data: Path, report: Path, **options: Any) -> Report:
+def check(data: tuple[Path, ...], report: Path, **options: Any) -> Report:
     """Count DATA, list its problems, and draw samples on a page."""
     from paddlekit.workflows import checking
 
     checked = checking.check(data, report=report, **options)
-    errors, page = checked.errors, [f"Samples and problems: {report}"] if data.exists() else []
+    errors = checked.errors
+    page = [f"Samples and problems: {report}"] if checked.root.exists() else []
     return Report(
         {**checked.facts, "problems": [problem._asdict() for problem in checked.problems]},
         [*checked.lines(), *page],

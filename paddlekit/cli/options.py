@@ -72,6 +72,7 @@ def _devices(context: click.Context, option: click.Parameter, text: str | None) 
 devices = click.option(
     "--devices", callback=_devices, help="auto, cpu, a count, or GPU ids such as 0,1 or [2]."
 )
+folders = click.argument("data", type=PATH, nargs=-1, required=True)
 task = click.option("--task", type=click.Choice(tasks.NAMES), help="By default, what DATA is for.")
 split = click.option("--split", type=click.Choice(_SPLITS), default="val", show_default=True)
 ignore = click.option(

@@ -41,7 +41,7 @@ def _settings_options(command: Command) -> Command:
 
 
 @click.command()
-@click.argument("data", type=PATH)
+@shared.folders
 @click.option("--model", help="A name from `paddlekit models`, or a size such as DFINE-N.")
 @shared.task
 @shared.reading
@@ -68,9 +68,13 @@ def _settings_options(command: Command) -> Command:
 @reports
 @clock.running()
 def train(
-    data: Path, save_dir: Path, resume: bool, resume_checkpoint: Path | None, **options: Any
+    data: tuple[Path, ...],
+    save_dir: Path,
+    resume: bool,
+    resume_checkpoint: Path | None,
+    **options: Any,
 ) -> Report:
-    """Train on DATA. Whatever is not given is chosen for the data and the device."""
+    """Train on one folder, or several. What is not given is chosen for the data and the device."""
     from paddlekit.workflows import training
     from paddlekit.workflows.evaluation import stored_summary
 

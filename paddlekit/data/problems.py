@@ -1,5 +1,6 @@
 """What is wrong with a dataset. Training hears a summary; `paddlekit check` gets every file."""
 
+import collections
 import dataclasses
 import os
 import re
@@ -42,6 +43,10 @@ class Unused:
     label_files: int = 0
     reasons: dict[str, int] = dataclasses.field(default_factory=dict)
 
+    def __add__(self, other: "Unused") -> "Unused":
+        reasons = collections.Counter(self.reasons) + collections.Counter(other.reasons)
+        return Unused(self.images + other.images, self.label_files + other.label_files, {**reasons})
+
     def __str__(self) -> str:
         images = f"{self.images} image{'' if self.images == 1 else 's'}"
         counts = f"{images} and {self.label_files} label file{'' if self.label_files == 1 else 's'}"
@@ -55,7 +60,7 @@ class Findings:
     def __init__(self, root: Path) -> None:
         self.root, self.problems = root, dict[Problem, None]()
         self.notices: dict[Problem, Notice] = {}
-        self.unused = Unused()
+        self.unused: dict[Path, Unused] = {}  # for each folder that was read
 
     def add(self, place: object, severity: str, message: str) -> Problem:
         self.problems[problem := Problem(self._file_in(str(place)), severity, message)] = None

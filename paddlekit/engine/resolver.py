@@ -176,7 +176,7 @@ def _initialise(request: Request, settings: TrainSettings, source: PathLike | No
 
     def on_main() -> None:
         expected = expected_input(model, source)
-        model.net_initialize(source, seed=settings.seed)
+        model.net_initialize(source, seed=settings.seed, labels=train_set.labels)
         model.fit_classes(source, train_set.labels)
         model.fit_priors(_some_samples(model, train_set, settings.seed or 0))
         model.fit_inputs(train_set.transforms)

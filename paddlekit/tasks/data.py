@@ -14,8 +14,8 @@ from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import DataError
 from paddlekit.inference.decoder import Decoder, Threshold
 from paddlekit.inference.result import Result
-from paddlekit.io.atomic import PathLike
 from paddlekit.preprocessing.base import Chain
+from paddlekit.runtime.names import Folders
 from paddlekit.stored.card import ModelCard
 from paddlekit.tasks.auditing import Auditor
 from paddlekit.viz.pages import PICTURE_SIDE
@@ -33,14 +33,12 @@ class TaskData:
     # Reading.
 
     def read(
-        self, root: PathLike, format: str | None, context: ReadContext | None = None
+        self, root: Folders, format: str | None, context: ReadContext | None = None
     ) -> FolderData:
         """Read a folder for a user who has named this task."""
         return read_folder(root, self.kind, format, context)
 
-    def read_for_model(
-        self, root: PathLike, format: str | None, context: ReadContext
-    ) -> FolderData:
+    def read_for_model(self, root: Folders, format: str | None, context: ReadContext) -> FolderData:
         """Read a folder for a user who has named only a model, which may not suit the folder.
 
         It asks for this task's kind of labels, since a folder such as VOC's has several.

@@ -5,12 +5,12 @@ from paddlekit.data.context import ReadContext
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.data.labels.ignoring import Ignore, names_in, with_ignored
-from paddlekit.io.atomic import PathLike
+from paddlekit.runtime.names import Folders
 from paddlekit.tasks.spec import TaskSpec
 
 
 def read_for_task(
-    root: PathLike,
+    root: Folders,
     task_name: str | None,
     format: str | None,
     ignore: Ignore = None,

@@ -15,7 +15,9 @@ from paddlekit.data.context import ReadContext
 from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.data.labels.ignoring import Ignore
 from paddlekit.data.loading.bands import scale_faults
-from paddlekit.data.problems import ERROR, NOTE, WARNING, facts_or_faults
+from paddlekit.data.problems import ERROR, NOTE, WARNING, Unused, facts_or_faults
+from paddlekit.data.several.merging import folder_around
+from paddlekit.data.several.reading import folders_in
 from paddlekit.data.splits import leaks
 from paddlekit.data.splits.choosing import with_sound_splits, with_val
 from paddlekit.data.splits.file_facts import ImageFiles
@@ -31,7 +33,7 @@ from paddlekit.io.imaging.images import (
 )
 from paddlekit.preprocessing.levels import OF_8_BITS, Levels, levels_of
 from paddlekit.runtime import checks, logging
-from paddlekit.runtime.names import FormatName
+from paddlekit.runtime.names import Folders, FormatName
 from paddlekit.tasks import TaskName
 from paddlekit.tasks.reading import read_for_task
 from paddlekit.tasks.spec import TaskSpec
@@ -46,7 +48,7 @@ _RARE = 20  # times fewer than the commonest class
 
 
 def check(
-    data: PathLike,
+    data: Folders,
     *,
     task: TaskName | None = None,
     format: FormatName | None = None,
@@ -60,7 +62,7 @@ def check(
     It goes on past a bad file, and raises for none.
 
     Args:
-        data: A folder of labelled images, in any format that docs/formats.md lists.
+        data: A folder of labelled images, in any format that docs/formats.md lists, or a list.
         task: Such as 'cls', 'det' or 'seg'. By default, what the labels are for.
         format: Such as 'voc' or 'yolo', for a folder that can be read in two ways.
         encoding: Of its text files, such as 'gbk'. By default it is guessed.
@@ -72,7 +74,8 @@ def check(
         >>> len(pdx.check("my_photos").errors)
         0
     """
-    root, found = Path(data), None
+    folders, found = folders_in(data), None
+    root = folder_around(folders) if folders[1:] else folders[0]
     if report:
         check_page_path(Path(report))
     if task:
@@ -80,14 +83,16 @@ def check(
     facts: dict[str, Any] = {"task": task, "format": format, "labels": [], "splits": {}}
     context = ReadContext(encoding, pairs=pairs)
     with context.collecting(root) as findings, context.reading(root):
-        spec, found = read_for_task(root, task, format, ignore, context)
-        facts.update(_counts(found, spec), unused=dataclasses.asdict(findings.unused))
+        spec, found = read_for_task(folders, task, format, ignore, context)
+        unused = sum(findings.unused.values(), Unused())
+        facts.update(_counts(found, spec), unused=dataclasses.asdict(unused))
         found = _with_sound_images(found, facts)
         if found.entries:
             _try_datasets(found, spec)
         _note_imbalance(facts, root)
     errors_first = sorted(findings.problems, key=lambda one: _GRAVEST_FIRST.index(one.severity))
     roots = [found.root, root] if found else [root]  # an archive's files lie elsewhere
+    roots += [part.parent for part in found.parts] if found else []
     checked = Checked(
         root, found, facts, errors_first, grouped(errors_first, findings.notices, roots)
     )

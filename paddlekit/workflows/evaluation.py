@@ -26,7 +26,7 @@ from paddlekit.options.kinds import Devices
 from paddlekit.paddlex.models import Model
 from paddlekit.runtime import checks, logging
 from paddlekit.runtime.checks import counted
-from paddlekit.runtime.names import FormatName, PathLike, SplitName
+from paddlekit.runtime.names import Folders, FormatName, PathLike, SplitName
 from paddlekit.runtime.tables import PrintableDict, table
 from paddlekit.stored import outputs
 from paddlekit.stored.folder import BEST_MODEL, EVAL_DETAILS
@@ -115,7 +115,7 @@ def name_of(model: HasPipeline) -> str:
 
 def evaluate(
     model: PathLike | HasPipeline,
-    data: PathLike | Dataset,
+    data: Folders | Dataset,
     *,
     split: SplitName = "val",
     batch_size: int = 16,
@@ -131,7 +131,7 @@ def evaluate(
 
     Args:
         model: A model, a Predictor or a model's folder.
-        data: A folder of labelled images, in any format that docs/formats.md lists.
+        data: A folder of labelled images, in any format that docs/formats.md lists, or a list.
         split: 'train', 'val', 'test' or 'all'. Where training held out its own val split, the same
             one is drawn again, and another folder without splits is scored whole. Unconfirmed
             drafts are left out, and unless this is 'train', so are images that trained the model.
@@ -214,7 +214,7 @@ def _standing(split: str, details: Details) -> str:
 
 def quantize_folder(
     model: Model,
-    data: PathLike,
+    data: Folders,
     save_dir: Path,
     images: int,
     max_drop: float,
@@ -241,7 +241,7 @@ def quantize_folder(
     )
 
 
-def val_for_thresholds(model: HasPipeline, data: PathLike) -> Dataset:
+def val_for_thresholds(model: HasPipeline, data: Folders) -> Dataset:
     """The images that `evaluate` would score, none of which trained the model."""
     found = read_for(model, data)
     part, entries, _ = scored_images(found, "val", [model.card])
@@ -250,7 +250,7 @@ def val_for_thresholds(model: HasPipeline, data: PathLike) -> Dataset:
 
 def read_for(
     model: HasPipeline,
-    data: PathLike,
+    data: Folders,
     format: str | None = None,
     context: ReadContext | None = None,
     ignore: Ignore = None,
@@ -263,7 +263,7 @@ def read_for(
     was_ignored = [*was_ignored, *(n for n in names_in(ignore) if n in model.card.class_names)]
     ignore = [name for name in names_in(ignore) if name not in model.card.class_names]
 
-    def read(data: PathLike, format: str | None) -> FolderData:
+    def read(data: Folders, format: str | None) -> FolderData:
         found = tasks.of_card(model.card).data.read(data, format, context)
         return with_ignored(found, ignore, was_ignored, model.card.labels or [])
 

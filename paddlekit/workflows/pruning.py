@@ -6,7 +6,9 @@ from typing import cast
 
 from typing_extensions import Unpack
 
+from paddlekit.data.labels.class_ids import renumbered
 from paddlekit.data.loading.dataset import Dataset
+from paddlekit.data.several.classes import absent_classes, sparing
 from paddlekit.data.splits.remembered import held_out_record, split_seed
 from paddlekit.engine.start import Start
 from paddlekit.errors import UsageError
@@ -22,6 +24,7 @@ from paddlekit.preprocessing.base import Chain
 from paddlekit.pruning.ranking import check_reachable
 from paddlekit.pruning.routes import prune_to_share
 from paddlekit.runtime import checks, logging
+from paddlekit.runtime.names import Folders
 from paddlekit.stored.folder import BEST_MODEL
 from paddlekit.tasks.det.transforms import steps as det_steps
 from paddlekit.tasks.recipe import Recipe
@@ -59,7 +62,7 @@ def _training_chain(model: BaseAPI, recipe: Recipe, evaluating: Chain) -> Chain:
 
 def prune(
     model_dir: PathLike,
-    data: PathLike,
+    data: Folders,
     flops: float = 0.5,
     *,
     save_dir: PathLike = "pruned",
@@ -76,7 +79,7 @@ def prune(
 
     Args:
         model_dir: The checkpoint.
-        data: The folder that it was trained on.
+        data: The folder that it was trained on, or a list of the folders.
         flops: The largest share of its work to keep.
         save_dir: The run's folder.
         epochs: Of fine-tuning. By default as many as trained it.
@@ -129,6 +132,10 @@ def _plan(request: FolderRequest, start: Start, model: BaseAPI) -> Plan:
     task, stored = task_of(model), model.card.recipe
     found = read_for(model, request.data)
     found = with_splits(task, found, split_seed(model.card), model.card)
+    # It may be given only some of the folders that trained it.
+    known = model.pipeline().decoder.dataset_labels or []
+    found = renumbered(found, list(dict.fromkeys([*found.labels, *known])))
+    found = sparing(found, absent_classes(found, known))
     form = stored.get("bands", {}), stored.get("colours", {}), stored.get("tile") or 0
     recipe = replace(task.recipe(found, device_kind(start), *form), model=type(model))
     pipeline = model.pipeline()

@@ -18,7 +18,7 @@ from paddlekit.options.kinds import Devices
 from paddlekit.paddlex.models import Model
 from paddlekit.runtime import clock, logging
 from paddlekit.runtime.checks import counted
-from paddlekit.runtime.names import FormatName, PathLike
+from paddlekit.runtime.names import Folders, FormatName, PathLike
 from paddlekit.tasks import TaskName
 from paddlekit.tasks.augmentation import Augment
 from paddlekit.workflows.outcome import judge
@@ -35,7 +35,7 @@ from paddlekit.workflows.reports.model_page import (
 
 @clock.running()
 def train(
-    data: PathLike,
+    data: Folders,
     model: ModelChoice = None,
     *,
     task: TaskName | None = None,
@@ -62,7 +62,8 @@ def train(
     What is left at None is chosen for the data and the device, or taken from the resumed run.
 
     Args:
-        data: A folder of labelled images, in any format that docs/formats.md lists.
+        data: A folder of labelled images, in any format that docs/formats.md lists. Or a list of
+            folders, whose classes are matched by name.
         model: A name from `paddlekit models`, a class, or a model that you built.
         task: Such as 'cls', 'det' or 'seg'. By default, what the labels are for.
         backbone: For a detector or segmenter, such as 'ResNet50'.

@@ -11,7 +11,7 @@ from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.formats.voc import voc_xml
 from paddlekit.data.labels.annotations import Object
 from paddlekit.data.labels.folder_data import LabelKind
-from paddlekit.data.several.classes import sparing_earlier_classes
+from paddlekit.data.several.classes import absent_classes, sparing
 from paddlekit.data.splits.choosing import with_sound_splits, with_val
 from paddlekit.errors import DataError, UsageError
 from paddlekit.io.imaging.images import read_image, write_image
@@ -177,6 +177,17 @@ def test_class_folders_and_a_table_of_tags_give_tags():
     }
 
 
+def test_an_added_folder_of_defects_is_tested_on_and_never_learned_as_good():
+    class_folders("A/train", good=range(20))
+    class_folders("B", dent=[20, 21])
+    class_folders("C/test", dent=[0, 21])
+    with pytest.raises(DataError, match="'dent' may hold good parts or a kind of defect"):
+        read_folder(["A", "B"])
+    train, test = map(read_folder(["A", "C"]).splits.get, ["train", "test"])
+    assert len(train + test) == 21 and not any(own.defect or i.stem == "0" for i, own in train)
+    assert [own.defect for _, own in test][:3] == ["dent", "dent", None]
+
+
 def test_label_maps_get_one_background_and_are_laid_over_each_other():
     maps("A", [0, 1], ["background", "crack"], [0, 1, 0, 0])
     maps("B", [1, 2], ["_background_", "rust"], [0, 0, 1, 0])
@@ -197,7 +208,8 @@ def test_a_new_folders_background_is_any_class_of_one_that_has_none():
 
 def test_a_models_classes_are_spared_where_the_data_only_lists_them(capsys):
     yolo("B", range(2), ["dent", "scratch", "rust"], 2)
-    assert summary(sparing_earlier_classes(read_folder("B"), ["dent"])) == {("B", "rust", "dent")}
+    absent = absent_classes(found := read_folder("B"), ["dent", "rust", "stain"])
+    assert summary(sparing(found, absent)) == {("B", "rust", "dent")}
     assert "train OLD NEW" in capsys.readouterr().err
 
 

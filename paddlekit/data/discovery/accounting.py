@@ -77,7 +77,7 @@ def account(survey: Survey, found: FolderData, evidence: Evidence, hidden: list[
     counts = collections.Counter(reasons.get(str(path), _FAULTY) for path in (*images, *labels))
     unused = Unused(len(images) - len(masks), len(labels) + len(masks), dict(counts))
     if context.findings:
-        context.findings.unused = unused
+        context.findings.unused[survey.root] = unused
     elif counts:
         logging.warning(str(unused))
 

@@ -172,10 +172,27 @@ def _from_good_parts(survey: Survey, stated: Mapping[Path, str | None]) -> Folde
         )
     parts = {name: part for name, part in splits.items() if part}
     found = FolderData(survey.context, root, "good parts", LabelKind.CONDITION, LABELS, parts)
-    return _with_good_test_images(found)
+    return with_good_test_images(found)
 
 
-def _with_good_test_images(found: FolderData) -> FolderData:
+def refuse_unsaid_condition(found: FolderData) -> None:
+    """Stops where an added folder would be learned as good, but may show a new defect."""
+    places = (_folders(found.root, image) for image, _ in found.splits.get("train", ()))
+    homes = {
+        name
+        for names in places
+        if not any(_says(_GOOD, name) or name in SPLIT_NAMES for name in names)
+        for name in names[-1:]
+        if not roles.names_images(name)
+    }
+    if unsaid := sorted(homes - batch_names(homes)):
+        raise DataError(
+            f"In {found.root}, {unsaid[0]!r} may hold good parts or a kind of defect. If they are "
+            "good, put that folder within one called `good`, and if not, within one called `test`."
+        )
+
+
+def with_good_test_images(found: FolderData) -> FolderData:
     """Defects alone would show no false alarms, so some good images join them."""
     train, scored = found.splits.get("train", []), found.splits.get(found.scored_split, [])
     if not scored or len(train) < _LEAST_TO_HOLD_OUT or any(c.defect is None for _, c in scored):

@@ -101,17 +101,23 @@ def _with_one_background(
     return parts, [name for name in dict.fromkeys([first, *labels]) if name != background]
 
 
-def sparing_earlier_classes(found: FolderData, earlier: Sequence[str]) -> FolderData:
-    """Keeps a model's classes out of the loss where its new data lists but never labels them."""
+def absent_classes(found: FolderData, names: Sequence[str]) -> list[str]:
+    """Picks the classes that the data lists and never labels, although its images may show them."""
+    if not names or found.kind not in _MAY_LACK_LABELS:
+        return []
     present = labelled_classes(found)
-    absent = frozenset(name for name in found.labels if name in earlier and name not in present)
-    if not absent or found.kind not in _MAY_LACK_LABELS:
+    return [name for name in names if name in found.labels and name not in present]
+
+
+def sparing(found: FolderData, absent: Sequence[str]) -> FolderData:
+    """Keeps a model's `absent` classes out of the loss, so that it does not unlearn them."""
+    if not absent:
         return found
     logging.warning(
-        f"This data never labels {checks.first_few(map(repr, sorted(absent)))}, which the model "
-        "knows. It keeps them and learns nothing against them, but they fade without examples. "
-        "To keep them as they are, give the earlier data too: `paddlekit train OLD NEW`."
+        f"This data never labels {checks.first_few(map(repr, absent))}, which the model has. It "
+        "keeps them and learns nothing against them, but they fade without examples. To prevent "
+        "that, give the earlier data too, as in `paddlekit train OLD NEW`."
     )
     gaps = {image: found.unannotated.get(image, frozenset()) for image, _ in found.entries}
-    joined = {own: own | absent for own in set(gaps.values())}
+    joined = {own: own.union(absent) for own in set(gaps.values())}
     return replace(found, unannotated={image: joined[own] for image, own in gaps.items()})

@@ -49,7 +49,7 @@ def merged(parts: Sequence[FolderData]) -> FolderData:
     roots = tuple(dict.fromkeys(part.root for part in parts))
     return FolderData(
         first.context,
-        _folder_around(roots),
+        folder_around(roots),
         " and ".join(dict.fromkeys(part.layout for part in parts)) + f" in {len(parts)} folders",
         first.kind,
         first.labels,
@@ -72,7 +72,7 @@ def _refuse_pairs_with_single_images(parts: Sequence[FolderData]) -> None:
         )
 
 
-def _folder_around(roots: Sequence[Path]) -> Path:
+def folder_around(roots: Sequence[Path]) -> Path:
     try:
         return Path(os.path.commonpath([root.absolute() for root in roots]))
     except ValueError:  # they are on different drives

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from paddlekit.data.discovery.search import MissingFormatError
+from paddlekit.data.formats.good_parts import refuse_unsaid_condition, with_good_test_images
 from paddlekit.data.labels.folder_data import FolderData, LabelKind
 from paddlekit.data.several.merging import merged
 from paddlekit.errors import DataError, UsageError
@@ -59,4 +60,8 @@ def read_several(
             )
         pairs = zip(folders, parts, strict=True)
         parts = [part if part.kind is kind else read_one(folder, kind) for folder, part in pairs]
-    return merged(parts)
+    if parts[0].kind is not LabelKind.CONDITION:
+        return merged(parts)
+    for part in parts[1:]:
+        refuse_unsaid_condition(part)
+    return with_good_test_images(merged(parts))

@@ -10,8 +10,8 @@ from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import DataError
 from paddlekit.inference.decoder import Decoder, Threshold
 from paddlekit.inference.result import Result
-from paddlekit.io.atomic import PathLike
 from paddlekit.runtime import logging
+from paddlekit.runtime.names import Folders
 from paddlekit.tasks.cls.auditing import ClassAuditor
 from paddlekit.tasks.cls.datasets import ClassificationDataset
 from paddlekit.tasks.data import TaskData
@@ -21,9 +21,7 @@ class ClassificationData(TaskData):
     kind = LabelKind.CLASS
     auditor, dataset_class = ClassAuditor, ClassificationDataset
 
-    def read_for_model(
-        self, root: PathLike, format: str | None, context: ReadContext
-    ) -> FolderData:
+    def read_for_model(self, root: Folders, format: str | None, context: ReadContext) -> FolderData:
         """A labelling tool's shapes may lie beside images that are in class folders."""
         found = read_folder(root, None, format, context)
         has_shapes = found.kind is LabelKind.OBJECTS and found.format not in ("voc", "coco")

@@ -14,9 +14,9 @@ from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
 from paddlekit.data.labels.instance_masks import mask_counts
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.inference.result import Result
-from paddlekit.io.atomic import PathLike
 from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import logging
+from paddlekit.runtime.names import Folders
 from paddlekit.structures import boxes as box_ops
 from paddlekit.structures.masks import Mask, mask_array
 from paddlekit.structures.outlines import editable_outline
@@ -52,9 +52,7 @@ class DetectionData(TaskData):
     kind = LabelKind.OBJECTS
     auditor = ObjectAuditor
 
-    def read_for_model(
-        self, root: PathLike, format: str | None, context: ReadContext
-    ) -> FolderData:
+    def read_for_model(self, root: Folders, format: str | None, context: ReadContext) -> FolderData:
         return read_folder(root, None, format, context)
 
     def explain_claim(self, found: FolderData) -> None:

@@ -19,6 +19,7 @@ from paddlekit.tasks.review import (
     mean_of_present,
 )
 from paddlekit.tasks.seg.datasets import SegmentationDataset
+from paddlekit.tasks.seg.metrics import known_truth
 from paddlekit.tasks.seg.pictures import LEGEND, MapPictures
 
 
@@ -84,7 +85,8 @@ class MapReview(Review):
     ) -> dict[str, np.ndarray]:
         result = predict()
         assert result.label_map is not None and isinstance(dataset, SegmentationDataset)
-        pictures = MapPictures(result.image, dataset.truth(index), self.labels)
+        truth = known_truth(dataset.truth(index), result.label_map, dataset.unannotated_ids(index))
+        pictures = MapPictures(result.image, truth, self.labels)
         return pictures.of_model(result.label_map, self._worst_class(index))
 
     @classmethod

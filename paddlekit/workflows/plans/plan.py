@@ -22,6 +22,7 @@ from paddlekit.options.kinds import Devices
 from paddlekit.options.settings import OPTIONS, refuse_unknown
 from paddlekit.paddlex.models import Model
 from paddlekit.runtime import checks
+from paddlekit.runtime.names import Folders
 from paddlekit.stored.folder import BEST_MODEL, CARD
 from paddlekit.tasks.augmentation import Augment
 from paddlekit.tasks.recipe import SMALLEST_SIZE, Pretrained, Recipe
@@ -46,7 +47,7 @@ _PLACES = ("save_dir", "devices", "resume_checkpoint")
 class FolderRequest:
     """The arguments of `paddlekit.train`. None leaves a choice to the recipe or the resumed run."""
 
-    data: PathLike
+    data: Folders
     save_dir: PathLike = "output"
     devices: Devices = "auto"
     resume: bool | PathLike = False
@@ -121,6 +122,7 @@ class RunRecord(msgspec.Struct, omit_defaults=True):
     unlabelled: str | None = None
     source_side: int | None = None  # the usual long side of the training images
     ignore: list[str] = []  # classes of the data that the model does not have
+    spared: list[str] = []  # classes of the earlier model that the data never labels
 
 
 def record_of(resumed: ResumedRun) -> RunRecord:

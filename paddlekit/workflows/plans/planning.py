@@ -7,11 +7,13 @@ import msgspec
 
 from paddlekit import tasks
 from paddlekit.data.context import ReadContext
+from paddlekit.data.discovery.spellings import spelt_like
 from paddlekit.data.labels.class_ids import in_earlier_order, renumbered
 from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.data.labels.ignoring import names_in, with_ignored
 from paddlekit.data.loading.bands import measure_bands
 from paddlekit.data.loading.dataset import Dataset
+from paddlekit.data.several.classes import absent_classes, sparing
 from paddlekit.data.splits.choosing import with_sound_splits, with_val, without_trained_val
 from paddlekit.data.splits.remembered import held_out_record, refuse_lost_split, split_seed
 from paddlekit.engine.start import Start
@@ -84,7 +86,18 @@ def _with_earlier_ids(task: TaskSpec, found: FolderData, earlier: ModelCard | No
     if earlier is None or earlier.model_type != task.model_type:
         return found
     known = tasks.of_card(earlier).decoder_for(earlier).dataset_labels
+    found = spelt_like(found, known or ())
     return renumbered(found, in_earlier_order(found.labels, known))
+
+
+def _spared(
+    task: TaskSpec, found: FolderData, parent: ModelCard | None, earlier: RunRecord | None
+) -> list[str]:
+    """The classes of the model that a run starts from, which the data lists but never labels."""
+    if earlier:
+        return absent_classes(found, earlier.spared)
+    is_same_task = parent and parent.model_type == task.model_type
+    return absent_classes(found, (parent.labels or ()) if parent and is_same_task else ())
 
 
 def dataset_for(
@@ -233,6 +246,7 @@ def make_plan(request: FolderRequest) -> Plan:
         request = _as_resumed(request, start, earlier)
     ignored = names_in([*(earlier.ignore if earlier else ()), *names_in(request.ignore)])
     task, found, family = _read(request, start, earlier, ignored)
+    found = sparing(found, spared := _spared(task, found, start.parent, earlier))
 
     recipe = _recipe_for(request, earlier, task, found, device_kind(start))
     if earlier:
@@ -274,6 +288,7 @@ def make_plan(request: FolderRequest) -> Plan:
         if issubclass(task.decoders[0], TiledDecoding)
         else None,
         ignore=ignored,
+        spared=spared,
     )
     network.card.recipe = msgspec.to_builtins(record)
     training, validating = recipe.train_transforms(size), recipe.eval_transforms(size)

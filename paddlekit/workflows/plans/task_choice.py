@@ -10,11 +10,13 @@ from paddlekit.data.context import ReadContext
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.data.labels.ignoring import unlabelled_classes, without_classes
+from paddlekit.data.several.reading import folders_in
 from paddlekit.errors import UsageError
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.files import real
 from paddlekit.models.base import BaseAPI
 from paddlekit.runtime import checks
+from paddlekit.runtime.names import Folders
 from paddlekit.tasks.recipe import card_of
 from paddlekit.tasks.spec import TaskSpec
 from paddlekit.tasks.zoo import model_classes, task_of
@@ -47,12 +49,13 @@ def family_of(model: ModelChoice, task: TaskSpec | None) -> Family:
     return known[checks.one_of("model", model, known)]
 
 
-def refuse_saving_inside(data: PathLike, save_dir: PathLike) -> None:
-    if real(Path(save_dir)).is_relative_to(real(Path(data))):
-        raise UsageError(
-            f"save_dir {save_dir} is inside the dataset {data}, which is never written to. "
-            "Choose one outside it."
-        )
+def refuse_saving_inside(data: Folders, save_dir: PathLike) -> None:
+    for folder in folders_in(data):
+        if real(Path(save_dir)).is_relative_to(real(folder)):
+            raise UsageError(
+                f"save_dir {save_dir} is inside the dataset {folder}, which is never written to. "
+                "Choose one outside it."
+            )
 
 
 def _unsaid_task(request: FolderRequest, found: FolderData) -> TaskSpec:

@@ -45,7 +45,7 @@ def _drawn(found: FolderData, task: TaskSpec) -> Iterator[Figure]:
             with logging.at_most(logging.ERROR):
                 dataset = task.data.dataset(found, [entry], task.transforms.plain())
                 picture = task.data.draw_truth(dataset := task.data.prepared(dataset), 0)
-            (name,) = names_within(found.root, [str(first_path(entry[0]))])
+            (name,) = names_within(found.roots, [str(first_path(entry[0]))])
             words = filter(None, [task.data.caption(dataset, 0), name])
             yield Figure({"": picture}, ": ".join(words))
 
@@ -68,7 +68,8 @@ def _add_problems(page: Page, groups: list[ProblemGroup], severity: _Severity) -
 
 def save_data_page(checked: Checked, path: Path) -> bool:
     found, facts = checked.found, checked.facts
-    page = Page("Dataset check", [checked.root, found.root] if found else [checked.root])
+    roots = [found.root, *(part.parent for part in found.parts)] if found else []
+    page = Page("Dataset check", [checked.root, *roots])
     page.paragraph(checked.verdict(), "lead")
     if found:
         page.paragraph(f"{found.layout}, for the task {facts['task']}.")
