@@ -145,6 +145,18 @@ def test_the_classes_that_an_image_lacks_follow_their_names():
     assert [dataset[number].unannotated for number in (0, 1)] == [(1,), (3,)]
 
 
+def test_an_image_is_still_rejected_for_a_box_of_an_unannotated_class():
+    dataset, model = two_sets_of_labels(T.Compose([T.Normalize()])), pdx.det.FCOS(2, BACKBONE)
+    model.card.labels, model.card.class_thresholds = ["a", "b"], [0.5, 0.5]
+    evaluator, box = evaluator_for(model.pipeline().decoder), np.float32([[31, 21, 39, 29]])
+    scored = [
+        (index, evaluator.score_outputs([box, np.float32([[0, score]])], dataset[index]))
+        for index, score in ((0, 0.9), (2, 0.4))
+    ]
+    details = evaluator.summarise(dataset, scored)[1]
+    assert details["has_predictions"] == [True, False] and not details["bbox"]
+
+
 def test_a_box_of_an_unannotated_class_is_no_false_alarm():
     dataset, model = two_sets_of_labels(T.Compose([T.Normalize()])), pdx.det.FCOS(2, BACKBONE)
     model.card.labels = ["a", "b"]

@@ -24,7 +24,7 @@ from paddlekit.tasks.det.decoder import Detection
 from paddlekit.tasks.det.matching import SECOND_CLASS, scenes_of
 from paddlekit.tasks.det.metrics import METRIC_KEYS, best_thresholds, score_detections
 from paddlekit.tasks.det.nms import reaches
-from paddlekit.tasks.det.outcomes import scores_by_class
+from paddlekit.tasks.det.outcomes import HAS_UNJUDGED, scores_by_class
 
 # An evaluation keeps this many rows for each true object, and any with this score. It can't go by
 # the model's thresholds alone, since it may be what chooses them.
@@ -35,6 +35,7 @@ _MOST_ROWS_FOR_A_TILE = 1000
 # row's object, and the rows' fields in the form of JSON.
 Kept = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Columns]
 _RIVALS = "rivals"  # a column with the better rows that give each row's object another class
+_UNJUDGED = "unjudged"  # the classes of the rows that pass, but were left out as unannotated
 
 
 class BoxEvaluator(Evaluator[Detection, Kept], of=Detection):
@@ -72,8 +73,9 @@ class BoxEvaluator(Evaluator[Detection, Kept], of=Detection):
             if is_judged[worse] and (is_judged[better] or passes[better]):
                 # A rival that is left out has won for good, which the row's own place stands for.
                 rivals[places[worse]].append(int(places[better if is_judged[better] else worse]))
+        unjudged = found.classes[passes & ~is_judged].tolist()
         are_second, found = np.array([bool(own) for own in rivals], bool), found[is_judged]
-        written: Columns = {_RIVALS: list(rivals)}
+        written: Columns = {_RIVALS: list(rivals), _UNJUDGED: unjudged}
         for field in self.decoder.fields:
             written.update(field.to_json(found.fields[field], sample.source_size))
         return found.boxes, found.classes, found.confidence, are_second, written
@@ -98,6 +100,9 @@ class BoxEvaluator(Evaluator[Detection, Kept], of=Detection):
             )
         ]
         truth = dataset.to_coco(index for index, _ in scored)
+        for image, (_, kept) in zip(truth["images"], scored, strict=True):
+            if kept[-1].get(_UNJUDGED) and self.card.has_thresholds:
+                image[HAS_UNJUDGED] = True
         guesses = ((index, number) for index, found in scored for number in found[1])
         for record in dataset.crowds_for_ignored(guesses):
             truth["annotations"].append({**record, "id": len(truth["annotations"]) + 1})

@@ -104,7 +104,7 @@ def class_details(
         "labels": [category["name"] for category in truth["categories"]],
         "score_threshold": common,
         "class_thresholds": list(by_class),
-        **outcomes_at(scenes, by_class),
+        **outcomes_at(scenes, by_class, truth["images"]),
     }
     judged = _ranked([_Image.of(scene) for scene in scenes])
     voc_ap = [

@@ -6,19 +6,24 @@ import numpy as np
 
 from paddlekit.inference.evaluator import Details
 from paddlekit.structures.operating_point import NEVER, ClassScores
-from paddlekit.tasks.det.matching import Scene, pairs_in
+from paddlekit.tasks.det.matching import Record, Scene, pairs_in
+
+HAS_UNJUDGED = "has_unjudged"
+"""Marks an image in which the model finds a class that nobody labelled there."""
 
 
-def outcomes_at(scenes: Sequence[Scene], thresholds: Sequence[float]) -> Details:
+def outcomes_at(
+    scenes: Sequence[Scene], thresholds: Sequence[float], images: Sequence[Record]
+) -> Details:
     """The details that depend on the thresholds, counted as the report counts them.
 
     In the confusion matrix, rows are the truth, and the last row and column are the background.
     """
     least, nothing = np.array(thresholds), len(thresholds)
     matrix, has_predictions = np.zeros((nothing + 1, nothing + 1), np.int64), []
-    for scene in scenes:
+    for scene, image in zip(scenes, images, strict=True):
         is_given = (scene.scores >= least[scene.classes]) & scene.is_first_class
-        has_predictions.append(bool(is_given.any()))
+        has_predictions.append(bool(is_given.any()) or HAS_UNJUDGED in image)
         for pair in pairs_in(scene, is_given):
             row = nothing if pair.truth is None else scene.true_classes[pair.truth]
             column = nothing if pair.guess is None else scene.classes[pair.guess]
