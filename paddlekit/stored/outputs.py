@@ -49,10 +49,22 @@ SHEET_COLUMNS = {
         "x2",
         "y2",
     ),
-    SUSPECTS: ("file", "given", "suggested", "score", "reason", "x1", "y1", "x2", "y2"),
+    SUSPECTS: (
+        "file",
+        "given",
+        "suggested",
+        "score",
+        "reason",
+        "x1",
+        "y1",
+        "x2",
+        "y2",
+        "label_file",
+    ),
     DIFFERENCES: ("file", "model", "errors", "description"),
     DRAFTS: ("rank", "file", "source", "doubt", "found", "drafted_by"),
 }
+_LATER_COLUMNS = {"label_file"}  # a sheet that was written without them is still ours to replace
 RECORD_INDENT = " "  # before each record of predictions.json
 
 _DRAWING = re.compile(
@@ -185,7 +197,9 @@ def is_output(path: Path) -> bool:
             return _is_in_model(path)
         for ending, columns in SHEET_COLUMNS.items():
             if name.endswith(ending):
-                return _head(path).startswith(f"{','.join(columns)}\r\n".encode("utf-8-sig"))
+                headers = columns, [column for column in columns if column not in _LATER_COLUMNS]
+                lines = (f"{','.join(header)}\r\n".encode("utf-8-sig") for header in headers)
+                return _head(path).startswith(tuple(lines))
         if name.endswith(".html"):
             return PAGE_MARK in _head(path)
         if drawing_stem(name):

@@ -1,6 +1,7 @@
 """What a task must say to find the labels that are probably wrong."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -29,6 +30,8 @@ class Auditor:
     """Finds doubtful labels. It is shown a model's result for each entry, and keeps little."""
 
     needs_model: ClassVar[bool] = True
+    has_label_files: ClassVar[bool] = False
+    """Whether `label_file` gives None only for an image that has none."""
     legend: ClassVar[Sequence[Swatch]] = ()
 
     def __init__(self, found: FolderData) -> None:
@@ -44,6 +47,10 @@ class Auditor:
 
     def suspects(self) -> list[Suspect]:
         raise NotImplementedError
+
+    def label_file(self, index: int) -> Path | None:
+        """Return the file in which an entry's labels are written, if one is known."""
+        return None
 
     def picture(self, suspect: Suspect) -> np.ndarray:
         return thumbnail(self.entries[suspect.image_index][0], PICTURE_SIDE // 2)

@@ -24,11 +24,21 @@ def is_too_small(box: Sequence[float], size: Sequence[int]) -> bool:
     return bool(is_closer and side * PICTURE_SIDE / max(size) < _LEAST_SEEN)
 
 
+def around(boxes: Sequence[Sequence[float]]) -> list[float]:
+    """Return the box that holds all of these."""
+    return [*np.min(boxes, axis=0)[:2].tolist(), *np.max(boxes, axis=0)[2:].tolist()]
+
+
 def window_around(box: Sequence[float], size: Sequence[int]) -> Window:
     """Return a square with `box` and enough of its surroundings to judge it by."""
     sides = np.subtract(box[2:], box[:2]).clip(0)
     side = max(_LEAST_WINDOW, _WINDOW_IN_OBJECTS * np.sqrt(sides.prod()), 1.2 * sides.max())
     return window_at((box[0] + box[2]) / 2, (box[1] + box[3]) / 2, int(side), size)
+
+
+def window_for(box: Sequence[float], size: Sequence[int]) -> Window:
+    """Return what a picture of `box` should show: the whole image, unless it is too small there."""
+    return window_around(box, size) if is_too_small(box, size) else whole(size)
 
 
 def window_at(x: float, y: float, side: int, size: Sequence[int]) -> Window:

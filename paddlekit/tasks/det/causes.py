@@ -10,6 +10,7 @@ from paddlekit.tasks.review import Cause
 MATCH, NEAR = 0.5, 0.1  # IoUs: of a hit, and of a box that is at least at the object
 ON = 1 / 3  # the IoU of two equal boxes that share half, which neighbours seldom reach
 MOST = 0.7  # of a shape: the share from which it lies in another
+_HALF, _SOME = 0.5, 0.2
 
 
 class Contact(NamedTuple):
@@ -42,18 +43,21 @@ class Pair(NamedTuple):
 class Leftovers:
     """The guesses that are no hits, best first, and the labels that are still `is_open`.
 
-    `contact` is of their own shapes, and `box_iou` of their boxes, which differs for masks.
+    `contact` is of their own shapes, and for masks `box_iou` is of their boxes.
     """
 
     def __init__(
         self,
         guesses: list[int],
         contact: Contact,
-        box_iou: np.ndarray,
+        box_iou: np.ndarray | None,
         is_alike: np.ndarray,
         is_open: np.ndarray,
     ) -> None:
-        self._guesses, self._contact, self._box_iou = guesses, contact, box_iou
+        self._guesses, self._contact = guesses, contact
+        self._box_iou = contact.iou if box_iou is None else box_iou
+        # The boxes of neighbours overlap, but their masks hardly do.
+        self._least_inside = _HALF if box_iou is None else _SOME
         self._is_alike, self.is_open = is_alike, is_open.copy()
         self._is_waiting = np.ones(len(guesses), bool)
 
@@ -73,7 +77,7 @@ class Leftovers:
         return [
             *self._paired(Cause.CONFUSED, ~is_alike & (closest >= MATCH), closest),
             *self._mergers(is_merger, is_over),
-            *self._paired(Cause.PART, is_in & is_aimed & (iou < MATCH), iou),
+            *self._paired(Cause.PART, is_in & is_aimed, iou),
             *self._paired(Cause.LOOSE, is_at & is_aimed & ~is_in.any(axis=1)[:, None], closest),
             *self._paired(Cause.CONFUSED, ~is_alike & is_aimed & (iou >= ON), iou),
             *map(self._extra, np.flatnonzero(self._is_waiting).tolist()),
@@ -103,15 +107,16 @@ class Leftovers:
         """Explain a guess for which no label is left, as better guesses have those around it."""
         every, is_alike = Contact(*(part[row] for part in self._contact)), self._is_alike[row]
         iou, inside, covered = (part * is_alike for part in every)
+        box_iou = self._box_iou[row] * is_alike
         others, spanned = every.iou * ~is_alike, np.flatnonzero(inside >= NEAR).tolist()
         for cause, nearness, least in (
-            (Cause.DOUBLE, iou, MATCH),
+            (Cause.DOUBLE, box_iou * (inside >= self._least_inside), MATCH),
             (Cause.CONFUSED, others, MATCH),
             (Cause.PART, inside, MOST),
             (Cause.DOUBLE, iou, ON),
             (Cause.DOUBLE, covered, MOST),
-            (Cause.DOUBLE, inside, MATCH),
-            (Cause.DOUBLE, self._box_iou[row] * is_alike, MATCH),
+            (Cause.DOUBLE, inside, self._least_inside),
+            (Cause.DOUBLE, box_iou, MATCH),
         ):
             if nearness.max(initial=0) >= least:
                 return self._pair(cause, None, row, [int(nearness.argmax())])

@@ -162,9 +162,11 @@ def pairs_in(scene: Scene, is_meant: np.ndarray) -> list[Pair]:
     if false:
         guesses = [scene.guesses[row] for row in false]
         contact = Contact(*(part * ~scene.is_crowd for part in contact_of(guesses, scene.truths)))
-        boxes = box_overlaps(guesses, scene.truths)[0] if has_masks(guesses) else contact.iou
+        boxes = None
+        if has_masks(guesses):
+            boxes = box_overlaps(guesses, scene.truths)[0] * ~scene.is_crowd
         is_alike = scene.classes[false, None] == scene.true_classes
-        leftovers = Leftovers(false, contact, boxes * ~scene.is_crowd, is_alike, is_open)
+        leftovers = Leftovers(false, contact, boxes, is_alike, is_open)
         pairs += leftovers.pairs()
         is_open = leftovers.is_open
     return pairs + _misses(scene, is_meant, np.flatnonzero(is_open).tolist(), pairs)

@@ -12,7 +12,7 @@ from paddlekit.structures.masks import Mask, mask_array
 from paddlekit.structures.rle import RLE
 from paddlekit.structures.sample import Instances
 from paddlekit.tasks.det.causes import NEAR, Pair
-from paddlekit.tasks.det.matching import Record, Scene, corners_in, is_rotated
+from paddlekit.tasks.det.matching import Record, Scene, box_of, corners_in, is_rotated
 from paddlekit.tasks.review import Cause, Error
 from paddlekit.viz import zoom
 from paddlekit.viz.detections import Mark, draw_marks
@@ -54,9 +54,8 @@ class Outcome(NamedTuple):
         by_cause: dict[Cause, list[tuple[Error, list[float]]]] = {}
         wrong = (pair for pair in self.pairs if pair.cause)
         for pair, error in zip(wrong, self.errors, strict=True):
-            under = box_ops.from_xywh([self.scene.truths[row]["bbox"] for row in pair.under])
-            boxes = np.vstack([error.box, under])
-            around = [*boxes[:, :2].min(axis=0), *boxes[:, 2:].max(axis=0)]
+            under = (box_of(self.scene.truths[row]) for row in pair.under)
+            around = zoom.around([error.box, *under])
             by_cause.setdefault(error.cause, []).append((error, around))
         return [
             place for turn in itertools.zip_longest(*by_cause.values()) for place in turn if place

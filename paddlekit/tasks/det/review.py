@@ -47,6 +47,17 @@ _CAUSES = {
 _STRICT = "It is a mean over IoUs from 0.5 to 0.95, so it needs tight {}. 0.5 is a good score."
 
 
+def _summed_up(reasons: list[str]) -> str:
+    first, count = reasons[0], len(reasons)
+    if count == 1:
+        return first
+    return (
+        f"{first} ({count} times)"
+        if len(set(reasons)) == 1
+        else f"{first}, and {count - 1} like it"
+    )
+
+
 class ObjectReview(Review):
     unit, outcome = "objects", "found"
     legend = HIT, MISS, FALSE_ALARM, IGNORED
@@ -166,8 +177,11 @@ class ObjectReview(Review):
             return None
         missed = sum(error.truth is not None for error in errors)
         false = sum(error.predicted is not None for error in errors)
-        reasons = collections.Counter(error.why for error in errors).most_common()
-        said = [why if times == 1 else f"{why} ({times} times)" for why, times in reasons]
+        alike = collections.defaultdict(list)
+        for error in errors:
+            label = error.under if error.truth is None else error.truth
+            alike[error.cause, label, error.predicted].append(error.why)
+        said = [_summed_up(own) for own in sorted(alike.values(), key=len, reverse=True)]
         words = "; ".join(said[:_MOST_REASONS]) + ("; and more" if said[_MOST_REASONS:] else "")
         return Mistake(missed + false, index, f"{missed} missed, {false} false: {words}")
 

@@ -13,10 +13,11 @@ from paddlekit.data.loading.dataset import Dataset
 from paddlekit.runtime import logging
 from paddlekit.tasks.det.data import DetectionData, labelled_objects
 from paddlekit.tasks.det.datasets import DetectionDataset
+from paddlekit.tasks.ins.auditing import MaskAuditor
 
 
 class InstanceData(DetectionData):
-    checks_each_image = True
+    auditor, checks_each_image = MaskAuditor, True
 
     def claims(self, found: FolderData) -> bool:
         if not super().claims(found):

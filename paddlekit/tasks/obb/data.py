@@ -19,6 +19,7 @@ from paddlekit.runtime import logging
 from paddlekit.structures import rotated
 from paddlekit.tasks.data import TaskData
 from paddlekit.tasks.det.data import DetectionData, labelled_objects
+from paddlekit.tasks.obb.auditing import RotatedAuditor
 from paddlekit.tasks.obb.datasets import RotatedDataset
 from paddlekit.viz.detections import draw_objects
 from paddlekit.viz.pages import PICTURE_SIDE
@@ -34,7 +35,7 @@ def _is_turned(corners: np.ndarray) -> bool:
 
 class RotatedData(DetectionData):
     checks_each_image = True
-    dataset_class = RotatedDataset
+    auditor, dataset_class = RotatedAuditor, RotatedDataset
     dataset = TaskData.dataset  # without the category ids that detection keeps for COCO's tools
 
     def claims(self, found: FolderData) -> bool:

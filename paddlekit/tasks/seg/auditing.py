@@ -1,6 +1,7 @@
 """Finds regions whose class in a mask is probably wrong."""
 
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, cast
 
 import cv2
 import numpy as np
@@ -12,9 +13,11 @@ from paddlekit.structures.sample import IGNORE_LABEL, Instances
 from paddlekit.tasks.auditing import LISTED, SUGGESTED, Auditor, Suspect
 from paddlekit.tasks.seg.datasets import SegmentationDataset
 from paddlekit.tasks.seg.transforms.steps import TRANSFORMS
+from paddlekit.viz import zoom
 from paddlekit.viz.detections import Mark, draw_marks
 from paddlekit.viz.label_maps import draw_label_map
 from paddlekit.viz.pages import PICTURE_SIDE
+from paddlekit.viz.predictions import displayable
 
 _SIDE = 512  # larger maps are compared at this size
 _EDGE = np.ones((5, 5), np.uint8)  # a thinner difference is only about where an outline runs
@@ -82,9 +85,18 @@ class MapAuditor(Auditor):
                 found.append(Suspect(index, *names, score, reason, box))
         return found
 
+    def label_file(self, index: int) -> Path | None:
+        return cast(Path, self.entries[index][1].path)
+
     def picture(self, suspect: Suspect) -> np.ndarray:
-        image, truth = self.entries[suspect.image_index][0], self._masks.truth(suspect.image_index)
+        truth = self._masks.truth(suspect.image_index)
+        image, size = (
+            displayable(self.entries[suspect.image_index][0], truth.shape),
+            truth.shape[::-1],
+        )
+        window = zoom.window_for(suspect.box, size)
+        image, truth = zoom.cut_out(image, window), zoom.cut_out(truth, window)
         labelled = draw_label_map(image, truth, self.labels, 0.75, long_side=PICTURE_SIDE)
-        box = np.array([suspect.box]) * PICTURE_SIDE / max(truth.shape)
+        box = np.subtract([suspect.box], window[:2] * 2) * PICTURE_SIDE / max(truth.shape)
         marks = [Mark(SUGGESTED.bgr, str(suspect.suggested))]
         return draw_marks(labelled, Instances(box, np.zeros(1, int)), marks, max(labelled.shape))

@@ -43,27 +43,26 @@ _MOST_PRINTED, _MOST_DRAWN, _MOST_OUTLIERS_DRAWN = 20, 48, 12
 class Audit(PrintableDict):
     """`suspects`, likeliest first, have a `file`, `given`, `suggested`, `score` and `reason`.
 
-    `given` is None for a missing label, and `suggested` for one that should go. `outliers` and
-    `skipped` name files too.
+    `given` is None for a missing label, and `suggested` for one that should go. `label_file`
+    is the file to edit, for objects and label maps. `outliers` and `skipped` name files too.
     """
 
     @property
     def verdict(self) -> str:
-        likely = sum(suspect["score"] >= LIKELY for suspect in self["suspects"])
+        likely = [suspect for suspect in self["suspects"] if suspect["score"] >= LIKELY]
+        missing = sum(suspect["given"] is None for suspect in likely)
         return (
-            f"In {counted(self['images'], 'image')}, {counted(likely, 'label')} may well be wrong, "
-            f"and {len(self['suspects']) - likely:,} more could be worth a look."
+            f"In {counted(self['images'], 'image')}, {counted(len(likely) - missing, 'label')} may "
+            f"well be wrong, {f'{missing:,} may well be missing, ' if missing else ''}"
+            f"and {len(self['suspects']) - len(likely):,} more could be worth a look."
         )
 
     def lines(self) -> list[str]:
         shown = self["suspects"][:_MOST_PRINTED]
-        rows = [
-            [s["file"], s["given"] or "-", s["suggested"] or "-", s["score"], s["reason"]]
-            for s in shown
-        ]
-        lines = (
-            [*table([["file", "given", "suggested", "score", "reason"], *rows]), ""] if rows else []
-        )
+        columns = ["file", "given", "suggested", "score", "reason"]
+        columns += ["label_file"] if any(suspect["label_file"] for suspect in shown) else []
+        rows = [[suspect[column] or "-" for column in columns] for suspect in shown]
+        lines = [*table([columns, *rows]), ""] if rows else []
         lines += [f"Unlike the others: {row['file']}" for row in self["outliers"][:_MOST_PRINTED]]
         lines += [f"Skipped {row['file']}." for row in self["skipped"][:_MOST_PRINTED]]
         lines.append(self.verdict)
@@ -113,18 +112,27 @@ def audit(
     suspects = sorted(auditor.suspects(), key=lambda suspect: -suspect.score)
     far, files = outliers(features), [str(first_path(image)) for image in images]
     report = Audit(task=spec.name, images=len(images), page=None, sheet=None, skipped=skipped)
-    report["suspects"] = [_record(suspect, files[suspect.image_index]) for suspect in suspects]
+    sources = [auditor.label_file(suspect.image_index) for suspect in suspects]
+    report["suspects"] = [
+        _record(suspect, files[suspect.image_index], source)
+        for suspect, source in zip(suspects, sources, strict=True)
+    ]
     report["outliers"] = [{"file": files[index], "distance": ratio} for index, ratio in far]
     if folder:
         report.update(page=str(folder / PAGE), sheet=str(folder / outputs.SUSPECTS))
         names = names_within(found.root, files)
-        rows: list[list[object]] = [
-            [names[s.image_index], s.given, s.suggested, s.score, s.reason, *s.box]
-            for s in suspects
+        known = [str(source) for source in sources if source]
+        short = dict(zip(known, names_within(found.root, known), strict=True))
+        to_edit = [short[str(source)] if source else None for source in sources]
+        rows = [
+            _row(suspect, names[suspect.image_index], file)
+            for suspect, file in zip(suspects, to_edit, strict=True)
         ]
         rows += [[names[index], None, None, None, "unlike the other images"] for index, _ in far]
         save_sheet(folder / outputs.SUSPECTS, rows)
-        _page(report, auditor, suspects, far, names).save(folder / PAGE)
+        _page(report, auditor, list(zip(suspects, to_edit, strict=True)), far, names).save(
+            folder / PAGE
+        )
     return report
 
 
@@ -191,16 +199,31 @@ def _judge_with(pipeline: Pipeline, auditor: Auditor, skipped: Skipped) -> np.nd
     return descriptions(images)
 
 
-def _record(suspect: Suspect, file: str) -> dict[str, object]:
+def _record(suspect: Suspect, file: str, source: Path | None) -> dict[str, object]:
     _, given, suggested, score, reason, box = suspect
     record = {"file": file, "given": given, "suggested": suggested, "score": score}
-    return {**record, "reason": reason, **({"box": list(box)} if box else {})}
+    record.update(reason=reason, label_file=str(source) if source else None)
+    return {**record, **({"box": list(box)} if box else {})}
+
+
+def _row(suspect: Suspect, name: str, to_edit: str | None) -> list[object]:
+    _, given, suggested, score, reason, box = suspect
+    return [name, given, suggested, score, reason, *(box or ("",) * 4), to_edit]
+
+
+def _caption(auditor: Auditor, suspect: Suspect, name: str, to_edit: str | None) -> str:
+    said = f"{name}: {suspect.reason} ({suspect.score:.2f})"
+    if suspect.box:
+        said += ", from x {:.0f}, y {:.0f} to x {:.0f}, y {:.0f}".format(*suspect.box)
+    if to_edit:
+        return f"{said}. Edit {to_edit}"
+    return f"{said}. The image has no label file yet" if auditor.has_label_files else said
 
 
 def _page(
     report: Audit,
     auditor: Auditor,
-    suspects: list[Suspect],
+    suspects: list[tuple[Suspect, str | None]],
     far: list[tuple[int, float]],
     names: list[str],
 ) -> Page:
@@ -220,8 +243,8 @@ def _page(
     )
     page.key(auditor.legend)
     page.gallery(
-        Figure({"": auditor.picture(s)}, f"{names[s.image_index]}: {s.reason} ({s.score:.2f})")
-        for s in suspects[:_MOST_DRAWN]
+        Figure({"": auditor.picture(s)}, _caption(auditor, s, names[s.image_index], to_edit))
+        for s, to_edit in suspects[:_MOST_DRAWN]
     )
     page.heading("Outliers")
     page.paragraph(
