@@ -47,7 +47,7 @@ def _stitched(maps: Value, across: Spans, down: Spans) -> Value:
     """`windows.stitched` as operators."""
     height, width = maps.dim(1), maps.dim(2)
     (x_owners, columns), (y_owners, rows) = _sources(across, width), _sources(down, height)
-    offsets = (x_owners * down.count * height * width + columns).unsqueeze(0)
+    offsets = (x_owners * down.starts.dim(0) * height * width + columns).unsqueeze(0)
     return maps.reshape(-1).take(offsets + ((y_owners * height + rows) * width).unsqueeze(1))
 
 

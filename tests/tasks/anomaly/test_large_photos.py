@@ -119,7 +119,7 @@ def test_other_tiles_than_those_of_training_are_refused(model, sheets):
 
 
 def test_the_one_file_cuts_and_stitches_the_same_windows(model, sheets):
-    model.export("one", "onnx", end_to_end=True)
+    model.export_onnx_model("one", end_to_end=True)
     session, opened = onnxruntime.InferenceSession("one/model.onnx"), pdx.load_model("one")
     speck, good = (cv2.imread(str(sheets / f"test/{kind}/0.png")) for kind in ("speck", "good"))
     for photo in (speck, good, speck[:100, :333], speck[50:150, 60:170]):
