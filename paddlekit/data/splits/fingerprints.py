@@ -55,7 +55,21 @@ def matches(fingerprints: np.ndarray, known: np.ndarray) -> list[tuple[int, int]
     rows, ranks = np.nonzero((changes < limits[:, None]) & has_contrast[:, None])
     columns = found.positions[rows, ranks]
     is_copy = np.abs(own[rows] - others[columns]).max(axis=1) <= _MOST_CHANGE
+    is_copy[is_copy] = ~_show_a_fixed_view(others, columns[is_copy])
     return list(zip(rows[is_copy].tolist(), columns[is_copy].tolist(), strict=True))
+
+
+def _show_a_fixed_view(known: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Whether several of the `known` images differ from each of those only in their lighting.
+
+    Parts under a fixed camera do, since their flaws are far too small for a fingerprint.
+    """
+    if len(known) < _SMALLEST_CROWD or not len(rows):
+        return np.zeros(len(rows), bool)
+    contrasts = known.std(axis=1, keepdims=True).clip(_MOST_USUAL_CHANGE)
+    patterns = (known - known.mean(axis=1, keepdims=True)) / contrasts
+    distances = nearest(patterns[rows], patterns, _SMALLEST_CROWD).distances[:, -1]
+    return distances * contrasts[rows, 0] / _SIDE <= _MOST_USUAL_CHANGE
 
 
 def agree_in_detail(first: ImageFiles, second: ImageFiles) -> bool:

@@ -3,6 +3,9 @@
 import collections
 from collections.abc import Collection, Iterator
 
+import numpy as np
+
+from paddlekit.data.labels.annotations import Annotation
 from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
 from paddlekit.data.splits import copies
 from paddlekit.data.splits.file_facts import ImageFiles
@@ -10,8 +13,11 @@ from paddlekit.data.splits.fingerprints import copies_among
 from paddlekit.data.splits.memory import digests_of
 from paddlekit.io.imaging.images import first_path
 from paddlekit.runtime import checks, logging
+from paddlekit.structures import boxes as box_ops
 
 Leak = tuple[ImageFiles, ImageFiles]  # a training image, and its copy in val or test
+
+_SMALL_SHARE = 1 / 16  # of an image's side
 
 
 def _named_alike(stems: list[str]) -> Iterator[list[int]]:
@@ -25,6 +31,18 @@ def _named_alike(stems: list[str]) -> Iterator[list[int]]:
             yield numbers
 
 
+def _differ_in_small_objects(first: Annotation, second: Annotation, skipped: set[str]) -> bool:
+    """Whether one image has an object that the other lacks, and that a thumbnail would not show."""
+    own, others = (
+        np.reshape([o.box for o in a.objects if o.name not in skipped], (-1, 4)) / (a.size * 2)
+        for a in (first, second)
+    )
+    boxes, is_alone = np.vstack([own, others]), np.ones(len(own) + len(others), bool)
+    for rows, partners in box_ops.meeting_pairs(own, others):
+        is_alone[rows] = is_alone[len(own) + partners] = False
+    return bool((box_ops.sizes(boxes[is_alone]).min(axis=1) < _SMALL_SHARE).any())
+
+
 def _saved_again(found: FolderData, train: list[Entry], scored: list[Entry]) -> Iterator[Leak]:
     if found.kind is LabelKind.CONDITION:  # good parts are meant to look the same
         return
@@ -32,7 +50,13 @@ def _saved_again(found: FolderData, train: list[Entry], scored: list[Entry]) -> 
         # With other classes, it is more likely the same part with a flaw too small to see here.
         differing = found.class_names(scored[own][1]) ^ found.class_names(train[other][1])
         pair = scored[own], train[other]
-        if not differing.difference(*(found.unannotated.get(image, ()) for image, _ in pair)):
+        unannotated = {name for image, _ in pair for name in found.unannotated.get(image, ())}
+        if differing - unannotated:
+            continue
+        is_other_part = found.kind is LabelKind.OBJECTS and _differ_in_small_objects(
+            scored[own][1], train[other][1], unannotated
+        )
+        if not is_other_part:
             yield train[other][0], scored[own][0]
 
 

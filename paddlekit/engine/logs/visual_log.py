@@ -88,11 +88,14 @@ class VisualLog(Hook):
             EVAL_TAG, {**metrics, **details.get("summary", {}), "loss": details["loss"]}, epoch
         )
         if dataset is not None:
-            chosen = np.unique(np.linspace(0, len(dataset) - 1, _SAMPLES).astype(int))
+            # A photo that is seen in tiles takes as long as dozens of others.
+            tile = trainer.model.card.recipe.get("tile")
+            count = 1 if tile else _SAMPLES
+            chosen = np.unique(np.linspace(0, len(dataset) - 1, count).astype(int))
             paths = [dataset.image(index) for index in chosen]
             pipeline, features = trainer.model.pipeline(), self._features
             with features.kept(training=False) if features else contextlib.nullcontext():
-                results = pipeline.results(paths, Query(tile=None), prepared=dataset.prepared)
+                results = pipeline.results(paths, Query(tile=tile), prepared=dataset.prepared)
                 picture = grid([plot_again(r, THUMBNAIL_SIDE, self._backdrops) for r in results])
             self._append(self._records.image(SAMPLES_TAG, picture[..., ::-1], epoch, _now()))
 
