@@ -1,10 +1,11 @@
 // Draws findings on their photo. Lengths are in the screen's pixels, so lines and letters look the same on any photo.
 
+import {css} from "./colours.js";
+
 const LINE = 2, LETTERS = 13, CAPTION_HEIGHT = 17, RING = 13, SPECK = 12, CLOSEUP_SIDE = 120;
 const MOST_OF_AN_OBJECT = 0.25;  // a caption may lie on an object only if it is under this share of it
 const MOST_IN_CAPTIONS = 0.2, MOST_IN_RINGS = 0.1, MOST_CAPTIONS = 300;
 
-export const css = colour => `rgb(${colour.map(Math.round).join(", ")})`;
 const areaOf = ([x1, y1, x2, y2]) => (x2 - x1) * (y2 - y1);
 const sideOf = ([x1, y1, x2, y2]) => Math.max(x2 - x1, y2 - y1);
 const meet = (a, b) => a[0] < b[2] && b[0] < a[2] && a[1] < b[3] && b[1] < a[3];
@@ -44,13 +45,15 @@ function drawCaptions(pen, objects, boxes, [width, height]) {
   const written = [];
   let budget = MOST_IN_CAPTIONS * width * height;
   Object.assign(pen, {font: `${LETTERS}px system-ui, sans-serif`, textBaseline: "middle"});
-  objects.slice(0, MOST_CAPTIONS).forEach(({name, score, colour}, row) => {
+  objects.slice(0, MOST_CAPTIONS).forEach(({name, caption, colour}, row) => {
     const [x1, y1, x2, y2] = boxes[row], middle = (y1 + y2 - CAPTION_HEIGHT) / 2;
-    for (const text of [`${name} ${score.toFixed(2)}`, name]) {
+    for (const text of [caption, name]) {
       const length = Math.min(width, pen.measureText(text).width + 6), area = length * CAPTION_HEIGHT;
       const obstacles = [...written, ...boxes.filter(box => areaOf(box) * MOST_OF_AN_OBJECT < area)];
       const outside = [y1 - CAPTION_HEIGHT, y2].flatMap(y => [[x1, y], [x2 - length, y]]);
-      const place = [...outside, [x2, middle], [x1 - length, middle], [x1, y1]]
+      // In a crowd of large boxes, a caption beside one would seem to be its neighbour's.
+      const beside = x2 - x1 < length / 2 ? [[x2, middle], [x1 - length, middle]] : [];
+      const place = [...outside, [x1, y1], ...beside]
         .map(([x, y]) => [Math.max(0, Math.min(x, width - length)), Math.max(0, Math.min(y, height - CAPTION_HEIGHT))])
         .map(([x, y]) => [x, y, x + length, y + CAPTION_HEIGHT])
         .find(own => !obstacles.some(other => meet(own.map((value, n) => value + (n < 2 ? 0.01 : -0.01)), other)));

@@ -1,24 +1,19 @@
 // Turns a graph's outputs into what the page shows: a summary, a legend, objects, and a layer of colour.
 
-const LAYER_SIDE = 2048, NO_CLASS = 255, RARE = 0.02, MOST_LISTED_IN_FULL = 12, BEST_CLASSES = 3;
+import {blended, classColour} from "./colours.js";
+
+const LAYER_SIDE = 2048;
+const MAP_SIDE = 1024;  // in a finer layer, a line of one pixel would fade on the screen
+const NO_CLASS = 255, RARE = 0.02, MOST_LISTED_IN_FULL = 12, BEST_CLASSES = 3;
 const MAP_OPACITY = 0.5, MASK_OPACITY = 0.4, HEAT_OPACITY = 0.6;
 const HEAT_REACH = 0.12;  // the scores either side of the limit over which colours change
 const HEAT_COLOURS = [[48, 18, 59], [40, 188, 235], [164, 252, 60], [251, 126, 33], [122, 4, 3]];
 const DEFECT = [213, 94, 0];
 
-// The same colours as in paddlekit's own drawings, as [red, green, blue].
-export function classColour(id) {
-  const [saturation, value] = [[0.85, 1], [1, 0.62], [0.42, 1]][Math.floor(id / 8) % 3], hue = id * 0.618 % 1 * 6;
-  return [5, 3, 1].map(shift => {
-    const place = (shift + hue) % 6;
-    return Math.round(255 * value * (1 - saturation * Math.max(0, Math.min(place, 4 - place, 1))));
-  });
-}
-
 // Colour that lies over the photo. That of a large photo has fewer pixels than the photo.
 class Layer {
-  constructor({width, height}) {
-    const scale = Math.min(1, LAYER_SIDE / Math.max(width, height));
+  constructor({width, height}, side = LAYER_SIDE) {
+    const scale = Math.min(1, side / Math.max(width, height));
     this.image = new ImageData(Math.ceil(width * scale), Math.ceil(height * scale));
     this.columns = Int32Array.from({length: width}, (_, x) => Math.floor(x * this.image.width / width));
     this.rows = Int32Array.from({length: height}, (_, y) => Math.floor(y * this.image.height / height) * this.image.width);
@@ -48,6 +43,13 @@ function eachPixel({width, height}, visit, [x1, y1, x2, y2] = [0, 0, width, heig
   }
 }
 
+function meanColour(photo) {
+  const pen = new OffscreenCanvas(32, 32).getContext("2d"), mean = [0, 0, 0, 0];
+  pen.drawImage(photo, 0, 0, 32, 32);
+  pen.getImageData(0, 0, 32, 32).data.forEach((value, n) => { mean[n % 4] += value / 32 ** 2; });
+  return mean;
+}
+
 function percentage(share) {
   return share >= 0.001 ? `${(100 * share).toFixed(1)}%` : share ? "<0.1%" : "0%";
 }
@@ -62,7 +64,8 @@ function objects({labels}, {boxes, corners, scores, class_ids, masks}, photo) {
   const found = Array.from(class_ids.data, (id, row) => {
     const box = [...boxes.data.subarray(4 * row, 4 * row + 4)];
     const outline = corners && [...corners.data.subarray(8 * row, 8 * row + 8)];
-    return {id: Number(id), name: labels[id], colour: classColour(Number(id)), score: scores.data[row], box, outline};
+    const caption = `${labels[id]} ${scores.data[row].toFixed(2)}`;
+    return {id: Number(id), name: labels[id], caption, colour: classColour(Number(id)), box, outline};
   });
   const counts = labels.map(() => 0), layer = masks && new Layer(photo), area = photo.width * photo.height;
   for (const {id} of found) counts[id]++;
@@ -78,8 +81,8 @@ function objects({labels}, {boxes, corners, scores, class_ids, masks}, photo) {
 }
 
 function labelMap({labels}, {label_map: {data}}, photo) {
-  const rgba = photo.getContext("2d").getImageData(0, 0, photo.width, photo.height).data, layer = new Layer(photo);
-  const counts = new Float64Array(NO_CLASS + 1), sums = new Float64Array(3 * counts.length), whole = [0, 0, 0];
+  const rgba = photo.getContext("2d").getImageData(0, 0, photo.width, photo.height).data, layer = new Layer(photo, MAP_SIDE);
+  const counts = new Float64Array(NO_CLASS + 1), sums = new Float64Array(3 * counts.length), usual = meanColour(photo);
   const colours = Array.from(counts, (_, id) => id ? classColour(id - 1) : [0, 0, 0]);  // class 0 only darkens the photo
   eachPixel(photo, (x, y, n) => {
     counts[data[n]]++;
@@ -88,11 +91,9 @@ function labelMap({labels}, {label_map: {data}}, photo) {
   });
   // Rare classes are painted again, so that thin lines stay in a layer that is smaller than the photo.
   eachPixel(photo, (x, y, n) => counts[data[n]] < RARE * data.length && layer.paint(x, y, colours[data[n]], MAP_OPACITY));
-  sums.forEach((sum, n) => { whole[n % 3] += sum / data.length; });
   const entries = labels.map((name, id) => {
-    const under = band => counts[id] ? sums[3 * id + band] / counts[id] : whole[band];
-    const colour = colours[id].map((value, band) => value * MAP_OPACITY + under(band) * (1 - MAP_OPACITY));
-    return {name, colour, amount: percentage(counts[id] / data.length), pixels: counts[id]};
+    const under = counts[id] ? sums.subarray(3 * id, 3 * id + 3).map(sum => sum / counts[id]) : usual;
+    return {name, colour: blended(colours[id], under, MAP_OPACITY), amount: percentage(counts[id] / data.length), pixels: counts[id]};
   });
   const present = entries.filter(({pixels}) => pixels), largest = present.reduce((a, b) => b.pixels > a.pixels ? b : a);
   const summary = present.length === 1 ? `All of it is ${largest.name}.` : `${present.length} classes are present. The largest is ${largest.name}.`;
@@ -131,17 +132,19 @@ function anomalies({labels, thresholds}, {scores, class_ids, heat_map: {data}}, 
     const [low, high] = HEAT_COLOURS.slice(level >> 6), share = level % 64 / 64;
     return low.map((value, band) => value + (high[band] - value) * share);
   });
+  const opacity = level => Math.min(1, 2 * level) * HEAT_OPACITY, usual = meanColour(photo);
+  const swatch = level => blended(ramp[Math.floor(255 * level)], usual, opacity(level));
   eachPixel(photo, (x, y, n) => {
     const level = 0.5 + 0.5 * (data[n] - limit) / (data[n] < limit ? HEAT_REACH : above);
-    if (level > 0) layer.paint(x, y, ramp[Math.floor(255 * level)], Math.min(1, 2 * level) * HEAT_OPACITY);
+    if (level > 0) layer.paint(x, y, ramp[Math.floor(255 * level)], opacity(level));
   });
   // An anomaly score is no probability, so it is never a percentage. It has enough digits to differ from its limit.
   const digits = [2, 3, 4, 5].find(n => score.toFixed(n) !== limit.toFixed(n)) ?? 2;
   const regions = id ? hotRegions(data, Math.min(limit, peak), photo) : [];
   return {
     summary: `${labels[id]}: anomaly score ${score.toFixed(digits)}, ${id ? "over" : "within"} the limit of ${limit.toFixed(digits)}`,
-    legend: [["under the limit", 64], ["at it", 128], ["over it", 230]].map(([name, level]) => ({name, colour: ramp[level], amount: ""})),
-    objects: regions.map(region => ({...region, id, name: labels[id], colour: DEFECT})),
+    legend: [["under the limit", 0.25], ["at it", 0.5], ["over it", 0.9]].map(([name, level]) => ({name, colour: swatch(level), amount: ""})),
+    objects: regions.map(({box, score: own}) => ({id, name: labels[id], caption: `peak ${own.toFixed(digits)}`, colour: DEFECT, box})),
     layer,
   };
 }

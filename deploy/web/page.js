@@ -1,6 +1,7 @@
 // Connects the page's inputs to the model, and shows each result or failure.
 
-import {css, drawCloseup, drawPhoto, needsCloseup} from "./drawing.js";
+import {css} from "./colours.js";
+import {drawCloseup, drawPhoto, needsCloseup} from "./drawing.js";
 import {findingsOf} from "./findings.js";
 import {loadRuntime, openModel, openPhoto, predict} from "./model.js";
 
@@ -40,7 +41,7 @@ function show(photo, findings) {
   for (const object of small.slice(0, CLOSEUPS_SHOWN)) {
     const figure = add($("closeups"), "figure");
     drawCloseup(add(figure, "canvas"), photo, findings.layer, object);
-    add(figure, "figcaption", `${object.name} ${object.score.toFixed(2)}`);
+    add(figure, "figcaption", object.caption);
   }
   if (small.length > CLOSEUPS_SHOWN) $("note").textContent = `These close-ups show the best ${CLOSEUPS_SHOWN} of ${small.length} small objects.`;
 }

@@ -55,13 +55,18 @@ def write_captions(
 def _free_place(
     box: np.ndarray, width: int, height: int, obstacles: np.ndarray, shape: tuple[int, ...]
 ) -> np.ndarray | None:
-    """The first place at the box that touches no obstacle: above, below, beside, or else inside."""
+    """The first place at the box that touches no obstacle: above, below or inside it.
+
+    Only a box that is far narrower than its caption may have it beside it. In a crowd of larger
+    boxes, a caption there would seem to be a neighbour's.
+    """
     x1, y1, x2, y2 = box.tolist()
     limits, middle = (shape[1] - width, shape[0] - height), (y1 + y2 - height) // 2
     if min(limits) < 0:
         return None
     outside = [(x, y) for y in (y1 - height, y2) for x in (x1, x2 - width)]
-    starts = np.array([*outside, (x2, middle), (x1 - width, middle), (x1, y1)]).clip(0, limits)
+    beside = [(x2, middle), (x1 - width, middle)] if x2 - x1 < width / 2 else []
+    starts = np.array([*outside, (x1, y1), *beside]).clip(0, limits)
     places = np.hstack([starts, starts + np.array([width, height])])
     meets = (places[:, None, :2] < obstacles[:, 2:]) & (places[:, None, 2:] > obstacles[:, :2])
     free = places[~np.any(meets[..., 0] & meets[..., 1], axis=1)]

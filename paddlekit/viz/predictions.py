@@ -23,7 +23,7 @@ from paddlekit.viz.fonts import drawable_name, font_for
 
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 THUMBNAIL_SIDE = 256
-_FONT_SIZE, _LINE_HEIGHT, _BACKGROUND = 16, 24, 32
+_LEAST_FONT, _SIDE_IN_LETTERS, _BACKGROUND = 16, 24, 32
 _DARKEST_PERCENT = 0.5  # of a deep image, shown as black; as many are shown as white
 
 
@@ -52,10 +52,11 @@ def displayable(source: ImageSource, shape: tuple[int, ...] | None = None) -> np
 
 
 def _caption(name: str, score: float, width: int) -> np.ndarray:
-    strip = Image.new("RGB", (width, _LINE_HEIGHT), (_BACKGROUND,) * 3)
+    size = max(_LEAST_FONT, width // _SIDE_IN_LETTERS)
+    strip = Image.new("RGB", (width, size * 3 // 2), (_BACKGROUND,) * 3)
     pen = ImageDraw.Draw(strip)
-    pen.text((4, 2), f"{score:.0%}", "white", font_for("0%", _FONT_SIZE))
-    pen.text((52, 2), name, "white", font_for(name, _FONT_SIZE))
+    pen.text((size // 4, size // 8), f"{score:.0%}", "white", font_for("0%", size))
+    pen.text((size * 13 // 4, size // 8), name, "white", font_for(name, size))
     return np.asarray(strip)
 
 

@@ -1,19 +1,16 @@
 """Python, C++ and a browser get the Predictor's results from one file, for each task's demo."""
 
-import functools
-import http.server
 import json
 import os
-import shutil
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 from support import TESTS
+from web_support import chromium, static_site
 
 import paddlekit as pdx
 from paddlekit import tasks
@@ -92,32 +89,17 @@ def test_cpp(program, shipped):
         assert_same(json.loads(line), result)
 
 
-@pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    npm = (shutil.which("chromium") and shutil.which("npm")) or pytest.skip("No Chromium or npm")
-    folder = shutil.copytree(DEPLOY / "web", tmp_path_factory.mktemp("site") / "web")
-    subprocess.run([npm, "install", "--ignore-scripts", "--no-audit"], cwd=folder, check=True)
-    files = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), files) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/"
-        server.shutdown()
-
-
-def test_the_web_page(site, shipped):
-    from playwright.sync_api import sync_playwright
-
+def test_the_web_page(shipped, tmp_path_factory):
     file, expected = shipped
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+    with static_site(tmp_path_factory.getbasetemp()) as site, chromium() as browser:
+        page = browser.new_page()
         page.goto(site)
+        page.wait_for_selector("#model:enabled")
         page.set_input_files("#model", file)
         for path, result in expected.items():
             page.evaluate(AS_JSON)
             page.set_input_files("#photo", path)
-            page.wait_for_function(
-                "window.answer || /needs/.test(message.textContent)", timeout=120_000
-            )
+            page.wait_for_function("window.answer || message.className == 'error'", timeout=120_000)
             found = page.evaluate("window.answer")
             assert found, page.inner_text("#message")
             assert_same(found, result)
