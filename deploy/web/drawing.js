@@ -12,7 +12,7 @@ const meet = (a, b) => a[0] < b[2] && b[0] < a[2] && a[1] < b[3] && b[1] < a[3];
 
 // Sizes the canvas, and fills it with the part of the photo that begins at left, top.
 function backdrop(canvas, photo, layer, [width, height], zoom, [left, top] = [0, 0]) {
-  const density = Math.max(2, devicePixelRatio);
+  const density = devicePixelRatio;  // a finer canvas would lose thin lines when the browser shrinks it
   Object.assign(canvas, {width: Math.ceil(width * density), height: Math.ceil(height * density)});
   const pen = Object.assign(canvas.getContext("2d"), {imageSmoothingQuality: "high", lineWidth: LINE, lineJoin: "round"});
   pen.scale(density, density);

@@ -60,19 +60,32 @@ function classes({labels, thresholds}, {scores, class_ids}) {
   return {summary: ids.map((id, row) => `${labels[id]} ${scores.data[row].toFixed(2)}`).join(", ")};
 }
 
-function objects({labels}, {boxes, corners, scores, class_ids, masks}, photo) {
+// Each run is an object's row, y, its first x and the x after its last. The best objects are painted last, on top.
+function paintRuns(layer, found, runs) {
+  for (let at = runs.length - 4; at >= 0; at -= 4) {
+    for (let x = runs[at + 2]; x < runs[at + 3]; x++) layer.paint(x, runs[at + 1], found[runs[at]].colour, MASK_OPACITY);
+  }
+}
+
+// An export without runs has a plane of the photo's size for each object.
+function paintPlanes(layer, found, planes, photo) {
+  for (let row = found.length - 1; row >= 0; row--) {
+    const {box: [x1, y1, x2, y2], colour} = found[row], first = row * photo.width * photo.height;
+    eachPixel(photo, (x, y, n) => planes[first + n] && layer.paint(x, y, colour, MASK_OPACITY), [x1 - 1, y1 - 1, x2 + 1, y2 + 1]);
+  }
+}
+
+function objects({labels}, {boxes, corners, scores, class_ids, masks, mask_runs}, photo) {
   const found = Array.from(class_ids.data, (id, row) => {
     const box = [...boxes.data.subarray(4 * row, 4 * row + 4)];
     const outline = corners && [...corners.data.subarray(8 * row, 8 * row + 8)];
     const caption = `${labels[id]} ${scores.data[row].toFixed(2)}`;
     return {id: Number(id), name: labels[id], caption, colour: classColour(Number(id)), box, outline};
   });
-  const counts = labels.map(() => 0), layer = masks && new Layer(photo), area = photo.width * photo.height;
+  const counts = labels.map(() => 0), layer = (mask_runs ?? masks) && new Layer(photo);
   for (const {id} of found) counts[id]++;
-  for (let row = found.length - 1; masks && row >= 0; row--) {  // the best are painted on top
-    const {box: [x1, y1, x2, y2], colour} = found[row], mask = masks.data.subarray(row * area, (row + 1) * area);
-    eachPixel(photo, (x, y, n) => mask[n] && layer.paint(x, y, colour, MASK_OPACITY), [x1 - 1, y1 - 1, x2 + 1, y2 + 1]);
-  }
+  if (mask_runs) paintRuns(layer, found, mask_runs.data);
+  else if (masks) paintPlanes(layer, found, masks.data, photo);
   const listsAll = labels.length <= MOST_LISTED_IN_FULL;
   const legend = labels.map((name, id) => ({name, colour: classColour(id), amount: counts[id]}))
     .filter(({name, amount}, id) => amount || (listsAll && (id || name !== "background")));
@@ -139,7 +152,7 @@ function anomalies({labels, thresholds}, {scores, class_ids, heat_map: {data}}, 
     if (level > 0) layer.paint(x, y, ramp[Math.floor(255 * level)], opacity(level));
   });
   // An anomaly score is no probability, so it is never a percentage. It has enough digits to differ from its limit.
-  const digits = [2, 3, 4, 5].find(n => score.toFixed(n) !== limit.toFixed(n)) ?? 2;
+  const digits = [2, 3, 4, 5, 6].find(n => score.toFixed(n) !== limit.toFixed(n)) ?? 2;
   const regions = id ? hotRegions(data, Math.min(limit, peak), photo) : [];
   return {
     summary: `${labels[id]}: anomaly score ${score.toFixed(digits)}, ${id ? "over" : "within"} the limit of ${limit.toFixed(digits)}`,

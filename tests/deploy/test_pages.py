@@ -48,7 +48,13 @@ CanvasRenderingContext2D.prototype.fillText = function (...all) {
 TWO_BOXES = [[8, 20, 28, 40], [36, 20, 56, 40]]
 
 
-def one_file(result, path="model.onnx", shape=("height", "width", 3), kind=onnx.TensorProto.UINT8):
+def one_file(
+    result,
+    path="model.onnx",
+    shape=("height", "width", 3),
+    kind=onnx.TensorProto.UINT8,
+    has_runs=False,
+):
     """Write an end-to-end export that gives `result` for any image."""
     facts = {"labels": json.dumps(result.names.tolist())}
     if result.label_map is not None:
@@ -59,6 +65,10 @@ def one_file(result, path="model.onnx", shape=("height", "width", 3), kind=onnx.
         for name, values in extras.items():
             if values is not None:
                 outputs[name] = values.astype(np.uint8 if name == "masks" else np.float32)
+        if has_runs:
+            edges = np.diff(outputs.pop("masks").astype(int), prepend=0, append=0)
+            starts, ends = np.argwhere(edges > 0), np.argwhere(edges < 0)
+            outputs["mask_runs"] = np.int32(np.hstack([starts, ends[:, 2:]]))
         facts["thresholds"] = json.dumps([getattr(result, "threshold", 0.5)] * len(result.names))
     tensors = {name: numpy_helper.from_array(values) for name, values in outputs.items()}
     graph = helper.make_graph(
@@ -236,6 +246,14 @@ def test_masks_and_rotated_boxes_have_their_own_shapes(viewer):
     for place, is_drawn in ((edge, True), (corner, False)):
         window = pixels[place - 4 : place + 4, place - 4 : place + 4]
         assert near(window, class_colour(0)).any() == is_drawn
+
+
+def test_the_static_page_draws_masks_that_come_as_runs(static):
+    fields = {MASKS: mask_array([Mask(Patch(10, 10, np.tri(40, dtype=np.uint8)))])}
+    static.give(result := object_result([10, 10, 50, 50], [0], ["a"], (60, 60), fields))
+    from_planes = static.pixels()
+    static.page.set_input_files("#model", one_file(result, has_runs=True))
+    np.testing.assert_array_equal(static.pixels(), from_planes)
 
 
 @pytest.mark.parametrize(("count", "size"), [(2, (64, 64)), (150, (65, 65)), (16, (3000, 3000))])

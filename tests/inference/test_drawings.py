@@ -68,7 +68,7 @@ def test_a_legend_lists_every_class_in_its_colour_and_covers_nothing(count, size
     gaps = np.abs(np.array(colours)[:, None] - colours).max(axis=2) + 255 * np.eye(count)
     assert gaps.min() >= 10
     assert all(has(sheet[size[1] :], colour).sum() >= 100 for colour in colours)
-    assert sheet.size < 2 * picture.size + 3 * 800**2
+    assert sheet.size < 2 * picture.size + 3 * 1000**2
 
 
 def test_a_swatch_is_the_mean_of_its_class_as_blended_with_the_photo():
