@@ -206,19 +206,19 @@ class Graph:
         count: Value,
         body: Callable[..., Sequence[Value]],
         *carried: Value,
-        goes_on: Callable[..., Value] | None = None,
+        may_end: bool = False,
     ) -> list[Value]:
         """Runs `body(step, *carried)` that many times, and gives what it returned.
 
         The body returns the next values of `carried`, and then any values to stack over the steps.
-        The loop ends early once `goes_on` is false of what the body returned.
+        If the loop `may_end` early, the body returns before all those whether to go on.
         """
         kinds = np.int64, bool, *(value.dtype for value in carried)
         step, is_running, *state = inputs = [Value(self, self._new_name(), kind) for kind in kinds]
 
         def one_step() -> list[Value]:
             returned = body(step, *state)
-            return [goes_on(*returned) if goes_on else is_running, *returned]
+            return list(returned) if may_end else [is_running, *returned]
 
         inner, outputs = self._subgraph(inputs, one_step)
         names = self.node("Loop", [count, True, *carried], len(outputs) - 1, body=inner)

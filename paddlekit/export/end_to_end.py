@@ -63,6 +63,7 @@ def _prepared(image: Value, decoder: Decoder) -> GraphPicture:
     reverses = card.input_channel == 3 and not card.to_rgb
     image = image.take(PAIR_SWAPPED, 2) if is_colour_pair(card) else image
     picture = GraphPicture.of(image, card.input_channel, reverses, unit)
+    picture = dataclasses.replace(picture, is_window=bool(card.recipe.get("tile")))
     for step in chain.transforms:
         picture = step.into_graph(picture)  # type: ignore[union-attr]
     return picture

@@ -11,6 +11,8 @@ from paddlekit.preprocessing.graph_filters import blended, taps
 
 Size = tuple[Value, Value]  # width, height
 
+_MOST_SHRINKING_IN_FLOAT = 4  # in pixels
+
 
 def rounded(numerator: Value, denominator: Value) -> Value:
     """Divide and round as Python does, with halves to even, but to at least 1."""
@@ -41,6 +43,7 @@ class GraphPicture:
     is_raw: bool = True
     reverses: bool = False  # whether the model takes BGR
     unit: float = 1.0  # what 1 stands for in the model's own pixels
+    is_window: bool = False  # whether it is mostly a part of a photo, near the network's size
 
     @classmethod
     def of(cls, image: Value, channels: int, reverses: bool, unit: float) -> "GraphPicture":
@@ -77,6 +80,28 @@ class GraphPicture:
         self, size: Sequence[int | Value], method: int | str = cv2.INTER_LINEAR
     ) -> "GraphPicture":
         (old_width, old_height), (width, height) = self.size, map(self.whole, size)
+        if self.is_window and method == cv2.INTER_LINEAR:
+            (planes,) = self.pixels.graph.branch(
+                old_width * old_height <= width * height * _MOST_SHRINKING_IN_FLOAT,
+                lambda: [self._resized_in_float(width, height)],
+                lambda: [self._blended(width, height, method)],
+            )
+        else:
+            planes = self._blended(width, height, method)
+        content = (
+            rounded(self.content[0] * width, old_width),
+            rounded(self.content[1] * height, old_height),
+        )
+        return replace(self.with_planes(planes, (width, height)), content=content)
+
+    def _resized_in_float(self, width: Value, height: Value) -> Value:
+        """It is faster than blending, unless the image is much larger than the result."""
+        sizes = width.graph.vector(1, self.channels, height, width)
+        planes = self.planes().unsqueeze(0).op("Resize", None, None, sizes, mode="linear")
+        return planes.op("Squeeze", [0])
+
+    def _blended(self, width: Value, height: Value, method: int | str) -> Value:
+        old_width, old_height = self.size
         shrinks = (width <= old_width) & (height <= old_height)
         across = taps(old_width, width, method, shrinks)
         down = taps(old_height, height, method, shrinks)
@@ -89,12 +114,7 @@ class GraphPicture:
         else:
             columns = blended(blended(rows, *down).transpose(1, 0).reshape(old_width, -1), *across)
             planes = columns.transpose(1, 0).reshape(self.channels, height, width)
-        content = (
-            rounded(self.content[0] * width, old_width),
-            rounded(self.content[1] * height, old_height),
-        )
-        planes = self._entered(planes) if self.is_raw else planes
-        return replace(self.with_planes(planes, (width, height)), content=content)
+        return self._entered(planes) if self.is_raw else planes
 
     def scaled(
         self, new: int | Value, old: Value, method: int = cv2.INTER_LINEAR

@@ -17,6 +17,7 @@ from paddlekit.inference.scales import training_record
 from paddlekit.onnx_builder import Graph, Value
 from paddlekit.structures.sample import Sample
 from paddlekit.tasks.det.decoder import Detection
+from paddlekit.tasks.ins import graph_masks
 from paddlekit.tasks.ins.decoder import MaskedRegions
 from paddlekit.tasks.obb.decoder import RotatedDetection
 from paddlekit.tasks.seg.decoder import Segmentation
@@ -70,8 +71,8 @@ def finder(kind, seed, count, reach, sides=(6, 30), liked=14):
             turns = rng.uniform(-0.5, 0.5, count)
             vectors = np.stack([np.cos(turns), np.sin(turns)], 1)
             return [graph.concat(low + size / 2, size, vectors, axis=1), scores]
-        masks = [constant(rng.uniform(0.3, 1, (count, 4, 4)))] if kind is MaskedRegions else []
-        return [seen, scores, *masks]
+        masks = step.take(0) * 0 + rng.uniform(0.3, 1, (count, 4, 4))
+        return [seen, scores, masks] if kind is MaskedRegions else [seen, scores]
 
     return network_of(write)
 
@@ -93,7 +94,7 @@ class Both:
     @staticmethod
     def session(model):
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 3
+        options.intra_op_num_threads = 1
         return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
     def in_python(self, size, **asked):
@@ -145,6 +146,31 @@ def test_tiles_given_to_an_export_are_those_of_predict(kind):
     assert len(both.same_objects((256, 200))) == len(expected) > 20
     for size in [(80, 80), (40, 30), (128, 32)]:
         both.same_objects(size)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("fields", [{"recipe": WINDOWS}, {"training_data": LEARNED}])
+def test_an_empty_photo_gives_no_rows_and_the_runtime_prints_nothing(kind, fields, capfd):
+    both = Both(kind, finder(kind, 0, 3, 10**6), score_threshold=0.4, **fields)
+    assert len(both.in_file((200, 150))) == len(both.in_file((64, 48))) == 0
+    assert not capfd.readouterr().err
+
+
+def test_masks_come_as_runs_and_as_planes_while_those_are_small(monkeypatch):
+    def outputs(size, **fields):
+        both = Both(MaskedRegions, finder(MaskedRegions, 0, 90, 200, (6, 50)), **fields)
+        names = [output.name for output in both.file.get_outputs()]
+        assert names == list(graph_for(both.own).end_to_end_names())
+        return dict(zip(names, both.file.run(None, {"image": photo_of(*size)}), strict=True))
+
+    found = outputs((200, 150), training_data=LEARNED)
+    drawn = np.zeros((len(found["boxes"]), 150, 200), np.uint8)
+    for row, y, first, end in found["mask_runs"]:
+        drawn[row, y, first:end] += 1
+    assert len(drawn) > 10 and drawn.max() == 1 and np.array_equal(drawn, found["masks"])
+    assert "masks" not in outputs((200, 150), recipe=WINDOWS)
+    monkeypatch.setattr(graph_masks, "_MOST_PLANE_BYTES", drawn.size - 1)
+    assert outputs((200, 150), training_data=LEARNED)["masks"].shape == (len(drawn), 0, 0)
 
 
 def test_a_camera_with_more_pixels_is_taken_whole():

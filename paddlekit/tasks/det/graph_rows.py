@@ -157,9 +157,7 @@ def merged(found: Rows, iou_threshold: float) -> Rows:
 
     def settle(_: Value, is_dropped: Value) -> list[Value]:
         now = marked(found.count, *among(~is_dropped.take(better), worse))
-        return [now, (~now.equals(is_dropped)).any(0)]
+        return [(~now.equals(is_dropped)).any(0), now]
 
-    is_dropped, _ = found.scores.graph.loop(
-        better.dim(0), settle, found.scores < 0, goes_on=lambda _, has_changed: has_changed
-    )
+    (is_dropped,) = found.scores.graph.loop(better.dim(0), settle, found.scores < 0, may_end=True)
     return found.only(~is_dropped)

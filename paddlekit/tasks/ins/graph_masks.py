@@ -34,7 +34,7 @@ def painted(
     limits = graph.vector(width, height)
     cells = graph.vector(planes.dim(2), planes.dim(1)).cast(np.float32)
 
-    def paint(number: Value, earlier: Value) -> list[Value]:
+    def paint(number: Value, earlier: Value, *boxes: Value) -> list[Value]:
         plane, frame = planes.take(number), frames.take(number)
         origin = frame.slice(0, 2)
         step = ((frame.slice(2, 4) - origin) / cells).maximum(1e-6)
@@ -55,13 +55,12 @@ def painted(
         runs = graph.concat(
             earlier, places + graph.concat(graph.vector(number), low.take([1, 0, 0]))
         )
-        if not finds_boxes:
-            return [runs]
-        return [runs, extents(window) + graph.concat(low, low).cast(np.float32)]
+        box = (extents(window) + graph.concat(low, low).cast(np.float32)).unsqueeze(0)
+        return [runs, *(graph.concat(own, box) for own in boxes)]
 
-    count = planes.dim(0)
-    runs, *boxes = graph.loop(count, paint, graph.constant(np.zeros((0, 4), np.int64)))
-    return [runs, *(own.reshape(count, 4) for own in boxes)]
+    # A runtime prints a warning if it is to stack the values of no step, so they are joined here.
+    kinds = [np.int64, np.float32] if finds_boxes else [np.int64]
+    return graph.loop(planes.dim(0), paint, *(graph.constant(np.zeros((0, 4), k)) for k in kinds))
 
 
 def runs_of(found: Rows, seen: Sighting, size: Value) -> Value:

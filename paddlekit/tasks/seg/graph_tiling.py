@@ -143,7 +143,7 @@ def at_own_scale(photo: Value, look: Look, card: ModelCard) -> Value:
         is_as_clear = own.take(0) > (best.take(0) - tiling.NOTICEABLE).maximum(tiling.UNCLEAR)
         wins = is_trial & is_as_clear & ((own - best).max(0) > 2 * tiling.NOTICEABLE)
         won, best = wins.where(number, won), (wins | number.equals(0)).where(own, best)
-        return [label_map, whole, best, won, (number < trials) | (won > 0)]
+        return [(number < trials) | (won > 0), label_map, whole, best, won]
 
     start = graph.constant([[0]], np.uint8), nothing, graph.constant([0.0, 0.0]), graph.constant(0)
-    return graph.loop(trials + 2, one_round, *start, goes_on=lambda *returned: returned[-1])[0]
+    return graph.loop(trials + 2, one_round, *start, may_end=True)[0]
