@@ -68,12 +68,14 @@ def _lines(
         for found in data.get("predictions", ()):
             measure, box = "score" if "score" in found else "share", found.get("bbox", ())
             ids = {"id": found["track_id"]} if "track_id" in found else {}
+            # A bare score beside `good` would be read as the chance that the part is good.
+            limit = {"limit": found["threshold"]} if "threshold" in found else {}
             if not has_header:
                 sides = ("x", "y", "width", "height")[: len(box)]
-                rows, has_header = [["image", "class", measure, *sides, *ids]], True
-            rows.append(
-                [name, found["category"], found.get(measure), *map(round, box), *ids.values()]
-            )
+                title = "anomaly score" if limit else measure
+                rows, has_header = [["image", "class", title, *limit, *sides, *ids]], True
+            numbers = found.get(measure), *limit.values(), *map(round, box), *ids.values()
+            rows.append([name, found["category"], *numbers])
         yield from printed.lines(rows)
     yield from _totals(counted) if counted else ()
 

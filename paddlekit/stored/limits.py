@@ -63,7 +63,7 @@ OF_NETWORKS = _spans(
     ("num_grids", _GRID),
     ("test_pre_nms_top_n test_post_nms_top_n train_proposals num_queries", _COUNT),
 )
-OF_POSTPROCESSING = {"grids": _GRID}
+OF_POSTPROCESSING = {"grids": _GRID, "overview_limit": Span(1e-4, 1e4)}
 OF_RECIPES = {
     "image_size": SIZE,
     "tile": SIZE._replace(least=16),

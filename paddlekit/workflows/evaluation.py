@@ -78,15 +78,15 @@ class Evaluation(PrintableDict):
 
     def lines(self) -> list[str]:
         totals = {name: value for name, value in self.items() if not isinstance(value, list)}
-        lines = [*_class_table("class", self.classes), ""]
+        lines = [*_class_table("class", self.classes, hidden=("found", "missed")), ""]
         lines += [*_class_table("defect", self.defects), ""] if self.defects else []
         lines += [*table([("metric", "value"), *totals.items()]), "", self.verdict]
         lines += [*verdicts.rejection_line(self.rejections), *caveats(self.details)]
         return [*lines, *map(outcome_line, self.requirements)]
 
 
-def _class_table(title: str, rows: Rows) -> list[str]:
-    columns = [key for key in next(iter(rows.values())) if key not in ("found", "missed")]
+def _class_table(title: str, rows: Rows, hidden: tuple[str, ...] = ()) -> list[str]:
+    columns = [key for key in next(iter(rows.values())) if key not in hidden]
     cells: list[list[object]] = []
     for name, row in rows.items():
         cells.append([name, *("-" if row[key] is None else row[key] for key in columns)])

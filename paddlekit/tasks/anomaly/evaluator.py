@@ -42,7 +42,8 @@ class AnomalyEvaluator(Evaluator[AnomalyScoring, _Kept], of=AnomalyScoring):
         scores = np.array([score for _, (score, _) in scored])
         defects = [condition.defect for condition in conditions]
         metrics, details = score_images(defects, scores, self.decoder.threshold, of_pixels)
-        if self.card.postprocess.get(BALANCED_THRESHOLD) == self.decoder.threshold:
+        is_balanced = self.card.postprocess.get(BALANCED_THRESHOLD) == self.decoder.threshold
+        if is_balanced or self.card.operating_point:
             details["is_threshold_from_val"] = True
         return metrics, {"labels": self.card.class_names, **details}
 

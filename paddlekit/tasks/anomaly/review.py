@@ -107,7 +107,7 @@ class AnomalyReview(Review):
             sentences += self._counts(np.array(as_if_new), is_fair=True)
         sentences.append("The ranges are 95% intervals.")
         if as_if_new is None and self.details.get("is_threshold_from_val"):
-            sentences.append("If these images set the threshold in training, they flatter it.")
+            sentences.append("If these images set the threshold, they flatter it.")
         if not self._truth.any():
             sentences.append("No image was defective, so nothing shows how many defects it finds.")
         if self._truth.all():

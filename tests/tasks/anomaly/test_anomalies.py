@@ -11,7 +11,8 @@ from support import weights
 
 import paddlekit as pdx
 from paddlekit import tasks
-from paddlekit.errors import DataError, UsageError
+from paddlekit.cli import main
+from paddlekit.errors import DataError, RequirementError, UsageError
 from paddlekit.inference.evaluator import evaluator_for
 from paddlekit.io.imaging.images import write_image
 from paddlekit.tasks.anomaly import memory_bank, metrics, thresholds
@@ -167,6 +168,29 @@ def test_defective_images_set_the_threshold_unless_a_rate_is_asked(cloth, capsys
     assert "of 6 defective images would pass" in said and "was set without it" in said
     scores = pdx.evaluate("balanced/best_model", cloth)
     assert scores["recall"] == 1 and scores["false_alarms"] == 0 and "flatter" in scores.verdict
+
+
+def test_a_gate_holds_for_each_kind_of_defect(model, cloth):
+    details = pdx.evaluate(model, cloth).details
+    score, kind = min(
+        pair for pair in zip(details["scores"], details["defects"], strict=True) if pair[1]
+    )
+    with pytest.raises(RequirementError, match=f"{kind} has 0.6667"):
+        pdx.evaluate(model, cloth, score_threshold=score + 1e-6, require="recall>=0.8")
+    found = pdx.evaluate(model, cloth, score_threshold=score + 1e-6, report="page.html")
+    assert found["recall"] == 5 / 6
+    assert found.defects[kind] == {"recall": 2 / 3, "support": 3, "found": 2, "missed": 1}
+    assert [own["rejected"] for own in found.images] == [own > score for own in details["scores"]]
+    page = Path("page.html").read_text(encoding="utf-8")
+    assert "1 MISSED" in page and f"missed {kind}: anomaly score" in page and "The defect" in page
+
+
+def test_the_printed_table_names_the_score_and_gives_the_limit(model, cloth, capsys):
+    photo = str(cloth / "test/good/000.png")
+    assert not main(["predict", model.card.folder, photo, "--score-threshold", "0.75"])
+    header, row = capsys.readouterr().out.splitlines()
+    assert header.split()[1:] == ["class", "anomaly", "score", "limit"]
+    assert row.split()[1::2] == ["good", "0.7500"] and row.index("0.7500") == header.index("limit")
 
 
 def test_test_images_leave_the_weights_alone(model, cloth, capsys):
