@@ -10,9 +10,13 @@ import pytest
 import paddlekit as pdx
 from paddlekit import tasks
 from paddlekit.errors import UsageError
+from paddlekit.inference.decoder import Tiles
 from paddlekit.io.imaging.images import write_image
+from paddlekit.stored.card import ModelCard
 from paddlekit.stored.windows import Windows
+from paddlekit.structures.sample import Sample
 from paddlekit.tasks.anomaly import scale
+from paddlekit.tasks.anomaly.decoder import AnomalyScoring
 from paddlekit.tasks.anomaly.recipe import AnomalyRecipe
 from paddlekit.tasks.anomaly.windows import stitched, views_of
 
@@ -30,6 +34,24 @@ def test_a_stitched_map_has_each_patch_in_its_place(seed):
     assert np.abs(found.shape[1::-1] - size / cell).max() <= 0.5 + 1e-9
     expected = cv2.resize(np.float32(places), found.shape[1::-1], interpolation=cv2.INTER_AREA)
     assert (np.abs(found - expected) <= cell / 2 + 1).all()
+
+
+@pytest.mark.parametrize(("speck", "whole", "expected"), [(0.8, 0.5, 0.8), (0.3, 0.75, 0.6)])
+def test_a_photo_gets_the_higher_score_of_its_windows_and_the_whole(speck, whole, expected):
+    """The whole photo's limit is twice the windows', so its odds of 3 count as 1.5."""
+    recipe = {"tile": 100, "tile_overlap": 10, "tile_overview": True}
+    card = ModelCard("", "", 2, recipe=recipe, postprocess={"overview_limit": 2})
+    photo = np.full((460, 460, 1), 0.2, np.float32)
+    photo[200:210, 300:310] = speck  # one patch of 2,116, which their farthest 1% would drown
+
+    def look(view):
+        heat = view[5::10, 5::10, 0] if len(view) == 100 else np.full((10, 10), whole, np.float32)
+        return [heat.max()[None], heat], Sample.of(view)
+
+    tiles = Tiles(np.full(2, 90), np.full(2, 5), 8, lambda views: map(look, views), card.windows)
+    assert AnomalyScoring(card).result_of_tiles(photo, tiles, False).score == pytest.approx(
+        expected
+    )
 
 
 def recipe_for(side, defect, tile=None):
