@@ -33,7 +33,8 @@ table { border-collapse: collapse; font-size: 14px; overflow-wrap: normal }
 th, td { border-bottom: 1px solid #ddd; padding: .3rem .45rem; text-align: left }
 td { font-variant-numeric: tabular-nums }
 .long { overflow-wrap: anywhere; min-width: 9rem }
-tr > :first-child, .pinned tr > :last-child { position: sticky; left: 0; background: white }
+tr > :first-child, .pinned tr > :last-child { position: sticky; left: 0; z-index: 1;
+ background: white }
 tr > .long:first-child { max-width: 40vw }
 .pinned tr > :last-child { left: auto; right: 0; box-shadow: inset 1px 0 #888 }
 .matrix tr > * { text-align: center; vertical-align: bottom; min-width: 1.4em }

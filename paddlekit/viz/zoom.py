@@ -13,7 +13,7 @@ Window = tuple[int, int, int, int]
 
 CLOSE_UP_SIDE = 480
 _LEAST_SEEN = 32  # pixels of a picture, of which a phone shows half
-_WINDOW_IN_OBJECTS, _LEAST_WINDOW = 5, 96
+_WINDOW_IN_OBJECTS, _LEAST_WINDOW = 4, 96
 
 
 def is_too_small(box: Sequence[float], size: Sequence[int]) -> bool:
@@ -58,10 +58,9 @@ def cut_out(pixels: np.ndarray, window: Window) -> np.ndarray:
     return np.ascontiguousarray(pixels[y1:y2, x1:x2])
 
 
-def place_of(window: Window) -> str:
-    """Say where a close-up is in its image, so that a person can find the place again."""
-    x1, y1, x2, y2 = window
-    return f"at x {(x1 + x2) // 2}, y {(y1 + y2) // 2}"
+def place_of(box: Sequence[float]) -> str:
+    """Say where a box's centre is in its image, so that a person can find the place again."""
+    return f"at x {(box[0] + box[2]) / 2:.0f}, y {(box[1] + box[3]) / 2:.0f}"
 
 
 def close_up(

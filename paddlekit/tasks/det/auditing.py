@@ -182,7 +182,7 @@ class ObjectAuditor(Auditor):
             return _UNSEEN * (len(self._hits[name]) / self._counts[name]) ** 4
         field, value = ("lead", measure) if cause is Cause.CONFUSED else ("score", guess["score"])
         rank = self._outdone(name, field, value)
-        habit = max(_SELDOM, self._raised[cause, name] / labels / _SELDOM)
+        habit = max(_SELDOM, (self._raised[cause, name] - 1) / labels / _SELDOM)
         sure = rank * (1 + habit) / (rank + habit)
         if cause is Cause.CONFUSED:
             return max(sure, LISTED * (1 + guess["score"]) if guess["passes"] else 0)

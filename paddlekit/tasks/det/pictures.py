@@ -11,7 +11,7 @@ from paddlekit.structures import boxes as box_ops
 from paddlekit.structures.masks import Mask, mask_array
 from paddlekit.structures.rle import RLE
 from paddlekit.structures.sample import Instances
-from paddlekit.tasks.det.causes import NEAR, Pair
+from paddlekit.tasks.det.causes import MOST, NEAR, Pair
 from paddlekit.tasks.det.matching import Record, Scene, box_of, corners_in, is_rotated
 from paddlekit.tasks.review import Cause, Error
 from paddlekit.viz import zoom
@@ -57,9 +57,8 @@ class Outcome(NamedTuple):
             under = (box_of(self.scene.truths[row]) for row in pair.under)
             around = zoom.around([error.box, *under])
             by_cause.setdefault(error.cause, []).append((error, around))
-        return [
-            place for turn in itertools.zip_longest(*by_cause.values()) for place in turn if place
-        ]
+        turns = itertools.zip_longest(*sorted(by_cause.values(), key=len, reverse=True))
+        return [place for turn in turns for place in turn if place]
 
 
 def as_instances(records: Sequence[Record]) -> Instances:
@@ -70,26 +69,35 @@ def as_instances(records: Sequence[Record]) -> Instances:
     return Instances(boxes, np.arange(len(records)), masks, corners=corners)
 
 
+def _close_up(
+    image: np.ndarray, box: Sequence[float], objects: Instances, marks: Sequence[Mark]
+) -> np.ndarray:
+    """Only what is in `box` keeps its caption, so that it stands out from other mistakes."""
+    is_meant = box_ops.share_inside(objects.boxes, np.array([box])) >= MOST
+    marks = [m if own else m._replace(name="") for m, own in zip(marks, is_meant, strict=True)]
+    return zoom.close_up(image, zoom.window_around(box, image.shape[1::-1]), objects, marks)
+
+
 def with_close_ups(source: ImageSource, outcome: Outcome, most: int) -> dict[str, np.ndarray]:
     """Draw the whole image, and at `most` so many of the errors that are too small to see in it."""
     image, (objects, marks) = displayable(source, outcome.shape), outcome.marked()
-    size, windows = image.shape[1::-1], dict[str, zoom.Window]()
+    size, windows, close = image.shape[1::-1], list[zoom.Window](), {}
     for error, box in outcome.places():
         if len(windows) < most and zoom.is_too_small(error.box, size):
-            shown = np.reshape(list(windows.values()), (-1, 4))
-            if box_ops.share_inside(np.array([box]), shown)[0] < 0.99:
-                window = zoom.window_around(box, size)
-                windows[f"{len(windows) + 1}. {error.why}, {zoom.place_of(window)}"] = window
+            is_shown = box_ops.share_inside(np.array([box]), np.reshape(windows, (-1, 4))) >= MOST
+            if not is_shown[0]:
+                windows.append(zoom.window_around(box, size))
+                title = f"{len(windows)}. {error.why}, {zoom.place_of(error.box)}"
+                close[title] = _close_up(image, box, objects, marks)
     if not windows:
         return {"": draw_marks(image, objects, marks, PICTURE_SIDE)}
-    close = {title: zoom.close_up(image, own, objects, marks) for title, own in windows.items()}
     # On the whole image, a small object's caption would hide it and its neighbours.
     marks = [
         mark._replace(name="") if zoom.is_too_small(box, size) else mark
         for box, mark in zip(objects.boxes.tolist(), marks, strict=True)
     ]
     picture = draw_marks(image, objects, marks, PICTURE_SIDE)
-    frames = np.array(list(windows.values())) * PICTURE_SIDE / max(size)
+    frames = np.array(windows) * PICTURE_SIDE / max(size)
     numbers = [Mark(_FRAME, str(number)) for number, _ in enumerate(frames, 1)]
     picture = draw_marks(picture, Instances(frames, np.arange(len(frames))), numbers, PICTURE_SIDE)
     return {"The whole image": picture, **close}
@@ -106,10 +114,9 @@ def compared(source: ImageSource, outcomes: Mapping[str, Outcome]) -> dict[str, 
     own = [p for p in places if box_ops.iou(np.array(p[0].box), shared).max(initial=0) < NEAR]
     for error, box in (own or places)[:1]:
         if zoom.is_too_small(error.box, size):
-            window = zoom.window_around(box, size)
             return {
-                f"{title}. Close-up {zoom.place_of(window)}": zoom.close_up(
-                    image, window, *one.marked()
+                f"{title}. Close-up {zoom.place_of(error.box)}": _close_up(
+                    image, box, *one.marked()
                 )
                 for title, one in outcomes.items()
             }

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from paddlekit.io.imaging.images import ImageSource
+from paddlekit.io.imaging.label_maps import class_pixels
 from paddlekit.structures.sample import IGNORE_LABEL
 from paddlekit.viz import zoom
 from paddlekit.viz.label_maps import draw_label_map
@@ -25,30 +26,22 @@ class MapPictures:
         self._image, self._truth, self._names = displayable(image, truth.shape), truth, names
         self._size = truth.shape[::-1]
 
-    def of_model(self, found: np.ndarray, worst: str | None) -> dict[str, np.ndarray]:
-        """Draw the truth, the model's map, and its errors in the class `worst`."""
-        window, place = self._place_of(self._is_wrong(found))
-        pictures = {
+    def of_model(self, found: np.ndarray) -> dict[str, np.ndarray]:
+        """Draw the truth, the model's map, and its errors in the class that they most concern."""
+        window, place = self._place_of(is_wrong := self._is_wrong(found))
+        number = self._main_class(is_wrong, [found], window)
+        return {
             f"Truth{place}": self._map(self._truth, window),
             "Model": self._map(found, window),
+            f"Errors of {self._names[number]}": self._errors(found, number, window),
         }
-        if worst is not None:
-            pictures[f"Errors of {worst}"] = self._errors(found, self._names.index(worst), window)
-        return pictures
 
     def of_models(self, maps: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Draw the truth and each map, then their errors in the class on which they differ most."""
         wrong = [self._is_wrong(found) for found in maps.values()]
         differs = np.logical_or.reduce(wrong) & ~np.logical_and.reduce(wrong)
         window, place = self._place_of(differs)
-        is_shown = zoom.cut_out(differs, window)
-        ids = np.concatenate(
-            [zoom.cut_out(m, window)[is_shown] for m in (self._truth, *maps.values())]
-        )
-        concerned = np.bincount(ids, minlength=len(self._names))[: len(self._names)]
-        # Of the two classes that are mixed up, the rarer is the one that a person looks for.
-        likely = np.flatnonzero(concerned >= concerned.max() / 2)
-        number = int(min(likely, key=lambda n: np.count_nonzero(self._truth == n)))
+        number = self._main_class(differs, list(maps.values()), window)
         pictures = {f"Truth{place}": self._map(self._truth, window)}
         pictures.update({title: self._map(found, window) for title, found in maps.items()})
         pictures["The image"] = thumbnail(zoom.cut_out(self._image, window), PICTURE_SIDE)
@@ -56,6 +49,16 @@ class MapPictures:
             name = f"Errors of {self._names[number]} in {title}"
             pictures[name] = self._errors(found, number, window)
         return pictures
+
+    def _main_class(
+        self, is_marked: np.ndarray, maps: list[np.ndarray], window: zoom.Window
+    ) -> int:
+        """Of two classes that are mixed up, the rarer is the one that a person looks for."""
+        is_shown, count = zoom.cut_out(is_marked, window), len(self._names)
+        ids = np.concatenate([zoom.cut_out(own, window)[is_shown] for own in (self._truth, *maps)])
+        concerned = np.bincount(ids, minlength=count)[:count]
+        likely = np.flatnonzero(concerned >= concerned.max() / 2)
+        return int(likely[class_pixels(self._truth)[likely].argmin()])
 
     def _is_wrong(self, found: np.ndarray) -> np.ndarray:
         return (found != self._truth) & (self._truth != IGNORE_LABEL)

@@ -74,12 +74,6 @@ class MapReview(Review):
         mixed[number] = 0
         return Cause.CONFUSED, int(mixed.argmax())
 
-    def _worst_class(self, index: int) -> str | None:
-        errors = self.errors_in(index)[:1]
-        return next(
-            (self.labels[n] for e in errors for n in (e.truth, e.predicted) if n is not None), None
-        )
-
     def pictures(
         self, index: int, dataset: Dataset, predict: Callable[[], Result]
     ) -> dict[str, np.ndarray]:
@@ -87,7 +81,7 @@ class MapReview(Review):
         assert result.label_map is not None and isinstance(dataset, SegmentationDataset)
         truth = known_truth(dataset.truth(index), result.label_map, dataset.unannotated_ids(index))
         pictures = MapPictures(result.image, truth, self.labels)
-        return pictures.of_model(result.label_map, self._worst_class(index))
+        return pictures.of_model(result.label_map)
 
     @classmethod
     def side_by_side(cls, views: Mapping[str, View]) -> dict[str, np.ndarray]:

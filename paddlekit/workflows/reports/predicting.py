@@ -39,7 +39,8 @@ class PagePredictor:
 
 
 def is_tiled(pipeline: Pipeline) -> bool:
-    return bool(pipeline.tile_side(Query()))
+    """Whether it sees a photo in tiles, which a one-file export does inside its graph."""
+    return bool(pipeline.tile_side(Query()) or pipeline.card.windows)
 
 
 def work_for(pipeline: Pipeline, image: ImageSource) -> Callable[[], object]:
