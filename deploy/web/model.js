@@ -9,7 +9,9 @@ const noRuntime = error => new Error("This page needs ONNX Runtime, which did no
 
 export async function loadRuntime() {
   runtime ??= import("./node_modules/onnxruntime-web/dist/ort.wasm.min.mjs").catch(error => { throw noRuntime(error); });
-  return runtime;
+  const ort = await runtime;
+  ort.env.wasm.proxy = true;  // a large photo can take minutes, and in a worker it does not freeze the page
+  return ort;
 }
 
 // onnxruntime-web does not show a model's metadata, so it is read from the protobuf.
