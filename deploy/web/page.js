@@ -25,6 +25,12 @@ function clear() {
   for (const id of ["legend", "closeups", "note"]) $(id).replaceChildren();
 }
 
+// The best of each class comes first, then the second best of each, so that a rare class is not crowded out.
+function inTurns(objects) {
+  const seen = new Map(), turn = ({id}) => seen.set(id, (seen.get(id) ?? 0) + 1).get(id);
+  return objects.map(object => [turn(object), object]).sort((a, b) => a[0] - b[0]).map(([, object]) => object);
+}
+
 function show(photo, findings) {
   clear();
   $("answer").hidden = false;
@@ -38,12 +44,12 @@ function show(photo, findings) {
     add(item, "b", amount);
   }
   const small = findings.objects.filter(object => needsCloseup(object, zoom));
-  for (const object of small.slice(0, CLOSEUPS_SHOWN)) {
+  for (const object of inTurns(small).slice(0, CLOSEUPS_SHOWN)) {
     const figure = add($("closeups"), "figure");
     drawCloseup(add(figure, "canvas"), photo, findings.layer, object);
     add(figure, "figcaption", object.caption);
   }
-  if (small.length > CLOSEUPS_SHOWN) $("note").textContent = `These close-ups show the best ${CLOSEUPS_SHOWN} of ${small.length} small objects.`;
+  if (small.length > CLOSEUPS_SHOWN) $("note").textContent = `These close-ups show ${CLOSEUPS_SHOWN} of ${small.length} small objects, the best of each class.`;
 }
 
 // The model of that file. The one before it is released first, since the runtime's memory is small.

@@ -29,7 +29,7 @@ from paddlekit.io.maps import features, geo
 from paddlekit.runtime import checks, stack
 from paddlekit.stored import outputs
 from paddlekit.structures.fields import Columns, Fields
-from paddlekit.viz.legends import Drawing
+from paddlekit.viz.legends import Plot
 from paddlekit.viz.predictions import PICTURE_SUFFIXES
 
 Rows = int | np.integer | slice | str | Sequence[int] | Sequence[bool] | Sequence[str] | np.ndarray
@@ -117,7 +117,7 @@ class Result(TaskAttributes["Result"]):
         scores = {} if self.scores is None else {"score": self.scores.tolist()}
         return {"category_id": ids, "category": names, **scores}
 
-    def _drawing(self, long_side: int | None, has_legend: bool) -> Drawing:
+    def _drawing(self, long_side: int | None, has_legend: bool) -> Plot:
         """The picture, and its legend. Words that a legend shows need not be in the picture."""
         raise NotImplementedError
 
@@ -394,7 +394,7 @@ def legible_plot(result: Result) -> np.ndarray:
     return result.plot(result._legible_side(), legend=True)
 
 
-def drawing_of(result: Result, long_side: int | None) -> Drawing:
+def drawing_of(result: Result, long_side: int | None) -> Plot:
     """The picture and its legend apart, for a page that writes the legend itself."""
     return result._drawing(long_side, True)
 

@@ -15,7 +15,7 @@ from paddlekit.viz.colours import class_colour
 from paddlekit.viz.fonts import drawable_name
 from paddlekit.viz.predictions import displayable, scaled_size
 
-_SIDE_IN_LINES = 280
+_SIDE_IN_LINES, _OBJECT_IN_LINES = 280, 20  # a small object has a thinner line than the picture's
 _SMALL_IN_LINES = 8  # an object under this many lines across is outlined from outside
 _SIDE_IN_SPECKS = 50  # an object under this share of the picture's side gets a ring
 _MOST_IN_RINGS = 0.1  # of the picture. More rings would hide what they point at.
@@ -97,10 +97,8 @@ def draw_marks(
 
 def _outline_of(across: float, line: int) -> tuple[int, int]:
     """The width of the line around an object of that breadth, and how far it lies outside."""
-    if across >= _SMALL_IN_LINES * line:
-        return line, 0
-    width = int(np.clip(across / 5, (line + 3) // 4, line))
-    return width, width
+    width = int(np.clip(across / _OBJECT_IN_LINES, max(min(line, 2), line // 3), line))
+    return width, width if across < _SMALL_IN_LINES * line else 0
 
 
 def _draw_box(canvas: np.ndarray, box: np.ndarray, colour: Sequence[int], line: int) -> list[int]:

@@ -7,7 +7,7 @@ from paddlekit.io.imaging.images import ImageSource
 from paddlekit.structures.sample import Instances
 from paddlekit.viz.detections import Mark, draw_marks
 from paddlekit.viz.fonts import drawable_name
-from paddlekit.viz.legends import Drawing, Entry, Legend
+from paddlekit.viz.legends import Entry, Legend, Plot
 from paddlekit.viz.pages import FALSE_ALARM, HIT
 from paddlekit.viz.predictions import displayable, scaled_size
 
@@ -23,7 +23,7 @@ def draw_heat_map(
     words: str,
     long_side: int | None = None,
     has_legend: bool = False,
-) -> Drawing:
+) -> Plot:
     """Colours follow the threshold and not the image's own range, so a good image stays clear.
 
     `regions` are boxes in shares of the image's size. A good image has none. `words` are the
@@ -46,7 +46,7 @@ def draw_heat_map(
     usual = np.full((1, len(_KEY), 3), cv2.mean(image)[:3]).astype(np.uint8)
     swatches = _tinted(usual, np.array([list(_KEY.values())]))[0].tolist()
     key = [Entry(tuple(own), name) for name, own in zip(_KEY, swatches, strict=True)]
-    return Drawing(picture, Legend(key, drawable_name(verdict, stand_in) + colon + details))
+    return Plot(picture, Legend(key, drawable_name(verdict, stand_in) + colon + details))
 
 
 def _tinted(image: np.ndarray, level: np.ndarray) -> np.ndarray:

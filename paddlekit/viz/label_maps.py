@@ -11,7 +11,7 @@ from paddlekit.io.imaging.images import ImageSource
 from paddlekit.io.imaging.label_maps import class_pixels
 from paddlekit.structures.sample import IGNORE_LABEL
 from paddlekit.viz.colours import class_colour
-from paddlekit.viz.legends import MOST_LISTED_IN_FULL, Drawing, Entry, Legend
+from paddlekit.viz.legends import MOST_LISTED_IN_FULL, Entry, Legend, Plot
 from paddlekit.viz.predictions import displayable, scaled_size
 
 # Class 0 is mostly the background, so it only darkens the photo.
@@ -48,7 +48,7 @@ def label_map_drawing(
     *,
     area: int | None = None,
     is_frame: bool = False,
-) -> Drawing:
+) -> Plot:
     """`image` is 8-bit BGR, and may be a shrunken copy. Shares are of `area`, if it is given.
 
     The legend of a video's frame lists all classes, and has the same size in each frame.
@@ -65,7 +65,7 @@ def label_map_drawing(
     picture = cv2.applyColorMap(label_map, palette[:, None])
     cv2.addWeighted(image, photo_share, picture, 1 - photo_share, 0, picture)
     if not names:
-        return Drawing(picture)
+        return Plot(picture)
 
     # A class that is absent gets the colour that it would have on an average pixel.
     swatches = np.array(cv2.mean(image)[:3]) * photo_share + palette * (1 - photo_share)
@@ -85,7 +85,7 @@ def label_map_drawing(
     room = [entry._replace(amount="100.0%") for entry in [*entries, unlabelled]] if is_frame else []
     if pixels[IGNORE_LABEL]:
         entries.append(unlabelled)
-    return Drawing(picture, Legend(entries, room_for=room))
+    return Plot(picture, Legend(entries, room_for=room))
 
 
 def _percentage(share: float) -> str:

@@ -37,7 +37,7 @@ class Legend(NamedTuple):
     """If given, the layout is that of these entries, so that all frames of a video get one size."""
 
 
-class Drawing(NamedTuple):
+class Plot(NamedTuple):
     """A BGR picture, and the legend that explains it."""
 
     picture: np.ndarray

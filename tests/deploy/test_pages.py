@@ -223,12 +223,11 @@ def test_specks_of_a_large_photo_get_rings_and_close_ups(viewer):
 
 def test_a_crowd_of_many_classes_is_counted_in_full(viewer):
     boxes = scattered(np.random.default_rng(0), 300, (2000, 2000), 20)
-    assert (
-        viewer.give(object_result(boxes, np.arange(300) % 30, numbered(80), (2000, 2000)))[:9]
-        == "300 found"
-    )
+    result = object_result(boxes, np.arange(300) // 10, numbered(80), (2000, 2000))
+    assert viewer.give(result).startswith("300 found")
     assert viewer.legend() == {f"kind {n} 10": list(class_colour(n)) for n in range(30)}
     expect(viewer.page.locator("#note")).to_contain_text("24 of 300")
+    expect(viewer.page.locator("figcaption").last).to_contain_text("kind 23 ")
 
 
 def test_masks_and_rotated_boxes_have_their_own_shapes(viewer):

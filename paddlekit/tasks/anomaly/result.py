@@ -18,7 +18,7 @@ from paddlekit.structures.sample import Instances
 from paddlekit.structures.standard_fields import MASKS, SCORES
 from paddlekit.tasks.det.result import ObjectResult
 from paddlekit.viz.heat_maps import draw_heat_map
-from paddlekit.viz.legends import Drawing
+from paddlekit.viz.legends import Plot
 
 
 class Region(TypedDict):
@@ -121,7 +121,7 @@ class AnomalyResult(Result):
     def shapes(self) -> Iterator[features.Shape]:
         return self.regions.shapes()
 
-    def _drawing(self, long_side: int | None, has_legend: bool) -> Drawing:
+    def _drawing(self, long_side: int | None, has_legend: bool) -> Plot:
         words = f"{self.verdict}: {against_limit(self._score, self.threshold)}"
         image = self._backdrop(long_side)
         boxes = self._regions.boxes / np.tile(self.size, 2)

@@ -9,7 +9,7 @@ from paddlekit.errors import ModelError
 from paddlekit.inference.result import Result
 from paddlekit.structures.fields import Fields
 from paddlekit.tasks.cls.metrics import ranked_classes
-from paddlekit.viz.legends import Drawing
+from paddlekit.viz.legends import Plot
 from paddlekit.viz.predictions import draw_classes
 
 
@@ -57,7 +57,7 @@ class ClassResult(Result):
     def _legible_side(self) -> None:
         """A thumbnail has its own size, whatever the image's is."""
 
-    def _drawing(self, long_side: int | None, has_legend: bool) -> Drawing:
+    def _drawing(self, long_side: int | None, has_legend: bool) -> Plot:
         scores = dict(zip(self._ids.tolist(), self.scores.tolist(), strict=True))
         image = self._backdrop(long_side)
-        return Drawing(draw_classes(image, scores, self.names.tolist(), long_side))
+        return Plot(draw_classes(image, scores, self.names.tolist(), long_side))

@@ -15,7 +15,7 @@ from paddlekit.structures.sample import Instances
 from paddlekit.structures.standard_fields import MASKS, SCORES, WEIGHTS
 from paddlekit.viz.counts import counts_legend, draw_counts
 from paddlekit.viz.detections import draw_objects
-from paddlekit.viz.legends import Drawing
+from paddlekit.viz.legends import Plot
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -60,7 +60,7 @@ class ObjectResult(Result):
             "category": self.class_names.tolist(),
         }
 
-    def _drawing(self, long_side: int | None, has_legend: bool) -> Drawing:
+    def _drawing(self, long_side: int | None, has_legend: bool) -> Plot:
         image, names = self._backdrop(long_side), self.names.tolist()
         factor = image.shape[1] / self.size[0]
         objects = self._objects.moved(box_ops.affine(factor, factor))
@@ -75,7 +75,7 @@ class ObjectResult(Result):
         # Some families number their classes after a background, which is never found.
         classes = {n: name for n, name in enumerate(names) if n or not self._has_background}
         fixed = None if self.frame is None else widest
-        return Drawing(picture, counts_legend(self.class_ids, classes, totals, fixed))
+        return Plot(picture, counts_legend(self.class_ids, classes, totals, fixed))
 
     @property
     def _has_background(self) -> bool:

@@ -22,7 +22,7 @@ from paddlekit.stored import outputs
 from paddlekit.structures.fields import Field, Fields
 from paddlekit.structures.sample import IGNORE_LABEL
 from paddlekit.viz.label_maps import label_map_drawing
-from paddlekit.viz.legends import Drawing
+from paddlekit.viz.legends import Plot
 from paddlekit.viz.predictions import displayable
 
 PIXELS = Field("pixels", "How many pixels the class has.", item_type=int)
@@ -138,7 +138,7 @@ class MapResult(Result):
             totals[self.names[number]] += int(self._pixels[number])
         return dict(totals.most_common())
 
-    def _drawing(self, long_side: int | None, has_legend: bool) -> Drawing:
+    def _drawing(self, long_side: int | None, has_legend: bool) -> Plot:
         image, names = displayable(self._backdrop(long_side)), self.names.tolist()
         is_frame = self.frame is not None
         return label_map_drawing(
