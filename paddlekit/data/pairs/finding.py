@@ -11,7 +11,7 @@ from paddlekit.data.pairs.references import WORDS, names_reference, pairing_with
 from paddlekit.io.files import by_folder
 
 UNNAMED = "first", "second"
-_ONE_BAND = re.compile(r"(?i)(.*_)?B(0\d|1[012]|8A)")  # of Sentinel-2, beside OSCD's colour images
+_ONE_BAND = re.compile(r"imgs_[12](_rect)?/(.*_)?B(\d\d|8A)")  # beside OSCD's colour images
 
 
 def masks_among(root: Path, images: Sequence[Path]) -> set[Path]:
@@ -32,7 +32,7 @@ def are_flat(paths: Sequence[Path]) -> bool:
 
 def find_pairs(root: Path, images: Sequence[Path]) -> Pairing | None:
     """Returns the pairs that the names suggest, if those hold much of the folder's images."""
-    images = [path for path in images if not _ONE_BAND.fullmatch(path.stem)] or images
+    images = [path for path in images if not _is_one_band(path)] or images
     if not (pairings_by_name(root, images) or pairing_with_references(root, images)):
         return None  # as for nearly all folders, and without opening a file
     masks = masks_among(root, images)
@@ -45,6 +45,10 @@ def find_pairs(root: Path, images: Sequence[Path]) -> Pairing | None:
         if is_much and not (found.family == "reference" and _are_masks(found)):
             return dataclasses.replace(found, lone=[p for p in found.lone if p not in masks])
     return None
+
+
+def _is_one_band(path: Path) -> bool:
+    return bool(_ONE_BAND.fullmatch("/".join([*path.parts[-2:-1], path.stem])))
 
 
 def _are_masks(found: Pairing) -> bool:
