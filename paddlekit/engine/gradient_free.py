@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from paddle import nn
 
 from paddlekit.data.splits.memory import digests_of, packed
 from paddlekit.engine.checkpoint import Checkpoint
 from paddlekit.engine.job import Job
-from paddlekit.engine.trainable import Trainable
 from paddlekit.inference.evaluator import Scores, main_score
 from paddlekit.inference.methods import run_evaluation
 from paddlekit.inference.scoring import report_trained_images
@@ -35,9 +35,9 @@ Views = Callable[[np.ndarray], Iterable[np.ndarray]]
 """Cuts a photo's pixels into the parts that the network sees."""
 
 
-def forward_of(model: Trainable) -> Callable[[Sample], np.ndarray]:
+def forward_of(net: nn.Layer) -> Callable[[Sample], np.ndarray]:
     """A function that gives what the network's `forward` gives for one sample."""
-    program = Program(Decoded(model.net, lambda outputs: [outputs]), training=False)
+    program = Program(Decoded(net, lambda outputs: [outputs]), training=False)
     prepared = PackedWeights()
     return lambda sample: program.run(stack_images([sample]), prepared)[0][0]
 
@@ -57,7 +57,7 @@ class Fit:
         """
         model, dataset, count = self.job.model, self.job.train_set, len(self.job.train_set)
         order = self.rng.permutation(count).tolist()
-        chain, forward = model.arrange_transforms(dataset.transforms, "eval"), forward_of(model)
+        chain, forward = model.arrange_transforms(dataset.transforms, "eval"), forward_of(model.net)
 
         def load(index: int) -> Iterable[Sample]:
             rng, source = np.random.default_rng(index), dataset.image(index)

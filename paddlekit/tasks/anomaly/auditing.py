@@ -5,7 +5,7 @@ import numpy as np
 from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.inference.decoder import Decoder
 from paddlekit.inference.result import Result
-from paddlekit.tasks.anomaly.result import against_limit
+from paddlekit.tasks.anomaly.result import AnomalyResult, against_limit
 from paddlekit.tasks.auditing import LISTED, Auditor, Suspect
 
 _CLEAR = 0.1  # a score this far on the wrong side of the threshold is hardly chance
@@ -17,6 +17,7 @@ class AnomalyAuditor(Auditor):
         self._suspects: list[Suspect] = []
 
     def judge(self, index: int, result: Result, decoder: Decoder) -> None:
+        assert isinstance(result, AnomalyResult)
         (given,) = self.entries[index][1].ids
         seen = int(bool(decoder.select(result, 1, "model").is_anomalous))
         if given != seen:

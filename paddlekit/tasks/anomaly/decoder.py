@@ -70,15 +70,14 @@ class AnomalyScoring(Decoder, TiledDecoding):
     def result_of_tiles(self, image: np.ndarray, tiles: Tiles, score_map: bool) -> Result:
         """The higher of two scores: that of the windows' stitched map, and the whole photo's."""
         if (windows := tiles.windows) is None:
-            own = self.card.windows
+            seen = f"tiles of {self.card.windows.side} px" if self.card.windows else "whole images"
             raise UsageError(
-                "This anomaly detector's memory bank and threshold hold only for "
-                f"{f'tiles of {own.side} px' if own else 'whole images'}. Leave --tile out, or "
-                "give it to `paddlekit train`."
+                f"This anomaly detector's memory bank and threshold hold only for {seen}. Leave "
+                "--tile out, or give it to `paddlekit train`."
             )
         size, views, parts = (image.shape[1], image.shape[0]), views_of(image, windows), []
         while batch := list(itertools.islice(views, tiles.batch_size)):
-            parts += [self.result(*seen) for seen in tiles.run(batch)]
+            parts += [self.result(*ran) for ran in tiles.run(batch)]
         whole = parts.pop() if windows.overview else None
         heat = stitched(np.stack([part._heat for part in parts]), windows, size)
         score = _score_of(heat, cells := parts[0]._heat.size)

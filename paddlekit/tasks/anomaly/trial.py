@@ -29,7 +29,7 @@ def shows_defects_whole(
     logging.info("The photos are large. A short trial finds out whether their defects need tiles.")
     model, rng = NearestPatch(store_size=_BANK_SIZE), np.random.default_rng(seed)
     model.net_initialize("IMAGENET", seed=seed)
-    chain, forward = model.arrange_transforms(transforms, "eval"), forward_of(model)
+    chain, forward = model.arrange_transforms(transforms, "eval"), forward_of(model.net)
 
     def patches(entry: Entry) -> np.ndarray:
         maps = forward(chain.load(entry[0], rng))
