@@ -11,8 +11,7 @@ import paddle
 from paddle.nn import functional
 
 _TINY, _LEAST_VARIANCE = 1e-7, 1e-2
-_BACKGROUND_WEIGHT = 0.75
-SILENT_LOGIT = -30.0
+_SILENT_LOGIT, _BACKGROUND_WEIGHT = -30.0, 0.75
 
 
 def tensor(array: np.ndarray) -> paddle.Tensor:
@@ -54,8 +53,12 @@ def silenced(logits: paddle.Tensor, slots: np.ndarray) -> paddle.Tensor:
     """
     if not len(slots):
         return logits
-    is_kept = filled(logits[..., :1], 1, slots, 0)
-    return logits * is_kept + (1 - is_kept) * SILENT_LOGIT
+    return muted(logits, filled(logits[..., :1], 0, slots, 1))
+
+
+def muted(logits: paddle.Tensor, is_silent: paddle.Tensor) -> paddle.Tensor:
+    """Where `is_silent` is 1, the logits are so low that they count for nothing, and stay so."""
+    return logits * (1 - is_silent) + is_silent * _SILENT_LOGIT
 
 
 def cross_entropy(logits: paddle.Tensor, targets: paddle.Tensor) -> paddle.Tensor:

@@ -84,18 +84,6 @@ def test_only_the_samples_that_lack_a_class_are_spared_and_not_their_objects():
     assert np.argwhere(logits != 1).tolist() == [[1, 0, 1], [1, 2, 1]] and logits.min() == -30
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_the_background_gets_the_probability_of_the_joined_classes(seed):
-    rng = np.random.default_rng(seed)
-    logits, background = rng.normal(0, 10**seed / 100, (8, 5)).astype(np.float32), seed
-    is_joined = (rng.random((8, 5)) < 0.4) & (np.arange(5) != background)
-    given = paddle.to_tensor(logits), paddle.to_tensor(is_joined.astype(np.float32))
-    found = paddle.nn.functional.softmax(unannotated.as_background(*given, background)).numpy()
-    wanted = paddle.nn.functional.softmax(given[0]).numpy()
-    wanted[:, background] += (wanted * is_joined).sum(axis=1)
-    assert found == pytest.approx(wanted * ~is_joined, abs=1e-4)
-
-
 def test_an_unannotated_tag_gets_no_gradient():
     model, marks = MultiLabelClassifier(3, BACKBONE), np.array([1, 0, 0], np.float32)
     losses_on(model, Sample.of(IMAGE, label=marks, unannotated=(2,)))
@@ -105,7 +93,7 @@ def test_an_unannotated_tag_gets_no_gradient():
 @pytest.mark.parametrize("use_dice_loss", [False, True])
 def test_an_unannotated_class_may_lie_in_a_maps_background_but_not_in_a_class(use_dice_loss):
     model = pdx.seg.FastSCNN(3, use_dice_loss=use_dice_loss)
-    logits = paddle.zeros([1, 3, 64, 64]) + paddle.to_tensor([0.0, 0.0, 20.0]).reshape([3, 1, 1])
+    logits = paddle.zeros([1, 3, 64, 64]) + paddle.to_tensor([0.0, -20.0, 20.0]).reshape([3, 1, 1])
 
     def loss(label, gaps):
         sample = Sample.of(IMAGE, label_map=np.full((64, 64), label, np.uint8), unannotated=gaps)

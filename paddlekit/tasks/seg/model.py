@@ -18,7 +18,7 @@ from paddlekit.models.training_method import USUAL_ENDING, training_method
 from paddlekit.nn import unannotated
 from paddlekit.nn.cpu import softmax
 from paddlekit.nn.layers import Conv2D, ConvNorm, resized_to
-from paddlekit.nn.losses import divergence, tensor
+from paddlekit.nn.losses import divergence, muted, tensor
 from paddlekit.nn.pixel_losses import PixelLoss
 from paddlekit.options.settings import TrainSettings
 from paddlekit.paddlex.methods import SegmenterMethods
@@ -151,8 +151,8 @@ class BaseSegmenter(OnBackbone, SegmenterMethods):
             )
         targets = self._loss.on_device(batch.targets)
         if unannotated.has_gaps(batch.samples):
-            is_joined = self._may_pass_for_background(batch)
-            heads = [unannotated.as_background(h.astype("float32"), is_joined, 0) for h in heads]
+            is_silent = self._may_pass_for_background(batch)
+            heads = [muted(logits.astype("float32"), is_silent) for logits in heads]
         pairs = zip(heads, self.loss_weights, strict=False)
         main, *others = (self._loss(logits, targets) * weight for logits, weight in pairs)
         if not others:

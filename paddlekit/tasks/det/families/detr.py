@@ -176,9 +176,9 @@ class DETR(queries._QueryDetector):
         weights[pairs.idle] = 0
         if unannotated.has_gaps(samples):
             gaps = unannotated.marks(samples, self.num_classes + 1).repeat(boxes.shape[1], axis=0)
-            is_joined = losses.tensor(gaps & (classes == self.num_classes)[:, None])
+            is_silent = losses.tensor(gaps & (classes == self.num_classes)[:, None])
             rows = log_scores.reshape(gaps.shape).astype("float32")
-            log_scores = unannotated.as_background(rows, is_joined, self.num_classes)
+            log_scores = functional.log_softmax(losses.muted(rows, is_silent))
         right = losses.values_at(log_scores, np.arange(count) * (self.num_classes + 1) + classes)
         sums, objects = queries.box_losses(boxes, pairs)[0], max(1.0, float(shares.sum()))
         return {

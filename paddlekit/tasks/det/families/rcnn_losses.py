@@ -61,8 +61,7 @@ class RegionLosses:
             anchors = sum(level.shape[1] for level in stage.logits)
             has_gaps = np.array([bool(sample.unannotated) for sample in batch.samples])
             may_be_object = losses.tensor(has_gaps[slots // anchors] & ~is_object.astype(bool))
-            is_silent = may_be_object * (logits > 0).astype("float32")
-            logits = logits * (1 - is_silent) + is_silent * losses.SILENT_LOGIT
+            logits = losses.muted(logits, may_be_object * (logits > 0).astype("float32"))
         if self.focal is None:
             each = losses.cross_entropy(logits, losses.tensor(is_object))
             objectness = (each * losses.tensor(weights)).sum() / len(slots)
@@ -90,8 +89,7 @@ class RegionLosses:
         if unannotated.has_gaps(batch.samples):
             gaps = unannotated.marks(batch.samples, background + 1)
             gaps = gaps.repeat([len(pick.boxes) for pick in picks], axis=0)
-            is_joined = losses.tensor(gaps & (classes == background)[:, None])
-            logits = unannotated.as_background(logits, is_joined, background)
+            logits = losses.muted(logits, losses.tensor(gaps & (classes == background)[:, None]))
         places = np.arange(len(starts)) * (background + 1) + classes
         cross_entropy = -losses.values_at(functional.log_softmax(logits), places)
         own = np.arange(len(starts)) * background + classes.clip(max=background - 1)
