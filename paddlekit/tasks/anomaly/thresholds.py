@@ -69,8 +69,8 @@ def balanced_threshold(good: np.ndarray, defective: np.ndarray, false_alarms: fl
     """The score with the least sum of missed defects and of false alarms, each as a share.
 
     It leaves 0.5 only for cause: down if defects are missed, and up if more than `false_alarms` of
-    the good images are rejected. A few images move it less than many do, since some defects are
-    fainter than any of those, and some good parts odder.
+    the good images are rejected, and only if that gives fewer errors. A few images move it less
+    than many do, since some defects are fainter than any of those, and some good parts odder.
     """
     goes_down = (defective <= FROM_GOOD_IMAGES).any()
     goes_up = (good > FROM_GOOD_IMAGES).sum() > false_alarms * len(good)
@@ -89,7 +89,12 @@ def balanced_threshold(good: np.ndarray, defective: np.ndarray, false_alarms: fl
     is_faultless = (scores > good.max(initial=0)) & (scores < defective.min())
     if len(good) and is_faultless.any():
         cost[~is_faultless] = np.inf
-    return float(scores[cost.argmin()])
+    best = float(scores[cost.argmin()])
+    errors = [
+        (good > own).sum() / max(1, len(good)) + (defective <= own).mean()
+        for own in (best, FROM_GOOD_IMAGES)
+    ]
+    return best if errors[0] < errors[1] else FROM_GOOD_IMAGES
 
 
 def verdicts_as_if_new(scores: np.ndarray, truth: np.ndarray, false_alarms: float) -> np.ndarray:

@@ -61,7 +61,7 @@ def test_the_threshold_moves_only_for_cause():
     assert chosen([0.3, 0.4, 0.45], [0.95]) == chosen([], [0.9]) == chosen([0.6], []) == 0.5
     assert 0.56 < chosen([0.5, 0.52, 0.54, 0.55, 0.56], [0.95]) < 0.7  # and not halfway to it
     assert 0.42 < chosen([0.3, 0.4, 0.41, 0.42], [0.423, 0.424, 0.6]) < 0.423
-    assert chosen([], [0.05, 0.8, 0.9, 0.9]) > 0.45  # One hopeless defect rejects no good parts.
+    assert chosen([], [0.05, 0.8, 0.9, 0.9]) == 0.5  # One hopeless defect rejects no good parts.
 
 
 def test_cross_validation_does_not_flatter_a_threshold():
