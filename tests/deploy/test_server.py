@@ -167,7 +167,7 @@ def test_masks_and_label_maps(instances, label_maps):
     def ask(model):
         model.save_model("saved")
         client = TestClient(create_app("saved"))
-        answer = client.post("/predict?draw=true", content=image.read_bytes()).json()
+        answer = client.post("/predict?draw=true&legend=false", content=image.read_bytes()).json()
         described = client.get("/openapi.json").json()["components"]["schemas"]["Prediction"]
         assert set(answer["predictions"][0]) <= set(described["properties"])
         assert Image.open(io.BytesIO(base64.b64decode(answer["picture"]))).size == (64, 64)
