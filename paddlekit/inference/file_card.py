@@ -14,7 +14,7 @@ def _in_graph(card: ModelCard) -> dict[str, object]:
     return {
         "thresholds": card.thresholds.in_effect,
         "postprocess": card.postprocess,
-        "tiles": card.recipe.get("tile"),
+        "tiles": card.windows or card.recipe.get("tile"),
     }
 
 

@@ -4,11 +4,12 @@ import functools
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import UsageError
 from paddlekit.inference.decoder import USUAL_THRESHOLD, Threshold
-from paddlekit.inference.evaluator import Scored, Scores
+from paddlekit.inference.evaluator import Details, Scored, Scores
 from paddlekit.inference.pipeline import Pipeline, Query, Tile
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.inference.result import Result
@@ -85,6 +86,19 @@ class GivesResults:
         return f"<{kind}{card.model} {card.model_type}{form}: {', '.join(facts)}>"
 
 
+class Predictions(NamedTuple):
+    """What an evaluation has kept of a dataset's images, before that is summed up."""
+
+    pipeline: Pipeline
+    dataset: Dataset
+    scored: list[Scored]
+    remarks: Details
+
+    def scores(self, metric: str | None = None) -> Scores:
+        metrics, details = self.pipeline.summarise(self.dataset, self.scored, metric)
+        return metrics, {**details, **self.remarks}
+
+
 def assess(
     model: HasPipeline,
     dataset: Dataset,
@@ -98,6 +112,17 @@ def assess(
 
     It also returns the dataset as it was scored, since the details refer to its images by index.
     """
+    made = predictions_for(model, dataset, batch_size, devices, tile)
+    return made.dataset, made.scores(metric)
+
+
+def predictions_for(
+    model: HasPipeline,
+    dataset: Dataset,
+    batch_size: int,
+    devices: Devices | None = None,
+    tile: Tile = "model",
+) -> Predictions:
     places = places_for(devices, model.card)
     pipeline = model.pipeline(places[0] if len(places) == 1 else None)
     if not pipeline.card.has_thresholds:  # Else the evaluator would choose the best for this data.
@@ -116,8 +141,7 @@ def assess(
         scored = [row for share in run_ranks(score, places) for row in share]
     else:
         scored = _score_here(pipeline, dataset, batch_size, query)
-    metrics, details = pipeline.summarise(dataset, scored, metric)
-    return dataset, (metrics, {**details, **unscored, "trained_on": trained})
+    return Predictions(pipeline, dataset, scored, {**unscored, "trained_on": trained})
 
 
 def run_evaluation(

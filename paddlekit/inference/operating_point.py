@@ -7,10 +7,10 @@ from typing import NamedTuple
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference import recall_report
-from paddlekit.inference.decoder import Decoder
+from paddlekit.inference.decoder import Decoder, ObjectDecoding
 from paddlekit.inference.evaluator import Details, Scores, evaluator_for
 from paddlekit.inference.export_graph import graph_for
-from paddlekit.inference.methods import assess
+from paddlekit.inference.methods import Predictions, predictions_for
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.runtime import checks, logging
@@ -129,7 +129,8 @@ class RecallGoal:
         and lowered if it falls short there.
         """
         logging.info(f"Setting the thresholds for a recall of {self.recall:g}.")
-        decoder, scores, classes = self._measure(open_model(card), remarks=True)
+        made = self._predictions(open_model(card))
+        decoder, scores, classes = _measured(made)
         if not any(len(classes[number].positives) for number in _own(decoder, classes)):
             raise DataError(
                 f"min_recall needs labelled examples of what the model should find, and the "
@@ -146,11 +147,11 @@ class RecallGoal:
             probe = _carrying(
                 card, {**_chosen(decoder, classes, self.recall), **deeper}, self.recall
             )
-            classes = self._measure(open_model(probe))[2]
+            classes = _measured(self._again(made, probe, open_model))[2]
         thresholds = _chosen(decoder, classes, self.recall)
         for _ in range(_MOST_PASSES):
             card = _carrying(card, thresholds, self.recall)
-            decoder, scores, classes = self._measure(open_model(card))
+            decoder, scores, classes = _measured(self._again(made, card, open_model))
             again = _chosen(decoder, classes, self.recall)
             lower = {
                 number: again[number]
@@ -170,9 +171,19 @@ class RecallGoal:
         """The same for a model whose network does not depend on its thresholds."""
         return self.reach(pipeline.card, lambda card: under(pipeline, card))
 
-    def _measure(
-        self, pipeline: Pipeline, remarks: bool = False
-    ) -> tuple[Decoder, Scores, dict[int, ClassScores]]:
-        with logging.at_most(logging.level() if remarks else logging.ERROR):
-            scores = assess(_Opened(pipeline, pipeline.card), self.dataset, _BATCH)[1]
-        return pipeline.decoder, scores, evaluator_for(pipeline.decoder).class_scores(scores[1])
+    def _predictions(self, pipeline: Pipeline) -> Predictions:
+        return predictions_for(_Opened(pipeline, pipeline.card), self.dataset, _BATCH)
+
+    def _again(self, first: Predictions, card: ModelCard, open_model: Opener) -> Predictions:
+        """The network is run again only where other thresholds change which rows there are."""
+        decoder, own = first.pipeline.decoder, first.pipeline.card
+        is_same = own.operating_point and own.thresholds == card.thresholds
+        if is_same or not isinstance(decoder, ObjectDecoding):
+            return first._replace(pipeline=under(first.pipeline, own.with_thresholds_of(card)))
+        with logging.at_most(logging.ERROR):  # Its remarks on the data have been made.
+            return self._predictions(open_model(card))
+
+
+def _measured(made: Predictions) -> tuple[Decoder, Scores, dict[int, ClassScores]]:
+    decoder, scores = made.pipeline.decoder, made.scores()
+    return decoder, scores, evaluator_for(decoder).class_scores(scores[1])

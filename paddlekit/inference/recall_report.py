@@ -4,11 +4,13 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypedDict
 
+import msgspec
 import numpy as np
 
 from paddlekit.runtime import logging
 from paddlekit.runtime.checks import counted, first_few
 from paddlekit.runtime.tables import table
+from paddlekit.stored.card import ModelCard
 from paddlekit.structures.margins import Interval, share_on_new
 from paddlekit.structures.operating_point import ClassScores, fewest_to_show, point_at
 
@@ -95,21 +97,32 @@ def _row(name: str, own: ClassPoint, report: RecallReport) -> list[object]:
     ]
 
 
-def lines(report: RecallReport) -> list[str]:
+def title(report: RecallReport) -> str:
+    images = counted(report["images"], "image")
+    return f"Thresholds for a recall of {report['min_recall']:g}, set on {images}"
+
+
+def class_table(report: RecallReport) -> list[Sequence[object]]:
     header = ["class", "threshold", "found", "recall", "on new images", "false alarms"]
     header += ["per image", "on new images", "good rejected"]
-    rows = [_row(name, own, report) for name, own in report["classes"].items()]
-    images = counted(report["images"], "image")
-    cost = "No image here is a good part, so the share of those that are rejected is unknown."
+    return [header, *(_row(name, own, report) for name, own in report["classes"].items())]
+
+
+def cost(report: RecallReport) -> str:
+    said = "No image here is a good part, so the share of those that are rejected is unknown."
     if good := report["good_images"]:
-        cost = "They reject {} of {}; on new ones, expect {:.1%} to {:.1%}.".format(
+        said = "They reject {} of {}; on new ones, expect {:.1%} to {:.1%}.".format(
             report["good_rejected"], counted(good, "good image"), *report["good_rejected_interval"]
         )
-    return [
-        f"Thresholds for a recall of {report['min_recall']:g}, set on {images}:",
-        *table([header, *rows]),
-        f"{cost} The ranges are 95% intervals for as many new images.",
-    ]
+    return f"{said} The ranges are 95% intervals for as many new images."
+
+
+def stored_in(card: ModelCard) -> RecallReport | None:
+    """What was measured when the card's thresholds were set for a recall, if they still stand."""
+    try:
+        return msgspec.convert(card.operating_point, RecallReport)
+    except msgspec.ValidationError:
+        return None
 
 
 def shortfalls(report: RecallReport) -> Iterator[str]:
@@ -146,7 +159,7 @@ def shortfalls(report: RecallReport) -> Iterator[str]:
 
 
 def announce(report: RecallReport) -> None:
-    for line in lines(report):
+    for line in (f"{title(report)}:", *table(class_table(report)), cost(report)):
         logging.info(line)
     for line in shortfalls(report):
         logging.warning(line)

@@ -156,7 +156,8 @@ def _save_report(plan: Plan, best: Path) -> None:
         metrics = {**plan.model.card.eval_metrics, **details.get("summary", {})}
         if "files" not in details:  # the first release stored less
             details = assess(plan.model, plan.val_set, 1)[1][1]
-        logging.info(review_of(plan.model.card, details).verdict())
+        if not plan.model.card.operating_point:  # whose own table has said more
+            logging.info(review_of(plan.model.card, details).verdict())
         if save_report(page, plan.model, plan.val_set, metrics, details, history, standing):
             logging.info(f"{page} shows the scores and the worst mistakes.")
     except (PaddlekitError, OSError, LookupError) as error:  # a resumed run's data may differ

@@ -98,6 +98,16 @@ def test_one_file_gives_the_recall_and_the_cost_that_were_stated(task):
     assert rows == sum(row["found"] + row["false_alarms"] for row in stated.values())
 
 
+def test_an_anomaly_detector_gets_the_recall_for_its_defects():
+    data = generated("anomaly")
+    card = export(STORED / "anomaly/onnx", "--min-recall", "0.9", "--data", data)
+    found = pdx.evaluate("out", data, require=["recall>=0.9", "recall[stain]>=0.9"])
+    stated = card.operating_point["classes"]["stain"]
+    assert found.defects["stain"]["found"] == stated["found"] == 16
+    assert found.rejections["good_rejected"] == stated["good_rejected"]
+    assert found.details["score_threshold"] == stated["threshold"] == card.score_threshold
+
+
 def test_an_export_ships_the_threshold_that_was_scored():
     data, source = generated("det"), STORED / "det/onnx"
     wanted = pdx.evaluate(source, data, score_threshold=0.11)
@@ -140,6 +150,7 @@ def test_training_keeps_the_recall_when_resumed(scenes, shallow_backbone, capsys
     pdx.train(scenes, model, epochs=1, min_recall=0.9, **quick)
     assert "Thresholds for a recall of 0.9" in capsys.readouterr().err
     best = pdx.train(scenes, epochs=2, resume=True)
+    assert "Thresholds for a recall of 0.9" in Path("output/report.html").read_text("utf-8")
     assert ModelCard.read(Path("output/epoch_2")).operating_point == {"min_recall": 0.9}
     found, stored = pdx.evaluate("output/best_model", scenes), pdx.load_details("output/best_model")
     assert stored["confusion_matrix"] == found.details["confusion_matrix"]

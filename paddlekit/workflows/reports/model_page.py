@@ -8,6 +8,7 @@ import numpy as np
 
 from paddlekit import tasks
 from paddlekit.data.loading.dataset import Dataset
+from paddlekit.inference import recall_report
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.io.files import short_names
@@ -172,6 +173,12 @@ def save_report(
     page.table([["metric", "score"], *totals.items()])
     page.definitions({name: review.meanings[name] for name in totals if name in review.meanings})
     _add_classes(page, review)
+    if point := recall_report.stored_in(model.card):
+        page.heading(recall_report.title(point))
+        page.table(recall_report.class_table(point))
+        page.paragraph(recall_report.cost(point))
+        for line in recall_report.shortfalls(point):
+            page.paragraph(line, "warning")
     for heading, rows in review.tables().items():
         page.heading(heading)
         page.table(rows)
