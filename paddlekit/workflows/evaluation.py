@@ -13,6 +13,7 @@ from paddlekit.data.discovery.search import MissingFormatError
 from paddlekit.data.labels.folder_data import Entry, FolderData
 from paddlekit.data.labels.ignoring import Ignore, names_in, with_ignored
 from paddlekit.data.loading.dataset import Dataset
+from paddlekit.data.several.classes import as_partly_labelled
 from paddlekit.data.splits.origin import lacks_transforms, origin_of
 from paddlekit.errors import RequirementError, UsageError
 from paddlekit.inference.methods import assess
@@ -265,7 +266,8 @@ def read_for(
 
     def read(data: Folders, format: str | None) -> FolderData:
         found = tasks.of_card(model.card).data.read(data, format, context)
-        return with_ignored(found, ignore, was_ignored, model.card.labels or [])
+        found = with_ignored(found, ignore, was_ignored, model.card.labels or [])
+        return as_partly_labelled(found, model.card.recipe.get("unannotated", []))
 
     if not context.encoding and (encoding := model.card.recipe.get("encoding")):
         logging.info(f"Text is read as {encoding}, as in training. --encoding names another.")

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from det_support import SMALL
-from support import StopAt, distance
+from support import StopAt, distance, paddle
 
 import paddlekit as pdx
 from paddlekit import cli, tasks
@@ -52,6 +52,7 @@ def detector(classes):
 
 def test_a_class_is_added_from_a_second_folder(labels, capsys):
     old, new = labels
+    paddle.seed(1)
     first = detector(len(old))
     first.card.labels = old[::-1]
     first.save_model("first")
@@ -72,6 +73,9 @@ def test_a_class_is_added_from_a_second_folder(labels, capsys):
     names = {row["id"]: row["name"] for row in details["gt"]["categories"]}
     found = {(folders[row["image_id"]], names[row["category_id"]]) for row in details["bbox"]}
     assert found and found <= {("B", new), *(("A", name) for name in old)}
+    assert pdx.evaluate(model, "A").details["bbox"] == [
+        row for row in details["bbox"] if folders[row["image_id"]] == "A"
+    ]
     assert str(Path.cwd()) not in Path("output/report.html").read_text("utf-8")
 
 

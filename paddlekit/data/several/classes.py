@@ -118,6 +118,23 @@ def sparing(found: FolderData, absent: Sequence[str]) -> FolderData:
         "keeps them and learns nothing against them, but they fade without examples. To prevent "
         "that, give the earlier data too, as in `paddlekit train OLD NEW`."
     )
+    return _with_gaps(found, absent)
+
+
+def as_partly_labelled(found: FolderData, names: Sequence[str]) -> FolderData:
+    """Reads data as its model's training did, in which some folder never labelled those classes."""
+    present = labelled_classes(found) - {_background(found)} if names else set()
+    if not present or not (absent := [name for name in names if name not in present]):
+        return found
+    found.context.note(
+        f"As in training, not taking {checks.first_few(map(repr, absent))} for background, since "
+        "this data has no such label",
+        found.parts or [found.root],
+    )
+    return _with_gaps(found, absent)
+
+
+def _with_gaps(found: FolderData, absent: Sequence[str]) -> FolderData:
     gaps = {image: found.unannotated.get(image, frozenset()) for image, _ in found.entries}
     joined = {own: own.union(absent) for own in set(gaps.values())}
     return replace(found, unannotated={image: joined[own] for image, own in gaps.items()})

@@ -122,6 +122,7 @@ class RunRecord(msgspec.Struct, omit_defaults=True):
     unlabelled: str | None = None
     source_side: int | None = None  # the usual long side of the training images
     ignore: list[str] = []  # classes of the data that the model does not have
+    unannotated: list[str] = []  # classes that some training images had no labels for
     spared: list[str] = []  # classes of the earlier model that the data never labels
 
 

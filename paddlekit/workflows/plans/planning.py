@@ -288,6 +288,7 @@ def make_plan(request: FolderRequest) -> Plan:
         if issubclass(task.decoders[0], TiledDecoding)
         else None,
         ignore=ignored,
+        unannotated=sorted({name for names in found.unannotated.values() for name in names}),
         spared=spared,
     )
     network.card.recipe = msgspec.to_builtins(record)
