@@ -78,6 +78,10 @@ def test_snippets(page, request, monkeypatch, shapes, scenes, label_maps, narrow
                     file.unlink()
     if "my_pairs" in page.read_text("utf-8"):
         write_pairs("my_pairs", 8)
+    if "new_boxes" in page.read_text("utf-8"):
+        shutil.copytree("my_boxes", "new_boxes", ignore=shutil.ignore_patterns("labels.txt"))
+        for file in Path("new_boxes").rglob("*.xml"):
+            file.write_text(re.sub("<name>.*?</name>", "<name>dent</name>", file.read_text()))
     for name in ("photo.jpg", "aerial.jpg", "scene.tif"):
         write_image(Path(name), read_image(find_images(scenes)[0]))
     code = "".join(text for _, text in snippets(page))
