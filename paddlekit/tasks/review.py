@@ -100,6 +100,7 @@ class View(NamedTuple):
     image_index: int
     dataset: Dataset
     predict: Callable[[], Result]
+    model: str
 
 
 _ADVICE = {
@@ -200,7 +201,7 @@ class Review:
         """Draw several models' results on one image, in the same way. The keys are their titles."""
         return {
             title: list(review.pictures(index, dataset, predict).values())[-1]
-            for title, (review, index, dataset, predict) in views.items()
+            for title, (review, index, dataset, predict, _) in views.items()
         }
 
     def scorers(self) -> dict[str, Callable[[], Scorer]]:

@@ -112,10 +112,10 @@ def test_compare_gives_a_class_one_colour_in_every_map():
     other = Colours("seg", blind=0, names=NAMES[::-1])
     other.run = lambda images, run=other.run: [run(images)[0][:, [0, 3, 2, 1]]]
     pdx.compare([Colours("seg"), other], "data", split="all", save_dir="out")
-    truth, first, second = (p[:480] for p in pictures_in("out/compare.html")[:3])
+    truth, first, second = (p[:320] for p in pictures_in("out/compare.html")[:3])
     is_other = np.abs(first.astype(int) - second).max(axis=2) > 40
     photo = cv2.resize(
-        cv2.imread(f"photos/{Path(sheet('out/differences.csv')[0]['file']).name}"), (720, 480)
+        cv2.imread(f"photos/{Path(sheet('out/differences.csv')[0]['file']).name}"), (480, 320)
     )
     is_red, is_rest = photo[..., 2] > 200, photo[..., :2].max(axis=2) > 200
     assert (

@@ -20,11 +20,13 @@ _THIN = np.ones((3, 3), np.uint8)  # in a picture's pixels: what this wipes out 
 
 
 class MapPictures:
-    """All maps have the ids of `names`."""
+    """All maps have the ids of `names`, and all pictures the long `side`."""
 
-    def __init__(self, image: ImageSource, truth: np.ndarray, names: Sequence[str]) -> None:
+    def __init__(
+        self, image: ImageSource, truth: np.ndarray, names: Sequence[str], side: int = PICTURE_SIDE
+    ) -> None:
         self._image, self._truth, self._names = displayable(image, truth.shape), truth, names
-        self._size = truth.shape[::-1]
+        self._size, self._side = truth.shape[::-1], side
 
     def of_model(self, found: np.ndarray) -> dict[str, np.ndarray]:
         """Draw the truth, the model's map, and its errors in the class that they most concern."""
@@ -36,7 +38,9 @@ class MapPictures:
             f"Errors of {self._names[number]}": self._errors(found, number, window),
         }
 
-    def of_models(self, maps: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def of_models(
+        self, maps: Mapping[str, np.ndarray], models: Sequence[str]
+    ) -> dict[str, np.ndarray]:
         """Draw the truth and each map, then their errors in the class on which they differ most."""
         wrong = [self._is_wrong(found) for found in maps.values()]
         differs = np.logical_or.reduce(wrong) & ~np.logical_and.reduce(wrong)
@@ -44,9 +48,9 @@ class MapPictures:
         number = self._main_class(differs, list(maps.values()), window)
         pictures = {f"Truth{place}": self._map(self._truth, window)}
         pictures.update({title: self._map(found, window) for title, found in maps.items()})
-        pictures["The image"] = thumbnail(zoom.cut_out(self._image, window), PICTURE_SIDE)
-        for title, found in maps.items():
-            name = f"Errors of {self._names[number]} in {title}"
+        pictures["The image"] = thumbnail(zoom.cut_out(self._image, window), self._side)
+        for model, found in zip(models, maps.values(), strict=True):
+            name = f"Errors of {self._names[number]} in {model}"
             pictures[name] = self._errors(found, number, window)
         return pictures
 
@@ -86,7 +90,7 @@ class MapPictures:
 
     def _map(self, label_map: np.ndarray, window: zoom.Window) -> np.ndarray:
         image, label_map = (zoom.cut_out(pixels, window) for pixels in (self._image, label_map))
-        return draw_label_map(image, label_map, self._names, long_side=PICTURE_SIDE)
+        return draw_label_map(image, label_map, self._names, long_side=self._side)
 
     def _errors(self, found: np.ndarray, number: int, window: zoom.Window) -> np.ndarray:
         """Colour each pixel by the legend: a hit, miss or false alarm of that class, or other."""
@@ -100,4 +104,4 @@ class MapPictures:
         ]
         kinds = np.select(cases, np.arange(1, 5, dtype=np.uint8), np.uint8(0))
         colours = np.array([(0, 0, 0), *(swatch.bgr for swatch in LEGEND)], np.uint8)
-        return draw_label_map(image, kinds, None, 0.4, colours, PICTURE_SIDE)
+        return draw_label_map(image, kinds, None, 0.4, colours, self._side)

@@ -21,6 +21,7 @@ from paddlekit.tasks.review import (
 from paddlekit.tasks.seg.datasets import SegmentationDataset
 from paddlekit.tasks.seg.metrics import known_truth
 from paddlekit.tasks.seg.pictures import LEGEND, MapPictures
+from paddlekit.viz.zoom import CLOSE_UP_SIDE
 
 
 class MapReview(Review):
@@ -96,10 +97,11 @@ class MapReview(Review):
             ids, own = np.full(IGNORE_LABEL + 1, IGNORE_LABEL, np.uint8), views[title].review.labels
             ids[: len(own)] = [min(names.index(name), IGNORE_LABEL) for name in own]
             maps[title] = ids[result.label_map]
-        (_, index, dataset, _), *_ = views.values()
+        (_, index, dataset, *_), *_ = views.values()
         assert isinstance(dataset, SegmentationDataset)
         image = next(iter(results.values())).image
-        return MapPictures(image, dataset.truth(index), names).of_models(maps)
+        pictures = MapPictures(image, dataset.truth(index), names, CLOSE_UP_SIDE)
+        return pictures.of_models(maps, [view.model for view in views.values()])
 
     def scorers(self) -> dict[str, Callable[[], Scorer]]:
         is_scored = [name not in self.details.get("only_in_model", ()) for name in self.labels]

@@ -61,7 +61,7 @@ class Contender:
         if len(own) != len(theirs):
             return self.view_of(file, self)
         index = own[theirs.index(worst.image_index) if (worst := like._worst_in(file)) else 0]
-        return View(self.review, index, self.dataset, self.predictor.later(index))
+        return View(self.review, index, self.dataset, self.predictor.later(index), self.name)
 
 
 class Comparison(PrintableDict):
