@@ -12,7 +12,9 @@ from paddlekit.runtime.checks import counted, first_few
 from paddlekit.runtime.tables import table
 from paddlekit.stored.card import ModelCard
 from paddlekit.structures.margins import Interval, share_on_new
-from paddlekit.structures.operating_point import ClassScores, fewest_to_show, point_at
+from paddlekit.structures.operating_point import ClassScores, fewest_to_show, hits_needed, point_at
+
+_FEW_IMAGES, _MANY_IN_AN_IMAGE = 10, 3
 
 
 class ClassPoint(TypedDict):
@@ -125,6 +127,21 @@ def stored_in(card: ModelCard) -> RecallReport | None:
         return None
 
 
+def _few_images(report: RecallReport) -> Iterator[str]:
+    """A few large photos may hold many objects, and still not show how photos differ."""
+    images = report["images"]
+    alike = [
+        "{:.3f} to {:.3f} for {}".format(*rounded(share_on_new(own["found"], own["support"])), name)
+        for name, own in report["classes"].items()
+        if own["threshold"] is not None and own["support"] > _MANY_IN_AN_IMAGE * images
+    ]
+    if alike and images < _FEW_IMAGES:
+        yield (
+            f"The intervals are wide because {counted(images, 'image')} can't show how much images "
+            f"differ, so add more. If all were alike, the recall would be {first_few(alike, 20)}."
+        )
+
+
 def shortfalls(report: RecallReport) -> Iterator[str]:
     """Say for which classes the recall is not reached, or can't be shown."""
     recall, few, absent = report["min_recall"], [], []
@@ -140,17 +157,21 @@ def shortfalls(report: RecallReport) -> Iterator[str]:
                 f"A recall of {recall:g} can't be reached for {name}: at any threshold the model "
                 f"finds {best}. Add images of it, or train for longer."
             )
-        elif found / (support + 1) < recall - 1e-9:
+        elif support < fewest_to_show(recall):
             few.append(f"{name} ({found} of {support} found)")
+        elif found < hits_needed(support, recall):
+            yield (
+                f"A recall of {recall:g} is only just reached for {name}: at best the model finds "
+                f"{found} of {support}, so new images may well fall short."
+            )
     if few:
         needed = fewest_to_show(recall)
-        cure = (
-            f"That takes at least {needed} examples of a class, and more if some are never found."
-        )
+        cure = f"That takes at least {needed} examples of a class."
         yield (
             f"Too few examples to show a recall of {recall:g} for {first_few(few, 20)}, so go by "
             f"the interval. {cure if math.isfinite(needed) else 'No number of them can show 1.'}"
         )
+    yield from _few_images(report)
     if absent:
         yield (
             f"These images have no {first_few(absent, 20)}, so no threshold was set for that, and "

@@ -77,6 +77,15 @@ def test_an_interval_by_hand():
     assert share_on_new(80, 80, clustered=10) == (0.5, 1)
 
 
+def test_two_photos_are_no_sample_however_full():
+    owners, none = np.arange(200) % 2, np.zeros(0)
+    scores = ClassScores(np.r_[[0.9] * 190, [NEVER] * 10], owners, none, none, 2)
+    report = recall_report.measured({0: scores}, {0: 0.5}, ["dent"], 0.95)
+    barely, wide = recall_report.shortfalls(report)
+    assert report["classes"]["dent"]["recall_interval"][0] < 0.5 and "only just" in barely
+    assert "2 images can't show" in wide and "would be 0.89" in wide
+
+
 def test_what_is_not_reached_is_said():
     classes = {
         0: scores_of([0.9] * 30, [0.95, 0.1]),
