@@ -9,7 +9,7 @@ from paddlekit import tasks
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.inference.decoder import Decoder
 from paddlekit.inference.pipeline import Pipeline
-from paddlekit.inference.probes import usual_size
+from paddlekit.inference.probes import input_size
 from paddlekit.io.atomic import PathLike
 from paddlekit.paddlex.models import Model
 from paddlekit.runtime import checks, logging
@@ -85,10 +85,11 @@ def _fix_shape(folder: Path, decoder: Decoder, shape: Sequence[int]) -> None:
 
 def _check_keeps_scale(decoder: Decoder, shape: Sequence[int]) -> None:
     """Each tile is fitted into the shape, so the shape of a whole photo would enlarge it."""
-    width, height = usual_size(Pipeline(decoder, runner=list))  # which is never run
+    side, idle = decoder.card.recipe["tile"], Pipeline(decoder, runner=list)  # which is never run
+    width, height = input_size(idle, (side, side))
     if not 1 / _MOST_RESCALING <= min(shape) / min(width, height) <= _MOST_RESCALING:
         raise UsageError(
-            f"This model takes a photo in tiles of {decoder.card.recipe['tile']}, and "
+            f"This model takes a photo in tiles of {side}, and "
             f"fixed_input_shape is the network's input for one tile. Give {width},{height}: "
             f"{shape[0]},{shape[1]} would change the scale that it learned."
         )

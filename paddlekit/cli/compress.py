@@ -31,6 +31,12 @@ def _before_and_after(pairs: Mapping[str, Sequence[object]]) -> list[str]:
 @click.option("--half", is_flag=True, help="For ONNX: float16, where that is safe.")
 @click.option("--opset", type=int, default=17, show_default=True, help="For ONNX.")
 @click.option("--fixed-input-shape", callback=numbers, help="WIDTH,HEIGHT. By default any size.")
+@click.option(
+    "--tile",
+    type=click.IntRange(0),
+    help="Take every photo in overlapping tiles of this side, or with 0 always whole. By default "
+    "the export sees a photo as the model does.",
+)
 @shared.score_threshold
 @click.option(
     "--min-recall",
@@ -72,6 +78,7 @@ def export(
     point = {name: options[name] for name in ("score_threshold", "min_recall")}
     if checked_recall(loaded.pipeline().decoder, **point) is None and data and kind != "int8":
         raise click.UsageError("--data goes with --format int8, or with --min-recall.")
+    point["tile"] = "model" if options["tile"] is None else options["tile"] or None
     done = {"format": kind, "save_dir": str(save_dir)}
     found, lines = dict[str, Any](), table(list(done.items()))
     if kind == "int8":

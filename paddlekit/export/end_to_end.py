@@ -31,6 +31,7 @@ _LEEWAY = 1.5 / 255  # Pillow rounds to 8 bits, in an order that depends on its 
 # Each has prime sides, so that no scaled side falls on a half, which may round either way.
 _PROBE_SIZES = ((641, 479), (173, 331))
 _SIDES_IN_A_PROBE = ((2.1, 1.3), (0.7, 0.6))  # several windows, and less than one
+_LONGEST_TEXTURE = 1021  # which is made in float, so a larger photo repeats it
 
 
 def _chain(decoder: Decoder) -> Chain:
@@ -112,8 +113,10 @@ def _typed(name: str, dtype: DTypeLike, shape: Sequence[int | str] | None) -> on
 
 def _probe_photo(card: ModelCard, size: tuple[int, int]) -> np.ndarray:
     low, high = card.pixel_range or (0, 255)
-    noise = texture(np.random.default_rng(size), *size, card.input_channel)
-    return (low + noise * ((high - low) / 255)).astype(input_type(card))
+    width, height = np.minimum(size, _LONGEST_TEXTURE).tolist()
+    noise = texture(np.random.default_rng(size), width, height, card.input_channel)
+    pixels = (low + noise * ((high - low) / 255)).astype(input_type(card))
+    return np.pad(pixels, ((0, size[1] - height), (0, size[0] - width), (0, 0)), "reflect")
 
 
 def _as_decoded(photo: np.ndarray, card: ModelCard) -> np.ndarray:

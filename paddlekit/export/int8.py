@@ -10,7 +10,7 @@ import numpy as np
 
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import DataError, ExportError, UsageError
-from paddlekit.export import finishing
+from paddlekit.export import finishing, tiles
 from paddlekit.export.quantizer import DYNAMIC_SCHEMES, SCHEMES, Quantizer, Scheme
 from paddlekit.inference.evaluator import Details, evaluator_for, main_score, metrics_in
 from paddlekit.inference.export_graph import graph_for
@@ -22,7 +22,6 @@ from paddlekit.io import native_paths
 from paddlekit.runtime import checks, logging
 from paddlekit.stored import folder as files
 from paddlekit.stored.card import ModelCard
-from paddlekit.structures.sample import stack_images
 
 _LEAST_INT8_SHARE = 0.5  # of the weights; with less it would be an int8 model only in name
 _SMALL_LAST_LAYERS = 0.05
@@ -176,12 +175,12 @@ def export_int8(
             f"{target} holds a float export, which would be lost. Choose another folder."
         )
     matched = reference.matched(dataset)
-    chosen, held_out = _apart(matched, count, eval_dataset and reference.matched(eval_dataset))
+    photos = tiles.photos_to_calibrate(reference.card, count)
+    chosen, held_out = _apart(matched, photos, eval_dataset and reference.matched(eval_dataset))
     # The model's own transforms, if it has any: `dataset` may be a training set, with random ones.
     transforms = None if reference.has_transforms else held_out.transforms
     chain = held_out.transforms = reference.arranged(transforms, "eval")
-    rng = np.random.default_rng(0)
-    images = [stack_images([matched.load(index, chain, rng)]) for index in chosen]
+    images = tiles.calibration_inputs(reference.card, matched, chosen, count, chain)
     with native_paths.scratch_folder() as scratch:
         card = write_float_onnx(Path(scratch, "float")).with_thresholds_of(reference.card)
         source = Path(scratch, "float", card.export["file"])

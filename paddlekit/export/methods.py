@@ -9,8 +9,10 @@ from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import UsageError
 from paddlekit.export.exporter import Exporter, onnx_file_name
 from paddlekit.export.shipping import Shipping, checked_recall
+from paddlekit.export.tiles import with_tile
 from paddlekit.inference.methods import GivesResults
 from paddlekit.inference.operating_point import under, with_score_threshold
+from paddlekit.inference.pipeline import Pipeline, Tile
 from paddlekit.io import native_paths
 from paddlekit.io.atomic import PathLike
 from paddlekit.onnx_builder import OPSET
@@ -30,6 +32,7 @@ class Exports(GivesResults):
         self,
         save_dir: PathLike,
         *,
+        tile: Tile = "model",
         score_threshold: float | None = None,
         min_recall: float | None = None,
         data: Dataset | None = None,
@@ -38,6 +41,8 @@ class Exports(GivesResults):
 
         Args:
             save_dir: The folder to write.
+            tile: Take every photo in overlapping tiles of this side, or with None always whole.
+                By default the export sees a photo as the model does.
             score_threshold: One threshold for every class, in place of the model's own.
             min_recall: Set each class's threshold for this recall, on `data`.
             data: Labelled images that did not train the model, from `datasets.load`.
@@ -46,8 +51,14 @@ class Exports(GivesResults):
             >>> pdx.load_model("output/best_model").export_inference_model("inference_model")
         """
         if is_writer():
-            shipping = Shipping.asked(self.pipeline().decoder, score_threshold, min_recall, data)
-            self._exporter_for(shipping, Path(save_dir), "paddle").to_paddle(save_dir)
+            model = self._with_tile(tile)
+            shipping = Shipping.asked(model.pipeline().decoder, score_threshold, min_recall, data)
+            model._exporter_for(shipping, Path(save_dir), "paddle").to_paddle(save_dir)
+
+    def _with_tile(self, tile: Tile) -> "Exports":
+        decoder = self.pipeline().decoder
+        card = with_tile(decoder, tile)
+        return self if card is decoder.card else _InOtherTiles(self, card)
 
     def _exporter_for(self, shipping: Shipping, target: Path, kind: str) -> Exporter:
         exporter = self.exporter()
@@ -64,6 +75,7 @@ class Exports(GivesResults):
         opset_version: int = 17,
         end_to_end: bool = False,
         half: bool = False,
+        tile: Tile = "model",
         score_threshold: float | None = None,
         min_recall: float | None = None,
         data: Dataset | None = None,
@@ -77,6 +89,8 @@ class Exports(GivesResults):
                 later one.
             end_to_end: Make one file that takes a photo of any size and gives final results.
             half: Store most weights as float16.
+            tile: Take every photo in overlapping tiles of this side, or with None always whole.
+                By default the export sees a photo as the model does.
             score_threshold: One threshold for every class, in place of the model's own.
             min_recall: Set each class's threshold for this recall, on `data`.
             data: Labelled images that did not train the model, from `datasets.load`.
@@ -87,23 +101,25 @@ class Exports(GivesResults):
         """
         if not is_writer():
             return
-        shipping = Shipping.asked(self.pipeline().decoder, score_threshold, min_recall, data)
-        # An ONNX export is its own network, so it needs no converting to get new thresholds.
-        is_rewritten = self.card.kind == "onnx" and (shipping.goal or score_threshold is not None)
+        model = self._with_tile(tile)
+        shipping = Shipping.asked(model.pipeline().decoder, score_threshold, min_recall, data)
+        # An ONNX export is its own network, so it needs no converting for new thresholds or tiles.
+        is_changed = shipping.goal or score_threshold is not None or tile != "model"
+        is_rewritten = model.card.kind == "onnx" and is_changed
         if not (end_to_end or half or is_rewritten):
-            exporter = self._exporter_for(shipping, Path(save_dir), "onnx")
+            exporter = model._exporter_for(shipping, Path(save_dir), "onnx")
             exporter.to_onnx(save_dir, onnx_name, opset_version)
             return
         stack.require("onnx")
         from paddlekit.export import finishing  # it needs onnx, which deployment lacks
 
-        name, plain = onnx_file_name(onnx_name), self.pipeline()
+        name, plain = onnx_file_name(onnx_name), model.pipeline()
         if opset_version != OPSET:
             raise UsageError(f"end_to_end and half use opset {OPSET}. Leave the opset out.")
         finishing.check_wanted(plain.decoder, end_to_end, half)
         replaceable_files(Path(save_dir), "onnx")
         with native_paths.scratch_folder() as scratch:
-            card = self.write_float_onnx(scratch / "float").with_thresholds_of(shipping.card)
+            card = model.write_float_onnx(scratch / "float").with_thresholds_of(shipping.card)
             source, card.export["file"] = scratch / "float" / card.export["file"], name
             finishing.write_finished(
                 source, plain, card, Path(save_dir), end_to_end, half, shipping.goal
@@ -127,6 +143,7 @@ class Exports(GivesResults):
         eval_dataset: Dataset | None = None,
         max_drop: float = 1.0,
         end_to_end: bool = False,
+        tile: Tile = "model",
         score_threshold: float | None = None,
         min_recall: float | None = None,
     ) -> dict[str, Any]:
@@ -135,7 +152,8 @@ class Exports(GivesResults):
         Args:
             dataset: The images that calibrate.
             save_dir: The folder to write.
-            batch_size: With `batch_num`, how many images calibrate: their product.
+            batch_size: With `batch_num`, how many images, or tiles of them, calibrate: their
+                product.
             batch_num: See `batch_size`.
             cache_dir: Not used. PaddleX had it.
             eval_dataset: What the loss is measured on. By default the images that did not
@@ -143,6 +161,8 @@ class Exports(GivesResults):
             max_drop: The points that int8 may cost. If it can't stay within them, nothing is
                 written.
             end_to_end: Make one file that takes a photo of any size and gives final results.
+            tile: Take every photo in overlapping tiles of this side, or with None always whole.
+                By default the export sees a photo as the model does.
             score_threshold: One threshold for every class, in place of the model's own.
             min_recall: Set each class's threshold for this recall, on the int8 file and the images
                 that measure its loss. By default it is the recall that the model was given, if any.
@@ -158,10 +178,28 @@ class Exports(GivesResults):
         count *= checks.whole_number("batch_num", batch_num)
         if not is_writer():
             return {}
-        data, reference = (dataset, eval_dataset, count), self.pipeline()
+        model = self._with_tile(tile)
+        data, reference = (dataset, eval_dataset, count), model.pipeline()
         recall = checked_recall(reference.decoder, score_threshold, min_recall)
         if score_threshold is not None:
             reference = under(reference, with_score_threshold(reference.decoder, score_threshold))
         return export_int8(
-            reference, self.write_float_onnx, *data, max_drop, Path(save_dir), end_to_end, recall
+            reference, model.write_float_onnx, *data, max_drop, Path(save_dir), end_to_end, recall
         )
+
+
+class _InOtherTiles(Exports):
+    """A model as it is to be exported, with the tiles of `card`. The model itself keeps its own."""
+
+    def __init__(self, model: Exports, card: ModelCard) -> None:
+        self._model, self.card = model, card
+
+    def pipeline(self, device: str | None = None) -> Pipeline:
+        return under(self._model.pipeline(device), self.card)
+
+    def exporter(self) -> Exporter:
+        exporter = self._model.exporter()
+        return replace(exporter, reference=under(exporter.reference, self.card))
+
+    def write_float_onnx(self, folder: Path) -> ModelCard:
+        return replace(self._model.write_float_onnx(folder), recipe=self.card.recipe)

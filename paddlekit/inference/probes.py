@@ -8,7 +8,7 @@ import numpy as np
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.preprocessing.geometry import by_bands
 
-_USUAL_SIDE = 224
+_USUAL_SIDE, _USUAL_PHOTO = 224, (1024, 768)
 _SIZE_CHANGE = (37, 18)  # one odd side, and not a square
 
 
@@ -27,15 +27,18 @@ def usual_size(reference: Pipeline) -> tuple[int, int]:
     if not reference.has_transforms:
         width, height = card.fixed_input_shape or (_USUAL_SIDE, _USUAL_SIDE)
         return width, height
-    rng = np.random.default_rng(0)
     side = card.recipe.get("tile")
-    photo = texture(rng, side or 1024, side or 768, card.input_channel)
-    chain = reference.arranged(None, "test")
+    photo = (side, side) if side else _USUAL_PHOTO
+    size = input_size(reference, photo)
+    takes_any_size = reference.decoder.gives_maps and size == photo
+    return (_USUAL_SIDE,) * 2 if takes_any_size and not card.fixed_input_shape else size
+
+
+def input_size(reference: Pipeline, size: tuple[int, int]) -> tuple[int, int]:
+    """The (width, height) that the model's transforms make of that size."""
+    chain, shape = reference.arranged(None, "test"), (*size[::-1], reference.card.input_channel)
     chain.pixels = None
-    width, height = chain.load(photo, rng).size
-    takes_any_size = reference.decoder.gives_maps and (width, height) == photo.shape[1::-1]
-    is_free = takes_any_size and not card.fixed_input_shape and not side
-    return (_USUAL_SIDE,) * 2 if is_free else (width, height)
+    return chain.load(np.full(shape, 128, np.float32), np.random.default_rng(0)).size
 
 
 def other_size(size: tuple[int, int]) -> tuple[int, int]:

@@ -18,6 +18,7 @@ from paddlekit.data.splits.origin import lacks_transforms, origin_of
 from paddlekit.errors import RequirementError, UsageError
 from paddlekit.inference.methods import assess
 from paddlekit.inference.operating_point import Rethresholded, with_score_threshold
+from paddlekit.inference.pipeline import Tile
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.io import atomic
 from paddlekit.io.text.encodings import checked_encoding, read_json
@@ -222,6 +223,7 @@ def quantize_folder(
     end_to_end: bool = False,
     score_threshold: float | None = None,
     min_recall: float | None = None,
+    tile: Tile = "model",
 ) -> dict[str, Any]:
     """Export an int8 model, calibrated on the train split and measured on val."""
     found = read_for(model, data)
@@ -237,6 +239,7 @@ def quantize_folder(
         eval_dataset=val,
         max_drop=max_drop,
         end_to_end=end_to_end,
+        tile=tile,
         score_threshold=score_threshold,
         min_recall=min_recall,
     )

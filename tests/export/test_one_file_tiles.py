@@ -71,8 +71,9 @@ def finder(kind, seed, count, reach, sides=(6, 30), liked=14):
             turns = rng.uniform(-0.5, 0.5, count)
             vectors = np.stack([np.cos(turns), np.sin(turns)], 1)
             return [graph.concat(low + size / 2, size, vectors, axis=1), scores]
-        masks = step.take(0) * 0 + rng.uniform(0.3, 1, (count, 4, 4))
-        return [seen, scores, masks] if kind is MaskedRegions else [seen, scores]
+        if kind is MaskedRegions:
+            return [seen, scores, step.take(0) * 0 + rng.uniform(0.3, 1, (count, 4, 4))]
+        return [seen, scores]
 
     return network_of(write)
 
