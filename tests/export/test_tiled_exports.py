@@ -70,11 +70,11 @@ def test_windows_survive_float16_and_a_wrong_join_is_caught(scenes, board, monke
     np.testing.assert_allclose(alone("half", board)[0][0], expected.boxes[0], atol=0.5)
 
     assert pdx.load_model("plain", [128, 128]).card.fixed_input_shape == [128, 128]
-    with pytest.raises(UsageError, match="for one tile. Give 131,131"):
+    with pytest.raises(UsageError, match=r"for one tile\. Give 131,131"):
         pdx.load_model("plain", [256, 192])
     monkeypatch.setattr(graph_windows, "merged", lambda rows, _: rows.only(rows.scores < 0))
     monkeypatch.setattr(graph_windows, "_DEEP", -1)
-    with pytest.raises(ExportError, match="photo of 275x170 .* other objects"):
+    with pytest.raises(ExportError, match=r"photo of 275x170 .* other objects"):
         plain.export_onnx_model("wrong", end_to_end=True)
 
 
