@@ -95,7 +95,7 @@ class YoloCoding:
         scores = sigmoid(detection.by_cell([own[:, 5 : 5 + self.num_classes] for own in fields]))
         annotated = (scores * losses.tensor(~gaps[:, None])).max(axis=2)
         partial = -paddle.log(1 + _LEAST_CHANCE - sigmoid(objectness) * annotated)
-        return usual + (partial - usual) * losses.tensor(gaps.any(axis=1)[:, None])
+        return usual + (partial - usual) * losses.tensor(np.reshape(gaps.any(axis=1), (-1, 1)))
 
     def loss(self, outputs: list[paddle.Tensor], batch: Batch) -> dict[str, paddle.Tensor]:
         """Sum over each image and average over the batch, as PaddleX's learning rates assume."""
