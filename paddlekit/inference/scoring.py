@@ -21,8 +21,8 @@ def with_unlearned_classes(
     shared.unlearned = unknown
     if unknown:
         logging.warning(
-            f"The model has no class {checks.first_few(map(repr, unknown), 20)}. Those count as "
-            f"missed, unless --ignore names them.{checks.did_you_mean(unknown[0], unlisted)}"
+            f"The model has no class {checks.first_few(map(repr, unknown), 20)}. Any such label "
+            f"is missed, unless --ignore names it.{checks.did_you_mean(unknown[0], unlisted)}"
         )
     if unlisted:
         logging.warning(

@@ -217,3 +217,14 @@ def test_a_classifier_rejects_what_is_not_good():
     assert found.rejections["good_images"] == 6
     assert found.rejections["good_rejected"] == found.classes["OK"]["missed"]
     assert found.rejections["bad_passed"] == found.classes["OK"]["false_alarms"]
+
+
+@pytest.mark.parametrize("task", ["obb", "seg", "multilabel"])
+def test_a_lacking_class_lowers_each_task_s_score(task):
+    data = folders.generate_as_trained(task, "data", 6)
+    model = shutil.copytree(STORED / task / "onnx", Path("model"))
+    before = pdx.evaluate(model, data)
+    (model / "model.yml").write_text((model / "model.yml").read_text().replace("cross", "other"))
+    after = pdx.evaluate(model, data)
+    assert after.classes["cross"]["missed"] == before.classes["cross"]["support"] > 0
+    assert next(iter(after.values())) < 0.9 * next(iter(before.values()))

@@ -49,12 +49,14 @@ def caveats(details: Details) -> list[str]:
     count = details.get("trained_on")
     lines = [f"The model was trained on {count} of the scored images."] if count else []
     lines += left_out_lines(details.get("left_out", {}))
-    for key, words in (
-        ("only_in_data", "Counted as missed, as only the data has them"),
-        ("only_in_model", "Not scored, as only the model has them"),
+    support = dict(zip(details["labels"], details.get("support", ()), strict=False))
+    missed = [name for name in details.get("only_in_data", ()) if support.get(name)]
+    for names, words in (
+        (missed, "Counted as missed, as only the data has them"),
+        (details.get("only_in_model"), "Not scored, as only the model has them"),
     ):
-        if key in details:
-            lines.append(f"{words}: {checks.first_few(details[key], 20)}.")
+        if names:
+            lines.append(f"{words}: {checks.first_few(names, 20)}.")
     return lines
 
 
