@@ -192,7 +192,8 @@ class BaseAPI(Exports, Attributes):
         """Called before a new run, with the weights that it has just loaded and its classes."""
 
     def load_pretrained(self, state: State, source: str) -> None:
-        load_state(self.net, with_channels(state, self.net, source), source, self.head_names())
+        state = with_channels(state, self.net, source, bool(self.card.pair))
+        load_state(self.net, state, source, self.head_names())
 
     def note_input_form(self, form: InputForm | None) -> None:
         """Called after loading weights, with the form of input that trained them, if known."""

@@ -53,5 +53,6 @@ class OnBackbone(BaseAPI):
         backbone = self.net.backbone
         parts = getattr(backbone, "fresh_parts", ())
         fresh = {n: a for n, a in state_of(backbone).items() if any(part in n for part in parts)}
-        load_state(backbone, {**fresh, **with_channels(inner, backbone, source)}, source)
+        inner = with_channels(inner, backbone, source, bool(self.card.pair))
+        load_state(backbone, {**fresh, **inner}, source)
         logging.info(f"{source} gives the backbone. The layers after it are not pretrained.")

@@ -27,18 +27,32 @@ def _first_convolution(network: nn.Layer) -> tuple[str, nn.Conv2D]:
     return next(layers, ("", None))
 
 
-def with_channels(state: State, network: nn.Layer, source: object) -> State:
+def with_channels(state: State, network: nn.Layer, source: object, is_pair: bool = False) -> State:
     """Adapt 3-channel first filters to the network's count, so a grey image gives the same."""
     name, layer = _first_convolution(network)
     filters = state.get(f"{name}.weight")
     if filters is None or filters.ndim != 4 or filters.shape[1] != 3 or layer.weight.shape[1] == 3:
         return state
     count = layer.weight.shape[1]
-    colours = np.arange(count) % 3
-    spread = filters[:, colours] / np.bincount(colours)[colours, None, None].astype(np.float32)
-    spread += filters[:, count:].sum(axis=1, keepdims=True) / count
+    spread = _for_pair(filters, count // 2) if is_pair else _spread(filters, count)
     logging.info(f"The first layer of {source} is adapted from 3 channels to {count}.")
     return {**state, f"{name}.weight": spread}
+
+
+def _spread(filters: np.ndarray, count: int) -> np.ndarray:
+    colours = np.arange(count) % 3
+    spread = filters[:, colours] / np.bincount(colours)[colours, None, None].astype(np.float32)
+    return spread + filters[:, count:].sum(axis=1, keepdims=True) / count
+
+
+def _for_pair(filters: np.ndarray, count: int) -> np.ndarray:
+    """Every other filter sees the difference of the two images, and the rest see the second.
+
+    Spread over both, they would see only the mean, and take much of a run to learn to compare.
+    """
+    own = filters[:, ::-1] if count == 3 else _spread(filters, count)  # stacked photos are BGR
+    compares = (np.arange(len(own)) % 2 == 1)[:, None, None, None]
+    return np.concatenate([np.where(compares, -2 * own, 0), np.where(compares, 2 * own, own)], 1)
 
 
 def change_form(network: nn.Layer, old: InputForm, new: InputForm) -> None:

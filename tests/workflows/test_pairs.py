@@ -12,6 +12,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import onnxruntime
+import paddle
 import pytest
 import uvicorn
 from fastapi.testclient import TestClient
@@ -22,6 +23,7 @@ import paddlekit as pdx
 from paddlekit.cli import main
 from paddlekit.errors import DataError
 from paddlekit.serving.server import create_app
+from paddlekit.weights.first_layer import with_channels
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +66,15 @@ def test_it_marks_what_is_new_and_not_what_was_there(model):
     assert inside / (changed.sum() + 18 * 18 - inside) > 0.7
     assert (model((after, after)).label_map == 1).mean() < 0.01
     assert model.card.pair == ["before", "after"]
+
+
+def test_pretrained_filters_start_on_the_difference_and_on_the_second_image():
+    network = paddle.nn.Sequential(paddle.nn.Conv2D(6, 4, 1))
+    filters = np.arange(12, dtype=np.float32).reshape(4, 3, 1, 1)
+    adapted = with_channels({"0.weight": filters}, network, "weights", True)["0.weight"][..., 0, 0]
+    bgr, rgb = [1, 2, 4], [4, 2, 1]
+    np.testing.assert_equal(adapted @ [*bgr, *bgr], filters[..., 0, 0] @ rgb * [1, 0, 1, 0])
+    np.testing.assert_equal(adapted @ [0, 0, 0, *bgr], filters[..., 0, 0] @ rgb * [1, 2, 1, 2])
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ def find_pairs(root: Path, images: Sequence[Path]) -> Pairing | None:
 
 
 def _is_one_band(path: Path) -> bool:
-    return bool(_ONE_BAND.fullmatch("/".join([*path.parts[-2:-1], path.stem])))
+    return "imgs_" in str(path) and bool(_ONE_BAND.fullmatch(f"{path.parent.name}/{path.stem}"))
 
 
 def _are_masks(found: Pairing) -> bool:

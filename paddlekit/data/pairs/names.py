@@ -20,8 +20,8 @@ _PART_WORDS = "test tested tests samples? parts? inspected inspection query actu
 _FAMILIES = {
     "disaster": ("pre.?disaster", "post.?disaster"),
     "event": (
-        "pre(?:event|change)? before bef earlier 前",
-        "post(?:event|change)? after aft later 后",
+        "pre(?:event|change|im(?:age|g)s?)? before bef earlier 前",
+        "post(?:event|change|im(?:age|g)s?)? after aft later 后",
     ),
     "reference": (f"{REFERENCE_WORDS} temp tmpl gold", _PART_WORDS),
     "age": ("old prev previous", "new next"),
@@ -44,6 +44,7 @@ _ROLE = re.compile(
 )
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z](?:[a-z]{2}|\d|$))")
 _GAPS = re.compile(r"[-_. ]+")
+_SAMPLED = 499
 _BLANK = "\0"  # stands for the role in a name, and can be in no path
 
 
@@ -58,6 +59,11 @@ class Role(NamedTuple):
     @property
     def is_telling(self) -> bool:
         return self.family in _TELLING
+
+    @property
+    def may_be_half(self) -> bool:
+        """A higher number, as in `img_7`, only counts the images."""
+        return self.rank <= 2 or self.family == "year"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,7 +101,8 @@ class Pairing:
     def lack(self, image: Path) -> DataError:
         first, second = self.pairs[0]
         return DataError(
-            f"{image} has no partner, as {second} has in {first}. Add it, or remove the image."
+            f"{image} has no partner, as {second} has in {first}. Add it, or remove the image. "
+            "If these are no pairs, pass --no-pairs."
         )
 
 
@@ -208,6 +215,8 @@ def _pairing(layout: _Layout, places: Iterable[list[_Half]]) -> Pairing | None:
     if len(firsts) < min(sum(half.role.rank == rank for half in lone) for rank in ranks):
         return None
     first, second = whole[0][0], whole[0][-1]
+    if not first.role.is_telling and 3 * len(firsts) < len(lone):
+        return None
     return Pairing(
         firsts,
         (first.role.word, second.role.word),
@@ -222,6 +231,10 @@ def _pairing(layout: _Layout, places: Iterable[list[_Half]]) -> Pairing | None:
 
 def pairings_by_name(root: Path, files: Sequence[Path]) -> list[Pairing]:
     """Lists the ways in which the files below `root` pair up, with the most pairs first."""
+    some = roles.sample(files, _SAMPLED)
+    named = {own.path for _, _, own in _readings(root, some) if own.role.may_be_half}
+    if 20 * len(named) < len(some):  # which spares most large folders a look at every name
+        return []
     places: dict[_Layout, dict[tuple[str, ...], list[_Half]]] = collections.defaultdict(dict)
     for layout, key, half in _readings(root, files):
         places[layout].setdefault(key, []).append(half)

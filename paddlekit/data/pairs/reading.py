@@ -28,16 +28,24 @@ def read_with_pairs(search: Search) -> tuple[FolderData, Evidence]:
     """Does as `search.read`, and where the images pair up, gives entries of two images."""
     survey, is_asked = search.survey, search.survey.context.pairs
     may_pair = is_asked is not False and not listed_columns(survey)  # whose lines say what is read
-    if may_pair and (pairing := find_pairs(survey.root, survey.images)):
-        paired = PairedSurvey(survey, pairing)
-        if (own := _labels_of_each(search, paired)) is not None:
-            sides = _sides_named(survey.root, own, pairing)
-            if is_asked or _are_labelled_pairs(pairing, is_for_both=bool(own) and not sides):
-                shown = survey if len(sides) == 2 else paired
-                found, evidence = dataclasses.replace(search, survey=shown).read()
-                return _paired(found, pairing), evidence
-        elif classified := pairs_in_classes(search, pairing):
-            return _paired(classified, pairing), Evidence(lambda: classified)
+    if not may_pair or not (pairing := find_pairs(survey.root, survey.images)):
+        return _without_search_for_pairs(search)
+    paired = PairedSurvey(survey, pairing)
+    if (own := _labels_of_each(search, paired)) is not None:
+        sides = _sides_named(survey.root, own, pairing)
+        if not (is_asked or _are_labelled_pairs(pairing, is_for_both=bool(own) and not sides)):
+            return _without_search_for_pairs(search)
+        shown = survey if len(sides) == 2 else paired
+        found, evidence = dataclasses.replace(search, survey=shown).read()
+        # The files may have held no labels after all, which leaves only the folders.
+        if found.format not in _BY_FOLDERS or found.kind is LabelKind.CONDITION:
+            return _paired(found, pairing), evidence
+    if classified := pairs_in_classes(search, pairing):
+        return _paired(classified, pairing), Evidence(lambda: classified)
+    return _without_search_for_pairs(search)
+
+
+def _without_search_for_pairs(search: Search) -> tuple[FolderData, Evidence]:
     found, evidence = search.read()
     return _as_listed(found), evidence
 

@@ -13,14 +13,13 @@ from paddlekit.data.pairs.names import REFERENCE_WORDS, Pairing, is_named_as_mas
 
 WORDS = "reference", "image"
 _REFERENCE = re.compile(REFERENCE_WORDS.replace(" ", "|"))
-_ANY_REFERENCE = re.compile(_REFERENCE.pattern, re.IGNORECASE)
 _FILLER = re.compile(r"samples?|parts?|boards?|units?|good")
 
 
 @functools.lru_cache(4096)
 def _core(name: str) -> tuple[str, ...] | None:
     """Returns a name's other words if it speaks of a reference, and else None."""
-    words = words_of(name) if _ANY_REFERENCE.search(name) else []
+    words = words_of(name) if _REFERENCE.search(name.lower()) else []
     rest = [word for word in words if not _REFERENCE.fullmatch(word)]
     if len(rest) == len(words):
         return None
@@ -44,6 +43,8 @@ def pairing_with_references(root: Path, files: Sequence[Path]) -> Pairing | None
     So `07.png` and `07_short_2.png` both get `templates/07.png` or `07_ref.png`, and a lone
     `golden.png` serves every image in its folder and below.
     """
+    if not _REFERENCE.search("\n".join(map(str, files)).lower()):
+        return None
     held, parts = collections.defaultdict(list), []
     for path in files:
         if (folder := _reference_folder(root, path)) or names_reference(path.stem):

@@ -14,6 +14,7 @@ from paddlekit.errors import DataError
 from paddlekit.io.files import Tree
 
 _CHANGE_WORD = re.compile(r"cm|cd|changes?|changed|changemaps?|diff|difference|out|maps?")
+_PLAIN_WORD = re.compile(roles.MASK_WORDS)
 _FOLDER_WORD = re.compile(r"pairs?|rgb")
 
 
@@ -63,15 +64,20 @@ class PairedSurvey(Survey):
         for image in (*self.pairing.firsts, *self.pairing.lone):
             seconds.setdefault(self._scene(image), []).append(image)
         named = {scene: Namesakes(self.root, images) for scene, images in seconds.items()}
-        halves, found = {*self.pairing.firsts, *self.pairing.lone}, dict[Path, Path]()
+        halves, by_plainness = {*self.pairing.firsts, *self.pairing.lone}, dict[int, Pairs]()
         # OSCD has each mask as a PNG, and as a TIFF that counts from 1.
         for mask in sorted(self.images, key=lambda path: path.suffix.lower() != ".png"):
-            words = words_of("_".join(mask.with_suffix("").parts[len(self.root.parts) :]))
-            if mask in halves or not any(map(_says_mask, words)):
-                continue
-            if images := named.get(self._scene(mask)):
+            if mask not in halves and (images := named.get(self._scene(mask))):
                 image, *rivals = images.nearest(mask, split_of(self.root, mask))[:2]
-                other = found.setdefault(image, mask)
-                if rivals or (other != mask and other.suffix == mask.suffix):
-                    return []  # the usual search tells several kinds apart, or names them
+                if not rivals:
+                    by_plainness.setdefault(self._plainness(mask), []).append((image, mask))
+        found = dict[Path, Path]()
+        for image, mask in by_plainness.get(max(by_plainness, default=0), ()):
+            if (other := found.setdefault(image, mask)) != mask and other.suffix == mask.suffix:
+                return []  # the usual search tells several kinds apart, or names them
         return list(found.items()) if are_flat(list(found.values())) else []
+
+    def _plainness(self, mask: Path) -> int:
+        """Ranks `label` over `label1` and `change`, and those over a name such as `roads`."""
+        words = words_of("_".join(mask.with_suffix("").parts[len(self.root.parts) :]))
+        return 2 if any(map(_PLAIN_WORD.fullmatch, words)) else int(any(map(_says_mask, words)))

@@ -66,6 +66,8 @@ LAYOUTS = [
     "Image1/{}.png Image2/{}.png label/{}.png",
     "2012/{}.tif 2016/{}.tif change_label/{}.tif",
     "2012/2012_{}.tif 2016/2016_{}.tif change_label/{}.tif",
+    "preimg/{}.png postimg/{}.png roads/{}.png",
+    "A/{}.png B/{}.png reference/{}.png",
     "OLD/{}.png NEW/{}.png masks/{}.png",
     "t1/t{}.png t2/t{}.png gt/t{}.png",
     "pre/x{}_pre.png post/x{}_post.png masks/x{}.png",
@@ -185,10 +187,19 @@ def test_references_with_empty_label_files_are_still_references():
     assert all(len(annotation.objects) == 1 for _, annotation in found.entries)
 
 
+def test_a_table_gives_each_pair_its_class():
+    write("before/{}.png", "after/{}.png")
+    rows = (f"after/{n}.png,{'changed' if n % 2 else 'same'}\n" for n in range(COUNT))
+    put("labels.csv", "image,label\n" + "".join(rows))
+    found = read_folder("data", format="table")
+    assert images(found) == expected("before/{}.png", "after/{}.png")
+    assert [found.labels[number] for _, number in found.entries] == ["same", "changed"] * 2
+
+
 def write_parts(folder="images"):
     for n in range(10):
-        put(f"{folder}/p{n}.png", scene(0, n))
-        put(f"{folder}/p{n}.xml", XML)
+        put(f"{folder}/b{n + 5}.png", scene(0, n))
+        put(f"{folder}/b{n + 5}.xml", XML)
 
 
 @pytest.mark.parametrize("reference", ["golden.png", "images/Reference.png", "template/board.png"])
@@ -196,7 +207,7 @@ def test_one_reference_serves_all_parts(reference):
     write_parts()
     put(reference, scene(0))
     found = read_folder("data")
-    assert images(found) == [(reference, f"images/p{n}.png") for n in range(10)]
+    assert images(found) == sorted((reference, f"images/b{n}.png") for n in range(5, 15))
     assert "shared reference" in found.layout
     assert 0 < len(found.with_val_split(0).splits["val"]) < 5
 
@@ -237,7 +248,9 @@ def test_a_series_and_reference_masks_are_no_pairs():
     assert images(read_folder("data")) == [f"images/img{n}.png" for n in range(COUNT)]
     shutil.rmtree("data")
     write("images/{}.png", labels=["reference/{}.png"])
-    assert len(images(read_folder("data", LabelKind.LABEL_MAP))[0]) > 2  # a name, and no pair
+    assert images(read_folder("data", LabelKind.LABEL_MAP)) == [
+        f"images/{n}.png" for n in range(COUNT)
+    ]
 
 
 def test_unlabelled_pairs_stop_with_both_readings():
