@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from paddlekit.data.context import ReadContext
@@ -129,6 +129,9 @@ class Survey:
         lone = [path for path, image in found.items() if image is None]
         self.context.notice(f"Not using {kind} files with no image of their name", lone)
         return [(image, path) for path, image in found.items() if image]
+
+    def others_than(self, named: Container[Path]) -> list[Path]:
+        return [image for image in self.images if image not in named]
 
     def others_beside(self, images: Iterable[Path]) -> list[Path]:
         known = set(images)

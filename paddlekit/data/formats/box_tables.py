@@ -378,7 +378,7 @@ def from_box_tables(survey: Survey, tables: Mapping[Path, Table]) -> FolderData:
     named = {row.image for table in tables.values() for row in table.rows}
     survey.context.notice(
         "Not using images that no table names",
-        [image for image in survey.images if image not in named],
+        survey.others_than(named),
         "To train on one as background, give it a row with its box left empty.",
     )
     return dataclasses.replace(dataset_of(survey, "a table", written, listed), format="table")

@@ -270,7 +270,7 @@ def from_tables(survey: Survey, tables: Sequence[Table], kind: LabelKind | None)
             check_classes(own, listed or own, place, survey.context.unlisted)
     survey.context.notice(
         "Not using images that no table labels",
-        [image for image in survey.images if image not in tagged],
+        survey.others_than(tagged),
         f"The labels are taken from {checks.first_few(table.path for table in tables)}."
         + (f" Give each a row there. {TAKE_IN}" if survey.lists else ""),
     )

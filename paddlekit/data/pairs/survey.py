@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import re
+from collections.abc import Container
 from pathlib import Path
 
 from paddlekit.data.files import roles
@@ -42,6 +43,10 @@ class PairedSurvey(Survey):
                 return found
         stem = Path(written.replace("\\", "/")).stem
         return super().locate(source, written) or self.image_of(source.with_name(f"{stem}.json"))
+
+    def others_than(self, named: Container[Path]) -> list[Path]:
+        others = super().others_than(named)
+        return [image for image in others if self.pairing.firsts.get(image, image) not in named]
 
     def _scene(self, path: Path) -> str:
         """Names what a file shows, by its stem or else by the innermost folder that says more."""
