@@ -40,10 +40,18 @@ std::vector<int64_t> CountPixels(const uint8_t* values, const std::vector<int64_
   return counts;
 }
 
-void PrintOutput(const std::string& name, const Ort::Value& output) {
+// The pixels of each object. A run is its object's row, y, the first x, and the x after the last.
+std::vector<int64_t> CountRuns(const int32_t* runs, int64_t count, int64_t objects) {
+  std::vector<int64_t> counts(objects);
+  for (; count > 0; --count, runs += 4) counts[runs[0]] += runs[3] - runs[2];
+  return counts;
+}
+
+void PrintOutput(const std::string& name, const Ort::Value& output, int64_t objects) {
   const auto shape = output.GetTensorTypeAndShapeInfo().GetShape();
-  if (name == "masks" || name == "label_map") {
-    const auto counts = CountPixels(output.GetTensorData<uint8_t>(), shape);
+  if (name == "masks" || name == "mask_runs" || name == "label_map") {
+    const auto counts = name == "mask_runs" ? CountRuns(output.GetTensorData<int32_t>(), shape[0], objects)
+                                            : CountPixels(output.GetTensorData<uint8_t>(), shape);
     std::cout << ", \"pixels\": ";
     Print(counts.data(), {static_cast<int64_t>(counts.size())});
   } else if (name != "heat_map") {
@@ -81,7 +89,11 @@ int main(int count, char** arguments) try {
     const char* image = "image";
     const auto outputs = session.Run(Ort::RunOptions{}, &image, &input, 1, names.data(), names.size());
     std::cout << "{\"labels\": " << labels.get();
-    for (size_t k = 0; k < names.size(); ++k) PrintOutput(names[k], outputs[k]);
+    const int64_t objects = outputs[0].GetTensorTypeAndShapeInfo().GetShape()[0];
+    const bool has_runs = std::string(names.back()) == "mask_runs";
+    for (size_t k = 0; k < names.size(); ++k) {
+      if (!has_runs || std::string(names[k]) != "masks") PrintOutput(names[k], outputs[k], objects);
+    }
     std::cout << "}\n";
   }
   return 0;

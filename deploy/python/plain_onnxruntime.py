@@ -20,6 +20,9 @@ labels, printed = json.loads(facts["labels"]), {"task": facts["task"]}
 for name, values in results.items():
     if name == "label_map":
         printed["pixels"] = np.bincount(values.ravel(), minlength=len(labels)).tolist()
+    elif name == "mask_runs":  # each is an object's row, y, the first x, and the x after the last
+        rows, _, starts, ends = values.T
+        printed["pixels"] = np.bincount(rows, ends - starts, len(results["boxes"])).tolist()
     elif name == "masks":
         printed["pixels"] = values.sum(axis=(1, 2)).tolist()
     elif name != "heat_map":

@@ -87,12 +87,12 @@ def one_by_one(found: Found, shapes: Value, settings: Suppression, overlap: Meas
         else:
             lowered = (near <= settings.iou_threshold).where(scores, 0)
         is_left = (lowered > settings.score_threshold) & numbers.equals(best).op("Not")
-        return [is_left.where(lowered, 0), best, scores.take(best)]
+        return [is_left.any(0), is_left.where(lowered, 0), best, scores.take(best)]
 
     rounds = shapes.dim(0).minimum(
         max(settings.keep_topk, 1) if settings.keep_topk >= 0 else _ANY_NUMBER
     )
-    _, kept, scores = graph.loop(rounds, keep_best, found.scores)
+    _, kept, scores = graph.loop(rounds, keep_best, found.scores, may_end=True)
     return found.take(kept)._replace(scores=scores)
 
 
