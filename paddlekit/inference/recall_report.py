@@ -84,6 +84,10 @@ def measured(
     }
 
 
+def _span(interval: Sequence[float]) -> str:
+    return f"{interval[0]:.3f} to {interval[1]:.3f}"
+
+
 def _row(name: str, own: ClassPoint, report: RecallReport) -> list[object]:
     is_seen, threshold = own["support"] > 0, own["threshold"]
     return [
@@ -91,7 +95,7 @@ def _row(name: str, own: ClassPoint, report: RecallReport) -> list[object]:
         "-" if threshold is None else f"{threshold:g}",
         f"{own['found']} of {own['support']}",
         f"{own['found'] / own['support']:.3f}" if is_seen else "-",
-        "{:.3f} to {:.3f}".format(*own["recall_interval"]) if is_seen else "-",
+        _span(own["recall_interval"]) if is_seen else "-",
         own["false_alarms"],
         f"{own['false_alarms'] / report['images']:.2f}",
         "{:.2f} to {:.2f}".format(*own["false_alarms_per_image_interval"]),
@@ -131,7 +135,7 @@ def _few_images(report: RecallReport) -> Iterator[str]:
     """A few large photos may hold many objects, and still not show how photos differ."""
     images = report["images"]
     alike = [
-        "{:.3f} to {:.3f} for {}".format(*rounded(share_on_new(own["found"], own["support"])), name)
+        f"{_span(rounded(share_on_new(own['found'], own['support'])))} for {name}"
         for name, own in report["classes"].items()
         if own["threshold"] is not None and own["support"] > _MANY_IN_AN_IMAGE * images
     ]
