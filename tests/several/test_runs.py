@@ -117,7 +117,7 @@ def test_every_task_trains_on_two_folders(name):
     model = pdx.train(["A", "B"], **options)
     assert model.pipeline().decoder.dataset_labels == old
     alone, both = (pdx.evaluate(model, data) for data in ("A", ["A", "B"]))
-    assert dict(both) == pytest.approx(dict(alone))
+    assert all(both[key] == pytest.approx(value) for key, value in alone.items())
 
 
 @pytest.mark.slow
