@@ -6,12 +6,15 @@ import cv2
 import numpy as np
 import onnxruntime
 import pytest
+from fastapi.testclient import TestClient
 
 import paddlekit as pdx
 from paddlekit import tasks
+from paddlekit.cli import main
 from paddlekit.errors import UsageError
 from paddlekit.inference.decoder import Tiles
 from paddlekit.io.imaging.images import write_image
+from paddlekit.serving.server import create_app
 from paddlekit.stored.card import ModelCard
 from paddlekit.stored.windows import Windows
 from paddlekit.structures.sample import Sample
@@ -151,3 +154,21 @@ def test_the_one_file_cuts_and_stitches_the_same_windows(model, sheets):
         assert verdict[0] == expected.is_anomalous
         assert np.abs(heat - expected.heat_map).max() < 0.02
         assert opened(photo).score == pytest.approx(score[0], abs=1e-4)
+
+
+@pytest.mark.slow
+def test_int8_is_measured_on_whole_photos_in_the_same_windows(model, sheets):
+    options = ["--format", "int8", "--data", str(sheets), "--max-drop", "100", "--end-to-end"]
+    assert not main(["export", model.card.folder, *options, "--save-dir", "small"])
+    stored = pdx.load_model("small").card
+    assert stored.windows == model.card.windows
+    assert stored.quantization["metrics"]["image_auroc"][0] == 1
+    assert pdx.evaluate("small", sheets)["image_auroc"] > 0.9
+
+
+def test_the_server_answers_for_the_whole_photo_and_gives_the_limit(model, sheets):
+    photo = sheets / "test/speck/1.png"
+    with TestClient(create_app(model.card.folder)) as client:
+        (row,) = client.post("/predict", files={"file": photo.read_bytes()}).json()["predictions"]
+    assert row["score"] == pytest.approx(model(photo).score, abs=1e-4)
+    assert row["threshold"] == model.card.score_threshold and row["category"] == "anomaly"
