@@ -64,10 +64,8 @@ def own_spans(photo: Value, windows: Windows) -> tuple[Spans, Spans]:
 
 def cores(spans: Spans) -> Spans:
     """`Windows.cores` along one axis."""
-    seams, graph = (
-        (spans.ends.slice(0, -1) + spans.starts.slice(1, spans.number)) / 2,
-        spans[0].graph,
-    )
+    graph = spans.starts.graph
+    seams = (spans.ends.slice(0, -1) + spans.starts.slice(1, spans.starts.dim(0))) / 2
     return Spans(graph.concat([0], seams), graph.concat(seams, spans.ends.take([-1])))
 
 

@@ -23,7 +23,7 @@ from paddlekit.inference.decoder import (
 )
 from paddlekit.inference.evaluator import Scored, Scores, evaluator_for
 from paddlekit.inference.result import Result, with_source
-from paddlekit.inference.scales import LEAST_TILE, announce_tiles, windows_to_try
+from paddlekit.inference.scales import LEAST_TILE, MARGINS_IN_A_TILE, announce_tiles, windows_to_try
 from paddlekit.inference.stored_details import with_files
 from paddlekit.io.imaging.images import ImageSource, first_path, read_image, source_name
 from paddlekit.io.maps import geo
@@ -40,7 +40,7 @@ _Tiling = Callable[..., Tiles]  # It takes the function that runs the network on
 
 PREDICT_BATCH = 16
 _PIXELS_AT_ONCE = 2**20  # for outputs that are as large as the image
-_TILES_AT_ONCE, _MARGINS_IN_A_TILE, _USUAL_TILE = 8, 8, 1024
+_TILES_AT_ONCE, _USUAL_TILE = 8, 1024
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class Pipeline:
     def _tiling(self, side: int) -> _Tiling:
         own = self.card.windows
         own = own if own and own.side == side else None
-        margin = own.overlap // 2 if own else side // _MARGINS_IN_A_TILE
+        margin = own.overlap // 2 if own else side // MARGINS_IN_A_TILE
         tile = np.full(2, side - 2 * margin)
         return functools.partial(Tiles, tile, np.full(2, margin), _TILES_AT_ONCE, windows=own)
 
@@ -168,7 +168,7 @@ class Pipeline:
         run = self._window_runner(chain, source, pixels)
         tilings = [
             Tiles(window - 2 * margin, margin, _TILES_AT_ONCE, run)
-            for window, margin in zip(windows, windows // _MARGINS_IN_A_TILE, strict=True)
+            for window, margin in zip(windows, windows // MARGINS_IN_A_TILE, strict=True)
         ]
         return LargeImage(sample.source_size, pixels, tilings)
 

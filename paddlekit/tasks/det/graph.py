@@ -167,9 +167,9 @@ class BoxGraph(ExportGraph[Detection], of=Detection):
 
     def _in_tile(self, seen: tuple[list[Value], GraphPicture], share: Value) -> Sighting:
         """The objects down to a `share` of their thresholds. Faint ones may speak for a piece."""
-        # The picture counts only in form, as the scores do in `limits`.
-        least = self.thresholds(share.graph)
-        found = self.objects(*seen, least * (seen[1].source[0] > 0).where(share, 1))
+        (outputs, picture), least = seen, self.thresholds(share.graph)
+        # The picture's width counts only in form, as the scores do in `limits`.
+        found = self.objects(outputs, picture, least * (picture.source[0] > 0).where(share, 1))
         rows, limit = found.rows, self.decoder.suppress.keep_topk
         if limit < 0:
             return found

@@ -74,7 +74,7 @@ class Looking:
             keys = rows.columns[KEYS]
             rows = rows.having(keys=keys + before.next_key, windows=keys * 0 + number)
             runs = seen.runs + graph.concat(graph.vector(before.next_key), window.take([1, 0, 0]))
-            # No row at all has no shape to join others to.
+            # Before the first row, the columns lack the shapes that joining needs.
             columns = graph.branch(
                 before.rows.count > 0,
                 lambda: before.rows.joined(rows).values,
