@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from backbone_support import ShallowClassifier
 from pair_support import write_pairs
+from boards_support import write_boards
 from support import TESTS
 
 import paddlekit as pdx
@@ -46,7 +47,7 @@ def earlier_run(tmp_path_factory, shapes):
     return folder
 
 
-def run_command(line):
+def run_command(line, is_trained=False):
     if line.startswith(OTHER_PROGRAMS):
         return
     program, name, *arguments = shlex.split(line, comments=True)
@@ -56,7 +57,8 @@ def run_command(line):
         settings = cli.paddlekit.context_settings
         cli.paddlekit.commands[name].make_context(name, arguments, **settings)
     else:
-        assert cli.main([name, *arguments]) == 0, line
+        may_fail_a_gate = "--require" in arguments and not is_trained
+        assert cli.main([name, *arguments]) in (0, int(may_fail_a_gate)), line
 
 
 @pytest.mark.parametrize(
@@ -78,6 +80,9 @@ def test_snippets(page, request, monkeypatch, shapes, scenes, label_maps, narrow
                     file.unlink()
     if "my_pairs" in page.read_text("utf-8"):
         write_pairs("my_pairs", 8)
+    if "my_boards" in page.read_text("utf-8"):
+        write_boards("my_boards", ["burn", "solder"], {"train": 4, "val": 1, "test": 1})
+        write_boards("new_boards", ["rust"], {"train": 2, "val": 1})
     if "new_boxes" in page.read_text("utf-8"):
         shutil.copytree("my_boxes", "new_boxes", ignore=shutil.ignore_patterns("labels.txt"))
         for file in Path("new_boxes").rglob("*.xml"):
@@ -95,6 +100,17 @@ def test_snippets(page, request, monkeypatch, shapes, scenes, label_maps, narrow
         for line in text.replace("\\\n", " ").splitlines():
             if line.strip() and not line.startswith("#"):
                 run_command(line)
+
+
+@pytest.mark.slow
+def test_the_inspection_job_passes_its_gate():
+    write_boards("my_boards", ["burn", "solder"], {"train": 12, "val": 12, "test": 8})
+    write_boards("new_boards", ["rust"], {"train": 6, "val": 2})
+    for _, text in snippets(ROOT / "docs/inspect.md"):
+        for line in text.splitlines():
+            run_command(line, is_trained=True)
+    second = pdx.evaluate("second/best_model", ["my_boards", "new_boards"], require=["recall>=0.9"])
+    assert len(second.classes) == 3 and pdx.load_model("release").card.windows
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
