@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 from backbone_support import ShallowClassifier
-from pair_support import write_pairs
 from boards_support import write_boards
+from pair_support import write_pairs
 from support import TESTS
 
 import paddlekit as pdx
