@@ -63,7 +63,7 @@ class Role(NamedTuple):
     @property
     def may_be_half(self) -> bool:
         """A higher number, as in `img_7`, only counts the images."""
-        return self.rank <= 2 or self.family == "year"
+        return self.rank <= (1 if self.family in _FAMILIES else 2) or self.family == "year"
 
 
 @dataclasses.dataclass(frozen=True)
