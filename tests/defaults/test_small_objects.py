@@ -17,11 +17,13 @@ from paddlekit.data.labels.annotations import Annotation, Object
 from paddlekit.data.loading import windows
 from paddlekit.data.loading.photo_store import Coding, PhotoStore
 from paddlekit.data.splits.fingerprints import fingerprints_of, matches
+from paddlekit.engine.timing.cadence import cadence_for_work
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.stored.card import ModelCard
 from paddlekit.stored.windows import Windows
 from paddlekit.tasks.det.decoder import Detection
 from paddlekit.tasks.det.window_choice import ObjectSizes, windows_for_each
+from paddlekit.tasks.seg.decoder import Segmentation
 from paddlekit.workflows.plans.plan import FolderRequest
 from paddlekit.workflows.plans.planning import make_plan
 
@@ -168,8 +170,7 @@ def test_a_label_of_the_whole_image_cannot_be_tiled(shapes):
         plan(shapes, tile=64, augment=None)
 
 
-@pytest.mark.parametrize(("width", "tile"), [(2, 1024), (9, None)])
-def test_thin_regions_keep_the_pixels_that_they_need(width, tile):
+def write_cracks(width):
     for part in ("images", "masks"):
         Path("cracks", part).mkdir(parents=True)
     for number in range(4):
@@ -177,6 +178,27 @@ def test_thin_regions_keep_the_pixels_that_they_need(width, tile):
         cv2.line(mask, (50, 40 + 130 * number), (2500, 560 - 90 * number), 1, width)
         cv2.imwrite(f"cracks/images/{number}.png", cv2.merge([40 + 200 * mask] * 3))
         cv2.imwrite(f"cracks/masks/{number}.png", mask)
+
+
+def test_an_audit_through_tiles_finds_a_thin_crack_that_nobody_painted():
+    write_cracks(2)
+    cv2.imwrite("cracks/masks/2.png", np.zeros((600, 2600), np.uint8))
+    own = decoder(Segmentation, SIDE, 2, postprocess={}, labels=["0", "1"], recipe={"tile": 1024})
+    own.card.transforms = [{"Normalize": {}}]
+    model = Model(
+        own, lambda images: [np.float32(np.stack([images[:, 0] < 0, images[:, 0] > 0], 1))]
+    )
+    (suspect,) = pdx.audit("cracks", model)["suspects"]
+    assert suspect["file"].endswith("2.png")
+
+
+def test_a_val_set_of_many_tiles_is_scored_only_at_the_end():
+    assert cadence_for_work(20, 300, 20_000, 0, False).scored_epochs == {20}
+
+
+@pytest.mark.parametrize(("width", "tile"), [(2, 1024), (9, None)])
+def test_thin_regions_keep_the_pixels_that_they_need(width, tile):
+    write_cracks(width)
     made = plan("cracks", augment="crop,focus")
     assert made.model.card.recipe.get("tile") == tile
     train, shared, either = made.train_set, 0, 0

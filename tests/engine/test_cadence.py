@@ -27,7 +27,7 @@ def test_scoring_is_within_a_tenth_and_denser_late(epochs, train, val):
 
 
 def test_a_large_val_set_is_scored_less_and_kept_features_count_as_work():
-    assert scored(2, 225, 66, 0, False) == [2] and scored(12, 100, 5000, 0, False) == [3, 12]
+    assert scored(2, 225, 66, 0, False) == [2] and scored(12, 100, 1500, 0, False) == [3, 12]
     assert len(scored(10, 400, 100, 800, False)) > len(scored(10, 400, 100, 0, False))
 
 

@@ -19,6 +19,7 @@ _SAVING, _STARTING = 16, 500
 _MOST_EVALUATIONS, _MOST_WHEN_WATCHED = 10, 20
 _FIRST_SHARE = 0.25  # of the epochs, which is early enough to help a class that is being missed
 _WORK_BETWEEN_SAVES = 4000
+_MOST_FOR_AN_EARLY_LOOK = 0.5  # of a run's work
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Cadence:
 
 
 def in_training_images(
-    val_set: Dataset, scoring: Chain, loader: TrainLoader, tile: int | None
+    val_set: Dataset, scoring: Chain, loader: TrainLoader, tile: int | None = None
 ) -> float:
     """Val's size. Where a run learns from small windows, each whole image counts as several."""
     scored = val_set.in_tiles(tile) if tile else val_set
@@ -65,8 +66,10 @@ def cadence_for_work(
         return Cadence(epochs, interval)
     work = _STARTING + epochs * train_images + _ENCODING * kept_views
     affordable = int(_SCORING_SHARE * work / (_SCORING * val_images + _SAVING))
-    # However large val is, a run that can still change its course gets one early evaluation.
-    count = min(max(affordable, 2 if epochs > 2 else 1), _MOST_EVALUATIONS)
+    # A run that can still change its course gets one early evaluation, unless val is so large, as
+    # with dozens of photos in tiles, that the time is better spent on learning.
+    looks_early = epochs > 2 and _SCORING * val_images <= _MOST_FOR_AN_EARLY_LOOK * work
+    count = min(max(affordable, 2 if looks_early else 1), _MOST_EVALUATIONS)
     shares = [1 - (1 - _FIRST_SHARE) * (n / max(1, count - 1)) ** 1.5 for n in range(count)]
     scored = range(1, epochs + 1) if count >= epochs else (math.ceil(s * epochs) for s in shares)
     saving_interval = math.ceil(_WORK_BETWEEN_SAVES / train_images)

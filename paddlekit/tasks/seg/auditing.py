@@ -23,6 +23,7 @@ _SIDE = 512  # larger maps are compared at this size
 _EDGE = np.ones((5, 5), np.uint8)  # a thinner difference is only about where an outline runs
 _NOTABLE = 0.005  # of an image: the area at which a region's size gives half of the full score
 _MOST_IN_AN_IMAGE = 3
+_LEAST_SHOWN = 0.0005  # A smaller share would read 0.0%.
 
 
 class _Region(NamedTuple):
@@ -30,7 +31,12 @@ class _Region(NamedTuple):
     given: int
     seen: int
     share: float
+    weight: float  # its share of the image, or in a tiled image of a part that is `_SIDE` wide
     box: tuple[float, ...]
+
+
+def _near(is_marked: np.ndarray) -> np.ndarray:
+    return cv2.dilate(is_marked.view(np.uint8), _EDGE) > 0
 
 
 class MapAuditor(Auditor):
@@ -48,7 +54,9 @@ class MapAuditor(Auditor):
         to_ours = np.full(256, IGNORE_LABEL, np.uint8)
         to_ours[: len(result.names)] = [ids.get(name, IGNORE_LABEL) for name in result.names]
         assert result.label_map is not None
-        step = -(-max(result.size) // _SIDE)
+        # A model with tiles was made for details, which shrinking the maps would erase.
+        has_tiles = bool(decoder.card.recipe.get("tile"))
+        step = 1 if has_tiles else -(-max(result.size) // _SIDE)
         truth, seen = (
             self._masks.truth(index)[::step, ::step],
             to_ours[result.label_map[::step, ::step]],
@@ -62,12 +70,19 @@ class MapAuditor(Auditor):
         regions = list[_Region]()
         for code in codes[(codes % (count + 1) > 0) & (pixels >= _EDGE.size)].tolist():
             solid = cv2.morphologyEx((pairs == code).view(np.uint8), cv2.MORPH_OPEN, _EDGE)
+            given, found = divmod(code, count)
+            if has_tiles:  # A thin difference counts too, if it runs along no outline of both maps.
+                is_outline = _near(truth == found) & _near(seen == given)
+                solid |= (pairs == code) & ~is_outline
             facts = cv2.connectedComponentsWithStats(solid)[2][1:]
             if len(facts):
                 x, y, width, height, area = facts[facts[:, 4].argmax()].tolist()
                 box = np.minimum(np.array([x, y, x + width, y + height]) * step, result.size * 2)
-                given, found = divmod(code, count)
-                regions.append(_Region(index, given, found, area / truth.size, tuple(box.tolist())))
+                shares = (
+                    area / truth.size,
+                    area / (min(truth.size, _SIDE**2) if has_tiles else truth.size),
+                )
+                regions.append(_Region(index, given, found, *shares, tuple(box.tolist())))
         self._regions += sorted(regions, key=lambda region: -region.share)[:_MOST_IN_AN_IMAGE]
 
     def suspects(self) -> list[Suspect]:
@@ -75,12 +90,12 @@ class MapAuditor(Auditor):
         right = self._confusion.diagonal()
         precision, recall = (right / self._confusion.sum(axis).clip(1) for axis in (0, 1))
         found = []
-        for index, given, seen, share, box in self._regions:
-            score = float(share / (share + _NOTABLE) * precision[seen] * recall[given])
+        for index, given, seen, share, weight, box in self._regions:
+            score = float(weight / (weight + _NOTABLE) * precision[seen] * recall[given])
             if score >= LISTED:
                 names = self.labels[given], self.labels[seen]
-                reason = "{:.1%} of the image is labelled {}, but looks like {}".format(
-                    share, *names
+                reason = "{} of the image is labelled {}, but looks like {}".format(
+                    f"{share:.1%}" if share >= _LEAST_SHOWN else "A small part", *names
                 )
                 found.append(Suspect(index, *names, score, reason, box))
         return found
