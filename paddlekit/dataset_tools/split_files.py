@@ -28,7 +28,7 @@ from paddlekit.data.splits.file_facts import ImageFiles
 from paddlekit.data.tabular.lists import listed_path
 from paddlekit.errors import DataError, UsageError
 from paddlekit.io import atomic
-from paddlekit.io.imaging.images import first_path
+from paddlekit.io.imaging.images import own_path
 from paddlekit.io.storage.home import cache_folder
 from paddlekit.io.text.encodings import read_json
 from paddlekit.runtime import checks, logging
@@ -159,7 +159,7 @@ def _lines_by_image(found: FolderData) -> dict[ImageFiles, str]:
 def _line(found: FolderData, entry: Entry, names_masks: bool) -> str:
     image, target = entry
     # Only a line with a mask names both halves of a pair. Any other is found again by its second.
-    paths = list(image) if isinstance(image, tuple) and names_masks else [first_path(image)]
+    paths = list(image) if isinstance(image, tuple) and names_masks else [own_path(image)]
     if not paths[0].is_relative_to(found.root):
         raise DataError(f"{found.root} holds its images inside other files. Convert it first.")
     if names_masks:

@@ -25,7 +25,7 @@ from paddlekit.inference.evaluator import Scored, Scores, evaluator_for
 from paddlekit.inference.result import Result, with_source
 from paddlekit.inference.scales import LEAST_TILE, MARGINS_IN_A_TILE, announce_tiles, windows_to_try
 from paddlekit.inference.stored_details import with_files
-from paddlekit.io.imaging.images import ImageSource, first_path, read_image, source_name
+from paddlekit.io.imaging.images import ImageSource, own_path, read_image, source_name
 from paddlekit.io.maps import geo
 from paddlekit.preprocessing.base import Chain, global_rng
 from paddlekit.preprocessing.small_copies import PreparedImages
@@ -361,7 +361,7 @@ class Pipeline:
         """Metrics and details, in the dataset's order however the work was shared."""
         in_order = sorted(scored, key=lambda row: row[0])
         metrics, details = evaluator_for(self.decoder).summarise(dataset, in_order, metric)
-        files = [str(first_path(dataset.file_list[index][0])) for index, _ in in_order]
+        files = [str(own_path(dataset.file_list[index][0])) for index, _ in in_order]
         return metrics, with_files(details, files, dataset.root)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from paddlekit.errors import DataError
 from paddlekit.inference.evaluator import Details
 from paddlekit.io.atomic import PathLike
-from paddlekit.io.imaging.images import first_path
+from paddlekit.io.imaging.images import own_path
 from paddlekit.io.text.encodings import read_json
 from paddlekit.stored.folder import EVAL_DETAILS, open_model_folder
 from paddlekit.stored.paths import Roots, names_within
@@ -23,7 +23,7 @@ def with_files(details: Details, files: list[str], root: Roots | None) -> Detail
     """The details with each scored sample's file. All paths start from the dataset's `root`."""
     truth = details.get("gt")
     images = truth["images"] if truth else []
-    paths = [*files, *(str(first_path(image["file_name"])) for image in images)]
+    paths = [*files, *(str(own_path(image["file_name"])) for image in images)]
     names = names_within(root, paths)
     named = {**details, "files": names[: len(files)]}
     if truth:

@@ -13,7 +13,7 @@ from paddlekit.data.labels.folder_data import Entry, FolderData
 from paddlekit.data.loading.windows import WindowSampling
 from paddlekit.engine.optimizers import backbone_parameters
 from paddlekit.io.atomic import PathLike
-from paddlekit.io.imaging.images import first_path, size_and_orientation
+from paddlekit.io.imaging.images import own_path, size_and_orientation
 from paddlekit.models.backbones import dinov2
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.fitting import Fitting
@@ -157,7 +157,7 @@ class Recipe:
         """The median side of some training images. `pick` chooses a side, as `min` or `max` do."""
         entries = self.data.splits["train"]
         spread = entries[:: max(1, len(entries) // _IMAGES_MEASURED)]
-        return float(np.median([pick(size_and_orientation(first_path(i))[0]) for i, _ in spread]))
+        return float(np.median([pick(size_and_orientation(own_path(i))[0]) for i, _ in spread]))
 
     def rgb_bands(self) -> dict[str, list[float]]:
         """Normalize's arguments, for tasks whose transforms turn three channels to RGB."""

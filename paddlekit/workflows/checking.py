@@ -27,7 +27,7 @@ from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import (
     DecodeOptions,
     ImageSource,
-    first_path,
+    own_path,
     read_image,
     refuse_pages,
 )
@@ -168,7 +168,7 @@ def _with_sound_images(found: FolderData, facts: dict[str, object]) -> FolderDat
     opened = {image for part in parts for image, _ in part if image in faults}
     for image, fault in faults.items():
         if image in opened:
-            context.refuse(first_path(image), fault)
+            context.refuse(own_path(image), fault)
         else:
             logging.warning(f"{fault} Training does not use this test image.")
     facts["image_width"] = _spread([one.width for one in measured.values()])
@@ -179,10 +179,10 @@ def _with_sound_images(found: FolderData, facts: dict[str, object]) -> FolderDat
         channels = int(max(kinds, key=kinds.__getitem__).split()[0])
         # This is training's own test, for which grey photos and alpha are no other kind.
         for image in sound if len(kinds) > 1 else ():
-            with context.reading(first_path(image)):
+            with context.reading(own_path(image)):
                 read_image(image, channels)
         with context.reading(found.root):
-            by_name = {str(first_path(image)): measured[image].levels for image in sound}
+            by_name = {str(own_path(image)): measured[image].levels for image in sound}
             for name, reason in scale_faults(by_name, channels).items():
                 context.refuse(Path(name), reason)
     leaks.report_leaks(found)

@@ -28,8 +28,8 @@ from paddlekit.io.imaging.images import (
     ImageSource,
     SeveralPagesError,
     find_images,
-    first_path,
     own_copy,
+    own_path,
 )
 from paddlekit.io.video import videos
 from paddlekit.io.video.live import RECONNECT_SECONDS, LiveSource, address_in
@@ -123,7 +123,7 @@ def _files(sources: Sequence[PathLike], card: ModelCard) -> Iterator[_Image]:
     listed = [(path, media_in(path)) for source in sources for path in expanded(Path(source))]
     named = {path for path, _ in listed}
     for image in as_model_takes(listed, card):
-        yield _Image(image, is_found=first_path(image) not in named)
+        yield _Image(image, is_found=own_path(image) not in named)
 
 
 def _images(source: Source, card: ModelCard, reconnect: float) -> Iterator[_Image]:
@@ -195,7 +195,7 @@ def _by_file(
     """Each file's results, which raise its fault when they are read."""
 
     def of_video(source: ImageSource | LiveSource) -> Iterator[Result]:
-        video = source if isinstance(source, LiveSource) else videos.Video(first_path(source))
+        video = source if isinstance(source, LiveSource) else videos.Video(own_path(source))
         yield from (result for _, result in tracked_frames(pipeline, video, query, following))
 
     def of_image(source: ImageSource, found: Result | DataError) -> Iterator[Result]:

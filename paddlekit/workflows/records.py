@@ -19,7 +19,7 @@ from paddlekit.inference.runners import RunnerOptions
 from paddlekit.inference.streaming import batches_of, page_results, results_or_errors
 from paddlekit.inference.tracking import Following, TrackingError
 from paddlekit.io import atomic, workspaces
-from paddlekit.io.imaging.images import ImageSource, SeveralPagesError, first_path
+from paddlekit.io.imaging.images import ImageSource, SeveralPagesError, own_path
 from paddlekit.io.video import videos
 from paddlekit.io.video.live import RECONNECT_SECONDS, Address, address_in, public_name
 from paddlekit.loading import located
@@ -96,7 +96,7 @@ def _jobs(sources: Sequence[str | Path], save_dir: Path | None, card: ModelCard)
         raise UsageError(f"{public_name(address)} has no end, so give it as the only source.")
     else:
         images = [Path(re.sub(r"\W+", "_", public_name(address)) + ".mp4")]
-    paths = list(map(first_path, images))
+    paths = list(map(own_path, images))
     firsts = [image[0] if isinstance(image, tuple) else None for image in images]
     stems = drawings.stems_for(paths, save_dir) if save_dir else [""] * len(paths)
     return [

@@ -13,7 +13,7 @@ from paddlekit.errors import DataError
 from paddlekit.inference.pipeline import Pipeline, Query
 from paddlekit.inference.result import Result
 from paddlekit.inference.streaming import batches_of, results_or_errors
-from paddlekit.io.imaging.images import DecodeOptions, ImageSource, check_image, first_path
+from paddlekit.io.imaging.images import DecodeOptions, ImageSource, check_image, own_path
 from paddlekit.io.maps import geo
 from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import logging
@@ -41,7 +41,7 @@ def skipping_bad_files(root: Path, context: ReadContext) -> Iterator[Skipped]:
 
 def has_sound_labels(found: FolderData, entry: Entry, task: TaskSpec, chain: Chain) -> bool:
     """Reads one image's labels as a model would, and reports any fault to the dataset's context."""
-    with found.context.reading(first_path(entry[0])), logging.at_most(logging.WARNING):
+    with found.context.reading(own_path(entry[0])), logging.at_most(logging.WARNING):
         if task.data.checks_each_image:
             task.data.prepared(task.data.dataset(found, [entry], chain))
         return True
@@ -58,7 +58,7 @@ def with_sound_entries(found: FolderData, task: TaskSpec, reading: DecodeOptions
     for split, part in found.splits.items():
         for entry in part:
             if isinstance(fault := next(shapes), DataError):
-                with found.context.reading(first_path(entry[0])):
+                with found.context.reading(own_path(entry[0])):
                     raise fault
             elif has_sound_labels(found, entry, task, chain):
                 splits.setdefault(split, []).append(entry)
@@ -82,10 +82,10 @@ def sound_results(
             results = results_or_errors(pipeline, [images[index] for index in batch], query)
             for index, result in zip(batch, results, strict=True):
                 if isinstance(result, Result) and not result and _has_no_data(images[index]):
-                    result = DataError(f"{first_path(images[index])} has no data in any pixel.")
+                    result = DataError(f"{own_path(images[index])} has no data in any pixel.")
                 if isinstance(result, DataError):
                     logging.warning(f"Skipped: {result}")
-                    skipped.append({"file": str(first_path(images[index])), "reason": str(result)})
+                    skipped.append({"file": str(own_path(images[index])), "reason": str(result)})
                 else:
                     yield index, result
             bar.update(len(batch))

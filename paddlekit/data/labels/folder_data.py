@@ -19,7 +19,7 @@ from paddlekit.data.splits.thumbnails import glances_at
 from paddlekit.data.tabular.lists import clean_label, read_labels
 from paddlekit.errors import DataError
 from paddlekit.io.files import is_below
-from paddlekit.io.imaging.images import first_path
+from paddlekit.io.imaging.images import own_path
 from paddlekit.runtime import logging
 from paddlekit.runtime.checks import counted
 from paddlekit.stored.paths import Roots, folder_names
@@ -116,7 +116,7 @@ class FolderData:
         return any(
             SPLIT_NAMES.get(word) == "train"
             for image, target in self.splits["train"][:1]
-            for path in (first_path(image).parent, getattr(target, "source", None) or self.root)
+            for path in (own_path(image).parent, getattr(target, "source", None) or self.root)
             if path.is_relative_to(self.root)
             for word in re.findall("[a-z]+", path.relative_to(self.root).as_posix().lower())
         )
@@ -127,7 +127,7 @@ class FolderData:
         return hashlib.sha256(text.encode(errors="surrogateescape")).digest()
 
     def _name(self, image: ImageFiles) -> str:
-        path = first_path(image)
+        path = own_path(image)
         for root, start in self._starts.items():
             if is_below(path, root):
                 return clean_label("/".join([*start, *path.parts[len(root.parts) :]]))

@@ -21,7 +21,7 @@ from paddlekit.errors import DataError, UsageError
 from paddlekit.io.imaging.images import (
     ImageSource,
     check_image,
-    first_path,
+    own_path,
     size_and_orientation,
     source_name,
 )
@@ -154,7 +154,7 @@ class Dataset:
 
     def size_of(self, index: int) -> tuple[int, int]:
         """The width and height of an image, as the transforms read it."""
-        (width, height), orientation = size_and_orientation(first_path(self.file_list[index][0]))
+        (width, height), orientation = size_and_orientation(own_path(self.file_list[index][0]))
         return (width, height) if self.transforms.upright or orientation < 5 else (height, width)
 
     def labels_alone(self, index: int) -> Sample:

@@ -25,7 +25,7 @@ from paddlekit.data.splits.memory import digests_of
 from paddlekit.errors import DataError
 from paddlekit.io import atomic
 from paddlekit.io.files import by_folder
-from paddlekit.io.imaging.images import first_path
+from paddlekit.io.imaging.images import own_path
 from paddlekit.io.imaging.label_maps import class_pixels
 from paddlekit.runtime import logging
 
@@ -53,7 +53,7 @@ _Record = dict[str, _Draft]  # by the digest of each image, in hexadecimal
 
 
 def _keys(images: Sequence[ImageFiles]) -> list[str]:
-    return [digest.hex() for digest in digests_of(list(map(first_path, images)))]
+    return [digest.hex() for digest in digests_of(list(map(own_path, images)))]
 
 
 def _draft_of(found: FolderData, target: Any) -> _Draft:
@@ -102,7 +102,7 @@ def pass_on_drafts(found: FolderData, folder: Path) -> None:
 
 def _records_above(images: Iterable[ImageFiles]) -> list[Path]:
     """Finds the records in the images' folders, and in the folders that hold those."""
-    homes = {home.absolute() for home in by_folder(map(first_path, images))}
+    homes = {home.absolute() for home in by_folder(map(own_path, images))}
     folders = {folder for home in homes for folder in (home, *home.parents)}
     return sorted(path for folder in folders for path in folder.glob(_RECORD.format("*")))
 

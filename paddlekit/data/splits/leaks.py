@@ -11,7 +11,7 @@ from paddlekit.data.splits import copies
 from paddlekit.data.splits.file_facts import ImageFiles
 from paddlekit.data.splits.fingerprints import copies_among
 from paddlekit.data.splits.memory import digests_of
-from paddlekit.io.imaging.images import first_path
+from paddlekit.io.imaging.images import own_path
 from paddlekit.runtime import checks, logging
 from paddlekit.structures import boxes as box_ops
 
@@ -105,7 +105,7 @@ def without_leaks(found: FolderData, learned: Collection[bytes] = ()) -> FolderD
         (unscored, "Left out of val and test, as train has a copy"),
     ):
         if images:
-            names = checks.first_few(sorted(first_path(image).name for image in images), 3)
+            names = checks.first_few(sorted(own_path(image).name for image in images), 3)
             logging.info(f"{words}: {checks.counted(len(images), 'image')} ({names}).")
     return found.without(dropped, ["train"]).without(unscored, found.scored_splits)
 
@@ -115,6 +115,6 @@ def report_leaks(found: FolderData) -> None:
     twins = {twin: image for image, twin in reversed(find_leaks(found))}
     found.context.notice(
         "Copies of training images leak into val or test",
-        sorted(f"{first_path(twin)} is {first_path(image)}" for twin, image in twins.items()),
+        sorted(f"{own_path(twin)} is {own_path(image)}" for twin, image in twins.items()),
         "Training uses each picture on one side only.",
     )

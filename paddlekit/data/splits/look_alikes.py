@@ -14,7 +14,7 @@ import numpy as np
 from paddlekit.data.splits.file_facts import Facts, ImageFiles
 from paddlekit.data.splits.neighbours import Vectors, distances_between, in_blocks, nearest
 from paddlekit.data.splits.thumbnails import SIDE, glances_at
-from paddlekit.io.imaging.images import first_path
+from paddlekit.io.imaging.images import own_path
 from paddlekit.runtime import cpu
 
 # Shares of an image's usual distance. Frames and bursts are numbered in order, so files that follow
@@ -54,7 +54,7 @@ def look_alikes(
 
 def _natural_order(image: ImageFiles) -> str:
     """Sorts frame9 before frame10."""
-    pieces = _DIGITS.split(first_path(image).as_posix())
+    pieces = _DIGITS.split(own_path(image).as_posix())
     pieces[1::2] = [number.zfill(20) for number in pieces[1::2]]
     return "".join(pieces)
 

@@ -459,7 +459,7 @@ def stated_shape(data: bytes) -> tuple[int, ...] | None:
     return None
 
 
-def first_path(image: Any) -> Path:
+def own_path(image: Any) -> Path:
     """Return an image's path. A pair goes by its second, as many may share one reference."""
     own = image[-1] if isinstance(image, tuple) else image
     return own if isinstance(own, Path) else Path(own)

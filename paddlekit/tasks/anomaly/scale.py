@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from paddlekit.data.labels.folder_data import Entry
-from paddlekit.io.imaging.images import first_path, size_and_orientation
+from paddlekit.io.imaging.images import own_path, size_and_orientation
 from paddlekit.tasks.anomaly.datasets import mask_of
 
 WINDOW_CELLS, OVERLAP_CELLS = 24, 2
@@ -67,7 +67,7 @@ def _largest_defect(entry: Entry) -> float:
     mask = mask_of(*entry)
     assert mask is not None
     areas = cv2.connectedComponentsWithStats(mask.view(np.uint8))[2][1:, cv2.CC_STAT_AREA]
-    photo = math.prod(size_and_orientation(first_path(entry[0]))[0])
+    photo = math.prod(size_and_orientation(own_path(entry[0]))[0])
     return math.sqrt(int(areas.max(initial=0)) * photo / mask.size)
 
 

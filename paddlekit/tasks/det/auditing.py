@@ -16,7 +16,7 @@ from paddlekit.data.labels.annotations import Annotation, Object
 from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.inference.decoder import Decoder
 from paddlekit.inference.result import Result
-from paddlekit.io.imaging.images import first_path
+from paddlekit.io.imaging.images import own_path
 from paddlekit.structures import boxes as box_ops
 from paddlekit.tasks.auditing import GIVEN, LIKELY, LISTED, SUGGESTED, Auditor, Suspect
 from paddlekit.tasks.det.causes import MATCH, ON, Pair
@@ -95,7 +95,7 @@ class ObjectAuditor(Auditor):
                 "iscrowd": item.crowd,
                 "difficult": item.difficult,
             }
-            for item, shape in self.shapes_of(annotation, str(first_path(source)))
+            for item, shape in self.shapes_of(annotation, str(own_path(source)))
         ]
         self._labelled[index] = result.size, labelled
         truths = [r for r in labelled if not r["iscrowd"] and r["name"] in known]
@@ -210,7 +210,7 @@ class ObjectAuditor(Auditor):
 
     def label_file(self, index: int) -> Path | None:
         image, annotation = self.entries[index]
-        return None if annotation.source == first_path(image) else annotation.source
+        return None if annotation.source == own_path(image) else annotation.source
 
     def picture(self, suspect: Suspect) -> np.ndarray:
         _, _, truth, guess, _ = self._subjects[suspect]

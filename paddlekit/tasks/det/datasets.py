@@ -13,7 +13,7 @@ from paddlekit.data.labels.instance_masks import with_read_masks
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import DataError
 from paddlekit.io.atomic import PathLike
-from paddlekit.io.imaging.images import as_text, find_images, first_path, size_and_orientation
+from paddlekit.io.imaging.images import as_text, find_images, own_path, size_and_orientation
 from paddlekit.paddlex.transforms.det import ArrangeMaskRCNN
 from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import checks, logging
@@ -165,7 +165,7 @@ class DetectionDataset(Dataset):
 
     def add_negative_samples(self, image_dir: PathLike) -> None:
         """Add the images below `image_dir` as background."""
-        known = {first_path(entry[0]).resolve() for entry in self.file_list}
+        known = {own_path(entry[0]).resolve() for entry in self.file_list}
         paths = find_images(Path(image_dir))
         if not paths:
             raise DataError(f"{image_dir} holds no images. Check the path.")
@@ -196,7 +196,7 @@ class DetectionDataset(Dataset):
         for index in range(len(self.file_list)) if indices is None else indices:
             (path, annotation), image_id = self.file_list[index], image_ids[index]
             width, height = annotation.size
-            name = str(first_path(path))
+            name = str(own_path(path))
             images.append({"id": image_id, "file_name": name, "width": width, "height": height})
             for item in annotation.objects:
                 x1, y1, x2, y2 = item.box

@@ -17,7 +17,7 @@ from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import (
     DecodeOptions,
     as_text,
-    first_path,
+    own_path,
     read_image,
     size_and_orientation,
     source_name,
@@ -97,7 +97,7 @@ class SegmentationDataset(Dataset):
         """Check the masks' sizes, and return the EXIF orientation by which to turn each."""
         turns, unsure, misfits, repairs = {}, {}, [], Repairs()
         for image, mask in self.masks.items():
-            size, orientation = size_and_orientation(first_path(image))
+            size, orientation = size_and_orientation(own_path(image))
             stored = size[::-1] if orientation > 4 else size
             if not self.transforms.upright:
                 size = stored
@@ -121,7 +121,7 @@ class SegmentationDataset(Dataset):
         """Where an EXIF tag keeps the size, the masks are laid as the images' edges show."""
         as_drawn = turned = 0.0
         for image in roles.sample(list(orientations), _IMAGES_COMPARED):
-            mask, pixels = self.masks[image], read_image(first_path(image), DecodeOptions(None))
+            mask, pixels = self.masks[image], read_image(own_path(image), DecodeOptions(None))
             label_map = mask.read(mask.ids.clip(0, IGNORE_LABEL))
             as_drawn += edge_contrast(pixels, label_map)
             turned += edge_contrast(pixels, turned_upright(label_map, orientations[image]).copy())

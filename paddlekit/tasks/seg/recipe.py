@@ -11,7 +11,7 @@ import numpy as np
 from paddlekit.data.generated import SHAPES
 from paddlekit.data.labels.folder_data import Entry
 from paddlekit.data.loading.windows import WindowSampling
-from paddlekit.io.imaging.images import RASTER_SUFFIXES, first_path
+from paddlekit.io.imaging.images import RASTER_SUFFIXES, own_path
 from paddlekit.models.backbones.dinov2 import STRIDE
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.fitting import Fitting
@@ -71,7 +71,7 @@ class SegmentationRecipe(Recipe):
 
     @property
     def _is_raster(self) -> bool:
-        first = first_path(self.data.splits["train"][0][0])
+        first = own_path(self.data.splits["train"][0][0])
         return bool(self.bands or self.tile) or first.suffix.lower() in RASTER_SUFFIXES
 
     @property

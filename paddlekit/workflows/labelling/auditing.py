@@ -13,7 +13,7 @@ from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.io.files import real
-from paddlekit.io.imaging.images import DecodeOptions, first_path
+from paddlekit.io.imaging.images import DecodeOptions, own_path
 from paddlekit.runtime import logging
 from paddlekit.runtime.checks import counted
 from paddlekit.runtime.names import FormatName, PathLike
@@ -110,7 +110,7 @@ def audit(
     auditor = spec.data.auditor(found)
     features = _judge_with(pipeline, auditor, skipped) if pipeline else auditor.cross_validate()
     suspects = sorted(auditor.suspects(), key=lambda suspect: -suspect.score)
-    far, files = outliers(features), [str(first_path(image)) for image in images]
+    far, files = outliers(features), [str(own_path(image)) for image in images]
     report = Audit(task=spec.name, images=len(images), page=None, sheet=None, skipped=skipped)
     sources = [auditor.label_file(suspect.image_index) for suspect in suspects]
     report["suspects"] = [

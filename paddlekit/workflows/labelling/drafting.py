@@ -19,7 +19,7 @@ from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.io import atomic
 from paddlekit.io.files import real
-from paddlekit.io.imaging.images import first_path
+from paddlekit.io.imaging.images import own_path
 from paddlekit.io.video import videos
 from paddlekit.runtime import checks, logging
 from paddlekit.runtime.checks import counted
@@ -105,7 +105,7 @@ def label(
     pipeline, data, name = model.pipeline(), tasks.of_card(model.card).data, name_of(model)
     kind, destination = _kind_for(to, data), Destination(folder, to, Path(images))
     every = _images(Path(images), None if destination.is_beside else folder)
-    sources = {first_path(i): i for i in as_model_takes([(Path(images), every)], model.card)}
+    sources = {own_path(i): i for i in as_model_takes([(Path(images), every)], model.card)}
     every = list(sources)  # of a pair, the second image gets the labels
     waiting, skipped = destination.unlabelled(every), Skipped()
     drafts = _drafts(pipeline, data, [sources[path] for path in waiting], score_threshold, skipped)
@@ -199,7 +199,7 @@ def _drafts(
         checks.number("score_threshold, if not 'model',", threshold, 0, 1)
     for index, whole in sound_results(pipeline, images, "Drafting", skipped):
         meant = data.draft_of(whole, decoder, threshold)
-        image = first_path(images[index])
+        image = own_path(images[index])
         labels, doubt = data.labels_from(meant, image), decoder.doubt(whole)
         drafts.append(_Draft(image, labels, doubt, looks_of(meant), meant.summary()))
     return drafts

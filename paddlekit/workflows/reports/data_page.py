@@ -10,7 +10,7 @@ import numpy as np
 from paddlekit import tasks
 from paddlekit.data.labels.folder_data import Entry, FolderData
 from paddlekit.errors import DataError
-from paddlekit.io.imaging.images import first_path
+from paddlekit.io.imaging.images import own_path
 from paddlekit.runtime import logging
 from paddlekit.stored.paths import names_within
 from paddlekit.tasks.spec import TaskSpec
@@ -45,7 +45,7 @@ def _drawn(found: FolderData, task: TaskSpec) -> Iterator[Figure]:
             with logging.at_most(logging.ERROR):
                 dataset = task.data.dataset(found, [entry], task.transforms.plain())
                 picture = task.data.draw_truth(dataset := task.data.prepared(dataset), 0)
-            (name,) = names_within(found.roots, [str(first_path(entry[0]))])
+            (name,) = names_within(found.roots, [str(own_path(entry[0]))])
             words = filter(None, [task.data.caption(dataset, 0), name])
             yield Figure({"": picture}, ": ".join(words))
 
