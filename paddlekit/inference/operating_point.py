@@ -13,6 +13,7 @@ from paddlekit.inference.export_graph import graph_for
 from paddlekit.inference.methods import Predictions, predictions_for
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.protocols import HasPipeline
+from paddlekit.inference.remembering import RememberingRunner
 from paddlekit.runtime import checks, logging
 from paddlekit.stored.card import ModelCard
 from paddlekit.structures.operating_point import NEVER, ClassScores, hits_needed, threshold_for
@@ -169,6 +170,7 @@ class RecallGoal:
 
     def reach_in(self, pipeline: Pipeline) -> Measured:
         """The same for a model whose network does not depend on its thresholds."""
+        pipeline = replace(pipeline, runner=RememberingRunner(pipeline.runner))
         return self.reach(pipeline.card, lambda card: under(pipeline, card))
 
     def _predictions(self, pipeline: Pipeline) -> Predictions:

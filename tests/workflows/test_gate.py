@@ -180,6 +180,11 @@ def test_a_recall_holds_when_another_class_takes_an_object():
     assert scored(model, require="recall>=0.5").classes["dent"]["found"] == 2
 
 
+def test_the_network_sees_each_image_once_however_many_thresholds_are_tried():
+    model = scripted([([("dent", 0)], [(0, [score, 0])]) for score in (0.9, 0.015, 0.2)])
+    assert reached(model, 0.9).card.class_thresholds[0] < 0.015 and model.looks == 3
+
+
 def test_a_recall_needs_objects():
     model = scripted([([("hole", 0)], [])], in_data=["dent", "hole"])
     with pytest.raises(DataError, match="have none"):

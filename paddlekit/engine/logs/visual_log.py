@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import math
 import os
 import time
 from pathlib import Path
@@ -87,10 +88,10 @@ class VisualLog(Hook):
         self._add_scalars(
             EVAL_TAG, {**metrics, **details.get("summary", {}), "loss": details["loss"]}, epoch
         )
-        if dataset is not None:
-            # A photo that is seen in tiles takes as long as dozens of others.
-            tile = trainer.model.card.recipe.get("tile")
-            count = 1 if tile else _SAMPLES
+        tile, count = trainer.model.card.recipe.get("tile"), _SAMPLES
+        if dataset is not None and tile:  # Each tile takes as long as another model's image.
+            count //= math.prod(-(-side // tile) for side in dataset.size_of(0))
+        if dataset is not None and count:
             chosen = np.unique(np.linspace(0, len(dataset) - 1, count).astype(int))
             paths = [dataset.image(index) for index in chosen]
             pipeline, features = trainer.model.pipeline(), self._features
