@@ -114,7 +114,10 @@ class Pipeline:
         own = own if own and own.side == side else None
         margin = own.overlap // 2 if own else side // MARGINS_IN_A_TILE
         tile = np.full(2, side - 2 * margin)
-        return functools.partial(Tiles, tile, np.full(2, margin), _TILES_AT_ONCE, windows=own)
+        # A batch of large windows would take gigabytes, and save no time.
+        seen = self.card.recipe.get("image_size", side) if own else 1
+        count = int(np.clip(_PIXELS_AT_ONCE // seen**2, 1, _TILES_AT_ONCE))
+        return functools.partial(Tiles, tile, np.full(2, margin), count, windows=own)
 
     def _side_for_large(self, source: ImageSource) -> int:
         """Tiles as large as the training images keep the scale that the model knows."""

@@ -170,6 +170,22 @@ def test_a_label_of_the_whole_image_cannot_be_tiled(shapes):
         plan(shapes, tile=64, augment=None)
 
 
+def test_a_place_in_the_photo_which_no_window_shows_does_not_forbid_flips():
+    write_yolo("crowds", [])
+    Path("crowds/classes.txt").write_text("near\nfar")
+    for number in range(8):
+        centres = scattered((1400, 1100), 300, number)
+        centres = centres[np.argsort(centres[:, 0])]
+        kinds = np.arange(300) >= 150
+        cv2.imwrite(f"crowds/images/{number}.png", discs(centres, (1400, 1100)))
+        rows = (
+            f"{int(k)} {x / 1400} {y / 1100} .007 .009"
+            for k, (x, y) in zip(kinds, centres, strict=True)
+        )
+        Path(f"crowds/labels/{number}.txt").write_text("\n".join(rows))
+    assert "flip" in plan("crowds", augment=None).model.card.recipe["augment"]
+
+
 def write_cracks(width):
     for part in ("images", "masks"):
         Path("cracks", part).mkdir(parents=True)
@@ -196,7 +212,7 @@ def test_a_val_set_of_many_tiles_is_scored_only_at_the_end():
     assert cadence_for_work(20, 300, 20_000, 0, False).scored_epochs == {20}
 
 
-@pytest.mark.parametrize(("width", "tile"), [(2, 1024), (9, None)])
+@pytest.mark.parametrize(("width", "tile"), [(2, 512), (9, None)])
 def test_thin_regions_keep_the_pixels_that_they_need(width, tile):
     write_cracks(width)
     made = plan("cracks", augment="crop,focus")
@@ -214,7 +230,8 @@ def test_boards_of_one_design_are_not_copies_of_each_other(designs, each):
     rng, number = np.random.default_rng(0), 0
     for design in rng.integers(40, 200, (designs, 6, 6, 3), np.uint8):
         for split in ("train", "val") * each:
-            photo = cv2.resize(design, (900, 900)) + np.uint8(rng.integers(4))
+            shifted = np.roll(cv2.resize(design, (900, 900)), rng.integers(-5, 6, 2), (0, 1))
+            photo = np.uint8(shifted * rng.uniform(0.93, 1.07))
             (x, y), number = rng.integers(20, 880, 2), number + 1
             photo[y : y + 4, x : x + 4] = 255
             for part in ("images", "labels"):

@@ -13,7 +13,7 @@ from paddlekit.io.imaging.images import ImageSource, read_image
 from paddlekit.preprocessing import geometry
 from paddlekit.preprocessing.base import Chain
 from paddlekit.structures import boxes as box_ops
-from paddlekit.structures.sample import Sample
+from paddlekit.structures.sample import IGNORE_LABEL, Sample
 
 _AIMED_SHARE = 0.7  # The other windows fall anywhere, so that all of the background is learned.
 _OVERVIEW_SHARE = 0.2
@@ -171,9 +171,13 @@ class WindowSampler:
 def cut_window(
     source: ImageSource, labels: Sample, chain: Chain, side: int, rng: np.random.Generator
 ) -> Sample:
-    """One window of a photo that is not kept, on an object if the photo has any."""
-    extent, boxes = np.minimum(side, labels.size), labels.objects.boxes
-    corner = geometry.aimed_corner(labels.size, extent, boxes, np.ones(len(boxes)), 1, rng)
+    """One window of a photo that is not kept, on an object or a region if the photo has any."""
+    weights = None
+    if labels.label_map is not None:  # Its first class is the background.
+        pixels = np.bincount(labels.label_map.ravel())[:IGNORE_LABEL]
+        weights = [float(number > 0 and count > 0) for number, count in enumerate(pixels)]
+    extent = np.minimum(side, labels.size)
+    corner = geometry.aimed_corner(labels.size, extent, *_aims(labels, weights), 1, rng)
     shown = geometry.without_slivers(labels, np.append(corner, corner + extent))
     whole = shown.with_image(chain.decode(source, {}).image)
     return geometry.crop(whole, int(corner[0]), int(corner[1]), (int(extent[0]), int(extent[1])))

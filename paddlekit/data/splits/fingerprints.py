@@ -23,6 +23,8 @@ _MOST_CHANGE, _MOST_USUAL_CHANGE = 4, 1.5
 # Distinct parts on one background differ as little. But then many are equally near, whereas a copy
 # is far nearer to its original than to the last of its neighbours.
 _NEIGHBOURS, _NEARER_BY, _SMALLEST_CROWD = 12, 8, 4
+# Under a fixed camera, a part that lies a little differently changes this share of the contrast.
+_SAME_VIEW = 0.15
 
 # In more detail, they leave small differences all over. A scratch leaves a large one in one place.
 _MOST_DETAILED_CHANGE, _MOST_PEAK = 8, 9
@@ -60,16 +62,17 @@ def matches(fingerprints: np.ndarray, known: np.ndarray) -> list[tuple[int, int]
 
 
 def _show_a_fixed_view(known: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Whether several of the `known` images differ from each of those only in their lighting.
+    """Whether several of the `known` images differ from each of those only as one view does.
 
-    Parts under a fixed camera do, since their flaws are far too small for a fingerprint.
+    Parts under a fixed camera differ in their lighting and a little in their place, whereas their
+    flaws are far too small for a fingerprint.
     """
     if len(known) < _SMALLEST_CROWD or not len(rows):
         return np.zeros(len(rows), bool)
     contrasts = known.std(axis=1, keepdims=True).clip(_MOST_USUAL_CHANGE)
     patterns = (known - known.mean(axis=1, keepdims=True)) / contrasts
     distances = nearest(patterns[rows], patterns, _SMALLEST_CROWD).distances[:, -1]
-    return distances * contrasts[rows, 0] / _SIDE <= _MOST_USUAL_CHANGE
+    return distances / _SIDE <= np.maximum(_MOST_USUAL_CHANGE / contrasts[rows, 0], _SAME_VIEW)
 
 
 def agree_in_detail(first: ImageFiles, second: ImageFiles) -> bool:

@@ -28,7 +28,10 @@ _PARTS_OF_A_CLASS = 3  # in one image, so that no image decides for its class
 _IMAGE_SIDE, _LARGEST_IMAGE_SIDE = 512, 4096
 _LEAST_PART, _CLEAR_PART, _SEARCHED_PART = 4, 24, 16  # in pixels
 _MOST_OVERLAP = 0.2  # with an object, for a part to count as unlabelled
+# A longer photo, whose usual object has less than that share of its side, is cut into scenes.
+_LARGEST_SCENE, _SMALL_SHARE, _OBJECTS_ACROSS = 1024, 1 / 22, 16
 
+_Boxes = list[tuple[Hashable, np.ndarray]]  # each object's class, and its box in shares
 Move = Callable[[np.ndarray], np.ndarray]
 """Flips or turns an array whose first two axes are rows and columns."""
 
@@ -41,7 +44,7 @@ class Example(NamedTuple):
     picture: np.ndarray
     """The BGR pixels, stretched to a square of `SIDE`."""
     box: np.ndarray
-    """Where it lies, as shares of the image's width and height."""
+    """Where it lies, as shares of the sides of its image, or of its scene in a large one."""
 
 
 def _squared(image: np.ndarray) -> np.ndarray:
@@ -103,27 +106,70 @@ def _look_alike(image: np.ndarray, moved: np.ndarray, taken: np.ndarray) -> np.n
     return np.r_[corner, corner + size] / extent
 
 
-def _parts_of(number: int, entry: Entry, found: FolderData, moves: Sequence[Move]) -> list[Example]:
-    is_map = found.kind is LabelKind.LABEL_MAP
-    boxes = list(_region_boxes(entry[1], len(found.labels)) if is_map else _object_boxes(entry[1]))
-    image = thumbnail(entry[0], _IMAGE_SIDE if is_map else _side_for_objects(entry[1]))
+def _scenes_in(image: np.ndarray, boxes: _Boxes, most: int) -> Iterator[tuple[np.ndarray, _Boxes]]:
+    """Cut a photo of small objects into scenes, and yield some of those with their own boxes.
+
+    A model sees such a photo in windows. Where in the photo an object lies then tells it nothing,
+    and a few photos hold as many examples as a hundred small images.
+    """
+    places, size = np.array([box for _, box in boxes]), np.array(image.shape[1::-1])
+    usual = np.median(np.sqrt(box_ops.areas(places * np.tile(size, 2))))
+    counts = np.maximum(size // (_OBJECTS_ACROSS * usual), 1).astype(int)
+    cells = np.minimum(box_ops.centres(places) * counts, counts - 1).astype(int)
+    rng = np.random.default_rng(0)
+    for cell in rng.permutation(np.unique(cells, axis=0))[:most]:
+        local = places * np.tile(counts, 2) - np.tile(cell, 2)
+        inside = np.flatnonzero((local[:, :2] < 1).all(axis=1) & (local[:, 2:] > 0).all(axis=1))
+        rng.shuffle(inside)  # People label from one side, and only the first few become examples.
+        scene = _part(image, np.append(cell, cell + 1) / np.tile(counts, 2))
+        # An object that the scene cuts is no example, and only keeps look-alikes off its place.
+        is_cut = ((local < 0) | (local > 1)).any(axis=1)
+        yield scene, [(UNLABELLED if is_cut[n] else boxes[n][0], local[n]) for n in inside]
+
+
+def _parts_of(
+    number: int, entry: Entry, found: FolderData, moves: Sequence[Move], scenes: int
+) -> list[Example]:
+    """The examples in one image. A large photo gives those of so many `scenes`."""
+    source, target = entry
+    if found.kind is LabelKind.LABEL_MAP:
+        boxes = list(_region_boxes(target, len(found.labels)))
+        return _parts_in(number, source, thumbnail(source, _IMAGE_SIDE), boxes, moves, is_map=True)
+    boxes, image = list(_object_boxes(target)), thumbnail(source, _side_for_objects(target))
+    shares = [math.sqrt(box_ops.areas(box)) for _, box in boxes]
+    if max(target.size) <= _LARGEST_SCENE or np.median(shares or [1]) >= _SMALL_SHARE:
+        return _parts_in(number, source, image, boxes, moves)
+    first = _MOST_IMAGES_WITH_PARTS * (1 + number)  # which is no other image's number
+    cut = enumerate(_scenes_in(image, boxes, scenes), first)
+    return [example for n, scene in cut for example in _parts_in(n, source, *scene, moves)]
+
+
+def _parts_in(
+    number: int,
+    source: ImageSource,
+    image: np.ndarray,
+    boxes: _Boxes,
+    moves: Sequence[Move],
+    is_map: bool = False,
+) -> list[Example]:
     # A label map's first class is its background, among which look-alikes may lie.
     taken = np.reshape([box for label, box in boxes if not (is_map and label == 0)], (-1, 4))
     counts, examples = collections.Counter[Hashable](), []
     for label, box in boxes:
         if (
-            counts[label] < _PARTS_OF_A_CLASS
+            label is not UNLABELLED
+            and counts[label] < _PARTS_OF_A_CLASS
             and min((part := _part(image, box)).shape[:2]) >= _LEAST_PART
         ):
             counts[label] += 1
-            examples.append(Example(number, entry[0], label, _squared(part), box))
+            examples.append(Example(number, source, label, _squared(part), box))
     # Each image lends its look-alikes to another of its objects, so that all classes get some.
     objects = [example for example in examples if box_ops.areas(example.box) < 0.5]
     for move in moves if objects else ():
         own = _part(image, objects[number % len(objects)].box)
         if (place := _look_alike(image, move(own), taken)) is not None:
             examples.append(
-                Example(number, entry[0], UNLABELLED, _squared(_part(image, place)), place)
+                Example(number, source, UNLABELLED, _squared(_part(image, place)), place)
             )
     return examples
 
@@ -147,7 +193,9 @@ def examples_of(found: FolderData, moves: Sequence[Move]) -> list[Example]:
             if is_whole:
                 picture = _squared(thumbnail(image, 2 * SIDE))
                 return [Example(number, image, label, picture, np.array([0.0, 0, 1, 1]))]
-            return _parts_of(number, (image, label), found, moves)
+            return _parts_of(
+                number, (image, label), found, moves, _MOST_IMAGES_WITH_PARTS // len(entries)
+            )
         except DataError:  # Training checks every file next, and names all that are bad.
             return []
 

@@ -39,6 +39,7 @@ from paddlekit.tasks.seg.transforms.steps import (
 _CROP = {"cpu": 160, "gpu": 512}
 _IMAGE_TO_CROP = 2  # a larger photo is shrunk to this many crops' length
 _LARGEST_WHOLE = 1024  # A larger raster is cut into tiles, and a larger photo kept in blocks.
+_TILE_FOR_PHOTOS = 512
 _RARE_SHARE = 0.02
 _FROZEN_SIDES, _MOST_ENLARGEMENT = (224, 448), 1.5
 # What two cores manage in a few minutes: the pixels that pass DINOv2, and those that are learned.
@@ -89,7 +90,7 @@ class SegmentationRecipe(Recipe):
             is_large = self._sizes.max() > _LARGEST_WHOLE
             return _CROP[self.kind] * _IMAGE_TO_CROP if is_large else None
         is_too_thin = (self._side_for_thin_regions or 0) > _SIDES_FOR_THIN_REGIONS[-1]
-        return _LARGEST_WHOLE if is_too_thin else None
+        return _TILE_FOR_PHOTOS if is_too_thin else None
 
     def _is_cropped(self, size: int) -> bool:
         return bool(self.augmentation(size) & {"crop", "focus"})
@@ -218,7 +219,7 @@ class SegmentationRecipe(Recipe):
         steps: list[Step] = [ResizeByLong(side)] if side else []
         if self._is_cropped(size):
             steps = [ResizeRangeScaling(side * 4 // 5, side * 5 // 4)] if side else []
-            if side and self.window_sampling(size):  # which has scaled the photo already
+            if not self._is_raster and self.window_sampling(size):  # which sets the photo's scale
                 steps = [ResizeStepScaling(4 / 5, 5 / 4, 0)]
             grey = np.multiply(normalize.mean, normalize.max_val).tolist()
             focused = FocusedCrop(size, grey, self._rare_classes)
