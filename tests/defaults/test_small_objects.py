@@ -179,7 +179,7 @@ def test_a_place_in_the_photo_which_no_window_shows_does_not_forbid_flips():
         kinds = np.arange(300) >= 150
         cv2.imwrite(f"crowds/images/{number}.png", discs(centres, (1400, 1100)))
         rows = (
-            f"{int(k)} {x / 1400} {y / 1100} .007 .009"
+            f"{int(k)} {(x + 0.5) / 1400} {(y + 0.5) / 1100} {9 / 1400} {9 / 1100}"
             for k, (x, y) in zip(kinds, centres, strict=True)
         )
         Path(f"crowds/labels/{number}.txt").write_text("\n".join(rows))
