@@ -73,6 +73,7 @@ class Evaluation(PrintableDict):
         whole = {**self, "classes": self.classes}
         whole.update({"defects": self.defects} if self.defects else {})
         whole.update(rejections=self.rejections, images=self.images)
+        whole.update(left_out=self.details["left_out"])
         if self.requirements:
             is_met = all(own["passed"] for own in self.requirements)
             whole.update(requirements=self.requirements, passed=is_met)

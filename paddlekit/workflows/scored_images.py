@@ -13,7 +13,8 @@ from paddlekit.data.splits.origin import Origin
 from paddlekit.data.splits.remembered import split_seed, with_models_split
 from paddlekit.data.splits.trained import trained_among
 from paddlekit.errors import DataError
-from paddlekit.runtime import logging
+from paddlekit.io.imaging.images import own_path
+from paddlekit.runtime import checks, logging
 from paddlekit.stored.card import ModelCard
 from paddlekit.workflows.reports.model_page import left_out_lines
 
@@ -86,7 +87,7 @@ def scored_images(
             )
         trained = set()
     unseen = [entry for number, entry in enumerate(labelled) if number not in trained]
-    return split, unseen, _reported(len(trained), len(entries) - len(labelled))
+    return split, unseen, _reported([images[n] for n in trained], len(entries) - len(labelled))
 
 
 def scored_part(
@@ -108,7 +109,7 @@ def scored_part(
     if len(kept) < len(every):
         dataset = copy.copy(dataset)
         dataset.file_list = [entry for entry in dataset.file_list if entry[0] in kept]
-    return dataset, _reported(len(trained), len(every) - len(images))
+    return dataset, _reported([images[n] for n in trained], len(every) - len(images))
 
 
 def _key(image: object) -> tuple[str, ...]:
@@ -116,10 +117,12 @@ def _key(image: object) -> tuple[str, ...]:
     return tuple(map(str, image if isinstance(image, tuple) else [image]))
 
 
-def _reported(trained: int, drafts: int) -> LeftOut:
-    counts = {"trained": trained, "drafts": drafts}
+def _reported(trained: Sequence[object], drafts: int) -> LeftOut:
+    counts = {"trained": len(trained), "drafts": drafts}
     for line in left_out_lines(counts):
         logging.info(line)
+    if names := sorted(own_path(image).name for image in trained):
+        logging.info(f"The model knows these from its training: {checks.first_few(names, 10)}.")
     return counts
 
 
