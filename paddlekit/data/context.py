@@ -30,6 +30,7 @@ class ReadContext:
         resized_if_unclear: The same, but it counts only where the boxes don't show the answer.
         follows_lists: If False, a folder is read as it was before split lists were written in it.
         pairs: True if the images must be read as pairs, and False if never. None lets them show it.
+        is_scored: True if a model is only scored on the data, so train need not have every class.
         reasons: Why each file was left out, as the notices of the latest reading have said.
     """
 
@@ -39,6 +40,7 @@ class ReadContext:
     resized_if_unclear: Resizing | None = None
     follows_lists: bool = True
     pairs: bool | None = None
+    is_scored: bool = False
     reasons: dict[str, str] = dataclasses.field(default_factory=dict, init=False)
     findings: Findings | None = dataclasses.field(default=None, init=False)
 

@@ -60,15 +60,19 @@ def check_has_thresholds(decoder: Decoder, option: str) -> None:
 
 
 def with_score_threshold(decoder: Decoder, threshold: float) -> ModelCard:
-    """The decoder's card with one threshold for every class."""
+    """The decoder's card with one threshold for every class.
+
+    A floor that was lowered for a recall stays there, or a lower threshold would find less.
+    """
     check_has_thresholds(decoder, "score_threshold")
     threshold = checks.number("score_threshold", threshold, 0, 1)
-    card = replace(
-        decoder.card, score_threshold=threshold, class_thresholds=None, operating_point={}
-    )
-    if threshold < (floor := decoder.with_card(card).least_score):
-        logging.info(f"This model gives no score under {floor:g}, so that acts as the threshold.")
-    return card
+    if threshold < (floor := decoder.least_score):
+        logging.info(
+            f"This model looks at no score under {floor:.2g}, so a threshold of {threshold:g} "
+            "gives nothing fainter."
+        )
+    card = decoder.card.with_score_floor(floor)
+    return replace(card, score_threshold=threshold, class_thresholds=None, operating_point={})
 
 
 def _own(decoder: Decoder, classes: Mapping[int, ClassScores]) -> dict[int, float]:

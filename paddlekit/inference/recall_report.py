@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypedDict
 
 import msgspec
 import numpy as np
+from typing_extensions import NotRequired, TypedDict
 
 from paddlekit.runtime import logging
 from paddlekit.runtime.checks import counted, first_few
@@ -27,6 +27,8 @@ class ClassPoint(TypedDict):
     false_alarms: int
     false_alarms_per_image_interval: list[float]
     good_rejected: int
+    outscored: NotRequired[int]
+    """The missed objects that have a box of this class, but get another that scores higher."""
 
 
 class RecallReport(TypedDict):
@@ -73,6 +75,8 @@ def measured(
                 "false_alarms_per_image_interval": rounded(point.false_alarm_interval),
                 "good_rejected": int(is_good[alarmed].sum()),
             }
+            if own.outscored:
+                rows[name]["outscored"] = own.outscored
     good, rejected = int(is_good.sum()), int((is_good & is_rejected).sum())
     return {
         "min_recall": recall,
@@ -146,6 +150,16 @@ def _few_images(report: RecallReport) -> Iterator[str]:
         )
 
 
+def _cause(name: str, own: ClassPoint) -> str:
+    """Say why a lower threshold does not help. AP ranks second classes, so it may look better."""
+    if outscored := own.get("outscored"):
+        return (
+            f"On {outscored} of those missed it has a box of {name}, but another class scores "
+            "higher there, and an object gets only its best class. AP still counts such boxes."
+        )
+    return "No usable threshold finds more."
+
+
 def shortfalls(report: RecallReport) -> Iterator[str]:
     """Say for which classes the recall is not reached, or can't be shown."""
     recall, few, absent = report["min_recall"], [], []
@@ -158,8 +172,8 @@ def shortfalls(report: RecallReport) -> Iterator[str]:
         elif found / support < recall:
             best = f"at best {found} of {support} ({found / support:.3f})" if found else "none"
             yield (
-                f"A recall of {recall:g} can't be reached for {name}: at any threshold the model "
-                f"finds {best}. Add images of it, or train for longer."
+                f"A recall of {recall:g} can't be reached for {name}: the model finds {best}. "
+                f"{_cause(name, own)} Add images of it, or train for longer."
             )
         elif support < fewest_to_show(recall):
             few.append(f"{name} ({found} of {support} found)")

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Collection
 
+from paddlekit.data.evidence.class_names import listed_spelling
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.data.splits.trained import trained_among
 from paddlekit.io.imaging.images import source_name
@@ -14,7 +15,7 @@ def with_unlearned_classes(
     dataset: Dataset, labels: list[str] | None
 ) -> tuple[Dataset, dict[str, list[str]]]:
     """`dataset` with its classes that a model lacks marked, and the names that one side has."""
-    if labels is None or not dataset.has_names or not set(labels) & set(dataset.labels):
+    if labels is None or not dataset.has_names or _may_be_the_same(labels, dataset.labels):
         return dataset, {}  # its ids are the model's, or `with_labels` says what is wrong
     unknown, unlisted = _lacking(labels, dataset.labels), _lacking(dataset.labels, labels)
     shared = copy.copy(dataset)
@@ -31,6 +32,14 @@ def with_unlearned_classes(
         )
     rest = {"only_in_data": unknown, "only_in_model": unlisted}
     return shared, {key: names for key, names in rest.items() if names}
+
+
+def _may_be_the_same(labels: list[str], names: list[str]) -> bool:
+    """Whether lists that share no name may yet mean the same classes, as ids or other spellings."""
+    if set(labels) & set(names):
+        return False
+    has_ids = any(all(map(str.isdecimal, side)) for side in (labels, names))
+    return has_ids or any(listed_spelling(name, labels) for name in names)
 
 
 def _lacking(known: Collection[str], names: list[str]) -> list[str]:

@@ -147,12 +147,19 @@ class ModelCard:
         return self.thresholds.in_effect is not None
 
     def with_thresholds_of(self, other: "ModelCard") -> "ModelCard":
+        """The least score that suppression looks at goes with the thresholds, as it limits them."""
         return replace(
-            self,
+            self.with_score_floor(other.postprocess.get("score_threshold")),
             score_threshold=other.score_threshold,
             class_thresholds=other.class_thresholds,
             operating_point=other.operating_point,
         )
+
+    def with_score_floor(self, floor: float | None) -> "ModelCard":
+        """A card whose suppression, if it has any, looks at scores down to `floor` at least."""
+        if floor is None or floor >= self.postprocess.get("score_threshold", 0):
+            return self
+        return replace(self, postprocess={**self.postprocess, "score_threshold": floor})
 
     def without_thresholds(self) -> "ModelCard":
         """A card whose evaluation chooses the thresholds with the best F1."""
@@ -302,7 +309,7 @@ class ModelCard:
             marks = marks_in_details(path.with_name(DETAILS_NAME), self.thresholds)
         if marks is None or list(marks) == self.thresholds.marks():
             return
-        if not self.thresholds.as_meant(marks, path).by_class:
+        if not self.thresholds.as_meant(marks, path, self.is_end_to_end).by_class:
             self.class_thresholds = None
         if self.operating_point:  # What was measured holds no longer.
             self.operating_point = {"edited": True}

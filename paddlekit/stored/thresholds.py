@@ -29,13 +29,19 @@ class Thresholds(NamedTuple):
         values = self.common and float(self.common), list(map(float, self.by_class or ()))
         return [zlib.crc32(json.dumps(value or None).encode()) for value in values]
 
-    def as_meant(self, saved_marks: Sequence[int], path: Path) -> "Thresholds":
-        """The thresholds that someone meant who has edited them since they had those marks."""
+    def as_meant(self, saved_marks: Sequence[int], path: Path, is_fixed: bool) -> "Thresholds":
+        """The thresholds that someone meant who has edited them since they had those marks.
+
+        Where a graph has its own, so that they are fixed, opening it refuses the edit. Nothing is
+        said here then.
+        """
         is_common_new, are_own_new = (
             a != b for a, b in zip(self.marks(), saved_marks, strict=True)
         )
         if not is_common_new or self.common is None or not self.by_class:
             return self
+        if is_fixed:
+            return Thresholds(self.common, None)
         if are_own_new and set(self.by_class) != {self.common}:
             raise ModelError(
                 f"{path} has a new score_threshold and new class_thresholds, and only one can "

@@ -30,6 +30,8 @@ class ClassScores(NamedTuple):
     """No threshold is put under this, since the model gives nothing there."""
     kinds: Sequence[str] = ()
     """Each positive's kind, such as its defect. A recall must hold for every kind."""
+    outscored: int = 0
+    """How many more objects would be found, if another class did not score higher on them."""
 
     def by_kind(self) -> dict[str, "ClassScores"]:
         kinds = np.array(self.kinds, object)

@@ -262,7 +262,7 @@ def read_for(
 ) -> FolderData:
     """Read a folder as the model's training did: its encoding, ignored classes and format."""
     was_ignored, context = model.card.recipe.get("ignore", []), context or ReadContext()
-    context.pairs = model.card.takes_pairs
+    context.pairs, context.is_scored = model.card.takes_pairs, True
     context.unlisted = [*was_ignored, *names_in(ignore)]
     # A class of the model's own may be ignored just because this folder has none of it.
     was_ignored = [*was_ignored, *(n for n in names_in(ignore) if n in model.card.class_names)]

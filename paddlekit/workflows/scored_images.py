@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
 from paddlekit import tasks
 from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
@@ -70,6 +71,8 @@ def scored_images(
     elif split != "train":
         cards = [_with_stand_in_record(card, found, split) for card in cards]
     split, entries = entries_for(found, split, cards[0])
+    if split not in ("train", "all"):
+        _name_unscored_folders(found, split, entries)
     labelled = [entry for entry in entries if entry[0] not in found.drafts]
     if entries and not labelled:
         raise only_drafts_error(found, "to score by")
@@ -88,6 +91,21 @@ def scored_images(
         trained = set()
     unseen = [entry for number, entry in enumerate(labelled) if number not in trained]
     return split, unseen, _reported([images[n] for n in trained], len(entries) - len(labelled))
+
+
+def _name_unscored_folders(found: FolderData, split: str, entries: list[Entry]) -> None:
+    """One folder without that split is an error. Among several, it would go unnoticed."""
+
+    def holds_any(root: Path, own: list[Entry]) -> bool:
+        return any(own_path(image).is_relative_to(root) for image, _ in own)
+
+    for root in found.parts:
+        if not holds_any(root, entries) and holds_any(root, found.entries):
+            logging.warning(
+                f"{root} has no {split} split, so none of its images is scored. Give it one, or "
+                "evaluate with --split all (`split='all'` in Python), which takes every image "
+                "that did not train the model."
+            )
 
 
 def scored_part(

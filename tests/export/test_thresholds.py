@@ -76,6 +76,25 @@ def test_a_one_file_folder_must_agree_with_its_graph(changes):
             opener(folder)
 
 
+@pytest.mark.parametrize("more", [{}, {"class_thresholds": [0.1, 0.2, 0.3]}])
+def test_a_refused_edit_is_not_said_to_hold(more, capsys):
+    saved = shutil.copytree(STORED / "det/onefile", Path("saved"))
+    ModelCard.read(saved).write(saved)
+    with pytest.raises(ModelError, match="built in"):
+        pdx.load_model(edited(saved, score_threshold=0.9, **more))
+    assert "holds for every class" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("options", [[], pytest.param(["--end-to-end"], marks=SLOW)])
+def test_an_export_keeps_a_floor_that_a_recall_lowered(options):
+    saved = shutil.copytree(STORED / "det/onnx", Path("saved"))
+    card = ModelCard.read(saved)
+    card.class_thresholds, card.operating_point = [0.5, 0.5, 0.005], {"min_recall": 0.9}
+    card.write(saved)
+    export(saved, "--score-threshold", "0.004", *options)
+    assert pdx.load_model("out").pipeline().decoder.least_score < 0.005
+
+
 def rows_in_the_file_alone(images):
     session = onnxruntime.InferenceSession("out/model.onnx")
     photos = (np.asarray(Image.open(image).convert("RGB")) for image in images)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -12,8 +13,13 @@ from released import folders, history
 
 import paddlekit as pdx
 from paddlekit.cli import main
+from paddlekit.data.formats.voc import voc_xml
+from paddlekit.data.labels.annotations import Object
 from paddlekit.errors import DataError, RequirementError, UsageError
+from paddlekit.export.shipping import Shipping
+from paddlekit.inference import recall_report
 from paddlekit.inference.operating_point import RecallGoal, Rethresholded
+from paddlekit.inference.pipeline import Query
 from paddlekit.tasks.det.decoder import Detection
 
 STORED = history.stored("6d41a4e") / folders.SMALL
@@ -181,8 +187,77 @@ def test_a_recall_holds_when_another_class_takes_an_object():
 
 
 def test_the_network_sees_each_image_once_however_many_thresholds_are_tried():
-    model = scripted([([("dent", 0)], [(0, [score, 0])]) for score in (0.9, 0.015, 0.2)])
+    model = scripted(FAINT)
     assert reached(model, 0.9).card.class_thresholds[0] < 0.015 and model.looks == 3
+
+
+FAINT = [([("dent", 0)], [(0, [score, 0])]) for score in (0.9, 0.015, 0.2)]
+
+
+@pytest.mark.parametrize("threshold", [0.012, 0.01, 0.001, 0])
+def test_a_lower_threshold_than_that_for_a_recall_finds_no_less(threshold, capsys):
+    model = reached(scripted(FAINT), 0.9)
+    assert scored(model, score_threshold=threshold).classes["dent"]["found"] == 3
+    assert "under 0.02" not in capsys.readouterr().err
+    pipeline = model.pipeline()
+    shipped = Shipping.asked(pipeline.decoder, threshold, None, None).card
+    edited = replace(model.card, score_threshold=threshold, class_thresholds=None)
+    for card in (shipped, model.model.card.with_thresholds_of(shipped), edited):
+        assert scored(Rethresholded(model, card)).classes["dent"]["found"] == 3
+    (result,) = pipeline.results(["data/images/1.png"], Query(score_threshold=threshold))
+    assert result.counts() == {"dent": 1}
+
+
+def test_a_shortfall_names_the_class_rule_that_ap_does_not_show():
+    scenes = [([("dent", 0)], [(0, row)]) for row in ([0.9, 0], [0.4, 0.55])]
+    scenes += [([("dent", 0)], []), ([("crack", 0), ("crack", 1)], [(0, [0, 0.3])])]
+    model = reached(scripted(scenes), 0.9)
+    dent, crack = recall_report.shortfalls(recall_report.stored_in(model.card))
+    assert "at best 1 of 3" in dent and "On 1 of those missed" in dent and "best class" in dent
+    assert "at best 1 of 2" in crack and "best class" not in crack
+    assert scored(model, require="ap50[dent]>0.5").classes["dent"]["recall"] == 1 / 3
+
+
+def write_voc(folder, number, names):
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    cv2.imwrite(f"{folder}/{number}.png", np.full((SIDE, SIDE, 3), number, np.uint8))
+    objects = [Object(name, box(place)) for place, name in enumerate(names)]
+    Path(folder, f"{number}.xml").write_bytes(voc_xml(f"{number}.png", (SIDE, SIDE), objects))
+
+
+@pytest.mark.parametrize(
+    ("parts", "split"),
+    [
+        ({"": ["paint"]}, "val"),
+        ({"": ["dent", "paint"]}, "val"),
+        ({"train": ["dent"], "val": ["dent", "paint"]}, "val"),
+        ({"train": ["dent"], "val": ["dent"], "test": ["paint"]}, "test"),
+    ],
+)
+def test_a_lacking_class_fails_the_gate_without_a_list_of_labels(detector, parts, split):
+    for number, (part, names) in enumerate(parts.items()):
+        write_voc(f"new/{part}", number, names)
+    with pytest.raises(RequirementError, match="paint has 0") as caught:
+        pdx.evaluate(detector, "new", split=split, require="recall>=0.9", report="report.html")
+    assert caught.value.evaluation.classes["paint"]["missed"] == 1
+
+
+def test_a_classifier_misses_a_folder_of_other_classes():
+    for number, name in enumerate(["hexagon", "star"]):
+        Path("data", name).mkdir(parents=True)
+        cv2.imwrite(f"data/{name}/0.png", np.full((SIDE, SIDE, 3), 99 * number, np.uint8))
+    with pytest.raises(RequirementError, match="star has 0"):
+        scored(STORED / "cls/onnx", require="recall>0", report="report.html")
+
+
+def test_a_folder_without_the_split_is_named(detector, capsys):
+    for number, folder in enumerate(["old/train", "old/val", "old/test", "new"]):
+        write_voc(folder, number, ["dent"])
+    assert len(pdx.evaluate(detector, ["old", "new"], split="test").images) == 1
+    (line,) = [line for line in capsys.readouterr().err.splitlines() if "no test split" in line]
+    assert "new has no test split" in line and "--split all" in line
+    assert len(pdx.evaluate(detector, ["old", "new"], split="all").images) == 4
+    assert "none of its images" not in capsys.readouterr().err
 
 
 def test_a_recall_needs_objects():

@@ -162,18 +162,25 @@ def _fitted(
 def check_classes(
     names: Iterable[str], labels: Collection[str], place: object, unlisted: Collection[str] = ()
 ) -> None:
-    """Refuses an unknown class, since dropping it would teach that its objects are background.
+    """Refuses an unknown class, since dropping it would teach that its objects are background."""
+    for name in unknown_classes(names, labels, unlisted):
+        raise DataError(
+            f"{place} has the class {name!r}, which is not among the labels "
+            f"({checks.first_few(labels, 20)}).{checks.did_you_mean(name, labels)} "
+            "Correct it, or add it to them."
+        )
 
-    Another spelling of a label passes. So do `unlisted` and names like `DontCare`, which are
-    ignored later.
-    """
-    for name in (name for name in names if name not in labels):
-        if not (name in unlisted or means_unlabelled(name) or listed_spelling(name, labels)):
-            raise DataError(
-                f"{place} has the class {name!r}, which is not among the labels "
-                f"({checks.first_few(labels, 20)}).{checks.did_you_mean(name, labels)} "
-                "Correct it, or add it to them."
-            )
+
+def unknown_classes(
+    names: Iterable[str], labels: Collection[str], unlisted: Collection[str]
+) -> list[str]:
+    """Leaves out other spellings of a label, and what is ignored later, such as `DontCare`."""
+    return [
+        name
+        for name in names
+        if name not in labels
+        and not (name in unlisted or means_unlabelled(name) or listed_spelling(name, labels))
+    ]
 
 
 def box_outline(box: Sequence[float]) -> list[list[float]]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from paddlekit.data.context import ReadContext
-from paddlekit.data.labels.annotations import check_classes, names_of
+from paddlekit.data.labels.annotations import check_classes, names_of, unknown_classes
 from paddlekit.data.splits import copies, drawing
 from paddlekit.data.splits.file_facts import ImageFiles
 from paddlekit.data.splits.look_alikes import look_alikes
@@ -285,6 +285,9 @@ def listed_labels(context: ReadContext, root: Path) -> list[str] | None:
 def with_boxes(
     context: ReadContext, root: Path, layout: str, labels: list[str], splits: dict[str, list[Entry]]
 ) -> FolderData:
+    if context.is_scored:
+        named = {item.name for part in splits.values() for _, own in part for item in own.objects}
+        labels = [*labels, *unknown_classes(sorted(named), labels, context.unlisted)]
     if not labels:
         raise DataError(f"The annotations in {root} have no boxes. Label some objects.")
     for image, annotation in splits.get("val", ()):

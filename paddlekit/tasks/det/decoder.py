@@ -41,6 +41,7 @@ from paddlekit.tasks.det.windows import detect_in_windows
 
 _MOST_IMAGES_MEASURED = 20_000
 _JUST_UNDER = 0.999  # a score passes when it equals a threshold, also after rounding
+_LOWEST_FLOOR = 1e-4  # for a threshold that is edited to 0, which would take in every cell
 _PADDLEX_NMS = {"score_threshold": 0.01, "topk": 1000, "keep_topk": 100, "iou_threshold": 0.45}
 
 
@@ -55,8 +56,8 @@ class Detection(Decoder, ObjectDecoding):
         super().__init__(card)
         self.suppress = self._suppression()
         if card.operating_point:  # A recall may need fainter boxes than suppression looks at.
-            least = float(self.class_thresholds.min()) * _JUST_UNDER
-            if 0 < least < self.least_score:
+            least = max(float(self.class_thresholds.min()) * _JUST_UNDER, _LOWEST_FLOOR)
+            if least < self.least_score:
                 self.suppress = replace(self.suppress, score_threshold=least)
 
     @property

@@ -44,9 +44,12 @@ def outcomes_at(
 
 def scores_by_class(scenes: Sequence[Scene], count: int, floor: float) -> dict[int, ClassScores]:
     """Each class's scores. Better boxes are matched first, so one matching serves any threshold."""
-    positives, negatives = [], []
+    positives, negatives, outscored = [], [], np.zeros(count, np.int64)
     for image, scene in enumerate(scenes):
-        for pair in pairs_in(scene, scene.is_first_class):
+        if not (is_first := scene.is_first_class).all():
+            with_seconds = _found(scene, np.ones_like(is_first), count)
+            outscored += (with_seconds - _found(scene, is_first, count)).clip(0)
+        for pair in pairs_in(scene, is_first):
             if pair.truth is not None:
                 score = scene.scores[pair.guess] if pair.cause is None else NEVER
                 positives.append((scene.true_classes[pair.truth], score, image))
@@ -59,6 +62,15 @@ def scores_by_class(scenes: Sequence[Scene], count: int, floor: float) -> dict[i
         return scores, images.astype(np.int64)
 
     return {
-        number: ClassScores(*of_class(true, number), *of_class(false, number), len(scenes), floor)
-        for number in range(count)
+        number: ClassScores(
+            *of_class(true, number), *of_class(false, number), len(scenes), floor, outscored=lost
+        )
+        for number, lost in enumerate(outscored.tolist())
     }
+
+
+def _found(scene: Scene, is_given: np.ndarray, count: int) -> np.ndarray:
+    """How many objects of each class those guesses find."""
+    pairs = pairs_in(scene, is_given)
+    rows = [pair.truth for pair in pairs if pair.truth is not None and pair.cause is None]
+    return np.bincount(scene.true_classes[np.array(rows, int)].astype(int), minlength=count)
