@@ -71,8 +71,7 @@ def with_score_threshold(decoder: Decoder, threshold: float) -> ModelCard:
             f"This model looks at no score under {floor:.2g}, so a threshold of {threshold:g} "
             "gives nothing fainter."
         )
-    card = decoder.card.with_score_floor(floor)
-    return replace(card, score_threshold=threshold, class_thresholds=None, operating_point={})
+    return decoder.card.with_score_floor(floor).with_one_threshold(threshold)
 
 
 def _own(decoder: Decoder, classes: Mapping[int, ClassScores]) -> dict[int, float]:
@@ -84,7 +83,7 @@ def _own(decoder: Decoder, classes: Mapping[int, ClassScores]) -> dict[int, floa
 def _carrying(card: ModelCard, thresholds: Mapping[int, float], recall: float) -> ModelCard:
     values = list(thresholds.values())
     return replace(
-        card,
+        card.without_thresholds(),
         score_threshold=min(values),
         class_thresholds=values if len(values) > 1 else None,
         operating_point={"min_recall": recall},

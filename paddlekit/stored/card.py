@@ -102,6 +102,7 @@ class ModelCard:
     score_threshold: _Share | None = None  # the one with the best F1 in the last evaluation
     class_thresholds: list[_Share] | None = None  # the same for each class that a dataset has
     operating_point: dict[str, Any] = field(default_factory=dict)  # if a recall chose those two
+    replaced_thresholds: list[_Share] | None = None  # class_thresholds that gave way to one for all
     custom_class: bool = False
     recipe: dict[str, Any] = field(default_factory=dict)
     training_data: dict[str, object] = field(default_factory=dict)  # a TrainingData's fields
@@ -153,6 +154,15 @@ class ModelCard:
             score_threshold=other.score_threshold,
             class_thresholds=other.class_thresholds,
             operating_point=other.operating_point,
+            replaced_thresholds=other.replaced_thresholds,
+        )
+
+    def with_one_threshold(self, threshold: float) -> "ModelCard":
+        """A card with that threshold for every class, which remembers those that it replaces."""
+        return replace(
+            self.without_thresholds(),
+            score_threshold=threshold,
+            replaced_thresholds=self.class_thresholds or self.replaced_thresholds,
         )
 
     def with_score_floor(self, floor: float | None) -> "ModelCard":
@@ -163,7 +173,13 @@ class ModelCard:
 
     def without_thresholds(self) -> "ModelCard":
         """A card whose evaluation chooses the thresholds with the best F1."""
-        return replace(self, score_threshold=None, class_thresholds=None, operating_point={})
+        return replace(
+            self,
+            score_threshold=None,
+            class_thresholds=None,
+            operating_point={},
+            replaced_thresholds=None,
+        )
 
     @property
     def learned_from(self) -> TrainingData | None:
@@ -310,6 +326,7 @@ class ModelCard:
         if marks is None or list(marks) == self.thresholds.marks():
             return
         if not self.thresholds.as_meant(marks, path, self.is_end_to_end).by_class:
+            self.replaced_thresholds = self.class_thresholds or self.replaced_thresholds
             self.class_thresholds = None
         if self.operating_point:  # What was measured holds no longer.
             self.operating_point = {"edited": True}

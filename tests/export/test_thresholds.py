@@ -101,6 +101,18 @@ def rows_in_the_file_alone(images):
     return sum(len(session.run(["scores"], {"image": photo})[0]) for photo in photos)
 
 
+def test_one_file_with_a_lower_threshold_keeps_the_model_s_own_classes():
+    images = sorted(Path(generated("det")).rglob("*.[jp][pn]g"))[:8]
+    source = edited(STORED / "det/onnx", class_thresholds=[1.0, 1.0, 0.03])
+    export(source, "--end-to-end", "--score-threshold", "0.03")
+    plain, one_file = pdx.load_model(source), pdx.load_model("out")
+    rows = sum(len(one_file(image)) for image in images)
+    assert rows == sum(len(plain(image, score_threshold=0.03)) for image in images)
+    assert rows == rows_in_the_file_alone(images)
+    evenly = pdx.load_model(edited(STORED / "det/onnx", class_thresholds=[0.03] * 3))
+    assert rows > sum(len(evenly(image)) for image in images)
+
+
 @pytest.mark.parametrize(
     "task", ["det", *(pytest.param(name, marks=SLOW) for name in ("multilabel", "ins", "obb"))]
 )

@@ -208,6 +208,23 @@ def test_a_lower_threshold_than_that_for_a_recall_finds_no_less(threshold, capsy
     assert result.counts() == {"dent": 1}
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_lower_threshold_takes_no_object_from_its_class(seed):
+    rng = np.random.default_rng(seed)
+    objects = [(["dent", "crack"][place % 2], place) for place in range(60)]
+    scenes = [(objects, list(enumerate(rng.random((60, 2)) * 0.55)))]
+    model = scripted(scenes, class_thresholds=[0.4, 0.1])
+    found = {}
+    for threshold in (None, 0.3, 0.1, 0.03):
+        rows = scored(model, score_threshold=threshold).classes
+        found[threshold] = np.array([row["found"] for row in rows.values()])
+        query = Query(score_threshold=threshold or "model")
+        (result,) = model.pipeline().results(["data/images/0.png"], query)
+        assert result.counts() == {n: row["found"] + row["false_alarms"] for n, row in rows.items()}
+    for higher, lower in ((None, 0.1), (0.3, 0.1), (0.1, 0.03)):
+        assert (found[lower] >= found[higher]).all()
+
+
 def test_a_shortfall_names_the_class_rule_that_ap_does_not_show():
     scenes = [([("dent", 0)], [(0, row)]) for row in ([0.9, 0], [0.4, 0.55])]
     scenes += [([("dent", 0)], []), ([("crack", 0), ("crack", 1)], [(0, [0, 0.3])])]

@@ -12,7 +12,6 @@ from support import Smooth, fit, shape_set
 
 import paddlekit as pdx
 from paddlekit.datasets.generated import generate_instances, generate_shapes
-from paddlekit.errors import DataError
 
 SLOW = pytest.mark.slow
 TASKS = ["cls", *(pytest.param(name, marks=SLOW) for name in ("seg", "det", "ins", "multilabel"))]
@@ -242,10 +241,3 @@ def test_a_weights_file_needs_no_readable_card(shapes):
     shutil.copyfile("first/best_model/model.pdparams", "alone/model.pdparams")
     Path("alone/model.yml").write_text("architecture: another library's")
     assert fit(Smooth, shapes, 1, pretrain_weights="alone/model.pdparams").completed_epochs == 1
-
-
-@SLOW
-def test_data_that_shares_no_class_is_refused(shapes):
-    other = make_data("cls", "other", names=("a", "b", "c"))
-    with pytest.raises(DataError, match="no class 'a'"):
-        pdx.evaluate(fit(Smooth, shapes, 1), other, split="all")

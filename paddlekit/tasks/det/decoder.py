@@ -222,7 +222,10 @@ class Detection(Decoder, ObjectDecoding):
         least = self.class_thresholds[found.classes] if is_own else np.float64(score_threshold)
         is_kept = found.confidence >= least
         competes = is_kept & (least > 0)
-        is_kept[competes] = ~self.one_class.is_second(found[competes])
+        rule = self.one_class
+        if not is_own and self.card.class_thresholds:
+            rule = rule._replace(replaced=self.class_thresholds.tolist())
+        is_kept[competes] = ~rule.is_second(found[competes])
         return result if is_kept.all() else result[is_kept]
 
     def as_labels(self, outputs: Outputs, sample: Sample) -> Instances:

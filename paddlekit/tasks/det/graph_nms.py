@@ -181,4 +181,8 @@ def first_classes(rule: OneClassRule, found: Rows, first_class: int, thresholds:
     codes = first.minimum(second) * rule.class_count + first.maximum(second)
     is_allowed = codes.unsqueeze(1).equals([-1, *rule.allowed]).any(1)
     is_weak = found.scores.take(worse) < min(rule.kept_from, 2.0)
+    if rule.replaced:
+        own = thresholds.graph.constant(np.array(rule.replaced, np.float32))
+        wins = found.scores.take(better) >= own.take(first)
+        is_weak = is_weak & (wins | (found.scores.take(worse) < own.take(second)))
     return found.without(*among(is_weak & ~is_allowed, worse))

@@ -1,14 +1,15 @@
 """Gives each object one class, unless the training labels gave such objects two."""
 
 import collections
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from paddlekit.errors import ModelError
 from paddlekit.stored.card import ModelCard
 from paddlekit.structures.sample import Instances
-from paddlekit.tasks.det.nms import overlapping_pairs
+from paddlekit.tasks.det.nms import overlapping_pairs, reaches
 
 # Two predicted boxes with an IoU over the first number are on one object. Labels count as
 # overlapping from a lower IoU, because predictions stray from them.
@@ -51,13 +52,25 @@ class OneClassRule(NamedTuple):
     """The pairs of classes that may share an object, each as `low * class_count + high`."""
     kept_from: float
     """A second class with this score is kept too. It matters where the labels are unknown."""
+    replaced: Sequence[float] = ()
+    """The classes' own thresholds, where one for all is asked for in their place.
+
+    A row under its own takes no object from a row that reaches its own. Otherwise a lower
+    threshold would let faint rows in, and so lose what the model finds by itself.
+    """
 
     @classmethod
     def of(cls, card: ModelCard, class_count: int) -> "OneClassRule":
+        is_common = card.score_threshold is not None and not card.class_thresholds
+        replaced = (card.replaced_thresholds if is_common else None) or ()
+        if len(replaced) not in (0, class_count):
+            raise ModelError(
+                f"model.yml has {len(replaced)} replaced_thresholds for {class_count} classes."
+            )
         if (learned := card.learned_from) is None:
-            return cls(class_count, [], _BOTH_MEANT)
-        pairs = learned.overlapping_classes
-        return cls(class_count, [min(pair) * class_count + max(pair) for pair in pairs], np.inf)
+            return cls(class_count, [], _BOTH_MEANT, replaced)
+        allowed = [min(pair) * class_count + max(pair) for pair in learned.overlapping_classes]
+        return cls(class_count, allowed, np.inf, replaced)
 
     def rivals(self, found: Instances) -> tuple[np.ndarray, np.ndarray]:
         """The better and the worse row of each pair that gives one object two classes."""
@@ -69,6 +82,9 @@ class OneClassRule(NamedTuple):
         low, high = np.sort([found.classes[better], found.classes[worse]], axis=0)
         clashes = ~np.isin(low * self.class_count + high, self.allowed)
         clashes &= found.confidence[worse] < self.kept_from
+        if self.replaced:
+            passes = reaches(found.confidence, found.classes, np.array(self.replaced))
+            clashes &= passes[better] | ~passes[worse]
         return better[clashes], worse[clashes]
 
     def is_second(self, found: Instances) -> np.ndarray:
