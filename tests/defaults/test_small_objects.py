@@ -10,7 +10,7 @@ import pytest
 from counts_support import Model, boxes_around, decoder, disc_finder, discs, sorted_rows, write_yolo
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import StopAt, distance
+from support import StopAt, distance, paddle
 
 import paddlekit as pdx
 from paddlekit.data.labels.annotations import Annotation, Object
@@ -163,6 +163,17 @@ def test_the_recipe_draws_windows_at_the_objects_scale_and_decodes_each_photo_on
 def test_the_user_overrides_the_windows(options, tile, size, boards):
     recipe = plan(boards, **options).model.card.recipe
     assert (recipe.get("tile"), recipe["image_size"]) == (tile, size)
+
+
+@pytest.mark.parametrize("family", [pdx.det.FCOS, pdx.det.RotatedFCOS])
+def test_a_score_does_not_depend_on_the_rest_of_the_window(family, boards, shallow_backbone):
+    chosen = plan(boards, backbone="PPLCNet_x0.75").model.card.init_params
+    net = family(1, **{name: chosen[name] for name in ("backbone", "head_norm", "levels")}).net
+    net.eval()
+    pixels = np.random.default_rng(0).normal(size=(2, 3, 64, 640)).astype(np.float32)
+    pixels[1, ..., :480], pixels[1, ..., 480:] = pixels[0, ..., :480], 50
+    first, second = net(paddle.to_tensor(pixels))[0].numpy()[..., :8]
+    np.testing.assert_allclose(first, second, atol=1e-5)
 
 
 def test_a_label_of_the_whole_image_cannot_be_tiled(shapes):

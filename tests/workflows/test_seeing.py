@@ -90,6 +90,7 @@ def test_only_classifiers_are_explained(model):
 
 @pytest.mark.parametrize("layer", ["backbone.stages.1.0.shortcut", "backbone.stem.0.conv"])
 def test_grad_cam_sees_inside_fused_blocks(layer, model, monkeypatch):
+    paddle.seed(0)  # Under some weights a ReLU or a pooling is at a tie, which rounding decides.
     real = pdx.cls.ResNet18(3)
     real.test_transforms = model.test_transforms
     fused = pdx.interpret.grad_cam("a.png", real, layer=layer).heat

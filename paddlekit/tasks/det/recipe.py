@@ -16,6 +16,7 @@ from paddlekit.models.backbones import dinov2
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.fitting import Fitting
 from paddlekit.models.on_backbone import backbone_part
+from paddlekit.models.subclasses import accepts
 from paddlekit.options.keywords import Settings
 from paddlekit.paddlex.transforms.det import Compose
 from paddlekit.preprocessing.base import Chain, Step
@@ -105,6 +106,9 @@ class DetectionRecipe(Recipe):
     ) -> dict[str, object]:
         arguments = super().model_arguments(model, fitting, weights)
         is_new = not (card := card_of(weights)) or card.model != model.__name__
+        # In a nearly empty window, GroupNorm would raise the few scores until all of them are 1.
+        if self.tile_size() and is_new and is_for_backbone(weights) and accepts(model, "head_norm"):
+            arguments["head_norm"] = "batch"
         is_free = model is FCOS and is_new and arguments.get("assigner") == "aligned"
         is_coarse = is_free and self._has_no_small_objects(fitting.image_size)
         return {**arguments, "levels": 3, "first_stride": 16} if is_coarse else arguments

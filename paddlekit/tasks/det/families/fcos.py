@@ -1,7 +1,7 @@
 """FCOS (Tian et al., 2019), with the generalised IoU loss, and either of two assigners."""
 
 from collections.abc import Iterable
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, get_args
 
 import numpy as np
 import paddle
@@ -12,7 +12,7 @@ from paddlekit.errors import UsageError
 from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone, dinov2
 from paddlekit.models.fitting import Fitting
 from paddlekit.nn import detection, losses
-from paddlekit.nn.layers import GroupNormConv
+from paddlekit.nn.layers import ConvNorm, GroupNormConv, Series
 from paddlekit.nn.pyramids import FeaturePyramid
 from paddlekit.runtime import checks
 from paddlekit.structures.sample import Batch, Instances, Sample
@@ -29,6 +29,8 @@ from paddlekit.tasks.det.model import BaseDetector, Targets
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.weights.paddledet import coco_weights
 
+HeadNorm = Literal["group", "batch"]
+
 STRIDES = (8, 16, 32, 64, 128)
 _LARGEST_SIZE_FOR_3_LEVELS = 640
 NORM_GROUPS = 32
@@ -40,15 +42,50 @@ _ALIGNED_CELLS, _BOX_WEIGHT = 7, 4.0
 _ALIGNED_THRESHOLD = 0.02  # its scores are lower, being no square roots
 
 
+class LevelTowers(nn.LayerList):
+    """A tower with BatchNorm for each level, since the levels' statistics differ."""
+
+    def __init__(self, width: int, depth: int, levels: int) -> None:
+        layers = (
+            (ConvNorm(width, width, 3, activation=relu) for _ in range(depth))
+            for _ in range(levels)
+        )
+        super().__init__([Series(*own) for own in layers])
+
+    def at(self, level: int) -> nn.Layer:
+        return self[level]
+
+
+class SharedTower(nn.Sequential):
+    """One tower with GroupNorm, which all levels share."""
+
+    def __init__(self, width: int, depth: int) -> None:
+        super().__init__(*(GroupNormConv(width, width) for _ in range(depth)))
+
+    def at(self, level: int) -> nn.Layer:
+        return self
+
+
+def tower(width: int, depth: int, levels: int, norm: HeadNorm) -> LevelTowers | SharedTower:
+    """The convolutions before one of a head's outputs."""
+    return SharedTower(width, depth) if norm == "group" else LevelTowers(width, depth, levels)
+
+
 class FCOSHead(nn.Layer):
     """The head that all levels share. It gives four distances, any centerness, and the classes."""
 
     def __init__(
-        self, width: int, depth: int, levels: int, num_classes: int, has_centerness: bool = True
+        self,
+        width: int,
+        depth: int,
+        levels: int,
+        num_classes: int,
+        has_centerness: bool = True,
+        norm: HeadNorm = "group",
     ) -> None:
         super().__init__()
-        self.class_tower = nn.Sequential(*(GroupNormConv(width, width) for _ in range(depth)))
-        self.box_tower = nn.Sequential(*(GroupNormConv(width, width) for _ in range(depth)))
+        self.class_tower = tower(width, depth, levels, norm)
+        self.box_tower = tower(width, depth, levels, norm)
         self.classes = detection.output_conv(width, num_classes, 3, detection.RARE)
         self.sides = detection.output_conv(width, 4, 3, _FIRST_SIDE)
         self.centerness = detection.output_conv(width, 1, 3) if has_centerness else None
@@ -58,7 +95,8 @@ class FCOSHead(nn.Layer):
     def forward(self, levels: list[paddle.Tensor]) -> list[paddle.Tensor]:
         outputs = []
         for number, level in enumerate(levels):
-            shapes, classes = self.box_tower(level), self.classes(self.class_tower(level))
+            shapes = self.box_tower.at(number)(level)
+            classes = self.classes(self.class_tower.at(number)(level))
             sides = relu(self.sides(shapes) * self.scales[number])
             centerness = [] if self.centerness is None else [self.centerness(shapes)]
             outputs.append(paddle.concat([sides, *centerness, classes], axis=1))
@@ -75,6 +113,9 @@ class FCOS(BaseDetector):
     With the `assigner` 'centres', the cells at a box's centre learn it, and a score is the
     geometric mean of the class's and the centerness. With 'aligned', as in TOOD (Feng et al.,
     2021), the cells that already find it best do, and a class's score learns how well its box fits.
+
+    With the `head_norm` 'group', each score depends on all the rest of the image. With 'batch' it
+    does not, so the recipe takes that for a model that sees large photos through windows.
     """
 
     learns_from_windows = True
@@ -98,11 +139,13 @@ class FCOS(BaseDetector):
         input_channel: int = 3,
         assigner: Literal["centres", "aligned"] = "centres",
         first_stride: Literal[8, 16] = 8,
+        head_norm: HeadNorm = "group",
     ) -> None:
         nms = Suppression.checked(
             "greedy", nms_score_threshold, nms_topk, nms_keep_topk, nms_iou_threshold
         )
         super().__init__(num_classes, backbone, nms, input_channel)
+        self._norm = checks.one_of("head_norm", head_norm, get_args(HeadNorm))
         self._width = checks.whole_number("fpn_channels", fpn_channels)
         self._depth = checks.whole_number("head_convs", head_convs)
         if levels not in (3, 5) or self._width % NORM_GROUPS:
@@ -127,7 +170,9 @@ class FCOS(BaseDetector):
         build = dinov2.CoarseBackbone if has_only_patches else build_backbone
         backbone, maps = build(self.backbone, self.card.input_channel), 2 if is_coarse else 3
         neck = FeaturePyramid(backbone.channels[-maps:], self._width, levels - maps)
-        head = FCOSHead(self._width, self._depth, levels, self.num_classes, not self._is_aligned)
+        head = FCOSHead(
+            self._width, self._depth, levels, self.num_classes, not self._is_aligned, self._norm
+        )
         return detection.DetectorNetwork(backbone, neck, head)
 
     def fit_priors(self, samples: Iterable[Sample]) -> None:

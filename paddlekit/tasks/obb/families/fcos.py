@@ -1,6 +1,6 @@
 """FCOS with a head for rotated boxes."""
 
-from typing import ClassVar
+from typing import ClassVar, get_args
 
 import numpy as np
 import paddle
@@ -10,7 +10,6 @@ from paddlekit.errors import UsageError
 from paddlekit.models.backbones import build_backbone
 from paddlekit.models.fitting import Fitting
 from paddlekit.nn import detection, losses
-from paddlekit.nn.layers import GroupNormConv
 from paddlekit.nn.pyramids import FeaturePyramid
 from paddlekit.runtime import checks
 from paddlekit.tasks.det.families import fcos
@@ -22,22 +21,26 @@ _CLEARLY_LONG = 1.5  # the ratio of the sides from which it is plain which is th
 
 
 class _Head(nn.Layer):
-    def __init__(self, width: int, depth: int, num_classes: int) -> None:
+    def __init__(
+        self, width: int, depth: int, levels: int, num_classes: int, norm: fcos.HeadNorm
+    ) -> None:
         super().__init__()
-        self.class_tower = nn.Sequential(*(GroupNormConv(width, width) for _ in range(depth)))
-        self.box_tower = nn.Sequential(*(GroupNormConv(width, width) for _ in range(depth)))
+        self.class_tower = fcos.tower(width, depth, levels, norm)
+        self.box_tower = fcos.tower(width, depth, levels, norm)
         self.classes = detection.output_conv(width, num_classes, 3, detection.RARE)
         self.shapes = detection.output_conv(width, len(_FIRST_SHAPE), 3, _FIRST_SHAPE)
 
     def forward(self, levels: list[paddle.Tensor]) -> list[paddle.Tensor]:
-        return [
-            paddle.concat([self.shapes(self.box_tower(x)), self.classes(self.class_tower(x))], 1)
-            for x in levels
-        ]
+        outputs = []
+        for number, level in enumerate(levels):
+            shapes = self.shapes(self.box_tower.at(number)(level))
+            classes = self.classes(self.class_tower.at(number)(level))
+            outputs.append(paddle.concat([shapes, classes], axis=1))
+        return outputs
 
 
 class RotatedFCOS(_RotatedDetector):
-    """`levels`, `fpn_channels` and `head_convs` are as in FCOS.
+    """`levels`, `fpn_channels`, `head_convs` and `head_norm` are as in FCOS.
 
     It gives the angle as a vector, so neither its output nor its loss jumps where the angle wraps.
     """
@@ -57,11 +60,13 @@ class RotatedFCOS(_RotatedDetector):
         nms_keep_topk: int = 1000,
         nms_iou_threshold: float = 0.3,
         input_channel: int = 3,
+        head_norm: fcos.HeadNorm = "group",
     ) -> None:
         nms = Suppression.checked(
             "greedy", nms_score_threshold, nms_topk, nms_keep_topk, nms_iou_threshold
         )
         super().__init__(num_classes, backbone, nms, input_channel)
+        self._norm = checks.one_of("head_norm", head_norm, get_args(fcos.HeadNorm))
         self._width = checks.whole_number("fpn_channels", fpn_channels)
         self._depth = checks.whole_number("head_convs", head_convs)
         if levels not in (3, 5) or self._width % fcos.NORM_GROUPS:
@@ -76,7 +81,7 @@ class RotatedFCOS(_RotatedDetector):
     def build_net(self) -> nn.Layer:
         backbone = build_backbone(self.backbone, self.card.input_channel)
         neck = FeaturePyramid(backbone.channels[-3:], self._width, len(self.strides) - 3)
-        head = _Head(self._width, self._depth, self.num_classes)
+        head = _Head(self._width, self._depth, len(self.strides), self.num_classes, self._norm)
         return detection.DetectorNetwork(backbone, neck, head)
 
     def doubled_angle(self, angles: paddle.Tensor) -> paddle.Tensor:
