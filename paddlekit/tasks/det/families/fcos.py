@@ -145,7 +145,8 @@ class FCOS(BaseDetector):
             "greedy", nms_score_threshold, nms_topk, nms_keep_topk, nms_iou_threshold
         )
         super().__init__(num_classes, backbone, nms, input_channel)
-        self._norm = checks.one_of("head_norm", head_norm, get_args(HeadNorm))
+        checks.one_of("head_norm", head_norm, get_args(HeadNorm))
+        self._norm = head_norm
         self._width = checks.whole_number("fpn_channels", fpn_channels)
         self._depth = checks.whole_number("head_convs", head_convs)
         if levels not in (3, 5) or self._width % NORM_GROUPS:
