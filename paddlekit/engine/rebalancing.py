@@ -79,13 +79,16 @@ class Rebalancing(Hook):
         return max(len(self._samples_with(number)) for number in range(len(self._dataset.labels)))
 
     def _can_help(self, trainer: Run, number: int) -> bool:
-        if isinstance(trainer.model, WeighsClasses):
+        # A large photo holds most classes, so it is helped by where its windows fall.
+        if isinstance(trainer.model, WeighsClasses) or self._dataset.sampler:
             return bool(self._samples_with(number))
         return self._is_scarce(number)
 
     def after_epoch(self, trainer: Run) -> None:
         if isinstance(trainer.model, WeighsClasses):
             trainer.model.weigh_classes(dict(self._factors))
+        if self._dataset.sampler:
+            self._dataset.sampler.factors = dict(self._factors)
         if holders := [self._samples_with(n) for n in self._factors if self._is_scarce(n)]:
             rng = np.random.default_rng([trainer.settings.seed or 0, trainer.progress.epoch])
             self._dataset.file_list = [self._entries[index] for index in self._drawn(holders, rng)]
@@ -106,6 +109,8 @@ class Rebalancing(Hook):
 
     def after_train(self, trainer: Run) -> None:
         self._dataset.file_list = self._entries
+        if self._dataset.sampler:
+            self._dataset.sampler.factors = {}
         if isinstance(trainer.model, WeighsClasses):
             trainer.model.weigh_classes({})
 

@@ -3,6 +3,7 @@
 import gc
 import pickle
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -17,6 +18,7 @@ from paddlekit.data.labels.annotations import Annotation, Object
 from paddlekit.data.loading import windows
 from paddlekit.data.loading.photo_store import Coding, PhotoStore
 from paddlekit.data.splits.fingerprints import fingerprints_of, matches
+from paddlekit.engine.rebalancing import Rebalancing
 from paddlekit.engine.timing.cadence import cadence_for_work
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.stored.card import ModelCard
@@ -195,6 +197,25 @@ def test_a_place_in_the_photo_which_no_window_shows_does_not_forbid_flips():
         )
         Path(f"crowds/labels/{number}.txt").write_text("\n".join(rows))
     assert "flip" in plan("crowds", augment=None).model.card.recipe["augment"]
+
+
+def test_a_class_that_is_being_missed_draws_more_of_the_windows():
+    write_yolo("crowds", [(scattered((1400, 1100), 40, n), (1400, 1100)) for n in range(3)])
+    for file in Path("crowds/labels").iterdir():
+        file.write_text("1" + file.read_text()[1:])
+    Path("crowds/classes.txt").write_text("common\nrare")
+    train = plan("crowds").train_set
+
+    def share():
+        rngs = map(np.random.default_rng, range(50))
+        return np.mean([1 in train.load(0, train.transforms, r, 1).objects.classes for r in rngs])
+
+    hook, usual = Rebalancing(train), share()
+    hook.load_state_dict({"factors": [(1, 32)]})
+    hook.after_epoch(run := SimpleNamespace(model=None))
+    assert share() > usual + 0.2
+    hook.after_train(run)
+    assert share() == usual
 
 
 def write_cracks(width):

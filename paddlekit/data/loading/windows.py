@@ -1,7 +1,7 @@
 """Draws random labelled windows from large photos, each of which is decoded only once."""
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -83,6 +83,8 @@ class WindowSampler:
     def __init__(self, sampling: WindowSampling) -> None:
         self.sampling, self._store = sampling, PhotoStore()
         self._labels: dict[Hashable, _Labels] = {}
+        self.factors: Mapping[int, float] = {}
+        """For some class ids, how many times as strongly their objects attract windows for now."""
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_labels": {}}
@@ -130,7 +132,10 @@ class WindowSampler:
         side, scales = round(own.side * own.shrink), np.divide(photo.size, labels.sample.size)
         extent = np.minimum(side, photo.size)
         aims = labels.aims * np.tile(scales, 2)
-        corner = geometry.aimed_corner(photo.size, extent, aims, labels.odds, _AIMED_SHARE, rng)
+        odds = labels.odds.copy()
+        for number, factor_of_class in () if labels.has_label_map else self.factors.items():
+            odds[labels.sample.objects.classes == number] *= factor_of_class
+        corner = geometry.aimed_corner(photo.size, extent, aims, odds, _AIMED_SHARE, rng)
         box = np.append(corner, corner + extent)
         pixels = photo.window(*box.tolist())
         if own.pads and extent.max() < side:
