@@ -44,7 +44,8 @@ def test_from_a_voc_folder_to_tiled_predictions(command, scenes):
     command("train", scenes, *options, "--epochs", 1, "--image-size", 64)
     trained = command("train", scenes, "--epochs", 2, "--resume")
     scores = command("evaluate", "output/best_model", scenes)
-    assert list(scores) == ["bbox_mmap", "bbox_map", "bbox_ap50", "classes", "rejections", "images"]
+    metrics = ["bbox_mmap", "bbox_map", "bbox_ap50"]
+    assert list(scores) == [*metrics, "classes", "rejections", "images", "left_out"]
     assert scores["bbox_mmap"] == pytest.approx(trained["bbox_mmap"], abs=1e-6)
     shared = command("evaluate", "output/best_model", scenes, "--devices", 2)
     assert shared["bbox_mmap"] == pytest.approx(scores["bbox_mmap"])
