@@ -30,6 +30,7 @@ from paddlekit.stored.folder import open_model_folder
 from paddlekit.stored.windows import Windows
 from paddlekit.tasks.augmentation import COMMON_KINDS, Kinds
 from paddlekit.tasks.probing.symmetry import Symmetry
+from paddlekit.tasks.search import Budget, Searched
 
 Pretrained = PathLike | None  # what `pretrain_weights` takes
 DeviceKind = Literal["cpu", "gpu"]
@@ -107,6 +108,8 @@ class Recipe:
     tried: TriedModel | None = None  # if a trial has built the run's model
     patches_in_time: float = math.inf  # how many can pass DINOv2 within a time limit
     symmetry: Symmetry | None = None  # says which flips and turns a new run's labels survive
+    budget: Budget = field(default_factory=Budget)  # what any search has left of it
+    searched: Searched = field(default_factory=dict)  # by this run, or by the resumed one
 
     batch_for_a_rank: ClassVar[Mapping[str, int]]
     steps_wanted: ClassVar[Mapping[str, int]]

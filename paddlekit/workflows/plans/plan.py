@@ -124,6 +124,7 @@ class RunRecord(msgspec.Struct, omit_defaults=True):
     ignore: list[str] = []  # classes of the data that the model does not have
     unannotated: list[str] = []  # classes that some training images had no labels for
     spared: list[str] = []  # classes of the earlier model that the data never labels
+    searched: dict[str, bool | int | float | str | list[int | str]] = {}  # the recipe's `searched`
 
 
 def record_of(resumed: ResumedRun) -> RunRecord:

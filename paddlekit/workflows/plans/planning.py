@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import msgspec
 
@@ -30,6 +31,7 @@ from paddlekit.stored.card import ModelCard
 from paddlekit.tasks.augmentation import chosen_kinds, close_mixing
 from paddlekit.tasks.frozen_recipe import FrozenRecipe
 from paddlekit.tasks.recipe import DeviceKind, Pretrained, Recipe
+from paddlekit.tasks.search import Searched
 from paddlekit.tasks.spec import TaskSpec
 from paddlekit.tasks.zoo import model_classes
 from paddlekit.weights.inputs import IMAGENET_FORM, expected_input
@@ -163,7 +165,8 @@ def _recipe_for(
     if tile is None and request.image_size and task.recipe.size_is_long_side:
         tile = 0
     if earlier:
-        usual = task.recipe(found, kind, earlier.bands, earlier.colours, tile)
+        searched = cast(Searched, earlier.searched)
+        usual = task.recipe(found, kind, earlier.bands, earlier.colours, tile, searched=searched)
         return (earlier.is_frozen and usual.frozen_variant()) or usual
     channels = request.model.card.input_channel if isinstance(request.model, BaseAPI) else None
     bands = measure_bands([image for image, _ in found.splits["train"]], channels)
@@ -290,6 +293,7 @@ def make_plan(request: FolderRequest) -> Plan:
         ignore=ignored,
         unannotated=sorted({name for names in found.unannotated.values() for name in names}),
         spared=spared,
+        searched=msgspec.to_builtins(dict(recipe.searched)),
     )
     network.card.recipe = msgspec.to_builtins(record)
     training, validating = recipe.train_transforms(size), recipe.eval_transforms(size)

@@ -11,6 +11,7 @@ from paddlekit.runtime import clock, logging
 from paddlekit.tasks.frozen_recipe import BACKBONE, FrozenRecipe
 from paddlekit.tasks.probing.symmetry import Symmetry
 from paddlekit.tasks.recipe import Recipe, backbone_of, card_of
+from paddlekit.tasks.search import Budget
 from paddlekit.weights.pretrained import Weights
 from paddlekit.workflows.plans.plan import FolderRequest
 from paddlekit.workflows.plans.task_choice import Family
@@ -79,6 +80,8 @@ def choose_recipe(
     usual = replace(usual, model=family.kind if family else None, backbone=backbone)
     symmetry, allows_amp = Symmetry(usual.data, request.augment), request.settings.get("amp", True)
     usual = replace(usual, symmetry=symmetry, allows_amp=allows_amp)
+    limit = request.settings.get("time_limit")
+    usual = replace(usual, budget=Budget.for_run(limit, usual.kind == "cpu", usual.uses_amp))
     if not (family or backbone or "pretrain_weights" in request.settings):
         usual = _with_published_start(usual, group)
     frozen = usual.frozen_variant()
@@ -96,7 +99,7 @@ def choose_recipe(
     if not group.on_main(lambda: _can_be_had(dinov2.WEIGHTS[BACKBONE], "a ResNet is fine-tuned")):
         return usual
     size, seed = request.image_size, request.seed or 0
-    if (limit := request.settings.get("time_limit")) is None and group.world_size == 1:
+    if limit is None and group.world_size == 1:
         return frozen.after_trial(usual, size, seed)
     # A trial takes from a time limit, and a launcher's other ranks would wait through it.
     if frozen.needs_trial:
