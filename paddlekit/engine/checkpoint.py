@@ -36,6 +36,7 @@ class Progress:
     # Under a time limit: what has been used of it, and of the schedule.
     seconds: float = 0.0
     share_done: float = 0.0
+    evaluations: int = 0  # how many epochs have competed for best_model
 
     @classmethod
     def of_new_run(cls, epoch: int = 0) -> "Progress":

@@ -1,5 +1,6 @@
 """The two ends of the resolver: the request that goes in, and the job that comes out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from paddlekit.data.loading.dataset import Dataset
@@ -9,9 +10,13 @@ from paddlekit.engine.schedules import Schedule
 from paddlekit.engine.start import ResumedRun, Start
 from paddlekit.engine.teaching.teacher import Teacher
 from paddlekit.engine.trainable import Trainable
+from paddlekit.inference.evaluator import Details
 from paddlekit.nn.feature_cache import FeatureCache
 from paddlekit.options.settings import TrainSettings
 from paddlekit.runtime import clock
+
+Beats = Callable[[Details, Details, str, int], bool]
+"""Whether one evaluation, the best of so many, leads another in a metric by more than chance."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,8 @@ class Request:
     start: Start
     features: FeatureCache | None = None
     """What the model's frozen layers have already given for some of the training images."""
+    beats: Beats | None = None
+    """With it, best_model is the newest epoch that no earlier one beats, and not the highest."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +49,7 @@ class Job:
     resumed: ResumedRun | None
     teacher: Teacher | None
     features: FeatureCache | None = None
+    beats: Beats | None = None
     users_options: frozenset[str] = frozenset()
     """The names of the settings that the user chose."""
     started: float = field(default_factory=clock.started)

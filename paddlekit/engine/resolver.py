@@ -5,6 +5,7 @@ weights. It writes nothing to the run's folder, so a request that is refused lea
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import paddle
@@ -61,6 +62,7 @@ def resolve(request: Request) -> Job:
         resumed=start.resumed,
         teacher=start.teacher,
         features=request.features,
+        beats=request.beats,
         users_options=frozenset(start.choices.user),
     )
 
@@ -99,7 +101,7 @@ def _with_checked_datasets(request: Request) -> Request:
     check_class_count(train_set, decoder)
     if start.group.is_main and (known := lineage.earlier_labels(model, parent)):
         report_ids(train_set.labels, known, decoder.first_class)
-    return Request(model, train_set, val_set, start, request.features)
+    return replace(request, train_set=train_set, val_set=val_set)
 
 
 def _prepare_fit(request: Request, settings: TrainSettings, source: PathLike | None) -> Progress:

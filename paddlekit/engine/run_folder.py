@@ -21,7 +21,7 @@ METRICS_FILE, CURVES_FILE, VDL_FOLDER = "metrics.csv", "curves.png", "vdl_log"
 REPORT_FILE, MISTAKES_FILE = "report.html", "report_mistakes.csv"
 
 _CHECKPOINT_NAME = re.compile(r"(epoch|step)_\d+")
-_ARCHIVE = "previous_run_"
+_ARCHIVE, _HIGHEST = "previous_run_", "highest_so_far"
 _LOCK_WAIT_SECONDS = 2  # a killed run's ranks take a moment to go
 
 
@@ -54,6 +54,8 @@ class RunFolder:
     def __init__(self, path: atomic.PathLike) -> None:
         self.path = Path(path)
         self.best_model = self.path / files.BEST_MODEL
+        # While a run lasts, this holds its highest-scoring epoch if best_model is a later one.
+        self.highest = self.path / _HIGHEST
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -98,28 +100,32 @@ class RunFolder:
             found = _progress_in(folder)
             return found if found and found.run_id == progress.run_id else None
 
-        earlier_best = resumed and resumed.resolve().parent / files.BEST_MODEL
         in_the_way = [
             folder
             for folder in self._numbered()
             if not (found := of_this_run(folder)) or found.position > progress.position
         ]
-        if not of_this_run(self.best_model):
-            in_the_way.append(self.best_model)
+        in_the_way += [own for own in (self.best_model, self.highest) if not of_this_run(own)]
         if not any(map(of_this_run, (self.best_model, *self._numbered()))):
             names = METRICS_FILE, CURVES_FILE, VDL_FOLDER, REPORT_FILE, MISTAKES_FILE
             in_the_way += [self.path / name for name in names]
         self._set_aside([path for path in in_the_way if path.exists() or path.is_symlink()])
 
-        if earlier_best and not self.best_model.exists() and of_this_run(earlier_best):
-            _copy_checkpoint(earlier_best, self.best_model)
-        # best_model is behind if another program held it when the best epoch was saved, or if the
-        # run was killed just then.
-        held = of_this_run(self.best_model)
-        if resumed and ((held and held.best_epoch) or 0) < (progress.best_epoch or 0):
-            best_epoch = resumed.resolve().parent / f"epoch_{progress.best_epoch}"
-            if of_this_run(best_epoch):
-                _copy_checkpoint(best_epoch, self.best_model)
+        if resumed:
+            earlier = RunFolder(resumed.resolve().parent)
+            for name in (files.BEST_MODEL, _HIGHEST):
+                if not (self.path / name).exists() and of_this_run(earlier.path / name):
+                    _copy_checkpoint(earlier.path / name, self.path / name)
+            # best_model is behind if another program held it when the best epoch was saved, or if
+            # the run was killed just then.
+            held = of_this_run(self.best_model)
+            if not held or (
+                held.position < progress.position and held.best_epoch != progress.best_epoch
+            ):
+                for source in (earlier.path / f"epoch_{progress.best_epoch}", self.highest):
+                    if (found := of_this_run(source)) and found.epoch == progress.best_epoch:
+                        _copy_checkpoint(source, self.best_model)
+                        break
         best = of_this_run(self.best_model)
         return (best.best_score, best.best_epoch) if best else (None, None)
 

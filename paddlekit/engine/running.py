@@ -66,9 +66,12 @@ def _take_steps(job: Job, group: Group) -> None:
         signals.deliver()
     if last.state and last.state.progress.best_score is not None:
         progress = last.state.progress
-        logging.info(
-            f"{folder.best_model} is epoch {progress.best_epoch}, at {progress.best_score:.4f}."
-        )
+        said = f"{folder.best_model} is epoch {progress.best_epoch}, at {progress.best_score:.4f}."
+        if job.beats and progress.evaluations > 1 and last.card.eval_metrics:
+            is_last = progress.best_epoch == progress.epoch
+            said += " No earlier epoch beats it" if is_last else " It beats the last epoch"
+            said += " on val by more than chance."
+        logging.info(said)
 
 
 def _run_within_memory(job: Job, group: Group, signals: StopSignals) -> Ending:

@@ -4,13 +4,13 @@ import contextlib
 import copy
 import dataclasses
 import itertools
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from paddlekit.engine import memory, rescoring
 from paddlekit.engine.averaging import WeightAverage
+from paddlekit.engine.best_epoch import BestEpoch
 from paddlekit.engine.checkpoint import Checkpoint, TrainState
 from paddlekit.engine.compiling import choose_program
 from paddlekit.engine.early_stopping import EarlyStopping
@@ -34,7 +34,6 @@ from paddlekit.engine.updates import Loss, Updater
 from paddlekit.engine.validation import Validation
 from paddlekit.errors import TrainingError, UsageError
 from paddlekit.inference.evaluator import Scores, main_score
-from paddlekit.inference.learning import is_empty
 from paddlekit.io.text.plain import to_plain
 from paddlekit.nn.programs import device_of
 from paddlekit.parallel.watchdog import STARTUP_SECONDS
@@ -55,8 +54,8 @@ class Trainer:
         self.interrupted = False
         self._group, self._signals = group, signals
         self._checkpoints = CheckpointWriter(self._folder, self.settings)
+        self._best = BestEpoch(job, group, self._checkpoints)
         self._stop_requested = False
-        self._is_best_useful = True  # A resumed run finds out when it scores best_model again.
         self._saved_position = self.progress.position
         self._scores: Scores | None = None
 
@@ -123,7 +122,7 @@ class Trainer:
             self._save_step()
             self._group.watchdog.tick()
         if self._group.is_main:
-            self._checkpoints.finish()
+            self._checkpoints.finish(is_over=not self.interrupted)
         self._updater.clear_gradients()
         last = self._checkpoint()
         load_state(self.model.net, last.weights, "The trained network")
@@ -232,31 +231,12 @@ class Trainer:
         progress.epoch, progress.step_in_epoch, progress.updates_in_epoch = epoch, 0, 0
         is_best = False
         if self._scores:
-            is_best = self._takes_the_lead(self._scores, epoch)
+            is_best = self._best.takes_the_lead(self._scores, epoch)
             with self._scored_weights():
                 self._call("after_evaluation", *self._scores)
         self._call("after_epoch")
         if self._should_stop() or is_due or self._timetable.cadence.is_saved_unscored(epoch):
             self._save(f"epoch_{epoch}", as_best=is_best)
-
-    def _takes_the_lead(self, scores: Scores, epoch: int) -> bool:
-        """Whether these are the best scores so far. If so, the progress notes them."""
-        metrics, details = scores
-        progress, (name, score) = self.progress, main_score(self.model.decoder_class, metrics)
-        if not math.isfinite(score):
-            if self._group.is_main:
-                logging.warning(f"Epoch {epoch} scored {name}={score}, so it can't be the best.")
-            return False
-        # Where one class is rare, a model that never gives it may have the highest accuracy.
-        is_useful = not (self.settings.rebalance and is_empty(details))
-        own, best = (is_useful, score), (self._is_best_useful, progress.best_score)
-        # A small val set is soon all right. PaddleX keeps the first such epoch, and a recipe the
-        # last, which has learned for longer.
-        wins_ties = bool(self.model.card.recipe) and is_useful
-        if progress.best_score is not None and (own < best or (own == best and not wins_ties)):
-            return False
-        progress.best_score, progress.best_epoch, self._is_best_useful = score, epoch, is_useful
-        return True
 
     def _score_best_again(self) -> None:
         """Score a resumed run's best_model again, since its val data may have changed."""
@@ -269,10 +249,9 @@ class Trainer:
         if self.interrupted:
             return
         group.watchdog.tick(STARTUP_SECONDS)
-        progress.best_score = progress.best_epoch = None
+        self._best.restate(scores, best.card.completed_epochs if best else 0)
         if best and scores:
             name, score = main_score(self.model.decoder_class, scores[0])
-            self._takes_the_lead(scores, best.card.completed_epochs)
             if group.is_main and f"{score:.4f}" != f"{earlier:.4f}":
                 logging.warning(
                     f"best_model scored {name}={earlier:.4f}, and scores {score:.4f} on this run's "
@@ -286,6 +265,7 @@ class Trainer:
                 self._checkpoints.replace_best(
                     rescoring.rescored(best, card, name, scores[1], score)
                 )
+        self._best.forget_the_others()
         self._offer_resumed_weights()
         for hook in self._hooks.values():
             if isinstance(hook, EarlyStopping):
@@ -298,7 +278,7 @@ class Trainer:
         if progress.step_in_epoch or progress.epoch in (0, progress.best_epoch):
             return
         self._scores = self._evaluate()
-        is_best = self._scores and self._takes_the_lead(self._scores, progress.epoch)
+        is_best = self._scores and self._best.takes_the_lead(self._scores, progress.epoch)
         if is_best and self._group.is_main:
             self._checkpoints.replace_best(self._checkpoint())
 

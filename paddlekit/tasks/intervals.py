@@ -5,6 +5,15 @@ import math
 import numpy as np
 
 _Z = 1.96  # for 95%
+_ANGLES = np.linspace(0, np.pi / 2, 20_001)
+
+
+def student_quantile(tail: float, freedom: int) -> float:
+    """The value that Student's t with that many degrees of freedom exceeds with chance `tail`."""
+    # With t = sqrt(freedom) * tan(angle), the density over the angle is a power of its cosine.
+    density = np.cos((_ANGLES[1:] + _ANGLES[:-1]) / 2) ** (freedom - 1)
+    within = np.append(0, density.cumsum()) / density.sum()
+    return math.sqrt(freedom) * math.tan(np.interp(1 - 2 * tail, within, _ANGLES))
 
 
 def share_interval(right: np.ndarray, totals: np.ndarray) -> tuple[float, float]:

@@ -52,6 +52,14 @@ def look_alikes(
     return [[order[n] for n in group] for group in search.groups(with_contrast)]
 
 
+def group_numbers(images: Sequence[ImageFiles]) -> np.ndarray:
+    """Returns a number from 0 for each image, which it shares only with its look-alikes."""
+    firsts = np.arange(len(images))
+    for group in look_alikes(images, [None] * len(images)):
+        firsts[group] = min(group)
+    return np.unique(firsts, return_inverse=True)[1]
+
+
 def _natural_order(image: ImageFiles) -> str:
     """Sorts frame9 before frame10."""
     pieces = _DIGITS.split(own_path(image).as_posix())

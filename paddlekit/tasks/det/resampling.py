@@ -58,6 +58,11 @@ class ResampledPrecision:
         each = self.by_iou(weights).mean(axis=1)
         return mean_of_present(each), each
 
+    def at_half_overlap(self, weights: np.ndarray) -> tuple[float, np.ndarray]:
+        """A `Scorer` for the AP at an IoU of 0.5, which is nearly the VOC score."""
+        each = self.by_iou(weights)[:, 0]
+        return mean_of_present(each), each
+
     def by_iou(self, weights: np.ndarray) -> np.ndarray:
         """Return the AP as [classes, IoUs], with NaN for a class that no image has."""
         return self.curves(weights).mean(axis=2)

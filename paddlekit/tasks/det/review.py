@@ -274,7 +274,8 @@ class ObjectReview(Review):
 
     def scorers(self) -> dict[str, Callable[[], Scorer]]:
         metrics = {"ap": "bbox_mmap", "segm_ap": "segm_mmap"}
-        return {
+        strict: dict[str, Callable[[], Scorer]] = {
             metrics[column]: functools.partial(self._precision, field)
             for column, field in self._fields().items()
         }
+        return {**strict, "bbox_map": lambda: self._precision("bbox").at_half_overlap}

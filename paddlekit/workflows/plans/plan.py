@@ -25,6 +25,7 @@ from paddlekit.runtime import checks
 from paddlekit.runtime.names import Folders
 from paddlekit.stored.folder import BEST_MODEL, CARD
 from paddlekit.tasks.augmentation import Augment
+from paddlekit.tasks.paired_test import PairedTest
 from paddlekit.tasks.recipe import SMALLEST_SIZE, Pretrained, Recipe
 from paddlekit.tasks.spec import TaskSpec
 
@@ -173,7 +174,8 @@ class Plan(Request):
             train(choices.epochs, self.train_set, eval_dataset=self.val_set, **keywords)
         else:
             refuse_unknown(choices.user, self.model.option_defaults())
-            running.train(self)
+            images = [image for image, *_ in self.val_set.file_list] if self.val_set else []
+            running.train(replace(self, beats=PairedTest(self.task.review, images)))
         folder, scores = self.start.folder, self.model.card.eval_metrics.values()
         if not all(map(math.isfinite, scores)) and not folder.best_model.exists():
             raise TrainingError(
