@@ -81,7 +81,7 @@ class BestEpoch:
         self._progress.evaluations += 1
         if self._job.beats:
             best = self._group.on_main(lambda: list(self._newest_or_highest(own, scores)))
-            self._note(Standing(*best))
+            self._note(Standing._make(best))
             return self._best == own
         if is_highest := self._is_highest(own):
             self._note(own)

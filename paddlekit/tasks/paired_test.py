@@ -10,11 +10,10 @@ import numpy as np
 from paddlekit.data.splits.file_facts import ImageFiles
 from paddlekit.data.splits.look_alikes import group_numbers
 from paddlekit.inference.evaluator import Details
-from paddlekit.tasks.intervals import student_quantile
+from paddlekit.tasks.intervals import jackknife, student_quantile
 from paddlekit.tasks.review import Review, Scorer
 
 _LEVEL = 0.05  # the chance that luck makes any of the earlier epochs seem better
-_MOST_BLOCKS = 40
 
 
 def is_clear_lead(
@@ -23,21 +22,19 @@ def is_clear_lead(
     """Whether the `first`, as the best of so many `rivals`, leads by more than luck would give.
 
     `groups` numbers each image's look-alikes from 0, and `units` counts the true images, objects or
-    pixels. The lead's variance comes from leaving out one block of groups at a time.
+    pixels.
     """
 
-    def lead(is_counted: np.ndarray) -> float:
-        return first(is_counted.astype(int))[0] - second(is_counted.astype(int))[0]
+    def lead(weights: np.ndarray) -> float:
+        return first(weights)[0] - second(weights)[0]
 
-    blocks = groups % _MOST_BLOCKS
-    count, whole = int(blocks.max()) + 1, lead(blocks >= 0)
-    if count < 2 or whole <= 0:
+    if (whole := lead(np.ones(len(groups), int))) <= 0:
         return False
-    spread = (count - 1) * float(np.var([lead(blocks != block) for block in range(count)]))
+    spread, freedom = jackknife(lead, groups)
     # A few images may agree by chance, and then show no spread. Yet a lead needs that share of the
     # units to have changed, and each of those could have gone either way.
     error = math.sqrt(max(spread, whole / max(1, units)))
-    return whole > student_quantile(_LEVEL / rivals, count - 1) * error
+    return whole > student_quantile(_LEVEL / rivals, freedom) * error
 
 
 @dataclass(frozen=True)

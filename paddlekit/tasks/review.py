@@ -25,6 +25,8 @@ Curves = dict[str, np.ndarray]
 RECALLS = np.linspace(0, 1, 101)
 OWN_COLUMNS = ("iou", "ap", "ap50", "segm_ap")
 _FEW_EXAMPLES = 10
+_MANY_CLASSES = 20  # Among more, some class has always done badly, and their mean says more.
+_RARE = 0.5  # of the commonest class's count
 
 
 class Cause(enum.Enum):
@@ -159,7 +161,7 @@ class Review:
         raise NotImplementedError
 
     def finding(self, right: int, total: int, false: int) -> str:
-        """Write the report's first sentence, from the hits, the true total and the false alarms."""
+        """Sum up all classes in a sentence, from the hits, the true total and the false alarms."""
         raise NotImplementedError
 
     def rule(self) -> str:
@@ -223,14 +225,9 @@ class Review:
         times = 1 if weights is None else weights[images]
         return np.array([np.bincount(classes, c * times, len(self.labels)) for c in counts])
 
-    def by_image(self) -> np.ndarray:
-        """Sum right, support and guessed as [3, images]."""
-        images, _, *counts = self.tally
-        return np.array([np.bincount(images, c, len(self.files)) for c in counts])
-
     def error_counts(self) -> np.ndarray:
         """Count each image's misses and false alarms. A wrong class is one of each."""
-        right, support, guessed = self.by_image()
+        right, support, guessed = self.of_class(None)
         errors = support + guessed - 2 * right
         return errors // 2 if self.gives_one_class else errors
 
@@ -244,22 +241,100 @@ class Review:
         for mistake in self.mistakes():
             yield from ((mistake.image_index, e) for e in self.errors_in(mistake.image_index))
 
-    def verdict(self) -> str:
-        right, support, guessed = self.by_image()
-        low, high = share_interval(right, support)
-        counts = int(right.sum()), int(support.sum()), int(guessed.sum() - right.sum())
-        digits = int(f"{low:.0%}" == f"{high:.0%}")
-        spread = (
-            f" On other images like these, expect {low:.{digits}%} to {high:.{digits}%} of the "
-            f"{self.unit} to be {self.outcome} (a 95% interval)."
-        )
-        return self.finding(*counts) + (spread if support.any() else "") + self._never_right()
+    @functools.cached_property
+    def groups(self) -> np.ndarray:
+        """A number from 0 for each image, which it shares with its look-alikes."""
+        return np.array(self.details.get("groups", range(len(self.files))))
 
-    def _never_right(self) -> str:
-        """Name the classes that were never found, since a rare one hardly shows in the totals."""
+    @property
+    def rivals(self) -> int:
+        """The number of epochs among which these images chose the model."""
+        return self.details.get("chosen_among", 1)
+
+    def interval(self, right: np.ndarray, totals: np.ndarray) -> tuple[float, float]:
+        """A 95% interval for a share, from each image's counts. Look-alikes count as one image."""
+        right, totals = (np.bincount(self.groups, counts) for counts in (right, totals))
+        return share_interval(right, totals, self.rivals)
+
+    def of_class(self, number: int | None) -> np.ndarray:
+        """Sum right, support and guessed as [3, images], for one class or else for all."""
+        images, classes, *counts = self.tally
+        is_own = 1 if number is None else classes == number
+        return np.array([np.bincount(images, c * is_own, len(self.files)) for c in counts])
+
+    def recall_interval(self, number: int | None = None) -> tuple[float, float]:
+        """Where these images set the thresholds, it also covers what others' would have found."""
+        right, support, _ = self.of_class(number)
+        ends = [*self.interval(right, support)]
+        if (rows := self.details.get("hits_as_if_new")) is not None:
+            images, classes, hits = np.array(rows, np.int64).reshape(-1, 3).T
+            is_own = 1 if number is None else classes == number
+            right = np.bincount(images, hits * is_own, len(self.files))
+            ends += self.interval(np.minimum(right, support), support)
+        return min(ends), max(ends)
+
+    def weakest(self) -> int | None:
+        """The class with the lowest F1, and of equal ones the rarest, if any class is there."""
+        right, support, guessed = self.by_class()
+        f1 = np.where(support > 0, 2 * right / (support + guessed).clip(1), np.inf)
+        return int(np.lexsort([support, f1])[0]) if support.any() else None
+
+    def verdict(self) -> str:
+        """The result in a few sentences, of which the first has what matters most."""
+        count = self.details.get("trained_on")
+        trained = f"The model was trained on {count} of the scored images, which flatters it."
+        return " ".join([*([trained] if count else []), *self.findings(), *self._resemblance()])
+
+    def findings(self) -> list[str]:
+        """A rare or a failing class hardly shows in the totals, so it comes before them."""
+        right, support, guessed = self.by_class()
+        totals = self.finding(int(right.sum()), int(support.sum()), int((guessed - right).sum()))
+        if (weakest := self.weakest()) is None:
+            return [totals]
+        whole = self.recall_interval()
+        sentences = [totals, expectation(whole, f" of the {self.unit} to be {self.outcome}")]
+        present = support > 0
+        if present.sum() > _MANY_CLASSES:
+            if self.gives_one_class and support[present].min() <= _RARE * support.max():
+                mean = (right[present] / support[present]).mean()
+                sentences.insert(0, f"On average, found {mean:.1%} of each class's {self.unit}.")
+        elif present.sum() > 1 and support.sum() >= _FEW_EXAMPLES:
+            own = self.recall_interval(weakest)
+            said = self._finding_of(weakest)
+            if support[weakest] <= _RARE * support.max() or own[1] < right.sum() / support.sum():
+                overall = f"Over all classes, {totals[0].lower()}{totals[1:]}"
+                sentences = [said, expectation(own, " of it to be found"), overall]
+            elif right[weakest] < max(support[weakest], guessed[weakest]):
+                sentences.append(said)
+        return [*sentences, *self.never_found()]
+
+    def _finding_of(self, number: int) -> str:
+        right, support, guessed = self.by_class()[:, number].astype(int).tolist()
+        kind = "rarest" if right == support == guessed else "weakest"
+        return (
+            f"Of the {kind} class, {self.labels[number]}, found {right:,} of "
+            f"{counted(support, self.unit.removesuffix('s'))} ({right / support:.0%}), with "
+            f"{counted(guessed - right, 'false alarm')}."
+        )
+
+    def never_found(self) -> list[str]:
         right, support, _ = self.by_class()
         names = [self.labels[number] for number in np.flatnonzero((support > 0) & (right == 0))]
-        return f" It never found {first_few(names)}." if names and right.any() else ""
+        return [f"It never found {first_few(names)}."] if names and right.any() else []
+
+    def _resemblance(self) -> list[str]:
+        if not (counts := self.details.get("resemblance")):
+            return []
+        share = f"{counts['near'] / counts['images']:.0%}"
+        said = (
+            f"New photos may score lower: {share} of the folder's photos resemble another far more "
+            "than unrelated ones would, as shots of one scene do, and the split keeps only the "
+            "closest together."
+            if counts["is_drawn"]
+            else f"New photos may score far lower: {share} of these resemble a training photo far "
+            "more than new ones would, as shots of one scene do."
+        )
+        return [said, "To measure that, score photos from another place or day."]
 
     def advice(self) -> str:
         """Advise on how to improve the class with the lowest F1."""
@@ -287,6 +362,15 @@ class Review:
             if error.cause is Cause.CONFUSED and other not in (None, number)
         )
         return causes.most_common(1)[0][0], max(others, key=others.__getitem__, default=None)
+
+
+def expectation(interval: tuple[float, float], of_what: str = "") -> str:
+    low, high = interval
+    digits = int(f"{low:.0%}" == f"{high:.0%}")
+    return (
+        f"On other images like these, expect {low:.{digits}%} to {high:.{digits}%}{of_what} "
+        "(a 95% interval)."
+    )
 
 
 def precision_curve(ranking: Ranking) -> np.ndarray:

@@ -15,12 +15,14 @@ from paddlekit.data.labels.ignoring import Ignore, names_in, with_ignored
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.data.several.classes import as_partly_labelled
 from paddlekit.data.splits.origin import lacks_transforms, origin_of
+from paddlekit.data.splits.trained import trained_among
 from paddlekit.errors import RequirementError, UsageError
 from paddlekit.inference.methods import assess
 from paddlekit.inference.operating_point import Rethresholded, with_score_threshold
 from paddlekit.inference.pipeline import Tile
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.io import atomic
+from paddlekit.io.imaging.images import source_name
 from paddlekit.io.text.encodings import checked_encoding, read_json
 from paddlekit.io.text.plain import to_plain
 from paddlekit.loading import load_model
@@ -31,9 +33,10 @@ from paddlekit.runtime.checks import counted
 from paddlekit.runtime.names import Folders, FormatName, PathLike, SplitName
 from paddlekit.runtime.tables import PrintableDict, table
 from paddlekit.stored import outputs
+from paddlekit.stored.card import ModelCard
 from paddlekit.stored.folder import BEST_MODEL, EVAL_DETAILS
 from paddlekit.viz.pages import check_page_path
-from paddlekit.workflows import verdicts
+from paddlekit.workflows import remarks, verdicts
 from paddlekit.workflows.gate import Gate, Rows
 from paddlekit.workflows.reports.model_page import (
     NOT_SCORED,
@@ -48,6 +51,7 @@ from paddlekit.workflows.scored_images import entries_for, scored_images, scored
 from paddlekit.workflows.verdicts import ImageVerdict
 
 _HISTORY = "metrics.csv"
+_PROBED_IMAGES = 8  # of a train split, to tell whether it trained the model
 
 
 class Evaluation(PrintableDict):
@@ -161,6 +165,7 @@ def evaluate(
         model = Rethresholded(model, card)
     gate = Gate(model.pipeline().decoder, requirements)
     gate.check_metrics()
+    labelled = None
     if isinstance(data, Dataset):
         dataset, part = copy.copy(data.ignoring(names_in(ignore)) if ignore else data), "all"
         if model.pipeline().has_transforms and not lacks_transforms(data):
@@ -176,6 +181,7 @@ def evaluate(
     logging.info(f"Evaluating {model.card.model} on {counted(len(dataset), 'image')} ({part}).")
     dataset, (metrics, details) = assess(model, dataset, batch_size, devices)
     details["left_out"] = left_out
+    details.update(_remarks(model.card, dataset, details, labelled if part != "train" else None))
     found = Evaluation(to_plain({**metrics, **details.get("summary", {})}))
     review = review_of(model.card, details)
     where = ""
@@ -201,6 +207,20 @@ def evaluate(
     return found
 
 
+def _remarks(
+    card: ModelCard, dataset: Dataset, details: Details, found: FolderData | None
+) -> Details:
+    """What flatters these scores. `found` is the folder, whose train split may be the model's."""
+    images = [image for image, *_ in dataset.file_list[: len(details["files"])]]
+    noted = remarks.of_its_run(card.folder, details)
+    if noted is None and found and (train := found.splits.get("train")):
+        scored = set(map(source_name, images))
+        others = [image for image, _ in train if source_name(image) not in scored]
+        if others and trained_among(others[:_PROBED_IMAGES], card):
+            noted = remarks.resemblance_of(images, others, is_drawn=len(others) < len(train))
+    return {**remarks.look_alikes_in(images), **(noted or {})}
+
+
 def _standing(split: str, details: Details) -> str:
     """Say how the scored images relate to training. If any trained it, a caveat says so instead."""
     if details["trained_on"] is None:
@@ -209,8 +229,8 @@ def _standing(split: str, details: Details) -> str:
         return ""
     if split == "val":
         return (
-            "These images were held out of training. If they are its run's val split, they chose "
-            "the best epoch and any thresholds, so new images may score a little lower."
+            "These images were held out of training. If they are its run's val split, they set any "
+            "thresholds and may have chosen the epoch, so new images may score a little lower."
         )
     return "The model was not trained on these images."
 

@@ -7,11 +7,14 @@ from typing import cast
 from typing_extensions import Unpack
 
 from paddlekit.data.labels.ignoring import Ignore
-from paddlekit.engine.checkpoint import Checkpoint
+from paddlekit.data.splits.trained import trained_among
+from paddlekit.engine.checkpoint import Checkpoint, TrainState
 from paddlekit.engine.run_folder import METRICS_FILE, REPORT_FILE
 from paddlekit.errors import PaddlekitError
+from paddlekit.inference.evaluator import Details
 from paddlekit.inference.methods import assess
-from paddlekit.inference.stored_details import load_details
+from paddlekit.inference.stored_details import details_json, load_details
+from paddlekit.io import atomic
 from paddlekit.options.choices import Chooser
 from paddlekit.options.keywords import Settings
 from paddlekit.options.kinds import Devices
@@ -19,8 +22,10 @@ from paddlekit.paddlex.models import Model
 from paddlekit.runtime import clock, logging
 from paddlekit.runtime.checks import counted
 from paddlekit.runtime.names import Folders, FormatName, PathLike
+from paddlekit.stored.folder import EVAL_DETAILS
 from paddlekit.tasks import TaskName
 from paddlekit.tasks.augmentation import Augment
+from paddlekit.workflows import remarks
 from paddlekit.workflows.outcome import judge
 from paddlekit.workflows.plans.plan import FolderRequest, ModelChoice, Plan
 from paddlekit.workflows.plans.planning import make_plan
@@ -145,6 +150,23 @@ def _listed(values: Mapping[str, object], spell: Callable[[object], str]) -> str
     return ", ".join(f"{name}={spell(value)}" for name, value in values.items())
 
 
+def _with_remarks(plan: Plan, best: Path, details: Details) -> Details:
+    """Add what flatters val's scores to the stored details, where `evaluate` finds it again."""
+    assert plan.val_set is not None
+    scored, is_drawn = plan.val_set.used_images(), bool(plan.recipe.data.split_digest)
+    noted = remarks.look_alikes_in(scored)
+    noted |= remarks.resemblance_of(scored, plan.train_set.used_images(), is_drawn)
+    noted |= remarks.thresholds_set_by(plan.model.pipeline().decoder, {**details, **noted})
+    if trained := trained_among(scored, plan.model.card):  # by the model that the run began with
+        noted["trained_on"] = len(trained)
+    last = TrainState.read(plan.start.folder.newest() or best)
+    if last and last.progress.evaluations > 1 and last.progress.best_epoch != last.progress.epoch:
+        noted["chosen_among"] = last.progress.evaluations
+    if any(details.get(key) != value for key, value in noted.items()):
+        atomic.write_unless_held(best / EVAL_DETAILS, details_json({**details, **noted}).encode())
+    return {**details, **noted}
+
+
 def _save_report(plan: Plan, best: Path) -> None:
     """Report the evaluation that training stored. The model is saved, so a fault only warns."""
     if plan.val_set is None:
@@ -156,6 +178,8 @@ def _save_report(plan: Plan, best: Path) -> None:
         metrics = {**plan.model.card.eval_metrics, **details.get("summary", {})}
         if "files" not in details:  # the first release stored less
             details = assess(plan.model, plan.val_set, 1)[1][1]
+        else:
+            details = _with_remarks(plan, best, details)
         if not plan.model.card.operating_point:  # whose own table has said more
             logging.info(review_of(plan.model.card, details).verdict())
         if save_report(page, plan.model, plan.val_set, metrics, details, history, standing):

@@ -15,6 +15,7 @@ from paddlekit.data.labels.annotations import check_classes, names_of, unknown_c
 from paddlekit.data.splits import copies, drawing
 from paddlekit.data.splits.file_facts import ImageFiles
 from paddlekit.data.splits.look_alikes import look_alikes
+from paddlekit.data.splits.scenes import shots_of_one_scene
 from paddlekit.data.splits.thumbnails import glances_at
 from paddlekit.data.tabular.lists import clean_label, read_labels
 from paddlekit.errors import DataError
@@ -159,7 +160,9 @@ class FolderData:
 
         def names() -> list[str]:
             groups = copies.identical(images) + look_alikes(images, strata, glances)
-            return copies.photos(self.stems(entries), groups)
+            photos = copies.photos(stems := self.stems(entries), groups)
+            shots = shots_of_one_scene(glances, photos, strata)
+            return copies.photos(stems, groups + shots) if shots else photos
 
         return glances.remembered("photos", (str(self.root), strata), names)
 

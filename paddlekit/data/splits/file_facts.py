@@ -37,7 +37,7 @@ MANY = 5000  # fewer files are not worth new processes or an entry in the cache
 # Some disks count time in steps of two seconds. Within one step, a change would not be noticed.
 SETTLING_SECONDS = 2
 _CACHE = "facts"
-_FORMAT = 1  # raise it when a measurement changes, so that nothing older is read
+_FORMAT = 2  # raise it when a measurement changes, so that nothing older is read
 _MOST_KEPT = 1 << 18  # rows in memory, beyond those that were last asked for
 _MOST_PROCESSES = 16
 _FILES_IN_A_JOB = 64, 256  # for threads and for processes

@@ -87,13 +87,13 @@ class AnomalyReview(Review):
             (~self._truth, "Raised a false alarm on {:,} of {}", "good image"),
         ):
             if len(flagged := is_flagged[own]):
-                low, high = share_interval(flagged.astype(int), np.ones(len(flagged)))
+                low, high = self.interval(is_flagged & own, own)
                 said = words.format(flagged.sum(), counted(len(flagged), noun))
                 expected = f"; on others like them, expect {low:.0%} to {high:.0%}"
                 sentences.append(f"{said} ({flagged.mean():.0%}){expected if is_fair else ''}.")
         return sentences
 
-    def verdict(self) -> str:
+    def findings(self) -> list[str]:
         as_if_new = self.details.get("rejected_as_if_new")
         sentences = self._counts(self._is_flagged, is_fair=as_if_new is None)
         missed = [f"{n - found} of {n} {name}" for name, found, n in self._kinds if found < n]
@@ -112,7 +112,7 @@ class AnomalyReview(Review):
             sentences.append("No image was defective, so nothing shows how many defects it finds.")
         if self._truth.all():
             sentences.append("No image was good, so nothing shows how many of those it rejects.")
-        return " ".join(sentences)
+        return sentences
 
     def advice(self) -> str:
         parts = [

@@ -8,6 +8,7 @@ import numpy as np
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.inference.result import Result
 from paddlekit.structures.sample import IGNORE_LABEL
+from paddlekit.tasks.intervals import jackknife, trials_worth, wilson_interval
 from paddlekit.tasks.review import (
     Cause,
     Error,
@@ -16,6 +17,7 @@ from paddlekit.tasks.review import (
     Scorer,
     Tally,
     View,
+    expectation,
     mean_of_present,
 )
 from paddlekit.tasks.seg.datasets import SegmentationDataset
@@ -59,12 +61,28 @@ class MapReview(Review):
         reasons = "; ".join(error.why for error in errors[:2])
         return Mistake(share, index, f"{share:.0%} of pixels wrong: {reasons}")
 
-    def finding(self, right: int, total: int, false: int) -> str:
-        overlap = self.details["summary"]["miou"]
-        return (
-            f"Got {right / max(1, total):.1%} of the pixels right, and on average a class overlaps "
-            f"its true area by {overlap:.0%}."
-        )
+    def findings(self) -> list[str]:
+        """Most pixels are easy background, so the classes' overlaps are told and not the pixels."""
+        if (weakest := self.weakest()) is None:
+            return ["No pixel of these images has a label."]
+        right, support, guessed = self.of_class(weakest)
+        union = support + guessed - right
+        return [
+            f"The weakest class, {self.labels[weakest]}, overlaps its true area by "
+            f"{right.sum() / union.sum():.0%} (its IoU).",
+            expectation(self.interval(right, union)),
+            self._mean_overlap(),
+            *self.never_found(),
+        ]
+
+    def _mean_overlap(self) -> str:
+        scorer = self.scorers()["miou"]()
+        mean = scorer(np.ones(len(self.files), int))[0]
+        variance, freedom = jackknife(lambda weights: scorer(weights)[0], self.groups)
+        is_measured = 0 < mean < 1 and 1e-12 < variance < np.inf
+        trials = trials_worth(mean, variance, freedom) if is_measured else self.groups.max() + 1
+        low, high = wilson_interval(mean, trials, self.rivals)
+        return f"The mean over the classes is {mean:.0%}; expect {low:.0%} to {high:.0%}."
 
     def rule(self) -> str:
         return "Each pixel gets the class with the best score, so there is no threshold."

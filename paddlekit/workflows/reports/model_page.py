@@ -25,8 +25,8 @@ Details = dict[str, Any]
 
 CHOSE_NOTHING = "These images had no part in training."
 CHOSE_THE_EPOCH = (
-    "These images were held out of training, but they chose the best epoch and any thresholds, so "
-    "new images may score a little lower."
+    "These images were held out of training, but they set any thresholds and could overrule the "
+    "last epoch. The intervals allow for that."
 )
 NOT_SCORED = "not scored"
 _MOST_MISTAKES, _MOST_IN_MATRIX = 12, 40
@@ -46,9 +46,7 @@ def left_out_lines(counts: dict[str, int]) -> list[str]:
 
 def caveats(details: Details) -> list[str]:
     """List what a reader of these scores must know, such as images that were left out."""
-    count = details.get("trained_on")
-    lines = [f"The model was trained on {count} of the scored images."] if count else []
-    lines += left_out_lines(details.get("left_out", {}))
+    lines = left_out_lines(details.get("left_out", {}))
     support = dict(zip(details["labels"], details.get("support", ()), strict=False))
     missed = [name for name in details.get("only_in_data", ()) if support.get(name)]
     for names, words in (
@@ -167,7 +165,7 @@ def save_report(
     page.paragraph(review.verdict(), "lead")
     for line in caveats(details):
         page.paragraph(line, "warning")
-    for line in filter(None, [standing, review.advice()]):
+    for line in filter(None, ["" if details.get("trained_on") else standing, review.advice()]):
         page.paragraph(line)
 
     totals = {name: value for name, value in metrics.items() if np.isscalar(value)}
