@@ -31,6 +31,8 @@ class Request:
     """What the model's frozen layers have already given for some of the training images."""
     beats: Beats | None = None
     """With it, best_model is the newest epoch that no earlier one beats, and not the highest."""
+    refit_share: float = 0.0
+    """The share of the work that is left for a last stretch with the val images, if one follows."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +52,7 @@ class Job:
     teacher: Teacher | None
     features: FeatureCache | None = None
     beats: Beats | None = None
+    refit_share: float = 0.0
     users_options: frozenset[str] = frozenset()
     """The names of the settings that the user chose."""
     started: float = field(default_factory=clock.started)

@@ -43,7 +43,7 @@ def resolve(request: Request) -> Job:
     model, start = request.model, request.start
     settings = start.choices.settings(model.option_defaults())
     min_recall.check_possible(request, settings)
-    request = _with_checked_datasets(request)
+    request = with_checked_datasets(request)
     # A model that has weights keeps them, unless somebody names others.
     keeps_weights = model.has_weights and "pretrain_weights" not in start.choices.values
     source = None if start.resumed or keeps_weights else settings.pretrain_weights
@@ -63,11 +63,12 @@ def resolve(request: Request) -> Job:
         teacher=start.teacher,
         features=request.features,
         beats=request.beats,
+        refit_share=request.refit_share,
         users_options=frozenset(start.choices.user),
     )
 
 
-def _with_checked_datasets(request: Request) -> Request:
+def with_checked_datasets(request: Request) -> Request:
     model, start, resumed = request.model, request.start, request.start.resumed
     check_dataset(request.train_set, model.card, "train_dataset")
     if request.val_set is not None:

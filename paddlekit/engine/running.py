@@ -9,15 +9,18 @@ from typing import NamedTuple
 import cv2
 import paddle
 
+from paddlekit.data.loading.dataset import Dataset
 from paddlekit.engine import freezing, gradient_free, memory, min_recall, preflight
-from paddlekit.engine.checkpoint import Checkpoint
+from paddlekit.engine.checkpoint import Checkpoint, TrainState
 from paddlekit.engine.group import Group
 from paddlekit.engine.hooks import hook_names, users_hooks
 from paddlekit.engine.job import Job, Request
 from paddlekit.engine.optimizers import backbone_rate
-from paddlekit.engine.resolver import resolve
+from paddlekit.engine.refitting import last_stretch
+from paddlekit.engine.resolver import resolve, with_checked_datasets
 from paddlekit.engine.start import LATEST
 from paddlekit.engine.trainer import Trainer
+from paddlekit.io import workspaces
 from paddlekit.nn.programs import on_device
 from paddlekit.parallel.supervisor import run_ranks
 from paddlekit.parallel.watchdog import Watchdog
@@ -34,7 +37,7 @@ class Ending(NamedTuple):
     was_interrupted: bool
 
 
-def train(request: Request) -> None:
+def train(request: Request) -> Job:
     """Resolve the request and run its job. The model ends with the run's last weights."""
     job, group = resolve(request), request.start.group
     with contextlib.ExitStack() as cleanup:
@@ -45,6 +48,26 @@ def train(request: Request) -> None:
             job.model.adopt(Checkpoint.read_on_main(job.folder.best_model, group))
         else:
             _take_steps(job, group)
+    return job
+
+
+def refit(request: Request, job: Job, whole_set: Dataset, state: TrainState) -> Checkpoint:
+    """Go on from the model's weights with `whole_set`, after `job` has ended in that `state`.
+
+    The run's folder is not touched. The log is silent, since val's scores now mean nothing.
+    """
+    group = request.start.group
+    with workspaces.scratch() as scratch, StopSignals() as signals, logging.at_most(logging.ERROR):
+        checked = with_checked_datasets(replace(request, train_set=whole_set)).train_set
+        stretch = last_stretch(job, checked, state, scratch)
+        last, was_interrupted = _run_within_memory(stretch, group, signals)
+    if was_interrupted or signals.received:
+        logging.warning(
+            f"Interrupted. {job.folder.best_model} has not learned from the val images. "
+            f"resume_checkpoint='{LATEST}' (or --resume) does that."
+        )
+        signals.deliver()
+    return last
 
 
 def _take_steps(job: Job, group: Group) -> None:

@@ -82,11 +82,13 @@ class Trainer:
         self._speed = Speed(self._features, in_step, len(job.val_set or ()) // self.world_size)
         times = settings, self.progress, self.steps_per_epoch, self._speed, self._cadence()
         self._timetable = (
-            TimeLimit(*times, group, job.started) if settings.time_limit else Timetable(*times)
+            TimeLimit(*times, group, job.started, job.refit_share)
+            if settings.time_limit
+            else Timetable(*times)
         )
         self.total_steps = self._timetable.total_steps
         self._hooks = self._make_hooks(job.started)
-        self._is_resumed = job.resumed is not None
+        self._is_resumed, self._is_refitted = job.resumed is not None, bool(job.refit_share)
         if job.resumed is not None:
             self._resume(job.resumed.checkpoint)
 
@@ -105,7 +107,8 @@ class Trainer:
         if self._is_resumed and self.eval_dataset is not None:
             self._score_best_again()
         with contextlib.ExitStack() as cleanup:
-            cleanup.callback(self._features.close)
+            if not self._is_refitted:  # whose last stretch needs the features again
+                cleanup.callback(self._features.close)
             cleanup.callback(self._loader.close)
             for hook in self._hooks.values():
                 hook.before_train(self)

@@ -17,11 +17,12 @@ from paddlekit.inference.export_graph import graph_for
 from paddlekit.inference.operating_point import RecallGoal
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.runners import OnnxRunner, RunnerOptions
+from paddlekit.inference.scoring import report_trained_images
 from paddlekit.inference.timing import median_seconds
 from paddlekit.io import native_paths
 from paddlekit.runtime import checks, logging
 from paddlekit.stored import folder as files
-from paddlekit.stored.card import ModelCard
+from paddlekit.stored.card import BEFORE_REFIT, ModelCard
 
 _LEAST_INT8_SHARE = 0.5  # of the weights; with less it would be an int8 model only in name
 _SMALL_LAST_LAYERS = 0.05
@@ -208,7 +209,9 @@ def export_int8(
             "evaluation_images": len(held_out),
         }
         card.status, card.quantization, card.export["file"] = "Quant", dict(report), "model.onnx"
-        card.eval_metrics = dict([main_score(type(floating.decoder), found.metrics)])
+        # A model that has learned from val too keeps the score from before it did.
+        if not (BEFORE_REFIT in card.recipe and report_trained_images(reference.card, held_out)):
+            card.eval_metrics = dict([main_score(type(floating.decoder), found.metrics)])
         goal = RecallGoal(min_recall, held_out) if min_recall else None
         finishing.write_finished(found.path, floating, card, target, end_to_end, goal=goal)
     _announce(report, target)

@@ -26,6 +26,8 @@ DETAILS_NAME = "eval_details.json"
 METADATA_KEY = "paddlekit"  # under which an ONNX file holds the same text
 FORMAT_VERSION = 1
 MAX_BYTES = 16 << 20
+BEFORE_REFIT = "before_refit"
+"""A key of `recipe` for a model that learned from val too: the checksum of the weights before."""
 
 # The fields that PaddleX spells otherwise, and those that it groups.
 _KEYS = {

@@ -283,7 +283,10 @@ class Review:
         """The result in a few sentences, of which the first has what matters most."""
         count = self.details.get("trained_on")
         trained = f"The model was trained on {count} of the scored images, which flatters it."
-        return " ".join([*([trained] if count else []), *self.findings(), *self._resemblance()])
+        sentences = [*([trained] if count else []), *self.findings(), *self._resemblance()]
+        if self.details.get("is_before_refit"):
+            sentences.append("This is from before the model went on to learn these images too.")
+        return " ".join(sentences)
 
     def findings(self) -> list[str]:
         """A rare or a failing class hardly shows in the totals, so it comes before them."""

@@ -47,7 +47,12 @@ from paddlekit.workflows.reports.model_page import (
     save_report,
 )
 from paddlekit.workflows.requirements import Outcome, Require, outcome_line, requirements_in
-from paddlekit.workflows.scored_images import entries_for, scored_images, scored_part
+from paddlekit.workflows.scored_images import (
+    entries_for,
+    models_and_images,
+    scored_images,
+    scored_part,
+)
 from paddlekit.workflows.verdicts import ImageVerdict
 
 _HISTORY = "metrics.csv"
@@ -165,7 +170,7 @@ def evaluate(
         model = Rethresholded(model, card)
     gate = Gate(model.pipeline().decoder, requirements)
     gate.check_metrics()
-    labelled = None
+    labelled, named = None, model
     if isinstance(data, Dataset):
         dataset, part = copy.copy(data.ignoring(names_in(ignore)) if ignore else data), "all"
         if model.pipeline().has_transforms and not lacks_transforms(data):
@@ -175,13 +180,14 @@ def evaluate(
         )
     else:
         labelled = read_for(model, data, format, ReadContext(encoding), ignore)
-        part, entries, left_out = scored_images(labelled, part, [model.card])
+        (model,), part, entries, left_out = models_and_images(labelled, part, [model])
         dataset = dataset_of(model, labelled, entries, part)
     gate.check_classes(dataset)
     logging.info(f"Evaluating {model.card.model} on {counted(len(dataset), 'image')} ({part}).")
     dataset, (metrics, details) = assess(model, dataset, batch_size, devices)
     details["left_out"] = left_out
-    details.update(_remarks(model.card, dataset, details, labelled if part != "train" else None))
+    details.update(_remarks(named.card, dataset, details, labelled if part != "train" else None))
+    details.update({} if model is named else {"is_before_refit": True})
     found = Evaluation(to_plain({**metrics, **details.get("summary", {})}))
     review = review_of(model.card, details)
     where = ""

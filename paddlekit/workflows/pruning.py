@@ -25,6 +25,7 @@ from paddlekit.pruning.ranking import check_reachable
 from paddlekit.pruning.routes import prune_to_share
 from paddlekit.runtime import checks, logging
 from paddlekit.runtime.names import Folders
+from paddlekit.stored.card import BEFORE_REFIT
 from paddlekit.stored.folder import BEST_MODEL
 from paddlekit.tasks.det.transforms import steps as det_steps
 from paddlekit.tasks.recipe import Recipe
@@ -193,6 +194,7 @@ def _pruned_plan(request: FolderRequest, start: Start, model: BaseAPI, share: fl
     changes = {"epochs": epochs, "held_out": held_out_record(plan.recipe.data)}
     known = {name: value for name, value in changes.items() if value is not None}
     model.card.recipe = {**stored, **known} if stored else {}
+    model.card.recipe.pop(BEFORE_REFIT, None)  # That checkpoint is no form of the pruned model.
     return replace(plan, start=start)
 
 

@@ -1,5 +1,6 @@
 """The images that a score covers: none that trained the model, and none with drafted labels."""
 
+import contextlib
 import copy
 import dataclasses
 from collections.abc import Collection, Sequence
@@ -14,12 +15,20 @@ from paddlekit.data.splits.origin import Origin
 from paddlekit.data.splits.remembered import split_seed, with_models_split
 from paddlekit.data.splits.trained import trained_among
 from paddlekit.errors import DataError
+from paddlekit.inference.operating_point import Rethresholded
+from paddlekit.inference.protocols import HasPipeline
 from paddlekit.io.imaging.images import own_path
+from paddlekit.loading import load_model
 from paddlekit.runtime import checks, logging
-from paddlekit.stored.card import ModelCard
+from paddlekit.stored.card import BEFORE_REFIT, ModelCard
+from paddlekit.stored.folder import CARD, WEIGHTS
 from paddlekit.workflows.reports.model_page import left_out_lines
 
 LeftOut = dict[str, int]  # the numbers of `trained` images and of `drafts`
+
+
+class AllTrainedError(DataError):
+    """No image is left to score, as each one has trained the model."""
 
 
 def entries_for(found: FolderData, split: str, card: ModelCard) -> tuple[str, list[Entry]]:
@@ -83,14 +92,50 @@ def scored_images(
     trained = {number for card in judges for number in trained_among(images, card, nearby)}
     if trained and len(trained) == len(images):
         if not may_be_trained:
-            raise DataError(
+            raise AllTrainedError(
                 f"All {len(images)} images to score in {found.root} trained the model, or are "
                 "copies of those that did, so they would say nothing of new ones. Score other "
                 "images, or pass --split train (`split='train'` in Python) for a training score."
+                + "".join(map(_words_on_refit, cards))
             )
         trained = set()
     unseen = [entry for number, entry in enumerate(labelled) if number not in trained]
     return split, unseen, _reported([images[n] for n in trained], len(entries) - len(labelled))
+
+
+def _words_on_refit(card: ModelCard) -> str:
+    if BEFORE_REFIT not in card.recipe:
+        return ""
+    scores = ", ".join(f"{name}={value:.4f}" for name, value in card.eval_metrics.items())
+    return (
+        f" Its run had few images, so the model learned from val too, after scoring {scores} "
+        f"there. That run's epoch_{card.completed_epochs} has not seen val."
+    )
+
+
+def _before_refit(model: HasPipeline) -> HasPipeline:
+    """The checkpoint that a refitted one was made from, at its thresholds, if it lies beside it."""
+    card, checksum = model.card, model.card.recipe.get(BEFORE_REFIT)
+    if not (checksum and card.folder and card.kind == "checkpoint"):
+        return model
+    folder = Path(card.folder).with_name(f"epoch_{card.completed_epochs}")
+    if not (folder / CARD).is_file():
+        return model
+    if ModelCard.read(folder).checksums.get(WEIGHTS) != checksum:
+        return model
+    logging.info(f"The model has learned from val too, so {folder}, which has not, is scored.")
+    earlier = load_model(folder)
+    return Rethresholded(earlier, earlier.card.with_thresholds_of(card))
+
+
+def models_and_images(
+    found: FolderData, split: str, models: Sequence[HasPipeline]
+) -> tuple[Sequence[HasPipeline], str, list[Entry], LeftOut]:
+    """Do as `scored_images`. Where refitted models leave none, their earlier forms stand in."""
+    with contextlib.suppress(AllTrainedError):
+        return models, *scored_images(found, split, [model.card for model in models])
+    models = list(map(_before_refit, models))
+    return models, *scored_images(found, split, [model.card for model in models])
 
 
 def _name_unscored_folders(found: FolderData, split: str, entries: list[Entry]) -> None:

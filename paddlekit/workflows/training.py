@@ -1,6 +1,8 @@
 """`paddlekit.train`: a folder of labelled images in, the best model out."""
 
+import contextlib
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
@@ -29,6 +31,7 @@ from paddlekit.workflows import remarks
 from paddlekit.workflows.outcome import judge
 from paddlekit.workflows.plans.plan import FolderRequest, ModelChoice, Plan
 from paddlekit.workflows.plans.planning import make_plan
+from paddlekit.workflows.refit import refitted
 from paddlekit.workflows.reports.cost import say_cost
 from paddlekit.workflows.reports.model_page import (
     CHOSE_NOTHING,
@@ -98,11 +101,18 @@ def train(
     group, best = plan.start.group, plan.start.folder.best_model
     if group.is_main:
         _announce(plan)
-    plan.run()
+    with contextlib.ExitStack() as cleanup:
+        if plan.features:
+            cleanup.callback(plan.features.clear)
+        job, final = plan.run(), None
+        if job and job.refit_share and group.on_main(best.exists):
+            final = refitted(plan, job)
     if group.on_main(best.exists):
         plan.model.adopt(Checkpoint.read_on_main(best, group))
-        if group.is_main:
-            _save_report(plan, best)
+        group.on_main(lambda: _finish(plan, best, final))
+        if plan.refit_share:
+            plan.model.adopt(shipped := Checkpoint.read_on_main(best, group))
+            plan.model.card.recipe = shipped.card.recipe
         if plan.takes_steps:
             group.on_main(lambda: judge(plan, load_details(best)))
         if group.is_main:
@@ -150,11 +160,11 @@ def _listed(values: Mapping[str, object], spell: Callable[[object], str]) -> str
     return ", ".join(f"{name}={spell(value)}" for name, value in values.items())
 
 
-def _with_remarks(plan: Plan, best: Path, details: Details) -> Details:
+def _with_remarks(plan: Plan, best: Path, details: Details, is_refitted: bool) -> Details:
     """Add what flatters val's scores to the stored details, where `evaluate` finds it again."""
     assert plan.val_set is not None
     scored, is_drawn = plan.val_set.used_images(), bool(plan.recipe.data.split_digest)
-    noted = remarks.look_alikes_in(scored)
+    noted = remarks.look_alikes_in(scored) | ({"is_before_refit": True} if is_refitted else {})
     noted |= remarks.resemblance_of(scored, plan.train_set.used_images(), is_drawn)
     noted |= remarks.thresholds_set_by(plan.model.pipeline().decoder, {**details, **noted})
     if trained := trained_among(scored, plan.model.card):  # by the model that the run began with
@@ -167,7 +177,17 @@ def _with_remarks(plan: Plan, best: Path, details: Details) -> Details:
     return {**details, **noted}
 
 
-def _save_report(plan: Plan, best: Path) -> None:
+def _finish(plan: Plan, best: Path, final: Checkpoint | None) -> None:
+    """The report is of the model that val scored. Only then does the `final` one replace it."""
+    _save_report(plan, best, final is not None)
+    if final:
+        with plan.start.folder.locked():
+            replace(final, eval_details=load_details(best)).write(best)
+        scored = best.with_name(f"epoch_{final.card.completed_epochs}")
+        logging.info(f"{best} has learned from all images. Its scores are those of {scored}.")
+
+
+def _save_report(plan: Plan, best: Path, is_refitted: bool) -> None:
     """Report the evaluation that training stored. The model is saved, so a fault only warns."""
     if plan.val_set is None:
         return
@@ -179,7 +199,7 @@ def _save_report(plan: Plan, best: Path) -> None:
         if "files" not in details:  # the first release stored less
             details = assess(plan.model, plan.val_set, 1)[1][1]
         else:
-            details = _with_remarks(plan, best, details)
+            details = _with_remarks(plan, best, details, is_refitted)
         if not plan.model.card.operating_point:  # whose own table has said more
             logging.info(review_of(plan.model.card, details).verdict())
         if save_report(page, plan.model, plan.val_set, metrics, details, history, standing):

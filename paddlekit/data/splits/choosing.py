@@ -1,6 +1,7 @@
 """The splits that a run trains and is scored on, with nothing in val that would flatter it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.data.splits.drafts import only_drafts_error, with_drafts_marked
@@ -59,4 +60,9 @@ def without_trained_val(found: FolderData, cards: Sequence[ModelCard]) -> Folder
         f"Left out of {found.scored_split}: {counted(len(trained), 'image')} that trained an "
         "earlier model of this run, or copies of those."
     )
-    return found.without(trained, [found.scored_split])
+    rest = found.without(trained, [found.scored_split])
+    if not found.split_digest or found.parts:
+        return rest
+    # We drew them from the training images, and there they are still of use.
+    returned = [entry for entry in found.splits[found.scored_split] if entry[0] in trained]
+    return replace(rest, splits={**rest.splits, "train": [*rest.splits["train"], *returned]})

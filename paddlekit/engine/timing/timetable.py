@@ -80,10 +80,11 @@ class TimeLimit(Timetable):
         cadence: Cadence,
         group: Group,
         started: float,
+        spared_share: float = 0.0,
     ) -> None:
         super().__init__(settings, progress, steps_per_epoch, speed, cadence)
         assert settings.time_limit is not None
-        self._limit, self._group = settings.time_limit, group
+        self._limit, self._group = settings.time_limit * (1 - spared_share), group
         self._started = started - progress.seconds
         self._scored_at = progress.share_done
 
@@ -139,9 +140,9 @@ class TimeLimit(Timetable):
             )
         elif progress.step < self._steps_per_epoch:
             logging.warning(
-                f"time_limit={self._limit:g} allowed only {progress.step} of an epoch's "
-                f"{self._steps_per_epoch} steps, so some images were never seen. Raise it, or "
-                "choose a smaller model or image size."
+                f"time_limit={self._settings.time_limit:g} allowed only {progress.step} of an "
+                f"epoch's {self._steps_per_epoch} steps, so some images were never seen. Raise it, "
+                "or choose a smaller model or image size."
             )
 
     def is_due_for_scoring(self, epoch: int, is_watched: bool) -> bool:

@@ -29,7 +29,7 @@ from paddlekit.workflows.labelling.bootstrap import LEAST_IMAGES, Resampled, pai
 from paddlekit.workflows.reports.comparison import PAGE, Comparison, Contender, comparison_page
 from paddlekit.workflows.reports.model_page import review_of
 from paddlekit.workflows.reports.predicting import is_tiled, least_seconds, work_for
-from paddlekit.workflows.scored_images import scored_images
+from paddlekit.workflows.scored_images import models_and_images
 from paddlekit.workflows.sound_data import skipping_bad_files, with_sound_entries
 
 _BATCH = 16
@@ -76,7 +76,7 @@ def compare(
     context = ReadContext(encoding)
     with skipping_bad_files(Path(data), context) as skipped:
         found = read_for(first, data, format, context, ignore)
-        name, entries, left_out = scored_images(found, split, [model.card for model in loaded])
+        scored, name, entries, left_out = models_and_images(found, split, loaded)
         split = cast(SplitName, name)
         reading = first.pipeline().arranged(None, "test").reading
         part = dataclasses.replace(found, splits={split: entries})
@@ -84,7 +84,7 @@ def compare(
     unshared = _unshared_classes(found, loaded)
     contenders = [
         _contender(name, model, found, entries, split, unshared)
-        for name, model in zip(names, loaded, strict=True)
+        for name, model in zip(names, scored, strict=True)
     ]
     report = _compared(contenders)
     report.update(split=split, skipped=skipped, left_out=left_out, page=None, sheet=None)

@@ -10,7 +10,7 @@ import msgspec
 from paddlekit.data.labels.ignoring import Ignore
 from paddlekit.engine import running
 from paddlekit.engine.gradient_free import GradientFree
-from paddlekit.engine.job import Request
+from paddlekit.engine.job import Job, Request
 from paddlekit.engine.start import LATEST, ResumedRun, Start, find_start
 from paddlekit.errors import ModelError, TrainingError, UsageError
 from paddlekit.io.atomic import PathLike
@@ -125,6 +125,7 @@ class RunRecord(msgspec.Struct, omit_defaults=True):
     ignore: list[str] = []  # classes of the data that the model does not have
     unannotated: list[str] = []  # classes that some training images had no labels for
     spared: list[str] = []  # classes of the earlier model that the data never labels
+    refits: bool = False  # whether the run ends with a stretch on train and val together
     searched: dict[str, bool | int | float | str | list[int | str]] = {}  # the recipe's `searched`
 
 
@@ -163,10 +164,15 @@ class Plan(Request):
             if choices.chooser_of(name) is chooser and name not in _PLACES
         }
 
-    def run(self) -> None:
-        model, choices = cast(Model, self.model), self.start.choices
-        own_loop = getattr(self.model.train_loop, "__func__", None) is not BaseAPI.train_loop
-        if own_loop or not is_training_method(model.train):
+    @property
+    def has_own_loop(self) -> bool:
+        is_ours = getattr(self.model.train_loop, "__func__", None) is BaseAPI.train_loop
+        return not (is_ours and is_training_method(cast(Model, self.model).train))
+
+    def run(self) -> Job | None:
+        """Returns the job that it ran, unless a user's own code did that."""
+        model, choices, job = cast(Model, self.model), self.start.choices, None
+        if self.has_own_loop:
             # A user's override may change any argument, so its call makes a request of its own.
             keywords = {**choices.recipe, **choices.user}
             keywords.pop("num_epochs", None)
@@ -175,7 +181,7 @@ class Plan(Request):
         else:
             refuse_unknown(choices.user, self.model.option_defaults())
             images = [image for image, *_ in self.val_set.file_list] if self.val_set else []
-            running.train(replace(self, beats=PairedTest(self.task.review, images)))
+            job = running.train(replace(self, beats=PairedTest(self.task.review, images)))
         folder, scores = self.start.folder, self.model.card.eval_metrics.values()
         if not all(map(math.isfinite, scores)) and not folder.best_model.exists():
             raise TrainingError(
@@ -183,3 +189,4 @@ class Plan(Request):
                 f"{BEST_MODEL}. Lower the learning rate, and look at the data with "
                 "`paddlekit check`."
             )
+        return job

@@ -22,6 +22,7 @@ from paddlekit.errors import UsageError
 from paddlekit.inference.decoder import TiledDecoding
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.subclasses import class_for
+from paddlekit.nn.feature_cache import FeatureCache
 from paddlekit.options.choices import Choices
 from paddlekit.options.keywords import Settings
 from paddlekit.preprocessing.base import Chain
@@ -38,6 +39,7 @@ from paddlekit.weights.inputs import IMAGENET_FORM, expected_input
 from paddlekit.workflows.plans.network_choice import Builder
 from paddlekit.workflows.plans.plan import FolderRequest, Plan, RunRecord, record_of
 from paddlekit.workflows.plans.recipe_choice import choose_recipe
+from paddlekit.workflows.plans.scarcity import LEAST_EPOCHS, REFIT_SHARE, allows_refit, is_scarce
 from paddlekit.workflows.plans.task_choice import Family, choose_task, refuse_saving_inside
 from paddlekit.workflows.plans.unlabelled import with_unlabelled
 
@@ -114,6 +116,15 @@ def dataset_for(
     if recipe.kind == "gpu":  # which leaves all cores but one to loading
         dataset.num_workers = min(_MOST_LOADERS, max(1, cpu.usable_cores() - 1))
     return dataset
+
+
+def whole_set_for(plan: Plan) -> Dataset:
+    """The plan's training set with its val images added, for a run that soon stops mixing."""
+    found, record = plan.recipe.data, plan.model.card.recipe
+    whole = replace(found, splits={"train": [*found.splits["train"], *found.splits["val"]]})
+    recipe = replace(plan.recipe, data=whole, tile=plan.recipe.tile_size() or 0)
+    close_mixing(transforms := plan.train_set.transforms, epochs=1)
+    return dataset_for(plan.task, recipe, "train", transforms, record["image_size"])
 
 
 def with_resumed_length(start: Start, epochs: int) -> Start:
@@ -252,10 +263,12 @@ def make_plan(request: FolderRequest) -> Plan:
     found = sparing(found, spared := _spared(task, found, start.parent, earlier))
 
     recipe = _recipe_for(request, earlier, task, found, device_kind(start))
+    refits = earlier.refits if earlier else not request.epochs
+    refits = refits and is_scarce(found) and allows_refit(start.choices.values)
     if earlier:
         recipe = replace(recipe, model=family.kind if family else None)
     else:
-        recipe = choose_recipe(request, recipe, family, start.group)
+        recipe = choose_recipe(request, recipe, family, start.group, refits * REFIT_SHARE)
     start = on_gpus(start, gpus := gpus_to_use(request, start, recipe, earlier))
     size = request.image_size or recipe.image_size()
     recipe = _with_augmentation(request, earlier, recipe, size)
@@ -293,6 +306,7 @@ def make_plan(request: FolderRequest) -> Plan:
         ignore=ignored,
         unannotated=sorted({name for names in found.unannotated.values() for name in names}),
         spared=spared,
+        refits=refits and start.choices.epochs >= LEAST_EPOCHS,
         searched=msgspec.to_builtins(dict(recipe.searched)),
     )
     network.card.recipe = msgspec.to_builtins(record)
@@ -304,7 +318,7 @@ def make_plan(request: FolderRequest) -> Plan:
     if found.scored_split in found.splits:
         val_set = dataset_for(task, recipe, found.scored_split, validating, size)
     train_set = dataset_for(task, recipe, "train", training, size)
-    return Plan(
+    plan = Plan(
         model=network,
         train_set=train_set,
         val_set=val_set,
@@ -313,3 +327,6 @@ def make_plan(request: FolderRequest) -> Plan:
         task=task,
         recipe=recipe,
     )
+    if record.refits and plan.takes_steps and not plan.has_own_loop:
+        return replace(plan, refit_share=REFIT_SHARE, features=plan.features or FeatureCache())
+    return plan

@@ -74,14 +74,16 @@ def _in_time(request: FolderRequest, frozen: FrozenRecipe, group: Group) -> Reci
 
 
 def choose_recipe(
-    request: FolderRequest, usual: Recipe, family: Family | None, group: Group
+    request: FolderRequest, usual: Recipe, family: Family | None, group: Group, spared: float = 0.0
 ) -> Recipe:
+    """`spared` is the share of the budget that the run needs after its recipe's training."""
     backbone = _chosen_backbone(request, family)
     usual = replace(usual, model=family.kind if family else None, backbone=backbone)
     symmetry, allows_amp = Symmetry(usual.data, request.augment), request.settings.get("amp", True)
     usual = replace(usual, symmetry=symmetry, allows_amp=allows_amp)
     limit = request.settings.get("time_limit")
-    usual = replace(usual, budget=Budget.for_run(limit, usual.kind == "cpu", usual.uses_amp))
+    budget = Budget.for_run(limit, usual.kind == "cpu", usual.uses_amp)
+    usual = replace(usual, budget=budget.after(spared * budget.gflop))
     if not (family or backbone or "pretrain_weights" in request.settings):
         usual = _with_published_start(usual, group)
     frozen = usual.frozen_variant()
