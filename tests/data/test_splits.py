@@ -76,6 +76,11 @@ def test_a_small_class_is_on_both_sides_unless_it_has_one_image(seed):
     assert counts[:2] == [0, 1] and 0 < counts[2] < 6
 
 
+def test_unlucky_lots_leave_training_two_thirds_of_a_few_images():
+    names = [f"cat/{letter}.png" for letter in "abcdefghijklmnopqrstu"]
+    assert max(len(val(names, seed)) for seed in range(200)) == 7
+
+
 @pytest.mark.parametrize("form", COPIES)
 def test_a_copy_goes_with_its_photo_and_moves_nothing(form):
     stems = [f"p{n}" for n in range(30)]

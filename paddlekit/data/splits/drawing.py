@@ -7,6 +7,7 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 
 ONE_IN = 5
 _MOST_SHARE_ERROR = 0.08
+_MOST_SHARE = 1 / 3
 
 _LAST_NUMBER = re.compile(r"(.*\D|)(\d{1,18})([^\d/]*)", re.DOTALL)
 
@@ -58,6 +59,11 @@ def _mend_share(in_val: dict[str, bool], sizes: Mapping[str, int], seed: int) ->
         change = -sizes[photo] if in_val[photo] else sizes[photo]
         if abs(excess) > max(_MOST_SHARE_ERROR * total, abs(excess + change)):
             in_val[photo], excess = not in_val[photo], excess + change
+    # So can the lots of a few single photos, and training misses those the most.
+    held = sum(size for photo, size in sizes.items() if in_val[photo])
+    for photo in sorted((p for p in sizes if in_val[p]), key=lambda photo: _lot(photo, seed)):
+        if sizes[photo] == 1 and held > max(1, _MOST_SHARE * total):
+            in_val[photo], held = False, held - 1
 
 
 def _give_each_class_both_sides(
