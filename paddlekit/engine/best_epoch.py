@@ -14,7 +14,7 @@ from paddlekit.engine.job import Job
 from paddlekit.engine.saving import CheckpointWriter
 from paddlekit.errors import DataError, ModelError
 from paddlekit.inference.evaluator import Details, Scores, main_score
-from paddlekit.inference.learning import is_empty
+from paddlekit.inference.learning import is_empty, is_too_small
 from paddlekit.inference.stored_details import load_details
 from paddlekit.runtime import logging
 
@@ -42,6 +42,8 @@ class BestEpoch:
 
     def _is_useful(self, details: Details) -> bool:
         """Where one class is rare, a model that never gives it may have the highest accuracy."""
+        if self._job.beats and is_too_small(details):
+            return True
         return not (self._job.settings.rebalance and is_empty(details))
 
     def _read_spared(self) -> Standing | None:

@@ -9,6 +9,7 @@ from paddlekit.inference.evaluator import Details
 
 _LEAST_F1 = 0.05  # below it, the few hits are those that any spray of guesses would get
 _NEARLY_ALL = 0.95
+_FEWEST_TO_TELL_FAILURE = 10
 _FEWEST_TO_TELL_CHANCE, _STANDARD_ERRORS = 40, 2
 
 
@@ -31,6 +32,11 @@ def is_empty(details: Details) -> bool:
         is_all_one = confusion.sum(axis=0).max() > _NEARLY_ALL * support.sum()
         return present - len(unfound) < 2 and bool(is_all_one)
     return 0 < present == len(unfound)
+
+
+def is_too_small(details: Details) -> bool:
+    """Whether so few images were classified that a good model may give them all one class."""
+    return 0 < len(details.get("true_labels", ())) < _FEWEST_TO_TELL_FAILURE
 
 
 def is_guessing(details: Details) -> bool:

@@ -286,6 +286,12 @@ class Review:
         sentences = [*([trained] if count else []), *self.findings(), *self._resemblance()]
         if self.details.get("is_before_refit"):
             sentences.append("This is from before the model went on to learn these images too.")
+        if part := self.details.get("part_by_folds"):
+            sentences.append(f"Its frozen part alone was scored by folds over all images: {part}")
+        if self.details.get("is_by_folds"):
+            sentences.append(
+                "The model has learned all of these, so each was judged by a fit without its fold."
+            )
         return " ".join(sentences)
 
     def findings(self) -> list[str]:

@@ -37,6 +37,7 @@ from paddlekit.stored.card import ModelCard
 from paddlekit.stored.folder import BEST_MODEL, EVAL_DETAILS
 from paddlekit.viz.pages import check_page_path
 from paddlekit.workflows import remarks, verdicts
+from paddlekit.workflows.folds import stored_folds
 from paddlekit.workflows.gate import Gate, Rows
 from paddlekit.workflows.reports.model_page import (
     NOT_SCORED,
@@ -170,7 +171,7 @@ def evaluate(
         model = Rethresholded(model, card)
     gate = Gate(model.pipeline().decoder, requirements)
     gate.check_metrics()
-    labelled, named = None, model
+    labelled, named, folds = None, model, None
     if isinstance(data, Dataset):
         dataset, part = copy.copy(data.ignoring(names_in(ignore)) if ignore else data), "all"
         if model.pipeline().has_transforms and not lacks_transforms(data):
@@ -180,11 +181,14 @@ def evaluate(
         )
     else:
         labelled = read_for(model, data, format, ReadContext(encoding), ignore)
-        (model,), part, entries, left_out = models_and_images(labelled, part, [model])
-        dataset = dataset_of(model, labelled, entries, part)
+        if part == "val" and (folds := stored_folds(model, labelled)):
+            dataset, left_out = folds.dataset, {"trained": 0, "drafts": 0}
+        else:
+            (model,), part, entries, left_out = models_and_images(labelled, part, [model])
+            dataset = dataset_of(model, labelled, entries, part)
     gate.check_classes(dataset)
     logging.info(f"Evaluating {model.card.model} on {counted(len(dataset), 'image')} ({part}).")
-    dataset, (metrics, details) = assess(model, dataset, batch_size, devices)
+    dataset, (metrics, details) = folds or assess(model, dataset, batch_size, devices)
     details["left_out"] = left_out
     details.update(_remarks(named.card, dataset, details, labelled if part != "train" else None))
     details.update({} if model is named else {"is_before_refit": True})
@@ -231,7 +235,7 @@ def _standing(split: str, details: Details) -> str:
     """Say how the scored images relate to training. If any trained it, a caveat says so instead."""
     if details["trained_on"] is None:
         return "The model does not record its training images. Any among these flatter it."
-    if details["trained_on"]:
+    if details["trained_on"] or details.get("is_by_folds"):
         return ""
     if split == "val":
         return (

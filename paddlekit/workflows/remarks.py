@@ -22,7 +22,7 @@ from paddlekit.structures.operating_point import ClassScores, threshold_for
 
 _FOLDS = 10
 _MOST_FLATTERED = 2000  # images. Thresholds that more have chosen hold about as well on new ones.
-_OF_A_RUN = ("chosen_among", "hits_as_if_new", "resemblance")
+_OF_A_RUN = ("chosen_among", "hits_as_if_new", "resemblance", "part_by_folds")
 
 
 def look_alikes_in(images: Sequence[ImageFiles]) -> Details:

@@ -2,21 +2,13 @@
 
 import contextlib
 from collections.abc import Callable, Mapping
-from dataclasses import replace
-from pathlib import Path
 from typing import cast
 
 from typing_extensions import Unpack
 
 from paddlekit.data.labels.ignoring import Ignore
-from paddlekit.data.splits.trained import trained_among
-from paddlekit.engine.checkpoint import Checkpoint, TrainState
-from paddlekit.engine.run_folder import METRICS_FILE, REPORT_FILE
-from paddlekit.errors import PaddlekitError
-from paddlekit.inference.evaluator import Details
-from paddlekit.inference.methods import assess
-from paddlekit.inference.stored_details import details_json, load_details
-from paddlekit.io import atomic
+from paddlekit.engine.checkpoint import Checkpoint
+from paddlekit.inference.stored_details import load_details
 from paddlekit.options.choices import Chooser
 from paddlekit.options.keywords import Settings
 from paddlekit.options.kinds import Devices
@@ -24,21 +16,14 @@ from paddlekit.paddlex.models import Model
 from paddlekit.runtime import clock, logging
 from paddlekit.runtime.checks import counted
 from paddlekit.runtime.names import Folders, FormatName, PathLike
-from paddlekit.stored.folder import EVAL_DETAILS
 from paddlekit.tasks import TaskName
 from paddlekit.tasks.augmentation import Augment
-from paddlekit.workflows import remarks
 from paddlekit.workflows.outcome import judge
 from paddlekit.workflows.plans.plan import FolderRequest, ModelChoice, Plan
 from paddlekit.workflows.plans.planning import make_plan
 from paddlekit.workflows.refit import refitted
 from paddlekit.workflows.reports.cost import say_cost
-from paddlekit.workflows.reports.model_page import (
-    CHOSE_NOTHING,
-    CHOSE_THE_EPOCH,
-    review_of,
-    save_report,
-)
+from paddlekit.workflows.run_report import finish
 
 
 @clock.running()
@@ -109,7 +94,7 @@ def train(
             final = refitted(plan, job)
     if group.on_main(best.exists):
         plan.model.adopt(Checkpoint.read_on_main(best, group))
-        group.on_main(lambda: _finish(plan, best, final))
+        group.on_main(lambda: finish(plan, final))
         if plan.refit_share:
             plan.model.adopt(shipped := Checkpoint.read_on_main(best, group))
             plan.model.card.recipe = shipped.card.recipe
@@ -158,51 +143,3 @@ def _announce(plan: Plan) -> None:
 
 def _listed(values: Mapping[str, object], spell: Callable[[object], str]) -> str:
     return ", ".join(f"{name}={spell(value)}" for name, value in values.items())
-
-
-def _with_remarks(plan: Plan, best: Path, details: Details, is_refitted: bool) -> Details:
-    """Add what flatters val's scores to the stored details, where `evaluate` finds it again."""
-    assert plan.val_set is not None
-    scored, is_drawn = plan.val_set.used_images(), bool(plan.recipe.data.split_digest)
-    noted = remarks.look_alikes_in(scored) | ({"is_before_refit": True} if is_refitted else {})
-    noted |= remarks.resemblance_of(scored, plan.train_set.used_images(), is_drawn)
-    noted |= remarks.thresholds_set_by(plan.model.pipeline().decoder, {**details, **noted})
-    if trained := trained_among(scored, plan.model.card):  # by the model that the run began with
-        noted["trained_on"] = len(trained)
-    last = TrainState.read(plan.start.folder.newest() or best)
-    if last and last.progress.evaluations > 1 and last.progress.best_epoch != last.progress.epoch:
-        noted["chosen_among"] = last.progress.evaluations
-    if any(details.get(key) != value for key, value in noted.items()):
-        atomic.write_unless_held(best / EVAL_DETAILS, details_json({**details, **noted}).encode())
-    return {**details, **noted}
-
-
-def _finish(plan: Plan, best: Path, final: Checkpoint | None) -> None:
-    """The report is of the model that val scored. Only then does the `final` one replace it."""
-    _save_report(plan, best, final is not None)
-    if final:
-        with plan.start.folder.locked():
-            replace(final, eval_details=load_details(best)).write(best)
-        scored = best.with_name(f"epoch_{final.card.completed_epochs}")
-        logging.info(f"{best} has learned from all images. Its scores are those of {scored}.")
-
-
-def _save_report(plan: Plan, best: Path, is_refitted: bool) -> None:
-    """Report the evaluation that training stored. The model is saved, so a fault only warns."""
-    if plan.val_set is None:
-        return
-    standing = CHOSE_THE_EPOCH if plan.takes_steps else CHOSE_NOTHING
-    page, history = best.with_name(REPORT_FILE), best.with_name(METRICS_FILE)
-    try:
-        details = load_details(best)
-        metrics = {**plan.model.card.eval_metrics, **details.get("summary", {})}
-        if "files" not in details:  # the first release stored less
-            details = assess(plan.model, plan.val_set, 1)[1][1]
-        else:
-            details = _with_remarks(plan, best, details, is_refitted)
-        if not plan.model.card.operating_point:  # whose own table has said more
-            logging.info(review_of(plan.model.card, details).verdict())
-        if save_report(page, plan.model, plan.val_set, metrics, details, history, standing):
-            logging.info(f"{page} shows the scores and the worst mistakes.")
-    except (PaddlekitError, OSError, LookupError) as error:  # a resumed run's data may differ
-        logging.warning(f"No {page} was written ({error}). Use `paddlekit evaluate --report`.")

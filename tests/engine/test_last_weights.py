@@ -1,6 +1,7 @@
 """A recipe's `best_model` is its last epoch, unless an earlier one beats that beyond chance."""
 
 import json
+import shutil
 import signal
 from pathlib import Path
 
@@ -91,6 +92,20 @@ def test_a_lucky_epoch_gives_way_to_the_last(scripted, shapes, capsys):
     assert train(shapes, 3) == 3 and folders() == ["best_model", "epoch_3"]
     assert distance("output/best_model", "output/epoch_3") == 0
     assert "No earlier epoch beats it" in capsys.readouterr().err
+
+
+def test_two_val_photos_that_get_one_class_do_not_condemn_the_last_epoch(shapes, monkeypatch):
+    answers = iter([[0, 1], [0, 0]])
+
+    def summarise(self, dataset, scored, metric=None):
+        return score_classes(np.arange(2), np.eye(3)[next(answers)], dataset.labels)
+
+    monkeypatch.setattr(ClassEvaluator, "summarise", summarise)
+    monkeypatch.setattr("paddlekit.workflows.training.judge", lambda *_: None)
+    shutil.copytree(shapes, "photos")
+    lines = Path("photos/val_list.txt").read_text("utf-8").splitlines(keepends=True)
+    Path("photos/val_list.txt").write_text(lines[0] + lines[5], "utf-8")
+    assert train("photos", 2) == 2
 
 
 def test_a_models_own_train_keeps_the_highest(scripted, shapes):

@@ -25,7 +25,7 @@ USUAL = {"image_size": 32, "pretrain_weights": None, "use_vdl": False, "augment"
 def photos(shapes, monkeypatch):
     """A folder without splits, on which a recipe's run takes four epochs and is taken as sound."""
     monkeypatch.setattr(Recipe, "epochs", lambda *_: 4)
-    monkeypatch.setattr(refit, "is_empty", lambda details: False)
+    monkeypatch.setattr(refit, "_has_failed", lambda details: False)
     monkeypatch.setattr(refit, "unfound_classes", lambda details: [])
     monkeypatch.setattr("paddlekit.workflows.training.judge", lambda *_: None)
     return shutil.copytree(shapes, Path("photos"), ignore=shutil.ignore_patterns("*_list.txt"))

@@ -118,13 +118,18 @@ def dataset_for(
     return dataset
 
 
+def on_all_images(plan: Plan) -> Recipe:
+    """The plan's recipe, with its val images among the training ones."""
+    found = plan.recipe.data
+    whole = replace(found, splits={"train": [*found.splits["train"], *found.splits["val"]]})
+    return replace(plan.recipe, data=whole, tile=plan.recipe.tile_size() or 0)
+
+
 def whole_set_for(plan: Plan) -> Dataset:
     """The plan's training set with its val images added, for a run that soon stops mixing."""
-    found, record = plan.recipe.data, plan.model.card.recipe
-    whole = replace(found, splits={"train": [*found.splits["train"], *found.splits["val"]]})
-    recipe = replace(plan.recipe, data=whole, tile=plan.recipe.tile_size() or 0)
     close_mixing(transforms := plan.train_set.transforms, epochs=1)
-    return dataset_for(plan.task, recipe, "train", transforms, record["image_size"])
+    size = plan.model.card.recipe["image_size"]
+    return dataset_for(plan.task, on_all_images(plan), "train", transforms, size)
 
 
 def with_resumed_length(start: Start, epochs: int) -> Start:

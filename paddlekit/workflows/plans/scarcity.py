@@ -6,7 +6,7 @@ from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.options.choices import Options
 
 REFIT_SHARE = 0.2  # of a run's steps, or of its time limit
-LEAST_EPOCHS = 4  # so that this share is a whole pass over the images
+LEAST_EPOCHS = 2  # The last stretch is a whole pass at least, which would double a shorter run.
 
 _FEW_IMAGES, _FEW_FOR_A_CLASS, _FEW_FOR_THE_RAREST = 150, 30, 10
 _MOST_IMAGES = 5000  # Beyond it, another pass costs more time than a few images are worth.
