@@ -260,7 +260,8 @@ def quantize_folder(
     found = read_for(model, data)
     first = "train" if "train" in found.splits else "val"
     calibration = dataset_of(model, found, entries_for(found, first, model.card)[1], first)
-    part, entries, _ = scored_images(found, "val", [model.card], may_be_trained=True)
+    # Trained images can still show what int8 loses, but they would set thresholds too high.
+    part, entries, _ = scored_images(found, "val", [model.card], may_be_trained=not min_recall)
     val = dataset_of(model, found, entries, part)
     return model.export_quant_model(
         calibration,
