@@ -4,6 +4,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from paddlekit.models.backbones import dinov2
+from paddlekit.tasks.cls.search import probes
 from paddlekit.weights.pretrained import Weights
 
 WIDTH = 64
@@ -37,6 +38,9 @@ def narrowed(monkeypatch, folder, width=WIDTH):
     path, fetch = folder / f"narrow_dinov2_{width}.safetensors", Weights.fetch
     if not path.exists():
         save_file(generated_state(width), path)
-    monkeypatch.setitem(dinov2._WIDTHS, "DINOv2_small", width)
+    for name in dinov2.WEIGHTS:
+        monkeypatch.setitem(dinov2._WIDTHS, name, width)
+    # With these weights no head is ever good enough, so each classifier's search would be long.
+    monkeypatch.setattr(probes, "_NOTHING_TO_GAIN", 2)
     monkeypatch.setattr(Weights, "fetch", lambda w: path if "dinov2" in w.repository else fetch(w))
     return path

@@ -13,6 +13,7 @@ from paddlekit.models.fitting import Fitting
 from paddlekit.models.subclasses import accepts
 from paddlekit.tasks.augmentation import Kinds
 from paddlekit.tasks.recipe import Pretrained, Recipe, card_of
+from paddlekit.tasks.search import Wishes
 
 BACKBONE = "DINOv2_small"
 _OTHER_SECONDS = 6  # for loading the weights, the last checkpoint and the report
@@ -47,6 +48,10 @@ class FrozenRecipe(Recipe):
 
     def after_trial(self, tuned: Recipe, size: int | None, seed: int) -> Recipe:
         """The recipe that did best in a short trial, for a task where one can tell."""
+        return self
+
+    def after_search(self, wishes: Wishes) -> Recipe:
+        """This recipe with the model that a search has chosen, for a task that has one."""
         return self
 
     def basic_augmentation(self, size: int) -> Kinds:

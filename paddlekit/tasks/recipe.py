@@ -59,7 +59,7 @@ class TriedModel(NamedTuple):
     """The model that a trial has built, and the frozen features that it has computed with it."""
 
     model: BaseAPI
-    features: FeatureCache
+    features: FeatureCache | None = None
 
 
 def card_of(weights: Pretrained) -> ModelCard | None:
@@ -104,7 +104,6 @@ class Recipe:
     model: type[BaseAPI] | None = None  # if the user's choices imply one
     backbone: str | None = None  # likewise
     allows_amp: bool = True  # unless the user has turned it off
-    tried_size: int | None = None  # the image size, where a trial has chosen it
     tried: TriedModel | None = None  # if a trial has built the run's model
     patches_in_time: float = math.inf  # how many can pass DINOv2 within a time limit
     symmetry: Symmetry | None = None  # says which flips and turns a new run's labels survive
@@ -143,6 +142,11 @@ class Recipe:
     def frozen_variant(self) -> "Recipe | None":
         """The recipe for the same data that trains only a head on DINOv2, if the task has one."""
         return None
+
+    @property
+    def has_nothing_to_gain(self) -> bool:
+        """Whether its search has left a finished model, which more time would not improve."""
+        return False
 
     def smaller_model(self) -> list[str]:
         """The command line's words for a much faster model of the task, if this one is slow."""

@@ -46,8 +46,8 @@ def planned(data, settings=None, **choices):
         ("scenes", {"backbone": "DINOv2_small"}, ("FCOS", "DINOv2_small", True)),
     ],
 )
-def test_what_is_chosen(data, choices, expected, request, monkeypatch):
-    monkeypatch.setattr(Weights, "fetch", lambda record: None)
+def test_what_is_chosen(data, choices, expected, request, monkeypatch, narrow_dinov2):
+    monkeypatch.setattr(Weights, "fetch", lambda w: narrow_dinov2 if "dino" in w.name else None)
     assert planned(request.getfixturevalue(data), **choices) == expected
 
 

@@ -91,6 +91,12 @@ WEIGHTS = {
 }
 
 
+def gflop(name: str, side: float) -> float:
+    """The work of encoding one square image."""
+    width, tokens = _WIDTHS[name], (side // PATCH) ** 2 + 1
+    return _STAGES * _BLOCKS_IN_STAGE * (24 * width + 4 * tokens) * width * tokens / 1e9
+
+
 def seconds_for_a_patch(name: str) -> float:
     """What the frozen layers take on this CPU, from a few trials of one block."""
     width, patches = _WIDTHS[name], 256

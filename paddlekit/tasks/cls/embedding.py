@@ -8,6 +8,7 @@ import numpy as np
 from paddlekit.engine.frozen_features import digest_of
 from paddlekit.errors import DataError
 from paddlekit.io.imaging.images import ImageSource
+from paddlekit.models.base import BaseAPI
 from paddlekit.nn.cpu import precision
 from paddlekit.nn.cpu.fusing import PackedWeights, constant_weights
 from paddlekit.nn.feature_cache import FeatureCache, using
@@ -28,12 +29,13 @@ class Embedder:
     """With a `cache`, a run that then trains `model` need not describe the same images again."""
 
     def __init__(
-        self, classes: int = 2, seed: int = 0, cache: FeatureCache | None = None, amp: bool = False
+        self, model: BaseAPI | None = None, cache: FeatureCache | None = None, amp: bool = False
     ) -> None:
-        self.model = model = DINOv2_small(num_classes=classes)
+        """`model` is a new DINOv2 classifier, whose head says how wide a description is."""
+        self.model = model = model or DINOv2_small(num_classes=2)
         with logging.at_most(logging.WARNING):
-            model.net_initialize("IMAGENET", seed=seed)
-        self._net, self._cache, self._amp = model.net, cache, amp
+            model.net_initialize("IMAGENET", seed=0)
+        self._net, self.cache, self._amp = model.net, cache, amp
         self._width = model.net.head.weight.shape[0]
         self._program = Program(Decoded(model.net), training=False)
         self._prepared: PackedWeights = {}
@@ -41,7 +43,7 @@ class Embedder:
             cache.hold_for(digest_of([model.net.backbone]))
 
     def _embed(self, sample: Sample) -> np.ndarray:
-        with self._program.active(), using(self._cache), constant_weights(self._prepared):
+        with self._program.active(), using(self.cache), constant_weights(self._prepared):
             images = import_paddle().to_tensor(stack_images([sample]))
             with precision.mixed(self._amp):
                 return self._net.kept_embedding(images)[0].numpy()[0]

@@ -140,6 +140,15 @@ def with_resumed_length(start: Start, epochs: int) -> Start:
     return replace(start, choices=Choices(user, resumed))
 
 
+def _ending_early(start: Start, recipe: Recipe) -> Start:
+    """Drop a time limit that the run would only fill with idle steps."""
+    if not (start.choices.time_limit and recipe.has_nothing_to_gain):
+        return start
+    logging.info("More time would not improve this model, so the run ends before its limit.")
+    user = {name: value for name, value in start.choices.user.items() if name != "time_limit"}
+    return replace(start, choices=replace(start.choices, user=user))
+
+
 def with_recipes_choices(
     start: Start,
     request: FolderRequest,
@@ -274,6 +283,7 @@ def make_plan(request: FolderRequest) -> Plan:
         recipe = replace(recipe, model=family.kind if family else None)
     else:
         recipe = choose_recipe(request, recipe, family, start.group, refits * REFIT_SHARE)
+        start = _ending_early(start, recipe)
     start = on_gpus(start, gpus := gpus_to_use(request, start, recipe, earlier))
     size = request.image_size or recipe.image_size()
     recipe = _with_augmentation(request, earlier, recipe, size)

@@ -11,7 +11,7 @@ from paddlekit.runtime import clock, logging
 from paddlekit.tasks.frozen_recipe import BACKBONE, FrozenRecipe
 from paddlekit.tasks.probing.symmetry import Symmetry
 from paddlekit.tasks.recipe import Recipe, backbone_of, card_of
-from paddlekit.tasks.search import Budget
+from paddlekit.tasks.search import Budget, Wishes
 from paddlekit.weights.pretrained import Weights
 from paddlekit.workflows.plans.plan import FolderRequest
 from paddlekit.workflows.plans.task_choice import Family
@@ -56,7 +56,7 @@ def _with_published_start(usual: Recipe, group: Group) -> Recipe:
     return replace(usual, model=kind) if is_had else usual
 
 
-def _in_time(request: FolderRequest, frozen: FrozenRecipe, group: Group) -> Recipe:
+def _in_time(request: FolderRequest, frozen: FrozenRecipe, group: Group) -> FrozenRecipe:
     if (limit := request.settings.get("time_limit")) is None or frozen.kind != "cpu":
         return frozen
     left = limit - (time.monotonic() - clock.started())
@@ -101,13 +101,14 @@ def choose_recipe(
     if not group.on_main(lambda: _can_be_had(dinov2.WEIGHTS[BACKBONE], "a ResNet is fine-tuned")):
         return usual
     size, seed = request.image_size, request.seed or 0
-    if limit is None and group.world_size == 1:
-        return frozen.after_trial(usual, size, seed)
-    # A trial takes from a time limit, and a launcher's other ranks would wait through it.
     if frozen.needs_trial:
         has_time = limit is None or limit >= _LEAST_FOR_A_TRIAL
         if not (
             has_time and group.on_main(lambda: frozen.after_trial(usual, size, seed) is frozen)
         ):
             return usual
-    return _in_time(request, frozen, group)
+    fitted = _in_time(request, frozen, group)
+    if group.world_size > 1:  # A launcher's other ranks would wait through a search.
+        return fitted
+    upright = request.upright in (None, True)
+    return fitted.after_search(Wishes(size, request.epochs, request.augment, upright, seed))

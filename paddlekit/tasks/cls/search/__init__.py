@@ -1,0 +1,1 @@
+"""The search for a classifier: ridge heads on frozen DINOv2, against a DINOv2 that is tuned."""

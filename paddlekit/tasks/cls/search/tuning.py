@@ -1,0 +1,61 @@
+"""How much of DINOv2 a run can afford to tune, and for how many steps."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from paddlekit.models.backbones import dinov2
+from paddlekit.tasks.cls.families.dinov2 import STAGES
+
+BATCH = 16
+LEAST_SAMPLES = 40 * BATCH  # A new head has learned little before then.
+_USUAL_SAMPLES, _MOST_EPOCHS, _EPOCHS_OF_LARGE_SETS = 200 * BATCH, 20, 3
+_LEAST_SHARE, _LEAST_FOR_A_CLASS = 0.6, 15
+RACE_SHARE = 0.35  # of the samples
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The last `stages` of a backbone learn from so many `samples` in all."""
+
+    backbone: str
+    size: int
+    stages: int
+    samples: int
+
+    @property
+    def name(self) -> str:
+        part = "" if self.stages == STAGES else f" in its last {3 * self.stages} blocks"
+        return f"{self.backbone} tuned{part} at {self.size} px"
+
+    @property
+    def race_samples(self) -> int:
+        return max(LEAST_SAMPLES, round(RACE_SHARE * min(self.samples, _USUAL_SAMPLES)))
+
+    def gflop(self, samples: int, images: int) -> float:
+        """The frozen stages see each of the `images` once, and the others see each sample."""
+        share = self.stages / STAGES
+        passes = 3 * share * samples + (1 - share) * images
+        return passes * dinov2.gflop(self.backbone, self.size)
+
+
+def affordable_tuning(
+    backbone: str, size: int, images: int, classes: int, gflop: float, epochs: int | None
+) -> Tuning | None:
+    """Tune as many stages as the work allows, since that gains more than further steps do.
+
+    `epochs` is the user's, if any. The race's work is counted in.
+    """
+    wanted = min(_MOST_EPOCHS * images, max(_USUAL_SAMPLES, _EPOCHS_OF_LARGE_SETS * images))
+    wanted = max(wanted, LEAST_SAMPLES)
+    least = max(images, _LEAST_SHARE * min(wanted, _USUAL_SAMPLES), _LEAST_FOR_A_CLASS * classes)
+    lengths = np.linspace(max(wanted, least), least, 8)
+    if epochs:
+        lengths = np.array([epochs * images] if epochs * images >= least else [])
+    for stages in (STAGES, 2, 1):
+        for samples in lengths:
+            tuning = Tuning(backbone, size, stages, int(samples))
+            seen = tuning.samples + (tuning.race_samples if epochs else 0)
+            if tuning.gflop(seen, images + min(images, tuning.race_samples)) <= gflop:
+                return tuning
+    return None
