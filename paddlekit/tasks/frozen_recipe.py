@@ -11,6 +11,7 @@ from paddlekit.models.backbones import dinov2
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.fitting import Fitting
 from paddlekit.models.subclasses import accepts
+from paddlekit.stored.card import ModelCard
 from paddlekit.tasks.augmentation import Kinds
 from paddlekit.tasks.recipe import Pretrained, Recipe, card_of
 from paddlekit.tasks.search import Wishes
@@ -52,6 +53,10 @@ class FrozenRecipe(Recipe):
 
     def after_search(self, wishes: Wishes) -> Recipe:
         """This recipe with the model that a search has chosen, for a task that has one."""
+        return self
+
+    def following(self, parent: ModelCard) -> "FrozenRecipe":
+        """This recipe for a run that starts from the weights of an earlier model."""
         return self
 
     def basic_augmentation(self, size: int) -> Kinds:

@@ -3,6 +3,7 @@
 import collections
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import ClassVar, cast
 
 import numpy as np
@@ -13,10 +14,12 @@ from paddlekit.models.base import BaseAPI
 from paddlekit.options.keywords import Settings
 from paddlekit.preprocessing.base import Chain
 from paddlekit.preprocessing.small_copies import SmallCopies
+from paddlekit.stored.card import ModelCard
 from paddlekit.tasks.augmentation import COMMON_KINDS, Kinds, common_steps
+from paddlekit.tasks.cls.datasets import ClassificationDataset
 from paddlekit.tasks.cls.families.dinov2 import STAGES
 from paddlekit.tasks.cls.search.race import search_classifier
-from paddlekit.tasks.cls.search.tuning import BATCH
+from paddlekit.tasks.cls.search.tuning import BATCH, batch_for
 from paddlekit.tasks.cls.shrinking import RandomShrink
 from paddlekit.tasks.cls.transforms import Compose, Normalize, RandomCrop, Resize
 from paddlekit.tasks.frozen_recipe import BACKBONE, FrozenRecipe
@@ -92,8 +95,8 @@ class ClassificationRecipe(WholeImageRecipe):
 class DINOv2ClassificationRecipe(FrozenRecipe, ClassificationRecipe):
     """It trains a head on frozen DINOv2, unless its search has found that tuning DINOv2 pays.
 
-    A search leaves the `size`, and either the `tuned_stages` with the `samples` that they are still
-    to learn from, or whether the head `is_fitted` to all the images already.
+    A search leaves the `size`, and either the `tuned_backbone` and its `tuned_stages`, with the
+    `samples` that they are still to learn from, or whether the head `is_fitted` to all the images.
     """
 
     steps_wanted: ClassVar = {"cpu": 300, "gpu": 300}
@@ -116,6 +119,12 @@ class DINOv2ClassificationRecipe(FrozenRecipe, ClassificationRecipe):
 
     def after_search(self, wishes: Wishes) -> Recipe:
         return search_classifier(self, wishes)
+
+    def following(self, parent: ModelCard) -> FrozenRecipe:
+        """Its heads are of most use at the size for which they were fitted."""
+        size = parent.recipe.get("searched", {}).get("size")
+        is_classifier = parent.model_type == ClassificationDataset.model_type
+        return replace(self, searched={"size": size}) if size and is_classifier else self
 
     def image_size(self) -> int:
         """Small images are enlarged, since a few patches say little."""
@@ -143,7 +152,9 @@ class DINOv2ClassificationRecipe(FrozenRecipe, ClassificationRecipe):
     def batch_size(self, ranks: int, size: int) -> int:
         if not self._tuned_stages:
             return super().batch_size(ranks, size)
-        return max(1, min(BATCH, self.images) // ranks) * ranks
+        backbone = str(self.searched["tuned_backbone"])
+        most = batch_for(backbone, size, self._tuned_stages) if self.kind == "cpu" else BATCH
+        return max(1, min(most, self.images) // ranks) * ranks
 
     def epochs(self, steps_per_epoch: int, size: int) -> int:
         if self._tuned_stages:

@@ -92,6 +92,8 @@ def choose_recipe(
     if backbone:
         learns_throughout = not prefixes("freeze", request.settings.get("freeze", "backbone"))
         is_frozen = backbone in dinov2.WEIGHTS and not learns_throughout
+        if parent := card_of(request.weights):
+            frozen = frozen.following(parent)
         return _in_time(request, frozen, group) if is_frozen else usual
     if family or str(request.weights).upper() != "IMAGENET":
         return usual

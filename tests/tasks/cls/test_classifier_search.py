@@ -93,6 +93,11 @@ def test_tuning_keeps_to_its_budget_and_more_never_buys_less(seed):
         assert tuning.Tuning(SMALL, size, 1, 0).gflop(max(images, 1920), 2 * images) > work
 
 
+def test_a_step_that_would_take_much_memory_has_fewer_images():
+    sizes = (SMALL, 126, 4), (SMALL, 224, 1), (SMALL, 224, 4), (SMALL, 392, 4), (BASE, 196, 4)
+    assert [tuning.batch_for(*size) for size in sizes] == [16, 16, 8, 4, 4]
+
+
 def test_few_epochs_of_the_users_rule_tuning_out():
     assert tuning.affordable_tuning(SMALL, 224, 100, 3, 1e9, 2) is None
     assert tuning.affordable_tuning(SMALL, 224, 100, 3, 1e9, 30).samples == 3000
@@ -219,8 +224,9 @@ def test_a_blend_repeats_resumes_and_learns_on(folder, searching, monkeypatch, o
     assert not np.array_equal(tensors[name].numpy(), published[name])
 
     later = pdx.train(
-        folder, epochs=1, pretrain_weights="whole/best_model", save_dir="on", **options
+        folder, epochs=1, pretrain_weights="whole/best_model", save_dir="on", devices="cpu"
     )
+    assert later.card.recipe["image_size"] == 32
     name = "probe.head.weight"
     assert not np.array_equal(later.net.state_dict()[name].numpy(), tensors[name].numpy())
 

@@ -13,6 +13,7 @@ from paddlekit.tasks.cls.embedding import Embedder
 from paddlekit.tasks.cls.families.dinov2 import STAGES, DINOv2_base, DINOv2_small
 from paddlekit.tasks.cls.search.judging import Verdict, classes_in_turn, deal_folds
 from paddlekit.tasks.cls.search.ridge import Ridge, can_be_judged
+from paddlekit.tasks.cls.search.tuning import affordable_tuning
 from paddlekit.tasks.recipe import Recipe
 from paddlekit.tasks.search import Budget, Wishes
 from paddlekit.weights.state import assign
@@ -29,6 +30,7 @@ _SMALLER_SIZE, _WORTH_SHRINKING, _LARGER_SIZES = 126, 168, (294, 392)
 # room for a blend only if its images are this much smaller.
 MOST_WORK, _BASE_SIZE_SHARE = 4, 0.9
 _CLEAR_LEAD = 1.0  # standard errors, by which a slower model must win
+_LEAD_OVER_DEPTH = 3.0  # likewise, for a size at which not all of DINOv2 could be tuned
 
 
 @dataclass(frozen=True)
@@ -119,13 +121,21 @@ class ProbeSearch:
         can_tell = len(best.verdict.hits) >= _FEWEST_TO_COMPARE
         return can_tell and not is_settled(best) and _has_room(self.budget, work)
 
+    def _tuned_stages(self, size: int) -> int:
+        sizes = self._recipe.images, self._count, self.budget.gflop, self._wishes.epochs
+        tuning = affordable_tuning(SMALL, size, *sizes)
+        return tuning.stages if tuning else 0
+
     def best(self) -> Probe:
         best = usual = self._fitted(self._small, self.usual_size, self._features)
         is_free, size = not self._wishes.size, self.usual_size
         may_shrink = is_free and size >= _WORTH_SHRINKING and len(self.entries) >= _FEWEST_TO_SHRINK
         if may_shrink and self._is_worth_trying(best, SMALL, _SMALLER_SIZE):
             smaller = self._fitted(self._small, _SMALLER_SIZE)
-            best = smaller if smaller.verdict.loss <= usual.verdict.loss else usual
+            # Tuning all of DINOv2 at the smaller size usually beats tuning a part at the usual.
+            is_deeper = self._tuned_stages(_SMALLER_SIZE) == STAGES > self._tuned_stages(size)
+            needed = _LEAD_OVER_DEPTH if is_deeper else 0
+            best = usual if usual.verdict.lead_over(smaller.verdict) > needed else smaller
         best = self._enlarged(best) if is_free else best
         if best.size > size:
             return best

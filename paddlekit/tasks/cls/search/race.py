@@ -12,7 +12,7 @@ from paddlekit.inference.pipeline import Query
 from paddlekit.io import workspaces
 from paddlekit.models.backbones import dinov2
 from paddlekit.models.base import BaseAPI
-from paddlekit.runtime import logging
+from paddlekit.runtime import clock, logging
 from paddlekit.tasks.augmentation import chosen_kinds
 from paddlekit.tasks.cls.datasets import ClassificationDataset
 from paddlekit.tasks.cls.search.judging import Verdict
@@ -26,9 +26,9 @@ from paddlekit.tasks.cls.search.probes import (
     is_settled,
 )
 from paddlekit.tasks.cls.search.ridge import can_be_judged
-from paddlekit.tasks.cls.search.tuning import BATCH, LEAST_SAMPLES, Tuning, affordable_tuning
+from paddlekit.tasks.cls.search.tuning import LEAST_SAMPLES, Tuning, affordable_tuning
 from paddlekit.tasks.recipe import Recipe, TriedModel
-from paddlekit.tasks.search import Wishes, say_tried
+from paddlekit.tasks.search import Searched, Wishes, say_tried
 
 _FEWEST_TO_JUDGE = 20
 _PROBE_SHARES, _USUAL_SHARE = (0.25, 0.5, 0.75), 0.33
@@ -51,6 +51,11 @@ class _Entrant:
 
     def name(self, probe: Probe) -> str:
         return self.tuning.name + (f" blended with {probe.name}" if self.probe_share else "")
+
+
+def _as_searched(tuning: Tuning) -> Searched:
+    tuned: Searched = {"tuned_backbone": tuning.backbone, "tuned_stages": tuning.stages}
+    return {"size": tuning.size, **tuned, "samples": tuning.samples}
 
 
 class _Race:
@@ -90,24 +95,25 @@ class _Race:
         search, wishes, size = self._search, self._wishes, tuning.size
         learned = [search.entries[index] for index in np.flatnonzero(~self._judged)]
         found = replace(self._recipe.data, splits={"train": learned})
-        recipe = replace(self._recipe, data=found, searched={"tuned_stages": tuning.stages})
+        recipe = replace(self._recipe, data=found, searched=_as_searched(tuning))
         kinds = chosen_kinds(wishes.augment, recipe.augmentation(size), recipe.known_augmentation)
         recipe = replace(recipe, augment=kinds)
         training, judging = recipe.train_transforms(size), self._recipe.eval_transforms(size)
         training.small_copies = recipe.training_cache(size)
         training.upright = judging.upright = wishes.upright
-        entries = recipe.training_entries(size)
-        steps = len(entries) // BATCH
-        epochs = max(1, round(tuning.race_samples / (steps * BATCH)))
-        settings = recipe.settings(steps, epochs, BATCH, model, {})
+        entries, batch = recipe.training_entries(size), recipe.batch_size(1, size)
+        steps = len(entries) // batch
+        epochs = max(1, round(tuning.race_samples / (steps * batch)))
+        settings = recipe.settings(steps, epochs, batch, model, {})
         settings.update({"use_vdl": False, "save_interval_epochs": epochs, "save_optimizer": False})
         dataset = ClassificationDataset(entries, found.labels, training, shuffle=True)
-        work = tuning.gflop(epochs * steps * BATCH, len(search.entries))
-        logging.info(f"Racing {tuning.name}, for {epochs * steps} steps.")
+        work = tuning.gflop(epochs * steps * batch, len(search.entries))
+        time = clock.in_words(work / self.budget.speed)
+        logging.info(f"Trying {tuning.name} for {epochs * steps} steps, which take about {time}.")
         self.budget = self.budget.after(work)
         with workspaces.scratch() as folder, logging.at_most(logging.ERROR):
             model.train_loop(
-                epochs, dataset, BATCH, save_dir=folder, devices=1, seed=wishes.seed, **settings
+                epochs, dataset, batch, save_dir=folder, devices=1, seed=wishes.seed, **settings
             )
         images = [search.entries[index][0] for index in np.flatnonzero(self._judged)]
         logits = np.zeros((len(images), model.num_classes), np.float32)
@@ -173,13 +179,12 @@ def search_classifier(recipe: Recipe, wishes: Wishes) -> Recipe:
     race = _Race(recipe, wishes, search, probe)
     if (winner := race.winner()) is None:
         tried = TriedModel(probe.as_model(), probe.embed.cache)
-        searched = {"size": probe.size, "is_fitted": search.is_whole}
+        searched: Searched = {"size": probe.size, "is_fitted": search.is_whole}
     else:
         tuning = winner.tuning
         left = tuning.samples - (tuning.race_samples if winner.verdict else 0)
         tried = TriedModel(_as_model(winner, probe))
-        searched = {"size": probe.size, "tuned_stages": tuning.stages}
-        searched["samples"] = max(left, LEAST_SAMPLES)
+        searched = _as_searched(replace(tuning, samples=max(left, LEAST_SAMPLES)))
     name = winner.name(probe) if winner else probe.name
     if race.scores:
         say_tried("accuracy on a quarter of the training images", race.scores, name)

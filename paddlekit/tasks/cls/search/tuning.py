@@ -11,7 +11,15 @@ BATCH = 16
 LEAST_SAMPLES = 40 * BATCH  # A new head has learned little before then.
 _USUAL_SAMPLES, _MOST_EPOCHS, _EPOCHS_OF_LARGE_SETS = 200 * BATCH, 20, 3
 _LEAST_SHARE, _LEAST_FOR_A_CLASS = 0.6, 15
-RACE_SHARE = 0.35  # of the samples
+_RACE_SHARE = 0.35  # of the samples
+# A step's memory grows with its work. So many GFLOP in its forward pass keep a run under 3 GB.
+_WORK_IN_A_STEP, _LEAST_BATCH = 100, 4
+
+
+def batch_for(backbone: str, size: int, stages: int) -> int:
+    """The usual batch, halved until the tuned stages' activations fit into a laptop's memory."""
+    fitting = _WORK_IN_A_STEP / (dinov2.gflop(backbone, size) * stages / STAGES)
+    return int(np.clip(2 ** np.floor(np.log2(fitting)), _LEAST_BATCH, BATCH))
 
 
 @dataclass(frozen=True)
@@ -30,7 +38,7 @@ class Tuning:
 
     @property
     def race_samples(self) -> int:
-        return max(LEAST_SAMPLES, round(RACE_SHARE * min(self.samples, _USUAL_SAMPLES)))
+        return max(LEAST_SAMPLES, round(_RACE_SHARE * min(self.samples, _USUAL_SAMPLES)))
 
     def gflop(self, samples: int, images: int) -> float:
         """The frozen stages see each of the `images` once, and the others see each sample."""
