@@ -90,7 +90,7 @@ def test_tuning_keeps_to_its_budget_and_more_never_buys_less(seed):
         assert images <= plans[0].samples and plans[0].gflop(plans[0].samples, images) <= work
         assert (plans[1].stages, plans[1].samples) >= (plans[0].stages, plans[0].samples)
     else:
-        assert tuning.Tuning(SMALL, size, 1, 0).gflop(max(images, 1920), 2 * images) > work
+        assert tuning.Tuning(SMALL, size, 1, 0).gflop(max(images + 1120, 1920), 2 * images) > work
 
 
 def test_a_step_that_would_take_much_memory_has_fewer_images():

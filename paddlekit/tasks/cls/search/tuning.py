@@ -63,7 +63,8 @@ def affordable_tuning(
     for stages in (STAGES, 2, 1):
         for samples in lengths:
             tuning = Tuning(backbone, size, stages, int(samples))
-            seen = tuning.samples + (tuning.race_samples if epochs else 0)
+            # After the race, the run takes the user's epochs, or at least one.
+            seen = max(tuning.samples, (epochs or 1) * images + tuning.race_samples)
             if tuning.gflop(seen, images + min(images, tuning.race_samples)) <= gflop:
                 return tuning
     return None
