@@ -20,9 +20,13 @@ from paddlekit.stored import checksums
 from paddlekit.stored import folder as files
 from paddlekit.stored.card import METADATA_KEY, ModelCard
 
-# With these, Paddle 3.3 crashes on LeakyReLU, rejects `interpolate`, and pools wrongly once the
-# input size has changed.
-FAULTY_PASSES = ("onednn_placement_pass", "conv_activation_onednn_fuse_pass")
+# With the first two, Paddle 3.3 crashes on LeakyReLU, rejects `interpolate`, and pools wrongly once
+# the input size has changed. With the third, it silently gives other rotated boxes.
+FAULTY_PASSES = (
+    "onednn_placement_pass",
+    "conv_activation_onednn_fuse_pass",
+    "operator_scale_onednn_fuse_pass",
+)
 _TENSORRT = "TensorrtExecutionProvider"
 _SHAPES_CACHED = 8
 _GPU_POOL_MEGABYTES = 100

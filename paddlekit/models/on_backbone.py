@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
-from paddlekit.models.backbones import BACKBONES, IMAGENET_WEIGHTS, dinov2, resnet
+from paddlekit.models.backbones import BACKBONES, IMAGENET_WEIGHTS, build_backbone, dinov2, resnet
 from paddlekit.models.base import BaseAPI
 from paddlekit.runtime import checks, logging
 from paddlekit.weights import paddleclas, paddleseg, ppyoloe
@@ -34,7 +34,9 @@ class OnBackbone(BaseAPI):
         if dinov2.is_from_transformers(state):
             return dinov2.from_transformers(state)
         if self.backbone and paddleclas.is_official(state):
-            return paddleclas.from_official(state, self.backbone, self.net.backbone)
+            is_cut = getattr(self.net.backbone, "dropped_parts", ())
+            whole = build_backbone(self.backbone, 3) if is_cut else self.net.backbone
+            return paddleclas.from_official(state, self.backbone, whole)
         if self.backbone and paddleseg.is_stdc(state):
             return paddleseg.from_stdc(state, self.net.backbone)
         return state
@@ -53,6 +55,8 @@ class OnBackbone(BaseAPI):
         backbone = self.net.backbone
         parts = getattr(backbone, "fresh_parts", ())
         fresh = {n: a for n, a in state_of(backbone).items() if any(part in n for part in parts)}
+        dropped = getattr(backbone, "dropped_parts", ())
+        inner = {name: array for name, array in inner.items() if not name.startswith(dropped)}
         inner = with_channels(inner, backbone, source, bool(self.card.pair))
         load_state(backbone, {**fresh, **inner}, source)
         logging.info(f"{source} gives the backbone. The layers after it are not pretrained.")

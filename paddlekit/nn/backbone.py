@@ -26,6 +26,8 @@ class Backbone(nn.Layer):
 
     fresh_parts: Sequence[str] = (".offsets.",)
     """Tensors with one of these in their names are in no classifier, and start fresh."""
+    dropped_parts: tuple[str, ...] = ()
+    """A classifier's tensors whose names start with one of these have no place in it."""
 
     def __init__(
         self,
@@ -45,6 +47,13 @@ class Backbone(nn.Layer):
         self.strides: list[int] = [strides[end - 1] for end in ends]
         self.stages = nn.LayerList([nn.Sequential(*stage) for stage in stages])
         self.channels: list[int] = [stage[-1].out_channels for stage in stages]
+
+    def end_at(self, stride: int) -> None:
+        """Drop the stages whose maps are coarser than that."""
+        count = sum(own <= stride for own in self.strides)
+        self.dropped_parts = tuple(f"stages.{n}." for n in range(count, len(self.stages)))
+        self.stages = nn.LayerList(list(self.stages)[:count])
+        self.strides, self.channels = self.strides[:count], self.channels[:count]
 
     def forward(self, image: paddle.Tensor) -> list[paddle.Tensor]:
         if paddle.in_dynamic_mode() and fusing.applies(image):

@@ -140,6 +140,8 @@ class Chain:
     is_for_training = False
     _settled_factor: float | None = None
     small_copies: SmallCopies | None = None
+    views: int | None = None
+    """If set, training shows each sample in only so many forms, whose frozen features are kept."""
 
     def __init__(self, transforms: Sequence[Step], *, upright: bool = True) -> None:
         """Without `upright`, EXIF tags are ignored, as some labelling tools ignore them."""

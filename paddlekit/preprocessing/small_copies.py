@@ -20,9 +20,11 @@ class _SampleCache:
         self._bound = self._room = bound
         self._kept: dict[Hashable, Sample] = {}
         self._transformed: dict[Hashable, tuple[Sample, int]] = {}
+        self._untouched: dict[Hashable, Sample] = {}  # those of them that no step has changed
 
     def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "_room": self._bound, "_kept": {}, "_transformed": {}}
+        emptied: dict[str, object] = {name: {} for name in ("_kept", "_transformed", "_untouched")}
+        return {**vars(self), "_room": self._bound, **emptied}
 
     @property
     def is_used(self) -> bool:
@@ -89,14 +91,18 @@ class SmallCopies(_SampleCache):
         """
         if (key := (_key(path, targets), chain)) in self._transformed:
             return self._transformed[key]
-        sample, _ = loaded = load()
+        sample, steps_done = loaded = load()
         if sample is self._kept.get(key[0]) or self._takes_room_for(sample):
             self._transformed[key] = loaded
+            if not steps_done:  # A mosaic draws it again.
+                self._untouched[key[0]] = sample
         return loaded
 
     def of(self, path: str, targets: Mapping[str, object], decode: Callable[[], Sample]) -> Sample:
         if (key := _key(path, targets)) in self._kept:
             return self._kept[key]
+        if key in self._untouched:
+            return self._untouched[key]
         whole = decode()
         if max(whole.source_size) <= self.long_side:
             return whole

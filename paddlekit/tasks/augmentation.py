@@ -68,6 +68,8 @@ def common_steps(kinds: Kinds, takes_bgr: bool = False) -> list[Step]:
 
 def close_mixing(transforms: Chain, epochs: int) -> None:
     """Stop mixing images near the end, so that the last epochs see them as they really are."""
+    if transforms.views:  # Its views must stay the same, and half of them are unmixed anyway.
+        return
     for step in transforms.transforms:
         if isinstance(step, Mixing):
             step.last_epoch = max(1, int(epochs * _MIXED_SHARE))

@@ -136,8 +136,21 @@ def test_a_windows_boxes_lie_on_their_objects(seed):
         np.testing.assert_allclose(part.objects.boxes[0], extent, atol=1.5)
 
 
+def test_a_mosaic_draws_small_photos_without_decoding_them_again(scenes, monkeypatch):
+    made = plan(scenes, "det").train_set
+    made.transforms.pixels = made.check_images()  # as a run does
+    for index in range(len(made.file_list)):
+        made.load(index, made.transforms, np.random.default_rng(index), 1)
+    reads, read = [], Chain._read
+    monkeypatch.setattr(Chain, "_read", lambda self, path: reads.append(path) or read(self, path))
+    for seed in range(10):
+        made.load(0, made.transforms, np.random.default_rng(seed), 1)
+    assert "Mosaic" in repr(made.transforms) and not reads
+
+
 def test_large_photos_are_decoded_once_to_the_same_windows(tmp_path, monkeypatch):
-    made = plan(generate_scenes(tmp_path / "large", train=2, val=1, side=300), "det", image_size=64)
+    photos = generate_scenes(tmp_path / "large", train=2, val=1, side=300)
+    made = plan(photos, "det", image_size=64, augment="no-mosaic")
     reads, read = [], Chain._read
     monkeypatch.setattr(Chain, "_read", lambda self, path: reads.append(path) or read(self, path))
     kept = drawn(made.train_set, 5)

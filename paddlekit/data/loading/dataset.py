@@ -189,6 +189,8 @@ class Dataset:
         self, index: int, transforms: Chain, rng: np.random.Generator, epoch: int | None = None
     ) -> Sample:
         """`epoch`, from 1, is given in training, where transforms may mix in other samples."""
+        if transforms.views and epoch is not None:
+            rng = np.random.default_rng([index, int(rng.integers(transforms.views))])
         draw = functools.partial(self._draw, index)
         context = None if epoch is None else TrainingContext(epoch, draw)
         if self.sampler:

@@ -25,6 +25,7 @@ from paddlekit.tasks.probing.classifier import (
     marks_of,
 )
 from paddlekit.tasks.probing.examples import Example
+from paddlekit.tasks.search import say_tried
 from paddlekit.viz.predictions import thumbnail
 
 _MOST_IMAGES, _FEWEST_IMAGES = 60, 10
@@ -85,8 +86,9 @@ def frozen_features_win(examples: Sequence[Example], size: int) -> bool:
     plain = _plain_recall(examples)
     frozen = _mean_recall(examples, [_patch_features(examples, size)])
     wins = frozen >= plain + _LEAST_GAIN and 1 - frozen <= _MOST_ERRORS * (1 - plain)
-    logging.info(
-        f"Right in the trial, of {len(examples)} boxes: colours and edges, {plain:.0%}; frozen "
-        f"DINOv2, {frozen:.0%}. Using {'frozen DINOv2' if wins else 'a fine-tuned ResNet'}."
+    say_tried(
+        f"held-out recall on {len(examples)} training boxes",
+        {"colours and edges": plain, "frozen DINOv2": frozen},
+        "frozen DINOv2" if wins else "a fine-tuned ResNet",
     )
     return wins

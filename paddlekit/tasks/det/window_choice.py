@@ -20,6 +20,10 @@ _HELD_SHARE, _ROOM = 0.99, 1.1  # The overlap holds this share of the objects, w
 _LEAST_OVERLAP, _MOST_OVERLAP = 1 / 16, 0.4  # of a window's side
 _MANY_OF_A_CLASS = 0.1  # If this share of a class is larger than the overlap, it needs an overview.
 _MOST_FOR_EMPTY_PHOTOS = 0.2  # of the windows
+# A quarter of some class is under the first side, and few of any class are over the second length.
+_TINY_OBJECT, _LONGEST_AMONG_TINY = 20, 160
+_MOST_ZOOM, _MOST_STRETCH = 1.6, 1.3
+_ZOOM_DEVIATIONS, _STRETCH_DEVIATIONS = 1.2, 0.7
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,27 @@ class ObjectSizes:
         sides = np.sqrt(self.sizes.prod(axis=1))
         small = min(np.quantile(own, 0.1) for own in self._by_class(sides))
         return float(max(_SMALL_OBJECT / small, _USUAL_OBJECT / np.median(sides)))
+
+    def are_tiny(self) -> bool:
+        """Whether some class needs a level at stride 4, and none needs one beyond stride 16."""
+        sides = np.sqrt(self.sizes.prod(axis=1))
+        small = min(np.quantile(own, 0.25) for own in self._by_class(sides))
+        long = max(np.quantile(own, 0.9) for own in self._by_class(self.lengths))
+        return bool(small < _TINY_OBJECT and long <= _LONGEST_AMONG_TINY)
+
+    def variety(self) -> tuple[float, float]:
+        """The factors by which a class's objects differ in size, and in the ratio of their sides.
+
+        A zoom within those shows what new photos will. One beyond them would only blur the line
+        between classes that differ in size, as coins under a fixed camera do.
+        """
+        widths, heights = np.log(self.sizes.clip(1e-3)).T
+        size, ratio = (
+            np.median([own.std() for own in self._by_class(values)])
+            for values in ((widths + heights) / 2, widths - heights)
+        )
+        zoom, stretch = math.exp(_ZOOM_DEVIATIONS * size), math.exp(_STRETCH_DEVIATIONS * ratio)
+        return round(min(zoom, _MOST_ZOOM), 2), round(min(stretch, _MOST_STRETCH), 2)
 
     def windows(self, side: int) -> Windows:
         """Windows of that side, with an overlap that holds nearly every object if it can."""

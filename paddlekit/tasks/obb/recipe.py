@@ -13,6 +13,8 @@ from paddlekit.tasks.recipe import Aliases, DemoArguments
 class RotatedRecipe(DetectionRecipe):
     extra_settings: ClassVar[Settings] = {"clip_grad_norm": 10.0}
     length_factor = 2  # an angle is slow to learn, and a box at a wrong one overlaps little
+    turns_unless_measured = True  # They show each object at other angles.
+    stretches = False
     selftest_floor = "obb_ap50", 0.1
 
     @classmethod
@@ -27,5 +29,8 @@ class RotatedRecipe(DetectionRecipe):
         return RotatedFCOS.__name__
 
     def usual_augmentation(self, size: int) -> Kinds:
-        """Quarter turns show each object at other angles."""
-        return super().usual_augmentation(size) | {"turn"}
+        return super().usual_augmentation(size) | self._measured_turns()
+
+    def _has_no_small_objects(self, size: int) -> bool:
+        """A long, thin box holds no cell of a coarse level, however large its extent is."""
+        return False

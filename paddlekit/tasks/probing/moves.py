@@ -111,6 +111,22 @@ def changed_classes(examples: Sequence[Example], move: Move) -> list[Hashable]:
     return [classes[n] for n in np.flatnonzero(changed) if classes[n] is not UNLABELLED]
 
 
+def share_told_turned(examples: Sequence[Example]) -> float:
+    """How often the classifier tells a held-out object from itself after a quarter turn.
+
+    It is about a half where objects lie in every direction.
+    """
+    both = [
+        example._replace(label=turns, picture=np.rot90(example.picture, turns))
+        for turns in (0, 1)
+        for example in examples
+    ]
+    looks = appearance(np.array([example.picture for example in both]))
+    scores = held_out_scores(both, gaussian_kernel(looks))[0]
+    is_right = scores.argmax(axis=1) == np.repeat([0, 1], len(examples))
+    return float(is_right.mean())
+
+
 def knows_classes(examples: Sequence[Example]) -> bool:
     """Whether the classifier gets halfway from chance to no mistakes, so that its word counts."""
     classes, marks = marks_of(examples)

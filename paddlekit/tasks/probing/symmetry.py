@@ -9,8 +9,14 @@ import numpy as np
 from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.runtime import checks, logging
 from paddlekit.tasks.augmentation import Augment, settled_kinds
-from paddlekit.tasks.probing.examples import WHOLE_IMAGE_KINDS, Example, Move, examples_of
-from paddlekit.tasks.probing.moves import changed_classes, knows_classes
+from paddlekit.tasks.probing.examples import (
+    UNLABELLED,
+    WHOLE_IMAGE_KINDS,
+    Example,
+    Move,
+    examples_of,
+)
+from paddlekit.tasks.probing.moves import changed_classes, knows_classes, share_told_turned
 
 _MOVES: Mapping[str, Sequence[Move]] = {
     "flip": [np.fliplr],
@@ -24,6 +30,8 @@ _DIRECTION_WORDS = {
     | {"upright", "upside", "inverted", "flipped", "reversed", "rotated", "fallen"},
 }
 _DIRECTION_WORDS["half turn"] = _DIRECTION_WORDS["turn"]
+_FEWEST_FOR_DIRECTIONS = 200  # objects. With fewer, the classifier misses directions that exist.
+_TOLD_BY_CHANCE, _TOLD_CLEARLY = 0.6, 0.7
 
 
 def _words(name: str) -> set[str]:
@@ -36,11 +44,40 @@ class Symmetry:
 
     def __init__(self, found: FolderData, asked: Augment = None) -> None:
         """`asked` is the user's choice of augmentation. What that settles is not looked into."""
-        self._found, self._answers = found, settled_kinds(asked, _MOVES)
+        self._found, self._asked = found, settled_kinds(asked, _MOVES)
+        self._answers = dict(self._asked)
 
     @functools.cached_property
     def examples(self) -> list[Example]:
         return examples_of(self._found, [*_MOVES["flip"], *_MOVES["turn"]])
+
+    @functools.cached_property
+    def _has_no_direction(self) -> bool | None:
+        """None if the training objects say nothing clear."""
+        objects = [example for example in self.examples if example.label is not UNLABELLED]
+        if len(objects) < _FEWEST_FOR_DIRECTIONS:
+            return None
+        if _TOLD_BY_CHANCE < (told := share_told_turned(objects)) < _TOLD_CLEARLY:
+            return None
+        has_none = told <= _TOLD_BY_CHANCE
+        if has_none and not knows_classes(self.examples):  # It may be as blind to their direction.
+            return None
+        verdict = "lie every way" if has_none else "have usual directions, and are not turned"
+        logging.info(
+            f"A quick test tells {told:.0%} of the training objects from their turned copies, so "
+            f"they {verdict}."
+        )
+        return has_none
+
+    def lies_every_way(self, if_unclear: bool) -> bool:
+        """Whether a turned object is as likely as any. If not, to learn it only wastes the model.
+
+        A turn may keep the labels and still show what no new photo will, such as people on their
+        heads.
+        """
+        if "turn" in self._asked:
+            return self._asked["turn"]
+        return if_unclear if self._has_no_direction is None else self._has_no_direction
 
     def _objection(self, kind: str) -> str | None:
         labels = self._found.labels

@@ -1,6 +1,6 @@
 """FCOS (Tian et al., 2019), with the generalised IoU loss, and either of two assigners."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import ClassVar, Literal, get_args
 
 import numpy as np
@@ -12,6 +12,7 @@ from paddlekit.errors import UsageError
 from paddlekit.models.backbones import IMAGENET_WEIGHTS, build_backbone, dinov2
 from paddlekit.models.fitting import Fitting
 from paddlekit.nn import detection, losses
+from paddlekit.nn.backbone import Backbone
 from paddlekit.nn.layers import ConvNorm, GroupNormConv, Series
 from paddlekit.nn.pyramids import FeaturePyramid
 from paddlekit.runtime import checks
@@ -25,13 +26,15 @@ from paddlekit.tasks.det.families.quality import (
     fit_class_biases,
     without_unlabelled,
 )
+from paddlekit.tasks.det.families.second_look import LookingNetwork, SecondLook
 from paddlekit.tasks.det.model import BaseDetector, Targets
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.weights.paddledet import coco_weights
 
 HeadNorm = Literal["group", "batch"]
 
-STRIDES = (8, 16, 32, 64, 128)
+_STRIDES = (4, 8, 16, 32, 64, 128)
+_CUT_STRIDE = 16
 _LARGEST_SIZE_FOR_3_LEVELS = 640
 NORM_GROUPS = 32
 _OUTWARD = np.array([-1, -1, 1, 1], np.float32)
@@ -71,6 +74,30 @@ def tower(width: int, depth: int, levels: int, norm: HeadNorm) -> LevelTowers | 
     return SharedTower(width, depth) if norm == "group" else LevelTowers(width, depth, levels)
 
 
+def level_strides(levels: int, first_stride: int, width: int) -> tuple[int, ...]:
+    """The stride of each level. It refuses the shapes that FCOS can't have."""
+    if levels not in (3, 5) or width % NORM_GROUPS:
+        raise UsageError("FCOS takes 3 or 5 levels, and fpn_channels in multiples of 32.")
+    if first_stride not in (4, 8) and (first_stride, levels) != (16, 3):
+        raise UsageError("FCOS takes a first_stride of 4 or 8, or of 16 with levels=3.")
+    return _STRIDES[_STRIDES.index(first_stride) :][:levels]
+
+
+def pyramid_on(
+    backbone: Backbone, strides: Sequence[int], width: int, cuts_backbone: bool
+) -> FeaturePyramid:
+    """Build the neck for those levels, after any cut of the backbone."""
+    if cuts_backbone:
+        if type(backbone) is not Backbone:
+            raise UsageError("That backbone is no chain of stages. Leave cut_backbone out.")
+        backbone.end_at(_CUT_STRIDE)
+    last = backbone.strides[-1]
+    maps = (last // strides[0]).bit_length()
+    if last > strides[-1]:
+        raise UsageError("With a first_stride of 4, FCOS needs 5 levels or cut_backbone=True.")
+    return FeaturePyramid(backbone.channels[-maps:], width, len(strides) - maps)
+
+
 class FCOSHead(nn.Layer):
     """The head that all levels share. It gives four distances, any centerness, and the classes."""
 
@@ -108,14 +135,18 @@ class FCOS(BaseDetector):
 
     `levels` is 5 (strides 8 to 128) or 3 (8 to 32). Fewer `fpn_channels` and `head_convs` make it
     several times as fast. Where no object is small, so does a `first_stride` of 16, with which
-    the 3 levels have strides 16 to 64.
+    the 3 levels have strides 16 to 64. One of 4 finds tiny objects better. `cut_backbone` drops the
+    backbone's stage at stride 32, which holds most of its weights and gains a small dataset little.
 
     With the `assigner` 'centres', the cells at a box's centre learn it, and a score is the
     geometric mean of the class's and the centerness. With 'aligned', as in TOOD (Feng et al.,
     2021), the cells that already find it best do, and a class's score learns how well its box fits.
 
     With the `head_norm` 'group', each score depends on all the rest of the image. With 'batch' it
-    does not, so the recipe takes that for a model that sees large photos through windows.
+    does not, so the recipe takes that for a model that learns from windows.
+
+    With `second_look`, a small head corrects the likeliest boxes and scores them again, from the
+    features within and around each. It needs the `assigner` 'aligned'.
     """
 
     learns_from_windows = True
@@ -138,8 +169,10 @@ class FCOS(BaseDetector):
         nms_iou_threshold: float = 0.6,
         input_channel: int = 3,
         assigner: Literal["centres", "aligned"] = "centres",
-        first_stride: Literal[8, 16] = 8,
+        first_stride: Literal[4, 8, 16] = 8,
         head_norm: HeadNorm = "group",
+        cut_backbone: bool = False,
+        second_look: bool = False,
     ) -> None:
         nms = Suppression.checked(
             "greedy", nms_score_threshold, nms_topk, nms_keep_topk, nms_iou_threshold
@@ -149,12 +182,11 @@ class FCOS(BaseDetector):
         self._norm = head_norm
         self._width = checks.whole_number("fpn_channels", fpn_channels)
         self._depth = checks.whole_number("head_convs", head_convs)
-        if levels not in (3, 5) or self._width % NORM_GROUPS:
-            raise UsageError("FCOS takes 3 or 5 levels, and fpn_channels in multiples of 32.")
-        if (first_stride, levels) not in ((8, 3), (8, 5), (16, 3)):
-            raise UsageError("FCOS takes a first_stride of 8, or of 16 with levels=3.")
-        self.strides = STRIDES[STRIDES.index(first_stride) :][:levels]
+        self.strides = level_strides(levels, first_stride, self._width)
         self._is_aligned = checks.one_of("assigner", assigner, ("centres", "aligned")) == "aligned"
+        if second_look and not self._is_aligned:
+            raise UsageError("FCOS's second_look needs assigner='aligned'.")
+        self._cuts_backbone, self._looks_again = bool(cut_backbone), bool(second_look)
 
     @classmethod
     def fitted_arguments(cls, fitting: Fitting) -> dict[str, object]:
@@ -166,15 +198,17 @@ class FCOS(BaseDetector):
         return {"backbone": fitting.usual_backbone, **light, **aligned}
 
     def build_net(self) -> nn.Layer:
-        levels, is_coarse = len(self.strides), self.strides[0] > STRIDES[0]
-        has_only_patches = is_coarse and self.backbone in dinov2.WEIGHTS
+        has_only_patches = self.strides[0] == dinov2.STRIDE and self.backbone in dinov2.WEIGHTS
         build = dinov2.CoarseBackbone if has_only_patches else build_backbone
-        backbone, maps = build(self.backbone, self.card.input_channel), 2 if is_coarse else 3
-        neck = FeaturePyramid(backbone.channels[-maps:], self._width, levels - maps)
+        backbone, levels = build(self.backbone, self.card.input_channel), len(self.strides)
+        neck = pyramid_on(backbone, self.strides, self._width, self._cuts_backbone)
         head = FCOSHead(
             self._width, self._depth, levels, self.num_classes, not self._is_aligned, self._norm
         )
-        return detection.DetectorNetwork(backbone, neck, head)
+        if not self._looks_again:
+            return detection.DetectorNetwork(backbone, neck, head)
+        look = SecondLook(self._width, self.strides[0], self.num_classes)
+        return LookingNetwork(backbone, neck, head, look)
 
     def fit_priors(self, samples: Iterable[Sample]) -> None:
         if self._is_aligned:
@@ -207,17 +241,23 @@ class FCOS(BaseDetector):
         return self.join_targets(parts, batch.samples, grid)
 
     def _aligned_loss(self, outputs: list[paddle.Tensor], batch: Batch) -> dict[str, paddle.Tensor]:
-        grid, cells = self.grid_of(batch.images), detection.by_cell(outputs).astype("float32")
+        grid = self.grid_of(batch.images)
+        cells = detection.by_cell(outputs[: len(self.strides)]).astype("float32")
         targets = self._aligned_targets(cells, batch, grid)
         slots, own = targets["slots"], targets["slots"] % len(grid.points)
         sides, logits = cells.split([4, self.num_classes], axis=2)
         found = losses.rows_at(sides, slots) * losses.tensor(_OUTWARD)
         wanted = sides_from(grid.points[own], targets["boxes"]) / grid.cell_strides[own, None]
         _, giou = losses.overlaps(found, losses.tensor(wanted * _OUTWARD))
-        return losses.with_total(
-            loss_cls=aligned_class_loss(logits, targets, batch.samples, grid),
-            loss_bbox=((1 - giou) * losses.tensor(box_shares(targets))).sum() * _BOX_WEIGHT,
-        )
+        parts = {
+            "loss_cls": aligned_class_loss(logits, targets, batch.samples, grid),
+            "loss_bbox": ((1 - giou) * losses.tensor(box_shares(targets))).sum() * _BOX_WEIGHT,
+        }
+        if self._looks_again:
+            reach = sides.detach() * losses.tensor(grid.cell_strides[:, None] * _OUTWARD)
+            boxes = losses.tensor(np.tile(grid.points, 2)) + reach
+            parts |= self.net.second_look.losses(outputs[-1], (boxes, logits), targets, batch, grid)
+        return losses.with_total(**parts)
 
     def loss(self, outputs: list[paddle.Tensor], batch: Batch) -> dict[str, paddle.Tensor]:
         if self._is_aligned:
@@ -244,8 +284,9 @@ class FCOS(BaseDetector):
     def decode(self, outputs: list[paddle.Tensor]) -> list[paddle.Tensor]:
         boxes, scores = [], []
         sections = [4, self.num_classes] if self._is_aligned else [4, 1, self.num_classes]
-        for number, level in enumerate(outputs):
+        for number, level in enumerate(outputs[: len(self.strides)]):
             parts = paddle.split(level, sections, axis=1)
             scores.append(class_scores(parts[-1], parts[1:-1]))
             boxes.append(detection.boxes_around(parts[0], self.strides[number]))
-        return [detection.by_cell(boxes), detection.by_cell(scores)]
+        cells = [detection.by_cell(boxes), detection.by_cell(scores)]
+        return self.net.second_look.revised(outputs[-1], *cells) if self._looks_again else cells

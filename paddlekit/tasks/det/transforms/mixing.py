@@ -1,5 +1,6 @@
 """Transforms that combine several images and their boxes."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -39,6 +40,18 @@ def _cut_out(sample: Sample, window: Window, left: int, top: int, size: geometry
 
 def _ignored_in(*samples: Sample) -> np.ndarray:
     return np.concatenate([sample.ignored for sample in samples])
+
+
+def mosaic_centre(size: geometry.Size, rng: np.random.Generator) -> np.ndarray:
+    """Draw the point at which a mosaic's four parts meet."""
+    return np.clip((size * rng.uniform(0.3, 0.7, 2)).astype(int), 1, np.subtract(size, 1))
+
+
+def added(parts: Sequence[Sample]) -> Sample:
+    """Join samples of one size, each of which is black where another has pixels."""
+    image = functools.reduce(np.add, (part.image for part in parts))
+    objects = Instances.joined([part.objects for part in parts])
+    return replace(parts[0], image=image, instances=objects, ignored=_ignored_in(*parts))
 
 
 class MixupImage(Mixing, DetTransform):
@@ -121,7 +134,7 @@ class Mosaic(Mixing, DetTransform):
         if rng.random() >= self.prob or min(sample.size) < 2:
             return sample
         size = np.array(sample.size)
-        centre = np.clip((size * rng.uniform(0.3, 0.7, 2)).astype(int), 1, size - 1)
+        centre = mosaic_centre(sample.size, rng)
         tiles = []
         for is_after in ((False, False), (True, False), (False, True), (True, True)):
             part = draw() if any(is_after) else sample
@@ -133,6 +146,5 @@ class Mosaic(Mixing, DetTransform):
             left, top = np.where(is_after, centre, centre - shown).tolist()
             window = tuple(np.concatenate([source, source + shown]).tolist())
             tiles.append(_cut_out(part, window, left, top, sample.size))
-        image = tiles[0].image + tiles[1].image + tiles[2].image + tiles[3].image
-        objects = Instances.joined([tile.objects for tile in tiles])
-        return replace(sample, image=image, instances=objects, ignored=_ignored_in(*tiles))
+        whole = added(tiles)
+        return replace(sample, image=whole.image, instances=whole.instances, ignored=whole.ignored)

@@ -52,6 +52,7 @@ class _RotatedDetector(BaseDetector):
     decoder_class: ClassVar[type[Decoder]] = RotatedDetection
     angle_channels: ClassVar[int]
     learns_from_windows = True
+    _looks_again = False  # whether the network has a `second_look`
 
     def doubled_angle(self, angles: paddle.Tensor) -> paddle.Tensor:
         """Turn the angle channels on axis 1 into a vector at twice the first side's angle."""
@@ -72,7 +73,8 @@ class _RotatedDetector(BaseDetector):
 
     def fit_priors(self, samples: Iterable[Sample]) -> None:
         tensors = self.net.state_dict()
-        biases = [tensors[name] for name in self.head_names() if name.endswith("bias")]
+        dense = (name for name in self.head_names() if not name.startswith("second_look."))
+        biases = [tensors[name] for name in dense if name.endswith("bias")]
         fit_class_biases(biases, samples, self.strides)
 
     def assign(self, objects: Instances, grid: Grid) -> Targets:
@@ -104,7 +106,8 @@ class _RotatedDetector(BaseDetector):
         return self.join_targets(parts, batch.samples, grid)
 
     def loss(self, outputs: list[paddle.Tensor], batch: Batch) -> dict[str, paddle.Tensor]:
-        levels, grid = [level.astype("float32") for level in outputs], self.grid_of(batch.images)
+        levels = [level.astype("float32") for level in outputs[: len(self.strides)]]
+        grid = self.grid_of(batch.images)
         shapes = detection.by_cell(list(map(self._shapes, levels, self.strides)))
         _, angles, logits = detection.by_cell(levels).split(
             [4, self.angle_channels, self.num_classes], axis=2
@@ -119,15 +122,20 @@ class _RotatedDetector(BaseDetector):
             gaussian(*paddle.unbind(rows, 1)) for rows in (found, losses.tensor(wanted * scale))
         )
         shares = losses.tensor(box_shares(targets))
-        return losses.with_total(
-            loss_cls=aligned_class_loss(logits, targets, batch.samples, grid),
-            loss_bbox=(distance(next(pair), next(pair), paddle) * shares).sum() * _BOX_WEIGHT,
-            loss_angle=(self.angle_loss(losses.rows_at(angles, slots), wanted) * shares).sum(),
-        )
+        parts = {
+            "loss_cls": aligned_class_loss(logits, targets, batch.samples, grid),
+            "loss_bbox": (distance(next(pair), next(pair), paddle) * shares).sum() * _BOX_WEIGHT,
+            "loss_angle": (self.angle_loss(losses.rows_at(angles, slots), wanted) * shares).sum(),
+        }
+        if self._looks_again:
+            cells = shapes, logits
+            parts |= self.net.second_look.losses(outputs[-1], cells, targets, batch, grid)
+        return losses.with_total(**parts)
 
     def decode(self, outputs: list[paddle.Tensor]) -> list[paddle.Tensor]:
         shapes, scores = [], []
-        for number, level in enumerate(outputs):
+        for number, level in enumerate(outputs[: len(self.strides)]):
             shapes.append(self._shapes(level, self.strides[number]))
             scores.append(detection.sigmoid_power(self._split(level)[3], 1.0))
-        return [detection.by_cell(shapes), detection.by_cell(scores)]
+        cells = [detection.by_cell(shapes), detection.by_cell(scores)]
+        return self.net.second_look.revised(outputs[-1], *cells) if self._looks_again else cells

@@ -1,20 +1,20 @@
 """FCOS with a head for rotated boxes."""
 
-from typing import ClassVar, get_args
+from typing import ClassVar, Literal, get_args
 
 import numpy as np
 import paddle
 from paddle import nn
 
-from paddlekit.errors import UsageError
 from paddlekit.models.backbones import build_backbone
 from paddlekit.models.fitting import Fitting
 from paddlekit.nn import detection, losses
-from paddlekit.nn.pyramids import FeaturePyramid
 from paddlekit.runtime import checks
 from paddlekit.tasks.det.families import fcos
+from paddlekit.tasks.det.families.second_look import LookingNetwork
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.obb.families.base import _RotatedDetector
+from paddlekit.tasks.obb.families.second_look import RotatedSecondLook
 
 _FIRST_SHAPE = [0.0, 0.0, 3.0, 2.0, 0.5, 0.0]  # upright, and four cells by three
 _CLEARLY_LONG = 1.5  # the ratio of the sides from which it is plain which is the long one
@@ -40,7 +40,7 @@ class _Head(nn.Layer):
 
 
 class RotatedFCOS(_RotatedDetector):
-    """`levels`, `fpn_channels`, `head_convs` and `head_norm` are as in FCOS.
+    """The arguments that shape the network are as in FCOS.
 
     It gives the angle as a vector, so neither its output nor its loss jumps where the angle wraps.
     """
@@ -61,6 +61,9 @@ class RotatedFCOS(_RotatedDetector):
         nms_iou_threshold: float = 0.3,
         input_channel: int = 3,
         head_norm: fcos.HeadNorm = "group",
+        first_stride: Literal[4, 8, 16] = 8,
+        cut_backbone: bool = False,
+        second_look: bool = False,
     ) -> None:
         nms = Suppression.checked(
             "greedy", nms_score_threshold, nms_topk, nms_keep_topk, nms_iou_threshold
@@ -70,9 +73,8 @@ class RotatedFCOS(_RotatedDetector):
         self._norm = head_norm
         self._width = checks.whole_number("fpn_channels", fpn_channels)
         self._depth = checks.whole_number("head_convs", head_convs)
-        if levels not in (3, 5) or self._width % fcos.NORM_GROUPS:
-            raise UsageError("FCOS takes 3 or 5 levels, and fpn_channels in multiples of 32.")
-        self.strides = fcos.STRIDES[:levels]
+        self.strides = fcos.level_strides(levels, first_stride, self._width)
+        self._cuts_backbone, self._looks_again = bool(cut_backbone), bool(second_look)
 
     @classmethod
     def fitted_arguments(cls, fitting: Fitting) -> dict[str, object]:
@@ -81,9 +83,12 @@ class RotatedFCOS(_RotatedDetector):
 
     def build_net(self) -> nn.Layer:
         backbone = build_backbone(self.backbone, self.card.input_channel)
-        neck = FeaturePyramid(backbone.channels[-3:], self._width, len(self.strides) - 3)
+        neck = fcos.pyramid_on(backbone, self.strides, self._width, self._cuts_backbone)
         head = _Head(self._width, self._depth, len(self.strides), self.num_classes, self._norm)
-        return detection.DetectorNetwork(backbone, neck, head)
+        if not self._looks_again:
+            return detection.DetectorNetwork(backbone, neck, head)
+        look = RotatedSecondLook(self._width, self.strides[0], self.num_classes)
+        return LookingNetwork(backbone, neck, head, look)
 
     def doubled_angle(self, angles: paddle.Tensor) -> paddle.Tensor:
         return angles
