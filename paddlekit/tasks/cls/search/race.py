@@ -32,6 +32,8 @@ from paddlekit.tasks.search import Searched, Wishes, say_tried
 
 _FEWEST_TO_JUDGE = 20
 _PROBE_SHARES, _USUAL_SHARE = (0.25, 0.5, 0.75), 0.33
+# The tuned model goes on learning after the race and the probe does not, so it will count for more.
+_LATER_WEIGHT = 2.5
 _EVALUATIONS = 3  # of val, for which the budget must leave room
 # Where a single frozen pass is already past the budget, tuning may cost this many times as much.
 _OVER_A_FROZEN_PASS = 1.7
@@ -134,7 +136,8 @@ class _Race:
         self.scores[tuning.name] = self._verdict(own).accuracy
         if share:
             self.scores["the two blended"] = verdicts[share].accuracy
-        return _Entrant(tuning, model, share, verdicts[share]), verdicts[share]
+        later = round(share / (share + _LATER_WEIGHT * (1 - share)), 2)
+        return _Entrant(tuning, model, later, verdicts[share]), verdicts[share]
 
     def winner(self) -> _Entrant | None:
         """None stands for the probe alone."""
