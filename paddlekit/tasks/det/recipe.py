@@ -64,6 +64,7 @@ class DetectionRecipe(SamplingRecipe):
     stretches: ClassVar[bool] = True
     """Whether the labels survive a zoom that differs between the two axes."""
     shrinks_mosaics: ClassVar[bool] = False
+    """Whether a mosaic shows its four images smaller, since their objects are large."""
     selftest_floor = "bbox_mmap", 0.1
 
     def model_name(self) -> str:
@@ -97,13 +98,13 @@ class DetectionRecipe(SamplingRecipe):
         has_own_head = accepts(model, "second_look") and is_for_backbone(weights)
         if not (is_new and has_own_head):
             return arguments
+        if model is FCOS:  # Rotated boxes have a lower threshold already.
+            arguments["nms_iou_threshold"] = _OVERLAP_OF_COPIES
         return {**arguments, **self._shape(fitting.image_size, str(arguments.get("backbone")))}
 
     def _shape(self, size: int, backbone: str) -> dict[str, object]:
         """The arguments of a new FCOS that follow from the sizes of the objects."""
         shape: dict[str, object] = {"second_look": True}
-        if self.stretches:  # Rotated boxes have a lower threshold already.
-            shape["nms_iou_threshold"] = _OVERLAP_OF_COPIES
         # In a nearly empty window, GroupNorm would raise the few scores until all of them are 1.
         if self.tile_size() or (self.kind == "cpu" and backbone not in dinov2.WEIGHTS):
             shape["head_norm"] = "batch"
