@@ -303,14 +303,17 @@ class Review:
         whole = self.recall_interval()
         sentences = [totals, expectation(whole, f" of the {self.unit} to be {self.outcome}")]
         present = support > 0
+        is_rare = present & (support <= _RARE * support.max()) & (support.max() >= _FEW_EXAMPLES)
         if present.sum() > _MANY_CLASSES:
-            if self.gives_one_class and support[present].min() <= _RARE * support.max():
+            if self.gives_one_class and is_rare.any():
                 mean = (right[present] / support[present]).mean()
                 sentences.insert(0, f"On average, found {mean:.1%} of each class's {self.unit}.")
         elif present.sum() > 1 and support.sum() >= _FEW_EXAMPLES:
             own = self.recall_interval(weakest)
             said = self._finding_of(weakest)
-            if support[weakest] <= _RARE * support.max() or own[1] < right.sum() / support.sum():
+            # Of several classes with an image or two each, one is likely to be missed by chance.
+            lags = own[1] < right.sum() / support.sum() and support[weakest] >= _FEW_EXAMPLES / 2
+            if is_rare[weakest] or lags:
                 overall = f"Over all classes, {totals[0].lower()}{totals[1:]}"
                 sentences = [said, expectation(own, " of it to be found"), overall]
             elif right[weakest] < max(support[weakest], guessed[weakest]):

@@ -130,3 +130,23 @@ def test_a_rare_class_makes_data_scarce(photos, counts, expected):
     entries = [(Path(f"{c}_{n}"), c) for c, count in enumerate(counts) for n in range(count)]
     splits = {"train": entries, "val": [(Path("a"), 0), (Path("b"), 1)]}
     assert is_scarce(replace(found, splits=splits)) is expected
+
+
+@pytest.mark.slow
+@pytest.mark.ranks
+def test_ranks_take_the_stretch_together(photos):
+    model = train(photos, devices=2)
+    assert unseen("output/best_model") == 0 < distance(model, "output/epoch_4")
+
+
+def test_a_ridge_head_is_scored_by_folds_and_fitted_to_all_images(photos, narrow_dinov2, capsys):
+    model = pdx.train(photos, use_vdl=False)
+    said, stored = capsys.readouterr().err, pdx.load_details("output/best_model")
+    assert unseen("output/best_model") == 0 and len(stored["files"]) == len(find_images(photos))
+    shutil.copytree("output/best_model", "elsewhere")
+    found = pdx.evaluate("elsewhere", photos)
+    assert found["acc1"] == model.card.eval_metrics["acc1"] and found.verdict in said
+    assert "each was judged by a fit without its fold" in found.verdict
+    # The random features of this DINOv2 tell little, but a ridge head learns them by heart.
+    learned = pdx.load_model("elsewhere").evaluate(pdx.datasets.load(photos, "val"))
+    assert found["acc1"] < learned["acc1"] == 1

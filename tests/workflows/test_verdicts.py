@@ -40,6 +40,11 @@ def test_even_classes_lead_with_the_accuracy_unless_one_fails():
     assert classified({(0, 0): 50, (1, 1): 20, (1, 0): 30}).verdict().startswith("Of the weakest")
 
 
+def test_one_image_against_two_makes_no_class_rare():
+    pairs = {(0, 1): 1, **{(n, n): 2 for n in range(1, 6)}}
+    assert classified(pairs, list("abcdef")).verdict().startswith("Got 10 of 11 images right")
+
+
 def test_among_many_uneven_classes_each_counts_alike():
     pairs = {(0, 0): 200, **{(n, n * (n % 2)): 2 for n in range(1, 30)}}
     said = classified(pairs, list(map(str, range(30)))).verdict()

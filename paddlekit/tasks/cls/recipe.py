@@ -11,14 +11,17 @@ import numpy as np
 from paddlekit.data.labels.folder_data import Entry
 from paddlekit.models.backbones.dinov2 import PATCH
 from paddlekit.models.base import BaseAPI
+from paddlekit.nn.feature_cache import FeatureCache
 from paddlekit.options.keywords import Settings
 from paddlekit.preprocessing.base import Chain
 from paddlekit.preprocessing.small_copies import SmallCopies
 from paddlekit.stored.card import ModelCard
 from paddlekit.tasks.augmentation import COMMON_KINDS, Kinds, common_steps
+from paddlekit.tasks.closed_form import ClosedForm, Folded
 from paddlekit.tasks.cls.datasets import ClassificationDataset
 from paddlekit.tasks.cls.families.dinov2 import STAGES
 from paddlekit.tasks.cls.search.race import search_classifier
+from paddlekit.tasks.cls.search.refitting import refit_ridge
 from paddlekit.tasks.cls.search.tuning import BATCH, batch_for
 from paddlekit.tasks.cls.shrinking import RandomShrink
 from paddlekit.tasks.cls.transforms import Compose, Normalize, RandomCrop, Resize
@@ -92,7 +95,7 @@ class ClassificationRecipe(WholeImageRecipe):
         return self._copies_of_short_side(2 * size, is_smooth=True)
 
 
-class DINOv2ClassificationRecipe(FrozenRecipe, ClassificationRecipe):
+class DINOv2ClassificationRecipe(FrozenRecipe, ClassificationRecipe, ClosedForm):
     """It trains a head on frozen DINOv2, unless its search has found that tuning DINOv2 pays.
 
     A search leaves the `size`, and either the `tuned_backbone` and its `tuned_stages`, with the
@@ -113,6 +116,15 @@ class DINOv2ClassificationRecipe(FrozenRecipe, ClassificationRecipe):
     @property
     def has_nothing_to_gain(self) -> bool:
         return bool(self._found("is_fitted")) and not self.budget.is_running_late
+
+    @property
+    def is_all_closed_form(self) -> bool:
+        return bool(self._found("is_fitted"))
+
+    def refit(self, model: BaseAPI, transforms: Chain, cache: FeatureCache | None) -> Folded:
+        is_blend = self._tuned_stages and model.card.init_params.get("probe")
+        has_ridge = is_blend or self.is_all_closed_form
+        return refit_ridge(self, model, transforms, cache) if has_ridge else []
 
     def model_name(self) -> str:
         return BACKBONE
