@@ -142,7 +142,7 @@ class Mosaic(Mixing, DetTransform):
                 part, rng.uniform(min(self.scaling), max(self.scaling)) * max(size) / max(part.size)
             )
             shown = np.minimum(part.size, np.where(is_after, size - centre, centre))
-            source = rng.integers(part.size - shown + 1)
+            source = rng.integers(np.subtract(part.size, shown) + 1)
             left, top = np.where(is_after, centre, centre - shown).tolist()
             window = tuple(np.concatenate([source, source + shown]).tolist())
             tiles.append(_cut_out(part, window, left, top, sample.size))

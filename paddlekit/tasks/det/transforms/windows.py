@@ -69,7 +69,8 @@ class WindowMosaic(Mixing):
     def mix(self, sample: Sample, draw: Callable[[], Sample], rng: np.random.Generator) -> Sample:
         if rng.random() >= _MOSAIC_SHARE:
             return sample
-        parts, factor = [], _SHRUNK if self.shrinks else 1.0
+        parts: list[Sample] = []
+        factor = _SHRUNK if self.shrinks else 1.0
         (x, y), (width, height) = mosaic_centre(self.window, rng).tolist(), self.window
         columns, rows = ((0, x), (x, width - x)), ((0, y), (y, height - y))
         for (left, across), (top, down) in itertools.product(columns, rows):
