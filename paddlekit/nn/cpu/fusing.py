@@ -165,10 +165,20 @@ def _needs_gradient(*tensors: Tensor | None) -> bool:
     return paddle.is_grad_enabled() and not all(t.stop_gradient for t in _present(*tensors))
 
 
+def _can_share_weights(kernel: object, other: object) -> bool:
+    """Another size of image takes another kernel, but mostly the same layout of weights.
+
+    Packing them anew for each size would fragment the heap, until it took gigabytes.
+    """
+    if isinstance(kernel, onednn.Primitive) and isinstance(other, onednn.Primitive):
+        return kernel is other or kernel.packs_like(other, onednn.WEIGHTS)
+    return kernel is other
+
+
 def _packed_once(layer: nn.Layer, kernel: object, pack: Callable[[], list[Tensor]]) -> list[Tensor]:
     if (store := _prepared.get()) is None:
         return pack()
-    if layer not in store or store[layer][0] is not kernel:
+    if layer not in store or not _can_share_weights(store[layer][0], kernel):
         store[layer] = kernel, pack()
     return store[layer][1]
 

@@ -307,6 +307,10 @@ class Primitive:
     def floats_in(self, role: int) -> int:
         return -(-self._size_of(role) // 4)
 
+    def packs_like(self, other: "Primitive", role: int) -> bool:
+        """Whether both want that argument in one layout."""
+        return bool(self._library.c.dnnl_memory_desc_equal(self._wanted(role), other._wanted(role)))
+
     def packer(self, role: int, layout: Layout, backwards: bool = False) -> "Primitive":
         """Copies from `layout` to the one that this primitive wants."""
         if (key := (role, layout, backwards)) not in self._packers:
