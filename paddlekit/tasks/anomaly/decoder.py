@@ -16,20 +16,14 @@ from paddlekit.inference.result import Result
 from paddlekit.io.maps.geo import Coverage
 from paddlekit.structures import boxes as box_ops
 from paddlekit.structures.sample import Sample
-from paddlekit.tasks.anomaly.memory_bank import image_distance
+from paddlekit.tasks.anomaly.memory_bank import LEAST_TOP, image_distance
 from paddlekit.tasks.anomaly.result import REGIONS, THRESHOLD, AnomalyResult
+from paddlekit.tasks.anomaly.transforms import TRANSFORMS
 from paddlekit.tasks.anomaly.windows import OVERVIEW_LIMIT, stitched, views_of
-from paddlekit.tasks.cls.transforms import TRANSFORMS
 
 _EDGE_REACH = 1 / 32  # of the side of what the network sees, and at least one patch
 _WHOLE_PATCH = 0.95  # the share that has data. A few black pixels may pass for nodata.
 _NEAR = 0.05  # a score this far from the threshold is a fairly sure one
-
-
-def _score_of(heat: np.ndarray, window_cells: int) -> float:
-    """The score of an image from its patches' scores, as the network gives it."""
-    worst = image_distance(heat / (1 - heat).clip(1e-6), window_cells)
-    return worst / (worst + 1)
 
 
 class AnomalyScoring(Decoder, TiledDecoding):
@@ -51,6 +45,15 @@ class AnomalyScoring(Decoder, TiledDecoding):
     @property
     def overview_limit(self) -> float:
         return float(self.card.postprocess.get(OVERVIEW_LIMIT, 1.0))
+
+    @property
+    def least_top(self) -> int:
+        return int(self.card.postprocess.get(LEAST_TOP, 1))
+
+    def _score_of(self, heat: np.ndarray, window_cells: int) -> float:
+        """The score of an image from its patches' scores, as the network gives it."""
+        worst = image_distance(heat / (1 - heat).clip(1e-6), window_cells, self.least_top)
+        return worst / (worst + 1)
 
     def result(self, outputs: Outputs, sample: Sample, score_map: bool = False) -> AnomalyResult:
         reach = box_ops.corners(np.array([[0, 0, *sample.source_size]]), sample.from_source)[0]
@@ -80,7 +83,7 @@ class AnomalyScoring(Decoder, TiledDecoding):
             parts += [self.result(*ran) for ran in tiles.run(batch)]
         whole = parts.pop() if windows.overview else None
         heat = stitched(np.stack([part._heat for part in parts]), windows, size)
-        score = _score_of(heat, cells := parts[0]._heat.size)
+        score = self._score_of(heat, cells := parts[0]._heat.size)
         if whole is not None:
             own, coarse = (
                 s / (s + (1 - s) * self.overview_limit) for s in (whole.score, whole._heat)
@@ -103,7 +106,7 @@ class AnomalyScoring(Decoder, TiledDecoding):
         is_clear = cv2.erode(is_whole, np.ones((reach, reach), np.uint8)).view(bool)
         if not is_clear.any():
             return replace(result, _score=0.0, _heat=np.zeros_like(heat))[:0]
-        score = min(_score_of(heat[is_clear], result._window_cells or heat.size), result.score)
+        score = min(self._score_of(heat[is_clear], result._window_cells or heat.size), result.score)
         return replace(result, _score=score, _heat=heat * is_clear)
 
     def select(self, result: Result, topk: int, score_threshold: Threshold) -> Result:

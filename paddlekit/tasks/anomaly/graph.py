@@ -80,7 +80,7 @@ class AnomalyGraph(ExportGraph[AnomalyScoring], of=AnomalyScoring):
         scores, maps = over_windows(photo, boxes, lambda pixels, _: look(pixels)[0])
         heat = _stitched(maps, *spans)
         distances = (heat / (1 - heat).maximum(1e-6)).reshape(-1)
-        top = (maps.dim(1) * maps.dim(2) / round(1 / TOP_SHARE)).maximum(1)
+        top = (maps.dim(1) * maps.dim(2) / round(1 / TOP_SHARE)).maximum(self.decoder.least_top)
         worst = distances.topk()[0].slice(0, top).op("ReduceMean")
         score = worst / (worst + 1)
         if (

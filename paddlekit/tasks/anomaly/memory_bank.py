@@ -1,6 +1,8 @@
 """Builds the memory bank, a coreset of the good images' patches, and scores them as if unseen.
 
-Patches are rows of unit length, so the distance of two is 1 minus their product.
+A patch is a row of one or more levels, each of unit length. At a level, the distance of two patches
+is 1 minus their product, times the stored one's weight. Each level finds its own nearest patch, and
+their distances add up.
 """
 
 import math
@@ -14,6 +16,9 @@ from paddlekit.io import workspaces
 TOP_SHARE = 0.01
 """An image's distance is the mean over this share of its patches, the farthest (AnomalyDINO)."""
 
+LEAST_TOP = "least_top"
+"""A key of the card's `postprocess`: the fewest of those patches, if that is more than one."""
+
 LEAST_LIMIT = 1e-3
 """A smaller distance is only rounding."""
 
@@ -23,6 +28,8 @@ _SHORTLIST, _PICKS = 1024, 64
 _LEFT_OUT = 0.2  # of the images, as in five-fold cross-validation
 _SAME_LOOK = 1e-6
 _ROWS_AT_ONCE = 1024
+_NEIGHBOURS = 5  # whose distances say how much good parts vary around a stored patch
+_LEAST_WEIGHT = 0.5  # A stored patch with far less would be the nearest one to every defect.
 
 
 ImagePatches = Sequence[np.ndarray]
@@ -46,6 +53,14 @@ class MemoryBank(NamedTuple):
     patches: np.ndarray
     owners: np.ndarray
     """The position of the image that each patch comes from."""
+    weights: np.ndarray
+    """[patches, levels]"""
+
+    def weighted_rows(self) -> np.ndarray:
+        """[levels, patches, width + 1]. Times a level with a 1 appended, it is minus a distance."""
+        levels = self.patches.reshape(*self.weights.shape, -1).transpose(1, 0, 2)
+        rows = np.concatenate([levels, -np.ones_like(levels[..., :1])], axis=2)
+        return np.multiply(rows, self.weights.T[..., None], order="C")
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:
@@ -74,8 +89,36 @@ def greedy_coreset(rows: np.ndarray, count: int) -> np.ndarray:
     return np.sort(chosen)
 
 
-def build_bank(images: ImagePatches, size: int, rng: np.random.Generator) -> MemoryBank:
-    """A coreset of at most `size` patches. Memory does not grow with the number of images."""
+def _unit_levels(patches: np.ndarray, levels: int) -> np.ndarray:
+    return _unit(patches.astype(np.float32, order="C").reshape(len(patches), levels, -1))
+
+
+def _weights(patches: np.ndarray, owners: np.ndarray, looks: np.ndarray) -> np.ndarray:
+    """The weights of [patches, levels, width], which make a usual distance count alike everywhere.
+
+    Good parts vary more at some levels than at others, and more in oil or grain than on a plain
+    face. A stored patch's distance from those of other images shows how much.
+    """
+    gaps = np.zeros(patches.shape[:2], np.float32)
+    for rows in np.array_split(np.arange(len(patches)), math.ceil(len(patches) / _ROWS_AT_ONCE)):
+        numbers, places = np.unique(owners[rows], return_inverse=True)
+        is_other = np.stack([_of_other_parts(looks, own, owners) for own in numbers])[places]
+        count = int(np.clip(is_other.sum(axis=1).min(), 1, _NEIGHBOURS))
+        for level, own in enumerate(patches.transpose(1, 0, 2)):
+            distances = np.where(is_other, 1 - own[rows] @ own.T, 2)
+            gaps[rows, level] = np.partition(distances, count - 1)[:, :count].mean(axis=1)
+    usual = (gaps := gaps.clip(LEAST_LIMIT)).mean(axis=0)
+    # A few neighbours say little, so each patch's gap is averaged with its level's.
+    return (2 * usual / (gaps + usual)).clip(_LEAST_WEIGHT) / usual / (1 / usual).sum()
+
+
+def build_bank(
+    images: ImagePatches, size: int, rng: np.random.Generator, levels: int = 1
+) -> MemoryBank:
+    """A coreset of at most `size` patches. Memory does not grow with the number of images.
+
+    A network with one level has no place for weights, so they are then all 1.
+    """
     projection = rng.normal(size=(images[0].shape[1], _SKETCH_WIDTH)).astype(np.float32)
     sketches, places = list[np.ndarray](), list[np.ndarray]()
     for number, patches in enumerate(images):
@@ -86,34 +129,53 @@ def build_bank(images: ImagePatches, size: int, rng: np.random.Generator) -> Mem
             sketches, places = [pool[kept]], [np.concatenate(places)[kept]]
     owners, rows = places[0].T
     parts = [images[number][rows[owners == number]] for number in np.unique(owners)]
-    return MemoryBank(_unit(np.concatenate(parts).astype(np.float32)), owners)
+    stored, weights = _unit_levels(np.concatenate(parts), levels), np.ones((len(owners), 1), "f")
+    if levels > 1:
+        weights = _weights(stored, owners, _looks(images))
+    return MemoryBank(stored.reshape(len(stored), -1), owners, weights)
 
 
-def top_count(cells: int) -> int:
-    return max(1, int(cells * TOP_SHARE))
-
-
-def image_distance(distances: np.ndarray, window_cells: int | None = None) -> float:
+def image_distance(
+    distances: np.ndarray, window_cells: int | None = None, least_top: int = 1
+) -> float:
     """A large photo counts as many patches as one window does, or a small defect would be lost."""
-    count = min(distances.size, top_count(window_cells or distances.size))
+    count = min(distances.size, max(least_top, int((window_cells or distances.size) * TOP_SHARE)))
     return float(np.partition(distances.ravel(), -count)[-count:].mean())
 
 
-def _likely_copies(looks: np.ndarray, number: int) -> np.ndarray:
-    """Which images are nearest to that one, itself included. They may show the very same part."""
+def _looks(images: ImagePatches) -> np.ndarray:
+    return _unit(np.stack([patches.mean(axis=0, dtype=np.float32) for patches in images]))
+
+
+def _of_other_parts(looks: np.ndarray, number: int, owners: np.ndarray) -> np.ndarray:
+    """Which stored patches are from images that are unlikely to show the very part of that one."""
     gaps = 1 - looks @ looks[number]
     is_copy = gaps < max(np.quantile(gaps, _LEFT_OUT), _SAME_LOOK)
     is_copy[number] = True
-    return is_copy
+    is_other = ~is_copy[owners]
+    return is_other if is_other.any() else owners != number
+
+
+def _nearest(patches: np.ndarray, rows: np.ndarray, is_used: np.ndarray) -> np.ndarray:
+    """`rows` are a bank's `weighted_rows`, which take too long to make anew for each image."""
+    if not is_used.any():  # all the images are the same
+        return np.zeros(len(patches))
+    found = np.zeros(len(patches), np.float32)
+    for start in range(0, len(patches), _ROWS_AT_ONCE):
+        part = slice(start, start + _ROWS_AT_ONCE)
+        own = np.pad(
+            _unit_levels(patches[part], len(rows)), [(0, 0), (0, 0), (0, 1)], constant_values=1
+        )
+        for level, stored in enumerate(rows):
+            likeness = stored @ own[:, level].T
+            likeness[~is_used] = -np.inf
+            found[part] -= likeness.max(axis=0)
+    return found
 
 
 def patch_distances(patches: np.ndarray, bank: MemoryBank, is_used: np.ndarray) -> np.ndarray:
-    """Each patch's distance to the nearest of the stored patches that `is_used` marks."""
-    if not is_used.any():  # all the images are the same
-        return np.zeros(len(patches))
-    stored = bank.patches[is_used].T
-    parts = np.array_split(patches, math.ceil(len(patches) / _ROWS_AT_ONCE))
-    return 1 - np.concatenate([(_unit(p.astype(np.float32)) @ stored).max(axis=1) for p in parts])
+    """Each patch's distance from those stored patches that `is_used` marks."""
+    return _nearest(patches, bank.weighted_rows(), is_used)
 
 
 def unseen_patch_distances(images: ImagePatches, bank: MemoryBank) -> Iterator[np.ndarray]:
@@ -122,10 +184,9 @@ def unseen_patch_distances(images: ImagePatches, bank: MemoryBank) -> Iterator[n
     A part is often photographed several times. A new part will find no such twin in the bank, so
     with the twins left in, a threshold from these distances would give far more false alarms.
     """
-    looks = _unit(np.stack([patches.mean(axis=0, dtype=np.float32) for patches in images]))
+    looks, rows = _looks(images), bank.weighted_rows()
     for number, patches in enumerate(images):
-        is_other = ~_likely_copies(looks, number)[bank.owners]
-        yield patch_distances(patches, bank, is_other if is_other.any() else bank.owners != number)
+        yield _nearest(patches, rows, _of_other_parts(looks, number, bank.owners))
 
 
 def limit_for(distances: np.ndarray, false_alarms: float) -> float:

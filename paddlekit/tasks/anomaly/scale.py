@@ -1,4 +1,4 @@
-"""Whether large photos are taken in windows, and at what scale.
+"""The scale at which photos are seen, and whether large ones are taken in windows.
 
 Sizes are in the photo's own pixels. A `cell` is the side of the square that one patch stands for.
 """
@@ -24,6 +24,7 @@ _BLIND_CELL, _BLIND_GAIN = 24, 2  # where no mask says how large the defects are
 _MOST_CELLS_IN_A_PHOTO = 128 * 128  # Without masks, nothing justifies a slower prediction.
 _LEAST_TRAINING_PHOTOS = 12
 _MASKS_OF_A_KIND, _SMALL_DEFECTS = 12, 0.25
+_HARMLESS_STRETCH, _ODD_SHAPES = 1.25, 0.05  # The second is the share left out at each end.
 
 Item = TypeVar("Item")
 
@@ -53,6 +54,21 @@ def spread_over(items: Sequence[Item], count: int) -> list[Item]:
     """Up to `count` items, evenly spaced, since neighbours are often photos of one part."""
     places = np.linspace(0, len(items) - 1, min(count, len(items)))
     return [items[place] for place in np.rint(places).astype(int).tolist()]
+
+
+def shapes_vary(shapes: np.ndarray) -> bool:
+    """Whether photos of these widths and heights differ in aspect ratio, beyond an odd one."""
+    narrow, wide = np.quantile(shapes[:, 0] / shapes[:, 1], [_ODD_SHAPES, 1 - _ODD_SHAPES])
+    return bool(wide > _HARMLESS_STRETCH * narrow)
+
+
+def common_factor(shapes: np.ndarray, pixels: int, largest: float) -> float:
+    """The factor that gives photos of these shapes that many pixels on average.
+
+    A photo counts as at most `largest` usual ones, or a huge one would shrink all the others.
+    """
+    areas = shapes.prod(axis=1, dtype=float)
+    return float(f"{math.sqrt(pixels / areas.clip(max=largest * np.median(areas)).mean()):.3g}")
 
 
 def by_kind(entries: Sequence[Entry]) -> dict[str | None, list[Entry]]:

@@ -4,6 +4,7 @@ An image that stands out from the others is left out. The exception is a rarer v
 which differs all over and is shown by several images. A defect differs in one place.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,9 @@ _ROUNDS = 3  # a defect may only stand out once another of its kind has gone
 _LEAST_LEAD = 1.3  # over the usual distance. A smaller lead is chance
 _LEAST_OF_A_VARIANT = 3
 _WIDESPREAD = 0.75  # at this quantile of an image's distances, a quarter of its patches are farther
+
+ImageDistance = Callable[[np.ndarray], float]
+"""Gives an image's distance from those of its patches."""
 
 
 class Screened(NamedTuple):
@@ -32,18 +36,16 @@ def fence(distances: np.ndarray) -> float:
 
 
 def _distances(
-    images: ImagePatches, bank: memory_bank.MemoryBank, window_cells: int | None
+    images: ImagePatches, bank: memory_bank.MemoryBank, of_image: ImageDistance
 ) -> tuple[np.ndarray, float]:
     """Each image's distance, with a rare variant's taken from its own kind, and their fence."""
     distances, widespread = np.zeros((2, len(images)))
     for number, of_patches in enumerate(memory_bank.unseen_patch_distances(images, bank)):
-        distances[number] = memory_bank.image_distance(of_patches, window_cells)
+        distances[number] = of_image(of_patches)
         widespread[number] = np.quantile(of_patches, _WIDESPREAD)
     limit = fence(distances)
     from_own_kind = {
-        number: memory_bank.image_distance(
-            memory_bank.patch_distances(images[number], bank, bank.owners != number), window_cells
-        )
+        number: of_image(memory_bank.patch_distances(images[number], bank, bank.owners != number))
         for number in np.flatnonzero(
             (distances > limit) & (widespread > fence(widespread))
         ).tolist()
@@ -56,14 +58,18 @@ def _distances(
 
 
 def screened_bank(
-    images: ImagePatches, size: int, rng: np.random.Generator, window_cells: int | None = None
+    images: ImagePatches,
+    size: int,
+    rng: np.random.Generator,
+    levels: int = 1,
+    of_image: ImageDistance = memory_bank.image_distance,
 ) -> Screened:
     """A memory bank of at most `size` patches, from the images that don't stand out."""
     kept, rounds = np.arange(len(images)), 0
     while True:
         subset = [images[number] for number in kept.tolist()]
-        bank = memory_bank.build_bank(subset, size, rng)
-        distances, limit = _distances(subset, bank, window_cells)
+        bank = memory_bank.build_bank(subset, size, rng, levels)
+        distances, limit = _distances(subset, bank, of_image)
         if rounds == _ROUNDS or (distances <= limit).all():
             return Screened(bank, kept, distances)
         kept, rounds = kept[distances <= limit], rounds + 1

@@ -27,7 +27,7 @@ def shows_defects_whole(
     if min(len(good), sum(map(len, kinds.values()))) < _LEAST_PHOTOS:
         return False
     logging.info("The photos are large. A short trial finds out whether their defects need tiles.")
-    model, rng = NearestPatch(store_size=_BANK_SIZE), np.random.default_rng(seed)
+    model, rng = NearestPatch(store_size=_BANK_SIZE, multi_level=True), np.random.default_rng(seed)
     model.net_initialize("IMAGENET", seed=seed)
     chain, forward = model.arrange_transforms(transforms, "eval"), forward_of(model.net)
 
@@ -36,12 +36,12 @@ def shows_defects_whole(
         return maps.reshape(len(maps), -1).T
 
     stored = list(map(patches, spread_over(training, _STORED_PHOTOS)))
-    bank = memory_bank.build_bank(stored, _BANK_SIZE, rng)
+    bank = memory_bank.build_bank(stored, _BANK_SIZE, rng, model.net.levels)
 
     def distances(entries: Sequence[Entry]) -> list[float]:
         every = np.ones(len(bank.owners), bool)
         each = (memory_bank.patch_distances(patches(entry), bank, every) for entry in entries)
-        return list(map(memory_bank.image_distance, each))
+        return [memory_bank.image_distance(own, least_top=model.net.least_top) for own in each]
 
     of_good, count = distances(good), max(_LEAST_OF_A_KIND, _DEFECTIVE_PHOTOS // len(kinds))
     for kind, entries in kinds.items():

@@ -1,7 +1,6 @@
 """Each patch's distance to the nearest patch in a memory bank of good images.
 
-As in PatchCore (Roth et al., 2022) and AnomalyDINO (Damm et al., 2025). It takes a backbone's two
-middle stages, since the first knows too little and the last has lost the fine texture.
+As in PatchCore (Roth et al., 2022) and AnomalyDINO (Damm et al., 2025).
 """
 
 from typing import NoReturn
@@ -9,77 +8,39 @@ from typing import NoReturn
 import numpy as np
 import paddle
 from paddle import nn
-from paddle.nn import functional
 
 from paddlekit.engine.checkpoint import Checkpoint
 from paddlekit.engine.gradient_free import Fit, GradientFree
 from paddlekit.engine.job import Job
 from paddlekit.errors import UsageError
 from paddlekit.inference.evaluator import Scores
-from paddlekit.models.backbones import build_backbone, dinov2
+from paddlekit.models.backbones import dinov2
 from paddlekit.models.fitting import Fitting
 from paddlekit.models.on_backbone import OnBackbone
 from paddlekit.models.training_method import training_method
-from paddlekit.nn.cpu import fusing
 from paddlekit.paddlex.dictionaries import Verdict
 from paddlekit.paddlex.methods import ThresholdMethods
 from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import checks, logging
-from paddlekit.tasks.anomaly import memory_bank, thresholds
+from paddlekit.tasks.anomaly import thresholds
 from paddlekit.tasks.anomaly.decoder import AnomalyScoring
 from paddlekit.tasks.anomaly.evaluator import BALANCED_THRESHOLD
+from paddlekit.tasks.anomaly.families.patch_networks import AllStages, MiddleStages
 from paddlekit.tasks.anomaly.fitting import fit_banks
+from paddlekit.tasks.anomaly.memory_bank import LEAST_TOP
 from paddlekit.tasks.anomaly.metrics import score_images
 from paddlekit.tasks.anomaly.windows import OVERVIEW_LIMIT
 from paddlekit.weights.state import assign
 
-_MOST_STORED = 2**18
-
-
-def _unit(maps: paddle.Tensor) -> paddle.Tensor:
-    return maps * paddle.rsqrt((maps * maps).sum(1, keepdim=True) + 1e-12)
-
-
-class PatchNetwork(nn.Layer):
-    """Gives the patches' features. `scores` compares them with the memory bank, `store`."""
-
-    def __init__(self, backbone: str, input_channel: int, store_size: int) -> None:
-        super().__init__()
-        self._is_transformer = backbone in dinov2.WEIGHTS
-        if self._is_transformer:
-            self.backbone = dinov2.MiddleMaps(backbone, input_channel)
-            width = 2 * self.backbone.width
-        else:
-            self.backbone = build_backbone(backbone, input_channel)
-            width = sum(self.backbone.channels[-3:-1])
-        self.store = self.create_parameter([width, store_size], nn.initializer.Normal(std=0.01))
-        self.limit = self.create_parameter([1], nn.initializer.Constant(1.0))
-
-    def forward(self, image: paddle.Tensor) -> paddle.Tensor:
-        """Each patch is averaged with its neighbours, to steady it against noise and shifts."""
-        maps = self.backbone(image)
-        finer, coarser = maps if self._is_transformer else maps[-3:-1]
-        finer = functional.avg_pool2d(_unit(finer), 3, 1 if self._is_transformer else 2, 1)
-        coarser = functional.avg_pool2d(_unit(coarser), 3, 1, 1)
-        return _unit(paddle.concat([finer, coarser], axis=1))
-
-    def scores(self, patches: paddle.Tensor) -> list[paddle.Tensor]:
-        """The scores of the image and of each patch, from 0 to 1. A distance of `limit` is 0.5."""
-        likeness = fusing.product(patches.transpose([0, 2, 3, 1]), self.store).max(axis=3)
-        distances = (1 - likeness).clip(min=0)
-        ranked = paddle.sort(distances.flatten(1), axis=1, descending=True)
-        ranks = paddle.cumsum(paddle.ones_like(ranked), axis=1)
-        is_top = (ranks <= (ranks[:, -1:] * memory_bank.TOP_SHARE + 1e-3).clip(min=1)).astype(
-            "float32"
-        )
-        worst = (ranked * is_top).sum(1, keepdim=True) / is_top.sum(1, keepdim=True)
-        return [worst / (worst + self.limit), distances / (distances + self.limit)]
+STORE_SIZE, _MOST_STORED = 8192, 2**18
 
 
 class NearestPatch(OnBackbone, ThresholdMethods[Verdict], GradientFree):
     """Scores how unlike the good images an image is. `train` stores patches, and takes no steps.
 
     `store_size` patches are kept however many images there are. `num_classes` is always 2.
+    `multi_level` compares all four stages of DINOv2 in place of the two middle ones, which suits
+    good parts that vary much. `paddlekit.train` sets it.
     """
 
     model_type = AnomalyScoring.model_type
@@ -94,8 +55,9 @@ class NearestPatch(OnBackbone, ThresholdMethods[Verdict], GradientFree):
         num_classes: int = 2,
         backbone: str = "DINOv2_small",
         *,
-        store_size: int = 8192,
+        store_size: int = STORE_SIZE,
         input_channel: int = 3,
+        multi_level: bool = False,
     ) -> None:
         if num_classes != 2:
             raise UsageError("An anomaly detector has two verdicts, so num_classes must be 2.")
@@ -103,6 +65,9 @@ class NearestPatch(OnBackbone, ThresholdMethods[Verdict], GradientFree):
         self.choose_backbone(backbone)
         self._store_size = checks.whole_number("store_size", store_size, 16)
         checks.number("store_size", store_size, 16, _MOST_STORED)
+        if multi_level and self.backbone not in dinov2.WEIGHTS:
+            raise UsageError(f"multi_level needs a DINOv2 backbone. Leave it out for {backbone}.")
+        self._network = AllStages if multi_level else MiddleStages
 
     train = training_method("", train_batch_size=1, false_alarms=0.05)
 
@@ -111,7 +76,7 @@ class NearestPatch(OnBackbone, ThresholdMethods[Verdict], GradientFree):
         return {"backbone": fitting.usual_backbone}
 
     def build_net(self) -> nn.Layer:
-        return PatchNetwork(self.backbone, self.card.input_channel, self._store_size)
+        return self._network(self.backbone, self.card.input_channel, self._store_size)
 
     def adopt(self, checkpoint: Checkpoint, source: object = "The checkpoint") -> None:
         super().adopt(checkpoint, source)
@@ -119,7 +84,7 @@ class NearestPatch(OnBackbone, ThresholdMethods[Verdict], GradientFree):
         self.card.postprocess = dict(checkpoint.card.postprocess)
 
     def head_names(self) -> list[str]:
-        return ["store", "limit"]
+        return [name for name in self.net.state_dict() if not name.startswith("backbone.")]
 
     def decode(self, outputs: paddle.Tensor) -> list[paddle.Tensor]:
         assert self._net is not None
@@ -133,13 +98,13 @@ class NearestPatch(OnBackbone, ThresholdMethods[Verdict], GradientFree):
 
     def fit(self, run: Fit) -> list[int]:
         """Fill the memory bank from the good images, and set the threshold."""
-        size, false_alarms = self._store_size, run.job.settings.false_alarms
-        fitted = fit_banks(run, size)
-        stored = fitted.patches
-        assign(self.net.store, np.resize(stored, (size, stored.shape[1])).T)
+        fitted = fit_banks(run, self._store_size, self.net)
+        self.net.remember(fitted.bank)
         assign(self.net.limit, np.full(1, fitted.limit, np.float32))
         self.card.score_threshold = thresholds.FROM_GOOD_IMAGES
-        self.card.postprocess = {"false_alarms": false_alarms}
+        self.card.postprocess = {"false_alarms": run.job.settings.false_alarms}
+        if self.net.least_top > 1:
+            self.card.postprocess[LEAST_TOP] = self.net.least_top
         if fitted.overview_limit:
             self.card.postprocess[OVERVIEW_LIMIT] = fitted.overview_limit / fitted.limit
         return fitted.indices
