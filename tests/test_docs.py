@@ -17,7 +17,7 @@ from paddlekit import cli, tasks
 from paddlekit.io.imaging.images import find_images, read_image, write_image
 from paddlekit.tasks.det.recipe import DetectionRecipe
 from paddlekit.tasks.recipe import Recipe
-from paddlekit.tasks.seg.recipe import FrozenSegmentationRecipe
+from paddlekit.tasks.seg.recipe import CropRecipe, FrozenSegmentationRecipe
 
 ROOT = TESTS.parent
 PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "deploy/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -65,7 +65,7 @@ def run_command(line, is_trained=False):
     "page", [page for page in PAGES if snippets(page) and page != CHINESE], ids=name_of
 )
 def test_snippets(page, request, monkeypatch, shapes, scenes, label_maps, narrow_dinov2):
-    for recipe in (Recipe, DetectionRecipe, FrozenSegmentationRecipe):
+    for recipe in (Recipe, DetectionRecipe, FrozenSegmentationRecipe, CropRecipe):
         monkeypatch.setattr(recipe, "epochs", lambda self, steps, size: 1)
     monkeypatch.setattr("paddlekit.workflows.outcome._was_cut_short", lambda plan: True)
     folders = {"my_photos": shapes, "new_photos": shapes / "circle", "my_masks": label_maps}

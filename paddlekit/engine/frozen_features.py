@@ -21,6 +21,20 @@ def count_views(loader: TrainLoader) -> int:
     return len({hashlib.sha256(loader.first_image(draw).data).digest() for draw in range(_DRAWS)})
 
 
+def _frozen_parts(network: nn.Layer) -> list[nn.Layer]:
+    layers = network.sublayers(include_self=True)
+    return [part for x in layers if hasattr(x, "frozen_parts") for part in x.frozen_parts()]
+
+
+def _repeated_views(loader: TrainLoader) -> int:
+    """How many different images the frozen layers meet in a run, or 0 if they seldom repeat."""
+    sampler = loader.dataset.sampler
+    if sampler and sampler.sampling.fixed_views:
+        return sampler.sampling.fixed_views
+    views = count_views(loader)
+    return views * len(loader.dataset) if views <= _MOST_VIEWS else 0
+
+
 def digest_of(parts: Iterable[nn.Layer]) -> bytes:
     """Stands for those layers' weights in `FeatureCache.hold_for`. They must be on the CPU."""
     # Unlike `numpy()`, DLPack does not copy them.
@@ -34,16 +48,15 @@ class FrozenFeatures:
         self, network: nn.Layer, loader: TrainLoader, cache: feature_cache.FeatureCache | None
     ) -> None:
         """`cache` may hold features that this network has given before the run."""
-        layers = network.sublayers(include_self=True) if device_of(network) == "cpu" else []
-        parts = [part for x in layers if hasattr(x, "frozen_parts") for part in x.frozen_parts()]
+        parts = _frozen_parts(network) if device_of(network) == "cpu" else []
         self._parts, self._cache = parts, cache or feature_cache.FeatureCache()
-        views = count_views(loader) if parts else 0
-        self._views_repeat = 0 < views <= _MOST_VIEWS
-        self.kept_views = views * len(loader.dataset) if self._views_repeat else 0
+        self.kept_views = _repeated_views(loader) if parts else 0
+        self._views_repeat = self.kept_views > 0
         self._computed_for_scoring = 0
         if self._views_repeat:
             logging.info("The frozen layers see each view once, so later epochs are much quicker.")
-        elif parts:
+        elif parts and _frozen_parts(getattr(network, "backbone", network)):
+            # Other frozen layers, such as a blended probe's, do not run in training.
             logging.info(
                 "Each epoch sees new views of the images, so the frozen layers run in each. With "
                 "flips as the only random transforms, they would run once."

@@ -11,6 +11,7 @@ from paddlekit.engine.freezing import running_statistics
 from paddlekit.engine.group import Group
 from paddlekit.engine.optimizers import ScheduledOptimizer
 from paddlekit.errors import TrainingError, UsageError
+from paddlekit.nn import feature_cache
 from paddlekit.nn.cpu import onednn, precision
 from paddlekit.nn.programs import Program, device_of
 from paddlekit.options.settings import TrainSettings
@@ -147,7 +148,10 @@ class Updater:
         autocast = precision.mixed if self._on_cpu else paddle.amp.auto_cast
         for batch in batches:
             with program.active(), autocast(mixed):
-                values = self._loss(program(batch.images), batch)
+                with feature_cache.with_scenes_of(batch.samples):
+                    outputs = program(batch.images)
+                values = self._loss(outputs, batch)
+                del outputs  # The backward pass frees each tensor that nothing else holds.
             if not isinstance(values, dict) or not paddle.is_tensor(values.get("loss")):
                 raise UsageError("A model's loss() must return a dict with a tensor under 'loss'.")
             (values["loss"] * share).backward()

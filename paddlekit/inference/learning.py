@@ -7,7 +7,7 @@ import numpy as np
 
 from paddlekit.inference.evaluator import Details
 
-_LEAST_F1 = 0.05  # below it, the few hits are those that any spray of guesses would get
+LEAST_F1 = 0.05  # below it, the few hits are those that any spray of guesses would get
 _NEARLY_ALL = 0.95
 _FEWEST_TO_TELL_FAILURE = 10
 _FEWEST_TO_TELL_CHANCE, _STANDARD_ERRORS = 40, 2
@@ -21,7 +21,7 @@ def best_f1(details: Details) -> np.ndarray:
 def unfound_classes(details: Details) -> list[int]:
     """The ids of the classes that the images hold and the model does not find."""
     support, f1 = np.array(details.get("support", ())), best_f1(details)
-    return np.flatnonzero((support > 0) & (f1 < _LEAST_F1)).tolist()
+    return np.flatnonzero((support > 0) & (f1 < LEAST_F1)).tolist()
 
 
 def is_empty(details: Details) -> bool:

@@ -6,6 +6,7 @@ file or transform can meet a stale entry. The engine says when the frozen weight
 
 import contextlib
 import contextvars
+import functools
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +20,7 @@ from paddle import nn
 from paddlekit.io import workspaces
 from paddlekit.nn.cpu import fusing, onednn, precision
 from paddlekit.runtime import logging
+from paddlekit.structures.sample import Sample, Scene
 
 MEMORY_BOUND, DISK_BOUND = 2**30, 32 * 2**30
 _LARGEST_EXACT = 2**14  # values; a larger tensor is kept as float16
@@ -60,9 +62,27 @@ class FeatureCache:
         found = [self._of_image(owner, compute, image) for image in pixels]
         return [_as_batch(part) for part in zip(*found, strict=True)]
 
+    def under_crops(
+        self, owner: object, compute: Compute, scenes: Sequence[Scene], stride: int, size: list[int]
+    ) -> paddle.Tensor:
+        """Cuts `size` rows and columns out of the NHWC map that `compute` gives for each scene."""
+        parts = []
+        for scene in scenes:
+            (whole,) = self._entry(owner, compute, scene.key, functools.partial(_planes, scene))
+            left, top = (place // stride for place in scene.corner)
+            part = whole[:, top : top + size[0], left : left + size[1]]
+            lacking = np.subtract(size, part.shape[1:3])
+            parts.append(np.pad(part, np.c_[[0] * 4, [0, *lacking, 0]]) if lacking.any() else part)
+        return _as_batch(parts)
+
     def _of_image(self, owner: object, compute: Compute, image: np.ndarray) -> list[np.ndarray]:
-        digest, dtype = xxhash.xxh3_128_hexdigest(image.data), precision.activations().name
-        key = f"{digest}-{image.shape[-2]}-{id(owner)}-{dtype}"
+        name = f"{xxhash.xxh3_128_hexdigest(image.data)}-{image.shape[-2]}"
+        return self._entry(owner, compute, name, lambda: image)
+
+    def _entry(
+        self, owner: object, compute: Compute, name: str, image: Callable[[], np.ndarray]
+    ) -> list[np.ndarray]:
+        key = f"{name}-{id(owner)}-{precision.activations().name}"
         entry = self._entries.get(key)
         if isinstance(entry, Path):
             entry = _read(entry)
@@ -71,7 +91,7 @@ class FeatureCache:
             return entry
         start = time.monotonic()
         with using(None), paddle.no_grad(), fusing.constant_weights(self._packed):
-            tensors = compute(paddle.to_tensor(image[None]))
+            tensors = compute(paddle.to_tensor(image()[None]))
         arrays = [_compact(tensor.numpy()) for tensor in tensors]
         self.computed += 1
         self._keep(key, arrays)
@@ -105,6 +125,10 @@ class FeatureCache:
         return path
 
 
+def _planes(scene: Scene) -> np.ndarray:
+    return np.ascontiguousarray(scene.pixels().transpose(2, 0, 1), np.float32)
+
+
 def _compact(array: np.ndarray) -> np.ndarray:
     """A bfloat16 tensor comes as uint16, and is compact already."""
     is_large = array.dtype == np.float32 and array.size > _LARGEST_EXACT
@@ -136,6 +160,30 @@ def using(cache: FeatureCache | None) -> Iterator[None]:
         yield
     finally:
         _active.reset(token)
+
+
+_scenes: contextvars.ContextVar[Sequence[Scene]] = contextvars.ContextVar("scenes", default=())
+
+
+@contextlib.contextmanager
+def with_scenes_of(samples: Sequence[Sample]) -> Iterator[None]:
+    """Tell the layers where the images of the next batch were cut from, if they are crops."""
+    token = _scenes.set([sample.scene for sample in samples if sample.scene])
+    try:
+        yield
+    finally:
+        _scenes.reset(token)
+
+
+def has_scenes() -> bool:
+    return bool(_scenes.get())
+
+
+def under_crops(owner: nn.Layer, compute: Compute, stride: int, size: list[int]) -> paddle.Tensor:
+    """Like `cached`, but for the batch's scenes. It gives the part of each that its crop covers."""
+    cache = _active.get()
+    assert cache is not None
+    return cache.under_crops(owner, compute, _scenes.get(), stride, size)
 
 
 def is_on() -> bool:

@@ -1,8 +1,8 @@
 """One image with its targets, and a batch of them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -123,6 +123,17 @@ class Instances:
         return Instances(boxes, self.classes, fields=fields)[has_area]
 
 
+class Scene(NamedTuple):
+    """The image from which a training crop was cut. Frozen layers see it in place of the crop."""
+
+    key: str
+    """Equal keys stand for equal pixels, so that those need not be made to be recognised."""
+    pixels: Callable[[], np.ndarray]
+    """Gives the whole HWC image as a network takes it."""
+    corner: tuple[int, int]
+    """The crop's left and top in that image."""
+
+
 @dataclass(frozen=True)
 class Sample:
     """An HWC image and its targets. Transforms return a new one and never write to its arrays.
@@ -144,6 +155,7 @@ class Sample:
     """Boxes around what was left unlabelled, such as crowds. It is not background."""
     unannotated: tuple[int, ...] = ()
     """The ids of the classes that nobody labelled in this image, so that it may show them."""
+    scene: Scene | None = None
 
     @classmethod
     def of(cls, image: np.ndarray, name: str = "an array", **targets: Any) -> "Sample":

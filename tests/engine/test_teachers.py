@@ -133,7 +133,7 @@ def test_a_segmenter_learns_from_one_of_another_size(label_maps):
     teacher.card.transforms.insert(0, {"ResizeByLong": {"long_size": 128}})
     teacher.net[-1].bias.set_value(np.array([0, 0, 40, 0], np.float32))
     options = {"epochs": 6, "learning_rate": 0.03, "unlabelled": "more", "teacher": teacher}
-    train(label_maps, Local, **options)
+    train(label_maps, Local, rebalance=False, **options)  # which would fight so odd a teacher
     student = pdx.load_model("output/epoch_6")
     assert (teacher(images[0]).label_map == 2).mean() > 0.7
     assert (student(images[0]).label_map == teacher(images[0]).label_map).mean() > 0.7

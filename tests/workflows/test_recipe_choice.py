@@ -40,7 +40,7 @@ def planned(data, settings=None, **choices):
         ),
         ("label_maps", {}, ("DINOv2Seg", "DINOv2_small", True)),
         ("label_maps", {"backbone": "ResNet18"}, ("DeepLabv3p", "ResNet18", False)),
-        ("label_maps", {"tile": 32}, ("DeepLabv3p", "ResNet18", False)),
+        ("label_maps", {"tile": 32}, ("DINOv2Seg", "DINOv2_small", True)),
         ("scenes", {"task": "multilabel"}, ("MultiLabelClassifier", "DINOv2_small", True)),
         ("scenes", {}, ("FCOS", "ResNet18", False)),
         ("scenes", {"backbone": "DINOv2_small"}, ("FCOS", "DINOv2_small", True)),

@@ -39,6 +39,9 @@ class WindowSampling:
     """A photo's length when it is seen whole, and the size of the objects that need that view."""
     total_pixels: float = 0
     """Of all the photos. If they would fill more than a gigabyte, they are kept as JPEG."""
+    fixed_views: int = 0
+    """If set, windows lie on a grid, so that frozen layers meet the same ones again. It counts
+    those of all photos, in each of their flips and turns."""
 
 
 class _Labels(NamedTuple):
@@ -65,6 +68,14 @@ def _aims(sample: Sample, class_weights: Sequence[float] | None) -> tuple[np.nda
             boxes.append(np.stack([columns, rows, columns + 1, rows + 1], axis=1))
             odds.append(np.full(len(places), class_weights[number]))
     return np.concatenate(boxes), np.concatenate(odds)
+
+
+def _on_grid(corner: np.ndarray, size: tuple[int, int], extent: np.ndarray) -> np.ndarray:
+    """Of the fewest evenly spread windows that cover a photo, the one nearest to `corner`."""
+    room = np.subtract(size, extent)
+    gaps = (-(-room // extent)).clip(1)
+    # Each window takes an equal share of the corners, so those at the edges come no less often.
+    return corner * (gaps + 1) // (room + 1) * room // gaps
 
 
 def _scaled(array: np.ndarray, factor: float, method: int) -> np.ndarray:
@@ -136,6 +147,8 @@ class WindowSampler:
         for number, factor_of_class in () if labels.has_label_map else self.factors.items():
             odds[labels.sample.objects.classes == number] *= factor_of_class
         corner = geometry.aimed_corner(photo.size, extent, aims, odds, _AIMED_SHARE, rng)
+        if own.fixed_views:
+            corner = _on_grid(corner, photo.size, extent)
         box = np.append(corner, corner + extent)
         pixels = photo.window(*box.tolist())
         if own.pads and extent.max() < side:

@@ -37,6 +37,7 @@ Maps = list[paddle.Tensor]
 
 _PADDLEX_FORM = InputForm(False, HALF, HALF)
 _LEAST_PRIOR = 0.01  # of the commonest class's; from lower, a short run is spent on raising it
+_TALLIED_STEP = 5  # It is odd, so that the pixels do not all lie alike within a network's cells.
 
 
 def class_layer(in_channels: int, num_classes: int, kernel_size: int = 1) -> nn.Layer:
@@ -97,6 +98,7 @@ class BaseSegmenter(OnBackbone, SegmenterMethods):
         self.card.postprocess, self.card.to_rgb = {"ignore_index": loss.ignore_index}, False
         self._given_loss = loss
         self._input_form: InputForm | None = None
+        self._last_answers: tuple[np.ndarray, np.ndarray] | None = None
 
     train = segmenter_training("IMAGENET")
 
@@ -124,6 +126,18 @@ class BaseSegmenter(OnBackbone, SegmenterMethods):
 
     def weigh_classes(self, factors: Mapping[int, float]) -> None:
         self._given_loss = replace(self._given_loss, factors=factors)
+
+    def last_tally(self) -> np.ndarray:
+        """For some of the last training batch's pixels: each class's hits, labels and answers."""
+        truth, found = self._last_answers or (np.zeros(0, int), np.zeros(0, int))
+        parts = truth[truth == found], truth, found
+        return np.array([np.bincount(part, minlength=self.num_classes) for part in parts])
+
+    def _note_answers(self, logits: paddle.Tensor, batch: Batch) -> None:
+        some = np.s_[..., ::_TALLIED_STEP, ::_TALLIED_STEP]
+        found = logits.detach()[some].astype("float32").numpy().argmax(axis=1)
+        valid = batch.targets["valid"][some]
+        self._last_answers = batch.targets["label"][some][valid], found[valid]
 
     def collate(
         self, samples: list[Sample], rng: np.random.Generator, settings: TrainSettings | None
@@ -153,6 +167,8 @@ class BaseSegmenter(OnBackbone, SegmenterMethods):
         if unannotated.has_gaps(batch.samples):
             is_silent = self._may_pass_for_background(batch)
             heads = [muted(logits.astype("float32"), is_silent) for logits in heads]
+        if not heads[0].stop_gradient and paddle.in_dynamic_mode():
+            self._note_answers(heads[0], batch)
         pairs = zip(heads, self.loss_weights, strict=False)
         main, *others = (self._loss(logits, targets) * weight for logits, weight in pairs)
         if not others:

@@ -1,14 +1,28 @@
 """Measures how much of a dataset's thin and small regions is lost when its images are shrunk."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import cv2
 import numpy as np
 
-_OUTPUT_STRIDE = 4  # The recipes' segmenters give one score for so many pixels each way.
+from paddlekit.tasks.seg.datasets import LabelSource
+
+OUTPUT_STRIDE = 4  # The recipes' segmenters give one score for so many pixels each way.
 _LARGEST_PART = 1792
+_MASKS_MEASURED = 8
 _INSIDE = 0.4  # A loss that weighs rare classes more draws their borders a little wide.
+
+
+def some_masks(masks: Sequence[LabelSource]) -> list[LabelSource]:
+    """A few masks from all over a dataset, and as many again for the classes that those lack."""
+    mixed = [mask for mask in masks if len(mask.ids) > 1]
+    chosen = mixed[:: max(1, len(mixed) // _MASKS_MEASURED)][:_MASKS_MEASURED]
+    shown = {number for mask in chosen for number in mask.ids.tolist()}
+    for mask in mixed:
+        if len(chosen) < 2 * _MASKS_MEASURED and not shown.issuperset(mask.ids.tolist()):
+            chosen.append(mask)
+            shown.update(mask.ids.tolist())
+    return chosen
 
 
 def _part_with(label_map: np.ndarray, number: int) -> np.ndarray:
@@ -23,7 +37,9 @@ def _part_with(label_map: np.ndarray, number: int) -> np.ndarray:
     return label_map[top : top + _LARGEST_PART, left : left + _LARGEST_PART]
 
 
-def best_overlaps(masks: Sequence[Any], classes: int, long_sides: Sequence[int]) -> np.ndarray:
+def best_overlaps(
+    masks: Sequence[LabelSource], classes: int, long_sides: Sequence[int]
+) -> np.ndarray:
     """For each of the sides, the IoU that a perfect segmenter of images of that size could reach.
 
     It is the mean over all classes but the commonest, which surrounds the others.
@@ -36,9 +52,7 @@ def best_overlaps(masks: Sequence[Any], classes: int, long_sides: Sequence[int])
             truth = (_part_with(label_map[::step, ::step], number) == number).astype(np.uint8) * 255
             size = truth.shape[::-1]
             for row, side in enumerate(long_sides):
-                cells = np.ceil(np.multiply(size, step * side / _OUTPUT_STRIDE / length)).astype(
-                    int
-                )
+                cells = np.ceil(np.multiply(size, step * side / OUTPUT_STRIDE / length)).astype(int)
                 scores = cv2.resize(truth, cells.tolist(), interpolation=cv2.INTER_AREA)
                 found = cv2.resize(scores, size) > _INSIDE * 255
                 shared[row, number] += np.count_nonzero(found & (truth > 0))
