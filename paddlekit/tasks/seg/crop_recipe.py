@@ -96,9 +96,11 @@ class CropRecipe(FrozenSegmentationRecipe):
         return size if is_affordable else super().image_size()
 
     def _patch_stride(self, size: int) -> int:
-        side = self.tile_size() or (0 if self._is_raster else size)
-        is_large = side > LONGEST_SIDE or (self._is_fine and self._sizes.max() > 2 * _HALVED_WINDOW)
-        return 2 * STRIDE if is_large and side > SIDES[1] else STRIDE
+        """Thin regions lose little if DINOv2 sees less, and a large photo has many tiles."""
+        tile = self.tile_size() or 0
+        are_many = self._is_fine and tile > SIDES[1] and self._sizes.max() > 2 * _HALVED_WINDOW
+        side = tile if self._keeps_scale else size
+        return 2 * STRIDE if side > LONGEST_SIDE or are_many else STRIDE
 
     @property
     def _usual_crop(self) -> int:

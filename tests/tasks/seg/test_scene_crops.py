@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from support import StopAt, distance, paddle
 
 import paddlekit as pdx
+from paddlekit import cli
 from paddlekit.data.loading.windows import _on_grid
 from paddlekit.engine.freezing import adjusted
 from paddlekit.engine.rebalancing import Rebalancing
@@ -143,6 +144,8 @@ def test_strides_that_no_network_has_are_refused():
         ({"size": (565, 584), "width": 2}, (1, 16), 584, None),
         ({"size": (565, 584), "width": 2, "suffix": "tif"}, (1, 16), 128, 608),
         ({"size": (1100, 400), "width": 2}, (1, 32), 1100, None),
+        ({"size": (2000, 300), "width": 24}, (1, 16), 640, None),
+        ({"size": (2600, 300), "width": 1}, (1, 32), 128, 512),
         ({"size": (300, 300), "width": 50}, (4, 16), 448, None),
         ({"size": (300, 300), "width": 50, "depth": np.uint16}, (4, 16), 192, 320),
     ],
@@ -233,3 +236,13 @@ def test_exports_take_any_size(output_stride, patch_stride):
         images = np.random.default_rng(0).normal(size=(2, 3, rows, 133)).astype(np.float32)
         for export in exports:
             np.testing.assert_allclose(export.runner(images)[0], live.runner(images)[0], atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [1, 50])
+def test_a_recipes_model_can_be_pruned(width):
+    model = pdx.train(data := lines((150, 130), width), epochs=1, use_vdl=False)
+    assert cli.main(["prune", "output/best_model", data, "--flops", "0.8", "--epochs", "1"]) == 0
+    pruned = pdx.load_model("pruned/best_model")
+    sizes = [sum(p.size for p in own.net.parameters()) for own in (pruned, model)]
+    assert sizes[0] < sizes[1] and pruned("data/images/0.png").label_map.shape == (130, 150)
