@@ -137,8 +137,6 @@ class ProbeSearch:
             needed = _LEAD_OVER_DEPTH if is_deeper else 0
             best = usual if usual.verdict.lead_over(smaller.verdict) > needed else smaller
         best = self._enlarged(best) if is_free else best
-        if best.size > size:
-            return best
         fitting = int(size * _BASE_SIZE_SHARE / dinov2.PATCH) * dinov2.PATCH
         return self._widened(best, min(best.size, fitting) if is_free else size)
 
