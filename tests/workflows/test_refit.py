@@ -9,6 +9,7 @@ import pytest
 from support import Smooth, distance
 
 import paddlekit as pdx
+from paddlekit import tasks
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.splits.trained import trained_among
 from paddlekit.engine import running
@@ -150,3 +151,21 @@ def test_a_ridge_head_is_scored_by_folds_and_fitted_to_all_images(photos, narrow
     # The random features of this DINOv2 tell little, but a ridge head learns them by heart.
     learned = pdx.load_model("elsewhere").evaluate(pdx.datasets.load(photos, "val"))
     assert found["acc1"] < learned["acc1"] == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["scenes", "label_maps"])
+def test_the_recipes_for_objects_and_label_maps_take_the_stretch(
+    name, request, photos, narrow_dinov2, monkeypatch
+):
+    kinds = [Recipe, *(task.recipe for task in tasks.every())]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+        monkeypatch.setattr(kind, "epochs", lambda *_: 2)
+    monkeypatch.setattr(refit, "_is_worse", lambda *_: False)
+    source = request.getfixturevalue(name)
+    shutil.copytree(source, "data", ignore=shutil.ignore_patterns("*_list.txt"))
+    model = pdx.train("data", image_size=56, use_vdl=False)
+    assert distance(model, f"output/epoch_{model.completed_epochs}") > 0
+    assert unseen("output/best_model", "data/JPEGImages") == 0
+    assert "from before the model went on" in pdx.evaluate(model, "data").verdict
