@@ -74,6 +74,12 @@ def test_a_heads_scores_are_about_how_often_it_is_right(gap):
     assert scores.max(axis=1).mean() == pytest.approx((scores.argmax(1) == new).mean(), abs=0.1)
 
 
+def test_folds_of_a_few_images_score_about_chance_where_there_is_nothing_to_learn():
+    classes, folds = np.arange(30) // 3, np.arange(30) % FOLDS
+    ridges = [Ridge.of(clusters(classes, 0, seed), classes, folds, 10) for seed in range(40)]
+    assert np.mean([Verdict.of(ridge.logits, classes).accuracy for ridge in ridges]) > 0.09
+
+
 def test_a_rare_class_is_still_named():
     classes, new = np.r_[np.zeros(300, int), np.ones(8, int)], np.arange(400) % 2
     head = Ridge.of(clusters(classes, 0.35), classes, np.arange(308) % FOLDS, 2).head

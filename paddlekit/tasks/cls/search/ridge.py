@@ -46,11 +46,16 @@ class Ridge:
         # Least squares hardly ever names a rare class, unless its images count for more.
         sizes = np.bincount(classes)[classes]
         slack = np.sqrt(sizes / sizes.mean(), dtype=np.float32)
-        marks = np.eye(count, dtype=np.float32)[classes] - 1 / count
+        marks = np.full((len(classes), count), -1 / count, np.float32)
+        marks[np.arange(len(classes)), classes] += 1
 
         def duals(known: np.ndarray, penalty: float) -> np.ndarray:
             ridged = kernel[np.ix_(known, known)] + np.diag(np.float32(penalty) * slack[known])
-            return np.linalg.solve(ridged, marks[known])
+            # Leaving out one of three images would make its class the least likely one. So the
+            # rest of the class stands in for it.
+            own = classes[known]
+            lifts = sizes[known] / np.bincount(own)[own] * known.mean()
+            return np.linalg.solve(ridged, marks[known] * lifts[:, None].astype(np.float32))
 
         def out_of_fold(penalty: float) -> np.ndarray:
             scores = np.zeros_like(marks)
