@@ -141,7 +141,7 @@ def lines(root, side, width):
 
 @pytest.mark.parametrize(
     ("side", "width", "model", "long_side"),
-    [(900, 2, "DINOv2Seg", 896), (900, 30, "DINOv2Seg", 448), (128, 2, "DINOv2Seg", 256)],
+    [(900, 2, "DINOv2Seg", 896), (900, 60, "DINOv2Seg", 448), (128, 2, "DINOv2Seg", 256)],
 )
 def test_few_images_get_enough_steps_at_a_size_that_keeps_their_regions(
     side, width, model, long_side, narrow_dinov2, no_downloads

@@ -10,7 +10,8 @@ from paddlekit.tasks.seg.frozen_recipe import FrozenSegmentationRecipe
 from paddlekit.tasks.seg.thinness import OUTPUT_STRIDE
 from paddlekit.tasks.seg.tuned_recipe import TunedRecipe
 
-_BROAD_IOU = 0.7  # Regions are broad if DINOv2's patches alone could draw them this well.
+# Regions are broad if DINOv2's patches alone could draw them this well: on average, and at best.
+_BROAD_MEAN_IOU, _BROAD_BEST_IOU = 0.7, 0.8
 
 
 class SegmentationRecipe(TunedRecipe):
@@ -29,8 +30,10 @@ class SegmentationRecipe(TunedRecipe):
         """Asks of the training masks how well each resolution could draw them at best."""
         side = int(self._sizes.max()) if self._is_raster else whole.usual_size()
         of_patches = max(1, side * OUTPUT_STRIDE // dinov2.STRIDE)
-        patch_iou, coarse_iou = self._best_overlaps([of_patches, side]).tolist()
-        is_thin = patch_iou < _BROAD_IOU or bool(self._side_for_thin_regions)
+        overlaps = self._best_overlaps([of_patches, side])
+        patch_iou, coarse_iou = overlaps.mean(axis=1).tolist()
+        is_broad = patch_iou >= _BROAD_MEAN_IOU and overlaps[0].max() >= _BROAD_BEST_IOU
+        is_thin = not is_broad or bool(self._side_for_thin_regions)
         return {
             "patch_iou": round(patch_iou, 3),
             "coarse_iou": round(coarse_iou, 3),

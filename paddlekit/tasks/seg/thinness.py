@@ -42,7 +42,7 @@ def best_overlaps(
 ) -> np.ndarray:
     """For each of the sides, the IoU that a perfect segmenter of images of that size could reach.
 
-    It is the mean over all classes but the commonest, which surrounds the others.
+    There is a column for each class but the commonest, which surrounds the others.
     """
     shared, either = np.zeros((2, len(long_sides), classes))
     for mask in masks:
@@ -59,6 +59,4 @@ def best_overlaps(
                 either[row, number] += np.count_nonzero(found | (truth > 0))
     counted = np.flatnonzero(either[-1])
     counted = counted[counted != either[-1].argmax()]
-    return (
-        (shared / either.clip(1))[:, counted].mean(axis=1) if len(counted) else np.ones(len(shared))
-    )
+    return (shared / either.clip(1))[:, counted] if len(counted) else np.ones((len(shared), 1))

@@ -168,7 +168,7 @@ class TunedRecipe(Recipe):
         sides = [*(side for side in _SIDES_FOR_THIN_REGIONS if side < own), own]
         if self._is_raster or len(sides) == 1:
             return None
-        overlaps = self._best_overlaps(sides)
+        overlaps = self._best_overlaps(sides).mean(axis=1)
         if overlaps[0] >= _BEARABLE_SHARE * overlaps[-1]:
             return None
         return sides[int(np.argmax(overlaps >= _WANTED_SHARE * overlaps[-1]))]

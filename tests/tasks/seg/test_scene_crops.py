@@ -146,6 +146,7 @@ def test_strides_that_no_network_has_are_refused():
         ({"size": (1100, 400), "width": 2}, (1, 32), 1100, None),
         ({"size": (2000, 300), "width": 24}, (1, 16), 640, None),
         ({"size": (2600, 300), "width": 1}, (1, 32), 128, 512),
+        ({"size": (300, 300), "width": 10}, (1, 16), 448, None),
         ({"size": (300, 300), "width": 50}, (4, 16), 448, None),
         ({"size": (300, 300), "width": 50, "depth": np.uint16}, (4, 16), 192, 320),
     ],
