@@ -7,6 +7,9 @@ from those that were kept for its whole image, so no step but the first runs DIN
 from collections.abc import Callable
 from typing import TypeVar
 
+from paddlekit import models  # noqa: F401 - it imports Paddle with our settings, so it comes first
+
+# isort: split
 import paddle
 from paddle import nn
 from paddle.nn import functional
