@@ -255,7 +255,7 @@ def test_a_backbone_with_larger_filters_gets_a_larger_rate(size, factor, shapes)
 
 @pytest.mark.parametrize("options", [{"learning_rate": 1e-4}, {"pretrain_weights": None}])
 def test_a_users_rate_and_a_random_backbone_are_not_slowed(options, plan, shapes):
-    assert "backbone_lr_factor" not in plan(shapes, 1, **options)
+    assert "backbone_lr_factor" not in plan(shapes, 1, model="ResNet18", **options)
 
 
 @pytest.mark.parametrize(("each", "gpus"), [(33, 1), (70, 3), (180, 8)])

@@ -10,7 +10,7 @@ from paddlekit.errors import DataError
 from paddlekit.io.imaging.images import ImageSource
 from paddlekit.models.base import BaseAPI
 from paddlekit.nn.cpu import precision
-from paddlekit.nn.cpu.fusing import PackedWeights, constant_weights
+from paddlekit.nn.cpu.fusing import PackedWeights, constant_weights, has_bfloat16
 from paddlekit.nn.feature_cache import FeatureCache, using
 from paddlekit.nn.programs import Decoded, Program
 from paddlekit.preprocessing.base import Chain
@@ -35,7 +35,8 @@ class Embedder:
         self.model = model = model or DINOv2_small(num_classes=2)
         with logging.at_most(logging.WARNING):
             model.net_initialize("IMAGENET", seed=0)
-        self._net, self.cache, self._amp = model.net, cache, amp
+        self._net, self.cache = model.net, cache
+        self._amp = amp and has_bfloat16(or_emulated=True)  # A GPU describes images in float32.
         self._width = model.net.head.weight.shape[0]
         self._program = Program(Decoded(model.net), training=False)
         self._prepared: PackedWeights = {}
