@@ -16,6 +16,7 @@ from paddlekit.tasks.cls.embedding import Embedder
 from paddlekit.tasks.cls.search import probes, race, tuning
 from paddlekit.tasks.cls.search.judging import FOLDS, Verdict, deal_folds, softmax
 from paddlekit.tasks.cls.search.ridge import Ridge, can_be_judged
+from paddlekit.tasks.cls.search.tuning import Counts
 from paddlekit.tasks.search import Budget
 from paddlekit.weights.pretrained import Weights
 from paddlekit.workflows import training
@@ -91,7 +92,10 @@ def test_a_rare_class_is_still_named():
 def test_tuning_keeps_to_its_budget_and_more_never_buys_less(seed):
     rng = np.random.default_rng(seed)
     images, work, size = int(10 ** rng.uniform(1, 5)), 10 ** rng.uniform(3, 6), 14 * (6 + seed)
-    plans = [tuning.affordable_tuning(SMALL, size, images, 3, w, None) for w in (work, 4 * work)]
+    plans = [
+        tuning.affordable_tuning(SMALL, size, Counts(images, 0, 3), w, None)
+        for w in (work, 4 * work)
+    ]
     if plans[0]:
         assert images <= plans[0].samples and plans[0].gflop(plans[0].samples, images) <= work
         assert (plans[1].stages, plans[1].samples) >= (plans[0].stages, plans[0].samples)
@@ -104,9 +108,14 @@ def test_a_step_that_would_take_much_memory_has_fewer_images():
     assert [tuning.batch_for(*size) for size in sizes] == [16, 16, 8, 4, 4]
 
 
+def test_a_large_val_set_leaves_a_slow_cpu_the_last_blocks_to_tune():
+    left = Budget().after(1500 * dinov2.gflop(SMALL, 224)).gflop
+    assert tuning.affordable_tuning(SMALL, 224, Counts(650, 400, 80), left, None).stages == 1
+
+
 def test_few_epochs_of_the_users_rule_tuning_out():
-    assert tuning.affordable_tuning(SMALL, 224, 100, 3, 1e9, 2) is None
-    assert tuning.affordable_tuning(SMALL, 224, 100, 3, 1e9, 30).samples == 3000
+    assert tuning.affordable_tuning(SMALL, 224, Counts(100, 20, 3), 1e9, 2) is None
+    assert tuning.affordable_tuning(SMALL, 224, Counts(100, 20, 3), 1e9, 30).samples == 3000
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from paddlekit.tasks.cls.embedding import Embedder
 from paddlekit.tasks.cls.families.dinov2 import STAGES, DINOv2_base, DINOv2_small
 from paddlekit.tasks.cls.search.judging import Verdict, classes_in_turn, deal_folds
 from paddlekit.tasks.cls.search.ridge import Ridge, can_be_judged
-from paddlekit.tasks.cls.search.tuning import affordable_tuning
+from paddlekit.tasks.cls.search.tuning import Counts, affordable_tuning
 from paddlekit.tasks.recipe import Recipe
 from paddlekit.tasks.search import Budget, Wishes
 from paddlekit.weights.state import assign
@@ -122,8 +122,8 @@ class ProbeSearch:
         return can_tell and not is_settled(best) and _has_room(self.budget, work)
 
     def _tuned_stages(self, size: int) -> int:
-        sizes = self._recipe.images, self._count, self.budget.gflop, self._wishes.epochs
-        tuning = affordable_tuning(SMALL, size, *sizes)
+        counts = Counts.of(self._recipe.data)
+        tuning = affordable_tuning(SMALL, size, counts, self.budget.gflop, self._wishes.epochs)
         return tuning.stages if tuning else 0
 
     def best(self) -> Probe:

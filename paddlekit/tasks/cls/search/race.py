@@ -4,6 +4,7 @@ Each is judged on a fold that it has not seen. The run then goes on from the rac
 the training images, so that the race's steps are not lost.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -26,7 +27,7 @@ from paddlekit.tasks.cls.search.probes import (
     is_settled,
 )
 from paddlekit.tasks.cls.search.ridge import can_be_judged
-from paddlekit.tasks.cls.search.tuning import LEAST_SAMPLES, Tuning, affordable_tuning
+from paddlekit.tasks.cls.search.tuning import LEAST_SAMPLES, Counts, Tuning, affordable_tuning
 from paddlekit.tasks.recipe import Recipe, TriedModel
 from paddlekit.tasks.search import Searched, Wishes, say_tried
 
@@ -34,7 +35,6 @@ _FEWEST_TO_JUDGE = 20
 _PROBE_SHARES, _USUAL_SHARE = (0.25, 0.5, 0.75), 0.33
 # The tuned model goes on learning after the race and the probe does not, so it will count for more.
 _LATER_WEIGHT = 2.5
-_EVALUATIONS = 3  # of val, for which the budget must leave room
 # Where a single frozen pass is already past the budget, tuning may cost this many times as much.
 _OVER_A_FROZEN_PASS = 1.7
 # The race is short, and so underrates tuning. A probe alone must therefore lead by so many
@@ -67,14 +67,14 @@ class _Race:
         self._judged = (search.folds == 0) & can_be_judged(search.classes, search.folds)
 
     def _tuning(self, backbone: str) -> Tuning | None:
-        recipe, size = self._recipe, self._probe.size
-        one_pass, images = dinov2.gflop(backbone, size), recipe.images
-        in_val = len(recipe.data.splits.get(recipe.data.scored_split, ()))
-        work = self.budget.gflop - in_val * (_EVALUATIONS * one_pass + self._probe_gflop)
+        counts, size = Counts.of(self._recipe.data), self._probe.size
+        work = self.budget.gflop - counts.val * self._probe_gflop
         if not self.budget.is_limit and not self._search.is_whole:
-            work = max(work, _OVER_A_FROZEN_PASS * images * dinov2.gflop(SMALL, size))
-        sizes = images, len(recipe.data.labels), work, self._wishes.epochs
-        return None if self.budget.is_running_late else affordable_tuning(backbone, size, *sizes)
+            one_pass = (counts.train + counts.val) * dinov2.gflop(SMALL, size)
+            work = max(work, _OVER_A_FROZEN_PASS * one_pass)
+        if self.budget.is_running_late:
+            return None
+        return affordable_tuning(backbone, size, counts, work, self._wishes.epochs)
 
     @property
     def _probe_gflop(self) -> float:
@@ -169,6 +169,12 @@ def _as_model(entrant: _Entrant, probe: Probe) -> BaseAPI:
     return model
 
 
+def _with_reason(name: str, verdict: Verdict, scores: Mapping[str, float]) -> str:
+    if verdict.accuracy >= max(scores.values(), default=0):
+        return name
+    return f"{name}, since no other is clearly better once its confidence counts too"
+
+
 def search_classifier(recipe: Recipe, wishes: Wishes) -> Recipe:
     """The recipe with the winner as its model. Only training images take part."""
     logging.info("A search on the training images chooses the model.")
@@ -178,7 +184,7 @@ def search_classifier(recipe: Recipe, wishes: Wishes) -> Recipe:
     probe = search.best()
     if len(search.scores) > 1 or is_settled(probe):
         measure = f"accuracy over folds of {len(probe.verdict.hits)} training images"
-        say_tried(measure, search.scores, probe.name)
+        say_tried(measure, search.scores, _with_reason(probe.name, probe.verdict, search.scores))
     race = _Race(recipe, wishes, search, probe)
     if (winner := race.winner()) is None:
         tried = TriedModel(probe.as_model(), probe.embed.cache)

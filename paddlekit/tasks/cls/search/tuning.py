@@ -1,9 +1,11 @@
 """How much of DINOv2 a run can afford to tune, and for how many steps."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.models.backbones import dinov2
 from paddlekit.tasks.cls.families.dinov2 import STAGES
 
@@ -47,13 +49,25 @@ class Tuning:
         return passes * dinov2.gflop(self.backbone, self.size)
 
 
+class Counts(NamedTuple):
+    train: int
+    val: int
+    classes: int
+
+    @classmethod
+    def of(cls, found: FolderData) -> "Counts":
+        val = found.splits.get(found.scored_split, ())
+        return cls(len(found.splits["train"]), len(val), len(found.labels))
+
+
 def affordable_tuning(
-    backbone: str, size: int, images: int, classes: int, gflop: float, epochs: int | None
+    backbone: str, size: int, counts: Counts, gflop: float, epochs: int | None
 ) -> Tuning | None:
     """Tune as many stages as the work allows, since that gains more than further steps do.
 
-    `epochs` is the user's, if any. The race's work is counted in.
+    `epochs` is the user's, if any. The race and the evaluations are counted in.
     """
+    images, val, classes = counts
     wanted = min(_MOST_EPOCHS * images, max(_USUAL_SAMPLES, _EPOCHS_OF_LARGE_SETS * images))
     wanted = max(wanted, LEAST_SAMPLES)
     least = max(images, _LEAST_SHARE * min(wanted, _USUAL_SAMPLES), _LEAST_FOR_A_CLASS * classes)
@@ -65,6 +79,7 @@ def affordable_tuning(
             tuning = Tuning(backbone, size, stages, int(samples))
             # After the race, the run takes the user's epochs, or at least one.
             seen = max(tuning.samples, (epochs or 1) * images + tuning.race_samples)
-            if tuning.gflop(seen, images + min(images, tuning.race_samples)) <= gflop:
+            # Three evaluations of an image cost as much as learning from it once.
+            if tuning.gflop(seen + val, images + min(images, tuning.race_samples) + val) <= gflop:
                 return tuning
     return None
