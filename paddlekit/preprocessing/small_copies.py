@@ -101,7 +101,7 @@ class SmallCopies(_SampleCache):
     def of(self, path: str, targets: Mapping[str, object], decode: Callable[[], Sample]) -> Sample:
         if (key := _key(path, targets)) in self._kept:
             return self._kept[key]
-        if key in self._untouched:
+        if self.keeps_transformed and key in self._untouched:
             return self._untouched[key]
         whole = decode()
         if max(whole.source_size) <= self.long_side:

@@ -98,7 +98,7 @@ class BaseSegmenter(OnBackbone, SegmenterMethods):
         self.card.postprocess, self.card.to_rgb = {"ignore_index": loss.ignore_index}, False
         self._given_loss = loss
         self._input_form: InputForm | None = None
-        self._last_answers: tuple[np.ndarray, np.ndarray] | None = None
+        self._last_answers: tuple[paddle.Tensor, np.ndarray, np.ndarray] | None = None
 
     train = segmenter_training("IMAGENET")
 
@@ -129,15 +129,18 @@ class BaseSegmenter(OnBackbone, SegmenterMethods):
 
     def last_tally(self) -> np.ndarray:
         """For some of the last training batch's pixels: each class's hits, labels and answers."""
-        truth, found = self._last_answers or (np.zeros(0, int), np.zeros(0, int))
+        if self._last_answers is None:
+            return np.zeros((3, self.num_classes), int)
+        logits, labels, valid = self._last_answers
+        truth, found = labels[valid], logits.astype("float32").numpy().argmax(axis=1)[valid]
         parts = truth[truth == found], truth, found
         return np.array([np.bincount(part, minlength=self.num_classes) for part in parts])
 
     def _note_answers(self, logits: paddle.Tensor, batch: Batch) -> None:
         some = np.s_[..., ::_TALLIED_STEP, ::_TALLIED_STEP]
-        found = logits.detach()[some].astype("float32").numpy().argmax(axis=1)
-        valid = batch.targets["valid"][some]
-        self._last_answers = batch.targets["label"][some][valid], found[valid]
+        # The logits stay on their device unless somebody asks for the tally.
+        kept = logits.detach()[some].contiguous()
+        self._last_answers = kept, batch.targets["label"][some], batch.targets["valid"][some]
 
     def collate(
         self, samples: list[Sample], rng: np.random.Generator, settings: TrainSettings | None
