@@ -12,7 +12,7 @@ from paddlekit.io.files import checksum
 from paddlekit.io.storage import receipts
 from paddlekit.runtime import stack
 from paddlekit.stored import checksums
-from paddlekit.stored.card import DETAILS_NAME, MAX_BYTES, METADATA_KEY, ModelCard
+from paddlekit.stored.card import BEFORE_REFIT, DETAILS_NAME, MAX_BYTES, METADATA_KEY, ModelCard
 from paddlekit.stored.card import FILE_NAME as CARD
 
 SUCCESS = ".success"
@@ -183,3 +183,14 @@ def writing_model_folder(
             f"Can't write {target}: {error.strerror or error}. Free some space or choose another "
             "folder. Models saved earlier are whole."
         ) from error
+
+
+def before_refit(card: ModelCard) -> Path | None:
+    """The checkpoint that a refitted one was made from, if it still lies beside it."""
+    checksum = card.recipe.get(BEFORE_REFIT)
+    if not (checksum and card.folder and card.kind == "checkpoint"):
+        return None
+    folder = Path(card.folder).with_name(f"epoch_{card.completed_epochs}")
+    if not (folder / CARD).is_file():
+        return None
+    return folder if ModelCard.read(folder).checksums.get(WEIGHTS) == checksum else None

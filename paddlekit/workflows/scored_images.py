@@ -21,7 +21,7 @@ from paddlekit.io.imaging.images import own_path
 from paddlekit.loading import load_model
 from paddlekit.runtime import checks, logging
 from paddlekit.stored.card import BEFORE_REFIT, ModelCard
-from paddlekit.stored.folder import CARD, WEIGHTS
+from paddlekit.stored.folder import before_refit
 from paddlekit.workflows.reports.model_page import left_out_lines
 
 LeftOut = dict[str, int]  # the numbers of `trained` images and of `drafts`
@@ -115,13 +115,7 @@ def _words_on_refit(card: ModelCard) -> str:
 
 def _before_refit(model: HasPipeline) -> HasPipeline:
     """The checkpoint that a refitted one was made from, at its thresholds, if it lies beside it."""
-    card, checksum = model.card, model.card.recipe.get(BEFORE_REFIT)
-    if not (checksum and card.folder and card.kind == "checkpoint"):
-        return model
-    folder = Path(card.folder).with_name(f"epoch_{card.completed_epochs}")
-    if not (folder / CARD).is_file():
-        return model
-    if ModelCard.read(folder).checksums.get(WEIGHTS) != checksum:
+    if (folder := before_refit(card := model.card)) is None:
         return model
     logging.info(f"The model has learned from val too, so {folder}, which has not, is scored.")
     earlier = load_model(folder)

@@ -12,8 +12,10 @@ import paddlekit as pdx
 from paddlekit import tasks
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.splits.trained import trained_among
+from paddlekit.datasets.generated import generate_shapes
 from paddlekit.engine import running
 from paddlekit.engine.trainer import Trainer
+from paddlekit.inference.stored_details import load_details
 from paddlekit.io.imaging.images import find_images
 from paddlekit.tasks.recipe import Recipe
 from paddlekit.workflows import refit
@@ -73,6 +75,17 @@ def test_a_run_that_the_user_shapes_leaves_val_unseen(photos, options):
     assert unseen("output/best_model") > 0
 
 
+@pytest.mark.parametrize("option", ["pretrain_weights", "teacher"])
+def test_a_later_run_is_still_scored_on_the_earlier_classes(option, photos):
+    train(photos)
+    held_out = pdx.evaluate("output/epoch_4", photos).details["files"]
+    generate_shapes(Path("more"), train=6, val=1, side=40)
+    shutil.copytree("more/circle", photos / "circle/more")
+    train(photos, save_dir="later", epochs=1, **{option: "output/best_model"})
+    scored = load_details(Path("later/best_model"))["files"]
+    assert set(held_out) <= set(scored) and unseen("later/best_model") == len(scored)
+
+
 def test_a_val_split_of_the_users_is_never_learned(photos, shapes):
     train(shapes)
     assert unseen("output/best_model", shapes) == 15
@@ -84,7 +97,10 @@ def test_a_stretch_that_breaks_the_model_is_dropped(photos, monkeypatch):
     assert distance("output/best_model", "output/epoch_4") == 0 < unseen("output/best_model")
 
 
-def test_an_interrupted_or_resumed_stretch_ends_as_an_unbroken_one(photos, monkeypatch):
+def test_an_interrupted_or_resumed_stretch_ends_as_an_unbroken_one(photos, monkeypatch, request):
+    # A shell's background job ignores Ctrl-C.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     unbroken, make, run = train(photos, save_dir="unbroken"), running.last_stretch, Trainer.run
 
     def interrupted(self):
@@ -107,6 +123,7 @@ def test_an_interrupted_or_resumed_stretch_ends_as_an_unbroken_one(photos, monke
 
 def test_a_later_run_says_that_its_val_is_no_longer_new(photos, capsys):
     train(photos)
+    shutil.rmtree("output/epoch_4")  # which would stand in for it
     train(photos, pretrain_weights="output/best_model", epochs=1, save_dir="later")
     assert "of the scored images, which flatters it" in capsys.readouterr().err
 
@@ -116,6 +133,7 @@ def test_a_later_run_on_more_images_is_scored_on_new_ones_and_loses_none(photos)
     for image in aside:
         image.unlink()
     train(photos)
+    shutil.rmtree("output/epoch_4")
     for image, content in aside.items():
         image.write_bytes(content)
     train(photos, pretrain_weights="output/best_model", epochs=1, save_dir="later")

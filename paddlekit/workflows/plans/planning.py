@@ -36,11 +36,12 @@ from paddlekit.tasks.search import Searched
 from paddlekit.tasks.spec import TaskSpec
 from paddlekit.tasks.zoo import model_classes
 from paddlekit.weights.inputs import IMAGENET_FORM, expected_input
+from paddlekit.workflows.plans.before_refit import with_unseen_val
 from paddlekit.workflows.plans.network_choice import Builder
 from paddlekit.workflows.plans.plan import FolderRequest, Plan, RunRecord, record_of
 from paddlekit.workflows.plans.recipe_choice import choose_recipe
 from paddlekit.workflows.plans.scarcity import LEAST_EPOCHS, REFIT_SHARE, allows_refit, is_scarce
-from paddlekit.workflows.plans.task_choice import Family, choose_task, refuse_saving_inside
+from paddlekit.workflows.plans.task_choice import choose_task, refuse_saving_inside
 from paddlekit.workflows.plans.unlabelled import with_unlabelled
 
 _MOST_LOADERS = 16
@@ -242,14 +243,15 @@ def _as_resumed(request: FolderRequest, start: Start, earlier: RunRecord) -> Fol
     )
 
 
-def _read(
-    request: FolderRequest, start: Start, earlier: RunRecord | None, ignored: list[str]
-) -> tuple[TaskSpec, FolderData, Family | None]:
-    """Read and split the data, and find out its task and any model that the user named."""
+def _split(
+    request: FolderRequest,
+    start: Start,
+    earlier: RunRecord | None,
+    task: TaskSpec,
+    found: FolderData,
+) -> FolderData:
+    """The data as the run takes it: split, and with the class ids of any earlier model."""
     parent, teacher = start.parent, _teachers_card(start)
-    task, found, family = choose_task(
-        request, ReadContext(request.encoding, ignored, pairs=request.pairs)
-    )
     if earlier and parent:
         found = with_ignored(found, request.ignore, earlier.ignore, parent.labels or [])
         refuse_lost_split(found, parent)
@@ -262,7 +264,7 @@ def _read(
         refuse_saving_inside(request.unlabelled, request.save_dir)
         folder, upright = Path(request.unlabelled), request.upright in (None, True)
         found = with_unlabelled(task, found, folder, start.teacher, upright)
-    return task, found, family
+    return found
 
 
 def make_plan(request: FolderRequest) -> Plan:
@@ -273,7 +275,10 @@ def make_plan(request: FolderRequest) -> Plan:
     if earlier:
         request = _as_resumed(request, start, earlier)
     ignored = names_in([*(earlier.ignore if earlier else ()), *names_in(request.ignore)])
-    task, found, family = _read(request, start, earlier, ignored)
+    context = ReadContext(request.encoding, ignored, pairs=request.pairs)
+    task, found, family = choose_task(request, context)
+    request, start = with_unseen_val(request, start, found)
+    found = _split(request, start, earlier, task, found)
     found = sparing(found, spared := _spared(task, found, start.parent, earlier))
 
     recipe = _recipe_for(request, earlier, task, found, device_kind(start))
