@@ -18,7 +18,8 @@ from paddlekit.io.storage.home import cache_folder
 if sys.platform != "win32":
     import fcntl
 
-BOUNDS = {"datasets": 20 << 30, "published": 4 << 30, "images": 4 << 30, "facts": 2 << 30}  # bytes
+BOUNDS = {"datasets": 20 << 30, "published": 4 << 30, "images": 4 << 30}  # bytes
+BOUNDS |= {"facts": 2 << 30, "drafts": 2 << 30}
 DAY = 24 * 3600
 STALE_SECONDS = 30 * DAY
 
