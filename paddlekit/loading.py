@@ -11,25 +11,34 @@ from paddlekit.inference.decoder import Decoder
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.probes import input_size
 from paddlekit.io.atomic import PathLike
+from paddlekit.options.find import Find, wanted_in
 from paddlekit.paddlex.models import Model
-from paddlekit.runtime import checks, logging
-from paddlekit.stored.folder import open_model_folder
+from paddlekit.runtime import checks, logging, stack
+from paddlekit.stored.folder import CARD, open_model_folder
 
+FINDER = "OWLViT"
+"""The name of the model that finds objects by words or by examples."""
 _MOST_RESCALING = 1.25
 
 
-def load_model(model_dir: PathLike, fixed_input_shape: Sequence[int] | None = None) -> Model:
+def load_model(
+    model_dir: PathLike, fixed_input_shape: Sequence[int] | None = None, *, find: Find | None = None
+) -> Model:
     """Open a model. One from a checkpoint can be trained further.
 
     Args:
         model_dir: A checkpoint, an export, or a published name such as "DETR".
         fixed_input_shape: [width, height], the only size that its exports will then take. A
             detector's or segmenter's transforms are changed to give that size.
+        find: For "OWLViT", what to find: words such as "raccoon,cat", or a dictionary from each
+            class to its words or its example crops.
 
     Example:
         >>> pdx.load_model("output/best_model").labels
         ['circle', 'cross', 'triangle']
     """
+    if find is not None:
+        return _finder(model_dir, fixed_input_shape, find)
     folder, decoder = open_folder(model_dir)
     card = decoder.card
     if fixed_input_shape is not None:
@@ -43,6 +52,35 @@ def load_model(model_dir: PathLike, fixed_input_shape: Sequence[int] | None = No
     return cast(Model, model)
 
 
+def finds_by_name(model: object) -> bool:
+    """Whether `model` is the name OWLViT, however it is spelled, and no model's folder."""
+    if not isinstance(model, str | os.PathLike):
+        return False
+    is_named = os.fspath(model).replace("-", "").casefold() == FINDER.casefold()
+    return is_named and not Path(model, CARD).exists()
+
+
+def check_takes_find(model: object) -> None:
+    if not finds_by_name(model):
+        name = model if isinstance(model, str | os.PathLike) else "This model"
+        raise UsageError(
+            f"{name} has its classes already, so it takes no --find (`find=`). Leave that out, or "
+            f"give {FINDER} as the model."
+        )
+
+
+def _finder(model: PathLike, shape: Sequence[int] | None, find: Find) -> Model:
+    check_takes_find(model)
+    classes = wanted_in(find)
+    stack.import_paddle()
+    from paddlekit.tasks.det.owlvit.building import model_for
+
+    finder = model_for(classes)
+    if shape is not None:
+        finder.fixed_input_shape = shape
+    return cast(Model, finder)
+
+
 def open_folder(model_dir: PathLike) -> tuple[Path, Decoder]:
     """Return a model's folder, and the postprocessor that its card describes."""
     folder, card = open_model_folder(located(model_dir))
@@ -53,6 +91,10 @@ def located(model: PathLike) -> PathLike:
     """Return the folder of the published checkpoint that `model` names, or else `model` itself."""
     if not isinstance(model, str | os.PathLike) or os.fspath(model) != Path(model).name:
         return model
+    if finds_by_name(model):
+        raise UsageError(
+            f'{FINDER} must be told what to find, as in --find "raccoon,cat" (`find=` in Python).'
+        )
     text, names = os.fspath(model), tasks.published_names()
     name = next((name for name in names if name.casefold() == text.casefold()), None)
     if Path(text).exists():
@@ -62,7 +104,7 @@ def located(model: PathLike) -> PathLike:
     if name is None:
         raise ModelError(
             f"{text} is not a model folder: it does not exist. Check the path, or give a name "
-            f"that `paddlekit models` lists.{checks.did_you_mean(text, names)}"
+            f"that `paddlekit models` lists.{checks.did_you_mean(text, [*names, FINDER])}"
         )
     from paddlekit.tasks.published import checkpoint_folder  # it needs Paddle
 

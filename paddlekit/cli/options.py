@@ -81,6 +81,14 @@ ignore = click.option(
     metavar="CLASS",
     help="A class that marks what nobody labelled, as DontCare does. Repeat it for several.",
 )
+find = click.option(
+    "--find",
+    multiple=True,
+    metavar="WORDS",
+    callback=lambda context, option, texts: texts or None,
+    help='For OWLViT, what to find: "raccoon,cat", or NAME=WORDS, or NAME=CROPS for a file or a '
+    "folder of examples. May be repeated.",
+)
 score_threshold = click.option(
     "--score-threshold",
     type=click.FloatRange(0, 1),

@@ -47,4 +47,5 @@ def task_of(model: base.BaseAPI | type[base.BaseAPI]) -> TaskSpec:
 
 def load_checkpoint(folder: Path, card: ModelCard) -> base.BaseAPI:
     model_classes()  # so that they are defined
+    importlib.import_module("paddlekit.tasks.det.owlvit.model")  # which no family holds
     return base.rebuild(folder, card)
