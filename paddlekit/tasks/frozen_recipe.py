@@ -17,6 +17,8 @@ from paddlekit.tasks.recipe import Pretrained, Recipe, card_of
 from paddlekit.tasks.search import Wishes
 
 BACKBONE = "DINOv2_small"
+USEFUL_STRETCH = 3
+"""From DINOv2, more than this many times a recipe's usual steps only learn the images by heart."""
 _OTHER_SECONDS = 6  # for loading the weights, the last checkpoint and the report
 _LEAST_CELLS = 6  # a side; with fewer patches, DINOv2 tells little apart
 

@@ -148,6 +148,10 @@ class Recipe:
         """Whether its search has left a finished model, which more time would not improve."""
         return False
 
+    def useful_gflop(self, size: int) -> float:
+        """The work past which training gains nothing, so that a longer time limit is not filled."""
+        return math.inf
+
     def smaller_model(self) -> list[str]:
         """The command line's words for a much faster model of the task, if this one is slow."""
         return []
@@ -389,7 +393,7 @@ class Recipe:
             "rebalance": True,
             "use_vdl": True,
             "save_interval_epochs": "auto",
-            "log_interval_steps": min(50, max(1, steps_per_epoch // 4)),
+            "log_interval_steps": min(50, max(1, steps_per_epoch // 4, steps // 50)),
             **self.extra_settings,
         }
         if published := self._as_published(batch_size, network, given):

@@ -9,7 +9,7 @@ from typing import ClassVar, cast
 import numpy as np
 
 from paddlekit.data.labels.folder_data import Entry
-from paddlekit.models.backbones.dinov2 import PATCH
+from paddlekit.models.backbones.dinov2 import PATCH, gflop
 from paddlekit.models.base import BaseAPI
 from paddlekit.nn.feature_cache import FeatureCache
 from paddlekit.options.keywords import Settings
@@ -20,12 +20,13 @@ from paddlekit.tasks.augmentation import COMMON_KINDS, Kinds, common_steps
 from paddlekit.tasks.closed_form import ClosedForm, Folded
 from paddlekit.tasks.cls.datasets import ClassificationDataset
 from paddlekit.tasks.cls.families.dinov2 import STAGES
+from paddlekit.tasks.cls.search.probes import BASE
 from paddlekit.tasks.cls.search.race import search_classifier
 from paddlekit.tasks.cls.search.refitting import refit_ridge
-from paddlekit.tasks.cls.search.tuning import BATCH, batch_for
+from paddlekit.tasks.cls.search.tuning import BATCH, Tuning, batch_for
 from paddlekit.tasks.cls.shrinking import RandomShrink
 from paddlekit.tasks.cls.transforms import Compose, Normalize, RandomCrop, Resize
-from paddlekit.tasks.frozen_recipe import BACKBONE, FrozenRecipe
+from paddlekit.tasks.frozen_recipe import BACKBONE, USEFUL_STRETCH, FrozenRecipe
 from paddlekit.tasks.recipe import DemoArguments, Pretrained, Recipe
 from paddlekit.tasks.search import Wishes
 
@@ -116,6 +117,15 @@ class DINOv2ClassificationRecipe(FrozenRecipe, ClassificationRecipe, ClosedForm)
     @property
     def has_nothing_to_gain(self) -> bool:
         return bool(self._found("is_fitted")) and not self.budget.is_running_late
+
+    def useful_gflop(self, size: int) -> float:
+        if not self._tuned_stages:
+            return math.inf
+        backbone, samples = str(self.searched["tuned_backbone"]), self._found("samples")
+        tuning = Tuning(backbone, size, self._tuned_stages, USEFUL_STRETCH * samples)
+        # A blend's frozen part, which may be the wider DINOv2, sees each image too.
+        images = len(self.data.entries)
+        return tuning.gflop(tuning.samples, images) + images * gflop(BASE, size)
 
     @property
     def is_all_closed_form(self) -> bool:

@@ -19,7 +19,12 @@ from paddlekit.preprocessing.base import Chain
 from paddlekit.tasks.augmentation import COMMON_KINDS, Kinds, common_steps
 from paddlekit.tasks.recipe import Recipe
 from paddlekit.tasks.search import Wishes
-from paddlekit.tasks.seg.frozen_recipe import LEAST_BATCH, SIDES, FrozenSegmentationRecipe
+from paddlekit.tasks.seg.frozen_recipe import (
+    LEAST_BATCH,
+    SIDES,
+    STEP_GFLOP,
+    FrozenSegmentationRecipe,
+)
 from paddlekit.tasks.seg.thinness import OUTPUT_STRIDE
 from paddlekit.tasks.seg.transforms.focus import CropOfScene
 from paddlekit.tasks.seg.transforms.steps import ResizeByLong
@@ -30,7 +35,6 @@ _FINE_CROP, _BROAD_CROP = 128, 192
 LONGEST_SIDE, _HALVED_WINDOW = 640, 896
 _RASTER_TILES = 256, 512
 _STEPS, _MOST_COVERS = (600, 1800), 100  # A run learns each pixel at most that many times.
-_STEP_GFLOP = 7.5e-5  # for each pixel, by a step's time, much of which is not arithmetic
 _LEARNING_SHARE = 0.45  # of the budget
 _RARE_ENTRIES = 0.4  # of an epoch
 
@@ -129,11 +133,12 @@ class CropRecipe(FrozenSegmentationRecipe):
     def images(self) -> int:
         return len(self._sizes)
 
-    def views_in_budget(self, size: int) -> float:
+    def _patches(self, size: int) -> tuple[int, float]:
         count, pixels = self._windows_in(self._scaled_sizes(size), size)
-        patches = pixels / self._patch_stride(size) ** 2
-        scored = len(self.data.splits.get(self.data.scored_split, ())) / self.images
-        return self._patches_in_budget(max(1, math.sqrt(patches / count))) / patches - scored
+        return count, pixels / self._patch_stride(size) ** 2
+
+    def _epoch_pixels(self, size: int) -> float:
+        return self.samples(size) * self._crop(size) ** 2
 
     def _covering_crops(self, size: int) -> np.ndarray:
         return (self._scaled_sizes(size).prod(axis=1, dtype=float) / self._crop(size) ** 2).clip(1)
@@ -164,7 +169,7 @@ class CropRecipe(FrozenSegmentationRecipe):
 
     def epochs(self, steps_per_epoch: int, size: int) -> int:
         in_step = self.samples(size) / steps_per_epoch
-        step_gflop = _STEP_GFLOP * in_step * self._crop(size) ** 2
+        step_gflop = STEP_GFLOP * in_step * self._crop(size) ** 2
         affordable = _LEARNING_SHARE * self.budget.gflop / step_gflop
         useful = _MOST_COVERS * self._covering_crops(size).sum() / in_step
         steps = np.clip(min(affordable, useful), *_STEPS)
@@ -172,31 +177,30 @@ class CropRecipe(FrozenSegmentationRecipe):
 
     # The transforms.
 
+    def _useful_views(self, size: int) -> float:
+        wanted = self._encoded_pixels / STRIDE**2 / self._patches(size)[1]
+        return min(wanted, self.views_in_budget(size))
+
     def basic_augmentation(self, size: int) -> Kinds:
-        patches = (
-            self._windows_in(self._scaled_sizes(size), size)[1] / self._patch_stride(size) ** 2
-        )
-        wanted = self._encoded_pixels / STRIDE**2 / patches
-        return self._view_kinds(min(wanted, self.views_in_budget(size))) | {"crop"}
+        return super().basic_augmentation(size) | {"crop"}
 
     def window_sampling(self, size: int) -> WindowSampling:
         sizes, kinds = self._scaled_sizes(size), self.augmentation(size)
         rare = self._aimed_at(size)
-        views = 4 if "turn" in kinds else 2 if "flip" in kinds else 1
         is_cut = sizes.max() > self._window(size)
         return WindowSampling(
             self._window(size),
             [float(is_cut and number in rare) for number in range(len(self.data.labels))],
             long_side=None if self._keeps_scale else size,
             total_pixels=sizes.prod(axis=1, dtype=float).sum(),
-            fixed_views=self._windows_in(sizes, size)[0] * views,
+            fixed_views=self._windows_in(sizes, size)[0] * self._views(kinds, size),
         )
 
     def train_transforms(self, size: int) -> Chain:
         kinds, normalize = self.augmentation(size), self._normalize()
         crop = CropOfScene(self._crop(size), self._aimed_at(size), normalize)
         colours = common_steps(kinds & {"colour"}, takes_bgr=True)
-        return Compose([*self._view_steps(kinds - {"colour"}), crop, *colours, normalize])
+        return Compose([*self._view_steps(kinds - {"colour"}, size), crop, *colours, normalize])
 
     def eval_transforms(self, size: int) -> Chain:
         return Compose([*([] if self._keeps_scale else [ResizeByLong(size)]), self._normalize()])

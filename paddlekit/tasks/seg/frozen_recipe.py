@@ -18,7 +18,7 @@ from paddlekit.paddlex.transforms.seg import Compose
 from paddlekit.preprocessing.base import Chain, Step
 from paddlekit.runtime import logging
 from paddlekit.tasks.augmentation import COMMON_KINDS, Kinds, common_steps
-from paddlekit.tasks.frozen_recipe import BACKBONE, FrozenRecipe
+from paddlekit.tasks.frozen_recipe import BACKBONE, USEFUL_STRETCH, FrozenRecipe
 from paddlekit.tasks.recipe import Pretrained, Recipe, card_of
 from paddlekit.tasks.search import DEFAULT_SECONDS, Wishes, say_tried
 from paddlekit.tasks.seg.thinness import OUTPUT_STRIDE
@@ -30,6 +30,7 @@ _WIDER = "DINOv2_base"
 # In ten minutes, more than this gains little: the pixels that pass DINOv2, and those learned.
 _ENCODED_PIXELS, _LEARNED_PIXELS = 120e6, 450e6
 LEAST_BATCH = 2
+STEP_GFLOP = 7.5e-5  # for each pixel, by a step's time, much of which is not arithmetic
 
 
 class FrozenSegmentationRecipe(FrozenRecipe, TunedRecipe):
@@ -99,16 +100,35 @@ class FrozenSegmentationRecipe(FrozenRecipe, TunedRecipe):
     def _encoded_pixels(self) -> float:
         return _ENCODED_PIXELS * max(1, self.budget.seconds / DEFAULT_SECONDS)
 
-    def _patches_in_budget(self, cells: float) -> float:
-        """How many patches DINOv2 may see in all, in images of that many patches each way."""
-        each = dinov2.gflop(self.backbone or BACKBONE, cells * PATCH) / cells**2
-        return min(self.encoding_share * self.budget.gflop / each, self.patches_in_time)
+    def _patches(self, size: int) -> tuple[int, float]:
+        """How many pictures DINOv2 sees in one view of the training images, and their patches."""
+        return self.images, max(self.images, self._pixels(size) / STRIDE**2)
+
+    def _view_gflop(self, size: int) -> float:
+        count, patches = self._patches(size)
+        side = PATCH * max(1, math.sqrt(patches / count))
+        return count * dinov2.gflop(self.backbone or BACKBONE, side)
+
+    @property
+    def _scored_views(self) -> float:
+        """The work of seeing val, as a share of one view of the training images."""
+        return len(self.data.splits.get(self.data.scored_split, ())) / self.images
 
     def views_in_budget(self, size: int) -> float:
         """In how many flips and turns DINOv2 can see each training image, besides val's."""
-        cells = math.sqrt(self._pixels(size) / self.images) / STRIDE
-        scored = len(self.data.splits.get(self.data.scored_split, ()))
-        return (self._patches_in_budget(max(1, cells)) / max(1, cells) ** 2 - scored) / self.images
+        affordable = self.encoding_share * self.budget.gflop / self._view_gflop(size)
+        return min(affordable, self.patches_in_time / self._patches(size)[1]) - self._scored_views
+
+    def _epoch_pixels(self, size: int) -> float:
+        return self._pixels(size)
+
+    def useful_gflop(self, size: int) -> float:
+        kinds = self.augmentation(size)
+        if self.model or "colour" in kinds:  # With changed colours, no view comes twice.
+            return math.inf
+        epochs = self.epochs(max(1, self.samples(size) // self.batch_size(1, size)), size)
+        learning = USEFUL_STRETCH * epochs * self._epoch_pixels(size) * STEP_GFLOP
+        return learning + (self._views(kinds, size) + self._scored_views) * self._view_gflop(size)
 
     def usual_size(self) -> int:
         """Small images are enlarged while time allows, since a patch is wider than thin things."""
@@ -149,17 +169,26 @@ class FrozenSegmentationRecipe(FrozenRecipe, TunedRecipe):
         kinds = ["flip", "turn"] if self._is_square else ["flip"]
         return frozenset(kinds[: math.floor(math.log2(max(1, views)))])
 
-    def basic_augmentation(self, size: int) -> Kinds:
+    def _useful_views(self, size: int) -> float:
         # A second view gains the wider DINOv2 little, unless the images are few.
         wanted = self._encoded_pixels / self._pixels(size) / (2 if self.backbone == _WIDER else 1)
-        return self._view_kinds(min(wanted, self.views_in_budget(size)))
+        return min(wanted, self.views_in_budget(size))
+
+    def basic_augmentation(self, size: int) -> Kinds:
+        return self._view_kinds(self._useful_views(size))
 
     def _keeps_labels(self, kind: str) -> bool:
-        is_half = kind == "turn" and self._keeps_labels("flip")  # as in `_view_steps`
+        is_half = kind == "turn" and self._keeps_labels("flip")  # as in `_views`
         return super()._keeps_labels("half turn" if is_half else kind)
 
-    def _view_steps(self, kinds: Kinds) -> list[Step]:
-        if {"flip", "turn"} <= kinds:  # half turns alone, for four views and not eight
+    def _views(self, kinds: Kinds, size: int) -> int:
+        """Flips and turns together give eight views. With less time, the turns are half turns."""
+        if not {"flip", "turn"} <= kinds:
+            return 4 if "turn" in kinds else 2 if "flip" in kinds else 1
+        return 8 if self._useful_views(size) >= 8 and super()._keeps_labels("turn") else 4
+
+    def _view_steps(self, kinds: Kinds, size: int) -> list[Step]:
+        if {"flip", "turn"} <= kinds and self._views(kinds, size) == 4:
             return [*common_steps(kinds - {"turn"}, takes_bgr=True), RandomVerticalFlip(0.5)]
         return common_steps(kinds, takes_bgr=True)
 
@@ -168,7 +197,7 @@ class FrozenSegmentationRecipe(FrozenRecipe, TunedRecipe):
         # One size for all, since the padding of a batch would make each image a new view.
         canvas = [size, size] if "turn" in kinds else self._canvas(size)
         padding = Padding(canvas, np.multiply(normalize.mean, 255).tolist())
-        return Compose([ResizeByLong(size), *self._view_steps(kinds), padding, normalize])
+        return Compose([ResizeByLong(size), *self._view_steps(kinds, size), padding, normalize])
 
     def eval_transforms(self, size: int) -> Chain:
         return Compose([ResizeByLong(size), self._normalize()])

@@ -42,6 +42,7 @@ from paddlekit.workflows.plans.plan import FolderRequest, Plan, RunRecord, recor
 from paddlekit.workflows.plans.recipe_choice import choose_recipe
 from paddlekit.workflows.plans.scarcity import LEAST_EPOCHS, REFIT_SHARE, allows_refit, is_scarce
 from paddlekit.workflows.plans.task_choice import choose_task, refuse_saving_inside
+from paddlekit.workflows.plans.time_limit import ending_early
 from paddlekit.workflows.plans.unlabelled import with_unlabelled
 
 _MOST_LOADERS = 16
@@ -139,15 +140,6 @@ def with_resumed_length(start: Start, epochs: int) -> Start:
     if "num_epochs" in user and resumed.get("time_limit"):
         user.setdefault("time_limit", None)  # The user's epochs decide in place of that limit.
     return replace(start, choices=Choices(user, resumed))
-
-
-def _ending_early(start: Start, recipe: Recipe) -> Start:
-    """Drop a time limit that the run would only fill with idle steps."""
-    if not (start.choices.time_limit and recipe.has_nothing_to_gain):
-        return start
-    logging.info("More time would not improve this model, so the run ends before its limit.")
-    user = {name: value for name, value in start.choices.user.items() if name != "time_limit"}
-    return replace(start, choices=replace(start.choices, user=user))
 
 
 def with_recipes_choices(
@@ -288,7 +280,6 @@ def make_plan(request: FolderRequest) -> Plan:
         recipe = replace(recipe, model=family.kind if family else None)
     else:
         recipe = choose_recipe(request, recipe, family, start.group, refits * REFIT_SHARE)
-        start = _ending_early(start, recipe)
     start = on_gpus(start, gpus := gpus_to_use(request, start, recipe, earlier))
     size = request.image_size or recipe.image_size()
     recipe = _with_augmentation(request, earlier, recipe, size)
@@ -298,7 +289,9 @@ def make_plan(request: FolderRequest) -> Plan:
     else:
         colours = start.group.on_main(lambda: _colours(network, weights or request.weights))
         recipe = replace(recipe, colours=colours)
-        fixed: Settings = {"pretrain_weights": weights} if weights else {}
+        start, fixed = ending_early(start, recipe, size, refits * REFIT_SHARE)
+        if weights:
+            fixed["pretrain_weights"] = weights
         start = with_recipes_choices(start, request, recipe, network, size, fixed)
 
     windows = recipe.windows(size)

@@ -1,5 +1,6 @@
 """The search for a classifier: its ridge heads, its budget, and the models that it leaves."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from support import StopAt, distance
 
 import paddlekit as pdx
 from paddlekit.datasets.generated import generate_shapes
-from paddlekit.errors import DownloadError
+from paddlekit.errors import DataError, DownloadError
 from paddlekit.models.backbones import dinov2
 from paddlekit.tasks.cls import probe
 from paddlekit.tasks.cls.embedding import Embedder
@@ -184,7 +185,20 @@ def test_a_slower_cpu_tunes_fewer_stages(contest, monkeypatch):
 
 def test_a_finished_model_does_not_fill_a_time_limit(contest):
     assert contest(1, 1, 20, {"time_limit": 3000}).start.choices.time_limit is None
-    assert contest(0, 0, 20, {"time_limit": 3000}).start.choices.time_limit == 3000
+
+
+def test_tuning_fills_a_limit_up_to_the_usual_budget_and_then_only_what_it_can_use(contest):
+    limits = [contest(0, 0, 20, {"time_limit": s}).start.choices.time_limit for s in (500, 90_000)]
+    assert limits[0] == 500 and 600 <= limits[1] < 9000
+
+
+def test_a_damaged_val_image_stops_the_run_before_its_search(folder, searching, tmp_path, caplog):
+    shutil.copytree(folder, copy := tmp_path / "damaged")
+    name = (copy / "val_list.txt").read_text().split()[0]
+    (copy / name).write_bytes((copy / name).read_bytes()[:200])
+    with pytest.raises(DataError, match=Path(name).name):
+        make_plan(FolderRequest(data=copy, settings={}, devices="cpu"))
+    assert "A search" not in caplog.text
 
 
 def test_the_search_goes_on_without_the_wider_network(contest, monkeypatch, narrow_dinov2, caplog):

@@ -19,6 +19,7 @@ from paddlekit.errors import DownloadError, UsageError
 from paddlekit.models.backbones import dinov2
 from paddlekit.nn import feature_cache
 from paddlekit.nn.cpu import fusing
+from paddlekit.preprocessing.base import Chain
 from paddlekit.structures.sample import Sample, stack_images
 from paddlekit.tasks.search import Budget, Wishes
 from paddlekit.tasks.seg import patch_unet
@@ -47,9 +48,9 @@ def lines(size, width, count=6, suffix="png", depth=np.uint8):
     return "data"
 
 
-def plan(data, **choices):
+def plan(data, settings=(), **choices):
     return make_plan(
-        FolderRequest(data=data, save_dir="out", devices="cpu", settings={}, **choices)
+        FolderRequest(data=data, save_dir="out", devices="cpu", settings=dict(settings), **choices)
     )
 
 
@@ -171,6 +172,25 @@ def test_the_wider_dinov2_needs_time_and_its_weights(monkeypatch, caplog):
     assert [backbone(600), backbone(0.02)] == ["DINOv2_base", None]
     monkeypatch.setattr(Weights, "fetch", refuse)
     assert backbone(600) is None and "Until then DINOv2_small is used" in caplog.text
+
+
+def test_few_images_are_learned_in_all_eight_flips_and_turns(monkeypatch):
+    recipe = plan(lines((96, 96), 1), epochs=1).recipe
+    whole = noise(64, 64)
+
+    def views(affordable):
+        monkeypatch.setattr(type(recipe), "views_in_budget", lambda *_: affordable)
+        chain = Chain(recipe._view_steps(frozenset({"flip", "turn"}), 64))
+        rngs = map(np.random.default_rng, range(80))
+        return len({chain.transformed(whole, rng, None).image.tobytes() for rng in rngs})
+
+    assert [views(8), views(7)] == [8, 4]
+
+
+def test_a_long_limit_is_filled_only_by_a_model_that_the_user_named():
+    data, long = lines((96, 96), 1), {"time_limit": 90_000}
+    assert 600 <= plan(data, long).start.choices.time_limit < 9000
+    assert plan(data, long, model="DINOv2Seg").start.choices.time_limit == 90_000
 
 
 def test_the_few_images_with_a_rare_class_fill_more_of_an_epoch():

@@ -77,10 +77,6 @@ class ProbeSearch:
             : int(min(wanted, _LARGEST_SAMPLE))
         ]
         self.is_whole = len(self.entries) == recipe.images
-        features = self._describe(self._small, self.usual_size)
-        is_read = np.isfinite(features).all(axis=1)
-        self.entries = [self.entries[index] for index in np.flatnonzero(is_read)]
-        self._features = features[is_read]
         self.classes = np.array([label for _, label in self.entries], int)
         self.folds = deal_folds(self.classes, recipe.data.photos(self.entries))
 
@@ -97,13 +93,12 @@ class ProbeSearch:
         self.budget = self.budget.after(
             len(self.entries) * dinov2.gflop(embed.model.backbone, size)
         )
-        with logging.at_most(logging.ERROR):  # Training names a bad image.
+        with logging.at_most(logging.ERROR):  # Training gives any warning about the images.
             return embed([str(image) for image, _ in self.entries], transforms)
 
-    def _fitted(self, embed: Embedder, size: int, features: np.ndarray | None = None) -> Probe:
+    def _fitted(self, embed: Embedder, size: int) -> Probe:
         """The last stage alone suits things in photos, and all of them suit textures and marks."""
-        if features is None:
-            features = np.nan_to_num(self._describe(embed, size))
+        features = np.nan_to_num(self._describe(embed, size))
         judged, probes = can_be_judged(self.classes, self.folds), []
         for stages in (STAGES, 1):
             own = features[:, -features.shape[1] * stages // STAGES :]
@@ -127,7 +122,7 @@ class ProbeSearch:
         return tuning.stages if tuning else 0
 
     def best(self) -> Probe:
-        best = usual = self._fitted(self._small, self.usual_size, self._features)
+        best = usual = self._fitted(self._small, self.usual_size)
         is_free, size = not self._wishes.size, self.usual_size
         may_shrink = is_free and size >= _WORTH_SHRINKING and len(self.entries) >= _FEWEST_TO_SHRINK
         if may_shrink and self._is_worth_trying(best, SMALL, _SMALLER_SIZE):

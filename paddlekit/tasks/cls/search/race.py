@@ -175,8 +175,18 @@ def _with_reason(name: str, verdict: Verdict, scores: Mapping[str, float]) -> st
     return f"{name}, since no other is clearly better once its confidence counts too"
 
 
+def _check_images(recipe: Recipe) -> None:
+    """A damaged image stops the run, and should do so before minutes of searching."""
+    found = recipe.data
+    entries = [*found.splits["train"], *found.splits.get(found.scored_split, ())]
+    transforms = recipe.eval_transforms(recipe.image_size())
+    with logging.at_most(logging.ERROR):  # Training says how it scales the images.
+        ClassificationDataset(entries, found.labels, transforms).check_images()
+
+
 def search_classifier(recipe: Recipe, wishes: Wishes) -> Recipe:
     """The recipe with the winner as its model. Only training images take part."""
+    _check_images(recipe)
     logging.info("A search on the training images chooses the model.")
     search = ProbeSearch(recipe, wishes)
     if len(np.unique(search.classes)) < 2:
