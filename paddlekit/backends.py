@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import get_args
 
 from paddlekit.errors import ModelError, UsageError
+from paddlekit.export.methods import Exports
 from paddlekit.inference.decoder import Decoder, Runner
 from paddlekit.inference.export_graph import graph_for
 from paddlekit.inference.pipeline import Pipeline
@@ -23,9 +24,18 @@ from paddlekit.runtime.names import Backend, PathLike
 from paddlekit.stored import checksums
 
 
-def open_pipeline(model_dir: PathLike, backend: str | None, options: RunnerOptions) -> Pipeline:
-    folder, decoder = open_folder(model_dir)
-    return Pipeline(decoder, open_backend(folder, decoder, backend, options))
+def open_pipeline(
+    model: PathLike | Exports, backend: str | None, options: RunnerOptions
+) -> Pipeline:
+    """`model` is a folder, or a live model that has none, as OWLViT for some words."""
+    if not isinstance(model, Exports):
+        folder, decoder = open_folder(model)
+        return Pipeline(decoder, open_backend(folder, decoder, backend, options))
+    if backend is None:
+        return model.pipeline(_device(options))
+    with workspaces.scratch() as scratch:
+        _export(model, converted := scratch / "model", backend)
+        return open_pipeline(converted, backend, options)
 
 
 def open_backend(
@@ -53,15 +63,22 @@ def open_backend(
     return runner
 
 
+def _device(options: RunnerOptions) -> str:
+    return "cpu" if (gpu_id := paddle_gpu(options)) is None else f"gpu:{gpu_id}"
+
+
 def _live_runner(folder: Path, options: RunnerOptions) -> Runner:
-    gpu_id = paddle_gpu(options)
+    device = _device(options)
     with memory.explained(no_room_for(folder)):
-        return load_model(folder).pipeline("cpu" if gpu_id is None else f"gpu:{gpu_id}").runner
+        return load_model(folder).pipeline(device).runner
 
 
 def convert(folder: Path, target: Path, backend: str) -> None:
     """Export, with the usual check, to what that backend reads."""
-    model = load_model(folder)
+    _export(load_model(folder), target, backend)
+
+
+def _export(model: Exports, target: Path, backend: str) -> None:
     with logging.at_most(logging.WARNING):
         if backend == "paddle":
             model.export_inference_model(target)

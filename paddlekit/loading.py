@@ -14,7 +14,7 @@ from paddlekit.io.atomic import PathLike
 from paddlekit.options.find import Find, wanted_in
 from paddlekit.paddlex.models import Model
 from paddlekit.runtime import checks, logging, stack
-from paddlekit.stored.folder import CARD, open_model_folder
+from paddlekit.stored.folder import BEST_MODEL, CARD, open_model_folder
 
 FINDER = "OWLViT"
 """The name of the model that finds objects by words or by examples."""
@@ -58,6 +58,16 @@ def finds_by_name(model: object) -> bool:
         return False
     is_named = os.fspath(model).replace("-", "").casefold() == FINDER.casefold()
     return is_named and not Path(model, CARD).exists()
+
+
+def names_a_model(place: PathLike) -> bool:
+    """Whether an argument is a model's name, folder or file, and so no place of images."""
+    path = Path(place)
+    if finds_by_name(place) or path.suffix == ".onnx" or path.name == CARD:
+        return True
+    if path.is_dir():
+        return (path / CARD).exists() or (path / BEST_MODEL).is_dir()
+    return os.fspath(place).casefold() in map(str.casefold, tasks.published_names())
 
 
 def check_takes_find(model: object) -> None:

@@ -40,7 +40,8 @@ def selftest(cpu: bool, task: tuple[str, ...]) -> Report:
 
 @click.command()
 @click.argument("model", type=PATH)
-@shared.folders
+@click.argument("data", type=PATH, nargs=-1, metavar="DATA...")
+@shared.find
 @shared.split
 @click.option("--batch-size", type=COUNT, default=16, show_default=True)
 @click.option("--save-dir", type=PATH, help="Write the details here, and results as COCO JSON.")
@@ -57,8 +58,13 @@ def selftest(cpu: bool, task: tuple[str, ...]) -> Report:
 @shared.ignore
 @shared.devices
 @reports
-def evaluate(save_dir: Path | None, report: bool, **options: Any) -> Report:
-    """Score a checkpoint or an export on DATA."""
+def evaluate(
+    model: Path, data: tuple[Path, ...], save_dir: Path | None, report: bool, **options: Any
+) -> Report:
+    """Score a checkpoint or an export on DATA. OWLViT looks for DATA's classes by their names."""
+    model, data = shared.model_and_rest((model, *data), options["find"])
+    if not data:
+        raise click.UsageError("Missing argument 'DATA...'.")
     from paddlekit.stored import folder, outputs
     from paddlekit.workflows import evaluation
 
@@ -66,7 +72,7 @@ def evaluate(save_dir: Path | None, report: bool, **options: Any) -> Report:
     if save_dir:
         outputs.check_replaceable(save_dir / folder.EVAL_DETAILS)  # now, not after the work
     try:
-        found, failure = evaluation.evaluate(report=page, **options), None
+        found, failure = evaluation.evaluate(model, data, report=page, **options), None
     except RequirementError as error:
         found, failure = cast(evaluation.Evaluation, error.evaluation), error
     if save_dir:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
@@ -10,13 +10,17 @@ from paddlekit.cli import options as shared
 from paddlekit.cli.options import COUNT, PATH, Report, numbers, reports
 from paddlekit.runtime.tables import table
 
+if TYPE_CHECKING:
+    from paddlekit.paddlex.models import Model
+
 
 def _before_and_after(pairs: Mapping[str, Sequence[object]]) -> list[str]:
     return table([["", "before", "after"], *([name, *pair] for name, pair in pairs.items())])
 
 
 @click.command()
-@click.argument("model", type=PATH)
+@click.argument("model", type=PATH, required=False)
+@shared.find
 @click.option(
     "--format",
     "kind",
@@ -47,7 +51,8 @@ def _before_and_after(pairs: Mapping[str, Sequence[object]]) -> list[str]:
     "--data",
     multiple=True,
     type=PATH,
-    help="For --min-recall. For int8: calibrates on its train split, measures on val. Repeatable.",
+    help="For --min-recall. For int8: calibrates on its train split, measures on val. "
+    "For OWLViT: images, labelled or not, to set thresholds on. Repeatable.",
 )
 @click.option("--calibration-images", type=COUNT, default=64, show_default=True)
 @click.option(
@@ -59,9 +64,10 @@ def _before_and_after(pairs: Mapping[str, Sequence[object]]) -> list[str]:
 )
 @reports
 def export(
-    model: Path, kind: str, save_dir: Path, data: tuple[Path, ...], **options: Any
+    model: Path | None, kind: str, save_dir: Path, data: tuple[Path, ...], **options: Any
 ) -> Report:
     """Write a deployment folder, and check it against the model."""
+    model = shared.model_or_finder(model, options["find"])
     if kind == "int8" and not data:
         raise click.UsageError("--format int8 and --data go together.")
     whole, half = options["end_to_end"], options["half"]
@@ -69,13 +75,20 @@ def export(
         raise click.UsageError("--end-to-end is for onnx and int8, and --half for onnx.")
     from paddlekit.export.shipping import checked_recall
     from paddlekit.io import atomic
-    from paddlekit.loading import load_model
+    from paddlekit.loading import finds_by_name, load_model
     from paddlekit.stored.card import ModelCard
+    from paddlekit.workflows import finder
     from paddlekit.workflows.evaluation import quantize_folder, val_for_thresholds
 
     atomic.check_folder_path(save_dir)
-    loaded = load_model(model, options["fixed_input_shape"])
     point = {name: options[name] for name in ("score_threshold", "min_recall")}
+    if options["find"] or finds_by_name(model):
+        chooses = point["score_threshold"] is None
+        loaded = cast("Model", finder.to_ship(model, options["find"], data, chooses))
+        loaded.fixed_input_shape = options["fixed_input_shape"] or loaded.fixed_input_shape
+        data = data if kind == "int8" or point["min_recall"] else ()
+    else:
+        loaded = load_model(model, options["fixed_input_shape"])
     if checked_recall(loaded.pipeline().decoder, **point) is None and data and kind != "int8":
         raise click.UsageError("--data goes with --format int8, or with --min-recall.")
     point["tile"] = "model" if options["tile"] is None else options["tile"] or None

@@ -91,8 +91,9 @@ def _sheet_lines(records: Iterable["Record"]) -> Iterator[str]:
 
 
 @click.command()
-@click.argument("model", type=PATH)
-@click.argument("sources", nargs=-1, required=True)
+@click.argument("model")
+@click.argument("sources", nargs=-1, metavar="SOURCES...")
+@shared.find
 @click.option("--topk", type=COUNT, default=1, show_default=True, help="For classifiers.")
 @click.option(
     "--score-threshold",
@@ -141,11 +142,15 @@ def _sheet_lines(records: Iterable["Record"]) -> Iterator[str]:
 @backend_option
 @shared.devices
 @reports
-def predict(model: Path, sources: tuple[str, ...], **options: Any) -> Report:
+def predict(model: str, sources: tuple[str, ...], **options: Any) -> Report:
     """Predict images, folders, videos, a camera's number, or an RTSP or HTTP address.
 
     A model of pairs takes two files, two folders, a reference and a folder, or a folder of pairs.
+    With --find, MODEL is OWLViT and may be left out.
     """
+    place, sources = shared.model_and_rest((model, *sources), options["find"])
+    if not sources:
+        raise click.UsageError("Missing argument 'SOURCES...'.")
     if options["to"] == "geojson" and not options["save_dir"]:
         raise click.UsageError("--to geojson writes a file for each image, so it needs --save-dir.")
     from paddlekit.inference.pipeline import Query, Tile
@@ -157,7 +162,9 @@ def predict(model: Path, sources: tuple[str, ...], **options: Any) -> Report:
     chosen = Options(query, **{name: options[name] for name in Options._fields[1:]})
     is_tracking = options["track"] or options["count_line"] or options["patience"] is not None
     files = _as_frames(sources) if is_tracking else sources
-    found = predict_sources(model, files, chosen, options["backend"], options["devices"])
+    found = predict_sources(
+        place, files, chosen, options["backend"], options["devices"], options["find"]
+    )
     prints_sheet = options["to"] == "csv" and not options["save_dir"]
     lines = _sheet_lines(found.records) if prints_sheet else _lines(*found)
     return Report((record.data for record in found.records), lines)
@@ -176,7 +183,14 @@ def benchmark(model: Path, image: Path | None, batch_size: int) -> Report:
 
 
 @click.command()
-@click.argument("model", type=PATH)
+@click.argument("model", type=PATH, required=False)
+@shared.find
+@click.option(
+    "--data",
+    multiple=True,
+    type=PATH,
+    help="For OWLViT: images, labelled or not, to set thresholds on.",
+)
 @click.option("--host", default="127.0.0.1", show_default=True)
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True)
 @click.option(
@@ -191,12 +205,22 @@ def benchmark(model: Path, image: Path | None, batch_size: int) -> Report:
     "--cors", multiple=True, metavar="ORIGIN", help="Let pages from there call it. May be repeated."
 )
 @backend_option
-def serve(model: Path, **options: Any) -> None:
+def serve(
+    model: Path | None, find: tuple[str, ...] | None, data: tuple[Path, ...], **options: Any
+) -> None:
     """Answer predictions over HTTP, with a page to try them on."""
     from paddlekit.runtime import stack
 
     stack.require_extra("serve", "fastapi", "uvicorn", "python_multipart")
+    from paddlekit.loading import finds_by_name
     from paddlekit.serving import server
+    from paddlekit.workflows import finder
 
+    model = shared.model_or_finder(model, find)
+    is_finder = bool(find) or finds_by_name(model)
+    if data and not is_finder:
+        raise click.UsageError("--data goes with OWLViT. Another model has its thresholds.")
     limits = server.Limits(*map(options.pop, server.Limits._fields))
-    server.serve(model, limits=limits, **options)
+    server.serve(
+        finder.to_ship(model, find, data) if is_finder else model, limits=limits, **options
+    )

@@ -5,7 +5,7 @@ import functools
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import NamedTuple, TypeVar, get_args
 
 import click
 
@@ -16,6 +16,7 @@ from paddlekit.runtime.names import FORMATS, SplitName
 from paddlekit.runtime.tables import table
 
 Command = Callable[..., object]
+_Place = TypeVar("_Place", str, Path)
 
 _SPLITS = get_args(SplitName)
 PATH = click.Path(path_type=Path)
@@ -102,6 +103,23 @@ _format = click.option(
 _encoding = click.option(
     "--encoding", help="Of DATA's text files, such as gbk or cp1251. By default it is guessed."
 )
+
+
+def model_or_finder(model: Path | None, find: object) -> Path:
+    from paddlekit.loading import FINDER
+
+    if model is None and not find:
+        raise click.UsageError("Missing argument 'MODEL'.")
+    return model or Path(FINDER)
+
+
+def model_and_rest(arguments: tuple[_Place, ...], find: object) -> tuple[Path, tuple[_Place, ...]]:
+    """Take MODEL from the start of the arguments. With --find it may be left out."""
+    from paddlekit.loading import FINDER, names_a_model
+
+    if find and not names_a_model(arguments[0]):
+        return Path(FINDER), arguments
+    return Path(arguments[0]), arguments[1:]
 
 
 def pairs(command: Command) -> Command:

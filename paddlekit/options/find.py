@@ -1,9 +1,11 @@
 """Reads `find`: the classes to look for, each given by words or by example crops."""
 
+import collections
 import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +23,7 @@ Find = (
     | Mapping[str, ImageSource | Sequence[ImageSource]]
 )
 
+
 _SEPARATORS = re.compile(r"[,;|\n\t，；、]|\s\.(?:\s|$)")  # noqa: RUF001
 _AROUND = " \r\"'`“”‘’"  # noqa: RUF001
 _NUMBERING = re.compile(r"^\d+[_.:-]\s*(?=[^\W\d_]{2})")
@@ -30,12 +33,20 @@ _PLACEHOLDER = re.compile(r"(class|cls|label|category|id) ?\d+")
 _MOST_BYTES = 2**22
 
 
+@dataclass(frozen=True)
+class Marked:
+    """An example that is still in its photo, within this box."""
+
+    image: ImageSource
+    box: Sequence[float]
+
+
 class Wanted(NamedTuple):
     """A class, with the phrases that describe it and the crops that show it."""
 
     name: str
     phrases: tuple[str, ...] = ()
-    examples: tuple[ImageSource, ...] = ()
+    examples: tuple[ImageSource | Marked, ...] = ()
 
 
 def phrase_of(name: str) -> str:
@@ -58,11 +69,15 @@ def named(name: str) -> Wanted:
 def wanted_in(find: Find | Sequence[Wanted]) -> list[Wanted]:
     """List the classes in the order given. Those that are spelled alike become one."""
     merged: dict[str, Wanted] = {}
+    # A dictionary's keys and a dataset's classes are told apart, however alike they are.
+    is_exact = isinstance(find, Mapping) or (
+        isinstance(find, list) and all(isinstance(item, Wanted) for item in find)
+    )
     for wanted in _entries(find):
-        key = wanted.name if isinstance(find, Mapping) else phrase_of(wanted.name)
-        name, phrases, examples = merged.get(key, Wanted(wanted.name))
-        phrases = tuple(dict.fromkeys([*phrases, *wanted.phrases]))
-        merged[key] = Wanted(name, phrases, examples + wanted.examples)
+        key = wanted.name if is_exact else phrase_of(wanted.name)
+        first = merged.get(key, Wanted(wanted.name))
+        phrases = tuple(dict.fromkeys([*first.phrases, *wanted.phrases]))
+        merged[key] = Wanted(first.name, phrases, first.examples + wanted.examples)
     if not merged:
         raise UsageError('--find (`find=`) names nothing. Give words, as in "raccoon,cat".')
     return list(merged.values())
@@ -144,9 +159,11 @@ def _at(path: Path) -> Iterator[Wanted]:
     if not path.is_dir():
         yield Wanted(path.stem if path.exists() else path.absolute().parent.name, (), crops)
         return
+    by_class, own_name = collections.defaultdict(list), path.resolve().name
     for crop in crops:
         first, *deeper = crop.relative_to(path).parts
-        yield Wanted(first if deeper else path.resolve().name, (), (crop,))
+        by_class[first if deeper else own_name].append(crop)
+    yield from (Wanted(name, (), tuple(own)) for name, own in by_class.items())
 
 
 def _crops_at(path: Path) -> tuple[Path, ...]:

@@ -26,6 +26,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from paddlekit.backends import open_pipeline
 from paddlekit.errors import DataError, UsageError
+from paddlekit.export.methods import Exports
 from paddlekit.inference.pipeline import Pipeline, Query
 from paddlekit.inference.result import Result, drawing_of
 from paddlekit.inference.runners import RunnerOptions
@@ -133,7 +134,7 @@ def _origin(text: str) -> str:
 
 
 def create_app(
-    model_dir: PathLike,
+    model_dir: PathLike | Exports,
     api_key: str | None = None,
     backend: str | None = None,
     limits: Limits | None = None,
@@ -248,7 +249,7 @@ class _Impatient(H11Protocol):
 
 
 def serve(
-    model_dir: PathLike,
+    model_dir: PathLike | Exports,
     host: str,
     port: int,
     api_key: str | None,

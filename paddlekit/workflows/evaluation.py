@@ -25,7 +25,8 @@ from paddlekit.io import atomic
 from paddlekit.io.imaging.images import source_name
 from paddlekit.io.text.encodings import checked_encoding, read_json
 from paddlekit.io.text.plain import to_plain
-from paddlekit.loading import load_model
+from paddlekit.loading import finds_by_name, load_model
+from paddlekit.options.find import Find
 from paddlekit.options.kinds import Devices
 from paddlekit.paddlex.models import Model
 from paddlekit.runtime import checks, logging
@@ -36,7 +37,7 @@ from paddlekit.stored import outputs
 from paddlekit.stored.card import ModelCard
 from paddlekit.stored.folder import BEST_MODEL, EVAL_DETAILS
 from paddlekit.viz.pages import check_page_path
-from paddlekit.workflows import remarks, verdicts
+from paddlekit.workflows import finder, remarks, verdicts
 from paddlekit.workflows.folds import stored_folds
 from paddlekit.workflows.gate import Gate, Rows
 from paddlekit.workflows.reports.model_page import (
@@ -139,11 +140,12 @@ def evaluate(
     ignore: Ignore = None,
     score_threshold: float | None = None,
     require: Require = None,
+    find: Find | None = None,
 ) -> Evaluation:
     """Score a model on a folder of labelled images, with its own transforms and thresholds.
 
     Args:
-        model: A model, a Predictor or a model's folder.
+        model: A model, a Predictor, a model's folder, or "OWLViT", which needs no training.
         data: A folder of labelled images, in any format that docs/formats.md lists, or a list.
         split: 'train', 'val', 'test' or 'all'. Where training held out its own val split, the same
             one is drawn again, and another folder without splits is scored whole. Unconfirmed
@@ -157,6 +159,8 @@ def evaluate(
         score_threshold: One threshold for every class, in place of the model's own.
         require: A rule such as "recall>=0.99", or a list of them. If one fails, a RequirementError
             is raised, whose `evaluation` is the result. docs/gate.md has the rules.
+        find: For "OWLViT", the classes to score, with their words or example crops. By default it
+            looks for each of the data's classes by its name.
 
     Example:
         >>> scores = pdx.evaluate("output/best_model", "my_photos")
@@ -165,13 +169,21 @@ def evaluate(
     if report:
         check_page_path(Path(report))
         outputs.check_replaceable(mistakes_path(Path(report)))
-    model, part = as_model(model), checks.one_of("split", split, get_args(SplitName))
+    part, labelled = checks.one_of("split", split, get_args(SplitName)), None
+    if find is not None or finds_by_name(model):
+        blank, chooses = finder.without_weights(model), score_threshold is None
+        if isinstance(data, Dataset):
+            model = finder.for_dataset(find, data, chooses)
+        else:
+            labelled = read_for(blank, data, format, ReadContext(encoding), ignore)
+            model, labelled = finder.for_folder(find, labelled, part, chooses)
+    model = as_model(model)
     if score_threshold is not None:
         card = with_score_threshold(model.pipeline().decoder, score_threshold)
         model = Rethresholded(model, card)
     gate = Gate(model.pipeline().decoder, requirements)
     gate.check_metrics()
-    labelled, named, folds = None, model, None
+    named, folds = model, None
     if isinstance(data, Dataset):
         dataset, part = copy.copy(data.ignoring(names_in(ignore)) if ignore else data), "all"
         if model.pipeline().has_transforms and not lacks_transforms(data):
@@ -180,7 +192,7 @@ def evaluate(
             model.pipeline().suited(dataset), origin_of(data), model.card
         )
     else:
-        labelled = read_for(model, data, format, ReadContext(encoding), ignore)
+        labelled = labelled or read_for(model, data, format, ReadContext(encoding), ignore)
         if part == "val" and (folds := stored_folds(model, labelled)):
             dataset, left_out = folds.dataset, {"trained": 0, "drafts": 0}
         else:

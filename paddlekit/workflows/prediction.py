@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeGuard, cast
 import numpy as np
 from PIL import Image
 
+from paddlekit.data.spreading import spread_over
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.decoder import Threshold
 from paddlekit.inference.pipeline import Pipeline, Query, Tile
@@ -33,14 +34,18 @@ from paddlekit.io.imaging.images import (
 )
 from paddlekit.io.video import videos
 from paddlekit.io.video.live import RECONNECT_SECONDS, LiveSource, address_in
+from paddlekit.options.find import Find
 from paddlekit.preprocessing.scaling import ScaleError
 from paddlekit.runtime import checks, logging
 from paddlekit.stored import outputs
 from paddlekit.stored.card import ModelCard
+from paddlekit.workflows import finder
 from paddlekit.workflows.evaluation import as_model
 from paddlekit.workflows.pair_sources import as_model_takes
 
 Source = ImageSource | int | Iterable["Source"]
+
+_MOST_KNOWN = 64
 
 
 class _Image(NamedTuple):
@@ -60,13 +65,14 @@ def predict(
     count_line: Sequence[float] | None = None,
     patience: int | None = None,
     reconnect: float = RECONNECT_SECONDS,
+    find: Find | None = None,
 ) -> Iterator[Result]:
     """Yield a Result for each image, page and video frame, in order.
 
     A damaged file in a folder is skipped with a warning, unless all are. Any other fault raises.
 
     Args:
-        model: A model, a Predictor or a model's folder.
+        model: A model, a Predictor or a model's folder. With `find`, it is "OWLViT".
         source: A file, a folder, a pattern, a BGR array, a PIL image, encoded bytes, a camera's
             number, an RTSP or HTTP address, or any iterable of those. For a model of pairs, it
             is a tuple of two images or folders, a folder of pairs, or a list of such tuples.
@@ -84,11 +90,18 @@ def predict(
         patience: Track, and let an unseen object keep its id for this many frames. By default that
             is 30 frames or 1.5 seconds, whichever is longer.
         reconnect: The seconds for which a stream that breaks off is tried again.
+        find: What to find with no training: words such as "raccoon,cat", or a dictionary from each
+            class to its words or its example crops. The thresholds are chosen on `source`.
 
     Example:
         >>> counts = [result.counts() for result in pdx.predict("output/best_model", "new_photos")]
     """
     query = Query(topk, score_threshold, tile, white_level=white_level)
+    if find is not None:
+        known = _images(_known_part(source), finder.without_weights(model).card, reconnect)
+        with logging.at_most(logging.WARNING):  # They are listed again below.
+            sources = [image.source for image in known]
+        model = finder.for_images(find, sources, query)
     pipeline = as_model(model).pipeline()
     # A model without transforms, or a wrong path, fails now and not at the first `next`.
     pipeline.arranged(None, "test")
@@ -102,6 +115,13 @@ def predict(
         return _results(by_file(images(source)))
     # A generator's frames are answered as they come, and don't wait for a batch to fill.
     return (result for item in source for result in _results(by_file(images(item))))
+
+
+def _known_part(source: Source) -> Source:
+    """Some of the source that can be looked at in advance. An iterator would be used up by it."""
+    if isinstance(source, list | tuple) or (isinstance(source, np.ndarray) and source.ndim == 4):
+        return [_known_part(item) for item in spread_over(list(source), _MOST_KNOWN)]
+    return [] if isinstance(source, Iterator) else source
 
 
 def expanded(source: Path) -> list[Path]:

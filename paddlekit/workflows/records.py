@@ -12,6 +12,7 @@ from typing import IO, NamedTuple
 from paddlekit.backends import open_pipeline
 from paddlekit.data.pairs.sources import Listed
 from paddlekit.errors import DataError, UsageError
+from paddlekit.export.methods import Exports
 from paddlekit.inference.methods import places_for
 from paddlekit.inference.pipeline import Pipeline, Query
 from paddlekit.inference.result import Entry, Result, legible_plot
@@ -23,6 +24,7 @@ from paddlekit.io.imaging.images import ImageSource, SeveralPagesError, own_path
 from paddlekit.io.video import videos
 from paddlekit.io.video.live import RECONNECT_SECONDS, Address, address_in, public_name
 from paddlekit.loading import located
+from paddlekit.options.find import Find
 from paddlekit.options.kinds import Devices
 from paddlekit.parallel.supervisor import run_ranks
 from paddlekit.parallel.worker import Rank
@@ -30,7 +32,7 @@ from paddlekit.runtime import checks, logging
 from paddlekit.stored import outputs
 from paddlekit.stored.card import ModelCard
 from paddlekit.stored.folder import open_model_folder
-from paddlekit.workflows import drawings
+from paddlekit.workflows import drawings, finder
 from paddlekit.workflows.filming import StoppedError, drawn_results
 from paddlekit.workflows.pair_sources import as_model_takes
 from paddlekit.workflows.prediction import expanded, media_in
@@ -111,6 +113,7 @@ def predict_sources(
     options: Options,
     backend: str | None,
     devices: Devices | None,
+    find: Find | None = None,
 ) -> Predictions:
     """Records come in order. A bad file does not stop the others, and raises at the end."""
     if options.save_dir:
@@ -118,11 +121,18 @@ def predict_sources(
         if options.to == "csv":
             outputs.check_replaceable(options.save_dir / outputs.RESULTS_SHEET)
         workspaces.clear_abandoned(options.save_dir)
-    model_dir = Path(located(model_dir))
-    card = open_model_folder(model_dir)[1]
-    jobs = _jobs(sources, options.save_dir, card)
+    model: Path | Exports
+    if find is None:
+        model = Path(located(model_dir))
+        card = open_model_folder(model)[1]
+        jobs = _jobs(sources, options.save_dir, card)
+    else:
+        jobs = _jobs(sources, options.save_dir, finder.without_weights(model_dir).card)
+        files = [job.path for job in jobs if job.address is None]
+        model = finder.for_images(find, files, options.query, devices)
+        card = model.card
     places = places_for(devices, card)
-    opener = functools.partial(_open, model_dir, backend)
+    opener = functools.partial(_open, model, backend)
     is_in_order = options.track or options.count_line or options.patience is not None
     if len(places) < 2 or len(jobs) < 2 or is_in_order:
         records = _predict(opener(*places[:1]), jobs, options)
@@ -133,8 +143,8 @@ def predict_sources(
     return Predictions(_reported(records, len(jobs), options), names, card.class_names)
 
 
-def _open(folder: Path, backend: str | None, device: str = "auto") -> Pipeline:
-    return open_pipeline(folder, backend, RunnerOptions.on(device))
+def _open(model: Path | Exports, backend: str | None, device: str = "auto") -> Pipeline:
+    return open_pipeline(model, backend, RunnerOptions.on(device))
 
 
 def _reported(records: Iterable[Record], total: int, options: Options) -> Iterator[Record]:

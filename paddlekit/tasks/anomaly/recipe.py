@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from paddlekit.data.labels.folder_data import Entry
+from paddlekit.data.spreading import spread_over
 from paddlekit.io.imaging.images import own_path, size_and_orientation
 from paddlekit.models.backbones import BACKBONES, dinov2
 from paddlekit.models.base import BaseAPI
@@ -73,7 +74,7 @@ class AnomalyRecipe(Recipe):
     @functools.cached_property
     def _shapes(self) -> np.ndarray:
         """The width and height of some training photos."""
-        entries = scale.spread_over(self.data.splits["train"], _SHAPES_MEASURED)
+        entries = spread_over(self.data.splits["train"], _SHAPES_MEASURED)
         return np.array([size_and_orientation(own_path(image))[0] for image, _ in entries])
 
     @property
@@ -135,7 +136,7 @@ class AnomalyRecipe(Recipe):
                 f"evenly over the folder. {cure} takes more of them.",
                 kind=f"{count} good photos of {self.data.root}",
             )
-        return scale.spread_over(entries, count)
+        return spread_over(entries, count)
 
     def basic_augmentation(self, size: int) -> Kinds:
         """A mirrored part may well be a defective one."""

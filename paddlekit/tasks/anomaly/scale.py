@@ -6,12 +6,13 @@ Sizes are in the photo's own pixels. A `cell` is the side of the square that one
 import collections
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from paddlekit.data.labels.folder_data import Entry
+from paddlekit.data.spreading import spread_over
 from paddlekit.io.imaging.images import own_path, size_and_orientation
 from paddlekit.tasks.anomaly.datasets import mask_of
 
@@ -25,8 +26,6 @@ _MOST_CELLS_IN_A_PHOTO = 128 * 128  # Without masks, nothing justifies a slower 
 _LEAST_TRAINING_PHOTOS = 12
 _MASKS_OF_A_KIND, _SMALL_DEFECTS = 12, 0.25
 _HARMLESS_STRETCH, _ODD_SHAPES = 1.25, 0.05  # The second is the share left out at each end.
-
-Item = TypeVar("Item")
 
 
 class Workload(NamedTuple):
@@ -48,12 +47,6 @@ class Workload(NamedTuple):
     def training_photos(self, cell: float) -> int:
         affordable = int(self.patches * cell**2 / self._covered()) - self.scored
         return min(self.training, max(_LEAST_TRAINING_PHOTOS, affordable))
-
-
-def spread_over(items: Sequence[Item], count: int) -> list[Item]:
-    """Up to `count` items, evenly spaced, since neighbours are often photos of one part."""
-    places = np.linspace(0, len(items) - 1, min(count, len(items)))
-    return [items[place] for place in np.rint(places).astype(int).tolist()]
 
 
 def shapes_vary(shapes: np.ndarray) -> bool:

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from paddlekit.data.labels.folder_data import Entry
+from paddlekit.data.spreading import spread_over
 from paddlekit.engine.gradient_free import forward_of
 from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import logging
 from paddlekit.tasks.anomaly import memory_bank
 from paddlekit.tasks.anomaly.families.nearest_patch import NearestPatch
 from paddlekit.tasks.anomaly.metrics import auroc
-from paddlekit.tasks.anomaly.scale import by_kind, spread_over
+from paddlekit.tasks.anomaly.scale import by_kind
 
 _STORED_PHOTOS, _GOOD_PHOTOS, _DEFECTIVE_PHOTOS, _LEAST_OF_A_KIND = 12, 12, 24, 4
 _LEAST_PHOTOS = 4  # good and defective. Fewer would be told apart by chance too often.

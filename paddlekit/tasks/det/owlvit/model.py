@@ -1,6 +1,5 @@
 """OWL-ViT as a detector whose classes were given by words or examples."""
 
-import copy
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import ClassVar, NoReturn
@@ -13,9 +12,8 @@ from paddle.nn import functional
 from typing_extensions import Self
 
 from paddlekit.errors import UsageError
-from paddlekit.export.methods import Exports
 from paddlekit.inference.decoder import Outputs
-from paddlekit.inference.pipeline import Pipeline, Tile
+from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.result import Result
 from paddlekit.io.imaging.images import ImageSource
 from paddlekit.models.base import BaseAPI
@@ -60,6 +58,8 @@ class OWLViT(BaseAPI, DetectorMethods):
     model_type = Detection.model_type
     decoder_class: ClassVar = Detection
     amp = True
+    white_level: float | None = None
+    """What stands for white in the images that `encode` reads, if they are not 8-bit."""
 
     def __init__(self, num_classes: int, shape: Sequence[int] = Shape()) -> None:
         super().__init__(num_classes)
@@ -153,6 +153,7 @@ class OWLViT(BaseAPI, DetectorMethods):
         With `remember`, the next prediction of the same pixels does not run the network again.
         """
         chain = self.pipeline().arranged(None, "test")
+        chain.white_level = self.white_level
         for image in images:
             sample = chain.load(image, global_rng())
             encoded = self._run(stack_images([sample])[0], remember)
@@ -170,10 +171,3 @@ class OWLViT(BaseAPI, DetectorMethods):
         return decoder.select(
             decoder._result_of(self.candidates(encoded), encoded.size), 1, "model"
         )
-
-    def _with_tile(self, tile: Tile) -> Exports:
-        """Every export starts here. It is checked against float32, which it computes in too."""
-        exact = copy.copy(self)
-        exact.amp = False
-        self._seal()
-        return Exports._with_tile(exact, tile)

@@ -15,7 +15,8 @@ from paddlekit.weights.state import State
 
 Tokenizer = Callable[[str], list[int]]
 
-TEMPLATES = ("a photo of a {}",)
+# Bare words score far worse. Other templates, and a mean over several, do no better.
+_TEMPLATE = "a photo of a {}"
 _START, _END = "<|startoftext|>", "<|endoftext|>"
 _PIECES = r"'s|'t|'re|'ve|'m|'ll|'d|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+"
 _HEAD_WIDTH, _TEXTS_AT_ONCE = 64, 64
@@ -44,7 +45,7 @@ def tokenizer_of(vocabulary: dict[str, int], merges: Sequence[Sequence[str]]) ->
         },
     }
     built = tokenizers.Tokenizer.from_str(json.dumps(description))
-    encoder = built.compile() if hasattr(built, "compile") else built
+    encoder = getattr(built, "compile", lambda: built)()
     return lambda text: [vocabulary[_START], *encoder.encode(text).ids, vocabulary[_END]]
 
 
@@ -84,10 +85,10 @@ class TextEncoder:
             (vectors[batch],) = self._program.run(tokens, packed)
         return vectors
 
-    def _prompt(self, template: str, phrase: str) -> list[int]:
+    def _prompt(self, phrase: str) -> list[int]:
         """The tower reads few tokens, so a long phrase loses its template, and then its end."""
         room = len(self._positions)
-        if len(tokens := self._tokenize(template.format(phrase))) > room:
+        if len(tokens := self._tokenize(_TEMPLATE.format(phrase))) > room:
             tokens = self._tokenize(phrase)
         if len(tokens) > room:
             logging.info_once(
@@ -96,11 +97,8 @@ class TextEncoder:
             tokens = [*tokens[: room - 1], tokens[-1]]
         return tokens
 
-    def queries(self, phrases: Sequence[str], templates: Sequence[str] = TEMPLATES) -> np.ndarray:
-        """Give a unit vector for each phrase: the mean of what it gives in each template."""
-        rows = [self._prompt(template, phrase) for phrase in phrases for template in templates]
-        sums = self.embed(rows).reshape(len(phrases), len(templates), -1).sum(axis=1)
-        return sums / np.linalg.norm(sums, axis=1, keepdims=True)
+    def queries(self, phrases: Sequence[str]) -> np.ndarray:
+        return self.embed(list(map(self._prompt, phrases)))
 
 
 def embed_phrases(phrases: Sequence[str]) -> np.ndarray:
