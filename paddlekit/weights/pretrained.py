@@ -16,6 +16,7 @@ from paddlekit.io import archives, downloads, workspaces
 from paddlekit.io.files import checksum
 from paddlekit.io.storage.home import CACHE_VARIABLE, cache_folder
 from paddlekit.runtime import logging, stack
+from paddlekit.weights import hub_resuming
 from paddlekit.weights.state import State, read_state
 from paddlekit.weights.training_data import IMAGENET, TrainingData
 
@@ -89,6 +90,8 @@ class Weights:
     """The transforms that the publisher applies before Normalize."""
     padding: int | None = None
     """The stride to which the publisher pads after Normalize."""
+    resumable: bool = False
+    """Whether a stopped download from the Hub goes on later, as suits a large file with a hash."""
 
     @property
     def transforms(self) -> list[Step]:
@@ -100,7 +103,8 @@ class Weights:
 
     @property
     def name(self) -> str:
-        return f"{self.repository}'s {self.file}" if self.host else self.repository
+        is_main_file = not self.host and self.file == Weights.file
+        return self.repository if is_main_file else f"{self.repository}'s {self.file}"
 
     @property
     def address(self) -> str:
@@ -151,8 +155,11 @@ class Weights:
         logging.info(f"Downloading {self.name} (licence {self.licence}).")
         if sys.platform == "win32":
             _fit_to_windows(huggingface_hub.constants)
-        download = functools.partial(
-            huggingface_hub.hf_hub_download, self.repository, self.file, cache_dir=own
+        place = self.repository, self.file
+        download: Callable[..., str | Path] = (
+            functools.partial(hub_resuming.download, *place, self.manual_path, self._check_part)
+            if self.resumable
+            else functools.partial(huggingface_hub.hf_hub_download, *place, cache_dir=own)
         )
         store = Path(own or huggingface_hub.constants.HF_HUB_CACHE)
         with _from_mirror_alone(huggingface_hub.constants), workspaces.naming_full_disk(store):
@@ -164,7 +171,9 @@ class Weights:
                         raise
                     path = download(revision=_NEWEST)
             except Exception as error:  # the hub's HTTP client, and so its errors, vary by version
-                if workspaces.is_disk_full(error):
+                if workspaces.is_disk_full(error) or isinstance(
+                    error, DownloadError | DiskFullError
+                ):
                     raise
                 kind = type(error).__name__
                 raise DownloadError(f"Can't download {self.name} ({kind}).") from error
@@ -183,6 +192,12 @@ class Weights:
             f"{self.sha256}. Delete it and try again, or fetch {self.address} elsewhere and put "
             f"it at {self.manual_path}. For other weights, give their path as pretrain_weights."
         )
+
+    def _check_part(self, path: Path) -> None:
+        if (found := checksum(path)) != self.sha256:
+            raise DownloadError(
+                f"What arrived is not the published {self.name}: its SHA-256 is {found}. Try again."
+            )
 
     def _check(self, path: Path) -> None:
         self._read(self._verified(path))

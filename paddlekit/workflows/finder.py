@@ -32,7 +32,8 @@ from paddlekit.options.find import (
     wanted_in,
 )
 from paddlekit.options.kinds import Devices
-from paddlekit.runtime import checks, logging, stack
+from paddlekit.runtime import checks, logging
+from paddlekit.workflows.finding.thresholds import choose_thresholds
 
 if TYPE_CHECKING:
     from paddlekit.tasks.det.owlvit.model import OWLViT
@@ -45,20 +46,13 @@ _MOST_VIDEOS, _FRAMES, _FRAMES_READ = 8, 24, 3000
 def without_weights(model: object) -> "OWLViT":
     """A model by whose card the inputs are read, so that a wrong path costs no download."""
     check_takes_find(model)
-    stack.import_paddle()
-    from paddlekit.tasks.det.owlvit.model import OWLViT
+    from paddlekit.tasks.det.owlvit.model import OWLViT  # it needs Paddle
 
     return OWLViT(1)
 
 
 def _built(find: Find | Sequence[Wanted] | None) -> "OWLViT":
     return cast("OWLViT", load_model(FINDER, find=cast(Find, find)))
-
-
-def _choose(
-    model: "OWLViT", images: Sequence[ImageSource], labelled: Dataset | None = None
-) -> None:
-    logging.info(f"{FINDER} reports scores from {model.card.score_threshold}.")
 
 
 def _some_frames(path: Path, count: int) -> list[np.ndarray]:
@@ -89,7 +83,7 @@ def for_images(
         films = [source for source in sources if isinstance(source, Path) and is_video(source)]
         films = spread_over(films, _MOST_VIDEOS)
         frames = [frame for film in films for frame in _some_frames(film, _FRAMES // len(films))]
-        _choose(finder, [*stills, *frames])
+        choose_thresholds(finder, [*stills, *frames])
     return finder
 
 
@@ -142,7 +136,7 @@ def for_dataset(find: Find | None, data: Dataset, chooses: bool) -> "OWLViT":
     """Build it to be scored on `data`, whose labels therefore set no threshold."""
     finder = _built(_as_in_data(find, data.labels))
     if chooses:
-        _choose(finder, data.used_images())
+        choose_thresholds(finder, data.used_images())
     return finder
 
 
@@ -166,9 +160,11 @@ def for_folder(
         data = tasks.of_card(finder.card).data.dataset(
             found, train, pipeline.arranged(None, "eval")
         )
-        _choose(finder, data.used_images(), data.with_labels(finder.card.class_names))
+        choose_thresholds(finder, data.used_images(), data.with_labels(finder.card.class_names))
     elif chooses:
-        _choose(finder, [image for image, _ in found.splits.get(scored or "", found.entries)])
+        choose_thresholds(
+            finder, [image for image, _ in found.splits.get(scored or "", found.entries)]
+        )
     return finder, found
 
 
@@ -193,5 +189,5 @@ def to_ship(
         logging.info("No labels of these classes were read, so the images alone set thresholds.")
     finder = _built(find)
     if chooses:
-        _choose(finder, images)
+        choose_thresholds(finder, images)
     return finder

@@ -24,6 +24,7 @@ from paddlekit.preprocessing.base import global_rng
 from paddlekit.preprocessing.geometry import boxes_to_source
 from paddlekit.runtime import checks
 from paddlekit.structures.sample import Instances, stack_images
+from paddlekit.tasks.det import word_thresholds
 from paddlekit.tasks.det.decoder import Detection
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.det.owlvit import published
@@ -32,7 +33,6 @@ from paddlekit.tasks.det.owlvit.network import ImageTower, Shape
 from paddlekit.weights.state import State, assign
 
 _SUPPRESSION = Suppression("greedy", 0.001, 100, 300, 0.4)
-_FIRST_THRESHOLD = 0.1  # until thresholds are chosen for the words
 _MOST_REMEMBERED = 64
 
 
@@ -71,7 +71,7 @@ class OWLViT(BaseAPI, DetectorMethods):
         )
         known = self.decoder_class.transforms
         self.card.transforms = known.describe(known.build(record.transforms, True))
-        self.card.fixed_input_shape, self.card.score_threshold = size, _FIRST_THRESHOLD
+        self.card.fixed_input_shape, self.card.score_threshold = size, word_thresholds.DEFAULT
         self.card.postprocess = _SUPPRESSION.to_dict()
 
     @classmethod

@@ -73,6 +73,7 @@ WEIGHTS = Weights(
     revision="cbc355fb364588351c5d51c7f74465e8e7ec6f72",
     sha256="4dbe0399f0b7d7c8dddf1535a98769cc30743bebc877aea681998c8d984ce52b",
     data=TrainingData("CLIP's web images, then detection sets", "not all published"),
+    resumable=True,
     sizing=({"SmoothResize": {"size": [768, 768], "interp": "CUBIC"}},),
 )
 VOCABULARY = dataclasses.replace(
