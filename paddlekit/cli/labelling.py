@@ -12,20 +12,30 @@ from paddlekit.runtime.names import WrittenFormatName
 
 
 @click.command()
-@click.argument("model", type=PATH)
-@click.argument("images", type=PATH)
+@click.argument("model", type=PATH, metavar="[MODEL]")
+@click.argument("images", type=PATH, metavar="IMAGES", required=False)
 @click.option(
     "--to",
     type=click.Choice(get_args(WrittenFormatName), case_sensitive=False),
     default="labelme",
     show_default=True,
 )
-@click.option("--save-dir", type=PATH, required=True, help="Labels that it has are never replaced.")
+@click.option(
+    "--save-dir",
+    type=PATH,
+    default="drafts",
+    show_default=True,
+    help="Labels that it has are never replaced.",
+)
 @click.option("--most", type=COUNT, help="Keep only this many, the most worth correcting.")
 @click.option("--score-threshold", type=click.FloatRange(0, 1), help="By default the model's own.")
+@shared.find
+@shared.task
+@click.option("--data", type=PATH, help="A few true labels, which teach and judge OWLViT.")
+@click.option("--alone", is_flag=True, help="Let MODEL draft, without comparing it with OWLViT.")
 @reports
 def label(score_threshold: float | None, **options: Any) -> Report:
-    """Draft labels for IMAGES, to correct in a labelling tool."""
+    """Draft labels for IMAGES, to correct in a labelling tool. With --find, no MODEL is needed."""
     from paddlekit.workflows.labelling import drafting
 
     drafts = drafting.label(

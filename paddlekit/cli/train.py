@@ -44,6 +44,7 @@ def _settings_options(command: Command) -> Command:
 @shared.folders
 @click.option("--model", help="A name from `paddlekit models`, or a size such as DFINE-N.")
 @shared.task
+@shared.find
 @shared.reading
 @shared.ignore
 @shared.pairs
@@ -85,4 +86,6 @@ def train(
         given["freeze"] = ()
     model = training.train(data, save_dir=save_dir, resume=resume_checkpoint or resume, **given)
     best = {"best_model": str(save_dir / "best_model"), "best_epoch": model.completed_epochs}
-    return summary({**model.card.eval_metrics, **stored_summary(save_dir / "best_model"), **best})
+    meaning = {"agreement_with": teacher} if (teacher := model.card.agreement_with) else {}
+    scores = {**model.card.eval_metrics, **stored_summary(save_dir / "best_model")}
+    return summary({**meaning, **scores, **best})

@@ -53,6 +53,12 @@ class LargeImage(NamedTuple):
     """The largest tiles first."""
 
 
+def doubt_about(scores: np.ndarray, thresholds: np.ndarray) -> float:
+    """About how many of the scores lie near their thresholds."""
+    least = thresholds.clip(0.01, 0.99)
+    return float(np.square(np.minimum(scores / least, (1 - scores) / (1 - least))).sum())
+
+
 class Decoder:
     """Turns one kind of network output into a Result, for the model whose card it holds.
 
@@ -160,8 +166,7 @@ class Decoder:
     def doubt(self, result: Result) -> float:
         """How unsure an unselected result is: about how many rows lie near their threshold."""
         assert result.scores is not None
-        scores, least = result.scores, self.own_thresholds()[result.class_ids].clip(0.01, 0.99)
-        return float(np.square(np.minimum(scores / least, (1 - scores) / (1 - least))).sum())
+        return doubt_about(result.scores, self.own_thresholds()[result.class_ids])
 
     def to_paddlex(self, result: Result) -> Any:
         """What PaddleX's `predict` gives."""

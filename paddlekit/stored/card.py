@@ -197,6 +197,11 @@ class ModelCard:
         return Windows(side, overlap, bool(self.recipe.get("tile_overview")))
 
     @property
+    def agreement_with(self) -> str | None:
+        """The teacher on whose drafts `eval_metrics` were measured, if not on true labels."""
+        return self.recipe.get("agreement_with")
+
+    @property
     def pixels(self) -> Pixels | None:
         if not self.pixel_type or not self.pixel_range:
             return None

@@ -143,6 +143,10 @@ class Recipe:
         """The recipe for the same data that trains only a head on DINOv2, if the task has one."""
         return None
 
+    def student_variant(self) -> "Recipe":
+        """The recipe for a model that learns from OWLViT's drafts, and must be far faster."""
+        return self
+
     @property
     def has_nothing_to_gain(self) -> bool:
         """Whether its search has left a finished model, which more time would not improve."""

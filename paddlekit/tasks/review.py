@@ -283,6 +283,8 @@ class Review:
         """The result in a few sentences, of which the first has what matters most."""
         count = self.details.get("trained_on")
         trained = f"The model was trained on {count} of the scored images, which flatters it."
+        if teacher := self.details.get("agreement_with"):
+            return " ".join([*([trained] if count else []), *self._agreement(teacher)])
         sentences = [*([trained] if count else []), *self.findings(), *self._resemblance()]
         if self.details.get("is_before_refit"):
             sentences.append("This is from before the model went on to learn these images too.")
@@ -296,6 +298,24 @@ class Review:
                 "The model has learned all of these, so each was judged by a fit without its fold."
             )
         return " ".join(sentences)
+
+    def _agreement(self, teacher: str) -> list[str]:
+        """Drafts say nothing of how good a model is, so this promises nothing for new images."""
+        right, support, guessed = self.by_class()
+        if self.gives_one_class:
+            overlaps = (right / (support + guessed - right).clip(1))[support > 0]
+            said = (
+                f"its classes overlap the teacher's by {mean_of_present(overlaps):.0%} on average"
+            )
+        else:
+            said = (
+                f"it found {right.sum():,.0f} of the teacher's {support.sum():,.0f} {self.unit}, "
+                f"and {(guessed - right).sum():,.0f} more"
+            )
+        return [
+            f"Agreement with its teacher, {teacher}: {said}.",
+            "Nobody has checked those drafts, so the two may be wrong alike.",
+        ]
 
     def findings(self) -> list[str]:
         """A rare or a failing class hardly shows in the totals, so it comes before them."""

@@ -54,6 +54,7 @@ from paddlekit.workflows.scored_images import (
     models_and_images,
     scored_images,
     scored_part,
+    teacher_of,
 )
 from paddlekit.workflows.verdicts import ImageVerdict
 
@@ -84,7 +85,7 @@ class Evaluation(PrintableDict):
         whole = {**self, "classes": self.classes}
         whole.update({"defects": self.defects} if self.defects else {})
         whole.update(rejections=self.rejections, images=self.images)
-        whole.update(left_out=self.details["left_out"])
+        whole.update({k: v for k, v in self.details.items() if k in ("left_out", "agreement_with")})
         if self.requirements:
             is_met = all(own["passed"] for own in self.requirements)
             whole.update(requirements=self.requirements, passed=is_met)
@@ -94,8 +95,12 @@ class Evaluation(PrintableDict):
         totals = {name: value for name, value in self.items() if not isinstance(value, list)}
         lines = [*_class_table("class", self.classes, hidden=("found", "missed")), ""]
         lines += [*_class_table("defect", self.defects), ""] if self.defects else []
-        lines += [*table([("metric", "value"), *totals.items()]), "", self.verdict]
-        lines += [*verdicts.rejection_line(self.rejections), *caveats(self.details)]
+        title = "agreement" if "agreement_with" in self.details else "value"
+        lines += [*table([("metric", title), *totals.items()]), "", self.verdict]
+        lines += (
+            [] if "agreement_with" in self.details else verdicts.rejection_line(self.rejections)
+        )
+        lines += caveats(self.details)
         return [*lines, *map(outcome_line, self.requirements)]
 
 
@@ -150,6 +155,8 @@ def evaluate(
         split: 'train', 'val', 'test' or 'all'. Where training held out its own val split, the same
             one is drawn again, and another folder without splits is scored whole. Unconfirmed
             drafts are left out, and unless this is 'train', so are images that trained the model.
+            A model from `train(find=...)` is scored on its drafts if there are no true labels. That
+            is agreement with its teacher, whom `details["agreement_with"]` names.
         batch_size: Images in a batch. It does not change the scores.
         devices: 'auto', 'cpu', a count, or a list of GPU ids. By default, where the model is.
         format: Such as 'voc' or 'yolo', for a folder that can be read in two ways.
@@ -183,7 +190,7 @@ def evaluate(
         model = Rethresholded(model, card)
     gate = Gate(model.pipeline().decoder, requirements)
     gate.check_metrics()
-    named, folds = model, None
+    named, folds, teacher = model, None, None
     if isinstance(data, Dataset):
         dataset, part = copy.copy(data.ignoring(names_in(ignore)) if ignore else data), "all"
         if model.pipeline().has_transforms and not lacks_transforms(data):
@@ -196,18 +203,22 @@ def evaluate(
         if part == "val" and (folds := stored_folds(model, labelled)):
             dataset, left_out = folds.dataset, {"trained": 0, "drafts": 0}
         else:
-            (model,), part, entries, left_out = models_and_images(labelled, part, [model])
+            # A requirement is about the truth, so agreement with a teacher must not pass it.
+            (model,), part, entries, left_out = models_and_images(
+                labelled, part, [model], may_be_drafts=not requirements
+            )
+            teacher = teacher_of(labelled, entries, model.card)
             dataset = dataset_of(model, labelled, entries, part)
     gate.check_classes(dataset)
     logging.info(f"Evaluating {model.card.model} on {counted(len(dataset), 'image')} ({part}).")
     dataset, (metrics, details) = folds or assess(model, dataset, batch_size, devices)
-    details["left_out"] = left_out
+    details.update(left_out=left_out, **({"agreement_with": teacher} if teacher else {}))
     details.update(_remarks(named.card, dataset, details, labelled if part != "train" else None))
     details.update({} if model is named else {"is_before_refit": True})
     found = Evaluation(to_plain({**metrics, **details.get("summary", {})}))
     review = review_of(model.card, details)
     where = ""
-    if review.thresholds and not review.gives_one_class:
+    if review.thresholds and not review.gives_one_class and not teacher:
         where = "At the model's thresholds for each class: "
         where = where if score_threshold is None else f"At a threshold of {score_threshold:g}: "
     found.details, found.verdict = details, where + review.verdict()
@@ -273,7 +284,9 @@ def quantize_folder(
     first = "train" if "train" in found.splits else "val"
     calibration = dataset_of(model, found, entries_for(found, first, model.card)[1], first)
     # Trained images can still show what int8 loses, but they would set thresholds too high.
-    part, entries, _ = scored_images(found, "val", [model.card], may_be_trained=not min_recall)
+    part, entries, _ = scored_images(
+        found, "val", [model.card], may_be_trained=not min_recall, may_be_drafts=not min_recall
+    )
     val = dataset_of(model, found, entries, part)
     return model.export_quant_model(
         calibration,

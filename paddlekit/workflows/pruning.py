@@ -195,6 +195,8 @@ def _pruned_plan(request: FolderRequest, start: Start, model: BaseAPI, share: fl
     known = {name: value for name, value in changes.items() if value is not None}
     model.card.recipe = {**stored, **known} if stored else {}
     model.card.recipe.pop(BEFORE_REFIT, None)  # That checkpoint is no form of the pruned model.
+    for key in ("drafts", "agreement_with"):  # It is scored anew, and only on true labels.
+        model.card.recipe.pop(key, None)
     return replace(plan, start=start)
 
 

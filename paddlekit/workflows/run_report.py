@@ -41,6 +41,8 @@ def _noted_of_val(plan: Plan, val_set: Dataset, details: Details) -> Details:
     noted |= remarks.thresholds_set_by(plan.model.pipeline().decoder, {**details, **noted})
     if trained := trained_among(val_set.used_images(), plan.model.card):  # in an earlier run
         noted["trained_on"] = len(trained)
+    if teacher := plan.model.card.agreement_with:
+        noted["agreement_with"] = teacher
     folder = plan.start.folder
     last = TrainState.read(folder.newest() or folder.best_model)
     if last and last.progress.evaluations > 1 and last.progress.best_epoch != last.progress.epoch:
@@ -67,8 +69,10 @@ def _details_of_val(plan: Plan, val_set: Dataset, best: Path, final: Refitted | 
 
 def _report(plan: Plan, dataset: Dataset, details: Details, standing: str) -> None:
     card, folder = plan.model.card, plan.start.folder.path
+    if card.agreement_with:  # which the scores of folds have not noted
+        details = {**details, "agreement_with": card.agreement_with}
     metrics, page = {**card.eval_metrics, **details.get("summary", {})}, folder / REPORT_FILE
-    if not card.operating_point:  # whose own table has said more
+    if not card.operating_point or card.agreement_with:  # The first has a table of its own.
         logging.info(review_of(card, details).verdict())
     if save_report(page, plan.model, dataset, metrics, details, folder / METRICS_FILE, standing):
         logging.info(f"{page} shows the scores and the worst mistakes.")

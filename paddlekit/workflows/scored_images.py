@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from paddlekit import tasks
 from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.data.splits.drafts import only_drafts_error, with_drafts_marked
-from paddlekit.data.splits.memory import digests_of, packed
+from paddlekit.data.splits.memory import digests_of, packed, unpacked
 from paddlekit.data.splits.origin import Origin
 from paddlekit.data.splits.remembered import split_seed, with_models_split
 from paddlekit.data.splits.trained import trained_among
@@ -67,22 +68,32 @@ def _refuse_if_unknowable(found: FolderData, card: ModelCard) -> None:
 
 
 def scored_images(
-    found: FolderData, split: str, cards: Sequence[ModelCard], *, may_be_trained: bool = False
+    found: FolderData,
+    split: str,
+    cards: Sequence[ModelCard],
+    *,
+    may_be_trained: bool = False,
+    may_be_drafts: bool = False,
 ) -> tuple[str, list[Entry], LeftOut]:
     """Choose a split's entries to score, without drafts and images that trained any model.
 
     The trained images are kept if the split is 'train', or with `may_be_trained` if no others are
-    left. The result is the split's name, its entries, and the counts of those left out.
+    left. With `may_be_drafts`, a student's own drafts stand in where the split has no true labels.
+    The result is the split's name, its entries, and the counts of those left out.
     """
     found = with_drafts_marked(found)
     if may_be_trained and cards[0].has_lost_image_record:
         found = found.with_val_split(split_seed(cards[0]))  # the nearest to what it held out
     elif split != "train":
         cards = [_with_stand_in_record(card, found, split) for card in cards]
-    split, entries = entries_for(found, split, cards[0])
+    # A student's val split may have been drawn from drafts, which no other ever is.
+    drawable = dataclasses.replace(found, drafts=frozenset()) if cards[0].agreement_with else found
+    split, entries = entries_for(drawable, split, cards[0])
     if split not in ("train", "all"):
         _name_unscored_folders(found, split, entries)
     labelled = [entry for entry in entries if entry[0] not in found.drafts]
+    if not labelled and may_be_drafts:
+        labelled = _own_drafts(entries, cards[0], split)
     if entries and not labelled:
         raise only_drafts_error(found, "to score by")
     images = [image for image, _ in labelled]
@@ -103,6 +114,21 @@ def scored_images(
     return split, unseen, _reported([images[n] for n in trained], len(entries) - len(labelled))
 
 
+def _own_drafts(entries: list[Entry], card: ModelCard, split: str) -> list[Entry]:
+    """The drafts that a student's run had. Any others may be by another model, or by itself."""
+    if not card.agreement_with:
+        return []
+    own = unpacked(card.trained_on if split == "train" else card.recipe.get("held_out"))
+    digests = digests_of([image for image, _ in entries])
+    return [entry for entry, digest in zip(entries, digests, strict=True) if digest in own]
+
+
+def teacher_of(found: FolderData, entries: list[Entry], card: ModelCard) -> str | None:
+    """Name the model whose drafts these scored entries are, unless they are true labels."""
+    part = dataclasses.replace(found, splits={"val": entries}, drafts=frozenset())
+    return card.agreement_with if card.agreement_with and with_drafts_marked(part).drafts else None
+
+
 def _words_on_refit(card: ModelCard) -> str:
     if BEFORE_REFIT not in card.recipe:
         return ""
@@ -113,7 +139,7 @@ def _words_on_refit(card: ModelCard) -> str:
     )
 
 
-def _before_refit(model: HasPipeline) -> HasPipeline:
+def without_refit(model: HasPipeline) -> HasPipeline:
     """The checkpoint that a refitted one was made from, at its thresholds, if it lies beside it."""
     if (folder := before_refit(card := model.card)) is None:
         return model
@@ -123,13 +149,14 @@ def _before_refit(model: HasPipeline) -> HasPipeline:
 
 
 def models_and_images(
-    found: FolderData, split: str, models: Sequence[HasPipeline]
+    found: FolderData, split: str, models: Sequence[HasPipeline], may_be_drafts: bool = False
 ) -> tuple[Sequence[HasPipeline], str, list[Entry], LeftOut]:
     """Do as `scored_images`. Where refitted models leave none, their earlier forms stand in."""
+    choose = functools.partial(scored_images, found, split, may_be_drafts=may_be_drafts)
     with contextlib.suppress(AllTrainedError):
-        return models, *scored_images(found, split, [model.card for model in models])
-    models = list(map(_before_refit, models))
-    return models, *scored_images(found, split, [model.card for model in models])
+        return models, *choose([model.card for model in models])
+    models = list(map(without_refit, models))
+    return models, *choose([model.card for model in models])
 
 
 def _name_unscored_folders(found: FolderData, split: str, entries: list[Entry]) -> None:

@@ -10,6 +10,7 @@ from paddlekit.data.labels.ignoring import Ignore
 from paddlekit.engine.checkpoint import Checkpoint
 from paddlekit.inference.stored_details import load_details
 from paddlekit.options.choices import Chooser
+from paddlekit.options.find import Find
 from paddlekit.options.keywords import Settings
 from paddlekit.options.kinds import Devices
 from paddlekit.paddlex.models import Model
@@ -18,9 +19,11 @@ from paddlekit.runtime.checks import counted
 from paddlekit.runtime.names import Folders, FormatName, PathLike
 from paddlekit.tasks import TaskName
 from paddlekit.tasks.augmentation import Augment
+from paddlekit.workflows.finding.training_folders import remember_folders
 from paddlekit.workflows.outcome import judge
 from paddlekit.workflows.plans.plan import FolderRequest, ModelChoice, Plan
 from paddlekit.workflows.plans.planning import make_plan
+from paddlekit.workflows.plans.student import ENOUGH_TO_SCORE
 from paddlekit.workflows.refit import refitted
 from paddlekit.workflows.reports.cost import say_cost
 from paddlekit.workflows.run_report import finish
@@ -48,6 +51,7 @@ def train(
     augment: Augment = None,
     unlabelled: PathLike | None = None,
     ignore: Ignore = None,
+    find: Find | None = None,
     **settings: Unpack[Settings],
 ) -> Model:
     """Train on a folder of labelled images, and return the best model.
@@ -76,6 +80,8 @@ def train(
         augment: 'none', names such as 'flip,colour', or 'no-flip' for the recipe's without one.
         unlabelled: A folder of more images, which the `teacher` labels.
         ignore: Classes that mark what nobody labelled, such as 'DontCare'.
+        find: For photos without labels, what to find, such as "raccoon,cat". OWLViT drafts labels
+            into `save_dir`, and a small model learns them and any corrections of them.
         **settings: Training options, which override the recipe's. docs/reference.md lists them.
             Among them are `time_limit`, in seconds, and `teacher`, a model to learn from.
 
@@ -101,7 +107,15 @@ def train(
         if plan.takes_steps:
             group.on_main(lambda: judge(plan, load_details(best)))
         if group.is_main:
-            say_cost(plan, data, best)
+            drafts = plan.recipe.data.root if plan.model.card.recipe.get("drafts") else None
+            remember_folders(plan.model.card, drafts or data)
+            say_cost(plan, drafts or data, best)
+            if drafts and plan.model.card.agreement_with:
+                logging.info(
+                    f"To improve it, correct the drafts in {drafts} with LabelMe, and run this "
+                    f"again. Once {ENOUGH_TO_SCORE} are changed or confirmed "
+                    "(`paddlekit confirm`), it is scored on true labels."
+                )
     return cast(Model, plan.model)
 
 
@@ -112,6 +126,8 @@ def _announce(plan: Plan) -> None:
     drawn = f" (val held out with seed {card.recipe['split_seed']})" if found.split_digest else ""
     classes = counted(len(found.labels), "class")
     logging.info(f"Data: {found.layout}, {classes}, {counts} images{drawn}.")
+    if teacher := card.agreement_with:
+        logging.info(f"Val has only drafts, so scores are agreement with the teacher, {teacher}.")
     logging.info(f"Model: {card.model}({_listed(card.init_params, repr)}).")
     size = card.recipe["image_size"]
     choices = plan.start.choices

@@ -49,7 +49,9 @@ class ConsoleLog(Hook):
 
     def after_evaluation(self, trainer: Run, metrics: dict[str, float], details: Details) -> None:
         values = _listed({**metrics, **details.get("summary", {}), "loss": details["loss"]})
-        logging.info(f"[EVAL] Epoch={trainer.progress.epoch}, {values}")
+        teacher = trainer.model.card.agreement_with
+        meaning = f" (agreement with {teacher})" if teacher else ""
+        logging.info(f"[EVAL] Epoch={trainer.progress.epoch}, {values}{meaning}")
 
     def after_train(self, trainer: Run) -> None:
         self._bar.close()

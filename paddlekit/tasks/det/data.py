@@ -45,7 +45,8 @@ def _editable(annotation: Annotation) -> Annotation:
     ]
     # A sliver at the image's edge can't be picked up in a tool, and VOC can't hold it.
     wide = [item for item in objects if box_ops.sizes(np.array(item.box)).min() > 1]
-    return Annotation(annotation.size, wide)
+    ignored = tuple(tuple(round(side, 1) for side in box) for box in annotation.ignored)
+    return Annotation(annotation.size, wide, ignored=ignored)
 
 
 class DetectionData(TaskData):

@@ -45,6 +45,10 @@ _TRAINING_SHARE = 0.85  # of the budget. Scoring and the trial take the rest.
 # Of `USUAL_PIXELS`: the length after which easy objects gained no more, and that for the others.
 _SHORT_RUN, _LONG_RUN, _LEAST_EPOCHS_WHEN_EASY = 1.5, 3.0, 12
 
+# A cut ResNet18 takes a fifteenth of OWL-ViT's time for this many pixels. A student takes more
+# only to keep its small objects at the second number of pixels, since it must at least see them.
+_STUDENT_PIXELS, _LEAST_FOR_A_STUDENT = 224 * 224, 8
+
 _FROZEN_SIZES, _SMALL_FOR_PATCHES = (320, 448), 1.5 * dinov2.STRIDE
 _ENCODED_PIXELS = 120e6  # what passes DINOv2 on two cores in a few minutes
 _ENCODING_WORK, _ENCODING_SHARE = "encoding_gflop", 0.55  # its key in `searched`, and of the budget
@@ -77,6 +81,11 @@ class DetectionRecipe(SamplingRecipe):
         has_one = type(self) is DetectionRecipe and not self.tile_size()
         searched = {_ENCODING_WORK: round(_ENCODING_SHARE * self.budget.gflop), **self.searched}
         return replace(FrozenDetectionRecipe(**own), tile=0, searched=searched) if has_one else None
+
+    def student_variant(self) -> Recipe:
+        """Masks and angles have SAM among their teachers, which is far slower still."""
+        own = {field.name: getattr(self, field.name) for field in fields(self)}
+        return StudentRecipe(**own) if type(self) is DetectionRecipe else self
 
     def published_start(self) -> type[BaseAPI] | None:
         """D-FINE gives only upright boxes, has seen only photos, and needs queries to spare."""
@@ -148,16 +157,22 @@ class DetectionRecipe(SamplingRecipe):
         is_cut = network.card.init_params.get("cut_backbone")
         return not is_cut and super()._slows_backbone(network, given)
 
+    def _affordable_pixels(self, size: int) -> float:
+        work = _WHOLE_WORK
+        if self._cuts_backbone(size):
+            work = _FINE_WORK if self._sizes_seen(size).are_tiny() else _CUT_WORK
+        return min(_LONG_RUN * USUAL_PIXELS, 1e6 * _TRAINING_SHARE * self.budget.gflop / work)
+
+    def _pixels_of_a_short_run(self, size: int) -> float:
+        in_epochs = _LEAST_EPOCHS_WHEN_EASY * self.samples(size) * math.prod(self._window(size))
+        return max(_SHORT_RUN * super()._pixels_learned(size), in_epochs)
+
     def _pixels_learned(self, size: int) -> float:
         """What the budget allows, or less where the training objects are easy to tell apart."""
         if self.backbone not in (None, _USUAL_BACKBONE) or not accepts(self._family, "second_look"):
             return super()._pixels_learned(size)
-        is_tiny, work = self._sizes_seen(size).are_tiny(), _WHOLE_WORK
-        if self._cuts_backbone(size):
-            work = _FINE_WORK if is_tiny else _CUT_WORK
-        most = min(_LONG_RUN * USUAL_PIXELS, 1e6 * _TRAINING_SHARE * self.budget.gflop / work)
-        in_epochs = _LEAST_EPOCHS_WHEN_EASY * self.samples(size) * math.prod(self._window(size))
-        short = max(_SHORT_RUN * super()._pixels_learned(size), in_epochs)
+        most, short = self._affordable_pixels(size), self._pixels_of_a_short_run(size)
+        is_tiny = self._sizes_seen(size).are_tiny()
         if is_tiny or short >= most or self.budget.is_limit or self.symmetry is None:
             return most
         if have_varied_looks(self.symmetry.examples):
@@ -219,6 +234,42 @@ class DetectionRecipe(SamplingRecipe):
 
     def eval_transforms(self, size: int) -> Chain:
         return Compose([self._resize(size), Normalize(**self.rgb_bands())])
+
+
+class StudentRecipe(DetectionRecipe):
+    """A tenth of OWL-ViT's time allows a cut ResNet18 at a small size, with no second look.
+
+    It only chooses. A resumed run has the choices in its record, and takes the usual recipe.
+    """
+
+    def image_size(self) -> int:
+        usual = super().image_size()
+        if self.tile_size():
+            return usual
+        shape = np.median(self._image_sizes.min(axis=1) / self._image_sizes.max(axis=1))
+        fast = math.sqrt(_STUDENT_PIXELS / shape) // 32
+        return min(
+            usual, 32 * int(max(fast, math.ceil(_LEAST_FOR_A_STUDENT / self._small_share() / 32)))
+        )
+
+    def _has_no_small_objects(self, size: int) -> bool:
+        return False
+
+    def _cuts_backbone(self, size: int) -> bool:
+        return True
+
+    def _shape(self, size: int, backbone: str) -> dict[str, object]:
+        return {"head_norm": "batch", "cut_backbone": True, "levels": 3}
+
+    def model_arguments(
+        self, model: type[BaseAPI], fitting: Fitting, weights: Pretrained
+    ) -> dict[str, object]:
+        """A GPU trains the same small model, since it is what will be deployed."""
+        return super().model_arguments(model, replace(fitting, is_light=True), weights)
+
+    def _pixels_learned(self, size: int) -> float:
+        """A longer run would only learn the teacher's mistakes more exactly."""
+        return min(self._affordable_pixels(size), self._pixels_of_a_short_run(size))
 
 
 class FrozenDetectionRecipe(FrozenRecipe, DetectionRecipe):

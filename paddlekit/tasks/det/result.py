@@ -1,6 +1,6 @@
 """The objects that a detector or an instance segmenter finds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,6 +21,11 @@ from paddlekit.viz.legends import Plot
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ObjectResult(Result):
     _objects: Instances  # with the model's own class ids, and compact masks
+
+    @classmethod
+    def of(cls, objects: Instances, names: Sequence[str], size: tuple[int, int]) -> Self:
+        """A result for objects that no decoder has given, and so without its image."""
+        return cls(names=np.array(names, object), size=size, _objects=objects)
 
     @property
     def class_ids(self) -> np.ndarray:

@@ -14,7 +14,7 @@ import json
 import os
 import re
 import urllib.parse
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from paddlekit.data.formats.registry import WRITERS
@@ -43,10 +43,13 @@ _BESIDE_COMMON_FILE = {"annotations.json": "JPEGImages"}
 
 
 class Destination:
-    """The folder for drafts. If it holds the images, each gets a label file and no copy."""
+    """The folder for drafts. If it holds the images, each gets a label file and no copy.
 
-    def __init__(self, folder: Path, to: str, images: Path) -> None:
-        self.folder, self._writer = folder, WRITERS[to]
+    A file with one of the names in `kept` stays as it is, even if the new drafts' own differs.
+    """
+
+    def __init__(self, folder: Path, to: str, images: Path, kept: Collection[str] = ()) -> None:
+        self.folder, self.to, self._writer, self._kept = folder, to, WRITERS[to], kept
         self.is_beside = real(folder) == real(images if images.is_dir() else images.parent)
         if self.is_beside and not self._writer.beside:
             able = " or ".join(name for name, writer in WRITERS.items() if writer.beside)
@@ -85,7 +88,8 @@ class Destination:
         own = [f for f in self._files if f.suffix.lower() in SUFFIXES and not self._is_label(f)]
         own_stems = {folded(file.stem) for file in own}
         lone = {folded(file.stem): file for file in labels if folded(file.stem) not in own_stems}
-        waiting = _without_copies_in(own, images)
+        copied = copies_in(own, images)
+        waiting = [image for image in images if image not in copied]
         places = {
             stem: place
             for stem in lone.keys() & {folded(image.stem) for image in waiting}
@@ -165,7 +169,8 @@ class Destination:
         staged = [path for path in staging.rglob("*") if path.is_file()]
         moves = {path: self.folder / path.relative_to(staging) for path in staged}
         held = {path for path, target in moves.items() if os.path.lexists(target)}
-        others = (path for path in held if not filecmp.cmp(path, moves[path], shallow=False))
+        compared = (path for path in held if path.name not in self._kept)
+        others = (path for path in compared if not filecmp.cmp(path, moves[path], shallow=False))
         # A data.yaml may differ in its splits, once `split` has pointed it at its lists.
         if clashes := sorted(p.name for p in others if not name_same_classes(p, moves[p])):
             raise self._clash(clashes)
@@ -190,19 +195,19 @@ class Destination:
         return next(path for name in names if not os.path.lexists(path := self.folder / name))
 
 
-def _without_copies_in(own: list[Path], images: list[Path]) -> list[Path]:
-    """Leave out the images that have a copy in `own`, with their metadata or without it."""
-    if not (copies := set(digests_of(own))):
-        return images
+def copies_in(own: Sequence[Path], images: Sequence[Path]) -> dict[Path, Path]:
+    """Map each image that has a copy in `own`, with its metadata or without it, to that copy."""
+    if not (copies := dict(zip(digests_of(own), own, strict=True))):
+        return {}
 
-    def is_copied(image: Path, digest: bytes) -> bool:
+    def copy_of(image: Path, digest: bytes) -> Path | None:
         with contextlib.suppress(DataError, OSError):  # predicting names the fault
             if digest not in copies:
                 digest = hashlib.sha256(without_metadata(image)).digest()[: len(digest)]
-        return digest in copies
+        return copies.get(digest)
 
     digests = zip(images, digests_of(images), strict=True)
-    return [image for image, digest in digests if not is_copied(image, digest)]
+    return {image: copy for image, digest in digests if (copy := copy_of(image, digest))}
 
 
 def _place(path: Path) -> tuple[Path, str]:

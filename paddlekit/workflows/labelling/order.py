@@ -8,10 +8,13 @@ from paddlekit.viz.predictions import colour_layout
 _MOST_CHOSEN = 1000  # each costs a pass over all images; the rest follow by their last priority
 
 
-def looks_of(result: Result) -> np.ndarray:
-    """Describe an image by its coarse colours, and the share of each class in what was found."""
+def looks_of(result: Result, image: np.ndarray | None = None) -> np.ndarray:
+    """Describe an image by its coarse colours, and the share of each class in what was found.
+
+    `image` may be a small copy, which spares reading the result's own.
+    """
     shares = np.bincount(result.class_ids, minlength=len(result.names)) / max(1, len(result))
-    layout = colour_layout(result.image)
+    layout = colour_layout(result.image if image is None else image)
     # Both parts then reach about 1 between images that have nothing in common.
     return np.concatenate([layout * 3 / np.sqrt(len(layout)), shares / 2]).astype(np.float32)
 

@@ -17,6 +17,7 @@ from paddlekit.io.atomic import PathLike
 from paddlekit.models.base import BaseAPI, load_checkpoint
 from paddlekit.models.training_method import is_training_method
 from paddlekit.options.choices import Chooser
+from paddlekit.options.find import Find
 from paddlekit.options.keywords import Settings
 from paddlekit.options.kinds import Devices
 from paddlekit.options.settings import OPTIONS, refuse_unknown
@@ -68,6 +69,7 @@ class FolderRequest:
     augment: Augment = None
     unlabelled: PathLike | None = None
     ignore: Ignore = None
+    find: Find | None = None
 
     def __post_init__(self) -> None:
         for name in _OWN_NAMES.keys() & self.settings.keys():
@@ -126,6 +128,8 @@ class RunRecord(msgspec.Struct, omit_defaults=True):
     unannotated: list[str] = []  # classes that some training images had no labels for
     spared: list[str] = []  # classes of the earlier model that the data never labels
     refits: bool = False  # whether the run ends with a stretch on train and val together
+    drafts: str | None = None  # the folder, beside the checkpoints, of the drafts that it learns
+    agreement_with: str | None = None  # the teacher, if val has its drafts and no true labels
     searched: dict[str, bool | int | float | str | list[int | str]] = {}  # the recipe's `searched`
 
 

@@ -41,6 +41,7 @@ from paddlekit.workflows.plans.network_choice import Builder
 from paddlekit.workflows.plans.plan import FolderRequest, Plan, RunRecord, record_of
 from paddlekit.workflows.plans.recipe_choice import choose_recipe
 from paddlekit.workflows.plans.scarcity import LEAST_EPOCHS, REFIT_SHARE, allows_refit, is_scarce
+from paddlekit.workflows.plans.student import lesson_for, with_students_splits
 from paddlekit.workflows.plans.task_choice import choose_task, refuse_saving_inside
 from paddlekit.workflows.plans.time_limit import ending_early
 from paddlekit.workflows.plans.unlabelled import with_unlabelled
@@ -268,9 +269,15 @@ def make_plan(request: FolderRequest) -> Plan:
         request = _as_resumed(request, start, earlier)
     ignored = names_in([*(earlier.ignore if earlier else ()), *names_in(request.ignore)])
     context = ReadContext(request.encoding, ignored, pairs=request.pairs)
-    task, found, family = choose_task(request, context)
+    is_student = request.find is not None or bool(earlier and earlier.drafts)
+    lesson = lesson_for(request, start, earlier) if is_student else None
+    task, found, family = lesson[:3] if lesson else choose_task(request, context)
     request, start = with_unseen_val(request, start, found)
-    found = _split(request, start, earlier, task, found)
+    if lesson:
+        found = with_students_splits(lesson, _split_seed(request, start), start)
+        found = _with_earlier_ids(task, found, _teachers_card(start) or start.parent)
+    else:
+        found = _split(request, start, earlier, task, found)
     found = sparing(found, spared := _spared(task, found, start.parent, earlier))
 
     recipe = _recipe_for(request, earlier, task, found, device_kind(start))
@@ -279,7 +286,8 @@ def make_plan(request: FolderRequest) -> Plan:
     if earlier:
         recipe = replace(recipe, model=family.kind if family else None)
     else:
-        recipe = choose_recipe(request, recipe, family, start.group, refits * REFIT_SHARE)
+        drafting = lesson.gflop if lesson else None
+        recipe = choose_recipe(request, recipe, family, start.group, refits * REFIT_SHARE, drafting)
     start = on_gpus(start, gpus := gpus_to_use(request, start, recipe, earlier))
     size = request.image_size or recipe.image_size()
     recipe = _with_augmentation(request, earlier, recipe, size)
@@ -320,6 +328,8 @@ def make_plan(request: FolderRequest) -> Plan:
         unannotated=sorted({name for names in found.unannotated.values() for name in names}),
         spared=spared,
         refits=refits and start.choices.epochs >= LEAST_EPOCHS,
+        drafts=found.root.name if lesson else None,
+        agreement_with=lesson.agreement_with if lesson else None,
         searched=msgspec.to_builtins(dict(recipe.searched)),
     )
     network.card.recipe = msgspec.to_builtins(record)

@@ -28,6 +28,7 @@ _FOR_FINE_TUNING = (
     "sensitivities_file",
 )
 _LEAST_FOR_A_TRIAL = 120  # seconds of a time limit
+_MOST_FOR_DRAFTS = 0.65  # of the budget, however long they took
 
 
 def _chosen_backbone(request: FolderRequest, family: Family | None) -> str | None:
@@ -74,17 +75,27 @@ def _in_time(request: FolderRequest, frozen: FrozenRecipe, group: Group) -> Froz
 
 
 def choose_recipe(
-    request: FolderRequest, usual: Recipe, family: Family | None, group: Group, spared: float = 0.0
+    request: FolderRequest,
+    usual: Recipe,
+    family: Family | None,
+    group: Group,
+    spared: float = 0.0,
+    drafting: float | None = None,
 ) -> Recipe:
-    """`spared` is the share of the budget that the run needs after its recipe's training."""
+    """`spared` is the share of the budget that the run needs after its recipe's training.
+
+    `drafting` is the work that a student's teacher has done before it, in GFLOP.
+    """
     backbone = _chosen_backbone(request, family)
     usual = replace(usual, model=family.kind if family else None, backbone=backbone)
     symmetry, allows_amp = Symmetry(usual.data, request.augment), request.settings.get("amp", True)
     usual = replace(usual, symmetry=symmetry, allows_amp=allows_amp)
     limit = request.settings.get("time_limit")
     budget = Budget.for_run(limit, usual.kind == "cpu", usual.uses_amp)
+    budget = budget.after(min(drafting or 0, _MOST_FOR_DRAFTS * budget.gflop))
     usual = replace(usual, budget=budget.after(spared * budget.gflop))
     if not (family or backbone or "pretrain_weights" in request.settings):
+        usual = usual if drafting is None else usual.student_variant()
         usual = _with_published_start(usual, group)
     frozen = usual.frozen_variant()
     if not isinstance(frozen, FrozenRecipe) or request.weights is None or not frozen.suits_data():

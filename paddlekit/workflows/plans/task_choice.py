@@ -58,6 +58,14 @@ def refuse_saving_inside(data: Folders, save_dir: PathLike) -> None:
             )
 
 
+def refuse_other_task(family: Family | None, task: TaskSpec | None) -> None:
+    if family and task and (own := task_of(family.model)) is not task:
+        raise UsageError(
+            f"{family.name} is a {own.model_type} for the task {own.name!r}, so it can't do "
+            f"the task {task.name!r}. Leave out one of the two."
+        )
+
+
 def _unsaid_task(request: FolderRequest, found: FolderData) -> TaskSpec:
     """The data's usual task, or the pretrained model's if that learns from the same labels."""
     task, card = tasks.of_data(found), card_of(request.weights)
@@ -74,11 +82,7 @@ def choose_task(
     task, format = tasks.named(request.task) if request.task else None, request.format
     family = family_of(request.model, task) if request.model else None
     if task:
-        if family and (own := task_of(family.model)) is not task:
-            raise UsageError(
-                f"{family.name} is a {own.model_type} for the task {own.name!r}, so it can't do "
-                f"the task {task.name!r}. Leave out one of the two."
-            )
+        refuse_other_task(family, task)
         found = task.data.read(request.data, format, context)
     elif family:
         task = task_of(family.model)

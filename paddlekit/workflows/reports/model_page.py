@@ -161,16 +161,19 @@ def save_report(
     """
     page = Page(f"{model.card.model} on {counted(len(dataset), 'image')}")
     pipeline = model.pipeline()
-    review = review_of(model.card, details)
+    review, teacher = review_of(model.card, details), details.get("agreement_with")
     page.paragraph(review.verdict(), "lead")
+    if teacher:
+        words = "Every score here is agreement. What this page calls true or a label is a draft by"
+        page.paragraph(f"{words} {teacher}, and a mistake may be the teacher's.", "warning")
     for line in caveats(details):
         page.paragraph(line, "warning")
     for line in filter(None, ["" if details.get("trained_on") else standing, review.advice()]):
         page.paragraph(line)
 
     totals = {name: value for name, value in metrics.items() if np.isscalar(value)}
-    page.heading("Scores")
-    page.table([["metric", "score"], *totals.items()])
+    page.heading(f"Agreement with {teacher}" if teacher else "Scores")
+    page.table([["metric", "agreement" if teacher else "score"], *totals.items()])
     page.definitions({name: review.meanings[name] for name in totals if name in review.meanings})
     _add_classes(page, review)
     if point := recall_report.stored_in(model.card):
