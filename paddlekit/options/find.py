@@ -107,7 +107,9 @@ def _entries(find: object) -> Iterator[Wanted]:
 
 
 def _in_text(text: str) -> Iterator[Wanted]:
-    is_one_path = _is_path(text) and _exists(text.partition("=")[2] or text)
+    # A path may hold a comma.
+    start, _, end = text.rpartition("=")
+    is_one_path = _is_path(end) and _exists(end) and not _SEPARATORS.search(start)
     shown: str | None = None  # the class that the last entry gave examples of
     for entry in [text] if is_one_path else _SEPARATORS.split(text):
         name, sign, value = (part.strip(_AROUND) for part in entry.partition("="))
@@ -130,13 +132,15 @@ def _exists(text: str) -> bool:
 
 def _is_path(text: str) -> bool:
     """A lone word is never a path, since photos of raccoons often lie in a folder `raccoon`."""
-    start, slash, _ = text.replace("\\", "/").rpartition("=")[2].partition("/")
+    start, slash, _ = text.replace("\\", "/").partition("/")
     is_rooted = bool(slash) and (start in ("", "~") or start.endswith(":") or _exists(start))
     return is_rooted or Path(text).suffix.lower() in {*SUFFIXES, ".txt"}
 
 
 def _described(name: str, value: object) -> Wanted:
-    if isinstance(value, str) and not (_is_path(value) or _exists(value)):
+    if isinstance(value, str) and not (
+        set(value) & set("/\\") or _is_path(value) or _exists(value)
+    ):
         return Wanted(name, (phrase_of(value),))
     if isinstance(value, str | os.PathLike):
         return Wanted(name, (), _crops_at(Path(value)))

@@ -114,6 +114,37 @@ def test_deleting_the_file_that_the_error_names_is_the_cure(hub, record):
     assert record.fetch().read_bytes() == CONTENT
 
 
+def test_a_stopped_download_goes_on_in_the_next_call(hub, record, monkeypatch):
+    record, half, ranges = dataclasses.replace(record, resumable=True), len(CONTENT) // 2, []
+
+    def send_rest(self):
+        ranges.append(self.headers["Range"])
+        self.send_response(206)
+        self.send_header("Content-Length", len(CONTENT) - half)
+        self.end_headers()
+        self.wfile.write(CONTENT[half:])
+
+    def stop(url, file, **options):
+        file.write(CONTENT[:half])
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("huggingface_hub.file_download.http_get", stop)
+        record.fetch()
+    assert not record.manual_path.exists()
+    monkeypatch.setattr(_Hub, "do_GET", send_rest)
+    assert record.fetch().read_bytes() == CONTENT and ranges == [f"bytes={half}-"]
+
+
+def test_a_resumable_download_keeps_no_wrong_bytes(hub, record):
+    record = dataclasses.replace(record, resumable=True)
+    del hub.commits[PINNED]
+    with pytest.raises(DownloadError, match="its SHA-256 is"):
+        record.fetch()
+    hub.commits[LATER] = CONTENT
+    assert record.fetch().read_bytes() == CONTENT
+
+
 def test_a_download_from_another_host_is_checked(mirror, record):
     record = dataclasses.replace(record, host="https://host.invalid")
     (mirror.root / "host.invalid").mkdir()
