@@ -27,6 +27,7 @@ _LARGEST_EXACT = 2**14  # values; a larger tensor is kept as float16
 
 Features = list[paddle.Tensor]
 Compute = Callable[[paddle.Tensor], Features]
+_Files = tuple[Path, ...]  # one for each array of an entry
 
 
 class FeatureCache:
@@ -47,7 +48,7 @@ class FeatureCache:
     def clear(self) -> None:
         self._cleanup.close()
         self._packed: fusing.PackedWeights = {}
-        self._entries: dict[str, list[np.ndarray] | Path] = {}
+        self._entries: dict[str, list[np.ndarray] | _Files] = {}
         self._folder: Path | None = None
         self._memory_left, self._disk_left = self._bounds
 
@@ -84,7 +85,7 @@ class FeatureCache:
     ) -> list[np.ndarray]:
         key = f"{name}-{id(owner)}-{precision.activations().name}"
         entry = self._entries.get(key)
-        if isinstance(entry, Path):
+        if isinstance(entry, tuple):
             entry = _read(entry)
         if entry is not None:
             self.reused += 1
@@ -114,15 +115,17 @@ class FeatureCache:
                     "in every epoch. That is slower, and gives the same model."
                 )
 
-    def _write(self, key: str, arrays: list[np.ndarray], size: int) -> Path:
+    def _write(self, key: str, arrays: list[np.ndarray], size: int) -> _Files:
         if self._folder is None:
             self._folder = self._cleanup.enter_context(workspaces.scratch())
             self._disk_left = min(self._disk_left, shutil.disk_usage(self._folder).free // 2)
         if size > self._disk_left:
             raise OSError(f"{self._folder} has reached its bound")
-        np.savez(path := self._folder / f"{key}.npz", *arrays)
+        paths = tuple(self._folder / f"{key}-{number}.npy" for number in range(len(arrays)))
+        for path, array in zip(paths, arrays, strict=True):
+            np.save(path, array)
         self._disk_left -= size
-        return path
+        return paths
 
 
 def _planes(scene: Scene) -> np.ndarray:
@@ -143,10 +146,13 @@ def _as_batch(arrays: Sequence[np.ndarray]) -> paddle.Tensor:
     return batch
 
 
-def _read(path: Path) -> list[np.ndarray] | None:
-    """None if the system has cleared its temporary folder during a long run."""
-    with contextlib.suppress(FileNotFoundError), np.load(path) as stored:
-        return list(stored.values())
+def _read(paths: _Files) -> list[np.ndarray] | None:
+    """The files are mapped, so that a crop reads only its own part.
+
+    It gives None if the system has cleared its temporary folder during a long run.
+    """
+    with contextlib.suppress(FileNotFoundError):
+        return [np.load(path, mmap_mode="r") for path in paths]
     return None
 
 

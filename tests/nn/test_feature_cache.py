@@ -39,7 +39,7 @@ def test_the_bounds_change_only_the_work(in_memory, on_disk, temporary):
             assert (maps.numpy() == exact_maps.astype(np.float16)).all()
             assert np.allclose(means.numpy(), exact_means, atol=1e-7)
     assert cache.reused == 2 * (in_memory + on_disk) and cache.computed == 18 - cache.reused
-    assert len(list(temporary.rglob("*.npz"))) == on_disk
+    assert len(list(temporary.rglob("*.npy"))) == 2 * on_disk
     cache.clear()
     assert not list(temporary.iterdir())
 
