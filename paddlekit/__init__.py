@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from paddlekit.inference.stored_details import load_details
     from paddlekit.loading import load_model
     from paddlekit.models.base import BaseAPI
+    from paddlekit.outlining.sam import SAM
     from paddlekit.paddlex.models import Model
     from paddlekit.workflows.checking import check
     from paddlekit.workflows.evaluation import evaluate
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from paddlekit.workflows.training import train
 
 __all__ = [
+    "SAM",
     "BaseAPI",
     "Hook",
     "Model",
@@ -91,6 +93,7 @@ _HOMES = {
     "Hook": "engine.hooks",
     "Model": "paddlex.models",
     "Result": "inference.result",
+    "SAM": "outlining.sam",
     "audit": "workflows.labelling.auditing",
     "check": "workflows.checking",
     "compare": "workflows.labelling.comparing",

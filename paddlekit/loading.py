@@ -1,9 +1,10 @@
 """`load_model`, for checkpoints and exports alike."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import cast
+from typing import cast, get_args
 
 from paddlekit import tasks
 from paddlekit.errors import ModelError, UsageError
@@ -14,6 +15,7 @@ from paddlekit.io.atomic import PathLike
 from paddlekit.options.find import Find, wanted_in
 from paddlekit.paddlex.models import Model
 from paddlekit.runtime import checks, logging, stack
+from paddlekit.runtime.names import SamSize
 from paddlekit.stored.folder import BEST_MODEL, CARD, open_model_folder
 
 FINDER = "OWLViT"
@@ -70,6 +72,15 @@ def names_a_model(place: PathLike) -> bool:
     return os.fspath(place).casefold() in map(str.casefold, tasks.published_names())
 
 
+def sam_size(model: object) -> SamSize | None:
+    """The size that a name such as SAM or SAM_large means. A model's folder has none."""
+    if not isinstance(model, str | os.PathLike) or Path(model, CARD).exists():
+        return None
+    sizes = {f"_{size}": size for size in get_args(SamSize)} | {"": "tiny"}
+    named = re.fullmatch(r"sam(?:2|2\.1)?(_\w+)?", os.fspath(model).casefold().replace("-", "_"))
+    return sizes.get(named[1] or "") if named else None
+
+
 def check_takes_find(model: object) -> None:
     if not finds_by_name(model):
         name = model if isinstance(model, str | os.PathLike) else "This model"
@@ -105,6 +116,11 @@ def located(model: PathLike) -> PathLike:
         raise UsageError(
             f'{FINDER} must be told what to find, as in --find "raccoon,cat" (`find=` in Python).'
         )
+    if sam_size(model):
+        raise UsageError(
+            f"{model} finds nothing by itself: it outlines boxes or points. Run `paddlekit label "
+            f"{model} DATA`, or call `pdx.SAM()(image, boxes=...)` in Python."
+        )
     text, names = os.fspath(model), tasks.published_names()
     name = next((name for name in names if name.casefold() == text.casefold()), None)
     if Path(text).exists():
@@ -114,7 +130,7 @@ def located(model: PathLike) -> PathLike:
     if name is None:
         raise ModelError(
             f"{text} is not a model folder: it does not exist. Check the path, or give a name "
-            f"that `paddlekit models` lists.{checks.did_you_mean(text, [*names, FINDER])}"
+            f"that `paddlekit models` lists.{checks.did_you_mean(text, [*names, FINDER, 'SAM'])}"
         )
     from paddlekit.tasks.published import checkpoint_folder  # it needs Paddle
 

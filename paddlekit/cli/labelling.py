@@ -35,7 +35,10 @@ from paddlekit.runtime.names import WrittenFormatName
 @click.option("--alone", is_flag=True, help="Let MODEL draft, without comparing it with OWLViT.")
 @reports
 def label(score_threshold: float | None, **options: Any) -> Report:
-    """Draft labels for IMAGES, to correct in a labelling tool. With --find, no MODEL is needed."""
+    """Draft labels for IMAGES, to correct in a labelling tool. With --find, no MODEL is needed.
+
+    The model SAM takes a labelled folder, and outlines each of its boxes and points.
+    """
     from paddlekit.workflows.labelling import drafting
 
     drafts = drafting.label(

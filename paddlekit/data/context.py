@@ -31,6 +31,7 @@ class ReadContext:
         follows_lists: If False, a folder is read as it was before split lists were written in it.
         pairs: True if the images must be read as pairs, and False if never. None lets them show it.
         is_scored: True if a model is only scored on the data, so train need not have every class.
+        takes_points: True if a point marks an object, as it does for SAM. No task learns from one.
         reasons: Why each file was left out, as the notices of the latest reading have said.
     """
 
@@ -41,6 +42,7 @@ class ReadContext:
     follows_lists: bool = True
     pairs: bool | None = None
     is_scored: bool = False
+    takes_points: bool = False
     reasons: dict[str, str] = dataclasses.field(default_factory=dict, init=False)
     findings: Findings | None = dataclasses.field(default=None, init=False)
 

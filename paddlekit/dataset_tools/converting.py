@@ -65,6 +65,22 @@ def _with_ignored_as_class(found: FolderData) -> FolderData:
     return dataclasses.replace(found.with_targets(with_regions), labels=labels)
 
 
+def with_regions_kept(found: FolderData, writer: Writer) -> FolderData:
+    """Turns ignored regions and crowds into what that format can hold of them."""
+    if found.kind is not LabelKind.OBJECTS or writer.is_for_a_tool:
+        return found
+    return _with_ignored_as_class(
+        found.with_targets(_crowds_ignored) if writer.ignores_crowds else found
+    )
+
+
+def refuse_folder_inside(save_dir: PathLike, data: PathLike) -> None:
+    if Path(os.path.realpath(save_dir)).is_relative_to(os.path.realpath(data)):
+        raise UsageError(
+            f"{save_dir} is inside {data}, which would then hold all twice. Move it out."
+        )
+
+
 def convert_folder(
     data: PathLike,
     save_dir: PathLike,
@@ -93,19 +109,12 @@ def convert_folder(
         >>> converted = pdx.tools.convert_folder("my_boxes", "as_coco", "coco")
     """
     writer = WRITERS[checks.one_of("to", to, WRITERS)]
-    if Path(os.path.realpath(save_dir)).is_relative_to(os.path.realpath(data)):
-        raise UsageError(
-            f"{save_dir} is inside {data}, which would then hold all twice. Move it out."
-        )
+    refuse_folder_inside(save_dir, data)
     # Objects can be made of label maps too, so for them any labels are read.
     kind = None if LabelKind.OBJECTS in writer.kinds else writer.kinds[0]
     context = ReadContext(encoding, resized=resized, pairs=pairs)
     found = read_folder(data, tasks.named(task).data.kind if task else kind, format, context)
-    if found.kind is LabelKind.OBJECTS and not writer.is_for_a_tool:
-        found = _with_ignored_as_class(
-            found.with_targets(_crowds_ignored) if writer.ignores_crowds else found
-        )
-    found = write_dataset(found, writer, Path(save_dir))
+    found = write_dataset(with_regions_kept(found, writer), writer, Path(save_dir))
     for step in writer.steps(Path(save_dir)):
         logging.info(step)
     sizes = {"images": len(found.entries), "classes": len(found.labels)}

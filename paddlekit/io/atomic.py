@@ -200,9 +200,8 @@ def staged_folder(target: Path, replaceable: Collection[str], index: str = "") -
     _flush(parent)
 
 
-@contextlib.contextmanager
-def new_folder(target: Path) -> Iterator[Path]:
-    """Like `staged_folder`, but for a whole tree, whose `target` must be absent or empty."""
+def check_new_folder(target: Path) -> None:
+    """Raise unless `target` is absent or empty, once a killed writer's files are cleared away."""
     check_folder_path(target)
     for place in (target, target.parent):
         workspaces.clear_abandoned(place, target)
@@ -211,6 +210,12 @@ def new_folder(target: Path) -> Iterator[Path]:
             f"{target} is not empty, and nothing is overwritten: it holds "
             f"{checks.first_few(held, 3)}. Choose a new folder."
         )
+
+
+@contextlib.contextmanager
+def new_folder(target: Path) -> Iterator[Path]:
+    """Like `staged_folder`, but for a whole tree, whose `target` must be absent or empty."""
+    check_new_folder(target)
     # The user's own folder must stay where it is. A new one can arrive in one step.
     parent = target if target.exists() else target.parent
     target.mkdir(parents=True, exist_ok=True)

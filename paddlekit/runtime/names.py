@@ -31,6 +31,7 @@ WrittenFormatName = Literal[
 ]
 Resizing = Literal["stretched", "padded", "cropped", "no"]
 SplitName = Literal["train", "val", "test", "all"]
+SamSize = Literal["tiny", "small", "base_plus", "large"]
 Backend = Literal["paddle", "onnxruntime", "openvino"]
 
 FORMATS: tuple[str, ...] = get_args(FormatName)

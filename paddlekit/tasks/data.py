@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -29,6 +29,8 @@ class TaskData:
     """The default `dataset` calls this with the entries, labels, transforms and `shuffle`."""
     checks_each_image: ClassVar[bool] = False
     """Whether `prepared` can fail on one image's labels, so that `check` tries each alone."""
+    outlines: ClassVar[Literal["masks", "rotated boxes"] | None] = None
+    """The form in which it learns an object that SAM has outlined, if it learns outlines."""
 
     # Reading.
 

@@ -12,6 +12,7 @@ from paddlekit.data.evidence.sizes import Misfit, frame_of, have_one_shape, resi
 from paddlekit.data.files import roles
 from paddlekit.data.files.survey import Survey
 from paddlekit.data.labels.annotations import Annotation, Object, Repairs, Written, annotate
+from paddlekit.data.labels.clicks import as_click_if_point
 from paddlekit.data.labels.folder_data import FolderData, with_boxes
 from paddlekit.data.tabular.box_forms import Form, rival_form
 from paddlekit.io.imaging.images import size_and_orientation
@@ -35,6 +36,8 @@ def annotate_all(
 ) -> list[tuple[Written, Annotation]]:
     """Fits each image's shapes to it. An image that can't be used is reported and left out."""
     headers, misfits, repairs = {}, {}, Repairs()
+    if context.takes_points:
+        written = [one._replace(objects=[*map(as_click_if_point, one.objects)]) for one in written]
     for number, one in enumerate(logging.with_progress(written, "Reading sizes")):
         with context.reading(one.image):
             size, orientation = headers[number] = size_and_orientation(one.image)

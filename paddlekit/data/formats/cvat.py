@@ -54,6 +54,11 @@ def _shape(element: Element, drawing: Drawing) -> Object | None:
     return shapes.bitmap(name, left, top, pixels, size)
 
 
+def _points(element: Element) -> tuple[object, object, int | None]:
+    points = [point.split(",") for point in element.get("points", "").split(";")]
+    return element.get("label"), points, int(element.get("group_id", 0)) or None
+
+
 def _add_shapes(record: Element, drawn: list[Shape], source: str) -> None:
     """CVAT paints by z_order, and joins the parts of an object by group_id."""
     for number, shape in enumerate(drawn, 1):
@@ -127,4 +132,6 @@ class Cvat(ExportTool[Element]):
                     drawing.add(shape, int(element.get("group_id", 0)) or None)
                 else:
                     drawing.leave_out(element.tag, element.get("label"))
+                    if element.tag == "points":
+                        drawing.points.append(_points(element))
         return drawings

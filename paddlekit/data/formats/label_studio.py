@@ -1,6 +1,7 @@
 """Label Studio's JSON export: a list of tasks, with coordinates in percent."""
 
 import collections
+import contextlib
 import json
 import re
 from pathlib import Path
@@ -101,6 +102,12 @@ def _drawing(results: list[dict[str, Any]], image: Path, source: Path) -> Drawin
             drawing.add(_shape(kind, given[0], value, size))
         elif kind == "keypoint":
             drawing.left_out.add(kind)
+            with contextlib.suppress(LookupError, TypeError, ValueError):  # most readings need none
+                (name,) = value.get(result["type"]) or names[result.get("id")]
+                size = shapes.stated_size(result["original_width"], result["original_height"])
+                point = np.array([value["x"], value["y"]], float) * size / 100
+                drawing.points.append((name, point, None))
+                drawing.size = drawing.size or size
     return drawing
 
 

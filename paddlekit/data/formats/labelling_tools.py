@@ -12,7 +12,7 @@ from paddlekit.data.evidence.placing import Written, annotate_all
 from paddlekit.data.files.pairing import split_of
 from paddlekit.data.files.survey import Labelled, Survey
 from paddlekit.data.formats import shapes
-from paddlekit.data.formats.shapes import Drawing
+from paddlekit.data.formats.shapes import POINTS, Drawing
 from paddlekit.data.labels.annotations import (
     Annotation,
     Object,
@@ -35,7 +35,6 @@ from paddlekit.runtime import checks, logging
 from paddlekit.structures.rle import RLE
 
 _NOT_OBJECTS = (IGNORED, BACKGROUNDS[0])
-_POINTS = {"point", "points", "keypoint", "skeleton"}
 
 IntoSplits = Callable[[Sequence[Labelled]], dict[str, list[Entry]]]
 Locate = Callable[..., Path | None]
@@ -185,6 +184,8 @@ def assemble(
 ) -> FolderData:
     """Makes the wanted kind of labels from drawings, or without a `kind` the richest one."""
     layout = tool.title
+    if context.takes_points:
+        drawings = _with_clicks(context, drawings, layout)
     drawn = sorted({item.name for drawing in drawings for item, _ in drawing.shapes})
     tags = sorted({tag for drawing in drawings for tag in drawing.tags})
     has_several = any(len(set(drawing.tags) - {IGNORED}) > 1 for drawing in drawings)
@@ -212,6 +213,14 @@ def assemble(
     return as_label_maps(found, with_outlines=tool.paints_outlines)
 
 
+def _with_clicks(context: ReadContext, drawings: Sequence[Drawing], layout: str) -> list[Drawing]:
+    found = []
+    for drawing in drawings:
+        with context.reading(drawing.source, layout):
+            found.append(shapes.with_clicks(drawing))
+    return found
+
+
 def _with_unlisted(
     context: ReadContext, labels: list[str], drawings: Sequence[Drawing]
 ) -> list[str]:
@@ -230,16 +239,17 @@ def _with_areas(context: ReadContext, root: Path, drawings: Sequence[Drawing]) -
     bare = [drawing for drawing in drawings if drawing.left_out and not drawing.shapes]
     if bare and not any(drawing.shapes for drawing in drawings):
         kinds = sorted({kind for drawing in bare for kind in drawing.left_out})
-        what = "keypoints" if _POINTS.issuperset(kinds) else "keypoints or lines"
+        what = "keypoints" if POINTS.issuperset(kinds) else "keypoints or lines"
         raise DataError(
             f"{root} has only {what} ({checks.first_few(kinds)}), as in {bare[0].source}, and no "
-            "task learns those. Draw a box or a polygon around each object."
+            "task learns those. Draw a box or a polygon around each object, or have "
+            "`paddlekit label SAM` outline the objects at the points."
         )
     context.notice("Not using images that have only points or lines", [d.image for d in bare])
     drawn = {item.name for drawing in drawings for item, _ in drawing.shapes}
     kept, with_lines = list[Drawing](), list[Drawing]()
     for drawing in (drawing for drawing in drawings if drawing.shapes or not drawing.left_out):
-        has_lines = drawing.left_out - _POINTS and drawing.left_out_names & drawn
+        has_lines = drawing.left_out - POINTS and drawing.left_out_names & drawn
         (with_lines if has_lines else kept).append(drawing)
     context.notice(
         "Not using images in which an object is drawn as a line",
@@ -262,7 +272,7 @@ def _annotated(
             written.append(_written(context, drawing, labels, is_painted, repairs))
             sound.append(drawing)
     repairs.report(context)
-    context.note(shapes.ONLY_BOXES, dict.fromkeys(d.source for d in sound if d.left_out & _POINTS))
+    context.note(shapes.ONLY_BOXES, dict.fromkeys(d.source for d in sound if d.left_out & POINTS))
     return [
         ((one.image, found if is_painted else found.ignoring([IGNORED])), one.source, one.split)
         for one, found in annotate_all(context, written)
@@ -307,7 +317,7 @@ def _written(
     context: ReadContext, drawing: Drawing, labels: list[str], is_painted: bool, repairs: Repairs
 ) -> Written:
     place = f"{drawing.image.name} in {drawing.source}"
-    for kind in sorted(drawing.left_out - _POINTS):
+    for kind in sorted(drawing.left_out - POINTS):
         repairs.note(f"Not using shapes of the kind {kind!r}, which has no area", place)
     groups = collections.defaultdict(list)
     for number, (item, group) in enumerate(drawing.shapes):

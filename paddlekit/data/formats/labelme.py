@@ -115,6 +115,7 @@ class LabelMe(PerImageTool[_File]):
         for shape in content["shapes"]:
             name, points = shape["label"], shape["points"]
             kind = (shape.get("shape_type") or "polygon").strip().lower()
+            group = None if shape.get("group_id") is None else str(shape["group_id"])
             if kind in ("polygon", "rotation", "oriented_rectangle"):
                 item = shapes.polygon(name, points)
             elif kind == "rectangle":
@@ -128,10 +129,11 @@ class LabelMe(PerImageTool[_File]):
                 item = shapes.bitmap(name, left, top, pixels, frame)
             elif kind in ("point", "points", "line", "linestrip"):
                 drawing.leave_out(kind, name)
+                if kind in shapes.POINTS:
+                    drawing.points.append((name, points, group))
                 continue
             else:  # leaving it out would teach the model that it is background
                 raise ValueError(f"{kind!r} is no shape that we know")
-            group = shape.get("group_id")
             item = item._replace(difficult=shape.get("difficult") is True)
-            drawing.add(item, None if group is None else str(group))
+            drawing.add(item, group)
         return drawing

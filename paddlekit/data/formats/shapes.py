@@ -8,10 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from paddlekit.data.labels.annotations import Object, Size, box_outline
+from paddlekit.data.labels.clicks import click
 from paddlekit.data.tabular.lists import clean_label
 from paddlekit.io.imaging.rasters import MAX_PIXELS
 from paddlekit.structures.rle import RLE, Patch
 
+POINTS = {"point", "points", "keypoint", "skeleton"}
 ONLY_BOXES = "Using only the boxes, and not the keypoints, which no task learns"
 
 _ELLIPSE_POINTS = 64
@@ -31,6 +33,8 @@ class Drawing:
     split: str | None = None
     left_out: set[str] = dataclasses.field(default_factory=set)  # kinds of shape with no area
     left_out_names: set[str] = dataclasses.field(default_factory=set)  # their classes
+    points: list[tuple[object, object, Hashable]] = dataclasses.field(default_factory=list)
+    """The class, coordinates and group of the points among those, as the file has them."""
 
     def leave_out(self, kind: str, name: object = None) -> None:
         self.left_out.add(kind)
@@ -38,6 +42,19 @@ class Drawing:
 
     def add(self, shape: Object, group: Hashable = None) -> None:
         self.shapes.append((shape, group))
+
+
+def with_clicks(drawing: Drawing) -> Drawing:
+    """Makes objects of the points. Those in a group with a shape are only that one's keypoints."""
+    grouped = {group for _, group in drawing.shapes if group is not None}
+    clicks = [
+        (click(class_name(name), x, y, group), None)
+        for name, coordinates, group in drawing.points
+        if group not in grouped
+        for x, y in _points(coordinates, 1).tolist()  # type: ignore[arg-type]
+    ]
+    left_out = drawing.left_out - POINTS if clicks else drawing.left_out
+    return dataclasses.replace(drawing, shapes=[*drawing.shapes, *clicks], left_out=left_out)
 
 
 def class_name(value: object) -> str:

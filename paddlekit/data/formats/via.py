@@ -105,7 +105,11 @@ class Via(ExportTool[list[_Record]]):
                     drawing.add(shape)
                     unnamed += not names
                 else:
-                    drawing.left_out.add(str(region["shape_attributes"]["name"]))
+                    given = region["shape_attributes"]
+                    drawing.left_out.add(str(given["name"]))
+                    if given["name"] == "point":
+                        place = given.get("cx"), given.get("cy")
+                        drawing.points.append((names[0] if names else unknown, place, None))
         if unnamed and key is not None:
             context.note(f"Ignoring {checks.counted(unnamed, 'region')} without a class", [source])
         elif unnamed:

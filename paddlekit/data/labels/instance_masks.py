@@ -81,7 +81,7 @@ def with_read_masks(annotation: Annotation, image: str, repairs: Repairs) -> Ann
     return replace(annotation, objects=objects)
 
 
-def _is_its_box(item: Object) -> bool:
+def is_its_box(item: Object) -> bool:
     try:
         points = np.array(item.segmentation, np.float64).reshape(-1, 2, 1)
     except (TypeError, ValueError):
@@ -94,6 +94,6 @@ def mask_counts(objects: list[Object]) -> tuple[int, int]:
     """Counts the objects with a mask and without. Converters write boxes as polygons."""
     single = [item for item in objects if not item.crowd]
     masked = [item for item in single if item.segmentation]
-    if all(map(_is_its_box, masked)):
+    if all(map(is_its_box, masked)):
         return 0, len(single)
     return len(masked), len(single) - len(masked)

@@ -18,6 +18,7 @@ from paddlekit.tasks.ins.auditing import MaskAuditor
 
 class InstanceData(DetectionData):
     auditor, checks_each_image = MaskAuditor, True
+    outlines = "masks"
 
     def claims(self, found: FolderData) -> bool:
         if not super().claims(found):

@@ -35,6 +35,7 @@ def _is_turned(corners: np.ndarray) -> bool:
 
 class RotatedData(DetectionData):
     checks_each_image = True
+    outlines = "rotated boxes"
     auditor, dataset_class = RotatedAuditor, RotatedDataset
     dataset = TaskData.dataset  # without the category ids that detection keeps for COCO's tools
 

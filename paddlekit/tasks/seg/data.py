@@ -29,6 +29,7 @@ class SegmentationData(TaskData):
     kind = LabelKind.LABEL_MAP
     auditor = MapAuditor
     checks_each_image = True
+    outlines = "masks"
 
     def dataset(
         self,

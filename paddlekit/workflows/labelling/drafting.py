@@ -1,7 +1,9 @@
 """`paddlekit.label`: a model's drafts for a labelling tool, the most worth correcting first."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from paddlekit import tasks
 from paddlekit.data.formats.registry import WRITERS
@@ -31,12 +33,16 @@ from paddlekit.workflows.labelling.drafts import (
     save_drafts,
 )
 from paddlekit.workflows.labelling.order import looks_of
+from paddlekit.workflows.labelling.outlined_folder import outline_folder, sam_in
 from paddlekit.workflows.pair_sources import as_model_takes
 from paddlekit.workflows.sound_data import Skipped, sound_results
 
+if TYPE_CHECKING:
+    from paddlekit.outlining.sam import SAM
+
 
 def label(
-    model: PathLike | HasPipeline,
+    model: "PathLike | HasPipeline | SAM",
     images: PathLike | None = None,
     save_dir: PathLike = "drafts",
     to: WrittenFormatName = "labelme",
@@ -55,8 +61,8 @@ def label(
 
     Args:
         model: A model, a Predictor or a model's folder. With `find` it may be left out, and this
-            argument is then the images.
-        images: A folder, a file or a pattern.
+            argument is then the images. "SAM" outlines the boxes and points that the images have.
+        images: A folder, a file or a pattern. For SAM, a labelled folder in any format.
         save_dir: Where to write. An image that has a label there is left out, so a second call
             drafts the next ones.
         to: 'labelme', 'cvat', 'labelstudio', 'coco', 'voc', 'yolo', 'dota', 'masks' or 'folders'.
@@ -65,7 +71,7 @@ def label(
             A classifier and a segmenter label everything, whatever it is.
         find: What OWLViT is to find, such as "raccoon,cat". Beside a detector of your own, it
             describes that model's classes, as in "RBC=red blood cell".
-        task: With `find`, 'ins', 'seg' or 'obb' lets SAM outline what was found.
+        task: 'ins', 'seg' or 'obb', for SAM's outlines. With `find`, it outlines what was found.
         data: A folder with a few true labels, from which OWLViT learns and by which it is judged.
             Those in `images` and `save_dir`, and in the model's training folder, count anyway.
         alone: True lets your model draft without comparing it with OWLViT.
@@ -78,6 +84,14 @@ def label(
     most = None if most is None else checks.whole_number("most", most)
     if score_threshold != "model":
         checks.number("score_threshold, if not 'model',", score_threshold, 0, 1)
+    if sam := sam_in(model):
+        if find is not None and sam == "tiny":
+            model, task = FINDER, task or "ins"
+        else:
+            given = {"most": most, "find": find, "data": data, "alone": alone or None}
+            given["score_threshold"] = None if score_threshold == "model" else score_threshold
+            return outline_folder(sam, _only_data(images, given), folder, to, task)
+    model = cast(PathLike | HasPipeline, model)
     if images is None:
         model, images = FINDER, _only_images(model, find)
     if not finds_by_name(model) and not has_only_words(model := as_model(model)):
@@ -110,6 +124,15 @@ def _only_images(first: PathLike | HasPipeline, find: Find | None) -> PathLike:
             "(`find=` in Python)."
         )
     return first
+
+
+def _only_data(images: PathLike | None, options: Mapping[str, object]) -> Path:
+    for name in (name for name, value in options.items() if value is not None):
+        flag = name.replace("_", "-")
+        raise UsageError(f"SAM outlines every box and point of a folder, so leave --{flag} out.")
+    if images is None:
+        raise UsageError("label takes SAM and then a folder that is labelled with boxes or points.")
+    return Path(images)
 
 
 def _refuse_other_task(model: HasPipeline, task: str | None) -> None:

@@ -95,11 +95,11 @@ def save_drafts(
         for rank, (draft, item) in enumerate(zip(chosen, items, strict=True), 1):
             row = {"rank": rank, "file": str(item.name), "source": str(draft.image)}
             report["drafts"].append({**row, "doubt": draft.doubt, "found": draft.found})
-        report["sheet"] = str(_list_drafts(report, destination, images))
+        report["sheet"] = str(list_drafts(report, destination, images))
     return report
 
 
-def _list_drafts(report: Drafts, destination: Destination, images: Path) -> Path:
+def list_drafts(report: Drafts, destination: Destination, images: Path) -> Path:
     """Write the sheet of drafts. It has no full paths, since the folder may be passed on."""
     sheet, drafts = destination.new_sheet(), report["drafts"]
     sources = names_within(images if images.is_dir() else None, [row["source"] for row in drafts])
