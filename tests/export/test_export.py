@@ -88,6 +88,13 @@ except ImportError as error:
     assert "[cpu]" in advice
 
 
+@pytest.mark.parametrize(("command", "said"), [("predict", "val_000.png"), ("evaluate", "acc1")])
+def test_the_commands_take_an_onnx_export_without_paddle(command, said, exported, shapes):
+    code = "import sys; sys.modules['paddle'] = None; from paddlekit.cli import main; main()"
+    data = shapes / "cross" if command == "predict" else shapes
+    assert said in run_script(code, command, exported[1] / "onnx", data)
+
+
 def test_converter_takes_a_paddle_export(exported):
     pdx.converter.export_onnx_model(pdx.load_model(exported[1] / "paddle"), "one.onnx")
     assert onnx.load("one.onnx").opset_import[0].version == 17
