@@ -66,6 +66,11 @@ def tiny_images():
     return np.random.RandomState(0).normal(size=(2, 3, SIDE, SIDE)).astype(np.float32)
 
 
+def scores_of(logits):
+    """Our scores for transformers' logits. A box's best class keeps its own."""
+    return 1 / (1 + np.exp(0.5 * logits.max(axis=-1, keepdims=True) - 1.5 * logits))
+
+
 def make_tiny(monkeypatch):
     """Put the tiny model in place of the published one."""
     from paddlekit.tasks.det.owlvit import building, network, published, text

@@ -33,6 +33,7 @@ from paddlekit.options.find import (
 )
 from paddlekit.options.kinds import Devices
 from paddlekit.runtime import checks, logging
+from paddlekit.workflows.finder_tiles import at_best_scale, tiles_of
 from paddlekit.workflows.finding.thresholds import choose_thresholds
 
 if TYPE_CHECKING:
@@ -83,7 +84,12 @@ def for_images(
         films = [source for source in sources if isinstance(source, Path) and is_video(source)]
         films = spread_over(films, _MOST_VIDEOS)
         frames = [frame for film in films for frame in _some_frames(film, _FRAMES // len(films))]
-        choose_thresholds(finder, [*stills, *frames])
+        images: Sequence[ImageSource] = [*stills, *frames]
+        if query.tile == "model":
+            images = at_best_scale(finder, images)
+        elif query.tile:
+            images = tiles_of(finder, images, query.tile)
+        choose_thresholds(finder, images)
     return finder
 
 
@@ -189,5 +195,5 @@ def to_ship(
         logging.info("No labels of these classes were read, so the images alone set thresholds.")
     finder = _built(find)
     if chooses:
-        choose_thresholds(finder, images)
+        choose_thresholds(finder, at_best_scale(finder, images))
     return finder

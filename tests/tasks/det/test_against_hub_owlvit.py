@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+from owlvit_support import scores_of
 from support import TESTS, run_script
 
 import paddlekit as pdx
@@ -43,7 +44,7 @@ def test_it_finds_the_same_boxes(peer, reference):
     expected, tokenize = run_oracle(peer, ",".join(PHRASES), *photos), published_tokenizer()
     for phrase, ids in zip(PHRASES, expected["ids"], strict=True):
         assert tokenize(f"a photo of a {phrase}") == ids[ids > 0].tolist()
-    model, scores = pdx.load_model("OWLViT", find=PHRASES), 1 / (1 + np.exp(-expected["logits"]))
+    model, scores = pdx.load_model("OWLViT", find=PHRASES), scores_of(expected["logits"])
     model.amp = False
     boxes, own = model.pipeline().runner(expected["pixels"])
     shift = np.abs(centred(boxes) - expected["boxes"] * 768).max()

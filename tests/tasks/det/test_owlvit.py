@@ -16,9 +16,12 @@ from video_support import film
 import paddlekit as pdx
 from paddlekit.cli import main
 from paddlekit.errors import UsageError
+from paddlekit.inference.pipeline import Query
 from paddlekit.serving import server
 from paddlekit.tasks.det.families.queries import centred
 from paddlekit.tasks.det.owlvit import examples
+from paddlekit.tasks.det.owlvit.encoded import Encoded
+from paddlekit.tasks.det.owlvit.model import OWLViT
 from paddlekit.tasks.det.owlvit.network import ImageTower
 from paddlekit.tasks.det.owlvit.text import TextEncoder, embed_phrases
 from paddlekit.workflows import finder
@@ -84,7 +87,7 @@ def tiny_outputs():
     boxes, scores = model.pipeline().runner(tiny.tiny_images())
     expected = np.load(TESTS / "oracles/owlvit_tiny.npz")  # as transformers gave them
     shifts = np.abs(centred(boxes) - expected["boxes"] * tiny.SIDE)
-    return shifts.max(), np.abs(scores - 1 / (1 + np.exp(-expected["logits"]))).max()
+    return shifts.max(), np.abs(scores - tiny.scores_of(expected["logits"])).max()
 
 
 @pytest.mark.parametrize("is_tuned", ["1", "0"])
@@ -152,6 +155,29 @@ def test_mistakes_are_one_line(arguments, words, capsys):
     photos()
     assert main(arguments.split()) == 2
     assert words in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("side", "tile"), [(10, 183), (200, None), (0, None)])
+def test_tiles_are_taken_only_for_what_they_alone_show(side, tile, monkeypatch):
+    def sees_white(self, image, remember=False):
+        """Stands in for a network that finds a white thing of at least three pixels."""
+        rows, columns = np.nonzero(image[0] > 1.5)
+        is_seen = len(rows) >= 9
+        box = (
+            [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+            if is_seen
+            else [0, 0, 9, 9]
+        )
+        shift, blank = np.float32([1 if is_seen else -5]), np.zeros((1, tiny.TEXT_WIDTH))
+        return Encoded(np.float32([box]), blank, shift, np.ones(1), (64, 64))
+
+    monkeypatch.setattr(OWLViT, "_run", sees_white)
+    photo = np.zeros((480, 640, 3), np.uint8)
+    photo[60 : 60 + side + 2 * bool(side), 70 : 70 + side + 2 * bool(side)] = 255
+    assert finder.for_images("cat", [photo], Query()).card.recipe.get("tile") == tile
+    (result,) = pdx.predict("OWLViT", photo, find="cat")
+    expected = [[70, 60, 72 + side, 62 + side]] if side else np.zeros((0, 4))
+    np.testing.assert_allclose(result.boxes, expected, atol=3 if tile else 12)
 
 
 def test_a_crop_lies_on_a_canvas_and_gives_the_same_class_in_any_form():

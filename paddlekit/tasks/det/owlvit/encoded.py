@@ -8,6 +8,9 @@ import numpy as np
 
 from paddlekit.io import atomic
 
+RIVALRY = 0.5
+"""A class loses this share of its gap to the box's best logit, as an orange is no apple too."""
+
 
 class Encoded(NamedTuple):
     """One box for each patch of the image, with all that is needed to score it for any query."""
@@ -25,7 +28,10 @@ class Encoded(NamedTuple):
         return (self.embeddings @ queries.T + self.shift[:, None]) * self.scale[:, None]
 
     def scores(self, queries: np.ndarray) -> np.ndarray:
-        return np.exp(-np.logaddexp(0, -self.logits(queries)))
+        """A box's best class gets the published score, and the others less than theirs."""
+        logits = self.logits(queries)
+        logits -= RIVALRY * (logits.max(axis=1, keepdims=True) - logits)
+        return np.exp(-np.logaddexp(0, -logits))
 
     def save(self, path: Path) -> None:
         arrays = self._replace(embeddings=self.embeddings.astype(np.float16))

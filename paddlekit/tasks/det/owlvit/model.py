@@ -28,7 +28,7 @@ from paddlekit.tasks.det import word_thresholds
 from paddlekit.tasks.det.decoder import Detection
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.det.owlvit import published
-from paddlekit.tasks.det.owlvit.encoded import Encoded
+from paddlekit.tasks.det.owlvit.encoded import RIVALRY, Encoded
 from paddlekit.tasks.det.owlvit.network import ImageTower, Shape
 from paddlekit.weights.state import State, assign
 
@@ -108,7 +108,9 @@ class OWLViT(BaseAPI, DetectorMethods):
     def decode(self, outputs: list[paddle.Tensor]) -> list[paddle.Tensor]:
         boxes, embeddings, shift, scale = outputs
         likeness = paddle.matmul(embeddings, self._tower.queries, transpose_y=True)
-        return [boxes, functional.sigmoid((likeness + shift) * scale)]
+        logits = (likeness + shift) * scale
+        gaps = logits.max(axis=2, keepdim=True) - logits
+        return [boxes, functional.sigmoid(logits - RIVALRY * gaps)]
 
     def train(self, *arguments: object, **keywords: object) -> NoReturn:
         raise UsageError(
