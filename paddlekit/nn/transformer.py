@@ -70,8 +70,9 @@ class TransformerBlock(nn.Layer):
         change = self.mix(attend(query, key, value, self.heads, self.head_width, bias))
         x = x + (change if self.attention_scale is None else change * self.attention_scale)
         wide = self.widen(self.norm_after(x))
+        # Paddle Inference computes `x * sigmoid(slope * x)` wrongly after a dense layer.
         change = self.narrow(
-            wide * functional.sigmoid(wide * _QUICK_SLOPE)
+            functional.silu(wide * _QUICK_SLOPE) / _QUICK_SLOPE
             if self.quick_gelu
             else functional.gelu(wide)
         )

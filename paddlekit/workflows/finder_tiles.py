@@ -29,6 +29,7 @@ def _windows(side: int) -> Windows:
 
 def tiles_of(model: "OWLViT", images: Sequence[ImageSource], side: int) -> list[np.ndarray]:
     """Cut a sample of tiles from a few of the images. A damaged one is left to the prediction."""
+    model.amp = True  # Even one photo is long work in tiles.
     reading, tiles = model.pipeline().arranged(None, "test").reading, list[np.ndarray]()
     photos = spread_over(images, _TILED_PHOTOS)
     for photo in photos:

@@ -247,6 +247,14 @@ def test_it_is_saved_and_sent_to_ranks_with_its_words():
         assert other(picture()).to_json() == model(picture()).to_json() != []
 
 
+@pytest.mark.parametrize("backend", ["paddle", "onnxruntime"])
+def test_other_runtimes_give_the_same(backend, capsys):
+    command = "predict", photos(count=1), "--find", "cat,dog"
+    (live,), (other,) = printed(capsys, *command), printed(capsys, *command, "--backend", backend)
+    scores = [[row["score"] for row in own["predictions"]] for own in (live, other)]
+    assert scores[0] and scores[1] == pytest.approx(scores[0], abs=1e-4)
+
+
 def test_one_file_holds_the_words_and_needs_neither_paddle_nor_a_tokenizer():
     photos("crops/bolt", 1)
     find = ["--find", "cat,bolt=crops/bolt", "--data", photos()]

@@ -87,10 +87,10 @@ class ImageTower(nn.Layer):
     def heads(self, tokens: paddle.Tensor) -> list[paddle.Tensor]:
         x = self.merged_norm(tokens[:, 1:] * tokens[:, :1])
         boxes = corners_of(functional.sigmoid(self.boxes(x) + constant(self._priors)))
-        embeddings = self.embed(x)
-        lengths = (embeddings * embeddings).sum(axis=2, keepdim=True).sqrt()
+        # Paddle Inference gets this wrong if it is written out as a division.
+        embeddings = functional.normalize(self.embed(x), axis=2, epsilon=_LEAST_NORM)
         shift, scale = self.shift(x), functional.elu(self.scale(x)) + 1
-        return [boxes * self.side, embeddings / (lengths + _LEAST_NORM), shift, scale]
+        return [boxes * self.side, embeddings, shift, scale]
 
 
 class TextTower(nn.Layer):
