@@ -3,6 +3,7 @@
 import collections
 import json
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -44,8 +45,8 @@ def tokenizer_of(vocabulary: dict[str, int], merges: Sequence[Sequence[str]]) ->
             "end_of_word_suffix": "</w>",
         },
     }
-    built = tokenizers.Tokenizer.from_str(json.dumps(description))
-    encoder = getattr(built, "compile", lambda: built)()
+    built: Any = tokenizers.Tokenizer.from_str(json.dumps(description))
+    encoder = built.compile() if hasattr(built, "compile") else built
     return lambda text: [vocabulary[_START], *encoder.encode(text).ids, vocabulary[_END]]
 
 
