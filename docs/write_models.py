@@ -11,7 +11,7 @@ from paddlekit.nn.flops import multiply_adds, parameter_count
 from paddlekit.runtime import stack
 from paddlekit.tasks.published import checkpoints
 from paddlekit.tasks.zoo import families, task_of
-from paddlekit.workflows.catalogue import sizes_file, tables
+from paddlekit.workflows.catalogue import prompted_table, sizes_file, tables
 
 PAGE = Path(__file__).with_name("models.md")
 _INTRODUCTION = """# Models
@@ -24,6 +24,11 @@ says how they load.
 
 A name under "predicts as" goes wherever a model folder does: `paddlekit predict DETR photo.jpg`.
 A checkpoint's licence and the terms of the data that it was trained on are separate; read both.
+"""
+_PROMPTED = """## Prompted models
+
+These need no training. OWLViT finds what `--find` names, and SAM
+[outlines boxes and points](outlines.md).
 """
 
 
@@ -52,7 +57,8 @@ def page() -> str:
     models, backbones = map(markdown, tables(linked=True))
     note = "Any detector, DeepLabv3p and PPLiteSeg take these as `backbone`. "
     note += "HRNet's other widths\nare for `seg.HRNet`."
-    return f"{_INTRODUCTION}\n{models}\n## Backbones\n\n{note}\n\n{backbones}"
+    prompted = f"{_PROMPTED}\n{markdown(prompted_table(linked=True))}"
+    return f"{_INTRODUCTION}\n{models}\n## Backbones\n\n{note}\n\n{backbones}\n{prompted}"
 
 
 def main() -> None:

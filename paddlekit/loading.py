@@ -76,7 +76,7 @@ def sam_size(model: object) -> SamSize | None:
     """The size that a name such as SAM or SAM_large means. A model's folder has none."""
     if not isinstance(model, str | os.PathLike) or Path(model, CARD).exists():
         return None
-    sizes = {f"_{size}": size for size in get_args(SamSize)} | {"": "tiny"}
+    sizes: dict[str, SamSize] = {"": "tiny", **{f"_{size}": size for size in get_args(SamSize)}}
     named = re.fullmatch(r"sam(?:2|2\.1)?(_\w+)?", os.fspath(model).casefold().replace("-", "_"))
     return sizes.get(named[1] or "") if named else None
 

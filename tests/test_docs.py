@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import sam_support
 from backbone_support import ShallowClassifier
 from boards_support import write_boards
 from pair_support import write_pairs
@@ -78,6 +79,8 @@ def test_snippets(page, request, monkeypatch, shapes, scenes, label_maps, narrow
             for file in sorted(Path(name).glob("train/*/train_*.*")):
                 if int(file.stem[-3:]) > 5:
                     file.unlink()
+    if "SAM" in page.read_text("utf-8"):
+        sam_support.stand_in(monkeypatch)
     if "my_pairs" in page.read_text("utf-8"):
         write_pairs("my_pairs", 8)
     if "my_boards" in page.read_text("utf-8"):

@@ -87,6 +87,6 @@ def models() -> Report:
     from paddlekit.workflows import catalogue
 
     own, backbones = map(table, catalogue.tables())
-    return Report(
-        catalogue.records(), [*own, "", "Backbones, for detectors and segmenters:", *backbones]
-    )
+    lines = [*own, "", "Backbones, for detectors and segmenters:", *backbones]
+    lines += ["", "Prompted models, which need no training:", *table(catalogue.prompted_table())]
+    return Report(catalogue.records(), lines)

@@ -39,7 +39,7 @@ def are_small(boxes: np.ndarray, size: Size) -> np.ndarray:
 
 
 def _within(boxes: np.ndarray, crop: Sequence[float]) -> np.ndarray:
-    return ((boxes[:, :2] >= crop[:2]) & (boxes[:, 2:] <= crop[2:])).all(axis=1)
+    return np.asarray(((boxes[:, :2] >= crop[:2]) & (boxes[:, 2:] <= crop[2:])).all(axis=1))
 
 
 def crops_for(

@@ -1,8 +1,8 @@
 """An image that SAM has looked at, of which any number of objects can then be outlined."""
 
 import collections
-import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,21 +20,24 @@ from paddlekit.outlining.mask_decoder import (
     OUTSIDE,
     TOP_LEFT,
 )
-from paddlekit.outlining.masks import Answer, Outline
+from paddlekit.outlining.masks import Answer
 from paddlekit.outlining.network import Network
 from paddlekit.outlining.picture import READING, Picture
 from paddlekit.outlining.prompts import NO_CLICKS, Numbers, Prompt, prompts_of
 from paddlekit.structures import boxes as box_ops
 from paddlekit.structures.masks import Mask, mask_array
-from paddlekit.structures.rle import RLE
+from paddlekit.structures.rle import RLE, Patch
 from paddlekit.structures.sample import Instances
 from paddlekit.tasks.det.result import ObjectResult
 
 _CROPS_KEPT = 8  # of 8 MB each in bfloat16
-_MOST_SHARE = (
-    0.25  # of a photo; more around a click may be the ground of something too small to see
-)
-_LEAST_SURE = 0.7
+
+
+class Outline(NamedTuple):
+    runs: RLE
+    box: np.ndarray
+    score: float
+    """The IoU that SAM expects. It is 0 where SAM found nothing, and the prompt was filled."""
 
 
 class EncodedImage:
@@ -73,9 +76,9 @@ class EncodedImage:
             names, classes, boxes = boxes.names, boxes.class_ids, boxes.boxes
         found = self.outlines(prompts_of(boxes, clicks, negative_clicks, self.size), tidy)
         objects = Instances(
-            np.array([own.patch.box for own in found], np.float32).reshape(-1, 4),
+            np.array([own.box for own in found], np.float32).reshape(-1, 4),
             np.zeros(len(found), np.int64) if classes is None else classes,
-            mask_array(Mask(RLE.of_patch(own.patch, self.size)) for own in found),
+            mask_array(Mask(own.runs) for own in found),
             scores=np.array([own.score for own in found], np.float32),
         )
         result = ObjectResult(names=names, size=self.size, _objects=objects)
@@ -84,35 +87,40 @@ class EncodedImage:
     def outlines(self, prompts: Sequence[Prompt], tidy: bool) -> list[Outline]:
         """As `outline`, for prompts that are known to be sound."""
         found: dict[int, Outline] = {}
-        marks = _Marks(prompts if tidy else ())
-        run = functools.partial(self._outlines_in, prompts=prompts, marks=marks, tidy=tidy)
-        # Clicks do not tell an object's size, so the whole photo is asked first.
-        unsized = [number for number, prompt in enumerate(prompts) if prompt.box is None]
-        found.update(run(crops.whole(self.size), unsized))
-        extents = np.reshape([prompt.extent for prompt in prompts], (-1, 4))
-        for number in unsized:
-            if self._is_credible(found[number], marks.beside(number)):
-                both = np.stack([extents[number], found[number].patch.box])
-                extents[number] = *both[:, :2].min(axis=0), *both[:, 2:].max(axis=0)
-        is_open = crops.are_small(extents, self.size)
-        is_open[[number not in found for number in range(len(prompts))]] = True
-        numbers = np.flatnonzero(is_open)
-        for crop, rows in crops.crops_for(extents[numbers], self.size, list(self._encoded)):
-            for number, outline in run(crop, numbers[rows].tolist()):
-                if number not in found or self._is_whole(outline, crop):
-                    found[number] = outline
+        marks, whole = _Marks(prompts), crops.whole(self.size)
+
+        def outline_in(crop: Crop, numbers: Iterable[int]) -> None:
+            limits = np.array(crop)
+            for number, prompt, answer in self._answers(crop, prompts, numbers, tidy):
+                if tidy:
+                    mask = masks.tidied(answer, prompt, limits, marks.beside(number), self.size)
+                else:
+                    mask = masks.as_published(answer, prompt, limits)
+                if crop == whole or prompt.box is not None or self._is_uncut(*mask, crop):
+                    found[number] = Outline(RLE.of_patch(mask[0], self.size), mask[0].box, mask[1])
+
+        extents = self._extents(prompts, marks)
+        for crop, rows in crops.crops_for(extents, self.size, list(self._encoded)):
+            outline_in(crop, rows.tolist())
+        outline_in(whole, [number for number in range(len(prompts)) if number not in found])
         return [found[number] for number in range(len(prompts))]
 
-    def _is_credible(self, outline: Outline, others: np.ndarray) -> bool:
-        patch = outline.patch
-        x, y = np.floor(others[_are_in(others, patch.box)] - patch.box[:2]).astype(int).T
-        is_modest = 0 < np.count_nonzero(patch.pixels) < _MOST_SHARE * self.size[0] * self.size[1]
-        return is_modest and outline.score >= _LEAST_SURE and not patch.pixels[y, x].any()
+    def _extents(self, prompts: Sequence[Prompt], marks: "_Marks") -> np.ndarray:
+        """The box that a crop must hold of each. Clicks show no size, so the photo is asked."""
+        extents = np.reshape([prompt.extent for prompt in prompts], (-1, 4))
+        unsized = [
+            n for n in np.flatnonzero(crops.are_small(extents, self.size)) if prompts[n].box is None
+        ]
+        for number, prompt, answer in self._answers(crops.whole(self.size), prompts, unsized):
+            if (box := answer.extent(prompt, marks.beside(number))) is not None:
+                both = np.stack([extents[number], box])
+                extents[number] = *both[:, :2].min(axis=0), *both[:, 2:].max(axis=0)
+        return extents
 
-    def _is_whole(self, outline: Outline, crop: Crop) -> bool:
+    def _is_uncut(self, patch: Patch, score: float, crop: Crop) -> bool:
         """Whether SAM found something there that the crop does not cut off."""
-        is_cut = (outline.patch.box == crop) & np.not_equal(crop, crops.whole(self.size))
-        return bool(outline.score and outline.patch.pixels.size and not is_cut.any())
+        is_cut = (patch.box == crop) & np.not_equal(crop, crops.whole(self.size))
+        return bool(score and patch.pixels.size and not is_cut.any())
 
     def _features(self, crop: Crop) -> Features:
         features = self._encoded.pop(crop, None) or self._network.encode(self._picture.cut(crop))
@@ -121,26 +129,29 @@ class EncodedImage:
             del self._encoded[old]
         return features
 
-    def _outlines_in(
-        self, crop: Crop, numbers: list[int], prompts: Sequence[Prompt], marks: "_Marks", tidy: bool
-    ) -> Iterator[tuple[int, Outline]]:
-        limits, by_length = np.array(crop), collections.defaultdict(list)
+    def _answers(
+        self,
+        crop: Crop,
+        prompts: Sequence[Prompt],
+        numbers: Iterable[int],
+        within_boxes: bool = False,
+    ) -> Iterator[tuple[int, Prompt, Answer]]:
+        """Yields the prompts of these numbers as the crop shows them, each with its answer."""
+        by_length = collections.defaultdict[int, dict[int, Prompt]](dict)
         for number in numbers:  # padding a prompt would change its answer
-            by_length[len(_points_of(prompts[number])[1])].append(number)
+            prompt = prompts[number].within(crop)
+            by_length[len(_points_of(prompt)[1])][number] = prompt
         for alike in by_length.values():
-            answers = self._answers(crop, [prompts[number] for number in alike], tidy)
-            for number, answer in zip(alike, answers, strict=True):
-                if tidy:
-                    others = marks.beside(number)
-                    yield number, masks.tidied(answer, prompts[number], limits, others, self.size)
-                else:
-                    yield number, masks.as_published(answer, prompts[number], limits)
+            answers = self._decoded(crop, list(alike.values()), within_boxes)
+            yield from zip(alike, alike.values(), answers, strict=True)
 
-    def _answers(self, crop: Crop, prompts: list[Prompt], within_boxes: bool) -> Iterator[Answer]:
+    def _decoded(self, crop: Crop, prompts: list[Prompt], within_boxes: bool) -> Iterator[Answer]:
         start, side = np.array(crop[:2]), self._network.side
         scale = side / (crop[2:] - start)
         points, roles = map(np.array, zip(*map(_points_of, prompts), strict=True))
-        limits = [own.box if within_boxes and own.box is not None else crop for own in prompts]
+        limits = [
+            own.box if within_boxes and own.box is not None else np.array(crop) for own in prompts
+        ]
         # Resizing a mask reads the logits around it too.
         cells = ((np.reshape(limits, (-1, 2, 2)) - start) * scale + [[-8], [8]]) / STRIDE
         regions = np.hstack([np.floor(cells[:, 0]), np.ceil(cells[:, 1])])
@@ -160,10 +171,6 @@ class _Marks:
 
     def beside(self, number: int) -> np.ndarray:
         return self._points[self._owners != number]
-
-
-def _are_in(points: np.ndarray, box: np.ndarray) -> np.ndarray:
-    return ((points >= box[:2]) & (points < box[2:])).all(axis=1)
 
 
 def _points_of(prompt: Prompt) -> tuple[np.ndarray, list[int]]:

@@ -74,7 +74,7 @@ class _Block(TransformerBlock):
             self.query, self.key, self.value = (linear(inputs, width) for _ in range(3))
             self.shortcut = linear(inputs, width)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
         side = round(len(x) ** 0.5)
         window = self.window or side
         # Windows don't see each other, so a CPU takes strips of them that fit in its cache.
@@ -141,7 +141,8 @@ class ImageEncoder(nn.Layer):
             patches = self.stem.fused(fusing.Map(nhwc=ops.rounded(image))).nhwc
         else:
             patches = self.stem(image.transpose([0, 3, 1, 2])).transpose([0, 2, 3, 1])
-        x, levels = ops.add(self._position_table, patches.flatten(0, 2), is_exact=True), []
+        x = ops.add(self._position_table, patches.flatten(0, 2), is_exact=True)
+        levels: list[Tensor] = []
         for count, block in enumerate(self.blocks, 1):
             x = block(x)
             if count in self._stage_ends:

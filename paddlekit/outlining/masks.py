@@ -15,12 +15,8 @@ _SHIFT, _LEAST_STABILITY = 0.05, 0.98
 _SPECK_SHARE = 0.02  # of a mask's area
 _LEAST_FIT = 0.1  # the IoU of a mask's extent with its box
 _DOT_RADIUS = 1.5
-
-
-class Outline(NamedTuple):
-    patch: Patch
-    score: float
-    """The IoU that SAM expects. It is 0 where SAM found nothing, and the prompt was filled."""
+# The ground comes within a few cells of at least three of a photo's edges.
+_GROUND_EDGES, _EDGE_CELLS = 3, 2
 
 
 class Answer(NamedTuple):
@@ -44,16 +40,33 @@ class Answer(NamedTuple):
         """Whether each mask covers any of the points."""
         cells = np.floor((points - self.to_image[:2, 2]) / np.diag(self.to_image)[:2]).astype(int)
         x, y = cells[((cells >= 0) & (cells < self.logits.shape[:0:-1])).all(axis=1)].T
-        return (self.logits[:, y, x] > 0).any(axis=1)
+        return np.count_nonzero(self.logits[:, y, x] > 0, axis=1) > 0
+
+    def extent(self, prompt: Prompt, others: np.ndarray) -> np.ndarray | None:
+        """The box around the best mask in a whole photo, or None if that shows no one object.
+
+        A click on something that is too small to see gives the ground on which that lies.
+        """
+        best = self.ranked(prompt, others)[0]
+        cells = self._cells(best)
+        edges = np.count_nonzero(np.abs(cells - (0, 0, *self.logits.shape[:0:-1])) <= _EDGE_CELLS)
+        if edges >= _GROUND_EDGES or cells[0] == cells[2] or self.cover(others)[best]:
+            return None
+        return self._in_image(cells)
+
+    def _cells(self, number: int) -> np.ndarray:
+        x, y, width, height = cv2.boundingRect((self.logits[number] > 0).view(np.uint8))
+        return np.array([x, y, x + width, y + height])
+
+    def _in_image(self, cells: np.ndarray) -> np.ndarray:
+        return box_ops.corners(cells[None], self.to_image)[0, ::2].ravel()
 
     def patch(self, number: int, limits: np.ndarray) -> Patch:
         """One mask's pixels within a box of whole pixels."""
-        x, y, width, height = cv2.boundingRect((self.logits[number] > 0).view(np.uint8))
-        cells = np.array([[x - 1, y - 1, x + width + 1, y + height + 1]])
-        (start, _, end, _) = box_ops.corners(cells, self.to_image)[0]
-        reach = np.concatenate([np.floor(start), np.ceil(end)])
+        loose = self._in_image(np.add(self._cells(number), (-1, -1, 1, 1)))
+        reach = np.concatenate([np.floor(loose[:2]), np.ceil(loose[2:])])
         left, top, right, bottom = reach.clip([*limits[:2]] * 2, [*limits[2:]] * 2).astype(int)
-        if not (width and right > left and bottom > top):
+        if not (right > left and bottom > top):
             return Patch(0, 0, np.zeros((0, 0), np.uint8))
         matrix = on_centres(box_ops.affine(1, 1, -left, -top) @ self.to_image)
         plane = cv2.warpAffine(
@@ -71,28 +84,31 @@ def pixels_in(box: np.ndarray, size: Size) -> np.ndarray:
     return np.concatenate([start, np.floor(box[2:] + 0.5).clip(start + 1, size)]).astype(int)
 
 
-def as_published(answer: Answer, prompt: Prompt, crop: np.ndarray) -> Outline:
-    """The mask that SAM's authors would give. It may be empty, or reach beyond its box."""
+def as_published(answer: Answer, prompt: Prompt, crop: np.ndarray) -> tuple[Patch, float]:
+    """SAM's own mask and its score. The mask may be empty, or reach beyond its box."""
     best = answer.ranked(prompt, np.zeros((0, 2)))[0]
-    return Outline(answer.patch(best, crop), float(answer.scores[best]))
+    return answer.patch(best, crop), float(answer.scores[best])
 
 
 def tidied(
     answer: Answer, prompt: Prompt, crop: np.ndarray, others: np.ndarray, size: Size
-) -> Outline:
-    """A mask that can be a label: within its box, without specks or pinholes, and never empty."""
+) -> tuple[Patch, float]:
+    """A mask that can be a label: within its box, without specks or pinholes, and never empty.
+
+    Where SAM finds nothing, it is the box or a dot, and has the score 0.
+    """
     limits = crop if prompt.box is None else pixels_in(prompt.box, size)
     for number in answer.ranked(prompt, others):
         patch = without_specks(answer.patch(number, limits), prompt.clicks)
         if patch.pixels.size and (
             prompt.box is None or box_ops.iou(patch.box, limits).item() >= _LEAST_FIT
         ):
-            return Outline(patch, max(float(answer.scores[number]), 1e-6))
+            return patch, max(float(answer.scores[number]), 1e-6)
     if prompt.box is None:
         dot = np.concatenate([prompt.clicks[0] - _DOT_RADIUS, prompt.clicks[0] + _DOT_RADIUS])
         limits = pixels_in(dot, size)
     left, top, right, bottom = limits.tolist()
-    return Outline(Patch(left, top, np.ones((bottom - top, right - left), np.uint8)), 0.0)
+    return Patch(left, top, np.ones((bottom - top, right - left), np.uint8)), 0.0
 
 
 def without_specks(patch: Patch, clicks: np.ndarray) -> Patch:

@@ -22,10 +22,16 @@ class Prompt(NamedTuple):
 
     @property
     def extent(self) -> np.ndarray:
-        """The box around all that it names."""
+        """The box around its box and its clicks."""
         corners = NO_CLICKS if self.box is None else self.box.reshape(2, 2)
-        points = np.concatenate([corners, self.clicks, self.negative_clicks])
+        points = np.concatenate([corners, self.clicks])
         return np.concatenate([points.min(axis=0), points.max(axis=0)])
+
+    def within(self, crop: Sequence[int]) -> "Prompt":
+        """Without the negative clicks that lie outside a crop, and so say nothing there."""
+        clicks = self.negative_clicks
+        is_inside = ((clicks >= crop[:2]) & (clicks <= crop[2:])).all(axis=1)
+        return self._replace(negative_clicks=clicks[is_inside])
 
 
 def _rows(given: Numbers, width: int, name: str, form: str) -> np.ndarray:

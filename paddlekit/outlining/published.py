@@ -12,6 +12,7 @@ _FOR_VIDEO_OR_MASK_PROMPTS = (
     r"memory_|mask_downsample|object_pointer|temporal_|occlusion_|no_memory_pos|no_object_"
     r"|prompt_encoder\.(mask_embed|shared_embedding)|mask_decoder\.pred_obj_score_head"
 )
+_PROJECTIONS = {"q": "query", "k": "key", "v": "value", "o": "mix"}
 _RULES: Rules = (
     (r"^vision_encoder\.backbone\.", "encoder."),
     (r"patch_embed\.projection", "stem"),
@@ -45,7 +46,6 @@ _RULES: Rules = (
     (r"\.proj_in\.", ".layers.0."),
     (r"\.proj_out\.", ".layers.2."),
 )
-_PROJECTIONS = {"q": "query", "k": "key", "v": "value", "o": "mix"}
 
 
 def from_transformers(state: State) -> State:
@@ -76,6 +76,10 @@ def from_transformers(state: State) -> State:
         filters = ours.pop(f"decoder.upscale_{theirs}.weight")
         ours[f"decoder.{own}"] = filters.transpose(0, 2, 3, 1).reshape(len(filters), -1)
     return ours
+
+
+def name_of_size(size: str) -> str:
+    return "SAM" if size == "tiny" else f"SAM_{size}"
 
 
 def _weights(size: str, revision: str, sha256: str) -> Weights:

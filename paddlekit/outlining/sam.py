@@ -9,7 +9,7 @@ from paddlekit.io.imaging.images import ImageSource
 from paddlekit.outlining.encoded import EncodedImage
 from paddlekit.outlining.network import Network
 from paddlekit.outlining.prompts import Numbers
-from paddlekit.outlining.published import CONFIGS, WEIGHTS, from_transformers
+from paddlekit.outlining.published import CONFIGS, WEIGHTS, from_transformers, name_of_size
 from paddlekit.runtime import checks
 from paddlekit.runtime.names import PathLike, SamSize
 from paddlekit.weights.state import State, load_state, read_state
@@ -43,7 +43,7 @@ class SAM:
 
     @property
     def name(self) -> str:
-        return "SAM" if self.size == "tiny" else f"SAM_{self.size}"
+        return name_of_size(self.size)
 
     def encode(self, image: ImageSource) -> EncodedImage:
         """Keep an image for many calls of `outline`, of which only the first is slow.

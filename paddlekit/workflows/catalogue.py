@@ -9,9 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from paddlekit import tasks
+from paddlekit.loading import FINDER
 from paddlekit.models.backbones import ALL_WEIGHTS
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.on_backbone import OnBackbone
+from paddlekit.outlining.published import WEIGHTS as SAM_WEIGHTS
+from paddlekit.outlining.published import name_of_size
+from paddlekit.tasks.det.owlvit.published import WEIGHTS as FINDER_WEIGHTS
 from paddlekit.tasks.published import checkpoints
 from paddlekit.tasks.zoo import model_classes
 from paddlekit.weights.pretrained import Weights
@@ -61,6 +65,19 @@ def _weight_cells(entry: dict[str, Any], linked: bool) -> list[str]:
     source = "[{source}]({address})".format(**entry) if linked else entry["source"]
     data = "{data}: {data_terms}".format(**entry)
     return [entry["name"], source, entry["licence"], data, entry["accuracy"] or ""]
+
+
+def prompted_table(linked: bool = False) -> list[list[str]]:
+    """Tabulate the models that are told what to find or to outline, and are never trained."""
+    rows = [["model", "takes", "publisher", "licence", "trained on"]]
+    sizes = {name_of_size(size): weights for size, weights in SAM_WEIGHTS.items()}
+    for takes, weights in (
+        ("words or crops", {FINDER: FINDER_WEIGHTS}),
+        ("boxes or clicks", sizes),
+    ):
+        for name, *facts, _ in (_weight_cells(entry, linked) for entry in _described(weights)):
+            rows.append([name, takes, *facts])
+    return rows
 
 
 def tables(linked: bool = False) -> tuple[list[list[str]], list[list[str]]]:

@@ -104,10 +104,10 @@ def _drawing(results: list[dict[str, Any]], image: Path, source: Path) -> Drawin
             drawing.left_out.add(kind)
             with contextlib.suppress(LookupError, TypeError, ValueError):  # most readings need none
                 (name,) = value.get(result["type"]) or names[result.get("id")]
-                size = shapes.stated_size(result["original_width"], result["original_height"])
-                point = np.array([value["x"], value["y"]], float) * size / 100
+                frame = shapes.stated_size(result["original_width"], result["original_height"])
+                point = np.array([value["x"], value["y"]], float) * frame / 100
                 drawing.points.append((name, point, None))
-                drawing.size = drawing.size or size
+                drawing.size = drawing.size or frame
     return drawing
 
 

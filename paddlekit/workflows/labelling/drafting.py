@@ -33,6 +33,7 @@ from paddlekit.workflows.labelling.drafts import (
     save_drafts,
 )
 from paddlekit.workflows.labelling.order import looks_of
+from paddlekit.workflows.labelling.outline_forms import task_of_masks
 from paddlekit.workflows.labelling.outlined_folder import outline_folder, sam_in
 from paddlekit.workflows.pair_sources import as_model_takes
 from paddlekit.workflows.sound_data import Skipped, sound_results
@@ -86,17 +87,19 @@ def label(
         checks.number("score_threshold, if not 'model',", score_threshold, 0, 1)
     if sam := sam_in(model):
         if find is not None and sam == "tiny":
-            model, task = FINDER, task or "ins"
+            model, task = FINDER, task or task_of_masks()
         else:
-            given = {"most": most, "find": find, "data": data, "alone": alone or None}
+            given = dict[str, object](most=most, find=find, data=data, alone=alone or None)
             given["score_threshold"] = None if score_threshold == "model" else score_threshold
             return outline_folder(sam, _only_data(images, given), folder, to, task)
     model = cast(PathLike | HasPipeline, model)
     if images is None:
         model, images = FINDER, _only_images(model, find)
-    if not finds_by_name(model) and not has_only_words(model := as_model(model)):
-        _refuse_other_task(model, task)
-        kind_for(to, tasks.of_card(model.card).data)
+    if not finds_by_name(model):
+        model = as_model(model)
+        if not has_only_words(model):
+            _refuse_other_task(model, task)
+            kind_for(to, tasks.of_card(model.card).data)
     destination = Destination(folder, to, source := Path(images))
     every = images_in(source, None if destination.is_beside else folder)
     labelled = None if data is None else Path(data)

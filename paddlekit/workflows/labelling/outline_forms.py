@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from paddlekit.runtime import checks
 from paddlekit.structures import rotated
 from paddlekit.structures.outlines import editable_outline, outline
 from paddlekit.structures.rle import RLE, Size
+from paddlekit.tasks import TaskName
 
 _ONLY_ROTATED_BOXES, _KEEPS_BOXES = "dota", "coco"
 _LEAST_FAITHFUL = 0.97  # the IoU of a polygon of few corners with its mask
@@ -86,6 +87,12 @@ class OutlineForm(NamedTuple):
         least = 0.5 if WRITERS[self.to].is_for_a_tool else _LEAST_FAITHFUL
         is_faithful = filled.area + mask.area - union >= least * union
         return simple if is_faithful else outline(patch).astype(np.float64)
+
+
+def task_of_masks() -> TaskName:
+    """The task that learns a mask for each object."""
+    able = (spec for spec in tasks.every() if spec.data.outlines == "masks")
+    return cast(TaskName, next(s.name for s in able if s.data.kind is LabelKind.OBJECTS))
 
 
 def _formats_for(is_rotated: bool) -> list[str]:

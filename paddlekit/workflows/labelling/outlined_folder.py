@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +19,7 @@ from paddlekit.data.splits.drafts import pass_on_drafts, with_drafts_marked
 from paddlekit.dataset_tools.converting import refuse_folder_inside, with_regions_kept
 from paddlekit.errors import DataError
 from paddlekit.io import atomic, workspaces
+from paddlekit.io.files import walk
 from paddlekit.loading import sam_size
 from paddlekit.runtime import checks, logging
 from paddlekit.runtime.checks import counted
@@ -31,11 +33,13 @@ from paddlekit.workflows.labelling.outlining import Outlined, with_masks
 if TYPE_CHECKING:
     from paddlekit.outlining.sam import SAM
 
+_LABEL_SUFFIXES = (".json", ".xml", ".txt", ".csv")
+
 
 def sam_in(model: object) -> "SAM | SamSize | None":
     """The SAM that `model` is, or the size that it names. Asking does not load Paddle."""
     module = sys.modules.get("paddlekit.outlining.sam")
-    return model if module and isinstance(model, module.SAM) else sam_size(model)  # type: ignore[return-value]
+    return model if module and isinstance(model, module.SAM) else sam_size(model)
 
 
 def outline_folder(
@@ -70,10 +74,18 @@ def _read(data: Path) -> FolderData:
     try:
         found = read_folder(data, LabelKind.OBJECTS, None, ReadContext(takes_points=True))
     except DataError as error:
-        raise DataError(
-            f"{error} SAM outlines the boxes or points of a labelled folder. For images with no "
-            'labels, run `paddlekit label IMAGES --find "WORDS" --task ins`.'
-        ) from error
+        if re.search("--(format|encoding|(no-)?pairs)", str(error)):
+            advice = "`paddlekit convert` takes that option, and writes a copy for SAM."
+        elif data.is_dir() and not any(
+            f.suffix.lower() in _LABEL_SUFFIXES for f in walk(data).files
+        ):
+            advice = (
+                "SAM outlines the boxes or points of a labelled folder. For images with no "
+                'labels, add --find "WORDS".'
+            )
+        else:
+            raise
+        raise DataError(f"{error} {advice}") from error
     refuse_pairs(found)
     return found if _has_clicks(found) else with_drafts_marked(found)
 

@@ -179,8 +179,7 @@ def _asked(sam: "SAM", image: Path, size: Size, wanted: list[_Wanted]) -> _Answe
         Prompt(None if own.box is None else np.array(own.box), np.reshape(own.clicks, (-1, 2)))
         for own in wanted
     ]
-    outlines = encoded.outlines(prompts, tidy=True)
-    return [(RLE.of_patch(patch, size).lengths.tolist(), score) for patch, score in outlines]
+    return [(own.runs.lengths.tolist(), own.score) for own in encoded.outlines(prompts, tidy=True)]
 
 
 def _with_answers(annotation: Annotation, wanted: list[_Wanted], answers: _Answers) -> Annotation:
