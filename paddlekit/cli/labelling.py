@@ -20,13 +20,7 @@ from paddlekit.runtime.names import WrittenFormatName
     default="labelme",
     show_default=True,
 )
-@click.option(
-    "--save-dir",
-    type=PATH,
-    default="drafts",
-    show_default=True,
-    help="Labels that it has are never replaced.",
-)
+@click.option("--save-dir", type=PATH, help="Labels that it has are never replaced. [drafts]")
 @click.option("--most", type=COUNT, help="Keep only this many, the most worth correcting.")
 @click.option("--score-threshold", type=click.FloatRange(0, 1), help="By default the model's own.")
 @shared.find
@@ -34,16 +28,14 @@ from paddlekit.runtime.names import WrittenFormatName
 @click.option("--data", type=PATH, help="A few true labels, which teach and judge OWLViT.")
 @click.option("--alone", is_flag=True, help="Let MODEL draft, without comparing it with OWLViT.")
 @reports
-def label(score_threshold: float | None, **options: Any) -> Report:
+def label(**options: Any) -> Report:
     """Draft labels for IMAGES, to correct in a labelling tool. With --find, no MODEL is needed.
 
     The model SAM takes a labelled folder, and outlines each of its boxes and points.
     """
     from paddlekit.workflows.labelling import drafting
 
-    drafts = drafting.label(
-        score_threshold="model" if score_threshold is None else score_threshold, **options
-    )
+    drafts = drafting.label(**{name: value for name, value in options.items() if value is not None})
     return Report(drafts, drafts.lines())
 
 

@@ -23,7 +23,7 @@ from paddlekit.workflows.finding.training_folders import remember_folders
 from paddlekit.workflows.outcome import judge
 from paddlekit.workflows.plans.plan import FolderRequest, ModelChoice, Plan
 from paddlekit.workflows.plans.planning import make_plan
-from paddlekit.workflows.plans.student import ENOUGH_TO_SCORE
+from paddlekit.workflows.plans.student import say_next_steps
 from paddlekit.workflows.refit import refitted
 from paddlekit.workflows.reports.cost import say_cost
 from paddlekit.workflows.run_report import finish
@@ -110,12 +110,8 @@ def train(
             drafts = plan.recipe.data.root if plan.model.card.recipe.get("drafts") else None
             remember_folders(plan.model.card, drafts or data)
             say_cost(plan, drafts or data, best)
-            if drafts and plan.model.card.agreement_with:
-                logging.info(
-                    f"To improve it, correct the drafts in {drafts} with LabelMe, and run this "
-                    f"again. Once {ENOUGH_TO_SCORE} are changed or confirmed "
-                    "(`paddlekit confirm`), it is scored on true labels."
-                )
+            if drafts:
+                say_next_steps(plan, best)
     return cast(Model, plan.model)
 
 

@@ -1,5 +1,6 @@
 """The choices made for a detection folder: the network, the augmentation and the run's length."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import fields, replace
@@ -19,6 +20,7 @@ from paddlekit.paddlex.transforms.det import Compose
 from paddlekit.preprocessing.base import Chain, Step
 from paddlekit.preprocessing.small_copies import SmallCopies
 from paddlekit.runtime import logging
+from paddlekit.structures import boxes as box_ops
 from paddlekit.tasks.augmentation import COMMON_KINDS, Kinds, common_steps
 from paddlekit.tasks.det.families.dfine import DFINE
 from paddlekit.tasks.det.families.fcos import FCOS
@@ -48,6 +50,7 @@ _SHORT_RUN, _LONG_RUN, _LEAST_EPOCHS_WHEN_EASY = 1.5, 3.0, 12
 # A cut ResNet18 takes a fifteenth of OWL-ViT's time for this many pixels. A student takes more
 # only to keep its small objects at the second number of pixels, since it must at least see them.
 _STUDENT_PIXELS, _LEAST_FOR_A_STUDENT = 224 * 224, 8
+_TEACHERS_SIZE, _MOST_MEASURED = 768, 200
 
 _FROZEN_SIZES, _SMALL_FOR_PATCHES = (320, 448), 1.5 * dinov2.STRIDE
 _ENCODED_PIXELS = 120e6  # what passes DINOv2 on two cores in a few minutes
@@ -241,6 +244,19 @@ class StudentRecipe(DetectionRecipe):
 
     It only chooses. A resumed run has the choices in its record, and takes the usual recipe.
     """
+
+    @functools.cached_property
+    def _has_tiny_objects(self) -> bool:
+        sides = [
+            np.sqrt(box_ops.areas(np.array(item.box))) / max(own.size)
+            for _, own in self.data.splits["train"][:_MOST_MEASURED]
+            for item in own.objects
+        ]
+        return bool(sides and np.quantile(sides, 0.1) * _TEACHERS_SIZE < _LEAST_FOR_A_STUDENT)
+
+    def tile_size(self) -> int | None:
+        """Tiles are slow, so they are only for objects that the teacher needed them for too."""
+        return super().tile_size() if self.tile or self._has_tiny_objects else None
 
     def image_size(self) -> int:
         usual = super().image_size()

@@ -1,5 +1,8 @@
-"""Moves a word's query towards the boxes that a person has labelled, which takes no gradients
-through the network. It is a logistic regression whose prior is the word."""
+"""Moves a word's query towards the boxes that a person has labelled.
+
+It is a logistic regression on the boxes' embeddings whose prior is the word, so the network needs
+no gradients.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -33,8 +36,8 @@ class Adapted(NamedTuple):
     queries: np.ndarray
     words: list[int]
     """The words whose queries have changed."""
-    scores: list[np.ndarray]
-    """Each labelled image's [boxes, words] scores, by queries that were fitted without it."""
+    unseen: list[np.ndarray]
+    """For each labelled image, the queries as they were fitted without it."""
 
 
 def _examples(image: Encoded, truth: Truth, word: int, query: np.ndarray) -> _Examples:
@@ -67,11 +70,11 @@ def _fitted(query: np.ndarray, examples: Sequence[_Examples]) -> np.ndarray:
 
 
 def _best_f1(
-    word: int, images: Sequence[Encoded], scores: Sequence[np.ndarray], truths: Sequence[Truth]
+    word: int, images: Sequence[Encoded], queries: Sequence[np.ndarray], truths: Sequence[Truth]
 ) -> float:
     found = []
-    for image, own in zip(images, scores, strict=True):
-        alone = objects_in(RAW(image.boxes, own[:, None]), np.zeros(1, bool)).found
+    for image, query in zip(images, queries, strict=True):
+        alone = objects_in(RAW(image.boxes, image.scores(query[None])), np.zeros(1, bool)).found
         found.append(Instances(alone.boxes, alone.classes + word, fields=alone.fields))
     judged = tally(word, found, truths)
     return float(judged.f1(judged.best_threshold()))
@@ -79,7 +82,7 @@ def _best_f1(
 
 def adapted(queries: np.ndarray, images: Sequence[Encoded], truths: Sequence[Truth]) -> Adapted:
     """Fit the query of each word for which that does better on images that it has not seen."""
-    result = Adapted(queries.copy(), [], [image.scores(queries) for image in images])
+    result = Adapted(queries.copy(), [], [queries.copy() for _ in images])
     for word, query in enumerate(queries):
         counts = {
             row: int((truth.objects.classes == word).sum())
@@ -95,11 +98,13 @@ def adapted(queries: np.ndarray, images: Sequence[Encoded], truths: Sequence[Tru
             _fitted(query, [part for n, part in enumerate(examples) if n % _FOLDS != fold])
             for fold in range(min(_FOLDS, len(rows)))
         ]
-        unseen = [image.scores(folds[n % _FOLDS][None])[:, 0] for n, image in enumerate(own)]
-        before = _best_f1(word, own, [result.scores[row][:, word] for row in rows], labels)
+        unseen = [folds[n % _FOLDS] for n in range(len(rows))]
+        before = _best_f1(word, own, [query] * len(rows), labels)
         if _best_f1(word, own, unseen, labels) >= before + _LEAST_GAIN:
             result.queries[word] = _fitted(query, examples)
             result.words.append(word)
-            for row, scores in zip(rows, unseen, strict=True):
-                result.scores[row][:, word] = scores
+            for own_queries in result.unseen:
+                own_queries[word] = result.queries[word]
+            for row, fitted in zip(rows, unseen, strict=True):
+                result.unseen[row][word] = fitted
     return result

@@ -134,6 +134,8 @@ def drafts_by_name(
         )
     sightings = Sightings(finder, known)
     sightings.say_adapted()
+    if classes:  # A model of the user's stays as it is.
+        sightings.choose_scale(images)
     sightings.look_at(images, request.skipped)
     findings = sightings.findings()
     if not (seen := [image for image in images if image in findings.objects]):

@@ -11,12 +11,18 @@ import numpy as np
 
 from paddlekit.data.splits.memory import digests_of
 from paddlekit.errors import DataError
+from paddlekit.inference.pipeline import Query
+from paddlekit.io.imaging.images import size_and_orientation
+from paddlekit.io.maps import geo
 from paddlekit.runtime import clock, logging
 from paddlekit.runtime.checks import counted, first_few
 from paddlekit.structures import boxes as box_ops
 from paddlekit.structures.sample import Instances
+from paddlekit.tasks.det.owlvit.encoded import Encoded
+from paddlekit.tasks.det.result import objects_of
 from paddlekit.tasks.det.word_boxes import RAW, Objects, objects_in, words_to_split
 from paddlekit.tasks.det.word_thresholds import Choice, choose
+from paddlekit.workflows.finder_tiles import at_best_scale
 from paddlekit.workflows.finding.adapting import adapted
 from paddlekit.workflows.finding.known import Known, classes_evenly
 from paddlekit.workflows.finding.thresholds import not_found, say_thresholds
@@ -28,6 +34,7 @@ if TYPE_CHECKING:
 
 MOST_LABELLED = 48
 _SECONDS_BETWEEN_LINES = 30
+_SMALL_PHOTO, _LEAST_IN_TILES = 1500, 0.01  # a long side that needs no tiles, and a score
 _ADVICE = (
     "It knows everyday things in ordinary photos. Try other words, show it examples with --find "
     "NAME=FOLDER_OF_CROPS, or label ten of the images, from which it then learns."
@@ -41,9 +48,12 @@ class _Sighting(NamedTuple):
     rows: bytes
 
     @classmethod
-    def of(cls, boxes: np.ndarray, scores: np.ndarray, size: tuple[int, int]) -> "_Sighting":
-        has_area = (box_ops.sizes(boxes) > 0).all(axis=1)
-        raw = RAW(boxes[has_area], scores[has_area])
+    def of(cls, image: Encoded, queries: np.ndarray) -> "_Sighting":
+        has_area = (box_ops.sizes(image.boxes) > 0).all(axis=1)
+        return cls.packed(RAW(image.boxes[has_area], image.scores(queries)[has_area]), image.size)
+
+    @classmethod
+    def packed(cls, raw: Instances, size: tuple[int, int]) -> "_Sighting":
         return cls(size, np.c_[raw.boxes, raw.classes, raw.confidence].astype("<f4").tobytes())
 
     @property
@@ -105,8 +115,8 @@ class Sightings:
         fitted = adapted(model.queries, list(encoded.values()), list(self.truths.values()))
         self._queries, self._adapted = fitted.queries, [self.names[word] for word in fitted.words]
         self._seen = {
-            image: _Sighting.of(own.boxes, scores, own.size)
-            for (image, own), scores in zip(encoded.items(), fitted.scores, strict=True)
+            image: _Sighting.of(own, queries)
+            for (image, own), queries in zip(encoded.items(), fitted.unseen, strict=True)
         }
         self.passes = len(encoded)
         """How often the network has run."""
@@ -128,7 +138,13 @@ class Sightings:
     ) -> None:
         """Add the images that an earlier run has seen, and then the others while it `may_go_on`."""
         model, keys = self._model, dict(zip(images, digests_of(images), strict=True))
-        job = model.card.model, model.card.transforms, RAW, _digest(self._queries)
+        job = (
+            model.card.model,
+            model.card.transforms,
+            model.card.windows,
+            RAW,
+            _digest(self._queries),
+        )
         with Journal(job, _Sighting) as journal:
             new = [image for image in images if image not in self._seen]
             kept = {image: own for image in new if (own := journal.get(keys[image]))}
@@ -144,16 +160,30 @@ class Sightings:
                     said = now
                     _say_progress(done, len(new), now - start)
                 try:
-                    encoded = next(model.encode([image]))
+                    self._seen[image] = self._sighting(image)
                 except DataError as error:
                     logging.warning(f"Skipped: {error}")
                     skipped.append({"file": str(image), "reason": str(error)})
                     self.faults += 1
                     continue
-                self.passes += 1
-                scores = encoded.scores(self._queries)
-                self._seen[image] = _Sighting.of(encoded.boxes, scores, encoded.size)
                 journal.put(keys[image], self._seen[image])
+
+    def _sighting(self, image: Path) -> _Sighting:
+        """Only the words as they were given are looked for in tiles."""
+        model, windows = self._model, self._model.card.windows
+        if self._adapted or not (windows or geo.is_large(image)):
+            sighting = _Sighting.of(next(model.encode([image])), self._queries)
+            self.passes += 1
+            return sighting
+        result = next(model.pipeline().results([image], Query(score_threshold=_LEAST_IN_TILES)))
+        self.passes += len(windows.boxes(result.size)) + 1 if windows else 1
+        return _Sighting.packed(objects_of(result).best_first(), result.size)
+
+    def choose_scale(self, images: Sequence[Path]) -> None:
+        """Let a model that was built for this job take tiles, if large photos call for them."""
+        with contextlib.suppress(DataError):
+            if not self.truths and max(size_and_orientation(images[0])[0]) > _SMALL_PHOTO:
+                at_best_scale(self._model, images)
 
     def findings(self) -> Findings:
         raw = {image: own.raw for image, own in self._seen.items()}

@@ -91,7 +91,10 @@ def save_drafts(
     chosen = [drafts[index] for index in worth_order(doubts, looks, is_known)[:most]]
     entries = {"train": [(draft.image, draft.labels) for draft in chosen]}
     found = FolderData(ReadContext(), images, "drafts", batch.kind, batch.names, entries)
-    with destination.writing(batch.as_written(found), name, batch.references) as items:
+    found = batch.as_written(found)
+    written = {image for image, _ in found.entries}
+    chosen = [draft for draft in chosen if draft.image in written]  # SAM may have skipped one.
+    with destination.writing(found, name, batch.references) as items:
         for rank, (draft, item) in enumerate(zip(chosen, items, strict=True), 1):
             row = {"rank": rank, "file": str(item.name), "source": str(draft.image)}
             report["drafts"].append({**row, "doubt": draft.doubt, "found": draft.found})

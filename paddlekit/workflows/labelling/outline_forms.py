@@ -62,7 +62,7 @@ class OutlineForm(NamedTuple):
                 lambda _, own: replace(own, objects=[self._shape(o, own.size) for o in own.objects])
             )
         painted = as_label_maps(
-            found.with_targets(lambda _, own: _with_regions_beneath(own)), may_be_empty=True
+            found.with_targets(lambda _, own: with_regions_beneath(own)), may_be_empty=True
         )
         return painted.with_targets(lambda _, mask: functools.partial(mask.read, mask.ids))
 
@@ -125,7 +125,7 @@ def _small_on_top(annotation: Annotation) -> Annotation:
     return replace(annotation, objects=sorted(annotation.objects, key=area, reverse=True))
 
 
-def _with_regions_beneath(annotation: Annotation) -> Annotation:
+def with_regions_beneath(annotation: Annotation) -> Annotation:
     """Ignored regions, and crowds that have only a box, are neither a class nor background."""
     boxes = [*annotation.ignored, *(o.box for o in annotation.objects if not o.segmentation)]
     regions = [Object(IGNORED, box, segmentation=box_outline(box)) for box in boxes]

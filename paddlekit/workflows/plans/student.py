@@ -20,17 +20,20 @@ from paddlekit.nn.cpu import fusing
 from paddlekit.options.find import Wanted, wanted_in
 from paddlekit.runtime import clock, logging
 from paddlekit.runtime.checks import counted, first_few
+from paddlekit.tasks.det.recipe import StudentRecipe
 from paddlekit.tasks.det.word_boxes import passing, sure_and_doubtful
+from paddlekit.tasks.frozen_recipe import BACKBONE
 from paddlekit.tasks.search import Budget
 from paddlekit.tasks.spec import TaskSpec
 from paddlekit.tasks.zoo import task_of
+from paddlekit.workflows.evaluation import stored_summary
 from paddlekit.workflows.finding import by_name
 from paddlekit.workflows.finding.shapes import Shapes
 from paddlekit.workflows.finding.sightings import Findings, Sightings
 from paddlekit.workflows.finding.teaching import Asked, Material, Photos, folder_for, with_known
 from paddlekit.workflows.labelling.destination import Destination
 from paddlekit.workflows.labelling.drafts import Batch, save_drafts
-from paddlekit.workflows.plans.plan import FolderRequest, RunRecord
+from paddlekit.workflows.plans.plan import FolderRequest, Plan, RunRecord
 from paddlekit.workflows.plans.task_choice import Family, family_of, refuse_other_task
 from paddlekit.workflows.sound_data import Skipped
 
@@ -42,6 +45,7 @@ _FINDING_GFLOP, _OUTLINING_GFLOP = 110, 350  # for an image
 # Drafting's share of the run, and the share to which it goes on if few photos show anything.
 _SHARES, _ENOUGH_SHOWN = (0.45, 0.65), 30
 _FEWEST_LOOKED_AT, _FEWEST_SHOWN = 16, 3
+_POOR_AP50 = 0.6
 _EMPTY_SHARE, _FEWEST_EMPTY = 0.5, 10  # beside the photos that show something
 
 
@@ -95,6 +99,7 @@ def _draft(
     known = {photo: own for photo, own in material.known.items() if own.split == "train"}
     sightings = Sightings(by_name.finder_for(classes), known)
     sightings.say_adapted()
+    sightings.choose_scale(material.photos)
     # The photos that have a draft also help to choose the thresholds, if the journal has them.
     sightings.look_at(material.drafted, Skipped(), lambda: False)
     findings = _look(
@@ -228,3 +233,18 @@ def _first_in_val(found: FolderData, true: list[int], seed: int) -> dict[int, bo
     lone = [number for number in true if counts[photos[number]] == 1]
     lone.sort(key=lambda number: found.lot(train[number][0], seed))
     return dict.fromkeys(lone[:_FIRST_IN_VAL], True)
+
+
+def say_next_steps(plan: Plan, best: Path) -> None:
+    is_poor = stored_summary(best).get("bbox_ap50", 1) < _POOR_AP50
+    if is_poor and isinstance(plan.recipe, StudentRecipe):
+        logging.info(
+            "So fast a model learns poorly what looks different in every photo. With --backbone "
+            f"{BACKBONE}, the same command trains a slower and better one from these drafts."
+        )
+    if plan.model.card.agreement_with:
+        logging.info(
+            f"To improve it, correct the drafts in {plan.recipe.data.root} with LabelMe, and run "
+            f"this again. Once {ENOUGH_TO_SCORE} are changed or confirmed (`paddlekit confirm`), "
+            "it is scored on true labels."
+        )

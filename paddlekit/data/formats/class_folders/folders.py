@@ -85,7 +85,8 @@ def find_class_folders(root: Path) -> ClassFolders:
         if not _add_classes(found, home) and (split != "test" or len(found.homes) == 1):
             raise DataError(
                 f"{home} has no class folders with images. Put each class's images in "
-                "a folder named after it, or add train_list.txt and labels.txt."
+                "a folder named after it, or add train_list.txt and labels.txt. For photos with no "
+                'labels, `paddlekit train` and `label` take what to find, as in --find "raccoon".'
             )
     return found
 
