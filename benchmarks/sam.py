@@ -1,6 +1,6 @@
 """SAM against transformers: CPU seconds to encode a photo, and for each box, on one thread.
 
-python benchmarks/sam.py FOLDER_WITH_BOXES [--compile]
+python benchmarks/sam.py FOLDER_WITH_BOXES
 
 The contenders take each photo in turn, so that a busy machine slows them alike. Encoding starts
 from the file, and each box ends as a mask of the photo's size.
@@ -22,11 +22,11 @@ from paddlekit.data.discovery.layouts import read_folder
 
 _HERE = Path(__file__).parent
 _WARM_UP, _BOXES = 1, 16
-# A way, a precision, and how many boxes go through the decoder at once.
+# A precision, and how many boxes go through the decoder at once.
 _THEIRS = {
-    "eager float32 16": "transformers in float32",
-    "eager bfloat16 16": "transformers in bfloat16",
-    "eager bfloat16 1": "The same, a box at a time",
+    "float32 16": "transformers in float32",
+    "bfloat16 16": "transformers in bfloat16",
+    "bfloat16 1": "The same, a box at a time",
 }
 
 
@@ -45,12 +45,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--count", type=int, default=5)
-    parser.add_argument("--compile", action="store_true", help="Also time torch.compile.")
     parser.add_argument("--home", type=Path, default=_HERE.parent / ".peers")
     options = parser.parse_args()
     if os.environ.get("OMP_NUM_THREADS") != "1":
         sys.exit("Set OMP_NUM_THREADS=1.")
-    theirs = _THEIRS | ({"compiled bfloat16 1": "The same, compiled"} if options.compile else {})
     command = [environments.pytorch(options.home), _HERE / "workloads/pytorch_sam.py"]
     entries = [entry for entry in read_folder(options.data).entries if entry[1].objects]
     entries.sort(key=lambda entry: len(entry[1].objects) < _BOXES)
@@ -61,7 +59,7 @@ if __name__ == "__main__":
             boxes = [item.box for item in labels.objects[:_BOXES]]
             for title, tidy in (("paddlekit", False), ("paddlekit with tidy=True", True)):
                 seconds.setdefault(title, []).append(ours(sam, photo, boxes, tidy))
-            for setting, title in theirs.items():
+            for setting, title in _THEIRS.items():
                 print(
                     json.dumps([*setting.split(), str(photo), boxes]), file=peer.stdin, flush=True
                 )

@@ -17,12 +17,9 @@ PROCESSOR = transformers.Sam2Processor.from_pretrained(REPOSITORY)
 
 
 @functools.cache
-def model_in(dtype, is_compiled):
+def model_in(dtype):
     kind = transformers.Sam2Model
-    model = kind.from_pretrained(REPOSITORY, dtype=dtype, attn_implementation="sdpa").eval()
-    for part in (model.vision_encoder, model.mask_decoder) if is_compiled else ():
-        part.compile(options={"freezing": True})
-    return model
+    return kind.from_pretrained(REPOSITORY, dtype=dtype, attn_implementation="sdpa").eval()
 
 
 def timed(model, at_once, photo, boxes):
@@ -38,6 +35,6 @@ def timed(model, at_once, photo, boxes):
 
 with torch.no_grad():
     for line in sys.stdin:
-        way, precision, at_once, photo, boxes = json.loads(line)
-        model = model_in(getattr(torch, precision), way == "compiled")
+        precision, at_once, photo, boxes = json.loads(line)
+        model = model_in(getattr(torch, precision))
         print(json.dumps(timed(model, int(at_once), photo, boxes)), flush=True)

@@ -31,6 +31,9 @@ from paddlekit.structures.sample import Instances
 from paddlekit.tasks.det.result import ObjectResult
 
 _CROPS_KEPT = 8  # of 8 MB each in bfloat16
+# A click on the sky may mean the sky, so what a crop shows there counts only above this score. A
+# label's point is known to be on an object.
+_LEAST_SURE = 0.75
 
 
 class Outline(NamedTuple):
@@ -96,7 +99,8 @@ class EncodedImage:
                     mask = masks.tidied(answer, prompt, limits, marks.beside(number), self.size)
                 else:
                     mask = masks.as_published(answer, prompt, limits)
-                if crop == whole or prompt.box is not None or self._is_uncut(*mask, crop):
+                is_sure = mask[1] > (0 if tidy else _LEAST_SURE) and self._is_uncut(mask[0], crop)
+                if crop == whole or prompt.box is not None or is_sure:
                     found[number] = Outline(RLE.of_patch(mask[0], self.size), mask[0].box, mask[1])
 
         extents = self._extents(prompts, marks)
@@ -117,10 +121,10 @@ class EncodedImage:
                 extents[number] = *both[:, :2].min(axis=0), *both[:, 2:].max(axis=0)
         return extents
 
-    def _is_uncut(self, patch: Patch, score: float, crop: Crop) -> bool:
+    def _is_uncut(self, patch: Patch, crop: Crop) -> bool:
         """Whether SAM found something there that the crop does not cut off."""
         is_cut = (patch.box == crop) & np.not_equal(crop, crops.whole(self.size))
-        return bool(score and patch.pixels.size and not is_cut.any())
+        return bool(patch.pixels.size and not is_cut.any())
 
     def _features(self, crop: Crop) -> Features:
         features = self._encoded.pop(crop, None) or self._network.encode(self._picture.cut(crop))

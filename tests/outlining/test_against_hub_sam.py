@@ -49,7 +49,7 @@ def test_it_draws_the_same_masks(peer, reference, size):
     cases = [
         (str(nuclei), [(boxes, None, None)]),
         (str(board), [(frames, None, None), (frames, [[[160, 160]]], [[[5, 5]]])]),
-        (str(portrait), [(None, [[[225, 300]]], None), (None, [[[225, 300]]], [[[20, 20]]])]),
+        (str(portrait), [(None, [[[520, 1220]]], None), (None, [[[520, 1220]]], [[[99, 99]]])]),
     ][-3 if size == "tiny" else -1 :]
     expected = run_oracle(peer, WEIGHTS[size].repository, json.dumps(cases))
     for amp in (False, True):

@@ -151,6 +151,14 @@ def test_a_click_that_finds_the_ground_is_tried_in_a_crop_and_then_kept(network)
     assert network.pictures == [(3000, 1500), (512, 512)]
 
 
+def test_a_doubtful_thing_in_a_crop_does_not_replace_the_ground(network, monkeypatch):
+    image, decode = np.full((1500, 3000), 100, np.uint8), network.decode
+    image[998:1002, 1998:2002] = 200  # from afar it blends into the ground
+    monkeypatch.setattr(network, "decode", lambda *given: ((m, s / 2) for m, s in decode(*given)))
+    assert pdx.SAM()(image, clicks=[2000, 1000]).masks.mean() > 0.99
+    assert 0 < pdx.SAM()(image, clicks=[2000, 1000], tidy=True).masks.sum() < 50
+
+
 def test_a_huge_raster_is_read_by_crops(network, monkeypatch):
     image, boxes = discs((1600, 1200), [(900, 700)], 8)
     cv2.imwrite("scene.tif", image)
