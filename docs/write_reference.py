@@ -28,7 +28,7 @@ METHODS = """
     build_program build_train_data_loader arrange_transforms build_net collate loss decode
     before_train after_step after_evaluation after_epoch after_train state_dict load_state_dict
     add_augmenters generator set_num_samples add_negative_samples analysis cal_clipped_mean_std
-    convert __call__ counts crops plot save to_rows to_json to_supervision
+    convert __call__ counts crops plot save to_rows to_json to_supervision encode
 """
 SHARED_TEXT = ("predict", "batch_predict", "overlap_tile_predict", "evaluate")
 OPENING = """# Reference
