@@ -113,7 +113,9 @@ class EncodedImage:
         """The box that a crop must hold of each. Clicks show no size, so the photo is asked."""
         extents = np.reshape([prompt.extent for prompt in prompts], (-1, 4))
         unsized = [
-            n for n in np.flatnonzero(crops.are_small(extents, self.size)) if prompts[n].box is None
+            n
+            for n in np.flatnonzero(crops.are_small(extents, self.size)).tolist()
+            if prompts[n].box is None
         ]
         for number, prompt, answer in self._answers(crops.whole(self.size), prompts, unsized):
             if (box := answer.extent(prompt, marks.beside(number))) is not None:
