@@ -17,6 +17,7 @@ from paddlekit.paddlex.models import Model
 from paddlekit.runtime import clock, logging
 from paddlekit.runtime.checks import counted
 from paddlekit.runtime.names import Folders, FormatName, PathLike
+from paddlekit.stored.card import ModelCard
 from paddlekit.tasks import TaskName
 from paddlekit.tasks.augmentation import Augment
 from paddlekit.workflows.finding.training_folders import remember_folders
@@ -108,7 +109,7 @@ def train(
             group.on_main(lambda: judge(plan, load_details(best)))
         if group.is_main:
             drafts = plan.recipe.data.root if plan.model.card.recipe.get("drafts") else None
-            remember_folders(plan.model.card, drafts or data)
+            remember_folders(ModelCard.read(best), drafts or data)
             say_cost(plan, drafts or data, best)
             if drafts:
                 say_next_steps(plan, best)

@@ -60,7 +60,7 @@ def test_it_goes_on_after_an_interruption_and_past_a_damaged_file(seen, monkeypa
 @pytest.mark.parametrize(("task", "to"), [("ins", "coco"), ("seg", "masks"), ("obb", "dota")])
 def test_sam_outlines_what_was_found(task, to, monkeypatch):
     stand_in(monkeypatch)
-    assert pdx.label("photos", find="red", task=task, to=to)["drafted_by"] == "OWLViT with SAM"
+    assert pdx.label("photos", find="red", task=task, to=to)["drafted_by"] == "OWLViT+SAM"
     found = with_drafts_marked(tasks.named(task).data.read("drafts", None))
     assert (
         len(found.drafts) == 9 and sum("red" in found.class_names(t) for _, t in found.entries) == 3
@@ -118,7 +118,7 @@ def test_both_draft_where_each_lacks_a_class(monkeypatch):
 
     monkeypatch.setattr(ColourFinder, "encode", without_blue)
     report = pdx.label(trained_on_half(blind=0), "photos")
-    assert report["drafted_by"] == "Colours with OWLViT"
+    assert report["drafted_by"] == "Colours+OWLViT"
     assert {shape["label"] for shape in shapes_in("drafts/2.json")} == {"red", "blue"}
 
 

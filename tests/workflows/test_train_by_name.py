@@ -52,7 +52,7 @@ def test_masks_are_outlined_and_a_label_map_ignores_what_is_doubtful(monkeypatch
     stand_in(monkeypatch)
     lesson, found = lesson_and_data(task="ins")
     (disc,) = by_name(found)["0"].objects
-    assert lesson.agreement_with == "OWLViT with SAM" and len(disc.segmentation[0]) > 8
+    assert lesson.agreement_with == "OWLViT+SAM" and len(disc.segmentation[0]) > 8
     lesson, found = lesson_and_data(task="seg")
     assert found.labels == ["background", "red", "green"] and lesson.agreement_with
     assert by_name(found)["0"].ids.tolist() == [0, 1, 255]

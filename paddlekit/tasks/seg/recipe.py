@@ -1,6 +1,6 @@
 """The choices made for a folder of images with masks, starting with which recipe suits them."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 
 from paddlekit.models.backbones import dinov2
 from paddlekit.tasks.recipe import Recipe
@@ -16,6 +16,10 @@ _BROAD_MEAN_IOU, _BROAD_BEST_IOU = 0.7, 0.8
 
 class SegmentationRecipe(TunedRecipe):
     """Fine-tunes a ResNet, where neither of the recipes for frozen DINOv2 suits the data."""
+
+    def student_variant(self) -> Recipe:
+        """A head on DINOv2 would be only a few times as fast as its teachers."""
+        return replace(self, backbone="ResNet18")
 
     def frozen_variant(self) -> Recipe | None:
         own = {field.name: getattr(self, field.name) for field in fields(self)}

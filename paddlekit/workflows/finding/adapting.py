@@ -21,7 +21,10 @@ from paddlekit.tasks.det.word_thresholds import Truth, tally
 _PULL, _STEPS = 15.0, 40  # the prior's weight against the summed loss, and L-BFGS's iterations
 _FIT_IN_LOGITS = 8.0  # what an IoU of 1 counts for, in choosing the box that learns an object
 _HARDEST = 128  # of an image's other boxes
-_FOLDS, _FEWEST_OBJECTS, _LEAST_GAIN = 4, 4, 0.02
+_FOLDS, _FEWEST_OBJECTS = 4, 4
+_NOISE = (
+    0.4  # The F1 on n objects varies by about this over the root of n, and a gain must beat it.
+)
 
 
 class _Examples(NamedTuple):
@@ -100,7 +103,7 @@ def adapted(queries: np.ndarray, images: Sequence[Encoded], truths: Sequence[Tru
         ]
         unseen = [folds[n % _FOLDS] for n in range(len(rows))]
         before = _best_f1(word, own, [query] * len(rows), labels)
-        if _best_f1(word, own, unseen, labels) >= before + _LEAST_GAIN:
+        if _best_f1(word, own, unseen, labels) >= before + _NOISE / sum(counts.values()) ** 0.5:
             result.queries[word] = _fitted(query, examples)
             result.words.append(word)
             for own_queries in result.unseen:

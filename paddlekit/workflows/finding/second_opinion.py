@@ -181,7 +181,7 @@ def better_drafts(
             trial = _Trial.of(finder, own, known, truths)
             if not _winner(scores := trial.scores) and not is_asked:
                 journal.put(key, scores)
-    rivals = name_of(model), FINDER, f"{name_of(model)} with {FINDER}"
+    rivals = name_of(model), FINDER, f"{name_of(model)}+{FINDER}"
     said = "; ".join(f"{name}, {f1:.2f}" for name, f1 in zip(rivals, scores, strict=True))
     count, winner = checks.counted(len(truths), "labelled image"), _winner(scores)
     logging.info(

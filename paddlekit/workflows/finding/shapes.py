@@ -25,7 +25,7 @@ class Shapes:
             raise UsageError(f"{to} can't hold boxes. Choose another format, or give a --task.")
         self.task, self.to = task or of_boxes, to
         self.need_sam = bool(self.task.data.outlines)
-        self.drafted_by = f"{FINDER} with SAM" if self.need_sam else FINDER
+        self.drafted_by = f"{FINDER}+SAM" if self.need_sam else FINDER
         if self.need_sam:
             OutlineForm.of(self.task.name, to)
         elif self.task is of_boxes:
