@@ -53,7 +53,8 @@ def run_command(line, is_trained=False):
         return
     program, name, *arguments = shlex.split(line, comments=True)
     assert program == "paddlekit", f"Run {line!r} here, or list it as another program's."
-    if name in ONLY_PARSED or arguments[0] in tasks.published_names():  # which would be fetched
+    is_fetched = arguments[:1] in [[model] for model in (*tasks.published_names(), "OWLViT")]
+    if name in ONLY_PARSED or is_fetched or "--find" in arguments:
         # A command keeps the help option of its first context, so that must be the real one.
         settings = cli.paddlekit.context_settings
         cli.paddlekit.commands[name].make_context(name, arguments, **settings)

@@ -24,7 +24,8 @@ def say_cost(plan: Plan, data: Folders, best: Path) -> None:
     device = device_of(plan.model.net).partition(":")[0].upper()
     size = megabytes(*open_model_folder(best))
     folder, folders = str(best.parent), list(map(str, folders_in(data)))
-    if smaller := plan.recipe.smaller_model():
+    # A folder of drafts alone can't be trained on without the words, but int8 is measured on it.
+    if (smaller := plan.recipe.smaller_model()) and not plan.model.card.recipe.get("drafts"):
         words = ["train", *folders, "--task", plan.task.name, *smaller]
         if plan.takes_steps:
             words += ["--teacher", str(best)]
