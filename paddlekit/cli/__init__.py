@@ -35,7 +35,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (click.Abort, KeyboardInterrupt):
         return INTERRUPTED
     except click.ClickException as error:
-        return _complain(error.format_message())
+        # Without its words, --find takes the next argument for them.
+        lacks_words = isinstance(error, click.MissingParameter) and "--find" in arguments
+        hint = ' --find takes words, and the images follow: --find "raccoon,cat" photos.'
+        return _complain(error.format_message() + (hint if lacks_words else ""))
     except RequirementError as error:
         _complain(str(error))
         return NOT_MET

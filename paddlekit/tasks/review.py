@@ -289,10 +289,8 @@ class Review:
         if self.details.get("is_before_refit"):
             sentences.append("This is from before the model went on to learn these images too.")
         if part := self.details.get("part_by_folds"):
-            sentences.append(
-                "So few images say little, so a simpler part of the model was also tested on every "
-                f"image, each time fitted without that image. {part}"
-            )
+            what = "For comparison, its linear head alone was cross-validated on all the images."
+            sentences += [what, part]
         if self.details.get("is_by_folds"):
             sentences.append(
                 "The model has learned all of these, so each was judged by a fit without its fold."

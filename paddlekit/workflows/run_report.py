@@ -53,7 +53,7 @@ def _noted_of_val(plan: Plan, val_set: Dataset, details: Details) -> Details:
 def _noted_of_refit(plan: Plan, final: Refitted | None) -> Details:
     if final is None or final.folds is None:
         return {"is_before_refit": True} if final else {}
-    said = " ".join(review_of(plan.model.card, _with_groups(final.folds)).findings()[:2])
+    said = review_of(plan.model.card, _with_groups(final.folds)).findings()[0]
     return {"is_before_refit": True, "part_by_folds": said}
 
 

@@ -40,6 +40,18 @@ def test_nothing_is_written_if_nothing_is_found():
     assert not Path("drafts").exists()
 
 
+def test_a_new_word_is_not_passed_over_when_every_image_has_a_draft():
+    pdx.label("photos", find="red,giraffe")
+    assert pdx.label("photos", find="red,giraffe")["already_labelled"] == 9
+    with pytest.raises(UsageError, match=r"no green.*new --save-dir"):
+        pdx.label("photos", find="red,green")
+
+
+def test_images_that_were_taken_for_the_words_get_a_hint(capsys):
+    assert main(["predict", "--find", "photos"]) == 2
+    assert "--find takes words" in capsys.readouterr().err
+
+
 def test_it_goes_on_after_an_interruption_and_past_a_damaged_file(seen, monkeypatch):
     Path("photos/bad.png").write_bytes(b"no image")
     encode = ColourFinder.encode

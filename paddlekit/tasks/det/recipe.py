@@ -1,6 +1,5 @@
 """The choices made for a detection folder: the network, the augmentation and the run's length."""
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import fields, replace
@@ -20,7 +19,6 @@ from paddlekit.paddlex.transforms.det import Compose
 from paddlekit.preprocessing.base import Chain, Step
 from paddlekit.preprocessing.small_copies import SmallCopies
 from paddlekit.runtime import logging
-from paddlekit.structures import boxes as box_ops
 from paddlekit.tasks.augmentation import COMMON_KINDS, Kinds, common_steps
 from paddlekit.tasks.det.families.dfine import DFINE
 from paddlekit.tasks.det.families.fcos import FCOS
@@ -47,12 +45,7 @@ _TRAINING_SHARE = 0.85  # of the budget. Scoring and the trial take the rest.
 # Of `USUAL_PIXELS`: the length after which easy objects gained no more, and that for the others.
 _SHORT_RUN, _LONG_RUN, _LEAST_EPOCHS_WHEN_EASY = 1.5, 3.0, 12
 
-# A cut ResNet18 takes a fifteenth of OWL-ViT's time for this many pixels. A student takes more
-# only to keep its small objects at the second number of pixels, since it must at least see them.
-_STUDENT_PIXELS, _LEAST_FOR_A_STUDENT = 224 * 224, 8
-_TEACHERS_SIZE, _MOST_MEASURED = 768, 200
-
-_FROZEN_SIZES, _SMALL_FOR_PATCHES = (320, 448), 1.5 * dinov2.STRIDE
+_FROZEN_SIZES, SMALL_FOR_PATCHES = (320, 448), 1.5 * dinov2.STRIDE
 _ENCODED_PIXELS = 120e6  # what passes DINOv2 on two cores in a few minutes
 _ENCODING_WORK, _ENCODING_SHARE = "encoding_gflop", 0.55  # its key in `searched`, and of the budget
 _FEWEST_VIEWS, _MOST_VIEWS, _MOST_COPIES, _ENOUGH_VIEWS = 2, 8, 3, 2400
@@ -80,15 +73,20 @@ class DetectionRecipe(SamplingRecipe):
     def frozen_variant(self) -> Recipe | None:
         """Only upright boxes have one. Masks and angles need finer maps than DINOv2's patches,
         and random windows never repeat, so their features could not be kept."""
-        own = {field.name: getattr(self, field.name) for field in fields(self)}
-        has_one = type(self) is DetectionRecipe and not self.tile_size()
+        return self._on_dinov2(FrozenDetectionRecipe) if type(self) is DetectionRecipe else None
+
+    def _as(self, kind: type[Recipe]) -> Recipe:
+        return kind(**{field.name: getattr(self, field.name) for field in fields(self)})
+
+    def _on_dinov2(self, kind: type[Recipe]) -> Recipe | None:
         searched = {_ENCODING_WORK: round(_ENCODING_SHARE * self.budget.gflop), **self.searched}
-        return replace(FrozenDetectionRecipe(**own), tile=0, searched=searched) if has_one else None
+        return None if self.tile_size() else replace(self._as(kind), tile=0, searched=searched)
 
     def student_variant(self) -> Recipe:
         """Masks and angles have SAM among their teachers, which is far slower still."""
-        own = {field.name: getattr(self, field.name) for field in fields(self)}
-        return StudentRecipe(**own) if type(self) is DetectionRecipe else self
+        from paddlekit.tasks.det.student_recipe import StudentRecipe  # which builds on this class
+
+        return self._as(StudentRecipe) if type(self) is DetectionRecipe else self
 
     def published_start(self) -> type[BaseAPI] | None:
         """D-FINE gives only upright boxes, has seen only photos, and needs queries to spare."""
@@ -239,65 +237,18 @@ class DetectionRecipe(SamplingRecipe):
         return Compose([self._resize(size), Normalize(**self.rgb_bands())])
 
 
-class StudentRecipe(DetectionRecipe):
-    """A tenth of OWL-ViT's time allows a cut ResNet18 at a small size, with no second look.
-
-    It only chooses. A resumed run has the choices in its record, and takes the usual recipe.
-    """
-
-    @functools.cached_property
-    def _has_tiny_objects(self) -> bool:
-        sides = [
-            np.sqrt(box_ops.areas(np.array(item.box))) / max(own.size)
-            for _, own in self.data.splits["train"][:_MOST_MEASURED]
-            for item in own.objects
-        ]
-        return bool(sides and np.quantile(sides, 0.1) * _TEACHERS_SIZE < _LEAST_FOR_A_STUDENT)
-
-    def tile_size(self) -> int | None:
-        """Tiles are slow, so they are only for objects that the teacher needed them for too."""
-        return super().tile_size() if self.tile or self._has_tiny_objects else None
-
-    def image_size(self) -> int:
-        usual = super().image_size()
-        if self.tile_size():
-            return usual
-        shape = np.median(self._image_sizes.min(axis=1) / self._image_sizes.max(axis=1))
-        fast = math.sqrt(_STUDENT_PIXELS / shape) // 32
-        return min(
-            usual, 32 * int(max(fast, math.ceil(_LEAST_FOR_A_STUDENT / self._small_share() / 32)))
-        )
-
-    def _has_no_small_objects(self, size: int) -> bool:
-        return False
-
-    def _cuts_backbone(self, size: int) -> bool:
-        return True
-
-    def _shape(self, size: int, backbone: str) -> dict[str, object]:
-        return {"head_norm": "batch", "cut_backbone": True, "levels": 3}
-
-    def model_arguments(
-        self, model: type[BaseAPI], fitting: Fitting, weights: Pretrained
-    ) -> dict[str, object]:
-        """A GPU trains the same small model, since it is what will be deployed."""
-        return super().model_arguments(model, replace(fitting, is_light=True), weights)
-
-    def _pixels_learned(self, size: int) -> float:
-        """A longer run would only learn the teacher's mistakes more exactly."""
-        return min(self._affordable_pixels(size), self._pixels_of_a_short_run(size))
-
-
 class FrozenDetectionRecipe(FrozenRecipe, DetectionRecipe):
     """FCOS on DINOv2's patches, for large objects. It sees a few fixed views of each image."""
 
     steps_wanted: ClassVar = {"cpu": 1200, "gpu": 1200}
     encoding_share = 0.5
     needs_trial = shrinks_mosaics = True
+    lead_needed: ClassVar[float] = 1.0
+    """The share of the usual lead by which it must win its trial."""
 
     def suits_data(self) -> bool:
         """A GPU starts from a whole detector. An object must span more than one patch."""
-        has_large_objects = self._small_share() * _FROZEN_SIZES[1] >= _SMALL_FOR_PATCHES
+        has_large_objects = self._small_share() * _FROZEN_SIZES[1] >= SMALL_FOR_PATCHES
         if self.kind != "cpu" or self.bands or self._family is not FCOS or not has_large_objects:
             return False
         is_chosen = bool(self.model or self.backbone)
@@ -307,14 +258,15 @@ class FrozenDetectionRecipe(FrozenRecipe, DetectionRecipe):
 
     def after_trial(self, tuned: Recipe, size: int | None, seed: int) -> Recipe:
         assert self.symmetry is not None
-        wins = frozen_features_win(self.symmetry.examples, size or self.image_size())
+        size = size or self.image_size()
+        wins = frozen_features_win(self.symmetry.examples, size, self.lead_needed)
         return self if wins else tuned
 
     def _has_no_small_objects(self, size: int) -> bool:
         return True
 
     def image_size(self) -> int:
-        wanted = np.clip(_SMALL_FOR_PATCHES / self._small_share(), *_FROZEN_SIZES)
+        wanted = np.clip(SMALL_FOR_PATCHES / self._small_share(), *_FROZEN_SIZES)
         usual = math.ceil(wanted / 32) * 32
         return self._size_in_time(usual, dinov2.STRIDE, math.prod(self._canvas(usual)) / usual**2)
 

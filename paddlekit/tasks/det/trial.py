@@ -30,7 +30,7 @@ from paddlekit.viz.predictions import thumbnail
 
 _MOST_IMAGES, _FEWEST_IMAGES = 60, 10
 _LEAST_GAIN = 0.15  # in recall over the plain features, to make up for DINOv2's looser boxes
-_MOST_ERRORS = 0.6  # that DINOv2 may make, as a share of those of the plain features
+_LEAST_CURED = 0.4  # the share of the plain features' errors that DINOv2 must not make
 
 
 def _mean_recall(examples: Sequence[Example], features: Sequence[np.ndarray]) -> float:
@@ -79,13 +79,16 @@ def _patch_features(examples: Sequence[Example], size: int) -> np.ndarray:
     return np.array(rows)
 
 
-def frozen_features_win(examples: Sequence[Example], size: int) -> bool:
-    """Whether DINOv2, seeing the training images at a long side of `size`, clearly does better."""
+def frozen_features_win(examples: Sequence[Example], size: int, lead: float = 1.0) -> bool:
+    """Whether DINOv2, seeing the training images at a long side of `size`, clearly does better.
+
+    `lead` is the share of the usual lead that it needs.
+    """
     logging.info("A short trial checks whether these objects call for DINOv2.")
     examples = _first_images(examples)
     plain = _plain_recall(examples)
     frozen = _mean_recall(examples, [_patch_features(examples, size)])
-    wins = frozen >= plain + _LEAST_GAIN and 1 - frozen <= _MOST_ERRORS * (1 - plain)
+    wins = frozen - plain >= lead * max(_LEAST_GAIN, _LEAST_CURED * (1 - plain))
     say_tried(
         f"held-out recall on {len(examples)} training boxes",
         {"colours and edges": plain, "frozen DINOv2": frozen},

@@ -17,6 +17,7 @@ from paddlekit.inference.decoder import Threshold, doubt_about
 from paddlekit.loading import FINDER, finds_by_name, load_model
 from paddlekit.options.find import Find, Wanted, named, wanted_in
 from paddlekit.runtime import logging
+from paddlekit.runtime.checks import first_few
 from paddlekit.structures.sample import Instances
 from paddlekit.tasks.det.data import DetectionData
 from paddlekit.tasks.det.result import ObjectResult
@@ -113,6 +114,16 @@ def _classes(request: LabelRequest, folders: Sequence[FolderData]) -> list[Wante
     return list(map(named, folders[0].labels))
 
 
+def _refuse_new_classes(folder: Path, classes: Sequence[Wanted]) -> None:
+    """Every image has its labels in `folder`, so nothing would be looked for."""
+    listed = found.labels if (found := labels_in(folder)) else None
+    if listed and (new := [own.name for own in classes if own.name not in listed]):
+        raise UsageError(
+            f"Every image has labels in {folder}, which are never replaced, and those have no "
+            f"{first_few(new)}. To draft these words, choose a new --save-dir."
+        )
+
+
 def drafts_by_name(
     model: object, request: LabelRequest, images: Sequence[Path]
 ) -> tuple[Batch, Notes]:
@@ -122,6 +133,7 @@ def drafts_by_name(
     classes = _classes(request, folders) if finds_by_name(model) else None
     batch = Batch([], shapes.drafted_by, LabelKind.OBJECTS, [], shapes.as_written)
     if not images:
+        _refuse_new_classes(request.destination.folder, classes or ())
         return batch, {}
     finder = finder_for(classes) if classes else cast("OWLViT", model)
     from paddlekit.workflows.finding.sightings import Sightings  # it needs Paddle

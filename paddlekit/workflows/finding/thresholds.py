@@ -73,4 +73,5 @@ def choose_thresholds(
     say_thresholds(names, choices, seen)
     if missing := not_found(names, choices, seen):
         rest = " Elsewhere it reports only a clear one." if is_sample and not known else ""
-        logging.warning(f"{missing}{rest} If it is there, try other words, or example crops.")
+        cure = "try other words, or example crops, as in --find NAME=FOLDER"
+        logging.warning(f"{missing}{rest} If it is there, {cure}.")

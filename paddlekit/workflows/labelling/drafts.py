@@ -29,7 +29,8 @@ _README = """# Drafts
 
 A model made the labels that {sheet} lists, and no person had checked them. Correct them from the
 top of that list, since the first are the most worth the work. Then run `paddlekit confirm` on
-this folder, and train on it. Until then, a label that nobody has changed is never used for a score.
+this folder, and train on it. Until then, a label that nobody has changed is never taken for true.
+Later drafts have lists of their own, whose names start with a number. Correct those too.
 """
 
 

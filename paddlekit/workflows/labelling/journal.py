@@ -13,6 +13,7 @@ from typing_extensions import Self
 
 from paddlekit.io.storage import caches
 from paddlekit.io.storage.home import cache_folder
+from paddlekit.runtime import logging
 from paddlekit.version import __version__
 
 _CACHE = "drafts"
@@ -41,7 +42,9 @@ class Journal(Generic[Value]):
                 self._values.update(_records(path))
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is KeyboardInterrupt and self._file:
+            logging.warning("Interrupted. The same command goes on from here.")
         with contextlib.suppress(OSError):
             if self._file:
                 self._file.close()

@@ -20,7 +20,7 @@ from paddlekit.nn.cpu import fusing
 from paddlekit.options.find import Wanted, wanted_in
 from paddlekit.runtime import clock, logging
 from paddlekit.runtime.checks import counted, first_few
-from paddlekit.tasks.det.recipe import StudentRecipe
+from paddlekit.tasks.det.student_recipe import StudentRecipe
 from paddlekit.tasks.det.word_boxes import passing, sure_and_doubtful
 from paddlekit.tasks.frozen_recipe import BACKBONE
 from paddlekit.tasks.search import Budget
@@ -123,13 +123,14 @@ def _draft(
     asked.write(folder := material.folder)
     batch = Batch(drafts, shapes.drafted_by, LabelKind.OBJECTS, names, shapes.as_written)
     root = material.roots[0]
-    save_drafts(batch, Destination(folder, shapes.to, root, kept=["labels.txt"]), root)
+    saved = save_drafts(batch, Destination(folder, shapes.to, root, kept=["labels.txt"]), root)
     sure_count = sum(len(own.objects) for own in labels)
     doubtful_count = sum(len(own.ignored) for own in labels)
     logging.info(
         f"Drafted {counted(len(drafts), 'photo')} into {folder}, with "
         f"{counted(sure_count, 'object')}. Nothing is learned from "
-        f"{counted(doubtful_count, 'doubtful region')}, whose label there is {IGNORED}."
+        f"{counted(doubtful_count, 'doubtful region')}, whose label there is {IGNORED}. "
+        f"{saved['sheet']} lists them, the most worth correcting first."
     )
     if rest := len(waiting) - len(seen) - sightings.faults:
         logging.info(
