@@ -144,11 +144,12 @@ def test_a_student_is_small_unless_it_would_lose_its_objects(side, size):
 
 
 @pytest.mark.parametrize(("side", "size"), [(800, 128), (260, 160), (100, 192)])
-def test_a_student_on_dinov2_sees_few_patches_and_looks_once(side, size):
+def test_a_student_on_dinov2_sees_few_patches(side, size):
     labels = Annotation((1600, 1200), [Object("red", (0, 0, side, side))])
     found = lesson_and_data()[1].with_targets(lambda *_: labels)
     recipe = DetectionRecipe(found, "cpu").student_variant().frozen_variant()
-    assert recipe.image_size() == size and not recipe._shape(size, "DINOv2_small")["second_look"]
+    assert recipe.image_size() == size
+    assert recipe._shape(size, "DINOv2_small")["second_look"] == (size > 128)
 
 
 def test_scores_on_drafts_are_called_agreement_until_they_are_confirmed(

@@ -82,4 +82,5 @@ class FrozenStudentRecipe(FrozenDetectionRecipe):
         return min(math.ceil(wanted / 32) * 32, super().image_size())
 
     def _shape(self, size: int, backbone: str) -> dict[str, object]:
-        return {**super()._shape(size, backbone), "second_look": False}
+        """A second look gains most on small objects, and adds a seventh to the time."""
+        return {**super()._shape(size, backbone), "second_look": size > _FROZEN_SIZES[0]}
