@@ -16,7 +16,7 @@ from support import TESTS
 import paddlekit as pdx
 from paddlekit import cli, tasks
 from paddlekit.io.imaging.images import find_images, read_image, write_image
-from paddlekit.tasks.det.recipe import DetectionRecipe
+from paddlekit.tasks.det.tuned_recipe import TunedDetectionRecipe
 from paddlekit.tasks.recipe import Recipe
 from paddlekit.tasks.seg.recipe import CropRecipe, FrozenSegmentationRecipe
 
@@ -67,7 +67,7 @@ def run_command(line, is_trained=False):
     "page", [page for page in PAGES if snippets(page) and page != CHINESE], ids=name_of
 )
 def test_snippets(page, request, monkeypatch, shapes, scenes, label_maps, narrow_dinov2):
-    for recipe in (Recipe, DetectionRecipe, FrozenSegmentationRecipe, CropRecipe):
+    for recipe in (Recipe, TunedDetectionRecipe, FrozenSegmentationRecipe, CropRecipe):
         monkeypatch.setattr(recipe, "epochs", lambda self, steps, size: 1)
     monkeypatch.setattr("paddlekit.workflows.outcome._was_cut_short", lambda plan: True)
     folders = {"my_photos": shapes, "new_photos": shapes / "circle", "my_masks": label_maps}

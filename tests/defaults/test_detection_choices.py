@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from paddlekit.structures.sample import Instances, Sample
-from paddlekit.tasks.det import recipe as detection
+from paddlekit.tasks.det import tuned_recipe as detection
 from paddlekit.tasks.det.transforms.windows import RandomWindow, WindowMosaic
 from paddlekit.tasks.det.window_choice import ObjectSizes
 from paddlekit.tasks.probing.examples import SIDE, Example

@@ -106,7 +106,7 @@ def test_dinov2_is_for_large_things_that_only_it_tells_apart(
 
 def test_a_detector_on_patches_resumes_exactly_and_exports(narrow_dinov2, monkeypatch):
     monkeypatch.setattr(trial, "_LEAST_GAIN", -1)  # Generated weights would win no trial.
-    monkeypatch.setattr(trial, "_MOST_ERRORS", np.inf)
+    monkeypatch.setattr(trial, "_LEAST_CURED", -1e9)
     data, quick = boxed_things("data", True), {"epochs": 2, "image_size": 64, "use_vdl": False}
     pdx.train(data, save_dir="whole", **quick)
     pdx.train(data, callbacks=[StopAt(8)], **quick)

@@ -9,7 +9,8 @@ import numpy as np
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.fitting import Fitting
 from paddlekit.structures import boxes as box_ops
-from paddlekit.tasks.det.recipe import SMALL_FOR_PATCHES, DetectionRecipe, FrozenDetectionRecipe
+from paddlekit.tasks.det.frozen_recipe import SMALL_FOR_PATCHES, FrozenDetectionRecipe
+from paddlekit.tasks.det.tuned_recipe import TunedDetectionRecipe
 from paddlekit.tasks.recipe import Pretrained, Recipe
 
 # A cut ResNet18 takes a fifteenth of OWL-ViT's time for this many pixels. A student takes more
@@ -20,7 +21,7 @@ _TEACHERS_SIZE, _MOST_MEASURED = 768, 200
 _FROZEN_SIZES = 128, 192
 
 
-class StudentRecipe(DetectionRecipe):
+class StudentRecipe(TunedDetectionRecipe):
     """A tenth of OWL-ViT's time allows a cut ResNet18 at a small size, with no second look.
 
     It only chooses. A resumed run has the choices in its record, and takes the usual recipe.
@@ -36,7 +37,7 @@ class StudentRecipe(DetectionRecipe):
         return bool(sides and np.quantile(sides, 0.1) * _TEACHERS_SIZE < _LEAST_FOR_A_STUDENT)
 
     def frozen_variant(self) -> Recipe | None:
-        return self._on_dinov2(FrozenStudentRecipe)
+        return FrozenStudentRecipe.beside(self)
 
     def tile_size(self) -> int | None:
         """Tiles are slow, so they are only for objects that the teacher needed them for too."""
