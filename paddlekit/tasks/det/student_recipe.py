@@ -17,7 +17,7 @@ from paddlekit.tasks.recipe import Pretrained, Recipe
 # only to keep its small objects at the second number of pixels, since it must at least see them.
 _STUDENT_PIXELS, _LEAST_FOR_A_STUDENT = 224 * 224, 8
 _TEACHERS_SIZE, _MOST_MEASURED = 768, 200
-# DINOv2 takes a tenth of OWL-ViT's time at the first size, and a sixth at the second.
+# DINOv2 takes about a tenth of OWL-ViT's time at the first size, and a sixth at the second.
 _FROZEN_SIZES = 128, 192
 
 
