@@ -19,6 +19,15 @@ Size = tuple[int, int]
 _LEAST = 1e-2  # pixels, as a box's side
 
 
+class Keypoint(NamedTuple):
+    """A labelled point of an object, in the coordinates of its box."""
+
+    name: str
+    x: float
+    y: float
+    is_hidden: bool = False  # its place is known, but something covers it
+
+
 class Object(NamedTuple):
     name: str
     box: tuple[float, ...]  # x1, y1, x2, y2 on pixel edges
@@ -26,6 +35,8 @@ class Object(NamedTuple):
     difficult: bool = False
     area: float | None = None  # the mask's, where the file gives one
     segmentation: Any = None  # as the file has it, until a model asks for masks
+    keypoints: tuple[Keypoint, ...] = ()  # a point that was not labelled is left out
+    has_own_box: bool = True  # if not, the file gave only points, and the box lies around those
 
 
 def names_of(objects: Iterable[Object]) -> list[str]:

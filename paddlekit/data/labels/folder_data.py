@@ -24,6 +24,7 @@ from paddlekit.io.imaging.images import own_path
 from paddlekit.runtime import logging
 from paddlekit.runtime.checks import counted
 from paddlekit.stored.paths import Roots, folder_names
+from paddlekit.structures.skeleton import Skeleton
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -67,6 +68,8 @@ class FolderData:
     """The classes that an image has no labels for, because its folder never labelled them."""
     unsplit: frozenset[ImageFiles] = frozenset()
     """The training images of folders without a val split, while the other folders have one."""
+    skeletons: Mapping[str, Skeleton] = dataclasses.field(default_factory=dict)
+    """The points of each class that has any. It is empty unless objects have keypoints."""
 
     @property
     def roots(self) -> Roots:
