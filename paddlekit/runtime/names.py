@@ -18,6 +18,7 @@ FormatName = Literal[
     "dota",
     "createml",
     "deeppcb",
+    "deeplabcut",
     "masks",
     "labelme",
     "cvat",

@@ -16,6 +16,12 @@ class Skeleton:
     sigmas: Mapping[str, float] = field(default_factory=dict)
     """The spread of each point's labels, for the keypoint similarity, if the data gives it."""
 
+    @property
+    def flip_indices(self) -> list[int]:
+        """The place of the point that each becomes in a mirror."""
+        places = {name: place for place, name in enumerate(self.names)}
+        return [places[(self.mirrored or {}).get(name, name)] for name in self.names]
+
     @classmethod
     def joined(cls, parts: Iterable["Skeleton"]) -> "Skeleton":
         """Returns one skeleton with the points of all parts, in the order in which they appear.

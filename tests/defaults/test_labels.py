@@ -517,7 +517,8 @@ def test_keypoints_are_named(format):
     else:
         build({"p{}.png": None, **WITH_POINTS[format]})
     checked = pdx.check("data")
-    assert "only the boxes, and not the keypoints" in str(checked) and not checked.errors
+    assert ("only the boxes, and not the keypoints" in str(checked)) == (format != "coco")
+    assert not checked.errors
     assert checked.facts["labels"] == ["part"] and first_box() == (20, 20, 60, 60)
 
 

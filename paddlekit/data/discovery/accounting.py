@@ -24,7 +24,7 @@ _TOOLS_FOLDER = re.compile(
     r"|@__thumb|picasaoriginals|spotlight.*|fseventsd|temporaryitems|stversions|snapshots?|_.*"
     r"|(.*\.)?(tmp|part|old|gone)-[0-9a-f]{12})"  # the last are our own unfinished folders
 )
-_LIST = re.compile(rf"(?i)({'|'.join(SPLIT_NAMES)})(_list)?\.txt")
+_LIST = re.compile(rf"(?i)({'|'.join(SPLIT_NAMES)})(_list|_frames)?\.txt")
 _HIDDEN = "Not using hidden images"
 _UNPACK = "If they hold more of it, unpack them."
 _FAULTY = "files that an error left out"

@@ -21,7 +21,7 @@ from paddlekit.io.text.markup import read_xml
 Content = TypeVar("Content")
 
 _DEPTH = 3  # of a file for all images
-_OTHER_COCO_FILES = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
+_OTHER_COCO_FILES = ("captions_", "panoptic_", "stuff_", "image_info_")
 _EXPORT_NAME = re.compile("coco|via_|project-|export")
 _SAMPLED = 20
 _MAX_XML_BYTES = 1 << 30
@@ -103,7 +103,7 @@ class Documents:
     def _offer(self, path: Path) -> None:
         root, context = self._survey.root, self._survey.context
         name, document = path.relative_to(root), Document(context, path)
-        if len(name.parts) > _DEPTH or path.name.startswith(_OTHER_COCO_FILES):
+        if len(name.parts) > _DEPTH or _is_other_coco_file(path):
             return
         try:
             for claim in self._claims:
@@ -116,6 +116,13 @@ class Documents:
                 self.faults.append(error)
             elif _EXPORT_NAME.search(name.as_posix().lower()):
                 context.notice("Not using files that can't be parsed", [path])
+
+
+def _is_other_coco_file(path: Path) -> bool:
+    """COCO's own download has several files for each split, of which one is read."""
+    if path.name.startswith("person_keypoints_"):
+        return path.with_name(path.name.replace("person_keypoints_", "instances_")).exists()
+    return path.name.startswith(_OTHER_COCO_FILES)
 
 
 def broken_json(survey: Survey) -> str | None:

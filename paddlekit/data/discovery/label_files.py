@@ -59,13 +59,13 @@ class LabelFile(NamedTuple):
     is_per_image: bool = False
 
 
-def head(path: Path) -> str:
+def head(path: Path, size: int = _HEAD_BYTES) -> str:
     """Returns the start of a file as text. In an encoding other than UTF-8, only ASCII is kept."""
     try:
         if not path.is_file():  # opening a pipe would wait for ever
             return ""
         with path.open("rb") as file:
-            data = file.read(_HEAD_BYTES)
+            data = file.read(size)
     except OSError:
         return ""
     return data.replace(b"\0", b"").decode("utf-8-sig", errors="ignore").replace("\r", "\n")

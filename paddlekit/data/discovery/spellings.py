@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from paddlekit.data.evidence.class_names import case_may_matter, listed_spelling, spelling_key
 from paddlekit.data.labels.class_ids import renumbered
 from paddlekit.data.labels.folder_data import FolderData, LabelKind, listed_labels
+from paddlekit.data.labels.skeletons import by_class
 from paddlekit.errors import DataError
 
 _LETTERS_OF_AN_ALPHABET = 5
@@ -82,4 +83,5 @@ def renamed(found: FolderData, new_names: Mapping[str, str]) -> FolderData:
         category_ids[split] = {new_names.get(name, name): number for name, number in ids.items()}
         category_ids[split].update({n: number for n, number in ids.items() if n not in new_names})
     found = found.with_targets(lambda _, annotation: annotation.renamed(new_names))
-    return dataclasses.replace(found, labels=labels, category_ids=category_ids)
+    skeletons = by_class((new_names.get(name, name), own) for name, own in found.skeletons.items())
+    return dataclasses.replace(found, labels=labels, category_ids=category_ids, skeletons=skeletons)

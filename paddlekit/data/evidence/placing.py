@@ -14,6 +14,7 @@ from paddlekit.data.files.survey import Survey
 from paddlekit.data.labels.annotations import Annotation, Object, Repairs, Written, annotate
 from paddlekit.data.labels.clicks import as_click_if_point
 from paddlekit.data.labels.folder_data import FolderData, with_boxes
+from paddlekit.data.labels.keypoints import moved_points
 from paddlekit.data.tabular.box_forms import Form, rival_form
 from paddlekit.io.imaging.images import size_and_orientation
 from paddlekit.runtime import logging
@@ -22,6 +23,7 @@ from paddlekit.structures.rle import RLE, Patch
 
 _FEW_IMAGES = 0.1  # as a share of those with objects
 _MANY_LOST, _LEAST_IMAGES_LOST = 0.1, 3
+_MANY_POINTS_LOST = 0.2
 _IMAGES_SAMPLED = 500
 _DONE = {
     "no": "Keeping the shapes as they are, though the stated size is not the image's",
@@ -56,6 +58,7 @@ def annotate_all(
     if not (context.resized or context.resized_if_unclear):
         _refuse_sizes_for_corners(context, as_written)
         _refuse_lost_boxes(context, as_written)
+        _refuse_lost_points(context, as_written)
     repairs.report(context)
     return [(written[number], annotation) for number, annotation in found.items()]
 
@@ -121,7 +124,8 @@ def _moved(item: Object, misfit: Misfit, resizing: Resizing) -> Object:
             plane = cv2.warpAffine(pixels, matrix, misfit.real) > 127
             mask = RLE.of_patch(Patch(0, 0, plane).trimmed(), misfit.real).to_coco()
     area = item.area and item.area * float(scale.prod())
-    return item._replace(box=tuple(moved(item.box)), area=area, segmentation=mask)
+    points = moved_points(item.keypoints, lambda x, y: moved([x, y]))
+    return item._replace(box=tuple(moved(item.box)), area=area, segmentation=mask, keypoints=points)
 
 
 def _refuse_sizes_for_corners(
@@ -129,7 +133,12 @@ def _refuse_sizes_for_corners(
 ) -> None:
     """A box's width and height, written in place of its far corner, look like swapped corners."""
     some = roles.sample([(one, found) for one, found in pairs if found], _IMAGES_SAMPLED)
-    shares = [np.divide(item.box, found.size * 2) for one, found in some for item in one.objects]
+    shares = [
+        np.divide(item.box, found.size * 2)
+        for one, found in some
+        for item in one.objects
+        if item.has_own_box
+    ]
     if form := rival_form(np.reshape(shares, (-1, 4)), Form.CORNERS):
         source = some[0][0].source
         message = (
@@ -137,6 +146,26 @@ def _refuse_sizes_for_corners(
             f"and all would as `{form.value}`. Write them as the format does."
         )
         context.refuse(source, message)
+
+
+def _refuse_lost_points(
+    context: ReadContext, pairs: Sequence[tuple[Written, Annotation | None]]
+) -> None:
+    """Without boxes or a stated size, points beyond their images are all that shows a resizing."""
+
+    def count(objects: Sequence[Object]) -> int:
+        return sum(len(item.keypoints) for item in objects if not item.has_own_box)
+
+    counts = [(w.image, count(w.objects), count(a.objects)) for w, a in pairs if a and not w.stated]
+    lost = {image: given - kept for image, given, kept in counts if kept < given}
+    total = sum(given for _, given, _ in counts)
+    if len(lost) >= _LEAST_IMAGES_LOST and sum(lost.values()) > _MANY_POINTS_LOST * total:
+        image = next(iter(lost))
+        message = (
+            f"{sum(lost.values())} of {total} keypoints lie outside their images, as in {image}. "
+            "If the images were resized or cropped after labelling, restore them."
+        )
+        context.refuse(image, message)
 
 
 def _refuse_lost_boxes(
@@ -148,7 +177,7 @@ def _refuse_lost_boxes(
         total += len(one.objects)
         if found and not found.turned_by and found.objects != one.objects:
             width, height = found.size
-            boxes = (item.box for item in one.objects)
+            boxes = (item.box for item in one.objects if item.has_own_box)
             if count := sum(
                 x1 + x2 > 2 * width or y1 + y2 > 2 * height for x1, y1, x2, y2 in boxes
             ):

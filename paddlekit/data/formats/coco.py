@@ -19,17 +19,26 @@ from paddlekit.data.discovery.search import Evidence, Format, Search
 from paddlekit.data.evidence.placing import Written, annotate_all
 from paddlekit.data.files.pairing import split_of
 from paddlekit.data.files.survey import Survey
-from paddlekit.data.formats import shapes
+from paddlekit.data.formats import coco_keypoints, shapes
 from paddlekit.data.formats.coco_boxes import Attributes, Record, reconcile_boxes
 from paddlekit.data.formats.writing import Item, Writer, mask_runs, plain_polygons, put
-from paddlekit.data.labels.annotations import Object, Repairs, box_outline, finite_numbers
+from paddlekit.data.labels.annotations import (
+    Object,
+    Repairs,
+    box_outline,
+    finite_numbers,
+    object_at,
+)
 from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind, with_boxes
+from paddlekit.data.labels.keypoints import Keypoint, Keypoints
+from paddlekit.data.labels.skeletons import by_class, with_binary_flags_read, with_skeletons
 from paddlekit.data.tabular.lists import clean_label
 from paddlekit.errors import DataError
 from paddlekit.io.text.encodings import parse_json
 from paddlekit.runtime import checks
 from paddlekit.runtime.memory import uncollected
 from paddlekit.structures.rle import RLE
+from paddlekit.structures.skeleton import Skeleton
 
 _FLAGS = {None: False, 0: False, "0": False, 1: True, "1": True}
 
@@ -57,6 +66,7 @@ class CocoFile(NamedTuple):
     entries: list[Entry]
     category_ids: dict[str, int]  # by name, in the file's order
     supercategories: dict[str, object]
+    skeletons: dict[str, Skeleton]
 
 
 def is_coco(content: object) -> bool:
@@ -100,11 +110,20 @@ def _box(record: Record, place: str) -> tuple[float, ...]:
     return x, y, x + width, y + height
 
 
-def _object(record: Record, names: dict[_Id, str], place: str) -> Object:
+def _lacks_box(record: Record) -> bool:
+    """Tools that label only points leave the box out, or fill it with zeros."""
+    is_blank = isinstance(record.bbox, list) and not any(record.bbox[2:])
+    return (is_blank or not record.bbox) and not record.segmentation
+
+
+def _object(record: Record, names: dict[_Id, str], place: str, points: Keypoints) -> Object:
     if _identity(record.category_id) not in names:
         raise DataError(f"{place} has category_id {record.category_id}. Add that category.")
     if record.iscrowd not in _FLAGS:
         raise DataError(f"{place}: iscrowd must be 0 or 1, not {record.iscrowd!r}.")
+    if points and _lacks_box(record):
+        item = object_at(names[_identity(record.category_id)], points)
+        return item._replace(crowd=_FLAGS[record.iscrowd])
     return Object(
         names[_identity(record.category_id)],
         _box(record, place),
@@ -112,6 +131,7 @@ def _object(record: Record, names: dict[_Id, str], place: str) -> Object:
         difficult=_FLAGS.get(record.difficult, False),
         area=float(record.area or 0) or None,
         segmentation=record.segmentation,
+        keypoints=points,
     )
 
 
@@ -120,10 +140,31 @@ def _turned(item: Object, degrees: float) -> Object:
     if not degrees or item.segmentation not in (None, [], box_outline(item.box)):
         return item
     turned = shapes.box_turned_in_place(item.name, item.box, degrees)
-    return turned._replace(crowd=item.crowd, difficult=item.difficult, area=item.area)
+    return item._replace(box=turned.box, segmentation=turned.segmentation)
 
 
-def _objects(records: list[Record], names: dict[_Id, str], path: Path) -> dict[_Id, list[Object]]:
+def _skeletons(
+    records: list[Record], categories: dict[_Id, _Listed], path: Path, repairs: Repairs
+) -> dict[_Id, Skeleton]:
+    examples = {_identity(r.category_id): r for r in reversed(records) if r.keypoints}
+    return {
+        key: coco_keypoints.skeleton_of(
+            category,
+            f"{path}, category {key}",
+            repairs,
+            coco_keypoints.count_in(examples[key]) if key in examples else 0,
+        )
+        for key, category in categories.items()
+    }
+
+
+def _objects(
+    records: list[Record],
+    names: dict[_Id, str],
+    skeletons: dict[_Id, Skeleton],
+    path: Path,
+    repairs: Repairs,
+) -> dict[_Id, list[Object]]:
     """Empties `records` as it goes, so that a large file is never held twice."""
     objects, total = collections.defaultdict(list), len(records)
     records.reverse()
@@ -132,15 +173,21 @@ def _objects(records: list[Record], names: dict[_Id, str], path: Path) -> dict[_
         try:  # the usual record, without a call
             x, y, width, height = record.bbox
             box = x + 0.0, y + 0.0, x + width + 0.0, y + height + 0.0
-            if not -math.inf < box[2] + box[3] < math.inf:
+            if record.keypoints or not -math.inf < box[2] + box[3] < math.inf:
                 raise ValueError
             flags = _FLAGS[record.iscrowd], _FLAGS[record.difficult]
             area = record.area + 0.0 or None
-            fields = names[record.category_id], box, *flags, area, record.segmentation
+            fields = names[record.category_id], box, *flags, area, record.segmentation, (), True
             item = tuple.__new__(Object, fields)
         except (TypeError, ValueError, KeyError, OverflowError):
             number = total - len(records) if record.id is None else record.id
-            item = _object(record, names, f"{path}, annotation {number}")
+            place, points = f"{path}, annotation {number}", tuple[Keypoint, ...]()
+            if record.keypoints and (own := skeletons.get(_identity(record.category_id))):
+                points = coco_keypoints.keypoints_of(record, own, place, repairs)
+                if not points and _lacks_box(record):
+                    repairs.note("Dropped annotations with neither a box nor a keypoint", place)
+                    continue
+            item = _object(record, names, place, points)
         if type(record.attributes) is Attributes and record.attributes.rotation:
             item = _turned(item, shapes.stated_rotation(record.attributes.rotation))
         key = record.image_id
@@ -156,9 +203,9 @@ def _read(
     images = _by_id(content.images, "images")
     sizes = {str(k): shapes.stated_size(r.get("width"), r.get("height")) for k, r in images.items()}
     reconcile_boxes(context, content.annotations, sizes, path)
-    if any(record.keypoints for record in content.annotations):
-        context.note(shapes.ONLY_BOXES, [path])
-    objects = _objects(content.annotations, names, path)
+    skeletons = _skeletons(content.annotations, categories, path, repairs := Repairs())
+    objects = _objects(content.annotations, names, skeletons, path, repairs)
+    repairs.report(context)
     if orphans := objects.keys() - images.keys():
         raise ValueError(f"annotations name image ids that it lacks: {checks.first_few(orphans)}")
     files = {key: locate(str(record["file_name"])) for key, record in images.items()}
@@ -177,9 +224,9 @@ def _read(
     entries = [(one.image, annotation) for one, annotation in annotate_all(context, written)]
     # Roboflow adds a parent category, which may have its child's name. The child comes later.
     ids = {name: int(key) for key, name in names.items()}
-    return CocoFile(
-        entries, ids, {name: categories[ids[name]].get("supercategory") for name in ids}
-    )
+    families = {name: categories[ids[name]].get("supercategory") for name in ids}
+    declared = by_class((names[key], own) for key, own in skeletons.items() if own.names)
+    return CocoFile(entries, ids, families, declared)
 
 
 def parse_coco(text: str, path: Path) -> CocoContent | None:
@@ -239,13 +286,15 @@ def _files_by_split(survey: Survey, contents: dict[Path, CocoContent]) -> dict[s
 def from_coco(survey: Survey, contents: dict[Path, CocoContent]) -> FolderData:
     splits: dict[str, list[Entry]] = {}
     category_ids: dict[str, dict[str, int]] = {}
+    skeletons: list[tuple[str, Skeleton]] = []
     for split, paths in _files_by_split(survey, contents).items():
         sources: dict[Path, Path] = {}
         for path in paths:
             if split != "train" and not contents[path].images:
                 continue
             locate = functools.partial(survey.locate, path)
-            entries, ids, _ = read_coco(survey.context, path, locate, contents.pop(path))
+            entries, ids, _, own = read_coco(survey.context, path, locate, contents.pop(path))
+            skeletons += own.items()
             if twice := next((image for image, _ in entries if image in sources), None):
                 raise DataError(
                     f"{sources[twice]} and {path} could both be the {split} split, and both label "
@@ -259,6 +308,8 @@ def from_coco(survey: Survey, contents: dict[Path, CocoContent]) -> FolderData:
                 known[name] = max(known.values()) + 1 if is_taken else ids[name]
     labels = list(category_ids.get("train") or next(iter(category_ids.values()), {}))
     found = with_boxes(survey.context, survey.root, "COCO", labels, splits)
+    if skeletons:
+        found = with_binary_flags_read(with_skeletons(found, by_class(skeletons)))
     return dataclasses.replace(found, category_ids=category_ids)
 
 
@@ -266,6 +317,9 @@ def write_coco(found: FolderData, items: list[Item], folder: Path, losses: Repai
     own = next(iter(found.category_ids.values()), {})
     ids = own if own.keys() == set(found.labels) else {n: i for i, n in enumerate(found.labels, 1)}
     categories = [{"id": ids[name], "name": name, "supercategory": name} for name in found.labels]
+    for category, name in zip(categories, found.labels, strict=True):
+        if name in found.skeletons:
+            category.update(coco_keypoints.category_fields(found.skeletons[name]))
     files: dict[str | None, dict[str, list[dict[str, object]]]] = collections.defaultdict(
         lambda: {"images": [], "annotations": [], "categories": categories}
     )
@@ -289,6 +343,8 @@ def write_coco(found: FolderData, items: list[Item], folder: Path, losses: Repai
                 if runs
                 else [],
             }
+            if found.skeletons:
+                record |= coco_keypoints.record_fields(one, found.skeletons.get(one.name))
             content["annotations"].append({**record, "difficult": 1} if one.difficult else record)
     for split, content in files.items():
         info = {"info": {"description": items[0].credit}} if items[0].drafted_by else {}

@@ -6,6 +6,7 @@ from paddlekit.data.formats.class_lists import ClassLists
 from paddlekit.data.formats.coco import Coco
 from paddlekit.data.formats.createml import CreateML
 from paddlekit.data.formats.cvat import Cvat
+from paddlekit.data.formats.deeplabcut import DeepLabCut
 from paddlekit.data.formats.deeppcb import DeepPcb
 from paddlekit.data.formats.dota import Dota
 from paddlekit.data.formats.easydata import EasyData
@@ -39,6 +40,7 @@ FORMATS: tuple[Format, ...] = (
     LabelStudio(),
     Via(),
     CreateML(),
+    DeepLabCut(),
     LabelTables(),
     Masks(),
     FoldersFormat(),

@@ -11,21 +11,13 @@ import numpy as np
 
 from paddlekit.data.context import ReadContext
 from paddlekit.data.evidence.class_names import listed_spelling, means_unlabelled
+from paddlekit.data.labels.keypoints import Keypoint, Keypoints, box_around, extent, moved_points
 from paddlekit.errors import DataError
 from paddlekit.runtime import checks
 
 Size = tuple[int, int]
 
 _LEAST = 1e-2  # pixels, as a box's side
-
-
-class Keypoint(NamedTuple):
-    """A labelled point of an object, in the coordinates of its box."""
-
-    name: str
-    x: float
-    y: float
-    is_hidden: bool = False  # its place is known, but something covers it
 
 
 class Object(NamedTuple):
@@ -37,6 +29,11 @@ class Object(NamedTuple):
     segmentation: Any = None  # as the file has it, until a model asks for masks
     keypoints: tuple[Keypoint, ...] = ()  # a point that was not labelled is left out
     has_own_box: bool = True  # if not, the file gave only points, and the box lies around those
+
+
+def object_at(name: str, points: Keypoints) -> Object:
+    """Makes an object of points alone. Its box gets a margin once the image's size is known."""
+    return Object(name, extent(points), keypoints=points, has_own_box=False)
 
 
 def names_of(objects: Iterable[Object]) -> list[str]:
@@ -148,6 +145,14 @@ def _fitted(
         repairs.note("Turned boxes that were drawn without the image's EXIF rotation", place)
     kept, (width, height), is_direct = [], size, not (is_turned or last_pixel)
     for item in objects:
+        if item.keypoints:
+            points = _fitted_points(item.keypoints, size, orientation if is_turned else 1)
+            if len(points) < len(item.keypoints):
+                repairs.note("Dropped keypoints that lie outside the image", place)
+            item = item._replace(keypoints=points)
+            if not item.has_own_box:
+                kept += [item._replace(box=box_around(points, size))] if points else []
+                continue
         x1, y1, x2, y2 = item.box
         if is_direct and 0 <= x1 < x2 - _LEAST and 0 <= y1 < y2 - _LEAST:  # noqa: SIM102
             if x2 <= width and y2 <= height:  # nearly all, and without NumPy 30 times as fast
@@ -168,6 +173,13 @@ def _fitted(
             repairs.note("Clipped boxes to the image", place)
         kept.append(item._replace(box=tuple(clipped.tolist())))
     return kept, orientation if is_turned else None
+
+
+def _fitted_points(points: Keypoints, size: Size, orientation: int) -> Keypoints:
+    """Turns points upright, and keeps those in the image. Tools differ by a pixel on its end."""
+    if orientation > 1:
+        points = moved_points(points, lambda *at: _upright(np.array(at * 2), orientation, size)[:2])
+    return tuple(p for p in points if -1 < p.x < size[0] + 1 and -1 < p.y < size[1] + 1)
 
 
 def check_classes(

@@ -276,7 +276,9 @@ def _text_files(root: Path) -> list[Path]:
 
 def list_files(root: Path) -> dict[str, Path]:
     """Finds each split's list in `root`. Splitting tools leave unused splits' lists empty."""
-    lists = by_split({path: path.stem.lower().removesuffix("_list") for path in _text_files(root)})
+    stems = {path: path.stem.lower() for path in _text_files(root)}
+    lists = by_split({path: stem.removesuffix("_list") for path, stem in stems.items()})
+    lists = lists or by_split({path: stem.removesuffix("_frames") for path, stem in stems.items()})
     return {split: path for split, path in lists.items() if split == "train" or path.stat().st_size}
 
 

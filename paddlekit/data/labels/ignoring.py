@@ -73,4 +73,5 @@ def without_classes(found: FolderData, names: Collection[str]) -> FolderData:
         for split, own in found.category_ids.items()
     }
     found = found.with_targets(lambda _, annotation: annotation.ignoring(names))
-    return replace(found, labels=labels, category_ids=ids)
+    skeletons = {name: own for name, own in found.skeletons.items() if name not in names}
+    return replace(found, labels=labels, category_ids=ids, skeletons=skeletons)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind
+from paddlekit.data.labels.skeletons import by_class
 from paddlekit.data.several.classes import with_same_classes
 from paddlekit.data.several.same_photo import joined_labels
 from paddlekit.data.splits import copies
@@ -60,6 +61,7 @@ def merged(parts: Sequence[FolderData]) -> FolderData:
         parts=roots,
         unannotated={row.image: row.gaps for row in rows if row.gaps},
         unsplit=frozenset(row.image for row in rows if has_val and row.split is None),
+        skeletons=by_class(pair for part in parts for pair in part.skeletons.items()),
     )
 
 

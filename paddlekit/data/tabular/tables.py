@@ -102,7 +102,7 @@ class Table:
         return [cell if cell.isdecimal() else plain.get(cell, "") for cell in cells]
 
 
-def _rows(text: str, separator: str, path: Path) -> Iterator[tuple[int, list[str]]]:
+def numbered_rows(text: str, separator: str, path: Path) -> Iterator[tuple[int, list[str]]]:
     """Yields the rows that are not empty, with their line numbers."""
     lines = io.StringIO(text.replace("\0", ""), newline=None)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
@@ -175,7 +175,7 @@ def _start_without_zeros(
 
 
 def _start(survey: Survey, path: Path, text: str, separator: str) -> _Start | None:
-    rows = (cells for _, cells in _rows(text, separator, path))
+    rows = (cells for _, cells in numbered_rows(text, separator, path))
     first = list(itertools.islice(rows, _ROWS_SEARCHED))
     hits: dict[int, list[int]] = collections.defaultdict(list)
     for number, cells in enumerate(first):
@@ -321,7 +321,7 @@ def _read_sheet(
 ) -> tuple[Table | None, list[str]]:
     if (start := _best_start(survey, path, text)) is None:
         return None, []
-    lines = _rows(text, start.separator, path)
+    lines = numbered_rows(text, start.separator, path)
     header = _header([cells for _, cells in itertools.islice(lines, start.row)], start.column)
     find_image = functools.cache(functools.partial(survey.find_image, path))
     rows, missing = list[Row](), dict[str, int]()
@@ -361,7 +361,7 @@ def read_table(survey: Survey, path: Path) -> Table | None:
 def plain_rows(context: ReadContext, path: Path) -> list[list[str]]:
     """Reads a table that names no images, by the separator that parts the most rows."""
     text = "\n".join(_texts(context, path).values())
-    readings = ([cells for _, cells in _rows(text, mark, path)] for mark in _SEPARATORS)
+    readings = ([cells for _, cells in numbered_rows(text, mark, path)] for mark in _SEPARATORS)
     return max(readings, key=lambda rows: sum(len(cells) > 1 for cells in rows))
 
 

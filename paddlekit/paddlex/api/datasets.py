@@ -121,7 +121,7 @@ class CocoDetection(DetectionDataset):
         self.root = Path(data_dir)
         locate = functools.partial(find_listed_file, self.root)
         context = ReadContext(encoding, resized_if_unclear="no")
-        entries, ids, families = read_coco(context, Path(ann_file), locate)
+        entries, ids, families, _ = read_coco(context, Path(ann_file), locate)
         loading = num_workers, buffer_size, parallel_method, shuffle
         super().__init__(entries, list(ids), transforms, *loading, category_ids=ids)
         self._supercategories = {name: str(family) for name, family in families.items() if family}

@@ -180,9 +180,7 @@ def test_readings(name):
 REFUSALS = {
     r"Collected\.csv holds keypoints": {
         "labeled-data/a{}.png": None,
-        "Collected.csv": rows(
-            "scorer,me,me\nbodyparts,ear,ear\ncoords,x,y", "labeled-data/a{}.png,4,3"
-        ),
+        "Collected.csv": rows("file,ear_x,ear_y", "labeled-data/a{}.png,4,3"),
     },
     "boxes in pixels": {
         "boards/a{}_test.jpg": None,
