@@ -58,7 +58,7 @@ from paddlekit.weights.state import State, fingerprint, load_state, read_state, 
 
 _LEARNED = ["labels", "transforms", "to_rgb", "completed_epochs"]
 _LEARNED += ["metric", "eval_metrics", "score_threshold", "class_thresholds", "operating_point"]
-_LEARNED += ["replaced_thresholds"]
+_LEARNED += ["replaced_thresholds", "loss_mix"]
 _LEARNED += ["pixel_type", "pixel_range", "band_order", "upright", "pair"]
 _LEARNED += ["trained_on", "trained_fingerprints", "training_data"]
 _LEARNED += ["white_level", "dimmest_peak"]

@@ -15,6 +15,7 @@ from paddlekit.runtime import checks
 from paddlekit.structures.sample import IGNORE_LABEL
 
 DYNAMIC = "dynamic"
+_MIXABLE = ("cross_entropy", "dice", "lovasz")
 _LEAST_CHANCE = 1e-30  # keeps the logarithm finite
 
 
@@ -24,6 +25,39 @@ class PixelTargets(NamedTuple):
     label: paddle.Tensor
     valid: paddle.Tensor
     weight: paddle.Tensor  # in the mean
+
+
+def checked_mix(weights: Mapping[str, float]) -> dict[str, float]:
+    mix = {
+        checks.one_of("A loss", name, _MIXABLE): checks.number("A loss's weight", weight)
+        for name, weight in weights.items()
+    }
+    if mix and not any(mix.values()):
+        raise UsageError("Every loss has a weight of 0, so nothing would be learned.")
+    return mix
+
+
+def _lovasz_weights(errors: paddle.Tensor, truth: paddle.Tensor) -> paddle.Tensor:
+    """How much the IoU falls as each pixel, in the order of their errors, is counted as wrong."""
+    order = paddle.argsort(errors, descending=True)
+    ranked, total = paddle.gather(truth, order), truth.sum()
+    misfit = 1 - (total - ranked.cumsum()) / (total + (1 - ranked).cumsum())
+    falls = paddle.diff(misfit, prepend=paddle.zeros([1]))
+    return paddle.scatter(paddle.zeros_like(falls), order, falls)
+
+
+def lovasz(logits: paddle.Tensor, targets: PixelTargets) -> paddle.Tensor:
+    """The Lovasz-Softmax loss (Berman et al., 2018), over the classes that the batch shows."""
+    with paddle.amp.auto_cast(enable=False):
+        chances = paddle.unbind(softmax.over_channels(logits), axis=1)
+        parts = []
+        for number, chance in enumerate(chances):
+            truth = (targets.label == number).astype("float32") * targets.valid
+            if float(truth.sum()):
+                # An ignored pixel has no error, so it is ranked last and adds nothing.
+                errors = (truth - chance.flatten()).abs() * targets.valid
+                parts.append((errors * _lovasz_weights(errors.detach(), truth)).sum())
+    return paddle.add_n(parts) / len(parts) if parts else logits.sum() * 0
 
 
 @dataclass(frozen=True)
@@ -40,6 +74,8 @@ class PixelLoss:
     ignore_index: int
     factors: Mapping[int, float] = field(default_factory=dict)
     """By which some classes' weights are multiplied for a while."""
+    mix: Mapping[str, float] = field(default_factory=dict)
+    """The weight of each loss in a sum that takes the place of the others."""
 
     @classmethod
     def checked(
@@ -79,7 +115,7 @@ class PixelLoss:
             return PixelTargets(label, valid, valid * float(by_class[0]))
         return PixelTargets(label, valid, valid * paddle.gather(tensor(by_class), label))
 
-    def _with_mean_dice(self, logits: paddle.Tensor, targets: PixelTargets) -> paddle.Tensor:
+    def _with_mean_dice(self, logits: paddle.Tensor, targets: PixelTargets) -> list[paddle.Tensor]:
         """Dice counts each class in the batch the same, however few its pixels.
 
         It shares its softmax with the cross-entropy, since that is most of the work of each.
@@ -99,13 +135,21 @@ class PixelLoss:
             )
         is_present = wanted.clip(max=1)
         misfit = 1 - (2 * shared + 1) / (own + wanted + 1)
-        return surprise + (misfit * is_present).sum() / is_present.sum().clip(min=1)
+        return [surprise, (misfit * is_present).sum() / is_present.sum().clip(min=1)]
+
+    def _mixed(self, logits: paddle.Tensor, targets: PixelTargets) -> paddle.Tensor:
+        surprise, dice = self._with_mean_dice(logits, targets)
+        total = surprise * self.mix.get("cross_entropy", 0) + dice * self.mix.get("dice", 0)
+        weight = self.mix.get("lovasz")
+        return total + lovasz(logits, targets) * weight if weight else total
 
     def __call__(self, logits: paddle.Tensor, targets: PixelTargets) -> paddle.Tensor:
         logits = logits.astype("float32")
+        if self.mix:
+            return self._mixed(logits, targets)
         if self.num_classes > 2 or not (self.use_bce or self.use_dice):
             if self.use_dice:
-                return self._with_mean_dice(logits, targets)
+                return paddle.add_n(self._with_mean_dice(logits, targets))
             by_pixel = logits.transpose([0, 2, 3, 1]).reshape([-1, self.num_classes])
             surprise = functional.cross_entropy(by_pixel, targets.label, reduction="none")
             return (surprise.flatten() * targets.weight).sum()

@@ -234,6 +234,8 @@ class RandomDistort(Transform):
     """
 
     takes_bgr = False
+    most_changes = 4
+    """How many of the four changes get their chance in one image."""
 
     def __init__(
         self,
@@ -264,7 +266,7 @@ class RandomDistort(Transform):
         ][: 4 if sample.image.shape[2] == 3 else 2]
         order = -1 if self.takes_bgr else 1
         image = geometry.as_float(sample.image[..., ::order])
-        for index in rng.permutation(len(changes)):
+        for index in rng.permutation(len(changes))[: self.most_changes]:
             change, reach, prob = changes[index]
             if rng.random() < prob:
                 image = change(image, rng.uniform(-reach, reach))

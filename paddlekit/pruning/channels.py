@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -121,11 +121,30 @@ class Channels:
 
     def filter_norms(self, state: Mapping[str, np.ndarray], group: str) -> np.ndarray:
         """The L1 norm of the filters that make each of a group's channels."""
-        norms = np.zeros(self.count)
+        return self._summed(state, group, lambda filters: np.abs(filters).sum(axis=1))
+
+    def filter_distances(self, state: Mapping[str, np.ndarray], group: str) -> np.ndarray:
+        """How far each channel's filters lie from all others of their layer (He et al., 2019)."""
+
+        def distances(filters: np.ndarray) -> np.ndarray:
+            products = filters @ filters.T
+            squares = products.diagonal()
+            return np.sqrt((squares[:, None] + squares - 2 * products).clip(0)).sum(axis=1)
+
+        return self._summed(state, group, distances)
+
+    def _summed(
+        self,
+        state: Mapping[str, np.ndarray],
+        group: str,
+        measure: Callable[[np.ndarray], np.ndarray],
+    ) -> np.ndarray:
+        """Add up a measure of each filter, given as a row, over the layers that make a group."""
+        totals = np.zeros(self.count)
         for name, axis in self.makers[group]:
-            filters = np.moveaxis(np.abs(state[name]), axis, 0)
-            np.add.at(norms, self.slots[name, axis], filters.reshape(len(filters), -1).sum(axis=1))
-        return norms[self.groups[group]]
+            filters = np.moveaxis(state[name], axis, 0)
+            np.add.at(totals, self.slots[name, axis], measure(filters.reshape(len(filters), -1)))
+        return totals[self.groups[group]]
 
 
 def _traced(model: Prunable, size: tuple[int, int]) -> ChannelTracer:

@@ -105,6 +105,7 @@ class ModelCard:
     class_thresholds: list[_Share] | None = None  # the same for each class that a dataset has
     operating_point: dict[str, Any] = field(default_factory=dict)  # if a recall chose those two
     replaced_thresholds: list[_Share] | None = None  # class_thresholds that gave way to one for all
+    loss_mix: dict[str, float] = field(default_factory=dict)  # a segmenter's losses, by weight
     custom_class: bool = False
     recipe: dict[str, Any] = field(default_factory=dict)
     training_data: dict[str, object] = field(default_factory=dict)  # a TrainingData's fields

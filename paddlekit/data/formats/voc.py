@@ -148,8 +148,12 @@ def read_annotations(
     pairs: Sequence[tuple[Path, Path]],
     labels: Sequence[str] | None,
     by_stem: bool = False,
+    last_pixel: bool = True,
 ) -> list[Entry]:
-    """Read (image, XML) pairs. With `by_stem`, say where an XML names another image."""
+    """Read (image, XML) pairs. With `by_stem`, say where an XML names another image.
+
+    With `last_pixel`, as the format has it, xmax and ymax name the last pixel inside a box.
+    """
     written, repairs, with_points = [], Repairs(), []
     for image, xml in logging.with_progress(pairs, "Reading labels"):
         with context.reading(xml):
@@ -166,7 +170,8 @@ def read_annotations(
             written.append(Written(image, content.size, content.objects, xml, xml))
     repairs.report(context)
     context.note(shapes.ONLY_BOXES, with_points)
-    return [(one.image, found) for one, found in annotate_all(context, written, last_pixel=True)]
+    annotated = annotate_all(context, written, last_pixel=last_pixel)
+    return [(one.image, found) for one, found in annotated]
 
 
 def _from_voc(survey: Survey, files: list[Path]) -> FolderData:

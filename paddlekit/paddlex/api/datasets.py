@@ -80,6 +80,7 @@ class VOCDetection(DetectionDataset):
     """
 
     default_metric = "VOC"
+    _names_last_pixel = True
 
     def __init__(
         self,
@@ -97,7 +98,8 @@ class VOCDetection(DetectionDataset):
         self.root = Path(data_dir)
         context = ReadContext(encoding, resized_if_unclear="no")  # PaddleX never stops for a size
         labels = read_labels(context, Path(label_list))
-        entries = read_annotations(context, read_pairs(context, self.root, Path(file_list)), labels)
+        pairs = read_pairs(context, self.root, Path(file_list))
+        entries = read_annotations(context, pairs, labels, last_pixel=self._names_last_pixel)
         super().__init__(
             entries, labels, transforms, num_workers, buffer_size, parallel_method, shuffle
         )

@@ -177,6 +177,17 @@ class DetectionDataset(Dataset):
         added = [[str(path), Annotation(size_and_orientation(path)[0])] for path in new]
         self.file_list = [*self.file_list, *added]
 
+    def limit_background(self, share: float) -> None:
+        """Keep an even spread of the images without objects, up to that share of all images."""
+        empty = [n for n, (_, found) in enumerate(self.file_list) if not found.objects]
+        if checks.number("The share of background", share, 0, 1) == 1:
+            return
+        wanted = int((len(self.file_list) - len(empty)) * share / (1 - share) + 1e-9)
+        if wanted < len(empty):
+            kept = np.linspace(0, len(empty), wanted, endpoint=False).astype(int).tolist()
+            dropped = set(empty) - {empty[place] for place in kept}
+            self.file_list = [entry for n, entry in enumerate(self.file_list) if n not in dropped]
+
     def image_ids(self) -> list[int | str]:
         """Return the file's id for each image, or a new number if it has no unique one."""
         own = [annotation.image_id for _, annotation in self.file_list]

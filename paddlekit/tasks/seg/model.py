@@ -19,7 +19,7 @@ from paddlekit.nn import unannotated
 from paddlekit.nn.cpu import softmax
 from paddlekit.nn.layers import Conv2D, ConvNorm, resized_to
 from paddlekit.nn.losses import divergence, muted, tensor
-from paddlekit.nn.pixel_losses import PixelLoss
+from paddlekit.nn.pixel_losses import PixelLoss, checked_mix
 from paddlekit.options.settings import TrainSettings
 from paddlekit.paddlex.methods import SegmenterMethods
 from paddlekit.preprocessing.base import Chain
@@ -104,7 +104,14 @@ class BaseSegmenter(OnBackbone, SegmenterMethods):
 
     @property
     def _loss(self) -> PixelLoss:
-        return replace(self._given_loss, ignore_index=self.ignore_index)
+        return replace(self._given_loss, ignore_index=self.ignore_index, mix=self.card.loss_mix)
+
+    def mix_losses(self, weights: Mapping[str, float]) -> None:
+        """Learn from a weighted sum of 'cross_entropy', 'dice' and 'lovasz'.
+
+        It takes the place of the loss that the constructor chose, and checkpoints keep it.
+        """
+        self.card.loss_mix = checked_mix(weights)
 
     def fit_priors(self, samples: Iterable[Sample]) -> None:
         """Start the scores at the classes' shares of the loss, unless their biases are trained.

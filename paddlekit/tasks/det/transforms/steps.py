@@ -22,7 +22,7 @@ from paddlekit.preprocessing.shared import IMAGENET_MEAN, IMAGENET_STD
 from paddlekit.preprocessing.transform_set import TransformSet, letterboxed
 from paddlekit.runtime import checks
 from paddlekit.structures import boxes as box_ops
-from paddlekit.structures.sample import Sample
+from paddlekit.structures.sample import IGNORE_LABEL, Sample
 from paddlekit.tasks.det.transforms.batches import BatchRandomShape, GenerateYoloTarget
 from paddlekit.tasks.det.transforms.mixing import Cutmix, MixupImage, Mosaic
 
@@ -115,6 +115,8 @@ class Padding(DetTransform):
 class RandomExpand(DetTransform):
     """With probability `prob`, put the image somewhere on a canvas up to `ratio` times as wide."""
 
+    label_fill = IGNORE_LABEL
+
     def __init__(
         self,
         ratio: float = 4.0,
@@ -130,7 +132,8 @@ class RandomExpand(DetTransform):
             return sample
         size = (np.array(sample.size) * rng.uniform(1, self.ratio)).astype(int)
         left, top = rng.integers(size - sample.size + 1).tolist()
-        return geometry.place(sample, left, top, tuple(size.tolist()), self.fill_value)
+        fills = self.fill_value, self.label_fill
+        return geometry.place(sample, left, top, tuple(size.tolist()), *fills)
 
 
 class RandomCrop(DetTransform):
