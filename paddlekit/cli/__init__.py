@@ -27,11 +27,11 @@ for _module in (train, commands, data, labelling, compress, deploy):
             paddlekit.add_command(_value)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command, and return its exit status."""
+def main(arguments: Sequence[str] | None = None, command: click.Command | None = None) -> int:
+    """Run `command`, or else the one that the arguments name, and return its exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        _run(arguments)
+        _run(command or _command_for(arguments), arguments)
     except (click.Abort, KeyboardInterrupt):
         return INTERRUPTED
     except click.ClickException as error:
@@ -60,11 +60,10 @@ def _command_for(arguments: Sequence[str]) -> click.Command:
     return paddlex_flags if names_an_action(arguments) else paddlekit
 
 
-def _run(arguments: Sequence[str]) -> None:
+def _run(command: click.Command, arguments: Sequence[str]) -> None:
     """Run the command, and unmask a Ctrl-C or a full disk that a library's own error hides."""
-    command = _command_for(arguments)
     try:
-        command.main(list(arguments) or ["--help"], "paddlekit", standalone_mode=False)
+        command.main(list(arguments) or ["--help"], command.name, standalone_mode=False)
     except (click.Abort, click.ClickException, PaddlekitError, MemoryError):
         raise
     except Exception as error:

@@ -1,7 +1,7 @@
 """Optimizers by name or from the user, with state that is keyed by the parameters' own names."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import paddle
@@ -89,6 +89,18 @@ def _by_name(settings: TrainSettings, parameters: list[paddle.Tensor]) -> Optimi
         "rmsprop": (paddle.optimizer.RMSProp, {}),
     }[str(settings.optimizer)]
     return kind(**common, **options, weight_decay=settings.weight_decay or None)
+
+
+def scheduled_momentum(
+    parameters: Iterable[paddle.Tensor], settings: TrainSettings, steps_per_epoch: int
+) -> Optimizer:
+    """The default optimizer with the schedule of `settings` inside it, for a user to hold."""
+    steps = checks.whole_number("The steps in an epoch", steps_per_epoch)
+    schedule = Schedule.fitted(settings, steps * settings.train_batch_size)
+    schedule.warn_if_shortened()
+    rate = paddle.optimizer.lr.LambdaDecay(1.0, schedule.rate)
+    decay = settings.weight_decay or None
+    return paddle.optimizer.Momentum(rate, MOMENTUM, list(parameters), weight_decay=decay)
 
 
 def _from_user(given: object, parameters: dict[str, paddle.Tensor]) -> Optimizer:

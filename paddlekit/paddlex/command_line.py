@@ -1,6 +1,6 @@
 """PaddleX's command line, in which a flag chooses the action."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ def names_an_action(arguments: Sequence[str]) -> bool:
     return bool(flags & set(arguments))
 
 
-@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+@click.command("paddlekit", context_settings={"help_option_names": ["-h", "--help"]})
 @click.option("--export_inference", "-e", is_flag=True, help="Export for Paddle Inference.")
 @click.option("--export_onnx", "-eo", is_flag=True, help="Export paddle2onnx_model.onnx.")
 @click.option("--data_conversion", "-dc", is_flag=True, help="Convert a tool's annotations.")
@@ -43,11 +43,23 @@ def names_an_action(arguments: Sequence[str]) -> bool:
 @click.option("--onnx_opset", "-oo", type=int, default=17, show_default=True)
 def paddlex_flags(**options: Any) -> None:
     """Export, convert or split, with PaddleX 1.3's flags."""
-    action, *others = (name for name in _ACTIONS if options[name])
+    run_action(chosen_action(options), options)
+
+
+def chosen_action(options: Mapping[str, Any]) -> str:
+    """The one action that the flags name, which must have all that it needs."""
+    offered = [name for name in _ACTIONS if name in options]
+    if not (named := [name for name in offered if options[name]]):
+        raise click.UsageError(f"Give one of --{', --'.join(offered)}.")
+    action, *others = named
     if others:
         raise click.UsageError(f"Give only one of --{action} and --{others[0]}.")
     if missing := [n for n in _ACTIONS[action][1:] if options[n] is None]:
         raise click.UsageError(f"--{action} needs --{' and --'.join(missing)}.")
+    return action
+
+
+def run_action(action: str, options: Mapping[str, Any]) -> None:
     given = [options[name] for name in _ACTIONS[action][1:]]
     if action == "data_conversion":
         from paddlekit.paddlex.api.conversion import dataset_conversion

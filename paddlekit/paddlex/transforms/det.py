@@ -29,7 +29,7 @@ from paddlekit.structures.standard_fields import MASKS, WEIGHTS
 
 Info = dict[str, Any]
 
-_TO_EDGES = np.array([0, 0, 1, 1], np.float32)
+TO_EDGES = np.array([0, 0, 1, 1], np.float32)
 YOLO_BOX_SLOTS = 50  # in the tuples of direct calls only; training has no limit
 
 
@@ -43,10 +43,10 @@ def _masks(outlines: Sequence[object] | None, count: int, boxes: np.ndarray) -> 
     return mask_array(Mask(RLE.of_polygons(polygons, (width, height))) for polygons in flat)
 
 
-def _instances(label_info: Info | None) -> Instances | None:
+def instances_of(label_info: Info | None) -> Instances | None:
     if label_info is None:
         return None
-    boxes = np.array(label_info["gt_bbox"], np.float32).reshape(-1, 4) + _TO_EDGES
+    boxes = np.array(label_info["gt_bbox"], np.float32).reshape(-1, 4) + TO_EDGES
     classes = np.array(label_info["gt_class"], np.int64).ravel()
     weights = np.array(label_info.get("gt_score", np.ones(len(classes))), np.float32).ravel()
     if not len(boxes) == len(classes) == len(weights):
@@ -54,7 +54,7 @@ def _instances(label_info: Info | None) -> Instances | None:
     return Instances(boxes, classes, _masks(label_info.get("gt_poly"), len(boxes), boxes), weights)
 
 
-def _infos(sample: Sample, im_info: Info | None = None) -> tuple[Info, Info | None]:
+def infos_of(sample: Sample, im_info: Info | None = None) -> tuple[Info, Info | None]:
     info = dict(im_info or {})
     info.setdefault("image_shape", np.array(sample.source_size[::-1], np.int32))
     factor = abs(sample.from_source[0, 0]) * info.get("im_resize_info", [0, 0, 1])[2]
@@ -66,7 +66,7 @@ def _infos(sample: Sample, im_info: Info | None = None) -> tuple[Info, Info | No
         outlines["gt_poly"] = [mask.polygons(sample.size) for mask in compact(objects.masks)]
     return info, {
         **outlines,
-        "gt_bbox": objects.boxes - _TO_EDGES,
+        "gt_bbox": objects.boxes - TO_EDGES,
         "gt_class": objects.classes.astype(np.int32)[:, None],
         "gt_score": objects.shares[:, None].copy(),
         "is_crowd": np.zeros((len(objects), 1), np.int32),
@@ -75,7 +75,7 @@ def _infos(sample: Sample, im_info: Info | None = None) -> tuple[Info, Info | No
 
 
 def _as_tuple(sample: Sample, im_info: Info | None) -> tuple[Any, ...]:
-    info, label_info = _infos(sample, im_info)
+    info, label_info = infos_of(sample, im_info)
     return geometry.as_float(sample.image), info, *([] if label_info is None else [label_info])
 
 
@@ -85,7 +85,7 @@ class DetTransform(Transform):
     def __call__(
         self, im: np.ndarray, im_info: Info | None = None, label_info: Info | None = None
     ) -> tuple[Any, ...]:
-        sample = Sample.of(im.reshape(*im.shape[:2], -1), instances=_instances(label_info))
+        sample = Sample.of(im.reshape(*im.shape[:2], -1), instances=instances_of(label_info))
         return _as_tuple(self.apply(sample, global_rng()), im_info)
 
 
@@ -99,7 +99,9 @@ class Compose(Chain):
     def __call__(
         self, im: ImageSource, im_info: Info | None = None, label_info: Info | None = None
     ) -> tuple[Any, ...]:
-        return self.as_tuple(self.load(im, global_rng(), instances=_instances(label_info)), im_info)
+        return self.as_tuple(
+            self.load(im, global_rng(), instances=instances_of(label_info)), im_info
+        )
 
     def as_tuple(self, sample: Sample, im_info: Info | None = None) -> tuple[object, ...]:
         last, values = self.transforms[-1], _as_tuple(sample, im_info)
@@ -107,10 +109,10 @@ class Compose(Chain):
 
     def _call_users_step(self, step: Callable[..., object], sample: Sample) -> Sample:
         with_targets = takes_targets(step, "im_info")
-        infos = _infos(sample) if with_targets else ({}, None)
+        infos = infos_of(sample) if with_targets else ({}, None)
         outlines = copy.deepcopy((infos[1] or {}).get("gt_poly"))
         image, rest = call_on_copy(step, sample, *(infos if with_targets else ()))
-        instances = _instances(rest[1]) if len(rest) > 1 else None
+        instances = instances_of(rest[1]) if len(rest) > 1 else None
         is_resized = image.shape[:2] != sample.image.shape[:2]
         if instances is None:
             if is_resized and sample.instances is not None:
@@ -151,8 +153,8 @@ class _ArrangeDetector(Arrange, DetTransform):
     def __call__(
         self, im: np.ndarray, im_info: Info | None = None, label_info: Info | None = None
     ) -> tuple[Any, ...]:
-        sample = Sample.of(im, instances=_instances(label_info) or Instances.none())
-        info, labels = _infos(sample, im_info)
+        sample = Sample.of(im, instances=instances_of(label_info) or Instances.none())
+        info, labels = infos_of(sample, im_info)
         info.setdefault("im_id", np.zeros(1, np.int32))
         image = np.ascontiguousarray(im.transpose(2, 0, 1), np.float32)
         return image, *self._arranged_labels(sample, info, labels or {})

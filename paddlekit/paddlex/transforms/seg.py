@@ -28,7 +28,7 @@ from paddlekit.structures.sample import IGNORE_LABEL, Sample
 Info = list[tuple[str, tuple[int, int]]]
 
 
-def _label_map(label: np.ndarray | PathLike | None) -> np.ndarray | None:
+def label_map_of(label: np.ndarray | PathLike | None) -> np.ndarray | None:
     if label is None:
         return None
     ids = label if isinstance(label, np.ndarray) else read_mask_file(label).codes
@@ -65,7 +65,7 @@ class SegTransform(Transform):
     def __call__(
         self, im: np.ndarray, im_info: Info | None = None, label: np.ndarray | None = None
     ) -> tuple[Any, ...]:
-        sample = Sample.of(im.reshape(*im.shape[:2], -1), label_map=_label_map(label))
+        sample = Sample.of(im.reshape(*im.shape[:2], -1), label_map=label_map_of(label))
         return _as_tuple(self.apply(sample, global_rng()), im_info)
 
 
@@ -104,7 +104,7 @@ class Compose(Chain):
         im_info: Info | None = None,
         label: np.ndarray | PathLike | None = None,
     ) -> tuple[Any, ...]:
-        return self.as_tuple(self.load(im, global_rng(), label_map=_label_map(label)), im_info)
+        return self.as_tuple(self.load(im, global_rng(), label_map=label_map_of(label)), im_info)
 
     def as_tuple(self, sample: Sample, im_info: Info | None = None) -> tuple[object, ...]:
         last, values = self.transforms[-1], _as_tuple(sample, im_info)
@@ -119,7 +119,7 @@ class Compose(Chain):
             image, rest = call_on_copy(step, sample, [], None if label is None else label.copy())
         else:
             image, rest = call_on_copy(step, sample)
-        label = _label_map(rest[1]) if len(rest) > 1 and rest[1] is not None else label
+        label = label_map_of(rest[1]) if len(rest) > 1 and rest[1] is not None else label
         if label is not None and label.shape != image.shape[:2]:
             raise UsageError(
                 "A step that changes the image's size must do the same to the label. Take and "
