@@ -10,12 +10,10 @@ import paddlekit as pdx
 from paddlekit.det import transforms as T
 from paddlekit.models.backbones import BACKBONES
 
-# The others are these under another name, or deeper.
-UNLIKE_BACKBONES = [
-    name
-    for name in BACKBONES
-    if not re.search(r"ssld|[126]01|161|65|B[24]|_base|CSPResNet_[MLX]", name)
-]
+# The others are these under another name, or deeper, or of another width.
+_ALIKE = r"ssld|[126]01|16[19]|65|152|200|264|(18|34)_vd|B[24]|_base|(CSPResNet|ESNet)_[MLX]"
+_ALIKE += r"|(V1|small|large|ShuffleNetV2)_x|V2_x0.75|LCNet_x(0.[235]|2.5)"
+UNLIKE_BACKBONES = [name for name in BACKBONES if not re.search(_ALIKE, name)]
 ANCHORS = [[6, 6], [9, 9], [12, 12], [15, 15], [18, 18], [21, 21], [26, 26], [32, 32], [48, 48]]
 _YOLO = {"anchors": ANCHORS, "neck_channels": 32, "train_random_shapes": [64, 96]}
 _RCNN = {
@@ -38,6 +36,9 @@ SMALL = {
     },
     "YOLOv3": {"backbone": "PPLCNet_x0.75", **_YOLO},
     "PPYOLO": {"backbone": "ResNet18", **_YOLO},
+    "PPYOLOv2": {"backbone": "PPLCNet_x0.75", "with_dcn_v2": False, **_YOLO},
+    "PPYOLOTiny": {"backbone": "PPLCNet_x0.75", **_YOLO},
+    "PicoDetV1": {"backbone": "ESNet_S"},
     "FCOS": {
         "backbone": "PPLCNet_x0.75",
         "fpn_channels": 32,

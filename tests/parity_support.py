@@ -27,6 +27,21 @@ def record(network, run):
     np.savez("outputs.npz", **{key: value.numpy() for key, value in outputs.items()})
 
 
+def tame(layer, spread):
+    """On its first call, scale a last layer, so that no score saturates and no box collapses."""
+
+    def once(layer, inputs, output):
+        hook.remove()
+        axes = [axis for axis in range(output.ndim) if axis != 1]
+        mean = output.mean(axes, keepdim=True)
+        factor = spread / (output - mean).std()
+        layer.weight.set_value(layer.weight * factor)
+        layer.bias.set_value((layer.bias - mean.flatten()) * factor)
+        return (output - mean) * factor
+
+    hook = layer.register_forward_post_hook(once)
+
+
 def run_official(package, name, shape, peer):
     packages = peer(package, f"--no-deps {package}=={VERSIONS[package]}")
     images = np.random.default_rng(0).normal(size=shape).astype(np.float32)

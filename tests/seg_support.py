@@ -17,6 +17,7 @@ SMALL = {
         "head_channels": 16,
         "pooling_crop_size": [48, 32],
     },
+    "BiSeNetV2": {},
     "DINOv2Seg": {},
     "HRNet": {"width": "18_small_v1"},
     "FastSCNN": {"multi_loss_weight": [1.0, 0.4, 0.4]},

@@ -21,7 +21,7 @@ from paddlekit.weights.pretrained import Weights
 from paddlekit.weights.state import State, assign, read_state, state_of
 from paddlekit.weights.surplus import PublishedName
 
-_PUBLISHED_NAMES = ("IMAGENET", "COCO", "CITYSCAPES", "DOTA", "BAIDU10W", "PADDLECLAS")
+_PUBLISHED_NAMES = ("IMAGENET", "COCO", "CITYSCAPES", "DOTA", "PASCALVOC", "BAIDU10W", "PADDLECLAS")
 
 
 class Initialisable(Trainable, Protocol):

@@ -51,12 +51,10 @@ _IN_VERSION_2 = {
         batch_operators operators
     """,
     "paddlekit.cls": """
-        DenseNet169 DenseNet264 HRNet_W18_C HRNet_W30_C HRNet_W32_C HRNet_W40_C HRNet_W44_C
-        HRNet_W48_C HRNet_W64_C PPLCNet_ssld ResNet152 ResNet152_vd ResNet18_vd ResNet200_vd
-        ResNet34_vd ShuffleNetV2_swish Xception71
+        HRNet_W18_C HRNet_W30_C HRNet_W32_C HRNet_W40_C HRNet_W44_C HRNet_W48_C HRNet_W64_C
+        ShuffleNetV2_swish Xception71
     """,
-    "paddlekit.det": "PPYOLOTiny PPYOLOv2",
-    "paddlekit.seg": "BiSeNetV2 DeepLabV3P",
+    "paddlekit.seg": "DeepLabV3P",
     "paddlekit.tools": "YOLOAnchorCluster",
 }
 _IN_VERSION_3 = {

@@ -8,6 +8,7 @@ from paddlekit.runtime.lazy import lazy_names
 from paddlekit.seg import transforms as transforms
 
 if TYPE_CHECKING:
+    from paddlekit.tasks.seg.families.bisenet import BiSeNetV2 as BiSeNetV2
     from paddlekit.tasks.seg.families.deeplab import DeepLabv3p as DeepLabv3p
     from paddlekit.tasks.seg.families.dinov2 import DINOv2Seg as DINOv2Seg
     from paddlekit.tasks.seg.families.fast_scnn import FastSCNN as FastSCNN

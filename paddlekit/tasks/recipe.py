@@ -65,7 +65,7 @@ class TriedModel(NamedTuple):
 def card_of(weights: Pretrained) -> ModelCard | None:
     """The card of `pretrain_weights`, if those are a model folder."""
     # A dataset's folder may well have one of these names.
-    is_name = str(weights).upper() in ("IMAGENET", "COCO", "CITYSCAPES", "DOTA")
+    is_name = str(weights).upper() in ("IMAGENET", "COCO", "CITYSCAPES", "DOTA", "PASCALVOC")
     if isinstance(weights, str | Path) and not is_name and Path(weights).is_dir():
         return open_model_folder(weights)[1]
     return None

@@ -27,16 +27,23 @@ def _first_convolution(network: nn.Layer) -> tuple[str, nn.Conv2D]:
     return next(layers, ("", None))
 
 
+def _reading_the_image(network: nn.Layer) -> list[tuple[str, nn.Conv2D]]:
+    first = _first_convolution(network)[1]
+    layers = network.named_sublayers()
+    return [(n, own) for n, own in layers if own is first or getattr(own, "reads_image", False)]
+
+
 def with_channels(state: State, network: nn.Layer, source: object, is_pair: bool = False) -> State:
     """Adapt 3-channel first filters to the network's count, so a grey image gives the same."""
-    name, layer = _first_convolution(network)
-    filters = state.get(f"{name}.weight")
-    if filters is None or filters.ndim != 4 or filters.shape[1] != 3 or layer.weight.shape[1] == 3:
-        return state
-    count = layer.weight.shape[1]
-    spread = _for_pair(filters, count // 2) if is_pair else _spread(filters, count)
-    logging.info(f"The first layer of {source} is adapted from 3 channels to {count}.")
-    return {**state, f"{name}.weight": spread}
+    adapted = {}
+    for name, layer in _reading_the_image(network):
+        filters, count = state.get(key := f"{name}.weight"), layer.weight.shape[1]
+        if filters is not None and filters.ndim == 4 and filters.shape[1] == 3 != count:
+            adapted[key] = _for_pair(filters, count // 2) if is_pair else _spread(filters, count)
+    if adapted:
+        count = next(iter(adapted.values())).shape[1]
+        logging.info(f"The first layer of {source} is adapted from 3 channels to {count}.")
+    return {**state, **adapted}
 
 
 def _spread(filters: np.ndarray, count: int) -> np.ndarray:
@@ -57,10 +64,8 @@ def _for_pair(filters: np.ndarray, count: int) -> np.ndarray:
 
 def change_form(network: nn.Layer, old: InputForm, new: InputForm) -> None:
     """Rewrite the first layer to give for `new` inputs what it gave for `old`, borders aside."""
-    first = _first_convolution(network)[1]
-    for name, layer in network.named_sublayers():
-        if layer is first or getattr(layer, "reads_image", False):
-            _change_form_of(network, name, layer, old, new)
+    for name, layer in _reading_the_image(network):
+        _change_form_of(network, name, layer, old, new)
 
 
 def can_change_form(network: nn.Layer) -> bool:

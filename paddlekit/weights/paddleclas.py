@@ -13,7 +13,7 @@ from paddlekit.weights.state import State
 _SIZES = {"DarkNet53": (292, 256), "Xception": (320, 299), "PPHGNetV2": (232, 224)}
 _HOST = "https://paddle-imagenet-models-name.bj.bcebos.com/dygraph"
 _LEGENDARY = "ResNet", "MobileNetV1", "MobileNetV3", "HRNet", "PPLCNet", "PPHGNetV2"
-_LAST_LAYER = r"^_?(fc|fc8|out)\."
+_LAST_LAYER = r"^_?(fc|fc8|out|exit_flow\._out)\."
 _MOBILENET_V2_FIRST_BLOCKS = (0, 1, 3, 6, 10, 13, 16)
 
 
@@ -101,6 +101,27 @@ def _xception(blocks: list[str]) -> Rules:
     )
 
 
+_PLAIN_XCEPTION: Rules = (
+    (r"^_entry_flow\._conv(\d)\.", from_zero("backbone.stem.{}.")),
+    (r"^_exit_flow\._conv_([12])\.", lambda m: f"neck.{int(m[1]) - 1}."),
+    (r"(?<=\d)\._conv(_?)(\d)\.", lambda m: f".convs.{int(m[2]) - (not m[1])}."),
+    (r"\._pointwise_conv\.", ".0."),
+    (r"\._depthwise_conv\.", ".1."),
+    (r"\._short\.", ".shortcut."),
+)
+
+
+def _plain_xception(blocks: list[str], entry_blocks: int) -> Rules:
+    firsts = {"entry": 0, "middle": entry_blocks, "exit": len(blocks) - 1}
+    return (
+        (r"^(_exit_flow\._conv_0\._conv)_", r"\1"),  # which counts from 1, as the entry's do
+        *_PLAIN_XCEPTION,
+        *_numbered(
+            blocks, r"^_([a-z]+)_flow\._conv_(\d+)\.", lambda flow, n: firsts[flow] + int(n)
+        ),
+    )
+
+
 def _hrnet_link(match: re.Match[str]) -> str:
     """Name one of an exchange's convolutions, which PaddleClas numbers straight through."""
     branches = range(int(match[2]) + 1)
@@ -163,6 +184,7 @@ def from_official(state: State, family: str, backbone: nn.Layer) -> State:
         "DenseNet": _DENSENET,
         "ShuffleNet": _SHUFFLENET,
         "Xception": _xception(blocks),
+        "PlainXception": _plain_xception(blocks, 5 if family.endswith("71") else 3),
         "HRNet": _HRNET,
         "PPHGNet": _HGNET,
     }
@@ -170,12 +192,21 @@ def from_official(state: State, family: str, backbone: nn.Layer) -> State:
     return renamed(state, [(_LAST_LAYER, "head."), *rules, *MOBILE_LAYERS])
 
 
-def imagenet_weights(name: str, top1: float) -> Weights:
+def imagenet_weights(name: str, top1: float | None = None) -> Weights:
     """Describe a PaddleClas checkpoint. Its 'legendary' models lie in a folder of their own."""
     host = f"{_HOST}/legendary_models" if name.startswith(_LEGENDARY) else _HOST
     file = f"{name}_pretrained.pdparams"
     sizes = next((sizes for start, sizes in _SIZES.items() if name.startswith(start)), (256, 224))
-    sizing = centre_crop(*sizes)
+    sizing, accuracy = centre_crop(*sizes), None if top1 is None else f"top-1 {top1}"
     return Weights(
-        "PaddleClas", "Apache-2.0", dict, file, host=host, accuracy=f"top-1 {top1}", sizing=sizing
+        "PaddleClas", "Apache-2.0", dict, file, host=host, accuracy=accuracy, sizing=sizing
     )
+
+
+def scaled_weights(family: str, *scales: float) -> dict[str, Weights]:
+    """Describe a family's other widths, under names such as MobileNetV3_small_ssld_x0.35."""
+    plain, is_distilled, _ = family.partition("_ssld")
+    return {
+        f"{family}_x{scale}": imagenet_weights(f"{plain}_x{scale}{is_distilled}".replace(".", "_"))
+        for scale in scales
+    }

@@ -1,6 +1,7 @@
 """PaddleDetection's checkpoints: where they are published, and their tensors under our names."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 from paddle import nn
@@ -8,12 +9,14 @@ from paddle import nn
 from paddlekit.weights.pretrained import Steps, Weights
 from paddlekit.weights.renaming import HRNET, MOBILE_LAYERS, Rules, block_names, from_zero, renamed
 from paddlekit.weights.state import State
-from paddlekit.weights.training_data import COCO
+from paddlekit.weights.training_data import COCO, PASCAL_VOC
 
 HOST = "https://paddledet.bj.bcebos.com/models"
 _YOLO_BLOCK = {"conv0": 0, "conv1": 1, "conv2": 3, "spp": 4, "conv3": 5, "route": 7}
 _MOBILENET_V1_BLOCKS = ["2_1", "2_2", "3_1", "3_2", "4_1", "4_2"]
 _MOBILENET_V1_BLOCKS += [f"5_{number}" for number in range(1, 7)] + ["6"]
+
+_SIDE_BINS = 4 * 8
 
 # A constant, and layers that PicoDet's head inherits and never runs.
 _UNUSED = r"head\.(distribution_project|p\d_feat|gfl_head_)"
@@ -29,6 +32,30 @@ _YOLO: Rules = (
     (r"^yolo_head\.yolo_output\.", "head.outputs."),
 )
 
+_TINY_BLOCK = {"0": 2, "1": 3, "2": 4, "route": 5}
+_YOLO_TINY: Rules = (
+    (r"^neck\.spp\.", "neck.blocks.0.0."),
+    (
+        r"^neck\.yolo_block\.(\d)\.conv_module\.yolo_block\.\d\.(\w+)\.",
+        lambda m: f"neck.blocks.{m[1]}.{_TINY_BLOCK.get(m[2], m[2])}.",
+    ),
+)
+
+_CROSS_STAGE = {"conv1": "entry", "conv2": "bypass", "conv3": "merge"}
+_CROSS_STAGE |= {"main_conv": "entry", "short_conv": "bypass", "final_conv": "merge"}
+_V2_BLOCK = {"0.0": 0, "0.1": 1, "1.0": 2, "1.1": 3, "spp.conv": 3, "2.0": 5, "2.1": 6}
+_YOLO_V2: Rules = (
+    (r"^(neck\.(?:fpn|pan)\.\d)\.(conv[123])\.", lambda m: f"{m[1]}.{_CROSS_STAGE[m[2]]}."),
+    (
+        r"^(neck\.(?:fpn|pan)\.\d)\.conv_module\.(\w+\.\w+)\.",
+        lambda m: f"{m[1]}.blocks.{_V2_BLOCK.get(m[2], m[2])}.",
+    ),
+    (r"^neck\.fpn\.", "neck.blocks."),
+    (r"^neck\.pan\.", "neck.bottom_up."),
+    (r"^neck\.fpn_transition\.", "neck.transitions."),
+    (r"^neck\.pan_transition\.", "neck.downsamples."),
+)
+
 _FCOS: Rules = (
     (r"^neck\.fpn_([67])\.", lambda m: f"neck.extras.{int(m[1]) - 6}."),
     (r"^fcos_head\.fcos_feat\.fcos_head_cls_tower_conv_", "head.class_tower."),
@@ -42,6 +69,8 @@ _FCOS: Rules = (
 _PICODET: Rules = (
     (r"^neck\.conv_t\.convs\.", "neck.laterals."),
     (r"^neck\.(top_down|bottom_up)_blocks\.", r"neck.\1."),
+    (r"\.((main|short|final)_conv)\.", lambda m: f".{_CROSS_STAGE[m[1]]}."),
+    (r"^(neck\.\w+\.\d\.blocks)\.0\.conv([12])\.", lambda m: f"{m[1]}.{int(m[2]) - 1}."),
     (r"^neck\.first_top_conv\.", "neck.top_from_input."),
     (r"^neck\.second_top_conv\.", "neck.top_from_output."),
     (r"^head\.conv_feat\.cls_conv_dw(\d)\.(\d)\.", r"head.levels.\1.tower.\2.depthwise."),
@@ -118,6 +147,22 @@ _DARKNET: Rules = (
 )
 
 
+_ESNET_LAYERS = {"conv_dw_1": "side.0", "conv_linear_1": "side.1"}
+_ESNET_LAYERS |= {"conv_pw_2": "convs.0", "conv_dw_2": "convs.1", "conv_linear_2": "convs.3"}
+_ESNET_LAYERS |= {"conv_pw": "convs.0", "conv_dw": "convs.1.depthwise", "conv_linear": "convs.3"}
+_ESNET_LAYERS |= {"conv_dw_mv1": "mix.0", "conv_pw_mv1": "mix.1"}
+_ESNET_LAYERS |= {"se.conv1": "convs.2.reduce", "se.conv2": "convs.2.expand"}
+_ESNET: Rules = (
+    (r"^backbone\._conv1\.", "backbone.stem."),
+    (
+        r"^backbone\.(\d)_(\d)\._(se\.\w+|\w+)\.",
+        lambda m: (
+            f"backbone.stages.{int(m[1]) - 1}.{int(m[2]) - 1}.{_ESNET_LAYERS.get(m[3], m[3])}."
+        ),
+    ),
+)
+
+
 def _mobile_rules(backbone: nn.Layer) -> Rules:
     """Build the rules for the MobileNets and LCNet. Some number their blocks straight through."""
     blocks = block_names(backbone)
@@ -132,22 +177,40 @@ def _mobile_rules(backbone: nn.Layer) -> Rules:
 
 
 def is_official(state: State) -> bool:
-    return any(
-        name.startswith(("backbone.conv0.", "backbone.conv1.", "backbone.conv_layer1_1."))
-        for name in state
-    )
+    stems = tuple(f"backbone.{stem}." for stem in ("conv0", "conv1", "_conv1", "conv_layer1_1"))
+    return any(name.startswith(stems) for name in state)
 
 
 def from_official(state: State, backbone: nn.Layer) -> State:
     """Rename a checkpoint's tensors. Unknown names stay, for the strict loader to report."""
-    rules = [*_RCNN, *_SOLO, *HRNET, *_RESNET, *_DARKNET, *_mobile_rules(backbone), *MOBILE_LAYERS]
-    rules += [*_pyramid_rules(state), *_YOLO, *_FCOS, *_PICODET]
-    ours = renamed(state, rules, _UNUSED)
+    rules = [*_RCNN, *_SOLO, *HRNET, *_RESNET, *_DARKNET, *_ESNET, *_mobile_rules(backbone)]
+    rules += [*MOBILE_LAYERS, *_pyramid_rules(state), *_YOLO_TINY, *_YOLO, *_YOLO_V2]
+    ours = renamed(_with_sides_apart(state), [*rules, *_FCOS, *_PICODET], _UNUSED)
     weight, bias = (f"mask_head.quarters.{part}" for part in ("weight", "bias"))
     if weight in ours and bias in ours:  # stored as a transposed convolution
         ours[weight] = ours[weight].reshape(len(ours[weight]), -1).T[..., None, None]
         ours[bias] = np.repeat(ours[bias], 4)
     return ours
+
+
+def _with_sides_apart(state: State) -> State:
+    """The first PicoDet has one last layer on each level: the classes, and then the sides' bins."""
+    if "head.head_reg0.weight" in state:
+        return state
+    apart = dict(state)
+    for name in (name for name in state if re.match(r"head\.head_cls\d\.", name)):
+        apart[name], apart[name.replace("_cls", "_reg")] = np.split(state[name], [-_SIDE_BINS])
+    return apart
+
+
+def _esnet_alone(state: State) -> State:
+    inner = {name: array for name, array in state.items() if name.startswith("backbone.")}
+    return renamed(inner, [*_ESNET, *MOBILE_LAYERS])
+
+
+def esnet_weights(scale: float) -> Weights:
+    file = f"ESNet_x{scale}_pretrained".replace(".", "_") + ".pdparams"
+    return Weights("PaddleDetection", "Apache-2.0", _esnet_alone, file, host=f"{HOST}/pretrained")
 
 
 def squashed(side: int) -> Steps:
@@ -169,3 +232,7 @@ def coco_weights(name: str, ap: float | None = None, sizing: Steps | None = None
         sizing=sizing or ({resize: {"short_size": 800, "max_size": 1333}},),
         padding=None if sizing else 32,
     )
+
+
+def voc_weights(name: str) -> Weights:
+    return replace(coco_weights(name, None, squashed(608)), data=PASCAL_VOC)

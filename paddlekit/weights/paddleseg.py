@@ -1,17 +1,25 @@
 """PaddleSeg's checkpoints: where they are published, and their tensors under our names."""
 
 import re
+from dataclasses import replace
 
 from paddle import nn
 
 from paddlekit.runtime import logging
 from paddlekit.weights.pretrained import Weights
-from paddlekit.weights.renaming import HRNET, Rules, block_names, renamed, without_biases
+from paddlekit.weights.renaming import HRNET, Rules, block_names, from_zero, renamed, without_biases
 from paddlekit.weights.state import State
-from paddlekit.weights.training_data import CITYSCAPES
+from paddlekit.weights.training_data import CITYSCAPES, PASCAL_VOC
 
 _HOST = "https://bj.bcebos.com/paddleseg/dygraph/cityscapes"
-_OWN_NAMES = ("encode.", "head.cls.", "head.aspp.", "learning_to_downsample.", "ppseg_head.")
+_OWN_NAMES = (
+    "encode.",
+    "head.cls.",
+    "head.aspp.",
+    "learning_to_downsample.",
+    "ppseg_head.",
+    "db.convs.",
+)
 _UNUSED = r"conv\.|.*\._scale$"  # a second name for UNet's last layer, and a constant
 # In PaddleSeg 2.5, STDC had a layer that it never ran, and a second name for each block.
 _OLD_STDC = re.compile(r"backbone\.(conv_last|x(2|4|8|16|32))\.")
@@ -73,6 +81,28 @@ _LITESEG: Rules = (
     (r"^(head|auxiliary\.\d)\.conv\.", r"\1.hidden."),
     (r"^(head|auxiliary\.\d)\.conv_out\.", r"\1.classes."),
 )
+_BISENET: Rules = (
+    (r"^((sb|bga)\..*)\.depthwise_conv\.", r"\1."),
+    (r"^db\.convs\.", "detail."),
+    (r"^sb\.stem\.conv\.", "stem.entry."),
+    (r"^sb\.stem\.left\.", "stem.convs."),
+    (r"^sb\.stem\.fuse\.", "stem.merge."),
+    (
+        r"^sb\.stage(\d)(?:_4)?\.(\d)\.(\w+)\.",
+        lambda m: f"stages.{int(m[1]) - 3}.{m[2]}.{'shortcut' if m[3] == 'branch_2' else 'convs'}.",
+    ),
+    (r"^sb\.ce\.bn\.", "context.norm."),
+    (r"^sb\.ce\.conv_1x1\.", "context.pooled."),
+    (r"^sb\.ce\.conv_3x3\.", "context.exit."),
+    (r"^bga\.db_branch_keep\.", "guidance.detail_kept."),
+    (r"^bga\.db_branch_down\.", "guidance.detail_down."),
+    (r"^bga\.sb_branch_keep\.", "guidance.semantic_kept."),
+    (r"^bga\.sb_branch_up\.", "guidance.semantic_up."),
+    (r"^bga\.conv\.", "guidance.merge."),
+    (r"^aux_head(\d)\.", from_zero("auxiliary.{}.")),
+    (r"^(head|auxiliary\.\d)\.conv_3x3\.0\.", r"\1.hidden."),
+    (r"^(head|auxiliary\.\d)\.conv_1x1\.", r"\1.classes."),
+)
 
 
 def stdc_rules(backbone: nn.Layer) -> Rules:
@@ -92,7 +122,7 @@ def is_official(state: State) -> bool:
 
 def from_official(state: State, network: nn.Layer) -> State:
     """Rename a checkpoint's tensors. Unknown names stay, for the strict loader to report."""
-    rules = [*_UNET, *_DEEPLAB, *HRNET, *_FAST_SCNN, *_LITESEG, *_LAYERS]
+    rules = [*_UNET, *_DEEPLAB, *HRNET, *_FAST_SCNN, *_LITESEG, *_BISENET, *_LAYERS]
     if hasattr(network, "backbone"):
         rules += stdc_rules(network.backbone)
     if old := set(filter(_OLD_STDC.match, state)):
@@ -105,7 +135,7 @@ def from_official(state: State, network: nn.Layer) -> State:
     return ours
 
 
-def cityscapes_weights(name: str, miou: float, host: str = _HOST) -> Weights:
+def cityscapes_weights(name: str, miou: float | None, host: str = _HOST) -> Weights:
     return Weights(
         "PaddleSeg",
         "Apache-2.0",
@@ -114,9 +144,16 @@ def cityscapes_weights(name: str, miou: float, host: str = _HOST) -> Weights:
         mean=(0.5, 0.5, 0.5),
         std=(0.5, 0.5, 0.5),
         host=host,
-        accuracy=f"mIoU {miou}",
+        accuracy=None if miou is None else f"mIoU {miou}",
         data=CITYSCAPES,
         sizing=(),
+    )
+
+
+def voc_weights(network: str) -> Weights:
+    host = _HOST.replace("cityscapes", "pascal_voc12")
+    return replace(
+        cityscapes_weights(f"{network}_voc12aug_512x512_40k", None, host), data=PASCAL_VOC
     )
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 class TrainingData(NamedTuple):
     """A dataset and the terms of its use, which are separate from a checkpoint's licence.
 
-    Weights that were trained without `classes` have no head.
+    Weights whose dataset lists no `classes` start a training run, and can't predict by name.
     """
 
     name: str
@@ -57,4 +57,5 @@ DOTA = TrainingData(
         swimming-pool, helicopter"""
     ),
 )
+PASCAL_VOC = TrainingData("Pascal VOC", "photos under their Flickr licences")
 WEB_IMAGES = TrainingData("LVD-142M", "not published")

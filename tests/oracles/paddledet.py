@@ -9,7 +9,7 @@ from pathlib import Path
 from unittest.mock import MagicMock
 
 import numpy as np
-from parity_support import record
+from parity_support import record, tame
 from support import paddle
 
 for absent in ("pkg_resources", "pycocotools", "shapely", "terminaltables"):
@@ -137,21 +137,6 @@ BUILDERS = {
     "PicoDet PPLCNet_x1.5": lambda: picodet(1.5, 128, 4),
     "PicoDet PPLCNet_x2.0": lambda: picodet(2.0, 160, 4),
 }
-
-
-def tame(layer, spread):
-    """On its first call, scale a last layer, so that no score saturates and no box collapses."""
-
-    def once(layer, inputs, output):
-        hook.remove()
-        axes = [axis for axis in range(output.ndim) if axis != 1]
-        mean = output.mean(axes, keepdim=True)
-        factor = spread / (output - mean).std()
-        layer.weight.set_value(layer.weight * factor)
-        layer.bias.set_value((layer.bias - mean.flatten()) * factor)
-        return (output - mean) * factor
-
-    hook = layer.register_forward_post_hook(once)
 
 
 def rcnn(name):

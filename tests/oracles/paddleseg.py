@@ -21,6 +21,7 @@ def deeplab(backbone, aligned):
 
 BUILDERS = {
     "UNet": lambda: M.UNet(CLASSES),
+    "BiSeNetV2": lambda: M.BiSeNetV2(CLASSES),
     "FastSCNN": lambda: M.FastSCNN(CLASSES),
     "DeepLabv3p ResNet50_vd": lambda: deeplab(B.ResNet50_vd, False),
     "DeepLabv3p ResNet101_vd": lambda: deeplab(B.ResNet101_vd, True),

@@ -18,6 +18,7 @@ QUICK = {
 }
 SLOW = {
     **{name: arguments for name, arguments in SMALL.items() if name not in QUICK},
+    "BiSeNetV2": {},
     "RotatedFCOS": {**BACKBONE, "fpn_channels": 32, "head_convs": 1},
     "PPYOLOE_R": {**BACKBONE, "neck_channels": 16},
     **{name: {} for name in ("ResNet18", "MobileNetV3_small", "DINOv2_small")},

@@ -33,7 +33,9 @@ OFFICIAL = {
     **{
         (f"ustc-community/dfine-{size}-coco", "COCO"): PLAIN for size in ("nano", "small", "medium")
     },
+    ("PaddleDetection", "PASCALVOC"): IMAGENET,
     ("PaddleSeg", "CITYSCAPES"): HALF,
+    ("PaddleSeg", "PASCALVOC"): HALF,
     ("PaddleSeg", "IMAGENET"): IMAGENET,
 }
 PHOTO = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)

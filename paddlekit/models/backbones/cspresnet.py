@@ -11,7 +11,7 @@ from paddlekit.nn.backbone import Backbone
 from paddlekit.nn.branches import BranchedConv
 from paddlekit.nn.cpu import kernels
 from paddlekit.nn.cpu.fusing import Map, joined, run
-from paddlekit.nn.layers import Conv2D, ConvNorm, global_average
+from paddlekit.nn.layers import Activation, Conv2D, ConvNorm, global_average
 from paddlekit.weights.ppyoloe import backbone_weights
 
 SIZES = {"S": (0.33, 0.5), "M": (0.67, 0.75), "L": (1.0, 1.0), "X": (1.33, 1.25)}
@@ -39,7 +39,10 @@ class RepBlock(nn.Layer):
 
 
 class CrossStage(nn.Layer):
-    """Half of the channels go through the `blocks`, and the other half around them."""
+    """Half of the channels go through the `blocks`, and the other half around them.
+
+    Checkpoints differ in which half comes first where the two are joined.
+    """
 
     def __init__(
         self,
@@ -48,22 +51,29 @@ class CrossStage(nn.Layer):
         out_channels: int,
         blocks: Sequence[nn.Layer],
         has_gate: bool = False,
+        *,
+        activation: Activation = silu,
+        is_bypass_first: bool = True,
     ) -> None:
         super().__init__()
-        self.bypass, self.entry = (swish_conv(in_channels, half, 1) for _ in range(2))
+        self.bypass = ConvNorm(in_channels, half, 1, activation=activation)
+        self.entry = ConvNorm(in_channels, half, 1, activation=activation)
+        self.is_bypass_first = is_bypass_first
         self.blocks = nn.Sequential(*blocks)
         self.gate = Conv2D(2 * half, 2 * half, 1) if has_gate else None
-        self.merge = swish_conv(2 * half, out_channels, 1)
+        self.merge = ConvNorm(2 * half, out_channels, 1, activation=activation)
         self.stride, self.out_channels = 1, out_channels
 
     def forward(self, x: paddle.Tensor) -> paddle.Tensor:
-        both = paddle.concat([self.bypass(x), self.blocks(self.entry(x))], axis=1)
+        halves = [self.bypass(x), self.blocks(self.entry(x))]
+        both = paddle.concat(halves if self.is_bypass_first else [halves[1], halves[0]], axis=1)
         if self.gate is not None:
             both = both * hardsigmoid(self.gate(global_average(both)))
         return self.merge(both)
 
     def fused(self, x: Map) -> Map:
-        both = joined([run(self.bypass, x), run(self.blocks, run(self.entry, x))])
+        halves = [run(self.bypass, x), run(self.blocks, run(self.entry, x))]
+        both = joined(halves if self.is_bypass_first else halves[::-1])
         if self.gate is not None:
             gate = run(self.gate, Map(nhwc=kernels.average(both.nhwc))).through(hardsigmoid)
             both = Map(nhwc=kernels.gated(both.nhwc, gate.nhwc))

@@ -9,7 +9,8 @@ from paddlekit.nn.layers import Conv2D, ConvNorm
 from paddlekit.weights.paddleclas import imagenet_weights
 
 # The channels that each layer adds, and the layers in each stage.
-_FORMS = {121: (32, (6, 12, 24, 16)), 161: (48, (6, 12, 36, 24)), 201: (32, (6, 12, 48, 32))}
+_FORMS = {121: (32, (6, 12, 24, 16)), 161: (48, (6, 12, 36, 24)), 169: (32, (6, 12, 32, 32))}
+_FORMS |= {201: (32, (6, 12, 48, 32)), 264: (32, (6, 12, 64, 48))}
 
 
 class _NormFirst(nn.Layer):
@@ -69,5 +70,7 @@ def densenet_backbone(name: str, input_channel: int, rounds_up: bool = True) -> 
 WEIGHTS = {
     "DenseNet121": imagenet_weights("DenseNet121", 75.66),
     "DenseNet161": imagenet_weights("DenseNet161", 78.57),
+    "DenseNet169": imagenet_weights("DenseNet169"),
     "DenseNet201": imagenet_weights("DenseNet201", 77.63),
+    "DenseNet264": imagenet_weights("DenseNet264"),
 }

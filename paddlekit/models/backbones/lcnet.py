@@ -2,9 +2,10 @@
 
 from paddle.nn.functional import hardswish
 
+from paddlekit.models.backbones.widths import rounded_width, scale_of
 from paddlekit.nn.backbone import Backbone
 from paddlekit.nn.layers import ConvNorm, SeparableConv
-from paddlekit.weights.paddleclas import imagenet_weights
+from paddlekit.weights.paddleclas import imagenet_weights, scaled_weights
 
 # Channels, kernel, stride, squeeze-and-excite.
 _BLOCKS = (
@@ -22,10 +23,8 @@ _STEM_WIDTH = 16
 
 
 def lcnet_backbone(name: str, input_channel: int) -> Backbone:
-    scale = float(name.partition("_x")[2])
-
     def scaled(width: int) -> int:
-        return 8 * int(width * scale / 8 + 0.5)
+        return rounded_width(width * scale_of(name))
 
     channels = scaled(_STEM_WIDTH)
     stem, blocks = ConvNorm(input_channel, channels, 3, 2, activation=hardswish), []
@@ -42,4 +41,6 @@ WEIGHTS = {
     "PPLCNet_x1.0": imagenet_weights("PPLCNet_x1_0", 71.32),
     "PPLCNet_x1.5": imagenet_weights("PPLCNet_x1_5", 73.71),
     "PPLCNet_x2.0": imagenet_weights("PPLCNet_x2_0", 75.18),
+    **scaled_weights("PPLCNet", 0.25, 0.35, 0.5, 2.5),
+    **scaled_weights("PPLCNet_ssld", 0.5, 1.0, 2.5),
 }

@@ -2,6 +2,7 @@
 
 from paddle.nn.functional import relu6
 
+from paddlekit.models.backbones.widths import scale_of
 from paddlekit.nn.backbone import Backbone
 from paddlekit.nn.layers import ConvNorm, InvertedResidual
 from paddlekit.weights.paddleclas import imagenet_weights
@@ -20,7 +21,7 @@ _STEM_WIDTH = 32
 
 
 def mobilenet_v2_backbone(name: str, input_channel: int) -> Backbone:
-    scale = float(name.partition("_x")[2] or 1)
+    scale = scale_of(name)
     blocks, channels = [], int(_STEM_WIDTH * scale)
     stem = ConvNorm(input_channel, channels, 3, 2, activation=relu6)
     for expansion, full_width, count, first_stride in _STAGES:
@@ -35,6 +36,7 @@ WEIGHTS = {
     "MobileNetV2": imagenet_weights("MobileNetV2", 72.15),
     "MobileNetV2_x0.25": imagenet_weights("MobileNetV2_x0_25", 53.21),
     "MobileNetV2_x0.5": imagenet_weights("MobileNetV2_x0_5", 65.03),
+    "MobileNetV2_x0.75": imagenet_weights("MobileNetV2_x0_75"),
     "MobileNetV2_x1.5": imagenet_weights("MobileNetV2_x1_5", 74.12),
     "MobileNetV2_x2.0": imagenet_weights("MobileNetV2_x2_0", 75.23),
 }

@@ -2,9 +2,10 @@
 
 from paddle.nn.functional import hardswish, relu
 
+from paddlekit.models.backbones.widths import rounded_width, scale_of
 from paddlekit.nn.backbone import Backbone
 from paddlekit.nn.layers import ConvNorm, InvertedResidual
-from paddlekit.weights.paddleclas import imagenet_weights
+from paddlekit.weights.paddleclas import imagenet_weights, scaled_weights
 
 # Hidden channels, output channels, kernel, stride, activation, squeeze-and-excite.
 _BLOCKS = {
@@ -38,12 +39,19 @@ _STEM_WIDTH = 16
 
 
 def mobilenet_v3_backbone(name: str, input_channel: int) -> Backbone:
-    stem = ConvNorm(input_channel, _STEM_WIDTH, 3, 2, activation=hardswish)
-    blocks, channels = [], _STEM_WIDTH
+    scale = scale_of(name)
+    blocks, channels = [], rounded_width(_STEM_WIDTH * scale)
+    stem = ConvNorm(input_channel, channels, 3, 2, activation=hardswish)
     for row in _BLOCKS[name.split("_")[1]]:
-        blocks.append(InvertedResidual(channels, *row))
+        hidden, width = (rounded_width(full * scale) for full in row[:2])
+        blocks.append(InvertedResidual(channels, hidden, width, *row[2:]))
         channels = blocks[-1].out_channels
     return Backbone(stem, 2, blocks)
+
+
+def last_hidden_width(name: str) -> int:
+    """The last block's width inside, to which a classifier widens the backbone's map again."""
+    return rounded_width(_BLOCKS[name.split("_")[1]][-1][0] * scale_of(name))
 
 
 WEIGHTS = {
@@ -51,5 +59,8 @@ WEIGHTS = {
     "MobileNetV3_large": imagenet_weights("MobileNetV3_large_x1_0", 75.32),
     "MobileNetV3_small_ssld": imagenet_weights("MobileNetV3_small_x1_0_ssld", 71.29),
     "MobileNetV3_large_ssld": imagenet_weights("MobileNetV3_large_x1_0_ssld", 78.96),
+    **scaled_weights("MobileNetV3_small", 0.35, 0.5, 0.75, 1.25),
+    **scaled_weights("MobileNetV3_large", 0.35, 0.5, 0.75, 1.25),
+    **scaled_weights("MobileNetV3_small_ssld", 0.35),
 }
 WEIGHTS["MobileNetV3_large_x1_0_ssld"] = WEIGHTS["MobileNetV3_large_ssld"]

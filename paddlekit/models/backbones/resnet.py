@@ -17,6 +17,7 @@ from paddlekit.weights.renaming import Rules, renamed
 from paddlekit.weights.state import State
 
 _BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
+_BLOCKS |= {152: (3, 8, 36, 3), 200: (3, 12, 48, 3)}
 _STEM_WIDTH = 64
 
 PADDLES_VARIANT = {"first_shortcut": "projection"}
@@ -148,4 +149,8 @@ WEIGHTS = {
     "ResNet101_vd": imagenet_weights("ResNet101_vd", 80.17),
     "ResNet50_vd_ssld": imagenet_weights("ResNet50_vd_ssld", 83.0),
     "ResNet101_vd_ssld": imagenet_weights("ResNet101_vd_ssld", 83.73),
+    **{
+        name: imagenet_weights(name)
+        for name in ("ResNet152", "ResNet18_vd", "ResNet34_vd", "ResNet152_vd", "ResNet200_vd")
+    },
 }

@@ -4,11 +4,26 @@ import paddle
 from paddle import nn
 from paddle.nn.functional import relu
 
+from paddlekit.models.backbones.widths import scale_of
 from paddlekit.nn.backbone import Backbone, Downsampling
 from paddlekit.nn.layers import ConvNorm
-from paddlekit.weights.paddleclas import imagenet_weights
+from paddlekit.weights.paddleclas import imagenet_weights, scaled_weights
 
-_STEM_WIDTH, _STAGES = 24, ((116, 4), (232, 8), (464, 4))
+_STEM_WIDTH, _DEPTHS = 24, (4, 8, 4)
+WIDTHS = {
+    0.25: (24, 48, 96, 512),
+    0.33: (32, 64, 128, 512),
+    0.5: (48, 96, 192, 1024),
+    1.0: (116, 232, 464, 1024),
+    1.5: (176, 352, 704, 1024),
+    2.0: (224, 488, 976, 2048),  # PaddleX 2.1's. PaddleClas later took the paper's 244.
+}
+"""For each scale, the channels of the three stages and of a classifier's last convolution."""
+
+
+def interleaved(first: paddle.Tensor, second: paddle.Tensor) -> paddle.Tensor:
+    """Take a channel of each in turn. Paddle's `channel_shuffle` does not convert to ONNX."""
+    return paddle.stack([first, second], axis=2).flatten(1, 2)
 
 
 class _Unit(nn.Layer):
@@ -31,15 +46,18 @@ class _Unit(nn.Layer):
 
     def forward(self, x: paddle.Tensor) -> paddle.Tensor:
         passing, working = [x, x] if self.stride > 1 else paddle.split(x, 2, axis=1)
-        return paddle.stack([self.side(passing), self.convs(working)], axis=2).flatten(1, 2)
+        return interleaved(self.side(passing), self.convs(working))
 
 
-def shufflenet_backbone(input_channel: int = 3) -> Backbone:
+def shufflenet_backbone(name: str, input_channel: int = 3) -> Backbone:
     blocks: list[nn.Layer] = [Downsampling(nn.MaxPool2D(3, 2, 1), _STEM_WIDTH)]
-    for width, count in _STAGES:
+    for width, count in zip(WIDTHS[scale_of(name)], _DEPTHS, strict=False):
         for stride in [2] + [1] * (count - 1):
             blocks.append(_Unit(blocks[-1].out_channels, width, stride))
     return Backbone(ConvNorm(input_channel, _STEM_WIDTH, 3, 2, activation=relu), 2, blocks)
 
 
-WEIGHTS = {"ShuffleNetV2": imagenet_weights("ShuffleNetV2_x1_0", 68.8)}
+WEIGHTS = {
+    "ShuffleNetV2": imagenet_weights("ShuffleNetV2_x1_0", 68.8),
+    **scaled_weights("ShuffleNetV2", 0.25, 0.33, 0.5, 1.5, 2.0),
+}

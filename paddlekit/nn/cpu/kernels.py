@@ -37,11 +37,15 @@ RELU6, HARDSWISH, SWISH = (
     Elementwise(0x34, 1 / 6, 0.5),
     Elementwise(0x2C, 1.0),
 )
-GELU = Elementwise(0x31)
+GELU, MISH = Elementwise(0x31), Elementwise(0x33)
 
 
 def leaky_relu(x: Tensor) -> Tensor:
     return nn.functional.leaky_relu(x, LEAKY_RELU.alpha)
+
+
+def mish(x: Tensor) -> Tensor:
+    return x * nn.functional.softplus(x).tanh()
 
 
 ACTIVATIONS: dict[object, Elementwise] = {
@@ -50,6 +54,7 @@ ACTIVATIONS: dict[object, Elementwise] = {
     nn.functional.hardswish: HARDSWISH,
     nn.functional.silu: SWISH,
     leaky_relu: LEAKY_RELU,
+    mish: MISH,
 }
 """The kernel that stands for each of Paddle's functions."""
 

@@ -12,6 +12,7 @@ from paddlekit.structures import boxes as box_ops
 _FIRST_REACH = 64  # the farthest box side, in pixels, that FCOS's finest level predicts
 _ATSS_NEAREST, _ATSS_ANCHOR_CELLS = 9, 5
 _ALIGNED_BEST, _ALIGNED_IOU_POWER = 13, 6
+_OTA_BEST, _OTA_RADIUS, _OTA_IOU_WEIGHT, _OTA_OFF_CENTRE = 10, 2.5, 6, 1e5
 
 
 @dataclass(frozen=True)
@@ -188,3 +189,39 @@ def match_by_alignment(
     np.maximum.at(best, box, np.column_stack([alignment[box, slots], overlaps[box, slots]]))
     quality = alignment[box, slots] / (best[box, 0] + 1e-30) * best[box, 1]
     return {"slots": slots, "objects": box, "quality": quality}
+
+
+def match_by_cost(
+    boxes: np.ndarray,
+    grid: Grid,
+    predicted: np.ndarray,
+    scores: np.ndarray,
+    background_costs: np.ndarray,
+) -> Matches:
+    """Match by SimOTA (Ge et al., 2021): a box takes as many cheap cells as its best IoUs sum to.
+
+    The cost is the loss that the match would have. `scores` is as in `match_aligned`, and
+    `background_costs` is each cell's varifocal loss if it learns no class.
+    """
+    if not len(boxes):
+        return Matches(np.zeros(0, np.int64), np.zeros(0, np.int64))
+    is_inside = _inside(boxes, grid, np.arange(len(predicted))[None])
+    apart = np.abs(grid.points - box_ops.centres(boxes)[:, None]).max(axis=2)
+    is_central = apart < _OTA_RADIUS * grid.cell_strides
+    cells = np.flatnonzero((is_inside | is_central).any(axis=0))
+    overlaps = box_ops.iou(predicted[cells], boxes[:, None]).astype(np.float64)
+    own = scores[:, cells].astype(np.float64).clip(1e-12, 1 - 1e-6)
+    as_object = -overlaps * (overlaps * np.log(own) + (1 - overlaps) * np.log1p(-own))
+    as_background = -0.75 * own * own * np.log1p(-own)
+    cost = background_costs[cells] + np.where(overlaps > 0, as_object - as_background, 0)
+    cost += _OTA_IOU_WEIGHT * (1 - box_ops.generalised_iou(predicted[cells], boxes[:, None]))
+    cost += _OTA_OFF_CENTRE * ~(is_inside & is_central)[:, cells]
+
+    best = np.take_along_axis(overlaps, _smallest(-overlaps, _OTA_BEST), axis=1)
+    cheapest = _smallest(cost, _OTA_BEST)
+    ranks = np.take_along_axis(cost, cheapest, axis=1).argsort(axis=1).argsort(axis=1)
+    chosen = ranks < best.sum(axis=1).astype(np.int64).clip(1)[:, None]
+    slots, first, claims = np.unique(cheapest[chosen], return_index=True, return_counts=True)
+    # A cell that several boxes want goes to whichever of all the boxes costs it least.
+    box = np.where(claims > 1, cost[:, slots].argmin(axis=0), chosen.nonzero()[0][first])
+    return Matches(cells[slots], box)

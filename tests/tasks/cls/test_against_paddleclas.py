@@ -1,14 +1,14 @@
 """Every ImageNet checkpoint, written by the official network, gives that network's outputs."""
 
+import re
+
 import pytest
 from parity_support import TOLERANCE, publish, relative_error, run_official
 from support import paddle, plant_change
 
 import paddlekit as pdx
 from paddlekit.models.backbones import ALL_WEIGHTS
-from paddlekit.models.backbones.hrnet import HRNetBackbone
 from paddlekit.tasks.zoo import model_classes
-from paddlekit.weights.state import load_state, state_of
 
 pytestmark = pytest.mark.parity
 
@@ -17,14 +17,15 @@ QUICK = ["ResNet34", "MobileNetV2_x0.25", "ShuffleNetV2", "PPHGNetV2_B0", "STDC1
 KEYS = {
     record.address: key
     for key, record in reversed(ALL_WEIGHTS.items())
-    if record.host and "CSP" not in key
+    # tests/paddlex2 proves the one that PaddleClas has since widened.
+    if record.host and not re.search("CSP|ESNet|ShuffleNetV2_x2", key)
 }.values()
 
 
 def classifier(name):
     family, _, form = name.partition("_")
-    if family == "PPLCNet":
-        return pdx.cls.PPLCNet(10, scale=float(form[1:]))
+    if scaled := re.fullmatch(r"(\w+)_x(\d\.\d+)", name):
+        return model_classes()[scaled[1]](10, scale=float(scaled[2]))
     if family == "PPHGNetV2":
         return pdx.cls.PPHGNetV2(10, size=form)
     if name in model_classes("classifier"):
@@ -37,20 +38,9 @@ def loaded(source, name):
     if model := classifier(name):
         model.net_initialize(source)
         return model.net
-    if not name.startswith("HRNet"):
-        model = pdx.det.FCOS(2, name)
-        model.net_initialize(source)
-        return model.net.backbone
-    # The segmenter pads and enlarges as PaddleSeg does, so its weights go into the plain form.
-    model, backbone = pdx.seg.HRNet(2, int(name[-2:])), HRNetBackbone(int(name[-2:]))
+    model = pdx.det.FCOS(2, name)
     model.net_initialize(source)
-    chain = pdx.seg.transforms.Compose(
-        [pdx.seg.transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])]
-    )
-    chain.to_rgb = True
-    model.fit_inputs(chain)
-    load_state(backbone, state_of(model.net.backbone), name)
-    return backbone
+    return model.net.backbone
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """PaddleDetection's own networks write the checkpoints and the outputs that ours must match."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -14,12 +15,15 @@ from paddlekit.tasks.zoo import model_classes
 pytestmark = pytest.mark.parity
 
 QUICK = ["FCOS ResNet50"]
+# test_against_paddlex2.py proves these, with the PaddleDetection of their time.
+OLDER = r"PPYOLOv2|PPYOLOTiny|PicoDetV1|YOLOv3 .*_ssld"
 FORMS = [
     f"{name} {key.removeprefix('COCO for ')}"
     for name, model in model_classes("detector").items()
     for key, record in model.weights.items()
     if key.startswith("COCO") and record.host
 ]
+FORMS = [form for form in FORMS if not re.match(OLDER, form)]
 
 
 def build(form, classes, **options):

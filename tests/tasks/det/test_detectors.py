@@ -34,6 +34,7 @@ def each_family(slow, without=()):
 
 
 ALIKE = "PPYOLO", "PicoDet", "FasterRCNN", "PPYOLOE", "DETR", "DFINE"
+ALIKE += "PPYOLOv2", "PPYOLOTiny", "PicoDetV1"
 
 
 @pytest.fixture
@@ -66,7 +67,7 @@ def test_eager_steps_also_on_background_and_a_reload(name, scenes):
 @pytest.mark.usefixtures("shallow_backbone")
 def test_a_compiled_step_equals_an_eager_one(name, scenes):
     eager, compiled = Recorder(), Recorder()
-    changes = {"use_drop_block": False} if name == "PPYOLO" else {}
+    changes = {"use_drop_block": False} if "PPYOLO" in name and name != "PPYOLOE" else {}
     fit_detector(small(name, **changes), scenes, callbacks=[eager])
     model = fit_detector(small(name, **changes), scenes, callbacks=[compiled], compile=True)
     assert_finite(compiled, model, 2)

@@ -20,7 +20,7 @@ from paddlekit.tasks.seg.families.context import binned_average, dilate
 from paddlekit.tasks.zoo import model_classes
 
 FAMILIES = list(model_classes("segmenter"))
-SLOW = "DINOv2Seg", "HRNet", "PPLiteSeg"
+SLOW = "BiSeNetV2", "DINOv2Seg", "HRNet", "PPLiteSeg"
 EACH_FAMILY = [pytest.param(n, marks=[pytest.mark.slow] * (n in SLOW)) for n in FAMILIES]
 PHOTO = cv2.resize(np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8), (160, 128))
 

@@ -24,3 +24,11 @@ class DenseNet161(_DenseNet, weights=WEIGHTS):
 
 class DenseNet201(_DenseNet, weights=WEIGHTS):
     pass
+
+
+class DenseNet169(_DenseNet, weights=WEIGHTS):
+    pass
+
+
+class DenseNet264(_DenseNet, weights=WEIGHTS):
+    pass

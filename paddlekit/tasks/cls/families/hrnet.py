@@ -32,6 +32,35 @@ class _HRNetClassifier(ClassifierNetwork):
         return self.head(global_average(self.neck(x)).flatten(1))
 
 
-class HRNet_W18(ZooClassifier, weights=WEIGHTS):
+class _HRNet(ZooClassifier):
     def build_net(self) -> nn.Layer:
-        return _HRNetClassifier(HRNetBackbone(18, self.card.input_channel), self.num_classes)
+        backbone = HRNetBackbone(int(self.backbone.partition("_W")[2]), self.card.input_channel)
+        return _HRNetClassifier(backbone, self.num_classes)
+
+
+class HRNet_W18(_HRNet, weights=WEIGHTS):
+    pass
+
+
+class HRNet_W30(_HRNet, weights=WEIGHTS):
+    pass
+
+
+class HRNet_W32(_HRNet, weights=WEIGHTS):
+    pass
+
+
+class HRNet_W40(_HRNet, weights=WEIGHTS):
+    pass
+
+
+class HRNet_W44(_HRNet, weights=WEIGHTS):
+    pass
+
+
+class HRNet_W48(_HRNet, weights=WEIGHTS):
+    pass
+
+
+class HRNet_W64(_HRNet, weights=WEIGHTS):
+    pass

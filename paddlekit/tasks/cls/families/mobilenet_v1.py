@@ -1,8 +1,8 @@
 """MobileNetV1 as a classifier."""
 
 from paddlekit.models.backbones.mobilenet_v1 import WEIGHTS
-from paddlekit.tasks.cls.model import ZooClassifier
+from paddlekit.tasks.cls.scaled import ScaledClassifier
 
 
-class MobileNetV1(ZooClassifier, weights=WEIGHTS):
+class MobileNetV1(ScaledClassifier, weights=WEIGHTS):
     pass

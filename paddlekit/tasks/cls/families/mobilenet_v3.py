@@ -1,40 +1,40 @@
 """MobileNetV3 as a classifier."""
 
-from typing import ClassVar
-
 from paddle import nn
 from paddle.nn.functional import hardswish
 
-from paddlekit.models.backbones.mobilenet_v3 import WEIGHTS, mobilenet_v3_backbone
+from paddlekit.models.backbones.mobilenet_v3 import (
+    WEIGHTS,
+    last_hidden_width,
+    mobilenet_v3_backbone,
+)
 from paddlekit.nn.backbone import ClassifierNetwork, wide_embedding
 from paddlekit.nn.layers import ConvNorm
-from paddlekit.tasks.cls.model import ZooClassifier
+from paddlekit.tasks.cls.scaled import ScaledClassifier
 
-_NECK_EXPANSION, _EMBEDDING_WIDTH = 6, 1280
+_EMBEDDING_WIDTH = 1280
 
 
-class _MobileNetV3(ZooClassifier):
-    size: ClassVar[str]
-
+class _MobileNetV3(ScaledClassifier):
     def build_net(self) -> nn.Layer:
-        backbone = mobilenet_v3_backbone(f"MobileNetV3_{self.size}", self.card.input_channel)
-        width = backbone.channels[-1] * _NECK_EXPANSION
+        backbone = mobilenet_v3_backbone(self.backbone, self.card.input_channel)
+        width = last_hidden_width(self.backbone)
         neck = ConvNorm(backbone.channels[-1], width, 1, activation=hardswish)
         embedding = wide_embedding(width, _EMBEDDING_WIDTH)
         return ClassifierNetwork(backbone, _EMBEDDING_WIDTH, self.num_classes, neck, embedding)
 
 
 class MobileNetV3_small(_MobileNetV3, weights=WEIGHTS):
-    size = "small"
+    pass
 
 
 class MobileNetV3_large(_MobileNetV3, weights=WEIGHTS):
-    size = "large"
+    pass
 
 
 class MobileNetV3_small_ssld(_MobileNetV3, weights=WEIGHTS):
-    size = "small"
+    pass
 
 
 class MobileNetV3_large_ssld(_MobileNetV3, weights=WEIGHTS):
-    size = "large"
+    pass

@@ -56,3 +56,23 @@ class ResNet50_vd_ssld(_ResNet, weights=WEIGHTS):
 
 class ResNet101_vd_ssld(_ResNet, weights=WEIGHTS):
     pass
+
+
+class ResNet152(_ResNet, weights=WEIGHTS):
+    pass
+
+
+class ResNet18_vd(_ResNet, weights=WEIGHTS):
+    pass
+
+
+class ResNet34_vd(_ResNet, weights=WEIGHTS):
+    pass
+
+
+class ResNet152_vd(_ResNet, weights=WEIGHTS):
+    pass
+
+
+class ResNet200_vd(_ResNet, weights=WEIGHTS):
+    pass

@@ -1,6 +1,6 @@
 """PP-PicoDet (Yu et al., 2021), in its second form: LCNet, LC-PAN and a task-aligned head."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 import paddle
@@ -25,27 +25,32 @@ SIZES = {
 _BINS = 8  # a distance is a distribution over 0 to 7 cells
 
 
-def _separable(in_channels: int, out_channels: int, stride: int = 1) -> nn.Layer:
+def wide_separable(in_channels: int, out_channels: int, stride: int = 1) -> nn.Layer:
     return SeparableConv(in_channels, out_channels, 5, stride, hardswish)
 
 
+def _two_separable(width: int) -> nn.Layer:
+    return nn.Sequential(wide_separable(2 * width, 2 * width), wide_separable(2 * width, width))
+
+
 class PathAggregation(nn.Layer):
-    """LC-PAN: top-down and bottom-up paths over three levels, and a fourth at stride 64."""
+    """Top-down and bottom-up paths over three levels, and a fourth at stride 64.
 
-    def __init__(self, in_channels: Sequence[int], width: int) -> None:
+    `merger` makes a layer that turns two joined maps into one of that width.
+    """
+
+    def __init__(
+        self, in_channels: Sequence[int], width: int, merger: Callable[[int], nn.Layer]
+    ) -> None:
         super().__init__()
-
-        def merger() -> nn.Layer:
-            return nn.Sequential(_separable(2 * width, 2 * width), _separable(2 * width, width))
-
         self.laterals = nn.LayerList(
             [ConvNorm(c, width, 1, activation=hardswish) for c in in_channels]
         )
-        self.top_down = nn.LayerList([merger(), merger()])
-        self.downsamples = nn.LayerList([_separable(width, width, 2) for _ in range(2)])
-        self.bottom_up = nn.LayerList([merger(), merger()])
-        self.top_from_input = _separable(width, width, 2)
-        self.top_from_output = _separable(width, width, 2)
+        self.top_down = nn.LayerList([merger(width), merger(width)])
+        self.downsamples = nn.LayerList([wide_separable(width, width, 2) for _ in range(2)])
+        self.bottom_up = nn.LayerList([merger(width), merger(width)])
+        self.top_from_input = wide_separable(width, width, 2)
+        self.top_from_output = wide_separable(width, width, 2)
 
     def forward(self, features: list[paddle.Tensor]) -> list[paddle.Tensor]:
         inner = [self.laterals[number](features[number - 3]) for number in range(3)]
@@ -65,7 +70,7 @@ class _LevelHead(nn.Layer):
 
     def __init__(self, width: int, depth: int, num_classes: int) -> None:
         super().__init__()
-        self.tower = nn.Sequential(*(_separable(width, width) for _ in range(depth)))
+        self.tower = nn.Sequential(*(wide_separable(width, width) for _ in range(depth)))
         self.gate = detection.output_conv(width, width, 1)
         self.gated = ConvNorm(width, width, 1, activation=hardswish)
         self.classes = detection.output_conv(width, num_classes, 1, detection.RARE)
@@ -129,6 +134,6 @@ class PicoDet(_SideBinDetector):
 
     def build_net(self) -> nn.Layer:
         backbone = build_backbone(self.backbone, self.card.input_channel)
-        neck = PathAggregation(backbone.channels[-3:], self._width)
+        neck = PathAggregation(backbone.channels[-3:], self._width, _two_separable)
         heads = [_LevelHead(self._width, self._depth, self.num_classes) for _ in self.strides]
         return detection.DetectorNetwork(backbone, neck, detection.LevelHeads(heads))

@@ -48,7 +48,7 @@ def _positive_numbers(name: str, values: Sequence[float]) -> list[float]:
     return [checks.number(name, value, 1e-3) for value in values]
 
 
-def coco_checkpoints(files: dict[str, tuple[str, float]]) -> dict[str, Weights]:
+def coco_checkpoints(files: dict[str, tuple[str, float | None]]) -> dict[str, Weights]:
     return {
         f"COCO for {form}": coco_weights(f"{name}_coco", ap) for form, (name, ap) in files.items()
     }
@@ -66,6 +66,7 @@ class FasterRCNN(BaseDetector):
         **coco_checkpoints(
             {
                 "ResNet34": ("faster_rcnn_r34_fpn_1x", 37.8),
+                "ResNet34_vd": ("faster_rcnn_r34_vd_fpn_1x", None),
                 "ResNet50": ("faster_rcnn_r50_fpn_2x", 40.0),
                 "ResNet50_vd": ("faster_rcnn_r50_vd_fpn_2x", 40.8),
                 "ResNet50_vd_ssld": ("faster_rcnn_r50_vd_fpn_ssld_2x", 42.3),

@@ -16,7 +16,6 @@ from paddlekit.tasks.det.assignment import Grid, match_adaptively, match_aligned
 from paddlekit.tasks.det.families.quality import class_scores, without_unlabelled
 from paddlekit.tasks.det.model import BaseDetector, Targets
 
-_BOX_WEIGHT, _BIN_WEIGHT = 2.5, 0.5
 _OUTWARD = np.array([-1, -1, 1, 1])
 
 
@@ -31,6 +30,9 @@ class _SideBinDetector(BaseDetector):
     has_quality: ClassVar[bool]
     least_box_weight: ClassVar[float]
     weighs_matches: ClassVar[bool]  # whether a good match's score counts for more than a poor one's
+    box_weight: ClassVar[float] = 2.5
+    bin_weight: ClassVar[float] = 0.5
+    margin: ClassVar[float] = 0.01  # by which a distance's target stays below the last bin
     _static_epochs: int  # for which cells are matched by position
 
     def _split(self, channels: paddle.Tensor, axis: int) -> list[paddle.Tensor]:
@@ -63,6 +65,12 @@ class _SideBinDetector(BaseDetector):
         sides = (functional.softmax(bins, axis=2) * distances).sum(axis=2)
         return detection.boxes_around(sides, self.strides[level])
 
+    def _all_boxes(self, outputs: Sequence[paddle.Tensor]) -> paddle.Tensor:
+        """Decode the boxes of all levels, as [N, 4, cells]."""
+        bins = [level[:, : 4 * self.bins].astype("float32") for level in outputs]
+        levels = [self._boxes(level, number).flatten(2) for number, level in enumerate(bins)]
+        return paddle.concat(levels, axis=2)
+
     def _aligned_targets(
         self, outputs: Sequence[paddle.Tensor], log_scores: paddle.Tensor, batch: Batch, grid: Grid
     ) -> Targets:
@@ -70,9 +78,7 @@ class _SideBinDetector(BaseDetector):
         present = [np.unique(sample.objects.classes) for sample in batch.samples]
         count, _, classes = log_scores.shape
         owners = np.repeat(np.arange(count), [len(own) for own in present])
-        bins = [level[:, : 4 * self.bins].astype("float32") for level in outputs]
-        levels = [self._boxes(level, number).flatten(2) for number, level in enumerate(bins)]
-        rows = [paddle.concat(levels, axis=2).flatten(0, 1)]
+        rows = [self._all_boxes(outputs).flatten(0, 1)]
         if len(owners):
             wanted = owners * classes + np.concatenate(present)
             rows.append(losses.rows_at(log_scores.transpose([0, 2, 1]), wanted).exp())
@@ -98,18 +104,26 @@ class _SideBinDetector(BaseDetector):
         quality = (
             losses.tensor(targets["quality"]) if "quality" in targets else iou.detach()
         ) * weights
-        shares = paddle.maximum(quality, self.least_box_weight * weights)
+        shares, count = self._shares(quality, log_scores, targets)
         shares = shares / shares.sum().clip(min=1.0)
         places = slots * log_scores.shape[2] + targets["classes"]
         is_real = targets["weights"] > 0
         emphasis = quality if self.weighs_matches else losses.tensor(is_real)
         scoring = losses.varifocal_loss(log_scores, places, is_real, quality, emphasis)
-        spread = (log_bins * losses.tensor(two_hot(wanted, self.bins))).sum(axis=[1, 2])
+        reachable = wanted.clip(max=self.bins - 1 - self.margin)
+        spread = (log_bins * losses.tensor(two_hot(reachable, self.bins))).sum(axis=[1, 2])
         return losses.with_total(
-            loss_cls=scoring / quality.sum().clip(min=1.0),
-            loss_bbox=((1 - giou) * shares).sum() * _BOX_WEIGHT,
-            loss_dfl=-(spread * shares).sum() * (_BIN_WEIGHT / 4),
+            loss_cls=scoring / count.clip(min=1.0),
+            loss_bbox=((1 - giou) * shares).sum() * self.box_weight,
+            loss_dfl=-(spread * shares).sum() * (self.bin_weight / 4),
         )
+
+    def _shares(
+        self, quality: paddle.Tensor, log_scores: paddle.Tensor, targets: Targets
+    ) -> tuple[paddle.Tensor, paddle.Tensor]:
+        """Give each match's weight in the box losses, and what divides the scores' loss."""
+        least = self.least_box_weight * losses.tensor(targets["weights"])
+        return paddle.maximum(quality, least), quality.sum()
 
 
 def two_hot(places: np.ndarray, bins: int) -> np.ndarray:

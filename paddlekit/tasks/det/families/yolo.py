@@ -1,7 +1,7 @@
 """YOLOv3 (Redmon and Farhadi, 2018) and PP-YOLO (Long et al., 2020), with PaddleX's arguments."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 import paddle
@@ -23,7 +23,7 @@ from paddlekit.tasks.det.families.yolo_network import NeckOptions, YoloHead, Yol
 from paddlekit.tasks.det.model import DETECTOR_ORDER, BaseDetector, Targets
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.det.transforms.batches import SHAPES, BatchRandomShape
-from paddlekit.weights.paddledet import coco_weights, squashed
+from paddlekit.weights.paddledet import coco_weights, squashed, voc_weights
 
 Anchors = Sequence[Sequence[float]]
 Masks = Sequence[Sequence[int]]
@@ -69,6 +69,7 @@ class YOLOv3(BaseDetector):
     Each training batch is resized to a square from `train_random_shapes`, unless that is empty or
     the transforms have a BatchRandomShape. Each box trains its best anchor, and any whose shape
     fits it with an IoU over `anchor_iou_threshold`. Fewer `neck_channels` make it faster.
+    `with_dcn_v2` gives a ResNet's last stage deformable convolutions.
     """
 
     weights: ClassVar = {
@@ -79,7 +80,23 @@ class YOLOv3(BaseDetector):
         "COCO for MobileNetV3_large": coco_weights(
             "yolov3_mobilenet_v3_large_270e_coco", 31.4, squashed(608)
         ),
+        "COCO for MobileNetV1_ssld": coco_weights(
+            "yolov3_mobilenet_v1_ssld_270e_coco", None, squashed(608)
+        ),
+        "COCO for ResNet50_vd_ssld": coco_weights(
+            "yolov3_r50vd_dcn_270e_coco", None, squashed(608)
+        ),
+        **{
+            f"PASCALVOC for {backbone}": voc_weights(f"yolov3_mobilenet_{name}_270e_voc")
+            for backbone, name in (
+                ("MobileNetV1", "v1"),
+                ("MobileNetV1_ssld", "v1_ssld"),
+                ("MobileNetV3_large", "v3_large"),
+                ("MobileNetV3_large_ssld", "v3_large_ssld"),
+            )
+        },
     }
+    _neck_class: ClassVar[Callable[[Sequence[int], NeckOptions], nn.Layer]] = YoloNeck
 
     def __init__(
         self,
@@ -98,6 +115,7 @@ class YOLOv3(BaseDetector):
         *,
         neck_channels: int = 512,
         anchor_iou_threshold: float = 1.0,
+        with_dcn_v2: bool = False,
     ) -> None:
         nms = Suppression.checked(
             "greedy", nms_score_threshold, nms_topk, nms_keep_topk, nms_iou_threshold
@@ -111,7 +129,9 @@ class YOLOv3(BaseDetector):
         self._neck = NeckOptions(checks.whole_number("neck_channels", neck_channels, 4))
         if neck_channels % 4:
             raise UsageError(f"neck_channels must be a multiple of 4, not {neck_channels}.")
-        self._deformable: list[int] = []  # the backbone's stages
+        if with_dcn_v2:
+            check_deformable(self.backbone)
+        self._deformable = [3] if with_dcn_v2 else []  # the backbone's stages
         self._coding = YoloCoding(
             [[self.anchors[index] for index in mask] for mask in self.anchor_masks],
             self.num_classes,
@@ -133,9 +153,13 @@ class YOLOv3(BaseDetector):
                 fitted["neck_channels"] = 128
         return fitted
 
+    @classmethod
+    def published_arguments(cls, form: str) -> dict[str, object]:
+        return {"backbone": form, **({"with_dcn_v2": True} if "_vd" in form else {})}
+
     def build_net(self) -> nn.Layer:
         backbone = build_backbone(self.backbone, self.card.input_channel, self._deformable)
-        neck = YoloNeck(backbone.channels[-len(self.strides) :], self._neck)
+        neck = type(self)._neck_class(backbone.channels[-len(self.strides) :], self._neck)
         counts = [len(mask) for mask in self.anchor_masks]
         head = YoloHead(neck.channels, counts, self.num_classes, self._coding.iou_aware)
         return DetectorNetwork(backbone, neck, head)
@@ -170,11 +194,17 @@ class PPYOLO(YOLOv3):
     """YOLOv3 with the additions of the PP-YOLO paper, each of which can be turned off.
 
     Matrix NMS lowers scores instead of dropping boxes, so it has no use for `nms_iou_threshold`.
+    A `light_neck` has two convolutions on each level in place of six, as suits a small backbone.
     """
 
     weights: ClassVar = {
         **IMAGENET_WEIGHTS,
         "COCO for ResNet50_vd_ssld": coco_weights("ppyolo_r50vd_dcn_2x_coco", 45.3, squashed(608)),
+    }
+    # Their published necks lack parts that PaddleX 2's have.
+    stand_ins: ClassVar = {
+        f"COCO for {backbone}": "IMAGENET"
+        for backbone in ("ResNet18_vd", "MobileNetV3_small_ssld", "MobileNetV3_large_ssld")
     }
 
     def __init__(
@@ -202,6 +232,7 @@ class PPYOLO(YOLOv3):
         *,
         neck_channels: int = 512,
         anchor_iou_threshold: float = 1.0,
+        light_neck: bool = False,
     ) -> None:
         super().__init__(
             num_classes,
@@ -218,11 +249,9 @@ class PPYOLO(YOLOv3):
             input_channel,
             neck_channels=neck_channels,
             anchor_iou_threshold=anchor_iou_threshold,
+            with_dcn_v2=with_dcn_v2,
         )
-        if with_dcn_v2:
-            check_deformable(self.backbone)
-            self._deformable = [3]
-        self._neck = NeckOptions(neck_channels, use_coord_conv, use_spp, use_drop_block)
+        self._neck = NeckOptions(neck_channels, use_coord_conv, use_spp, use_drop_block, light_neck)
         self._coding = dataclasses.replace(
             self._coding,
             scale_x_y=checks.number("scale_x_y", scale_x_y, 1, 2),

@@ -14,7 +14,6 @@ from paddlekit.tasks.det.ignored import ignored_slots
 
 STRIDES = (32, 16, 8)
 
-_IOU_SHARE = 0.4  # of the exponent in an IoU-aware score
 _IOU_LOSS_WEIGHT = 2.5
 _LARGEST_LOG_SIZE = 8.0  # keeps exp() finite
 _LEAST_CHANCE = 1e-6  # keeps the logarithm finite
@@ -30,6 +29,7 @@ class YoloCoding:
     scale_x_y: float = 1.0
     iou_aware: bool = False
     iou_loss: bool = False
+    iou_share: float = 0.4  # of the exponent in an IoU-aware score
 
     def _fields(self, level: paddle.Tensor, number: int) -> paddle.Tensor:
         """Reshape to [N, fields, anchors, rows, columns]: x, y, w, h, object, classes, any IoU."""
@@ -60,8 +60,8 @@ class YoloCoding:
             parts = paddle.split(self._fields(level, number), sections, axis=1)
             boxes.append(self._boxes(parts, number))
             if self.iou_aware:
-                objectness = detection.sigmoid_power(parts[3], 1 - _IOU_SHARE)
-                objectness = objectness * detection.sigmoid_power(parts[5], _IOU_SHARE)
+                objectness = detection.sigmoid_power(parts[3], 1 - self.iou_share)
+                objectness = objectness * detection.sigmoid_power(parts[5], self.iou_share)
             else:
                 objectness = sigmoid(parts[3])
             scores.append(objectness * sigmoid(parts[4]))

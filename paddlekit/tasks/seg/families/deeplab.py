@@ -14,7 +14,7 @@ from paddlekit.nn.layers import ConvNorm, Series, global_average, resized_to
 from paddlekit.runtime import checks
 from paddlekit.tasks.seg.families.context import dilate, local_average, separable
 from paddlekit.tasks.seg.model import BaseSegmenter, ClassWeight, class_layer
-from paddlekit.weights.paddleseg import cityscapes_weights
+from paddlekit.weights.paddleseg import cityscapes_weights, voc_weights
 
 _RATES_AT_STRIDE_16, _DETAIL_WIDTH, _DROPOUT = (6, 12, 18), 48, 0.1
 _MULTI_GRID = (1, 2, 4)
@@ -35,11 +35,15 @@ def _wide(in_channels: int, out_channels: int, is_separable: bool, dilation: int
 
 class _AtrousPyramid(nn.Layer):
     def __init__(
-        self, channels: int, width: int, stride: int, is_separable: bool, crop: Sequence[int] | None
+        self,
+        channels: int,
+        width: int,
+        rates: Sequence[int],
+        is_separable: bool,
+        window: Sequence[int] | None,
     ) -> None:
         super().__init__()
-        self.window = crop and [(side - 1) // stride + 1 for side in crop]
-        rates = [rate * 16 // stride for rate in _RATES_AT_STRIDE_16]
+        self.window = window
         wide = [_wide(channels, width, is_separable, rate) for rate in rates]
         self.branches = nn.LayerList([ConvNorm(channels, width, 1, activation=relu), *wide])
         self.pooled = ConvNorm(channels, width, 1, activation=relu)
@@ -92,6 +96,9 @@ class DeepLabv3p(BaseSegmenter):
     With `pooling_crop_size`, the image-level branch averages over so many pixels around each place,
     so that a large image is seen as the training crops were. The ResNet101_vd checkpoint was
     trained with `align_corners`, at output stride 8 like ResNet50_vd's.
+
+    `aspp_rates` are the pyramid's dilations, by default 6, 12 and 18 at output stride 16. With
+    `multi_grid`, the last three blocks of a `_vd` ResNet dilate by a further 1, 2 and 4.
     """
 
     weights: ClassVar = {
@@ -102,6 +109,10 @@ class DeepLabv3p(BaseSegmenter):
         "CITYSCAPES for ResNet101_vd": cityscapes_weights(
             "deeplabv3p_resnet101_os8_cityscapes_769x769_80k", 81.53
         ),
+        **{
+            f"PASCALVOC for ResNet{depth}_vd": voc_weights(f"deeplabv3p_resnet{depth}_os8")
+            for depth in (50, 101)
+        },
     }
     stand_ins: ClassVar = {
         f"{name} for {backbone}": "IMAGENET"
@@ -127,6 +138,8 @@ class DeepLabv3p(BaseSegmenter):
         *,
         head_channels: int = 256,
         align_corners: bool = False,
+        aspp_rates: Sequence[int] | None = None,
+        multi_grid: bool = True,
     ) -> None:
         losses = use_bce_loss, use_dice_loss, class_weight, ignore_index
         super().__init__(num_classes, *losses, input_channel)
@@ -139,6 +152,12 @@ class DeepLabv3p(BaseSegmenter):
         self._width = checks.whole_number("head_channels", head_channels)
         crop, self._aligned = pooling_crop_size, bool(align_corners)
         self._crop = None if crop is None else checks.size_pair("pooling_crop_size", crop)
+        if aspp_rates is None:
+            aspp_rates = [rate * 16 // self._stride for rate in _RATES_AT_STRIDE_16]
+        if not isinstance(aspp_rates, list | tuple):
+            raise UsageError(f"aspp_rates must be a list of whole numbers, not {aspp_rates!r}.")
+        self._rates = [checks.whole_number("aspp_rates", rate) for rate in aspp_rates]
+        self._grid = _MULTI_GRID if multi_grid and "_vd" in self.backbone else ()
 
     @classmethod
     def fitted_arguments(cls, fitting: Fitting) -> dict[str, object]:
@@ -153,10 +172,11 @@ class DeepLabv3p(BaseSegmenter):
 
     def build_net(self) -> nn.Layer:
         backbone, pyramid = build_backbone(self.backbone, self.card.input_channel), None
-        dilate(backbone, self._stride, _MULTI_GRID if "_vd" in self.backbone else ())
+        dilate(backbone, self._stride, self._grid)
         if (is_separable := self._separable_pyramid) is not None:
             channels = backbone.channels[-1]
-            pyramid = _AtrousPyramid(channels, self._width, self._stride, is_separable, self._crop)
+            window = self._crop and [(side - 1) // self._stride + 1 for side in self._crop]
+            pyramid = _AtrousPyramid(channels, self._width, self._rates, is_separable, window)
         return _DeepLab(
             backbone, pyramid, self._width, self._separable_decoder, self.num_classes, self._aligned
         )

@@ -27,8 +27,11 @@ _BINS = (1, 2, 3, 6)
 
 
 class _FastSCNN(nn.Layer):
-    def __init__(self, input_channel: int, classes: int, auxiliary_heads: int) -> None:
+    def __init__(
+        self, input_channel: int, classes: int, auxiliary_heads: int, aligned: bool
+    ) -> None:
         super().__init__()
+        self.aligned = aligned
         stem = ConvNorm(input_channel, 32, 3, 2, activation=relu)
         pad_as_tensorflow(stem)
         self.detail = nn.Sequential(stem, separable(32, 48, 2), separable(48, _FINE, 2))
@@ -63,11 +66,12 @@ class _FastSCNN(nn.Layer):
             binned = layer(binned_average(coarse, _BINS[number]))
             views.append(resized_to(binned, coarse, align_corners=True))
         coarse = self.merge(paddle.concat([coarse, *views[::-1]], axis=1))
-        fused = relu(self.from_context(resized_to(coarse, fine)) + self.from_detail(fine))
+        enlarged = resized_to(coarse, fine, self.aligned)
+        fused = relu(self.from_context(enlarged) + self.from_detail(fine))
         logits, sources = [self.classes(self.refine(fused))], [fine, coarse]
         if self.training:
             logits += [head(sources[number]) for number, head in enumerate(self.auxiliary)]
-        return [resized_to(x, image) for x in logits]
+        return [resized_to(x, image, self.aligned) for x in logits]
 
 
 class FastSCNN(BaseSegmenter):
@@ -87,6 +91,8 @@ class FastSCNN(BaseSegmenter):
         ignore_index: int = 255,
         multi_loss_weight: Sequence[float] = [1.0],
         input_channel: int = 3,
+        *,
+        align_corners: bool = False,
     ) -> None:
         losses = use_bce_loss, use_dice_loss, class_weight, ignore_index
         super().__init__(num_classes, *losses, input_channel)
@@ -95,8 +101,10 @@ class FastSCNN(BaseSegmenter):
                 f"multi_loss_weight must be 1 to 3 numbers, not {multi_loss_weight!r}."
             )
         self.loss_weights = [checks.number("multi_loss_weight", w) for w in multi_loss_weight]
+        self._aligned = bool(align_corners)
 
     train = segmenter_training("CITYSCAPES")
 
     def build_net(self) -> nn.Layer:
-        return _FastSCNN(self.card.input_channel, self.num_classes, len(self.loss_weights) - 1)
+        others = len(self.loss_weights) - 1
+        return _FastSCNN(self.card.input_channel, self.num_classes, others, self._aligned)

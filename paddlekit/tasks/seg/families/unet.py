@@ -17,8 +17,11 @@ def _twice(in_channels: int, width: int) -> nn.Layer:
 
 
 class _UNet(nn.Layer):
-    def __init__(self, input_channel: int, width: int, classes: int, transposed: bool) -> None:
+    def __init__(
+        self, input_channel: int, width: int, classes: int, transposed: bool, aligned: bool
+    ) -> None:
         super().__init__()
+        self.aligned = aligned
         widths = [width * factor for factor in (1, 2, 4, 8, 8)]
         self.down = nn.LayerList(map(_twice, [input_channel, *widths], widths))
         self.enlargers, self.up = nn.LayerList(), nn.LayerList()
@@ -36,7 +39,8 @@ class _UNet(nn.Layer):
         x = maps[-1]
         for number, up in enumerate(self.up):
             skip = maps[-2 - number]
-            x = up(paddle.concat([resized_to(self.enlargers[number](x), skip), skip], axis=1))
+            enlarged = resized_to(self.enlargers[number](x), skip, self.aligned)
+            x = up(paddle.concat([enlarged, skip], axis=1))
         return self.classes(x)
 
 
@@ -57,13 +61,15 @@ class UNet(BaseSegmenter):
         input_channel: int = 3,
         *,
         width: int = 64,
+        align_corners: bool = False,
     ) -> None:
         losses = use_bce_loss, use_dice_loss, class_weight, ignore_index
         super().__init__(num_classes, *losses, input_channel)
         self._mode = checks.one_of("upsample_mode", upsample_mode, ("bilinear", "deconv"))
-        self._width = checks.whole_number("width", width, 2)
+        self._width, self._aligned = checks.whole_number("width", width, 2), bool(align_corners)
 
     train = segmenter_training("COCO")
 
     def build_net(self) -> nn.Layer:
-        return _UNet(self.card.input_channel, self._width, self.num_classes, self._mode == "deconv")
+        enlarging = self._mode == "deconv", self._aligned
+        return _UNet(self.card.input_channel, self._width, self.num_classes, *enlarging)
