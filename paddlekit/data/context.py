@@ -31,7 +31,9 @@ class ReadContext:
         follows_lists: If False, a folder is read as it was before split lists were written in it.
         pairs: True if the images must be read as pairs, and False if never. None lets them show it.
         is_scored: True if a model is only scored on the data, so train need not have every class.
-        takes_points: True if a point marks an object, as it does for SAM. No task learns from one.
+        takes_points: True if a point marks an object, as it does for SAM.
+        wants_keypoints: True if the task learns keypoints, and False if it has no use for them.
+            None lets the folder show whether its points are meant.
         reasons: Why each file was left out, as the notices of the latest reading have said.
     """
 
@@ -43,11 +45,14 @@ class ReadContext:
     pairs: bool | None = None
     is_scored: bool = False
     takes_points: bool = False
+    wants_keypoints: bool | None = None
     reasons: dict[str, str] = dataclasses.field(default_factory=dict, init=False)
     findings: Findings | None = dataclasses.field(default=None, init=False)
 
     def __post_init__(self) -> None:
         self.encoding = checked_encoding(self.encoding) if self.encoding else None
+        if self.takes_points:
+            self.wants_keypoints = False
         if self.resized is not None:
             checks.one_of("resized", self.resized, get_args(Resizing))
 

@@ -9,14 +9,16 @@ from paddlekit import tasks
 from paddlekit.data.context import ReadContext
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.formats.registry import WRITERS
-from paddlekit.data.formats.writing import Writer, items_of
+from paddlekit.data.formats.writing import SKELETON_FIELDS, Writer, items_of
 from paddlekit.data.labels.annotations import Annotation, Object, Repairs
 from paddlekit.data.labels.folder_data import FolderData, LabelKind
+from paddlekit.data.labels.skeletons import without_keypoints
 from paddlekit.data.splits.drafts import pass_on_drafts, with_drafts_marked
 from paddlekit.errors import UsageError
 from paddlekit.io import atomic
 from paddlekit.runtime import checks, logging
 from paddlekit.runtime.names import FormatName, PathLike, Resizing, WrittenFormatName
+from paddlekit.structures.skeleton import Skeleton
 from paddlekit.tasks import TaskName
 
 _IGNORED_CLASS = "DontCare"
@@ -33,6 +35,7 @@ def write_dataset(
         raise UsageError(
             f"{found.root} gives {found.kind.value}, and that format holds {wanted.value}."
         )
+    found = _with_keypoints_held(found, writer)
     if wanted is LabelKind.OBJECTS and not writer.is_for_a_tool:
         regions = [image for image, annotation in found.entries if annotation.ignored]
         found.context.notice(
@@ -42,6 +45,26 @@ def write_dataset(
         writer.write(found, items_of(found, keep_splits and found.is_split), folder, losses)
         pass_on_drafts(found, folder)
     losses.report(found.context)
+    return found
+
+
+def _with_keypoints_held(found: FolderData, writer: Writer) -> FolderData:
+    """Says what the format loses of the keypoints, and leaves them out if it holds none."""
+    if writer.needs_keypoints and not found.skeletons:
+        raise UsageError(f"{found.root} gives no keypoints, and that format holds nothing else.")
+    skeleton = Skeleton.joined(found.skeletons.values())
+    lost = [
+        words
+        for field, words in SKELETON_FIELDS.items()
+        if getattr(skeleton, field) and field not in writer.skeleton_fields
+    ]
+    if lost and writer.skeleton_fields:
+        found.context.notice(f"That format loses the keypoints' {' and '.join(lost)}", [found.root])
+    elif lost:
+        found.context.notice(
+            "That format has no keypoints, so only boxes are written", [found.root]
+        )
+        return without_keypoints(found)
     return found
 
 
@@ -67,7 +90,7 @@ def _with_ignored_as_class(found: FolderData) -> FolderData:
 
 def with_regions_kept(found: FolderData, writer: Writer) -> FolderData:
     """Turns ignored regions and crowds into what that format can hold of them."""
-    if found.kind is not LabelKind.OBJECTS or writer.is_for_a_tool:
+    if found.kind is not LabelKind.OBJECTS or writer.is_for_a_tool or writer.needs_keypoints:
         return found
     return _with_ignored_as_class(
         found.with_targets(_crowds_ignored) if writer.ignores_crowds else found
@@ -97,7 +120,8 @@ def convert_folder(
     Args:
         data: A folder of labelled images, in any format that docs/formats.md lists.
         save_dir: A new or empty folder.
-        to: 'labelme', 'cvat', 'labelstudio', 'coco', 'voc', 'yolo', 'dota', 'masks' or 'folders'.
+        to: 'labelme', 'cvat', 'labelstudio', 'coco', 'voc', 'yolo', 'dota', 'masks', 'folders'
+            or 'deeplabcut'.
         task: Such as 'cls', 'det' or 'seg'. By default, what the labels are for.
         format: Such as 'voc' or 'yolo', for a folder that can be read in two ways.
         encoding: Of its text files, such as 'gbk'. By default it is guessed.
@@ -113,7 +137,11 @@ def convert_folder(
     # Objects can be made of label maps too, so for them any labels are read.
     kind = None if LabelKind.OBJECTS in writer.kinds else writer.kinds[0]
     context = ReadContext(encoding, resized=resized, pairs=pairs)
-    found = read_folder(data, tasks.named(task).data.kind if task else kind, format, context)
+    if task:
+        kind, context = (own := tasks.named(task).data).kind, own.informed(context)
+    elif writer.needs_keypoints:
+        context.wants_keypoints = True
+    found = read_folder(data, kind, format, context)
     found = write_dataset(with_regions_kept(found, writer), writer, Path(save_dir))
     for step in writer.steps(Path(save_dir)):
         logging.info(step)

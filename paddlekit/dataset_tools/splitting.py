@@ -66,7 +66,9 @@ def split_folder(
             "the folder."
         )
     seed, read = checks.whole_number("seed", seed, 0), functools.partial(_read, data, task, format)
-    context = ReadContext(encoding, pairs=pairs)
+    # Any other task would leave the points out, and the lists must serve for every task.
+    wants_keypoints = (task and tasks.named(task).data.learns_keypoints) or None
+    context = ReadContext(encoding, pairs=pairs, wants_keypoints=wants_keypoints)
     if overwrite:
         found, sides = _read_with_added(read, context)
     else:

@@ -28,7 +28,16 @@ FormatName = Literal[
     "jingling",
 ]
 WrittenFormatName = Literal[
-    "voc", "coco", "yolo", "dota", "masks", "folders", "labelme", "cvat", "labelstudio"
+    "voc",
+    "coco",
+    "yolo",
+    "dota",
+    "masks",
+    "folders",
+    "labelme",
+    "cvat",
+    "labelstudio",
+    "deeplabcut",
 ]
 Resizing = Literal["stretched", "padded", "cropped", "no"]
 SplitName = Literal["train", "val", "test", "all"]

@@ -31,6 +31,8 @@ class TaskData:
     """Whether `prepared` can fail on one image's labels, so that `check` tries each alone."""
     outlines: ClassVar[Literal["masks", "rotated boxes"] | None] = None
     """The form in which it learns an object that SAM has outlined, if it learns outlines."""
+    learns_keypoints: ClassVar[bool] = False
+    """If not, a folder that is read for this task gives its objects without their points."""
 
     # Reading.
 
@@ -38,7 +40,13 @@ class TaskData:
         self, root: Folders, format: str | None, context: ReadContext | None = None
     ) -> FolderData:
         """Read a folder for a user who has named this task."""
-        return read_folder(root, self.kind, format, context)
+        return read_folder(root, self.kind, format, self.informed(context))
+
+    def informed(self, context: ReadContext | None) -> ReadContext:
+        """Tell the readers whether this task has a use for keypoints."""
+        context = context or ReadContext()
+        context.wants_keypoints = self.learns_keypoints
+        return context
 
     def read_for_model(self, root: Folders, format: str | None, context: ReadContext) -> FolderData:
         """Read a folder for a user who has named only a model, which may not suit the folder.
@@ -112,7 +120,8 @@ class TaskData:
 
     def draft_kind(self, writer: Writer) -> LabelKind | None:
         """Return the kind of labels in which that writer takes this task's drafts, or None."""
-        return self.kind if self.kind in writer.kinds else None
+        suits = writer.skeleton_fields if self.learns_keypoints else not writer.needs_keypoints
+        return self.kind if suits and self.kind in writer.kinds else None
 
     def draft_of(self, result: Result, decoder: Decoder, threshold: Threshold) -> Result:
         """Select the rows of a whole result that go into a draft."""

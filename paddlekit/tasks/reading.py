@@ -18,6 +18,7 @@ def read_for_task(
 ) -> tuple[TaskSpec, FolderData]:
     task, context = tasks.named(task_name) if task_name else None, context or ReadContext()
     context.unlisted = names_in(ignore)
+    context = task.data.informed(context) if task else context
     found = read_folder(root, task.data.kind if task else None, format, context)
     found = with_ignored(found, ignore)
     return task or tasks.of_data(found), found

@@ -100,7 +100,9 @@ def test_corners_are_not_taken_for_centres():
 
 
 def kept_counts(shapes):
-    rows = [Row(Path(f"{n}.txt"), 1, 0, shape.ravel().tolist()) for n, shape in enumerate(shapes)]
+    rows = [
+        Row(Path(f"{n}.txt"), 1, 0, shape.ravel().tolist(), []) for n, shape in enumerate(shapes)
+    ]
     keep_shapes(ReadContext(), rows, are_polygons=False)
     return {len(row.values) for row in rows}
 

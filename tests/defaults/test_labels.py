@@ -16,6 +16,8 @@ from discovery_support import build, photos, read, rows
 from PIL import Image
 
 import paddlekit as pdx
+from paddlekit.data.context import ReadContext
+from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.labels.folder_data import LabelKind
 from paddlekit.data.labels.ignoring import with_ignored
 from paddlekit.errors import DataError
@@ -511,23 +513,22 @@ WITH_POINTS = {
 
 
 @pytest.mark.parametrize("format", ["coco", *WITH_POINTS])
-def test_keypoints_are_named(format):
+def test_a_detector_takes_the_boxes_beside_keypoints(format):
     if format == "coco":
         _coco_keypoints()
     else:
         build({"p{}.png": None, **WITH_POINTS[format]})
-    checked = pdx.check("data")
-    assert ("only the boxes, and not the keypoints" in str(checked)) == (format != "coco")
+    checked = pdx.check("data", task="det")
+    assert ("only the boxes, and not the keypoints" in str(checked)) == (format == "table")
     assert not checked.errors
     assert checked.facts["labels"] == ["part"] and first_box() == (20, 20, 60, 60)
 
 
 def test_points_alone_are_no_background():
     build({"p{}.png": None, "p{}.json": {"shapes": [_POINT]}})
-    with pytest.raises(DataError, match="only keypoints"):
-        read()
     write("data/p0.json", {"shapes": [_RECTANGLE]})
-    assert read().sizes == {"train": 1}
+    found = read_folder("data", context=ReadContext(wants_keypoints=False))
+    assert len(found.entries) == 1 and found.labels == ["part"]
 
 
 def test_an_object_drawn_as_a_line_is_no_background():

@@ -22,7 +22,8 @@ NAMES = st.lists(st.sampled_from(_AWKWARD), min_size=1, max_size=3, unique=True)
 
 
 def formats(kind, outlines=False):
-    return [n for n, w in WRITERS.items() if kind in w.kinds and (w.holds_outlines or not outlines)]
+    able = {n: w for n, w in WRITERS.items() if kind in w.kinds and not w.needs_keypoints}
+    return [name for name, writer in able.items() if writer.holds_outlines or not outlines]
 
 
 @st.composite

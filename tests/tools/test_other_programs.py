@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 import pytest
 import yaml
+from keypoint_support import coco
 
 import paddlekit as pdx
 from paddlekit.data.discovery.layouts import read_folder
@@ -135,6 +136,8 @@ for name, (task, path) in json.loads(sys.argv[1]).items():
         images = YOLODataset(data[split], data=data, task=task, imgsz=64, augment=False)
         items = [images[n] for n in range(len(images))]
         found[name][split] = [item["bboxes"].tolist() for item in items]
+        if task == "pose":
+            found[name]["points"] = items[0]["keypoints"].tolist()
         if task == "segment":
             found[name]["masks"] = [int(item["masks"].max()) for item in items]
 print(json.dumps(found))
@@ -165,12 +168,17 @@ def test_ultralytics_reads_every_object(request):
     pdx.label(TwoBoxes(), "detect/images", "drafts", "yolo")
     jobs.update({name: ("detect", f"{name}/data.yaml") for name in ("parted", "drafts")})
 
+    record = {"bbox": [4, 4, 40, 40], "keypoints": [8, 16, 2, 100.5, 24, 1, 0, 0, 0]}
+    coco(record, root="points", keypoints=["a", "b", "c"], flip_idx=[1, 0, 2], skeleton=[[1, 2]])
+    convert_folder("points", "pose", "yolo")
+    every = {**jobs, "pose": ("pose", "pose/data.yaml")}
+
     # It would otherwise look up hosts, send analytics, install packages and download two fonts.
     (home := Path("config/Ultralytics").absolute()).mkdir(parents=True)
     (home / "Arial.ttf").touch(), (home / "Arial.Unicode.ttf").touch()
     offline = {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "0", "YOLO_CONFIG_DIR": str(home.parent)}
     done = subprocess.run(
-        [ultralytics_python(request), "-I", "-c", _LOADS, json.dumps(jobs)],
+        [ultralytics_python(request), "-I", "-c", _LOADS, json.dumps(every)],
         env={**os.environ, **offline},
         capture_output=True,
         text=True,
@@ -187,5 +195,8 @@ def test_ultralytics_reads_every_object(request):
     boxes = np.multiply(sorted(found["detect"]["val"][0]), 64)
     assert boxes == pytest.approx(np.array([[12, 25, 16, 26], [52, 38, 24, 20]]), abs=0.01)
     assert found["segment"]["masks"] == [3] * 10
+    assert np.multiply(found["pose"]["points"][0][:2], [64, 64, 1]) == pytest.approx(
+        np.array([[5.12, 16.4, 2], [64, 21.6, 1]]), abs=0.1
+    )
     turned = min(found["obb"]["val"][0], key=lambda box: box[1])
     assert turned[4] % (np.pi / 2) == pytest.approx(np.arctan(1 / 2), abs=0.01)

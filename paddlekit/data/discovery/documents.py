@@ -103,7 +103,7 @@ class Documents:
     def _offer(self, path: Path) -> None:
         root, context = self._survey.root, self._survey.context
         name, document = path.relative_to(root), Document(context, path)
-        if len(name.parts) > _DEPTH or _is_other_coco_file(path):
+        if len(name.parts) > _DEPTH or _is_other_coco_file(path, context):
             return
         try:
             for claim in self._claims:
@@ -118,10 +118,13 @@ class Documents:
                 context.notice("Not using files that can't be parsed", [path])
 
 
-def _is_other_coco_file(path: Path) -> bool:
+def _is_other_coco_file(path: Path, context: ReadContext) -> bool:
     """COCO's own download has several files for each split, of which one is read."""
-    if path.name.startswith("person_keypoints_"):
-        return path.with_name(path.name.replace("person_keypoints_", "instances_")).exists()
+    wanted, other = "instances_", "person_keypoints_"
+    if context.wants_keypoints:
+        wanted, other = other, wanted
+    if path.name.startswith(other):
+        return path.with_name(wanted + path.name.removeprefix(other)).exists()
     return path.name.startswith(_OTHER_COCO_FILES)
 
 

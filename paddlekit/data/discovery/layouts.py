@@ -14,6 +14,7 @@ from paddlekit.data.evidence.unlabelled import refuse_unfinished
 from paddlekit.data.files.survey import Survey
 from paddlekit.data.formats.registry import BY_NAME, FORMATS
 from paddlekit.data.labels.folder_data import SPLIT_NAMES, FolderData, LabelKind, list_files
+from paddlekit.data.labels.skeletons import without_keypoints
 from paddlekit.data.labels.tags import as_classes, as_tags
 from paddlekit.data.masks.colour_tables import TABLE_NAMES
 from paddlekit.data.pairs.reading import read_with_pairs
@@ -65,6 +66,8 @@ def _read_one(
     if kind and kind not in (LabelKind.TAGS, found.kind):
         raise DataError(f"{root}, read as {found.layout}, does not give {kind.value}.")
     accounting.account(whole, found, evidence, hidden)
+    if context.wants_keypoints is False:
+        found = without_keypoints(found)
     return as_tags(found) if kind is LabelKind.TAGS else found
 
 

@@ -21,7 +21,14 @@ from paddlekit.data.files.pairing import split_of
 from paddlekit.data.files.survey import Survey
 from paddlekit.data.formats import coco_keypoints, shapes
 from paddlekit.data.formats.coco_boxes import Attributes, Record, reconcile_boxes
-from paddlekit.data.formats.writing import Item, Writer, mask_runs, plain_polygons, put
+from paddlekit.data.formats.writing import (
+    SKELETON_FIELDS,
+    Item,
+    Writer,
+    mask_runs,
+    plain_polygons,
+    put,
+)
 from paddlekit.data.labels.annotations import (
     Object,
     Repairs,
@@ -146,7 +153,7 @@ def _turned(item: Object, degrees: float) -> Object:
 def _skeletons(
     records: list[Record], categories: dict[_Id, _Listed], path: Path, repairs: Repairs
 ) -> dict[_Id, Skeleton]:
-    examples = {_identity(r.category_id): r for r in reversed(records) if r.keypoints}
+    examples = {_identity(r.category_id): r for r in reversed(records)}
     return {
         key: coco_keypoints.skeleton_of(
             category,
@@ -173,7 +180,7 @@ def _objects(
         try:  # the usual record, without a call
             x, y, width, height = record.bbox
             box = x + 0.0, y + 0.0, x + width + 0.0, y + height + 0.0
-            if record.keypoints or not -math.inf < box[2] + box[3] < math.inf:
+            if (skeletons and record.keypoints) or not -math.inf < box[2] + box[3] < math.inf:
                 raise ValueError
             flags = _FLAGS[record.iscrowd], _FLAGS[record.difficult]
             area = record.area + 0.0 or None
@@ -195,6 +202,19 @@ def _objects(
     return objects
 
 
+def _report_keypoints(
+    context: ReadContext, objects: dict[_Id, list[Object]], path: Path, repairs: Repairs
+) -> None:
+    wrong = repairs.places(coco_keypoints.WRONG_COUNT)
+    if wrong and not any(item.keypoints for own in objects.values() for item in own):
+        context.refuse(
+            path,
+            f"No annotation has three numbers for each keypoint that its category names, as "
+            f"{wrong[0]} shows. Correct the category's `keypoints`, or pass --task det.",
+        )
+    repairs.report(context)
+
+
 def _read(
     context: ReadContext, content: CocoContent, path: Path, locate: Callable[[str], Path | None]
 ) -> CocoFile:
@@ -203,9 +223,14 @@ def _read(
     images = _by_id(content.images, "images")
     sizes = {str(k): shapes.stated_size(r.get("width"), r.get("height")) for k, r in images.items()}
     reconcile_boxes(context, content.annotations, sizes, path)
-    skeletons = _skeletons(content.annotations, categories, path, repairs := Repairs())
+    skeletons, repairs = dict[_Id, Skeleton](), Repairs()
+    pointed = [record for record in content.annotations if record.keypoints]
+    if pointed and (context.wants_keypoints is not False or any(map(_lacks_box, pointed))):
+        skeletons = _skeletons(pointed, categories, path, repairs)
+    del pointed
     objects = _objects(content.annotations, names, skeletons, path, repairs)
-    repairs.report(context)
+    if context.wants_keypoints is not False:
+        _report_keypoints(context, objects, path, repairs)
     if orphans := objects.keys() - images.keys():
         raise ValueError(f"annotations name image ids that it lacks: {checks.first_few(orphans)}")
     files = {key: locate(str(record["file_name"])) for key, record in images.items()}
@@ -353,7 +378,9 @@ def write_coco(found: FolderData, items: list[Item], folder: Path, losses: Repai
 
 class Coco(Format):
     name = "coco"
-    writer = Writer((LabelKind.OBJECTS,), write_coco, "annotations.json")
+    writer = Writer(
+        (LabelKind.OBJECTS,), write_coco, "annotations.json", skeleton_fields=SKELETON_FIELDS
+    )
     has_shapes = counts_by_ids = declares_classes = lists_every_image = True
 
     def claim(self, document: Document) -> CocoContent | None:

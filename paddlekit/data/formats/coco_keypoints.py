@@ -18,6 +18,8 @@ from paddlekit.data.labels.keypoints import (
 from paddlekit.data.labels.skeletons import mirror_of
 from paddlekit.structures.skeleton import Skeleton
 
+WRONG_COUNT = "Dropped keypoints that are not three numbers for each that their category names"
+
 _SIGMAS = ("sigmas", "keypoint_sigmas", "kpt_oks_sigmas")
 
 
@@ -34,12 +36,14 @@ def skeleton_of(
     edges = _edges(category.get("skeleton") or [], names)
     if edges is None:
         repairs.note("Dropped a skeleton whose lines don't join its keypoints", place)
-    sigmas = next((category[key] for key in _SIGMAS if key in category), None)
     mirror = mirror_of(names, category.get("flip_idx"))
-    return Skeleton(names, edges or (), mirror, sigmas_of(names, sigmas))
+    if mirror is None and category.get("flip_idx"):
+        repairs.note("Dropped a flip_idx that does not pair the keypoints", place)
+    sigmas = next((category[key] for key in _SIGMAS if key in category), None)
+    return Skeleton(names, edges or (), mirror, _sigmas(names, sigmas))
 
 
-def sigmas_of(names: Sequence[str], written: object) -> dict[str, float]:
+def _sigmas(names: Sequence[str], written: object) -> dict[str, float]:
     with contextlib.suppress(TypeError, ValueError, OverflowError):
         values = [float(value) for value in written] if isinstance(written, list) else []
         if all(0 < value < math.inf for value in values):
@@ -77,8 +81,7 @@ def keypoints_of(record: Record, skeleton: Skeleton, place: str, repairs: Repair
     if values and len(values) in (2 * count, 3 * count):
         return from_flags(skeleton.names, values)
     if any(values) or not values:  # some tools give every class 17 points of zeros
-        action = f"Dropped keypoints that are not 3 numbers for each of the category's {count}"
-        repairs.note(action, place)
+        repairs.note(WRONG_COUNT, place)
     return ()
 
 

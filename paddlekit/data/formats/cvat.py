@@ -8,7 +8,7 @@ import numpy as np
 
 from paddlekit.data.context import ReadContext
 from paddlekit.data.discovery.documents import Document
-from paddlekit.data.formats import shapes
+from paddlekit.data.formats import cvat_skeletons, shapes
 from paddlekit.data.formats.labelling_tools import ExportTool, Locate
 from paddlekit.data.formats.shapes import Drawing
 from paddlekit.data.formats.writing import (
@@ -27,6 +27,7 @@ from paddlekit.data.labels.folder_data import SPLIT_NAMES, FolderData
 from paddlekit.errors import DataError
 from paddlekit.io.imaging.images import size_and_orientation
 from paddlekit.io.imaging.rasters import MAX_PIXELS
+from paddlekit.structures.skeleton import Skeleton
 
 
 def _shape(element: Element, drawing: Drawing) -> Object | None:
@@ -54,18 +55,15 @@ def _shape(element: Element, drawing: Drawing) -> Object | None:
     return shapes.bitmap(name, left, top, pixels, size)
 
 
-def _points(element: Element) -> tuple[object, object, int | None]:
-    points = [point.split(",") for point in element.get("points", "").split(";")]
-    return element.get("label"), points, int(element.get("group_id", 0)) or None
-
-
-def _add_shapes(record: Element, drawn: list[Shape], source: str) -> None:
+def _add_shapes(record: Element, found: FolderData, drawn: list[Shape], source: str) -> None:
     """CVAT paints by z_order, and joins the parts of an object by group_id."""
     for number, shape in enumerate(drawn, 1):
         common = {"label": shape.name, "source": source, "occluded": "0", "z_order": str(number)}
-        if len(shape.rings) > 1:
+        if len(shape.rings) > 1 or shape.keypoints:
             common["group_id"] = str(number)
-        if not shape.rings:
+        if shape.keypoints:
+            cvat_skeletons.add_skeleton(record, shape, found.skeletons[shape.name], common)
+        if shape.has_own_box and not shape.rings:
             sides = zip(("xtl", "ytl", "xbr", "ybr"), shape.box, strict=True)
             SubElement(record, "box", common | {key: f"{value:.10g}" for key, value in sides})
         for ring in shape.rings:
@@ -74,20 +72,23 @@ def _add_shapes(record: Element, drawn: list[Shape], source: str) -> None:
 
 
 def write_cvat(found: FolderData, items: list[Item], folder: Path, losses: Repairs) -> None:
-    lines(found.labels)  # refuses the control characters that XML can't hold
+    # This refuses the control characters that XML can't hold.
+    lines([*found.labels, *Skeleton.joined(found.skeletons.values()).names])
     root, drawn = Element("annotations"), [shapes_of(found, item, losses) for item in items]
     SubElement(root, "version").text = "1.1"
     listed = SubElement(SubElement(SubElement(root, "meta"), "task"), "labels")
     for name in names_with((shape for own in drawn for shape in own), found.labels):
         SubElement(label := SubElement(listed, "label"), "name").text = name
         SubElement(label, "attributes")
+        if name in found.skeletons:
+            cvat_skeletons.declare_skeleton(listed, label, name, found.skeletons[name])
     for number, (item, own) in enumerate(zip(items, drawn, strict=True)):
         put(folder / "images" / item.name, item.image)
         width, height = map(str, size_and_orientation(item.image)[0])
         facts = {"id": str(number), "name": str(item.name), "width": width, "height": height}
         record = SubElement(root, "image", facts | ({"subset": item.split} if item.split else {}))
         source = "auto" if item.drafted_by else "manual"
-        _add_shapes(record, own, source)
+        _add_shapes(record, found, own, source)
         for tag in tags_of(found, item):
             SubElement(record, "tag", label=tag, source=source)
         if any(shape.difficult for shape in own):
@@ -98,7 +99,9 @@ def write_cvat(found: FolderData, items: list[Item], folder: Path, losses: Repai
 
 class Cvat(ExportTool[Element]):
     name, title = "cvat", "CVAT"
-    writer = Writer(SHAPES_AND_TAGS, write_cvat, "annotations.xml")
+    writer = Writer(
+        SHAPES_AND_TAGS, write_cvat, "annotations.xml", skeleton_fields=["names", "edges"]
+    )
     declares_classes = lists_every_image = True
 
     def claim(self, document: Document) -> Element | None:
@@ -110,6 +113,9 @@ class Cvat(ExportTool[Element]):
         named = root.findall("meta/*/labels/label")
         classes = (label for label in named if not label.findtext("parent"))  # no skeleton's points
         return [shapes.class_name(label.findtext("name")) for label in classes]
+
+    def declared_skeletons(self, root: Element) -> dict[str, Skeleton]:
+        return cvat_skeletons.declared_skeletons(root)
 
     def drawings(
         self, context: ReadContext, root: Element, source: Path, locate: Locate
@@ -125,13 +131,14 @@ class Cvat(ExportTool[Element]):
             size = shapes.stated_size(record.get("width"), record.get("height"))
             split = SPLIT_NAMES.get(record.get("subset", "").lower())
             drawings.append(drawing := Drawing(image, source, size, split=split))
-            for element in sorted(record, key=lambda element: int(element.get("z_order", 0))):
+            layers = sorted(record, key=lambda element: int(element.get("z_order", 0)))
+            for number, element in enumerate(layers):
                 if element.tag == "tag":
                     drawing.tags.append(shapes.class_name(element.attrib["label"]))
                 elif shape := _shape(element, drawing):
                     drawing.add(shape, int(element.get("group_id", 0)) or None)
                 else:
                     drawing.leave_out(element.tag, element.get("label"))
-                    if element.tag == "points":
-                        drawing.points.append(_points(element))
+                    if element.tag in shapes.POINTS:
+                        cvat_skeletons.add_points(drawing, element, number)
         return drawings

@@ -16,18 +16,17 @@ from paddlekit.data.discovery.label_files import head
 from paddlekit.data.discovery.search import Evidence, Format, Search
 from paddlekit.data.evidence.placing import Written, annotate_all
 from paddlekit.data.files.survey import Survey
-from paddlekit.data.formats.deeplabcut_frames import FRAMES, Frames
+from paddlekit.data.formats.deeplabcut_frames import CONFIG, FRAMES, UNIQUE, Frames
+from paddlekit.data.formats.deeplabcut_writing import TABLE, deeplabcut_steps, write_deeplabcut
+from paddlekit.data.formats.writing import Writer
 from paddlekit.data.labels.annotations import Object, Repairs, object_at
-from paddlekit.data.labels.folder_data import FolderData, with_boxes
+from paddlekit.data.labels.folder_data import FolderData, LabelKind, with_boxes
 from paddlekit.data.labels.keypoints import UNNAMED_CLASS, Keypoint, distinct_names
 from paddlekit.data.labels.skeletons import with_skeletons
 from paddlekit.data.tabular.tables import is_blank, numbered_rows
 from paddlekit.errors import DataError
 from paddlekit.io.text.markup import load_yaml
 from paddlekit.structures.skeleton import Skeleton
-
-UNIQUE = "single"  # the individual that holds the points which belong to no animal
-CONFIG = "config.yaml"
 
 _TITLE = re.compile(r'(?im)^"?(scorer|individuals|bodyparts|coords)"? *([,;\t|])')
 _OF_A_MODEL = re.compile(r'(?im)^"?coords\b.*\blikelihood\b')
@@ -62,7 +61,7 @@ def _individuals(
     for number, (who, part, axis) in enumerate(itertools.zip_longest(*rows, fillvalue="")):
         if axis.lower() in ("x", "y", "visible"):
             columns[who, part].setdefault(axis.lower(), []).append(number)
-    found = collections.defaultdict(list)
+    found: dict[str, list[_Point]] = collections.defaultdict(list)
     for (who, part), own in columns.items():
         if not part or len(own.get("x", ())) != len(own.get("y", ())):
             raise DataError(
@@ -217,6 +216,15 @@ def _refuse_without_labels(survey: Survey, binary: list[Path], predicted: list[P
 
 class DeepLabCut(Format):
     name = "deeplabcut"
+    writer = Writer(
+        (LabelKind.OBJECTS,),
+        write_deeplabcut,
+        TABLE,
+        holds_outlines=False,
+        steps=deeplabcut_steps,
+        skeleton_fields=["names", "edges"],
+        needs_keypoints=True,
+    )
     has_shapes = declares_classes = True
 
     def evidence(self, search: Search) -> Evidence | None:

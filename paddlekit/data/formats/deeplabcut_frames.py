@@ -9,7 +9,8 @@ from paddlekit.data.labels.folder_data import Entry, by_split
 from paddlekit.data.tabular.lists import folded
 from paddlekit.errors import DataError
 
-FRAMES = "labeled-data"
+FRAMES, CONFIG = "labeled-data", "config.yaml"
+UNIQUE = "single"  # the individual that holds the points which belong to no animal
 
 
 class Frames:

@@ -1,7 +1,6 @@
 """Label Studio's JSON export: a list of tasks, with coordinates in percent."""
 
 import collections
-import contextlib
 import json
 import re
 from pathlib import Path
@@ -15,6 +14,13 @@ import numpy as np
 from paddlekit.data.context import ReadContext
 from paddlekit.data.discovery.documents import Document
 from paddlekit.data.formats import shapes
+from paddlekit.data.formats.label_studio_points import (
+    HIDDEN,
+    VISIBILITY,
+    Links,
+    add_point,
+    point_results,
+)
 from paddlekit.data.formats.labelling_tools import ExportTool, Locate
 from paddlekit.data.formats.shapes import Drawing
 from paddlekit.data.formats.writing import (
@@ -32,6 +38,7 @@ from paddlekit.data.labels.annotations import Object, Repairs, Size
 from paddlekit.data.labels.folder_data import FolderData, LabelKind
 from paddlekit.errors import DataError
 from paddlekit.io.imaging.images import size_and_orientation
+from paddlekit.structures.skeleton import Skeleton
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 _SHAPES = ("rectangle", "polygon", "ellipse")
@@ -83,7 +90,7 @@ def _shape(kind: str, name: str, value: dict[str, Any], size: Size) -> Object:
 
 
 def _drawing(results: list[dict[str, Any]], image: Path, source: Path) -> Drawing:
-    drawing = Drawing(image, source)
+    drawing, links = Drawing(image, source), Links(results)
     # With separate tags for shapes and labels, a region is two results that share an id.
     names = {r.get("id"): r["value"].get("labels") for r in results if r["type"] == "labels"}
     for result in results:
@@ -99,15 +106,9 @@ def _drawing(results: list[dict[str, Any]], image: Path, source: Path) -> Drawin
             if not isinstance(given, list) or len(given) != 1:
                 raise DataError(f"{source}: a region of {image.name} needs exactly one label.")
             size = drawing.size or size_and_orientation(image)[0]
-            drawing.add(_shape(kind, given[0], value, size))
+            drawing.add(_shape(kind, given[0], value, size), links.group(result))
         elif kind == "keypoint":
-            drawing.left_out.add(kind)
-            with contextlib.suppress(LookupError, TypeError, ValueError):  # most readings need none
-                (name,) = value.get(result["type"]) or names[result.get("id")]
-                frame = shapes.stated_size(result["original_width"], result["original_height"])
-                point = np.array([value["x"], value["y"]], float) * frame / 100
-                drawing.points.append((name, point, None))
-                drawing.size = drawing.size or frame
+            add_point(drawing, result, names.get(result.get("id")), links)
     return drawing
 
 
@@ -130,10 +131,15 @@ def _region(shape: Shape, size: Size) -> dict[str, object]:
 
 
 def _task(item: Item, drawn: list[Shape], tags: list[str]) -> dict[str, object]:
-    results = [_region(shape, item.target.size) for shape in drawn]
-    results += [{"type": "choices", "value": {"choices": tags}}] if tags else []
-    for number, result in enumerate(results):
-        result.update(id=f"r{number}", from_name=result["type"], to_name="image")
+    results: list[dict[str, object]] = []
+    for number, shape in enumerate(drawn):
+        if shape.has_own_box:
+            results.append({**_region(shape, item.target.size), "id": f"r{number}"})
+        results += point_results(shape, item.target.size, f"r{number}")
+    if tags:
+        results.append({"type": "choices", "value": {"choices": tags}, "id": f"r{len(drawn)}"})
+    for result in results:
+        result.update(from_name=result.get("from_name", result["type"]), to_name="image")
     task = {"data": {"image": _LOCAL_FILES + quote(f"images/{item.name}")}}
     if not item.drafted_by:
         return {**task, "annotations": [{"result": results}]}
@@ -151,6 +157,12 @@ def _interface(found: FolderData, drawn: list[Shape]) -> bytes:
             control = SubElement(view, kind, name=kind.lower(), toName="image")
             for name in names_with(drawn, found.labels):
                 SubElement(control, "Label", value=name)
+        if found.skeletons:
+            control = SubElement(view, "KeyPointLabels", name="keypointlabels", toName="image")
+            for name in Skeleton.joined(found.skeletons.values()).names:
+                SubElement(control, "Label", value=name)
+            control = SubElement(view, "Choices", name=VISIBILITY, toName="image", perRegion="true")
+            SubElement(control, "Choice", value=HIDDEN)
     else:
         choice = "multiple" if found.kind is LabelKind.TAGS else "single"
         control = SubElement(view, "Choices", name="choices", toName="image", choice=choice)
@@ -195,7 +207,13 @@ def label_studio_steps(folder: Path) -> list[str]:
 
 class LabelStudio(ExportTool[list[_Task]]):
     name, title = "labelstudio", "Label Studio"
-    writer = Writer(SHAPES_AND_TAGS, write_label_studio, "tasks.json", steps=label_studio_steps)
+    writer = Writer(
+        SHAPES_AND_TAGS,
+        write_label_studio,
+        "tasks.json",
+        steps=label_studio_steps,
+        skeleton_fields=["names"],
+    )
 
     def claim(self, document: Document) -> list[_Task] | None:
         if document.is_per_image or not isinstance(tasks := document.json, list) or not tasks:
@@ -221,7 +239,8 @@ class LabelStudio(ExportTool[list[_Task]]):
                     doubled.append(image)
                 results = max(reversed(done), key=_precedence)["result"]
                 drawing = _drawing(results, image, source)
-                if drawing.shapes and any(result.get("image_rotation") for result in results):
+                is_drawn = drawing.shapes or drawing.points
+                if is_drawn and any(result.get("image_rotation") for result in results):
                     turned.append(image)
                 else:
                     drawings.append(drawing)

@@ -12,6 +12,7 @@ from paddlekit.data.evidence.placing import Written, annotate_all
 from paddlekit.data.files.pairing import split_of
 from paddlekit.data.files.survey import Labelled, Survey
 from paddlekit.data.formats import shapes
+from paddlekit.data.formats.drawn_points import with_keypoints
 from paddlekit.data.formats.shapes import POINTS, Drawing
 from paddlekit.data.labels.annotations import (
     Annotation,
@@ -29,10 +30,12 @@ from paddlekit.data.labels.folder_data import (
 )
 from paddlekit.data.labels.instance_masks import with_read_masks
 from paddlekit.data.labels.rasterize import BACKGROUNDS, IGNORED, as_label_maps
+from paddlekit.data.labels.skeletons import by_class, with_skeletons
 from paddlekit.errors import DataError
 from paddlekit.io.text.encodings import read_json
 from paddlekit.runtime import checks, logging
 from paddlekit.structures.rle import RLE
+from paddlekit.structures.skeleton import Skeleton
 
 _NOT_OBJECTS = (IGNORED, BACKGROUNDS[0])
 
@@ -130,6 +133,9 @@ class ExportTool(Tool, Generic[Export]):
     def declared_labels(self, content: Export) -> list[str]:
         return []
 
+    def declared_skeletons(self, content: Export) -> dict[str, Skeleton]:
+        return {}
+
     def exports(self, search: Search) -> dict[Path, Export]:
         return search.documents.common(self.claim)
 
@@ -140,14 +146,17 @@ class ExportTool(Tool, Generic[Export]):
     def _read(self, search: Search, files: Mapping[Path, Export]) -> FolderData:
         survey, drawings, declared = search.survey, list[Drawing](), list[str]()
         context, labels = survey.context, listed_labels(survey.context, survey.root)
+        skeletons: list[tuple[str, Skeleton]] = []
         for source, content in files.items():
             drawings += self._read_export(survey, source, content)
             with context.reading(source, self.title):
                 declared += self.declared_labels(content)
+                skeletons += self.declared_skeletons(content).items()
         labels = list(dict.fromkeys(declared)) or labels
-        return assemble(
+        found = assemble(
             context, survey.root, self, drawings, labels, search.kind, survey.into_splits
         )
+        return with_skeletons(found, by_class(skeletons)) if found.skeletons else found
 
     def _read_export(self, survey: Survey, source: Path, content: Export) -> list[Drawing]:
         context, missing, drawings = survey.context, list[str](), []
@@ -186,6 +195,9 @@ def assemble(
     layout = tool.title
     if context.takes_points:
         drawings = _with_clicks(context, drawings, layout)
+    elif kind in (None, LabelKind.OBJECTS):
+        drawings = with_keypoints(context, drawings)
+        labels = labels and _with_classes_of_points(labels, drawings)
     drawn = sorted({item.name for drawing in drawings for item, _ in drawing.shapes})
     tags = sorted({tag for drawing in drawings for tag in drawing.tags})
     has_several = any(len(set(drawing.tags) - {IGNORED}) > 1 for drawing in drawings)
@@ -208,9 +220,17 @@ def assemble(
     names = [name for name in labels or drawn if name not in skipped]
     labelled = _annotated(context, _with_areas(context, root, drawings), names, layout, is_painted)
     if not is_painted:
-        return with_boxes(context, root, layout, names, into_splits(labelled))
+        return with_skeletons(with_boxes(context, root, layout, names, into_splits(labelled)), {})
     found = FolderData(context, root, layout, LabelKind.OBJECTS, names, into_splits(labelled))
     return as_label_maps(found, with_outlines=tool.paints_outlines)
+
+
+def _with_classes_of_points(labels: list[str], drawings: Sequence[Drawing]) -> list[str]:
+    """A tool's list has the points' names, and not the class of an object that has only those."""
+    objects = [item for drawing in drawings for item, _ in drawing.shapes]
+    made = dict.fromkeys(item.name for item in objects if not item.has_own_box)
+    has_boxes = any(item.has_own_box and item.name != IGNORED for item in objects)
+    return list(dict.fromkeys([*(n for n in labels if has_boxes or not made or n in made), *made]))
 
 
 def _with_clicks(context: ReadContext, drawings: Sequence[Drawing], layout: str) -> list[Drawing]:
@@ -239,14 +259,14 @@ def _with_areas(context: ReadContext, root: Path, drawings: Sequence[Drawing]) -
     bare = [drawing for drawing in drawings if drawing.left_out and not drawing.shapes]
     if bare and not any(drawing.shapes for drawing in drawings):
         kinds = sorted({kind for drawing in bare for kind in drawing.left_out})
-        what = "keypoints" if POINTS.issuperset(kinds) else "keypoints or lines"
+        what = "points" if POINTS.issuperset(kinds) else "points or lines"
         raise DataError(
-            f"{root} has only {what} ({checks.first_few(kinds)}), as in {bare[0].source}, and no "
-            "task learns those. Draw a box or a polygon around each object, or have "
+            f"{root} has only {what} ({checks.first_few(kinds)}), as in {bare[0].source}, which "
+            "mark no area. Draw a box or a polygon around each object, or have "
             "`paddlekit label SAM` outline the objects at the points."
         )
     context.notice("Not using images that have only points or lines", [d.image for d in bare])
-    drawn = {item.name for drawing in drawings for item, _ in drawing.shapes}
+    drawn = {item.name for drawing in drawings for item, _ in drawing.shapes if item.has_own_box}
     kept, with_lines = list[Drawing](), list[Drawing]()
     for drawing in (drawing for drawing in drawings if drawing.shapes or not drawing.left_out):
         has_lines = drawing.left_out - POINTS and drawing.left_out_names & drawn
@@ -266,13 +286,11 @@ def _annotated(
     layout: str,
     is_painted: bool,
 ) -> list[Labelled]:
-    repairs, written, sound = Repairs(), [], []
+    repairs, written = Repairs(), []
     for drawing in drawings:
         with context.reading(drawing.source, layout):
             written.append(_written(context, drawing, labels, is_painted, repairs))
-            sound.append(drawing)
     repairs.report(context)
-    context.note(shapes.ONLY_BOXES, dict.fromkeys(d.source for d in sound if d.left_out & POINTS))
     return [
         ((one.image, found if is_painted else found.ignoring([IGNORED])), one.source, one.split)
         for one, found in annotate_all(context, written)

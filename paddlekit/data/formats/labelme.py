@@ -29,6 +29,7 @@ from paddlekit.io.storage import caches
 
 # LabelMe paints the pixel that starts at a polygon's right or lower edge, unless it stops short.
 _INSET = 2**-10
+_OWNER = "keypoint_of"  # our key for the class of points that have no box, which LabelMe keeps
 
 
 class _File(TypedDict, total=False):
@@ -44,15 +45,21 @@ def labelme_json(found: FolderData, item: Item, losses: Repairs) -> bytes:
     records, tags = [], tags_of(found, item)
     for number, shape in enumerate(shapes_of(found, item, losses, inset=_INSET)):
         outlines = [ring.tolist() for ring in shape.rings] or [[shape.box[:2], shape.box[2:]]]
+        outlines = outlines if shape.has_own_box else []
         common: dict[str, object] = {
             "label": shape.name,
-            "group_id": number if len(outlines) > 1 else None,
+            "group_id": number if len(outlines) > 1 or shape.keypoints else None,
             "description": item.credit,
             "shape_type": "polygon" if shape.rings else "rectangle",
             "flags": {},
             **({"difficult": True} if shape.difficult else {}),
         }
         records += [{**common, "points": points} for points in outlines]
+        for name, x, y, is_hidden in shape.keypoints:
+            point = {"label": name, "points": [[x, y]], "group_id": number, "shape_type": "point"}
+            owner = {} if shape.has_own_box else {_OWNER: shape.name}
+            flags = {"flags": {"occluded": is_hidden}}
+            records.append({**point, "description": item.credit, **flags, **owner})
     width, height = size_and_orientation(item.image)[0]
     content = {
         "version": "5.0.0",
@@ -75,9 +82,18 @@ def write_labelme(found: FolderData, items: list[Item], folder: Path, losses: Re
     put(folder / "labels.txt", lines(found.labels))
 
 
+def _is_hidden(point: dict[str, Any]) -> bool:
+    """X-AnyLabeling marks a hidden keypoint as difficult."""
+    flags = point["flags"] if isinstance(point.get("flags"), dict) else {}
+    words = [point.get("description"), *(name for name, is_set in flags.items() if is_set is True)]
+    return point.get("difficult") is True or any(map(shapes.means_hidden, words))
+
+
 class LabelMe(PerImageTool[_File]):
     name, title = "labelme", "LabelMe"
-    writer = Writer(SHAPES_AND_TAGS, write_labelme, beside=(".json", labelme_json))
+    writer = Writer(
+        SHAPES_AND_TAGS, write_labelme, beside=(".json", labelme_json), skeleton_fields=["names"]
+    )
     paints_outlines = True
 
     def claim(self, document: Document) -> bool | None:
@@ -130,7 +146,7 @@ class LabelMe(PerImageTool[_File]):
             elif kind in ("point", "points", "line", "linestrip"):
                 drawing.leave_out(kind, name)
                 if kind in shapes.POINTS:
-                    drawing.points.append((name, points, group))
+                    drawing.add_points(name, points, group, _is_hidden(shape), shape.get(_OWNER))
                 continue
             else:  # leaving it out would teach the model that it is background
                 raise ValueError(f"{kind!r} is no shape that we know")

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Hashable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,11 +15,26 @@ from paddlekit.io.imaging.rasters import MAX_PIXELS
 from paddlekit.structures.rle import RLE, Patch
 
 POINTS = {"point", "points", "keypoint", "skeleton"}
-ONLY_BOXES = "Using only the boxes, and not the keypoints, which no task learns"
+ONLY_BOXES = "Using only the boxes, and not the keypoints, which are not read from this format"
 
 _ELLIPSE_POINTS = 64
 Number = float | str  # tools write numbers as text too
 Coordinates = Sequence[object] | np.ndarray  # x and y in turn, flat or in pairs
+
+
+class DrawnPoints(NamedTuple):
+    """One or more points as the file has them, since most readings need none."""
+
+    name: object
+    places: object
+    group: Hashable
+    is_hidden: bool
+    owner: object  # the class of their object, if the file names it
+    figure: Hashable  # the same for the points of one skeleton
+    after: int  # the count of shapes that were drawn before them
+
+    def coordinates(self) -> list[list[float]]:
+        return _points(self.places, 1).tolist()  # type: ignore[arg-type]
 
 
 @dataclasses.dataclass
@@ -33,8 +49,7 @@ class Drawing:
     split: str | None = None
     left_out: set[str] = dataclasses.field(default_factory=set)  # kinds of shape with no area
     left_out_names: set[str] = dataclasses.field(default_factory=set)  # their classes
-    points: list[tuple[object, object, Hashable]] = dataclasses.field(default_factory=list)
-    """The class, coordinates and group of the points among those, as the file has them."""
+    points: list[DrawnPoints] = dataclasses.field(default_factory=list)  # which are among those
 
     def leave_out(self, kind: str, name: object = None) -> None:
         self.left_out.add(kind)
@@ -43,15 +58,31 @@ class Drawing:
     def add(self, shape: Object, group: Hashable = None) -> None:
         self.shapes.append((shape, group))
 
+    def add_points(
+        self,
+        name: object,
+        places: object,
+        group: Hashable = None,
+        is_hidden: bool = False,
+        owner: object = None,
+        figure: Hashable = None,
+    ) -> None:
+        after = len(self.shapes)
+        self.points.append(DrawnPoints(name, places, group, is_hidden, owner, figure, after))
+
+
+def means_hidden(word: object) -> bool:
+    return str(word).lower() in ("occluded", "hidden", "invisible", "not visible", "遮挡")
+
 
 def with_clicks(drawing: Drawing) -> Drawing:
     """Makes objects of the points. Those in a group with a shape are only that one's keypoints."""
     grouped = {group for _, group in drawing.shapes if group is not None}
     clicks = [
-        (click(class_name(name), x, y, group), None)
-        for name, coordinates, group in drawing.points
-        if group not in grouped
-        for x, y in _points(coordinates, 1).tolist()  # type: ignore[arg-type]
+        (click(class_name(drawn.owner or drawn.name), x, y, drawn.group), None)
+        for drawn in drawing.points
+        if drawn.group not in grouped and drawn.places is not None and drawn.figure is None
+        for x, y in drawn.coordinates()
     ]
     left_out = drawing.left_out - POINTS if clicks else drawing.left_out
     return dataclasses.replace(drawing, shapes=[*drawing.shapes, *clicks], left_out=left_out)

@@ -109,7 +109,7 @@ class Via(ExportTool[list[_Record]]):
                     drawing.left_out.add(str(given["name"]))
                     if given["name"] == "point":
                         place = given.get("cx"), given.get("cy")
-                        drawing.points.append((names[0] if names else unknown, place, None))
+                        drawing.add_points(names[0] if names else unknown, place)
         if unnamed and key is not None:
             context.note(f"Ignoring {checks.counted(unnamed, 'region')} without a class", [source])
         elif unnamed:

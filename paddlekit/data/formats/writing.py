@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import re
 import shutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ import numpy as np
 from paddlekit.data.labels.annotations import Annotation, Object, Repairs
 from paddlekit.data.labels.folder_data import FolderData, LabelKind
 from paddlekit.data.labels.instance_masks import with_read_masks
+from paddlekit.data.labels.keypoints import Keypoints
 from paddlekit.data.labels.rasterize import IGNORED
 from paddlekit.data.tabular.lists import folded
 from paddlekit.errors import DataError, UsageError
@@ -134,6 +135,8 @@ class Shape(NamedTuple):
     box: tuple[float, ...]
     rings: list[np.ndarray]
     difficult: bool = False
+    keypoints: Keypoints = ()
+    has_own_box: bool = True
 
 
 def shapes_of(
@@ -155,7 +158,9 @@ def shapes_of(
             rings = [np.reshape(ring, (-1, 2)) for ring in written]
         elif one.segmentation and (runs := mask_runs(one, item, losses)):
             rings = [outline(runs.patch(), inset)]
-        shapes.append(Shape(one.name, one.box, rings, one.difficult))
+        points = one.keypoints if one.name in found.skeletons else ()
+        has_box = one.has_own_box or not points
+        shapes.append(Shape(one.name, one.box, rings, one.difficult, points, has_box))
     return shapes
 
 
@@ -165,6 +170,12 @@ def names_with(shapes: Iterable[Shape], labels: list[str]) -> list[str]:
 
 
 SHAPES_AND_TAGS = LabelKind.OBJECTS, LabelKind.CLASS, LabelKind.TAGS
+SKELETON_FIELDS = {
+    "names": "names",
+    "edges": "lines",
+    "mirrored": "mirrored pairs",
+    "sigmas": "sigmas",
+}
 
 
 class Writer(NamedTuple):
@@ -179,6 +190,8 @@ class Writer(NamedTuple):
     ignores_crowds: bool = False  # it has no mark for a crowd, so that becomes an ignored region
     steps: Callable[[Path], list[str]] = lambda folder: []
     """What a person must do to open that folder in the tool, where opening a file is not enough."""
+    skeleton_fields: Collection[str] = ()  # what it keeps of a Skeleton, if it holds keypoints
+    needs_keypoints: bool = False
 
     @property
     def is_for_a_tool(self) -> bool:

@@ -15,8 +15,16 @@ from paddlekit.data.discovery.search import Evidence, Format, Search
 from paddlekit.data.evidence.class_names import settle_heading
 from paddlekit.data.evidence.unlabelled import unlabelled_images
 from paddlekit.data.files.survey import Survey
-from paddlekit.data.formats.shapes import ONLY_BOXES
-from paddlekit.data.formats.writing import Item, Writer, lines, mask_runs, plain_polygons, put
+from paddlekit.data.formats import yolo_pose
+from paddlekit.data.formats.writing import (
+    SKELETON_FIELDS,
+    Item,
+    Writer,
+    lines,
+    mask_runs,
+    plain_polygons,
+    put,
+)
 from paddlekit.data.formats.yolo_rows import Row, keep_shapes, refuse_other_forms
 from paddlekit.data.formats.yolo_settings import (
     SETTINGS,
@@ -26,8 +34,17 @@ from paddlekit.data.formats.yolo_settings import (
     settings_text,
     stated_splits,
 )
-from paddlekit.data.labels.annotations import Annotation, Object, Repairs, Size, Written, annotate
+from paddlekit.data.labels.annotations import (
+    Annotation,
+    Object,
+    Repairs,
+    Size,
+    Written,
+    annotate,
+    object_at,
+)
 from paddlekit.data.labels.folder_data import Entry, FolderData, LabelKind, with_boxes
+from paddlekit.data.labels.skeletons import by_class, with_binary_flags_read, with_skeletons
 from paddlekit.data.tabular.lists import folded, read_labels
 from paddlekit.errors import DataError
 from paddlekit.io.files import by_folder
@@ -37,11 +54,12 @@ from paddlekit.runtime.memory import uncollected
 from paddlekit.structures import boxes as box_ops
 from paddlekit.structures import rotated
 from paddlekit.structures.outlines import outline
+from paddlekit.structures.skeleton import Skeleton
 
 MAX_UNNAMED_CLASSES = 10_000
 
 _CLASS_LISTS = ("classes.txt", "labels.txt", "label_list.txt", "_darknet.labels")
-_LINE = re.compile(r"\d+(\.0*)?([\s,]+[-+.\deE]+){4,}")
+_LINE = re.compile(r"\d+(\.0*)?([\s,]+([-+.\deE]+|nan|NaN)){4,}")
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio's
 _EXPECTED = "expected a class id and then `x y width height` or a polygon's points"
 _CELLS = re.compile(r"[\s,]+")
@@ -52,7 +70,7 @@ _UNREAD_PHOTOS = (".gif", ".jfif", ".jpe", ".pbm", ".pgm", ".pnm", ".ppm")  # by
 
 def _has_rows(context: ReadContext, path: Path) -> bool:
     try:
-        return any(_LINE.fullmatch(line[:200].rstrip(" ,")) for _, line in context.lines(path))
+        return any(_LINE.fullmatch(line[:200].rstrip(" ,nNa")) for _, line in context.lines(path))
     except DataError:
         return False
 
@@ -125,14 +143,16 @@ def _rows(context: ReadContext, source: Path, is_pose: bool) -> list[Row]:
             )
         except ValueError:
             class_id, values = math.nan, []
-        is_finite = math.isfinite(sum(values := values[:4] if is_pose else values))
+        is_finite = math.isfinite(sum(values[:4] if is_pose else values))
         if len(values) < 4 or not is_finite or not class_id.is_integer() or class_id < 0:
             raise DataError(f"{source}, line {number}: {_EXPECTED}, not {line[:200]!r}.")
-        rows.append(Row(source, number, int(class_id), values))
+        rows.append(Row(source, number, int(class_id), values, []))
     return rows
 
 
-def _object(row: Row, size: Size, labels: list[str] | None) -> Object:
+def _object(
+    row: Row, size: Size, labels: list[str] | None, skeletons: dict[int, Skeleton]
+) -> Object:
     place, number, values = f"{row.source}, line {row.line}", row.class_id, row.values
     if len(values) % 2:
         raise DataError(
@@ -140,7 +160,8 @@ def _object(row: Row, size: Size, labels: list[str] | None) -> Object:
             "the rest fit neither keypoints, a confidence nor a track id. Write a rotated box as "
             "its four corners, and for keypoints add `kpt_shape` to data.yaml."
         )
-    if max(map(abs, values)) > _FARTHEST:
+    in_pixels = row.points and min((x for x in row.points[::3] if x > 0), default=0) > _FARTHEST + 1
+    if in_pixels or max(map(abs, values)) > _FARTHEST:
         raise DataError(f"{place}: write shares of the image's size, from 0 to 1, not pixels.")
     if number >= (count := len(labels) if labels else MAX_UNNAMED_CLASSES):
         raise DataError(f"{place}: class id {number:g} is past the last, {count - 1}. Name it.")
@@ -148,7 +169,10 @@ def _object(row: Row, size: Size, labels: list[str] | None) -> Object:
     points = [value * size[n % 2] for n, value in enumerate(values)]
     if len(points) == 4:
         x, y, width, height = points
-        return Object(name, (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
+        item = Object(name, (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
+        if not (row.points and (own := yolo_pose.keypoints_of(row, size, skeletons[number]))):
+            return item
+        return item._replace(keypoints=own) if width or height else object_at(name, own)
     xs, ys = points[::2], points[1::2]
     return Object(name, (min(xs), min(ys), max(xs), max(ys)), segmentation=[points])
 
@@ -167,7 +191,11 @@ def _pairs(survey: Survey, files: list[Path]) -> dict[Path, Path]:
 
 @uncollected()
 def _read_rows(
-    context: ReadContext, images: list[Path], texts: dict[Path, Path], settings: dict[str, object]
+    context: ReadContext,
+    images: list[Path],
+    texts: dict[Path, Path],
+    path: Path,
+    settings: dict[str, object],
 ) -> dict[Path, list[Row]]:
     rows, is_pose = {}, "kpt_shape" in settings
     for image in logging.with_progress(images, "Reading labels"):
@@ -175,8 +203,9 @@ def _read_rows(
             rows[image] = _rows(context, texts[image], is_pose) if image in texts else []
     every = [row for own in rows.values() for row in own]
     if is_pose:
-        context.note(ONLY_BOXES, dict.fromkeys(row.source.parent for row in every))
-    keep_shapes(context, every, are_polygons=settings.get("task") in ("segment", "obb"))
+        yolo_pose.cut_keypoints(context, every, yolo_pose.stated_shape(path, settings))
+    are_poses = bool(context.wants_keypoints) or settings.get("task") == "pose"
+    keep_shapes(context, every, settings.get("task") in ("segment", "obb"), are_poses)
     refuse_other_forms(every)
     return rows
 
@@ -186,12 +215,13 @@ def _annotations(
     rows: dict[Path, list[Row]],
     texts: dict[Path, Path],
     labels: list[str] | None,
+    skeletons: dict[int, Skeleton],
 ) -> dict[Path, Annotation]:
     read, repairs = {}, Repairs()
     for image, own in logging.with_progress(rows.items(), "Reading sizes"):
         with context.reading(source := texts.get(image, image)):
             header = size_and_orientation(image)
-            objects = [_object(row, header[0], labels) for row in own]
+            objects = [_object(row, header[0], labels, skeletons) for row in own]
             read[image] = annotate(Written(image, None, objects, source, source), header, repairs)
     repairs.report(context)
     return read
@@ -209,11 +239,13 @@ def _from_yolo(survey: Survey, files: list[Path]) -> FolderData:
     unlabelled = unlabelled_images(survey.root, wanted, texts)
     backgrounds = [image for image in wanted if image not in texts and image not in unlabelled]
     survey.context.notice("Images without a label file are background", backgrounds)
-    rows = _read_rows(survey.context, sorted(set(wanted)), texts, settings)
+    rows = _read_rows(survey.context, sorted(set(wanted)), texts, path or survey.root, settings)
     if labels and "names" not in settings:
         ids = {row.class_id for own in rows.values() for row in own}
         labels = settle_heading(survey.context, labels, ids, survey.root)
-    read = _annotations(survey.context, rows, texts, labels)
+    pointed = [row for own in rows.values() for row in own if row.points]
+    skeletons = yolo_pose.skeletons_of(survey.context, pointed, path or survey.root, settings)
+    read = _annotations(survey.context, rows, texts, labels, skeletons)
     if labels is None:
         logging.warning(f"{survey.root} has no data.yaml or classes.txt, so classes go by number.")
         last = max((int(o.name) for found in read.values() for o in found.objects), default=-1)
@@ -233,6 +265,9 @@ def _from_yolo(survey: Survey, files: list[Path]) -> FolderData:
     kept = {split: [e for e in part if e[0] not in unlabelled] for split, part in splits.items()}
     splits = {split: part for split, part in kept.items() if part}
     found = with_boxes(survey.context, survey.root, "YOLO", labels, splits)
+    if skeletons:
+        declared = by_class((labels[n], own) for n, own in skeletons.items() if n < len(labels))
+        found = with_binary_flags_read(with_skeletons(found, declared))
     return dataclasses.replace(found, has_polygons=settings.get("task") == "segment")
 
 
@@ -278,7 +313,10 @@ def _put_image(item: Item, is_draft: bool, folder: Path, losses: Repairs) -> Non
 
 def write_yolo(found: FolderData, items: list[Item], folder: Path, losses: Repairs) -> None:
     outlines = [o.segmentation for item in items for o in item.target.objects if not o.crowd]
-    places, has_outlines = {}, any(outlines)
+    places, has_outlines = {}, any(outlines) and not found.skeletons
+    skeleton = Skeleton.joined(found.skeletons.values())
+    if found.skeletons and any(outlines):
+        losses.note("YOLO can't hold masks beside keypoints; --task ins keeps those", found.root)
     for item in items:
         rows, split = [], item.split or ""
         for one in item.target.objects:
@@ -288,19 +326,24 @@ def write_yolo(found: FolderData, items: list[Item], folder: Path, losses: Repai
             if one.difficult:
                 losses.note("YOLO can't mark objects as difficult", item.image)
             values = (f"{value:.8f}" for value in _numbers(one, item, has_outlines, losses))
-            rows.append(" ".join([str(found.labels.index(one.name)), *values]))
+            points = yolo_pose.row_ending(one, item.target.size, skeleton.names)
+            rows.append(" ".join([str(found.labels.index(one.name)), *values, *points]))
         is_draft = bool(item.drafted_by) or item.image in found.drafts
         _put_image(item, is_draft, folder / "images" / split, losses)
         put(folder / "labels" / split / f"{item.name.stem}.txt", lines(rows))
         places[split or "train"] = f"images/{split}".rstrip("/")
     # The task is named since a short polygon could pass for a box with keypoints.
     task = {"task": "segment"} if has_outlines and not any(map(_is_rotated_box, outlines)) else {}
-    put(folder / SETTINGS, settings_text(places, {**task, "names": dict(enumerate(found.labels))}))
+    pose = yolo_pose.pose_settings(skeleton, len(found.labels)) if found.skeletons else {}
+    names = dict(enumerate(found.labels))
+    put(folder / SETTINGS, settings_text(places, {**task, "names": names, **pose}))
 
 
 class Yolo(Format):
     name = "yolo"
-    writer = Writer((LabelKind.OBJECTS,), write_yolo, ignores_crowds=True)
+    writer = Writer(
+        (LabelKind.OBJECTS,), write_yolo, ignores_crowds=True, skeleton_fields=SKELETON_FIELDS
+    )
     has_shapes = is_per_image = counts_by_ids = declares_classes = True
 
     def evidence(self, search: Search) -> Evidence | None:

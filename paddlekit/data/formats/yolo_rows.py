@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from paddlekit.data.context import ReadContext
-from paddlekit.data.formats.shapes import ONLY_BOXES
+from paddlekit.data.labels.keypoints import from_flags, numbered, with_flags
 from paddlekit.data.tabular.box_forms import Form, rival_form
 from paddlekit.errors import DataError
 
@@ -28,6 +28,13 @@ class Row(NamedTuple):
     line: int
     class_id: int
     values: list[float]
+    points: list[float]  # x, y and COCO's flag for each keypoint, once they are told from `values`
+
+    def take_points(self, values: Sequence[float], width: int) -> None:
+        if width == 2:
+            names = numbered(len(values) // 2)
+            values = [n for row in with_flags(names, from_flags(names, values)) for n in row]
+        self.points.extend(values)
 
 
 def _keep(
@@ -145,9 +152,14 @@ def _starts_with_its_box(values: np.ndarray) -> bool:
     return bool(np.abs(Form.CENTRES.corners(values[:4]) - extent).max() < 0.005)
 
 
-def _drop_keypoints(context: ReadContext, rows: Sequence[Row], are_all: bool) -> None:
-    """With `are_all`, no plain box lies among the rows, so that all may have the same extras."""
-    if _most(rows, _is_parallelogram, _NEARLY_ALL):
+def _cut_keypoints(
+    context: ReadContext, rows: Sequence[Row], are_all: bool, are_poses: bool
+) -> None:
+    """With `are_all`, no plain box lies among the rows, so that all may have the same extras.
+
+    `are_poses` says that the user or data.yaml has named that task.
+    """
+    if not are_poses and _most(rows, _is_parallelogram, _NEARLY_ALL):
         return
     count, folder = len(rows[0].values), rows[0].source.parent
     if not (width := _keypoint_width(rows)):
@@ -156,8 +168,16 @@ def _drop_keypoints(context: ReadContext, rows: Sequence[Row], are_all: bool) ->
                 f"The rows in {folder} may be triangles, or boxes with two more numbers. If they "
                 f"are boxes, remove those numbers. {_POLYGONS}"
             )
-    elif (width == 3 and _has_flags(rows)) or count % 2 or _most(rows, _is_no_outline, 0.5):
-        _keep(context, rows, slice(4), ONLY_BOXES, _POLYGONS)
+    elif (
+        are_poses
+        or (width == 3 and _has_flags(rows))
+        or count % 2
+        or _most(rows, _is_no_outline, 0.5)
+    ):
+        for row in rows:
+            row.take_points(row.values[4:], width)
+        what = f"Taking the numbers after each box for {(count - 4) // width} keypoints"
+        _keep(context, rows, slice(4), what, _POLYGONS)
     elif are_all and count <= 2 * _FEW_POINTS:  # more keypoints in turn would have crossed
         raise DataError(
             f"The rows in {folder} may be polygons, or boxes with keypoints. To say which, add "
@@ -180,13 +200,18 @@ def _drop_endings(context: ReadContext, rows: Sequence[Row]) -> None:
             _keep(context, rows, slice(-1), "Taking the number after each shape for a confidence")
 
 
-def keep_shapes(context: ReadContext, rows: Sequence[Row], are_polygons: bool) -> None:
-    """Cuts each row's values down to a box or a polygon. What can't be explained is left."""
+def keep_shapes(
+    context: ReadContext, rows: Sequence[Row], are_polygons: bool, are_poses: bool = False
+) -> None:
+    """Cuts each row's values down to a box or a polygon, and its keypoints.
+
+    What can't be explained is left.
+    """
     fives, sixes, longer = (
         [row for row in rows if min(len(row.values), 7) == count] for count in (5, 6, 7)
     )
     # A triangle too may end on the image's edge, at 0 or 1.
-    may_be_tracked = sixes and not are_polygons and not longer and _are_boxes(sixes)
+    may_be_tracked = sixes and not (are_polygons or are_poses) and not longer and _are_boxes(sixes)
     orders = ((4, 5), (5, 4)) if may_be_tracked else ()
     if any(_are_confidences(sixes, a) and _are_track_ids(sixes, b) for a, b in orders):
         what = "Taking the two numbers after each box for a confidence and a track id"
@@ -202,7 +227,7 @@ def keep_shapes(context: ReadContext, rows: Sequence[Row], are_polygons: bool) -
                 context, shapes, slice(4, None), "Using the polygons, and not the boxes before them"
             )
         elif not are_polygons:
-            _drop_keypoints(context, shapes, len(shapes) == len(rows))
+            _cut_keypoints(context, shapes, len(shapes) == len(rows), are_poses)
 
 
 def refuse_other_forms(rows: Sequence[Row]) -> None:

@@ -22,6 +22,7 @@ SPLIT_SETTINGS = "split.yaml"
 """What `split` writes for Ultralytics, beside settings that it must leave as they are."""
 
 _MARK = "# Written by paddlekit."
+_POSE = ("kpt_shape", "kpt_names", "flip_idx", "kpt_oks_sigmas")
 _PLACES = ("train", "val", "test")
 _NO_VAL = (
     "# Ultralytics needs a val, so these are the training images. Before you trust its scores,\n"
@@ -161,7 +162,10 @@ def name_same_classes(first: Path, second: Path) -> bool:
     """
     context = ReadContext()
     if first.name == SETTINGS:
-        ours, theirs = (_parsed(context, path).get("names") or () for path in (first, second))
+        settings = _parsed(context, first), _parsed(context, second)
+        if any(settings[0].get(key) != settings[1].get(key) for key in _POSE[:2]):
+            return False
+        ours, theirs = (own.get("names") or () for own in settings)
         ours, theirs = (dict(n if isinstance(n, dict) else enumerate(n)) for n in (ours, theirs))
         return ours.items() <= theirs.items()
     if first.name in ("labels.txt", "classes.txt"):
@@ -185,4 +189,18 @@ def settings_for_split(found: FolderData, lists: Mapping[str, str]) -> tuple[str
     ):
         return SETTINGS, settings_text(lists, others).encode()
     logging.info(f"To train on this split with Ultralytics, give it {found.root / SPLIT_SETTINGS}.")
-    return SPLIT_SETTINGS, settings_text(lists, {"names": dict(enumerate(found.labels))}).encode()
+    others = {"names": dict(enumerate(found.labels)), **_pose_as_written(found)}
+    return SPLIT_SETTINGS, settings_text(lists, others).encode()
+
+
+def _pose_as_written(found: FolderData) -> dict[str, object]:
+    """Describes the keypoints of a folder's own rows, which may have two numbers each or three."""
+    if not found.skeletons:
+        return {}
+    path = find_settings(Survey(found.root, found.context))[0]
+    if path and "kpt_shape" in (stated := _parsed(found.context, path)):
+        return {key: stated[key] for key in _POSE if key in stated}
+    source = next(own.source for _, own in found.entries if any(o.keypoints for o in own.objects))
+    longest = max(len(line.split()) for _, line in found.context.lines(source))
+    count = len(next(iter(found.skeletons.values())).names)
+    return {"kpt_shape": [count, 2 if longest - 5 < 3 * count else 3]}

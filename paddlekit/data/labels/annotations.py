@@ -85,6 +85,9 @@ class Repairs:
     def note(self, action: str, place: object) -> None:
         self._places[action][str(place)] = None
 
+    def places(self, action: str) -> list[str]:
+        return list(self._places.get(action, ()))
+
     def report(self, context: ReadContext) -> None:
         for action, places in self._places.items():
             context.notice(action, places)
@@ -176,9 +179,14 @@ def _fitted(
 
 
 def _fitted_points(points: Keypoints, size: Size, orientation: int) -> Keypoints:
-    """Turns points upright, and keeps those in the image. Tools differ by a pixel on its end."""
+    """Turns points upright, and keeps those in the image."""
     if orientation > 1:
         points = moved_points(points, lambda *at: _upright(np.array(at * 2), orientation, size)[:2])
+    return points_within(points, size)
+
+
+def points_within(points: Keypoints, size: Size) -> Keypoints:
+    """Tools differ by a pixel on where an image ends."""
     return tuple(p for p in points if -1 < p.x < size[0] + 1 and -1 < p.y < size[1] + 1)
 
 

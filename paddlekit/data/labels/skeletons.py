@@ -1,10 +1,10 @@
 """Gives each class of a dataset the skeleton that its files declare and its objects show."""
 
 import collections
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from paddlekit.data.labels.annotations import Annotation
+from paddlekit.data.labels.annotations import Annotation, Object, names_of
 from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.structures.skeleton import Skeleton
 
@@ -29,10 +29,10 @@ def mirror_of(names: Sequence[str], places: object) -> dict[str, str] | None:
 def with_skeletons(found: FolderData, declared: Mapping[str, Skeleton]) -> FolderData:
     """A class has a skeleton only if one of its objects has a point."""
     used = collections.defaultdict[str, dict[str, None]](dict)
-    for _, annotation in found.entries:
-        for item in annotation.objects:
-            for point in item.keypoints:
-                used[item.name][point.name] = None
+    objects = [item for _, own in found.entries for item in own.objects if item.keypoints]
+    # Where no file declares the points' order, the object with the most of them shows it best.
+    for item in sorted(objects, key=lambda item: -len(item.keypoints)):
+        used[item.name].update(dict.fromkeys(point.name for point in item.keypoints))
     skeletons = {}
     for name in (name for name in dict.fromkeys([*found.labels, *used]) if name in used):
         own = declared.get(name, Skeleton(()))
@@ -46,13 +46,32 @@ def with_binary_flags_read(found: FolderData) -> FolderData:
     if not found.skeletons or not all(p.is_hidden for item in objects for p in item.keypoints):
         return found
     found.context.note("Taking the flag 1 for a visible keypoint, since none has 2", [found.root])
-    return found.with_targets(lambda _, annotation: _all_visible(annotation))
+
+    def visible(item: Object) -> Object:
+        return item._replace(keypoints=tuple(p._replace(is_hidden=False) for p in item.keypoints))
+
+    return found.with_targets(lambda _, annotation: _changed(annotation, visible))
 
 
-def _all_visible(annotation: Annotation) -> Annotation:
-    objects = [
-        item._replace(keypoints=tuple(point._replace(is_hidden=False) for point in item.keypoints))
-        for item in annotation.objects
-    ]
-    stored = annotation.as_stored and _all_visible(annotation.as_stored)
+def without_keypoints(found: FolderData) -> FolderData:
+    """Returns the boxes alone. Beside classes with drawn boxes, one with only points is none."""
+    if not found.skeletons:
+        return found
+    drawn = {item.name for _, own in found.entries for item in own.objects if item.has_own_box}
+    lost = found.skeletons.keys() - drawn if drawn else set()
+    if not drawn:
+        found.context.note("Taking a box around each object's keypoints", [found.root])
+    bare = [i for i, own in found.entries if own.objects and lost >= set(names_of(own.objects))]
+    found.context.notice("Not using images that have only points or lines", bare)
+
+    def plain(item: Object) -> Object | None:
+        return None if item.name in lost else item._replace(keypoints=())
+
+    found = found.without(set(bare), found.splits).with_targets(lambda _, own: _changed(own, plain))
+    return replace(found, labels=[n for n in found.labels if n not in lost], skeletons={})
+
+
+def _changed(annotation: Annotation, change: Callable[[Object], Object | None]) -> Annotation:
+    objects = [item for item in map(change, annotation.objects) if item]
+    stored = annotation.as_stored and _changed(annotation.as_stored, change)
     return replace(annotation, objects=objects, as_stored=stored)

@@ -17,8 +17,9 @@ import msgspec
 import numpy as np
 
 from paddlekit.data.context import ReadContext
-from paddlekit.data.labels.annotations import Annotation, Object
+from paddlekit.data.labels.annotations import Annotation, Object, points_within
 from paddlekit.data.labels.folder_data import FolderData, LabelKind
+from paddlekit.data.labels.keypoints import UNNAMED_CLASS
 from paddlekit.data.labels.rasterize import BACKGROUNDS, as_label_maps
 from paddlekit.data.splits.file_facts import ImageFiles
 from paddlekit.data.splits.memory import digests_of
@@ -35,10 +36,12 @@ _RECORD = "unconfirmed_{}.drafts"
 _MOST_SHIFT = 1.0
 
 
-class _Shape(msgspec.Struct, array_like=True):
+class _Shape(msgspec.Struct, array_like=True, omit_defaults=True):
     name: str
     box: tuple[float, float, float, float]
     rings: list[list[float]]
+    points: dict[str, tuple[float, float]] = {}
+    has_own_box: bool = True
 
 
 class _Draft(msgspec.Struct, omit_defaults=True):
@@ -79,7 +82,9 @@ def _draft_of(found: FolderData, target: Any) -> _Draft:
 def _shape_of(item: Object, size: tuple[int, int]) -> _Shape:
     rings = item.segmentation if isinstance(item.segmentation, list) else []
     x1, y1, x2, y2 = np.clip(item.box, 0, (*size, *size)).tolist()
-    return _Shape(item.name.casefold(), (x1, y1, x2, y2), [np.ravel(r).tolist() for r in rings])
+    points = {p.name: (float(p.x), float(p.y)) for p in points_within(item.keypoints, size)}
+    outlines = [np.ravel(ring).tolist() for ring in rings]
+    return _Shape(item.name.casefold(), (x1, y1, x2, y2), outlines, points, item.has_own_box)
 
 
 def record_of(found: FolderData) -> tuple[str, bytes]:
@@ -161,7 +166,10 @@ def _is_unchanged(draft: _Draft, found: FolderData, image: ImageFiles, target: A
     absent = set(draft.classes) - {name.casefold() for name in found.labels}
     ignored = absent if getattr(target, "ignored", ()) else set()
     if draft.shapes is not None and now.shapes is not None:
-        return _same_shapes([s for s in draft.shapes if s.name not in ignored], now.shapes)
+        drafted = [shape for shape in draft.shapes if shape.name not in ignored]
+        if found.format == "deeplabcut":  # which holds nothing but points
+            drafted = [shape for shape in drafted if shape.points]
+        return _same_shapes(drafted, now.shapes, bool(found.skeletons))
     if draft.shapes is not None and now.pixels is not None:
         return now.pixels in _paintings(draft.shapes, image, target.size)
     if draft.pixels is not None and now.pixels is not None:
@@ -188,21 +196,39 @@ def _paintings(
             yield _draft_of(painted, painted.entries[0][1]).pixels
 
 
-def _same_shapes(drafted: list[_Shape], present: list[_Shape]) -> bool:
+def _same_shapes(drafted: list[_Shape], present: list[_Shape], has_points: bool) -> bool:
     """Compares two lists of shapes in any order, as a tool may sort them."""
     if len(drafted) != len(present):
         return False
     boxes, is_free = np.reshape([s.box for s in present], (-1, 4)), np.ones(len(present), bool)
+    is_made_up = np.array([not shape.has_own_box for shape in present], bool)
     for shape in drafted:
-        is_near = is_free & (np.abs(boxes - shape.box).max(axis=1) <= _MOST_SHIFT)
-        twins = (n for n in np.flatnonzero(is_near) if _same_class_and_outline(shape, present[n]))
+        is_near = np.abs(boxes - shape.box).max(axis=1) <= _MOST_SHIFT
+        for place in list(shape.points.values())[:1]:  # a box that nobody drew may be any around it
+            gaps = np.maximum(boxes[:, :2] - place, place - boxes[:, 2:]).max(axis=1)
+            is_near |= (gaps <= _MOST_SHIFT) & (is_made_up | (not shape.has_own_box))
+        twins = (
+            number
+            for number in np.flatnonzero(is_near & is_free)
+            if _same_class_and_outline(shape, present[number])
+            and (not has_points or _same_points(shape, present[number]))
+        )
         if (twin := next(twins, None)) is None:
             return False
         is_free[twin] = False
     return True
 
 
+def _same_points(first: _Shape, second: _Shape) -> bool:
+    if first.points.keys() != second.points.keys():
+        return False
+    shifts = [np.subtract(place, second.points[name]) for name, place in first.points.items()]
+    return bool(np.abs(shifts).max(initial=0) <= _MOST_SHIFT)
+
+
 def _same_class_and_outline(first: _Shape, second: _Shape) -> bool:
+    if second.name == UNNAMED_CLASS and not second.has_own_box:  # the format has no classes
+        return True
     if first.name != second.name or not (first.rings and second.rings):
         return first.name == second.name
     # A tool may start at another corner, repeat the first one, or cut off what is beyond the image.

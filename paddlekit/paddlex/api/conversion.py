@@ -63,7 +63,8 @@ def dataset_conversion(
             f"No image in {pics} has a JSON file of its name in {anns}. Check the paths."
         )
     context.notice("Not using images without a JSON file", [i for i in images if not images[i]])
-    drawings = tool.drawings(context, pairs)
+    # PaddleX's converters know no keypoints.
+    drawings = [dataclasses.replace(one, points=[]) for one in tool.drawings(context, pairs)]
     found = assemble(context, Path(pics), tool, drawings, None, WRITERS[target].kinds[0])
     found = _with_box_masks(found) if target == "coco" else found
     write_dataset(found, WRITERS[target], Path(save_dir), keep_splits=False)

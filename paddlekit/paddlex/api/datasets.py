@@ -122,7 +122,7 @@ class CocoDetection(DetectionDataset):
     ) -> None:
         self.root = Path(data_dir)
         locate = functools.partial(find_listed_file, self.root)
-        context = ReadContext(encoding, resized_if_unclear="no")
+        context = ReadContext(encoding, resized_if_unclear="no", wants_keypoints=False)
         entries, ids, families, _ = read_coco(context, Path(ann_file), locate)
         loading = num_workers, buffer_size, parallel_method, shuffle
         super().__init__(entries, list(ids), transforms, *loading, category_ids=ids)

@@ -59,7 +59,8 @@ def labels_in(
         search = Search(Survey(folder, ReadContext(encoding)), FORMATS, LabelKind.OBJECTS)
         if not (format or search.shapes):
             return None
-        found = read_folder(folder, LabelKind.OBJECTS, format, ReadContext(encoding, pairs=False))
+        context = ReadContext(encoding, pairs=False, wants_keypoints=False)
+        found = read_folder(folder, LabelKind.OBJECTS, format, context)
     return with_drafts_marked(without_classes(found, unlabelled_classes(found)))
 
 

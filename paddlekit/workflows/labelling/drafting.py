@@ -66,7 +66,8 @@ def label(
         images: A folder, a file or a pattern. For SAM, a labelled folder in any format.
         save_dir: Where to write. An image that has a label there is left out, so a second call
             drafts the next ones.
-        to: 'labelme', 'cvat', 'labelstudio', 'coco', 'voc', 'yolo', 'dota', 'masks' or 'folders'.
+        to: 'labelme', 'cvat', 'labelstudio', 'coco', 'voc', 'yolo', 'dota', 'masks', 'folders'
+            or 'deeplabcut'.
         most: Keep only this many images, the most worth correcting.
         score_threshold: The lowest score that is kept, or 'model' for the model's own thresholds.
             A classifier and a segmenter label everything, whatever it is.

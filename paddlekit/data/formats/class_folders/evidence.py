@@ -230,8 +230,9 @@ def _refuse_points(tables: Sequence[Table]) -> None:
     for table in tables:
         if has_points(table) and not class_columns(table):
             raise DataError(
-                f"{table.path} holds keypoints, and no task learns those. For classes, add a "
-                f"column `label`. {_FOLDERS_DECIDE}"
+                f"{table.path} holds keypoints, which are read from a table only with "
+                "DeepLabCut's rows `scorer`, `bodyparts` and `coords` above them. For classes, "
+                f"add a column `label`. {_FOLDERS_DECIDE}"
             )
 
 
