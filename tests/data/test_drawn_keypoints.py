@@ -78,6 +78,17 @@ def test_a_stray_point_makes_no_keypoints():
     assert read(wants=True).skeletons["dog"].names == ("a",)
 
 
+def test_things_that_are_counted_within_a_box_are_not_its_keypoints():
+    labelme(*([LEFT, *(point("cell", 5 + n, 5) for n in range(count))] for count in (2, 3, 5)))
+    assert not read().skeletons
+    assert [name for name, _ in poses(read(wants=True))["0"]] == ["dog", "cell", "cell"]
+
+
+def test_an_object_that_is_added_to_drafts_has_their_class():
+    labelme([point("a", 5, 5, 0, keypoint_of="dog"), point("a", 7, 7, 1), point("b", 9, 9, 1)])
+    assert [name for name, _ in poses(read())["0"]] == ["dog", "dog"]
+
+
 def test_a_name_that_slipped_in_twice(caplog):
     sound = [point("a", 5, 5), point("b", 9, 9)]
     labelme([point("a", 5, 5), point("a", 9, 9)], *[sound] * 10)

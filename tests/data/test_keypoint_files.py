@@ -23,10 +23,11 @@ POSE = {"nose": (20, 30), "tail": (40.5, 50, True)}
 
 @pytest.mark.parametrize("lines", [[[1, 2]], [[0, 1]], [["nose", "tail"]], [[1.0, 2.0]]])
 def test_a_skeleton_is_read_however_it_counts(lines):
-    coco(BOTH, skeleton=lines, sigmas=[0.03, 0.1])
+    coco(BOTH, skeleton=lines, sigmas=[0.03, 0.1], flip_idx=[1.0, 0.0])
     found = read()
     assert poses(found) == {"a": [("mouse", POSE)]}
     assert found.skeletons["mouse"].edges == (("nose", "tail"),)
+    assert found.skeletons["mouse"].flip_indices == [1, 0]
     assert found.skeletons["mouse"].sigmas == {"nose": 0.03, "tail": 0.1}
 
 
@@ -289,6 +290,8 @@ def test_a_missing_frame_is_not_taken_from_another_video():
         ("x.csv", TITLES + "a.png,1,2,three,4", "line 4: 'three' is no number"),
         ("x.csv", TITLES + "a.png,1,2,3", "line 4 has 4 cells"),
         ("x.csv", TITLES + "a.png,1,5,2,5,3,5,4,5", "line 4 has 9 cells"),
+        ("labeled-data/CollectedData_me.csv", "scorer,me,me", "must start with the rows"),
+        ("x.csv", TITLES.replace("\nbody", "\nanimals,a,a,b,b\nbody"), "must start with the rows"),
         ("x.csv", TITLES + "a.png,,,,", "labels no point"),
         ("x.csv", TITLES + "".join(f"{n}.png,9,9,150,9\n" for n in "abc"), "3 of 6 keypoints"),
     ],

@@ -28,10 +28,12 @@ from paddlekit.errors import DataError
 from paddlekit.io.text.markup import load_yaml
 from paddlekit.structures.skeleton import Skeleton
 
-_TITLE = re.compile(r'(?im)^"?(scorer|individuals|bodyparts|coords)"? *([,;\t|])')
+_TITLES = "scorer", "individuals", "bodyparts", "coords"
+_TITLE = re.compile(rf'(?im)^"?({"|".join(_TITLES)})"? *([,;\t|])')
 _OF_A_MODEL = re.compile(r'(?im)^"?coords\b.*\blikelihood\b')
 _HEAD_BYTES = 1 << 20  # the titles of many animals with many points are long
 _MAX_BYTES = 1 << 30
+_TABLE = "CollectedData"  # how the name of a table of labels starts
 _COPIES = "training-datasets"  # where DeepLabCut joins the videos' tables, as they once were
 
 
@@ -51,6 +53,17 @@ def _start(path: Path) -> str:
     text = head(path, _HEAD_BYTES)
     titles = {match[1].lower() for match in _TITLE.finditer(text)}
     return text if {"bodyparts", "coords"} <= titles else ""
+
+
+def _is_among_frames(table: Path) -> bool:
+    return FRAMES in table.parts or table.with_name(FRAMES).is_dir()
+
+
+def _untitled(path: Path) -> DataError:
+    return DataError(
+        f"{path} must start with the rows `scorer`, `individuals` if there are several, "
+        "`bodyparts` and `coords`. Repair it, or save the labels again in DeepLabCut."
+    )
 
 
 def _individuals(
@@ -112,9 +125,13 @@ def _read_table(
     rows = numbered_rows(text, first_title[2] if first_title else ",", path)
     titles: dict[str, list[str]] = {}
     for _, cells in rows:
+        if titles.keys() & _TITLES and cells[0].lower() not in _TITLES:
+            raise _untitled(path)
         titles[cells[0].lower()] = cells
         if "coords" in titles:
             break
+    if not titles.keys() >= {"bodyparts", "coords"}:
+        raise _untitled(path)
     individuals = _individuals(titles, path, repairs)
     for who, points in individuals.items():
         names[_class_of(who, individuals)].update(dict.fromkeys(point.name for point in points))
@@ -172,7 +189,7 @@ def _skeleton(names: Sequence[str], lines: object) -> Skeleton:
 def _current(survey: Survey, tables: list[Path], scorer: object) -> list[Path]:
     """Leaves out the joined copies, and other people's tables beside the project's scorer's."""
     own = [path for path in tables if _COPIES not in path.relative_to(survey.root).parts] or tables
-    scored = {path.parent: path for path in own if path.stem == f"CollectedData_{scorer}"}
+    scored = {path.parent: path for path in own if path.stem == f"{_TABLE}_{scorer}"}
     others = [path for path in own if scored.get(path.parent, path) != path]
     others = [path for path in others if path.parent.parent.name == FRAMES]
     survey.context.notice(f"Not using tables of other scorers than {CONFIG}'s", others)
@@ -229,14 +246,19 @@ class DeepLabCut(Format):
 
     def evidence(self, search: Search) -> Evidence | None:
         survey = search.survey
-        starts = {path: text for path in survey.files(".csv", ".tsv") if (text := _start(path))}
+        starts = {
+            path: text
+            for path in survey.files(".csv", ".tsv")
+            # A damaged table must not leave the videos' folders to be taken for classes.
+            if (text := _start(path)) or (path.stem.startswith(_TABLE) and _is_among_frames(path))
+        }
         predicted = [path for path, text in starts.items() if _OF_A_MODEL.search(text)]
         tables = [path for path in starts if path not in predicted]
         folders = {path.parent for path in tables}
         binary = [
             path
             for path in survey.files(".h5")
-            if path.stem.startswith("CollectedData")
+            if path.stem.startswith(_TABLE)
             and path.parent not in folders
             and not (tables and _COPIES in path.parts)
         ]

@@ -42,8 +42,9 @@ class _Sheet:
 
 
 class _Evidence(NamedTuple):
-    free: set[str]  # the names of points that lie in no box, as a rule
+    free: set[str]  # the names of points that are no part of a box, as a rule
     held_by: collections.Counter[tuple[str, str]]  # how often each class holds each point
+    unnamed: str  # the class of an object whose points don't name one
     lacks_boxes: bool  # most labelled images have none
 
 
@@ -63,7 +64,7 @@ def with_keypoints(context: ReadContext, drawings: Sequence[Drawing]) -> list[Dr
     for sheet in sheets:
         _place_groups(sheet, evidence)
         _place_loose(sheet, evidence, repairs)
-    sheets = _with_free_points_placed(context, sheets)
+    sheets = _with_free_points_placed(context, sheets, evidence.unnamed)
     held = [points for sheet in sheets for points in sheet.holders.points.values()]
     listed = _usually_repeated([*held, *(own for sheet in sheets for _, own in sheet.figures)])
     found = [_drawing(sheet, listed, repairs) for sheet in sheets]
@@ -109,15 +110,28 @@ def _marks(drawing: Drawing, lists: set[str], repairs: Repairs) -> list[Mark]:
 
 def _evidence(sheets: Sequence[_Sheet]) -> _Evidence:
     held_by, balance = collections.Counter[tuple[str, str]](), collections.Counter[str]()
-    for sheet in (sheet for sheet in sheets if sheet.holders):
-        for mark in sheet.marks:
-            classes = {sheet.holders.name(n) for n in sheet.holders.around(mark.point)}
+    counts = collections.defaultdict[str, collections.Counter[Hashable]](collections.Counter)
+    for number, sheet in enumerate(sheets):
+        for mark in sheet.marks if sheet.holders else ():
+            around = sheet.holders.in_group(mark.group) or sheet.holders.around(mark.point)
+            if len(around) == 1 and mark.group is None and mark.owner is None:
+                counts[mark.point.name][number, min(around)] += 1
+            classes = {sheet.holders.name(n) for n in around}
             held_by.update((name, mark.point.name) for name in classes)
             balance[mark.point.name] += 1 if classes else -1
     names = {mark.point.name for sheet in sheets for mark in sheet.marks}
+    owners = {mark.owner for sheet in sheets for mark in sheet.marks if mark.owner}
+    unnamed = owners.pop() if len(owners) == 1 else UNNAMED_CLASS  # a person has added to drafts
     bare = [not sheet.holders for sheet in sheets if sheet.marks or sheet.holders]
     free = {name for name in names if name not in balance or balance[name] < 0}
-    return _Evidence(free, held_by, 2 * sum(bare) > len(bare))
+    free.update(name for name, own in counts.items() if _are_counted(list(own.values())))
+    return _Evidence(free, held_by, unnamed, 2 * sum(bare) > len(bare))
+
+
+def _are_counted(counts: list[int]) -> bool:
+    """Tells from how many of them each box holds whether points are things, as cells in a dish."""
+    usual = collections.Counter(counts).most_common(1)[0][1]
+    return 2 * counts.count(1) < len(counts) and 2 * usual <= len(counts)
 
 
 def _pass_over_free_points(
@@ -168,7 +182,7 @@ def _place_groups(sheet: _Sheet, evidence: _Evidence) -> None:
             continue
         stands_alone = is_free or (evidence.lacks_boxes and not sheet.holders)
         if owner or (stands_alone and (is_whole or len(set(names)) > 1)):
-            sheet.figures.append((owner or UNNAMED_CLASS, points))
+            sheet.figures.append((owner or evidence.unnamed, points))
         else:
             sheet.marks += marks
 
@@ -186,7 +200,9 @@ def _place_loose(sheet: _Sheet, evidence: _Evidence, repairs: Repairs) -> None:
         repairs.note("Dropped keypoints that lie in several boxes, and need a group", sheet.place)
 
 
-def _with_free_points_placed(context: ReadContext, sheets: list[_Sheet]) -> list[_Sheet]:
+def _with_free_points_placed(
+    context: ReadContext, sheets: list[_Sheet], unnamed: str
+) -> list[_Sheet]:
     """An image's points are one object, unless their names repeat, as where things are counted."""
     names = [[mark.point.name for mark in sheet.marks] for sheet in sheets]
     repeats = [len(set(own)) < len(own) for own in names]
@@ -200,7 +216,7 @@ def _with_free_points_placed(context: ReadContext, sheets: list[_Sheet]) -> list
             unclear.append(sheet.drawing.image)
             continue
         elif points:
-            sheet.figures.append((UNNAMED_CLASS, points))
+            sheet.figures.append((unnamed, points))
         kept.append(sheet)
     context.notice(
         "Not using images in which two keypoints have the same name",

@@ -240,7 +240,7 @@ class LabelStudio(ExportTool[list[_Task]]):
                 results = max(reversed(done), key=_precedence)["result"]
                 drawing = _drawing(results, image, source)
                 is_drawn = drawing.shapes or drawing.points
-                if is_drawn and any(result.get("image_rotation") for result in results):
+                if is_drawn and any(float(result.get("image_rotation") or 0) for result in results):
                     turned.append(image)
                 else:
                     drawings.append(drawing)

@@ -50,6 +50,9 @@ class Holders:
     def name(self, number: int) -> str:
         return self._shapes[number][0].name
 
+    def in_group(self, group: Hashable) -> set[int]:
+        return set(self._by_group.get(group, ()))
+
     def around(self, point: Keypoint, margin: float = _MARGIN) -> set[int]:
         place = np.array([point.x, point.y])
         gaps = np.maximum(self._boxes[:, :2] - place, place - self._boxes[:, 2:]).max(axis=1)

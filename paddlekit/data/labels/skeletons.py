@@ -22,7 +22,10 @@ def mirror_of(names: Sequence[str], places: object) -> dict[str, str] | None:
     if not isinstance(places, list) or len(places) != len(names):
         return None
     known = {str(number): name for number, name in enumerate(names)}
-    mirror = {name: known.get(str(place), "") for name, place in zip(names, places, strict=True)}
+    mirror = {
+        name: known.get(str(place).removesuffix(".0"), "")
+        for name, place in zip(names, places, strict=True)
+    }
     return mirror if all(mirror.get(other) == name for name, other in mirror.items()) else None
 
 
