@@ -138,7 +138,7 @@ def _pass_over_free_points(
     context: ReadContext, sheets: Sequence[_Sheet], evidence: _Evidence
 ) -> None:
     """In a folder of boxes, points that lie beside them are no objects unless the file says so."""
-    sources = {}
+    sources = dict[object, None]()
     for sheet in sheets:
         groups = {group for _, group in sheet.drawing.shapes} | {
             mark.group for mark in sheet.marks if mark.point.name not in evidence.free

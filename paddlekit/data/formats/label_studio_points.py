@@ -55,7 +55,7 @@ def add_point(drawing: Drawing, result: _Result, labels: list[str] | None, links
     """`labels` are those that a separate control gave the region."""
     value, name, place = result.get("value", {}), None, None
     with contextlib.suppress(LookupError, TypeError, ValueError):  # most readings need no point
-        (name,) = value.get(result["type"]) or labels or ()
+        (name,) = value.get(result["type"]) or labels or [None]
         stated = shapes.stated_size(result.get("original_width"), result.get("original_height"))
         drawing.size = drawing.size or stated
         size = drawing.size or size_and_orientation(drawing.image)[0]

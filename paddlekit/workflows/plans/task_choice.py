@@ -86,7 +86,7 @@ def choose_task(
         found = task.data.read(request.data, format, context)
     elif family:
         task = task_of(family.model)
-        found = task.data.read_for_model(request.data, format, context)
+        found = task.data.read_for_model(request.data, format, task.data.informed(context))
         if found.kind is not task.data.kind:
             raise UsageError(
                 f"{family.name} is a {task.model_type}, but {found.root} was read as data for a "
