@@ -50,7 +50,7 @@ def open_backend(
         raise UsageError(f"An end-to-end export runs in 'onnxruntime', not in {backend!r}.")
     if backend == "paddle" and card.kind == "onnx":
         raise UsageError(f"{folder} is an ONNX export. Choose 'onnxruntime' or 'openvino'.")
-    if card.kind not in (("paddle", "paddlex") if backend == "paddle" else ("onnx",)):
+    if card.kind not in (("paddle", "paddlex", "foreign") if backend == "paddle" else ("onnx",)):
         with workspaces.scratch() as scratch:
             convert(folder, converted := scratch / "model", backend)
             return open_pipeline(converted, backend, options).runner

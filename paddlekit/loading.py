@@ -16,7 +16,7 @@ from paddlekit.options.find import Find, wanted_in
 from paddlekit.paddlex.models import Model
 from paddlekit.runtime import checks, logging, stack
 from paddlekit.runtime.names import SamSize
-from paddlekit.stored.folder import BEST_MODEL, CARD, open_model_folder
+from paddlekit.stored.folder import BEST_MODEL, CARD, is_model_folder, open_model_folder
 
 FINDER = "OWLViT"
 """The name of the model that finds objects by words or by examples."""
@@ -68,7 +68,7 @@ def names_a_model(place: PathLike) -> bool:
     if finds_by_name(place) or path.suffix == ".onnx" or path.name == CARD:
         return True
     if path.is_dir():
-        return (path / CARD).exists() or (path / BEST_MODEL).is_dir()
+        return is_model_folder(path) or (path / BEST_MODEL).is_dir()
     return os.fspath(place).casefold() in map(str.casefold, tasks.published_names())
 
 
@@ -141,7 +141,7 @@ def _fix_shape(folder: Path, decoder: Decoder, shape: Sequence[int]) -> None:
     card = decoder.card
     if not isinstance(shape, list | tuple) or len(shape) != 2:
         raise UsageError(f"fixed_input_shape must be [width, height], not {shape!r}.")
-    if card.kind == "paddlex" and card.fixed_input_shape not in (None, list(shape)):
+    if card.kind in ("paddlex", "foreign") and card.fixed_input_shape not in (None, list(shape)):
         raise UsageError(f"{folder} was exported for {card.fixed_input_shape}, and takes no other.")
     shape = [checks.whole_number("A side", side) for side in shape]
     if card.recipe.get("tile") and card.transforms and not card.is_end_to_end:

@@ -20,6 +20,7 @@ from paddlekit.runtime import checks, logging
 from paddlekit.stored import checksums
 from paddlekit.stored import folder as files
 from paddlekit.stored.card import FORMAT_VERSION, ModelCard, is_file_name
+from paddlekit.stored.foreign.programs import OLD_SUFFIX
 
 WriteProgram = Callable[[Path, ModelCard], None]
 
@@ -32,11 +33,17 @@ def onnx_file_name(name: str | None) -> str:
 
 
 def copying(source: Path, program: str) -> WriteProgram:
-    """A program writer for an earlier Paddle export."""
+    """A program writer for an earlier Paddle export, which may be another tool's."""
+    is_old = program.endswith(OLD_SUFFIX)
 
     def write(folder: Path, card: ModelCard) -> None:
-        checksums.copy_verified(source / program, folder / files.PROGRAM)
-        checksums.copy_verified(source / files.PROGRAM_WEIGHTS, folder / files.PROGRAM_WEIGHTS)
+        if is_old and card.kind != "onnx":
+            raise UsageError(
+                f"{source} is in Paddle 2's format. It predicts as it is, or converts to ONNX."
+            )
+        name = onnx_converter.OLD_PROGRAM if is_old else files.PROGRAM
+        checksums.copy_verified(source / program, folder / name)
+        checksums.copy_verified(source / files.weights_of(program), folder / files.PROGRAM_WEIGHTS)
 
     return write
 

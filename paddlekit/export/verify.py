@@ -16,7 +16,8 @@ def _probe_batches(decoder: Decoder, size: tuple[int, int]) -> Iterator[np.ndarr
     # The first size comes again at the end: some faults show only after the size has changed.
     second = size if card.fixed_input_shape else other_size(size)
     for count, batch_size in ((1, size), (2, second), (3, size)):
-        yield probe_batch(1 if decoder.takes_one_image else count, batch_size, card.input_channel)
+        is_alone = decoder.takes_one_image or card.takes_one_image
+        yield probe_batch(1 if is_alone else count, batch_size, card.input_channel)
 
 
 def verify(decoder: Decoder, size: tuple[int, int], reference: Runner, exported: Runner) -> None:

@@ -11,6 +11,7 @@ from typing_extensions import Self
 
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import ModelError
+from paddlekit.inference.logits import log_of
 from paddlekit.inference.result import Result, paddlex_entries
 from paddlekit.io.maps.geo import Coverage
 from paddlekit.preprocessing.base import Chain
@@ -21,7 +22,7 @@ from paddlekit.structures.fields import Field
 from paddlekit.structures.sample import Instances, Sample, stack_images
 
 Outputs = list[np.ndarray]  # the network's outputs, for a batch or for one image
-Runner = Callable[..., Outputs]  # takes NCHW images; one of PaddleX's detectors also their sizes
+Runner = Callable[..., Outputs]  # takes NCHW images; another tool's detector also their sizes
 Threshold = float | Literal["model"] | None
 
 USUAL_THRESHOLD = 0.5  # for a model that was never evaluated
@@ -132,6 +133,10 @@ class Decoder:
 
     def run(self, runner: Runner, samples: list[Sample]) -> Outputs:
         return runner(stack_images(samples))
+
+    def logits(self, outputs: Outputs) -> np.ndarray:
+        """What a batch's outputs were before their last activation, for a student to learn."""
+        return log_of(outputs[-1])
 
     def result(self, outputs: Outputs, sample: Sample, score_map: bool = False) -> Result:
         """One image's result with all its rows. A segmenter adds its `score_map` if asked."""

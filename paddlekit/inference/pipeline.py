@@ -25,6 +25,7 @@ from paddlekit.inference.evaluator import Scored, Scores, evaluator_for
 from paddlekit.inference.result import Result, with_source
 from paddlekit.inference.scales import LEAST_TILE, MARGINS_IN_A_TILE, announce_tiles, windows_to_try
 from paddlekit.inference.stored_details import with_files
+from paddlekit.inference.unnamed_classes import lacks_names, matched_by_ids
 from paddlekit.io.imaging.images import ImageSource, own_path, read_image, source_name
 from paddlekit.io.maps import geo
 from paddlekit.preprocessing.base import Chain, global_rng
@@ -236,7 +237,7 @@ class Pipeline:
         by_shape: dict[object, list[int]] = collections.defaultdict(list)
         for position, sample in enumerate(samples):
             self._check_shape(sample)
-            is_alone = self.decoder.takes_one_image
+            is_alone = self.decoder.takes_one_image or self.card.takes_one_image
             by_shape[position if is_alone else sample.image.shape].append(position)
         found = {}
         for positions in self._batches(by_shape.values(), samples):
@@ -298,6 +299,8 @@ class Pipeline:
         dataset = self.suited(dataset)
         if (labels := self.decoder.dataset_labels) is not None:
             return dataset.with_labels([*labels, *dataset.unlearned])
+        if lacks_names(self.card):
+            return matched_by_ids(dataset, self.card)
         check_class_count(dataset, self.decoder)
         return dataset
 

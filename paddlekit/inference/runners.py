@@ -19,6 +19,7 @@ from paddlekit.runtime.threads import ForkSafeLock, between_forks, on_steady_thr
 from paddlekit.stored import checksums
 from paddlekit.stored import folder as files
 from paddlekit.stored.card import METADATA_KEY, ModelCard
+from paddlekit.stored.foreign.programs import SIZE_INPUTS, has_control_flow
 
 # With the first two, Paddle 3.3 crashes on LeakyReLU, rejects `interpolate`, and pools wrongly once
 # the input size has changed. With the third, it silently gives other rotated boxes.
@@ -95,6 +96,21 @@ def _loading(path: Path) -> Iterator[None]:
         ) from error
 
 
+def _image_among(inputs: list[str]) -> str:
+    return next(name for name in inputs if name not in SIZE_INPUTS)
+
+
+def _feeds(
+    inputs: list[str], images: np.ndarray, sizes: dict[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """Another tool's detector may take sizes too. Those not given are of an image left as it is."""
+    if len(inputs) == 1:
+        return {inputs[0]: images}
+    shapes = np.tile(np.array(images.shape[2:], np.float32), (len(images), 1))
+    known = {"im_shape": shapes, "scale_factor": np.ones_like(shapes), **sizes}
+    return {name: known.get(name, images) for name in inputs}
+
+
 class OnnxRunner:
     def __init__(
         self, path: Path, options: RunnerOptions, constants: dict[str, np.ndarray] | None = None
@@ -129,13 +145,14 @@ class OnnxRunner:
         self.uses_tensorrt = _TENSORRT in active
         if options.gpu_id is not None and len(active) == 1:
             _note_cpu(options, builds.why_onnxruntime_has_no_gpu)
-        self.input_name = self._session.get_inputs()[0].name
+        self._input_names = [own.name for own in self._session.get_inputs()]
+        self.input_name = _image_among(self._input_names)
         self.output_names = [output.name for output in self._session.get_outputs()]
         self.card_text = self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
 
-    def __call__(self, images: np.ndarray) -> Outputs:
+    def __call__(self, images: np.ndarray, **sizes: np.ndarray) -> Outputs:
         with between_forks():
-            return self._session.run(None, {self.input_name: images})
+            return self._session.run(None, _feeds(self._input_names, images, sizes))
 
 
 class EndToEndRunner(OnnxRunner):
@@ -148,7 +165,7 @@ class EndToEndRunner(OnnxRunner):
         off = np.zeros(1, np.int64)
         super().__init__(path, options, {THRESHOLDS: np.zeros(classes, np.float32), TILING: off})
 
-    def __call__(self, images: np.ndarray) -> Outputs:
+    def __call__(self, images: np.ndarray, **sizes: np.ndarray) -> Outputs:
         if images.ndim != 3:
             raise UsageError("This needs the network alone. Give a checkpoint or a plain export.")
         return super().__call__(images)
@@ -164,38 +181,45 @@ class OpenVinoRunner:
             "INFERENCE_NUM_THREADS": options.thread_count,
         }
         with _loading(path):
-            self._request = core.compile_model(str(path), "CPU", settings).create_infer_request()
+            compiled = core.compile_model(str(path), "CPU", settings)
+            self._request = compiled.create_infer_request()
+        self._input_names = [own.any_name for own in compiled.inputs]
 
-    def __call__(self, images: np.ndarray) -> Outputs:
+    def __call__(self, images: np.ndarray, **sizes: np.ndarray) -> Outputs:
         with between_forks(), self._lock:
-            return list(self._request.infer([images]).to_tuple())
+            return list(self._request.infer(_feeds(self._input_names, images, sizes)).to_tuple())
 
 
 class PaddleRunner:
     def __init__(self, folder: Path, options: RunnerOptions, program: str = files.PROGRAM) -> None:
         is_paddlex = program == files.PADDLEX_PROGRAM
-        weights = files.PADDLEX_WEIGHTS if is_paddlex else files.PROGRAM_WEIGHTS
+        weights, is_json = files.weights_of(program), program.endswith(".json")
         inference = stack.import_paddle().inference
         gpu_id = paddle_gpu(options)
         # The old format's oneDNN passes fail without the faulty ones, and pool wrongly with them.
-        use_onednn = options.use_onednn and not is_paddlex and builds.has_onednn()
+        # So Paddle 2's programs are translated to the new format, unless that would break a loop.
+        is_translated = not (is_json or is_paddlex or has_control_flow(folder / program))
+        use_onednn = options.use_onednn and (is_json or is_translated) and builds.has_onednn()
         # Paddle Inference hands only programs of the old format to TensorRT.
         self.uses_tensorrt = (
-            options.use_trt and gpu_id is not None and is_paddlex and builds.has_tensorrt()
+            options.use_trt and gpu_id is not None and not is_json and builds.has_tensorrt()
         )
         options = replace(options, gpu_id=gpu_id, use_onednn=use_onednn, use_trt=self.uses_tensorrt)
         with _loading(folder), contextlib.ExitStack() as copies:
             place = copies.enter_context(native_paths.readable(folder, [program, weights]))
             path = place / program
-            if not is_paddlex:
+            if is_json:
                 version, on_gpu = stack.import_paddle().__version__, gpu_id is not None
                 path = copies.enter_context(saved_programs.fitted(path, version, on_gpu))
             config = inference.Config(str(path), str(place / weights))
             self._configure(config, options)
+            if is_translated and gpu_id is None:
+                config.enable_new_ir()
+                config.enable_new_executor()
             self._predictor = on_steady_thread(lambda: inference.create_predictor(config))
         self._threads = options.thread_count
         self._input_names = self._predictor.get_input_names()
-        self.input_name = self._input_names[0]
+        self.input_name = _image_among(self._input_names)
         self.output_names = self._predictor.get_output_names()
 
     @staticmethod
@@ -217,10 +241,16 @@ class PaddleRunner:
         for name in FAULTY_PASSES:
             config.delete_pass(name)
 
-    def __call__(self, *inputs: np.ndarray) -> Outputs:
+    def __call__(self, images: np.ndarray, *more: np.ndarray, **sizes: np.ndarray) -> Outputs:
+        """PaddleX 1.3's detectors take `more` inputs, in their order."""
+        names = self._input_names
+        feeds = (
+            dict(zip(names, (images, *more), strict=True)) if more else _feeds(names, images, sizes)
+        )
+
         def run() -> Outputs:
             cpu.set_onednn_threads(self._threads)
-            for name, array in zip(self._input_names, inputs, strict=True):
+            for name, array in feeds.items():
                 self._predictor.get_input_handle(name).copy_from_cpu(array)
             self._predictor.run()
             return [self._predictor.get_output_handle(n).copy_to_cpu() for n in self.output_names]

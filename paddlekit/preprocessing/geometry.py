@@ -84,7 +84,7 @@ def fill_colour(fill: Sequence[float], channels: int) -> Sequence[float]:
     return fill if len(fill) == channels else [float(np.mean(fill))] * channels
 
 
-def _check_size(sample: Sample, size: Size) -> None:
+def check_size(sample: Sample, size: Size) -> None:
     if size[0] * size[1] > MAX_PIXELS // 4:
         raise DataError(
             f"Resizing {sample.size} to {size} is over the limit of {MAX_PIXELS // 4:,} pixels. "
@@ -94,14 +94,14 @@ def _check_size(sample: Sample, size: Size) -> None:
 
 def resize_smoothly(sample: Sample, size: Size, interp: str) -> Sample:
     """Resize with Pillow. 8 bits stay 8 bits, as that rounding moves DETR's boxes by a pixel."""
-    _check_size(sample, size)
+    check_size(sample, size)
     image = strips.resized_by_pillow(sample.image, size, PILLOW_FILTERS[interp])
     matrix = affine(size[0] / sample.size[0], size[1] / sample.size[1])
     return _moved(sample, image, matrix, lambda plane, fill: _warp(plane, matrix, size, fill))
 
 
 def resize(sample: Sample, size: Size, method: int = cv2.INTER_LINEAR) -> Sample:
-    _check_size(sample, size)
+    check_size(sample, size)
     # Channels are resized apart, so reversing them can wait until there may be fewer pixels.
     order = -1 if sample.image.strides[2] < 0 else 1
     if strips.suits(image := sample.image[..., ::order], size, method):
@@ -241,6 +241,12 @@ def to_source(sample: Sample) -> np.ndarray:
             "evaluation and prediction, resize and pad with paddlekit's transforms."
         )
     return np.linalg.inv(sample.from_source)
+
+
+def content_end(sample: Sample) -> np.ndarray:
+    """Where the decoded image's far corner lies in the transformed one. Padding may follow it."""
+    whole = np.array([[0, 0, *sample.source_size]])
+    return np.rint(corners(whole, sample.from_source)[0, 2]).astype(int)
 
 
 def boxes_to_source(sample: Sample, boxes: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from paddlekit.errors import ModelError, UsageError
+from paddlekit.preprocessing import foreign
 from paddlekit.preprocessing.base import Arrange, Chain, Transform, step_name
 from paddlekit.runtime import checks
 from paddlekit.stored.card import ModelCard
@@ -33,14 +34,14 @@ class TransformSet:
         """Return the entries for model.yml. A user's own step is recorded by name only."""
         return [
             {step_name(step): step.arguments()}
-            if isinstance(step, Transform) and type(step) in self.steps
+            if isinstance(step, Transform) and type(step) in (*self.steps, *foreign.STEPS)
             else {USERS_STEP: {"name": step_name(step)}}
             for step in transforms.transforms
             if not isinstance(step, Arrange)
         ]
 
     def build(self, entries: Entries, to_rgb: bool) -> Chain:
-        known, steps = {step.__name__: step for step in self.steps}, []
+        known, steps = {step.__name__: step for step in (*self.steps, *foreign.STEPS)}, []
         for entry in entries:
             if not isinstance(entry, dict) or len(entry) != 1:
                 raise ModelError(f"A transform's entry must be {{name: arguments}}, not {entry!r}.")
@@ -89,6 +90,7 @@ class TransformSet:
 def letterboxed(entries: Entries, shape: list[int], **padding: object) -> Entries:
     """Replace the steps in `entries` that set the size with a resize and a padding to `shape`."""
     sizing = {"Resize", "ResizeByShort", "CubicResizeByShort", "ResizeByLong", "Padding"}
+    sizing |= {step.__name__ for step in foreign.STEPS}
     smooth = next((entry["SmoothResize"] for entry in entries if "SmoothResize" in entry), None)
     if smooth:  # whose models never saw padding
         resize = {"SmoothResize": {**smooth, "size": list(shape)}}

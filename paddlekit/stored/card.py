@@ -14,6 +14,7 @@ from paddlekit.io.text.encodings import read_text
 from paddlekit.io.text.markup import load_yaml
 from paddlekit.io.text.plain import to_plain
 from paddlekit.stored import image_records, limits
+from paddlekit.stored.foreign import reading
 from paddlekit.stored.image_records import ImageRecord
 from paddlekit.stored.paths import holds_path
 from paddlekit.stored.pixels import Pixels
@@ -118,19 +119,28 @@ class ModelCard:
     # An export's files hold neither of those. They say only where its run's val split came from.
     val_split: Literal["drawn", "given"] | None = None
     checksums: dict[str, str] = field(default_factory=dict, compare=False)  # by file name
-    format_version: int = FORMAT_VERSION  # 0 for a file that PaddleX wrote
+    format_version: int = FORMAT_VERSION  # 0 for a file that another tool wrote
+    written_by: str | None = None  # the tool that made the model, unless that is PaddleX 1.3
     folder: str | None = field(default=None, compare=False)  # where it was read; never stored
 
     @property
     def kind(self) -> str:
-        """The folder's kind: 'checkpoint', 'paddle', 'onnx', or 'paddlex' (PaddleX's export)."""
-        if self.format_version == 0:
+        """The folder's kind: 'checkpoint', 'paddle' or 'onnx', or an export of another tool.
+
+        That is 'paddlex' for PaddleX 1.3's, and 'foreign' for any other.
+        """
+        if self.format_version == 0 and not self.written_by:
             return "paddlex" if self.status in ("Infer", "Quant") else "checkpoint"
         return self.export.get("format", "checkpoint")
 
     @property
     def is_end_to_end(self) -> bool:
         return bool(self.export.get("end_to_end"))
+
+    @property
+    def takes_one_image(self) -> bool:
+        """Whether the network was exported for batches of one."""
+        return bool(self.variant.get("one_image"))
 
     @property
     def takes_pairs(self) -> bool | None:
@@ -275,13 +285,18 @@ class ModelCard:
 
     @classmethod
     def read(cls, folder: Path) -> "ModelCard":
-        return cls.from_file(folder / FILE_NAME)
+        """Read the folder's model.yml, or else what another tool wrote in its place."""
+        own = folder / FILE_NAME
+        return cls.from_file(own if own.exists() else reading.description_in(folder) or own)
 
     @classmethod
     def from_file(cls, path: Path, text: str | None = None) -> "ModelCard":
         """Read a card from `path`, or from `text` if that came out of an ONNX file there."""
         try:
-            card = cls._from_dict(_parsed(text or read_text(path, MAX_BYTES)), path)
+            content = text or read_text(path, MAX_BYTES)
+            is_foreign = not text and reading.is_foreign(path, content)
+            data = reading.translate(path, content) if is_foreign else _parsed(content)
+            card = cls._from_dict(data, path)
         except DataError as error:
             raise ModelError(str(error)) from error
         except (yaml.YAMLError, ValueError, msgspec.ValidationError) as error:
@@ -304,11 +319,8 @@ class ModelCard:
                 f"{given.get('version')}. This paddlekit {__version__} reads up to "
                 f"{FORMAT_VERSION}; upgrade it."
             )
-        if version == 0 and str(given.get("version")).startswith("2."):
-            raise ModelError(
-                f"{path} was written by PaddleX {given['version']}, and paddlekit opens only the "
-                "models of PaddleX 1. Train it again here; see docs/migrating.md."
-            )
+        if given.get("written_by") and version == 0 and given["status"] != "Infer":
+            raise ModelError(f"{path} is a checkpoint of PaddleX 2. Give its exported folder.")
         frame = msgspec.convert(given, _Frame)
         inner = {key: frame.attributes.get(key) for key in _ATTRIBUTES}
         inner["input_channel"] = inner["input_channel"] or frame.init_params.get("input_channel")
@@ -345,10 +357,12 @@ class ModelCard:
             raise ValueError(f"it has {len(self.labels)} labels for {self.num_classes} classes")
         if self.band_order not in BAND_ORDERS:
             raise ValueError(f"band_order must be one of {', '.join(BAND_ORDERS)}")
-        if self.format_version and self.kind not in ("checkpoint", "paddle", "onnx"):
+        exports = ("paddle", "onnx") if self.format_version else ("paddlex", "foreign")
+        if self.kind not in ("checkpoint", *exports):
             raise ValueError(f"the export format {self.kind!r} is unknown")
         file = self.export.get("file")
-        if self.kind in ("paddle", "onnx") and not (isinstance(file, str) and is_file_name(file)):
+        has_file = self.kind not in ("checkpoint", "paddlex")
+        if has_file and not (isinstance(file, str) and is_file_name(file)):
             raise ValueError("export's file must be a name inside the folder")
         if self.training_data:
             msgspec.convert(self.training_data, TrainingData)

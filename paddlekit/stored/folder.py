@@ -14,6 +14,8 @@ from paddlekit.runtime import stack
 from paddlekit.stored import checksums
 from paddlekit.stored.card import BEFORE_REFIT, DETAILS_NAME, MAX_BYTES, METADATA_KEY, ModelCard
 from paddlekit.stored.card import FILE_NAME as CARD
+from paddlekit.stored.foreign.programs import WEIGHTS_SUFFIX, programs_in
+from paddlekit.stored.foreign.reading import description_in
 
 SUCCESS = ".success"
 WEIGHTS = "model.pdparams"
@@ -49,7 +51,18 @@ def needed_files(card: ModelCard) -> list[str]:
         return [WEIGHTS, *({FROZEN_WEIGHTS} & card.checksums.keys())]
     if card.kind == "paddlex":
         return [PADDLEX_PROGRAM, PADDLEX_WEIGHTS]
-    return [card.export["file"], *([PROGRAM_WEIGHTS] if card.kind == "paddle" else [])]
+    file = card.export["file"]
+    return [file] if card.kind == "onnx" else [file, weights_of(file)]
+
+
+def weights_of(program: str) -> str:
+    """The name of the file that holds a Paddle program's weights."""
+    is_paddlex = program == PADDLEX_PROGRAM
+    return PADDLEX_WEIGHTS if is_paddlex else Path(program).with_suffix(WEIGHTS_SUFFIX).name
+
+
+def is_model_folder(folder: Path) -> bool:
+    return (folder / CARD).is_file() or description_in(folder) is not None
 
 
 def megabytes(folder: Path, card: ModelCard) -> float:
@@ -67,7 +80,7 @@ def open_model_folder(model_dir: atomic.PathLike) -> tuple[Path, ModelCard]:
     folder = Path(model_dir)
     if folder.suffix.lower() == ".onnx" and folder.is_file():
         return folder.parent, _card_within(folder)
-    if not (folder / CARD).is_file():
+    if not is_model_folder(folder):
         raise ModelError(f"{folder} is not a model folder: {_why_not(folder)}")
     card = ModelCard.read(folder)
     # `.success` isn't asked for: copying with `*` drops hidden files from a whole folder.
@@ -103,8 +116,15 @@ def _why_not(folder: Path) -> str:
         return "it does not exist. Check the path."
     if folder.is_file():
         return f"it is a file. Give the folder that holds {CARD}."
-    inside = sorted(card.parent for card in folder.glob(f"*/{CARD}"))
-    if not inside:
+    if programs := programs_in(folder):
+        return (
+            f"it has the network {programs[0].name}, but no {CARD}, inference.yml, infer_cfg.yml "
+            "or deploy.yaml to say how it takes images. Copy the whole folder. For PaddleClas, "
+            "copy the YAML that its predict_cls.py takes there, as inference.yml."
+        )
+    # PaddleX 3 puts a run's export into best_model/inference.
+    places = [*sorted(folder.glob("*/")), folder / BEST_MODEL / "inference"]
+    if not (inside := list(filter(is_model_folder, places))):
         return f"it has no {CARD}. Give a folder that training or export wrote."
     best = folder / BEST_MODEL
     return f"it has no {CARD}. Did you mean {best if best in inside else inside[-1]}?"
@@ -114,6 +134,8 @@ def replaceable_files(target: Path, kind: str) -> frozenset[str]:
     """Name the files in `target` that a new model of this kind replaces, or raise if it can't."""
     atomic.check_folder_path(target)
     if not (target / CARD).exists():
+        if description_in(target) and programs_in(target):  # which our model.yml would hide
+            raise UsageError(f"{target} holds another tool's export. Choose another folder.")
         return frozenset()
     try:
         old = ModelCard.read(target)

@@ -22,6 +22,7 @@ _OWN_RUNNERS = {
     "checkpoint": "live",
     "paddle": "paddle",
     "paddlex": "paddle",
+    "foreign": "paddle",
     "onnx": "onnxruntime",
 }
 
@@ -75,7 +76,7 @@ def compare_runners(
         one = probe_batch(1, usual_size(pipeline), card.input_channel)
     else:
         one = stack_images([pipeline.arranged(None, "test").load(image, np.random.default_rng(0))])
-    many = one.repeat(1 if decoder.takes_one_image else batch_size, axis=0)
+    many = one.repeat(1 if decoder.takes_one_image or card.takes_one_image else batch_size, axis=0)
     latencies, batch_times = (
         median_seconds([(r, images) for r in runners]) for images in (one, many)
     )

@@ -43,6 +43,7 @@ class Dataset:
     default_metric: str | None = None
     has_names = True
     """False if its labels only stand for ids, which are then taken as the model's."""
+    _format: str | None = None
     unlearned: Sequence[str] = ()
     """Classes that the scored model lacks. They are numbered after its own, and count as missed."""
     prepared: PreparedImages | None = None
@@ -82,9 +83,15 @@ class Dataset:
         self.shuffle = shuffle
         self._limit: int | None = None
 
+    @property
+    def states_class_ids(self) -> bool:
+        """Whether its files give each class's id. PaddleX's lists do, and class folders don't."""
+        return self._format in (None, "lists")
+
     def under(self, found: FolderData, context: ReadContext | None = None) -> Self:
         """Tells this dataset its folder and the context in which that was read, and returns it."""
         self.root, self.context = found.roots, context or self.context
+        self._format = found.format
         self.unannotated = {source_name(image): own for image, own in found.unannotated.items()}
         return self
 

@@ -1,6 +1,7 @@
 """Opens and checks a run's teacher, and finds it again on resuming."""
 
 import os
+import pkgutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import cast
@@ -10,23 +11,33 @@ from paddlekit.engine.run_folder import RunFolder, set_aside_versions
 from paddlekit.engine.teaching.teacher import Teacher
 from paddlekit.engine.trainable import Trainable
 from paddlekit.errors import ModelError, UsageError
+from paddlekit.inference.protocols import HasPipeline
 from paddlekit.runtime import checks, logging
-from paddlekit.weights.state import fingerprint
+from paddlekit.stored.folder import open_model_folder
 
 LoadModel = Callable[[Path], Trainable]
 
 
 def as_teacher(given: object, load: LoadModel) -> Teacher:
     if isinstance(given, str | os.PathLike):
-        return Teacher(load(Path(given)))
-    if not hasattr(given, "build_program"):
-        raise UsageError("teacher must be a checkpoint's folder, or another live model.")
-    return Teacher(cast(Trainable, given))
+        given = _opened(Path(given), load)
+    if not hasattr(given, "pipeline"):
+        raise UsageError("teacher must be a model's folder, or another live model.")
+    if (teacher := Teacher(cast(HasPipeline, given))).card.is_end_to_end:
+        raise UsageError("A one-file export can't teach. Give its checkpoint or a plain export.")
+    return teacher
+
+
+def _opened(path: Path, load: LoadModel) -> HasPipeline:
+    if open_model_folder(path)[1].kind == "checkpoint":
+        return load(path)
+    # An export's decoder is found among the tasks, which lie above the engine.
+    return pkgutil.resolve_name("paddlekit.loading:load_model")(path.absolute())
 
 
 def check_classes(teacher: Teacher, model_type: str, labels: list[str]) -> None:
-    card, kind = teacher.card, teacher.model.decoder_class
-    theirs, count = kind(card).dataset_labels, card.num_classes - kind.first_class
+    card, decoder = teacher.card, teacher.decoder
+    theirs, count = decoder.dataset_labels, card.num_classes - decoder.first_class
     if card.model_type != model_type:
         fault = f"it is a {card.model_type}, and the student a {model_type}"
     elif count != len(labels) or theirs not in (None, labels):
@@ -43,13 +54,13 @@ def check_teacher(teacher: Teacher, model: Trainable, labels: list[str]) -> None
     check_classes(teacher, model.card.model_type, labels)
     if teacher.card.input_channel != model.card.input_channel:
         raise UsageError("teacher must take images of as many channels as the student does.")
-    if lacking := model.decoder_class.lacking_in(teacher.model.decoder_class):
+    if lacking := model.decoder_class.lacking_in(type(teacher.decoder)):
         raise UsageError(f"The student learns {lacking}, which the teacher does not give.")
 
 
 def teacher_record(teacher: Teacher) -> dict[str, object]:
     """What a checkpoint stores so that a resumed run can find the same teacher."""
-    return {"folder": teacher.card.folder, "weights": fingerprint(teacher.model.net)}
+    return {"folder": teacher.card.folder, "weights": teacher.fingerprint()}
 
 
 def resumed_teacher(state: TrainState, load: LoadModel) -> Teacher | None:
@@ -63,13 +74,13 @@ def resumed_teacher(state: TrainState, load: LoadModel) -> Teacher | None:
     failure = None
     for place in (Path(folder), *set_aside_versions(Path(folder))):
         try:
-            teacher = load(place)
+            teacher = Teacher(_opened(place, load))
         except ModelError as error:
             failure = failure or error
             continue
-        if fingerprint(teacher.net) == record["weights"]:
+        if teacher.fingerprint() == record["weights"]:
             logging.info(f"The teacher is {place} again.")
-            return Teacher(teacher)
+            return teacher
     if failure:
         raise UsageError(f"That run's teacher can't be loaded: {failure} {cure}") from failure
     raise UsageError(f"That run's teacher came from {folder}, and is there no more. {cure}")

@@ -11,6 +11,7 @@ from paddlekit.engine.teaching.teacher import Conversion, Teacher
 from paddlekit.engine.trainable import Trainable
 from paddlekit.engine.updates import Loss
 from paddlekit.inference.decoder import ObjectDecoding
+from paddlekit.inference.unnamed_classes import check_same_ids, lacks_names
 from paddlekit.nn import feature_cache
 from paddlekit.nn.programs import device_of
 from paddlekit.options.settings import TrainSettings
@@ -26,6 +27,8 @@ def _conversion(model: Trainable, teacher: Teacher, dataset: Dataset) -> Convers
     if theirs is not None and pipeline.has_transforms:
         conversion = Conversion.between(pipeline.arranged(None, "test"), theirs, dataset.image(0))
     fixed = teacher.card.fixed_input_shape
+    # Another tool's network leaves it to its transforms to fit an image to its strides.
+    conversion = conversion._replace(takes_any_size=not teacher.card.written_by)
     return conversion._replace(fixed_size=(fixed[0], fixed[1])) if fixed else conversion
 
 
@@ -72,7 +75,7 @@ def _distillation_loss(
 ) -> DistillationLoss:
     kind, convert = model.decoder_class, _conversion(model, teacher, dataset)
     own, theirs = model.card, teacher.card
-    is_twin = (theirs.model, theirs.init_params) == (own.model, own.init_params)
+    is_twin = teacher.live and (theirs.model, theirs.init_params) == (own.model, own.init_params)
     if issubclass(kind, ObjectDecoding) and not (is_twin and convert.keeps_size):
         return _by_pseudo_labels(model, teacher, convert)
     # On a CPU, a larger teacher would take several times as long as its student in each step.
@@ -88,7 +91,10 @@ def _distillation_loss(
 def with_teacher(
     model: Trainable, teacher: Teacher, dataset: Dataset, settings: TrainSettings
 ) -> Loss:
-    teacher.model.move_to(device_of(model.net))
+    if teacher.live:
+        teacher.live.move_to(device_of(model.net))
+    if lacks_names(teacher.card):
+        check_same_ids(dataset, teacher.card)
     distance_of = _distillation_loss(model, teacher, dataset, settings)
 
     def loss(outputs: object, batch: Batch) -> dict[str, paddle.Tensor]:

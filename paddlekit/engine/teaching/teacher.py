@@ -1,19 +1,25 @@
 """A model as it teaches: each image is shown to it in the form that it was trained on."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, cast
 
 import numpy as np
 import paddle
 
 from paddlekit.engine.trainable import Trainable
+from paddlekit.inference.decoder import Decoder
 from paddlekit.inference.pipeline import Query
+from paddlekit.inference.protocols import HasPipeline
 from paddlekit.inference.result import Result
+from paddlekit.io.files import checksum
 from paddlekit.io.imaging.images import ImageSource
 from paddlekit.preprocessing import geometry
 from paddlekit.preprocessing.base import Chain
 from paddlekit.preprocessing.shared import Normalize, for_channels
+from paddlekit.stored.folder import needed_files
 from paddlekit.structures.sample import Sample
+from paddlekit.weights.state import fingerprint
 
 _STRIDE = 32  # some networks take only its multiples
 _NEARLY_THE_SAME = 0.1  # as a share of the scale
@@ -39,6 +45,7 @@ class Conversion(NamedTuple):
     shift: np.ndarray | float = 0.0
     zoom: tuple[float, float] = (1.0, 1.0)
     fixed_size: geometry.Size | None = None
+    takes_any_size: bool = True
 
     @classmethod
     def between(cls, student: Chain, teacher: Chain, image: ImageSource) -> "Conversion":
@@ -65,19 +72,32 @@ class Conversion(NamedTuple):
         pixels = image.transpose(1, 2, 0)[..., :: -1 if self.swaps_channels else 1]
         sample = Sample.of((pixels * self.scale + self.shift).astype(np.float32))
         size = self.fixed_size or sample.size
-        if not self.fixed_size and not self.keeps_size:
+        if not self.fixed_size and not (self.keeps_size and self.takes_any_size):
             cells = np.rint(np.multiply(size, self.zoom) / _STRIDE).clip(1).astype(int)
             size = int(cells[0]) * _STRIDE, int(cells[1]) * _STRIDE
         return sample if size == sample.size else geometry.resize(sample, size)
 
 
 class Teacher:
-    def __init__(self, model: Trainable) -> None:
+    """An export has no layers to ask, so it teaches by what it predicts."""
+
+    def __init__(self, model: HasPipeline) -> None:
         self.model, self.card = model, model.card
+        self.live = cast(Trainable, model) if hasattr(model, "build_program") else None
         self._of_whole_images: dict[str, np.ndarray] = {}
 
     def __repr__(self) -> str:
         return self.card.folder or self.card.model
+
+    @property
+    def decoder(self) -> Decoder:
+        return self.live.decoder_class(self.card) if self.live else self.model.pipeline().decoder
+
+    def fingerprint(self) -> str:
+        """Tells its weights from any others."""
+        if self.live:
+            return fingerprint(self.live.net)
+        return checksum(Path(self.card.folder or "", needed_files(self.card)[-1]))
 
     def own_transforms(self) -> Chain | None:
         pipeline = self.model.pipeline()
@@ -85,7 +105,16 @@ class Teacher:
 
     def raw_outputs(self) -> Callable[[np.ndarray], paddle.Tensor]:
         """A function that runs the network and gives its outputs before decoding."""
-        return self.model.build_program(compile=False).test.raw_for_testing()
+        if self.live:
+            return self.live.build_program(compile=False).test.raw_for_testing()
+        pipeline = self.model.pipeline()
+
+        def logits(images: np.ndarray) -> paddle.Tensor:
+            batches = images[:, None] if self.card.takes_one_image else [images]
+            parts = [pipeline.decoder.logits(pipeline.runner(batch)) for batch in batches]
+            return paddle.to_tensor(np.concatenate(parts))
+
+        return logits
 
     def of_whole_image(self, image: str) -> np.ndarray:
         """The raw outputs for a whole image file. They are computed once, and then kept."""
@@ -100,9 +129,9 @@ class Teacher:
         """What the teacher finds in that file, at its own thresholds."""
         pipeline = self.model.pipeline()
         decoder = pipeline.decoder
-        if not decoder.labels_whole_images:
+        if not (self.live and decoder.labels_whole_images):
             return next(pipeline.results([image], Query()))
-        decoded = self.model.decode(paddle.to_tensor(self.of_whole_image(image)[None]))
+        decoded = self.live.decode(paddle.to_tensor(self.of_whole_image(image)[None]))
         outputs = [output.numpy()[0] for output in decoded]
         result = decoder.result(outputs, Sample.of(np.zeros((1, 1, 1)), image))
         return decoder.select(result, 1, "model")

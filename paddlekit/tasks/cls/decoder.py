@@ -7,6 +7,7 @@ import numpy as np
 
 from paddlekit.inference.decoder import Decoder, Outputs, Threshold
 from paddlekit.inference.end_to_end import EndToEnd
+from paddlekit.inference.logits import softmax
 from paddlekit.inference.result import Result
 from paddlekit.runtime import checks
 from paddlekit.structures.sample import Sample
@@ -40,6 +41,20 @@ class Classification(ImageScoring):
         """The doubt is 1 if the best two classes tie, and 0 if the best one is certain."""
         assert result.scores is not None
         return float(1 - result.scores[0] + result.scores[1:2].sum())
+
+
+class ClassLogits(Classification):
+    """Another tool's network that does not end in a softmax. It may yet give probabilities."""
+
+    decoding = "logits"
+
+    def logits(self, outputs: Outputs) -> np.ndarray:
+        scores = outputs[0]
+        are_shares = scores.min() >= 0 and np.allclose(scores.sum(axis=-1), 1, atol=1e-4)
+        return super().logits(outputs) if are_shares else scores
+
+    def class_scores(self, outputs: Outputs) -> np.ndarray:
+        return softmax(self.logits(outputs), axis=-1)
 
 
 class EndToEndScores(EndToEnd, ImageScoring):

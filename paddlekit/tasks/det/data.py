@@ -80,9 +80,10 @@ class DetectionData(TaskData):
     def labels_from(self, result: Result, image: Path) -> Annotation:
         found, size = objects_of(result), result.size
         masks = [None] * len(found) if found.masks is None else [m.runs(size) for m in found.masks]
+        boxes = found.boxes.clip(0, size * 2).tolist()  # which another tool's network may not do
         objects = [
             Object(name, tuple(box), area=mask and mask.area, segmentation=mask)
-            for name, box, mask in zip(result.class_names, found.boxes.tolist(), masks, strict=True)
+            for name, box, mask in zip(result.class_names, boxes, masks, strict=True)
             if mask is None or mask.area
         ]
         return Annotation(size, objects)

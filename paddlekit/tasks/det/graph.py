@@ -17,6 +17,7 @@ from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.stored.card import ModelCard
 from paddlekit.structures import boxes as box_ops
 from paddlekit.structures.fields import Field
+from paddlekit.structures.sample import Instances, Sample
 from paddlekit.structures.standard_fields import Points
 from paddlekit.tasks.det import graph_nms
 from paddlekit.tasks.det.counting.graph_scale import ScaleChoice
@@ -27,6 +28,7 @@ from paddlekit.tasks.det.decoder import (
     QueryDetection,
     RegionDetection,
 )
+from paddlekit.tasks.det.foreign import ForeignBoxes
 from paddlekit.tasks.det.graph_looks import Looking, Sighting
 from paddlekit.tasks.det.graph_rows import UPRIGHT, Outline, Rows
 from paddlekit.tasks.det.graph_tiling import detect_in_tiles
@@ -38,6 +40,7 @@ from paddlekit.tasks.det.tiling import WEAKER
 
 _LEAST_MATCHED, _LEAST_RESULTS_ALIKE, _FAINT = 0.75, 0.85, 1e-4
 _MOVED_BY_A_TIE, _MOST_TIES = 20, 0.1
+_VAST = 2**14  # the side of an image that cuts no object off
 
 
 class BoxGraph(ExportGraph[Detection], of=Detection):
@@ -266,3 +269,40 @@ class QueryGraph(BoxGraph, of=QueryDetection):
 
 class PaddlexGraph(BoxGraph, of=PaddlexBoxes):
     end_to_end_class = None
+
+
+class ForeignGraph(BoxGraph, of=ForeignBoxes):
+    """The network suppresses by itself, so only its final objects can be compared."""
+
+    end_to_end_class = None
+
+    def _found(self, outputs: Outputs) -> Instances:
+        return self.decoder.detections(outputs, Sample.of(np.broadcast_to(0, (_VAST, _VAST, 3))))
+
+    def comparable(self, expected: Outputs, actual: Outputs) -> tuple[Outputs, Outputs]:
+        first, second = (self._found(outputs).confidence for outputs in (expected, actual))
+        count = min(len(first), len(second))
+        return [np.append(first[:count], 1)], [np.append(second[:count], 1)]
+
+    def output_mismatch(self, expected: Outputs, actual: Outputs) -> str | None:
+        wanted, got = self._found(expected), self._found(actual)
+        # The converter's NMS goes wrong without an error where the number of boxes varies.
+        if not len(wanted) and not self.card.fixed_input_shape:
+            return "no objects by which it could be checked"
+        for first, second in ((wanted, got), (got, wanted)):
+            twins = [self._has_twin(first[[row]], second) for row in range(len(first))]
+            if twins and np.mean(twins) < _LEAST_RESULTS_ALIKE:
+                return f"other objects for {1 - np.mean(twins):.0%} of its rows"
+        return None
+
+    def _has_twin(self, one: Instances, others: Instances) -> bool:
+        reach = 0.05 + 1e-3 * box_ops.sizes(one.boxes).max()
+        is_alike = np.isclose(others.confidence, one.confidence, 2e-3, 1e-6)
+        is_alike &= others.classes == one.classes
+        is_alike &= np.abs(others.boxes - one.boxes).max(axis=1, initial=0) <= reach
+        if one.masks is None or others.masks is None:
+            return bool(is_alike.any())
+        own, *areas = (
+            m.patch((_VAST, _VAST)).pixels.sum() for m in (*one.masks, *others.masks[is_alike])
+        )
+        return bool(np.isclose(areas, own, 0.01, 2).any())

@@ -227,6 +227,10 @@ class Suppression:
         return greedy(found, self.iou_threshold, self.keep_topk, overlap, spared)
 
 
+BETWEEN_TILES = Suppression("greedy", 0.0, -1, -1, 0.5)
+"""For a network that suppresses by itself, and so leaves only the twins in neighbouring tiles."""
+
+
 def reaches(scores: np.ndarray, classes: np.ndarray, thresholds: np.ndarray | None) -> np.ndarray:
     """Whether each score reaches its class's threshold. Without thresholds, none does."""
     return np.zeros(len(scores), bool) if thresholds is None else scores >= thresholds[classes]

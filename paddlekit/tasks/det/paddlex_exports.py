@@ -9,9 +9,7 @@ from paddlekit.inference.decoder import Outputs, Runner
 from paddlekit.stored.card import ModelCard
 from paddlekit.structures.sample import Instances, Sample, stack_images
 from paddlekit.tasks.det.decoder import Detection
-from paddlekit.tasks.det.nms import Suppression
-
-_BETWEEN_TILES = Suppression("greedy", 0.0, -1, -1, 0.5)
+from paddlekit.tasks.det.nms import BETWEEN_TILES, Suppression
 
 
 class PaddlexBoxes(Detection):
@@ -26,7 +24,7 @@ class PaddlexBoxes(Detection):
         return card.kind == "paddlex" and card.model in cls.paddlex_models
 
     def _suppression(self) -> Suppression:
-        return _BETWEEN_TILES
+        return BETWEEN_TILES
 
     def _size_inputs(self, sample: Sample) -> list[np.ndarray]:
         return [np.array([sample.source_size[::-1]], np.int32)]

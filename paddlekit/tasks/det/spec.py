@@ -8,6 +8,7 @@ from paddlekit.tasks.det.decoder import (
     QueryDetection,
     RegionDetection,
 )
+from paddlekit.tasks.det.foreign import ForeignBoxes
 from paddlekit.tasks.det.paddlex_exports import PaddlexBoxes, PaddlexRegions
 from paddlekit.tasks.det.review import ObjectReview
 from paddlekit.tasks.spec import TaskSpec
@@ -20,6 +21,7 @@ SPEC = TaskSpec(
         QueryDetection,
         PaddlexBoxes,
         PaddlexRegions,
+        ForeignBoxes,
         EndToEndBoxes,
         EndToEndRegions,
     ],

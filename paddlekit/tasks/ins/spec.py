@@ -4,6 +4,7 @@ from paddlekit.paddlex.models import ExportedDetector
 from paddlekit.tasks.det.review import ObjectReview
 from paddlekit.tasks.ins.decoder import EndToEndMaskedRegions, EndToEndMasks, MaskedRegions
 from paddlekit.tasks.ins.dynamic_masks import DynamicMasks
+from paddlekit.tasks.ins.foreign import ForeignMasks, ForeignMasksAlone
 from paddlekit.tasks.ins.paddlex_exports import PaddlexMasks
 from paddlekit.tasks.spec import TaskSpec
 
@@ -13,6 +14,8 @@ SPEC = TaskSpec(
         MaskedRegions,
         DynamicMasks,
         PaddlexMasks,
+        ForeignMasks,
+        ForeignMasksAlone,
         EndToEndMaskedRegions,
         EndToEndMasks,
     ],

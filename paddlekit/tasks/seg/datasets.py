@@ -12,6 +12,7 @@ from paddlekit.data.evidence.edges import edge_contrast
 from paddlekit.data.files import roles
 from paddlekit.data.labels.annotations import Repairs
 from paddlekit.data.loading.dataset import Dataset
+from paddlekit.data.masks.mask_coding import CodedMask
 from paddlekit.errors import DataError
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.imaging.images import (
@@ -92,6 +93,14 @@ class SegmentationDataset(Dataset):
         self.ignore_index = IGNORE_LABEL
         self._new_ids = np.arange(IGNORE_LABEL + 1)
         self._turns = self._fit_sizes()
+
+    @property
+    def states_class_ids(self) -> bool:
+        """Classes that come from outlines or colours are numbered only as they are read."""
+        return all(
+            isinstance(mask, CodedMask) and (mask.colours is None or mask.is_paletted)
+            for mask in self.masks.values()
+        )
 
     def _fit_sizes(self) -> dict[ImagePaths, int]:
         """Check the masks' sizes, and return the EXIF orientation by which to turn each."""

@@ -15,9 +15,8 @@ from paddlekit.inference.end_to_end import EndToEnd
 from paddlekit.inference.result import Result
 from paddlekit.inference.scales import training_record
 from paddlekit.io.maps.geo import Coverage
-from paddlekit.preprocessing.geometry import to_source
+from paddlekit.preprocessing.geometry import content_end, to_source
 from paddlekit.stored.card import ModelCard
-from paddlekit.structures.boxes import corners
 from paddlekit.structures.masks import on_centres
 from paddlekit.structures.sample import IGNORE_LABEL, Sample
 from paddlekit.tasks.seg.result import PIXELS, SHARE, MapResult, maps_of
@@ -27,24 +26,22 @@ from paddlekit.tasks.seg.transforms.steps import TRANSFORMS
 _WIDER = 0.25
 
 
-def _content_end(sample: Sample) -> np.ndarray:
-    """Where the decoded image's far corner lies in the transformed one. Padding may follow it."""
-    return np.rint(
-        corners(np.array([[0, 0, *sample.source_size]]), sample.from_source)[0, 2]
-    ).astype(int)
-
-
-def _restored(scores: np.ndarray, sample: Sample) -> Iterator[np.ndarray]:
+def restored(
+    scores: np.ndarray, sample: Sample, method: int = cv2.INTER_LINEAR
+) -> Iterator[np.ndarray]:
     """Yields each class's scores at the decoded image's size. Blending ids would invent classes."""
     back, size = to_source(sample), sample.source_size
-    x2, y2 = _content_end(sample)
+    x2, y2 = content_end(sample)
     is_inside = 0 < x2 <= sample.size[0] and 0 < y2 <= sample.size[1]
     is_scaled = is_inside and np.allclose(back, np.diag(back.diagonal()))
     for plane in scores:
         if is_scaled:
-            yield plane[:y2, :x2] if (x2, y2) == size else cv2.resize(plane[:y2, :x2], size)
+            own = plane[:y2, :x2]
+            yield own if (x2, y2) == size else cv2.resize(own, size, interpolation=method)
         else:
-            yield cv2.warpAffine(plane, on_centres(back), size, borderMode=cv2.BORDER_REPLICATE)
+            yield cv2.warpAffine(
+                plane, on_centres(back), size, flags=method, borderMode=cv2.BORDER_REPLICATE
+            )
 
 
 class Segmented(dict[str, np.ndarray]):
@@ -83,7 +80,7 @@ class Segmentation(Decoder, TiledDecoding):
             )
         result = MapResult.blank(self.names, (width, height), score_map)
         maps, best = maps_of(result), np.full((height, width), -np.inf, np.float32)
-        for number, plane in enumerate(_restored(scores, sample)):
+        for number, plane in enumerate(restored(scores, sample)):
             # Numbers only rise, so the larger is the later winner.
             wins = (plane > best).view(np.uint8) * np.uint8(number)
             np.maximum(result.label_map, wins, out=result.label_map)
@@ -109,7 +106,7 @@ class Segmentation(Decoder, TiledDecoding):
 
     def _clarity(self, outputs: Outputs, sample: Sample) -> np.ndarray:
         """For each class, its total lead over the next best where it wins, and those pixels."""
-        width, height = _content_end(sample)
+        width, height = content_end(sample)
         scores = outputs[-1][:, :height, :width].reshape(self.card.num_classes, -1)
         scores = scores[:, :: 1 + scores.shape[1] // PIXELS_JUDGED]
         second, first = np.partition(scores, -2, axis=0)[-2:]

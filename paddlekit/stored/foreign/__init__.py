@@ -1,0 +1,1 @@
+"""Translates the files of other tools' exports into what a model.yml of ours would say."""
