@@ -226,5 +226,5 @@ def test_a_folder_of_paddlex_2_is_named_as_such():
         "_Attributes: {model_type: classifier, num_classes: 3}\n",
         "utf-8",
     )
-    with pytest.raises(ModelError, match=r"PaddleX 2\.1\.0.*docs/migrating.md"):
+    with pytest.raises(ModelError, match=r"checkpoint of PaddleX 2"):
         pdx.load_model("model")
