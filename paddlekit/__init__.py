@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from paddlekit.outlining.sam import SAM
     from paddlekit.paddlex.models import Model
     from paddlekit.workflows.checking import check
+    from paddlekit.workflows.embedding import embed
     from paddlekit.workflows.evaluation import evaluate
     from paddlekit.workflows.labelling.auditing import audit
     from paddlekit.workflows.labelling.comparing import compare
@@ -60,6 +61,7 @@ __all__ = [
     "datasets",
     "deploy",
     "det",
+    "embed",
     "env_info",
     "errors",
     "evaluate",
@@ -98,6 +100,7 @@ _HOMES = {
     "check": "workflows.checking",
     "compare": "workflows.labelling.comparing",
     "confirm": "workflows.labelling.drafting",
+    "embed": "workflows.embedding",
     "evaluate": "workflows.evaluation",
     "label": "workflows.labelling.drafting",
     "load_details": "inference.stored_details",
