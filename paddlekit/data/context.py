@@ -31,6 +31,7 @@ class ReadContext:
         follows_lists: If False, a folder is read as it was before split lists were written in it.
         pairs: True if the images must be read as pairs, and False if never. None lets them show it.
         is_scored: True if a model is only scored on the data, so train need not have every class.
+        is_open_set: True if val and test may have classes that train lacks, as a recognizer's do.
         takes_points: True if a point marks an object, as it does for SAM.
         wants_keypoints: True if the task learns keypoints, and False if it has no use for them.
             None lets the folder show whether its points are meant.
@@ -44,6 +45,7 @@ class ReadContext:
     follows_lists: bool = True
     pairs: bool | None = None
     is_scored: bool = False
+    is_open_set: bool = False
     takes_points: bool = False
     wants_keypoints: bool | None = None
     reasons: dict[str, str] = dataclasses.field(default_factory=dict, init=False)

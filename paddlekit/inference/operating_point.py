@@ -23,6 +23,10 @@ Opener = Callable[[ModelCard], Pipeline]
 
 _MOST_PASSES, _BATCH = 5, 8
 _LOWEST = 0.01  # Under this, a detector's boxes are noise that lies on an object by chance.
+NO_RECALL = (
+    "min_recall (--min-recall) sets a threshold for each class, and this model has one for all. "
+    "Train it with --false-alarms, or give that threshold with --score-threshold."
+)
 
 
 @dataclass
@@ -135,6 +139,8 @@ class RecallGoal:
         logging.info(f"Setting the thresholds for a recall of {self.recall:g}.")
         made = self._predictions(open_model(card))
         decoder, scores, classes = _measured(made)
+        if not classes:
+            raise UsageError(NO_RECALL)
         if not any(len(classes[number].positives) for number in _own(decoder, classes)):
             raise DataError(
                 f"min_recall needs labelled examples of what the model should find, and the "

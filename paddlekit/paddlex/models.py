@@ -1,7 +1,7 @@
 """The classes of what `load_model` returns: one for each task's exports, and `Model` for any."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from paddlekit.data.loading.dataset import Dataset
@@ -38,7 +38,7 @@ class Model(Exports, methods.TilingMethods, ABC):
     """The type of what `train` and `load_model` return, for editors and type checkers.
 
     The model's folder decides its task, so this class lists the members of every task. An export
-    can't train or be saved, and has no `net`.
+    can't train and has no `net`, and only a recognizer's can be saved.
     """
 
     model_type: str
@@ -110,6 +110,14 @@ class Model(Exports, methods.TilingMethods, ABC):
         return_details: bool = False,
         devices: Devices | None = None,
     ) -> Any: ...
+
+    @abstractmethod
+    def add_class(self, name: str, photos: ImageSource | Iterable[ImageSource]) -> None:
+        """Give a recognizer photos of a new class, or more photos of a known one."""
+
+    @abstractmethod
+    def remove_class(self, name: str) -> None:
+        """Let a recognizer forget a class and its photos."""
 
     @abstractmethod
     def save_model(self, save_dir: PathLike) -> None:

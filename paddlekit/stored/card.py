@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
+import numpy as np
 import yaml
 
 from paddlekit.errors import DataError, ModelError
@@ -42,7 +43,7 @@ _ATTRIBUTES = (
     *("model_type", "num_classes", "labels", "input_channel", "pixel_type", "pixel_range"),
     *("band_order", "upright", "fixed_input_shape", "eval_metrics"),
 )
-_NOT_AS_THEY_ARE = ("to_rgb", "format_version", "folder")
+_NOT_AS_THEY_ARE = ("to_rgb", "format_version", "folder", "gallery")
 _PRIVATE_IN_RECIPE = ("held_out", "split_digest", "unlabelled")  # hashes of images, and a path
 
 _MARKS = "thresholds_checksums"  # by which an edit of either is told
@@ -122,6 +123,8 @@ class ModelCard:
     format_version: int = FORMAT_VERSION  # 0 for a file that another tool wrote
     written_by: str | None = None  # the tool that made the model, unless that is PaddleX 1.3
     folder: str | None = field(default=None, compare=False)  # where it was read; never stored
+    # Arrays that the decoder needs besides the network. They have a file of their own.
+    gallery: dict[str, np.ndarray] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def kind(self) -> str:
@@ -331,7 +334,7 @@ class ModelCard:
         stored = {**given, **inner}
         values = {f.name: stored.get(_KEYS.get(f.name, f.name)) for f in fields(cls)}
         values.update(to_rgb=frame.mode == "RGB", format_version=version)
-        values.update(folder=str(path.parent.absolute()))
+        values.update(folder=str(path.parent.absolute()), gallery=None)
         if version == 0:
             values["labels"] = values["labels"] or None
         card = msgspec.convert({name: v for name, v in values.items() if v is not None}, cls)

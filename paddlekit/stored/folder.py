@@ -1,10 +1,16 @@
 """A model folder: which files are in it, how it is opened, and how it is replaced."""
 
+import base64
 import contextlib
 import dataclasses
+import io
 import os
+import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
 
 from paddlekit.errors import DiskFullError, FileInUseError, ModelError, UsageError
 from paddlekit.io import atomic
@@ -27,6 +33,7 @@ PROGRAM = "model.json"
 PROGRAM_WEIGHTS = "model.pdiparams"
 PADDLEX_PROGRAM, PADDLEX_WEIGHTS = "__model__", "__params__"
 BEST_MODEL = "best_model"
+GALLERY = "model.gallery.npz"  # also its key in the metadata of an ONNX file that stands alone
 
 CHECKPOINT_FILES = frozenset(
     {
@@ -34,6 +41,7 @@ CHECKPOINT_FILES = frozenset(
         SUCCESS,
         WEIGHTS,
         FROZEN_WEIGHTS,
+        GALLERY,
         OPTIMIZER,
         EVAL_DETAILS,
         TRAIN_STATE,
@@ -47,6 +55,10 @@ _KIND_NAMES = {"checkpoint": "a checkpoint", "paddle": "a Paddle export", "onnx"
 
 
 def needed_files(card: ModelCard) -> list[str]:
+    return [*_network_files(card), *({GALLERY} & card.checksums.keys())]
+
+
+def _network_files(card: ModelCard) -> list[str]:
     if card.kind == "checkpoint":
         return [WEIGHTS, *({FROZEN_WEIGHTS} & card.checksums.keys())]
     if card.kind == "paddlex":
@@ -87,7 +99,26 @@ def open_model_folder(model_dir: atomic.PathLike) -> tuple[Path, ModelCard]:
     for name in needed_files(card):
         if not (folder / name).is_file():
             raise ModelError(f"{folder / name} is missing. Copy the whole model folder.")
+    if (folder / GALLERY).is_file():
+        checksums.verify(folder / GALLERY, card)
+        card.gallery = _read_gallery(folder / GALLERY)
     return folder, card
+
+
+def _read_gallery(path: Path, text: str | None = None) -> dict[str, np.ndarray]:
+    """Read it from `path`, or from `text` if that came out of an ONNX file there."""
+    try:
+        with io.BytesIO(base64.b64decode(text)) if text else path.open("rb") as file:
+            return dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
+        raise ModelError(f"{path} is damaged ({error}). Copy or save the model again.") from error
+
+
+def write_gallery(file: Path | BinaryIO, card: ModelCard) -> None:
+    """An export leaves out the arrays whose names start with `private_`."""
+    is_shared = card.kind != "checkpoint"
+    names = [name for name in card.gallery if not (is_shared and name.startswith("private_"))]
+    np.savez(file, **{name: card.gallery[name] for name in names})  # type: ignore[arg-type]
 
 
 def _card_within(path: Path) -> ModelCard:
@@ -108,6 +139,8 @@ def _card_within(path: Path) -> ModelCard:
         )
     card = ModelCard.from_file(path, text)
     card.export.update(format="onnx", file=path.name)
+    if stored := session.get_modelmeta().custom_metadata_map.get(GALLERY):
+        card.gallery = _read_gallery(path, stored)
     return card
 
 
@@ -188,6 +221,8 @@ def writing_model_folder(
         atomic.finish_interrupted_swap(target.resolve(), {*CHECKPOINT_FILES, *needed_files(card)})
         with atomic.staged_folder(target, replaceable_files(target, card.kind), CARD) as staging:
             yield staging
+            if card.gallery:
+                write_gallery(staging / GALLERY, card)
             names = sorted({file.name for file in staging.iterdir()} - _WITHOUT_CHECKSUM)
             sums = {name: known_checksums.get(name) or checksum(staging / name) for name in names}
             dataclasses.replace(card, checksums=sums).write(staging)

@@ -40,7 +40,11 @@ class TaskData:
         self, root: Folders, format: str | None, context: ReadContext | None = None
     ) -> FolderData:
         """Read a folder for a user who has named this task."""
-        return read_folder(root, self.kind, format, self.informed(context))
+        return self.adapted(read_folder(root, self.kind, format, self.informed(context)))
+
+    def adapted(self, found: FolderData) -> FolderData:
+        """What the readers found, as this task takes it."""
+        return found
 
     def informed(self, context: ReadContext | None) -> ReadContext:
         """Tell the readers whether this task has a use for keypoints."""

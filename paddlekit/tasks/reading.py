@@ -20,5 +20,5 @@ def read_for_task(
     context.unlisted = names_in(ignore)
     context = task.data.informed(context) if task else context
     found = read_folder(root, task.data.kind if task else None, format, context)
-    found = with_ignored(found, ignore)
+    found = with_ignored(task.data.adapted(found) if task else found, ignore)
     return task or tasks.of_data(found), found

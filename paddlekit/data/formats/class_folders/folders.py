@@ -185,11 +185,14 @@ def from_class_folders(found: ClassFolders, survey: Survey, use_lists: bool = Tr
     labels = sorted(images.get("train") or {name for part in images.values() for name in part})
     # Other spellings of a class are merged later, and what marks no class is then left out.
     others = sorted({name for part in images.values() for name in part} - set(labels))
-    labels += [name for name in others if listed_spelling(name, labels) or means_unlabelled(name)]
+    if not survey.context.is_open_set:
+        others = [n for n in others if listed_spelling(n, labels) or means_unlabelled(n)]
+    labels += others
     if unseen := sorted(set(images.get("val", ())) - set(labels)):
         raise DataError(
             f"{found.homes['val']} has classes that {found.homes['train']} lacks: "
-            f"{checks.first_few(unseen)}. Make the folders' names agree."
+            f"{checks.first_few(unseen)}. Make the folders' names agree, or if those should be "
+            "unknown to the model, pass --task recognition."
         )
     _name_left_out(found, survey)
     if not set(images.get("test", ())) <= set(labels):
