@@ -11,6 +11,7 @@ import sam_support
 from backbone_support import ShallowClassifier
 from boards_support import write_boards
 from pair_support import write_pairs
+from pose_support import generate_few_fish
 from support import TESTS
 
 import paddlekit as pdx
@@ -80,6 +81,8 @@ def test_snippets(page, request, monkeypatch, shapes, scenes, label_maps, narrow
             for file in sorted(Path(name).glob("train/*/train_*.*")):
                 if int(file.stem[-3:]) > 5:
                     file.unlink()
+    if "my_fish" in page.read_text("utf-8"):
+        generate_few_fish("my_fish", 6, 3)
     if "SAM" in page.read_text("utf-8"):
         sam_support.stand_in(monkeypatch)
     if "my_pairs" in page.read_text("utf-8"):

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from paddlekit.tasks.det.model import BaseDetector as BaseDetector
     from paddlekit.tasks.ins.families.mask_rcnn import MaskRCNN as MaskRCNN
     from paddlekit.tasks.ins.families.solov2 import SOLOv2 as SOLOv2
+    from paddlekit.tasks.keypoints.families.fcos import KeypointFCOS as KeypointFCOS
+    from paddlekit.tasks.keypoints.families.one_pose import HeatMapPose as HeatMapPose
     from paddlekit.tasks.obb.families.fcos import RotatedFCOS as RotatedFCOS
     from paddlekit.tasks.obb.families.ppyoloe import PPYOLOE_R as PPYOLOE_R
 else:  # A type checker would take any misspelt name for one of these.

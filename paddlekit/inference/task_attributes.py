@@ -33,6 +33,16 @@ class TaskAttributes(Generic[AnyResult]):
         return None
 
     @property
+    def keypoints(self) -> np.ndarray | None:
+        """[rows, points, 3]: each point's x, y and score. Under 0.5, it is hidden or absent."""
+        return None
+
+    @property
+    def keypoint_names(self) -> list[str] | None:
+        """The name of each point of `keypoints`."""
+        return None
+
+    @property
     def label_map(self) -> np.ndarray | None:
         """A class id for each pixel, as uint8 [height, width]."""
         return None

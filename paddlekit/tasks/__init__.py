@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from paddlekit.stored.card import ModelCard
     from paddlekit.tasks.spec import TaskSpec
 
-TaskName = Literal["cls", "det", "ins", "seg", "multilabel", "obb", "anomaly"]
+TaskName = Literal["cls", "det", "ins", "seg", "multilabel", "obb", "anomaly", "keypoints"]
 """The names that type checkers know. A task works without being listed."""
 
 _FOUND = sorted(spec.parent.name for spec in Path(__file__).parent.glob("*/spec.py"))

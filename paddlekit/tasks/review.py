@@ -38,6 +38,7 @@ class Cause(enum.Enum):
     PART = "part of an object"
     MERGED = "one box over several"
     FAINT = "low score"
+    POINTS = "misplaced points"
 
 
 class Error(NamedTuple):
@@ -124,6 +125,8 @@ _ADVICE = {
     "groups.",
     Cause.FAINT: "It is mostly seen, but with a score under its threshold. `--min-recall` sets a "
     "lower one, and says what that costs in false alarms. More images of it would raise the score.",
+    Cause.POINTS: "It is mostly found with misplaced points. Check that its points are labelled "
+    "alike (`paddlekit audit`), and add images of it in more poses.",
 }
 
 

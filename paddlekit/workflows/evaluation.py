@@ -73,6 +73,8 @@ class Evaluation(PrintableDict):
     """Each class's precision, recall and counts, by its name."""
     defects: Rows
     """For an anomaly detector, the recall of each kind of defect."""
+    keypoints: Rows
+    """For a keypoint model, the metrics of each point, by its name."""
     images: list[ImageVerdict]
     """For each image, whether it is `rejected`, and whether it `should_be_rejected`."""
     rejections: dict[str, float | None]
@@ -84,6 +86,7 @@ class Evaluation(PrintableDict):
         """The metrics and those members, as `paddlekit evaluate --json` prints them."""
         whole = {**self, "classes": self.classes}
         whole.update({"defects": self.defects} if self.defects else {})
+        whole.update({"keypoints": self.keypoints} if self.keypoints else {})
         whole.update(rejections=self.rejections, images=self.images)
         whole.update({k: v for k, v in self.details.items() if k in ("left_out", "agreement_with")})
         if self.requirements:
@@ -95,6 +98,7 @@ class Evaluation(PrintableDict):
         totals = {name: value for name, value in self.items() if not isinstance(value, list)}
         lines = [*_class_table("class", self.classes, hidden=("found", "missed")), ""]
         lines += [*_class_table("defect", self.defects), ""] if self.defects else []
+        lines += [*_class_table("keypoint", self.keypoints), ""] if self.keypoints else []
         title = "agreement" if "agreement_with" in self.details else "value"
         lines += [*table([("metric", title), *totals.items()]), "", self.verdict]
         lines += (
@@ -223,7 +227,7 @@ def evaluate(
         where = where if score_threshold is None else f"At a threshold of {score_threshold:g}: "
     found.details, found.verdict = details, where + review.verdict()
     found.classes = verdicts.class_rows(review, [own.metric for own in requirements])
-    found.defects = gate.defect_rows(review)
+    found.defects, found.keypoints = gate.defect_rows(review), details.get("keypoints", {})
     found.images = verdicts.image_verdicts(review)
     found.rejections = verdicts.rejections(found.images)
     ignored = [*model.card.recipe.get("ignore", ()), *names_in(ignore)]

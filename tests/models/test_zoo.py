@@ -9,6 +9,7 @@ import det_support
 import numpy as np
 import pytest
 import seg_support
+from pose_support import generate_few_fish
 from support import TESTS, Recorder, assert_finite, distance, fit, paddle, shape_set
 
 import paddlekit as pdx
@@ -48,6 +49,11 @@ def trained_for_a_step(name, request, settings):
         root, model = request.getfixturevalue("instances"), kind(3, backbone="ResNet18")
         chain = pdx.det.transforms.Compose([pdx.det.transforms.Normalize()])
         dataset = pdx.datasets.load(root, "val", chain, task="obb")
+    elif kind.model_type == "keypoint_detector":
+        root, model = generate_few_fish("fish", 4, 4), kind(1, "ResNet18", keypoints=5)
+        dataset = pdx.datasets.load(
+            root, "val", pdx.det.transforms.Compose([pdx.det.transforms.Normalize()])
+        )
     else:
         root, model = request.getfixturevalue("label_maps"), seg_support.small(name)
         dataset = seg_support.map_set(root, "val")

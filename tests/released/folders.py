@@ -47,6 +47,12 @@ def _generate_parts(folder, train, val, side):
     return root
 
 
+def _generate_fish(folder, train, val, side):
+    import pose_support
+
+    return pose_support.generate_few_fish(folder, train, val)
+
+
 class Task(NamedTuple):
     generate: Callable[..., Path]
     options: str  # for a light `paddlekit train`
@@ -60,6 +66,7 @@ TASKS = {
     "seg": Task(generated.generate_label_maps, "--model FastSCNN"),
     "multilabel": Task(generated.generate_scenes, f"--backbone {_SLIM}", True),
     "obb": Task(generated.generate_instances, f"--model RotatedFCOS --backbone {_SLIM}", True),
+    "keypoints": Task(_generate_fish, f"--backbone {_SLIM}"),
     "anomaly": Task(_generate_parts, f"--backbone {_SLIM}"),
 }
 
@@ -110,6 +117,11 @@ def _small_rotated_fcos():
     return pdx.det.RotatedFCOS(3, _SLIM, levels=3, fpn_channels=32, head_convs=1)
 
 
+def _small_keypoint_fcos():
+    shape = {"levels": 3, "fpn_channels": 32, "head_convs": 1}
+    return pdx.det.KeypointFCOS(1, _SLIM, keypoints=5, **shape)
+
+
 def _on_dinov2(task, build, kinds, epochs):
     return Plan(task, build, kinds, epochs, 1e-2, 60 if task == "multilabel" else 16, True)
 
@@ -130,6 +142,7 @@ _SMALL_PLANS = {
     "det": Plan("det", _small_fcos, "pruned onnx int8 onefile", 12, val_images=60),
     "ins": Plan("ins", _small_mask_rcnn, "pruned onnx", 8),
     "obb": Plan("obb", _small_rotated_fcos, "pruned onnx", 10),
+    "keypoints": Plan("keypoints", _small_keypoint_fcos, "pruned onnx onefile", 10),
     "seg": Plan("seg", lambda: _unet(3), "checkpoint onnx onefile", 24, 1e-2),
     "multilabel": _on_dinov2("multilabel", lambda: None, "checkpoint onnx", 20),
     "anomaly": _on_dinov2(

@@ -19,6 +19,7 @@ from released import folders, names, snapshots
 
 FILE = "outputs.yml"
 _WRITTEN_AS = {"cls": "folders", "det": "coco", "ins": "yolo", "seg": "masks", "obb": "dota"}
+_WRITTEN_AS["keypoints"] = "yolo"
 _SHORT_RUN = "--epochs 1 --batch-size 4 --devices 1"
 _TRAINER = """
     eval_dataset model optimizer progress rank request_stop save_dir settings steps_per_epoch

@@ -33,6 +33,7 @@ QUICKER = {
     "seg": {**_BRIEF, "image_size": 48},
     "multilabel": _SHALLOW,
     "obb": {**_SHALLOW, "epochs": 3},
+    "keypoints": {**_SHALLOW, "epochs": 2, "image_size": 96, "learning_rate": 1e-2},
 }
 """Changes to the demo's arguments that only save time. A task needs no entry here."""
 

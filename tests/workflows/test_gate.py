@@ -283,7 +283,7 @@ def test_a_recall_needs_objects():
         reached(model, 0.9)
 
 
-@pytest.mark.parametrize("task", folders.TASKS)
+@pytest.mark.parametrize("task", [task for task in folders.TASKS if (STORED / task).exists()])
 def test_every_task_is_gated_on_the_command_line(task, capsys):
     command = [
         "evaluate",

@@ -52,6 +52,5 @@ def test_every_step_that_a_cpu_can_do(capsys):
     assert main(["selftest", "--cpu", "--json"]) == 0
     passed = [step for step, result in results(capsys).items() if result == "passed"]
     steps = ("train", "Paddle export", "ONNX export")
-    names = ("det", "ins", "seg", "multilabel", "obb", "anomaly")
-    others = [f"{task}: {step}" for task in names for step in steps]
+    others = [f"{task}: {step}" for task in tasks.NAMES[1:] for step in steps]
     assert passed == ["train", "compile", "Paddle export", "ONNX export", *others]

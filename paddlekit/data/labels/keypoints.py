@@ -9,8 +9,8 @@ from paddlekit.data.tabular.lists import clean_label
 
 UNNAMED_CLASS = "object"
 
-_MARGIN = 0.1  # of the longer side of the points' extent
-_LEAST_MARGIN, _LEAST_PIXELS = 0.02, 4.0  # the first is a share of the image's longer side
+MARGIN = 0.1  # of the longer side of the points' extent
+LEAST_MARGIN, _LEAST_PIXELS = 0.02, 4.0  # the first is a share of the image's longer side
 
 
 class Keypoint(NamedTuple):
@@ -33,7 +33,7 @@ def extent(points: Sequence[Keypoint]) -> tuple[float, ...]:
 def box_around(points: Sequence[Keypoint], size: tuple[int, int]) -> tuple[float, ...]:
     """Returns a box within the image, which has an area even around one point."""
     x1, y1, x2, y2 = extent(points)
-    margin = max(_MARGIN * max(x2 - x1, y2 - y1), _LEAST_MARGIN * max(size), _LEAST_PIXELS)
+    margin = max(MARGIN * max(x2 - x1, y2 - y1), LEAST_MARGIN * max(size), _LEAST_PIXELS)
     far = min(x2 + margin, float(size[0])), min(y2 + margin, float(size[1]))
     return max(x1 - margin, 0.0), max(y1 - margin, 0.0), *far
 

@@ -18,23 +18,25 @@ AREAS = ("all", "small", "medium", "large")
 COCO_LIMIT = 100
 """COCO scores this many results of each class in an image. Here an image with more objects than
 that has all its results scored, since finding every object would otherwise not give an AP of 1."""
+KEYPOINT_LIMIT = 20
+"""The same limit for keypoints."""
 
 
-def _scored_results(truth: Truth, results: Results) -> tuple[Results, int]:
+def _scored_results(truth: Truth, results: Results, limit: int) -> tuple[Results, int]:
     """The results that count, in their order, and the most that a class has in one image."""
     objects = collections.Counter(
         r["image_id"] for r in truth["annotations"] if not r.get("iscrowd")
     )
-    crowded = {image for image, count in objects.items() if count > COCO_LIMIT}
+    crowded = {image for image, count in objects.items() if count > limit}
     if not crowded:
-        return results, COCO_LIMIT
+        return results, limit
     counts, kept = collections.Counter[tuple[int | str, int]](), []
     for number in sorted(range(len(results)), key=lambda number: -results[number]["score"]):
         key = results[number]["image_id"], results[number]["category_id"]
-        if key[0] in crowded or counts[key] < COCO_LIMIT:
+        if key[0] in crowded or counts[key] < limit:
             counts[key] += 1
             kept.append(number)
-    return [results[number] for number in sorted(kept)], max([COCO_LIMIT, *counts.values()])
+    return [results[number] for number in sorted(kept)], max([limit, *counts.values()])
 
 
 def evaluate_coco(
@@ -62,11 +64,14 @@ def evaluate_coco(
         "images": [{**image, "id": numbers[image["id"]]} for image in truth["images"]],
         "categories": truth["categories"],
     }
-    results, most = _scored_results(truth, results)
+    has_points = kind == "keypoints"
+    results, most = _scored_results(truth, results, KEYPOINT_LIMIT if has_points else COCO_LIMIT)
     known = COCO({**common, "annotations": renumbered(truth["annotations"])})
     found = known.loadRes(renumbered(results)) if results else COCO({**common, "annotations": []})
     evaluator = COCOeval_faster(known, found, kind, print_function=lambda *_: None)
-    evaluator.params.maxDets = [1, 10, most]
+    evaluator.params.maxDets = [most] if has_points else [1, 10, most]
+    if has_points:
+        evaluator.params.kpt_oks_sigmas = np.array(truth["categories"][0]["sigmas"])
     if ious is not None:
         evaluator.params.iouThrs = np.array(ious)
     if category is not None:

@@ -10,6 +10,7 @@ from paddlekit.structures import boxes as box_ops
 from paddlekit.structures import rotated
 from paddlekit.tasks.det.causes import MATCH as MATCH
 from paddlekit.tasks.det.causes import MOST, Contact, Leftovers, Pair
+from paddlekit.tasks.det.keypoint_similarity import similarities
 from paddlekit.tasks.review import Cause
 
 Record = Mapping[str, Any]
@@ -52,9 +53,15 @@ def _box_areas(
 def box_overlaps(
     guesses: Sequence[Record], truths: Sequence[Record]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the IoUs, and the share of each guess inside each true box, as [guesses, truths]."""
+    """Return the IoUs, and the share of each guess inside each true box, as [guesses, truths].
+
+    A guess with the right keypoints fits whatever its box is, as many labels have no drawn box.
+    """
     shared, own, true = _box_areas(guesses, truths)
-    return shared / (own[:, None] + true - shared).clip(1e-9), shared / own[:, None].clip(1e-9)
+    overlaps = shared / (own[:, None] + true - shared).clip(1e-9)
+    if any("sigmas" in record for record in truths):
+        overlaps = np.maximum(overlaps, similarities(guesses, truths))
+    return overlaps, shared / own[:, None].clip(1e-9)
 
 
 def has_masks(guesses: Sequence[Record]) -> bool:

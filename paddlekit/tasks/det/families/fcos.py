@@ -257,7 +257,13 @@ class FCOS(BaseDetector):
             reach = sides.detach() * losses.tensor(grid.cell_strides[:, None] * _OUTWARD)
             boxes = losses.tensor(np.tile(grid.points, 2)) + reach
             parts |= self.net.second_look.losses(outputs[-1], (boxes, logits), targets, batch, grid)
-        return losses.with_total(**parts)
+        return losses.with_total(**parts, **self.field_losses(outputs, targets, batch))
+
+    def field_losses(
+        self, outputs: list[paddle.Tensor], targets: Targets, batch: Batch
+    ) -> dict[str, paddle.Tensor]:
+        """What a subclass learns besides boxes, from the aligned assigner's matches."""
+        return {}
 
     def loss(self, outputs: list[paddle.Tensor], batch: Batch) -> dict[str, paddle.Tensor]:
         if self._is_aligned:

@@ -11,7 +11,7 @@ from paddlekit.preprocessing.base import Mixing, Transform
 from paddlekit.structures.sample import Sample
 from paddlekit.tasks.det.transforms.mixing import added, mosaic_centre
 
-_ON_AN_OBJECT = 0.85  # the others fall anywhere, so that all of the background is learned
+ON_AN_OBJECT = 0.85  # the others fall anywhere, so that all of the background is learned
 _MOSAIC_SHARE, _SHRUNK = 0.5, 0.7
 
 
@@ -26,7 +26,7 @@ def _aimed_window(
     size = np.rint(np.divide(window, factor)).clip(1, sample.size).astype(int)
     objects = sample.objects
     odds = np.take(class_weights, objects.classes)
-    corner = geometry.aimed_corner(sample.size, size, objects.boxes, odds, _ON_AN_OBJECT, rng)
+    corner = geometry.aimed_corner(sample.size, size, objects.boxes, odds, ON_AN_OBJECT, rng)
     kept = geometry.without_slivers(sample, np.r_[corner, corner + size])
     part = geometry.crop(kept, int(corner[0]), int(corner[1]), (int(size[0]), int(size[1])))
     width, height = np.rint(size * factor).clip(1, window).astype(int).tolist()
@@ -47,10 +47,14 @@ class RandomWindow(Transform):
     zoom: float = 1.25
     stretch: float = 1.0
 
-    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+    def drawn_factors(self, sample: Sample, rng: np.random.Generator) -> np.ndarray:
         factors = np.full(2, self.long_size / max(sample.size) * self.zoom ** rng.uniform(-1, 1))
         if self.stretch != 1:
             factors *= self.stretch ** (rng.uniform(-0.5, 0.5) * np.array([1, -1]))
+        return factors
+
+    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        factors = self.drawn_factors(sample, rng)
         return _aimed_window(sample, factors, self.window, self.class_weights, rng)
 
 

@@ -1,0 +1,115 @@
+"""From a keypoint model's outputs to its results."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from paddlekit.data.loading.dataset import Dataset
+from paddlekit.errors import ModelError
+from paddlekit.inference.decoder import Decoder, Outputs
+from paddlekit.inference.result import Result
+from paddlekit.preprocessing.geometry import to_source
+from paddlekit.stored.card import ModelCard
+from paddlekit.structures.sample import Instances, Sample
+from paddlekit.tasks.det.decoder import Detection, EndToEndBoxes
+from paddlekit.tasks.det.nms import Suppression
+from paddlekit.tasks.det.result import ObjectResult
+from paddlekit.tasks.keypoints.datasets import KeypointDataset
+from paddlekit.tasks.keypoints.field import Keypoints, field_in
+from paddlekit.tasks.keypoints.locating import located
+from paddlekit.tasks.keypoints.stored_points import KEY, StoredPoints
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class KeypointResult(ObjectResult):
+    _points: StoredPoints
+    _has_boxes: bool  # if not, the boxes only lie around the points
+
+    @property
+    def keypoints(self) -> np.ndarray:
+        field = field_in(self._objects)
+        shape = 0, len(self._points.names), 3
+        return np.zeros(shape, np.float32) if field is None else self._objects.fields[field]
+
+    @property
+    def keypoint_names(self) -> list[str]:
+        return list(self._points.names)
+
+
+class KeypointDetection(Detection):
+    """The network guesses each cell's points, and gives the heat maps on which they are found."""
+
+    model_type, task_name = "keypoint_detector", "keypoints"
+    output_names: ClassVar[Sequence[str]] = ("boxes", "scores", "rough_keypoints", "heat_maps")
+
+    def __init__(self, card: ModelCard) -> None:
+        super().__init__(card)
+        self.points = StoredPoints.of(card)
+
+    def _suppression(self) -> Suppression:
+        return Suppression.stored({k: v for k, v in self.card.postprocess.items() if k != KEY})
+
+    @functools.cached_property
+    def field(self) -> Keypoints:
+        return Keypoints.of(self.points.as_skeleton())
+
+    @property
+    def fields(self) -> Sequence[Keypoints]:
+        return (self.field,)
+
+    def detections(self, outputs: Outputs, sample: Sample) -> Instances:
+        rows, boxes, scores = self.candidates(outputs, sample)
+        if len(outputs[3]) != 2 * len(self.points.names):
+            raise ModelError(
+                f"The network does not give {len(self.points.names)} keypoints. Its model.yml "
+                "belongs to another model."
+            )
+        # Until suppression has left few objects, the field holds only each one's cell.
+        found = self.suppress(boxes, scores, {self.field: rows}, self.spared)
+        cells = found.fields[self.field]
+        points = located(outputs[3], outputs[0][cells], outputs[2][cells])
+        points = self.field.moved(points, to_source(sample))
+        points[..., :2] = points[..., :2].clip(0, sample.source_size)
+        points[..., 2] *= self.points.owned(self.card.num_classes)[found.classes]
+        return found.with_fields({self.field: points})
+
+    def _result_of(self, found: Instances, size: tuple[int, int]) -> Result:
+        return KeypointResult(
+            names=self.names,
+            size=size,
+            _objects=found,
+            _points=self.points,
+            _has_boxes=not isinstance(self, OnePose),
+        )
+
+    def prepared(self, dataset: Dataset) -> Dataset:
+        if isinstance(dataset, KeypointDataset):
+            return dataset.with_points(self.points.names)
+        return dataset
+
+    @classmethod
+    def lacking_in(cls, other: type[Decoder]) -> str | None:
+        return None if issubclass(other, KeypointDetection) else "keypoints"
+
+
+class OnePose(KeypointDetection):
+    """The whole image is the one cell, so the model gives at most one object."""
+
+    decoding: ClassVar[str | None] = "one_pose"
+
+    @property
+    def takes_tiles(self) -> bool:
+        """Each tile would give an object of its own."""
+        return False
+
+
+class EndToEndKeypoints(EndToEndBoxes, KeypointDetection):
+    decoding: ClassVar[str | None] = "final_keypoints"
+    output_names: ClassVar[Sequence[str]] = ("boxes", "scores", "class_ids", "keypoints")
+
+
+class EndToEndOnePose(EndToEndKeypoints, OnePose):
+    decoding: ClassVar[str | None] = "final_pose"
