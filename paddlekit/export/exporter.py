@@ -11,6 +11,7 @@ from paddlekit.export import onnx_converter
 from paddlekit.export.metadata import described_file
 from paddlekit.export.records import keep_image_record
 from paddlekit.export.verify import verify
+from paddlekit.inference.old_programs import mended
 from paddlekit.inference.pipeline import Pipeline
 from paddlekit.inference.probes import other_size, probe_batch, usual_size
 from paddlekit.inference.runners import OnnxRunner, PaddleRunner, RunnerOptions
@@ -41,8 +42,10 @@ def copying(source: Path, program: str) -> WriteProgram:
             raise UsageError(
                 f"{source} is in Paddle 2's format. It predicts as it is, or converts to ONNX."
             )
-        name = onnx_converter.OLD_PROGRAM if is_old else files.PROGRAM
-        checksums.copy_verified(source / program, folder / name)
+        if is_old:
+            (folder / onnx_converter.OLD_PROGRAM).write_bytes(mended(source / program)[0])
+        else:
+            checksums.copy_verified(source / program, folder / files.PROGRAM)
         checksums.copy_verified(source / files.weights_of(program), folder / files.PROGRAM_WEIGHTS)
 
     return write

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from paddlekit.errors import ModelError, PaddlekitError, UsageError
-from paddlekit.inference import saved_programs
+from paddlekit.inference import old_programs, saved_programs
 from paddlekit.inference.decoder import Outputs, Runner
 from paddlekit.inference.end_to_end import THRESHOLDS, TILING
 from paddlekit.inference.file_card import check_against_file
@@ -19,7 +19,7 @@ from paddlekit.runtime.threads import ForkSafeLock, between_forks, on_steady_thr
 from paddlekit.stored import checksums
 from paddlekit.stored import folder as files
 from paddlekit.stored.card import METADATA_KEY, ModelCard
-from paddlekit.stored.foreign.programs import SIZE_INPUTS, has_control_flow
+from paddlekit.stored.foreign.programs import SIZE_INPUTS
 
 # With the first two, Paddle 3.3 crashes on LeakyReLU, rejects `interpolate`, and pools wrongly once
 # the input size has changed. With the third, it silently gives other rotated boxes.
@@ -196,24 +196,30 @@ class PaddleRunner:
         weights, is_json = files.weights_of(program), program.endswith(".json")
         inference = stack.import_paddle().inference
         gpu_id = paddle_gpu(options)
-        # The old format's oneDNN passes fail without the faulty ones, and pool wrongly with them.
-        # So Paddle 2's programs are translated to the new format, unless that would break a loop.
-        is_translated = not (is_json or is_paddlex or has_control_flow(folder / program))
-        use_onednn = options.use_onednn and (is_json or is_translated) and builds.has_onednn()
         # Paddle Inference hands only programs of the old format to TensorRT.
         self.uses_tensorrt = (
             options.use_trt and gpu_id is not None and not is_json and builds.has_tensorrt()
         )
-        options = replace(options, gpu_id=gpu_id, use_onednn=use_onednn, use_trt=self.uses_tensorrt)
         with _loading(folder), contextlib.ExitStack() as copies:
             place = copies.enter_context(native_paths.readable(folder, [program, weights]))
-            path = place / program
+            path, is_translated = place / program, False
             if is_json:
                 version, on_gpu = stack.import_paddle().__version__, gpu_id is not None
                 path = copies.enter_context(saved_programs.fitted(path, version, on_gpu))
+            elif not is_paddlex:
+                content, has_blocks = old_programs.mended(path)
+                path = copies.enter_context(native_paths.scratch_folder()) / program
+                path.write_bytes(content)
+                is_translated = gpu_id is None and not has_blocks
+            # The old format's oneDNN passes fail without the faulty ones, and pool wrongly with
+            # them. So Paddle 2's programs are translated, unless they have loops or branches.
+            use_onednn = options.use_onednn and (is_json or is_translated) and builds.has_onednn()
             config = inference.Config(str(path), str(place / weights))
-            self._configure(config, options)
-            if is_translated and gpu_id is None:
+            self._configure(
+                config,
+                replace(options, gpu_id=gpu_id, use_onednn=use_onednn, use_trt=self.uses_tensorrt),
+            )
+            if is_translated:
                 config.enable_new_ir()
                 config.enable_new_executor()
             self._predictor = on_steady_thread(lambda: inference.create_predictor(config))

@@ -21,7 +21,7 @@ _MODEL_TYPES = {
     "objects": "detector",
     "label maps": "segmenter",
 }
-# By the number of axes that each output has.
+# By the number of axes that each output has. A count may be a scalar, which is taken for one.
 _OBJECT_DECODINGS = {
     (2, 1): "foreign_boxes",
     (2, 1, 3): "foreign_masks",
@@ -84,7 +84,7 @@ def as_model_yml(said: Description, folder: Path) -> dict[str, object]:
 
 def _decoding(gives: Gives, program: Program) -> tuple[str | None, int | None]:
     """The `decoding` that reads the program's outputs, and how many classes those show."""
-    last, ranks = program.outputs[-1], tuple(len(output.shape) for output in program.outputs)
+    last, ranks = program.outputs[-1], tuple(len(output.shape) or 1 for output in program.outputs)
     if gives == "objects":
         return _object_decoding(program, ranks), None
     is_probability, decoding, count = last.made_by == "softmax", None, None

@@ -80,10 +80,6 @@ def read_program(folder: Path) -> Program:
     return Program(path, *others.values(), graph.outputs)
 
 
-def has_control_flow(path: Path) -> bool:
-    return bool(_read_graph(path).operators & {"while", "conditional_block"})
-
-
 def _read_graph(path: Path) -> _Graph:
     read = _old_graph if path.suffix == OLD_SUFFIX else _new_graph
     damaged = f"{path} is not a whole Paddle program. Copy or export the model again."
@@ -133,16 +129,25 @@ def _new_graph(data: bytes) -> _Graph:
     return _Graph(inputs, [outputs[place] for place in sorted(outputs)], names)
 
 
-def _old_graph(data: bytes) -> _Graph:
+def old_program(data: bytes) -> Any:
+    """Paddle's protobuf message for a .pdmodel file."""
     program = stack.import_paddle().base.proto.framework_pb2.ProgramDesc()
     try:
         program.ParseFromString(data)
     except Exception as error:  # protobuf's own, which is no dependency of ours
         raise ValueError(str(error)) from error
+    return program
+
+
+def old_tensor(variable: Any) -> Any:
+    """Its type and shape, which are in a field that Paddle's versions name differently."""
+    return getattr(variable.type, variable.type.DESCRIPTOR.fields_by_number[3].name).tensor
+
+
+def _old_graph(data: bytes) -> _Graph:
+    program = old_program(data)
     inputs, outputs, values = {}, {}, dict[str, Tensor]()
-    # The third field was renamed between Paddle's versions.
-    field = type(program.blocks[0].vars[0].type).DESCRIPTOR.fields_by_number[3].name
-    types = {own.name: getattr(own.type, field).tensor for own in program.blocks[0].vars}
+    types = {own.name: old_tensor(own) for own in program.blocks[0].vars}
     for operator in program.blocks[0].ops:
         given = [name for own in operator.inputs if own.parameter == "X" for name in own.arguments]
         source = next(map(values.get, given), None)
