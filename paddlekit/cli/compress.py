@@ -51,7 +51,7 @@ def _before_and_after(pairs: Mapping[str, Sequence[object]]) -> list[str]:
     "--data",
     multiple=True,
     type=PATH,
-    help="For --min-recall. For int8: calibrates on its train split, measures on val. "
+    help="For --min-recall. For int8: calibrates or trains on its train split, measures on val. "
     "For OWLViT: images, labelled or not, to set thresholds on. Repeatable.",
 )
 @click.option("--calibration-images", type=COUNT, default=64, show_default=True)
@@ -68,8 +68,6 @@ def export(
 ) -> Report:
     """Write a deployment folder, and check it against the model."""
     model = shared.model_or_finder(model, options["find"])
-    if kind == "int8" and not data:
-        raise click.UsageError("--format int8 and --data go together.")
     whole, half = options["end_to_end"], options["half"]
     if (whole and kind == "paddle") or (half and kind != "onnx"):
         raise click.UsageError("--end-to-end is for onnx and int8, and --half for onnx.")
@@ -78,7 +76,8 @@ def export(
     from paddlekit.loading import finds_by_name, load_model
     from paddlekit.stored.card import ModelCard
     from paddlekit.workflows import finder
-    from paddlekit.workflows.evaluation import quantize_folder, val_for_thresholds
+    from paddlekit.workflows.evaluation import val_for_thresholds
+    from paddlekit.workflows.quantizing import quantize_folder
 
     atomic.check_folder_path(save_dir)
     point = {name: options[name] for name in ("score_threshold", "min_recall")}
@@ -89,6 +88,8 @@ def export(
         data = data if kind == "int8" or point["min_recall"] else ()
     else:
         loaded = load_model(model, options["fixed_input_shape"])
+    if kind == "int8" and not data and not loaded.card.is_quant_aware:
+        raise click.UsageError("--format int8 and --data go together.")
     if checked_recall(loaded.pipeline().decoder, **point) is None and data and kind != "int8":
         raise click.UsageError("--data goes with --format int8, or with --min-recall.")
     point["tile"] = "model" if options["tile"] is None else options["tile"] or None

@@ -38,7 +38,8 @@ def _repeated_views(loader: TrainLoader) -> int:
 def digest_of(parts: Iterable[nn.Layer]) -> bytes:
     """Stands for those layers' weights in `FeatureCache.hold_for`. They must be on the CPU."""
     # Unlike `numpy()`, DLPack does not copy them.
-    return digest(np.from_dlpack(p.detach()) for part in parts for p in part.parameters())
+    tensors = (tensor for part in parts for tensor in (*part.parameters(), *part.buffers()))
+    return digest(np.from_dlpack(tensor.detach()) for tensor in tensors)
 
 
 class FrozenFeatures:

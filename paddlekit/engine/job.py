@@ -33,6 +33,8 @@ class Request:
     """With it, best_model is the newest epoch that no earlier one beats, and not the highest."""
     refit_share: float = 0.0
     """The share of the work that is left for a last stretch with the val images, if one follows."""
+    keeps_checkpoints: bool = True
+    """False if the caller wants only the trained model, and throws the run's folder away."""
 
 
 @dataclass(frozen=True, kw_only=True)

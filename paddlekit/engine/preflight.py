@@ -73,7 +73,7 @@ def fit_to_cpu(settings: TrainSettings, from_user: Collection[str]) -> None:
         logging.warning("This CPU only emulates bfloat16, so amp makes training slower.")
 
 
-def warn_of_likely_mistakes(val: Dataset | None, settings: TrainSettings) -> None:
+def warn_of_likely_mistakes(val: Dataset | None, settings: TrainSettings, is_kept: bool) -> None:
     """Warn of settings that waste time or leave something out, but keep the scores true."""
     if settings.warmup == "constant" and settings.warmup_steps and not settings.warmup_start_lr:
         logging.warning("A constant warm-up at warmup_start_lr=0 learns nothing. Set that rate.")
@@ -81,7 +81,7 @@ def warn_of_likely_mistakes(val: Dataset | None, settings: TrainSettings) -> Non
         logging.warning("warmup_start_lr is above learning_rate, so the warm-up cools down.")
     if settings.time_limit and settings.has_users_optimizer:
         logging.warning("time_limit ends the run, but can't fit your optimizer's schedule to it.")
-    if val is None:
+    if val is None and is_kept:
         if settings.early_stop:
             raise UsageError("early_stop needs an eval_dataset.")
         logging.warning("Without an eval_dataset there is no best_model, and no stored transforms.")

@@ -18,6 +18,7 @@ from paddlekit.engine.checkpoint import Progress
 from paddlekit.engine.gradient_free import GradientFree
 from paddlekit.engine.job import Job, Request
 from paddlekit.engine.optimizers import fitting_backbone_factor
+from paddlekit.engine.quant_aware import make_aware
 from paddlekit.engine.schedules import Schedule
 from paddlekit.engine.teaching.choice import check_teacher
 from paddlekit.engine.trainable import Trainable
@@ -110,6 +111,11 @@ def _prepare_fit(request: Request, settings: TrainSettings, source: PathLike | N
     model, start = request.model, request.start
     if start.teacher:
         raise UsageError(f"{model.card.model} takes no steps, so it can't learn from a teacher.")
+    if settings.quant_aware:
+        raise UsageError(
+            f"{model.card.model} takes no steps, so it can't be trained for int8. Leave out "
+            "quant_aware: `export --format int8` calibrates it."
+        )
     if idle := without_steps(settings, start.choices.user):
         logging.warning(f"{model.card.model} takes no steps, so {', '.join(idle)} does nothing.")
     if start.resumed:
@@ -144,8 +150,13 @@ def _prepare_steps(request: Request, settings: TrainSettings, source: PathLike |
     schedule.warn_if_shortened()
     if settings.freeze_bn is None:  # Statistics are worth keeping only if they were learned.
         settings.freeze_bn = has_statistics
-    preflight.warn_of_likely_mistakes(request.val_set, settings)
+    preflight.warn_of_likely_mistakes(request.val_set, settings, request.keeps_checkpoints)
     pixels = _check_images(request)
+    if resumed and settings.quant_aware and not resumed.card.is_quant_aware:
+        raise UsageError(
+            "That run was in float, so it can't go on with quant_aware. Start a new run, with its "
+            "checkpoint as pretrain_weights."
+        )
     if resumed:
         model.adopt(resumed)
         resumed.weights = {}  # The network has them now, and they are large.
@@ -154,6 +165,8 @@ def _prepare_steps(request: Request, settings: TrainSettings, source: PathLike |
     _fit_settings_to_network(request, settings, has_statistics)
     _record_data(request)
     model.card.metric, model.card.pixels = settings.metric, pixels
+    if settings.quant_aware and not model.card.is_quant_aware:
+        make_aware(model, train_set, settings)
     progress = preflight.starting_point(resumed, settings, len(train_set), schedule.steps_per_epoch)
     return Progress(**group.share(vars(progress)))
 
@@ -191,6 +204,7 @@ def _initialise(request: Request, settings: TrainSettings, source: PathLike | No
     if group.world_size > 1:
         fields, state = group.on_main(lambda: (vars(model.card), state_of(model.net)))
         model.set_variant(fields["variant"])
+        model.add_roundings(state)
         if fields["status"] == "Prune":
             model.narrow_to(state, ModelCard(**fields))
         load_state(model.net, state, "Rank 0's network")
@@ -225,9 +239,12 @@ def _fit_settings_to_network(
         has_batch_norm=freezing.has_batch_norm(model.net),
         accepted=model.option_defaults(),
         is_backbone_frozen=freezing.covers_backbone(model.net, settings.freeze),
+        is_quant_aware=settings.quant_aware or model.card.is_quant_aware,
     )
     for name, reason in without_effect(settings, start.choices.user, circumstances).items():
         logging.warning(f"{name} has no effect, because {reason}.")
+    if circumstances.is_quant_aware:
+        settings.compile = False
     if start.resumed:  # Its position within the epoch is counted in batches of the stored size.
         settings.shrink_batch = False
     if settings.backbone_lr_factor == "auto":

@@ -23,6 +23,7 @@ from paddlekit.engine.logs.history import History
 from paddlekit.engine.logs.visual_log import VisualLog
 from paddlekit.engine.min_recall import at_recall
 from paddlekit.engine.optimizers import ScheduledOptimizer
+from paddlekit.engine.quant_aware import MovingRanges
 from paddlekit.engine.rebalancing import Rebalancing
 from paddlekit.engine.saving import CheckpointWriter
 from paddlekit.engine.teaching.choice import teacher_record
@@ -150,6 +151,8 @@ class Trainer:
         hooks: list[Hook] = [ConsoleLog(self._timetable, self._speed, started), History()]
         if settings.use_vdl:
             hooks.append(VisualLog(self._features))
+        if self.model.card.is_quant_aware:
+            hooks.append(MovingRanges())
         if settings.rebalance:
             hooks.append(Rebalancing(self._loader.dataset))
         if settings.early_stop:

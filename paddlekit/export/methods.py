@@ -3,7 +3,7 @@
 import copy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import UsageError
@@ -20,6 +20,9 @@ from paddlekit.parallel.devices import is_writer
 from paddlekit.runtime import checks, logging, stack
 from paddlekit.stored.card import ModelCard
 from paddlekit.stored.folder import replaceable_files
+
+if TYPE_CHECKING:
+    from paddlekit.export.int8 import Retrain
 
 
 class Exports(GivesResults):
@@ -134,7 +137,7 @@ class Exports(GivesResults):
 
     def export_quant_model(
         self,
-        dataset: Dataset,
+        dataset: Dataset | None,
         save_dir: PathLike,
         batch_size: int = 1,
         batch_num: int = 10,
@@ -150,7 +153,8 @@ class Exports(GivesResults):
         """Write an int8 ONNX folder, and return its metric, size and latency before and after.
 
         Args:
-            dataset: The images that calibrate.
+            dataset: The images that calibrate. A model that was trained with `quant_aware=True` has
+                its own ranges, so it may have None, and then no loss is measured.
             save_dir: The folder to write.
             batch_size: With `batch_num`, how many images, or tiles of them, calibrate: their
                 product.
@@ -172,20 +176,43 @@ class Exports(GivesResults):
             >>> val = pdx.datasets.load("my_photos", "val")
             >>> figures = model.export_quant_model(val, "int8", batch_num=8, max_drop=20)
         """
-        from paddlekit.export.int8 import export_int8  # it needs onnx, which deployment lacks
-
         count = checks.whole_number("batch_size", batch_size)
         count *= checks.whole_number("batch_num", batch_num)
-        if not is_writer():
-            return {}
-        model = self._with_tile(tile)
-        data, reference = (dataset, eval_dataset, count), model.pipeline()
-        recall = checked_recall(reference.decoder, score_threshold, min_recall)
-        if score_threshold is not None:
-            reference = under(reference, with_score_threshold(reference.decoder, score_threshold))
-        return export_int8(
-            reference, model.write_float_onnx, *data, max_drop, Path(save_dir), end_to_end, recall
+        data, point = (dataset, eval_dataset, count), (tile, score_threshold, min_recall)
+        return write_int8(self, Path(save_dir), *data, max_drop, end_to_end, *point)
+
+
+def write_int8(
+    model: Exports,
+    target: Path,
+    dataset: Dataset | None,
+    eval_dataset: Dataset | None,
+    count: int,
+    max_drop: float,
+    end_to_end: bool,
+    tile: Tile,
+    score_threshold: float | None,
+    min_recall: float | None,
+    retrain: "Retrain | None" = None,
+) -> dict[str, Any]:
+    """`export_quant_model`, which turns to `retrain` if calibration loses too much."""
+    from paddlekit.export import int8  # it needs onnx, which deployment lacks
+
+    if not is_writer():
+        return {}
+    model = model._with_tile(tile)
+    reference, write = model.pipeline(), model.write_float_onnx
+    recall = checked_recall(reference.decoder, score_threshold, min_recall)
+    if score_threshold is not None:
+        reference = under(reference, with_score_threshold(reference.decoder, score_threshold))
+    if dataset is not None:
+        data = dataset, eval_dataset, count
+        return int8.export_int8(
+            reference, write, *data, max_drop, target, end_to_end, recall, retrain
         )
+    if eval_dataset is not None or min_recall is not None:
+        raise UsageError("eval_dataset and min_recall need a dataset too.")
+    return int8.export_unmeasured(reference, write, target, end_to_end)
 
 
 class _InOtherTiles(Exports):

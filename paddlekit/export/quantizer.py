@@ -26,13 +26,14 @@ class Scheme(NamedTuple):
     averages_ranges: bool
     is_unsigned: bool
     is_dynamic: bool = False
+    is_learned: bool = False  # by quantization-aware training
 
     def __str__(self) -> str:
         ranges = "averaged" if self.averages_ranges else "min-max"
         ranges = "each input's own" if self.is_dynamic else ranges
-        return (
-            f"{ranges} ranges, {'8-bit unsigned' if self.is_unsigned else '7-bit signed'} weights"
-        )
+        weights = "8-bit unsigned" if self.is_unsigned else "7-bit signed"
+        training = "quantization-aware training, " if self.is_learned else ""
+        return f"{training}{ranges} ranges, {weights} weights"
 
 
 SCHEMES = [Scheme(averages, unsigned) for unsigned in (False, True) for averages in (False, True)]
@@ -79,6 +80,9 @@ class Quantizer:
         }
         # A last layer's output is rounded too, which costs more accuracy than its few weights save.
         self.last_layers = self._without_later_layer()
+
+    def share_of(self, layers: Collection[str]) -> float:
+        return sum(self.layers[name] for name in layers) / sum(self.layers.values())
 
     def transformer_layers(self) -> list[str]:
         """The dense layers of a network with attention, which multiplies two computed matrices."""

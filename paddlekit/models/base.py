@@ -30,7 +30,7 @@ from paddlekit.inference.probes import usual_size
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.text.plain import to_plain
 from paddlekit.models import initial_weights
-from paddlekit.models.backbones import resnet
+from paddlekit.models.backbones import resnet, timm_mobilenet
 from paddlekit.models.fitting import FineTuning, Fitting
 from paddlekit.models.subclasses import class_for, descendants, is_users
 from paddlekit.nn import branches
@@ -38,6 +38,7 @@ from paddlekit.nn.cpu.fusing import PackedWeights
 from paddlekit.nn.layers import use_tuned_layers
 from paddlekit.nn.losses import relative_gap
 from paddlekit.nn.programs import Decoded, Program, Programs, device_of, image_spec, on_device
+from paddlekit.nn.quantization import network as quantization
 from paddlekit.nn.resizing import narrow_to
 from paddlekit.options.choices import Options
 from paddlekit.options.keywords import TrainOptions
@@ -48,9 +49,9 @@ from paddlekit.parallel.devices import is_writer
 from paddlekit.preprocessing.base import Chain
 from paddlekit.preprocessing.transform_set import TransformSet
 from paddlekit.pruning.channels import Channels
-from paddlekit.runtime import checks, clock
+from paddlekit.runtime import checks, clock, logging
 from paddlekit.stored import folder as files
-from paddlekit.stored.card import ModelCard
+from paddlekit.stored.card import LEARNED_GRIDS, QUANT_AWARE, ModelCard
 from paddlekit.structures.sample import Batch, Sample
 from paddlekit.weights.first_layer import InputForm, with_channels
 from paddlekit.weights.pretrained import Weights
@@ -166,11 +167,16 @@ class BaseAPI(Exports, Attributes):
 
     def variant_of(self, state: State) -> dict[str, str]:
         """Which form of the network these weights are for, if it has several, as ResNet18 has."""
+        if self.backbone == timm_mobilenet.BACKBONE:
+            return timm_mobilenet.variant_of(state)
         return resnet.variant_of(state) if self.card.variant else {}
 
     def set_variant(self, variant: dict[str, str]) -> None:
         """Give the network that form, in place."""
-        if self.card.variant:
+        if self.backbone == timm_mobilenet.BACKBONE:
+            if variant != self.card.variant:
+                timm_mobilenet.set_variant(self.net, variant)
+        elif self.card.variant:
             resnet.set_variant(self.net.backbone, variant)
         self.card.variant = dict(variant)
 
@@ -245,6 +251,11 @@ class BaseAPI(Exports, Attributes):
 
     def channels(self, transforms: Chain | None = None) -> Channels:
         """What can be pruned, with the work counted at the size that the transforms give."""
+        if self.card.is_quant_aware:
+            raise UsageError(
+                "This model is quantization-aware, and can't be pruned. Prune its float original, "
+                "and train the result with quant_aware=True."
+            )
         chosen = transforms or self._test_transforms
         return Channels.of(self, usual_size(replace(self.pipeline(), default_transforms=chosen)))
 
@@ -259,6 +270,14 @@ class BaseAPI(Exports, Attributes):
         narrow_to(self.net, shapes)
         self.card.status, self.card.pruning = "Prune", dict(card.pruning)
 
+    def add_roundings(self, names: Iterable[str]) -> None:
+        """Become quantization-aware, if these names of a state have any of int8's roundings."""
+        if roundings := list(filter(quantization.is_rounding, names)):
+            with on_device(device_of(self.net)):
+                branches.merge_branches(self.net)  # whose sum is what the export rounds
+            quantization.add_roundings(self.net, roundings)
+            self.card.quantization = {QUANT_AWARE: True}
+
     def move_to(self, device: str) -> None:
         if self._net is None or device_of(self._net) != device:
             self.net.to(device=device)
@@ -271,6 +290,7 @@ class BaseAPI(Exports, Attributes):
             load_state(self.net, from_paddlex(checkpoint.weights, stored, self.net, source), source)
         else:
             self.set_variant(stored.variant)
+            self.add_roundings(checkpoint.weights)
             if stored.status == "Prune":
                 self.narrow_to(checkpoint.weights, stored)
             load_state(self.net, checkpoint.weights, source)
@@ -397,13 +417,19 @@ class BaseAPI(Exports, Attributes):
     def exporter(self) -> Exporter:
         # Exports are checked on the CPU, where a GPU's TF32 products would look like a fault.
         model = self if device_of(self.net) == "cpu" else self._copy_on_cpu()
+        card = self.card
+        if card.is_quant_aware:
+            model = self._copy_on_cpu()
+            grids = [list(grid) for grid in quantization.to_float_form(model.net)]
+            card = replace(card, quantization={**card.quantization, LEARNED_GRIDS: grids})
+            logging.info("This is the float form of a quantization-aware model. int8 is smaller.")
         reference = Program(Decoded(model.net, model.decode), training=False)
         if branches.has_branches(model.net):  # the reference keeps them, and so checks the merging
             model = self._copy_on_cpu()
             with on_device("cpu"):
                 branches.merge_branches(model.net)
         return Exporter(
-            Pipeline(self.decoder_class(self.card), reference.run, self._test_transforms),
+            Pipeline(self.decoder_class(card), reference.run, self._test_transforms),
             tracing(Decoded(model.net, model.decode), self.decoder_class.takes_one_image),
         )
 

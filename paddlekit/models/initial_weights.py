@@ -11,6 +11,8 @@ from paddlekit.engine.lineage import card_of_weights, earlier_labels
 from paddlekit.engine.teaching.choice import LoadModel
 from paddlekit.engine.trainable import Trainable
 from paddlekit.errors import ModelError, UsageError
+from paddlekit.nn.branches import has_branches
+from paddlekit.nn.quantization.network import without_roundings
 from paddlekit.runtime import checks, logging
 from paddlekit.stored import folder as files
 from paddlekit.stored.card import ModelCard
@@ -57,6 +59,7 @@ def initialise(
         earlier_variant = model.card.variant
         model.set_variant(model.variant_of(state))
         try:
+            state = _fitted_to_roundings(model, state, name)
             if (card := _pruned_card(model, source)) is not None:
                 model.narrow_to(state, card)
             model.load_pretrained(state | _head_by_name(model, state, parent, labels), name)
@@ -71,6 +74,21 @@ def initialise(
         model.note_input_form(form)
         logging.info(f"Loaded {name}.")
     model.mark_weights_chosen()
+
+
+def _fitted_to_roundings(model: Initialisable, state: State, name: str) -> State:
+    """A new run calibrates its own ranges. Merged branches, though, have no float form to go to."""
+    floats = without_roundings(state)
+    if len(floats) < len(state) and has_branches(model.net):
+        model.add_roundings(state)
+    if not model.card.is_quant_aware:
+        return floats
+    if len(floats) == len(state):
+        raise ModelError(
+            f"This {model.card.model} is quantization-aware, and {name} is in float. Load it into "
+            "a new model, and train that with quant_aware=True."
+        )
+    return state
 
 
 def _head_by_name(

@@ -3,7 +3,14 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
-from paddlekit.models.backbones import BACKBONES, IMAGENET_WEIGHTS, build_backbone, dinov2, resnet
+from paddlekit.models.backbones import (
+    BACKBONES,
+    IMAGENET_WEIGHTS,
+    build_backbone,
+    dinov2,
+    resnet,
+    timm_mobilenet,
+)
 from paddlekit.models.base import BaseAPI
 from paddlekit.runtime import checks, logging
 from paddlekit.weights import paddleclas, paddleseg, ppyoloe
@@ -29,6 +36,8 @@ class OnBackbone(BaseAPI):
     def convert_state(self, state: State) -> State:
         if ppyoloe.is_official(state):
             return ppyoloe.from_official(state)
+        if timm_mobilenet.is_timms(state):
+            return timm_mobilenet.from_timm(state)
         if resnet.is_torch(state):
             return resnet.from_torch(state)
         if dinov2.is_from_transformers(state):

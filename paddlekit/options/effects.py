@@ -26,6 +26,7 @@ class Circumstances(NamedTuple):
     has_batch_norm: bool
     accepted: Collection[str]  # by this model's `train`
     is_backbone_frozen: bool
+    is_quant_aware: bool = False
 
 
 def _idle(
@@ -62,6 +63,8 @@ def _idle(
         yield ["rank_timeout", "sync_bn"], "there is one device"
     if run.is_backbone_frozen:
         yield ["backbone_lr_factor"], "the whole backbone is frozen"
+    if run.is_quant_aware and settings.compile is True:
+        yield ["compile"], "quantization-aware training runs eagerly"
     if not run.has_batch_norm:
         yield ["freeze_bn", "sync_bn"], "the network has no BatchNorm"
 

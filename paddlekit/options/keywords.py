@@ -39,6 +39,7 @@ class Settings(TypedDict, total=False):
     use_ema: bool
     ema_decay: float
     teacher: PathLike | Teacher | None
+    quant_aware: bool
     sensitivities_file: PathLike | None
     eval_metric_loss: float
     label_smoothing: float

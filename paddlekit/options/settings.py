@@ -124,6 +124,9 @@ class TrainSettings:
     teacher: PathLike | Teacher | None = _option(
         None, "A model, or its folder, whose outputs are learned too.", check.anything, **_ONCE
     )
+    quant_aware: bool = _option(
+        False, "Train with int8's rounding, for an int8 export that loses less.", check.switch
+    )
     sensitivities_file: PathLike | None = _option(
         None,
         "Prune first, by this analysis or by 'DEFAULT'.",

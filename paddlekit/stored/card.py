@@ -30,6 +30,8 @@ FORMAT_VERSION = 1
 MAX_BYTES = 16 << 20
 BEFORE_REFIT = "before_refit"
 """A key of `recipe` for a model that learned from val too: the checksum of the weights before."""
+QUANT_AWARE, LEARNED_GRIDS = "aware", "grids"
+"""Keys of `quantization`. A float export of such a model lists each scale and zero point."""
 
 # The fields that PaddleX spells otherwise, and those that it groups.
 _KEYS = {
@@ -135,6 +137,11 @@ class ModelCard:
         if self.format_version == 0 and not self.written_by:
             return "paddlex" if self.status in ("Infer", "Quant") else "checkpoint"
         return self.export.get("format", "checkpoint")
+
+    @property
+    def is_quant_aware(self) -> bool:
+        """Whether it was trained with int8's rounding, and is not yet an int8 file."""
+        return bool(self.quantization.get(QUANT_AWARE))
 
     @property
     def is_end_to_end(self) -> bool:

@@ -19,7 +19,6 @@ from paddlekit.data.splits.trained import trained_among
 from paddlekit.errors import RequirementError, UsageError
 from paddlekit.inference.methods import assess
 from paddlekit.inference.operating_point import Rethresholded, with_score_threshold
-from paddlekit.inference.pipeline import Tile
 from paddlekit.inference.protocols import HasPipeline
 from paddlekit.io import atomic
 from paddlekit.io.imaging.images import source_name
@@ -28,7 +27,6 @@ from paddlekit.io.text.plain import to_plain
 from paddlekit.loading import finds_by_name, load_model
 from paddlekit.options.find import Find
 from paddlekit.options.kinds import Devices
-from paddlekit.paddlex.models import Model
 from paddlekit.runtime import checks, logging
 from paddlekit.runtime.checks import counted
 from paddlekit.runtime.names import Folders, FormatName, PathLike, SplitName
@@ -50,7 +48,6 @@ from paddlekit.workflows.reports.model_page import (
 )
 from paddlekit.workflows.requirements import Outcome, Require, outcome_line, requirements_in
 from paddlekit.workflows.scored_images import (
-    entries_for,
     models_and_images,
     scored_images,
     scored_part,
@@ -270,40 +267,6 @@ def _standing(split: str, details: Details) -> str:
             "thresholds and may have chosen the epoch, so new images may score a little lower."
         )
     return "The model was not trained on these images."
-
-
-def quantize_folder(
-    model: Model,
-    data: Folders,
-    save_dir: Path,
-    images: int,
-    max_drop: float,
-    end_to_end: bool = False,
-    score_threshold: float | None = None,
-    min_recall: float | None = None,
-    tile: Tile = "model",
-) -> dict[str, Any]:
-    """Export an int8 model, calibrated on the train split and measured on val."""
-    found = read_for(model, data)
-    first = "train" if "train" in found.splits else "val"
-    calibration = dataset_of(model, found, entries_for(found, first, model.card)[1], first)
-    # Trained images can still show what int8 loses, but they would set thresholds too high.
-    part, entries, _ = scored_images(
-        found, "val", [model.card], may_be_trained=not min_recall, may_be_drafts=not min_recall
-    )
-    val = dataset_of(model, found, entries, part)
-    return model.export_quant_model(
-        calibration,
-        save_dir,
-        1,
-        images,
-        eval_dataset=val,
-        max_drop=max_drop,
-        end_to_end=end_to_end,
-        tile=tile,
-        score_threshold=score_threshold,
-        min_recall=min_recall,
-    )
 
 
 def val_for_thresholds(model: HasPipeline, data: Folders) -> Dataset:

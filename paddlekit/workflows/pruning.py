@@ -6,10 +6,7 @@ from typing import cast
 
 from typing_extensions import Unpack
 
-from paddlekit.data.labels.class_ids import renumbered
-from paddlekit.data.loading.dataset import Dataset
-from paddlekit.data.several.classes import absent_classes, sparing
-from paddlekit.data.splits.remembered import held_out_record, split_seed
+from paddlekit.data.splits.remembered import held_out_record
 from paddlekit.engine.start import Start
 from paddlekit.errors import UsageError
 from paddlekit.inference.evaluator import main_score
@@ -20,45 +17,21 @@ from paddlekit.models.base import BaseAPI
 from paddlekit.options.keywords import Settings
 from paddlekit.options.kinds import DetectionMetric, Devices
 from paddlekit.paddlex.models import Model
-from paddlekit.preprocessing.base import Chain
 from paddlekit.pruning.ranking import check_reachable
 from paddlekit.pruning.routes import prune_to_share
 from paddlekit.runtime import checks, logging
 from paddlekit.runtime.names import Folders
 from paddlekit.stored.card import BEFORE_REFIT
 from paddlekit.stored.folder import BEST_MODEL
-from paddlekit.tasks.det.transforms import steps as det_steps
-from paddlekit.tasks.recipe import Recipe
-from paddlekit.tasks.zoo import task_of
-from paddlekit.workflows.evaluation import read_for
+from paddlekit.workflows.plans.further import further_plan, image_size_of
 from paddlekit.workflows.plans.plan import FolderRequest, Plan
 from paddlekit.workflows.plans.planning import (
-    device_kind,
-    gpus_to_use,
-    on_gpus,
     with_recipes_choices,
     with_resumed_length,
-    with_splits,
 )
 from paddlekit.workflows.plans.task_choice import refuse_saving_inside
 
 _LR_SCALE = 0.5  # The weights need mending and not learning, so the recipe's rate is too high.
-
-
-def _image_size(model: BaseAPI, recipe: Recipe) -> int:
-    return model.card.recipe.get("image_size") or recipe.image_size()
-
-
-def _training_chain(model: BaseAPI, recipe: Recipe, evaluating: Chain) -> Chain:
-    """A script's own augmentation is not stored, so it gets the evaluation steps and flips."""
-    if "image_size" in model.card.recipe:
-        chain = recipe.train_transforms(size := model.card.recipe["image_size"])
-        chain.small_copies = recipe.training_cache(size)
-    else:
-        chain = evaluating.copy()
-        chain.add_augmenters([det_steps.RandomHorizontalFlip()])
-    chain.upright = evaluating.upright
-    return chain
 
 
 def prune(
@@ -128,37 +101,6 @@ def _live(folder: PathLike) -> BaseAPI:
     return model
 
 
-def _plan(request: FolderRequest, start: Start, model: BaseAPI) -> Plan:
-    """Read and transform the data as it was for the original's training."""
-    task, stored = task_of(model), model.card.recipe
-    found = read_for(model, request.data)
-    found = with_splits(task, found, split_seed(model.card), model.card)
-    # It may be given only some of the folders that trained it.
-    known = model.pipeline().decoder.dataset_labels or []
-    found = renumbered(found, list(dict.fromkeys([*found.labels, *known])))
-    found = sparing(found, absent_classes(found, known))
-    form = stored.get("bands", {}), stored.get("colours", {}), stored.get("tile") or 0
-    recipe = replace(task.recipe(found, device_kind(start), *form), model=type(model))
-    pipeline = model.pipeline()
-    recipe = (stored.get("is_frozen") and recipe.frozen_variant()) or recipe
-    size = _image_size(model, recipe)
-    recipe = recipe.as_recorded(stored.get("augment"), size)
-    start = on_gpus(start, gpus_to_use(request, start, recipe, None))
-
-    def dataset(split: str, chain: Chain) -> Dataset:
-        is_train = split == "train"
-        entries = recipe.training_entries(size) if is_train else found.splits[split]
-        made = task.data.dataset(found, entries, chain, split=split, shuffle=is_train)
-        sampling = recipe.window_sampling(size) if is_train else None
-        return pipeline.matched(made.in_windows(sampling) if sampling else made)
-
-    val_set = dataset("val", pipeline.arranged(None, "eval"))
-    train_set = dataset("train", _training_chain(model, recipe, val_set.transforms))
-    return Plan(
-        model=model, train_set=train_set, val_set=val_set, start=start, task=task, recipe=recipe
-    )
-
-
 def _pruned_plan(request: FolderRequest, start: Start, model: BaseAPI, share: float) -> Plan:
     channels, stored = model.channels(), model.card.recipe
     check_reachable(channels, share, model.card.model)
@@ -167,14 +109,14 @@ def _pruned_plan(request: FolderRequest, start: Start, model: BaseAPI, share: fl
             "DINOv2 was frozen in training, and after pruning all of it must learn, which is slow "
             "and loses much. A small network such as ResNet18 is faster than a pruned DINOv2."
         )
-    plan = _plan(request, start, model)
+    plan = further_plan(request, start, model)
     fixed: Settings = {"pretrain_weights": None, "freeze_bn": False}
     if model.card.metric:
         fixed["metric"] = cast(DetectionMetric, model.card.metric)
     if recall := model.card.operating_point.get("min_recall"):
         fixed["min_recall"] = recall
     asked = replace(request, epochs=request.epochs or stored.get("epochs"))
-    image_size = _image_size(model, plan.recipe)
+    image_size = image_size_of(model, plan.recipe)
     start = with_recipes_choices(
         plan.start, asked, plan.recipe, model, image_size, fixed, _LR_SCALE
     )
@@ -211,4 +153,4 @@ def _resumed_plan(request: FolderRequest, start: Start, model: BaseAPI, share: f
     epochs = done.get("epochs") or model.card.recipe.get("epochs") or request.epochs
     if not epochs:
         raise UsageError(f"{model.card.folder} does not say how long its run is. Pass epochs.")
-    return _plan(request, with_resumed_length(start, epochs), model)
+    return further_plan(request, with_resumed_length(start, epochs), model)

@@ -27,11 +27,11 @@ def _own_cache(monkeypatch):
 
 @pytest.fixture(scope="module")
 def source():
-    return pdx.cls.MobileNetV3_small(3)
+    return pdx.cls.MobileNetV3_small_ssld(3)
 
 
 def test_only_a_published_file_may_have_parts_to_spare(source, capsys):
-    model = pdx.cls.MobileNetV3_small(3)
+    model = pdx.cls.MobileNetV3_small_ssld(3)
     path = place(model, "IMAGENET", {**weights(source), **SPARE})
     source.save_model("saved")
     drop_checksums("saved")
@@ -45,7 +45,10 @@ def test_only_a_published_file_may_have_parts_to_spare(source, capsys):
     assert distance(model, source) == 0
     assert "2 tensors that this network has no place for" in capsys.readouterr().err
 
-    for other in (pdx.cls.MobileNetV3_small(5), pdx.seg.PPLiteSeg(2, "MobileNetV3_small")):
+    for other in (
+        pdx.cls.MobileNetV3_small_ssld(5),
+        pdx.seg.PPLiteSeg(2, "MobileNetV3_small_ssld"),
+    ):
         other.net_initialize("IMAGENET")
         assert "has no place for" in capsys.readouterr().err
 

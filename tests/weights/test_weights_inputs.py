@@ -20,6 +20,7 @@ PLAIN = [0] * 3, [1] * 3
 OFFICIAL = {
     ("timm/resnet18.a1_in1k", "IMAGENET"): IMAGENET,
     ("timm/resnet50.a1_in1k", "IMAGENET"): IMAGENET,
+    ("timm/mobilenetv3_small_100.lamb_in1k", "IMAGENET"): IMAGENET,
     ("facebook/dinov2-small", "IMAGENET"): IMAGENET,
     ("facebook/dinov2-base", "IMAGENET"): IMAGENET,
     ("google/vit-base-patch16-224", "IMAGENET"): HALF,
@@ -51,7 +52,7 @@ def test_each_record_has_its_official_values():
 
 
 @pytest.mark.parametrize("normalisation", [HALF, ([0.1, 0.6, 0.3], [0.9, 0.2, 0.4])])
-@pytest.mark.parametrize("backbone", ["AlexNet", "MobileNetV3_small"])
+@pytest.mark.parametrize("backbone", ["AlexNet", "MobileNetV3_small_ssld"])
 def test_a_segmenters_first_layer_gives_what_the_official_input_would(
     backbone, normalisation, monkeypatch
 ):

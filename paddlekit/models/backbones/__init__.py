@@ -56,7 +56,10 @@ ALL_WEIGHTS: dict[str, Weights] = {
         for family in _FAMILIES
         for name, record in family.WEIGHTS.items()
     },
-    **{f"PADDLECLAS for {name}": record for name, record in resnet.SECOND_SOURCE.items()},
+    **{
+        f"PADDLECLAS for {name}": record
+        for name, record in (resnet.SECOND_SOURCE | mobilenet_v3.SECOND_SOURCE).items()
+    },
 }
 IMAGENET_WEIGHTS = {
     key: record for key, record in ALL_WEIGHTS.items() if key.split()[-1] in BACKBONES

@@ -2,6 +2,7 @@
 
 from paddle.nn.functional import hardswish, relu
 
+from paddlekit.models.backbones import timm_mobilenet
 from paddlekit.models.backbones.widths import rounded_width, scale_of
 from paddlekit.nn.backbone import Backbone
 from paddlekit.nn.layers import ConvNorm, InvertedResidual
@@ -54,8 +55,9 @@ def last_hidden_width(name: str) -> int:
     return rounded_width(_BLOCKS[name.split("_")[1]][-1][0] * scale_of(name))
 
 
+SECOND_SOURCE = {"MobileNetV3_small": imagenet_weights("MobileNetV3_small_x1_0", 68.24)}
 WEIGHTS = {
-    "MobileNetV3_small": imagenet_weights("MobileNetV3_small_x1_0", 68.24),
+    "MobileNetV3_small": timm_mobilenet.WEIGHTS,
     "MobileNetV3_large": imagenet_weights("MobileNetV3_large_x1_0", 75.32),
     "MobileNetV3_small_ssld": imagenet_weights("MobileNetV3_small_x1_0_ssld", 71.29),
     "MobileNetV3_large_ssld": imagenet_weights("MobileNetV3_large_x1_0_ssld", 78.96),

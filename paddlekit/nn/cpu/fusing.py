@@ -7,8 +7,8 @@ A layer joins in with a method `fused`, which does to Maps what its `forward` do
 import contextlib
 import contextvars
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, cast
 
 import numpy as np
 import paddle
@@ -115,19 +115,45 @@ def _fuses(kind: type) -> bool:
 
 def run(layer: nn.Layer, x: Any) -> Any:
     """`layer(x)`, for a Map or a list of them."""
-    kind: Any = type(layer)
+    found = None
     if is_plain(layer):
-        if _fuses(kind):
-            return layer.fused(x)
-        if kind is nn.Sequential or kind is nn.Identity:
-            for child in layer._sub_layers.values():
-                x = run(child, x)
-            return x
-        if kind is nn.ReLU:
-            return x.through(nn.functional.relu)
-        if kind is nn.MaxPool2D and x.is_nhwc and (window := _window_of(layer)):
-            return Map(nhwc=kernels.max_pool(x.nhwc, *window))
-    return paddle.utils.map_structure(Map, layer(tensors_of(x)))
+        found = _on_maps(layer, x)
+    elif hooks_join_in(layer):
+        found = _on_maps(layer, _through_hooks(layer._forward_pre_hooks, layer, x))
+        found = after_hooks(layer, found) if isinstance(found, Map) else found
+    return paddle.utils.map_structure(Map, layer(tensors_of(x))) if found is None else found
+
+
+def _on_maps(layer: nn.Layer, x: Any) -> Any:
+    """What `forward` gives, or None if the layer takes only tensors."""
+    kind: Any = type(layer)
+    if _fuses(kind):
+        return layer.fused(x)
+    if kind is nn.Sequential or kind is nn.Identity:
+        for child in layer._sub_layers.values():
+            x = run(child, x)
+        return x
+    if kind is nn.ReLU:
+        return x.through(nn.functional.relu)
+    if kind is nn.MaxPool2D and x.is_nhwc and (window := _window_of(layer)):
+        return Map(nhwc=kernels.max_pool(x.nhwc, *window))
+    return None
+
+
+def hooks_join_in(layer: nn.Layer) -> bool:
+    """Whether each of its hooks has a method `fused`, which takes the layer and a Map."""
+    hooks = *layer._forward_pre_hooks.values(), *layer._forward_post_hooks.values()
+    return "forward" not in vars(layer) and all(hasattr(hook, "fused") for hook in hooks)
+
+
+def _through_hooks(hooks: Mapping[int, Any], layer: nn.Layer, x: Map) -> Map:
+    for hook in hooks.values():
+        x = hook.fused(layer, x)
+    return x
+
+
+def after_hooks(layer: nn.Layer, output: Map) -> Map:
+    return _through_hooks(layer._forward_post_hooks, layer, output)
 
 
 def tensors_of(maps: Any) -> Any:
@@ -181,6 +207,15 @@ def _packed_once(layer: nn.Layer, kernel: object, pack: Callable[[], list[Tensor
     if layer not in store or not _can_share_weights(store[layer][0], kernel):
         store[layer] = kernel, pack()
     return store[layer][1]
+
+
+def made_once(layer: nn.Layer, make: Callable[[], nn.Layer]) -> nn.Layer:
+    """A layer that is made from `layer`'s weights, and is kept for as long as they are constant."""
+    if (store := _prepared.get()) is None:
+        return make()
+    if layer not in store:
+        store[layer] = make(), []
+    return cast(nn.Layer, store[layer][0])
 
 
 def linear(

@@ -1,16 +1,21 @@
 """MobileNetV3 as a classifier."""
 
+from typing import ClassVar
+
 from paddle import nn
 from paddle.nn.functional import hardswish
 
 from paddlekit.models.backbones.mobilenet_v3 import (
+    SECOND_SOURCE,
     WEIGHTS,
     last_hidden_width,
     mobilenet_v3_backbone,
 )
+from paddlekit.models.backbones.timm_mobilenet import from_timm, is_timms
 from paddlekit.nn.backbone import ClassifierNetwork, wide_embedding
 from paddlekit.nn.layers import ConvNorm
 from paddlekit.tasks.cls.scaled import ScaledClassifier
+from paddlekit.weights.state import State
 
 _EMBEDDING_WIDTH = 1280
 
@@ -25,7 +30,10 @@ class _MobileNetV3(ScaledClassifier):
 
 
 class MobileNetV3_small(_MobileNetV3, weights=WEIGHTS):
-    pass
+    weights: ClassVar = {"PADDLECLAS": SECOND_SOURCE["MobileNetV3_small"]}
+
+    def convert_state(self, state: State) -> State:
+        return from_timm(state) if is_timms(state) else super().convert_state(state)
 
 
 class MobileNetV3_large(_MobileNetV3, weights=WEIGHTS):

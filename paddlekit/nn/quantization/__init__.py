@@ -1,0 +1,1 @@
+"""Fake quantization: a float network that computes what its int8 export will."""
