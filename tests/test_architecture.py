@@ -28,11 +28,12 @@ HOMONYMS = {
     "paddlex/api/splitting.py": {"seg"},
 }
 FACADES = ["cls", "det", "seg", "anomaly", "datasets", "transforms", "deploy", "slim", "tools"]
-FACADES += ["converter", "utils", "cv"]
+FACADES += ["converter", "utils", "cv", "v2"]
 NAMING = re.compile(
     r"from [\w.]+ import .*"
     r"|__all__ \+?= (\[[\w', ]*\]|\w+\.__all__)"
     r"|\(?__getattr__(, __dir__)?\)? = (lazy|forwarded)_names\([\w.,' \[\]]*\)"
+    r"|share_settings\(__name__\)"
 )
 
 
@@ -88,7 +89,7 @@ def test_a_facade_holds_only_names(facade):
     files = [
         path for path in MODULES if path.relative_to(PACKAGE).with_suffix("").parts[0] == facade
     ]
-    found = {path.name: logic_in(parsed(path).body[1:]) for path in files}
+    found = {path: logic_in(parsed(path).body[1:]) for path in files if path.stem != "__main__"}
     assert found and not any(found.values()), found
 
 

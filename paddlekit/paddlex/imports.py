@@ -41,6 +41,36 @@ PATHS = {
 }
 """Each module of PaddleX 1.3's, with the one that holds its public names here."""
 
+
+def _all_to(home: str, paths: str) -> dict[str, str]:
+    return {f"v2.{path}": home for path in paths.split()}
+
+
+PATHS_OF_2 = {
+    **_all_to("v2.datasets", "cv.datasets cv.datasets.coco cv.datasets.imagenet"),
+    **_all_to("v2.datasets", "cv.datasets.seg_dataset cv.datasets.voc"),
+    **_all_to("v2.models", "cv.models cv.models.base cv.models.classifier cv.models.detector"),
+    **_all_to("v2.models", "cv.models.segmenter"),
+    **_all_to("cv.models.utils", "cv.models.utils"),
+    **_all_to("cv.models.utils.visualize", "cv.models.utils.visualize"),
+    **_all_to("v2.det", "cv.models.utils.det_metrics cv.models.utils.det_metrics.coco_utils"),
+    **_all_to("v2.transforms", "cv.transforms transforms.operators transforms.batch_operators"),
+    **_all_to("v2.transforms", "cv.transforms.operators cv.transforms.batch_operators"),
+    **_all_to("v2.tools", "tools.anchor_clustering tools.anchor_clustering.yolo_cluster"),
+    **_all_to("tools.convert", "tools.convert"),
+    **_all_to("tools.split", "tools.split"),
+    **_all_to("utils", "utils"),
+    **_all_to("runtime.logging", "utils.logging"),
+}
+"""The same for PaddleX 2.1, below `paddlekit.v2`."""
+_HOMES = PATHS | PATHS_OF_2
+
+_IN_VERSION_1 = {
+    "paddlekit.v2": "converter interpret slim",
+    "paddlekit.v2.cls": "transforms",
+    "paddlekit.v2.det": "transforms",
+    "paddlekit.v2.seg": "transforms",
+}
 _IN_VERSION_2 = {
     "paddlekit": "visualize_det visualize_seg",
     "paddlekit.transforms": """
@@ -61,6 +91,15 @@ _IN_VERSION_3 = {
     "paddlekit": "build_trainer create_model create_pipeline create_predictor",
     "paddlekit.inference": "create_pipeline create_predictor",
 }
+_VERSIONS = (
+    ("1.3", _IN_VERSION_1, "Write `import paddlekit as pdx`, and leave v2 out of every import."),
+    (
+        "2",
+        _IN_VERSION_2,
+        "Write `import paddlekit.v2 as pdx` and `from paddlekit.v2 import transforms`.",
+    ),
+    ("3", _IN_VERSION_3, "paddlekit follows PaddleX 1.3 and 2.1, so it has to be ported."),
+)
 _LEFT_OUT = {
     "paddlekit.cv.nets": "PaddleX 1.3's networks are not here; a model's layers are its `net`.",
     "paddlekit.cv.models.utils.pretrain_weights": (
@@ -76,13 +115,9 @@ def why_absent(path: str) -> str:
     if path in _LEFT_OUT:
         return f"{_LEFT_OUT[path]} {_GUIDE}"
     module, _, name = path.replace(".cv.transforms.", ".transforms.").rpartition(".")
-    for version, names in ((2, _IN_VERSION_2), (3, _IN_VERSION_3)):
+    for version, names, cure in _VERSIONS:
         if name in names.get(module, "").split():
-            cure = ", where each task has its own: `from paddlekit.det import transforms`"
-            return (
-                f"This script is for PaddleX {version}, which has {name} there. paddlekit follows "
-                f"PaddleX 1.3{cure if module.endswith('.transforms') else ''}. {_GUIDE}"
-            )
+            return f"This script is for PaddleX {version}, which has {name} there. {cure} {_GUIDE}"
     return ""
 
 
@@ -97,7 +132,7 @@ class _PaddleXPaths:
         # `from package import name` discards an AttributeError's words, and then asks here.
         if reason := why_absent(name):
             raise ImportError(f"There is no {name}. {reason}", name=name)
-        if name.removeprefix(_PREFIX) not in PATHS:
+        if name.removeprefix(_PREFIX) not in _HOMES:
             return None
         return ModuleSpec(name, self)  # type: ignore[arg-type]
 
@@ -106,7 +141,7 @@ class _PaddleXPaths:
 
     def exec_module(self, module: ModuleType) -> None:
         # Both names lead to the very same object, so that patching one patches the other.
-        home = PATHS[module.__name__.removeprefix(_PREFIX)]
+        home = _HOMES[module.__name__.removeprefix(_PREFIX)]
         sys.modules[module.__name__] = importlib.import_module(_PREFIX + home)
 
 
