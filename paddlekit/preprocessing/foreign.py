@@ -13,7 +13,8 @@ from PIL import Image
 from paddlekit.errors import DataError
 from paddlekit.preprocessing import geometry, strips
 from paddlekit.preprocessing.base import Transform
-from paddlekit.preprocessing.shared import per_channel
+from paddlekit.preprocessing.graph_picture import GraphPicture
+from paddlekit.preprocessing.shared import ResizeByShort, per_channel
 from paddlekit.runtime import checks
 from paddlekit.structures.boxes import affine
 from paddlekit.structures.sample import IGNORE_LABEL, Sample
@@ -77,6 +78,22 @@ class ExactResize(Transform):
         image = self._resized(sample.image, (width, height), factors if is_by_factor else None)
         return geometry.with_view(sample, image, affine(*factors))
 
+    def into_graph(self, picture: GraphPicture) -> GraphPicture:
+        (first, second), method = self.sides, _FILTERS[self.interp]
+        is_plain = self.multiple == 1 and not (self.by_factor or self.interp.startswith("PIL_"))
+        if not is_plain or self.rule == "sides":
+            return super().into_graph(picture)
+        if self.rule == "short":
+            resized = ResizeByShort(first, second)
+            resized.method = method
+            done = resized.into_graph(picture)
+        elif self.rule == "long":
+            done = picture.scaled(picture.long.maximum(first).minimum(second), picture.long, method)
+        else:
+            done = (picture.fitted if self.rule == "fit" else picture.resized)(self.sides, method)
+        is_rounded = picture.pixels.dtype == np.uint8 and not self.in_floats
+        return done.in_8_bits() if is_rounded else done
+
     def _resized(
         self, image: np.ndarray, size: geometry.Size, factors: tuple[float, float] | None
     ) -> np.ndarray:
@@ -113,6 +130,9 @@ class ExactCrop(Transform):
                 f"An image of {list(sample.size)} is too small for the model's crop of {self.size}."
             )
         return geometry.crop(sample, int(left), int(top), (width, height))
+
+    def into_graph(self, picture: GraphPicture) -> GraphPicture:
+        return picture.centre(*self.size)
 
 
 class ExactPad(Transform):
@@ -153,6 +173,14 @@ class ExactPad(Transform):
         corner = room * _PLACES[self.place] if isinstance(self.place, str) else self.place
         left, top = map(int, corner)
         return geometry.place(sample, left, top, (width, height), self.fill, self.label_fill)
+
+    def into_graph(self, picture: GraphPicture) -> GraphPicture:
+        if self.place != "start":  # A graph maps its results back by a scale alone.
+            return super().into_graph(picture)
+        fill, step = geometry.fill_colour(self.fill, picture.channels), self.multiple
+        if self.size:
+            return picture.padded(self.size, fill).exactly(self.size)
+        return picture.padded([(side + (step - 1)) / step * step for side in picture.size], fill)
 
 
 STEPS = (ExactResize, ExactCrop, ExactPad)

@@ -137,10 +137,16 @@ class GraphPicture:
         planes = (self.planes() - colour).op("Pad", pads) + colour
         return self.with_planes(planes, size=(width, height))
 
-    def centre(self, side: int) -> "GraphPicture":
-        left, top = ((own - side) / 2 for own in self.size)
-        planes = self.planes().slice(top, top + side, 1).slice(left, left + side, 2)
-        return self.with_planes(planes).exactly((side, side))
+    def in_8_bits(self) -> "GraphPicture":
+        """Round and clip the values, as a resize that stays in 8 bits does."""
+        return self.with_planes(_levels(self.planes()))
+
+    def centre(self, width: int, height: int | None = None) -> "GraphPicture":
+        """Crop the central rectangle, which without a `height` is a square."""
+        height = height or width
+        left, top = (self.size[0] - width) / 2, (self.size[1] - height) / 2
+        planes = self.planes().slice(top, top + height, 1).slice(left, left + width, 2)
+        return self.with_planes(planes).exactly((width, height))
 
     def exactly(self, size: Sequence[int]) -> "GraphPicture":
         """Make the graph fail on any other size, as the transform would raise an error."""

@@ -98,4 +98,7 @@ def letterboxed(entries: Entries, shape: list[int], **padding: object) -> Entrie
     old = next((e["Resize"] or {} for e in entries if "Resize" in e), {"keep_ratio": True})
     others = [entry for entry in entries if not sizing & set(entry)]
     resize = {"Resize": {**old, "target_size": list(shape)}}
+    if exact := next((entry["ExactResize"] for entry in entries if "ExactResize" in entry), None):
+        rule = "stretch" if exact["rule"] == "stretch" else "fit"
+        resize = {"ExactResize": {**exact, "rule": rule, "sides": list(shape), "multiple": 1}}
     return [resize, *others, {"Padding": {"target_size": list(shape), **padding}}]

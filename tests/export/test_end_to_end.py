@@ -17,6 +17,7 @@ from paddlekit.export import end_to_end
 from paddlekit.inference.export_graph import graph_for
 from paddlekit.inference.probes import texture
 from paddlekit.preprocessing import shared
+from paddlekit.preprocessing.foreign import ExactCrop, ExactPad, ExactResize
 from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.stored.card import ModelCard
 from paddlekit.structures.sample import Sample
@@ -189,3 +190,42 @@ def test_the_file_alone_is_a_model(scenes, monkeypatch, capsys):
     monkeypatch.setattr(GraphPicture, "to_source", lambda self: self.whole([1.0, 1.0]))
     with pytest.raises(ExportError, match="other objects"):
         plain.export_onnx_model("wrong", end_to_end=True)
+
+
+OUTPUTS = [np.ones((2, 4)), np.ones((2, 3))]
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [ExactResize("stretch", [64, 48], "CUBIC")],
+        [ExactResize("fit", [64, 48]), ExactPad([64, 48], fill=[1, 2, 3])],
+        [ExactResize("short", [40, 70]), ExactPad(multiple=32, fill=[127.5])],
+        [ExactResize("short", [40, 2**31 - 1]), ExactCrop([33, 20])],
+        [ExactResize("long", [77, 77], "AREA")],
+    ],
+    ids=lambda steps: repr(steps)[:40],
+)
+def test_steps_in_8_bits_give_the_same_pixels_within_a_level(steps):
+    decoder, chain = built(Detection, steps, postprocess=GREEDY)
+    session, rng = session_around(decoder, OUTPUTS), np.random.default_rng(0)
+    for width, height in [(131, 97), (23, 37), (53, 211)]:
+        photo = texture(rng, width, height, 3).astype(np.uint8)
+        batch = next(part for part in session.run(None, {"image": photo}) if part.ndim == 4)
+        wanted = chain.load(photo[..., ::-1], rng).image
+        np.testing.assert_allclose(batch[0].transpose(1, 2, 0), wanted, atol=1)
+
+
+def test_padding_that_moves_the_image_is_refused():
+    decoder, _ = built(Detection, [ExactPad([300, 300], place="centre")], postprocess=GREEDY)
+    with pytest.raises(UsageError, match="ExactPad can't go into"):
+        session_around(decoder, OUTPUTS)
+
+
+@pytest.mark.parametrize(("rule", "filled"), [("stretch", 96), ("short", 32)])
+def test_a_fixed_shape_stretches_only_for_a_model_that_learned_so(rule, filled):
+    known = Detection.transforms
+    entries = known.describe(known.compose([ExactResize(rule, [40, 80], "CUBIC")]))
+    chain = known.build(known.resizing_to(entries, [64, 96]), True)
+    image = chain.load(np.full((20, 40, 3), 9, np.uint8), np.random.default_rng(0)).image
+    assert image.shape == (96, 64, 3) and np.count_nonzero(image[:, 0, 0]) == filled
