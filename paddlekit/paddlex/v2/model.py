@@ -180,6 +180,7 @@ class BaseModel:
         train_set, val_set = passed.pop("train_dataset"), passed.pop("eval_dataset", None)
         if native.has_weights:
             defaults.pop("pretrain_weights", None)
+        self._analysis = None  # which holds only for the present weights
         with clock.running():
             start = find_start(passed, native, load_checkpoint)
             choices = replace(start.choices, recipe={**defaults, **self._fixed_options()})
@@ -236,7 +237,7 @@ class BaseModel:
 
         share = 1 - checks.number("pruned_flops", pruned_flops, 1e-3, 1)
         if self._analysis is None:
-            raise UsageError("Call analyze_sensitivity before each call of prune.")
+            raise UsageError("Call analyze_sensitivity first, and again after training or pruning.")
         channels, found, criterion = self._analysis
         removed = sensitivity.within_flops(channels, state_of(native.net), found, share, criterion)
         cutting.cut(native, channels, removed)
