@@ -186,7 +186,8 @@ class ObjectReview(Review):
         return Mistake(missed + false, index, f"{missed} missed, {false} false: {words}")
 
     def finding(self, right: int, total: int, false: int) -> str:
-        what = counted(total, f"{self.labels[0]} object" if len(self.labels) == 1 else "object")
+        is_named = len(self.labels) == 1 and self.labels[0] != "object"
+        what = counted(total, f"{self.labels[0]} object" if is_named else "object")
         return f"Found {right:,} of {what}, with {counted(false, 'false alarm')}."
 
     def rule(self) -> str:

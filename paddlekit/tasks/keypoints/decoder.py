@@ -18,6 +18,7 @@ from paddlekit.tasks.det.decoder import Detection, EndToEndBoxes
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.det.result import ObjectResult
 from paddlekit.tasks.keypoints.datasets import KeypointDataset
+from paddlekit.tasks.keypoints.duplicates import without_duplicates
 from paddlekit.tasks.keypoints.field import Keypoints, field_in
 from paddlekit.tasks.keypoints.locating import located
 from paddlekit.tasks.keypoints.stored_points import KEY, StoredPoints
@@ -74,7 +75,7 @@ class KeypointDetection(Detection):
         points = self.field.moved(points, to_source(sample))
         points[..., :2] = points[..., :2].clip(0, sample.source_size)
         points[..., 2] *= self.points.owned(self.card.num_classes)[found.classes]
-        return found.with_fields({self.field: points})
+        return without_duplicates(found.with_fields({self.field: points}), points)
 
     def _result_of(self, found: Instances, size: tuple[int, int]) -> Result:
         return KeypointResult(

@@ -18,6 +18,7 @@ from paddlekit.tasks.keypoints.decoder import (
     KeypointDetection,
     OnePose,
 )
+from paddlekit.tasks.keypoints.duplicates import rows_without_duplicates
 from paddlekit.tasks.keypoints.graph_locating import located
 
 _LOGIT_LEEWAY = 2e-3  # of their range
@@ -53,7 +54,8 @@ class KeypointGraph(BoxGraph, of=KeypointDetection):
         places = (points.slice(0, 2, 2) * picture.to_source()).maximum(0).minimum(size)
         is_owned = graph.constant(own.owned(self.card.num_classes)).take(rows.classes)
         scores = points.slice(2, 3, 2) * is_owned.unsqueeze(2)
-        return Sighting.of(rows.having(keypoints=graph.concat(places, scores, axis=2)))
+        points = graph.concat(places, scores, axis=2)
+        return Sighting.of(rows_without_duplicates(rows.having(keypoints=points), points))
 
 
 class OnePoseGraph(KeypointGraph, of=OnePose):

@@ -63,6 +63,14 @@ def test_a_point_that_no_map_shows_is_at_its_guess_and_has_no_score():
     assert result.keypoints[:, 0, 2].max() < 1e-3
 
 
+def test_objects_on_one_box_are_two_only_if_their_poses_differ():
+    boxes = np.array([(0, 0, 48, 48), (16, 0, 64, 48), (4, 4, 40, 34)], np.float32)
+    _, _, rough, maps = outputs_for(SAMPLE, shift=(1, 1))
+    scores = np.array([[0.9], [0.8], [0.7]], np.float32)
+    result = decoder().result([boxes, scores, rough[[0, 1, 0]], maps], SAMPLE)
+    assert result.scores.tolist() == pytest.approx([0.9, 0.8])
+
+
 def test_a_class_has_only_its_own_points():
     own = decoder(2, [NAMES[:1], NAMES[1:]])
     result = own.result(outputs_for(SAMPLE, ((0.9, 0), (0, 0.8))), SAMPLE)
@@ -139,7 +147,7 @@ def test_the_graph_locates_points_as_numpy_does(seed):
     found = onnxruntime.InferenceSession(whole).run(None, {"image": photo})[3]
     sample = geometry.resize(Sample.of(photo), (64, 48))
     expected = own.select(own.result(list(arrays.values()), sample), 1, "model").keypoints
-    assert found.shape == expected.shape and (len(found) > 10) == (seed > 0)
+    assert found.shape == expected.shape and (len(found) > 5) == (seed > 0)
     np.testing.assert_allclose(found, expected, atol=2e-3)
 
 

@@ -81,7 +81,7 @@ class KeypointFCOS(_KeypointModel, fcos.FCOS):
         nms_score_threshold: float = 0.02,
         nms_topk: int = 1000,
         nms_keep_topk: int = 20,
-        nms_iou_threshold: float = 0.6,
+        nms_iou_threshold: float = 0.75,
         input_channel: int = 3,
         first_stride: Literal[4, 8, 16] = 8,
         head_norm: fcos.HeadNorm = "group",
