@@ -17,7 +17,7 @@ from paddlekit.inference.saved_programs import narrow_doubles
 from paddlekit.io import atomic
 from paddlekit.io.native_paths import scratch_folder
 from paddlekit.onnx_builder import all_nodes
-from paddlekit.runtime import builds, logging
+from paddlekit.runtime import builds, logging, stack
 from paddlekit.runtime.interpreter import python_command
 from paddlekit.stored import folder as files
 
@@ -40,9 +40,7 @@ def convert(program: Path, target: Path, opset: int) -> int:
         # Paddle rejects the narrowed program, so it exists only here.
         narrowed, used = scratch / files.PROGRAM, scratch / "opset"
         if program.exists():
-            graph = json.loads(program.read_bytes())
-            narrow_doubles(graph)  # which it would read as garbage, often without an error
-            narrowed.write_bytes(json.dumps(graph).encode())
+            _write_narrowed(program, narrowed)
         else:
             narrowed = program.absolute().with_name(OLD_PROGRAM)
         command = python_command(__name__, narrowed, weights, target.absolute(), opset, used)
@@ -70,11 +68,34 @@ def convert(program: Path, target: Path, opset: int) -> int:
     return used_opset
 
 
+def _write_narrowed(program: Path, target: Path) -> None:
+    graph = json.loads(program.read_bytes())
+    narrow_doubles(graph)  # which paddle2onnx would read as garbage, often without an error
+    target.write_bytes(json.dumps(graph).encode())
+
+
+def _translated(old: Path, folder: Path) -> tuple[str, str]:
+    """An old program and its weights in the new format. paddle2onnx's own copy has doubles."""
+    from paddle2onnx import convert as theirs
+
+    paddle = stack.import_paddle()
+    with paddle.pir_utils.OldIrGuard():
+        runner = paddle.static.Executor(paddle.CPUPlace())
+        loaded = paddle.static.load_inference_model(str(old.with_suffix("")), runner)[0]
+    program, path = paddle.pir.translate_to_pir(loaded.desc), folder / files.PROGRAM
+    theirs.load_parameter(program)
+    theirs.save_program(program, str(path.with_suffix("")))
+    _write_narrowed(path, path)
+    return str(path), str(folder / files.PROGRAM_WEIGHTS)
+
+
 def main(program: str, weights: str, target: str, opset: str, opset_file: str) -> None:
     gc.disable()  # this process is short, and a quarter of it would go to collecting
     import onnx
     import paddle2onnx
 
+    if Path(program).name == OLD_PROGRAM:
+        program, weights = _translated(Path(program), Path(opset_file).parent)
     # With any optimize_tool but None, paddle2onnx installs packages with pip.
     paddle2onnx.export(program, weights, target, opset_version=int(opset), optimize_tool=None)
     model = onnx.load(target, format="protobuf")
