@@ -38,7 +38,7 @@ SMALL = {
     "PPYOLO": {"backbone": "ResNet18", **_YOLO},
     "PPYOLOv2": {"backbone": "PPLCNet_x0.75", "with_dcn_v2": False, **_YOLO},
     "PPYOLOTiny": {"backbone": "PPLCNet_x0.75", **_YOLO},
-    "PicoDetV1": {"backbone": "ESNet_S"},
+    "PicoDetV1": {"backbone": "PPLCNet_x0.75", "nms_score_threshold": 0.005},
     "FCOS": {
         "backbone": "PPLCNet_x0.75",
         "fpn_channels": 32,

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from paddlekit.tasks.det.families.dfine import DFINE as DFINE
     from paddlekit.tasks.det.families.fcos import FCOS as FCOS
     from paddlekit.tasks.det.families.picodet import PicoDet as PicoDet
+    from paddlekit.tasks.det.families.picodet_v1 import PicoDetV1 as PicoDetV1
+    from paddlekit.tasks.det.families.ppyolo_v2 import PPYOLOTiny as PPYOLOTiny
+    from paddlekit.tasks.det.families.ppyolo_v2 import PPYOLOv2 as PPYOLOv2
     from paddlekit.tasks.det.families.ppyoloe import PPYOLOE as PPYOLOE
     from paddlekit.tasks.det.families.rcnn import FasterRCNN as FasterRCNN
     from paddlekit.tasks.det.families.yolo import PPYOLO as PPYOLO

@@ -44,7 +44,7 @@ from paddlekit.options.choices import Options
 from paddlekit.options.keywords import TrainOptions
 from paddlekit.options.settings import TrainSettings
 from paddlekit.paddlex.attributes import Attributes
-from paddlekit.paddlex.checkpoints import check_loadable, from_paddlex
+from paddlekit.paddlex.checkpoints import check_loadable, from_paddlex, note_assumptions
 from paddlekit.parallel.devices import is_writer
 from paddlekit.preprocessing.base import Chain
 from paddlekit.preprocessing.transform_set import TransformSet
@@ -286,7 +286,11 @@ class BaseAPI(Exports, Attributes):
         """Take a checkpoint's weights, and what its card says of training."""
         stored = checkpoint.card
         stored.check_sizes_against((array.shape for array in checkpoint.weights.values()), source)
-        if stored.format_version == 0:
+        if stored.format_version == 0 and stored.written_by:
+            state = self.convert_state(checkpoint.weights)
+            self.set_variant(self.variant_of(state))
+            load_state(self.net, state, source)
+        elif stored.format_version == 0:
             load_state(self.net, from_paddlex(checkpoint.weights, stored, self.net, source), source)
         else:
             self.set_variant(stored.variant)
@@ -438,6 +442,7 @@ def rebuild(folder: Path, card: ModelCard) -> BaseAPI:
     """The model that a checkpoint holds. Its class must have been imported."""
     if card.format_version == 0:
         check_loadable(card, folder)
+        note_assumptions(card, folder)
     try:
         model = class_for(card, BaseAPI, folder)(**card.init_params)
     except (TypeError, UsageError) as error:

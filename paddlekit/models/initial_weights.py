@@ -13,12 +13,19 @@ from paddlekit.engine.trainable import Trainable
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.nn.branches import has_branches
 from paddlekit.nn.quantization.network import without_roundings
+from paddlekit.paddlex.checkpoints import check_loadable
 from paddlekit.runtime import checks, logging
 from paddlekit.stored import folder as files
 from paddlekit.stored.card import ModelCard
 from paddlekit.weights import own_classes
 from paddlekit.weights.first_layer import InputForm
-from paddlekit.weights.inputs import IMAGENET_FORM, form_of, form_of_library, form_of_record
+from paddlekit.weights.inputs import (
+    IMAGENET_FORM,
+    folder_of_weights,
+    form_of,
+    form_of_library,
+    form_of_record,
+)
 from paddlekit.weights.pretrained import Weights
 from paddlekit.weights.state import State, assign, read_state, state_of
 from paddlekit.weights.surplus import PublishedName
@@ -165,16 +172,18 @@ def _read(
     if not path.exists():
         hint = checks.did_you_mean(str(source), _PUBLISHED_NAMES) or " Check the path."
         raise ModelError(f"pretrain_weights {path} does not exist.{hint}")
-    if not path.is_dir():
+    if not (path := folder_of_weights(path)).is_dir():
         state = read_state(path)
         return model.convert_state(state), str(path), _form_of_file(state)
     card = files.open_model_folder(path)[1]
     if card.kind != "checkpoint":
         raise ModelError(f"{path} is an export. Give a checkpoint, such as best_model.")
+    if card.format_version == 0:
+        check_loadable(card, path)
     path /= files.WEIGHTS
     state = read_state(path)
-    if card.format_version == 0:  # only its own network shows which tensor is which
-        state = state_of(load(path.parent).net)
+    if card.format_version == 0 and not card.written_by:
+        state = state_of(load(path.parent).net)  # Only 1.3's own network shows which is which.
     return model.convert_state(state), str(path), form_of(card.transforms, card.to_rgb)
 
 

@@ -88,17 +88,19 @@ def varifocal_loss(
     is_real: np.ndarray,
     merit: paddle.Tensor,
     emphasis: paddle.Tensor,
+    log_against: paddle.Tensor | None = None,
 ) -> paddle.Tensor:
-    """Zhang et al. (2021), summed. The scores at `places` learn how good their boxes are."""
+    """Zhang et al. (2021), summed. The scores at `places` learn how good their boxes are.
+
+    `log_against` is the logarithm of 1 less each score. Made from logits, it stays exact near 1.
+    """
     scores, matched = log_scores.exp(), values_at(log_scores, places)
+    if log_against is None:
+        log_against = paddle.log(1 + 1e-6 - scores)
     balance = filled(scores, _BACKGROUND_WEIGHT, places[is_real], 0)
-    background = _log_against(scores) * (balance * scores.detach() * scores.detach())
-    found = matched * merit + _log_against(matched.exp()) * (1 - merit)
+    background = log_against * (balance * scores.detach() * scores.detach())
+    found = matched * merit + values_at(log_against, places) * (1 - merit)
     return -(background.sum() + (found * emphasis).sum())
-
-
-def _log_against(scores: paddle.Tensor) -> paddle.Tensor:
-    return paddle.log(1 + 1e-6 - scores)
 
 
 def overlaps(found: paddle.Tensor, wanted: paddle.Tensor) -> tuple[paddle.Tensor, paddle.Tensor]:

@@ -1,4 +1,7 @@
-"""PaddleX 1.3's training checkpoints, for the models whose network is the same as ours."""
+"""PaddleX's training checkpoints, for the models whose network is the same as ours.
+
+Those of version 2 have the names of PaddleClas and its kin, which a model's `convert_state` knows.
+"""
 
 import math
 import re
@@ -7,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from paddlekit.errors import ModelError
+from paddlekit.runtime import logging
 from paddlekit.stored.card import ModelCard
 from paddlekit.weights.split_tensors import LARGEST_WHOLE
 from paddlekit.weights.state import State
@@ -21,18 +25,45 @@ _STATISTICS = {"._mean": ("mean",), "._variance": ("variance", "var")}
 
 
 def check_loadable(card: ModelCard, folder: Path) -> None:
-    if card.status == "Normal" and _SAME.fullmatch(card.model):
+    obstacle = _obstacle_in_version_2(card) if card.written_by else _obstacle(card)
+    if obstacle is None:
         return
     places = [
         shlex.quote(f"--{key}_dir={folder}{end}")
         for key, end in (("model", ""), ("save", "_exported"))
     ]
+    tool = card.written_by or "PaddleX 1.3"
     raise ModelError(
-        f"{folder} is a PaddleX 1.3 checkpoint of a "
-        f"{'pruned ' * (card.status == 'Prune')}{card.model}, "
-        "whose network differs from ours. Its export opens here. With PaddleX 1.3, run: "
-        f"paddlex --export_inference {' '.join(places)}"
+        f"{folder} is a {tool} checkpoint of a {obstacle}, whose network differs from ours. "
+        f"Its export opens here. With {tool}, run: paddlex --export_inference {' '.join(places)}"
     )
+
+
+def _obstacle(card: ModelCard) -> str | None:
+    """What the model is, in words, if it can't be loaded."""
+    if card.status == "Normal" and _SAME.fullmatch(card.model):
+        return None
+    return f"{'pruned ' * (card.status == 'Prune')}{card.model}"
+
+
+def _obstacle_in_version_2(card: ModelCard) -> str | None:
+    if card.status != "Normal":
+        return f"{'pruned' if card.status == 'Prune' else 'quantized'} {card.model}"
+    # Its last stage, which runs on each region, is that of a plain ResNet50.
+    if card.init_params.get("backbone") == "ResNet50_vd" and not card.init_params.get(
+        "with_fpn", 1
+    ):
+        return f"{card.model} on ResNet50_vd without FPN"
+    return None
+
+
+def note_assumptions(card: ModelCard, folder: Path) -> None:
+    if card.written_by and card.model_type == "segmenter":
+        logging.info(
+            f"{card.written_by} stores no align_corners, output_stride or aspp_ratios, so {folder} "
+            "gets their defaults, as it does there. If it was trained with others, make the model "
+            "with those and give this folder as its pretrain_weights."
+        )
 
 
 def from_paddlex(state: State, card: ModelCard, network: "nn.Layer", source: object) -> State:

@@ -329,8 +329,6 @@ class ModelCard:
                 f"{given.get('version')}. This paddlekit {__version__} reads up to "
                 f"{FORMAT_VERSION}; upgrade it."
             )
-        if given.get("written_by") and version == 0 and given["status"] != "Infer":
-            raise ModelError(f"{path} is a checkpoint of PaddleX 2. Give its exported folder.")
         frame = msgspec.convert(given, _Frame)
         inner = {key: frame.attributes.get(key) for key in _ATTRIBUTES}
         inner["input_channel"] = inner["input_channel"] or frame.init_params.get("input_channel")

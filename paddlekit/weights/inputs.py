@@ -10,7 +10,8 @@ from paddlekit.errors import ModelError
 from paddlekit.preprocessing.base import Chain
 from paddlekit.preprocessing.shared import HALF, IMAGENET_MEAN, IMAGENET_STD
 from paddlekit.runtime import logging
-from paddlekit.stored.folder import open_model_folder
+from paddlekit.stored.card import ModelCard
+from paddlekit.stored.folder import WEIGHTS, open_model_folder
 from paddlekit.weights import paddleclas, paddledet, paddleseg
 from paddlekit.weights.first_layer import InputForm, can_change_form, change_form
 from paddlekit.weights.pretrained import Weights
@@ -19,6 +20,20 @@ from paddlekit.weights.state import State, read_state
 IMAGENET_FORM = InputForm(True, IMAGENET_MEAN, IMAGENET_STD)
 
 _TRANSFORMERS_VIT, _TORCH_RESNET = "vit.layernorm.weight", "bn1.running_mean"
+
+
+def folder_of_weights(path: Path) -> Path:
+    """PaddleX 2's scripts name a checkpoint by its weights file, which then stands for its folder.
+
+    Only the card there says what input the weights expect. Any other path comes back as it is.
+    """
+    if path.name != WEIGHTS or not path.is_file():
+        return path
+    try:
+        card = ModelCard.read(path.parent)
+    except ModelError:  # a weights file is usable alone
+        return path
+    return path.parent if card.written_by and card.kind == "checkpoint" else path
 
 
 def expected_input(model: Any, source: object) -> InputForm | None:
@@ -33,8 +48,8 @@ def expected_input(model: Any, source: object) -> InputForm | None:
     if not isinstance(source, str | os.PathLike):
         return None
     try:
-        if Path(source).is_dir():
-            card = open_model_folder(source)[1]
+        if (folder := folder_of_weights(Path(source))).is_dir():
+            card = open_model_folder(folder)[1]
             form = form_of(card.transforms, card.to_rgb)
             return form if form and form.mean else None
         # A user's own network may well name its layers as some library does.

@@ -1,7 +1,5 @@
 """What PaddleX 1.3's tutorials and examples do with a model, beyond calling its methods."""
 
-import shutil
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -12,7 +10,7 @@ from sklearn import metrics
 from support import TESTS, Tiny, distance, fit, shape_set
 
 import paddlekit as pdx
-from paddlekit.errors import ModelError, UsageError
+from paddlekit.errors import UsageError
 from paddlekit.io.imaging.images import read_image
 from paddlekit.io.imaging.label_maps import read_mask_file
 from paddlekit.weights.pretrained import Weights
@@ -217,14 +215,3 @@ def test_weights_that_paddlex_had_lead_to_the_nearest(model, form, name, loaded,
         model(3, form).net_initialize(name)
     load.assert_called_once_with(model.weights[loaded])
     assert ("nearest: IMAGENET" in capsys.readouterr().err) == loaded.startswith("IMAGENET")
-
-
-def test_a_folder_of_paddlex_2_is_named_as_such():
-    shutil.copytree(STORED / "cls/checkpoint", "model")
-    Path("model/model.yml").write_text(
-        "Model: MobileNetV3_small\nversion: 2.1.0\nstatus: Normal\n_init_params: {num_classes: 3}\n"
-        "_Attributes: {model_type: classifier, num_classes: 3}\n",
-        "utf-8",
-    )
-    with pytest.raises(ModelError, match=r"checkpoint of PaddleX 2"):
-        pdx.load_model("model")

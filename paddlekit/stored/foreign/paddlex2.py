@@ -8,6 +8,7 @@ import msgspec
 
 from paddlekit.stored.foreign import steps
 from paddlekit.stored.foreign.description import Description, Gives, as_model_yml
+from paddlekit.stored.foreign.paddlex2_checkpoints import native_model
 from paddlekit.stored.foreign.steps import Entry, Size, Values
 
 TOOL = "PaddleX 2"
@@ -103,20 +104,31 @@ def _transforms(file: _File) -> list[Entry]:
     )
 
 
+def _as_checkpoint(file: _File, labels: list[str] | None, folder: Path) -> dict[str, object]:
+    native = native_model(file.model, file.arguments, folder, file.status == "Normal")
+    file.arguments = native.arguments  # in which with_fpn is what the network has
+    return {
+        "Model": native.model,
+        "status": _STATUSES.get(file.status, file.status),
+        "written_by": TOOL,
+        "decoding": native.decoding,
+        "completed_epochs": file.completed_epochs,
+        "_init_params": native.arguments,
+        "_Attributes": {
+            **msgspec.structs.asdict(file.attributes),
+            "num_classes": len(native.background) + file.attributes.num_classes,
+            "labels": labels and native.background + labels,
+        },
+        "Transforms": _transforms(file) if file.transforms else None,
+    }
+
+
 def as_our_model_yml(document: object, folder: Path) -> dict[str, object]:
     file = msgspec.convert(document, _File)
-    attributes, transforms = file.attributes, _transforms(file) if file.transforms else None
-    labels = list(map(str, attributes.labels or ())) or None
+    attributes, labels = file.attributes, list(map(str, file.attributes.labels or ())) or None
     if file.status != "Infer":
-        return {
-            "Model": file.model,
-            "status": _STATUSES.get(file.status, file.status),
-            "written_by": TOOL,
-            "completed_epochs": file.completed_epochs,
-            "_init_params": file.arguments,
-            "_Attributes": {**msgspec.structs.asdict(attributes), "labels": labels},
-            "Transforms": transforms,
-        }
+        return _as_checkpoint(file, labels, folder)
+    transforms = _transforms(file) if file.transforms else None
     if not transforms:
         raise ValueError("it has no Transforms, as its model was trained without an eval_dataset")
     gives = _GIVES[attributes.model_type]

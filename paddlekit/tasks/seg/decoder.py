@@ -59,7 +59,8 @@ class Segmentation(Decoder, TiledDecoding):
 
     @classmethod
     def complete_paddlex_card(cls, card: ModelCard) -> None:
-        card.band_order = "file"  # it read rasters with GDAL
+        if not card.written_by:
+            card.band_order = "file"  # PaddleX 1.3 read rasters with GDAL.
         card.postprocess = {"ignore_index": card.init_params.get("ignore_index", IGNORE_LABEL)}
         card.num_classes = max(2, card.num_classes)
 

@@ -4,7 +4,13 @@ import numpy as np
 import pytest
 
 from paddlekit.structures import boxes as box_ops
-from paddlekit.tasks.det.assignment import Grid, match_adaptively, match_aligned, match_centres
+from paddlekit.tasks.det.assignment import (
+    Grid,
+    match_adaptively,
+    match_aligned,
+    match_by_cost,
+    match_centres,
+)
 
 GRID = Grid((64, 64), (8,))
 NESTED = np.array([[4, 4, 52, 52], [16, 16, 40, 40]], np.float32)
@@ -49,3 +55,29 @@ def test_atss_gives_a_contested_cell_the_box_that_fits_its_anchor(order):
     """An anchor's side is five cells, or 40 pixels."""
     boxes = NESTED[order]
     assert box_of(match_adaptively(boxes, GRID)._asdict(), boxes, MIDDLE) == NESTED[0].tolist()
+
+
+def by_cost(boxes, predicted):
+    cells = len(GRID.points)
+    predicted = np.broadcast_to(np.float32(predicted), (cells, 4))
+    scores = np.full((len(boxes), cells), 0.5)
+    return match_by_cost(np.float32(boxes), GRID, predicted, scores, np.zeros(cells))._asdict()
+
+
+@ORDERS
+@pytest.mark.parametrize("predicted", NESTED.tolist())
+def test_simota_gives_a_contested_cell_the_box_that_costs_it_least(predicted, order):
+    everywhere = np.tile(np.float32([60, 60, 64, 64]), (64, 1))
+    everywhere[MIDDLE] = predicted
+    assert box_of(by_cost(NESTED[order], everywhere), NESTED[order], MIDDLE) == predicted
+
+
+@pytest.mark.parametrize(("right", "count"), [(52, 10), (30, 5), (5, 1)])
+def test_simota_takes_as_many_cells_as_the_ten_best_ious_sum_to(right, count):
+    slots = by_cost(NESTED[:1], [4, 4, right, 52])["slots"]
+    assert len(slots) == count and np.abs(GRID.points[slots] - 28).max() < 20
+
+
+def test_simota_gives_a_box_between_the_cells_one_of_them_and_no_box_none():
+    assert by_cost([[30, 30, 33, 33]], [0, 0, 9, 9])["objects"].tolist() == [0]
+    assert by_cost(np.zeros((0, 4)), [0, 0, 9, 9])["slots"].tolist() == []

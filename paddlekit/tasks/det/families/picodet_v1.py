@@ -113,7 +113,8 @@ class PicoDetV1(_SideBinDetector):
         ]
         targets = self.join_targets(parts, batch.samples, grid)
         logits = without_unlabelled(logits, targets, batch.samples, grid)
-        return self._loss(bins, functional.log_sigmoid(logits), targets, grid)
+        log_scores = functional.log_sigmoid(logits)
+        return self._loss(bins, log_scores, targets, grid, log_scores - logits)
 
     def _shares(
         self, quality: paddle.Tensor, log_scores: paddle.Tensor, targets: Targets

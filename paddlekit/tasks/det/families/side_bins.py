@@ -91,7 +91,12 @@ class _SideBinDetector(BaseDetector):
         return self.join_targets(parts, batch.samples, grid)
 
     def _loss(
-        self, bins: paddle.Tensor, log_scores: paddle.Tensor, targets: Targets, grid: Grid
+        self,
+        bins: paddle.Tensor,
+        log_scores: paddle.Tensor,
+        targets: Targets,
+        grid: Grid,
+        log_against: paddle.Tensor | None = None,
     ) -> dict[str, paddle.Tensor]:
         """Compute the losses from [N, cells, channels]. A match's `quality` defaults to its IoU."""
         slots, own = targets["slots"], targets["slots"] % len(grid.points)
@@ -109,7 +114,7 @@ class _SideBinDetector(BaseDetector):
         places = slots * log_scores.shape[2] + targets["classes"]
         is_real = targets["weights"] > 0
         emphasis = quality if self.weighs_matches else losses.tensor(is_real)
-        scoring = losses.varifocal_loss(log_scores, places, is_real, quality, emphasis)
+        scoring = losses.varifocal_loss(log_scores, places, is_real, quality, emphasis, log_against)
         reachable = wanted.clip(max=self.bins - 1 - self.margin)
         spread = (log_bins * losses.tensor(two_hot(reachable, self.bins))).sum(axis=[1, 2])
         return losses.with_total(
