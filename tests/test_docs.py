@@ -75,7 +75,7 @@ def test_snippets(page, request, monkeypatch, shapes, scenes, label_maps, narrow
     folders.update(my_boxes=scenes, my_data=scenes if page.stem == "data" else shapes)
     for name, source in folders.items():
         shutil.copytree(source, name, ignore=shutil.ignore_patterns("*_list.txt"))
-    for name, task in {"my_parts": "anomaly", "my_ships": "obb"}.items():
+    for name, task in {"my_parts": "anomaly", "my_ships": "obb", "my_shop": "recognition"}.items():
         if name in page.read_text("utf-8"):
             tasks.named(task).data.generate(Path(name))
             for file in sorted(Path(name).glob("train/*/train_*.*")):

@@ -145,7 +145,8 @@ class TrainSettings:
     )
     false_alarms: float = _option(
         0.05,
-        "The share of good images that an anomaly detector may take for defective.",
+        "The share of good images that an anomaly detector may take for defective, or of known "
+        "things that a recognizer may call unknown.",
         check.number(1e-6, 0.5),
         **_TASKS_OWN,
     )

@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from paddlekit.stored.card import ModelCard
     from paddlekit.tasks.spec import TaskSpec
 
-TaskName = Literal["cls", "det", "ins", "seg", "multilabel", "obb", "anomaly", "keypoints"]
+TaskName = Literal[
+    "cls", "det", "ins", "seg", "multilabel", "obb", "anomaly", "keypoints", "recognition"
+]
 """The names that type checkers know. A task works without being listed."""
 
 _FOUND = sorted(spec.parent.name for spec in Path(__file__).parent.glob("*/spec.py"))

@@ -16,7 +16,7 @@ import paddlekit as pdx
 from paddlekit.cli import main
 from paddlekit.cls import transforms as T
 from paddlekit.inference.export_graph import graph_for
-from paddlekit.tasks.zoo import model_classes
+from paddlekit.tasks.zoo import model_classes, task_of
 from paddlekit.workflows import catalogue
 
 WRITER = runpy.run_path(str(TESTS.parent / "docs/write_models.py"))
@@ -29,8 +29,8 @@ QUICK = {
     "PPLCNet",
 }
 QUICK |= {"MobileNetV3_small", "PPHGNetV2", "ResNet18", "ShuffleNetV2"}
-# An anomaly detector takes no steps. The tasks' contract saves, loads and exports it.
-STEPPING = [n for n, kind in model_classes().items() if kind.model_type != "anomaly_detector"]
+# The tasks' contract saves, loads and exports the models that take no steps.
+STEPPING = [name for name, kind in model_classes().items() if task_of(kind).learns_by_steps]
 
 
 def trained_for_a_step(name, request, settings):

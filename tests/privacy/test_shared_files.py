@@ -56,7 +56,7 @@ def test_the_marked_name_is_in_no_shared_file(name, tmp_path, monkeypatch, narro
     if name != "cls":  # whose test is the quick one
         pdx.load_model(top / "paddle").export_onnx_model(top / "onnx")
         pdx.load_model(top / "onnx").export_onnx_model(top / "one", end_to_end=True, half=True)
-        val = pdx.datasets.load(data, "val")
+        val = pdx.datasets.load(data, "val", task=name)
         pdx.load_model(top / "onnx").export_quant_model(val, top / "int8", 1, 2, max_drop=100)
 
     best, export = run / "best_model", top / "paddle"

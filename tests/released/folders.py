@@ -68,6 +68,7 @@ TASKS = {
     "obb": Task(generated.generate_instances, f"--model RotatedFCOS --backbone {_SLIM}", True),
     "keypoints": Task(_generate_fish, f"--backbone {_SLIM}"),
     "anomaly": Task(_generate_parts, f"--backbone {_SLIM}"),
+    "recognition": Task(generated.generate_shapes, f"--backbone {_SLIM}", True),
 }
 
 
@@ -148,6 +149,7 @@ _SMALL_PLANS = {
     "anomaly": _on_dinov2(
         "anomaly", lambda: pdx.anomaly.NearestPatch(store_size=128), "checkpoint onnx", 1
     ),
+    "recognition": _on_dinov2("recognition", lambda: "DINOv2_small", "checkpoint onnx onefile", 1),
     "cls_dinov2": _on_dinov2("cls", lambda: pdx.cls.DINOv2_small(3), "checkpoint", 4),
     "seg_dinov2": _on_dinov2("seg", lambda: pdx.seg.DINOv2Seg(4), "checkpoint", 4),
 }
@@ -166,7 +168,7 @@ def generate(task, folder, train=8, val=3):
 
 def generate_as_trained(task, folder, val=3):
     """The stored model's training images, and so a val set that it has not learned."""
-    return generate(task, folder, 48 if task in ("cls", "anomaly") else 160, val)
+    return generate(task, folder, 48 if task in ("cls", "anomaly", "recognition") else 160, val)
 
 
 def backbone_for(name):

@@ -34,9 +34,11 @@ QUICKER = {
     "multilabel": _SHALLOW,
     "obb": {**_SHALLOW, "epochs": 3},
     "keypoints": {**_SHALLOW, "epochs": 2, "image_size": 96, "learning_rate": 1e-2},
+    "recognition": {"backbone": REPLACED, "image_size": 64},
 }
 """Changes to the demo's arguments that only save time. A task needs no entry here."""
 
+KNOWN, NEVER_GUESSED = get_args(tasks.TaskName), {"recognition"}
 LEAST_GAIN = 0.25  # over the untrained model. Scores run from 0 to 1.
 
 
@@ -106,8 +108,8 @@ def assert_agree(found, expected):
 
 def test_its_data_is_checked(trained):
     name = trained.task.name
-    # A new task may read the same labels as a built-in one, and is then chosen by its name.
-    chosen = {} if name in get_args(tasks.TaskName) else {"task": name}
+    # A task that reads the same labels as another one is chosen by its name.
+    chosen = {"task": name} if name in NEVER_GUESSED or name not in KNOWN else {}
     checked = pdx.check(trained.data, report="check.html", **chosen)
     assert checked.facts["task"] == name and not checked.errors
     assert "<img" in Path("check.html").read_text("utf-8") and f"task {name}" in str(checked)

@@ -1,0 +1,5 @@
+"""The recognizers."""
+
+from paddlekit.runtime.stack import import_paddle
+
+import_paddle()
