@@ -56,7 +56,7 @@ def page() -> str:
 
     models, backbones = map(markdown, tables(linked=True))
     note = "Any detector, DeepLabv3p and PPLiteSeg take these as `backbone`. "
-    note += "HRNet's other widths\nare for `seg.HRNet`."
+    note += "HRNet's other widths\nare for its classifiers and `seg.HRNet`."
     prompted = f"{_PROMPTED}\n{markdown(prompted_table(linked=True))}"
     return f"{_INTRODUCTION}\n{models}\n## Backbones\n\n{note}\n\n{backbones}\n{prompted}"
 

@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -277,3 +278,9 @@ def test_the_names_and_the_addresses_of_whole_models_are_its_own(official):
         "PPYOLO_MobileNetV3_large": "ImageNet",
         "PPYOLO_MobileNetV3_small": "ImageNet",
     }
+
+
+def test_each_classifiers_address_is_its_own(official):
+    ours = {record.address for kind in model_classes().values() for record in kind.weights.values()}
+    theirs = {url for url in official.addresses.values() if re.search("imagenet-models|ESNet", url)}
+    assert len(theirs) > 70 and not theirs - ours

@@ -23,7 +23,7 @@ def _by_width(full: int, *scales: float) -> dict[float, float]:
 
 
 # For each family: a tensor, and the scale that each length of its second axis stands for.
-_SCALES = {
+_SCALES: dict[str, tuple[str, dict[float, float]]] = {
     "MobileNetV1": ("blocks.12.pointwise_conv.conv", _by_width(1024, 0.25, 0.5, 0.75, 1.0)),
     "MobileNetV2": ("conv9._conv", _by_width(320, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0)),
     "MobileNetV3_small": ("last_conv", _by_width(576, 0.35, 0.5, 0.75, 1.0, 1.25)),

@@ -1,7 +1,7 @@
 """YOLOv3 (Redmon and Farhadi, 2018) and PP-YOLO (Long et al., 2020), with PaddleX's arguments."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import ClassVar
 
 import paddle
@@ -19,7 +19,13 @@ from paddlekit.structures.sample import Batch, Instances
 from paddlekit.tasks.det.anchors import cluster_anchors
 from paddlekit.tasks.det.assignment import Grid, match_anchors
 from paddlekit.tasks.det.families.yolo_coding import STRIDES, YoloCoding
-from paddlekit.tasks.det.families.yolo_network import NeckOptions, YoloHead, YoloNeck
+from paddlekit.tasks.det.families.yolo_network import (
+    NeckOptions,
+    TinyNeck,
+    TwoWayNeck,
+    YoloHead,
+    YoloNeck,
+)
 from paddlekit.tasks.det.model import DETECTOR_ORDER, BaseDetector, Targets
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.det.transforms.batches import SHAPES, BatchRandomShape
@@ -96,7 +102,7 @@ class YOLOv3(BaseDetector):
             )
         },
     }
-    _neck_class: ClassVar[Callable[[Sequence[int], NeckOptions], nn.Layer]] = YoloNeck
+    _neck_class: ClassVar[type[YoloNeck | TinyNeck | TwoWayNeck]] = YoloNeck
 
     def __init__(
         self,
@@ -159,7 +165,7 @@ class YOLOv3(BaseDetector):
 
     def build_net(self) -> nn.Layer:
         backbone = build_backbone(self.backbone, self.card.input_channel, self._deformable)
-        neck = type(self)._neck_class(backbone.channels[-len(self.strides) :], self._neck)
+        neck = self._neck_class(backbone.channels[-len(self.strides) :], self._neck)
         counts = [len(mask) for mask in self.anchor_masks]
         head = YoloHead(neck.channels, counts, self.num_classes, self._coding.iou_aware)
         return DetectorNetwork(backbone, neck, head)
