@@ -8,6 +8,7 @@ from pathlib import Path
 from paddlekit.data.context import ReadContext
 from paddlekit.data.discovery import accounting, archives
 from paddlekit.data.discovery.headings import without_unused_heading
+from paddlekit.data.discovery.ocr import refuse_ocr
 from paddlekit.data.discovery.search import Search
 from paddlekit.data.discovery.spellings import with_one_spelling
 from paddlekit.data.evidence.unlabelled import refuse_unfinished
@@ -52,7 +53,13 @@ def _read_one(
     whole = Survey(_folder_of(data_dir, context.encoding), context)
     root, hidden = _innermost(whole.root, context), accounting.name_odd_entries(whole)
     survey = whole if root == whole.root else whole.below(root)
-    found, evidence = read_with_pairs(Search(survey, FORMATS, kind, format))
+    try:
+        found, evidence = read_with_pairs(Search(survey, FORMATS, kind, format))
+    except DataError:
+        refuse_ocr(whole, None)
+        raise
+    if not format:
+        refuse_ocr(whole, found)
     chosen = BY_NAME[found.format]
     found = with_one_spelling(found, chosen.declares_classes)
     if not chosen.counts_by_ids:

@@ -85,6 +85,9 @@ class ForeignBoxes(Detection):
             _within(found, sample) if self.card.postprocess.get("clips") else found
         ).best_first()
 
+    def _in_tile(self, outputs: Outputs, sample: Sample) -> Instances:
+        return _within(super()._in_tile(outputs, sample), sample)
+
     def as_labels(self, outputs: Outputs, sample: Sample) -> Instances:
         return _within(super().as_labels(outputs, sample), sample)
 

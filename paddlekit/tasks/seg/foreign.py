@@ -54,9 +54,11 @@ class MapIds(Segmentation):
                 "any size, or for the size that its transforms give."
             )
         (labels,) = restored(ids.astype(np.uint8)[None], sample, cv2.INTER_NEAREST)
-        return MapResult(
-            names=self.names, size=sample.source_size, _label_map=np.ascontiguousarray(labels)
-        )
+        # Without probabilities, the share of pixels at a border tells how ragged the map is.
+        some = ids[::_PIXELS_APART]
+        doubt = np.count_nonzero(some[:, 1:] != some[:, :-1]) / some.size
+        labels = np.ascontiguousarray(labels)
+        return MapResult(names=self.names, size=sample.source_size, doubt=doubt, _label_map=labels)
 
     def _from_tiles(self, image: np.ndarray, tiles: Tiles, score_map: bool, stride: int) -> Result:
         has_scores = len(self.output_names) > 1
