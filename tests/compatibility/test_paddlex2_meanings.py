@@ -13,6 +13,7 @@ import paddlekit as old
 import paddlekit.v2 as pdx
 from paddlekit.datasets.generated import generate_label_maps, generate_scenes
 from paddlekit.errors import DataError
+from paddlekit.stored.card import ModelCard
 from paddlekit.v2 import transforms as T
 
 BOX = {"gt_bbox": np.array([[10, 4, 30, 24]], np.float32), "gt_class": np.array([[0]])}
@@ -227,3 +228,9 @@ def test_the_statuses_have_their_own_names_and_the_version_tells_model_yml_apart
     assert pdx.load_model("quant/epoch_1").status == "Quantized"
     stored = yaml.safe_load(Path("pruned/model.yml").read_text("utf-8"))
     assert (stored["format_version"], stored["version"]) == (1, old.__version__)
+    for version, writer in (("2.1.0", "PaddleX 2"), ("1.3.11", None)):
+        attributes = {"model_type": "classifier", "num_classes": 3}
+        theirs = {"Model": "ResNet18", "status": "Normal", "version": version}
+        theirs.update(_Attributes=attributes, _init_params={"num_classes": 3})
+        Path("model.yml").write_text(yaml.safe_dump(theirs), "utf-8")
+        assert ModelCard.read(Path()).written_by == writer

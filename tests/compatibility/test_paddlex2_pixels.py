@@ -16,7 +16,7 @@ SCRIPT = TESTS / "oracles/paddlex2_transforms.py"
 
 @pytest.mark.parity
 @pytest.mark.slow
-def test_transforms_and_the_voc_dataset(peer, scenes):
+def test_transforms_a_dataset_and_a_checkpoint(peer, scenes):
     packages = peer("paddlex2", "--no-deps paddlex==2.1.0")
     # Run by its path, the other oracles beside it would hide the packages of their names.
     command = f"import runpy; runpy.run_path({str(SCRIPT)!r}, run_name='__main__')"
@@ -24,7 +24,13 @@ def test_transforms_and_the_voc_dataset(peer, scenes):
     subprocess.run(
         [sys.executable, "-c", command, scenes, "theirs.npz"], env=environment, check=True
     )
-    theirs, ours = np.load("theirs.npz"), runpy.run_path(str(SCRIPT))["outputs"](pdx, str(scenes))
+    theirs, calls, model = (
+        np.load("theirs.npz"),
+        runpy.run_path(str(SCRIPT)),
+        pdx.load_model("theirs"),
+    )
+    assert type(model) is pdx.seg.UNet and model.labels == ["a", "b", "c"]
+    ours = calls["outputs"](pdx, str(scenes)) | calls["predicted"](model, scenes)
     assert list(ours) == list(theirs)
     for name, array in ours.items():
         assert (array.dtype == np.uint8) == (theirs[name].dtype == np.uint8), name

@@ -37,10 +37,28 @@ def outputs(pdx, scenes):
     return found
 
 
+def predicted(model, scenes):
+    maps = model.predict([f"{scenes}/JPEGImages/val_001.png"])[0]
+    return {"score_map": maps["score_map"], "num_classes": np.array(model.num_classes)}
+
+
+def saved_segmenter(pdx):
+    import paddle
+
+    model, T = pdx.seg.UNet(3), pdx.transforms
+    model.labels = ["a", "b", "c"]
+    # After a resize it would blend logits, where its exports and we blend probabilities.
+    model.test_transforms = T.Compose([T.Padding(80, 1), T.Normalize()])
+    model.optimizer = paddle.optimizer.SGD(parameters=model.net.parameters())
+    model.save_model("theirs")
+    return model
+
+
 if __name__ == "__main__":
     import paddlex2_shim  # noqa: F401
 
     # isort: split
     import paddlex
 
-    np.savez(sys.argv[2], **outputs(paddlex, sys.argv[1]))
+    model = saved_segmenter(paddlex)
+    np.savez(sys.argv[2], **outputs(paddlex, sys.argv[1]), **predicted(model, sys.argv[1]))
