@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 # PaddleX's other networks align their maps or boxes, or scale dropout, in other ways than today's.
 _SAME = re.compile(r"(ResNet|MobileNet|DarkNet|DenseNet|ShuffleNet|YOLOv3)\w*")
+_WITH_UNSTORED_ARGUMENTS = ("BiSeNetV2", "DeepLabv3p", "FastSCNN", "HRNet", "UNet")
 _YOLO_PARTS = ("blocks", "tips", "outputs", "transitions")
 _STATISTICS = {"._mean": ("mean",), "._variance": ("variance", "var")}
 
@@ -58,7 +59,7 @@ def _obstacle_in_version_2(card: ModelCard) -> str | None:
 
 
 def note_assumptions(card: ModelCard, folder: Path) -> None:
-    if card.written_by and card.model_type == "segmenter":
+    if card.written_by and card.model in _WITH_UNSTORED_ARGUMENTS:
         logging.info(
             f"{card.written_by} stores no align_corners, output_stride or aspp_ratios, so {folder} "
             "gets their defaults, as it does there. If it was trained with others, make the model "

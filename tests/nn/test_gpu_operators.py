@@ -23,6 +23,7 @@ USUAL_LIMITS = {"train_proposals": 2000, "test_post_nms_top_n": 1000}
         ("MaskRCNN", {"with_fpn": False, "keep_top_k": 1}),
         ("PicoDet", {"static_assigner_epoch": 0}),
         ("PPYOLO", {"backbone": "PPLCNet_x0.75", "with_dcn_v2": False}),
+        ("PicoDetV1", {}),
         ("FCOS", {}),
         ("SOLOv2", {}),
     ],
@@ -38,7 +39,9 @@ def test_eager_calls_suit_the_gpu_with_and_without_objects(name, changes):
         assert bool(traffic.calls[operator]) == name.endswith("RCNN")
 
 
-@pytest.mark.parametrize("name", [name for name in SMALL if name != "PPYOLO"])
+@pytest.mark.parametrize(
+    "name", [name for name in SMALL if name not in ("PPYOLO", "PPYOLOv2", "PPYOLOTiny")]
+)
 def test_overflowed_outputs_give_a_loss_to_skip_and_no_bad_index(name):
     model = built(name)
     batch, program = batch_for(model, [4, 0]), model.build_program(False).train

@@ -31,6 +31,7 @@ CLASSIFIERS = [
     *[(name, {}) for name in ("DenseNet169", "HRNet_W30_C", "Xception41", "Xception71")],
     ("MobileNetV1", {"scale": 0.25}),
     ("MobileNetV2", {"scale": 1.5}),
+    ("MobileNetV3_small", {}),
     ("MobileNetV3_small_ssld", {"scale": 0.35}),
     ("MobileNetV3_large", {"scale": 1.25}),
     ("PPLCNet", {"scale": 0.35}),

@@ -50,9 +50,9 @@ def mobilenet_v3_backbone(name: str, input_channel: int) -> Backbone:
     return Backbone(stem, 2, blocks)
 
 
-def last_hidden_width(name: str) -> int:
+def last_hidden_width(size: str, scale: float) -> int:
     """The last block's width inside, to which a classifier widens the backbone's map again."""
-    return rounded_width(_BLOCKS[name.split("_")[1]][-1][0] * scale_of(name))
+    return rounded_width(_BLOCKS[size][-1][0] * scale)
 
 
 SECOND_SOURCE = {"MobileNetV3_small": imagenet_weights("MobileNetV3_small_x1_0", 68.24)}

@@ -220,7 +220,7 @@ def match_by_cost(
     best = np.take_along_axis(overlaps, _smallest(-overlaps, _OTA_BEST), axis=1)
     cheapest = _smallest(cost, _OTA_BEST)
     ranks = np.take_along_axis(cost, cheapest, axis=1).argsort(axis=1).argsort(axis=1)
-    chosen = ranks < best.sum(axis=1).astype(np.int64).clip(1)[:, None]
+    chosen = ranks < np.floor(best.sum(axis=1)).clip(1)[:, None]
     slots, first, claims = np.unique(cheapest[chosen], return_index=True, return_counts=True)
     # A cell that several boxes want goes to whichever of all the boxes costs it least.
     box = np.where(claims > 1, cost[:, slots].argmin(axis=0), chosen.nonzero()[0][first])

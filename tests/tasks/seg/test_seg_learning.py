@@ -15,6 +15,7 @@ FORMS = {
     "HRNet": {"width": "18_small_v1"},
     "FastSCNN": {"multi_loss_weight": [1.0, 0.4]},
     "PPLiteSeg": {},
+    "BiSeNetV2": {},
 }
 
 
