@@ -27,9 +27,10 @@ from paddlekit.tasks.recipe import Aliases, DemoArguments, Pretrained
 
 # An object's side in the network's pixels, for all but the smallest tenth of the objects.
 _WANTED_SIDE, _LEAST_SIDE, _MOST_ENLARGEMENT = 64, 32, 2
-_SIZES = {"cpu": (320, 1024), "gpu": (640, 1280)}
+_SIZES = {"cpu": (256, 384, 1024), "gpu": (384, 640, 1280)}
 _LEAST_TILT, _MOST_TILT = 15.0, 45.0
-_LONGEST_RUN = 3.0  # of `USUAL_PIXELS`
+_LONGEST_RUN = 2.5  # of `USUAL_PIXELS`
+_WORK_WITH_POINTS = 1.25  # of the work for boxes alone
 
 
 class KeypointRecipe(DetectionRecipe):
@@ -93,10 +94,14 @@ class KeypointRecipe(DetectionRecipe):
         return None if self._finds_one else super().tile_size()
 
     def _size_for_whole_images(self) -> int:
-        """Points need more of an object's pixels than a box does."""
-        wanted = np.clip(_WANTED_SIDE / self._small_share(), *_SIZES[self.kind])
-        if not self._finds_one:
-            wanted = max(wanted, super()._size_for_whole_images())
+        """Points need more of an object's pixels than a box does.
+
+        But the network must see most of an object at once to tell its left limbs from its right
+        ones, so objects that fill their images get a small size.
+        """
+        least, usual, largest = _SIZES[self.kind]
+        plain = np.clip(least / self._large_share(), least, usual)
+        wanted = np.clip(_WANTED_SIDE / self._small_share(), plain, largest)
         # The points of a tiny object would share their cells, so its image is enlarged.
         side = np.median(self._image_sizes.max(axis=1))
         most = np.clip(_LEAST_SIDE / self._small_share(), side, _MOST_ENLARGEMENT * side)
@@ -108,7 +113,7 @@ class KeypointRecipe(DetectionRecipe):
     def _pixels_learned(self, size: int) -> float:
         if self.backbone not in (None, "ResNet18"):
             return USUAL_PIXELS
-        return min(self._affordable_pixels(size), _LONGEST_RUN * USUAL_PIXELS)
+        return min(self._affordable_pixels(size) / _WORK_WITH_POINTS, _LONGEST_RUN * USUAL_PIXELS)
 
     # Augmentation.
 
