@@ -26,6 +26,11 @@ HOMONYMS = {
     "data/formats/yolo.py": {"obb"},  # in Ultralytics' data.yaml
     "data/formats/via.py": {"regions"},
     "paddlex/api/splitting.py": {"seg"},
+    **dict.fromkeys(  # the key for an object's points, in those files and in our results
+        ("data/formats/coco_keypoints.py", "data/formats/voc.py", "data/formats/yolo_pose.py"),
+        frozenset({"keypoints"}),
+    ),
+    "workflows/evaluation.py": {"keypoints"},
 }
 FACADES = ["cls", "det", "seg", "anomaly", "datasets", "transforms", "deploy", "slim", "tools"]
 FACADES += ["converter", "utils", "cv", "v2"]
