@@ -17,7 +17,7 @@ QUICK = ["ResNet34", "MobileNetV2_x0.25", "ShuffleNetV2", "PPHGNetV2_B0", "STDC1
 KEYS = {
     record.address: key
     for key, record in reversed(ALL_WEIGHTS.items())
-    # tests/paddlex2 proves the one that PaddleClas has since widened.
+    # test_against_paddlex2.py proves ESNet, and the ShuffleNetV2 that PaddleClas has since widened.
     if record.host and not re.search("CSP|ESNet|ShuffleNetV2_x2", key)
 }.values()
 
