@@ -1,5 +1,6 @@
 """Runs a model's backbone alone, for a vector that describes each image."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable
@@ -41,23 +42,29 @@ def quick_runner(network: nn.Layer, describe: Describe) -> Runner:
 
 
 def backbone_runner(model: BaseAPI) -> Runner:
-    """Gives DINOv2's class token, or the mean of another backbone's last map."""
+    """Gives DINOv2's class token, or the mean of another backbone's last map.
+
+    A network without a backbone gives what its linear head reads, or else its widest map's mean.
+    """
     network = model.net
     backbone, head = getattr(network, "backbone", None), getattr(network, "head", None)
     if isinstance(backbone, nn.Layer):
-        return quick_runner(network, functools.partial(_pooled, backbone))
-    if isinstance(head, nn.Linear):
-        return quick_runner(network, functools.partial(_input_of, head, network))
-    raise UsageError(
-        f"{model.card.model} has no backbone, so it can't describe a whole image. Leave the model "
-        "out to use DINOv2."
-    )
+        describe = functools.partial(_pooled, backbone)
+    elif isinstance(head, nn.Linear):
+        describe = functools.partial(_input_of, head, network)
+    else:
+        describe = functools.partial(_widest_map, network, model.card.model)
+    return quick_runner(network, lambda image: describe(_bounded(image)))
+
+
+def _bounded(image: paddle.Tensor) -> paddle.Tensor:
+    if (excess := math.sqrt(math.prod(image.shape[2:]) / _MOST_PIXELS)) <= 1:
+        return image
+    size = [max(1, round(side / excess)) for side in image.shape[2:]]
+    return functional.adaptive_avg_pool2d(image, size)
 
 
 def _pooled(backbone: nn.Layer, image: paddle.Tensor) -> paddle.Tensor:
-    if (excess := math.sqrt(math.prod(image.shape[2:]) / _MOST_PIXELS)) > 1:
-        size = [max(1, round(side / excess)) for side in image.shape[2:]]
-        image = functional.adaptive_avg_pool2d(image, size)
     if isinstance(backbone, dinov2.Encoder):
         return backbone.norm(backbone.states(image)[-1][:, :1])[:, 0]
     maps = backbone(image)
@@ -67,9 +74,28 @@ def _pooled(backbone: nn.Layer, image: paddle.Tensor) -> paddle.Tensor:
 
 def _input_of(head: nn.Layer, network: nn.Layer, image: paddle.Tensor) -> paddle.Tensor:
     seen: list[paddle.Tensor] = []
-    hook = head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
-    try:
+    with contextlib.ExitStack() as hooks:
+        hooks.callback(head.register_forward_pre_hook(lambda _, own: seen.append(own[0])).remove)
         network(image)
-    finally:
-        hook.remove()
     return seen[-1].flatten(1)
+
+
+def _widest_map(network: nn.Layer, name: str, image: paddle.Tensor) -> paddle.Tensor:
+    """Of maps that are equally wide, the coarsest has seen the most, as a U-Net's bottom has."""
+    means: dict[tuple[int, int], paddle.Tensor] = {}
+
+    def note(layer: nn.Layer, inputs: object, output: paddle.Tensor) -> None:
+        if paddle.is_tensor(output) and output.ndim == 4:
+            means[output.shape[1], -output.shape[2]] = output.flatten(2).mean(axis=2)
+
+    with contextlib.ExitStack() as hooks:
+        for child in network.children():
+            for layer in child if isinstance(child, nn.LayerList) else [child]:
+                hooks.callback(layer.register_forward_post_hook(note).remove)
+        network(image)
+    if not means:
+        raise UsageError(
+            f"{name} has no backbone and no map of features, so it can't describe a whole image. "
+            "Leave the model out to use DINOv2."
+        )
+    return means[max(means)]

@@ -40,7 +40,7 @@ class Embeddings(np.ndarray):
     frames: list[int | None]
     """Each row's number in its video or among its file's pages, or None."""
 
-    def __getitem__(self, key: object) -> np.ndarray:  # type: ignore[override]
+    def __getitem__(self, key: object) -> np.ndarray:
         return self.view(np.ndarray)[key]  # type: ignore[call-overload]
 
     def __array_wrap__(  # type: ignore[override]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from backbone_support import REPLACED, ShallowClassifier
 from PIL import Image
-from support import TESTS, Smooth
+from support import TESTS, nn
 
 import paddlekit as pdx
 from paddlekit.errors import DataError, UsageError
@@ -119,8 +119,18 @@ def test_a_checkpoint_and_its_predictor_agree():
         )
 
 
-def test_what_has_no_backbone_says_so():
+def test_a_network_without_a_backbone_gives_its_widest_map():
+    unet = ready(pdx.seg.UNet(2, width=4), pdx.seg.transforms)
+    assert pdx.embed(photo(0), unet).shape == (1, 32)
+    assert not any(layer._forward_post_hooks for layer in unet.net.sublayers())
+
+
+def test_what_can_not_describe_an_image_says_so():
+    class Dense(pdx.cls.BaseClassifier):
+        def build_net(self):
+            return nn.Sequential(nn.Flatten(), nn.Linear(3 * 64 * 64, 2))
+
     with pytest.raises(UsageError, match="Give its checkpoint"):
         pdx.embed(photo(0), RELEASED / "det/onnx")
     with pytest.raises(UsageError, match="no backbone"):
-        pdx.embed(photo(0), ready(Smooth(2)))
+        pdx.embed(photo(0), ready(Dense(2)))

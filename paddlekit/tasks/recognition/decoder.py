@@ -31,7 +31,7 @@ class Recognition(Decoder):
     labels_whole_images = True
 
     @property
-    def names(self) -> np.ndarray:  # type: ignore[override]  # They change with the gallery.
+    def names(self) -> np.ndarray:  # They change with the gallery.
         return np.array(self.card.class_names, dtype=object)
 
     @property

@@ -10,7 +10,7 @@ import numpy as np
 from paddlekit.data.splits.memory import digests_of, packed, unpacked
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.pipeline import Pipeline
-from paddlekit.io.imaging.images import ImageSource, find_images, own_path
+from paddlekit.io.imaging.images import ImageSource, find_images
 from paddlekit.paddlex.methods import ClassifierMethods
 from paddlekit.runtime import checks, logging
 from paddlekit.runtime.threads import prefetch
@@ -82,7 +82,7 @@ class GalleryMethods(ClassifierMethods):
         if name not in (*names, UNKNOWN):
             names.append(name)
         number = NO_CLASS if name == UNKNOWN else names.index(name)
-        if not (given := list(_named_photos(photos))):
+        if not (given := list(_named_photos(photos, bool(self.card.pair)))):
             raise DataError(f"There are no photos of {name!r}. Give at least one.")
         images, before = [image for image, _ in given], gallery.photos
         own = before.where(before.classes == number)
@@ -137,7 +137,7 @@ def _digest(image: ImageSource) -> bytes:
     return digests_of([cast(Path, image)])[0] if is_file else bytes(DIGEST_BYTES)
 
 
-def _named_photos(photos: object) -> Iterator[tuple[ImageSource, str]]:
+def _named_photos(photos: object, are_pairs: bool) -> Iterator[tuple[ImageSource, str]]:
     """Yields each photo with a name that shows nothing of the folders around it, or with ''."""
     if isinstance(photos, str | os.PathLike):
         if not (path := Path(photos)).exists():
@@ -145,11 +145,13 @@ def _named_photos(photos: object) -> Iterator[tuple[ImageSource, str]]:
         if path.is_dir():
             yield from ((own, own.relative_to(path).as_posix()) for own in find_images(path))
         else:
-            yield path, own_path(path).name
+            yield path, path.name
+    elif isinstance(photos, tuple) and are_pairs:
+        yield photos, next(_named_photos(photos[-1], False))[1]
     elif isinstance(photos, np.ndarray) and photos.ndim != 4:
         yield photos, ""
     elif isinstance(photos, Iterable) and not isinstance(photos, bytes | bytearray | memoryview):
         for item in photos:
-            yield from _named_photos(item)
+            yield from _named_photos(item, are_pairs)
     else:
         yield cast(ImageSource, photos), ""

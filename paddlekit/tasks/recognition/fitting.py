@@ -13,7 +13,7 @@ from paddlekit.data.splits.memory import digests_of
 from paddlekit.engine.job import Job
 from paddlekit.errors import ModelError
 from paddlekit.inference.decoder import Outputs, Runner
-from paddlekit.io.imaging.images import own_path
+from paddlekit.io.imaging.images import ImageSource, own_path
 from paddlekit.models.base import BaseAPI
 from paddlekit.models.embedding import quick_runner
 from paddlekit.runtime import checks, clock, logging
@@ -102,7 +102,9 @@ def _kept(cards: Sequence[ModelCard], keys: str, rows: str) -> Kept:
     return {key.tobytes(): row for own in pairs for key, row in own}
 
 
-def _computed(model: BaseAPI, images: Sequence[str], val_set: Dataset | None) -> list[np.ndarray]:
+def _computed(
+    model: BaseAPI, images: Sequence[ImageSource], val_set: Dataset | None
+) -> list[np.ndarray]:
     pipeline = replace(model.pipeline(), runner=quick_runner(model.net, model.net))
     rows, start = list[np.ndarray](), 0.0
     with logging.progress_bar(len(images), "Describing photos") as bar:

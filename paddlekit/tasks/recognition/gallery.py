@@ -96,8 +96,9 @@ class Gallery(NamedTuple):
         return cls(photos, whitening, keys, limit, parts, scores)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """The form in which a card holds it."""
+        """The form in which a card holds it. Names become numbers, as ranks send nothing else."""
         own = {"keys": self.keys, "limit": self.limit, "parts": self.parts}
+        own["files"] = self.photos.files[:, None].view(np.uint32)
         return self.photos._asdict() | self.whitening._asdict() | self.left_out._asdict() | own
 
     @classmethod
@@ -122,7 +123,8 @@ class Gallery(NamedTuple):
     @classmethod
     def _from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Gallery":
         unmarked = np.zeros((len(arrays["classes"]), DIGEST_BYTES), np.uint8)
-        arrays = {"private_digests": unmarked, **arrays}
+        files = arrays["files"].view((np.str_, arrays["files"].shape[1]))[:, 0]
+        arrays = {"private_digests": unmarked, **arrays, "files": files}
         return cls(
             Photos(*(arrays[name] for name in Photos._fields)),
             Whitening(*(arrays[name] for name in Whitening._fields)),

@@ -15,10 +15,12 @@ from support import drop_checksums, run_script, snapshot
 import paddlekit as pdx
 from paddlekit.data.splits.memory import digests_of
 from paddlekit.errors import DataError, ModelError, UsageError
+from paddlekit.io import pickles
 from paddlekit.io.imaging.images import read_image, write_image
 from paddlekit.stored import folder as files
 from paddlekit.tasks.recognition.data import draw_pack
 from paddlekit.tasks.recognition.families.describing import Describing
+from paddlekit.tasks.recognition.gallery import Gallery
 
 OPTIONS = {"task": "recognition", "backbone": REPLACED, "pretrain_weights": None, "image_size": 64}
 DESIGNS = {"beans": 0, "milk": 3, "tea": 5}
@@ -238,9 +240,14 @@ def test_an_export_names_photos_within_the_folder_and_holds_no_hashes(shop):
     digests = digests_of(sorted((shop / "shop").rglob("*.png")))
     assert all(own in (shop / "best_model" / files.GALLERY).read_bytes() for own in digests)
     for kind in ("paddle", "onnx", "one_file", "one_file/model.onnx"):
-        arrays = files.open_model_folder(shop / kind)[1].gallery
-        assert arrays["files"][0] == "beans/0_0.png"
+        arrays = (card := files.open_model_folder(shop / kind)[1]).gallery
+        assert Gallery.of(card).photos.files[0] == "beans/0_0.png"
         assert not any(own in a.tobytes() for a in arrays.values() for own in digests)
+
+
+def test_ranks_can_send_each_other_a_gallery(shop):
+    arrays = pdx.load_model(shop / "best_model").card.gallery
+    np.testing.assert_equal(pickles.loads(pickle.dumps(arrays, protocol=4)), arrays)
 
 
 def test_a_missing_or_foreign_gallery_is_named(shop):
