@@ -21,6 +21,7 @@ _USUAL, _WITH_ONE_CLASS, _USUAL_SPREAD, _WEIGHT = 0.22, 0.2, 0.45, 8
 _OVER_UNKNOWN, _LEAST_SHARE = 1.3, 0.75
 _FEWEST_UNKNOWN, _HIGH_UNKNOWN = 10, 0.95
 _LEAST = 0.02
+_FARTHEST = 1.0  # from the median logarithm. A stray photo among a few must not set the spread.
 
 
 class LeftOut(NamedTuple):
@@ -67,7 +68,8 @@ def limit_for(scores: LeftOut, classes: int, false_rejections: float) -> float:
     logs, count = np.log(known.clip(_LEAST), dtype=float), len(known)
     middle = float(np.median(logs)) if count else 0.0
     centre = (count * middle + _WEIGHT * math.log(usual)) / (count + _WEIGHT)
-    variance = (np.square(logs - middle).sum() + _WEIGHT * _USUAL_SPREAD**2) / (count + _WEIGHT)
+    gaps = (logs - middle).clip(-_FARTHEST, _FARTHEST)
+    variance = (np.square(gaps).sum() + _WEIGHT * _USUAL_SPREAD**2) / (count + _WEIGHT)
     limit = math.exp(statistics.NormalDist(centre, math.sqrt(variance)).inv_cdf(false_rejections))
     if (count + 1) * false_rejections >= 1:
         # A few stray photos in the gallery must not make it accept everything.
