@@ -11,12 +11,12 @@ from paddlekit.inference.export_graph import graph_for
 from paddlekit.nn import branches
 from paddlekit.nn.programs import device_of, on_device
 from paddlekit.nn.quantization import network
-from paddlekit.nn.quantization.placing import rounding_names
+from paddlekit.nn.quantization.placing import choose_roundings
 from paddlekit.options.settings import TrainSettings
 from paddlekit.runtime import logging
 from paddlekit.runtime.checks import counted
 
-_CALIBRATION_IMAGES = 32
+_CALIBRATION_IMAGES, _PROBE_IMAGES = 32, 16
 # Observing takes a pass over every activation, so it is done in one step out of so many.
 _INTERVAL, _SHARE = 8, 0.3
 _FIXED_FROM = 0.75  # of the run, so that the weights settle on the ranges that will ship
@@ -38,11 +38,12 @@ def make_aware(model: Trainable, dataset: Dataset, settings: TrainSettings) -> N
     samples = (dataset.load(index, transforms, rng, 1) for index in indices)
     images = [model.collate([sample], rng, None).images for sample in samples]
     is_exact = graph_for(model.pipeline().decoder).needs_exact_last_layer
-    if not (names := rounding_names(program, images[0], is_exact)):
+    if not (names := choose_roundings(program, images[:_PROBE_IMAGES], is_exact)):
         raise UsageError("This network has no Conv2D or Linear layer to quantize.")
     model.add_roundings(names)
-    ranged = network.ranged(model.net)
-    for _, rounding in ranged:
+    ranged, prefixes = network.ranged(model.net), {own: n for n, own in model.net.named_sublayers()}
+    for layer, rounding in ranged:
+        rounding.set_reach(layer, names[f"{prefixes[layer]}.{rounding.name}"])
         rounding.observe(is_calibrating=True)
     try:
         for image in images if ranged else ():

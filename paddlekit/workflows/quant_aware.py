@@ -2,7 +2,6 @@
 
 import copy
 import math
-import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from paddlekit.data.loading.dataset import Dataset
 from paddlekit.engine import running
 from paddlekit.errors import DataError
 from paddlekit.inference.probes import probe_batch, usual_size
+from paddlekit.inference.timing import median_seconds
 from paddlekit.models.backbones.dinov2 import PRETRAINED_PARTS
 from paddlekit.models.base import BaseAPI, load_checkpoint
 from paddlekit.options.keywords import Settings
@@ -24,7 +24,7 @@ from paddlekit.workflows.plans.plan import FolderRequest
 from paddlekit.workflows.plans.planning import with_recipes_choices
 
 # The weights need only get used to the rounding, which takes some steps and a low rate.
-_STEPS, _LR_SCALE = 300, 0.1
+_STEPS, _LR_SCALE = 300, 0.03
 _MOST_EPOCHS = 40
 _PASSES_IN_A_STEP = 6  # as long as so many forward passes, with the teacher's
 
@@ -33,10 +33,7 @@ def _seconds_for_an_image(model: BaseAPI) -> float:
     pipeline = model.pipeline()
     image = probe_batch(1, usual_size(pipeline), model.card.input_channel)
     images = image if pipeline.decoder.takes_one_image else np.repeat(image, 4, axis=0)
-    pipeline.runner(images)
-    started = time.perf_counter()
-    pipeline.runner(images)
-    return (time.perf_counter() - started) / len(images) * _PASSES_IN_A_STEP
+    return median_seconds([(pipeline.runner, images)])[0] / len(images) * _PASSES_IN_A_STEP
 
 
 def _without(dataset: Dataset, others: Dataset) -> Dataset:
@@ -68,6 +65,7 @@ def retrained(
     epochs = min(math.ceil(_STEPS * batch / len(train_set)), _MOST_EPOCHS)
     fixed: Settings = {"quant_aware": True, "pretrain_weights": None, "rebalance": False}
     fixed |= {"use_vdl": False, "save_optimizer": False, "save_interval_epochs": epochs}
+    fixed["freeze_bn"] = True  # A batch's statistics would round otherwise than the export does.
     if model.card.recipe.get("is_frozen"):
         names = [name for name, _ in model.net.named_parameters()]
         parts = *PRETRAINED_PARTS, "probe"

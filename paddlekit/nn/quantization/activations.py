@@ -44,7 +44,7 @@ class _StraightThrough(paddle.autograd.PyLayer):
         return gradient * ((x - middle).abs() <= reach).astype(gradient.dtype)
 
 
-def _extremes(x: Tensor) -> np.ndarray:
+def extremes_of(x: Tensor) -> np.ndarray:
     """The least and the greatest value of each image, as [2, images]."""
     if not _suits_kernel(x):
         rows = x.detach().reshape([x.shape[0], -1]).astype("float32")
@@ -52,6 +52,16 @@ def _extremes(x: Tensor) -> np.ndarray:
     exact = onednn.dense(kernels.cast(x.detach(), paddle.float32))
     values = onednn.view(exact).reshape(x.shape[0], -1)
     return np.stack([values.min(1), values.max(1)])
+
+
+def rounded(x: Tensor, grid: Grid) -> Tensor:
+    return _StraightThrough.apply(x, grid, _suits_kernel(x))
+
+
+def grid_for(low: float, high: float, reach: float) -> Grid:
+    """`reach` is the share of the largest magnitude that the grid still covers."""
+    bound = reach * max(-low, high)
+    return Grid.covering(max(low, -bound), min(high, bound))
 
 
 class ElementwiseHook:
@@ -80,7 +90,7 @@ class DynamicRounding(ElementwiseHook):
     """Rounds each tensor within its own range."""
 
     def _grid_for(self, layer: nn.Layer, x: Tensor) -> Grid | None:
-        lows, highs = _extremes(x)
+        lows, highs = extremes_of(x)
         low, high = float(lows.min()), float(highs.max())
         return Grid.of_each_input(low, high) if math.isfinite(high - low) else None
 
@@ -88,7 +98,7 @@ class DynamicRounding(ElementwiseHook):
         if not paddle.in_dynamic_mode():
             raise UsageError("A quantization-aware network can't be compiled. Use compile=False.")
         grid = None if 0 in x.shape else self._grid_for(layer, x)
-        return x if grid is None else _StraightThrough.apply(x, grid, _suits_kernel(x))
+        return x if grid is None else rounded(x, grid)
 
     def fused(self, layer: nn.Layer, x: Map) -> Map:
         if x.is_nhwc:
@@ -97,7 +107,7 @@ class DynamicRounding(ElementwiseHook):
 
 
 class Rounding(DynamicRounding):
-    """Rounds within the range in the layer's buffer of that `name`.
+    """Rounds by the layer's buffer of that `name`, which holds the arguments of `grid_for`.
 
     Values past the `limits` all mean the same to what follows, so no steps are spent on them.
     """
@@ -108,12 +118,12 @@ class Rounding(DynamicRounding):
         self._is_calibrating = False
 
     def grid(self, layer: nn.Layer) -> Grid:
-        return Grid.covering(*layer._buffers[self.name].numpy().tolist())
+        return grid_for(*layer._buffers[self.name].numpy().tolist())
 
     def _grid_for(self, layer: nn.Layer, x: Tensor) -> Grid | None:
         # What frozen layers give keeps its range, since it may come from a cache.
         if self._seen is not None and (self._is_calibrating or not x.stop_gradient):
-            self._seen.append(_extremes(x))
+            self._seen.append(extremes_of(x))
         return None if self._is_calibrating else self.grid(layer)
 
     def observe(self, is_calibrating: bool = False) -> None:
@@ -126,6 +136,10 @@ class Rounding(DynamicRounding):
         if not seen or not np.isfinite(extremes := np.concatenate(seen, axis=1)).all():
             return
         wanted = np.quantile(extremes[0], 1 - _COVERED), np.quantile(extremes[1], _COVERED)
-        stored = layer._buffers[self.name]
-        moved = (1 - share) * stored.numpy() + share * np.clip(wanted, *self._limits)
-        stored.set_value(moved.astype(np.float32))
+        values = layer._buffers[self.name].numpy()
+        values[:2] += share * (np.clip(wanted, *self._limits) - values[:2])
+        layer._buffers[self.name].set_value(values)
+
+    def set_reach(self, layer: nn.Layer, reach: float) -> None:
+        low, high, _ = layer._buffers[self.name].numpy()
+        layer._buffers[self.name].set_value(np.array([low, high, reach], np.float32))

@@ -31,7 +31,7 @@ WEIGHT, DYNAMIC = "int8_weight", "int8_dynamic"
 _KINDS = INPUT, OUTPUT, WEIGHT, DYNAMIC
 ROUNDED: dict[type, type[Rounded]] = {Conv2D: RoundedConv2D, Linear: RoundedLinear}
 
-_FIRST_RANGE = [-8.0, 8.0]  # for a layer that the calibration's images never reach
+_FIRST_RANGE = [-8.0, 8.0, 1.0]  # for a layer that no image of the calibration comes to
 # Below these, an activation gives zero or very nearly so.
 _FLOORS: dict[object, float] = {functional.hardswish: -3.0, functional.silu: -8.0}
 
@@ -44,7 +44,7 @@ def without_roundings(state: Mapping[str, Value]) -> dict[str, Value]:
     return {name: value for name, value in state.items() if not is_rounding(name)}
 
 
-def _output_limits(network: nn.Layer) -> dict[nn.Layer, Limits]:
+def output_limits(network: nn.Layer) -> dict[nn.Layer, Limits]:
     limits = {}
     for layer in network.sublayers(include_self=True):
         if isinstance(layer, ConvNorm) and layer.activation in _FLOORS:
@@ -57,7 +57,7 @@ def _output_limits(network: nn.Layer) -> dict[nn.Layer, Limits]:
 
 def add_roundings(network: nn.Layer, names: Iterable[str]) -> None:
     """Add those that the `names` of a state ask for. The loader reports any that have no place."""
-    layers, limits = dict(network.named_sublayers(include_self=True)), _output_limits(network)
+    layers, limits = dict(network.named_sublayers(include_self=True)), output_limits(network)
     for name in filter(is_rounding, names):
         prefix, _, kind = name.rpartition(".")
         if (layer := layers.get(prefix)) is None or kind in layer._buffers:

@@ -7,7 +7,7 @@ ends are rounded. An input is rounded where it is made, so that a shortcut sees 
 import collections
 import contextlib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +17,13 @@ from paddle.nn.functional import relu, relu6
 
 from paddlekit.nn.layers import ConvNorm, Linear, SqueezeExcite
 from paddlekit.nn.programs import Program
+from paddlekit.nn.quantization.harm import Harm, Place, harm_of
 from paddlekit.nn.quantization.network import DYNAMIC, INPUT, OUTPUT, ROUNDED, WEIGHT
 from paddlekit.structures.int8 import LEAST_INT8_SHARE, SMALL_LAST_LAYERS
 
-_Place = tuple[nn.Layer, str]
 _NORMS = nn.BatchNorm, nn.BatchNorm1D, nn.BatchNorm2D
+_TOLERATED_HARM = 0.01  # of the outputs' variance, from all roundings together
+_MOST_IN_FLOAT = 0.1  # of the layers, and of the weights
 
 
 class _Call(NamedTuple):
@@ -63,63 +65,87 @@ def _size(layers: Iterable[nn.Layer]) -> int:
 
 
 class _Placing:
-    """Places the roundings of activations that have fixed ranges."""
+    """Places the roundings that have fixed ranges. `users` has the layers that need each."""
 
-    def __init__(self, network: nn.Layer, calls: list[_Call]) -> None:
-        self._calls, self.places = calls, list[_Place]()
+    def __init__(
+        self, network: nn.Layer, calls: list[_Call], weighted: list[_Call], last: set[nn.Layer]
+    ) -> None:
+        self._calls = calls
+        self.users = collections.defaultdict[Place, set[nn.Layer]](set)
         self._counts = collections.Counter(call.layer for call in calls)
         self._makers = {id(call.output): call for call in reversed(calls)}
-        self._rounded = set[int]()
+        self._rounded_at: dict[int, Place] = {}
         layers = network.sublayers(include_self=True)
         self._blocks = {layer.conv: layer for layer in layers if isinstance(layer, ConvNorm)}
-        # Their input is the other layer's output, whose range starts at ReLU's zero.
-        self._gates = {layer.expand for layer in layers if type(layer) is SqueezeExcite}
+        # One reads the other's output, whose range starts at the zero of the ReLU between them.
+        self._gates = {own.expand: own.reduce for own in layers if type(own) is SqueezeExcite}
+        for call in weighted:
+            if call.layer not in last:
+                self.users[self._after(self._end_of(call))].add(call.layer)
+        for call in weighted:
+            self.users[self._before(call)].add(call.layer)
 
-    def _round_after(self, layer: nn.Layer) -> None:
-        self.places.append((layer, OUTPUT))
-        self._rounded.update(id(call.output) for call in self._calls if call.layer is layer)
+    def _after(self, layer: nn.Layer) -> Place:
+        for call in self._calls:
+            if call.layer is layer:
+                self._rounded_at[id(call.output)] = layer, OUTPUT
+        return layer, OUTPUT
 
-    def round_output(self, call: _Call) -> None:
-        if block := self._blocks.get(call.layer):
-            self._round_after(block if block.activation in (relu, relu6) else block.norm)
-            return
+    def _end_of(self, call: _Call) -> nn.Layer:
+        """The last of the layers that the export folds into this one."""
+        if (block := self._blocks.get(call.layer)) is not None:
+            return block if block.activation in (relu, relu6) else block.norm
         for kinds in (_NORMS, (nn.ReLU, nn.ReLU6)):
-            for reader in self._calls:
-                if reader.input is call.output and isinstance(reader.layer, kinds):
-                    call = reader
-                    break
-        self._round_after(call.layer)
+            readers = (own for own in self._calls if own.input is call.output)
+            call = next((own for own in readers if isinstance(own.layer, kinds)), call)
+        return call.layer
 
-    def round_input(self, call: _Call) -> None:
-        if id(call.input) in self._rounded or call.layer in self._gates:
-            return
+    def _before(self, call: _Call) -> Place:
+        if call.layer in self._gates:
+            return self._gates[call.layer], OUTPUT
+        if place := self._rounded_at.get(id(call.input)):
+            return place
         maker = self._makers.get(id(call.input))
-        if maker and type(maker.layer) is nn.MaxPool2D and id(maker.input) in self._rounded:
-            return  # It only picks among rounded values.
+        if maker and type(maker.layer) is nn.MaxPool2D and id(maker.input) in self._rounded_at:
+            return self._rounded_at[id(maker.input)]  # It only picks among rounded values.
         if maker and self._counts[maker.layer] == 1:
-            self._round_after(maker.layer)
-        else:
-            self.places.append((call.layer, INPUT))
+            return self._after(maker.layer)
+        return call.layer, INPUT
 
 
-def rounding_names(program: Program, image: np.ndarray, needs_exact_last_layer: bool) -> list[str]:
-    """The buffers that the network of a test `program` is to get, as its state would name them."""
-    network, calls = program.layer.network, _calls(program, image)
+def _too_harmful(users: dict[Place, set[nn.Layer]], harm: dict[Place, Harm]) -> set[nn.Layer]:
+    """The few layers that stay in float, so that the worst roundings are not needed."""
+    layers, floats = set[nn.Layer]().union(*users.values()), set[nn.Layer]()
+    most_layers, most_weights = max(2, _MOST_IN_FLOAT * len(layers)), _MOST_IN_FLOAT * _size(layers)
+    for place in sorted(harm, key=harm.__getitem__, reverse=True):
+        left = sum(own.error for other, own in harm.items() if users[other] - floats)
+        more = floats | users[place]
+        if left <= _TOLERATED_HARM or len(more) > most_layers or _size(more) > most_weights:
+            break
+        floats = more
+    return floats
+
+
+def choose_roundings(
+    program: Program, images: Sequence[np.ndarray], needs_exact_last_layer: bool
+) -> dict[str, float]:
+    """The buffers for the network of a test `program`, by their names in a state, with a reach."""
+    network, calls = program.layer.network, _calls(program, images[0])
     weighted = [call for call in calls if type(call.layer) in ROUNDED]
     last, total = _last_layers(weighted), _size(call.layer for call in weighted)
     if needs_exact_last_layer or _size(last) < SMALL_LAST_LAYERS * total:
         weighted = [call for call in weighted if call.layer not in last]
     on_tokens = [c.layer for c in weighted if type(c.layer) is Linear and c.input.ndim == 3]
+    harm: dict[Place, Harm] = {}
     # As in calibration, a transformer's outliers suit no fixed range.
-    if _size(on_tokens) >= LEAST_INT8_SHARE * total:
+    if _size(on_tokens) >= LEAST_INT8_SHARE * total or not weighted:
         places = [(layer, kind) for layer in on_tokens for kind in (WEIGHT, DYNAMIC)]
     else:
-        placing = _Placing(network, calls)
-        for call in weighted:
-            if call.layer not in last:
-                placing.round_output(call)
-        for call in weighted:
-            placing.round_input(call)
-        places = [*((call.layer, WEIGHT) for call in weighted), *placing.places]
+        users = _Placing(network, calls, weighted, last).users
+        floats = _too_harmful(users, harm := harm_of(program, list(users), images))
+        weighted = [call for call in weighted if call.layer not in floats]
+        users = _Placing(network, calls, weighted, last).users
+        places = [*((call.layer, WEIGHT) for call in weighted), *users]
     prefixes = {layer: prefix for prefix, layer in network.named_sublayers()}
-    return list(dict.fromkeys(f"{prefixes[layer]}.{kind}" for layer, kind in places))
+    reaches = {place: own.reach for place, own in harm.items()}
+    return {f"{prefixes[layer]}.{kind}": reaches.get((layer, kind), 1.0) for layer, kind in places}
