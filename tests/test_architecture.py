@@ -26,6 +26,14 @@ HOMONYMS = {
     "data/formats/yolo.py": {"obb"},  # in Ultralytics' data.yaml
     "data/formats/via.py": {"regions"},
     "paddlex/api/splitting.py": {"seg"},
+    "stored/foreign/paddlex2.py": {"classifier", "detector", "segmenter"},  # in its model.yml
+    "stored/foreign/programs.py": {"regions"},  # a key of Paddle's programs
+    # These write a model.yml for another tool's folder, and so must spell that file's values.
+    "stored/foreign/paddlex2_checkpoints.py": {"regions", "masked_regions"},
+    "stored/foreign/description.py": {
+        *("classifier", "multilabel_classifier", "detector", "segmenter"),
+        *(word for word in TASK_WORDS if word.startswith("foreign_")),
+    },
     **dict.fromkeys(  # the key for an object's points, in those files and in our results
         ("data/formats/coco_keypoints.py", "data/formats/voc.py", "data/formats/yolo_pose.py"),
         frozenset({"keypoints"}),

@@ -24,7 +24,10 @@ def card_of_weights(source: object) -> ModelCard | None:
         return None
     path = Path(source)
     if path.name != files.WEIGHTS:
-        return ModelCard.read(path) if (path / files.CARD).is_file() else None
+        card = ModelCard.read(path) if files.is_model_folder(path) else None
+        if card and card.kind == "foreign":
+            raise ModelError(f"{path} is an export. It can be a teacher, but gives no weights.")
+        return card
     try:
         return card_of_weights(path.parent)
     except ModelError:  # a weights file is usable alone, and the card may be another library's

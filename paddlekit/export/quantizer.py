@@ -13,6 +13,7 @@ import onnx
 
 from paddlekit.errors import ExportError
 from paddlekit.export.room import blaming_a_full_disk
+from paddlekit.inference.runners import feeds_for
 from paddlekit.runtime import stack
 
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -71,7 +72,7 @@ class Quantizer:
         del model.opset_import[:]
         model.opset_import.extend(standard[:1])
         onnx.save(model, self.folded)
-        self._nodes, self._input = list(model.graph.node), model.graph.input[0].name
+        self._nodes, self._inputs = list(model.graph.node), [own.name for own in model.graph.input]
         sizes = {tensor.name: int(np.prod(tensor.dims)) for tensor in model.graph.initializer}
         self.layers = {
             node.name: sizes[node.input[1]]
@@ -124,7 +125,10 @@ class Quantizer:
     ) -> None:
         from onnxruntime import quantization
 
-        kinds, feeds = quantization.QuantType, ({self._input: image} for image in images)
+        kinds, feeds = (
+            quantization.QuantType,
+            (feeds_for(self._inputs, image, {}) for image in images),
+        )
         weights: dict[str, object] = {
             "per_channel": True,
             "reduce_range": not scheme.is_unsigned,

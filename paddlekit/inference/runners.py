@@ -100,7 +100,7 @@ def _image_among(inputs: list[str]) -> str:
     return next(name for name in inputs if name not in SIZE_INPUTS)
 
 
-def _feeds(
+def feeds_for(
     inputs: list[str], images: np.ndarray, sizes: dict[str, np.ndarray]
 ) -> dict[str, np.ndarray]:
     """Another tool's detector may take sizes too. Those not given are of an image left as it is."""
@@ -152,7 +152,7 @@ class OnnxRunner:
 
     def __call__(self, images: np.ndarray, **sizes: np.ndarray) -> Outputs:
         with between_forks():
-            return self._session.run(None, _feeds(self._input_names, images, sizes))
+            return self._session.run(None, feeds_for(self._input_names, images, sizes))
 
 
 class EndToEndRunner(OnnxRunner):
@@ -187,7 +187,7 @@ class OpenVinoRunner:
 
     def __call__(self, images: np.ndarray, **sizes: np.ndarray) -> Outputs:
         with between_forks(), self._lock:
-            return list(self._request.infer(_feeds(self._input_names, images, sizes)).to_tuple())
+            return list(self._request.infer(feeds_for(self._input_names, images, sizes)).to_tuple())
 
 
 class PaddleRunner:
@@ -251,7 +251,9 @@ class PaddleRunner:
         """PaddleX 1.3's detectors take `more` inputs, in their order."""
         names = self._input_names
         feeds = (
-            dict(zip(names, (images, *more), strict=True)) if more else _feeds(names, images, sizes)
+            dict(zip(names, (images, *more), strict=True))
+            if more
+            else feeds_for(names, images, sizes)
         )
 
         def run() -> Outputs:

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol
 
-from paddlekit.runtime.names import PathLike
-
 Devices = Literal["auto", "cpu"] | int | Sequence[int]
 ScheduleName = Literal["piecewise", "cosine", "polynomial", "exponential", "constant"]
 WarmupName = Literal["linear", "constant"]
@@ -23,9 +21,9 @@ class Callback(Protocol):
 
 
 class Teacher(Protocol):
-    """A live model, such as `load_model` gives for a checkpoint."""
+    """A model such as `load_model` gives, for a checkpoint or an export."""
 
-    def save_model(self, save_dir: PathLike) -> None: ...
+    def pipeline(self) -> object: ...
 
 
 OptimizerChoice = OptimizerName | PaddleOptimizer | Callable[[list[Any]], PaddleOptimizer] | None

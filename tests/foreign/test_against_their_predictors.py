@@ -60,7 +60,7 @@ def made(peer, reference, tmp_path_factory):
         done = subprocess.run(
             [sys.executable, TESTS / f"oracles/exports/by_{tool}.py", name],
             cwd=folder,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(paths)},
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(paths), "PYTHONDONTWRITEBYTECODE": ""},
             capture_output=True,
             text=True,
             timeout=300,

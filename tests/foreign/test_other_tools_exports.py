@@ -187,7 +187,7 @@ def test_a_map_of_ids_is_cut_and_resized_back(export):
         ("boxes", detector({"type": "Resize", "target_size": 9, "odd": 1}), "argument odd"),
         ("boxes", detector({"type": "Resize", "target_size": "wide"}), "target_size can't be"),
         ("boxes", detector(layout_nms=True), "step layout_nms"),
-        ("boxes", detector(arch="HRNet"), "keypoints"),
+        ("boxes", detector(arch="HRNet"), "pose estimation"),
         ("boxes", detector(arch="FairMOT"), "tracking"),
         ("boxes", detector(label_list=[]), "labels.txt"),
         ("classes", detector(), r"shapes \[-1, 3\]"),
@@ -226,6 +226,11 @@ def test_an_incomplete_folder_is_told_what_it_lacks(export, programs):
     program.write_bytes(program.read_bytes()[:200])
     with pytest.raises(ModelError, match="not a whole Paddle program"):
         pdx.load_model(program.parent)
+
+
+def test_an_export_gives_no_first_weights(export):
+    with pytest.raises(ModelError, match="is an export"):
+        pdx.train(class_folders(), pretrain_weights=export("classes", classifier()))
 
 
 def test_no_export_of_ours_is_written_over_theirs(export):

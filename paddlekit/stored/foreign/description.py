@@ -89,13 +89,16 @@ def _decoding(gives: Gives, program: Program) -> tuple[str | None, int | None]:
         return _object_decoding(program, ranks), None
     is_probability, decoding, count = last.made_by == "softmax", None, None
     if gives in ("classes", "tags") and ranks == (2,):
-        decoding, count = None if is_probability or gives == "tags" else "logits", last.shape[1]
+        decoding, count = (
+            None if is_probability or gives == "tags" else "foreign_logits",
+            last.shape[1],
+        )
     elif gives == "label maps" and ranks == (4,) and last.is_float:
-        decoding, count = None if is_probability else "logits", last.shape[1]
+        decoding, count = None if is_probability else "foreign_logits", last.shape[1]
     elif gives == "label maps" and ranks == (3,) and not last.is_float:
-        decoding, count = "ids", last.source_shape[1] if len(last.source_shape) == 4 else -1
+        decoding, count = "foreign_ids", last.source_shape[1] if len(last.source_shape) == 4 else -1
     elif gives == "label maps" and [own.is_float for own in program.outputs] == [False, True]:
-        decoding, count = "ids_and_scores", last.shape[-1]
+        decoding, count = "foreign_ids_and_scores", last.shape[-1]
     if count is None or (count == 1 and gives != "tags"):
         raise UnsupportedError(f"outputs of the shapes {program.shapes} to be read as {gives}")
     return decoding, count if count > 0 else None

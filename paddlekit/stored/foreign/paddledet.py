@@ -9,7 +9,7 @@ from paddlekit.stored.foreign.description import Description
 from paddlekit.stored.foreign.steps import Entry, Size, UnsupportedError, Values
 
 _OTHER_TASKS = {
-    "keypoints": ("HRNet", "HigherHRNet", "TopDownHRNet", "VitPose_TopDown", "METRO_Body"),
+    "pose estimation": ("HRNet", "HigherHRNet", "TopDownHRNet", "VitPose_TopDown", "METRO_Body"),
     "tracking": ("JDE", "FairMOT", "DeepSORT", "ByteTrack", "CenterTrack"),
 }
 _LAYOUT_STEPS = ("layout_nms", "layout_unclip_ratio", "layout_merge_bboxes_mode")
@@ -76,7 +76,7 @@ def describe(document: dict[str, object], name: str | None) -> Description:
     file = msgspec.convert(document, _File)
     for task, architectures in _OTHER_TASKS.items():
         if file.arch in architectures:
-            raise UnsupportedError(f"{task} to be read from another tool's {file.arch}")
+            raise UnsupportedError(f"the decoding of {task} that {file.arch} has in its own tool")
     if extra := next(filter(document.get, _LAYOUT_STEPS), None):
         raise UnsupportedError(f"the post-processing step {extra}")
     return Description(

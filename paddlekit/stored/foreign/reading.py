@@ -29,7 +29,7 @@ _OCR_STEPS = re.compile(
 _OTHER_TASKS = {
     "anomaly detection": "STFPM",
     "unwarping": "UVDoc",
-    "keypoints": "TinyPose",
+    "pose estimation": "TinyPose",
     "embeddings": "ShiTuV2_rec|MobileFaceNet|ResNet50_face",
     "video": "PP-TSM|YOWO",
     "time series": "Linear|Nonstationary|PatchTST|TiDE|TimesNet|AutoEncoder_ad",
@@ -82,4 +82,4 @@ def _refuse_other_tasks(document: dict[str, object], name: str, path: Path) -> N
         )
     for task, pattern in _OTHER_TASKS.items():
         if re.search(pattern, name):
-            raise UnsupportedError(f"{task} from another tool's {name}")
+            raise UnsupportedError(f"the decoding of {task} that {name} has in PaddleX")

@@ -46,7 +46,7 @@ class Classification(ImageScoring):
 class ClassLogits(Classification):
     """Another tool's network that does not end in a softmax. It may yet give probabilities."""
 
-    decoding = "logits"
+    decoding = "foreign_logits"
 
     def logits(self, outputs: Outputs) -> np.ndarray:
         scores = outputs[0]

@@ -26,7 +26,7 @@ def _resized_scores(scores: np.ndarray, sample: Sample) -> np.ndarray:
 class MapLogits(Segmentation):
     """As PaddleSeg does, this resizes the logits and only then compares them."""
 
-    decoding = "logits"
+    decoding = "foreign_logits"
 
     def result(self, outputs: Outputs, sample: Sample, score_map: bool = False) -> MapResult:
         result = super().result(outputs, sample, score_map)
@@ -43,7 +43,7 @@ class MapLogits(Segmentation):
 class MapIds(Segmentation):
     """The network gives each pixel's class. Its tools resize that by the nearest pixel."""
 
-    decoding, output_names = "ids", ("label_map",)
+    decoding, output_names = "foreign_ids", ("label_map",)
 
     def result(self, outputs: Outputs, sample: Sample, score_map: bool = False) -> MapResult:
         ids = outputs[0].reshape(outputs[0].shape[:2])
@@ -72,7 +72,7 @@ class MapIds(Segmentation):
 class MapIdsAndScores(MapIds):
     """PaddleX 2's network also gives the probabilities, with their classes last."""
 
-    decoding, output_names = "ids_and_scores", ("label_map", "score_map")
+    decoding, output_names = "foreign_ids_and_scores", ("label_map", "score_map")
 
     def result(self, outputs: Outputs, sample: Sample, score_map: bool = False) -> MapResult:
         result, scores = super().result(outputs, sample), outputs[1]
