@@ -12,6 +12,7 @@ from paddlekit.cli import main
 from paddlekit.datasets.generated import generate_label_maps, generate_scenes
 from paddlekit.errors import ModelError, UsageError
 from paddlekit.io.imaging.images import write_image
+from paddlekit.paddlex.second_models import NAMES
 from paddlekit.paddlex.v2.command_line import paddlex2_flags
 from paddlekit.pruning import sensitivity
 from paddlekit.v2 import transforms as T
@@ -174,6 +175,15 @@ def test_the_defaults_of_training(model, expected, monkeypatch):
     task, name = model.split(".")
     settings = first_job(monkeypatch, getattr(getattr(pdx, task), name)(), 1, None)
     assert {key: getattr(settings, key) for key in expected} == expected
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_each_class_has_its_default_weights_and_is_known_again(name, monkeypatch):
+    model = getattr(pdx.models, name)()
+    assert model.native.published_weights(first_job(monkeypatch, model, 1, None).pretrain_weights)
+    monkeypatch.setattr(paddlekit.loading, "load_model", lambda folder: model.native)
+    twin = "ShuffleNetV2" if name == "ShuffleNetV2_swish" else name  # which is the same network
+    assert pdx.load_model("folder").model_name == twin
 
 
 def test_a_resumed_run_keeps_its_own_options(shapes, monkeypatch):
