@@ -93,7 +93,7 @@ class Teacher:
     def decoder(self) -> Decoder:
         return self.live.decoder_class(self.card) if self.live else self.model.pipeline().decoder
 
-    def fingerprint(self) -> str:
+    def fingerprint(self) -> int | str:
         """Tells its weights from any others."""
         if self.live:
             return fingerprint(self.live.net)

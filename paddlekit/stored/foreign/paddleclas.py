@@ -94,7 +94,7 @@ def describe(document: dict[str, object], name: str | None) -> Description:
     reading = msgspec.convert(after.get(kinds[0]) or {}, _Reading)
     before = msgspec.convert(document["PreProcess"], dict[str, object])
     given = steps.by_name(before.get("transform_ops"))
-    labels = reading.label_list and list(map(str, reading.label_list))
+    labels = list(map(str, reading.label_list or ()))
     return Description(
         "PaddleX 3" if name else "PaddleClas",
         name or "Classifier",

@@ -71,13 +71,13 @@ def read_program(folder: Path) -> Program:
             f"{path} has the operator {unsafe[0]}, which reaches outside the network, so it is "
             "not run. Export the model again with its own tool."
         )
-    others = {name: own for name, own in graph.inputs.items() if name not in SIZE_INPUTS}
-    if [len(own.shape) for own in others.values()] != [4]:
+    others = [own for name, own in graph.inputs.items() if name not in SIZE_INPUTS]
+    if [len(own.shape) for own in others] != [4]:
         raise ModelError(
             f"{path} takes {checks.first_few(graph.inputs)}, and paddlekit opens only networks "
             "that take one image. Run it with its own tool."
         )
-    return Program(path, *others.values(), graph.outputs)
+    return Program(path, others[0], graph.outputs)
 
 
 def _read_graph(path: Path) -> _Graph:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import cv2
 import numpy as np
@@ -53,7 +53,7 @@ class Segmented(dict[str, np.ndarray]):
 class Segmentation(Decoder, TiledDecoding):
     model_type, task_name = "segmenter", "seg"
     transforms = TRANSFORMS
-    output_names = ("logit",)  # PaddleX's name; they are probabilities
+    output_names: ClassVar[Sequence[str]] = ("logit",)  # PaddleX's name; they are probabilities
     gives_maps = True
     fields = PIXELS, SHARE
 

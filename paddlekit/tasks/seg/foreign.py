@@ -1,6 +1,8 @@
 """The segmenters that PaddleSeg and PaddleX 2 and 3 export, where they give no probabilities."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import ClassVar
 
 import cv2
 import numpy as np
@@ -43,7 +45,8 @@ class MapLogits(Segmentation):
 class MapIds(Segmentation):
     """The network gives each pixel's class. Its tools resize that by the nearest pixel."""
 
-    decoding, output_names = "foreign_ids", ("label_map",)
+    decoding = "foreign_ids"
+    output_names: ClassVar[Sequence[str]] = ("label_map",)
 
     def result(self, outputs: Outputs, sample: Sample, score_map: bool = False) -> MapResult:
         ids = outputs[0].reshape(outputs[0].shape[:2])
