@@ -1,9 +1,12 @@
 """Quantization-aware training: the first ranges of a network, and their moving average."""
 
+import contextlib
+
 import numpy as np
 import paddle
 
 from paddlekit.data.loading.dataset import Dataset
+from paddlekit.engine import freezing
 from paddlekit.engine.hooks import Hook, Run
 from paddlekit.engine.trainable import Trainable
 from paddlekit.errors import UsageError
@@ -13,6 +16,7 @@ from paddlekit.nn.programs import device_of, on_device
 from paddlekit.nn.quantization import network
 from paddlekit.nn.quantization.placing import choose_roundings
 from paddlekit.options.settings import TrainSettings
+from paddlekit.pruning.ranking import estimate_statistics
 from paddlekit.runtime import logging
 from paddlekit.runtime.checks import counted
 
@@ -22,8 +26,25 @@ _INTERVAL, _SHARE = 8, 0.3
 _FIXED_FROM = 0.75  # of the run, so that the weights settle on the ranges that will ship
 
 
-def make_aware(model: Trainable, dataset: Dataset, settings: TrainSettings) -> None:
-    """Give the network its roundings, calibrated on `dataset`. Every rank gets the same."""
+def _settle_batch_norm(
+    model: Trainable, dataset: Dataset, settings: TrainSettings, size: int
+) -> None:
+    """New layers have no statistics yet, and without them would show the wrong ranges."""
+    loader = model.build_train_data_loader(
+        dataset, size, seed=settings.seed or 0, settings=settings
+    )
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(paddle.set_rng_state, paddle.get_rng_state())
+        cleanup.callback(loader.close)
+        cleanup.enter_context(freezing.adjusted(model.net, settings.freeze, False, False))
+        paddle.seed((settings.seed or 0) % 2**31 + 1)  # for dropout
+        estimate_statistics(model, cleanup.enter_context(contextlib.closing(loader.batches(0))))
+
+
+def make_aware(model: Trainable, dataset: Dataset, settings: TrainSettings, ranks: int) -> None:
+    """Give the network its roundings, calibrated on `dataset`."""
+    if freezing.has_batch_norm(model.net) and not (settings.freeze_bn or model.frozen_bn):
+        _settle_batch_norm(model, dataset, settings, settings.train_batch_size // ranks)
     if branches.has_branches(model.net):
         if isinstance(settings.optimizer, paddle.optimizer.Optimizer):
             raise UsageError(

@@ -16,6 +16,7 @@ from paddlekit.data.pairs.finding import words_for_image
 from paddlekit.engine import freezing, lineage, min_recall, preflight, training_sets
 from paddlekit.engine.checkpoint import Progress
 from paddlekit.engine.gradient_free import GradientFree
+from paddlekit.engine.group import Group
 from paddlekit.engine.job import Job, Request
 from paddlekit.engine.optimizers import fitting_backbone_factor
 from paddlekit.engine.quant_aware import make_aware
@@ -166,7 +167,8 @@ def _prepare_steps(request: Request, settings: TrainSettings, source: PathLike |
     _record_data(request)
     model.card.metric, model.card.pixels = settings.metric, pixels
     if settings.quant_aware and not model.card.is_quant_aware:
-        make_aware(model, train_set, settings)
+        group.on_main(lambda: make_aware(model, train_set, settings, len(start.devices)))
+        _copy_from_main(model, group)
     progress = preflight.starting_point(resumed, settings, len(train_set), schedule.steps_per_epoch)
     return Progress(**group.share(vars(progress)))
 
@@ -201,6 +203,10 @@ def _initialise(request: Request, settings: TrainSettings, source: PathLike | No
         _prune_if_asked(model, settings, (request.val_set or train_set).transforms)
 
     group.on_main(on_main)
+    _copy_from_main(model, group)
+
+
+def _copy_from_main(model: Trainable, group: Group) -> None:
     if group.world_size > 1:
         fields, state = group.on_main(lambda: (vars(model.card), state_of(model.net)))
         model.set_variant(fields["variant"])

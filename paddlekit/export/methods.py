@@ -67,8 +67,7 @@ class Exports(GivesResults):
         exporter = self.exporter()
         if shipping.goal:
             replaceable_files(target, kind)  # now, not after the work
-        card = shipping.settled_on(exporter.reference)
-        return replace(exporter, reference=under(exporter.reference, card))
+        return _with_card(exporter, shipping.settled_on(exporter.reference))
 
     def export_onnx_model(
         self,
@@ -182,6 +181,12 @@ class Exports(GivesResults):
         return write_int8(self, Path(save_dir), *data, max_drop, end_to_end, *point)
 
 
+def _with_card(exporter: Exporter, card: ModelCard) -> Exporter:
+    """Only the exporter knows the ranges of a quantization-aware model, so it keeps those."""
+    card = replace(card, quantization=exporter.reference.card.quantization)
+    return replace(exporter, reference=under(exporter.reference, card))
+
+
 def write_int8(
     model: Exports,
     target: Path,
@@ -225,8 +230,7 @@ class _InOtherTiles(Exports):
         return under(self._model.pipeline(device), self.card)
 
     def exporter(self) -> Exporter:
-        exporter = self._model.exporter()
-        return replace(exporter, reference=under(exporter.reference, self.card))
+        return _with_card(self._model.exporter(), self.card)
 
     def write_float_onnx(self, folder: Path) -> ModelCard:
         return replace(self._model.write_float_onnx(folder), recipe=self.card.recipe)

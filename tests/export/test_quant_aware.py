@@ -91,6 +91,13 @@ def test_ranges_move_and_a_resumed_run_ends_like_an_unbroken_one(floating, shape
     assert distance(resumed, whole) == 0
 
 
+def test_new_layers_get_their_statistics_before_their_ranges(shapes):
+    model = Mobile(3)
+    model.net[0].conv.weight.set_value(model.net[0].conv.weight * 1e3)
+    fit(model, shapes, 1, quant_aware=True, learning_rate=1e-9, eval_dataset=None)
+    assert 1 < weights(model)["0.int8_output"][1] < 20
+
+
 def test_what_can_and_cannot_follow(floating, shapes):
     pruned = fit(
         pdx.load_model(floating), shapes, 1, sensitivities_file="DEFAULT", quant_aware=True
@@ -237,4 +244,6 @@ def test_other_tasks_train_and_load(name, instances, label_maps):
 def test_every_small_network_exports_its_ranges(name, instances, label_maps):
     model = trained_small(name, instances, label_maps)
     assert model.export_quant_model(None, "int8")["int8_share"] > 0.5
-    assert stored_grids("int8") <= learned_grids(model) and operators("int8")["QLinearConv"] > 5
+    run = operators("int8")
+    assert stored_grids("int8") <= learned_grids(model)
+    assert run["QLinearConv"] + run["DynamicQuantizeMatMul"] > 5  # the second is a transformer's

@@ -17,10 +17,12 @@ from paddlekit import tasks
 from paddlekit.cli import main
 from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.errors import ModelError, UsageError
+from paddlekit.export import int8
 from paddlekit.io.imaging.images import read_image
 from paddlekit.serving.server import create_app
 from paddlekit.stored.card import ModelCard
 from paddlekit.tasks.spec import TaskSpec
+from paddlekit.workflows import quant_aware
 
 pytestmark = pytest.mark.usefixtures("shallow_backbone")
 
@@ -192,6 +194,19 @@ def test_int8_keeps_its_score(trained, exports, capsys):
     score = json.loads(capsys.readouterr().out)[trained.metric]
     assert score >= 0.8 * trained.score
     assert pdx.load_model("int8").status == "Quant"
+
+
+@pytest.mark.slow
+def test_quantization_aware_training_keeps_its_score(trained, monkeypatch, capsys):
+    monkeypatch.setattr(int8._Search, "calibrated", lambda *_: int8._Trial(None, 1, None, {}, 99))
+    monkeypatch.setattr(quant_aware, "_STEPS", 4)
+    options = ["--format", "int8", "--data", str(trained.data), "--max-drop", "50"]
+    has_failed = main(["export", str(trained.checkpoint), "--save-dir", "int8", *options])
+    if not trained.task.learns_by_steps:
+        assert has_failed and "does not learn by steps" in capsys.readouterr().err
+        return
+    assert "quantization-aware" in pdx.load_model("int8").card.quantization["scheme"]
+    assert trained.score_of("int8") >= 0.8 * trained.score
 
 
 def test_pruning_keeps_its_score(trained):
