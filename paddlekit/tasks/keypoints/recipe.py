@@ -1,6 +1,7 @@
 """The choices made for a folder of keypoints."""
 
 import functools
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -22,20 +23,20 @@ from paddlekit.tasks.keypoints import directions, names
 from paddlekit.tasks.keypoints.datasets import whole_skeleton
 from paddlekit.tasks.keypoints.families.fcos import KeypointFCOS
 from paddlekit.tasks.keypoints.families.one_pose import HeatMapPose
-from paddlekit.tasks.keypoints.transforms import TiltedWindow
+from paddlekit.tasks.keypoints.transforms import CoverParts, TiltedWindow
 from paddlekit.tasks.recipe import Aliases, DemoArguments, Pretrained
 
 # An object's side in the network's pixels, for all but the smallest tenth of the objects.
 _WANTED_SIDE, _LEAST_SIDE, _MOST_ENLARGEMENT = 64, 32, 2
 _SIZES = {"cpu": (256, 384, 1024), "gpu": (384, 640, 1280)}
-_LEAST_TILT, _MOST_TILT = 15.0, 45.0
+_LEAST_TILT, _MOST_TILT, _LEAST_STRETCH = 15.0, 45.0, 1.25
 _LONGEST_RUN = 2.5  # of `USUAL_PIXELS`
 _WORK_WITH_POINTS = 1.25  # of the work for boxes alone
 
 
 class KeypointRecipe(DetectionRecipe):
     extra_settings: ClassVar[Settings] = {"clip_grad_norm": 10.0}
-    known_augmentation = (*DetectionRecipe.known_augmentation, "tilt")
+    known_augmentation = (*DetectionRecipe.known_augmentation, "tilt", "cover")
     dataset_arguments = "num_classes", "keypoints", "skeleton", "class_keypoints"
     epoch_range: ClassVar = {"cpu": (6, 200), "gpu": (24, 300)}
     selftest_floor = "keypoint_ap50", 0.1
@@ -123,7 +124,7 @@ class KeypointRecipe(DetectionRecipe):
         return directions.concentration([item for _, own in entries for item in own.objects])
 
     def usual_augmentation(self, size: int) -> Kinds:
-        kinds = {*self._varied_views(), "tilt"} - {"flip"}
+        kinds = {*self._varied_views(), "tilt", "cover"} - {"flip"}
         if self._finds_one:
             kinds.remove("mosaic")
         if self._skeleton.mirrored is not None:
@@ -141,8 +142,10 @@ class KeypointRecipe(DetectionRecipe):
         if "tilt" in kinds:
             turn = directions.usual_turn(self._concentration)
             degrees = float(np.clip(turn, _LEAST_TILT, _MOST_TILT))
-        zoom = {} if kinds & {"crop", "zoom"} else {"zoom": 1.0}
-        return TiltedWindow(**{**vars(super()._crop(size)), **zoom}, degrees=degrees)
+        window = TiltedWindow(**vars(super()._crop(size)), degrees=degrees)
+        if "zoom" in kinds:
+            return replace(window, stretch=max(window.stretch, _LEAST_STRETCH))
+        return window if "crop" in kinds else replace(window, zoom=1.0)
 
     def _check_flips(self, kinds: Kinds) -> None:
         sided = names.sided(self._skeleton.names)
@@ -157,8 +160,9 @@ class KeypointRecipe(DetectionRecipe):
 
     def train_transforms(self, size: int) -> Chain:
         self._check_flips(kinds := self.augmentation(size))
-        steps = super().train_transforms(size).transforms
-        return Compose([self._crop(size), *steps[1:]] if "tilt" in kinds else steps)
+        view, *rest = super().train_transforms(size).transforms
+        cover = [CoverParts()] if "cover" in kinds else []
+        return Compose([self._crop(size) if "tilt" in kinds else view, *cover, *rest])
 
     def eval_transforms(self, size: int) -> Chain:
         """With whole cells on every level, the heat maps line up as they do in training."""

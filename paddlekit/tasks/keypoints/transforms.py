@@ -1,4 +1,4 @@
-"""The random view from which a keypoint model learns."""
+"""The random views from which a keypoint model learns."""
 
 from dataclasses import dataclass, replace
 
@@ -6,15 +6,17 @@ import cv2
 import numpy as np
 
 from paddlekit.preprocessing import geometry
+from paddlekit.preprocessing.base import Transform
 from paddlekit.structures import boxes as box_ops
 from paddlekit.structures.fields import Warp
 from paddlekit.structures.masks import on_centres
 from paddlekit.structures.sample import Instances, Sample
 from paddlekit.tasks.det.transforms.windows import ON_AN_OBJECT, RandomWindow
-from paddlekit.tasks.keypoints.field import field_in
+from paddlekit.tasks.keypoints.field import HIDDEN, field_in
 
 _SHIFT = 0.1  # of the window. An image that fits into it would otherwise always lie in its middle.
 _FAR = 1e9
+_MOST_PATCHES, _PATCH_SIDES = 4, (0.08, 0.25)  # for each object, and as shares of its mean side
 
 
 def _extents(points: np.ndarray) -> np.ndarray:
@@ -74,3 +76,32 @@ class TiltedWindow(RandomWindow):
         view = replace(view, instances=_turned(objects, matrix, factors))
         view = geometry.without_slivers(view, np.array([0, 0, *window]))
         return replace(view, instances=view.objects.warped(Warp(np.eye(3), window, lambda p, _: p)))
+
+
+class CoverParts(Transform):
+    """Paints a few patches on each object. The points under them are then labelled as hidden.
+
+    A model thus learns to place a point from the rest of its object, and to say that it is hidden,
+    even from data that marks no point so.
+    """
+
+    def __init__(self) -> None:
+        pass
+
+    def apply(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        objects = sample.objects
+        if (field := field_in(objects)) is None or not len(objects):
+            return sample
+        boxes = objects.boxes.repeat(rng.integers(_MOST_PATCHES + 1, size=len(objects)), axis=0)
+        centres = rng.uniform(boxes[:, :2], boxes[:, 2:])
+        half = (
+            np.sqrt(box_ops.areas(boxes))[:, None] * rng.uniform(*_PATCH_SIDES, centres.shape) / 2
+        )
+        patches = np.rint(np.hstack([centres - half, centres + half])).clip(0).astype(int)
+        image, points = sample.image.copy(), objects.fields[field].copy()
+        for left, top, right, bottom in patches.tolist():
+            # The colour of some pixel suits any number of bands and any range of values.
+            image[top:bottom, left:right] = sample.image[tuple(rng.integers(sample.size[::-1]))]
+            is_under = (points[..., :2] >= (left, top)) & (points[..., :2] < (right, bottom))
+            points[is_under.all(axis=2) & (points[..., 2] > 0), 2] = HIDDEN
+        return replace(sample, image=image, instances=objects.with_fields({field: points}))

@@ -18,6 +18,7 @@ from paddlekit.preprocessing import geometry
 from paddlekit.structures.sample import Sample
 from paddlekit.tasks.keypoints.field import HIDDEN
 from paddlekit.tasks.keypoints.heat_maps import heat_losses, heat_targets
+from paddlekit.tasks.keypoints.pose_prior import PosePrior
 
 UNLABELLED = np.nan, np.nan, 0
 POINTS = np.array(
@@ -84,6 +85,18 @@ def test_the_picture_has_the_skeleton_and_a_ring_for_a_hidden_point():
     middle = (nose + ear) // 2
     assert picture[ear[1], ear[0]] and picture[middle[1], middle[0]]
     assert not picture[hidden[1], hidden[0]] and picture[hidden[1], hidden[0] :][:8].any()
+
+
+def test_a_point_is_guessed_from_the_clear_ones_that_move_with_it():
+    rng, prior = np.random.default_rng(0), PosePrior(3)
+    places = paddle.to_tensor([[(10.0, 10.0), (90.0, 90.0), (40.0, 70.0)]])
+    clarity = paddle.to_tensor([[[1.0], [0.1], [1.0]]])
+    np.testing.assert_allclose(prior(places, clarity)[..., :2], places)
+    poses = rng.uniform(0, 100, (30, 3, 2))
+    poses[:, 1], poses[:5, 0] = np.add(poses[:, 0], (5, -3)), np.nan
+    prior.fit(poses)
+    ((_, tied, free),) = prior(places, clarity).numpy()
+    assert tied == pytest.approx([15, 7, 0.4], abs=0.01) and free[2] > 25
 
 
 def test_an_unlabelled_point_gives_no_loss():

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from backbone_support import REPLACED, replace_backbone
-from pose_support import NAMES, write_coco
+from pose_support import FIELD, NAMES, sample_with, write_coco
 
 import paddlekit as pdx
 from paddlekit import tasks
@@ -18,8 +18,8 @@ from paddlekit.io.imaging.images import DecodeOptions, write_image
 from paddlekit.structures.sample import Instances
 from paddlekit.tasks.keypoints.datasets import KeypointDataset
 from paddlekit.tasks.keypoints.decoder import KeypointDetection
-from paddlekit.tasks.keypoints.field import field_in
-from paddlekit.tasks.keypoints.transforms import TiltedWindow
+from paddlekit.tasks.keypoints.field import HIDDEN, field_in
+from paddlekit.tasks.keypoints.transforms import CoverParts, TiltedWindow
 
 TASK = tasks.named("keypoints")
 UPRIGHT = [30, 10, 2, 40, 30, 2, 20, 30, 2]
@@ -74,6 +74,25 @@ def test_a_turned_box_keeps_its_margins():
         objects = TiltedWindow(64, (128, 128), [1.0], 1, 1, 45).apply(sample, rng).objects
         (points,) = objects.fields[field_in(objects)][..., :2]
         assert objects.boxes[0] == pytest.approx([*(points.min(0) - 2), *(points.max(0) + 2)])
+
+
+def test_a_covered_point_is_hidden_and_keeps_its_place():
+    places = np.random.default_rng(0).uniform(1, 47, (4, 3, 2))
+    points = np.dstack([places, np.ones((4, 3))])
+    points[0, 0] = np.nan, np.nan, 0
+    image = np.arange(48 * 64 * 3, dtype=np.float32).reshape(48, 64, 3)
+    sample = sample_with(points, [(0, 0, 48, 48)] * 4, image=image)
+    hidden = 0
+    for seed in range(20):
+        covered = CoverParts().apply(sample, np.random.default_rng(seed))
+        found = covered.objects.fields[FIELD]
+        np.testing.assert_equal(found[..., :2], sample.objects.fields[FIELD][..., :2])
+        assert found[0, 0, 2] == 0
+        for x, y, score in found.reshape(-1, 3)[1:]:
+            is_painted = (covered.image != image)[int(y), int(x)].any()
+            assert score == (HIDDEN if is_painted else 1)
+            hidden += is_painted
+    assert 10 < hidden < 110
 
 
 def test_a_dataset_takes_the_models_order_and_still_mirrors_by_name():

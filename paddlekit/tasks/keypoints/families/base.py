@@ -20,7 +20,7 @@ from paddlekit.weights.pretrained import Weights
 
 
 class _KeypointModel(BaseDetector):
-    """Its network has a `HeatMapHead`, and calls each last layer for points `keypoints`."""
+    """Its network has a `HeatMapHead`, and names `keypoints` each layer that is sized by them."""
 
     model_type = KeypointDetection.model_type
     decoder_class: ClassVar[type[Decoder]] = KeypointDetection

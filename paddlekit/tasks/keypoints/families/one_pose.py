@@ -1,6 +1,6 @@
 """Heat maps alone, for images that each show one object."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -14,27 +14,32 @@ from paddlekit.inference.decoder import Decoder
 from paddlekit.models.backbones import build_backbone
 from paddlekit.models.fitting import Fitting
 from paddlekit.nn import detection, losses
+from paddlekit.nn.backbone import Backbone
 from paddlekit.runtime import checks
-from paddlekit.structures.sample import Batch, Instances
+from paddlekit.structures.sample import Batch, Instances, Sample
 from paddlekit.tasks.det.assignment import Grid
 from paddlekit.tasks.det.model import Targets
 from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.keypoints.decoder import OnePose
 from paddlekit.tasks.keypoints.families.base import _KeypointModel
+from paddlekit.tasks.keypoints.field import points_of
 from paddlekit.tasks.keypoints.heat_maps import HeatMapHead, heat_losses
 from paddlekit.tasks.keypoints.locating import STRIDE
+from paddlekit.tasks.keypoints.pose_prior import PosePrior
 from paddlekit.tasks.keypoints.stored_points import Names
 
 _SHARPNESS = 3.0  # The heat is raised to this power, so that its mean lies on its highest peak.
 _CLEAR_PEAK = 0.01  # The squares of a perfect peak's values add up to 0.08.
-_LEAST_SCORE, _TINY = 0.03, 1e-6  # Suppression drops no score that is as high as the first.
+_LEAST_SCORE = 0.03  # Suppression drops no score that is as high as the first.
+_LEAST_TRUST = 0.01
 _ONE_OBJECT = Suppression("none", 0.02, -1, -1, 1.0)
 
 
 class _Network(nn.Layer):
-    def __init__(self, backbone: nn.Layer, heat_head: HeatMapHead) -> None:
+    def __init__(self, backbone: Backbone, width: int, count: int) -> None:
         super().__init__()
-        self.backbone, self.heat_head = backbone, heat_head
+        self.backbone, self.heat_head = backbone, HeatMapHead(backbone, width, count)
+        self.keypoints = PosePrior(count)
 
     def forward(self, image: paddle.Tensor) -> paddle.Tensor:
         return self.heat_head(self.backbone(image))
@@ -72,7 +77,11 @@ class HeatMapPose(_KeypointModel):
 
     def build_net(self) -> nn.Layer:
         backbone = build_backbone(self.backbone, self.card.input_channel)
-        return _Network(backbone, HeatMapHead(backbone, self._width, self.num_keypoints))
+        return _Network(backbone, self._width, self.num_keypoints)
+
+    def fit_priors(self, samples: Iterable[Sample]) -> None:
+        points = np.concatenate([points_of(own.objects, self.num_keypoints) for own in samples])
+        self.net.keypoints.fit(np.where(points[..., 2:] > 0, points[..., :2] / STRIDE, np.nan))
 
     def assign(self, objects: Instances, grid: Grid) -> Targets:
         return {"slots": np.zeros(0, np.int64), "objects": np.zeros(0, np.int64)}
@@ -81,20 +90,21 @@ class HeatMapPose(_KeypointModel):
         return losses.with_total(**heat_losses(outputs, batch.targets))
 
     def decode(self, outputs: paddle.Tensor) -> list[paddle.Tensor]:
-        """The guesses are near the highest peaks, and the score is that of the clearest one."""
+        """The box lies around the highest peaks, and the score is that of the clearest one."""
         logits = paddle.split(outputs, 2, axis=1)[0].flatten(2)
-        cells = (detection.cell_places(outputs) + 0.5) * STRIDE
-        guesses = paddle.matmul(functional.softmax(logits * _SHARPNESS), cells)
+        cells = detection.cell_places(outputs)
+        # By default Paddle Inference overwrites a product that is used twice, so a sum comes next.
+        peaks = (paddle.matmul(functional.softmax(logits * _SHARPNESS), cells) + 0.5) * STRIDE
         heat = detection.sigmoid_power(logits, 1.0)
         clarity = 1 - paddle.exp(-(heat * heat).sum(axis=2, keepdim=True) / _CLEAR_PEAK)
+        rough = self.net.keypoints(peaks / STRIDE, clarity) * STRIDE
         # A point that is not there must not widen the box, so it is drawn towards the others.
-        trust = (2 * clarity).clip(0, 1) + _TINY
-        centre = (guesses * trust).sum(axis=1, keepdim=True) / trust.sum(axis=1, keepdim=True)
-        places = centre + (guesses - centre) * trust
+        trust = (2 * clarity).clip(_LEAST_TRUST, 1)
+        centre = (peaks * trust).sum(axis=1, keepdim=True) / trust.sum(axis=1, keepdim=True)
+        places = centre + (peaks - centre) * trust
         low, high = places.min(axis=1, keepdim=True), places.max(axis=1, keepdim=True)
         least = detection.size_of(outputs).max() * STRIDE * LEAST_MARGIN
         margin = paddle.maximum((high - low).max(axis=2, keepdim=True) * MARGIN, least)
         boxes = paddle.concat([low - margin, high + margin], axis=2)
         scores = _LEAST_SCORE + (1 - _LEAST_SCORE) * clarity.max(axis=1, keepdim=True)
-        rough = paddle.concat([guesses, clarity * 0], axis=2)  # They need no wider spread.
         return [boxes, scores, rough.unsqueeze(1), outputs]
