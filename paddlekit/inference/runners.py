@@ -22,11 +22,13 @@ from paddlekit.stored.card import METADATA_KEY, ModelCard
 from paddlekit.stored.foreign.programs import SIZE_INPUTS
 
 # With the first two, Paddle 3.3 crashes on LeakyReLU, rejects `interpolate`, and pools wrongly once
-# the input size has changed. With the third, it silently gives other rotated boxes.
+# the input size has changed. With the third, it silently gives other rotated boxes, and with the
+# fourth it overwrites a product of scaled matrices that is read again later.
 FAULTY_PASSES = (
     "onednn_placement_pass",
     "conv_activation_onednn_fuse_pass",
     "operator_scale_onednn_fuse_pass",
+    "inplace_pass",
 )
 _TENSORRT = "TensorrtExecutionProvider"
 _SHAPES_CACHED = 8

@@ -187,7 +187,8 @@ def spots(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         replace_backbone(patch)
         model = pdx.train(folder / "data", save_dir=folder / "output", **brief, **plain)
-        model.export_onnx_model(folder / "file", end_to_end=True)
+        model.export_inference_model(folder / "paddle")
+    pdx.load_model(folder / "paddle").export_onnx_model(folder / "file", end_to_end=True)
     return folder, model
 
 

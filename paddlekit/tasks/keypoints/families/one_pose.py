@@ -93,7 +93,7 @@ class HeatMapPose(_KeypointModel):
         """The box lies around the highest peaks, and the score is that of the clearest one."""
         logits = paddle.split(outputs, 2, axis=1)[0].flatten(2)
         cells = detection.cell_places(outputs)
-        # By default Paddle Inference overwrites a product that is used twice, so a sum comes next.
+        # With its default passes, Paddle Inference spoils this product if `cells` is scaled.
         peaks = (paddle.matmul(functional.softmax(logits * _SHARPNESS), cells) + 0.5) * STRIDE
         heat = detection.sigmoid_power(logits, 1.0)
         clarity = 1 - paddle.exp(-(heat * heat).sum(axis=2, keepdim=True) / _CLEAR_PEAK)
