@@ -39,6 +39,7 @@ HOMONYMS = {
         frozenset({"keypoints"}),
     ),
     "workflows/evaluation.py": {"keypoints"},
+    "cli/deploy.py": {"keypoints"},
 }
 FACADES = ["cls", "det", "seg", "anomaly", "datasets", "transforms", "deploy", "slim", "tools"]
 FACADES += ["converter", "utils", "cv", "v2"]

@@ -10,6 +10,7 @@ import click
 
 from paddlekit.cli import options as shared
 from paddlekit.cli.options import COUNT, PATH, Report, listing, reports
+from paddlekit.runtime import checks
 from paddlekit.runtime.names import Backend
 from paddlekit.runtime.tables import GrowingTable, table
 
@@ -52,6 +53,13 @@ def _totals(data: dict[str, Any], is_cut_short: bool = False) -> list[str]:
     return ["", f"Counted up to {end} of {data['image']}:", *table([header, *rows])]
 
 
+def _points_in_words(found: dict[str, Any]) -> str:
+    """List the first few visible keypoints. JSON and CSV have them all."""
+    named = zip(found["keypoint_names"], found["keypoints"], strict=True)
+    visible = [f"{name} ({x:.0f}, {y:.0f})" for name, (x, y, score) in named if score >= 0.5]
+    return checks.first_few(visible, 5) or "none is visible"
+
+
 def _lines(
     records: Iterable["Record"], sources: list[str], classes: Iterable[str]
 ) -> Iterator[str]:
@@ -70,12 +78,13 @@ def _lines(
             ids = {"id": found["track_id"]} if "track_id" in found else {}
             # A bare score beside `good` would be read as the chance that the part is good.
             limit = {"limit": found["threshold"]} if "threshold" in found else {}
+            points = {"points (x, y)": _points_in_words(found)} if "keypoint_names" in found else {}
             if not has_header:
                 sides = ("x", "y", "width", "height")[: len(box)]
                 title = "anomaly score" if limit else measure
-                rows, has_header = [["image", "class", title, *limit, *sides, *ids]], True
+                rows, has_header = [["image", "class", title, *limit, *sides, *ids, *points]], True
             numbers = found.get(measure), *limit.values(), *map(round, box), *ids.values()
-            rows.append([name, found["category"], *numbers])
+            rows.append([name, found["category"], *numbers, *points.values()])
         yield from printed.lines(rows)
     yield from _totals(counted) if counted else ()
 

@@ -63,6 +63,13 @@ class TaskData:
         """Whether this is the task for a folder, if the user names none."""
         return found.kind is self.kind
 
+    def updates(self, card: ModelCard, read: Callable[[], FolderData]) -> bool:
+        """Whether training on the folder that `read` gives is an update of this earlier model.
+
+        If so, the run keeps this task although the user names none.
+        """
+        return False
+
     def explain_claim(self, found: FolderData) -> None:
         """Say why the folder is taken for this task, if it would suit another."""
 

@@ -30,7 +30,7 @@ class Sheet:
             if self._columns is None:
                 own = [key for key in row if key != _TIME]
                 self._columns = list(dict.fromkeys([*outputs.RESULT_COLUMNS, *own, _TIME]))
-                writer.writerow(self._columns)
+                writer.writerow(map(sheets.cell, self._columns))  # Users name some of them.
             writer.writerow([sheets.cell(row.get(column)) for column in self._columns])
         return text.getvalue()
 

@@ -134,8 +134,8 @@ def _words_on_refit(card: ModelCard) -> str:
         return ""
     scores = ", ".join(f"{name}={value:.4f}" for name, value in card.eval_metrics.items())
     return (
-        f" Its run had few images, so the model learned from val too, after scoring {scores} "
-        f"there. That run's epoch_{card.completed_epochs} has not seen val."
+        f" The run of {card.folder or 'the model'} had few images, so it learned from val too, "
+        f"after scoring {scores} there. That run's epoch_{card.completed_epochs} has not seen val."
     )
 
 

@@ -9,6 +9,7 @@ from paddlekit.data.context import ReadContext
 from paddlekit.data.discovery import accounting, archives
 from paddlekit.data.discovery.headings import without_unused_heading
 from paddlekit.data.discovery.ocr import refuse_ocr
+from paddlekit.data.discovery.point_spellings import refuse_mistyped_points, with_one_point_spelling
 from paddlekit.data.discovery.search import Search
 from paddlekit.data.discovery.spellings import with_one_spelling
 from paddlekit.data.evidence.unlabelled import refuse_unfinished
@@ -43,7 +44,7 @@ def read_folder(
     context.reasons.clear()
     read = functools.partial(_read_one, context)
     if len(folders := folders_in(data)) > 1:
-        return read_several(folders, kind, format, read)
+        return with_one_point_spelling(read_several(folders, kind, format, read))
     return read(folders[0], kind, format)
 
 
@@ -75,6 +76,9 @@ def _read_one(
     accounting.account(whole, found, evidence, hidden)
     if context.wants_keypoints is False:
         found = without_keypoints(found)
+    found = with_one_point_spelling(found)
+    if not chosen.declares_classes:
+        refuse_mistyped_points(found)
     return as_tags(found) if kind is LabelKind.TAGS else found
 
 

@@ -163,7 +163,7 @@ class Search:
         refuse_unclear_encoding(survey.context, files := find_label_files(survey), Holds.SHAPES)
         if self.kind is LabelKind.OBJECTS:
             lack = f"{root} has no Pascal VOC or COCO annotations, nor YOLO's or a labelling "
-            lack += "tool's. Check the path."
+            lack += "tool's. Check the path, and that the task is one about objects."
         else:
             lack = f"{root} has no masks. Put them in a folder `masks`, under their images' names."
         if unread := [file.path for file in files if file.holds is Holds.SHAPES]:

@@ -53,7 +53,7 @@ def with_binary_flags_read(found: FolderData) -> FolderData:
     def visible(item: Object) -> Object:
         return item._replace(keypoints=tuple(p._replace(is_hidden=False) for p in item.keypoints))
 
-    return found.with_targets(lambda _, annotation: _changed(annotation, visible))
+    return found.with_targets(lambda _, annotation: changed(annotation, visible))
 
 
 def without_keypoints(found: FolderData) -> FolderData:
@@ -70,11 +70,11 @@ def without_keypoints(found: FolderData) -> FolderData:
     def plain(item: Object) -> Object | None:
         return None if item.name in lost else item._replace(keypoints=())
 
-    found = found.without(set(bare), found.splits).with_targets(lambda _, own: _changed(own, plain))
+    found = found.without(set(bare), found.splits).with_targets(lambda _, own: changed(own, plain))
     return replace(found, labels=[n for n in found.labels if n not in lost], skeletons={})
 
 
-def _changed(annotation: Annotation, change: Callable[[Object], Object | None]) -> Annotation:
+def changed(annotation: Annotation, change: Callable[[Object], Object | None]) -> Annotation:
     objects = [item for item in map(change, annotation.objects) if item]
-    stored = annotation.as_stored and _changed(annotation.as_stored, change)
+    stored = annotation.as_stored and changed(annotation.as_stored, change)
     return replace(annotation, objects=objects, as_stored=stored)

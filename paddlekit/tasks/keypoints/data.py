@@ -1,5 +1,6 @@
 """Folders with named points on their objects."""
 
+import collections
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,7 +15,7 @@ from paddlekit.errors import DataError
 from paddlekit.inference.result import Result
 from paddlekit.preprocessing.base import Chain
 from paddlekit.runtime import logging
-from paddlekit.runtime.checks import counted
+from paddlekit.runtime.checks import first_few
 from paddlekit.structures.skeleton import Skeleton
 from paddlekit.tasks.det.data import DetectionData
 from paddlekit.tasks.keypoints import names
@@ -41,12 +42,15 @@ class KeypointData(DetectionData):
         return super().claims(found) and bool(found.skeletons)
 
     def explain_claim(self, found: FolderData) -> None:
-        points = counted(len(whole_skeleton(found.skeletons).names), "keypoint")
-        logging.info(f"The objects have {points}, which are learned. --task det learns only boxes.")
+        logging.info("The objects have keypoints, which are learned. --task det learns only boxes.")
 
     def check_classes(self, found: FolderData) -> None:
         super().check_classes(found)
         _refuse_no_points(found)
+        objects = (item for _, annotation in found.entries for item in annotation.objects)
+        counts = collections.Counter(point.name for item in objects for point in item.keypoints)
+        listed = [f"{name} {counts[name]:,}" for name in whole_skeleton(found.skeletons).names]
+        logging.info(f"Labels for each keypoint: {first_few(listed, 40)}.")
 
     def dataset(
         self,

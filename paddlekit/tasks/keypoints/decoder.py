@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
+from paddlekit.data.labels.keypoints import LEAST_MARGIN, MARGIN
 from paddlekit.data.loading.dataset import Dataset
 from paddlekit.errors import ModelError
 from paddlekit.inference.decoder import Decoder, Outputs
@@ -19,7 +20,7 @@ from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.det.result import ObjectResult
 from paddlekit.tasks.keypoints.datasets import KeypointDataset
 from paddlekit.tasks.keypoints.duplicates import without_duplicates
-from paddlekit.tasks.keypoints.field import Keypoints, field_in
+from paddlekit.tasks.keypoints.field import FOUND, Keypoints, field_in
 from paddlekit.tasks.keypoints.locating import located
 from paddlekit.tasks.keypoints.stored_points import KEY, StoredPoints
 
@@ -75,7 +76,11 @@ class KeypointDetection(Detection):
         points = self.field.moved(points, to_source(sample))
         points[..., :2] = points[..., :2].clip(0, sample.source_size)
         points[..., 2] *= self.points.owned(self.card.num_classes)[found.classes]
-        return without_duplicates(found.with_fields({self.field: points}), points)
+        return self.finished(found.with_fields({self.field: points}), sample.source_size)
+
+    def finished(self, found: Instances, size: tuple[int, int]) -> Instances:
+        """The last step for the objects of an image of that size, once they have their points."""
+        return without_duplicates(found, found.fields[self.field])
 
     def _result_of(self, found: Instances, size: tuple[int, int]) -> Result:
         return KeypointResult(
@@ -105,6 +110,16 @@ class OnePose(KeypointDetection):
     def takes_tiles(self) -> bool:
         """Each tile would give an object of its own."""
         return False
+
+    def finished(self, found: Instances, size: tuple[int, int]) -> Instances:
+        """The network's box is rough, so it gives way to one around the points that were found."""
+        points = found.fields[self.field]
+        is_used = points[..., 2:] >= np.minimum(points[..., 2:].max(axis=1, keepdims=True), FOUND)
+        low = np.where(is_used, points[..., :2], np.inf).min(axis=1)
+        high = np.where(is_used, points[..., :2], -np.inf).max(axis=1)
+        margin = np.maximum(MARGIN * (high - low).max(axis=1), LEAST_MARGIN * max(size))[:, None]
+        boxes = np.hstack([low - margin, high + margin]).clip(0, size * 2)
+        return replace(found, boxes=boxes.astype(np.float32))
 
 
 class EndToEndKeypoints(EndToEndBoxes, KeypointDetection):

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from paddlekit.data.labels.keypoints import LEAST_MARGIN, MARGIN
 from paddlekit.inference.decoder import Decoder, Outputs
 from paddlekit.inference.export_graph import score_mismatch
 from paddlekit.onnx_builder import Value
@@ -12,6 +13,7 @@ from paddlekit.preprocessing.graph_picture import GraphPicture
 from paddlekit.structures import boxes as box_ops
 from paddlekit.tasks.det.graph import BoxGraph
 from paddlekit.tasks.det.graph_looks import Sighting
+from paddlekit.tasks.det.graph_rows import Rows
 from paddlekit.tasks.keypoints.decoder import (
     EndToEndKeypoints,
     EndToEndOnePose,
@@ -19,8 +21,10 @@ from paddlekit.tasks.keypoints.decoder import (
     OnePose,
 )
 from paddlekit.tasks.keypoints.duplicates import rows_without_duplicates
+from paddlekit.tasks.keypoints.field import FOUND
 from paddlekit.tasks.keypoints.graph_locating import located
 
+_FAR = 1e9
 _LOGIT_LEEWAY = 2e-3  # of their range
 
 
@@ -55,9 +59,22 @@ class KeypointGraph(BoxGraph, of=KeypointDetection):
         is_owned = graph.constant(own.owned(self.card.num_classes)).take(rows.classes)
         scores = points.slice(2, 3, 2) * is_owned.unsqueeze(2)
         points = graph.concat(places, scores, axis=2)
-        return Sighting.of(rows_without_duplicates(rows.having(keypoints=points), points))
+        return Sighting.of(self.finished(rows.having(keypoints=points), size))
+
+    def finished(self, found: Rows, size: Value) -> Rows:
+        """The decoder's `finished` as operators."""
+        return rows_without_duplicates(found, found.columns["keypoints"])
 
 
 class OnePoseGraph(KeypointGraph, of=OnePose):
     end_to_end_class = EndToEndOnePose
     finds_scale = False
+
+    def finished(self, found: Rows, size: Value) -> Rows:
+        graph, points = size.graph, found.columns["keypoints"]
+        places, scores = points.slice(0, 2, 2), points.slice(2, 3, 2)
+        is_used = scores >= scores.max(1).unsqueeze(1).minimum(FOUND)
+        low, high = is_used.where(places, _FAR).min(1), is_used.where(places, -_FAR).max(1)
+        margin = (MARGIN * (high - low).max(1)).maximum(LEAST_MARGIN * size.max(0)).unsqueeze(1)
+        corners = (low - margin).maximum(0), (high + margin).minimum(size)
+        return found.having(boxes=graph.concat(*corners, axis=1))

@@ -150,7 +150,10 @@ class KeypointRecipe(DetectionRecipe):
     def _check_flips(self, kinds: Kinds) -> None:
         sided = names.sided(self._skeleton.names)
         if self._skeleton.mirrored is None and "flip" not in kinds:
-            logging.info("No flips are used, since the points' names do not pair left with right.")
+            skeletons = self.data.skeletons.items()
+            unknown = [label for label, own in skeletons if names.completed(own).mirrored is None]
+            whose = f" of {checks.first_few(unknown)}" if len(skeletons) > 1 else ""
+            logging.info(f"No flips are used, since no names pair left with right points{whose}.")
         elif self._skeleton.mirrored is None and sided:
             raise UsageError(
                 f"A flip would put the points {checks.first_few(sided)} on the wrong side, and "

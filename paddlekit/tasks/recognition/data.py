@@ -1,6 +1,7 @@
 """Class folders as a gallery, from which no photo is held out."""
 
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 
 import cv2
@@ -55,6 +56,11 @@ class RecognitionData(TaskData):
 
     def claims(self, found: FolderData) -> bool:
         return False
+
+    def updates(self, card: ModelCard, read: Callable[[], FolderData]) -> bool:
+        """It does if the folder or the model has half of its classes in the other too."""
+        own, known = ({*labels} - {UNKNOWN} for labels in (read().labels, card.class_names))
+        return 2 * len(own & known) >= max(1, min(len(own), len(known)))
 
     def check_splits(self, found: FolderData) -> None:
         if all(found.labels[number] == UNKNOWN for _, number in found.splits.get("train", ())):

@@ -7,6 +7,7 @@ from typing import cast
 
 import numpy as np
 
+from paddlekit.data.evidence.class_names import listed_spelling
 from paddlekit.data.splits.memory import digests_of, packed, unpacked
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.pipeline import Pipeline
@@ -78,7 +79,7 @@ class GalleryMethods(ClassifierMethods):
         if not isinstance(name, str) or not name.strip():
             raise UsageError(f"add_class takes a class's name and then its photos, not {name!r}.")
         gallery, names = Gallery.of(self.card), self.card.class_names[:-1]
-        name = UNKNOWN if means_unknown(name) else name
+        name = UNKNOWN if means_unknown(name) else listed_spelling(name, names) or name
         if name not in (*names, UNKNOWN):
             names.append(name)
         number = NO_CLASS if name == UNKNOWN else names.index(name)

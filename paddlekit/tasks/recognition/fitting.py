@@ -64,6 +64,8 @@ def fit_gallery(job: Job, model: BaseAPI) -> tuple[list[int], RecallingRunner]:
     if kept:
         count = sum(own not in new for own in digests)
         logging.info(f"{count} of the {len(used)} photos are known from an earlier run.")
+    if lost := sorted({name for own in earlier for name in own.labels or ()} - {*names}):
+        logging.info(f"The folder has no photos of {checks.first_few(lost)}, so they are dropped.")
     kept.update(zip(new, _computed(model, list(new.values()), job.val_set), strict=True))
     files = names_within(dataset.root, [str(own_path(image)) for image in images])
     classes = [ids[dataset.file_list[index][1]] for index in used]

@@ -1,5 +1,7 @@
 """Chooses the task and the class of model, and reads the data for them."""
 
+import contextlib
+import functools
 import inspect
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,12 +13,13 @@ from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.data.labels.ignoring import unlabelled_classes, without_classes
 from paddlekit.data.several.reading import folders_in
-from paddlekit.errors import UsageError
+from paddlekit.errors import DataError, ModelError, UsageError
 from paddlekit.io.atomic import PathLike
 from paddlekit.io.files import real
 from paddlekit.models.base import BaseAPI
-from paddlekit.runtime import checks
+from paddlekit.runtime import checks, logging
 from paddlekit.runtime.names import Folders
+from paddlekit.stored.folder import BEST_MODEL
 from paddlekit.tasks.recipe import card_of
 from paddlekit.tasks.spec import TaskSpec
 from paddlekit.tasks.zoo import model_classes, task_of
@@ -75,11 +78,30 @@ def _unsaid_task(request: FolderRequest, found: FolderData) -> TaskSpec:
     return task
 
 
+def _updated_task(request: FolderRequest) -> TaskSpec | None:
+    """The task of the model that this run updates, if it is such a run."""
+    for source in (request.weights, Path(request.save_dir) / BEST_MODEL):
+        with contextlib.suppress(DataError, ModelError):  # The usual reading reports any fault.
+            if (card := card_of(source)) is None:
+                continue
+            task, context = tasks.of_card(card), ReadContext(request.encoding)
+            read = functools.partial(task.data.read, request.data, request.format, context)
+            with logging.at_most(logging.ERROR):
+                is_update = task.data.updates(card, read)
+            if is_update:
+                logging.info(
+                    f"This updates the {task.model_type} in {source}. --task sets another."
+                )
+                return task
+    return None
+
+
 def choose_task(
     request: FolderRequest, context: ReadContext
 ) -> tuple[TaskSpec, FolderData, Family | None]:
     """Read the data, and decide on the task. The family is None where the recipe is to choose."""
     task, format = tasks.named(request.task) if request.task else None, request.format
+    task = task or (None if request.model else _updated_task(request))
     family = family_of(request.model, task) if request.model else None
     if task:
         refuse_other_task(family, task)

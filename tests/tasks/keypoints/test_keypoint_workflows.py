@@ -1,6 +1,7 @@
 """A folder of keypoints, from the recipe's choices to drafts, audits and tracks."""
 
 import dataclasses
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from pose_support import FIELD, NAMES, sample_with, write_coco
 
 import paddlekit as pdx
 from paddlekit import tasks
+from paddlekit.cli import main
 from paddlekit.data.discovery.layouts import read_folder
 from paddlekit.errors import DataError, UsageError
 from paddlekit.inference.result import with_source
@@ -20,6 +22,7 @@ from paddlekit.tasks.keypoints.datasets import KeypointDataset
 from paddlekit.tasks.keypoints.decoder import KeypointDetection
 from paddlekit.tasks.keypoints.field import HIDDEN, field_in
 from paddlekit.tasks.keypoints.transforms import CoverParts, TiltedWindow
+from paddlekit.workflows.saved_results import Sheet
 
 TASK = tasks.named("keypoints")
 UPRIGHT = [30, 10, 2, 40, 30, 2, 20, 30, 2]
@@ -201,6 +204,9 @@ def test_one_pose_is_learned_finer_than_a_cell_and_exported(spots):
     expected, found = model(image), pdx.load_model(folder / "file")(image)
     assert len(expected) == 1 and expected.keypoint_names == ["red", "green"]
     np.testing.assert_allclose(found.keypoints, expected.keypoints, atol=0.02)
+    np.testing.assert_allclose(found.boxes, expected.boxes, atol=0.05)
+    ((x1, y1, x2, y2),), places = expected.boxes, expected.keypoints[0, :, :2]
+    assert (places > (x1, y1)).all() and (places < (x2, y2)).all()
     assert not len(model(np.full((64, 64, 3), 20, np.uint8)))
 
 
@@ -212,6 +218,12 @@ def test_a_larger_photo_still_gives_one_pose(spots):
         np.testing.assert_allclose(
             own(large).keypoints[..., :2] / 4, result.keypoints[..., :2], atol=0.3
         )
+
+
+def test_the_command_prints_the_points_and_a_name_is_no_formula(spots, capsys):
+    assert main(["predict", str(spots[0] / "file"), str(spots[0] / "data/frames/0.png")]) == 0
+    assert re.search(r"red \(\d+, \d+\), green \(", capsys.readouterr().out)
+    assert ",'=1+1_x," in Sheet().lines("a.png", [{"=1+1_x": 2.0}])
 
 
 def test_drafts_have_the_points_and_train_again(spots):

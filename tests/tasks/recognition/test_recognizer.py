@@ -13,6 +13,7 @@ from backbone_support import REPLACED, replace_backbone
 from support import drop_checksums, run_script, snapshot
 
 import paddlekit as pdx
+from paddlekit import tasks
 from paddlekit.data.splits.memory import digests_of
 from paddlekit.errors import DataError, ModelError, UsageError
 from paddlekit.io import pickles
@@ -136,6 +137,22 @@ def test_training_again_computes_only_the_new_photos(computed, monkeypatch):
         computed.clear()
         pdx.train("shop", **{**OPTIONS, **change})
         assert len(computed) == 10
+
+
+def test_training_again_needs_no_task_unless_the_classes_are_others(shop, capsys):
+    shutil.copytree(shop / "best_model", "output/best_model")
+    unsaid = {name: value for name, value in OPTIONS.items() if name != "task"}
+    again = pdx.train(fill("shop", {"milk": 3, "tea": 2, "rice": 4}), **unsaid)
+    assert again.labels == ["milk", "rice", "tea", "unknown"]
+    assert "no photos of beans" in capsys.readouterr().err
+    data = tasks.named("recognition").data
+    assert not data.updates(again.card, lambda: data.read(fill("pets", {"cat": 1}), None))
+
+
+def test_a_class_in_another_letter_case_is_the_known_one(shop):
+    model = pdx.load_model(shop / "best_model")
+    model.add_class("Milk", pack(3, 9))
+    assert model.labels == [*DESIGNS, "unknown"]
 
 
 def test_adding_a_class_gives_what_training_with_it_gives(shop, computed):

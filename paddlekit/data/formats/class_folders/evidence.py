@@ -389,7 +389,7 @@ def _refuse_unread(search: Search, files: Sequence[LabelFile], cure: str = _FOLD
         raise DataError(
             f"{survey.root} has {format.name} annotations, such as "
             f"{next(iter(evidence.files))}, and those give no one class for each image. Use --task "
-            f"det or --task multilabel. {cure}"
+            f"det or --task multilabel, or leave the task out. {cure}"
         )
     # One of each folder first, so that thousands of a kind don't hide the others.
     firsts = {file.path.parent: file.path for file in reversed(files)}
