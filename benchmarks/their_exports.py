@@ -27,7 +27,8 @@ EXPORTS = {
     "x2_clas": ("paddlex2", PADDLEX_2),
     "x2_yolo": ("paddlex2", PADDLEX_2),
 }
-SMALL, LARGE, REPEATS = "photos/0.jpg", "large.jpg", 7
+SMALL, LARGE = "photos/0.jpg", "large.jpg"
+CALLS = {SMALL: 30, LARGE: 8}  # The first half warms up, which takes Paddle about ten calls.
 
 
 def milliseconds(predict, name):
@@ -35,11 +36,11 @@ def milliseconds(predict, name):
     medians = []
     for photo in [SMALL] if name == "seg" else [SMALL, LARGE]:
         times = []
-        for _ in range(2 + REPEATS):
+        for _ in range(CALLS[photo]):
             start = time.process_time()
             predict(photo)
             times.append(time.process_time() - start)
-        medians.append(round(1000 * statistics.median(times[2:]), 1))
+        medians.append(round(1000 * statistics.median(times[len(times) // 2 :]), 1))
     return medians
 
 
