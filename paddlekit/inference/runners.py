@@ -33,6 +33,7 @@ FAULTY_PASSES = (
 _TENSORRT = "TensorrtExecutionProvider"
 _SHAPES_CACHED = 8
 _GPU_POOL_MEGABYTES = 100
+_GARBAGE_FLAG, _GARBAGE_GIGABYTES = "FLAGS_eager_delete_tensor_gb", 0.002
 
 
 @dataclass(frozen=True)
@@ -192,6 +193,21 @@ class OpenVinoRunner:
             return list(self._request.infer(feeds_for(self._input_names, images, sizes)).to_tuple())
 
 
+@contextlib.contextmanager
+def _freeing_in_bulk() -> Iterator[None]:
+    """Paddle's executor wakes a thread to free each tensor, which takes a fifth of a small network.
+
+    A predictor reads this flag as it starts. Training must not, so the flag is put back.
+    """
+    paddle = stack.import_paddle()
+    usual = paddle.get_flags(_GARBAGE_FLAG)
+    paddle.set_flags({_GARBAGE_FLAG: usual[_GARBAGE_FLAG] or _GARBAGE_GIGABYTES})
+    try:
+        yield
+    finally:
+        paddle.set_flags(usual)
+
+
 class PaddleRunner:
     def __init__(self, folder: Path, options: RunnerOptions, program: str = files.PROGRAM) -> None:
         is_paddlex = program == files.PADDLEX_PROGRAM
@@ -258,6 +274,7 @@ class PaddleRunner:
             else feeds_for(names, images, sizes)
         )
 
+        @_freeing_in_bulk()
         def run() -> Outputs:
             cpu.set_onednn_threads(self._threads)
             for name, array in feeds.items():

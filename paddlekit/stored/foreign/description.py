@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from paddlekit.errors import ModelError
 from paddlekit.io.text.encodings import read_text
 from paddlekit.runtime import logging
 from paddlekit.stored.foreign import steps
@@ -125,7 +126,9 @@ def _labels(said: Description, folder: Path, count: int | None) -> list[str] | N
         if path.is_file():
             names = _names_in(path)
             if count not in (None, len(names)):
-                raise ValueError(f"{path} has {len(names)} names for the network's {count} classes")
+                raise ModelError(
+                    f"{path} has {len(names)} names. List the network's {count} there."
+                )
             return names
     if said.labels:
         logging.warning_once(
