@@ -228,7 +228,7 @@ class LabelStudio(ExportTool[list[_Task]]):
         # Once a person has begun, a task that has only its draft is one that they have not seen.
         are_drafts = all(_drafts(task) and not task["annotations"] for task in tasks)
         if are_drafts:
-            context.notice("Using a model's drafts, which nobody has corrected", [source])
+            context.notice("Using the predictions, since no task has an annotation", [source])
         for task in tasks:
             given = _drafts(task) if are_drafts else task["annotations"]
             done = [found for found in given if not found.get("was_cancelled")]

@@ -9,8 +9,8 @@ import numpy as np
 
 from paddlekit.data.labels.keypoints import LEAST_MARGIN, MARGIN
 from paddlekit.data.loading.dataset import Dataset
-from paddlekit.errors import ModelError
-from paddlekit.inference.decoder import Decoder, Outputs
+from paddlekit.errors import ModelError, UsageError
+from paddlekit.inference.decoder import Decoder, Outputs, Tiles
 from paddlekit.inference.result import Result
 from paddlekit.preprocessing.geometry import to_source
 from paddlekit.stored.card import ModelCard
@@ -20,9 +20,12 @@ from paddlekit.tasks.det.nms import Suppression
 from paddlekit.tasks.det.result import ObjectResult
 from paddlekit.tasks.keypoints.datasets import KeypointDataset
 from paddlekit.tasks.keypoints.duplicates import without_duplicates
-from paddlekit.tasks.keypoints.field import FOUND, Keypoints, field_in
+from paddlekit.tasks.keypoints.field import FOUND, Keypoints, field_in, point_colour
 from paddlekit.tasks.keypoints.locating import located
 from paddlekit.tasks.keypoints.stored_points import KEY, StoredPoints
+from paddlekit.viz.legends import Entry, Legend, Plot
+
+_MOST_IN_A_LEGEND = 40
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -39,6 +42,13 @@ class KeypointResult(ObjectResult):
     @property
     def keypoint_names(self) -> list[str]:
         return list(self._points.names)
+
+    def _drawing(self, long_side: int | None, has_legend: bool) -> Plot:
+        """The legend also names the colours of the points, unless there are very many."""
+        picture, (entries, heading, room_for) = super()._drawing(long_side, has_legend)
+        names = self.keypoint_names if len(self._points.names) <= _MOST_IN_A_LEGEND else []
+        own = [Entry(point_colour(n), name, "", f"point {n}") for n, name in enumerate(names)]
+        return Plot(picture, Legend([*entries, *own], heading, room_for and [*room_for, *own]))
 
 
 class KeypointDetection(Detection):
@@ -108,8 +118,13 @@ class OnePose(KeypointDetection):
 
     @property
     def takes_tiles(self) -> bool:
-        """Each tile would give an object of its own."""
         return False
+
+    def result_of_tiles(self, image: np.ndarray, tiles: Tiles, score_map: bool) -> Result:
+        raise UsageError(
+            f"{self.card.model} finds one object in a whole image, so each tile would give one. "
+            "Leave the tiles out, or train with --model KeypointFCOS."
+        )
 
     def finished(self, found: Instances, size: tuple[int, int]) -> Instances:
         """The network's box is rough, so it gives way to one around the points that were found."""

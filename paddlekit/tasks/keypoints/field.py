@@ -62,7 +62,7 @@ class Keypoints(Points):
                     draw_line(canvas, points[first], points[second], colour, round(radius / 2))
             for number in np.flatnonzero(is_placed).tolist():
                 point = points[number]
-                draw_dot(canvas, point, radius, class_colour(number), point[2] >= VISIBLE)
+                draw_dot(canvas, point, radius, point_colour(number), point[2] >= VISIBLE)
 
     def columns(self, values: np.ndarray, size: Size) -> Columns:
         return {
@@ -76,6 +76,11 @@ class Keypoints(Points):
 
     def schema(self) -> Mapping[str, tuple[object, str]]:
         return {**super().schema(), "keypoint_names": (list[str], "The name of each point.")}
+
+
+def point_colour(number: int) -> tuple[int, ...]:
+    """The first colour is left to the first class, whose box and lines have it."""
+    return class_colour(number + 1)
 
 
 def _in_sixteenths(point: np.ndarray) -> list[int]:

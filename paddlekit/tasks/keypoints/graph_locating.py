@@ -6,6 +6,7 @@ from paddlekit.onnx_builder import Value
 from paddlekit.tasks.det.graph_rows import corners_of
 from paddlekit.tasks.keypoints.field import HIDDEN
 from paddlekit.tasks.keypoints.locating import (
+    FARTHEST,
     GUESS_MASS,
     LOWEST_LOGIT,
     MARGIN,
@@ -15,6 +16,7 @@ from paddlekit.tasks.keypoints.locating import (
     SPREAD_IN_ERRORS,
     STRIDE,
     SURE_MASS,
+    SURE_SHARE,
 )
 
 
@@ -36,7 +38,7 @@ def _located(maps: Value, box: Value, rough: Value, count: int) -> Value:
     xs, ys = (graph.arange(low.take(n), high.take(n)).cast(np.float32) + 0.5 for n in (0, 1))
 
     def prior(places: Value, axis: int) -> Value:
-        gaps = (places - guess.slice(axis, axis + 1, 1)) / spread
+        gaps = ((places - guess.slice(axis, axis + 1, 1)).op("Abs") / spread).minimum(FARTHEST)
         return 1 / ((1 + gaps * gaps) * (1 + gaps * gaps))
 
     def nearness(places: Value, centres: Value) -> Value:
@@ -56,7 +58,10 @@ def _located(maps: Value, box: Value, rough: Value, count: int) -> Value:
     places = (moments + leaning * guess) / (mass + leaning)
     seen = window.slice(count, 2 * count).reshape(count, -1).op("GatherElements", peaks, axis=1)
     visibility = HIDDEN + (1 - HIDDEN) * _chances(seen)
-    return graph.concat(places * STRIDE, visibility * (mass / SURE_MASS).minimum(1), axis=1)
+    share = (down.unsqueeze(1) @ posterior @ across.unsqueeze(2)).take(0, 2)
+    share = (share / posterior.sum(2).sum(1).unsqueeze(1) / SURE_SHARE).minimum(1)
+    sureness = (mass / SURE_MASS).minimum(1) * share * share
+    return graph.concat(places * STRIDE, visibility * sureness, axis=1)
 
 
 def located(maps: Value, boxes: Value, guesses: Value, count: int) -> Value:

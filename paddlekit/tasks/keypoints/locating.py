@@ -19,7 +19,8 @@ SPREAD_IN_ERRORS = 3.0  # The spread widens where the network expects its guess 
 SHIFTS = 2  # The first mean leans towards the cell that was taken for the peak, so it is repeated.
 GUESS_MASS = 0.01  # A whole peak's mass is 1, so the guess only counts where the map is empty.
 SURE_MASS = 0.4  # A new image's peaks are lower and wider than those of a training image.
-LOWEST_LOGIT = -30.0
+SURE_SHARE = 0.85  # of all the peaks' mass, when each is weighed by its nearness to the guess
+LOWEST_LOGIT, FARTHEST = -30.0, 100.0  # Beyond these, the product would round to 0 in float32.
 
 
 def _chances(logits: np.ndarray) -> np.ndarray:
@@ -39,7 +40,8 @@ def _located(heat: np.ndarray, seen: np.ndarray, box: np.ndarray, rough: np.ndar
     xs, ys = (np.arange(*ends, dtype=np.float32) + 0.5 for ends in ((left, right), (top, bottom)))
 
     def prior(places: np.ndarray, axis: int) -> np.ndarray:
-        return 1 / np.square(1 + np.square((places - guess[:, axis, None]) / spread))
+        gaps = np.minimum(np.abs(places - guess[:, axis, None]) / spread, FARTHEST)
+        return 1 / np.square(1 + gaps * gaps)
 
     posterior = chances * prior(ys, 1)[:, :, None] * prior(xs, 0)[:, None]
     rows, columns = np.divmod(posterior.reshape(count, -1).argmax(axis=1), len(xs))
@@ -54,7 +56,10 @@ def _located(heat: np.ndarray, seen: np.ndarray, box: np.ndarray, rough: np.ndar
     leaning = GUESS_MASS * np.maximum(1 - mass / SURE_MASS, 0)[:, None]
     places = (moments + leaning * guess) / (mass[:, None] + leaning)
     visibility = HIDDEN + (1 - HIDDEN) * _chances(seen[range(count), rows + top, columns + left])
-    return np.column_stack([places, visibility * np.minimum(mass / SURE_MASS, 1)])
+    # Where two peaks suit the guess equally, as two wings may, neither one is a sure point.
+    share = (down[:, None] @ posterior @ across[:, :, None])[:, 0, 0] / posterior.sum(axis=(1, 2))
+    sureness = np.minimum(mass / SURE_MASS, 1) * np.square(np.minimum(share / SURE_SHARE, 1))
+    return np.column_stack([places, visibility * sureness])
 
 
 def located(maps: np.ndarray, boxes: np.ndarray, guesses: np.ndarray) -> np.ndarray:

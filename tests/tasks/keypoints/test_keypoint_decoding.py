@@ -12,7 +12,7 @@ from support import paddle
 from paddlekit.errors import ModelError
 from paddlekit.export import end_to_end
 from paddlekit.inference.decoder import Tiles
-from paddlekit.inference.result import with_source
+from paddlekit.inference.result import drawing_of, with_source
 from paddlekit.io.imaging.images import DecodeOptions
 from paddlekit.preprocessing import geometry
 from paddlekit.structures.sample import Sample
@@ -72,6 +72,14 @@ def test_objects_on_one_box_are_two_only_if_their_poses_differ():
     assert result.scores.tolist() == pytest.approx([0.9, 0.8])
 
 
+def test_a_point_between_two_equal_peaks_is_not_sure():
+    boxes, scores, rough, maps = outputs_for(SAMPLE, shift=(0, 0))
+    rough[0, 0] = *POINTS[:, 0, :2].mean(axis=0), 20
+    boxes = np.array([(4, 4, 60, 44)], np.float32)
+    ((nose, ear, _),) = decoder().result([boxes, scores[:1], rough[:1], maps], SAMPLE).keypoints
+    assert 0.05 < nose[2] < 0.5 < ear[2]
+
+
 def test_a_class_has_only_its_own_points():
     own = decoder(2, [NAMES[:1], NAMES[1:]])
     result = own.result(outputs_for(SAMPLE, ((0.9, 0), (0, 0.8))), SAMPLE)
@@ -81,6 +89,8 @@ def test_a_class_has_only_its_own_points():
 def test_the_picture_has_the_skeleton_and_a_ring_for_a_hidden_point():
     result = decoder().result(outputs_for(SAMPLE), SAMPLE)
     picture = with_source(result, SAMPLE.image, DecodeOptions(None)).plot(640).any(axis=2)
+    legend = drawing_of(with_source(result, SAMPLE.image, DecodeOptions(None)), None).legend
+    assert [entry.name for entry in legend.entries][1:] == list(NAMES)
     nose, ear, hidden = (POINTS[0, :, :2] * 10).round().astype(int)
     middle = (nose + ear) // 2
     assert picture[ear[1], ear[0]] and picture[middle[1], middle[0]]

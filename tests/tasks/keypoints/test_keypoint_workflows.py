@@ -214,6 +214,8 @@ def test_a_larger_photo_still_gives_one_pose(spots):
     folder, model = spots
     result = model(folder / "data/frames/0.png")
     large = result.image.repeat(4, axis=0).repeat(4, axis=1)
+    with pytest.raises(UsageError, match="each tile would give one"):
+        model(large, tile=64)
     for own in (model, pdx.load_model(folder / "file")):
         np.testing.assert_allclose(
             own(large).keypoints[..., :2] / 4, result.keypoints[..., :2], atol=0.3
