@@ -247,3 +247,12 @@ def test_every_small_network_exports_its_ranges(name, instances, label_maps):
     run = operators("int8")
     assert stored_grids("int8") <= learned_grids(model)
     assert run["QLinearConv"] + run["DynamicQuantizeMatMul"] > 5  # the second is a transformer's
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("data", ["shapes", "label_maps"])
+@pytest.mark.usefixtures("hopeless_calibration", "narrow_dinov2")
+def test_the_default_models_head_learns_on_rounded_features(data, request, capsys):
+    pdx.train(folder := request.getfixturevalue(data), epochs=1, image_size=64, use_vdl=False)
+    assert export("output/best_model", folder, "--max-drop", "50") == 0
+    assert pdx.load_model("int8").card.quantization["scheme"].startswith("quantization-aware")

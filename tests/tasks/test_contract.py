@@ -198,6 +198,7 @@ def test_int8_keeps_its_score(trained, exports, capsys):
 
 @pytest.mark.slow
 def test_quantization_aware_training_keeps_its_score(trained, monkeypatch, capsys):
+    replace_backbone(monkeypatch)  # as for `trained`, though the test is slow
     monkeypatch.setattr(int8._Search, "calibrated", lambda *_: int8._Trial(None, 1, None, {}, 99))
     monkeypatch.setattr(quant_aware, "_STEPS", 4)
     options = ["--format", "int8", "--data", str(trained.data), "--max-drop", "50"]

@@ -70,7 +70,7 @@ class RoundedConv2D(Rounded, Conv2D):
 class RoundedConvNorm(ConvNorm):
     """Its parts run one by one, with the roundings between them, and keep their channels last."""
 
-    def fused(self, x: Map, *_: object) -> Map:  # type: ignore[override]
+    def fused(self, x: Map, *_: object) -> Map:
         y, norm, activation = run(self.conv, x), self.norm, self.activation
         kernel = kernels.ACTIVATIONS.get(activation) if fusing.is_plain(norm) else None
         is_usual = type(norm) is nn.BatchNorm2D and fusing.hooks_join_in(norm)
