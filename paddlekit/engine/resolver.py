@@ -256,6 +256,11 @@ def _fit_settings_to_network(
     if settings.backbone_lr_factor == "auto":
         settings.backbone_lr_factor = fitting_backbone_factor(model.net)
         logging.info(f"The backbone learns at {settings.backbone_lr_factor} of the rate.")
+    elif not start.choices.chooser_of("backbone_lr_factor") and model.sgd_backbone_factor != 1:
+        own = settings.optimizer
+        if "adam" not in (own if isinstance(own, str) else type(own).__name__).lower():
+            settings.backbone_lr_factor = model.sgd_backbone_factor
+            logging.info(f"The backbone learns at {settings.backbone_lr_factor} of the rate.")
     if settings.train_batch_size == ranks > 1 and preflight.learns_batch_norm(model, settings):
         preflight.spare_batch_norm(settings, start.devices[0], has_statistics)
 

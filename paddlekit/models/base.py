@@ -180,6 +180,12 @@ class BaseAPI(Exports, Attributes):
             resnet.set_variant(self.net.backbone, variant)
         self.card.variant = dict(variant)
 
+    @property
+    def sgd_backbone_factor(self) -> float:
+        """The `backbone_lr_factor` that its present weights need with SGD, if nobody gives one."""
+        is_timms = self.backbone == timm_mobilenet.BACKBONE and self.card.variant
+        return timm_mobilenet.SGD_FACTOR if is_timms else 1.0
+
     def convert_state(self, state: State) -> State:
         """`state` under this network's names, if it has another layout that the model knows."""
         return state

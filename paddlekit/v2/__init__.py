@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 from paddlekit import utils as utils
 from paddlekit.cv.models.utils.visualize import visualize_detection as visualize_det
-from paddlekit.cv.models.utils.visualize import visualize_segmentation as visualize_seg
 from paddlekit.paddlex.v2.loading import load_model as load_model
 from paddlekit.paddlex.v2.settings import share_settings
+from paddlekit.paddlex.v2.tools import visualize_segmentation as visualize_seg
 from paddlekit.runtime.lazy import forwarded_names
 from paddlekit.v2 import cls, cv, datasets, deploy, det, models, seg, tools, transforms
 from paddlekit.version import __version__ as __version__

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import distance, fit, paddle, weights
+from support import distance, fit, paddle, shape_set, weights
 
 import paddlekit as pdx
 from paddlekit.errors import ModelError
@@ -39,6 +39,38 @@ def test_an_optimizer_that_was_made_before_trains_every_parameter(saved, shapes)
     before, after = weights(saved / "timm"), weights(model)
     for name in ("head.weight", "embedding.0.bias", "backbone.stages.0.0.attention.expand.weight"):
         assert not np.array_equal(before[name], after[name])
+
+
+@pytest.mark.parametrize(
+    "form,options,is_slowed",
+    [
+        ("timm", {}, True),
+        ("timm", {"optimizer": "adamw"}, False),
+        ("timm", {"backbone_lr_factor": 1.0}, False),
+        ("paddle", {}, False),
+    ],
+)
+def test_sgd_steps_gently_on_timms_backbone(saved, shapes, form, options, is_slowed, capsys):
+    dataset, model = shape_set(shapes, "val"), pdx.cls.MobileNetV3_small(3)
+    dataset.set_num_samples(4)
+    start = {"pretrain_weights": saved / form, "eval_dataset": None, "train_batch_size": 4}
+    fit(model, shapes, 1, dataset, **start, **options)
+    assert ("backbone learns at 0.1 of the rate" in capsys.readouterr().err) == is_slowed
+
+
+def test_short_filters_are_lengthened_and_give_the_same():
+    rng, statistics = np.random.default_rng(0), ("bn1.running_mean", "bn1.running_var")
+    filters = rng.normal(0, 0.02, (4, 3, 1, 1))
+    mean, variance = rng.normal(0, 0.01, 4), rng.uniform(0, 1e-4, 4)
+    state = from_timm({"conv_stem.weight": filters, statistics[0]: mean, statistics[1]: variance})
+
+    def normalised(filters, mean, variance):
+        return (filters[:, :, 0, 0] @ [1, 2, 3] - mean) / np.sqrt(variance + 1e-5)
+
+    np.testing.assert_allclose(
+        normalised(*state.values()), normalised(filters, mean, variance), 1e-5
+    )
+    assert np.square(state["backbone.stem.conv.weight"]).sum() / 4 == pytest.approx(2)
 
 
 def test_a_segmenter_takes_its_backbone(saved):

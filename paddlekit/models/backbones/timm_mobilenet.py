@@ -22,6 +22,10 @@ from paddlekit.weights.state import State
 
 BACKBONE = "MobileNetV3_small"
 _VARIANT = {"form": "timm"}
+_USUAL_LENGTH, _EPSILON = 2**0.5, 1e-5  # of a filter after He's initialisation; BatchNorm's
+SGD_FACTOR = 0.1
+"""The backbone's share of SGD's rate. Many of its BatchNorm layers magnify a very faint input, so
+its gradients are unusually large. Adam takes steps of one size whatever the gradients are."""
 _FIRST_BLOCK = "backbone.stages.0.0."
 # timm begins a group at each new width. For each group, this is our stage and its first position.
 _GROUPS = (0, 0), (1, 0), (2, 0), (2, 3), (3, 0)
@@ -59,7 +63,25 @@ def is_timms(state: State) -> bool:
 
 def from_timm(state: State) -> State:
     state = {n: array.T if n == "classifier.weight" else array for n, array in state.items()}
-    return renamed(state, _FROM_TIMM, unused=r".*num_batches_tracked$")
+    return _at_usual_scale(renamed(state, _FROM_TIMM, unused=r".*num_batches_tracked$"))
+
+
+def _at_usual_scale(state: State) -> State:
+    """Lengthens the filters, and changes each BatchNorm's statistics so that no output changes.
+
+    Their training left them about a tenth as long as new ones. A step of SGD would then turn them
+    a hundred times as far as usual, and the rates of PaddleX's scripts would erase them.
+    """
+    state = dict(state)
+    for name in [name for name in state if name.endswith(".conv.weight")]:
+        mean, variance = (name.replace("conv.weight", f"norm.{n}") for n in ("_mean", "_variance"))
+        factor = np.float32(
+            _USUAL_LENGTH / np.sqrt(np.square(state[name]).sum(axis=(1, 2, 3)).mean())
+        )
+        if factor > 1:
+            state[name], state[mean] = state[name] * factor, state[mean] * factor
+            state[variance] = (state[variance] + _EPSILON) * factor**2 - _EPSILON
+    return state
 
 
 def variant_of(state: State) -> dict[str, str]:

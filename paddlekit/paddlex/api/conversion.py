@@ -6,7 +6,7 @@ from pathlib import Path
 from paddlekit.data.context import ReadContext
 from paddlekit.data.formats.labelling_tools import PerImageTool, assemble
 from paddlekit.data.formats.registry import FORMATS, WRITERS
-from paddlekit.data.labels.annotations import box_outline
+from paddlekit.data.labels.annotations import Annotation, box_outline
 from paddlekit.data.labels.folder_data import FolderData
 from paddlekit.data.tabular.lists import folded
 from paddlekit.dataset_tools.converting import write_dataset
@@ -49,6 +49,18 @@ def dataset_conversion(
     Example:
         >>> pdx.tools.dataset_conversion("labelme", "PascalVOC", "drawn", "drawn", "as_voc")
     """
+    convert_drawings(source, to, pics, anns, save_dir, names_last_pixel=True)
+
+
+def _one_pixel_larger(annotation: Annotation) -> Annotation:
+    objects = [o._replace(box=(*o.box[:2], o.box[2] + 1, o.box[3] + 1)) for o in annotation.objects]
+    return dataclasses.replace(annotation, objects=objects)
+
+
+def convert_drawings(
+    source: str, to: str, pics: PathLike, anns: PathLike, save_dir: PathLike, names_last_pixel: bool
+) -> None:
+    """Pascal VOC's xmax names a box's last pixel, but PaddleX 2 takes it for the box's edge."""
     tool, context = _SOURCES[checks.one_of("source", source, _SOURCES)], ReadContext()
     target = _TARGETS[checks.one_of("to", to, _TARGETS)]
 
@@ -67,6 +79,8 @@ def dataset_conversion(
     drawings = [dataclasses.replace(one, points=[]) for one in tool.drawings(context, pairs)]
     found = assemble(context, Path(pics), tool, drawings, None, WRITERS[target].kinds[0])
     found = _with_box_masks(found) if target == "coco" else found
+    if target == "voc" and not names_last_pixel:
+        found = found.with_targets(lambda _, annotation: _one_pixel_larger(annotation))
     write_dataset(found, WRITERS[target], Path(save_dir), keep_splits=False)
 
 

@@ -40,5 +40,11 @@ def paddlex2_flags(**options: Any) -> None:
     """Export, convert or split, with PaddleX 2.1's flags."""
     if (action := chosen_action(options)) == "export_inference":
         _export(options["model_dir"], options["save_dir"], options["fixed_input_shape"])
+    elif action == "data_conversion":
+        from paddlekit.paddlex.v2.tools import dataset_conversion
+
+        dataset_conversion(
+            *(options[n] for n in ("source", "to", "pics", "annotations", "save_dir"))
+        )
     else:
         run_action(action, options)

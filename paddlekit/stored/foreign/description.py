@@ -119,10 +119,10 @@ def _object_decoding(program: Program, ranks: tuple[int, ...]) -> str:
 
 
 def _labels(said: Description, folder: Path, count: int | None) -> list[str] | None:
-    """PaddleClas stores ImageNet's names unless it is told others, so their number must fit."""
-    if said.labels and count in (None, len(said.labels)):
+    """A user's own list comes first, since a tool stores its default names unless told others."""
+    if said.labels and count in (None, len(said.labels)) and not (folder / NAMES_FILE).is_file():
         return said.labels
-    for path in (folder / name for name in (said.names_file, NAMES_FILE, "class_names.txt")):
+    for path in (folder / name for name in (NAMES_FILE, said.names_file, "class_names.txt")):
         if path.is_file():
             names = _names_in(path)
             if count not in (None, len(names)):

@@ -82,4 +82,4 @@ def _refuse_other_tasks(document: dict[str, object], name: str, path: Path) -> N
         )
     for task, pattern in _OTHER_TASKS.items():
         if re.search(pattern, name):
-            raise UnsupportedError(f"the decoding of {task} that {name} has in PaddleX")
+            raise UnsupportedError(f"PaddleX's own code for {task} ({name})")

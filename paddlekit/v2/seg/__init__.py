@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from paddlekit.cv.models.utils.visualize import visualize_segmentation as visualize_segmentation
-from paddlekit.paddlex.api.seg_pictures import visualize as visualize
 from paddlekit.paddlex.v2.segmenters import BiSeNetV2 as BiSeNetV2
 from paddlekit.paddlex.v2.segmenters import DeepLabV3P as DeepLabV3P
 from paddlekit.paddlex.v2.segmenters import FastSCNN as FastSCNN
 from paddlekit.paddlex.v2.segmenters import HRNet as HRNet
 from paddlekit.paddlex.v2.segmenters import UNet as UNet
+from paddlekit.paddlex.v2.tools import visualize as visualize
+from paddlekit.paddlex.v2.tools import visualize_segmentation as visualize_segmentation
 from paddlekit.runtime.lazy import lazy_names
 
 if not TYPE_CHECKING:  # which would take any misspelt name for one of these
