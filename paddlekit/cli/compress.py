@@ -89,7 +89,9 @@ def export(
     else:
         loaded = load_model(model, options["fixed_input_shape"])
     if kind == "int8" and not data and not loaded.card.is_quant_aware:
-        raise click.UsageError("--format int8 and --data go together.")
+        raise click.UsageError(
+            "--format int8 needs --data, labelled images to set and check its rounding."
+        )
     if checked_recall(loaded.pipeline().decoder, **point) is None and data and kind != "int8":
         raise click.UsageError("--data goes with --format int8, or with --min-recall.")
     point["tile"] = "model" if options["tile"] is None else options["tile"] or None

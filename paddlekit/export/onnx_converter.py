@@ -60,7 +60,7 @@ def convert(program: Path, target: Path, opset: int) -> int:
             reasons = [line for line in lines if "ERROR" in line] or lines
             raise ExportError(
                 f"paddle2onnx can't convert this network at opset {opset}, so nothing was written. "
-                f"Try the Paddle export. It said: {' '.join(reasons[-4:])[-600:]}"
+                f"Its Paddle export needs no conversion. It said: {' '.join(reasons[-4:])[-600:]}"
             )
         used_opset = int(used.read_bytes())
     if used_opset != opset:

@@ -282,7 +282,13 @@ class PaddleRunner:
             self._predictor.run()
             return [self._predictor.get_output_handle(n).copy_to_cpu() for n in self.output_names]
 
-        return on_steady_thread(run)
+        try:
+            return on_steady_thread(run)
+        except ValueError as error:  # which is how Paddle reports shapes that do not fit
+            raise ModelError(
+                f"The network can't take an input of {images.shape[3]}x{images.shape[2]}. Its "
+                "transforms must give a size that it was exported for, often a multiple of 32."
+            ) from error
 
 
 def open_onnx(path: Path, card: ModelCard, options: RunnerOptions) -> OnnxRunner:

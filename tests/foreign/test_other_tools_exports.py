@@ -260,6 +260,12 @@ def test_classes_without_names_are_not_matched_by_the_alphabet(export, labels):
     assert pdx.evaluate(folder, photos)["acc1"] == 1
 
 
+def test_a_users_list_replaces_the_stored_names(export):
+    folder = export("classes", classifier())
+    (folder / "labels.txt").write_text("rust\nmoss\nsky\n")
+    assert pdx.load_model(folder).labels == ["rust", "moss", "sky"]
+
+
 def test_classes_without_names_are_matched_by_the_ids_in_lists_and_masks(export, instances):
     lines = [f"val/{name}/{name}.png {number}\n" for number, name in enumerate(COLOURS)]
     Path(class_folders(), "val_list.txt").write_text("".join(lines))

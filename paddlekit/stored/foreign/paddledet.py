@@ -76,7 +76,7 @@ def describe(document: dict[str, object], name: str | None) -> Description:
     file = msgspec.convert(document, _File)
     for task, architectures in _OTHER_TASKS.items():
         if file.arch in architectures:
-            raise UnsupportedError(f"the decoding of {task} that {file.arch} has in its own tool")
+            raise UnsupportedError(f"its own tool's code for {task} ({file.arch})")
     if extra := next(filter(document.get, _LAYOUT_STEPS), None):
         raise UnsupportedError(f"the post-processing step {extra}")
     return Description(
