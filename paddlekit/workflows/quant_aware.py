@@ -24,7 +24,7 @@ from paddlekit.workflows.plans.plan import FolderRequest
 from paddlekit.workflows.plans.planning import with_recipes_choices
 
 # The weights need only get used to the rounding, which takes some steps and a low rate.
-_STEPS, _LR_SCALE = 300, 0.03
+_STEPS, _LR_SCALE = 600, 0.1
 _MOST_EPOCHS = 40
 _PASSES_IN_A_STEP = 6  # as long as so many forward passes, with the teacher's
 
